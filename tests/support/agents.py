@@ -1,0 +1,101 @@
+"""The pinned agent programs, and the settings that point each one at the mock model."""
+
+import json
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+AGENTS_BIN = CHECKOUT / ".agents/node_modules/.bin"
+ACP_SCHEMA = CHECKOUT / ".agents/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
+PROGRAMS = {
+    "claude-code": "claude",
+    "codex": "codex",
+    "gemini": "gemini",
+    "opencode": "opencode",
+    "qwen": "qwen",
+    "acpx": "acpx",
+    "node": "node",
+}
+DUMMY_KEY = "mock-key"
+
+
+def agent_variables(url):
+    return {
+        "ANTHROPIC_API_KEY": DUMMY_KEY,
+        "ANTHROPIC_BASE_URL": url,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_AUTOUPDATER": "1",
+        "MOCK_API_KEY": DUMMY_KEY,
+        "GEMINI_API_KEY": DUMMY_KEY,
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "OPENAI_API_KEY": DUMMY_KEY,
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_MODEL": "mock",
+        "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        "OPENCODE_DISABLE_CLAUDE_CODE": "1",
+        "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+        "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "OPENCODE_PURE": "1",
+        "npm_config_offline": "true",
+    }
+
+
+def write_agent_settings(home, url):
+    qwen_memory = {"enableManagedAutoMemory": False, "enableManagedAutoDream": False}
+    files = {
+        ".codex/config.toml": _codex(url),
+        ".config/opencode/opencode.json": json.dumps(_opencode(url)),
+        ".gemini/settings.json": json.dumps(_gemini_family("gemini-api-key", "gemini-2.5-flash")),
+        ".qwen/settings.json": json.dumps(_gemini_family("openai", "mock") | {"memory": qwen_memory}),
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True)
+        (home / name).write_text(text)
+
+
+def _codex(url):
+    return f"""\
+model_provider = "mock"
+check_for_update_on_startup = false
+analytics.enabled = false
+features = {{ plugins = false, apps = false }}
+
+[model_providers.mock]
+name = "mock"
+base_url = "{url}/v1"
+wire_api = "responses"
+env_key = "MOCK_API_KEY"
+request_max_retries = 0
+stream_max_retries = 2
+"""
+
+
+def _opencode(url):
+    model = {
+        "limit": {"context": 100_000, "output": 4000},
+        "modalities": {"input": ["text", "image"], "output": ["text"]},
+    }
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{url}/v1", "apiKey": DUMMY_KEY},
+        "models": {"mock": model, "mock-2": model},
+    }
+    return {
+        "autoupdate": False,
+        "share": "disabled",
+        "model": "mock/mock",
+        "enabled_providers": ["mock"],
+        "permission": {"edit": "ask", "bash": "ask"},
+        "provider": {"mock": provider},
+    }
+
+
+def _gemini_family(auth_type, model):
+    return {
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "security": {"auth": {"selectedType": auth_type}},
+        "model": {"name": model, "generationConfig": {"modalities": {"image": True}}},
+    }

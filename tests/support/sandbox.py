@@ -1,0 +1,166 @@
+"""A throwaway world in which the pinned agents talk to a scripted mock model and to nothing else.
+
+    from tests.support.mock_model import Run, Say, Think, Write
+
+    @pytest.mark.real_agent
+    def test_the_agent_writes_a_file(sandbox):      # Outside pytest: `with Sandbox() as sandbox:`
+        sandbox.require("claude-code")
+        prompt = sandbox.script(
+            [Think("A file is wanted."), Write("a.txt", "apple\\n")],   # The model's first reply,
+            Run("cat a.txt"),                                          # its reply to that tool's result,
+            Say("Do", "ne."),                                          # and its last, in two chunks.
+        )
+        argv = sandbox.command(["claude", "--permission-mode=acceptEdits", "-p", prompt])
+        subprocess.run(argv, env=sandbox.env, cwd=sandbox.work, stdin=subprocess.DEVNULL, check=True)
+        assert (sandbox.work / "a.txt").read_text() == "apple\\n"
+        assert sandbox.requests(prompt)[-1].mentions("apple")
+        assert sandbox.processes() == []
+
+The steps are described in `mock_model/steps.py`. The newest prompt in a conversation picks the script, so a
+second turn, a steer or a sub-agent's brief takes a script of its own, and one script can serve many sessions.
+A prompt with no script, a side request (a title, say) and a request past the script's end get `DEFAULT_TEXT`.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.agents import AGENTS_BIN, CHECKOUT, PROGRAMS, agent_variables, write_agent_settings
+from tests.support.mock_model.scripts import add_script, recorded_requests
+
+# Codex will not put its helper programs under /tmp, and a Unix socket's path has to be short.
+PARENT_DIRECTORY = "/var/tmp"
+
+
+class Sandbox:
+    """Has `home`, `work` (an empty project), `eyrie_home`, `env` (free to change) and the mock's `url`."""
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            root = Path(tempfile.mkdtemp(prefix="eyrie-", dir=PARENT_DIRECTORY)).resolve()
+            stack.callback(shutil.rmtree, root)
+            self.home, self.work, self._mock_directory = root / "home", root / "work", root / "mock"
+            self.eyrie_home = self.home / ".eyrie"
+            for directory in (self.home, self.work, self._mock_directory, root / "tmp"):
+                directory.mkdir()
+
+            self._start_mock(stack)
+            write_agent_settings(self.home, self.url)
+            self.env = {
+                "PATH": f"{AGENTS_BIN}:/usr/bin:/bin",
+                "HOME": str(self.home),
+                "TMPDIR": str(root / "tmp"),
+                "SHELL": "/bin/bash",
+                "LANG": "C.UTF-8",
+                "EYRIE_HOME": str(self.eyrie_home),
+                **agent_variables(self.url),
+            }
+            stack.callback(self._kill_processes)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._cleanup.close()
+
+    def require(self, provider_id):
+        """Skip the test unless this agent (or "acpx", or "node") is installed. Returns its path."""
+        program = AGENTS_BIN / PROGRAMS[provider_id]
+        if not program.exists():
+            pytest.skip(f"the pinned {provider_id} is not installed: run tools/install-agents")
+        return program
+
+    def command(self, argv):
+        """Return an argv that becomes `argv`, under the same pid, where the mock can be reached.
+
+        Start it with `env=sandbox.env`. Its children need no wrapping.
+        """
+        argv = [str(argument) for argument in argv]
+        if self._namespace is None:
+            return argv
+        user = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
+        return [shutil.which("nsenter"), f"--target={self._mock.pid}", "--net", *user, "--", *argv]
+
+    def script(self, *replies):
+        """Return the text that triggers these replies, alone or anywhere in a prompt.
+
+        Each reply is one step or a list of steps, and answers one request to the model.
+        """
+        return add_script(self._mock_directory, replies)
+
+    def requests(self, script=None):
+        """Return the `Request`s that the model has received, oldest first: all, or one script's."""
+        requests = recorded_requests(self._mock_directory)
+        return [request for request in requests if script in (None, request.script)]
+
+    def processes(self):
+        """Return the sandbox's live processes, the mock aside, as `psutil.Process` objects."""
+        return [process for process in psutil.process_iter() if self._owns(process)]
+
+    def mock_log(self):
+        """Return the mock's access log and tracebacks."""
+        return (self._mock_directory / "log").read_text()
+
+    def _start_mock(self, stack):
+        unshare = _unshare_command()
+        argv = [*unshare, sys.executable, "-S", "-m", "tests.support.mock_model", self._mock_directory]
+        log_path = self._mock_directory / "log"
+        with log_path.open("w") as log:
+            self._mock = subprocess.Popen(
+                [*argv, "--new-namespace"] if unshare else argv,
+                env={"PYTHONPATH": str(CHECKOUT)},
+                cwd=self.work,
+                stdin=subprocess.PIPE,  # The mock ends when this closes, so it cannot outlive us.
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        stack.enter_context(self._mock)
+        stack.callback(self._mock.kill)
+        port = self._mock.stdout.readline()
+        if not port:
+            raise RuntimeError(f"the mock model did not start:\n{log_path.read_text()}")
+        self.url = f"http://127.0.0.1:{int(port)}"
+
+        self._namespace = None
+        if unshare:
+            # Held open, so that no other namespace can get its number while we kill by it.
+            held = os.open(f"/proc/{self._mock.pid}/ns/net", os.O_RDONLY)
+            stack.callback(os.close, held)
+            self._namespace = os.fstat(held).st_ino
+
+    def _owns(self, process):
+        if process.pid == self._mock.pid:
+            return False
+        try:
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            if self._namespace and os.stat(f"/proc/{process.pid}/ns/net").st_ino == self._namespace:
+                return True
+            # Codex runs commands in a namespace of its own, and some systems allow none.
+            return process.environ().get("HOME") == str(self.home)
+        except (psutil.Error, OSError):
+            return False
+
+    def _kill_processes(self):
+        while processes := self.processes():
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+@functools.cache
+def _unshare_command():
+    """Return the prefix that runs a program in a new network namespace, or [] where that is not allowed."""
+    unshare = shutil.which("unshare")
+    if unshare is None or shutil.which("nsenter") is None:
+        return []
+    user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+    command = [unshare, "--net", *user, "--"]
+    return command if subprocess.run([*command, "true"], capture_output=True).returncode == 0 else []
