@@ -6,15 +6,14 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 AGENTS_BIN = CHECKOUT / ".agents/node_modules/.bin"
 ACP_SCHEMA = CHECKOUT / ".agents/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
-PROGRAMS = {
+AGENTS = {
     "claude-code": "claude",
     "codex": "codex",
     "gemini": "gemini",
     "opencode": "opencode",
     "qwen": "qwen",
-    "acpx": "acpx",
-    "node": "node",
 }
+PROGRAMS = AGENTS | {"acpx": "acpx", "node": "node"}
 DUMMY_KEY = "mock-key"
 
 
@@ -42,12 +41,11 @@ def agent_variables(url):
 
 
 def write_agent_settings(home, url):
-    qwen_memory = {"enableManagedAutoMemory": False, "enableManagedAutoDream": False}
     files = {
         ".codex/config.toml": _codex(url),
         ".config/opencode/opencode.json": json.dumps(_opencode(url)),
-        ".gemini/settings.json": json.dumps(_gemini_family("gemini-api-key", "gemini-2.5-flash")),
-        ".qwen/settings.json": json.dumps(_gemini_family("openai", "mock") | {"memory": qwen_memory}),
+        ".gemini/settings.json": json.dumps(_gemini()),
+        ".qwen/settings.json": json.dumps(_qwen()),
     }
     for name, text in files.items():
         (home / name).parent.mkdir(parents=True)
@@ -91,11 +89,20 @@ def _opencode(url):
     }
 
 
-def _gemini_family(auth_type, model):
+def _gemini():
     return {
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "privacy": {"usageStatisticsEnabled": False},
         "telemetry": {"enabled": False},
-        "security": {"auth": {"selectedType": auth_type}},
-        "model": {"name": model, "generationConfig": {"modalities": {"image": True}}},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "model": {"name": "gemini-2.5-flash"},  # The default asks a model which model to ask.
+    }
+
+
+def _qwen():
+    return _gemini() | {
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"name": "mock", "generationConfig": {"modalities": {"image": True}}},
+        "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False},
+        "ui": {"enableFollowupSuggestions": False},
     }

@@ -33,17 +33,23 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.agents import AGENTS_BIN, CHECKOUT, PROGRAMS, agent_variables, write_agent_settings
+from tests.support.agents import AGENTS, AGENTS_BIN, CHECKOUT, PROGRAMS, agent_variables, write_agent_settings
 from tests.support.mock_model.scripts import add_script, recorded_requests
 
 # Codex will not put its helper programs under /tmp, and a Unix socket's path has to be short.
 PARENT_DIRECTORY = "/var/tmp"
+SYSTEM_PATH = "/usr/bin:/bin"
 
 
 class Sandbox:
     """Has `home`, `work` (an empty project), `eyrie_home`, `env` (free to change) and the mock's `url`."""
 
     def __enter__(self):
+        # The machine's own copy of an agent must never run: a pinned one has to come first on PATH.
+        for provider_id, program in AGENTS.items():
+            if shutil.which(program, path=SYSTEM_PATH):
+                self.require(provider_id)
+
         with ExitStack() as stack:
             root = Path(tempfile.mkdtemp(prefix="eyrie-", dir=PARENT_DIRECTORY)).resolve()
             stack.callback(shutil.rmtree, root)
@@ -55,7 +61,7 @@ class Sandbox:
             self._start_mock(stack)
             write_agent_settings(self.home, self.url)
             self.env = {
-                "PATH": f"{AGENTS_BIN}:/usr/bin:/bin",
+                "PATH": f"{AGENTS_BIN}:{SYSTEM_PATH}",
                 "HOME": str(self.home),
                 "TMPDIR": str(root / "tmp"),
                 "SHELL": "/bin/bash",

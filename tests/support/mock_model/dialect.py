@@ -51,6 +51,9 @@ class Dialect(ABC):
     @abstractmethod
     def call(self, call): ...
 
+    def parallel(self, calls):
+        return [event for call in calls for event in self.call(call)]
+
     @abstractmethod
     def end(self): ...
 

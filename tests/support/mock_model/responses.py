@@ -74,11 +74,11 @@ class Responses(Dialect):
         return [self._done()]
 
     def call(self, call):
-        # In code mode most tools are not offered by name: the model calls them from JavaScript.
-        if call.tool not in self.namespaces and "exec" in self.namespaces:
-            call = Call("exec", f"text(await tools.{call.tool}({json.dumps(call.arguments)}));")
-        item = {"id": new_id("fc"), "call_id": new_id("call"), "name": call.tool}
-        if namespace := self.namespaces.get(call.tool):
+        if self._needs_javascript(call):
+            call = _in_javascript([call])
+        namespace, _, name = call.tool.rpartition(".")
+        item = {"id": new_id("fc"), "call_id": new_id("call"), "name": name}
+        if namespace := namespace or self.namespaces.get(name):
             item["namespace"] = namespace
         if isinstance(call.arguments, str):
             item |= {"type": "custom_tool_call", "input": call.arguments}
@@ -86,11 +86,21 @@ class Responses(Dialect):
             item |= {"type": "function_call", "arguments": json.dumps(call.arguments)}
         return [self._add(item), self._done()]
 
+    def parallel(self, calls):
+        # Codex runs one piece of JavaScript at a time, so these have to share one.
+        if all(map(self._needs_javascript, calls)):
+            return self.call(_in_javascript(calls))
+        return super().parallel(calls)
+
     def end(self):
         return [{"type": "response.completed", "response": self.whole()}]
 
     def whole(self):
         return {"id": self.id, "status": "completed", "output": self.items, "usage": USAGE}
+
+    def _needs_javascript(self, call):
+        """In code mode most tools are not offered by name: the model writes code that calls them."""
+        return call.tool not in self.namespaces and "exec" in self.namespaces
 
     def _add(self, item):
         self.items.append(dict(item))
@@ -102,6 +112,11 @@ class Responses(Dialect):
     def _event(self, kind, **fields):
         place = {"output_index": len(self.items) - 1, "item_id": self.items[-1]["id"]}
         return {"type": f"response.{kind}", **place, **fields}
+
+
+def _in_javascript(calls):
+    promises = ", ".join(f"tools.{call.tool}({json.dumps(call.arguments)})" for call in calls)
+    return Call("exec", f"for (const result of await Promise.all([{promises}])) text(result);")
 
 
 def _tool_namespaces(body):
@@ -127,4 +142,6 @@ def _message(item):
         return Message("tool")
     parts = parts_of(item.get("content"))
     images = [decode_image(part["image_url"]) for part in parts if part["type"] == "input_image"]
-    return Message(ROLES.get(item.get("role"), "system"), texts_of(parts), images)
+    # A sub-agent's brief is passed on as if the model had encrypted it.
+    briefs = [part["encrypted_content"] for part in parts if part["type"] == "encrypted_content"]
+    return Message(ROLES.get(item.get("role"), "system"), texts_of(parts) + briefs, images)

@@ -6,7 +6,7 @@ import time
 import uuid
 from pathlib import Path
 
-from .steps import DEFAULT_TEXT, Parallel, Say
+from .steps import DEFAULT_TEXT, Say
 
 MARKER = re.compile(r"mock-script-[0-9a-f]{8}")
 DEFAULT_REPLY = [Say(DEFAULT_TEXT)]
@@ -15,7 +15,7 @@ DEFAULT_REPLY = [Say(DEFAULT_TEXT)]
 def add_script(directory: Path, replies):
     """Store a script and return its marker. Each reply is a step or a list of steps."""
     marker = f"mock-script-{uuid.uuid4().hex[:8]}"
-    _save(directory / marker, [_steps_of(reply) for reply in replies])
+    _save(directory / marker, [reply if isinstance(reply, list) else [reply] for reply in replies])
     return marker
 
 
@@ -40,13 +40,6 @@ def record_request(directory: Path, request):
 
 def recorded_requests(directory: Path):
     return [pickle.loads(path.read_bytes()) for path in sorted(directory.glob("request-*"))]
-
-
-def _steps_of(reply):
-    steps = []
-    for step in reply if isinstance(reply, list | tuple) else [reply]:
-        steps.extend(step.calls if isinstance(step, Parallel) else [step])
-    return steps
 
 
 def _position(messages):

@@ -13,7 +13,7 @@ from .dialect import INPUT_TOKENS
 from .gemini import GenerateContent
 from .responses import Responses
 from .scripts import choose_reply, record_request
-from .steps import Cut, Fail, Say, Think, Wait
+from .steps import Cut, Fail, Parallel, Say, Think, Wait
 
 DIALECTS = {
     "/messages": AnthropicMessages,
@@ -86,6 +86,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.fail(step)
             case Cut():
                 raise ConnectionAbortedError
+            case Parallel():
+                self.send_events(self.dialect.parallel([self.dialect.as_call(call) for call in step.calls]))
             case _:
                 self.send_events(self.dialect.call(self.dialect.as_call(step)))
 

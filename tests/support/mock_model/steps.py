@@ -43,7 +43,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Call:
-    """Call a tool by the agent's name for it. For Codex's free-form tools, `arguments` is a string."""
+    """Call a tool by the agent's name for it, as in "mcp__SERVER__TOOL".
+
+    For Codex's free-form tools, `arguments` is a string. On gpt-5.5, write "NAMESPACE.TOOL" for a tool that
+    the request does not list, as in "multi_agent_v1.spawn_agent" or "mcp__SERVER.TOOL".
+    """
 
     tool: str
     arguments: dict | str = field(default_factory=dict)
