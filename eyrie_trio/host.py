@@ -1,0 +1,190 @@
+"""Everything that depends on the operating system: locks, stdio, sockets and process trees."""
+
+import fcntl
+import os
+import resource
+import signal
+import stat
+import subprocess
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import trio
+
+AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
+"""Set for an agent and inherited by its commands, so they are found even after leaving its process group."""
+
+_OPEN_FILES_WANTED: Final = 8192
+_KILL_SECONDS_MAX: Final = 2.0
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("EYRIE_HOME") or "~/.eyrie").expanduser().absolute()
+
+
+def raise_open_file_limit() -> None:
+    """A live session holds several descriptors, and macOS starts a process with room for 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES_WANTED)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+# Locks
+
+
+def try_lock(path: Path) -> int | None:
+    """Takes the lock on `path`, which lasts until the returned descriptor closes. No child inherits it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+# Stdio and signals
+
+
+class _ThreadedStream(trio.abc.Stream):
+    """A terminal or a regular file: one cannot be polled, and the other must not be made non-blocking."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        return await trio.to_thread.run_sync(
+            os.read, self._descriptor, max_bytes or 65536, abandon_on_cancel=True
+        )
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                sent = await trio.to_thread.run_sync(os.write, self._descriptor, rest, abandon_on_cancel=True)
+            except OSError as error:
+                raise trio.BrokenResourceError from error
+            rest = rest[sent:]
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def aclose(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+
+def _stream_for(descriptor: int) -> trio.abc.Stream:
+    mode = os.fstat(descriptor).st_mode
+    pollable = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return trio.lowlevel.FdStream(descriptor) if pollable else _ThreadedStream(descriptor)
+
+
+def take_stdio() -> trio.abc.Stream:
+    """Stdin and stdout as one stream. Whatever else prints from now on goes to stderr."""
+    reading, writing = os.dup(0), os.dup(1)
+    os.dup2(2, 1)
+    return trio.StapledStream(_stream_for(writing), _stream_for(reading))
+
+
+@contextmanager
+def stop_signals() -> Iterator[AsyncIterator[int]]:
+    """The signals that ask a process to end."""
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        yield signals
+
+
+# Process trees
+
+
+class ProcessTree(NamedTuple):
+    """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
+
+    tag: str
+    pid: int | None = None
+    started_at: float | None = None
+
+
+async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag: str) -> trio.Process:
+    """Starts a program with three pipes, as the leader of a session of its own."""
+    return await trio.lowlevel.open_process(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        cwd=cwd,
+        env={**env, AGENT_TAG_VARIABLE: tag},
+        start_new_session=True,
+    )
+
+
+def identify(tag: str, pid: int) -> ProcessTree:
+    import psutil  # Here and below: a daemon that starts no agent does not pay for importing it.
+
+    try:
+        return ProcessTree(tag, pid, psutil.Process(pid).create_time())
+    except psutil.Error:
+        return ProcessTree(tag)
+
+
+def terminate_group(process: trio.Process) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)
+
+
+def kill_trees(trees: Sequence[ProcessTree]) -> None:
+    """Kills the trees' processes, again and again until none is left to start another. It blocks."""
+    deadline = time.monotonic() + _KILL_SECONDS_MAX
+    while (pids := _living_members(trees)) and time.monotonic() < deadline:
+        for pid in pids:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.005)
+
+
+def _living_members(trees: Sequence[ProcessTree]) -> set[int]:
+    import psutil
+
+    tags = {tree.tag for tree in trees}
+    leaders = {tree.pid: tree.started_at for tree in trees}
+    members = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            is_leader = pid in leaders and leaders[pid] == process.create_time()
+            if is_leader or process.environ().get(AGENT_TAG_VARIABLE) in tags:
+                family = [process, *process.children(recursive=True)]
+                members |= {member.pid for member in family if member.status() != psutil.STATUS_ZOMBIE}
+    return members - {os.getpid()}
+
+
+def usual_program_folders(home: Path) -> list[Path]:
+    """Where installers put programs. A desktop app starts with a `PATH` that has none of them."""
+    in_home = [
+        ".local/bin",
+        ".claude/local",
+        ".opencode/bin",
+        ".npm-global/bin",
+        ".volta/bin",
+        ".bun/bin",
+        ".asdf/shims",
+        ".local/share/mise/shims",
+        ".local/share/pnpm",
+        "Library/pnpm",
+    ]
+    by_node_version = [".nvm/versions/node/*/bin", ".local/share/fnm/node-versions/*/installation/bin"]
+    versioned = [folder for pattern in by_node_version for folder in home.glob(pattern)]
+    return [
+        *(home / folder for folder in in_home),
+        *sorted(versioned, key=_node_version, reverse=True),
+        *map(Path, ["/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin"]),
+    ]
+
+
+def _node_version(folder: Path) -> list[int]:
+    version = next((part for part in reversed(folder.parts) if part.startswith("v")), "")
+    return [int(number) for number in version[1:].split(".") if number.isdecimal()]

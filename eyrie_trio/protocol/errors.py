@@ -1,0 +1,66 @@
+"""The error that travels on the wire, and its codes."""
+
+from typing import Any, Final, Self
+
+from eyrie_trio.protocol.shapes import ErrorInfo
+
+ERROR_CODES: Final = {
+    "validation.failed": "A parameter is missing, unknown or of the wrong kind. `data.field` names it.",
+    "method.notFound": "This daemon has no such method.",
+    "frame.malformed": "The frame's body is not a request. The connection goes on.",
+    "frame.tooLarge": "The frame is over the size limit. The connection closes.",
+    "resource.conflict": "The entity's present state does not allow this.",
+    "limit.exceeded": "A stated limit was reached.",
+    "cursor.invalid": "The cursor or sequence number does not belong to this list or log.",
+    "<entity>.notFound": "No such entity, or it was deleted: `session.notFound`, `task.notFound` and so on.",
+    "task.noWorkingDir": "The task is bound to no working directory.",
+    "task.ambiguousWorkingDir": "The task has several working directories; choose one with `cwd`.",
+    "workingDir.missing": "The working directory does not exist.",
+    "provider.unavailable": "The agent's program was not found.",
+    "provider.unsupported": "The agent cannot do this. Its `capabilities` say so beforehand.",
+    "provider.unauthenticated": "The agent is not logged in, or its key was refused.",
+    "provider.rateLimited": "The agent's account is out of quota for now.",
+    "provider.failed": "The agent could not start, or reported an error.",
+    "provider.crashed": "The agent's process ended in the middle of a run.",
+    "git.failed": "Git refused. The message is git's own.",
+    "storage.failed": "The home could not be read or written.",
+    "home.busy": "A sidecar already owns this home.",
+    "daemon.crashed": "The daemon ended in the middle of a run or a request.",
+    "internal": "A fault in the daemon. Its log has the details.",
+}
+
+
+class EyrieError(Exception):
+    """A refusal or failure. `code` is for programs; `message` says what is wrong and what to do."""
+
+    def __init__(self, code: str, message: str, data: dict[str, Any] | None = None) -> None:
+        super().__init__(code, message, data)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    def __str__(self) -> str:
+        return self.message
+
+    @classmethod
+    def from_wire(cls, error: ErrorInfo) -> Self:
+        return cls(error["code"], error["message"], error.get("data"))
+
+    def to_wire(self) -> ErrorInfo:
+        # A message may quote a file name that is not UTF-8, which MessagePack refuses.
+        error = ErrorInfo(code=self.code, message=self.message.encode(errors="replace").decode())
+        if self.data is not None:
+            error["data"] = self.data
+        return error
+
+
+def not_found(entity: str, entity_id: str) -> EyrieError:
+    return EyrieError(f"{entity}.notFound", f"There is no {entity} {entity_id!r}. Check the id.")
+
+
+def conflict(message: str) -> EyrieError:
+    return EyrieError("resource.conflict", message)
+
+
+def invalid(field: str, problem: str) -> EyrieError:
+    return EyrieError("validation.failed", f"{field} {problem}.", {"field": field})

@@ -1,0 +1,327 @@
+"""The event registry: every type of event, declared once.
+
+Validation, storage, the fold's tests and the generated schema all read `EVENT_TYPES`. A body has the fields
+of its type; the log adds the envelope (`sessionSeq`, `seq`, `createdAt`, `openedSeq` and the ids).
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, Final, Literal, TypeVar
+
+import attrs
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.validation import (
+    Check,
+    Field,
+    InvalidValueError,
+    camel_case,
+    check_for,
+    without_none,
+)
+
+OPEN_RUN: Final = ""
+"""As a `run_id`: about the session, not a turn. It goes under whichever run is open, and opens none."""
+
+BACKGROUND: Final = "background"
+"""As a `run_id`: background work. It goes under whichever run is open, and opens one if none is."""
+
+
+@attrs.define(kw_only=True)
+class Body:
+    """Something that happened in a session: an event, or a signal to the log."""
+
+    declared: ClassVar["EventType | None"] = None
+    keeps_raw: ClassVar[bool] = True
+
+    run_id: str = OPEN_RUN
+    parent_tool_call_id: str | None = None
+    occurred_at: int | None = None
+
+
+class EventType:
+    """What the registry knows of one type of event."""
+
+    def __init__(self, name: str, body: type[Body], item: str | None, settled_by: tuple[str, ...]) -> None:
+        self.name = name
+        self.body = body
+        self.item = item  # The kind of item it belongs to. Such rows have `openedSeq`, the indexed column.
+        self.settled_by = settled_by
+        self.tier = "delta" if settled_by else "semantic"
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """Its own fields and the optional ones of the envelope, by attribute."""
+        return {
+            field.name: Field(camel_case(field.name), without_none(field.type), field.default is not None)
+            for field in attrs.fields(self.body)
+            if field.name != "run_id"
+        }
+
+    @cached_property
+    def _checks(self) -> list[tuple[str, str, Check, bool]]:
+        return [(key, name, check_for(hint), required) for key, (name, hint, required) in self.fields.items()]
+
+    def to_wire(self, body: Body) -> shapes.Event:
+        """The body's checked fields under their wire names. Raises `InvalidValueError`."""
+        event: shapes.Event = {"type": self.name}
+        for attribute, name, check, required in self._checks:
+            value = getattr(body, attribute)
+            if value is not None or required:
+                try:
+                    event[name] = check(value)
+                except InvalidValueError as error:
+                    raise error.under(name) from None
+        return event
+
+
+EVENT_TYPES: Final[dict[str, EventType]] = {}
+
+_BodyClass = TypeVar("_BodyClass", bound=type[Body])
+
+
+def _event(
+    name: str, *, item: str | None = None, settled_by: tuple[str, ...] = (), keeps_raw: bool = True
+) -> Callable[[_BodyClass], _BodyClass]:
+    def register(body: _BodyClass) -> _BodyClass:
+        body.declared = EVENT_TYPES[name] = EventType(name, body, item, settled_by)
+        body.keeps_raw = keeps_raw
+        return body
+
+    return register
+
+
+def settles(event: shapes.Event) -> bool:
+    """Whether this event makes its item's deltas needless: a retraction, or a whole, non-empty completion."""
+    match event["type"]:
+        case "message.retracted":
+            return True
+        case "message.completed":
+            return bool(event.get("text"))
+        case "tool.completed":
+            return bool(event.get("output")) and not event.get("truncated")
+    return False
+
+
+@_event("message.user", keeps_raw=False)
+@attrs.define
+class UserMessage(Body):
+    """The user's prompt, or a message that steers the open turn."""
+
+    text: str
+    parts: list[shapes.Part] | None = None
+    client_message_id: str | None = None
+    role: Literal["user"] = "user"
+
+
+@_event("message.delta", item="message", settled_by=("message.completed", "message.retracted"))
+@attrs.define
+class MessageDelta(Body):
+    """More text of a message."""
+
+    role: shapes.Role
+    text: str
+    item_id: str | None = None
+
+
+@_event("message.completed", item="message")
+@attrs.define
+class MessageCompleted(Body):
+    """A message has ended. Its `text` replaces the deltas; without one they stand."""
+
+    role: shapes.Role
+    text: str | None = None
+    item_id: str | None = None
+
+
+@_event("message.retracted", item="message")
+@attrs.define
+class MessageRetracted(Body):
+    """The agent abandoned a message, which leaves the timeline."""
+
+    role: shapes.Role
+    item_id: str | None = None
+
+
+@_event("tool.started", item="tool")
+@attrs.define
+class ToolStarted(Body):
+    """A tool call has begun."""
+
+    tool_call_id: str
+    name: str
+    kind: shapes.ToolKind
+    title: str
+    input: Any | None = None
+    locations: list[shapes.Location] | None = None
+    diffs: list[shapes.Diff] | None = None
+
+
+@_event("tool.updated", item="tool")
+@attrs.define
+class ToolUpdated(Body):
+    """The fields of a tool call that changed."""
+
+    tool_call_id: str
+    name: str | None = None
+    kind: shapes.ToolKind | None = None
+    title: str | None = None
+    input: Any | None = None
+    locations: list[shapes.Location] | None = None
+    diffs: list[shapes.Diff] | None = None
+
+
+@_event("tool.delta", item="tool", settled_by=("tool.completed",))
+@attrs.define
+class ToolDelta(Body):
+    """More output of a tool call."""
+
+    tool_call_id: str
+    text: str
+
+
+@_event("tool.completed", item="tool")
+@attrs.define
+class ToolCompleted(Body):
+    """A tool call has ended. Its `output` replaces the deltas, unless it is `truncated`."""
+
+    tool_call_id: str
+    status: shapes.ToolStatus
+    output: str | None = None
+    truncated: bool | None = None
+    exit_code: int | None = None
+    diffs: list[shapes.Diff] | None = None
+    # Left as they are, these three are filled in from the call by the log.
+    name: str = ""
+    kind: shapes.ToolKind = "other"
+    title: str = ""
+
+
+@_event("plan.updated")
+@attrs.define
+class PlanUpdated(Body):
+    """The agent's whole to-do list, replacing the last."""
+
+    steps: list[shapes.PlanStep]
+
+
+@_event("approval.requested")
+@attrs.define
+class ApprovalRequested(Body):
+    """The agent waits for `approval.respond`. `text` is Markdown."""
+
+    approval_id: str
+    kind: Literal["tool", "plan"]
+    title: str
+    options: list[shapes.ApprovalOption]
+    tool_call_id: str | None = None
+    text: str | None = None
+    input: Any | None = None
+    diffs: list[shapes.Diff] | None = None
+
+
+@_event("approval.resolved")
+@attrs.define
+class ApprovalResolved(Body):
+    """An approval was answered, or can no longer be."""
+
+    approval_id: str
+    status: Literal["resolved", "cancelled"]
+    decision: shapes.OptionDecision | None = None
+    option_id: str | None = None
+
+
+@_event("input.requested", keeps_raw=False)
+@attrs.define
+class InputRequested(Body):
+    """The agent waits for `input.respond`."""
+
+    input_id: str
+    questions: list[shapes.Question]
+
+
+@_event("input.resolved")
+@attrs.define
+class InputResolved(Body):
+    """Questions were answered, or can no longer be. A secret answer reads `[REDACTED]`."""
+
+    input_id: str
+    status: Literal["resolved", "cancelled"]
+    answers: dict[str, list[str]] | None = None
+
+
+@_event("run.started")
+@attrs.define
+class RunStarted(Body):
+    """A run has begun."""
+
+    kind: shapes.RunKind
+
+
+@_event("run.completed")
+@attrs.define
+class RunCompleted(Body):
+    """The last event of a run. `usage` is for this run alone."""
+
+    status: Literal["completed", "failed", "interrupted"]
+    stop_reason: shapes.StopReason | None = None
+    error: shapes.ErrorInfo | None = None
+    usage: shapes.Usage | None = None
+
+
+@_event("control.requested")
+@attrs.define
+class ControlRequested(Body):
+    """The user asked for a control command, such as `compact`."""
+
+    command: str
+    args: dict[str, Any] | None = None
+
+
+@_event("control.completed")
+@attrs.define
+class ControlCompleted(Body):
+    """A control command has ended."""
+
+    command: str
+    result: Any | None = None
+
+
+@_event("context.updated")
+@attrs.define
+class ContextUpdated(Body):
+    """How full the model's context is."""
+
+    used_tokens: int
+    max_tokens: int | None = None
+
+
+@_event("context.compacted")
+@attrs.define
+class ContextCompacted(Body):
+    """The agent replaced its history with a summary."""
+
+    before_tokens: int | None = None
+    after_tokens: int | None = None
+
+
+@_event("session.updated")
+@attrs.define
+class SessionUpdated(Body):
+    """The agent changed something about the session. After `optionsChanged`, ask `session.options` again."""
+
+    provider_session_id: str | None = None
+    model: str | None = None
+    mode: str | None = None
+    title: str | None = None
+    options_changed: bool | None = None
+
+
+@_event("notice")
+@attrs.define
+class Notice(Body):
+    """Something to tell the user: a retry, a rate limit, lost context, skipped input."""
+
+    level: Literal["info", "warning", "error"]
+    code: str
+    text: str

@@ -1,0 +1,111 @@
+"""The fold from events to the timeline that a UI draws.
+
+The result depends only on which events were added: not on their order, on repeats, or on whether they came
+live or from the full or the settled view.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+from eyrie_trio.protocol.events import settles
+from eyrie_trio.protocol.shapes import Event
+
+Item = dict[str, Any]
+
+_ENVELOPE: Final = frozenset({"type", "sessionId", "providerId", "sessionSeq", "seq", "occurredAt"})
+
+
+class Timeline:
+    """Events in, items out.
+
+    An item has a `type`, an `openedSeq` that is both its identity and its place, and a `runId`:
+
+    - `message`: `role`, `text` and `done`.
+    - `tool`: the call's fields as they now are, `output`, and a `status` that is `running` until it ends.
+    - `approval` and `input`: the request's fields and its answer's; `status` is `pending` until then.
+    - Any other event is an item by itself, under its own type.
+    """
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._rows: dict[tuple[str, Any], dict[int, Event]] = {}
+        self._items: dict[tuple[str, Any], Item | None] = {}
+        self.add(events)
+
+    def add(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event["type"] in GROUPING:
+                kind, id_field = GROUPING[event["type"]]
+                key = (kind, event[id_field])
+                self._rows.setdefault(key, {})[event["sessionSeq"]] = event
+                self._items.pop(key, None)
+
+    @property
+    def items(self) -> list[Item]:
+        for key in self._rows.keys() - self._items.keys():
+            rows = self._rows[key]
+            self._items[key] = _BUILDERS[key[0]]([rows[seq] for seq in sorted(rows)])
+        return sorted(filter(None, self._items.values()), key=lambda item: item["openedSeq"])
+
+
+def _merged(kind: str, rows: list[Event]) -> Item:
+    """The fields of the rows that are not deltas, later over earlier, as an item."""
+    item: Item = {"type": kind, "openedSeq": rows[0]["sessionSeq"]}
+    # Deltas come and go with the view, so nothing but their text may show once there is another row.
+    for row in [row for row in rows if not row["type"].endswith(".delta")] or rows[:1]:
+        later = {name: value for name, value in row.items() if name not in _ENVELOPE}
+        item = {**item, **later, **{name: item[name] for name in ("runId", "createdAt") if name in item}}
+    return item
+
+
+def _text(rows: list[Event], field: str) -> str:
+    last = rows[-1]
+    if settles(last):
+        return str(last[field])
+    return "".join(row["text"] for row in rows if row["type"].endswith(".delta")) or last.get(field, "")
+
+
+def _message(rows: list[Event]) -> Item | None:
+    ending = rows[-1]["type"]
+    if ending == "message.retracted":
+        return None
+    return {**_merged("message", rows), "text": _text(rows, "text"), "done": ending == "message.completed"}
+
+
+def _tool(rows: list[Event]) -> Item:
+    item = {"status": "running", **_merged("tool", rows), "output": _text(rows, "output")}
+    item.pop("text", None)
+    return item
+
+
+_BUILDERS: Final[dict[str, Callable[[list[Event]], Item | None]]] = {
+    "message": _message,
+    "tool": _tool,
+    "approval": lambda rows: {"status": "pending", **_merged("approval", rows)},
+    "input": lambda rows: {"status": "pending", **_merged("input", rows)},
+    "single": lambda rows: _merged(rows[0]["type"], rows),
+}
+
+# For each type of event: the kind of item it belongs to, and the field that says which one.
+GROUPING: Final = {
+    "message.delta": ("message", "openedSeq"),
+    "message.completed": ("message", "openedSeq"),
+    "message.retracted": ("message", "openedSeq"),
+    "tool.started": ("tool", "openedSeq"),
+    "tool.updated": ("tool", "openedSeq"),
+    "tool.delta": ("tool", "openedSeq"),
+    "tool.completed": ("tool", "openedSeq"),
+    "approval.requested": ("approval", "approvalId"),
+    "approval.resolved": ("approval", "approvalId"),
+    "input.requested": ("input", "inputId"),
+    "input.resolved": ("input", "inputId"),
+    "message.user": ("single", "sessionSeq"),
+    "plan.updated": ("single", "sessionSeq"),
+    "run.started": ("single", "sessionSeq"),
+    "run.completed": ("single", "sessionSeq"),
+    "control.requested": ("single", "sessionSeq"),
+    "control.completed": ("single", "sessionSeq"),
+    "context.updated": ("single", "sessionSeq"),
+    "context.compacted": ("single", "sessionSeq"),
+    "session.updated": ("single", "sessionSeq"),
+    "notice": ("single", "sessionSeq"),
+}

@@ -1,0 +1,47 @@
+"""Every size, depth and count that has a limit. `initialize` and the docs both read this table."""
+
+from typing import Final, NamedTuple
+
+KIB: Final = 1024
+MIB: Final = 1024 * KIB
+
+
+class Limit(NamedTuple):
+    value: int
+    meaning: str
+    beyond: str
+
+
+LIMITS: Final[dict[str, Limit]] = {}
+
+
+def _limit(name: str, value: int, meaning: str, beyond: str = "`limit.exceeded`") -> int:
+    LIMITS[name] = Limit(value, meaning, beyond)
+    return value
+
+
+FRAME_BYTES_MAX: Final = _limit("frameBytes", 32 * MIB, "One request", "`frame.tooLarge`")
+NESTING_MAX: Final = _limit(
+    "nesting", 128, "Depth of free-form data, such as a tool's input", "The event becomes a `notice`"
+)
+AGENT_LINE_BYTES_MAX: Final = _limit(
+    "agentLineBytes", 64 * MIB, "One line from an agent", "Skipped with a `notice`; the turn goes on"
+)
+AGENT_INPUT_BYTES_MAX: Final = _limit(
+    "agentInputBytes", 256 * MIB, "Input that an agent has yet to read", "The agent is stopped"
+)
+UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
+PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images of one prompt")
+PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", "`validation.failed`")
+REQUESTS_IN_FLIGHT_MAX: Final = _limit("requestsInFlight", 1024, "Unanswered requests of one connection")
+SUBSCRIPTIONS_MAX: Final = _limit("subscriptions", 1024, "Subscriptions of one connection")
+LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
+QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
+PAGE_EVENTS_MAX: Final = _limit("pageEvents", 10_000, "`limit` of a page of events", "`validation.failed`")
+PAGE_BYTES_MAX: Final = _limit("pageBytes", MIB, "One page of events", "The page ends after that event")
+LIST_ITEMS_MAX: Final = _limit("listItems", 1000, "`limit` of a list", "`validation.failed`")
+NAME_CHARS_MAX: Final = _limit("nameChars", 1000, "An id, a name or a title", "`validation.failed`")
+PATH_CHARS_MAX: Final = _limit("pathChars", 4000, "A path", "`validation.failed`")
+
+PAGE_EVENTS_DEFAULT: Final = 1000
+LIST_ITEMS_DEFAULT: Final = 100

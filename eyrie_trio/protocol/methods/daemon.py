@@ -1,0 +1,92 @@
+"""Methods about the daemon as a whole: providers, search, agents' own history and debugging."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.methods.table import Id, ListLimit, Name, Namespace, PageLimit, PathText, Seq
+from eyrie_trio.protocol.shapes import Empty, Listing, Provider
+
+
+class DaemonMethods(Namespace, prefix="daemon."):
+    async def shutdown(self) -> Empty:
+        """Interrupts every run, stores what is buffered, stops the agents and exits."""
+
+
+class ProviderMethods(Namespace, prefix="provider."):
+    async def list(self, *, limit: ListLimit | None = None, cursor: Id | None = None) -> Listing[Provider]:
+        """Lists the providers, without starting any process."""
+
+    async def get(
+        self, provider_id: Id, *, cwd: PathText | None = None, refresh: bool | None = None
+    ) -> Provider:
+        """Asks the agent for its login, models, settings and commands. The answer is kept until `refresh`."""
+
+    async def add(
+        self,
+        provider_id: Id,
+        *,
+        kind: Name,
+        name: Name | None = None,
+        config: shapes.ProviderConfig | None = None,
+    ) -> Provider:
+        """Adds a provider. For any ACP agent, `kind` is `acp` and `config` says how to start it."""
+
+    async def update(
+        self,
+        provider_id: Id,
+        *,
+        name: Name | None = None,
+        config: shapes.ProviderConfig | None = None,
+        clear: Sequence[Literal["name", "config", "executablePath", "args", "env"]] | None = None,
+    ) -> Provider:
+        """Changes a provider. `config` merges by key, and applies from each session's next turn."""
+
+    async def remove(self, provider_id: Id) -> Provider:
+        """Removes a provider that was added. Its sessions stay readable."""
+
+
+class SubscriptionMethods(Namespace, prefix="subscription."):
+    async def cancel(self, subscription_id: Id) -> Empty:
+        """Ends a subscription. No notification of it follows the reply."""
+
+
+class SearchMethods(Namespace, prefix="search."):
+    async def query(
+        self,
+        text: Name,
+        *,
+        project_id: Id | None = None,
+        session_id: Id | None = None,
+        include_archived: bool | None = None,
+        limit: ListLimit | None = None,
+        cursor: Id | None = None,
+    ) -> Listing[shapes.SearchHit]:
+        """Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first."""
+
+
+class HistoryMethods(Namespace, prefix="history."):
+    async def list(
+        self,
+        provider_id: Id,
+        *,
+        cwd: PathText | None = None,
+        limit: ListLimit | None = None,
+        cursor: Id | None = None,
+    ) -> Listing[shapes.Conversation]:
+        """Lists the conversations in the agent's own files, newest first."""
+
+    async def import_(self, provider_id: Id, provider_session_id: Id) -> shapes.Session:
+        """Makes a session that continues one of those conversations. Repeating it gives the same session."""
+
+
+class DebugMethods(Namespace, prefix="debug."):
+    async def storage(self) -> shapes.StorageInfo:
+        """Sizes and counters of the home. Cheap enough to poll."""
+
+    async def raw(
+        self, session_id: Id, run_id: Id, *, after_raw_seq: Seq | None = None, limit: PageLimit | None = None
+    ) -> shapes.RawPage:
+        """What the agent printed during a run, line by line. `skipped` counts unreadable lines."""

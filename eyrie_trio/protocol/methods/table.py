@@ -1,0 +1,94 @@
+"""How a method is declared: as a typed, documented signature with no body, in a `Namespace`.
+
+That one declaration is the daemon's validation, the generated reference and the Python client's method.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import cached_property, wraps
+from typing import Annotated, Any, Final, get_type_hints
+
+from eyrie_trio.protocol import limits
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.protocol.validation import (
+    Between,
+    Check,
+    Field,
+    InvalidValueError,
+    camel_case,
+    check_fields,
+    without_none,
+)
+
+Id = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
+Name = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
+PathText = Annotated[str, Between(1, limits.PATH_CHARS_MAX)]
+Seq = Annotated[int, Between(0, 2**53)]
+ListLimit = Annotated[int, Between(1, limits.LIST_ITEMS_MAX)]
+PageLimit = Annotated[int, Between(1, limits.PAGE_EVENTS_MAX)]
+
+Call = Callable[[str, dict[str, Any]], Awaitable[Any]]
+
+
+class Method:
+    """One row of the method table. Its hints are read on first use, which keeps start-up quick."""
+
+    def __init__(self, name: str, declaration: Callable[..., Any]) -> None:
+        self.name = name
+        self.declaration = declaration
+
+    @cached_property
+    def params(self) -> dict[str, Field]:
+        """Its parameters, by their Python names."""
+        hints = get_type_hints(self.declaration, include_extras=True)
+        _self, *params = inspect.signature(self.declaration).parameters.values()
+        return {
+            param.name: Field(
+                camel_case(param.name), without_none(hints[param.name]), param.default is not None
+            )
+            for param in params
+        }
+
+    @property
+    def result(self) -> Any:
+        return get_type_hints(self.declaration)["return"]
+
+    @cached_property
+    def _check(self) -> Check:
+        return check_fields(list(self.params.values()))
+
+    def parse(self, params: object) -> dict[str, Any]:
+        """The checked parameters of a request, as keyword arguments."""
+        try:
+            clean = self._check({} if params is None else params)
+        except InvalidValueError as error:
+            raise invalid(error.path or "params", error.problem) from None
+        return {key: clean[field.name] for key, field in self.params.items() if field.name in clean}
+
+
+METHODS: Final[dict[str, Method]] = {}
+
+
+class Namespace:
+    """Methods whose names share a prefix. Calling one on an instance sends it through `call`."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __init_subclass__(cls, prefix: str | None = None) -> None:
+        if prefix is None:
+            return
+        for attribute, declaration in list(vars(cls).items()):
+            if inspect.iscoroutinefunction(declaration):
+                name = prefix + camel_case(attribute)
+                METHODS[name] = Method(name, declaration)
+                setattr(cls, attribute, _sender(name, declaration))
+
+
+def _sender(name: str, declaration: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(declaration)
+    async def send(self: Namespace, *args: Any, **kwargs: Any) -> Any:
+        _self, *given = inspect.signature(declaration).bind(self, *args, **kwargs).arguments.items()
+        return await self._call(name, {camel_case(key): value for key, value in given if value is not None})
+
+    return send

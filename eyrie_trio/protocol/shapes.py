@@ -1,0 +1,444 @@
+"""The maps that travel on the wire, under their wire names. Times are milliseconds since the epoch."""
+
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+
+_Entity = TypeVar("_Entity")
+
+Event = dict[str, Any]
+"""One flat map: the envelope's fields and those of its type."""
+
+View = Literal["settled", "full"]
+Role = Literal["assistant", "reasoning", "plan"]
+Mode = Literal["ask", "acceptEdits", "plan", "full"]
+RunKind = Literal["turn", "control", "background"]
+RunStatus = Literal["running", "completed", "failed", "interrupted"]
+StopReason = Literal["endTurn", "maxTokens", "maxTurns", "refusal"]
+SessionStatus = Literal["idle", "active", "suspended", "closed", "error"]
+TaskStatus = Literal["todo", "inProgress", "review", "done", "cancelled"]
+ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "agent", "other"]
+ToolStatus = Literal["completed", "failed", "denied", "cancelled"]
+Decision = Literal["allow", "allowSession", "deny", "cancel"]
+OptionDecision = Literal["allow", "allowSession", "allowAlways", "deny", "denyAlways", "cancel"]
+ConfigValue = str | bool
+
+
+class Empty(TypedDict):
+    pass
+
+
+class Listing(TypedDict, Generic[_Entity]):
+    items: list[_Entity]
+    nextCursor: NotRequired[str]
+
+
+class ErrorInfo(TypedDict):
+    code: str
+    message: str
+    data: NotRequired[dict[str, Any]]
+
+
+class DaemonInfo(TypedDict):
+    protocolVersion: int
+    version: str
+    pid: int
+    home: str
+    limits: dict[str, int]
+    methods: list[str]
+
+
+# Prompts
+
+
+class TextPart(TypedDict):
+    type: Literal["text"]
+    text: str
+
+
+class ImagePart(TypedDict):
+    """An upload. `mimeType` is the upload's own, filled in on `message.user`."""
+
+    type: Literal["image"]
+    uploadId: str
+    mimeType: NotRequired[str]
+
+
+class ResourcePart(TypedDict):
+    """A file that an editor attaches. `text` is its unsaved content, and is not logged."""
+
+    type: Literal["resource"]
+    uri: str
+    name: NotRequired[str]
+    text: NotRequired[str]
+
+
+Part = TextPart | ImagePart | ResourcePart
+
+
+class Upload(TypedDict):
+    id: str
+    mimeType: str
+    size: int
+    data: NotRequired[bytes]
+
+
+# Parts of events
+
+
+class Location(TypedDict):
+    path: str
+    line: NotRequired[int]
+
+
+class Diff(TypedDict):
+    path: str
+    kind: Literal["add", "update", "delete"]
+    unified: str
+    oldText: NotRequired[str]
+    newText: NotRequired[str]
+
+
+class PlanStep(TypedDict):
+    text: str
+    status: Literal["pending", "inProgress", "completed"]
+
+
+class ApprovalOption(TypedDict):
+    """One way to answer. `mode` is the mode that choosing it switches to."""
+
+    id: str
+    decision: OptionDecision
+    label: str
+    mode: NotRequired[str]
+
+
+class QuestionOption(TypedDict):
+    id: str
+    label: str
+    description: NotRequired[str]
+
+
+class Question(TypedDict):
+    id: str
+    header: NotRequired[str]
+    text: str
+    options: list[QuestionOption]
+    multiple: bool
+    freeText: bool
+    secret: bool
+
+
+class Usage(TypedDict):
+    """What one run used. `inputTokens` includes `cachedTokens`. What is unknown is absent, never 0."""
+
+    inputTokens: NotRequired[int]
+    outputTokens: NotRequired[int]
+    cachedTokens: NotRequired[int]
+    costUsd: NotRequired[float]
+
+
+# Providers
+
+
+class Auth(TypedDict):
+    status: Literal["ok", "required", "unknown"]
+    hint: NotRequired[str]
+
+
+class Model(TypedDict):
+    id: str
+    name: str
+    default: NotRequired[bool]
+
+
+class ConfigChoice(TypedDict):
+    value: str
+    name: str
+
+
+class ConfigField(TypedDict):
+    id: str
+    name: str
+    type: Literal["select", "string", "boolean"]
+    default: NotRequired[ConfigValue]
+    choices: NotRequired[list[ConfigChoice]]
+
+
+class SlashCommand(TypedDict):
+    """A command of the agent's own, sent as prompt text: `/name`."""
+
+    name: str
+    description: str
+    hint: NotRequired[str]
+
+
+class Capabilities(TypedDict):
+    """`fork` is the agent's own fork; `controls` are the commands that `control.run` takes."""
+
+    images: bool
+    steer: bool
+    fork: bool
+    mcp: bool
+    controls: list[str]
+
+
+class SessionOptions(TypedDict):
+    models: list[Model]
+    sessionConfig: list[ConfigField]
+    commands: list[SlashCommand]
+
+
+class ProviderConfig(TypedDict):
+    """How to start an agent. `env` is never sent back."""
+
+    executablePath: NotRequired[str]
+    args: NotRequired[list[str]]
+    env: NotRequired[dict[str, str]]
+
+
+class Provider(SessionOptions):
+    """`path` is where its program was found; `problem` is why it is missing or did not answer."""
+
+    id: str
+    kind: str
+    name: str
+    builtin: bool
+    available: bool
+    auth: Auth
+    capabilities: Capabilities
+    config: ProviderConfig
+    path: NotRequired[str]
+    version: NotRequired[str]
+    problem: NotRequired[str]
+
+
+# Sessions
+
+
+class McpServer(TypedDict):
+    """Has either `command` or `url`. `env` and `headers` are never sent back."""
+
+    name: str
+    command: NotRequired[str]
+    args: NotRequired[list[str]]
+    env: NotRequired[dict[str, str]]
+    url: NotRequired[str]
+    headers: NotRequired[dict[str, str]]
+
+
+class QueuedPrompt(TypedDict):
+    id: str
+    text: str
+
+
+class Queue(TypedDict):
+    held: bool
+    items: list[QueuedPrompt]
+
+
+class Session(TypedDict):
+    id: str
+    taskId: str
+    projectId: str
+    providerId: str
+    cwd: str
+    status: SessionStatus
+    title: NotRequired[str]
+    model: NotRequired[str]
+    sessionConfig: dict[str, ConfigValue]
+    mcpServers: NotRequired[list[McpServer]]
+    providerSessionId: NotRequired[str]
+    lastRunId: NotRequired[str]
+    lastRunStatus: NotRequired[RunStatus]
+    lastSeq: int
+    pendingRequests: int
+    queue: Queue
+    revision: int
+    createdAt: int
+    updatedAt: int
+    archivedAt: NotRequired[int]
+
+
+class Run(TypedDict):
+    id: str
+    sessionId: str
+    kind: RunKind
+    status: RunStatus
+    startedAt: int
+    completedAt: NotRequired[int]
+    error: NotRequired[ErrorInfo]
+    usage: NotRequired[Usage]
+
+
+class Page(TypedDict):
+    """Accounts for every number in (`afterSeq`, `throughSeq`]: one that is absent was hidden on purpose."""
+
+    events: list[Event]
+    afterSeq: int
+    throughSeq: int
+    lastSeq: int
+
+
+class Snapshot(TypedDict):
+    """A session at one instant. `run` is the open run; `open` is what unfinished items had before `page`."""
+
+    session: Session
+    run: NotRequired[Run]
+    approvals: list[Event]
+    inputs: list[Event]
+    page: Page
+    open: list[Event]
+
+
+class Deleted(TypedDict):
+    id: str
+
+
+# Notifications
+
+
+class Subscribed(TypedDict):
+    subscriptionId: str
+
+
+class EventsNotification(Page):
+    subscriptionId: str
+    sessionId: str
+
+
+class Change(TypedDict):
+    """An entity as it now is. No `value` means that it was deleted."""
+
+    entity: Literal["project", "task", "label", "repo", "worktree", "session"]
+    id: str
+    revision: int
+    value: NotRequired[dict[str, Any]]
+
+
+class ChangesNotification(TypedDict):
+    subscriptionId: str
+    changes: list[Change]
+
+
+class SubscriptionEnded(TypedDict):
+    subscriptionId: str
+    reason: Literal["deleted", "shutdown", "overflow"]
+
+
+# The workspace
+
+
+class Project(TypedDict):
+    id: str
+    name: str
+    trusted: bool
+    repoIds: list[str]
+    revision: int
+    createdAt: int
+    updatedAt: int
+    archivedAt: NotRequired[int]
+
+
+class Repo(TypedDict):
+    id: str
+    path: str
+    revision: int
+    createdAt: int
+
+
+class WorkingDir(TypedDict):
+    path: str
+    repoId: NotRequired[str]
+
+
+class Task(TypedDict):
+    id: str
+    projectId: str
+    parentId: NotRequired[str]
+    title: str
+    description: NotRequired[str]
+    status: TaskStatus
+    priority: int
+    position: int
+    labelIds: list[str]
+    workingDirs: list[WorkingDir]
+    revision: int
+    createdAt: int
+    updatedAt: int
+    archivedAt: NotRequired[int]
+
+
+class DeletedTasks(Deleted):
+    deletedTaskIds: list[str]
+
+
+class Label(TypedDict):
+    id: str
+    projectId: str
+    name: str
+    color: NotRequired[str]
+    revision: int
+
+
+class Worktree(TypedDict):
+    id: str
+    taskId: str
+    repoId: str
+    path: str
+    branch: str
+    revision: int
+
+
+class RemovedWorktree(TypedDict):
+    savedRef: NotRequired[str]
+
+
+# History
+
+
+class SearchHit(TypedDict):
+    sessionId: str
+    sessionSeq: int
+    snippet: str
+
+
+class Exported(TypedDict):
+    path: str
+
+
+class Conversation(TypedDict):
+    """A conversation in an agent's own history."""
+
+    providerSessionId: str
+    cwd: str
+    title: str
+    updatedAt: int
+
+
+# Debugging
+
+
+class StorageInfo(TypedDict):
+    """`backlog` counts what is deleted but not yet reaped."""
+
+    dbBytes: int
+    walBytes: int
+    rawBytes: int
+    events: int
+    backlog: int
+    slowAppends: int
+    lateEventsDropped: int
+    rawFailures: int
+
+
+class RawLine(TypedDict):
+    rawSeq: int
+    type: str
+    role: NotRequired[str]
+    itemId: NotRequired[str]
+    occurredAt: NotRequired[int]
+    raw: Any
+
+
+class RawPage(TypedDict):
+    items: list[RawLine]
+    skipped: int

@@ -1,0 +1,1 @@
+"""Agents: their processes, and one folder per dialect that translates what they say. No storage here."""

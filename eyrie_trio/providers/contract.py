@@ -1,0 +1,190 @@
+"""What a dialect offers the session, and what it is given.
+
+A dialect turns lines into event bodies and nothing more. The log does the rest for all of them: it numbers
+events, brackets runs, closes what an agent left open, marks denied tools and drops what comes too late.
+
+Each body says whose it is in `run_id`:
+
+- The id of the run that caused it, found from the agent's own ids. It stays that run's even after the run has
+  ended, which is how a leftover is kept out of the next turn. A run ends with one `RunCompleted`.
+- `BACKGROUND`, for work that outlives its turn or that the agent began itself. See `protocol.signals`.
+- `OPEN_RUN`, the default, for what is about the session: notices, context fill, `SessionUpdated`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Final, NamedTuple, Protocol
+
+from eyrie_trio import host
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body
+
+Line = tuple[bytes | None, Sequence[Body]]
+"""A line as JSON (None if it is not to be kept, or the dialect spoke for itself), and what it means."""
+
+Emit = Callable[[Sequence[Line]], Awaitable[None]]
+"""Hands over the lines of one pipe read. It waits while the session is behind, which pauses the agent."""
+
+
+class Program(NamedTuple):
+    """How to start an agent. `env` is laid over the daemon's own."""
+
+    name: str
+    executable: str
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = {}
+    install_hint: str = ""
+
+
+class Settings(NamedTuple):
+    """What can change while an agent runs. `config` always has `mode`; no `model` means the agent's own."""
+
+    model: str | None
+    config: Mapping[str, shapes.ConfigValue]
+
+
+class Resume(NamedTuple):
+    """A conversation of the agent's to go on with, or, given a `Checkpoint`'s token, to branch from."""
+
+    provider_session_id: str
+    fork_at: str | None = None
+
+
+class Ledger(Protocol):
+    """Remembers running agents, so that the next daemon can stop them if this one dies."""
+
+    def record(self, tree: host.ProcessTree) -> None: ...
+
+    def forget(self, tag: str) -> None: ...
+
+
+class Launch(NamedTuple):
+    """All that one agent process is started with."""
+
+    provider_id: str
+    program: Program
+    cwd: str
+    ledger: Ledger
+    settings: Settings = Settings(None, {"mode": "ask"})
+    trusted: bool = False
+    mcp_servers: Sequence[shapes.McpServer] = ()
+    resume: Resume | None = None
+
+
+class Image(NamedTuple):
+    data: bytes
+    mime_type: str
+
+
+class Resource(NamedTuple):
+    uri: str
+    name: str
+    text: str | None
+
+    def as_text(self) -> str:
+        """For agents that take only text and images."""
+        if self.text is None:
+            return f"[attached file: {self.uri}]"
+        return f'<attached uri="{self.uri}">\n{self.text}\n</attached>'
+
+
+Prompt = Sequence[str | Image | Resource]
+
+
+class Verdict(NamedTuple):
+    """An answer to an approval. `option_id` is one that was offered; `deny` and `cancel` may come without."""
+
+    decision: shapes.OptionDecision
+    option_id: str | None = None
+    message: str | None = None
+
+
+class ContextLostError(Exception):
+    """The conversation to resume is gone. The session starts a fresh one and tells the user."""
+
+
+class Agent(Protocol):
+    """A running agent that has finished its handshake.
+
+    The session awaits one call at a time, each within a deadline, so none waits for a run to end. A refusal
+    is an `EyrieError`; it fails the run that was being started, and the agent stays.
+    """
+
+    async def prompt(self, run_id: str, prompt: Prompt) -> None:
+        """Begins a turn. No other turn or control run is open, though background work may be."""
+
+    async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+        """Begins a control run. `command` is one of the declared `controls`."""
+
+    async def steer(self, run_id: str, prompt: Prompt) -> None:
+        """Adds to the turn, which stays open until this too is answered.
+
+        If the turn has only just ended, the prompt is still sent, and its reply is background work.
+        """
+
+    async def interrupt(self, run_id: str) -> None:
+        """Stops that run and its commands, or, given `BACKGROUND`, all background work.
+
+        It does nothing if they have ended. An agent whose run does not end soon after is stopped.
+        """
+
+    async def configure(self, settings: Settings) -> bool:
+        """Applies settings now or from the next turn. False if that takes a new process."""
+
+    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+        """Passes on an answer that is already logged. An id that is no longer waiting is ignored."""
+
+    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        """The same for questions, with option ids or free text by question id. Empty dismisses them."""
+
+    def options(self) -> shapes.SessionOptions:
+        """What the agent offers now."""
+
+
+class Offer(NamedTuple):
+    """What an agent has to offer: as declared by its dialect, or as it answered when asked."""
+
+    capabilities: shapes.Capabilities
+    options: shapes.SessionOptions
+    auth: shapes.Auth = shapes.Auth(status="unknown")
+    version: str | None = None
+
+
+class Dialect(NamedTuple):
+    """A kind of provider. Each dialect's package has one, named `DIALECT`."""
+
+    connect: Callable[[Launch, Emit], AbstractAsyncContextManager[Agent]]
+    """Starts an agent, which stops when the block ends. If it dies first, the block raises `EyrieError`.
+
+    The agent's conversation id is emitted as `SessionUpdated` once it can be resumed.
+    """
+
+    probe: Callable[[Launch], Awaitable[Offer]]
+    """Starts an agent only to ask what it offers. It calls no model."""
+
+    declared: Offer
+    """What is known without starting anything."""
+
+    builtins: Mapping[str, Program]
+    """The built-in providers of this kind, by id."""
+
+    has_open_config: bool = False
+    """Whether agents of this kind have settings and modes of their own, beyond those declared."""
+
+
+_MODE_NAMES: Final[dict[shapes.Mode, str]] = {
+    "ask": "Ask before changes",
+    "acceptEdits": "Accept edits",
+    "plan": "Plan only",
+    "full": "Full access",
+}
+
+
+def mode_field(modes: Sequence[shapes.Mode] = tuple(_MODE_NAMES)) -> shapes.ConfigField:
+    """The setting that every provider has."""
+    choices = [shapes.ConfigChoice(value=mode, name=_MODE_NAMES[mode]) for mode in modes]
+    return shapes.ConfigField(id="mode", name="Mode", type="select", default="ask", choices=choices)
+
+
+async def discard(_lines: Sequence[Line]) -> None:
+    """The `Emit` of a probe, which has no log."""

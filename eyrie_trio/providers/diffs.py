@@ -1,0 +1,36 @@
+"""Diffs, in the one shape that every provider reports."""
+
+import difflib
+import os
+
+from eyrie_trio.protocol.shapes import Diff
+
+
+def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None) -> Diff:
+    """The change from `old_text` to `new_text`, where None is no file."""
+    path = os.path.normpath(os.path.join(cwd, path))
+    lines = difflib.unified_diff(
+        _lines(old_text),
+        _lines(new_text),
+        "/dev/null" if old_text is None else path,
+        "/dev/null" if new_text is None else path,
+    )
+    unified = "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+    diff = Diff(path=path, kind="update", unified=unified)
+    if old_text is None:
+        diff["kind"] = "add"
+    else:
+        diff["oldText"] = old_text
+    if new_text is None:
+        diff["kind"] = "delete"
+    else:
+        diff["newText"] = new_text
+    return diff
+
+
+def _lines(text: str | None) -> list[str]:
+    """Not `splitlines`, which also splits at form feeds and U+2028, where `patch` does not."""
+    *whole, rest = (text or "").split("\n")
+    return [f"{line}\n" for line in whole] + ([rest] if rest else [])

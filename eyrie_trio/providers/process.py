@@ -1,0 +1,184 @@
+"""An agent's process: started with a deadline, read without pause, and stopped with all that it started."""
+
+import math
+import os
+import re
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Final
+
+import orjson
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
+from eyrie_trio.providers import programs
+from eyrie_trio.providers.contract import Emit, Launch
+from eyrie_trio.providers.lines import LineReader, Translate
+
+HANDSHAKE_SECONDS: Final = 60.0
+EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.
+TERMINATE_SECONDS: Final = 1.5
+LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
+
+_READ_BYTES: Final = 64 * KIB
+_STDERR_TAIL_BYTES: Final = 2 * KIB
+_COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class AgentProcess:
+    """A dialect's end of a running process. It is made first, so that a translator can reply through it."""
+
+    def __init__(self, launch: Launch, emit: Emit) -> None:
+        self._launch = launch
+        self._emit = emit
+        self._input = bytearray()
+        self._input_waiting = trio.Event()
+        self._input_ended = False
+        self._stderr_tail = b""
+        self._in_use = trio.CancelScope()
+        self._is_ready = False
+        self._fault: str | None = None
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        """Queues one line for the agent's stdin. It never waits, so lines keep the order of the calls."""
+        if len(self._input) > AGENT_INPUT_BYTES_MAX:
+            self._give_up("stopped reading its input")
+            return
+        self._input += orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)
+        self._input_waiting.set()
+
+    async def say(self, *bodies: Body) -> None:
+        """Logs what the dialect has to say itself, after all the lines translated so far."""
+        await self._emit([(None, bodies)])
+
+    def ready(self) -> None:
+        """Ends the handshake, and its deadline."""
+        self._is_ready = True
+        self._in_use.deadline = math.inf
+
+    @asynccontextmanager
+    async def running(
+        self, args: Sequence[str], translate: Translate, env: Mapping[str, str] | None = None
+    ) -> AsyncIterator[None]:
+        """Runs the program, with `args` after the provider's own and `env` under the provider's own.
+
+        When the block ends, however it does, queued input is sent, the process is stopped and the rest of its
+        output is translated. If the process ends first, or `ready` comes too late, the block is cancelled and
+        raises `EyrieError`.
+        """
+        process, tree = await self._spawn(args, env or {})
+        failure: Exception | None = None
+        async with trio.open_nursery() as nursery:
+            pipes = trio.CancelScope(shield=True)
+            nursery.start_soon(self._tend_pipes, process, translate, pipes)
+            self._in_use.relative_deadline = HANDSHAKE_SECONDS
+            try:
+                with self._in_use:
+                    yield
+            except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
+                failure = error
+            finally:
+                with trio.CancelScope(shield=True):
+                    await self._stop(process, tree)
+                pipes.relative_deadline = LAST_READ_SECONDS
+        if failure:
+            raise failure
+        if self._in_use.cancelled_caught:
+            raise self._death(process)
+
+    async def _spawn(
+        self, args: Sequence[str], defaults: Mapping[str, str]
+    ) -> tuple[trio.Process, host.ProcessTree]:
+        program, cwd, ledger = self._launch.program, self._launch.cwd, self._launch.ledger
+        if not os.path.isdir(cwd):
+            raise EyrieError(
+                "workingDir.missing", f"The working directory {cwd} no longer exists. Restore it."
+            )
+        env = programs.environment_for(program._replace(env={**defaults, **program.env}))
+        executable = programs.locate(program, env)
+        programs.prefer_sibling_node(executable, env)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        tag = new_id()
+        ledger.record(host.ProcessTree(tag))  # First, so that no moment leaves a process unrecorded.
+        try:
+            with trio.CancelScope(shield=True):
+                process = await host.spawn_tree(
+                    [executable, *program.args, *args], cwd, {**env, "PWD": cwd}, tag
+                )
+        except (OSError, ValueError) as error:
+            ledger.forget(tag)
+            raise EyrieError(
+                "provider.failed", f"{program.name} ({executable}) cannot start: {error}"
+            ) from None
+        tree = host.identify(tag, process.pid)
+        ledger.record(tree)
+        return process, tree
+
+    async def _tend_pipes(self, process: trio.Process, translate: Translate, scope: trio.CancelScope) -> None:
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        with scope:
+            async with process.stdout, process.stderr, trio.open_nursery() as nursery:
+                nursery.start_soon(self._write_input, process.stdin)
+                nursery.start_soon(self._read_output, process.stdout, LineReader(translate), scope)
+                nursery.start_soon(self._read_stderr, process.stderr)
+                await process.wait()
+                self._give_up()
+
+    async def _write_input(self, stdin: trio.abc.SendStream) -> None:
+        async with stdin:
+            with suppress(trio.BrokenResourceError):
+                while self._input or not self._input_ended:
+                    await self._input_waiting.wait()
+                    self._input_waiting = trio.Event()
+                    queued, self._input = self._input, bytearray()
+                    await stdin.send_all(queued)
+
+    async def _read_output(
+        self, stdout: trio.abc.ReceiveStream, reader: LineReader, scope: trio.CancelScope
+    ) -> None:
+        while chunk := await stdout.receive_some(_READ_BYTES):
+            if lines := reader.feed(bytes(chunk)):
+                waiting_since = trio.current_time()
+                with trio.CancelScope(shield=True):
+                    await self._emit(lines)
+                    # Time spent waiting for the session is not taken from the last read.
+                    if scope.deadline < math.inf:
+                        scope.deadline += trio.current_time() - waiting_since
+        await self._emit(reader.finish())
+        self._give_up()
+
+    async def _read_stderr(self, stderr: trio.abc.ReceiveStream) -> None:
+        async for chunk in stderr:
+            self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_TAIL_BYTES:]
+
+    def _give_up(self, fault: str | None = None) -> None:
+        if not self._in_use.cancel_called:
+            self._fault = fault or "ended"
+            self._in_use.cancel()
+
+    async def _stop(self, process: trio.Process, tree: host.ProcessTree) -> None:
+        self._input_ended = True
+        self._input_waiting.set()
+        with trio.move_on_after(EXIT_SECONDS):
+            await process.wait()
+        host.terminate_group(process)
+        with trio.move_on_after(TERMINATE_SECONDS):
+            await process.wait()
+        await trio.to_thread.run_sync(host.kill_trees, [tree])
+        process.kill()
+        await process.wait()
+        self._launch.ledger.forget(tree.tag)
+
+    def _death(self, process: trio.Process) -> EyrieError:
+        fault = self._fault or f"did not finish its handshake within {HANDSHAKE_SECONDS:g} s, and ended"
+        code = process.returncode or 0
+        ending = f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
+        message = f"{self._launch.program.name} ({self._launch.program.executable}) {fault} with {ending}."
+        if stderr := _COLOUR_CODE.sub("", self._stderr_tail.decode(errors="replace")).strip():
+            message += f" Its stderr ended with:\n{stderr}"
+        return EyrieError("provider.crashed" if self._is_ready else "provider.failed", message)

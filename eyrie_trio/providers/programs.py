@@ -1,0 +1,53 @@
+"""Finding an agent's program, and the environment that it runs in."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Final
+
+from eyrie_trio import host
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.providers.contract import Program
+
+# These describe whatever started the daemon, and would mislead an agent or the programs that it runs.
+_HOST_VARIABLES: Final = ("ELECTRON_RUN_AS_NODE", "CLAUDECODE")
+
+
+def environment_for(program: Program) -> dict[str, str]:
+    """The daemon's environment under the provider's own, with the usual install places last on `PATH`."""
+    env = {name: value for name, value in os.environ.items() if name not in _HOST_VARIABLES}
+    env.update(program.env)
+    usual = [str(folder) for folder in host.usual_program_folders(_home(env)) if folder.is_dir()]
+    # A relative entry would be looked up in the repository, which could then supply the agent or its node.
+    given = [folder for folder in env.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
+    env["PATH"] = os.pathsep.join(dict.fromkeys(given + usual))
+    return env
+
+
+def locate(program: Program, env: dict[str, str]) -> str:
+    """The program's absolute path. Raises `provider.unavailable`."""
+    wanted = os.path.expanduser(program.executable)
+    is_path = os.sep in wanted
+    found = shutil.which(wanted, path=env["PATH"])
+    if found and os.path.isabs(found):
+        return found
+    if is_path:
+        problem = f"{wanted} is not the absolute path of an executable file"
+    else:
+        problem = f"{wanted!r} is not in {env['PATH'].replace(os.pathsep, ', ')} or the usual install places"
+    advice = f"Install it with `{program.install_hint}`, or set" if program.install_hint else "Set"
+    raise EyrieError(
+        "provider.unavailable",
+        f"{program.name} was not found: {problem}. {advice} config.executablePath with provider.update.",
+    )
+
+
+def prefer_sibling_node(executable: str, env: dict[str, str]) -> None:
+    """An agent installed under nvm is a script for the node beside it, whatever older one `PATH` has."""
+    folder = os.path.dirname(executable)
+    if shutil.which("node", path=folder) and shutil.which("node", path=env["PATH"]) != f"{folder}/node":
+        env["PATH"] = os.pathsep.join([folder, env["PATH"]])
+
+
+def _home(env: dict[str, str]) -> Path:
+    return Path(env.get("HOME") or os.path.expanduser("~"))
