@@ -1,0 +1,115 @@
+"""JSON-RPC over an agent's stdio, in which both sides send requests and number them independently."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, Protocol
+
+import trio
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import Body
+
+METHOD_NOT_FOUND: Final = -32601
+INVALID_PARAMS: Final = -32602
+
+RequestId = int | str
+Fields = dict[str, Any]
+
+
+class RpcError(EyrieError):
+    """The agent's error reply. Uncaught, it is a `provider.failed` that names the request."""
+
+    def __init__(self, method: str, error: object) -> None:
+        fields = error if isinstance(error, dict) else {"message": error}
+        self.rpc_code = fields.get("code")
+        self.reason = str(fields.get("message") or "no reason was given")
+        self.details = fields.get("data")
+        super().__init__("provider.failed", f"The agent refused {method}: {self.reason}")
+
+
+OnReply = Callable[[Fields | RpcError], Sequence[Body]]
+"""Translates a reply in line order: before any later line, which a task that awaits it cannot promise."""
+
+
+class Listener(Protocol):
+    """Translates what the agent sends of its own accord."""
+
+    def on_notification(self, method: str, params: Fields) -> Sequence[Body]: ...
+
+    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
+        """None if the method is unknown. Otherwise a `reply` is owed, now or later."""
+
+
+class JsonRpc:
+    """Our end of the conversation. Give it `AgentProcess.send`, and pass each line to `receive`."""
+
+    def __init__(self, send: Callable[[Mapping[str, Any]], None]) -> None:
+        self._send = send
+        self._ids = itertools.count(1)
+        self._unanswered: dict[RequestId, tuple[str, OnReply]] = {}
+
+    def call(self, method: str, params: Mapping[str, Any], on_reply: OnReply) -> None:
+        """Sends a request without waiting for it."""
+        request_id = next(self._ids)
+        self._unanswered[request_id] = method, on_reply
+        self._send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+
+    async def request(
+        self,
+        method: str,
+        params: Mapping[str, Any],
+        on_result: Callable[[Fields], Sequence[Body]] | None = None,
+    ) -> Fields:
+        """Returns the result, or raises `RpcError`. `on_result` translates the result in line order."""
+        answered = trio.Event()
+        replies: list[Fields | RpcError] = []
+
+        def on_reply(reply: Fields | RpcError) -> Sequence[Body]:
+            replies.append(reply)
+            answered.set()
+            return on_result(reply) if on_result and not isinstance(reply, RpcError) else ()
+
+        self.call(method, params, on_reply)
+        await answered.wait()
+        if isinstance(replies[0], RpcError):
+            raise replies[0]
+        return replies[0]
+
+    def notify(self, method: str, params: Mapping[str, Any]) -> None:
+        self._send({"jsonrpc": "2.0", "method": method, "params": params})
+
+    def reply(self, request_id: RequestId, result: Mapping[str, Any]) -> None:
+        self._send({"jsonrpc": "2.0", "id": request_id, "result": result})
+
+    def refuse(self, request_id: RequestId, code: int, message: str) -> None:
+        self._send({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}})
+
+    def receive(self, listener: Listener, message: Fields) -> Sequence[Body]:
+        """Translates one line. Requests are told from replies by `method`, since their ids overlap."""
+        match message:
+            case {"method": str(method), "id": int(request_id) | str(request_id)}:
+                return self._serve(listener, request_id, method, _fields(message.get("params")))
+            case {"method": str(method)}:
+                return listener.on_notification(method, _fields(message.get("params")))
+            case {"id": int(request_id)} if request_id in self._unanswered:
+                method, on_reply = self._unanswered.pop(request_id)
+                if (error := message.get("error")) is not None:
+                    return on_reply(RpcError(method, error))
+                return on_reply(_fields(message.get("result")))
+        return ()
+
+    def _serve(
+        self, listener: Listener, request_id: RequestId, method: str, params: Fields
+    ) -> Sequence[Body]:
+        try:
+            bodies = listener.on_request(request_id, method, params)
+        except Exception:  # Nobody will be asked, so without a reply the agent would wait for ever.
+            self.refuse(request_id, INVALID_PARAMS, f"The parameters of {method} were not understood")
+            raise
+        if bodies is None:
+            self.refuse(request_id, METHOD_NOT_FOUND, f"Method not found: {method}")
+        return bodies or ()
+
+
+def _fields(value: object) -> Fields:
+    return value if isinstance(value, dict) else {}
