@@ -53,9 +53,9 @@ class Sandbox:
         with ExitStack() as stack:
             root = Path(tempfile.mkdtemp(prefix="eyrie-", dir=PARENT_DIRECTORY)).resolve()
             stack.callback(shutil.rmtree, root)
-            self.home, self.work, self._mock_directory = root / "home", root / "work", root / "mock"
+            self.home, self.work, self.mock_directory = root / "home", root / "work", root / "mock"
             self.eyrie_home = self.home / ".eyrie"
-            for directory in (self.home, self.work, self._mock_directory, root / "tmp"):
+            for directory in (self.home, self.work, self.mock_directory, root / "tmp"):
                 directory.mkdir()
 
             self._start_mock(stack)
@@ -99,11 +99,11 @@ class Sandbox:
 
         Each reply is one step or a list of steps, and answers one request to the model.
         """
-        return add_script(self._mock_directory, replies)
+        return add_script(self.mock_directory, replies)
 
     def requests(self, script=None):
         """Return the `Request`s that the model has received, oldest first: all, or one script's."""
-        requests = recorded_requests(self._mock_directory)
+        requests = recorded_requests(self.mock_directory)
         return [request for request in requests if script in (None, request.script)]
 
     def processes(self):
@@ -112,12 +112,12 @@ class Sandbox:
 
     def mock_log(self):
         """Return the mock's access log and tracebacks."""
-        return (self._mock_directory / "log").read_text()
+        return (self.mock_directory / "log").read_text()
 
     def _start_mock(self, stack):
         unshare = _unshare_command()
-        argv = [*unshare, sys.executable, "-S", "-m", "tests.support.mock_model", self._mock_directory]
-        log_path = self._mock_directory / "log"
+        argv = [*unshare, sys.executable, "-S", "-m", "tests.support.mock_model", self.mock_directory]
+        log_path = self.mock_directory / "log"
         with log_path.open("w") as log:
             self._mock = subprocess.Popen(
                 [*argv, "--new-namespace"] if unshare else argv,
