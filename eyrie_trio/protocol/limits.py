@@ -35,6 +35,9 @@ PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The image
 PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", "`validation.failed`")
 REQUESTS_IN_FLIGHT_MAX: Final = _limit("requestsInFlight", 1024, "Unanswered requests of one connection")
 SUBSCRIPTIONS_MAX: Final = _limit("subscriptions", 1024, "Subscriptions of one connection")
+CLIENT_BUFFER_BYTES_MAX: Final = _limit(
+    "clientBufferBytes", 8 * MIB, "Unread events of one Python iterator", "It pauses, then reads from the log"
+)
 LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
 PAGE_EVENTS_MAX: Final = _limit("pageEvents", 10_000, "`limit` of a page of events", "`validation.failed`")

@@ -1,0 +1,164 @@
+"""Subscriptions as async iterators that outlive their connection.
+
+They are classes, not generators, so that a timeout around one step loses nothing and ends nothing.
+"""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Final, TypeVar
+
+import trio
+
+from eyrie_trio.client.connection import Connection, Feed, Message
+from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.methods import Api
+from eyrie_trio.protocol.shapes import Change, Event, Run
+
+Connect = Callable[[], Awaitable[Connection]]
+_Item = TypeVar("_Item")
+
+# The wait before each new attempt to reach the daemon. After the last, its error is raised.
+RETRY_SECONDS: Final = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
+
+
+class Follower(AsyncIterator[_Item]):
+    """Subscribes at its first step, and unsubscribes when it ends, is closed or is dropped."""
+
+    def __init__(self, connect: Connect, *, until_shutdown: bool = False) -> None:
+        self._connect = connect
+        self._until_shutdown = until_shutdown
+        self._feed: Feed | None = None
+        self._ready: deque[_Item] = deque()
+        self._failures = 0
+        self._finished = False
+        self._token = trio.lowlevel.current_trio_token()
+
+    async def __anext__(self) -> _Item:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while not self._ready:
+            if self._finished:
+                raise StopAsyncIteration
+            try:
+                await self._advance()
+            except EyrieError as error:
+                self._drop_feed()
+                if error.code != "daemon.crashed" or self._failures == len(RETRY_SECONDS):
+                    self._failures = 0
+                    raise
+                self._failures += 1
+                await trio.sleep(RETRY_SECONDS[self._failures - 1])
+        return self._ready.popleft()
+
+    async def aclose(self) -> None:
+        self._ready.clear()
+        self._finish()
+        await trio.lowlevel.checkpoint()
+
+    def __del__(self) -> None:
+        if self._feed:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._feed.end, "cancelled")
+
+    @abstractmethod
+    async def _subscribe(self, connection: Connection) -> Feed: ...
+
+    @abstractmethod
+    def _accept(self, notification: Message) -> None: ...
+
+    async def _advance(self) -> None:
+        feed = self._feed
+        if feed is None:
+            self._feed = await self._subscribe(await self._connect())
+        elif (notification := await feed.receive()) is not None:
+            self._failures = 0
+            self._accept(notification)
+        elif isinstance(feed.ending, EyrieError):
+            raise feed.ending
+        elif feed.ending == "shutdown" and self._until_shutdown:
+            self._finish()
+        else:
+            if feed.ending == "shutdown":
+                await feed.connection.closed.wait()
+            self._drop_feed()  # If the reason is `deleted`, subscribing again raises the right error.
+
+    def _drop_feed(self) -> None:
+        if self._feed:
+            self._feed.end("cancelled")
+        self._feed = None
+
+    def _finish(self) -> None:
+        self._finished = True
+        self._drop_feed()
+
+
+class EventFollower(Follower[Event]):
+    def __init__(self, connect: Connect, params: dict[str, Any], *, until_shutdown: bool = False) -> None:
+        super().__init__(connect, until_shutdown=until_shutdown)
+        self._params = params  # Those of `events.subscribe`, kept up to date for the next one.
+
+    async def _subscribe(self, connection: Connection) -> Feed:
+        return connection.subscribe("events.subscribe", self._params)
+
+    def _accept(self, notification: Message) -> None:
+        cursor, start = self._params["afterSeq"], notification["afterSeq"]
+        if start != cursor:
+            raise EyrieError("cursor.invalid", f"The daemon sent a page after {start}, not after {cursor}.")
+        self._params["afterSeq"] = notification["throughSeq"]
+        if notification["throughSeq"] == notification["lastSeq"]:
+            self._params["view"] = "full"  # What is live is all sent, so a later replay must hide nothing.
+        self._take(notification["events"])
+
+    def _take(self, events: list[Event]) -> None:
+        self._ready.extend(events)
+
+
+class RunFollower(EventFollower):
+    def __init__(self, connect: Connect, run: Run, window_ms: int | None) -> None:
+        super().__init__(connect, {"sessionId": run["sessionId"], "view": "full", "windowMs": window_ms})
+        self._run = run
+
+    async def _subscribe(self, connection: Connection) -> Feed:
+        if "afterSeq" not in self._params:
+            self._params["afterSeq"] = await self._find_start(Api(connection.call))
+        return await super()._subscribe(connection)
+
+    async def _find_start(self, api: Api) -> int:
+        """Hops back from the end of the log a run at a time: `seq` says how far back an event's run began."""
+        session_id = self._run["sessionId"]
+        after_seq = (await api.session.get(session_id))["lastSeq"]
+        while after_seq > 0:
+            page = await api.events.list(session_id, after_seq=after_seq - 1, limit=1, view="full")
+            event = page["events"][0]
+            after_seq = int(event["sessionSeq"] - event.get("seq", 1))
+            if event.get("runId") == self._run["id"]:
+                return after_seq
+        raise not_found("run", self._run["id"])
+
+    def _take(self, events: list[Event]) -> None:
+        self._ready.extend(event for event in events if event.get("runId") == self._run["id"])
+        if self._ready and self._ready[-1]["type"] == "run.completed":
+            self._finish()
+
+
+class ChangeFollower(Follower[Change | None]):
+    def __init__(self, connect: Connect, project_id: str | None) -> None:
+        super().__init__(connect)
+        self._project_id = project_id
+        self._announced = False
+
+    async def _subscribe(self, connection: Connection) -> Feed:
+        self._announced = False
+        return connection.subscribe("changes.subscribe", {"projectId": self._project_id})
+
+    async def _advance(self) -> None:
+        if self._feed and not self._announced and await self._feed.wait_begun():
+            self._announced = True
+            self._failures = 0
+            self._ready.append(None)
+        else:
+            await super()._advance()
+
+    def _accept(self, notification: Message) -> None:
+        self._ready.extend(notification["changes"])

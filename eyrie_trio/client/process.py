@@ -1,0 +1,61 @@
+"""A program that speaks the protocol on its stdio, as a stream."""
+
+import shlex
+import subprocess
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Final
+
+import trio
+
+from eyrie_trio.client.connection import lost
+
+_STDERR_TAIL_BYTES: Final = 2000
+_EXIT_SECONDS_MAX: Final = 20.0  # Longer than a sidecar's own deadline for draining.
+_LAST_READ_SECONDS: Final = 0.2
+
+
+@asynccontextmanager
+async def open_process_stream(
+    argv: Sequence[str], env: Mapping[str, str], *, needs_terminal: bool
+) -> AsyncIterator[trio.abc.Stream]:
+    """Leaving closes the program's stdin and waits for it. If it failed, the error quotes its stderr."""
+    process = await trio.lowlevel.open_process(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=env,
+        start_new_session=not needs_terminal,  # Ctrl-C is for our caller, who may have more to send.
+    )
+    assert process.stdio is not None
+    assert process.stderr is not None
+    stderr_tail = bytearray()
+    last_read = trio.CancelScope(shield=True)
+    async with process.stderr, trio.open_nursery() as nursery:
+        nursery.start_soon(_keep_tail, process.stderr, stderr_tail, last_read)
+        try:
+            yield process.stdio
+        finally:
+            with trio.CancelScope(shield=True):
+                await process.stdio.aclose()
+                await _wait_or_kill(process)
+            last_read.relative_deadline = _LAST_READ_SECONDS  # A child of its may hold the pipe open.
+    if process.returncode:
+        said = stderr_tail.decode(errors="replace").strip()
+        ending = f"The daemon went away: `{shlex.join(argv)}` ended with status {process.returncode}."
+        raise lost(f"{ending}\n{said}".strip())
+
+
+async def _keep_tail(stream: trio.abc.ReceiveStream, tail: bytearray, scope: trio.CancelScope) -> None:
+    with scope:
+        async for chunk in stream:
+            tail += chunk
+            del tail[:-_STDERR_TAIL_BYTES]
+
+
+async def _wait_or_kill(process: trio.Process) -> None:
+    with trio.move_on_after(_EXIT_SECONDS_MAX):
+        await process.wait()
+    process.kill()
+    await process.wait()
