@@ -1,0 +1,3 @@
+from eyrie_trio.cli import main
+
+main()
