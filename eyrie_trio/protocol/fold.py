@@ -24,6 +24,8 @@ class Timeline:
     - `tool`: the call's fields as they now are, `output`, and a `status` that is `running` until it ends.
     - `approval` and `input`: the request's fields and its answer's; `status` is `pending` until then.
     - Any other event is an item by itself, under its own type.
+
+    An item whose beginning is on a page that was not added shows once there is enough of it to draw.
     """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
@@ -71,17 +73,23 @@ def _message(rows: list[Event]) -> Item | None:
     return {**_merged("message", rows), "text": _text(rows, "text"), "done": ending == "message.completed"}
 
 
-def _tool(rows: list[Event]) -> Item:
-    item = {"status": "running", **_merged("tool", rows), "output": _text(rows, "output")}
-    item.pop("text", None)
-    return item
+def _tool(rows: list[Event]) -> Item | None:
+    if rows[0]["type"] != "tool.started" and rows[-1]["type"] != "tool.completed":
+        return None
+    return {"status": "running", **_merged("tool", rows), "output": _text(rows, "output")}
+
+
+def _request(kind: str, rows: list[Event]) -> Item | None:
+    if rows[0]["type"] != f"{kind}.requested":
+        return None
+    return {"status": "pending", **_merged(kind, rows)}
 
 
 _BUILDERS: Final[dict[str, Callable[[list[Event]], Item | None]]] = {
     "message": _message,
     "tool": _tool,
-    "approval": lambda rows: {"status": "pending", **_merged("approval", rows)},
-    "input": lambda rows: {"status": "pending", **_merged("input", rows)},
+    "approval": lambda rows: _request("approval", rows),
+    "input": lambda rows: _request("input", rows),
     "single": lambda rows: _merged(rows[0]["type"], rows),
 }
 

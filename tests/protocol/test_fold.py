@@ -1,0 +1,105 @@
+from itertools import combinations, permutations
+
+import pytest
+
+from eyrie_trio.protocol import Timeline
+from eyrie_trio.protocol.events import EVENT_TYPES
+from eyrie_trio.protocol.fold import GROUPING
+from tools.codegen.vectors import LOGS, settled_view
+
+each_log = pytest.mark.parametrize("log", LOGS.values(), ids=LOGS)
+
+
+def folded(events, *fields):
+    return [tuple(item.get(field) for field in fields) for item in Timeline(events).items]
+
+
+def test_the_fold_and_its_vectors_cover_every_type_of_event():
+    assert GROUPING.keys() == EVENT_TYPES.keys()
+    assert {event["type"] for log in LOGS.values() for event in log} >= EVENT_TYPES.keys()
+
+
+def test_a_message_grows_by_its_deltas_until_its_completion_replaces_them():
+    log = LOGS["completed message"]
+    assert folded(log[:2], "text", "done") == [("Helo 世界", False)]
+    assert folded(log, "text", "done") == [("Hello 世界 🦅", True)]
+
+
+def test_an_empty_completion_leaves_the_deltas_standing():
+    assert folded(LOGS["empty completion"], "text", "done") == [("Cut short", True)]
+
+
+def test_a_retracted_message_vanishes_even_after_its_completion():
+    log = LOGS["retractions"]
+    assert folded(log[:3], "text") == [("Whole",)]
+    assert Timeline(log).items == []
+
+
+def test_items_stand_in_the_order_in_which_they_opened():
+    assert folded(LOGS["interleaved messages"], "openedSeq", "role", "parentToolCallId") == [
+        (1, "reasoning", None),
+        (2, "assistant", "t"),
+    ]
+
+
+def test_a_tool_call_gathers_its_events_and_stays_in_the_run_that_began_it():
+    log = LOGS["completed tool"]
+    assert folded(log[:3], "status", "output") == [("running", "cc")]
+    assert Timeline(log).items == [
+        {
+            "type": "tool",
+            "openedSeq": 1,
+            "runId": "r",
+            "createdAt": 10,
+            "toolCallId": "t1",
+            "name": "sh",
+            "kind": "execute",
+            "title": "make",
+            "input": {"target": "all"},
+            "locations": [{"path": "/Makefile"}],
+            "status": "completed",
+            "output": "cc -o app",
+            "exitCode": 0,
+        }
+    ]
+
+
+def test_truncated_output_is_used_only_when_nothing_was_streamed():
+    assert folded(LOGS["truncated tools"], "output") == [("all of it",), ("some",)]
+
+
+def test_a_request_is_pending_until_its_answer_joins_it():
+    log = LOGS["requests"]
+    assert folded(log[:2], "type", "status") == [("approval", "pending"), ("input", "pending")]
+    assert folded(log, "openedSeq", "status", "decision", "answers") == [
+        (1, "resolved", "deny", None),
+        (2, "resolved", None, {"q": ["Ada"]}),
+    ]
+
+
+def test_an_item_that_began_on_an_earlier_page_shows_once_it_can_be_drawn():
+    assert Timeline(LOGS["requests"][2:]).items == []
+    assert Timeline(LOGS["completed tool"][1:3]).items == []
+    assert folded(LOGS["completed tool"][1:], "openedSeq", "title") == [(1, "make")]
+
+
+def test_unknown_types_of_event_are_ignored():
+    assert Timeline(LOGS["unknown types"]).items == []
+
+
+@each_log
+def test_order_repeats_and_looking_in_between_change_nothing(log):
+    for order in permutations(log):
+        timeline = Timeline()
+        for count, event in enumerate(order, 1):
+            timeline.add([event, order[0]])
+            assert timeline.items == Timeline(filter(order[:count].__contains__, log)).items
+
+
+@each_log
+def test_any_mix_of_the_full_and_settled_views_folds_alike(log):
+    settled = settled_view(log)
+    hidden = [event for event in log if event not in settled]
+    for count in range(len(hidden) + 1):
+        for seen in combinations(hidden, count):
+            assert Timeline([*seen, *settled]).items == Timeline(log).items

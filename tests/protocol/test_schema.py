@@ -1,0 +1,71 @@
+import json
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from eyrie_trio.protocol import EyrieError
+from eyrie_trio.protocol.events import EVENT_TYPES
+from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.protocol.schema import json_schema
+from tools.codegen.vectors import LOGS
+
+SCHEMA = json.loads(json.dumps(json_schema()))
+
+
+def allows(part, value):
+    return Draft202012Validator({"$defs": SCHEMA["$defs"], **part}).is_valid(value)
+
+
+def test_every_part_is_valid_json_schema():
+    parts = [method[side] for method in SCHEMA["methods"].values() for side in ("params", "result")]
+    Draft202012Validator.check_schema({**SCHEMA, "anyOf": parts})
+    assert SCHEMA["methods"].keys() == METHODS.keys()
+    assert SCHEMA["events"].keys() == EVENT_TYPES.keys()
+
+
+def test_a_page_holds_events_each_with_its_envelope_and_its_own_fields():
+    def is_page(*events):
+        page = {"events": list(events), "afterSeq": 0, "throughSeq": 1, "lastSeq": 1}
+        return allows(SCHEMA["methods"]["events.list"]["result"], page)
+
+    assert is_page(*(event for log in LOGS.values() for event in log if event["type"] in EVENT_TYPES))
+    delta = LOGS["completed message"][0]
+    for needed in ("type", "sessionSeq", "openedSeq", "text"):
+        assert not is_page({name: value for name, value in delta.items() if name != needed})
+
+
+def test_a_list_is_typed_by_its_entity():
+    result = SCHEMA["methods"]["repo.list"]["result"]
+    assert allows(result, {"items": [{"id": "r", "path": "/r", "revision": 1, "createdAt": 1}]})
+    assert not allows(result, {"items": [{"id": "r"}]})
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [
+        ("turn.start", {"sessionId": "s", "parts": [{"type": "image", "uploadId": "u"}]}),
+        ("session.create", {"providerId": "demo", "sessionConfig": {"mode": "ask", "fast": True}}),
+        ("events.subscribe", {"sessionId": "s", "windowMs": 16}),
+    ],
+)
+def test_the_schema_and_the_daemon_accept_the_same_parameters(method, params):
+    assert METHODS[method].parse(params)
+    assert allows(SCHEMA["methods"][method]["params"], params)
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [
+        ("turn.start", {}),
+        ("turn.start", {"sessionId": ""}),
+        ("turn.start", {"sessionId": "s", "txt": "Hello"}),
+        ("turn.start", {"sessionId": "s", "parts": [{"type": "video"}]}),
+        ("session.create", {"providerId": "demo", "sessionConfig": {"mode": 1}}),
+        ("events.subscribe", {"sessionId": "s", "windowMs": 15}),
+        ("events.subscribe", {"sessionId": "s", "view": "some"}),
+    ],
+)
+def test_the_schema_and_the_daemon_refuse_the_same_parameters(method, params):
+    with pytest.raises(EyrieError, match=r"must|is required|is not known"):
+        METHODS[method].parse(params)
+    assert not allows(SCHEMA["methods"][method]["params"], params)
