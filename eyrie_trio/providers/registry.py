@@ -6,7 +6,11 @@ from typing import Final
 
 from eyrie_trio.providers.contract import Dialect
 
-_PACKAGES: Final[dict[str, str]] = {}
+_PACKAGES: Final[dict[str, str]] = {
+    "claude-code": "eyrie_trio.providers.claude",
+    "demo": "eyrie_trio.providers.demo",
+    "codex": "eyrie_trio.providers.codex",
+}
 
 
 class _Registry(Mapping[str, Dialect]):

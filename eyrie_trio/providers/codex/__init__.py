@@ -1,0 +1,14 @@
+"""Codex, over `codex app-server`. Only `agent` does I/O; `translator` and all that it uses are pure."""
+
+from typing import Final
+
+from eyrie_trio.providers.codex.agent import connect, probe
+from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options
+from eyrie_trio.providers.contract import Dialect, Offer, Program
+
+DIALECT: Final = Dialect(
+    connect=connect,
+    probe=probe,
+    declared=Offer(CAPABILITIES, offered_options([])),
+    builtins={"codex": Program("Codex", "codex", install_hint="npm install -g @openai/codex")},
+)

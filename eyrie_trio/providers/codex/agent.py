@@ -1,0 +1,151 @@
+"""Starting `codex app-server`, shaking hands with it, and passing on what the session asks."""
+
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Final
+
+from eyrie_trio import __version__
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Notice
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options, settings_params, thread_params
+from eyrie_trio.providers.codex.translator import Translator
+from eyrie_trio.providers.codex.troubles import LOGIN_HINT
+from eyrie_trio.providers.contract import (
+    ContextLostError,
+    Emit,
+    Launch,
+    Offer,
+    Prompt,
+    Settings,
+    Verdict,
+    discard,
+)
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.process import AgentProcess
+from eyrie_trio.providers.trust import skipped_notices
+
+_ARGS: Final = ["app-server"]
+_PROJECT_SETTINGS: Final = [".codex/config.toml", ".codex/hooks.json", ".codex/rules"]
+_PROJECT_INSTRUCTIONS: Final = ["AGENTS.md", "AGENTS.override.md"]
+# Codex gives nearly every error the same code, so only the words tell that a thread or a turn is gone.
+_GONE: Final = re.compile(r"no rollout found|invalid (session|thread) id|not found", re.IGNORECASE)
+
+
+@asynccontextmanager
+async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
+    process = AgentProcess(launch, emit)
+    agent = CodexAgent(launch, JsonRpc(process.send))
+    async with process.running(_ARGS, agent.translator.translate):
+        offer = await agent.greet()
+        await agent.open_thread()
+        if offer.auth["status"] == "required":
+            await process.say(
+                Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
+            )
+        if not launch.trusted:
+            await process.say(*skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS))
+        process.ready()
+        yield agent
+
+
+async def probe(launch: Launch) -> Offer:
+    process = AgentProcess(launch, discard)
+    agent = CodexAgent(launch, JsonRpc(process.send))
+    async with process.running(_ARGS, agent.translator.translate):
+        return await agent.greet()
+
+
+class CodexAgent:
+    """The `Agent` of this dialect."""
+
+    def __init__(self, launch: Launch, rpc: JsonRpc) -> None:
+        self.translator = Translator(rpc)
+        self._launch = launch
+        self._rpc = rpc
+        self._own_config: Fields = {}
+        self._options = offered_options([])
+
+    async def greet(self) -> Offer:
+        """Begins the handshake, and learns what this Codex offers."""
+        client = {"name": "eyrie", "title": "Eyrie", "version": __version__}
+        # Plan mode and ending a command are both among the experimental methods.
+        hello = await self._ask(
+            "initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}}
+        )
+        self._rpc.notify("initialized", {})
+        account = await self._ask("account/read", {})
+        self._own_config = (await self._ask("config/read", {}))["config"]
+        catalogue = await self._list_models()
+        if not self._own_config.get("model"):
+            self._own_config["model"] = next((each["id"] for each in catalogue if each["isDefault"]), None)
+        self._options = offered_options(catalogue, self._own_config["model"])
+
+        auth = shapes.Auth(status="ok")
+        if account.get("requiresOpenaiAuth") and not account.get("account"):
+            auth = shapes.Auth(status="required", hint=LOGIN_HINT)
+        version = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
+        return Offer(CAPABILITIES, self._options, auth, version[1] if version else None)
+
+    async def open_thread(self) -> None:
+        method, params, resume = "thread/start", thread_params(self._launch), self._launch.resume
+        if resume:
+            method = "thread/fork" if resume.fork_at else "thread/resume"
+            params |= {"threadId": resume.provider_session_id, "excludeTurns": True}
+            if resume.fork_at:
+                params["lastTurnId"] = resume.fork_at
+        try:
+            opened = await self._rpc.request(
+                method, params, partial(self.translator.thread_opened, bool(resume))
+            )
+        except RpcError as error:
+            if resume and _GONE.search(error.reason):
+                raise ContextLostError(error.reason) from None
+            raise
+        if not resume:  # A trusted project's own settings count too, and only the thread has read them.
+            self._own_config["model_reasoning_effort"] = opened.get("reasoningEffort")
+        if not self._launch.settings.model:
+            self._own_config["model"] = opened["model"]
+        await self.configure(self._launch.settings)
+
+    async def prompt(self, run_id: str, prompt: Prompt) -> None:
+        self.translator.prompt(run_id, prompt)
+
+    async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+        self.translator.control(run_id, command, args)
+
+    async def steer(self, run_id: str, prompt: Prompt) -> None:
+        self.translator.steer(prompt)
+
+    async def interrupt(self, run_id: str) -> None:
+        self.translator.lifecycle.interrupt(run_id)
+
+    async def configure(self, settings: Settings) -> bool:
+        params = settings_params(settings, self._own_config)
+        await self._rpc.request(
+            "thread/settings/update", {"threadId": self.translator.lifecycle.thread_id, **params}
+        )
+        return True
+
+    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+        self.translator.requests.answer_approval(approval_id, verdict)
+
+    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        self.translator.requests.answer_input(input_id, answers)
+
+    def options(self) -> shapes.SessionOptions:
+        return self._options
+
+    async def _list_models(self) -> list[Fields]:
+        page = await self._ask("model/list", {})
+        catalogue: list[Fields] = page["data"]
+        while cursor := page.get("nextCursor"):
+            page = await self._ask("model/list", {"cursor": cursor})
+            catalogue += page["data"]
+        return catalogue
+
+    async def _ask(self, method: str, params: Fields) -> Fields:
+        """The reply is not kept raw: it may hold the user's address, or keys from their configuration."""
+        return await self._rpc.request(method, params, lambda _result: [Echo()])

@@ -1,0 +1,177 @@
+"""Codex's items as event bodies. Nothing here has state, so it serves live items and stored ones alike."""
+
+import re
+import shlex
+from typing import Any, Final
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body, ContextCompacted, MessageCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.providers.diffs import diff_between
+
+Item = dict[str, Any]
+
+ROLES: Final[dict[str, shapes.Role]] = {"agentMessage": "assistant", "reasoning": "reasoning", "plan": "plan"}
+PART_SEPARATOR: Final = "\n\n"
+
+_STATUSES: Final[dict[str, shapes.ToolStatus]] = {
+    "failed": "failed",
+    "declined": "denied",
+    "interrupted": "cancelled",
+    "inProgress": "cancelled",
+}
+_ACTION_KINDS: Final[dict[str, shapes.ToolKind]] = {"read": "read", "listFiles": "search", "search": "search"}
+_COLLABORATION_TITLES: Final = {
+    "spawnAgent": "Sub-agent",
+    "wait": "Wait for sub-agents",
+    "listAgents": "List sub-agents",
+    "resumeAgent": "Resume a sub-agent",
+    "closeAgent": "Close a sub-agent",
+    "interruptAgent": "Interrupt a sub-agent",
+}
+_OMISSION: Final = re.compile(r"\.\.\. \d+ bytes omitted \.\.\.")
+_CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output can only be quoting the marker.
+
+
+def finished_item(item: Item) -> list[Body]:
+    """All that there is to say about an item that has ended. What the user said is left to the caller."""
+    if item["type"] in ROLES:
+        return [message_completed(item)]
+    if item["type"] == "contextCompaction":
+        return [ContextCompacted()]
+    started = tool_started(item)
+    return [started, tool_completed(item)] if started else []
+
+
+def message_completed(item: Item) -> MessageCompleted:
+    text = item.get("text")
+    if item["type"] == "reasoning":
+        text = PART_SEPARATOR.join(filter(None, [*item.get("summary", ()), *item.get("content", ())]))
+    return MessageCompleted(ROLES[item["type"]], text or None, item["id"])
+
+
+def tool_started(item: Item) -> ToolStarted | None:
+    """None if the item is not a tool call."""
+    call_id, name = item["id"], item["type"]
+    match item:
+        case {"type": "commandExecution"}:
+            return _command_started(item)
+        case {"type": "fileChange"}:
+            return _file_change_started(item)
+        case {"type": "mcpToolCall", "server": server, "tool": tool}:
+            title = f"{server}: {tool}"
+            return ToolStarted(call_id, f"mcp__{server}__{tool}", "other", title, item.get("arguments"))
+        case {"type": "dynamicToolCall", "tool": tool}:
+            return ToolStarted(call_id, tool, "other", tool, item.get("arguments"))
+        case {"type": "subAgentActivity", "kind": "started"}:
+            task_name = item["agentPath"].rpartition("/")[2]
+            return ToolStarted(call_id, "spawnAgent", "agent", f"Sub-agent {task_name}")
+        case {"type": "collabAgentToolCall", "tool": tool}:
+            title = _COLLABORATION_TITLES.get(tool, "Message a sub-agent")
+            brief = {"prompt": item["prompt"]} if item.get("prompt") else None
+            return ToolStarted(call_id, tool, "agent" if tool == "spawnAgent" else "other", title, brief)
+        case {"type": "webSearch"}:
+            action = item.get("action") or {}
+            title = item.get("query") or action.get("url") or "Search the web"
+            return ToolStarted(call_id, name, "fetch", title, action or None)
+        case {"type": "imageView", "path": path}:
+            return ToolStarted(call_id, name, "read", f"View {path}", locations=[{"path": path}])
+        case {"type": "imageGeneration"}:
+            return ToolStarted(call_id, name, "other", "Generate an image")
+        case {"type": "sleep", "durationMs": duration}:
+            return ToolStarted(call_id, name, "other", f"Sleep for {duration / 1000:g} s")
+    return None
+
+
+def tool_completed(item: Item) -> ToolCompleted:
+    completed = ToolCompleted(item["id"], _STATUSES.get(item.get("status", ""), "completed"))
+    match item["type"]:
+        case "commandExecution":
+            completed.output, completed.exit_code = item.get("aggregatedOutput"), item.get("exitCode")
+            completed.truncated = _is_cut(completed.output or "") or None
+        case "fileChange" if completed.status == "completed":
+            completed.diffs = diffs_of(item)
+        case "mcpToolCall":
+            completed.output = _mcp_output(item)
+        case "dynamicToolCall":
+            completed.output = _text_of(item.get("contentItems") or [])
+        case "imageGeneration":
+            completed.output = item.get("savedPath")
+    return completed
+
+
+def spawned_threads(item: Item) -> list[str]:
+    """The threads of the sub-agents that a finished item has started. Older models use the second form."""
+    match item:
+        case {"type": "subAgentActivity", "kind": "started", "agentThreadId": thread_id}:
+            return [thread_id]
+        case {"type": "collabAgentToolCall", "tool": "spawnAgent", "receiverThreadIds": list(thread_ids)}:
+            return thread_ids
+    return []
+
+
+def plain_command(command: str) -> str:
+    """What the model wrote, without the `/bin/bash -lc '...'` that Codex puts round it."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return command
+    is_wrapped = len(words) == 3 and words[0].endswith("sh") and words[1] in ("-c", "-lc")
+    return words[2] if is_wrapped else command
+
+
+def diffs_of(item: Item) -> list[shapes.Diff]:
+    return [_diff(change) for change in item["changes"]]
+
+
+def _command_started(item: Item) -> ToolStarted:
+    command, actions = plain_command(item["command"]), item.get("commandActions") or []
+    kinds = {_ACTION_KINDS.get(action["type"], "execute") for action in actions}
+    read = [shapes.Location(path=action["path"]) for action in actions if action["type"] == "read"]
+    return ToolStarted(
+        item["id"],
+        "commandExecution",
+        kinds.pop() if len(kinds) == 1 else "execute",
+        command,
+        {"command": command, "cwd": item.get("cwd")},
+        read or None,
+    )
+
+
+def _file_change_started(item: Item) -> ToolStarted:
+    diffs = diffs_of(item)
+    kind: shapes.ToolKind = "edit"
+    if all(diff["kind"] == "delete" for diff in diffs):
+        kind = "delete"
+    elif all(change["kind"].get("move_path") for change in item["changes"]):
+        kind = "move"
+    subject = diffs[0]["path"] if len(diffs) == 1 else f"{len(diffs)} files"
+    locations = [shapes.Location(path=diff["path"]) for diff in diffs]
+    return ToolStarted(item["id"], "fileChange", kind, f"{kind.title()} {subject}", None, locations, diffs)
+
+
+def _diff(change: Item) -> shapes.Diff:
+    """Codex's `diff` is the whole file when one is added or deleted, and hunks with no header otherwise."""
+    path, text = change["path"], change["diff"]
+    match change["kind"]["type"]:
+        case "add":
+            return diff_between(path, "/", None, text)
+        case "delete":
+            return diff_between(path, "/", text, None)
+    new_path = change["kind"].get("move_path") or path
+    hunks = text.removesuffix(f"\n\nMoved to: {new_path}")
+    return shapes.Diff(path=new_path, kind="update", unified=f"--- {path}\n+++ {new_path}\n{hunks}")
+
+
+def _is_cut(output: str) -> bool:
+    return bool(_OMISSION.search(output)) and len(output.encode()) >= _CUT_OUTPUT_BYTES_MIN
+
+
+def _mcp_output(item: Item) -> str | None:
+    if error := item.get("error"):
+        return str(error["message"])
+    return _text_of((item.get("result") or {}).get("content") or [])
+
+
+def _text_of(blocks: list[Item]) -> str | None:
+    return "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks) or None

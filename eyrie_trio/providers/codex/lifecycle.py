@@ -1,0 +1,275 @@
+"""Which run each of Codex's turns belongs to, how turns are stopped, and when runs and background work end.
+
+Everything is routed by the ids in a message, never by which turn is the newest: Codex goes on talking about
+a turn after its end, and sub-agents have turns of their own on the same connection.
+"""
+
+from collections import Counter
+from functools import partial
+from typing import Final
+
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    Body,
+    ControlCompleted,
+    Notice,
+    RunCompleted,
+    ToolCompleted,
+    ToolStarted,
+)
+from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, Echo
+from eyrie_trio.providers.codex import troubles
+from eyrie_trio.providers.codex.turn import Run, Turn
+from eyrie_trio.providers.codex.usage import as_usage
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+
+SETTLED_TURNS_KEPT: Final = 64  # To tell whose a leftover is. That of an older turn is ignored.
+
+
+class Lifecycle:
+    """After any change to a turn, `settle` says what has ended as a result."""
+
+    def __init__(self, rpc: JsonRpc) -> None:
+        self._rpc = rpc
+        self.thread_id = ""
+        self.turns: dict[str, Turn] = {}
+        self.background_tokens: Counter[str] = Counter()
+        self._run: Run | None = None
+        self._has_background = False
+        self._titles: dict[str, str] = {}  # Of sub-agents, by thread.
+
+    # What the session asks for
+
+    def begin(self, run: Run, method: str, params: Fields) -> None:
+        self._run = run
+        self._request_turn(run, method, params)
+
+    def steer(self, parts: list[Fields]) -> None:
+        """Unlike `turn/steer`, `turn/start` cannot lose a race: it joins the running turn, or begins one."""
+        params: Fields = {"input": parts}
+        if run := self._run:
+            run.steers_sent += 1
+            params["clientUserMessageId"] = f"{run.id}/{run.steers_sent}"
+            run.steers_unheard.add(params["clientUserMessageId"])
+        self._request_turn(run, "turn/start", params)
+
+    def interrupt(self, run_id: str) -> None:
+        run = self._run if self._run and self._run.id == run_id else None
+        if run:
+            run.is_stopping = True
+        if run or run_id == BACKGROUND:
+            for turn in self.turns.values():
+                if turn.run is run:
+                    self._stop(turn)
+
+    # What Codex says
+
+    def turn_started(self, thread_id: str, turn_fields: Fields) -> list[Body]:
+        turn_id = turn_fields["id"]
+        root = self.turns.get(turn_fields.get("rootTurnId") or turn_id)
+        bodies: list[Body] = []
+        if turn_id in self.turns:
+            turn = self.turns[turn_id]
+        elif thread_id != self.thread_id:
+            turn, bodies = self._begin_sub_agent_turn(thread_id, turn_id, root)
+        elif root and not root.has_ended:
+            turn = root  # A review starts under a second id.
+        else:
+            turn = self._add(Turn(thread_id, turn_id, self._run))
+        turn.started_id = turn_id
+        if turn.is_stopping:
+            self._send_interrupt(turn)
+        return bodies
+
+    def spawned(self, turn: Turn, call_id: str, thread_id: str) -> bool:
+        """Whether the call stays open, to stand for the sub-agent's turn. Not if that has already begun."""
+        if call_id not in turn.calls or any(other.thread_id == thread_id for other in self.turns.values()):
+            return False
+        self._titles[thread_id] = turn.calls.pop(call_id).title
+        turn.spawns[thread_id] = call_id
+        return True
+
+    def call_started(self, turn: Turn, call_id: str) -> list[Body]:
+        """The model's JavaScript can start a call after its turn has ended."""
+        if not turn.has_ended:
+            return []
+        if turn.is_stopping:
+            self._sweep(turn)
+        if turn.run and (turn.is_stopping or turn.run is self._run):
+            return []
+        turn.run = None
+        return self._detach(turn, [call_id])
+
+    def turn_completed(self, turn: Turn, turn_fields: Fields) -> list[Body]:
+        ending = troubles.ending_of(turn_fields)
+        turn.has_ended = True
+        turn.is_stopping |= ending.status == "interrupted"
+        bodies = [*turn.close_texts(), *turn.cancel_calls(keep=turn.commands())]
+        bodies += [ToolCompleted(call_id, "completed") for call_id in turn.spawns.values()]
+        turn.spawns.clear()
+        turn.own(bodies)
+        if turn.calls:
+            self._sweep(turn)
+
+        if turn.parent_call_id:
+            bodies.append(_sub_agent_completed(turn, ending))
+        elif turn.run:
+            turn.run.ending, turn.run.checkpoint = ending, turn.id
+            if ending.status == "interrupted":
+                self.interrupt(turn.run.id)  # Codex leaves its sub-agents running.
+        elif ending.error:
+            bodies += turn.own([Notice("error", ending.error["code"], ending.error["message"])])
+        return bodies
+
+    def settle(self) -> list[Body]:
+        bodies = self._end_run(self._run) if self._run and self._is_over(self._run) else []
+        if self._has_background and all(turn.is_settled for turn in self.turns.values() if turn.was_detached):
+            bodies.append(BackgroundEnded(as_usage(self.background_tokens), run_id=BACKGROUND))
+            self._has_background = False
+            self.background_tokens.clear()
+        return bodies
+
+    # Beginning
+
+    def _request_turn(self, run: Run | None, method: str, params: Fields) -> None:
+        if run:
+            run.requests_unanswered += 1
+        on_reply = partial(self._on_turn_reply, run, params.get("clientUserMessageId"))
+        self._rpc.call(method, {"threadId": self.thread_id, **params}, on_reply)
+
+    def _on_turn_reply(self, run: Run | None, steer_id: str | None, reply: Fields | RpcError) -> list[Body]:
+        bodies: list[Body] = [Echo()]  # A review's reply repeats its instructions.
+        if run:
+            run.requests_unanswered -= 1
+        if not isinstance(reply, RpcError):
+            if "turn" in reply:  # A compaction's turn is named only by `turn/started`.
+                self._claim(reply["turn"]["id"], run)
+        elif run and not steer_id:
+            run.ending = RunCompleted("failed", error=reply.to_wire())
+        else:
+            bodies.append(Notice("error", "input.skipped", f"Codex refused the message: {reply.reason}"))
+            if run and steer_id:
+                run.steers_unheard.discard(steer_id)
+        return bodies + self.settle()
+
+    def _claim(self, turn_id: str, run: Run | None) -> None:
+        """The turn may be one that was running in the background, which the prompt has joined."""
+        turn = self.turns.get(turn_id) or self._add(Turn(self.thread_id, turn_id, run))
+        if run and not turn.has_ended:
+            turn.run = run
+            if run.is_stopping:
+                self._stop(turn)
+
+    def _begin_sub_agent_turn(
+        self, thread_id: str, turn_id: str, root: Turn | None
+    ) -> tuple[Turn, list[Body]]:
+        spawner = next((turn for turn in self.turns.values() if thread_id in turn.spawns), None)
+        source = spawner or root
+        is_stopping = bool(source and source.is_stopping)
+        run = source.run if source and (is_stopping or source.run is self._run) else None
+        call_id = spawner.spawns.pop(thread_id) if spawner else turn_id
+        turn = self._add(Turn(thread_id, turn_id, run, call_id, is_stopping=is_stopping))
+        bodies: list[Body] = []
+        if not spawner:  # It was given another task, or began before it was announced.
+            bodies.append(
+                ToolStarted(call_id, "spawnAgent", "agent", self._titles.get(thread_id, "Sub-agent"))
+            )
+        if not run:
+            bodies += self._detach(turn, [call_id])
+        for body in bodies:
+            body.run_id = run.id if run else BACKGROUND
+        return turn, bodies
+
+    def _add(self, turn: Turn) -> Turn:
+        settled = [known.id for known in self.turns.values() if known.is_settled]
+        for turn_id in settled[:-SETTLED_TURNS_KEPT]:
+            del self.turns[turn_id]
+        self.turns[turn.id] = turn
+        if not turn.run:
+            turn.was_detached = self._has_background = True
+        elif turn.run.is_stopping:
+            turn.is_stopping = True
+        return turn
+
+    # Stopping
+
+    def _stop(self, turn: Turn) -> None:
+        if turn.is_stopping:
+            return
+        turn.is_stopping = True
+        if not turn.has_ended:
+            self._send_interrupt(turn)
+        elif turn.calls:
+            self._sweep(turn)
+
+    def _send_interrupt(self, turn: Turn) -> None:
+        """Before `turn/started` Codex would refuse, and run on. After the end its refusal is harmless."""
+        if turn.started_id:
+            params = {"threadId": turn.thread_id, "turnId": turn.started_id}
+            self._rpc.call("turn/interrupt", params, lambda _reply: ())
+
+    def _sweep(self, turn: Turn) -> None:
+        """Asks which of an ended turn's commands really run. The others would never be completed."""
+        turn.sweeps_unanswered += 1
+        on_reply = partial(self._on_terminals, turn, set(turn.calls))
+        self._rpc.call("thread/backgroundTerminals/list", {"threadId": turn.thread_id}, on_reply)
+
+    def _on_terminals(self, turn: Turn, asked_about: set[str], reply: Fields | RpcError) -> list[Body]:
+        turn.sweeps_unanswered -= 1
+        terminals = [] if isinstance(reply, RpcError) else reply.get("data", [])
+        running = {each["itemId"]: each["processId"] for each in terminals if each["itemId"] in turn.calls}
+        keep = running.keys() | (turn.calls.keys() - asked_about)
+        if turn.is_stopping:  # `turn/interrupt` leaves commands running. Other turns' are not ours to end.
+            for process_id in running.values():
+                params = {"threadId": turn.thread_id, "processId": process_id}
+                self._rpc.call("thread/backgroundTerminals/terminate", params, lambda _reply: ())
+        else:
+            keep |= turn.processes  # One that has only just exited is still to be reported.
+        return turn.own(turn.cancel_calls(keep)) + self.settle()
+
+    # Ending
+
+    def _is_over(self, run: Run) -> bool:
+        if run.requests_unanswered or not run.ending:
+            return False
+        turns = [turn for turn in self.turns.values() if turn.run is run]
+        if run.is_stopping:
+            return all(turn.is_settled for turn in turns)
+        return all(turn.has_ended and not turn.sweeps_unanswered for turn in turns if not turn.parent_call_id)
+
+    def _end_run(self, run: Run) -> list[Body]:
+        assert run.ending
+        self._run = None
+        bodies: list[Body] = []
+        for turn in self.turns.values():
+            if turn.run is run and not turn.is_settled:
+                own_call = [turn.parent_call_id] if turn.parent_call_id and not turn.has_ended else []
+                bodies += self._detach(turn, [*own_call, *turn.calls])
+                turn.run = None
+        if run.steers_unheard:
+            bodies.append(
+                Notice("warning", "input.skipped", "The turn ended before Codex read the last message.")
+            )
+        if run.control and run.ending.status == "completed":
+            bodies.append(ControlCompleted(run.control, run.result))
+        if run.checkpoint:
+            bodies.append(Checkpoint(run.checkpoint))
+        run.ending.usage = as_usage(run.tokens)
+        for body in (*bodies, run.ending):
+            body.run_id = run.id
+        return [*bodies, run.ending]
+
+    def _detach(self, turn: Turn, call_ids: list[str]) -> list[Body]:
+        turn.was_detached = self._has_background = True
+        return [Detached(call_id, run_id=BACKGROUND) for call_id in call_ids]
+
+
+def _sub_agent_completed(turn: Turn, ending: RunCompleted) -> ToolCompleted:
+    assert turn.parent_call_id
+    completed = ToolCompleted(turn.parent_call_id, "completed", turn.last_answer)
+    if ending.error:
+        completed.status, completed.output = "failed", ending.error["message"]
+    elif ending.status == "interrupted":
+        completed.status = "cancelled"
+    completed.run_id = turn.run.id if turn.run else BACKGROUND
+    return completed

@@ -1,0 +1,136 @@
+"""What we ask of Codex, in its own words: modes, trust, MCP servers, prompts and reviews."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, Settings, mode_field
+from eyrie_trio.providers.jsonrpc import Fields
+
+CAPABILITIES: Final = shapes.Capabilities(
+    images=True, steer=True, fork=True, mcp=True, controls=["compact", "review"]
+)
+
+
+class _Mode(NamedTuple):
+    approval_policy: str | Fields
+    sandbox: str
+    collaboration: str = "default"
+
+
+# As `never`, except that an MCP server's own questions still reach the user.
+_QUESTIONS_ONLY: Final = {"granular": {"mcp_elicitations": True, "rules": False, "sandbox_approval": False}}
+_MODES: Final = {
+    # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
+    "ask": _Mode("untrusted", "read-only"),
+    "acceptEdits": _Mode("on-request", "workspace-write"),
+    # Codex's plan mode is only a prompt. The sandbox is what keeps it from writing.
+    "plan": _Mode("never", "read-only", "plan"),
+    "full": _Mode(_QUESTIONS_ONLY, "danger-full-access"),
+}
+_POLICY_TYPES: Final = {
+    "read-only": "readOnly",
+    "workspace-write": "workspaceWrite",
+    "danger-full-access": "dangerFullAccess",
+}
+_REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
+
+
+def thread_params(launch: Launch) -> Fields:
+    """What starting, resuming and forking all take. Codex does not bring all of it back by itself."""
+    mode = _MODES[str(launch.settings.config["mode"])]
+    return {
+        "cwd": launch.cwd,
+        "model": launch.settings.model,
+        "approvalPolicy": mode.approval_policy,
+        "approvalsReviewer": "user",
+        "sandbox": mode.sandbox,
+        "config": {
+            "tools.update_plan.enabled": True,
+            "projects": _trust(launch),
+            "mcp_servers": {server["name"]: _mcp_server(server) for server in launch.mcp_servers},
+        },
+    }
+
+
+def settings_params(settings: Settings, own: Fields) -> Fields:
+    """For `thread/settings/update`. `own` is the user's Codex configuration, which fills in what we leave."""
+    mode = _MODES[str(settings.config["mode"])]
+    policy: Fields = {"type": _POLICY_TYPES[mode.sandbox]}
+    if mode.sandbox == "workspace-write" and (allowed := own.get("sandbox_workspace_write")):
+        policy |= {
+            "writableRoots": allowed.get("writable_roots", []),
+            "networkAccess": allowed.get("network_access", False),
+            "excludeSlashTmp": allowed.get("exclude_slash_tmp", False),
+            "excludeTmpdirEnvVar": allowed.get("exclude_tmpdir_env_var", False),
+        }
+    model = {
+        "model": settings.model or own["model"],
+        "reasoning_effort": settings.config.get("effort") or own.get("model_reasoning_effort"),
+        "developer_instructions": None,
+    }
+    return {
+        "approvalPolicy": mode.approval_policy,
+        "sandboxPolicy": policy,
+        "collaborationMode": {"mode": mode.collaboration, "settings": model},
+        "summary": own.get("model_reasoning_summary") or "auto",  # The bundled models ask for none.
+    }
+
+
+def offered_options(catalogue: Sequence[Fields], default_model: str | None = None) -> shapes.SessionOptions:
+    """The options for a `model/list`. The user's own model may be one that the list does not have."""
+    names = {model["id"]: model["displayName"] for model in catalogue}
+    if default_model:
+        names.setdefault(default_model, default_model)
+    models = [shapes.Model(id=model_id, name=name) for model_id, name in names.items()]
+    for model in models:
+        if model["id"] == default_model:
+            model["default"] = True
+
+    effort = shapes.ConfigField(id="effort", name="Reasoning effort", type="string")
+    levels = [level["reasoningEffort"] for model in catalogue for level in model["supportedReasoningEfforts"]]
+    if levels:
+        effort["type"] = "select"
+        effort["choices"] = [{"value": level, "name": level.title()} for level in dict.fromkeys(levels)]
+    return shapes.SessionOptions(models=models, sessionConfig=[mode_field(), effort], commands=[])
+
+
+def user_input(prompt: Prompt) -> list[Fields]:
+    """Images go inline, since Codex would show an upload's path to the model."""
+    parts = []
+    for part in prompt:
+        if isinstance(part, Image):
+            url = f"data:{part.mime_type};base64,{base64.b64encode(part.data).decode()}"
+            parts.append({"type": "image", "url": url})
+        else:
+            parts.append({"type": "text", "text": part.as_text() if isinstance(part, Resource) else part})
+    return parts
+
+
+def review_target(args: Mapping[str, Any]) -> Fields:
+    """With no arguments, the uncommitted changes."""
+    match list(args.items()):
+        case []:
+            return {"type": "uncommittedChanges"}
+        case [(name, str(value))] if name in _REVIEW_TARGETS:
+            return {"type": _REVIEW_TARGETS[name], name: value}
+    raise invalid("args", f"of review must be empty, or one string named {' or '.join(_REVIEW_TARGETS)}")
+
+
+def _trust(launch: Launch) -> Fields:
+    """Left undecided, Codex trusts the repository and writes that to the user's `config.toml`.
+
+    It decides folder by folder, so each one that could hold a `.codex` is named.
+    """
+    level = {"trust_level": "trusted" if launch.trusted else "untrusted"}
+    spellings = (Path(launch.cwd), Path(launch.cwd).resolve())
+    return {str(folder): level for cwd in spellings for folder in (cwd, *cwd.parents)}
+
+
+def _mcp_server(server: shapes.McpServer) -> Fields:
+    if "url" in server:
+        return {"url": server["url"], "http_headers": server.get("headers", {})}
+    return {"command": server["command"], "args": server.get("args", []), "env": server.get("env", {})}

@@ -1,0 +1,182 @@
+"""From Codex's lines to event bodies. It does no I/O: what it has to say to Codex goes through `JsonRpc`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import (
+    Body,
+    ContextCompacted,
+    ContextUpdated,
+    PlanUpdated,
+    SessionUpdated,
+    ToolDelta,
+)
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.providers.codex import items, settings, troubles, usage
+from eyrie_trio.providers.codex.lifecycle import Lifecycle
+from eyrie_trio.providers.codex.requests import Requests
+from eyrie_trio.providers.codex.turn import Run, Turn
+from eyrie_trio.providers.contract import Prompt
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
+
+# For each kind of streamed text, its role and the field that numbers its parts.
+_TEXT_DELTAS: Final[dict[str, tuple[shapes.Role, str]]] = {
+    "item/agentMessage/delta": ("assistant", ""),
+    "item/plan/delta": ("plan", ""),
+    "item/reasoning/summaryTextDelta": ("reasoning", "summaryIndex"),
+    "item/reasoning/textDelta": ("reasoning", "contentIndex"),
+}
+
+
+class Translator:
+    """One conversation with one Codex process."""
+
+    def __init__(self, rpc: JsonRpc) -> None:
+        self._rpc = rpc
+        self.lifecycle = Lifecycle(rpc)
+        self.requests = Requests(rpc, self.lifecycle)
+        self._meter = usage.Meter()
+        self._rate_limits = troubles.RateLimits()
+        self._is_resumable = False
+        self._fill: ContextUpdated | None = None
+        self._tokens_before_compaction: int | None = None
+
+    def thread_opened(self, has_history: bool, reply: Fields) -> list[Body]:
+        """Takes the reply to starting, resuming or forking a thread, whose `preview` is its first prompt."""
+        self.lifecycle.thread_id = reply["thread"]["id"]
+        return [Echo(), *(self._announce_thread() if has_history else ())]
+
+    def prompt(self, run_id: str, prompt: Prompt) -> None:
+        self.lifecycle.begin(Run(run_id), "turn/start", {"input": settings.user_input(prompt)})
+
+    def steer(self, prompt: Prompt) -> None:
+        self.lifecycle.steer(settings.user_input(prompt))
+
+    def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+        if command == "review":
+            self.lifecycle.begin(
+                Run(run_id, command), "review/start", {"target": settings.review_target(args)}
+            )
+        else:
+            self.lifecycle.begin(Run(run_id, command), "thread/compact/start", {})
+
+    def translate(self, message: Fields) -> Sequence[Body]:
+        bodies = self._rpc.receive(self, message)
+        for body in bodies:
+            body.occurred_at = message.get("emittedAtMs")
+        return bodies
+
+    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
+        return self.requests.receive(request_id, method, params)
+
+    def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
+        turn = self.lifecycle.turns.get(params.get("turnId") or "")
+        if turn and method in _TEXT_DELTAS:
+            if turn.has_ended:
+                return ()
+            role, part_field = _TEXT_DELTAS[method]
+            part = part_field, params.get(part_field)
+            return turn.own(turn.text(role, params["itemId"], params["delta"], part))
+        match method:
+            case "item/commandExecution/outputDelta" if turn and _is_heard(turn, params["itemId"]):
+                return turn.own([ToolDelta(params["itemId"], params["delta"])])
+            case "item/started" | "item/completed":
+                return self._on_item(turn, params["item"], method == "item/completed")
+            case "turn/started":
+                return self.lifecycle.turn_started(params["threadId"], params["turn"])
+            case "turn/completed":
+                return self._on_turn_completed(params["turn"])
+            case "turn/plan/updated" if turn and not turn.parent_call_id:
+                steps = [shapes.PlanStep(text=step["step"], status=step["status"]) for step in params["plan"]]
+                return turn.own([PlanUpdated(steps)])
+            case "error" if turn and params["willRetry"] and not turn.has_ended:
+                return self._on_retry(turn, params["error"])
+            case "thread/tokenUsage/updated":
+                return self._on_usage(turn, params["threadId"], params["tokenUsage"])
+            case "serverRequest/resolved":
+                return self.requests.withdraw(params["requestId"])
+            case "account/rateLimits/updated":
+                return self._rate_limits.update(params["rateLimits"])
+            case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
+                return [SessionUpdated(title=params["threadName"])] if params.get("threadName") else ()
+            case "thread/started":
+                return [Echo()]
+        return troubles.warning_notices(method, params)
+
+    def _on_item(self, turn: Turn | None, item: items.Item, is_complete: bool) -> list[Body]:
+        bodies: list[Body] = [Echo()] if _is_echo(item) else []
+        if turn and not is_complete:
+            bodies += self._on_item_started(turn, item)
+        elif turn and _is_heard(turn, item["id"]):
+            bodies += self._on_item_completed(turn, item) + self.lifecycle.settle()
+        return bodies
+
+    def _on_item_started(self, turn: Turn, item: items.Item) -> list[Body]:
+        if item["type"] == "contextCompaction":
+            self._tokens_before_compaction = self._fill.used_tokens if self._fill else None
+        if not (started := turn.start_item(item)):
+            return []
+        detached = self.lifecycle.call_started(turn, item["id"])  # First, as it may change the turn's run.
+        return turn.own(started) + detached
+
+    def _on_item_completed(self, turn: Turn, item: items.Item) -> list[Body]:
+        is_ours = not turn.parent_call_id
+        match item["type"]:
+            case "userMessage" if is_ours:
+                if turn.run:
+                    turn.run.steers_unheard.discard(item.get("clientId") or "")
+                return turn.own(turn.close_texts()) + self._announce_thread()
+            case "contextCompaction" if is_ours:
+                before, after = self._tokens_before_compaction, self._fill.used_tokens if self._fill else None
+                return turn.own([ContextCompacted(before, after)])
+            case "exitedReviewMode" if turn.run:
+                turn.run.result = {"review": item["review"]}
+        if any(self.lifecycle.spawned(turn, item["id"], thread) for thread in items.spawned_threads(item)):
+            return []
+        bodies = turn.complete_item(item)
+        if item.get("questions") and is_ours:
+            bodies += self.requests.ask_in_passing(turn, item)
+        return turn.own(bodies)
+
+    def _on_turn_completed(self, turn_fields: Fields) -> list[Body]:
+        bodies: list[Body] = [Echo()] if any(map(_is_echo, turn_fields.get("items", ()))) else []
+        turn = self.lifecycle.turns.get(turn_fields["id"])
+        if turn and not turn.has_ended:
+            bodies += self.requests.withdraw_all(turn)
+            bodies += self.lifecycle.turn_completed(turn, turn_fields)
+        return bodies + self.lifecycle.settle()
+
+    def _on_retry(self, turn: Turn, error: Fields) -> list[Body]:
+        bodies = turn.retract_texts()
+        cause = [error.get("codexErrorInfo")]  # Its text may differ each time, by a request id.
+        if cause != turn.retry_cause:
+            turn.retry_cause = cause
+            bodies.append(troubles.retry_notice(error))
+        return turn.own(bodies)
+
+    def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[Body]:
+        """With no turn, this is a resumed thread's old total, which only sets where counting starts."""
+        spent = self._meter.spent(thread_id, token_usage)
+        if turn:
+            (turn.run.tokens if turn.run else self.lifecycle.background_tokens).update(spent)
+        if thread_id != self.lifecycle.thread_id or (fill := usage.context_fill(token_usage)) == self._fill:
+            return []
+        self._fill = fill
+        return [usage.context_fill(token_usage)] if turn else []
+
+    def _announce_thread(self) -> list[Body]:
+        """Codex cannot resume a thread in which nothing was ever said, so its id is kept back until then."""
+        if self._is_resumable:
+            return []
+        self._is_resumable = True
+        return [SessionUpdated(self.lifecycle.thread_id)]
+
+
+def _is_heard(turn: Turn, item_id: str) -> bool:
+    """A run's leftovers go to the log, which counts them. As background work they would open a new run."""
+    return bool(turn.run) or not turn.has_ended or item_id in turn.calls
+
+
+def _is_echo(item: items.Item) -> bool:
+    return item["type"] in ("userMessage", "enteredReviewMode") or bool(item.get("questions"))

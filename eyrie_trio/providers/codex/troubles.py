@@ -1,0 +1,97 @@
+"""Codex's failures, retries, limits and warnings, as error codes and notices."""
+
+from typing import Final
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Notice, RunCompleted
+from eyrie_trio.providers.jsonrpc import Fields
+
+LOGIN_HINT: Final = "Run `codex login`, or check the API key."
+NEARLY_USED_PERCENT: Final = 90
+
+_RATE_LIMITS: Final = (
+    429,
+    "rateLimitExceeded",
+    "usageLimitExceeded",
+    "apiKeySpendLimitExceeded",
+    "projectSpendLimitExceeded",
+    "organizationSpendLimitExceeded",
+)
+_STOP_REASONS: Final[dict[object, shapes.StopReason]] = {
+    "contextWindowExceeded": "maxTokens",
+    "cyberPolicy": "refusal",
+    "bioPolicy": "refusal",
+    "misalignmentPolicyViolation": "refusal",
+}
+# Codex falls back on a bubblewrap of its own, and warns about trust before it has been told of ours.
+_NEEDLESS_WARNINGS: Final = ("Codex could not find bubblewrap", "Project-local config")
+
+
+def ending_of(turn: Fields) -> RunCompleted:
+    """How one of Codex's turns ended."""
+    match turn["status"]:
+        case "completed":
+            return RunCompleted("completed", "endTurn")
+        case "interrupted":
+            return RunCompleted("interrupted")
+    error = turn.get("error") or {"message": "Codex failed, and gave no reason."}
+    code, message = "provider.failed", error["message"]
+    if (cause := _cause(error)) in (401, "unauthorized"):
+        code, message = "provider.unauthenticated", f"{message}\n{LOGIN_HINT}"
+    elif cause in _RATE_LIMITS:
+        code = "provider.rateLimited"
+    return RunCompleted("failed", _STOP_REASONS.get(cause), shapes.ErrorInfo(code=code, message=message))
+
+
+def retry_notice(error: Fields) -> Notice:
+    """While Codex retries, its `message` is only a count. The cause is in the details."""
+    cause = error.get("additionalDetails") or error["message"]
+    return Notice("warning", "provider.retrying", f"Codex is retrying: {cause}")
+
+
+def warning_notices(method: str, params: Fields) -> list[Notice]:
+    """The notice, if any, for a notification that belongs to no turn."""
+    match method, params:
+        case "warning" | "guardianWarning", {"message": text}:
+            return [Notice("warning", "provider.message", text)]
+        case "configWarning" | "deprecationNotice", {"summary": text}:
+            if not text.startswith(_NEEDLESS_WARNINGS):
+                return [
+                    Notice("warning", "provider.message", f"{text}\n{params.get('details') or ''}".strip())
+                ]
+        case "mcpServer/startupStatus/updated", {"status": "failed", "name": name}:
+            return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {params.get('error')}")]
+        case "model/rerouted", {"fromModel": asked, "toModel": used}:
+            return [Notice("info", "model.fallback", f"{used} is answering in place of {asked}.")]
+    return []
+
+
+class RateLimits:
+    """Codex repeats its quotas after every request. One that is nearly used up is told of once."""
+
+    def __init__(self) -> None:
+        self._nearly_used: set[tuple[str | None, str]] = set()
+
+    def update(self, limits: Fields) -> list[Notice]:
+        notices = []
+        for name in ("primary", "secondary"):
+            if not (window := limits.get(name)):
+                continue
+            key = limits.get("limitId"), name
+            if window["usedPercent"] < NEARLY_USED_PERCENT:
+                self._nearly_used.discard(key)
+            elif key not in self._nearly_used:
+                self._nearly_used.add(key)
+                minutes = window.get("windowDurationMins")
+                quota = f"{minutes / 60:g}-hour limit" if minutes else "limit"
+                text = f"{window['usedPercent']}% of Codex's {quota} is used."
+                notices.append(Notice("warning", "provider.rateLimited", text))
+        return notices
+
+
+def _cause(error: Fields) -> object:
+    """`codexErrorInfo` is a name, or a one-key object round an HTTP status."""
+    info = error.get("codexErrorInfo")
+    if isinstance(info, dict):
+        return next((details.get("httpStatusCode") for details in info.values()), None)
+    return info

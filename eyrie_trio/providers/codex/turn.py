@@ -1,0 +1,124 @@
+"""One of Codex's turns, on the session's thread or a sub-agent's, and the items that are open in it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import attrs
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    Body,
+    MessageCompleted,
+    MessageDelta,
+    MessageRetracted,
+    RunCompleted,
+    ToolCompleted,
+    ToolStarted,
+    ToolUpdated,
+)
+from eyrie_trio.providers.codex import items
+
+
+@attrs.define(eq=False)
+class Run:
+    """One of the session's runs. It has several turns if it has sub-agents, or was steered as it ended."""
+
+    id: str
+    control: str | None = None
+    result: object = None
+    requests_unanswered: int = 0  # Any of them may turn out to have begun a turn.
+    is_stopping: bool = False
+    steers_sent: int = 0
+    steers_unheard: set[str] = attrs.Factory(set)
+    tokens: Counter[str] = attrs.Factory(Counter)
+    checkpoint: str | None = None
+    ending: RunCompleted | None = None
+
+
+@attrs.define(eq=False)
+class Turn:
+    thread_id: str
+    id: str
+    run: Run | None  # None for background work.
+    parent_call_id: str | None = None  # The tool call that stands for a sub-agent's turn.
+    started_id: str | None = None  # What `turn/interrupt` wants, and only once `turn/started` has come.
+    has_ended: bool = False
+    is_stopping: bool = False
+    was_detached: bool = False
+    sweeps_unanswered: int = 0
+    retry_cause: object = None
+    last_answer: str | None = None
+    texts: dict[str, shapes.Role] = attrs.Factory(dict)
+    calls: dict[str, ToolStarted] = attrs.Factory(dict)
+    processes: set[str] = attrs.Factory(set)  # Those of the calls that are known to have a process.
+    spawns: dict[str, str] = attrs.Factory(dict)  # By thread, the calls whose sub-agent has yet to begin.
+    _last_part: tuple[str, object] | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing more is expected of it. Commands may outlive a turn."""
+        return self.has_ended and not self.calls and not self.sweeps_unanswered
+
+    def own(self, bodies: Sequence[Body]) -> list[Body]:
+        """Marks these bodies as this turn's."""
+        for body in bodies:
+            body.run_id = self.run.id if self.run else BACKGROUND
+            body.parent_tool_call_id = self.parent_call_id
+        return list(bodies)
+
+    def text(self, role: shapes.Role, item_id: str, text: str, part: object = None) -> list[Body]:
+        """Reasoning comes in numbered parts, with nothing between them."""
+        if self._last_part and self._last_part[0] == item_id and self._last_part[1] != part:
+            text = items.PART_SEPARATOR + text
+        self.texts[item_id] = role
+        self._last_part = item_id, part
+        return [MessageDelta(role, text, item_id)]
+
+    def start_item(self, item: items.Item) -> list[Body]:
+        if item["id"] in self.calls or not (started := items.tool_started(item)):
+            return []
+        self.calls[item["id"]] = started
+        if item.get("processId"):
+            self.processes.add(item["id"])
+        return [started]
+
+    def complete_item(self, item: items.Item) -> list[Body]:
+        if item["type"] in items.ROLES:
+            self.texts.pop(item["id"], None)
+            self.retry_cause = None
+            if item["type"] == "agentMessage":
+                self.last_answer = item["text"]
+            return [items.message_completed(item)]
+        if not (final := items.tool_started(item)):
+            return []
+
+        bodies: list[Body] = []
+        if not (started := self.calls.pop(item["id"], None)):
+            bodies.append(final)
+        elif (started.title, started.input) != (final.title, final.input):  # A web search's query comes last.
+            bodies.append(ToolUpdated(item["id"], title=final.title, input=final.input))
+        self.processes.discard(item["id"])
+        completed = items.tool_completed(item)
+        if self.is_stopping and completed.status in ("failed", "denied"):
+            completed.status, completed.exit_code = "cancelled", None  # That was our doing.
+        return [*bodies, completed]
+
+    def close_texts(self) -> list[Body]:
+        """Codex never completes text that an interrupt or a steer cuts short. What was said stands."""
+        texts, self.texts = self.texts, {}
+        return [MessageCompleted(role, item_id=item_id) for item_id, role in texts.items()]
+
+    def retract_texts(self) -> list[Body]:
+        """A retry starts the text again, under a new id."""
+        texts, self.texts = self.texts, {}
+        return [MessageRetracted(role, item_id) for item_id, role in texts.items()]
+
+    def cancel_calls(self, keep: set[str]) -> list[Body]:
+        abandoned = [call_id for call_id in self.calls if call_id not in keep]
+        for call_id in abandoned:
+            del self.calls[call_id]
+        return [ToolCompleted(call_id, "cancelled") for call_id in abandoned]
+
+    def commands(self) -> set[str]:
+        return {call_id for call_id, call in self.calls.items() if call.name == "commandExecution"}
