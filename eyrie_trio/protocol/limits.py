@@ -30,13 +30,19 @@ AGENT_LINE_BYTES_MAX: Final = _limit(
 AGENT_INPUT_BYTES_MAX: Final = _limit(
     "agentInputBytes", 256 * MIB, "Input that an agent has yet to read", "The agent is stopped"
 )
+PREVIEW_BYTES_MAX: Final = _limit(
+    "previewBytes", 256 * KIB, "A file shown whole in a Claude Code diff", "Only the change is shown"
+)
 UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
 PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images of one prompt")
 PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", "`validation.failed`")
 REQUESTS_IN_FLIGHT_MAX: Final = _limit("requestsInFlight", 1024, "Unanswered requests of one connection")
 SUBSCRIPTIONS_MAX: Final = _limit("subscriptions", 1024, "Subscriptions of one connection")
 CLIENT_BUFFER_BYTES_MAX: Final = _limit(
-    "clientBufferBytes", 8 * MIB, "Unread events of one Python iterator", "It pauses, then reads from the log"
+    "clientBufferBytes",
+    8 * MIB,
+    "Unread events of one loop in a client",
+    "It pauses, then reads from the log",
 )
 LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")

@@ -1,0 +1,190 @@
+"""A running Claude Code: its handshake, and the requests that the session makes of it."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Final
+from uuid import uuid4
+
+import trio
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import BACKGROUND, Body
+from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
+from eyrie_trio.providers import trust
+from eyrie_trio.providers.claude import outgoing
+from eyrie_trio.providers.claude.modes import PERMISSION_MODES
+from eyrie_trio.providers.claude.notices import mcp_failure
+from eyrie_trio.providers.claude.offer import DECLARED, offer_from
+from eyrie_trio.providers.claude.results import failure_text
+from eyrie_trio.providers.claude.translator import Translator
+from eyrie_trio.providers.contract import (
+    ContextLostError,
+    Emit,
+    Launch,
+    Offer,
+    Prompt,
+    Settings,
+    Verdict,
+    discard,
+)
+from eyrie_trio.providers.process import AgentProcess
+
+_PROJECT_SETTINGS: Final = (
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/skills",
+    ".mcp.json",
+)
+_PROJECT_INSTRUCTIONS: Final = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", ".claude/rules")
+
+
+@asynccontextmanager
+async def connect(launch: Launch, emit: Emit, declared: Offer = DECLARED) -> AsyncIterator["ClaudeAgent"]:
+    """`declared` is for another program that speaks this dialect."""
+    process = AgentProcess(launch, emit)
+    agent = ClaudeAgent(launch, process, declared)
+    try:
+        async with process.running(outgoing.arguments(launch), agent.translate, outgoing.ENVIRONMENT):
+            await agent.shake_hands()
+            process.ready()
+            try:
+                yield agent
+            finally:
+                agent.stop_everything()
+    except EyrieError:
+        agent.explain_refusal_to_start()
+        raise
+
+
+async def probe(launch: Launch, declared: Offer = DECLARED) -> Offer:
+    async with connect(launch, discard, declared) as agent:
+        return agent.offer
+
+
+class ClaudeAgent:
+    def __init__(self, launch: Launch, process: AgentProcess, declared: Offer) -> None:
+        self.offer = declared
+        self._launch = launch
+        self._process = process
+        self._settings = launch.settings
+        self._translator = Translator(
+            launch.cwd, str(launch.settings.config["mode"]), process.send, _read_text
+        )
+        self._translate = self._translator.translate
+        self._replies: dict[str, trio.MemorySendChannel[dict[str, Any]]] = {}
+        self._is_greeted = False
+        self._refusal_to_start: dict[str, Any] | None = None
+
+    def translate(self, line: dict[str, Any]) -> Sequence[Body]:
+        kind = line.get("type")
+        if kind == "control_response":
+            if waiter := self._replies.pop(line["response"]["request_id"], None):
+                waiter.send_nowait(line["response"])
+        elif kind == "result" and not self._is_greeted:
+            self._refusal_to_start = line
+        else:
+            return self._translate(line)
+        return ()
+
+    async def shake_hands(self) -> None:
+        launch = self._launch
+        self.offer = offer_from(await self._request("initialize"), self.offer)
+        self._is_greeted = True
+        notices = []
+        if not launch.trusted and self.offer.capabilities["mcp"]:
+            notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
+        if launch.mcp_servers:  # By stdin, their secrets are neither on the command line nor in a file.
+            reply = await self._request("mcp_set_servers", servers=outgoing.mcp_config(launch.mcp_servers))
+            notices += [mcp_failure(name, reason) for name, reason in reply.get("errors", {}).items()]
+        if notices:
+            await self._process.say(*notices)
+
+    def explain_refusal_to_start(self) -> None:
+        """Claude Code gives its reason as a `result`, in place of the handshake's reply, and exits."""
+        if self._refusal_to_start is None:
+            return
+        text = failure_text(self._refusal_to_start)
+        is_lost = self._refusal_to_start.get("startup_failure_reason") == "resume_target_not_found"
+        if self._launch.resume and (
+            is_lost or text.startswith(("No conversation found", "No message found"))
+        ):
+            raise ContextLostError(text) from None
+        raise EyrieError("provider.failed", f"{self._launch.program.name} did not start: {text}") from None
+
+    def stop_everything(self) -> None:
+        """The end of its input does not stop Claude Code: it would finish the turn and wait for commands."""
+        if self._translator.turns.has_user_run:
+            self._send("interrupt", cancel_queued=True)
+        self._stop(BACKGROUND)
+
+    async def prompt(self, run_id: str, prompt: Prompt) -> None:
+        uuid = str(uuid4())  # Never a repeated one, which is acknowledged but not run.
+        self._translator.turns.sent(uuid, run_id)
+        self._process.send(outgoing.user_line(uuid, prompt))
+
+    async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+        await self.prompt(run_id, [f"/{command} {args.get('instructions', '')}".strip()])
+
+    async def steer(self, run_id: str, prompt: Prompt) -> None:
+        await self.prompt(run_id if self._translator.turns.is_open(run_id) else BACKGROUND, prompt)
+
+    async def interrupt(self, run_id: str) -> None:
+        if run_id == BACKGROUND or self._translator.turns.is_open(run_id):
+            self._stop(run_id)
+
+    async def configure(self, settings: Settings) -> bool:
+        if settings.config.get("effort") != self._settings.config.get("effort"):
+            return False
+        modes, mode = self._translator.modes, str(settings.config["mode"])
+        if mode != modes.current:
+            modes.choose(mode)
+            await self._request("set_permission_mode", mode=PERMISSION_MODES[mode])
+        if settings.model != self._settings.model:
+            await self._request("set_model", model=settings.model or "default")
+            self._translator.model = None
+        self._settings = settings
+        return True
+
+    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+        self._translator.asks.answer_approval(approval_id, verdict)
+
+    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        self._translator.asks.answer_input(input_id, answers)
+
+    def options(self) -> shapes.SessionOptions:
+        return self.offer.options
+
+    def _stop(self, run_id: str) -> None:
+        """An interrupt ends the turn and background sub-agents, but leaves background commands running."""
+        turns = self._translator.turns
+        task_ids = self._translator.tasks.background_of(run_id)
+        if run_id != BACKGROUND or (not turns.has_user_run and (task_ids or turns.is_open(BACKGROUND))):
+            self._send("interrupt", cancel_queued=True)
+        for task_id in task_ids:
+            self._send("stop_task", task_id=task_id)
+
+    def _send(self, subtype: str, **fields: Any) -> str:
+        request_id = str(uuid4())
+        request = {"subtype": subtype, **fields}
+        self._process.send({"type": "control_request", "request_id": request_id, "request": request})
+        return request_id
+
+    async def _request(self, subtype: str, **fields: Any) -> dict[str, Any]:
+        waiter, replies = trio.open_memory_channel[dict[str, Any]](1)
+        self._replies[self._send(subtype, **fields)] = waiter
+        reply = await replies.receive()
+        if reply.get("subtype") == "error":
+            name = self._launch.program.name
+            raise EyrieError("provider.failed", f"{name} refused {subtype}: {reply.get('error')}")
+        return reply.get("response") or {}
+
+
+def _read_text(path: str) -> str:
+    if os.path.exists(path) and not (os.path.isfile(path) and os.path.getsize(path) <= PREVIEW_BYTES_MAX):
+        raise ValueError(f"{path} is not a small, regular file")  # Reading a pipe would block the daemon.
+    with open(path, encoding="utf-8", newline="") as file:
+        return file.read(PREVIEW_BYTES_MAX)

@@ -1,0 +1,175 @@
+"""What Claude Code asks the user: leave to use a tool, approval of a plan, and questions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import (
+    ApprovalRequested,
+    ApprovalResolved,
+    Body,
+    InputRequested,
+    InputResolved,
+)
+from eyrie_trio.protocol.shapes import ApprovalOption
+from eyrie_trio.providers.claude.edits import ReadText, proposed_diffs
+from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
+from eyrie_trio.providers.claude.tools import PLAN_TOOL, QUESTION_TOOL, describe, text_at
+from eyrie_trio.providers.contract import Verdict
+
+Send = Callable[[Mapping[str, Any]], None]
+
+_ALLOW: Final = ApprovalOption(id="allow", decision="allow", label="Allow")
+_DENY: Final = ApprovalOption(id="deny", decision="deny", label="Deny")
+_CANCEL: Final = ApprovalOption(id="cancel", decision="cancel", label="Deny and stop")
+_PLAN_OPTIONS: Final = (
+    ApprovalOption(id="allow", decision="allow", label="Go ahead, and ask before changes", mode="ask"),
+    ApprovalOption(
+        id="acceptEdits", decision="allowSession", label="Go ahead, and accept edits", mode="acceptEdits"
+    ),
+    ApprovalOption(id="full", decision="allowSession", label="Go ahead, with full access", mode="full"),
+    ApprovalOption(id="deny", decision="deny", label="Keep planning"),
+    _CANCEL,
+)
+# The user's own rules and hooks, and Claude Code's safety checks, are asked about even with full access.
+_INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck")
+
+
+class _Ask(NamedTuple):
+    request: dict[str, Any]
+    run_id: str
+    options: Sequence[ApprovalOption]
+
+
+class Asks:
+    def __init__(self, cwd: str, modes: Modes, send: Send, read_text: ReadText) -> None:
+        self._cwd = cwd
+        self._modes = modes
+        self._send = send
+        self._read_text = read_text
+        self._pending: dict[str, _Ask] = {}
+
+    def open(self, request_id: str, request: dict[str, Any], run_id: str) -> list[Body]:
+        if request["tool_name"] == QUESTION_TOOL:
+            questions = [_question(*each) for each in enumerate(request["input"]["questions"], 1)]
+            self._pending[request_id] = _Ask(request, run_id, ())
+            return [InputRequested(request_id, questions)]
+        if self._modes.current == "full" and not _needs_the_user(request):
+            self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
+            return []
+        approval = self._approval(request_id, request)
+        self._pending[request_id] = _Ask(request, run_id, approval.options)
+        return [approval]
+
+    def withdraw(self, request_id: str) -> list[Body]:
+        ask = self._pending.pop(request_id, None)
+        if ask is None:
+            return []
+        resolved = InputResolved if ask.request["tool_name"] == QUESTION_TOOL else ApprovalResolved
+        return [resolved(request_id, "cancelled", run_id=ask.run_id)]
+
+    def withdraw_from(self, task_id: str) -> list[Body]:
+        """A sub-agent has ended, and will hear no answer."""
+        asked = [each for each, ask in self._pending.items() if ask.request.get("agent_id") == task_id]
+        return [body for request_id in asked for body in self.withdraw(request_id)]
+
+    def forget(self, run_id: str) -> None:
+        self._pending = {each: ask for each, ask in self._pending.items() if ask.run_id != run_id}
+
+    def answer_approval(self, request_id: str, verdict: Verdict) -> None:
+        ask = self._pending.pop(request_id, None)
+        if ask is None:
+            return
+        if verdict.decision not in ("allow", "allowSession"):
+            message = verdict.message or "The user did not allow this."
+            stops = verdict.decision == "cancel"
+            self._reply(request_id, {"behavior": "deny", "message": message, "interrupt": stops})
+            return
+        reply = {"behavior": "allow", "updatedInput": ask.request["input"]}
+        if mode := next((each.get("mode") for each in ask.options if each["id"] == verdict.option_id), None):
+            self._modes.expect(mode)
+            update = {"type": "setMode", "mode": PERMISSION_MODES[mode], "destination": "session"}
+            reply["updatedPermissions"] = [update]
+        elif verdict.decision == "allowSession":
+            reply["updatedPermissions"] = _session_grants(ask.request)
+        self._reply(request_id, reply)
+
+    def answer_input(self, request_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        """An option's id is its label, so a choice and free text go back alike."""
+        if ask := self._pending.pop(request_id, None):
+            arguments = ask.request["input"]
+            by_text = {
+                question["question"]: ", ".join(chosen)
+                for number, question in enumerate(arguments["questions"], 1)
+                if (chosen := answers.get(f"q{number}"))
+            }
+            self._reply(request_id, {"behavior": "allow", "updatedInput": {**arguments, "answers": by_text}})
+
+    def refuse(self, request_id: str, reason: str) -> None:
+        response = {"subtype": "error", "request_id": request_id, "error": reason}
+        self._send({"type": "control_response", "response": response})
+
+    def _reply(self, request_id: str, body: dict[str, Any]) -> None:
+        response = {"subtype": "success", "request_id": request_id, "response": body}
+        self._send({"type": "control_response", "response": response})
+
+    def _approval(self, request_id: str, request: dict[str, Any]) -> ApprovalRequested:
+        call_id, arguments = request.get("tool_use_id"), request["input"]
+        if request["tool_name"] == PLAN_TOOL:
+            plan = text_at(arguments, "plan") or None
+            return ApprovalRequested(
+                request_id, "plan", "Go ahead with this plan?", [*_PLAN_OPTIONS], call_id, plan
+            )
+        call = describe(call_id or "", request["tool_name"], arguments, self._cwd)
+        options = [_ALLOW, *self._session_options(request), _DENY, _CANCEL]
+        reason = text_at(request, "decision_reason") or None
+        diffs = proposed_diffs(call, self._read_text)
+        return ApprovalRequested(request_id, "tool", call.title, options, call_id, reason, arguments, diffs)
+
+    def _session_options(self, request: dict[str, Any]) -> list[ApprovalOption]:
+        option = ApprovalOption(id="allowSession", decision="allowSession", label="Allow for this session")
+        if _session_grants(request):
+            return [option]
+        suggested_modes = [each.get("mode") for each in request.get("permission_suggestions") or ()]
+        if "acceptEdits" in suggested_modes and self._modes.current == "ask":
+            option["label"], option["mode"] = "Allow all edits in this session", "acceptEdits"
+            return [option]
+        return []
+
+
+def _needs_the_user(request: dict[str, Any]) -> bool:
+    return (
+        request["tool_name"] == PLAN_TOOL
+        or bool(request.get("requires_user_interaction"))
+        or request.get("decision_reason_type") in _INSISTENT_REASONS
+    )
+
+
+def _session_grants(request: dict[str, Any]) -> list[dict[str, Any]]:
+    """As suggested, rules would go into the project's settings, and could come with a change of mode."""
+    return [
+        {**suggestion, "destination": "session"}
+        for suggestion in request.get("permission_suggestions") or ()
+        if suggestion["type"] in ("addRules", "addDirectories")
+    ]
+
+
+def _question(number: int, asked: dict[str, Any]) -> shapes.Question:
+    question = shapes.Question(
+        id=f"q{number}",
+        text=asked["question"],
+        options=[_choice(option) for option in asked.get("options", ())],
+        multiple=bool(asked.get("multiSelect")),
+        freeText=True,
+        secret=False,
+    )
+    if header := asked.get("header"):
+        question["header"] = header
+    return question
+
+
+def _choice(offered: dict[str, Any]) -> shapes.QuestionOption:
+    option = shapes.QuestionOption(id=offered["label"], label=offered["label"])
+    if description := offered.get("description"):
+        option["description"] = description
+    return option

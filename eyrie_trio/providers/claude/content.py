@@ -1,0 +1,117 @@
+"""The content of `assistant` and `user` lines: finished text, tool calls and their results.
+
+It knows nothing of runs or streaming, so it serves for Claude Code's history files as well as for its stdout.
+"""
+
+import re
+from datetime import datetime
+from typing import Any, Final
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body, MessageCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.providers.claude.edits import applied_diffs
+from eyrie_trio.providers.claude.todos import TODO_TOOLS, Todos
+from eyrie_trio.providers.claude.tools import QUESTION_TOOL, describe
+
+ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
+"""By the type of a block, which is also the key of its text."""
+
+_EXIT_CODE: Final = re.compile(r"Exit code (\d+)\n?")
+_ERROR_TAG: Final = re.compile(r"</?tool_use_error>")
+
+
+class Content:
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        self._calls: dict[str, ToolStarted] = {}
+        self._todos = Todos()
+
+    def assistant(self, line: dict[str, Any]) -> list[Body]:
+        """Each text is a whole item, known by the line's `uuid`."""
+        bodies: list[Body] = []
+        for block in line["message"]["content"]:
+            kind = block["type"]
+            if kind in ROLES and block[kind]:
+                bodies.append(MessageCompleted(ROLES[kind], block[kind], line.get("uuid")))
+            elif kind == "tool_use":
+                bodies += self._call(block)
+        return _stamped(bodies, line)
+
+    def user(self, line: dict[str, Any]) -> list[Body]:
+        """Tool results. Anything else repeats a prompt or is Claude Code's own note to the model."""
+        content = line["message"]["content"]
+        results = [] if isinstance(content, str) else [b for b in content if b["type"] == "tool_result"]
+        if not results:
+            return [Echo()]
+        return _stamped([body for result in results for body in self._result(result, line)], line)
+
+    def _call(self, block: dict[str, Any]) -> list[Body]:
+        arguments = block["input"] if isinstance(block.get("input"), dict) else {}
+        call = self._calls[block["id"]] = describe(block["id"], block["name"], arguments, self._cwd)
+        if call.name == QUESTION_TOOL:
+            return [Echo()]
+        return [] if call.name in TODO_TOOLS else [call]
+
+    def _result(self, result: dict[str, Any], line: dict[str, Any]) -> list[Body]:
+        call = self._calls.pop(result["tool_use_id"], None)
+        if call is None:
+            return []
+        if call.name == QUESTION_TOOL:
+            return [Echo()]
+        details = line["tool_use_result"] if isinstance(line.get("tool_use_result"), dict) else {}
+        status = _status(result, line)
+        if call.name not in TODO_TOOLS:
+            return [_completion(call, status, result, details)]
+        if status != "completed" or line.get("parent_tool_use_id"):
+            return []
+        return self._todos.apply(call.name, call.input or {}, details)
+
+
+def _status(result: dict[str, Any], line: dict[str, Any]) -> shapes.ToolStatus:
+    if not result.get("is_error"):
+        return "completed"
+    match line.get("tool_result_meta"):
+        case [{"call_ended": "stopped_before_run" | "stopped_during_run"}]:
+            return "cancelled"
+        case [{"non_execution_kind": "permission-rule" | "user-rejected"}]:
+            return "denied"
+    return "failed"
+
+
+def _completion(
+    call: ToolStarted, status: shapes.ToolStatus, result: dict[str, Any], details: dict[str, Any]
+) -> ToolCompleted:
+    done = ToolCompleted(call.tool_call_id, status)
+    output = _text_of(result.get("content") or "")
+    if status == "cancelled":
+        output = ""  # Stock words for the model, which say that the user rejected the call.
+    elif status == "completed":
+        done.diffs = applied_diffs(call, details)
+        if call.kind == "agent" and details.get("content"):
+            output = _text_of(details["content"])  # The report, without its wrapping for the model.
+        # A status that Claude Code reads as no failure, such as grep's 1, comes without its number.
+        elif call.name == "Bash" and not details.get("returnCodeInterpretation"):
+            done.exit_code = 0
+    elif call.name == "Bash" and (found := _EXIT_CODE.match(output)):
+        done.exit_code, output = int(found[1]), output[found.end() :]
+    else:
+        output = _ERROR_TAG.sub("", output)
+    done.output = output or None
+    done.truncated = True if details.get("persistedOutputPath") else None
+    return done
+
+
+def _text_of(content: str | list[dict[str, Any]]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] if block["type"] == "text" else f"[{block['type']}]" for block in content)
+
+
+def _stamped(bodies: list[Body], line: dict[str, Any]) -> list[Body]:
+    timestamp = line.get("timestamp")
+    occurred_at = round(datetime.fromisoformat(timestamp).timestamp() * 1000) if timestamp else None
+    for body in bodies:
+        body.parent_tool_call_id = line.get("parent_tool_use_id")
+        body.occurred_at = occurred_at
+    return bodies

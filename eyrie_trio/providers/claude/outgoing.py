@@ -1,0 +1,83 @@
+"""What Claude Code is told: its command line, its prompts and its MCP servers."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, Final
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.providers.claude.modes import PERMISSION_MODES
+from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, Resume
+
+ENVIRONMENT: Final = {
+    "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
+    "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",  # The default model has no to-do list without it.
+}
+
+_ARGUMENTS: Final = (
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--verbose",
+    "--include-partial-messages",
+    "--permission-prompt-tool=stdio",
+    "--thinking-display=summarized",
+    "--forward-subagent-text",
+)
+
+
+def arguments(launch: Launch) -> list[str]:
+    """Always as `--flag=value`, so that no value can be taken for a flag."""
+    model, config = launch.settings
+    args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[str(config['mode'])]}"]
+    if model:
+        args.append(f"--model={model}")
+    if effort := config.get("effort"):
+        args.append(f"--effort={effort}")
+    if not launch.trusted:
+        args.append("--setting-sources=user")  # There is no trust prompt: hooks would just run.
+    if launch.resume:
+        args += _resume_arguments(launch.resume)
+    return args
+
+
+def checkpoint_token(session_id: str, line_uuid: str) -> str:
+    """It names the conversation too, since `/clear` moves a session on to another."""
+    return f"{session_id}/{line_uuid}"
+
+
+def _resume_arguments(resume: Resume) -> list[str]:
+    if resume.fork_at is None:
+        return [f"--resume={resume.provider_session_id}"]
+    session_id, _, line_uuid = resume.fork_at.partition("/")
+    return [f"--resume={session_id}", "--fork-session", f"--resume-session-at={line_uuid}"]
+
+
+def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:
+    # `/commands` and `@files` are looked for in the last block, which must not be an attached file's text.
+    parts = sorted(prompt, key=lambda part: not isinstance(part, Resource))
+    blocks = [_block(part) for part in parts if part]
+    line: dict[str, Any] = {
+        "type": "user",
+        "uuid": uuid,
+        "parent_tool_use_id": None,
+        "message": {"role": "user", "content": blocks},
+    }
+    if all(isinstance(part, Resource) for part in parts if part):
+        line["client_composed"] = True
+    return line
+
+
+def _block(part: str | Image | Resource) -> dict[str, Any]:
+    if isinstance(part, Image):
+        data = base64.b64encode(part.data).decode()
+        return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": data}}
+    return {"type": "text", "text": part.as_text() if isinstance(part, Resource) else part}
+
+
+def mcp_config(servers: Sequence[shapes.McpServer]) -> dict[str, Any]:
+    return {
+        server["name"]: {
+            "type": "http" if "url" in server else "stdio",
+            **{key: value for key, value in server.items() if key != "name"},
+        }
+        for server in servers
+    }

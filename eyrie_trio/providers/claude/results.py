@@ -1,0 +1,104 @@
+"""What a `result` line says: how the turn ended, and what it used."""
+
+from collections import Counter
+from typing import Any, Final, cast
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
+from eyrie_trio.providers.claude.offer import LOGIN_HINT
+
+_STOP_REASONS: Final[dict[str, shapes.StopReason]] = {"max_tokens": "maxTokens", "refusal": "refusal"}
+_ERROR_CODES: Final[dict[object, str]] = {
+    "authentication_failed": "provider.unauthenticated",
+    401: "provider.unauthenticated",
+    "billing_error": "provider.rateLimited",
+    "rate_limit": "provider.rateLimited",
+    429: "provider.rateLimited",
+}
+_INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+def ending(result: dict[str, Any], api_error: str | None) -> RunCompleted:
+    """`subtype` misleads: an API error is a `success`, and an interrupt an `error_during_execution`."""
+    if str(result.get("terminal_reason")).startswith("aborted"):
+        return RunCompleted("interrupted")
+    if result.get("subtype") == "error_max_turns":
+        return RunCompleted("completed", "maxTurns")
+    if api_error == "max_output_tokens":
+        return RunCompleted("completed", "maxTokens")
+    stop_reason = _STOP_REASONS.get(result.get("stop_reason", ""), "endTurn")
+    if not result.get("is_error") or stop_reason == "refusal":
+        return RunCompleted("completed", stop_reason)
+    code = _ERROR_CODES.get(api_error) or _ERROR_CODES.get(result.get("api_error_status"), "provider.failed")
+    message = failure_text(result)
+    if code == "provider.unauthenticated":
+        message += f"\n{LOGIN_HINT}"
+    return RunCompleted("failed", error=shapes.ErrorInfo(code=code, message=message))
+
+
+def failure_text(result: dict[str, Any]) -> str:
+    errors = "\n".join(result.get("errors", ()))
+    return result.get("result") or errors or f"Claude Code reported {result.get('subtype', 'an error')}."
+
+
+class Spending:
+    """What has been used since a run last ended. A steered turn has several results."""
+
+    def __init__(self) -> None:
+        self._totals: Counter[str] = Counter()
+
+    def add(self, result: dict[str, Any]) -> None:
+        # `total_cost_usd` and `modelUsage` carry over a resume, and `usage` leaves out sub-agents.
+        if "model_usage_since_last_result" not in result:
+            usage = result.get("usage", {})
+            self._totals.update(
+                inputTokens=_input_tokens(usage),
+                outputTokens=usage.get("output_tokens", 0),
+                cachedTokens=usage.get("cache_read_input_tokens", 0),
+            )
+            return
+        for usage in result["model_usage_since_last_result"].values():
+            cached = usage.get("cacheReadInputTokens", 0)
+            self._totals.update(
+                inputTokens=usage.get("inputTokens", 0) + usage.get("cacheCreationInputTokens", 0) + cached,
+                outputTokens=usage.get("outputTokens", 0),
+                cachedTokens=cached,
+                costUsd=usage.get("costUSD", 0),
+            )
+
+    def take(self) -> shapes.Usage | None:
+        known = {name: round(total, 9) for name, total in self._totals.items() if total > 0}
+        self._totals.clear()
+        return cast(shapes.Usage, known) or None
+
+
+class ContextFill:
+    """The size of the latest request. Only a result tells the size of the window."""
+
+    def __init__(self) -> None:
+        self._model = ""
+        self._used = 0
+        self._windows: dict[str, int] = {}
+        self._reported: ContextUpdated | None = None
+
+    def requested(self, message: dict[str, Any]) -> list[Body]:
+        self._model = message.get("model", "")
+        return self.resize(_input_tokens(message.get("usage", {})))
+
+    def learn_windows(self, result: dict[str, Any]) -> list[Body]:
+        for model, usage in result.get("modelUsage", {}).items():
+            if window := usage.get("contextWindow"):
+                self._windows[model.partition("[")[0]] = window  # Replies leave out a suffix like `[1m]`.
+        return self.resize(self._used)
+
+    def resize(self, used: int) -> list[Body]:
+        self._used = used
+        fill = ContextUpdated(used, self._windows.get(self._model))
+        if not used or fill == self._reported:
+            return []
+        self._reported = fill
+        return [fill]
+
+
+def _input_tokens(usage: dict[str, Any]) -> int:
+    return sum(usage.get(key) or 0 for key in _INPUT_KEYS)

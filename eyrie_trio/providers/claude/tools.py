@@ -1,0 +1,69 @@
+"""How a call of one of Claude Code's tools is shown: its kind, its title and where it works."""
+
+import os
+from typing import Any, Final, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import ToolStarted
+
+QUESTION_TOOL: Final = "AskUserQuestion"
+PLAN_TOOL: Final = "ExitPlanMode"
+
+_TITLE_CHARS_MAX: Final = 200
+_PATH_KEYS: Final = ("file_path", "notebook_path", "path")
+
+
+class _Look(NamedTuple):
+    kind: shapes.ToolKind
+    verb: str
+    subject_key: str = ""
+
+
+_LOOKS: Final = {
+    "Agent": _Look("agent", "", "description"),
+    "Bash": _Look("execute", "", "command"),
+    "Edit": _Look("edit", "Edit", "file_path"),
+    "EnterPlanMode": _Look("think", "Start planning"),
+    PLAN_TOOL: _Look("think", "Propose the plan"),
+    "Glob": _Look("search", "Find", "pattern"),
+    "Grep": _Look("search", "Search for", "pattern"),
+    "Monitor": _Look("execute", "Monitor", "command"),
+    "NotebookEdit": _Look("edit", "Edit", "notebook_path"),
+    "Read": _Look("read", "Read", "file_path"),
+    "SendMessage": _Look("agent", "Message", "to"),
+    "Skill": _Look("other", "Use the skill", "skill"),
+    "Task": _Look("agent", "", "description"),
+    "TaskStop": _Look("other", "Stop the task", "task_id"),
+    "ToolSearch": _Look("search", "Find tools for", "query"),
+    "WebFetch": _Look("fetch", "Fetch", "url"),
+    "WebSearch": _Look("fetch", "Search the web for", "query"),
+    "Write": _Look("edit", "Write", "file_path"),
+}
+
+
+def describe(call_id: str, name: str, arguments: dict[str, Any], cwd: str) -> ToolStarted:
+    """The arguments are the model's, so any of them may be missing or of the wrong type."""
+    look = _LOOKS.get(name) or _Look("other", name.removeprefix("mcp__").replace("__", ": ", 1))
+    subject = text_at(arguments, look.subject_key)
+    if look.subject_key in _PATH_KEYS:
+        subject = subject.removeprefix(os.path.join(cwd, ""))
+    title = " ".join(f"{look.verb} {subject}".split()) or name
+    if len(title) > _TITLE_CHARS_MAX:
+        title = f"{title[: _TITLE_CHARS_MAX - 1]}…"
+    locations = _locations(arguments, cwd) if name in _LOOKS else None
+    return ToolStarted(call_id, name, look.kind, title, arguments, locations)
+
+
+def text_at(arguments: dict[str, Any], key: str) -> str:
+    value = arguments.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def _locations(arguments: dict[str, Any], cwd: str) -> list[shapes.Location] | None:
+    for key in _PATH_KEYS:
+        if path := text_at(arguments, key):
+            location = shapes.Location(path=os.path.normpath(os.path.join(cwd, path)))
+            if type(arguments.get("offset")) is int and key == "file_path":
+                location["line"] = arguments["offset"]
+            return [location]
+    return None

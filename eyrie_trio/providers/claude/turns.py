@@ -1,0 +1,68 @@
+"""Whose turn Claude Code is taking, and when a run is over.
+
+Its turns are not our runs. A steer may join the turn or get one of its own, a prompt may wait behind a turn
+that Claude Code began itself, or join it. So a run ends when every prompt of its own has had a result.
+"""
+
+from collections.abc import Iterable
+from typing import Final
+
+from eyrie_trio.protocol.events import BACKGROUND
+
+NOBODY: Final = "ended"
+"""As a `run_id`: a leftover of work that is over. No run has this id, so the log drops and counts it."""
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.owner = NOBODY
+        self._waiting: dict[str, str] = {}  # The run of each prompt, by its uuid.
+        self._taken: dict[str, str] = {}
+        self._reports_prompts = False
+
+    def is_open(self, run_id: str) -> bool:
+        return run_id == self.owner or run_id in self._waiting.values()
+
+    @property
+    def has_user_run(self) -> bool:
+        return any(run_id not in (NOBODY, BACKGROUND) for run_id in (self.owner, *self._waiting.values()))
+
+    def sent(self, uuid: str, run_id: str) -> None:
+        self._waiting[uuid] = run_id
+        self._take_unreported()
+
+    def reported(self, uuid: str, state: str) -> str | None:
+        """Follows a prompt. Returns its run if that is now over, without a result to come."""
+        if not self._reports_prompts:
+            self._reports_prompts = True
+            self._waiting, self._taken, self.owner = self._taken | self._waiting, {}, NOBODY
+        if state == "started":
+            self._take([uuid])
+        elif state != "queued" and (run_id := self._waiting.pop(uuid, None)) and not self.is_open(run_id):
+            return run_id
+        return None
+
+    def begin(self) -> None:
+        """A turn opens. If it has taken no prompt of ours, Claude Code began it itself."""
+        if self.owner == NOBODY:
+            self.owner = BACKGROUND
+
+    def end(self, answered: Iterable[str]) -> str | None:
+        """A turn has its result. Returns its run if that is now over."""
+        self._take(answered)
+        run_id, self.owner = self.owner, NOBODY
+        self._taken.clear()
+        self._take_unreported()
+        return None if run_id == NOBODY or self.is_open(run_id) else run_id
+
+    def _take(self, uuids: Iterable[str]) -> None:
+        for uuid in uuids:
+            if run_id := self._waiting.pop(uuid, None):
+                self._taken[uuid] = run_id
+                if run_id != BACKGROUND or self.owner == NOBODY:
+                    self.owner = run_id
+
+    def _take_unreported(self) -> None:
+        """A version without `command_lifecycle` lines is trusted to take prompts as they come."""
+        if not self._reports_prompts and self.owner != BACKGROUND:
+            self._take(list(self._waiting))
