@@ -25,7 +25,7 @@ def module(schema: Schema) -> str:
             f"export interface Methods {{\n{''.join(methods)}}}\n",
             f"export interface Notifications {{\n{''.join(notifications)}}}\n",
             f"export type ErrorCode ={''.join(codes)};\n",
-            f"export const LIMITS = {{\n{''.join(limits)}}};\n",
+            f"/** @internal */\nexport const LIMITS = {{\n{''.join(limits)}}};\n",
         ]
     )
 

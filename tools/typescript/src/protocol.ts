@@ -25,7 +25,7 @@ export interface ControlCompletedEvent extends Envelope { type: "control.complet
 export interface ControlRequestedEvent extends Envelope { type: "control.requested"; command: string; args?: Record<string, unknown> }
 /** A conversation in an agent's own history. */
 export interface Conversation { providerSessionId: string; cwd: string; title: string; updatedAt: number }
-export interface DaemonInfo { protocolVersion: number; version: string; pid: number; home: string; limits: Record<string, number>; methods: string[] }
+export interface DaemonInfo { protocolVersion: number; version: string; pid: number; home: string; defaultProvider: string; limits: Record<string, number>; methods: string[] }
 export type Decision = "allow" | "allowSession" | "deny" | "cancel";
 export interface Deleted { id: string }
 export interface DeletedTasks { id: string; deletedTaskIds: string[] }
@@ -304,11 +304,13 @@ export type ErrorCode =
   | "daemon.crashed"
   | "internal";
 
+/** @internal */
 export const LIMITS = {
   frameBytes: 33554432,
   nesting: 128,
   agentLineBytes: 67108864,
   agentInputBytes: 268435456,
+  previewBytes: 262144,
   uploadBytes: 20971520,
   promptImageBytes: 104857600,
   promptParts: 256,

@@ -1,0 +1,138 @@
+// The fold from events to the timeline that a UI draws. It imports nothing at run time, so a page can use it.
+
+import type * as wire from "./protocol.js";
+
+const ENVELOPE = ["type", "sessionId", "providerId", "sessionSeq", "seq", "occurredAt"] as const;
+
+type Fields<Source> = Omit<Source, (typeof ENVELOPE)[number]> & { openedSeq: number };
+type Answered<Request, Answer extends { status: string }> = Fields<Request> &
+  Omit<Fields<Answer>, "status"> & { status: Answer["status"] | "pending" };
+
+export type MessageItem = Fields<wire.MessageDeltaEvent> & { type: "message"; done: boolean };
+export type ToolItem = Fields<wire.ToolStartedEvent> &
+  Omit<Fields<wire.ToolCompletedEvent>, "status"> & {
+    type: "tool";
+    status: wire.ToolStatus | "running";
+    output: string;
+  };
+export type ApprovalItem = Answered<wire.ApprovalRequestedEvent, wire.ApprovalResolvedEvent> & {
+  type: "approval";
+};
+export type InputItem = Answered<wire.InputRequestedEvent, wire.InputResolvedEvent> & { type: "input" };
+
+type Kinds = typeof KINDS;
+type Single<Source> = Source extends wire.Event
+  ? Kinds[Source["type"]] extends "single"
+    ? Fields<Source> & { type: Source["type"] }
+    : never
+  : never;
+
+/** `openedSeq` is both an item's identity and its place. Any other event is an item by itself. */
+export type Item = MessageItem | ToolItem | ApprovalItem | InputItem | Single<wire.Event>;
+
+const KINDS = {
+  "message.delta": "message",
+  "message.completed": "message",
+  "message.retracted": "message",
+  "tool.started": "tool",
+  "tool.updated": "tool",
+  "tool.delta": "tool",
+  "tool.completed": "tool",
+  "approval.requested": "approval",
+  "approval.resolved": "approval",
+  "input.requested": "input",
+  "input.resolved": "input",
+  "message.user": "single",
+  "plan.updated": "single",
+  "run.started": "single",
+  "run.completed": "single",
+  "control.requested": "single",
+  "control.completed": "single",
+  "context.updated": "single",
+  "context.compacted": "single",
+  "session.updated": "single",
+  notice: "single",
+} as const satisfies Record<wire.Event["type"], string>;
+
+/**
+ * Events in, items out. The result depends only on which events were added: not on their order, on repeats,
+ * or on whether they came live or from the full or the settled view.
+ */
+export class Timeline {
+  #rows = new Map<string, Map<number, wire.Event>>();
+  #items = new Map<string, Item | undefined>();
+
+  constructor(events: Iterable<wire.Event> = []) {
+    this.add(events);
+  }
+
+  add(events: Iterable<wire.Event>): void {
+    for (const event of events) {
+      if (!Object.hasOwn(KINDS, event.type)) continue;
+      const key = `${KINDS[event.type]} ${identity(event)}`;
+      const rows = this.#rows.get(key) ?? new Map<number, wire.Event>();
+      this.#rows.set(key, rows.set(event.sessionSeq, event));
+      this.#items.delete(key);
+    }
+  }
+
+  /** An item that has not changed is the same object as before, so a UI can skip drawing it. */
+  get items(): Item[] {
+    for (const [key, rows] of this.#rows) {
+      if (this.#items.has(key)) continue;
+      const ordered = [...rows.values()].sort((a, b) => a.sessionSeq - b.sessionSeq);
+      this.#items.set(key, build(ordered as Rows) as Item | undefined);
+    }
+    const items = [...this.#items.values()].filter((item) => item !== undefined);
+    return items.sort((a, b) => a.openedSeq - b.openedSeq);
+  }
+}
+
+type Rows = [wire.Event, ...wire.Event[]];
+
+function identity(event: wire.Event): string | number {
+  if ("openedSeq" in event) return event.openedSeq;
+  if ("approvalId" in event) return event.approvalId;
+  return "inputId" in event ? event.inputId : event.sessionSeq;
+}
+
+/** Nothing for a retracted message, or while too little of an item has been seen to draw it. */
+function build(rows: Rows): object | undefined {
+  const [first] = rows;
+  const last = rows.at(-1) ?? first;
+  const kind = KINDS[first.type];
+  switch (kind) {
+    case "message":
+      if (last.type === "message.retracted") return undefined;
+      return { ...merged(kind, rows), text: text(rows, last), done: last.type === "message.completed" };
+    case "tool":
+      if (first.type !== "tool.started" && last.type !== "tool.completed") return undefined;
+      return { status: "running", ...merged(kind, rows), output: text(rows, last) };
+    case "approval":
+    case "input":
+      return first.type === `${kind}.requested` ? { status: "pending", ...merged(kind, rows) } : undefined;
+    case "single":
+      return merged(first.type, rows);
+  }
+}
+
+/** The fields of the rows that are not deltas, later over earlier, as an item. */
+function merged(type: string, rows: Rows): object {
+  // Deltas come and go with the view, so nothing but their text may show once there is another row.
+  const [first = rows[0], ...later] = rows.filter((row) => !isDelta(row));
+  const fields: Record<string, unknown> = Object.assign({}, first, ...later);
+  for (const name of ENVELOPE) delete fields[name];
+  return { type, openedSeq: first.sessionSeq, ...fields, runId: first.runId, createdAt: first.createdAt };
+}
+
+function text(rows: Rows, last: wire.Event): string {
+  const deltas = rows.filter(isDelta).map((row) => row.text);
+  if (last.type === "message.completed") return last.text || deltas.join("");
+  if (last.type !== "tool.completed") return deltas.join("");
+  const output = last.output ?? "";
+  return last.truncated ? deltas.join("") || output : output || deltas.join("");
+}
+
+function isDelta(event: wire.Event): event is wire.MessageDeltaEvent | wire.ToolDeltaEvent {
+  return event.type === "message.delta" || event.type === "tool.delta";
+}

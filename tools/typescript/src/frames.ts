@@ -1,0 +1,64 @@
+// Frames: a 4-byte big-endian length, then one MessagePack map.
+
+import { Decoder, encode } from "@msgpack/msgpack";
+import { EyrieError } from "./errors.js";
+import { LIMITS } from "./protocol.js";
+
+const HEADER_BYTES = 4;
+const PROTO = "__proto__";
+
+// The decoder refuses this key, and an agent can put it in a tool's input. Unless it is renamed, that one
+// event makes its session unreadable for good.
+const decoder = new Decoder({
+  keyDecoder: {
+    canBeCached: (length) => length === PROTO.length,
+    decode(bytes, offset, length) {
+      const key = Buffer.from(bytes.subarray(offset, offset + length)).toString();
+      return key === PROTO ? `[${PROTO}]` : key;
+    },
+  },
+});
+
+export function encodeFrame(request: object): Buffer {
+  let body: Uint8Array;
+  try {
+    // The daemon judges depth. This bound only stops a cycle.
+    body = encode(request, { ignoreUndefined: true, maxDepth: 2 * LIMITS.nesting });
+  } catch (error) {
+    throw new EyrieError("validation.failed", `The parameters cannot be sent: ${error}`);
+  }
+  // The daemon would answer this by closing the connection, which ends a sidecar and all of its runs.
+  if (body.length > LIMITS.frameBytes) {
+    throw new EyrieError("frame.tooLarge", `The request is over the limit of ${LIMITS.frameBytes} bytes.`);
+  }
+  const header = Buffer.alloc(HEADER_BYTES);
+  header.writeUInt32BE(body.length);
+  return Buffer.concat([header, body]);
+}
+
+/** Each frame of a stream, decoded, with its size. A frame that the stream's end cuts short is dropped. */
+export async function* decodeFrames(stream: AsyncIterable<Buffer>): AsyncGenerator<[unknown, number]> {
+  let chunks: Buffer[] = [];
+  let missing = 0; // Chunks are joined only when they complete a frame, so a large one is copied once.
+  for await (const chunk of stream) {
+    // A first reply is small, so it begins with a zero. A login banner would read as gigabytes to wait for.
+    if (chunks.length === 0 && chunk[0] !== 0) {
+      throw new Error(`it begins with ${JSON.stringify(chunk.toString("utf8", 0, 200))}`);
+    }
+    chunks.push(chunk);
+    missing -= chunk.length;
+    if (missing > 0) continue;
+
+    let rest = Buffer.concat(chunks);
+    for (let end = frameEnd(rest); end <= rest.length; end = frameEnd(rest)) {
+      yield [decoder.decode(rest.subarray(HEADER_BYTES, end)), end];
+      rest = rest.subarray(end);
+    }
+    chunks = [rest];
+    missing = frameEnd(rest) - rest.length;
+  }
+}
+
+function frameEnd(bytes: Buffer): number {
+  return HEADER_BYTES + (bytes.length < HEADER_BYTES ? 0 : bytes.readUInt32BE());
+}
