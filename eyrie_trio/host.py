@@ -6,6 +6,7 @@ import resource
 import signal
 import stat
 import subprocess
+import termios
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -97,6 +98,21 @@ def stop_signals() -> Iterator[AsyncIterator[int]]:
         yield signals
 
 
+@contextmanager
+def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[None]:
+    """Discards what was typed ahead, and afterwards what was typed but not read."""
+    before = termios.tcgetattr(descriptor)
+    during = list(before)
+    if not echo:
+        during[3] &= ~termios.ECHO  # The local modes.
+    termios.tcsetattr(descriptor, termios.TCSAFLUSH, during)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may have hung up.
+            termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
+
+
 # Process trees
 
 
@@ -128,6 +144,16 @@ def identify(tag: str, pid: int) -> ProcessTree:
         return ProcessTree(tag, pid, psutil.Process(pid).create_time())
     except psutil.Error:
         return ProcessTree(tag)
+
+
+async def wait_for_exit(pid: int) -> None:
+    """Waits for a process that is not our child, and so can only be polled."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
+            await trio.sleep(0.01)
 
 
 def terminate_group(process: trio.Process) -> None:

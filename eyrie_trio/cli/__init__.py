@@ -1,5 +1,6 @@
 """The `eyrie` command. Apart from `serve`, it is a client of the public protocol like any other."""
 
+import io
 import sys
 
 
@@ -12,4 +13,6 @@ def main() -> None:
 
     from eyrie_trio.cli.app import eyrie
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The locale may lack a character that an agent used.
     eyrie(prog_name="eyrie")

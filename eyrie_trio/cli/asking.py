@@ -1,0 +1,136 @@
+"""Putting an agent's approvals and questions to the person at the terminal."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Final
+
+import trio
+from rich.text import Text
+
+from eyrie_trio import host
+from eyrie_trio.cli.output import err, say, styled
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import ApprovalOption, Event, Question
+
+_LINE_BYTES_MAX: Final = 65536
+_KEYS: Final = {"allow": "y", "allowSession": "s", "deny": "n", "cancel": "q"}
+_KEY_WORDS: Final = {"yes": "y", "no": "n"}
+_NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
+
+
+class Keyboard:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
+        """One line, or None for Ctrl-D. What was typed before the prompt appeared answers nothing."""
+        line = b""
+        with host.fresh_terminal_input(self._descriptor, echo=not secret):
+            say(err, styled(f"  {prompt}", "bold"), end=" ")
+            try:
+                await trio.lowlevel.wait_readable(self._descriptor)
+                line = os.read(self._descriptor, _LINE_BYTES_MAX)
+            finally:
+                if secret or not line.endswith(b"\n"):
+                    say(err)
+        return line.decode(errors="replace").strip() if line else None
+
+
+def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
+    """If stdin carried the prompt, the terminal is read through stderr, as a pager does."""
+    source = sys.stderr if stdin_is_spent and not sys.stdin.isatty() else sys.stdin
+    return Keyboard(source.fileno()) if source.isatty() and sys.stderr.isatty() else None
+
+
+async def settle(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    """Asks until the request is resolved: from here, by another client, or by the end of its run."""
+    respond = _approve if request["type"] == "approval.requested" else answer_questions
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_unless_too_late, respond, eyrie, request, keyboard)
+        await _wait_resolved(eyrie, request)
+        nursery.cancel_scope.cancel()
+
+
+async def _unless_too_late(respond: Callable[..., Awaitable[None]], *arguments: object) -> None:
+    try:
+        await respond(*arguments)
+    except EyrieError as error:
+        if error.code not in ("resource.conflict", "daemon.crashed"):  # Either way, the log will say.
+            raise
+
+
+async def _wait_resolved(eyrie: Client, request: Event) -> None:
+    kind = request["type"].removesuffix(".requested")
+    async with aclosing(eyrie.follow(request["sessionId"], after_seq=request["sessionSeq"])) as events:
+        async for event in events:
+            if event["type"] == f"{kind}.resolved" and event[f"{kind}Id"] == request[f"{kind}Id"]:
+                return
+
+
+async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    ids = (request["sessionId"], request["approvalId"])
+    if keyboard is None:
+        advice = "To allow it, run on a terminal, or pass --mode acceptEdits or --mode full."
+        say(err, styled(f"  There is no terminal to ask on. {advice}", "yellow"))
+        await eyrie.approval.respond(*ids, "deny", message=_NO_TERMINAL)
+        return
+    options = _by_key(request["options"])
+    for key, option in options.items():
+        say(err, Text(f"  [{key}] ", "bold yellow"), option["label"])
+    while (line := await keyboard.read_line(f"Your choice ({'/'.join(options)}):")) is not None:
+        word, _, message = line.partition(" ")
+        if chosen := options.get(_KEY_WORDS.get(word.lower(), word.lower())):
+            await eyrie.approval.respond(*ids, option_id=chosen["id"], message=message.strip() or None)
+            return
+    await eyrie.approval.respond(*ids, "deny")
+
+
+def _by_key(options: list[ApprovalOption]) -> dict[str, ApprovalOption]:
+    """A letter for the first option with each common decision, and a number for any other."""
+    keyed: dict[str, ApprovalOption] = {}
+    for number, option in enumerate(options, 1):
+        letter = _KEYS.get(option["decision"])
+        keyed[letter if letter and letter not in keyed else str(number)] = option
+    return keyed
+
+
+async def answer_questions(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    if keyboard is None:
+        say(err, styled("  There is no terminal to ask on, so the agent gets no answer.", "yellow"))
+    answers = await _read_answers(request["questions"], keyboard) if keyboard else {}
+    await eyrie.input.respond(request["sessionId"], request["inputId"], answers)
+
+
+async def _read_answers(questions: list[Question], keyboard: Keyboard) -> dict[str, list[str]]:
+    answers: dict[str, list[str]] = {}
+    for question in questions:
+        about = (question.get("header") or question["text"]) if len(questions) > 1 else "Your answer"
+        while not answers.get(question["id"]):
+            line = await keyboard.read_line(f"{about} ({answer_forms(question)}):", secret=question["secret"])
+            if line is None:
+                return {}
+            answers[question["id"]] = parse_answer(question, line)
+    return answers
+
+
+def answer_forms(question: Question) -> str:
+    numbers = "numbers with commas" if question["multiple"] else "a number"
+    words = "hidden" if question["secret"] else "your own words"
+    forms = {numbers: bool(question["options"]), words: question["freeText"]}
+    return " or ".join(form for form, is_allowed in forms.items() if is_allowed)
+
+
+def parse_answer(question: Question, text: str) -> list[str]:
+    """Option ids for numbers, labels or ids; otherwise free text, if it is allowed; otherwise nothing."""
+    options = question["options"]
+    ids = {name.casefold(): option["id"] for option in options for name in (option["id"], option["label"])}
+    ids |= {str(number): option["id"] for number, option in enumerate(options, 1)}
+    whole = text.strip().casefold()
+    names = (
+        [name.strip() for name in whole.split(",")] if question["multiple"] and whole not in ids else [whole]
+    )
+    if all(name in ids for name in names):
+        return list(dict.fromkeys(ids[name] for name in names))
+    return [text] if question["freeText"] and text else []

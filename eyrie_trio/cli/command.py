@@ -1,0 +1,110 @@
+"""What the commands have in common: a client, `--json`, shared options, and errors as exit codes."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from enum import IntEnum
+from functools import wraps
+from typing import Any, Final, get_args
+
+import click
+import trio
+
+from eyrie_trio.cli import output
+from eyrie_trio.client import EyrieError, connect
+from eyrie_trio.protocol.shapes import Mode
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    NOT_FOUND = 3
+    CONFLICT = 4
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+AsyncCommand = Callable[..., Awaitable[Exit | None]]
+
+_EXITS: Final = {
+    "validation.failed": Exit.USAGE,
+    "resource.conflict": Exit.CONFLICT,
+    "home.busy": Exit.CONFLICT,
+}
+
+# The daemon has a current directory of its own, so every path is made absolute here.
+DIRECTORY: Final = click.Path(exists=True, file_okay=False, resolve_path=True)
+FILE: Final = click.Path(exists=True, dir_okay=False, resolve_path=True)
+
+json_option: Final = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _option, value: context.meta.update(json=value),
+    help="Print JSON, for scripts.",
+)
+provider_option: Final = click.option(
+    "-p", "--provider", metavar="ID", help="The agent. `eyrie provider list` names them."
+)
+model_option: Final = click.option("--model", metavar="ID", help="One of the agent's models.")
+mode_option: Final = click.option(
+    "--mode", type=click.Choice(get_args(Mode)), help="What the agent may do without asking."
+)
+archived_option: Final = click.option("--archived", is_flag=True, help="Include what is archived.")
+limit_option: Final = click.option(
+    "-n", "--limit", type=click.IntRange(1), metavar="N", help="At most N. By default 50; all with --json."
+)
+
+
+def async_command(function: AsyncCommand) -> Callable[..., None]:
+    """Runs a command under Trio, and exits with what it returns or with the code of its error."""
+
+    @json_option
+    @wraps(function)
+    def invoke(**parameters: Any) -> None:
+        try:
+            code = trio.run(lambda: function(**parameters))
+        except BaseException as error:
+            code = _explain(error)
+        sys.exit(code)
+
+    return invoke
+
+
+def client_command(function: AsyncCommand) -> Callable[..., None]:
+    """An `async_command` whose first argument is a client of the shared daemon."""
+
+    @wraps(function)
+    async def with_client(**parameters: Any) -> Exit | None:
+        async with connect() as eyrie:
+            return await function(eyrie, **parameters)
+
+    return async_command(with_client)
+
+
+def _explain(error: BaseException) -> Exit:
+    match error:
+        case BaseExceptionGroup():
+            return _explain(error.exceptions[0])
+        case KeyboardInterrupt():
+            return Exit.INTERRUPTED
+        case BrokenPipeError():
+            # Python flushes stdout as it exits, and would complain of the pipe again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return Exit.PIPE_CLOSED
+        case EyrieError():
+            print_error(error)
+            return Exit.NOT_FOUND if error.code.endswith(".notFound") else _EXITS.get(error.code, Exit.FAILED)
+        case OSError():
+            output.say(output.err, output.styled("Error: ", "bold red"), str(error))
+            return Exit.FAILED
+    raise error
+
+
+def print_error(error: EyrieError) -> None:
+    if output.wants_json():
+        output.say(output.err, output.as_json({"error": error.to_wire()}))
+    else:
+        code = output.styled(f" ({error.code})", "dim")
+        output.say(output.err, output.styled("Error: ", "bold red"), error.message, code)

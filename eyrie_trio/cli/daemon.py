@@ -1,0 +1,106 @@
+"""`eyrie call`, `storage`, `raw` and `stop`: the daemon itself."""
+
+import base64
+import json
+import sys
+from typing import Any, Final
+
+import click
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.cli import output
+from eyrie_trio.cli.command import async_command, client_command
+from eyrie_trio.cli.lookup import find_run_id, find_session
+from eyrie_trio.client import Client, EyrieError, connect
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.protocol.methods import METHODS
+
+_STOP_SECONDS_MAX: Final = 30
+
+
+def _read_params(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, Any]:
+    try:
+        params = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"It is not JSON: {error}") from None
+    if not isinstance(params, dict):
+        raise click.BadParameter('It must be an object, such as {"limit": 5}.')
+    return params
+
+
+@click.command()
+@click.argument("method")
+@click.argument("params", metavar="[JSON]", default="{}", callback=_read_params)
+@client_command
+async def call(eyrie: Client, method: str, params: dict[str, Any]) -> None:
+    """Call any method, and print its result as JSON.
+
+    If JSON is -, stdin is read. Bytes are base64 both ways. Ids and paths are sent as they are.
+    """
+    for field in METHODS[method].params.values() if method in METHODS else []:
+        if field.hint is bytes and isinstance(params.get(field.name), str):
+            try:
+                params[field.name] = base64.b64decode("".join(params[field.name].split()), validate=True)
+            except ValueError:
+                raise invalid(field.name, "must be base64") from None
+    output.print_json(await eyrie.call(method, params))
+
+
+@click.command()
+@client_command
+async def storage(eyrie: Client) -> None:
+    """Show how much the home holds."""
+    info = await eyrie.debug.storage()
+    fields = {
+        "Home": output.short_path(eyrie.info["home"]),
+        "Database": f"{output.size(info['dbBytes'])}, and {output.size(info['walBytes'])} of write-ahead log",
+        "Raw files": output.size(info["rawBytes"]),
+        "Events": f"{info['events']:,}",
+        "Deleted, not yet reaped": f"{info['backlog']:,}",
+        "Slow appends": f"{info['slowAppends']:,}",
+        "Late events dropped": f"{info['lateEventsDropped']:,}",
+        "Failed raw writes": f"{info['rawFailures']:,}",
+    }
+    output.report_fields(info, fields)
+
+
+@click.command()
+@click.argument("session")
+@click.argument("run", required=False)
+@click.option("--after", type=click.IntRange(0), default=0, metavar="N", help="Start after line N.")
+@client_command
+async def raw(eyrie: Client, session: str, run: str | None, after: int) -> None:
+    """Print what the agent itself printed during a run, as JSON lines.
+
+    RUN is an id or a number from 1; by default, the latest. --json wraps each line with its number and type.
+    """
+    found = await find_session(eyrie, session)
+    run_id = found.get("lastRunId") if run is None else await find_run_id(eyrie, found, run)
+    if run_id is None:
+        raise EyrieError("run.notFound", "The session has had no run yet.")
+    skipped = 0
+    while True:
+        page = await eyrie.debug.raw(found["id"], run_id, after_raw_seq=after)
+        skipped = max(skipped, page["skipped"])
+        if not page["items"]:
+            break
+        after = page["items"][-1]["rawSeq"]
+        for line in page["items"]:
+            output.print_json(line if output.wants_json() else line["raw"], indent=None)
+    if skipped:
+        output.hint("The file has lines that cannot be read. They were skipped.")
+
+
+@click.command()
+@async_command
+async def stop() -> None:
+    """Interrupt every run and stop the daemon."""
+    async with connect() as eyrie:
+        await eyrie.daemon.shutdown()
+    pid = eyrie.info["pid"]
+    with trio.move_on_after(_STOP_SECONDS_MAX):
+        await host.wait_for_exit(pid)
+        output.report({"stopped": True, "pid": pid}, f"Stopped the daemon (pid {pid}).")
+        return
+    raise EyrieError("internal", f"The daemon (pid {pid}) is still there after {_STOP_SECONDS_MAX} seconds.")

@@ -1,0 +1,127 @@
+"""`eyrie doctor`: what works, what does not, and what to do next."""
+
+import os
+import shutil
+from typing import Final
+
+import click
+import trio
+
+from eyrie_trio import __version__
+from eyrie_trio.cli import output
+from eyrie_trio.cli.command import Exit, client_command
+from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.protocol.shapes import Provider, StorageInfo
+
+_FREE_BYTES_MIN: Final = 200 * MIB
+_OTHERS_ACCESS: Final = 0o077
+
+
+@click.command()
+@client_command
+async def doctor(eyrie: Client) -> Exit:
+    """Check the home and the agents, and say what to do next.
+
+    It starts each agent that it finds, to ask for its version and login. It sends no prompt.
+    """
+    with output.working("Asking the agents"):
+        providers = await _ask_agents(eyrie)
+    storage = await eyrie.debug.storage()
+    problems = _home_problems(eyrie, storage)
+    next_step = _next_step(providers, eyrie.info["defaultProvider"])
+    if output.wants_json():
+        daemon = {name: value for name, value in eyrie.info.items() if name not in ("limits", "methods")}
+        output.print_json(
+            {
+                "daemon": daemon,
+                "storage": storage,
+                "providers": providers,
+                "problems": problems,
+                "next": next_step,
+            }
+        )
+    else:
+        _print_report(eyrie, storage, providers, problems)
+        output.say(output.out, output.styled("\nNext: ", "bold"), next_step)
+    return Exit.FAILED if problems else Exit.OK
+
+
+async def _ask_agents(eyrie: Client) -> list[Provider]:
+    providers = await list_all(eyrie.provider.list)
+
+    async def ask(index: int) -> None:
+        try:
+            providers[index] = await eyrie.provider.get(providers[index]["id"], refresh=True)
+        except EyrieError as error:
+            providers[index]["problem"] = error.message
+
+    async with trio.open_nursery() as nursery:
+        for index in range(len(providers)):
+            nursery.start_soon(ask, index)
+    return providers
+
+
+def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
+    home, version = eyrie.info["home"], eyrie.info["version"]
+    problems = []
+    if version != __version__:
+        problems.append(f"The daemon is {version} and this command {__version__}. Run `eyrie stop`.")
+    if os.stat(home).st_mode & _OTHERS_ACCESS:
+        problems.append(f"Other users can open the home. Run `chmod 700 {home}`.")
+    if (free := shutil.disk_usage(home).free) < _FREE_BYTES_MIN:
+        problems.append(f"The home's disk has only {output.size(free)} free. Make room.")
+    if storage["rawFailures"]:
+        problems.append(
+            f"Writing raw files failed {storage['rawFailures']} times. The log in {home} says why."
+        )
+    return problems
+
+
+def _condition(provider: Provider) -> str:
+    if not provider["available"]:
+        return "missing"
+    if provider["auth"]["status"] == "required":
+        return "logged out"
+    return "failed" if "problem" in provider else "ready"
+
+
+def _next_step(providers: list[Provider], default_id: str) -> str:
+    ready = [found["id"] for found in providers if _condition(found) == "ready" and found["id"] != "demo"]
+    if default_id in ready:
+        return 'eyrie run "What does this project do?"'
+    if ready:
+        return f'eyrie run --provider {ready[0]} "What does this project do?"'
+    return "install an agent and log in to it. Until then, try: eyrie run --provider demo hello"
+
+
+def _print_report(
+    eyrie: Client, storage: StorageInfo, providers: list[Provider], problems: list[str]
+) -> None:
+    events = output.counted(storage["events"], "event")
+    size = output.size(storage["dbBytes"] + storage["walBytes"] + storage["rawBytes"])
+    fields: dict[str, output.Cell] = {
+        "Daemon": f"{eyrie.info['version']}, pid {eyrie.info['pid']}",
+        "Home": f"{output.short_path(eyrie.info['home'])} ({events}, {size})",
+        "Health": output.styled("\n".join(problems), "red") if problems else output.styled("good", "green"),
+    }
+    output.report_fields(None, fields)
+    output.say(output.out)
+    output.print_table(["agent", "status", "version", "login", "program"], map(_row, providers))
+    for provider in providers:
+        advice = (
+            provider["auth"].get("hint") if _condition(provider) == "logged out" else provider.get("problem")
+        )
+        if advice:
+            output.say(output.out, output.styled(f"\n{provider['id']}: ", "bold"), advice)
+
+
+def _row(provider: Provider) -> list[output.Cell]:
+    return [
+        provider["id"],
+        output.status(_condition(provider)),
+        provider.get("version", ""),
+        provider["auth"]["status"] if provider["available"] else "",
+        output.short_path(provider.get("path", "")),
+    ]

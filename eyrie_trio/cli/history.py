@@ -1,0 +1,182 @@
+"""Search, forks, archives and the agents' own conversations."""
+
+import re
+from functools import partial
+from typing import Literal
+
+import click
+from rich.progress import MofNCompleteColumn, Progress
+
+from eyrie_trio.cli import output
+from eyrie_trio.cli.command import (
+    DIRECTORY,
+    FILE,
+    Exit,
+    archived_option,
+    client_command,
+    limit_option,
+    print_error,
+)
+from eyrie_trio.cli.lookup import (
+    find_project,
+    find_run_id,
+    find_session,
+    find_task,
+    list_all,
+    list_some,
+    optional_id,
+    pick,
+)
+from eyrie_trio.cli.output import short
+from eyrie_trio.cli.sessions import report_new, task_option
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import Conversation, SearchHit, Session
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="TEXT")
+@click.option("--project", metavar="ID", help="Only in this project.")
+@click.option("-s", "--session", "prefix", metavar="ID", help="Only in this session.")
+@archived_option
+@limit_option
+@client_command
+async def search(
+    eyrie: Client,
+    words: tuple[str, ...],
+    project: str | None,
+    prefix: str | None,
+    archived: bool,
+    limit: int | None,
+) -> None:
+    """Find text in messages and tool titles.
+
+    TEXT is taken literally, and case is ignored.
+    """
+    text = " ".join(words)
+    hits = await list_some(
+        partial(eyrie.search.query, text),
+        limit,
+        project_id=await optional_id(find_project, eyrie, project),
+        session_id=await optional_id(find_session, eyrie, prefix),
+        include_archived=archived,
+    )
+    rows = (_hit_row(hit, text) for hit in hits)
+    output.report_table(hits, ["session", "event", "text"], rows, if_empty=f"Nothing matches {text!r}.")
+
+
+def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
+    snippet = output.styled(hit["snippet"])
+    snippet.highlight_regex(f"(?i){re.escape(text)}", "bold yellow")
+    return [short(hit["sessionId"]), str(hit["sessionSeq"]), snippet]
+
+
+@click.command()
+@click.argument("prefix", metavar="SESSION")
+@click.option("--through", metavar="RUN", help="The last run to copy: its id, or its number from 1.")
+@click.option("-p", "--provider", metavar="ID", help="Go on with another agent.")
+@client_command
+async def fork(eyrie: Client, prefix: str, through: str | None, provider: str | None) -> None:
+    """Branch a session, or move it to another agent, and print the new id."""
+    original = await find_session(eyrie, prefix)
+    run_id = None if through is None else await find_run_id(eyrie, original, through)
+    report_new(await eyrie.session.fork(original["id"], through_run_id=run_id, provider_id=provider))
+
+
+@click.command()
+@click.argument("prefix", metavar="SESSION")
+@click.argument("path", type=click.Path(dir_okay=False, resolve_path=True))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["archive", "markdown"]),
+    help="By default, markdown if PATH ends in .md.",
+)
+@client_command
+async def export(eyrie: Client, prefix: str, path: str, form: Literal["archive", "markdown"] | None) -> None:
+    """Write a session to a new file."""
+    found = await find_session(eyrie, prefix)
+    form = form or ("markdown" if path.lower().endswith(".md") else "archive")
+    with output.working("Exporting"):
+        exported = await eyrie.session.export(found["id"], path, format=form)
+    output.report(exported, exported["path"])
+
+
+@click.command("import")
+@click.argument("path", type=FILE)
+@click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
+@task_option
+@client_command
+async def import_archive(eyrie: Client, path: str, cwd: str | None, task: str | None) -> None:
+    """Make a session from an archive, and print its id."""
+    task_id = await optional_id(find_task, eyrie, task)
+    with output.working("Importing"):
+        imported = await eyrie.session.import_(path, task_id=task_id, cwd=cwd)
+    report_new(imported)
+
+
+@click.group()
+def history() -> None:
+    """Conversations begun in an agent's own terminal."""
+
+
+@history.command("list")
+@click.argument("provider")
+@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
+@limit_option
+@client_command
+async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None) -> None:
+    """List an agent's own conversations, newest first."""
+    with output.working("Reading the agent's files"):
+        found = await list_some(partial(eyrie.history.list, provider), limit, cwd=cwd)
+    # These ids may begin with a time, so their first characters do not tell them apart.
+    rows = (
+        [
+            each["providerSessionId"],
+            output.ago(each["updatedAt"]),
+            output.short_path(each["cwd"]),
+            each["title"],
+        ]
+        for each in found
+    )
+    headers = ["id", "updated", "directory", "title"]
+    output.report_table(found, headers, rows, if_empty=f"{provider} has no conversations of its own.")
+
+
+@history.command("import")
+@click.argument("provider")
+@click.argument("prefixes", nargs=-1, metavar="[ID]...")
+@click.option("--all", "everything", is_flag=True, help="Every conversation.")
+@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
+@client_command
+async def import_conversations(
+    eyrie: Client, provider: str, prefixes: tuple[str, ...], everything: bool, cwd: str | None
+) -> Exit:
+    """Make sessions that continue an agent's own conversations.
+
+    Importing one again gives the same session. One that fails does not stop the others.
+    """
+    if everything == bool(prefixes):
+        raise click.UsageError("Name the conversations to import, or pass --all.")
+    with output.working("Reading the agent's files"):
+        known = await list_all(partial(eyrie.history.list, provider), cwd=cwd)
+    choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider}")
+    wanted = known if everything else [choose(prefix, known) for prefix in prefixes]
+    imported = await _import_each(eyrie, provider, wanted)
+    rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in imported)
+    output.report_table(imported, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
+    return Exit.OK if len(imported) == len(wanted) else Exit.FAILED
+
+
+async def _import_each(eyrie: Client, provider: str, conversations: list[Conversation]) -> list[Session]:
+    imported = []
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    with Progress(
+        *columns, console=output.err, transient=True, disable=not output.err.is_terminal
+    ) as progress:
+        for conversation in progress.track(conversations, description="Importing"):
+            native_id = conversation["providerSessionId"]
+            try:
+                imported.append(await eyrie.history.import_(provider, native_id))
+            except EyrieError as error:
+                print_error(EyrieError(error.code, f"{native_id}: {error.message}"))
+    return imported

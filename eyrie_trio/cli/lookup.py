@@ -1,0 +1,90 @@
+"""Whole lists, and entities by the start of their id."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Final, TypeVar
+
+from eyrie_trio.cli import output
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
+from eyrie_trio.protocol.shapes import Listing, Project, Session, Task
+
+_Entity = TypeVar("_Entity", bound=Mapping[str, Any])
+Lister = Callable[..., Awaitable[Listing[_Entity]]]
+
+_TABLE_ROWS_DEFAULT: Final = 50
+_MATCHES_NAMED_MAX: Final = 5
+_RUN_NUMBER_DIGITS_MAX: Final = 3  # More digits than this are the start of an id.
+
+
+async def list_all(lister: Lister[_Entity], **filters: Any) -> list[_Entity]:
+    items, _has_more = await _list(lister, None, filters)
+    return items
+
+
+async def list_some(lister: Lister[_Entity], limit: int | None, **filters: Any) -> list[_Entity]:
+    """As many as `--limit` asks for. A person is told if there are more."""
+    if limit is None and not output.wants_json():
+        limit = _TABLE_ROWS_DEFAULT
+    items, has_more = await _list(lister, limit, filters)
+    if has_more:
+        output.hint(f"The newest {limit}; --limit shows more.")
+    return items
+
+
+async def _list(
+    lister: Lister[_Entity], limit: int | None, filters: Mapping[str, Any]
+) -> tuple[list[_Entity], bool]:
+    items: list[_Entity] = []
+    cursor = None
+    while True:
+        wanted = LIST_ITEMS_MAX if limit is None else min(limit - len(items), LIST_ITEMS_MAX)
+        page = await lister(**filters, limit=wanted, cursor=cursor)
+        items += page["items"]
+        cursor = page.get("nextCursor")
+        if cursor is None or len(items) == limit:
+            return items, cursor is not None
+
+
+def pick(
+    noun: str, prefix: str, items: Sequence[_Entity], *, key: str = "id", listed_by: str = ""
+) -> _Entity:
+    """The one item whose id or name is `prefix`, or else the one whose id starts with it."""
+    exact = [item for item in items if prefix in (item[key], item.get("name"))]
+    matches = exact or [item for item in items if prefix and item[key].startswith(prefix)]
+    if not matches:
+        advice = f"`eyrie {listed_by or noun + ' list'}` shows them."
+        raise EyrieError(f"{noun}.notFound", f"No {noun} matches {prefix!r}. {advice}")
+    if len(matches) > 1:
+        named = ", ".join(item[key] for item in matches[:_MATCHES_NAMED_MAX])
+        rest = ", …" if len(matches) > _MATCHES_NAMED_MAX else ""
+        problem = f"{prefix!r} matches {len(matches)} {noun}s: {named}{rest}."
+        raise EyrieError("validation.failed", f"{problem} Give more of the id.")
+    return matches[0]
+
+
+async def find_session(eyrie: Client, prefix: str) -> Session:
+    return pick("session", prefix, await list_all(eyrie.session.list, include_archived=True))
+
+
+async def find_project(eyrie: Client, prefix: str) -> Project:
+    return pick("project", prefix, await list_all(eyrie.project.list, include_archived=True))
+
+
+async def find_task(eyrie: Client, prefix: str) -> Task:
+    return pick("task", prefix, await list_all(eyrie.task.list, include_archived=True))
+
+
+async def optional_id(
+    find: Callable[[Client, str], Awaitable[Session | Project | Task]], eyrie: Client, prefix: str | None
+) -> str | None:
+    """The full id for an option that may not have been given."""
+    return None if prefix is None else (await find(eyrie, prefix))["id"]
+
+
+async def find_run_id(eyrie: Client, session: Session, name: str) -> str:
+    """A run of the session, by its number from 1 or the start of its id."""
+    runs = await list_all(eyrie.run.list, session_id=session["id"])
+    numbered = {str(number): run for number, run in enumerate(runs, 1)}
+    if name.isdecimal() and len(name) <= _RUN_NUMBER_DIGITS_MAX and name not in numbered:
+        raise EyrieError("run.notFound", f"The session has {output.counted(len(runs), 'run')}.")
+    return (numbered.get(name) or pick("run", name, runs, listed_by="call run.list"))["id"]

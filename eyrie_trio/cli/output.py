@@ -1,0 +1,172 @@
+"""What commands print. Every text passes through `visible`, so a terminal never obeys it."""
+
+import base64
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, Final
+
+import click
+from rich import filesize
+from rich.console import Console
+from rich.text import Text
+
+_SHORT_ID_CHARS: Final = 8
+_COLUMN_CHARS_MIN: Final = 12
+_GAP: Final = "  "
+# Control characters but tab and newline, and the marks that make text read in another order.
+_OBEYED: Final = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_PICTURES: Final = 0x2400
+_STATUS_STYLES: Final = {
+    **dict.fromkeys(["active", "inProgress", "found", "ready"], "green"),
+    **dict.fromkeys(["waiting", "review", "logged out"], "yellow"),
+    **dict.fromkeys(["error", "failed"], "red"),
+    **dict.fromkeys(["archived", "closed", "suspended", "done", "cancelled", "missing"], "dim"),
+}
+
+Cell = str | Text
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+out: Final = _Console(markup=False, emoji=False, highlight=False)
+err: Final = _Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def visible(text: str) -> str:
+    """`text` with a picture, such as ␛, for each character that a terminal would obey."""
+
+    def picture(match: re.Match[str]) -> str:
+        return chr(_CONTROL_PICTURES + ord(match[0])) if match[0] < " " else _json_escape(match)
+
+    return _OBEYED.sub(picture, text.replace("\r\n", "\n"))
+
+
+def _json_escape(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
+
+def styled(text: str, style: str = "") -> Text:
+    return Text(visible(text), style)
+
+
+def say(console: Console, *pieces: Cell, end: str = "\n") -> None:
+    """Prints the pieces side by side, and leaves wrapping to the terminal."""
+    console.print(Text().join(map(_as_text, pieces)), soft_wrap=True, end=end)
+
+
+def hint(text: str) -> None:
+    """Advice for a person, kept out of what a script captures."""
+    if not wants_json():
+        say(err, styled(text, "dim"))
+
+
+def working(activity: str) -> AbstractContextManager[object]:
+    """A spinner, if there is a terminal to show it on."""
+    return err.status(styled(activity, "dim"), spinner_style="dim") if err.is_terminal else nullcontext()
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    text = json.dumps(
+        value, indent=indent, ensure_ascii=False, default=lambda data: base64.b64encode(data).decode()
+    )
+    return _OBEYED.sub(_json_escape, text)
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    print(as_json(value, indent), flush=True)
+
+
+def report(value: object, text: str) -> None:
+    """The result of a command: `value` for a script, `text` for a person."""
+    if wants_json():
+        print_json(value)
+    else:
+        say(out, text)
+
+
+def report_fields(value: object, fields: Mapping[str, Cell | None]) -> None:
+    if wants_json():
+        print_json(value)
+        return
+    width = max(map(len, fields))
+    for name, content in fields.items():
+        if content:
+            for index, line in enumerate(_as_text(content).split()):
+                say(out, styled(("" if index else name).ljust(width), "dim"), _GAP, line)
+
+
+def report_table(
+    items: Sequence[Any], headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, if_empty: str
+) -> None:
+    if wants_json():
+        print_json(items)
+    elif items:
+        print_table(headers, rows)
+    else:
+        hint(if_empty)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """One line a row. On a terminal the widest columns are cut to fit; in a pipe nothing is."""
+    lines = [[styled(header.upper(), "bold") for header in headers]]
+    lines += [[_on_one_line(cell) for cell in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    room = out.width - len(_GAP) * (len(widths) - 1)
+    while out.is_terminal and sum(widths) > room and max(widths) > _COLUMN_CHARS_MIN:
+        widths[widths.index(max(widths))] -= 1
+    for line in lines:
+        for cell, width in zip(line, widths, strict=True):
+            cell.truncate(width, overflow="ellipsis", pad=True)
+        joined = Text(_GAP).join(line)
+        joined.rstrip()
+        say(out, joined)
+
+
+def _as_text(cell: Cell) -> Text:
+    return styled(cell) if isinstance(cell, str) else cell
+
+
+def _on_one_line(cell: Cell) -> Text:
+    text = _as_text(cell)
+    text.plain = text.plain.replace("\n", " ").replace("\t", " ")
+    return text
+
+
+def short(entity_id: str) -> str:
+    return entity_id[:_SHORT_ID_CHARS]
+
+
+def status(name: str) -> Text:
+    return styled(name, _STATUS_STYLES.get(name, ""))
+
+
+def short_path(path: str) -> str:
+    home = Path.home()
+    return str("~" / Path(path).relative_to(home)) if Path(path).is_relative_to(home) else path
+
+
+def ago(milliseconds: int) -> str:
+    seconds = time.time() - milliseconds / 1000
+    for unit, length in [("d", 86400), ("h", 3600), ("m", 60)]:
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit} ago"
+    return "just now"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(byte_count: int) -> str:
+    return filesize.decimal(byte_count)

@@ -1,0 +1,127 @@
+"""`eyrie provider`: the agents, and how each is started."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final
+
+import click
+
+from eyrie_trio.cli import output
+from eyrie_trio.cli.command import client_command
+from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.shapes import ConfigField, Provider, ProviderConfig
+
+_provider_argument: Final = click.argument("provider_id", metavar="PROVIDER")
+
+
+@click.group()
+def provider() -> None:
+    """The agents, and how each is started."""
+
+
+@provider.command("list")
+@client_command
+async def list_(eyrie: Client) -> None:
+    """List the agents, without starting any."""
+    providers = await list_all(eyrie.provider.list)
+    rows: Iterator[list[output.Cell]] = (
+        [
+            found["id"],
+            found["name"] + (" (default)" if found["id"] == eyrie.info["defaultProvider"] else ""),
+            output.status("found" if found["available"] else "missing"),
+            output.short_path(found.get("path", "")),
+        ]
+        for found in providers
+    )
+    output.report_table(providers, ["id", "name", "status", "program"], rows, if_empty="No providers.")
+
+
+@provider.command()
+@_provider_argument
+@client_command
+async def show(eyrie: Client, provider_id: str) -> None:
+    """Ask an agent for its login, models, settings and commands."""
+    found = await eyrie.provider.get(provider_id, cwd=os.getcwd(), refresh=True)
+    abilities = [name for name, is_able in found["capabilities"].items() if is_able is True]
+    models = [model["id"] + (" (default)" if model.get("default") else "") for model in found["models"]]
+    fields = {
+        "Provider": f"{found['id']} ({found['name']})",
+        "Program": " ".join([output.short_path(found.get("path", "")), *found["config"].get("args", [])]),
+        "Version": found.get("version"),
+        "Problem": found.get("problem"),
+        "Login": ". ".join(filter(None, [found["auth"]["status"], found["auth"].get("hint")])),
+        "Supports": ", ".join(abilities + found["capabilities"]["controls"]),
+        "Models": "\n".join(models),
+        "Settings": "\n".join(map(_setting, found["sessionConfig"])),
+        "Commands": " ".join(f"/{command['name']}" for command in found["commands"]),
+    }
+    output.report_fields(found, fields)
+
+
+def _setting(field: ConfigField) -> str:
+    choices = ", ".join(choice["value"] for choice in field.get("choices", []))
+    return f"{field['id']}: {choices or field['type']}"
+
+
+def _program_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
+    name = click.option("--name", help="What to call it in lists.")
+    env = click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. Repeatable.")
+    argv = click.argument("argv", nargs=-1, metavar="[-- PROGRAM [ARGS]...]")
+    return _provider_argument(name(env(argv(command))))
+
+
+def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
+    config = ProviderConfig()
+    if argv:
+        program, *arguments = argv
+        # A bare name is looked up on PATH. A link is kept as it is, since upgrades repoint it.
+        config["executablePath"] = os.path.abspath(program) if os.sep in program else program
+        if arguments:
+            config["args"] = arguments
+    for variable in env:
+        name, equals, value = variable.partition("=")
+        if not (name and equals):
+            raise click.UsageError("--env takes NAME=VALUE.")
+        config.setdefault("env", {})[name] = value
+    return config
+
+
+@provider.command()
+@click.option("--kind", default="acp", show_default=True, help="The dialect that it speaks.")
+@_program_parameters
+@client_command
+async def add(
+    eyrie: Client, provider_id: str, kind: str, name: str | None, env: Sequence[str], argv: Sequence[str]
+) -> None:
+    """Add an agent: eyrie provider add goose -- goose acp"""
+    _report("Added", await eyrie.provider.add(provider_id, kind=kind, name=name, config=_config(argv, env)))
+
+
+@provider.command()
+@click.option("--reset", is_flag=True, help="Forget its program, arguments and variables.")
+@_program_parameters
+@client_command
+async def update(
+    eyrie: Client, provider_id: str, reset: bool, name: str | None, env: Sequence[str], argv: Sequence[str]
+) -> None:
+    """Change how an agent is started."""
+    config = _config(argv, env) or None
+    updated = await eyrie.provider.update(
+        provider_id, name=name, config=config, clear=["config"] if reset else None
+    )
+    _report("Updated", updated)
+
+
+def _report(verb: str, found: Provider) -> None:
+    output.report(found, f"{verb} provider {found['id']}.")
+    if not found["available"]:
+        output.hint(found.get("problem", "Its program was not found."))
+
+
+@provider.command()
+@_provider_argument
+@client_command
+async def remove(eyrie: Client, provider_id: str) -> None:
+    """Remove an agent that was added. Its sessions stay readable."""
+    output.report(await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}.")

@@ -1,0 +1,173 @@
+"""`eyrie run` and `eyrie tail`: turns as they happen."""
+
+import os
+import signal
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Final
+
+import click
+import trio
+
+from eyrie_trio.cli import output
+from eyrie_trio.cli.asking import Keyboard, find_keyboard, settle
+from eyrie_trio.cli.command import DIRECTORY, Exit, client_command, mode_option, model_option, provider_option
+from eyrie_trio.cli.lookup import find_session, list_all
+from eyrie_trio.cli.prompts import Image, Prompt, prompt_parameters, start_turn
+from eyrie_trio.cli.sessions import create_session, task_option, trust_option, update_session
+from eyrie_trio.cli.transcript import Transcript
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import Event, Run, Session
+
+_SMOOTH_WINDOW_MS: Final = 50
+_REQUESTS: Final = {"approval.requested": "approve", "input.requested": "answer"}
+_EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
+
+
+@click.command()
+@provider_option
+@click.option("--cwd", type=DIRECTORY, help="Where the agent works. By default, here.")
+@click.option("-s", "--session", "session_prefix", metavar="ID", help="Go on with this session.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this directory's latest session.")
+@task_option
+@model_option
+@mode_option
+@trust_option
+@prompt_parameters
+@client_command
+async def run(
+    eyrie: Client,
+    prompt: Prompt,
+    images: list[Image],
+    provider: str | None,
+    cwd: str | None,
+    session_prefix: str | None,
+    latest: bool,
+    task: str | None,
+    model: str | None,
+    mode: str | None,
+    trust: bool,
+) -> Exit:
+    """Run one turn and show it as it happens.
+
+    With no PROMPT, or with - as one of its words, stdin is read. Ctrl-C interrupts the turn. In a pipe,
+    stdout has only the agent's answer.
+    """
+    if [session_prefix is not None, latest, task is not None].count(True) > 1:
+        raise click.UsageError("Give only one of --session, --continue and --task.")
+    if session_prefix is not None:
+        session = await find_session(eyrie, session_prefix)
+        if provider not in (None, session["providerId"]) or cwd not in (
+            None,
+            os.path.realpath(session["cwd"]),
+        ):
+            raise click.UsageError("A session keeps its agent and directory. `eyrie session fork` moves it.")
+    elif latest:
+        session = await _latest_session(eyrie, cwd or os.getcwd(), provider)
+    else:
+        session = await create_session(eyrie, provider, cwd=cwd, task=task, model=model, mode=mode)
+        model = mode = None
+    await update_session(eyrie, session, model=model, mode=mode, trust=trust)
+
+    keyboard = find_keyboard(stdin_is_spent=prompt.used_stdin)
+    with trio.open_signal_receiver(signal.SIGINT) as interrupts:
+        turn = await start_turn(eyrie, session["id"], prompt, images)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_interrupt_on_signal, eyrie, turn, interrupts)
+            ending = await _attend(eyrie, turn, keyboard)
+            nursery.cancel_scope.cancel()
+    output.hint(f"\n{_usage(ending)}Go on with: eyrie run -s {output.short(session['id'])} …")
+    return _EXITS.get(ending["status"], Exit.FAILED)
+
+
+async def _latest_session(eyrie: Client, cwd: str, provider: str | None) -> Session:
+    for session in await list_all(eyrie.session.list, cwd=cwd):
+        if provider in (None, session["providerId"]):
+            return session
+    raise EyrieError("session.notFound", f"There is no session to continue in {cwd}. Leave out --continue.")
+
+
+async def _interrupt_on_signal(eyrie: Client, turn: Run, interrupts: AsyncIterator[int]) -> None:
+    """The first Ctrl-C interrupts the turn and waits for its end. The second does not wait."""
+
+    async def interrupt() -> None:
+        with suppress(EyrieError):  # The turn has ended some other way, which its log will show.
+            await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
+
+    await anext(interrupts)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(interrupt)
+        await anext(interrupts)
+        raise KeyboardInterrupt
+
+
+async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None) -> Event:
+    """Shows the turn and sees to its requests. Returns its `run.completed`."""
+    is_for_eyes = output.out.is_terminal and not output.wants_json()
+    with Transcript(output.out if is_for_eyes else output.err) as transcript:
+        async for event in eyrie.follow_run(turn, window_ms=_SMOOTH_WINDOW_MS):
+            if output.wants_json():
+                output.print_json(event, indent=None)
+            elif event["type"] != "message.user" or event["seq"] > 1:  # The first was typed a moment ago.
+                transcript.add(event)
+            if event["type"] in _REQUESTS:
+                transcript.screen.hide_activity()
+                if keyboard and output.wants_json():
+                    transcript.add(event)
+                await settle(eyrie, event, keyboard)
+            elif is_for_eyes:
+                transcript.screen.show_activity("Ctrl-C interrupts")
+    return event
+
+
+def _usage(ending: Event) -> str:
+    usage = ending.get("usage", {})
+    forms = {"inputTokens": "{:,} tokens in", "outputTokens": "{:,} out", "costUsd": "${:.4f}"}
+    return "".join(f"{form.format(usage[name])} · " for name, form in forms.items() if name in usage)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--after", type=click.IntRange(0), default=0, metavar="N", help="Start after event N.")
+@click.option("--take", type=click.IntRange(1), metavar="N", help="Stop after N events.")
+@click.option("--until-run-completed", is_flag=True, help="Stop when the latest run has ended.")
+@client_command
+async def tail(eyrie: Client, session: str, after: int, take: int | None, until_run_completed: bool) -> None:
+    """Show a session's log, and follow it.
+
+    It only watches: Ctrl-C leaves the agent running. With --json it prints every event, one a line.
+    """
+    found = await find_session(eyrie, session)
+    events = eyrie.follow(
+        found["id"],
+        after_seq=after,
+        view="full" if output.wants_json() else "settled",
+        window_ms=None if output.wants_json() else _SMOOTH_WINDOW_MS,
+        until_shutdown=True,
+    )
+    taken = 0
+    with Transcript(output.out) as transcript:
+        async for event in events:
+            has_caught_up = event["sessionSeq"] >= found["lastSeq"]
+            if output.wants_json():
+                output.print_json(event, indent=None)
+            else:
+                transcript.add(event)
+                if has_caught_up:
+                    _show_progress(transcript, event)
+            taken += 1
+            if taken == take or (until_run_completed and has_caught_up and event["type"] == "run.completed"):
+                return
+    output.hint("The daemon was stopped.")
+
+
+def _show_progress(transcript: Transcript, event: Event) -> None:
+    if event["type"] in _REQUESTS:
+        transcript.screen.hide_activity()
+        output.hint(
+            f"  Waiting for: eyrie session {_REQUESTS[event['type']]} {output.short(event['sessionId'])}"
+        )
+    elif event["type"] == "run.completed":
+        transcript.screen.hide_activity()
+    else:
+        transcript.screen.show_activity("Ctrl-C stops watching")
