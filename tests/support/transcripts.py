@@ -15,6 +15,8 @@ Each becomes `transcripts/NAME.jsonl` beside that file, one `{"dir", "line"}` a 
 to the agent), `out` (printed by it) or `call` (`[method, *arguments]`, as asked of the `Agent`). Then:
 
     bodies = replay("codex", "approval", out=translator.translate, call=tell_the_translator)
+
+The file may also have `def is_noise(line)`, to leave printed lines that no test needs out of its transcripts.
 """
 
 import inspect
@@ -39,7 +41,7 @@ ROOT = "/sandbox"  # Stands for the sandbox's folder in every transcript.
 WORK = f"{ROOT}/work"
 LIST_ITEMS_KEPT = 8
 TEXT_CHARS_KEPT = 2000
-SCENARIO_SECONDS = 90
+SCENARIO_SECONDS = 60
 
 
 def transcript_path(folder, name):
@@ -138,14 +140,15 @@ class Take:
     async def record(self, scenario):
         """Run the scenario and return the text of its transcript."""
         send, read = AgentProcess.send, LineReader._read
+        is_noise = getattr(inspect.getmodule(scenario), "is_noise", lambda _line: False)
 
         def note_and_send(process, message):
             self._note("in", message)
             send(process, message)
 
         def note_and_read(reader, raw):
-            if raw.startswith(b"{"):
-                self._note("out", json.loads(raw))
+            if raw.startswith(b"{") and not is_noise(line := json.loads(raw)):
+                self._note("out", line)
             return read(reader, raw)
 
         with (
@@ -153,7 +156,11 @@ class Take:
             mock.patch.object(LineReader, "_read", note_and_read),
             trio.fail_after(SCENARIO_SECONDS),
         ):
-            await scenario(self)
+            try:
+                await scenario(self)
+            except BaseException:
+                print("The transcript ended with:", *self._entries[-20:], sep="\n")
+                raise
         return "".join(self._entries)
 
     async def _emit(self, lines):
