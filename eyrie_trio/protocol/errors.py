@@ -47,11 +47,15 @@ class EyrieError(Exception):
         return cls(error["code"], error["message"], error.get("data"))
 
     def to_wire(self) -> ErrorInfo:
-        # A message may quote a file name that is not UTF-8, which MessagePack refuses.
-        error = ErrorInfo(code=self.code, message=self.message.encode(errors="replace").decode())
+        error = ErrorInfo(code=self.code, message=_packable(self.message))
         if self.data is not None:
-            error["data"] = self.data
+            error["data"] = {name: _packable(value) for name, value in self.data.items()}
         return error
+
+
+def _packable(value: Any) -> Any:
+    """An error may quote a name that is not UTF-8, which MessagePack refuses."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def not_found(entity: str, entity_id: str) -> EyrieError:

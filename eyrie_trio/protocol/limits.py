@@ -37,6 +37,9 @@ UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
 PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images of one prompt")
 PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", "`validation.failed`")
 REQUESTS_IN_FLIGHT_MAX: Final = _limit("requestsInFlight", 1024, "Unanswered requests of one connection")
+UNREAD_BYTES_MAX: Final = _limit(
+    "unreadBytes", 32 * MIB, "Replies that a client has yet to read", "Its next request waits"
+)
 SUBSCRIPTIONS_MAX: Final = _limit("subscriptions", 1024, "Subscriptions of one connection")
 CLIENT_BUFFER_BYTES_MAX: Final = _limit(
     "clientBufferBytes",

@@ -42,6 +42,7 @@ class DaemonInfo(TypedDict):
     version: str
     pid: int
     home: str
+    defaultProvider: str
     limits: dict[str, int]
     methods: list[str]
 
@@ -321,7 +322,7 @@ class ChangesNotification(TypedDict):
 
 class SubscriptionEnded(TypedDict):
     subscriptionId: str
-    reason: Literal["deleted", "shutdown", "overflow"]
+    reason: Literal["deleted", "shutdown", "overflow", "failed"]
 
 
 # The workspace

@@ -104,7 +104,7 @@ class AgentProcess:
         programs.prefer_sibling_node(executable, env)
         await trio.lowlevel.checkpoint_if_cancelled()
         tag = new_id()
-        ledger.record(host.ProcessTree(tag))  # First, so that no moment leaves a process unrecorded.
+        ledger.announce(tag)  # First, so that no moment leaves a process unrecorded.
         try:
             with trio.CancelScope(shield=True):
                 process = await host.spawn_tree(

@@ -1,0 +1,188 @@
+"""One client: frames in, dispatch, replies and subscriptions out."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, Final
+
+import trio
+
+from eyrie_trio.protocol import limits
+from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.framing import FrameSplitter, decode_body
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.outbox import Outbox
+from eyrie_trio.sessions.subscriptions import Feed
+from eyrie_trio.store.database import STORAGE_ERRORS, storage_error
+from eyrie_trio.store.idempotency import IdempotencyKey
+
+Routes = Mapping[str, Callable[..., Any]]
+RequestId = int | str | None
+
+FAREWELL_SECONDS: Final = 2.0
+
+_logger = logging.getLogger(__name__)
+
+
+class Connection:
+    """Requests begin in the order they arrive. One that has begun is finished even if its client leaves."""
+
+    def __init__(self, stream: trio.abc.Stream, routes: Routes) -> None:
+        self._stream = stream
+        self._routes = {**routes, "subscription.cancel": self._cancel_subscription}
+        self._outbox = Outbox(stream)
+        self._reading = trio.CancelScope()
+        self._sending = trio.CancelScope()
+        self._subscriptions: dict[str, trio.CancelScope] = {}
+        self._in_flight = 0
+
+    async def run(self, on_end_of_input: Callable[[], None]) -> None:
+        async with self._stream, trio.open_nursery() as nursery:
+            nursery.start_soon(self._send)
+            async with trio.open_nursery() as requests:
+                with self._reading, suppress(trio.BrokenResourceError):
+                    await self._read(requests)
+                on_end_of_input()
+            self._outbox.close()
+            self._sending.relative_deadline = FAREWELL_SECONDS
+
+    def stop_reading(self) -> None:
+        self._reading.cancel()
+
+    def drop_subscriptions(self) -> None:
+        for subscription_id in list(self._subscriptions):
+            self._cancel_subscription(subscription_id)
+
+    async def _send(self) -> None:
+        with self._sending:
+            await self._outbox.run()
+        self.stop_reading()
+
+    async def _read(self, requests: trio.Nursery) -> None:
+        splitter = FrameSplitter(limits.FRAME_BYTES_MAX)
+        try:
+            async for chunk in self._stream:
+                for body in splitter.feed(chunk):
+                    self._dispatch(body, requests)
+                    await trio.lowlevel.checkpoint()  # Its task takes its first step before the next one's.
+                    await self._outbox.wait_for_room(limits.UNREAD_BYTES_MAX)
+        except EyrieError as error:
+            self._reply_error(None, error)
+
+    def _dispatch(self, body: bytes, requests: trio.Nursery) -> None:
+        request_id = None
+        try:
+            request = decode_body(body)
+            request_id = read_id(request)
+            result = self._call(request, request_id)
+            if inspect.isawaitable(result):
+                self._in_flight += 1
+                requests.start_soon(self._finish, request_id, result)
+            elif isinstance(result, Feed):
+                self._subscribe(request_id, result, requests)
+            else:
+                self._reply(request_id, result)
+        except Exception as error:
+            self._reply_error(request_id, error)
+
+    def _call(self, request: dict[str, Any], request_id: RequestId) -> Any:
+        name = request.get("method")
+        if request_id is None or not isinstance(name, str):
+            raise EyrieError(
+                "frame.malformed", "A request needs an id (an integer or a string) and a method."
+            )
+        if name not in self._routes:
+            raise EyrieError(
+                "method.notFound", f"There is no method {name[:100]!r}. initialize lists them all."
+            )
+        if self._in_flight >= limits.REQUESTS_IN_FLIGHT_MAX:
+            raise EyrieError(
+                "limit.exceeded", f"{self._in_flight} requests are unanswered. Wait for replies."
+            )
+        params = METHODS[name].parse(request.get("params"))
+        if key := params.get("idempotency_key"):
+            params["idempotency_key"] = IdempotencyKey.of_request(key, name, params)
+        return self._routes[name](**params)
+
+    async def _finish(self, request_id: RequestId, result: Awaitable[Any]) -> None:
+        try:
+            self._reply(request_id, await result)
+        except Exception as error:
+            self._reply_error(request_id, error)
+        finally:
+            self._in_flight -= 1
+
+    def _reply(self, request_id: RequestId, result: Any) -> None:
+        self._outbox.send({"id": request_id, "result": {} if result is None else result})
+
+    def _reply_error(self, request_id: RequestId, error: Exception) -> None:
+        self._outbox.send({"id": request_id, "error": _explain(error).to_wire()})
+
+    # Subscriptions
+
+    def _subscribe(self, request_id: RequestId, feed: Feed, requests: trio.Nursery) -> None:
+        if len(self._subscriptions) >= limits.SUBSCRIPTIONS_MAX:
+            raise EyrieError(
+                "limit.exceeded", f"{len(self._subscriptions)} subscriptions are open. Cancel some."
+            )
+        subscriber = _Subscriber(self._outbox)
+        scope = self._subscriptions[subscriber.id] = trio.CancelScope()
+        self._reply(request_id, {"subscriptionId": subscriber.id})
+        requests.start_soon(self._feed, feed, subscriber, scope)
+
+    async def _feed(self, feed: Feed, subscriber: "_Subscriber", scope: trio.CancelScope) -> None:
+        with scope:
+            try:
+                reason = await feed.run(subscriber)
+            except Exception:
+                _logger.exception("A subscription failed")
+                reason = "failed"
+            await trio.lowlevel.checkpoint_if_cancelled()
+            subscriber.notify("subscription.ended", {"reason": reason})
+            del self._subscriptions[subscriber.id]
+
+    def _cancel_subscription(self, subscription_id: str) -> None:
+        if subscription_id not in self._subscriptions:
+            raise not_found("subscription", subscription_id)
+        self._subscriptions.pop(subscription_id).cancel()
+
+
+class _Subscriber:
+    def __init__(self, outbox: Outbox) -> None:
+        self.id = new_id()
+        self._outbox = outbox
+
+    async def wait_for_room(self) -> None:
+        await trio.lowlevel.cancel_shielded_checkpoint()  # A long replay leaves room for other tasks.
+        await self._outbox.wait_for_room()
+        await trio.lowlevel.checkpoint_if_cancelled()  # Nothing follows the reply to a cancel.
+
+    def notify(self, method: str, params: dict[str, Any]) -> None:
+        self._outbox.send({"method": method, "params": {"subscriptionId": self.id, **params}})
+
+
+def read_id(request: dict[str, Any]) -> RequestId:
+    """The request's id, if it has one that can be sent back."""
+    match request.get("id"):
+        case bool():
+            return None
+        case int(number):
+            return number
+        case float(number) if number.is_integer() and abs(number) < 2**63:
+            return int(number)
+        case str(text):
+            return text.encode(errors="replace").decode()
+    return None
+
+
+def _explain(error: Exception) -> EyrieError:
+    if isinstance(error, EyrieError):
+        return error
+    if isinstance(error, STORAGE_ERRORS):
+        return storage_error(error)
+    _logger.error("A request failed", exc_info=error)
+    return EyrieError(
+        "internal", f"The daemon failed with {type(error).__name__}. eyrie.log in its home has more."
+    )

@@ -1,0 +1,131 @@
+"""The daemon itself, on whatever streams it is given: start-up, its parts wired together, and shutdown."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from eyrie_trio import __version__, host
+from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
+from eyrie_trio.protocol.limits import LIMITS
+from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.providers.contract import Dialect
+from eyrie_trio.server.config import Config
+from eyrie_trio.server.connection import FAREWELL_SECONDS, Connection, Routes
+from eyrie_trio.server.routes import session_routes
+from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.runtimes import Runtimes
+from eyrie_trio.sessions.services import Services
+from eyrie_trio.sessions.subscriptions import Subscriptions
+from eyrie_trio.store.database import Commit, Database
+from eyrie_trio.store.processes import ProcessLedger
+from eyrie_trio.store.raw import RawFiles
+from eyrie_trio.store.recovery import recover
+from eyrie_trio.store.uploads import Uploads
+from eyrie_trio.workspace.sessions import Sessions
+from eyrie_trio.workspace.working_dirs import WorkingDirs
+
+SHUTDOWN_SECONDS: Final = 15.0
+
+_logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def open_daemon(
+    db: Database, home: Path, config: Config, dialects: Mapping[str, Dialect]
+) -> AsyncIterator["Daemon"]:
+    """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
+    _stop_orphaned_agents(db)
+    recover(db)
+    async with trio.open_nursery() as nursery:
+        daemon = Daemon(db, home, config, dialects, nursery)
+        yield daemon
+        await daemon.shut_down()
+        nursery.cancel_scope.cancel()
+
+
+def _stop_orphaned_agents(db: Database) -> None:
+    ledger = ProcessLedger(db)
+    if trees := [host.ProcessTree(*row) for row in ledger.remembered()]:
+        host.kill_trees(trees)
+        for tree in trees:
+            ledger.forget(tree.tag)
+
+
+class Daemon:
+    def __init__(
+        self, db: Database, home: Path, config: Config, dialects: Mapping[str, Dialect], nursery: trio.Nursery
+    ) -> None:
+        self.stop_requested = trio.Event()
+        self._home = home
+        self._config = config
+        self._nursery = nursery
+        self._connections: dict[Connection, trio.Event] = {}
+        self._subscriptions = Subscriptions(db)
+        working_dirs = WorkingDirs(config.roots)
+        services = Services(
+            db,
+            Catalog(db, dialects, home, working_dirs.check),
+            Uploads(db, home),
+            RawFiles(db, home),
+            config.idle_seconds,
+            self._subscriptions.window_seconds,
+        )
+        self._runtimes = Runtimes(services, nursery)
+        self._routes: Routes = {
+            "initialize": self._describe,
+            "daemon.shutdown": self.stop_requested.set,
+            **session_routes(self._runtimes, self._subscriptions),
+            "session.create": Sessions(self._runtimes, working_dirs).create,
+        }
+        db.after_commit = self._after_commit
+
+    def accept(self, stream: trio.abc.Stream, *, is_owner: bool = False) -> None:
+        """Serves a client. When the owner's input ends, the daemon is asked to stop."""
+        connection = Connection(stream, self._routes)
+        self._connections[connection] = trio.Event()
+        self._nursery.start_soon(self._serve, connection, is_owner)
+
+    async def _serve(self, connection: Connection, is_owner: bool) -> None:
+        def on_end_of_input() -> None:
+            if is_owner:
+                self.stop_requested.set()
+            elif not self.stop_requested.is_set():
+                connection.drop_subscriptions()
+
+        try:
+            await connection.run(on_end_of_input)
+        except Exception:
+            _logger.exception("A connection failed")
+            on_end_of_input()
+        self._connections.pop(connection).set()
+
+    async def shut_down(self) -> None:
+        """Runs are interrupted and drained first, so that subscribers are sent their ends."""
+        self.stop_requested.set()
+        with trio.move_on_after(SHUTDOWN_SECONDS):
+            await self._runtimes.shut_down()
+        self._subscriptions.close()
+        for connection in self._connections:
+            connection.stop_reading()
+        with trio.move_on_after(FAREWELL_SECONDS):
+            for closed in list(self._connections.values()):
+                await closed.wait()
+
+    def _after_commit(self, commit: Commit) -> None:
+        self._subscriptions.after_commit(commit)
+
+    def _describe(self, client_name: str | None = None) -> shapes.DaemonInfo:
+        return {
+            "protocolVersion": PROTOCOL_VERSION,
+            "version": __version__,
+            "pid": os.getpid(),
+            "home": str(self._home),
+            "defaultProvider": self._config.default_provider,
+            "limits": {name: limit.value for name, limit in LIMITS.items()},
+            "methods": sorted(METHODS),
+        }

@@ -1,0 +1,113 @@
+"""Answering approvals and questions. The first answer to be committed wins, and only it reaches the agent."""
+
+from collections.abc import Mapping, Sequence
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import conflict, invalid, not_found
+from eyrie_trio.protocol.events import ApprovalResolved, InputResolved
+from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.sessions.runtimes import Runtimes
+from eyrie_trio.store import pages, sessions
+from eyrie_trio.store.items import item_key
+from eyrie_trio.store.log import Log
+from eyrie_trio.store.secrets import REDACTED
+from eyrie_trio.store.tail import OpenRun
+
+
+class Answers:
+    """An answer is handed over straight after its commit, so it is logged before anything that it causes."""
+
+    def __init__(self, runtimes: Runtimes) -> None:
+        self._runtimes = runtimes
+
+    async def approve(
+        self,
+        session_id: str,
+        approval_id: str,
+        decision: shapes.Decision | None = None,
+        option_id: str | None = None,
+        message: str | None = None,
+    ) -> None:
+        def resolve(log: Log) -> tuple[OpenRun | None, Verdict]:
+            verdict = _verdict(_pending(log, "approval", approval_id)["options"], decision, option_id)
+            log.append([ApprovalResolved(approval_id, "resolved", verdict.decision, verdict.option_id)])
+            return log.run, verdict._replace(message=message)
+
+        def deliver(resolved: tuple[OpenRun | None, Verdict]) -> None:
+            _run, verdict = resolved
+            if agent := live.driver.agent:
+                agent.answer_approval(approval_id, verdict)
+
+        live = await self._runtimes.wake(session_id)
+        run, verdict = await live.submit(resolve, deliver)
+        if verdict.decision == "cancel" and not live.is_stopping:
+            await live.interrupt(lambda log: run if log.run == run else None)
+
+    async def answer(self, session_id: str, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        def resolve(log: Log) -> list[str]:
+            questions = {
+                question["id"]: question for question in _pending(log, "input", input_id)["questions"]
+            }
+            _check_answers(questions, answers)
+            logged = {
+                name: [REDACTED if questions[name]["secret"] else value for value in values]
+                for name, values in answers.items()
+            }
+            log.append([InputResolved(input_id, "resolved", logged)])
+            return [
+                value for name, values in answers.items() if questions[name]["secret"] for value in values
+            ]
+
+        def deliver(secrets: list[str]) -> None:
+            if secrets:
+                live.secrets.update(secret for secret in secrets if secret.strip())
+                live.driver.stop_raw_capture()
+            if agent := live.driver.agent:
+                agent.answer_input(input_id, answers)
+
+        live = await self._runtimes.wake(session_id)
+        await live.submit(resolve, deliver)
+
+
+def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:
+    session = sessions.require(log.db, log.tail.session_id)
+    key = item_key(kind, request_id)
+    if item := log.tail.items.get(key):
+        return pages.event_at(log.db, session, item.opened_seq)
+    if log.tail.last_ending(key):
+        raise conflict(f"The {kind} {request_id!r} has already been answered or cancelled.")
+    raise not_found(kind, request_id)
+
+
+def _verdict(
+    options: list[shapes.ApprovalOption], decision: shapes.Decision | None, option_id: str | None
+) -> Verdict:
+    if option_id is not None:
+        chosen = next((option for option in options if option["id"] == option_id), None)
+        if chosen is None:
+            raise invalid("optionId", f"must be one of {', '.join(option['id'] for option in options)}")
+        if decision not in (None, chosen["decision"]):
+            raise invalid("decision", f"contradicts that option, whose decision is {chosen['decision']}")
+        return Verdict(chosen["decision"], option_id)
+    if decision is None:
+        raise invalid("decision", "or optionId is required")
+    # An option that also changes the mode is the choice only where there is no plainer one.
+    fitting = sorted(
+        (option for option in options if option["decision"] == decision), key=lambda it: "mode" in it
+    )
+    if not fitting and decision not in ("deny", "cancel"):
+        offered = ", ".join(dict.fromkeys(option["decision"] for option in options))
+        raise invalid("decision", f"is not offered for this approval, which takes {offered}")
+    return Verdict(decision, fitting[0]["id"] if fitting else None)
+
+
+def _check_answers(questions: Mapping[str, shapes.Question], answers: Mapping[str, Sequence[str]]) -> None:
+    """No message quotes an answer, which may be secret."""
+    for name, values in answers.items():
+        if name not in questions:
+            raise invalid(f"answers.{name}", f"is not one of the questions: {', '.join(questions)}")
+        if len(values) > 1 and not questions[name]["multiple"]:
+            raise invalid(f"answers.{name}", "takes one answer")
+        option_ids = [option["id"] for option in questions[name]["options"]]
+        if not questions[name]["freeText"] and not set(values) <= set(option_ids):
+            raise invalid(f"answers.{name}", f"must be among {', '.join(option_ids)}")

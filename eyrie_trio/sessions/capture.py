@@ -1,0 +1,29 @@
+"""Which of an agent's lines are kept raw."""
+
+from collections.abc import Collection, Sequence
+
+import orjson
+
+from eyrie_trio.providers.contract import Line
+from eyrie_trio.store.raw import RawFiles, RawWriter
+
+
+class RawCapture:
+    """The capture of one agent process. It stops for good when that process is told a secret."""
+
+    def __init__(self, files: RawFiles, session_id: str, secrets: Collection[str]) -> None:
+        self._writer = RawWriter(files, session_id)
+        self._secrets = secrets
+        self._is_stopped = False
+
+    def keep(self, run_id: str | None, lines: Sequence[Line]) -> None:
+        if self._is_stopped or run_id is None:
+            return
+        for secret in self._secrets:  # A resumed agent remembers what an earlier process was told.
+            quoted = orjson.dumps(secret)[1:-1]
+            lines = [line for line in lines if line[0] and quoted not in line[0]]
+        self._writer.write(run_id, lines)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._writer.close()

@@ -1,0 +1,226 @@
+"""The providers that this home knows: built-in and added, how each is started, and what each offers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
+from eyrie_trio.providers import programs
+from eyrie_trio.providers.contract import Dialect, Launch, Offer, Program, Resume, Settings
+from eyrie_trio.store import providers, sessions
+from eyrie_trio.store.database import Database, from_json
+from eyrie_trio.store.listing import listing, read_cursor, without_absent
+from eyrie_trio.store.processes import ProcessLedger
+from eyrie_trio.store.providers import ProviderRow
+
+_OFFERS_KEPT: Final = 256
+
+
+class Entry(NamedTuple):
+    row: ProviderRow
+    dialect: Dialect
+
+    @property
+    def builtin(self) -> Program | None:
+        return self.dialect.builtins.get(self.row.id)
+
+    @property
+    def program(self) -> Program:
+        """Its own built-in program, or else the only one of its kind, under what the user has set."""
+        candidates = list(self.dialect.builtins.values())
+        base = self.builtin or (candidates[0] if len(candidates) == 1 else Program(self.row.id, ""))
+        config = self.row.config
+        return base._replace(
+            name=self.row.name or (base.name if self.builtin else self.row.id),
+            executable=config.get("executablePath", base.executable),
+            args=tuple(config.get("args", base.args)),
+            env={**base.env, **config.get("env", {})},
+        )
+
+
+class Catalog:
+    def __init__(
+        self,
+        db: Database,
+        dialects: Mapping[str, Dialect],
+        home: Path,
+        check_directory: Callable[[str, str], str],
+    ) -> None:
+        self._db = db
+        self._dialects = dialects
+        self._home = home
+        self._check_directory = check_directory
+        self._ledger = ProcessLedger(db)
+        self._offers: dict[tuple[str, str, bool], Offer] = {}  # By provider, directory and trust.
+
+    def entry(self, provider_id: str) -> Entry:
+        row = providers.stored(self._db).get(provider_id)
+        if row and row.kind in self._dialects:
+            return Entry(row, self._dialects[row.kind])
+        # The kind of the same name comes first, so that a session loads no dialect but its own.
+        for kind in sorted(self._dialects, key=lambda kind: kind != provider_id):
+            if provider_id in self._dialects[kind].builtins:
+                return Entry(ProviderRow(provider_id, kind, None, {}), self._dialects[kind])
+        raise not_found("provider", provider_id)
+
+    def _ids(self) -> list[str]:
+        builtin = [provider_id for dialect in self._dialects.values() for provider_id in dialect.builtins]
+        stored = [row.id for row in providers.stored(self._db).values() if row.kind in self._dialects]
+        return list(dict.fromkeys(builtin + stored))
+
+    def launch_for(self, session_id: str) -> tuple[Dialect, Launch]:
+        """How the session's agent would be started now."""
+        session = sessions.require(self._db, session_id)
+        entry = self.entry(session.provider_id)
+        return entry.dialect, Launch(
+            session.provider_id,
+            entry.program,
+            session.cwd,
+            self._ledger,
+            Settings(session.model, from_json(session.config)),
+            sessions.is_trusted(self._db, session),
+            from_json(session.mcp_servers),
+            Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
+        )
+
+    # What agents offer
+
+    def known_offer(self, provider_id: str) -> Offer:
+        """The agent's latest answer, or what its dialect declares. It starts nothing."""
+        answers = [offer for key, offer in self._offers.items() if key[0] == provider_id]
+        return answers[-1] if answers else self.entry(provider_id).dialect.declared
+
+    async def ask(self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False) -> Offer:
+        key = (provider_id, cwd, trusted)
+        if refresh or key not in self._offers:
+            entry = self.entry(provider_id)
+            self._offers.pop(key, None)
+            offer = await entry.dialect.probe(
+                Launch(provider_id, entry.program, cwd, self._ledger, trusted=trusted)
+            )
+            if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
+                return offer
+            if len(self._offers) >= _OFFERS_KEPT:
+                del self._offers[next(iter(self._offers))]
+            self._offers[key] = offer
+        return self._offers[key]
+
+    def require_capability(self, provider_id: str, capability: str, action: str) -> None:
+        capabilities: Mapping[str, object] = self.known_offer(provider_id).capabilities
+        if not capabilities[capability]:
+            raise EyrieError("provider.unsupported", f"The provider {provider_id} cannot {action}.")
+
+    def check_config(self, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> None:
+        dialect = self.entry(provider_id).dialect
+        fields = {field["id"]: field for field in self.known_offer(provider_id).options["sessionConfig"]}
+        for name, value in config.items():
+            if name in fields:
+                _check_setting(fields[name], value)
+            elif not dialect.has_open_config:
+                raise invalid(
+                    f"sessionConfig.{name}", f"is not a setting of {provider_id}: {', '.join(fields)}"
+                )
+
+    def check_mcp_servers(self, provider_id: str, servers: Sequence[shapes.McpServer]) -> None:
+        for index, server in enumerate(servers):
+            if ("command" in server) == ("url" in server):
+                raise invalid(f"mcpServers[{index}]", "must have either command or url")
+            if not server["name"] or server["name"] in [earlier["name"] for earlier in servers[:index]]:
+                raise invalid(f"mcpServers[{index}].name", "must be given, and differ from the others")
+        if servers:
+            self.require_capability(provider_id, "mcp", "use MCP servers")
+
+    # The provider.* methods
+
+    def list_providers(
+        self, limit: int | None = None, cursor: str | None = None
+    ) -> shapes.Listing[shapes.Provider]:
+        (after,) = read_cursor(cursor, [0])
+        rows = [(provider_id, number) for number, provider_id in enumerate(self._ids(), 1)]
+        return listing(rows[after:], limit, self._describe)
+
+    async def get(self, provider_id: str, cwd: str | None = None, refresh: bool = False) -> shapes.Provider:
+        self.entry(provider_id)
+        directory = str(self._home) if cwd is None else self._check_directory("cwd", cwd)
+        try:
+            return self._describe(provider_id, await self.ask(provider_id, directory, refresh=refresh))
+        except EyrieError as error:
+            return {**self._describe(provider_id), "problem": error.to_wire()["message"]}
+
+    def add(
+        self,
+        provider_id: str,
+        kind: str,
+        name: str | None = None,
+        config: shapes.ProviderConfig | None = None,
+    ) -> shapes.Provider:
+        if kind not in self._dialects:
+            raise invalid("kind", f"must be one of {', '.join(self._dialects)}")
+        if provider_id in self._ids():
+            raise conflict(f"There is already a provider {provider_id!r}. Change it with provider.update.")
+        return self._save(ProviderRow(provider_id, kind, name, config or {}))
+
+    def update(
+        self,
+        provider_id: str,
+        name: str | None = None,
+        config: shapes.ProviderConfig | None = None,
+        clear: Sequence[str] = (),
+    ) -> shapes.Provider:
+        row = self.entry(provider_id).row
+        kept: Any = {
+            key: value for key, value in row.config.items() if key not in clear and "config" not in clear
+        }
+        name = name or (None if "name" in clear else row.name)
+        return self._save(row._replace(name=name, config=kept | (config or {})))
+
+    def remove(self, provider_id: str) -> shapes.Provider:
+        provider = self._describe(provider_id)
+        if provider["builtin"]:
+            raise conflict(f"The provider {provider_id} is built in. provider.update can clear its config.")
+        providers.remove(self._db, provider_id)
+        self._forget_offers(provider_id)
+        return provider
+
+    def _save(self, row: ProviderRow) -> shapes.Provider:
+        if not Entry(row, self._dialects[row.kind]).program.executable:
+            raise invalid("config.executablePath", f"is required for a provider of kind {row.kind}")
+        providers.save(self._db, row)
+        self._forget_offers(row.id)
+        return self._describe(row.id)
+
+    def _forget_offers(self, provider_id: str) -> None:
+        self._offers = {key: offer for key, offer in self._offers.items() if key[0] != provider_id}
+
+    def _describe(self, provider_id: str, offer: Offer | None = None) -> shapes.Provider:
+        entry = self.entry(provider_id)
+        offer = offer or self.known_offer(provider_id)
+        try:
+            path, problem = programs.locate(entry.program, programs.environment_for(entry.program)), None
+        except EyrieError as error:
+            path, problem = None, error.to_wire()["message"]
+        provider: shapes.Provider = without_absent(
+            id=provider_id,
+            kind=entry.row.kind,
+            name=entry.program.name,
+            builtin=entry.builtin is not None,
+            available=path is not None,
+            auth=offer.auth,
+            capabilities=offer.capabilities,
+            config={key: value for key, value in entry.row.config.items() if key != "env"},
+            path=path,
+            version=offer.version,
+            problem=problem,
+            **offer.options,
+        )
+        return provider
+
+
+def _check_setting(field: shapes.ConfigField, value: shapes.ConfigValue) -> None:
+    path = f"sessionConfig.{field['id']}"
+    if isinstance(value, bool) != (field["type"] == "boolean"):
+        raise invalid(path, "must be a boolean" if field["type"] == "boolean" else "must be a string")
+    choices = [choice["value"] for choice in field.get("choices", [])]
+    if choices and value not in choices:
+        raise invalid(path, f"must be one of {', '.join(choices)}")

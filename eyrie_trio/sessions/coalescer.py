@@ -1,0 +1,88 @@
+"""The coalescer task: many small deltas become few rows, in arrival order and with the same text."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import attrs
+import trio
+
+from eyrie_trio.protocol.events import Body, MessageDelta, ToolDelta
+from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.sessions.command import Command
+
+Batch = Sequence[Body] | Command[Any]
+
+FLUSH_BYTES: Final = 16 * KIB
+WINDOW_SECONDS: Final = 0.25
+
+
+async def coalesce(
+    inbox: trio.MemoryReceiveChannel[Batch],
+    batches: trio.MemorySendChannel[Batch],
+    window: Callable[[], float],
+) -> None:
+    """Runs until the inbox is closed and drained, and then flushes."""
+    group = _Group(window)
+    with inbox, batches:
+        while True:
+            batch: Batch | None = None
+            try:
+                with trio.move_on_at(group.deadline):
+                    batch = await inbox.receive()
+            except trio.EndOfChannel:
+                break
+            # Sending happens outside the deadline, which would drop what was being sent.
+            ready = group.flush() if batch is None or isinstance(batch, Command) else group.add(batch)
+            if ready:
+                await batches.send(ready)
+            if isinstance(batch, Command):
+                await batches.send(batch)
+        if ready := group.flush():
+            await batches.send(ready)
+
+
+class _Group:
+    """The one open group of deltas. Its window opens at the first chunk and never slides."""
+
+    def __init__(self, window: Callable[[], float]) -> None:
+        self.deadline = math.inf
+        self._window = window
+        self._first: MessageDelta | ToolDelta | None = None
+        self._key: tuple[object, ...] | None = None
+        self._chunks: list[str] = []
+        self._bytes = 0
+
+    def add(self, bodies: Sequence[Body]) -> list[Body]:
+        """Takes in what it can merge, and returns what is ready to be written."""
+        ready: list[Body] = []
+        key: tuple[object, ...]
+        for body in bodies:
+            if type(body) is MessageDelta and type(body.text) is str:
+                key = (body.run_id, body.role, body.item_id, body.parent_tool_call_id)
+            elif type(body) is ToolDelta and type(body.text) is str:
+                key = (body.run_id, "tool", body.tool_call_id, body.parent_tool_call_id)
+            else:
+                if type(body) is not Echo:
+                    ready += self.flush()
+                    ready.append(body)
+                continue
+            if not (text := body.text):
+                continue
+            if key != self._key:
+                ready += self.flush()
+                self._first, self._key = body, key
+                self.deadline = trio.current_time() + self._window()
+            self._chunks.append(text)
+            self._bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
+            if self._bytes >= FLUSH_BYTES:
+                ready += self.flush()
+        return ready
+
+    def flush(self) -> list[Body]:
+        if self._first is None:
+            return []
+        merged = attrs.evolve(self._first, text="".join(self._chunks))
+        self._first, self._key, self._chunks, self._bytes, self.deadline = None, None, [], 0, math.inf
+        return [merged]

@@ -1,0 +1,19 @@
+"""What all sessions of a daemon share."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.store.database import Database
+from eyrie_trio.store.raw import RawFiles
+from eyrie_trio.store.uploads import Uploads
+
+
+class Services(NamedTuple):
+    db: Database
+    catalog: Catalog
+    uploads: Uploads
+    raw_files: RawFiles
+    idle_seconds: float
+    window_seconds: Callable[[str], float]
+    """A session's coalescing window, which its subscribers may have shortened."""

@@ -1,0 +1,99 @@
+"""Subscribers are cursors over the log: one that stops reading holds nothing, and catches up later."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol
+
+from eyrie_trio.protocol.shapes import View
+from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
+from eyrie_trio.sessions.pulse import Pulse
+from eyrie_trio.store import pages, sessions
+from eyrie_trio.store.database import Commit, Database
+
+EndReason = Literal["deleted", "shutdown", "overflow", "failed"]
+
+
+class Subscriber(Protocol):
+    """A client's end of one subscription."""
+
+    async def wait_for_room(self) -> None:
+        """Waits until the client has read most of what it was sent."""
+
+    def notify(self, method: str, params: dict[str, Any]) -> None: ...
+
+
+class Feed(NamedTuple):
+    """What a subscribing method returns. The connection replies with an id, and then runs it to its end."""
+
+    run: Callable[[Subscriber], Awaitable[EndReason]]
+
+
+class _Follower:
+    def __init__(self, window_seconds: float) -> None:
+        self.window_seconds = window_seconds
+        self.has_news = True
+        self.pulse = Pulse()
+
+
+class Subscriptions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._followers: dict[str, list[_Follower]] = {}
+        self._is_closed = False
+
+    def subscribe(
+        self, session_id: str, after_seq: int = 0, view: View = "settled", window_ms: int | None = None
+    ) -> Feed:
+        session = sessions.require(self._db, session_id)
+        pages.check_cursor(session, after_seq)
+        follower = _Follower(window_ms / 1000 if window_ms else WINDOW_SECONDS)
+        return Feed(partial(self._follow, follower, session, after_seq, view))
+
+    def window_seconds(self, session_id: str) -> float:
+        windows = [follower.window_seconds for follower in self._followers.get(session_id, ())]
+        return min(windows, default=WINDOW_SECONDS)
+
+    def after_commit(self, commit: Commit) -> None:
+        self._wake(commit.appended_to)
+        self._wake(entity_id for entity, entity_id in commit.revisions if entity == "session")
+
+    def close(self) -> None:
+        """Each subscription ends once it has sent all there is."""
+        self._is_closed = True
+        self._wake(self._followers)
+
+    def _wake(self, session_ids: Iterable[str]) -> None:
+        for session_id in session_ids:
+            for follower in self._followers.get(session_id, ()):
+                follower.has_news = True
+                follower.pulse.fire()
+
+    async def _follow(
+        self,
+        follower: _Follower,
+        session: sessions.SessionRow,
+        cursor: int,
+        view: View,
+        subscriber: Subscriber,
+    ) -> EndReason:
+        self._followers.setdefault(session.id, []).append(follower)
+        replay_end, is_first = session.last_seq, True
+        try:
+            while follower.has_news or not self._is_closed:
+                await follower.pulse.until(lambda: follower.has_news)
+                await subscriber.wait_for_room()
+                if (current := sessions.find(self._db, session.id)) is None:
+                    return "deleted"
+                if cursor < replay_end:
+                    page = pages.page_after(self._db, current, cursor, replay_end, view)
+                else:
+                    page = pages.page_after(self._db, current, cursor, current.last_seq, "full")
+                if is_first or page["throughSeq"] > cursor:
+                    subscriber.notify("events", {"sessionId": session.id, **page})
+                cursor, is_first = page["throughSeq"], False
+                follower.has_news = cursor < current.last_seq
+            return "shutdown"
+        finally:
+            self._followers[session.id].remove(follower)
+            if not self._followers[session.id]:
+                del self._followers[session.id]

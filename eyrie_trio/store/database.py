@@ -1,0 +1,149 @@
+"""The SQLite connection: opening it, migrating it, and transactions that announce what they changed."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final, NamedTuple
+
+import apsw
+import orjson
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.store.schema import MIGRATIONS
+
+Clock = Callable[[], int]
+"""Milliseconds since the epoch."""
+
+STORAGE_ERRORS: Final = apsw.Error
+
+_APPLICATION_ID: Final = int.from_bytes(b"eyri")
+_WAL_BYTES_KEPT: Final = 4 * MIB
+
+
+def system_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Commit(NamedTuple):
+    """What one transaction did: entities it changed, with their new revisions, and logs it appended to."""
+
+    revisions: dict[tuple[str, str], int]
+    appended_to: set[str]
+
+
+class Counters:
+    """What went wrong, or slowly, since the daemon started."""
+
+    slow_appends = 0
+    late_events_dropped = 0
+    raw_failures = 0
+
+
+class Database:
+    def __init__(self, connection: apsw.Connection, now: Clock = system_clock) -> None:
+        self.connection = connection
+        self.execute: Callable[..., Any] = connection.execute
+        self.now = now
+        self.counters = Counters()
+        self.after_commit: Callable[[Commit], None] = lambda _commit: None
+        self._pending = Commit({}, set())
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. Never await inside it: another task's writes would join it and share its fate."""
+        assert not self.connection.in_transaction
+        commit = self._pending = Commit({}, set())
+        try:
+            with self.connection:
+                yield
+        except apsw.Error as error:
+            raise storage_error(error) from error
+        self.after_commit(commit)
+
+    def touch(self, entity: str, entity_id: str) -> None:
+        """Gives a changed or deleted entity the next revision, and announces it after the commit."""
+        revision = self.execute(
+            "UPDATE counters SET value = value + 1 WHERE name = 'revision' RETURNING value"
+        ).get
+        self.execute(f"UPDATE {entity}s SET revision = ? WHERE id = ?", (revision, entity_id))
+        self._pending.revisions[entity, entity_id] = revision
+
+    def note_append(self, session_id: str) -> None:
+        self._pending.appended_to.add(session_id)
+
+    def close(self) -> None:
+        self.connection.close(force=True)
+
+
+def storage_error(cause: Exception) -> EyrieError:
+    return EyrieError(
+        "storage.failed",
+        f"The home could not be read or written: {cause}. Check its disk's free space and its permissions.",
+    )
+
+
+def to_json(value: object) -> str | None:
+    """For the columns that hold JSON."""
+    return None if value is None else orjson.dumps(value).decode()
+
+
+def from_json(text: str | None) -> Any:
+    return None if text is None else orjson.loads(text)
+
+
+def open_database(
+    path: str,
+    *,
+    now: Clock = system_clock,
+    survives_power_loss: bool = False,
+    vfs: str | None = None,
+    migrations: Sequence[str] = MIGRATIONS,
+) -> Database:
+    """Opens or creates the database, in the newest format. One that it refuses is left as it was."""
+    try:
+        connection = apsw.Connection(path, vfs=vfs)
+        try:
+            version = _usable_version(connection, path, len(migrations))
+            _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
+            for number, step in enumerate(migrations[version:], version + 1):
+                with connection:
+                    connection.execute(step).fetchall()
+                    connection.pragma("application_id", _APPLICATION_ID)
+                    connection.pragma("user_version", number)
+        except BaseException:
+            connection.close(force=True)
+            raise
+    except (apsw.CorruptError, apsw.NotADBError) as error:
+        raise _refusal(path, f"is damaged ({error}). Restore it, or move it away to start afresh") from None
+    except apsw.Error as error:
+        raise _refusal(path, f"cannot be opened ({error}). Check its permissions and free space") from None
+    return Database(connection, now)
+
+
+def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:
+    version: int = connection.pragma("user_version")
+    has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get > 0
+    if has_tables and connection.pragma("application_id") != _APPLICATION_ID:
+        raise _refusal(path, "belongs to another program. Choose another EYRIE_HOME")
+    if version > newest:
+        raise _refusal(
+            path, f"has format {version}, and this version reads up to {newest}. Upgrade eyrie-trio"
+        )
+    if connection.readonly("main"):
+        raise _refusal(path, "is read-only. Check its permissions")
+    return version
+
+
+def _refusal(path: str, problem: str) -> EyrieError:
+    return EyrieError("storage.failed", f"The database {path} {problem}.")
+
+
+def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss: bool) -> None:
+    if is_new:
+        connection.pragma("auto_vacuum", "INCREMENTAL")  # First: once WAL is on, it is silently ignored.
+    connection.pragma("journal_mode", "WAL")
+    connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
+    connection.pragma("synchronous", "FULL" if survives_power_loss else "NORMAL")
+    connection.pragma("foreign_keys", "ON")
+    connection.transaction_mode = "IMMEDIATE"

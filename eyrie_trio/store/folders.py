@@ -1,0 +1,30 @@
+"""Folders under the home that hold one sub-folder per session."""
+
+import os
+import shutil
+from pathlib import Path
+
+
+class SessionFolders:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, session_id: str) -> Path:
+        """Raises `OSError` unless it lies directly inside the root, links resolved."""
+        return _inside(self.root, session_id)
+
+    def file(self, session_id: str, name: str) -> Path:
+        return _inside(self.folder(session_id), name)
+
+    def remove(self, session_id: str) -> None:
+        """Removes a session's folder, if it has one. Raises `OSError`."""
+        folder = self.folder(session_id)
+        if folder.exists():
+            shutil.rmtree(folder)
+
+
+def _inside(parent: Path, name: str) -> Path:
+    is_one_segment = name not in ("", ".") and not any(bad in name for bad in ("..", "/", "\\", "\0"))
+    if not is_one_segment or os.path.islink(parent / name):
+        raise OSError(f"{name!r} is not a plain name inside {parent}")
+    return parent / name

@@ -1,0 +1,174 @@
+"""Reading the log: pages in either view, and snapshots. Events stay the bytes that were stored."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any, Final
+
+import msgpack
+
+from eyrie_trio.protocol.errors import EyrieError, invalid
+from eyrie_trio.protocol.framing import PackedList
+from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
+from eyrie_trio.protocol.shapes import Event, View
+from eyrie_trio.store import runs, sessions
+from eyrie_trio.store.database import Database
+from eyrie_trio.store.items import OpenItems
+from eyrie_trio.store.listing import without_absent
+from eyrie_trio.store.sessions import SessionRow
+from eyrie_trio.store.tail import DELTA, SETTLING
+
+StoredPage = dict[str, Any]
+"""A `Page` whose events are still MessagePack."""
+
+_Row = tuple[int, bytes]
+
+_SHOWN: Final[dict[View, str]] = {
+    "full": "",
+    "settled": f"""AND (tier != {DELTA} OR NOT EXISTS (
+        SELECT 1 FROM events AS ending INDEXED BY events_settling WHERE ending.tier = {SETTLING}
+        AND ending.session_key = events.session_key AND ending.opened_seq = events.opened_seq))""",
+}
+
+
+def list_events(
+    db: Database,
+    session_id: str,
+    after_seq: int | None = None,
+    before_seq: int | None = None,
+    limit: int = PAGE_EVENTS_DEFAULT,
+    view: View = "settled",
+) -> StoredPage:
+    session = sessions.require(db, session_id)
+    if before_seq is None:
+        return page_after(db, session, after_seq or 0, session.last_seq, view, limit)
+    if after_seq is not None:
+        raise invalid("beforeSeq", "cannot be given together with afterSeq")
+    return _page_before(db, session, before_seq, view, limit)
+
+
+def check_cursor(session: SessionRow, after_seq: int) -> None:
+    if after_seq > session.last_seq:
+        raise EyrieError(
+            "cursor.invalid",
+            f"afterSeq is {after_seq}, but the log ends at {session.last_seq}. Start again from 0.",
+        )
+
+
+def page_after(
+    db: Database,
+    session: SessionRow,
+    after_seq: int,
+    until_seq: int,
+    view: View,
+    limit: int = PAGE_EVENTS_DEFAULT,
+) -> StoredPage:
+    """The oldest events in (`after_seq`, `until_seq`]."""
+    check_cursor(session, after_seq)
+    rows, is_full = _take(db, session, after_seq, until_seq, view, limit, "ASC")
+    return _page(session, rows, after_seq, rows[-1][0] if is_full else until_seq)
+
+
+def _page_before(db: Database, session: SessionRow, before_seq: int, view: View, limit: int) -> StoredPage:
+    through_seq = max(0, min(before_seq - 1, session.last_seq))
+    rows, is_full = _take(db, session, 0, through_seq, view, limit, "DESC")
+    return _page(session, rows[::-1], rows[-1][0] - 1 if is_full else 0, through_seq)
+
+
+def _take(
+    db: Database, session: SessionRow, after_seq: int, until_seq: int, view: View, limit: int, order: str
+) -> tuple[list[_Row], bool]:
+    """As many rows as a page holds, and whether it is full."""
+    query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? {_SHOWN[view]}
+                ORDER BY seq {order} LIMIT ?"""
+    rows, room = [], PAGE_BYTES_MAX
+    with closing(db.execute(query, (session.key, after_seq, until_seq, limit))) as cursor:
+        for row in cursor:
+            rows.append(row)
+            room -= len(row[1])
+            if room <= 0:
+                return rows, True
+    return rows, len(rows) == limit
+
+
+def _page(session: SessionRow, rows: list[_Row], after_seq: int, through_seq: int) -> StoredPage:
+    events = _servable(session, rows)
+    return {"events": events, "afterSeq": after_seq, "throughSeq": through_seq, "lastSeq": session.last_seq}
+
+
+def snapshot(db: Database, session_id: str, limit: int = PAGE_EVENTS_DEFAULT) -> dict[str, Any]:
+    session = sessions.require(db, session_id)
+    page = _page_before(db, session, session.last_seq + 1, "settled", limit)
+    items = OpenItems(db, session.key).values()
+    unfinished = [item.opened_seq for item in items if item.kind in ("message", "tool")]
+    run_id = runs.open_run_id(db, session_id)
+    entity: dict[str, Any] = without_absent(
+        session=sessions.get(db, session_id),
+        run=run_id and runs.get(db, run_id),
+        approvals=_events_at(db, session, [item.opened_seq for item in items if item.kind == "approval"]),
+        inputs=_events_at(db, session, [item.opened_seq for item in items if item.kind == "input"]),
+        page=page,
+        open=_events_at(db, session, _needed_before(db, session, page["afterSeq"], unfinished)),
+    )
+    return entity
+
+
+def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinished: list[int]) -> list[int]:
+    """The numbers, up to `through_seq`, of unfinished items' rows and of the latest plan and context."""
+    rows = db.execute(
+        "SELECT seq, opened_seq FROM events WHERE session_key = ? AND seq BETWEEN ? AND ?",
+        (session.key, min(unfinished, default=through_seq + 1), through_seq),
+    )
+    needed = [seq for seq, opened_seq in rows if opened_seq in unfinished]
+    latest = db.execute("SELECT plan_seq, context_seq FROM sessions WHERE key = ?", (session.key,)).get
+    return sorted(needed + [seq for seq in latest if 0 < seq <= through_seq])
+
+
+def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> PackedList:
+    query = "SELECT seq, body FROM events WHERE session_key = ? AND seq = ?"
+    return _servable(session, list(db.connection.executemany(query, [(session.key, seq) for seq in seqs])))
+
+
+def event_at(db: Database, session: SessionRow, seq: int) -> Event:
+    event: Event = msgpack.unpackb(_events_at(db, session, [seq])[0], unicode_errors="replace")
+    return event
+
+
+def _servable(session: SessionRow, rows: list[_Row]) -> PackedList:
+    """The rows' bodies. One that would break the frame around it is replaced by a notice with its number."""
+    bodies = PackedList([body for _seq, body in rows])
+    if _are_whole_maps(bodies):
+        return bodies
+    return PackedList(
+        [body if _are_whole_maps([body]) else _damage_notice(session, seq) for seq, body in rows]
+    )
+
+
+def _are_whole_maps(bodies: list[bytes]) -> bool:
+    unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=4096)
+    end = 0
+    try:
+        unpacker.feed(b"".join(bodies))
+        for body in bodies:
+            unpacker.skip()
+            end += len(body)
+            if unpacker.tell() != end or not (0x81 <= body[0] <= 0x8F or body[0] == 0xDE):
+                return False
+    except (TypeError, ValueError, msgpack.UnpackException):
+        return False
+    return True
+
+
+def _damage_notice(session: SessionRow, seq: int) -> bytes:
+    notice = {
+        "type": "notice",
+        "level": "error",
+        "code": "event.damaged",
+        "text": f"Event {seq} is damaged on disk and cannot be read.",
+        "sessionId": session.id,
+        "runId": "",
+        "providerId": session.provider_id,
+        "sessionSeq": seq,
+        "seq": 0,
+        "createdAt": session.created_at,
+    }
+    return msgpack.packb(notice)

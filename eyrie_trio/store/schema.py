@@ -1,0 +1,149 @@
+"""The database's format. Step N of `MIGRATIONS` takes a home from version N - 1 to N.
+
+A released step is never edited: a change is a new step at the end.
+"""
+
+from typing import Final
+
+_VERSION_1: Final = """
+CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO counters VALUES ('revision', 0);
+
+-- Providers that were added, and changes to the built-in ones.
+CREATE TABLE providers (id TEXT PRIMARY KEY, kind TEXT NOT NULL, name TEXT, config TEXT NOT NULL);
+
+CREATE TABLE projects (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    trusted INTEGER NOT NULL DEFAULT 0,
+    directory TEXT,  -- Set if it was made for a session that named only its cwd.
+    revision INTEGER NOT NULL DEFAULT 0,
+    created_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    archived_at INTEGER,
+    purge_requested_at INTEGER
+);
+
+CREATE TABLE tasks (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    project_id TEXT NOT NULL REFERENCES projects (id),
+    title TEXT NOT NULL,
+    revision INTEGER NOT NULL DEFAULT 0,
+    created_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    archived_at INTEGER,
+    purge_requested_at INTEGER
+);
+
+CREATE TABLE sessions (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    task_id TEXT NOT NULL REFERENCES tasks (id),
+    project_id TEXT NOT NULL REFERENCES projects (id),
+    provider_id TEXT NOT NULL,
+    cwd TEXT NOT NULL,
+    status TEXT NOT NULL DEFAULT 'idle',
+    title TEXT,  -- The user's, which outranks the next.
+    suggested_title TEXT,  -- The agent's, or else the start of the first prompt.
+    model TEXT,
+    config TEXT NOT NULL,
+    mcp_servers TEXT NOT NULL,
+    provider_session_id TEXT,
+    fork_at TEXT,  -- Set until the agent has branched that conversation into one of this session's own.
+    last_run_id TEXT,
+    last_seq INTEGER NOT NULL DEFAULT 0,
+    plan_seq INTEGER NOT NULL DEFAULT 0,  -- The latest plan.updated and context.updated, for snapshots.
+    context_seq INTEGER NOT NULL DEFAULT 0,
+    has_background_work INTEGER NOT NULL DEFAULT 0,
+    queue_held INTEGER NOT NULL DEFAULT 0,
+    revision INTEGER NOT NULL DEFAULT 0,
+    created_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    archived_at INTEGER,
+    purge_requested_at INTEGER
+);
+CREATE INDEX sessions_awake ON sessions (status) WHERE status = 'idle' AND last_run_id IS NOT NULL;
+
+CREATE VIEW live_projects AS SELECT * FROM projects WHERE purge_requested_at IS NULL;
+CREATE VIEW live_tasks AS SELECT * FROM tasks WHERE purge_requested_at IS NULL;
+CREATE VIEW live_sessions AS SELECT * FROM sessions WHERE purge_requested_at IS NULL;
+
+CREATE TABLE runs (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    session_id TEXT NOT NULL REFERENCES sessions (id),
+    kind TEXT NOT NULL,
+    status TEXT NOT NULL,
+    after_seq INTEGER NOT NULL,  -- Runs never overlap, so an event's seq is its sessionSeq less this.
+    started_at INTEGER NOT NULL,
+    completed_at INTEGER,
+    error TEXT,
+    usage TEXT,
+    provider_session_id TEXT,  -- With the checkpoint: where a fork of this run branches.
+    checkpoint TEXT
+);
+CREATE INDEX runs_by_session ON runs (session_id, key);
+CREATE INDEX runs_open ON runs (session_id) WHERE status = 'running';
+
+-- A rowid table: with bodies of a kilobyte it is three times quicker and smaller than one without.
+CREATE TABLE events (
+    session_key INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    type TEXT NOT NULL,
+    opened_seq INTEGER,
+    tier INTEGER NOT NULL,  -- 0: semantic. 1: a delta. 2: semantic, and it settles its item's deltas.
+    closed_item TEXT,  -- On the row that ends a message or a request, which one it was.
+    body BLOB NOT NULL,  -- The whole event, as the MessagePack that clients are sent.
+    UNIQUE (session_key, seq)
+);
+CREATE INDEX events_settling ON events (session_key, opened_seq) WHERE tier = 2;
+
+-- Messages, tool calls, requests and control commands that have begun and not ended.
+CREATE TABLE open_items (
+    session_key INTEGER NOT NULL,
+    opened_seq INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    id TEXT NOT NULL,
+    role TEXT,
+    parent_id TEXT,
+    tool_call_id TEXT,
+    is_background INTEGER NOT NULL,
+    is_denied INTEGER NOT NULL,
+    name TEXT,
+    tool_kind TEXT,
+    title TEXT,
+    PRIMARY KEY (session_key, opened_seq)
+) WITHOUT ROWID;
+
+CREATE TABLE queued_prompts (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    session_id TEXT NOT NULL REFERENCES sessions (id),
+    text TEXT NOT NULL,
+    parts TEXT,
+    client_message_id TEXT
+);
+CREATE INDEX queued_prompts_by_session ON queued_prompts (session_id, key);
+
+CREATE TABLE uploads (
+    id TEXT PRIMARY KEY,
+    session_id TEXT NOT NULL REFERENCES sessions (id),
+    mime_type TEXT NOT NULL,
+    size INTEGER NOT NULL
+);
+CREATE INDEX uploads_by_session ON uploads (session_id);
+
+CREATE TABLE idempotency_keys (
+    key TEXT PRIMARY KEY,
+    digest BLOB NOT NULL,
+    entity_id TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+);
+CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
+
+CREATE TABLE agent_processes (tag TEXT PRIMARY KEY, pid INTEGER, started_at REAL);
+"""
+
+MIGRATIONS: Final = (_VERSION_1,)

@@ -1,0 +1,54 @@
+"""Keeping secret answers out of later events."""
+
+from collections.abc import Collection
+from typing import Any, Final
+
+from eyrie_trio.protocol.shapes import Event
+
+REDACTED: Final = "[REDACTED]"
+
+# Words of the protocol itself, which even a secret such as "e" must not damage.
+_STRUCTURAL: Final = frozenset(
+    {
+        "type",
+        "role",
+        "kind",
+        "status",
+        "stopReason",
+        "level",
+        "code",
+        "decision",
+        "mode",
+        "model",
+        "mimeType",
+        "id",
+    }
+)
+_FREE_FORM: Final = frozenset({"input", "args", "result", "answers", "data"})
+
+
+def mask(event: Event, secrets: Collection[str]) -> Event:
+    """The event with each whole secret in its text replaced."""
+    longest_first = sorted(secrets, key=len, reverse=True)
+
+    def masked(value: Any, is_free_form: bool) -> Any:
+        match value:
+            case str():
+                for secret in longest_first:
+                    value = REDACTED.join(piece.replace(secret, REDACTED) for piece in value.split(REDACTED))
+                return value
+            case list():
+                return [masked(member, is_free_form) for member in value]
+            case dict() if is_free_form:
+                return {name: masked(member, True) for name, member in value.items()}
+            case dict():
+                return {
+                    name: member
+                    if name in _STRUCTURAL or name.endswith("Id")
+                    else masked(member, name in _FREE_FORM)
+                    for name, member in value.items()
+                }
+        return value
+
+    clean: Event = masked(event, False)
+    return clean

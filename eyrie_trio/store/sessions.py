@@ -1,0 +1,90 @@
+"""A session's row, and the entity that clients see."""
+
+from typing import Any, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import not_found
+from eyrie_trio.store import queue
+from eyrie_trio.store.database import Database, from_json
+from eyrie_trio.store.listing import without_absent
+
+
+class SessionRow(NamedTuple):
+    key: int
+    id: str
+    task_id: str
+    project_id: str
+    provider_id: str
+    cwd: str
+    status: shapes.SessionStatus
+    title: str | None
+    suggested_title: str | None
+    model: str | None
+    config: str
+    mcp_servers: str
+    provider_session_id: str | None
+    fork_at: str | None
+    last_run_id: str | None
+    last_seq: int
+    queue_held: bool
+    revision: int
+    created_at: int
+    updated_at: int
+    archived_at: int | None
+
+
+_SELECT = f"SELECT {', '.join(SessionRow._fields)} FROM live_sessions WHERE id = ?"
+
+
+def find(db: Database, session_id: str) -> SessionRow | None:
+    row = db.execute(_SELECT, (session_id,)).fetchone()
+    return None if row is None else SessionRow(*row)
+
+
+def require(db: Database, session_id: str) -> SessionRow:
+    if session := find(db, session_id):
+        return session
+    raise not_found("session", session_id)
+
+
+def change(db: Database, session_id: str, **columns: Any) -> None:
+    """Sets columns, as a change that clients hear of."""
+    assignments = ", ".join(f"{column} = ?" for column in columns)
+    db.execute(f"UPDATE sessions SET {assignments} WHERE id = ?", (*columns.values(), session_id))
+    db.touch("session", session_id)
+
+
+def is_trusted(db: Database, session: SessionRow) -> bool:
+    return bool(db.execute("SELECT trusted FROM projects WHERE id = ?", (session.project_id,)).get)
+
+
+def get(db: Database, session_id: str) -> shapes.Session:
+    session = require(db, session_id)
+    pending = "SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN ('approval', 'input')"
+    entity: shapes.Session = without_absent(
+        id=session.id,
+        taskId=session.task_id,
+        projectId=session.project_id,
+        providerId=session.provider_id,
+        cwd=session.cwd,
+        status=session.status,
+        title=session.title or session.suggested_title,
+        model=session.model,
+        sessionConfig=from_json(session.config),
+        mcpServers=[_without_secrets(server) for server in from_json(session.mcp_servers)] or None,
+        providerSessionId=None if session.fork_at else session.provider_session_id,
+        lastRunId=session.last_run_id,
+        lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
+        lastSeq=session.last_seq,
+        pendingRequests=db.execute(pending, (session.key,)).get,
+        queue={"held": bool(session.queue_held), "items": queue.items(db, session.id)},
+        revision=session.revision,
+        createdAt=session.created_at,
+        updatedAt=session.updated_at,
+        archivedAt=session.archived_at,
+    )
+    return entity
+
+
+def _without_secrets(server: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in server.items() if name not in ("env", "headers")}
