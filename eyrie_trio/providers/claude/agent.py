@@ -94,6 +94,7 @@ class ClaudeAgent:
         launch = self._launch
         self.offer = offer_from(await self._request("initialize"), self.offer)
         self._is_greeted = True
+        self._send("apply_flag_settings", settings=outgoing.SETTINGS)
         notices = []
         if not launch.trusted and self.offer.capabilities["mcp"]:
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
@@ -117,9 +118,8 @@ class ClaudeAgent:
 
     def stop_everything(self) -> None:
         """The end of its input does not stop Claude Code: it would finish the turn and wait for commands."""
-        if self._translator.turns.has_user_run:
-            self._send("interrupt", cancel_queued=True)
-        self._stop(BACKGROUND)
+        self._send("interrupt", cancel_queued=True)
+        self._stop_tasks(BACKGROUND)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         uuid = str(uuid4())  # Never a repeated one, which is acknowledged but not run.
@@ -133,8 +133,12 @@ class ClaudeAgent:
         await self.prompt(run_id if self._translator.turns.is_open(run_id) else BACKGROUND, prompt)
 
     async def interrupt(self, run_id: str) -> None:
-        if run_id == BACKGROUND or self._translator.turns.is_open(run_id):
-            self._stop(run_id)
+        turns = self._translator.turns
+        if run_id != BACKGROUND and not turns.is_open(run_id):
+            return
+        if run_id != BACKGROUND or not turns.has_user_run:
+            self._send("interrupt", cancel_queued=True)
+        self._stop_tasks(run_id)
 
     async def configure(self, settings: Settings) -> bool:
         if settings.config.get("effort") != self._settings.config.get("effort"):
@@ -158,13 +162,9 @@ class ClaudeAgent:
     def options(self) -> shapes.SessionOptions:
         return self.offer.options
 
-    def _stop(self, run_id: str) -> None:
+    def _stop_tasks(self, run_id: str) -> None:
         """An interrupt ends the turn and background sub-agents, but leaves background commands running."""
-        turns = self._translator.turns
-        task_ids = self._translator.tasks.background_of(run_id)
-        if run_id != BACKGROUND or (not turns.has_user_run and (task_ids or turns.is_open(BACKGROUND))):
-            self._send("interrupt", cancel_queued=True)
-        for task_id in task_ids:
+        for task_id in self._translator.tasks.background_of(run_id):
             self._send("stop_task", task_id=task_id)
 
     def _send(self, subtype: str, **fields: Any) -> str:

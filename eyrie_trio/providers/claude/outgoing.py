@@ -6,12 +6,15 @@ from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
-from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, Resume
+from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource
 
 ENVIRONMENT: Final = {
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
     "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",  # The default model has no to-do list without it.
 }
+
+# In plan mode it would otherwise have a model decide on commands, in place of the user.
+SETTINGS: Final = {"useAutoModeDuringPlan": False}
 
 _ARGUMENTS: Final = (
     "--input-format=stream-json",
@@ -35,20 +38,10 @@ def arguments(launch: Launch) -> list[str]:
     if not launch.trusted:
         args.append("--setting-sources=user")  # There is no trust prompt: hooks would just run.
     if launch.resume:
-        args += _resume_arguments(launch.resume)
+        args.append(f"--resume={launch.resume.provider_session_id}")
+        if launch.resume.fork_at:
+            args += ["--fork-session", f"--resume-session-at={launch.resume.fork_at}"]
     return args
-
-
-def checkpoint_token(session_id: str, line_uuid: str) -> str:
-    """It names the conversation too, since `/clear` moves a session on to another."""
-    return f"{session_id}/{line_uuid}"
-
-
-def _resume_arguments(resume: Resume) -> list[str]:
-    if resume.fork_at is None:
-        return [f"--resume={resume.provider_session_id}"]
-    session_id, _, line_uuid = resume.fork_at.partition("/")
-    return [f"--resume={session_id}", "--fork-session", f"--resume-session-at={line_uuid}"]
 
 
 def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:

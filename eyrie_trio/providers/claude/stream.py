@@ -1,7 +1,7 @@
 """The main agent's streamed blocks, and the `assistant` lines that finish them.
 
 A block is known by its message's id and its index. Its `assistant` line has only the id, but comes while the
-block is open. A block that gets no such line was abandoned, and its text is taken back.
+block is open. One that gets no such line was abandoned, and is taken back when something replaces it.
 """
 
 from collections.abc import Sequence
@@ -63,6 +63,6 @@ class Stream:
         return [MessageRetracted(each.role, each.item_id, run_id=each.run_id) for each in finished]
 
     def end_turn(self) -> None:
-        """A block that is still open keeps its text: the log closes it."""
+        """A block that is still open, such as interrupted reasoning, keeps its text. The log closes it."""
         self._role, self._has_text = None, False
         self._finished.clear()

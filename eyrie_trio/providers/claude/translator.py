@@ -22,7 +22,6 @@ from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.modes import Modes
 from eyrie_trio.providers.claude.notices import notices_in
-from eyrie_trio.providers.claude.outgoing import checkpoint_token
 from eyrie_trio.providers.claude.stream import Stream
 from eyrie_trio.providers.claude.tasks import Tasks
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
@@ -74,8 +73,6 @@ class Translator:
                 return self._stream.start_message(message["id"]) + self._context.requested(message)
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 return self._stream.start_block(index, block, self.turns.owner)
-            case {"type": "message_stop"}:
-                return self._stream.abandon()
         return []
 
     def _assistant(self, line: dict[str, Any]) -> list[Body]:
@@ -84,12 +81,17 @@ class Translator:
             self._api_error = line["error"]  # Its text comes again in the result, as the run's error.
             return []
         bodies = self._owned(self._content.assistant(line), line)
+        retractions = self._stream.supersede(line.get("supersedes", ()))
         for body in bodies:
             if isinstance(body, ToolStarted):
                 self.tasks.call_started(body.tool_call_id, body.run_id)
             elif isinstance(body, MessageCompleted) and is_main:
                 self._stream.finish(body, line)
-        return self._stream.supersede(line.get("supersedes", ())) + bodies
+        if is_main:
+            retractions += (
+                self._stream.abandon()
+            )  # A reply that was not streamed replaces one that broke off.
+        return retractions + bodies
 
     def _user(self, line: dict[str, Any]) -> list[Body]:
         return [
@@ -105,7 +107,7 @@ class Translator:
             run_id = self.turns.owner
             is_in_history = not line.get("isReplay") and line["message"].get("model") != "<synthetic>"
             if is_in_history and "uuid" in line:
-                self._checkpoint = checkpoint_token(self._session_id, line["uuid"])
+                self._checkpoint = line["uuid"]
         for body in bodies:
             body.run_id = run_id
         return bodies
@@ -189,7 +191,7 @@ class Translator:
         if self.turns.has_user_run:
             return [ending]  # Background work ended beneath a turn, which is charged with it.
         ending.usage = self._spending.take()
-        return [Checkpoint(self._checkpoint, run_id=run_id), ending] if self._checkpoint else [ending]
+        return [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
 
     def _follow_background(self, bodies: list[Body]) -> list[Body]:
         """Announces that background work has begun, or that none is left."""

@@ -1,0 +1,53 @@
+"""Plays a recorded transcript to a translator, telling it what the agent was told."""
+
+from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted
+from eyrie_trio.providers.claude.translator import Translator
+from eyrie_trio.providers.contract import Verdict
+from tests.support.transcripts import WORK, load, only
+
+
+class Replay:
+    """Has `bodies`, `lines` (each with its own bodies) and `replies` (what the translator answered)."""
+
+    def __init__(self, name=None, *, mode="ask", files=None, skip=lambda line: False):
+        self.bodies, self.lines, self.replies = [], [], []
+        self._files = files or {}
+        self.translator = Translator(
+            WORK, mode, lambda line: self.replies.append(line["response"]), self._read
+        )
+        for direction, line in load("claude", name) if name else ():
+            if direction == "call":
+                self._call(*line)
+            elif direction == "in" and line["type"] == "user":
+                self.translator.turns.sent(line["uuid"], self._run_id)
+            elif direction == "out" and not skip(line):
+                self.feed(line)
+
+    def feed(self, line):
+        bodies = list(self.translator.translate(line))
+        self.lines.append((line, bodies))
+        self.bodies += bodies
+        return bodies
+
+    def only(self, *kinds):
+        return only(self.bodies, *kinds)
+
+    def said(self):
+        return [(body.run_id, body.text) for body in self.only(MessageCompleted) if body.role == "assistant"]
+
+    def _call(self, method, *arguments):
+        match method, arguments:
+            case "prompt" | "control", (run_id, *_):
+                self._run_id = run_id
+            case "steer", (run_id, _):
+                self._run_id = run_id if self.translator.turns.is_open(run_id) else BACKGROUND
+            case "answer_approval", (approval_id, verdict):
+                self.translator.asks.answer_approval(approval_id, Verdict(*verdict))
+            case "answer_input", _:
+                self.translator.asks.answer_input(*arguments)
+
+    def _read(self, path):
+        for ending, text in self._files.items():
+            if path.endswith(ending):
+                return text
+        raise FileNotFoundError(path)
