@@ -77,6 +77,7 @@ async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> 
         await eyrie.approval.respond(*ids, "deny", message=_NO_TERMINAL)
         return
     options = _by_key(request["options"])
+    say(err)
     for key, option in options.items():
         say(err, Text(f"  [{key}] ", "bold yellow"), option["label"])
     while (line := await keyboard.read_line(f"Your choice ({'/'.join(options)}):")) is not None:

@@ -33,6 +33,11 @@ _EXITS: Final = {
     "home.busy": Exit.CONFLICT,
 }
 
+_ADVICE: Final = {
+    "provider.notFound": "`eyrie provider list` names them.",
+    "provider.unavailable": "`eyrie doctor` checks every agent. The demo needs none: --provider demo.",
+}
+
 # The daemon has a current directory of its own, so every path is made absolute here.
 DIRECTORY: Final = click.Path(exists=True, file_okay=False, resolve_path=True)
 FILE: Final = click.Path(exists=True, dir_okay=False, resolve_path=True)
@@ -108,3 +113,5 @@ def print_error(error: EyrieError) -> None:
     else:
         code = output.styled(f" ({error.code})", "dim")
         output.say(output.err, output.styled("Error: ", "bold red"), error.message, code)
+        if error.code in _ADVICE:
+            output.hint(_ADVICE[error.code])

@@ -27,10 +27,29 @@ class _Code(markdown.CodeBlock):
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
 
 
+class _ListItem(markdown.ListItem):
+    """Keeps the number's full stop, and lines up although each item is drawn before the next is known."""
+
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> RenderResult:
+        marker = f"{number:>2}. "
+        for line in console.render_lines(
+            self.elements, options.update(width=options.max_width - len(marker))
+        ):
+            yield from [Segment(marker), *line, Segment.line()]
+            marker = " " * len(marker)
+
+
 class Markdown(markdown.Markdown):
     """A link shows its address instead of hiding it."""
 
-    elements = markdown.Markdown.elements | {"heading_open": _Heading, "fence": _Code, "code_block": _Code}
+    elements = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+        "list_item_open": _ListItem,
+    }
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False, justify="default")

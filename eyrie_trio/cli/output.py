@@ -56,9 +56,9 @@ def styled(text: str, style: str = "") -> Text:
     return Text(visible(text), style)
 
 
-def say(console: Console, *pieces: Cell, end: str = "\n") -> None:
+def say(console: Console, *pieces: Cell, between: str = "", end: str = "\n") -> None:
     """Prints the pieces side by side, and leaves wrapping to the terminal."""
-    console.print(Text().join(map(_as_text, pieces)), soft_wrap=True, end=end)
+    console.print(Text(between).join(map(_as_text, pieces)), soft_wrap=True, end=end)
 
 
 def hint(text: str) -> None:

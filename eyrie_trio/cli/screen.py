@@ -36,8 +36,8 @@ class Screen:
 
     def more(self, *lines: Cell) -> None:
         """Prints more lines of the last block."""
-        for line in lines:
-            say(self.aside, line)
+        if lines:
+            say(self.aside, *lines, between="\n")
 
     def markdown(self, text: str) -> None:
         if self.aside.is_terminal:
@@ -68,7 +68,7 @@ class Screen:
 
     def show_activity(self, activity: str) -> None:
         """Shows a spinner, and the unfinished end of the message, until `hide_activity`."""
-        self._spinner.update(text=styled(activity.partition("\n")[0], "dim"))
+        self._spinner.update(text=styled(activity, "dim"))
         if self._live is None and self.aside.is_terminal:
             self._live = Live(
                 self,
@@ -100,8 +100,10 @@ class Screen:
         return self.aside if self._open_style else out
 
     def _set_off(self, console: Console) -> None:
-        if not self._is_blank and (console is self.aside or self._has_answered):
-            say(console)
+        if not self._is_blank:
+            say(
+                console if self._has_answered else self.aside
+            )  # An answer in a file starts on its first line.
         self._is_blank = False
         self._has_answered |= console is out
 

@@ -13,6 +13,7 @@ from eyrie_trio.protocol.shapes import Diff, Event, Question
 _OUTPUT_LINES_MAX: Final = 8
 _OUTPUT_LINE_CHARS_MAX: Final = 300
 _DIFF_LINES_MAX: Final = 40
+_ACTIVITY_CHARS_MAX: Final = 70
 _ASIDE_STYLE: Final = "dim italic"
 _DIFF_STYLES: Final = {"+": "green", "-": "red", "@": "cyan"}
 _DIFF_VERBS: Final = {"add": "Create", "update": "Change", "delete": "Delete"}
@@ -55,16 +56,16 @@ class Transcript:
         match event["type"].split("."):
             case ["message", "user"]:
                 self._block(*(styled(f"> {line}", "bold cyan") for line in event["text"].split("\n")))
-            case ["message", _]:
+            case ["message", "delta" | "completed" | "retracted"]:
                 self._message(event)
-            case ["tool", _]:
+            case ["tool", "started" | "updated" | "delta" | "completed"]:
                 self._tool(event)
             case ["approval", "requested"]:
                 self._approval(event)
             case ["approval", "resolved"]:
                 self._note(_DECISIONS.get(event.get("decision", ""), "No longer asked."))
             case ["input", "requested"]:
-                self._block(*(line for question in event["questions"] for line in question_lines(question)))
+                self._block(*(line for question in event["questions"] for line in _question_lines(question)))
             case ["input", "resolved"]:
                 answers = "; ".join(", ".join(answer) for answer in event.get("answers", {}).values())
                 self._note(f"Answered: {answers}" if answers else "Not answered.")
@@ -78,6 +79,11 @@ class Transcript:
                 self._block(styled(f"! {event['text']}", _NOTICE_STYLES.get(event["level"], "")))
             case ["run", "completed"]:
                 self._ending(event)
+
+    def show_activity(self, event: Event, keys: str) -> None:
+        """Shows that more is to come: with the last line of a running tool's output, or else with `keys`."""
+        printed = event["text"].strip().rpartition("\n")[2] if event["type"] == "tool.delta" else ""
+        self.screen.show_activity(printed[-_ACTIVITY_CHARS_MAX:] or keys)
 
     def _block(self, *lines: Text | str, of: int | str | None = None) -> None:
         self.screen.block(*lines)
@@ -125,7 +131,8 @@ class Transcript:
         is_renamed = tool.get("title") != before.get("title")
         if is_renamed or (event["type"] == "tool.completed" and self._latest != call_id):
             mark = "  ↳ " if "parentToolCallId" in tool else "● "
-            self._block(styled(mark, "blue") + styled(tool.get("title") or "A tool", "bold"), of=call_id)
+            title = styled(tool.get("title") or "A tool", "bold")
+            self._block(Text.assemble((mark, "blue"), title), of=call_id)
         if event["type"] == "tool.completed":
             self._tool_result(self._tools.pop(call_id))
 
@@ -153,7 +160,10 @@ class Transcript:
 
     def _approval(self, event: Event) -> None:
         call_id = event.get("toolCallId", "")
-        self._block(styled("? ", "bold yellow") + styled(event["title"], "bold"), of=call_id)
+        if self._latest == call_id and self._tools.get(call_id, {}).get("title") == event["title"]:
+            self.screen.more(styled("? This needs approval.", "bold yellow"))
+        else:
+            self._block(_asking(event["title"]), of=call_id)
         if event.get("text"):
             self.screen.markdown(event["text"])
         if event.get("diffs"):
@@ -173,8 +183,12 @@ class Transcript:
         self.screen.end_message()
 
 
-def question_lines(question: Question) -> list[Text]:
-    lines = [styled("? ", "bold yellow") + styled(question["text"], "bold")]
+def _asking(text: str) -> Text:
+    return Text.assemble(styled("? ", "bold yellow"), styled(text, "bold"))
+
+
+def _question_lines(question: Question) -> list[Text]:
+    lines = [_asking(question["text"])]
     for number, option in enumerate(question["options"], 1):
         description = styled(f"  {option.get('description', '')}".rstrip(), "dim")
         lines.append(styled(f"  {number}. {option['label']}") + description)

@@ -116,7 +116,7 @@ async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None) -> Event:
                     transcript.add(event)
                 await settle(eyrie, event, keyboard)
             elif is_for_eyes:
-                transcript.screen.show_activity("Ctrl-C interrupts")
+                transcript.show_activity(event, "Ctrl-C interrupts")
     return event
 
 
@@ -156,7 +156,8 @@ async def tail(eyrie: Client, session: str, after: int, take: int | None, until_
                 if has_caught_up:
                     _show_progress(transcript, event)
             taken += 1
-            if taken == take or (until_run_completed and has_caught_up and event["type"] == "run.completed"):
+            is_latest_run = has_caught_up or event.get("runId") == found.get("lastRunId")
+            if taken == take or (until_run_completed and is_latest_run and event["type"] == "run.completed"):
                 return
     output.hint("The daemon was stopped.")
 
@@ -170,4 +171,4 @@ def _show_progress(transcript: Transcript, event: Event) -> None:
     elif event["type"] == "run.completed":
         transcript.screen.hide_activity()
     else:
-        transcript.screen.show_activity("Ctrl-C stops watching")
+        transcript.show_activity(event, "Ctrl-C stops watching")
