@@ -4,6 +4,7 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import stat
 import subprocess
 import termios
@@ -46,6 +47,55 @@ def try_lock(path: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+# Local sockets
+
+
+@contextmanager
+def _short_address(path: Path) -> Iterator[str]:
+    """An address holds about 100 bytes, so it is given from inside its folder. Leaves the process in `/`."""
+    os.chdir(path.parent)
+    try:
+        yield path.name
+    finally:
+        os.chdir("/")
+
+
+@contextmanager
+def listen_at(path: Path) -> Iterator[socket.socket]:
+    """A non-blocking listener, in place of whatever was at `path`, that only this user can connect to."""
+    path.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        with _short_address(path) as address:
+            listener.bind(address)
+        path.chmod(0o600)  # Nobody can connect before `listen`.
+        listener.listen()
+        listener.setblocking(False)
+        ours = path.stat()
+        try:
+            yield listener
+        finally:
+            with suppress(OSError):
+                if os.path.samestat(ours, path.stat()):  # The folder may have been replaced, with its owner.
+                    path.unlink()
+
+
+def connect_to(path: Path) -> socket.socket | None:
+    """A connection, unless nobody listens at `path` or its queue is full."""
+    peer = socket.socket(socket.AF_UNIX)
+    peer.setblocking(False)
+    try:
+        with _short_address(path) as address:
+            peer.connect(address)
+    except (FileNotFoundError, ConnectionError, BlockingIOError):
+        peer.close()
+        return None
+    return peer
+
+
+def socket_stream(peer: socket.socket) -> trio.SocketStream:
+    return trio.SocketStream(trio.socket.from_stdlib_socket(peer))
 
 
 # Stdio and signals
@@ -135,6 +185,29 @@ async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag:
         env={**env, AGENT_TAG_VARIABLE: tag},
         start_new_session=True,
     )
+
+
+def spawn_detached(
+    argv: Sequence[str], env: Mapping[str, str], descriptors: Sequence[int], *, stderr_path: Path
+) -> None:
+    """Starts a program outside our session and our tree, with no folder or file of ours but `descriptors`."""
+
+    def leave_the_tree() -> None:
+        if os.fork():
+            os._exit(0)
+
+    with stderr_path.open("ab") as stderr:
+        subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            pass_fds=descriptors,
+            cwd="/",
+            env={name: value for name, value in env.items() if name != AGENT_TAG_VARIABLE},
+            start_new_session=True,
+            preexec_fn=leave_the_tree,
+        )
 
 
 def identify(tag: str, pid: int) -> ProcessTree:

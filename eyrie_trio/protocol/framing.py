@@ -49,6 +49,20 @@ def decode_body(body: bytes) -> dict[str, Any]:
     return message
 
 
+def read_id(request: dict[str, Any]) -> int | str | None:
+    """The request's id, if it has one that can be sent back."""
+    match request.get("id"):
+        case bool():
+            return None
+        case int(number):
+            return number
+        case float(number) if number.is_integer() and abs(number) < 2**63:
+            return int(number)
+        case str(text):
+            return text.encode(errors="replace").decode()
+    return None
+
+
 class FrameSplitter:
     """Cuts a stream of bytes into frames' bodies."""
 

@@ -3,6 +3,8 @@
 
 def serve(*, shared: bool = False) -> int:
     """`eyrie serve`. Returns the exit code."""
-    from eyrie_trio.server.sidecar import run_sidecar
+    import trio
 
-    return run_sidecar()
+    from eyrie_trio.server.stdio import serve_stdio
+
+    return trio.run(serve_stdio, shared)

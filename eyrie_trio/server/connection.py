@@ -10,7 +10,7 @@ import trio
 
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, not_found
-from eyrie_trio.protocol.framing import FrameSplitter, decode_body
+from eyrie_trio.protocol.framing import FrameSplitter, decode_body, read_id
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.server.outbox import Outbox
@@ -161,20 +161,6 @@ class _Subscriber:
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
         self._outbox.send({"method": method, "params": {"subscriptionId": self.id, **params}})
-
-
-def read_id(request: dict[str, Any]) -> RequestId:
-    """The request's id, if it has one that can be sent back."""
-    match request.get("id"):
-        case bool():
-            return None
-        case int(number):
-            return number
-        case float(number) if number.is_integer() and abs(number) < 2**63:
-            return int(number)
-        case str(text):
-            return text.encode(errors="replace").decode()
-    return None
 
 
 def _explain(error: Exception) -> EyrieError:

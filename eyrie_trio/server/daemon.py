@@ -18,9 +18,11 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, Connection, Routes
 from eyrie_trio.server.routes import session_routes
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.subscriptions import Subscriptions
+from eyrie_trio.store import runs
 from eyrie_trio.store.database import Commit, Database
 from eyrie_trio.store.processes import ProcessLedger
 from eyrie_trio.store.raw import RawFiles
@@ -61,10 +63,12 @@ class Daemon:
         self, db: Database, home: Path, config: Config, dialects: Mapping[str, Dialect], nursery: trio.Nursery
     ) -> None:
         self.stop_requested = trio.Event()
+        self._db = db
         self._home = home
         self._config = config
         self._nursery = nursery
         self._connections: dict[Connection, trio.Event] = {}
+        self._need_changed = Pulse()
         self._subscriptions = Subscriptions(db)
         working_dirs = WorkingDirs(config.roots)
         services = Services(
@@ -89,6 +93,7 @@ class Daemon:
         connection = Connection(stream, self._routes)
         self._connections[connection] = trio.Event()
         self._nursery.start_soon(self._serve, connection, is_owner)
+        self._need_changed.fire()
 
     async def _serve(self, connection: Connection, is_owner: bool) -> None:
         def on_end_of_input() -> None:
@@ -103,6 +108,19 @@ class Daemon:
             _logger.exception("A connection failed")
             on_end_of_input()
         self._connections.pop(connection).set()
+        self._need_changed.fire()
+
+    async def stop_when_unneeded(self, linger_seconds: float) -> None:
+        """Asks the daemon to stop once it has had no client and no open run for that long."""
+
+        def is_needed() -> bool:
+            return bool(self._connections) or runs.any_open(self._db)
+
+        while is_needed():
+            await self._need_changed.until(lambda: not is_needed())
+            with trio.move_on_after(linger_seconds):
+                await self._need_changed.until(is_needed)
+        self.stop_requested.set()
 
     async def shut_down(self) -> None:
         """Runs are interrupted and drained first, so that subscribers are sent their ends."""
@@ -118,6 +136,8 @@ class Daemon:
 
     def _after_commit(self, commit: Commit) -> None:
         self._subscriptions.after_commit(commit)
+        if not self._connections:
+            self._need_changed.fire()
 
     def _describe(self, client_name: str | None = None) -> shapes.DaemonInfo:
         return {

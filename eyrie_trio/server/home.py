@@ -5,44 +5,79 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal, NamedTuple
 
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import MIB
 
+LOG_NAME: Final = "eyrie.log"
+SOCKET_NAME: Final = "socket"
+
+_LOCK_NAME: Final = "lock"  # Never removed, since a newcomer may be about to lock it.
 _LOG_BYTES_MAX: Final = 2 * MIB
 
 
+class Lock(NamedTuple):
+    """The home's lock. A daemon holds it until its process ends."""
+
+    descriptor: int
+
+    def sign(self, role: Literal["sidecar", "shared"]) -> None:
+        """Tells newcomers who holds it."""
+        with suppress(OSError):  # On a full disk the lock holds all the same.
+            os.pwrite(self.descriptor, f"{os.getpid():<20} {role:<10}\n".encode(), 0)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class Owner(NamedTuple):
+    pid: int | None = None
+    role: str | None = None
+
+
 @contextmanager
-def own_home(home: Path) -> Iterator[None]:
-    """Holds the home's lock. The lock file is never removed, since a newcomer may be about to lock it."""
-    lock_path = home / "lock"
+def using_home(home: Path) -> Iterator[None]:
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = host.try_lock(lock_path)
+        yield
     except OSError as error:
         raise EyrieError(
             "storage.failed", f"The home {home} cannot be used: {error}. Check EYRIE_HOME."
         ) from None
-    if lock is None:
-        raise _busy(home, lock_path.read_text(errors="replace").strip())
-    try:
-        with suppress(OSError):  # On a full disk the lock holds all the same.
-            os.pwrite(lock, b"%-20d\n" % os.getpid(), 0)
-        logging.getLogger("eyrie_trio").addHandler(_RotatingLog(home / "eyrie.log"))
-        yield
-    finally:
-        os.close(lock)
 
 
-def _busy(home: Path, pid: str) -> EyrieError:
+def lock_home(home: Path) -> Lock | None:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = host.try_lock(home / _LOCK_NAME)
+    return None if descriptor is None else Lock(descriptor)
+
+
+def read_owner(home: Path) -> Owner:
+    """Whoever signed the lock last."""
+    match (home / _LOCK_NAME).read_text(errors="replace").split():
+        case [pid, role] if pid.isdecimal():
+            return Owner(int(pid), role)
+    return Owner()
+
+
+def busy(home: Path) -> EyrieError:
+    pid, role = read_owner(home)
+    way_out = (
+        "It does not answer. End that process"
+        if role == "shared"
+        else "Quit the app that started it, start every client with `eyrie serve --shared`"
+    )
     return EyrieError(
         "home.busy",
-        f"The home {home} is owned by another daemon (pid {pid or 'unknown'}). Quit the app that started it, "
-        "start every client with `eyrie serve --shared`, or set EYRIE_HOME to another folder.",
-        {"pid": int(pid)} if pid.isdecimal() else None,
+        f"The home {home} is owned by another daemon (pid {pid or 'unknown'}). {way_out}, "
+        "or set EYRIE_HOME to another folder.",
+        {"pid": pid} if pid else None,
     )
+
+
+def log_to(home: Path) -> None:
+    logging.getLogger("eyrie_trio").addHandler(_RotatingLog(home / LOG_NAME))
 
 
 class _RotatingLog(logging.Handler):

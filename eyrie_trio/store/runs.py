@@ -44,6 +44,10 @@ def open_run_id(db: Database, session_id: str) -> str | None:
     return run_id
 
 
+def any_open(db: Database) -> bool:
+    return bool(db.execute("SELECT EXISTS (SELECT 1 FROM runs WHERE status = 'running')").get)
+
+
 def list_runs(
     db: Database, session_id: str, limit: int | None = None, cursor: str | None = None
 ) -> shapes.Listing[shapes.Run]:

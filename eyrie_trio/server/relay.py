@@ -1,0 +1,134 @@
+"""Reaching a home's shared daemon, and copying bytes to and from it. It never imports the daemon.
+
+The daemon speaks first, with one frame: `{}` once it counts the connection as a client, or `{error}` if it
+cannot start. Nothing is sent to it before that, so trying again never repeats a request.
+"""
+
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.framing import FrameSplitter, decode_body
+from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
+from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, Lock, busy, lock_home, read_owner, using_home
+
+RETRY_SECONDS: Final = 0.02
+SIDECAR_PATIENCE_SECONDS: Final = 0.5  # It may be on its way out, or its signature may be a dead one's.
+DAEMON_PATIENCE_SECONDS: Final = 40.0  # Time for one daemon to shut down and the next to start.
+STARTS_MAX: Final = 3
+LAST_REPLIES_SECONDS: Final = 15.0
+
+_CHUNK_BYTES: Final = 256 * KIB
+
+
+async def connect_or_lock(home: Path) -> trio.SocketStream | Lock:
+    """A greeted connection to the home's shared daemon or, if the home has no owner, its lock."""
+    sidecar_deadline = None
+    with trio.move_on_after(DAEMON_PATIENCE_SECONDS), using_home(home):
+        while not (lock := lock_home(home)):
+            if (peer := host.connect_to(home / SOCKET_NAME)) and (stream := await _greeted(peer)):
+                return stream
+            if read_owner(home).role != "sidecar":
+                sidecar_deadline = None
+            elif sidecar_deadline is None:
+                sidecar_deadline = trio.current_time() + SIDECAR_PATIENCE_SECONDS
+            elif trio.current_time() > sidecar_deadline:
+                raise busy(home)
+            await trio.sleep(RETRY_SECONDS)
+        return lock
+    raise busy(home)
+
+
+async def connect_or_start(home: Path) -> trio.SocketStream:
+    for _attempt in range(STARTS_MAX):
+        reached = await connect_or_lock(home)
+        if not isinstance(reached, Lock):
+            return reached
+        if stream := await _greeted(_start_daemon(home, reached)):
+            return stream
+    raise EyrieError("daemon.crashed", f"The daemon ended as it started. {home / LOG_NAME} may say why.")
+
+
+def _start_daemon(home: Path, lock: Lock) -> socket.socket:
+    """The daemon is handed the lock, so of many relays only one starts one. Returns a connection to it."""
+    ours, theirs = socket.socketpair()
+    with using_home(home), closing(lock), theirs:
+        lock.sign("shared")
+        handed = [lock.descriptor, theirs.fileno()]
+        host.spawn_detached(
+            [sys.executable, "-P", "-m", "eyrie_trio.server.shared", *map(str, handed)],
+            {**os.environ, "EYRIE_HOME": str(home)},
+            handed,
+            stderr_path=home / LOG_NAME,
+        )
+    return ours
+
+
+async def _greeted(peer: socket.socket) -> trio.SocketStream | None:
+    stream = host.socket_stream(peer)
+    body = await first_body(stream)
+    if body is None:
+        await stream.aclose()
+        return None
+    if error := decode_body(body).get("error"):
+        raise EyrieError.from_wire(error)
+    return stream
+
+
+async def first_body(stream: trio.abc.ReceiveStream) -> bytes | None:
+    """The body of the first frame, unless the stream ends before it. What follows it is lost."""
+    splitter = FrameSplitter(FRAME_BYTES_MAX)
+    with suppress(trio.BrokenResourceError):
+        async for chunk in stream:
+            for body in splitter.feed(chunk):
+                return body
+    return None
+
+
+async def relay(stdio: trio.abc.Stream, daemon: trio.SocketStream, home: Path) -> int:
+    """Copies both ways until either side has left. Returns the exit code."""
+    client_left = trio.Event()
+
+    async def forward_requests(scope: trio.CancelScope) -> None:
+        if await _copy(stdio, daemon) is stdio:
+            client_left.set()
+            with suppress(trio.BrokenResourceError):
+                await daemon.send_eof()  # It still answers what it was asked, and then hangs up.
+        scope.relative_deadline = LAST_REPLIES_SECONDS
+
+    async def leave_on_signal(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
+        await anext(signals)
+        client_left.set()
+        scope.cancel()
+
+    with host.stop_signals() as signals:
+        async with daemon, trio.open_nursery() as nursery:
+            nursery.start_soon(forward_requests, nursery.cancel_scope)
+            nursery.start_soon(leave_on_signal, signals, nursery.cancel_scope)
+            if await _copy(daemon, stdio) is stdio:
+                client_left.set()
+            nursery.cancel_scope.cancel()
+    # A daemon that stops in good order removes its socket before it hangs up.
+    if client_left.is_set() or not (home / SOCKET_NAME).exists():
+        return 0
+    print("eyrie: The connection to the shared daemon broke. Connect again.", file=sys.stderr)
+    return 1
+
+
+async def _copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> trio.abc.Stream:
+    """Returns the one that ended."""
+    with suppress(trio.BrokenResourceError):
+        while chunk := await source.receive_some(_CHUNK_BYTES):
+            try:
+                await sink.send_all(chunk)
+            except trio.BrokenResourceError:
+                return sink
+    return source
