@@ -7,10 +7,10 @@ from eyrie_trio.protocol.signals import Echo
 from eyrie_trio.providers.codex import approvals, questions
 from eyrie_trio.providers.codex.approvals import Approval
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
-from eyrie_trio.providers.codex.questions import Answers, Inquiry
 from eyrie_trio.providers.codex.turn import Turn
 from eyrie_trio.providers.contract import Verdict
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
+from eyrie_trio.providers.questions import Answers, Inquiry, from_form
 
 _ELICITATION: Final = "mcpServer/elicitation/request"
 _QUESTION: Final = "item/tool/requestUserInput"
@@ -44,7 +44,7 @@ class Requests:
         if method == _QUESTION:
             asked = questions.from_tool(our_id, params)
         elif (params.get("requestedSchema") or {}).get("properties"):
-            asked = questions.from_form(our_id, params)
+            asked = from_form(our_id, params)
         else:
             asked = _APPROVALS[method](our_id, params, _call_of(turn, params) if turn else None)
 

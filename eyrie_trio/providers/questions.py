@@ -1,0 +1,73 @@
+"""Questions, each with the way back for its answers. MCP and ACP ask with the same kind of form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import InputRequested
+from eyrie_trio.providers.jsonrpc import Fields
+
+Answers = Mapping[str, Sequence[str]]
+
+
+class Inquiry(NamedTuple):
+    event: InputRequested
+    reply: Callable[[Answers], Fields]
+
+
+def from_form(input_id: str, params: Fields) -> Inquiry:
+    """A question for each field of the form."""
+    fields: dict[str, Fields] = params["requestedSchema"]["properties"]
+    questions: list[shapes.Question] = []
+    for name, field in fields.items():
+        text = "\n".join(filter(None, [None if questions else params["message"], field.get("description")]))
+        label = field.get("title") or name
+        question = new_question(name, label, text or label, _form_options(field))
+        question["multiple"] = field.get("type") == "array"
+        questions.append(question)
+
+    def reply(answers: Answers) -> Fields:
+        content = {
+            name: _form_value(field, answers[name]) for name, field in fields.items() if answers.get(name)
+        }
+        return {"action": "accept", "content": content} if answers else {"action": "decline"}
+
+    return Inquiry(InputRequested(input_id, questions), reply)
+
+
+def new_question(
+    question_id: str, header: str | None, text: str, options: list[shapes.QuestionOption]
+) -> shapes.Question:
+    question = shapes.Question(
+        id=question_id, text=text, options=options, multiple=False, freeText=not options, secret=False
+    )
+    if header:
+        question["header"] = header
+    return question
+
+
+def _form_options(field: Fields) -> list[shapes.QuestionOption]:
+    match field.get("items", field):
+        case {"type": "boolean"}:
+            labels = {"true": "Yes", "false": "No"}
+        case {"oneOf": choices} | {"anyOf": choices}:
+            labels = {choice["const"]: choice["title"] for choice in choices}
+        case {"enum": values}:
+            labels = dict(zip(values, field.get("enumNames") or values, strict=True))
+        case _:
+            labels = {}
+    return [shapes.QuestionOption(id=value, label=label) for value, label in labels.items()]
+
+
+def _form_value(field: Fields, values: Sequence[str]) -> Any:
+    match field.get("type"):
+        case "array":
+            return list(values)
+        case "boolean":
+            return values[0] == "true"
+        case "integer" | "number":
+            with suppress(ValueError, OverflowError):  # Passed on as it is, for the server to refuse.
+                number = float(values[0])
+                return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return values[0]
