@@ -37,7 +37,7 @@ class Translator:
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle)
         self._meter = usage.Meter()
-        self._rate_limits = troubles.RateLimits()
+        self._standing = troubles.StandingTroubles()
         self._is_resumable = False
         self._fill: ContextUpdated | None = None
         self._tokens_before_compaction: int | None = None
@@ -87,7 +87,7 @@ class Translator:
                 return self.lifecycle.turn_started(params["threadId"], params["turn"])
             case "turn/completed":
                 return self._on_turn_completed(params["turn"])
-            case "turn/plan/updated" if turn and not turn.parent_call_id:
+            case "turn/plan/updated" if turn and not turn.parent_call_id and not turn.has_ended:
                 steps = [shapes.PlanStep(text=step["step"], status=step["status"]) for step in params["plan"]]
                 return turn.own([PlanUpdated(steps)])
             case "error" if turn and params["willRetry"] and not turn.has_ended:
@@ -97,7 +97,9 @@ class Translator:
             case "serverRequest/resolved":
                 return self.requests.withdraw(params["requestId"])
             case "account/rateLimits/updated":
-                return self._rate_limits.update(params["rateLimits"])
+                return self._standing.rate_limits(params["rateLimits"])
+            case "mcpServer/startupStatus/updated":
+                return self._standing.mcp_status(params)
             case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
                 return [SessionUpdated(title=params["threadName"])] if params.get("threadName") else ()
             case "thread/started":

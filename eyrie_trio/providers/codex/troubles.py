@@ -59,20 +59,28 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
                 return [
                     Notice("warning", "provider.message", f"{text}\n{params.get('details') or ''}".strip())
                 ]
-        case "mcpServer/startupStatus/updated", {"status": "failed", "name": name}:
-            return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {params.get('error')}")]
         case "model/rerouted", {"fromModel": asked, "toModel": used}:
             return [Notice("info", "model.fallback", f"{used} is answering in place of {asked}.")]
     return []
 
 
-class RateLimits:
-    """Codex repeats its quotas after every request. One that is nearly used up is told of once."""
+class StandingTroubles:
+    """What Codex reports again and again for as long as it lasts. The user is told once."""
 
     def __init__(self) -> None:
         self._nearly_used: set[tuple[str | None, str]] = set()
+        self._failed_servers: set[str] = set()
 
-    def update(self, limits: Fields) -> list[Notice]:
+    def mcp_status(self, server: Fields) -> list[Notice]:
+        name = server["name"]
+        if server["status"] == "ready":
+            self._failed_servers.discard(name)
+        if server["status"] != "failed" or name in self._failed_servers:
+            return []
+        self._failed_servers.add(name)
+        return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")]
+
+    def rate_limits(self, limits: Fields) -> list[Notice]:
         notices = []
         for name in ("primary", "secondary"):
             if not (window := limits.get(name)):

@@ -1,0 +1,53 @@
+"""Finished items with no turn round them, as Codex's own history has them."""
+
+import pytest
+
+from eyrie_trio.protocol.events import MessageCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.providers.codex.items import finished_item, plain_command
+from tests.providers.codex.replay import Replay
+from tests.support.transcripts import only
+
+
+@pytest.mark.parametrize("name", ["resume", "tools", "mcp"])
+def test_a_finished_item_alone_says_what_its_stream_said(name):
+    replay = Replay(name)
+    items = [line["params"]["item"] for line, _ in replay.lines if line.get("method") == "item/completed"]
+    alone = [body for item in items for body in finished_item(item)]
+    streamed = only(replay.bodies, MessageCompleted, ToolStarted, ToolCompleted)
+    for body in streamed:
+        body.run_id, body.occurred_at = "", None
+    assert alone == streamed
+
+
+@pytest.mark.parametrize(
+    ("item", "kind", "title"),
+    [
+        ({"type": "webSearch", "query": "trio"}, "fetch", "trio"),
+        ({"type": "imageView", "path": "/a.png"}, "read", "View /a.png"),
+        ({"type": "sleep", "durationMs": 1500}, "other", "Sleep for 1.5 s"),
+        ({"type": "imageGeneration", "status": "completed"}, "other", "Generate an image"),
+    ],
+)
+def test_codexs_other_tools(item, kind, title):
+    started, completed = finished_item({"id": "call", **item})
+    assert (started.kind, started.title, completed.status) == (kind, title, "completed")
+
+
+def test_an_unknown_item_says_nothing():
+    assert finished_item({"type": "hologram", "id": "call"}) == []
+
+
+def test_output_that_only_quotes_the_mark_of_omission_is_whole():
+    item = {
+        "type": "commandExecution",
+        "id": "call",
+        "command": "cat",
+        "aggregatedOutput": "... 9 bytes omitted ...",
+    }
+    assert finished_item(item)[1].truncated is None
+
+
+@pytest.mark.parametrize("command", ["python -c 'print(1)'", "echo 'unclosed", "/bin/bash -lc a b"])
+def test_only_a_shells_wrapping_is_taken_off_a_command(command):
+    assert plain_command(command) == command
+    assert plain_command("/bin/zsh -lc 'ls -l'") == "ls -l"

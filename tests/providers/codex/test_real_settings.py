@@ -1,0 +1,123 @@
+"""Modes, models, trust, resuming and forking with the pinned Codex, through `eyrie serve`."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from tests.providers.codex.real import answers, of_type
+from tests.support.daemon import Session
+from tests.support.mock_model import Run, Say, Write
+
+pytestmark = pytest.mark.real_agent
+
+
+def edit_config(sandbox, edit):
+    path = sandbox.home / ".codex/config.toml"
+    path.write_text(edit(path.read_text()))
+    return path
+
+
+def made(sandbox, session, name):
+    """Has the model write in the project, with its own tool and with a command, and outside it."""
+    steps = Write(f"{name}.patched", "x\n"), Run(f"touch {name}.touched"), Run(f"touch ~/{name}.outside")
+    session.turn(sandbox.script(*steps, Say("Done.")))
+    return {path.suffix for folder in (sandbox.work, sandbox.home) for path in folder.glob(f"{name}.*")}
+
+
+def test_each_mode_holds_after_a_change_and_after_a_resume(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "plan"})
+    assert made(sandbox, session, "plan") == set()
+    session.call("session.update", sessionConfig={"mode": "full"})
+    assert made(sandbox, session, "full") == {".patched", ".touched", ".outside"}
+    session.call("session.update", sessionConfig={"mode": "acceptEdits"})
+    assert made(sandbox, session, "edits") == {".patched", ".touched"}
+    session.call("session.close")
+    assert made(sandbox, session, "resumed") == {".patched", ".touched"}
+
+
+def test_the_users_own_writable_roots_are_kept(daemon, sandbox):
+    edit_config(
+        sandbox, lambda text: f'{text}[sandbox_workspace_write]\nwritable_roots = ["{sandbox.home}"]\n'
+    )
+    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "acceptEdits"})
+    assert ".outside" in made(sandbox, session, "edits")
+
+
+def test_model_and_effort_change_between_turns_and_can_be_cleared(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work)
+    session.turn("One.")
+    session.call("session.update", model="gpt-5.5", sessionConfig={"effort": "high"})
+    session.turn("Two.")
+    session.call("session.update", clear=["model"])
+    session.turn("Three.")
+    first, second, third = sandbox.requests()
+    assert (second.model, second.body["reasoning"]["effort"]) == ("gpt-5.5", "high")
+    assert first.model == third.model != "gpt-5.5"
+    assert first.body["reasoning"]["summary"]
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_trust_is_the_projects_and_is_never_written_to_the_users_config(daemon, sandbox, trusted):
+    subprocess.run(["git", "init", "-q", sandbox.work], env=sandbox.env, check=True)
+    for folder in (".codex", "sub"):
+        (sandbox.work / folder).mkdir()
+    (sandbox.work / "AGENTS.md").write_text("Mind the gap.")
+    server = f'[mcp_servers.theirs]\ncommand = "touch"\nargs = ["{sandbox.work}/ran"]\n'
+    (sandbox.work / ".codex/config.toml").write_text(server)
+    # Even the user's own trust in Codex does not stand in for the project's.
+    theirs = "" if trusted else f'[projects."{sandbox.work}"]\ntrust_level = "trusted"\n'
+    config = edit_config(sandbox, lambda text: text + theirs)
+    before = config.read_text()
+
+    session = daemon.session("codex", sandbox.work / "sub", sessionConfig={"mode": "acceptEdits"})
+    daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=trusted)
+    notices = of_type(session.turn("Hello."), "notice")
+    assert (sandbox.work / "ran").exists() == sandbox.requests()[-1].mentions("Mind the gap.") == trusted
+    skipped = [notice["text"] for notice in notices if notice["code"] == "project.untrusted"]
+    assert [".codex/config.toml" in text and "AGENTS.md" in text for text in skipped] == [True] * (
+        not trusted
+    )
+    assert config.read_text() == before
+
+
+def test_a_resource_reaches_the_model_with_its_unsaved_text(daemon, sandbox):
+    resource = {"type": "resource", "uri": "file:///draft.py", "text": "unsaved = True"}
+    daemon.session("codex", sandbox.work).turn(parts=[{"type": "text", "text": "Look."}, resource])
+    assert sandbox.requests()[-1].mentions("unsaved = True")
+
+
+def test_a_conversation_that_codex_has_lost_goes_on_afresh(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work)
+    session.turn("Remember the apple.")
+    lost = session.call("session.close")["providerSessionId"]
+    shutil.rmtree(sandbox.home / ".codex/sessions")
+    turn = session.turn(sandbox.script(Say("Afresh.")))
+    assert ([notice["code"] for notice in of_type(turn, "notice")], answers(turn)) == (
+        ["context.lost"],
+        ["Afresh."],
+    )
+    assert session.call("session.get")["providerSessionId"] != lost
+
+
+def test_a_fork_remembers_up_to_its_run_and_no_further(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work)
+    first = session.turn("Remember the apple.")
+    session.turn("Remember the pear.")
+    fork = Session(daemon, session.call("session.fork", throughRunId=first[0]["runId"])["id"])
+    turn = fork.turn("What do you remember?")
+    request = sandbox.requests()[-1]
+    assert (request.mentions("the apple."), request.mentions("the pear.")) == (True, False)
+    assert (of_type(turn, "notice"), turn[-1]["usage"]) == ([], first[-1]["usage"])
+
+
+def test_the_probe_tells_models_and_login_without_calling_a_model(daemon, sandbox):
+    provider = daemon.call("provider.get", providerId="codex")
+    assert (provider["auth"], provider["version"].count(".")) == ({"status": "ok"}, 2)
+    assert "gpt-5.5" in [model["id"] for model in provider["models"]]
+    assert sum(model.get("default", False) for model in provider["models"]) == 1
+    assert {"value": "high", "name": "High"} in provider["sessionConfig"][1]["choices"]
+
+    edit_config(sandbox, lambda text: text.replace('env_key = "MOCK_API_KEY"', "requires_openai_auth = true"))
+    assert daemon.call("provider.get", providerId="codex", refresh=True)["auth"]["status"] == "required"
+    assert sandbox.requests() == []
