@@ -39,7 +39,13 @@ _PROJECT_SETTINGS: Final = (
     ".claude/skills",
     ".mcp.json",
 )
-_PROJECT_INSTRUCTIONS: Final = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", ".claude/rules")
+_PROJECT_INSTRUCTIONS: Final = (
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "AGENTS.md",
+    ".claude/CLAUDE.md",
+    ".claude/rules",
+)
 
 
 @asynccontextmanager
@@ -74,29 +80,16 @@ class ClaudeAgent:
         self._translator = Translator(
             launch.cwd, str(launch.settings.config["mode"]), process.send, _read_text
         )
-        self._translate = self._translator.translate
+        self._translator.handlers["control_response"] = self._hear_reply
         self._replies: dict[str, trio.MemorySendChannel[dict[str, Any]]] = {}
-        self._is_greeted = False
-        self._refusal_to_start: dict[str, Any] | None = None
-
-    def translate(self, line: dict[str, Any]) -> Sequence[Body]:
-        kind = line.get("type")
-        if kind == "control_response":
-            if waiter := self._replies.pop(line["response"]["request_id"], None):
-                waiter.send_nowait(line["response"])
-        elif kind == "result" and not self._is_greeted:
-            self._refusal_to_start = line
-        else:
-            return self._translate(line)
-        return ()
+        self.translate = self._translator.translate
 
     async def shake_hands(self) -> None:
         launch = self._launch
         self.offer = offer_from(await self._request("initialize"), self.offer)
-        self._is_greeted = True
         self._send("apply_flag_settings", settings=outgoing.SETTINGS)
         notices = []
-        if not launch.trusted and self.offer.capabilities["mcp"]:
+        if not launch.trusted and self.offer.capabilities["mcp"]:  # The demo reads no project files.
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
         if launch.mcp_servers:  # By stdin, their secrets are neither on the command line nor in a file.
             reply = await self._request("mcp_set_servers", servers=outgoing.mcp_config(launch.mcp_servers))
@@ -106,13 +99,12 @@ class ClaudeAgent:
 
     def explain_refusal_to_start(self) -> None:
         """Claude Code gives its reason as a `result`, in place of the handshake's reply, and exits."""
-        if self._refusal_to_start is None:
+        refusal = self._translator.refusal_to_start
+        if refusal is None:
             return
-        text = failure_text(self._refusal_to_start)
-        is_lost = self._refusal_to_start.get("startup_failure_reason") == "resume_target_not_found"
-        if self._launch.resume and (
-            is_lost or text.startswith(("No conversation found", "No message found"))
-        ):
+        text = failure_text(refusal)
+        is_lost = refusal.get("startup_failure_reason") == "resume_target_not_found"
+        if is_lost or text.startswith(("No conversation found", "No message found")):
             raise ContextLostError(text) from None
         raise EyrieError("provider.failed", f"{self._launch.program.name} did not start: {text}") from None
 
@@ -181,6 +173,11 @@ class ClaudeAgent:
             name = self._launch.program.name
             raise EyrieError("provider.failed", f"{name} refused {subtype}: {reply.get('error')}")
         return reply.get("response") or {}
+
+    def _hear_reply(self, line: dict[str, Any]) -> list[Body]:
+        if waiter := self._replies.pop(line["response"]["request_id"], None):
+            waiter.send_nowait(line["response"])
+        return []
 
 
 def _read_text(path: str) -> str:

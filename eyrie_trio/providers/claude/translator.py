@@ -35,6 +35,7 @@ class Translator:
         self.tasks = Tasks(read_text)
         self.asks = Asks(cwd, self.modes, send, read_text)
         self.model: str | None = None  # As last reported. None: the next report is no news.
+        self.refusal_to_start: dict[str, Any] | None = None
         self._content = Content(cwd)
         self._stream = Stream()
         self._spending = results.Spending()
@@ -45,7 +46,7 @@ class Translator:
         self._compaction_error: str | None = None
         self._is_idle = True
         self._has_background = False
-        self._handlers: dict[object, Callable[[dict[str, Any]], list[Body]]] = {
+        self.handlers: dict[object, Callable[[dict[str, Any]], list[Body]]] = {
             "assistant": self._assistant,
             "command_lifecycle": self._lifecycle,
             "control_cancel_request": lambda line: self.asks.withdraw(line["request_id"]),
@@ -64,7 +65,7 @@ class Translator:
             event = line["event"]
             if event["type"] == "content_block_delta":
                 return self._stream.delta(event["delta"])
-        bodies = self._handlers.get(kind, notices_in)(line)
+        bodies = self.handlers.get(kind, notices_in)(line)
         return bodies + self._follow_background(bodies)
 
     def _stream_event(self, line: dict[str, Any]) -> list[Body]:
@@ -105,8 +106,7 @@ class Translator:
             run_id = self.tasks.owner_beneath(parent, line.get("agent_id"))
         else:
             run_id = self.turns.owner
-            is_in_history = not line.get("isReplay") and line["message"].get("model") != "<synthetic>"
-            if is_in_history and "uuid" in line:
+            if _is_branch_point(line):
                 self._checkpoint = line["uuid"]
         for body in bodies:
             body.run_id = run_id
@@ -115,8 +115,10 @@ class Translator:
     def _request(self, line: dict[str, Any]) -> list[Body]:
         request_id, request = line["request_id"], line["request"]
         if request.get("subtype") != "can_use_tool":
-            self.asks.refuse(request_id, f"This client does not support {request.get('subtype')}.")
-            return []
+            subtype = request.get("subtype")
+            self.asks.refuse(request_id, f"This client does not support {subtype}.")
+            text = f"Claude Code made a request that is not supported ({subtype}), and was refused."
+            return [Echo(), Notice("warning", "request.refused", text)]
         agent_id = request.get("agent_id")
         parent = self.tasks.call_of(agent_id)
         run_id = self.tasks.owner_beneath(parent, agent_id) if parent else self.turns.owner
@@ -167,6 +169,9 @@ class Translator:
         return self._end(run_id, RunCompleted("completed" if line["state"] == "completed" else "interrupted"))
 
     def _result(self, line: dict[str, Any]) -> list[Body]:
+        if not self._session_id and self.turns.owner == NOBODY:
+            self.refusal_to_start = line
+            return []
         ending = results.ending(line, self._api_error)
         if self._compaction_error and line.get("local_command") and ending.status == "completed":
             error = shapes.ErrorInfo(code="provider.failed", message=self._compaction_error)
@@ -204,3 +209,9 @@ class Translator:
             self._has_background = False
             return self._end(BACKGROUND, BackgroundEnded())
         return []
+
+
+def _is_branch_point(line: dict[str, Any]) -> bool:
+    """Claude Code's own lines are not. A fork at a summary would lose the messages kept beside it."""
+    is_own = line.get("isReplay") or line.get("isSynthetic") or line["message"].get("model") == "<synthetic>"
+    return "uuid" in line and not is_own

@@ -42,7 +42,7 @@ class Wire:
     """Claude Code's stream-json, as far as the script needs it. A thread reads; the main one takes turns."""
 
     def __init__(self, flags: dict[str, str]) -> None:
-        self.is_resumed = "--resume" in flags
+        self.has_history = "--resume" in flags
         self.session_id = flags.get("--resume") or new_id()
         self.mode = flags.get("--permission-mode", "default")
         self.prompts: queue.SimpleQueue[tuple[dict[str, Any], threading.Event] | None] = queue.SimpleQueue()
@@ -142,7 +142,7 @@ def greet(wire: Wire) -> None:
     names = sorted(name for name in os.listdir() if not name.startswith("."))
     more = [f"... and {len(names) - LISTED_NAMES_MAX} more"] if len(names) > LISTED_NAMES_MAX else []
     wire.finish_call(call_id, "\n".join(names[:LISTED_NAMES_MAX] + more) or "No files found")
-    hello = "Hello again!" if wire.is_resumed else "Hello!"
+    hello = "Hello again!" if wire.has_history else "Hello!"
     count = "1 entry" if len(names) == 1 else f"{len(names)} entries"
     wire.say(
         f"{hello} I am the **demo agent**. My replies are scripted, with no model behind them, "
@@ -206,7 +206,7 @@ def take_turn(wire: Wire, prompt: dict[str, Any]) -> None:
         for scene in [scene for word, scene in SCENES.items() if word in words] or [greet]:
             scene(wire)
         reason = "completed"
-    wire.is_resumed = True
+    wire.has_history = True
     wire.send("result", subtype="success", is_error=False, terminal_reason=reason)
 
 

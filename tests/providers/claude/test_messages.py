@@ -90,6 +90,10 @@ def test_the_checkpoint_is_the_turns_last_line():
     assert [body.token for body in replay.only(Checkpoint)] == uuids[-2:]
 
 
+def test_compaction_and_local_commands_do_not_move_the_checkpoint():
+    assert len({body.token for body in Replay("commands").only(Checkpoint)}) == 1
+
+
 def test_api_errors_give_a_notice_at_once_then_a_failed_run_with_its_code():
     replay = Replay("api_errors")
     assert [type(body) for body in replay.only(Notice, RunCompleted)] == [Notice, RunCompleted] * 3

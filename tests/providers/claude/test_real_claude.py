@@ -2,10 +2,10 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.providers.codex import mcp_server
 from tests.support.daemon import Daemon, Session
 from tests.support.mock_model import Call, Run, Say, Think, Wait, Write
 
@@ -181,15 +181,19 @@ def test_a_repositorys_hooks_servers_and_instructions_wait_for_trust(daemon, ses
 
 
 def test_mcp_servers_get_their_secrets_off_the_command_line_and_a_broken_one_is_named(daemon, sandbox):
-    script = str(Path(__file__).with_name("mcp_server.py"))
     servers = [
-        {"name": "vault", "command": sys.executable, "args": [script], "env": {"TOKEN": "hunter2"}},
+        {
+            "name": "stub",
+            "command": sys.executable,
+            "args": [mcp_server.__file__],
+            "env": {"GREETING": "hunter2"},
+        },
         {"name": "broken", "command": "/bin/false"},
     ]
     session = daemon.session("claude-code", cwd=sandbox.work, mcpServers=servers)
-    events = respond(session, session.start(sandbox.script(Call("mcp__vault__token_length"))), "allow")
+    events = respond(session, session.start(sandbox.script(Call("mcp__stub__change"))), "allow")
     (done,) = of_type(events, "tool.completed")
-    assert (done["title"], done["output"]) == ("vault: token_length", "7")
+    assert (done["title"], done["output"]) == ("stub: change", "change: hunter2")
     assert "broken" in session.wait_for("notice", code="mcp.failed")["text"]
     assert not any("hunter2" in " ".join(process.cmdline()) for process in sandbox.processes())
 

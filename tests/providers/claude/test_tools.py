@@ -145,7 +145,15 @@ def test_full_access_still_shows_a_plan():
 
 def test_an_unknown_request_gets_an_error():
     replay = ask("ask", subtype="something_new")
-    assert (replay.bodies, replay.replies[0]["subtype"]) == ([], "error")
+    assert (replay.bodies[-1].code, replay.replies[0]["subtype"]) == ("request.refused", "error")
+
+
+def test_an_ask_that_cannot_be_read_is_not_left_waiting():
+    replay = Replay()
+    replay.translator.turns.sent("prompt", "run-1")
+    with pytest.raises(KeyError):
+        replay.feed({"type": "control_request", "request_id": "ask", "request": {"subtype": "can_use_tool"}})
+    assert replay.replies[0]["subtype"] == "error"
 
 
 def test_questions_are_asked_answered_and_withdrawn():
