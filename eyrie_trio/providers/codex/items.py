@@ -29,6 +29,8 @@ _COLLABORATION_TITLES: Final = {
     "closeAgent": "Close a sub-agent",
     "interruptAgent": "Interrupt a sub-agent",
 }
+# The model may name any program as its shell, and an approval must not hide that.
+_SYSTEM_SHELL: Final = re.compile(r"(/usr|/usr/local|/opt/homebrew)?/bin/(ba|z|da)?sh")
 _OMISSION: Final = re.compile(r"\.\.\. \d+ bytes omitted \.\.\.")
 _CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output can only be quoting the marker.
 
@@ -116,7 +118,7 @@ def plain_command(command: str) -> str:
         words = shlex.split(command)
     except ValueError:
         return command
-    is_wrapped = len(words) == 3 and words[0].endswith("sh") and words[1] in ("-c", "-lc")
+    is_wrapped = len(words) == 3 and _SYSTEM_SHELL.fullmatch(words[0]) and words[1] in ("-c", "-lc")
     return words[2] if is_wrapped else command
 
 

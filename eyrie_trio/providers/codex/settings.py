@@ -16,20 +16,18 @@ CAPABILITIES: Final = shapes.Capabilities(
 
 
 class _Mode(NamedTuple):
-    approval_policy: str | Fields
+    approval_policy: str
     sandbox: str
     collaboration: str = "default"
 
 
-# As `never`, except that an MCP server's own questions still reach the user.
-_QUESTIONS_ONLY: Final = {"granular": {"mcp_elicitations": True, "rules": False, "sandbox_approval": False}}
 _MODES: Final = {
     # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
     "ask": _Mode("untrusted", "read-only"),
     "acceptEdits": _Mode("on-request", "workspace-write"),
     # Codex's plan mode is only a prompt. The sandbox is what keeps it from writing.
     "plan": _Mode("never", "read-only", "plan"),
-    "full": _Mode(_QUESTIONS_ONLY, "danger-full-access"),
+    "full": _Mode("never", "danger-full-access"),
 }
 _POLICY_TYPES: Final = {
     "read-only": "readOnly",

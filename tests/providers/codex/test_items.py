@@ -47,7 +47,7 @@ def test_output_that_only_quotes_the_mark_of_omission_is_whole():
     assert finished_item(item)[1].truncated is None
 
 
-@pytest.mark.parametrize("command", ["python -c 'print(1)'", "echo 'unclosed", "/bin/bash -lc a b"])
+@pytest.mark.parametrize("command", ["/repo/bash -c ls", "echo 'unclosed", "/bin/bash -lc a b"])
 def test_only_a_shells_wrapping_is_taken_off_a_command(command):
     assert plain_command(command) == command
     assert plain_command("/bin/zsh -lc 'ls -l'") == "ls -l"

@@ -45,13 +45,13 @@ def test_the_users_own_writable_roots_are_kept(daemon, sandbox):
 
 
 def test_model_and_effort_change_between_turns_and_can_be_cleared(daemon, sandbox):
-    session = daemon.session("codex", sandbox.work)
-    session.turn("One.")
+    session, prompt = daemon.session("codex", sandbox.work), sandbox.script(Say("Hello."))
+    session.turn(prompt)
     session.call("session.update", model="gpt-5.5", sessionConfig={"effort": "high"})
-    session.turn("Two.")
+    session.turn(prompt)
     session.call("session.update", clear=["model"])
-    session.turn("Three.")
-    first, second, third = sandbox.requests()
+    session.turn(prompt)
+    first, second, third = sandbox.requests(prompt)  # Codex also compacts at each change of model.
     assert (second.model, second.body["reasoning"]["effort"]) == ("gpt-5.5", "high")
     assert first.model == third.model != "gpt-5.5"
     assert first.body["reasoning"]["summary"]

@@ -102,14 +102,15 @@ def test_a_secret_answer_reaches_the_model_and_is_nowhere_under_the_home(daemon,
     assert [path for path in files if secret.encode() in path.read_bytes()] == []
 
 
-def test_with_full_access_mcp_tools_run_unasked_and_a_server_can_still_ask(daemon, sandbox):
-    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "full"}, mcpServers=[MCP_STUB])
-    run = session.start(sandbox.script(Call("mcp__stub__change"), Call("mcp__stub__ask"), Say("Done.")))
-    asked = session.wait_for("input.requested")
-    session.call("input.respond", inputId=asked["inputId"], answers={"name": ["Ada"]})
-    changed, answered = of_type(session.finish(run), "tool.completed")
-    assert changed["output"] == "change: hello"
-    assert "Ada" in answered["output"]
+def test_with_full_access_mcp_tools_run_unasked_and_a_failed_server_is_a_notice(daemon, sandbox):
+    absent = {"name": "absent", "url": f"{sandbox.url}/mcp", "headers": {"X-Key": "key"}}
+    session = daemon.session(
+        "codex", sandbox.work, sessionConfig={"mode": "full"}, mcpServers=[MCP_STUB, absent]
+    )
+    turn = session.turn(sandbox.script(Call("mcp__stub__change"), Say("Done.")))
+    assert [call["output"] for call in of_type(turn, "tool.completed")] == ["change: hello"]
+    assert [notice["code"] for notice in of_type(turn, "notice")] == ["mcp.failed"]
+    assert "POST /mcp" in sandbox.mock_log()
 
 
 def test_the_reason_for_a_denial_reaches_the_model(daemon, sandbox):
