@@ -10,6 +10,7 @@ _PACKAGES: Final[dict[str, str]] = {
     "claude-code": "eyrie_trio.providers.claude",
     "demo": "eyrie_trio.providers.demo",
     "codex": "eyrie_trio.providers.codex",
+    "acp": "eyrie_trio.providers.acp",
 }
 
 

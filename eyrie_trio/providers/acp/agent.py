@@ -1,0 +1,231 @@
+"""An ACP agent's process: its handshake, and the session's calls as requests."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from typing import Any, Final
+
+import trio
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
+from eyrie_trio.providers.acp import outcomes, outgoing
+from eyrie_trio.providers.acp.profiles import Profile, profile_for
+from eyrie_trio.providers.acp.translator import Translator
+from eyrie_trio.providers.contract import (
+    ContextLostError,
+    Emit,
+    Launch,
+    Offer,
+    Prompt,
+    Settings,
+    Verdict,
+    discard,
+)
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.process import AgentProcess
+from eyrie_trio.providers.trust import skipped_notices
+
+REPLAY_SILENCE_SECONDS: Final = 0.3  # Some agents go on replaying after they have answered a load.
+COMMANDS_SECONDS: Final = 3.0  # The list follows a new session, if the agent has one.
+SILENT_TURN_SECONDS: Final = 20.0  # OpenCode and Qwen Code retry a failing API without a word.
+
+
+@asynccontextmanager
+async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
+    process = AgentProcess(launch, emit)
+    agent = AcpAgent(launch, process)
+    async with process.running([], agent.receive, agent.environment(launch.settings)):
+        await agent.initialize()
+        await agent.open_session()
+        await agent.configure(launch.settings)
+        process.ready()
+        failure: Exception | None = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(agent.report_silence)
+            try:
+                yield agent
+            except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
+                failure = error
+            finally:
+                agent.cancel_turn()  # At a bare end of input, Gemini CLI calls the model once more.
+                nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+
+
+async def probe(launch: Launch) -> Offer:
+    process = AgentProcess(launch, discard)
+    agent = AcpAgent(launch, process)
+    async with process.running([], agent.receive, agent.environment(launch.settings)):
+        return await agent.offer()
+
+
+class AcpAgent:
+    """One conversation. It has one prompt in flight, since each agent makes something else of two."""
+
+    _abilities: outgoing.Abilities
+
+    def __init__(self, launch: Launch, process: AgentProcess) -> None:
+        self._launch = launch
+        self._name = launch.program.name
+        self._profile = profile_for(launch)
+        self._process = process
+        self._rpc = JsonRpc(process.send)
+        self._translator = Translator(launch, self._profile, self._rpc.reply)
+        self._session_id = ""
+        self._silence = trio.CancelScope()
+
+    def receive(self, message: Fields) -> Sequence[Body]:
+        return self._rpc.receive(self._translator, message)
+
+    def environment(self, settings: Settings) -> dict[str, str]:
+        by_mode = self._profile.mode_env
+        mode = str(settings.config["mode"])
+        env = dict(by_mode.get(mode, {} if mode == "full" else by_mode.get("ask", {})))
+        if trust := self._profile.trust:
+            env |= trust.trusted_env if self._launch.trusted else trust.untrusted_env
+        return env
+
+    async def initialize(self) -> None:
+        self._abilities = outgoing.Abilities(
+            self._name, await self._request("initialize", outgoing.INITIALIZE)
+        )
+
+    async def open_session(self) -> None:
+        servers = self._abilities.mcp_servers(self._launch.mcp_servers)
+        params = {"cwd": self._launch.cwd, "mcpServers": servers}
+        if resume := self._launch.resume:
+            self._session_id = resume.provider_session_id
+            result = await self._reopen(params | {"sessionId": self._session_id})
+        else:
+            result = await self._request("session/new", params)
+        try:
+            self._session_id = self._session_id or result["sessionId"]
+            self._translator.settings.on_opened(result)
+        except (KeyError, TypeError, AttributeError) as error:
+            message = f"{self._name} opened a session with a reply that is not ACP: {error!r}."
+            raise EyrieError("provider.failed", message) from None
+
+    async def offer(self) -> Offer:
+        await self.initialize()
+        try:
+            await self.open_session()
+        except EyrieError as error:
+            if error.code != "provider.unauthenticated":
+                raise
+            auth = shapes.Auth(status="required", hint=error.message)
+        else:
+            auth = shapes.Auth(status="ok")
+            with trio.move_on_after(COMMANDS_SECONDS):
+                while self._translator.settings.commands is None:  # noqa: ASYNC110
+                    await trio.sleep(0.05)
+            if self._abilities.deletes:
+                with suppress(RpcError):
+                    await self._rpc.request("session/delete", {"sessionId": self._session_id})
+        capabilities = outgoing.capabilities(images=self._abilities.takes_images)
+        return Offer(capabilities, self.options(), auth, self._abilities.version)
+
+    async def prompt(self, run_id: str, prompt: Prompt) -> None:
+        params = {"sessionId": self._session_id, "prompt": self._abilities.content(prompt)}
+        if self._translator.turn is None:
+            # Not sooner: a conversation with no prompt cannot be loaded again.
+            known = [] if self._launch.resume else [SessionUpdated(provider_session_id=self._session_id)]
+            await self._process.say(*known, *_trust_notices(self._launch, self._profile))
+        turn = self._translator.begin(run_id)
+        self._rpc.call("session/prompt", params, partial(self._translator.end, turn))
+        self._silence.deadline = trio.current_time() + SILENT_TURN_SECONDS
+
+    async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+        raise outgoing.unsupported(self._name, f"run the control command {command!r}")
+
+    async def steer(self, run_id: str, prompt: Prompt) -> None:
+        raise outgoing.unsupported(self._name, "take a message during a turn. Use queue.add")
+
+    async def interrupt(self, run_id: str) -> None:
+        if self._translator.turn and self._translator.turn.run_id == run_id:
+            self.cancel_turn()
+
+    async def configure(self, settings: Settings) -> bool:
+        known = self._translator.settings
+        with closing(known.changes(settings)) as changes:
+            for change in changes:
+                params = {"sessionId": self._session_id, **change.params}
+                await self._request(change.method, params, partial(known.on_changed, change))
+        return self.environment(settings) == self.environment(self._launch.settings)
+
+    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+        if self._translator.requests.answer_approval(approval_id, verdict) and verdict.decision == "cancel":
+            self.cancel_turn()
+
+    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        self._translator.requests.answer_input(input_id, answers)
+
+    def options(self) -> shapes.SessionOptions:
+        return self._translator.settings.options()
+
+    def cancel_turn(self) -> None:
+        turn = self._translator.turn
+        if turn and turn.is_open and not turn.is_cancelled:
+            turn.is_cancelled = True
+            self._rpc.notify("session/cancel", {"sessionId": self._session_id})
+            self._translator.requests.cancel()
+
+    async def report_silence(self) -> None:
+        """Says so when a turn has long had nothing at all to show."""
+        while True:
+            with self._silence:
+                await trio.sleep_forever()
+            self._silence = trio.CancelScope()
+            turn = self._translator.turn
+            if turn and turn.is_open and not turn.has_spoken:
+                text = (
+                    f"{self._name} has said nothing for {SILENT_TURN_SECONDS:g} s. "
+                    "It may be retrying an API that is unreachable or out of quota."
+                )
+                await self._process.say(Notice("info", "provider.silent", text, run_id=turn.run_id))
+
+    async def _reopen(self, params: Fields) -> Fields:
+        if not (self._abilities.resumes or self._abilities.loads):
+            raise ContextLostError
+        try:
+            result = await self._request(
+                "session/resume" if self._abilities.resumes else "session/load", params
+            )
+        except EyrieError as error:
+            if error.code == "provider.failed":  # Few agents have a code of its own for an unknown id.
+                raise ContextLostError from error
+            raise
+        updates_seen = -1
+        while not self._abilities.resumes and updates_seen != self._translator.updates_seen:
+            updates_seen = self._translator.updates_seen
+            await trio.sleep(REPLAY_SILENCE_SECONDS)
+        return result
+
+    async def _request(
+        self,
+        method: str,
+        params: Mapping[str, Any],
+        on_result: Callable[[Fields], Sequence[Body]] | None = None,
+    ) -> Fields:
+        try:
+            return await self._rpc.request(method, params, on_result)
+        except RpcError as error:
+            raise outcomes.failure(self._name, self._profile, error) from None
+
+
+def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:
+    name = launch.program.name
+    if launch.trusted:
+        return []
+    if profile.trust is None:
+        text = (
+            f"This project is not trusted, but {name} decides for itself which of its hooks and servers run."
+        )
+        return [Notice("warning", "project.untrusted", text)]
+    notices = skipped_notices(launch.cwd, profile.trust.settings, profile.trust.instructions)
+    if profile.trust.stops_all_mcp and launch.mcp_servers:
+        text = f"{name} starts no MCP server, not even the session's, until the project is trusted."
+        notices.append(Notice("warning", "mcp.failed", text))
+    return notices

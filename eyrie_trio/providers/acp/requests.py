@@ -1,0 +1,163 @@
+"""What an agent waits for: permissions, which the mode may give, and answers to questions."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import (
+    ApprovalRequested,
+    ApprovalResolved,
+    Body,
+    InputRequested,
+    InputResolved,
+)
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp.tools import ToolCall, content_text
+from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.jsonrpc import Fields, RequestId
+from eyrie_trio.providers.questions import Answers, Inquiry, from_form, new_question
+
+Reply = Callable[[RequestId, Fields], None]
+
+PERMISSION_CANCELLED: Final = {"outcome": {"outcome": "cancelled"}}
+FORM_CANCELLED: Final = {"action": "cancel"}
+
+_DECISIONS: Final[dict[str, shapes.OptionDecision]] = {
+    "allow_once": "allow",
+    "allow_always": "allowAlways",
+    "reject_once": "deny",
+    "reject_always": "denyAlways",
+}
+
+
+class _Approval(NamedTuple):
+    request_id: RequestId
+    call: ToolCall
+    options: list[shapes.ApprovalOption]
+
+
+class _Input(NamedTuple):
+    request_id: RequestId
+    reply: Callable[[Answers], Fields]
+    cancellation: Fields
+
+
+class Requests:
+    """The requests that are open, under ids of ours: the agent's start again with each process."""
+
+    def __init__(self, reply: Reply, cwd: str, profile: Profile) -> None:
+        self._reply = reply
+        self._cwd = cwd
+        self._profile = profile
+        self._approvals: dict[str, _Approval] = {}
+        self._inputs: dict[str, _Input] = {}
+
+    def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall, mode: str) -> list[Body]:
+        patch = params["toolCall"]
+        if asked := (patch.get("_meta") or {}).get("qwenQuestions"):
+            return self._ask(request_id, _from_questions(asked, params["options"]), PERMISSION_CANCELLED)
+        options = [self._option(option, call) for option in params["options"] if option["kind"] in _DECISIONS]
+        if self._is_allowed(call, mode) and (allow := _first(options, "allow")):
+            self._reply(request_id, _selected(allow))
+            return []
+        approval = ApprovalRequested(
+            new_id(),
+            "plan" if call.is_plan else "tool",
+            call.shown["title"],
+            options,
+            tool_call_id=call.id,
+            text=content_text(patch) or None,
+            input=patch.get("rawInput") or call.shown.get("input"),
+            diffs=call.shown.get("diffs"),
+            parent_tool_call_id=call.parent,
+        )
+        self._approvals[approval.approval_id] = _Approval(request_id, call, options)
+        return [approval]
+
+    def on_form(self, request_id: RequestId, params: Fields) -> list[Body]:
+        return self._ask(request_id, from_form(new_id(), params), FORM_CANCELLED)
+
+    def answer_approval(self, approval_id: str, verdict: Verdict) -> bool:
+        """False if it was no longer waiting."""
+        if (approval := self._approvals.pop(approval_id, None)) is None:
+            return False
+        approval.call.is_denied = not verdict.decision.startswith("allow")
+        option_id = verdict.option_id or _first(approval.options, verdict.decision)
+        self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
+        return True
+
+    def answer_input(self, input_id: str, answers: Answers) -> None:
+        if waiting := self._inputs.pop(input_id, None):
+            self._reply(waiting.request_id, waiting.reply(answers))
+
+    def cancel(self, request_id: RequestId | None = None) -> list[Body]:
+        """Tells the agent that one request, or each of them, will get no answer."""
+        bodies: list[Body] = []
+        for approval_id, approval in list(self._approvals.items()):
+            if request_id in (None, approval.request_id):
+                self._reply(self._approvals.pop(approval_id).request_id, PERMISSION_CANCELLED)
+                bodies.append(ApprovalResolved(approval_id, "cancelled"))
+        for input_id, waiting in list(self._inputs.items()):
+            if request_id in (None, waiting.request_id):
+                self._reply(self._inputs.pop(input_id).request_id, waiting.cancellation)
+                bodies.append(InputResolved(input_id, "cancelled"))
+        return bodies
+
+    def _ask(self, request_id: RequestId, inquiry: Inquiry, cancellation: Fields) -> list[Body]:
+        self._inputs[inquiry.event.input_id] = _Input(request_id, inquiry.reply, cancellation)
+        return [inquiry.event]
+
+    def _option(self, offered: Fields, call: ToolCall) -> shapes.ApprovalOption:
+        option_id, decision = offered["optionId"], _DECISIONS[offered["kind"]]
+        if decision == "allowAlways" and option_id in self._profile.session_options:
+            decision = "allowSession"
+        option = shapes.ApprovalOption(id=option_id, decision=decision, label=offered["name"])
+        if call.is_plan and option_id in self._profile.plan_option_modes:
+            option["mode"] = self._profile.plan_option_modes[option_id]
+        return option
+
+    def _is_allowed(self, call: ToolCall, mode: str) -> bool:
+        if call.is_plan:
+            return False
+        if mode == "acceptEdits" and call.shown["kind"] == "edit" and call.paths():
+            return all(map(self._is_ordinary_file, call.paths()))
+        return mode == "full"
+
+    def _is_ordinary_file(self, path: str) -> bool:
+        """Inside the project, and not one through which an edit could have a command run later."""
+        target, root = Path(path).resolve(), Path(self._cwd).resolve()
+        guarded = {".git", *(self._profile.trust.settings if self._profile.trust else ())}
+        parts = {part.lower() for part in target.parts[len(root.parts) :]}
+        return target.is_relative_to(root) and parts.isdisjoint(guarded)
+
+
+def _first(options: Sequence[shapes.ApprovalOption], decision: shapes.OptionDecision) -> str | None:
+    return next((option["id"] for option in options if option["decision"] == decision), None)
+
+
+def _selected(option_id: str) -> Fields:
+    return {"outcome": {"outcome": "selected", "optionId": option_id}}
+
+
+def _from_questions(asked: list[Fields], options: list[Fields]) -> Inquiry:
+    """Qwen Code asks within a permission request, and wants each answer as text under its index."""
+    submit = next(option["optionId"] for option in options if option["kind"] == "allow_once")
+    questions = []
+    for index, entry in enumerate(asked):
+        choices = [
+            shapes.QuestionOption(
+                id=choice["label"], label=choice["label"], description=choice["description"]
+            )
+            for choice in entry["options"]
+        ]
+        questions.append(new_question(str(index), entry.get("header"), entry["question"], choices))
+        questions[-1]["multiple"] = bool(entry.get("multiSelect"))
+        questions[-1]["freeText"] = True
+
+    def reply(answers: Answers) -> Fields:
+        texts = {index: ", ".join(values) for index, values in answers.items()}
+        return _selected(submit) | {"answers": texts} if answers else PERMISSION_CANCELLED
+
+    return Inquiry(InputRequested(new_id(), questions), reply)

@@ -1,0 +1,193 @@
+"""An agent's modes, models, options and commands: what it offers, and the requests that change them."""
+
+from collections.abc import Generator, Iterator
+from typing import Final, NamedTuple, get_args
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body, SessionUpdated
+from eyrie_trio.providers.acp.outgoing import unsupported
+from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.contract import Settings, mode_field
+from eyrie_trio.providers.jsonrpc import Fields
+
+_OUR_MODES: Final[tuple[shapes.Mode, ...]] = get_args(shapes.Mode)
+_PLAN: Final = "plan"
+
+
+class Change(NamedTuple):
+    """A request that gives one setting a value."""
+
+    setting: "Setting"
+    value: shapes.ConfigValue
+    method: str
+    params: Fields
+
+
+class Setting:
+    """A config option, or the older `modes` or `models`, for which `option_id` is None."""
+
+    def __init__(
+        self, name: str, value: shapes.ConfigValue, choices: dict[str, str], option_id: str | None = None
+    ) -> None:
+        self.name = name
+        self.value = value
+        self.choices = choices
+        self.option_id = option_id
+
+    def change(self, value: shapes.ConfigValue) -> Change:
+        if self.option_id is None:
+            return Change(self, value, f"session/set_{self.name}", {f"{self.name}Id": value})
+        params: Fields = {"configId": self.option_id, "value": value}
+        if isinstance(value, bool):
+            params["type"] = "boolean"
+        return Change(self, value, "session/set_config_option", params)
+
+
+class AgentSettings:
+    """`mode` is the mode in our terms. The others are as the agent last described them."""
+
+    def __init__(self, agent_name: str, profile: Profile, mode: str) -> None:
+        self.mode = mode
+        self.commands: list[shapes.SlashCommand] | None = None
+        self._name = agent_name
+        self._profile = profile
+        self._settings: dict[str, Setting] = {}
+        self._defaults: dict[str, shapes.ConfigValue] = {}
+        self._context_limits: dict[shapes.ConfigValue, int] = {}
+        self._is_ours = True  # Until our settings have been applied, the agent's own are no news.
+
+    def on_opened(self, result: Fields) -> None:
+        if modes := result.get("modes"):
+            choices = {mode["id"]: mode["name"] for mode in modes["availableModes"]}
+            self._learn("mode", Setting("mode", modes["currentModeId"], choices))
+        if models := result.get("models"):
+            choices = {model["modelId"]: model["name"] for model in models["availableModels"]}
+            self._learn("model", Setting("model", models["currentModelId"], choices))
+            for model in models["availableModels"]:
+                if limit := (model.get("_meta") or {}).get("contextLimit"):
+                    self._context_limits[model["modelId"]] = limit
+        self.on_options(result.get("configOptions") or [])
+
+    def on_options(self, options: list[Fields]) -> list[Body]:
+        mode, model, offered = self._value("mode"), self._value("model"), self.options()
+        if options:
+            self._settings = {key: old for key, old in self._settings.items() if old.option_id is None}
+        for option in options:
+            if option.get("type") in ("select", "boolean"):
+                key = option["category"] if option.get("category") in ("mode", "model") else option["id"]
+                self._learn(
+                    key, Setting(option["name"], option["currentValue"], _choices(option), option["id"])
+                )
+        bodies: list[Body] = [SessionUpdated(options_changed=True)] if self.options() != offered else []
+        if self._value("mode") != mode:
+            bodies += self.on_mode(str(self._value("mode")))
+        if self._value("model") != model and not self._is_ours:
+            bodies.append(SessionUpdated(model=str(self._value("model"))))
+        return bodies
+
+    def on_mode(self, agent_mode: str) -> list[Body]:
+        if "mode" in self._settings:
+            self._settings["mode"].value = agent_mode
+        if self._is_ours or agent_mode == self._agent_mode(self.mode):
+            return []
+        mode = self._profile.like_modes.get(agent_mode, agent_mode)
+        mode = "ask" if agent_mode == self._agent_mode("ask") else mode
+        if mode == self.mode:
+            return []
+        self.mode = mode
+        return [SessionUpdated(mode=mode)]
+
+    def on_commands(self, commands: list[Fields]) -> list[Body]:
+        before, self.commands = self.commands or [], [_command(command) for command in commands]
+        return [SessionUpdated(options_changed=True)] if self.commands != before else []
+
+    def on_changed(self, change: Change, result: Fields) -> list[Body]:
+        change.setting.value = change.value
+        return self.on_options(result.get("configOptions") or [])
+
+    def changes(self, wanted: Settings) -> Generator[Change, None, None]:
+        """Yields each request once the last has been answered, since a model brings options of its own."""
+        mode = str(wanted.config["mode"])
+        if mode not in self._mode_choices():
+            raise unsupported(self._name, f"use the mode {mode!r}. It has {', '.join(self._mode_choices())}")
+        self._is_ours = True
+        try:
+            if "mode" in self._settings:
+                yield from self._change("mode", self._agent_mode(mode))
+            self.mode = mode
+            if model := wanted.model or self._defaults.get("model"):
+                yield from self._change("model", model)
+            for key, value in wanted.config.items():
+                if key != "mode":
+                    yield from self._change(key, value)
+        finally:
+            self._is_ours = False
+
+    def context_limit(self) -> int | None:
+        return self._context_limits.get(self._value("model") or "")
+
+    def options(self) -> shapes.SessionOptions:
+        models = []
+        for model_id, name in self._settings["model"].choices.items() if "model" in self._settings else ():
+            models.append(shapes.Model(id=model_id, name=name))
+            if model_id == self._defaults["model"]:
+                models[-1]["default"] = True
+        mode = mode_field()
+        mode["choices"] = _listed(self._mode_choices())
+        own = [self._field(key) for key in self._settings if key not in ("mode", "model")]
+        return shapes.SessionOptions(models=models, sessionConfig=[mode, *own], commands=self.commands or [])
+
+    def _learn(self, key: str, setting: Setting) -> None:
+        self._settings[key] = setting
+        self._defaults.setdefault(key, setting.value)
+
+    def _value(self, key: str) -> shapes.ConfigValue | None:
+        return self._settings[key].value if key in self._settings else None
+
+    def _change(self, key: str, value: shapes.ConfigValue) -> Iterator[Change]:
+        if key not in self._settings:
+            raise unsupported(self._name, f"set {key!r}. session.options lists its settings")
+        if self._value(key) != value:
+            yield self._settings[key].change(value)
+
+    def _agent_modes(self) -> dict[str, str]:
+        return self._settings["mode"].choices if "mode" in self._settings else {}
+
+    def _agent_mode(self, mode: str) -> str:
+        if mode == _PLAN or mode not in _OUR_MODES:
+            return mode
+        modes = self._agent_modes()
+        candidates = [self._profile.asking_mode, str(self._defaults.get("mode")), *modes]
+        return next((found for found in candidates if found in modes and found != _PLAN), "")
+
+    def _mode_choices(self) -> dict[str, str]:
+        modes = self._agent_modes()
+        ours = mode_field([mode for mode in _OUR_MODES if mode != _PLAN or _PLAN in modes])["choices"]
+        covered = {*_OUR_MODES, self._agent_mode("ask"), *self._profile.like_modes}
+        own = {mode: name for mode, name in modes.items() if mode not in covered}
+        return {choice["value"]: choice["name"] for choice in ours} | own
+
+    def _field(self, key: str) -> shapes.ConfigField:
+        setting = self._settings[key]
+        field = shapes.ConfigField(id=key, name=setting.name, type="boolean", default=self._defaults[key])
+        if not isinstance(setting.value, bool):
+            field["type"] = "select"
+            field["choices"] = _listed(setting.choices)
+        return field
+
+
+def _choices(option: Fields) -> dict[str, str]:
+    """The list may be of groups."""
+    entries = option.get("options") or ()
+    return {choice["value"]: choice["name"] for entry in entries for choice in entry.get("options", [entry])}
+
+
+def _listed(choices: dict[str, str]) -> list[shapes.ConfigChoice]:
+    return [shapes.ConfigChoice(value=value, name=name) for value, name in choices.items()]
+
+
+def _command(offered: Fields) -> shapes.SlashCommand:
+    command = shapes.SlashCommand(name=offered["name"], description=offered.get("description") or "")
+    if hint := (offered.get("input") or {}).get("hint"):
+        command["hint"] = hint
+    return command

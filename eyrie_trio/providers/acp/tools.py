@@ -1,0 +1,173 @@
+"""Tool calls. ACP sends each as a series of patches that repeat themselves; only what is new is passed on."""
+
+import os
+from typing import Any, Final, get_args
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body, PlanUpdated, ToolCompleted, ToolDelta, ToolStarted, ToolUpdated
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.providers.acp.messages import parent_of, text_of
+from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.diffs import diff_between
+from eyrie_trio.providers.jsonrpc import Fields
+
+_KINDS: Final = get_args(shapes.ToolKind)
+_OVERLAP_CHARS: Final = 256
+
+
+class ToolCall:
+    """One call. `shown` holds the fields of `tool.started` as the log now has them."""
+
+    def __init__(self, first: Fields, cwd: str, profile: Profile) -> None:
+        self.id: str = first["toolCallId"]
+        self.parent = parent_of(first)
+        self.name = _name(first, profile)
+        self.shown: dict[str, Any] = {}
+        self.is_plan = self.name == profile.plan_tool or first.get("kind") == "switch_mode"
+        self.is_private = False  # Its lines may repeat a question or an answer.
+        self.is_denied = False
+        self.has_ended = False
+        self._is_hidden = self.name == profile.question_tool  # Its questions stand for it.
+        self._lists_todos = self.name == profile.todo_tool
+        self._cwd = cwd
+        self._diff_entries: list[Fields] = []
+        self._has_asked_with_diffs = False
+        self._output = ""
+
+    def on_permission(self, patch: Fields) -> list[Body]:
+        """The request may hold what no update does. Its diff is of whole files, so it is the one kept."""
+        if self._is_hidden:
+            return []
+        if self.shown.get("input"):
+            patch = patch | {"rawInput": None}
+        bodies = self._show(patch)
+        self._has_asked_with_diffs = bool(self._diff_entries)
+        return self._owned(bodies)
+
+    def on_update(self, patch: Fields, *, is_cancelled: bool) -> list[Body]:
+        if self._is_hidden or self.has_ended:
+            return [Echo()] if self._is_hidden or self.is_private else []
+        status, is_first = patch.get("status"), not self.shown
+        self.has_ended = status in ("completed", "failed")
+        # The title at the end tells of the result, and no longer of the call.
+        bodies = self._show(patch | {"title": None} if self.has_ended and not is_first else patch)
+        text = content_text(patch)
+        if self.has_ended:
+            bodies += self._end(patch, text, is_cancelled)
+        elif text and status != "pending" and not is_first:  # Before it runs, content describes the call.
+            bodies += self._stream(text)
+        return self._owned([*bodies, Echo()] if self.is_private else bodies)
+
+    def paths(self) -> list[str]:
+        return [entry["path"] for key in ("locations", "diffs") for entry in self.shown.get(key, ())]
+
+    def _owned(self, bodies: list[Body]) -> list[Body]:
+        for body in bodies:
+            body.parent_tool_call_id = self.parent
+        return bodies
+
+    def _show(self, patch: Fields) -> list[Body]:
+        fields = {
+            "kind": patch.get("kind") if patch.get("kind") in _KINDS else None,
+            "title": patch.get("title"),
+            "input": patch.get("rawInput"),
+            "locations": [self._location(location) for location in patch.get("locations") or ()],
+            "diffs": self._new_diffs(patch),
+        }
+        changed: Fields = {
+            key: value for key, value in fields.items() if value and value != self.shown.get(key)
+        }
+        if not self.shown:
+            self.shown = {"kind": "other", "title": self.name} | changed
+            return [ToolStarted(self.id, self.name, **self.shown)]
+        self.shown |= changed
+        return [ToolUpdated(self.id, **changed)] if changed else []
+
+    def _location(self, given: Fields) -> shapes.Location:
+        location = shapes.Location(path=os.path.normpath(os.path.join(self._cwd, given["path"])))
+        if given.get("line") is not None:
+            location["line"] = given["line"]
+        return location
+
+    def _new_diffs(self, patch: Fields) -> list[shapes.Diff]:
+        entries = [entry for entry in patch.get("content") or () if entry.get("type") == "diff"]
+        if not entries or entries == self._diff_entries:
+            return []
+        if self._has_asked_with_diffs and patch.get("sessionUpdate"):
+            return []
+        self._diff_entries = entries
+        is_deletion = (patch.get("kind") or self.shown.get("kind")) == "delete"
+        # For a new file, agents send an empty text where the protocol has null.
+        return [
+            diff_between(
+                entry["path"],
+                self._cwd,
+                entry.get("oldText") or None,
+                None if is_deletion else entry["newText"],
+            )
+            for entry in entries
+        ]
+
+    def _stream(self, output: str) -> list[Body]:
+        """Each update holds all the output so far, so its raw form is not kept either."""
+        added, self._output = _added(self._output, output), output
+        return [ToolDelta(self.id, added), Echo()] if added else [Echo()]
+
+    def _end(self, patch: Fields, text: str, is_cancelled: bool) -> list[Body]:
+        output, exit_code = _result(patch.get("rawOutput"), text or self._output)
+        status: shapes.ToolStatus = "failed" if exit_code else patch["status"]
+        if self.is_denied:
+            status = "denied"
+        elif is_cancelled and (status == "failed" or self.shown["kind"] == "execute"):
+            status, exit_code = "cancelled", None  # A killed command can read as completed.
+        bodies: list[Body] = [ToolCompleted(self.id, status, output or None, exit_code=exit_code)]
+        if self._lists_todos and status == "completed":
+            bodies.append(plan_of(self.shown.get("input", {}).get("todos", ())))
+        self.shown, self._diff_entries, self._output = {"kind": "other", "title": self.name}, [], ""
+        return bodies
+
+
+def content_text(patch: Fields) -> str:
+    entries = patch.get("content") or ()
+    return "\n".join(text_of(entry["content"]) for entry in entries if entry.get("type") == "content")
+
+
+def plan_of(entries: list[Fields]) -> PlanUpdated:
+    steps = []
+    for entry in entries:
+        step = shapes.PlanStep(text=entry["content"], status="pending")
+        if entry.get("status") == "in_progress":
+            step["status"] = "inProgress"
+        elif entry.get("status") in ("completed", "cancelled"):
+            step["status"] = "completed"
+        steps.append(step)
+    return PlanUpdated(steps)
+
+
+def _name(first: Fields, profile: Profile) -> str:
+    name: str | None = first.get("name") or (first.get("_meta") or {}).get("toolName")
+    if not name and profile.tool_name_in == "id":
+        name = first["toolCallId"].partition("__")[0]
+    if not name and profile.tool_name_in == "title":
+        name = first.get("title")
+    return name or first.get("kind") or "tool"
+
+
+def _result(raw_output: object, text: str) -> tuple[str, int | None]:
+    """The output and the exit code. Qwen Code's text wraps the output in a report."""
+    match raw_output:
+        case {"output": str(output), "exitCode": int(exit_code)}:
+            return output, exit_code
+        case {"metadata": {"exit": int(exit_code)}}:
+            return text, exit_code
+        case str(output):
+            return text or output, None
+    return text, None
+
+
+def _added(before: str, now: str) -> str:
+    """What follows `before`, whose start may have been cut off. If it was replaced, the end will tell."""
+    if now.startswith(before):
+        return now[len(before) :]
+    _, overlap, rest = now.rpartition(before[-_OVERLAP_CHARS:])
+    return rest if overlap else ""

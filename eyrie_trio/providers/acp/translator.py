@@ -1,0 +1,189 @@
+"""From an agent's notifications, requests and replies to event bodies.
+
+ACP names no turns. What comes while a prompt is unanswered is that turn's; the rest is replay or a leftover.
+"""
+
+from collections.abc import Sequence
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import Body, ContextCompacted, ContextUpdated, Notice, SessionUpdated
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.providers.acp import outcomes
+from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
+from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
+from eyrie_trio.providers.acp.settings import AgentSettings
+from eyrie_trio.providers.acp.tools import ToolCall, plan_of
+from eyrie_trio.providers.contract import Launch
+from eyrie_trio.providers.jsonrpc import Fields, RequestId, RpcError
+
+
+class Turn:
+    def __init__(self, run_id: str, profile: Profile) -> None:
+        self.run_id = run_id
+        self.messages = Messages(run_id, has_thought_subjects=profile.has_thought_subjects)
+        self.calls: dict[str, ToolCall] = {}
+        self.is_open = True
+        self.is_cancelled = False
+        self.has_spoken = False
+
+    def own(self, bodies: list[Body]) -> list[Body]:
+        self.has_spoken = True
+        for body in bodies:
+            body.run_id = self.run_id
+        return bodies
+
+
+class Translator:
+    """One process's translator. `turn` is the latest, which may have ended."""
+
+    def __init__(self, launch: Launch, profile: Profile, reply: Reply) -> None:
+        self._name, self._cwd = launch.program.name, launch.cwd
+        self._profile = profile
+        self._reply = reply
+        self.settings = AgentSettings(self._name, profile, str(launch.settings.config["mode"]))
+        self.requests = Requests(reply, launch.cwd, profile)
+        self.turn: Turn | None = None
+        self.updates_seen = 0
+        self._meter = outcomes.Meter(is_new=launch.resume is None)
+        self._earlier_calls: dict[str, ToolCall] = {}
+        self._context: ContextUpdated | None = None
+
+    def begin(self, run_id: str) -> Turn:
+        self._earlier_calls = self.turn.calls if self.turn else {}
+        self._meter.begin()
+        self.turn = Turn(run_id, self._profile)
+        return self.turn
+
+    def end(self, turn: Turn, reply: Fields | RpcError) -> list[Body]:
+        """Translates the reply to the turn's prompt."""
+        turn.is_open = False
+        self.requests.cancel()
+        ending = outcomes.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
+        is_miscounted = self._profile.counts_last_call_only and bool(turn.calls)
+        if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
+            self._meter.on_tokens(reply.get("usage"))
+        ending.usage = self._meter.usage()
+        return turn.own([*turn.messages.close_all(), ending])
+
+    def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
+        match method, params:
+            case "session/update", {"update": dict(update)}:
+                self.updates_seen += 1
+                bodies = self._on_session_update(update)
+                if bodies is not None:
+                    return bodies
+                # Before our first prompt, it is the replay of what the log already has.
+                return self.turn.own(self._on_turn_update(self.turn, update)) if self.turn else [Echo()]
+            case "qwen/notify/session/mode-update", {"currentModeId": str(mode)}:
+                return self.settings.on_mode(mode)
+            case "$/cancel_request", {"requestId": int(request_id) | str(request_id)} if self.turn:
+                return self.turn.own(self.requests.cancel(request_id))
+        return ()
+
+    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
+        is_permission = method == "session/request_permission"
+        if not is_permission and (method, params.get("mode")) != ("elicitation/create", "form"):
+            return None
+        turn = self.turn
+        if turn is None or not turn.is_open or turn.is_cancelled:
+            self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
+            text = f"{self._name} asked for something outside a turn, and was refused."
+            return (
+                [Echo()]
+                if turn and turn.is_cancelled
+                else [Echo(), Notice("warning", "request.refused", text)]
+            )
+        if is_permission:
+            call = self._call(turn, params["toolCall"])
+            bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
+            return turn.own(
+                bodies + self.requests.on_permission(request_id, params, call, self.settings.mode)
+            )
+        if asking := turn.calls.get(params.get("toolCallId", "")):
+            asking.is_private = True
+        return turn.own(self.requests.on_form(request_id, params))
+
+    def _on_session_update(self, update: Fields) -> list[Body] | None:
+        """None for what is about a turn."""
+        match update.get("sessionUpdate"), update:
+            case "user_message_chunk", _:
+                return [Echo()]
+            case "available_commands_update", {"availableCommands": commands}:
+                # Not kept raw: Qwen Code's holds the whole text of every skill, at each start.
+                return [*self.settings.on_commands(commands), Echo()]
+            case "config_option_update", {"configOptions": options}:
+                return self.settings.on_options(options)
+            case "current_mode_update", {"currentModeId": str(mode)}:
+                return self.settings.on_mode(mode)
+            case "agent_message_chunk", {"content": {"text": str(text)}} if self._profile.mode_echo:
+                echo = self._profile.mode_echo.fullmatch(text)
+                return self.settings.on_mode(echo[1]) if echo else None
+            case "session_info_update", {"title": str(title)} if self.turn:
+                return [SessionUpdated(title=title)]
+            case "usage_update", {"used": int(used)}:
+                self._meter.on_cost(update.get("cost"))
+                return self._context_filled(used, update.get("size"))
+            case "notice", {"severity": severity, "title": title} if self.turn:
+                text = "\n".join(filter(None, [title, update.get("description")]))
+                return [
+                    Notice(severity if severity in ("warning", "error") else "info", "provider.message", text)
+                ]
+        return None
+
+    def _on_turn_update(self, turn: Turn, update: Fields) -> list[Body]:
+        match update.get("sessionUpdate"), update:
+            case "agent_message_chunk", _:
+                return self._on_chunk(turn, "assistant", update)
+            case "agent_thought_chunk", _:
+                return self._on_chunk(turn, "reasoning", update)
+            case "tool_call_update", {"toolCallId": call_id} if call_id not in turn.calls and (
+                call_id in self._earlier_calls
+            ):
+                return [Echo()] if self._earlier_calls[call_id].is_private else []
+            case "tool_call" | "tool_call_update", _:
+                is_new = update["toolCallId"] not in turn.calls
+                call = self._call(turn, update)
+                closed = turn.messages.close(call.parent) if is_new else []
+                return closed + call.on_update(update, is_cancelled=turn.is_cancelled)
+            case "plan", {"entries": entries}:
+                return [plan_of(entries)]
+            case "compaction_update", {"status": "completed"}:
+                return [ContextCompacted(), Echo()]  # Its summary repeats the prompts.
+            case "compaction_summary_chunk", _:
+                return [Echo()]
+        return []
+
+    def _on_chunk(self, turn: Turn, role: shapes.Role, update: Fields) -> list[Body]:
+        text, meta, parent = text_of(update["content"]), update.get("_meta") or {}, parent_of(update)
+        if role == "reasoning" and meta.get("retry"):
+            text = f"The reply broke off, and {self._name} is retrying."
+            return [*turn.messages.retract(), Notice("warning", "provider.retrying", text)]
+        if (
+            role == "reasoning"
+            and self._profile.retry_thought
+            and self._profile.retry_thought.fullmatch(text)
+        ):
+            return [Notice("warning", "provider.retrying", f"{self._name}: {text}")]
+        bodies = turn.messages.add(role, text, update.get("messageId"), parent)
+        if usage := meta.get("usage"):  # Qwen Code's, after each call of the model.
+            self._meter.on_tokens(usage)
+            if parent is None:
+                bodies += self._context_filled(usage.get("totalTokens"), self.settings.context_limit())
+        return bodies
+
+    def _call(self, turn: Turn, patch: Fields) -> ToolCall:
+        call = turn.calls.get(patch["toolCallId"])
+        is_reused = call and call.has_ended and patch.get("sessionUpdate") != "tool_call_update"
+        if call is None or is_reused:
+            call = turn.calls[patch["toolCallId"]] = ToolCall(patch, self._cwd, self._profile)
+        return call
+
+    def _context_filled(self, used: int | None, size: int | None) -> list[Body]:
+        """After a failed or cancelled call, OpenCode reports an empty context."""
+        if not used or (
+            self._context and (used, size) == (self._context.used_tokens, self._context.max_tokens)
+        ):
+            return []
+        self._context = ContextUpdated(used, size)
+        return [self._context]
