@@ -3,6 +3,9 @@ import os
 import pytest
 
 from tests.support.sandbox import Sandbox
+from tests.support.shared import SharedHome
+
+pytest_plugins = ["eyrie_trio.testing"]
 
 
 @pytest.fixture
@@ -10,6 +13,12 @@ def sandbox():
     with Sandbox() as sandbox:
         yield sandbox
         print(sandbox.mock_log(), end="")  # Shown only when the test fails.
+
+
+@pytest.fixture
+def shared_home(tmp_path):
+    with SharedHome(tmp_path) as home:
+        yield home
 
 
 @pytest.hookimpl(wrapper=True)

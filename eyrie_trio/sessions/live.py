@@ -38,7 +38,7 @@ class LiveSession:
         self._inbox, self._inbox_end = trio.open_memory_channel[Batch](INBOX_BATCHES_MAX)
         self._commands: set[Command[Any]] = set()
         self._is_drained = False
-        self.driver = Driver(services, session_id, secrets, self._inbox.send)
+        self.driver = Driver(services, session_id, secrets, self._send)
         self._writer = Writer(services.db, session_id, secrets, self._after_commit, self._halt)
         self._changed = self.driver.changed
 
@@ -56,10 +56,11 @@ class LiveSession:
         except Exception:
             _logger.exception("Session %s failed", self.id)
             self._writer.fail(EyrieError("internal", "The session failed. The daemon's log has the details."))
-        self._is_drained = True
-        for command in self._commands:
-            command.fail(self._refusal())
-        self._changed.fire()
+        finally:
+            self._is_drained = True
+            for command in self._commands:
+                command.fail(self._refusal())
+            self._changed.fire()
         while self._salvage():
             with trio.move_on_after(SALVAGE_RETRY_SECONDS):
                 await self._changed.wait()
@@ -76,7 +77,12 @@ class LiveSession:
                 )  # Its last lines may end a run, and so begin a queued one.
         self._refuse_more_work()
         if run_id := self.driver.waiting_run_id:
-            await self._inbox.send([events.RunCompleted("interrupted", run_id=run_id)])
+            await self._send([events.RunCompleted("interrupted", run_id=run_id)])
+
+    async def _send(self, batch: Batch) -> None:
+        # The channel closes early only as the nursery ends, and `run` then fails the commands.
+        with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
+            await self._inbox.send(batch)
 
     async def submit(
         self, act: Callable[[Log], _Result], then: Callable[[_Result], None] | None = None
@@ -88,8 +94,7 @@ class LiveSession:
         self._commands.add(command)
         try:
             with trio.CancelScope(shield=True):
-                with suppress(trio.ClosedResourceError, trio.BrokenResourceError):  # `run` then fails it.
-                    await self._inbox.send(command)
+                await self._send(command)
                 await command.done.wait()
             return command.outcome()
         finally:

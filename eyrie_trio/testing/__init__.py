@@ -1,0 +1,48 @@
+"""The real daemon in memory, with a scripted agent, on Trio's virtual clock: no thread and no subprocess.
+
+Put `pytest_plugins = ["eyrie_trio.testing"]` in `conftest.py` to get the `eyrie_kit` fixture.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+import pytest_trio
+import trio
+from trio.abc import Clock
+from trio.testing import MockClock
+
+from eyrie_trio.testing.kit import Kit, open_kit
+from eyrie_trio.testing.steps import Ask, Background, Crash, Fail, Hang, Question, Say, Tool, Wait
+
+__all__ = [
+    "Ask",
+    "Background",
+    "Crash",
+    "Fail",
+    "Hang",
+    "Kit",
+    "Question",
+    "Say",
+    "Tool",
+    "Wait",
+    "eyrie_kit",
+    "open_kit",
+]
+
+
+@pytest.fixture
+def _eyrie_clock(request: pytest.FixtureRequest) -> None:
+    """pytest-trio heeds only a clock that the test itself names, so one is supplied where it names none."""
+
+    def run(test: Callable[[], Awaitable[object]], clock: Clock | None, **options: Any) -> object:
+        return trio.run(test, clock=clock or MockClock(autojump_threshold=0), **options)
+
+    request.node.add_marker(pytest.mark.trio(run=run), append=False)
+
+
+@pytest_trio.trio_fixture  # type: ignore[untyped-decorator]
+async def eyrie_kit(_eyrie_clock: None, tmp_path: Path) -> AsyncIterator[Kit]:
+    async with open_kit(tmp_path) as kit:
+        yield kit

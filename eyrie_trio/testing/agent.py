@@ -1,0 +1,182 @@
+"""The scripted provider: a dialect whose agents are Trio tasks that play scripts."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Final
+
+import orjson
+import trio
+
+from eyrie_trio.protocol import events, shapes, signals
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import BACKGROUND
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.providers import contract
+from eyrie_trio.providers.contract import Emit, Launch, Prompt, Settings, Verdict
+from eyrie_trio.testing.steps import Say, Step
+
+PROVIDER_ID: Final = "scripted"
+
+_MARKER: Final = re.compile(r"\[script (\d+)]")
+_OFFER: Final = contract.Offer(
+    {"images": True, "steer": True, "fork": True, "mcp": True, "controls": ["compact"]},
+    {"models": [], "sessionConfig": [contract.mode_field()], "commands": []},
+)
+
+
+class ScriptedProvider:
+    def __init__(self) -> None:
+        self.scripts: list[Sequence[Step]] = []
+        self.agents: list[ScriptedAgent] = []  # All that were ever started.
+        program = contract.Program("The scripted agent", sys.executable)
+        self.dialect = contract.Dialect(self._connect, self._probe, _OFFER, {PROVIDER_ID: program})
+
+    def add_script(self, steps: Sequence[Step]) -> str:
+        self.scripts.append(steps)
+        return f"[script {len(self.scripts)}]"
+
+    def script_for(self, prompt: Prompt) -> Sequence[Step]:
+        """The last one that the prompt names, since a fork's first prompt quotes earlier ones."""
+        numbers = _MARKER.findall(" ".join(part for part in prompt if isinstance(part, str)))
+        return self.scripts[int(numbers[-1]) - 1] if numbers else [Say("OK.")]
+
+    async def handshake(self, launch: Launch) -> None:
+        """Tests replace this to make a start slow, or fail."""
+
+    async def _probe(self, launch: Launch) -> contract.Offer:
+        await self.handshake(launch)
+        return _OFFER._replace(auth={"status": "ok"})
+
+    @asynccontextmanager
+    async def _connect(self, launch: Launch, emit: Emit) -> AsyncIterator["ScriptedAgent"]:
+        await self.handshake(launch)
+        failure = None
+        async with trio.open_nursery() as nursery:
+            agent = ScriptedAgent(self, launch, emit, nursery)
+            self.agents.append(agent)
+            try:
+                resumed = launch.resume and not launch.resume.fork_at
+                if not resumed:
+                    await emit([(None, [events.SessionUpdated(provider_session_id=new_id())])])
+                yield agent
+            except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
+                failure = error
+            finally:
+                agent.is_running = False
+                nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+        if agent.has_died:
+            raise EyrieError("provider.crashed", "The scripted agent crashed, as its script said.")
+
+
+class ScriptedAgent:
+    def __init__(self, provider: ScriptedProvider, launch: Launch, emit: Emit, nursery: trio.Nursery) -> None:
+        self.launch = launch
+        self.settings = launch.settings
+        self.prompts: list[Prompt] = []
+        self.is_running = True
+        self.has_died = False
+        self.is_hung = False
+        self.emit = emit
+        self.nursery = nursery
+        self.waiting: dict[str, trio.MemorySendChannel[Any]] = {}
+        self._provider = provider
+        self._plays: list[_Play] = []
+
+    async def prompt(self, run_id: str, prompt: Prompt) -> None:
+        self.prompts.append(prompt)
+        await self.begin(run_id, self._provider.script_for(prompt))
+
+    async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+        await self.emit([(None, [events.ContextCompacted(run_id=run_id)])])
+        await self.begin(run_id, [])
+
+    async def steer(self, run_id: str, prompt: Prompt) -> None:
+        self.prompts.append(prompt)
+        steps = self._provider.script_for(prompt)
+        if play := next((play for play in self._plays if play.run_id == run_id), None):
+            play.steps += steps
+        else:
+            await self.begin(BACKGROUND, steps)
+
+    async def interrupt(self, run_id: str) -> None:
+        for play in self._plays:
+            if play.run_id == run_id and not self.is_hung:
+                play.scope.cancel()
+
+    async def configure(self, settings: Settings) -> bool:
+        self.settings = settings
+        return True
+
+    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+        self._answer(approval_id, verdict)
+
+    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+        self._answer(input_id, answers)
+
+    def _answer(self, request_id: str, answer: object) -> None:
+        if waiter := self.waiting.pop(request_id, None):
+            waiter.send_nowait(answer)
+
+    def options(self) -> shapes.SessionOptions:
+        return _OFFER.options
+
+    async def begin(self, run_id: str, steps: Sequence[Step]) -> None:
+        play = _Play(self, run_id, steps)
+        self._plays.append(play)
+        if run_id == BACKGROUND:
+            with trio.CancelScope(shield=True):
+                await play.emit(signals.Detached())
+        self.nursery.start_soon(self._perform, play)
+
+    async def _perform(self, play: "_Play") -> None:
+        ending = events.RunCompleted("interrupted")
+        with play.scope:
+            try:
+                for step in play.steps:
+                    await step._play(play)
+                ending = events.RunCompleted("completed", "endTurn")
+            except EyrieError as error:
+                ending = events.RunCompleted("failed", error=error.to_wire())
+        self._plays.remove(play)
+        if play.run_id != BACKGROUND:
+            await play.emit(signals.Checkpoint(play.run_id), ending)
+        elif not any(other.run_id == BACKGROUND for other in self._plays):
+            await play.emit(signals.BackgroundEnded())
+
+
+class _Play:
+    """One script being played, as a turn or as background work: the `Stage` of its steps."""
+
+    def __init__(self, agent: ScriptedAgent, run_id: str, steps: Sequence[Step]) -> None:
+        self.run_id = run_id
+        self.steps = list(steps)
+        self.scope = trio.CancelScope()
+        self._agent = agent
+
+    async def emit(self, *bodies: events.Body) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        for body in bodies:
+            body.run_id = body.run_id or self.run_id
+        with trio.CancelScope(shield=True):  # What a real agent has printed is read, whatever happens next.
+            await self._agent.emit([(orjson.dumps(repr(body)), [body]) for body in bodies])
+
+    async def request(self, request_id: str, request: events.Body) -> Any:
+        self._agent.waiting[request_id], answer = trio.open_memory_channel[Any](1)
+        await self.emit(request)
+        return await answer.receive()
+
+    async def detach(self, steps: tuple[Step, ...]) -> None:
+        await self._agent.begin(BACKGROUND, steps)
+
+    async def die(self) -> None:
+        self._agent.has_died = True
+        self._agent.nursery.cancel_scope.cancel()
+        await trio.sleep_forever()
+
+    async def hang(self) -> None:
+        self._agent.is_hung = True
+        await trio.sleep_forever()

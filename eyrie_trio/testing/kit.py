@@ -1,0 +1,89 @@
+"""What a test holds: a client of an in-memory daemon, and the scripts of its agent."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from pathlib import Path
+
+import trio
+
+from eyrie_trio.client import Client, connect_over
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.shapes import Event, Session, View
+from eyrie_trio.server.config import Config
+from eyrie_trio.store.database import Clock, Database, open_database
+from eyrie_trio.testing.agent import PROVIDER_ID
+from eyrie_trio.testing.rig import Rig
+from eyrie_trio.testing.steps import Step
+
+
+class Kit:
+    """Made by `open_kit`, or by the `eyrie_kit` fixture."""
+
+    def __init__(self, rig: Rig, client: Client, cwd: Path) -> None:
+        self.client = client
+        self.cwd = cwd
+        self._rig = rig
+
+    def script(self, *steps: Step) -> str:
+        """The prompt that makes the agent play these steps. Any other prompt gets "OK."."""
+        return self._rig.provider.add_script(steps)
+
+    async def session(self) -> Session:
+        """A new session of the provider `scripted`, in `cwd`."""
+        return await self.client.session.create(PROVIDER_ID, cwd=str(self.cwd))
+
+    async def turn(self, session: Session, *steps: Step) -> list[Event]:
+        """Plays these steps as one turn, and returns its events."""
+        run = await self.client.turn.start(session["id"], self.script(*steps))
+        return [event async for event in self.client.follow_run(run)]
+
+    async def events(self, session: Session, view: View = "full") -> list[Event]:
+        """All that the session's log holds now."""
+        page = await self.client.events.list(session["id"], view=view)
+        events = page["events"]
+        while page["throughSeq"] < page["lastSeq"]:
+            page = await self.client.events.list(session["id"], after_seq=page["throughSeq"], view=view)
+            events += page["events"]
+        return events
+
+    @property
+    def agents_running(self) -> int:
+        return sum(agent.is_running for agent in self._rig.provider.agents)
+
+    def connect(self) -> AbstractAsyncContextManager[Client]:
+        """Another client of the same daemon."""
+        return connect_over(self._rig.open_stream)
+
+    async def restart(self, *, crash: bool = False) -> None:
+        """Replaces the daemon with a new one on the same home. With `crash`, as if it had been killed."""
+        await self._rig.restart(crash=crash)
+
+
+@asynccontextmanager
+async def open_kit(folder: str | os.PathLike[str]) -> AsyncIterator[Kit]:
+    """A daemon with its database in memory, and its raw files, uploads and `cwd` in an empty `folder`."""
+    name = f"/{new_id()}"
+
+    def open_db(now: Clock) -> Database:
+        return open_database(name, now=now, vfs="memdb")
+
+    with closing(open_db(int)):  # It keeps the database alive from one daemon to the next.
+        async with open_kit_on(Path(folder), Config(), open_db) as kit:
+            yield kit
+
+
+@asynccontextmanager
+async def open_kit_on(
+    folder: Path, config: Config, open_db: Callable[[Clock], Database]
+) -> AsyncIterator[Kit]:
+    """For the project's own tests, which choose the settings and the database."""
+    home, cwd = folder.resolve() / "home", folder.resolve() / "work"
+    for directory in (home, cwd):
+        directory.mkdir(parents=True, exist_ok=True)
+    rig = Rig(home, config, open_db)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(rig.run)
+        async with connect_over(rig.open_stream) as client:
+            yield Kit(rig, client, cwd)
+        nursery.cancel_scope.cancel()

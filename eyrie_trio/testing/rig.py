@@ -1,0 +1,66 @@
+"""A daemon that is started, stopped and killed inside one Trio run, with clients on in-memory streams."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Final
+
+import trio
+from trio.testing import lockstep_stream_pair, wait_all_tasks_blocked
+
+from eyrie_trio.server.config import Config
+from eyrie_trio.server.daemon import Daemon, open_daemon
+from eyrie_trio.sessions.pulse import Pulse
+from eyrie_trio.store.database import Clock, Database
+from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
+
+_EPOCH_MS: Final = 1_767_225_600_000  # 2026-01-01: a test's times are the same on every run.
+
+
+class Rig:
+    def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
+        self.home = home
+        self.config = config
+        self.provider = ScriptedProvider()
+        self.db: Database
+        self.daemon: Daemon | None = None
+        self._open_db = open_db
+        self._began = trio.current_time()
+        self._life = trio.CancelScope()
+        self._changed = Pulse()
+
+    def now(self) -> int:
+        return _EPOCH_MS + round((trio.current_time() - self._began) * 1000)
+
+    async def run(self) -> None:
+        """Runs one daemon after another, as clients of a shared daemon would start them."""
+        dialects = {PROVIDER_ID: self.provider.dialect}
+        while True:
+            self.db, self._life = self._open_db(self.now), trio.CancelScope()
+            with closing(self.db), self._life:
+                async with open_daemon(self.db, self.home, self.config, dialects) as self.daemon:
+                    self._changed.fire()
+                    await self.daemon.stop_requested.wait()
+            self.daemon = None
+
+    async def restart(self, *, crash: bool) -> None:
+        daemon = await self.ready_daemon()
+        if crash:
+            self.db.connection.pragma("query_only", True)  # Like a killed process, it writes nothing more.
+            self._life.cancel()
+        daemon.stop_requested.set()
+        await self.ready_daemon()
+        await wait_all_tasks_blocked()  # Clients have then seen the old one go, and will reconnect.
+
+    async def ready_daemon(self) -> Daemon:
+        while self.daemon is None or self.daemon.stop_requested.is_set():
+            await self._changed.wait()
+        return self.daemon
+
+    @asynccontextmanager
+    async def open_stream(self) -> AsyncIterator[trio.abc.Stream]:
+        """It has no buffer, so a client that stops reading is felt at once."""
+        ours, theirs = lockstep_stream_pair()
+        (await self.ready_daemon()).accept(theirs)
+        async with ours:
+            yield ours

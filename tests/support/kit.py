@@ -1,0 +1,47 @@
+"""Additions to the public test kit, for tests that look behind the protocol."""
+
+from contextlib import contextmanager
+
+import attrs
+import pytest
+
+from eyrie_trio.protocol import EyrieError
+from eyrie_trio.testing.steps import Step
+
+
+class Emit(Step):
+    """Gives the log these bodies, as one pipe read. Those with no `run_id` belong to the script's run."""
+
+    def __init__(self, *bodies):
+        self._bodies = bodies
+
+    async def _play(self, stage):
+        await stage.emit(*map(attrs.evolve, self._bodies))
+
+
+def rig_of(kit):
+    """Has the `db`, the `home`, the `config` and the `provider` with its `agents`."""
+    return kit._rig
+
+
+@contextmanager
+def refused(code, match=None):
+    with pytest.raises(EyrieError, match=match) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+
+
+def types(events):
+    return [event["type"] for event in events]
+
+
+def only(events, event_type):
+    return [event for event in events if event["type"] == event_type]
+
+
+async def first(kit, session, event_type, **fields):
+    """The session's first event of this type with these fields, whether it has come or is still to."""
+    async for event in kit.client.follow(session["id"], view="full"):
+        if {"type": event_type, **fields}.items() <= event.items():
+            return event
+    raise AssertionError(f"no {event_type} came")
