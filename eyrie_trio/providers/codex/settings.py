@@ -23,7 +23,8 @@ class _Mode(NamedTuple):
 
 _MODES: Final = {
     # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
-    "ask": _Mode("untrusted", "read-only"),
+    # An approved command still runs in the sandbox first, so that must let it write.
+    "ask": _Mode("untrusted", "workspace-write"),
     "acceptEdits": _Mode("on-request", "workspace-write"),
     # Codex's plan mode is only a prompt. The sandbox is what keeps it from writing.
     "plan": _Mode("never", "read-only", "plan"),
