@@ -21,6 +21,7 @@ The file may also have `def is_noise(line)`, to leave printed lines that no test
 
 import inspect
 import json
+import re
 from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
@@ -171,6 +172,8 @@ class Take:
     def _note(self, direction, line):
         text = json.dumps({"dir": direction, "line": line}, separators=(",", ":"), default=repr)
         text = text.replace(str(self.work.parent), ROOT).replace(str(CHECKOUT), "/checkout")
+        # Claude Code names folders after a path, with a dash for each sign.
+        text = text.replace(re.sub(r"[\W_]", "-", str(self.work.parent)), ROOT.replace("/", "-"))
         self._entries.append(json.dumps(_shortened(json.loads(text)), separators=(",", ":")) + "\n")
 
 
