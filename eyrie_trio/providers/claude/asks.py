@@ -3,19 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     ApprovalRequested,
     ApprovalResolved,
     Body,
-    InputRequested,
     InputResolved,
 )
 from eyrie_trio.protocol.shapes import ApprovalOption
 from eyrie_trio.providers.claude.edits import ReadText, proposed_diffs
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
-from eyrie_trio.providers.claude.tools import PLAN_TOOL, QUESTION_TOOL, describe, text_at
+from eyrie_trio.providers.claude.questions import inquiry_in
+from eyrie_trio.providers.claude.tools import PLAN_TOOL, describe, text_at
 from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.questions import Answers, Inquiry
 
 Send = Callable[[Mapping[str, Any]], None]
 
@@ -38,7 +38,8 @@ _INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck")
 class _Ask(NamedTuple):
     request: dict[str, Any]
     run_id: str
-    options: Sequence[ApprovalOption]
+    options: Sequence[ApprovalOption] = ()
+    inquiry: Inquiry | None = None
 
 
 class Asks:
@@ -50,10 +51,9 @@ class Asks:
         self._pending: dict[str, _Ask] = {}
 
     def open(self, request_id: str, request: dict[str, Any], run_id: str) -> list[Body]:
-        if request["tool_name"] == QUESTION_TOOL:
-            questions = [_question(*each) for each in enumerate(request["input"]["questions"], 1)]
-            self._pending[request_id] = _Ask(request, run_id, ())
-            return [InputRequested(request_id, questions)]
+        if inquiry := inquiry_in(request_id, request):
+            self._pending[request_id] = _Ask(request, run_id, inquiry=inquiry)
+            return [inquiry.event]
         if self._modes.current == "full" and not _needs_the_user(request):
             self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
             return []
@@ -65,7 +65,7 @@ class Asks:
         ask = self._pending.pop(request_id, None)
         if ask is None:
             return []
-        resolved = InputResolved if ask.request["tool_name"] == QUESTION_TOOL else ApprovalResolved
+        resolved = InputResolved if ask.inquiry else ApprovalResolved
         return [resolved(request_id, "cancelled", run_id=ask.run_id)]
 
     def withdraw_from(self, task_id: str) -> list[Body]:
@@ -94,16 +94,10 @@ class Asks:
             reply["updatedPermissions"] = _session_grants(ask.request)
         self._reply(request_id, reply)
 
-    def answer_input(self, request_id: str, answers: Mapping[str, Sequence[str]]) -> None:
-        """An option's id is its label, so a choice and free text go back alike."""
-        if ask := self._pending.pop(request_id, None):
-            arguments = ask.request["input"]
-            by_text = {
-                question["question"]: ", ".join(chosen)
-                for number, question in enumerate(arguments["questions"], 1)
-                if (chosen := answers.get(f"q{number}"))
-            }
-            self._reply(request_id, {"behavior": "allow", "updatedInput": {**arguments, "answers": by_text}})
+    def answer_input(self, request_id: str, answers: Answers) -> None:
+        ask = self._pending.pop(request_id, None)
+        if ask and ask.inquiry:
+            self._reply(request_id, ask.inquiry.reply(answers))
 
     def refuse(self, request_id: str, reason: str) -> None:
         response = {"subtype": "error", "request_id": request_id, "error": reason}
@@ -152,24 +146,3 @@ def _session_grants(request: dict[str, Any]) -> list[dict[str, Any]]:
         for suggestion in request.get("permission_suggestions") or ()
         if suggestion["type"] in ("addRules", "addDirectories")
     ]
-
-
-def _question(number: int, asked: dict[str, Any]) -> shapes.Question:
-    question = shapes.Question(
-        id=f"q{number}",
-        text=asked["question"],
-        options=[_choice(option) for option in asked.get("options", ())],
-        multiple=bool(asked.get("multiSelect")),
-        freeText=True,
-        secret=False,
-    )
-    if header := asked.get("header"):
-        question["header"] = header
-    return question
-
-
-def _choice(offered: dict[str, Any]) -> shapes.QuestionOption:
-    option = shapes.QuestionOption(id=offered["label"], label=offered["label"])
-    if description := offered.get("description"):
-        option["description"] = description
-    return option

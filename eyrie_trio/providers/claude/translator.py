@@ -114,8 +114,8 @@ class Translator:
 
     def _request(self, line: dict[str, Any]) -> list[Body]:
         request_id, request = line["request_id"], line["request"]
-        if request.get("subtype") != "can_use_tool":
-            subtype = request.get("subtype")
+        subtype = request.get("subtype")
+        if subtype not in ("can_use_tool", "elicitation"):
             self.asks.refuse(request_id, f"This client does not support {subtype}.")
             text = f"Claude Code made a request that is not supported ({subtype}), and was refused."
             return [Echo(), Notice("warning", "request.refused", text)]

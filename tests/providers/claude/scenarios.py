@@ -18,6 +18,14 @@ from tests.support.mock_model import Call, Cut, Fail, Run, Say, Think, Wait, Wri
 PROVIDER = "claude-code"
 
 
+def is_noise(line):
+    """Replies to our own requests never reach the translator, and the first is a long catalogue."""
+    is_progress = (
+        line.get("subtype") in ("thinking_tokens", "task_progress") or line.get("status") == "requesting"
+    )
+    return is_progress or line["type"] == "control_response"
+
+
 def _agent(brief, *, background):
     return Call("Agent", {"description": "Side job", "prompt": brief, "run_in_background": background})
 
@@ -42,8 +50,12 @@ async def blocks(take):
 
 
 async def stream_cut(take):
+    gate = take.work / "gate"
     async with take.connect():
-        await take.turn("run-1", Say("Half ", Cut(), "and whole."))
+        await _prompt(take, "run-1", Say("Half ", Wait(gate), Cut(), "and whole."))
+        await take.until(MessageDelta)
+        gate.touch()
+        await take.until(RunCompleted)
 
 
 async def tools(take):

@@ -11,6 +11,13 @@ from tests.support.mock_model import Call, Run, Say, Think, Wait, Write
 
 pytestmark = pytest.mark.real_agent
 
+STUB = {
+    "name": "stub",
+    "command": sys.executable,
+    "args": [mcp_server.__file__],
+    "env": {"GREETING": "hunter2"},
+}
+
 
 @pytest.fixture
 def daemon(sandbox):
@@ -181,21 +188,24 @@ def test_a_repositorys_hooks_servers_and_instructions_wait_for_trust(daemon, ses
 
 
 def test_mcp_servers_get_their_secrets_off_the_command_line_and_a_broken_one_is_named(daemon, sandbox):
-    servers = [
-        {
-            "name": "stub",
-            "command": sys.executable,
-            "args": [mcp_server.__file__],
-            "env": {"GREETING": "hunter2"},
-        },
-        {"name": "broken", "command": "/bin/false"},
-    ]
+    servers = [STUB, {"name": "broken", "command": "/bin/false"}]
     session = daemon.session("claude-code", cwd=sandbox.work, mcpServers=servers)
     events = respond(session, session.start(sandbox.script(Call("mcp__stub__change"))), "allow")
     (done,) = of_type(events, "tool.completed")
     assert (done["title"], done["output"]) == ("stub: change", "change: hunter2")
     assert "broken" in session.wait_for("notice", code="mcp.failed")["text"]
     assert not any("hunter2" in " ".join(process.cmdline()) for process in sandbox.processes())
+
+
+def test_an_mcp_servers_form_is_a_question_even_with_full_access(daemon, sandbox):
+    session = daemon.session(
+        "claude-code", cwd=sandbox.work, mcpServers=[STUB], sessionConfig={"mode": "full"}
+    )
+    session.start(sandbox.script(Call("mcp__stub__ask")))
+    asked = session.wait_for("input.requested")
+    session.call("input.respond", inputId=asked["inputId"], answers={"name": ["Ada"], "age": ["36"]})
+    output = json.loads(session.wait_for("tool.completed")["output"])
+    assert output == {"action": "accept", "content": {"name": "Ada", "age": 36}}
 
 
 @pytest.mark.parametrize("has_text", [True, False])

@@ -166,6 +166,14 @@ def test_questions_are_asked_answered_and_withdrawn():
     assert (withdrawn.input_id, withdrawn.status) == (second.input_id, "cancelled")
 
 
+@pytest.mark.parametrize(("answers", "action"), [({"action": ["accept"]}, "accept"), ({}, "decline")])
+def test_a_page_that_an_mcp_server_wants_visited_is_shown_and_confirmed(answers, action):
+    replay = ask("full", subtype="elicitation", message="Sign in.", url="https://example.com")
+    assert replay.bodies[0].questions[0]["text"] == "Sign in.\nhttps://example.com"
+    replay.translator.asks.answer_input("ask", answers)
+    assert replay.replies[0]["response"]["action"] == action
+
+
 def test_no_line_that_repeats_a_question_or_its_answer_is_kept_raw():
     lines = Replay("question").lines
     kept = json.dumps([line for line, bodies in lines if all(body.keeps_raw for body in bodies)])
