@@ -1,0 +1,29 @@
+"""Every case runs against each real agent, through `eyrie serve`, and ends with a check of the log."""
+
+import pytest
+
+from tests.providers.conformance.conversation import Conversation
+from tests.support.agents import AGENTS
+from tests.support.daemon import Daemon
+from tests.support.sandbox import Sandbox
+
+
+@pytest.fixture(scope="module", params=AGENTS)
+def provider_id(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def lasting_conversation(provider_id):
+    with Sandbox() as sandbox:
+        sandbox.require(provider_id)
+        with Daemon.in_sandbox(sandbox) as daemon:
+            yield Conversation(sandbox, daemon.session(provider_id, cwd=sandbox.work))
+
+
+@pytest.fixture
+def conversation(lasting_conversation):
+    """A module's cases share one agent, since some take seconds to start. Each must leave it usable."""
+    yield lasting_conversation
+    lasting_conversation.session.call("turn.interrupt")
+    lasting_conversation.session.check()
