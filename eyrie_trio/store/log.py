@@ -132,8 +132,10 @@ class Log:
         has_background_work = self._has_background_work()
         self._close_items(keep_background=has_background_work)
         self._record(ending)
-        if self.run:  # The ending failed validation, and a run must end all the same.
-            self._record(RunCompleted(ending.status if ending.status == "interrupted" else "failed"))
+        if self.run:  # Its details failed validation, and a run must end all the same.
+            self._record(
+                RunCompleted(ending.status if ending.status in ("completed", "interrupted") else "failed")
+            )
         if was_interrupted or ending.status != "completed":
             queue.hold(self.db, self.tail.session_id)
         self.has_ended_a_run = True

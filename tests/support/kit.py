@@ -4,8 +4,10 @@ from contextlib import contextmanager
 
 import attrs
 import pytest
+import trio
 
 from eyrie_trio.protocol import EyrieError
+from eyrie_trio.protocol.framing import FrameSplitter, decode_body, encode_frame
 from eyrie_trio.testing.steps import Step
 
 
@@ -19,9 +21,36 @@ class Emit(Step):
         await stage.emit(*map(attrs.evolve, self._bodies))
 
 
+class Wire:
+    """A client that reads only when told to."""
+
+    def __init__(self, stream):
+        self._stream = stream
+        self._splitter = FrameSplitter()
+
+    async def send(self, method, **params):
+        await self._stream.send_all(encode_frame({"id": method, "method": method, "params": params}))
+
+    async def read_all(self):
+        messages = []
+        with trio.move_on_after(1):
+            async for chunk in self._stream:
+                messages += map(decode_body, self._splitter.feed(chunk))
+        return messages
+
+
 def rig_of(kit):
     """Has the `db`, the `home`, the `config` and the `provider` with its `agents`."""
     return kit._rig
+
+
+def taking(seconds):
+    """A `handshake` for the scripted provider."""
+
+    async def handshake(_launch):
+        await trio.sleep(seconds)
+
+    return handshake
 
 
 @contextmanager

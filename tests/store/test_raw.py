@@ -1,0 +1,56 @@
+import pytest
+
+from eyrie_trio.protocol.events import MessageDelta
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.store.folders import SessionFolders
+from eyrie_trio.store.raw import RawFiles, RawWriter
+from eyrie_trio.testing import Say
+from tests.support.kit import Emit, refused, rig_of
+
+
+async def test_lines_are_kept_unmerged_and_paged_without_echoes(eyrie_kit):
+    session = await eyrie_kit.session()
+    delta = MessageDelta("assistant", "x", "a", occurred_at=7)
+    run_id = (await eyrie_kit.turn(session, Emit(delta, Echo(), delta, delta)))[0]["runId"]
+    page = await eyrie_kit.client.debug.raw(session["id"], run_id, after_raw_seq=1, limit=2)
+
+    labels = [{name: value for name, value in line.items() if name != "raw"} for line in page["items"]]
+    label = {"type": "message.delta", "role": "assistant", "itemId": "a", "occurredAt": 7}
+    assert labels == [{"rawSeq": 2, **label}, {"rawSeq": 3, **label}]
+    with refused("run.notFound"):
+        await eyrie_kit.client.debug.raw((await eyrie_kit.session())["id"], run_id)
+
+
+async def test_a_torn_file_is_sealed_and_its_count_goes_on(eyrie_kit):
+    session, rig = await eyrie_kit.session(), rig_of(eyrie_kit)
+    run_id = (await eyrie_kit.turn(session))[0]["runId"]
+    path = rig.home / "agent-events" / session["id"] / f"{run_id}.raw.jsonl"
+    path.write_bytes(b'{"rawSeq":4,"type":"x","raw":1}\n{"rawSeq":"five"}\n[]\n{"rawSeq":5,"ty')
+    writer = RawWriter(RawFiles(rig.db, rig.home), session["id"])
+    writer.write(run_id, [(b'"a banner"', ())])
+    writer.close()
+
+    page = await eyrie_kit.client.debug.raw(session["id"], run_id)
+    assert page["items"][1:] == [{"rawSeq": 5, "type": "untranslated", "raw": "a banner"}]
+    assert page["skipped"] == 3
+
+
+async def test_a_failure_is_counted_and_costs_no_event(eyrie_kit):
+    rig = rig_of(eyrie_kit)
+    (rig.home / "agent-events").write_text("in the way")
+    events = await eyrie_kit.turn(await eyrie_kit.session(), Say("kept"))
+
+    assert (events[-2]["text"], events[-1]["status"]) == ("kept", "completed")
+    assert rig.db.counters.raw_failures > 0
+
+
+@pytest.mark.parametrize("name", ["", ".", "..", "../kept", "a/b", "a\\b", "a\0", "link"])
+def test_removal_refuses_a_doubtful_path(tmp_path, name):
+    kept, root = tmp_path / "kept", tmp_path / "root"
+    for folder in (kept, root):
+        folder.mkdir()
+    (root / "link").symlink_to(kept)
+
+    with pytest.raises(OSError, match="not a plain name"):
+        SessionFolders(root).remove(name)
+    assert kept.exists()
