@@ -49,6 +49,10 @@ CLIENT_BUFFER_BYTES_MAX: Final = _limit(
 )
 LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
+UNSENT_CHANGES_MAX: Final = _limit(
+    "unsentChanges", 10_000, "Changed entities that a subscriber has yet to read", "It ends with `overflow`"
+)
+GIT_SECONDS_MAX: Final = _limit("gitSeconds", 600, "One git command", "`git.failed`")
 PAGE_EVENTS_MAX: Final = _limit("pageEvents", 10_000, "`limit` of a page of events", "`validation.failed`")
 PAGE_BYTES_MAX: Final = _limit("pageBytes", MIB, "One page of events", "The page ends after that event")
 LIST_ITEMS_MAX: Final = _limit("listItems", 1000, "`limit` of a list", "`validation.failed`")

@@ -1,6 +1,12 @@
-"""The home's settings."""
+"""The home's settings, from its optional `config.toml`."""
 
-from typing import NamedTuple
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 
 
 class Config(NamedTuple):
@@ -8,4 +14,62 @@ class Config(NamedTuple):
     default_provider: str = "claude-code"
     idle_seconds: float = 30 * 60
     raw_bytes_max: int = 2**30
-    survives_power_loss: bool = False
+    durability: str = "normal"
+
+    @property
+    def survives_power_loss(self) -> bool:
+        return self.durability == "full"
+
+
+def _is_root(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value and os.path.isabs(os.path.expanduser(value))
+
+
+_RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
+    "roots": (
+        "a list of paths that are absolute or start with ~/",
+        lambda value: type(value) is list and all(map(_is_root, value)),
+    ),
+    "default_provider": (
+        "a provider's id",
+        lambda value: type(value) is str and 0 < len(value) <= NAME_CHARS_MAX,
+    ),
+    "idle_seconds": (
+        "a number above 0",
+        lambda value: type(value) in (int, float) and 0 < value < 2**63,
+    ),
+    "raw_bytes_max": (
+        "a whole number of bytes, or 0 for no limit",
+        lambda value: type(value) is int and 0 <= value < 2**63,
+    ),
+    "durability": ('"normal" or "full"', lambda value: value in ("normal", "full")),
+}
+
+
+def read_config(home: Path) -> Config:
+    """Raises `validation.failed`, naming the file and what is wrong in it."""
+    path = home / "config.toml"
+    if not os.path.lexists(path):
+        return Config()
+    import tomllib  # Most homes have no such file, and start sooner without this.
+
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise _refusal(path, f"it cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise _refusal(path, "it is not UTF-8. Save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise _refusal(path, f"it is not valid TOML: {error}") from None
+    for key, value in settings.items():
+        if key not in _RULES:
+            raise _refusal(path, f"{key!r} is not a setting. These are: {', '.join(_RULES)}", key)
+        expected, is_valid = _RULES[key]
+        if not is_valid(value):
+            raise _refusal(path, f"{key} must be {expected}, not {value!r}", key)
+    settings["roots"] = tuple(map(os.path.expanduser, settings.get("roots", ())))
+    return Config(**settings)
+
+
+def _refusal(path: Path, problem: str, key: str | None = None) -> EyrieError:
+    return EyrieError("validation.failed", f"{path}: {problem}.", {"field": key} if key else None)

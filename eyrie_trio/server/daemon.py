@@ -16,7 +16,7 @@ from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, Connection, Routes
-from eyrie_trio.server.routes import session_routes
+from eyrie_trio.server.routes import session_routes, workspace_routes
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.runtimes import Runtimes
@@ -28,7 +28,7 @@ from eyrie_trio.store.processes import ProcessLedger
 from eyrie_trio.store.raw import RawFiles
 from eyrie_trio.store.recovery import recover
 from eyrie_trio.store.uploads import Uploads
-from eyrie_trio.workspace.sessions import Sessions
+from eyrie_trio.workspace.parts import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
 
 SHUTDOWN_SECONDS: Final = 15.0
@@ -70,7 +70,7 @@ class Daemon:
         self._connections: dict[Connection, trio.Event] = {}
         self._need_changed = Pulse()
         self._subscriptions = Subscriptions(db)
-        working_dirs = WorkingDirs(config.roots)
+        working_dirs = WorkingDirs(config.roots, home / "worktrees")
         services = Services(
             db,
             Catalog(db, dialects, home, working_dirs.check),
@@ -80,13 +80,15 @@ class Daemon:
             self._subscriptions.window_seconds,
         )
         self._runtimes = Runtimes(services, nursery)
+        self._workspace = Workspace(self._runtimes, working_dirs, config.raw_bytes_max)
         self._routes: Routes = {
             "initialize": self._describe,
             "daemon.shutdown": self.stop_requested.set,
             **session_routes(self._runtimes, self._subscriptions),
-            "session.create": Sessions(self._runtimes, working_dirs).create,
+            **workspace_routes(self._workspace),
         }
         db.after_commit = self._after_commit
+        nursery.start_soon(self._workspace.reap)
 
     def accept(self, stream: trio.abc.Stream, *, is_owner: bool = False) -> None:
         """Serves a client. When the owner's input ends, the daemon is asked to stop."""
@@ -128,6 +130,7 @@ class Daemon:
         with trio.move_on_after(SHUTDOWN_SECONDS):
             await self._runtimes.shut_down()
         self._subscriptions.close()
+        self._workspace.changes.close()
         for connection in self._connections:
             connection.stop_reading()
         with trio.move_on_after(FAREWELL_SECONDS):
@@ -136,6 +139,7 @@ class Daemon:
 
     def _after_commit(self, commit: Commit) -> None:
         self._subscriptions.after_commit(commit)
+        self._workspace.after_commit(commit)
         if not self._connections:
             self._need_changed.fire()
 

@@ -8,7 +8,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.providers.registry import DIALECTS
-from eyrie_trio.server.config import Config
+from eyrie_trio.server.config import read_config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.server.home import log_to
 from eyrie_trio.store.database import open_database
@@ -26,7 +26,7 @@ async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
     host.raise_open_file_limit()
     log_to(home)
     with host.stop_signals() as signals:
-        config = Config()
+        config = read_config(home)
         with closing(
             open_database(str(home / "eyrie.db"), survives_power_loss=config.survives_power_loss)
         ) as db:

@@ -8,7 +8,7 @@ from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import queue, runs, sessions
+from eyrie_trio.store import queue, runs, sessions, visibility
 from eyrie_trio.store.idempotency import IdempotencyKey, once
 from eyrie_trio.store.log import Log
 from eyrie_trio.store.queue import UserPrompt
@@ -144,10 +144,8 @@ class Turns:
         return sessions.get(self._db, session_id)
 
     def _usable(self, session_id: str) -> SessionRow:
-        session = sessions.require(self._db, session_id)
-        if session.archived_at is not None:
-            raise conflict("The session is archived. Restore it first.")
-        return session
+        visibility.require_shown(self._db, "session", session_id)
+        return sessions.require(self._db, session_id)
 
     def _check_prompt(
         self,

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -15,6 +17,11 @@ class SessionFolders:
 
     def file(self, session_id: str, name: str) -> Path:
         return _inside(self.folder(session_id), name)
+
+    def names(self) -> Iterator[str]:
+        """Of the folders that are there. A link or a stray file is not ours."""
+        with suppress(FileNotFoundError), os.scandir(self.root) as entries:
+            yield from (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
 
     def remove(self, session_id: str) -> None:
         """Removes a session's folder, if it has one. Raises `OSError`."""

@@ -28,6 +28,34 @@ class RawFiles(SessionFolders):
     def __init__(self, db: Database, home: Path) -> None:
         super().__init__(home / "agent-events")
         self.db = db
+        self.total_bytes = 0
+        self._bytes_by_session: dict[str, int] = {}
+
+    def count(self, session_id: str, added_bytes: int) -> None:
+        """Keeps `total_bytes` right as files grow and go, so that nobody has to walk the folders for it."""
+        known = self._bytes_by_session.pop(session_id, 0)
+        if size := max(known + added_bytes, 0):
+            self._bytes_by_session[session_id] = size
+        self.total_bytes += size - known
+
+    def measure(self, session_id: str) -> None:
+        size = 0
+        with suppress(FileNotFoundError), os.scandir(self.folder(session_id)) as entries:
+            size = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
+        self.count(session_id, size - self._bytes_by_session.get(session_id, 0))
+
+    def remove(self, session_id: str) -> None:
+        try:
+            super().remove(session_id)
+        finally:
+            self.measure(session_id)
+
+    def remove_run(self, session_id: str, run_id: str) -> None:
+        file = self.file(session_id, run_id + RAW_SUFFIX)
+        with suppress(FileNotFoundError):
+            size = file.stat().st_size
+            file.unlink()
+            self.count(session_id, -size)
 
     def page(
         self, session_id: str, run_id: str, after_raw_seq: int = 0, limit: int = PAGE_EVENTS_DEFAULT
@@ -84,7 +112,7 @@ class RawWriter:
             self._run_id, self._raw_seq = run_id, None
         try:
             file = self._file or self._open(run_id)
-            file.write(self._render(lines))
+            self._files.count(self._session_id, file.write(self._render(lines)))
             file.flush()
         except OSError as error:
             self._files.db.counters.raw_failures += 1
@@ -105,7 +133,7 @@ class RawWriter:
             self._raw_seq = max((line["rawSeq"] for line, _size in _read_lines(file) if line), default=0)
         size = file.seek(0, os.SEEK_END)
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-            file.write(b"\n")
+            self._files.count(self._session_id, file.write(b"\n"))
         return file
 
     def _render(self, lines: Sequence[tuple[bytes | None, Sequence[Body]]]) -> bytes:

@@ -5,7 +5,20 @@ A released step is never edited: a change is a new step at the end.
 
 from typing import Final
 
-_VERSION_1: Final = """
+# Who sees a project, a task or a session. Both stamps are copied to all beneath it (see visibility.py),
+# so a row answers for itself, and an index that has `visibility` steps over what a list leaves out.
+_VISIBILITY: Final = """
+    is_archived_itself INTEGER NOT NULL DEFAULT 0,
+    archived_at INTEGER,
+    purge_requested_at INTEGER,
+    visibility TEXT AS (
+        CASE WHEN purge_requested_at NOT NULL THEN 'deleted'
+             WHEN archived_at NOT NULL THEN 'archived'
+             ELSE 'shown' END
+    )
+"""
+
+_VERSION_1: Final = f"""
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO counters VALUES ('revision', 0);
 
@@ -21,21 +34,89 @@ CREATE TABLE projects (
     revision INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
-    archived_at INTEGER,
-    purge_requested_at INTEGER
+    {_VISIBILITY}
 );
+CREATE INDEX projects_listed ON projects (visibility);
+CREATE INDEX projects_by_directory ON projects (directory, visibility);
+
+CREATE TABLE repos (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    path TEXT NOT NULL UNIQUE,
+    revision INTEGER NOT NULL DEFAULT 0,
+    created_at INTEGER NOT NULL
+);
+
+CREATE TABLE project_repos (
+    project_id TEXT NOT NULL REFERENCES projects (id) ON DELETE CASCADE,
+    repo_id TEXT NOT NULL REFERENCES repos (id) ON DELETE CASCADE,
+    UNIQUE (project_id, repo_id)
+);
+CREATE INDEX project_repos_by_repo ON project_repos (repo_id);
 
 CREATE TABLE tasks (
     key INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     project_id TEXT NOT NULL REFERENCES projects (id),
+    parent_id TEXT REFERENCES tasks (id),
     title TEXT NOT NULL,
+    description TEXT,
+    status TEXT NOT NULL DEFAULT 'todo',
+    priority INTEGER NOT NULL DEFAULT 0,
+    position INTEGER NOT NULL DEFAULT 0,
     revision INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
-    archived_at INTEGER,
+    {_VISIBILITY}
+);
+CREATE INDEX tasks_listed ON tasks (visibility, position);
+CREATE INDEX tasks_by_status ON tasks (status, visibility, position);
+CREATE INDEX tasks_by_project ON tasks (project_id, visibility, position);
+CREATE INDEX tasks_by_parent ON tasks (parent_id, visibility, position);
+CREATE INDEX tasks_by_column ON tasks (project_id, status, visibility, position);
+CREATE INDEX tasks_among_siblings ON tasks (project_id, parent_id, position);
+
+CREATE TABLE working_dirs (
+    task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE,
+    path TEXT NOT NULL,
+    repo_id TEXT REFERENCES repos (id) ON DELETE SET NULL,
+    UNIQUE (task_id, path)
+);
+CREATE INDEX working_dirs_by_repo ON working_dirs (repo_id) WHERE repo_id NOT NULL;
+
+CREATE TABLE labels (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    project_id TEXT NOT NULL REFERENCES projects (id),
+    name TEXT NOT NULL,
+    color TEXT,
+    revision INTEGER NOT NULL DEFAULT 0,
     purge_requested_at INTEGER
 );
+CREATE INDEX labels_by_project ON labels (project_id);
+
+CREATE TABLE task_labels (
+    task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE,
+    label_id TEXT NOT NULL REFERENCES labels (id) ON DELETE CASCADE,
+    UNIQUE (task_id, label_id)
+);
+CREATE INDEX task_labels_by_label ON task_labels (label_id);
+
+CREATE TABLE worktrees (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    task_id TEXT NOT NULL REFERENCES tasks (id),
+    project_id TEXT NOT NULL,
+    repo_id TEXT NOT NULL,
+    repo_path TEXT NOT NULL,  -- Its own copy: the repo may be forgotten while this waits for the reaper.
+    path TEXT NOT NULL,
+    branch TEXT NOT NULL,
+    is_in_use INTEGER NOT NULL DEFAULT 0,  -- From when git has made it until its work is saved.
+    revision INTEGER NOT NULL DEFAULT 0,
+    purge_requested_at INTEGER
+);
+CREATE INDEX worktrees_by_task ON worktrees (task_id);
+CREATE INDEX worktrees_by_repo ON worktrees (repo_id);
 
 CREATE TABLE sessions (
     key INTEGER PRIMARY KEY,
@@ -61,14 +142,20 @@ CREATE TABLE sessions (
     revision INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
-    archived_at INTEGER,
-    purge_requested_at INTEGER
+    {_VISIBILITY}
 );
 CREATE INDEX sessions_awake ON sessions (status) WHERE status = 'idle' AND last_run_id IS NOT NULL;
+CREATE INDEX sessions_listed ON sessions (visibility, updated_at);
+CREATE INDEX sessions_by_cwd ON sessions (cwd, visibility, updated_at);
+CREATE INDEX sessions_by_project ON sessions (project_id, visibility, updated_at);
+CREATE INDEX sessions_by_task ON sessions (task_id, visibility, updated_at);
 
 CREATE VIEW live_projects AS SELECT * FROM projects WHERE purge_requested_at IS NULL;
 CREATE VIEW live_tasks AS SELECT * FROM tasks WHERE purge_requested_at IS NULL;
 CREATE VIEW live_sessions AS SELECT * FROM sessions WHERE purge_requested_at IS NULL;
+CREATE VIEW live_labels AS SELECT * FROM labels WHERE purge_requested_at IS NULL;
+CREATE VIEW live_worktrees AS SELECT * FROM worktrees WHERE purge_requested_at IS NULL AND is_in_use;
+CREATE VIEW live_repos AS SELECT * FROM repos;
 
 CREATE TABLE runs (
     key INTEGER PRIMARY KEY,

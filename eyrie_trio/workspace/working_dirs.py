@@ -23,15 +23,23 @@ def host_path(field: str, text: str) -> str:
 
 
 class WorkingDirs:
-    def __init__(self, roots: Sequence[str]) -> None:
+    def __init__(self, roots: Sequence[str], worktrees_root: Path) -> None:
+        self.worktrees_root = worktrees_root
         self._roots = roots
 
     def check(self, field: str, text: str) -> str:
-        path = host_path(field, text)
+        return self.check_stored(field, host_path(field, text))
+
+    def check_stored(self, field: str, path: str) -> str:
+        """For a path that is not from the wire. It is resolved again, since a link may have changed."""
+        path = os.path.realpath(path)
+        if path != path.encode(errors="replace").decode():
+            raise invalid(field, f"leads to a name that is not UTF-8: {path}")
         if not os.path.isdir(path):
             raise EyrieError(
                 "workingDir.missing", f"{path} is not a directory. Create it, or choose another."
             )
-        if self._roots and not any(Path(path).is_relative_to(os.path.realpath(root)) for root in self._roots):
+        allowed = map(os.path.realpath, [*self._roots, str(self.worktrees_root)])
+        if self._roots and not any(map(Path(path).is_relative_to, allowed)):
             raise invalid(field, f"lies outside the roots in config.toml ({', '.join(self._roots)}): {path}")
         return path

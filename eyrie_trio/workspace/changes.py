@@ -1,0 +1,115 @@
+"""`changes.subscribe`. A follower keeps only which entities changed, and reads each when it is sent."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any, Final
+from weakref import WeakSet
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import UNSENT_CHANGES_MAX
+from eyrie_trio.sessions.pulse import Pulse
+from eyrie_trio.sessions.subscriptions import EndReason, Feed, Subscriber
+from eyrie_trio.store import labels, projects, repos, rows, sessions, tasks, worktrees
+from eyrie_trio.store.database import Commit, Database
+
+_BATCH_CHANGES: Final = 100
+
+_LOADERS: Final[dict[str, Callable[[Database, str], Any]]] = {
+    "project": projects.get,
+    "task": tasks.get,
+    "label": labels.get,
+    "repo": repos.get,
+    "worktree": worktrees.get,
+    "session": sessions.get,
+}
+
+
+class _Follower:
+    def __init__(self, project_id: str | None) -> None:
+        self.project_id = project_id
+        self.unsent: dict[tuple[str, str], int] = {}  # Lowest revision first.
+        self.ending: EndReason | None = None
+        self.pulse = Pulse()
+
+    def note(self, entity: tuple[str, str], revision: int) -> None:
+        if self.ending:
+            return
+        self.unsent.pop(entity, None)
+        self.unsent[entity] = revision
+        if len(self.unsent) > UNSENT_CHANGES_MAX:
+            self.unsent.clear()
+            self.ending = "overflow"
+        self.pulse.fire()
+
+    def end(self, reason: EndReason) -> None:
+        self.ending = self.ending or reason
+        self.pulse.fire()
+
+
+class Changes:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # A follower counts from its request on, and goes with its feed if the connection refuses that.
+        self._followers: WeakSet[_Follower] = WeakSet()
+
+    def subscribe(self, project_id: str | None = None) -> Feed:
+        rows.require_given(self._db, project=project_id)
+        follower = _Follower(project_id)
+        self._followers.add(follower)
+        return Feed(partial(self._follow, follower))
+
+    def after_commit(self, commit: Commit) -> None:
+        if not commit.revisions or not (followers := list(self._followers)):
+            return
+        is_filtered = any(follower.project_id for follower in followers)
+        for entity, revision in sorted(commit.revisions.items(), key=lambda change: change[1]):
+            project_ids = rows.project_ids_of(self._db, *entity) if is_filtered else []
+            for follower in followers:
+                if follower.project_id is None or follower.project_id in project_ids:
+                    follower.note(entity, revision)
+        for follower in followers:
+            project_id = follower.project_id
+            if project_id and ("project", project_id) in commit.revisions and self._is_gone(project_id):
+                follower.end("deleted")
+
+    def close(self) -> None:
+        """Each subscription ends once it has sent all there is."""
+        for follower in self._followers:
+            follower.end("shutdown")
+
+    async def _follow(self, follower: _Follower, subscriber: Subscriber) -> EndReason:
+        try:
+            while True:
+                await follower.pulse.until(lambda: follower.unsent or follower.ending)
+                await subscriber.wait_for_room()
+                if changes := self._take_batch(follower):
+                    subscriber.notify("changes", {"changes": changes})
+                elif follower.ending:
+                    return follower.ending
+        finally:
+            self._followers.discard(follower)
+
+    def _take_batch(self, follower: _Follower) -> list[shapes.Change]:
+        changes: list[shapes.Change] = []
+        entity: Any
+        for entity, entity_id in list(islice(follower.unsent, _BATCH_CHANGES)):
+            change = shapes.Change(
+                entity=entity, id=entity_id, revision=follower.unsent.pop((entity, entity_id))
+            )
+            if value := self._load(entity, entity_id):
+                change["value"] = value
+            changes.append(change)
+        return changes
+
+    def _is_gone(self, project_id: str) -> bool:
+        return self._load("project", project_id) is None
+
+    def _load(self, entity: str, entity_id: str) -> Any:
+        try:
+            return _LOADERS[entity](self._db, entity_id)
+        except EyrieError as error:
+            if error.code != f"{entity}.notFound":
+                raise
+            return None

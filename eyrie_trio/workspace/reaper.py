@@ -1,0 +1,138 @@
+"""The reaper: it removes what was deleted, bottom-up, in steps so small that no session waits for it.
+
+All that it has to do is in the database, so a pass that is cut off goes on at the next start.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+import trio
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.sessions.runtimes import Runtimes
+from eyrie_trio.store import reaping, worktrees
+from eyrie_trio.store.database import STORAGE_ERRORS, Commit
+from eyrie_trio.store.folders import SessionFolders
+from eyrie_trio.workspace.worktrees import Worktrees
+
+RETRY_SECONDS: Final = 60.0
+
+_RAW_SHARE_KEPT: Final = 0.9  # Of the cap, so that a full home is not trimmed again after every turn.
+_ROUNDS_BETWEEN_BATCHES: Final = 20
+
+_logger = logging.getLogger(__name__)
+
+
+class Reaper:
+    def __init__(self, runtimes: Runtimes, raw_bytes_max: int) -> None:
+        self.has_swept = trio.Event()
+        self._runtimes = runtimes
+        self._db = runtimes.services.db
+        self._raw_files = runtimes.services.raw_files
+        self._uploads = runtimes.services.uploads
+        self._raw_bytes_max = raw_bytes_max or math.inf
+        self._requested = trio.Event()
+        self._has_failed = False
+
+    def wake(self) -> None:
+        """Asks for a pass. All requests during one pass make one more."""
+        self._requested.set()
+
+    def after_commit(self, commit: Commit) -> None:
+        may_have_ended_a_run = commit.appended_to and commit.revisions
+        if may_have_ended_a_run and self._raw_files.total_bytes > self._raw_bytes_max:
+            self.wake()
+
+    async def run(self, managed: Worktrees) -> None:
+        while True:
+            self._requested, self._has_failed = trio.Event(), False
+            with self._attempt("finish its pass"):
+                await self._pass(managed)
+            with trio.move_on_after(RETRY_SECONDS if self._has_failed else math.inf):
+                await self._requested.wait()
+
+    async def _pass(self, managed: Worktrees) -> None:
+        await self._sweep()
+        for session_id in reaping.deleted_session_ids(self._db):
+            if self._runtimes.find(session_id):
+                self._has_failed = True  # Its deletion asks for a pass too, once the agent has stopped.
+                continue
+            with self._attempt(f"remove session {session_id}"):
+                await self._reap_session(session_id)
+        for worktree_id in worktrees.unwanted_ids(self._db):
+            if managed.is_unwanted(worktree_id):
+                with self._attempt(f"remove worktree {worktree_id}"):
+                    await managed.purge(worktree_id)
+        await _in_batches(lambda: reaping.delete_some_leaf_tasks(self._db))
+        reaping.delete_labels_and_empty_projects(self._db)
+        await self._trim_raw_files()
+        await _in_batches(lambda: reaping.vacuum_some(self._db))
+
+    async def _reap_session(self, session_id: str) -> None:
+        """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
+        await _in_batches(lambda: reaping.delete_some_events(self._db, session_id))
+        await _remove_folder(self._raw_files, session_id)
+        await _remove_folder(self._uploads, session_id)
+        await _in_batches(lambda: reaping.delete_some_session_rows(self._db, session_id))
+
+    async def _sweep(self) -> None:
+        """Removes folders that have no session row. The first sweep also learns the raw files' size."""
+        for folders in (self._raw_files, self._uploads):
+            with self._attempt(f"sweep {folders.root}"):
+                for name in folders.names():
+                    await trio.lowlevel.checkpoint()
+                    with self._attempt(f"sweep {folders.root / name}"):
+                        if not reaping.has_session_row(self._db, name):
+                            await _remove_folder(folders, name)
+                        elif folders is self._raw_files and not self.has_swept.is_set():
+                            self._raw_files.measure(name)
+        self.has_swept.set()
+
+    async def _trim_raw_files(self) -> None:
+        if self._raw_files.total_bytes <= self._raw_bytes_max:
+            return
+        after_key = 0
+        while runs := reaping.finished_runs(self._db, after_key):
+            for _key, session_id, run_id in runs:
+                if self._raw_files.total_bytes <= self._raw_bytes_max * _RAW_SHARE_KEPT:
+                    return
+                with self._attempt(f"remove the raw file of run {run_id}"):
+                    self._raw_files.remove_run(session_id, run_id)
+                await trio.lowlevel.checkpoint()
+            after_key = runs[-1][0]
+
+    @contextmanager
+    def _attempt(self, action: str) -> Iterator[None]:
+        """A failure holds up nothing else, and brings another pass."""
+        try:
+            yield
+        except Exception as error:
+            self._has_failed = True
+            is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
+            _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
+
+
+async def _remove_folder(folders: SessionFolders, session_id: str) -> None:
+    with suppress(FileNotFoundError):
+        for name in os.listdir(folders.folder(session_id)):
+            with suppress(OSError):  # `remove` takes what is not a plain file, and reports what stays.
+                folders.file(session_id, name).unlink()
+            await trio.lowlevel.checkpoint()
+    folders.remove(session_id)
+
+
+async def _in_batches(step: Callable[[], bool]) -> None:
+    """Repeats `step` while it has more to do.
+
+    An event takes several rounds of the scheduler from agent to client, and must not meet a batch in each.
+    """
+    while True:
+        await trio.lowlevel.checkpoint()
+        if not step():
+            return
+        for _ in range(_ROUNDS_BETWEEN_BATCHES):
+            await trio.lowlevel.checkpoint()
