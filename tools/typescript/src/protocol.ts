@@ -100,7 +100,7 @@ export type StopReason = "endTurn" | "maxTokens" | "maxTurns" | "refusal";
 /** `backlog` counts what is deleted but not yet reaped. */
 export interface StorageInfo { dbBytes: number; walBytes: number; rawBytes: number; events: number; backlog: number; slowAppends: number; lateEventsDropped: number; rawFailures: number }
 export interface Subscribed { subscriptionId: string }
-export interface SubscriptionEnded { subscriptionId: string; reason: "deleted" | "shutdown" | "overflow" }
+export interface SubscriptionEnded { subscriptionId: string; reason: "deleted" | "shutdown" | "overflow" | "failed" }
 export interface Task { id: string; projectId: string; parentId?: string; title: string; description?: string; status: TaskStatus; priority: number; position: number; labelIds: string[]; workingDirs: WorkingDir[]; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export type TaskStatus = "todo" | "inProgress" | "review" | "done" | "cancelled";
 export interface TextPart { type: "text"; text: string }
@@ -315,10 +315,13 @@ export const LIMITS = {
   promptImageBytes: 104857600,
   promptParts: 256,
   requestsInFlight: 1024,
+  unreadBytes: 33554432,
   subscriptions: 1024,
   clientBufferBytes: 8388608,
   liveSessions: 256,
   queueLength: 100,
+  unsentChanges: 10000,
+  gitSeconds: 600,
   pageEvents: 10000,
   pageBytes: 1048576,
   listItems: 1000,
