@@ -121,6 +121,17 @@ def test_a_lost_conversation_starts_afresh_with_a_notice(session, sandbox):
     assert [notice["code"] for notice in of_type(session.live, "notice")] == ["context.lost"]
 
 
+def test_a_fork_remembers_up_to_its_run_even_one_from_before_a_compaction(daemon, session, sandbox):
+    run_id = session.turn(sandbox.script(Say("Pomegranate.")))[-1]["runId"]
+    session.turn(sandbox.script(Say("Quince.")))
+    session.finish(session.call("control.run", command="compact"))
+    fork = Session(daemon, session.call("session.fork", throughRunId=run_id)["id"])
+    request = heard(sandbox, fork)
+    assert ["Pomegranate."] in [message.texts for message in request.messages if message.role == "model"]
+    assert not request.mentions("Quince.")
+    assert fork.call("session.get")["providerSessionId"] != session.call("session.get")["providerSessionId"]
+
+
 def test_a_background_agents_approval_outlives_its_turn_and_the_next(session, sandbox):
     gate = sandbox.home / "gate"
     brief = sandbox.script([Wait(gate), Run("touch a")], Say("Touched."))
