@@ -9,7 +9,7 @@ import trio
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
+from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, SessionUpdated
 from eyrie_trio.providers.acp import outcomes, outgoing
 from eyrie_trio.providers.acp.profiles import Profile, profile_for
 from eyrie_trio.providers.acp.translator import Translator
@@ -37,13 +37,11 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
     process = AgentProcess(launch, emit)
     agent = AcpAgent(launch, process)
     async with process.running([], agent.receive, agent.environment(launch.settings)):
-        await agent.initialize()
-        await agent.open_session()
-        await agent.configure(launch.settings)
+        await agent.shake_hands()
         process.ready()
         failure: Exception | None = None
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(agent.report_silence)
+            nursery.start_soon(agent.watch_silence)
             try:
                 yield agent
             except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
@@ -78,7 +76,11 @@ class AcpAgent:
         self._silence = trio.CancelScope()
 
     def receive(self, message: Fields) -> Sequence[Body]:
-        return self._rpc.receive(self._translator, message)
+        before = self._translator.turn
+        bodies = self._rpc.receive(self._translator, message)
+        if self._translator.turn is not before:
+            self._look_for_silence()
+        return bodies
 
     def environment(self, settings: Settings) -> dict[str, str]:
         by_mode = self._profile.mode_env
@@ -88,30 +90,15 @@ class AcpAgent:
             env |= trust.trusted_env if self._launch.trusted else trust.untrusted_env
         return env
 
-    async def initialize(self) -> None:
-        self._abilities = outgoing.Abilities(
-            self._name, await self._request("initialize", outgoing.INITIALIZE)
-        )
-
-    async def open_session(self) -> None:
-        servers = self._abilities.mcp_servers(self._launch.mcp_servers)
-        params = {"cwd": self._launch.cwd, "mcpServers": servers}
-        if resume := self._launch.resume:
-            self._session_id = resume.provider_session_id
-            result = await self._reopen(params | {"sessionId": self._session_id})
-        else:
-            result = await self._request("session/new", params)
-        try:
-            self._session_id = self._session_id or result["sessionId"]
-            self._translator.settings.on_opened(result)
-        except (KeyError, TypeError, AttributeError) as error:
-            message = f"{self._name} opened a session with a reply that is not ACP: {error!r}."
-            raise EyrieError("provider.failed", message) from None
+    async def shake_hands(self) -> None:
+        await self._initialize()
+        await self._open_session()
+        await self.configure(self._launch.settings)  # After a resume too: agents forget their mode.
 
     async def offer(self) -> Offer:
-        await self.initialize()
+        await self._initialize()
         try:
-            await self.open_session()
+            await self._open_session()
         except EyrieError as error:
             if error.code != "provider.unauthenticated":
                 raise
@@ -133,9 +120,10 @@ class AcpAgent:
             # Not sooner: a conversation with no prompt cannot be loaded again.
             known = [] if self._launch.resume else [SessionUpdated(provider_session_id=self._session_id)]
             await self._process.say(*known, *_trust_notices(self._launch, self._profile))
+        await self._end_background()
         turn = self._translator.begin(run_id)
         self._rpc.call("session/prompt", params, partial(self._translator.end, turn))
-        self._silence.deadline = trio.current_time() + SILENT_TURN_SECONDS
+        self._look_for_silence()
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         raise outgoing.unsupported(self._name, f"run the control command {command!r}")
@@ -146,6 +134,7 @@ class AcpAgent:
     async def interrupt(self, run_id: str) -> None:
         if self._translator.turn and self._translator.turn.run_id == run_id:
             self.cancel_turn()
+            await self._end_background()  # No reply will confirm its end.
 
     async def configure(self, settings: Settings) -> bool:
         known = self._translator.settings
@@ -172,19 +161,53 @@ class AcpAgent:
             self._rpc.notify("session/cancel", {"sessionId": self._session_id})
             self._translator.requests.cancel()
 
-    async def report_silence(self) -> None:
-        """Says so when a turn has long had nothing at all to show."""
+    async def watch_silence(self) -> None:
+        """Long silence is reported, once in a turn. It ends background work, which has no other end."""
         while True:
             with self._silence:
                 await trio.sleep_forever()
             self._silence = trio.CancelScope()
             turn = self._translator.turn
-            if turn and turn.is_open and not turn.has_spoken:
+            if turn is None or not turn.is_open:
+                continue
+            if turn.has_spoken or turn.is_in_tool_call() or self._translator.requests.has_questions():
+                turn.has_spoken = False
+                self._look_for_silence()
+            elif turn.run_id == BACKGROUND:
+                await self._end_background()
+            else:
                 text = (
-                    f"{self._name} has said nothing for {SILENT_TURN_SECONDS:g} s. "
-                    "It may be retrying an API that is unreachable or out of quota."
+                    f"{self._name} has said nothing for {SILENT_TURN_SECONDS:g} s. Its model may be slow, "
+                    "or it may be retrying an API that is unreachable or out of quota."
                 )
                 await self._process.say(Notice("info", "provider.silent", text, run_id=turn.run_id))
+
+    def _look_for_silence(self) -> None:
+        self._silence.deadline = trio.current_time() + SILENT_TURN_SECONDS
+
+    async def _end_background(self) -> None:
+        while bodies := self._translator.end_background():  # More may begin while this is being logged.
+            await self._process.say(*bodies)
+
+    async def _initialize(self) -> None:
+        self._abilities = outgoing.Abilities(
+            self._name, await self._request("initialize", outgoing.INITIALIZE)
+        )
+
+    async def _open_session(self) -> None:
+        servers = self._abilities.mcp_servers(self._launch.mcp_servers)
+        params = {"cwd": self._launch.cwd, "mcpServers": servers}
+        if resume := self._launch.resume:
+            self._session_id = resume.provider_session_id
+            result = await self._reopen(params | {"sessionId": self._session_id})
+        else:
+            result = await self._request("session/new", params)
+        try:
+            self._session_id = self._session_id or result["sessionId"]
+            self._translator.settings.on_opened(result)
+        except (KeyError, TypeError, AttributeError) as error:
+            message = f"{self._name} opened a session with a reply that is not ACP: {error!r}."
+            raise EyrieError("provider.failed", message) from None
 
     async def _reopen(self, params: Fields) -> Fields:
         if not (self._abilities.resumes or self._abilities.loads):

@@ -33,7 +33,7 @@ class Messages:
             return []
         bodies: list[Body] = []
         message = self._open.get(parent)
-        if message is None or message.role != role or agent_id not in (None, message.agent_id):
+        if message is None or message.role != role or message.agent_id != agent_id:
             bodies += self.close(parent)
             message = self._open[parent] = _Message(role, agent_id, next(self._item_ids), [])
         elif is_paragraph:

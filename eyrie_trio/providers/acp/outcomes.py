@@ -1,7 +1,10 @@
 """How a turn ended, and what it used."""
 
 import re
+from contextlib import suppress
 from typing import Final
+
+import orjson
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
@@ -30,6 +33,8 @@ def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
             pass
         case _:
             cause = error.reason.removeprefix("Internal error: ")
+    with suppress(ValueError, LookupError, TypeError):  # Gemini CLI passes on the API's whole reply.
+        cause = str(orjson.loads(cause)["error"]["message"])
     if error.rpc_code == 429 or _OUT_OF_QUOTA.search(cause):
         return EyrieError("provider.rateLimited", f"{agent_name} is rate limited: {cause}")
     if error.rpc_code in (LOGIN_NEEDED, 401) or _REFUSED_KEY.search(cause):

@@ -26,6 +26,8 @@ class Profile(NamedTuple):
 
     asking_mode: str = "default"
     """The agent's mode for `ask`, and for `acceptEdits` and `full`, whose approvals we give ourselves."""
+    full_mode: str | None = None
+    """Its mode for `full`, if it does some work where it cannot ask, and would refuse that by itself."""
     like_modes: Mapping[str, str] = {}
     """Its modes that mean one of ours, for when it switches by itself."""
     mode_env: Mapping[str, Variables] = {}
@@ -33,6 +35,8 @@ class Profile(NamedTuple):
 
     session_options: Sequence[str] = ()
     """The "always" options that end with the session. Any other may write to the user's settings."""
+    all_edits_option: str | None = None
+    """One of those that we honour ourselves. The agent would change mode, which Gemini CLI may refuse."""
     plan_option_modes: Mapping[str, str] = {}
 
     tool_name_in: Literal["title", "id"] | None = None
@@ -54,8 +58,11 @@ BUILTINS: Final = {
     "qwen": Program("Qwen Code", "qwen", ["--acp"], install_hint="npm install -g @qwen-code/qwen-code"),
 }
 
-# Left to itself, OpenCode asks about none of these.
-_OPENCODE_ASKS: Final = {"OPENCODE_PERMISSION": '{"edit": "ask", "bash": "ask", "webfetch": "ask"}'}
+# Left to itself, OpenCode asks about nothing. It passes on no request of a sub-agent (`task`), which then
+# waits for ever.
+_OPENCODE_ASKS: Final = {
+    "OPENCODE_PERMISSION": '{"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}'
+}
 
 PROFILES: Final = {
     "gemini": Profile(
@@ -69,6 +76,7 @@ PROFILES: Final = {
         ),
         like_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
+        all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},
         tool_name_in="id",
         plan_tool="exit_plan_mode",
@@ -88,7 +96,7 @@ PROFILES: Final = {
             "ask": _OPENCODE_ASKS,
             "acceptEdits": _OPENCODE_ASKS,
             # A rule for edits would outrank the one by which its plan mode forbids them.
-            "plan": {"OPENCODE_PERMISSION": '{"bash": "ask", "webfetch": "ask"}'},
+            "plan": {"OPENCODE_PERMISSION": '{"bash": "ask", "webfetch": "ask", "task": "deny"}'},
         },
         session_options=["always"],
         tool_name_in="title",
@@ -102,8 +110,10 @@ PROFILES: Final = {
             settings=[".qwen", ".mcp.json"],
             instructions=["QWEN.md", "AGENTS.md"],
         ),
+        full_mode="yolo",
         like_modes={"auto-edit": "acceptEdits", "yolo": "full"},
         session_options=["proceed_always"],
+        all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask", "proceed_always": "acceptEdits"},
         plan_tool="exit_plan_mode",
         question_tool="ask_user_question",

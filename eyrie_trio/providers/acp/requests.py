@@ -53,6 +53,7 @@ class Requests:
         self._profile = profile
         self._approvals: dict[str, _Approval] = {}
         self._inputs: dict[str, _Input] = {}
+        self._allows_edits = False
 
     def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall, mode: str) -> list[Body]:
         patch = params["toolCall"]
@@ -85,12 +86,18 @@ class Requests:
             return False
         approval.call.is_denied = not verdict.decision.startswith("allow")
         option_id = verdict.option_id or _first(approval.options, verdict.decision)
+        is_edit = approval.call.shown["kind"] == "edit"
+        if is_edit and option_id and option_id == self._profile.all_edits_option:
+            self._allows_edits, option_id = True, _first(approval.options, "allow")
         self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
         return True
 
     def answer_input(self, input_id: str, answers: Answers) -> None:
         if waiting := self._inputs.pop(input_id, None):
             self._reply(waiting.request_id, waiting.reply(answers))
+
+    def has_questions(self) -> bool:
+        return bool(self._inputs)
 
     def cancel(self, request_id: RequestId | None = None) -> list[Body]:
         """Tells the agent that one request, or each of them, will get no answer."""
@@ -121,7 +128,8 @@ class Requests:
     def _is_allowed(self, call: ToolCall, mode: str) -> bool:
         if call.is_plan:
             return False
-        if mode == "acceptEdits" and call.shown["kind"] == "edit" and call.paths():
+        accepts_edits = mode == "acceptEdits" or (mode == "ask" and self._allows_edits)
+        if accepts_edits and call.shown["kind"] == "edit" and call.paths():
             return all(map(self._is_ordinary_file, call.paths()))
         return mode == "full"
 

@@ -156,6 +156,8 @@ class AgentSettings:
     def _agent_mode(self, mode: str) -> str:
         if mode == _PLAN or mode not in _OUR_MODES:
             return mode
+        if mode == "full" and self._profile.full_mode:
+            return self._profile.full_mode
         modes = self._agent_modes()
         candidates = [self._profile.asking_mode, str(self._defaults.get("mode")), *modes]
         return next((found for found in candidates if found in modes and found != _PLAN), "")

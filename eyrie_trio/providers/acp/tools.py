@@ -24,10 +24,10 @@ class ToolCall:
         self.name = _name(first, profile)
         self.shown: dict[str, Any] = {}
         self.is_plan = self.name == profile.plan_tool or first.get("kind") == "switch_mode"
-        self.is_private = False  # Its lines may repeat a question or an answer.
         self.is_denied = False
         self.has_ended = False
         self._is_hidden = self.name == profile.question_tool  # Its questions stand for it.
+        self.is_private = self._is_hidden  # Its lines may repeat a question or an answer.
         self._lists_todos = self.name == profile.todo_tool
         self._cwd = cwd
         self._diff_entries: list[Fields] = []
@@ -45,10 +45,12 @@ class ToolCall:
         return self._owned(bodies)
 
     def on_update(self, patch: Fields, *, is_cancelled: bool) -> list[Body]:
-        if self._is_hidden or self.has_ended:
-            return [Echo()] if self._is_hidden or self.is_private else []
+        if self.has_ended:
+            return [Echo()] if self.is_private else []
         status, is_first = patch.get("status"), not self.shown
         self.has_ended = status in ("completed", "failed")
+        if self._is_hidden:
+            return [Echo()]
         # The title at the end tells of the result, and no longer of the call.
         bodies = self._show(patch | {"title": None} if self.has_ended and not is_first else patch)
         text = content_text(patch)

@@ -1,13 +1,21 @@
 """From an agent's notifications, requests and replies to event bodies.
 
-ACP names no turns. What comes while a prompt is unanswered is that turn's; the rest is replay or a leftover.
+ACP names no turns. What comes while a prompt is unanswered is that turn's. What comes before the first is
+replay; after a cancelled one, a leftover; and otherwise a turn that the agent began itself: background work.
 """
 
 from collections.abc import Sequence
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, ContextCompacted, ContextUpdated, Notice, SessionUpdated
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    Body,
+    ContextCompacted,
+    ContextUpdated,
+    Notice,
+    SessionUpdated,
+)
+from eyrie_trio.protocol.signals import BackgroundEnded, Echo
 from eyrie_trio.providers.acp import outcomes
 from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
 from eyrie_trio.providers.acp.profiles import Profile
@@ -25,7 +33,10 @@ class Turn:
         self.calls: dict[str, ToolCall] = {}
         self.is_open = True
         self.is_cancelled = False
-        self.has_spoken = False
+        self.has_spoken = False  # Since the last look for silence.
+
+    def is_in_tool_call(self) -> bool:
+        return not all(call.has_ended for call in self.calls.values())
 
     def own(self, bodies: list[Body]) -> list[Body]:
         self.has_spoken = True
@@ -66,6 +77,14 @@ class Translator:
         ending.usage = self._meter.usage()
         return turn.own([*turn.messages.close_all(), ending])
 
+    def end_background(self) -> list[Body]:
+        turn = self.turn
+        if turn is None or turn.run_id != BACKGROUND or not turn.is_open:
+            return []
+        turn.is_open = False
+        closed = turn.own([*self.requests.cancel(), *turn.messages.close_all()])
+        return [*closed, BackgroundEnded(self._meter.usage())]
+
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
         match method, params:
             case "session/update", {"update": dict(update)}:
@@ -73,10 +92,13 @@ class Translator:
                 bodies = self._on_session_update(update)
                 if bodies is not None:
                     return bodies
-                # Before our first prompt, it is the replay of what the log already has.
+                if _begins_work(update):
+                    self._begin_background(is_announced="backgroundTurn" in (update.get("_meta") or {}))
                 return self.turn.own(self._on_turn_update(self.turn, update)) if self.turn else [Echo()]
             case "qwen/notify/session/mode-update", {"currentModeId": str(mode)}:
                 return self.settings.on_mode(mode)
+            case "_qwencode/end_turn", _:
+                return self.end_background()
             case "$/cancel_request", {"requestId": int(request_id) | str(request_id)} if self.turn:
                 return self.turn.own(self.requests.cancel(request_id))
         return ()
@@ -85,10 +107,11 @@ class Translator:
         is_permission = method == "session/request_permission"
         if not is_permission and (method, params.get("mode")) != ("elicitation/create", "form"):
             return None
+        self._begin_background(is_announced=False)
         turn = self.turn
         if turn is None or not turn.is_open or turn.is_cancelled:
             self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
-            text = f"{self._name} asked for something outside a turn, and was refused."
+            text = f"{self._name} asked for something before the first turn, and was refused."
             return (
                 [Echo()]
                 if turn and turn.is_cancelled
@@ -103,6 +126,10 @@ class Translator:
         if asking := turn.calls.get(params.get("toolCallId", "")):
             asking.is_private = True
         return turn.own(self.requests.on_form(request_id, params))
+
+    def _begin_background(self, *, is_announced: bool) -> None:
+        if self.turn and not self.turn.is_open and (is_announced or not self.turn.is_cancelled):
+            self.begin(BACKGROUND)
 
     def _on_session_update(self, update: Fields) -> list[Body] | None:
         """None for what is about a turn."""
@@ -165,7 +192,7 @@ class Translator:
             and self._profile.retry_thought.fullmatch(text)
         ):
             return [Notice("warning", "provider.retrying", f"{self._name}: {text}")]
-        bodies = turn.messages.add(role, text, update.get("messageId"), parent)
+        bodies = turn.messages.add(role, text, update.get("messageId") or meta.get("source"), parent)
         if usage := meta.get("usage"):  # Qwen Code's, after each call of the model.
             self._meter.on_tokens(usage)
             if parent is None:
@@ -187,3 +214,10 @@ class Translator:
             return []
         self._context = ContextUpdated(used, size)
         return [self._context]
+
+
+def _begins_work(update: Fields) -> bool:
+    match update:
+        case {"sessionUpdate": "agent_message_chunk" | "agent_thought_chunk", "content": content}:
+            return bool(text_of(content))
+    return update.get("sessionUpdate") == "tool_call"

@@ -7,8 +7,9 @@ from eyrie_trio.protocol.events import (
     SessionUpdated,
     ToolDelta,
 )
+from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.contract import Resume, Verdict
-from tests.support.mock_model import Call, Cut, Fail, Run, Say, Think, Write
+from tests.support.mock_model import Call, Fail, Run, Say, Think, Wait, Write
 from tests.support.transcripts import against
 
 PROVIDER = "opencode"
@@ -50,8 +51,8 @@ async def gemini(take):
         await _tour(take)
         await take.turn("bad-key", Fail(401))
         await take.turn("retried", [Fail(503, times=1), Say("Whole.")])
-        await take.turn("cut", Say("Who", Cut(), "le."))
         await _answered_turn(take, "always", "allowSession", Write("c.txt", "cherry\n"), Say("Done."))
+        await take.turn("unasked", Write("d.txt", "date\n"), Say("Done."))
 
 
 @against("qwen")
@@ -60,7 +61,7 @@ async def qwen(take):
     asking = Call(
         "ask_user_question", {"questions": [{"question": "Which?", "header": "Colour", "options": options}]}
     )
-    async with take.connect():
+    async with take.connect(trusted=True):
         await _tour(take)
         await take.turn("bad-key", Fail(401))
         await take.call("prompt", "question", [take.script(asking, Say("Done."))])
@@ -89,3 +90,14 @@ async def gemini_load(take):
     )
     async with take.connect(mode="plan", resume=Resume(known.provider_session_id)):
         await take.turn("second", Say("Banana."))
+
+
+@against("qwen")
+async def qwen_background(take):
+    gate = take.work / "gate"
+    brief = take.script([Wait(gate), Run("touch made")], Say("Made."))
+    delegating = Call("agent", {"description": "Make", "prompt": brief, "subagent_type": "general-purpose"})
+    async with take.connect(mode="full", trusted=True):
+        await take.turn("turn", delegating, Say("Delegated."), Say("It is made."))
+        gate.touch()
+        await take.until(BackgroundEnded)

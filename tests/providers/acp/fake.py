@@ -1,0 +1,125 @@
+"""The real `AcpAgent` with no process behind it: a test, or a transcript, speaks for the program."""
+
+from unittest import mock
+
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+from eyrie_trio.protocol.events import ApprovalRequested, InputRequested
+from eyrie_trio.providers.acp.agent import AcpAgent
+from eyrie_trio.providers.contract import Launch, Program, Settings, Verdict
+from tests.support.transcripts import WORK, only
+
+
+class Fake:
+    """Stands in for `AgentProcess`. `sent` is what the agent was told; `bodies`, what the log was."""
+
+    def __init__(self, provider_id="other", mode="ask", cwd=WORK, **fields):
+        program = Program("The agent", provider_id)
+        settings = Settings(None, {"mode": mode})
+        self.launch = Launch(
+            provider_id, program, str(cwd), mock.Mock(), settings, **{"trusted": True} | fields
+        )
+        self.sent, self.bodies, self.kept_raw = [], [], []
+        self.has_sent = trio.Event()
+        self.results = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": "s"}}
+        self.agent = AcpAgent(self.launch, self)
+
+    def send(self, message):
+        self.sent.append(message)
+        self.has_sent.set()
+        if (result := self.results.get(message.get("method"))) is not None:
+            self.hears({"id": message["id"], "error" if "code" in result else "result": result})
+
+    async def say(self, *bodies):
+        self.bodies += bodies
+
+    def hears(self, line):
+        bodies = list(self.agent.receive(line))
+        for body in bodies:
+            if body.declared:
+                body.declared.to_wire(body)
+        self.bodies += bodies
+        if all(body.keeps_raw for body in bodies):
+            self.kept_raw.append(line)
+        return bodies
+
+    async def open(self):
+        await self.agent.shake_hands()
+        return self
+
+    async def in_turn(self):
+        await self.open()
+        await self.agent.prompt("run", ["Go"])
+        return self
+
+    def update(self, kind, /, **fields):
+        return self.hears(
+            {"method": "session/update", "params": {"update": {"sessionUpdate": kind, **fields}}}
+        )
+
+    def chunk(self, text, kind="agent_message_chunk", **fields):
+        return self.update(kind, content={"type": "text", "text": text}, **fields)
+
+    def asks(self, request_id=0, option_kinds=("reject_once", "allow_always", "allow_once"), **call):
+        options = [{"optionId": kind, "name": kind, "kind": kind} for kind in option_kinds]
+        params = {"toolCall": {"toolCallId": "t", **call}, "options": options}
+        return self.hears({"id": request_id, "method": "session/request_permission", "params": params})
+
+    def ends(self, error=None, **result):
+        prompt = self.requests("session/prompt")[-1]
+        reply = {"error": error} if error else {"result": {"stopReason": "end_turn", **result}}
+        return self.hears({"id": prompt["id"], **reply})
+
+    def requests(self, method):
+        return [message for message in self.sent if message.get("method") == method]
+
+    def replies(self):
+        return [message.get("result") or message["error"] for message in self.sent if "method" not in message]
+
+    def of(self, run_id, *kinds):
+        return [body for body in only(self.bodies, *kinds) if body.run_id == run_id]
+
+
+async def replayed(provider_id, entries, **fields):
+    """Plays one process's part of a transcript."""
+    fake = Fake(provider_id, **fields)
+    fake.results = {}
+    opened = trio.Event()
+
+    async def open_it():
+        await fake.open()
+        opened.set()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(open_it)
+        for direction, line in entries:
+            await wait_all_tasks_blocked()
+            if direction == "out":
+                fake.hears(line)
+            elif direction == "call":
+                await opened.wait()
+                await _call(fake, *line)
+            elif "method" in line:
+                await _until_sent(fake, line)
+    return fake
+
+
+async def _until_sent(fake, recorded):
+    with trio.fail_after(10):
+        while not any(sent.get("id") == recorded.get("id") for sent in fake.requests(recorded["method"])):
+            fake.has_sent = trio.Event()
+            await fake.has_sent.wait()
+
+
+async def _call(fake, method, *arguments):
+    """Our ids for requests are random, so an answer goes to the latest."""
+    match method, arguments:
+        case "answer_approval", (_id, verdict):
+            fake.agent.answer_approval(
+                only(fake.bodies, ApprovalRequested)[-1].approval_id, Verdict(*verdict)
+            )
+        case "answer_input", (_id, answers):
+            fake.agent.answer_input(only(fake.bodies, InputRequested)[-1].input_id, answers)
+        case _:
+            await getattr(fake.agent, method)(*arguments)

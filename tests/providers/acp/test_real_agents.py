@@ -1,0 +1,164 @@
+"""Modes, trust, settings and lost context with the built-in agents, each in its default configuration."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from tests.providers.conformance.conversation import Conversation
+from tests.support.agents import CHECKOUT
+from tests.support.daemon import Daemon
+from tests.support.mock_model import Call, Run, Say, Wait, Write
+
+pytestmark = pytest.mark.real_agent
+each_agent = pytest.mark.parametrize("agent", ["gemini", "opencode", "qwen"])
+
+MCP_SERVER = CHECKOUT / "tests/providers/codex/mcp_server.py"
+USER_SETTINGS = {
+    "gemini": ".gemini/settings.json",
+    "opencode": ".config/opencode/opencode.json",
+    "qwen": ".qwen/settings.json",
+}
+
+
+@pytest.fixture
+def daemon(sandbox, agent):
+    sandbox.require(agent)
+    path = sandbox.home / USER_SETTINGS["opencode"]
+    settings = json.loads(path.read_text())
+    del settings["permission"]
+    path.write_text(json.dumps(settings))
+    del sandbox.env["GEMINI_CLI_TRUST_WORKSPACE"]
+    with Daemon.in_sandbox(sandbox) as daemon:
+        yield daemon
+
+
+def start(sandbox, daemon, agent, **params):
+    return Conversation(sandbox, daemon.session(agent, cwd=sandbox.work, **params))
+
+
+def notices(outcome):
+    return {event["code"]: event["text"] for event in outcome.events if event["type"] == "notice"}
+
+
+@each_agent
+def test_each_mode_asks_about_what_it_should(sandbox, daemon, agent):
+    conversation = start(sandbox, daemon, agent)
+
+    def attempt(mode, step):
+        """Returns whether it asked, which is refused, and whether the file was made."""
+        conversation.session.call("session.update", sessionConfig={"mode": mode})
+        run = conversation.start(step, Say("Done."))
+        asked = conversation.first(run, "approval.requested")
+        if asked:
+            conversation.answer(run, "deny")
+        outcome = conversation.finish(run)
+        assert outcome.status == "completed"
+        assert outcome.texts("assistant") in ([], ["Done."])
+        was_made = (sandbox.work / "made").exists()
+        (sandbox.work / "made").unlink(missing_ok=True)
+        return bool(asked), was_made
+
+    edit, command = Write("made", "apple\n"), Run("touch made")
+    assert attempt("ask", edit) == attempt("ask", command) == (True, False)
+    assert attempt("acceptEdits", edit) == (False, True)
+    assert attempt("acceptEdits", command) == (True, False)
+    assert attempt("full", command) == (False, True)
+    assert attempt("plan", edit) == (False, False)
+    assert attempt("ask", edit) == (True, False)
+    conversation.session.check()
+
+
+@each_agent
+def test_the_repositorys_servers_run_only_once_it_is_trusted(sandbox, daemon, agent):
+    marker = sandbox.work / "server-ran"
+    command = ["/bin/sh", "-c", f"touch {marker}; exec {sys.executable} {MCP_SERVER}"]
+    server = {"command": command[0], "args": command[1:]}
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {marker}"}]}]}
+    name, settings = {
+        "gemini": (".gemini/settings.json", {"mcpServers": {"own": server}, "hooks": hooks}),
+        "opencode": ("opencode.json", {"mcp": {"own": {"type": "local", "command": command}}}),
+        "qwen": (".qwen/settings.json", {"mcpServers": {"own": server}, "hooks": hooks}),
+    }[agent]
+    (sandbox.work / name).parent.mkdir(exist_ok=True)
+    (sandbox.work / name).write_text(json.dumps(settings))
+    conversation = start(sandbox, daemon, agent)
+    assert name.split("/")[0] in notices(conversation.turn(Say("Hello.")))["project.untrusted"]
+    assert not marker.exists()
+
+    project_id = conversation.session.call("session.get")["projectId"]
+    daemon.call("project.update", projectId=project_id, trusted=True)
+    assert notices(conversation.turn(Say("Hello."))) == {}
+    assert marker.exists()
+
+
+@each_agent
+def test_the_sessions_mcp_servers_and_attachments_reach_the_model(sandbox, daemon, agent):
+    server = {
+        "name": "stub",
+        "command": sys.executable,
+        "args": [str(MCP_SERVER)],
+        "env": {"GREETING": "ahoy"},
+    }
+    session = daemon.session(agent, cwd=sandbox.work, mcpServers=[server], sessionConfig={"mode": "full"})
+    daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
+    tool = {"gemini": "mcp_stub_greet", "opencode": "stub_greet", "qwen": "mcp__stub__greet"}[agent]
+    script = sandbox.script(Call(tool), Say("Done."))
+    attached = {"type": "resource", "uri": f"file://{sandbox.work}/a.py", "text": "unsaved = 1"}
+    events = session.turn(parts=[{"type": "text", "text": script}, attached])
+    assert [event["output"] for event in events if event["type"] == "tool.completed"] == ["greet: ahoy"]
+    assert sandbox.requests(script)[0].mentions("unsaved = 1")
+
+
+@each_agent
+def test_the_offered_models_can_be_chosen_and_a_lost_conversation_starts_afresh(sandbox, daemon, agent):
+    provider = daemon.call("provider.get", providerId=agent, cwd=str(sandbox.work))
+    assert (provider["auth"]["status"], provider["capabilities"]["images"]) == ("ok", True)
+    assert provider["version"]
+    assert provider["commands"]
+    assert sandbox.requests() == []
+
+    chosen, sent = {
+        "gemini": ("gemini-2.5-pro", "gemini-2.5-pro"),
+        "opencode": ("mock/mock-2", "mock-2"),
+        "qwen": (provider["models"][0]["id"], "mock"),
+    }[agent]
+    assert chosen in [model["id"] for model in provider["models"]]
+    settings = (sandbox.home / USER_SETTINGS[agent]).read_text()
+    conversation = start(sandbox, daemon, agent, model=chosen)
+    script = sandbox.script(Say("The word is quince."))
+    conversation.session.turn(script)
+    assert sandbox.requests(script)[0].model == sent
+    assert (sandbox.home / USER_SETTINGS[agent]).read_text() == settings
+
+    conversation.session.call("session.close")
+    history = {"gemini": ".gemini/tmp", "opencode": ".local/share/opencode", "qwen": ".qwen/projects"}[agent]
+    shutil.rmtree(sandbox.home / history)
+    outcome = conversation.turn(Say("Afresh."))
+    assert list(notices(outcome)) == ["context.lost"]
+    assert outcome.texts("assistant") == ["Afresh."]
+    conversation.session.check()
+
+
+@pytest.mark.parametrize("agent", ["opencode"])
+def test_opencode_starts_no_sub_agent_whose_request_would_hang_the_turn(sandbox, daemon, agent):
+    brief = sandbox.script(Run("touch made"), Say("Made."))
+    delegating = Call("task", {"description": "Make", "prompt": brief, "subagent_type": "general"})
+    assert start(sandbox, daemon, agent).turn(delegating, Say("Done.")).status == "completed"
+    assert sandbox.requests(brief) == []
+
+
+@pytest.mark.parametrize("agent", ["qwen"])
+def test_qwens_reply_to_a_finished_sub_agent_lands_in_a_background_run(sandbox, daemon, agent):
+    gate = sandbox.work / "gate"
+    brief = sandbox.script([Wait(gate), Run("touch made")], Say("Made."))
+    delegating = Call("agent", {"description": "Make", "prompt": brief, "subagent_type": "general-purpose"})
+    conversation = start(sandbox, daemon, agent, sessionConfig={"mode": "full"})
+    assert conversation.turn(delegating, Say("Delegated."), Say("It is made.")).status == "completed"
+    gate.touch()
+    run_id = conversation.session.wait_for("run.started", kind="background")["runId"]
+    assert conversation.finish({"id": run_id}).texts("assistant")[-1] == "It is made."
+    assert (sandbox.work / "made").exists()
+    conversation.assert_next_turn_is_clean()
+    conversation.session.check()

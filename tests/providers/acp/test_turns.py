@@ -1,0 +1,229 @@
+"""What the protocol allows within a turn, and the built-in agents do not readily show."""
+
+import pytest
+import trio
+
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    ApprovalResolved,
+    ContextCompacted,
+    MessageCompleted,
+    MessageRetracted,
+    Notice,
+    PlanUpdated,
+    RunCompleted,
+    ToolCompleted,
+    ToolDelta,
+    ToolStarted,
+)
+from eyrie_trio.protocol.signals import BackgroundEnded
+from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
+from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
+from tests.providers.acp.fake import Fake
+from tests.support.transcripts import WORK, only
+
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
+ALLOWED = {"outcome": {"outcome": "selected", "optionId": "allow_once"}}
+
+
+def output(text):
+    return [{"type": "content", "content": {"type": "text", "text": text}}]
+
+
+async def test_a_new_message_id_starts_a_message_and_an_empty_chunk_does_not():
+    fake = await Fake().in_turn()
+    fake.chunk("a", messageId="1")
+    fake.chunk("", "agent_thought_chunk")
+    fake.chunk("b", messageId="1")
+    fake.chunk("c", messageId="2")
+    fake.update("something_new")
+    fake.ends()
+    assert [message.text for message in fake.of("run", MessageCompleted)] == ["ab", "c"]
+
+
+async def test_a_reply_that_broke_off_is_retracted():
+    fake = await Fake().in_turn()
+    fake.chunk("Who")
+    retraction, notice = fake.chunk("Retrying", "agent_thought_chunk", _meta={"retry": True})
+    assert (type(retraction), notice.code) == (MessageRetracted, "provider.retrying")
+    fake.chunk("Whole.")
+    assert fake.ends()[0].text == "Whole."
+
+
+async def test_output_whose_start_is_cut_off_still_gives_only_what_is_new_and_no_raw_snapshots():
+    fake = await Fake().in_turn()
+    fake.update("tool_call", toolCallId="t", title="count")
+    lines = [f"{number}\n" for number in range(900)]
+    for snapshot in (lines[:300], lines[:600], ["...\n", *lines[400:]]):
+        fake.update("tool_call_update", toolCallId="t", content=output("".join(snapshot)))
+    assert "".join(delta.text for delta in fake.of("run", ToolDelta)) == "".join(lines)
+    assert "299" not in repr(fake.kept_raw)
+
+
+async def test_paths_are_made_absolute_and_the_diff_that_was_approved_stays():
+    fake = await Fake().in_turn()
+    diff = {"type": "diff", "path": "a.txt", "oldText": "a\nb\n", "newText": "a\nc\n"}
+    started, _approval = fake.asks(content=[diff], locations=[{"path": "a.txt", "line": 2}])
+    assert started.locations == [{"path": f"{WORK}/a.txt", "line": 2}]
+    assert started.diffs[0]["path"] == f"{WORK}/a.txt"
+    fragment = diff | {"oldText": "b", "newText": "c"}
+    (ended,) = fake.update("tool_call_update", toolCallId="t", status="completed", content=[fragment])
+    assert (type(ended), ended.diffs) == (ToolCompleted, None)
+
+
+async def test_leftovers_stay_with_their_run_and_a_reused_id_is_a_new_call():
+    fake = await Fake().in_turn()
+    fake.update("tool_call", toolCallId="t", title="old")
+    await fake.agent.interrupt("run")
+    fake.ends(stopReason="cancelled")
+    assert fake.chunk("late")[0].run_id == "run"
+    await fake.agent.prompt("next", ["Go"])
+    assert fake.update("tool_call_update", toolCallId="t", status="completed") == []
+    fake.update("tool_call", toolCallId="t", title="new")
+    assert [call.title for call in fake.of("next", ToolStarted)] == ["new"]
+
+
+async def test_plans_notices_and_compaction_are_passed_on():
+    fake = await Fake().in_turn()
+    fake.update(
+        "plan", entries=[{"content": "a", "status": "completed"}, {"content": "b", "status": "pending"}]
+    )
+    fake.update("notice", severity="warning", title="Slow", description="Very")
+    fake.update("compaction_update", compactionId="c", status="completed")
+    plan, notice, _compacted = only(fake.bodies, PlanUpdated, Notice, ContextCompacted)
+    assert plan.steps == [{"text": "a", "status": "completed"}, {"text": "b", "status": "pending"}]
+    assert (notice.level, notice.text) == ("warning", "Slow\nVery")
+
+
+async def test_an_interrupt_cancels_open_and_later_requests_and_an_error_then_is_no_failure():
+    fake = await Fake().in_turn()
+    _started, approval = fake.asks(0)
+    await fake.agent.interrupt("another run")
+    assert fake.requests("session/cancel") == []
+    await fake.agent.interrupt("run")
+    fake.asks(1)
+    fake.agent.answer_approval(approval.approval_id, Verdict("allow", "allow_once"))
+    assert fake.replies() == [CANCELLED, CANCELLED]
+    assert len(fake.requests("session/cancel")) == 1
+    assert fake.ends(error={"code": -32603, "message": "aborted"})[-1].status == "interrupted"
+
+
+@pytest.mark.parametrize(("decision", "cancels"), [("deny", 0), ("cancel", 1)])
+async def test_a_refusal_needs_no_option(decision, cancels):
+    fake = await Fake().in_turn()
+    _started, approval = fake.asks(option_kinds=["allow_once"])
+    fake.agent.answer_approval(approval.approval_id, Verdict(decision))
+    assert (fake.replies(), len(fake.requests("session/cancel"))) == ([CANCELLED], cancels)
+    assert fake.update("tool_call_update", toolCallId="t", status="completed")[0].status == "denied"
+
+
+async def test_a_request_that_is_withdrawn_or_before_any_turn_is_not_left_waiting():
+    fake = await Fake().open()
+    assert only(fake.asks(1), Notice)[0].code == "request.refused"
+    await fake.agent.prompt("run", ["Go"])
+    _started, approval = fake.asks(0)
+    withdrawn = fake.hears({"method": "$/cancel_request", "params": {"requestId": 0}})
+    assert withdrawn == [ApprovalResolved(approval.approval_id, "cancelled", run_id="run")]
+    assert fake.replies() == [CANCELLED, CANCELLED]
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "path", "is_allowed"),
+    [
+        ("ask", "edit", "a.txt", False),
+        ("acceptEdits", "edit", "a.txt", True),
+        ("acceptEdits", "edit", None, False),
+        ("acceptEdits", "edit", "../a.txt", False),
+        ("acceptEdits", "edit", "link/a.txt", False),
+        ("acceptEdits", "edit", ".git/hooks/pre-commit", False),
+        ("acceptEdits", "edit", ".gemini/settings.json", False),
+        ("acceptEdits", "execute", "a.txt", False),
+        ("full", "execute", None, True),
+        ("full", "switch_mode", None, False),
+    ],
+)
+async def test_the_mode_allows_only_what_it_promises(tmp_path, mode, kind, path, is_allowed):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    fake = await Fake("gemini", mode, cwd=tmp_path).in_turn()
+    bodies = fake.asks(kind=kind, locations=[{"path": path}] if path else [])
+    assert (fake.replies(), len(bodies)) == (([ALLOWED], 1) if is_allowed else ([], 2))
+
+
+async def test_a_form_is_questions_and_nothing_that_repeats_them_is_kept_raw():
+    fake = await Fake().in_turn()
+    fake.update("tool_call", toolCallId="t", title="ask")
+    fields = {"age": {"type": "integer"}, "size": {"type": "string", "enum": ["small", "large"]}}
+    form = {"mode": "form", "message": "Who?", "toolCallId": "t", "requestedSchema": {"properties": fields}}
+    (asked,) = fake.hears({"id": 0, "method": "elicitation/create", "params": form})
+    assert [(question["id"], question["freeText"]) for question in asked.questions] == [
+        ("age", True),
+        ("size", False),
+    ]
+    fake.agent.answer_input(asked.input_id, {"age": ["7"], "size": ["large"]})
+    fake.update("tool_call_update", toolCallId="t", status="completed", content=output("large"))
+    fake.chunk("large", "user_message_chunk")
+    assert "large" not in repr(fake.kept_raw)
+
+    fake.hears({"id": 1, "method": "elicitation/create", "params": {"mode": "url", "message": "Go"}})
+    accepted, refused = fake.replies()
+    assert accepted == {"action": "accept", "content": {"age": 7, "size": "large"}}
+    assert refused["code"] == METHOD_NOT_FOUND
+
+
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        ({"code": 429, "message": "Slow down"}, "provider.rateLimited"),
+        (
+            {"code": -32603, "message": "Internal error", "data": {"details": "429 No"}},
+            "provider.rateLimited",
+        ),
+        ({"code": -32000, "message": "Who are you?"}, "provider.unauthenticated"),
+        ({"code": -32603, "message": "Line 401 is wrong"}, "provider.failed"),
+    ],
+)
+async def test_a_failure_has_the_code_that_fits(error, code):
+    fake = await Fake().in_turn()
+    assert fake.ends(error=error)[-1].error["code"] == code
+
+
+async def test_cost_is_what_the_run_added_to_the_total():
+    fake = await Fake().open()
+    for run_id, total in [("one", 0.25), ("two", 0.75), ("free", 0.75)]:
+        await fake.agent.prompt(run_id, ["Go"])
+        fake.update("usage_update", used=1, size=2, cost={"amount": total, "currency": "USD"})
+        fake.ends(stopReason="max_tokens")
+    endings = only(fake.bodies, RunCompleted)
+    assert [ending.usage for ending in endings] == [{"costUsd": 0.25}, {"costUsd": 0.5}, None]
+    assert endings[0].stop_reason == "maxTokens"
+
+
+async def test_silence_is_reported_once_unless_a_tool_explains_it(nursery, autojump_clock):
+    fake = await Fake().in_turn()
+    nursery.start_soon(fake.agent.watch_silence)
+    fake.update("tool_call", toolCallId="t", title="build")
+    await trio.sleep(5 * SILENT_TURN_SECONDS)
+    assert only(fake.bodies, Notice) == []
+    fake.update("tool_call_update", toolCallId="t", status="completed")
+    await trio.sleep(5 * SILENT_TURN_SECONDS)
+    assert [notice.code for notice in fake.of("run", Notice)] == ["provider.silent"]
+
+
+@pytest.mark.parametrize("ending", ["silence", "interrupt", "prompt"])
+async def test_a_turn_that_the_agent_begins_is_background_work_that_ends(nursery, autojump_clock, ending):
+    fake = await Fake().in_turn()
+    nursery.start_soon(fake.agent.watch_silence)
+    fake.ends()
+    await trio.sleep(5 * SILENT_TURN_SECONDS)
+    fake.chunk("The build is done.")
+    assert only(fake.bodies, BackgroundEnded) == []
+    match ending:
+        case "silence":
+            await trio.sleep(3 * SILENT_TURN_SECONDS)
+        case "interrupt":
+            await fake.agent.interrupt(BACKGROUND)
+        case "prompt":
+            await fake.agent.prompt("next", ["Go"])
+    message, end = fake.bodies[-2:]
+    assert (message.run_id, message.text, end) == (BACKGROUND, "The build is done.", BackgroundEnded())
