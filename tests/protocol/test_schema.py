@@ -1,8 +1,10 @@
 import json
+import os
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from eyrie_trio.client import connect
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.methods import METHODS
@@ -69,3 +71,34 @@ def test_the_schema_and_the_daemon_refuse_the_same_parameters(method, params):
     with pytest.raises(EyrieError, match=r"must|is required|is not known"):
         METHODS[method].parse(params)
     assert not allows(SCHEMA["methods"][method]["params"], params)
+
+
+async def test_what_a_real_daemon_sends_fits_the_schema(tmp_path):
+    env = {"PATH": os.defpath, "HOME": str(tmp_path)}
+    async with connect(home=tmp_path / "home", shared=False, env=env) as eyrie:
+
+        async def call(method, **params):
+            result = await eyrie.call(method, params)
+            Draft202012Validator({"$defs": SCHEMA["$defs"], **SCHEMA["methods"][method]["result"]}).validate(
+                result
+            )
+            return result
+
+        session_id = (await call("session.create", providerId="demo", cwd=str(tmp_path)))["id"]
+        async for event in eyrie.follow_run(
+            await call("turn.start", sessionId=session_id, text="write, ask")
+        ):
+            if event["type"] == "approval.requested":
+                await call("session.snapshot", sessionId=session_id)
+                await call(
+                    "approval.respond", sessionId=session_id, approvalId=event["approvalId"], decision="allow"
+                )
+            elif event["type"] == "input.requested":
+                await call("input.respond", sessionId=session_id, inputId=event["inputId"], answers={})
+
+        for method in ("initialize", "provider.list", "session.list", "task.list", "project.list"):
+            await call(method)
+        page = await call("events.list", sessionId=session_id, view="full")
+        assert {"tool.completed", "approval.resolved", "input.resolved"} <= {
+            e["type"] for e in page["events"]
+        }

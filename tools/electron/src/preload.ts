@@ -1,0 +1,30 @@
+import { contextBridge, ipcRenderer } from "electron";
+import type { Actions, Desktop, Reply, Update } from "./bridge";
+
+function action<Name extends keyof Actions>(name: Name): Actions[Name] {
+  const invoke = async (...args: unknown[]) => {
+    const reply: Reply = await ipcRenderer.invoke(name, ...args);
+    if ("error" in reply) throw new Error(reply.error);
+    return reply.result;
+  };
+  return invoke as Actions[Name];
+}
+
+contextBridge.exposeInMainWorld("desktop", {
+  watchSessions: action("watchSessions"),
+  watchSession: action("watchSession"),
+  listProviders: action("listProviders"),
+  chooseFolder: action("chooseFolder"),
+  createSession: action("createSession"),
+  setMode: action("setMode"),
+  send: action("send"),
+  stop: action("stop"),
+  approve: action("approve"),
+  answer: action("answer"),
+  onUpdate(listener) {
+    // Electron's own event stays on this side: it would give the page `ipcRenderer`.
+    const relay = (_event: unknown, update: Update) => listener(update);
+    ipcRenderer.on("update", relay);
+    return () => void ipcRenderer.off("update", relay);
+  },
+} satisfies Desktop);

@@ -1,0 +1,107 @@
+import assert from "node:assert/strict";
+import { existsSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { openApp } from "./user.js";
+
+test("a turn shows its reasoning and diff, waits for approval, and is all there after a reload", async (t) => {
+  const { page, folder, button, begin, turnsEnded } = await openApp(t);
+  const cwd = folder("work");
+  await begin(cwd, "Please write a note");
+  await page.locator("nav").getByText("needs you").waitFor();
+  await page.reload();
+
+  assert.match(await page.getByLabel("Approval").locator(".added").innerText(), /^\+The eyrie demo agent/);
+  assert.match(await page.locator(".reasoning").innerText(), /create a small file/);
+  assert.equal(existsSync(join(cwd, "eyrie-demo.txt")), false);
+  await page.getByLabel("Approval").locator(".primary").click();
+  await turnsEnded(1);
+  assert.equal(existsSync(join(cwd, "eyrie-demo.txt")), true);
+
+  const live = await page.getByRole("log").innerHTML();
+  await page.reload();
+  await turnsEnded(1);
+  assert.equal(await page.getByRole("log").innerHTML(), live);
+
+  await button("New session").click();
+  await page.locator("nav").getByText("Please write a note").click();
+  await page.getByText("It is safe to delete.").last().waitFor();
+});
+
+test("a question is answered, a mode is changed and a turn is stopped", async (t) => {
+  const { page, folder, button, send, begin, turnsEnded } = await openApp(t);
+  await begin(folder("work"), "ask");
+  await page.getByLabel("Owl").check();
+  await button("Answer").click();
+  await page.getByText("You chose Owl.").waitFor();
+  await turnsEnded(1);
+
+  await page.getByLabel("Mode").selectOption("plan");
+  await send("write");
+  await page.getByText("In plan mode I change nothing.").waitFor();
+  await turnsEnded(2);
+
+  await send("slow");
+  await page.getByText("Still counting").nth(1).waitFor();
+  await button("Stop").click();
+  await page.locator(".ending").getByText("Stopped").waitFor();
+});
+
+test("the page shows another client's session, and goes on after the daemon is killed", async (t) => {
+  const { page, otherClient, folder, send, turnsEnded } = await openApp(t);
+  const created = { providerId: "demo", cwd: folder("work"), title: "From a terminal" };
+  const { id: sessionId } = await otherClient.call("session.create", created);
+  await otherClient.call("turn.start", { sessionId, text: "slow" });
+  await page.getByText("From a terminal").click();
+  await page.getByText("Still counting").first().waitFor();
+
+  process.kill((await otherClient.call("initialize")).pid, "SIGKILL");
+  await page.locator(".notice.error").waitFor();
+  await send("hello");
+  await turnsEnded(2);
+  assert.match(await page.getByRole("log").innerText(), /I am the demo agent/);
+});
+
+test("a refused prompt is explained, and stays in the box", async (t) => {
+  const { page, app, folder, send } = await openApp(t);
+  app.dialog.folder = join(folder("work"), "gone");
+  await page.getByLabel("Agent").selectOption("demo");
+  await send("hello");
+  assert.match(await page.getByRole("alert").innerText(), /gone/);
+  assert.equal(await page.getByLabel("Prompt").inputValue(), "hello");
+});
+
+test("an agent's markup stays text, and only web addresses become links", async (t) => {
+  const { page, app, folder, button, begin, turnsEnded, send } = await openApp(t);
+  const markup = '<img src=x onerror="window.ran=1"><script>window.ran=1<';
+  const cwd = folder("<u>work");
+  writeFileSync(join(cwd, markup), "");
+  await begin(cwd, markup);
+  await turnsEnded(1);
+  assert.equal(await page.locator(".tool pre").textContent(), markup);
+
+  // The demo agent repeats an answer in its own message.
+  await send("ask");
+  const links =
+    "[script](javascript:window.ran=1) [file](file:///x) ![image](x.png) [web](https://example.invalid)";
+  await page.getByLabel("Your own answer").fill(`${links} ${markup}/script>`);
+  await button("Answer").click();
+  await turnsEnded(2);
+
+  const reply = await page.locator(".markdown").last().innerText();
+  assert.ok(reply.includes(`script file ![image](x.png) web ${markup}/script>`), reply);
+  assert.equal(await page.locator("body").locator("img, script, u").count(), 0);
+  assert.deepEqual(await page.locator("a").evaluateAll((all) => all.map((a) => a.href)), [
+    "https://example.invalid/",
+  ]);
+  assert.equal(await page.evaluate(() => window.ran), undefined);
+  await assert.rejects(
+    page.evaluate(() => (document.body.innerHTML = "<b>")),
+    /TrustedHTML/,
+  );
+
+  for (const url of ["file:///x", "https://example.invalid/"]) {
+    assert.deepEqual(app.webContents.openWindow({ url }), { action: "deny" });
+  }
+  assert.deepEqual(app.externalUrls, ["https://example.invalid/"]);
+});
