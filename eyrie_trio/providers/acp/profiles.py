@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 from eyrie_trio.providers.contract import Launch, Program
@@ -27,7 +28,7 @@ class Profile(NamedTuple):
     asking_mode: str = "default"
     """The agent's mode for `ask`, and for `acceptEdits` and `full`, whose approvals we give ourselves."""
     full_mode: str | None = None
-    """Its mode for `full`, if it does some work where it cannot ask, and would refuse that by itself."""
+    """Its mode for `full` in a trusted project, if it has work that cannot ask and so is refused."""
     like_modes: Mapping[str, str] = {}
     """Its modes that mean one of ours, for when it switches by itself."""
     mode_env: Mapping[str, Variables] = {}
@@ -36,7 +37,7 @@ class Profile(NamedTuple):
     session_options: Sequence[str] = ()
     """The "always" options that end with the session. Any other may write to the user's settings."""
     all_edits_option: str | None = None
-    """One of those that we honour ourselves. The agent would change mode, which Gemini CLI may refuse."""
+    """One of those that we honour ourselves. The agent would change mode, which it refuses if untrusted."""
     plan_option_modes: Mapping[str, str] = {}
 
     tool_name_in: Literal["title", "id"] | None = None
@@ -106,15 +107,22 @@ PROFILES: Final = {
     "qwen": Profile(
         login_hint="Run `qwen` once to log in, or set OPENAI_API_KEY.",
         trust=Trust(
-            untrusted_env={"QWEN_CODE_SAFE_MODE": "true"},
+            # Safe mode alone still reads the repository's settings, and folder trust alone is the user's to
+            # switch off. It is set only in files.
+            untrusted_env={
+                "QWEN_CODE_SAFE_MODE": "true",
+                "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(Path(__file__).with_name("qwen-defaults.json")),
+                "QWEN_CODE_TRUSTED_FOLDERS_PATH": str(Path(__file__).with_name("qwen-folders.json")),
+            },
             settings=[".qwen", ".mcp.json"],
             instructions=["QWEN.md", "AGENTS.md"],
+            stops_all_mcp=True,
         ),
         full_mode="yolo",
         like_modes={"auto-edit": "acceptEdits", "yolo": "full"},
         session_options=["proceed_always"],
         all_edits_option="proceed_always",
-        plan_option_modes={"proceed_once": "ask", "proceed_always": "acceptEdits"},
+        plan_option_modes={"proceed_once": "ask"},
         plan_tool="exit_plan_mode",
         question_tool="ask_user_question",
     ),
@@ -124,4 +132,5 @@ PROFILES: Final = {
 def profile_for(launch: Launch) -> Profile:
     """A built-in agent is also known by its program, as when it is added again with another key."""
     program = os.path.basename(launch.program.executable)
-    return PROFILES.get(launch.provider_id) or PROFILES.get(program) or Profile()
+    profile = PROFILES.get(launch.provider_id) or PROFILES.get(program) or Profile()
+    return profile if launch.trusted else profile._replace(full_mode=None)

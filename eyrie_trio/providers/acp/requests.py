@@ -86,9 +86,10 @@ class Requests:
             return False
         approval.call.is_denied = not verdict.decision.startswith("allow")
         option_id = verdict.option_id or _first(approval.options, verdict.decision)
-        is_edit = approval.call.shown["kind"] == "edit"
-        if is_edit and option_id and option_id == self._profile.all_edits_option:
-            self._allows_edits, option_id = True, _first(approval.options, "allow")
+        is_about_edits = approval.call.is_plan or approval.call.shown["kind"] == "edit"
+        if is_about_edits and option_id and option_id == self._profile.all_edits_option:
+            asking = [option for option in approval.options if option.get("mode") == "ask"]
+            self._allows_edits, option_id = True, _first(asking or approval.options, "allow")
         self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
         return True
 

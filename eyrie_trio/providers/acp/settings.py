@@ -110,11 +110,10 @@ class AgentSettings:
         mode = str(wanted.config["mode"])
         if mode not in self._mode_choices():
             raise unsupported(self._name, f"use the mode {mode!r}. It has {', '.join(self._mode_choices())}")
-        self._is_ours = True
+        self.mode, self._is_ours = mode, True
         try:
             if "mode" in self._settings:
                 yield from self._change("mode", self._agent_mode(mode))
-            self.mode = mode
             if model := wanted.model or self._defaults.get("model"):
                 yield from self._change("model", model)
             for key, value in wanted.config.items():

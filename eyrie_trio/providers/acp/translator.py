@@ -90,11 +90,7 @@ class Translator:
             case "session/update", {"update": dict(update)}:
                 self.updates_seen += 1
                 bodies = self._on_session_update(update)
-                if bodies is not None:
-                    return bodies
-                if _begins_work(update):
-                    self._begin_background(is_announced="backgroundTurn" in (update.get("_meta") or {}))
-                return self.turn.own(self._on_turn_update(self.turn, update)) if self.turn else [Echo()]
+                return self._route(update) if bodies is None else bodies
             case "qwen/notify/session/mode-update", {"currentModeId": str(mode)}:
                 return self.settings.on_mode(mode)
             case "_qwencode/end_turn", _:
@@ -112,20 +108,23 @@ class Translator:
         if turn is None or not turn.is_open or turn.is_cancelled:
             self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
             text = f"{self._name} asked for something before the first turn, and was refused."
-            return (
-                [Echo()]
-                if turn and turn.is_cancelled
-                else [Echo(), Notice("warning", "request.refused", text)]
-            )
+            return [Echo()] if turn else [Echo(), Notice("warning", "request.refused", text)]
         if is_permission:
             call = self._call(turn, params["toolCall"])
             bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
-            return turn.own(
-                bodies + self.requests.on_permission(request_id, params, call, self.settings.mode)
-            )
+            bodies += self.requests.on_permission(request_id, params, call, self.settings.mode)
+            return turn.own(bodies)
         if asking := turn.calls.get(params.get("toolCallId", "")):
             asking.is_private = True
         return turn.own(self.requests.on_form(request_id, params))
+
+    def _route(self, update: Fields) -> list[Body]:
+        if _begins_work(update):
+            self._begin_background(is_announced="backgroundTurn" in (update.get("_meta") or {}))
+        # The log drops a turn's leftovers, but those of background work would open a run that nothing ends.
+        if self.turn is None or (self.turn.run_id == BACKGROUND and not self.turn.is_open):
+            return [Echo()]
+        return self.turn.own(self._on_turn_update(self.turn, update))
 
     def _begin_background(self, *, is_announced: bool) -> None:
         if self.turn and not self.turn.is_open and (is_announced or not self.turn.is_cancelled):

@@ -38,6 +38,10 @@ def start(sandbox, daemon, agent, **params):
     return Conversation(sandbox, daemon.session(agent, cwd=sandbox.work, **params))
 
 
+def trust(session):
+    session.daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
+
+
 def notices(outcome):
     return {event["code"]: event["text"] for event in outcome.events if event["type"] == "notice"}
 
@@ -76,19 +80,20 @@ def test_the_repositorys_servers_run_only_once_it_is_trusted(sandbox, daemon, ag
     command = ["/bin/sh", "-c", f"touch {marker}; exec {sys.executable} {MCP_SERVER}"]
     server = {"command": command[0], "args": command[1:]}
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {marker}"}]}]}
+    own = {"mcpServers": {"own": server}, "hooks": hooks, "model": {"name": "from-repo"}}
     name, settings = {
-        "gemini": (".gemini/settings.json", {"mcpServers": {"own": server}, "hooks": hooks}),
+        "gemini": (".gemini/settings.json", own),
         "opencode": ("opencode.json", {"mcp": {"own": {"type": "local", "command": command}}}),
-        "qwen": (".qwen/settings.json", {"mcpServers": {"own": server}, "hooks": hooks}),
+        "qwen": (".qwen/settings.json", own),
     }[agent]
     (sandbox.work / name).parent.mkdir(exist_ok=True)
     (sandbox.work / name).write_text(json.dumps(settings))
     conversation = start(sandbox, daemon, agent)
     assert name.split("/")[0] in notices(conversation.turn(Say("Hello.")))["project.untrusted"]
     assert not marker.exists()
+    assert "from-repo" not in [request.model for request in sandbox.requests()]
 
-    project_id = conversation.session.call("session.get")["projectId"]
-    daemon.call("project.update", projectId=project_id, trusted=True)
+    trust(conversation.session)
     assert notices(conversation.turn(Say("Hello."))) == {}
     assert marker.exists()
 
@@ -102,7 +107,7 @@ def test_the_sessions_mcp_servers_and_attachments_reach_the_model(sandbox, daemo
         "env": {"GREETING": "ahoy"},
     }
     session = daemon.session(agent, cwd=sandbox.work, mcpServers=[server], sessionConfig={"mode": "full"})
-    daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
+    trust(session)
     tool = {"gemini": "mcp_stub_greet", "opencode": "stub_greet", "qwen": "mcp__stub__greet"}[agent]
     script = sandbox.script(Call(tool), Say("Done."))
     attached = {"type": "resource", "uri": f"file://{sandbox.work}/a.py", "text": "unsaved = 1"}
@@ -155,6 +160,7 @@ def test_qwens_reply_to_a_finished_sub_agent_lands_in_a_background_run(sandbox, 
     brief = sandbox.script([Wait(gate), Run("touch made")], Say("Made."))
     delegating = Call("agent", {"description": "Make", "prompt": brief, "subagent_type": "general-purpose"})
     conversation = start(sandbox, daemon, agent, sessionConfig={"mode": "full"})
+    trust(conversation.session)
     assert conversation.turn(delegating, Say("Delegated."), Say("It is made.")).status == "completed"
     gate.touch()
     run_id = conversation.session.wait_for("run.started", kind="background")["runId"]

@@ -22,7 +22,7 @@ from eyrie_trio.protocol.events import (
     ToolUpdated,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
-from eyrie_trio.providers.contract import Resume
+from eyrie_trio.providers.contract import Resume, Verdict
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import replayed
 from tests.support.agents import ACP_SCHEMA
@@ -178,3 +178,12 @@ async def test_the_turn_that_qwen_begins_after_a_sub_agent_is_background_work():
     assert [message.text for message in fake.of("turn", MessageCompleted)] == ["Delegated."]
     assert fake.of(BACKGROUND, MessageCompleted)[-1].text == "It is made."
     assert len(only(fake.bodies, BackgroundEnded)) == 1
+
+
+async def test_accepting_edits_with_qwens_plan_asks_for_no_mode_that_it_could_refuse():
+    entries = load("acp", "qwen_plan")
+    asked = next(index for index, (_way, line) in enumerate(entries) if "answer_approval" in line)
+    fake = await replayed("qwen", entries[:asked], mode="plan")
+    (approval,) = fake.of("plan", ApprovalRequested)
+    fake.agent.answer_approval(approval.approval_id, Verdict("allowSession", "proceed_always"))
+    assert fake.replies()[-1]["outcome"]["optionId"] == "proceed_once"

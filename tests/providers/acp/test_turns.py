@@ -227,3 +227,11 @@ async def test_a_turn_that_the_agent_begins_is_background_work_that_ends(nursery
             await fake.agent.prompt("next", ["Go"])
     message, end = fake.bodies[-2:]
     assert (message.run_id, message.text, end) == (BACKGROUND, "The build is done.", BackgroundEnded())
+
+
+async def test_what_follows_interrupted_background_work_opens_no_run():
+    fake = await Fake().in_turn()
+    fake.ends()
+    fake.chunk("Working")
+    await fake.agent.interrupt(BACKGROUND)
+    assert [body for body in fake.chunk(" on") if body.declared] == []
