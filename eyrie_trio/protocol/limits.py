@@ -47,12 +47,31 @@ CLIENT_BUFFER_BYTES_MAX: Final = _limit(
     "Unread events of one loop in a client",
     "It pauses, then reads from the log",
 )
+EDITOR_LINE_BYTES_MAX: Final = _limit("editorLineBytes", 64 * MIB, "One message to `eyrie acp`", "An error")
+EDITOR_OUTPUT_CHARS_MAX: Final = _limit(
+    "editorOutputChars", 64_000, "A tool's output in `eyrie acp`", "Only its end is shown"
+)
 LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
 UNSENT_CHANGES_MAX: Final = _limit(
     "unsentChanges", 10_000, "Changed entities that a subscriber has yet to read", "It ends with `overflow`"
 )
+TASK_DEPTH_MAX: Final = _limit("taskDepth", 10_000, "Levels of one tree of tasks")
+TASK_DIRS_MAX: Final = _limit("taskWorkingDirs", 100, "Working directories of one task")
+DESCRIPTION_CHARS_MAX: Final = _limit(
+    "descriptionChars", 100_000, "A task's description", "`validation.failed`"
+)
 GIT_SECONDS_MAX: Final = _limit("gitSeconds", 600, "One git command", "`git.failed`")
+TRANSCRIPT_CHARS_MAX: Final = _limit(
+    "transcriptChars", 100_000, "The transcript in a fork's first prompt", "Its middle is left out"
+)
+COPY_OPEN_ITEMS_MAX: Final = _limit(
+    "copyOpenItems", 10_000, "Unfinished items at one point of a log that is copied", "The copy is refused"
+)
+ARCHIVE_BYTES_MAX: Final = _limit("archiveBytes", 16 * 1024 * MIB, "One archive, unpacked")
+ARCHIVE_ENTRIES_MAX: Final = _limit("archiveEntries", 50_000, "Files in one archive")
+ARCHIVE_EVENT_BYTES_MAX: Final = _limit("archiveEventBytes", 128 * MIB, "One event in an archive")
+TIME_MS_MAX: Final = _limit("timeMs", 2**43, "The time of an imported event", "`validation.failed`")
 PAGE_EVENTS_MAX: Final = _limit("pageEvents", 10_000, "`limit` of a page of events", "`validation.failed`")
 PAGE_BYTES_MAX: Final = _limit("pageBytes", MIB, "One page of events", "The page ends after that event")
 LIST_ITEMS_MAX: Final = _limit("listItems", 1000, "`limit` of a list", "`validation.failed`")

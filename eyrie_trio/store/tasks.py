@@ -3,7 +3,8 @@
 from typing import Final
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import conflict, invalid
+from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
+from eyrie_trio.protocol.limits import TASK_DEPTH_MAX, TASK_DIRS_MAX
 from eyrie_trio.store import rows, visibility
 from eyrie_trio.store.database import Database
 from eyrie_trio.store.listing import without_absent
@@ -63,6 +64,7 @@ def list_tasks(
 
 def insert(db: Database, project_id: str, title: str, parent_id: str | None = None, **columns: object) -> str:
     _require_place(db, project_id, parent_id)
+    _require_depth(len(_ancestry(db, parent_id)) + 1)
     return rows.insert(
         db,
         "task",
@@ -88,11 +90,10 @@ def move(db: Database, task_id: str, parent_id: str | None, before_task_id: str 
     (project_id,) = rows.require(db, "task", task_id, "project_id")
     rows.require_given(db, task=before_task_id)
     _require_place(db, project_id, parent_id)
-    ancestor_id = parent_id
-    while ancestor_id:
-        if ancestor_id == task_id:
-            raise conflict("A task cannot be moved beneath itself. Choose a parent outside it.")
-        (ancestor_id,) = rows.require(db, "task", ancestor_id, "parent_id")
+    ancestry = _ancestry(db, parent_id)
+    if task_id in ancestry:
+        raise conflict("A task cannot be moved beneath itself. Choose a parent outside it.")
+    _require_depth(len(ancestry) + _height(db, task_id))
     if before_task_id:
         position = _make_room_before(db, before_task_id, project_id, parent_id)
     else:
@@ -107,6 +108,31 @@ def _require_place(db: Database, project_id: str, parent_id: str | None) -> None
         if rows.require(db, "task", parent_id, "project_id") != (project_id,):
             raise invalid("parentId", "is a task of another project")
         visibility.require_shown(db, "task", parent_id)
+
+
+def _require_depth(depth: int) -> None:
+    if depth > TASK_DEPTH_MAX:
+        raise EyrieError(
+            "limit.exceeded", f"Tasks nest at most {TASK_DEPTH_MAX} deep. Choose a higher parent."
+        )
+
+
+def _ancestry(db: Database, task_id: str | None) -> list[str]:
+    """The task and all above it."""
+    query = """WITH RECURSIVE line (id) AS (
+                   VALUES (?) UNION ALL SELECT parent_id FROM line JOIN tasks USING (id))
+               SELECT id FROM line WHERE id NOT NULL"""
+    return rows.column(db, query, task_id)
+
+
+def _height(db: Database, task_id: str) -> int:
+    """The levels that the task and all beneath it take up."""
+    query = """WITH RECURSIVE tree (id, level) AS (
+                   VALUES (?, 1) UNION ALL
+                   SELECT live_tasks.id, level + 1 FROM tree JOIN live_tasks ON parent_id = tree.id)
+               SELECT max(level) FROM tree"""
+    height: int = db.execute(query, (task_id,)).get
+    return height
 
 
 def _last_position(db: Database, project_id: str, parent_id: str | None, below: int = 2**62) -> int:
@@ -148,6 +174,10 @@ def bind(db: Database, task_id: str, path: str, repo_id: str | None = None) -> N
            ON CONFLICT DO UPDATE SET repo_id = coalesce(excluded.repo_id, repo_id)""",
         (task_id, path, repo_id),
     )
+    if len(working_dirs(db, task_id)) > TASK_DIRS_MAX:
+        raise EyrieError(
+            "limit.exceeded", f"A task has at most {TASK_DIRS_MAX} working directories. Unbind one."
+        )
 
 
 def unbind(db: Database, task_id: str, path: str) -> None:

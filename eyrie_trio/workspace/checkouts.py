@@ -49,6 +49,10 @@ async def save(row: WorktreeRow) -> str | None:
     """Commits what no branch holds, and returns the ref of that commit. The worktree is left as it is."""
     if not os.path.lexists(row.path):
         return None
+    if not os.path.isfile(os.path.join(row.path, ".git")):
+        raise failure(
+            f"{row.path} is no longer a worktree, so it cannot be saved. Move it away, or delete it."
+        )
     git = _only_in(row.path)
     index = os.path.join(await git.run("rev-parse", "--absolute-git-dir"), "index")
     scratch_index = f"{index}.eyrie"
@@ -78,7 +82,7 @@ async def remove(row: WorktreeRow) -> None:
 
 
 def _only_in(folder: str) -> Git:
-    """If the folder has lost its `.git`, git must fail, and not find a repository further up."""
+    """If the folder's `.git` is broken, git must fail, and not find a repository further up."""
     return Git(folder, {"GIT_DIR": os.path.join(folder, ".git"), "GIT_WORK_TREE": folder})
 
 

@@ -51,7 +51,7 @@ class Worktrees:
             row = worktrees.find(self._db, worktree_id)
             assert row
             saved_ref = await self._save(row)
-            await self._discard_or_leave_to_reaper(row)
+            await self._discard(row)
         return {"savedRef": saved_ref} if saved_ref else {}
 
     async def purge(self, worktree_id: str) -> None:
@@ -63,7 +63,8 @@ class Worktrees:
                 if row := worktrees.find(self._db, worktree_id):  # Whoever held the lock may have done it.
                     if row.is_in_use:
                         await self._save(row)
-                    await self._discard(row)
+                    self._retire(row)
+                    await self._erase(row)
 
     def is_unwanted(self, worktree_id: str) -> bool:
         """Whether it is for the reaper now. One that is being made is not, and neither is one just made."""
@@ -102,7 +103,7 @@ class Worktrees:
                 return
             raise not_found("task", row.task_id)
         except EyrieError:
-            await self._discard_or_leave_to_reaper(row)
+            await self._discard(row)
             if not had_branch:
                 with suppress(EyrieError):
                     await checkouts.delete_branch(row)
@@ -112,25 +113,34 @@ class Worktrees:
         """Its agents are stopped first, since what they wrote after the save would be lost."""
         await self._runtimes.stop_many(worktrees.sessions_inside(self._db, row.path))
         try:
-            saved_ref = await checkouts.save(row)
+            saved_ref = await checkouts.save(row) if self._is_ours(row) else None
         except OSError as error:
             raise storage_error(error) from None
         if any(map(self._runtimes.find, worktrees.sessions_inside(self._db, row.path))):
             raise conflict("An agent began work in the worktree, so it stays. Remove it again.")
         return saved_ref
 
-    async def _discard(self, row: WorktreeRow) -> None:
+    def _retire(self, row: WorktreeRow) -> None:
         with self._db.transaction():
             worktrees.retire(self._db, row.id)
-        await checkouts.remove(row)
+
+    async def _erase(self, row: WorktreeRow) -> None:
+        if self._is_ours(row):
+            await checkouts.remove(row)
         with self._db.transaction():
             worktrees.forget(self._db, row.id)
 
-    async def _discard_or_leave_to_reaper(self, row: WorktreeRow) -> None:
+    async def _discard(self, row: WorktreeRow) -> None:
+        """Once it is retired it is gone for clients, and a folder that stays is the reaper's trouble."""
+        self._retire(row)
         try:
-            await self._discard(row)
-        except OSError:
+            await self._erase(row)
+        except (OSError, EyrieError):
             self._wake_reaper()
+
+    def _is_ours(self, row: WorktreeRow) -> bool:
+        """Not if a link has taken its place, or if this home is a copy of the one that made it."""
+        return os.path.dirname(row.path) == os.path.realpath(self._root) and not os.path.islink(row.path)
 
 
 def _slug(title: str) -> str:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.limits import DESCRIPTION_CHARS_MAX
 from eyrie_trio.protocol.methods.table import Id, ListLimit, Name, Namespace, PathText
 from eyrie_trio.protocol.shapes import Deleted, Label, Listing, Project, Repo, Task, Worktree
 from eyrie_trio.protocol.validation import Between
 
+Description = Annotated[str, Between(0, DESCRIPTION_CHARS_MAX)]
 Priority = Annotated[int, Between(0, 4)]
 
 
@@ -78,7 +80,7 @@ class TaskMethods(Namespace, prefix="task."):
         title: Name,
         *,
         parent_id: Id | None = None,
-        description: str | None = None,
+        description: Description | None = None,
         status: shapes.TaskStatus | None = None,
         priority: Priority | None = None,
         working_dir: PathText | None = None,
@@ -105,7 +107,7 @@ class TaskMethods(Namespace, prefix="task."):
         task_id: Id,
         *,
         title: Name | None = None,
-        description: str | None = None,
+        description: Description | None = None,
         status: shapes.TaskStatus | None = None,
         priority: Priority | None = None,
         working_dir: PathText | None = None,

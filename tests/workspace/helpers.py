@@ -1,0 +1,72 @@
+"""Boards and throwaway git repositories for the workspace's tests."""
+
+import subprocess
+
+from trio.testing import wait_all_tasks_blocked
+
+from eyrie_trio.store.database import open_database
+from eyrie_trio.testing.kit import open_kit_on
+from tests.support.kit import rig_of
+
+BOARD_TABLES = ("projects", "tasks", "sessions", "labels", "worktrees", "runs", "events", "uploads")
+
+
+def kit_on_disk(folder, config):
+    return open_kit_on(folder, config, lambda now: open_database(str(folder / "home/eyrie.db"), now=now))
+
+
+async def new_task(kit, title="Task", **params):
+    """In a project of its own."""
+    project = await kit.client.project.create("Project")
+    return await kit.client.task.create(project["id"], title, **params)
+
+
+async def new_subtask(kit, parent, title="Subtask", **params):
+    return await kit.client.task.create(parent["projectId"], title, parent_id=parent["id"], **params)
+
+
+async def new_session(kit, task, **params):
+    return await kit.client.session.create("scripted", task_id=task["id"], **params)
+
+
+def ids(listing):
+    return [item["id"] for item in listing["items"]]
+
+
+def tables_with_rows(db):
+    return {table for table in BOARD_TABLES if db.execute(f"SELECT 1 FROM {table}").fetchall()}
+
+
+async def leftovers(kit):
+    """The tables that still have rows once the reaper has done all it can."""
+    await wait_all_tasks_blocked()
+    return tables_with_rows(rig_of(kit).db)
+
+
+async def until_reaped(kit):
+    """For tests on the real clock, where the reaper may be waiting for git."""
+    while (await kit.client.debug.storage())["backlog"]:
+        await wait_all_tasks_blocked(0.01)
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    command = ["git", "-C", str(folder), *identity, *args]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def new_repository(folder):
+    folder.mkdir()
+    git(folder, "init", "--initial-branch=main")
+    for name, text in {"kept.txt": "kept\n", "edited.txt": "before\n", ".gitignore": "*.log\n"}.items():
+        (folder / name).write_text(text)
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", "First")
+    return folder
+
+
+def add_hook(repository, name, script):
+    hook = repository / ".git/hooks" / name
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f"#!/bin/sh\n{script}\n")
+    hook.chmod(0o755)
