@@ -1,0 +1,1 @@
+"""The benchmark behind `tools/bench`. It needs Linux, where it reads other processes' clocks and peaks."""

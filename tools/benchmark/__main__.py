@@ -1,0 +1,76 @@
+"""Measures the daemon, installed from this checkout, beside the vendors' SDKs. All talk to a fake agent."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tools.benchmark import against_sdks, chart, install, report, stored, waiting
+from tools.benchmark.lab import TINY, Bars, Figure, Lab, Sizes
+
+PARTS = {
+    "floods": against_sdks.floods,
+    "crowd": against_sdks.crowd,
+    "start": waiting.start,
+    "round-trip": waiting.round_trip,
+    "quiet": waiting.quiet,
+    "long-session": stored.long_session,
+    "large-home": stored.large_home,
+}
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="sizes that only show that the benchmark works")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--install", action="store_true", help="install into .bench/, and measure nothing")
+    choice.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
+    choice.add_argument(
+        "--write",
+        nargs="?",
+        type=Path,
+        const=install.ROOT / "docs/performance.md",
+        metavar="PAGE",
+        help="rewrite the results in docs/performance.md, and the chart beside it",
+    )
+    return parser.parse_args()
+
+
+def others_cpu_seconds() -> float:
+    """All that the machine has spent, less this process and the children that it has waited for."""
+    machine, ours = psutil.cpu_times(), os.times()
+    return machine.user + machine.nice + machine.system - sum(ours[:4])
+
+
+def main() -> None:
+    options = read_options()
+    if sys.platform != "linux" or not (shutil.which("node") and shutil.which("npm")):
+        sys.exit("bench: it needs Linux, and Node and npm on PATH")
+    install.install()
+    if options.install:
+        return
+
+    results: list[Figure | Bars] = []
+    began, others_before = time.monotonic(), others_cpu_seconds()
+    with tempfile.TemporaryDirectory(prefix="eyrie-bench-") as scratch:
+        lab = Lab(Path(scratch), TINY if options.tiny else Sizes())
+        for name in options.only or PARTS:
+            print(f"{time.monotonic() - began:4.0f} s  {name}", file=sys.stderr)
+            results += PARTS[name](lab)
+    others_cores = max(0, others_cpu_seconds() - others_before) / (time.monotonic() - began)
+
+    figures = [result for result in results if isinstance(result, Figure)]
+    text = f"{report.tables(figures)}\n{report.setting(others_cores)}"
+    print(text, end="", flush=True)
+    if options.write:
+        report.rewrite(options.write, text)
+        panels = [result for result in results if isinstance(result, Bars)]
+        options.write.with_suffix(".svg").write_text(chart.draw(panels))
+
+
+main()

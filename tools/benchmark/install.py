@@ -1,0 +1,48 @@
+"""Installs what is measured into .bench/: the daemon from this checkout, and the two pinned SDKs."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PYTHON_SDK_VERSION = "0.2.205"
+TYPESCRIPT_SDK_VERSION = "0.3.358"
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = Path(__file__).resolve().parent / "programs"
+DAEMON = ROOT / ".bench/daemon"
+PYTHON_SDK = ROOT / f".bench/python-sdk-{PYTHON_SDK_VERSION}"
+TYPESCRIPT_SDK = ROOT / f".bench/typescript-sdk-{TYPESCRIPT_SDK_VERSION}"
+
+_STAMP = "installed"  # Written last, so that an interrupted install is done again.
+
+
+def has_peers() -> bool:
+    return (PYTHON_SDK / _STAMP).exists() and (TYPESCRIPT_SDK / _STAMP).exists()
+
+
+def install() -> None:
+    """Neither SDK is left with its copy of the real agent, so neither can start one."""
+    if not has_peers():
+        _pip_install(PYTHON_SDK, f"claude-agent-sdk=={PYTHON_SDK_VERSION}")
+        for bundled in PYTHON_SDK.glob("lib/*/site-packages/claude_agent_sdk/_bundled"):
+            shutil.rmtree(bundled)
+        (PYTHON_SDK / _STAMP).touch()
+        flags = ["--omit=optional", "--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund"]
+        package = f"@anthropic-ai/claude-agent-sdk@{TYPESCRIPT_SDK_VERSION}"
+        _run("npm", "install", "--prefix", TYPESCRIPT_SDK, *flags, package)
+        (TYPESCRIPT_SDK / _STAMP).touch()
+    shutil.copy(PROGRAMS / "typescript_sdk.mjs", TYPESCRIPT_SDK)  # Node looks for packages beside a script.
+    _pip_install(DAEMON, ROOT)  # A folder is always installed afresh, and compiled.
+
+
+def _pip_install(environment: Path, requirement: str | Path) -> None:
+    if not (environment / "bin/pip").exists():
+        _run(sys.executable, "-m", "venv", environment)
+    _run(environment / "bin/python", "-m", "pip", "install", requirement)
+
+
+def _run(*command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"bench: {' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
