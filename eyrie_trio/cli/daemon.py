@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from pathlib import Path
 from typing import Any, Final
 
 import click
@@ -15,6 +16,7 @@ from eyrie_trio.cli.lookup import find_run_id, find_session
 from eyrie_trio.client import Client, EyrieError, connect
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.home import lock_home
 
 _STOP_SECONDS_MAX: Final = 30
 
@@ -96,6 +98,9 @@ async def raw(eyrie: Client, session: str, run: str | None, after: int) -> None:
 @async_command
 async def stop() -> None:
     """Interrupt every run and stop the daemon."""
+    if not _has_owner(host.default_home()):
+        output.report({"stopped": False}, "No daemon is running.")
+        return
     async with connect() as eyrie:
         await eyrie.daemon.shutdown()
     pid = eyrie.info["pid"]
@@ -104,3 +109,12 @@ async def stop() -> None:
         output.report({"stopped": True, "pid": pid}, f"Stopped the daemon (pid {pid}).")
         return
     raise EyrieError("internal", f"The daemon (pid {pid}) is still there after {_STOP_SECONDS_MAX} seconds.")
+
+
+def _has_owner(home: Path) -> bool:
+    """The lock tells, where connecting would start a daemon."""
+    if not home.is_dir():
+        return False
+    if lock := lock_home(home):
+        lock.close()
+    return lock is None

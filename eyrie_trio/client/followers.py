@@ -76,6 +76,10 @@ class Follower(AsyncIterator[_Item]):
             self._accept(notification)
         elif isinstance(feed.ending, EyrieError):
             raise feed.ending
+        elif feed.ending == "failed":
+            raise EyrieError(
+                "internal", "The daemon could not go on with the subscription. Its log says why."
+            )
         elif feed.ending == "shutdown" and self._until_shutdown:
             self._finish()
         else:

@@ -126,6 +126,16 @@ async def test_a_shutdown_is_outlived_unless_asked_otherwise(autojump_clock):
     assert peer.connections == 2
 
 
+async def test_a_subscription_that_the_daemon_cannot_serve_is_an_error_and_not_a_loop(autojump_clock):
+    async def script(peer):
+        await peer.accept("events.subscribe")
+        await peer.notify("subscription.ended", reason="failed")
+
+    async with connected(script) as (eyrie, _):
+        with pytest.raises(EyrieError, match="could not go on"):
+            await anext(eyrie.follow("s"))
+
+
 async def test_changes_say_when_to_list(autojump_clock):
     change = {"entity": "task", "id": "t", "revision": 1}
 

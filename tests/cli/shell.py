@@ -1,0 +1,136 @@
+"""The real `eyrie` command in a throwaway home: in a pipe, or on a terminal."""
+
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PATIENCE_SECONDS = 60
+EYRIE = [sys.executable, "-P", "-m", "eyrie_trio"]
+# Makes stdin the controlling terminal, without which Ctrl-C would be no signal.
+_ON_TERMINAL = [
+    sys.executable,
+    "-Sc",
+    "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])",
+]
+_STYLING = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@contextmanager
+def demo_shell(root):
+    """A shell for the demo provider alone: `doctor` here could start the machine's own agents."""
+    root = root.resolve()
+    env = {
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        "HOME": str(root),
+        "EYRIE_HOME": str(root / "eyrie"),
+        "LANG": "C.UTF-8",
+    }
+    (root / "work").mkdir()
+    shell = Shell(root / "work", env)
+    try:
+        yield shell
+    finally:
+        shell("stop")
+
+
+class Shell:
+    """Calling it runs `eyrie` and checks the exit code. `wrapper` goes before the command."""
+
+    def __init__(self, work, env, wrapper=()):
+        self.work = work
+        self.home = Path(env["EYRIE_HOME"])
+        self.env = {**env, "TERM": "xterm-256color"}
+        self._eyrie = [*wrapper, *EYRIE]
+
+    def __call__(self, *arguments, stdin="", code=0):
+        return self.run([*self._eyrie, *arguments], stdin=stdin, code=code)
+
+    def run(self, argv, *, stdin="", code=0):
+        done = subprocess.run(
+            argv,
+            input=stdin,
+            env=self.env,
+            cwd=self.work,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_SECONDS,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+    def events(self, *arguments, **options):
+        return [json.loads(line) for line in self(*arguments, "--json", **options).stdout.splitlines()]
+
+    def new_session(self, *arguments):
+        return self("session", "create", "--provider", "demo", *arguments).stdout.strip()
+
+    @contextmanager
+    def start(self, *arguments):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(
+            [*self._eyrie, *arguments], env=self.env, cwd=self.work, text=True, **pipes
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def start_turn_until(self, session_id, prompt, event_type):
+        self("session", "start-turn", session_id, prompt)
+        with self.start("tail", session_id, "--json") as tail:
+            return next(event for event in map(json.loads, tail.stdout) if event["type"] == event_type)
+
+    @contextmanager
+    def terminal(self, *arguments, program=None):
+        ours, theirs = os.openpty()
+        process = subprocess.Popen(
+            [*_ON_TERMINAL, *(program or self._eyrie), *arguments], stdin=theirs, env=self.env, cwd=self.work
+        )
+        os.close(theirs)
+        try:
+            yield Terminal(process, ours)
+        finally:
+            os.close(ours)
+            process.kill()
+            process.wait()
+
+
+class Terminal:
+    def __init__(self, process, descriptor):
+        self._process = process
+        self._descriptor = descriptor
+        self.raw = b""
+
+    @property
+    def text(self):
+        return _STYLING.sub("", self.raw.decode(errors="replace"))
+
+    def type(self, keys):
+        os.write(self._descriptor, keys.encode())
+
+    def wait_for(self, text, times=1):
+        while self.text.count(text) < times:
+            assert self._read(), f"It ended without printing {text!r}:\n{self.text}"
+
+    def finish(self):
+        while self._read():
+            pass
+        assert "Traceback" not in self.text, self.text
+        return self._process.wait(PATIENCE_SECONDS)
+
+    def _read(self):
+        assert select.select([self._descriptor], [], [], PATIENCE_SECONDS)[0], f"It is stuck:\n{self.text}"
+        chunk = b""
+        with suppress(OSError):  # How Linux says that the other end has closed.
+            chunk = os.read(self._descriptor, 65536)
+        self.raw += chunk
+        return bool(chunk)

@@ -1,0 +1,45 @@
+import base64
+import json
+import sys
+
+from tests.cli.shell import EYRIE, PATIENCE_SECONDS
+
+
+def test_call_takes_and_prints_bytes_as_base64(eyrie):
+    session_id, data = eyrie.new_session(), base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
+    params = json.dumps({"sessionId": session_id, "data": data, "mimeType": "image/png"})
+    upload = json.loads(eyrie("call", "upload.create", "-", stdin=params).stdout)
+    assert upload["size"] == 8
+    params = json.dumps({"sessionId": session_id, "uploadId": upload["id"]})
+    assert json.loads(eyrie("call", "upload.get", params).stdout)["data"] == data
+    assert "method.notFound" in eyrie("call", "no.such", code=3).stderr
+
+
+def test_stop_ends_the_daemon_and_those_who_watch_it(eyrie):
+    assert eyrie("stop").stdout == "No daemon is running.\n"
+    assert not eyrie.home.exists()
+    session_id = eyrie.new_session()
+    eyrie("session", "start-turn", session_id, "slow")
+    with eyrie.start("tail", session_id) as tail:
+        tail.stdout.readline()
+        assert eyrie.json("stop")["stopped"]
+        assert tail.wait(PATIENCE_SECONDS) == 0
+        assert "Interrupted." in tail.stdout.read()
+    assert eyrie.json("stop") == {"stopped": False}
+
+
+def test_a_daemon_that_cannot_start_says_why_once(eyrie):
+    eyrie.home.mkdir()
+    (eyrie.home / "config.toml").write_text("not toml")
+    assert eyrie("storage", code=2).stderr.count("config.toml") == 1
+
+
+def test_serve_imports_nothing_of_the_commands(eyrie):
+    imports = eyrie.run([sys.executable, "-X", "importtime", *EYRIE[1:], "serve"]).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "eyrie_trio.server" in modules
+    assert not modules & {"click", "rich", "eyrie_trio.client"}
+
+
+def test_schema_is_json(eyrie):
+    assert "$schema" in json.loads(eyrie("schema").stdout)

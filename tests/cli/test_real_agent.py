@@ -1,0 +1,48 @@
+import base64
+
+import pytest
+
+from tests.support.agents import AGENTS
+from tests.support.mock_model import Run, Say
+
+pytestmark = pytest.mark.real_agent
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
+def test_doctor_reports_each_agent_and_what_to_do_next(with_claude):
+    eyrie = with_claude
+    for provider_id in AGENTS.keys() - {"claude-code"}:
+        eyrie("provider", "update", provider_id, "--", "/absent/program")
+    rows = {line.split()[0]: line.split()[1:] for line in eyrie("doctor").stdout.splitlines() if line}
+    assert (rows["claude-code"][0], rows["codex"][0], rows["Health"]) == ("ready", "missing", ["good"])
+    assert rows["Next:"][:2] == ["eyrie", "run"]
+    assert rows["claude-code"][1] in eyrie("provider", "show", "claude-code").stdout
+    eyrie.home.chmod(0o755)
+    assert "chmod 700" in eyrie("doctor", code=1).stdout
+
+
+def test_the_default_agent_gets_an_image_and_hears_why_it_was_denied(with_claude, sandbox):
+    (sandbox.work / "dot.png").write_bytes(base64.b64decode(PIXEL))
+    prompt = sandbox.script(Run("touch made"), Say("Left alone."))
+    with with_claude.terminal("run", "--image", "dot.png", prompt) as terminal:
+        terminal.wait_for("Your choice")
+        assert "touch made" in terminal.text
+        terminal.type("n not on a Friday\n")
+        assert terminal.finish() == 0
+    assert not (sandbox.work / "made").exists()
+    assert sandbox.requests(prompt)[-1].mentions("not on a Friday")
+    [session] = with_claude.json("session", "list")
+    first_item = with_claude.json("session", "show", session["id"])["timeline"][0]
+    assert first_item["parts"][1]["mimeType"] == "image/png"
+
+
+def test_an_agents_own_conversation_is_listed_and_imported_with_progress(with_claude, sandbox):
+    with_claude.run(sandbox.command(["claude", "-p", sandbox.script(Say("From its own terminal."))]))
+    [conversation] = with_claude.json("history", "list", "claude-code", "--cwd", ".")
+    with with_claude.terminal("history", "import", "claude-code", "--all") as terminal:
+        assert terminal.finish() == 0
+    assert "1/1" in terminal.text
+    [session] = with_claude.json("history", "import", "claude-code", conversation["providerSessionId"][:8])
+    assert session["id"][:8] in terminal.text
+    assert "From its own terminal." in with_claude("session", "show", session["id"]).stdout

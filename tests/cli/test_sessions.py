@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from eyrie_trio.cli.lookup import pick
+from eyrie_trio.client import EyrieError
+
+
+def test_a_turn_is_started_approved_and_read_from_separate_commands(eyrie):
+    session_id = eyrie.new_session("--title", "Notes")
+    eyrie.start_turn_until(session_id, "write", "approval.requested")
+    assert "waiting" in eyrie("session", "list").stdout
+    eyrie("session", "start-turn", session_id, "again", code=4)
+    eyrie("session", "approve", session_id[:5])
+    followed = eyrie("tail", session_id, "--until-run-completed").stdout
+    assert "I created `eyrie-demo.txt`" in followed
+    assert eyrie("session", "show", session_id).stdout.endswith(followed)
+    assert "waiting for no approval" in eyrie("session", "approve", session_id, code=4).stderr
+
+
+def test_a_question_is_answered_by_its_label(eyrie):
+    session_id = eyrie.new_session()
+    eyrie.start_turn_until(session_id, "ask", "input.requested")
+    assert "Give 1 answer" in eyrie("session", "answer", session_id, "a", "b", code=2).stderr
+    eyrie("session", "answer", session_id, "owl")
+    assert "You chose **Owl**" in eyrie("tail", session_id, "--until-run-completed").stdout
+
+
+def test_tail_takes_a_range_and_waits_for_the_latest_run(eyrie):
+    session_id = eyrie.new_session()
+    eyrie("run", "-s", session_id, "ask")
+    eyrie("session", "start-turn", session_id, "slow")
+    eyrie("session", "interrupt", session_id)
+    taken = eyrie.events("tail", session_id, "--after", "1", "--take", "2")
+    assert [event["sessionSeq"] for event in taken] == [2, 3]
+    events = eyrie.events("tail", session_id, "--until-run-completed")
+    assert [e["status"] for e in events if e["type"] == "run.completed"] == ["completed", "interrupted"]
+    assert [line["rawSeq"] for line in eyrie.events("raw", session_id, "1")][:2] == [1, 2]
+
+
+def test_a_session_is_closed_archived_restored_and_deleted(eyrie):
+    session_id = eyrie.new_session()
+    assert eyrie.json("session", "close", session_id)["status"] == "closed"
+    eyrie("session", "archive", session_id)
+    assert eyrie.json("session", "list") == []
+    assert "archivedAt" not in eyrie.json("session", "restore", session_id[:6])
+    eyrie("session", "delete", session_id)
+    failure = json.loads(eyrie("session", "show", session_id, "--json", code=3).stderr)
+    assert failure["error"]["code"] == "session.notFound"
+
+
+def test_escapes_in_a_title_are_shown_in_tables_and_messages(eyrie):
+    title = "a\x1b]0;b\x07\x9b[red]\nc"
+    session_id = eyrie.new_session("--title", title)
+    assert "a␛]0;b␇\\u009b[red] c" in eyrie("session", "list").stdout
+    listed = eyrie("session", "list", "--json").stdout
+    assert json.loads(listed)[0]["title"] == title
+    assert "\x9b" not in listed
+    assert "a␛]0;b␇" in eyrie("session", "delete", session_id).stdout
+
+
+def test_a_prefix_must_name_one_entity():
+    items = [{"id": "ab1", "name": "web"}, {"id": "ab2", "name": "ab"}, {"id": "ac3", "name": "api"}]
+    assert [pick("project", name, items)["id"] for name in ("ac", "web", "ab")] == ["ac3", "ab1", "ab2"]
+    with pytest.raises(EyrieError, match="matches 3 projects: ab1, ab2, ac3"):
+        pick("project", "a", items)
+    with pytest.raises(EyrieError, match="No project matches"):
+        pick("project", "", items[:1])

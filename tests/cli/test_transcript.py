@@ -1,0 +1,96 @@
+import pytest
+
+from eyrie_trio.cli import output
+from eyrie_trio.cli.asking import parse_answer
+from eyrie_trio.cli.transcript import Transcript
+
+ESCAPE = "\x1b]52;c;AAAA\x07\r\x9b\u202e"
+
+
+@pytest.fixture(params=["pipe", "terminal"])
+def render(request, capsys, monkeypatch):
+    monkeypatch.setattr(type(output.out), "is_terminal", request.param == "terminal")
+
+    def render(*events, whole=False):
+        with Transcript(output.out, whole=whole) as transcript:
+            for event in events:
+                transcript.add({"openedSeq": 1, "role": "assistant", **event})
+        return capsys.readouterr().out
+
+    return render
+
+
+def delta(text, **fields):
+    return {"type": "message.delta", "text": text, **fields}
+
+
+def completed(text, **fields):
+    return {"type": "message.completed", "text": text, **fields}
+
+
+def tool(**fields):
+    return {"type": "tool.completed", "toolCallId": "t", "title": "Run", "status": "completed", **fields}
+
+
+def test_no_text_of_an_agent_is_obeyed(render):
+    diffs = [{"path": ESCAPE, "kind": "add", "unified": ESCAPE}]
+    question = {"text": ESCAPE, "options": [{"label": ESCAPE, "description": ESCAPE}]}
+    shown = render(
+        {"type": "message.user", "text": ESCAPE},
+        completed(f"{ESCAPE} [a](http://x/%1B[2J) <http://x/%1B[2J> &#13;&#x202e;\n```\n{ESCAPE}\n```"),
+        completed(ESCAPE, role="reasoning"),
+        tool(title=ESCAPE, output=ESCAPE),
+        {"type": "approval.requested", "kind": "plan", "title": ESCAPE, "text": ESCAPE, "diffs": diffs},
+        {"type": "approval.requested", "kind": "tool", "title": "t", "input": {ESCAPE: [ESCAPE]}},
+        {"type": "input.requested", "questions": [question]},
+        {"type": "plan.updated", "steps": [{"text": ESCAPE, "status": "pending"}]},
+        {"type": "notice", "level": "error", "text": ESCAPE},
+        {"type": "run.completed", "status": "failed", "error": {"code": ESCAPE, "message": ESCAPE}},
+    )
+    assert not set(shown) & set("\x1b\x07\r\x9b\u202e")
+    assert shown.count("␛]52;c;AAAA␇␍") == 18
+
+
+@pytest.mark.parametrize("step", [1, 7])
+def test_streamed_text_reads_as_the_whole_text_does(render, step):
+    text = "# Title\n\nOne\ntwo.\n\n- a\n- b\n  - c\n\n```py\nx = 1\n\ny = 2\n```\n\n1. d\n2. e\n\nEnd."
+    deltas = [delta(text[start : start + step]) for start in range(0, len(text) - 10, step)]
+    assert render(*deltas, completed(text)) == render(completed(text))
+
+
+def test_markdown_loses_no_text(render):
+    shown = render(completed("Use List<String>, :smile: and [bold]. See [docs](https://example.org/a)."))
+    for text in ["List<String>", ":smile:", "[bold]", "https://example.org/a"]:
+        assert text in shown
+
+
+def test_text_that_was_replaced_or_withdrawn_is_marked(render):
+    assert "final wording" in render(delta("Draft"), completed("Final"))
+    assert "took that back" in render(delta("Draft"), {"type": "message.retracted"})
+
+
+def test_long_output_is_cut_unless_asked_for_whole(render):
+    event = tool(output="\n".join(f"line {number}" for number in range(20)), status="failed", exitCode=2)
+    assert "line 7\n  … 12 more lines\n  ✗ failed with exit code 2" in render(event)
+    assert "line 19" in render(event, whole=True)
+
+
+def test_an_unknown_event_is_passed_over(render):
+    assert render({"type": "message.future"}, {"type": "tool.future"}, {"type": "future"}) == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "multiple", "free_text", "expected"),
+    [
+        ("2", False, False, ["b"]),
+        ("red, ripe", True, False, ["a"]),
+        ("green, 1", True, False, ["b", "a"]),
+        ("1, 2", False, False, []),
+        ("3", False, False, []),
+        ("Blue", False, True, ["Blue"]),
+        ("", False, True, []),
+    ],
+)
+def test_an_answer_is_a_number_a_label_or_free_text(text, multiple, free_text, expected):
+    options = [{"id": "a", "label": "Red, ripe"}, {"id": "b", "label": "Green"}]
+    assert parse_answer({"options": options, "multiple": multiple, "freeText": free_text}, text) == expected
