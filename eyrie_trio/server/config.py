@@ -1,12 +1,17 @@
 """The home's settings, from its optional `config.toml`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
+from eyrie_trio.providers.contract import Dialect
+from eyrie_trio.store import providers
+from eyrie_trio.store.database import Database
+
+_FILE_NAME: Final = "config.toml"
 
 
 class Config(NamedTuple):
@@ -48,7 +53,7 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
 
 def read_config(home: Path) -> Config:
     """Raises `validation.failed`, naming the file and what is wrong in it."""
-    path = home / "config.toml"
+    path = home / _FILE_NAME
     if not os.path.lexists(path):
         return Config()
     import tomllib  # Most homes have no such file, and start sooner without this.
@@ -69,6 +74,17 @@ def read_config(home: Path) -> Config:
             raise _refusal(path, f"{key} must be {expected}, not {value!r}", key)
     settings["roots"] = tuple(map(os.path.expanduser, settings.get("roots", ())))
     return Config(**settings)
+
+
+def check_default_provider(config: Config, home: Path, db: Database, dialects: Mapping[str, Dialect]) -> None:
+    """Apart from the other checks, because only the database knows the providers that were added."""
+    wanted, added = config.default_provider, providers.stored(db)
+    if wanted == Config().default_provider or wanted in added:  # Loading every dialect would slow the start.
+        return
+    known = [*(name for dialect in dialects.values() for name in dialect.builtins), *added]
+    if wanted not in known:
+        problem = f"default_provider must be one of {', '.join(known)}, not {wanted!r}"
+        raise _refusal(home / _FILE_NAME, problem, "default_provider")
 
 
 def _refusal(path: Path, problem: str, key: str | None = None) -> EyrieError:

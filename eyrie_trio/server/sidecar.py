@@ -8,7 +8,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.providers.registry import DIALECTS
-from eyrie_trio.server.config import read_config
+from eyrie_trio.server.config import check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.server.home import log_to
 from eyrie_trio.store.database import open_database
@@ -30,6 +30,7 @@ async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
         with closing(
             open_database(str(home / "eyrie.db"), survives_power_loss=config.survives_power_loss)
         ) as db:
+            check_default_provider(config, home, db, DIALECTS)
             async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:
                 nursery.start_soon(_stop_on_signal, signals, daemon)
                 yield daemon

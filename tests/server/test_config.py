@@ -64,15 +64,25 @@ def test_a_file_that_cannot_be_read_is_not_taken_for_absent(tmp_path):
         read_config(tmp_path)
 
 
-def test_the_daemon_heeds_the_file_and_does_not_start_on_a_wrong_one(tmp_path):
+def test_the_daemon_heeds_the_file(tmp_path):
     (tmp_path / ".eyrie").mkdir()
     (tmp_path / ".eyrie/config.toml").write_text(SETTINGS, encoding="utf-8")
     with Daemon.at(tmp_path) as daemon:
         assert daemon.call("initialize")["defaultProvider"] == "demo"
         with pytest.raises(Refused, match="outside the roots"):
             daemon.session("demo", cwd=tmp_path)
-    (tmp_path / ".eyrie/config.toml").write_text("root = []")
+
+
+def test_the_daemon_starts_only_if_the_default_provider_exists(tmp_path):
     with Daemon.at(tmp_path) as daemon:
-        with pytest.raises(Refused, match=r"config\.toml: 'root' is not a setting"):
+        daemon.call("provider.add", providerId="mine", kind="demo")
+    (tmp_path / ".eyrie/config.toml").write_text('default_provider = "Mine"')
+    with Daemon.at(tmp_path) as daemon:
+        with pytest.raises(
+            Refused, match=r"config\.toml: default_provider must be one of .*mine, not 'Mine'"
+        ):
             daemon.call("initialize")
         assert daemon.stop() == 1
+    (tmp_path / ".eyrie/config.toml").write_text('default_provider = "mine"')
+    with Daemon.at(tmp_path) as daemon:
+        assert daemon.call("initialize")["defaultProvider"] == "mine"
