@@ -18,6 +18,7 @@ from typing import Any, Final, NamedTuple, Protocol
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body
+from eyrie_trio.providers.conversations import History
 
 Line = tuple[bytes | None, Sequence[Body]]
 """A line as JSON (None if it is not to be kept, or the dialect spoke for itself), and what it means."""
@@ -172,6 +173,9 @@ class Dialect(NamedTuple):
 
     has_open_config: bool = False
     """Whether agents of this kind have settings and modes of their own, beyond those declared."""
+
+    history: History | None = None
+    """How to read the conversations in the agent's own files."""
 
 
 _MODE_NAMES: Final[dict[shapes.Mode, str]] = {

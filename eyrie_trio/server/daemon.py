@@ -10,13 +10,14 @@ from typing import Final
 import trio
 
 from eyrie_trio import __version__, host
+from eyrie_trio.history.parts import History
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, Connection, Routes
-from eyrie_trio.server.routes import session_routes, workspace_routes
+from eyrie_trio.server.routes import history_routes, session_routes, workspace_routes
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.runtimes import Runtimes
@@ -81,14 +82,17 @@ class Daemon:
         )
         self._runtimes = Runtimes(services, nursery)
         self._workspace = Workspace(self._runtimes, working_dirs, config.raw_bytes_max)
+        self._history = History(self._workspace)
         self._routes: Routes = {
             "initialize": self._describe,
             "daemon.shutdown": self.stop_requested.set,
             **session_routes(self._runtimes, self._subscriptions),
             **workspace_routes(self._workspace),
+            **history_routes(self._history),
         }
         db.after_commit = self._after_commit
         nursery.start_soon(self._workspace.reap)
+        nursery.start_soon(self._history.search.keep_up)
 
     def accept(self, stream: trio.abc.Stream, *, is_owner: bool = False) -> None:
         """Serves a client. When the owner's input ends, the daemon is asked to stop."""
@@ -140,6 +144,7 @@ class Daemon:
     def _after_commit(self, commit: Commit) -> None:
         self._subscriptions.after_commit(commit)
         self._workspace.after_commit(commit)
+        self._history.search.after_commit(commit)
         if not self._connections:
             self._need_changed.fire()
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from eyrie_trio.history.parts import History
 from eyrie_trio.server.connection import Routes
 from eyrie_trio.sessions.answers import Answers
 from eyrie_trio.sessions.runtimes import Runtimes
@@ -94,4 +95,15 @@ def workspace_routes(workspace: Workspace) -> Routes:
         "worktree.remove": workspace.worktrees.remove,
         "changes.subscribe": workspace.changes.subscribe,
         "debug.storage": partial(describe_storage, runtimes.services, workspace.reaper),
+    }
+
+
+def history_routes(history: History) -> Routes:
+    return {
+        "search.query": history.search.query,
+        "session.fork": history.fork,
+        "session.export": history.export,
+        "session.import": history.import_archive,
+        "history.list": history.list_conversations,
+        "history.import": history.import_conversation,
     }

@@ -13,10 +13,11 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, RunCompleted
 from eyrie_trio.protocol.signals import AgentStopped
 from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, Line, Settings
-from eyrie_trio.sessions import prompts
+from eyrie_trio.sessions import handover, prompts
 from eyrie_trio.sessions.capture import RawCapture
 from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.services import Services
+from eyrie_trio.store import inheritance
 from eyrie_trio.store.log import Claim, Log
 from eyrie_trio.store.queue import UserPrompt
 from eyrie_trio.store.tail import OpenRun
@@ -158,7 +159,8 @@ class Driver:
             async with dialect.connect(launch, self._emit) as agent:
                 await self._serve(agent, launch)
             return
-        await self._say([Notice("warning", "context.lost", _CONTEXT_LOST)])
+        if not inheritance.give_up_branching(self._services.db, self._session_id):
+            await self._say([Notice("warning", "context.lost", _CONTEXT_LOST)])
         async with dialect.connect(launch._replace(resume=None), self._emit) as agent:
             await self._serve(agent, launch)
 
@@ -225,8 +227,11 @@ class Driver:
     async def _begin(self, agent: Agent, claim: Claim) -> None:
         self._given_run_id = claim.run_id
         if isinstance(claim.work, UserPrompt):
-            await agent.prompt(
-                claim.run_id, prompts.for_agent(self._services.uploads, self._session_id, claim.work)
-            )
+            prompt = prompts.for_agent(self._services.uploads, self._session_id, claim.work)
+            if owed := handover.owed(self._services.db, self._session_id, claim.run_id):
+                transcript, notice = owed
+                prompt = [transcript, *prompt]
+                await self._say([notice])
+            await agent.prompt(claim.run_id, prompt)
         else:
             await agent.control(claim.run_id, claim.work.command, claim.work.args or {})

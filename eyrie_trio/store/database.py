@@ -72,6 +72,10 @@ class Database:
     def note_append(self, session_id: str) -> None:
         self._pending.appended_to.add(session_id)
 
+    def announce_nothing(self) -> None:
+        """What this transaction has changed so far is no client's business."""
+        self._pending.revisions.clear()
+
     def close(self) -> None:
         self.connection.close(force=True)
 

@@ -74,11 +74,14 @@ def _message_key(event: Event, item_id: str) -> str:
     return item_key("message", item_id, event["role"], event.get("parentToolCallId"))
 
 
+def title_from(prompt: str) -> str:
+    return prompt.strip().partition("\n")[0][:_SUGGESTED_TITLE_CHARS].strip()
+
+
 def _user_message(tail: Tail, event: Event, _is_background: bool) -> None:
-    first_line = event["text"].strip().partition("\n")[0][:_SUGGESTED_TITLE_CHARS].strip()
     tail.db.execute(
         "UPDATE sessions SET suggested_title = ? WHERE key = ? AND suggested_title IS NULL",
-        (first_line, tail.key),
+        (title_from(event["text"]), tail.key),
     )
     tail.write(event)
 

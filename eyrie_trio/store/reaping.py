@@ -20,7 +20,7 @@ _SESSION_TABLES: Final = {
 
 
 def deleted_session_ids(db: Database) -> list[str]:
-    return rows.column(db, "SELECT id FROM sessions WHERE visibility = 'deleted'")
+    return rows.column(db, "SELECT id FROM sessions WHERE visibility = 'deleted' AND NOT is_draft")
 
 
 def has_session_row(db: Database, session_id: str) -> bool:
@@ -101,7 +101,7 @@ def backlog(db: Database) -> int:
     count: int = db.execute(
         """SELECT (SELECT count(*) FROM projects WHERE visibility = 'deleted')
                 + (SELECT count(*) FROM tasks WHERE visibility = 'deleted')
-                + (SELECT count(*) FROM sessions WHERE visibility = 'deleted')
+                + (SELECT count(*) FROM sessions WHERE visibility = 'deleted' AND NOT is_draft)
                 + (SELECT count(*) FROM worktrees WHERE purge_requested_at NOT NULL)"""
     ).get
     return count

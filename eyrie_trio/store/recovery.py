@@ -19,6 +19,7 @@ def recover(db: Database) -> None:
     waiting = """SELECT DISTINCT session_id FROM queued_prompts
                  WHERE NOT (SELECT queue_held FROM sessions WHERE sessions.id = session_id)"""
     with db.transaction():
+        db.execute("UPDATE sessions SET is_draft = 0 WHERE visibility = 'deleted' AND is_draft")
         for (session_id,) in db.execute(awake).fetchall():
             sessions.change(db, session_id, status="suspended")
         for (session_id,) in db.execute(waiting).fetchall():

@@ -121,8 +121,9 @@ CREATE INDEX worktrees_by_repo ON worktrees (repo_id);
 CREATE TABLE sessions (
     key INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
-    task_id TEXT NOT NULL REFERENCES tasks (id),
-    project_id TEXT NOT NULL REFERENCES projects (id),
+    task_id TEXT REFERENCES tasks (id),  -- Only a draft has no task and no project.
+    project_id TEXT REFERENCES projects (id),
+    is_draft INTEGER NOT NULL DEFAULT 0,  -- A fork or an import that is still being built.
     provider_id TEXT NOT NULL,
     cwd TEXT NOT NULL,
     status TEXT NOT NULL DEFAULT 'idle',
@@ -133,6 +134,9 @@ CREATE TABLE sessions (
     mcp_servers TEXT NOT NULL,
     provider_session_id TEXT,
     fork_at TEXT,  -- Set until the agent has branched that conversation into one of this session's own.
+    inherited_seq INTEGER,  -- The log up to here was copied, and its agent needs a transcript of it.
+    imported_from TEXT,  -- The conversation in the agent's own files that it was made from.
+    indexed_seq INTEGER NOT NULL DEFAULT 0,  -- How far the search index has read its log.
     last_run_id TEXT,
     last_seq INTEGER NOT NULL DEFAULT 0,
     plan_seq INTEGER NOT NULL DEFAULT 0,  -- The latest plan.updated and context.updated, for snapshots.
@@ -203,6 +207,19 @@ CREATE TABLE open_items (
     title TEXT,
     PRIMARY KEY (session_key, opened_seq)
 ) WITHOUT ROWID;
+
+-- What search covers. `seq` is the event that has the text, and `key` is its row in the index.
+CREATE TABLE search_texts (
+    key INTEGER PRIMARY KEY,
+    session_key INTEGER NOT NULL,
+    opened_seq INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (session_key, opened_seq)
+);
+CREATE VIRTUAL TABLE search_index USING fts5(
+    folded, tokenize = 'trigram case_sensitive 1', content = '', contentless_delete = 1
+);
 
 CREATE TABLE queued_prompts (
     key INTEGER PRIMARY KEY,

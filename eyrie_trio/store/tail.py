@@ -31,7 +31,7 @@ class Tail:
         self.now = db.now()
         self.key: int
         self.last_seq: int
-        self.key, self._provider_id, self.last_seq, *run = db.execute(
+        self.key, self.provider_id, self.last_seq, *run = db.execute(
             """SELECT sessions.key, provider_id, last_seq, runs.id, kind, after_seq FROM sessions
                LEFT JOIN runs ON runs.id = last_run_id AND runs.status = 'running' WHERE sessions.id = ?""",
             (session_id,),
@@ -51,7 +51,7 @@ class Tail:
         seq = self.last_seq = self.last_seq + 1
         event["sessionId"] = self.session_id
         event["runId"] = self.run.id
-        event["providerId"] = self._provider_id
+        event["providerId"] = self.provider_id
         event["sessionSeq"] = seq
         event["seq"] = seq - self.run.after_seq
         event["createdAt"] = self.now

@@ -19,6 +19,10 @@ class Uploads(SessionFolders):
 
     def create(self, session_id: str, data: bytes, mime_type: str) -> Upload:
         sessions.require(self._db, session_id)
+        return self.describe(session_id, self.store(session_id, data, mime_type))
+
+    def store(self, session_id: str, data: bytes, mime_type: str) -> str:
+        """Returns the upload's id. The session may be a draft."""
         if not data:
             raise invalid("data", "is empty")
         if len(data) > UPLOAD_BYTES_MAX:
@@ -36,7 +40,7 @@ class Uploads(SessionFolders):
             with suppress(OSError):
                 self.file(session_id, upload_id).unlink()
             raise
-        return self.describe(session_id, upload_id)
+        return upload_id
 
     def describe(self, session_id: str, upload_id: str) -> Upload:
         sessions.require(self._db, session_id)

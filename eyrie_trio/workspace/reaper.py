@@ -14,15 +14,15 @@ import trio
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import reaping, worktrees
+from eyrie_trio.store import reaping, search, worktrees
 from eyrie_trio.store.database import STORAGE_ERRORS, Commit
 from eyrie_trio.store.folders import SessionFolders
+from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.worktrees import Worktrees
 
 RETRY_SECONDS: Final = 60.0
 
 _RAW_SHARE_KEPT: Final = 0.9  # Of the cap, so that a full home is not trimmed again after every turn.
-_ROUNDS_BETWEEN_BATCHES: Final = 20
 
 _logger = logging.getLogger(__name__)
 
@@ -75,6 +75,8 @@ class Reaper:
     async def _reap_session(self, session_id: str) -> None:
         """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
         await _in_batches(lambda: reaping.delete_some_events(self._db, session_id))
+        await _in_batches(lambda: search.forget_some(self._db, session_id))
+        await _in_batches(lambda: search.compact_some(self._db))
         await _remove_folder(self._raw_files, session_id)
         await _remove_folder(self._uploads, session_id)
         await _in_batches(lambda: reaping.delete_some_session_rows(self._db, session_id))
@@ -126,13 +128,9 @@ async def _remove_folder(folders: SessionFolders, session_id: str) -> None:
 
 
 async def _in_batches(step: Callable[[], bool]) -> None:
-    """Repeats `step` while it has more to do.
-
-    An event takes several rounds of the scheduler from agent to client, and must not meet a batch in each.
-    """
+    """Repeats `step` while it has more to do."""
     while True:
         await trio.lowlevel.checkpoint()
         if not step():
             return
-        for _ in range(_ROUNDS_BETWEEN_BATCHES):
-            await trio.lowlevel.checkpoint()
+        await give_way()

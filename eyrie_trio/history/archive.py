@@ -1,0 +1,96 @@
+"""The archive: a zip file of a session's description, full log and uploads, with a manifest of digests."""
+
+import hashlib
+import zipfile
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO, Final, NotRequired, TypedDict
+
+import orjson
+
+from eyrie_trio.history.reading import batches, images_in
+from eyrie_trio.protocol import limits
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.methods.table import Id, Name, PathText
+from eyrie_trio.sessions.services import Services
+from eyrie_trio.store.listing import without_absent
+from eyrie_trio.store.sessions import SessionRow
+from eyrie_trio.workspace.pacing import give_way
+
+FORMAT: Final = "eyrie-session"
+VERSION: Final = 1
+
+MANIFEST: Final = "manifest.json"
+SESSION: Final = "session.json"
+EVENTS: Final = "events.jsonl"
+UPLOADS: Final = "uploads/"
+
+CHUNK_BYTES: Final = 256 * limits.KIB
+
+
+class Manifest(TypedDict):
+    format: str
+    version: int
+    sha256: dict[str, str]
+
+
+class Description(TypedDict):
+    """Modes and MCP servers stay behind: they hold secrets, and say what an agent may do on one machine."""
+
+    providerId: Id
+    cwd: PathText
+    title: NotRequired[Name]
+    model: NotRequired[Name]
+
+
+async def write_archive(services: Services, session: SessionRow, file: BinaryIO) -> None:
+    description: Description = without_absent(
+        providerId=session.provider_id,
+        cwd=session.cwd,
+        title=session.title,
+        model=session.model[: limits.NAME_CHARS_MAX] if session.model else None,
+    )
+    upload_ids: set[str] = set()
+
+    def lines() -> Iterable[bytes]:
+        for events in batches(services.db, session.id, session.last_seq):
+            upload_ids.update(image["uploadId"] for image in images_in(events))
+            yield b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
+
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        digests = {
+            SESSION: await _write_entry(archive, SESSION, [orjson.dumps(description)]),
+            EVENTS: await _write_entry(archive, EVENTS, lines()),
+        }
+        for upload_id in sorted(upload_ids):
+            data = services.uploads.get(session.id, upload_id)["data"]
+            digests[UPLOADS + upload_id] = await _write_entry(archive, UPLOADS + upload_id, [data])
+        await _write_entry(
+            archive, MANIFEST, [orjson.dumps(Manifest(format=FORMAT, version=VERSION, sha256=digests))]
+        )
+        check_size(archive.infolist())  # Better refused now than by the home that it was meant for.
+
+
+async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    with archive.open(name, "w", force_zip64=name == EVENTS) as entry:
+        for piece in pieces:
+            for start in range(0, len(piece), CHUNK_BYTES):
+                chunk = piece[start : start + CHUNK_BYTES]
+                digest.update(chunk)
+                entry.write(chunk)
+                await give_way()
+    return digest.hexdigest()
+
+
+def check_size(entries: Sequence[zipfile.ZipInfo]) -> None:
+    """The sizes are the archive's own word, but `zipfile` reads no further than they say."""
+    if len(entries) > limits.ARCHIVE_ENTRIES_MAX:
+        raise too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
+    if sum(entry.file_size for entry in entries) > limits.ARCHIVE_BYTES_MAX:
+        raise too_large(f"{limits.ARCHIVE_BYTES_MAX // limits.MIB} MiB when unpacked")
+    if any(entry.file_size > limits.UPLOAD_BYTES_MAX for entry in entries if entry.filename != EVENTS):
+        raise too_large(f"{limits.UPLOAD_BYTES_MAX // limits.MIB} MiB in any entry but its log")
+
+
+def too_large(limit: str) -> EyrieError:
+    return EyrieError("limit.exceeded", f"An archive holds at most {limit}.")

@@ -1,0 +1,218 @@
+"""`session.import`. Nothing in an archive is trusted, and none of its names ever becomes a path."""
+
+import hashlib
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, Final, cast
+
+import orjson
+
+from eyrie_trio.history import archive
+from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
+from eyrie_trio.history.building import Builder
+from eyrie_trio.history.reading import BATCH_EVENTS, images_in
+from eyrie_trio.protocol import limits, shapes
+from eyrie_trio.protocol.errors import EyrieError, invalid
+from eyrie_trio.protocol.events import EVENT_TYPES
+from eyrie_trio.protocol.methods.table import Id, Name, Seq
+from eyrie_trio.protocol.validation import (
+    Between,
+    Check,
+    Field,
+    InvalidValueError,
+    check_fields,
+    check_for,
+    check_free_form,
+)
+from eyrie_trio.store.copying import BrokenLogError
+from eyrie_trio.workspace.pacing import give_way
+from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.workspace.working_dirs import host_path
+
+_ENTRY_NAME: Final = re.compile(
+    rf"{re.escape(MANIFEST)}|{re.escape(SESSION)}|{re.escape(EVENTS)}|{UPLOADS}\w*"
+)
+_DIRECTORY_BYTES_MAX: Final = 256 * limits.ARCHIVE_ENTRIES_MAX
+
+_ENVELOPE: Final = [
+    Field("type", Name, True),
+    Field("runId", str, True),
+    Field("providerId", Id, True),
+    Field("sessionSeq", Seq, True),
+    Field("createdAt", Annotated[int, Between(0, limits.TIME_MS_MAX)], True),
+]
+
+# All that `zipfile` raises for a file that is not what it says.
+_DAMAGE: Final = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+
+
+class _UnusableError(Exception):
+    """Its text completes "The archive …"."""
+
+
+async def import_archive(
+    workspace: Workspace, path: str, task_id: str | None = None, cwd: str | None = None
+) -> shapes.Session:
+    source = host_path("path", path)
+    if not os.path.isfile(source):  # Opening a pipe would block the daemon.
+        raise invalid("path", f"is not a file: {source}")
+    try:
+        with _BoundedFile(source) as file, zipfile.ZipFile(file) as zipped:
+            await _verify(zipped)
+            return await _import(Builder(workspace), zipped, task_id, cwd)
+    except _UnusableError as error:
+        problem = str(error)
+    except BrokenLogError as error:
+        problem = f"holds a broken log: {error}"
+    except _DAMAGE as error:
+        problem = f"is cut short, damaged or not an archive at all ({error})"
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror})"
+    raise EyrieError(
+        "validation.failed", f"The archive {source} {problem}. Nothing was imported.", {"field": "path"}
+    )
+
+
+class _BoundedFile(io.FileIO):
+    """`zipfile` reads the list of entries in one piece, of whatever size the file claims."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > max(_DIRECTORY_BYTES_MAX, 2 * limits.UPLOAD_BYTES_MAX):
+            raise archive.too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
+        return super().read(size)
+
+
+async def _import(
+    builder: Builder, zipped: zipfile.ZipFile, task_id: str | None, cwd: str | None
+) -> shapes.Session:
+    described: archive.Description = _checked(SESSION, check_for(archive.Description), _json(zipped, SESSION))
+    if task_id is None and cwd is None:
+        cwd = described["cwd"]
+        if not os.path.isdir(cwd):
+            raise EyrieError(
+                "workingDir.missing", f"The archive's directory {cwd} is not on this machine. Give a cwd."
+            )
+    place = builder.place(task_id, cwd)
+    with builder.draft(described["providerId"]) as draft_id:
+        last_seq = await builder.copy_log(
+            draft_id, _batches(zipped), lambda upload_id: _read(zipped, UPLOADS + upload_id)
+        )
+        return builder.reveal(
+            draft_id,
+            place,
+            title=described.get("title"),
+            model=described.get("model"),
+            inherited_seq=last_seq,
+            updated_at=builder.services.db.now(),
+        )
+
+
+# The file as a whole
+
+
+async def _verify(zipped: zipfile.ZipFile) -> None:
+    archive.check_size(zipped.infolist())
+    if any(
+        entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in zipped.infolist()
+    ):
+        raise _UnusableError("is compressed with a method other than deflate")  # Those unpack without bound.
+    digests = _manifest(zipped)["sha256"]
+    names = zipped.namelist()
+    for name in (*names, *digests):
+        if not _ENTRY_NAME.fullmatch(name):
+            raise _UnusableError(f"has an entry that names a path outside it, or is unknown: {name[:200]!r}")
+    if sorted([*digests, MANIFEST]) != sorted(name for name in names if name != UPLOADS):
+        raise _UnusableError("was altered: its entries are not those that its manifest lists")
+    for name, expected in digests.items():
+        digest = hashlib.sha256()
+        with zipped.open(name) as entry:
+            while chunk := entry.read(archive.CHUNK_BYTES):
+                digest.update(chunk)
+                await give_way()
+        if digest.hexdigest() != expected:
+            raise _UnusableError(f"was altered: {name} does not match its digest")
+
+
+def _manifest(zipped: zipfile.ZipFile) -> archive.Manifest:
+    match _json(zipped, MANIFEST):
+        case {"format": archive.FORMAT, "version": archive.VERSION} as fields:
+            manifest: archive.Manifest = _checked(MANIFEST, check_for(archive.Manifest), fields)
+            return manifest
+        case {"format": archive.FORMAT, "version": int(version)} if version > archive.VERSION:
+            raise _UnusableError(
+                f"is newer than this program: it has version {version}, and this one reads up to "
+                f"{archive.VERSION}. Upgrade eyrie-trio"
+            )
+    raise _UnusableError("is not a session's archive")
+
+
+def _require(zipped: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    try:
+        return zipped.getinfo(name)
+    except KeyError:
+        raise _UnusableError(f"has no {name[:200]}") from None
+
+
+def _read(zipped: zipfile.ZipFile, name: str) -> bytes:
+    with zipped.open(_require(zipped, name)) as entry:
+        return entry.read(limits.UPLOAD_BYTES_MAX)
+
+
+def _json(zipped: zipfile.ZipFile, name: str) -> Any:
+    return _checked(name, orjson.loads, _read(zipped, name))
+
+
+def _checked(what: str, check: Check, value: Any) -> Any:
+    try:
+        return check(value)
+    except orjson.JSONDecodeError as error:
+        raise _UnusableError(f"is invalid: {what} is not JSON ({error})") from None
+    except InvalidValueError as error:
+        raise _UnusableError(
+            f"is invalid: in {what}, {error.path[:200] or 'the value'} {error.problem}"
+        ) from None
+
+
+# Its events
+
+
+def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
+    batch: list[shapes.Event] = []
+    size = 0
+    with zipped.open(_require(zipped, EVENTS)) as entry:
+        lines = io.BufferedReader(cast(io.RawIOBase, entry))  # Its own `readline` is slow when given a limit.
+        for number, line in enumerate(
+            iter(lambda: lines.readline(limits.ARCHIVE_EVENT_BYTES_MAX + 1), b""), 1
+        ):
+            if len(line) > limits.ARCHIVE_EVENT_BYTES_MAX:
+                raise archive.too_large(f"{limits.ARCHIVE_EVENT_BYTES_MAX // limits.MIB} MiB in one event")
+            batch.append(_checked(f"event {number}", _event, line))
+            size += len(line)
+            if len(batch) == BATCH_EVENTS or size >= limits.PAGE_BYTES_MAX:
+                yield batch
+                batch, size = [], 0
+    yield batch
+
+
+def _event(line: bytes) -> shapes.Event:
+    """Types and fields that only a later version knows are kept, as clients ignore them."""
+    fields = orjson.loads(line)
+    if type(fields) is not dict:
+        raise InvalidValueError("must be a map")
+    name = fields.get("type")
+    names, check = _check_of(name if isinstance(name, str) and name in EVENT_TYPES else "")
+    event: shapes.Event = check({key: value for key, value in fields.items() if key in names})
+    if any("mimeType" not in image for image in images_in([event])):
+        raise InvalidValueError("has an image without a mimeType", "parts")
+    return event | {key: check_free_form(value) for key, value in fields.items() if key not in names}
+
+
+@cache
+def _check_of(event_type: str) -> tuple[set[str], Check]:
+    fields = [*_ENVELOPE, *(EVENT_TYPES[event_type].fields.values() if event_type else ())]
+    return {field.name for field in fields}, check_fields(fields)

@@ -1,0 +1,74 @@
+"""What forks and imports share: a session that is built unseen, and appears whole or not at all."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from eyrie_trio.history.reading import images_in
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.sessions.settings import DEFAULT_CONFIG
+from eyrie_trio.store import drafts, sessions
+from eyrie_trio.store.copying import LogCopy
+from eyrie_trio.store.database import to_json
+from eyrie_trio.workspace.pacing import give_way
+from eyrie_trio.workspace.parts import Workspace
+
+Place = Callable[[str | None], dict[str, str]]
+"""Given its title, a new session's task, project and directory. It is called in a transaction."""
+
+
+class Builder:
+    def __init__(self, workspace: Workspace) -> None:
+        self.services = workspace.runtimes.services
+        self._db = self.services.db
+        self._workspace = workspace
+
+    @contextmanager
+    def draft(self, provider_id: str) -> Iterator[str]:
+        """The id of a draft, which is reaped unless the block reveals it."""
+        draft_id = drafts.begin(self._db, provider_id)
+        try:
+            yield draft_id
+        finally:
+            with suppress(EyrieError):  # The next start abandons it then.
+                if not sessions.find(self._db, draft_id):
+                    drafts.abandon(self._db, draft_id)
+                    self._workspace.reaper.wake()
+
+    async def copy_log(
+        self,
+        draft_id: str,
+        batches: Iterable[list[shapes.Event]],
+        read_upload: Callable[[str], bytes],
+        *,
+        keeps_checkpoints: bool = False,
+    ) -> int:
+        """Copies events, and the uploads that they name, under new ids. Returns how many events came."""
+        copy = LogCopy(self._db, draft_id, keeps_checkpoints=keeps_checkpoints)
+        new_ids: dict[str, str] = {}
+        for events in batches:
+            for image in images_in(events):
+                if (old_id := image["uploadId"]) not in new_ids:
+                    data = read_upload(old_id)
+                    new_ids[old_id] = self.services.uploads.store(draft_id, data, image["mimeType"])
+                    await give_way()
+                image["uploadId"] = new_ids[old_id]
+            copy.add(events)
+            await give_way()
+        copy.finish()
+        return copy.last_seq
+
+    def place(self, task_id: str | None, cwd: str | None) -> Place:
+        """Where `session.create` would put it. What that would refuse is refused now, before any copying."""
+        self._workspace.sessions.locate(task_id, cwd)
+        return partial(self._workspace.sessions.settle, task_id, cwd)
+
+    def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
+        with self._db.transaction():
+            title = columns.get("title") or drafts.suggested_title(self._db, draft_id)
+            # The copied log may have changed these, and speaks for another agent's process.
+            defaults = {"config": to_json(DEFAULT_CONFIG), "model": None, "provider_session_id": None}
+            drafts.reveal(self._db, draft_id, **(defaults | place(title) | columns))
+        return sessions.get(self._db, draft_id)

@@ -1,0 +1,156 @@
+"""`history.list` and `history.import`: conversations in the agents' own files, which are only ever read."""
+
+import os
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Final
+
+from eyrie_trio.history.building import Builder
+from eyrie_trio.history.native_log import NativeLog
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT
+from eyrie_trio.providers.conversations import Entry, Extent, History, Reader
+from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.providers.programs import environment_for
+from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.store import inheritance, sessions
+from eyrie_trio.store.effects import title_from
+from eyrie_trio.store.listing import listing, read_cursor
+from eyrie_trio.workspace.pacing import give_way
+from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.workspace.working_dirs import host_path
+
+_CHUNK_BYTES: Final = 128 * KIB
+
+
+async def list_conversations(
+    catalog: Catalog,
+    provider_id: str,
+    cwd: str | None = None,
+    limit: int = LIST_ITEMS_DEFAULT,
+    cursor: str | None = None,
+) -> shapes.Listing[shapes.Conversation]:
+    """Only the files of this page are opened, and each only as far as its first prompt."""
+    history, files = _history_of(catalog, provider_id)
+    directory = cwd and host_path("cwd", cwd)
+    after = tuple(read_cursor(cursor, [2**62, 0]))
+    rows = []
+    for place, conversation_id in _newest_first(files):
+        if place >= after:
+            continue
+        with suppress(OSError):  # It was removed meanwhile, or is not ours to read.
+            reader = await _survey(history, files[conversation_id], whole=False)
+            if (found := _facts(reader)) and directory in (None, os.path.realpath(found[0])):
+                conversation = shapes.Conversation(
+                    providerSessionId=conversation_id, cwd=found[0], title=found[1], updatedAt=place[0]
+                )
+                rows.append((conversation, *place))
+        if len(rows) > limit:
+            break
+    return listing(rows, limit, lambda conversation: conversation)
+
+
+async def import_conversation(
+    workspace: Workspace, provider_id: str, provider_session_id: str
+) -> shapes.Session:
+    builder = Builder(workspace)
+    db = builder.services.db
+    history, files = _history_of(builder.services.catalog, provider_id)
+    if known := inheritance.session_continuing(db, provider_id, provider_session_id):
+        return sessions.get(db, known)
+    path = files.get(provider_session_id)
+    try:
+        reader = await _survey(history, path, whole=True) if path else None
+        if not (path and reader and (found := _facts(reader))):
+            raise not_found("conversation", provider_session_id)
+        cwd, title = found
+        place = builder.place(None, cwd)
+        with builder.draft(provider_id) as draft_id:
+            log = NativeLog(builder.services, draft_id, provider_session_id, title)
+            for entries in _read(history, path):
+                log.add(_meaning(reader, entry) for entry in entries)
+                await give_way()
+            log.finish(path)
+            if known := inheritance.session_continuing(db, provider_id, provider_session_id):
+                return sessions.get(db, known)  # Another request was quicker.
+            return builder.reveal(
+                draft_id, place, provider_session_id=provider_session_id, imported_from=provider_session_id
+            )
+    except OSError as error:
+        raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None
+
+
+def _history_of(catalog: Catalog, provider_id: str) -> tuple[History, dict[str, Path]]:
+    entry = catalog.entry(provider_id)
+    if (history := entry.dialect.history) is None:
+        raise EyrieError(
+            "provider.unsupported", f"The provider {provider_id} has no history files that can be read."
+        )
+    files = history.files(environment_for(entry.program))
+    return history, {name: path for name, path in files.items() if name.isprintable() and path.is_file()}
+
+
+def _newest_first(files: dict[str, Path]) -> list[tuple[tuple[int, int], str]]:
+    """Each id with its place in the list, which is also a cursor: its file's time, and a tiebreak."""
+    places = []
+    for name, path in files.items():
+        with suppress(OSError):
+            places.append(((path.stat().st_mtime_ns // 1_000_000, zlib.crc32(name.encode())), name))
+    return sorted(places, reverse=True)
+
+
+async def _survey(history: History, path: Path, *, whole: bool) -> Reader:
+    reader = history.reader()
+    with closing(_read(history, path)) as batches:
+        for entries in batches:
+            for entry in filter(None, entries):
+                with suppress(Exception):  # The second pass counts it.
+                    reader.survey(entry)
+            await give_way()
+            if not whole and _facts(reader):
+                break
+    return reader
+
+
+def _facts(reader: Reader) -> tuple[str, str] | None:
+    """Its directory and title, if it is a conversation."""
+    if isinstance(reader.cwd, str) and "\0" not in reader.cwd and reader.title:
+        return reader.cwd, title_from(reader.title)
+    return None
+
+
+def _meaning(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
+    try:
+        return None if entry is None else reader.read(entry)
+    except Exception:  # A shape that no reader foresaw costs one entry, not the conversation.
+        return None
+
+
+def _read(history: History, path: Path) -> Generator[list[Entry | None], None, None]:
+    """The entries, a chunk's worth at a time. None stands for a line that is torn, or no JSON object."""
+    entries: list[Entry | None] = []
+
+    def collect(entry: Entry) -> Sequence[Body]:
+        entries.append(entry)
+        return ()
+
+    lines = LineReader(collect)
+    for extent in history.extents(path):
+        for chunk in _chunks(extent):
+            line_count = len(lines.feed(chunk))
+            yield entries + [None] * (line_count - len(entries))
+            entries.clear()
+
+
+def _chunks(extent: Extent) -> Iterator[bytes]:
+    """It stops at the size that the file had at first, as its agent may still be writing."""
+    with extent.path.open("rb") as file:
+        left = os.fstat(file.fileno()).st_size if extent.size is None else extent.size
+        while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
+            left -= len(chunk)
+            yield chunk
+    yield b"\n"

@@ -1,0 +1,81 @@
+"""`session.fork`. It copies the log and starts nothing: the agent catches up at the fork's first turn."""
+
+from contextlib import suppress
+from typing import Any
+
+from eyrie_trio.history.building import Builder
+from eyrie_trio.history.reading import batches
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError, conflict
+from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.store import inheritance, runs, sessions, visibility
+from eyrie_trio.store.copying import BrokenLogError
+from eyrie_trio.store.database import Database, from_json, to_json
+from eyrie_trio.store.sessions import SessionRow
+from eyrie_trio.workspace.parts import Workspace
+
+
+async def fork(
+    workspace: Workspace, session_id: str, through_run_id: str | None = None, provider_id: str | None = None
+) -> shapes.Session:
+    builder = Builder(workspace)
+    db, catalog, uploads, *_ = builder.services
+    original = sessions.require(db, session_id)
+    provider_id = provider_id or original.provider_id
+    can_branch = catalog.known_offer(provider_id).capabilities["fork"] and provider_id == original.provider_id
+    through_seq = _fork_point(db, original, through_run_id)
+
+    columns = _settings(catalog, original, provider_id)
+    if can_branch and (branch := inheritance.branch_point(db, original, through_seq)):
+        columns["provider_session_id"], columns["fork_at"] = branch
+    else:
+        columns["inherited_seq"] = through_seq
+
+    with builder.draft(provider_id) as draft_id:
+        try:
+            await builder.copy_log(
+                draft_id,
+                batches(db, session_id, through_seq),
+                lambda upload_id: uploads.get(session_id, upload_id)["data"],
+                keeps_checkpoints=can_branch,
+            )
+        except BrokenLogError as error:
+            raise EyrieError(
+                "storage.failed", f"The session's log is damaged: {error}. Fork an earlier run."
+            ) from None
+        return builder.reveal(
+            draft_id,
+            lambda _title: _beside(db, original),
+            title=original.title,
+            updated_at=db.now(),
+            **columns,
+        )
+
+
+def _beside(db: Database, original: SessionRow) -> dict[str, str]:
+    """In the original's task and directory, even if the task is no longer bound to it."""
+    visibility.require_shown(db, "task", original.task_id)
+    return {"task_id": original.task_id, "project_id": original.project_id, "cwd": original.cwd}
+
+
+def _fork_point(db: Database, original: SessionRow, run_id: str | None) -> int:
+    run_id = run_id or inheritance.last_finished_run_id(db, original)
+    if run_id is None:
+        raise conflict("The session has no finished run to fork at. Wait for one, or create a new session.")
+    if runs.get_in_session(db, original.id, run_id)["status"] == "running":
+        raise conflict(f"The run {run_id!r} has not finished. Wait for it, or fork at an earlier one.")
+    return inheritance.end_of_run(db, original, run_id)
+
+
+def _settings(catalog: Catalog, original: SessionRow, provider_id: str) -> dict[str, Any]:
+    """Another provider has other models and settings. It keeps the mode and MCP servers, if it can."""
+    if provider_id == original.provider_id:
+        return {"model": original.model, "config": original.config, "mcp_servers": original.mcp_servers}
+    columns = {}
+    with suppress(EyrieError):
+        mode = {"mode": from_json(original.config)["mode"]}
+        catalog.check_config(provider_id, mode)
+        columns["config"] = to_json(mode)
+    if catalog.known_offer(provider_id).capabilities["mcp"]:
+        columns["mcp_servers"] = original.mcp_servers
+    return columns

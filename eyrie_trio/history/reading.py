@@ -1,0 +1,29 @@
+"""Reading a whole log, batch by batch."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import msgpack
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.shapes import Event
+from eyrie_trio.store import pages, sessions
+from eyrie_trio.store.database import Database
+
+BATCH_EVENTS: Final = 250
+
+
+def batches(db: Database, session_id: str, through_seq: int) -> Iterator[list[Event]]:
+    """The full view. The caller may yield between batches: if the session is deleted meanwhile, it raises."""
+    after_seq = 0
+    while after_seq < through_seq:
+        session = sessions.require(db, session_id)
+        page = pages.page_after(db, session, after_seq, through_seq, "full", BATCH_EVENTS)
+        yield [msgpack.unpackb(body, unicode_errors="replace") for body in page["events"]]
+        after_seq = page["throughSeq"]
+
+
+def images_in(events: list[Event]) -> list[shapes.ImagePart]:
+    """The parts that name an upload. Changing one changes its event."""
+    prompts = (event for event in events if event["type"] == "message.user")
+    return [part for prompt in prompts for part in prompt.get("parts", ()) if part["type"] == "image"]

@@ -1,0 +1,111 @@
+"""`search.query`, and the task that keeps its index close behind the log."""
+
+import logging
+import re
+from bisect import bisect_left
+from contextlib import closing
+from typing import Final
+
+import trio
+
+from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, MIB
+from eyrie_trio.protocol.shapes import Listing, SearchHit
+from eyrie_trio.store import rows, search, sessions
+from eyrie_trio.store.database import Commit, Database
+from eyrie_trio.store.listing import listing, read_cursor
+from eyrie_trio.store.search import Scope
+from eyrie_trio.workspace.pacing import give_way
+
+INDEX_DELAY_SECONDS: Final = 1.0
+
+_CONTEXT_CHARS: Final = 60
+_SLICE_CHARS: Final = 2 * MIB
+_ROW_CHARS: Final = 1000  # What a candidate costs besides its text.
+
+_Found = list[tuple[SearchHit, int]]
+
+_logger = logging.getLogger(__name__)
+
+
+class Search:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._has_news = trio.Event()
+
+    def after_commit(self, commit: Commit) -> None:
+        """The end of a run changes its session. Streaming text does not, and so wakes nothing here."""
+        if any(("session", session_id) in commit.revisions for session_id in commit.appended_to):
+            self._has_news.set()
+
+    async def keep_up(self) -> None:
+        """Indexes sessions between their turns. A query does the rest, so this only saves it time."""
+        while True:
+            await self._has_news.wait()
+            await trio.sleep(INDEX_DELAY_SECONDS)
+            self._has_news = trio.Event()
+            try:
+                await self._catch_up(Scope(), even_if_running=False)
+            except Exception:
+                _logger.exception("The search index could not be brought up to date")
+
+    async def query(
+        self,
+        text: str,
+        project_id: str | None = None,
+        session_id: str | None = None,
+        include_archived: bool = False,
+        limit: int = LIST_ITEMS_DEFAULT,
+        cursor: str | None = None,
+    ) -> Listing[SearchHit]:
+        before_key: int | None = read_cursor(cursor, [search.KEY_END])[0]
+        rows.require_given(self._db, project=project_id, session=session_id)
+        scope = Scope(project_id, session_id, include_archived or session_id is not None)
+        await self._catch_up(scope, even_if_running=True)
+        found: _Found = []
+        while before_key is not None:
+            before_key = self._read_slice(text, scope, before_key, found, limit + 1)
+            if before_key is not None:
+                await give_way()
+                found[:] = [each for each in found if sessions.find(self._db, each[0]["sessionId"])]
+        return listing(found, limit, lambda hit: hit)
+
+    async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
+        for session_id, last_seq in search.sessions_behind(self._db, scope, even_if_running=even_if_running):
+            indexed_seq = 0
+            while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
+                indexed_seq = search.index_some(self._db, session)
+                await give_way()
+
+    def _read_slice(self, text: str, scope: Scope, before_key: int, found: _Found, wanted: int) -> int | None:
+        """Adds to `found`. Returns where to go on, or None if the search is over."""
+        needle, room = text.casefold(), _SLICE_CHARS
+        with closing(search.candidates(self._db, text, scope, before_key)) as candidates:
+            for key, session_id, seq, whole in candidates:
+                if session_id and whole and needle in whole.casefold():
+                    hit = SearchHit(sessionId=session_id, sessionSeq=seq, snippet=_snippet(whole, needle))
+                    found.append((hit, key))
+                    if len(found) == wanted:
+                        break
+                room -= _ROW_CHARS + len(whole or "")
+                if room <= 0:
+                    return key
+        return None
+
+
+def _snippet(text: str, needle: str) -> str:
+    """The first match as it was written, with its surroundings on one line."""
+    folded = text.casefold()
+    start = folded.index(needle)
+    end = start + len(needle)
+    if len(folded) != len(text):  # Some letters fold to several, as ß does to ss.
+        start, end = _unfolded(text, start + 1) - 1, _unfolded(text, end)
+    before = re.sub(r"\s+", " ", text[max(0, start - _CONTEXT_CHARS) : start]).lstrip()
+    after = re.sub(r"\s+", " ", text[end : end + _CONTEXT_CHARS]).rstrip()
+    opening = "…" if start > _CONTEXT_CHARS else ""
+    ending = "…" if end + _CONTEXT_CHARS < len(text) else ""
+    return f"{opening}{before}{text[start:end]}{after}{ending}"
+
+
+def _unfolded(text: str, folded_length: int) -> int:
+    """How much of `text` it takes to fold to that length."""
+    return bisect_left(range(len(text)), folded_length, key=lambda length: len(text[:length].casefold()))

@@ -1,0 +1,85 @@
+"""What a dialect offers so that conversations can be imported from its agent's own files of JSON lines."""
+
+import base64
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import attrs
+
+from eyrie_trio.protocol.events import Body
+
+Entry = dict[str, Any]
+
+
+class Picture(NamedTuple):
+    """An image in a prompt, left encoded until it is imported."""
+
+    encoded: str
+    mime_type: str
+
+    def decode(self) -> bytes:
+        return base64.b64decode(self.encoded, validate=True)
+
+
+@attrs.define
+class Asked(Body):
+    """The user's message. It begins a turn, unless it steers the open one."""
+
+    parts: Sequence[str | Picture]
+    steers: bool = False
+
+    @property
+    def text(self) -> str:
+        return "\n".join(
+            part if isinstance(part, str) else f"[image: {part.mime_type}]" for part in self.parts
+        )
+
+
+class Reader(Protocol):
+    """Reads one conversation, in two passes. An entry that makes it raise is skipped and counted."""
+
+    cwd: str | None
+    title: str | None
+    """Once the survey has found both, the conversation can be listed. One that lacks either is not."""
+
+    def survey(self, entry: Entry) -> None:
+        """The first pass."""
+
+    def read(self, entry: Entry) -> Sequence[Body] | None:
+        """The second. None if the entry is not known.
+
+        A turn takes all that comes before the next, and ends as its last `RunCompleted` says.
+        """
+
+
+class Extent(NamedTuple):
+    """The start of a file, or all of it."""
+
+    path: Path
+    size: int | None = None
+
+
+class History(NamedTuple):
+    files: Callable[[Mapping[str, str]], dict[str, Path]]
+    """Each conversation's file by its id, given the agent's environment."""
+
+    reader: Callable[[], Reader]
+
+    extents: Callable[[Path], list[Extent]] = lambda path: [Extent(path)]
+    """All that makes up a file's conversation, oldest first. Raises `OSError`."""
+
+
+def settings_folder(env: Mapping[str, str], variable: str, name: str) -> Path:
+    """Where an agent keeps its files: where the variable says, or else under that name in the user's home."""
+    return Path(env.get(variable) or Path(env.get("HOME") or os.path.expanduser("~"), name))
+
+
+def stamped(bodies: Sequence[Body], entry: Entry) -> Sequence[Body]:
+    """The bodies, with the entry's time."""
+    if timestamp := entry.get("timestamp"):
+        for body in bodies:
+            body.occurred_at = round(datetime.fromisoformat(timestamp).timestamp() * 1000)
+    return bodies

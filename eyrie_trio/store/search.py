@@ -1,0 +1,189 @@
+"""The search index. It is filled from the log afterwards, never in the transaction that appends to it.
+
+FTS5 holds trigrams of the folded text and only proposes candidates: the text itself decides what matches.
+"""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Final, NamedTuple
+
+from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.protocol.shapes import Event
+from eyrie_trio.store.database import Database
+from eyrie_trio.store.pages import event_at
+from eyrie_trio.store.sessions import SessionRow
+from eyrie_trio.store.timeline import item_at
+
+KEY_END: Final = 2**63 - 1
+
+_STEP_EVENTS: Final = 2000
+_STEP_CHARS: Final = 48 * KIB
+_ROW_CHARS: Final = 400  # What a row costs besides its text.
+_STEP_DELETIONS: Final = 500
+_STEP_MERGED_PAGES: Final = 64
+
+# Indexing a very long text would stall the daemon, so it is a candidate for every query instead.
+# Folded text has no capitals, which leaves them free as marks.
+_INDEXED_CHARS_MAX: Final = 128 * KIB
+_UNINDEXED: Final = "ANY"
+_NUL: Final = "N"
+
+_KEYS_PER_SECOND: Final = 1024
+
+
+class Scope(NamedTuple):
+    project_id: str | None = None
+    session_id: str | None = None
+    include_archived: bool = True
+
+
+_IN_SCOPE: Final = """(:project_id IS NULL OR project_id = :project_id)
+                      AND (:session_id IS NULL OR id = :session_id)
+                      AND (:include_archived OR archived_at IS NULL)"""
+
+
+class Candidate(NamedTuple):
+    key: int
+    session_id: str | None  # None, like the text, if it is out of scope.
+    seq: int
+    text: str | None
+
+
+def candidates(db: Database, text: str, scope: Scope, before_key: int) -> Generator[Candidate, None, None]:
+    """Texts that may hold `text`, newest first. Those out of scope come too, so the caller can pause."""
+    folded = _fold(text)
+    if len(folded) < 3:  # It has no trigram.
+        source, key = "search_texts AS texts", "texts.key"
+    else:
+        source = "search_index(:match) CROSS JOIN search_texts AS texts ON texts.key = search_index.rowid"
+        key = "search_index.rowid"
+    phrase = folded.replace('"', '""')
+    query = f"""SELECT texts.key, id, seq, iif(id IS NULL, NULL, text) FROM {source}
+                LEFT JOIN live_sessions ON live_sessions.key = session_key AND {_IN_SCOPE}
+                WHERE {key} < :before_key ORDER BY {key} DESC"""
+    bindings = {**scope._asdict(), "match": f'"{phrase}" OR "{_UNINDEXED}"', "before_key": before_key}
+    with closing(db.execute(query, bindings)) as rows:
+        for row in rows:
+            yield Candidate(*row)
+
+
+def _fold(text: str) -> str:
+    return text.casefold().replace("\0", _NUL)
+
+
+# Filling it
+
+
+def sessions_behind(db: Database, scope: Scope, *, even_if_running: bool) -> list[tuple[str, int]]:
+    """The sessions with events that the index has not seen, and where their logs end."""
+    rows: list[tuple[str, int]] = db.execute(
+        f"""SELECT id, last_seq FROM live_sessions WHERE indexed_seq < last_seq AND {_IN_SCOPE}
+            AND (:even_if_running OR status != 'active') ORDER BY updated_at, key""",
+        {**scope._asdict(), "even_if_running": even_if_running},
+    ).fetchall()
+    return rows
+
+
+def index_some(db: Database, session: SessionRow) -> int:
+    """One short step, in a transaction of its own. Returns how far the session is now indexed."""
+    with db.transaction():
+        after_seq = db.execute("SELECT indexed_seq FROM sessions WHERE key = ?", (session.key,)).get
+        through_seq: int = min(after_seq + _STEP_EVENTS, session.last_seq)
+        rows = db.execute(
+            """SELECT seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ? AND type IN
+               ('message.user', 'message.completed', 'message.retracted',
+                'tool.started', 'tool.updated', 'tool.completed') ORDER BY seq""",
+            (session.key, after_seq, through_seq),
+        ).fetchall()
+        step = _Step(db, session)
+        for (seq,) in rows:
+            step.take(event_at(db, session, seq))
+            if step.chars >= _STEP_CHARS:
+                through_seq = seq
+                break
+        db.execute("UPDATE sessions SET indexed_seq = ? WHERE key = ?", (through_seq, session.key))
+    return through_seq
+
+
+class _Step:
+    def __init__(self, db: Database, session: SessionRow) -> None:
+        self.chars = 0
+        self._db = db
+        self._session = session
+        self._full_seconds: set[int] = set()
+
+    def take(self, event: Event) -> None:
+        """An item has one text at most: a later title replaces it, and a retraction removes it."""
+        opened_seq = event.get("openedSeq", event["sessionSeq"])
+        text = self._text_of(event)
+        self.chars += _ROW_CHARS + len(text or "") + len(event.get("output", "")) // 100
+        if text is None:
+            return
+        if opened_seq != event["sessionSeq"]:
+            known = self._db.execute(
+                "SELECT key, text FROM search_texts WHERE session_key = ? AND opened_seq = ?",
+                (self._session.key, opened_seq),
+            ).get
+            if known and known[1] == text:
+                return
+            if known:
+                _remove(self._db, [known[:1]])
+        if text:
+            key = self._free_key(event["createdAt"] // 1000)
+            row = (key, self._session.key, opened_seq, event["sessionSeq"], text)
+            self._db.execute("INSERT INTO search_texts VALUES (?, ?, ?, ?, ?)", row)
+            indexed = _fold(text) if len(text) <= _INDEXED_CHARS_MAX else _UNINDEXED
+            self._db.execute("INSERT INTO search_index (rowid, folded) VALUES (?, ?)", (key, indexed))
+
+    def _text_of(self, event: Event) -> str | None:
+        """None if the event leaves its item's text as it was."""
+        match event:
+            case {"type": "message.retracted"}:
+                return ""
+            case {"type": "message.user" | "message.completed", "text": str(text)} if text:
+                return text
+            case {"type": "message.completed"}:
+                return str((item_at(self._db, self._session, event["openedSeq"]) or {}).get("text", ""))
+        return event.get("title")
+
+    def _free_key(self, second: int) -> int:
+        """Keys rise with the time of the event, so FTS5's own order is the order of results."""
+        while True:
+            if second not in self._full_seconds:
+                first, end = second * _KEYS_PER_SECOND, (second + 1) * _KEYS_PER_SECOND
+                key: int = self._db.execute(
+                    "SELECT ifnull(max(key) + 1, ?1) FROM search_texts WHERE key >= ?1 AND key < ?2",
+                    (first, end),
+                ).get
+                if key < end:
+                    return key
+                self._full_seconds.add(second)
+            second += 1
+
+
+# Emptying it
+
+
+def forget_some(db: Database, session_id: str) -> bool:
+    """Removes a batch of a deleted session's texts. False once none is left."""
+    with db.transaction():
+        keys = db.execute(
+            """SELECT key FROM search_texts
+               WHERE session_key = (SELECT key FROM sessions WHERE id = ?) LIMIT ?""",
+            (session_id, _STEP_DELETIONS),
+        ).fetchall()
+        _remove(db, keys)
+    return bool(keys)
+
+
+def compact_some(db: Database) -> bool:
+    """FTS5 only marks what is removed, and a merge frees its pages. False once there is nothing to merge."""
+    with db.transaction():
+        before = db.connection.total_changes()
+        db.execute("INSERT INTO search_index (search_index, rank) VALUES ('merge', ?)", (_STEP_MERGED_PAGES,))
+        return db.connection.total_changes() - before > 1
+
+
+def _remove(db: Database, keys: list[tuple[int]]) -> None:
+    db.connection.executemany("DELETE FROM search_index WHERE rowid = ?", keys)
+    db.connection.executemany("DELETE FROM search_texts WHERE key = ?", keys)

@@ -1,0 +1,157 @@
+"""The agents' own files, in shapes that the real programs are slow or unable to write on demand."""
+
+import json
+import os
+
+import pytest
+
+from tests.support.daemon import Daemon, Refused, Session
+from tests.support.kit import only
+
+THREAD = "01a2af03-75ae-7080-b525-33b2293d1242"
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with Daemon.at(tmp_path) as daemon:
+        yield daemon
+
+
+def write(path, entries):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+    return path
+
+
+def claude_file(home, name, *entries, cwd=None, folder=".claude"):
+    entries = [{"cwd": str(cwd or home), **entry} for entry in entries]
+    return write(home / folder / f"projects/p/{name}.jsonl", entries)
+
+
+def user(uuid, parent, text, **fields):
+    return {"type": "user", "uuid": uuid, "parentUuid": parent, "message": {"content": text}, **fields}
+
+
+def assistant(uuid, parent, text):
+    return user(uuid, parent, [{"type": "text", "text": text}], type="assistant")
+
+
+def codex_file(home, *entries, **meta):
+    entries = [("session_meta", {"cwd": str(home), **meta}), *entries]
+    path = home / f".codex/sessions/2026/01/01/rollout-2026-01-01T00-00-00-{THREAD}.jsonl"
+    return write(path, [{"type": kind, "payload": payload} for kind, payload in entries])
+
+
+def imported(daemon, provider, name):
+    session = Session(
+        daemon, daemon.call("history.import", providerId=provider, providerSessionId=name)["id"]
+    )
+    session.check()
+    return session.stored()
+
+
+def texts(events):
+    return [event["text"] for event in events if event["type"].startswith("message.")]
+
+
+def test_the_list_is_newest_first_in_pages_and_has_only_conversations(daemon, tmp_path):
+    for number in range(3):
+        path = claude_file(
+            tmp_path, f"c{number}", user("a", None, f"Task {number}"), cwd=tmp_path / str(number)
+        )
+        os.utime(path, (0, 1000 + number))
+    claude_file(tmp_path, "empty", {"type": "mode"}, user("a", None, "<command-name>/clear</command-name>"))
+
+    page = daemon.call("history.list", providerId="claude-code", limit=2)
+    rest = daemon.call("history.list", providerId="claude-code", cursor=page["nextCursor"])
+    assert [each["title"] for each in page["items"]] == ["Task 2", "Task 1"]
+    oldest = {
+        "providerSessionId": "c0",
+        "cwd": str(tmp_path / "0"),
+        "title": "Task 0",
+        "updatedAt": 1_000_000,
+    }
+    assert (
+        rest
+        == daemon.call("history.list", providerId="claude-code", cwd=oldest["cwd"])
+        == {"items": [oldest]}
+    )
+
+
+def test_the_providers_own_environment_says_where_its_files_are(daemon, tmp_path):
+    claude_file(tmp_path, "c", user("a", None, "At work"), folder="work")
+    config = {"env": {"CLAUDE_CONFIG_DIR": str(tmp_path / "work")}}
+    daemon.call("provider.add", providerId="work", kind="claude-code", config=config)
+    assert daemon.call("history.list", providerId="claude-code") == {"items": []}
+    assert texts(imported(daemon, "work", "c")) == ["At work"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "code"),
+    [
+        ("demo", "c", "provider.unsupported"),
+        ("claude-code", "none", "conversation.notFound"),
+        ("claude-code", "../p/c", "conversation.notFound"),
+        ("claude-code", "c", "workingDir.missing"),
+    ],
+)
+def test_an_import_that_cannot_be_says_why(daemon, tmp_path, provider, name, code):
+    claude_file(tmp_path, "c", user("a", None, "Hi"), cwd=tmp_path / "gone")
+    with pytest.raises(Refused, match=code):
+        daemon.call("history.import", providerId=provider, providerSessionId=name)
+
+
+def test_racing_imports_give_one_session(daemon, tmp_path):
+    claude_file(tmp_path, "c", user("a", None, "Hi"))
+    requests = [
+        daemon.send("history.import", providerId="claude-code", providerSessionId="c") for _ in range(3)
+    ]
+    assert len({daemon.result(request)["id"] for request in requests}) == 1
+    assert len(daemon.call("task.list")["items"]) == 1
+
+
+def test_claude_turns_that_were_taken_back_and_its_own_notes_are_left_out(daemon, tmp_path):
+    steer = {"type": "queued_command", "commandMode": "prompt", "prompt": "Quicker"}
+    claude_file(
+        tmp_path,
+        "c",
+        user("u1", None, "One", timestamp="2025-01-01T00:00:00Z"),
+        assistant("a1", "u1", "1"),
+        user("u2", "a1", "Taken back"),
+        assistant("a2", "u2", "2"),
+        user("u3", "a1", "Three"),
+        user("note", "u3", "A note to the model", isMeta=True),
+        {"type": "attachment", "uuid": "s", "parentUuid": "note", "attachment": steer},
+        assistant("a3", "s", "3"),
+        {"type": "system", "subtype": "compact_boundary", "uuid": "b", "logicalParentUuid": "a3"}
+        | {"compactMetadata": {"preTokens": 9}},
+        user("sum", "b", "A summary", isCompactSummary=True),
+        user("u4", "sum", "<command-name>/model</command-name><command-args>big</command-args>"),
+    )
+    events = imported(daemon, "claude-code", "c")
+    assert texts(events) == ["One", "1", "Three", "Quicker", "3", "/model big"]
+    assert (len(only(events, "run.started")), len(only(events, "context.compacted"))) == (3, 1)
+    assert events[0]["createdAt"] == 1_735_689_600_000
+
+
+def test_a_legacy_codex_file_keeps_its_tool_calls(daemon, tmp_path):
+    call = {"type": "function_call", "name": "exec_command", "call_id": "c", "arguments": '{"cmd": "ls x"}'}
+    output = "Wall time: 0.0 seconds\nProcess exited with code 2\nOutput:\nno x"
+    codex_file(
+        tmp_path,
+        ("event_msg", {"type": "user_message", "message": "List", "images": []}),
+        ("response_item", call),
+        ("response_item", {"type": "function_call_output", "call_id": "c", "output": output}),
+        ("event_msg", {"type": "agent_message", "message": "None."}),
+        ("event_msg", {"type": "task_complete", "turn_id": "t"}),
+        history_mode="legacy",
+    )
+    events = imported(daemon, "codex", THREAD)
+    (done,) = only(events, "tool.completed")
+    assert (done["title"], done["status"], done["exitCode"], done["output"]) == ("ls x", "failed", 2, "no x")
+    assert texts(events) == ["List", "None."]
+
+
+def test_a_codex_sub_agents_thread_is_not_listed(daemon, tmp_path):
+    codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}), source={"subagent": {}})
+    assert daemon.call("history.list", providerId="codex") == {"items": []}

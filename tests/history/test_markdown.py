@@ -1,0 +1,96 @@
+import pytest
+from markdown_it import MarkdownIt
+
+from eyrie_trio.protocol.events import (
+    MessageCompleted,
+    MessageRetracted,
+    PlanUpdated,
+    ToolCompleted,
+    ToolStarted,
+)
+from eyrie_trio.testing.steps import Fail, Say, Tool
+from tests.history.support import say
+from tests.support.kit import Emit
+
+
+@pytest.fixture
+def kit(eyrie_kit, autojump_clock):
+    return eyrie_kit
+
+
+async def markdown_of(kit, session):
+    await kit.client.session.export(session["id"], str(kit.cwd / "a.md"), format="markdown")
+    return (kit.cwd / "a.md").read_text()
+
+
+EXPECTED = """\
+# Fix the build
+
+`scripted` · `{cwd}`
+
+## You, 2026-01-01 00:00 UTC
+
+> [script 1]
+
+## scripted
+
+<details><summary>Reasoning</summary>
+
+Hm.
+
+</details>
+
+- [x] Look
+
+**Execute** (failed, exit code 2) `make`
+
+<details><summary>Output</summary>
+
+```
+no rule
+```
+
+</details>
+
+> From a sub-agent.
+
+It is **broken**.
+
+*Failed: Out of quota.*
+"""
+
+
+async def test_markdown_shows_the_timeline(kit):
+    session = await kit.session()
+    await kit.client.session.update(session["id"], title="Fix the build")
+    await kit.turn(
+        session,
+        Say("Hm.", role="reasoning"),
+        Emit(
+            MessageCompleted("assistant", "Retracted.", "x"),
+            PlanUpdated([{"text": "Look", "status": "completed"}]),
+            ToolStarted("t", "shell", "execute", "make"),
+            MessageCompleted("assistant", "From a sub-agent.", parent_tool_call_id="t"),
+            ToolCompleted("t", "failed", "no rule\n", exit_code=2),
+            MessageRetracted("assistant", "x"),
+        ),
+        Say("It is ", "**broken**.", every=1, complete=False),
+        Fail(message="Out of quota."),
+    )
+    assert await markdown_of(kit, session) == EXPECTED.format(cwd=kit.cwd)
+
+
+async def test_text_cannot_become_html_or_swallow_what_follows(kit):
+    session = await kit.session()
+    await say(kit, session, "<script>a</script>\n```")
+    await kit.turn(
+        session,
+        Tool("echo `<script>`", output="```\n</details><script>"),
+        Say("`Vec<T>` and <script>\n\n````rust\nlet v: Vec<T>;\n```"),
+        Say("The end."),
+    )
+    html = MarkdownIt().render(await markdown_of(kit, session))
+    assert "<script" not in html
+    assert "<code>Vec&lt;T&gt;</code>" in html
+    assert "let v: Vec&lt;T&gt;;" in html
+    assert html.endswith("<p>The end.</p>\n")

@@ -1,0 +1,159 @@
+import pytest
+import trio
+
+from eyrie_trio.protocol.events import (
+    MessageCompleted,
+    MessageDelta,
+    MessageRetracted,
+    ToolCompleted,
+    ToolStarted,
+    ToolUpdated,
+)
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.testing.steps import Question, Say, Tool, Wait
+from tests.history.support import count, say, settle
+from tests.support.kit import Emit, first, refused, rig_of
+
+
+@pytest.fixture
+def kit(eyrie_kit, autojump_clock):
+    return eyrie_kit
+
+
+async def snippets(kit, text, **params):
+    return [hit["snippet"] for hit in (await kit.client.search.query(text, **params))["items"]]
+
+
+def messages(*texts):
+    return Emit(*(MessageCompleted("assistant", text) for text in texts))
+
+
+@pytest.mark.parametrize(
+    ("query", "match", "decoy"),
+    [
+        ("存储", "事件的存储方式", "存 储"),
+        ("parse_frame(", "call try_parse_frame(data)", "parse frame(data) and parse_frame"),
+        ('"', 'it said "no"', "it said 'no'"),
+        ("a OR b", "pick A or B now", "a b"),
+        ("100%", "at 100% now", "at 1000 now"),
+        ("_", "snake_case", "plain"),
+        ('ab" OR "cd', 'ab" OR "cd', "ab cd"),
+        ("NEAR(*", "near(*)", "near"),
+        ("ПРИВЕТ", "он сказал привет", "приват"),
+        ("Я", "я", "ю"),
+        ("STRASSE", "Große Straße 5", "Strase"),
+        ("a\0b", "xa\0by", "anb"),
+        ("any", "company", "none"),
+    ],
+)
+async def test_text_is_found_literally_whatever_its_case(kit, query, match, decoy):
+    await kit.turn(await kit.session(), messages(decoy, match, decoy))
+    assert await snippets(kit, query) == [match]
+
+
+async def test_a_hit_names_the_event_with_the_text_and_quotes_its_surroundings(kit):
+    session = await kit.session()
+    events = await kit.turn(session, Say("ß" * 100, "\n\nthe Needle\nis here", "y" * 100))
+    (hit,) = (await kit.client.search.query("needle"))["items"]
+    assert hit["sessionId"] == session["id"]
+    assert events[hit["sessionSeq"] - 1]["type"] == "message.completed"
+    assert hit["snippet"] == f"…{'ß' * 54} the Needle is here{'y' * 52}…"
+
+
+async def test_prompts_titles_and_messages_cut_short_are_found_but_not_output(kit):
+    session = await kit.session()
+    steps = Tool("grep kiwi", output="kiwi in output"), Say("ki", "wi, cut", every=1, complete=False)
+    await say(kit, session, f"kiwi? {kit.script(*steps)}")
+    assert await snippets(kit, "kiwi") == ["kiwi, cut", "grep kiwi", "kiwi? [script 1]"]
+
+
+async def test_an_open_turn_is_searched_as_it_now_stands(kit):
+    session = await kit.session()
+    prompt = kit.script(
+        Emit(
+            MessageCompleted("assistant", "fig one", "a"),
+            ToolStarted("t", "shell", "execute", "fig draft"),
+            MessageDelta("assistant", "fig unfinished", "b"),
+        ),
+        Wait(5),
+        Emit(MessageRetracted("assistant", "a"), ToolUpdated("t", title="fig final")),
+        Emit(ToolCompleted("t", "completed")),
+        Wait(),
+    )
+    await kit.client.turn.start(session["id"], prompt)
+    await first(kit, session, "message.delta")
+    assert await snippets(kit, "fig") == ["fig draft", "fig one"]
+    await first(kit, session, "tool.completed")
+    assert await snippets(kit, "fig") == await snippets(kit, "fi") == ["fig final"]
+
+
+async def test_a_secret_answer_is_never_found(kit):
+    session = await kit.session()
+    await kit.client.turn.start(session["id"], kit.script(Question("Password?", secret=True)))
+    request = await first(kit, session, "input.requested")
+    await kit.client.input.respond(session["id"], request["inputId"], {"answer": ["hunter2"]})
+    await first(kit, session, "run.completed")
+    assert await snippets(kit, "hunter2") == []
+    assert await snippets(kit, "you said") == ["You said: [REDACTED]"]
+
+
+async def test_a_message_too_long_to_index_is_still_found(kit):
+    await kit.turn(await kit.session(), messages("x" * 3_000_000 + " needle"))
+    assert len(await snippets(kit, "needle")) == 1
+    assert await snippets(kit, "thread") == []
+
+
+@pytest.mark.parametrize("query", ["plum", "um"])
+async def test_pages_run_from_the_newest_to_the_oldest_across_sessions(kit, query):
+    sessions = [await kit.session(), await kit.session()]
+    for turn in range(3):
+        texts = [f"plum {turn * 1100 + number}" for number in range(1100)]
+        await kit.turn(sessions[turn % 2], messages(*texts))
+        await trio.sleep(3)
+    found, cursor = [], None
+    while cursor is not None or not found:
+        page = await kit.client.search.query(query, limit=1000, cursor=cursor)
+        found, cursor = found + [hit["snippet"] for hit in page["items"]], page.get("nextCursor")
+    assert found == [f"plum {number}" for number in reversed(range(3300))]
+    with refused("cursor.invalid"):
+        await kit.client.search.query(query, cursor="x")
+
+
+async def test_a_search_keeps_to_its_project_or_session_and_skips_the_archived(kit, tmp_path):
+    here, parked = await kit.session(), await kit.session()
+    elsewhere = await kit.client.session.create("scripted", cwd=str(tmp_path))
+    for name, session in {"here": here, "parked": parked, "elsewhere": elsewhere}.items():
+        await say(kit, session, f"pear {name}")
+    await kit.client.session.archive(parked["id"])
+    assert sorted(await snippets(kit, "pear")) == ["pear elsewhere", "pear here"]
+    assert len(await snippets(kit, "pear", include_archived=True)) == 3
+    assert await snippets(kit, "pear", project_id=here["projectId"]) == ["pear here"]
+    assert await snippets(kit, "pear", session_id=parked["id"]) == ["pear parked"]
+    with refused("project.notFound"):
+        await kit.client.search.query("pear", project_id="none")
+
+
+async def test_the_index_is_filled_between_turns_and_not_while_text_streams(kit):
+    session = await kit.session()
+    await kit.client.turn.start(session["id"], kit.script(Say("one"), Wait(60)))
+    await settle()
+    assert count(kit, "search_texts") == 0
+    await first(kit, session, "run.completed")
+    await settle()
+    assert count(kit, "search_texts") == 2
+
+
+async def test_a_deleted_session_never_matches_and_the_index_shrinks(kit):
+    def index_bytes():
+        return rig_of(kit).db.execute("SELECT sum(length(block)) FROM search_index_data").get
+
+    kept, doomed = await kit.session(), await kit.session()
+    await say(kit, kept, "lime kept")
+    await kit.turn(doomed, messages(*(f"lime {new_id() * 5}" for _ in range(2000))))
+    await settle()
+    before = index_bytes()
+    await kit.client.session.delete(doomed["id"])
+    assert await snippets(kit, "lime") == await snippets(kit, "li") == ["lime kept"]
+    await settle()
+    assert count(kit, "search_texts") == 2
+    assert index_bytes() < before / 50
