@@ -13,18 +13,18 @@ from eyrie_trio.cli import daemon, doctor, history, output, providers, sessions,
 @click.option("--shared", is_flag=True, help="Relay to the home's shared daemon, starting it if need be.")
 def serve(shared: bool) -> None:
     """Speak the protocol on stdin and stdout, for an app."""
-    from eyrie_trio import server
+    from eyrie_trio.server import serve
 
-    sys.exit(server.serve(shared=shared))
+    sys.exit(serve(shared=shared))
 
 
 @click.command()
 @click.option("-p", "--provider", metavar="ID", required=True, help="The agent behind it.")
 def acp(provider: str) -> None:
     """Be an ACP agent on stdin and stdout, for an editor."""
-    from eyrie_trio import acp
+    from eyrie_trio.acp import serve
 
-    sys.exit(acp.serve(provider))
+    sys.exit(serve(provider))
 
 
 @click.command()

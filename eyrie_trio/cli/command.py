@@ -33,7 +33,7 @@ _EXITS: Final = {
     "home.busy": Exit.CONFLICT,
 }
 
-_ADVICE: Final = {
+ADVICE: Final = {
     "provider.notFound": "`eyrie provider list` names them.",
     "provider.unavailable": "`eyrie doctor` checks every agent. The demo needs none: --provider demo.",
 }
@@ -109,9 +109,9 @@ def _explain(error: BaseException) -> Exit:
 
 def print_error(error: EyrieError) -> None:
     if output.wants_json():
-        output.say(output.err, output.as_json({"error": error.to_wire()}))
+        print(output.as_json({"error": error.to_wire()}), file=sys.stderr)
     else:
         code = output.styled(f" ({error.code})", "dim")
         output.say(output.err, output.styled("Error: ", "bold red"), error.message, code)
-        if error.code in _ADVICE:
-            output.hint(_ADVICE[error.code])
+        if error.code in ADVICE:
+            output.hint(ADVICE[error.code])

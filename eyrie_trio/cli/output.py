@@ -57,8 +57,8 @@ def styled(text: str, style: str = "") -> Text:
 
 
 def say(console: Console, *pieces: Cell, between: str = "", end: str = "\n") -> None:
-    """Prints the pieces side by side, and leaves wrapping to the terminal."""
-    console.print(Text(between).join(map(_as_text, pieces)), soft_wrap=True, end=end)
+    """Prints the pieces side by side. On a terminal, lines wrap between words."""
+    console.print(Text(between).join(map(_as_text, pieces)), soft_wrap=not console.is_terminal, end=end)
 
 
 def hint(text: str) -> None:
@@ -92,7 +92,7 @@ def report(value: object, text: str) -> None:
     if wants_json():
         print_json(value)
     else:
-        say(out, text)
+        print(visible(text), flush=True)  # Unwrapped, so that a long path can be copied.
 
 
 def report_fields(value: object, fields: Mapping[str, Cell | None]) -> None:
@@ -100,10 +100,12 @@ def report_fields(value: object, fields: Mapping[str, Cell | None]) -> None:
         print_json(value)
         return
     width = max(map(len, fields))
+    room = out.width - width - len(_GAP)
     for name, content in fields.items():
-        if content:
-            for index, line in enumerate(_as_text(content).split()):
-                say(out, styled(("" if index else name).ljust(width), "dim"), _GAP, line)
+        text = _as_text(content or "")
+        lines = text.wrap(out, max(room, _COLUMN_CHARS_MIN)) if out.is_terminal else text.split()
+        for index, line in enumerate(lines if text else []):
+            say(out, styled(("" if index else name).ljust(width), "dim"), _GAP, line)
 
 
 def report_table(

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+import trio
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
 from rich.segment import SegmentLines
@@ -74,7 +75,7 @@ class Screen:
                 self,
                 console=self.aside,
                 transient=True,
-                refresh_per_second=_FRAMES_PER_SECOND,
+                auto_refresh=False,
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
@@ -84,6 +85,13 @@ class Screen:
         if self._live:
             self._live.stop()
             self._live = None
+
+    async def animate(self) -> None:
+        """Redraws the foot. Rich's own thread would race with printing, and leave old feet on the screen."""
+        while self.aside.is_terminal:
+            await trio.sleep(1 / _FRAMES_PER_SECOND)
+            if self._live:
+                self._live.refresh()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """The foot. It is never taller than the terminal, which could not then take it back."""

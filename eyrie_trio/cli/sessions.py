@@ -167,8 +167,14 @@ async def show(eyrie: Client, prefix: str, whole: bool) -> None:
         output.report_fields(found, fields)
         async for event in _stored_events(eyrie, found):
             transcript.add(event)
-    if found["pendingRequests"]:
-        output.hint(f"\nIt is waiting: eyrie session approve {short(found['id'])}, or answer.")
+    snapshot = await eyrie.session.snapshot(found["id"], limit=1)
+    for request in [*snapshot["approvals"][:1], *snapshot["inputs"][:1]]:
+        hint_at_waiting(request)
+
+
+def hint_at_waiting(request: Event) -> None:
+    verb = "approve" if request["type"] == "approval.requested" else "answer"
+    output.hint(f"  Waiting for: eyrie session {verb} {short(request['sessionId'])}")
 
 
 async def _stored_events(eyrie: Client, found: Session) -> AsyncIterator[Event]:
@@ -239,7 +245,7 @@ async def approve(
     result = await eyrie.approval.respond(
         found["id"], request["approvalId"], decision, option_id=option, message=message
     )
-    output.report(result, f"{request['title']}: {decision or option}")
+    output.report(result, f"Answered {decision or option}: {request['title']}")
 
 
 @session.command()

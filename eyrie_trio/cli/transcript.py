@@ -1,7 +1,10 @@
 """Events, in order, as a transcript for a person: stored or live, in either view."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Final, Self
 
+import trio
 from rich.console import Console
 from rich.text import Text
 
@@ -181,6 +184,15 @@ class Transcript:
         elif reason := _STOP_REASONS.get(event.get("stopReason", "")):
             self._block(styled(reason, "yellow"))
         self.screen.end_message()
+
+
+@asynccontextmanager
+async def live_transcript(aside: Console) -> AsyncIterator[Transcript]:
+    with Transcript(aside) as transcript:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(transcript.screen.animate)
+            yield transcript
+            nursery.cancel_scope.cancel()
 
 
 def _asking(text: str) -> Text:

@@ -11,16 +11,24 @@ import trio
 
 from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import Keyboard, find_keyboard, settle
-from eyrie_trio.cli.command import DIRECTORY, Exit, client_command, mode_option, model_option, provider_option
+from eyrie_trio.cli.command import (
+    ADVICE,
+    DIRECTORY,
+    Exit,
+    client_command,
+    mode_option,
+    model_option,
+    provider_option,
+)
 from eyrie_trio.cli.lookup import find_session, list_all
 from eyrie_trio.cli.prompts import Image, Prompt, prompt_parameters, start_turn
-from eyrie_trio.cli.sessions import create_session, task_option, trust_option, update_session
-from eyrie_trio.cli.transcript import Transcript
+from eyrie_trio.cli.sessions import create_session, hint_at_waiting, task_option, trust_option, update_session
+from eyrie_trio.cli.transcript import Transcript, live_transcript
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
 
 _SMOOTH_WINDOW_MS: Final = 50
-_REQUESTS: Final = {"approval.requested": "approve", "input.requested": "answer"}
+_REQUESTS: Final = ("approval.requested", "input.requested")
 _EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
 
 
@@ -56,12 +64,7 @@ async def run(
     if [session_prefix is not None, latest, task is not None].count(True) > 1:
         raise click.UsageError("Give only one of --session, --continue and --task.")
     if session_prefix is not None:
-        session = await find_session(eyrie, session_prefix)
-        if provider not in (None, session["providerId"]) or cwd not in (
-            None,
-            os.path.realpath(session["cwd"]),
-        ):
-            raise click.UsageError("A session keeps its agent and directory. `eyrie session fork` moves it.")
+        session = await _named_session(eyrie, session_prefix, cwd, provider)
     elif latest:
         session = await _latest_session(eyrie, cwd or os.getcwd(), provider)
     else:
@@ -71,13 +74,28 @@ async def run(
 
     keyboard = find_keyboard(stdin_is_spent=prompt.used_stdin)
     with trio.open_signal_receiver(signal.SIGINT) as interrupts:
-        turn = await start_turn(eyrie, session["id"], prompt, images)
+        try:
+            turn = await start_turn(eyrie, session["id"], prompt, images)
+        except EyrieError as error:
+            if session_prefix is None and not latest and error.code != "daemon.crashed":
+                await eyrie.session.delete(session["id"])  # Empty, it would be what --continue finds next.
+            raise
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_interrupt_on_signal, eyrie, turn, interrupts)
             ending = await _attend(eyrie, turn, keyboard)
             nursery.cancel_scope.cancel()
-    output.hint(f"\n{_usage(ending)}Go on with: eyrie run -s {output.short(session['id'])} …")
+    go_on = f"{_usage(ending)}Go on with: eyrie run -s {output.short(session['id'])} …"
+    output.hint("\n" + ADVICE.get(ending.get("error", {}).get("code"), go_on))
     return _EXITS.get(ending["status"], Exit.FAILED)
+
+
+async def _named_session(eyrie: Client, prefix: str, cwd: str | None, provider: str | None) -> Session:
+    session = await find_session(eyrie, prefix)
+    if provider not in (None, session["providerId"]):
+        raise click.UsageError("A session keeps its agent. `eyrie session fork --provider` moves it.")
+    if cwd not in (None, os.path.realpath(session["cwd"])):
+        raise click.UsageError("A session keeps its directory. Leave out --cwd.")
+    return session
 
 
 async def _latest_session(eyrie: Client, cwd: str, provider: str | None) -> Session:
@@ -104,7 +122,7 @@ async def _interrupt_on_signal(eyrie: Client, turn: Run, interrupts: AsyncIterat
 async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None) -> Event:
     """Shows the turn and sees to its requests. Returns its `run.completed`."""
     is_for_eyes = output.out.is_terminal and not output.wants_json()
-    with Transcript(output.out if is_for_eyes else output.err) as transcript:
+    async with live_transcript(output.out if is_for_eyes else output.err) as transcript:
         async for event in eyrie.follow_run(turn, window_ms=_SMOOTH_WINDOW_MS):
             if output.wants_json():
                 output.print_json(event, indent=None)
@@ -146,7 +164,7 @@ async def tail(eyrie: Client, session: str, after: int, take: int | None, until_
         until_shutdown=True,
     )
     taken = 0
-    with Transcript(output.out) as transcript:
+    async with live_transcript(output.out) as transcript:
         async for event in events:
             has_caught_up = event["sessionSeq"] >= found["lastSeq"]
             if output.wants_json():
@@ -165,9 +183,7 @@ async def tail(eyrie: Client, session: str, after: int, take: int | None, until_
 def _show_progress(transcript: Transcript, event: Event) -> None:
     if event["type"] in _REQUESTS:
         transcript.screen.hide_activity()
-        output.hint(
-            f"  Waiting for: eyrie session {_REQUESTS[event['type']]} {output.short(event['sessionId'])}"
-        )
+        hint_at_waiting(event)
     elif event["type"] == "run.completed":
         transcript.screen.hide_activity()
     else:

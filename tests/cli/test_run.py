@@ -51,6 +51,12 @@ def test_a_turn_that_fails_exits_with_1_and_says_why(eyrie):
     assert "Failed:" in eyrie("run", "-p", "demo", "hello", code=1).stderr
 
 
+def test_a_refused_prompt_leaves_no_empty_session(eyrie):
+    (eyrie.work / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    assert "provider.unsupported" in eyrie("run", "-p", "demo", "--image", "a.png", "hello", code=1).stderr
+    assert eyrie.json("session", "list") == []
+
+
 def test_sigint_interrupts_the_turn(eyrie):
     with eyrie.start("run", "-p", "demo", "slow") as process:
         assert process.stdout.readline().startswith("1. Still counting")

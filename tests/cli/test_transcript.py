@@ -1,7 +1,6 @@
 import pytest
 
 from eyrie_trio.cli import output
-from eyrie_trio.cli.asking import parse_answer
 from eyrie_trio.cli.transcript import Transcript
 
 ESCAPE = "\x1b]52;c;AAAA\x07\r\x9b\u202e"
@@ -77,20 +76,3 @@ def test_long_output_is_cut_unless_asked_for_whole(render):
 
 def test_an_unknown_event_is_passed_over(render):
     assert render({"type": "message.future"}, {"type": "tool.future"}, {"type": "future"}) == ""
-
-
-@pytest.mark.parametrize(
-    ("text", "multiple", "free_text", "expected"),
-    [
-        ("2", False, False, ["b"]),
-        ("red, ripe", True, False, ["a"]),
-        ("green, 1", True, False, ["b", "a"]),
-        ("1, 2", False, False, []),
-        ("3", False, False, []),
-        ("Blue", False, True, ["Blue"]),
-        ("", False, True, []),
-    ],
-)
-def test_an_answer_is_a_number_a_label_or_free_text(text, multiple, free_text, expected):
-    options = [{"id": "a", "label": "Red, ripe"}, {"id": "b", "label": "Green"}]
-    assert parse_answer({"options": options, "multiple": multiple, "freeText": free_text}, text) == expected

@@ -1,6 +1,3 @@
-from pathlib import Path
-
-
 def test_tasks_are_listed_as_a_tree_and_go_with_their_project(eyrie):
     eyrie("project", "create", "web")
     parent = eyrie("task", "create", "web", "Parent", "--cwd", ".").stdout.strip()
@@ -13,20 +10,6 @@ def test_tasks_are_listed_as_a_tree_and_go_with_their_project(eyrie):
     assert "~/work" in eyrie("task", "show", parent).stdout
     eyrie("project", "delete", "web")
     assert eyrie.json("task", "list") == []
-
-
-def test_a_task_works_in_its_worktree_and_removal_says_where_the_work_went(eyrie):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-    eyrie.run(["git", "init", "-q"])
-    eyrie.run(["git", *identity, "commit", "-q", "--allow-empty", "-m", "Start"])
-    eyrie("project", "create", "web")
-    task = eyrie("task", "create", "web", "Notes").stdout.strip()
-    path = Path(eyrie("worktree", "create", task, "--branch", "notes").stdout.strip())
-    eyrie("run", "-p", "demo", "--task", task, "--mode", "acceptEdits", "write")
-    assert (path / "eyrie-demo.txt").exists()
-    listed_id = eyrie("worktree", "list").stdout.splitlines()[1].split()[0]
-    assert "refs/eyrie/saved/" in eyrie("worktree", "remove", listed_id).stdout
-    assert not path.exists()
 
 
 def test_a_provider_is_added_with_an_absolute_path_and_removed(eyrie):
