@@ -1,0 +1,120 @@
+"""Putting approvals and questions to the editor's user."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+import attrs
+
+from eyrie_trio.acp.content import markdown
+from eyrie_trio.acp.editor import Editor, Fields
+from eyrie_trio.protocol.shapes import ApprovalOption, Question
+
+Answers = dict[str, list[str]]
+
+_OPTION_KINDS: Final = {
+    "allow": "allow_once",
+    "allowSession": "allow_always",
+    "allowAlways": "allow_always",
+    "denyAlways": "reject_always",
+}
+
+
+@attrs.frozen
+class Dialog:
+    """About one tool call, `subject`. Its methods return None when the editor did not answer."""
+
+    editor: Editor
+    session_id: str
+    subject: Fields
+    takes_forms: bool
+
+    async def approve(self, options: Sequence[ApprovalOption]) -> str | None:
+        """The chosen option's id."""
+        buttons = [
+            _button(option["id"], option["label"], _OPTION_KINDS.get(option["decision"], "reject_once"))
+            for option in options
+        ]
+        return await self._choose(self.subject, buttons)
+
+    async def answer(self, questions: Sequence[Question]) -> Answers | None:
+        """In a form if the editor has them, and else with a button for each choice. Never a secret."""
+        if any(question["secret"] for question in questions):
+            return None
+        if self.takes_forms and (answers := await self._fill_form(questions)) is not None:
+            return answers
+        if not all(question["options"] for question in questions):
+            return None
+        answers = {}
+        for question in questions:
+            choice = await self._choose_among(question)
+            if choice is None:
+                return None
+            answers |= {question["id"]: choice} if choice else {}
+        return answers
+
+    async def _choose_among(self, question: Question) -> list[str] | None:
+        options = {f"choice-{index}": option for index, option in enumerate(question["options"])}
+        buttons = [_button(name, option["label"], "allow_once") for name, option in options.items()]
+        hints = [f"- {it['label']}: {it['description']}" for it in options.values() if it.get("description")]
+        subject = self.subject | {"title": question["text"], "content": [markdown("\n".join(hints))]}
+        chosen = await self._choose(subject, [*buttons, _button("skip", "Skip", "reject_once")])
+        if chosen is None:
+            return None
+        return [options[chosen]["id"]] if chosen in options else []
+
+    async def _choose(self, subject: Fields, buttons: list[Fields]) -> str | None:
+        params = {"sessionId": self.session_id, "toolCall": subject, "options": buttons}
+        match await self.editor.request("session/request_permission", params):
+            case {"outcome": {"outcome": "selected", "optionId": str(chosen)}}:
+                return chosen if any(button["optionId"] == chosen for button in buttons) else None
+        return None
+
+    async def _fill_form(self, questions: Sequence[Question]) -> Answers | None:
+        properties: Fields = {}
+        for index, question in enumerate(questions):
+            properties |= _form_fields(index, question)
+        params = {
+            "sessionId": self.session_id,
+            "toolCallId": self.subject["toolCallId"],
+            "mode": "form",
+            "message": "\n".join(question["text"] for question in questions),
+            "requestedSchema": {"type": "object", "properties": properties},
+        }
+        match await self.editor.request("elicitation/create", params):
+            case {"action": "accept", "content": dict(content)}:
+                filled = {it["id"]: _form_answer(index, it, content) for index, it in enumerate(questions)}
+                return {question_id: values for question_id, values in filled.items() if values}
+            case {"action": str()}:
+                return {}
+        return None
+
+
+def _button(option_id: str, name: str, kind: str) -> Fields:
+    return {"optionId": option_id, "name": name, "kind": kind}
+
+
+def _form_fields(index: int, question: Question) -> Fields:
+    """A form's field is a choice or a text, so a question that takes both gets two."""
+    labels = {"title": question.get("header") or question["text"], "description": question["text"]}
+    choices = [
+        {"const": option["id"], "title": option["label"], "description": option.get("description")}
+        for option in question["options"]
+    ]
+    fields: Fields = {}
+    if choices and question["multiple"]:
+        fields[f"choice{index}"] = {"type": "array", **labels, "items": {"anyOf": choices}}
+    elif choices:
+        fields[f"choice{index}"] = {"type": "string", **labels, "oneOf": choices}
+    if question["freeText"]:
+        fields[f"text{index}"] = {"type": "string", **({"title": "Other"} if choices else labels)}
+    return fields
+
+
+def _form_answer(index: int, question: Question, content: dict[str, Any]) -> list[str]:
+    """Where only one answer is taken, what was typed outranks what was chosen."""
+    chosen, typed = content.get(f"choice{index}"), content.get(f"text{index}")
+    ids = [option["id"] for option in question["options"]]
+    values = [value for value in (chosen if isinstance(chosen, list) else [chosen]) if value in ids]
+    if question["freeText"] and isinstance(typed, str) and typed.strip():
+        values.append(typed)
+    return values if question["multiple"] else values[-1:]

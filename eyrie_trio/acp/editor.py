@@ -1,0 +1,151 @@
+"""The editor's end of the line: JSON-RPC, one message a line, in which both sides send requests."""
+
+import itertools
+import json
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any, Final
+
+import trio
+
+from eyrie_trio.protocol import EyrieError
+from eyrie_trio.protocol.limits import EDITOR_LINE_BYTES_MAX, KIB, REQUESTS_IN_FLIGHT_MAX
+
+Fields = dict[str, Any]
+Handler = Callable[[str, Fields], Awaitable[Fields]]
+
+FAREWELL_SECONDS: Final = 2.0
+
+_BACKLOG_BYTES: Final = 256 * KIB
+_PARSE_ERROR: Final = -32700
+_INVALID_REQUEST: Final = -32600
+_INTERNAL_ERROR: Final = -32603
+_NOT_FOUND: Final = -32002
+_RPC_CODES: Final = {
+    "method.notFound": -32601,
+    "validation.failed": -32602,
+    "workingDir.missing": -32602,
+    "provider.unsupported": -32602,
+    "provider.unauthenticated": -32000,
+}
+
+_logger = logging.getLogger(__name__)
+
+
+class Editor:
+    """Sending never yields, so messages leave in the order of the code. Streams call `wait_for_room`."""
+
+    def __init__(self, stream: trio.abc.Stream) -> None:
+        self._stream = stream
+        self._unsent = bytearray()
+        self._is_finished = False
+        self._unsent_changed = trio.lowlevel.ParkingLot()
+        self._ids = itertools.count(1)
+        self._awaited: dict[int, trio.MemorySendChannel[Fields]] = {}
+
+    async def run(self, handle: Handler) -> None:
+        """Passes requests and notifications to `handle`, side by side, until the editor hangs up."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write, nursery.cancel_scope)
+            async with trio.open_nursery() as handlers, aclosing(self._lines()) as lines:
+                async for line in lines:
+                    await self._receive(line, handle, handlers)
+                    await self.wait_for_room()
+                handlers.cancel_scope.relative_deadline = FAREWELL_SECONDS
+            self._is_finished = True
+            self._unsent_changed.unpark_all()
+            nursery.cancel_scope.relative_deadline = FAREWELL_SECONDS
+
+    def notify(self, method: str, params: Fields) -> None:
+        self._send({"method": method, "params": params})
+
+    async def request(self, method: str, params: Fields) -> Fields:
+        """The result, which is empty if the editor refused. Cancelling the call withdraws the request."""
+        request_id = next(self._ids)
+        self._awaited[request_id], replies = trio.open_memory_channel[Fields](1)
+        self._send({"id": request_id, "method": method, "params": params})
+        try:
+            result = (await replies.receive()).get("result")
+            return result if isinstance(result, dict) else {}
+        finally:
+            if self._awaited.pop(request_id, None):
+                self.notify("$/cancel_request", {"requestId": request_id})
+
+    async def wait_for_room(self) -> None:
+        while len(self._unsent) > _BACKLOG_BYTES:
+            await self._unsent_changed.park()
+
+    async def _lines(self) -> AsyncGenerator[bytearray, None]:
+        """Of a line over the limit, just enough is kept to tell that it is."""
+        line = bytearray()
+        with suppress(trio.BrokenResourceError):
+            async for chunk in self._stream:
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    yield line + end
+                    line.clear()
+                if len(line) <= EDITOR_LINE_BYTES_MAX:
+                    line += rest
+        yield line
+
+    async def _receive(self, line: bytearray, handle: Handler, handlers: trio.Nursery) -> None:
+        if len(line) > EDITOR_LINE_BYTES_MAX:
+            self._fail(None, _INVALID_REQUEST, f"A message has at most {EDITOR_LINE_BYTES_MAX} bytes.")
+            return
+        if not line.strip():
+            return
+        try:
+            message = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            self._fail(None, _PARSE_ERROR, f"The line is not JSON: {error}")
+            return
+        match message:
+            case {"method": str()} if type(message.get("id", 0)) in (int, str):
+                if len(handlers.child_tasks) < REQUESTS_IN_FLIGHT_MAX or "id" not in message:
+                    await handlers.start(self._answer, message, handle)
+                else:
+                    self._fail(message["id"], _INTERNAL_ERROR, "Too many requests are unanswered.")
+            case {"id": int(request_id)} if request_id in self._awaited and "method" not in message:
+                self._awaited.pop(request_id).send_nowait(message)
+            case {"result": _} | {"error": _}:
+                pass  # The reply to a request that was withdrawn.
+            case _:
+                self._fail(None, _INVALID_REQUEST, "The line is not a JSON-RPC message.")
+
+    async def _answer(self, message: Fields, handle: Handler, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()  # It runs on to its first wait, so a cancel finds the prompt before it.
+        params = message.get("params")
+        try:
+            reply = {"result": await handle(message["method"], params if isinstance(params, dict) else {})}
+        except EyrieError as error:
+            reply = {"error": _rpc_error(error)}
+        except Exception as error:
+            _logger.exception("%s failed", message["method"])
+            reply = {"error": _rpc_error(EyrieError("internal", f"eyrie acp failed with {error!r}."))}
+        if "id" in message:
+            self._send({"id": message["id"], **reply})
+
+    def _fail(self, request_id: int | str | None, code: int, message: str) -> None:
+        self._send({"id": request_id, "error": {"code": code, "message": message}})
+
+    def _send(self, message: Fields) -> None:
+        self._unsent += json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode() + b"\n"
+        self._unsent_changed.unpark_all()
+
+    async def _write(self, everything: trio.CancelScope) -> None:
+        with suppress(trio.BrokenResourceError):
+            while self._unsent or not self._is_finished:
+                if self._unsent:
+                    data, self._unsent = self._unsent, bytearray()
+                    self._unsent_changed.unpark_all()
+                    await self._stream.send_all(data)
+                else:
+                    await self._unsent_changed.park()
+        everything.cancel()
+
+
+def _rpc_error(error: EyrieError) -> Fields:
+    otherwise = _NOT_FOUND if error.code.endswith(".notFound") else _INTERNAL_ERROR
+    code = _RPC_CODES.get(error.code, otherwise)
+    return {"code": code, "message": error.message, "data": {"code": error.code}}

@@ -1,0 +1,304 @@
+"""One session that the editor has open: its log going out, and prompts and answers coming in.
+
+All that happens in the session is shown, whoever caused it and whether or not a prompt is open.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final, NamedTuple
+
+import attrs
+import trio
+
+from eyrie_trio.acp.asking import Dialog
+from eyrie_trio.acp.calls import request_key
+from eyrie_trio.acp.content import prompt_block
+from eyrie_trio.acp.editor import Editor, Fields
+from eyrie_trio.acp.params import prompt_part
+from eyrie_trio.acp.settings import Settings
+from eyrie_trio.acp.updates import Translator, user_chunk
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
+
+WINDOW_MS: Final = 50
+OUTPUT_SECONDS: Final = 0.25  # A tool's output is sent whole each time, so not for every delta.
+
+_STOP_REASONS: Final = {"maxTokens": "max_tokens", "maxTurns": "max_turn_requests", "refusal": "refusal"}
+
+_logger = logging.getLogger(__name__)
+
+
+class Link(NamedTuple):
+    """What the threads of one editor share."""
+
+    editor: Editor
+    eyrie: Client
+    nursery: trio.Nursery
+    takes_forms: bool = False
+    takes_notices: bool = False
+
+
+@attrs.define
+class _Prompt:
+    is_cancelled: bool = False
+    run_id: str | None = None
+    ending: Event | None = None
+
+
+class Thread:
+    def __init__(self, link: Link, settings: Settings) -> None:
+        self.id = settings.session["id"]
+        self.settings = settings
+        self._link, self._eyrie = link, link.eyrie
+        self._translator = Translator(takes_notices=link.takes_notices)
+        self._cursor = 0
+        self._open_run_id: str | None = None
+        self._last_ending_seq = 0
+        self._prompts: dict[str, _Prompt] = {}  # By `clientMessageId`.
+        self._is_our_turn = False  # The latest turn came from this editor, so nobody else may be watching.
+        self._requests: dict[str, Event] = {}
+        self._dialogs: dict[str, trio.CancelScope] = {}
+        self._announced: list[Fields] = []
+        self._following: trio.CancelScope | None = None
+        self._failure: EyrieError | None = None
+        self._changed = trio.lowlevel.ParkingLot()
+
+    # Opening and closing
+
+    async def replay(self) -> None:
+        while True:
+            page = await self._eyrie.events.list(self.id, after_seq=self._cursor)
+            for event in page["events"]:
+                await self._show(event)
+            self._cursor = page["throughSeq"]
+            if self._cursor == page["lastSeq"]:
+                return
+
+    async def skip_history(self) -> None:
+        """Learns what is unfinished, and sends nothing."""
+        snapshot = await self._eyrie.session.snapshot(self.id, limit=1)
+        events = [*snapshot["open"], *snapshot["approvals"], *snapshot["inputs"], *snapshot["page"]["events"]]
+        for _seq, event in sorted({event["sessionSeq"]: event for event in events}.items()):
+            self._translator.translate(event)
+            self._track(event)
+        self._cursor = snapshot["page"]["throughSeq"]
+
+    def follow(self) -> None:
+        """Goes live, unless it is. Nothing is sent before the caller next waits, so its reply comes first."""
+        if self._following is None:
+            self._following, self._failure = trio.CancelScope(), None
+            self._link.nursery.start_soon(self._follow, self._following)
+
+    async def close(self) -> None:
+        """Answers its prompts as cancelled, and sends no more."""
+        if self._prompts:
+            await self.cancel()
+        while self._prompts:
+            await self._changed.park()
+        if self._following:
+            self._following.cancel()
+
+    # The editor's requests
+
+    async def prompt(self, blocks: Sequence[Any]) -> str:
+        """Returns the stop reason, once all of the turn's updates have been sent."""
+        prompt = self._prompts[message_id := new_id()] = _Prompt()
+        self.follow()
+        try:
+            parts = [await prompt_part(self._eyrie, self.id, block) for block in blocks]
+            if run := await self._start_when_free(prompt, parts, message_id):
+                await self._until(lambda: prompt.ending or prompt.is_cancelled)
+                if prompt.is_cancelled:
+                    await self._interrupt(run["id"])
+                await self._until(lambda: prompt.ending)
+            return _stop_reason(prompt)
+        except EyrieError:
+            if prompt.is_cancelled:
+                return "cancelled"
+            raise
+        finally:
+            del self._prompts[message_id]
+            self._changed.unpark_all()
+
+    async def cancel(self) -> None:
+        """Also stops background work, or another client's turn: it is what the user sees running."""
+        for prompt in self._prompts.values():
+            prompt.is_cancelled = True
+        self._changed.unpark_all()
+        if self._open_run_id:
+            await self._interrupt(self._open_run_id)
+
+    async def configure(self, config_id: str, value: ConfigValue) -> None:
+        change = self.settings.change_for(config_id, value)
+        self._adopt(await self._eyrie.call("session.update", {"sessionId": self.id, **change}))
+
+    def warn(self, text: str) -> None:
+        self._send(self._translator.notice("warning", text))
+
+    async def _start_when_free(self, prompt: _Prompt, parts: list[Part], message_id: str) -> Run | None:
+        session = await self._eyrie.session.get(self.id)
+        last_seq = session["lastSeq"]
+        if session["status"] == "active":
+            await self._until(lambda: prompt.is_cancelled or self._last_ending_seq > last_seq)
+        if prompt.is_cancelled:
+            return None
+        try:
+            return await self._eyrie.turn.start(
+                self.id, parts=parts, client_message_id=message_id, recover=True
+            )
+        except EyrieError as error:
+            now = await self._eyrie.session.get(self.id)
+            if error.code != "resource.conflict" or now["lastSeq"] == last_seq:
+                raise
+        return await self._start_when_free(prompt, parts, message_id)  # Another run got in first.
+
+    async def _interrupt(self, run_id: str) -> None:
+        with suppress(EyrieError):  # It has ended already, or the daemon has.
+            await self._eyrie.turn.interrupt(self.id, run_id=run_id)
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if self._failure:
+                raise self._failure
+            self.follow()
+            await self._changed.park()
+
+    # Following the session
+
+    async def _follow(self, scope: trio.CancelScope) -> None:
+        """Ends when the daemon is stopped, which an idle editor must not undo by starting another."""
+        try:
+            with scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._follow_settings)
+                    nursery.start_soon(self._send_output)
+                    self._update_dialogs(nursery)
+                    async for event in self._eyrie.follow(
+                        self.id, after_seq=self._cursor, view="full", window_ms=WINDOW_MS, until_shutdown=True
+                    ):
+                        await self._show(event)
+                        self._update_dialogs(nursery)
+                        if event.get("optionsChanged"):
+                            nursery.start_soon(self._refresh_options)
+                    scope.cancel()
+        except* EyrieError as errors:
+            self._failure = next(error for error in errors.exceptions if isinstance(error, EyrieError))
+        except* Exception:
+            _logger.exception("Session %s could not be followed", self.id)
+            self._failure = EyrieError(
+                "internal", "eyrie acp failed. The editor's log of it has the details."
+            )
+        self._following = None
+        self._dialogs.clear()
+        self._changed.unpark_all()
+
+    async def _show(self, event: Event) -> None:
+        if event["type"] == "message.user" and event.get("clientMessageId") not in self._prompts:
+            for part in event.get("parts") or [{"type": "text", "text": event["text"]}]:
+                self._send(user_chunk(event, await prompt_block(self._eyrie, self.id, part)))
+        elif event["type"] == "run.completed" and "error" in event and not self._prompt_of(event):
+            self._send(self._translator.notice("error", event["error"]["message"]))
+        self._send(*self._translator.translate(event))
+        self._track(event)
+        await self._link.editor.wait_for_room()
+
+    def _track(self, event: Event) -> None:
+        self._cursor, self._open_run_id = event["sessionSeq"], event["runId"]
+        match event["type"]:
+            case "message.user" if event["seq"] == 1:
+                self._is_our_turn = event.get("clientMessageId") in self._prompts
+                if self._is_our_turn:
+                    self._prompts[event["clientMessageId"]].run_id = event["runId"]
+            case "approval.requested" | "input.requested":
+                self._requests[request_key(event)] = event
+            case "approval.resolved" | "input.resolved":
+                self._requests.pop(request_key(event), None)
+            case "run.completed":
+                self._open_run_id = None
+                self._last_ending_seq = event["sessionSeq"]
+                if prompt := self._prompt_of(event):
+                    prompt.ending = event
+        self._changed.unpark_all()
+
+    def _prompt_of(self, event: Event) -> _Prompt | None:
+        return next((prompt for prompt in self._prompts.values() if prompt.run_id == event["runId"]), None)
+
+    async def _send_output(self) -> None:
+        while True:
+            while not self._translator.calls.has_unsent_output:
+                await self._changed.park()
+            await trio.sleep(OUTPUT_SECONDS)
+            self._send(*self._translator.calls.unsent_output())
+
+    async def _follow_settings(self) -> None:
+        self._adopt(self.settings.session)
+        async for change in self._eyrie.follow_changes(project_id=self.settings.session["projectId"]):
+            if change is None or change["id"] == self.id:
+                with suppress(EyrieError):  # If the daemon has gone, `None` comes again when it is back.
+                    self._adopt(await self._eyrie.session.get(self.id))
+
+    async def _refresh_options(self) -> None:
+        with suppress(EyrieError):  # The agent may be gone, and then the last ones stand.
+            options = await self._eyrie.session.options(self.id)
+            self.settings = self.settings._replace(options=options)
+            self._adopt(self.settings.session)
+
+    def _adopt(self, session: Session) -> None:
+        if session["revision"] >= self.settings.session["revision"]:
+            self.settings = self.settings._replace(session=session)
+        before, self._announced = self._announced, self.settings.announcements()
+        self._send(*(update for update in self._announced if update not in before))
+
+    def _send(self, *updates: Fields) -> None:
+        for update in updates:
+            self._link.editor.notify("session/update", {"sessionId": self.id, "update": update})
+
+    # Approvals and questions
+
+    def _update_dialogs(self, nursery: trio.Nursery) -> None:
+        for key in self._dialogs.keys() - self._requests.keys():
+            self._dialogs.pop(key).cancel()
+        for key, request in self._requests.items():
+            if key not in self._dialogs:
+                subject = self._translator.calls.subject_of(request)
+                dialog = Dialog(self._link.editor, self.id, subject, self._link.takes_forms)
+                self._dialogs[key] = trio.CancelScope()
+                nursery.start_soon(self._ask, dialog, request, self._dialogs[key])
+
+    async def _ask(self, dialog: Dialog, request: Event, scope: trio.CancelScope) -> None:
+        """With no answer, a request of our own turn is refused. Another client's is left to that client."""
+        with scope, suppress(EyrieError):  # Somebody else was first, or the run has ended.
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await (self._approve if request["type"] == "approval.requested" else self._answer)(
+                dialog, request
+            )
+
+    async def _approve(self, dialog: Dialog, request: Event) -> None:
+        respond = partial(self._eyrie.approval.respond, self.id, request["approvalId"])
+        if (option_id := await dialog.approve(request["options"])) is not None:
+            await respond(option_id=option_id)
+        elif any(prompt.is_cancelled for prompt in self._prompts.values()):
+            await respond("cancel")
+        elif self._is_our_turn:
+            await respond("deny")
+
+    async def _answer(self, dialog: Dialog, request: Event) -> None:
+        respond = partial(self._eyrie.input.respond, self.id, request["inputId"])
+        if (answers := await dialog.answer(request["questions"])) is not None:
+            await respond(answers)
+        elif self._is_our_turn:
+            self.warn("The agent's question got no answer here. You can answer in your next message.")
+            await respond({})
+        else:
+            self.warn(f"The agent waits for an answer. Give it with `eyrie session answer {self.id}`.")
+
+
+def _stop_reason(prompt: _Prompt) -> str:
+    if prompt.is_cancelled or not prompt.ending or prompt.ending["status"] == "interrupted":
+        return "cancelled"
+    if "error" in prompt.ending:
+        raise EyrieError.from_wire(prompt.ending["error"])
+    return _STOP_REASONS.get(prompt.ending.get("stopReason", ""), "end_turn")
