@@ -1,0 +1,167 @@
+"""What clients and the machine do to a simulated world. Actions overlap, each in a task of its own."""
+
+import math
+from contextlib import suppress
+
+import trio
+
+from eyrie_trio.protocol import EyrieError
+from tests.simulation.scripts import random_script
+from tests.support.kit import Wire
+
+
+async def create_session(world, client, _session_id):
+    # The model's name tells which session an agent belongs to.
+    request = client.session.create("scripted", cwd=str(world.kit.cwd), model=f"model{next(world.numbers)}")
+    if session := await world.attempt(request):
+        world.sessions.append(session["id"])
+        world.watchers.start_soon(_follow, world, client, session["id"], "full")
+
+
+async def start_turn(world, client, session_id):
+    recover = world.rng.random() < 0.8
+    if run := await world.attempt(client.turn.start(session_id, random_script(world), recover=recover)):
+        world.accepted_runs.append(run)
+
+
+async def steer(world, client, session_id):
+    await world.attempt(client.turn.steer(session_id, random_script(world)))
+
+
+async def enqueue(world, client, session_id):
+    await world.attempt(client.queue.add(session_id, random_script(world)))
+
+
+async def resume_queue(world, client, session_id):
+    await world.attempt(client.queue.resume(session_id))
+
+
+async def compact(world, client, session_id):
+    await world.attempt(client.control.run(session_id, "compact"))
+
+
+async def interrupt(world, client, session_id):
+    await world.attempt(client.turn.interrupt(session_id))
+
+
+async def answer(world, client, session_id):
+    if snapshot := await world.attempt(client.session.snapshot(session_id, limit=3)):
+        world.sent[session_id] += snapshot["page"]["events"] + snapshot["open"]
+        for request in snapshot["approvals"]:
+            decision = world.rng.choice(["allow", "allow", "deny", "cancel"])
+            await world.attempt(client.approval.respond(session_id, request["approvalId"], decision))
+        for request in snapshot["inputs"]:
+            await world.attempt(client.input.respond(session_id, request["inputId"], {"answer": ["this "]}))
+
+
+async def reconfigure(world, client, session_id):
+    servers = [{"name": "server", "command": "serve"}] * world.rng.randint(0, 1)
+    config = {"mode": world.rng.choice(["ask", "plan"])}
+    await world.attempt(client.session.update(session_id, session_config=config, mcp_servers=servers))
+
+
+async def close(world, client, session_id):
+    await world.attempt(client.session.close(session_id))
+
+
+async def archive_for_a_while(world, client, session_id):
+    if session := await world.attempt(client.session.get(session_id)):
+        owner, owner_id = world.rng.choice([(client.session, session_id), (client.task, session["taskId"])])
+        await world.attempt(owner.archive(owner_id))
+        await trio.sleep(world.rng.choice([0, 1]))
+        await world.attempt(owner.restore(owner_id))
+
+
+async def delete(world, client, session_id):
+    if session := await world.attempt(client.session.get(session_id)):
+        owner, owner_id = world.rng.choice([(client.session, session_id), (client.task, session["taskId"])])
+        if await world.attempt(owner.delete(owner_id)):
+            world.deleted.add(session_id)
+    await create_session(world, client, None)
+
+
+async def follow(world, client, session_id):
+    world.watchers.start_soon(_follow, world, client, session_id, world.rng.choice(["full", "settled"]))
+
+
+async def _follow(world, client, session_id, view):
+    received = []
+    world.followed.append((session_id, received))
+    try:
+        async for event in client.follow(session_id, view=view, window_ms=world.rng.choice([None, None, 16])):
+            received.append(event)
+            world.sent[session_id].append(event)
+    except EyrieError as error:
+        if error.code != "session.notFound":
+            raise
+
+
+async def stall(world, _client, session_id):
+    world.watchers.start_soon(_stall, world, session_id)
+
+
+async def _stall(world, session_id):
+    async with world.rig.open_stream() as stream:
+        with suppress(trio.BrokenResourceError):
+            await (wire := Wire(stream)).send("events.subscribe", sessionId=session_id, view="full")
+            await world.is_over.wait()
+            for message in await wire.read_all():
+                world.sent[session_id] += message.get("params", {}).get("events", [])
+
+
+async def leave_mid_request(world, _client, session_id):
+    method, params = world.rng.choice(
+        [("turn.interrupt", {}), ("turn.start", {"text": random_script(world)})]
+    )
+    async with world.rig.open_stream() as stream:
+        with suppress(trio.BrokenResourceError):
+            await Wire(stream).send(method, sessionId=session_id, **params)
+
+
+async def fail_writes(world, client, session_id):
+    await start_turn(world, client, session_id)
+    await trio.sleep(world.rng.choice([0, 0.1, 0.3]))
+    world.failing_commits = world.rng.choice([1, 2, 7, math.inf])
+    await trio.sleep(world.rng.choice([0.5, 4, 20]))
+    world.failing_commits = 0
+
+
+async def restart(world, _client, _session_id):
+    await world.rig.ready_daemon()
+    crash, failures = world.rng.random() < 0.5, world.failed_commits
+    agents = list(world.rig.provider.agents)
+    await world.kit.restart(crash=crash)
+    if crash or world.failed_commits > failures:  # Shutdown does not wait for a disk that keeps failing.
+        world.may_have_lost_text.update(agents)
+
+
+async def wind_down(world):
+    """Lets all work end, and then the agents go quiet. Whatever is still open afterwards is stuck."""
+    for session_id in world.sessions:
+        await answer(world, world.kit.client, session_id)
+    await trio.sleep(120)
+    for session_id in world.sessions:
+        for _run in ("the turn", "its background work"):
+            await interrupt(world, world.kit.client, session_id)
+    await trio.sleep(31 * 60)
+
+
+WEIGHTS = {
+    create_session: 2,
+    start_turn: 14,
+    steer: 3,
+    enqueue: 4,
+    resume_queue: 2,
+    compact: 1,
+    interrupt: 4,
+    answer: 8,
+    reconfigure: 1,
+    close: 2,
+    archive_for_a_while: 1,
+    delete: 1,
+    follow: 1,
+    stall: 1,
+    leave_mid_request: 1,
+    fail_writes: 2,
+    restart: 2,
+}

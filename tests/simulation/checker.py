@@ -1,0 +1,72 @@
+"""The invariants of a simulated world, checked once it has come to rest."""
+
+from collections import Counter
+
+from eyrie_trio.protocol import EyrieError, Timeline
+from tests.support.invariants import check_log
+from tests.support.kit import only
+
+
+async def check(world):
+    logs = {}
+    for session_id in world.sessions:
+        try:
+            session = await world.kit.client.session.get(session_id)
+        except EyrieError:
+            continue
+        assert session_id not in world.deleted, "a deleted session came back"
+        log = logs[session_id] = await world.kit.events(session)
+        check_log(log)
+        await _check_state_follows_the_log(world, session, log)
+        _check_clients_saw_the_log(world, session_id, log)
+        _check_nothing_said_was_lost(world, session, log)
+    await _check_nothing_is_left(world, logs)
+    return logs
+
+
+async def _check_state_follows_the_log(world, session, log):
+    runs = (await world.kit.client.run.list(session["id"], limit=1000))["items"]
+    endings = [(event["runId"], event["status"]) for event in only(log, "run.completed")]
+    assert [(run["id"], run["status"]) for run in runs] == endings
+    accepted = {run["id"] for run in world.accepted_runs if run["sessionId"] == session["id"]}
+    assert accepted <= {run["id"] for run in runs}, "an accepted turn is missing"
+    assert (session["lastSeq"], session["pendingRequests"]) == (len(log), 0)
+    assert session["status"] != "active"
+    assert session["queue"]["held"] == bool(session["queue"]["items"]), "the queue is stuck"
+    assert Timeline(await world.kit.events(session, "settled")).items == Timeline(log).items
+
+
+def _check_clients_saw_the_log(world, session_id, log):
+    for event in world.sent[session_id]:
+        assert log[event["sessionSeq"] - 1 : event["sessionSeq"]] == [event], (
+            "a client was sent what is not stored"
+        )
+    for received in (received for followed, received in world.followed if followed == session_id):
+        numbers = [event["sessionSeq"] for event in received]
+        assert numbers == sorted(set(numbers)), "a follower got an event twice, or out of order"
+        assert Timeline(received).items == Timeline(log).items, "a follower did not catch up"
+
+
+def _check_nothing_said_was_lost(world, session, log):
+    stored = []
+    for event in log:
+        if event["type"] in ("message.delta", "tool.delta", "tool.started"):
+            stored += event.get("text", event.get("title")).split()
+    assert "leftover" not in stored, "an event passed the seal"
+    prompts = [event["text"] for event in only(log, "message.user")]
+    for agent in (agent for agent in world.rig.provider.agents if agent.settings.model == session["model"]):
+        assert all(text in prompts for [text] in agent.prompts), "an agent got a prompt that is not logged"
+        said = [word for word in world.said[agent] if word.startswith("mark")]
+        kept = [word for word in stored if word in set(said)]
+        expected = said[: len(kept)] if agent in world.may_have_lost_text else said
+        assert kept == expected, "what an agent said was lost or reordered"
+
+
+async def _check_nothing_is_left(world, logs):
+    prompts = Counter(text for agent in world.rig.provider.agents for [text] in agent.prompts)
+    assert set(prompts.values()) <= {1}, "a prompt was sent twice"
+    assert world.kit.agents_running == 0, "an agent was left running"
+    assert (await world.kit.client.debug.storage())["backlog"] == 0, "the reaper is stuck"
+    # A session whose creation was never answered is unknown to the world, and has no events.
+    assert world.rig.db.execute("SELECT count(*) FROM events").get == sum(map(len, logs.values()))
+    assert {folder.name for folder in world.rig.home.glob("agent-events/*")} <= logs.keys()

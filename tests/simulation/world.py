@@ -1,0 +1,132 @@
+"""One simulated world: the real daemon on a virtual clock, and a record of all that went in and came out.
+
+A seed fixes the actions, the ids and the order of Trio's tasks, so it replays a failure.
+"""
+
+import logging
+import random
+import tempfile
+from collections import defaultdict
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import trio
+from trio.testing import MockClock
+
+from eyrie_trio.protocol import EyrieError, events, ids
+from eyrie_trio.server.config import Config
+from eyrie_trio.store.database import open_database
+from eyrie_trio.testing.kit import open_kit_on
+from tests.simulation import actions, checker
+from tests.support.kit import rig_of
+
+ACTIONS_PER_WORLD = 60
+REQUEST_SECONDS_MAX = 30
+EXPECTED_REFUSALS = ("resource.conflict", "storage.failed", "daemon.crashed", ".notFound")
+
+
+class World:
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.numbers = count(1)
+        self.sessions = []
+        self.deleted = set()
+        self.sent = defaultdict(list)  # By session: every event that any client was sent.
+        self.followed = []  # A session's id, and all that one follower of it received.
+        self.said = defaultdict(list)  # By agent: the marks that it emitted, in order.
+        self.may_have_lost_text = set()  # The agents of daemons that died.
+        self.accepted_runs = []
+        self.failing_commits = 0
+        self.failed_commits = 0
+        self.is_over = trio.Event()
+
+    def open_db(self, now):
+        db = open_database(self.db_name, now=now, vfs="memdb")
+        db.connection.set_commit_hook(self._refuses_commit)
+        return db
+
+    def _refuses_commit(self):
+        # The disk is well again by the time that the next daemon starts.
+        if not self.failing_commits or self.rig.daemon is None:
+            return False
+        self.failing_commits -= 1
+        self.failed_commits += 1
+        return True
+
+    async def attempt(self, request):
+        """Its result, or None if it was refused for a reason that a race or a fault explains."""
+        with trio.fail_after(REQUEST_SECONDS_MAX):
+            try:
+                return await request
+            except EyrieError as error:
+                if not error.code.endswith(EXPECTED_REFUSALS):
+                    raise
+                return None
+
+    async def handshake(self, _launch):
+        await trio.sleep(self.rng.choice([0, 0, 0, 0.3, 2]))
+        if self.rng.random() < 0.05:
+            raise EyrieError("provider.failed", "It would not start.")
+
+    def record(self, agent, bodies):
+        for body in bodies:
+            if isinstance(body, events.MessageDelta | events.ToolDelta):
+                self.said[agent] += body.text.split()
+            elif isinstance(body, events.ToolStarted):
+                self.said[agent].append(body.title)
+
+    async def live(self, folder):
+        self.db_name = f"/{folder.name}"
+        with closing(open_database(self.db_name, vfs="memdb")):
+            async with open_kit_on(folder, Config(), self.open_db) as self.kit, self.kit.connect() as other:
+                self.rig, self.clients = rig_of(self.kit), [self.kit.client, other]
+                self.rig.provider.handshake = self.handshake
+                async with trio.open_nursery() as self.watchers:
+                    await self._act()
+                    await actions.wind_down(self)
+                    self.is_over.set()
+                    await trio.sleep(REQUEST_SECONDS_MAX)
+                    self.watchers.cancel_scope.cancel()
+                return await checker.check(self)
+
+    async def _act(self):
+        await actions.create_session(self, self.kit.client, None)
+        async with trio.open_nursery() as nursery:
+            for action in self.rng.choices(
+                list(actions.WEIGHTS), actions.WEIGHTS.values(), k=ACTIONS_PER_WORLD
+            ):
+                living = [session_id for session_id in self.sessions if session_id not in self.deleted]
+                session_id = self.rng.choice(living if living and self.rng.random() < 0.95 else self.sessions)
+                nursery.start_soon(action, self, self.rng.choice(self.clients), session_id)
+                if self.rng.random() < 0.7:
+                    await trio.sleep(self.rng.choice([0, 0, 0.01, 0.1, 0.25, 0.5, 1, 3, 5, 1800]))
+
+
+class _Faults(logging.Handler):
+    """Errors that the daemon logs, other than the failed writes that the world gives it."""
+
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.found = []
+
+    def emit(self, record):
+        if not record.exc_info or getattr(record.exc_info[1], "code", None) != "storage.failed":
+            self.found.append(self.format(record))
+
+
+def simulate(seed):
+    """Runs one world and checks it. Returns its logs."""
+    faults, logger = _Faults(), logging.getLogger("eyrie_trio")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(ids, "os", SimpleNamespace(urandom=random.Random(seed).randbytes)),
+        mock.patch.multiple("trio._core._run", _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(seed)),
+        mock.patch.multiple(logger, handlers=[faults], propagate=False),
+    ):
+        try:
+            return trio.run(World(seed).live, Path(folder), clock=MockClock(autojump_threshold=0))
+        finally:
+            assert not faults.found, faults.found[0]
