@@ -177,6 +177,15 @@ async def _import_each(eyrie: Client, provider: str, conversations: list[Convers
             native_id = conversation["providerSessionId"]
             try:
                 imported.append(await eyrie.history.import_(provider, native_id))
+                await _report_skipped(eyrie, imported[-1])
             except EyrieError as error:
                 print_error(EyrieError(error.code, f"{native_id}: {error.message}"))
     return imported
+
+
+async def _report_skipped(eyrie: Client, session: Session) -> None:
+    """An import counts what it could not read in a notice, near the end of the log."""
+    page = await eyrie.events.list(session["id"], before_seq=session["lastSeq"] + 1, limit=100)
+    for event in page["events"]:
+        if event.get("code") == "history.skipped":
+            output.say(output.err, output.styled(event["text"], "yellow"))

@@ -46,7 +46,7 @@ async def write_archive(services: Services, session: SessionRow, file: BinaryIO)
     description: Description = without_absent(
         providerId=session.provider_id,
         cwd=session.cwd,
-        title=session.title,
+        title=session.title or session.suggested_title or None,
         model=session.model[: limits.NAME_CHARS_MAX] if session.model else None,
     )
     upload_ids: set[str] = set()

@@ -41,9 +41,12 @@ _DIRECTORY_BYTES_MAX: Final = 256 * limits.ARCHIVE_ENTRIES_MAX
 
 _ENVELOPE: Final = [
     Field("type", Name, True),
+    Field("sessionId", str, False),
     Field("runId", str, True),
     Field("providerId", Id, True),
     Field("sessionSeq", Seq, True),
+    Field("seq", Seq, False),
+    Field("openedSeq", Seq, False),
     Field("createdAt", Annotated[int, Between(0, limits.TIME_MS_MAX)], True),
 ]
 
@@ -200,19 +203,20 @@ def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
 
 
 def _event(line: bytes) -> shapes.Event:
-    """Types and fields that only a later version knows are kept, as clients ignore them."""
-    fields = orjson.loads(line)
-    if type(fields) is not dict:
-        raise InvalidValueError("must be a map")
-    name = fields.get("type")
-    names, check = _check_of(name if isinstance(name, str) and name in EVENT_TYPES else "")
-    event: shapes.Event = check({key: value for key, value in fields.items() if key in names})
+    """An event of a type that only a later version knows is kept as it is, since clients ignore it."""
+    match orjson.loads(line):
+        case {"type": str(name)} as fields if name in EVENT_TYPES:
+            event: shapes.Event = _check_of(name)(fields)
+        case dict(fields):
+            envelope = {field.name: fields.get(field.name) for field in _ENVELOPE}
+            event = check_free_form(fields) | _check_of(None)(envelope)
+        case _:
+            raise InvalidValueError("must be a map")
     if any("mimeType" not in image for image in images_in([event])):
         raise InvalidValueError("has an image without a mimeType", "parts")
-    return event | {key: check_free_form(value) for key, value in fields.items() if key not in names}
+    return event
 
 
 @cache
-def _check_of(event_type: str) -> tuple[set[str], Check]:
-    fields = [*_ENVELOPE, *(EVENT_TYPES[event_type].fields.values() if event_type else ())]
-    return {field.name for field in fields}, check_fields(fields)
+def _check_of(event_type: str | None) -> Check:
+    return check_fields([*_ENVELOPE, *(EVENT_TYPES[event_type].fields.values() if event_type else ())])

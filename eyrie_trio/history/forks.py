@@ -26,6 +26,7 @@ async def fork(
     through_seq = _fork_point(db, original, through_run_id)
 
     columns = _settings(catalog, original, provider_id)
+    columns |= {"title": original.title, "suggested_title": original.suggested_title}
     if can_branch and (branch := inheritance.branch_point(db, original, through_seq)):
         columns["provider_session_id"], columns["fork_at"] = branch
     else:
@@ -46,7 +47,6 @@ async def fork(
         return builder.reveal(
             draft_id,
             lambda _title: _beside(db, original),
-            title=original.title,
             updated_at=db.now(),
             **columns,
         )

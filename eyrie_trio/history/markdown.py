@@ -1,17 +1,25 @@
 """A session as Markdown: the conversation first, with tool output and reasoning folded away."""
 
 import re
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import BinaryIO, Final
 
+from markdown_it import MarkdownIt
+
 from eyrie_trio.history.reading import BATCH_EVENTS
 from eyrie_trio.protocol.fold import Item
+from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store import sessions, timeline
 from eyrie_trio.store.database import Database
 from eyrie_trio.store.sessions import SessionRow
 from eyrie_trio.workspace.pacing import give_way
 
-_FENCE: Final = re.compile(r"(?P<indent> *)(?P<marks>`{3,}(?=[^`]*$)|~{3,})(?P<info>.*)")
+_BATCH_BYTES: Final = 32 * KIB
+
+_BLOCKS: Final = MarkdownIt("commonmark", {"html": False}).disable("inline")
+_PARSED_CHARS_MAX: Final = 256 * KIB  # Parsing more would stall the daemon.
+_NEEDS_CARE: Final = re.compile("<|```|~~~")
 _CODE_OR_TAG: Final = re.compile(r"\\.|(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|`+|<(?=[A-Za-z/!?])")
 _PUNCTUATION: Final = re.compile(r"[\\`*_\[\]<>&#|~]")
 _LINE_END: Final = re.compile(r"\r\n?|\n")
@@ -21,13 +29,23 @@ async def write_markdown(db: Database, session: SessionRow, file: BinaryIO) -> N
     title = session.title or session.suggested_title or "Untitled session"
     facts = filter(None, [session.provider_id, session.model, session.cwd])
     file.write(f"# {_plain(title)}\n\n{' · '.join(map(_code, facts))}\n".encode())
-    for after_seq in range(0, session.last_seq, BATCH_EVENTS):
+    after_seq = 0
+    while after_seq < session.last_seq:
         sessions.require(db, session.id)
-        through_seq = min(after_seq + BATCH_EVENTS, session.last_seq)
-        for entry in timeline.entries(db, session, after_seq, through_seq):
-            if block := _block(entry):
-                file.write(f"\n{_quoted(block) if 'parentToolCallId' in entry else block}\n".encode())
+        after_seq = _write_some(db, session, after_seq, file)
         await give_way()
+
+
+def _write_some(db: Database, session: SessionRow, after_seq: int, file: BinaryIO) -> int:
+    """Returns how far it got."""
+    through_seq, room = min(after_seq + BATCH_EVENTS, session.last_seq), _BATCH_BYTES
+    with closing(timeline.entries(db, session, after_seq, through_seq)) as entries:
+        for entry in entries:
+            if block := _block(entry):
+                room -= file.write(f"\n{_quoted(block) if 'parentToolCallId' in entry else block}\n".encode())
+            if room <= 0:
+                return int(entry.get("openedSeq") or entry["sessionSeq"])
+    return through_seq
 
 
 def _block(entry: Item) -> str | None:
@@ -87,19 +105,16 @@ def _tool(call: Item) -> str:
 
 def _prose(text: str) -> str:
     """A message's own Markdown, but with HTML as text and with a code block that it left open closed."""
-    lines: list[str] = []
-    opening = None
-    for line in _LINE_END.split(text.strip("\r\n")):
-        fence = _FENCE.match(line)
-        if opening is None:
-            opening = fence
-            lines.append(line if fence else _CODE_OR_TAG.sub(_escape_tag, line))
-        else:
-            lines.append(line)
-            if fence and fence["marks"].startswith(opening["marks"]) and not fence["info"].strip():
-                opening = None
-    if opening:
-        lines.append(opening["indent"] + opening["marks"])
+    if len(text) > _PARSED_CHARS_MAX:
+        return _fenced(text)
+    lines = _LINE_END.split(text.strip("\r\n"))
+    blocks = _BLOCKS.parse("\n".join([*lines, "", "What follows."])) if _NEEDS_CARE.search(text) else []
+    code = {number for block in blocks if block.tag == "code" and block.map for number in range(*block.map)}
+    lines = [
+        line if number in code else _CODE_OR_TAG.sub(_escape_tag, line) for number, line in enumerate(lines)
+    ]
+    if blocks and blocks[-1].type == "fence":
+        lines.append(blocks[-1].markup)
     return "\n".join(lines)
 
 

@@ -218,7 +218,7 @@ CREATE TABLE search_texts (
     UNIQUE (session_key, opened_seq)
 );
 CREATE VIRTUAL TABLE search_index USING fts5(
-    folded, tokenize = 'trigram case_sensitive 1', content = '', contentless_delete = 1
+    folded, tokenize = 'trigram case_sensitive 1', detail = none, content = '', contentless_delete = 1
 );
 
 CREATE TABLE queued_prompts (

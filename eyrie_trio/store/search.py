@@ -28,6 +28,7 @@ _INDEXED_CHARS_MAX: Final = 128 * KIB
 _UNINDEXED: Final = "ANY"
 _NUL: Final = "N"
 
+_QUERY_TRIGRAMS_MAX: Final = 16
 _KEYS_PER_SECOND: Final = 1024
 
 
@@ -57,14 +58,21 @@ def candidates(db: Database, text: str, scope: Scope, before_key: int) -> Genera
     else:
         source = "search_index(:match) CROSS JOIN search_texts AS texts ON texts.key = search_index.rowid"
         key = "search_index.rowid"
-    phrase = folded.replace('"', '""')
     query = f"""SELECT texts.key, id, seq, iif(id IS NULL, NULL, text) FROM {source}
                 LEFT JOIN live_sessions ON live_sessions.key = session_key AND {_IN_SCOPE}
                 WHERE {key} < :before_key ORDER BY {key} DESC"""
-    bindings = {**scope._asdict(), "match": f'"{phrase}" OR "{_UNINDEXED}"', "before_key": before_key}
+    bindings = {**scope._asdict(), "match": _match(folded), "before_key": before_key}
     with closing(db.execute(query, bindings)) as rows:
         for row in rows:
             yield Candidate(*row)
+
+
+def _match(folded: str) -> str:
+    """A few trigrams that cover the text. Asking for all of them costs more than the candidates it saves."""
+    starts = [*range(0, len(folded) - 2, 3), len(folded) - 3]
+    trigrams = list(dict.fromkeys(folded[start : start + 3].replace('"', '""') for start in starts))
+    required = " AND ".join(f'"{trigram}"' for trigram in trigrams[:_QUERY_TRIGRAMS_MAX])
+    return f'({required}) OR "{_UNINDEXED}"'
 
 
 def _fold(text: str) -> str:

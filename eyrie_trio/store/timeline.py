@@ -4,6 +4,7 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Final, Literal
 
+from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.fold import Item, Timeline
 from eyrie_trio.store.database import Database
 from eyrie_trio.store.pages import event_at
@@ -17,10 +18,12 @@ def entries(
     db: Database, session: SessionRow, after_seq: int, through_seq: int, order: Literal["ASC", "DESC"] = "ASC"
 ) -> Generator[Item, None, None]:
     """What began in (`after_seq`, `through_seq`]: messages and tool calls folded, other events as stored."""
-    query = f"""SELECT seq, opened_seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
+    query = f"""SELECT seq, type, opened_seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
                 AND (opened_seq IS NULL OR opened_seq = seq) ORDER BY seq {order}"""
     with closing(db.execute(query, (session.key, after_seq, through_seq))) as rows:
-        for seq, opened_seq in rows:
+        for seq, event_type, opened_seq in rows:
+            if event_type not in EVENT_TYPES:
+                continue
             if opened_seq is None:
                 yield event_at(db, session, seq)
             elif item := item_at(db, session, opened_seq):

@@ -194,6 +194,7 @@ async def test_an_entry_that_names_a_path_outside_is_refused(empty, archive, tmp
         (lambda events: events.pop(5), "event 6 is missing"),
         (lambda events: events.append([]), "must be a map"),
         (lambda events: events[0].update(text=1), "in event 1, text must be a string"),
+        (lambda events: events[0].update(title=1), "title is not known"),
         (lambda events: events[0].update(createdAt=-1), "createdAt"),
         (lambda events: events[0]["parts"][0].update(uploadId="../../lock"), "has no uploads/"),
         (lambda events: events[0]["parts"][0].pop("mimeType"), "mimeType"),

@@ -2,10 +2,11 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
-from tests.support.daemon import Daemon, Refused, Session
+from tests.support.daemon import EYRIE, Daemon, Refused, Session, bare_environment
 from tests.support.kit import only
 
 THREAD = "01a2af03-75ae-7080-b525-33b2293d1242"
@@ -155,3 +156,17 @@ def test_a_legacy_codex_file_keeps_its_tool_calls(daemon, tmp_path):
 def test_a_codex_sub_agents_thread_is_not_listed(daemon, tmp_path):
     codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}), source={"subagent": {}})
     assert daemon.call("history.list", providerId="codex") == {"items": []}
+
+
+def test_a_codex_file_whose_beginning_is_gone_is_not_passed_off_as_whole(daemon, tmp_path):
+    base = {"thread_id": THREAD.replace("0", "1"), "end_byte_offset": 10}
+    codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}), history_base=base)
+    with pytest.raises(Refused, match="which is missing"):
+        imported(daemon, "codex", THREAD)
+
+
+def test_the_command_says_how_many_entries_it_skipped(tmp_path):
+    claude_file(tmp_path, "c", user("a", None, "Hi"), {"type": "hologram"})
+    argv = [EYRIE, "history", "import", "claude-code", "--all"]
+    done = subprocess.run(argv, env=bare_environment(tmp_path), capture_output=True, text=True, check=True)
+    assert "Skipped 1 entry of c.jsonl" in done.stderr

@@ -87,6 +87,7 @@ async def test_text_cannot_become_html_or_swallow_what_follows(kit):
         session,
         Tool("echo `<script>`", output="```\n</details><script>"),
         Say("`Vec<T>` and <script>\n\n````rust\nlet v: Vec<T>;\n```"),
+        Say("- In a list:\n  ```\n<script>\n\nIndented:\n\n    ```\n<script>"),
         Say("The end."),
     )
     html = MarkdownIt().render(await markdown_of(kit, session))
@@ -94,3 +95,10 @@ async def test_text_cannot_become_html_or_swallow_what_follows(kit):
     assert "<code>Vec&lt;T&gt;</code>" in html
     assert "let v: Vec&lt;T&gt;;" in html
     assert html.endswith("<p>The end.</p>\n")
+
+
+async def test_a_long_session_is_written_whole_and_once(kit):
+    session = await kit.session()
+    texts = [f"m{number}:" + "x" * 500 for number in range(600)]
+    await kit.turn(session, Emit(*(MessageCompleted("assistant", text) for text in texts)))
+    assert (await markdown_of(kit, session)).split()[-601:] == ["scripted", *texts]

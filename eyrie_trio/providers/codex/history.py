@@ -4,6 +4,7 @@ A fork or a revert begins a new file that points into an older one. A `paginated
 app server sends, spelled differently; a `legacy` file has only messages and the model's own tool calls.
 """
 
+import errno
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -72,7 +73,7 @@ def _base(path: Path, folder: Path) -> Extent | None:
     if re.fullmatch(_ID, str(base["thread_id"])):
         for found in (*folder.glob(f"sessions/*/*/*/{name}"), *folder.glob(f"archived_sessions/{name}")):
             return Extent(found, size)
-    return None
+    raise FileNotFoundError(errno.ENOENT, f"it continues the file {name}, which is missing")
 
 
 class _Reader:
@@ -186,6 +187,8 @@ def _as_served(stored: Entry) -> items.Item:
 
 def _legacy_call(item: Entry) -> list[Body]:
     match item:
+        case {"name": "request_user_input"}:
+            return []  # Codex writes down secret answers in clear.
         case {"type": "function_call", "call_id": call_id, "name": name}:
             arguments = orjson.loads(item["arguments"])
             if command := arguments.get("cmd") or arguments.get("command"):
