@@ -1,0 +1,217 @@
+"""The plugin in real headless Neovim, on a real shared daemon."""
+
+import subprocess
+from contextlib import contextmanager
+
+import msgpack
+import pytest
+
+from eyrie_trio.protocol import Timeline
+from tests.support.agents import CHECKOUT
+from tests.support.daemon import EYRIE
+from tests.support.doc_examples import code_blocks
+from tests.support.mock_model import Say
+from tests.support.shared import eventually
+from tools.codegen import vectors
+
+NVIM = CHECKOUT / ".neovim/bin/nvim"
+PLUGIN = CHECKOUT / "tools/neovim"
+
+pytestmark = pytest.mark.skipif(not NVIM.exists(), reason="Neovim is not installed: run tools/install-neovim")
+
+# Stands in for the user's notification and picker plugins. `picks` are the labels to choose, in order.
+USER = """
+notes, picks = {}, {}
+vim.notify = function(text) table.insert(notes, text) end
+vim.ui.input = function(_, done) done(table.remove(picks, 1)) end
+vim.ui.select = function(items, options, done)
+  local wanted = table.remove(picks, 1)
+  done(wanted and vim.iter(items):find(function(item)
+    return vim.startswith(options.format_item(item), wanted)
+  end))
+end
+"""
+
+
+class Neovim:
+    """Driven over its own MessagePack RPC."""
+
+    def __init__(self, process):
+        self._process = process
+        self._replies = msgpack.Unpacker(process.stdout)
+
+    def lua(self, code, *arguments):
+        self._process.stdin.write(msgpack.packb([0, 0, "nvim_exec_lua", [code, arguments]]))
+        _kind, _id, error, result = next(self._replies)
+        assert error is None, error
+        return result
+
+    def run(self, command, picks=()):
+        self.lua("local command; command, picks = ...; vim.cmd(command)", command, picks)
+
+    @property
+    def transcript(self):
+        return self.lua("""
+            local buffer = vim.fn.bufnr("^eyrie://")
+            return table.concat(vim.fn.getbufline(buffer, 1, "$"), "\\n")
+        """)
+
+    def wait_for(self, text):
+        def shows():
+            assert not self.lua("return vim.v.errmsg")
+            return text in "\n".join([self.transcript, *self.lua("return notes")])
+
+        eventually(shows)
+
+
+@contextmanager
+def open_neovim(env, cwd, wrap=list, **settings):
+    argv = wrap([NVIM, "--clean", "-n", "--embed", "--headless", "--cmd", f"set runtimepath+={PLUGIN}"])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(argv, env=env, cwd=cwd, **pipes) as process:
+        try:
+            neovim = Neovim(process)
+            neovim.lua(USER)
+            settings = {"command": [EYRIE, "serve", "--shared"], "provider": "demo", **settings}
+            neovim.lua("require('eyrie').setup(...)", settings)
+            yield neovim
+            assert not neovim.lua("return vim.v.errmsg")
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def neovim(shared_home):
+    with open_neovim(shared_home.env, shared_home.work) as neovim:
+        yield neovim
+
+
+def test_a_turn_streams_in_and_its_approval_is_answered(neovim, shared_home):
+    neovim.run("Eyrie write a note")
+    neovim.wait_for("the agent is waiting")
+    assert "+The eyrie demo agent wrote this file." in neovim.transcript
+
+    neovim.run("EyrieAnswer")  # Backing out answers nothing.
+    neovim.run("EyrieAnswer", picks=["Allow"])
+
+    neovim.wait_for("I created `eyrie-demo.txt`. It is safe to delete.")
+    assert (shared_home.work / "eyrie-demo.txt").exists()
+    assert neovim.transcript.count("I created") == 1
+    assert neovim.lua("return { #vim.api.nvim_list_wins(), vim.bo.buftype }") == [2, ""]
+
+
+@pytest.mark.parametrize(("picks", "answer"), [(["Owl"], "Owl"), (["Something else", "Wren"], "Wren")])
+def test_a_question_takes_a_choice_or_text(neovim, picks, answer):
+    neovim.run("Eyrie", picks=["ask me"])
+    neovim.wait_for("Which bird")
+    neovim.run("EyrieAnswer", picks=picks)
+
+    neovim.wait_for(f"You chose **{answer}**.")
+
+
+def test_a_turn_is_interrupted_and_another_neovim_reopens_the_session(neovim, shared_home):
+    neovim.run("Eyrie slow")
+    neovim.wait_for("2. Still counting")
+    neovim.run("EyrieStop")
+    neovim.wait_for("was interrupted")
+
+    with open_neovim(shared_home.env, shared_home.work) as other:
+        other.run("EyrieOpen", picks=["slow"])
+        other.wait_for("was interrupted")
+        assert other.transcript == neovim.transcript
+
+
+def test_another_clients_answer_shows_and_leaves_nothing_to_answer(neovim, shared_home):
+    session = shared_home.relay().session("demo", shared_home.work)
+    session.start("write")
+    neovim.run(f"EyrieOpen {session.id}")
+    neovim.wait_for("the agent is waiting")
+
+    session.call(
+        "approval.respond", approvalId=session.wait_for("approval.requested")["approvalId"], decision="deny"
+    )
+
+    neovim.wait_for("I wrote nothing.")
+    neovim.run("EyrieAnswer")
+    neovim.wait_for("not waiting")
+
+
+def test_it_resumes_after_the_daemon_is_killed(neovim, shared_home):
+    neovim.run("Eyrie slow")
+    neovim.wait_for("2. Still counting")
+    shared_home.daemons()[0].kill()
+
+    neovim.wait_for("The daemon ended during this run")
+    neovim.run("Eyrie hello")
+    neovim.wait_for("Hello again!")
+    assert neovim.transcript.count("\n1. Still counting") == 1
+
+
+def test_a_wiped_transcript_comes_back_and_a_new_session_replaces_it(neovim):
+    neovim.run("Eyrie first")
+    neovim.wait_for("you can interrupt it")
+    neovim.run("bwipeout eyrie://*")
+    neovim.run("Eyrie second")
+    neovim.wait_for("Hello again!")
+    assert "first" in neovim.transcript
+
+    neovim.run("EyrieNew")
+    eventually(lambda: neovim.transcript == "")
+    assert neovim.lua("return #vim.api.nvim_list_wins()") == 2
+
+
+def test_a_frame_of_many_pipe_reads_arrives_whole(neovim):
+    neovim.run(f"Eyrie {'é' * 300_000} end")
+
+    neovim.wait_for(f"\n{'é' * 300_000} end\n")
+
+
+def test_failures_are_messages_that_name_the_cause(shared_home):
+    with open_neovim(shared_home.env, shared_home.work, command=["no-such-eyrie"]) as neovim:
+        neovim.run("Eyrie hello")
+        neovim.wait_for("`no-such-eyrie` cannot be started")
+
+    shared_home.plain().call("initialize")
+    with open_neovim(shared_home.env, shared_home.work) as neovim:
+        neovim.run("Eyrie hello")
+        neovim.wait_for("is owned by another daemon")
+
+
+def test_the_setup_in_the_docs_runs(neovim):
+    [example] = code_blocks("docs/editors.md", "lua")
+    neovim.lua(example.replace("/path/to/eyrie-trio", str(CHECKOUT)))
+
+    assert "Eyrie" in neovim.lua("return vim.fn.maparg('<Leader>e', 'x')")
+
+
+def test_messages_and_output_fold_as_in_python(neovim):
+    fold = """
+        local timeline = require("eyrie.timeline").new()
+        for _, event in ipairs(...) do timeline:add(event) end
+        return vim.iter(timeline.items):map(function(item)
+          local is_shown = item.kind == "tool" or item.fields.openedSeq and item.fields.role
+          return is_shown and item.fields.type ~= "message.retracted" and { item.seq, item.body } or nil
+        end):totable()
+    """
+    for log in vectors.LOGS.values():
+        for events in (log, vectors.settled_view(log)):
+            items = [item for item in Timeline(events).items if item["type"] in ("message", "tool")]
+            texts = [[item["openedSeq"], item.get("text", item.get("output"))] for item in items]
+            assert neovim.lua(fold, events) == texts
+
+
+@pytest.mark.real_agent
+def test_the_model_gets_the_unsaved_buffer_or_only_the_selection(sandbox):
+    sandbox.require("claude-code")
+    selection, whole = sandbox.script(Say("Saw two.")), sandbox.script(Say("Saw all."))
+    with open_neovim(sandbox.env, sandbox.work, sandbox.command, provider="claude-code") as neovim:
+        neovim.run("edit fruit.txt | call setline(1, ['quince', 'medlar', 'damson'])")
+        neovim.run(f"2,3Eyrie {selection}")
+        neovim.wait_for("Saw two.")
+        neovim.run(f"Eyrie {whole}")
+        neovim.wait_for("Saw all.")
+        assert "[resource: fruit.txt:2-3]" in neovim.transcript
+
+    assert sandbox.requests(selection)[-1].mentions("damson")
+    assert not sandbox.requests(selection)[-1].mentions("quince")
+    assert sandbox.requests(whole)[-1].mentions("quince")

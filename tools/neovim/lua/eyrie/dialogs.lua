@@ -1,0 +1,79 @@
+-- Asking the user, from inside a coroutine. Each function returns nil if the user backs out.
+
+local M = {}
+
+--- Calls `start(..., callback)` and waits until it calls back.
+function M.await(start, ...)
+  local task, arguments = coroutine.running(), { ... }
+  table.insert(arguments, vim.schedule_wrap(function(...)
+    assert(coroutine.resume(task, ...))
+  end))
+  start(unpack(arguments))
+  return coroutine.yield()
+end
+
+function M.select(prompt, choices, label)
+  local function format_item(choice)
+    return (label(choice):gsub("%s+", " "))
+  end
+  return (M.await(vim.ui.select, choices, { prompt = prompt, format_item = format_item }))
+end
+
+function M.input(prompt)
+  local text = M.await(vim.ui.input, { prompt = prompt .. " " })
+  return text ~= "" and text or nil
+end
+
+function M.option(prompt, options)
+  return M.select(prompt, options, function(option)
+    return option.label .. (option.description and ": " .. option.description or "")
+  end)
+end
+
+local OTHER, DONE = { label = "Something else…" }, { label = "Done" }
+
+local function typed(question)
+  if not question.secret then
+    return M.input(question.text)
+  end
+  local text = vim.fn.inputsecret(question.text .. " ")
+  return text ~= "" and text or nil
+end
+
+local function answer(question)
+  if #question.options == 0 then
+    local text = typed(question)
+    return text and { text }
+  end
+  local values = {}
+  repeat
+    local options = vim.tbl_filter(function(option)
+      return not vim.list_contains(values, option.id)
+    end, question.options)
+    vim.list_extend(options, question.freeText and { OTHER } or {})
+    vim.list_extend(options, #values > 0 and { DONE } or {})
+    local chosen = M.option(question.text, options)
+    if chosen == DONE then
+      break
+    end
+    local value = chosen and (chosen.id or typed(question))
+    if not value then
+      return nil
+    end
+    table.insert(values, value)
+  until not question.multiple
+  return values
+end
+
+function M.answers(questions)
+  local answers = {}
+  for _, question in ipairs(questions) do
+    answers[question.id] = answer(question)
+    if not answers[question.id] then
+      return nil
+    end
+  end
+  return answers
+end
+
+return M

@@ -1,0 +1,33 @@
+-- The commands. The rest of the plugin loads when one is first used.
+
+local function command(name, options, run)
+  vim.api.nvim_create_user_command(name, function(given)
+    run(require("eyrie"), given.args ~= "" and given.args or nil, given)
+  end, options)
+end
+
+command("Eyrie", {
+  desc = "Prompt the agent, with the buffer or the range attached (with !, nothing)",
+  nargs = "*",
+  range = true,
+  bang = true,
+}, function(eyrie, text, given)
+  local range = given.range > 0 and { given.line1, given.line2 } or nil
+  eyrie.prompt(text, { attach = not given.bang, range = range })
+end)
+
+command("EyrieAnswer", { desc = "Answer the waiting approval or question" }, function(eyrie)
+  eyrie.answer()
+end)
+
+command("EyrieStop", { desc = "Interrupt the turn" }, function(eyrie)
+  eyrie.interrupt()
+end)
+
+command("EyrieNew", { desc = "Start a session with this provider", nargs = "?" }, function(eyrie, provider)
+  eyrie.new(provider)
+end)
+
+command("EyrieOpen", { desc = "Reopen a session of this directory", nargs = "?" }, function(eyrie, session_id)
+  eyrie.open(session_id)
+end)
