@@ -136,6 +136,8 @@ def _closing(call: _Call, event: Event) -> Fields:
     content = call.content()
     if event["status"] in _ENDINGS:  # ACP has no status for these.
         content.append(markdown(_ENDINGS[event["status"]]))
+    elif event.get("exitCode"):
+        content.append(markdown(f"Exit code {event['exitCode']}."))
     return _update(call, status="completed" if event["status"] == "completed" else "failed", content=content)
 
 

@@ -39,7 +39,7 @@ class Settings(NamedTuple):
         if field is None:
             raise invalid("configId", f"must be one of {', '.join(it['id'] for it in self.config_options())}")
         if value == _UNSET["value"] and not _is_among(value, field.get("choices", [])):
-            return {"clear": ["model"]} if config_id == "model" else {}
+            return self._unsetting(config_id)
         if config_id == "model":
             return {"model": value}
         if field["type"] == "boolean" and value in ("true", "false"):
@@ -57,11 +57,18 @@ class Settings(NamedTuple):
         updates = [
             {"sessionUpdate": "config_option_update", "configOptions": described["configOptions"]},
             {"sessionUpdate": "available_commands_update", "availableCommands": commands},
-            {"sessionUpdate": "session_info_update", "title": self.session.get("title")},
         ]
+        if title := self.session.get("title"):
+            updates.append({"sessionUpdate": "session_info_update", "title": title})
         if modes := described.get("modes"):
             updates.append({"sessionUpdate": "current_mode_update", "currentModeId": modes["currentModeId"]})
         return updates
+
+    def _unsetting(self, config_id: str) -> Fields:
+        if config_id == "model":
+            return {"clear": ["model"]}
+        others = {name: value for name, value in self.session["sessionConfig"].items() if name != config_id}
+        return {"clear": ["sessionConfig"], "sessionConfig": others}
 
     def _settable(self) -> list[ConfigField]:
         models = self.options["models"]
@@ -75,17 +82,20 @@ class Settings(NamedTuple):
 def _select(field: ConfigField, value: ConfigValue | None) -> Fields:
     value = field.get("default") if value is None else value
     if field["type"] == "boolean":
-        value, choices = "true" if value else "false", _SWITCH
+        current, choices = "true" if value else "false", _SWITCH
     else:
-        choices = field["choices"]
-    current = _UNSET if value is None else ConfigChoice(value=str(value), name=str(value))
+        current, choices = _UNSET["value"] if value is None else str(value), field["choices"]
+        if "default" not in field and not _is_among(_UNSET["value"], choices):
+            choices = [_UNSET, *choices]
+        if not _is_among(current, choices):
+            choices = [ConfigChoice(value=current, name=current), *choices]
     return {
         "type": "select",
         "id": field["id"],
         "name": field["name"],
         "category": _CATEGORIES.get(field["id"], "model_config"),
-        "currentValue": current["value"],
-        "options": choices if _is_among(current["value"], choices) else [current, *choices],
+        "currentValue": current,
+        "options": choices,
     }
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import psutil
 import pytest
 import trio
 
@@ -11,6 +12,7 @@ from eyrie_trio.testing import Say, Tool, Wait
 from tests.acp.editor import RpcError, open_editor
 from tests.support.daemon import EYRIE, PATIENCE_SECONDS
 from tests.support.kit import Emit
+from tests.support.shared import eventually
 
 
 async def test_it_speaks_version_one_whatever_was_offered(editor):
@@ -104,11 +106,14 @@ def test_every_setting_with_choices_is_a_select_that_holds_its_value():
     ] == [
         ("effort", "default", ["default", "low"]),
         ("fast", "true", ["true", "false"]),
-        ("model", "unlisted", ["unlisted", "big"]),
+        ("model", "unlisted", ["unlisted", "default", "big"]),
     ]
     assert settings.change_for("fast", "false") == {"sessionConfig": {"fast": False}}
     assert settings.change_for("model", "big") == {"model": "big"}
-    assert settings.change_for("effort", "default") == {}
+    assert settings.change_for("effort", "default") == {
+        "clear": ["sessionConfig"],
+        "sessionConfig": {"fast": True},
+    }
 
 
 async def test_mcp_servers_are_passed_on(eyrie_kit, editor):
@@ -173,6 +178,26 @@ def test_the_command_answers_and_exits_when_the_editor_hangs_up(shared_home):
     code, reply = initialize(shared_home, "demo")
 
     assert (code, reply["result"]["agentInfo"]["name"]) == (0, "eyrie")
+
+
+def test_an_idle_editor_lets_the_daemon_be_stopped_and_its_next_prompt_starts_another(shared_home):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([EYRIE, "acp", "--provider", "demo"], env=shared_home.env, **pipes) as front:
+
+        def call(method, **params):
+            print(
+                json.dumps({"id": method, "method": method, "params": params}), file=front.stdin, flush=True
+            )
+            return next(it for it in map(json.loads, front.stdout) if it.get("id") == method)["result"]
+
+        session_id = call("session/new", cwd=str(shared_home.work))["sessionId"]
+        prompt = {"sessionId": session_id, "prompt": [{"type": "text", "text": "hello"}]}
+        call("session/prompt", **prompt)
+
+        shared_home.relay().call("daemon.shutdown")
+        eventually(lambda: not shared_home.daemons() and not psutil.Process(front.pid).children())
+
+        assert call("session/prompt", **prompt) == {"stopReason": "end_turn"}
 
 
 def test_an_unknown_provider_is_told_to_the_editor(shared_home):

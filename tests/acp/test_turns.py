@@ -72,7 +72,7 @@ async def test_diffs_stay_beside_the_output_and_a_reused_id_is_a_new_call(editor
     partial = {"path": "/b", "kind": "update", "unified": "-x\n+y\n"}
     call = Emit(
         events.ToolStarted("t", "Edit", "edit", "Edit", diffs=[whole, partial]),
-        events.ToolCompleted("t", "completed", "ok"),
+        events.ToolCompleted("t", "failed", "ok", exit_code=3),
     )
     await editor.turn(call, call)
 
@@ -82,6 +82,7 @@ async def test_diffs_stay_beside_the_output_and_a_reused_id_is_a_new_call(editor
         {"type": "diff", "path": "/a", "oldText": None, "newText": "x\n"},
         {"type": "text", "text": "```diff\n-x\n+y\n```"},
         {"type": "text", "text": "```\nok\n```"},
+        {"type": "text", "text": "Exit code 3."},
     ]
 
 
@@ -142,7 +143,10 @@ async def test_the_editor_outlives_the_daemon(eyrie_kit, editor, crash):
     await eyrie_kit.restart(crash=crash)
 
     reply = await editor.take(lambda message: message.get("id") == prompt)
-    assert reply["error"]["data"] == {"code": "daemon.crashed"} if crash else reply["result"]
+    if crash:
+        assert reply["error"]["data"] == {"code": "daemon.crashed"}
+    else:
+        assert reply["result"] == {"stopReason": "cancelled"}
     assert await editor.turn(Say(" whole")) == "end_turn"
     assert editor.text == "Half whole"
 
