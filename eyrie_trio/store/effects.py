@@ -79,9 +79,11 @@ def title_from(prompt: str) -> str:
 
 
 def _user_message(tail: Tail, event: Event, _is_background: bool) -> None:
+    # Editors put attachments first, and every session would be named after a file.
+    words = "\n".join(part["text"] for part in event.get("parts", ()) if part["type"] == "text")
     tail.db.execute(
         "UPDATE sessions SET suggested_title = ? WHERE key = ? AND suggested_title IS NULL",
-        (title_from(event["text"]), tail.key),
+        (title_from(words.strip() or event["text"]), tail.key),
     )
     tail.write(event)
 

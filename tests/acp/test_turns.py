@@ -188,6 +188,14 @@ async def test_deleting_the_session_answers_its_prompt(eyrie_kit, editor):
     assert reply.get("result") == {"stopReason": "cancelled"} or reply["error"]["code"] == -32002
 
 
+async def test_a_session_is_named_after_the_words_and_not_the_attachment(editor):
+    link = {"type": "resource_link", "uri": "file:///a.py", "name": "a.py"}
+    await editor.call("session/prompt", prompt=[link, {"type": "text", "text": "Tidy this"}])
+
+    [update] = await editor.until(lambda: editor.updates("session_info_update"))
+    assert update["title"] == "Tidy this"
+
+
 async def test_attachments_become_parts_and_come_back_on_load(eyrie_kit, editor):
     image = {"type": "image", "data": base64.b64encode(b"pixels").decode(), "mimeType": "image/png"}
     link = {"type": "resource_link", "uri": "file:///a.py", "name": "a.py"}
