@@ -1,6 +1,7 @@
 """Everything that depends on the operating system: locks, stdio, sockets and process trees."""
 
 import fcntl
+import glob
 import os
 import resource
 import signal
@@ -20,6 +21,7 @@ AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
 """Set for an agent and inherited by its commands, so they are found even after leaving its process group."""
 
 _OPEN_FILES_WANTED: Final = 8192
+_STDOUT_PIPE_BYTES: Final = 2**20  # A page of events leaves in one write, so no reply queues behind it.
 _KILL_SECONDS_MAX: Final = 2.0
 
 
@@ -109,7 +111,7 @@ class _ThreadedStream(trio.abc.Stream):
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         return await trio.to_thread.run_sync(
-            os.read, self._descriptor, max_bytes or 65536, abandon_on_cancel=True
+            os.read, self._descriptor, max_bytes or 65536, abandon_on_cancel=os.isatty(self._descriptor)
         )
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
@@ -134,11 +136,20 @@ def _stream_for(descriptor: int) -> trio.abc.Stream:
     return trio.lowlevel.FdStream(descriptor) if pollable else _ThreadedStream(descriptor)
 
 
+def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
+    """If it is a pipe, asks that it hold that many bytes. Only Linux can, within the user's quota."""
+    if hasattr(fcntl, "F_SETPIPE_SZ") and isinstance(stream, trio.lowlevel.FdStream):
+        with suppress(OSError):
+            fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, size)
+
+
 def take_stdio() -> trio.abc.Stream:
     """Stdin and stdout as one stream. Whatever else prints from now on goes to stderr."""
     reading, writing = os.dup(0), os.dup(1)
     os.dup2(2, 1)
-    return trio.StapledStream(_stream_for(writing), _stream_for(reading))
+    stdout = _stream_for(writing)
+    widen_pipe(stdout, _STDOUT_PIPE_BYTES)
+    return trio.StapledStream(stdout, _stream_for(reading))
 
 
 @contextmanager
@@ -235,17 +246,21 @@ def terminate_group(process: trio.Process) -> None:
             os.killpg(process.pid, signal.SIGTERM)
 
 
-def kill_trees(trees: Sequence[ProcessTree]) -> None:
-    """Kills the trees' processes, again and again until none is left to start another. It blocks."""
+def kill_trees(trees: Sequence[ProcessTree], session_id: int | None = None) -> None:
+    """Kills the trees' processes, again and again until none is left to start another. It blocks.
+
+    An orphan with a cleaned environment is known only by its OS session. That number is reused in time, so
+    give it only for a leader that was alive a moment ago.
+    """
     deadline = time.monotonic() + _KILL_SECONDS_MAX
-    while (pids := _living_members(trees)) and time.monotonic() < deadline:
+    while (pids := _living_members(trees, session_id)) and time.monotonic() < deadline:
         for pid in pids:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.005)
 
 
-def _living_members(trees: Sequence[ProcessTree]) -> set[int]:
+def _living_members(trees: Sequence[ProcessTree], session_id: int | None) -> set[int]:
     import psutil
 
     tags = {tree.tag for tree in trees}
@@ -255,7 +270,7 @@ def _living_members(trees: Sequence[ProcessTree]) -> set[int]:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             is_leader = pid in leaders and leaders[pid] == process.create_time()
-            if is_leader or process.environ().get(AGENT_TAG_VARIABLE) in tags:
+            if is_leader or os.getsid(pid) == session_id or process.environ().get(AGENT_TAG_VARIABLE) in tags:
                 family = [process, *process.children(recursive=True)]
                 members |= {member.pid for member in family if member.status() != psutil.STATUS_ZOMBIE}
     return members - {os.getpid()}
@@ -276,7 +291,7 @@ def usual_program_folders(home: Path) -> list[Path]:
         "Library/pnpm",
     ]
     by_node_version = [".nvm/versions/node/*/bin", ".local/share/fnm/node-versions/*/installation/bin"]
-    versioned = [folder for pattern in by_node_version for folder in home.glob(pattern)]
+    versioned = [home / found for pattern in by_node_version for found in glob.glob(pattern, root_dir=home)]
     return [
         *(home / folder for folder in in_home),
         *sorted(versioned, key=_node_version, reverse=True),

@@ -44,6 +44,7 @@ async def fork(
             raise EyrieError(
                 "storage.failed", f"The session's log is damaged: {error}. Fork an earlier run."
             ) from None
+        workspace.runtimes.share_secrets(session_id, draft_id)
         return builder.reveal(
             draft_id,
             lambda _title: _beside(db, original),

@@ -42,12 +42,13 @@ class Body:
 class EventType:
     """What the registry knows of one type of event."""
 
-    def __init__(self, name: str, body: type[Body], item: str | None, settled_by: tuple[str, ...]) -> None:
+    def __init__(
+        self, name: str, body: type[Body], item: str | None, tier: Literal["semantic", "delta"]
+    ) -> None:
         self.name = name
         self.body = body
         self.item = item  # The kind of item it belongs to. Such rows have `openedSeq`, the indexed column.
-        self.settled_by = settled_by
-        self.tier = "delta" if settled_by else "semantic"
+        self.tier = tier
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -77,6 +78,7 @@ class EventType:
 
 EVENT_TYPES: Final[dict[str, EventType]] = {}
 
+_SETTLING_TYPES: Final[set[str]] = set()
 _BodyClass = TypeVar("_BodyClass", bound=type[Body])
 
 
@@ -84,8 +86,9 @@ def _event(
     name: str, *, item: str | None = None, settled_by: tuple[str, ...] = (), keeps_raw: bool = True
 ) -> Callable[[_BodyClass], _BodyClass]:
     def register(body: _BodyClass) -> _BodyClass:
-        body.declared = EVENT_TYPES[name] = EventType(name, body, item, settled_by)
+        body.declared = EVENT_TYPES[name] = EventType(name, body, item, "delta" if settled_by else "semantic")
         body.keeps_raw = keeps_raw
+        _SETTLING_TYPES.update(settled_by)
         return body
 
     return register
@@ -93,14 +96,10 @@ def _event(
 
 def settles(event: shapes.Event) -> bool:
     """Whether this event makes its item's deltas needless: a retraction, or a whole, non-empty completion."""
-    match event["type"]:
-        case "message.retracted":
-            return True
-        case "message.completed":
-            return bool(event.get("text"))
-        case "tool.completed":
-            return bool(event.get("output")) and not event.get("truncated")
-    return False
+    if event["type"] not in _SETTLING_TYPES:
+        return False
+    is_whole = bool(event.get("text") or event.get("output")) and not event.get("truncated")
+    return is_whole or event["type"] == "message.retracted"
 
 
 @_event("message.user", keeps_raw=False)

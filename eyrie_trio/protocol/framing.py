@@ -1,6 +1,7 @@
 """Frames: a 4-byte big-endian length, then one MessagePack map."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Final
 
 import msgpack
@@ -8,6 +9,9 @@ import msgpack
 from eyrie_trio.protocol.errors import EyrieError
 
 _HEADER_BYTES: Final = 4
+_ARRAY_LEADS: Final = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
+_MAP_LEADS: Final = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
+_REQUEST_KEYS: Final = 3
 
 
 class PackedList(list[bytes]):
@@ -37,16 +41,50 @@ def _pack_into(pieces: list[bytes], value: object, packer: msgpack.Packer) -> No
 def decode_body(body: bytes) -> dict[str, Any]:
     """The map in a frame's body.
 
-    Text that is not UTF-8 gets through as surrogates, so that validation can name the field it is in.
+    Text that is not UTF-8, and keys that are not text, get through so that validation can name them.
     """
     try:
-        message = msgpack.unpackb(body, unicode_errors="surrogateescape")
-    except (ValueError, msgpack.UnpackException) as error:
+        message = msgpack.unpackb(body, unicode_errors="surrogateescape", strict_map_key=False)
+    except (TypeError, ValueError, msgpack.UnpackException) as error:
         cause = str(error) or type(error).__name__
         raise EyrieError("frame.malformed", f"The frame is not one MessagePack value: {cause}") from None
     if not isinstance(message, dict):
         raise EyrieError("frame.malformed", "The frame must hold a map: {id, method, params}.")
     return message
+
+
+def has_more_values(body: bytes, values_max: int) -> bool:
+    """Counts without decoding, which turns a value of one byte into an object of sixty."""
+    unpacker, seen, promised = _walker(body), 0, 1
+    with suppress(IndexError, ValueError, msgpack.UnpackException):  # Decoding will say what is wrong.
+        while seen < promised <= values_max:
+            lead = body[unpacker.tell()]
+            if lead in _ARRAY_LEADS:
+                promised += unpacker.read_array_header()
+            elif lead in _MAP_LEADS:
+                promised += 2 * unpacker.read_map_header()
+            else:
+                unpacker.skip()
+            seen += 1
+    return promised > values_max
+
+
+def peek_id(body: bytes) -> int | str | None:
+    """The id of a request that is not to be decoded."""
+    unpacker = _walker(body)
+    with suppress(ValueError, msgpack.UnpackException):
+        for _ in range(min(unpacker.read_map_header(), _REQUEST_KEYS)):
+            if unpacker.unpack() == "id":
+                return read_id({"id": unpacker.unpack()})
+            unpacker.skip()
+    return None
+
+
+def _walker(body: bytes) -> msgpack.Unpacker:
+    """It steps over lists and maps, and refuses to build one."""
+    unpacker = msgpack.Unpacker(max_buffer_size=len(body) + 1, max_array_len=0, max_map_len=0)
+    unpacker.feed(body)
+    return unpacker
 
 
 def read_id(request: dict[str, Any]) -> int | str | None:
@@ -69,6 +107,11 @@ class FrameSplitter:
     def __init__(self, body_bytes_max: int = 2**32) -> None:
         self._body_bytes_max = body_bytes_max
         self._buffer = bytearray()
+
+    def hold(self, chunk: bytes | bytearray) -> int:
+        """Takes bytes for the running or the next `feed` to cut, and says how many are waiting."""
+        self._buffer += chunk
+        return len(self._buffer)
 
     def feed(self, chunk: bytes | bytearray) -> Iterator[bytes]:
         """The bodies that `chunk` completes. Raises `frame.tooLarge` as soon as such a length is read."""

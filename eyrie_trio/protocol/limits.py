@@ -21,11 +21,21 @@ def _limit(name: str, value: int, meaning: str, beyond: str = "`limit.exceeded`"
 
 
 FRAME_BYTES_MAX: Final = _limit("frameBytes", 32 * MIB, "One request", "`frame.tooLarge`")
+REQUEST_VALUES_MAX: Final = _limit("requestValues", 10_000, "Keys and values in one request")
 NESTING_MAX: Final = _limit(
     "nesting", 128, "Depth of free-form data, such as a tool's input", "The event becomes a `notice`"
 )
 AGENT_LINE_BYTES_MAX: Final = _limit(
     "agentLineBytes", 64 * MIB, "One line from an agent", "Skipped with a `notice`; the turn goes on"
+)
+AGENT_LINE_VALUES_MAX: Final = _limit(
+    "agentLineValues", 1_000_000, "JSON values in one such line", "Skipped with a `notice`; the turn goes on"
+)
+OPEN_ITEMS_MAX: Final = _limit(
+    "openItems",
+    1000,
+    "A session's unfinished messages, calls and requests",
+    "The oldest end, with a `notice`",
 )
 AGENT_INPUT_BYTES_MAX: Final = _limit(
     "agentInputBytes", 256 * MIB, "Input that an agent has yet to read", "The agent is stopped"
@@ -37,6 +47,7 @@ UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
 PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images of one prompt")
 PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", "`validation.failed`")
 REQUESTS_IN_FLIGHT_MAX: Final = _limit("requestsInFlight", 1024, "Unanswered requests of one connection")
+BYTES_IN_FLIGHT_MAX: Final = _limit("bytesInFlight", 64 * MIB, "Those requests together")
 UNREAD_BYTES_MAX: Final = _limit(
     "unreadBytes", 32 * MIB, "Replies that a client has yet to read", "Its next request waits"
 )
@@ -53,6 +64,11 @@ EDITOR_OUTPUT_CHARS_MAX: Final = _limit(
 )
 LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
+QUEUE_BYTES_MAX: Final = _limit("queueBytes", MIB, "The text of those prompts together")
+SETTING_BYTES_MAX: Final = _limit(
+    "settingBytes", 256 * KIB, "A `sessionConfig`, `mcpServers` or provider's `config`, as JSON"
+)
+PROBES_MAX: Final = _limit("probes", 8, "Agents started only to ask what they offer", "The next waits")
 UNSENT_CHANGES_MAX: Final = _limit(
     "unsentChanges", 10_000, "Changed entities that a subscriber has yet to read", "It ends with `overflow`"
 )
@@ -74,6 +90,9 @@ ARCHIVE_EVENT_BYTES_MAX: Final = _limit("archiveEventBytes", 128 * MIB, "One eve
 TIME_MS_MAX: Final = _limit("timeMs", 2**43, "The time of an imported event", "`validation.failed`")
 PAGE_EVENTS_MAX: Final = _limit("pageEvents", 10_000, "`limit` of a page of events", "`validation.failed`")
 PAGE_BYTES_MAX: Final = _limit("pageBytes", MIB, "One page of events", "The page ends after that event")
+SNAPSHOT_DELTA_BYTES_MAX: Final = _limit(
+    "snapshotDeltaBytes", 4 * MIB, "Deltas in a snapshot's `open`", "Older ones are left to `events.list`"
+)
 LIST_ITEMS_MAX: Final = _limit("listItems", 1000, "`limit` of a list", "`validation.failed`")
 NAME_CHARS_MAX: Final = _limit("nameChars", 1000, "An id, a name or a title", "`validation.failed`")
 PATH_CHARS_MAX: Final = _limit("pathChars", 4000, "A path", "`validation.failed`")

@@ -19,6 +19,7 @@ ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think
 ToolStatus = Literal["completed", "failed", "denied", "cancelled"]
 Decision = Literal["allow", "allowSession", "deny", "cancel"]
 OptionDecision = Literal["allow", "allowSession", "allowAlways", "deny", "denyAlways", "cancel"]
+EndReason = Literal["deleted", "shutdown", "overflow", "failed"]
 ConfigValue = str | bool
 
 
@@ -322,7 +323,7 @@ class ChangesNotification(TypedDict):
 
 class SubscriptionEnded(TypedDict):
     subscriptionId: str
-    reason: Literal["deleted", "shutdown", "overflow", "failed"]
+    reason: EndReason
 
 
 # The workspace

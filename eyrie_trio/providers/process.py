@@ -25,7 +25,8 @@ EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a ru
 TERMINATE_SECONDS: Final = 1.5
 LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
 
-_READ_BYTES: Final = 64 * KIB
+_USUAL_PIPE_BYTES: Final = 64 * KIB
+_READ_BYTES: Final = 256 * KIB
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -142,6 +143,8 @@ class AgentProcess:
         self, stdout: trio.abc.ReceiveStream, reader: LineReader, scope: trio.CancelScope
     ) -> None:
         while chunk := await stdout.receive_some(_READ_BYTES):
+            if len(chunk) == _USUAL_PIPE_BYTES:  # It was full. Larger reads take fewer transactions.
+                host.widen_pipe(stdout, _READ_BYTES)
             if lines := reader.feed(bytes(chunk)):
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
@@ -169,7 +172,7 @@ class AgentProcess:
         host.terminate_group(process)
         with trio.move_on_after(TERMINATE_SECONDS):
             await process.wait()
-        await trio.to_thread.run_sync(host.kill_trees, [tree])
+        await trio.to_thread.run_sync(host.kill_trees, [tree], process.pid)
         process.kill()
         await process.wait()
         self._launch.ledger.forget(tree.tag)

@@ -17,7 +17,7 @@ def environment_for(program: Program) -> dict[str, str]:
     """The daemon's environment under the provider's own, with the usual install places last on `PATH`."""
     env = {name: value for name, value in os.environ.items() if name not in _HOST_VARIABLES}
     env.update(program.env)
-    usual = [str(folder) for folder in host.usual_program_folders(_home(env)) if folder.is_dir()]
+    usual = [str(folder) for folder in host.usual_program_folders(_home(env)) if os.path.isdir(folder)]
     # A relative entry would be looked up in the repository, which could then supply the agent or its node.
     given = [folder for folder in env.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
     env["PATH"] = os.pathsep.join(dict.fromkeys(given + usual))

@@ -1,5 +1,6 @@
 """Telling the user what an untrusted project's repository was not allowed to do."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,11 @@ def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[st
     skipped = [
         f"{what} ({', '.join(found)})"
         for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]
-        if (found := [name for name in names if any((at / name).exists() for at in _project_folders(cwd))])
+        if (
+            found := [
+                name for name in names if any(os.path.exists(at / name) for at in _project_folders(cwd))
+            ]
+        )
     ]
     if not skipped:
         return []
@@ -25,5 +30,5 @@ def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[st
 def _project_folders(cwd: str) -> list[Path]:
     """`cwd` and the folders above it within its repository. The user's own home is not the project's."""
     above = [Path(cwd), *Path(cwd).parents]
-    depth = next((index for index, folder in enumerate(above) if (folder / ".git").exists()), 0)
+    depth = next((index for index, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
     return [folder for folder in above[: depth + 1] if folder != Path.home()]

@@ -10,7 +10,7 @@ import trio
 
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, not_found
-from eyrie_trio.protocol.framing import FrameSplitter, decode_body, read_id
+from eyrie_trio.protocol.framing import FrameSplitter, decode_body, has_more_values, peek_id, read_id
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.server.outbox import Outbox
@@ -27,7 +27,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Connection:
-    """Requests begin in the order they arrive. One that has begun is finished even if its client leaves."""
+    """Requests run side by side. One that has begun is finished even if its client leaves."""
 
     def __init__(self, stream: trio.abc.Stream, routes: Routes) -> None:
         self._stream = stream
@@ -37,6 +37,7 @@ class Connection:
         self._sending = trio.CancelScope()
         self._subscriptions: dict[str, trio.CancelScope] = {}
         self._in_flight = 0
+        self._bytes_in_flight = 0
 
     async def run(self, on_end_of_input: Callable[[], None]) -> None:
         async with self._stream, trio.open_nursery() as nursery:
@@ -66,26 +67,60 @@ class Connection:
             async for chunk in self._stream:
                 for body in splitter.feed(chunk):
                     self._dispatch(body, requests)
-                    await trio.lowlevel.checkpoint()  # Its task takes its first step before the next one's.
-                    await self._outbox.wait_for_room(limits.UNREAD_BYTES_MAX)
+                    await trio.lowlevel.checkpoint()  # So commands enter a session in their order.
+                    if not self._outbox.has_room(limits.UNREAD_BYTES_MAX):
+                        await self._pause(splitter)
         except EyrieError as error:
             self._reply_error(None, error)
+
+    async def _pause(self, splitter: FrameSplitter) -> None:
+        """Waits for the client to read its replies, and reads ahead to see if its input has ended."""
+
+        async def read_ahead() -> None:
+            with suppress(trio.BrokenResourceError):
+                async for chunk in self._stream:
+                    if splitter.hold(chunk) > limits.FRAME_BYTES_MAX:
+                        return
+            await trio.sleep(FAREWELL_SECONDS)
+            self.stop_reading()
+
+        async with trio.open_nursery() as nursery:
+            if splitter.hold(b"") <= limits.FRAME_BYTES_MAX:
+                nursery.start_soon(read_ahead)
+            await self._outbox.wait_for_room(limits.UNREAD_BYTES_MAX)
+            nursery.cancel_scope.cancel()
 
     def _dispatch(self, body: bytes, requests: trio.Nursery) -> None:
         request_id = None
         try:
+            if has_more_values(body, limits.REQUEST_VALUES_MAX):
+                request_id = peek_id(body)
+                raise EyrieError(
+                    "limit.exceeded", f"A request holds at most {limits.REQUEST_VALUES_MAX} keys and values."
+                )
             request = decode_body(body)
             request_id = read_id(request)
+            self._require_room(len(body))
             result = self._call(request, request_id)
             if inspect.isawaitable(result):
                 self._in_flight += 1
-                requests.start_soon(self._finish, request_id, result)
+                self._bytes_in_flight += len(body)
+                requests.start_soon(self._finish, request_id, result, len(body))
             elif isinstance(result, Feed):
                 self._subscribe(request_id, result, requests)
             else:
                 self._reply(request_id, result)
         except Exception as error:
             self._reply_error(request_id, error)
+
+    def _require_room(self, size: int) -> None:
+        is_too_large = self._bytes_in_flight + size > limits.BYTES_IN_FLIGHT_MAX
+        if is_too_large or self._in_flight >= limits.REQUESTS_IN_FLIGHT_MAX:
+            raise EyrieError(
+                "limit.exceeded",
+                f"{self._in_flight} requests, of {self._bytes_in_flight} bytes, are unanswered. "
+                "Wait for replies.",
+            )
 
     def _call(self, request: dict[str, Any], request_id: RequestId) -> Any:
         name = request.get("method")
@@ -97,22 +132,19 @@ class Connection:
             raise EyrieError(
                 "method.notFound", f"There is no method {name[:100]!r}. initialize lists them all."
             )
-        if self._in_flight >= limits.REQUESTS_IN_FLIGHT_MAX:
-            raise EyrieError(
-                "limit.exceeded", f"{self._in_flight} requests are unanswered. Wait for replies."
-            )
         params = METHODS[name].parse(request.get("params"))
         if key := params.get("idempotency_key"):
             params["idempotency_key"] = IdempotencyKey.of_request(key, name, params)
         return self._routes[name](**params)
 
-    async def _finish(self, request_id: RequestId, result: Awaitable[Any]) -> None:
+    async def _finish(self, request_id: RequestId, result: Awaitable[Any], size: int) -> None:
         try:
             self._reply(request_id, await result)
         except Exception as error:
             self._reply_error(request_id, error)
         finally:
             self._in_flight -= 1
+            self._bytes_in_flight -= size
 
     def _reply(self, request_id: RequestId, result: Any) -> None:
         self._outbox.send({"id": request_id, "result": {} if result is None else result})

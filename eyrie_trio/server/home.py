@@ -49,6 +49,8 @@ def using_home(home: Path) -> Iterator[None]:
 
 def lock_home(home: Path) -> Lock | None:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if home.stat().st_mode & 0o077:  # It was there already, and will hold transcripts and providers' keys.
+        home.chmod(0o700)
     descriptor = host.try_lock(home / _LOCK_NAME)
     return None if descriptor is None else Lock(descriptor)
 

@@ -30,7 +30,10 @@ class Outbox:
             self._filled.fire()
 
     async def wait_for_room(self, backlog_bytes: int = NOTIFICATION_BACKLOG_BYTES) -> None:
-        await self._emptied.until(lambda: self._unsent_bytes <= backlog_bytes)
+        await self._emptied.until(lambda: self.has_room(backlog_bytes))
+
+    def has_room(self, backlog_bytes: int) -> bool:
+        return self._unsent_bytes <= backlog_bytes
 
     def close(self) -> None:
         self._is_closed = True

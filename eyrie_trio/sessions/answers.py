@@ -30,8 +30,11 @@ class Answers:
     ) -> None:
         def resolve(log: Log) -> tuple[OpenRun | None, Verdict]:
             verdict = _verdict(_pending(log, "approval", approval_id)["options"], decision, option_id)
+            # Cancelling what background work asks must not stop a turn that happens to be open.
+            items = log.tail.items
+            is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])
             log.append([ApprovalResolved(approval_id, "resolved", verdict.decision, verdict.option_id)])
-            return log.run, verdict._replace(message=message)
+            return (log.run if is_the_runs_own else None), verdict._replace(message=message)
 
         def deliver(resolved: tuple[OpenRun | None, Verdict]) -> None:
             _run, verdict = resolved

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import trio
+
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
+from eyrie_trio.protocol.limits import PROBES_MAX
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Dialect, Launch, Offer, Program, Resume, Settings
 from eyrie_trio.store import providers, sessions
@@ -52,6 +55,7 @@ class Catalog:
         self._home = home
         self._check_directory = check_directory
         self._ledger = ProcessLedger(db)
+        self._probes = trio.CapacityLimiter(PROBES_MAX)
         self._offers: dict[tuple[str, str, bool], Offer] = {}  # By provider, directory and trust.
 
     def entry(self, provider_id: str) -> Entry:
@@ -93,7 +97,11 @@ class Catalog:
 
     async def ask(self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False) -> Offer:
         key = (provider_id, cwd, trusted)
-        if refresh or key not in self._offers:
+        if not refresh and key in self._offers:
+            return self._offers[key]
+        async with self._probes:
+            if not refresh and key in self._offers:  # Another request has asked meanwhile.
+                return self._offers[key]
             entry = self.entry(provider_id)
             self._offers.pop(key, None)
             offer = await entry.dialect.probe(
@@ -104,7 +112,7 @@ class Catalog:
             if len(self._offers) >= _OFFERS_KEPT:
                 del self._offers[next(iter(self._offers))]
             self._offers[key] = offer
-        return self._offers[key]
+            return offer
 
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
         capabilities: Mapping[str, object] = self.known_offer(provider_id).capabilities
@@ -184,6 +192,7 @@ class Catalog:
         return provider
 
     def _save(self, row: ProviderRow) -> shapes.Provider:
+        _check_startable(row.config)
         if not Entry(row, self._dialects[row.kind]).program.executable:
             raise invalid("config.executablePath", f"is required for a provider of kind {row.kind}")
         providers.save(self._db, row)
@@ -215,6 +224,17 @@ class Catalog:
             **offer.options,
         )
         return provider
+
+
+def _check_startable(config: shapes.ProviderConfig) -> None:
+    env = config.get("env", {})
+    if any(
+        "\0" in text
+        for text in [config.get("executablePath", ""), *config.get("args", []), *env, *env.values()]
+    ):
+        raise invalid("config", "holds a NUL character, which no program can be given")
+    if any(not name or "=" in name for name in env):
+        raise invalid("config.env", "has a name that is empty or holds =")
 
 
 def _check_setting(field: shapes.ConfigField, value: shapes.ConfigValue) -> None:

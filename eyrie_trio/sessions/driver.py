@@ -18,6 +18,7 @@ from eyrie_trio.sessions.capture import RawCapture
 from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store import inheritance
+from eyrie_trio.store.database import reporting_failures
 from eyrie_trio.store.log import Claim, Log
 from eyrie_trio.store.queue import UserPrompt
 from eyrie_trio.store.tail import OpenRun
@@ -25,6 +26,7 @@ from eyrie_trio.store.tail import OpenRun
 INTERRUPT_SECONDS: Final = 5.0
 ORDER_SECONDS: Final = 120.0
 
+_EARLY_NOTICES_KEPT: Final = 16
 _CONTEXT_LOST: Final = "The agent no longer has this conversation, so it goes on without the earlier turns."
 
 _logger = logging.getLogger(__name__)
@@ -60,6 +62,8 @@ class Driver:
         self._settings: Settings | None = None  # The agent's, as far as is known.
         self._latest_run_id: str | None = None
         self._given_run_id = ""
+        self._stopping: str | None = None  # The run being interrupted, or BACKGROUND.
+        self._early_notices: deque[Body] = deque(maxlen=_EARLY_NOTICES_KEPT)
         self._quiet_since = 0.0
 
     # What the session asks of it. None of these waits.
@@ -71,9 +75,12 @@ class Driver:
         if log.run != self.open_run:
             self.open_run = log.run
             self._latest_run_id = log.run.id if log.run else self._latest_run_id
-            self._lifetime.deadline = math.inf  # An interrupt, if there was one, has settled.
             self._quiet_since = trio.current_time()
             self.changed.fire()
+        if self._stopping and not _is_alive(self._stopping, log):
+            self._stopping, self._lifetime.deadline = None, math.inf
+            self.changed.fire()
+        self._early_notices += log.early_notices
         if claim := log.claim:
             self._add(Order(claim.run_id, lambda agent: self._begin(agent, claim), begins_run=True))
 
@@ -95,8 +102,15 @@ class Driver:
             self._orders = deque(order for order in self._orders if order.run_id != run.id)
             return
         target = BACKGROUND if run.kind == "background" else run.id
-        self._add(Order(run.id, lambda agent: agent.interrupt(target)))
-        self._lifetime.deadline = min(self._lifetime.deadline, trio.current_time() + INTERRUPT_SECONDS)
+
+        async def carry_out(agent: Agent) -> None:
+            await agent.interrupt(target)
+            # A turn that takes over meanwhile is kept back, or it would be stopped with a deaf agent.
+            await self.changed.until(lambda: self._stopping != target)
+
+        if self._stopping is None:
+            self._stopping, self._lifetime.deadline = target, trio.current_time() + INTERRUPT_SECONDS
+            self._add(Order(run.id, carry_out))
 
     def stop_raw_capture(self) -> None:
         if self._capture:
@@ -134,7 +148,7 @@ class Driver:
         self._capture = RawCapture(self._services.raw_files, self._session_id, self._secrets)
         error = None
         try:
-            with self._lifetime:
+            with self._lifetime, reporting_failures():
                 await self._connect_and_serve()
         except EyrieError as failure:
             error = failure.to_wire()
@@ -144,9 +158,9 @@ class Driver:
                 "internal", f"The provider failed: {fault!r}. The daemon's log has more."
             ).to_wire()
         finally:
-            had_started, self.agent = self.agent is not None, None
+            self.agent = None
             self._capture.stop()
-        endings: list[Body] = [AgentStopped(error, run_id=self._given_run_id)] if had_started else []
+        endings: list[Body] = [AgentStopped(error, run_id=self._given_run_id)]
         # The run that it was started for fails with it. A later one gets a process of its own.
         if error and not self._given_run_id and (run_id := self.waiting_run_id):
             self._drop_orders(keeping=None)
@@ -170,6 +184,7 @@ class Driver:
         self._capture.keep(self._latest_run_id, lines)
         if bodies := [body for _raw, meaning in lines for body in meaning]:
             await self._say(bodies)
+        await self._services.pacer.after_read(self._session_id, lines)
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:
         """Returns when the agent has been quiet for long, or when the next run needs a new process."""
@@ -226,6 +241,9 @@ class Driver:
 
     async def _begin(self, agent: Agent, claim: Claim) -> None:
         self._given_run_id = claim.run_id
+        if notices := list(self._early_notices):
+            self._early_notices.clear()
+            await self._say(notices)
         if isinstance(claim.work, UserPrompt):
             prompt = prompts.for_agent(self._services.uploads, self._session_id, claim.work)
             if owed := handover.owed(self._services.db, self._session_id, claim.run_id):
@@ -235,3 +253,9 @@ class Driver:
             await agent.prompt(claim.run_id, prompt)
         else:
             await agent.control(claim.run_id, claim.work.command, claim.work.args or {})
+
+
+def _is_alive(target: str, log: Log) -> bool:
+    if target == BACKGROUND:
+        return log.tail.has_background_work
+    return log.run is not None and log.run.id == target

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final, TypeVar
 
 import trio
@@ -37,6 +38,7 @@ class LiveSession:
         self._services = services
         self._inbox, self._inbox_end = trio.open_memory_channel[Batch](INBOX_BATCHES_MAX)
         self._commands: set[Command[Any]] = set()
+        self._takes_commands = True
         self._is_drained = False
         self.driver = Driver(services, session_id, secrets, self._send)
         self._writer = Writer(services.db, session_id, secrets, self._after_commit, self._halt)
@@ -47,23 +49,27 @@ class LiveSession:
         try:
             async with trio.open_nursery() as nursery:
                 batches, batches_end = trio.open_memory_channel[Batch](0)
-                nursery.start_soon(
-                    coalesce, self._inbox_end, batches, lambda: self._services.window_seconds(self.id)
-                )
-                nursery.start_soon(self._writer.run, batches_end)
+                window = partial(self._services.pacer.window_seconds, self.id)
+                nursery.start_soon(coalesce, self._inbox_end, batches, window)
+                nursery.start_soon(self._write, batches_end)
                 with self._inbox:  # Closing it is what drains the other two.
                     await self._drive()
         except Exception:
             _logger.exception("Session %s failed", self.id)
             self._writer.fail(EyrieError("internal", "The session failed. The daemon's log has the details."))
-        finally:
-            self._is_drained = True
-            for command in self._commands:
-                command.fail(self._refusal())
-            self._changed.fire()
+        self._is_drained = True
+        self._changed.fire()
         while self._salvage():
             with trio.move_on_after(SALVAGE_RETRY_SECONDS):
                 await self._changed.wait()
+
+    async def _write(self, batches: trio.MemoryReceiveChannel[Batch]) -> None:
+        try:
+            await self._writer.run(batches)
+        finally:  # If it was cancelled or it failed, commands are left that nothing else would answer.
+            self._takes_commands = False
+            for command in self._commands:
+                command.fail(self._refusal())
 
     async def _drive(self) -> None:
         while True:
@@ -71,16 +77,14 @@ class LiveSession:
             if not self.driver.has_work:
                 break
             await self.driver.run_agent()
-            with suppress(EyrieError):
-                await self.submit(
-                    lambda _log: None
-                )  # Its last lines may end a run, and so begin a queued one.
+            with suppress(EyrieError):  # Its last lines may end a run, and so begin a queued one.
+                await self.submit(lambda _log: None)
         self._refuse_more_work()
         if run_id := self.driver.waiting_run_id:
             await self._send([events.RunCompleted("interrupted", run_id=run_id)])
 
     async def _send(self, batch: Batch) -> None:
-        # The channel closes early only as the nursery ends, and `run` then fails the commands.
+        # The channel closes early only as the nursery ends, and `_write` then fails the commands.
         with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
             await self._inbox.send(batch)
 
@@ -88,7 +92,7 @@ class LiveSession:
         self, act: Callable[[Log], _Result], then: Callable[[_Result], None] | None = None
     ) -> _Result:
         """Runs `act` in a transaction, after all that came before it. Once sent, it cannot be cancelled."""
-        if self._is_drained:
+        if not self._takes_commands:
             raise self._refusal()
         command = Command(act, then)
         self._commands.add(command)

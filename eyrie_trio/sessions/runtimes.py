@@ -9,6 +9,7 @@ import trio
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from eyrie_trio.sessions.live import LiveSession
+from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store import sessions
 
@@ -21,6 +22,8 @@ class Runtimes:
         self._secrets: defaultdict[str, set[str]] = defaultdict(
             set
         )  # They outlast a process, not the daemon.
+        self._being_stopped: list[str] = []
+        self._stop_finished = Pulse()
         self._is_shutting_down = False
 
     def find(self, session_id: str) -> LiveSession | None:
@@ -29,7 +32,10 @@ class Runtimes:
 
     async def wake(self, session_id: str) -> LiveSession:
         """The live session, ready for a command. Submit it before any other await, or it may end again."""
-        while (live := self.find(session_id)) and live.is_stopping:
+        while True:
+            await self._stop_finished.until(lambda: session_id not in self._being_stopped)
+            if (live := self.find(session_id)) is None or not live.is_stopping:
+                break
             await live.wait_until_ended()
         sessions.require(self.services.db, session_id)
         if live:
@@ -54,8 +60,18 @@ class Runtimes:
 
     async def stop(self, session_id: str) -> None:
         """Returns with the session's nursery ended, so that the caller's next transaction meets no other."""
-        while live := self.find(session_id):
-            await live.stop()
+        self._being_stopped.append(session_id)
+        try:
+            while live := self.find(session_id):
+                await live.stop()
+        finally:
+            self._being_stopped.remove(session_id)
+            self._stop_finished.fire()
+
+    def share_secrets(self, session_id: str, fork_id: str) -> None:
+        """A fork's agent remembers what the original's was told."""
+        if secrets := self._secrets.get(session_id):
+            self._secrets[fork_id] = set(secrets)
 
     async def stop_many(self, session_ids: Iterable[str]) -> None:
         """Stops them side by side. One that cannot be written is left to keep trying, without its agent."""

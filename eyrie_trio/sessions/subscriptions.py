@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from eyrie_trio.protocol.shapes import View
+from eyrie_trio.protocol.shapes import EndReason, View
 from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
 from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.store import pages, sessions
 from eyrie_trio.store.database import Commit, Database
-
-EndReason = Literal["deleted", "shutdown", "overflow", "failed"]
 
 
 class Subscriber(Protocol):

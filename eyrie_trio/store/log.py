@@ -7,11 +7,13 @@ from typing import Final, NamedTuple
 from eyrie_trio.protocol import events, signals
 from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, RunCompleted
 from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
 from eyrie_trio.protocol.shapes import ErrorInfo, RunKind, SessionStatus
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.store import queue, sessions
 from eyrie_trio.store.database import Database
 from eyrie_trio.store.effects import EFFECTS, closing_event
+from eyrie_trio.store.items import Item
 from eyrie_trio.store.queue import UserPrompt
 from eyrie_trio.store.secrets import mask
 from eyrie_trio.store.tail import OpenRun, Tail
@@ -58,12 +60,12 @@ class Log:
         self.db = tail.db
         self.claim: Claim | None = None
         self.unanswerable: list[Body] = []  # Requests that no client can answer, for the session to refuse.
+        self.early_notices: list[Body] = []  # They came between runs, and wait for the next.
         self.late_events = 0
         self.has_ended_a_run = False
         self.has_changed_settings = False
         self._interrupted_run_id = interrupted_run_id
         self._secrets = secrets
-        self._knows_of_background_work = False
 
     @property
     def run(self) -> OpenRun | None:
@@ -78,6 +80,8 @@ class Log:
         for body in bodies:
             if body.declared is None:
                 self._heed(body)
+            elif type(body) is events.Notice and body.run_id == OPEN_RUN and self.run is None:
+                self.early_notices.append(body)
             elif not self._admits(body):
                 self.late_events += 1
                 self._refuse(body)
@@ -85,6 +89,8 @@ class Log:
                 self._end_run(body)
             else:
                 self._record(body)
+        if len(self.tail.items) > OPEN_ITEMS_MAX:
+            self._close_oldest_items()
 
     # Beginning runs
 
@@ -117,7 +123,7 @@ class Log:
 
     def abort(self, error: ErrorInfo | None, status: SessionStatus) -> None:
         """Ends the open run and all background work, as their agent is gone. No error: it was stopped."""
-        self._set_background_work(False)
+        self.tail.set_background_work(False)
         self._close_items(keep_background=False)
         if self.run:
             self._end_run(RunCompleted("failed" if error else "interrupted", error=error))
@@ -129,8 +135,7 @@ class Log:
         was_interrupted = self.run.id == self._interrupted_run_id
         if was_interrupted and (ending.status == "failed" or self.run.kind == "background"):
             ending = RunCompleted("interrupted", usage=ending.usage)
-        has_background_work = self._has_background_work()
-        self._close_items(keep_background=has_background_work)
+        self._close_items(keep_background=self.tail.has_background_work)
         self._record(ending)
         if self.run:  # Its details failed validation, and a run must end all the same.
             self._record(
@@ -139,7 +144,7 @@ class Log:
         if was_interrupted or ending.status != "completed":
             queue.hold(self.db, self.tail.session_id)
         self.has_ended_a_run = True
-        if has_background_work:
+        if self.tail.has_background_work:
             self._begin_run("background")
 
     def _close_items(self, *, keep_background: bool, keep_foreground: bool = False) -> None:
@@ -148,9 +153,19 @@ class Log:
             items.put(item._replace(is_background=True))  # It stays so even if the call above it ends.
         for item in sorted(items.values(), reverse=True):
             if not (keep_background if item.is_background else keep_foreground):
-                closing = closing_event(item)
-                self._record(closing)
-                self._refuse(closing)
+                self._close(item)
+
+    def _close_oldest_items(self) -> None:
+        """Every transaction reads all open items, so an agent that ends none would slow every session."""
+        for item in sorted(self.tail.items.values())[: -OPEN_ITEMS_MAX // 2]:
+            self._close(item)
+        text = f"The agent left over {OPEN_ITEMS_MAX} messages and calls unfinished. The oldest were ended."
+        self._record(events.Notice("warning", "items.tooMany", text))
+
+    def _close(self, item: Item) -> None:
+        closing = closing_event(item)
+        self._record(closing)
+        self._refuse(closing)
 
     # Events
 
@@ -216,25 +231,13 @@ class Log:
             self._end_background_work(RunCompleted("interrupted"))
 
     def _begin_background_work(self) -> None:
-        if not self._knows_of_background_work:
-            self._set_background_work(True)
+        self.tail.set_background_work(True)
         if self.run is None:
             self._begin_run("background")
 
     def _end_background_work(self, ending: RunCompleted) -> None:
-        self._set_background_work(False)
+        self.tail.set_background_work(False)
         if self.run and self.run.kind == "background":
             self._end_run(ending)
         else:
             self._close_items(keep_background=False, keep_foreground=True)
-
-    def _set_background_work(self, has_work: bool) -> None:
-        self._knows_of_background_work = has_work
-        self.db.execute(
-            "UPDATE sessions SET has_background_work = ? WHERE key = ?", (has_work, self.tail.key)
-        )
-
-    def _has_background_work(self) -> bool:
-        return bool(
-            self.db.execute("SELECT has_background_work FROM sessions WHERE key = ?", (self.tail.key,)).get
-        )

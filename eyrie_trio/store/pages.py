@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import accumulate, islice
 from typing import Any, Final
 
 import msgpack
 
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.framing import PackedList
-from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
+from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
 from eyrie_trio.protocol.shapes import Event, View
 from eyrie_trio.store import runs, sessions
 from eyrie_trio.store.database import Database
@@ -21,6 +22,8 @@ StoredPage = dict[str, Any]
 """A `Page` whose events are still MessagePack."""
 
 _Row = tuple[int, bytes]
+
+_MAP_HEADERS: Final = frozenset([*range(0x81, 0x90), 0xDE])
 
 _SHOWN: Final[dict[View, str]] = {
     "full": "",
@@ -79,10 +82,10 @@ def _take(
 ) -> tuple[list[_Row], bool]:
     """As many rows as a page holds, and whether it is full."""
     query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? {_SHOWN[view]}
-                ORDER BY seq {order} LIMIT ?"""
+                ORDER BY seq {order}"""  # No LIMIT: SQLite would compile the query again for each value.
     rows, room = [], PAGE_BYTES_MAX
-    with closing(db.execute(query, (session.key, after_seq, until_seq, limit))) as cursor:
-        for row in cursor:
+    with closing(db.execute(query, (session.key, after_seq, until_seq))) as cursor:
+        for row in islice(cursor, limit):
             rows.append(row)
             room -= len(row[1])
             if room <= 0:
@@ -115,10 +118,15 @@ def snapshot(db: Database, session_id: str, limit: int = PAGE_EVENTS_DEFAULT) ->
 def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinished: list[int]) -> list[int]:
     """The numbers, up to `through_seq`, of unfinished items' rows and of the latest plan and context."""
     rows = db.execute(
-        "SELECT seq, opened_seq FROM events WHERE session_key = ? AND seq BETWEEN ? AND ?",
+        """SELECT seq, opened_seq, tier, length(body) FROM events
+           WHERE session_key = ? AND seq BETWEEN ? AND ? ORDER BY seq DESC""",
         (session.key, min(unfinished, default=through_seq + 1), through_seq),
     )
-    needed = [seq for seq, opened_seq in rows if opened_seq in unfinished]
+    needed, room = [], SNAPSHOT_DELTA_BYTES_MAX
+    for seq, opened_seq, tier, size in rows:
+        if opened_seq in unfinished and (tier != DELTA or room > 0):
+            needed.append(seq)
+            room -= size
     latest = db.execute("SELECT plan_seq, context_seq FROM sessions WHERE key = ?", (session.key,)).get
     return sorted(needed + [seq for seq in latest if 0 < seq <= through_seq])
 
@@ -145,17 +153,13 @@ def _servable(session: SessionRow, rows: list[_Row]) -> PackedList:
 
 def _are_whole_maps(bodies: list[bytes]) -> bool:
     unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=4096)
-    end = 0
+    skip, tell = unpacker.skip, unpacker.tell
     try:
         unpacker.feed(b"".join(bodies))
-        for body in bodies:
-            unpacker.skip()
-            end += len(body)
-            if unpacker.tell() != end or not (0x81 <= body[0] <= 0x8F or body[0] == 0xDE):
-                return False
+        ends = [skip() or tell() for _ in bodies]
     except (TypeError, ValueError, msgpack.UnpackException):
         return False
-    return True
+    return ends == list(accumulate(map(len, bodies))) and {body[0] for body in bodies} <= _MAP_HEADERS
 
 
 def _damage_notice(session: SessionRow, seq: int) -> bytes:

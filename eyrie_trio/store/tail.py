@@ -31,9 +31,11 @@ class Tail:
         self.now = db.now()
         self.key: int
         self.last_seq: int
-        self.key, self.provider_id, self.last_seq, *run = db.execute(
-            """SELECT sessions.key, provider_id, last_seq, runs.id, kind, after_seq FROM sessions
-               LEFT JOIN runs ON runs.id = last_run_id AND runs.status = 'running' WHERE sessions.id = ?""",
+        self.has_background_work: bool
+        self.key, self.provider_id, self.last_seq, self.has_background_work, *run = db.execute(
+            """SELECT sessions.key, provider_id, last_seq, has_background_work, runs.id, kind, after_seq
+               FROM sessions LEFT JOIN runs ON runs.id = last_run_id AND runs.status = 'running'
+               WHERE sessions.id = ?""",
             (session_id,),
         ).get
         self.run = OpenRun(*run) if run[0] else None
@@ -66,6 +68,11 @@ class Tail:
         )
         self._rows.append(row)
 
+    def set_background_work(self, has_work: bool) -> None:
+        if has_work != self.has_background_work:
+            self.has_background_work = has_work
+            self.db.execute("UPDATE sessions SET has_background_work = ? WHERE key = ?", (has_work, self.key))
+
     def last_ending(self, item_key: str) -> tuple[str, int] | None:
         """The type and `openedSeq` of the latest row to end such an item. It scans, and is rarely needed."""
         self._flush()
@@ -90,6 +97,6 @@ class Tail:
 
 def tier_of(event: Event) -> int:
     declared = EVENT_TYPES.get(event["type"])
-    if declared and declared.settled_by:
+    if declared and declared.tier == "delta":
         return DELTA
     return SETTLING if settles(event) else SEMANTIC

@@ -9,8 +9,9 @@ from weakref import WeakSet
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import UNSENT_CHANGES_MAX
+from eyrie_trio.protocol.shapes import EndReason
 from eyrie_trio.sessions.pulse import Pulse
-from eyrie_trio.sessions.subscriptions import EndReason, Feed, Subscriber
+from eyrie_trio.sessions.subscriptions import Feed, Subscriber
 from eyrie_trio.store import labels, projects, repos, rows, sessions, tasks, worktrees
 from eyrie_trio.store.database import Commit, Database
 

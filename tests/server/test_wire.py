@@ -68,6 +68,7 @@ def test_what_ordinary_encoders_produce_is_accepted(daemon, tmp_path):
     [
         ("session.get", {}, "sessionId"),
         ("session.get", {"sessionId": 5}, "sessionId"),
+        ("provider.update", {"providerId": "demo", "config": {1: 2}}, "config.1"),
         ("events.list", {"sessionId": "s", "limit": 1.5}, "limit"),
         ("events.list", {"sessionId": "s", "limit": True}, "limit"),
         ("events.list", {"sessionId": "s", "afterSeq": -1}, "afterSeq"),

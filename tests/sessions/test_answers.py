@@ -131,3 +131,12 @@ async def test_a_secret_reaches_the_agent_and_is_stored_nowhere_even_by_its_next
     stored = [rig.db.connection.serialize("main"), *(path.read_bytes() for path in rig.home.rglob("*.jsonl"))]
     assert len(stored) == 3
     assert not any(b"hunter2" in content for content in stored)
+
+
+async def test_a_fork_masks_the_secrets_of_its_original(eyrie_kit):
+    session, request = await asked(eyrie_kit, Question("Token?", secret=True), event_type="input.requested")
+    await eyrie_kit.client.input.respond(session["id"], request["inputId"], {"answer": ["hunter2"]})
+    await ended(eyrie_kit, session)
+    events = await eyrie_kit.turn(await eyrie_kit.client.session.fork(session["id"]), Say("hunter2"))
+
+    assert only(events, "message.completed")[0]["text"] == "[REDACTED]"

@@ -2,9 +2,9 @@ import trio
 
 from eyrie_trio.protocol.events import ToolStarted
 from eyrie_trio.protocol.signals import Detached
-from eyrie_trio.testing import Ask, Background, Crash, Say, Tool, Wait
+from eyrie_trio.testing import Ask, Background, Crash, Hang, Say, Tool, Wait
 from tests.support.invariants import check_log
-from tests.support.kit import Emit, first, only
+from tests.support.kit import Emit, first, only, rig_of
 
 
 async def runs_of(kit, session):
@@ -76,3 +76,30 @@ async def test_only_a_detached_call_and_what_is_beneath_it_outlive_the_turn(eyri
     events = await eyrie_kit.turn(await eyrie_kit.session(), script)
 
     assert [event["toolCallId"] for event in only(events, "tool.completed")] == ["other"]
+
+
+async def test_a_turn_waits_out_deaf_background_work_and_gets_a_new_agent(eyrie_kit):
+    session = await eyrie_kit.session()
+    await eyrie_kit.turn(session, Background(Hang()))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(eyrie_kit.client.turn.interrupt, session["id"])
+        await trio.sleep(1)
+        events = await eyrie_kit.turn(session, Say("mine"))
+
+    assert events[-1]["status"] == "completed"
+    assert [agent.is_running for agent in rig_of(eyrie_kit).provider.agents] == [False, True]
+    assert await runs_of(eyrie_kit, session) == [
+        ("turn", "completed"),
+        ("background", "interrupted"),
+        ("turn", "completed"),
+    ]
+
+
+async def test_cancelling_a_background_approval_leaves_the_open_turn_alone(eyrie_kit):
+    session = await eyrie_kit.session()
+    await eyrie_kit.turn(session, Background(Ask()), Wait(1))
+    approval = await first(eyrie_kit, session, "approval.requested")
+    run = await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Wait(10)))
+    await eyrie_kit.client.approval.respond(session["id"], approval["approvalId"], "cancel")
+
+    assert (await first(eyrie_kit, session, "run.completed", runId=run["id"]))["status"] == "completed"

@@ -1,3 +1,5 @@
+import pytest
+
 from eyrie_trio.protocol import EyrieError
 from tests.support.kit import refused, rig_of
 
@@ -53,3 +55,17 @@ async def test_providers_are_paged_and_only_added_ones_can_be_removed(eyrie_kit)
     await providers.remove("mine")
     with refused("provider.notFound"):
         await providers.get("mine")
+
+
+@pytest.mark.parametrize("config", [{"executablePath": "~a\0"}, {"args": ["\0"]}, {"env": {"A=B": "c"}}])
+async def test_a_config_that_no_program_could_be_given_is_not_saved(eyrie_kit, config):
+    with refused("validation.failed"):
+        await eyrie_kit.client.provider.update("scripted", config=config)
+
+    assert (await eyrie_kit.client.provider.list())["items"][0]["config"] == {}
+
+
+async def test_a_home_directory_that_cannot_be_searched_hides_no_program(eyrie_kit):
+    updated = await eyrie_kit.client.provider.update("scripted", config={"env": {"HOME": "/" + "x" * 5000}})
+
+    assert updated["available"]

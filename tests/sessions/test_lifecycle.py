@@ -234,3 +234,32 @@ async def test_a_session_past_the_limit_is_refused_until_one_closes(eyrie_kit, m
 
     await eyrie_kit.client.session.close(running["id"])
     assert (await eyrie_kit.turn(waiting))[-1]["status"] == "completed"
+
+
+async def test_a_notice_that_finds_no_run_open_waits_for_the_next(eyrie_kit):
+    async def forget_slowly(launch):
+        await trio.sleep(1)
+        if launch.resume:
+            raise ContextLostError
+
+    session = await eyrie_kit.session()
+    await eyrie_kit.turn(session)
+    await eyrie_kit.client.session.close(session["id"])
+    rig_of(eyrie_kit).provider.handshake = forget_slowly
+    await eyrie_kit.client.turn.start(session["id"], "withdrawn")
+    await eyrie_kit.client.turn.interrupt(session["id"])
+    await trio.sleep(10)
+
+    assert [notice["code"] for notice in only(await eyrie_kit.turn(session), "notice")] == ["context.lost"]
+
+
+@pytest.mark.parametrize("attempt", range(8))  # Trio orders tasks at random.
+async def test_a_slow_close_does_not_interrupt_a_turn_sent_after_it(eyrie_kit, attempt):
+    session = await eyrie_kit.session()
+    await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Hang()))
+    await trio.sleep(1)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(eyrie_kit.client.session.close, session["id"])
+        await trio.sleep(1)
+
+        assert (await eyrie_kit.turn(session, Wait(1)))[-1]["status"] == "completed"

@@ -64,7 +64,7 @@ def _step(world, may_detach):
             return Leftover(world)
         case 7 if may_detach:
             return Background(
-                *_steps(world, may_detach=False), *rng.choice([[], [], [], [Wait(60)], [Crash()]])
+                *_steps(world, may_detach=False), *rng.choice([[], [], [], [Wait(60)], [Crash()], [Hang()]])
             )
         case _:
             return Wait(seconds)

@@ -10,7 +10,7 @@ from eyrie_trio.store.log import Log
 from eyrie_trio.testing.rig import Rig
 from tests.simulation.world import simulate
 
-SEEDS = range(60)
+SEEDS = [*range(60), 501]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

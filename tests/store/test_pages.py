@@ -126,3 +126,14 @@ async def test_unknown_rows_are_served_as_they_are_and_damaged_ones_keep_their_n
     served = await eyrie_kit.events(session)
     assert [event["sessionSeq"] for event in served] == [1, 2, 3, 4, 5, 6]
     assert (served[2], served[4]["code"], served[5]) == (unknown, "event.damaged", written[5])
+
+
+async def test_a_snapshot_brings_only_the_newest_output_of_a_long_command(eyrie_kit):
+    session = await eyrie_kit.session()
+    output = [events.ToolDelta("t", letter * 1024 * KIB) for letter in "abcdefgh"]
+    script = eyrie_kit.script(Emit(events.ToolStarted("t", "sh", "execute", "serve"), *output), Wait())
+    await eyrie_kit.client.turn.start(session["id"], script)
+    await trio.sleep(1)
+
+    started, *deltas = (await eyrie_kit.client.session.snapshot(session["id"]))["open"]
+    assert (started["title"], [delta["text"][0] for delta in deltas]) == ("serve", list("defg"))
