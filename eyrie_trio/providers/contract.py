@@ -72,6 +72,8 @@ class Launch(NamedTuple):
     trusted: bool = False
     mcp_servers: Sequence[shapes.McpServer] = ()
     resume: Resume | None = None
+    pace: Emit | None = None
+    """Is given each pipe read once it is emitted, and may hold up the next."""
 
 
 class Image(NamedTuple):

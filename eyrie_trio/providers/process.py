@@ -25,8 +25,8 @@ EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a ru
 TERMINATE_SECONDS: Final = 1.5
 LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
 
-_USUAL_PIPE_BYTES: Final = 64 * KIB
-_READ_BYTES: Final = 256 * KIB
+_READ_BYTES: Final = 64 * KIB
+_FLOOD_READ_BYTES: Final = 256 * KIB
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -142,13 +142,17 @@ class AgentProcess:
     async def _read_output(
         self, stdout: trio.abc.ReceiveStream, reader: LineReader, scope: trio.CancelScope
     ) -> None:
-        while chunk := await stdout.receive_some(_READ_BYTES):
-            if len(chunk) == _USUAL_PIPE_BYTES:  # It was full. Larger reads take fewer transactions.
-                host.widen_pipe(stdout, _READ_BYTES)
+        read_bytes = _READ_BYTES
+        while chunk := await stdout.receive_some(read_bytes):
+            if len(chunk) == read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
+                read_bytes = _FLOOD_READ_BYTES
+                host.widen_pipe(stdout, read_bytes)
             if lines := reader.feed(bytes(chunk)):
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
                     await self._emit(lines)
+                    if self._launch.pace:
+                        await self._launch.pace(lines)
                     # Time spent waiting for the session is not taken from the last read.
                     if scope.deadline < math.inf:
                         scope.deadline += trio.current_time() - waiting_since

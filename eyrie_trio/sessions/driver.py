@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Final, NamedTuple
 
 import trio
@@ -169,6 +170,7 @@ class Driver:
 
     async def _connect_and_serve(self) -> None:
         dialect, launch = self._services.catalog.launch_for(self._session_id)
+        launch = launch._replace(pace=partial(self._services.pacer.after_read, self._session_id))
         with suppress(ContextLostError):
             async with dialect.connect(launch, self._emit) as agent:
                 await self._serve(agent, launch)
@@ -184,7 +186,6 @@ class Driver:
         self._capture.keep(self._latest_run_id, lines)
         if bodies := [body for _raw, meaning in lines for body in meaning]:
             await self._say(bodies)
-        await self._services.pacer.after_read(self._session_id, lines)
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:
         """Returns when the agent has been quiet for long, or when the next run needs a new process."""
@@ -215,7 +216,7 @@ class Driver:
         """Whether this process can serve the session as now set up. If not, the next one reports why."""
         try:
             _dialect, wanted = self._services.catalog.launch_for(self._session_id)
-            if wanted._replace(settings=launch.settings, resume=launch.resume) != launch:
+            if wanted._replace(settings=launch.settings, resume=launch.resume, pace=launch.pace) != launch:
                 return False
             was_started_for_it = not self._given_run_id and wanted.settings == launch.settings
             return await self._configure(agent, wanted) or was_started_for_it

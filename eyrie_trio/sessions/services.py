@@ -1,9 +1,9 @@
 """What all sessions of a daemon share."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.pacing import Pacer
 from eyrie_trio.store.database import Database
 from eyrie_trio.store.raw import RawFiles
 from eyrie_trio.store.uploads import Uploads
@@ -15,5 +15,4 @@ class Services(NamedTuple):
     uploads: Uploads
     raw_files: RawFiles
     idle_seconds: float
-    window_seconds: Callable[[str], float]
-    """A session's coalescing window, which its subscribers may have shortened."""
+    pacer: Pacer

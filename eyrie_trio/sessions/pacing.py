@@ -1,0 +1,78 @@
+"""Waking for every delta of many agents costs most of a core, so in a crowd their pipes are read together.
+
+It has no task and no timer of its own: with nobody streaming, nothing wakes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import trio
+
+from eyrie_trio.protocol.events import MessageDelta, ToolDelta
+from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.providers.contract import Line
+from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
+from eyrie_trio.sessions.pulse import Pulse
+
+CROWD_SESSIONS: Final = 10
+TICK_SECONDS_MAX: Final = 0.12  # Two ticks fit in a window.
+
+_TICK_SECONDS_PER_SESSION: Final = 0.0012
+_TRICKLE_BYTES_MAX: Final = 16 * KIB
+
+
+class Pacer:
+    def __init__(self, wanted_window: Callable[[str], float]) -> None:
+        """`wanted_window` is a session's coalescing window, which its subscribers may have shortened."""
+        self._wanted_window = wanted_window
+        self._heard_at: dict[str, float] = {}  # The latest trickle of each streaming session, oldest first.
+        self._tick: Pulse | None = None
+
+    def window_seconds(self, session_id: str) -> float:
+        """The time that text may have waited in its pipe is taken out of its window."""
+        return self._wanted_window(session_id) - self._pause_seconds(session_id)
+
+    async def after_read(self, session_id: str, lines: Sequence[Line]) -> None:
+        """Holds up the next read until the shared tick, if this one was a trickle among many."""
+        if not _is_trickle(lines):
+            return
+        self._heard_at.pop(session_id, None)
+        self._heard_at[session_id] = trio.current_time()
+        if not (seconds := self._pause_seconds(session_id)):
+            return
+        if self._tick:
+            await self._tick.wait()
+            return
+        tick = self._tick = Pulse()
+        try:
+            await trio.sleep(seconds)
+        finally:
+            self._tick = None
+            tick.fire()
+
+    def _pause_seconds(self, session_id: str) -> float:
+        """A session whose subscriber asked for smooth text is never held up."""
+        crowd = self._count_streaming()
+        if crowd < CROWD_SESSIONS or session_id not in self._heard_at:
+            return 0
+        is_smooth = self._wanted_window(session_id) < WINDOW_SECONDS
+        return 0 if is_smooth else min(crowd * _TICK_SECONDS_PER_SESSION, TICK_SECONDS_MAX)
+
+    def _count_streaming(self) -> int:
+        """The sessions with a trickle in the last window."""
+        long_ago = trio.current_time() - WINDOW_SECONDS
+        while self._heard_at and self._heard_at[oldest := next(iter(self._heard_at))] < long_ago:
+            del self._heard_at[oldest]
+        return len(self._heard_at)
+
+
+def _is_trickle(lines: Sequence[Line]) -> bool:
+    """Whether a read was small and ended mid-stream. After a boundary event, another often follows."""
+    size, is_mid_stream = 0, True
+    for raw, bodies in lines:
+        size += len(raw or b"")
+        if size > _TRICKLE_BYTES_MAX:
+            return False
+        if bodies:
+            is_mid_stream = type(bodies[-1]) in (MessageDelta, ToolDelta)
+    return is_mid_stream
