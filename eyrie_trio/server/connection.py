@@ -94,7 +94,8 @@ class Connection:
         request_id = None
         try:
             if has_more_values(body, limits.REQUEST_VALUES_MAX):
-                request_id = peek_id(body)
+                if (request_id := peek_id(body)) is None:
+                    raise _not_a_request()
                 raise EyrieError(
                     "limit.exceeded", f"A request holds at most {limits.REQUEST_VALUES_MAX} keys and values."
                 )
@@ -125,9 +126,7 @@ class Connection:
     def _call(self, request: dict[str, Any], request_id: RequestId) -> Any:
         name = request.get("method")
         if request_id is None or not isinstance(name, str):
-            raise EyrieError(
-                "frame.malformed", "A request needs an id (an integer or a string) and a method."
-            )
+            raise _not_a_request()
         if name not in self._routes:
             raise EyrieError(
                 "method.notFound", f"There is no method {name[:100]!r}. initialize lists them all."
@@ -193,6 +192,10 @@ class _Subscriber:
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
         self._outbox.send({"method": method, "params": {"subscriptionId": self.id, **params}})
+
+
+def _not_a_request() -> EyrieError:
+    return EyrieError("frame.malformed", "A request needs an id (an integer or a string) and a method.")
 
 
 def _explain(error: Exception) -> EyrieError:
