@@ -37,6 +37,9 @@ OPEN_ITEMS_MAX: Final = _limit(
     "A session's unfinished messages, calls and requests",
     "The oldest end, with a `notice`",
 )
+HELD_READS_MAX: Final = _limit(
+    "heldReads", 16, "Reads from an agent that wait for a failed disk", "The rest is lost, with a `notice`"
+)
 AGENT_INPUT_BYTES_MAX: Final = _limit(
     "agentInputBytes", 256 * MIB, "Input that an agent has yet to read", "The agent is stopped"
 )

@@ -19,6 +19,7 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, Connection, Routes
 from eyrie_trio.server.routes import history_routes, session_routes, workspace_routes
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.pacing import Pacer
 from eyrie_trio.sessions.pulse import Pulse
 from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.sessions.services import Services
@@ -43,7 +44,7 @@ async def open_daemon(
 ) -> AsyncIterator["Daemon"]:
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
-    recover(db)
+    db.even_if_full(lambda: recover(db))
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery)
         yield daemon
@@ -78,7 +79,7 @@ class Daemon:
             Uploads(db, home),
             RawFiles(db, home),
             config.idle_seconds,
-            self._subscriptions.window_seconds,
+            Pacer(self._subscriptions.window_seconds),
         )
         self._runtimes = Runtimes(services, nursery)
         self._workspace = Workspace(self._runtimes, working_dirs, config.raw_bytes_max)

@@ -1,8 +1,10 @@
 """`eyrie serve`: the daemon on its own stdio, for the one client that started it."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from typing import Final
 
 import trio
 
@@ -11,7 +13,10 @@ from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.server.config import check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.server.home import log_to
-from eyrie_trio.store.database import open_database
+from eyrie_trio.store.database import open_database, reporting_failures
+from eyrie_trio.store.reserve import Reserve
+
+_ALLOCATIONS_PER_COLLECTION: Final = 20_000  # More than a batch holds, so it is gone before one begins.
 
 
 async def run_sidecar(stdio: trio.abc.Stream, home: Path) -> None:
@@ -23,13 +28,18 @@ async def run_sidecar(stdio: trio.abc.Stream, home: Path) -> None:
 @asynccontextmanager
 async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
     """The real daemon of a home whose lock is held. The usual signals ask it to stop."""
+    gc.freeze()  # What was imported stays for good, so no collection need walk it.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     host.raise_open_file_limit()
     log_to(home)
     with host.stop_signals() as signals:
         config = read_config(home)
-        with closing(
-            open_database(str(home / "eyrie.db"), survives_power_loss=config.survives_power_loss)
-        ) as db:
+        db = open_database(
+            str(home / "eyrie.db"),
+            survives_power_loss=config.survives_power_loss,
+            reserve=Reserve(home / "reserve"),
+        )
+        with closing(db), reporting_failures():
             check_default_provider(config, home, db, DIALECTS)
             async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:
                 nursery.start_soon(_stop_on_signal, signals, daemon)

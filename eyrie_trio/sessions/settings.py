@@ -6,7 +6,7 @@ from typing import Any
 from eyrie_trio.protocol import shapes
 from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.store import queue, sessions
-from eyrie_trio.store.database import from_json, to_json
+from eyrie_trio.store.database import from_json, setting_to_json
 
 DEFAULT_CONFIG: Mapping[str, shapes.ConfigValue] = {"mode": "ask"}
 
@@ -36,10 +36,10 @@ class SessionSettings:
             if session_config or "sessionConfig" in clear:
                 self._catalog.check_config(session.provider_id, session_config or {})
                 kept = DEFAULT_CONFIG if "sessionConfig" in clear else from_json(session.config)
-                columns["config"] = to_json({**kept, **(session_config or {})})
+                columns["config"] = setting_to_json("sessionConfig", {**kept, **(session_config or {})})
             if mcp_servers is not None or "mcpServers" in clear:
                 self._catalog.check_mcp_servers(session.provider_id, mcp_servers or [])
-                columns["mcp_servers"] = to_json(mcp_servers or [])
+                columns["mcp_servers"] = setting_to_json("mcpServers", mcp_servers or [])
             sessions.change(self._db, session_id, **columns)
         if columns.keys() & {"model", "config"} and (live := self._runtimes.find(session_id)):
             live.driver.reconfigure()

@@ -8,16 +8,19 @@ from typing import Final, TypeVar
 import trio
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, RunCompleted
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.protocol.limits import HELD_READS_MAX
 from eyrie_trio.protocol.signals import AgentStopped, BackgroundEnded
 from eyrie_trio.sessions.coalescer import Batch
 from eyrie_trio.sessions.command import Command
 from eyrie_trio.store import queue, sessions
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.database import Database, reporting_failures
 from eyrie_trio.store.log import Log, appending
 
 RETRY_DELAYS_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 SLOW_APPEND_SECONDS: Final = 0.05
+
+_OUTPUT_LOST: Final = "The agent went on printing after the disk had failed, and the end of that is lost."
 
 _Result = TypeVar("_Result")
 
@@ -41,7 +44,7 @@ class Writer:
         self._secrets = secrets
         self._on_commit = on_commit
         self._on_failure = on_failure
-        self._held: list[Body] = []
+        self._held: list[Sequence[Body]] = []
 
     async def run(self, batches: trio.MemoryReceiveChannel[Batch]) -> None:
         with batches:
@@ -49,11 +52,18 @@ class Writer:
                 if isinstance(batch, Command):
                     self._execute(batch)
                 elif self.failure or not await self._append(batch):
-                    self._held += batch
+                    self._hold(batch)
 
     def fail(self, error: EyrieError) -> None:
         self.failure = error
         self._on_failure()
+
+    def _hold(self, batch: Sequence[Body]) -> None:
+        """An agent can print gigabytes while it is being stopped, and no disk that is full will take them."""
+        if len(self._held) < HELD_READS_MAX:
+            self._held.append(batch)
+        elif len(self._held) == HELD_READS_MAX and any(body.declared for body in batch):
+            self._held.append([Notice("error", "output.lost", _OUTPUT_LOST)])
 
     def _execute(self, command: Command[_Result]) -> None:
         """A command is not retried: its client is waiting, and can decide."""
@@ -94,12 +104,13 @@ class Writer:
         self._on_commit(log)
         return result
 
+    @reporting_failures()
     def salvage(self) -> None:
         """With the nursery ended: if it had failed, writes what was held and fails the open run."""
         if self.failure and sessions.find(self._db, self._session_id):
             endings = (RunCompleted, BackgroundEnded, AgentStopped)
             with appending(self._db, self._session_id, secrets=self._secrets) as log:
-                log.append(body for body in self._held if not isinstance(body, endings))
+                log.append(body for batch in self._held for body in batch if not isinstance(body, endings))
                 log.abort(self.failure.to_wire(), "suspended")
                 queue.hold(self._db, self._session_id)
         self.failure = None

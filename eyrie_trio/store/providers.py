@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from eyrie_trio.protocol.shapes import ProviderConfig
-from eyrie_trio.store.database import Database, from_json, to_json
+from eyrie_trio.store.database import Database, from_json, setting_to_json
 
 
 class ProviderRow(NamedTuple):
@@ -19,10 +19,9 @@ def stored(db: Database) -> dict[str, ProviderRow]:
 
 
 def save(db: Database, row: ProviderRow) -> None:
+    config = setting_to_json("config", row.config)
     with db.transaction():
-        db.execute(
-            "REPLACE INTO providers VALUES (?, ?, ?, ?)", (row.id, row.kind, row.name, to_json(row.config))
-        )
+        db.execute("REPLACE INTO providers VALUES (?, ?, ?, ?)", (row.id, row.kind, row.name, config))
 
 
 def remove(db: Database, provider_id: str) -> None:

@@ -6,7 +6,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.events import UserMessage
 from eyrie_trio.protocol.ids import new_id
-from eyrie_trio.protocol.limits import QUEUE_LENGTH_MAX
+from eyrie_trio.protocol.limits import MIB, QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
 from eyrie_trio.store.database import Database, from_json, to_json
 
 
@@ -45,6 +45,12 @@ def add(db: Database, session_id: str, prompt: UserPrompt) -> None:
     if _length(db, session_id) >= QUEUE_LENGTH_MAX:
         raise EyrieError(
             "limit.exceeded", f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait."
+        )
+    queued = "SELECT total(octet_length(text)) FROM queued_prompts WHERE session_id = ?"
+    if db.execute(queued, (session_id,)).get + len(prompt.text.encode()) > QUEUE_BYTES_MAX:
+        raise EyrieError(
+            "limit.exceeded",
+            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of text. Wait, and use turn.start.",
         )
     db.execute(
         "INSERT INTO queued_prompts (id, session_id, text, parts, client_message_id) VALUES (?, ?, ?, ?, ?)",

@@ -67,19 +67,22 @@ class Reaper:
             if managed.is_unwanted(worktree_id):
                 with self._attempt(f"remove worktree {worktree_id}"):
                     await managed.purge(worktree_id)
-        await _in_batches(lambda: reaping.delete_some_leaf_tasks(self._db))
-        reaping.delete_labels_and_empty_projects(self._db)
+        await self._write_in_batches(lambda: reaping.delete_some_leaf_tasks(self._db))
+        self._db.even_if_full(lambda: reaping.delete_labels_and_empty_projects(self._db))
         await self._trim_raw_files()
-        await _in_batches(lambda: reaping.vacuum_some(self._db))
+        await self._write_in_batches(lambda: reaping.vacuum_some(self._db))
+        await _in_batches(self._db.reserve.grow_some)
 
     async def _reap_session(self, session_id: str) -> None:
         """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
-        await _in_batches(lambda: reaping.delete_some_events(self._db, session_id))
-        await _in_batches(lambda: search.forget_some(self._db, session_id))
-        await _in_batches(lambda: search.compact_some(self._db))
-        await _remove_folder(self._raw_files, session_id)
+        await _remove_folder(self._raw_files, session_id)  # First: on a full disk, this needs no room.
+        await self._write_in_batches(lambda: reaping.delete_some_events(self._db, session_id))
+        await self._write_in_batches(lambda: search.forget_some(self._db, session_id))
         await _remove_folder(self._uploads, session_id)
-        await _in_batches(lambda: reaping.delete_some_session_rows(self._db, session_id))
+        await self._write_in_batches(lambda: reaping.delete_some_session_rows(self._db, session_id))
+
+    async def _write_in_batches(self, step: Callable[[], bool]) -> None:
+        await _in_batches(lambda: self._db.even_if_full(step))
 
     async def _sweep(self) -> None:
         """Removes folders that have no session row. The first sweep also learns the raw files' size."""

@@ -66,13 +66,17 @@ class Deleting:
         return {"id": label_id}
 
     def _tombstone(self, entity: Owner, entity_id: str) -> dict[Entity, list[str]]:
-        with self._db.transaction():
-            return visibility.tombstone(self._db, entity, entity_id)
+        def stamp() -> dict[Entity, list[str]]:
+            with self._db.transaction():
+                return visibility.tombstone(self._db, entity, entity_id)
+
+        return self._db.even_if_full(stamp)
 
     async def _finish(self, deleted: dict[Entity, list[str]], reply: _Value) -> _Value:
+        self._worktrees.abandon(deleted["worktree"])
         await self._runtimes.stop_many(deleted["session"])
         for worktree_id in deleted["worktree"]:
             with suppress(EyrieError, OSError):  # The reaper tries again, and logs why it stays.
-                await self._worktrees.purge(worktree_id)
+                await self._worktrees.purge(worktree_id, stops_agents=True)
         self._wake_reaper()
         return reply

@@ -9,7 +9,7 @@ from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.sessions.settings import DEFAULT_CONFIG
 from eyrie_trio.store import projects, rows, session_list, sessions, tasks, visibility
-from eyrie_trio.store.database import to_json
+from eyrie_trio.store.database import setting_to_json
 from eyrie_trio.store.idempotency import IdempotencyKey, once
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 
@@ -47,8 +47,8 @@ class Sessions:
             provider_id=provider_id,
             title=title,
             model=model,
-            config=to_json({**DEFAULT_CONFIG, **session_config}),
-            mcp_servers=to_json(mcp_servers),
+            config=setting_to_json("sessionConfig", {**DEFAULT_CONFIG, **session_config}),
+            mcp_servers=setting_to_json("mcpServers", mcp_servers),
             created_at=now,
             updated_at=now,
         )
