@@ -220,6 +220,7 @@ CREATE TABLE search_texts (
 CREATE VIRTUAL TABLE search_index USING fts5(
     folded, tokenize = 'trigram case_sensitive 1', detail = none, content = '', contentless_delete = 1
 );
+INSERT INTO search_index (search_index, rank) VALUES ('deletemerge', 30);  -- How much may be stale, in %.
 
 CREATE TABLE queued_prompts (
     key INTEGER PRIMARY KEY,

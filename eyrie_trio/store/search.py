@@ -21,6 +21,7 @@ _STEP_CHARS: Final = 48 * KIB
 _ROW_CHARS: Final = 400  # What a row costs besides its text.
 _STEP_DELETIONS: Final = 500
 _STEP_MERGED_PAGES: Final = 64
+_AUTOMERGE_DEFAULT: Final = 4
 
 # Indexing a very long text would stall the daemon, so it is a candidate for every query instead.
 # Folded text has no capitals, which leaves them free as marks.
@@ -173,23 +174,36 @@ class _Step:
 
 
 def forget_some(db: Database, session_id: str) -> bool:
-    """Removes a batch of a deleted session's texts. False once none is left."""
+    """One short step in removing a deleted session's texts. False once none is left.
+
+    FTS5 only marks what is removed, and a merge frees its pages. A merge's step is counted in the pages that
+    it writes, so merging comes first: left until nearly all is marked, one step would read the whole index.
+    """
+    if compact_some(db):
+        return True
     with db.transaction():
         keys = db.execute(
             """SELECT key FROM search_texts
                WHERE session_key = (SELECT key FROM sessions WHERE id = ?) LIMIT ?""",
             (session_id, _STEP_DELETIONS),
         ).fetchall()
-        _remove(db, keys)
+        if keys:
+            _command(db, "automerge", 0)  # Its steps grow with the number of deletions.
+            _remove(db, keys)
+            _command(db, "automerge", _AUTOMERGE_DEFAULT)
     return bool(keys)
 
 
 def compact_some(db: Database) -> bool:
-    """FTS5 only marks what is removed, and a merge frees its pages. False once there is nothing to merge."""
+    """One step of a merge. False if there was nothing to merge."""
     with db.transaction():
-        before = db.connection.total_changes()
-        db.execute("INSERT INTO search_index (search_index, rank) VALUES ('merge', ?)", (_STEP_MERGED_PAGES,))
-        return db.connection.total_changes() - before > 1
+        changes = db.connection.total_changes()
+        _command(db, "merge", _STEP_MERGED_PAGES)
+        return db.connection.total_changes() - changes > 1
+
+
+def _command(db: Database, name: str, value: int) -> None:
+    db.execute("INSERT INTO search_index (search_index, rank) VALUES (?, ?)", (name, value))
 
 
 def _remove(db: Database, keys: list[tuple[int]]) -> None:
