@@ -3,6 +3,7 @@
 It has no task and no timer of its own: with nobody streaming, nothing wakes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Final
 
@@ -15,9 +16,10 @@ from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
 from eyrie_trio.sessions.pulse import Pulse
 
 CROWD_SESSIONS: Final = 10
-TICK_SECONDS_MAX: Final = 0.12  # Two ticks fit in a window.
+STREAMING_SECONDS: Final = 1.0  # How long after a trickle a session still counts.
+TICK_SECONDS_MAX: Final = 0.11  # Two ticks fit in a window, with time to spare for reading.
 
-_TICK_SECONDS_PER_SESSION: Final = 0.0012
+_TICK_SECONDS_PER_SESSION: Final = 0.0011
 _TRICKLE_BYTES_MAX: Final = 16 * KIB
 
 
@@ -27,6 +29,7 @@ class Pacer:
         self._wanted_window = wanted_window
         self._heard_at: dict[str, float] = {}  # The latest trickle of each streaming session, oldest first.
         self._tick: Pulse | None = None
+        self._ticked_at = -math.inf
 
     def window_seconds(self, session_id: str) -> float:
         """The time that text may have waited in its pipe is taken out of its window."""
@@ -44,8 +47,10 @@ class Pacer:
             await self._tick.wait()
             return
         tick = self._tick = Pulse()
-        try:
-            await trio.sleep(seconds)
+        since_last = trio.current_time() - self._ticked_at
+        try:  # The time spent reading counts, or two ticks would no longer fit in a window.
+            await trio.sleep(seconds - since_last if since_last < seconds else seconds)
+            self._ticked_at = trio.current_time()
         finally:
             self._tick = None
             tick.fire()
@@ -59,8 +64,7 @@ class Pacer:
         return 0 if is_smooth else min(crowd * _TICK_SECONDS_PER_SESSION, TICK_SECONDS_MAX)
 
     def _count_streaming(self) -> int:
-        """The sessions with a trickle in the last window."""
-        long_ago = trio.current_time() - WINDOW_SECONDS
+        long_ago = trio.current_time() - STREAMING_SECONDS
         while self._heard_at and self._heard_at[oldest := next(iter(self._heard_at))] < long_ago:
             del self._heard_at[oldest]
         return len(self._heard_at)
