@@ -9,7 +9,7 @@ from typing import BinaryIO, Final
 
 import orjson
 
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, MessageDelta
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
 from eyrie_trio.protocol.shapes import RawLine, RawPage
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
@@ -139,8 +139,14 @@ class RawWriter:
     def _render(self, lines: Sequence[tuple[bytes | None, Sequence[Body]]]) -> bytes:
         raw_seq = self._raw_seq or 0
         rendered = []
+        label = message = None
         for raw, bodies in lines:
-            if raw is not None and (label := _label(bodies)):
+            # Most lines are more text of the same message, and so have the same label.
+            if len(bodies) != 1 or type(delta := bodies[0]) is not MessageDelta:
+                label, message = _label(bodies), None
+            elif message != (this_message := (delta.role, delta.item_id, delta.occurred_at)):
+                label, message = _label(bodies), this_message
+            if label and raw is not None:
                 raw_seq += 1
                 rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))
         self._raw_seq = raw_seq
