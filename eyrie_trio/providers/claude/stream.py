@@ -29,7 +29,9 @@ class Stream:
         """Nearly every line comes here."""
         if self._role and (text := delta.get(self._block_type)):
             self._has_text = True
-            return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
+            body = MessageDelta(self._role, text, self._item_id)
+            body.run_id = self._run_id  # As a keyword, it would make the call half as dear again.
+            return (body,)
         return (Echo(run_id=self._run_id),) if self._is_question else ()
 
     def start_message(self, message_id: str) -> list[Body]:
