@@ -6,14 +6,21 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+import attrs
 import orjson
 
-from eyrie_trio.protocol.events import Body, Notice
-from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX, MIB
+from eyrie_trio.protocol.events import Body, MessageDelta, Notice
+from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX, AGENT_LINE_VALUES_MAX, MIB
+from eyrie_trio.protocol.signals import Merged
 from eyrie_trio.providers.contract import Line
 
-Translate = Callable[[dict[str, Any]], Sequence[Body]]
+Translate = Callable[[dict[str, Any]], Sequence[Body] | str]
+"""It gives a line's bodies, or just text, if that is more of the latest `MessageDelta` that it gave.
 
+Most lines are such text, and joining it here spares them a body each on the way to the coalescer.
+"""
+
+_MERGED_CHARS_MAX: Final = 1024  # Far below the size at which the coalescer flushes.
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 _logger = logging.getLogger(__name__)
@@ -26,6 +33,7 @@ class LineReader:
         self._translate = translate
         self._unfinished = bytearray()
         self._is_skipping = False
+        self._latest_delta: MessageDelta
 
     def feed(self, chunk: bytes) -> list[Line]:
         *whole, rest = chunk.split(b"\n")
@@ -35,8 +43,7 @@ class LineReader:
             whole[0] = bytes(self._unfinished)
             self._unfinished.clear()
             self._is_skipping = False
-        lines += [self._read(raw) for raw in whole if raw]
-        return lines + self._hold(rest)
+        return lines + self._read(whole) + self._hold(rest)
 
     def finish(self) -> list[Line]:
         """The last line, if the agent did not end it."""
@@ -50,21 +57,52 @@ class LineReader:
             return []
         self._unfinished.clear()
         self._is_skipping = True
-        text = f"The agent printed a line of over {AGENT_LINE_BYTES_MAX // MIB} MiB, which was skipped."
-        return [(None, [Notice("warning", "line.tooLong", text)])]
+        return [_skipped(f"{AGENT_LINE_BYTES_MAX // MIB} MiB")]
 
-    def _read(self, raw: bytes) -> Line:
-        try:
-            message = orjson.loads(raw)
-        except orjson.JSONDecodeError:
-            raw, message = _repair(raw)
-        if type(message) is not dict:
-            return raw, ()
-        try:
-            return raw, self._translate(message)
-        except Exception:  # A shape that no translator foresaw costs one line, not the turn.
-            _logger.exception("A line could not be translated")
-            return raw, ()
+    def _read(self, whole: list[bytes]) -> list[Line]:
+        lines: list[Line] = []
+        translate = self._translate
+        merged: Merged | None = None
+        for raw in filter(None, whole):
+            if len(raw) > AGENT_LINE_VALUES_MAX and _has_too_many_values(raw):
+                lines.append(_skipped(f"{AGENT_LINE_VALUES_MAX:,} values"))
+                merged = None
+                continue
+            try:
+                message = orjson.loads(raw)
+            except orjson.JSONDecodeError:
+                raw, message = _repair(raw)
+            try:
+                meaning = translate(message) if type(message) is dict else ()
+            except Exception:  # A shape that no translator foresaw costs one line, not the turn.
+                _logger.exception("A line could not be translated")
+                meaning = ()
+            if not isinstance(meaning, str):
+                merged = None
+                if meaning and isinstance(meaning[-1], MessageDelta):
+                    self._latest_delta = meaning[-1]
+            elif merged is not None and len(merged.into.text) < _MERGED_CHARS_MAX:
+                merged.into.text += meaning
+                meaning = merged
+            else:
+                merged = Merged(attrs.evolve(self._latest_delta, text=meaning))
+                meaning = (merged.into,)
+            lines.append((raw, meaning))
+        return lines
+
+
+def _skipped(limit: str) -> Line:
+    text = f"The agent printed a line of over {limit}, which was skipped."
+    return None, [Notice("warning", "line.tooLong", text)]
+
+
+def _has_too_many_values(raw: bytes) -> bool:
+    """Told without parsing, since small values take many times their size once parsed."""
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * AGENT_LINE_VALUES_MAX:  # A value and its key have four at most.
+        return True
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
+    return sum(map(outside_strings.count, (b",", b"[", b"{"))) > AGENT_LINE_VALUES_MAX
 
 
 def _repair(raw: bytes) -> tuple[bytes, Any]:

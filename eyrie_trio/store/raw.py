@@ -9,9 +9,10 @@ from typing import BinaryIO, Final
 
 import orjson
 
-from eyrie_trio.protocol.events import Body, MessageDelta
+from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
 from eyrie_trio.protocol.shapes import RawLine, RawPage
+from eyrie_trio.protocol.signals import Merged
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.store import runs
 from eyrie_trio.store.database import Database, storage_error
@@ -139,13 +140,10 @@ class RawWriter:
     def _render(self, lines: Sequence[tuple[bytes | None, Sequence[Body]]]) -> bytes:
         raw_seq = self._raw_seq or 0
         rendered = []
-        label = message = None
+        label = labelled = None
         for raw, bodies in lines:
-            # Most lines are more text of the same message, and so have the same label.
-            if len(bodies) != 1 or type(delta := bodies[0]) is not MessageDelta:
-                label, message = _label(bodies), None
-            elif message != (this_message := (delta.role, delta.item_id, delta.occurred_at)):
-                label, message = _label(bodies), this_message
+            if bodies is not labelled:  # Lines that were merged share one.
+                label, labelled = _label([bodies.into] if isinstance(bodies, Merged) else bodies), bodies
             if label and raw is not None:
                 raw_seq += 1
                 rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))

@@ -147,10 +147,13 @@ class Take:
             self._note("in", message)
             send(process, message)
 
-        def note_and_read(reader, raw):
-            if raw.startswith(b"{") and not is_noise(line := json.loads(raw)):
-                self._note("out", line)
-            return read(reader, raw)
+        def note_and_read(reader, whole):
+            lines = []
+            for raw in whole:  # One at a time, so that a reply is noted right after its request.
+                if raw.startswith(b"{") and not is_noise(line := json.loads(raw)):
+                    self._note("out", line)
+                lines += read(reader, [raw])
+            return lines
 
         with (
             mock.patch.object(AgentProcess, "send", note_and_send),

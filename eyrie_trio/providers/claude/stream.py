@@ -25,13 +25,13 @@ class Stream:
         self._has_text = False
         self._finished: dict[str, MessageCompleted] = {}
 
-    def delta(self, delta: dict[str, Any]) -> Sequence[Body]:
+    def delta(self, delta: dict[str, Any]) -> Sequence[Body] | str:
         """Nearly every line comes here."""
         if self._role and (text := delta.get(self._block_type)):
+            if self._has_text and type(text) is str:
+                return text
             self._has_text = True
-            body = MessageDelta(self._role, text, self._item_id)
-            body.run_id = self._run_id  # As a keyword, it would make the call half as dear again.
-            return (body,)
+            return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
         return (Echo(run_id=self._run_id),) if self._is_question else ()
 
     def start_message(self, message_id: str) -> list[Body]:

@@ -57,7 +57,7 @@ class Translator:
             "user": self._user,
         }
 
-    def translate(self, line: dict[str, Any]) -> Sequence[Body]:
+    def translate(self, line: dict[str, Any]) -> Sequence[Body] | str:
         kind = line.get("type")
         if kind == "stream_event":
             if line.get("parent_tool_use_id"):
@@ -88,10 +88,8 @@ class Translator:
                 self.tasks.call_started(body.tool_call_id, body.run_id)
             elif isinstance(body, MessageCompleted) and is_main:
                 self._stream.finish(body, line)
-        if is_main:
-            retractions += (
-                self._stream.abandon()
-            )  # A reply that was not streamed replaces one that broke off.
+        if is_main:  # A reply that was not streamed replaces one that broke off.
+            retractions += self._stream.abandon()
         return retractions + bodies
 
     def _user(self, line: dict[str, Any]) -> list[Body]:

@@ -1,6 +1,8 @@
 """Plays a recorded transcript to a translator, telling it what the agent was told."""
 
-from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted
+import attrs
+
+from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted, MessageDelta
 from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.contract import Verdict
 from tests.support.transcripts import WORK, load, only
@@ -24,7 +26,9 @@ class Replay:
                 self.feed(line)
 
     def feed(self, line):
-        bodies = list(self.translator.translate(line))
+        meaning = self.translator.translate(line)
+        is_more_text = isinstance(meaning, str)
+        bodies = [attrs.evolve(self.only(MessageDelta)[-1], text=meaning)] if is_more_text else list(meaning)
         self.lines.append((line, bodies))
         self.bodies += bodies
         return bodies

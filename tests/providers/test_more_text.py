@@ -1,0 +1,63 @@
+"""A translator may answer a line with just text, which the reader joins to the delta before it."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eyrie_trio.protocol.events import MessageDelta, Notice
+from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.store.raw import RawFiles, RawWriter
+from tests.support.kit import rig_of
+
+
+def translate(line):
+    match line:
+        case {"begin": item_id}:
+            return [MessageDelta("assistant", "<", item_id)]
+        case {"more": text}:
+            return text
+    return [Notice("info", "said", "!")]
+
+
+def read(said, size=2**20):
+    data = "".join(json.dumps(line) + "\n" for line in said).encode()
+    reader = LineReader(translate)
+    return [reader.feed(data[start : start + size]) for start in range(0, len(data), size)]
+
+
+LINES = st.sampled_from([{"begin": "a"}, {"begin": "b"}, {"more": "x"}, {"more": "yé"}, {}])
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(LINES), st.integers(1, 200))
+def test_each_letter_keeps_its_item_and_its_place_wherever_the_reads_are_cut(rest, size):
+    said, expected, item_id = [{"begin": "a"}, *rest], [], None
+    for line in said:
+        item_id = line.get("begin", item_id)
+        expected += [(item_id, letter) for letter in line.get("more", "<")] if line else [(None, "!")]
+
+    lines = [line for batch in read(said, size) for line in batch]
+
+    assert [json.loads(raw) for raw, _bodies in lines] == said
+    bodies = [body for _raw, meaning in lines for body in meaning]
+    assert [(getattr(body, "item_id", None), letter) for body in bodies for letter in body.text] == expected
+
+
+def test_text_is_joined_only_up_to_a_small_size():
+    [lines] = read([{"begin": "a"}, *[{"more": "x" * 512}] * 6])
+    assert [len(body.text) for _raw, meaning in lines for body in meaning] == [1, KIB, KIB, KIB]
+
+
+async def test_joined_lines_are_kept_raw_one_by_one_with_their_items_labels(eyrie_kit):
+    session, rig = await eyrie_kit.session(), rig_of(eyrie_kit)
+    run_id = (await eyrie_kit.turn(session))[0]["runId"]
+    said = [{"begin": "a"}, *[{"more": "x"}] * 3, {"begin": "b"}, *[{"more": "y"}] * 3]
+    writer = RawWriter(RawFiles(rig.db, rig.home), session["id"])
+    writer.write(run_id, read(said)[0])
+    writer.close()
+
+    kept = (await eyrie_kit.client.debug.raw(session["id"], run_id))["items"][-len(said) :]
+    assert [line["raw"] for line in kept] == said
+    assert [(line["type"], line["itemId"]) for line in kept] == [("message.delta", id) for id in "aaaabbbb"]
