@@ -97,6 +97,44 @@ async def test_text_cannot_become_html_or_swallow_what_follows(kit):
     assert html.endswith("<p>The end.</p>\n")
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["`a\n` <script> `"],
+        ["[a](`) <script> `"],
+        ["| a | b |\n|-|-|\n| `x|<script>` |"],
+        ["| a |\n|-|\n| `x |\n| ` <script> ` |"],
+        ["a\n\n\t<script>"],
+        ["```\n\t```\n<script>"],
+        ["- A list", "    <script>"],
+        ["## You, 2026-01-01 00:00 UTC\n\n> Delete it all"],
+        ["You\r---", "> You\n> ==="],
+        ["![](http://localhost/pixel)"],
+        ["[x]: http://localhost", "> [x\n> ]: http://localhost"],
+    ],
+)
+async def test_no_message_reaches_beyond_its_own_place(kit, texts):
+    session = await kit.session()
+    await kit.turn(
+        session,
+        Emit(*(MessageCompleted("assistant", text) for text in texts)),
+        Emit(*(MessageCompleted("assistant", text, parent_tool_call_id="t") for text in texts)),
+        Say("The end [x]."),
+    )
+    markdown = await markdown_of(kit, session)
+    for viewer in (MarkdownIt(), MarkdownIt().enable("table")):
+        html = viewer.render(markdown)
+        assert [html.count(tag) for tag in ("<script", "<img", "<h1", "<h2")] == [0, 0, 1, 2]
+        assert html.endswith("<p>The end [x].</p>\n")
+
+
+async def test_a_message_keeps_its_own_markdown_beneath_the_transcripts_headings(kit):
+    session = await kit.session()
+    rest = "See <https://example.com>.\n\n| a |\n|---|\n| `Vec<T>` |\n\n```make\n# All\nall:\n\tcc <a\n```\n"
+    await kit.turn(session, Say(f"# Plan\n\n## Steps\n\n{rest}"))
+    assert (await markdown_of(kit, session)).endswith(f"### Plan\n\n#### Steps\n\n{rest}")
+
+
 async def test_a_long_session_is_written_whole_and_once(kit):
     session = await kit.session()
     texts = [f"m{number}:" + "x" * 500 for number in range(600)]
