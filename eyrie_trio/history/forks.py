@@ -29,6 +29,7 @@ async def fork(
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     if can_branch and (branch := inheritance.branch_point(db, original, through_seq)):
         columns["provider_session_id"], columns["fork_at"] = branch
+        columns["inherited_seq"] = inheritance.told_through(db, original)  # For forks at its early runs.
     else:
         columns["inherited_seq"] = through_seq
 

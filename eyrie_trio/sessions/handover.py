@@ -1,5 +1,6 @@
 """The transcript that tells an agent about a conversation that it did not have."""
 
+import re
 from contextlib import closing
 from typing import Final
 
@@ -19,6 +20,7 @@ _PREAMBLE: Final = (
     "happened, so do none of it again. Answer the user's new message, which follows the record."
 )
 _OMISSION: Final = "[Part of the conversation is left out here.]"
+_LABEL: Final = re.compile(r"^(?=\[(?:user|assistant|plan|tool call|turn)\b)", re.MULTILINE)
 
 
 def owed(db: Database, session_id: str, run_id: str) -> tuple[Resource, Notice] | None:
@@ -40,14 +42,16 @@ def owed(db: Database, session_id: str, run_id: str) -> tuple[Resource, Notice] 
 
 def _passages(db: Database, session: SessionRow, through_seq: int) -> tuple[list[str], bool]:
     """The latest passages that fit, and whether that is all. The first prompt usually states the task."""
+    after_seq = inheritance.start_of_context(db, session, through_seq)
     latest: list[str] = []
     room = TRANSCRIPT_CHARS_MAX - _MESSAGE_CHARS_MAX
-    with closing(timeline.entries(db, session, 0, through_seq, "DESC")) as entries:
+    with closing(timeline.entries(db, session, after_seq, through_seq, "DESC")) as entries:
         for passage in filter(None, map(_passage, entries)):
             room -= len(passage) + 2
             if room < 1000:  # For the words round the passages.
-                opening = filter(None, map(_passage, timeline.entries(db, session, 0, 1)))
-                return [*opening, _OMISSION, *reversed(latest)], False
+                with closing(timeline.entries(db, session, after_seq, through_seq)) as earliest:
+                    opening = next(filter(None, map(_passage, earliest)))
+                return [opening, _OMISSION, *reversed(latest)], False
             latest.append(passage)
     return latest[::-1], True
 
@@ -58,12 +62,12 @@ def _passage(entry: Item) -> str | None:
         case {"parentToolCallId": _}:
             return None
         case {"type": "message.user" | "message", "role": "user" | "assistant" | "plan" as role}:
-            return f"[{role}]\n{_shortened(entry['text'], _MESSAGE_CHARS_MAX)}"
+            return f"[{role}]\n{_quoted(entry['text'], _MESSAGE_CHARS_MAX)}"
         case {"type": "tool"}:
-            title, output = (_shortened(entry[name], _OUTPUT_CHARS_MAX) for name in ("title", "output"))
+            title, output = (_quoted(entry[name], _OUTPUT_CHARS_MAX) for name in ("title", "output"))
             return f"[tool call, {entry['status']}] {title}\n{output}".rstrip()
         case {"type": "approval.requested", "kind": "plan", "text": text}:
-            return f"[plan]\n{_shortened(text, _MESSAGE_CHARS_MAX)}"
+            return f"[plan]\n{_quoted(text, _MESSAGE_CHARS_MAX)}"
         case {"type": "input.requested", "questions": questions}:
             return _shortened("\n".join(map(_question, questions)), _MESSAGE_CHARS_MAX)
         case {"type": "input.resolved", "answers": answers}:
@@ -77,6 +81,11 @@ def _passage(entry: Item) -> str | None:
 def _question(question: Item) -> str:
     options = "".join(f"\n{option['id']}: {option['label']}" for option in question["options"])
     return f"[assistant's question] {question['text']}{options}"
+
+
+def _quoted(text: str, chars_max: int) -> str:
+    """A line of a file or a web page must not pass for the start of something that the user said."""
+    return _shortened(_LABEL.sub("> ", text), chars_max)
 
 
 def _shortened(text: str, chars_max: int) -> str:

@@ -20,7 +20,7 @@ def owes_transcript(db: Database, session: SessionRow, through_seq: int) -> bool
         (session.id, through_seq),
     ).get
     if first_turn_seq is None:
-        return db.execute("SELECT inherited_seq FROM sessions WHERE key = ?", (session.key,)).get is not None
+        return told_through(db, session) is not None
     answer = """SELECT 1 FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
                 AND opened_seq IS NOT NULL LIMIT 1"""
     return not has_completed and not db.execute(answer, (session.key, first_turn_seq, through_seq)).get
@@ -55,6 +55,19 @@ def branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[s
         if any("parentToolCallId" not in event_at(db, session, seq) for (seq,) in rows):
             return None
     return provider_session_id, checkpoint
+
+
+def start_of_context(db: Database, session: SessionRow, through_seq: int) -> int:
+    """The number of the event at which the user last had the agent forget everything, or 0."""
+    query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = 'notice' ORDER BY seq DESC"
+    with closing(db.execute(query, (session.key, through_seq))) as rows:
+        return next((seq for (seq,) in rows if event_at(db, session, seq)["code"] == "context.cleared"), 0)
+
+
+def told_through(db: Database, session: SessionRow) -> int | None:
+    """How much of its log was inherited by transcript."""
+    seq: int | None = db.execute("SELECT inherited_seq FROM sessions WHERE key = ?", (session.key,)).get
+    return seq
 
 
 def start_of_run(db: Database, run_id: str) -> int:

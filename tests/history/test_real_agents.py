@@ -68,6 +68,27 @@ def test_a_fork_from_before_a_compaction_still_remembers(sandbox, daemon, provid
     assert words == ["Aardvark"]
 
 
+def test_a_fork_at_an_interrupted_turn_remembers_its_prompt_and_no_later_one(sandbox, daemon, provider):
+    session = daemon.session(provider, sandbox.work)
+    run = session.start("Aardvark? " + sandbox.script(Say("Hm", hang=True)))
+    session.wait_for("message.delta", runId=run["id"])
+    session.call("turn.interrupt")
+    session.turn(sandbox.script(Say("Baboon.")))
+    words, _notices = memory(sandbox, fork(session, throughRunId=run["id"]), "Aardvark", "Baboon")
+    assert words == ["Aardvark"]
+
+
+def test_a_fork_remembers_what_came_before_a_clear_only_if_it_is_from_before_it(sandbox, daemon):
+    sandbox.require("claude-code")
+    session = daemon.session("claude-code", sandbox.work)
+    runs = [
+        session.turn(prompt)[0]["runId"]
+        for prompt in (sandbox.script(Say("Aardvark.")), "/clear", sandbox.script(Say("Baboon.")))
+    ]
+    remembered = [memory(sandbox, fork(session, throughRunId=run), "Aardvark", "Baboon")[0] for run in runs]
+    assert remembered == [["Aardvark"], [], ["Baboon"]]
+
+
 def test_a_session_moved_to_the_other_agent_gives_its_model_the_conversation(sandbox, daemon, provider):
     (other,) = DIRECTLY.keys() - {provider}
     sandbox.require(other)
