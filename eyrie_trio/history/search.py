@@ -1,7 +1,6 @@
 """`search.query`, and the task that keeps its index close behind the log."""
 
 import logging
-import re
 from bisect import bisect_left
 from contextlib import closing
 from typing import Final
@@ -31,9 +30,12 @@ class Search:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._has_news = trio.Event()
+        self._maybe_behind: set[str] | None = None  # None until all sessions have been looked at once.
 
     def after_commit(self, commit: Commit) -> None:
         """The end of a run changes its session. Streaming text does not, and so wakes nothing here."""
+        if self._maybe_behind is not None:
+            self._maybe_behind |= commit.appended_to
         if any(("session", session_id) in commit.revisions for session_id in commit.appended_to):
             self._has_news.set()
 
@@ -70,7 +72,8 @@ class Search:
         return listing(found, limit, lambda hit: hit)
 
     async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
-        for session_id, last_seq in search.sessions_behind(self._db, scope, even_if_running=even_if_running):
+        behind = self._maybe_behind = search.sessions_behind(self._db, self._maybe_behind)
+        for session_id, last_seq in search.in_scope(self._db, behind, scope, even_if_running=even_if_running):
             indexed_seq = 0
             while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
                 indexed_seq = search.index_some(self._db, session)
@@ -81,9 +84,8 @@ class Search:
         needle, room = text.casefold(), _SLICE_CHARS
         with closing(search.candidates(self._db, text, scope, before_key)) as candidates:
             for key, session_id, seq, whole in candidates:
-                if session_id and whole and needle in whole.casefold():
-                    hit = SearchHit(sessionId=session_id, sessionSeq=seq, snippet=_snippet(whole, needle))
-                    found.append((hit, key))
+                if session_id and whole and (snippet := _snippet(whole, needle)):
+                    found.append((SearchHit(sessionId=session_id, sessionSeq=seq, snippet=snippet), key))
                     if len(found) == wanted:
                         break
                 room -= _ROW_CHARS + len(whole or "")
@@ -92,15 +94,17 @@ class Search:
         return None
 
 
-def _snippet(text: str, needle: str) -> str:
+def _snippet(text: str, needle: str) -> str | None:
     """The first match as it was written, with its surroundings on one line."""
     folded = text.casefold()
-    start = folded.index(needle)
+    if (start := folded.find(needle)) < 0:
+        return None
     end = start + len(needle)
     if len(folded) != len(text):  # Some letters fold to several, as ß does to ss.
         start, end = _unfolded(text, start + 1) - 1, _unfolded(text, end)
-    before = re.sub(r"\s+", " ", text[max(0, start - _CONTEXT_CHARS) : start]).lstrip()
-    after = re.sub(r"\s+", " ", text[end : end + _CONTEXT_CHARS]).rstrip()
+    # The dots stand for the match, so that a space next to it is kept.
+    before = " ".join(f"{text[max(0, start - _CONTEXT_CHARS) : start]}.".split())[:-1]
+    after = " ".join(f".{text[end : end + _CONTEXT_CHARS]}".split())[1:]
     opening = "…" if start > _CONTEXT_CHARS else ""
     ending = "…" if end + _CONTEXT_CHARS < len(text) else ""
     return f"{opening}{before}{text[start:end]}{after}{ending}"

@@ -3,14 +3,15 @@
 FTS5 holds trigrams of the folded text and only proposes candidates: the text itself decides what matches.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.shapes import Event
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.database import Database, to_json
 from eyrie_trio.store.pages import event_at
+from eyrie_trio.store.rows import column
 from eyrie_trio.store.sessions import SessionRow
 from eyrie_trio.store.timeline import item_at
 
@@ -83,12 +84,22 @@ def _fold(text: str) -> str:
 # Filling it
 
 
-def sessions_behind(db: Database, scope: Scope, *, even_if_running: bool) -> list[tuple[str, int]]:
-    """The sessions with events that the index has not seen, and where their logs end."""
+def sessions_behind(db: Database, among: Iterable[str] | None) -> set[str]:
+    """The sessions with events that the index has not seen. Without `among` it reads every session's row."""
+    query = "SELECT id FROM live_sessions WHERE indexed_seq < last_seq"
+    if among is None:
+        return set(column(db, query))
+    return set(column(db, f"{query} AND id IN (SELECT value FROM json_each(?))", to_json(list(among))))
+
+
+def in_scope(
+    db: Database, session_ids: Iterable[str], scope: Scope, *, even_if_running: bool
+) -> list[tuple[str, int]]:
+    """Those of these sessions, longest quiet first, and where their logs end."""
     rows: list[tuple[str, int]] = db.execute(
-        f"""SELECT id, last_seq FROM live_sessions WHERE indexed_seq < last_seq AND {_IN_SCOPE}
-            AND (:even_if_running OR status != 'active') ORDER BY updated_at, key""",
-        {**scope._asdict(), "even_if_running": even_if_running},
+        f"""SELECT id, last_seq FROM live_sessions WHERE id IN (SELECT value FROM json_each(:ids))
+            AND {_IN_SCOPE} AND (:even_if_running OR status != 'active') ORDER BY updated_at, key""",
+        {**scope._asdict(), "ids": to_json(list(session_ids)), "even_if_running": even_if_running},
     ).fetchall()
     return rows
 

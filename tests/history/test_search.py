@@ -143,6 +143,19 @@ async def test_the_index_is_filled_between_turns_and_not_while_text_streams(kit)
     assert count(kit, "search_texts") == 2
 
 
+async def test_what_was_not_indexed_before_a_crash_is_found_after_it_and_once(kit):
+    session, other = await kit.session(), await kit.session()
+    await say(kit, session, "date one")
+    assert await snippets(kit, "date") == ["date one"]
+    await kit.client.turn.start(session["id"], kit.script(Say("date two"), Tool("cut short", seconds=60)))
+    await first(kit, session, "tool.started")
+    await kit.restart(crash=True)
+    assert await snippets(kit, "date", session_id=other["id"]) == []
+    assert await snippets(kit, "date") == ["date two", "date one"]
+    await say(kit, other, "date three")
+    assert await snippets(kit, "date", limit=1) == ["date three"]
+
+
 async def test_a_deleted_session_never_matches_and_the_index_shrinks(kit):
     def index_bytes():
         return rig_of(kit).db.execute("SELECT sum(length(block)) FROM search_index_data").get
