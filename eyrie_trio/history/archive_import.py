@@ -29,6 +29,7 @@ from eyrie_trio.protocol.validation import (
     check_for,
     check_free_form,
 )
+from eyrie_trio.providers.lines import has_more_json_values
 from eyrie_trio.store.copying import BrokenLogError
 from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.parts import Workspace
@@ -167,7 +168,15 @@ def _read(zipped: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _json(zipped: zipfile.ZipFile, name: str) -> Any:
-    return _checked(name, orjson.loads, _read(zipped, name))
+    return _checked(name, _parsed, _read(zipped, name))
+
+
+def _parsed(text: bytes) -> Any:
+    """Values are counted first: a few kilobytes of an archive can hold gigabytes of empty lists."""
+    most = limits.ARCHIVE_VALUES_MAX
+    if len(text) > most and has_more_json_values(text, most):
+        raise archive.too_large(f"{most} values in one event")
+    return orjson.loads(text)
 
 
 def _checked(what: str, check: Check, value: Any) -> Any:
@@ -204,7 +213,7 @@ def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
 
 def _event(line: bytes) -> shapes.Event:
     """An event of a type that only a later version knows is kept as it is, since clients ignore it."""
-    match orjson.loads(line):
+    match _parsed(line):
         case {"type": str(name)} as fields if name in EVENT_TYPES:
             event: shapes.Event = _check_of(name)(fields)
         case dict(fields):

@@ -1,5 +1,6 @@
 """`history.list` and `history.import`: conversations in the agents' own files, which are only ever read."""
 
+import codecs
 import os
 import zlib
 from collections.abc import Generator, Iterator, Sequence
@@ -150,7 +151,9 @@ def _chunks(extent: Extent) -> Iterator[bytes]:
     """It stops at the size that the file had at first, as its agent may still be writing."""
     with extent.path.open("rb") as file:
         left = os.fstat(file.fileno()).st_size if extent.size is None else extent.size
+        mark = codecs.BOM_UTF8
         while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
             left -= len(chunk)
-            yield chunk
+            yield chunk.removeprefix(mark)
+            mark = b""
     yield b"\n"

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Literal
 
+import trio
+
 from eyrie_trio.history.archive import write_archive
 from eyrie_trio.history.markdown import write_markdown
 from eyrie_trio.protocol import shapes
@@ -28,6 +30,8 @@ async def export(
                 await write_markdown(services.db, session, file)
             else:
                 await write_archive(services, session, file)
+            file.flush()
+            await trio.to_thread.run_sync(os.fsync, file)  # Or a power cut could leave the name alone.
     except FileExistsError:
         raise conflict(f"{target} exists, and an export never overwrites. Choose another path.") from None
     except OSError as error:

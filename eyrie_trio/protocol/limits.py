@@ -90,6 +90,7 @@ COPY_OPEN_ITEMS_MAX: Final = _limit(
 ARCHIVE_BYTES_MAX: Final = _limit("archiveBytes", 16 * 1024 * MIB, "One archive, unpacked")
 ARCHIVE_ENTRIES_MAX: Final = _limit("archiveEntries", 50_000, "Files in one archive")
 ARCHIVE_EVENT_BYTES_MAX: Final = _limit("archiveEventBytes", 128 * MIB, "One event in an archive")
+ARCHIVE_VALUES_MAX: Final = _limit("archiveValues", 2_000_000, "JSON values in one such event")
 TIME_MS_MAX: Final = _limit("timeMs", 2**43, "The time of an imported event", "`validation.failed`")
 PAGE_EVENTS_MAX: Final = _limit("pageEvents", 10_000, "`limit` of a page of events", "`validation.failed`")
 PAGE_BYTES_MAX: Final = _limit("pageBytes", MIB, "One page of events", "The page ends after that event")

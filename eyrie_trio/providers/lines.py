@@ -64,7 +64,7 @@ class LineReader:
         translate = self._translate
         merged: Merged | None = None
         for raw in filter(None, whole):
-            if len(raw) > AGENT_LINE_VALUES_MAX and _has_too_many_values(raw):
+            if len(raw) > AGENT_LINE_VALUES_MAX and has_more_json_values(raw, AGENT_LINE_VALUES_MAX):
                 lines.append(_skipped(f"{AGENT_LINE_VALUES_MAX:,} values"))
                 merged = None
                 continue
@@ -96,13 +96,13 @@ def _skipped(limit: str) -> Line:
     return None, [Notice("warning", "line.tooLong", text)]
 
 
-def _has_too_many_values(raw: bytes) -> bool:
+def has_more_json_values(raw: bytes, values_max: int) -> bool:
     """Told without parsing, since small values take many times their size once parsed."""
     unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 4 * AGENT_LINE_VALUES_MAX:  # A value and its key have four at most.
+    if unescaped.count(b'"') > 4 * values_max:  # A value and its key have four at most.
         return True
     outside_strings = b"".join(unescaped.split(b'"')[::2])
-    return sum(map(outside_strings.count, (b",", b"[", b"{"))) > AGENT_LINE_VALUES_MAX
+    return sum(map(outside_strings.count, (b",", b"[", b"{"))) > values_max
 
 
 def _repair(raw: bytes) -> tuple[bytes, Any]:

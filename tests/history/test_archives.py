@@ -99,6 +99,16 @@ async def test_an_import_has_new_ids_and_never_takes_its_mode_from_the_archive(k
     assert not old & new
 
 
+async def test_an_archive_holds_no_secret_of_an_mcp_server(kit, session):
+    server = {"name": "db", "command": "db-mcp", "env": {"TOKEN": "hunter2"}}
+    await kit.client.session.update(session["id"], mcp_servers=[server])
+    await say(kit, session, "Use the server")
+    exported = await kit.client.session.export(session["id"], str(kit.cwd / "a"))
+    with zipfile.ZipFile(exported["path"]) as zipped:
+        content = b"".join(map(zipped.read, zipped.namelist()))
+    assert (b"Use the server" in content, b"hunter2" in content) == (True, False)
+
+
 async def test_a_run_that_was_open_at_the_export_arrives_interrupted(kit, empty, tmp_path):
     session = await kit.session()
     await kit.client.turn.start(session["id"], kit.script(Ask("rm x")))
@@ -222,3 +232,14 @@ async def test_an_event_of_a_later_version_is_kept(empty, archive):
 async def test_an_archive_over_a_limit_is_refused(empty, archive, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 3)
     await assert_refused_whole(empty, archive, "at most", "limit.exceeded")
+
+
+async def test_an_event_with_too_many_values_is_refused_but_text_is_one_value(empty, archive, monkeypatch):
+    def later(more):
+        rewrite_events(archive, lambda events: events[-2].update(more=more))
+
+    monkeypatch.setattr(limits, "ARCHIVE_VALUES_MAX", 100)
+    later([[]] * 100)
+    await assert_refused_whole(empty, archive, "100 values", "limit.exceeded")
+    later('\\",[{' * 100)
+    await assert_refused_whole(empty, archive, "more is not known")

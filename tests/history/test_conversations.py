@@ -153,6 +153,13 @@ def test_a_legacy_codex_file_keeps_its_tool_calls(daemon, tmp_path):
     assert texts(events) == ["List", "None."]
 
 
+def test_a_file_that_a_windows_editor_saved_is_read_whole(daemon, tmp_path):
+    path = codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}))
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    events = imported(daemon, "codex", THREAD)
+    assert (texts(events), only(events, "notice")) == (["Hi"], [])
+
+
 def test_a_codex_sub_agents_thread_is_not_listed(daemon, tmp_path):
     codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}), source={"subagent": {}})
     assert daemon.call("history.list", providerId="codex") == {"items": []}

@@ -66,7 +66,8 @@ def _extents(path: Path) -> list[Extent]:
 def _base(path: Path, folder: Path) -> Extent | None:
     with path.open("rb") as file:
         try:
-            base = orjson.loads(file.readline(AGENT_LINE_BYTES_MAX))["payload"]["history_base"]
+            first_line = file.readline(AGENT_LINE_BYTES_MAX).decode("utf-8-sig")
+            base = orjson.loads(first_line)["payload"]["history_base"]
             name, size = f"rollout-*{base['thread_id']}.jsonl", int(base["end_byte_offset"])
         except (ValueError, LookupError, TypeError):
             return None

@@ -31,6 +31,7 @@ export interface Deleted { id: string }
 export interface DeletedTasks { id: string; deletedTaskIds: string[] }
 export interface Diff { path: string; kind: "add" | "update" | "delete"; unified: string; oldText?: string; newText?: string }
 export type Empty = Record<string, never>;
+export type EndReason = "deleted" | "shutdown" | "overflow" | "failed";
 /** What every event has. `sessionSeq` counts in the session and `seq` in the run, from 1 with no gap. `createdAt` is when it was stored and `occurredAt` when the agent said it. `parentToolCallId` marks a sub-agent's work. */
 export interface Envelope { sessionId: string; runId: string; providerId: string; sessionSeq: number; seq: number; createdAt: number; occurredAt?: number; parentToolCallId?: string }
 export interface ErrorInfo { code: string; message: string; data?: Record<string, unknown> }
@@ -100,7 +101,7 @@ export type StopReason = "endTurn" | "maxTokens" | "maxTurns" | "refusal";
 /** `backlog` counts what is deleted but not yet reaped. */
 export interface StorageInfo { dbBytes: number; walBytes: number; rawBytes: number; events: number; backlog: number; slowAppends: number; lateEventsDropped: number; rawFailures: number }
 export interface Subscribed { subscriptionId: string }
-export interface SubscriptionEnded { subscriptionId: string; reason: "deleted" | "shutdown" | "overflow" | "failed" }
+export interface SubscriptionEnded { subscriptionId: string; reason: EndReason }
 export interface Task { id: string; projectId: string; parentId?: string; title: string; description?: string; status: TaskStatus; priority: number; position: number; labelIds: string[]; workingDirs: WorkingDir[]; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export type TaskStatus = "todo" | "inProgress" | "review" | "done" | "cancelled";
 export interface TextPart { type: "text"; text: string }
@@ -307,14 +308,19 @@ export type ErrorCode =
 /** @internal */
 export const LIMITS = {
   frameBytes: 33554432,
+  requestValues: 10000,
   nesting: 128,
   agentLineBytes: 67108864,
+  agentLineValues: 1000000,
+  openItems: 1000,
+  heldReads: 16,
   agentInputBytes: 268435456,
   previewBytes: 262144,
   uploadBytes: 20971520,
   promptImageBytes: 104857600,
   promptParts: 256,
   requestsInFlight: 1024,
+  bytesInFlight: 67108864,
   unreadBytes: 33554432,
   subscriptions: 1024,
   clientBufferBytes: 8388608,
@@ -322,6 +328,9 @@ export const LIMITS = {
   editorOutputChars: 64000,
   liveSessions: 256,
   queueLength: 100,
+  queueBytes: 1048576,
+  settingBytes: 262144,
+  probes: 8,
   unsentChanges: 10000,
   taskDepth: 10000,
   taskWorkingDirs: 100,
@@ -332,9 +341,11 @@ export const LIMITS = {
   archiveBytes: 17179869184,
   archiveEntries: 50000,
   archiveEventBytes: 134217728,
+  archiveValues: 2000000,
   timeMs: 8796093022208,
   pageEvents: 10000,
   pageBytes: 1048576,
+  snapshotDeltaBytes: 4194304,
   listItems: 1000,
   nameChars: 1000,
   pathChars: 4000,
