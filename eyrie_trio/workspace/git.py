@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Final, NamedTuple
 
 import trio
@@ -37,9 +38,14 @@ class Git(NamedTuple):
     env: Mapping[str, str] = {}
     runs_hooks: bool = False
 
-    async def run(self, *args: str) -> str:
+    @classmethod
+    def only_in(cls, folder: str, git_dir: str | None = None) -> "Git":
+        """If the folder's `.git` is broken, git must fail, and not find a repository further up."""
+        return cls(folder, {"GIT_DIR": git_dir or os.path.join(folder, ".git"), "GIT_WORK_TREE": folder})
+
+    async def run(self, *args: str, stdin: str = "") -> str:
         """What git printed, less the last newline. Raises `git.failed`, with git's own message."""
-        code, output, message = await self._execute(args)
+        code, output, message = await self._execute(args, stdin)
         if code:
             raise failure(message or f"git {args[0]} ended with exit code {code}.")
         return output
@@ -49,13 +55,13 @@ class Git(NamedTuple):
         code, output, _message = await self._execute(args)
         return None if code else output
 
-    async def _execute(self, args: tuple[str, ...]) -> tuple[int, str, str]:
+    async def _execute(self, args: tuple[str, ...], stdin: str = "") -> tuple[int, str, str]:
         tag = new_id()
         process = await self._spawn(args, tag)
         output, message = bytearray(), bytearray()
         try:
             with trio.fail_after(GIT_SECONDS_MAX):
-                await _read_until_exit(process, output, message)
+                await _talk_until_exit(process, os.fsencode(stdin), output, message)
         except trio.TooSlowError:
             raise failure(f"git {args[0]} did not finish in {GIT_SECONDS_MAX} s, and was stopped.") from None
         finally:
@@ -93,14 +99,22 @@ async def top_of_repository(folder: str) -> str:
     return await git.run("rev-parse", "--absolute-git-dir" if is_bare else "--show-toplevel")
 
 
-async def _read_until_exit(process: trio.Process, output: bytearray, message: bytearray) -> None:
+async def _talk_until_exit(
+    process: trio.Process, stdin: bytes, output: bytearray, message: bytearray
+) -> None:
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     async with process.stdout, process.stderr, trio.open_nursery() as nursery:
-        await process.stdin.aclose()
+        nursery.start_soon(_write, process.stdin, stdin)
         nursery.start_soon(_read, process.stdout, output)
         nursery.start_soon(_read, process.stderr, message, _MESSAGE_BYTES)
         await process.wait()
         nursery.cancel_scope.relative_deadline = _LAST_READ_SECONDS  # A hook's child may hold the pipes open.
+
+
+async def _write(pipe: trio.abc.SendStream, data: bytes) -> None:
+    async with pipe:
+        with suppress(trio.BrokenResourceError):  # Git has failed, and says why.
+            await pipe.send_all(data)
 
 
 async def _read(pipe: trio.abc.ReceiveStream, into: bytearray, tail_bytes: int | None = None) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -17,7 +17,7 @@ from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.store import projects, repos, rows, tasks, worktrees
 from eyrie_trio.store.database import storage_error
 from eyrie_trio.store.worktrees import WorktreeRow
-from eyrie_trio.workspace import checkouts
+from eyrie_trio.workspace import checkouts, saving
 
 _SLUG_CHARS: Final = 40
 
@@ -50,17 +50,25 @@ class Worktrees:
             rows.require(self._db, "worktree", worktree_id)
             row = worktrees.find(self._db, worktree_id)
             assert row
+            await self._stop_agents_in(row)
             saved_ref = await self._save(row)
             await self._discard(row)
         return {"savedRef": saved_ref} if saved_ref else {}
 
-    async def purge(self, worktree_id: str) -> None:
+    def abandon(self, worktree_ids: Sequence[str]) -> None:
+        """Cuts off the making of deleted ones: all at once, since each may hold a lock that another needs."""
+        for worktree_id in worktree_ids:
+            if making := self._being_made.get(worktree_id):
+                making.cancel()
+
+    async def purge(self, worktree_id: str, *, stops_agents: bool = False) -> None:
         """Saves and removes one that was deleted, or whose making was cut off. If it raises, that stays."""
-        if making := self._being_made.get(worktree_id):
-            making.cancel()
         if row := worktrees.find(self._db, worktree_id):
             async with self._repo_locks[row.repo_path]:
                 if row := worktrees.find(self._db, worktree_id):  # Whoever held the lock may have done it.
+                    if stops_agents:
+                        await self._stop_agents_in(row)
+                    self._require_no_agent(row)
                     if row.is_in_use:
                         await self._save(row)
                     self._retire(row)
@@ -109,15 +117,20 @@ class Worktrees:
                     await checkouts.delete_branch(row)
             raise
 
-    async def _save(self, row: WorktreeRow) -> str | None:
-        """Its agents are stopped first, since what they wrote after the save would be lost."""
+    async def _stop_agents_in(self, row: WorktreeRow) -> None:
         await self._runtimes.stop_many(worktrees.sessions_inside(self._db, row.path))
+
+    def _require_no_agent(self, row: WorktreeRow) -> None:
+        """What it wrote after the save would be lost."""
+        if any(map(self._runtimes.find, worktrees.sessions_inside(self._db, row.path))):
+            raise conflict("An agent is at work in the worktree, so it stays. Remove it again.")
+
+    async def _save(self, row: WorktreeRow) -> str | None:
         try:
-            saved_ref = await checkouts.save(row) if self._is_ours(row) else None
+            saved_ref = await saving.save(row) if self._is_ours(row) else None
         except OSError as error:
             raise storage_error(error) from None
-        if any(map(self._runtimes.find, worktrees.sessions_inside(self._db, row.path))):
-            raise conflict("An agent began work in the worktree, so it stays. Remove it again.")
+        self._require_no_agent(row)
         return saved_ref
 
     def _retire(self, row: WorktreeRow) -> None:

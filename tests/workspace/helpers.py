@@ -1,6 +1,7 @@
 """Boards and throwaway git repositories for the workspace's tests."""
 
 import subprocess
+from pathlib import Path
 
 from trio.testing import wait_all_tasks_blocked
 
@@ -43,9 +44,9 @@ async def leftovers(kit):
     return tables_with_rows(rig_of(kit).db)
 
 
-async def until_reaped(kit):
+async def until_reaped(kit, *, backlog=0):
     """For tests on the real clock, where the reaper may be waiting for git."""
-    while (await kit.client.debug.storage())["backlog"]:
+    while (await kit.client.debug.storage())["backlog"] > backlog:
         await wait_all_tasks_blocked(0.01)
 
 
@@ -70,3 +71,15 @@ def add_hook(repository, name, script):
     hook.parent.mkdir(exist_ok=True)
     hook.write_text(f"#!/bin/sh\n{script}\n")
     hook.chmod(0o755)
+
+
+async def new_worktree(kit, repository, title="Task", **params):
+    task, repo = await new_task(kit, title), await kit.client.repo.create(str(repository))
+    worktree = await kit.client.worktree.create(task["id"], repo["id"], **params)
+    return worktree, Path(worktree["path"])
+
+
+def assert_no_worktree(kit, repository):
+    assert list(rig_of(kit).home.glob("worktrees/*")) == []
+    assert "worktrees" not in tables_with_rows(rig_of(kit).db)
+    assert git(repository, "worktree", "list", "--porcelain").count("worktree ") == 1

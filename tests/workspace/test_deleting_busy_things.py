@@ -77,6 +77,20 @@ def test_during_worktree_create(daemon, tmp_path, repository, started):
     assert len(git(repository, "worktree", "list").splitlines()) == 1
 
 
+def test_while_one_worktree_of_a_repo_is_in_use_and_another_is_being_made(
+    daemon, tmp_path, repository, started
+):
+    project = daemon.call("project.create", name="Project", trusted=True)
+    repo = daemon.call("repo.create", path=str(repository))
+    older, newer = (daemon.call("task.create", projectId=project["id"], title=title) for title in "ab")
+    daemon.call("worktree.create", taskId=older["id"], repoId=repo["id"])
+    add_hook(repository, "post-checkout", f"echo $$ > '{started}'; exec sleep 600")
+    daemon.send("worktree.create", taskId=newer["id"], repoId=repo["id"])
+    hook = psutil.Process(int(started.read_text()))
+    daemon.call("project.delete", projectId=project["id"])
+    assert_nothing_left(daemon, tmp_path, hook)
+
+
 def test_a_worktree_that_shutdown_cut_off_goes_at_the_next_start(daemon, tmp_path, repository, started):
     project, _, hook = begin_endless_worktree(daemon, repository, started)
     assert daemon.stop() == 0

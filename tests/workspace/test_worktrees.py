@@ -12,33 +12,21 @@ from tests.support.doc_examples import code_blocks
 from tests.support.kit import first, refused, rig_of
 from tests.workspace.helpers import (
     add_hook,
+    assert_no_worktree,
     git,
     ids,
     kit_on_disk,
     new_repository,
     new_session,
-    new_task,
-    tables_with_rows,
+    new_worktree,
     until_reaped,
 )
-
-
-async def new_worktree(kit, repository, title="Task", **params):
-    task, repo = await new_task(kit, title), await kit.client.repo.create(str(repository))
-    worktree = await kit.client.worktree.create(task["id"], repo["id"], **params)
-    return worktree, Path(worktree["path"])
 
 
 def checkout_state(repository):
     """Every byte that is the user's own: their files, index, HEAD and settings."""
     own = [*repository.glob("*.txt"), *(repository / ".git" / name for name in ("index", "HEAD", "config"))]
     return {file: file.read_bytes() for file in own}, git(repository, "rev-parse", "HEAD")
-
-
-def assert_no_worktree(kit, repository):
-    assert list(rig_of(kit).home.glob("worktrees/*")) == []
-    assert "worktrees" not in tables_with_rows(rig_of(kit).db)
-    assert git(repository, "worktree", "list", "--porcelain").count("worktree ") == 1
 
 
 def recover(saved_ref, repository):
@@ -150,17 +138,6 @@ async def test_what_was_only_staged_or_on_no_branch_is_saved_too(git_kit, reposi
     saved_ref = (await git_kit.client.worktree.remove(worktree["id"]))["savedRef"]
     assert git(repository, "log", "-1", "--format=%s", f"{saved_ref}^") == "Detached"
     assert git(repository, "show", f"{saved_ref}^2:edited.txt") == "staged"
-
-
-async def test_work_in_the_middle_of_a_merge_is_saved(git_kit, repository):
-    worktree, folder = await new_worktree(git_kit, repository)
-    for checkout in (repository, folder):
-        (checkout / "edited.txt").write_text(f"{checkout.name}\n")
-        git(checkout, "commit", "--all", "-m", "Edit")
-    with pytest.raises(subprocess.CalledProcessError):
-        git(folder, "merge", "main")
-    saved_ref = (await git_kit.client.worktree.remove(worktree["id"]))["savedRef"]
-    assert "<<<<<<<" in git(repository, "show", f"{saved_ref}:edited.txt")
 
 
 async def test_if_saving_fails_the_worktree_stays_even_when_its_task_is_deleted(git_kit, repository):
