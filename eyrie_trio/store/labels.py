@@ -46,6 +46,6 @@ def detach(db: Database, task_id: str, label_id: str) -> None:
 
 def delete(db: Database, label_id: str) -> None:
     carriers = "SELECT id FROM task_labels JOIN live_tasks ON id = task_id WHERE label_id = ?"
-    for task_id in rows.column(db, carriers, label_id):
-        detach(db, task_id, label_id)
+    db.touch_all("task", rows.column(db, carriers, label_id), updated_at=db.now())
+    db.execute("DELETE FROM task_labels WHERE label_id = ?", (label_id,))
     visibility.tombstone(db, "label", label_id)

@@ -3,19 +3,20 @@
 A deleted row is missing from its `live_` view. An archived one is left out of lists, and takes no new work.
 """
 
-from collections.abc import Iterator
-from typing import Final, Literal
+from collections import defaultdict
+from collections.abc import Container
+from typing import Final, Literal, get_args
 
 from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.store import rows
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.database import Database, to_json
 from eyrie_trio.store.rows import Entity
 
 Owner = Literal["project", "task", "session"]
 
 _CHILDREN: Final[dict[Entity, dict[Entity, str]]] = {
-    "project": {"task": "project_id = ? AND parent_id IS NULL", "label": "project_id = ?"},
-    "task": {"task": "parent_id = ?", "session": "task_id = ?", "worktree": "task_id = ?"},
+    "project": {"task": "project_id = owner AND parent_id IS NULL", "label": "project_id = owner"},
+    "task": {"task": "parent_id = owner", "session": "task_id = owner", "worktree": "task_id = owner"},
 }
 _ARCHIVABLE: Final = ("project", "task", "session")
 
@@ -57,35 +58,45 @@ def follow_new_parent(db: Database, task_id: str) -> None:
 def tombstone(db: Database, entity: Entity, entity_id: str) -> dict[Entity, list[str]]:
     """Returns the ids of all that it deletes, owners first."""
     rows.require(db, entity, entity_id)
-    deleted: dict[Entity, list[str]] = {"task": [], "session": [], "worktree": []}
-    family = [(entity, entity_id)]
-    for member, member_id in family:
-        family += _children(db, member, member_id)
-        rows.change(db, member, member_id, purge_requested_at=db.now())
-        deleted.setdefault(member, []).append(member_id)
+    deleted = _family(db, entity, entity_id, get_args(Entity))
+    for member, member_ids in deleted.items():
+        db.touch_all(member, member_ids, purge_requested_at=db.now())
     return deleted
 
 
-def _spread(db: Database, entity: Entity, entity_id: str, archived_at: int | None) -> list[str]:
+def _spread(db: Database, entity: Owner, entity_id: str, archived_at: int | None) -> list[str]:
     """Sets `archived_at` from here down, and returns the sessions that it changed."""
-    session_ids = []
-    family = [(entity, entity_id)]
-    for member, member_id in family:
-        present, is_archived_itself = rows.require(db, member, member_id, "archived_at, is_archived_itself")
-        if present == archived_at or (is_archived_itself and present is not None):
-            continue
-        rows.change(db, member, member_id, archived_at=archived_at)
-        family += [child for child in _children(db, member, member_id) if child[0] in _ARCHIVABLE]
-        if member == "session":
-            session_ids.append(member_id)
-    return session_ids
+    follows = "archived_at IS NOT :stamp AND NOT (is_archived_itself AND archived_at NOT NULL)"
+    params = {"id": entity_id, "stamp": archived_at}
+    if not db.execute(f"SELECT {follows} FROM {entity}s WHERE id = :id", params).get:
+        return []
+    family = _family(db, entity, entity_id, _ARCHIVABLE, follows, stamp=archived_at)
+    for member, member_ids in family.items():
+        db.touch_all(member, member_ids, archived_at=archived_at)
+    return family["session"]
 
 
-def _children(db: Database, entity: Entity, entity_id: str) -> Iterator[tuple[Entity, str]]:
-    for child, is_beneath in _CHILDREN.get(entity, {}).items():
-        query = f"SELECT id FROM {child}s WHERE {is_beneath} AND purge_requested_at IS NULL"
-        for child_id in rows.column(db, query, entity_id):
-            yield child, child_id
+def _family(
+    db: Database,
+    entity: Entity,
+    entity_id: str,
+    kinds: Container[str],
+    condition: str = "1",
+    **params: object,
+) -> dict[Entity, list[str]]:
+    """An entity and what is beneath it, owners first. It stops at rows that do not meet `condition`."""
+    family: dict[Entity, list[str]] = defaultdict(list)
+    generations = [(entity, [entity_id])]
+    for member, member_ids in generations:
+        family[member] += member_ids
+        for child, is_beneath in _CHILDREN.get(member, {}).items():
+            query = f"""SELECT id FROM (SELECT value AS owner FROM json_each(:owners)) CROSS JOIN {child}s
+                        WHERE {is_beneath} AND purge_requested_at IS NULL AND {condition}"""
+            if child in kinds:
+                found = db.execute(query, {**params, "owners": to_json(member_ids)}).fetchall()
+                if found:
+                    generations.append((child, [child_id for (child_id,) in found]))
+    return family
 
 
 def _owner(db: Database, entity: Owner, entity_id: str) -> tuple[Owner, str] | None:

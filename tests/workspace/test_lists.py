@@ -85,3 +85,21 @@ async def test_a_page_costs_the_same_however_much_the_home_holds(eyrie_kit, incl
     add_sessions(db, project_id, 300, archived=True)
     for query, before in zip(queries, small, strict=True):
         assert await instructions(*query) < before * 1.2, query
+
+
+@pytest.mark.parametrize("cascade", [visibility.archive, visibility.tombstone])
+async def test_a_cascade_takes_as_few_statements_however_many_rows_it_reaches(eyrie_kit, cascade):
+    db = rig_of(eyrie_kit).db
+
+    def statements(count):
+        with db.transaction():
+            project_id = projects.insert(db, "Project")
+        add_sessions(db, project_id, count, archived=False)
+        traced = []
+        with db.transaction():
+            db.connection.exec_trace = lambda *_: traced.append(1) or True
+            cascade(db, "project", project_id)
+            db.connection.exec_trace = None
+        return len(traced)
+
+    assert 0 < statements(2) == statements(50)
