@@ -1,0 +1,64 @@
+import json
+import shutil
+from contextlib import closing
+
+import apsw
+import pytest
+
+from eyrie_trio.protocol import Timeline
+from eyrie_trio.store.database import open_database
+from eyrie_trio.store.schema import MIGRATIONS
+from eyrie_trio.testing import Say
+from tests.store.sample_home import IMAGE, RELEASED, describe, open_home_in
+from tests.support.invariants import check_log
+from tests.support.kit import only
+
+
+@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+def sample(request, tmp_path):
+    """The sample of one format, laid out as a home. A format with none needs `tools/save-sample-home`."""
+    sample = RELEASED / str(request.param)
+    shutil.copytree(sample / "home", tmp_path / "home")
+    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
+        connection.execute((sample / "eyrie.sql").read_text(encoding="utf-8")).fetchall()
+        assert connection.pragma("user_version") == request.param
+    return sample
+
+
+def as_released(found, expected):
+    """`found`, less any fields that later versions have added."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return {name: as_released(found[name], expected[name]) for name in expected if name in found}
+    if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        return list(map(as_released, found, expected))
+    return found
+
+
+async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, autojump_clock):
+    expected = json.loads((sample / "expected.json").read_text(encoding="utf-8"))
+    async with open_home_in(tmp_path) as kit:
+        assert as_released(await describe(kit), expected) == expected
+
+        [session] = (await kit.client.session.list())["items"]
+        image = only(await kit.events(session), "message.user")[0]["parts"][1]
+        assert (await kit.client.upload.get(session["id"], image["uploadId"]))["data"] == IMAGE
+        await kit.client.session.close(session["id"])
+        assert (await kit.turn(session, Say("Still here.")))[-1]["status"] == "completed"
+        check_log(await kit.events(session))
+
+
+async def test_a_released_archive_imports(sample, eyrie_kit):
+    session = await eyrie_kit.client.session.import_(str(sample / "session.eyrie"), cwd=str(eyrie_kit.cwd))
+
+    messages = [
+        item["text"] for item in Timeline(await eyrie_kit.events(session)).items if item["type"] == "message"
+    ]
+    assert messages == ["Hmm.", "You said: [REDACTED]", "The parser handles 存储."]
+
+
+def test_a_released_home_migrates_to_the_schema_of_a_new_one(sample, tmp_path):
+    def schema_of(path):
+        with closing(open_database(str(path))) as db:
+            return set(db.execute("SELECT name, sql FROM sqlite_schema"))
+
+    assert schema_of(tmp_path / "home/eyrie.db") == schema_of(tmp_path / "new.db")
