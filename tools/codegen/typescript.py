@@ -15,7 +15,6 @@ def module(schema: Schema) -> str:
         + f'  "{name}": {{ params: {_type(method["params"])}; result: {_type(method["result"])} }};\n'
         for name, method in schema["methods"].items()
     ]
-    notifications = [f'  "{name}": {_type(shape)};\n' for name, shape in schema["notifications"].items()]
     codes = [f"\n  | {_error_code(code)}" for code in schema["errorCodes"]]
     limits = [f"  {name}: {limit['value']},\n" for name, limit in schema["limits"].items()]
     return "\n".join(
@@ -23,7 +22,6 @@ def module(schema: Schema) -> str:
             _HEADER,
             "".join(declarations),
             f"export interface Methods {{\n{''.join(methods)}}}\n",
-            f"export interface Notifications {{\n{''.join(notifications)}}}\n",
             f"export type ErrorCode ={''.join(codes)};\n",
             f"/** @internal */\nexport const LIMITS = {{\n{''.join(limits)}}};\n",
         ]

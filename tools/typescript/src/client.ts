@@ -76,6 +76,8 @@ export class Eyrie {
     for await (const page of this.#subscribe<wire.Page>("events.subscribe", cursor, options)) {
       if (page === null) continue;
       cursor.afterSeq = page.throughSeq;
+      // What is live is all sent, so a later replay must hide nothing.
+      if (page.throughSeq === page.lastSeq) cursor.view = "full";
       yield page;
     }
   }
@@ -156,5 +158,8 @@ async function* subscribeOnce<Notification>(
     cancel();
   }
   if (feed.ending instanceof EyrieError) throw feed.ending;
+  if (feed.ending === "failed") {
+    throw new EyrieError("internal", "The daemon could not go on with the subscription. Its log says why.");
+  }
   if (feed.ending === "shutdown") await connection.closed;
 }

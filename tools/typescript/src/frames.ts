@@ -5,6 +5,7 @@ import { EyrieError } from "./errors.js";
 import { LIMITS } from "./protocol.js";
 
 const HEADER_BYTES = 4;
+const LOWEST_TEXT_BYTE = 0x09; // A tab.
 const PROTO = "__proto__";
 
 // The decoder refuses this key, and an agent can put it in a tool's input. Unless it is renamed, that one
@@ -41,8 +42,8 @@ export async function* decodeFrames(stream: AsyncIterable<Buffer>): AsyncGenerat
   let chunks: Buffer[] = [];
   let missing = 0; // Chunks are joined only when they complete a frame, so a large one is copied once.
   for await (const chunk of stream) {
-    // A first reply is small, so it begins with a zero. A login banner would read as gigabytes to wait for.
-    if (chunks.length === 0 && chunk[0] !== 0) {
+    // A login banner would read as a length far beyond any reply's, and be waited for.
+    if (chunks.length === 0 && chunk.readUInt8() >= LOWEST_TEXT_BYTE) {
       throw new Error(`it begins with ${JSON.stringify(chunk.toString("utf8", 0, 200))}`);
     }
     chunks.push(chunk);

@@ -275,12 +275,6 @@ export interface Methods {
   "initialize": { params: { clientName?: string }; result: DaemonInfo };
 }
 
-export interface Notifications {
-  "events": EventsNotification;
-  "changes": ChangesNotification;
-  "subscription.ended": SubscriptionEnded;
-}
-
 export type ErrorCode =
   | "validation.failed"
   | "method.notFound"

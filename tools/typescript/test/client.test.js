@@ -75,9 +75,9 @@ test("a request in flight when the daemon dies is rejected, and never sent again
   assert.equal((await eyrie.call("session.get", { sessionId })).lastSeq, 0);
 });
 
-test("a reader that falls behind by more than the buffer catches up from the log", async (t) => {
+test("a reader that falls behind by more than the buffer catches up, with every delta", async (t) => {
   const { eyrie, sessionId } = await demoSession(t);
-  const [slow, quick] = [1, 2].map(() => eyrie.follow({ sessionId, view: "full" }));
+  const [slow, quick] = [1, 2].map(() => eyrie.follow({ sessionId }));
   const first = slow.next();
   const { limits } = await eyrie.call("initialize");
   const text = "x".repeat(limits.clientBufferBytes);
