@@ -52,7 +52,11 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     watchSessions: () => watch("sidebar", followSessions),
     watchSession: (sessionId) => watch("timeline", (signal) => followSession(sessionId, signal)),
     listProviders: async () => (await eyrie.call("provider.list")).items,
-    chooseFolder: async () => (cwd = (await shell.askForFolder()) ?? cwd),
+    async chooseFolder() {
+      const chosen = await shell.askForFolder();
+      cwd = chosen ?? cwd;
+      return chosen;
+    },
     createSession: (providerId, mode, title) =>
       eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode } }),
     setMode: (sessionId, mode) => eyrie.call("session.update", { sessionId, sessionConfig: { mode } }),

@@ -1,5 +1,5 @@
 // All that the page can do and hear. It cannot name a method, so it cannot add a provider or an MCP server:
-// either would let it run any program.
+// either would start a program of its choice. It can still prompt and approve, as the user does.
 
 import type { Page, Provider, Session } from "eyrie-trio";
 
@@ -9,7 +9,7 @@ export interface Actions {
   /** Asks for `page` updates of this session alone, from its beginning. */
   watchSession(sessionId: string): Promise<void>;
   listProviders(): Promise<Provider[]>;
-  /** Shows the system's dialog, and gives the folder in which new sessions now begin. */
+  /** Shows the system's dialog, and gives the folder in which new sessions now begin, if one was chosen. */
   chooseFolder(): Promise<string | undefined>;
   createSession(providerId: string, mode: string, title: string): Promise<Session>;
   setMode(sessionId: string, mode: string): Promise<unknown>;

@@ -4,6 +4,8 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { openApp } from "./user.js";
 
+const nested = (depth) => `deep\n\n${">".repeat(depth)} depth ${depth}`;
+
 test("a turn shows its reasoning and diff, waits for approval, and is all there after a reload", async (t) => {
   const { page, folder, button, begin, turnsEnded } = await openApp(t);
   const cwd = folder("work");
@@ -69,6 +71,43 @@ test("a refused prompt is explained, and stays in the box", async (t) => {
   await send("hello");
   assert.match(await page.getByRole("alert").innerText(), /gone/);
   assert.equal(await page.getByLabel("Prompt").inputValue(), "hello");
+});
+
+test("backing out of the folder dialog does not send the prompt to the last folder", async (t) => {
+  const { page, app, folder, button, send, begin } = await openApp(t);
+  await begin(folder("last"), "hello");
+  app.dialog.folder = folder("next");
+  t.mock.method(app.dialog, "showOpenDialog").mock.mockImplementationOnce(async () => ({ filePaths: [] }));
+  await button("New session").click();
+  await page.getByLabel("Agent").selectOption("demo");
+  await send("hello again");
+  await button("Send").click();
+
+  assert.equal(await page.locator("header .chip").innerText(), "next");
+  assert.equal(await page.locator(".prompt").innerText(), "hello again");
+});
+
+test("the second half of a double click approves nothing", async (t) => {
+  const { page, folder, button, begin } = await openApp(t);
+  await begin(folder("work"), "write");
+  await button("Allow").dispatchEvent("click", { detail: 2 });
+  await button("Deny").click();
+  await page.getByText("I wrote nothing.").waitFor();
+});
+
+test("Markdown that nests without end is shown, and the session goes on", async (t) => {
+  const { page, folder, button, send, begin, turnsEnded } = await openApp(t);
+  await begin(folder("work"), "hello");
+  for (const [turn, depth] of [1000, 20_000].entries()) {
+    await turnsEnded(turn + 1);
+    await send("ask");
+    // Not typed, because the box takes no line break.
+    const box = page.getByLabel("Your own answer");
+    await box.evaluate((input, text) => Object.assign(input, { type: "hidden", value: text }), nested(depth));
+    await button("Answer").click();
+    await page.locator(".markdown").getByText(`depth ${depth}`).waitFor();
+  }
+  await turnsEnded(3);
 });
 
 test("an agent's markup stays text, and only web addresses become links", async (t) => {

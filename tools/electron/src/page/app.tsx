@@ -53,7 +53,7 @@ function OpenSession({ session, provider }: { session: Session; provider?: Provi
       <Timeline session={session} items={items} />
       <Composer
         busy={session.status === "active"}
-        onSend={(text) => desktop.send(session.id, text)}
+        onSend={(text) => desktop.send(session.id, text).then(() => true)}
         onStop={running ? () => desktop.stop(session.id) : undefined}
       >
         <span class="chip">
@@ -83,16 +83,17 @@ function NewSession({ providers, onCreate }: { providers: Provider[]; onCreate(i
 
   async function chooseFolder() {
     const chosen = await desktop.chooseFolder();
-    setFolder(chosen);
+    setFolder(chosen ?? folder);
     return chosen;
   }
 
   async function begin(text: string) {
-    if (!provider || !(folder ?? (await chooseFolder()))) throw new Error("Choose an agent and a folder.");
+    if (!provider || !(folder ?? (await chooseFolder()))) return false;
     const title = [...text.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARS).join("");
     const session = await desktop.createSession(provider.id, mode, title);
     await desktop.send(session.id, text);
     onCreate(session.id);
+    return true;
   }
 
   return (

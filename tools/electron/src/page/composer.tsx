@@ -5,7 +5,8 @@ import { Icon, type IconName } from "./icons";
 
 interface ComposerProps {
   busy?: boolean;
-  onSend(text: string): Promise<unknown>;
+  /** Gives false if the user backed out. */
+  onSend(text: string): Promise<boolean>;
   onStop?(): void;
   children: ComponentChildren;
 }
@@ -19,8 +20,8 @@ export function Composer({ busy, onSend, onStop, children }: ComposerProps) {
     event.preventDefault();
     if (!ready) return;
     setSending(true);
-    await onSend(text).finally(() => setSending(false));
-    setText(""); // Only now, so that a refused prompt is not lost.
+    const wasSent = await onSend(text).finally(() => setSending(false));
+    if (wasSent) setText(""); // Only now, so that a refused prompt is not lost.
   }
 
   return (

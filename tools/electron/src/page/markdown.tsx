@@ -5,15 +5,29 @@ import { lexer, type MarkedToken, type Token, type Tokens } from "marked";
 import type { ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
 
+const NESTING_MAX = 32;
+
+type Draw = (tokens: Token[]) => ComponentChildren;
+
 export function Markdown({ text }: { text: string }) {
-  return useMemo(() => <div class="markdown">{draw(lexer(text))}</div>, [text]);
+  return useMemo(() => <div class="markdown">{drawText(text)}</div>, [text]);
 }
 
-function draw(tokens: Token[]): ComponentChildren {
-  return (tokens as MarkedToken[]).map(drawToken);
+/** Text that nests too deeply, for us or for the lexer's stack, is shown as it was written. */
+function drawText(text: string): ComponentChildren {
+  try {
+    return drawTokens(lexer(text), 0);
+  } catch {
+    return <pre>{text}</pre>;
+  }
 }
 
-function drawToken(token: MarkedToken): ComponentChildren {
+function drawTokens(tokens: Token[], depth: number): ComponentChildren {
+  if (depth > NESTING_MAX) throw new RangeError("The Markdown nests too deeply.");
+  return (tokens as MarkedToken[]).map((token) => drawToken(token, (inner) => drawTokens(inner, depth + 1)));
+}
+
+function drawToken(token: MarkedToken, draw: Draw): ComponentChildren {
   switch (token.type) {
     case "paragraph":
       return <p>{draw(token.tokens)}</p>;
@@ -32,8 +46,8 @@ function drawToken(token: MarkedToken): ComponentChildren {
     case "table":
       return (
         <table>
-          <thead>{drawRow(token.header)}</thead>
-          <tbody>{token.rows.map(drawRow)}</tbody>
+          <thead>{drawRow(token.header, draw)}</thead>
+          <tbody>{token.rows.map((row) => drawRow(row, draw))}</tbody>
         </table>
       );
     case "code":
@@ -61,7 +75,7 @@ function drawToken(token: MarkedToken): ComponentChildren {
   }
 }
 
-function drawRow(cells: Tokens.TableCell[]) {
+function drawRow(cells: Tokens.TableCell[], draw: Draw) {
   return (
     <tr>
       {cells.map((cell) => (

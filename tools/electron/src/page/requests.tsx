@@ -16,6 +16,12 @@ export function Approval({ item, session }: { item: ApprovalItem; session: Sessi
       </p>
     );
   }
+
+  function choose(click: MouseEvent, optionId: string) {
+    // The next approval may appear under the pointer between the two halves of a double click.
+    if (click.detail <= 1) desktop.approve(session.id, item.approvalId, optionId);
+  }
+
   return (
     <section class="request" aria-label="Approval">
       <h2>
@@ -30,7 +36,7 @@ export function Approval({ item, session }: { item: ApprovalItem; session: Sessi
             type="button"
             key={id}
             class={decision === "allow" ? "primary" : undefined}
-            onClick={() => desktop.approve(session.id, item.approvalId, id)}
+            onClick={(click) => choose(click, id)}
           >
             {label}
           </button>
