@@ -71,8 +71,11 @@ class Thread:
     async def replay(self) -> None:
         while True:
             page = await self._eyrie.events.list(self.id, after_seq=self._cursor)
+            retracted = {it["openedSeq"] for it in page["events"] if it["type"] == "message.retracted"}
             for event in page["events"]:
-                await self._show(event)
+                # The settled view hides a retracted message's deltas, but not its completion.
+                if event["type"] != "message.completed" or event["openedSeq"] not in retracted:
+                    await self._show(event)
             self._cursor = page["throughSeq"]
             if self._cursor == page["lastSeq"]:
                 return
@@ -288,8 +291,14 @@ class Thread:
     async def _answer(self, dialog: Dialog, request: Event) -> None:
         respond = partial(self._eyrie.input.respond, self.id, request["inputId"])
         if (answers := await dialog.answer(request["questions"])) is not None:
-            await respond(answers)
-        elif self._is_our_turn:
+            try:
+                await respond(answers)
+                return
+            except EyrieError as error:
+                if error.code != "validation.failed":
+                    raise
+                self.warn(f"The answer was refused: {error.message}")
+        if self._is_our_turn:
             self.warn("The agent's question got no answer here. You can answer in your next message.")
             await respond({})
         else:

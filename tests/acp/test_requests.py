@@ -128,6 +128,7 @@ async def test_another_clients_request_is_not_refused_for_it(eyrie_kit, editor, 
         ),
         (Question("Name?"), {"action": "accept", "content": {"text0": "Ada"}}, {"answer": ["Ada"]}),
         (Choose(), {"action": "decline"}, {}),
+        (Choose(), {"action": "accept", "content": {"text0": "Refused by the daemon: \ud800"}}, {}),
     ],
 )
 async def test_a_question_is_a_form_where_the_editor_has_them(eyrie_kit, step, reply, answers):

@@ -23,6 +23,8 @@ async def test_load_replays_the_settled_history_before_its_reply(eyrie_kit, edit
     abandoned = [
         Emit(events.MessageDelta("assistant", "Oops", "m")),
         Emit(events.MessageRetracted("assistant", "m")),
+        Emit(events.MessageCompleted("assistant", "Whole, then superseded", "n")),
+        Emit(events.MessageRetracted("assistant", "n")),
     ]
     await editor.turn(*abandoned, Say("One ", "two.", every=1), Tool("ls", "a.txt"))
 
