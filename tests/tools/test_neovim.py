@@ -160,6 +160,69 @@ def test_a_wiped_transcript_comes_back_and_a_new_session_replaces_it(neovim):
     assert neovim.lua("return #vim.api.nvim_list_wins()") == 2
 
 
+@pytest.mark.parametrize(
+    "reload", ["edit", "let n = bufnr() | enew | execute 'bdelete' n | execute 'buffer' n"]
+)
+def test_a_reloaded_transcript_is_whole_and_its_text_sets_no_option(neovim, reload):
+    neovim.run("Eyrie vim: set shiftwidth=7 :")
+    neovim.wait_for("you can interrupt it")
+    before = neovim.transcript
+
+    neovim.run("set modeline modelines=100 | wincmd l")
+    neovim.run(reload)
+    neovim.run("doautocmd BufRead")
+    neovim.run("let v:errmsg = ''")  # Neovim's own Markdown plugin unmaps keys with `silent!`.
+
+    assert neovim.transcript.startswith(before.rstrip())
+    assert neovim.lua("return { vim.bo.shiftwidth ~= 7, vim.bo.buftype }") == [True, "nofile"]
+
+
+def test_an_approval_with_no_diff_shows_what_the_tool_was_given(neovim):
+    draw = """
+        local Timeline = require("eyrie.timeline")
+        return table.concat(Timeline.lines(Timeline.new():add(...)), "\\n")
+    """
+    request = {"type": "approval.requested", "sessionSeq": 1, "approvalId": "a", "title": "db: query"}
+
+    assert "DROP TABLE birds" in neovim.lua(draw, request | {"input": {"sql": "DROP TABLE birds"}})
+
+
+def test_a_dialog_gets_an_agents_text_as_one_plain_line(neovim):
+    ask = """
+        local shown
+        vim.ui.select = function(items, options) shown = { options.prompt, options.format_item(items[1]) } end
+        coroutine.wrap(require("eyrie.dialogs").option)(...)
+        return shown
+    """
+
+    assert neovim.lua(ask, "ls\nrm\0x", [{"label": "Allow\0\rit"}]) == ["ls rm x", "Allow it"]
+
+
+def test_an_agent_that_cannot_be_steered_says_what_to_do(neovim, shared_home):
+    config = {"executablePath": EYRIE, "args": ["acp", "--provider", "demo"], "env": shared_home.env}
+    shared_home.relay().call("provider.add", providerId="relayed", kind="acp", config=config)
+    neovim.lua("require('eyrie').setup({ provider = 'relayed' })")
+    neovim.run("Eyrie slow")
+    neovim.wait_for("1. Still counting")
+
+    neovim.run("Eyrie faster")
+
+    neovim.wait_for("run :EyrieStop")
+
+
+def test_a_transcript_that_cannot_resume_says_so(neovim, shared_home):
+    neovim.run("Eyrie slow")
+    neovim.wait_for("1. Still counting")
+    neovim.lua("require('eyrie').setup({ command = { 'sh', '-c', 'echo No route >&2' } })")
+    shared_home.daemons()[0].kill()
+
+    neovim.wait_for("No route")
+
+
+def test_setup_is_all_that_the_module_exports(neovim):
+    assert neovim.lua("return vim.tbl_keys(require('eyrie'))") == ["setup"]
+
+
 def test_a_frame_of_many_pipe_reads_arrives_whole(neovim):
     neovim.run(f"Eyrie {'é' * 300_000} end")
 

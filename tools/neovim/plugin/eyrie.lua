@@ -2,7 +2,7 @@
 
 local function command(name, options, run)
   vim.api.nvim_create_user_command(name, function(given)
-    run(require("eyrie"), given.args ~= "" and given.args or nil, given)
+    run(require("eyrie.actions"), given.args ~= "" and given.args or nil, given)
   end, options)
 end
 
@@ -11,23 +11,23 @@ command("Eyrie", {
   nargs = "*",
   range = true,
   bang = true,
-}, function(eyrie, text, given)
+}, function(actions, text, given)
   local range = given.range > 0 and { given.line1, given.line2 } or nil
-  eyrie.prompt(text, { attach = not given.bang, range = range })
+  actions.prompt(text, { attach = not given.bang, range = range })
 end)
 
-command("EyrieAnswer", { desc = "Answer the waiting approval or question" }, function(eyrie)
-  eyrie.answer()
+command("EyrieAnswer", { desc = "Answer the waiting approval or question" }, function(actions)
+  actions.answer()
 end)
 
-command("EyrieStop", { desc = "Interrupt the turn" }, function(eyrie)
-  eyrie.interrupt()
+command("EyrieStop", { desc = "Interrupt the turn" }, function(actions)
+  actions.interrupt()
 end)
 
-command("EyrieNew", { desc = "Start a session with this provider", nargs = "?" }, function(eyrie, provider)
-  eyrie.new(provider)
+command("EyrieNew", { desc = "Start a session with this provider", nargs = "?" }, function(actions, provider)
+  actions.new(provider)
 end)
 
-command("EyrieOpen", { desc = "Reopen a session of this directory", nargs = "?" }, function(eyrie, session_id)
-  eyrie.open(session_id)
+command("EyrieOpen", { desc = "Reopen a session of this directory", nargs = "?" }, function(actions, session_id)
+  actions.open(session_id)
 end)

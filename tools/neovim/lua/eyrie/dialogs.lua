@@ -12,15 +12,20 @@ function M.await(start, ...)
   return coroutine.yield()
 end
 
+--- Pickers fail on a line break, and Vim's functions on a NUL.
+local function one_line(text)
+  return (text:gsub("[%z\1-\32]+", " "))
+end
+
 function M.select(prompt, choices, label)
   local function format_item(choice)
-    return (label(choice):gsub("%s+", " "))
+    return one_line(label(choice))
   end
-  return (M.await(vim.ui.select, choices, { prompt = prompt, format_item = format_item }))
+  return (M.await(vim.ui.select, choices, { prompt = one_line(prompt), format_item = format_item }))
 end
 
 function M.input(prompt)
-  local text = M.await(vim.ui.input, { prompt = prompt .. " " })
+  local text = M.await(vim.ui.input, { prompt = one_line(prompt) .. " " })
   return text ~= "" and text or nil
 end
 
@@ -36,7 +41,7 @@ local function typed(question)
   if not question.secret then
     return M.input(question.text)
   end
-  local text = vim.fn.inputsecret(question.text .. " ")
+  local text = vim.fn.inputsecret(one_line(question.text) .. " ")
   return text ~= "" and text or nil
 end
 

@@ -67,6 +67,14 @@ local function diffs(fields)
   return table.concat(blocks)
 end
 
+--- What a yes would allow. A title alone, such as an MCP tool's name, does not say.
+local function proposal(fields)
+  if fields.input == nil or #(fields.diffs or {}) > 0 then
+    return diffs(fields)
+  end
+  return "\n\n" .. prefixed("    ", vim.inspect(fields.input))
+end
+
 local WAITING = "waiting: press <CR> here, or run :EyrieAnswer"
 
 local draw = {}
@@ -87,7 +95,7 @@ end
 
 function draw.approval(fields, body)
   local heading = ("**Allow?** %s (%s)"):format(fields.title, fields.decision or fields.status or WAITING)
-  return heading .. (body ~= "" and "\n\n" .. body or "") .. (fields.status and "" or diffs(fields))
+  return heading .. (body ~= "" and "\n\n" .. body or "") .. (fields.status and "" or proposal(fields))
 end
 
 function draw.input(fields)

@@ -15,14 +15,30 @@ function View.new(session_id, before)
     vim.api.nvim_buf_delete(before.buffer, { force = true })
   end
   vim.api.nvim_buf_set_name(buffer, "eyrie://" .. session_id)
+  local self = { session_id = session_id, buffer = buffer, timeline = Timeline.new(), cursor = 0 }
+  setmetatable(self, View):load()
+  -- `:edit` empties the buffer, and `:bdelete` also resets its options.
+  vim.api.nvim_create_autocmd("BufReadCmd", {
+    buffer = buffer,
+    callback = function()
+      self:load()
+    end,
+  })
+  return self
+end
+
+function View:load()
+  local buffer = self.buffer
+  vim.bo[buffer].buftype, vim.bo[buffer].bufhidden, vim.bo[buffer].swapfile = "nofile", "hide", false
   vim.bo[buffer].modeline = false -- An agent's text must not set options.
   vim.bo[buffer].undolevels = -1
   vim.bo[buffer].filetype = "markdown"
-  vim.bo[buffer].modifiable = false
   vim.keymap.set("n", "<CR>", "<Cmd>EyrieAnswer<CR>", { buffer = buffer, desc = "Answer the agent" })
   vim.keymap.set("n", "<C-c>", "<Cmd>EyrieStop<CR>", { buffer = buffer, desc = "Interrupt the turn" })
-  local self = { session_id = session_id, buffer = buffer, timeline = Timeline.new(), cursor = 0 }
-  return setmetatable(self, View)
+  for _, item in ipairs(self.timeline.items) do
+    item.lines = nil
+  end
+  self:redraw()
 end
 
 --- Opens a window on it, unless there is one, and leaves the cursor where it is.
