@@ -28,7 +28,6 @@ def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="sizes that only show that the benchmark works")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--install", action="store_true", help="install into .bench/, and measure nothing")
     choice.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
     choice.add_argument(
         "--write",
@@ -52,8 +51,6 @@ def main() -> None:
     if sys.platform != "linux" or not (shutil.which("node") and shutil.which("npm")):
         sys.exit("bench: it needs Linux, and Node and npm on PATH")
     install.install()
-    if options.install:
-        return
 
     results: list[Figure | Bars] = []
     began, others_before = time.monotonic(), others_cpu_seconds()

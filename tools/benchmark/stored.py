@@ -1,5 +1,6 @@
 """The daemon on a full home: replay, reaping, growth and search."""
 
+import os
 import shutil
 import time
 from collections import defaultdict
@@ -9,7 +10,7 @@ from functools import partial
 from statistics import median
 
 from tools.benchmark import homes, streams
-from tools.benchmark.consumers import Daemon, read_database
+from tools.benchmark.consumers import Daemon, database_path, read_database
 from tools.benchmark.homes import Home
 from tools.benchmark.lab import Figure, Lab, require, seconds_of
 
@@ -48,7 +49,10 @@ def _replay(lab: Lab, home: Home) -> Figure:
 
 def _longest_stall(lab: Lab, home: Home, stream: streams.Stream) -> float:
     """From the deletion of the task until the database's file has shrunk."""
-    with Daemon(shutil.copytree(home.path, lab.new_folder(), dirs_exist_ok=True)) as daemon:
+    copy = shutil.copytree(home.path, lab.new_folder(), dirs_exist_ok=True)
+    with open(database_path(copy), "rb") as file:
+        os.fsync(file)  # Or the daemon's first checkpoint would wait for all of the copy.
+    with Daemon(copy) as daemon:
         daemon.follow(daemon.create_session())
         daemon.play(lab.greeting)
         full_bytes = daemon.call("debug.storage")["dbBytes"]

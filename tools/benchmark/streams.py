@@ -83,7 +83,7 @@ def _envelope(message_id: str, content: list[Line]) -> Line:
 
 
 def _render(path: Path, body: Iterable[Line], texts: list[str]) -> Stream:
-    init = {"type": "system", "subtype": "init", "model": "fake"}
+    init = {"type": "system", "subtype": "init", "model": "fake", "claude_code_version": "2.1.358"}
     result = {"type": "result", "subtype": "success", "is_error": False, "num_turns": 1, "usage": _USAGE}
     lines = [init, *body, result | {"duration_ms": 1, "duration_api_ms": 1}]
     with path.open("wb") as file:

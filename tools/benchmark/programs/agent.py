@@ -5,8 +5,6 @@ import select
 import sys
 import time
 
-ABOUT = {"claude_code_version": "2.1.358"}
-
 
 def say(lines):
     sys.stdout.buffer.write(lines)
@@ -33,7 +31,7 @@ def serve():
     for text in sys.stdin.buffer.raw:  # Unbuffered, so that `select` sees all that is unread.
         match json.loads(text):
             case {"type": "control_request", "request_id": request_id}:
-                reply = {"subtype": "success", "request_id": request_id, "response": ABOUT}
+                reply = {"subtype": "success", "request_id": request_id, "response": {}}
                 say(json.dumps({"type": "control_response", "response": reply}).encode() + b"\n")
             case {"type": "user", "message": {"content": str(prompt) | [{"text": prompt}]}}:
                 play(*json.loads(prompt))
