@@ -18,7 +18,9 @@ class Inquiry(NamedTuple):
 
 def from_form(input_id: str, params: Fields) -> Inquiry:
     """A question for each field of the form."""
-    fields: dict[str, Fields] = params["requestedSchema"]["properties"]
+    fields: dict[str, Fields] = (params.get("requestedSchema") or {}).get("properties") or {}
+    if not fields:
+        return _confirmation(input_id, params)
     questions: list[shapes.Question] = []
     for name, field in fields.items():
         text = "\n".join(filter(None, [None if questions else params["message"], field.get("description")]))
@@ -47,17 +49,42 @@ def new_question(
     return question
 
 
+def choice_question(question_id: str, asked: Fields) -> shapes.Question:
+    """A model's own question. Agents want labels back, so those are the options' ids."""
+    options = []
+    for offered in asked.get("options") or ():
+        options.append(shapes.QuestionOption(id=offered["label"], label=offered["label"]))
+        if description := offered.get("description"):
+            options[-1]["description"] = description
+    question = new_question(question_id, asked.get("header"), asked["question"], options)
+    question["multiple"], question["freeText"] = bool(asked.get("multiSelect")), True
+    return question
+
+
+def _confirmation(input_id: str, params: Fields) -> Inquiry:
+    """There is nothing to fill in: a yes is wanted, or a page to be visited."""
+    text = f"{params['message']}\n{params.get('url') or ''}".strip()
+    options = [shapes.QuestionOption(id=action, label=action.title()) for action in ("accept", "decline")]
+
+    def reply(answers: Answers) -> Fields:
+        is_accepted = "accept" in answers.get("action", ())
+        return {"action": "accept", "content": {}} if is_accepted else {"action": "decline"}
+
+    question = new_question("action", params.get("serverName"), text, options)
+    return Inquiry(InputRequested(input_id, [question]), reply)
+
+
 def _form_options(field: Fields) -> list[shapes.QuestionOption]:
     match field.get("items", field):
         case {"type": "boolean"}:
             labels = {"true": "Yes", "false": "No"}
         case {"oneOf": choices} | {"anyOf": choices}:
-            labels = {choice["const"]: choice["title"] for choice in choices}
+            labels = {choice["const"]: choice.get("title") or choice["const"] for choice in choices}
         case {"enum": values}:
             labels = dict(zip(values, field.get("enumNames") or values, strict=True))
         case _:
             labels = {}
-    return [shapes.QuestionOption(id=value, label=label) for value, label in labels.items()]
+    return [shapes.QuestionOption(id=str(value), label=str(label)) for value, label in labels.items()]
 
 
 def _form_value(field: Fields, values: Sequence[str]) -> Any:

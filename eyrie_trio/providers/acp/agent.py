@@ -10,6 +10,7 @@ import trio
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, SessionUpdated
+from eyrie_trio.protocol.signals import Echo
 from eyrie_trio.providers.acp import outcomes, outgoing
 from eyrie_trio.providers.acp.profiles import Profile, profile_for
 from eyrie_trio.providers.acp.translator import Translator
@@ -25,6 +26,7 @@ from eyrie_trio.providers.contract import (
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
 from eyrie_trio.providers.process import AgentProcess
+from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.providers.trust import skipped_notices
 
 REPLAY_SILENCE_SECONDS: Final = 0.3  # Some agents go on replaying after they have answered a load.
@@ -34,9 +36,9 @@ SILENT_TURN_SECONDS: Final = 20.0  # OpenCode and Qwen Code retry a failing API 
 
 @asynccontextmanager
 async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
-    process = AgentProcess(launch, emit)
+    process = AgentProcess(_with_environment(launch), emit)
     agent = AcpAgent(launch, process)
-    async with process.running([], agent.receive, agent.environment(launch.settings)):
+    async with process.running([], agent.receive):
         await agent.shake_hands()
         process.ready()
         failure: Exception | None = None
@@ -54,9 +56,9 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
 
 
 async def probe(launch: Launch) -> Offer:
-    process = AgentProcess(launch, discard)
+    process = AgentProcess(_with_environment(launch), discard)
     agent = AcpAgent(launch, process)
-    async with process.running([], agent.receive, agent.environment(launch.settings)):
+    async with process.running([], agent.receive):
         return await agent.offer()
 
 
@@ -80,15 +82,8 @@ class AcpAgent:
         bodies = self._rpc.receive(self._translator, message)
         if self._translator.turn is not before:
             self._look_for_silence()
-        return bodies
-
-    def environment(self, settings: Settings) -> dict[str, str]:
-        by_mode = self._profile.mode_env
-        mode = str(settings.config["mode"])
-        env = dict(by_mode.get(mode, {} if mode == "full" else by_mode.get("ask", {})))
-        if trust := self._profile.trust:
-            env |= trust.trusted_env if self._launch.trusted else trust.untrusted_env
-        return env
+        news = self._translator.settings.take_news()
+        return [*news, *bodies] if news else bodies
 
     async def shake_hands(self) -> None:
         await self._initialize()
@@ -142,7 +137,7 @@ class AcpAgent:
             for change in changes:
                 params = {"sessionId": self._session_id, **change.params}
                 await self._request(change.method, params, partial(known.on_changed, change))
-        return self.environment(settings) == self.environment(self._launch.settings)
+        return _environment(self._launch, settings) == _environment(self._launch, self._launch.settings)
 
     def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
         if self._translator.requests.answer_approval(approval_id, verdict) and verdict.decision == "cancel":
@@ -212,19 +207,38 @@ class AcpAgent:
     async def _reopen(self, params: Fields) -> Fields:
         if not (self._abilities.resumes or self._abilities.loads):
             raise ContextLostError
+        method = "session/resume" if self._abilities.resumes else "session/load"
         try:
-            result = await self._request(
-                "session/resume" if self._abilities.resumes else "session/load", params
-            )
-        except EyrieError as error:
-            if error.code == "provider.failed":  # Few agents have a code of its own for an unknown id.
+            result = await self._rpc.request(method, params)
+        except RpcError as error:
+            failure = outcomes.failure(self._name, self._profile, error)
+            if error.rpc_code == outcomes.NOT_FOUND or await self._means_gone(failure):
                 raise ContextLostError from error
-            raise
+            raise failure from None
         updates_seen = -1
         while not self._abilities.resumes and updates_seen != self._translator.updates_seen:
             updates_seen = self._translator.updates_seen
             await trio.sleep(REPLAY_SILENCE_SECONDS)
         return result
+
+    async def _means_gone(self, refusal: EyrieError) -> bool:
+        """Few agents have a code for an unknown id, and a passing fault must not cost the conversation."""
+        if self._profile.unknown_session:
+            return bool(self._profile.unknown_session.search(refusal.message))
+        if refusal.code != "provider.failed":
+            return False
+        # With no list to look in, going on afresh is the only way not to fail every turn from now on.
+        return not (self._abilities.lists and await self._is_listed())
+
+    async def _is_listed(self) -> bool:
+        params = {"cwd": self._launch.cwd}
+        while True:  # The handshake's deadline bounds it. Titles repeat prompts, so no page is kept raw.
+            page = await self._request("session/list", params, lambda _page: [Echo()])
+            if any(listed.get("sessionId") == self._session_id for listed in page.get("sessions", ())):
+                return True
+            if not page.get("nextCursor"):
+                return False
+            params = params | {"cursor": page["nextCursor"]}
 
     async def _request(
         self,
@@ -236,6 +250,21 @@ class AcpAgent:
             return await self._rpc.request(method, params, on_result)
         except RpcError as error:
             raise outcomes.failure(self._name, self._profile, error) from None
+
+
+def _with_environment(launch: Launch) -> Launch:
+    """What keeps to the mode and to the project's trust outranks the provider's own variables."""
+    env = {**launch.program.env, **_environment(launch, launch.settings)}
+    return launch._replace(program=launch.program._replace(env=env))
+
+
+def _environment(launch: Launch, settings: Settings) -> dict[str, str]:
+    profile, env = profile_for(launch), dict[str, str]()
+    if profile.mode_env:
+        env |= profile.mode_env(str(settings.config["mode"]), environment_for(launch.program))
+    if profile.trust:
+        env |= profile.trust.trusted_env if launch.trusted else profile.trust.untrusted_env
+    return env
 
 
 def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:

@@ -12,7 +12,8 @@ from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.providers.acp.profiles import Profile
 from eyrie_trio.providers.jsonrpc import Fields, RpcError
 
-LOGIN_NEEDED: Final = -32000
+NOT_FOUND: Final = -32002
+_LOGIN_NEEDED: Final = -32000
 _REQUEST_CANCELLED: Final = -32800
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
@@ -37,7 +38,7 @@ def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
         cause = str(orjson.loads(cause)["error"]["message"])
     if error.rpc_code == 429 or _OUT_OF_QUOTA.search(cause):
         return EyrieError("provider.rateLimited", f"{agent_name} is rate limited: {cause}")
-    if error.rpc_code in (LOGIN_NEEDED, 401) or _REFUSED_KEY.search(cause):
+    if error.rpc_code in (_LOGIN_NEEDED, 401) or _REFUSED_KEY.search(cause):
         message = f"{agent_name} is not logged in: {cause.rstrip('.')}. {profile.login_hint}"
         return EyrieError("provider.unauthenticated", message)
     return EyrieError("provider.failed", f"{agent_name} failed: {cause}")

@@ -45,6 +45,7 @@ class Abilities:
         self.version: str | None = (greeting.get("agentInfo") or {}).get("version")
         self.takes_images = self._has("promptCapabilities", "image")
         self.resumes = self._has("sessionCapabilities", "resume")
+        self.lists = self._has("sessionCapabilities", "list")
         self.deletes = self._has("sessionCapabilities", "delete")
         self.loads = bool(self._offered.get("loadSession"))
 

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
+from eyrie_trio.providers.acp import opencode
 from eyrie_trio.providers.contract import Launch, Program
 
 Variables = Mapping[str, str]
@@ -31,8 +32,8 @@ class Profile(NamedTuple):
     """Its mode for `full` in a trusted project, if it has work that cannot ask and so is refused."""
     like_modes: Mapping[str, str] = {}
     """Its modes that mean one of ours, for when it switches by itself."""
-    mode_env: Mapping[str, Variables] = {}
-    """What one of our modes needs at launch."""
+    mode_env: Callable[[str, Variables], Variables] | None = None
+    """What a mode needs at launch, given the environment that the agent would have without it."""
 
     session_options: Sequence[str] = ()
     """The "always" options that end with the session. Any other may write to the user's settings."""
@@ -44,6 +45,12 @@ class Profile(NamedTuple):
     plan_tool: str | None = None
     todo_tool: str | None = None
     question_tool: str | None = None
+    agent_tool: str | None = None
+    command_in_title_of: str | None = None
+    """A tool that reports no input, and whose title is its command."""
+
+    unknown_session: re.Pattern[str] | None = None
+    """How it words that a conversation is gone, if it has no code for that and cannot list them."""
 
     mode_echo: re.Pattern[str] | None = None
     """Message text that only reports the new mode."""
@@ -57,12 +64,6 @@ BUILTINS: Final = {
     "gemini": Program("Gemini CLI", "gemini", ["--acp"], install_hint="npm install -g @google/gemini-cli"),
     "opencode": Program("OpenCode", "opencode", ["acp"], install_hint="npm install -g opencode-ai"),
     "qwen": Program("Qwen Code", "qwen", ["--acp"], install_hint="npm install -g @qwen-code/qwen-code"),
-}
-
-# Left to itself, OpenCode asks about nothing. It passes on no request of a sub-agent (`task`), which then
-# waits for ever.
-_OPENCODE_ASKS: Final = {
-    "OPENCODE_PERMISSION": '{"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}'
 }
 
 PROFILES: Final = {
@@ -80,6 +81,9 @@ PROFILES: Final = {
         all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},
         tool_name_in="id",
+        agent_tool="invoke_agent",
+        command_in_title_of="run_shell_command",
+        unknown_session=re.compile("Invalid session identifier|No previous sessions found"),
         plan_tool="exit_plan_mode",
         mode_echo=re.compile(r"\[MODE_UPDATE\] (\w+)"),
         retry_thought=re.compile(r"\[Retry \d+/\d+\] .*", re.DOTALL),
@@ -93,15 +97,11 @@ PROFILES: Final = {
             instructions=["AGENTS.md", "CLAUDE.md"],
         ),
         asking_mode="build",
-        mode_env={
-            "ask": _OPENCODE_ASKS,
-            "acceptEdits": _OPENCODE_ASKS,
-            # A rule for edits would outrank the one by which its plan mode forbids them.
-            "plan": {"OPENCODE_PERMISSION": '{"bash": "ask", "webfetch": "ask", "task": "deny"}'},
-        },
+        mode_env=opencode.environment,
         session_options=["always"],
         tool_name_in="title",
         todo_tool="todowrite",
+        agent_tool="task",
         counts_last_call_only=True,
     ),
     "qwen": Profile(
@@ -125,6 +125,7 @@ PROFILES: Final = {
         plan_option_modes={"proceed_once": "ask"},
         plan_tool="exit_plan_mode",
         question_tool="ask_user_question",
+        agent_tool="agent",
     ),
 }
 

@@ -14,10 +14,11 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
 from eyrie_trio.providers.contract import Verdict
 from eyrie_trio.providers.jsonrpc import Fields, RequestId
-from eyrie_trio.providers.questions import Answers, Inquiry, from_form, new_question
+from eyrie_trio.providers.questions import Answers, Inquiry, choice_question, from_form
 
 Reply = Callable[[RequestId, Fields], None]
 
@@ -47,26 +48,26 @@ class _Input(NamedTuple):
 class Requests:
     """The requests that are open, under ids of ours: the agent's start again with each process."""
 
-    def __init__(self, reply: Reply, cwd: str, profile: Profile) -> None:
+    def __init__(self, reply: Reply, cwd: str, profile: Profile, settings: AgentSettings) -> None:
         self._reply = reply
         self._cwd = cwd
         self._profile = profile
         self._approvals: dict[str, _Approval] = {}
         self._inputs: dict[str, _Input] = {}
-        self._allows_edits = False
+        self._settings = settings
 
-    def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall, mode: str) -> list[Body]:
+    def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall) -> list[Body]:
         patch = params["toolCall"]
         if asked := (patch.get("_meta") or {}).get("qwenQuestions"):
             return self._ask(request_id, _from_questions(asked, params["options"]), PERMISSION_CANCELLED)
         options = [self._option(option, call) for option in params["options"] if option["kind"] in _DECISIONS]
-        if self._is_allowed(call, mode) and (allow := _first(options, "allow")):
+        if self._is_allowed(call) and (allow := _first(options, "allow")):
             self._reply(request_id, _selected(allow))
             return []
         approval = ApprovalRequested(
             new_id(),
             "plan" if call.is_plan else "tool",
-            call.shown["title"],
+            call.whole_title,
             options,
             tool_call_id=call.id,
             text=content_text(patch) or None,
@@ -86,10 +87,10 @@ class Requests:
             return False
         approval.call.is_denied = not verdict.decision.startswith("allow")
         option_id = verdict.option_id or _first(approval.options, verdict.decision)
-        is_about_edits = approval.call.is_plan or approval.call.shown["kind"] == "edit"
-        if is_about_edits and option_id and option_id == self._profile.all_edits_option:
+        if any(each["id"] == option_id and each.get("mode") == "acceptEdits" for each in approval.options):
+            self._settings.accept_edits()
             asking = [option for option in approval.options if option.get("mode") == "ask"]
-            self._allows_edits, option_id = True, _first(asking or approval.options, "allow")
+            option_id = _first(asking or approval.options, "allow")
         self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
         return True
 
@@ -124,13 +125,16 @@ class Requests:
         option = shapes.ApprovalOption(id=option_id, decision=decision, label=offered["name"])
         if call.is_plan and option_id in self._profile.plan_option_modes:
             option["mode"] = self._profile.plan_option_modes[option_id]
+        is_about_edits = call.is_plan or (call.shown["kind"] == "edit" and self._settings.mode != "plan")
+        if is_about_edits and option_id == self._profile.all_edits_option:
+            option["mode"] = "acceptEdits"
         return option
 
-    def _is_allowed(self, call: ToolCall, mode: str) -> bool:
+    def _is_allowed(self, call: ToolCall) -> bool:
+        mode = self._settings.mode
         if call.is_plan:
             return False
-        accepts_edits = mode == "acceptEdits" or (mode == "ask" and self._allows_edits)
-        if accepts_edits and call.shown["kind"] == "edit" and call.paths():
+        if mode == "acceptEdits" and call.shown["kind"] == "edit" and call.paths():
             return all(map(self._is_ordinary_file, call.paths()))
         return mode == "full"
 
@@ -153,17 +157,7 @@ def _selected(option_id: str) -> Fields:
 def _from_questions(asked: list[Fields], options: list[Fields]) -> Inquiry:
     """Qwen Code asks within a permission request, and wants each answer as text under its index."""
     submit = next(option["optionId"] for option in options if option["kind"] == "allow_once")
-    questions = []
-    for index, entry in enumerate(asked):
-        choices = [
-            shapes.QuestionOption(
-                id=choice["label"], label=choice["label"], description=choice["description"]
-            )
-            for choice in entry["options"]
-        ]
-        questions.append(new_question(str(index), entry.get("header"), entry["question"], choices))
-        questions[-1]["multiple"] = bool(entry.get("multiSelect"))
-        questions[-1]["freeText"] = True
+    questions = [choice_question(str(index), entry) for index, entry in enumerate(asked)]
 
     def reply(answers: Answers) -> Fields:
         texts = {index: ", ".join(values) for index, values in answers.items()}

@@ -54,6 +54,8 @@ class AgentSettings:
         self._settings: dict[str, Setting] = {}
         self._defaults: dict[str, shapes.ConfigValue] = {}
         self._context_limits: dict[shapes.ConfigValue, int] = {}
+        self._chosen_keys: set[str] = set()
+        self._news: list[Body] = []
         self._is_ours = True  # Until our settings have been applied, the agent's own are no news.
 
     def on_opened(self, result: Fields) -> None:
@@ -97,6 +99,15 @@ class AgentSettings:
         self.mode = mode
         return [SessionUpdated(mode=mode)]
 
+    def accept_edits(self) -> None:
+        """The user chose this mode in an approval. The log hears of it with the agent's next line."""
+        self.mode = "acceptEdits"
+        self._news = [SessionUpdated(mode=self.mode)]
+
+    def take_news(self) -> list[Body]:
+        news, self._news = self._news, []
+        return news
+
     def on_commands(self, commands: list[Fields]) -> list[Body]:
         before, self.commands = self.commands or [], [_command(command) for command in commands]
         return [SessionUpdated(options_changed=True)] if self.commands != before else []
@@ -110,15 +121,18 @@ class AgentSettings:
         mode = str(wanted.config["mode"])
         if mode not in self._mode_choices():
             raise unsupported(self._name, f"use the mode {mode!r}. It has {', '.join(self._mode_choices())}")
-        self.mode, self._is_ours = mode, True
+        self.mode, self._is_ours, self._news = mode, True, []
         try:
             if "mode" in self._settings:
                 yield from self._change("mode", self._agent_mode(mode))
             if model := wanted.model or self._defaults.get("model"):
                 yield from self._change("model", model)
-            for key, value in wanted.config.items():
-                if key != "mode":
-                    yield from self._change(key, value)
+            chosen = {key: value for key, value in wanted.config.items() if key != "mode"}
+            cleared = {key: self._defaults[key] for key in self._settings if key in self._chosen_keys}
+            for key, value in (cleared | chosen).items():
+                self._chosen_keys.add(key)
+                yield from self._change(key, value)
+            self._chosen_keys = set(chosen)
         finally:
             self._is_ours = False
 

@@ -10,6 +10,7 @@ from eyrie_trio.providers.acp.messages import parent_of, text_of
 from eyrie_trio.providers.acp.profiles import Profile
 from eyrie_trio.providers.diffs import diff_between
 from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.titles import short_title
 
 _KINDS: Final = get_args(shapes.ToolKind)
 _OVERLAP_CHARS: Final = 256
@@ -23,6 +24,7 @@ class ToolCall:
         self.parent = parent_of(first)
         self.name = _name(first, profile)
         self.shown: dict[str, Any] = {}
+        self.whole_title = self.name
         self.is_plan = self.name == profile.plan_tool or first.get("kind") == "switch_mode"
         self.is_denied = False
         self.has_ended = False
@@ -30,6 +32,7 @@ class ToolCall:
         self.is_private = self._is_hidden  # Its lines may repeat a question or an answer.
         self._lists_todos = self.name == profile.todo_tool
         self._cwd = cwd
+        self._profile = profile
         self._diff_entries: list[Fields] = []
         self._has_asked_with_diffs = False
         self._output = ""
@@ -68,11 +71,24 @@ class ToolCall:
             body.parent_tool_call_id = self.parent
         return bodies
 
+    def _describe(self, patch: Fields) -> tuple[str | None, str | None, object]:
+        """The patch's kind, title and input, as the other providers would give them."""
+        kind = "agent" if self.name == self._profile.agent_tool else patch.get("kind")
+        title, arguments = patch.get("title"), patch.get("rawInput")
+        if title and self.name == self._profile.command_in_title_of:
+            arguments = arguments or {"command": title}
+        match kind or self.shown.get("kind"), arguments or self.shown.get("input"):
+            case "execute", {"command": str(command)}:
+                title = command  # Some agents add the model's own account of it, or give only that.
+        return kind, title, arguments
+
     def _show(self, patch: Fields) -> list[Body]:
+        kind, title, arguments = self._describe(patch)
+        self.whole_title = title or self.whole_title
         fields = {
-            "kind": patch.get("kind") if patch.get("kind") in _KINDS else None,
-            "title": patch.get("title"),
-            "input": patch.get("rawInput"),
+            "kind": kind if kind in _KINDS else None,
+            "title": short_title(self.whole_title),
+            "input": arguments,
             "locations": [self._location(location) for location in patch.get("locations") or ()],
             "diffs": self._new_diffs(patch),
         }

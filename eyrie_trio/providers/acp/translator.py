@@ -36,7 +36,7 @@ class Turn:
         self.has_spoken = False  # Since the last look for silence.
 
     def is_in_tool_call(self) -> bool:
-        return not all(call.has_ended for call in self.calls.values())
+        return not all(call.has_ended or call.is_denied for call in self.calls.values())
 
     def own(self, bodies: list[Body]) -> list[Body]:
         self.has_spoken = True
@@ -53,7 +53,7 @@ class Translator:
         self._profile = profile
         self._reply = reply
         self.settings = AgentSettings(self._name, profile, str(launch.settings.config["mode"]))
-        self.requests = Requests(reply, launch.cwd, profile)
+        self.requests = Requests(reply, launch.cwd, profile, self.settings)
         self.turn: Turn | None = None
         self.updates_seen = 0
         self._meter = outcomes.Meter(is_new=launch.resume is None)
@@ -112,7 +112,7 @@ class Translator:
         if is_permission:
             call = self._call(turn, params["toolCall"])
             bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
-            bodies += self.requests.on_permission(request_id, params, call, self.settings.mode)
+            bodies += self.requests.on_permission(request_id, params, call)
             return turn.own(bodies)
         if asking := turn.calls.get(params.get("toolCallId", "")):
             asking.is_private = True

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 from uuid import uuid4
 
@@ -12,11 +12,13 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
-from eyrie_trio.providers import trust
+from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.providers import programs, trust
 from eyrie_trio.providers.claude import outgoing
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
 from eyrie_trio.providers.claude.notices import mcp_failure
 from eyrie_trio.providers.claude.offer import DECLARED, offer_from
+from eyrie_trio.providers.claude.own_settings import own_settings_in
 from eyrie_trio.providers.claude.results import failure_text
 from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.contract import (
@@ -88,6 +90,11 @@ class ClaudeAgent:
         launch = self._launch
         self.offer = offer_from(await self._request("initialize"), self.offer)
         self._send("apply_flag_settings", settings=outgoing.SETTINGS)
+        with suppress(EyrieError):  # Older versions have no such request.
+            self._translator.asks.own_settings = own_settings_in(await self._request("get_settings"))
+        self._check_mode(launch.settings)
+        if launch.resume and not launch.settings.model and not self._own_model():
+            await self._request("set_model", model="default")  # It would go on with the last one chosen.
         notices = []
         if not launch.trusted and self.offer.capabilities["mcp"]:  # The demo reads no project files.
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
@@ -135,12 +142,13 @@ class ClaudeAgent:
     async def configure(self, settings: Settings) -> bool:
         if settings.config.get("effort") != self._settings.config.get("effort"):
             return False
+        self._check_mode(settings)
         modes, mode = self._translator.modes, str(settings.config["mode"])
         if mode != modes.current:
             modes.choose(mode)
             await self._request("set_permission_mode", mode=PERMISSION_MODES[mode])
         if settings.model != self._settings.model:
-            await self._request("set_model", model=settings.model or "default")
+            await self._request("set_model", model=settings.model or self._own_model() or "default")
             self._translator.model = None
         self._settings = settings
         return True
@@ -153,6 +161,16 @@ class ClaudeAgent:
 
     def options(self) -> shapes.SessionOptions:
         return self.offer.options
+
+    def _own_model(self) -> str | None:
+        """The one that the user has chosen outside this session, which `default` would pass over."""
+        env = programs.environment_for(self._launch.program)
+        return env.get("ANTHROPIC_MODEL") or self._translator.asks.own_settings.model
+
+    def _check_mode(self, settings: Settings) -> None:
+        if settings.config["mode"] == "full" and self._translator.asks.own_settings.forbids_full_access:
+            message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
+            raise EyrieError("provider.unsupported", message)
 
     def _stop_tasks(self, run_id: str) -> None:
         """An interrupt ends the turn and background sub-agents, but leaves background commands running."""
@@ -177,7 +195,7 @@ class ClaudeAgent:
     def _hear_reply(self, line: dict[str, Any]) -> list[Body]:
         if waiter := self._replies.pop(line["response"]["request_id"], None):
             waiter.send_nowait(line["response"])
-        return []
+        return [Echo()]  # It may hold the user's address, or keys from their settings.
 
 
 def _read_text(path: str) -> str:

@@ -12,6 +12,7 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.shapes import ApprovalOption
 from eyrie_trio.providers.claude.edits import ReadText, proposed_diffs
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
+from eyrie_trio.providers.claude.own_settings import OwnSettings
 from eyrie_trio.providers.claude.questions import inquiry_in
 from eyrie_trio.providers.claude.tools import PLAN_TOOL, describe, text_at
 from eyrie_trio.providers.contract import Verdict
@@ -44,6 +45,7 @@ class _Ask(NamedTuple):
 
 class Asks:
     def __init__(self, cwd: str, modes: Modes, send: Send, read_text: ReadText) -> None:
+        self.own_settings = OwnSettings()
         self._cwd = cwd
         self._modes = modes
         self._send = send
@@ -54,7 +56,7 @@ class Asks:
         if inquiry := inquiry_in(request_id, request):
             self._pending[request_id] = _Ask(request, run_id, inquiry=inquiry)
             return [inquiry.event]
-        if self._modes.current == "full" and not _needs_the_user(request):
+        if self._modes.current == "full" and not _needs_the_user(request, self.own_settings):
             self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
             return []
         approval = self._approval(request_id, request)
@@ -111,14 +113,15 @@ class Asks:
         call_id, arguments = request.get("tool_use_id"), request["input"]
         if request["tool_name"] == PLAN_TOOL:
             plan = text_at(arguments, "plan") or None
-            return ApprovalRequested(
-                request_id, "plan", "Go ahead with this plan?", [*_PLAN_OPTIONS], call_id, plan
-            )
+            forbidden = "full" if self.own_settings.forbids_full_access else None
+            options = [option for option in _PLAN_OPTIONS if option["id"] != forbidden]
+            return ApprovalRequested(request_id, "plan", "Go ahead with this plan?", options, call_id, plan)
         call = describe(call_id or "", request["tool_name"], arguments, self._cwd)
         options = [_ALLOW, *self._session_options(request), _DENY, _CANCEL]
         reason = text_at(request, "decision_reason") or None
         diffs = proposed_diffs(call, self._read_text)
-        return ApprovalRequested(request_id, "tool", call.title, options, call_id, reason, arguments, diffs)
+        title = (call.kind == "execute" and text_at(arguments, "command")) or call.title
+        return ApprovalRequested(request_id, "tool", title, options, call_id, reason, arguments, diffs)
 
     def _session_options(self, request: dict[str, Any]) -> list[ApprovalOption]:
         option = ApprovalOption(id="allowSession", decision="allowSession", label="Allow for this session")
@@ -131,11 +134,15 @@ class Asks:
         return []
 
 
-def _needs_the_user(request: dict[str, Any]) -> bool:
+def _needs_the_user(request: dict[str, Any], own: OwnSettings) -> bool:
+    reason = request.get("decision_reason_type")
     return (
         request["tool_name"] == PLAN_TOOL
-        or bool(request.get("requires_user_interaction"))
-        or request.get("decision_reason_type") in _INSISTENT_REASONS
+        or reason in _INSISTENT_REASONS
+        or any(request.get(mark) for mark in ("requires_user_interaction", "matched_ask_rule"))
+        or "classifier_approvable" in request  # A safety check, in any part of a command.
+        # For `a && b`, Claude Code does not say whether one of the parts met a rule.
+        or (reason == "subcommandResults" and own.may_ask_about(text_at(request["input"], "command")))
     )
 
 

@@ -5,11 +5,11 @@ from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ToolStarted
+from eyrie_trio.providers.titles import short_path, short_title
 
 QUESTION_TOOL: Final = "AskUserQuestion"
 PLAN_TOOL: Final = "ExitPlanMode"
 
-_TITLE_CHARS_MAX: Final = 200
 _PATH_KEYS: Final = ("file_path", "notebook_path", "path")
 
 
@@ -46,10 +46,8 @@ def describe(call_id: str, name: str, arguments: dict[str, Any], cwd: str) -> To
     look = _LOOKS.get(name) or _Look("other", name.removeprefix("mcp__").replace("__", ": ", 1))
     subject = text_at(arguments, look.subject_key)
     if look.subject_key in _PATH_KEYS:
-        subject = subject.removeprefix(os.path.join(cwd, ""))
-    title = " ".join(f"{look.verb} {subject}".split()) or name
-    if len(title) > _TITLE_CHARS_MAX:
-        title = f"{title[: _TITLE_CHARS_MAX - 1]}…"
+        subject = short_path(subject, cwd)
+    title = short_title(f"{look.verb} {subject}") or name
     locations = _locations(arguments, cwd) if name in _LOOKS else None
     return ToolStarted(call_id, name, look.kind, title, arguments, locations)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Final
 
@@ -96,6 +96,10 @@ class CodexAgent:
             params |= {"threadId": resume.provider_session_id, "excludeTurns": True}
             if resume.fork_at:
                 params["lastTurnId"] = resume.fork_at
+            # Named, it has Codex choose the model and effort afresh, and not go on with the thread's last.
+            with suppress(RpcError):  # If the thread is gone, opening it says so.
+                stored = await self._ask("thread/read", {"threadId": resume.provider_session_id})
+                params["modelProvider"] = stored["thread"]["modelProvider"]
         try:
             opened = await self._rpc.request(
                 method, params, partial(self.translator.thread_opened, bool(resume))
@@ -104,8 +108,8 @@ class CodexAgent:
             if resume and _GONE.search(error.reason):
                 raise ContextLostError(error.reason) from None
             raise
-        if not resume:  # A trusted project's own settings count too, and only the thread has read them.
-            self._own_config["model_reasoning_effort"] = opened.get("reasoningEffort")
+        # A trusted project's own settings count too, and only the thread has read them.
+        self._own_config["model_reasoning_effort"] = opened.get("reasoningEffort")
         if not self._launch.settings.model:
             self._own_config["model"] = opened["model"]
         await self.configure(self._launch.settings)

@@ -8,6 +8,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextCompacted, MessageCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.diffs import diff_between
+from eyrie_trio.providers.titles import short_path, short_title
 
 Item = dict[str, Any]
 
@@ -35,13 +36,13 @@ _OMISSION: Final = re.compile(r"\.\.\. \d+ bytes omitted \.\.\.")
 _CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output can only be quoting the marker.
 
 
-def finished_item(item: Item) -> list[Body]:
+def finished_item(item: Item, cwd: str = "") -> list[Body]:
     """All that there is to say about an item that has ended. What the user said is left to the caller."""
     if item["type"] in ROLES:
         return [message_completed(item)]
     if item["type"] == "contextCompaction":
         return [ContextCompacted()]
-    started = tool_started(item)
+    started = tool_started(item, cwd)
     return [started, tool_completed(item)] if started else []
 
 
@@ -52,14 +53,14 @@ def message_completed(item: Item) -> MessageCompleted:
     return MessageCompleted(ROLES[item["type"]], text or None, item["id"])
 
 
-def tool_started(item: Item) -> ToolStarted | None:
+def tool_started(item: Item, cwd: str) -> ToolStarted | None:
     """None if the item is not a tool call."""
     call_id, name = item["id"], item["type"]
     match item:
         case {"type": "commandExecution"}:
             return _command_started(item)
         case {"type": "fileChange"}:
-            return _file_change_started(item)
+            return _file_change_started(item, cwd)
         case {"type": "mcpToolCall", "server": server, "tool": tool}:
             title = f"{server}: {tool}"
             return ToolStarted(call_id, f"mcp__{server}__{tool}", "other", title, item.get("arguments"))
@@ -75,9 +76,11 @@ def tool_started(item: Item) -> ToolStarted | None:
         case {"type": "webSearch"}:
             action = item.get("action") or {}
             title = item.get("query") or action.get("url") or "Search the web"
-            return ToolStarted(call_id, name, "fetch", title, action or None)
+            return ToolStarted(call_id, name, "fetch", short_title(title), action or None)
         case {"type": "imageView", "path": path}:
-            return ToolStarted(call_id, name, "read", f"View {path}", locations=[{"path": path}])
+            return ToolStarted(
+                call_id, name, "read", f"View {short_path(path, cwd)}", locations=[{"path": path}]
+            )
         case {"type": "imageGeneration"}:
             return ToolStarted(call_id, name, "other", "Generate an image")
         case {"type": "sleep", "durationMs": duration}:
@@ -134,20 +137,20 @@ def _command_started(item: Item) -> ToolStarted:
         item["id"],
         "commandExecution",
         kinds.pop() if len(kinds) == 1 else "execute",
-        command,
+        short_title(command),
         {"command": command, "cwd": item.get("cwd")},
         read or None,
     )
 
 
-def _file_change_started(item: Item) -> ToolStarted:
+def _file_change_started(item: Item, cwd: str) -> ToolStarted:
     diffs = diffs_of(item)
     kind: shapes.ToolKind = "edit"
     if all(diff["kind"] == "delete" for diff in diffs):
         kind = "delete"
     elif all(change["kind"].get("move_path") for change in item["changes"]):
         kind = "move"
-    subject = diffs[0]["path"] if len(diffs) == 1 else f"{len(diffs)} files"
+    subject = short_path(diffs[0]["path"], cwd) if len(diffs) == 1 else f"{len(diffs)} files"
     locations = [shapes.Location(path=diff["path"]) for diff in diffs]
     return ToolStarted(item["id"], "fileChange", kind, f"{kind.title()} {subject}", None, locations, diffs)
 

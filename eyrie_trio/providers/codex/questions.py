@@ -3,21 +3,15 @@
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
 from eyrie_trio.providers.jsonrpc import Fields
-from eyrie_trio.providers.questions import Answers, Inquiry, new_question
+from eyrie_trio.providers.questions import Answers, Inquiry, choice_question, new_question
 
 
 def from_tool(input_id: str, params: Fields) -> Inquiry:
-    """The model's own blocking question. Codex wants labels back, so they are the options' ids."""
+    """The model's own blocking question."""
     questions = []
     for asked in params["questions"]:
-        options = [
-            shapes.QuestionOption(
-                id=option["label"], label=option["label"], description=option["description"]
-            )
-            for option in asked.get("options") or ()
-        ]
-        question = new_question(asked["id"], asked.get("header"), asked["question"], options)
-        question["freeText"] |= bool(asked.get("isOther"))
+        question = choice_question(asked["id"], asked)
+        question["freeText"] = bool(asked.get("isOther")) or not question["options"]
         question["secret"] = bool(asked.get("isSecret"))
         questions.append(question)
 

@@ -34,6 +34,7 @@ class Translator:
 
     def __init__(self, rpc: JsonRpc) -> None:
         self._rpc = rpc
+        self._cwd = ""
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle)
         self._meter = usage.Meter()
@@ -45,6 +46,7 @@ class Translator:
     def thread_opened(self, has_history: bool, reply: Fields) -> list[Body]:
         """Takes the reply to starting, resuming or forking a thread, whose `preview` is its first prompt."""
         self.lifecycle.thread_id = reply["thread"]["id"]
+        self._cwd = reply.get("cwd", "")
         return [Echo(), *(self._announce_thread() if has_history else ())]
 
     def prompt(self, run_id: str, prompt: Prompt) -> None:
@@ -117,7 +119,7 @@ class Translator:
     def _on_item_started(self, turn: Turn, item: items.Item) -> list[Body]:
         if item["type"] == "contextCompaction":
             self._tokens_before_compaction = self._fill.used_tokens if self._fill else None
-        if not (started := turn.start_item(item)):
+        if not (started := turn.start_item(item, self._cwd)):
             return []
         detached = self.lifecycle.call_started(turn, item["id"])  # First, as it may change the turn's run.
         return turn.own(started) + detached
@@ -136,7 +138,7 @@ class Translator:
                 turn.run.result = {"review": item["review"]}
         if any(self.lifecycle.spawned(turn, item["id"], thread) for thread in items.spawned_threads(item)):
             return []
-        bodies = turn.complete_item(item)
+        bodies = turn.complete_item(item, self._cwd)
         if item.get("questions") and is_ours:
             bodies += self.requests.ask_in_passing(turn, item)
         return turn.own(bodies)

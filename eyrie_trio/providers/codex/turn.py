@@ -75,22 +75,22 @@ class Turn:
         self._last_part = item_id, part
         return [MessageDelta(role, text, item_id)]
 
-    def start_item(self, item: items.Item) -> list[Body]:
-        if item["id"] in self.calls or not (started := items.tool_started(item)):
+    def start_item(self, item: items.Item, cwd: str) -> list[Body]:
+        if item["id"] in self.calls or not (started := items.tool_started(item, cwd)):
             return []
         self.calls[item["id"]] = started
         if item.get("processId"):
             self.processes.add(item["id"])
         return [started]
 
-    def complete_item(self, item: items.Item) -> list[Body]:
+    def complete_item(self, item: items.Item, cwd: str) -> list[Body]:
         if item["type"] in items.ROLES:
             self.texts.pop(item["id"], None)
             self.retry_cause = None
             if item["type"] == "agentMessage":
                 self.last_answer = item["text"]
             return [items.message_completed(item)]
-        if not (final := items.tool_started(item)):
+        if not (final := items.tool_started(item, cwd)):
             return []
 
         bodies: list[Body] = []

@@ -154,6 +154,26 @@ def test_opencode_starts_no_sub_agent_whose_request_would_hang_the_turn(sandbox,
     assert sandbox.requests(brief) == []
 
 
+@pytest.mark.parametrize("agent", ["opencode"])
+def test_opencode_keeps_the_users_own_rules_and_asks_about_the_rest(sandbox, daemon, agent):
+    path = sandbox.home / USER_SETTINGS[agent]
+    rules = {"edit": "deny", "bash": {"touch denied": "deny", "touch allowed": "allow"}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"permission": rules}))
+    server = {"name": "stub", "command": sys.executable, "args": [str(MCP_SERVER)]}
+    conversation = start(sandbox, daemon, agent, mcpServers=[server])
+
+    def asks(step):
+        run = conversation.start(step, Say("Done."))
+        if asked := conversation.first(run, "approval.requested"):
+            conversation.answer(run, "deny")
+        conversation.finish(run)
+        return bool(asked)
+
+    assert not any(map(asks, [Write("edited", "apple\n"), Run("touch denied"), Run("touch allowed")]))
+    assert all(map(asks, [Run("touch other"), Call("stub_greet")]))
+    assert [path.name for path in sandbox.work.iterdir()] == ["allowed"]
+
+
 @pytest.mark.parametrize("agent", ["qwen"])
 def test_qwens_reply_to_a_finished_sub_agent_lands_in_a_background_run(sandbox, daemon, agent):
     gate = sandbox.work / "gate"

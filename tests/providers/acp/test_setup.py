@@ -1,5 +1,6 @@
 """The handshake and the settings of an agent that is not built in."""
 
+import json
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ import trio
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import MessageDelta, Notice, SessionUpdated
+from eyrie_trio.providers.acp import opencode
 from eyrie_trio.providers.acp.agent import REPLAY_SILENCE_SECONDS
 from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume, Settings
 from tests.providers.acp.fake import Fake
@@ -42,8 +44,8 @@ def with_options():
     return fake
 
 
-def resuming(**capabilities):
-    fake = Fake(resume=Resume("old"))
+def resuming(provider_id="other", **capabilities):
+    fake = Fake(provider_id, resume=Resume("old"))
     fake.results["initialize"]["agentCapabilities"] = capabilities
     fake.results |= {"session/load": {}, "session/resume": {}}
     return fake
@@ -95,6 +97,13 @@ async def test_only_what_differs_is_set_and_no_model_is_the_agents_own_again():
         ("brain", "small"),
     ]
     assert only(fake.bodies, SessionUpdated) == []
+
+
+async def test_an_option_that_is_cleared_goes_back_to_the_agents_default():
+    fake = await with_options().open()
+    await fake.agent.configure(Settings(None, {"mode": "ask", "fast": True}))
+    await fake.agent.configure(Settings(None, {"mode": "ask"}))
+    assert [it["params"]["value"] for it in fake.requests("session/set_config_option")] == [True, False]
 
 
 async def test_what_the_agent_changes_itself_is_reported():
@@ -171,6 +180,35 @@ async def test_a_conversation_that_cannot_be_reopened_is_lost(loads):
     fake.results["session/load"] = {"code": -32603, "message": "Internal error"}
     with pytest.raises(ContextLostError):
         await fake.open()
+
+
+@pytest.mark.parametrize(
+    ("agent", "code", "message", "listed", "is_lost"),
+    [
+        ("other", -32603, "The database is locked", ["another", "old"], False),
+        ("other", -32603, "Service failure", ["another"], True),
+        ("other", -32002, "No such session", None, True),
+        ("other", -32000, "Who are you?", None, False),
+        ("gemini", -32603, "Too many open files", None, False),
+        ("gemini", -32603, 'Invalid session identifier "old". Searched /src/quota', None, True),
+    ],
+)
+async def test_a_passing_refusal_to_reopen_does_not_cost_the_conversation(
+    agent, code, message, listed, is_lost
+):
+    fake = resuming(agent, loadSession=True, sessionCapabilities={"list": bool(listed)})
+    fake.results["session/load"] = {"code": code, "message": message}
+    fake.results["session/list"] = {"sessions": [{"sessionId": each} for each in listed or ()]}
+    with pytest.raises(ContextLostError if is_lost else EyrieError):
+        await fake.open()
+
+
+def test_opencode_keeps_the_settings_that_the_user_gives_it_in_a_variable():
+    given = {"OPENCODE_CONFIG_CONTENT": '{"model": "mine", "permission": "deny"}'}
+    config = json.loads(opencode.environment("ask", given)["OPENCODE_CONFIG_CONTENT"])
+    assert (config["model"], config["permission"]["*"]) == ("mine", "deny")
+    with pytest.raises(EyrieError, match="OPENCODE_CONFIG_CONTENT must be"):
+        opencode.environment("ask", {"OPENCODE_CONFIG_CONTENT": "[]"})
 
 
 async def test_gemini_says_that_it_starts_no_server_in_an_untrusted_project():

@@ -5,6 +5,7 @@ import trio
 
 from eyrie_trio.protocol.events import (
     BACKGROUND,
+    ApprovalRequested,
     ApprovalResolved,
     ContextCompacted,
     MessageCompleted,
@@ -12,13 +13,14 @@ from eyrie_trio.protocol.events import (
     Notice,
     PlanUpdated,
     RunCompleted,
+    SessionUpdated,
     ToolCompleted,
     ToolDelta,
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import Settings, Verdict
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import Fake
 from tests.support.transcripts import WORK, only
@@ -150,6 +152,46 @@ async def test_the_mode_allows_only_what_it_promises(tmp_path, mode, kind, path,
     assert (fake.replies(), len(bodies)) == (([ALLOWED], 1) if is_allowed else ([], 2))
 
 
+async def test_allowing_all_edits_is_a_change_of_mode_that_the_user_can_take_back():
+    fake = await Fake("gemini").in_turn()
+    edit = {"kind": "edit", "locations": [{"path": "a.txt"}]}
+    options = [{"optionId": "proceed_always", "name": "Always", "kind": "allow_always"}]
+    params = {"toolCall": {"toolCallId": "first", **edit}, "options": options}
+    _started, approval = fake.hears({"id": 9, "method": "session/request_permission", "params": params})
+    assert approval.options[0]["mode"] == "acceptEdits"
+    fake.agent.answer_approval(approval.approval_id, Verdict("allowSession", "proceed_always"))
+    assert fake.chunk("Done.")[0] == SessionUpdated(mode="acceptEdits")
+    await fake.agent.configure(Settings(None, {"mode": "ask"}))
+    assert only(fake.asks(**edit), ApprovalRequested)
+
+
+async def test_a_long_command_has_a_short_title_and_is_whole_in_its_approval():
+    fake = await Fake("gemini").in_turn()
+    script = "cat <<END\n" + "word\n" * 100
+    started, approval = fake.asks(toolCallId="run_shell_command__1", kind="execute", title=script)
+    assert (started.title[:19], len(started.title)) == ("cat <<END word word", 200)
+    assert approval.title == started.input["command"] == script
+
+
+async def test_a_sub_agents_call_is_of_the_kind_agent():
+    fake = await Fake("qwen").in_turn()
+    (started,) = fake.update("tool_call", toolCallId="t", kind="other", _meta={"toolName": "agent"})
+    assert started.kind == "agent"
+
+
+@pytest.mark.parametrize(
+    ("fields", "answers", "content"),
+    [({}, {"action": ["accept"]}, {}), ({"n": {"type": "integer", "enum": [1, 2]}}, {"n": ["2"]}, {"n": 2})],
+)
+async def test_a_form_with_no_fields_or_with_numbers_to_choose_can_be_accepted(fields, answers, content):
+    fake = await Fake().in_turn()
+    form = {"mode": "form", "message": "Sure?", "requestedSchema": {"properties": fields}}
+    (asked,) = fake.hears({"id": 0, "method": "elicitation/create", "params": form})
+    assert [question["id"] for question in asked.questions] == list(answers)
+    fake.agent.answer_input(asked.input_id, answers)
+    assert fake.replies() == [{"action": "accept", "content": content}]
+
+
 async def test_a_form_is_questions_and_nothing_that_repeats_them_is_kept_raw():
     fake = await Fake().in_turn()
     fake.update("tool_call", toolCallId="t", title="ask")
@@ -227,6 +269,18 @@ async def test_a_turn_that_the_agent_begins_is_background_work_that_ends(nursery
             await fake.agent.prompt("next", ["Go"])
     message, end = fake.bodies[-2:]
     assert (message.run_id, message.text, end) == (BACKGROUND, "The build is done.", BackgroundEnded())
+
+
+async def test_a_denied_call_that_is_never_closed_holds_no_background_run_open(nursery, autojump_clock):
+    fake = await Fake().in_turn()
+    nursery.start_soon(fake.agent.watch_silence)
+    fake.ends()
+    _started, approval = fake.asks()
+    await trio.sleep(5 * SILENT_TURN_SECONDS)
+    assert only(fake.bodies, BackgroundEnded) == []
+    fake.agent.answer_approval(approval.approval_id, Verdict("deny"))
+    await trio.sleep(3 * SILENT_TURN_SECONDS)
+    assert fake.bodies[-1] == BackgroundEnded()
 
 
 async def test_what_follows_interrupted_background_work_opens_no_run():

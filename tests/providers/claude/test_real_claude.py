@@ -180,6 +180,48 @@ def test_mode_model_and_effort_can_change_between_turns(session, sandbox):
     assert sandbox.requests(prompt)[0].body["output_config"]["effort"] == "low"
 
 
+def write_user_settings(sandbox, **settings):
+    (sandbox.home / ".claude").mkdir()
+    (sandbox.home / ".claude/settings.json").write_text(json.dumps(settings))
+
+
+@pytest.mark.parametrize(("settings", "own"), [({}, "opus"), ({"model": "haiku"}, "haiku")])
+def test_a_cleared_model_gives_way_to_the_users_own_whether_running_or_stopped(
+    session, sandbox, settings, own
+):
+    write_user_settings(sandbox, **settings)
+    for is_stopped in (False, True):
+        session.call("session.update", model="sonnet")
+        assert "sonnet" in heard(sandbox, session).model
+        if is_stopped:
+            session.call("session.close")
+        session.call("session.update", clear=["model"])
+        assert own in heard(sandbox, session).model
+
+
+def test_full_access_asks_about_any_part_of_a_command_that_a_rule_or_a_check_guards(session, sandbox):
+    write_user_settings(sandbox, permissions={"ask": ["Bash(touch guarded*)"]})
+    session.call("session.update", sessionConfig={"mode": "full"})
+    guarded = ["perl -e 1\ntouch guarded", "touch guarded$(echo 2)", "perl -e 1; touch .git/config"]
+    for command in guarded:
+        events = respond(session, session.start(sandbox.script(Run(command))), "deny")
+        assert of_type(events, "approval.requested")[0]["title"] == command
+    session.turn(sandbox.script(Run("perl -e 1; perl -e 2 > free")))
+    assert [path.name for path in sandbox.work.iterdir()] == ["free"]
+
+
+def test_full_access_is_refused_where_the_users_settings_forbid_it(session, sandbox):
+    write_user_settings(
+        sandbox, permissions={"disableBypassPermissionsMode": "disable"}, env={"KEY": "hunter2"}
+    )
+    heard(sandbox, session)
+    session.call("session.update", sessionConfig={"mode": "full"})
+    assert session.turn("Hello")[-1]["error"]["code"] == "provider.unsupported"
+    raw = [path.read_text() for path in sandbox.eyrie_home.rglob("*.raw.jsonl")]
+    assert raw
+    assert "hunter2" not in "".join(raw)
+
+
 def test_a_repositorys_hooks_servers_and_instructions_wait_for_trust(daemon, session, sandbox):
     hook = {"hooks": [{"type": "command", "command": "touch hooked"}]}
     (sandbox.work / ".claude").mkdir()

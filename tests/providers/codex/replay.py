@@ -2,13 +2,22 @@
 
 from functools import partial
 
+from eyrie_trio.protocol.signals import Echo
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.contract import Verdict
 from eyrie_trio.providers.jsonrpc import JsonRpc
 from tests.support import transcripts
 
 OPENING = ("thread/start", "thread/resume", "thread/fork")
-HANDSHAKE = ("initialize", "account/read", "config/read", "model/list", "thread/settings/update", *OPENING)
+HANDSHAKE = (
+    "initialize",
+    "account/read",
+    "config/read",
+    "model/list",
+    "thread/read",
+    "thread/settings/update",
+    *OPENING,
+)
 
 
 class Replay:
@@ -48,7 +57,7 @@ class Replay:
         if method in OPENING:
             self._rpc.call(method, {}, partial(self._translator.thread_opened, method != "thread/start"))
         elif method in HANDSHAKE:
-            self._rpc.call(method, {}, lambda _reply: ())
+            self._rpc.call(method, {}, lambda _reply: [Echo()])
         self.sent.append(self._unexpected.pop(0))
         assert (self.sent[-1]["id"], self.sent[-1].get("method")) == (line["id"], method)
 

@@ -5,14 +5,14 @@ import pytest
 from eyrie_trio.protocol.events import MessageCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.providers.codex.items import finished_item, plain_command
 from tests.providers.codex.replay import Replay
-from tests.support.transcripts import only
+from tests.support.transcripts import WORK, only
 
 
 @pytest.mark.parametrize("name", ["resume", "tools", "mcp"])
 def test_a_finished_item_alone_says_what_its_stream_said(name):
     replay = Replay(name)
     items = [line["params"]["item"] for line, _ in replay.lines if line.get("method") == "item/completed"]
-    alone = [body for item in items for body in finished_item(item)]
+    alone = [body for item in items for body in finished_item(item, WORK)]
     streamed = only(replay.bodies, MessageCompleted, ToolStarted, ToolCompleted)
     for body in streamed:
         body.run_id, body.occurred_at = "", None
@@ -51,3 +51,13 @@ def test_output_that_only_quotes_the_mark_of_omission_is_whole():
 def test_only_a_shells_wrapping_is_taken_off_a_command(command):
     assert plain_command(command) == command
     assert plain_command("/bin/zsh -lc 'ls -l'") == "ls -l"
+
+
+def test_titles_are_one_short_line_with_paths_from_the_working_directory():
+    script = "cat <<END\n" + "word\n" * 100
+    command, _ = finished_item({"type": "commandExecution", "id": "call", "command": script})
+    assert (command.title[:19], len(command.title)) == ("cat <<END word word", 200)
+    assert command.input["command"] == script
+    change = {"path": f"{WORK}/a.txt", "kind": {"type": "add"}, "diff": "a"}
+    edit, _ = finished_item({"type": "fileChange", "id": "call", "changes": [change]}, WORK)
+    assert edit.title == "Edit a.txt"

@@ -57,6 +57,21 @@ def test_model_and_effort_change_between_turns_and_can_be_cleared(daemon, sandbo
     assert first.body["reasoning"]["summary"]
 
 
+def test_a_model_and_effort_that_are_cleared_while_it_is_stopped_do_not_come_back(daemon, sandbox):
+    prompt = sandbox.script(Say("Hello."))
+    daemon.session("codex", sandbox.work).turn(prompt)
+    session = daemon.session("codex", sandbox.work, model="gpt-5.5", sessionConfig={"effort": "high"})
+    session.turn(prompt)
+    session.call("session.close")
+    session.call("session.update", clear=["model", "sessionConfig"])
+    session.turn(prompt)
+    own, chosen, cleared = [(it.model, it.body["reasoning"]["effort"]) for it in sandbox.requests(prompt)]
+    assert cleared == own != chosen
+    raw = "".join(path.read_text() for path in sandbox.eyrie_home.rglob("*.raw.jsonl"))
+    assert "Hello." in raw
+    assert prompt not in raw  # Reading the stored thread repeats its first prompt.
+
+
 @pytest.mark.parametrize("trusted", [False, True])
 def test_trust_is_the_projects_and_is_never_written_to_the_users_config(daemon, sandbox, trusted):
     subprocess.run(["git", "init", "-q", sandbox.work], env=sandbox.env, check=True)

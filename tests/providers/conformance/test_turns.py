@@ -44,11 +44,13 @@ def test_an_allowed_edit_is_shown_first_and_made_after(conversation):
 
 
 def test_an_allowed_command_runs_and_its_output_is_logged(conversation):
-    run = conversation.start(Run("touch ran; echo sum-$((6 * 7))"), Say("Ran."))
-    conversation.answer(run, "allow")
+    command = "touch ran; echo sum-$((6 * 7))"
+    run = conversation.start(Run(command), Say("Ran."))
+    approval = conversation.answer(run, "allow")
     (tool,) = conversation.finish(run).items("tool")
     assert (conversation.work / "ran").exists()
     assert (tool["kind"], tool["status"]) == ("execute", "completed")
+    assert tool["title"] == tool["input"]["command"] == approval["title"] == command
     assert tool["output"].strip() == "sum-42"
 
 
