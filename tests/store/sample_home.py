@@ -62,7 +62,7 @@ async def save(folder, sample):
 def _dump(connection):
     apsw.shell.Shell(db=connection, stdout=(output := io.StringIO())).process_command(".dump")
     # Its header comments name the machine and the user.
-    statements = [line for line in output.getvalue().splitlines() if line and not line.startswith("--")]
+    statements = [line for line in output.getvalue().splitlines() if not line.startswith("--")]
     first_pragmas = [
         f"PRAGMA {name}={connection.pragma(name)};" for name in ("auto_vacuum", "application_id")
     ]
