@@ -58,7 +58,7 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
             yield Figure(
                 f"{work}, lines per CPU second", measured, rates[OURS] / rates[peer], at_least=target
             )
-        yield Bars(f"{work}: thousand lines per CPU second (more is better)", rates)
+        yield Bars(work, "Thousand lines per CPU second; more is better", rates)
 
         peaks = samples.medians("peak")
         measured = f"{peaks[OURS]:.0f} MiB; {PYTHON_SDK} {peaks[PYTHON_SDK]:.0f} MiB"
@@ -68,7 +68,7 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
         yield Figure(f"{work}, stored per KB of text", f"{log:.1f} KB of database, {raw:.1f} KB of raw file")
         turn = samples.medians("cpu")[OURS]
         yield Figure(f"{work}, CPU of the search index", f"{index:.2f} s, after the turn's {turn:.2f} s")
-    yield Bars(f"{work}: peak memory in MiB (less is better)", peaks)
+    yield Bars(f"Peak memory, {work}", "MiB; less is better", peaks)
     starts = "; ".join(f"{name} {cpu:.2f} s" for name, cpu in samples.medians("start").items())
     yield Figure("CPU to start and take one short turn", starts)
 
@@ -82,7 +82,7 @@ def crowd(lab: Lab) -> Iterator[Figure | Bars]:
     work = f"{sizes.sessions} sessions at {DELTAS_PER_SECOND} deltas/s"
     measured = f"{shares[OURS]:.0f}% of a core; {PYTHON_SDK} {shares[PYTHON_SDK]:.0f}%"
     yield Figure(f"{work}, CPU", measured, shares[OURS] / shares[PYTHON_SDK], at_most=0.5)
-    yield Bars(f"{work}: % of a core (less is better)", shares)
+    yield Bars(work, "Percent of a core; less is better", shares)
     yield boundary_figure(f"{sizes.sessions} sessions streaming", samples.boundary_delays)
 
 

@@ -6,8 +6,8 @@ from html import escape
 from tools.benchmark.consumers import OURS
 from tools.benchmark.lab import Bars
 
-_MARGIN, _PANEL_WIDTH, _PANEL_HEIGHT = 20, 450, 120
-_LABEL_WIDTH, _BAR_WIDTH_MAX, _ROW_HEIGHT = 105, 270, 25
+_MARGIN, _PANEL_WIDTH, _PANEL_HEIGHT = 20, 440, 140
+_LABEL_WIDTH, _BAR_WIDTH_MAX, _ROW_HEIGHT = 110, 260, 25
 _COLUMNS = 2
 
 
@@ -30,8 +30,10 @@ def draw(panels: list[Bars]) -> str:
 
 def _panel(panel: Bars) -> Iterator[str]:
     yield f'<text y="10" font-weight="bold">{escape(panel.title)}</text>'
+    yield f'<text y="28" fill="#59636e">{escape(panel.unit)}</text>'
     for row, (name, value) in enumerate(panel.by_consumer.items(), 1):
-        y, width = row * _ROW_HEIGHT, round(_BAR_WIDTH_MAX * value / max(panel.by_consumer.values()))
+        y = 15 + row * _ROW_HEIGHT
+        width = round(_BAR_WIDTH_MAX * value / max(panel.by_consumer.values()))
         colour = "#0969da" if name == OURS else "#afb8c1"
         yield f'<text y="{y + 13}">{escape(name)}</text>'
         yield f'<rect x="{_LABEL_WIDTH}" y="{y}" width="{width}" height="18" fill="{colour}"/>'
