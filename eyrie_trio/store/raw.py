@@ -161,9 +161,10 @@ def _label(bodies: Sequence[Body]) -> bytes | None:
             fields: dict[str, object] = {"type": body.declared.name}
             if role := getattr(body, "role", None):
                 fields["role"] = role
-            if item_id := getattr(body, "item_id", None) or getattr(body, "tool_call_id", None):
+            item_id = getattr(body, "item_id", None) or getattr(body, "tool_call_id", None)
+            if item_id and type(item_id) is str:  # Nothing has checked the agent's values yet.
                 fields["itemId"] = item_id
-            if body.occurred_at:
+            if body.occurred_at and type(body.occurred_at) is int:
                 fields["occurredAt"] = body.occurred_at
             label = orjson.dumps(fields)[1:-1]
     return label

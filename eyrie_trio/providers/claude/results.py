@@ -8,12 +8,12 @@ from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
 from eyrie_trio.providers.claude.offer import LOGIN_HINT
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {"max_tokens": "maxTokens", "refusal": "refusal"}
-_ERROR_CODES: Final[dict[object, str]] = {
+_ERROR_CODES: Final[dict[str, str]] = {
     "authentication_failed": "provider.unauthenticated",
-    401: "provider.unauthenticated",
+    "401": "provider.unauthenticated",
     "billing_error": "provider.rateLimited",
     "rate_limit": "provider.rateLimited",
-    429: "provider.rateLimited",
+    "429": "provider.rateLimited",
 }
 _INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -26,10 +26,11 @@ def ending(result: dict[str, Any], api_error: str | None) -> RunCompleted:
         return RunCompleted("completed", "maxTurns")
     if api_error == "max_output_tokens":
         return RunCompleted("completed", "maxTokens")
-    stop_reason = _STOP_REASONS.get(result.get("stop_reason", ""), "endTurn")
+    stop_reason = _STOP_REASONS.get(str(result.get("stop_reason")), "endTurn")
     if not result.get("is_error") or stop_reason == "refusal":
         return RunCompleted("completed", stop_reason)
-    code = _ERROR_CODES.get(api_error) or _ERROR_CODES.get(result.get("api_error_status"), "provider.failed")
+    status = str(result.get("api_error_status"))
+    code = _ERROR_CODES.get(str(api_error)) or _ERROR_CODES.get(status, "provider.failed")
     message = failure_text(result)
     if code == "provider.unauthenticated":
         message += f"\n{LOGIN_HINT}"
@@ -37,8 +38,24 @@ def ending(result: dict[str, Any], api_error: str | None) -> RunCompleted:
 
 
 def failure_text(result: dict[str, Any]) -> str:
-    errors = "\n".join(result.get("errors", ()))
-    return result.get("result") or errors or f"Claude Code reported {result.get('subtype', 'an error')}."
+    text = "".join(texts_in([result.get("result")])) or "\n".join(texts_in(result.get("errors")))
+    return text or f"Claude Code reported {result.get('subtype', 'an error')}."
+
+
+def denies(result: dict[str, Any], tool: str) -> bool:
+    return any(
+        isinstance(denial, dict) and denial.get("tool_name") == tool
+        for denial in _members(result.get("permission_denials"))
+    )
+
+
+def texts_in(value: object) -> list[str]:
+    return [member for member in _members(value) if isinstance(member, str)]
+
+
+def _members(value: object) -> list[Any]:
+    """No other line ends the turn, so a result is read whatever the shape of its fields."""
+    return value if isinstance(value, list) else []
 
 
 class Spending:

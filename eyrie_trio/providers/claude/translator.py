@@ -1,6 +1,7 @@
 """From Claude Code's lines to event bodies. It hands each line to the part that knows it, and ends runs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from eyrie_trio.protocol import shapes
@@ -176,11 +177,13 @@ class Translator:
             ending = RunCompleted("failed", error=error)
         self._api_error = self._compaction_error = None
         self._stream.end_turn()
-        self._spending.add(line)
-        bodies = self._context.learn_windows(line)
-        if any(denial.get("tool_name") == QUESTION_TOOL for denial in line.get("permission_denials", ())):
+        bodies: list[Body] = []
+        with suppress(AttributeError, TypeError):  # Odd figures must not keep the turn from ending.
+            self._spending.add(line)
+            bodies += self._context.learn_windows(line)
+        if results.denies(line, QUESTION_TOOL):
             bodies.append(Echo())
-        run_id = self.turns.end(line.get("user_message_uuids", ()))
+        run_id = self.turns.end(results.texts_in(line.get("user_message_uuids")))
         if run_id and run_id != BACKGROUND:
             return bodies + self._end(run_id, ending)
         if ending.error:  # No run ends with this turn, so none can fail with it.
