@@ -14,7 +14,8 @@ import queue
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Daemon:
         self._replies = {}
         self._ids = count(1)
         self._incoming = queue.SimpleQueue()
+        self._may_read = threading.Lock()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -120,6 +122,19 @@ class Daemon:
                 self._replies[message["id"]] = message
         return found
 
+    def poll(self, condition):
+        """Waits for something that no frame announces."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            assert time.monotonic() < deadline, "it never came about"
+            time.sleep(0.01)
+
+    @contextmanager
+    def stalled(self):
+        """Its stdout is left unread, after one more frame."""
+        with self._may_read:
+            yield
+
     def drain(self):
         """Takes in all that an ended daemon had sent."""
         with suppress(EOFError):
@@ -130,7 +145,8 @@ class Daemon:
             while len(header := stdout.read(4)) == 4:
                 size = int.from_bytes(header, "big")
                 if len(body := stdout.read(size)) == size:
-                    self._incoming.put(msgpack.unpackb(body))
+                    with self._may_read:
+                        self._incoming.put(msgpack.unpackb(body))
         self._incoming.put(None)
 
 

@@ -1,0 +1,156 @@
+"""A real daemon on a disk that is full, read-only or damaged."""
+
+from contextlib import closing
+
+import apsw
+import pytest
+
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.store.reserve import RESERVE_BYTES
+from tests.reliability.small_disk import small_disk
+from tests.support.daemon import Daemon, Refused, Session
+from tests.support.fake_agent import add_fake_agent, processes_in
+
+SIX_MEBIBYTES = "for _ in range(300): say(final=os.urandom(10_000).hex())"
+ENDLESS = "while True: say(final=os.urandom(10_000).hex())"
+
+
+@pytest.fixture
+def disk(tmp_path):
+    with small_disk(tmp_path, 64 * MIB) as disk:
+        yield disk
+
+
+def set_up(daemon, disk, cwd):
+    """A session that is worth deleting, in a home that has its reserve."""
+    add_fake_agent(daemon)
+    session = daemon.session("fake", cwd)
+    session.turn(SIX_MEBIBYTES)
+    daemon.call("search.query", text="index it now")
+    daemon.poll(lambda: (disk.view / "home/reserve").stat().st_size == RESERVE_BYTES)
+    return session
+
+
+def delete(session):
+    session.call("session.delete")
+    session.daemon.poll(lambda: session.daemon.call("debug.storage")["backlog"] == 0)
+
+
+def test_a_turn_that_fills_the_disk_fails_once_a_deletion_has_made_room(disk, tmp_path):
+    with disk.daemon() as daemon:
+        old = set_up(daemon, disk, tmp_path)
+        old.call("session.close")
+        session = daemon.session("fake", tmp_path)
+        disk.fill(leaving=3 * MIB)
+        run = session.start(ENDLESS)
+        session.wait_for("message.completed")
+        daemon.poll(lambda: len(processes_in(tmp_path)) == 1)  # Only the disk's holder.
+
+        with pytest.raises(Refused, match=r"storage\.failed.*free space"):
+            session.start("say('More.')")
+        assert old.stored() == old.live
+
+        delete(old)
+        *_, notice, ending = session.finish(run)
+        assert notice["code"] == "output.lost"
+        assert (ending["status"], ending["error"]["code"]) == ("failed", "storage.failed")
+        assert session.turn("say('Room again.')")[-1]["status"] == "completed"
+        session.check()
+
+
+@pytest.mark.parametrize("end", [Daemon.stop, Daemon.kill])
+def test_on_a_full_disk_it_starts_recovers_reads_and_deletes(disk, tmp_path, end):
+    with disk.daemon() as daemon:
+        big, small = set_up(daemon, disk, tmp_path), daemon.session("fake", tmp_path)
+        small.start("ask()")
+        small.wait_for("approval.requested")
+        end(daemon)
+    for raw_file in disk.view.glob("home/agent-events/*/*"):
+        raw_file.unlink()  # Whatever is freed has to come from the database.
+    disk.fill()
+
+    with disk.daemon() as daemon:
+        sent, big, small = big.live, Session(daemon, big.id), Session(daemon, small.id)
+        assert big.stored() == sent
+        small.check()
+        for session in (small, big):  # The first frees nothing, and must not use up the means to delete.
+            disk.fill()
+            delete(session)
+        daemon.poll(lambda: daemon.call("debug.storage")["dbBytes"] < MIB)
+        assert daemon.session("fake", tmp_path).turn("say('Room again.')")[-1]["status"] == "completed"
+    assert disk.free_bytes > 5 * MIB
+
+
+def contents(home):
+    return {file.name: file.read_bytes() for file in home.glob("eyrie.db*")}
+
+
+def expect_refusal(daemon, cause):
+    with daemon, pytest.raises(Refused, match=rf"storage\.failed.*{cause}"):
+        daemon.call("initialize")
+    assert daemon.process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("home", "Read-only file system"), ("home/eyrie.db", "read-only")]
+)
+def test_a_read_only_home_is_refused_and_left_untouched(disk, name, cause):
+    with disk.daemon() as daemon:
+        daemon.call("project.create", name="Kept")
+    disk.make_read_only(name)
+    before = contents(disk.view / "home")
+
+    expect_refusal(disk.daemon(), cause)
+    assert contents(disk.view / "home") == before
+
+
+def used_session(folder):
+    with Daemon.at(folder) as daemon:
+        add_fake_agent(daemon)
+        session = daemon.session("fake", folder)
+        session.turn("say('Hello.')")
+    return session.id
+
+
+def damage(home, table):
+    with closing(apsw.Connection(str(home / "eyrie.db"))) as connection:
+        size = connection.pragma("page_size")
+        roots = connection.execute(
+            "SELECT rootpage FROM sqlite_schema WHERE tbl_name = ?", (table,)
+        ).fetchall()
+    with (home / "eyrie.db").open("r+b") as file:
+        for (page,) in roots:
+            file.seek((page - 1) * size)
+            file.write(b"\xff" * size)
+    return contents(home)
+
+
+@pytest.mark.parametrize("table", ["providers", "agent_processes", "runs", "sessions"])
+def test_damage_that_the_start_meets_is_refused_and_left_untouched(tmp_path, table):
+    used_session(tmp_path)
+    before = damage(tmp_path / ".eyrie", table)
+
+    expect_refusal(Daemon.at(tmp_path), "damaged.*Restore it")
+    assert contents(tmp_path / ".eyrie") == before
+
+
+def test_a_database_that_was_cut_short_is_refused_and_left_untouched(tmp_path):
+    used_session(tmp_path)
+    path = tmp_path / ".eyrie/eyrie.db"
+    path.write_bytes(half := path.read_bytes()[: path.stat().st_size // 2])
+
+    expect_refusal(Daemon.at(tmp_path), "damaged")
+    assert contents(path.parent) == {"eyrie.db": half}
+
+
+def test_damage_elsewhere_fails_only_the_requests_that_meet_it(tmp_path):
+    session_id = used_session(tmp_path)
+    before = damage(tmp_path / ".eyrie", "events")
+
+    with Daemon.at(tmp_path) as daemon:
+        for method, params in [("events.list", {}), ("session.snapshot", {}), ("turn.start", {"text": "Hi"})]:
+            with pytest.raises(Refused, match=r"storage\.failed.*damaged.*Restore it"):
+                daemon.call(method, sessionId=session_id, **params)
+        assert daemon.call("session.get", sessionId=session_id)["status"] == "suspended"
+    assert daemon.process.returncode == 0
+    assert contents(tmp_path / ".eyrie") == before

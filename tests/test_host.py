@@ -1,0 +1,62 @@
+import os
+import resource
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from eyrie_trio import host
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
+from tests.support.daemon import EYRIE, Daemon, bare_environment
+
+
+@pytest.fixture
+def sleeper():
+    started = []
+
+    def start(**env):
+        started.append(subprocess.Popen(["/bin/sleep", "600"], env=env))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
+def test_a_daemon_that_starts_with_256_open_files_makes_room_for_all_its_sessions(tmp_path):
+    argv = ["/bin/sh", "-c", 'ulimit -S -n 256; exec "$0" serve', EYRIE]
+    with Daemon(argv, bare_environment(tmp_path)) as daemon:
+        daemon.call("initialize")
+        soft, hard = psutil.Process(daemon.process.pid).rlimit(resource.RLIMIT_NOFILE)
+
+    assert soft >= min(hard, 8 * LIVE_SESSIONS_MAX)
+
+
+def test_a_lock_has_one_holder_and_no_child_keeps_it(tmp_path):
+    held = host.try_lock(tmp_path / "lock")
+    assert host.try_lock(tmp_path / "lock") is None
+
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, close_fds=False):
+        os.close(held)
+        os.close(host.try_lock(tmp_path / "lock"))
+
+
+def test_a_tree_is_found_by_its_tag_or_by_its_leader(sleeper):
+    tag = new_id()
+    tagged, leader = sleeper(**{host.AGENT_TAG_VARIABLE: tag}), sleeper()
+    other = sleeper(**{host.AGENT_TAG_VARIABLE: new_id()})
+    host.kill_trees([host.ProcessTree(tag), host.identify(new_id(), leader.pid)])
+
+    assert (tagged.wait(), leader.wait(), other.poll()) == (-9, -9, None)
+
+
+def test_a_process_that_only_has_a_dead_agents_pid_is_spared(sleeper):
+    stranger = sleeper()
+    tree = host.identify(new_id(), stranger.pid)
+    host.kill_trees([tree._replace(started_at=tree.started_at - 1)])
+
+    assert stranger.poll() is None
