@@ -1,7 +1,6 @@
 """What a dialect offers so that conversations can be imported from its agent's own files of JSON lines."""
 
 import base64
-import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import attrs
 
+from eyrie_trio import host
 from eyrie_trio.protocol.events import Body
 
 Entry = dict[str, Any]
@@ -74,7 +74,7 @@ class History(NamedTuple):
 
 def settings_folder(env: Mapping[str, str], variable: str, name: str) -> Path:
     """Where an agent keeps its files: where the variable says, or else under that name in the user's home."""
-    return Path(env.get(variable) or Path(env.get("HOME") or os.path.expanduser("~"), name))
+    return Path(env.get(variable) or host.user_home(env) / name)
 
 
 def stamped(bodies: Sequence[Body], entry: Entry) -> Sequence[Body]:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 from typing import Final
 
 from eyrie_trio import host
@@ -17,7 +16,8 @@ def environment_for(program: Program) -> dict[str, str]:
     """The daemon's environment under the provider's own, with the usual install places last on `PATH`."""
     env = {name: value for name, value in os.environ.items() if name not in _HOST_VARIABLES}
     env.update(program.env)
-    usual = [str(folder) for folder in host.usual_program_folders(_home(env)) if os.path.isdir(folder)]
+    candidates = host.usual_program_folders(host.user_home(env))
+    usual = [str(folder) for folder in candidates if os.path.isdir(folder)]
     # A relative entry would be looked up in the repository, which could then supply the agent or its node.
     given = [folder for folder in env.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
     env["PATH"] = os.pathsep.join(dict.fromkeys(given + usual))
@@ -47,7 +47,3 @@ def prefer_sibling_node(executable: str, env: dict[str, str]) -> None:
     folder = os.path.dirname(executable)
     if shutil.which("node", path=folder) and shutil.which("node", path=env["PATH"]) != f"{folder}/node":
         env["PATH"] = os.pathsep.join([folder, env["PATH"]])
-
-
-def _home(env: dict[str, str]) -> Path:
-    return Path(env.get("HOME") or os.path.expanduser("~"))

@@ -16,7 +16,7 @@ from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Program
 
 _MESSAGE_BYTES: Final = 4 * KIB
-_TERMINATE_SECONDS: Final = 1.5
+_TERMINATE_SECONDS: Final = 1.5  # Asked to end, git removes its lock files.
 _LAST_READ_SECONDS: Final = 1.0
 
 _NO_PROMPTS: Final = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
@@ -102,7 +102,7 @@ async def top_of_repository(folder: str) -> str:
 async def _talk_until_exit(
     process: trio.Process, stdin: bytes, output: bytearray, message: bytearray
 ) -> None:
-    assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+    assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
     async with process.stdout, process.stderr, trio.open_nursery() as nursery:
         nursery.start_soon(_write, process.stdin, stdin)
         nursery.start_soon(_read, process.stdout, output)
@@ -126,9 +126,4 @@ async def _read(pipe: trio.abc.ReceiveStream, into: bytearray, tail_bytes: int |
 
 async def _stop(process: trio.Process, tag: str) -> None:
     with trio.CancelScope(shield=True):
-        host.terminate_group(process)  # First, because on this signal git removes its lock files.
-        with trio.move_on_after(_TERMINATE_SECONDS):
-            await process.wait()
-        await trio.to_thread.run_sync(host.kill_trees, [host.ProcessTree(tag)])
-        process.kill()
-        await process.wait()
+        await host.stop_tree(process, host.ProcessTree(tag), _TERMINATE_SECONDS)

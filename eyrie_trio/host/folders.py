@@ -1,0 +1,43 @@
+"""Where things are kept on this machine."""
+
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("EYRIE_HOME") or "~/.eyrie").expanduser().absolute()
+
+
+def user_home(env: Mapping[str, str]) -> Path:
+    """The user's own folder, as a program with this environment sees it."""
+    return Path(env.get("HOME") or os.path.expanduser("~"))
+
+
+def usual_program_folders(home: Path) -> list[Path]:
+    """Where installers put programs. A desktop app starts with a `PATH` that has none of them."""
+    in_home = [
+        ".local/bin",
+        ".claude/local",
+        ".opencode/bin",
+        ".npm-global/bin",
+        ".volta/bin",
+        ".bun/bin",
+        ".asdf/shims",
+        ".local/share/mise/shims",
+        ".local/share/pnpm",
+        "Library/pnpm",
+    ]
+    by_node_version = [".nvm/versions/node/*/bin", ".local/share/fnm/node-versions/*/installation/bin"]
+    versioned = [home / found for pattern in by_node_version for found in glob.glob(pattern, root_dir=home)]
+    return [
+        *(home / folder for folder in in_home),
+        *sorted(versioned, key=_node_version, reverse=True),
+        *map(Path, ["/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin"]),
+    ]
+
+
+def _node_version(folder: Path) -> list[int]:
+    version = next((part for part in reversed(folder.parts) if part.startswith("v")), "")
+    return [int(number) for number in version[1:].split(".") if number.isdecimal()]

@@ -1,0 +1,138 @@
+"""Starting programs, and ending them with all that they started."""
+
+import os
+import resource
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import trio
+
+AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
+"""Set for an agent and inherited by its commands, so they are found even after leaving its process group."""
+
+_OPEN_FILES_WANTED: Final = 8192
+_KILL_SECONDS_MAX: Final = 2.0
+
+
+def raise_open_file_limit() -> None:
+    """A live session holds several descriptors, and macOS starts a process with room for 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES_WANTED)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class ProcessTree(NamedTuple):
+    """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
+
+    tag: str
+    pid: int | None = None
+    started_at: float | None = None
+
+
+async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag: str) -> trio.Process:
+    """Starts a program with three pipes, as the leader of a session of its own."""
+    return await trio.lowlevel.open_process(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        cwd=cwd,
+        env={**env, AGENT_TAG_VARIABLE: tag},
+        start_new_session=True,
+    )
+
+
+def spawn_detached(
+    argv: Sequence[str], env: Mapping[str, str], descriptors: Sequence[int], *, stderr_path: Path
+) -> None:
+    """Starts a program outside our session and our tree, with no folder or file of ours but `descriptors`."""
+
+    def leave_the_tree() -> None:
+        if os.fork():
+            os._exit(0)
+
+    with stderr_path.open("ab") as stderr:
+        subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            pass_fds=descriptors,
+            cwd="/",
+            env={name: value for name, value in env.items() if name != AGENT_TAG_VARIABLE},
+            start_new_session=True,
+            preexec_fn=leave_the_tree,
+        )
+
+
+def identify(tag: str, pid: int) -> ProcessTree:
+    import psutil  # Here and below: a daemon that starts no agent does not pay for importing it.
+
+    try:
+        return ProcessTree(tag, pid, psutil.Process(pid).create_time())
+    except psutil.Error:
+        return ProcessTree(tag)
+
+
+async def wait_for_exit(pid: int) -> None:
+    """Waits for a process that is not our child, and so can only be polled."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110 (no event tells of its end)
+            await trio.sleep(0.01)
+
+
+def terminate_group(process: trio.Process) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)
+
+
+async def stop_tree(
+    leader: trio.Process, tree: ProcessTree, grace_seconds: float, session_id: int | None = None
+) -> None:
+    """Asks the leader's group to end, and then kills what is left of the tree. See `kill_trees`."""
+    terminate_group(leader)
+    with trio.move_on_after(grace_seconds):
+        await leader.wait()
+    await trio.to_thread.run_sync(kill_trees, [tree], session_id)
+    leader.kill()
+    await leader.wait()
+
+
+def kill_trees(trees: Sequence[ProcessTree], session_id: int | None = None) -> None:
+    """Kills the trees' processes, again and again until none is left to start another. It blocks.
+
+    An orphan with a cleaned environment is known only by its OS session. That number is reused in time, so
+    give it only for a leader that was alive a moment ago.
+    """
+    deadline = time.monotonic() + _KILL_SECONDS_MAX
+    while (pids := _living_members(trees, session_id)) and time.monotonic() < deadline:
+        for pid in pids:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.005)
+
+
+def _living_members(trees: Sequence[ProcessTree], session_id: int | None) -> set[int]:
+    import psutil
+
+    tags = {tree.tag for tree in trees}
+    leaders = {tree.pid: tree.started_at for tree in trees}
+    members = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            is_leader = pid in leaders and leaders[pid] == process.create_time()
+            if is_leader or os.getsid(pid) == session_id or process.environ().get(AGENT_TAG_VARIABLE) in tags:
+                family = [process, *process.children(recursive=True)]
+                members |= {member.pid for member in family if member.status() != psutil.STATUS_ZOMBIE}
+    return members - {os.getpid()}
