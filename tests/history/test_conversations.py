@@ -153,6 +153,19 @@ def test_a_legacy_codex_file_keeps_its_tool_calls(daemon, tmp_path):
     assert texts(events) == ["List", "None."]
 
 
+def test_an_imported_codex_edit_has_a_relative_title_like_a_live_one(daemon, tmp_path):
+    changes = {str(tmp_path / "src/a.txt"): {"type": "add", "content": "a\n"}}
+    edit = {"type": "FileChange", "id": "call", "status": "completed", "changes": changes}
+    codex_file(
+        tmp_path,
+        ("event_msg", {"type": "user_message", "message": "Hi"}),
+        ("event_msg", {"type": "item_completed", "item": edit}),
+        history_mode="paginated",
+    )
+    started = [event for event in imported(daemon, "codex", THREAD) if event["type"] == "tool.started"]
+    assert [event["title"] for event in started] == ["Edit src/a.txt"]
+
+
 def test_a_file_that_a_windows_editor_saved_is_read_whole(daemon, tmp_path):
     path = codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}))
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")

@@ -116,7 +116,8 @@ class _Reader:
                 return self._end_of_turn(event)
             case {"type": "item_completed", "item": stored}:
                 item = _as_served(stored)
-                return items.finished_item(item) or (() if item["type"] in _SILENT_ITEMS else None)
+                bodies = items.finished_item(item, self.cwd or "")
+                return bodies if bodies or item["type"] in _SILENT_ITEMS else None
             case {"type": "agent_message", "message": text}:
                 return [MessageCompleted("assistant", text)]
             case {"type": "agent_reasoning", "text": text}:

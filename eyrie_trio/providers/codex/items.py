@@ -36,7 +36,7 @@ _OMISSION: Final = re.compile(r"\.\.\. \d+ bytes omitted \.\.\.")
 _CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output can only be quoting the marker.
 
 
-def finished_item(item: Item, cwd: str = "") -> list[Body]:
+def finished_item(item: Item, cwd: str) -> list[Body]:
     """All that there is to say about an item that has ended. What the user said is left to the caller."""
     if item["type"] in ROLES:
         return [message_completed(item)]

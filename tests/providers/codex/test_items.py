@@ -29,12 +29,12 @@ def test_a_finished_item_alone_says_what_its_stream_said(name):
     ],
 )
 def test_codexs_other_tools(item, kind, title):
-    started, completed = finished_item({"id": "call", **item})
+    started, completed = finished_item({"id": "call", **item}, WORK)
     assert (started.kind, started.title, completed.status) == (kind, title, "completed")
 
 
 def test_an_unknown_item_says_nothing():
-    assert finished_item({"type": "hologram", "id": "call"}) == []
+    assert finished_item({"type": "hologram", "id": "call"}, WORK) == []
 
 
 def test_output_that_only_quotes_the_mark_of_omission_is_whole():
@@ -44,7 +44,7 @@ def test_output_that_only_quotes_the_mark_of_omission_is_whole():
         "command": "cat",
         "aggregatedOutput": "... 9 bytes omitted ...",
     }
-    assert finished_item(item)[1].truncated is None
+    assert finished_item(item, WORK)[1].truncated is None
 
 
 @pytest.mark.parametrize("command", ["/repo/bash -c ls", "echo 'unclosed", "/bin/bash -lc a b"])
@@ -55,7 +55,7 @@ def test_only_a_shells_wrapping_is_taken_off_a_command(command):
 
 def test_titles_are_one_short_line_with_paths_from_the_working_directory():
     script = "cat <<END\n" + "word\n" * 100
-    command, _ = finished_item({"type": "commandExecution", "id": "call", "command": script})
+    command, _ = finished_item({"type": "commandExecution", "id": "call", "command": script}, WORK)
     assert (command.title[:19], len(command.title)) == ("cat <<END word word", 200)
     assert command.input["command"] == script
     change = {"path": f"{WORK}/a.txt", "kind": {"type": "add"}, "diff": "a"}
