@@ -18,7 +18,7 @@ class Sizes(NamedTuple):
     deltas: int = 200_000
     tool_calls: int = 10_000
     sessions: int = 100
-    seconds: float = 7  # Of each measurement that runs by the clock.
+    seconds: float = 8  # Of each measurement that runs by the clock.
     replayed_events: int = 200_000
     stored_events: int = 1_000_000
 
