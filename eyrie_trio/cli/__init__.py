@@ -1,6 +1,7 @@
 """The `eyrie` command. Apart from `serve`, it is a client of the public protocol like any other."""
 
 import io
+import os
 import sys
 
 
@@ -13,6 +14,9 @@ def main() -> None:
 
     from eyrie_trio.cli.app import eyrie
 
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by `<&-`.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # The locale may lack a character that an agent used.
     eyrie(prog_name="eyrie")

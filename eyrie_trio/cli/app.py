@@ -7,6 +7,7 @@ import click
 
 from eyrie_trio import __version__
 from eyrie_trio.cli import daemon, doctor, history, output, providers, sessions, turns, workspace
+from eyrie_trio.cli.command import explain
 
 
 @click.command()
@@ -43,7 +44,13 @@ _SECTIONS: Final[dict[str, list[click.Command]]] = {
 }
 
 
-class _SectionedGroup(click.Group):
+class _Root(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BaseException as error:
+            sys.exit(explain(error))
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
@@ -51,7 +58,7 @@ class _SectionedGroup(click.Group):
 
 
 @click.group(
-    cls=_SectionedGroup,
+    cls=_Root,
     commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Try it with no account: eyrie run --provider demo hello",

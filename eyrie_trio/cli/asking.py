@@ -17,6 +17,7 @@ from eyrie_trio.protocol.shapes import ApprovalOption, Event, Question
 _LINE_BYTES_MAX: Final = 65536
 _KEYS: Final = {"allow": "y", "allowSession": "s", "deny": "n", "cancel": "q"}
 _KEY_WORDS: Final = {"yes": "y", "no": "n"}
+_REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
 _NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
 
 
@@ -25,7 +26,7 @@ class Keyboard:
         self._descriptor = descriptor
 
     async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
-        """One line, or None for Ctrl-D. What was typed before the prompt appeared answers nothing."""
+        """One finished line, or None for Ctrl-D. What was typed before the prompt answers nothing."""
         line = b""
         with host.fresh_terminal_input(self._descriptor, echo=not secret):
             say(err, styled(f"  {prompt}", "bold"), end=" ")
@@ -35,7 +36,7 @@ class Keyboard:
             finally:
                 if secret or not line.endswith(b"\n"):
                     say(err)
-        return line.decode(errors="replace").strip() if line else None
+        return line.decode(errors="replace").strip() if line.endswith(b"\n") else None
 
 
 def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
@@ -82,7 +83,9 @@ async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> 
         say(err, Text(f"  [{key}] ", "bold yellow"), option["label"])
     while (line := await keyboard.read_line(f"Your choice ({'/'.join(options)}):")) is not None:
         word, _, message = line.partition(" ")
-        if chosen := options.get(_KEY_WORDS.get(word.lower(), word.lower())):
+        key = word.lower().rstrip(",.:")
+        chosen = options.get(_KEY_WORDS.get(key, key))
+        if chosen and (not message or chosen["decision"] in _REFUSALS):
             await eyrie.approval.respond(*ids, option_id=chosen["id"], message=message.strip() or None)
             return
     await eyrie.approval.respond(*ids, "deny")

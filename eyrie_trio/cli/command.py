@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from enum import IntEnum
 from functools import wraps
 from typing import Any, Final, get_args
@@ -10,9 +11,11 @@ from typing import Any, Final, get_args
 import click
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.cli import output
-from eyrie_trio.client import EyrieError, connect
+from eyrie_trio.client import EyrieError, connect_over
 from eyrie_trio.protocol.shapes import Mode
+from eyrie_trio.server.relay import connect_or_start
 
 
 class Exit(IntEnum):
@@ -63,16 +66,12 @@ limit_option: Final = click.option(
 
 
 def async_command(function: AsyncCommand) -> Callable[..., None]:
-    """Runs a command under Trio, and exits with what it returns or with the code of its error."""
+    """Runs a command under Trio, and exits with what it returns."""
 
     @json_option
     @wraps(function)
     def invoke(**parameters: Any) -> None:
-        try:
-            code = trio.run(lambda: function(**parameters))
-        except BaseException as error:
-            code = _explain(error)
-        sys.exit(code)
+        sys.exit(trio.run(lambda: function(**parameters)))
 
     return invoke
 
@@ -82,29 +81,49 @@ def client_command(function: AsyncCommand) -> Callable[..., None]:
 
     @wraps(function)
     async def with_client(**parameters: Any) -> Exit | None:
-        async with connect() as eyrie:
+        async with connect_over(_open_socket) as eyrie:
             return await function(eyrie, **parameters)
 
     return async_command(with_client)
 
 
-def _explain(error: BaseException) -> Exit:
+@asynccontextmanager
+async def _open_socket() -> AsyncIterator[trio.abc.Stream]:
+    """A command is its own relay, which saves starting a second interpreter."""
+    async with await connect_or_start(host.default_home()) as stream:
+        yield stream
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise click.UsageError("The current directory no longer exists.") from None
+
+
+def explain(error: BaseException) -> Exit:
+    """Says what went wrong and gives the exit code. What it does not know is raised again."""
     match error:
         case BaseExceptionGroup():
-            return _explain(error.exceptions[0])
+            return explain(error.exceptions[0])
         case KeyboardInterrupt():
             return Exit.INTERRUPTED
         case BrokenPipeError():
-            # Python flushes stdout as it exits, and would complain of the pipe again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _abandon_stdout()
             return Exit.PIPE_CLOSED
         case EyrieError():
             print_error(error)
             return Exit.NOT_FOUND if error.code.endswith(".notFound") else _EXITS.get(error.code, Exit.FAILED)
         case OSError():
+            _abandon_stdout()
             output.say(output.err, output.styled("Error: ", "bold red"), str(error))
             return Exit.FAILED
     raise error
+
+
+def _abandon_stdout() -> None:
+    """Python flushes it as it exits, and would complain again of a write that failed."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_error(error: EyrieError) -> None:

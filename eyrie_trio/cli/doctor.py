@@ -1,6 +1,5 @@
 """`eyrie doctor`: what works, what does not, and what to do next."""
 
-import os
 import shutil
 from typing import Final
 
@@ -16,7 +15,6 @@ from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.protocol.shapes import Provider, StorageInfo
 
 _FREE_BYTES_MIN: Final = 200 * MIB
-_OTHERS_ACCESS: Final = 0o077
 
 
 @click.command()
@@ -68,8 +66,6 @@ def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
     problems = []
     if version != __version__:
         problems.append(f"The daemon is {version} and this command {__version__}. Run `eyrie stop`.")
-    if os.stat(home).st_mode & _OTHERS_ACCESS:
-        problems.append(f"Other users can open the home. Run `chmod 700 {home}`.")
     if (free := shutil.disk_usage(home).free) < _FREE_BYTES_MIN:
         problems.append(f"The home's disk has only {output.size(free)} free. Make room.")
     if storage["rawFailures"]:

@@ -77,8 +77,9 @@ def wants_json() -> bool:
 
 
 def as_json(value: object, indent: int | None = None) -> str:
+    must_escape = not out.encoding.startswith("utf")
     text = json.dumps(
-        value, indent=indent, ensure_ascii=False, default=lambda data: base64.b64encode(data).decode()
+        value, indent=indent, ensure_ascii=must_escape, default=lambda data: base64.b64encode(data).decode()
     )
     return _OBEYED.sub(_json_escape, text)
 

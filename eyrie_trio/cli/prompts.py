@@ -46,7 +46,10 @@ def _read_prompt(_context: click.Context, _parameter: click.Parameter, words: Se
         words = ["-"]
     text = os.fsencode(" ".join(word for word in words if word != "-")).decode(errors="replace")
     if "-" in words:
-        piped = sys.stdin.buffer.read().decode(errors="replace").rstrip("\n")
+        try:
+            piped = sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError as error:
+            raise click.UsageError(f"The prompt on stdin is not UTF-8, at byte {error.start}.") from None
         text = "\n\n".join(filter(None, [text, piped]))
     if not text.strip():
         raise click.UsageError("Give a prompt, as an argument or on stdin.")

@@ -7,7 +7,7 @@ from typing import Any, Final
 import click
 
 from eyrie_trio.cli import output
-from eyrie_trio.cli.command import client_command
+from eyrie_trio.cli.command import client_command, current_directory
 from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import ConfigField, Provider, ProviderConfig
@@ -42,7 +42,7 @@ async def list_(eyrie: Client) -> None:
 @client_command
 async def show(eyrie: Client, provider_id: str) -> None:
     """Ask an agent for its login, models, settings and commands."""
-    found = await eyrie.provider.get(provider_id, cwd=os.getcwd(), refresh=True)
+    found = await eyrie.provider.get(provider_id, cwd=current_directory(), refresh=True)
     abilities = [name for name, is_able in found["capabilities"].items() if is_able is True]
     models = [model["id"] + (" (default)" if model.get("default") else "") for model in found["models"]]
     fields = {

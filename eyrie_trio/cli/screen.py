@@ -8,7 +8,6 @@ from rich.live import Live
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
 
-from eyrie_trio.cli.markdown import Markdown, split_finished
 from eyrie_trio.cli.output import Cell, out, say, styled, visible
 
 _FRAMES_PER_SECOND: Final = 12
@@ -42,7 +41,7 @@ class Screen:
 
     def markdown(self, text: str) -> None:
         if self.aside.is_terminal:
-            self.aside.print(Markdown(text))
+            self.aside.print(_markdown(text))
         else:
             self.more(text.rstrip())
 
@@ -116,6 +115,8 @@ class Screen:
         self._has_answered |= console is out
 
     def _print_finished(self, text: str) -> None:
+        from eyrie_trio.cli.markdown import split_finished
+
         # Past the limit a block is cut, since parsing it again for every line would take ever longer.
         if self._open_style or len(text) > _OPEN_BLOCK_CHARS_MAX:
             finished, _, self._open_text = text.rpartition("\n")
@@ -131,4 +132,10 @@ class Screen:
         self._console.print(self._drawn(text))
 
     def _drawn(self, text: str) -> RenderableType:
-        return styled(text, self._open_style) if self._open_style else Markdown(text)
+        return styled(text, self._open_style) if self._open_style else _markdown(text)
+
+
+def _markdown(text: str) -> RenderableType:
+    from eyrie_trio.cli.markdown import Markdown  # It is slow to import, and only a terminal needs it.
+
+    return Markdown(text)

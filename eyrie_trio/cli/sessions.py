@@ -1,6 +1,5 @@
 """`eyrie session`: making, reading and steering sessions."""
 
-import os
 from collections.abc import AsyncIterator
 from typing import Final, get_args
 
@@ -13,6 +12,7 @@ from eyrie_trio.cli.command import (
     DIRECTORY,
     archived_option,
     client_command,
+    current_directory,
     limit_option,
     mode_option,
     model_option,
@@ -52,7 +52,7 @@ async def create_session(
     return await eyrie.session.create(
         provider or eyrie.info["defaultProvider"],
         task_id=await optional_id(find_task, eyrie, task),
-        cwd=cwd or (None if task else os.getcwd()),
+        cwd=cwd or (None if task else current_directory()),
         title=title,
         model=model,
         session_config={"mode": mode} if mode else None,

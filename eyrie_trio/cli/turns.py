@@ -16,6 +16,7 @@ from eyrie_trio.cli.command import (
     DIRECTORY,
     Exit,
     client_command,
+    current_directory,
     mode_option,
     model_option,
     provider_option,
@@ -66,22 +67,23 @@ async def run(
     if session_prefix is not None:
         session = await _named_session(eyrie, session_prefix, cwd, provider)
     elif latest:
-        session = await _latest_session(eyrie, cwd or os.getcwd(), provider)
+        session = await _latest_session(eyrie, cwd or current_directory(), provider)
     else:
         session = await create_session(eyrie, provider, cwd=cwd, task=task, model=model, mode=mode)
         model = mode = None
     await update_session(eyrie, session, model=model, mode=mode, trust=trust)
 
     keyboard = find_keyboard(stdin_is_spent=prompt.used_stdin)
+    owns_task = session_prefix is None and not latest and task is None
     with trio.open_signal_receiver(signal.SIGINT) as interrupts:
-        try:
-            turn = await start_turn(eyrie, session["id"], prompt, images)
-        except EyrieError as error:
-            if session_prefix is None and not latest and error.code != "daemon.crashed":
-                await eyrie.session.delete(session["id"])  # Empty, it would be what --continue finds next.
-            raise
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_interrupt_on_signal, eyrie, turn, interrupts)
+            interrupted = trio.Event()
+            nursery.start_soon(_watch_interrupts, interrupts, interrupted)
+            if session_prefix is None and not latest:
+                turn = await _start_first_turn(eyrie, session, prompt, images, owns_task=owns_task)
+            else:
+                turn = await start_turn(eyrie, session["id"], prompt, images)
+            nursery.start_soon(_interrupt_when, interrupted, eyrie, turn)
             ending = await _attend(eyrie, turn, keyboard)
             nursery.cancel_scope.cancel()
     go_on = f"{_usage(ending)}Go on with: eyrie run -s {output.short(session['id'])} …"
@@ -105,18 +107,37 @@ async def _latest_session(eyrie: Client, cwd: str, provider: str | None) -> Sess
     raise EyrieError("session.notFound", f"There is no session to continue in {cwd}. Leave out --continue.")
 
 
-async def _interrupt_on_signal(eyrie: Client, turn: Run, interrupts: AsyncIterator[int]) -> None:
+async def _start_first_turn(
+    eyrie: Client, session: Session, prompt: Prompt, images: list[Image], *, owns_task: bool
+) -> Run:
+    """A task that was made for this session is named after it, and goes with it."""
+    try:
+        turn = await start_turn(eyrie, session["id"], prompt, images)
+    except EyrieError as error:
+        if error.code != "daemon.crashed":
+            await eyrie.session.delete(session["id"])  # Empty, it would be what --continue finds next.
+            if owns_task:
+                await eyrie.task.delete(session["taskId"])
+        raise
+    if owns_task:
+        with suppress(EyrieError):  # The turn has begun, and matters more than a name.
+            title = (await eyrie.session.get(session["id"])).get("title")
+            await eyrie.task.update(session["taskId"], title=title)
+    return turn
+
+
+async def _watch_interrupts(interrupts: AsyncIterator[int], interrupted: trio.Event) -> None:
     """The first Ctrl-C interrupts the turn and waits for its end. The second does not wait."""
-
-    async def interrupt() -> None:
-        with suppress(EyrieError):  # The turn has ended some other way, which its log will show.
-            await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
-
     await anext(interrupts)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(interrupt)
-        await anext(interrupts)
-        raise KeyboardInterrupt
+    interrupted.set()
+    await anext(interrupts)
+    raise KeyboardInterrupt
+
+
+async def _interrupt_when(interrupted: trio.Event, eyrie: Client, turn: Run) -> None:
+    await interrupted.wait()
+    with suppress(EyrieError):  # The turn has ended some other way, which its log will show.
+        await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
 
 
 async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None) -> Event:
@@ -177,6 +198,8 @@ async def tail(eyrie: Client, session: str, after: int, take: int | None, until_
             is_latest_run = has_caught_up or event.get("runId") == found.get("lastRunId")
             if taken == take or (until_run_completed and is_latest_run and event["type"] == "run.completed"):
                 return
+    if take or until_run_completed:
+        raise EyrieError("daemon.crashed", "The daemon was stopped before the awaited event came.")
     output.hint("The daemon was stopped.")
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import trio
 
@@ -14,6 +14,9 @@ from eyrie_trio.client.followers import ChangeFollower, EventFollower, Follower,
 from eyrie_trio.client.process import open_process_stream
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import Change, DaemonInfo, Event, Run, View
+
+_SIDECAR_EXIT_SECONDS: Final = 20.0  # Longer than its own deadline for draining.
+_RELAY_EXIT_SECONDS: Final = 2.0  # It has nothing to drain, and would wait for replies that nobody wants.
 
 
 class Client(Api):
@@ -100,8 +103,15 @@ def connect(
     variables = dict(os.environ if env is None else env)
     if home is not None:
         variables["EYRIE_HOME"] = os.path.abspath(os.path.expanduser(home))
+    seconds = _RELAY_EXIT_SECONDS if shared and not command else _SIDECAR_EXIT_SECONDS
     return connect_over(
-        partial(open_process_stream, command or serve, variables, needs_terminal=bool(command))
+        partial(
+            open_process_stream,
+            command or serve,
+            variables,
+            needs_terminal=bool(command),
+            exit_seconds=seconds,
+        )
     )
 
 

@@ -11,13 +11,12 @@ import trio
 from eyrie_trio.client.connection import lost
 
 _STDERR_TAIL_BYTES: Final = 2000
-_EXIT_SECONDS_MAX: Final = 20.0  # Longer than a sidecar's own deadline for draining.
 _LAST_READ_SECONDS: Final = 0.2
 
 
 @asynccontextmanager
 async def open_process_stream(
-    argv: Sequence[str], env: Mapping[str, str], *, needs_terminal: bool
+    argv: Sequence[str], env: Mapping[str, str], *, needs_terminal: bool, exit_seconds: float
 ) -> AsyncIterator[trio.abc.Stream]:
     """Leaving closes the program's stdin and waits for it. If it failed, the error quotes its stderr."""
     process = await trio.lowlevel.open_process(
@@ -39,7 +38,7 @@ async def open_process_stream(
         finally:
             with trio.CancelScope(shield=True):
                 await process.stdio.aclose()
-                await _wait_or_kill(process)
+                await _wait_or_kill(process, exit_seconds)
             last_read.relative_deadline = _LAST_READ_SECONDS  # A child of its may hold the pipe open.
     if process.returncode:
         said = stderr_tail.decode(errors="replace").strip()
@@ -54,8 +53,8 @@ async def _keep_tail(stream: trio.abc.ReceiveStream, tail: bytearray, scope: tri
             del tail[:-_STDERR_TAIL_BYTES]
 
 
-async def _wait_or_kill(process: trio.Process) -> None:
-    with trio.move_on_after(_EXIT_SECONDS_MAX):
+async def _wait_or_kill(process: trio.Process, seconds: float) -> None:
+    with trio.move_on_after(seconds):
         await process.wait()
     process.kill()
     await process.wait()

@@ -5,18 +5,26 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Final
 
 import trio
+
+_ADDRESS_BYTES_MAX: Final = 100
 
 
 @contextmanager
 def _short_address(path: Path) -> Iterator[str]:
-    """An address holds about 100 bytes, so it is given from inside its folder. Leaves the process in `/`."""
-    os.chdir(path.parent)
+    """An address holds about 100 bytes, so a longer one is given from inside its folder."""
+    if len(bytes(path)) <= _ADDRESS_BYTES_MAX:
+        yield str(path)
+        return
+    here = os.open(".", os.O_RDONLY)
     try:
+        os.chdir(path.parent)
         yield path.name
     finally:
-        os.chdir("/")
+        os.fchdir(here)
+        os.close(here)
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import json
 import sys
 
 from tests.cli.shell import EYRIE, PATIENCE_SECONDS
+from tests.support.daemon import Daemon
 
 
 def test_call_takes_and_prints_bytes_as_base64(eyrie):
@@ -43,3 +44,35 @@ def test_serve_imports_nothing_of_the_commands(eyrie):
 
 def test_schema_is_json(eyrie):
     assert "$schema" in json.loads(eyrie("schema").stdout)
+
+
+def test_a_tail_that_is_cut_short_of_what_it_waits_for_fails(eyrie):
+    session_id = eyrie.new_session()
+    eyrie("run", "-s", session_id, "hello")
+    with eyrie.start("tail", session_id, "--take", "1000", "--json") as tail:
+        tail.stdout.readline()
+        eyrie("stop")
+        assert tail.wait(PATIENCE_SECONDS) == 1
+        assert "The daemon was stopped" in json.loads(tail.stderr.read())["error"]["message"]
+
+
+def test_a_sidecar_refuses_commands_and_is_not_stopped_by_them(eyrie):
+    with Daemon([*EYRIE, "serve"], eyrie.env) as sidecar:
+        pid = sidecar.call("initialize")["pid"]
+        for command in ("storage", "stop"):
+            error = json.loads(eyrie(command, "--json", code=4).stderr)["error"]
+            assert (error["code"], error["data"]) == ("home.busy", {"pid": pid})
+        assert sidecar.call("initialize")["pid"] == pid
+
+
+def test_a_command_keeps_its_directory_in_a_home_longer_than_a_socket_address(eyrie):
+    eyrie.env["EYRIE_HOME"] = str(eyrie.home / ("long " * 40))
+    first, second = (eyrie.json("session", "create", "-p", "demo") for _ in range(2))
+    assert first["cwd"] == second["cwd"] == str(eyrie.work)
+
+
+def test_a_command_in_a_pipe_imports_no_renderer(eyrie):
+    imports = eyrie.run([sys.executable, "-X", "importtime", *EYRIE[1:], "run", "-p", "demo", "hi"]).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "eyrie_trio.cli.screen" in modules
+    assert not modules & {"markdown_it", "pygments", "eyrie_trio.server.daemon"}

@@ -18,8 +18,6 @@ def test_doctor_reports_each_agent_and_what_to_do_next(with_claude):
     assert (rows["claude-code"][0], rows["codex"][0], rows["Health"]) == ("ready", "missing", ["good"])
     assert rows["Next:"][:2] == ["eyrie", "run"]
     assert rows["claude-code"][1] in eyrie("provider", "show", "claude-code").stdout
-    eyrie.home.chmod(0o755)
-    assert "chmod 700" in eyrie("doctor", code=1).stdout
 
 
 def test_the_default_agent_gets_an_image_and_hears_why_it_was_denied(with_claude, sandbox):

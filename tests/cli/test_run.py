@@ -1,4 +1,6 @@
+import os
 import signal
+import subprocess
 
 import pytest
 
@@ -54,7 +56,21 @@ def test_a_turn_that_fails_exits_with_1_and_says_why(eyrie):
 def test_a_refused_prompt_leaves_no_empty_session(eyrie):
     (eyrie.work / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     assert "provider.unsupported" in eyrie("run", "-p", "demo", "--image", "a.png", "hello", code=1).stderr
-    assert eyrie.json("session", "list") == []
+    assert eyrie.json("session", "list") == eyrie.json("task", "list") == []
+
+
+def test_the_task_of_a_new_session_is_named_after_its_first_prompt(eyrie):
+    eyrie("run", "-p", "demo", "Say hello\nin two lines")
+    eyrie("run", "--continue", "again")
+    [task] = eyrie.json("task", "list")
+    assert task["title"] == "Say hello"
+    eyrie("run", "-p", "demo", "--task", task["id"], "something else")
+    assert eyrie.json("task", "list") == [task]
+
+
+def test_a_prompt_saved_on_windows_loses_its_mark_and_its_last_line_end(eyrie):
+    events = eyrie.events("run", "-p", "demo", stdin="\ufeffone\r\ntwo\r\n")
+    assert events[0]["text"] == "one\r\ntwo"
 
 
 def test_sigint_interrupts_the_turn(eyrie):
@@ -63,6 +79,21 @@ def test_sigint_interrupts_the_turn(eyrie):
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
     assert eyrie.json("session", "list")[0]["lastRunStatus"] == "interrupted"
+
+
+def test_a_second_sigint_does_not_wait_for_a_daemon_that_is_stuck(eyrie):
+    with eyrie.start("run", "-p", "demo", "slow") as process:
+        process.stdout.readline()
+        daemon = eyrie.json("call", "initialize")["pid"]
+        os.kill(daemon, signal.SIGSTOP)
+        try:
+            process.send_signal(signal.SIGINT)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.5)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(10) == 130
+        finally:
+            os.kill(daemon, signal.SIGCONT)
 
 
 def test_a_closed_pipe_ends_the_command_quietly(eyrie):
@@ -85,3 +116,22 @@ def test_a_closed_pipe_ends_the_command_quietly(eyrie):
 def test_a_mistake_is_named_before_any_daemon_starts(eyrie, arguments, complaint):
     assert complaint in eyrie(*arguments, code=2).stderr
     assert not eyrie.home.exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "complaint"),
+    [
+        (r"printf '\377\376h\0i\0' | eyrie run -p demo", 2, "not UTF-8"),
+        ("eyrie run -p demo <&-", 2, "Give a prompt"),
+        ("eyrie call session.list - <&-", 2, "not JSON"),
+        ("mkdir gone && cd gone && rmdir ../gone && eyrie run -p demo hello", 2, "no longer exists"),
+        ("eyrie schema 1</dev/null", 1, "Bad file descriptor"),
+    ],
+)
+def test_unusable_surroundings_are_named(eyrie, script, code, complaint):
+    assert complaint in eyrie.run(["/bin/sh", "-c", script], code=code).stderr
+
+
+def test_json_loses_nothing_in_a_locale_that_is_not_utf_8(eyrie):
+    eyrie.env |= {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    assert eyrie.events("run", "-p", "demo", "存储")[0]["text"] == "存储"

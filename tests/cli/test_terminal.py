@@ -1,6 +1,8 @@
 import re
 import shlex
 
+import pytest
+
 from tests.cli.shell import EYRIE
 
 NOTE = "eyrie-demo.txt"
@@ -13,10 +15,22 @@ def test_an_approval_shows_its_diff_and_only_a_clear_answer_counts(eyrie):
         assert "+The eyrie demo agent wrote this file." in terminal.text
         terminal.type("\n")
         terminal.wait_for("Your choice", times=2)
+        terminal.type("yes but not yet\n")
+        terminal.wait_for("Your choice", times=3)
         assert not (eyrie.work / NOTE).exists()
         terminal.type("y\n")
         assert terminal.finish() == 0
     assert (eyrie.work / NOTE).exists()
+
+
+@pytest.mark.parametrize("keys", ["n use another name\n", "No, use another name\n", "\x04", "y\x04"])
+def test_a_no_or_an_unfinished_line_denies(eyrie, keys):
+    with eyrie.terminal("run", "-p", "demo", "write") as terminal:
+        terminal.wait_for("Your choice")
+        terminal.type(keys)
+        assert terminal.finish() == 0
+    assert "Denied." in terminal.text
+    assert not (eyrie.work / NOTE).exists()
 
 
 def test_the_prompt_goes_away_when_another_client_answers(eyrie):

@@ -1,11 +1,14 @@
 import os
 import signal
 import sys
+from contextlib import ExitStack
 
 import psutil
 import pytest
+import trio
 
 from eyrie_trio.client import EyrieError, connect
+from eyrie_trio.server.relay import LAST_REPLIES_SECONDS
 from tests.cli.shell import demo_shell
 from tests.support.doc_examples import code_blocks
 
@@ -46,6 +49,16 @@ async def test_a_follower_outlives_a_killed_daemon(shell, shared):
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     assert events[-1]["error"]["code"] == "daemon.crashed"
     assert eyrie.info["pid"] != killed
+
+
+async def test_leaving_does_not_wait_for_the_reply_to_a_cancelled_call(shell):
+    with ExitStack() as afterwards, trio.move_on_after(LAST_REPLIES_SECONDS) as patience:
+        async with connect(env=shell.env) as eyrie:
+            os.kill(eyrie.info["pid"], signal.SIGSTOP)
+            afterwards.callback(os.kill, eyrie.info["pid"], signal.SIGCONT)
+            with trio.move_on_after(0.1):
+                await eyrie.project.list()
+    assert not patience.cancel_called
 
 
 async def test_following_a_deleted_session_is_an_error(shell):
