@@ -69,9 +69,8 @@ class Calls:
             call.add_output(text)
 
     def unsent_output(self) -> list[Fields]:
-        return [
-            _update(call, content=call.content()) for call in self._tools.values() if call.has_unsent_output
-        ]
+        behind = [call for call in self._tools.values() if call.has_unsent_output]
+        return [_update(call, content=call.content()) for call in behind]
 
     @property
     def has_unsent_output(self) -> bool:

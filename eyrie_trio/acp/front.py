@@ -93,9 +93,7 @@ class _Front:
         cursor = params.get("cursor")
         while True:
             listing = await self._eyrie.session.list(cwd=params.get("cwd"), cursor=cursor)
-            ours = [
-                _info(session) for session in listing["items"] if session["providerId"] == self._provider_id
-            ]
+            ours = [_info(each) for each in listing["items"] if each["providerId"] == self._provider_id]
             cursor = listing.get("nextCursor")
             if ours or cursor is None:
                 return {"sessions": ours, "nextCursor": cursor}
@@ -139,16 +137,13 @@ class _Front:
     def _thread(self, params: Fields) -> Thread:
         session_id = required(params, "sessionId", str)
         if session_id not in self._threads:
-            raise EyrieError(
-                "session.notFound", f"The session {session_id[:100]!r} is not open. Load it first."
-            )
+            message = f"The session {session_id[:100]!r} is not open. Load it first."
+            raise EyrieError("session.notFound", message)
         return self._threads[session_id]
 
     async def _make_thread(self, session: Session, provider: Provider) -> Thread:
         options: SessionOptions = provider
-        with suppress(
-            EyrieError
-        ):  # History is readable without the agent, and a prompt will say what is wrong.
+        with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
             options = await self._eyrie.session.options(session["id"])
         return Thread(self._link, Settings(session, options))
 

@@ -179,24 +179,25 @@ class Thread:
                     nursery.start_soon(self._follow_settings)
                     nursery.start_soon(self._send_output)
                     self._update_dialogs(nursery)
-                    async for event in self._eyrie.follow(
-                        self.id, after_seq=self._cursor, view="full", window_ms=WINDOW_MS, until_shutdown=True
-                    ):
-                        await self._show(event)
-                        self._update_dialogs(nursery)
-                        if event.get("optionsChanged"):
-                            nursery.start_soon(self._refresh_options)
+                    await self._follow_events(nursery)
                     scope.cancel()
         except* EyrieError as errors:
             self._failure = next(error for error in errors.exceptions if isinstance(error, EyrieError))
         except* Exception:
             _logger.exception("Session %s could not be followed", self.id)
-            self._failure = EyrieError(
-                "internal", "eyrie acp failed. The editor's log of it has the details."
-            )
+            message = "eyrie acp failed. The editor's log of it has the details."
+            self._failure = EyrieError("internal", message)
         self._following = None
         self._dialogs.clear()
         self._changed.unpark_all()
+
+    async def _follow_events(self, nursery: trio.Nursery) -> None:
+        follow = partial(self._eyrie.follow, view="full", window_ms=WINDOW_MS, until_shutdown=True)
+        async for event in follow(self.id, after_seq=self._cursor):
+            await self._show(event)
+            self._update_dialogs(nursery)
+            if event.get("optionsChanged"):
+                nursery.start_soon(self._refresh_options)
 
     async def _show(self, event: Event) -> None:
         if event["type"] == "message.user" and event.get("clientMessageId") not in self._prompts:
@@ -275,9 +276,10 @@ class Thread:
         """With no answer, a request of our own turn is refused. Another client's is left to that client."""
         with scope, suppress(EyrieError):  # Somebody else was first, or the run has ended.
             await trio.lowlevel.checkpoint_if_cancelled()
-            await (self._approve if request["type"] == "approval.requested" else self._answer)(
-                dialog, request
-            )
+            if request["type"] == "approval.requested":
+                await self._approve(dialog, request)
+            else:
+                await self._answer(dialog, request)
 
     async def _approve(self, dialog: Dialog, request: Event) -> None:
         respond = partial(self._eyrie.approval.respond, self.id, request["approvalId"])

@@ -29,9 +29,8 @@ class Translator:
             case "message.completed":
                 return self._complete(event)
             case "message.retracted":
-                was_shown = (
-                    self._sent.pop(event["openedSeq"], None) or event["openedSeq"] in self._shown_in_run
-                )
+                opened_seq = event["openedSeq"]
+                was_shown = self._sent.pop(opened_seq, None) or opened_seq in self._shown_in_run
                 return self._say(event, WITHDRAWN) if was_shown else []
             case "plan.updated" if "parentToolCallId" not in event:
                 return [{"sessionUpdate": "plan", "entries": list(map(_plan_entry, event["steps"]))}]

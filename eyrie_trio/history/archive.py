@@ -9,7 +9,7 @@ import orjson
 
 from eyrie_trio.history.reading import batches, images_in
 from eyrie_trio.protocol import limits
-from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.methods.table import Id, Name, PathText
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.listing import without_absent
@@ -64,9 +64,8 @@ async def write_archive(services: Services, session: SessionRow, file: BinaryIO)
         for upload_id in sorted(upload_ids):
             data = services.uploads.get(session.id, upload_id)["data"]
             digests[UPLOADS + upload_id] = await _write_entry(archive, UPLOADS + upload_id, [data])
-        await _write_entry(
-            archive, MANIFEST, [orjson.dumps(Manifest(format=FORMAT, version=VERSION, sha256=digests))]
-        )
+        manifest = Manifest(format=FORMAT, version=VERSION, sha256=digests)
+        await _write_entry(archive, MANIFEST, [orjson.dumps(manifest)])
         check_size(archive.infolist())  # Better refused now than by the home that it was meant for.
 
 
@@ -93,4 +92,4 @@ def check_size(entries: Sequence[zipfile.ZipInfo]) -> None:
 
 
 def too_large(limit: str) -> EyrieError:
-    return EyrieError("limit.exceeded", f"An archive holds at most {limit}.")
+    return over_limit(f"An archive holds at most {limit}.")

@@ -35,9 +35,8 @@ from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.parts import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 
-_ENTRY_NAME: Final = re.compile(
-    rf"{re.escape(MANIFEST)}|{re.escape(SESSION)}|{re.escape(EVENTS)}|{UPLOADS}\w*"
-)
+_ENTRY_NAME: Final = re.compile("|".join([*map(re.escape, (MANIFEST, SESSION, EVENTS)), rf"{UPLOADS}\w*"]))
+_METHODS: Final = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # The others unpack without bound.
 _DIRECTORY_BYTES_MAX: Final = 256 * limits.ARCHIVE_ENTRIES_MAX
 
 _ENVELOPE: Final = [
@@ -77,9 +76,8 @@ async def import_archive(
         problem = f"is cut short, damaged or not an archive at all ({error})"
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"
-    raise EyrieError(
-        "validation.failed", f"The archive {source} {problem}. Nothing was imported.", {"field": "path"}
-    )
+    message = f"The archive {source} {problem}. Nothing was imported."
+    raise EyrieError("validation.failed", message, {"field": "path"})
 
 
 class _BoundedFile(io.FileIO):
@@ -98,9 +96,8 @@ async def _import(
     if task_id is None and cwd is None:
         cwd = described["cwd"]
         if not os.path.isdir(cwd):
-            raise EyrieError(
-                "workingDir.missing", f"The archive's directory {cwd} is not on this machine. Give a cwd."
-            )
+            message = f"The archive's directory {cwd} is not on this machine. Give a cwd."
+            raise EyrieError("workingDir.missing", message)
     place = builder.place(task_id, cwd)
     with builder.draft(described["providerId"]) as draft_id:
         last_seq = await builder.copy_log(
@@ -121,10 +118,8 @@ async def _import(
 
 async def _verify(zipped: zipfile.ZipFile) -> None:
     archive.check_size(zipped.infolist())
-    if any(
-        entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in zipped.infolist()
-    ):
-        raise _UnusableError("is compressed with a method other than deflate")  # Those unpack without bound.
+    if any(entry.compress_type not in _METHODS for entry in zipped.infolist()):
+        raise _UnusableError("is compressed with a method other than deflate")
     digests = _manifest(zipped)["sha256"]
     names = zipped.namelist()
     for name in (*names, *digests):
@@ -185,9 +180,8 @@ def _checked(what: str, check: Check, value: Any) -> Any:
     except orjson.JSONDecodeError as error:
         raise _UnusableError(f"is invalid: {what} is not JSON ({error})") from None
     except InvalidValueError as error:
-        raise _UnusableError(
-            f"is invalid: in {what}, {error.path[:200] or 'the value'} {error.problem}"
-        ) from None
+        path = error.path[:200] or "the value"
+        raise _UnusableError(f"is invalid: in {what}, {path} {error.problem}") from None
 
 
 # Its events
@@ -197,10 +191,9 @@ def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
     batch: list[shapes.Event] = []
     size = 0
     with zipped.open(_require(zipped, EVENTS)) as entry:
-        lines = io.BufferedReader(cast(io.RawIOBase, entry))  # Its own `readline` is slow when given a limit.
-        for number, line in enumerate(
-            iter(lambda: lines.readline(limits.ARCHIVE_EVENT_BYTES_MAX + 1), b""), 1
-        ):
+        file = io.BufferedReader(cast(io.RawIOBase, entry))  # Its own `readline` is slow when given a limit.
+        lines = iter(lambda: file.readline(limits.ARCHIVE_EVENT_BYTES_MAX + 1), b"")
+        for number, line in enumerate(lines, 1):
             if len(line) > limits.ARCHIVE_EVENT_BYTES_MAX:
                 raise archive.too_large(f"{limits.ARCHIVE_EVENT_BYTES_MAX // limits.MIB} MiB in one event")
             batch.append(_checked(f"event {number}", _event, line))

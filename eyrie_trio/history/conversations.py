@@ -88,9 +88,8 @@ async def import_conversation(
 def _history_of(catalog: Catalog, provider_id: str) -> tuple[History, dict[str, Path]]:
     entry = catalog.entry(provider_id)
     if (history := entry.dialect.history) is None:
-        raise EyrieError(
-            "provider.unsupported", f"The provider {provider_id} has no history files that can be read."
-        )
+        message = f"The provider {provider_id} has no history files that can be read."
+        raise EyrieError("provider.unsupported", message)
     files = history.files(environment_for(entry.program))
     return history, {name: path for name, path in files.items() if name.isprintable() and path.is_file()}
 

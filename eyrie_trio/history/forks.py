@@ -42,16 +42,10 @@ async def fork(
                 keeps_checkpoints=can_branch,
             )
         except BrokenLogError as error:
-            raise EyrieError(
-                "storage.failed", f"The session's log is damaged: {error}. Fork an earlier run."
-            ) from None
+            message = f"The session's log is damaged: {error}. Fork an earlier run."
+            raise EyrieError("storage.failed", message) from None
         workspace.runtimes.share_secrets(session_id, draft_id)
-        return builder.reveal(
-            draft_id,
-            lambda _title: _beside(db, original),
-            updated_at=db.now(),
-            **columns,
-        )
+        return builder.reveal(draft_id, lambda _title: _beside(db, original), updated_at=db.now(), **columns)
 
 
 def _beside(db: Database, original: SessionRow) -> dict[str, str]:

@@ -30,9 +30,8 @@ class NativeLog:
         for meaning in meanings:
             self._skipped += meaning is None
             # Images are stored first, as each takes a transaction of its own.
-            bodies += [
-                (body, self._prompt(body) if isinstance(body, Asked) else None) for body in meaning or ()
-            ]
+            for body in meaning or ():
+                bodies.append((body, self._prompt(body) if isinstance(body, Asked) else None))
         with drafts.writing(self._db, self._draft_id) as log:
             for body, prompt in bodies:
                 self._write(log, body, prompt)
@@ -79,4 +78,4 @@ class NativeLog:
                 upload_id = self._uploads.store(self._draft_id, data, part.mime_type)
                 return {"type": "image", "uploadId": upload_id, "mimeType": part.mime_type}
         self._skipped += 1
-        return {"type": "text", "text": f"[image: {part.mime_type}]"}
+        return {"type": "text", "text": part.as_text()}

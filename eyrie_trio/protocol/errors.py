@@ -66,5 +66,9 @@ def conflict(message: str) -> EyrieError:
     return EyrieError("resource.conflict", message)
 
 
+def over_limit(message: str) -> EyrieError:
+    return EyrieError("limit.exceeded", message)
+
+
 def invalid(field: str, problem: str) -> EyrieError:
     return EyrieError("validation.failed", f"{field} {problem}.", {"field": field})

@@ -11,14 +11,7 @@ from typing import Any, ClassVar, Final, Literal, TypeVar
 import attrs
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.validation import (
-    Check,
-    Field,
-    InvalidValueError,
-    camel_case,
-    check_for,
-    without_none,
-)
+from eyrie_trio.protocol.validation import Check, Field, InvalidValueError, check_for, field_for
 
 OPEN_RUN: Final = ""
 """As a `run_id`: about the session, not a turn. It goes under whichever run is open, and opens none."""
@@ -54,7 +47,7 @@ class EventType:
     def fields(self) -> dict[str, Field]:
         """Its own fields and the optional ones of the envelope, by attribute."""
         return {
-            field.name: Field(camel_case(field.name), without_none(field.type), field.default is not None)
+            field.name: field_for(field.name, field.type, field.default)
             for field in attrs.fields(self.body)
             if field.name != "run_id"
         }

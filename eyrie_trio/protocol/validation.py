@@ -59,11 +59,17 @@ def camel_case(name: str) -> str:
     return first + "".join(word.title() for word in rest)
 
 
-def without_none(hint: Any) -> Any:
+def field_for(name: str, hint: Any, default: object) -> Field:
+    """The field for a Python parameter or attribute. It is optional if its default is None."""
+    return Field(camel_case(name), _without_none(hint), default is not None)
+
+
+def _without_none(hint: Any) -> Any:
     """`X` for `X | None`."""
     if get_origin(hint) not in (Union, UnionType):
         return hint
-    return Union[tuple(member for member in get_args(hint) if member is not NoneType)]  # noqa: UP007
+    members = tuple(member for member in get_args(hint) if member is not NoneType)
+    return Union[members]  # noqa: UP007 (`|` cannot take a tuple)
 
 
 def shape_fields(shape: Any) -> list[Field]:

@@ -43,6 +43,10 @@ class Settings(NamedTuple):
     model: str | None
     config: Mapping[str, shapes.ConfigValue]
 
+    @property
+    def mode(self) -> str:
+        return str(self.config["mode"])
+
 
 class Resume(NamedTuple):
     """A conversation of the agent's to go on with, or, given a `Checkpoint`'s token, to branch from."""
@@ -104,6 +108,10 @@ class Verdict(NamedTuple):
     message: str | None = None
 
 
+Answers = Mapping[str, Sequence[str]]
+"""Option ids or free text, by question id. Empty dismisses the questions."""
+
+
 class ContextLostError(Exception):
     """The conversation to resume is gone. The session starts a fresh one and tells the user."""
 
@@ -139,8 +147,8 @@ class Agent(Protocol):
     def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
         """Passes on an answer that is already logged. An id that is no longer waiting is ignored."""
 
-    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
-        """The same for questions, with option ids or free text by question id. Empty dismisses them."""
+    def answer_input(self, input_id: str, answers: Answers) -> None:
+        """The same for questions."""
 
     def options(self) -> shapes.SessionOptions:
         """What the agent offers now."""

@@ -23,6 +23,9 @@ class Picture(NamedTuple):
     def decode(self) -> bytes:
         return base64.b64decode(self.encoded, validate=True)
 
+    def as_text(self) -> str:
+        return f"[image: {self.mime_type}]"
+
 
 @attrs.define
 class Asked(Body):
@@ -33,9 +36,7 @@ class Asked(Body):
 
     @property
     def text(self) -> str:
-        return "\n".join(
-            part if isinstance(part, str) else f"[image: {part.mime_type}]" for part in self.parts
-        )
+        return "\n".join(part if isinstance(part, str) else part.as_text() for part in self.parts)
 
 
 class Reader(Protocol):

@@ -2,8 +2,11 @@
 
 import difflib
 import os
+from typing import Final
 
 from eyrie_trio.protocol.shapes import Diff
+
+_NO_NEWLINE: Final = "\n\\ No newline at end of file\n"
 
 
 def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None) -> Diff:
@@ -15,9 +18,7 @@ def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None
         "/dev/null" if old_text is None else path,
         "/dev/null" if new_text is None else path,
     )
-    unified = "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
+    unified = "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
     diff = Diff(path=path, kind="update", unified=unified)
     if old_text is None:
         diff["kind"] = "add"

@@ -1,14 +1,13 @@
 """Questions, each with the way back for its answers. MCP and ACP ask with the same kind of form."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
+from eyrie_trio.providers.contract import Answers
 from eyrie_trio.providers.jsonrpc import Fields
-
-Answers = Mapping[str, Sequence[str]]
 
 
 class Inquiry(NamedTuple):
@@ -30,9 +29,7 @@ def from_form(input_id: str, params: Fields) -> Inquiry:
         questions.append(question)
 
     def reply(answers: Answers) -> Fields:
-        content = {
-            name: _form_value(field, answers[name]) for name, field in fields.items() if answers.get(name)
-        }
+        content = {name: _form_value(fields[name], answers[name]) for name in fields if answers.get(name)}
         return {"action": "accept", "content": content} if answers else {"action": "decline"}
 
     return Inquiry(InputRequested(input_id, questions), reply)

@@ -7,17 +7,12 @@ from pathlib import Path
 from eyrie_trio.protocol.events import Notice
 
 
-def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str] = ()) -> list[Notice]:
+def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
     """One notice naming those of the agent's files, given relative to a project folder, that are there."""
-    skipped = [
-        f"{what} ({', '.join(found)})"
-        for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]
-        if (
-            found := [
-                name for name in names if any(os.path.exists(at / name) for at in _project_folders(cwd))
-            ]
-        )
-    ]
+    folders, skipped = _project_folders(cwd), []
+    for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]:
+        if found := [name for name in names if any(os.path.exists(folder / name) for folder in folders)]:
+            skipped.append(f"{what} ({', '.join(found)})")
     if not skipped:
         return []
     text = (

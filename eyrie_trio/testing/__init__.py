@@ -42,7 +42,7 @@ def _eyrie_clock(request: pytest.FixtureRequest) -> None:
     request.node.add_marker(pytest.mark.trio(run=run), append=False)
 
 
-@pytest_trio.trio_fixture  # type: ignore[untyped-decorator]
+@pytest_trio.trio_fixture  # type: ignore[untyped-decorator]  # pytest-trio has no types.
 async def eyrie_kit(_eyrie_clock: None, tmp_path: Path) -> AsyncIterator[Kit]:
     async with open_kit(tmp_path) as kit:
         yield kit

@@ -14,7 +14,8 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers import contract
-from eyrie_trio.providers.contract import Emit, Launch, Prompt, Settings, Verdict
+from eyrie_trio.providers.contract import Answers, Emit, Launch, Prompt, Settings, Verdict
+from eyrie_trio.providers.nursery import open_plain_nursery
 from eyrie_trio.testing.steps import Say, Step
 
 PROVIDER_ID: Final = "scripted"
@@ -52,8 +53,7 @@ class ScriptedProvider:
     @asynccontextmanager
     async def _connect(self, launch: Launch, emit: Emit) -> AsyncIterator["ScriptedAgent"]:
         await self.handshake(launch)
-        failure = None
-        async with trio.open_nursery() as nursery:
+        async with open_plain_nursery() as nursery:
             agent = ScriptedAgent(self, launch, emit, nursery)
             self.agents.append(agent)
             try:
@@ -61,13 +61,9 @@ class ScriptedProvider:
                 if not resumed:
                     await emit([(None, [events.SessionUpdated(provider_session_id=new_id())])])
                 yield agent
-            except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
-                failure = error
             finally:
                 agent.is_running = False
                 nursery.cancel_scope.cancel()
-        if failure:
-            raise failure
         if agent.has_died:
             raise EyrieError("provider.crashed", "The scripted agent crashed, as its script said.")
 
@@ -114,7 +110,7 @@ class ScriptedAgent:
     def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
         self._answer(approval_id, verdict)
 
-    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+    def answer_input(self, input_id: str, answers: Answers) -> None:
         self._answer(input_id, answers)
 
     def _answer(self, request_id: str, answer: object) -> None:

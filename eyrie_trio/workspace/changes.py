@@ -96,9 +96,8 @@ class Changes:
         changes: list[shapes.Change] = []
         entity: Any
         for entity, entity_id in list(islice(follower.unsent, _BATCH_CHANGES)):
-            change = shapes.Change(
-                entity=entity, id=entity_id, revision=follower.unsent.pop((entity, entity_id))
-            )
+            revision = follower.unsent.pop((entity, entity_id))
+            change = shapes.Change(entity=entity, id=entity_id, revision=revision)
             if value := self._load(entity, entity_id):
                 change["value"] = value
             changes.append(change)

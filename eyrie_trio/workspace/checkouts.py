@@ -27,9 +27,8 @@ async def delete_branch(row: WorktreeRow) -> None:
 
 
 async def check_out(row: WorktreeRow, *, runs_hooks: bool) -> None:
-    await Git(row.repo_path, runs_hooks=runs_hooks).run(
-        "worktree", "add", "--quiet", "--", row.path, row.branch
-    )
+    git = Git(row.repo_path, runs_hooks=runs_hooks)
+    await git.run("worktree", "add", "--quiet", "--", row.path, row.branch)
 
 
 async def remove(row: WorktreeRow) -> None:

@@ -22,9 +22,9 @@ class Sessions:
 
     def create(self, idempotency_key: IdempotencyKey | None = None, **params: Any) -> shapes.Session:
         with self._db.transaction():
-            return sessions.get(self._db, once(self._db, idempotency_key, lambda: self.insert(**params)))
+            return sessions.get(self._db, once(self._db, idempotency_key, lambda: self._insert(**params)))
 
-    def insert(
+    def _insert(
         self,
         provider_id: str,
         task_id: str | None = None,

@@ -36,9 +36,8 @@ class WorkingDirs:
         if path != path.encode(errors="replace").decode():
             raise invalid(field, f"leads to a name that is not UTF-8: {path}")
         if not os.path.isdir(path):
-            raise EyrieError(
-                "workingDir.missing", f"{path} is not a directory. Create it, or choose another."
-            )
+            message = f"{path} is not a directory. Create it, or choose another."
+            raise EyrieError("workingDir.missing", message)
         allowed = map(os.path.realpath, [*self._roots, str(self.worktrees_root)])
         if self._roots and not any(map(Path(path).is_relative_to, allowed)):
             raise invalid(field, f"lies outside the roots in config.toml ({', '.join(self._roots)}): {path}")

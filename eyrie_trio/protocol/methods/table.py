@@ -17,7 +17,7 @@ from eyrie_trio.protocol.validation import (
     InvalidValueError,
     camel_case,
     check_fields,
-    without_none,
+    field_for,
 )
 
 Id = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
@@ -42,12 +42,7 @@ class Method:
         """Its parameters, by their Python names."""
         hints = get_type_hints(self.declaration, include_extras=True)
         _self, *params = inspect.signature(self.declaration).parameters.values()
-        return {
-            param.name: Field(
-                camel_case(param.name), without_none(hints[param.name]), param.default is not None
-            )
-            for param in params
-        }
+        return {param.name: field_for(param.name, hints[param.name], param.default) for param in params}
 
     @property
     def result(self) -> Any:

@@ -15,6 +15,7 @@ from eyrie_trio.providers.acp import outcomes, outgoing
 from eyrie_trio.providers.acp.profiles import Profile, profile_for
 from eyrie_trio.providers.acp.translator import Translator
 from eyrie_trio.providers.contract import (
+    Answers,
     ContextLostError,
     Emit,
     Launch,
@@ -25,6 +26,7 @@ from eyrie_trio.providers.contract import (
     discard,
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.nursery import open_plain_nursery
 from eyrie_trio.providers.process import AgentProcess
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.providers.trust import skipped_notices
@@ -41,18 +43,13 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
     async with process.running([], agent.receive):
         await agent.shake_hands()
         process.ready()
-        failure: Exception | None = None
-        async with trio.open_nursery() as nursery:
+        async with open_plain_nursery() as nursery:
             nursery.start_soon(agent.watch_silence)
             try:
                 yield agent
-            except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
-                failure = error
             finally:
-                agent.cancel_turn()  # At a bare end of input, Gemini CLI calls the model once more.
                 nursery.cancel_scope.cancel()
-        if failure:
-            raise failure
+                agent.cancel_turn()  # At a bare end of input, Gemini CLI calls the model once more.
 
 
 async def probe(launch: Launch) -> Offer:
@@ -101,7 +98,7 @@ class AcpAgent:
         else:
             auth = shapes.Auth(status="ok")
             with trio.move_on_after(COMMANDS_SECONDS):
-                while self._translator.settings.commands is None:  # noqa: ASYNC110
+                while self._translator.settings.commands is None:  # noqa: ASYNC110 (translators set no event)
                     await trio.sleep(0.05)
             if self._abilities.deletes:
                 with suppress(RpcError):
@@ -143,7 +140,7 @@ class AcpAgent:
         if self._translator.requests.answer_approval(approval_id, verdict) and verdict.decision == "cancel":
             self.cancel_turn()
 
-    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+    def answer_input(self, input_id: str, answers: Answers) -> None:
         self._translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
@@ -185,9 +182,8 @@ class AcpAgent:
             await self._process.say(*bodies)
 
     async def _initialize(self) -> None:
-        self._abilities = outgoing.Abilities(
-            self._name, await self._request("initialize", outgoing.INITIALIZE)
-        )
+        greeting = await self._request("initialize", outgoing.INITIALIZE)
+        self._abilities = outgoing.Abilities(self._name, greeting)
 
     async def _open_session(self) -> None:
         servers = self._abilities.mcp_servers(self._launch.mcp_servers)
@@ -261,7 +257,7 @@ def _with_environment(launch: Launch) -> Launch:
 def _environment(launch: Launch, settings: Settings) -> dict[str, str]:
     profile, env = profile_for(launch), dict[str, str]()
     if profile.mode_env:
-        env |= profile.mode_env(str(settings.config["mode"]), environment_for(launch.program))
+        env |= profile.mode_env(settings.mode, environment_for(launch.program))
     if profile.trust:
         env |= profile.trust.trusted_env if launch.trusted else profile.trust.untrusted_env
     return env
@@ -272,10 +268,8 @@ def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:
     if launch.trusted:
         return []
     if profile.trust is None:
-        text = (
-            f"This project is not trusted, but {name} decides for itself which of its hooks and servers run."
-        )
-        return [Notice("warning", "project.untrusted", text)]
+        risk = f"{name} decides for itself which of its hooks and servers run"
+        return [Notice("warning", "project.untrusted", f"This project is not trusted, but {risk}.")]
     notices = skipped_notices(launch.cwd, profile.trust.settings, profile.trust.instructions)
     if profile.trust.stops_all_mcp and launch.mcp_servers:
         text = f"{name} starts no MCP server, not even the session's, until the project is trusted."

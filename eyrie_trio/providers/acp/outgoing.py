@@ -37,10 +37,8 @@ class Abilities:
     def __init__(self, agent_name: str, greeting: Fields) -> None:
         self._name = agent_name
         if (version := greeting.get("protocolVersion")) != PROTOCOL_VERSION:
-            message = (
-                f"{agent_name} speaks version {version} of ACP, and version {PROTOCOL_VERSION} is needed."
-            )
-            raise EyrieError("provider.failed", message)
+            problem = f"speaks version {version} of ACP, and version {PROTOCOL_VERSION} is needed"
+            raise EyrieError("provider.failed", f"{agent_name} {problem}.")
         self._offered: Fields = greeting.get("agentCapabilities") or {}
         self.version: str | None = (greeting.get("agentInfo") or {}).get("version")
         self.takes_images = self._has("promptCapabilities", "image")

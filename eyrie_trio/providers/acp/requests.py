@@ -16,9 +16,9 @@ from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers.acp.profiles import Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import Answers, Verdict
 from eyrie_trio.providers.jsonrpc import Fields, RequestId
-from eyrie_trio.providers.questions import Answers, Inquiry, choice_question, from_form
+from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
 Reply = Callable[[RequestId, Fields], None]
 

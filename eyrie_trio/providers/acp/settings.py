@@ -77,9 +77,8 @@ class AgentSettings:
         for option in options:
             if option.get("type") in ("select", "boolean"):
                 key = option["category"] if option.get("category") in ("mode", "model") else option["id"]
-                self._learn(
-                    key, Setting(option["name"], option["currentValue"], _choices(option), option["id"])
-                )
+                setting = Setting(option["name"], option["currentValue"], _choices(option), option["id"])
+                self._learn(key, setting)
         bodies: list[Body] = [SessionUpdated(options_changed=True)] if self.options() != offered else []
         if self._value("mode") != mode:
             bodies += self.on_mode(str(self._value("mode")))
@@ -118,7 +117,7 @@ class AgentSettings:
 
     def changes(self, wanted: Settings) -> Generator[Change, None, None]:
         """Yields each request once the last has been answered, since a model brings options of its own."""
-        mode = str(wanted.config["mode"])
+        mode = wanted.mode
         if mode not in self._mode_choices():
             raise unsupported(self._name, f"use the mode {mode!r}. It has {', '.join(self._mode_choices())}")
         self.mode, self._is_ours, self._news = mode, True, []
@@ -141,7 +140,7 @@ class AgentSettings:
 
     def options(self) -> shapes.SessionOptions:
         models = []
-        for model_id, name in self._settings["model"].choices.items() if "model" in self._settings else ():
+        for model_id, name in self._choices_of("model").items():
             models.append(shapes.Model(id=model_id, name=name))
             if model_id == self._defaults["model"]:
                 models[-1]["default"] = True
@@ -163,20 +162,20 @@ class AgentSettings:
         if self._value(key) != value:
             yield self._settings[key].change(value)
 
-    def _agent_modes(self) -> dict[str, str]:
-        return self._settings["mode"].choices if "mode" in self._settings else {}
+    def _choices_of(self, key: str) -> dict[str, str]:
+        return self._settings[key].choices if key in self._settings else {}
 
     def _agent_mode(self, mode: str) -> str:
         if mode == _PLAN or mode not in _OUR_MODES:
             return mode
         if mode == "full" and self._profile.full_mode:
             return self._profile.full_mode
-        modes = self._agent_modes()
+        modes = self._choices_of("mode")
         candidates = [self._profile.asking_mode, str(self._defaults.get("mode")), *modes]
         return next((found for found in candidates if found in modes and found != _PLAN), "")
 
     def _mode_choices(self) -> dict[str, str]:
-        modes = self._agent_modes()
+        modes = self._choices_of("mode")
         ours = mode_field([mode for mode in _OUR_MODES if mode != _PLAN or _PLAN in modes])["choices"]
         covered = {*_OUR_MODES, self._agent_mode("ask"), *self._profile.like_modes}
         own = {mode: name for mode, name in modes.items() if mode not in covered}

@@ -92,9 +92,7 @@ class ToolCall:
             "locations": [self._location(location) for location in patch.get("locations") or ()],
             "diffs": self._new_diffs(patch),
         }
-        changed: Fields = {
-            key: value for key, value in fields.items() if value and value != self.shown.get(key)
-        }
+        changed: Fields = {key: new for key, new in fields.items() if new and new != self.shown.get(key)}
         if not self.shown:
             self.shown = {"kind": "other", "title": self.name} | changed
             return [ToolStarted(self.id, self.name, **self.shown)]

@@ -5,6 +5,7 @@ replay; after a cancelled one, a leftover; and otherwise a turn that the agent b
 """
 
 from collections.abc import Sequence
+from typing import Final, Literal
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -24,6 +25,8 @@ from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, plan_of
 from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import Fields, RequestId, RpcError
+
+_LEVELS: Final[dict[str, Literal["warning", "error"]]] = {"warning": "warning", "error": "error"}
 
 
 class Turn:
@@ -52,7 +55,7 @@ class Translator:
         self._name, self._cwd = launch.program.name, launch.cwd
         self._profile = profile
         self._reply = reply
-        self.settings = AgentSettings(self._name, profile, str(launch.settings.config["mode"]))
+        self.settings = AgentSettings(self._name, profile, launch.settings.mode)
         self.requests = Requests(reply, launch.cwd, profile, self.settings)
         self.turn: Turn | None = None
         self.updates_seen = 0
@@ -152,9 +155,7 @@ class Translator:
                 return self._context_filled(used, update.get("size"))
             case "notice", {"severity": severity, "title": title} if self.turn:
                 text = "\n".join(filter(None, [title, update.get("description")]))
-                return [
-                    Notice(severity if severity in ("warning", "error") else "info", "provider.message", text)
-                ]
+                return [Notice(_LEVELS.get(str(severity), "info"), "provider.message", text)]
         return None
 
     def _on_turn_update(self, turn: Turn, update: Fields) -> list[Body]:
@@ -163,9 +164,7 @@ class Translator:
                 return self._on_chunk(turn, "assistant", update)
             case "agent_thought_chunk", _:
                 return self._on_chunk(turn, "reasoning", update)
-            case "tool_call_update", {"toolCallId": call_id} if call_id not in turn.calls and (
-                call_id in self._earlier_calls
-            ):
+            case "tool_call_update", {"toolCallId": call_id} if self._is_leftover(turn, call_id):
                 return [Echo()] if self._earlier_calls[call_id].is_private else []
             case "tool_call" | "tool_call_update", _:
                 is_new = update["toolCallId"] not in turn.calls
@@ -180,16 +179,16 @@ class Translator:
                 return [Echo()]
         return []
 
+    def _is_leftover(self, turn: Turn, call_id: str) -> bool:
+        return call_id in self._earlier_calls and call_id not in turn.calls
+
     def _on_chunk(self, turn: Turn, role: shapes.Role, update: Fields) -> list[Body]:
         text, meta, parent = text_of(update["content"]), update.get("_meta") or {}, parent_of(update)
         if role == "reasoning" and meta.get("retry"):
             text = f"The reply broke off, and {self._name} is retrying."
             return [*turn.messages.retract(), Notice("warning", "provider.retrying", text)]
-        if (
-            role == "reasoning"
-            and self._profile.retry_thought
-            and self._profile.retry_thought.fullmatch(text)
-        ):
+        retry_thought = self._profile.retry_thought
+        if role == "reasoning" and retry_thought and retry_thought.fullmatch(text):
             return [Notice("warning", "provider.retrying", f"{self._name}: {text}")]
         bodies = turn.messages.add(role, text, update.get("messageId") or meta.get("source"), parent)
         if usage := meta.get("usage"):  # Qwen Code's, after each call of the model.
@@ -207,9 +206,8 @@ class Translator:
 
     def _context_filled(self, used: int | None, size: int | None) -> list[Body]:
         """After a failed or cancelled call, OpenCode reports an empty context."""
-        if not used or (
-            self._context and (used, size) == (self._context.used_tokens, self._context.max_tokens)
-        ):
+        last = self._context
+        if not used or (last and (used, size) == (last.used_tokens, last.max_tokens)):
             return []
         self._context = ContextUpdated(used, size)
         return [self._context]

@@ -1,10 +1,12 @@
-"""Claude Code, over its stream-json protocol. `agent` runs it; `translator` and all beneath it are pure."""
+"""Claude Code, over its stream-json protocol. `agent` runs it; `translator` and its parts are pure."""
+
+from typing import Final
 
 from eyrie_trio.providers.claude.agent import connect, probe
 from eyrie_trio.providers.claude.history import HISTORY
 from eyrie_trio.providers.claude.offer import DECLARED
 from eyrie_trio.providers.contract import Dialect, Program
 
-_PROGRAM = Program("Claude Code", "claude", install_hint="npm install -g @anthropic-ai/claude-code")
+_PROGRAM: Final = Program("Claude Code", "claude", install_hint="npm install -g @anthropic-ai/claude-code")
 
-DIALECT = Dialect(connect, probe, DECLARED, {"claude-code": _PROGRAM}, history=HISTORY)
+DIALECT: Final = Dialect(connect, probe, DECLARED, {"claude-code": _PROGRAM}, history=HISTORY)

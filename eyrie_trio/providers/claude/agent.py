@@ -1,7 +1,7 @@
 """A running Claude Code: its handshake, and the requests that the session makes of it."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 from uuid import uuid4
@@ -22,6 +22,7 @@ from eyrie_trio.providers.claude.own_settings import own_settings_in
 from eyrie_trio.providers.claude.results import failure_text
 from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.contract import (
+    Answers,
     ContextLostError,
     Emit,
     Launch,
@@ -79,9 +80,7 @@ class ClaudeAgent:
         self._launch = launch
         self._process = process
         self._settings = launch.settings
-        self._translator = Translator(
-            launch.cwd, str(launch.settings.config["mode"]), process.send, _read_text
-        )
+        self._translator = Translator(launch.cwd, launch.settings.mode, process.send, _read_text)
         self._translator.handlers["control_response"] = self._hear_reply
         self._replies: dict[str, trio.MemorySendChannel[dict[str, Any]]] = {}
         self.translate = self._translator.translate
@@ -91,7 +90,7 @@ class ClaudeAgent:
         self.offer = offer_from(await self._request("initialize"), self.offer)
         self._send("apply_flag_settings", settings=outgoing.SETTINGS)
         with suppress(EyrieError):  # Older versions have no such request.
-            self._translator.asks.own_settings = own_settings_in(await self._request("get_settings"))
+            self._translator.requests.own_settings = own_settings_in(await self._request("get_settings"))
         self._check_mode(launch.settings)
         if launch.resume and not launch.settings.model and not self._own_model():
             await self._request("set_model", model="default")  # It would go on with the last one chosen.
@@ -143,7 +142,7 @@ class ClaudeAgent:
         if settings.config.get("effort") != self._settings.config.get("effort"):
             return False
         self._check_mode(settings)
-        modes, mode = self._translator.modes, str(settings.config["mode"])
+        modes, mode = self._translator.modes, settings.mode
         if mode != modes.current:
             modes.choose(mode)
             await self._request("set_permission_mode", mode=PERMISSION_MODES[mode])
@@ -154,10 +153,10 @@ class ClaudeAgent:
         return True
 
     def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
-        self._translator.asks.answer_approval(approval_id, verdict)
+        self._translator.requests.answer_approval(approval_id, verdict)
 
-    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
-        self._translator.asks.answer_input(input_id, answers)
+    def answer_input(self, input_id: str, answers: Answers) -> None:
+        self._translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
         return self.offer.options
@@ -165,10 +164,10 @@ class ClaudeAgent:
     def _own_model(self) -> str | None:
         """The one that the user has chosen outside this session, which `default` would pass over."""
         env = programs.environment_for(self._launch.program)
-        return env.get("ANTHROPIC_MODEL") or self._translator.asks.own_settings.model
+        return env.get("ANTHROPIC_MODEL") or self._translator.requests.own_settings.model
 
     def _check_mode(self, settings: Settings) -> None:
-        if settings.config["mode"] == "full" and self._translator.asks.own_settings.forbids_full_access:
+        if settings.mode == "full" and self._translator.requests.own_settings.forbids_full_access:
             message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
             raise EyrieError("provider.unsupported", message)
 

@@ -4,7 +4,6 @@ It knows nothing of runs or streaming, so it serves for Claude Code's history fi
 """
 
 import re
-from datetime import datetime
 from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
@@ -13,6 +12,7 @@ from eyrie_trio.protocol.signals import Echo
 from eyrie_trio.providers.claude.edits import applied_diffs
 from eyrie_trio.providers.claude.todos import TODO_TOOLS, Todos
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, describe
+from eyrie_trio.providers.conversations import stamped
 
 ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
 """By the type of a block, which is also the key of its text."""
@@ -109,9 +109,6 @@ def _text_of(content: str | list[dict[str, Any]]) -> str:
 
 
 def _stamped(bodies: list[Body], line: dict[str, Any]) -> list[Body]:
-    timestamp = line.get("timestamp")
-    occurred_at = round(datetime.fromisoformat(timestamp).timestamp() * 1000) if timestamp else None
-    for body in bodies:
+    for body in stamped(bodies, line):
         body.parent_tool_call_id = line.get("parent_tool_use_id")
-        body.occurred_at = occurred_at
     return bodies

@@ -14,7 +14,7 @@ ReadText = Callable[[str], str]
 
 
 def proposed_diffs(call: ToolStarted, read_text: ReadText) -> list[Diff] | None:
-    """An ask has only the call's arguments, which do not say whether a `Write` would overwrite."""
+    """A request has only the call's arguments, which do not say whether a `Write` would overwrite."""
     if not (path := _edited_path(call)):
         return None
     try:

@@ -14,9 +14,8 @@ def notices_in(line: dict[str, Any]) -> list[Body]:
         case {"subtype": "informational", "content": str(text)}:
             return [Notice("warning" if line.get("level") == "warning" else "info", "provider.message", text)]
         case {"subtype": "hook_response", "outcome": "error", "hook_name": str(hook)}:
-            return [
-                Notice("warning", "hook.failed", f"The hook {hook} failed. {line.get('stderr', '')}".strip())
-            ]
+            text = f"The hook {hook} failed. {line.get('stderr', '')}".strip()
+            return [Notice("warning", "hook.failed", text)]
         case {"type": "conversation_reset"}:
             return [Notice("info", "context.cleared", "The agent has cleared its context.")]
         case {"type": "rate_limit_event", "rate_limit_info": {"status": "allowed_warning"}}:

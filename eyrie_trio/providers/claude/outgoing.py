@@ -30,7 +30,7 @@ _ARGUMENTS: Final = (
 def arguments(launch: Launch) -> list[str]:
     """Always as `--flag=value`, so that no value can be taken for a flag."""
     model, config = launch.settings
-    args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[str(config['mode'])]}"]
+    args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[launch.settings.mode]}"]
     if model:
         args.append(f"--model={model}")
     if effort := config.get("effort"):

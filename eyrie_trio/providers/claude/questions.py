@@ -4,7 +4,8 @@ from typing import Any
 
 from eyrie_trio.protocol.events import InputRequested
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
-from eyrie_trio.providers.questions import Answers, Inquiry, choice_question, from_form
+from eyrie_trio.providers.contract import Answers
+from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
 
 def inquiry_in(input_id: str, request: dict[str, Any]) -> Inquiry | None:
@@ -19,9 +20,8 @@ def _from_tool(input_id: str, arguments: dict[str, Any]) -> Inquiry:
     questions = [choice_question(f"q{number}", asked) for number, asked in numbered]
 
     def reply(answers: Answers) -> dict[str, Any]:
-        by_text = {
-            each["text"]: ", ".join(answers[each["id"]]) for each in questions if answers.get(each["id"])
-        }
+        answered = [question for question in questions if answers.get(question["id"])]
+        by_text = {question["text"]: ", ".join(answers[question["id"]]) for question in answered}
         return {"behavior": "allow", "updatedInput": {**arguments, "answers": by_text}}
 
     return Inquiry(InputRequested(input_id, questions), reply)

@@ -37,9 +37,8 @@ class Tasks:
 
     def background_of(self, run_id: str) -> list[str]:
         """The background tasks that a run started; for `BACKGROUND`, all."""
-        return sorted(
-            each for each in self._in_background if run_id in (BACKGROUND, self._tasks[each].started_by)
-        )
+        task_ids = sorted(self._in_background)
+        return [each for each in task_ids if run_id in (BACKGROUND, self._tasks[each].started_by)]
 
     def call_of(self, task_id: str | None) -> str | None:
         return self._tasks[task_id].call_id if task_id in self._tasks else None
@@ -92,9 +91,8 @@ class Tasks:
             return []
         summary = line.get("summary", "")
         status = _STATUSES.get(line["status"], "failed")
-        done = ToolCompleted(
-            task.call_id, status, None if status == "cancelled" else summary, run_id=BACKGROUND
-        )
+        output = None if status == "cancelled" else summary
+        done = ToolCompleted(task.call_id, status, output, run_id=BACKGROUND)
         if task.is_command:
             if found := _EXIT_CODE.search(summary):
                 done.exit_code = int(found[1])

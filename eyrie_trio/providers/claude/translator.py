@@ -18,11 +18,11 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, Echo
 from eyrie_trio.providers.claude import results
-from eyrie_trio.providers.claude.asks import Asks, Send
 from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.modes import Modes
 from eyrie_trio.providers.claude.notices import notices_in
+from eyrie_trio.providers.claude.requests import Requests, Send
 from eyrie_trio.providers.claude.stream import Stream
 from eyrie_trio.providers.claude.tasks import Tasks
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
@@ -34,7 +34,7 @@ class Translator:
         self.modes = Modes(mode)
         self.turns = Turns()
         self.tasks = Tasks(read_text)
-        self.asks = Asks(cwd, self.modes, send, read_text)
+        self.requests = Requests(cwd, self.modes, send, read_text)
         self.model: str | None = None  # As last reported. None: the next report is no news.
         self.refusal_to_start: dict[str, Any] | None = None
         self._content = Content(cwd)
@@ -50,7 +50,7 @@ class Translator:
         self.handlers: dict[object, Callable[[dict[str, Any]], list[Body]]] = {
             "assistant": self._assistant,
             "command_lifecycle": self._lifecycle,
-            "control_cancel_request": lambda line: self.asks.withdraw(line["request_id"]),
+            "control_cancel_request": lambda line: self.requests.withdraw(line["request_id"]),
             "control_request": self._request,
             "result": self._result,
             "stream_event": self._stream_event,
@@ -115,19 +115,19 @@ class Translator:
         request_id, request = line["request_id"], line["request"]
         subtype = request.get("subtype")
         if subtype not in ("can_use_tool", "elicitation"):
-            self.asks.refuse(request_id, f"This client does not support {subtype}.")
+            self.requests.refuse(request_id, f"This client does not support {subtype}.")
             text = f"Claude Code made a request that is not supported ({subtype}), and was refused."
             return [Echo(), Notice("warning", "request.refused", text)]
         agent_id = request.get("agent_id")
         parent = self.tasks.call_of(agent_id)
         run_id = self.tasks.owner_beneath(parent, agent_id) if parent else self.turns.owner
         if run_id == NOBODY:
-            self.asks.refuse(request_id, "The work that this belongs to has ended.")
+            self.requests.refuse(request_id, "The work that this belongs to has ended.")
             return [Echo()]
         try:
-            bodies = self.asks.open(request_id, request, run_id)
+            bodies = self.requests.open(request_id, request, run_id)
         except Exception:  # Claude Code would wait for ever.
-            self.asks.refuse(request_id, "This client could not read the request.")
+            self.requests.refuse(request_id, "This client could not read the request.")
             raise
         for body in bodies:
             body.run_id, body.parent_tool_call_id = run_id, parent
@@ -148,7 +148,7 @@ class Translator:
                 compacted = ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
                 return [compacted, *self._context.resize(compacted.after_tokens or 0)]
             case {"subtype": "task_notification", "task_id": task_id}:
-                return self.asks.withdraw_from(task_id) + self.tasks.translate(line)
+                return self.requests.withdraw_from(task_id) + self.tasks.translate(line)
         return self.tasks.translate(line) + notices_in(line)
 
     def _session_news(self, init: dict[str, Any]) -> list[Body]:
@@ -191,7 +191,7 @@ class Translator:
         return bodies
 
     def _end(self, run_id: str, ending: RunCompleted | BackgroundEnded) -> list[Body]:
-        self.asks.forget(run_id)
+        self.requests.forget(run_id)
         self.tasks.forget(run_id)
         ending.run_id = run_id
         if self.turns.has_user_run:

@@ -1,4 +1,4 @@
-"""Codex, over `codex app-server`. Only `agent` does I/O; `translator` and all that it uses are pure."""
+"""Codex, over `codex app-server`. `agent` runs it; `translator` and its parts are pure."""
 
 from typing import Final
 

@@ -1,7 +1,7 @@
 """Starting `codex app-server`, shaking hands with it, and passing on what the session asks."""
 
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Final
@@ -14,6 +14,7 @@ from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options, s
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.codex.troubles import LOGIN_HINT
 from eyrie_trio.providers.contract import (
+    Answers,
     ContextLostError,
     Emit,
     Launch,
@@ -42,9 +43,8 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
         offer = await agent.greet()
         await agent.open_thread()
         if offer.auth["status"] == "required":
-            await process.say(
-                Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
-            )
+            text = f"Codex is logged out. {LOGIN_HINT}"
+            await process.say(Notice("warning", "provider.unauthenticated", text))
         if not launch.trusted:
             await process.say(*skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS))
         process.ready()
@@ -59,7 +59,7 @@ async def probe(launch: Launch) -> Offer:
 
 
 class CodexAgent:
-    """The `Agent` of this dialect."""
+    """One thread, and the user's own configuration, which fills in what the session leaves unset."""
 
     def __init__(self, launch: Launch, rpc: JsonRpc) -> None:
         self.translator = Translator(rpc)
@@ -72,9 +72,8 @@ class CodexAgent:
         """Begins the handshake, and learns what this Codex offers."""
         client = {"name": "eyrie", "title": "Eyrie", "version": __version__}
         # Plan mode and ending a command are both among the experimental methods.
-        hello = await self._ask(
-            "initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}}
-        )
+        capabilities = {"experimentalApi": True}
+        hello = await self._ask("initialize", {"clientInfo": client, "capabilities": capabilities})
         self._rpc.notify("initialized", {})
         account = await self._ask("account/read", {})
         self._own_config = (await self._ask("config/read", {}))["config"]
@@ -100,10 +99,9 @@ class CodexAgent:
             with suppress(RpcError):  # If the thread is gone, opening it says so.
                 stored = await self._ask("thread/read", {"threadId": resume.provider_session_id})
                 params["modelProvider"] = stored["thread"]["modelProvider"]
+        on_opened = partial(self.translator.thread_opened, bool(resume))
         try:
-            opened = await self._rpc.request(
-                method, params, partial(self.translator.thread_opened, bool(resume))
-            )
+            opened = await self._rpc.request(method, params, on_opened)
         except RpcError as error:
             if resume and _GONE.search(error.reason):
                 raise ContextLostError(error.reason) from None
@@ -127,16 +125,14 @@ class CodexAgent:
         self.translator.lifecycle.interrupt(run_id)
 
     async def configure(self, settings: Settings) -> bool:
-        params = settings_params(settings, self._own_config)
-        await self._rpc.request(
-            "thread/settings/update", {"threadId": self.translator.lifecycle.thread_id, **params}
-        )
+        thread_id, params = self.translator.lifecycle.thread_id, settings_params(settings, self._own_config)
+        await self._rpc.request("thread/settings/update", {"threadId": thread_id, **params})
         return True
 
     def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
         self.translator.requests.answer_approval(approval_id, verdict)
 
-    def answer_input(self, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+    def answer_input(self, input_id: str, answers: Answers) -> None:
         self.translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:

@@ -47,9 +47,8 @@ def for_command(approval_id: str, params: Fields, call: ToolStarted | None) -> A
     for amendment in params.get("proposedNetworkPolicyAmendments") or ():
         action, host = amendment["action"], amendment["host"]
         decision: shapes.OptionDecision = "allowAlways" if action == "allow" else "denyAlways"
-        option = shapes.ApprovalOption(
-            id=f"{decision}:{host}", decision=decision, label=f"Always {action} {host}"
-        )
+        label = f"Always {action} {host}"
+        option = shapes.ApprovalOption(id=f"{decision}:{host}", decision=decision, label=label)
         host_rule = {"applyNetworkPolicyAmendment": {"network_policy_amendment": amendment}}
         choices.append(Choice(option, {"decision": host_rule}))
 
@@ -101,9 +100,8 @@ def _plain_choices() -> list[Choice]:
 
 
 def _choice(decision: shapes.OptionDecision, reply: Fields, label: str | None = None) -> Choice:
-    return Choice(
-        shapes.ApprovalOption(id=decision, decision=decision, label=label or _LABELS[decision]), reply
-    )
+    option = shapes.ApprovalOption(id=decision, decision=decision, label=label or _LABELS[decision])
+    return Choice(option, reply)
 
 
 def _approval(

@@ -23,6 +23,7 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
+from eyrie_trio.protocol.shapes import ErrorInfo, ToolKind
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.protocol.validation import camel_case
 from eyrie_trio.providers.codex import items
@@ -132,10 +133,8 @@ class _Reader:
         if not had_prompt:
             return bodies
         if error := event.get("error"):
-            return [
-                *bodies,
-                RunCompleted("failed", error={"code": "provider.failed", "message": error["message"]}),
-            ]
+            failure = ErrorInfo(code="provider.failed", message=error["message"])
+            return [*bodies, RunCompleted("failed", error=failure)]
         return [*bodies, RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")]
 
 
@@ -198,9 +197,8 @@ def _legacy_call(item: Entry) -> list[Body]:
                 return [ToolStarted(call_id, name, "execute", title, arguments)]
             return [ToolStarted(call_id, name, "other", name, arguments)]
         case {"type": "custom_tool_call", "call_id": call_id, "name": name}:
-            return [
-                ToolStarted(call_id, name, "edit" if name == "apply_patch" else "other", name, item["input"])
-            ]
+            kind: ToolKind = "edit" if name == "apply_patch" else "other"
+            return [ToolStarted(call_id, name, kind, name, item["input"])]
         case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
             return [_legacy_result(call_id, item["output"])]
     return []
@@ -211,9 +209,8 @@ def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
     text = output if isinstance(output, str) else "\n".join(block.get("text", "") for block in output)
     header, has_header, printed = text.partition("\nOutput:\n")
     if has_header and (found := _EXIT_CODE.search(header)):
-        return ToolCompleted(
-            call_id, "failed" if int(found[1]) else "completed", printed, None, int(found[1])
-        )
+        exit_code = int(found[1])
+        return ToolCompleted(call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code)
     return ToolCompleted(call_id, "completed", text)
 
 

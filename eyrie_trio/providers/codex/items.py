@@ -78,9 +78,8 @@ def tool_started(item: Item, cwd: str) -> ToolStarted | None:
             title = item.get("query") or action.get("url") or "Search the web"
             return ToolStarted(call_id, name, "fetch", short_title(title), action or None)
         case {"type": "imageView", "path": path}:
-            return ToolStarted(
-                call_id, name, "read", f"View {short_path(path, cwd)}", locations=[{"path": path}]
-            )
+            title = f"View {short_path(path, cwd)}"
+            return ToolStarted(call_id, name, "read", title, locations=[{"path": path}])
         case {"type": "imageGeneration"}:
             return ToolStarted(call_id, name, "other", "Generate an image")
         case {"type": "sleep", "durationMs": duration}:

@@ -171,9 +171,8 @@ class Lifecycle:
         turn = self._add(Turn(thread_id, turn_id, run, call_id, is_stopping=is_stopping))
         bodies: list[Body] = []
         if not spawner:  # It was given another task, or began before it was announced.
-            bodies.append(
-                ToolStarted(call_id, "spawnAgent", "agent", self._titles.get(thread_id, "Sub-agent"))
-            )
+            title = self._titles.get(thread_id, "Sub-agent")
+            bodies.append(ToolStarted(call_id, "spawnAgent", "agent", title))
         if not run:
             bodies += self._detach(turn, [call_id])
         for body in bodies:
@@ -247,9 +246,8 @@ class Lifecycle:
                 bodies += self._detach(turn, [*own_call, *turn.calls])
                 turn.run = None
         if run.steers_unheard:
-            bodies.append(
-                Notice("warning", "input.skipped", "The turn ended before Codex read the last message.")
-            )
+            text = "The turn ended before Codex read the last message."
+            bodies.append(Notice("warning", "input.skipped", text))
         if run.control and run.ending.status == "completed":
             bodies.append(ControlCompleted(run.control, run.result))
         if run.checkpoint:

@@ -2,8 +2,9 @@
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
+from eyrie_trio.providers.contract import Answers
 from eyrie_trio.providers.jsonrpc import Fields
-from eyrie_trio.providers.questions import Answers, Inquiry, choice_question, new_question
+from eyrie_trio.providers.questions import Inquiry, choice_question, new_question
 
 
 def from_tool(input_id: str, params: Fields) -> Inquiry:

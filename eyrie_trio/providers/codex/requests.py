@@ -8,9 +8,9 @@ from eyrie_trio.providers.codex import approvals, questions
 from eyrie_trio.providers.codex.approvals import Approval
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.turn import Turn
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import Answers, Verdict
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
-from eyrie_trio.providers.questions import Answers, Inquiry, from_form
+from eyrie_trio.providers.questions import Inquiry, from_form
 
 _ELICITATION: Final = "mcpServer/elicitation/request"
 _QUESTION: Final = "item/tool/requestUserInput"
@@ -81,9 +81,8 @@ class Requests:
 
     def withdraw(self, request_id: RequestId) -> list[Body]:
         """Codex no longer waits for this one. It says so after an answer too."""
-        return self._cancel(
-            [key for key, waiting in self._waiting.items() if waiting.request_id == request_id]
-        )
+        keys = [key for key, waiting in self._waiting.items() if waiting.request_id == request_id]
+        return self._cancel(keys)
 
     def withdraw_all(self, turn: Turn) -> list[Body]:
         """Codex withdraws a turn's requests only after `turn/completed`, when the run may be sealed."""

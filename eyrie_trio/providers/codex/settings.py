@@ -40,7 +40,7 @@ _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha
 
 def thread_params(launch: Launch) -> Fields:
     """What starting, resuming and forking all take. Codex does not bring all of it back by itself."""
-    mode = _MODES[str(launch.settings.config["mode"])]
+    mode = _MODES[launch.settings.mode]
     return {
         "cwd": launch.cwd,
         "model": launch.settings.model,
@@ -57,7 +57,7 @@ def thread_params(launch: Launch) -> Fields:
 
 def settings_params(settings: Settings, own: Fields) -> Fields:
     """For `thread/settings/update`. `own` is the user's Codex configuration, which fills in what we leave."""
-    mode = _MODES[str(settings.config["mode"])]
+    mode = _MODES[settings.mode]
     policy: Fields = {"type": _POLICY_TYPES[mode.sandbox]}
     if mode.sandbox == "workspace-write" and (allowed := own.get("sandbox_workspace_write")):
         policy |= {

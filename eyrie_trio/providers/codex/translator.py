@@ -57,9 +57,8 @@ class Translator:
 
     def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         if command == "review":
-            self.lifecycle.begin(
-                Run(run_id, command), "review/start", {"target": settings.review_target(args)}
-            )
+            target = settings.review_target(args)
+            self.lifecycle.begin(Run(run_id, command), "review/start", {"target": target})
         else:
             self.lifecycle.begin(Run(run_id, command), "thread/compact/start", {})
 

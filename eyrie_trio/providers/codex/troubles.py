@@ -56,9 +56,8 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
             return [Notice("warning", "provider.message", text)]
         case "configWarning" | "deprecationNotice", {"summary": text}:
             if not text.startswith(_NEEDLESS_WARNINGS):
-                return [
-                    Notice("warning", "provider.message", f"{text}\n{params.get('details') or ''}".strip())
-                ]
+                details = params.get("details") or ""
+                return [Notice("warning", "provider.message", f"{text}\n{details}".strip())]
         case "model/rerouted", {"fromModel": asked, "toModel": used}:
             return [Notice("info", "model.fallback", f"{used} is answering in place of {asked}.")]
     return []

@@ -67,7 +67,7 @@ class Turn:
             body.parent_tool_call_id = self.parent_call_id
         return list(bodies)
 
-    def text(self, role: shapes.Role, item_id: str, text: str, part: object = None) -> list[Body]:
+    def text(self, role: shapes.Role, item_id: str, text: str, part: object) -> list[Body]:
         """Reasoning comes in numbered parts, with nothing between them."""
         if self._last_part and self._last_part[0] == item_id and self._last_part[1] != part:
             text = items.PART_SEPARATOR + text

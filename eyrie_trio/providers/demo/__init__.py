@@ -3,12 +3,13 @@
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.claude.agent import connect, probe
 from eyrie_trio.providers.contract import Dialect, Offer, Program, mode_field
 
-_DECLARED = Offer(
+_DECLARED: Final = Offer(
     shapes.Capabilities(images=False, steer=True, fork=False, mcp=False, controls=[]),
     shapes.SessionOptions(
         models=[shapes.Model(id="scripted", name="Scripted", default=True)],
@@ -18,11 +19,13 @@ _DECLARED = Offer(
     shapes.Auth(status="ok"),
 )
 
+_SCRIPT: Final = str(Path(__file__).with_name("program.py"))
 # Isolated and without site-packages: it starts sooner, and no file in the project can stand in for a module.
-_PROGRAM = Program(
-    "Demo (scripted)", sys.executable, ["-I", "-S", str(Path(__file__).with_name("program.py"))]
-)
+_PROGRAM: Final = Program("Demo (scripted)", sys.executable, ["-I", "-S", _SCRIPT])
 
-DIALECT = Dialect(
-    partial(connect, declared=_DECLARED), partial(probe, declared=_DECLARED), _DECLARED, {"demo": _PROGRAM}
+DIALECT: Final = Dialect(
+    connect=partial(connect, declared=_DECLARED),
+    probe=partial(probe, declared=_DECLARED),
+    declared=_DECLARED,
+    builtins={"demo": _PROGRAM},
 )

@@ -62,9 +62,8 @@ class Wire:
                     self.prompts.put((line, self._next_stop))
                 elif line["type"] == "control_request":
                     self._obey(line["request"])
-                    self.send(
-                        "control_response", response={"subtype": "success", "request_id": line["request_id"]}
-                    )
+                    response = {"subtype": "success", "request_id": line["request_id"]}
+                    self.send("control_response", response=response)
                 elif line["type"] == "control_response":
                     self._answers[line["response"]["request_id"]] = line["response"].get("response", {})
         finally:
@@ -185,9 +184,8 @@ def ask_question(wire: Wire) -> None:
 
 
 def count_slowly(wire: Wire) -> None:
-    lines = (
-        f"{number}. Still counting; interrupt me when you like.\n" for number in range(1, SLOW_LINES + 1)
-    )
+    numbers = range(1, SLOW_LINES + 1)
+    lines = (f"{number}. Still counting; interrupt me when you like.\n" for number in numbers)
     wire.stream("text", lines, 0.1)
 
 

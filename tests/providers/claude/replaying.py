@@ -46,9 +46,9 @@ class Replay:
             case "steer", (run_id, _):
                 self._run_id = run_id if self.translator.turns.is_open(run_id) else BACKGROUND
             case "answer_approval", (approval_id, verdict):
-                self.translator.asks.answer_approval(approval_id, Verdict(*verdict))
+                self.translator.requests.answer_approval(approval_id, Verdict(*verdict))
             case "answer_input", _:
-                self.translator.asks.answer_input(*arguments)
+                self.translator.requests.answer_input(*arguments)
 
     def _read(self, path):
         for ending, text in self._files.items():

@@ -170,7 +170,7 @@ def test_questions_are_asked_answered_and_withdrawn():
 def test_a_page_that_an_mcp_server_wants_visited_is_shown_and_confirmed(answers, action):
     replay = ask("full", subtype="elicitation", message="Sign in.", url="https://example.com")
     assert replay.bodies[0].questions[0]["text"] == "Sign in.\nhttps://example.com"
-    replay.translator.asks.answer_input("ask", answers)
+    replay.translator.requests.answer_input("ask", answers)
     assert replay.replies[0]["response"]["action"] == action
 
 

@@ -15,8 +15,8 @@ from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
 from eyrie_trio.providers.claude.own_settings import OwnSettings
 from eyrie_trio.providers.claude.questions import inquiry_in
 from eyrie_trio.providers.claude.tools import PLAN_TOOL, describe, text_at
-from eyrie_trio.providers.contract import Verdict
-from eyrie_trio.providers.questions import Answers, Inquiry
+from eyrie_trio.providers.contract import Answers, Verdict
+from eyrie_trio.providers.questions import Inquiry
 
 Send = Callable[[Mapping[str, Any]], None]
 
@@ -36,70 +36,71 @@ _PLAN_OPTIONS: Final = (
 _INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck")
 
 
-class _Ask(NamedTuple):
+class _Waiting(NamedTuple):
     request: dict[str, Any]
     run_id: str
     options: Sequence[ApprovalOption] = ()
     inquiry: Inquiry | None = None
 
 
-class Asks:
+class Requests:
     def __init__(self, cwd: str, modes: Modes, send: Send, read_text: ReadText) -> None:
         self.own_settings = OwnSettings()
         self._cwd = cwd
         self._modes = modes
         self._send = send
         self._read_text = read_text
-        self._pending: dict[str, _Ask] = {}
+        self._waiting: dict[str, _Waiting] = {}
 
     def open(self, request_id: str, request: dict[str, Any], run_id: str) -> list[Body]:
         if inquiry := inquiry_in(request_id, request):
-            self._pending[request_id] = _Ask(request, run_id, inquiry=inquiry)
+            self._waiting[request_id] = _Waiting(request, run_id, inquiry=inquiry)
             return [inquiry.event]
         if self._modes.current == "full" and not _needs_the_user(request, self.own_settings):
             self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
             return []
         approval = self._approval(request_id, request)
-        self._pending[request_id] = _Ask(request, run_id, approval.options)
+        self._waiting[request_id] = _Waiting(request, run_id, approval.options)
         return [approval]
 
     def withdraw(self, request_id: str) -> list[Body]:
-        ask = self._pending.pop(request_id, None)
-        if ask is None:
+        waiting = self._waiting.pop(request_id, None)
+        if waiting is None:
             return []
-        resolved = InputResolved if ask.inquiry else ApprovalResolved
-        return [resolved(request_id, "cancelled", run_id=ask.run_id)]
+        resolved = InputResolved if waiting.inquiry else ApprovalResolved
+        return [resolved(request_id, "cancelled", run_id=waiting.run_id)]
 
     def withdraw_from(self, task_id: str) -> list[Body]:
         """A sub-agent has ended, and will hear no answer."""
-        asked = [each for each, ask in self._pending.items() if ask.request.get("agent_id") == task_id]
-        return [body for request_id in asked for body in self.withdraw(request_id)]
+        ids = [key for key, waiting in self._waiting.items() if waiting.request.get("agent_id") == task_id]
+        return [body for request_id in ids for body in self.withdraw(request_id)]
 
     def forget(self, run_id: str) -> None:
-        self._pending = {each: ask for each, ask in self._pending.items() if ask.run_id != run_id}
+        self._waiting = {key: waiting for key, waiting in self._waiting.items() if waiting.run_id != run_id}
 
     def answer_approval(self, request_id: str, verdict: Verdict) -> None:
-        ask = self._pending.pop(request_id, None)
-        if ask is None:
+        waiting = self._waiting.pop(request_id, None)
+        if waiting is None:
             return
         if verdict.decision not in ("allow", "allowSession"):
             message = verdict.message or "The user did not allow this."
             stops = verdict.decision == "cancel"
             self._reply(request_id, {"behavior": "deny", "message": message, "interrupt": stops})
             return
-        reply = {"behavior": "allow", "updatedInput": ask.request["input"]}
-        if mode := next((each.get("mode") for each in ask.options if each["id"] == verdict.option_id), None):
+        reply = {"behavior": "allow", "updatedInput": waiting.request["input"]}
+        modes = {option["id"]: option.get("mode") for option in waiting.options}
+        if mode := modes.get(verdict.option_id or ""):
             self._modes.expect(mode)
             update = {"type": "setMode", "mode": PERMISSION_MODES[mode], "destination": "session"}
             reply["updatedPermissions"] = [update]
         elif verdict.decision == "allowSession":
-            reply["updatedPermissions"] = _session_grants(ask.request)
+            reply["updatedPermissions"] = _session_grants(waiting.request)
         self._reply(request_id, reply)
 
     def answer_input(self, request_id: str, answers: Answers) -> None:
-        ask = self._pending.pop(request_id, None)
-        if ask and ask.inquiry:
-            self._reply(request_id, ask.inquiry.reply(answers))
+        waiting = self._waiting.pop(request_id, None)
+        if waiting and waiting.inquiry:
+            self._reply(request_id, waiting.inquiry.reply(answers))
 
     def refuse(self, request_id: str, reason: str) -> None:
         response = {"subtype": "error", "request_id": request_id, "error": reason}
