@@ -11,7 +11,6 @@ from eyrie_trio.host.processes import (
     spawn_detached,
     spawn_tree,
     stop_tree,
-    terminate_group,
     wait_for_exit,
 )
 from eyrie_trio.host.sockets import connect_to, listen_at, socket_stream
@@ -34,7 +33,6 @@ __all__ = [
     "stop_signals",
     "stop_tree",
     "take_stdio",
-    "terminate_group",
     "try_lock",
     "user_home",
     "usual_program_folders",

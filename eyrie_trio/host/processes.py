@@ -90,17 +90,13 @@ async def wait_for_exit(pid: int) -> None:
             await trio.sleep(0.01)
 
 
-def terminate_group(process: trio.Process) -> None:
-    if process.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGTERM)
-
-
 async def stop_tree(
     leader: trio.Process, tree: ProcessTree, grace_seconds: float, session_id: int | None = None
 ) -> None:
     """Asks the leader's group to end, and then kills what is left of the tree. See `kill_trees`."""
-    terminate_group(leader)
+    if leader.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader.pid, signal.SIGTERM)
     with trio.move_on_after(grace_seconds):
         await leader.wait()
     await trio.to_thread.run_sync(kill_trees, [tree], session_id)

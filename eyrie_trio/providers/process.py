@@ -19,6 +19,7 @@ from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Emit, Launch
 from eyrie_trio.providers.lines import LineReader, Translate
+from eyrie_trio.providers.nursery import open_plain_nursery
 
 HANDSHAKE_SECONDS: Final = 60.0
 EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.
@@ -73,22 +74,17 @@ class AgentProcess:
         raises `EyrieError`.
         """
         process, tree = await self._spawn(args, env or {})
-        failure: Exception | None = None
-        async with trio.open_nursery() as nursery:
+        async with open_plain_nursery() as nursery:
             pipes = trio.CancelScope(shield=True)
             nursery.start_soon(self._tend_pipes, process, translate, pipes)
             self._in_use.relative_deadline = HANDSHAKE_SECONDS
             try:
                 with self._in_use:
                     yield
-            except Exception as error:  # Raised below, where the nursery cannot wrap it in a group.
-                failure = error
             finally:
                 with trio.CancelScope(shield=True):
                     await self._stop(process, tree)
                 pipes.relative_deadline = LAST_READ_SECONDS
-        if failure:
-            raise failure
         if self._in_use.cancelled_caught:
             raise self._death(process)
 
@@ -97,31 +93,28 @@ class AgentProcess:
     ) -> tuple[trio.Process, host.ProcessTree]:
         program, cwd, ledger = self._launch.program, self._launch.cwd, self._launch.ledger
         if not os.path.isdir(cwd):
-            raise EyrieError(
-                "workingDir.missing", f"The working directory {cwd} no longer exists. Restore it."
-            )
+            message = f"The working directory {cwd} no longer exists. Restore it."
+            raise EyrieError("workingDir.missing", message)
         env = programs.environment_for(program._replace(env={**defaults, **program.env}))
         executable = programs.locate(program, env)
         programs.prefer_sibling_node(executable, env)
+        argv = [executable, *program.args, *args]
         await trio.lowlevel.checkpoint_if_cancelled()
         tag = new_id()
         ledger.announce(tag)  # First, so that no moment leaves a process unrecorded.
         try:
             with trio.CancelScope(shield=True):
-                process = await host.spawn_tree(
-                    [executable, *program.args, *args], cwd, {**env, "PWD": cwd}, tag
-                )
+                process = await host.spawn_tree(argv, cwd, {**env, "PWD": cwd}, tag)
         except (OSError, ValueError) as error:
             ledger.forget(tag)
-            raise EyrieError(
-                "provider.failed", f"{program.name} ({executable}) cannot start: {error}"
-            ) from None
+            message = f"{program.name} ({executable}) cannot start: {error}"
+            raise EyrieError("provider.failed", message) from None
         tree = host.identify(tag, process.pid)
         ledger.record(tree)
         return process, tree
 
     async def _tend_pipes(self, process: trio.Process, translate: Translate, scope: trio.CancelScope) -> None:
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
         with scope:
             async with process.stdout, process.stderr, trio.open_nursery() as nursery:
                 nursery.start_soon(self._write_input, process.stdin)
@@ -173,12 +166,7 @@ class AgentProcess:
         self._input_waiting.set()
         with trio.move_on_after(EXIT_SECONDS):
             await process.wait()
-        host.terminate_group(process)
-        with trio.move_on_after(TERMINATE_SECONDS):
-            await process.wait()
-        await trio.to_thread.run_sync(host.kill_trees, [tree], process.pid)
-        process.kill()
-        await process.wait()
+        await host.stop_tree(process, tree, TERMINATE_SECONDS, session_id=process.pid)
         self._launch.ledger.forget(tree.tag)
 
     def _death(self, process: trio.Process) -> EyrieError:

@@ -9,7 +9,7 @@ from typing import Any, Final
 import trio
 
 from eyrie_trio.protocol import limits
-from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body, has_more_values, peek_id, read_id
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
@@ -96,9 +96,7 @@ class Connection:
             if has_more_values(body, limits.REQUEST_VALUES_MAX):
                 if (request_id := peek_id(body)) is None:
                     raise _not_a_request()
-                raise EyrieError(
-                    "limit.exceeded", f"A request holds at most {limits.REQUEST_VALUES_MAX} keys and values."
-                )
+                raise over_limit(f"A request holds at most {limits.REQUEST_VALUES_MAX} keys and values.")
             request = decode_body(body)
             request_id = read_id(request)
             self._require_room(len(body))
@@ -117,10 +115,9 @@ class Connection:
     def _require_room(self, size: int) -> None:
         is_too_large = self._bytes_in_flight + size > limits.BYTES_IN_FLIGHT_MAX
         if is_too_large or self._in_flight >= limits.REQUESTS_IN_FLIGHT_MAX:
-            raise EyrieError(
-                "limit.exceeded",
+            raise over_limit(
                 f"{self._in_flight} requests, of {self._bytes_in_flight} bytes, are unanswered. "
-                "Wait for replies.",
+                "Wait for replies."
             )
 
     def _call(self, request: dict[str, Any], request_id: RequestId) -> Any:
@@ -128,9 +125,8 @@ class Connection:
         if request_id is None or not isinstance(name, str):
             raise _not_a_request()
         if name not in self._routes:
-            raise EyrieError(
-                "method.notFound", f"There is no method {name[:100]!r}. initialize lists them all."
-            )
+            message = f"There is no method {name[:100]!r}. initialize lists them all."
+            raise EyrieError("method.notFound", message)
         params = METHODS[name].parse(request.get("params"))
         if key := params.get("idempotency_key"):
             params["idempotency_key"] = IdempotencyKey.of_request(key, name, params)
@@ -155,9 +151,7 @@ class Connection:
 
     def _subscribe(self, request_id: RequestId, feed: Feed, requests: trio.Nursery) -> None:
         if len(self._subscriptions) >= limits.SUBSCRIPTIONS_MAX:
-            raise EyrieError(
-                "limit.exceeded", f"{len(self._subscriptions)} subscriptions are open. Cancel some."
-            )
+            raise over_limit(f"{len(self._subscriptions)} subscriptions are open. Cancel some.")
         subscriber = _Subscriber(self._outbox)
         scope = self._subscriptions[subscriber.id] = trio.CancelScope()
         self._reply(request_id, {"subscriptionId": subscriber.id})
@@ -204,6 +198,5 @@ def _explain(error: Exception) -> EyrieError:
     if isinstance(error, STORAGE_ERRORS):
         return storage_error(error)
     _logger.error("A request failed", exc_info=error)
-    return EyrieError(
-        "internal", f"The daemon failed with {type(error).__name__}. eyrie.log in its home has more."
-    )
+    message = f"The daemon failed with {type(error).__name__}. eyrie.log in its home has more."
+    return EyrieError("internal", message)

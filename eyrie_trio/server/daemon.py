@@ -150,6 +150,7 @@ class Daemon:
             self._need_changed.fire()
 
     def _describe(self, client_name: str | None = None) -> shapes.DaemonInfo:
+        """`initialize`. The answer is the same whatever the client calls itself."""
         return {
             "protocolVersion": PROTOCOL_VERSION,
             "version": __version__,

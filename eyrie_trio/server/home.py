@@ -26,7 +26,7 @@ class Lock(NamedTuple):
     def sign(self, role: Literal["sidecar", "shared"]) -> None:
         """Tells newcomers who holds it."""
         with suppress(OSError):  # On a full disk the lock holds all the same.
-            os.pwrite(self.descriptor, f"{os.getpid():<20} {role:<10}\n".encode(), 0)
+            host.sign_lock(self.descriptor, f"{os.getpid():<20} {role:<10}\n".encode())
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -42,9 +42,8 @@ def using_home(home: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise EyrieError(
-            "storage.failed", f"The home {home} cannot be used: {error}. Check EYRIE_HOME."
-        ) from None
+        message = f"The home {home} cannot be used: {error}. Check EYRIE_HOME."
+        raise EyrieError("storage.failed", message) from None
 
 
 def lock_home(home: Path) -> Lock | None:

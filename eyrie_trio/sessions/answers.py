@@ -48,18 +48,15 @@ class Answers:
 
     async def answer(self, session_id: str, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
         def resolve(log: Log) -> list[str]:
-            questions = {
-                question["id"]: question for question in _pending(log, "input", input_id)["questions"]
-            }
+            request = _pending(log, "input", input_id)
+            questions = {question["id"]: question for question in request["questions"]}
             _check_answers(questions, answers)
             logged = {
                 name: [REDACTED if questions[name]["secret"] else value for value in values]
                 for name, values in answers.items()
             }
             log.append([InputResolved(input_id, "resolved", logged)])
-            return [
-                value for name, values in answers.items() if questions[name]["secret"] for value in values
-            ]
+            return [value for name in answers if questions[name]["secret"] for value in answers[name]]
 
         def deliver(secrets: list[str]) -> None:
             if secrets:
@@ -95,9 +92,8 @@ def _verdict(
     if decision is None:
         raise invalid("decision", "or optionId is required")
     # An option that also changes the mode is the choice only where there is no plainer one.
-    fitting = sorted(
-        (option for option in options if option["decision"] == decision), key=lambda it: "mode" in it
-    )
+    fitting = [option for option in options if option["decision"] == decision]
+    fitting.sort(key=lambda option: "mode" in option)
     if not fitting and decision not in ("deny", "cancel"):
         offered = ", ".join(dict.fromkeys(option["decision"] for option in options))
         raise invalid("decision", f"is not offered for this approval, which takes {offered}")

@@ -104,9 +104,8 @@ class Catalog:
                 return self._offers[key]
             entry = self.entry(provider_id)
             self._offers.pop(key, None)
-            offer = await entry.dialect.probe(
-                Launch(provider_id, entry.program, cwd, self._ledger, trusted=trusted)
-            )
+            launch = Launch(provider_id, entry.program, cwd, self._ledger, trusted=trusted)
+            offer = await entry.dialect.probe(launch)
             if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
                 return offer
             if len(self._offers) >= _OFFERS_KEPT:
@@ -126,9 +125,8 @@ class Catalog:
             if name in fields:
                 _check_setting(fields[name], value)
             elif not dialect.has_open_config:
-                raise invalid(
-                    f"sessionConfig.{name}", f"is not a setting of {provider_id}: {', '.join(fields)}"
-                )
+                problem = f"is not a setting of {provider_id}: {', '.join(fields)}"
+                raise invalid(f"sessionConfig.{name}", problem)
 
     def check_mcp_servers(self, provider_id: str, servers: Sequence[shapes.McpServer]) -> None:
         for index, server in enumerate(servers):
@@ -177,9 +175,8 @@ class Catalog:
         clear: Sequence[str] = (),
     ) -> shapes.Provider:
         row = self.entry(provider_id).row
-        kept: Any = {
-            key: value for key, value in row.config.items() if key not in clear and "config" not in clear
-        }
+        cleared = row.config.keys() if "config" in clear else clear
+        kept: Any = {key: value for key, value in row.config.items() if key not in cleared}
         name = name or (None if "name" in clear else row.name)
         return self._save(row._replace(name=name, config=kept | (config or {})))
 
@@ -228,10 +225,8 @@ class Catalog:
 
 def _check_startable(config: shapes.ProviderConfig) -> None:
     env = config.get("env", {})
-    if any(
-        "\0" in text
-        for text in [config.get("executablePath", ""), *config.get("args", []), *env, *env.values()]
-    ):
+    texts = [config.get("executablePath", ""), *config.get("args", []), *env, *env.values()]
+    if any("\0" in text for text in texts):
         raise invalid("config", "holds a NUL character, which no program can be given")
     if any(not name or "=" in name for name in env):
         raise invalid("config.env", "has a name that is empty or holds =")

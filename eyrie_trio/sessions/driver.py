@@ -155,9 +155,8 @@ class Driver:
             error = failure.to_wire()
         except Exception as fault:
             _logger.exception("The provider of session %s failed", self._session_id)
-            error = EyrieError(
-                "internal", f"The provider failed: {fault!r}. The daemon's log has more."
-            ).to_wire()
+            message = f"The provider failed: {fault!r}. The daemon's log has more."
+            error = EyrieError("internal", message).to_wire()
         finally:
             self.agent = None
             self._capture.stop()
@@ -199,9 +198,8 @@ class Driver:
                 if self._orders and self._orders[0] is order:  # An interrupt may have withdrawn it meanwhile.
                     await self._carry_out(agent, self._orders.popleft())
             if patience.cancelled_caught:
-                raise EyrieError(
-                    "provider.failed", f"{launch.program.name} did not answer in {ORDER_SECONDS:g} s."
-                )
+                message = f"{launch.program.name} did not answer in {ORDER_SECONDS:g} s."
+                raise EyrieError("provider.failed", message)
 
     async def _has_order_in_time(self) -> bool:
         while not self._orders:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, invalid
+from eyrie_trio.protocol.errors import invalid, over_limit
 from eyrie_trio.protocol.limits import MIB, PROMPT_IMAGE_BYTES_MAX
 from eyrie_trio.providers.contract import Image, Prompt, Resource
 from eyrie_trio.store.queue import UserPrompt
@@ -17,19 +17,11 @@ def check_prompt(
     parts: Sequence[shapes.Part],
     client_message_id: str | None,
 ) -> UserPrompt:
-    images = {
-        part["uploadId"]: uploads.describe(session_id, part["uploadId"])
-        for part in parts
-        if part["type"] == "image"
-    }
+    upload_ids = [part["uploadId"] for part in parts if part["type"] == "image"]
+    images = {upload_id: uploads.describe(session_id, upload_id) for upload_id in upload_ids}
     checked = [_with_mime_type(part, images) if part["type"] == "image" else part for part in parts]
-    if (
-        sum(images[part["uploadId"]]["size"] for part in parts if part["type"] == "image")
-        > PROMPT_IMAGE_BYTES_MAX
-    ):
-        raise EyrieError(
-            "limit.exceeded", f"A prompt's images total at most {PROMPT_IMAGE_BYTES_MAX // MIB} MiB."
-        )
+    if sum(images[upload_id]["size"] for upload_id in upload_ids) > PROMPT_IMAGE_BYTES_MAX:
+        raise over_limit(f"A prompt's images total at most {PROMPT_IMAGE_BYTES_MAX // MIB} MiB.")
     if checked:
         text = "\n".join(map(_as_text, checked))
     if not text or text.isspace():

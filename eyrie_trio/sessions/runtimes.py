@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import trio
 
-from eyrie_trio.protocol.errors import EyrieError, conflict
+from eyrie_trio.protocol.errors import EyrieError, conflict, over_limit
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from eyrie_trio.sessions.live import LiveSession
 from eyrie_trio.sessions.pulse import Pulse
@@ -19,9 +19,8 @@ class Runtimes:
         self.services = services
         self._nursery = nursery
         self._live: dict[str, LiveSession] = {}
-        self._secrets: defaultdict[str, set[str]] = defaultdict(
-            set
-        )  # They outlast a process, not the daemon.
+        # Secret answers, by session. They outlast an agent's process, but not the daemon.
+        self._secrets: defaultdict[str, set[str]] = defaultdict(set)
         self._being_stopped: list[str] = []
         self._stop_finished = Pulse()
         self._is_shutting_down = False
@@ -43,9 +42,8 @@ class Runtimes:
         if self._is_shutting_down:
             raise conflict("The daemon is shutting down. Connect again.")
         if len(self._live) >= LIVE_SESSIONS_MAX:
-            raise EyrieError(
-                "limit.exceeded",
-                f"{LIVE_SESSIONS_MAX} sessions have an agent running. Close one with session.close.",
+            raise over_limit(
+                f"{LIVE_SESSIONS_MAX} sessions have an agent running. Close one with session.close."
             )
         live = self._live[session_id] = LiveSession(self.services, session_id, self._secrets[session_id])
         self._nursery.start_soon(self._run, live)

@@ -1,6 +1,7 @@
 """The methods that give a session work, or stop it: turn.*, queue.* and control.run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from eyrie_trio.protocol import shapes
@@ -40,9 +41,7 @@ class Turns:
             return log.begin(prompt)
 
         live = await self._runtimes.wake(session_id)
-        return await live.submit(
-            lambda log: runs.get(self._db, once(self._db, idempotency_key, lambda: claim(log)))
-        )
+        return await live.submit(partial(self._run_once, idempotency_key, claim))
 
     async def steer(
         self,
@@ -57,9 +56,8 @@ class Turns:
 
         def add_message(log: Log) -> str:
             session = self._usable(session_id)
-            self._catalog.require_capability(
-                session.provider_id, "steer", "be steered. Use queue.add instead"
-            )
+            action = "be steered. Use queue.add instead"
+            self._catalog.require_capability(session.provider_id, "steer", action)
             prompt = self._check_prompt(session, text, parts, client_message_id)
             run = _named_run(log.run, run_id)
             if run is None or run.kind != "turn":
@@ -73,9 +71,7 @@ class Turns:
                 live.driver.steer(run["id"], prompt)
 
         live = await self._runtimes.wake(session_id)
-        return await live.submit(
-            lambda log: runs.get(self._db, once(self._db, idempotency_key, lambda: add_message(log))), deliver
-        )
+        return await live.submit(partial(self._run_once, idempotency_key, add_message), deliver)
 
     async def interrupt(self, session_id: str, run_id: str | None = None) -> None:
         def find_run(log: Log) -> OpenRun | None:
@@ -143,6 +139,10 @@ class Turns:
         await live.submit(resume)
         return sessions.get(self._db, session_id)
 
+    def _run_once(self, key: IdempotencyKey | None, act: Callable[[Log], str], log: Log) -> shapes.Run:
+        """The run that `act` names, or named when the key was first used."""
+        return runs.get(self._db, once(self._db, key, lambda: act(log)))
+
     def _usable(self, session_id: str) -> SessionRow:
         visibility.require_shown(self._db, "session", session_id)
         return sessions.require(self._db, session_id)
@@ -156,9 +156,8 @@ class Turns:
     ) -> UserPrompt:
         if any(part["type"] == "image" for part in parts):
             self._catalog.require_capability(session.provider_id, "images", "take images")
-        return prompts.check_prompt(
-            self._runtimes.services.uploads, session.id, text, parts, client_message_id
-        )
+        uploads = self._runtimes.services.uploads
+        return prompts.check_prompt(uploads, session.id, text, parts, client_message_id)
 
 
 def _require_free(session: SessionRow, log: Log, *, recover: bool) -> None:

@@ -58,9 +58,8 @@ class LogCopy:
         run = tail.run
         if run is None:
             raise BrokenLogError(f"event {seq} ({name}) lies outside any run")
-        if (name == "run.started" and event["kind"] != run.kind) or (
-            (name == "run.started") != (seq == _start_seq(run))
-        ):
+        is_start = name == "run.started"
+        if is_start != (seq == _start_seq(run)) or (is_start and event["kind"] != run.kind):
             raise BrokenLogError(f"a run starts wrongly at event {seq}")
 
         opened_seq = event.pop("openedSeq", None)

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 import apsw
 import orjson
 
-from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
 from eyrie_trio.store.reserve import Reserve
 from eyrie_trio.store.schema import MIGRATIONS
@@ -148,7 +148,7 @@ def setting_to_json(name: str, value: object) -> str:
     """The same for what a client sets, which every later reply about its owner repeats."""
     encoded = orjson.dumps(value)
     if len(encoded) > SETTING_BYTES_MAX:
-        raise EyrieError("limit.exceeded", f"{name} holds at most {SETTING_BYTES_MAX // KIB} KiB.")
+        raise over_limit(f"{name} holds at most {SETTING_BYTES_MAX // KIB} KiB.")
     return encoded.decode()
 
 
@@ -208,9 +208,8 @@ def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:
     if has_tables and connection.pragma("application_id") != _APPLICATION_ID:
         raise _refusal(path, "belongs to another program. Choose another EYRIE_HOME")
     if version > newest:
-        raise _refusal(
-            path, f"has format {version}, and this version reads up to {newest}. Upgrade eyrie-trio"
-        )
+        problem = f"has format {version}, and this version reads up to {newest}. Upgrade eyrie-trio"
+        raise _refusal(path, problem)
     return version
 
 

@@ -24,9 +24,8 @@ def closing_event(item: Item) -> events.Body:
     parent = item.parent_id
     match item.kind:
         case "message":
-            return events.MessageCompleted(
-                item.role or "assistant", None, item.id or None, parent_tool_call_id=parent
-            )
+            role = item.role or "assistant"
+            return events.MessageCompleted(role, item_id=item.id or None, parent_tool_call_id=parent)
         case "tool":
             return events.ToolCompleted(item.id, "cancelled", parent_tool_call_id=parent)
         case "approval":

@@ -36,7 +36,4 @@ def once(db: Database, key: IdempotencyKey | None, create: Callable[[], str]) ->
             entity_id = create()
             db.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", (*key, entity_id, db.now()))
             return entity_id
-        case _:
-            raise conflict(
-                f"The idempotency key {key.key!r} was used for a different request. Use a new one."
-            )
+    raise conflict(f"The idempotency key {key.key!r} was used for a different request. Use a new one.")

@@ -1,6 +1,6 @@
 """What a session has begun and not ended: messages, tool calls, requests and control commands."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.shapes import Role, ToolKind
 from eyrie_trio.store.database import Database
@@ -31,10 +31,9 @@ def item_key(kind: str, item_id: str, role: str | None = None, parent_id: str | 
     return f"{role} {len(item_id)} {item_id} {parent_id or ''}"
 
 
-_SELECT = f"SELECT {', '.join(Item._fields)} FROM open_items WHERE session_key = ? ORDER BY opened_seq"
-_INSERT = (
-    f"INSERT INTO open_items (session_key, {', '.join(Item._fields)}) VALUES (?{', ?' * len(Item._fields)})"
-)
+_COLUMNS: Final = ", ".join(Item._fields)
+_SELECT: Final = f"SELECT {_COLUMNS} FROM open_items WHERE session_key = ? ORDER BY opened_seq"
+_INSERT: Final = f"INSERT INTO open_items (session_key, {_COLUMNS}) VALUES (?{', ?' * len(Item._fields)})"
 
 
 class OpenItems(dict[str, Item]):

@@ -8,9 +8,8 @@ from eyrie_trio.store.listing import without_absent
 
 
 def get(db: Database, label_id: str) -> shapes.Label:
-    project_id, name, color, revision = rows.require(
-        db, "label", label_id, "project_id, name, color, revision"
-    )
+    columns = "project_id, name, color, revision"
+    project_id, name, color, revision = rows.require(db, "label", label_id, columns)
     label: shapes.Label = without_absent(
         id=label_id, projectId=project_id, name=name, color=color, revision=revision
     )

@@ -98,9 +98,8 @@ class Log:
         """Claims the session for a turn or a control command, and returns the run's id."""
         assert self.is_free
         if self.run:
-            self._record(
-                RunCompleted("interrupted" if self.run.id == self._interrupted_run_id else "completed")
-            )
+            was_interrupted = self.run.id == self._interrupted_run_id
+            self._record(RunCompleted("interrupted" if was_interrupted else "completed"))
         if isinstance(work, UserPrompt):
             run_id = self._begin_run("turn", work.as_event())
         else:
@@ -138,9 +137,8 @@ class Log:
         self._close_items(keep_background=self.tail.has_background_work)
         self._record(ending)
         if self.run:  # Its details failed validation, and a run must end all the same.
-            self._record(
-                RunCompleted(ending.status if ending.status in ("completed", "interrupted") else "failed")
-            )
+            has_failed = ending.status not in ("completed", "interrupted")
+            self._record(RunCompleted("failed" if has_failed else ending.status))
         if was_interrupted or ending.status != "completed":
             queue.hold(self.db, self.tail.session_id)
         self.has_ended_a_run = True
@@ -185,9 +183,8 @@ class Log:
             self._refuse(body)
             text = f"A {body.declared.name} event was skipped, because its {error.path} {error.problem}."
             if self.run:
-                self._record(
-                    events.Notice("warning", "event.invalid", text.encode(errors="replace").decode())
-                )
+                text = text.encode(errors="replace").decode()  # The path may quote a key that is not UTF-8.
+                self._record(events.Notice("warning", "event.invalid", text))
             return
         if self._secrets:
             event = mask(event, self._secrets)

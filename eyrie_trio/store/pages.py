@@ -146,9 +146,7 @@ def _servable(session: SessionRow, rows: list[_Row]) -> PackedList:
     bodies = PackedList([body for _seq, body in rows])
     if _are_whole_maps(bodies):
         return bodies
-    return PackedList(
-        [body if _are_whole_maps([body]) else _damage_notice(session, seq) for seq, body in rows]
-    )
+    return PackedList(body if _are_whole_maps([body]) else _damage_notice(session, seq) for seq, body in rows)
 
 
 def _are_whole_maps(bodies: list[bytes]) -> bool:

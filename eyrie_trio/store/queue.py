@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.errors import not_found, over_limit
 from eyrie_trio.protocol.events import UserMessage
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import MIB, QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
@@ -18,9 +18,8 @@ class UserPrompt(NamedTuple):
     client_message_id: str | None = None
 
     def as_event(self) -> UserMessage:
-        return UserMessage(
-            self.text, self.parts and [_as_logged(part) for part in self.parts], self.client_message_id
-        )
+        parts = self.parts and [_as_logged(part) for part in self.parts]
+        return UserMessage(self.text, parts, self.client_message_id)
 
 
 def _as_logged(part: shapes.Part) -> shapes.Part:
@@ -43,14 +42,11 @@ def _length(db: Database, session_id: str) -> int:
 
 def add(db: Database, session_id: str, prompt: UserPrompt) -> None:
     if _length(db, session_id) >= QUEUE_LENGTH_MAX:
-        raise EyrieError(
-            "limit.exceeded", f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait."
-        )
+        raise over_limit(f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait.")
     queued = "SELECT total(octet_length(text)) FROM queued_prompts WHERE session_id = ?"
     if db.execute(queued, (session_id,)).get + len(prompt.text.encode()) > QUEUE_BYTES_MAX:
-        raise EyrieError(
-            "limit.exceeded",
-            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of text. Wait, and use turn.start.",
+        raise over_limit(
+            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of text. Wait, and use turn.start."
         )
     db.execute(
         "INSERT INTO queued_prompts (id, session_id, text, parts, client_message_id) VALUES (?, ?, ?, ?, ?)",

@@ -133,7 +133,8 @@ class RawWriter:
             file.seek(0)
             self._raw_seq = max((line["rawSeq"] for line, _size in _read_lines(file) if line), default=0)
         size = file.seek(0, os.SEEK_END)
-        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+        file.seek(max(size - 1, 0))
+        if file.read(1) not in (b"", b"\n"):  # The last line is torn.
             self._files.count(self._session_id, file.write(b"\n"))
         return file
 

@@ -42,12 +42,8 @@ def mask(event: Event, secrets: Collection[str]) -> Event:
             case dict() if is_free_form:
                 return {name: masked(member, True) for name, member in value.items()}
             case dict():
-                return {
-                    name: member
-                    if name in _STRUCTURAL or name.endswith("Id")
-                    else masked(member, name in _FREE_FORM)
-                    for name, member in value.items()
-                }
+                names = [name for name in value if name not in _STRUCTURAL and not name.endswith("Id")]
+                return value | {name: masked(value[name], name in _FREE_FORM) for name in names}
         return value
 
     clean: Event = masked(event, False)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import not_found
-from eyrie_trio.store import queue
+from eyrie_trio.store import queue, rows
 from eyrie_trio.store.database import Database, from_json
 from eyrie_trio.store.listing import without_absent
 
@@ -48,10 +48,7 @@ def require(db: Database, session_id: str) -> SessionRow:
 
 
 def change(db: Database, session_id: str, **columns: Any) -> None:
-    """Sets columns, as a change that clients hear of."""
-    assignments = ", ".join(f"{column} = ?" for column in columns)
-    db.execute(f"UPDATE sessions SET {assignments} WHERE id = ?", (*columns.values(), session_id))
-    db.touch("session", session_id)
+    rows.change(db, "session", session_id, **columns)
 
 
 def is_trusted(db: Database, session: SessionRow) -> bool:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
+from eyrie_trio.protocol.errors import conflict, invalid, over_limit
 from eyrie_trio.protocol.limits import TASK_DEPTH_MAX, TASK_DIRS_MAX
 from eyrie_trio.store import rows, visibility
 from eyrie_trio.store.database import Database
@@ -29,12 +29,11 @@ _SIBLINGS: Final = "FROM live_tasks WHERE project_id = ? AND parent_id IS ?"
 
 def get(db: Database, task_id: str) -> shapes.Task:
     row = rows.require(db, "task", task_id, ", ".join(_FIELDS.values()))
+    carried = "SELECT label_id FROM task_labels WHERE task_id = ? ORDER BY rowid"
     task: shapes.Task = without_absent(
         id=task_id,
         **dict(zip(_FIELDS, row, strict=True)),
-        labelIds=rows.column(
-            db, "SELECT label_id FROM task_labels WHERE task_id = ? ORDER BY rowid", task_id
-        ),
+        labelIds=rows.column(db, carried, task_id),
         workingDirs=working_dirs(db, task_id),
     )
     return task
@@ -112,9 +111,7 @@ def _require_place(db: Database, project_id: str, parent_id: str | None) -> None
 
 def _require_depth(depth: int) -> None:
     if depth > TASK_DEPTH_MAX:
-        raise EyrieError(
-            "limit.exceeded", f"Tasks nest at most {TASK_DEPTH_MAX} deep. Choose a higher parent."
-        )
+        raise over_limit(f"Tasks nest at most {TASK_DEPTH_MAX} deep. Choose a higher parent.")
 
 
 def _ancestry(db: Database, task_id: str | None) -> list[str]:
@@ -150,9 +147,8 @@ def _make_room_before(db: Database, sibling_id: str, project_id: str, parent_id:
     if position - previous > 1:
         return (previous + position) // 2
     crowded: list[str] = []
-    while neighbour_id := db.execute(
-        f"SELECT id {_SIBLINGS} AND position = ?", (project_id, parent_id, position + len(crowded))
-    ).get:
+    sibling_at = f"SELECT id {_SIBLINGS} AND position = ?"
+    while neighbour_id := db.execute(sibling_at, (project_id, parent_id, position + len(crowded))).get:
         crowded.append(neighbour_id)
     for new_position, neighbour_id in enumerate(crowded, position + 1):
         rows.change(db, "task", neighbour_id, position=new_position)
@@ -175,9 +171,7 @@ def bind(db: Database, task_id: str, path: str, repo_id: str | None = None) -> N
         (task_id, path, repo_id),
     )
     if len(working_dirs(db, task_id)) > TASK_DIRS_MAX:
-        raise EyrieError(
-            "limit.exceeded", f"A task has at most {TASK_DIRS_MAX} working directories. Unbind one."
-        )
+        raise over_limit(f"A task has at most {TASK_DIRS_MAX} working directories. Unbind one.")
 
 
 def unbind(db: Database, task_id: str, path: str) -> None:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from eyrie_trio.protocol.errors import EyrieError, invalid, not_found
+from eyrie_trio.protocol.errors import EyrieError, invalid, not_found, over_limit
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.shapes import Upload
@@ -26,9 +26,7 @@ class Uploads(SessionFolders):
         if not data:
             raise invalid("data", "is empty")
         if len(data) > UPLOAD_BYTES_MAX:
-            raise EyrieError(
-                "limit.exceeded", f"An upload holds at most {UPLOAD_BYTES_MAX // MIB} MiB. Shrink it."
-            )
+            raise over_limit(f"An upload holds at most {UPLOAD_BYTES_MAX // MIB} MiB. Shrink it.")
         upload_id = new_id()
         try:
             self._write(session_id, upload_id, data)  # First, so that a row always has its file.
