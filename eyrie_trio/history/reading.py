@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Final
 
-import msgpack
-
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store import pages, sessions
@@ -19,7 +17,7 @@ def batches(db: Database, session_id: str, through_seq: int) -> Iterator[list[Ev
     while after_seq < through_seq:
         session = sessions.require(db, session_id)
         page = pages.page_after(db, session, after_seq, through_seq, "full", BATCH_EVENTS)
-        yield [msgpack.unpackb(body, unicode_errors="replace") for body in page["events"]]
+        yield pages.decoded(page["events"])
         after_seq = page["throughSeq"]
 
 

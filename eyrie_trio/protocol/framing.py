@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgpack
 
@@ -14,8 +14,10 @@ _MAP_LEADS: Final = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _REQUEST_KEYS: Final = 3
 
 
-class PackedList(list[bytes]):
-    """A list of values that are MessagePack already, such as stored events. It is spliced in as it is."""
+class Packed(NamedTuple):
+    """A value that is MessagePack already, such as a list of stored events. It is spliced in as it is."""
+
+    data: bytes
 
 
 def encode_frame(message: dict[str, Any]) -> bytes:
@@ -25,17 +27,14 @@ def encode_frame(message: dict[str, Any]) -> bytes:
     return b"".join(pieces)
 
 
-def _pack_into(pieces: list[bytes], value: object, packer: msgpack.Packer) -> None:
-    if isinstance(value, PackedList):
-        pieces.append(packer.pack_array_header(len(value)))
-        pieces += value
-    elif isinstance(value, dict):
-        pieces.append(packer.pack_map_header(len(value)))
-        for key, member in value.items():
-            pieces.append(packer.pack(key))
+def _pack_into(pieces: list[bytes], value: dict[str, Any], packer: msgpack.Packer) -> None:
+    pieces.append(packer.pack_map_header(len(value)))
+    for key, member in value.items():
+        pieces.append(packer.pack(key))
+        if isinstance(member, dict):
             _pack_into(pieces, member, packer)
-    else:
-        pieces.append(packer.pack(value))
+        else:
+            pieces.append(member.data if isinstance(member, Packed) else packer.pack(member))
 
 
 def decode_body(body: bytes) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any, Final
 
 import msgpack
 
 from eyrie_trio.protocol.errors import EyrieError, invalid
-from eyrie_trio.protocol.framing import PackedList
+from eyrie_trio.protocol.framing import Packed
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
 from eyrie_trio.protocol.shapes import Event, View
 from eyrie_trio.store import runs, sessions
@@ -23,6 +23,7 @@ StoredPage = dict[str, Any]
 
 _Row = tuple[int, bytes]
 
+_ARRAY_32: Final = b"\xdd"
 _MAP_HEADERS: Final = frozenset([*range(0x81, 0x90), 0xDE])
 
 _SHOWN: Final[dict[View, str]] = {
@@ -131,33 +132,40 @@ def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinish
     return sorted(needed + [seq for seq in latest if 0 < seq <= through_seq])
 
 
-def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> PackedList:
+def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> Packed:
     query = "SELECT seq, body FROM events WHERE session_key = ? AND seq = ?"
     return _servable(session, list(db.connection.executemany(query, [(session.key, seq) for seq in seqs])))
 
 
 def event_at(db: Database, session: SessionRow, seq: int) -> Event:
-    event: Event = msgpack.unpackb(_events_at(db, session, [seq])[0], unicode_errors="replace")
-    return event
+    return decoded(_events_at(db, session, [seq]))[0]
 
 
-def _servable(session: SessionRow, rows: list[_Row]) -> PackedList:
+def _servable(session: SessionRow, rows: list[_Row]) -> Packed:
     """The rows' bodies. One that would break the frame around it is replaced by a notice with its number."""
-    bodies = PackedList([body for _seq, body in rows])
-    if _are_whole_maps(bodies):
-        return bodies
-    return PackedList(body if _are_whole_maps([body]) else _damage_notice(session, seq) for seq, body in rows)
+    if packed := _as_list([body for _seq, body in rows]):
+        return packed
+    mended = _as_list([body if _as_list([body]) else _damage_notice(session, seq) for seq, body in rows])
+    assert mended
+    return mended
 
 
-def _are_whole_maps(bodies: list[bytes]) -> bool:
+def _as_list(bodies: list[bytes]) -> Packed | None:
+    """None unless they are whole maps. One skip over the list tells, for far less than decoding."""
     unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=4096)
-    skip, tell = unpacker.skip, unpacker.tell
     try:
-        unpacker.feed(b"".join(bodies))
-        ends = [skip() or tell() for _ in bodies]
-    except (TypeError, ValueError, msgpack.UnpackException):
-        return False
-    return ends == list(accumulate(map(len, bodies))) and {body[0] for body in bodies} <= _MAP_HEADERS
+        data = b"".join([_ARRAY_32, len(bodies).to_bytes(4, "big"), *bodies])
+        unpacker.feed(data)
+        unpacker.skip()
+        is_whole = unpacker.tell() == len(data) and {body[0] for body in bodies} <= _MAP_HEADERS
+    except (IndexError, TypeError, ValueError, msgpack.UnpackException):
+        return None
+    return Packed(data) if is_whole else None
+
+
+def decoded(events: Packed) -> list[Event]:
+    unpacked: list[Event] = msgpack.unpackb(events.data, unicode_errors="replace")
+    return unpacked
 
 
 def _damage_notice(session: SessionRow, seq: int) -> bytes:
