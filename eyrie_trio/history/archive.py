@@ -11,10 +11,10 @@ from eyrie_trio.history.reading import batches, images_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.methods.table import Id, Name, PathText
+from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.listing import without_absent
 from eyrie_trio.store.sessions import SessionRow
-from eyrie_trio.workspace.pacing import give_way
 
 FORMAT: Final = "eyrie-session"
 VERSION: Final = 1

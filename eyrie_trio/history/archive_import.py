@@ -30,8 +30,8 @@ from eyrie_trio.protocol.validation import (
     check_free_form,
 )
 from eyrie_trio.providers.lines import has_more_json_values
+from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.store.copying import BrokenLogError
-from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.parts import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 

@@ -8,11 +8,11 @@ from typing import Any
 from eyrie_trio.history.reading import images_in
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.sessions.settings import DEFAULT_CONFIG
 from eyrie_trio.store import drafts, sessions
 from eyrie_trio.store.copying import LogCopy
 from eyrie_trio.store.database import to_json
-from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.parts import Workspace
 
 Place = Callable[[str | None], dict[str, str]]

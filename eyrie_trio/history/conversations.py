@@ -18,10 +18,10 @@ from eyrie_trio.providers.conversations import Entry, Extent, History, Reader
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.store import inheritance, sessions
 from eyrie_trio.store.effects import title_from
 from eyrie_trio.store.listing import listing, read_cursor
-from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.parts import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 

@@ -9,11 +9,11 @@ import trio
 
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, MIB
 from eyrie_trio.protocol.shapes import Listing, SearchHit
+from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.store import rows, search, sessions
 from eyrie_trio.store.database import Commit, Database
 from eyrie_trio.store.listing import listing, read_cursor
 from eyrie_trio.store.search import Scope
-from eyrie_trio.workspace.pacing import give_way
 
 INDEX_DELAY_SECONDS: Final = 1.0
 

@@ -180,7 +180,6 @@ class _Subscriber:
         self._outbox = outbox
 
     async def wait_for_room(self) -> None:
-        await trio.lowlevel.cancel_shielded_checkpoint()  # A long replay leaves room for other tasks.
         await self._outbox.wait_for_room()
         await trio.lowlevel.checkpoint_if_cancelled()  # Nothing follows the reply to a cancel.
 

@@ -36,11 +36,19 @@ async def coalesce(
             # Sending happens outside the deadline, which would drop what was being sent.
             ready = group.flush() if batch is None or isinstance(batch, Command) else group.add(batch)
             if ready:
-                await batches.send(ready)
+                await pass_on(batches, ready)
             if isinstance(batch, Command):
-                await batches.send(batch)
+                await pass_on(batches, batch)
         if ready := group.flush():
             await batches.send(ready)
+
+
+async def pass_on(channel: trio.MemorySendChannel[Batch], batch: Batch) -> None:
+    """Yields only if the channel is full. Its callers are about to wait anyway, and a switch is not free."""
+    try:
+        channel.send_nowait(batch)
+    except trio.WouldBlock:
+        await channel.send(batch)
 
 
 class _Group:

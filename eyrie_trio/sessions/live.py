@@ -11,7 +11,7 @@ import trio
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.providers.contract import Verdict
-from eyrie_trio.sessions.coalescer import Batch, coalesce
+from eyrie_trio.sessions.coalescer import Batch, coalesce, pass_on
 from eyrie_trio.sessions.command import Command
 from eyrie_trio.sessions.driver import Driver
 from eyrie_trio.sessions.services import Services
@@ -86,7 +86,7 @@ class LiveSession:
     async def _send(self, batch: Batch) -> None:
         # The channel closes early only as the nursery ends, and `_write` then fails the commands.
         with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
-            await self._inbox.send(batch)
+            await pass_on(self._inbox, batch)
 
     async def submit(
         self, act: Callable[[Log], _Result], then: Callable[[_Result], None] | None = None

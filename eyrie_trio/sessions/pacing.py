@@ -1,6 +1,7 @@
-"""Waking for every delta of many agents costs most of a core, so in a crowd their pipes are read together.
+"""Sharing the daemon's one thread: long work gives way, and a crowd of agents is read together.
 
-It has no task and no timer of its own: with nobody streaming, nothing wakes.
+Waking for every delta of many agents would cost most of a core. The pacer has no task and no timer of its
+own: with nobody streaming, nothing wakes.
 """
 
 import math
@@ -21,6 +22,16 @@ TICK_SECONDS_MAX: Final = 0.11  # Two ticks fit in a window, with time to spare 
 
 _TICK_SECONDS_PER_SESSION: Final = 0.0011
 _TRICKLE_BYTES_MAX: Final = 16 * KIB
+_ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscribers before the next is taken.
+
+
+async def give_way(rounds: int = 20) -> None:
+    """Call it between batches of long work.
+
+    A request or an event takes several rounds of the scheduler, and must not meet a batch in each.
+    """
+    for _ in range(rounds):
+        await trio.lowlevel.checkpoint()
 
 
 class Pacer:
@@ -37,7 +48,10 @@ class Pacer:
 
     async def after_read(self, session_id: str, lines: Sequence[Line]) -> None:
         """Holds up the next read until the shared tick, if this one was a trickle among many."""
-        if not _is_trickle(lines):
+        if _is_flood(lines):
+            await give_way(_ROUNDS_AFTER_A_FLOOD)
+            return
+        if not _ends_mid_stream(lines):
             return
         self._heard_at.pop(session_id, None)
         self._heard_at[session_id] = trio.current_time()
@@ -70,13 +84,18 @@ class Pacer:
         return len(self._heard_at)
 
 
-def _is_trickle(lines: Sequence[Line]) -> bool:
-    """Whether a read was small and ended mid-stream. After a boundary event, another often follows."""
-    size, is_mid_stream = 0, True
-    for raw, bodies in lines:
+def _is_flood(lines: Sequence[Line]) -> bool:
+    size = 0
+    for raw, _bodies in lines:
         size += len(raw or b"")
         if size > _TRICKLE_BYTES_MAX:
-            return False
+            return True
+    return False
+
+
+def _ends_mid_stream(lines: Sequence[Line]) -> bool:
+    """After a boundary event another often follows, and should not wait."""
+    for _raw, bodies in reversed(lines):
         if bodies:
-            is_mid_stream = type(bodies[-1]) in (MessageDelta, ToolDelta)
-    return is_mid_stream
+            return type(bodies[-1]) in (MessageDelta, ToolDelta)
+    return True

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import trio
+
 from eyrie_trio.protocol.shapes import EndReason, View
 from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
 from eyrie_trio.sessions.pulse import Pulse
@@ -80,16 +82,19 @@ class Subscriptions:
             while follower.has_news or not self._is_closed:
                 await follower.pulse.until(lambda: follower.has_news)
                 await subscriber.wait_for_room()
-                if (current := sessions.find(self._db, session.id)) is None:
+                if (last_seq := sessions.last_seq(self._db, session.id)) is None:
                     return "deleted"
+                current = session._replace(last_seq=last_seq)
                 if cursor < replay_end:
                     page = pages.page_after(self._db, current, cursor, replay_end, view)
                 else:
-                    page = pages.page_after(self._db, current, cursor, current.last_seq, "full")
+                    page = pages.page_after(self._db, current, cursor, last_seq, "full")
                 if is_first or page["throughSeq"] > cursor:
                     subscriber.notify("events", {"sessionId": session.id, **page})
                 cursor, is_first = page["throughSeq"], False
-                follower.has_news = cursor < current.last_seq
+                follower.has_news = cursor < last_seq
+                if follower.has_news:
+                    await trio.lowlevel.checkpoint()  # A long replay leaves room for other tasks.
             return "shutdown"
         finally:
             self._followers[session.id].remove(follower)

@@ -20,6 +20,7 @@ Clock = Callable[[], int]
 STORAGE_ERRORS: Final = apsw.Error
 
 _APPLICATION_ID: Final = int.from_bytes(b"eyri")
+_CHECKPOINT_PAGES: Final = 400  # A checkpoint stalls every session until the disk has synced it.
 _WAL_BYTES_KEPT: Final = 4 * MIB
 _DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
 _NO_RESERVE: Final = Reserve()
@@ -221,6 +222,7 @@ def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss
     if is_new:
         connection.pragma("auto_vacuum", "INCREMENTAL")  # First: once WAL is on, it is silently ignored.
     connection.pragma("journal_mode", "WAL")
+    connection.pragma("wal_autocheckpoint", _CHECKPOINT_PAGES)
     connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
     connection.pragma("synchronous", "FULL" if survives_power_loss else "NORMAL")
     connection.pragma("foreign_keys", "ON")

@@ -21,7 +21,7 @@ _STEP_EVENTS: Final = 2000
 _STEP_CHARS: Final = 48 * KIB
 _ROW_CHARS: Final = 400  # What a row costs besides its text.
 _STEP_DELETIONS: Final = 500
-_STEP_MERGED_PAGES: Final = 64
+_STEP_MERGED_PAGES: Final = 16
 _AUTOMERGE_DEFAULT: Final = 4
 
 # Indexing a very long text would stall the daemon, so it is a candidate for every query instead.

@@ -41,6 +41,12 @@ def find(db: Database, session_id: str) -> SessionRow | None:
     return None if row is None else SessionRow(*row)
 
 
+def last_seq(db: Database, session_id: str) -> int | None:
+    """None if the session is gone. A subscriber asks for each page, so it reads nothing else."""
+    seq: int | None = db.execute("SELECT last_seq FROM live_sessions WHERE id = ?", (session_id,)).get
+    return seq
+
+
 def require(db: Database, session_id: str) -> SessionRow:
     if session := find(db, session_id):
         return session

@@ -13,11 +13,11 @@ from typing import Final
 import trio
 
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.store import reaping, search, worktrees
 from eyrie_trio.store.database import STORAGE_ERRORS, Commit
 from eyrie_trio.store.folders import SessionFolders
-from eyrie_trio.workspace.pacing import give_way
 from eyrie_trio.workspace.worktrees import Worktrees
 
 RETRY_SECONDS: Final = 60.0

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.protocol.limits import KIB, MIB
 from eyrie_trio.protocol.schema import Schema
 from tools.codegen.typescript import type_name
 
@@ -62,7 +62,11 @@ def with_limits_table(text: str, schema: Schema) -> str:
 
 
 def _amount(name: str, value: int) -> str:
-    return f"{value // MIB} MiB" if name.endswith("Bytes") and value % MIB == 0 else f"{value:,}"
+    if "bytes" in name.lower():
+        for unit, size in (("GiB", 1024 * MIB), ("MiB", MIB), ("KiB", KIB)):
+            if value % size == 0:
+                return f"{value // size} {unit}"
+    return f"{value:,}"
 
 
 def _methods(schema: Schema) -> Iterable[str]:
