@@ -45,6 +45,7 @@ async def coalesce(
 
 async def pass_on(channel: trio.MemorySendChannel[Batch], batch: Batch) -> None:
     """Yields only if the channel is full. Its callers are about to wait anyway, and a switch is not free."""
+    await trio.lowlevel.checkpoint_if_cancelled()
     try:
         channel.send_nowait(batch)
     except trio.WouldBlock:

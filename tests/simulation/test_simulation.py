@@ -10,7 +10,7 @@ from eyrie_trio.store.log import Log
 from eyrie_trio.testing.rig import Rig
 from tests.simulation.world import simulate
 
-SEEDS = [*range(60), 501]
+SEEDS = [*range(60), 501, 1509]  # The last two cancel a session while it is writing.
 
 
 @pytest.mark.parametrize("seed", SEEDS)
