@@ -88,14 +88,14 @@ class JsonRpc:
         """Translates one line. Requests are told from replies by `method`, since their ids overlap."""
         match message:
             case {"method": str(method), "id": int(request_id) | str(request_id)}:
-                return self._serve(listener, request_id, method, _fields(message.get("params")))
+                return self._serve(listener, request_id, method, fields_of(message.get("params")))
             case {"method": str(method)}:
-                return listener.on_notification(method, _fields(message.get("params")))
+                return listener.on_notification(method, fields_of(message.get("params")))
             case {"id": int(request_id)} if request_id in self._unanswered:
                 method, on_reply = self._unanswered.pop(request_id)
                 if (error := message.get("error")) is not None:
                     return on_reply(RpcError(method, error))
-                return on_reply(_fields(message.get("result")))
+                return on_reply(fields_of(message.get("result")))
         return ()
 
     def _serve(
@@ -111,5 +111,10 @@ class JsonRpc:
         return bodies or ()
 
 
-def _fields(value: object) -> Fields:
+def fields_of(value: object) -> Fields:
+    """For a line that a run waits for, and which has to be read whatever its shape."""
     return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: object) -> list[Fields]:
+    return list(map(fields_of, value)) if isinstance(value, list) else []

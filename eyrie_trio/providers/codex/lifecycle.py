@@ -21,7 +21,7 @@ from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, E
 from eyrie_trio.providers.codex import troubles
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in
 
 SETTLED_TURNS_KEPT: Final = 64  # To tell whose a leftover is. That of an older turn is ignored.
 
@@ -100,6 +100,13 @@ class Lifecycle:
         turn.run = None
         return self._detach(turn, [call_id])
 
+    def find_turn(self, thread_id: object, turn_id: object) -> Turn | None:
+        """A thread runs one turn at a time, so an ending with no readable id is that turn's."""
+        if turn_id and isinstance(turn_id, str):
+            return self.turns.get(turn_id)
+        running = (turn for turn in self.turns.values() if not turn.has_ended)
+        return next((turn for turn in running if turn.thread_id == thread_id), None)
+
     def turn_completed(self, turn: Turn, turn_fields: Fields) -> list[Body]:
         ending = troubles.ending_of(turn_fields)
         turn.has_ended = True
@@ -142,8 +149,9 @@ class Lifecycle:
         if run:
             run.requests_unanswered -= 1
         if not isinstance(reply, RpcError):
-            if "turn" in reply:  # A compaction's turn is named only by `turn/started`.
-                self._claim(reply["turn"]["id"], run)
+            turn_id = fields_of(reply.get("turn")).get("id")
+            if isinstance(turn_id, str):  # A compaction's turn is named only by `turn/started`.
+                self._claim(turn_id, run)
         elif run and not steer_id:
             run.ending = RunCompleted("failed", error=reply.to_wire())
         else:
@@ -215,8 +223,12 @@ class Lifecycle:
 
     def _on_terminals(self, turn: Turn, asked_about: set[str], reply: Fields | RpcError) -> list[Body]:
         turn.sweeps_unanswered -= 1
-        terminals = [] if isinstance(reply, RpcError) else reply.get("data", [])
-        running = {each["itemId"]: each["processId"] for each in terminals if each["itemId"] in turn.calls}
+        terminals = [] if isinstance(reply, RpcError) else objects_in(reply.get("data"))
+        running = {
+            call_id: terminal.get("processId")
+            for terminal in terminals
+            if isinstance(call_id := terminal.get("itemId"), str) and call_id in turn.calls
+        }
         keep = running.keys() | (turn.calls.keys() - asked_about)
         if turn.is_stopping:  # `turn/interrupt` leaves commands running. Other turns' are not ours to end.
             for process_id in running.values():

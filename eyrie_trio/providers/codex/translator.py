@@ -18,7 +18,7 @@ from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.contract import Prompt
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId, fields_of, objects_in
 
 # For each kind of streamed text, its role and the field that numbers its parts.
 _TEXT_DELTAS: Final[dict[str, tuple[shapes.Role, str]]] = {
@@ -87,7 +87,7 @@ class Translator:
             case "turn/started":
                 return self.lifecycle.turn_started(params["threadId"], params["turn"])
             case "turn/completed":
-                return self._on_turn_completed(params["turn"])
+                return self._on_turn_completed(params.get("threadId"), fields_of(params.get("turn")))
             case "turn/plan/updated" if turn and not turn.parent_call_id and not turn.has_ended:
                 steps = [shapes.PlanStep(text=step["step"], status=step["status"]) for step in params["plan"]]
                 return turn.own([PlanUpdated(steps)])
@@ -142,9 +142,9 @@ class Translator:
             bodies += self.requests.ask_in_passing(turn, item)
         return turn.own(bodies)
 
-    def _on_turn_completed(self, turn_fields: Fields) -> list[Body]:
-        bodies: list[Body] = [Echo()] if any(map(_is_echo, turn_fields.get("items", ()))) else []
-        turn = self.lifecycle.turns.get(turn_fields["id"])
+    def _on_turn_completed(self, thread_id: object, turn_fields: Fields) -> list[Body]:
+        bodies: list[Body] = [Echo()] if any(map(_is_echo, objects_in(turn_fields.get("items")))) else []
+        turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
             bodies += self.requests.withdraw_all(turn)
             bodies += self.lifecycle.turn_completed(turn, turn_fields)
@@ -182,4 +182,4 @@ def _is_heard(turn: Turn, item_id: str) -> bool:
 
 
 def _is_echo(item: items.Item) -> bool:
-    return item["type"] in ("userMessage", "enteredReviewMode") or bool(item.get("questions"))
+    return item.get("type") in ("userMessage", "enteredReviewMode") or bool(item.get("questions"))

@@ -4,7 +4,7 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice, RunCompleted
-from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.jsonrpc import Fields, fields_of
 
 LOGIN_HINT: Final = "Run `codex login`, or check the API key."
 NEARLY_USED_PERCENT: Final = 90
@@ -29,13 +29,15 @@ _NEEDLESS_WARNINGS: Final = ("Codex could not find bubblewrap", "Project-local c
 
 def ending_of(turn: Fields) -> RunCompleted:
     """How one of Codex's turns ended."""
-    match turn["status"]:
+    match turn.get("status"):
         case "completed":
             return RunCompleted("completed", "endTurn")
         case "interrupted":
             return RunCompleted("interrupted")
-    error = turn.get("error") or {"message": "Codex failed, and gave no reason."}
-    code, message = "provider.failed", error["message"]
+    error = fields_of(turn.get("error"))
+    code, message = "provider.failed", error.get("message")
+    if not message or not isinstance(message, str):
+        message = "Codex failed, and gave no reason."
     if (cause := _cause(error)) in (401, "unauthorized"):
         code, message = "provider.unauthenticated", f"{message}\n{LOGIN_HINT}"
     elif cause in _RATE_LIMITS:
@@ -96,9 +98,9 @@ class StandingTroubles:
         return notices
 
 
-def _cause(error: Fields) -> object:
+def _cause(error: Fields) -> str | int | None:
     """`codexErrorInfo` is a name, or a one-key object round an HTTP status."""
     info = error.get("codexErrorInfo")
     if isinstance(info, dict):
-        return next((details.get("httpStatusCode") for details in info.values()), None)
-    return info
+        info = next((fields_of(details).get("httpStatusCode") for details in info.values()), None)
+    return info if isinstance(info, str | int) else None
