@@ -41,10 +41,14 @@ class Pacer:
         self._heard_at: dict[str, float] = {}  # The latest trickle of each streaming session, oldest first.
         self._tick: Pulse | None = None
         self._ticked_at = -math.inf
+        self._ticked_seconds = 0.0
 
     def window_seconds(self, session_id: str) -> float:
         """The time that text may have waited in its pipe is taken out of its window."""
-        return self._wanted_window(session_id) - self._pause_seconds(session_id)
+        waited = self._pause_seconds(session_id)
+        if trio.current_time() - self._ticked_at < TICK_SECONDS_MAX and self._may_pause(session_id):
+            waited = max(waited, self._ticked_seconds)  # The crowd may have shrunk since that tick began.
+        return self._wanted_window(session_id) - waited
 
     async def after_read(self, session_id: str, lines: Sequence[Line]) -> None:
         """Holds up the next read until the shared tick, if this one was a trickle among many."""
@@ -64,18 +68,20 @@ class Pacer:
         since_last = trio.current_time() - self._ticked_at
         try:  # The time spent reading counts, or two ticks would no longer fit in a window.
             await trio.sleep(seconds - since_last if since_last < seconds else seconds)
-            self._ticked_at = trio.current_time()
+            self._ticked_at, self._ticked_seconds = trio.current_time(), seconds
         finally:
             self._tick = None
             tick.fire()
 
     def _pause_seconds(self, session_id: str) -> float:
-        """A session whose subscriber asked for smooth text is never held up."""
         crowd = self._count_streaming()
-        if crowd < CROWD_SESSIONS or session_id not in self._heard_at:
+        if crowd < CROWD_SESSIONS or not self._may_pause(session_id):
             return 0
-        is_smooth = self._wanted_window(session_id) < WINDOW_SECONDS
-        return 0 if is_smooth else min(crowd * _TICK_SECONDS_PER_SESSION, TICK_SECONDS_MAX)
+        return min(crowd * _TICK_SECONDS_PER_SESSION, TICK_SECONDS_MAX)
+
+    def _may_pause(self, session_id: str) -> bool:
+        """A session whose subscriber asked for smooth text is never held up."""
+        return session_id in self._heard_at and self._wanted_window(session_id) >= WINDOW_SECONDS
 
     def _count_streaming(self) -> int:
         long_ago = trio.current_time() - STREAMING_SECONDS

@@ -72,3 +72,9 @@ async def test_pausing_ends_when_the_crowd_falls_silent(autojump_clock):
     pacer = await pacer_with(200)
     await trio.sleep(STREAMING_SECONDS + 0.01)
     assert (await pause(pacer), pacer.window_seconds("one")) == (0, WINDOW_SECONDS)
+
+
+async def test_a_pause_is_taken_out_of_the_window_even_if_the_crowd_left_during_it(autojump_clock):
+    pacer = await pacer_with(200)
+    await trio.sleep(STREAMING_SECONDS - 0.01)
+    assert await pause(pacer) + pacer.window_seconds("one") == pytest.approx(WINDOW_SECONDS)
