@@ -27,6 +27,14 @@ def raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def keep_freed_memory() -> None:
+    """Spares every large read and page its page faults, at the price of up to 4 MiB.
+
+    glibc hands freed memory back to the kernel once it has twice the largest block that was ever freed.
+    """
+    bytes(2 * 2**20)
+
+
 class ProcessTree(NamedTuple):
     """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
 

@@ -30,6 +30,7 @@ async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
     """The real daemon of a home whose lock is held. The usual signals ask it to stop."""
     gc.freeze()  # What was imported stays for good, so no collection need walk it.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    host.keep_freed_memory()
     host.raise_open_file_limit()
     log_to(home)
     with host.stop_signals() as signals:
