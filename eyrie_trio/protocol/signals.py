@@ -5,7 +5,7 @@ from typing import ClassVar
 import attrs
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, MessageDelta
+from eyrie_trio.protocol.events import Body
 
 
 @attrs.define
@@ -44,10 +44,3 @@ class AgentStopped(Body):
     """The agent's process is gone. `run_id` is the last run it was given; `error`, if it died unasked."""
 
     error: shapes.ErrorInfo | None = None
-
-
-class Merged(list[Body]):
-    """The bodies of a line whose text was joined to an earlier line's delta: it has none of its own."""
-
-    def __init__(self, into: MessageDelta) -> None:
-        self.into = into

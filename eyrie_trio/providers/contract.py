@@ -20,8 +20,11 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.providers.conversations import History
 
-Line = tuple[bytes | None, Sequence[Body]]
-"""A line as JSON (None if it is not to be kept, or the dialect spoke for itself), and what it means."""
+Line = tuple[Sequence[bytes], Sequence[Body]]
+"""A line as JSON, then any whose text was joined to it, and what they mean.
+
+There is no JSON if it is not to be kept, or the dialect spoke for itself.
+"""
 
 Emit = Callable[[Sequence[Line]], Awaitable[None]]
 """Hands over the lines of one pipe read. It waits while the session is behind, which pauses the agent."""

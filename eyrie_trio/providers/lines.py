@@ -11,7 +11,6 @@ import orjson
 
 from eyrie_trio.protocol.events import Body, MessageDelta, Notice
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX, AGENT_LINE_VALUES_MAX, MIB
-from eyrie_trio.protocol.signals import Merged
 from eyrie_trio.providers.contract import Line
 
 Translate = Callable[[dict[str, Any]], Sequence[Body] | str]
@@ -20,7 +19,7 @@ Translate = Callable[[dict[str, Any]], Sequence[Body] | str]
 Most lines are such text, and joining it here spares them a body each on the way to the coalescer.
 """
 
-_MERGED_CHARS_MAX: Final = 1024  # Far below the size at which the coalescer flushes.
+_JOINED_CHARS_MAX: Final = 1024  # Far below the size at which the coalescer flushes.
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 _logger = logging.getLogger(__name__)
@@ -62,11 +61,12 @@ class LineReader:
     def _read(self, whole: list[bytes]) -> list[Line]:
         lines: list[Line] = []
         translate = self._translate
-        merged: Merged | None = None
+        joined: list[tuple[MessageDelta, list[str]]] = []
+        room = 0  # For more text in the last of `joined`, while that is also the last of `lines`.
         for raw in filter(None, whole):
             if len(raw) > AGENT_LINE_VALUES_MAX and has_more_json_values(raw, AGENT_LINE_VALUES_MAX):
                 lines.append(_skipped(f"{AGENT_LINE_VALUES_MAX:,} values"))
-                merged = None
+                room = 0
                 continue
             try:
                 message = orjson.loads(raw)
@@ -78,22 +78,28 @@ class LineReader:
                 _logger.exception("A line could not be translated")
                 meaning = ()
             if not isinstance(meaning, str):
-                merged = None
+                room = 0
+                lines.append(((raw,), meaning))
                 if meaning and isinstance(meaning[-1], MessageDelta):
                     self._latest_delta = meaning[-1]
-            elif merged is not None and len(merged.into.text) < _MERGED_CHARS_MAX:
-                merged.into.text += meaning
-                meaning = merged
-            else:
-                merged = Merged(attrs.evolve(self._latest_delta, text=meaning))
-                meaning = (merged.into,)
-            lines.append((raw, meaning))
+                continue
+            if room <= 0:
+                room, delta = _JOINED_CHARS_MAX, attrs.evolve(self._latest_delta)
+                raws: list[bytes] = []
+                texts: list[str] = []
+                lines.append((raws, (delta,)))
+                joined.append((delta, texts))
+            raws.append(raw)
+            texts.append(meaning)
+            room -= len(meaning)
+        for delta, texts in joined:
+            delta.text = "".join(texts)
         return lines
 
 
 def _skipped(limit: str) -> Line:
     text = f"The agent printed a line of over {limit}, which was skipped."
-    return None, [Notice("warning", "line.tooLong", text)]
+    return (), [Notice("warning", "line.tooLong", text)]
 
 
 def has_more_json_values(raw: bytes, values_max: int) -> bool:

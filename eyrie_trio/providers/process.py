@@ -56,7 +56,7 @@ class AgentProcess:
 
     async def say(self, *bodies: Body) -> None:
         """Logs what the dialect has to say itself, after all the lines translated so far."""
-        await self._emit([(None, bodies)])
+        await self._emit([((), bodies)])
 
     def ready(self) -> None:
         """Ends the handshake, and its deadline."""

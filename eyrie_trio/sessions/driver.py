@@ -183,7 +183,7 @@ class Driver:
         assert self._capture
         self._quiet_since = trio.current_time()
         self._capture.keep(self._latest_run_id, lines)
-        if bodies := [body for _raw, meaning in lines for body in meaning]:
+        if bodies := [body for _raws, meaning in lines for body in meaning]:
             await self._say(bodies)
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:

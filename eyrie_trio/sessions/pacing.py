@@ -92,8 +92,8 @@ class Pacer:
 
 def _is_flood(lines: Sequence[Line]) -> bool:
     size = 0
-    for raw, _bodies in lines:
-        size += len(raw or b"")
+    for raws, _bodies in lines:
+        size += sum(map(len, raws))
         if size > _TRICKLE_BYTES_MAX:
             return True
     return False
@@ -101,7 +101,7 @@ def _is_flood(lines: Sequence[Line]) -> bool:
 
 def _ends_mid_stream(lines: Sequence[Line]) -> bool:
     """After a boundary event another often follows, and should not wait."""
-    for _raw, bodies in reversed(lines):
+    for _raws, bodies in reversed(lines):
         if bodies:
             return type(bodies[-1]) in (MessageDelta, ToolDelta)
     return True

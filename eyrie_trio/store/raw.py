@@ -12,7 +12,6 @@ import orjson
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
 from eyrie_trio.protocol.shapes import RawLine, RawPage
-from eyrie_trio.protocol.signals import Merged
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.store import runs
 from eyrie_trio.store.database import Database, storage_error
@@ -107,7 +106,7 @@ class RawWriter:
         self._file: BinaryIO | None = None
         self._raw_seq: int | None = None
 
-    def write(self, run_id: str, lines: Sequence[tuple[bytes | None, Sequence[Body]]]) -> None:
+    def write(self, run_id: str, lines: Sequence[tuple[Sequence[bytes], Sequence[Body]]]) -> None:
         if run_id != self._run_id:
             self.close()
             self._run_id, self._raw_seq = run_id, None
@@ -138,16 +137,14 @@ class RawWriter:
             self._files.count(self._session_id, file.write(b"\n"))
         return file
 
-    def _render(self, lines: Sequence[tuple[bytes | None, Sequence[Body]]]) -> bytes:
+    def _render(self, lines: Sequence[tuple[Sequence[bytes], Sequence[Body]]]) -> bytes:
         raw_seq = self._raw_seq or 0
         rendered = []
-        label = labelled = None
-        for raw, bodies in lines:
-            if bodies is not labelled:  # Lines that were merged share one.
-                label, labelled = _label([bodies.into] if isinstance(bodies, Merged) else bodies), bodies
-            if label and raw is not None:
-                raw_seq += 1
-                rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))
+        for raws, bodies in lines:
+            if label := _label(bodies):
+                for raw in raws:
+                    raw_seq += 1
+                    rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))
         self._raw_seq = raw_seq
         return b"".join(rendered)
 

@@ -59,7 +59,7 @@ class ScriptedProvider:
             try:
                 resumed = launch.resume and not launch.resume.fork_at
                 if not resumed:
-                    await emit([(None, [events.SessionUpdated(provider_session_id=new_id())])])
+                    await emit([((), [events.SessionUpdated(provider_session_id=new_id())])])
                 yield agent
             finally:
                 agent.is_running = False
@@ -87,7 +87,7 @@ class ScriptedAgent:
         await self.begin(run_id, self._provider.script_for(prompt))
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
-        await self.emit([(None, [events.ContextCompacted(run_id=run_id)])])
+        await self.emit([((), [events.ContextCompacted(run_id=run_id)])])
         await self.begin(run_id, [])
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
@@ -158,7 +158,7 @@ class _Play:
         for body in bodies:
             body.run_id = body.run_id or self.run_id
         with trio.CancelScope(shield=True):  # What a real agent has printed is read, whatever happens next.
-            await self._agent.emit([(orjson.dumps(repr(body)), [body]) for body in bodies])
+            await self._agent.emit([([orjson.dumps(repr(body))], [body]) for body in bodies])
 
     async def request(self, request_id: str, request: events.Body) -> Any:
         self._agent.waiting[request_id], answer = trio.open_memory_channel[Any](1)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from eyrie_trio.protocol.events import MessageDelta, Notice
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.sessions.capture import RawCapture
 from eyrie_trio.store.raw import RawFiles, RawWriter
 from tests.support.kit import rig_of
 
@@ -40,14 +41,14 @@ def test_each_letter_keeps_its_item_and_its_place_wherever_the_reads_are_cut(res
 
     lines = [line for batch in read(said, size) for line in batch]
 
-    assert [json.loads(raw) for raw, _bodies in lines] == said
-    bodies = [body for _raw, meaning in lines for body in meaning]
+    assert [json.loads(raw) for raws, _bodies in lines for raw in raws] == said
+    bodies = [body for _raws, meaning in lines for body in meaning]
     assert [(getattr(body, "item_id", None), letter) for body in bodies for letter in body.text] == expected
 
 
 def test_text_is_joined_only_up_to_a_small_size():
     [lines] = read([{"begin": "a"}, *[{"more": "x" * 512}] * 6])
-    assert [len(body.text) for _raw, meaning in lines for body in meaning] == [1, KIB, KIB, KIB]
+    assert [len(body.text) for _raws, meaning in lines for body in meaning] == [1, KIB, KIB, KIB]
 
 
 async def test_joined_lines_are_kept_raw_one_by_one_with_their_items_labels(eyrie_kit):
@@ -61,3 +62,15 @@ async def test_joined_lines_are_kept_raw_one_by_one_with_their_items_labels(eyri
     kept = (await eyrie_kit.client.debug.raw(session["id"], run_id))["items"][-len(said) :]
     assert [line["raw"] for line in kept] == said
     assert [(line["type"], line["itemId"]) for line in kept] == [("message.delta", id) for id in "aaaabbbb"]
+
+
+async def test_of_joined_lines_only_the_one_with_a_secret_is_not_kept_raw(eyrie_kit):
+    session, rig = await eyrie_kit.session(), rig_of(eyrie_kit)
+    run_id = (await eyrie_kit.turn(session))[0]["runId"]
+    said = [{"begin": "a"}, {"more": "before"}, {"more": "hunter2"}, {"more": "after"}]
+    capture = RawCapture(RawFiles(rig.db, rig.home), session["id"], ["hunter2"])
+    capture.keep(run_id, read(said)[0])
+    capture.stop()
+
+    kept = (await eyrie_kit.client.debug.raw(session["id"], run_id))["items"][-3:]
+    assert [line["raw"] for line in kept] == [{"begin": "a"}, {"more": "before"}, {"more": "after"}]

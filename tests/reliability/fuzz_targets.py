@@ -157,7 +157,7 @@ async def _log_all(dialect, printed):
     session_id = drafts.begin(db, dialect)
     with appending(db, session_id) as log:
         lines = LineReader(await _translator_in_turn(dialect, log.begin(UserPrompt("Go")))).feed(printed)
-        log.append(body for _raw, bodies in lines for body in bodies)
+        log.append(body for _raws, bodies in lines for body in bodies)
         log.abort(None, "idle")
     stored = db.execute("DELETE FROM events RETURNING seq, body").fetchall()
     check_log([msgpack.unpackb(body) for _seq, body in sorted(stored)])

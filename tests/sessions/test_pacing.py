@@ -5,9 +5,9 @@ from eyrie_trio.protocol.events import MessageCompleted, MessageDelta
 from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
 from eyrie_trio.sessions.pacing import CROWD_SESSIONS, STREAMING_SECONDS, TICK_SECONDS_MAX, Pacer
 
-DELTA = (b"{}", [MessageDelta("assistant", "a")])
-COMPLETION = (b"{}", [MessageCompleted("assistant", "a")])
-UNTRANSLATED = (b"{}", [])
+DELTA = ([b"{}"], [MessageDelta("assistant", "a")])
+COMPLETION = ([b"{}"], [MessageCompleted("assistant", "a")])
+UNTRANSLATED = ([b"{}"], [])
 
 
 async def pacer_with(streaming):

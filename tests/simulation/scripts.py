@@ -17,7 +17,7 @@ class Recorded(Step):
             self._world.said[agent], emit = [], agent.emit
 
             async def record_and_emit(lines):
-                self._world.record(agent, [body for _raw, bodies in lines for body in bodies])
+                self._world.record(agent, [body for _raws, bodies in lines for body in bodies])
                 await emit(lines)
 
             agent.emit = record_and_emit

@@ -27,7 +27,7 @@ async def test_a_torn_file_is_sealed_and_its_count_goes_on(eyrie_kit):
     path = rig.home / "agent-events" / session["id"] / f"{run_id}.raw.jsonl"
     path.write_bytes(b'{"rawSeq":4,"type":"x","raw":1}\n{"rawSeq":"five"}\n[]\n{"rawSeq":5,"ty')
     writer = RawWriter(RawFiles(rig.db, rig.home), session["id"])
-    writer.write(run_id, [(b'"a banner"', ())])
+    writer.write(run_id, [([b'"a banner"'], ())])
     writer.close()
 
     page = await eyrie_kit.client.debug.raw(session["id"], run_id)

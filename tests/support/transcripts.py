@@ -168,7 +168,7 @@ class Take:
         return "".join(self._entries)
 
     async def _emit(self, lines):
-        self.bodies += [body for _raw, bodies in lines for body in bodies]
+        self.bodies += [body for _raws, bodies in lines for body in bodies]
         self._arrived.set()
         self._arrived = trio.Event()
 
