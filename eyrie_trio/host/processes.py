@@ -28,11 +28,11 @@ def raise_open_file_limit() -> None:
 
 
 def keep_freed_memory() -> None:
-    """Spares every large read and page its page faults, at the price of up to 4 MiB.
+    """Spares every large read and page its page faults, at the price of up to 8 MiB.
 
     glibc hands freed memory back to the kernel once it has twice the largest block that was ever freed.
     """
-    bytes(2 * 2**20)
+    bytes(4 * 2**20)
 
 
 class ProcessTree(NamedTuple):

@@ -21,7 +21,7 @@ from eyrie_trio.store.tail import DELTA, SETTLING
 StoredPage = dict[str, Any]
 """A `Page` whose events are still MessagePack."""
 
-_Row = tuple[int, bytes]
+_Rows = dict[int, bytes]  # Bodies by number.
 
 _ARRAY_32: Final = b"\xdd"
 _MAP_HEADERS: Final = frozenset([*range(0x81, 0x90), 0xDE])
@@ -69,32 +69,32 @@ def page_after(
     """The oldest events in (`after_seq`, `until_seq`]."""
     check_cursor(session, after_seq)
     rows, is_full = _take(db, session, after_seq, until_seq, view, limit, "ASC")
-    return _page(session, rows, after_seq, rows[-1][0] if is_full else until_seq)
+    return _page(session, rows, after_seq, next(reversed(rows)) if is_full else until_seq)
 
 
 def _page_before(db: Database, session: SessionRow, before_seq: int, view: View, limit: int) -> StoredPage:
     through_seq = max(0, min(before_seq - 1, session.last_seq))
     rows, is_full = _take(db, session, 0, through_seq, view, limit, "DESC")
-    return _page(session, rows[::-1], rows[-1][0] - 1 if is_full else 0, through_seq)
+    return _page(session, dict(reversed(rows.items())), min(rows) - 1 if is_full else 0, through_seq)
 
 
 def _take(
     db: Database, session: SessionRow, after_seq: int, until_seq: int, view: View, limit: int, order: str
-) -> tuple[list[_Row], bool]:
+) -> tuple[_Rows, bool]:
     """As many rows as a page holds, and whether it is full."""
     query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? {_SHOWN[view]}
                 ORDER BY seq {order}"""  # No LIMIT: SQLite would compile the query again for each value.
-    rows, room = [], PAGE_BYTES_MAX
+    rows, room = {}, PAGE_BYTES_MAX
     with closing(db.execute(query, (session.key, after_seq, until_seq))) as cursor:
-        for row in islice(cursor, limit):
-            rows.append(row)
-            room -= len(row[1])
+        for seq, body in islice(cursor, limit):
+            rows[seq] = body
+            room -= len(body)
             if room <= 0:
                 return rows, True
     return rows, len(rows) == limit
 
 
-def _page(session: SessionRow, rows: list[_Row], after_seq: int, through_seq: int) -> StoredPage:
+def _page(session: SessionRow, rows: _Rows, after_seq: int, through_seq: int) -> StoredPage:
     events = _servable(session, rows)
     return {"events": events, "afterSeq": after_seq, "throughSeq": through_seq, "lastSeq": session.last_seq}
 
@@ -134,18 +134,19 @@ def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinish
 
 def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> Packed:
     query = "SELECT seq, body FROM events WHERE session_key = ? AND seq = ?"
-    return _servable(session, list(db.connection.executemany(query, [(session.key, seq) for seq in seqs])))
+    return _servable(session, dict(db.connection.executemany(query, [(session.key, seq) for seq in seqs])))
 
 
 def event_at(db: Database, session: SessionRow, seq: int) -> Event:
     return decoded(_events_at(db, session, [seq]))[0]
 
 
-def _servable(session: SessionRow, rows: list[_Row]) -> Packed:
+def _servable(session: SessionRow, rows: _Rows) -> Packed:
     """The rows' bodies. One that would break the frame around it is replaced by a notice with its number."""
-    if packed := _as_list([body for _seq, body in rows]):
+    if packed := _as_list(list(rows.values())):
         return packed
-    mended = _as_list([body if _as_list([body]) else _damage_notice(session, seq) for seq, body in rows])
+    bodies = [body if _as_list([body]) else _damage_notice(session, seq) for seq, body in rows.items()]
+    mended = _as_list(bodies)
     assert mended
     return mended
 
