@@ -9,6 +9,7 @@ from eyrie_trio.protocol.events import MessageDelta, Notice
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.sessions.capture import RawCapture
+from eyrie_trio.sessions.coalescer import FLUSH_BYTES
 from eyrie_trio.store.raw import RawFiles, RawWriter
 from tests.support.kit import rig_of
 
@@ -29,10 +30,11 @@ def read(said, size=2**20):
 
 
 LINES = st.sampled_from([{"begin": "a"}, {"begin": "b"}, {"more": "x"}, {"more": "yé"}, {}])
+LONG_LINES = st.sampled_from("éz").map(lambda letter: {"more": letter * 700})
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(LINES), st.integers(1, 200))
+@given(st.lists(LINES | LONG_LINES), st.integers(1, 200) | st.integers(10_000, 20_000))
 def test_each_letter_keeps_its_item_and_its_place_wherever_the_reads_are_cut(rest, size):
     said, expected, item_id = [{"begin": "a"}, *rest], [], None
     for line in said:
@@ -49,6 +51,14 @@ def test_each_letter_keeps_its_item_and_its_place_wherever_the_reads_are_cut(res
 def test_text_is_joined_only_up_to_a_small_size():
     [lines] = read([{"begin": "a"}, *[{"more": "x" * 512}] * 6])
     assert [len(body.text) for _raws, meaning in lines for body in meaning] == [1, KIB, KIB, KIB]
+
+
+def test_joined_text_stays_far_below_the_size_of_a_flush():
+    [lines] = read([{"begin": "a"}, *[{"more": "x"}] * FLUSH_BYTES])
+    sizes = [len(body.text) for _raws, meaning in lines for body in meaning]
+
+    assert sum(sizes) == FLUSH_BYTES + 1
+    assert 1 < max(sizes) <= FLUSH_BYTES // 16
 
 
 async def test_joined_lines_are_kept_raw_one_by_one_with_their_items_labels(eyrie_kit):
