@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import trio
 
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.limits import EDITOR_LINE_BYTES_MAX, KIB, REQUESTS_IN_FLIGHT_MAX
 
@@ -40,7 +41,7 @@ class Editor:
         self._stream = stream
         self._unsent = bytearray()
         self._is_finished = False
-        self._unsent_changed = trio.lowlevel.ParkingLot()
+        self._unsent_changed = Pulse()
         self._ids = itertools.count(1)
         self._awaited: dict[int, trio.MemorySendChannel[Fields]] = {}
 
@@ -54,7 +55,7 @@ class Editor:
                     await self.wait_for_room()
                 handlers.cancel_scope.relative_deadline = FAREWELL_SECONDS
             self._is_finished = True
-            self._unsent_changed.unpark_all()
+            self._unsent_changed.fire()
             nursery.cancel_scope.relative_deadline = FAREWELL_SECONDS
 
     def notify(self, method: str, params: Fields) -> None:
@@ -74,7 +75,7 @@ class Editor:
 
     async def wait_for_room(self) -> None:
         while len(self._unsent) > _BACKLOG_BYTES:
-            await self._unsent_changed.park()
+            await self._unsent_changed.wait()
 
     async def _lines(self) -> AsyncGenerator[bytearray, None]:
         """Of a line over the limit, just enough is kept to tell that it is."""
@@ -131,17 +132,17 @@ class Editor:
 
     def _send(self, message: Fields) -> None:
         self._unsent += json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode() + b"\n"
-        self._unsent_changed.unpark_all()
+        self._unsent_changed.fire()
 
     async def _write(self, everything: trio.CancelScope) -> None:
         with suppress(trio.BrokenResourceError):
             while self._unsent or not self._is_finished:
                 if self._unsent:
                     data, self._unsent = self._unsent, bytearray()
-                    self._unsent_changed.unpark_all()
+                    self._unsent_changed.fire()
                     await self._stream.send_all(data)
                 else:
-                    await self._unsent_changed.park()
+                    await self._unsent_changed.wait()
         everything.cancel()
 
 

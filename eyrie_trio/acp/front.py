@@ -10,7 +10,7 @@ import trio
 from eyrie_trio import __version__
 from eyrie_trio.acp.editor import Editor, Fields
 from eyrie_trio.acp.params import mcp_servers, offers, required
-from eyrie_trio.acp.settings import Settings
+from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.thread import Link, Thread
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
@@ -145,7 +145,7 @@ class _Front:
         options: SessionOptions = provider
         with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
             options = await self._eyrie.session.options(session["id"])
-        return Thread(self._link, Settings(session, options))
+        return Thread(self._link, EditorSettings(session, options))
 
     def _go_live(self, thread: Thread, params: Fields, provider: Provider) -> Fields:
         self._threads[thread.id] = thread

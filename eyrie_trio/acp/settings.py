@@ -11,7 +11,7 @@ _SWITCH: Final = [ConfigChoice(value="true", name="On"), ConfigChoice(value="fal
 _CATEGORIES: Final = {"mode": "mode", "model": "model", "effort": "thought_level"}
 
 
-class Settings(NamedTuple):
+class EditorSettings(NamedTuple):
     session: Session
     options: SessionOptions
 

@@ -17,9 +17,10 @@ from eyrie_trio.acp.calls import request_key
 from eyrie_trio.acp.content import prompt_block
 from eyrie_trio.acp.editor import Editor, Fields
 from eyrie_trio.acp.params import prompt_part
-from eyrie_trio.acp.settings import Settings
+from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.updates import Translator, user_chunk
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
 
@@ -49,7 +50,7 @@ class _Prompt:
 
 
 class Thread:
-    def __init__(self, link: Link, settings: Settings) -> None:
+    def __init__(self, link: Link, settings: EditorSettings) -> None:
         self.id = settings.session["id"]
         self.settings = settings
         self._link, self._eyrie = link, link.eyrie
@@ -64,7 +65,7 @@ class Thread:
         self._announced: list[Fields] = []
         self._following: trio.CancelScope | None = None
         self._failure: EyrieError | None = None
-        self._changed = trio.lowlevel.ParkingLot()
+        self._changed = Pulse()
 
     # Opening and closing
 
@@ -100,7 +101,7 @@ class Thread:
         if self._prompts:
             await self.cancel()
         while self._prompts:
-            await self._changed.park()
+            await self._changed.wait()
         if self._following:
             self._following.cancel()
 
@@ -124,13 +125,13 @@ class Thread:
             raise
         finally:
             del self._prompts[message_id]
-            self._changed.unpark_all()
+            self._changed.fire()
 
     async def cancel(self) -> None:
         """Also stops background work, or another client's turn: it is what the user sees running."""
         for prompt in self._prompts.values():
             prompt.is_cancelled = True
-        self._changed.unpark_all()
+        self._changed.fire()
         if self._open_run_id:
             await self._interrupt(self._open_run_id)
 
@@ -167,7 +168,7 @@ class Thread:
             if self._failure:
                 raise self._failure
             self.follow()
-            await self._changed.park()
+            await self._changed.wait()
 
     # Following the session
 
@@ -189,7 +190,7 @@ class Thread:
             self._failure = EyrieError("internal", message)
         self._following = None
         self._dialogs.clear()
-        self._changed.unpark_all()
+        self._changed.fire()
 
     async def _follow_events(self, nursery: trio.Nursery) -> None:
         follow = partial(self._eyrie.follow, view="full", window_ms=WINDOW_MS, until_shutdown=True)
@@ -225,7 +226,7 @@ class Thread:
                 self._last_ending_seq = event["sessionSeq"]
                 if prompt := self._prompt_of(event):
                     prompt.ending = event
-        self._changed.unpark_all()
+        self._changed.fire()
 
     def _prompt_of(self, event: Event) -> _Prompt | None:
         return next((prompt for prompt in self._prompts.values() if prompt.run_id == event["runId"]), None)
@@ -233,7 +234,7 @@ class Thread:
     async def _send_output(self) -> None:
         while True:
             while not self._translator.calls.has_unsent_output:
-                await self._changed.park()
+                await self._changed.wait()
             await trio.sleep(OUTPUT_SECONDS)
             self._send(*self._translator.calls.unsent_output())
 

@@ -12,6 +12,7 @@ from typing import Any, Final
 import msgpack
 import trio
 
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, encode_frame
 from eyrie_trio.protocol.limits import CLIENT_BUFFER_BYTES_MAX, FRAME_BYTES_MAX, MIB
@@ -148,37 +149,37 @@ class Feed:
         self.ending: str | EyrieError | None = None
         self._unread: deque[tuple[Message, int]] = deque()
         self._unread_bytes = 0
-        self._changed = trio.lowlevel.ParkingLot()
+        self._changed = Pulse()
 
     def begin(self, subscription_id: str) -> None:
         self.subscription_id = subscription_id
-        self._changed.unpark_all()
+        self._changed.fire()
         if self.ending:
             self.connection.unsubscribe(subscription_id)
 
     def put(self, notification: Message, size: int) -> None:
         self._unread.append((notification, size))
         self._unread_bytes += size
-        self._changed.unpark_all()
+        self._changed.fire()
         if self._unread_bytes > CLIENT_BUFFER_BYTES_MAX:
             self.end("overflow")
 
     def end(self, reason: str | EyrieError) -> None:
         self.ending = self.ending or reason
-        self._changed.unpark_all()
+        self._changed.fire()
         if self.subscription_id:
             self.connection.unsubscribe(self.subscription_id)
 
     async def wait_begun(self) -> bool:
         """Whether the daemon accepted the subscription."""
         while not (self.subscription_id or self.ending):
-            await self._changed.park()
+            await self._changed.wait()
         return self.subscription_id is not None
 
     async def receive(self) -> Message | None:
         """The next notification, or None once the feed has ended and all of it has been read."""
         while not (self._unread or self.ending):
-            await self._changed.park()
+            await self._changed.wait()
         if not self._unread:
             return None
         notification, size = self._unread.popleft()

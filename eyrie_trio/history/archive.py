@@ -7,14 +7,14 @@ from typing import BinaryIO, Final, NotRequired, TypedDict
 
 import orjson
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.reading import batches, images_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.methods.table import Id, Name, PathText
-from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store.listing import without_absent
-from eyrie_trio.store.sessions import SessionRow
+from eyrie_trio.store.db.listing import without_absent
+from eyrie_trio.store.entities.sessions import SessionRow
 
 FORMAT: Final = "eyrie-session"
 VERSION: Final = 1

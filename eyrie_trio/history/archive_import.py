@@ -12,6 +12,7 @@ from typing import Annotated, Any, Final, cast
 
 import orjson
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.history import archive
 from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
 from eyrie_trio.history.building import Builder
@@ -30,9 +31,8 @@ from eyrie_trio.protocol.validation import (
     check_free_form,
 )
 from eyrie_trio.providers.lines import has_more_json_values
-from eyrie_trio.sessions.pacing import give_way
-from eyrie_trio.store.copying import BrokenLogError
-from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.store.log.copying import BrokenLogError
+from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 
 _ENTRY_NAME: Final = re.compile("|".join([*map(re.escape, (MANIFEST, SESSION, EVENTS)), rf"{UPLOADS}\w*"]))

@@ -5,15 +5,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.reading import images_in
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.sessions.pacing import give_way
 from eyrie_trio.sessions.settings import DEFAULT_CONFIG
-from eyrie_trio.store import drafts, sessions
-from eyrie_trio.store.copying import LogCopy
-from eyrie_trio.store.database import to_json
-from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.store.db.database import to_json
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log import drafts
+from eyrie_trio.store.log.copying import LogCopy
+from eyrie_trio.workspace.service import Workspace
 
 Place = Callable[[str | None], dict[str, str]]
 """Given its title, a new session's task, project and directory. It is called in a transaction."""
@@ -21,7 +22,7 @@ Place = Callable[[str | None], dict[str, str]]
 
 class Builder:
     def __init__(self, workspace: Workspace) -> None:
-        self.services = workspace.runtimes.services
+        self.services = workspace.manager.services
         self._db = self.services.db
         self._workspace = workspace
 

@@ -8,21 +8,22 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.building import Builder
 from eyrie_trio.history.native_log import NativeLog
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT
-from eyrie_trio.providers.conversations import Entry, Extent, History, Reader
+from eyrie_trio.providers.conversations import Entry, Extent, HistoryFiles, Reader
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.sessions.pacing import give_way
-from eyrie_trio.store import inheritance, sessions
-from eyrie_trio.store.effects import title_from
-from eyrie_trio.store.listing import listing, read_cursor
-from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.store.db.listing import listing, read_cursor
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log import lineage
+from eyrie_trio.store.log.effects import title_from
+from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 
 _CHUNK_BYTES: Final = 128 * KIB
@@ -61,7 +62,7 @@ async def import_conversation(
     builder = Builder(workspace)
     db = builder.services.db
     history, files = _history_of(builder.services.catalog, provider_id)
-    if known := inheritance.session_continuing(db, provider_id, provider_session_id):
+    if known := lineage.session_continuing(db, provider_id, provider_session_id):
         return sessions.get(db, known)
     path = files.get(provider_session_id)
     try:
@@ -76,7 +77,7 @@ async def import_conversation(
                 log.add(_meaning(reader, entry) for entry in entries)
                 await give_way()
             log.finish(path)
-            if known := inheritance.session_continuing(db, provider_id, provider_session_id):
+            if known := lineage.session_continuing(db, provider_id, provider_session_id):
                 return sessions.get(db, known)  # Another request was quicker.
             return builder.reveal(
                 draft_id, place, provider_session_id=provider_session_id, imported_from=provider_session_id
@@ -85,7 +86,7 @@ async def import_conversation(
         raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None
 
 
-def _history_of(catalog: Catalog, provider_id: str) -> tuple[History, dict[str, Path]]:
+def _history_of(catalog: Catalog, provider_id: str) -> tuple[HistoryFiles, dict[str, Path]]:
     entry = catalog.entry(provider_id)
     if (history := entry.dialect.history) is None:
         message = f"The provider {provider_id} has no history files that can be read."
@@ -103,7 +104,7 @@ def _newest_first(files: dict[str, Path]) -> list[tuple[tuple[int, int], str]]:
     return sorted(places, reverse=True)
 
 
-async def _survey(history: History, path: Path, *, whole: bool) -> Reader:
+async def _survey(history: HistoryFiles, path: Path, *, whole: bool) -> Reader:
     reader = history.reader()
     with closing(_read(history, path)) as batches:
         for entries in batches:
@@ -130,7 +131,7 @@ def _meaning(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
         return None
 
 
-def _read(history: History, path: Path) -> Generator[list[Entry | None], None, None]:
+def _read(history: HistoryFiles, path: Path) -> Generator[list[Entry | None], None, None]:
     """The entries, a chunk's worth at a time. None stands for a line that is torn, or no JSON object."""
     entries: list[Entry | None] = []
 

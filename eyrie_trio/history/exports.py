@@ -13,7 +13,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store import sessions
+from eyrie_trio.store.entities import sessions
 from eyrie_trio.workspace.working_dirs import host_path
 
 

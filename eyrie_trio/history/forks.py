@@ -8,11 +8,12 @@ from eyrie_trio.history.reading import batches
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.store import inheritance, runs, sessions, visibility
-from eyrie_trio.store.copying import BrokenLogError
-from eyrie_trio.store.database import Database, from_json, to_json
-from eyrie_trio.store.sessions import SessionRow
-from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.store.db.database import Database, from_json, to_json
+from eyrie_trio.store.entities import runs, sessions, visibility
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log import lineage
+from eyrie_trio.store.log.copying import BrokenLogError
+from eyrie_trio.workspace.service import Workspace
 
 
 async def fork(
@@ -22,14 +23,14 @@ async def fork(
     db, catalog, uploads, *_ = builder.services
     original = sessions.require(db, session_id)
     provider_id = provider_id or original.provider_id
-    can_branch = catalog.known_offer(provider_id).capabilities["fork"] and provider_id == original.provider_id
+    can_branch = catalog.known_info(provider_id).capabilities["fork"] and provider_id == original.provider_id
     through_seq = _fork_point(db, original, through_run_id)
 
     columns = _settings(catalog, original, provider_id)
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
-    if can_branch and (branch := inheritance.branch_point(db, original, through_seq)):
+    if can_branch and (branch := lineage.branch_point(db, original, through_seq)):
         columns["provider_session_id"], columns["fork_at"] = branch
-        columns["inherited_seq"] = inheritance.told_through(db, original)  # For forks at its early runs.
+        columns["inherited_seq"] = lineage.inherited_seq(db, original)  # For forks at its early runs.
     else:
         columns["inherited_seq"] = through_seq
 
@@ -44,7 +45,7 @@ async def fork(
         except BrokenLogError as error:
             message = f"The session's log is damaged: {error}. Fork an earlier run."
             raise EyrieError("storage.failed", message) from None
-        workspace.runtimes.share_secrets(session_id, draft_id)
+        workspace.manager.share_secrets(session_id, draft_id)
         return builder.reveal(draft_id, lambda _title: _beside(db, original), updated_at=db.now(), **columns)
 
 
@@ -55,12 +56,12 @@ def _beside(db: Database, original: SessionRow) -> dict[str, str]:
 
 
 def _fork_point(db: Database, original: SessionRow, run_id: str | None) -> int:
-    run_id = run_id or inheritance.last_finished_run_id(db, original)
+    run_id = run_id or lineage.last_finished_run_id(db, original)
     if run_id is None:
         raise conflict("The session has no finished run to fork at. Wait for one, or create a new session.")
     if runs.get_in_session(db, original.id, run_id)["status"] == "running":
         raise conflict(f"The run {run_id!r} has not finished. Wait for it, or fork at an earlier one.")
-    return inheritance.end_of_run(db, original, run_id)
+    return lineage.end_of_run(db, original, run_id)
 
 
 def _settings(catalog: Catalog, original: SessionRow, provider_id: str) -> dict[str, Any]:
@@ -72,6 +73,6 @@ def _settings(catalog: Catalog, original: SessionRow, provider_id: str) -> dict[
         mode = {"mode": from_json(original.config)["mode"]}
         catalog.check_config(provider_id, mode)
         columns["config"] = to_json(mode)
-    if catalog.known_offer(provider_id).capabilities["mcp"]:
+    if catalog.known_info(provider_id).capabilities["mcp"]:
         columns["mcp_servers"] = original.mcp_servers
     return columns

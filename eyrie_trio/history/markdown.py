@@ -10,9 +10,10 @@ from eyrie_trio.history.markup import code, fenced, plain, prose, quoted
 from eyrie_trio.history.reading import BATCH_EVENTS
 from eyrie_trio.protocol.fold import Item
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.store import sessions, timeline
-from eyrie_trio.store.database import Database
-from eyrie_trio.store.sessions import SessionRow
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log import timeline
 
 _BATCH_CHARS: Final = 256 * KIB
 

@@ -9,9 +9,9 @@ from eyrie_trio.protocol.events import Body, Notice, RunCompleted, SessionUpdate
 from eyrie_trio.protocol.limits import TIME_MS_MAX, UPLOAD_BYTES_MAX
 from eyrie_trio.providers.conversations import Asked, Picture
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store import drafts
-from eyrie_trio.store.log import Log
-from eyrie_trio.store.queue import UserPrompt
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log import drafts
+from eyrie_trio.store.log.append import Log
 
 
 class NativeLog:

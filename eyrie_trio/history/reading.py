@@ -5,8 +5,9 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.shapes import Event
-from eyrie_trio.store import pages, sessions
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log import pages
 
 BATCH_EVENTS: Final = 250
 

@@ -7,12 +7,14 @@ from typing import Final
 
 import trio
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, MIB
 from eyrie_trio.protocol.shapes import Listing, SearchHit
-from eyrie_trio.sessions.pacing import give_way
-from eyrie_trio.store import rows, search, sessions
-from eyrie_trio.store.database import Commit, Database
-from eyrie_trio.store.listing import listing, read_cursor
+from eyrie_trio.store import search
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.db.listing import listing, read_cursor
+from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.search import Scope
 
 INDEX_DELAY_SECONDS: Final = 1.0

@@ -9,7 +9,7 @@ from eyrie_trio.protocol.events import Body
 
 
 @attrs.define
-class Echo(Body):
+class NoRaw(Body):
     """This line repeats a prompt, a question or an answer, so its raw form is not kept."""
 
     keeps_raw: ClassVar[bool] = False

@@ -18,7 +18,7 @@ from typing import Any, Final, NamedTuple, Protocol
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body
-from eyrie_trio.providers.conversations import History
+from eyrie_trio.providers.conversations import HistoryFiles
 
 Line = tuple[Sequence[bytes], Sequence[Body]]
 """A line as JSON, then any whose text was joined to it, and what they mean.
@@ -103,7 +103,7 @@ class Resource(NamedTuple):
 Prompt = Sequence[str | Image | Resource]
 
 
-class Verdict(NamedTuple):
+class ApprovalAnswer(NamedTuple):
     """An answer to an approval. `option_id` is one that was offered; `deny` and `cancel` may come without."""
 
     decision: shapes.OptionDecision
@@ -111,7 +111,7 @@ class Verdict(NamedTuple):
     message: str | None = None
 
 
-Answers = Mapping[str, Sequence[str]]
+InputAnswers = Mapping[str, Sequence[str]]
 """Option ids or free text, by question id. Empty dismisses the questions."""
 
 
@@ -147,17 +147,17 @@ class Agent(Protocol):
     async def configure(self, settings: Settings) -> bool:
         """Applies settings now or from the next turn. False if that takes a new process."""
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
         """Passes on an answer that is already logged. An id that is no longer waiting is ignored."""
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         """The same for questions."""
 
     def options(self) -> shapes.SessionOptions:
         """What the agent offers now."""
 
 
-class Offer(NamedTuple):
+class ProviderInfo(NamedTuple):
     """What an agent has to offer: as declared by its dialect, or as it answered when asked."""
 
     capabilities: shapes.Capabilities
@@ -175,10 +175,10 @@ class Dialect(NamedTuple):
     The agent's conversation id is emitted as `SessionUpdated` once it can be resumed.
     """
 
-    probe: Callable[[Launch], Awaitable[Offer]]
+    probe: Callable[[Launch], Awaitable[ProviderInfo]]
     """Starts an agent only to ask what it offers. It calls no model."""
 
-    declared: Offer
+    declared: ProviderInfo
     """What is known without starting anything."""
 
     builtins: Mapping[str, Program]
@@ -187,7 +187,7 @@ class Dialect(NamedTuple):
     has_open_config: bool = False
     """Whether agents of this kind have settings and modes of their own, beyond those declared."""
 
-    history: History | None = None
+    history: HistoryFiles | None = None
     """How to read the conversations in the agent's own files."""
 
 

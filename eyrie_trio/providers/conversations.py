@@ -63,7 +63,7 @@ class Extent(NamedTuple):
     size: int | None = None
 
 
-class History(NamedTuple):
+class HistoryFiles(NamedTuple):
     files: Callable[[Mapping[str, str]], dict[str, Path]]
     """Each conversation's file by its id, given the agent's environment."""
 

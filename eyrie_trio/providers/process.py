@@ -12,6 +12,7 @@ import orjson
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.ids import new_id
@@ -19,7 +20,6 @@ from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Emit, Launch
 from eyrie_trio.providers.lines import LineReader, Translate
-from eyrie_trio.providers.nursery import open_plain_nursery
 
 HANDSHAKE_SECONDS: Final = 60.0
 EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.

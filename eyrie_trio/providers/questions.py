@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
-from eyrie_trio.providers.contract import Answers
+from eyrie_trio.providers.contract import InputAnswers
 from eyrie_trio.providers.jsonrpc import Fields
 
 
 class Inquiry(NamedTuple):
     event: InputRequested
-    reply: Callable[[Answers], Fields]
+    reply: Callable[[InputAnswers], Fields]
 
 
 def from_form(input_id: str, params: Fields) -> Inquiry:
@@ -28,7 +28,7 @@ def from_form(input_id: str, params: Fields) -> Inquiry:
         question["multiple"] = field.get("type") == "array"
         questions.append(question)
 
-    def reply(answers: Answers) -> Fields:
+    def reply(answers: InputAnswers) -> Fields:
         content = {name: _form_value(fields[name], answers[name]) for name in fields if answers.get(name)}
         return {"action": "accept", "content": content} if answers else {"action": "decline"}
 
@@ -63,7 +63,7 @@ def _confirmation(input_id: str, params: Fields) -> Inquiry:
     text = f"{params['message']}\n{params.get('url') or ''}".strip()
     options = [shapes.QuestionOption(id=action, label=action.title()) for action in ("accept", "decline")]
 
-    def reply(answers: Answers) -> Fields:
+    def reply(answers: InputAnswers) -> Fields:
         is_accepted = "accept" in answers.get("action", ())
         return {"action": "accept", "content": {}} if is_accepted else {"action": "decline"}
 

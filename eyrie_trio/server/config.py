@@ -8,8 +8,8 @@ from typing import Any, Final, NamedTuple
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.providers.contract import Dialect
-from eyrie_trio.store import providers
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import providers
 
 _FILE_NAME: Final = "config.toml"
 

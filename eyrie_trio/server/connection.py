@@ -14,9 +14,9 @@ from eyrie_trio.protocol.framing import FrameSplitter, decode_body, has_more_val
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.server.outbox import Outbox
-from eyrie_trio.sessions.subscriptions import Feed
-from eyrie_trio.store.database import STORAGE_ERRORS, storage_error
-from eyrie_trio.store.idempotency import IdempotencyKey
+from eyrie_trio.sessions.subscriptions import Subscription
+from eyrie_trio.store.db.database import STORAGE_ERRORS, storage_error
+from eyrie_trio.store.db.idempotency import IdempotencyKey
 
 Routes = Mapping[str, Callable[..., Any]]
 RequestId = int | str | None
@@ -26,7 +26,7 @@ FAREWELL_SECONDS: Final = 2.0
 _logger = logging.getLogger(__name__)
 
 
-class Connection:
+class ClientConnection:
     """Requests run side by side. One that has begun is finished even if its client leaves."""
 
     def __init__(self, stream: trio.abc.Stream, routes: Routes) -> None:
@@ -105,7 +105,7 @@ class Connection:
                 self._in_flight += 1
                 self._bytes_in_flight += len(body)
                 requests.start_soon(self._finish, request_id, result, len(body))
-            elif isinstance(result, Feed):
+            elif isinstance(result, Subscription):
                 self._subscribe(request_id, result, requests)
             else:
                 self._reply(request_id, result)
@@ -149,7 +149,7 @@ class Connection:
 
     # Subscriptions
 
-    def _subscribe(self, request_id: RequestId, feed: Feed, requests: trio.Nursery) -> None:
+    def _subscribe(self, request_id: RequestId, feed: Subscription, requests: trio.Nursery) -> None:
         if len(self._subscriptions) >= limits.SUBSCRIPTIONS_MAX:
             raise over_limit(f"{len(self._subscriptions)} subscriptions are open. Cancel some.")
         subscriber = _Subscriber(self._outbox)
@@ -157,7 +157,7 @@ class Connection:
         self._reply(request_id, {"subscriptionId": subscriber.id})
         requests.start_soon(self._feed, feed, subscriber, scope)
 
-    async def _feed(self, feed: Feed, subscriber: "_Subscriber", scope: trio.CancelScope) -> None:
+    async def _feed(self, feed: Subscription, subscriber: "_Subscriber", scope: trio.CancelScope) -> None:
         with scope:
             try:
                 reason = await feed.run(subscriber)

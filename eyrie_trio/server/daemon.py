@@ -10,27 +10,27 @@ from typing import Final
 import trio
 
 from eyrie_trio import __version__, host
-from eyrie_trio.history.parts import History
+from eyrie_trio.concurrency import Pulse
+from eyrie_trio.history.service import History
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
-from eyrie_trio.server.connection import FAREWELL_SECONDS, Connection, Routes
+from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection, Routes
 from eyrie_trio.server.routes import history_routes, session_routes, workspace_routes
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.pacing import Pacer
-from eyrie_trio.sessions.pulse import Pulse
-from eyrie_trio.sessions.runtimes import Runtimes
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.subscriptions import Subscriptions
-from eyrie_trio.store import runs
-from eyrie_trio.store.database import Commit, Database
-from eyrie_trio.store.processes import ProcessLedger
-from eyrie_trio.store.raw import RawFiles
-from eyrie_trio.store.recovery import recover
-from eyrie_trio.store.uploads import Uploads
-from eyrie_trio.workspace.parts import Workspace
+from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.entities import runs
+from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.files.raw import RawFiles
+from eyrie_trio.store.files.uploads import Uploads
+from eyrie_trio.store.log.recovery import recover
+from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
 
 SHUTDOWN_SECONDS: Final = 15.0
@@ -69,7 +69,7 @@ class Daemon:
         self._home = home
         self._config = config
         self._nursery = nursery
-        self._connections: dict[Connection, trio.Event] = {}
+        self._connections: dict[ClientConnection, trio.Event] = {}
         self._need_changed = Pulse()
         self._subscriptions = Subscriptions(db)
         working_dirs = WorkingDirs(config.roots, home / "worktrees")
@@ -81,13 +81,13 @@ class Daemon:
             config.idle_seconds,
             Pacer(self._subscriptions.window_seconds),
         )
-        self._runtimes = Runtimes(services, nursery)
-        self._workspace = Workspace(self._runtimes, working_dirs, config.raw_bytes_max)
+        self._manager = SessionManager(services, nursery)
+        self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max)
         self._history = History(self._workspace)
         self._routes: Routes = {
             "initialize": self._describe,
             "daemon.shutdown": self.stop_requested.set,
-            **session_routes(self._runtimes, self._subscriptions),
+            **session_routes(self._manager, self._subscriptions),
             **workspace_routes(self._workspace),
             **history_routes(self._history),
         }
@@ -97,12 +97,12 @@ class Daemon:
 
     def accept(self, stream: trio.abc.Stream, *, is_owner: bool = False) -> None:
         """Serves a client. When the owner's input ends, the daemon is asked to stop."""
-        connection = Connection(stream, self._routes)
+        connection = ClientConnection(stream, self._routes)
         self._connections[connection] = trio.Event()
         self._nursery.start_soon(self._serve, connection, is_owner)
         self._need_changed.fire()
 
-    async def _serve(self, connection: Connection, is_owner: bool) -> None:
+    async def _serve(self, connection: ClientConnection, is_owner: bool) -> None:
         def on_end_of_input() -> None:
             if is_owner:
                 self.stop_requested.set()
@@ -133,7 +133,7 @@ class Daemon:
         """Runs are interrupted and drained first, so that subscribers are sent their ends."""
         self.stop_requested.set()
         with trio.move_on_after(SHUTDOWN_SECONDS):
-            await self._runtimes.shut_down()
+            await self._manager.shut_down()
         self._subscriptions.close()
         self._workspace.changes.close()
         for connection in self._connections:

@@ -32,7 +32,7 @@ class Lock(NamedTuple):
         os.close(self.descriptor)
 
 
-class Owner(NamedTuple):
+class LockHolder(NamedTuple):
     pid: int | None = None
     role: str | None = None
 
@@ -54,12 +54,12 @@ def lock_home(home: Path) -> Lock | None:
     return None if descriptor is None else Lock(descriptor)
 
 
-def read_owner(home: Path) -> Owner:
+def read_owner(home: Path) -> LockHolder:
     """Whoever signed the lock last."""
     match (home / _LOCK_NAME).read_text(errors="replace").split():
         case [pid, role] if pid.isdecimal():
-            return Owner(int(pid), role)
-    return Owner()
+            return LockHolder(int(pid), role)
+    return LockHolder()
 
 
 def busy(home: Path) -> EyrieError:

@@ -4,9 +4,9 @@ from typing import Any, Final
 
 import trio
 
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.sessions.pulse import Pulse
 
 NOTIFICATION_BACKLOG_BYTES: Final = 256 * KIB
 

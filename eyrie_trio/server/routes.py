@@ -2,23 +2,24 @@
 
 from functools import partial
 
-from eyrie_trio.history.parts import History
+from eyrie_trio.history.service import History
 from eyrie_trio.server.connection import Routes
 from eyrie_trio.sessions.answers import Answers
-from eyrie_trio.sessions.runtimes import Runtimes
+from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.settings import SessionSettings
 from eyrie_trio.sessions.subscriptions import Subscriptions
 from eyrie_trio.sessions.turns import Turns
-from eyrie_trio.store import labels, pages, projects, repos, runs, sessions, tasks, worktrees
+from eyrie_trio.store.entities import labels, projects, repos, runs, sessions, tasks, worktrees
+from eyrie_trio.store.log import pages
 from eyrie_trio.workspace import board
-from eyrie_trio.workspace.parts import Workspace
 from eyrie_trio.workspace.removal import Archiving, Deleting
+from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.storage import describe_storage
 
 
-def session_routes(runtimes: Runtimes, subscriptions: Subscriptions) -> Routes:
-    db, catalog, uploads, raw_files, *_ = runtimes.services
-    turns, answers, settings = Turns(runtimes), Answers(runtimes), SessionSettings(runtimes)
+def session_routes(manager: SessionManager, subscriptions: Subscriptions) -> Routes:
+    db, catalog, uploads, raw_files, *_ = manager.services
+    turns, answers, settings = Turns(manager), Answers(manager), SessionSettings(manager)
     return {
         "provider.list": catalog.list_providers,
         "provider.get": catalog.get,
@@ -50,11 +51,11 @@ def session_routes(runtimes: Runtimes, subscriptions: Subscriptions) -> Routes:
 
 
 def workspace_routes(workspace: Workspace) -> Routes:
-    runtimes, working_dirs = workspace.runtimes, workspace.working_dirs
-    db = runtimes.services.db
+    manager, working_dirs = workspace.manager, workspace.working_dirs
+    db = manager.services.db
     project, task = board.Projects(db), board.Tasks(db, working_dirs)
     label, repo = board.Labels(db), board.Repos(db, working_dirs)
-    archiving, deleting = Archiving(runtimes), Deleting(runtimes, workspace.worktrees, workspace.reaper.wake)
+    archiving, deleting = Archiving(manager), Deleting(manager, workspace.worktrees, workspace.reaper.wake)
     return {
         "session.create": workspace.sessions.create,
         "session.list": workspace.sessions.list_sessions,
@@ -94,7 +95,7 @@ def workspace_routes(workspace: Workspace) -> Routes:
         "worktree.list": partial(worktrees.list_worktrees, db),
         "worktree.remove": workspace.worktrees.remove,
         "changes.subscribe": workspace.changes.subscribe,
-        "debug.storage": partial(describe_storage, runtimes.services, workspace.reaper),
+        "debug.storage": partial(describe_storage, manager.services, workspace.reaper),
     }
 
 

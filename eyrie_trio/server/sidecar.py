@@ -13,8 +13,8 @@ from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.server.config import check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.server.home import log_to
-from eyrie_trio.store.database import open_database, reporting_failures
-from eyrie_trio.store.reserve import Reserve
+from eyrie_trio.store.db.database import open_database, reporting_failures
+from eyrie_trio.store.db.reserve import Reserve
 
 _ALLOCATIONS_PER_COLLECTION: Final = 20_000  # More than a batch holds, so it is gone before one begins.
 

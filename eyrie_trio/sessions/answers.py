@@ -5,20 +5,21 @@ from collections.abc import Mapping, Sequence
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, not_found
 from eyrie_trio.protocol.events import ApprovalResolved, InputResolved
-from eyrie_trio.providers.contract import Verdict
-from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import pages, sessions
-from eyrie_trio.store.items import item_key
-from eyrie_trio.store.log import Log
-from eyrie_trio.store.secrets import REDACTED
-from eyrie_trio.store.tail import OpenRun
+from eyrie_trio.providers.contract import ApprovalAnswer
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log import pages
+from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.items import item_key
+from eyrie_trio.store.log.masking import REDACTED
+from eyrie_trio.store.log.tail import OpenRun
 
 
 class Answers:
     """An answer is handed over straight after its commit, so it is logged before anything that it causes."""
 
-    def __init__(self, runtimes: Runtimes) -> None:
-        self._runtimes = runtimes
+    def __init__(self, manager: SessionManager) -> None:
+        self._manager = manager
 
     async def approve(
         self,
@@ -28,7 +29,7 @@ class Answers:
         option_id: str | None = None,
         message: str | None = None,
     ) -> None:
-        def resolve(log: Log) -> tuple[OpenRun | None, Verdict]:
+        def resolve(log: Log) -> tuple[OpenRun | None, ApprovalAnswer]:
             verdict = _verdict(_pending(log, "approval", approval_id)["options"], decision, option_id)
             # Cancelling what background work asks must not stop a turn that happens to be open.
             items = log.tail.items
@@ -36,12 +37,12 @@ class Answers:
             log.append([ApprovalResolved(approval_id, "resolved", verdict.decision, verdict.option_id)])
             return (log.run if is_the_runs_own else None), verdict._replace(message=message)
 
-        def deliver(resolved: tuple[OpenRun | None, Verdict]) -> None:
+        def deliver(resolved: tuple[OpenRun | None, ApprovalAnswer]) -> None:
             _run, verdict = resolved
             if agent := live.driver.agent:
                 agent.answer_approval(approval_id, verdict)
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         run, verdict = await live.submit(resolve, deliver)
         if verdict.decision == "cancel" and not live.is_stopping:
             await live.interrupt(lambda log: run if log.run == run else None)
@@ -65,7 +66,7 @@ class Answers:
             if agent := live.driver.agent:
                 agent.answer_input(input_id, answers)
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         await live.submit(resolve, deliver)
 
 
@@ -81,14 +82,14 @@ def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:
 
 def _verdict(
     options: list[shapes.ApprovalOption], decision: shapes.Decision | None, option_id: str | None
-) -> Verdict:
+) -> ApprovalAnswer:
     if option_id is not None:
         chosen = next((option for option in options if option["id"] == option_id), None)
         if chosen is None:
             raise invalid("optionId", f"must be one of {', '.join(option['id'] for option in options)}")
         if decision not in (None, chosen["decision"]):
             raise invalid("decision", f"contradicts that option, whose decision is {chosen['decision']}")
-        return Verdict(chosen["decision"], option_id)
+        return ApprovalAnswer(chosen["decision"], option_id)
     if decision is None:
         raise invalid("decision", "or optionId is required")
     # An option that also changes the mode is the choice only where there is no plainer one.
@@ -97,7 +98,7 @@ def _verdict(
     if not fitting and decision not in ("deny", "cancel"):
         offered = ", ".join(dict.fromkeys(option["decision"] for option in options))
         raise invalid("decision", f"is not offered for this approval, which takes {offered}")
-    return Verdict(decision, fitting[0]["id"] if fitting else None)
+    return ApprovalAnswer(decision, fitting[0]["id"] if fitting else None)
 
 
 def _check_answers(questions: Mapping[str, shapes.Question], answers: Mapping[str, Sequence[str]]) -> None:

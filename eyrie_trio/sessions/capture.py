@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import orjson
 
 from eyrie_trio.providers.contract import Line
-from eyrie_trio.store.raw import RawFiles, RawWriter
+from eyrie_trio.store.files.raw import RawFiles, RawWriter
 
 
 class RawCapture:

@@ -10,17 +10,17 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
 from eyrie_trio.protocol.limits import PROBES_MAX
 from eyrie_trio.providers import programs
-from eyrie_trio.providers.contract import Dialect, Launch, Offer, Program, Resume, Settings
-from eyrie_trio.store import providers, sessions
-from eyrie_trio.store.database import Database, from_json
-from eyrie_trio.store.listing import listing, read_cursor, without_absent
-from eyrie_trio.store.processes import ProcessLedger
-from eyrie_trio.store.providers import ProviderRow
+from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume, Settings
+from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
+from eyrie_trio.store.entities import providers, sessions
+from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.entities.providers import ProviderRow
 
-_OFFERS_KEPT: Final = 256
+_INFOS_KEPT: Final = 256
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     row: ProviderRow
     dialect: Dialect
 
@@ -56,16 +56,16 @@ class Catalog:
         self._check_directory = check_directory
         self._ledger = ProcessLedger(db)
         self._probes = trio.CapacityLimiter(PROBES_MAX)
-        self._offers: dict[tuple[str, str, bool], Offer] = {}  # By provider, directory and trust.
+        self._infos: dict[tuple[str, str, bool], ProviderInfo] = {}  # By provider, directory and trust.
 
-    def entry(self, provider_id: str) -> Entry:
+    def entry(self, provider_id: str) -> CatalogEntry:
         row = providers.stored(self._db).get(provider_id)
         if row and row.kind in self._dialects:
-            return Entry(row, self._dialects[row.kind])
+            return CatalogEntry(row, self._dialects[row.kind])
         # The kind of the same name comes first, so that a session loads no dialect but its own.
         for kind in sorted(self._dialects, key=lambda kind: kind != provider_id):
             if provider_id in self._dialects[kind].builtins:
-                return Entry(ProviderRow(provider_id, kind, None, {}), self._dialects[kind])
+                return CatalogEntry(ProviderRow(provider_id, kind, None, {}), self._dialects[kind])
         raise not_found("provider", provider_id)
 
     def _ids(self) -> list[str]:
@@ -90,37 +90,39 @@ class Catalog:
 
     # What agents offer
 
-    def known_offer(self, provider_id: str) -> Offer:
+    def known_info(self, provider_id: str) -> ProviderInfo:
         """The agent's latest answer, or what its dialect declares. It starts nothing."""
-        answers = [offer for key, offer in self._offers.items() if key[0] == provider_id]
+        answers = [info for key, info in self._infos.items() if key[0] == provider_id]
         return answers[-1] if answers else self.entry(provider_id).dialect.declared
 
-    async def ask(self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False) -> Offer:
+    async def ask(
+        self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False
+    ) -> ProviderInfo:
         key = (provider_id, cwd, trusted)
-        if not refresh and key in self._offers:
-            return self._offers[key]
+        if not refresh and key in self._infos:
+            return self._infos[key]
         async with self._probes:
-            if not refresh and key in self._offers:  # Another request has asked meanwhile.
-                return self._offers[key]
+            if not refresh and key in self._infos:  # Another request has asked meanwhile.
+                return self._infos[key]
             entry = self.entry(provider_id)
-            self._offers.pop(key, None)
+            self._infos.pop(key, None)
             launch = Launch(provider_id, entry.program, cwd, self._ledger, trusted=trusted)
-            offer = await entry.dialect.probe(launch)
+            info = await entry.dialect.probe(launch)
             if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
-                return offer
-            if len(self._offers) >= _OFFERS_KEPT:
-                del self._offers[next(iter(self._offers))]
-            self._offers[key] = offer
-            return offer
+                return info
+            if len(self._infos) >= _INFOS_KEPT:
+                del self._infos[next(iter(self._infos))]
+            self._infos[key] = info
+            return info
 
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
-        capabilities: Mapping[str, object] = self.known_offer(provider_id).capabilities
+        capabilities: Mapping[str, object] = self.known_info(provider_id).capabilities
         if not capabilities[capability]:
             raise EyrieError("provider.unsupported", f"The provider {provider_id} cannot {action}.")
 
     def check_config(self, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> None:
         dialect = self.entry(provider_id).dialect
-        fields = {field["id"]: field for field in self.known_offer(provider_id).options["sessionConfig"]}
+        fields = {field["id"]: field for field in self.known_info(provider_id).options["sessionConfig"]}
         for name, value in config.items():
             if name in fields:
                 _check_setting(fields[name], value)
@@ -185,23 +187,23 @@ class Catalog:
         if provider["builtin"]:
             raise conflict(f"The provider {provider_id} is built in. provider.update can clear its config.")
         providers.remove(self._db, provider_id)
-        self._forget_offers(provider_id)
+        self._forget_infos(provider_id)
         return provider
 
     def _save(self, row: ProviderRow) -> shapes.Provider:
         _check_startable(row.config)
-        if not Entry(row, self._dialects[row.kind]).program.executable:
+        if not CatalogEntry(row, self._dialects[row.kind]).program.executable:
             raise invalid("config.executablePath", f"is required for a provider of kind {row.kind}")
         providers.save(self._db, row)
-        self._forget_offers(row.id)
+        self._forget_infos(row.id)
         return self._describe(row.id)
 
-    def _forget_offers(self, provider_id: str) -> None:
-        self._offers = {key: offer for key, offer in self._offers.items() if key[0] != provider_id}
+    def _forget_infos(self, provider_id: str) -> None:
+        self._infos = {key: info for key, info in self._infos.items() if key[0] != provider_id}
 
-    def _describe(self, provider_id: str, offer: Offer | None = None) -> shapes.Provider:
+    def _describe(self, provider_id: str, info: ProviderInfo | None = None) -> shapes.Provider:
         entry = self.entry(provider_id)
-        offer = offer or self.known_offer(provider_id)
+        info = info or self.known_info(provider_id)
         try:
             path, problem = programs.locate(entry.program, programs.environment_for(entry.program)), None
         except EyrieError as error:
@@ -212,13 +214,13 @@ class Catalog:
             name=entry.program.name,
             builtin=entry.builtin is not None,
             available=path is not None,
-            auth=offer.auth,
-            capabilities=offer.capabilities,
+            auth=info.auth,
+            capabilities=info.capabilities,
             config={key: value for key, value in entry.row.config.items() if key != "env"},
             path=path,
-            version=offer.version,
+            version=info.version,
             problem=problem,
-            **offer.options,
+            **info.options,
         )
         return provider
 

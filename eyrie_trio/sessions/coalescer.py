@@ -9,7 +9,7 @@ import trio
 
 from eyrie_trio.protocol.events import Body, MessageDelta, ToolDelta
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.sessions.command import Command
 
 Batch = Sequence[Body] | Command[Any]
@@ -73,7 +73,7 @@ class _Group:
             elif type(body) is ToolDelta and type(body.text) is str:
                 key = (body.run_id, "tool", body.tool_call_id, body.parent_tool_call_id)
             else:
-                if type(body) is not Echo:
+                if type(body) is not NoRaw:
                     ready += self.flush()
                     ready.append(body)
                 continue

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from eyrie_trio.store.log import Log
+from eyrie_trio.store.log.append import Log
 
 _Result = TypeVar("_Result")
 

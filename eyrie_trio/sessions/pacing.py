@@ -1,4 +1,4 @@
-"""Sharing the daemon's one thread: long work gives way, and a crowd of agents is read together.
+"""A crowd of streaming agents is read together, on one shared tick.
 
 Waking for every delta of many agents would cost most of a core. The pacer has no task and no timer of its
 own: with nobody streaming, nothing wakes.
@@ -10,11 +10,11 @@ from typing import Final
 
 import trio
 
+from eyrie_trio.concurrency import Pulse, give_way
 from eyrie_trio.protocol.events import MessageDelta, ToolDelta
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.contract import Line
 from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
-from eyrie_trio.sessions.pulse import Pulse
 
 CROWD_SESSIONS: Final = 10
 STREAMING_SECONDS: Final = 1.0  # How long after a trickle a session still counts.
@@ -23,15 +23,6 @@ TICK_SECONDS_MAX: Final = 0.11  # Two ticks fit in a window, with time to spare 
 _TICK_SECONDS_PER_SESSION: Final = 0.0011
 _TRICKLE_BYTES_MAX: Final = 16 * KIB
 _ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscribers before the next is taken.
-
-
-async def give_way(rounds: int = 20) -> None:
-    """Call it between batches of long work.
-
-    A request or an event takes several rounds of the scheduler, and must not meet a batch in each.
-    """
-    for _ in range(rounds):
-        await trio.lowlevel.checkpoint()
 
 
 class Pacer:

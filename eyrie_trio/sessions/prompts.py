@@ -6,8 +6,8 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid, over_limit
 from eyrie_trio.protocol.limits import MIB, PROMPT_IMAGE_BYTES_MAX
 from eyrie_trio.providers.contract import Image, Prompt, Resource
-from eyrie_trio.store.queue import UserPrompt
-from eyrie_trio.store.uploads import Uploads
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.files.uploads import Uploads
 
 
 def check_prompt(

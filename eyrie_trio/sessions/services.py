@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.pacing import Pacer
-from eyrie_trio.store.database import Database
-from eyrie_trio.store.raw import RawFiles
-from eyrie_trio.store.uploads import Uploads
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.files.raw import RawFiles
+from eyrie_trio.store.files.uploads import Uploads
 
 
 class Services(NamedTuple):

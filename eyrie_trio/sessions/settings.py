@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import queue, sessions
-from eyrie_trio.store.database import from_json, setting_to_json
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store.db.database import from_json, setting_to_json
+from eyrie_trio.store.entities import queue, sessions
 
 DEFAULT_CONFIG: Mapping[str, shapes.ConfigValue] = {"mode": "ask"}
 
 
 class SessionSettings:
-    def __init__(self, runtimes: Runtimes) -> None:
-        self._runtimes = runtimes
-        self._db = runtimes.services.db
-        self._catalog = runtimes.services.catalog
+    def __init__(self, manager: SessionManager) -> None:
+        self._manager = manager
+        self._db = manager.services.db
+        self._catalog = manager.services.catalog
 
     def update(
         self,
@@ -41,20 +41,20 @@ class SessionSettings:
                 self._catalog.check_mcp_servers(session.provider_id, mcp_servers or [])
                 columns["mcp_servers"] = setting_to_json("mcpServers", mcp_servers or [])
             sessions.change(self._db, session_id, **columns)
-        if columns.keys() & {"model", "config"} and (live := self._runtimes.find(session_id)):
+        if columns.keys() & {"model", "config"} and (live := self._manager.find(session_id)):
             live.driver.reconfigure()
         return sessions.get(self._db, session_id)
 
     async def options(self, session_id: str) -> shapes.SessionOptions:
         session = sessions.require(self._db, session_id)
-        if (live := self._runtimes.find(session_id)) and live.driver.agent:
+        if (live := self._manager.find(session_id)) and live.driver.agent:
             return live.driver.agent.options()
         trusted = sessions.is_trusted(self._db, session)
         return (await self._catalog.ask(session.provider_id, session.cwd, trusted=trusted)).options
 
     async def close(self, session_id: str) -> shapes.Session:
         sessions.require(self._db, session_id)
-        await self._runtimes.stop(session_id)
+        await self._manager.stop(session_id)
         with self._db.transaction():
             sessions.require(self._db, session_id)
             queue.hold(self._db, session_id)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import trio
 
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.shapes import EndReason, View
 from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
-from eyrie_trio.sessions.pulse import Pulse
-from eyrie_trio.store import pages, sessions
-from eyrie_trio.store.database import Commit, Database
+from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log import pages
 
 
 class Subscriber(Protocol):
@@ -22,7 +23,7 @@ class Subscriber(Protocol):
     def notify(self, method: str, params: dict[str, Any]) -> None: ...
 
 
-class Feed(NamedTuple):
+class Subscription(NamedTuple):
     """What a subscribing method returns. The connection replies with an id, and then runs it to its end."""
 
     run: Callable[[Subscriber], Awaitable[EndReason]]
@@ -43,11 +44,11 @@ class Subscriptions:
 
     def subscribe(
         self, session_id: str, after_seq: int = 0, view: View = "settled", window_ms: int | None = None
-    ) -> Feed:
+    ) -> Subscription:
         session = sessions.require(self._db, session_id)
         pages.check_cursor(session, after_seq)
         follower = _Follower(window_ms / 1000 if window_ms else WINDOW_SECONDS)
-        return Feed(partial(self._follow, follower, session, after_seq, view))
+        return Subscription(partial(self._follow, follower, session, after_seq, view))
 
     def window_seconds(self, session_id: str) -> float:
         windows = [follower.window_seconds for follower in self._followers.get(session_id, ())]

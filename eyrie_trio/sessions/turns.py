@@ -8,22 +8,22 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.sessions import prompts
-from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import queue, runs, sessions, visibility
-from eyrie_trio.store.idempotency import IdempotencyKey, once
-from eyrie_trio.store.log import Log
-from eyrie_trio.store.queue import UserPrompt
-from eyrie_trio.store.sessions import SessionRow
-from eyrie_trio.store.tail import OpenRun
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store.db.idempotency import IdempotencyKey, once
+from eyrie_trio.store.entities import queue, runs, sessions, visibility
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.tail import OpenRun
 
 
 class Turns:
     """Each check runs in the transaction that acts on it, so of two racing requests exactly one passes."""
 
-    def __init__(self, runtimes: Runtimes) -> None:
-        self._runtimes = runtimes
-        self._db = runtimes.services.db
-        self._catalog = runtimes.services.catalog
+    def __init__(self, manager: SessionManager) -> None:
+        self._manager = manager
+        self._db = manager.services.db
+        self._catalog = manager.services.catalog
 
     async def start(
         self,
@@ -40,7 +40,7 @@ class Turns:
             _require_free(session, log, recover=recover)
             return log.begin(prompt)
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         return await live.submit(partial(self._run_once, idempotency_key, claim))
 
     async def steer(
@@ -70,7 +70,7 @@ class Turns:
             for prompt in logged:
                 live.driver.steer(run["id"], prompt)
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         return await live.submit(partial(self._run_once, idempotency_key, add_message), deliver)
 
     async def interrupt(self, session_id: str, run_id: str | None = None) -> None:
@@ -79,8 +79,8 @@ class Turns:
             return _named_run(log.run, run_id)
 
         sessions.require(self._db, session_id)
-        if self._runtimes.find(session_id):
-            live = await self._runtimes.wake(session_id)
+        if self._manager.find(session_id):
+            live = await self._manager.get_or_start(session_id)
             await live.interrupt(find_run)
         else:
             _named_run(None, run_id)
@@ -90,7 +90,7 @@ class Turns:
     ) -> shapes.Run:
         def claim(log: Log) -> shapes.Run:
             session = self._usable(session_id)
-            controls = self._catalog.known_offer(session.provider_id).capabilities["controls"]
+            controls = self._catalog.known_info(session.provider_id).capabilities["controls"]
             if command not in controls:
                 raise EyrieError(
                     "provider.unsupported",
@@ -100,7 +100,7 @@ class Turns:
             _require_free(session, log, recover=False)
             return runs.get(self._db, log.begin(ControlRequested(command, dict(args) if args else None)))
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         return await live.submit(claim)
 
     async def enqueue(
@@ -119,7 +119,7 @@ class Turns:
             log.begin_queued()
             return session_id
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         await live.submit(lambda log: once(self._db, idempotency_key, lambda: add(log)))
         return sessions.get(self._db, session_id)
 
@@ -135,7 +135,7 @@ class Turns:
             queue.release(self._db, session_id)
             log.begin_queued()
 
-        live = await self._runtimes.wake(session_id)
+        live = await self._manager.get_or_start(session_id)
         await live.submit(resume)
         return sessions.get(self._db, session_id)
 
@@ -156,7 +156,7 @@ class Turns:
     ) -> UserPrompt:
         if any(part["type"] == "image" for part in parts):
             self._catalog.require_capability(session.provider_id, "images", "take images")
-        uploads = self._runtimes.services.uploads
+        uploads = self._manager.services.uploads
         return prompts.check_prompt(uploads, session.id, text, parts, client_message_id)
 
 

@@ -13,9 +13,9 @@ from eyrie_trio.protocol.limits import HELD_READS_MAX
 from eyrie_trio.protocol.signals import AgentStopped, BackgroundEnded
 from eyrie_trio.sessions.coalescer import Batch
 from eyrie_trio.sessions.command import Command
-from eyrie_trio.store import queue, sessions
-from eyrie_trio.store.database import Database, reporting_failures
-from eyrie_trio.store.log import Log, appending
+from eyrie_trio.store.db.database import Database, reporting_failures
+from eyrie_trio.store.entities import queue, sessions
+from eyrie_trio.store.log.append import Log, appending
 
 RETRY_DELAYS_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 SLOW_APPEND_SECONDS: Final = 0.05

@@ -3,8 +3,8 @@
 from typing import Final
 
 from eyrie_trio.protocol.limits import MIB
-from eyrie_trio.store import rows
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Database
 
 BATCH_ROWS: Final = 1000
 _BATCH_BYTES: Final = 2 * MIB

@@ -9,11 +9,11 @@ from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.shapes import Event
-from eyrie_trio.store.database import Database, to_json
-from eyrie_trio.store.pages import event_at
-from eyrie_trio.store.rows import column
-from eyrie_trio.store.sessions import SessionRow
-from eyrie_trio.store.timeline import item_at
+from eyrie_trio.store.db.database import Database, to_json
+from eyrie_trio.store.db.rows import column
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log.pages import event_at
+from eyrie_trio.store.log.timeline import item_at
 
 KEY_END: Final = 2**63 - 1
 

@@ -9,19 +9,19 @@ from typing import Any, Final
 import orjson
 import trio
 
+from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol import events, shapes, signals
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers import contract
-from eyrie_trio.providers.contract import Answers, Emit, Launch, Prompt, Settings, Verdict
-from eyrie_trio.providers.nursery import open_plain_nursery
+from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Prompt, Settings
 from eyrie_trio.testing.steps import Say, Step
 
 PROVIDER_ID: Final = "scripted"
 
 _MARKER: Final = re.compile(r"\[script (\d+)]")
-_OFFER: Final = contract.Offer(
+_INFO: Final = contract.ProviderInfo(
     {"images": True, "steer": True, "fork": True, "mcp": True, "controls": ["compact"]},
     {"models": [], "sessionConfig": [contract.mode_field()], "commands": []},
 )
@@ -32,7 +32,7 @@ class ScriptedProvider:
         self.scripts: list[Sequence[Step]] = []
         self.agents: list[ScriptedAgent] = []  # All that were ever started.
         program = contract.Program("The scripted agent", sys.executable)
-        self.dialect = contract.Dialect(self._connect, self._probe, _OFFER, {PROVIDER_ID: program})
+        self.dialect = contract.Dialect(self._connect, self._probe, _INFO, {PROVIDER_ID: program})
 
     def add_script(self, steps: Sequence[Step]) -> str:
         self.scripts.append(steps)
@@ -46,9 +46,9 @@ class ScriptedProvider:
     async def handshake(self, launch: Launch) -> None:
         """Tests replace this to make a start slow, or fail."""
 
-    async def _probe(self, launch: Launch) -> contract.Offer:
+    async def _probe(self, launch: Launch) -> contract.ProviderInfo:
         await self.handshake(launch)
-        return _OFFER._replace(auth={"status": "ok"})
+        return _INFO._replace(auth={"status": "ok"})
 
     @asynccontextmanager
     async def _connect(self, launch: Launch, emit: Emit) -> AsyncIterator["ScriptedAgent"]:
@@ -107,10 +107,10 @@ class ScriptedAgent:
         self.settings = settings
         return True
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+    def answer_approval(self, approval_id: str, verdict: ApprovalAnswer) -> None:
         self._answer(approval_id, verdict)
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self._answer(input_id, answers)
 
     def _answer(self, request_id: str, answer: object) -> None:
@@ -118,7 +118,7 @@ class ScriptedAgent:
             waiter.send_nowait(answer)
 
     def options(self) -> shapes.SessionOptions:
-        return _OFFER.options
+        return _INFO.options
 
     async def begin(self, run_id: str, steps: Sequence[Step]) -> None:
         play = _Play(self, run_id, steps)

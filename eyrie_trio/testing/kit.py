@@ -11,7 +11,7 @@ from eyrie_trio.client import Client, connect_over
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.shapes import Event, Session, View
 from eyrie_trio.server.config import Config
-from eyrie_trio.store.database import Clock, Database, open_database
+from eyrie_trio.store.db.database import Clock, Database, open_database
 from eyrie_trio.testing.agent import PROVIDER_ID
 from eyrie_trio.testing.rig import Rig
 from eyrie_trio.testing.steps import Step

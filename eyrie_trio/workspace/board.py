@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.store import labels, projects, repos, rows, tasks
-from eyrie_trio.store.database import Database
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import labels, projects, repos, tasks
 from eyrie_trio.workspace import git
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 

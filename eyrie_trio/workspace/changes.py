@@ -6,14 +6,15 @@ from itertools import islice
 from typing import Any, Final
 from weakref import WeakSet
 
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import UNSENT_CHANGES_MAX
 from eyrie_trio.protocol.shapes import EndReason
-from eyrie_trio.sessions.pulse import Pulse
-from eyrie_trio.sessions.subscriptions import Feed, Subscriber
-from eyrie_trio.store import labels, projects, repos, rows, sessions, tasks, worktrees
-from eyrie_trio.store.database import Commit, Database
+from eyrie_trio.sessions.subscriptions import Subscriber, Subscription
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.entities import labels, projects, repos, sessions, tasks, worktrees
 
 _BATCH_CHANGES: Final = 100
 
@@ -55,11 +56,11 @@ class Changes:
         # A follower counts from its request on, and goes with its feed if the connection refuses that.
         self._followers: WeakSet[_Follower] = WeakSet()
 
-    def subscribe(self, project_id: str | None = None) -> Feed:
+    def subscribe(self, project_id: str | None = None) -> Subscription:
         rows.require_given(self._db, project=project_id)
         follower = _Follower(project_id)
         self._followers.add(follower)
-        return Feed(partial(self._follow, follower))
+        return Subscription(partial(self._follow, follower))
 
     def after_commit(self, commit: Commit) -> None:
         if not commit.revisions or not (followers := list(self._followers)):

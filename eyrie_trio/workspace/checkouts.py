@@ -6,7 +6,7 @@ import shutil
 import trio
 
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.store.worktrees import WorktreeRow
+from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git
 
 

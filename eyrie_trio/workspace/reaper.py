@@ -12,12 +12,13 @@ from typing import Final
 
 import trio
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.sessions.pacing import give_way
-from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import reaping, search, worktrees
-from eyrie_trio.store.database import STORAGE_ERRORS, Commit
-from eyrie_trio.store.folders import SessionFolders
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store import reaping, search
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
+from eyrie_trio.store.entities import worktrees
+from eyrie_trio.store.files.folders import SessionFolders
 from eyrie_trio.workspace.worktrees import Worktrees
 
 RETRY_SECONDS: Final = 60.0
@@ -28,12 +29,12 @@ _logger = logging.getLogger(__name__)
 
 
 class Reaper:
-    def __init__(self, runtimes: Runtimes, raw_bytes_max: int) -> None:
+    def __init__(self, manager: SessionManager, raw_bytes_max: int) -> None:
         self.has_swept = trio.Event()
-        self._runtimes = runtimes
-        self._db = runtimes.services.db
-        self._raw_files = runtimes.services.raw_files
-        self._uploads = runtimes.services.uploads
+        self._manager = manager
+        self._db = manager.services.db
+        self._raw_files = manager.services.raw_files
+        self._uploads = manager.services.uploads
         self._raw_bytes_max = raw_bytes_max or math.inf
         self._requested = trio.Event()
         self._has_failed = False
@@ -58,7 +59,7 @@ class Reaper:
     async def _pass(self, managed: Worktrees) -> None:
         await self._sweep()
         for session_id in reaping.deleted_session_ids(self._db):
-            if self._runtimes.find(session_id):
+            if self._manager.find(session_id):
                 self._has_failed = True  # Its deletion asks for a pass too, once the agent has stopped.
                 continue
             with self._attempt(f"remove session {session_id}"):

@@ -9,20 +9,20 @@ from typing import TypeVar
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import labels, visibility
-from eyrie_trio.store.database import Database
-from eyrie_trio.store.rows import Entity
-from eyrie_trio.store.visibility import Owner
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import Entity
+from eyrie_trio.store.entities import labels, visibility
+from eyrie_trio.store.entities.visibility import Owner
 from eyrie_trio.workspace.worktrees import Worktrees
 
 _Value = TypeVar("_Value")
 
 
 class Archiving:
-    def __init__(self, runtimes: Runtimes) -> None:
-        self._runtimes = runtimes
-        self._db = runtimes.services.db
+    def __init__(self, manager: SessionManager) -> None:
+        self._manager = manager
+        self._db = manager.services.db
 
     def archive(
         self, entity: Owner, entity_id: str, load: Callable[[Database, str], _Value]
@@ -31,7 +31,7 @@ class Archiving:
             session_ids = visibility.archive(self._db, entity, entity_id)
 
         async def finish() -> _Value:
-            await self._runtimes.stop_many(session_ids)
+            await self._manager.stop_many(session_ids)
             return load(self._db, entity_id)
 
         return finish()
@@ -43,9 +43,11 @@ class Archiving:
 
 
 class Deleting:
-    def __init__(self, runtimes: Runtimes, worktrees: Worktrees, wake_reaper: Callable[[], None]) -> None:
-        self._runtimes = runtimes
-        self._db = runtimes.services.db
+    def __init__(
+        self, manager: SessionManager, worktrees: Worktrees, wake_reaper: Callable[[], None]
+    ) -> None:
+        self._manager = manager
+        self._db = manager.services.db
         self._worktrees = worktrees
         self._wake_reaper = wake_reaper
 
@@ -74,7 +76,7 @@ class Deleting:
 
     async def _finish(self, deleted: dict[Entity, list[str]], reply: _Value) -> _Value:
         self._worktrees.abandon(deleted["worktree"])
-        await self._runtimes.stop_many(deleted["session"])
+        await self._manager.stop_many(deleted["session"])
         for worktree_id in deleted["worktree"]:
             with suppress(EyrieError, OSError):  # The reaper tries again, and logs why it stays.
                 await self._worktrees.purge(worktree_id, stops_agents=True)

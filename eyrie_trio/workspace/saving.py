@@ -11,7 +11,7 @@ from typing import Final
 import trio
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.store.worktrees import WorktreeRow
+from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git, failure
 
 _SAVED_REFS: Final = "refs/eyrie/saved/"

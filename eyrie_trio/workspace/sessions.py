@@ -6,18 +6,19 @@ from typing import Any
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
-from eyrie_trio.sessions.runtimes import Runtimes
+from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.settings import DEFAULT_CONFIG
-from eyrie_trio.store import projects, rows, session_list, sessions, tasks, visibility
-from eyrie_trio.store.database import setting_to_json
-from eyrie_trio.store.idempotency import IdempotencyKey, once
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import setting_to_json
+from eyrie_trio.store.db.idempotency import IdempotencyKey, once
+from eyrie_trio.store.entities import projects, sessions, tasks, visibility
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 
 
 class Sessions:
-    def __init__(self, runtimes: Runtimes, working_dirs: WorkingDirs) -> None:
-        self._db = runtimes.services.db
-        self._catalog = runtimes.services.catalog
+    def __init__(self, manager: SessionManager, working_dirs: WorkingDirs) -> None:
+        self._db = manager.services.db
+        self._catalog = manager.services.catalog
         self._working_dirs = working_dirs
 
     def create(self, idempotency_key: IdempotencyKey | None = None, **params: Any) -> shapes.Session:
@@ -54,7 +55,7 @@ class Sessions:
         )
 
     def list_sessions(self, cwd: str | None = None, **params: Any) -> shapes.Listing[shapes.Session]:
-        return session_list.list_sessions(self._db, cwd=cwd and host_path("cwd", cwd), **params)
+        return sessions.list_sessions(self._db, cwd=cwd and host_path("cwd", cwd), **params)
 
     def settle(self, task_id: str | None, cwd: str | None, title: str | None) -> dict[str, str]:
         """The columns that place a new session. Call it in a transaction: it may add a project and a task."""

@@ -13,19 +13,20 @@ import trio
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.ids import new_id
-from eyrie_trio.sessions.runtimes import Runtimes
-from eyrie_trio.store import projects, repos, rows, tasks, worktrees
-from eyrie_trio.store.database import storage_error
-from eyrie_trio.store.worktrees import WorktreeRow
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import storage_error
+from eyrie_trio.store.entities import projects, repos, tasks, worktrees
+from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace import checkouts, saving
 
 _SLUG_CHARS: Final = 40
 
 
 class Worktrees:
-    def __init__(self, runtimes: Runtimes, root: Path, wake_reaper: Callable[[], None]) -> None:
-        self._runtimes = runtimes
-        self._db = runtimes.services.db
+    def __init__(self, manager: SessionManager, root: Path, wake_reaper: Callable[[], None]) -> None:
+        self._manager = manager
+        self._db = manager.services.db
         self._root = root
         self._wake_reaper = wake_reaper
         # Two gits that change one repo's worktrees at once trip over each other's half-written files.
@@ -118,11 +119,11 @@ class Worktrees:
             raise
 
     async def _stop_agents_in(self, row: WorktreeRow) -> None:
-        await self._runtimes.stop_many(worktrees.sessions_inside(self._db, row.path))
+        await self._manager.stop_many(worktrees.sessions_inside(self._db, row.path))
 
     def _require_no_agent(self, row: WorktreeRow) -> None:
         """What it wrote after the save would be lost."""
-        if any(map(self._runtimes.find, worktrees.sessions_inside(self._db, row.path))):
+        if any(map(self._manager.find, worktrees.sessions_inside(self._db, row.path))):
             raise conflict("An agent is at work in the worktree, so it stays. Remove it again.")
 
     async def _save(self, row: WorktreeRow) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from eyrie_trio.acp import editor as editor_module
-from eyrie_trio.acp.settings import Settings
+from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.protocol import events
 from eyrie_trio.testing import Say, Tool, Wait
 from tests.acp.editor import RpcError, open_editor
@@ -97,7 +97,7 @@ def test_every_setting_with_choices_is_a_select_that_holds_its_value():
         {"id": "fast", "name": "Fast", "type": "boolean"},
         {"id": "note", "name": "Note", "type": "string"},
     ]
-    settings = Settings(
+    settings = EditorSettings(
         {"model": "unlisted", "sessionConfig": {"fast": True}},
         {"models": [{"id": "big", "name": "Big"}], "sessionConfig": fields, "commands": []},
     )

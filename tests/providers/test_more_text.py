@@ -10,7 +10,7 @@ from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.sessions.capture import RawCapture
 from eyrie_trio.sessions.coalescer import FLUSH_BYTES
-from eyrie_trio.store.raw import RawFiles, RawWriter
+from eyrie_trio.store.files.raw import RawFiles, RawWriter
 from tests.support.kit import rig_of
 
 

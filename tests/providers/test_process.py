@@ -11,7 +11,7 @@ from eyrie_trio.providers import process
 from eyrie_trio.providers.contract import Program
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.sessions import driver
-from eyrie_trio.store.processes import ProcessLedger
+from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
 from tests.support.fake_agent import ARGS, processes_in

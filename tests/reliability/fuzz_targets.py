@@ -16,11 +16,11 @@ from eyrie_trio.providers.claude.translator import Translator as ClaudeTranslato
 from eyrie_trio.providers.codex.translator import Translator as CodexTranslator
 from eyrie_trio.providers.jsonrpc import JsonRpc
 from eyrie_trio.providers.lines import LineReader
-from eyrie_trio.store import drafts
-from eyrie_trio.store.database import open_database
-from eyrie_trio.store.log import appending
-from eyrie_trio.store.queue import UserPrompt
-from eyrie_trio.store.raw import RawWriter, read_page
+from eyrie_trio.store.db.database import open_database
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.files.raw import RawWriter, read_page
+from eyrie_trio.store.log import drafts
+from eyrie_trio.store.log.append import appending
 from tests.providers.acp.fake import Fake
 from tests.support.invariants import check_log
 from tests.support.transcripts import DIALECT_TESTS, WORK, load

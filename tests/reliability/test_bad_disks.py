@@ -6,7 +6,7 @@ import apsw
 import pytest
 
 from eyrie_trio.protocol.limits import MIB
-from eyrie_trio.store.reserve import RESERVE_BYTES
+from eyrie_trio.store.db.reserve import RESERVE_BYTES
 from tests.reliability.small_disk import small_disk
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent, processes_in

@@ -4,7 +4,7 @@ import trio
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.events import MessageDelta
 from eyrie_trio.providers.contract import ContextLostError
-from eyrie_trio.sessions import runtimes
+from eyrie_trio.sessions import manager
 from eyrie_trio.testing import Ask, Crash, Fail, Hang, Say, Tool, Wait
 from tests.support.invariants import check_log
 from tests.support.kit import Emit, first, only, refused, rig_of, taking, types
@@ -226,7 +226,7 @@ async def test_a_control_command_is_a_run_of_its_own(eyrie_kit):
 
 
 async def test_a_session_past_the_limit_is_refused_until_one_closes(eyrie_kit, monkeypatch):
-    monkeypatch.setattr(runtimes, "LIVE_SESSIONS_MAX", 1)
+    monkeypatch.setattr(manager, "LIVE_SESSIONS_MAX", 1)
     running, waiting = await eyrie_kit.session(), await eyrie_kit.session()
     await eyrie_kit.turn(running)
     with refused("limit.exceeded"):

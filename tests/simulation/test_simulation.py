@@ -5,8 +5,8 @@ import apsw
 import pytest
 
 from eyrie_trio.sessions import coalescer
-from eyrie_trio.store.database import Commit, Database, storage_error
-from eyrie_trio.store.log import Log
+from eyrie_trio.store.db.database import Commit, Database, storage_error
+from eyrie_trio.store.log.append import Log
 from eyrie_trio.testing.rig import Rig
 from tests.simulation.world import simulate
 

@@ -18,7 +18,7 @@ from trio.testing import MockClock
 
 from eyrie_trio.protocol import EyrieError, events, ids
 from eyrie_trio.server.config import Config
-from eyrie_trio.store.database import open_database
+from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing.kit import open_kit_on
 from tests.simulation import actions, checker
 from tests.support.kit import rig_of

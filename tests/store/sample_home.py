@@ -11,7 +11,7 @@ import trio
 
 from eyrie_trio.protocol import Timeline, events
 from eyrie_trio.server.config import Config
-from eyrie_trio.store.database import open_database
+from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing import Ask, Background, Crash, Question, Say, Tool, Wait
 from eyrie_trio.testing.kit import open_kit_on
 from tests.support.kit import Emit, first

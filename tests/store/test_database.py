@@ -3,8 +3,8 @@ from contextlib import closing
 import apsw
 import pytest
 
-from eyrie_trio.store.database import open_database
-from eyrie_trio.store.schema import MIGRATIONS
+from eyrie_trio.store.db.database import open_database
+from eyrie_trio.store.db.schema import MIGRATIONS
 from tests.support.kit import refused
 
 

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.events import (
     ToolUpdated,
 )
 from eyrie_trio.protocol.fold import GROUPING
-from eyrie_trio.store.effects import EFFECTS
+from eyrie_trio.store.log.effects import EFFECTS
 from tests.support.invariants import check_log
 from tests.support.kit import Emit, only, types
 

@@ -1,9 +1,9 @@
 import pytest
 
 from eyrie_trio.protocol.events import MessageDelta
-from eyrie_trio.protocol.signals import Echo
-from eyrie_trio.store.folders import SessionFolders
-from eyrie_trio.store.raw import RawFiles, RawWriter
+from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.files.raw import RawFiles, RawWriter
 from eyrie_trio.testing import Say
 from tests.support.kit import Emit, refused, rig_of
 
@@ -11,7 +11,7 @@ from tests.support.kit import Emit, refused, rig_of
 async def test_lines_are_kept_unmerged_and_paged_without_echoes(eyrie_kit):
     session = await eyrie_kit.session()
     delta = MessageDelta("assistant", "x", "a", occurred_at=7)
-    run_id = (await eyrie_kit.turn(session, Emit(delta, Echo(), delta, delta)))[0]["runId"]
+    run_id = (await eyrie_kit.turn(session, Emit(delta, NoRaw(), delta, delta)))[0]["runId"]
     page = await eyrie_kit.client.debug.raw(session["id"], run_id, after_raw_seq=1, limit=2)
 
     labels = [{name: value for name, value in line.items() if name != "raw"} for line in page["items"]]

@@ -6,8 +6,8 @@ import apsw
 import pytest
 
 from eyrie_trio.protocol import Timeline
-from eyrie_trio.store.database import open_database
-from eyrie_trio.store.schema import MIGRATIONS
+from eyrie_trio.store.db.database import open_database
+from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
 from tests.store.sample_home import IMAGE, RELEASED, describe, open_home_in
 from tests.support.invariants import check_log

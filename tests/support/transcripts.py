@@ -8,7 +8,7 @@ A dialect lists its scenarios in `tests/providers/DIALECT/scenarios.py`, as publ
         async with take.connect(mode="ask"):
             await take.call("prompt", "run-1", [take.script(Run("touch a"), Say("Done."))])
             asked = await take.until(ApprovalRequested)
-            await take.call("answer_approval", asked.approval_id, Verdict("allow", "accept"))
+            await take.call("answer_approval", asked.approval_id, ApprovalAnswer("allow", "accept"))
             await take.until(RunCompleted)
 
 Each becomes `transcripts/NAME.jsonl` beside that file, one `{"dir", "line"}` a line. `dir` is `in` (written

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trio.testing import wait_all_tasks_blocked
 
-from eyrie_trio.store.database import open_database
+from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing.kit import open_kit_on
 from tests.support.kit import rig_of
 

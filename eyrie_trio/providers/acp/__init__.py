@@ -6,12 +6,12 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.acp.agent import connect, probe
 from eyrie_trio.providers.acp.outgoing import capabilities
 from eyrie_trio.providers.acp.profiles import BUILTINS
-from eyrie_trio.providers.contract import Dialect, Offer, mode_field
+from eyrie_trio.providers.contract import Dialect, ProviderInfo, mode_field
 
 DIALECT: Final = Dialect(
     connect=connect,
     probe=probe,
-    declared=Offer(
+    declared=ProviderInfo(
         capabilities(images=True), shapes.SessionOptions(models=[], sessionConfig=[mode_field()], commands=[])
     ),
     builtins=BUILTINS,

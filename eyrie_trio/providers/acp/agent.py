@@ -7,26 +7,26 @@ from typing import Any, Final
 
 import trio
 
+from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, SessionUpdated
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.acp import outcomes, outgoing
 from eyrie_trio.providers.acp.profiles import Profile, profile_for
 from eyrie_trio.providers.acp.translator import Translator
 from eyrie_trio.providers.contract import (
-    Answers,
+    ApprovalAnswer,
     ContextLostError,
     Emit,
+    InputAnswers,
     Launch,
-    Offer,
     Prompt,
+    ProviderInfo,
     Settings,
-    Verdict,
     discard,
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
-from eyrie_trio.providers.nursery import open_plain_nursery
 from eyrie_trio.providers.process import AgentProcess
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.providers.trust import skipped_notices
@@ -52,11 +52,11 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
                 agent.cancel_turn()  # At a bare end of input, Gemini CLI calls the model once more.
 
 
-async def probe(launch: Launch) -> Offer:
+async def probe(launch: Launch) -> ProviderInfo:
     process = AgentProcess(_with_environment(launch), discard)
     agent = AcpAgent(launch, process)
     async with process.running([], agent.receive):
-        return await agent.offer()
+        return await agent.info()
 
 
 class AcpAgent:
@@ -87,7 +87,7 @@ class AcpAgent:
         await self._open_session()
         await self.configure(self._launch.settings)  # After a resume too: agents forget their mode.
 
-    async def offer(self) -> Offer:
+    async def info(self) -> ProviderInfo:
         await self._initialize()
         try:
             await self._open_session()
@@ -104,7 +104,7 @@ class AcpAgent:
                 with suppress(RpcError):
                     await self._rpc.request("session/delete", {"sessionId": self._session_id})
         capabilities = outgoing.capabilities(images=self._abilities.takes_images)
-        return Offer(capabilities, self.options(), auth, self._abilities.version)
+        return ProviderInfo(capabilities, self.options(), auth, self._abilities.version)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         params = {"sessionId": self._session_id, "prompt": self._abilities.content(prompt)}
@@ -136,11 +136,11 @@ class AcpAgent:
                 await self._request(change.method, params, partial(known.on_changed, change))
         return _environment(self._launch, settings) == _environment(self._launch, self._launch.settings)
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
-        if self._translator.requests.answer_approval(approval_id, verdict) and verdict.decision == "cancel":
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
+        if self._translator.requests.answer_approval(approval_id, answer) and answer.decision == "cancel":
             self.cancel_turn()
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self._translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
@@ -229,7 +229,7 @@ class AcpAgent:
     async def _is_listed(self) -> bool:
         params = {"cwd": self._launch.cwd}
         while True:  # The handshake's deadline bounds it. Titles repeat prompts, so no page is kept raw.
-            page = await self._request("session/list", params, lambda _page: [Echo()])
+            page = await self._request("session/list", params, lambda _page: [NoRaw()])
             if any(listed.get("sessionId") == self._session_id for listed in page.get("sessions", ())):
                 return True
             if not page.get("nextCursor"):

@@ -16,7 +16,7 @@ from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers.acp.profiles import Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
-from eyrie_trio.providers.contract import Answers, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
 from eyrie_trio.providers.jsonrpc import Fields, RequestId
 from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
@@ -41,7 +41,7 @@ class _Approval(NamedTuple):
 
 class _Input(NamedTuple):
     request_id: RequestId
-    reply: Callable[[Answers], Fields]
+    reply: Callable[[InputAnswers], Fields]
     cancellation: Fields
 
 
@@ -81,12 +81,12 @@ class Requests:
     def on_form(self, request_id: RequestId, params: Fields) -> list[Body]:
         return self._ask(request_id, from_form(new_id(), params), FORM_CANCELLED)
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> bool:
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> bool:
         """False if it was no longer waiting."""
         if (approval := self._approvals.pop(approval_id, None)) is None:
             return False
-        approval.call.is_denied = not verdict.decision.startswith("allow")
-        option_id = verdict.option_id or _first(approval.options, verdict.decision)
+        approval.call.is_denied = not answer.decision.startswith("allow")
+        option_id = answer.option_id or _first(approval.options, answer.decision)
         if any(each["id"] == option_id and each.get("mode") == "acceptEdits" for each in approval.options):
             self._settings.accept_edits()
             asking = [option for option in approval.options if option.get("mode") == "ask"]
@@ -94,7 +94,7 @@ class Requests:
         self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
         return True
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         if waiting := self._inputs.pop(input_id, None):
             self._reply(waiting.request_id, waiting.reply(answers))
 
@@ -159,7 +159,7 @@ def _from_questions(asked: list[Fields], options: list[Fields]) -> Inquiry:
     submit = next(option["optionId"] for option in options if option["kind"] == "allow_once")
     questions = [choice_question(str(index), entry) for index, entry in enumerate(asked)]
 
-    def reply(answers: Answers) -> Fields:
+    def reply(answers: InputAnswers) -> Fields:
         texts = {index: ", ".join(values) for index, values in answers.items()}
         return _selected(submit) | {"answers": texts} if answers else PERMISSION_CANCELLED
 

@@ -5,7 +5,7 @@ from typing import Any, Final, get_args
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, PlanUpdated, ToolCompleted, ToolDelta, ToolStarted, ToolUpdated
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.acp.messages import parent_of, text_of
 from eyrie_trio.providers.acp.profiles import Profile
 from eyrie_trio.providers.diffs import diff_between
@@ -49,11 +49,11 @@ class ToolCall:
 
     def on_update(self, patch: Fields, *, is_cancelled: bool) -> list[Body]:
         if self.has_ended:
-            return [Echo()] if self.is_private else []
+            return [NoRaw()] if self.is_private else []
         status, is_first = patch.get("status"), not self.shown
         self.has_ended = status in ("completed", "failed")
         if self._is_hidden:
-            return [Echo()]
+            return [NoRaw()]
         # The title at the end tells of the result, and no longer of the call.
         bodies = self._show(patch | {"title": None} if self.has_ended and not is_first else patch)
         text = content_text(patch)
@@ -61,7 +61,7 @@ class ToolCall:
             bodies += self._end(patch, text, is_cancelled)
         elif text and status != "pending" and not is_first:  # Before it runs, content describes the call.
             bodies += self._stream(text)
-        return self._owned([*bodies, Echo()] if self.is_private else bodies)
+        return self._owned([*bodies, NoRaw()] if self.is_private else bodies)
 
     def paths(self) -> list[str]:
         return [entry["path"] for key in ("locations", "diffs") for entry in self.shown.get(key, ())]
@@ -127,7 +127,7 @@ class ToolCall:
     def _stream(self, output: str) -> list[Body]:
         """Each update holds all the output so far, so its raw form is not kept either."""
         added, self._output = _added(self._output, output), output
-        return [ToolDelta(self.id, added), Echo()] if added else [Echo()]
+        return [ToolDelta(self.id, added), NoRaw()] if added else [NoRaw()]
 
     def _end(self, patch: Fields, text: str, is_cancelled: bool) -> list[Body]:
         output, exit_code = _result(patch.get("rawOutput"), text or self._output)

@@ -16,7 +16,7 @@ from eyrie_trio.protocol.events import (
     Notice,
     SessionUpdated,
 )
-from eyrie_trio.protocol.signals import BackgroundEnded, Echo
+from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import outcomes
 from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
 from eyrie_trio.providers.acp.profiles import Profile
@@ -111,7 +111,7 @@ class Translator:
         if turn is None or not turn.is_open or turn.is_cancelled:
             self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
             text = f"{self._name} asked for something before the first turn, and was refused."
-            return [Echo()] if turn else [Echo(), Notice("warning", "request.refused", text)]
+            return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
         if is_permission:
             call = self._call(turn, params["toolCall"])
             bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
@@ -126,7 +126,7 @@ class Translator:
             self._begin_background(is_announced="backgroundTurn" in (update.get("_meta") or {}))
         # The log drops a turn's leftovers, but those of background work would open a run that nothing ends.
         if self.turn is None or (self.turn.run_id == BACKGROUND and not self.turn.is_open):
-            return [Echo()]
+            return [NoRaw()]
         return self.turn.own(self._on_turn_update(self.turn, update))
 
     def _begin_background(self, *, is_announced: bool) -> None:
@@ -137,10 +137,10 @@ class Translator:
         """None for what is about a turn."""
         match update.get("sessionUpdate"), update:
             case "user_message_chunk", _:
-                return [Echo()]
+                return [NoRaw()]
             case "available_commands_update", {"availableCommands": commands}:
                 # Not kept raw: Qwen Code's holds the whole text of every skill, at each start.
-                return [*self.settings.on_commands(commands), Echo()]
+                return [*self.settings.on_commands(commands), NoRaw()]
             case "config_option_update", {"configOptions": options}:
                 return self.settings.on_options(options)
             case "current_mode_update", {"currentModeId": str(mode)}:
@@ -165,7 +165,7 @@ class Translator:
             case "agent_thought_chunk", _:
                 return self._on_chunk(turn, "reasoning", update)
             case "tool_call_update", {"toolCallId": call_id} if self._is_leftover(turn, call_id):
-                return [Echo()] if self._earlier_calls[call_id].is_private else []
+                return [NoRaw()] if self._earlier_calls[call_id].is_private else []
             case "tool_call" | "tool_call_update", _:
                 is_new = update["toolCallId"] not in turn.calls
                 call = self._call(turn, update)
@@ -174,9 +174,9 @@ class Translator:
             case "plan", {"entries": entries}:
                 return [plan_of(entries)]
             case "compaction_update", {"status": "completed"}:
-                return [ContextCompacted(), Echo()]  # Its summary repeats the prompts.
+                return [ContextCompacted(), NoRaw()]  # Its summary repeats the prompts.
             case "compaction_summary_chunk", _:
-                return [Echo()]
+                return [NoRaw()]
         return []
 
     def _is_leftover(self, turn: Turn, call_id: str) -> bool:

@@ -4,7 +4,7 @@ from typing import Final
 
 from eyrie_trio.providers.claude.agent import connect, probe
 from eyrie_trio.providers.claude.history import HISTORY
-from eyrie_trio.providers.claude.offer import DECLARED
+from eyrie_trio.providers.claude.info import DECLARED
 from eyrie_trio.providers.contract import Dialect, Program
 
 _PROGRAM: Final = Program("Claude Code", "claude", install_hint="npm install -g @anthropic-ai/claude-code")

@@ -12,24 +12,24 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers import programs, trust
 from eyrie_trio.providers.claude import outgoing
+from eyrie_trio.providers.claude.info import DECLARED, info_from
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
 from eyrie_trio.providers.claude.notices import mcp_failure
-from eyrie_trio.providers.claude.offer import DECLARED, offer_from
 from eyrie_trio.providers.claude.own_settings import own_settings_in
 from eyrie_trio.providers.claude.results import failure_text
 from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.contract import (
-    Answers,
+    ApprovalAnswer,
     ContextLostError,
     Emit,
+    InputAnswers,
     Launch,
-    Offer,
     Prompt,
+    ProviderInfo,
     Settings,
-    Verdict,
     discard,
 )
 from eyrie_trio.providers.process import AgentProcess
@@ -52,7 +52,9 @@ _PROJECT_INSTRUCTIONS: Final = (
 
 
 @asynccontextmanager
-async def connect(launch: Launch, emit: Emit, declared: Offer = DECLARED) -> AsyncIterator["ClaudeAgent"]:
+async def connect(
+    launch: Launch, emit: Emit, declared: ProviderInfo = DECLARED
+) -> AsyncIterator["ClaudeAgent"]:
     """`declared` is for another program that speaks this dialect."""
     process = AgentProcess(launch, emit)
     agent = ClaudeAgent(launch, process, declared)
@@ -69,14 +71,14 @@ async def connect(launch: Launch, emit: Emit, declared: Offer = DECLARED) -> Asy
         raise
 
 
-async def probe(launch: Launch, declared: Offer = DECLARED) -> Offer:
+async def probe(launch: Launch, declared: ProviderInfo = DECLARED) -> ProviderInfo:
     async with connect(launch, discard, declared) as agent:
-        return agent.offer
+        return agent.info
 
 
 class ClaudeAgent:
-    def __init__(self, launch: Launch, process: AgentProcess, declared: Offer) -> None:
-        self.offer = declared
+    def __init__(self, launch: Launch, process: AgentProcess, declared: ProviderInfo) -> None:
+        self.info = declared
         self._launch = launch
         self._process = process
         self._settings = launch.settings
@@ -87,7 +89,7 @@ class ClaudeAgent:
 
     async def shake_hands(self) -> None:
         launch = self._launch
-        self.offer = offer_from(await self._request("initialize"), self.offer)
+        self.info = info_from(await self._request("initialize"), self.info)
         self._send("apply_flag_settings", settings=outgoing.SETTINGS)
         with suppress(EyrieError):  # Older versions have no such request.
             self._translator.requests.own_settings = own_settings_in(await self._request("get_settings"))
@@ -95,7 +97,7 @@ class ClaudeAgent:
         if launch.resume and not launch.settings.model and not self._own_model():
             await self._request("set_model", model="default")  # It would go on with the last one chosen.
         notices = []
-        if not launch.trusted and self.offer.capabilities["mcp"]:  # The demo reads no project files.
+        if not launch.trusted and self.info.capabilities["mcp"]:  # The demo reads no project files.
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
         if launch.mcp_servers:  # By stdin, their secrets are neither on the command line nor in a file.
             reply = await self._request("mcp_set_servers", servers=outgoing.mcp_config(launch.mcp_servers))
@@ -152,14 +154,14 @@ class ClaudeAgent:
         self._settings = settings
         return True
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
-        self._translator.requests.answer_approval(approval_id, verdict)
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
+        self._translator.requests.answer_approval(approval_id, answer)
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self._translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
-        return self.offer.options
+        return self.info.options
 
     def _own_model(self) -> str | None:
         """The one that the user has chosen outside this session, which `default` would pass over."""
@@ -194,7 +196,7 @@ class ClaudeAgent:
     def _hear_reply(self, line: dict[str, Any]) -> list[Body]:
         if waiter := self._replies.pop(line["response"]["request_id"], None):
             waiter.send_nowait(line["response"])
-        return [Echo()]  # It may hold the user's address, or keys from their settings.
+        return [NoRaw()]  # It may hold the user's address, or keys from their settings.
 
 
 def _read_text(path: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, MessageCompleted, ToolCompleted, ToolStarted
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.edits import applied_diffs
 from eyrie_trio.providers.claude.todos import TODO_TOOLS, Todos
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, describe
@@ -43,14 +43,14 @@ class Content:
         content = line["message"]["content"]
         results = [] if isinstance(content, str) else [b for b in content if b["type"] == "tool_result"]
         if not results:
-            return [Echo()]
+            return [NoRaw()]
         return _stamped([body for result in results for body in self._result(result, line)], line)
 
     def _call(self, block: dict[str, Any]) -> list[Body]:
         arguments = block["input"] if isinstance(block.get("input"), dict) else {}
         call = self._calls[block["id"]] = describe(block["id"], block["name"], arguments, self._cwd)
         if call.name == QUESTION_TOOL:
-            return [Echo()]
+            return [NoRaw()]
         return [] if call.name in TODO_TOOLS else [call]
 
     def _result(self, result: dict[str, Any], line: dict[str, Any]) -> list[Body]:
@@ -58,7 +58,7 @@ class Content:
         if call is None:
             return []
         if call.name == QUESTION_TOOL:
-            return [Echo()]
+            return [NoRaw()]
         details = line["tool_use_result"] if isinstance(line.get("tool_use_result"), dict) else {}
         status = _status(result, line)
         if call.name not in TODO_TOOLS:

@@ -18,7 +18,7 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.providers.claude.content import Content
-from eyrie_trio.providers.conversations import Asked, Entry, History, Picture, settings_folder, stamped
+from eyrie_trio.providers.conversations import Asked, Entry, HistoryFiles, Picture, settings_folder, stamped
 
 _BOOKKEEPING: Final = frozenset(
     {
@@ -148,4 +148,4 @@ def _parts(content: str | list[dict[str, Any]]) -> list[str | Picture]:
     return [part(block) for block in _blocks(content)]
 
 
-HISTORY: Final = History(_files, _Reader)
+HISTORY: Final = HistoryFiles(_files, _Reader)

@@ -4,7 +4,7 @@ from typing import Any
 
 from eyrie_trio.protocol.events import InputRequested
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
-from eyrie_trio.providers.contract import Answers
+from eyrie_trio.providers.contract import InputAnswers
 from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
 
@@ -19,7 +19,7 @@ def _from_tool(input_id: str, arguments: dict[str, Any]) -> Inquiry:
     numbered = enumerate(arguments["questions"], 1)
     questions = [choice_question(f"q{number}", asked) for number, asked in numbered]
 
-    def reply(answers: Answers) -> dict[str, Any]:
+    def reply(answers: InputAnswers) -> dict[str, Any]:
         answered = [question for question in questions if answers.get(question["id"])]
         by_text = {question["text"]: ", ".join(answers[question["id"]]) for question in answered}
         return {"behavior": "allow", "updatedInput": {**arguments, "answers": by_text}}

@@ -15,7 +15,7 @@ from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
 from eyrie_trio.providers.claude.own_settings import OwnSettings
 from eyrie_trio.providers.claude.questions import inquiry_in
 from eyrie_trio.providers.claude.tools import PLAN_TOOL, describe, text_at
-from eyrie_trio.providers.contract import Answers, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
 from eyrie_trio.providers.questions import Inquiry
 
 Send = Callable[[Mapping[str, Any]], None]
@@ -78,26 +78,26 @@ class Requests:
     def forget(self, run_id: str) -> None:
         self._waiting = {key: waiting for key, waiting in self._waiting.items() if waiting.run_id != run_id}
 
-    def answer_approval(self, request_id: str, verdict: Verdict) -> None:
+    def answer_approval(self, request_id: str, answer: ApprovalAnswer) -> None:
         waiting = self._waiting.pop(request_id, None)
         if waiting is None:
             return
-        if verdict.decision not in ("allow", "allowSession"):
-            message = verdict.message or "The user did not allow this."
-            stops = verdict.decision == "cancel"
+        if answer.decision not in ("allow", "allowSession"):
+            message = answer.message or "The user did not allow this."
+            stops = answer.decision == "cancel"
             self._reply(request_id, {"behavior": "deny", "message": message, "interrupt": stops})
             return
         reply = {"behavior": "allow", "updatedInput": waiting.request["input"]}
         modes = {option["id"]: option.get("mode") for option in waiting.options}
-        if mode := modes.get(verdict.option_id or ""):
+        if mode := modes.get(answer.option_id or ""):
             self._modes.expect(mode)
             update = {"type": "setMode", "mode": PERMISSION_MODES[mode], "destination": "session"}
             reply["updatedPermissions"] = [update]
-        elif verdict.decision == "allowSession":
+        elif answer.decision == "allowSession":
             reply["updatedPermissions"] = _session_grants(waiting.request)
         self._reply(request_id, reply)
 
-    def answer_input(self, request_id: str, answers: Answers) -> None:
+    def answer_input(self, request_id: str, answers: InputAnswers) -> None:
         waiting = self._waiting.pop(request_id, None)
         if waiting and waiting.inquiry:
             self._reply(request_id, waiting.inquiry.reply(answers))

@@ -5,7 +5,7 @@ from typing import Any, Final, cast
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
-from eyrie_trio.providers.claude.offer import LOGIN_HINT
+from eyrie_trio.providers.claude.info import LOGIN_HINT
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {"max_tokens": "maxTokens", "refusal": "refusal"}
 _ERROR_CODES: Final[dict[str, str]] = {

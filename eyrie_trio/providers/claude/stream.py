@@ -9,7 +9,7 @@ from typing import Any
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, MessageCompleted, MessageDelta, MessageRetracted
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.content import ROLES
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 
@@ -32,7 +32,7 @@ class Stream:
                 return text
             self._has_text = True
             return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
-        return (Echo(run_id=self._run_id),) if self._is_question else ()
+        return (NoRaw(run_id=self._run_id),) if self._is_question else ()
 
     def start_message(self, message_id: str) -> list[Body]:
         self._message_id = message_id

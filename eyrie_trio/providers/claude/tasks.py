@@ -24,7 +24,7 @@ class _Task:
     is_detached: bool = False
 
 
-class Tasks:
+class BackgroundJobs:
     def __init__(self, read_text: ReadText) -> None:
         self._read_text = read_text
         self._tasks: dict[str, _Task] = {}

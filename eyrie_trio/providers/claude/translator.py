@@ -16,7 +16,7 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
     ToolStarted,
 )
-from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, Echo
+from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
 from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.edits import ReadText
@@ -24,16 +24,16 @@ from eyrie_trio.providers.claude.modes import Modes
 from eyrie_trio.providers.claude.notices import notices_in
 from eyrie_trio.providers.claude.requests import Requests, Send
 from eyrie_trio.providers.claude.stream import Stream
-from eyrie_trio.providers.claude.tasks import Tasks
+from eyrie_trio.providers.claude.tasks import BackgroundJobs
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
-from eyrie_trio.providers.claude.turns import NOBODY, Turns
+from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 
 
 class Translator:
     def __init__(self, cwd: str, mode: str, send: Send, read_text: ReadText) -> None:
         self.modes = Modes(mode)
-        self.turns = Turns()
-        self.tasks = Tasks(read_text)
+        self.turns = PromptTracker()
+        self.tasks = BackgroundJobs(read_text)
         self.requests = Requests(cwd, self.modes, send, read_text)
         self.model: str | None = None  # As last reported. None: the next report is no news.
         self.refusal_to_start: dict[str, Any] | None = None
@@ -117,13 +117,13 @@ class Translator:
         if subtype not in ("can_use_tool", "elicitation"):
             self.requests.refuse(request_id, f"This client does not support {subtype}.")
             text = f"Claude Code made a request that is not supported ({subtype}), and was refused."
-            return [Echo(), Notice("warning", "request.refused", text)]
+            return [NoRaw(), Notice("warning", "request.refused", text)]
         agent_id = request.get("agent_id")
         parent = self.tasks.call_of(agent_id)
         run_id = self.tasks.owner_beneath(parent, agent_id) if parent else self.turns.owner
         if run_id == NOBODY:
             self.requests.refuse(request_id, "The work that this belongs to has ended.")
-            return [Echo()]
+            return [NoRaw()]
         try:
             bodies = self.requests.open(request_id, request, run_id)
         except Exception:  # Claude Code would wait for ever.
@@ -182,7 +182,7 @@ class Translator:
             self._spending.add(line)
             bodies += self._context.learn_windows(line)
         if results.denies(line, QUESTION_TOOL):
-            bodies.append(Echo())
+            bodies.append(NoRaw())
         run_id = self.turns.end(results.texts_in(line.get("user_message_uuids")))
         if run_id and run_id != BACKGROUND:
             return bodies + self._end(run_id, ending)

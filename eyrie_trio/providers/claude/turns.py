@@ -13,7 +13,7 @@ NOBODY: Final = "ended"
 """As a `run_id`: a leftover of work that is over. No run has this id, so the log drops and counts it."""
 
 
-class Turns:
+class PromptTracker:
     def __init__(self) -> None:
         self.owner = NOBODY
         self._waiting: dict[str, str] = {}  # The run of each prompt, by its uuid.

@@ -5,12 +5,12 @@ from typing import Final
 from eyrie_trio.providers.codex.agent import connect, probe
 from eyrie_trio.providers.codex.history import HISTORY
 from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options
-from eyrie_trio.providers.contract import Dialect, Offer, Program
+from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo
 
 DIALECT: Final = Dialect(
     connect=connect,
     probe=probe,
-    declared=Offer(CAPABILITIES, offered_options([])),
+    declared=ProviderInfo(CAPABILITIES, offered_options([])),
     builtins={"codex": Program("Codex", "codex", install_hint="npm install -g @openai/codex")},
     history=HISTORY,
 )

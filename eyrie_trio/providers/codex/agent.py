@@ -9,19 +9,19 @@ from typing import Any, Final
 from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.providers.codex.errors import LOGIN_HINT
 from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options, settings_params, thread_params
 from eyrie_trio.providers.codex.translator import Translator
-from eyrie_trio.providers.codex.troubles import LOGIN_HINT
 from eyrie_trio.providers.contract import (
-    Answers,
+    ApprovalAnswer,
     ContextLostError,
     Emit,
+    InputAnswers,
     Launch,
-    Offer,
     Prompt,
+    ProviderInfo,
     Settings,
-    Verdict,
     discard,
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
@@ -40,9 +40,9 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
     process = AgentProcess(launch, emit)
     agent = CodexAgent(launch, JsonRpc(process.send))
     async with process.running(_ARGS, agent.translator.translate):
-        offer = await agent.greet()
+        info = await agent.greet()
         await agent.open_thread()
-        if offer.auth["status"] == "required":
+        if info.auth["status"] == "required":
             text = f"Codex is logged out. {LOGIN_HINT}"
             await process.say(Notice("warning", "provider.unauthenticated", text))
         if not launch.trusted:
@@ -51,7 +51,7 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
         yield agent
 
 
-async def probe(launch: Launch) -> Offer:
+async def probe(launch: Launch) -> ProviderInfo:
     process = AgentProcess(launch, discard)
     agent = CodexAgent(launch, JsonRpc(process.send))
     async with process.running(_ARGS, agent.translator.translate):
@@ -68,7 +68,7 @@ class CodexAgent:
         self._own_config: Fields = {}
         self._options = offered_options([])
 
-    async def greet(self) -> Offer:
+    async def greet(self) -> ProviderInfo:
         """Begins the handshake, and learns what this Codex offers."""
         client = {"name": "eyrie", "title": "Eyrie", "version": __version__}
         # Plan mode and ending a command are both among the experimental methods.
@@ -86,7 +86,7 @@ class CodexAgent:
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             auth = shapes.Auth(status="required", hint=LOGIN_HINT)
         version = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
-        return Offer(CAPABILITIES, self._options, auth, version[1] if version else None)
+        return ProviderInfo(CAPABILITIES, self._options, auth, version[1] if version else None)
 
     async def open_thread(self) -> None:
         method, params, resume = "thread/start", thread_params(self._launch), self._launch.resume
@@ -129,10 +129,10 @@ class CodexAgent:
         await self._rpc.request("thread/settings/update", {"threadId": thread_id, **params})
         return True
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
-        self.translator.requests.answer_approval(approval_id, verdict)
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
+        self.translator.requests.answer_approval(approval_id, answer)
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self.translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
@@ -148,4 +148,4 @@ class CodexAgent:
 
     async def _ask(self, method: str, params: Fields) -> Fields:
         """The reply is not kept raw: it may hold the user's address, or keys from their configuration."""
-        return await self._rpc.request(method, params, lambda _result: [Echo()])
+        return await self._rpc.request(method, params, lambda _result: [NoRaw()])

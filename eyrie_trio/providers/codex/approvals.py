@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ApprovalRequested, ToolStarted
 from eyrie_trio.providers.codex.items import plain_command
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer
 from eyrie_trio.providers.jsonrpc import Fields
 
 _LABELS: Final[dict[shapes.OptionDecision, str]] = {
@@ -27,9 +27,9 @@ class Approval(NamedTuple):
     event: ApprovalRequested
     choices: list[Choice]
 
-    def reply(self, verdict: Verdict) -> Fields:
+    def reply(self, answer: ApprovalAnswer) -> Fields:
         replies = {choice.option["id"]: choice.reply for choice in self.choices}
-        return replies.get(verdict.option_id or verdict.decision, replies["deny"])
+        return replies.get(answer.option_id or answer.decision, replies["deny"])
 
 
 def for_command(approval_id: str, params: Fields, call: ToolStarted | None) -> Approval:

@@ -31,7 +31,7 @@ from eyrie_trio.providers.conversations import (
     Asked,
     Entry,
     Extent,
-    History,
+    HistoryFiles,
     Picture,
     settings_folder,
     stamped,
@@ -158,7 +158,7 @@ def _part(block: Entry) -> str | Picture:
     return f"[{block.get('type', 'image')}]"
 
 
-def _as_served(stored: Entry) -> items.Item:
+def _as_served(stored: Entry) -> items.CodexItem:
     """A stored item, in the app server's spelling."""
     item = {camel_case(name): value for name, value in stored.items()}
     item["type"] = stored["type"][0].lower() + stored["type"][1:]
@@ -214,4 +214,4 @@ def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
     return ToolCompleted(call_id, "completed", text)
 
 
-HISTORY: Final = History(_files, _Reader, _extents)
+HISTORY: Final = HistoryFiles(_files, _Reader, _extents)

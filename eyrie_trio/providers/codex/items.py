@@ -10,7 +10,7 @@ from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.diffs import diff_between
 from eyrie_trio.providers.titles import short_path, short_title
 
-Item = dict[str, Any]
+CodexItem = dict[str, Any]
 
 ROLES: Final[dict[str, shapes.Role]] = {"agentMessage": "assistant", "reasoning": "reasoning", "plan": "plan"}
 PART_SEPARATOR: Final = "\n\n"
@@ -36,7 +36,7 @@ _OMISSION: Final = re.compile(r"\.\.\. \d+ bytes omitted \.\.\.")
 _CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output can only be quoting the marker.
 
 
-def finished_item(item: Item, cwd: str) -> list[Body]:
+def finished_item(item: CodexItem, cwd: str) -> list[Body]:
     """All that there is to say about an item that has ended. What the user said is left to the caller."""
     if item["type"] in ROLES:
         return [message_completed(item)]
@@ -46,14 +46,14 @@ def finished_item(item: Item, cwd: str) -> list[Body]:
     return [started, tool_completed(item)] if started else []
 
 
-def message_completed(item: Item) -> MessageCompleted:
+def message_completed(item: CodexItem) -> MessageCompleted:
     text = item.get("text")
     if item["type"] == "reasoning":
         text = PART_SEPARATOR.join(filter(None, [*item.get("summary", ()), *item.get("content", ())]))
     return MessageCompleted(ROLES[item["type"]], text or None, item["id"])
 
 
-def tool_started(item: Item, cwd: str) -> ToolStarted | None:
+def tool_started(item: CodexItem, cwd: str) -> ToolStarted | None:
     """None if the item is not a tool call."""
     call_id, name = item["id"], item["type"]
     match item:
@@ -87,7 +87,7 @@ def tool_started(item: Item, cwd: str) -> ToolStarted | None:
     return None
 
 
-def tool_completed(item: Item) -> ToolCompleted:
+def tool_completed(item: CodexItem) -> ToolCompleted:
     completed = ToolCompleted(item["id"], _STATUSES.get(item.get("status", ""), "completed"))
     match item["type"]:
         case "commandExecution":
@@ -104,7 +104,7 @@ def tool_completed(item: Item) -> ToolCompleted:
     return completed
 
 
-def spawned_threads(item: Item) -> list[str]:
+def spawned_threads(item: CodexItem) -> list[str]:
     """The threads of the sub-agents that a finished item has started. Older models use the second form."""
     match item:
         case {"type": "subAgentActivity", "kind": "started", "agentThreadId": thread_id}:
@@ -124,11 +124,11 @@ def plain_command(command: str) -> str:
     return words[2] if is_wrapped else command
 
 
-def diffs_of(item: Item) -> list[shapes.Diff]:
+def diffs_of(item: CodexItem) -> list[shapes.Diff]:
     return [_diff(change) for change in item["changes"]]
 
 
-def _command_started(item: Item) -> ToolStarted:
+def _command_started(item: CodexItem) -> ToolStarted:
     command, actions = plain_command(item["command"]), item.get("commandActions") or []
     kinds = {_ACTION_KINDS.get(action["type"], "execute") for action in actions}
     read = [shapes.Location(path=action["path"]) for action in actions if action["type"] == "read"]
@@ -142,7 +142,7 @@ def _command_started(item: Item) -> ToolStarted:
     )
 
 
-def _file_change_started(item: Item, cwd: str) -> ToolStarted:
+def _file_change_started(item: CodexItem, cwd: str) -> ToolStarted:
     diffs = diffs_of(item)
     kind: shapes.ToolKind = "edit"
     if all(diff["kind"] == "delete" for diff in diffs):
@@ -154,7 +154,7 @@ def _file_change_started(item: Item, cwd: str) -> ToolStarted:
     return ToolStarted(item["id"], "fileChange", kind, f"{kind.title()} {subject}", None, locations, diffs)
 
 
-def _diff(change: Item) -> shapes.Diff:
+def _diff(change: CodexItem) -> shapes.Diff:
     """Codex's `diff` is the whole file when one is added or deleted, and hunks with no header otherwise."""
     path, text = change["path"], change["diff"]
     match change["kind"]["type"]:
@@ -171,11 +171,11 @@ def _is_cut(output: str) -> bool:
     return bool(_OMISSION.search(output)) and len(output.encode()) >= _CUT_OUTPUT_BYTES_MIN
 
 
-def _mcp_output(item: Item) -> str | None:
+def _mcp_output(item: CodexItem) -> str | None:
     if error := item.get("error"):
         return str(error["message"])
     return _text_of((item.get("result") or {}).get("content") or [])
 
 
-def _text_of(blocks: list[Item]) -> str | None:
+def _text_of(blocks: list[CodexItem]) -> str | None:
     return "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks) or None

@@ -17,8 +17,8 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
     ToolStarted,
 )
-from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, Echo
-from eyrie_trio.providers.codex import troubles
+from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
+from eyrie_trio.providers.codex import errors
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in
@@ -108,7 +108,7 @@ class Lifecycle:
         return next((turn for turn in running if turn.thread_id == thread_id), None)
 
     def turn_completed(self, turn: Turn, turn_fields: Fields) -> list[Body]:
-        ending = troubles.ending_of(turn_fields)
+        ending = errors.ending_of(turn_fields)
         turn.has_ended = True
         turn.is_stopping |= ending.status == "interrupted"
         bodies = [*turn.close_texts(), *turn.cancel_calls(keep=turn.commands())]
@@ -145,7 +145,7 @@ class Lifecycle:
         self._rpc.call(method, {"threadId": self.thread_id, **params}, on_reply)
 
     def _on_turn_reply(self, run: Run | None, steer_id: str | None, reply: Fields | RpcError) -> list[Body]:
-        bodies: list[Body] = [Echo()]  # A review's reply repeats its instructions.
+        bodies: list[Body] = [NoRaw()]  # A review's reply repeats its instructions.
         if run:
             run.requests_unanswered -= 1
         if not isinstance(reply, RpcError):

@@ -2,7 +2,7 @@
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
-from eyrie_trio.providers.contract import Answers
+from eyrie_trio.providers.contract import InputAnswers
 from eyrie_trio.providers.jsonrpc import Fields
 from eyrie_trio.providers.questions import Inquiry, choice_question, new_question
 
@@ -16,7 +16,7 @@ def from_tool(input_id: str, params: Fields) -> Inquiry:
         question["secret"] = bool(asked.get("isSecret"))
         questions.append(question)
 
-    def reply(answers: Answers) -> Fields:
+    def reply(answers: InputAnswers) -> Fields:
         return {"answers": {key: {"answers": list(values)} for key, values in answers.items()}}
 
     return Inquiry(InputRequested(input_id, questions), reply)
@@ -31,7 +31,7 @@ def from_message(input_id: str, item: Fields) -> Inquiry:
         question["freeText"] = True
         questions.append(question)
 
-    def reply(answers: Answers) -> Fields:
+    def reply(answers: InputAnswers) -> Fields:
         answered = [question for question in questions if answers.get(question["id"])]
         pairs = [f"{question['text']}\n{', '.join(answers[question['id']])}" for question in answered]
         return {"type": "text", "text": "\n\n".join(pairs)}

@@ -3,12 +3,12 @@
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.events import BACKGROUND, ApprovalResolved, Body, InputResolved, Notice, ToolStarted
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex import approvals, questions
 from eyrie_trio.providers.codex.approvals import Approval
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.turn import Turn
-from eyrie_trio.providers.contract import Answers, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
 from eyrie_trio.providers.questions import Inquiry, from_form
 
@@ -53,7 +53,7 @@ class Requests:
             return turn.own([asked.event])
         self._rpc.reply(request_id, _refusal(asked))
         text = "Codex asked for an answer outside any turn, and was refused."
-        return [Echo()] if turn else [Echo(), Notice("warning", "request.refused", text)]
+        return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
 
     def ask_in_passing(self, turn: Turn, item: Fields) -> list[Body]:
         """They can be answered while the turn lasts. After that the message stands, and a prompt answers."""
@@ -61,17 +61,17 @@ class Requests:
         self._waiting[item["id"]] = _Waiting(None, turn, asked)
         return [asked.event]
 
-    def answer_approval(self, approval_id: str, verdict: Verdict) -> None:
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
         match self._waiting.pop(approval_id, None):
             case _Waiting(int(request_id) | str(request_id), turn, Approval() as asked):
-                if verdict.decision == "deny" and verdict.message and not turn.parent_call_id:
+                if answer.decision == "deny" and answer.message and not turn.parent_call_id:
                     # Codex's refusals carry no reason. Sent first, it is there when the model goes on.
-                    self._lifecycle.steer([{"type": "text", "text": verdict.message}])
-                self._rpc.reply(request_id, asked.reply(verdict))
-                if verdict.decision == "cancel":  # Not every kind of request stops the turn by itself.
+                    self._lifecycle.steer([{"type": "text", "text": answer.message}])
+                self._rpc.reply(request_id, asked.reply(answer))
+                if answer.decision == "cancel":  # Not every kind of request stops the turn by itself.
                     self._lifecycle.interrupt(turn.run.id if turn.run else BACKGROUND)
 
-    def answer_input(self, input_id: str, answers: Answers) -> None:
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         match self._waiting.pop(input_id, None):
             case _Waiting(request_id, _, Inquiry() as asked):
                 if request_id is not None:
@@ -119,4 +119,4 @@ def _call_of(turn: Turn, params: Fields) -> ToolStarted | None:
 
 
 def _refusal(asked: Approval | Inquiry) -> Fields:
-    return asked.reply(Verdict("deny")) if isinstance(asked, Approval) else asked.reply({})
+    return asked.reply(ApprovalAnswer("deny")) if isinstance(asked, Approval) else asked.reply({})

@@ -12,8 +12,8 @@ from eyrie_trio.protocol.events import (
     SessionUpdated,
     ToolDelta,
 )
-from eyrie_trio.protocol.signals import Echo
-from eyrie_trio.providers.codex import items, settings, troubles, usage
+from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.providers.codex import errors, items, settings, usage
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.turn import Run, Turn
@@ -38,7 +38,7 @@ class Translator:
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle)
         self._meter = usage.Meter()
-        self._standing = troubles.StandingTroubles()
+        self._standing = errors.StandingTroubles()
         self._is_resumable = False
         self._fill: ContextUpdated | None = None
         self._tokens_before_compaction: int | None = None
@@ -47,7 +47,7 @@ class Translator:
         """Takes the reply to starting, resuming or forking a thread, whose `preview` is its first prompt."""
         self.lifecycle.thread_id = reply["thread"]["id"]
         self._cwd = reply.get("cwd", "")
-        return [Echo(), *(self._announce_thread() if has_history else ())]
+        return [NoRaw(), *(self._announce_thread() if has_history else ())]
 
     def prompt(self, run_id: str, prompt: Prompt) -> None:
         self.lifecycle.begin(Run(run_id), "turn/start", {"input": settings.user_input(prompt)})
@@ -104,18 +104,18 @@ class Translator:
             case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
                 return [SessionUpdated(title=params["threadName"])] if params.get("threadName") else ()
             case "thread/started":
-                return [Echo()]
-        return troubles.warning_notices(method, params)
+                return [NoRaw()]
+        return errors.warning_notices(method, params)
 
-    def _on_item(self, turn: Turn | None, item: items.Item, is_complete: bool) -> list[Body]:
-        bodies: list[Body] = [Echo()] if _is_echo(item) else []
+    def _on_item(self, turn: Turn | None, item: items.CodexItem, is_complete: bool) -> list[Body]:
+        bodies: list[Body] = [NoRaw()] if _is_echo(item) else []
         if turn and not is_complete:
             bodies += self._on_item_started(turn, item)
         elif turn and _is_heard(turn, item["id"]):
             bodies += self._on_item_completed(turn, item) + self.lifecycle.settle()
         return bodies
 
-    def _on_item_started(self, turn: Turn, item: items.Item) -> list[Body]:
+    def _on_item_started(self, turn: Turn, item: items.CodexItem) -> list[Body]:
         if item["type"] == "contextCompaction":
             self._tokens_before_compaction = self._fill.used_tokens if self._fill else None
         if not (started := turn.start_item(item, self._cwd)):
@@ -123,7 +123,7 @@ class Translator:
         detached = self.lifecycle.call_started(turn, item["id"])  # First, as it may change the turn's run.
         return turn.own(started) + detached
 
-    def _on_item_completed(self, turn: Turn, item: items.Item) -> list[Body]:
+    def _on_item_completed(self, turn: Turn, item: items.CodexItem) -> list[Body]:
         is_ours = not turn.parent_call_id
         match item["type"]:
             case "userMessage" if is_ours:
@@ -143,7 +143,7 @@ class Translator:
         return turn.own(bodies)
 
     def _on_turn_completed(self, thread_id: object, turn_fields: Fields) -> list[Body]:
-        bodies: list[Body] = [Echo()] if any(map(_is_echo, objects_in(turn_fields.get("items")))) else []
+        bodies: list[Body] = [NoRaw()] if any(map(_is_echo, objects_in(turn_fields.get("items")))) else []
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
             bodies += self.requests.withdraw_all(turn)
@@ -155,7 +155,7 @@ class Translator:
         cause = [error.get("codexErrorInfo")]  # Its text may differ each time, by a request id.
         if cause != turn.retry_cause:
             turn.retry_cause = cause
-            bodies.append(troubles.retry_notice(error))
+            bodies.append(errors.retry_notice(error))
         return turn.own(bodies)
 
     def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[Body]:
@@ -181,5 +181,5 @@ def _is_heard(turn: Turn, item_id: str) -> bool:
     return bool(turn.run) or not turn.has_ended or item_id in turn.calls
 
 
-def _is_echo(item: items.Item) -> bool:
+def _is_echo(item: items.CodexItem) -> bool:
     return item.get("type") in ("userMessage", "enteredReviewMode") or bool(item.get("questions"))

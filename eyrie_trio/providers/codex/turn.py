@@ -75,7 +75,7 @@ class Turn:
         self._last_part = item_id, part
         return [MessageDelta(role, text, item_id)]
 
-    def start_item(self, item: items.Item, cwd: str) -> list[Body]:
+    def start_item(self, item: items.CodexItem, cwd: str) -> list[Body]:
         if item["id"] in self.calls or not (started := items.tool_started(item, cwd)):
             return []
         self.calls[item["id"]] = started
@@ -83,7 +83,7 @@ class Turn:
             self.processes.add(item["id"])
         return [started]
 
-    def complete_item(self, item: items.Item, cwd: str) -> list[Body]:
+    def complete_item(self, item: items.CodexItem, cwd: str) -> list[Body]:
         if item["type"] in items.ROLES:
             self.texts.pop(item["id"], None)
             self.retry_cause = None

@@ -7,9 +7,9 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.claude.agent import connect, probe
-from eyrie_trio.providers.contract import Dialect, Offer, Program, mode_field
+from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo, mode_field
 
-_DECLARED: Final = Offer(
+_DECLARED: Final = ProviderInfo(
     shapes.Capabilities(images=False, steer=True, fork=False, mcp=False, controls=[]),
     shapes.SessionOptions(
         models=[shapes.Model(id="scripted", name="Scripted", default=True)],

@@ -7,7 +7,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.events import ApprovalRequested, InputRequested
 from eyrie_trio.providers.acp.agent import AcpAgent
-from eyrie_trio.providers.contract import Launch, Program, Settings, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program, Settings
 from tests.support.transcripts import WORK, only
 
 
@@ -117,7 +117,7 @@ async def _call(fake, method, *arguments):
     match method, arguments:
         case "answer_approval", (_id, verdict):
             fake.agent.answer_approval(
-                only(fake.bodies, ApprovalRequested)[-1].approval_id, Verdict(*verdict)
+                only(fake.bodies, ApprovalRequested)[-1].approval_id, ApprovalAnswer(*verdict)
             )
         case "answer_input", (_id, answers):
             fake.agent.answer_input(only(fake.bodies, InputRequested)[-1].input_id, answers)

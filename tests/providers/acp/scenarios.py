@@ -8,7 +8,7 @@ from eyrie_trio.protocol.events import (
     ToolDelta,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
-from eyrie_trio.providers.contract import Resume, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, Resume
 from tests.support.mock_model import Call, Fail, Run, Say, Think, Wait, Write
 from tests.support.transcripts import against
 
@@ -18,7 +18,7 @@ PROVIDER = "opencode"
 async def _answered_turn(take, run_id, decision, *replies):
     await take.call("prompt", run_id, [take.script(*replies)])
     asked = await take.until(ApprovalRequested)
-    await take.call("answer_approval", asked.approval_id, Verdict(decision))
+    await take.call("answer_approval", asked.approval_id, ApprovalAnswer(decision))
     await take.until(RunCompleted)
 
 
@@ -39,7 +39,7 @@ async def opencode(take):
         await take.turn("todos", Call("todowrite", {"todos": todos}), Say("Done."))
         await take.call("prompt", "killed", [take.script(Run("echo up; sleep 60"))])
         asked = await take.until(ApprovalRequested)
-        await take.call("answer_approval", asked.approval_id, Verdict("allow"))
+        await take.call("answer_approval", asked.approval_id, ApprovalAnswer("allow"))
         await take.until(ToolDelta)
         await take.call("interrupt", "killed")
         await take.until(RunCompleted)
@@ -77,7 +77,7 @@ async def qwen_plan(take):
             "prompt", "plan", [take.script(Call("exit_plan_mode", {"plan": "1. Peel"}), Say("Done."))]
         )
         asked = await take.until(ApprovalRequested)
-        await take.call("answer_approval", asked.approval_id, Verdict("allow", "proceed_once"))
+        await take.call("answer_approval", asked.approval_id, ApprovalAnswer("allow", "proceed_once"))
         await take.until(RunCompleted)
 
 

@@ -151,7 +151,7 @@ async def test_a_logged_out_agent_says_so_when_started_and_when_asked():
     fake = Fake("gemini")
     fake.results["session/new"] = {"code": -32000, "message": "Who are you?"}
     assert await refusal(fake.open()) == "provider.unauthenticated"
-    offer = await fake.agent.offer()
+    offer = await fake.agent.info()
     assert (offer.auth["status"], offer.capabilities["images"]) == ("required", False)
     assert "GEMINI_API_KEY" in offer.auth["hint"]
 

@@ -20,7 +20,7 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
-from eyrie_trio.providers.contract import Settings, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, Settings
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import Fake
 from tests.support.transcripts import WORK, only
@@ -105,7 +105,7 @@ async def test_an_interrupt_cancels_open_and_later_requests_and_an_error_then_is
     assert fake.requests("session/cancel") == []
     await fake.agent.interrupt("run")
     fake.asks(1)
-    fake.agent.answer_approval(approval.approval_id, Verdict("allow", "allow_once"))
+    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("allow", "allow_once"))
     assert fake.replies() == [CANCELLED, CANCELLED]
     assert len(fake.requests("session/cancel")) == 1
     assert fake.ends(error={"code": -32603, "message": "aborted"})[-1].status == "interrupted"
@@ -115,7 +115,7 @@ async def test_an_interrupt_cancels_open_and_later_requests_and_an_error_then_is
 async def test_a_refusal_needs_no_option(decision, cancels):
     fake = await Fake().in_turn()
     _started, approval = fake.asks(option_kinds=["allow_once"])
-    fake.agent.answer_approval(approval.approval_id, Verdict(decision))
+    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer(decision))
     assert (fake.replies(), len(fake.requests("session/cancel"))) == ([CANCELLED], cancels)
     assert fake.update("tool_call_update", toolCallId="t", status="completed")[0].status == "denied"
 
@@ -159,7 +159,7 @@ async def test_allowing_all_edits_is_a_change_of_mode_that_the_user_can_take_bac
     params = {"toolCall": {"toolCallId": "first", **edit}, "options": options}
     _started, approval = fake.hears({"id": 9, "method": "session/request_permission", "params": params})
     assert approval.options[0]["mode"] == "acceptEdits"
-    fake.agent.answer_approval(approval.approval_id, Verdict("allowSession", "proceed_always"))
+    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("allowSession", "proceed_always"))
     assert fake.chunk("Done.")[0] == SessionUpdated(mode="acceptEdits")
     await fake.agent.configure(Settings(None, {"mode": "ask"}))
     assert only(fake.asks(**edit), ApprovalRequested)
@@ -278,7 +278,7 @@ async def test_a_denied_call_that_is_never_closed_holds_no_background_run_open(n
     _started, approval = fake.asks()
     await trio.sleep(5 * SILENT_TURN_SECONDS)
     assert only(fake.bodies, BackgroundEnded) == []
-    fake.agent.answer_approval(approval.approval_id, Verdict("deny"))
+    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("deny"))
     await trio.sleep(3 * SILENT_TURN_SECONDS)
     assert fake.bodies[-1] == BackgroundEnded()
 

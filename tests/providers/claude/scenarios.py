@@ -12,7 +12,7 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer
 from tests.support.mock_model import Call, Cut, Fail, Run, Say, Think, Wait, Write
 
 PROVIDER = "claude-code"
@@ -40,7 +40,7 @@ async def _prompt(take, run_id, *replies):
 
 async def _answer(take, decision, option_id, message=None):
     asked = await take.until(ApprovalRequested)
-    await take.call("answer_approval", asked.approval_id, Verdict(decision, option_id, message))
+    await take.call("answer_approval", asked.approval_id, ApprovalAnswer(decision, option_id, message))
 
 
 async def blocks(take):
@@ -124,7 +124,7 @@ async def background_agent(take):
         gate.touch()
         asked = await take.until(ApprovalRequested)
         await take.turn("run-2", Say("Meanwhile."))
-        await take.call("answer_approval", asked.approval_id, Verdict("allow", "allow"))
+        await take.call("answer_approval", asked.approval_id, ApprovalAnswer("allow", "allow"))
         await take.until(BackgroundEnded)
 
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from eyrie_trio.protocol.signals import Echo
+from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.translator import Translator
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer
 from eyrie_trio.providers.jsonrpc import JsonRpc
 from tests.support import transcripts
 
@@ -57,7 +57,7 @@ class Replay:
         if method in OPENING:
             self._rpc.call(method, {}, partial(self._translator.thread_opened, method != "thread/start"))
         elif method in HANDSHAKE:
-            self._rpc.call(method, {}, lambda _reply: [Echo()])
+            self._rpc.call(method, {}, lambda _reply: [NoRaw()])
         self.sent.append(self._unexpected.pop(0))
         assert (self.sent[-1]["id"], self.sent[-1].get("method")) == (line["id"], method)
 
@@ -68,7 +68,7 @@ class Replay:
             case "interrupt":
                 self._translator.lifecycle.interrupt(subject)
             case "answer_approval":
-                self._translator.requests.answer_approval(subject, Verdict(*arguments[0]))
+                self._translator.requests.answer_approval(subject, ApprovalAnswer(*arguments[0]))
             case "answer_input":
                 self._translator.requests.answer_input(subject, *arguments)
             case _:

@@ -10,7 +10,7 @@ from eyrie_trio.protocol.events import (
     ToolDelta,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
-from eyrie_trio.providers.contract import Resume, Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer, Resume
 from tests.providers.codex.steps import (
     MCP_STUB,
     WAIT_FOR_AGENTS,
@@ -37,7 +37,7 @@ def is_noise(line):
 async def _approve(take, *decisions):
     for decision in decisions:
         asked = await take.until(ApprovalRequested)
-        await take.call("answer_approval", asked.approval_id, Verdict(decision, decision))
+        await take.call("answer_approval", asked.approval_id, ApprovalAnswer(decision, decision))
 
 
 async def _answer(take, answers):

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Detached
 from eyrie_trio.providers.codex.translator import Translator
-from eyrie_trio.providers.contract import Verdict
+from eyrie_trio.providers.contract import ApprovalAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, JsonRpc
 from tests.support.transcripts import only
 
@@ -151,7 +151,7 @@ def test_a_sub_agent_that_begins_after_its_parents_end_is_background_work(codex)
 def test_the_reason_for_a_denial_follows_as_a_message(codex):
     codex.begin()
     [asked] = codex.ask("item/commandExecution/requestApproval", itemId="call", command="rm x")
-    codex.translator.requests.answer_approval(asked.approval_id, Verdict("deny", message="Keep x."))
+    codex.translator.requests.answer_approval(asked.approval_id, ApprovalAnswer("deny", message="Keep x."))
     assert codex.sent[-2]["params"]["input"] == [{"type": "text", "text": "Keep x."}]
     assert codex.sent[-1]["result"] == {"decision": "decline"}
 

@@ -1,0 +1,62 @@
+"""What Claude Code offers: as known beforehand, and as its reply to `initialize` tells."""
+
+from typing import Any, Final
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.providers.contract import ProviderInfo, mode_field
+
+LOGIN_HINT: Final = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
+
+_EFFORTS: Final = {"low": "Low", "medium": "Medium", "high": "High", "xhigh": "Very high", "max": "Maximum"}
+_EFFORT_FIELD: Final = shapes.ConfigField(
+    id="effort",
+    name="Reasoning effort",
+    type="select",
+    choices=[shapes.ConfigChoice(value=value, name=name) for value, name in _EFFORTS.items()],
+)
+
+DECLARED: Final = ProviderInfo(
+    shapes.Capabilities(images=True, steer=True, fork=True, mcp=True, controls=["compact"]),
+    shapes.SessionOptions(
+        models=[
+            shapes.Model(id="default", name="Default", default=True),
+            shapes.Model(id="opus", name="Opus"),
+            shapes.Model(id="sonnet", name="Sonnet"),
+            shapes.Model(id="haiku", name="Haiku"),
+        ],
+        sessionConfig=[mode_field(), _EFFORT_FIELD],
+        commands=[],
+    ),
+)
+
+
+def info_from(reply: dict[str, Any], declared: ProviderInfo) -> ProviderInfo:
+    options = shapes.SessionOptions(
+        models=[_model(model) for model in reply.get("models", ())] or declared.options["models"],
+        sessionConfig=declared.options["sessionConfig"],
+        commands=[_command(command) for command in reply.get("commands", ())],
+    )
+    auth = _auth(reply["account"]) if "account" in reply else declared.auth
+    return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"))
+
+
+def _model(listed: dict[str, Any]) -> shapes.Model:
+    model = shapes.Model(id=listed["value"], name=listed.get("displayName") or listed["value"])
+    if listed["value"] == "default":
+        model["default"] = True
+    return model
+
+
+def _command(listed: dict[str, Any]) -> shapes.SlashCommand:
+    command = shapes.SlashCommand(name=listed["name"], description=listed.get("description", ""))
+    if hint := listed.get("argumentHint"):
+        command["hint"] = str(hint)
+    return command
+
+
+def _auth(account: dict[str, Any]) -> shapes.Auth:
+    if account.get("apiProvider", "firstParty") != "firstParty":
+        return shapes.Auth(status="unknown")  # A cloud's credentials show only when they are used.
+    if account.get("tokenSource") == "none" and not account.get("apiKeySource"):
+        return shapes.Auth(status="required", hint=LOGIN_HINT)
+    return shapes.Auth(status="ok")

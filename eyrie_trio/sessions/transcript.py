@@ -1,0 +1,96 @@
+"""The transcript that tells an agent about a conversation that it did not have."""
+
+import re
+from contextlib import closing
+from typing import Final
+
+from eyrie_trio.protocol.events import Notice
+from eyrie_trio.protocol.fold import Item
+from eyrie_trio.protocol.limits import TRANSCRIPT_CHARS_MAX
+from eyrie_trio.providers.contract import Resource
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log import lineage, timeline
+
+_MESSAGE_CHARS_MAX: Final = 20_000
+_OUTPUT_CHARS_MAX: Final = 1000
+
+_PREAMBLE: Final = (
+    "This is a record of the conversation so far, which you are taking over. What it describes has already "
+    "happened, so do none of it again. Answer the user's new message, which follows the record."
+)
+_OMISSION: Final = "[Part of the conversation is left out here.]"
+_LABEL: Final = re.compile(r"^(?=\[(?:user|assistant|plan|tool call|turn)\b)", re.MULTILINE)
+
+
+def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource, Notice] | None:
+    """What the prompt of this run must carry, and the notice that says so.
+
+    As an attachment, so that no agent looks for commands or mentions of files in it.
+    """
+    session = sessions.require(db, session_id)
+    if not lineage.owes_transcript(db, session, session.last_seq):
+        return None
+    passages, is_whole = _passages(db, session, lineage.start_of_run(db, run_id))
+    if not passages:
+        return None
+    extent = "a transcript of it" if is_whole else "a transcript of its first prompt and its latest part"
+    text = f"The agent does not have the earlier conversation, so this prompt carries {extent}."
+    transcript = Resource("eyrie:transcript", "Earlier conversation", "\n\n".join([_PREAMBLE, *passages]))
+    return transcript, Notice("info", "context.transcript", text, run_id=run_id)
+
+
+def _passages(db: Database, session: SessionRow, through_seq: int) -> tuple[list[str], bool]:
+    """The latest passages that fit, and whether that is all. The first prompt usually states the task."""
+    after_seq = lineage.start_of_context(db, session, through_seq)
+    latest: list[str] = []
+    room = TRANSCRIPT_CHARS_MAX - _MESSAGE_CHARS_MAX
+    with closing(timeline.entries(db, session, after_seq, through_seq, "DESC")) as entries:
+        for passage in filter(None, map(_passage, entries)):
+            room -= len(passage) + 2
+            if room < 1000:  # For the words round the passages.
+                with closing(timeline.entries(db, session, after_seq, through_seq)) as earliest:
+                    opening = next(filter(None, map(_passage, earliest)))
+                return [opening, _OMISSION, *reversed(latest)], False
+            latest.append(passage)
+    return latest[::-1], True
+
+
+def _passage(entry: Item) -> str | None:
+    """Reasoning and the inner work of sub-agents are left out."""
+    match entry:
+        case {"parentToolCallId": _}:
+            return None
+        case {"type": "message.user" | "message", "role": "user" | "assistant" | "plan" as role}:
+            return f"[{role}]\n{_quoted(entry['text'], _MESSAGE_CHARS_MAX)}"
+        case {"type": "tool"}:
+            title, output = (_quoted(entry[name], _OUTPUT_CHARS_MAX) for name in ("title", "output"))
+            return f"[tool call, {entry['status']}] {title}\n{output}".rstrip()
+        case {"type": "approval.requested", "kind": "plan", "text": text}:
+            return f"[plan]\n{_quoted(text, _MESSAGE_CHARS_MAX)}"
+        case {"type": "input.requested", "questions": questions}:
+            return _shortened("\n".join(map(_question, questions)), _MESSAGE_CHARS_MAX)
+        case {"type": "input.resolved", "answers": answers}:
+            given = "\n".join(f"[user's answer] {', '.join(chosen)}" for chosen in answers.values())
+            return _shortened(given, _MESSAGE_CHARS_MAX)
+        case {"type": "run.completed", "status": "failed" | "interrupted" as status}:
+            return f"[turn {status}]"
+    return None
+
+
+def _question(question: Item) -> str:
+    options = "".join(f"\n{option['id']}: {option['label']}" for option in question["options"])
+    return f"[assistant's question] {question['text']}{options}"
+
+
+def _quoted(text: str, chars_max: int) -> str:
+    """A line of a file or a web page must not pass for the start of something that the user said."""
+    return _shortened(_LABEL.sub("> ", text), chars_max)
+
+
+def _shortened(text: str, chars_max: int) -> str:
+    if len(text) <= chars_max:
+        return text
+    kept = chars_max // 2 - 2
+    return f"{text[:kept]} … {text[-kept:]}"

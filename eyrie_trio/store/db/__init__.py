@@ -1,0 +1,1 @@
+"""SQLite itself: the connection, the schema, and what all tables share."""

@@ -1,0 +1,229 @@
+"""The SQLite connection: opening it, migrating it, and transactions that announce what they changed."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Final, NamedTuple, TypeVar
+
+import apsw
+import orjson
+
+from eyrie_trio.protocol.errors import EyrieError, over_limit
+from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
+from eyrie_trio.store.db.reserve import Reserve
+from eyrie_trio.store.db.schema import MIGRATIONS
+
+Clock = Callable[[], int]
+"""Milliseconds since the epoch."""
+
+STORAGE_ERRORS: Final = apsw.Error
+
+_APPLICATION_ID: Final = int.from_bytes(b"eyri")
+_CHECKPOINT_PAGES: Final = 400  # A checkpoint stalls every session until the disk has synced it.
+_WAL_BYTES_KEPT: Final = 4 * MIB
+_DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
+_NO_RESERVE: Final = Reserve()
+
+_Result = TypeVar("_Result")
+
+
+def system_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Commit(NamedTuple):
+    """What one transaction did: entities it changed, with their new revisions, and logs it appended to."""
+
+    revisions: dict[tuple[str, str], int]
+    appended_to: set[str]
+
+
+class Counters:
+    """What went wrong, or slowly, since the daemon started."""
+
+    slow_appends = 0
+    late_events_dropped = 0
+    raw_failures = 0
+
+
+class Database:
+    def __init__(self, connection: apsw.Connection, now: Clock, reserve: Reserve) -> None:
+        self.connection = connection
+        self.reserve = reserve
+        self.execute: Callable[..., Any] = connection.execute
+        self.now = now
+        self.counters = Counters()
+        self.after_commit: Callable[[Commit], None] = lambda _commit: None
+        self._pending = Commit({}, set())
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. Never await inside it: another task's writes would join it and share its fate."""
+        assert not self.connection.in_transaction
+        commit = self._pending = Commit({}, set())
+        try:
+            with self.connection:
+                yield
+        except apsw.Error as error:
+            raise storage_error(error) from error
+        self.after_commit(commit)
+
+    def even_if_full(self, write: Callable[[], _Result]) -> _Result:
+        """For a write that leads to free space. It does not yield, so no other write gets the reserve."""
+        try:
+            with reporting_failures():
+                return write()
+        except EyrieError as error:
+            if error.code != "storage.failed" or not self.reserve.release():
+                raise
+        try:
+            with reporting_failures():
+                return write()
+        finally:
+            with suppress(apsw.Error):
+                self.connection.pragma("wal_checkpoint", "TRUNCATE")
+            self.reserve.refill()
+
+    def touch(self, entity: str, entity_id: str) -> None:
+        """Gives a changed or deleted entity the next revision, and announces it after the commit."""
+        revision = self.execute(
+            "UPDATE counters SET value = value + 1 WHERE name = 'revision' RETURNING value"
+        ).get
+        self.execute(f"UPDATE {entity}s SET revision = ? WHERE id = ?", (revision, entity_id))
+        self._pending.revisions[entity, entity_id] = revision
+
+    def touch_all(self, entity: str, entity_ids: Sequence[str], **columns: object) -> None:
+        """`touch` for a cascade, which also sets columns, in one statement however many it reaches."""
+        revision_before = self.execute(
+            "UPDATE counters SET value = value + ?1 WHERE name = 'revision' RETURNING value - ?1",
+            (len(entity_ids),),
+        ).get
+        assignments = "".join(f"{name} = ?, " for name in columns)
+        self.execute(
+            f"""UPDATE {entity}s SET {assignments} revision = ? + 1 + given.key
+                FROM json_each(?) AS given WHERE {entity}s.id = given.value""",
+            (*columns.values(), revision_before, to_json(entity_ids)),
+        )
+        for revision, entity_id in enumerate(entity_ids, revision_before + 1):
+            self._pending.revisions[entity, entity_id] = revision
+
+    def note_append(self, session_id: str) -> None:
+        self._pending.appended_to.add(session_id)
+
+    def announce_nothing(self) -> None:
+        """What this transaction has changed so far is no client's business."""
+        self._pending.revisions.clear()
+
+    def close(self) -> None:
+        self.connection.close(force=True)
+
+
+@contextmanager
+def reporting_failures() -> Iterator[None]:
+    """For reads outside a transaction, which fail on a bad disk just as writes do."""
+    try:
+        yield
+    except apsw.Error as error:
+        raise storage_error(error) from error
+
+
+def storage_error(cause: Exception) -> EyrieError:
+    if isinstance(cause, _DAMAGE):
+        return EyrieError(
+            "storage.failed",
+            f"The home's eyrie.db is damaged ({cause}). Restore it, or move it away to start afresh.",
+        )
+    return EyrieError(
+        "storage.failed",
+        f"The home could not be read or written: {cause}. Check its disk's free space and its permissions.",
+    )
+
+
+def to_json(value: object) -> str | None:
+    """For the columns that hold JSON."""
+    return None if value is None else orjson.dumps(value).decode()
+
+
+def setting_to_json(name: str, value: object) -> str:
+    """The same for what a client sets, which every later reply about its owner repeats."""
+    encoded = orjson.dumps(value)
+    if len(encoded) > SETTING_BYTES_MAX:
+        raise over_limit(f"{name} holds at most {SETTING_BYTES_MAX // KIB} KiB.")
+    return encoded.decode()
+
+
+def from_json(text: str | None) -> Any:
+    return None if text is None else orjson.loads(text)
+
+
+def open_database(
+    path: str,
+    *,
+    now: Clock = system_clock,
+    survives_power_loss: bool = False,
+    vfs: str | None = None,
+    migrations: Sequence[str] = MIGRATIONS,
+    reserve: Reserve = _NO_RESERVE,
+) -> Database:
+    """Opens or creates the database, in the newest format. One that it refuses is left as it was."""
+    connect = partial(_connect, path, vfs, migrations, survives_power_loss=survives_power_loss)
+    try:
+        try:
+            connection = connect()
+        except (apsw.FullError, apsw.IOError):
+            if not reserve.release():
+                raise
+            connection = connect()
+            reserve.refill()
+    except _DAMAGE as error:
+        raise _refusal(path, f"is damaged ({error}). Restore it, or move it away to start afresh") from None
+    except apsw.Error as error:
+        raise _refusal(path, f"cannot be opened ({error}). Check its permissions and free space") from None
+    return Database(connection, now, reserve)
+
+
+def _connect(
+    path: str, vfs: str | None, migrations: Sequence[str], *, survives_power_loss: bool
+) -> apsw.Connection:
+    connection = apsw.Connection(path, vfs=vfs)
+    try:
+        version = _usable_version(connection, path, len(migrations))
+        _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
+        for number, step in enumerate(migrations[version:], version + 1):
+            with connection:
+                connection.execute(step).fetchall()
+                connection.pragma("application_id", _APPLICATION_ID)
+                connection.pragma("user_version", number)
+    except BaseException:
+        connection.close(force=True)
+        raise
+    return connection
+
+
+def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:
+    if connection.readonly("main"):  # First: any read would leave a WAL beside it.
+        raise _refusal(path, "is read-only. Check its permissions")
+    version: int = connection.pragma("user_version")
+    has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get > 0
+    if has_tables and connection.pragma("application_id") != _APPLICATION_ID:
+        raise _refusal(path, "belongs to another program. Choose another EYRIE_HOME")
+    if version > newest:
+        problem = f"has format {version}, and this version reads up to {newest}. Upgrade eyrie-trio"
+        raise _refusal(path, problem)
+    return version
+
+
+def _refusal(path: str, problem: str) -> EyrieError:
+    return EyrieError("storage.failed", f"The database {path} {problem}.")
+
+
+def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss: bool) -> None:
+    if is_new:
+        connection.pragma("auto_vacuum", "INCREMENTAL")  # First: once WAL is on, it is silently ignored.
+    connection.pragma("journal_mode", "WAL")
+    connection.pragma("wal_autocheckpoint", _CHECKPOINT_PAGES)
+    connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
+    connection.pragma("synchronous", "FULL" if survives_power_loss else "NORMAL")
+    connection.pragma("foreign_keys", "ON")
+    connection.transaction_mode = "IMMEDIATE"

@@ -1,0 +1,1 @@
+"""The rows that clients see, and the queries on each."""

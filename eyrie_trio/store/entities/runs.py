@@ -1,0 +1,59 @@
+"""Reading runs. Only the log writes them."""
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import not_found
+from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
+from eyrie_trio.store.entities import sessions
+
+
+def get(db: Database, run_id: str) -> shapes.Run:
+    row = db.execute(
+        """SELECT session_id, kind, runs.status, started_at, completed_at, error, usage
+           FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
+        (run_id,),
+    ).fetchone()
+    if row is None:
+        raise not_found("run", run_id)
+    session_id, kind, status, started_at, completed_at, error, usage = row
+    run: shapes.Run = without_absent(
+        id=run_id,
+        sessionId=session_id,
+        kind=kind,
+        status=status,
+        startedAt=started_at,
+        completedAt=completed_at,
+        error=from_json(error),
+        usage=from_json(usage),
+    )
+    return run
+
+
+def get_in_session(db: Database, session_id: str, run_id: str) -> shapes.Run:
+    sessions.require(db, session_id)
+    run = get(db, run_id)
+    if run["sessionId"] != session_id:
+        raise not_found("run", run_id)
+    return run
+
+
+def open_run_id(db: Database, session_id: str) -> str | None:
+    run_id: str | None = db.execute(
+        "SELECT id FROM runs WHERE session_id = ? AND status = 'running'", (session_id,)
+    ).get
+    return run_id
+
+
+def any_open(db: Database) -> bool:
+    return bool(db.execute("SELECT EXISTS (SELECT 1 FROM runs WHERE status = 'running')").get)
+
+
+def list_runs(
+    db: Database, session_id: str, limit: int | None = None, cursor: str | None = None
+) -> shapes.Listing[shapes.Run]:
+    sessions.require(db, session_id)
+    rows = db.execute(
+        "SELECT id, key FROM runs WHERE session_id = ? AND key > ? ORDER BY key",
+        (session_id, *read_cursor(cursor, [0])),
+    )
+    return listing(rows, limit, lambda run_id: get(db, run_id))

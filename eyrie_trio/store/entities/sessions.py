@@ -1,0 +1,116 @@
+"""A session's row, and the entity that clients see."""
+
+from typing import Any, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import not_found
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.store.db.listing import without_absent
+from eyrie_trio.store.entities import queue, visibility
+
+
+class SessionRow(NamedTuple):
+    key: int
+    id: str
+    task_id: str
+    project_id: str
+    provider_id: str
+    cwd: str
+    status: shapes.SessionStatus
+    title: str | None
+    suggested_title: str | None
+    model: str | None
+    config: str
+    mcp_servers: str
+    provider_session_id: str | None
+    fork_at: str | None
+    last_run_id: str | None
+    last_seq: int
+    queue_held: bool
+    revision: int
+    created_at: int
+    updated_at: int
+    archived_at: int | None
+
+
+_SELECT = f"SELECT {', '.join(SessionRow._fields)} FROM live_sessions WHERE id = ?"
+
+
+def find(db: Database, session_id: str) -> SessionRow | None:
+    row = db.execute(_SELECT, (session_id,)).fetchone()
+    return None if row is None else SessionRow(*row)
+
+
+def last_seq(db: Database, session_id: str) -> int | None:
+    """None if the session is gone. A subscriber asks for each page, so it reads nothing else."""
+    seq: int | None = db.execute("SELECT last_seq FROM live_sessions WHERE id = ?", (session_id,)).get
+    return seq
+
+
+def require(db: Database, session_id: str) -> SessionRow:
+    if session := find(db, session_id):
+        return session
+    raise not_found("session", session_id)
+
+
+def change(db: Database, session_id: str, **columns: Any) -> None:
+    rows.change(db, "session", session_id, **columns)
+
+
+def is_trusted(db: Database, session: SessionRow) -> bool:
+    return bool(db.execute("SELECT trusted FROM projects WHERE id = ?", (session.project_id,)).get)
+
+
+def get(db: Database, session_id: str) -> shapes.Session:
+    session = require(db, session_id)
+    pending = "SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN ('approval', 'input')"
+    entity: shapes.Session = without_absent(
+        id=session.id,
+        taskId=session.task_id,
+        projectId=session.project_id,
+        providerId=session.provider_id,
+        cwd=session.cwd,
+        status=session.status,
+        title=session.title or session.suggested_title,
+        model=session.model,
+        sessionConfig=from_json(session.config),
+        mcpServers=[_without_secrets(server) for server in from_json(session.mcp_servers)] or None,
+        providerSessionId=None if session.fork_at else session.provider_session_id,
+        lastRunId=session.last_run_id,
+        lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
+        lastSeq=session.last_seq,
+        pendingRequests=db.execute(pending, (session.key,)).get,
+        queue={"held": bool(session.queue_held), "items": queue.items(db, session.id)},
+        revision=session.revision,
+        createdAt=session.created_at,
+        updatedAt=session.updated_at,
+        archivedAt=session.archived_at,
+    )
+    return entity
+
+
+def _without_secrets(server: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in server.items() if name not in ("env", "headers")}
+
+
+def list_sessions(
+    db: Database,
+    task_id: str | None = None,
+    project_id: str | None = None,
+    cwd: str | None = None,
+    include_archived: bool = False,
+    limit: int | None = None,
+    cursor: str | None = None,
+) -> shapes.Listing[shapes.Session]:
+    rows.require_given(db, task=task_id, project=project_id)
+    return rows.page(
+        db,
+        "sessions INDEXED BY sessions_by_task" if task_id else "sessions",
+        get,
+        {"task_id": task_id, "project_id": project_id, "cwd": cwd},
+        limit,
+        cursor,
+        visibilities=visibility.listed(include_archived),
+        order=rows.SortOrder(("updated_at", "key"), is_descending=True),
+    )

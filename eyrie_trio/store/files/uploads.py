@@ -1,0 +1,68 @@
+"""Images that prompts name by id. Their paths never leave this module."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from eyrie_trio.protocol.errors import EyrieError, invalid, not_found, over_limit
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
+from eyrie_trio.protocol.shapes import Upload
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.files.folders import SessionFolders
+
+
+class Uploads(SessionFolders):
+    def __init__(self, db: Database, home: Path) -> None:
+        super().__init__(home / "uploads")
+        self._db = db
+
+    def create(self, session_id: str, data: bytes, mime_type: str) -> Upload:
+        sessions.require(self._db, session_id)
+        return self.describe(session_id, self.store(session_id, data, mime_type))
+
+    def store(self, session_id: str, data: bytes, mime_type: str) -> str:
+        """Returns the upload's id. The session may be a draft."""
+        if not data:
+            raise invalid("data", "is empty")
+        if len(data) > UPLOAD_BYTES_MAX:
+            raise over_limit(f"An upload holds at most {UPLOAD_BYTES_MAX // MIB} MiB. Shrink it.")
+        upload_id = new_id()
+        try:
+            self._write(session_id, upload_id, data)  # First, so that a row always has its file.
+            with self._db.transaction():
+                self._db.execute(
+                    "INSERT INTO uploads VALUES (?, ?, ?, ?)", (upload_id, session_id, mime_type, len(data))
+                )
+        except EyrieError:
+            with suppress(OSError):
+                self.file(session_id, upload_id).unlink()
+            raise
+        return upload_id
+
+    def describe(self, session_id: str, upload_id: str) -> Upload:
+        sessions.require(self._db, session_id)
+        row = self._db.execute(
+            "SELECT mime_type, size FROM uploads WHERE id = ? AND session_id = ?", (upload_id, session_id)
+        ).fetchone()
+        if row is None:
+            raise not_found("upload", upload_id)
+        return {"id": upload_id, "mimeType": row[0], "size": row[1]}
+
+    def get(self, session_id: str, upload_id: str) -> Upload:
+        upload = self.describe(session_id, upload_id)
+        try:
+            return {**upload, "data": self.file(session_id, upload_id).read_bytes()}
+        except OSError as error:
+            raise _failure("read", upload_id, error) from None
+
+    def _write(self, session_id: str, upload_id: str, data: bytes) -> None:
+        try:
+            self.folder(session_id).mkdir(parents=True, exist_ok=True)
+            self.file(session_id, upload_id).write_bytes(data)
+        except OSError as error:
+            raise _failure("written", upload_id, error) from None
+
+
+def _failure(verb: str, upload_id: str, error: OSError) -> EyrieError:
+    return EyrieError("storage.failed", f"The upload {upload_id} could not be {verb}: {error.strerror}.")

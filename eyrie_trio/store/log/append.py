@@ -1,0 +1,240 @@
+"""The one append: which run a body belongs to, the seal, and the beginning and end of runs."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Final, NamedTuple
+
+from eyrie_trio.protocol import events, signals
+from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, RunCompleted
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
+from eyrie_trio.protocol.shapes import ErrorInfo, RunKind, SessionStatus
+from eyrie_trio.protocol.validation import InvalidValueError
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import queue, sessions
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log.effects import EFFECTS, closing_event
+from eyrie_trio.store.log.items import OpenItem
+from eyrie_trio.store.log.masking import mask
+from eyrie_trio.store.log.tail import OpenRun, Tail
+
+# These only add to something that is open already, so they are no sign of new background work.
+_FOLLOW_UPS: Final = (
+    events.MessageRetracted,
+    events.ToolUpdated,
+    events.ToolDelta,
+    events.ToolCompleted,
+    events.ApprovalResolved,
+    events.InputResolved,
+    RunCompleted,
+)
+
+
+class Claim(NamedTuple):
+    """A run that has begun in the store, and that the agent has yet to be given."""
+
+    run_id: str
+    work: UserPrompt | events.ControlRequested
+
+
+@contextmanager
+def appending(
+    db: Database, session_id: str, interrupted_run_id: str | None = None, secrets: Collection[str] = ()
+) -> Iterator["Log"]:
+    """One transaction on a session's log: numbers, rows and state are committed together or not at all."""
+    with db.transaction():
+        log = Log(Tail(db, session_id), interrupted_run_id, secrets)
+        yield log
+        log.tail.save()
+    db.counters.late_events_dropped += log.late_events
+
+
+class Log:
+    """A session's log during one transaction. Afterwards its attributes say what the session must act on.
+
+    Two things always hold at a commit: a session has at most one open run, and with none it has no open item.
+    """
+
+    def __init__(self, tail: Tail, interrupted_run_id: str | None, secrets: Collection[str]) -> None:
+        self.tail = tail
+        self.db = tail.db
+        self.claim: Claim | None = None
+        self.unanswerable: list[Body] = []  # Requests that no client can answer, for the session to refuse.
+        self.early_notices: list[Body] = []  # They came between runs, and wait for the next.
+        self.late_events = 0
+        self.has_ended_a_run = False
+        self.has_changed_settings = False
+        self._interrupted_run_id = interrupted_run_id
+        self._secrets = secrets
+
+    @property
+    def run(self) -> OpenRun | None:
+        return self.tail.run
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a turn may begin. A background run gives way to one."""
+        return self.run is None or self.run.kind == "background"
+
+    def append(self, bodies: Iterable[Body]) -> None:
+        for body in bodies:
+            if body.declared is None:
+                self._heed(body)
+            elif type(body) is events.Notice and body.run_id == OPEN_RUN and self.run is None:
+                self.early_notices.append(body)
+            elif not self._admits(body):
+                self.late_events += 1
+                self._refuse(body)
+            elif type(body) is RunCompleted:
+                self._end_run(body)
+            else:
+                self._record(body)
+        if len(self.tail.items) > OPEN_ITEMS_MAX:
+            self._close_oldest_items()
+
+    # Beginning runs
+
+    def begin(self, work: UserPrompt | events.ControlRequested) -> str:
+        """Claims the session for a turn or a control command, and returns the run's id."""
+        assert self.is_free
+        if self.run:
+            was_interrupted = self.run.id == self._interrupted_run_id
+            self._record(RunCompleted("interrupted" if was_interrupted else "completed"))
+        if isinstance(work, UserPrompt):
+            run_id = self._begin_run("turn", work.as_event())
+        else:
+            run_id = self._begin_run("control", work)
+        self.claim = Claim(run_id, work)
+        return run_id
+
+    def begin_queued(self) -> None:
+        if self.is_free and (prompt := queue.take_next(self.db, self.tail.session_id)):
+            self.begin(prompt)
+
+    def _begin_run(self, kind: RunKind, request: Body | None = None) -> str:
+        run = self.tail.run = OpenRun(new_id(), kind, self.tail.last_seq)
+        if request:
+            self._record(request)
+        self._record(events.RunStarted(kind))
+        return run.id
+
+    # Ending them
+
+    def abort(self, error: ErrorInfo | None, status: SessionStatus) -> None:
+        """Ends the open run and all background work, as their agent is gone. No error: it was stopped."""
+        self.tail.set_background_work(False)
+        self._close_items(keep_background=False)
+        if self.run:
+            self._end_run(RunCompleted("failed" if error else "interrupted", error=error))
+        sessions.change(self.db, self.tail.session_id, status=status)
+
+    def _end_run(self, ending: RunCompleted) -> None:
+        """Only reached with the run open, so each run passes here once."""
+        assert self.run
+        was_interrupted = self.run.id == self._interrupted_run_id
+        if was_interrupted and (ending.status == "failed" or self.run.kind == "background"):
+            ending = RunCompleted("interrupted", usage=ending.usage)
+        self._close_items(keep_background=self.tail.has_background_work)
+        self._record(ending)
+        if self.run:  # Its details failed validation, and a run must end all the same.
+            has_failed = ending.status not in ("completed", "interrupted")
+            self._record(RunCompleted("failed" if has_failed else ending.status))
+        if was_interrupted or ending.status != "completed":
+            queue.hold(self.db, self.tail.session_id)
+        self.has_ended_a_run = True
+        if self.tail.has_background_work:
+            self._begin_run("background")
+
+    def _close_items(self, *, keep_background: bool, keep_foreground: bool = False) -> None:
+        items = self.tail.items
+        for item in [item for item in items.values() if items.outlives_turn(item)]:
+            items.put(item._replace(is_background=True))  # It stays so even if the call above it ends.
+        for item in sorted(items.values(), reverse=True):
+            if not (keep_background if item.is_background else keep_foreground):
+                self._close(item)
+
+    def _close_oldest_items(self) -> None:
+        """Every transaction reads all open items, so an agent that ends none would slow every session."""
+        for item in sorted(self.tail.items.values())[: -OPEN_ITEMS_MAX // 2]:
+            self._close(item)
+        text = f"The agent left over {OPEN_ITEMS_MAX} messages and calls unfinished. The oldest were ended."
+        self._record(events.Notice("warning", "items.tooMany", text))
+
+    def _close(self, item: OpenItem) -> None:
+        closing = closing_event(item)
+        self._record(closing)
+        self._refuse(closing)
+
+    # Events
+
+    def _admits(self, body: Body) -> bool:
+        """The seal: nothing is added to a run that has ended."""
+        if body.run_id == BACKGROUND and not isinstance(body, _FOLLOW_UPS):
+            self._begin_background_work()
+        if body.run_id in (BACKGROUND, OPEN_RUN) and type(body) is not RunCompleted:
+            return self.run is not None or type(body) is events.SessionUpdated
+        return self.run is not None and body.run_id == self.run.id
+
+    def _record(self, body: Body) -> None:
+        assert body.declared
+        try:
+            event = body.declared.to_wire(body)
+        except InvalidValueError as error:
+            self._refuse(body)
+            text = f"A {body.declared.name} event was skipped, because its {error.path} {error.problem}."
+            if self.run:
+                text = text.encode(errors="replace").decode()  # The path may quote a key that is not UTF-8.
+                self._record(events.Notice("warning", "event.invalid", text))
+            return
+        if self._secrets:
+            event = mask(event, self._secrets)
+        if type(body) is events.SessionUpdated and (body.mode or body.model):
+            self.has_changed_settings = True
+        EFFECTS[body.declared.name](self.tail, event, body.run_id == BACKGROUND)
+
+    def _refuse(self, body: Body) -> None:
+        if hasattr(body, "approval_id") or hasattr(body, "input_id"):
+            self.unanswerable.append(body)
+
+    # Signals
+
+    def _heed(self, signal: Body) -> None:
+        match signal:
+            case signals.Detached(tool_call_id=tool_call_id):
+                self._begin_background_work()
+                if item := self.tail.items.tool(tool_call_id):
+                    self.tail.items.put(item._replace(is_background=True))
+            case signals.BackgroundEnded(usage=usage):
+                self._end_background_work(RunCompleted("completed", usage=usage))
+            case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
+                self.db.execute(
+                    """UPDATE runs SET checkpoint = ?, provider_session_id = sessions.provider_session_id
+                       FROM sessions WHERE runs.id = ? AND sessions.id = session_id""",
+                    (token, self.run.id),
+                )
+            case signals.AgentStopped():
+                self._agent_stopped(signal)
+
+    def _agent_stopped(self, signal: signals.AgentStopped) -> None:
+        if self.run is None:
+            self.db.execute(
+                "UPDATE sessions SET status = 'suspended' WHERE key = ? AND status = 'idle'", (self.tail.key,)
+            )
+            self.db.touch("session", self.tail.session_id)
+        elif self.run.kind == "background" or self.run.id == signal.run_id:
+            error = None if self.run.id == self._interrupted_run_id else signal.error
+            self.abort(error, "error" if error else "idle")
+        else:  # The open run waits for the next process.
+            self._end_background_work(RunCompleted("interrupted"))
+
+    def _begin_background_work(self) -> None:
+        self.tail.set_background_work(True)
+        if self.run is None:
+            self._begin_run("background")
+
+    def _end_background_work(self, ending: RunCompleted) -> None:
+        self.tail.set_background_work(False)
+        if self.run and self.run.kind == "background":
+            self._end_run(ending)
+        else:
+            self._close_items(keep_background=False, keep_foreground=True)

@@ -1,0 +1,277 @@
+"""What each type of event does to a session's state, and whether it becomes a row.
+
+An effect writes its event to the open run, or drops it. `is_background` says that it is background work.
+"""
+
+from collections.abc import Callable
+from typing import Final
+
+from eyrie_trio.protocol import events
+from eyrie_trio.protocol.limits import NAME_CHARS_MAX
+from eyrie_trio.protocol.shapes import Event
+from eyrie_trio.store.db.database import to_json
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log.items import OpenItem, item_key
+from eyrie_trio.store.log.tail import Tail
+
+Effect = Callable[[Tail, Event, bool], None]
+
+_SUGGESTED_TITLE_CHARS: Final = 80
+
+
+def closing_event(item: OpenItem) -> events.Body:
+    """What ends an item that its agent left open."""
+    parent = item.parent_id
+    match item.kind:
+        case "message":
+            role = item.role or "assistant"
+            return events.MessageCompleted(role, item_id=item.id or None, parent_tool_call_id=parent)
+        case "tool":
+            return events.ToolCompleted(item.id, "cancelled", parent_tool_call_id=parent)
+        case "approval":
+            return events.ApprovalResolved(item.id, "cancelled", parent_tool_call_id=parent)
+        case "input":
+            return events.InputResolved(item.id, "cancelled", parent_tool_call_id=parent)
+        case _:
+            return events.ControlCompleted(item.name)
+
+
+def _plain(tail: Tail, event: Event, _is_background: bool) -> None:
+    tail.write(event)
+
+
+def _latest(column: str) -> Effect:
+    def effect(tail: Tail, event: Event, _is_background: bool) -> None:
+        tail.write(event)
+        tail.db.execute(f"UPDATE sessions SET {column} = ? WHERE key = ?", (tail.last_seq, tail.key))
+
+    return effect
+
+
+def _join(tail: Tail, item: OpenItem, event: Event, is_background: bool) -> None:
+    if is_background and not item.is_background:
+        tail.items.put(item._replace(is_background=True))
+    event["openedSeq"] = item.opened_seq
+    tail.write(event)
+
+
+def _end(tail: Tail, item: OpenItem, event: Event) -> None:
+    del tail.items[item.key]
+    if item.parent_id:
+        event["parentToolCallId"] = item.parent_id
+
+
+# Messages
+
+
+def _message_id(event: Event) -> str:
+    item_id: str = event.get("itemId", "")
+    return item_id if item_id.strip() else ""
+
+
+def _message_key(event: Event, item_id: str) -> str:
+    return item_key("message", item_id, event["role"], event.get("parentToolCallId"))
+
+
+def title_from(prompt: str) -> str:
+    return prompt.strip().partition("\n")[0][:_SUGGESTED_TITLE_CHARS].strip()
+
+
+def _user_message(tail: Tail, event: Event, _is_background: bool) -> None:
+    # Editors put attachments first, and every session would be named after a file.
+    words = "\n".join(part["text"] for part in event.get("parts", ()) if part["type"] == "text")
+    tail.db.execute(
+        "UPDATE sessions SET suggested_title = ? WHERE key = ? AND suggested_title IS NULL",
+        (title_from(words.strip() or event["text"]), tail.key),
+    )
+    tail.write(event)
+
+
+def _message_delta(tail: Tail, event: Event, is_background: bool) -> None:
+    item_id = _message_id(event)
+    item = tail.items.get(_message_key(event, item_id))
+    if item is None:
+        item = OpenItem(tail.next_seq, "message", item_id, event["role"], event.get("parentToolCallId"))
+        tail.items.put(item)
+    _join(tail, item, event, is_background)
+
+
+def _message_completed(tail: Tail, event: Event, _is_background: bool) -> None:
+    key = _message_key(event, _message_id(event))
+    item = tail.items.pop(key, None) or tail.items.pop(_message_key(event, ""), None)
+    if item or event.get("text"):
+        event["openedSeq"] = item.opened_seq if item else tail.next_seq
+        tail.write(event, key)
+
+
+def _message_retracted(tail: Tail, event: Event, _is_background: bool) -> None:
+    key = _message_key(event, _message_id(event))
+    if item := tail.items.pop(key, None):
+        event["openedSeq"] = item.opened_seq
+    elif (ending := tail.last_ending(key)) and ending[0] == "message.completed":
+        event["openedSeq"] = ending[1]
+    else:
+        return
+    tail.write(event, key)
+
+
+# Tool calls
+
+
+def _tool_started(tail: Tail, event: Event, is_background: bool) -> None:
+    if tail.items.tool(event["toolCallId"]):
+        _tool_updated(tail, {**event, "type": "tool.updated"}, is_background)
+        return
+    item = OpenItem(
+        tail.next_seq,
+        "tool",
+        event["toolCallId"],
+        parent_id=event.get("parentToolCallId"),
+        name=event["name"],
+        tool_kind=event["kind"],
+        title=event["title"],
+    )
+    tail.items.put(item)
+    _join(tail, item, event, is_background)
+
+
+def _tool_updated(tail: Tail, event: Event, is_background: bool) -> None:
+    if item := tail.items.tool(event["toolCallId"]):
+        item = item._replace(
+            name=event.get("name", item.name),
+            tool_kind=event.get("kind", item.tool_kind),
+            title=event.get("title", item.title),
+        )
+        tail.items.put(item)
+        _join(tail, item, event, is_background)
+
+
+def _tool_delta(tail: Tail, event: Event, is_background: bool) -> None:
+    if item := tail.items.tool(event["toolCallId"]):
+        _join(tail, item, event, is_background)
+
+
+def _tool_completed(tail: Tail, event: Event, _is_background: bool) -> None:
+    if item := tail.items.tool(event["toolCallId"]):
+        _end(tail, item, event)
+        event["openedSeq"] = item.opened_seq
+        event["name"] = event["name"] or item.name
+        event["title"] = event["title"] or item.title
+        if event["kind"] == "other":
+            event["kind"] = item.tool_kind
+        if item.is_denied and event["status"] != "completed":
+            event["status"] = "denied"
+        tail.write(event)
+
+
+# Approvals and questions
+
+
+def _requested(kind: str) -> Effect:
+    def effect(tail: Tail, event: Event, is_background: bool) -> None:
+        item = OpenItem(
+            tail.next_seq,
+            kind,
+            event[f"{kind}Id"],
+            parent_id=event.get("parentToolCallId"),
+            tool_call_id=event.get("toolCallId"),
+            is_background=is_background,
+        )
+        if item.key not in tail.items:
+            tail.items.put(item)
+            tail.write(event)
+            tail.db.touch("session", tail.session_id)
+
+    return effect
+
+
+def _resolved(kind: str) -> Effect:
+    def effect(tail: Tail, event: Event, _is_background: bool) -> None:
+        if item := tail.items.get(item_key(kind, event[f"{kind}Id"])):
+            _end(tail, item, event)
+            tool = tail.items.tool(item.tool_call_id)
+            if tool and event.get("decision") in ("deny", "denyAlways", "cancel"):
+                tail.items.put(tool._replace(is_denied=True))
+            tail.write(event, item.key)
+            tail.db.touch("session", tail.session_id)
+
+    return effect
+
+
+# Runs and the session
+
+
+def _control_requested(tail: Tail, event: Event, _is_background: bool) -> None:
+    tail.items.put(OpenItem(tail.next_seq, "control", "", name=event["command"]))
+    tail.write(event)
+
+
+def _control_completed(tail: Tail, event: Event, _is_background: bool) -> None:
+    if tail.items.pop(item_key("control", ""), None):
+        tail.write(event)
+
+
+def _run_started(tail: Tail, event: Event, _is_background: bool) -> None:
+    assert tail.run
+    tail.db.execute(
+        """INSERT INTO runs (id, session_id, kind, status, after_seq, started_at)
+           VALUES (?, ?, ?, 'running', ?, ?)""",
+        (tail.run.id, tail.session_id, tail.run.kind, tail.run.after_seq, tail.now),
+    )
+    status = "idle" if tail.run.kind == "background" else "active"
+    sessions.change(tail.db, tail.session_id, status=status, last_run_id=tail.run.id, updated_at=tail.now)
+    tail.write(event)
+
+
+def _run_completed(tail: Tail, event: Event, _is_background: bool) -> None:
+    assert tail.run
+    tail.db.execute(
+        "UPDATE runs SET status = ?, completed_at = ?, error = ?, usage = ? WHERE id = ?",
+        (event["status"], tail.now, to_json(event.get("error")), to_json(event.get("usage")), tail.run.id),
+    )
+    sessions.change(tail.db, tail.session_id, status="idle", updated_at=tail.now)
+    tail.write(event)
+    tail.run = None
+
+
+def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
+    """Between runs it has no row, and clients hear of it through `changes`."""
+    columns: dict[str, str | None] = {}
+    if "providerSessionId" in event:
+        columns |= {"provider_session_id": event["providerSessionId"], "fork_at": None}
+    if "model" in event:
+        columns["model"] = event["model"]
+    if "title" in event:
+        columns["suggested_title"] = event["title"][:NAME_CHARS_MAX]
+    if "mode" in event:
+        with_mode = "SELECT json_set(config, '$.mode', ?) FROM sessions WHERE key = ?"
+        columns["config"] = tail.db.execute(with_mode, (event["mode"], tail.key)).get
+    if columns:
+        sessions.change(tail.db, tail.session_id, **columns)
+    if tail.run:
+        tail.write(event)
+
+
+EFFECTS: Final[dict[str, Effect]] = {
+    "message.user": _user_message,
+    "message.delta": _message_delta,
+    "message.completed": _message_completed,
+    "message.retracted": _message_retracted,
+    "tool.started": _tool_started,
+    "tool.updated": _tool_updated,
+    "tool.delta": _tool_delta,
+    "tool.completed": _tool_completed,
+    "plan.updated": _latest("plan_seq"),
+    "approval.requested": _requested("approval"),
+    "approval.resolved": _resolved("approval"),
+    "input.requested": _requested("input"),
+    "input.resolved": _resolved("input"),
+    "run.started": _run_started,
+    "run.completed": _run_completed,
+    "control.requested": _control_requested,
+    "control.completed": _control_completed,
+    "context.updated": _latest("context_seq"),
+    "context.compacted": _plain,
+    "session.updated": _session_updated,
+    "notice": _plain,
+}

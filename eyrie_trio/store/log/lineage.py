@@ -1,0 +1,112 @@
+"""What the agent of a copied log can remember: by branching its own conversation, or by being told."""
+
+from contextlib import closing
+
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log.pages import event_at
+
+
+def owes_transcript(db: Database, session: SessionRow, through_seq: int) -> bool:
+    """Whether, at that point of its log, the agent had yet to be told the conversation it inherited.
+
+    It is read from the log, so neither a failed start nor a restart can lose it: the debt stands until a turn
+    has been answered.
+    """
+    first_turn_seq, has_completed = db.execute(
+        """SELECT min(after_seq), max(status = 'completed') FROM runs
+           WHERE session_id = ?1 AND kind = 'turn' AND after_seq < ?2
+           AND after_seq >= (SELECT inherited_seq FROM sessions WHERE id = ?1)""",
+        (session.id, through_seq),
+    ).get
+    if first_turn_seq is None:
+        return inherited_seq(db, session) is not None
+    answer = """SELECT 1 FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
+                AND opened_seq IS NOT NULL LIMIT 1"""
+    return not has_completed and not db.execute(answer, (session.key, first_turn_seq, through_seq)).get
+
+
+def give_up_branching(db: Database, session_id: str) -> bool:
+    """If this fork had yet to branch its agent's conversation, it owes a transcript instead."""
+    with db.transaction():
+        db.execute(
+            """UPDATE sessions SET provider_session_id = NULL, fork_at = NULL,
+               inherited_seq = (SELECT after_seq FROM runs WHERE id = last_run_id)
+               WHERE id = ? AND fork_at IS NOT NULL""",
+            (session_id,),
+        )
+        return db.connection.changes() > 0
+
+
+def branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[str, str] | None:
+    """The agent's conversation and checkpoint at which it remembers exactly the log up to `through_seq`."""
+    latest = db.execute(
+        """SELECT id, provider_session_id, checkpoint FROM runs WHERE session_id = ? AND after_seq < ?
+           AND checkpoint IS NOT NULL AND provider_session_id IS NOT NULL ORDER BY key DESC LIMIT 1""",
+        (session.id, through_seq),
+    ).get
+    if latest is None or owes_transcript(db, session, through_seq):
+        return None
+    run_id, provider_session_id, checkpoint = latest
+    # Later runs without a checkpoint do no harm if nothing was said in them, as when a command ran on.
+    query = """SELECT seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
+               AND type IN ('message.user', 'message.completed')"""
+    with closing(db.execute(query, (session.key, end_of_run(db, session, run_id), through_seq))) as rows:
+        if any("parentToolCallId" not in event_at(db, session, seq) for (seq,) in rows):
+            return None
+    return provider_session_id, checkpoint
+
+
+def start_of_context(db: Database, session: SessionRow, through_seq: int) -> int:
+    """The number of the event at which the user last had the agent forget everything, or 0."""
+    query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = 'notice' ORDER BY seq DESC"
+    with closing(db.execute(query, (session.key, through_seq))) as rows:
+        return next((seq for (seq,) in rows if event_at(db, session, seq)["code"] == "context.cleared"), 0)
+
+
+def inherited_seq(db: Database, session: SessionRow) -> int | None:
+    """How much of its log was inherited by transcript."""
+    seq: int | None = db.execute("SELECT inherited_seq FROM sessions WHERE key = ?", (session.key,)).get
+    return seq
+
+
+def start_of_run(db: Database, run_id: str) -> int:
+    """The number of the last event before a run."""
+    after_seq: int = db.execute("SELECT after_seq FROM runs WHERE id = ?", (run_id,)).get
+    return after_seq
+
+
+def end_of_run(db: Database, session: SessionRow, run_id: str) -> int:
+    """The number of a run's last event."""
+    next_run_seq: int | None = db.execute(
+        """SELECT after_seq FROM runs WHERE session_id = ? AND key > (SELECT key FROM runs WHERE id = ?)
+           ORDER BY key LIMIT 1""",
+        (session.id, run_id),
+    ).get
+    return session.last_seq if next_run_seq is None else next_run_seq
+
+
+def last_finished_run_id(db: Database, session: SessionRow) -> str | None:
+    run_id: str | None = db.execute(
+        "SELECT id FROM runs WHERE session_id = ? AND status != 'running' ORDER BY key DESC LIMIT 1",
+        (session.id,),
+    ).get
+    return run_id
+
+
+def copy_checkpoint(db: Database, from_run_id: str, to_run_id: str) -> None:
+    db.execute(
+        """UPDATE runs SET (provider_session_id, checkpoint) =
+           (SELECT provider_session_id, checkpoint FROM runs WHERE id = ?) WHERE id = ?""",
+        (from_run_id, to_run_id),
+    )
+
+
+def session_continuing(db: Database, provider_id: str, provider_session_id: str) -> str | None:
+    """The session that was imported from this conversation of an agent's, or that began it."""
+    session_id: str | None = db.execute(
+        """SELECT id FROM live_sessions WHERE provider_id = ?1
+           AND (imported_from = ?2 OR provider_session_id = ?2 AND fork_at IS NULL) ORDER BY key LIMIT 1""",
+        (provider_id, provider_session_id),
+    ).get
+    return session_id

@@ -1,0 +1,185 @@
+"""Reading the log: pages in either view, and snapshots. Events stay the bytes that were stored."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
+from typing import Any, Final
+
+import msgpack
+
+from eyrie_trio.protocol.errors import EyrieError, invalid
+from eyrie_trio.protocol.framing import Packed
+from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
+from eyrie_trio.protocol.shapes import Event, View
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.listing import without_absent
+from eyrie_trio.store.entities import runs, sessions
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log.items import OpenItems
+from eyrie_trio.store.log.tail import DELTA, SETTLING
+
+StoredPage = dict[str, Any]
+"""A `Page` whose events are still MessagePack."""
+
+_Rows = dict[int, bytes]  # Bodies by number.
+
+_ARRAY_32: Final = b"\xdd"
+_MAP_HEADERS: Final = frozenset([*range(0x81, 0x90), 0xDE])
+
+_SHOWN: Final[dict[View, str]] = {
+    "full": "",
+    "settled": f"""AND (tier != {DELTA} OR NOT EXISTS (
+        SELECT 1 FROM events AS ending INDEXED BY events_settling WHERE ending.tier = {SETTLING}
+        AND ending.session_key = events.session_key AND ending.opened_seq = events.opened_seq))""",
+}
+
+
+def list_events(
+    db: Database,
+    session_id: str,
+    after_seq: int | None = None,
+    before_seq: int | None = None,
+    limit: int = PAGE_EVENTS_DEFAULT,
+    view: View = "settled",
+) -> StoredPage:
+    session = sessions.require(db, session_id)
+    if before_seq is None:
+        return page_after(db, session, after_seq or 0, session.last_seq, view, limit)
+    if after_seq is not None:
+        raise invalid("beforeSeq", "cannot be given together with afterSeq")
+    return _page_before(db, session, before_seq, view, limit)
+
+
+def check_cursor(session: SessionRow, after_seq: int) -> None:
+    if after_seq > session.last_seq:
+        raise EyrieError(
+            "cursor.invalid",
+            f"afterSeq is {after_seq}, but the log ends at {session.last_seq}. Start again from 0.",
+        )
+
+
+def page_after(
+    db: Database,
+    session: SessionRow,
+    after_seq: int,
+    until_seq: int,
+    view: View,
+    limit: int = PAGE_EVENTS_DEFAULT,
+) -> StoredPage:
+    """The oldest events in (`after_seq`, `until_seq`]."""
+    check_cursor(session, after_seq)
+    rows, is_full = _take(db, session, after_seq, until_seq, view, limit, "ASC")
+    return _page(session, rows, after_seq, next(reversed(rows)) if is_full else until_seq)
+
+
+def _page_before(db: Database, session: SessionRow, before_seq: int, view: View, limit: int) -> StoredPage:
+    through_seq = max(0, min(before_seq - 1, session.last_seq))
+    rows, is_full = _take(db, session, 0, through_seq, view, limit, "DESC")
+    return _page(session, dict(reversed(rows.items())), min(rows) - 1 if is_full else 0, through_seq)
+
+
+def _take(
+    db: Database, session: SessionRow, after_seq: int, until_seq: int, view: View, limit: int, order: str
+) -> tuple[_Rows, bool]:
+    """As many rows as a page holds, and whether it is full."""
+    query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? {_SHOWN[view]}
+                ORDER BY seq {order}"""  # No LIMIT: SQLite would compile the query again for each value.
+    rows, room = {}, PAGE_BYTES_MAX
+    with closing(db.execute(query, (session.key, after_seq, until_seq))) as cursor:
+        for seq, body in islice(cursor, limit):
+            rows[seq] = body
+            room -= len(body)
+            if room <= 0:
+                return rows, True
+    return rows, len(rows) == limit
+
+
+def _page(session: SessionRow, rows: _Rows, after_seq: int, through_seq: int) -> StoredPage:
+    events = _servable(session, rows)
+    return {"events": events, "afterSeq": after_seq, "throughSeq": through_seq, "lastSeq": session.last_seq}
+
+
+def snapshot(db: Database, session_id: str, limit: int = PAGE_EVENTS_DEFAULT) -> dict[str, Any]:
+    session = sessions.require(db, session_id)
+    page = _page_before(db, session, session.last_seq + 1, "settled", limit)
+    items = OpenItems(db, session.key).values()
+    unfinished = [item.opened_seq for item in items if item.kind in ("message", "tool")]
+    run_id = runs.open_run_id(db, session_id)
+    entity: dict[str, Any] = without_absent(
+        session=sessions.get(db, session_id),
+        run=run_id and runs.get(db, run_id),
+        approvals=_events_at(db, session, [item.opened_seq for item in items if item.kind == "approval"]),
+        inputs=_events_at(db, session, [item.opened_seq for item in items if item.kind == "input"]),
+        page=page,
+        open=_events_at(db, session, _needed_before(db, session, page["afterSeq"], unfinished)),
+    )
+    return entity
+
+
+def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinished: list[int]) -> list[int]:
+    """The numbers, up to `through_seq`, of unfinished items' rows and of the latest plan and context."""
+    rows = db.execute(
+        """SELECT seq, opened_seq, tier, length(body) FROM events
+           WHERE session_key = ? AND seq BETWEEN ? AND ? ORDER BY seq DESC""",
+        (session.key, min(unfinished, default=through_seq + 1), through_seq),
+    )
+    needed, room = [], SNAPSHOT_DELTA_BYTES_MAX
+    for seq, opened_seq, tier, size in rows:
+        if opened_seq in unfinished and (tier != DELTA or room > 0):
+            needed.append(seq)
+            room -= size
+    latest = db.execute("SELECT plan_seq, context_seq FROM sessions WHERE key = ?", (session.key,)).get
+    return sorted(needed + [seq for seq in latest if 0 < seq <= through_seq])
+
+
+def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> Packed:
+    query = "SELECT seq, body FROM events WHERE session_key = ? AND seq = ?"
+    return _servable(session, dict(db.connection.executemany(query, [(session.key, seq) for seq in seqs])))
+
+
+def event_at(db: Database, session: SessionRow, seq: int) -> Event:
+    return decoded(_events_at(db, session, [seq]))[0]
+
+
+def _servable(session: SessionRow, rows: _Rows) -> Packed:
+    """The rows' bodies. One that would break the frame around it is replaced by a notice with its number."""
+    if packed := _as_list(list(rows.values())):
+        return packed
+    bodies = [body if _as_list([body]) else _damage_notice(session, seq) for seq, body in rows.items()]
+    mended = _as_list(bodies)
+    assert mended
+    return mended
+
+
+def _as_list(bodies: list[bytes]) -> Packed | None:
+    """None unless they are whole maps. One skip over the list tells, for far less than decoding."""
+    unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=4096)
+    try:
+        data = b"".join([_ARRAY_32, len(bodies).to_bytes(4, "big"), *bodies])
+        unpacker.feed(data)
+        unpacker.skip()
+        is_whole = unpacker.tell() == len(data) and {body[0] for body in bodies} <= _MAP_HEADERS
+    except (IndexError, TypeError, ValueError, msgpack.UnpackException):
+        return None
+    return Packed(data) if is_whole else None
+
+
+def decoded(events: Packed) -> list[Event]:
+    unpacked: list[Event] = msgpack.unpackb(events.data, unicode_errors="replace")
+    return unpacked
+
+
+def _damage_notice(session: SessionRow, seq: int) -> bytes:
+    notice = {
+        "type": "notice",
+        "level": "error",
+        "code": "event.damaged",
+        "text": f"Event {seq} is damaged on disk and cannot be read.",
+        "sessionId": session.id,
+        "runId": "",
+        "providerId": session.provider_id,
+        "sessionSeq": seq,
+        "seq": 0,
+        "createdAt": session.created_at,
+    }
+    return msgpack.packb(notice)
