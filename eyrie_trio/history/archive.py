@@ -11,7 +11,7 @@ from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.reading import batches, images_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
-from eyrie_trio.protocol.methods.table import Id, Name, PathText
+from eyrie_trio.protocol.scalars import Id, Name, PathText
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities.sessions import SessionRow
@@ -47,7 +47,7 @@ async def write_archive(services: Services, session: SessionRow, file: BinaryIO)
         providerId=session.provider_id,
         cwd=session.cwd,
         title=session.title or session.suggested_title or None,
-        model=session.model[: limits.NAME_CHARS_MAX] if session.model else None,
+        model=(session.agent_options.model or "")[: limits.NAME_CHARS_MAX] or None,
     )
     upload_ids: set[str] = set()
 

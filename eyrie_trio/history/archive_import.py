@@ -20,7 +20,8 @@ from eyrie_trio.history.reading import BATCH_EVENTS, images_in
 from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.events import EVENT_TYPES
-from eyrie_trio.protocol.methods.table import Id, Name, Seq
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.scalars import Id, Name, Seq
 from eyrie_trio.protocol.validation import (
     Between,
     Check,
@@ -31,6 +32,7 @@ from eyrie_trio.protocol.validation import (
     check_free_form,
 )
 from eyrie_trio.providers.lines import has_more_json_values
+from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log.copying import BrokenLogError
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
@@ -107,7 +109,7 @@ async def _import(
             draft_id,
             place,
             title=described.get("title"),
-            model=described.get("model"),
+            options=to_json(AgentOptions(model=described.get("model")).stored()),
             inherited_seq=last_seq,
             updated_at=builder.services.db.now(),
         )

@@ -9,8 +9,6 @@ from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.reading import images_in
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.sessions.settings import DEFAULT_CONFIG
-from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log import drafts
 from eyrie_trio.store.log.copying import LogCopy
@@ -63,13 +61,13 @@ class Builder:
 
     def place(self, task_id: str | None, cwd: str | None) -> Place:
         """Where `session.create` would put it. What that would refuse is refused now, before any copying."""
-        self._workspace.sessions.locate(task_id, cwd)
-        return partial(self._workspace.sessions.settle, task_id, cwd)
+        self._workspace.places.locate(task_id, cwd)
+        return partial(self._workspace.places.settle, task_id, cwd)
 
     def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
         with self._db.transaction():
             title = columns.get("title") or drafts.suggested_title(self._db, draft_id)
             # The copied log may have changed these, and speaks for another agent's process.
-            defaults = {"config": to_json(DEFAULT_CONFIG), "model": None, "provider_session_id": None}
+            defaults = {"options": "{}", "provider_session_id": None}
             drafts.reveal(self._db, draft_id, **(defaults | place(title) | columns))
         return sessions.get(self._db, draft_id)

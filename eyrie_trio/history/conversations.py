@@ -33,9 +33,10 @@ async def list_conversations(
     catalog: Catalog,
     provider_id: str,
     cwd: str | None = None,
-    limit: int = LIST_ITEMS_DEFAULT,
+    limit: int | None = None,
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Conversation]:
+    limit = limit or LIST_ITEMS_DEFAULT
     """Only the files of this page are opened, and each only as far as its first prompt."""
     history, files = _history_of(catalog, provider_id)
     directory = cwd and host_path("cwd", cwd)

@@ -1,14 +1,13 @@
 """`session.fork`. It copies the log and starts nothing: the agent catches up at the fork's first turn."""
 
-from contextlib import suppress
 from typing import Any
 
 from eyrie_trio.history.building import Builder
 from eyrie_trio.history.reading import batches
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
-from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.store.db.database import Database, from_json, to_json
+from eyrie_trio.sessions import options
+from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.entities import runs, sessions, visibility
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log import lineage
@@ -26,7 +25,10 @@ async def fork(
     can_branch = catalog.known_info(provider_id).capabilities["fork"] and provider_id == original.provider_id
     through_seq = _fork_point(db, original, through_run_id)
 
-    columns = _settings(catalog, original, provider_id)
+    kept = original.agent_options
+    if provider_id != original.provider_id:
+        kept, _refused = options.for_other_provider(catalog, provider_id, kept)
+    columns: dict[str, Any] = {"options": to_json(kept.stored())}
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     if can_branch and (branch := lineage.branch_point(db, original, through_seq)):
         columns["provider_session_id"], columns["fork_at"] = branch
@@ -62,17 +64,3 @@ def _fork_point(db: Database, original: SessionRow, run_id: str | None) -> int:
     if runs.get_in_session(db, original.id, run_id)["status"] == "running":
         raise conflict(f"The run {run_id!r} has not finished. Wait for it, or fork at an earlier one.")
     return lineage.end_of_run(db, original, run_id)
-
-
-def _settings(catalog: Catalog, original: SessionRow, provider_id: str) -> dict[str, Any]:
-    """Another provider has other models and settings. It keeps the mode and MCP servers, if it can."""
-    if provider_id == original.provider_id:
-        return {"model": original.model, "config": original.config, "mcp_servers": original.mcp_servers}
-    columns = {}
-    with suppress(EyrieError):
-        mode = {"mode": from_json(original.config)["mode"]}
-        catalog.check_config(provider_id, mode)
-        columns["config"] = to_json(mode)
-    if catalog.known_info(provider_id).capabilities["mcp"]:
-        columns["mcp_servers"] = original.mcp_servers
-    return columns

@@ -20,7 +20,7 @@ _BATCH_CHARS: Final = 256 * KIB
 
 async def write_markdown(db: Database, session: SessionRow, file: BinaryIO) -> None:
     title = session.title or session.suggested_title or "Untitled session"
-    facts = filter(None, [session.provider_id, session.model, session.cwd])
+    facts = filter(None, [session.provider_id, session.agent_options.model, session.cwd])
     file.write(f"# {plain(title)}\n\n{' · '.join(map(code, facts))}\n".encode())
     after_seq = 0
     while after_seq < session.last_seq:

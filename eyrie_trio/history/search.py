@@ -57,8 +57,8 @@ class Search:
         text: str,
         project_id: str | None = None,
         session_id: str | None = None,
-        include_archived: bool = False,
-        limit: int = LIST_ITEMS_DEFAULT,
+        include_archived: bool | None = None,
+        limit: int | None = None,
         cursor: str | None = None,
     ) -> Listing[SearchHit]:
         before_key: int | None = read_cursor(cursor, [search.KEY_END])[0]
@@ -67,7 +67,7 @@ class Search:
         await self._catch_up(scope, even_if_running=True)
         found: _Found = []
         while before_key is not None:
-            before_key = self._read_slice(text, scope, before_key, found, limit + 1)
+            before_key = self._read_slice(text, scope, before_key, found, (limit or LIST_ITEMS_DEFAULT) + 1)
             if before_key is not None:
                 await give_way()
                 found[:] = [each for each in found if sessions.find(self._db, each[0]["sessionId"])]

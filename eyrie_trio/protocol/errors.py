@@ -31,7 +31,15 @@ ERROR_CODES: Final = {
 
 
 class EyrieError(Exception):
-    """A refusal or failure. `code` is for programs; `message` says what is wrong and what to do."""
+    """A refusal or failure. `code` is for programs; `message` says what is wrong and what to do.
+
+    As with `OSError`, the code picks the subclass, also for an error that comes off the wire.
+    """
+
+    def __new__(cls, *args: Any, **fields: Any) -> Self:
+        kind: Any = _kind_of(args[0] if args else fields["code"]) if cls is EyrieError else cls
+        error: Self = super().__new__(kind, *args)
+        return error
 
     def __init__(self, code: str, message: str, data: dict[str, Any] | None = None) -> None:
         super().__init__(code, message, data)
@@ -51,6 +59,29 @@ class EyrieError(Exception):
         if self.data is not None:
             error["data"] = {name: _packable(value) for name, value in self.data.items()}
         return error
+
+
+class RefusalError(EyrieError):
+    """The request cannot be carried out, and has changed nothing."""
+
+
+class ProviderError(EyrieError):
+    """An agent is missing, has failed, or cannot do what was asked."""
+
+
+class StorageError(EyrieError):
+    """The home could not be read or written."""
+
+
+class ConnectionLostError(EyrieError):
+    """The daemon has gone, or cannot be reached."""
+
+
+def _kind_of(code: str) -> type[EyrieError]:
+    if code.startswith("provider.") and code != "provider.notFound":
+        return ProviderError
+    others = {"storage.failed": StorageError, "daemon.crashed": ConnectionLostError, "internal": EyrieError}
+    return others.get(code, RefusalError)
 
 
 def _packable(value: Any) -> Any:

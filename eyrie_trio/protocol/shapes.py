@@ -2,6 +2,10 @@
 
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
+from eyrie_trio.protocol.option_shapes import ShownOptions
+from eyrie_trio.protocol.options import ConfigValue as ConfigValue
+from eyrie_trio.protocol.options import McpServer as McpServer
+
 _Entity = TypeVar("_Entity")
 
 Event = dict[str, Any]
@@ -20,7 +24,6 @@ ToolStatus = Literal["completed", "failed", "denied", "cancelled"]
 Decision = Literal["allow", "allowSession", "deny", "cancel"]
 OptionDecision = Literal["allow", "allowSession", "allowAlways", "deny", "denyAlways", "cancel"]
 EndReason = Literal["deleted", "shutdown", "overflow", "failed"]
-ConfigValue = str | bool
 
 
 class Empty(TypedDict):
@@ -216,17 +219,6 @@ class Provider(SessionOptions):
 # Sessions
 
 
-class McpServer(TypedDict):
-    """Has either `command` or `url`. `env` and `headers` are never sent back."""
-
-    name: str
-    command: NotRequired[str]
-    args: NotRequired[list[str]]
-    env: NotRequired[dict[str, str]]
-    url: NotRequired[str]
-    headers: NotRequired[dict[str, str]]
-
-
 class QueuedPrompt(TypedDict):
     id: str
     text: str
@@ -237,7 +229,7 @@ class Queue(TypedDict):
     items: list[QueuedPrompt]
 
 
-class Session(TypedDict):
+class Session(ShownOptions, TypedDict):
     id: str
     taskId: str
     projectId: str
@@ -245,9 +237,6 @@ class Session(TypedDict):
     cwd: str
     status: SessionStatus
     title: NotRequired[str]
-    model: NotRequired[str]
-    sessionConfig: dict[str, ConfigValue]
-    mcpServers: NotRequired[list[McpServer]]
     providerSessionId: NotRequired[str]
     lastRunId: NotRequired[str]
     lastRunStatus: NotRequired[RunStatus]

@@ -13,17 +13,29 @@ Each body says whose it is in `run_id`:
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, NewType, Protocol
 
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.conversations import HistoryFiles
 
-Line = tuple[Sequence[bytes], Sequence[Body]]
-"""A line as JSON, then any whose text was joined to it, and what they mean.
 
-There is no JSON if it is not to be kept, or the dialect spoke for itself.
+class Line(NamedTuple):
+    """A line as JSON, then any whose text was joined to it, and what they mean.
+
+    There is no JSON if it is not to be kept, or the dialect spoke for itself.
+    """
+
+    raws: Sequence[bytes]
+    bodies: Sequence[Body]
+
+
+MoreText = NewType("MoreText", str)
+"""What a translator may give in place of bodies: more text of the latest `MessageDelta` that it gave.
+
+Most lines are such text, and joining it at once halves the cost of a flood.
 """
 
 Emit = Callable[[Sequence[Line]], Awaitable[None]]
@@ -38,17 +50,6 @@ class Program(NamedTuple):
     args: Sequence[str] = ()
     env: Mapping[str, str] = {}
     install_hint: str = ""
-
-
-class Settings(NamedTuple):
-    """What can change while an agent runs. `config` always has `mode`; no `model` means the agent's own."""
-
-    model: str | None
-    config: Mapping[str, shapes.ConfigValue]
-
-    @property
-    def mode(self) -> str:
-        return str(self.config["mode"])
 
 
 class Resume(NamedTuple):
@@ -75,10 +76,11 @@ class Launch(NamedTuple):
     program: Program
     cwd: str
     ledger: Ledger
-    settings: Settings = Settings(None, {"mode": "ask"})
+    options: AgentOptions = AgentOptions()
     trusted: bool = False
-    mcp_servers: Sequence[shapes.McpServer] = ()
     resume: Resume | None = None
+    environment: Mapping[str, str] | None = None
+    """That of the client whose request starts it. None is the daemon's own."""
     pace: Emit | None = None
     """Is given each pipe read once it is emitted, and may hold up the next."""
 
@@ -144,8 +146,8 @@ class Agent(Protocol):
         It does nothing if they have ended. An agent whose run does not end soon after is stopped.
         """
 
-    async def configure(self, settings: Settings) -> bool:
-        """Applies settings now or from the next turn. False if that takes a new process."""
+    async def configure(self, options: AgentOptions) -> bool:
+        """Applies the options that are live, now or from the next turn. False if that takes a new process."""
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
         """Passes on an answer that is already logged. An id that is no longer waiting is ignored."""

@@ -6,7 +6,7 @@ from typing import Any, Final, Protocol
 
 import trio
 
-from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body
 
 METHOD_NOT_FOUND: Final = -32601
@@ -16,7 +16,7 @@ RequestId = int | str
 Fields = dict[str, Any]
 
 
-class RpcError(EyrieError):
+class RpcError(ProviderError):
     """The agent's error reply. Uncaught, it is a `provider.failed` that names the request."""
 
     def __init__(self, method: str, error: object) -> None:

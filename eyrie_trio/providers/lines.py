@@ -11,13 +11,9 @@ import orjson
 
 from eyrie_trio.protocol.events import Body, MessageDelta, Notice
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX, AGENT_LINE_VALUES_MAX, MIB
-from eyrie_trio.providers.contract import Line
+from eyrie_trio.providers.contract import Line, MoreText
 
-Translate = Callable[[dict[str, Any]], Sequence[Body] | str]
-"""It gives a line's bodies, or just text, if that is more of the latest `MessageDelta` that it gave.
-
-Most lines are such text, and joining it here spares them a body each on the way to the coalescer.
-"""
+Translate = Callable[[dict[str, Any]], Sequence[Body] | MoreText]
 
 _JOINED_CHARS_MAX: Final = 1024  # Far below the size at which the coalescer flushes.
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
@@ -79,7 +75,7 @@ class LineReader:
                 meaning = ()
             if not isinstance(meaning, str):
                 room = 0
-                lines.append(((raw,), meaning))
+                lines.append(Line((raw,), meaning))
                 if meaning and isinstance(meaning[-1], MessageDelta):
                     self._latest_delta = meaning[-1]
                 continue
@@ -87,7 +83,7 @@ class LineReader:
                 room, delta = _JOINED_CHARS_MAX, attrs.evolve(self._latest_delta)
                 raws: list[bytes] = []
                 texts: list[str] = []
-                lines.append((raws, (delta,)))
+                lines.append(Line(raws, (delta,)))
                 joined.append((delta, texts))
             raws.append(raw)
             texts.append(meaning)
@@ -99,7 +95,7 @@ class LineReader:
 
 def _skipped(limit: str) -> Line:
     text = f"The agent printed a line of over {limit}, which was skipped."
-    return (), [Notice("warning", "line.tooLong", text)]
+    return Line((), [Notice("warning", "line.tooLong", text)])
 
 
 def has_more_json_values(raw: bytes, values_max: int) -> bool:

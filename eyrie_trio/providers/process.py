@@ -18,7 +18,7 @@ from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
-from eyrie_trio.providers.contract import Emit, Launch
+from eyrie_trio.providers.contract import Emit, Launch, Line
 from eyrie_trio.providers.lines import LineReader, Translate
 
 HANDSHAKE_SECONDS: Final = 60.0
@@ -56,7 +56,7 @@ class AgentProcess:
 
     async def say(self, *bodies: Body) -> None:
         """Logs what the dialect has to say itself, after all the lines translated so far."""
-        await self._emit([((), bodies)])
+        await self._emit([Line((), bodies)])
 
     def ready(self) -> None:
         """Ends the handshake, and its deadline."""

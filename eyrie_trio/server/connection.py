@@ -2,23 +2,24 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Final
 
 import trio
 
-from eyrie_trio.protocol import limits
+from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body, has_more_values, peek_id, read_id
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.handlers import HANDLERS
 from eyrie_trio.server.outbox import Outbox
+from eyrie_trio.server.request import Parts, Request
 from eyrie_trio.sessions.subscriptions import Subscription
 from eyrie_trio.store.db.database import STORAGE_ERRORS, storage_error
 from eyrie_trio.store.db.idempotency import IdempotencyKey
 
-Routes = Mapping[str, Callable[..., Any]]
 RequestId = int | str | None
 
 FAREWELL_SECONDS: Final = 2.0
@@ -29,22 +30,23 @@ _logger = logging.getLogger(__name__)
 class ClientConnection:
     """Requests run side by side. One that has begun is finished even if its client leaves."""
 
-    def __init__(self, stream: trio.abc.Stream, routes: Routes) -> None:
+    def __init__(self, stream: trio.abc.Stream, parts: Parts) -> None:
         self._stream = stream
-        self._routes = {**routes, "subscription.cancel": self._cancel_subscription}
+        self._parts = parts
         self._outbox = Outbox(stream)
         self._reading = trio.CancelScope()
         self._sending = trio.CancelScope()
         self._subscriptions: dict[str, trio.CancelScope] = {}
+        self._requests: trio.Nursery
         self._in_flight = 0
         self._bytes_in_flight = 0
 
     async def run(self, on_end_of_input: Callable[[], None]) -> None:
         async with self._stream, trio.open_nursery() as nursery:
             nursery.start_soon(self._send)
-            async with trio.open_nursery() as requests:
+            async with trio.open_nursery() as self._requests:
                 with self._reading, suppress(trio.BrokenResourceError):
-                    await self._read(requests)
+                    await self._read()
                 on_end_of_input()
             self._outbox.close()
             self._sending.relative_deadline = FAREWELL_SECONDS
@@ -54,19 +56,19 @@ class ClientConnection:
 
     def drop_subscriptions(self) -> None:
         for subscription_id in list(self._subscriptions):
-            self._cancel_subscription(subscription_id)
+            self.unsubscribe(subscription_id)
 
     async def _send(self) -> None:
         with self._sending:
             await self._outbox.run()
         self.stop_reading()
 
-    async def _read(self, requests: trio.Nursery) -> None:
+    async def _read(self) -> None:
         splitter = FrameSplitter(limits.FRAME_BYTES_MAX)
         try:
             async for chunk in self._stream:
                 for body in splitter.feed(chunk):
-                    self._dispatch(body, requests)
+                    self._dispatch(body)
                     await trio.lowlevel.checkpoint()  # So commands enter a session in their order.
                     if not self._outbox.has_room(limits.UNREAD_BYTES_MAX):
                         await self._pause(splitter)
@@ -90,7 +92,7 @@ class ClientConnection:
             await self._outbox.wait_for_room(limits.UNREAD_BYTES_MAX)
             nursery.cancel_scope.cancel()
 
-    def _dispatch(self, body: bytes, requests: trio.Nursery) -> None:
+    def _dispatch(self, body: bytes) -> None:
         request_id = None
         try:
             if has_more_values(body, limits.REQUEST_VALUES_MAX):
@@ -104,9 +106,7 @@ class ClientConnection:
             if inspect.isawaitable(result):
                 self._in_flight += 1
                 self._bytes_in_flight += len(body)
-                requests.start_soon(self._finish, request_id, result, len(body))
-            elif isinstance(result, Subscription):
-                self._subscribe(request_id, result, requests)
+                self._requests.start_soon(self._finish, request_id, result, len(body))
             else:
                 self._reply(request_id, result)
         except Exception as error:
@@ -124,13 +124,13 @@ class ClientConnection:
         name = request.get("method")
         if request_id is None or not isinstance(name, str):
             raise _not_a_request()
-        if name not in self._routes:
+        if name not in HANDLERS:
             message = f"There is no method {name[:100]!r}. initialize lists them all."
             raise EyrieError("method.notFound", message)
         params = METHODS[name].parse(request.get("params"))
-        if key := params.get("idempotency_key"):
-            params["idempotency_key"] = IdempotencyKey.of_request(key, name, params)
-        return self._routes[name](**params)
+        key = params.get("idempotency_key")
+        once = IdempotencyKey.of_request(key, name, params) if key else None
+        return HANDLERS[name](Request(self._parts, self, once), **params)
 
     async def _finish(self, request_id: RequestId, result: Awaitable[Any], size: int) -> None:
         try:
@@ -142,25 +142,27 @@ class ClientConnection:
             self._bytes_in_flight -= size
 
     def _reply(self, request_id: RequestId, result: Any) -> None:
-        self._outbox.send({"id": request_id, "result": {} if result is None else result})
+        self._outbox.send({"id": request_id, "result": result})
 
     def _reply_error(self, request_id: RequestId, error: Exception) -> None:
         self._outbox.send({"id": request_id, "error": _explain(error).to_wire()})
 
     # Subscriptions
 
-    def _subscribe(self, request_id: RequestId, feed: Subscription, requests: trio.Nursery) -> None:
+    def subscribe(self, subscription: Subscription) -> shapes.Subscribed:
         if len(self._subscriptions) >= limits.SUBSCRIPTIONS_MAX:
             raise over_limit(f"{len(self._subscriptions)} subscriptions are open. Cancel some.")
         subscriber = _Subscriber(self._outbox)
         scope = self._subscriptions[subscriber.id] = trio.CancelScope()
-        self._reply(request_id, {"subscriptionId": subscriber.id})
-        requests.start_soon(self._feed, feed, subscriber, scope)
+        self._requests.start_soon(self._feed, subscription, subscriber, scope)
+        return {"subscriptionId": subscriber.id}
 
-    async def _feed(self, feed: Subscription, subscriber: "_Subscriber", scope: trio.CancelScope) -> None:
+    async def _feed(
+        self, subscription: Subscription, subscriber: "_Subscriber", scope: trio.CancelScope
+    ) -> None:
         with scope:
             try:
-                reason = await feed.run(subscriber)
+                reason = await subscription.run(subscriber)
             except Exception:
                 _logger.exception("A subscription failed")
                 reason = "failed"
@@ -168,7 +170,7 @@ class ClientConnection:
             subscriber.notify("subscription.ended", {"reason": reason})
             del self._subscriptions[subscriber.id]
 
-    def _cancel_subscription(self, subscription_id: str) -> None:
+    def unsubscribe(self, subscription_id: str) -> None:
         if subscription_id not in self._subscriptions:
             raise not_found("subscription", subscription_id)
         self._subscriptions.pop(subscription_id).cancel()

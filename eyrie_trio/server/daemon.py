@@ -11,14 +11,14 @@ import trio
 
 from eyrie_trio import __version__, host
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.history.service import History
+from eyrie_trio.history.search import Search
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
-from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection, Routes
-from eyrie_trio.server.routes import history_routes, session_routes, workspace_routes
+from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
+from eyrie_trio.server.request import Parts
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.pacing import Pacer
@@ -83,21 +83,22 @@ class Daemon:
         )
         self._manager = SessionManager(services, nursery)
         self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max)
-        self._history = History(self._workspace)
-        self._routes: Routes = {
-            "initialize": self._describe,
-            "daemon.shutdown": self.stop_requested.set,
-            **session_routes(self._manager, self._subscriptions),
-            **workspace_routes(self._workspace),
-            **history_routes(self._history),
-        }
+        self._search = Search(db)
+        self._parts = Parts(
+            self._manager,
+            self._workspace,
+            self._search,
+            self._subscriptions,
+            self._describe,
+            self.stop_requested.set,
+        )
         db.after_commit = self._after_commit
         nursery.start_soon(self._workspace.reap)
-        nursery.start_soon(self._history.search.keep_up)
+        nursery.start_soon(self._search.keep_up)
 
     def accept(self, stream: trio.abc.Stream, *, is_owner: bool = False) -> None:
         """Serves a client. When the owner's input ends, the daemon is asked to stop."""
-        connection = ClientConnection(stream, self._routes)
+        connection = ClientConnection(stream, self._parts)
         self._connections[connection] = trio.Event()
         self._nursery.start_soon(self._serve, connection, is_owner)
         self._need_changed.fire()
@@ -145,12 +146,11 @@ class Daemon:
     def _after_commit(self, commit: Commit) -> None:
         self._subscriptions.after_commit(commit)
         self._workspace.after_commit(commit)
-        self._history.search.after_commit(commit)
+        self._search.after_commit(commit)
         if not self._connections:
             self._need_changed.fire()
 
-    def _describe(self, client_name: str | None = None) -> shapes.DaemonInfo:
-        """`initialize`. The answer is the same whatever the client calls itself."""
+    def _describe(self) -> shapes.DaemonInfo:
         return {
             "protocolVersion": PROTOCOL_VERSION,
             "version": __version__,

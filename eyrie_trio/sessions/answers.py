@@ -28,7 +28,7 @@ class Answers:
         decision: shapes.Decision | None = None,
         option_id: str | None = None,
         message: str | None = None,
-    ) -> None:
+    ) -> shapes.Empty:
         def resolve(log: Log) -> tuple[OpenRun | None, ApprovalAnswer]:
             verdict = _verdict(_pending(log, "approval", approval_id)["options"], decision, option_id)
             # Cancelling what background work asks must not stop a turn that happens to be open.
@@ -46,8 +46,11 @@ class Answers:
         run, verdict = await live.submit(resolve, deliver)
         if verdict.decision == "cancel" and not live.is_stopping:
             await live.interrupt(lambda log: run if log.run == run else None)
+        return {}
 
-    async def answer(self, session_id: str, input_id: str, answers: Mapping[str, Sequence[str]]) -> None:
+    async def answer(
+        self, session_id: str, input_id: str, answers: Mapping[str, Sequence[str]]
+    ) -> shapes.Empty:
         def resolve(log: Log) -> list[str]:
             request = _pending(log, "input", input_id)
             questions = {question["id"]: question for question in request["questions"]}
@@ -68,6 +71,7 @@ class Answers:
 
         live = await self._manager.get_or_start(session_id)
         await live.submit(resolve, deliver)
+        return {}
 
 
 def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:

@@ -21,7 +21,7 @@ class RawCapture:
             return
         for secret in self._secrets:  # A resumed agent remembers what an earlier process was told.
             quoted = orjson.dumps(secret)[1:-1]
-            lines = [([raw for raw in raws if quoted not in raw], bodies) for raws, bodies in lines]
+            lines = [Line([raw for raw in raws if quoted not in raw], bodies) for raws, bodies in lines]
         self._writer.write(run_id, lines)
 
     def stop(self) -> None:

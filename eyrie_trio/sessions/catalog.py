@@ -10,8 +10,8 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
 from eyrie_trio.protocol.limits import PROBES_MAX
 from eyrie_trio.providers import programs
-from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume, Settings
-from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume
+from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
 from eyrie_trio.store.entities import providers, sessions
 from eyrie_trio.store.entities.processes import ProcessLedger
@@ -82,9 +82,8 @@ class Catalog:
             entry.program,
             session.cwd,
             self._ledger,
-            Settings(session.model, from_json(session.config)),
+            session.agent_options,
             sessions.is_trusted(self._db, session),
-            from_json(session.mcp_servers),
             Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
         )
 
@@ -130,15 +129,6 @@ class Catalog:
                 problem = f"is not a setting of {provider_id}: {', '.join(fields)}"
                 raise invalid(f"sessionConfig.{name}", problem)
 
-    def check_mcp_servers(self, provider_id: str, servers: Sequence[shapes.McpServer]) -> None:
-        for index, server in enumerate(servers):
-            if ("command" in server) == ("url" in server):
-                raise invalid(f"mcpServers[{index}]", "must have either command or url")
-            if not server["name"] or server["name"] in [earlier["name"] for earlier in servers[:index]]:
-                raise invalid(f"mcpServers[{index}].name", "must be given, and differ from the others")
-        if servers:
-            self.require_capability(provider_id, "mcp", "use MCP servers")
-
     # The provider.* methods
 
     def list_providers(
@@ -148,11 +138,13 @@ class Catalog:
         rows = [(provider_id, number) for number, provider_id in enumerate(self._ids(), 1)]
         return listing(rows[after:], limit, self._describe)
 
-    async def get(self, provider_id: str, cwd: str | None = None, refresh: bool = False) -> shapes.Provider:
+    async def get(
+        self, provider_id: str, cwd: str | None = None, refresh: bool | None = None
+    ) -> shapes.Provider:
         self.entry(provider_id)
         directory = str(self._home) if cwd is None else self._check_directory("cwd", cwd)
         try:
-            return self._describe(provider_id, await self.ask(provider_id, directory, refresh=refresh))
+            return self._describe(provider_id, await self.ask(provider_id, directory, refresh=bool(refresh)))
         except EyrieError as error:
             return {**self._describe(provider_id), "problem": error.to_wire()["message"]}
 
@@ -174,9 +166,9 @@ class Catalog:
         provider_id: str,
         name: str | None = None,
         config: shapes.ProviderConfig | None = None,
-        clear: Sequence[str] = (),
+        clear: Sequence[str] | None = None,
     ) -> shapes.Provider:
-        row = self.entry(provider_id).row
+        row, clear = self.entry(provider_id).row, clear or ()
         cleared = row.config.keys() if "config" in clear else clear
         kept: Any = {key: value for key, value in row.config.items() if key not in cleared}
         name = name or (None if "name" in clear else row.name)

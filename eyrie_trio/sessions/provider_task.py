@@ -13,8 +13,9 @@ import trio
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, RunCompleted
+from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import AgentStopped
-from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, Line, Settings
+from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, Line
 from eyrie_trio.sessions import prompts, transcript
 from eyrie_trio.sessions.capture import RawCapture
 from eyrie_trio.sessions.services import Services
@@ -60,7 +61,7 @@ class Driver:
         self._lifetime = trio.CancelScope()
         self._is_dismissed = False
         self._capture: RawCapture | None = None
-        self._settings: Settings | None = None  # The agent's, as far as is known.
+        self._settings: AgentOptions | None = None  # The agent's, as far as is known.
         self._latest_run_id: str | None = None
         self._given_run_id = ""
         self._stopping: str | None = None  # The run being interrupted, or BACKGROUND.
@@ -188,7 +189,7 @@ class Driver:
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:
         """Returns when the agent has been quiet for long, or when the next run needs a new process."""
-        self.agent, self._settings = agent, launch.settings
+        self.agent, self._settings = agent, launch.options
         self._quiet_since = trio.current_time()
         while await self._has_order_in_time():
             order = self._orders[0]
@@ -214,19 +215,23 @@ class Driver:
         """Whether this process can serve the session as now set up. If not, the next one reports why."""
         try:
             _dialect, wanted = self._services.catalog.launch_for(self._session_id)
-            if wanted._replace(settings=launch.settings, resume=launch.resume, pace=launch.pace) != launch:
+            if wanted._replace(
+                options=launch.options, resume=launch.resume, pace=launch.pace
+            ) != launch or not all(
+                OPTIONS[name].rule.is_live for name in wanted.options.differences(launch.options)
+            ):
                 return False
-            was_started_for_it = not self._given_run_id and wanted.settings == launch.settings
+            was_started_for_it = not self._given_run_id and wanted.options == launch.options
             return await self._configure(agent, wanted) or was_started_for_it
         except EyrieError:
             return False
 
     async def _configure(self, agent: Agent, wanted: Launch) -> bool:
-        if wanted.settings != self._settings:
+        if wanted.options != self._settings:
             self._settings = None
-            if not await agent.configure(wanted.settings):
+            if not await agent.configure(wanted.options):
                 return False
-            self._settings = wanted.settings
+            self._settings = wanted.options
         return True
 
     async def _carry_out(self, agent: Agent, order: Order) -> None:

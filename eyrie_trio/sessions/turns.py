@@ -73,7 +73,7 @@ class Turns:
         live = await self._manager.get_or_start(session_id)
         return await live.submit(partial(self._run_once, idempotency_key, add_message), deliver)
 
-    async def interrupt(self, session_id: str, run_id: str | None = None) -> None:
+    async def interrupt(self, session_id: str, run_id: str | None = None) -> shapes.Empty:
         def find_run(log: Log) -> OpenRun | None:
             sessions.require(self._db, session_id)
             return _named_run(log.run, run_id)
@@ -84,6 +84,7 @@ class Turns:
             await live.interrupt(find_run)
         else:
             _named_run(None, run_id)
+        return {}
 
     async def control(
         self, session_id: str, command: str, args: Mapping[str, Any] | None = None

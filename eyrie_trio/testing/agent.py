@@ -14,8 +14,9 @@ from eyrie_trio.protocol import events, shapes, signals
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers import contract
-from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Prompt, Settings
+from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Line, Prompt
 from eyrie_trio.testing.steps import Say, Step
 
 PROVIDER_ID: Final = "scripted"
@@ -59,7 +60,7 @@ class ScriptedProvider:
             try:
                 resumed = launch.resume and not launch.resume.fork_at
                 if not resumed:
-                    await emit([((), [events.SessionUpdated(provider_session_id=new_id())])])
+                    await emit([Line((), [events.SessionUpdated(provider_session_id=new_id())])])
                 yield agent
             finally:
                 agent.is_running = False
@@ -71,7 +72,7 @@ class ScriptedProvider:
 class ScriptedAgent:
     def __init__(self, provider: ScriptedProvider, launch: Launch, emit: Emit, nursery: trio.Nursery) -> None:
         self.launch = launch
-        self.settings = launch.settings
+        self.settings = launch.options
         self.prompts: list[Prompt] = []
         self.is_running = True
         self.has_died = False
@@ -87,7 +88,7 @@ class ScriptedAgent:
         await self.begin(run_id, self._provider.script_for(prompt))
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
-        await self.emit([((), [events.ContextCompacted(run_id=run_id)])])
+        await self.emit([Line((), [events.ContextCompacted(run_id=run_id)])])
         await self.begin(run_id, [])
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
@@ -103,8 +104,8 @@ class ScriptedAgent:
             if play.run_id == run_id and not self.is_hung:
                 play.scope.cancel()
 
-    async def configure(self, settings: Settings) -> bool:
-        self.settings = settings
+    async def configure(self, options: AgentOptions) -> bool:
+        self.settings = options
         return True
 
     def answer_approval(self, approval_id: str, verdict: ApprovalAnswer) -> None:
@@ -158,7 +159,7 @@ class _Play:
         for body in bodies:
             body.run_id = body.run_id or self.run_id
         with trio.CancelScope(shield=True):  # What a real agent has printed is read, whatever happens next.
-            await self._agent.emit([([orjson.dumps(repr(body))], [body]) for body in bodies])
+            await self._agent.emit([Line([orjson.dumps(repr(body))], [body]) for body in bodies])
 
     async def request(self, request_id: str, request: events.Body) -> Any:
         self._agent.waiting[request_id], answer = trio.open_memory_channel[Any](1)

@@ -3,8 +3,9 @@
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
 from eyrie_trio.workspace.changes import Changes
+from eyrie_trio.workspace.places import Places
 from eyrie_trio.workspace.reaper import Reaper
-from eyrie_trio.workspace.sessions import Sessions
+from eyrie_trio.workspace.removal import Archiving, Deleting
 from eyrie_trio.workspace.working_dirs import WorkingDirs
 from eyrie_trio.workspace.worktrees import Worktrees
 
@@ -13,10 +14,12 @@ class Workspace:
     def __init__(self, manager: SessionManager, working_dirs: WorkingDirs, raw_bytes_max: int) -> None:
         self.manager = manager
         self.working_dirs = working_dirs
-        self.sessions = Sessions(manager, working_dirs)
+        self.places = Places(manager.services.db, working_dirs)
         self.changes = Changes(manager.services.db)
         self.reaper = Reaper(manager, raw_bytes_max)
         self.worktrees = Worktrees(manager, working_dirs.worktrees_root, self.reaper.wake)
+        self.archiving = Archiving(manager)
+        self.deleting = Deleting(manager, self.worktrees, self.reaper.wake)
 
     async def reap(self) -> None:
         await self.reaper.run(self.worktrees)

@@ -3,6 +3,7 @@ import trio
 
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.events import MessageDelta
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.contract import ContextLostError
 from eyrie_trio.sessions import manager
 from eyrie_trio.testing import Ask, Crash, Fail, Hang, Say, Tool, Wait
@@ -205,13 +206,13 @@ async def test_a_new_mode_reaches_the_running_agent_and_new_servers_take_a_new_o
     await eyrie_kit.turn(session)
     await eyrie_kit.client.session.update(session["id"], model="big", session_config={"mode": "plan"})
     await trio.sleep(1)
-    assert [agent.settings for agent in agents] == [("big", {"mode": "plan"})]
+    assert [agent.settings for agent in agents] == [AgentOptions("big", {"mode": "plan"})]
 
     server = {"name": "db", "command": "db-server", "env": {"TOKEN": "t"}}
     updated = await eyrie_kit.client.session.update(session["id"], mcp_servers=[server])
     assert (await eyrie_kit.turn(session))[-1]["status"] == "completed"
     assert updated["mcpServers"] == [{"name": "db", "command": "db-server"}]
-    assert (agents[1].launch.mcp_servers, agents[1].settings) == ([server], agents[0].settings)
+    assert agents[1].settings == AgentOptions("big", {"mode": "plan"}, [server])
 
 
 async def test_a_control_command_is_a_run_of_its_own(eyrie_kit):

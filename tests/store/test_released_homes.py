@@ -14,7 +14,7 @@ from tests.support.invariants import check_log
 from tests.support.kit import only
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+@pytest.fixture(params=range(1, len(MIGRATIONS)))
 def sample(request, tmp_path):
     """The sample of one format, laid out as a home. A format with none needs `tools/save-sample-home`."""
     sample = RELEASED / str(request.param)

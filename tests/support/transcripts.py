@@ -30,7 +30,8 @@ from unittest import mock
 import trio
 
 from eyrie_trio.protocol.events import RunCompleted
-from eyrie_trio.providers.contract import Launch, Settings
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.providers.process import AgentProcess
 from eyrie_trio.providers.registry import DIALECTS
@@ -109,10 +110,10 @@ class Take:
         return add_script(self._mock_directory, replies)
 
     @asynccontextmanager
-    async def connect(self, *, mode="ask", model=None, config=None, **launch_fields):
+    async def connect(self, *, mode="ask", model=None, config=None, mcp_servers=(), **launch_fields):
         """Start the agent through its dialect. `launch_fields` are those of `Launch`, such as `resume`."""
         dialect = next(dialect for dialect in DIALECTS.values() if self._provider_id in dialect.builtins)
-        settings = Settings(model, {"mode": mode, **(config or {})})
+        settings = AgentOptions(model, {"mode": mode, **(config or {})}, list(mcp_servers))
         program = dialect.builtins[self._provider_id]
         launch = Launch(self._provider_id, program, str(self.work), mock.Mock(), settings, **launch_fields)
         async with dialect.connect(launch, self._emit) as self.agent:

@@ -51,7 +51,7 @@ def add_sessions(db, project_id, count, *, archived):
     with db.transaction():
         for _ in range(count):
             task_id = tasks.insert(db, project_id, "Task")
-            columns = {"provider_id": "scripted", "cwd": "/work", "config": "{}", "mcp_servers": "[]"}
+            columns = {"provider_id": "scripted", "cwd": "/work"}
             times = {"created_at": db.now(), "updated_at": rows.require(db, "task", task_id, "key")[0]}
             rows.insert(db, "session", task_id=task_id, project_id=project_id, **columns, **times)
             if archived:

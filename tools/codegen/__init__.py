@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from eyrie_trio.protocol.schema import json_schema
-from tools.codegen import reference, typescript, vectors
+from tools.codegen import options, reference, typescript, vectors
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -13,6 +13,7 @@ def stale_files(root: Path = ROOT) -> dict[Path, str]:
     schema = json_schema()
     limits_page = root / "docs/limits.md"
     wanted = {
+        root / "eyrie_trio/protocol/option_shapes.py": options.module(),
         root / "docs/reference.md": reference.page(schema),
         limits_page: reference.with_limits_table(limits_page.read_text(), schema),
         root / "tools/typescript/src/protocol.ts": typescript.module(schema),

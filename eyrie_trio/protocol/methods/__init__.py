@@ -1,8 +1,9 @@
 """The method table. `METHODS` has every method by its wire name; `Api` offers them as Python calls."""
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods import daemon, sessions, workspace
-from eyrie_trio.protocol.methods.table import METHODS, Call, Name, Namespace
+from eyrie_trio.protocol.methods import daemon, history, log, sessions, turns, workspace, worktrees
+from eyrie_trio.protocol.methods.table import METHODS, Call, Namespace
+from eyrie_trio.protocol.scalars import Name
 
 __all__ = ["METHODS", "NOTIFICATIONS", "Api"]
 
@@ -22,22 +23,22 @@ class Api(Namespace, prefix=""):
         self.provider = daemon.ProviderMethods(call)
         self.subscription = daemon.SubscriptionMethods(call)
         self.debug = daemon.DebugMethods(call)
-        self.search = daemon.SearchMethods(call)
-        self.history = daemon.HistoryMethods(call)
+        self.search = history.SearchMethods(call)
+        self.history = history.HistoryMethods(call)
         self.session = sessions.SessionMethods(call)
-        self.turn = sessions.TurnMethods(call)
-        self.queue = sessions.QueueMethods(call)
-        self.control = sessions.ControlMethods(call)
-        self.run = sessions.RunMethods(call)
-        self.approval = sessions.ApprovalMethods(call)
-        self.input = sessions.InputMethods(call)
-        self.upload = sessions.UploadMethods(call)
-        self.events = sessions.EventsMethods(call)
+        self.turn = turns.TurnMethods(call)
+        self.queue = turns.QueueMethods(call)
+        self.control = turns.ControlMethods(call)
+        self.run = log.RunMethods(call)
+        self.approval = turns.ApprovalMethods(call)
+        self.input = turns.InputMethods(call)
+        self.upload = log.UploadMethods(call)
+        self.events = log.EventsMethods(call)
         self.project = workspace.ProjectMethods(call)
         self.repo = workspace.RepoMethods(call)
         self.task = workspace.TaskMethods(call)
         self.label = workspace.LabelMethods(call)
-        self.worktree = workspace.WorktreeMethods(call)
+        self.worktree = worktrees.WorktreeMethods(call)
         self.changes = workspace.ChangesMethods(call)
 
     async def initialize(self, *, client_name: Name | None = None) -> shapes.DaemonInfo:

@@ -1,4 +1,4 @@
-"""Methods about the daemon as a whole: providers, search, agents' own history and debugging."""
+"""Methods about the daemon as a whole: providers, subscriptions and debugging."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods.table import Id, ListLimit, Name, Namespace, PageLimit, PathText, Seq
+from eyrie_trio.protocol.methods.table import Namespace
+from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PageLimit, PathText, Seq
 from eyrie_trio.protocol.shapes import Empty, Listing, Provider
 
 
@@ -51,35 +52,6 @@ class ProviderMethods(Namespace, prefix="provider."):
 class SubscriptionMethods(Namespace, prefix="subscription."):
     async def cancel(self, subscription_id: Id) -> Empty:
         """Ends a subscription. No notification of it follows the reply."""
-
-
-class SearchMethods(Namespace, prefix="search."):
-    async def query(
-        self,
-        text: Name,
-        *,
-        project_id: Id | None = None,
-        session_id: Id | None = None,
-        include_archived: bool | None = None,
-        limit: ListLimit | None = None,
-        cursor: Id | None = None,
-    ) -> Listing[shapes.SearchHit]:
-        """Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first."""
-
-
-class HistoryMethods(Namespace, prefix="history."):
-    async def list(
-        self,
-        provider_id: Id,
-        *,
-        cwd: PathText | None = None,
-        limit: ListLimit | None = None,
-        cursor: Id | None = None,
-    ) -> Listing[shapes.Conversation]:
-        """Lists the conversations in the agent's own files, newest first."""
-
-    async def import_(self, provider_id: Id, provider_session_id: Id) -> shapes.Session:
-        """Makes a session that continues one of those conversations. Repeating it gives the same session."""
 
 
 class DebugMethods(Namespace, prefix="debug."):

@@ -1,18 +1,15 @@
-"""Methods about one session: its turns, requests, uploads and log."""
+"""Methods about a session as a whole."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Literal, Unpack
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.limits import PROMPT_PARTS_MAX
-from eyrie_trio.protocol.methods.table import Id, ListLimit, Name, Namespace, PageLimit, PathText, Seq
-from eyrie_trio.protocol.shapes import Empty, Listing, Run, Session
-from eyrie_trio.protocol.validation import Between
-
-Parts = Annotated[Sequence[shapes.Part], Between(0, PROMPT_PARTS_MAX)]
-WindowMs = Annotated[int, Between(16, 250)]
+from eyrie_trio.protocol.methods.table import Namespace
+from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
+from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PageLimit, PathText
+from eyrie_trio.protocol.shapes import Listing, Session
 
 
 class SessionMethods(Namespace, prefix="session."):
@@ -23,10 +20,8 @@ class SessionMethods(Namespace, prefix="session."):
         task_id: Id | None = None,
         cwd: PathText | None = None,
         title: Name | None = None,
-        model: Name | None = None,
-        session_config: Mapping[str, shapes.ConfigValue] | None = None,
-        mcp_servers: Sequence[shapes.McpServer] | None = None,
         idempotency_key: Id | None = None,
+        **options: Unpack[GivenOptions],
     ) -> Session:
         """Makes a session, and starts no process.
 
@@ -54,10 +49,8 @@ class SessionMethods(Namespace, prefix="session."):
         session_id: Id,
         *,
         title: Name | None = None,
-        model: Name | None = None,
-        session_config: Mapping[str, shapes.ConfigValue] | None = None,
-        mcp_servers: Sequence[shapes.McpServer] | None = None,
-        clear: Sequence[Literal["title", "model", "sessionConfig", "mcpServers"]] | None = None,
+        clear: Sequence[Literal["title", OptionName]] | None = None,
+        **options: Unpack[GivenOptions],
     ) -> Session:
         """Changes a session. `sessionConfig` merges by key.
 
@@ -96,124 +89,3 @@ class SessionMethods(Namespace, prefix="session."):
         self, path: PathText, *, task_id: Id | None = None, cwd: PathText | None = None
     ) -> Session:
         """Makes a session from an archive, whole or not at all, with new ids."""
-
-
-class TurnMethods(Namespace, prefix="turn."):
-    async def start(
-        self,
-        session_id: Id,
-        text: str | None = None,
-        *,
-        parts: Parts | None = None,
-        client_message_id: Id | None = None,
-        recover: bool | None = None,
-        idempotency_key: Id | None = None,
-    ) -> Run:
-        """Starts a turn, and answers as soon as it is stored. Non-empty `parts` outrank `text`.
-
-        A failure to start the agent arrives as `run.completed`. A session in `error` needs `recover`.
-        """
-
-    async def interrupt(self, session_id: Id, *, run_id: Id | None = None) -> Empty:
-        """Stops the open run, and answers once it has ended. With no open run it does nothing."""
-
-    async def steer(
-        self,
-        session_id: Id,
-        text: str | None = None,
-        *,
-        parts: Parts | None = None,
-        client_message_id: Id | None = None,
-        run_id: Id | None = None,
-        idempotency_key: Id | None = None,
-    ) -> Run:
-        """Adds a message to the open turn."""
-
-
-class QueueMethods(Namespace, prefix="queue."):
-    async def add(
-        self,
-        session_id: Id,
-        text: str | None = None,
-        *,
-        parts: Parts | None = None,
-        client_message_id: Id | None = None,
-        idempotency_key: Id | None = None,
-    ) -> Session:
-        """Stores a prompt, to start in its order when the session is free."""
-
-    async def remove(self, session_id: Id, queued_id: Id) -> Session:
-        """Takes back a prompt that has not started."""
-
-    async def resume(self, session_id: Id) -> Session:
-        """Lets the queue go on after an interrupt, a failure or a restart held it."""
-
-
-class ControlMethods(Namespace, prefix="control."):
-    async def run(self, session_id: Id, command: Name, *, args: Mapping[str, Any] | None = None) -> Run:
-        """Runs one of the provider's `capabilities.controls`, such as `compact`, as a run of its own."""
-
-
-class RunMethods(Namespace, prefix="run."):
-    async def get(self, run_id: Id) -> Run:
-        """The run as it now is."""
-
-    async def list(
-        self, session_id: Id, *, limit: ListLimit | None = None, cursor: Id | None = None
-    ) -> Listing[Run]:
-        """Lists a session's runs, oldest first."""
-
-
-class ApprovalMethods(Namespace, prefix="approval."):
-    async def respond(
-        self,
-        session_id: Id,
-        approval_id: Id,
-        decision: shapes.Decision | None = None,
-        *,
-        option_id: Id | None = None,
-        message: str | None = None,
-    ) -> Empty:
-        """Answers an approval with `decision` or `optionId`. The first answer wins.
-
-        `cancel` denies and stops the run. Options that last beyond the session are chosen only by `optionId`.
-        """
-
-
-class InputMethods(Namespace, prefix="input."):
-    async def respond(self, session_id: Id, input_id: Id, answers: Mapping[str, Sequence[str]]) -> Empty:
-        """Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them."""
-
-
-class UploadMethods(Namespace, prefix="upload."):
-    async def create(self, session_id: Id, data: bytes, mime_type: Name) -> shapes.Upload:
-        """Stores an image for the session's prompts to name."""
-
-    async def get(self, session_id: Id, upload_id: Id) -> shapes.Upload:
-        """An upload, with its `data`."""
-
-
-class EventsMethods(Namespace, prefix="events."):
-    async def list(
-        self,
-        session_id: Id,
-        *,
-        after_seq: Seq | None = None,
-        before_seq: Seq | None = None,
-        limit: PageLimit | None = None,
-        view: shapes.View | None = None,
-    ) -> shapes.Page:
-        """A page of the log: the oldest events above `afterSeq`, or the newest below `beforeSeq`."""
-
-    async def subscribe(
-        self,
-        session_id: Id,
-        *,
-        after_seq: Seq | None = None,
-        view: shapes.View | None = None,
-        window_ms: WindowMs | None = None,
-    ) -> shapes.Subscribed:
-        """Replays the log in `view` and then follows it live, as `events` notifications.
-
-        `windowMs` shortens the session's coalescing window while subscribed, for smooth text.
-        """

@@ -6,12 +6,10 @@ That one declaration is the daemon's validation, the generated reference and the
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import cached_property, wraps
-from typing import Annotated, Any, Final, get_type_hints
+from typing import Any, Final, get_args, get_type_hints
 
-from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.validation import (
-    Between,
     Check,
     Field,
     InvalidValueError,
@@ -19,13 +17,6 @@ from eyrie_trio.protocol.validation import (
     check_fields,
     field_for,
 )
-
-Id = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
-Name = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
-PathText = Annotated[str, Between(1, limits.PATH_CHARS_MAX)]
-Seq = Annotated[int, Between(0, 2**53)]
-ListLimit = Annotated[int, Between(1, limits.LIST_ITEMS_MAX)]
-PageLimit = Annotated[int, Between(1, limits.PAGE_EVENTS_MAX)]
 
 Call = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
@@ -42,7 +33,14 @@ class Method:
         """Its parameters, by their Python names."""
         hints = get_type_hints(self.declaration, include_extras=True)
         _self, *params = inspect.signature(self.declaration).parameters.values()
-        return {param.name: field_for(param.name, hints[param.name], param.default) for param in params}
+        fields: dict[str, Field] = {}
+        for param in params:
+            if param.kind is param.VAR_KEYWORD:  # `Unpack` of a TypedDict, all optional.
+                members = get_type_hints(get_args(hints[param.name])[0], include_extras=True)
+                fields |= {name: field_for(name, hint, None) for name, hint in members.items()}
+            else:
+                fields[param.name] = field_for(param.name, hints[param.name], param.default)
+        return fields
 
     @property
     def result(self) -> Any:
@@ -80,10 +78,16 @@ class Namespace:
                 setattr(cls, attribute, _sender(name, declaration))
 
 
+def name_of(method: Callable[..., Any]) -> str:
+    """The wire name of a `Namespace`'s method."""
+    return next(name for name, row in METHODS.items() if row.declaration is inspect.unwrap(method))
+
+
 def _sender(name: str, declaration: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(declaration)
     async def send(self: Namespace, *args: Any, **kwargs: Any) -> Any:
-        _self, *given = inspect.signature(declaration).bind(self, *args, **kwargs).arguments.items()
+        _self, *names = inspect.signature(declaration).bind(self, *args, **kwargs).arguments
+        given = (dict(zip(names, args, strict=False)) | kwargs).items()
         return await self._call(name, {camel_case(key): value for key, value in given if value is not None})
 
     return send

@@ -1,4 +1,4 @@
-"""Methods about the board: projects, repos, tasks, labels and worktrees."""
+"""Methods about the board: projects, repos, tasks and labels."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.limits import DESCRIPTION_CHARS_MAX
-from eyrie_trio.protocol.methods.table import Id, ListLimit, Name, Namespace, PathText
-from eyrie_trio.protocol.shapes import Deleted, Label, Listing, Project, Repo, Task, Worktree
+from eyrie_trio.protocol.methods.table import Namespace
+from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PathText
+from eyrie_trio.protocol.shapes import Deleted, Label, Listing, Project, Repo, Task
 from eyrie_trio.protocol.validation import Between
 
 Description = Annotated[str, Between(0, DESCRIPTION_CHARS_MAX)]
@@ -163,26 +164,6 @@ class LabelMethods(Namespace, prefix="label."):
 
     async def delete(self, label_id: Id) -> Deleted:
         """Deletes a label, and takes it off every task."""
-
-
-class WorktreeMethods(Namespace, prefix="worktree."):
-    async def create(
-        self, task_id: Id, repo_id: Id, *, branch: Name | None = None, base_ref: Name | None = None
-    ) -> Worktree:
-        """Makes a git worktree under the home, on its own branch, and binds the task to it."""
-
-    async def list(
-        self,
-        *,
-        task_id: Id | None = None,
-        repo_id: Id | None = None,
-        limit: ListLimit | None = None,
-        cursor: Id | None = None,
-    ) -> Listing[Worktree]:
-        """Lists worktrees, oldest first."""
-
-    async def remove(self, worktree_id: Id) -> shapes.RemovedWorktree:
-        """Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`."""
 
 
 class ChangesMethods(Namespace, prefix="changes."):

@@ -11,6 +11,7 @@ from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, SessionUpdated
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.acp import outcomes, outgoing
 from eyrie_trio.providers.acp.profiles import Profile, profile_for
@@ -23,7 +24,6 @@ from eyrie_trio.providers.contract import (
     Launch,
     Prompt,
     ProviderInfo,
-    Settings,
     discard,
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
@@ -85,7 +85,7 @@ class AcpAgent:
     async def shake_hands(self) -> None:
         await self._initialize()
         await self._open_session()
-        await self.configure(self._launch.settings)  # After a resume too: agents forget their mode.
+        await self.configure(self._launch.options)  # After a resume too: agents forget their mode.
 
     async def info(self) -> ProviderInfo:
         await self._initialize()
@@ -128,13 +128,13 @@ class AcpAgent:
             self.cancel_turn()
             await self._end_background()  # No reply will confirm its end.
 
-    async def configure(self, settings: Settings) -> bool:
+    async def configure(self, options: AgentOptions) -> bool:
         known = self._translator.settings
-        with closing(known.changes(settings)) as changes:
+        with closing(known.changes(options)) as changes:
             for change in changes:
                 params = {"sessionId": self._session_id, **change.params}
                 await self._request(change.method, params, partial(known.on_changed, change))
-        return _environment(self._launch, settings) == _environment(self._launch, self._launch.settings)
+        return _environment(self._launch, options) == _environment(self._launch, self._launch.options)
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
         if self._translator.requests.answer_approval(approval_id, answer) and answer.decision == "cancel":
@@ -186,7 +186,7 @@ class AcpAgent:
         self._abilities = outgoing.Abilities(self._name, greeting)
 
     async def _open_session(self) -> None:
-        servers = self._abilities.mcp_servers(self._launch.mcp_servers)
+        servers = self._abilities.mcp_servers(self._launch.options.mcp_servers)
         params = {"cwd": self._launch.cwd, "mcpServers": servers}
         if resume := self._launch.resume:
             self._session_id = resume.provider_session_id
@@ -250,14 +250,14 @@ class AcpAgent:
 
 def _with_environment(launch: Launch) -> Launch:
     """What keeps to the mode and to the project's trust outranks the provider's own variables."""
-    env = {**launch.program.env, **_environment(launch, launch.settings)}
+    env = {**launch.program.env, **_environment(launch, launch.options)}
     return launch._replace(program=launch.program._replace(env=env))
 
 
-def _environment(launch: Launch, settings: Settings) -> dict[str, str]:
+def _environment(launch: Launch, options: AgentOptions) -> dict[str, str]:
     profile, env = profile_for(launch), dict[str, str]()
     if profile.mode_env:
-        env |= profile.mode_env(settings.mode, environment_for(launch.program))
+        env |= profile.mode_env(options.mode, environment_for(launch.program))
     if profile.trust:
         env |= profile.trust.trusted_env if launch.trusted else profile.trust.untrusted_env
     return env
@@ -271,7 +271,7 @@ def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:
         risk = f"{name} decides for itself which of its hooks and servers run"
         return [Notice("warning", "project.untrusted", f"This project is not trusted, but {risk}.")]
     notices = skipped_notices(launch.cwd, profile.trust.settings, profile.trust.instructions)
-    if profile.trust.stops_all_mcp and launch.mcp_servers:
+    if profile.trust.stops_all_mcp and launch.options.mcp_servers:
         text = f"{name} starts no MCP server, not even the session's, until the project is trusted."
         notices.append(Notice("warning", "mcp.failed", text))
     return notices

@@ -5,9 +5,10 @@ from typing import Final, NamedTuple, get_args
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, SessionUpdated
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp.outgoing import unsupported
 from eyrie_trio.providers.acp.profiles import Profile
-from eyrie_trio.providers.contract import Settings, mode_field
+from eyrie_trio.providers.contract import mode_field
 from eyrie_trio.providers.jsonrpc import Fields
 
 _OUR_MODES: Final[tuple[shapes.Mode, ...]] = get_args(shapes.Mode)
@@ -115,7 +116,7 @@ class AgentSettings:
         change.setting.value = change.value
         return self.on_options(result.get("configOptions") or [])
 
-    def changes(self, wanted: Settings) -> Generator[Change, None, None]:
+    def changes(self, wanted: AgentOptions) -> Generator[Change, None, None]:
         """Yields each request once the last has been answered, since a model brings options of its own."""
         mode = wanted.mode
         if mode not in self._mode_choices():
@@ -126,7 +127,7 @@ class AgentSettings:
                 yield from self._change("mode", self._agent_mode(mode))
             if model := wanted.model or self._defaults.get("model"):
                 yield from self._change("model", model)
-            chosen = {key: value for key, value in wanted.config.items() if key != "mode"}
+            chosen = {key: value for key, value in wanted.session_config.items() if key != "mode"}
             cleared = {key: self._defaults[key] for key in self._settings if key in self._chosen_keys}
             for key, value in (cleared | chosen).items():
                 self._chosen_keys.add(key)

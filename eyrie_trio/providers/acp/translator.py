@@ -55,7 +55,7 @@ class Translator:
         self._name, self._cwd = launch.program.name, launch.cwd
         self._profile = profile
         self._reply = reply
-        self.settings = AgentSettings(self._name, profile, launch.settings.mode)
+        self.settings = AgentSettings(self._name, profile, launch.options.mode)
         self.requests = Requests(reply, launch.cwd, profile, self.settings)
         self.turn: Turn | None = None
         self.updates_seen = 0

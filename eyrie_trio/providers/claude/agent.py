@@ -12,6 +12,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers import programs, trust
 from eyrie_trio.providers.claude import outgoing
@@ -29,7 +30,6 @@ from eyrie_trio.providers.contract import (
     Launch,
     Prompt,
     ProviderInfo,
-    Settings,
     discard,
 )
 from eyrie_trio.providers.process import AgentProcess
@@ -81,8 +81,8 @@ class ClaudeAgent:
         self.info = declared
         self._launch = launch
         self._process = process
-        self._settings = launch.settings
-        self._translator = Translator(launch.cwd, launch.settings.mode, process.send, _read_text)
+        self._options = launch.options
+        self._translator = Translator(launch.cwd, launch.options.mode, process.send, _read_text)
         self._translator.handlers["control_response"] = self._hear_reply
         self._replies: dict[str, trio.MemorySendChannel[dict[str, Any]]] = {}
         self.translate = self._translator.translate
@@ -93,14 +93,18 @@ class ClaudeAgent:
         self._send("apply_flag_settings", settings=outgoing.SETTINGS)
         with suppress(EyrieError):  # Older versions have no such request.
             self._translator.requests.own_settings = own_settings_in(await self._request("get_settings"))
-        self._check_mode(launch.settings)
-        if launch.resume and not launch.settings.model and not self._own_model():
+        self._check_mode(launch.options)
+        if launch.resume and not launch.options.model and not self._own_model():
             await self._request("set_model", model="default")  # It would go on with the last one chosen.
         notices = []
         if not launch.trusted and self.info.capabilities["mcp"]:  # The demo reads no project files.
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
-        if launch.mcp_servers:  # By stdin, their secrets are neither on the command line nor in a file.
-            reply = await self._request("mcp_set_servers", servers=outgoing.mcp_config(launch.mcp_servers))
+        if (
+            launch.options.mcp_servers
+        ):  # By stdin, their secrets are neither on the command line nor in a file.
+            reply = await self._request(
+                "mcp_set_servers", servers=outgoing.mcp_config(launch.options.mcp_servers)
+            )
             notices += [mcp_failure(name, reason) for name, reason in reply.get("errors", {}).items()]
         if notices:
             await self._process.say(*notices)
@@ -140,18 +144,18 @@ class ClaudeAgent:
             self._send("interrupt", cancel_queued=True)
         self._stop_tasks(run_id)
 
-    async def configure(self, settings: Settings) -> bool:
-        if settings.config.get("effort") != self._settings.config.get("effort"):
+    async def configure(self, options: AgentOptions) -> bool:
+        if options.session_config.get("effort") != self._options.session_config.get("effort"):
             return False
-        self._check_mode(settings)
-        modes, mode = self._translator.modes, settings.mode
+        self._check_mode(options)
+        modes, mode = self._translator.modes, options.mode
         if mode != modes.current:
             modes.choose(mode)
             await self._request("set_permission_mode", mode=PERMISSION_MODES[mode])
-        if settings.model != self._settings.model:
-            await self._request("set_model", model=settings.model or self._own_model() or "default")
+        if options.model != self._options.model:
+            await self._request("set_model", model=options.model or self._own_model() or "default")
             self._translator.model = None
-        self._settings = settings
+        self._options = options
         return True
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
@@ -168,8 +172,8 @@ class ClaudeAgent:
         env = programs.environment_for(self._launch.program)
         return env.get("ANTHROPIC_MODEL") or self._translator.requests.own_settings.model
 
-    def _check_mode(self, settings: Settings) -> None:
-        if settings.mode == "full" and self._translator.requests.own_settings.forbids_full_access:
+    def _check_mode(self, options: AgentOptions) -> None:
+        if options.mode == "full" and self._translator.requests.own_settings.forbids_full_access:
             message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
             raise EyrieError("provider.unsupported", message)
 

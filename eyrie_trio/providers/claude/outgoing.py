@@ -29,8 +29,8 @@ _ARGUMENTS: Final = (
 
 def arguments(launch: Launch) -> list[str]:
     """Always as `--flag=value`, so that no value can be taken for a flag."""
-    model, config = launch.settings
-    args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[launch.settings.mode]}"]
+    model, config = launch.options.model, launch.options.session_config
+    args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[launch.options.mode]}"]
     if model:
         args.append(f"--model={model}")
     if effort := config.get("effort"):

@@ -12,6 +12,7 @@ from eyrie_trio.protocol.events import Body, MessageCompleted, MessageDelta, Mes
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.content import ROLES
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
+from eyrie_trio.providers.contract import MoreText
 
 
 class Stream:
@@ -25,11 +26,11 @@ class Stream:
         self._has_text = False
         self._finished: dict[str, MessageCompleted] = {}
 
-    def delta(self, delta: dict[str, Any]) -> Sequence[Body] | str:
+    def delta(self, delta: dict[str, Any]) -> Sequence[Body] | MoreText:
         """Nearly every line comes here."""
         if self._role and (text := delta.get(self._block_type)):
             if self._has_text and type(text) is str:
-                return text
+                return MoreText(text)
             self._has_text = True
             return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
         return (NoRaw(run_id=self._run_id),) if self._is_question else ()

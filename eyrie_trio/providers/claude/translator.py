@@ -27,6 +27,7 @@ from eyrie_trio.providers.claude.stream import Stream
 from eyrie_trio.providers.claude.tasks import BackgroundJobs
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
+from eyrie_trio.providers.contract import MoreText
 
 
 class Translator:
@@ -58,7 +59,7 @@ class Translator:
             "user": self._user,
         }
 
-    def translate(self, line: dict[str, Any]) -> Sequence[Body] | str:
+    def translate(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
         kind = line.get("type")
         if kind == "stream_event":
             if line.get("parent_tool_use_id"):

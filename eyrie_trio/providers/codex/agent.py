@@ -9,6 +9,7 @@ from typing import Any, Final
 from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.errors import LOGIN_HINT
 from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options, settings_params, thread_params
@@ -21,7 +22,6 @@ from eyrie_trio.providers.contract import (
     Launch,
     Prompt,
     ProviderInfo,
-    Settings,
     discard,
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
@@ -108,9 +108,9 @@ class CodexAgent:
             raise
         # A trusted project's own settings count too, and only the thread has read them.
         self._own_config["model_reasoning_effort"] = opened.get("reasoningEffort")
-        if not self._launch.settings.model:
+        if not self._launch.options.model:
             self._own_config["model"] = opened["model"]
-        await self.configure(self._launch.settings)
+        await self.configure(self._launch.options)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         self.translator.prompt(run_id, prompt)
@@ -124,8 +124,8 @@ class CodexAgent:
     async def interrupt(self, run_id: str) -> None:
         self.translator.lifecycle.interrupt(run_id)
 
-    async def configure(self, settings: Settings) -> bool:
-        thread_id, params = self.translator.lifecycle.thread_id, settings_params(settings, self._own_config)
+    async def configure(self, options: AgentOptions) -> bool:
+        thread_id, params = self.translator.lifecycle.thread_id, settings_params(options, self._own_config)
         await self._rpc.request("thread/settings/update", {"threadId": thread_id, **params})
         return True
 

@@ -7,7 +7,8 @@ from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, Settings, mode_field
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, mode_field
 from eyrie_trio.providers.jsonrpc import Fields
 
 CAPABILITIES: Final = shapes.Capabilities(
@@ -40,24 +41,24 @@ _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha
 
 def thread_params(launch: Launch) -> Fields:
     """What starting, resuming and forking all take. Codex does not bring all of it back by itself."""
-    mode = _MODES[launch.settings.mode]
+    mode = _MODES[launch.options.mode]
     return {
         "cwd": launch.cwd,
-        "model": launch.settings.model,
+        "model": launch.options.model,
         "approvalPolicy": mode.approval_policy,
         "approvalsReviewer": "user",
         "sandbox": mode.sandbox,
         "config": {
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
-            "mcp_servers": {server["name"]: _mcp_server(server) for server in launch.mcp_servers},
+            "mcp_servers": {server["name"]: _mcp_server(server) for server in launch.options.mcp_servers},
         },
     }
 
 
-def settings_params(settings: Settings, own: Fields) -> Fields:
+def settings_params(options: AgentOptions, own: Fields) -> Fields:
     """For `thread/settings/update`. `own` is the user's Codex configuration, which fills in what we leave."""
-    mode = _MODES[settings.mode]
+    mode = _MODES[options.mode]
     policy: Fields = {"type": _POLICY_TYPES[mode.sandbox]}
     if mode.sandbox == "workspace-write" and (allowed := own.get("sandbox_workspace_write")):
         policy |= {
@@ -67,8 +68,8 @@ def settings_params(settings: Settings, own: Fields) -> Fields:
             "excludeTmpdirEnvVar": allowed.get("exclude_tmpdir_env_var", False),
         }
     model = {
-        "model": settings.model or own["model"],
-        "reasoning_effort": settings.config.get("effort") or own.get("model_reasoning_effort"),
+        "model": options.model or own["model"],
+        "reasoning_effort": options.session_config.get("effort") or own.get("model_reasoning_effort"),
         "developer_instructions": None,
     }
     return {

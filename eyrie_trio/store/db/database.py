@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 import apsw
 import orjson
 
-from eyrie_trio.protocol.errors import EyrieError, over_limit
+from eyrie_trio.protocol.errors import EyrieError, StorageError, over_limit
 from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
 from eyrie_trio.store.db.reserve import Reserve
 from eyrie_trio.store.db.schema import MIGRATIONS
@@ -74,8 +74,8 @@ class Database:
         try:
             with reporting_failures():
                 return write()
-        except EyrieError as error:
-            if error.code != "storage.failed" or not self.reserve.release():
+        except StorageError:
+            if not self.reserve.release():
                 raise
         try:
             with reporting_failures():

@@ -251,4 +251,14 @@ CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
 CREATE TABLE agent_processes (tag TEXT PRIMARY KEY, pid INTEGER, started_at REAL);
 """
 
-MIGRATIONS: Final = (_VERSION_1,)
+_VERSION_2: Final = """
+-- A session's options by their wire names, so that a new one needs no column.
+ALTER TABLE sessions ADD COLUMN options TEXT NOT NULL DEFAULT '{}';
+UPDATE sessions SET options =
+    json_object('model', model, 'sessionConfig', json(config), 'mcpServers', json(mcp_servers));
+ALTER TABLE sessions DROP COLUMN model;
+ALTER TABLE sessions DROP COLUMN config;
+ALTER TABLE sessions DROP COLUMN mcp_servers;
+"""
+
+MIGRATIONS: Final = (_VERSION_1, _VERSION_2)

@@ -26,7 +26,7 @@ def get(db: Database, project_id: str) -> shapes.Project:
 
 
 def list_projects(
-    db: Database, include_archived: bool = False, limit: int | None = None, cursor: str | None = None
+    db: Database, include_archived: bool | None = None, limit: int | None = None, cursor: str | None = None
 ) -> shapes.Listing[shapes.Project]:
     return rows.page(db, "projects", get, {}, limit, cursor, visibilities=visibility.listed(include_archived))
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import not_found
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, from_json
 from eyrie_trio.store.db.listing import without_absent
@@ -20,9 +21,7 @@ class SessionRow(NamedTuple):
     status: shapes.SessionStatus
     title: str | None
     suggested_title: str | None
-    model: str | None
-    config: str
-    mcp_servers: str
+    options: str
     provider_session_id: str | None
     fork_at: str | None
     last_run_id: str | None
@@ -32,6 +31,10 @@ class SessionRow(NamedTuple):
     created_at: int
     updated_at: int
     archived_at: int | None
+
+    @property
+    def agent_options(self) -> AgentOptions:
+        return AgentOptions.from_stored(from_json(self.options))
 
 
 _SELECT = f"SELECT {', '.join(SessionRow._fields)} FROM live_sessions WHERE id = ?"
@@ -73,9 +76,7 @@ def get(db: Database, session_id: str) -> shapes.Session:
         cwd=session.cwd,
         status=session.status,
         title=session.title or session.suggested_title,
-        model=session.model,
-        sessionConfig=from_json(session.config),
-        mcpServers=[_without_secrets(server) for server in from_json(session.mcp_servers)] or None,
+        **session.agent_options.shown(),
         providerSessionId=None if session.fork_at else session.provider_session_id,
         lastRunId=session.last_run_id,
         lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
@@ -90,16 +91,12 @@ def get(db: Database, session_id: str) -> shapes.Session:
     return entity
 
 
-def _without_secrets(server: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in server.items() if name not in ("env", "headers")}
-
-
 def list_sessions(
     db: Database,
     task_id: str | None = None,
     project_id: str | None = None,
     cwd: str | None = None,
-    include_archived: bool = False,
+    include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Session]:

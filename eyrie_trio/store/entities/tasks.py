@@ -45,7 +45,7 @@ def list_tasks(
     project_id: str | None = None,
     parent_id: str | None = None,
     status: shapes.TaskStatus | None = None,
-    include_archived: bool = False,
+    include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Task]:

@@ -21,7 +21,7 @@ _CHILDREN: Final[dict[Entity, dict[Entity, str]]] = {
 _ARCHIVABLE: Final = ("project", "task", "session")
 
 
-def listed(include_archived: bool) -> tuple[str, ...]:
+def listed(include_archived: bool | None) -> tuple[str, ...]:
     """The values of `visibility` that a list shows."""
     return ("shown", "archived") if include_archived else ("shown",)
 

@@ -58,12 +58,12 @@ class RawFiles(SessionFolders):
             self.count(session_id, -size)
 
     def page(
-        self, session_id: str, run_id: str, after_raw_seq: int = 0, limit: int = PAGE_EVENTS_DEFAULT
+        self, session_id: str, run_id: str, after_raw_seq: int | None = None, limit: int | None = None
     ) -> RawPage:
         runs.get_in_session(self.db, session_id, run_id)
         try:
             with self.file(session_id, run_id + RAW_SUFFIX).open("rb") as file:
-                return read_page(file, after_raw_seq, limit)
+                return read_page(file, after_raw_seq or 0, limit or PAGE_EVENTS_DEFAULT)
         except FileNotFoundError:
             return {"items": [], "skipped": 0}
         except OSError as error:

@@ -19,8 +19,8 @@ def begin(db: Database, provider_id: str) -> str:
     session_id = new_id()
     with db.transaction():
         db.execute(
-            """INSERT INTO sessions (id, provider_id, cwd, config, mcp_servers, is_draft, created_at,
-               updated_at, purge_requested_at) VALUES (?1, ?2, '', '{}', '[]', 1, ?3, ?3, ?3)""",
+            """INSERT INTO sessions (id, provider_id, cwd, is_draft, created_at,
+               updated_at, purge_requested_at) VALUES (?1, ?2, '', 1, ?3, ?3, ?3)""",
             (session_id, provider_id, db.now()),
         )
     return session_id

@@ -239,13 +239,13 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
     columns: dict[str, str | None] = {}
     if "providerSessionId" in event:
         columns |= {"provider_session_id": event["providerSessionId"], "fork_at": None}
-    if "model" in event:
-        columns["model"] = event["model"]
     if "title" in event:
         columns["suggested_title"] = event["title"][:NAME_CHARS_MAX]
-    if "mode" in event:
-        with_mode = "SELECT json_set(config, '$.mode', ?) FROM sessions WHERE key = ?"
-        columns["config"] = tail.db.execute(with_mode, (event["mode"], tail.key)).get
+    if "model" in event or "mode" in event:
+        patch = {"model": event["model"]} if "model" in event else {}
+        patch |= {"sessionConfig": {"mode": event["mode"]}} if "mode" in event else {}
+        patched = "SELECT json_patch(options, ?) FROM sessions WHERE key = ?"
+        columns["options"] = tail.db.execute(patched, (to_json(patch), tail.key)).get
     if columns:
         sessions.change(tail.db, tail.session_id, **columns)
     if tail.run:

@@ -10,16 +10,13 @@ import msgpack
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.framing import Packed
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
-from eyrie_trio.protocol.shapes import Event, View
+from eyrie_trio.protocol.shapes import Event, Page, Snapshot, View
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import runs, sessions
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log.items import OpenItems
 from eyrie_trio.store.log.tail import DELTA, SETTLING
-
-StoredPage = dict[str, Any]
-"""A `Page` whose events are still MessagePack."""
 
 _Rows = dict[int, bytes]  # Bodies by number.
 
@@ -39,10 +36,10 @@ def list_events(
     session_id: str,
     after_seq: int | None = None,
     before_seq: int | None = None,
-    limit: int = PAGE_EVENTS_DEFAULT,
-    view: View = "settled",
-) -> StoredPage:
-    session = sessions.require(db, session_id)
+    limit: int | None = None,
+    view: View | None = None,
+) -> Page:
+    session, limit, view = sessions.require(db, session_id), limit or PAGE_EVENTS_DEFAULT, view or "settled"
     if before_seq is None:
         return page_after(db, session, after_seq or 0, session.last_seq, view, limit)
     if after_seq is not None:
@@ -65,14 +62,14 @@ def page_after(
     until_seq: int,
     view: View,
     limit: int = PAGE_EVENTS_DEFAULT,
-) -> StoredPage:
+) -> Page:
     """The oldest events in (`after_seq`, `until_seq`]."""
     check_cursor(session, after_seq)
     rows, is_full = _take(db, session, after_seq, until_seq, view, limit, "ASC")
     return _page(session, rows, after_seq, next(reversed(rows)) if is_full else until_seq)
 
 
-def _page_before(db: Database, session: SessionRow, before_seq: int, view: View, limit: int) -> StoredPage:
+def _page_before(db: Database, session: SessionRow, before_seq: int, view: View, limit: int) -> Page:
     through_seq = max(0, min(before_seq - 1, session.last_seq))
     rows, is_full = _take(db, session, 0, through_seq, view, limit, "DESC")
     return _page(session, dict(reversed(rows.items())), min(rows) - 1 if is_full else 0, through_seq)
@@ -94,18 +91,18 @@ def _take(
     return rows, len(rows) == limit
 
 
-def _page(session: SessionRow, rows: _Rows, after_seq: int, through_seq: int) -> StoredPage:
-    events = _servable(session, rows)
+def _page(session: SessionRow, rows: _Rows, after_seq: int, through_seq: int) -> Page:
+    events: Any = _servable(session, rows)  # On the wire it is the list that a `Page` has.
     return {"events": events, "afterSeq": after_seq, "throughSeq": through_seq, "lastSeq": session.last_seq}
 
 
-def snapshot(db: Database, session_id: str, limit: int = PAGE_EVENTS_DEFAULT) -> dict[str, Any]:
+def snapshot(db: Database, session_id: str, limit: int | None = None) -> Snapshot:
     session = sessions.require(db, session_id)
-    page = _page_before(db, session, session.last_seq + 1, "settled", limit)
+    page = _page_before(db, session, session.last_seq + 1, "settled", limit or PAGE_EVENTS_DEFAULT)
     items = OpenItems(db, session.key).values()
     unfinished = [item.opened_seq for item in items if item.kind in ("message", "tool")]
     run_id = runs.open_run_id(db, session_id)
-    entity: dict[str, Any] = without_absent(
+    entity: Snapshot = without_absent(
         session=sessions.get(db, session_id),
         run=run_id and runs.get(db, run_id),
         approvals=_events_at(db, session, [item.opened_seq for item in items if item.kind == "approval"]),
@@ -164,7 +161,9 @@ def _as_list(bodies: list[bytes]) -> Packed | None:
     return Packed(data) if is_whole else None
 
 
-def decoded(events: Packed) -> list[Event]:
+def decoded(events: Packed | list[Event]) -> list[Event]:
+    """The events of a page that was read here."""
+    assert isinstance(events, Packed)
     unpacked: list[Event] = msgpack.unpackb(events.data, unicode_errors="replace")
     return unpacked
 

@@ -6,17 +6,18 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.events import ApprovalRequested, InputRequested
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp.agent import AcpAgent
-from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program, Settings
+from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program
 from tests.support.transcripts import WORK, only
 
 
 class Fake:
     """Stands in for `AgentProcess`. `sent` is what the agent was told; `bodies`, what the log was."""
 
-    def __init__(self, provider_id="other", mode="ask", cwd=WORK, **fields):
+    def __init__(self, provider_id="other", mode="ask", cwd=WORK, mcp_servers=(), **fields):
         program = Program("The agent", provider_id)
-        settings = Settings(None, {"mode": mode})
+        settings = AgentOptions(None, {"mode": mode}, list(mcp_servers))
         self.launch = Launch(
             provider_id, program, str(cwd), mock.Mock(), settings, **{"trusted": True} | fields
         )

@@ -8,9 +8,10 @@ import trio
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import MessageDelta, Notice, SessionUpdated
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp import opencode
 from eyrie_trio.providers.acp.agent import REPLAY_SILENCE_SECONDS
-from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume, Settings
+from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume
 from tests.providers.acp.fake import Fake
 from tests.support.daemon import Daemon
 from tests.support.transcripts import only
@@ -84,8 +85,8 @@ async def test_the_agents_own_modes_models_and_options_are_offered():
 
 async def test_only_what_differs_is_set_and_no_model_is_the_agents_own_again():
     fake = await with_options().open()
-    assert await fake.agent.configure(Settings("large", {"mode": "review", "fast": True}))
-    assert await fake.agent.configure(Settings(None, {"mode": "full", "fast": True}))
+    assert await fake.agent.configure(AgentOptions("large", {"mode": "review", "fast": True}))
+    assert await fake.agent.configure(AgentOptions(None, {"mode": "full", "fast": True}))
     sent = [
         (it["params"]["configId"], it["params"]["value"]) for it in fake.requests("session/set_config_option")
     ]
@@ -101,8 +102,8 @@ async def test_only_what_differs_is_set_and_no_model_is_the_agents_own_again():
 
 async def test_an_option_that_is_cleared_goes_back_to_the_agents_default():
     fake = await with_options().open()
-    await fake.agent.configure(Settings(None, {"mode": "ask", "fast": True}))
-    await fake.agent.configure(Settings(None, {"mode": "ask"}))
+    await fake.agent.configure(AgentOptions(None, {"mode": "ask", "fast": True}))
+    await fake.agent.configure(AgentOptions(None, {"mode": "ask"}))
     assert [it["params"]["value"] for it in fake.requests("session/set_config_option")] == [True, False]
 
 
@@ -123,8 +124,8 @@ async def test_what_the_agent_cannot_do_is_unsupported():
         agent.prompt("run", [Image(b"", "image/png")]),
         agent.steer("run", ["More"]),
         agent.control("run", "compact", {}),
-        agent.configure(Settings(None, {"mode": "plan"})),
-        agent.configure(Settings("large", {"mode": "ask"})),
+        agent.configure(AgentOptions(None, {"mode": "plan"})),
+        agent.configure(AgentOptions("large", {"mode": "ask"})),
         Fake(mcp_servers=[{"name": "far", "url": "http://127.0.0.1/"}]).open(),
     ]
     assert {await refusal(attempt) for attempt in attempts} == {"provider.unsupported"}

@@ -18,9 +18,10 @@ from eyrie_trio.protocol.events import (
     ToolDelta,
     ToolStarted,
 )
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
-from eyrie_trio.providers.contract import ApprovalAnswer, Settings
+from eyrie_trio.providers.contract import ApprovalAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import Fake
 from tests.support.transcripts import WORK, only
@@ -161,7 +162,7 @@ async def test_allowing_all_edits_is_a_change_of_mode_that_the_user_can_take_bac
     assert approval.options[0]["mode"] == "acceptEdits"
     fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("allowSession", "proceed_always"))
     assert fake.chunk("Done.")[0] == SessionUpdated(mode="acceptEdits")
-    await fake.agent.configure(Settings(None, {"mode": "ask"}))
+    await fake.agent.configure(AgentOptions(None, {"mode": "ask"}))
     assert only(fake.asks(**edit), ApprovalRequested)
 
 

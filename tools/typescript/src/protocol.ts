@@ -46,7 +46,7 @@ export interface InputRequestedEvent extends Envelope { type: "input.requested";
 export interface InputResolvedEvent extends Envelope { type: "input.resolved"; inputId: string; status: "resolved" | "cancelled"; answers?: Record<string, string[]> }
 export interface Label { id: string; projectId: string; name: string; color?: string; revision: number }
 export interface Location { path: string; line?: number }
-/** Has either `command` or `url`. `env` and `headers` are never sent back. */
+/** Has either `command` or `url`. `env` and `headers` are never sent back. An entry keeps those of the last entry of its name, unless it has its own; `{}` clears them. */
 export interface McpServer { name: string; command?: string; args?: string[]; env?: Record<string, string>; url?: string; headers?: Record<string, string> }
 /** A message has ended. Its `text` replaces the deltas; without one they stand. */
 export interface MessageCompletedEvent extends Envelope { type: "message.completed"; role: Role; text?: string; itemId?: string; openedSeq: number }
@@ -88,7 +88,7 @@ export type RunKind = "turn" | "control" | "background";
 export interface RunStartedEvent extends Envelope { type: "run.started"; kind: RunKind }
 export type RunStatus = "running" | "completed" | "failed" | "interrupted";
 export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string }
-export interface Session { id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; model?: string; sessionConfig: Record<string, ConfigValue>; mcpServers?: McpServer[]; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; queue: Queue; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
+export interface Session { model?: string; sessionConfig: Record<string, ConfigValue>; mcpServers?: McpServer[]; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; queue: Queue; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export interface SessionOptions { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[] }
 export type SessionStatus = "idle" | "active" | "suspended" | "closed" | "error";
 /** The agent changed something about the session. After `optionsChanged`, ask `session.options` again. */
@@ -139,24 +139,36 @@ export interface Methods {
   "provider.remove": { params: { providerId: string }; result: Provider };
   /** Ends a subscription. No notification of it follows the reply. */
   "subscription.cancel": { params: { subscriptionId: string }; result: Empty };
+  /** Sizes and counters of the home. Cheap enough to poll. */
+  "debug.storage": { params: Record<string, never>; result: StorageInfo };
+  /** What the agent printed during a run, line by line. `skipped` counts unreadable lines. */
+  "debug.raw": { params: { sessionId: string; runId: string; afterRawSeq?: number; limit?: number }; result: RawPage };
   /** Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first. */
   "search.query": { params: { text: string; projectId?: string; sessionId?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: SearchHit[]; nextCursor?: string } };
   /** Lists the conversations in the agent's own files, newest first. */
   "history.list": { params: { providerId: string; cwd?: string; limit?: number; cursor?: string }; result: { items: Conversation[]; nextCursor?: string } };
   /** Makes a session that continues one of those conversations. Repeating it gives the same session. */
   "history.import": { params: { providerId: string; providerSessionId: string }; result: Session };
-  /** Sizes and counters of the home. Cheap enough to poll. */
-  "debug.storage": { params: Record<string, never>; result: StorageInfo };
-  /** What the agent printed during a run, line by line. `skipped` counts unreadable lines. */
-  "debug.raw": { params: { sessionId: string; runId: string; afterRawSeq?: number; limit?: number }; result: RawPage };
+  /** The run as it now is. */
+  "run.get": { params: { runId: string }; result: Run };
+  /** Lists a session's runs, oldest first. */
+  "run.list": { params: { sessionId: string; limit?: number; cursor?: string }; result: { items: Run[]; nextCursor?: string } };
+  /** Stores an image for the session's prompts to name. */
+  "upload.create": { params: { sessionId: string; data: Uint8Array; mimeType: string }; result: Upload };
+  /** An upload, with its `data`. */
+  "upload.get": { params: { sessionId: string; uploadId: string }; result: Upload };
+  /** A page of the log: the oldest events above `afterSeq`, or the newest below `beforeSeq`. */
+  "events.list": { params: { sessionId: string; afterSeq?: number; beforeSeq?: number; limit?: number; view?: View }; result: Page };
+  /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the session's coalescing window while subscribed, for smooth text. */
+  "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
   /** Makes a session, and starts no process. `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of the task's directories. */
-  "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; idempotencyKey?: string }; result: Session };
+  "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[] }; result: Session };
   /** The session as it now is. */
   "session.get": { params: { sessionId: string }; result: Session };
   /** Lists sessions, latest activity first. */
   "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Session[]; nextCursor?: string } };
   /** Changes a session. `sessionConfig` merges by key. Model and mode apply at once where the agent can, and otherwise from the next turn. */
-  "session.update": { params: { sessionId: string; title?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; clear?: ("title" | "model" | "sessionConfig" | "mcpServers")[] }; result: Session };
+  "session.update": { params: { sessionId: string; title?: string; clear?: ("title" | "model" | "sessionConfig" | "mcpServers")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[] }; result: Session };
   /** The models, settings and commands that its agent offers now. */
   "session.options": { params: { sessionId: string }; result: SessionOptions };
   /** All that is needed to draw the session, at one instant. Subscribe from `page.throughSeq`. */
@@ -189,22 +201,10 @@ export interface Methods {
   "queue.resume": { params: { sessionId: string }; result: Session };
   /** Runs one of the provider's `capabilities.controls`, such as `compact`, as a run of its own. */
   "control.run": { params: { sessionId: string; command: string; args?: Record<string, unknown> }; result: Run };
-  /** The run as it now is. */
-  "run.get": { params: { runId: string }; result: Run };
-  /** Lists a session's runs, oldest first. */
-  "run.list": { params: { sessionId: string; limit?: number; cursor?: string }; result: { items: Run[]; nextCursor?: string } };
   /** Answers an approval with `decision` or `optionId`. The first answer wins. `cancel` denies and stops the run. Options that last beyond the session are chosen only by `optionId`. */
   "approval.respond": { params: { sessionId: string; approvalId: string; decision?: Decision; optionId?: string; message?: string }; result: Empty };
   /** Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them. */
   "input.respond": { params: { sessionId: string; inputId: string; answers: Record<string, string[]> }; result: Empty };
-  /** Stores an image for the session's prompts to name. */
-  "upload.create": { params: { sessionId: string; data: Uint8Array; mimeType: string }; result: Upload };
-  /** An upload, with its `data`. */
-  "upload.get": { params: { sessionId: string; uploadId: string }; result: Upload };
-  /** A page of the log: the oldest events above `afterSeq`, or the newest below `beforeSeq`. */
-  "events.list": { params: { sessionId: string; afterSeq?: number; beforeSeq?: number; limit?: number; view?: View }; result: Page };
-  /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the session's coalescing window while subscribed, for smooth text. */
-  "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
   /** Makes a project. Only in a `trusted` one do a repository's own hooks and MCP servers run. */
   "project.create": { params: { name: string; trusted?: boolean }; result: Project };
   /** The project as it now is. */
@@ -263,14 +263,14 @@ export interface Methods {
   "label.update": { params: { labelId: string; name?: string; color?: string; clear?: "color"[] }; result: Label };
   /** Deletes a label, and takes it off every task. */
   "label.delete": { params: { labelId: string }; result: Deleted };
+  /** Follows the board and its sessions. Subscribe, then list, and keep the highest `revision`. */
+  "changes.subscribe": { params: { projectId?: string }; result: Subscribed };
   /** Makes a git worktree under the home, on its own branch, and binds the task to it. */
   "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string }; result: Worktree };
   /** Lists worktrees, oldest first. */
   "worktree.list": { params: { taskId?: string; repoId?: string; limit?: number; cursor?: string }; result: { items: Worktree[]; nextCursor?: string } };
   /** Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`. */
   "worktree.remove": { params: { worktreeId: string }; result: RemovedWorktree };
-  /** Follows the board and its sessions. Subscribe, then list, and keep the highest `revision`. */
-  "changes.subscribe": { params: { projectId?: string }; result: Subscribed };
   /** Describes the daemon. No handshake is required. */
   "initialize": { params: { clientName?: string }; result: DaemonInfo };
 }

@@ -1,61 +1,18 @@
-"""Making and listing sessions."""
+"""Where a new session goes: its directory, task and project."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
 
-from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
-from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.sessions.settings import DEFAULT_CONFIG
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import setting_to_json
-from eyrie_trio.store.db.idempotency import IdempotencyKey, once
-from eyrie_trio.store.entities import projects, sessions, tasks, visibility
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import projects, tasks, visibility
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 
 
-class Sessions:
-    def __init__(self, manager: SessionManager, working_dirs: WorkingDirs) -> None:
-        self._db = manager.services.db
-        self._catalog = manager.services.catalog
+class Places:
+    def __init__(self, db: Database, working_dirs: WorkingDirs) -> None:
+        self._db = db
         self._working_dirs = working_dirs
-
-    def create(self, idempotency_key: IdempotencyKey | None = None, **params: Any) -> shapes.Session:
-        with self._db.transaction():
-            return sessions.get(self._db, once(self._db, idempotency_key, lambda: self._insert(**params)))
-
-    def _insert(
-        self,
-        provider_id: str,
-        task_id: str | None = None,
-        cwd: str | None = None,
-        title: str | None = None,
-        model: str | None = None,
-        session_config: Mapping[str, shapes.ConfigValue] = {},
-        mcp_servers: Sequence[shapes.McpServer] = (),
-    ) -> str:
-        """Makes a session inside the caller's transaction, and returns its id."""
-        self._catalog.entry(provider_id)
-        self.locate(task_id, cwd)
-        self._catalog.check_config(provider_id, session_config)
-        self._catalog.check_mcp_servers(provider_id, mcp_servers)
-        now = self._db.now()
-        return rows.insert(
-            self._db,
-            "session",
-            **self.settle(task_id, cwd, title),
-            provider_id=provider_id,
-            title=title,
-            model=model,
-            config=setting_to_json("sessionConfig", {**DEFAULT_CONFIG, **session_config}),
-            mcp_servers=setting_to_json("mcpServers", mcp_servers),
-            created_at=now,
-            updated_at=now,
-        )
-
-    def list_sessions(self, cwd: str | None = None, **params: Any) -> shapes.Listing[shapes.Session]:
-        return sessions.list_sessions(self._db, cwd=cwd and host_path("cwd", cwd), **params)
 
     def settle(self, task_id: str | None, cwd: str | None, title: str | None) -> dict[str, str]:
         """The columns that place a new session. Call it in a transaction: it may add a project and a task."""

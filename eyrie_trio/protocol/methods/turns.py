@@ -1,0 +1,92 @@
+"""Methods that give a session work, stop it, and answer what it asks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.limits import PROMPT_PARTS_MAX
+from eyrie_trio.protocol.methods.table import Namespace
+from eyrie_trio.protocol.scalars import Id, Name
+from eyrie_trio.protocol.shapes import Empty, Run, Session
+from eyrie_trio.protocol.validation import Between
+
+Parts = Annotated[Sequence[shapes.Part], Between(0, PROMPT_PARTS_MAX)]
+
+
+class TurnMethods(Namespace, prefix="turn."):
+    async def start(
+        self,
+        session_id: Id,
+        text: str | None = None,
+        *,
+        parts: Parts | None = None,
+        client_message_id: Id | None = None,
+        recover: bool | None = None,
+        idempotency_key: Id | None = None,
+    ) -> Run:
+        """Starts a turn, and answers as soon as it is stored. Non-empty `parts` outrank `text`.
+
+        A failure to start the agent arrives as `run.completed`. A session in `error` needs `recover`.
+        """
+
+    async def interrupt(self, session_id: Id, *, run_id: Id | None = None) -> Empty:
+        """Stops the open run, and answers once it has ended. With no open run it does nothing."""
+
+    async def steer(
+        self,
+        session_id: Id,
+        text: str | None = None,
+        *,
+        parts: Parts | None = None,
+        client_message_id: Id | None = None,
+        run_id: Id | None = None,
+        idempotency_key: Id | None = None,
+    ) -> Run:
+        """Adds a message to the open turn."""
+
+
+class QueueMethods(Namespace, prefix="queue."):
+    async def add(
+        self,
+        session_id: Id,
+        text: str | None = None,
+        *,
+        parts: Parts | None = None,
+        client_message_id: Id | None = None,
+        idempotency_key: Id | None = None,
+    ) -> Session:
+        """Stores a prompt, to start in its order when the session is free."""
+
+    async def remove(self, session_id: Id, queued_id: Id) -> Session:
+        """Takes back a prompt that has not started."""
+
+    async def resume(self, session_id: Id) -> Session:
+        """Lets the queue go on after an interrupt, a failure or a restart held it."""
+
+
+class ControlMethods(Namespace, prefix="control."):
+    async def run(self, session_id: Id, command: Name, *, args: Mapping[str, Any] | None = None) -> Run:
+        """Runs one of the provider's `capabilities.controls`, such as `compact`, as a run of its own."""
+
+
+class ApprovalMethods(Namespace, prefix="approval."):
+    async def respond(
+        self,
+        session_id: Id,
+        approval_id: Id,
+        decision: shapes.Decision | None = None,
+        *,
+        option_id: Id | None = None,
+        message: str | None = None,
+    ) -> Empty:
+        """Answers an approval with `decision` or `optionId`. The first answer wins.
+
+        `cancel` denies and stops the run. Options that last beyond the session are chosen only by `optionId`.
+        """
+
+
+class InputMethods(Namespace, prefix="input."):
+    async def respond(self, session_id: Id, input_id: Id, answers: Mapping[str, Sequence[str]]) -> Empty:
+        """Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them."""

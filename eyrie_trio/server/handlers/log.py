@@ -1,0 +1,28 @@
+"""Reading a session's log, its runs and its uploads."""
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.methods.log import EventsMethods, RunMethods, UploadMethods
+from eyrie_trio.server.handlers.table import handles
+from eyrie_trio.server.request import Request
+from eyrie_trio.store.entities import runs
+from eyrie_trio.store.log import pages
+
+handles(RunMethods.get).from_store(runs.get)
+handles(RunMethods.list).from_store(runs.list_runs)
+handles(UploadMethods.create).by(lambda request: request.services.uploads.create)
+handles(UploadMethods.get).by(lambda request: request.services.uploads.get)
+handles(EventsMethods.list).from_store(pages.list_events)
+
+
+@handles(EventsMethods.subscribe)
+def _subscribe(
+    request: Request,
+    session_id: str,
+    after_seq: int | None = None,
+    view: shapes.View | None = None,
+    window_ms: int | None = None,
+) -> shapes.Subscribed:
+    following = request.parts.subscriptions.subscribe(
+        session_id, after_seq or 0, view or "settled", window_ms
+    )
+    return request.caller.subscribe(following)
