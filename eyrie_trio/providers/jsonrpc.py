@@ -1,19 +1,22 @@
 """JSON-RPC over an agent's stdio, in which both sides send requests and number them independently."""
 
 import itertools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
 import trio
 
 from eyrie_trio.protocol.errors import ProviderError
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, Notice
 
 METHOD_NOT_FOUND: Final = -32601
 INVALID_PARAMS: Final = -32602
 
 RequestId = int | str
 Fields = dict[str, Any]
+
+_logger = logging.getLogger(__name__)
 
 
 class RpcError(ProviderError):
@@ -81,8 +84,10 @@ class JsonRpc:
     def reply(self, request_id: RequestId, result: Mapping[str, Any]) -> None:
         self._send({"jsonrpc": "2.0", "id": request_id, "result": result})
 
-    def refuse(self, request_id: RequestId, code: int, message: str) -> None:
+    def refuse(self, request_id: RequestId, code: int, message: str) -> Notice:
+        """Returns the notice that tells the user, since the agent will go without what it asked for."""
         self._send({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}})
+        return Notice("warning", "request.refused", f"A request of the agent's was refused. {message}.")
 
     def receive(self, listener: Listener, message: Fields) -> Sequence[Body]:
         """Translates one line. Requests are told from replies by `method`, since their ids overlap."""
@@ -104,11 +109,13 @@ class JsonRpc:
         try:
             bodies = listener.on_request(request_id, method, params)
         except Exception:  # Nobody will be asked, so without a reply the agent would wait for ever.
-            self.refuse(request_id, INVALID_PARAMS, f"The parameters of {method} were not understood")
-            raise
+            _logger.exception("A request could not be translated")
+            return [
+                self.refuse(request_id, INVALID_PARAMS, f"The parameters of {method} were not understood")
+            ]
         if bodies is None:
-            self.refuse(request_id, METHOD_NOT_FOUND, f"Method not found: {method}")
-        return bodies or ()
+            return [self.refuse(request_id, METHOD_NOT_FOUND, f"Method not found: {method}")]
+        return bodies
 
 
 def fields_of(value: object) -> Fields:

@@ -68,14 +68,15 @@ def test_a_request_with_the_id_of_one_of_ours_is_not_its_reply():
     assert peer.says(id=1, result=None) == note("ended {}")
 
 
-def test_an_unknown_request_gets_an_error_reply():
+def test_an_unknown_request_gets_an_error_reply_and_a_notice():
     peer = Peer()
-    assert peer.says(id=0, method="fs/write_text_file", params={}) == []
+    [notice] = peer.says(id=0, method="fs/write_text_file", params={})
+    assert (notice.code, "fs/write_text_file" in notice.text) == ("request.refused", True)
     assert (peer.sent[0]["id"], peer.sent[0]["error"]["code"]) == (0, METHOD_NOT_FOUND)
 
 
-def test_a_request_that_cannot_be_translated_gets_an_error_reply():
+def test_a_request_that_cannot_be_translated_gets_an_error_reply_and_a_notice():
     peer = Peer()
-    with pytest.raises(KeyError):
-        peer.says(id="x", method="ask", params=[])
+    [notice] = peer.says(id="x", method="ask", params=[])
+    assert (notice.code, "ask" in notice.text) == ("request.refused", True)
     assert (peer.sent[0]["id"], peer.sent[0]["error"]["code"]) == ("x", INVALID_PARAMS)

@@ -1,11 +1,17 @@
 """The pinned agent programs, and the settings that point each one at the mock model."""
 
 import json
+import os
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-AGENTS_BIN = CHECKOUT / ".agents/node_modules/.bin"
-ACP_SCHEMA = CHECKOUT / ".agents/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
+# EYRIE_TEST_AGENTS=latest tries what `tools/install-agents --latest` installed in place of the pins.
+INSTALLED = CHECKOUT / ".agents" / os.environ.get("EYRIE_TEST_AGENTS", "")
+AGENTS_BIN = INSTALLED / "node_modules/.bin"
+ADAPTER_BIN = INSTALLED / "codex-acp/node_modules/.bin"
+OLDEST_BIN = CHECKOUT / ".agents/oldest/node_modules/.bin"
+ACP_SCHEMA = INSTALLED / "node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
+CLAUDE_SDK = INSTALLED / "claude-sdk/node_modules/@anthropic-ai/claude-agent-sdk"
 AGENTS = {
     "claude-code": "claude",
     "codex": "codex",
@@ -13,7 +19,8 @@ AGENTS = {
     "opencode": "opencode",
     "qwen": "qwen",
 }
-PROGRAMS = AGENTS | {"acpx": "acpx", "node": "node"}
+OLDEST_AGENTS = ("claude-code", "codex")
+PROGRAMS = AGENTS | {"acpx": "acpx", "codex-acp": "codex-acp", "node": "node"}
 DUMMY_KEY = "mock-key"
 
 

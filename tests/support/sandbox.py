@@ -33,7 +33,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.agents import AGENTS, AGENTS_BIN, CHECKOUT, PROGRAMS, agent_variables, write_agent_settings
+from tests.support.agents import (
+    ADAPTER_BIN,
+    AGENTS,
+    AGENTS_BIN,
+    CHECKOUT,
+    OLDEST_AGENTS,
+    OLDEST_BIN,
+    PROGRAMS,
+    agent_variables,
+    write_agent_settings,
+)
 from tests.support.mock_model.scripts import add_script, recorded_requests
 
 # Codex will not put its helper programs under /tmp, and a Unix socket's path has to be short.
@@ -42,7 +52,13 @@ SYSTEM_PATH = "/usr/bin:/bin"
 
 
 class Sandbox:
-    """Has `home`, `work` (an empty project), `eyrie_home`, `env` (free to change) and the mock's `url`."""
+    """Has `home`, `work` (an empty project), `eyrie_home`, `env` (free to change) and the mock's `url`.
+
+    With `oldest`, Claude Code and Codex are the oldest versions that are supported.
+    """
+
+    def __init__(self, *, oldest=False):
+        self.oldest = oldest
 
     def __enter__(self):
         # The machine's own copy of an agent must never run: a pinned one has to come first on PATH.
@@ -60,8 +76,9 @@ class Sandbox:
 
             self._start_mock(stack)
             write_agent_settings(self.home, self.url)
+            first = f"{OLDEST_BIN}:" if self.oldest else ""
             self.env = {
-                "PATH": f"{AGENTS_BIN}:{SYSTEM_PATH}",
+                "PATH": f"{first}{AGENTS_BIN}:{ADAPTER_BIN}:{SYSTEM_PATH}",
                 "HOME": str(self.home),
                 "TMPDIR": str(root / "tmp"),
                 "SHELL": "/bin/bash",
@@ -77,8 +94,11 @@ class Sandbox:
         self._cleanup.close()
 
     def require(self, provider_id):
-        """Skip the test unless this agent (or "acpx", or "node") is installed. Returns its path."""
-        program = AGENTS_BIN / PROGRAMS[provider_id]
+        """Skip the test unless this agent (or another of `PROGRAMS`) is installed. Returns its path."""
+        folder = ADAPTER_BIN if provider_id == "codex-acp" else AGENTS_BIN
+        if self.oldest and provider_id in OLDEST_AGENTS:
+            folder = OLDEST_BIN
+        program = folder / PROGRAMS[provider_id]
         if not program.exists():
             pytest.skip(f"the pinned {provider_id} is not installed: run tools/install-agents")
         return program

@@ -160,7 +160,7 @@ def test_a_request_that_no_run_could_show_is_refused(codex):
     page = {"serverName": "stub", "mode": "url", "message": "Log in.", "url": "https://example.invalid"}
     assert only(codex.ask("mcpServer/elicitation/request", turnId=None, **page), Notice)
     assert codex.sent[-1]["result"] == {"action": "decline"}
-    assert codex.ask("attestation/generate") == ()
+    assert only(codex.ask("attestation/generate"), Notice)
     assert codex.sent[-1]["error"]["code"] == METHOD_NOT_FOUND
 
 
