@@ -99,6 +99,11 @@ class Reaper:
         self.has_swept.set()
 
     async def _trim_raw_files(self) -> None:
+        if self._raw_files.total_bytes > self._raw_bytes_max:  # The user may have removed some since.
+            for session_id in self._raw_files.counted_sessions():
+                with self._attempt(f"measure the raw files of session {session_id}"):
+                    self._raw_files.measure(session_id)
+                await trio.lowlevel.checkpoint()
         if self._raw_files.total_bytes <= self._raw_bytes_max:
             return
         after_key = 0

@@ -18,7 +18,7 @@ from eyrie_trio.providers.jsonrpc import JsonRpc
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.files.raw import RawWriter, read_page
+from eyrie_trio.store.files.raw import read_page, render
 from eyrie_trio.store.log import drafts
 from eyrie_trio.store.log.append import appending
 from tests.providers.acp.fake import Fake
@@ -161,7 +161,7 @@ async def _log_all(dialect, printed):
         log.abort(None, "idle")
     stored = db.execute("DELETE FROM events RETURNING seq, body").fetchall()
     check_log([msgpack.unpackb(body) for _seq, body in sorted(stored)])
-    framing.encode_frame(read_page(io.BytesIO(RawWriter(None, session_id)._render(lines)), 0, 10_000))
+    framing.encode_frame(read_page(io.BytesIO(b"".join(render(lines, 0))), 0, 10_000))
 
 
 TARGETS = {target.__name__: target for target in (frames, parameters, raw_files, translators)}

@@ -1,9 +1,12 @@
+import io
+import shutil
+
 import pytest
 
 from eyrie_trio.protocol.events import MessageDelta
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.store.files.folders import SessionFolders
-from eyrie_trio.store.files.raw import RawFiles, RawWriter
+from eyrie_trio.store.files.raw import RawFiles, RawWriter, read_page
 from eyrie_trio.testing import Say
 from tests.support.kit import Emit, refused, rig_of
 
@@ -33,6 +36,48 @@ async def test_a_torn_file_is_sealed_and_its_count_goes_on(eyrie_kit):
     page = await eyrie_kit.client.debug.raw(session["id"], run_id)
     assert page["items"][1:] == [{"rawSeq": 5, "type": "untranslated", "raw": "a banner"}]
     assert page["skipped"] == 3
+
+
+class CountingFile(io.BytesIO):
+    bytes_read = 0
+
+    def readline(self, size=-1):
+        line = super().readline(size)
+        self.bytes_read += len(line)
+        return line
+
+    def __next__(self):
+        return self.readline() or next(iter(()))
+
+
+@pytest.mark.parametrize("after", [0, 1, 6, 7, 4999, 5000, 19_990, 20_000, 30_000])
+def test_any_page_is_found_without_reading_those_before_it(after):
+    def line(number):
+        torn = b'{"rawSeq":1,"ty\n' * (number % 7 == 0)
+        return torn + b'{"rawSeq":%d,"type":"x","raw":"%b"}\n' % (number, b"x" * (number % 100))
+
+    file = CountingFile(b"".join(map(line, range(1, 20_001))))
+    page = read_page(file, after, 10)
+
+    expected = range(after + 1, min(after + 10, 20_000) + 1)
+    assert [item["rawSeq"] for item in page["items"]] == list(expected)
+    assert page["skipped"] == sum(number % 7 == 0 for number in expected)
+    assert 0 < file.bytes_read < 20_000
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+async def test_the_count_stays_true_when_a_file_that_is_open_is_removed(eyrie_kit, tmp_path, by_hand):
+    files = RawFiles(rig_of(eyrie_kit).db, tmp_path)
+    writer = RawWriter(files, "session")
+    writer.write("run", [([b"1", b"2"], ())])
+    if by_hand:
+        shutil.rmtree(files.root)
+    else:
+        files.remove_run("session", "run")
+    writer.write("run", [([b"3"], ())])
+    writer.close()
+
+    assert files.total_bytes == (files.root / "session/run.raw.jsonl").stat().st_size > 0
 
 
 async def test_a_failure_is_counted_and_costs_no_event(eyrie_kit):

@@ -18,6 +18,11 @@ class SessionFolders:
     def file(self, session_id: str, name: str) -> Path:
         return _inside(self.folder(session_id), name)
 
+    def make(self, session_id: str) -> None:
+        """Private, as the home may be an app's own folder. A home that has gone is not brought back."""
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        self.folder(session_id).mkdir(mode=0o700, exist_ok=True)
+
     def names(self) -> Iterator[str]:
         """Of the folders that are there. A link or a stray file is not ours."""
         with suppress(FileNotFoundError), os.scandir(self.root) as entries:

@@ -1,16 +1,17 @@
 """What agents printed, unmerged, in one JSONL file per run. It is best effort and never costs an event."""
 
 import logging
+import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import BinaryIO, Final, NamedTuple
 
 import orjson
 
 from eyrie_trio.protocol.events import Body
-from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
+from eyrie_trio.protocol.limits import KIB, PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
 from eyrie_trio.protocol.shapes import RawLine, RawPage
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.store.db.database import Database, storage_error
@@ -20,47 +21,107 @@ from eyrie_trio.store.files.folders import SessionFolders
 RAW_SUFFIX: Final = ".raw.jsonl"
 
 _UNTRANSLATED: Final = b'"type":"untranslated"'
+_SCAN_BYTES: Final = 8 * KIB
+
+Lines = Sequence[tuple[Sequence[bytes], Sequence[Body]]]
+"""What an agent printed, each with what it became."""
 
 _logger = logging.getLogger(__name__)
 
 
+class _OpenFile:
+    """A run's file, ready for its next line."""
+
+    def __init__(self, path: Path, run_id: str) -> None:
+        self.run_id = run_id
+        with ExitStack() as on_failure:
+            self.file = on_failure.enter_context(path.open("a+b"))
+            _seek_before(self.file, math.inf)
+            self.raw_seq = max((line["rawSeq"] for line in map(_parsed, self.file) if line), default=0)
+            self.file.seek(max(self.file.tell() - 1, 0))
+            self.seal = b"" if self.file.read(1) in (b"", b"\n") else b"\n"  # For a last line that is torn.
+            on_failure.pop_all()
+
+    def append(self, lines: Lines) -> int:
+        """Returns how many bytes that took."""
+        rendered = render(lines, self.raw_seq)
+        written = self.file.write(self.seal + b"".join(rendered))
+        self.file.flush()
+        self.raw_seq += len(rendered)
+        self.seal = b""
+        return written
+
+
 class RawFiles(SessionFolders):
+    """The one owner of raw files: it alone opens and removes them, so its count of their size is true."""
+
     def __init__(self, db: Database, home: Path) -> None:
         super().__init__(home / "agent-events")
-        self.db = db
         self.total_bytes = 0
+        self._db = db
         self._bytes_by_session: dict[str, int] = {}
+        self._open_by_session: dict[str, _OpenFile] = {}
 
-    def count(self, session_id: str, added_bytes: int) -> None:
-        """Keeps `total_bytes` right as files grow and go, so that nobody has to walk the folders for it."""
-        known = self._bytes_by_session.pop(session_id, 0)
-        if size := max(known + added_bytes, 0):
-            self._bytes_by_session[session_id] = size
-        self.total_bytes += size - known
+    def append(self, session_id: str, run_id: str, lines: Lines) -> None:
+        try:
+            self._count(session_id, self._open(session_id, run_id).append(lines))
+        except OSError as error:
+            self._db.counters.raw_failures += 1
+            _logger.warning("The raw file of run %s could not be written: %s", run_id, error)
+            self.close(session_id)
+
+    def _open(self, session_id: str, run_id: str) -> _OpenFile:
+        if current := self._open_by_session.get(session_id):
+            if not os.fstat(current.file.fileno()).st_nlink:  # Someone else has removed it.
+                self.measure(session_id)
+            elif current.run_id == run_id:
+                return current
+            self.close(session_id)
+        self.make(session_id)
+        opened = _OpenFile(self.file(session_id, run_id + RAW_SUFFIX), run_id)
+        self._open_by_session[session_id] = opened
+        return opened
+
+    def close(self, session_id: str) -> None:
+        if current := self._open_by_session.pop(session_id, None):
+            with suppress(OSError):
+                current.file.close()
+
+    def counted_sessions(self) -> list[str]:
+        return list(self._bytes_by_session)
 
     def measure(self, session_id: str) -> None:
         size = 0
         with suppress(FileNotFoundError), os.scandir(self.folder(session_id)) as entries:
             size = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
-        self.count(session_id, size - self._bytes_by_session.get(session_id, 0))
+        self._count(session_id, size - self._bytes_by_session.get(session_id, 0))
+
+    def _count(self, session_id: str, added_bytes: int) -> None:
+        known = self._bytes_by_session.pop(session_id, 0)
+        if size := max(known + added_bytes, 0):
+            self._bytes_by_session[session_id] = size
+        self.total_bytes += size - known
 
     def remove(self, session_id: str) -> None:
+        self.close(session_id)
         try:
             super().remove(session_id)
         finally:
             self.measure(session_id)
 
     def remove_run(self, session_id: str, run_id: str) -> None:
+        if (current := self._open_by_session.get(session_id)) and current.run_id == run_id:
+            self.close(session_id)
         file = self.file(session_id, run_id + RAW_SUFFIX)
         with suppress(FileNotFoundError):
             size = file.stat().st_size
             file.unlink()
-            self.count(session_id, -size)
+            self._count(session_id, -size)
 
     def page(
         self, session_id: str, run_id: str, after_raw_seq: int | None = None, limit: int | None = None
     ) -> RawPage:
-        runs.get_in_session(self.db, session_id, run_id)
+        runs.get_in_session(self._db, session_id, run_id)
         try:
             with self.file(session_id, run_id + RAW_SUFFIX).open("rb") as file:
                 return read_page(file, after_raw_seq or 0, limit or PAGE_EVENTS_DEFAULT)
@@ -70,83 +131,68 @@ class RawFiles(SessionFolders):
             raise storage_error(error) from None
 
 
+class RawWriter(NamedTuple):
+    """Appends one session's lines, to the file of whichever run it is told."""
+
+    files: RawFiles
+    session_id: str
+
+    def write(self, run_id: str, lines: Lines) -> None:
+        self.files.append(self.session_id, run_id, lines)
+
+    def close(self) -> None:
+        self.files.close(self.session_id)
+
+
 def read_page(file: BinaryIO, after_raw_seq: int, limit: int) -> RawPage:
     page: RawPage = {"items": [], "skipped": 0}
     page_bytes = 0
-    for line, size in _read_lines(file):
-        if line is None:
+    _seek_before(file, after_raw_seq)
+    for text in file:
+        if (line := _parsed(text)) is None:
             page["skipped"] += 1
         elif line["rawSeq"] <= after_raw_seq:
             page["skipped"] = 0  # Those were counted by an earlier page.
         else:
             page["items"].append(line)
-            page_bytes += size
+            page_bytes += len(text)
             if len(page["items"]) == limit or page_bytes >= PAGE_BYTES_MAX:
                 break
     return page
 
 
-def _read_lines(file: BinaryIO) -> Iterator[tuple[RawLine | None, int]]:
-    """Each line and its size, with None for one that is torn or of the wrong shape."""
-    check = check_for(RawLine)
-    for text in file:
-        try:
-            yield check(orjson.loads(text)), len(text)
-        except (orjson.JSONDecodeError, InvalidValueError):
-            yield None, len(text)
+def _seek_before(file: BinaryIO, raw_seq: float) -> None:
+    """Goes to a line shortly before the first that is numbered higher. Numbers rise, so it can bisect."""
+    start, end = 0, file.seek(0, os.SEEK_END)
+    while end - start > _SCAN_BYTES:
+        middle = file.seek((start + end) // 2)
+        file.readline(end - middle)  # The rest of the line that it fell into.
+        line = None
+        while line is None and file.tell() < end and (text := file.readline()):
+            line = _parsed(text)
+        if line and line["rawSeq"] <= raw_seq:
+            start = file.tell()
+        else:
+            end = middle
+    file.seek(start)
 
 
-class RawWriter:
-    """Appends one session's lines, to the file of whichever run it is told."""
+def _parsed(text: bytes) -> RawLine | None:
+    """None for a line that is torn or of the wrong shape."""
+    try:
+        line: RawLine = check_for(RawLine)(orjson.loads(text))
+    except (orjson.JSONDecodeError, InvalidValueError):
+        return None
+    return line
 
-    def __init__(self, files: RawFiles, session_id: str) -> None:
-        self._files = files
-        self._session_id = session_id
-        self._run_id: str | None = None
-        self._file: BinaryIO | None = None
-        self._raw_seq: int | None = None
 
-    def write(self, run_id: str, lines: Sequence[tuple[Sequence[bytes], Sequence[Body]]]) -> None:
-        if run_id != self._run_id:
-            self.close()
-            self._run_id, self._raw_seq = run_id, None
-        try:
-            file = self._file or self._open(run_id)
-            self._files.count(self._session_id, file.write(self._render(lines)))
-            file.flush()
-        except OSError as error:
-            self._files.db.counters.raw_failures += 1
-            _logger.warning("The raw file of run %s could not be written: %s", run_id, error)
-            self.close()
-
-    def close(self) -> None:
-        if self._file:
-            with suppress(OSError):
-                self._file.close()
-            self._file = None
-
-    def _open(self, run_id: str) -> BinaryIO:
-        self._files.folder(self._session_id).mkdir(parents=True, exist_ok=True)
-        file = self._file = self._files.file(self._session_id, run_id + RAW_SUFFIX).open("a+b")
-        if self._raw_seq is None:
-            file.seek(0)
-            self._raw_seq = max((line["rawSeq"] for line, _size in _read_lines(file) if line), default=0)
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - 1, 0))
-        if file.read(1) not in (b"", b"\n"):  # The last line is torn.
-            self._files.count(self._session_id, file.write(b"\n"))
-        return file
-
-    def _render(self, lines: Sequence[tuple[Sequence[bytes], Sequence[Body]]]) -> bytes:
-        raw_seq = self._raw_seq or 0
-        rendered = []
-        for raws, bodies in lines:
-            if label := _label(bodies):
-                for raw in raws:
-                    raw_seq += 1
-                    rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))
-        self._raw_seq = raw_seq
-        return b"".join(rendered)
+def render(lines: Lines, after_raw_seq: int) -> list[bytes]:
+    rendered: list[bytes] = []
+    for raws, bodies in lines:
+        if label := _label(bodies):
+            for raw_seq, raw in enumerate(raws, after_raw_seq + len(rendered) + 1):
+                rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))
+    return rendered
 
 
 def _label(bodies: Sequence[Body]) -> bytes | None:

@@ -58,7 +58,7 @@ class Uploads(SessionFolders):
 
     def _write(self, session_id: str, upload_id: str, data: bytes) -> None:
         try:
-            self.folder(session_id).mkdir(parents=True, exist_ok=True)
+            self.make(session_id)
             self.file(session_id, upload_id).write_bytes(data)
         except OSError as error:
             raise _failure("written", upload_id, error) from None
