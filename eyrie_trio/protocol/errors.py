@@ -16,7 +16,7 @@ ERROR_CODES: Final = {
     "task.noWorkingDir": "The task is bound to no working directory.",
     "task.ambiguousWorkingDir": "The task has several working directories; choose one with `cwd`.",
     "workingDir.missing": "The working directory does not exist.",
-    "provider.unavailable": "The agent's program was not found.",
+    "provider.unavailable": "The agent's program was not found, or is older than its `minimumVersion`.",
     "provider.unsupported": "The agent cannot do this. Its `capabilities` say so beforehand.",
     "provider.unauthenticated": "The agent is not logged in, or its key was refused.",
     "provider.rateLimited": "The agent's account is out of quota for now.",

@@ -201,7 +201,7 @@ class ProviderConfig(TypedDict):
 
 
 class Provider(SessionOptions):
-    """`path` is where its program was found; `problem` is why it is missing or did not answer."""
+    """`path` is where its program was found; `problem` is why it is missing, too old or did not answer."""
 
     id: str
     kind: str
@@ -213,6 +213,7 @@ class Provider(SessionOptions):
     config: ProviderConfig
     path: NotRequired[str]
     version: NotRequired[str]
+    minimumVersion: NotRequired[str]
     problem: NotRequired[str]
 
 

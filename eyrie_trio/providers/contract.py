@@ -50,6 +50,7 @@ class Program(NamedTuple):
     args: Sequence[str] = ()
     env: Mapping[str, str] = {}
     install_hint: str = ""
+    minimum_version: str | None = None
 
 
 class Resume(NamedTuple):

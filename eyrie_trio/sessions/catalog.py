@@ -146,7 +146,10 @@ class Catalog:
         try:
             return self._describe(provider_id, await self.ask(provider_id, directory, refresh=bool(refresh)))
         except EyrieError as error:
-            return {**self._describe(provider_id), "problem": error.to_wire()["message"]}
+            provider: shapes.Provider = {**self._describe(provider_id), "problem": error.to_wire()["message"]}
+            if version := (error.data or {}).get("version"):  # It is too old.
+                provider["version"] = version
+            return provider
 
     def add(
         self,
@@ -211,6 +214,7 @@ class Catalog:
             config={key: value for key, value in entry.row.config.items() if key != "env"},
             path=path,
             version=info.version,
+            minimumVersion=entry.program.minimum_version,
             problem=problem,
             **info.options,
         )

@@ -7,10 +7,14 @@ from eyrie_trio.providers.codex.history import HISTORY
 from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options
 from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo
 
+_PROGRAM: Final = Program(
+    "Codex", "codex", install_hint="npm install -g @openai/codex", minimum_version="0.142.5"
+)
+
 DIALECT: Final = Dialect(
     connect=connect,
     probe=probe,
     declared=ProviderInfo(CAPABILITIES, offered_options([])),
-    builtins={"codex": Program("Codex", "codex", install_hint="npm install -g @openai/codex")},
+    builtins={"codex": _PROGRAM},
     history=HISTORY,
 )

@@ -11,6 +11,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.providers import versions
 from eyrie_trio.providers.codex.errors import LOGIN_HINT
 from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options, settings_params, thread_params
 from eyrie_trio.providers.codex.translator import Translator
@@ -39,7 +40,7 @@ _GONE: Final = re.compile(r"no rollout found|invalid (session|thread) id|not fou
 async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
     process = AgentProcess(launch, emit)
     agent = CodexAgent(launch, JsonRpc(process.send))
-    async with process.running(_ARGS, agent.translator.translate):
+    async with versions.blaming_old_age(launch), process.running(_ARGS, agent.translator.translate):
         info = await agent.greet()
         await agent.open_thread()
         if info.auth["status"] == "required":
@@ -54,7 +55,7 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
 async def probe(launch: Launch) -> ProviderInfo:
     process = AgentProcess(launch, discard)
     agent = CodexAgent(launch, JsonRpc(process.send))
-    async with process.running(_ARGS, agent.translator.translate):
+    async with versions.blaming_old_age(launch), process.running(_ARGS, agent.translator.translate):
         return await agent.greet()
 
 
@@ -74,6 +75,8 @@ class CodexAgent:
         # Plan mode and ending a command are both among the experimental methods.
         capabilities = {"experimentalApi": True}
         hello = await self._ask("initialize", {"clientInfo": client, "capabilities": capabilities})
+        reported = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
+        version = await versions.require(self._launch, reported[1] if reported else None)
         self._rpc.notify("initialized", {})
         account = await self._ask("account/read", {})
         self._own_config = (await self._ask("config/read", {}))["config"]
@@ -85,8 +88,7 @@ class CodexAgent:
         auth = shapes.Auth(status="ok")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             auth = shapes.Auth(status="required", hint=LOGIN_HINT)
-        version = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
-        return ProviderInfo(CAPABILITIES, self._options, auth, version[1] if version else None)
+        return ProviderInfo(CAPABILITIES, self._options, auth, version)
 
     async def open_thread(self) -> None:
         method, params, resume = "thread/start", thread_params(self._launch), self._launch.resume

@@ -3,19 +3,32 @@
 import pytest
 
 from tests.providers.conformance.conversation import Conversation
-from tests.support.agents import AGENTS
+from tests.support.agents import AGENTS, OLDEST_AGENTS
 from tests.support.daemon import Daemon
 from tests.support.sandbox import Sandbox
 
 
-@pytest.fixture(scope="module", params=AGENTS)
-def provider_id(request):
+@pytest.fixture(scope="module", params=[*AGENTS, *(f"{name}@oldest" for name in OLDEST_AGENTS)])
+def agent(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def lasting_conversation(provider_id):
-    with Sandbox() as sandbox:
+def provider_id(agent):
+    return agent.removesuffix("@oldest")
+
+
+@pytest.fixture
+def sandbox(agent, provider_id):
+    with Sandbox(oldest=agent != provider_id) as sandbox:
+        sandbox.require(provider_id)
+        yield sandbox
+        print(sandbox.mock_log(), end="")  # Shown only when the test fails.
+
+
+@pytest.fixture(scope="module")
+def lasting_conversation(agent, provider_id):
+    with Sandbox(oldest=agent != provider_id) as sandbox:
         sandbox.require(provider_id)
         with Daemon.in_sandbox(sandbox) as daemon:
             yield Conversation(sandbox, daemon.session(provider_id, cwd=sandbox.work))

@@ -65,8 +65,8 @@ export interface PlanStep { text: string; status: "pending" | "inProgress" | "co
 /** The agent's whole to-do list, replacing the last. */
 export interface PlanUpdatedEvent extends Envelope { type: "plan.updated"; steps: PlanStep[] }
 export interface Project { id: string; name: string; trusted: boolean; repoIds: string[]; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
-/** `path` is where its program was found; `problem` is why it is missing or did not answer. */
-export interface Provider { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[]; id: string; kind: string; name: string; builtin: boolean; available: boolean; auth: Auth; capabilities: Capabilities; config: ProviderConfig; path?: string; version?: string; problem?: string }
+/** `path` is where its program was found; `problem` is why it is missing, too old or did not answer. */
+export interface Provider { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[]; id: string; kind: string; name: string; builtin: boolean; available: boolean; auth: Auth; capabilities: Capabilities; config: ProviderConfig; path?: string; version?: string; minimumVersion?: string; problem?: string }
 /** How to start an agent. `env` is never sent back. */
 export interface ProviderConfig { executablePath?: string; args?: string[]; env?: Record<string, string> }
 export interface Question { id: string; header?: string; text: string; options: QuestionOption[]; multiple: boolean; freeText: boolean; secret: boolean }
