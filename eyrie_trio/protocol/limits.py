@@ -81,6 +81,22 @@ DESCRIPTION_CHARS_MAX: Final = _limit(
     "descriptionChars", 100_000, "A task's description", "`validation.failed`"
 )
 GIT_SECONDS_MAX: Final = _limit("gitSeconds", 600, "One git command", "`git.failed`")
+SETUP_SECONDS_MAX: Final = _limit("setupSeconds", 1800, "A repo's `setup`", "It is stopped, and has failed")
+TEARDOWN_SECONDS_MAX: Final = _limit(
+    "teardownSeconds", 120, "A repo's `teardown`", "It is stopped, and the removal goes on"
+)
+SETUP_OUTPUT_BYTES_MAX: Final = _limit(
+    "setupOutputBytes", 16 * KIB, "The output of either", "Only its end is kept"
+)
+SETUP_CHARS_MAX: Final = _limit(
+    "setupChars", 30_000, "Either command, or a commit message", "`validation.failed`"
+)
+COPY_BYTES_MAX: Final = _limit(
+    "copyBytes", 4096 * MIB, "Ignored files copied into one worktree", "The rest is left out, with a warning"
+)
+IGNORED_NAMED_MAX: Final = _limit(
+    "ignoredNamed", 1000, "Ignored paths that a worktree's removal names", "`truncated`"
+)
 TRANSCRIPT_CHARS_MAX: Final = _limit(
     "transcriptChars", 100_000, "The transcript in a fork's first prompt", "Its middle is left out"
 )

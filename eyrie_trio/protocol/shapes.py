@@ -333,6 +333,9 @@ class Project(TypedDict):
 class Repo(TypedDict):
     id: str
     path: str
+    setup: NotRequired[str]
+    teardown: NotRequired[str]
+    copy: NotRequired[list[str]]
     revision: int
     createdAt: int
 
@@ -371,17 +374,39 @@ class Label(TypedDict):
     revision: int
 
 
+class CommandResult(TypedDict):
+    """How a repo's `setup` or `teardown` went. `output` is the end of what it printed."""
+
+    status: Literal["running", "completed", "failed"]
+    exitCode: NotRequired[int]
+    output: NotRequired[str]
+
+
 class Worktree(TypedDict):
+    """`warnings` say what it was made without, such as a submodule's files."""
+
     id: str
     taskId: str
     repoId: str
     path: str
     branch: str
+    baseRef: NotRequired[str]
+    setup: NotRequired[CommandResult]
+    warnings: NotRequired[list[str]]
     revision: int
 
 
 class RemovedWorktree(TypedDict):
+    """`ignored` has the ignored files and folders that went with it, unsaved."""
+
     savedRef: NotRequired[str]
+    ignored: NotRequired[list[str]]
+    truncated: NotRequired[bool]
+    teardown: NotRequired[CommandResult]
+
+
+class Committed(TypedDict):
+    commit: str
 
 
 # History

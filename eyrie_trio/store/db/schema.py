@@ -259,6 +259,26 @@ UPDATE sessions SET options =
 ALTER TABLE sessions DROP COLUMN model;
 ALTER TABLE sessions DROP COLUMN config;
 ALTER TABLE sessions DROP COLUMN mcp_servers;
+
+ALTER TABLE repos ADD COLUMN setup TEXT;
+ALTER TABLE repos ADD COLUMN teardown TEXT;
+ALTER TABLE repos ADD COLUMN copy TEXT;
+ALTER TABLE worktrees ADD COLUMN base_ref TEXT;
+ALTER TABLE worktrees ADD COLUMN base_commit TEXT;  -- Stands in for a base_ref that is gone.
+ALTER TABLE worktrees ADD COLUMN setup TEXT;
+ALTER TABLE worktrees ADD COLUMN warnings TEXT;
+CREATE INDEX worktrees_by_path ON worktrees (path);
+
+-- What a task's next worktree of the same repository takes over.
+CREATE TABLE removed_worktrees (
+    task_id TEXT NOT NULL REFERENCES tasks (id) ON DELETE CASCADE,
+    repo_path TEXT NOT NULL,
+    path TEXT NOT NULL,
+    branch TEXT NOT NULL,
+    base_ref TEXT,
+    saved_ref TEXT,
+    UNIQUE (task_id, repo_path)
+);
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2)

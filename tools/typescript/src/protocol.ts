@@ -12,6 +12,8 @@ export interface Capabilities { images: boolean; steer: boolean; fork: boolean; 
 /** An entity as it now is. No `value` means that it was deleted. */
 export interface Change { entity: "project" | "task" | "label" | "repo" | "worktree" | "session"; id: string; revision: number; value?: Record<string, unknown> }
 export interface ChangesNotification { subscriptionId: string; changes: Change[] }
+/** How a repo's `setup` or `teardown` went. `output` is the end of what it printed. */
+export interface CommandResult { status: "running" | "completed" | "failed"; exitCode?: number; output?: string }
 export interface ConfigChoice { value: string; name: string }
 export interface ConfigField { id: string; name: string; type: "select" | "string" | "boolean"; default?: ConfigValue; choices?: ConfigChoice[] }
 export type ConfigValue = string | boolean;
@@ -75,8 +77,9 @@ export interface Queue { held: boolean; items: QueuedPrompt[] }
 export interface QueuedPrompt { id: string; text: string }
 export interface RawLine { rawSeq: number; type: string; role?: string; itemId?: string; occurredAt?: number; raw: unknown }
 export interface RawPage { items: RawLine[]; skipped: number }
-export interface RemovedWorktree { savedRef?: string }
-export interface Repo { id: string; path: string; revision: number; createdAt: number }
+/** `ignored` has the ignored files and folders that went with it, unsaved. */
+export interface RemovedWorktree { savedRef?: string; ignored?: string[]; truncated?: boolean; teardown?: CommandResult }
+export interface Repo { id: string; path: string; setup?: string; teardown?: string; copy?: string[]; revision: number; createdAt: number }
 /** A file that an editor attaches. `text` is its unsaved content, and is not logged. */
 export interface ResourcePart { type: "resource"; uri: string; name?: string; text?: string }
 export type Role = "assistant" | "reasoning" | "plan";
@@ -122,7 +125,8 @@ export interface Usage { inputTokens?: number; outputTokens?: number; cachedToke
 export interface UserMessageEvent extends Envelope { type: "message.user"; text: string; parts?: Part[]; clientMessageId?: string; role: "user" }
 export type View = "settled" | "full";
 export interface WorkingDir { path: string; repoId?: string }
-export interface Worktree { id: string; taskId: string; repoId: string; path: string; branch: string; revision: number }
+/** `warnings` say what it was made without, such as a submodule's files. */
+export interface Worktree { id: string; taskId: string; repoId: string; path: string; branch: string; baseRef?: string; setup?: CommandResult; warnings?: string[]; revision: number }
 
 export interface Methods {
   /** Interrupts every run, stores what is buffered, stops the agents and exits. */
@@ -330,6 +334,12 @@ export const LIMITS = {
   taskWorkingDirs: 100,
   descriptionChars: 100000,
   gitSeconds: 600,
+  setupSeconds: 1800,
+  teardownSeconds: 120,
+  setupOutputBytes: 16384,
+  setupChars: 30000,
+  copyBytes: 4294967296,
+  ignoredNamed: 1000,
   transcriptChars: 100000,
   copyOpenItems: 10000,
   archiveBytes: 17179869184,
