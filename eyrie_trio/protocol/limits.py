@@ -97,6 +97,23 @@ COPY_BYTES_MAX: Final = _limit(
 IGNORED_NAMED_MAX: Final = _limit(
     "ignoredNamed", 1000, "Ignored paths that a worktree's removal names", "`truncated`"
 )
+CHANGED_FILES_MAX: Final = _limit(
+    "changedFiles", 5000, "Files in one list of changes or diffs", "The rest is left out"
+)
+DIFF_FILE_BYTES_MAX: Final = _limit(
+    "diffFileBytes", 4 * MIB, "A file that git compares", "Its diff is `truncated`"
+)
+DIFF_BYTES_MAX: Final = _limit("diffBytes", 16 * MIB, "The diffs of one answer", "The rest are `truncated`")
+SNAPSHOT_SECONDS_MAX: Final = _limit(
+    "filesSnapshotSeconds", 10, "One snapshot of a checkout", "The turn goes on without, with a `notice`"
+)
+SNAPSHOT_FILES_MAX: Final = _limit(
+    "filesSnapshotFiles", 100_000, "Files that it keeps: those that git does not hold as they are", "The same"
+)
+SNAPSHOT_BYTES_MAX: Final = _limit("filesSnapshotBytes", 256 * MIB, "Those files together", "The same")
+SNAPSHOT_STORE_BYTES_MAX: Final = _limit(
+    "filesSnapshotStoreBytes", 1024 * MIB, "All snapshots in a home", "The oldest runs' go"
+)
 TRANSCRIPT_CHARS_MAX: Final = _limit(
     "transcriptChars", 100_000, "The transcript in a fork's first prompt", "Its middle is left out"
 )

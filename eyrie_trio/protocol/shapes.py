@@ -94,12 +94,24 @@ class Location(TypedDict):
     line: NotRequired[int]
 
 
+class FileChange(TypedDict):
+    """`added` and `removed` count lines, and are absent for a binary file."""
+
+    path: str
+    kind: Literal["add", "update", "delete"]
+    added: NotRequired[int]
+    removed: NotRequired[int]
+
+
 class Diff(TypedDict):
+    """`truncated` says that the change is too large to show."""
+
     path: str
     kind: Literal["add", "update", "delete"]
     unified: str
     oldText: NotRequired[str]
     newText: NotRequired[str]
+    truncated: NotRequired[bool]
 
 
 class PlanStep(TypedDict):

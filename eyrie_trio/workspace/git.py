@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final, NamedTuple
@@ -45,7 +46,11 @@ class Git(NamedTuple):
 
     async def run(self, *args: str, stdin: str = "") -> str:
         """What git printed, less the last newline. Raises `git.failed`, with git's own message."""
-        code, output, message = await self._execute(args, stdin)
+        return _as_text(await self.read(*args, stdin=os.fsencode(stdin)))
+
+    async def read(self, *args: str, stdin: bytes = b"", bytes_max: int = sys.maxsize) -> bytes:
+        """Like `run`, in bytes. What git prints past `bytes_max` is dropped."""
+        code, output, message = await self._execute(args, stdin, bytes_max)
         if code:
             raise failure(message or f"git {args[0]} ended with exit code {code}.")
         return output
@@ -53,22 +58,23 @@ class Git(NamedTuple):
     async def ask(self, *args: str) -> str | None:
         """For questions that git answers "no" to by failing."""
         code, output, _message = await self._execute(args)
-        return None if code else output
+        return None if code else _as_text(output)
 
-    async def _execute(self, args: tuple[str, ...], stdin: str = "") -> tuple[int, str, str]:
+    async def _execute(
+        self, args: tuple[str, ...], stdin: bytes = b"", bytes_max: int = sys.maxsize
+    ) -> tuple[int, bytes, str]:
         tag = new_id()
         process = await self._spawn(args, tag)
         output, message = bytearray(), bytearray()
         try:
             with trio.fail_after(GIT_SECONDS_MAX):
-                await _talk_until_exit(process, os.fsencode(stdin), output, message)
+                await _talk_until_exit(process, stdin, output, message, bytes_max)
         except trio.TooSlowError:
             raise failure(f"git {args[0]} did not finish in {GIT_SECONDS_MAX} s, and was stopped.") from None
         finally:
             if process.returncode is None:
                 await _stop(process, tag)
-        text = os.fsdecode(bytes(output)).removesuffix("\n")
-        return process.returncode or 0, text, message.decode(errors="replace").strip()
+        return process.returncode or 0, bytes(output), message.decode(errors="replace").strip()
 
     async def _spawn(self, args: tuple[str, ...], tag: str) -> trio.Process:
         inherited = programs.environment_for(Program("Git", "git"))
@@ -99,14 +105,18 @@ async def top_of_repository(folder: str) -> str:
     return await git.run("rev-parse", "--absolute-git-dir" if is_bare else "--show-toplevel")
 
 
+def _as_text(output: bytes) -> str:
+    return os.fsdecode(output).removesuffix("\n")
+
+
 async def _talk_until_exit(
-    process: trio.Process, stdin: bytes, output: bytearray, message: bytearray
+    process: trio.Process, stdin: bytes, output: bytearray, message: bytearray, bytes_max: int
 ) -> None:
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
     async with process.stdout, process.stderr, trio.open_nursery() as nursery:
         nursery.start_soon(_write, process.stdin, stdin)
-        nursery.start_soon(_read, process.stdout, output)
-        nursery.start_soon(_read, process.stderr, message, _MESSAGE_BYTES)
+        nursery.start_soon(_read, process.stdout, output, slice(bytes_max, None))
+        nursery.start_soon(_read, process.stderr, message, slice(-_MESSAGE_BYTES))
         await process.wait()
         nursery.cancel_scope.relative_deadline = _LAST_READ_SECONDS  # A hook's child may hold the pipes open.
 
@@ -117,11 +127,10 @@ async def _write(pipe: trio.abc.SendStream, data: bytes) -> None:
             await pipe.send_all(data)
 
 
-async def _read(pipe: trio.abc.ReceiveStream, into: bytearray, tail_bytes: int | None = None) -> None:
+async def _read(pipe: trio.abc.ReceiveStream, into: bytearray, dropped: slice) -> None:
     async for chunk in pipe:
         into += chunk
-        if tail_bytes:
-            del into[:-tail_bytes]
+        del into[dropped]
 
 
 async def _stop(process: trio.Process, tag: str) -> None:

@@ -31,7 +31,8 @@ export interface DaemonInfo { protocolVersion: number; version: string; pid: num
 export type Decision = "allow" | "allowSession" | "deny" | "cancel";
 export interface Deleted { id: string }
 export interface DeletedTasks { id: string; deletedTaskIds: string[] }
-export interface Diff { path: string; kind: "add" | "update" | "delete"; unified: string; oldText?: string; newText?: string }
+/** `truncated` says that the change is too large to show. */
+export interface Diff { path: string; kind: "add" | "update" | "delete"; unified: string; oldText?: string; newText?: string; truncated?: boolean }
 export type Empty = Record<string, never>;
 export type EndReason = "deleted" | "shutdown" | "overflow" | "failed";
 /** What every event has. `sessionSeq` counts in the session and `seq` in the run, from 1 with no gap. `createdAt` is when it was stored and `occurredAt` when the agent said it. `parentToolCallId` marks a sub-agent's work. */
@@ -340,6 +341,13 @@ export const LIMITS = {
   setupChars: 30000,
   copyBytes: 4294967296,
   ignoredNamed: 1000,
+  changedFiles: 5000,
+  diffFileBytes: 4194304,
+  diffBytes: 16777216,
+  filesSnapshotSeconds: 10,
+  filesSnapshotFiles: 100000,
+  filesSnapshotBytes: 268435456,
+  filesSnapshotStoreBytes: 1073741824,
   transcriptChars: 100000,
   copyOpenItems: 10000,
   archiveBytes: 17179869184,
