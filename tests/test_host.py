@@ -40,9 +40,13 @@ def test_a_lock_has_one_holder_and_no_child_keeps_it(tmp_path):
     held = host.try_lock(tmp_path / "lock")
     assert host.try_lock(tmp_path / "lock") is None
 
-    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, close_fds=False):
-        os.close(held)
-        os.close(host.try_lock(tmp_path / "lock"))
+    with subprocess.Popen(
+        ["/bin/cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, close_fds=False
+    ) as child:
+        os.write(child.stdin.fileno(), b"!")
+        child.stdout.read(1)  # It has finished starting.
+        held.close()
+        host.try_lock(tmp_path / "lock").close()
 
 
 def test_a_tree_is_found_by_its_tag_or_by_its_leader(sleeper):

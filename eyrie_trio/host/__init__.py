@@ -1,39 +1,47 @@
-"""Everything that depends on the operating system: folders, locks, sockets, stdio and process trees."""
+"""Everything that depends on the operating system: folders, locks, local connections, stdio and processes.
 
-from eyrie_trio.host.folders import default_home, user_home, usual_program_folders
-from eyrie_trio.host.locks import sign_lock, try_lock
-from eyrie_trio.host.processes import (
-    AGENT_TAG_VARIABLE,
-    ProcessTree,
-    identify,
+The rest of the package uses these names only, and each system has a private package that supplies them all.
+"""
+
+from eyrie_trio.host._posix.daemons import (
     keep_freed_memory,
-    kill_trees,
     raise_open_file_limit,
-    spawn_detached,
-    spawn_tree,
-    stop_tree,
+    start_daemon,
+    take_over,
     wait_for_exit,
 )
-from eyrie_trio.host.sockets import connect_to, listen_at, socket_stream
-from eyrie_trio.host.stdio import fresh_terminal_input, stop_signals, take_stdio, widen_pipe
+from eyrie_trio.host._posix.folders import default_home, user_home, usual_program_folders
+from eyrie_trio.host._posix.locks import FileLock, try_lock
+from eyrie_trio.host._posix.processes import (
+    AGENT_TAG_VARIABLE,
+    ProcessTree,
+    describe_exit,
+    identify,
+    kill_trees,
+    spawn_tree,
+    stop_tree,
+)
+from eyrie_trio.host._posix.sockets import Listener, connect_to
+from eyrie_trio.host._posix.stdio import fresh_terminal_input, stop_requests, take_stdio, widen_pipe
 
 __all__ = [
     "AGENT_TAG_VARIABLE",
+    "FileLock",
+    "Listener",
     "ProcessTree",
     "connect_to",
     "default_home",
+    "describe_exit",
     "fresh_terminal_input",
     "identify",
     "keep_freed_memory",
     "kill_trees",
-    "listen_at",
     "raise_open_file_limit",
-    "sign_lock",
-    "socket_stream",
-    "spawn_detached",
     "spawn_tree",
-    "stop_signals",
+    "start_daemon",
+    "stop_requests",
     "stop_tree",
+    "take_over",
     "take_stdio",
     "try_lock",
     "user_home",

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
@@ -95,7 +94,9 @@ class AgentProcess:
         if not os.path.isdir(cwd):
             message = f"The working directory {cwd} no longer exists. Restore it."
             raise EyrieError("workingDir.missing", message)
-        env = programs.environment_for(program._replace(env={**defaults, **program.env}))
+        env = programs.environment_for(
+            program._replace(env={**defaults, **program.env}), self._launch.environment
+        )
         executable = programs.locate(program, env)
         programs.prefer_sibling_node(executable, env)
         argv = [executable, *program.args, *args]
@@ -171,8 +172,7 @@ class AgentProcess:
 
     def _death(self, process: trio.Process) -> EyrieError:
         fault = self._fault or f"did not finish its handshake within {HANDSHAKE_SECONDS:g} s, and ended"
-        code = process.returncode or 0
-        ending = f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
+        ending = host.describe_exit(process.returncode or 0)
         message = f"{self._launch.program.name} ({self._launch.program.executable}) {fault} with {ending}."
         if stderr := _COLOUR_CODE.sub("", self._stderr_tail.decode(errors="replace")).strip():
             message += f" Its stderr ended with:\n{stderr}"

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from typing import Final
 
 from eyrie_trio import host
@@ -12,9 +13,10 @@ from eyrie_trio.providers.contract import Program
 _HOST_VARIABLES: Final = ("ELECTRON_RUN_AS_NODE", "CLAUDECODE")
 
 
-def environment_for(program: Program) -> dict[str, str]:
-    """The daemon's environment under the provider's own, with the usual install places last on `PATH`."""
-    env = {name: value for name, value in os.environ.items() if name not in _HOST_VARIABLES}
+def environment_for(program: Program, client: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The client's environment, or else the daemon's, under the provider's own."""
+    inherited = os.environ if client is None else client
+    env = {name: value for name, value in inherited.items() if name not in _HOST_VARIABLES}
     env.update(program.env)
     candidates = host.usual_program_folders(host.user_home(env))
     usual = [str(folder) for folder in candidates if os.path.isdir(folder)]

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Final
 
@@ -13,6 +13,7 @@ from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body, has_more_values, peek_id, read_id
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.greeting import read_environment
 from eyrie_trio.server.handlers import HANDLERS
 from eyrie_trio.server.outbox import Outbox
 from eyrie_trio.server.request import Parts, Request
@@ -30,7 +31,11 @@ _logger = logging.getLogger(__name__)
 class ClientConnection:
     """Requests run side by side. One that has begun is finished even if its client leaves."""
 
-    def __init__(self, stream: trio.abc.Stream, parts: Parts) -> None:
+    def __init__(
+        self, stream: trio.abc.Stream, parts: Parts, greeting: Mapping[str, object] | None = None
+    ) -> None:
+        self.environment: Mapping[str, str] | None = None
+        self._was_greeted = greeting is not None
         self._stream = stream
         self._parts = parts
         self._outbox = Outbox(stream)
@@ -40,6 +45,8 @@ class ClientConnection:
         self._requests: trio.Nursery
         self._in_flight = 0
         self._bytes_in_flight = 0
+        if greeting is not None:
+            self._outbox.send(dict(greeting))
 
     async def run(self, on_end_of_input: Callable[[], None]) -> None:
         async with self._stream, trio.open_nursery() as nursery:
@@ -101,6 +108,10 @@ class ClientConnection:
                 raise over_limit(f"A request holds at most {limits.REQUEST_VALUES_MAX} keys and values.")
             request = decode_body(body)
             request_id = read_id(request)
+            if request_id is None and self._was_greeted and self.environment is None:
+                self.environment = read_environment(request)
+                if self.environment is not None:
+                    return
             self._require_room(len(body))
             result = self._call(request, request_id)
             if inspect.isawaitable(result):

@@ -96,9 +96,11 @@ class Daemon:
         nursery.start_soon(self._workspace.reap)
         nursery.start_soon(self._search.keep_up)
 
-    def accept(self, stream: trio.abc.Stream, *, is_owner: bool = False) -> None:
+    def accept(
+        self, stream: trio.abc.Stream, *, is_owner: bool = False, greeting: Mapping[str, object] | None = None
+    ) -> None:
         """Serves a client. When the owner's input ends, the daemon is asked to stop."""
-        connection = ClientConnection(stream, self._parts)
+        connection = ClientConnection(stream, self._parts, greeting)
         self._connections[connection] = trio.Event()
         self._nursery.start_soon(self._serve, connection, is_owner)
         self._need_changed.fire()

@@ -21,15 +21,15 @@ _LOG_BYTES_MAX: Final = 2 * MIB
 class Lock(NamedTuple):
     """The home's lock. A daemon holds it until its process ends."""
 
-    descriptor: int
+    file: host.FileLock
 
     def sign(self, role: Literal["sidecar", "shared"]) -> None:
         """Tells newcomers who holds it."""
         with suppress(OSError):  # On a full disk the lock holds all the same.
-            host.sign_lock(self.descriptor, f"{os.getpid():<20} {role:<10}\n".encode())
+            self.file.write(f"{os.getpid():<20} {role:<10}\n".encode())
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        self.file.close()
 
 
 class LockHolder(NamedTuple):
@@ -50,8 +50,8 @@ def lock_home(home: Path) -> Lock | None:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if home.stat().st_mode & 0o077:  # It was there already, and will hold transcripts and providers' keys.
         home.chmod(0o700)
-    descriptor = host.try_lock(home / _LOCK_NAME)
-    return None if descriptor is None else Lock(descriptor)
+    file = host.try_lock(home / _LOCK_NAME)
+    return None if file is None else Lock(file)
 
 
 def read_owner(home: Path) -> LockHolder:

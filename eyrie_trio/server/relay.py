@@ -1,11 +1,9 @@
 """Reaching a home's shared daemon, and copying bytes to and from it. It never imports the daemon.
 
-The daemon speaks first, with one frame: `{}` once it counts the connection as a client, or `{error}` if it
-cannot start. Nothing is sent to it before that, so trying again never repeats a request.
+Nothing is sent to the daemon before its greeting, so trying again never repeats a request.
 """
 
 import os
-import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import closing, suppress
@@ -18,6 +16,7 @@ from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
+from eyrie_trio.server.greeting import asks_for_environment, environment_frame
 from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, Lock, busy, lock_home, read_owner, using_home
 
 RETRY_SECONDS: Final = 0.02
@@ -28,8 +27,10 @@ LAST_REPLIES_SECONDS: Final = 15.0
 
 _CHUNK_BYTES: Final = 256 * KIB
 
+_Stream = trio.abc.HalfCloseableStream
 
-async def connect_or_lock(home: Path) -> trio.SocketStream | Lock:
+
+async def connect_or_lock(home: Path) -> _Stream | Lock:
     """A greeted connection to the home's shared daemon or, if the home has no owner, its lock."""
     sidecar_deadline = None
     with trio.move_on_after(DAEMON_PATIENCE_SECONDS), using_home(home):
@@ -47,7 +48,7 @@ async def connect_or_lock(home: Path) -> trio.SocketStream | Lock:
     raise busy(home)
 
 
-async def connect_or_start(home: Path) -> trio.SocketStream:
+async def connect_or_start(home: Path) -> _Stream:
     for _attempt in range(STARTS_MAX):
         reached = await connect_or_lock(home)
         if not isinstance(reached, Lock):
@@ -57,29 +58,25 @@ async def connect_or_start(home: Path) -> trio.SocketStream:
     raise EyrieError("daemon.crashed", f"The daemon ended as it started. {home / LOG_NAME} may say why.")
 
 
-def _start_daemon(home: Path, lock: Lock) -> socket.socket:
+def _start_daemon(home: Path, lock: Lock) -> _Stream:
     """The daemon is handed the lock, so of many relays only one starts one. Returns a connection to it."""
-    ours, theirs = socket.socketpair()
-    with using_home(home), closing(lock), theirs:
+    with using_home(home), closing(lock):
         lock.sign("shared")
-        handed = [lock.descriptor, theirs.fileno()]
-        host.spawn_detached(
-            [sys.executable, "-P", "-m", "eyrie_trio.server.shared", *map(str, handed)],
-            {**os.environ, "EYRIE_HOME": str(home)},
-            handed,
-            stderr_path=home / LOG_NAME,
-        )
-    return ours
+        argv = [sys.executable, "-P", "-m", "eyrie_trio.server.shared"]
+        return host.start_daemon(argv, {**os.environ, "EYRIE_HOME": str(home)}, lock.file, home / LOG_NAME)
 
 
-async def _greeted(peer: socket.socket) -> trio.SocketStream | None:
-    stream = host.socket_stream(peer)
+async def _greeted(stream: _Stream) -> _Stream | None:
     body = await first_body(stream)
     if body is None:
         await stream.aclose()
         return None
-    if error := decode_body(body).get("error"):
+    greeting = decode_body(body)
+    if error := greeting.get("error"):
         raise EyrieError.from_wire(error)
+    if asks_for_environment(greeting):
+        with suppress(trio.BrokenResourceError):  # Whoever uses the stream finds that out.
+            await stream.send_all(environment_frame())
     return stream
 
 
@@ -93,7 +90,7 @@ async def first_body(stream: trio.abc.ReceiveStream) -> bytes | None:
     return None
 
 
-async def relay(stdio: trio.abc.Stream, daemon: trio.SocketStream, home: Path) -> int:
+async def relay(stdio: trio.abc.Stream, daemon: _Stream, home: Path) -> int:
     """Copies both ways until either side has left. Returns the exit code."""
     client_left = trio.Event()
 
@@ -104,15 +101,15 @@ async def relay(stdio: trio.abc.Stream, daemon: trio.SocketStream, home: Path) -
                 await daemon.send_eof()  # It still answers what it was asked, and then hangs up.
         scope.relative_deadline = LAST_REPLIES_SECONDS
 
-    async def leave_on_signal(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
-        await anext(signals)
+    async def leave_on_request(requests: AsyncIterator[object], scope: trio.CancelScope) -> None:
+        await anext(requests)
         client_left.set()
         scope.cancel()
 
-    with host.stop_signals() as signals:
+    with host.stop_requests() as requests:
         async with daemon, trio.open_nursery() as nursery:
             nursery.start_soon(forward_requests, nursery.cancel_scope)
-            nursery.start_soon(leave_on_signal, signals, nursery.cancel_scope)
+            nursery.start_soon(leave_on_request, requests, nursery.cancel_scope)
             if await _copy(daemon, stdio) is stdio:
                 client_left.set()
             nursery.cancel_scope.cancel()

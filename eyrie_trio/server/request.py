@@ -1,6 +1,6 @@
 """What a handler is given besides its parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from eyrie_trio.history.search import Search
@@ -26,6 +26,9 @@ class Parts(NamedTuple):
 
 class Caller(Protocol):
     """The client that sent a request."""
+
+    environment: Mapping[str, str] | None
+    """Its relay's or command's, for the agents that it starts. None is the daemon's own. Never stored."""
 
     def subscribe(self, subscription: Subscription) -> shapes.Subscribed:
         """Runs it to its end, once the reply is on its way."""

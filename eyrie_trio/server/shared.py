@@ -1,11 +1,10 @@
 """The shared daemon: a process of its own, which a relay starts and which ends when nothing needs it."""
 
 import logging
-import os
-import socket
 import sys
-from contextlib import ExitStack, suppress
-from typing import Any, Final
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import Final
 
 import trio
 
@@ -13,6 +12,7 @@ from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.daemon import Daemon
+from eyrie_trio.server.greeting import GREETING
 from eyrie_trio.server.home import SOCKET_NAME, Lock, using_home
 from eyrie_trio.server.sidecar import daemon_at
 
@@ -22,23 +22,25 @@ _ACCEPT_RETRY_SECONDS: Final = 0.5
 _logger = logging.getLogger("eyrie_trio.server.shared")  # Run as a program, its name is `__main__`.
 
 
-async def run_shared(lock: Lock, starter: socket.socket) -> None:
-    """`starter` is the connection of the relay that started it, which is told if it cannot start."""
+async def run_shared(arguments: Sequence[str]) -> None:
+    """The relay that started it is its first client, or is told why it cannot start."""
+    file_lock, starter = host.take_over(arguments)
     home = host.default_home()
-    lock.sign("shared")
+    Lock(file_lock).sign("shared")
     try:
         with ExitStack() as listening:
             with using_home(home):
-                listener = listening.enter_context(host.listen_at(home / SOCKET_NAME))
+                listener = listening.enter_context(closing(host.Listener(home / SOCKET_NAME)))
             async with daemon_at(home) as daemon:
                 with listening:  # Closed before the shutdown, so that newcomers wait for the next daemon.
-                    _admit(starter, daemon)
+                    daemon.accept(starter, greeting=GREETING)
                     await _serve_while_needed(listener, daemon)
     except EyrieError as error:
-        _greet(starter, {"error": error.to_wire()})
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # The relay may be gone already.
+            await starter.send_all(encode_frame({"error": error.to_wire()}))
 
 
-async def _serve_while_needed(listener: socket.socket, daemon: Daemon) -> None:
+async def _serve_while_needed(listener: host.Listener, daemon: Daemon) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_accept_clients, listener, daemon)
         nursery.start_soon(daemon.stop_when_unneeded, LINGER_SECONDS)
@@ -46,32 +48,19 @@ async def _serve_while_needed(listener: socket.socket, daemon: Daemon) -> None:
         nursery.cancel_scope.cancel()
 
 
-async def _accept_clients(listener: socket.socket, daemon: Daemon) -> None:
+async def _accept_clients(listener: host.Listener, daemon: Daemon) -> None:
     while True:
-        await trio.lowlevel.wait_readable(listener)
         try:
-            _admit(listener.accept()[0], daemon)
+            stream = await listener.accept()
         except OSError as error:  # Out of descriptors, say. Those who are connected must not suffer.
             _logger.warning("A client could not be accepted: %s", error)
             await trio.sleep(_ACCEPT_RETRY_SECONDS)
-
-
-def _admit(peer: socket.socket, daemon: Daemon) -> None:
-    """It never yields, so the daemon cannot decide to leave between greeting a client and counting it."""
-    if daemon.stop_requested.is_set():
-        peer.close()
-    else:
-        _greet(peer, {})
-        daemon.accept(host.socket_stream(peer))
-
-
-def _greet(peer: socket.socket, greeting: dict[str, Any]) -> None:
-    with suppress(OSError):  # The relay may be gone already.
-        peer.sendall(encode_frame(greeting))
+            continue
+        if daemon.stop_requested.is_set():
+            await trio.aclose_forcefully(stream)
+        else:
+            daemon.accept(stream, greeting=GREETING)  # It is counted before it is greeted.
 
 
 if __name__ == "__main__":
-    lock_descriptor, starter_descriptor = handed = list(map(int, sys.argv[1:]))
-    for descriptor in handed:
-        os.set_inheritable(descriptor, False)
-    trio.run(run_shared, Lock(lock_descriptor), socket.socket(fileno=starter_descriptor))
+    trio.run(run_shared, sys.argv[1:])

@@ -33,7 +33,7 @@ async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
     host.keep_freed_memory()
     host.raise_open_file_limit()
     log_to(home)
-    with host.stop_signals() as signals:
+    with host.stop_requests() as requests:
         config = read_config(home)
         db = open_database(
             str(home / "eyrie.db"),
@@ -43,11 +43,11 @@ async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
         with closing(db), reporting_failures():
             check_default_provider(config, home, db, DIALECTS)
             async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:
-                nursery.start_soon(_stop_on_signal, signals, daemon)
+                nursery.start_soon(_stop_on_request, requests, daemon)
                 yield daemon
                 nursery.cancel_scope.cancel()
 
 
-async def _stop_on_signal(signals: AsyncIterator[int], daemon: Daemon) -> None:
-    await anext(signals)
+async def _stop_on_request(requests: AsyncIterator[object], daemon: Daemon) -> None:
+    await anext(requests)
     daemon.stop_requested.set()

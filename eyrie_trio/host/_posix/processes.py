@@ -1,13 +1,11 @@
 """Starting programs, and ending them with all that they started."""
 
 import os
-import resource
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Final, NamedTuple
 
 import trio
@@ -15,24 +13,7 @@ import trio
 AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
 """Set for an agent and inherited by its commands, so they are found even after leaving its process group."""
 
-_OPEN_FILES_WANTED: Final = 8192
 _KILL_SECONDS_MAX: Final = 2.0
-
-
-def raise_open_file_limit() -> None:
-    """A live session holds several descriptors, and macOS starts a process with room for 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES_WANTED)
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def keep_freed_memory() -> None:
-    """Spares every large read and page its page faults, at the price of up to 8 MiB.
-
-    glibc hands freed memory back to the kernel once it has twice the largest block that was ever freed.
-    """
-    bytes(4 * 2**20)
 
 
 class ProcessTree(NamedTuple):
@@ -56,27 +37,8 @@ async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag:
     )
 
 
-def spawn_detached(
-    argv: Sequence[str], env: Mapping[str, str], descriptors: Sequence[int], *, stderr_path: Path
-) -> None:
-    """Starts a program outside our session and our tree, with no folder or file of ours but `descriptors`."""
-
-    def leave_the_tree() -> None:
-        if os.fork():
-            os._exit(0)
-
-    with stderr_path.open("ab") as stderr:
-        subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=stderr,
-            pass_fds=descriptors,
-            cwd="/",
-            env={name: value for name, value in env.items() if name != AGENT_TAG_VARIABLE},
-            start_new_session=True,
-            preexec_fn=leave_the_tree,
-        )
+def describe_exit(code: int) -> str:
+    return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
 
 
 def identify(tag: str, pid: int) -> ProcessTree:
@@ -86,16 +48,6 @@ def identify(tag: str, pid: int) -> ProcessTree:
         return ProcessTree(tag, pid, psutil.Process(pid).create_time())
     except psutil.Error:
         return ProcessTree(tag)
-
-
-async def wait_for_exit(pid: int) -> None:
-    """Waits for a process that is not our child, and so can only be polled."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110 (no event tells of its end)
-            await trio.sleep(0.01)
 
 
 async def stop_tree(

@@ -27,26 +27,38 @@ def _short_address(path: Path) -> Iterator[str]:
         os.close(here)
 
 
-@contextmanager
-def listen_at(path: Path) -> Iterator[socket.socket]:
-    """A non-blocking listener, in place of whatever was at `path`, that only this user can connect to."""
-    path.unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener:
-        with _short_address(path) as address:
-            listener.bind(address)
-        path.chmod(0o600)  # Nobody can connect before `listen`.
-        listener.listen()
-        listener.setblocking(False)
-        ours = path.stat()
+class Listener:
+    """Takes the place of whatever was at `path`. Only this user can connect."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as bound:
+            with _short_address(path) as address:
+                bound.bind(address)
+            path.chmod(0o600)  # Nobody can connect before `listen`.
+            bound.listen()
+            self._file = path.stat()
+            self._socket = trio.socket.from_stdlib_socket(socket.socket(fileno=bound.detach()))
+
+    async def accept(self) -> trio.abc.Stream:
+        peer, _address = await self._socket.accept()
+        return trio.SocketStream(peer)
+
+    def is_reachable(self) -> bool:
         try:
-            yield listener
-        finally:
+            return os.path.samestat(self._file, self._path.stat())
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        if self.is_reachable():  # The folder may have been replaced, with its owner.
             with suppress(OSError):
-                if os.path.samestat(ours, path.stat()):  # The folder may have been replaced, with its owner.
-                    path.unlink()
+                self._path.unlink()
+        self._socket.close()
 
 
-def connect_to(path: Path) -> socket.socket | None:
+def connect_to(path: Path) -> trio.abc.HalfCloseableStream | None:
     """A connection, unless nobody listens at `path` or its queue is full."""
     peer = socket.socket(socket.AF_UNIX)
     peer.setblocking(False)
@@ -56,7 +68,7 @@ def connect_to(path: Path) -> socket.socket | None:
     except (FileNotFoundError, ConnectionError, BlockingIOError):
         peer.close()
         return None
-    return peer
+    return socket_stream(peer)
 
 
 def socket_stream(peer: socket.socket) -> trio.SocketStream:

@@ -65,8 +65,8 @@ def take_stdio() -> trio.abc.Stream:
 
 
 @contextmanager
-def stop_signals() -> Iterator[AsyncIterator[int]]:
-    """The signals that ask a process to end."""
+def stop_requests() -> Iterator[AsyncIterator[object]]:
+    """Each time that this process is asked to end, which it then no longer does by itself."""
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         yield signals
 
