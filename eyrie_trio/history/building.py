@@ -14,8 +14,8 @@ from eyrie_trio.store.log import drafts
 from eyrie_trio.store.log.copying import LogCopy
 from eyrie_trio.workspace.service import Workspace
 
-Place = Callable[[str | None], dict[str, str]]
-"""Given its title, a new session's task, project and directory. It is called in a transaction."""
+Place = Callable[[str, str | None], dict[str, str]]
+"""Given its id and title, a new session's task, project and directory. It is called in a transaction."""
 
 
 class Builder:
@@ -69,5 +69,5 @@ class Builder:
             title = columns.get("title") or drafts.suggested_title(self._db, draft_id)
             # The copied log may have changed these, and speaks for another agent's process.
             defaults = {"options": "{}", "provider_session_id": None}
-            drafts.reveal(self._db, draft_id, **(defaults | place(title) | columns))
+            drafts.reveal(self._db, draft_id, **(defaults | place(draft_id, title) | columns))
         return sessions.get(self._db, draft_id)

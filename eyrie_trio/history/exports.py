@@ -46,10 +46,14 @@ def _new_file(target: str) -> Iterator[BinaryIO]:
         raise FileExistsError
     partial = os.path.join(os.path.dirname(target), f".eyrie-{new_id()}.partial")
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb", opener=_open_privately) as file:
             yield file
         open(target, "xb").close()  # Claims the name: a rename would replace a file that came meanwhile.
         os.replace(partial, target)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(partial)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -48,7 +48,7 @@ async def fork(
             message = f"The session's log is damaged: {error}. Fork an earlier run."
             raise EyrieError("storage.failed", message) from None
         workspace.manager.share_secrets(session_id, draft_id)
-        return builder.reveal(draft_id, lambda _title: _beside(db, original), updated_at=db.now(), **columns)
+        return builder.reveal(draft_id, lambda *_: _beside(db, original), updated_at=db.now(), **columns)
 
 
 def _beside(db: Database, original: SessionRow) -> dict[str, str]:

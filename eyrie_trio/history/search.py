@@ -1,18 +1,22 @@
 """`search.query`, and the task that keeps its index close behind the log."""
 
 import logging
+import unicodedata
 from bisect import bisect_left
+from collections.abc import Awaitable, Callable
 from contextlib import closing
-from typing import Final
+from functools import partial
+from typing import Final, TypeVar
 
 import trio
 
 from eyrie_trio.concurrency import give_way
+from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, MIB
 from eyrie_trio.protocol.shapes import Listing, SearchHit
 from eyrie_trio.store import search
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
 from eyrie_trio.store.db.listing import listing, read_cursor
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.search import Scope
@@ -24,6 +28,7 @@ _SLICE_CHARS: Final = 2 * MIB
 _ROW_CHARS: Final = 1000  # What a candidate costs besides its text.
 
 _Found = list[tuple[SearchHit, int]]
+_Result = TypeVar("_Result")
 
 _logger = logging.getLogger(__name__)
 
@@ -33,6 +38,7 @@ class Search:
         self._db = db
         self._has_news = trio.Event()
         self._maybe_behind: set[str] | None = None  # None until all sessions have been looked at once.
+        self._rebuilds_seen = 0
 
     def after_commit(self, commit: Commit) -> None:
         """The end of a run changes its session. Streaming text does not, and so wakes nothing here."""
@@ -48,7 +54,7 @@ class Search:
             await trio.sleep(INDEX_DELAY_SECONDS)
             self._has_news = trio.Event()
             try:
-                await self._catch_up(Scope(), even_if_running=False)
+                await self._on_sound_index(partial(self._catch_up, Scope(), even_if_running=False))
             except Exception:
                 _logger.exception("The search index could not be brought up to date")
 
@@ -61,19 +67,40 @@ class Search:
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Listing[SearchHit]:
-        before_key: int | None = read_cursor(cursor, [search.KEY_END])[0]
+        before_key = read_cursor(cursor, [search.KEY_END])[0]
         rows.require_given(self._db, project=project_id, session=session_id)
         scope = Scope(project_id, session_id, include_archived or session_id is not None)
+        wanted = (limit or LIST_ITEMS_DEFAULT) + 1
+        found = await self._on_sound_index(partial(self._find, text, scope, before_key, wanted))
+        return listing(found, limit, lambda hit: hit)
+
+    async def _on_sound_index(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Does it again if it finds the index damaged, or someone else empties the index meanwhile."""
+        rebuilds = self._db.counters.index_rebuilds
+        try:
+            result = await work()
+            if self._db.counters.index_rebuilds == rebuilds:
+                return result
+        except (StorageError, STORAGE_ERRORS) as error:
+            if not self._db.mend_index(error):
+                raise
+        return await work()
+
+    async def _find(self, text: str, scope: Scope, before_key: int | None, wanted: int) -> _Found:
         await self._catch_up(scope, even_if_running=True)
         found: _Found = []
         while before_key is not None:
-            before_key = self._read_slice(text, scope, before_key, found, (limit or LIST_ITEMS_DEFAULT) + 1)
+            before_key = self._read_slice(text, scope, before_key, found, wanted)
             if before_key is not None:
                 await give_way()
                 found[:] = [each for each in found if sessions.find(self._db, each[0]["sessionId"])]
-        return listing(found, limit, lambda hit: hit)
+        return found
 
     async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
+        if self._rebuilds_seen != self._db.counters.index_rebuilds:
+            self._rebuilds_seen, self._maybe_behind = self._db.counters.index_rebuilds, None
+        while search.refold_some(self._db):
+            await give_way()
         behind = self._maybe_behind = search.sessions_behind(self._db, self._maybe_behind)
         for session_id, last_seq in search.in_scope(self._db, behind, scope, even_if_running=even_if_running):
             indexed_seq = 0
@@ -83,7 +110,7 @@ class Search:
 
     def _read_slice(self, text: str, scope: Scope, before_key: int, found: _Found, wanted: int) -> int | None:
         """Adds to `found`. Returns where to go on, or None if the search is over."""
-        needle, room = text.casefold(), _SLICE_CHARS
+        needle, room = search.fold(text), _SLICE_CHARS
         with closing(search.candidates(self._db, text, scope, before_key)) as candidates:
             for key, session_id, seq, whole in candidates:
                 if session_id and whole and (snippet := _snippet(whole, needle)):
@@ -98,11 +125,12 @@ class Search:
 
 def _snippet(text: str, needle: str) -> str | None:
     """The first match as it was written, with its surroundings on one line."""
-    folded = text.casefold()
+    folded = search.fold(text)
     if (start := folded.find(needle)) < 0:
         return None
     end = start + len(needle)
-    if len(folded) != len(text):  # Some letters fold to several, as ß does to ss.
+    # Some letters fold to several, as ß does to ss, and a letter and its accent fold to one.
+    if len(folded) != len(text) or not unicodedata.is_normalized("NFC", text):
         start, end = _unfolded(text, start + 1) - 1, _unfolded(text, end)
     # The dots stand for the match, so that a space next to it is kept.
     before = " ".join(f"{text[max(0, start - _CONTEXT_CHARS) : start]}.".split())[:-1]
@@ -114,4 +142,4 @@ def _snippet(text: str, needle: str) -> str | None:
 
 def _unfolded(text: str, folded_length: int) -> int:
     """How much of `text` it takes to fold to that length."""
-    return bisect_left(range(len(text)), folded_length, key=lambda length: len(text[:length].casefold()))
+    return bisect_left(range(len(text)), folded_length, key=lambda length: len(search.fold(text[:length])))

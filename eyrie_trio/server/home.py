@@ -10,11 +10,8 @@ from typing import Final, Literal, NamedTuple
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.server.home_folder import LOCK_NAME, LOG_NAME, prepare_home
 
-LOG_NAME: Final = "eyrie.log"
-SOCKET_NAME: Final = "socket"
-
-_LOCK_NAME: Final = "lock"  # Never removed, since a newcomer may be about to lock it.
 _LOG_BYTES_MAX: Final = 2 * MIB
 
 
@@ -47,16 +44,14 @@ def using_home(home: Path) -> Iterator[None]:
 
 
 def lock_home(home: Path) -> Lock | None:
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if home.stat().st_mode & 0o077:  # It was there already, and will hold transcripts and providers' keys.
-        home.chmod(0o700)
-    file = host.try_lock(home / _LOCK_NAME)
+    prepare_home(home)
+    file = host.try_lock(home / LOCK_NAME)
     return None if file is None else Lock(file)
 
 
 def read_owner(home: Path) -> LockHolder:
     """Whoever signed the lock last."""
-    match (home / _LOCK_NAME).read_text(errors="replace").split():
+    match (home / LOCK_NAME).read_text(errors="replace").split():
         case [pid, role] if pid.isdecimal():
             return LockHolder(int(pid), role)
     return LockHolder()

@@ -17,7 +17,8 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
 from eyrie_trio.server.greeting import asks_for_environment, environment_frame
-from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, Lock, busy, lock_home, read_owner, using_home
+from eyrie_trio.server.home import Lock, busy, lock_home, read_owner, using_home
+from eyrie_trio.server.home_folder import LOG_NAME, SOCKET_NAME
 
 RETRY_SECONDS: Final = 0.02
 SIDECAR_PATIENCE_SECONDS: Final = 0.5  # It may be on its way out, or its signature may be a dead one's.

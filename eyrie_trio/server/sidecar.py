@@ -13,6 +13,7 @@ from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.server.config import check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.server.home import log_to
+from eyrie_trio.server.home_folder import DATABASE_NAME, shows_sessions
 from eyrie_trio.store.db.database import open_database, reporting_failures
 from eyrie_trio.store.db.reserve import Reserve
 
@@ -36,9 +37,10 @@ async def daemon_at(home: Path) -> AsyncIterator[Daemon]:
     with host.stop_requests() as requests:
         config = read_config(home)
         db = open_database(
-            str(home / "eyrie.db"),
+            str(home / DATABASE_NAME),
             survives_power_loss=config.survives_power_loss,
-            reserve=Reserve(home / "reserve"),
+            reserve=Reserve(home / "eyrie.reserve"),
+            may_be_new=not shows_sessions(home),
         )
         with closing(db), reporting_failures():
             check_default_provider(config, home, db, DIALECTS)

@@ -27,6 +27,10 @@ def has_session_row(db: Database, session_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).get)
 
 
+def was_reaped(db: Database, session_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM reaped_sessions WHERE id = unhex(?)", (session_id,)).get)
+
+
 def delete_some_events(db: Database, session_id: str) -> bool:
     """Whether there were any. The newest go first, so `last_seq` goes on counting those that are left."""
     with db.transaction():
@@ -102,7 +106,8 @@ def backlog(db: Database) -> int:
         """SELECT (SELECT count(*) FROM projects WHERE visibility = 'deleted')
                 + (SELECT count(*) FROM tasks WHERE visibility = 'deleted')
                 + (SELECT count(*) FROM sessions WHERE visibility = 'deleted' AND NOT is_draft)
-                + (SELECT count(*) FROM worktrees WHERE purge_requested_at NOT NULL)"""
+                + (SELECT count(*) FROM worktrees WHERE purge_requested_at NOT NULL)
+                + (SELECT value FROM counters WHERE name = 'needs_merge')"""
     ).get
     return count
 

@@ -3,6 +3,7 @@
 FTS5 holds trigrams of the folded text and only proposes candidates: the text itself decides what matches.
 """
 
+import unicodedata
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Final, NamedTuple
@@ -21,6 +22,7 @@ _STEP_EVENTS: Final = 2000
 _STEP_CHARS: Final = 48 * KIB
 _ROW_CHARS: Final = 400  # What a row costs besides its text.
 _STEP_DELETIONS: Final = 500
+_STEP_REFOLDED_ROWS: Final = 100
 _STEP_MERGED_PAGES: Final = 16
 _AUTOMERGE_DEFAULT: Final = 4
 
@@ -54,7 +56,7 @@ class Candidate(NamedTuple):
 
 def candidates(db: Database, text: str, scope: Scope, before_key: int) -> Generator[Candidate, None, None]:
     """Texts that may hold `text`, newest first. Those out of scope come too, so the caller can pause."""
-    folded = _fold(text)
+    folded = fold(text)
     if len(folded) < 3:  # It has no trigram.
         source, key = "search_texts AS texts", "texts.key"
     else:
@@ -77,8 +79,9 @@ def _match(folded: str) -> str:
     return f'({required}) OR "{_UNINDEXED}"'
 
 
-def _fold(text: str) -> str:
-    return text.casefold().replace("\0", _NUL)
+def fold(text: str) -> str:
+    """The same for all spellings that differ only in case, or in how their accents are encoded."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold()).replace("\0", _NUL)
 
 
 # Filling it
@@ -125,6 +128,27 @@ def index_some(db: Database, session: SessionRow) -> int:
     return through_seq
 
 
+def refold_some(db: Database) -> bool:
+    """One short step in indexing again what the first format folded otherwise. False once none is left."""
+    below_key = db.execute("SELECT value FROM counters WHERE name = 'refold_below_key'").get
+    if not below_key:
+        return False
+    older = "SELECT key, text FROM search_texts WHERE key < ? ORDER BY key DESC LIMIT ?"
+    with db.transaction():
+        key = 0
+        for key, text in db.execute(older, (below_key, _STEP_REFOLDED_ROWS)).fetchall():
+            if not text.isascii() and fold(text) != text.casefold():
+                db.execute("DELETE FROM search_index WHERE rowid = ?", (key,))
+                _index(db, key, text)
+        db.execute("UPDATE counters SET value = ? WHERE name = 'refold_below_key'", (key,))
+    return True
+
+
+def _index(db: Database, key: int, text: str) -> None:
+    indexed = fold(text) if len(text) <= _INDEXED_CHARS_MAX else _UNINDEXED
+    db.execute("INSERT INTO search_index (rowid, folded) VALUES (?, ?)", (key, indexed))
+
+
 class _Step:
     def __init__(self, db: Database, session: SessionRow) -> None:
         self.chars = 0
@@ -152,8 +176,7 @@ class _Step:
             key = self._free_key(event["createdAt"] // 1000)
             row = (key, self._session.key, opened_seq, event["sessionSeq"], text)
             self._db.execute("INSERT INTO search_texts VALUES (?, ?, ?, ?, ?)", row)
-            indexed = _fold(text) if len(text) <= _INDEXED_CHARS_MAX else _UNINDEXED
-            self._db.execute("INSERT INTO search_index (rowid, folded) VALUES (?, ?)", (key, indexed))
+            _index(self._db, key, text)
 
     def _text_of(self, event: Event) -> str | None:
         """None if the event leaves its item's text as it was."""
@@ -202,15 +225,29 @@ def forget_some(db: Database, session_id: str) -> bool:
             _command(db, "automerge", 0)  # Its steps grow with the number of deletions.
             _remove(db, keys)
             _command(db, "automerge", _AUTOMERGE_DEFAULT)
+            db.execute("UPDATE counters SET value = 1 WHERE name = 'needs_merge'")
     return bool(keys)
 
 
-def compact_some(db: Database) -> bool:
+def compact_some(db: Database, pages: int = _STEP_MERGED_PAGES) -> bool:
     """One step of a merge. False if there was nothing to merge."""
     with db.transaction():
         changes = db.connection.total_changes()
-        _command(db, "merge", _STEP_MERGED_PAGES)
+        _command(db, "merge", pages)
         return db.connection.total_changes() - changes > 1
+
+
+def begin_full_merge(db: Database) -> bool:
+    """Only a merge of the whole index is sure to drop the trigrams of deleted texts. False if it has none."""
+    if not db.execute("SELECT value FROM counters WHERE name = 'needs_merge'").get:
+        return False
+    compact_some(db, -_STEP_MERGED_PAGES)
+    return True
+
+
+def end_full_merge(db: Database) -> None:
+    with db.transaction():
+        db.execute("UPDATE counters SET value = 0 WHERE name = 'needs_merge'")
 
 
 def _command(db: Database, name: str, value: int) -> None:

@@ -1,7 +1,5 @@
 """Where a new session goes: its directory, task and project."""
 
-import os
-
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
@@ -14,10 +12,12 @@ class Places:
         self._db = db
         self._working_dirs = working_dirs
 
-    def settle(self, task_id: str | None, cwd: str | None, title: str | None) -> dict[str, str]:
+    def settle(
+        self, task_id: str | None, cwd: str | None, session_id: str, title: str | None
+    ) -> dict[str, str]:
         """The columns that place a new session. Call it in a transaction: it may add a project and a task."""
         directory = self.locate(task_id, cwd)
-        task_id = task_id or self._add_task(directory, title)
+        task_id = task_id or self._add_task(directory, session_id, title)
         (project_id,) = rows.require(self._db, "task", task_id, "project_id")
         return {"task_id": task_id, "project_id": project_id, "cwd": directory}
 
@@ -49,10 +49,10 @@ class Places:
             )
         return paths[0]
 
-    def _add_task(self, directory: str, title: str | None) -> str:
-        name = os.path.basename(directory) or directory
+    def _add_task(self, directory: str, session_id: str, title: str | None) -> str:
+        name = tasks.title_of_folder(directory)
         project_id = projects.of_directory(self._db, directory)
         project_id = project_id or projects.insert(self._db, name, directory=directory)
-        task_id = tasks.insert(self._db, project_id, title or name)
+        task_id = tasks.insert(self._db, project_id, title or name, titled_after=title and session_id)
         tasks.bind(self._db, task_id, directory)
         return task_id

@@ -13,7 +13,7 @@ from typing import Final
 import trio
 
 from eyrie_trio.concurrency import give_way
-from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store import reaping, search
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
@@ -71,6 +71,9 @@ class Reaper:
         await self._write_in_batches(lambda: reaping.delete_some_leaf_tasks(self._db))
         self._db.even_if_full(lambda: reaping.delete_labels_and_empty_projects(self._db))
         await self._trim_raw_files()
+        if self._db.even_if_full(lambda: search.begin_full_merge(self._db)):
+            await self._write_in_batches(lambda: search.compact_some(self._db))
+            self._db.even_if_full(lambda: search.end_full_merge(self._db))
         await self._write_in_batches(lambda: reaping.vacuum_some(self._db))
         await _in_batches(self._db.reserve.grow_some)
 
@@ -86,15 +89,16 @@ class Reaper:
         await _in_batches(lambda: self._db.even_if_full(step))
 
     async def _sweep(self) -> None:
-        """Removes folders that have no session row. The first sweep also learns the raw files' size."""
+        """Removes reaped sessions' folders that are back. The first sweep also measures the raw files."""
         for folders in (self._raw_files, self._uploads):
+            measures = folders is self._raw_files and not self.has_swept.is_set()
             with self._attempt(f"sweep {folders.root}"):
                 for name in folders.names():
                     await trio.lowlevel.checkpoint()
                     with self._attempt(f"sweep {folders.root / name}"):
-                        if not reaping.has_session_row(self._db, name):
+                        if reaping.was_reaped(self._db, name):
                             await _remove_folder(folders, name)
-                        elif folders is self._raw_files and not self.has_swept.is_set():
+                        elif measures and reaping.has_session_row(self._db, name):
                             self._raw_files.measure(name)
         self.has_swept.set()
 
@@ -125,6 +129,9 @@ class Reaper:
             self._has_failed = True
             is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
             _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
+            with suppress(StorageError):
+                if self._db.mend_index(error):
+                    self.wake()
 
 
 async def _remove_folder(folders: SessionFolders, session_id: str) -> None:

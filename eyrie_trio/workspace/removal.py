@@ -12,7 +12,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import Entity
-from eyrie_trio.store.entities import labels, visibility
+from eyrie_trio.store.entities import labels, tasks, visibility
 from eyrie_trio.store.entities.visibility import Owner
 from eyrie_trio.workspace.worktrees import Worktrees
 
@@ -70,7 +70,10 @@ class Deleting:
     def _tombstone(self, entity: Owner, entity_id: str) -> dict[Entity, list[str]]:
         def stamp() -> dict[Entity, list[str]]:
             with self._db.transaction():
-                return visibility.tombstone(self._db, entity, entity_id)
+                deleted = visibility.tombstone(self._db, entity, entity_id)
+                if entity == "session":
+                    tasks.give_back_title(self._db, entity_id)
+                return deleted
 
         return self._db.even_if_full(stamp)
 

@@ -27,7 +27,7 @@ def set_up(daemon, disk, cwd):
     session = daemon.session("fake", cwd)
     session.turn(SIX_MEBIBYTES)
     daemon.call("search.query", text="index it now")
-    daemon.poll(lambda: (disk.view / "home/reserve").stat().st_size == RESERVE_BYTES)
+    daemon.poll(lambda: (disk.view / "home/eyrie.reserve").stat().st_size == RESERVE_BYTES)
     return session
 
 

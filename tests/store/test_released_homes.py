@@ -47,6 +47,17 @@ async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, auto
         check_log(await kit.events(session))
 
 
+async def test_a_released_index_learns_to_find_decomposed_text(sample, tmp_path, autojump_clock):
+    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
+        connection.execute(
+            """INSERT INTO search_texts SELECT 7, key, 999, 1, :text FROM sessions WHERE visibility = 'shown';
+               INSERT INTO search_index (rowid, folded) VALUES (7, :text)""",
+            {"text": "re\u0301sume\u0301"},
+        )
+    async with open_home_in(tmp_path) as kit:
+        assert len((await kit.client.search.query("r\xe9sum\xe9"))["items"]) == 1
+
+
 async def test_a_released_archive_imports(sample, eyrie_kit):
     session = await eyrie_kit.client.session.import_(str(sample / "session.eyrie"), cwd=str(eyrie_kit.cwd))
 

@@ -5,6 +5,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.server.config import Config
 from eyrie_trio.store import reaping
 from eyrie_trio.testing import Hang, Say, Wait
@@ -142,16 +143,22 @@ async def test_a_tree_fifty_deep_goes_in_one_pass(passes, eyrie_kit):
     assert len(passes) == 1
 
 
-async def test_the_sweep_takes_orphans_and_leaves_an_archived_sessions_files(eyrie_kit):
+async def test_the_sweep_takes_only_the_folders_of_sessions_that_it_has_reaped(eyrie_kit):
     session, home = await used_session(eyrie_kit), rig_of(eyrie_kit).home
+    reaped, unknown = await used_session(eyrie_kit), {"id": new_id()}  # As after a stale backup's return.
     await eyrie_kit.client.session.archive(session["id"])
+    await eyrie_kit.client.session.delete(reaped["id"])
+    await wait_all_tasks_blocked()
     raw_bytes = (await eyrie_kit.client.debug.storage())["rawBytes"]
     for root in (home / "agent-events", home / "uploads"):
-        shutil.copytree(root / session["id"], root / "orphan/nested")
+        for name in (reaped["id"], unknown["id"], "avatars"):
+            shutil.copytree(root / session["id"], root / name)
         (root / "link").symlink_to(eyrie_kit.cwd)
     (eyrie_kit.cwd / "mine").touch()
     await eyrie_kit.restart()
-    assert folders_of(eyrie_kit, {"id": "orphan"}) == []
+    assert folders_of(eyrie_kit, reaped) == []
+    for kept in (unknown, {"id": "avatars"}):
+        assert folders_of(eyrie_kit, kept) == ["agent-events", "uploads"]
     assert folders_of(eyrie_kit, session) == ["agent-events", "uploads"]
     assert (eyrie_kit.cwd / "mine").exists()
     [raw_file] = (home / "agent-events" / session["id"]).iterdir()

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Sequence
 from typing import Literal, Unpack
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods.sessions import SessionMethods
 from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.options import AgentOptions
@@ -37,10 +38,12 @@ def _create(
         request.catalog.entry(provider_id)
         places.locate(task_id, cwd)
         chosen = options.changed(request.catalog, provider_id, AgentOptions(), given)
+        session_id = new_id()
         return rows.insert(
             db,
             "session",
-            **places.settle(task_id, cwd, title),
+            session_id,
+            **places.settle(task_id, cwd, session_id, title),
             provider_id=provider_id,
             title=title,
             options=to_json(chosen.stored()),

@@ -151,7 +151,10 @@ def _update_task(
 ) -> shapes.Task:
     cleared = {"description": None} if "description" in (clear or ()) else {}
     given = without_absent(title=title, description=description, status=status, priority=priority)
+    is_renamed = title and rows.require(request.db, "task", task_id, "title") != (title,)
     tasks.change(request.db, task_id, **cleared | given)
+    if is_renamed:
+        tasks.note_title_source(request.db, task_id)
     if working_dir or "workingDir" in (clear or ()):
         tasks.unbind_all_but_worktrees(request.db, task_id)
     return _bound(request, task_id, working_dir)

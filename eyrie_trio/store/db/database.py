@@ -11,6 +11,7 @@ import orjson
 
 from eyrie_trio.protocol.errors import EyrieError, StorageError, over_limit
 from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
+from eyrie_trio.store.db import rewriting
 from eyrie_trio.store.db.reserve import Reserve
 from eyrie_trio.store.db.schema import MIGRATIONS
 
@@ -23,6 +24,9 @@ _APPLICATION_ID: Final = int.from_bytes(b"eyri")
 _CHECKPOINT_PAGES: Final = 400  # A checkpoint stalls every session until the disk has synced it.
 _WAL_BYTES_KEPT: Final = 4 * MIB
 _DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
+_WAY_OUT: Final = (
+    "Restore it with the rest of its home from a backup, or to start afresh set EYRIE_HOME to a new folder"
+)
 _NO_RESERVE: Final = Reserve()
 
 _Result = TypeVar("_Result")
@@ -45,6 +49,7 @@ class Counters:
     slow_appends = 0
     late_events_dropped = 0
     raw_failures = 0
+    index_rebuilds = 0
 
 
 class Database:
@@ -84,6 +89,18 @@ class Database:
             with suppress(apsw.Error):
                 self.connection.pragma("wal_checkpoint", "TRUNCATE")
             self.reserve.refill()
+
+    def mend_index(self, failure: Exception) -> bool:
+        """If a damaged search index may be the cause, makes an empty one. Returns whether it did."""
+        cause = failure.__cause__ or failure
+        if not isinstance(cause, apsw.CorruptError | apsw.SQLError | apsw.ConstraintError):
+            return False
+        with reporting_failures():
+            if not rewriting.has_damaged_index(self.connection):
+                return False
+            self.counters.index_rebuilds += 1
+            rewriting.empty_index(self.connection)
+        return True
 
     def touch(self, entity: str, entity_id: str) -> None:
         """Gives a changed or deleted entity the next revision, and announces it after the commit."""
@@ -130,10 +147,7 @@ def reporting_failures() -> Iterator[None]:
 
 def storage_error(cause: Exception) -> EyrieError:
     if isinstance(cause, _DAMAGE):
-        return EyrieError(
-            "storage.failed",
-            f"The home's eyrie.db is damaged ({cause}). Restore it, or move it away to start afresh.",
-        )
+        return EyrieError("storage.failed", f"The home's eyrie.db is damaged ({cause}). {_WAY_OUT}.")
     return EyrieError(
         "storage.failed",
         f"The home could not be read or written: {cause}. Check its disk's free space and its permissions.",
@@ -165,9 +179,12 @@ def open_database(
     vfs: str | None = None,
     migrations: Sequence[str] = MIGRATIONS,
     reserve: Reserve = _NO_RESERVE,
+    may_be_new: bool = True,
 ) -> Database:
     """Opens or creates the database, in the newest format. One that it refuses is left as it was."""
-    connect = partial(_connect, path, vfs, migrations, survives_power_loss=survives_power_loss)
+    connect = partial(
+        _connect, path, vfs, migrations, survives_power_loss=survives_power_loss, may_be_new=may_be_new
+    )
     try:
         try:
             connection = connect()
@@ -177,24 +194,27 @@ def open_database(
             connection = connect()
             reserve.refill()
     except _DAMAGE as error:
-        raise _refusal(path, f"is damaged ({error}). Restore it, or move it away to start afresh") from None
+        raise _refusal(path, f"is damaged ({error}). {_WAY_OUT}") from None
     except apsw.Error as error:
         raise _refusal(path, f"cannot be opened ({error}). Check its permissions and free space") from None
     return Database(connection, now, reserve)
 
 
 def _connect(
-    path: str, vfs: str | None, migrations: Sequence[str], *, survives_power_loss: bool
+    path: str, vfs: str | None, migrations: Sequence[str], *, survives_power_loss: bool, may_be_new: bool
 ) -> apsw.Connection:
     connection = apsw.Connection(path, vfs=vfs)
     try:
         version = _usable_version(connection, path, len(migrations))
+        if version == 0 and not may_be_new:
+            raise _refusal(path, f"is empty, though its home has the files of sessions. {_WAY_OUT}")
         _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
         for number, step in enumerate(migrations[version:], version + 1):
             with connection:
                 connection.execute(step).fetchall()
                 connection.pragma("application_id", _APPLICATION_ID)
                 connection.pragma("user_version", number)
+        rewriting.rewrite_if_due(connection)
     except BaseException:
         connection.close(force=True)
         raise
@@ -225,5 +245,6 @@ def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss
     connection.pragma("wal_autocheckpoint", _CHECKPOINT_PAGES)
     connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
     connection.pragma("synchronous", "FULL" if survives_power_loss else "NORMAL")
+    connection.pragma("secure_delete", "ON")  # What is deleted is overwritten.
     connection.pragma("foreign_keys", "ON")
     connection.transaction_mode = "IMMEDIATE"

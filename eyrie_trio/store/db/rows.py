@@ -48,9 +48,9 @@ def column(db: Database, query: str, *params: object) -> list[Any]:
     return [value for (value,) in db.execute(query, params)]
 
 
-def insert(db: Database, entity: Entity, **columns: object) -> str:
+def insert(db: Database, entity: Entity, entity_id: str | None = None, /, **columns: object) -> str:
     """Adds an entity, as a change that clients hear of, and returns its id."""
-    entity_id = new_id()
+    entity_id = entity_id or new_id()
     db.execute(
         f"INSERT INTO {entity}s (id, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})",
         (entity_id, *columns.values()),

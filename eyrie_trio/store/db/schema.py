@@ -18,6 +18,23 @@ _VISIBILITY: Final = """
     )
 """
 
+# They are derived from the log, and made anew whenever they cannot be trusted.
+SEARCH_TABLES: Final = """
+-- What search covers. `seq` is the event that has the text, and `key` is its row in the index.
+CREATE TABLE search_texts (
+    key INTEGER PRIMARY KEY,
+    session_key INTEGER NOT NULL,
+    opened_seq INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (session_key, opened_seq)
+);
+CREATE VIRTUAL TABLE search_index USING fts5(
+    folded, tokenize = 'trigram case_sensitive 1', detail = none, content = '', contentless_delete = 1
+);
+INSERT INTO search_index (search_index, rank) VALUES ('deletemerge', 30);  -- How much may be stale, in %.
+"""
+
 _VERSION_1: Final = f"""
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO counters VALUES ('revision', 0);
@@ -208,20 +225,7 @@ CREATE TABLE open_items (
     PRIMARY KEY (session_key, opened_seq)
 ) WITHOUT ROWID;
 
--- What search covers. `seq` is the event that has the text, and `key` is its row in the index.
-CREATE TABLE search_texts (
-    key INTEGER PRIMARY KEY,
-    session_key INTEGER NOT NULL,
-    opened_seq INTEGER NOT NULL,
-    seq INTEGER NOT NULL,
-    text TEXT NOT NULL,
-    UNIQUE (session_key, opened_seq)
-);
-CREATE VIRTUAL TABLE search_index USING fts5(
-    folded, tokenize = 'trigram case_sensitive 1', detail = none, content = '', contentless_delete = 1
-);
-INSERT INTO search_index (search_index, rank) VALUES ('deletemerge', 30);  -- How much may be stale, in %.
-
+{SEARCH_TABLES}
 CREATE TABLE queued_prompts (
     key INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -278,6 +282,26 @@ CREATE TABLE removed_worktrees (
     base_ref TEXT,
     saved_ref TEXT,
     UNIQUE (task_id, repo_path)
+);
+
+-- The first format left deleted text in its pages and its index, which did not normalise Unicode either.
+INSERT INTO counters VALUES
+    ('needs_rewrite', EXISTS (SELECT 1 FROM sessions)),
+    ('needs_merge', EXISTS (SELECT 1 FROM sessions)),
+    ('refold_below_key', EXISTS (SELECT 1 FROM sessions) * 0x7fffffffffffffff);
+
+-- A folder with no session is the daemon's to remove only if it is named here. Any other may be an app's,
+-- or belong to a later copy of this database.
+CREATE TABLE reaped_sessions (id BLOB PRIMARY KEY) WITHOUT ROWID;
+CREATE TRIGGER session_reaped AFTER DELETE ON sessions
+    BEGIN INSERT OR IGNORE INTO reaped_sessions VALUES (unhex(old.id)); END;
+
+ALTER TABLE tasks ADD COLUMN titled_after TEXT;  -- The session whose title it took.
+UPDATE tasks SET titled_after = (
+    SELECT id FROM sessions WHERE task_id = tasks.id AND (
+        tasks.title = suggested_title
+        OR tasks.title = title AND tasks.created_at >= created_at - 10  -- It was made for that session.
+    )
 );
 """
 

@@ -1,5 +1,6 @@
 """Tasks: their tree, their order among siblings, and their working directories."""
 
+import os
 from typing import Final
 
 from eyrie_trio.protocol import shapes
@@ -81,6 +82,31 @@ def insert(db: Database, project_id: str, title: str, parent_id: str | None = No
 def change(db: Database, task_id: str, **columns: object) -> None:
     rows.require(db, "task", task_id)
     rows.change(db, "task", task_id, updated_at=db.now(), **columns)
+
+
+def note_title_source(db: Database, task_id: str) -> None:
+    """A title that repeats one of its sessions' may quote a prompt, so it goes when that session does."""
+    db.execute(
+        """UPDATE tasks SET titled_after = (
+               SELECT id FROM live_sessions WHERE task_id = tasks.id
+               AND tasks.title IN (title, suggested_title) ORDER BY key
+           ) WHERE id = ?""",
+        (task_id,),
+    )
+
+
+def give_back_title(db: Database, session_id: str) -> None:
+    """If a deleted session's task was titled after it, names the task after its folder."""
+    query = """SELECT task_id, cwd FROM sessions JOIN live_tasks ON live_tasks.id = task_id
+               WHERE sessions.id = ?1 AND titled_after = ?1"""
+    for task_id, cwd in db.execute(query, (session_id,)).fetchall():
+        note_title_source(db, task_id)  # A fork may have that title too.
+        if rows.require(db, "task", task_id, "titled_after") == (None,):
+            change(db, task_id, title=title_of_folder(cwd))
+
+
+def title_of_folder(directory: str) -> str:
+    return os.path.basename(directory) or directory
 
 
 # The tree

@@ -1,10 +1,13 @@
 """Folders under the home that hold one sub-folder per session."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from eyrie_trio.protocol.ids import ID_PATTERN
 
 
 class SessionFolders:
@@ -24,9 +27,11 @@ class SessionFolders:
         self.folder(session_id).mkdir(mode=0o700, exist_ok=True)
 
     def names(self) -> Iterator[str]:
-        """Of the folders that are there. A link or a stray file is not ours."""
-        with suppress(FileNotFoundError), os.scandir(self.root) as entries:
-            yield from (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        """Of the folders that may be ours. A link, a stray file or a name that is no id is not."""
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
+            for entry in entries:
+                if re.fullmatch(ID_PATTERN, entry.name) and entry.is_dir(follow_symlinks=False):
+                    yield entry.name
 
     def remove(self, session_id: str) -> None:
         """Removes a session's folder, if it has one. Raises `OSError`."""
