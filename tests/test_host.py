@@ -17,13 +17,15 @@ def sleeper():
     started = []
 
     def start(**env):
-        started.append(subprocess.Popen(["/bin/sleep", "600"], env=env))
+        started.append(
+            subprocess.Popen(["/bin/sleep", "600"], env=env, stdout=subprocess.PIPE, start_new_session=True)
+        )
         return started[-1]
 
     yield start
     for process in started:
         process.kill()
-        process.wait()
+        process.communicate()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
@@ -53,14 +55,16 @@ def test_a_tree_is_found_by_its_tag_or_by_its_leader(sleeper):
     tag = new_id()
     tagged, leader = sleeper(**{host.AGENT_TAG_VARIABLE: tag}), sleeper()
     other = sleeper(**{host.AGENT_TAG_VARIABLE: new_id()})
-    host.kill_trees([host.ProcessTree(tag), host.identify(new_id(), leader.pid)])
+    host.stop_abandoned([host.ProcessTree(tag, sightings=()), host.identify(new_id(), leader.pid)], 60)
 
-    assert (tagged.wait(), leader.wait(), other.poll()) == (-9, -9, None)
+    assert (tagged.wait(), leader.wait(), other.poll()) == (-15, -15, None)
 
 
 def test_a_process_that_only_has_a_dead_agents_pid_is_spared(sleeper):
     stranger = sleeper()
-    tree = host.identify(new_id(), stranger.pid)
-    host.kill_trees([tree._replace(started_at=tree.started_at - 1)])
+    earlier = host.identify(new_id(), stranger.pid).started_at - 1
+    host.stop_abandoned(
+        [host.ProcessTree(new_id(), stranger.pid, earlier, [(stranger.pid, earlier, earlier)])], 0
+    )
 
     assert stranger.poll() is None

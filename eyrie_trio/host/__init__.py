@@ -12,17 +12,17 @@ from eyrie_trio.host._posix.daemons import (
 )
 from eyrie_trio.host._posix.folders import default_home, user_home, usual_program_folders
 from eyrie_trio.host._posix.locks import FileLock, try_lock
-from eyrie_trio.host._posix.processes import (
-    AGENT_TAG_VARIABLE,
-    ProcessTree,
-    describe_exit,
-    identify,
-    kill_trees,
-    spawn_tree,
-    stop_tree,
-)
+from eyrie_trio.host._posix.processes import describe_exit, spawn_tree, stop_abandoned, stop_tree
 from eyrie_trio.host._posix.sockets import Listener, connect_to
 from eyrie_trio.host._posix.stdio import fresh_terminal_input, stop_requests, take_stdio, widen_pipe
+from eyrie_trio.host._posix.trees import (
+    AGENT_TAG_VARIABLE,
+    ProcessTree,
+    identify,
+    is_abandoned,
+    look_at,
+    new_tag,
+)
 
 __all__ = [
     "AGENT_TAG_VARIABLE",
@@ -34,11 +34,14 @@ __all__ = [
     "describe_exit",
     "fresh_terminal_input",
     "identify",
+    "is_abandoned",
     "keep_freed_memory",
-    "kill_trees",
+    "look_at",
+    "new_tag",
     "raise_open_file_limit",
     "spawn_tree",
     "start_daemon",
+    "stop_abandoned",
     "stop_requests",
     "stop_tree",
     "take_over",

@@ -13,22 +13,32 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
+from eyrie_trio.providers.commands import CommandWatch
 from eyrie_trio.providers.contract import Emit, Launch, Line
 from eyrie_trio.providers.lines import LineReader, Translate
 
 HANDSHAKE_SECONDS: Final = 60.0
 EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.
-TERMINATE_SECONDS: Final = 1.5
+TERMINATE_SECONDS: Final = 2.0
 LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
 
+_JOBS_NAMED: Final = 5
+_JOB_CHARACTERS: Final = 80
 _READ_BYTES: Final = 64 * KIB
 _FLOOD_READ_BYTES: Final = 256 * KIB
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def jobs_ended(jobs: Sequence[str]) -> Notice:
+    named = ", ".join(f"`{job[:_JOB_CHARACTERS]}`" for job in jobs[:_JOBS_NAMED])
+    more = f" and {len(jobs) - _JOBS_NAMED} more" if len(jobs) > _JOBS_NAMED else ""
+    text = f"Background jobs were stopped with the agent: {named}{more}. Start one with setsid to keep it."
+    return Notice("warning", "process.stopped", text.encode(errors="replace").decode())
 
 
 class AgentProcess:
@@ -44,6 +54,7 @@ class AgentProcess:
         self._in_use = trio.CancelScope()
         self._is_ready = False
         self._fault: str | None = None
+        self._watch = CommandWatch(launch.ledger)
 
     def send(self, message: Mapping[str, Any]) -> None:
         """Queues one line for the agent's stdin. It never waits, so lines keep the order of the calls."""
@@ -52,6 +63,7 @@ class AgentProcess:
             return
         self._input += orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)
         self._input_waiting.set()
+        self._watch.expect_command()  # It may be a prompt or an approval.
 
     async def say(self, *bodies: Body) -> None:
         """Logs what the dialect has to say itself, after all the lines translated so far."""
@@ -72,7 +84,7 @@ class AgentProcess:
         output is translated. If the process ends first, or `ready` comes too late, the block is cancelled and
         raises `EyrieError`.
         """
-        process, tree = await self._spawn(args, env or {})
+        process = await self._spawn(args, env or {})
         async with open_plain_nursery() as nursery:
             pipes = trio.CancelScope(shield=True)
             nursery.start_soon(self._tend_pipes, process, translate, pipes)
@@ -82,14 +94,12 @@ class AgentProcess:
                     yield
             finally:
                 with trio.CancelScope(shield=True):
-                    await self._stop(process, tree)
+                    await self._stop(process)
                 pipes.relative_deadline = LAST_READ_SECONDS
         if self._in_use.cancelled_caught:
             raise self._death(process)
 
-    async def _spawn(
-        self, args: Sequence[str], defaults: Mapping[str, str]
-    ) -> tuple[trio.Process, host.ProcessTree]:
+    async def _spawn(self, args: Sequence[str], defaults: Mapping[str, str]) -> trio.Process:
         program, cwd, ledger = self._launch.program, self._launch.cwd, self._launch.ledger
         if not os.path.isdir(cwd):
             message = f"The working directory {cwd} no longer exists. Restore it."
@@ -98,10 +108,9 @@ class AgentProcess:
             program._replace(env={**defaults, **program.env}), self._launch.environment
         )
         executable = programs.locate(program, env)
-        programs.prefer_sibling_node(executable, env)
-        argv = [executable, *program.args, *args]
+        argv = [*programs.command_for(executable, env), *program.args, *args]
         await trio.lowlevel.checkpoint_if_cancelled()
-        tag = new_id()
+        tag = host.new_tag(new_id())
         ledger.announce(tag)  # First, so that no moment leaves a process unrecorded.
         try:
             with trio.CancelScope(shield=True):
@@ -110,9 +119,8 @@ class AgentProcess:
             ledger.forget(tag)
             message = f"{program.name} ({executable}) cannot start: {error}"
             raise EyrieError("provider.failed", message) from None
-        tree = host.identify(tag, process.pid)
-        ledger.record(tree)
-        return process, tree
+        self._watch.begin(host.identify(tag, process.pid))
+        return process
 
     async def _tend_pipes(self, process: trio.Process, translate: Translate, scope: trio.CancelScope) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
@@ -121,7 +129,10 @@ class AgentProcess:
                 nursery.start_soon(self._write_input, process.stdin)
                 nursery.start_soon(self._read_output, process.stdout, LineReader(translate), scope)
                 nursery.start_soon(self._read_stderr, process.stderr)
-                await process.wait()
+                async with trio.open_nursery() as watching:
+                    watching.start_soon(self._watch.run)
+                    await process.wait()
+                    watching.cancel_scope.cancel()
                 self._give_up()
 
     async def _write_input(self, stdin: trio.abc.SendStream) -> None:
@@ -142,6 +153,7 @@ class AgentProcess:
                 read_bytes = _FLOOD_READ_BYTES
                 host.widen_pipe(stdout, read_bytes)
             if lines := reader.feed(bytes(chunk)):
+                self._watch.follow(lines)
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
                     await self._emit(lines)
@@ -162,13 +174,16 @@ class AgentProcess:
             self._fault = fault or "ended"
             self._in_use.cancel()
 
-    async def _stop(self, process: trio.Process, tree: host.ProcessTree) -> None:
+    async def _stop(self, process: trio.Process) -> None:
+        tree = self._watch.look()
         self._input_ended = True
         self._input_waiting.set()
         with trio.move_on_after(EXIT_SECONDS):
             await process.wait()
-        await host.stop_tree(process, tree, TERMINATE_SECONDS, session_id=process.pid)
-        self._launch.ledger.forget(tree.tag)
+        jobs = await host.stop_tree(process, tree, TERMINATE_SECONDS)
+        self._watch.end()
+        if jobs:
+            await self.say(jobs_ended(jobs))
 
     def _death(self, process: trio.Process) -> EyrieError:
         fault = self._fault or f"did not finish its handshake within {HANDSHAKE_SECONDS:g} s, and ended"

@@ -1,22 +1,23 @@
 """Finding an agent's program, and the environment that it runs in."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Final
 
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.marks import without_marks
 
-# These describe whatever started the daemon, and would mislead an agent or the programs that it runs.
-_HOST_VARIABLES: Final = ("ELECTRON_RUN_AS_NODE", "CLAUDECODE")
+_NODE_SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env node\s")
 
 
 def environment_for(program: Program, client: Mapping[str, str] | None = None) -> dict[str, str]:
     """The client's environment, or else the daemon's, under the provider's own."""
-    inherited = os.environ if client is None else client
-    env = {name: value for name, value in inherited.items() if name not in _HOST_VARIABLES}
+    env = without_marks(os.environ if client is None else client)
     env.update(program.env)
     candidates = host.usual_program_folders(host.user_home(env))
     usual = [str(folder) for folder in candidates if os.path.isdir(folder)]
@@ -44,8 +45,16 @@ def locate(program: Program, env: dict[str, str]) -> str:
     )
 
 
-def prefer_sibling_node(executable: str, env: dict[str, str]) -> None:
-    """An agent installed under nvm is a script for the node beside it, whatever older one `PATH` has."""
+def command_for(executable: str, env: dict[str, str]) -> list[str]:
+    """An agent installed under nvm is a script for the node beside it, whatever older one `PATH` has.
+
+    Its commands keep the user's `PATH`, and get that node only if they would have none.
+    """
     folder = os.path.dirname(executable)
-    if shutil.which("node", path=folder) and shutil.which("node", path=env["PATH"]) != f"{folder}/node":
-        env["PATH"] = os.pathsep.join([folder, env["PATH"]])
+    if node := shutil.which("node", path=folder):
+        if not shutil.which("node", path=env["PATH"]):
+            env["PATH"] += os.pathsep + folder
+        with suppress(OSError), open(executable, "rb") as script:
+            if _NODE_SHEBANG.match(script.read(32)):
+                return [node, executable]
+    return [executable]

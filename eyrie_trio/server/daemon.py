@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -13,9 +13,11 @@ from eyrie_trio import __version__, host
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.history.search import Search
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.contract import Dialect
+from eyrie_trio.providers.process import TERMINATE_SECONDS, jobs_ended
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.server.request import Parts
@@ -29,6 +31,7 @@ from eyrie_trio.store.entities import runs
 from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
+from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
@@ -53,11 +56,17 @@ async def open_daemon(
 
 
 def _stop_orphaned_agents(db: Database) -> None:
+    """A copy of a home remembers the agents of the original, whose daemon may be alive."""
     ledger = ProcessLedger(db)
-    if trees := [host.ProcessTree(*row) for row in ledger.remembered()]:
-        host.kill_trees(trees)
-        for tree in trees:
-            ledger.forget(tree.tag)
+    remembered = [(session_id, host.ProcessTree(*row)) for session_id, row in ledger.remembered()]
+    orphans = [(session_id, tree) for session_id, tree in remembered if host.is_abandoned(tree)]
+    ended = host.stop_abandoned([tree for _session_id, tree in orphans], TERMINATE_SECONDS)
+    for (session_id, _tree), jobs in zip(orphans, ended, strict=True):
+        if session_id and jobs:
+            with suppress(EyrieError), appending(db, session_id) as log:  # It may have been deleted.
+                log.append([jobs_ended(jobs)])
+    for _session_id, tree in remembered:
+        ledger.forget(tree.tag)
 
 
 class Daemon:

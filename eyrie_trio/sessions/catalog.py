@@ -54,7 +54,6 @@ class Catalog:
         self._dialects = dialects
         self._home = home
         self._check_directory = check_directory
-        self._ledger = ProcessLedger(db)
         self._probes = trio.CapacityLimiter(PROBES_MAX)
         self._infos: dict[tuple[str, str, bool], ProviderInfo] = {}  # By provider, directory and trust.
 
@@ -81,7 +80,7 @@ class Catalog:
             session.provider_id,
             entry.program,
             session.cwd,
-            self._ledger,
+            ProcessLedger(self._db, session_id),
             session.agent_options,
             sessions.is_trusted(self._db, session),
             Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
@@ -105,7 +104,7 @@ class Catalog:
                 return self._infos[key]
             entry = self.entry(provider_id)
             self._infos.pop(key, None)
-            launch = Launch(provider_id, entry.program, cwd, self._ledger, trusted=trusted)
+            launch = Launch(provider_id, entry.program, cwd, ProcessLedger(self._db), trusted=trusted)
             info = await entry.dialect.probe(launch)
             if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
                 return info

@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from eyrie_trio.providers.contract import Program
-from eyrie_trio.providers.programs import environment_for, locate, prefer_sibling_node
+from eyrie_trio.providers.marks import without_marks
+from eyrie_trio.providers.programs import command_for, environment_for, locate
 from tests.support.kit import refused
 
 AGENT = Program("The agent", "eyrie-test-agent", install_hint="npm install it")
@@ -18,12 +19,13 @@ def _bare_environment(tmp_path, monkeypatch):
 def install(folder, name=AGENT.executable):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / name).touch(0o755)
+    (folder / name).write_text("#!/usr/bin/env node\n")
     return str(folder / name)
 
 
 def node_for(program):
     env = environment_for(program)
-    prefer_sibling_node(locate(program, env), env)
+    command_for(locate(program, env), env)
     return shutil.which("node", path=env["PATH"])
 
 
@@ -34,12 +36,19 @@ def test_an_agent_in_local_bin_is_found_and_gets_the_newest_node_of_nvm(tmp_path
     assert (locate(AGENT, environment_for(AGENT)), node_for(AGENT)) == (agent, nodes[1])
 
 
-def test_an_agent_under_nvm_gets_the_node_beside_it_rather_than_the_systems(tmp_path):
-    install(tmp_path / "system", "node")
-    install(folder := tmp_path / ".nvm/versions/node/v20.0.0/bin")
-    node = install(folder, "node")
+def test_an_agent_runs_on_the_node_beside_it_and_its_commands_on_the_users_first(tmp_path, monkeypatch):
+    users_node = install(tmp_path / "project-tools", "node")
+    agent, node = install(tmp_path / "nvm-bin"), install(tmp_path / "nvm-bin", "node")
+    monkeypatch.setenv("PATH", f"{tmp_path}/project-tools:{tmp_path}/nvm-bin")
 
-    assert node_for(AGENT) == node
+    assert command_for(agent, environment_for(AGENT)) == [node, agent]
+    assert node_for(AGENT) == users_node
+
+
+def test_an_agent_is_looked_for_on_its_clients_path(tmp_path):
+    agent = install(tmp_path / "client")
+
+    assert locate(AGENT, environment_for(AGENT, {"PATH": f"{tmp_path}/client"})) == agent
 
 
 def test_path_outranks_the_usual_places(tmp_path):
@@ -65,3 +74,29 @@ def test_the_hosts_own_variables_are_removed_and_the_providers_win(monkeypatch):
 
     assert not env.keys() & {"ELECTRON_RUN_AS_NODE", "CLAUDECODE"}
     assert (env["KEPT"], env["REPLACED"]) == ("host", "provider")
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        (
+            {"CLAUDE_CODE_SESSION_ID": "1", "CLAUDE_CODE_ENTRYPOINT": "cli", "CLAUDE_CODE_USE_BEDROCK": "1"},
+            {"CLAUDE_CODE_USE_BEDROCK": "1"},
+        ),
+        (
+            {
+                "APPIMAGE": "/a",
+                "APPDIR": "/m",
+                "PYTHONHOME": "/m/usr",
+                "LIBS": "/m/lib:/mine:",
+                "URL": "a::b",
+            },
+            {"LIBS": "/mine", "URL": "a::b"},
+        ),
+        ({"APPDIR": "/srv", "LIBS": "/srv/lib"}, {"APPDIR": "/srv", "LIBS": "/srv/lib"}),
+        ({"_PYI_APPLICATION_HOME_DIR": "/t", "_PYI_ARCHIVE_FILE": "/a", "LD_LIBRARY_PATH": "/t"}, {}),
+        ({"LD_LIBRARY_PATH": "/t:/mine", "LD_LIBRARY_PATH_ORIG": "/mine"}, {"LD_LIBRARY_PATH": "/mine"}),
+    ],
+)
+def test_marks_go_and_the_users_settings_stay(given, kept):
+    assert without_marks(given) == kept

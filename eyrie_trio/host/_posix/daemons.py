@@ -12,8 +12,8 @@ from typing import Final
 import trio
 
 from eyrie_trio.host._posix.locks import FileLock
-from eyrie_trio.host._posix.processes import AGENT_TAG_VARIABLE
 from eyrie_trio.host._posix.sockets import socket_stream
+from eyrie_trio.host._posix.trees import AGENT_TAG_VARIABLE
 
 _OPEN_FILES_WANTED: Final = 8192
 

@@ -303,6 +303,9 @@ UPDATE tasks SET titled_after = (
         OR tasks.title = title AND tasks.created_at >= created_at - 10  -- It was made for that session.
     )
 );
+
+ALTER TABLE agent_processes ADD COLUMN session_id TEXT;
+ALTER TABLE agent_processes ADD COLUMN sightings TEXT NOT NULL DEFAULT '[]';
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2)

@@ -1,30 +1,40 @@
 """The agents that are running, so that the next daemon can stop them if this one dies."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, from_json, to_json
 
-TreeRow = tuple[str, int | None, float | None]
+TreeRow = tuple[str, int | None, float | None, Sequence[tuple[int, float, float]] | None]
 
 
-class ProcessLedger:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+class ProcessLedger(NamedTuple):
+    db: Database
+    session_id: str | None = None
+    """The one whose agents it records. A probe has none."""
 
     def announce(self, tag: str) -> None:
-        with self._db.transaction():
-            self._db.execute("INSERT INTO agent_processes (tag) VALUES (?)", (tag,))
+        with self.db.transaction():
+            self.db.execute(
+                "INSERT INTO agent_processes (tag, session_id) VALUES (?, ?)", (tag, self.session_id)
+            )
 
     def record(self, tree: TreeRow) -> None:
         # The tag alone finds the process too, so a failure here is no reason to abandon it.
-        with suppress(EyrieError), self._db.transaction():
-            self._db.execute("REPLACE INTO agent_processes VALUES (?, ?, ?)", tree)
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute(
+                "UPDATE agent_processes SET pid = ?2, started_at = ?3, sightings = ?4 WHERE tag = ?1",
+                (*tree[:3], to_json(tree[3])),
+            )
 
     def forget(self, tag: str) -> None:
         # A row that stays matches no process, and the next start removes it.
-        with suppress(EyrieError), self._db.transaction():
-            self._db.execute("DELETE FROM agent_processes WHERE tag = ?", (tag,))
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute("DELETE FROM agent_processes WHERE tag = ?", (tag,))
 
-    def remembered(self) -> list[TreeRow]:
-        return list(self._db.execute("SELECT tag, pid, started_at FROM agent_processes"))
+    def remembered(self) -> list[tuple[str | None, TreeRow]]:
+        """Every session's, each with that session's id."""
+        rows = self.db.execute("SELECT session_id, tag, pid, started_at, sightings FROM agent_processes")
+        return [(owner, (tag, pid, started, from_json(seen))) for owner, tag, pid, started, seen in rows]

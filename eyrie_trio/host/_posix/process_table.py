@@ -1,0 +1,97 @@
+"""What the system tells of running processes. Any of it may be hidden, and then reads as absent."""
+
+import glob
+import os
+import signal
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Final, Literal
+
+import psutil
+
+_SHELLS: Final = frozenset({"sh", "ash", "bash", "dash", "fish", "ksh", "zsh"})
+_LISTS_CHILDREN: Final = os.path.exists("/proc/thread-self/children")
+
+
+class Process:
+    """One process, at one moment. Only Linux shows its ignored signals and its stdout."""
+
+    def __init__(self, pid: int) -> None:
+        self._handle = psutil.Process(pid)
+        self.pid = pid
+        self.group, self.session = os.getpgid(pid), os.getsid(pid)
+        with self._handle.oneshot():
+            self.parent_pid = self._handle.ppid()
+            self.started_at = self._handle.create_time()
+            self.has_ended = self._handle.status() == psutil.STATUS_ZOMBIE
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        with suppress(psutil.Error, OSError):
+            return self._handle.environ()
+        return {}
+
+    @cached_property
+    def arguments(self) -> list[str]:
+        with suppress(psutil.Error, OSError):
+            return self._handle.cmdline()
+        return []
+
+    @property
+    def is_shell(self) -> bool:
+        with suppress(psutil.Error, OSError):
+            return os.path.basename(self._handle.exe()) in _SHELLS
+        return False
+
+    @property
+    def typed_as(self) -> str:
+        """The first word of the shell command that started it, which bash and zsh leave in `_`."""
+        return os.path.basename(self.environment.get("_", ""))
+
+    def ignores(self, number: signal.Signals) -> bool:
+        with suppress(OSError):
+            mask = Path(f"/proc/{self.pid}/status").read_bytes().partition(b"\nSigIgn:")[2].split()[:1]
+            return any(int(digits, 16) >> (number - 1) & 1 for digits in mask)
+        return False
+
+    @property
+    def stdout(self) -> Literal["captured", "file", "other"]:
+        """`captured` is how a program reads its child's output: a pipe, a socket or a removed file."""
+        with suppress(OSError):
+            file = os.stat(f"/proc/{self.pid}/fd/1")
+            if stat.S_ISREG(file.st_mode):
+                return "file" if file.st_nlink else "captured"
+            if stat.S_ISFIFO(file.st_mode) or stat.S_ISSOCK(file.st_mode):
+                return "captured"
+        return "other"
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(psutil.Error):
+            self._handle.send_signal(number)  # It checks that the pid is still this process's.
+
+
+def living(pids: Iterable[int] | None = None) -> dict[int, Process]:
+    """Those of `pids` that are running, or all that are."""
+    found = {}
+    for pid in psutil.pids() if pids is None else pids:
+        with suppress(psutil.Error, OSError):
+            if not (process := Process(pid)).has_ended:
+                found[pid] = process
+    return found
+
+
+def family(pid: int) -> list[int]:
+    """A process and its descendants."""
+    pids = [pid]
+    if not _LISTS_CHILDREN:  # This reads every process, so it costs far more.
+        with suppress(psutil.Error):
+            pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+        return pids
+    for parent in pids:
+        for listing in glob.glob(f"/proc/{parent}/task/*/children"):
+            with suppress(OSError):
+                pids += map(int, Path(listing).read_bytes().split())
+    return pids

@@ -1,0 +1,162 @@
+"""Which processes are a program's, and which have detached themselves and are the user's.
+
+A program's are those in its own OS session and, for an agent, in the sessions that it gives its commands.
+What leaves those sessions, or runs under `nohup`, has detached itself. In doubt a process is the user's.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+if TYPE_CHECKING:
+    from eyrie_trio.host._posix.process_table import Process
+
+AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
+"""Set for an agent and inherited by its commands. It finds those that were never seen as its children."""
+
+_SIGHTINGS_KEPT: Final = 64
+_CLOCK_STEP_SECONDS: Final = 60.0  # Setting the clock moves every start time.
+
+Sighting = tuple[int, float, float]
+"""An OS session, and when the oldest and the newest of the processes seen in it had started.
+
+Its number is reused in time. While it holds a process from between those two moments, it has not been.
+"""
+
+
+class ProcessTree(NamedTuple):
+    """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
+
+    tag: str
+    pid: int | None = None
+    started_at: float | None = None
+    sightings: Sequence[Sighting] | None = None
+    """None for a program such as git, whose commands stay in its own session."""
+
+
+def _living(pids: Sequence[int] | None = None, *, under: int | None = None) -> dict[int, Process]:
+    from eyrie_trio.host._posix import process_table  # A daemon that starts nothing never imports psutil.
+
+    return process_table.living(process_table.family(under) if under else pids)
+
+
+def new_tag(unique: str) -> str:
+    """It names this daemon too, so that one on a copy of its home can tell that it is alive."""
+    [daemon] = _living([os.getpid()]).values()
+    return f"{unique}-{daemon.pid}-{daemon.started_at:.0f}"
+
+
+def is_abandoned(tree: ProcessTree) -> bool:
+    """Whether the daemon that started it is gone."""
+    match tree.tag.split("-"):
+        case [_unique, pid, started_at]:
+            daemon = _living([int(pid)]).get(int(pid))
+            is_same = daemon and abs(daemon.started_at - float(started_at)) < _CLOCK_STEP_SECONDS
+            return not is_same or int(pid) == os.getpid()
+    # The first release's tags name no daemon, but a living one is its agent's parent.
+    parents = _living([agent.parent_pid for agent in _living([tree.pid] if tree.pid else []).values()])
+    return not any({"serve", "eyrie_trio.server.shared"} & {*parent.arguments} for parent in parents.values())
+
+
+def identify(tag: str, pid: int) -> ProcessTree:
+    """The tree of an agent that has just started."""
+    agent = _living([pid]).get(pid)
+    if agent is None:
+        return ProcessTree(tag, sightings=())
+    return ProcessTree(tag, pid, agent.started_at, ((pid, agent.started_at, agent.started_at),))
+
+
+def look_at(tree: ProcessTree) -> ProcessTree:
+    """Notes a living agent's commands: once it is dead, little tells them from what has detached itself."""
+    table = _living(under=tree.pid) if tree.pid else {}
+    sightings = {sighting[0]: sighting for sighting in tree.sightings or ()}
+    for session in {tree.pid or 0, *_commands(tree.pid, table)}:
+        if starts := [process.started_at for process in table.values() if process.session == session]:
+            sightings[session] = (session, min(starts), max(starts))
+    running = {process.session for process in table.values()}
+    kept = sorted(sightings.values(), key=lambda sighting: (sighting[0] in running, sighting[1]))
+    return tree._replace(sightings=tuple(kept[-_SIGHTINGS_KEPT:]))
+
+
+def _commands(agent_pid: int | None, table: Mapping[int, Process]) -> Iterator[int]:
+    """The sessions that the agent has begun, behind a launcher or not. A shell's come from `setsid`."""
+    for process in table.values():
+        parent = table.get(process.parent_pid)
+        if process.session == process.pid and parent and parent.group == agent_pid and not parent.is_shell:
+            yield process.session
+
+
+class Survey:
+    """Finds a tree's processes, again and again over the few seconds that stopping them takes."""
+
+    def __init__(self, tree: ProcessTree, child_pid: int | None = None) -> None:
+        """`child_pid` is the tree's first process, if that is this one's child and was alive a moment ago."""
+        self._tree = tree
+        self._leader_pid = child_pid
+        self._sessions = {child_pid} if child_pid else set()
+        self._members: set[tuple[int, float]] = set()
+        self._table: dict[int, Process] = {}
+
+    def members(self) -> list[Process]:
+        self._table = _living()
+        self._table.pop(os.getpid(), None)  # A dead daemon's agent may have started this one.
+        if self._tree.sightings is not None:
+            self._find_sessions(self._tree.sightings)
+        inside = [process for process in self._table.values() if process.session in self._sessions]
+        members = [process for process in inside if not self._is_under_nohup(process)]
+        self._members |= {(member.pid, member.started_at) for member in members}
+        return members
+
+    def _find_sessions(self, sightings: Sequence[Sighting]) -> None:
+        tree = self._tree
+        spans = {session: (first, last) for session, first, last in sightings}
+        if tree.pid and tree.started_at:
+            spans.setdefault(tree.pid, (tree.started_at, tree.started_at))
+        for process in self._table.values():
+            if span := spans.get(process.session):
+                is_ours = span[0] <= process.started_at <= span[1] or self._is_tagged(process)
+            else:
+                is_ours = self._is_tagged(process) and self._looks_left_behind(process)
+            if is_ours:
+                self._sessions.add(process.session)
+        if tree.pid in self._sessions:
+            self._leader_pid = tree.pid
+            self._sessions.update(_commands(tree.pid, self._table))
+
+    def _is_tagged(self, process: Process | None) -> bool:
+        return process is not None and process.environment.get(AGENT_TAG_VARIABLE) == self._tree.tag
+
+    def _looks_left_behind(self, process: Process) -> bool:
+        """For a process in a session that was never seen, as that of a very short or very new command."""
+        if self._is_tagged(self._table.get(process.parent_pid)) or process.typed_as == "setsid":
+            return False
+        is_job = process.ignores(signal.SIGINT)  # As a shell's `&` has it do.
+        if process.session == process.pid:  # A command whose agent has died, unless a shell started it.
+            return not process.typed_as and not is_job and process.stdout != "other"
+        return process.session not in self._table and is_job and process.stdout == "captured"
+
+    def _is_under_nohup(self, process: Process) -> bool:
+        """The oldest of its line inside the tree counts, and any that differs from its parent."""
+        while process.pid != self._leader_pid and (process.pid, process.started_at) not in self._members:
+            parent = self._table.get(process.parent_pid)
+            if parent is None or parent.session not in self._sessions:
+                return _outlives_hangup(process)
+            if _outlives_hangup(process) and not _outlives_hangup(parent):
+                return True
+            process = parent
+        return False
+
+
+def left_running(members: Sequence[Process]) -> list[Process]:
+    """Those that a command has left behind it."""
+    pids = {member.pid for member in members}
+    return [job for job in members if job.pid != job.session and job.parent_pid not in pids]
+
+
+def _outlives_hangup(process: Process) -> bool:
+    """Node resets the signal, so the word counts too. What also ignores SIGTERM is only stubborn."""
+    ignores_only_hangup = process.ignores(signal.SIGHUP) and not process.ignores(signal.SIGTERM)
+    return ignores_only_hangup or process.typed_as == "nohup"
