@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not NVIM.exists(), reason="Neovim is not install
 
 # Stands in for the user's notification and picker plugins. `picks` are the labels to choose, in order.
 USER = """
-notes, picks = {}, {}
+notes, picks, own_notify = {}, {}, vim.notify
 vim.notify = function(text) table.insert(notes, text) end
 vim.ui.input = function(_, done) done(table.remove(picks, 1)) end
 vim.ui.select = function(items, options, done)
@@ -41,10 +41,18 @@ class Neovim:
         self._replies = msgpack.Unpacker(process.stdout)
 
     def lua(self, code, *arguments):
-        self._process.stdin.write(msgpack.packb([0, 0, "nvim_exec_lua", [code, arguments]]))
-        _kind, _id, error, result = next(self._replies)
+        return self.request("nvim_exec_lua", code, arguments)
+
+    def request(self, method, *arguments):
+        self._process.stdin.write(msgpack.packb([0, 0, method, arguments]))
+        _kind, _id, error, result = next(message for message in self._replies if message[0] == 1)
         assert error is None, error
         return result
+
+    def attach_screen(self):
+        """Without one, Neovim answers its own dialogs. Its own `notify` shows messages, as well as `notes`."""
+        self.lua("local note = vim.notify; vim.notify = function(...) note(...); own_notify(...) end")
+        self.request("nvim_ui_attach", 60, 20, {})
 
     def run(self, command, picks=()):
         self.lua("local command; command, picks = ...; vim.cmd(command)", command, picks)
@@ -98,6 +106,40 @@ def test_a_turn_streams_in_and_its_approval_is_answered(neovim, shared_home):
     assert (shared_home.work / "eyrie-demo.txt").exists()
     assert neovim.transcript.count("I created") == 1
     assert neovim.lua("return { #vim.api.nvim_list_wins(), vim.bo.buftype }") == [2, ""]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.parametrize("typed", ["", "mine"])
+def test_an_edit_of_the_open_file_opens_no_dialog_and_loses_no_text(neovim, shared_home, exists, typed):
+    path = shared_home.work / "a-file-with-a-name-too-long-for-one-line.txt"
+    if exists:
+        path.write_text("old\n")
+    session = shared_home.relay().session("demo", shared_home.work)
+    neovim.run(f"edit {path.name} | EyrieOpen {session.id}")
+    neovim.attach_screen()
+    neovim.request("nvim_input", f"i{typed}")
+    path.write_text("theirs\n")
+
+    session.start("hello")
+
+    def has_ended():
+        assert neovim.request("nvim_get_mode")["mode"] == "i"  # In a dialog, Neovim answers nothing else.
+        return "you can interrupt it" in neovim.transcript
+
+    eventually(has_ended)
+    neovim.request("nvim_input", "l<CR>o")
+    lines = neovim.lua("return vim.fn.getline(1, '$')")
+    assert lines == (["minel", "oold" if exists else "o"] if typed else ["l", "otheirs"])
+    assert sum("Your text is kept" in note for note in neovim.lua("return notes")) == bool(typed)
+
+
+def test_the_list_of_sessions_does_not_open_once_the_user_has_typed_on(neovim, shared_home):
+    shared_home.relay().session("demo", shared_home.work)
+    neovim.lua("vim.ui.select = function() error('It opened.') end")
+
+    neovim.request("nvim_input", ":EyrieOpen<CR>iwords")
+
+    neovim.wait_for("Run :EyrieOpen again")
 
 
 @pytest.mark.parametrize(("picks", "answer"), [(["Owl"], "Owl"), (["Something else", "Wren"], "Wren")])

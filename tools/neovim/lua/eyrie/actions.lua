@@ -3,9 +3,11 @@
 local Connection = require("eyrie.connection")
 local View = require("eyrie.view")
 local dialogs = require("eyrie.dialogs")
+local files = require("eyrie.files")
 
 local WINDOW_MS = 50
 local RECONNECT_MS = 500
+local MAY_CHANGE_FILES = { ["tool.completed"] = true, ["run.completed"] = true, ["session.rewound"] = true }
 
 -- For refusals whose own advice names a method that has no command here.
 local ADVICE = {
@@ -25,7 +27,7 @@ end
 
 local function report(problem)
   vim.schedule(function()
-    vim.notify("eyrie: " .. problem, vim.log.levels.ERROR)
+    dialogs.tell(problem, vim.log.levels.WARN) -- An error would discard the keys that were typed ahead.
   end)
 end
 
@@ -79,11 +81,12 @@ local function on_page(page)
   local waiting = view.timeline:pending()
   if waiting and waiting ~= waiting_before and page.throughSeq == page.lastSeq then
     -- No dialog opens by itself: it would take the keys that the user is typing as an answer.
-    vim.notify("eyrie: the agent is waiting. Run :EyrieAnswer.")
+    dialogs.tell("the agent is waiting. Run :EyrieAnswer.")
   end
   for _, event in ipairs(page.events) do
-    if event.type == "tool.completed" then
-      return vim.cmd("silent! checktime") -- It may have changed files that are open.
+    if MAY_CHANGE_FILES[event.type] then
+      local kept = table.concat(files.reload(), ", ")
+      return kept ~= "" and report(kept .. " changed on disk. Your text is kept; :edit! drops it.")
     end
   end
 end
@@ -199,9 +202,13 @@ M.open = action(function(session_id)
   if session_id then
     return show(call("session.get", { sessionId = session_id }).id)
   end
-  local sessions = call("session.list", { cwd = vim.fn.getcwd() }).items
+  local sessions, has_typed = dialogs.watch_keys(function()
+    return call("session.list", { cwd = vim.fn.getcwd() }).items
+  end)
   if #sessions == 0 then
     error("This directory has no sessions yet. Run :Eyrie.", 0)
+  elseif has_typed then
+    return dialogs.tell("the sessions are ready. Run :EyrieOpen again.")
   end
   local chosen = dialogs.select("Session", sessions, function(session)
     return ("%s (%s, %s)"):format(session.title or "Untitled", session.providerId, session.status)

@@ -12,9 +12,42 @@ function M.await(start, ...)
   return coroutine.yield()
 end
 
+--- Returns the result of `wait()`, and whether the user typed meanwhile. If so, no dialog may follow.
+function M.watch_keys(wait)
+  local has_typed = false
+  local listener = vim.on_key(function(_, typed)
+    has_typed = has_typed or typed ~= ""
+  end)
+  local ok, result = pcall(wait)
+  vim.on_key(nil, listener)
+  return ok and result or error(result, 0), has_typed
+end
+
 --- Pickers fail on a line break, and Vim's functions on a NUL.
 local function one_line(text)
   return (text:gsub("[%z\1-\32]+", " "))
+end
+
+--- A message that takes no key, as a long one would with "Press ENTER". What does not fit is in `:messages`.
+function M.tell(text, level)
+  text = "eyrie: " .. text
+  if vim.fn.strdisplaywidth(text) <= vim.v.echospace and not text:find("\n") then
+    vim.cmd.redraw() -- Or it would pile up on the message before.
+    return vim.notify(text, level)
+  end
+  local can_skip_prompt = vim.fn.exists("&messagesopt") == 1 -- It came with Neovim 0.11.
+  local more, options = vim.o.more, can_skip_prompt and vim.o.messagesopt
+  if options then
+    vim.o.more, vim.o.messagesopt = false, options:gsub("hit%-enter", "wait:0")
+  end
+  vim.notify(text, level)
+  if options then
+    vim.o.more, vim.o.messagesopt = more, options
+    vim.cmd.redraw()
+    local rest = "… :messages"
+    text = vim.fn.printf("%." .. math.max(vim.v.echospace - #rest, 1) .. "S", one_line(text))
+    vim.api.nvim_echo({ { text .. rest, "WarningMsg" } }, false, {})
+  end
 end
 
 function M.select(prompt, choices, label)
