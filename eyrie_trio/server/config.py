@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, get_args
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
+from eyrie_trio.protocol.shapes import Mode
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import providers
@@ -20,6 +21,8 @@ class Config(NamedTuple):
     idle_seconds: float = 30 * 60
     raw_bytes_max: int = 2**30
     durability: str = "normal"
+    default_mode: str | None = None  # These two are for the commands, which read them themselves.
+    default_model: Mapping[str, str] = {}
 
     @property
     def survives_power_loss(self) -> bool:
@@ -30,14 +33,20 @@ def _is_root(value: object) -> bool:
     return isinstance(value, str) and "\0" not in value and os.path.isabs(os.path.expanduser(value))
 
 
+def _is_name(value: object) -> bool:
+    return type(value) is str and 0 < len(value) <= NAME_CHARS_MAX
+
+
 _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
     "roots": (
         "a list of paths that are absolute or start with ~/",
         lambda value: type(value) is list and all(map(_is_root, value)),
     ),
-    "default_provider": (
-        "a provider's id",
-        lambda value: type(value) is str and 0 < len(value) <= NAME_CHARS_MAX,
+    "default_provider": ("a provider's id", _is_name),
+    "default_mode": (f"one of {', '.join(get_args(Mode))}", lambda value: value in get_args(Mode)),
+    "default_model": (
+        'a table of models by provider, such as { codex = "gpt-5" }',
+        lambda value: type(value) is dict and all(map(_is_name, value.values())),
     ),
     "idle_seconds": (
         "a number above 0",

@@ -42,6 +42,8 @@ def test_the_example_in_the_docs_sets_every_key(tmp_path):
         (b'roots = "/srv"', "roots must be a list"),
         (b'roots = ["code"]', "roots must be a list of paths that are absolute"),
         (b'default_provider = ""', "default_provider must be"),
+        (b'default_mode = "yolo"', "default_mode must be one of ask, "),
+        (b'default_model = "opus"', "default_model must be a table"),
         (b'idle_seconds = "30m"', "idle_seconds must be a number above 0, not '30m'"),
         (b"idle_seconds = true", "idle_seconds must be"),
         (b"idle_seconds = nan", "idle_seconds must be"),

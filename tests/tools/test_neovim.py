@@ -50,7 +50,7 @@ class Neovim:
         return result
 
     def attach_screen(self):
-        """Without one, Neovim answers its own dialogs. Its own `notify` shows messages, as well as `notes`."""
+        """Without one, Neovim answers its own dialogs. Messages then go to it, as well as to `notes`."""
         self.lua("local note = vim.notify; vim.notify = function(...) note(...); own_notify(...) end")
         self.request("nvim_ui_attach", 60, 20, {})
 

@@ -28,6 +28,14 @@ async def test_sessions_are_listed_by_latest_activity_across_pages(eyrie_kit):
     assert await all_pages(eyrie_kit, "session.list", limit=2, includeArchived=True) == shown
 
 
+async def test_the_latest_activity_is_first_after_the_clock_goes_back(eyrie_kit):
+    first, second, third = [await eyrie_kit.session() for _ in range(3)]
+    an_hour_ago = rig_of(eyrie_kit).now() - 3_600_000
+    rig_of(eyrie_kit).db.now = lambda: an_hour_ago
+    await eyrie_kit.turn(first, Say("Hello"))
+    assert await all_pages(eyrie_kit, "session.list") == [first["id"], third["id"], second["id"]]
+
+
 async def test_sessions_are_filtered_by_task_project_and_directory(eyrie_kit, tmp_path):
     await eyrie_kit.session()
     task = await new_task(eyrie_kit, working_dir=str(tmp_path))

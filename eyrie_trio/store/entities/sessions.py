@@ -58,7 +58,18 @@ def require(db: Database, session_id: str) -> SessionRow:
 
 
 def change(db: Database, session_id: str, **columns: Any) -> None:
+    if "updated_at" in columns:
+        _bring_back_from_the_future(db)
     rows.change(db, "session", session_id, **columns)
+
+
+def _bring_back_from_the_future(db: Database) -> None:
+    """After the clock has gone back, older activity would be listed as the latest. Its order is kept."""
+    now = db.now()
+    ahead = """SELECT id FROM sessions WHERE visibility IN ('shown', 'archived') AND updated_at > ?
+               ORDER BY updated_at DESC, key DESC"""
+    for age, session_id in enumerate(rows.column(db, ahead, now), 1):
+        rows.change(db, "session", session_id, updated_at=now - age)
 
 
 def is_trusted(db: Database, session: SessionRow) -> bool:
