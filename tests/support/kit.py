@@ -29,7 +29,13 @@ class Wire:
         self._splitter = FrameSplitter()
 
     async def send(self, method, **params):
-        await self._stream.send_all(encode_frame({"id": method, "method": method, "params": params}))
+        await self.send_together((method, params))
+
+    async def send_together(self, *requests):
+        frames = [
+            encode_frame({"id": method, "method": method, "params": params}) for method, params in requests
+        ]
+        await self._stream.send_all(b"".join(frames))
 
     async def read_all(self):
         messages = []
