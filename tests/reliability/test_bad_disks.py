@@ -116,7 +116,7 @@ def damage(home, table):
     with closing(apsw.Connection(str(home / "eyrie.db"))) as connection:
         size = connection.pragma("page_size")
         roots = connection.execute(
-            "SELECT rootpage FROM sqlite_schema WHERE tbl_name = ?", (table,)
+            "SELECT rootpage FROM sqlite_schema WHERE tbl_name = ? AND rootpage", (table,)
         ).fetchall()
     with (home / "eyrie.db").open("r+b") as file:
         for (page,) in roots:
