@@ -1,9 +1,13 @@
 """Small additions to Trio: waiting for state to change, giving way, and a nursery to yield in."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import trio
+
+_One = TypeVar("_One")
+_Other = TypeVar("_Other")
 
 
 class Pulse:
@@ -31,6 +35,24 @@ async def give_way(rounds: int = 20) -> None:
     """
     for _ in range(rounds):
         await trio.lowlevel.checkpoint()
+
+
+async def both(
+    one: Callable[[], Awaitable[_One]], other: Callable[[], Awaitable[_Other]]
+) -> tuple[_One, _Other]:
+    """Runs the two at once. The first error cancels the rest, and is raised as it is."""
+    results: list[Any] = [None, None]
+
+    async def run(place: int, work: Callable[[], Awaitable[Any]]) -> None:
+        results[place] = await work()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run, 0, one)
+            nursery.start_soon(run, 1, other)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return results[0], results[1]
 
 
 @asynccontextmanager

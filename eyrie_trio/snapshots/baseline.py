@@ -1,0 +1,232 @@
+"""A copy of a checkout's index, in a git folder of our own, and how the files on disk differ from it.
+
+That folder has none of the repository's settings, so git runs none of its programs and converts nothing. No
+command here writes an object: git would then touch the repository's copy of it.
+"""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from eyrie_trio import host
+from eyrie_trio.concurrency import both
+from eyrie_trio.protocol.limits import SNAPSHOT_BYTES_MAX
+from eyrie_trio.snapshots.disk import Stamp, check_size, stamp_of
+from eyrie_trio.workspace.git import Git, failure
+
+_TAKEN_OVER: Final = (
+    r"^(index\.sparse|core\.(excludesfile|attributesfile|autocrlf|filemode|symlinks|ignorecase"
+    r"|precomposeunicode|longpaths|sparsecheckout|sparsecheckoutcone))$"
+)
+_NO_CONVERSION: Final = b"\n* -text -ident -working-tree-encoding\n"
+_STATUS: Final = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=all", "-uall")
+_FALSE: Final = ("false", "no", "off", "0")
+
+# In `ls-files --stage -v`, where a small letter or an S marks a file that git was told not to look at.
+_UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
+_SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
+_SIZED: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
+
+
+def own_git(git_dir: Path, work_tree: str, object_format: str = "sha1") -> Git:
+    """Git with an empty repository in `git_dir`, and none of the user's settings."""
+    for name in ("refs", "info", "objects"):
+        (git_dir / name).mkdir()
+    (git_dir / "HEAD").write_bytes(b"ref: refs/heads/none\n")
+    config = f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {object_format}\n"
+    (git_dir / "config").write_text(config)
+    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0"}
+    return Git(work_tree, {**env, "GIT_DIR": str(git_dir), "GIT_WORK_TREE": work_tree})
+
+
+class Indexed(NamedTuple):
+    """A file as the index has it. The mode has every permission that a umask could leave."""
+
+    mode: int
+    object_id: str
+
+
+class Status(NamedTuple):
+    """`differing` gives what the index has for each. `repositories` are untracked ones in the checkout."""
+
+    differing: dict[str, Indexed | None]
+    staged: set[str]
+    ignored: set[str]
+    repositories: set[str]
+
+
+class Exceptions(NamedTuple):
+    """What a status does not cover: submodules, and files whose bytes on disk the index may not tell."""
+
+    submodules: list[str]
+    files: list[str]
+
+
+class Baseline:
+    def __init__(self, top: str, git: Git, settings: dict[str, str], index_stamp: Stamp) -> None:
+        self.top = top
+        self.index_stamp = index_stamp
+        self.knows_executables = settings.get("core.filemode") not in _FALSE
+        self._git = git
+        self._git_dir = Path(git.env["GIT_DIR"])
+        self._settings = settings
+
+    @classmethod
+    async def of(cls, top: str, scratch: Path) -> "Baseline":
+        theirs = Git(top, {"GIT_DIR": ".git"})  # If that is broken, git must not look further up.
+        paths = [word for name in ("index", "objects", "info") for word in ("--git-path", name)]
+        places, config = await both(
+            lambda: theirs.run("rev-parse", "--show-object-format", *paths, "--revs-only", "HEAD"),
+            lambda: theirs.ask("config", "-z", "--get-regexp", _TAKEN_OVER),
+        )
+        object_format, index, objects, info, *head = places.split("\n")
+        git_dir = Path(tempfile.mkdtemp(dir=scratch))
+        git = own_git(git_dir, top, object_format)
+        settings = {}
+        for entry in (config or "").split("\0")[:-1]:
+            key, has_value, value = entry.partition("\n")
+            settings[key] = value if has_value else "true"
+        env = {**git.env, "GIT_OBJECT_DIRECTORY": os.path.join(top, objects)}
+        env["GIT_CONFIG_COUNT"] = str(len(settings))
+        for number, (key, value) in enumerate(settings.items()):
+            env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
+        _copy_rules(Path(top, info), git_dir / "info")
+        baseline = cls(top, git._replace(env=env), settings, _copy_index(Path(top, index), git_dir))
+        baseline._set_head("".join(head))
+        return baseline
+
+    async def follow(self) -> None:
+        """Before a later status: the first one's commit may have gone by now, or the whole folder."""
+        if os.path.isdir(self.top) and not os.path.islink(self.top):
+            self._set_head(await Git.only_in(self.top).ask("rev-parse", "--verify", "HEAD"))
+        else:
+            self._set_head(None)
+            empty = str(self._git_dir / "refs")
+            self._git = Git(empty, {**self._git.env, "GIT_WORK_TREE": empty})
+
+    def _set_head(self, commit: str | None) -> None:
+        """Any commit would do. The nearer it is to the index, the less a status prints."""
+        (self._git_dir / "HEAD").write_bytes(f"{commit or 'ref: refs/heads/none'}\n".encode())
+
+    async def status(self) -> Status:
+        status = Status({}, set(), set(), set())
+        for line in (await self._git.run(*_STATUS, "--ignored=matching")).split("\0")[:-1]:
+            kind, rest = line[0], line[2:]
+            if kind == "!":
+                status.ignored.add(rest.removesuffix("/"))
+            elif kind == "?" and rest.endswith("/"):
+                status.repositories.add(rest[:-1])
+            elif kind == "?":
+                status.differing.setdefault(rest, None)
+            elif kind == "u":
+                status.differing[rest.split(" ", 9)[-1]] = None
+            elif kind == "1":
+                states, _, _, mode, _, _, object_id, name = rest.split(" ", 7)
+                if states[1] != ".":
+                    status.differing[name] = self._indexed(int(mode, 8), object_id)
+                elif states[0] != "D":
+                    status.staged.add(name)
+        return status
+
+    def _indexed(self, mode: int, object_id: str) -> Indexed | None:
+        if stat.S_ISLNK(mode) and self._settings.get("core.symlinks") not in _FALSE:
+            return Indexed(mode, object_id)
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            return Indexed(0o100777 if mode & stat.S_IXUSR else 0o100666, object_id)
+        return None
+
+    async def untracked_folders(self) -> list[str]:
+        """The topmost ones, empty or not."""
+        names = await self._list("--others", "--directory", "--exclude-standard")
+        return [name[:-1] for name in names.split("\0") if name.endswith("/")]
+
+    async def exceptions(self) -> Exceptions:
+        listing = "\0" + await self._list("--stage", "-v")
+        files = _UNWATCHED.findall(listing)
+        if ".gitattributes\0" in listing or self._may_convert():
+            files += await self._converted()
+        return Exceptions(_SUBMODULE.findall(listing), files)
+
+    def _may_convert(self) -> bool:
+        config_home = os.environ.get("XDG_CONFIG_HOME") or host.user_home(os.environ) / ".config"
+        return (
+            self._settings.get("core.autocrlf", "false") not in _FALSE
+            or "core.attributesfile" in self._settings
+            or Path(config_home, "git", "attributes").exists()
+            or (self._git_dir / "info" / "attributes").read_bytes() != _NO_CONVERSION
+            or os.path.exists(os.path.join(self.top, ".gitattributes"))
+        )
+
+    async def _converted(self) -> list[str]:
+        """Other line endings, an encoding or an `$Id$` change a file's size. A filter need not."""
+        files = await self._sizes_on_disk()
+        object_ids = "".join(f"{object_id}\n" for object_id, _name, _size in files)
+        sizes, filtered = await both(
+            lambda: self._git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),
+            lambda: self._list("--", ":(exclude,attr:!filter)"),
+        )
+        pairs = zip(files, sizes.splitlines(), strict=True)
+        return [name for (_id, name, size), stored in pairs if size != stored] + filtered.split("\0")[:-1]
+
+    async def _sizes_on_disk(self) -> list[tuple[str, str, str]]:
+        return _SIZED.findall(await self._list("--stage", "--debug"))
+
+    async def _list(self, *args: str) -> str:
+        """To spell out a sparse index, git would write its trees."""
+        is_sparse = self._settings.get("index.sparse", "false") not in _FALSE
+        return await self._git.run("ls-files", "-z", *["--sparse"] * is_sparse, *args)
+
+    async def contents(self, files: dict[str, Indexed]) -> Iterable[tuple[str, bytes]]:
+        """The bytes that these files had on disk when they matched the index."""
+        object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
+        output, listed = await both(
+            lambda: self._git.read("cat-file", "--batch", stdin=object_ids, bytes_max=SNAPSHOT_BYTES_MAX + 1),
+            self._sizes_on_disk,
+        )
+        check_size(len(files), len(output))
+        sizes = {name: int(size) for _id, name, size in listed if name in files}
+        contents, position = [], 0
+        for name in files:
+            start = output.index(b"\n", position) + 1
+            size = output[position:start].split()[-1]
+            if not size.isdigit():
+                raise failure(f"The repository no longer has what {name!r} held before.")
+            position = start + int(size) + 1
+            contents.append((name, _as_on_disk(name, output[start : position - 1], sizes.get(name))))
+        return contents
+
+
+def _as_on_disk(name: str, data: bytes, size: int | None) -> bytes:
+    """The sizes differ if it was checked out under a setting that has since been removed."""
+    if size and size != len(data):
+        data = data.replace(b"\n", b"\r\n")
+        if size != len(data):
+            raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
+    return data
+
+
+def _copy_rules(theirs: Path, ours: Path) -> None:
+    for name, more in (("exclude", b""), ("sparse-checkout", b""), ("attributes", _NO_CONVERSION)):
+        rules = (theirs / name).read_bytes() if (theirs / name).is_file() else b""
+        (ours / name).write_bytes(rules + more)
+
+
+def _copy_index(index: Path, git_dir: Path) -> Stamp:
+    """With its time, by which git knows the entries that are too recent to trust."""
+    try:
+        with index.open("rb") as theirs, (git_dir / "index").open("wb") as ours:
+            status = os.fstat(theirs.fileno())
+            shutil.copyfileobj(theirs, ours)
+    except FileNotFoundError:
+        return ()
+    os.utime(git_dir / "index", ns=(status.st_atime_ns, status.st_mtime_ns))
+    for part in index.parent.glob("sharedindex.*"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(part, git_dir / part.name)
+    return stamp_of(status)

@@ -1,0 +1,39 @@
+"""Showing a record, by handing git two trees that hold only the files that changed."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from eyrie_trio.protocol.shapes import Diff, FileChange
+from eyrie_trio.snapshots.baseline import own_git
+from eyrie_trio.snapshots.blobs import Lease
+from eyrie_trio.snapshots.records import Record, Version
+from eyrie_trio.workspace import tree_diffs
+from eyrie_trio.workspace.git import Git
+
+
+async def changes_in(record: Record, lease: Lease) -> tuple[list[FileChange], bool]:
+    """The files, and whether there are more than are listed."""
+    return await tree_diffs.changes_between(*await _as_trees(record, lease))
+
+
+async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]:
+    return await tree_diffs.diffs_between(*await _as_trees(record, lease), path)
+
+
+async def _as_trees(record: Record, lease: Lease) -> tuple[Git, str, str, str]:
+    folder = Path(tempfile.mkdtemp(dir=lease.folder))
+    git = own_git(folder, str(folder))
+    blobs = os.path.relpath(lease.blobs.objects, folder / "objects").replace(os.sep, "/")
+    (folder / "objects" / "info").mkdir()
+    (folder / "objects" / "info" / "alternates").write_bytes(f"{blobs}\n".encode())
+    old = await _tree(git, folder / "old", {change.name: change.old for change in record.changes})
+    new = await _tree(git, folder / "new", {change.name: change.new for change in record.changes})
+    return git, record.top, old, new
+
+
+async def _tree(git: Git, index: Path, files: dict[str, Version | None]) -> str:
+    git = git._replace(env={**git.env, "GIT_INDEX_FILE": str(index)})
+    entries = "".join(f"{file.git_mode:o} {file.blob}\t{name}\0" for name, file in files.items() if file)
+    await git.run("-c", "core.protectNTFS=false", "update-index", "-z", "--index-info", stdin=entries)
+    return await git.run("write-tree")

@@ -1,0 +1,121 @@
+"""Working out what taking runs' changes back would do to the files as they now are. It touches none."""
+
+import os
+import stat
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from eyrie_trio.snapshots.baseline import own_git
+from eyrie_trio.snapshots.blobs import Lease
+from eyrie_trio.snapshots.disk import Disk
+from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, same
+
+
+class Plan(NamedTuple):
+    """`record` leads from the files as they are to the result, unless some are in `conflicts`."""
+
+    record: Record
+    conflicts: set[str]
+    kept_folders: set[str]
+
+
+class _ConflictError(Exception):
+    pass
+
+
+async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
+    """`records` are in the order of their runs."""
+    histories: defaultdict[str, list[Change]] = defaultdict(list)
+    for record in reversed(records):
+        for change in record.changes:
+            histories[change.name].append(change)
+    now = await trio.to_thread.run_sync(Disk(top).store, histories, lease, {})
+    changes, conflicts = [], histories.keys() - now.keys()
+    for name, current in sorted(now.items(), key=lambda entry: entry[0]):
+        try:
+            result = await _undo_history(current, histories[name], lease)
+        except _ConflictError:
+            conflicts.add(name)
+        else:
+            if not same(current, result):
+                changes.append(Change(name, current, result))
+    conflicts |= await trio.to_thread.run_sync(_obstructed, Disk(top), changes)
+    coming = [name for name, old, _new in changes if old is None]
+    folders = await trio.to_thread.run_sync(Disk(top).folders_holding, coming)
+    return Plan(Record(top, changes, folders), conflicts, _folders_from_before(records))
+
+
+def _folders_from_before(records: list[Record]) -> set[str]:
+    """A folder that one of these runs made is not from before, though a later one found it there."""
+    found: dict[str, bool] = {}
+    for record in records:
+        was_there = set(record.folders)
+        for change in record.changes:
+            for folder in folders_above(change.name):
+                found.setdefault(folder, folder in was_there)
+    return {folder for folder, is_from_before in found.items() if is_from_before}
+
+
+async def _undo_history(current: Version | None, newest_first: list[Change], lease: Lease) -> Version | None:
+    try:
+        return await _undo_each(current, newest_first, lease)
+    except _ConflictError:  # Changes that cancel out, such as a turn and its rewind, are in nobody's way.
+        joined = newest_first[:1]
+        for change in newest_first[1:]:
+            if same(change.new, joined[-1].old):
+                joined[-1] = joined[-1]._replace(old=change.old)
+            else:
+                joined.append(change)
+        return await _undo_each(current, joined, lease)
+
+
+async def _undo_each(current: Version | None, changes: list[Change], lease: Lease) -> Version | None:
+    for _name, old, new in changes:
+        if same(current, new):
+            current = old
+        elif not same(current, old) and not same(old, new):
+            current = await _merge(current, old, new, lease)
+    return current
+
+
+async def _merge(current: Version | None, old: Version | None, new: Version | None, lease: Lease) -> Version:
+    """`current`, less the step from `old` to `new`."""
+    if not (current and old and new) or not all(stat.S_ISREG(file.mode) for file in (current, old, new)):
+        raise _ConflictError
+    mode = old.mode if current.git_mode == new.git_mode else current.mode
+    if current.blob in (old.blob, new.blob):
+        return Version(mode, old.blob)
+    if old.blob == new.blob:
+        return Version(mode, current.blob)
+    folder = Path(tempfile.mkdtemp(dir=lease.folder))
+    files = {"current": current, "new": new, "old": old}
+
+    def unpack() -> None:
+        for name, version in files.items():
+            (folder / name).write_bytes(lease.blobs.read(version.blob))
+
+    await trio.to_thread.run_sync(unpack)
+    if await own_git(folder, str(folder)).ask("merge-file", *files) is None:
+        raise _ConflictError
+    return Version(mode, await trio.to_thread.run_sync(lambda: lease.put((folder / "current").read_bytes())))
+
+
+def _obstructed(disk: Disk, changes: list[Change]) -> set[str]:
+    """Files that cannot come back, because something that stays is where they or their folders belong."""
+    going = {name for name, _old, new in changes if new is None}
+    coming = {name for name, old, _new in changes if old is None}
+
+    def is_blocked(folder: str) -> bool:
+        is_taken = disk.status(folder) is not None and not disk.is_folder(folder)
+        return folder in coming or (is_taken and folder not in going)
+
+    def is_occupied(name: str) -> bool:
+        if disk.is_folder(name):
+            return any(is_occupied(f"{name}/{inner}") for inner in os.listdir(disk.path(name)))
+        return disk.status(name) is not None and name not in going
+
+    return {name for name in coming if is_occupied(name) or any(map(is_blocked, folders_above(name)))}

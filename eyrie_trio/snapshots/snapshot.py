@@ -1,0 +1,142 @@
+"""A checkout at one moment: the index, and a copy of each file that the index does not vouch for.
+
+It costs one `git status`. What it borrows from the repository is copied once a file turns out to have
+changed, so a record needs nothing but the home.
+"""
+
+import os
+import stat
+
+import attrs
+import trio
+
+from eyrie_trio.concurrency import both
+from eyrie_trio.snapshots.baseline import Baseline, Exceptions, Indexed, Status
+from eyrie_trio.snapshots.blobs import Lease
+from eyrie_trio.snapshots.disk import Disk, Known, Stamp
+from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, lies_in, same
+
+
+def checkout_of(folder: str) -> str | None:
+    """The top of the checkout that a folder lies in. Outside git, no process is started to learn that."""
+    folder = os.path.realpath(folder)
+    while not any(os.path.isfile(os.path.join(folder, *mark)) for mark in ([".git", "HEAD"], [".git"])):
+        folder, last = os.path.split(folder)
+        if not last:
+            return None
+    return folder
+
+
+@attrs.define
+class Cache:
+    """What one snapshot of a checkout learns that makes the next cheaper."""
+
+    known: Known = attrs.Factory(dict)
+    exceptions: dict[Stamp, Exceptions] = attrs.Factory(dict)
+    nested: dict[str, "Cache"] = attrs.Factory(dict)
+
+
+class Snapshot:
+    def __init__(self, baseline: Baseline, lease: Lease, cache: Cache) -> None:
+        self.top = baseline.top
+        self.left_out: set[str] = set()
+        self._baseline = baseline
+        self._lease = lease
+        self._cache = cache
+        self._copied: dict[str, Version | None] = {}
+        self._bare_folders: set[str] = set()  # Those that no tracked file may be keeping.
+        self._nested: dict[str, Snapshot] = {}
+
+    @classmethod
+    async def take(cls, top: str, lease: Lease, cache: Cache) -> "Snapshot":
+        """Raises `git.failed`, `limit.exceeded` or `OSError`."""
+        snapshot = cls(await Baseline.of(top, lease.folder), lease, cache)
+        await snapshot._fill()
+        return snapshot
+
+    def tops(self) -> set[str]:
+        """Its own, and those of the submodules and other repositories in it."""
+        return {self.top}.union(*(nested.tops() for nested in self._nested.values()))
+
+    async def _fill(self) -> None:
+        status, beside = await both(self._baseline.status, self._beside_status)
+        exceptions, folders = beside
+        self.left_out = status.ignored | self._home_inside()
+        await trio.to_thread.run_sync(self._copy, status, exceptions, folders)
+        # A linked worktree that happens to lie in here is someone else's checkout.
+        inner = [name for name in status.repositories if os.path.isdir(os.path.join(self.top, name, ".git"))]
+        for name in [*exceptions.submodules, *inner]:
+            top = os.path.normpath(os.path.join(self.top, name))
+            if checkout_of(top) == top and not lies_in(name, self.left_out):
+                cache = self._cache.nested.setdefault(name, Cache())
+                self._nested[name] = await Snapshot.take(top, self._lease, cache)
+        self.left_out |= status.repositories
+
+    def _copy(self, status: Status, exceptions: Exceptions, folders: list[str]) -> None:
+        # What is only staged is copied too: nothing but the index keeps it from `git gc`.
+        names = {*status.differing, *status.staged, *exceptions.files}
+        self._copied = self._store(names)
+        self.left_out |= names - self._copied.keys()
+        disk = Disk(self.top)
+        self._bare_folders = disk.folders_in(folders, self.left_out | status.repositories)
+        self._bare_folders.update(
+            disk.folders_holding(name for name, file in self._copied.items() if not file)
+        )
+
+    def _store(self, names: set[str]) -> dict[str, Version | None]:
+        home = self._home_inside()
+        wanted = [name for name in names if not (home and lies_in(name, home))]
+        return Disk(self.top).store(wanted, self._lease, self._cache.known)
+
+    def _home_inside(self) -> set[str]:
+        home, top = os.path.realpath(self._lease.blobs.root.parent), os.path.join(self.top, "")
+        return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
+
+    async def _beside_status(self) -> tuple[Exceptions, list[str]]:
+        stamp = self._baseline.index_stamp
+        exceptions = self._cache.exceptions.get(stamp) or await self._baseline.exceptions()
+        self._cache.exceptions = {stamp: exceptions}
+        return exceptions, await self._baseline.untracked_folders()
+
+    async def changes_since(self) -> Record:
+        """An edit to `.gitignore` does not make a file that was there count as added or deleted."""
+        await self._baseline.follow()
+        differing = (await self._baseline.status()).differing
+        names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self.left_out)}
+        now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
+        if os.path.islink(self.top):
+            now = dict.fromkeys(now)
+        borrowed = {
+            name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
+        }
+        before = self._copied | await self._borrow(borrowed, now)
+        changes = [Change(name, before.get(name), new) for name, new in now.items()]
+        changes = [change for change in changes if not same(change.old, change.new)]
+        above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
+        folders = list(above_added & self._bare_folders)
+        for prefix, nested in self._nested.items():
+            record = await nested.changes_since()
+            changes += [change._replace(name=f"{prefix}/{change.name}") for change in record.changes]
+            folders += [f"{prefix}/{name}" for name in record.folders]
+        return Record(self.top, sorted(changes, key=lambda change: change.name), folders)
+
+    async def _borrow(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
+        if not files:
+            return {}
+        contents = await self._baseline.contents(files)
+
+        def store() -> dict[str, Version]:
+            versions = {}
+            for name, data in contents:
+                trio.from_thread.check_cancelled()
+                mode, new = files[name].mode, now[name]
+                if (
+                    new
+                    and stat.S_IFMT(mode) == stat.S_IFMT(new.mode)
+                    and not self._baseline.knows_executables
+                ):
+                    mode = new.mode
+                versions[name] = Version(mode, self._lease.put(data))
+            return versions
+
+        return await trio.to_thread.run_sync(store)

@@ -1,0 +1,83 @@
+"""Carrying out a plan. It blocks, so it runs in a thread, and to its end.
+
+Each file is replaced in one step, and both its versions are stored first. So a kill leaves every file whole,
+and the same rewind can be asked for again.
+"""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from eyrie_trio.snapshots.blobs import Lease
+from eyrie_trio.snapshots.disk import Disk
+from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, same
+
+_UNFINISHED: Final = ".eyrie-rewind.tmp"  # Always the same, so that the next try takes over what a kill left.
+_UP_TO_THE_UMASK: Final = (0o666, 0o777)
+
+
+def changed_meanwhile(record: Record, lease: Lease) -> set[str]:
+    now = Disk(record.top).store([change.name for change in record.changes], lease, {})
+    return {name for name, old, _new in record.changes if name not in now or not same(now[name], old)}
+
+
+def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
+    """On `OSError`, what was already written is put back."""
+    top, done = Path(record.top), list[Change]()
+    try:
+        for change in sorted(
+            record.changes, key=lambda change: change.new is not None
+        ):  # Deletions make room.
+            _put(top / change.name, change.new, lease)
+            done.append(change)
+    except OSError:
+        for change in reversed(done):
+            with suppress(OSError):
+                _put(top / change.name, change.old, lease)
+        raise
+    emptied = {folder for change in done if change.new is None for folder in folders_above(change.name)}
+    disk = Disk(record.top)
+    for folder in sorted(filter(disk.is_folder, emptied - kept_folders), reverse=True):
+        with suppress(OSError):
+            (top / folder).rmdir()
+
+
+def _put(path: Path, version: Version | None, lease: Lease) -> None:
+    if version is None:
+        path.unlink()
+        return
+    data, unfinished = lease.blobs.read(version.blob), path.with_name(_UNFINISHED)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished.unlink(missing_ok=True)
+    try:
+        if stat.S_ISLNK(version.mode):
+            unfinished.symlink_to(os.fsdecode(data))
+        else:
+            _write_file(unfinished, data, version.mode, _permissions(path, version.mode))
+        if not path.is_symlink():
+            for folder, _subfolders, _files in os.walk(path, topdown=False):  # Only empty ones are left.
+                os.rmdir(folder)
+        unfinished.replace(path)
+    except OSError:
+        unfinished.unlink(missing_ok=True)
+        raise
+
+
+def _permissions(replaced: Path, mode: int) -> int | None:
+    """A file that is there keeps its own, but for the executable bit. None leaves them to the umask."""
+    if replaced.is_symlink() or not replaced.is_file():
+        return None if stat.S_IMODE(mode) in _UP_TO_THE_UMASK else stat.S_IMODE(mode)
+    own = stat.S_IMODE(replaced.stat().st_mode)
+    if (own ^ mode) & stat.S_IXUSR:
+        return own | (own & 0o444) >> 2 if mode & stat.S_IXUSR else own & ~0o111
+    return own
+
+
+def _write_file(path: Path, data: bytes, mode: int, permissions: int | None) -> None:
+    at_most = stat.S_IMODE(mode) if permissions is None else 0o600
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, at_most)) as file:
+        file.write(data)
+    if permissions is not None:
+        path.chmod(permissions)
