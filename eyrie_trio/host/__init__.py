@@ -10,7 +10,12 @@ from eyrie_trio.host._posix.daemons import (
     take_over,
     wait_for_exit,
 )
-from eyrie_trio.host._posix.folders import default_home, user_home, usual_program_folders
+from eyrie_trio.host._posix.folders import (
+    default_home,
+    machine_settings_folder,
+    user_home,
+    usual_program_folders,
+)
 from eyrie_trio.host._posix.locks import FileLock, try_lock
 from eyrie_trio.host._posix.processes import describe_exit, spawn_tree, stop_abandoned, stop_tree
 from eyrie_trio.host._posix.sockets import Listener, connect_to
@@ -37,6 +42,7 @@ __all__ = [
     "is_abandoned",
     "keep_freed_memory",
     "look_at",
+    "machine_settings_folder",
     "new_tag",
     "raise_open_file_limit",
     "spawn_tree",

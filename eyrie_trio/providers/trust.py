@@ -9,7 +9,7 @@ from eyrie_trio.protocol.events import Notice
 
 def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
     """One notice naming those of the agent's files, given relative to a project folder, that are there."""
-    folders, skipped = _project_folders(cwd), []
+    folders, skipped = project_folders(cwd), []
     for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]:
         if found := [name for name in names if any(os.path.exists(folder / name) for folder in folders)]:
             skipped.append(f"{what} ({', '.join(found)})")
@@ -22,7 +22,7 @@ def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[st
     return [Notice("warning", "project.untrusted", text)]
 
 
-def _project_folders(cwd: str) -> list[Path]:
+def project_folders(cwd: str) -> list[Path]:
     """`cwd` and the folders above it within its repository. The user's own home is not the project's."""
     above = [Path(cwd), *Path(cwd).parents]
     depth = next((index for index, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)

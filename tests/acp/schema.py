@@ -9,19 +9,19 @@ from tests.support.agents import ACP_SCHEMA
 
 
 @functools.cache
-def _definitions():
+def definitions():
     return json.loads(ACP_SCHEMA.read_text(encoding="utf-8"))["$defs"]
 
 
 @functools.cache
 def _validator(name):
-    return jsonschema.Draft202012Validator({"$defs": _definitions(), "$ref": f"#/$defs/{name}"})
+    return jsonschema.Draft202012Validator({"$defs": definitions(), "$ref": f"#/$defs/{name}"})
 
 
 def _definition_of(method, *, is_reply):
     [name] = [
         name
-        for name, definition in _definitions().items()
+        for name, definition in definitions().items()
         if definition.get("x-method") == method and name.endswith("Response") == is_reply
     ]
     return name

@@ -19,7 +19,6 @@ AGENTS = {
     "opencode": "opencode",
     "qwen": "qwen",
 }
-OLDEST_AGENTS = ("claude-code", "codex")
 PROGRAMS = AGENTS | {"acpx": "acpx", "codex-acp": "codex-acp", "node": "node"}
 DUMMY_KEY = "mock-key"
 

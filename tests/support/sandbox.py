@@ -38,7 +38,6 @@ from tests.support.agents import (
     AGENTS,
     AGENTS_BIN,
     CHECKOUT,
-    OLDEST_AGENTS,
     OLDEST_BIN,
     PROGRAMS,
     agent_variables,
@@ -54,7 +53,7 @@ SYSTEM_PATH = "/usr/bin:/bin"
 class Sandbox:
     """Has `home`, `work` (an empty project), `eyrie_home`, `env` (free to change) and the mock's `url`.
 
-    With `oldest`, Claude Code and Codex are the oldest versions that are supported.
+    With `oldest`, the agents are the oldest versions that are supported.
     """
 
     def __init__(self, *, oldest=False):
@@ -96,7 +95,7 @@ class Sandbox:
     def require(self, provider_id):
         """Skip the test unless this agent (or another of `PROGRAMS`) is installed. Returns its path."""
         folder = ADAPTER_BIN if provider_id == "codex-acp" else AGENTS_BIN
-        if self.oldest and provider_id in OLDEST_AGENTS:
+        if self.oldest and provider_id in AGENTS:
             folder = OLDEST_BIN
         program = folder / PROGRAMS[provider_id]
         if not program.exists():

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,11 @@ def default_home() -> Path:
 def user_home(env: Mapping[str, str]) -> Path:
     """The user's own folder, as a program with this environment sees it."""
     return Path(env.get("HOME") or os.path.expanduser("~"))
+
+
+def machine_settings_folder(name: str, *, on_macos: str) -> Path:
+    """Where an administrator keeps a program's settings for all users."""
+    return Path("/Library/Application Support", on_macos) if sys.platform == "darwin" else Path("/etc", name)
 
 
 def usual_program_folders(home: Path) -> list[Path]:

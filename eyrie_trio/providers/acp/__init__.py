@@ -4,8 +4,8 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.acp.agent import connect, probe
+from eyrie_trio.providers.acp.builtins import BUILTINS
 from eyrie_trio.providers.acp.outgoing import capabilities
-from eyrie_trio.providers.acp.profiles import BUILTINS
 from eyrie_trio.providers.contract import Dialect, ProviderInfo, mode_field
 
 DIALECT: Final = Dialect(

@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Final
 
 import trio
@@ -13,10 +15,13 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.acp import outcomes, outgoing
-from eyrie_trio.providers.acp.profiles import Profile, profile_for
+from eyrie_trio.providers import versions
+from eyrie_trio.providers.acp import modes, outcomes, outgoing
+from eyrie_trio.providers.acp.builtins import profile_for
+from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.translator import Translator
 from eyrie_trio.providers.contract import (
+    Agent,
     ApprovalAnswer,
     ContextLostError,
     Emit,
@@ -28,19 +33,18 @@ from eyrie_trio.providers.contract import (
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
 from eyrie_trio.providers.process import AgentProcess
-from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.providers.trust import skipped_notices
 
-REPLAY_SILENCE_SECONDS: Final = 0.3  # Some agents go on replaying after they have answered a load.
+REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, after they have answered a load.
 COMMANDS_SECONDS: Final = 3.0  # The list follows a new session, if the agent has one.
 SILENT_TURN_SECONDS: Final = 20.0  # OpenCode and Qwen Code retry a failing API without a word.
+
+_NOT_A_COMMAND: Final = "[The message follows.]\n"
 
 
 @asynccontextmanager
 async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
-    process = AgentProcess(_with_environment(launch), emit)
-    agent = AcpAgent(launch, process)
-    async with process.running([], agent.receive):
+    async with _started(launch, emit) as (process, agent):
         await agent.shake_hands()
         process.ready()
         async with open_plain_nursery() as nursery:
@@ -53,26 +57,36 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
 
 
 async def probe(launch: Launch) -> ProviderInfo:
-    process = AgentProcess(_with_environment(launch), discard)
-    agent = AcpAgent(launch, process)
-    async with process.running([], agent.receive):
+    async with _started(launch, discard) as (_process, agent):
         return await agent.info()
 
 
-class AcpAgent:
+@asynccontextmanager
+async def _started(launch: Launch, emit: Emit) -> AsyncIterator[tuple[AgentProcess, "AcpAgent"]]:
+    with TemporaryDirectory(prefix="eyrie-", ignore_cleanup_errors=True) as scratch:
+        profile = profile_for(launch, Path(scratch))
+        program = launch.program._replace(env={**launch.program.env, **profile.env})
+        process = AgentProcess(launch._replace(program=program), emit)
+        agent = AcpAgent(launch, profile, process)
+        async with versions.blaming_old_age(launch), process.running(profile.args, agent.receive):
+            yield process, agent
+
+
+class AcpAgent(Agent):
     """One conversation. It has one prompt in flight, since each agent makes something else of two."""
 
     _abilities: outgoing.Abilities
 
-    def __init__(self, launch: Launch, process: AgentProcess) -> None:
+    def __init__(self, launch: Launch, profile: Profile, process: AgentProcess) -> None:
         self._launch = launch
         self._name = launch.program.name
-        self._profile = profile_for(launch)
+        self._profile = profile
         self._process = process
         self._rpc = JsonRpc(process.send)
         self._translator = Translator(launch, self._profile, self._rpc.reply)
         self._session_id = ""
         self._silence = trio.CancelScope()
+        self._mode_told_of: str | None = None
 
     def receive(self, message: Fields) -> Sequence[Body]:
         before = self._translator.turn
@@ -97,9 +111,7 @@ class AcpAgent:
             auth = shapes.Auth(status="required", hint=error.message)
         else:
             auth = shapes.Auth(status="ok")
-            with trio.move_on_after(COMMANDS_SECONDS):
-                while self._translator.settings.commands is None:  # noqa: ASYNC110 (translators set no event)
-                    await trio.sleep(0.05)
+            await self._commands()
             if self._abilities.deletes:
                 with suppress(RpcError):
                     await self._rpc.request("session/delete", {"sessionId": self._session_id})
@@ -107,11 +119,15 @@ class AcpAgent:
         return ProviderInfo(capabilities, self.options(), auth, self._abilities.version)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
-        params = {"sessionId": self._session_id, "prompt": self._abilities.content(prompt)}
+        params = {
+            "sessionId": self._session_id,
+            "prompt": self._abilities.content(await self._heeded(prompt)),
+        }
         if self._translator.turn is None:
             # Not sooner: a conversation with no prompt cannot be loaded again.
             known = [] if self._launch.resume else [SessionUpdated(provider_session_id=self._session_id)]
             await self._process.say(*known, *_trust_notices(self._launch, self._profile))
+        await self._tell_of_unverified_mode()
         await self._end_background()
         turn = self._translator.begin(run_id)
         self._rpc.call("session/prompt", params, partial(self._translator.end, turn))
@@ -129,12 +145,17 @@ class AcpAgent:
             await self._end_background()  # No reply will confirm its end.
 
     async def configure(self, options: AgentOptions) -> bool:
-        known = self._translator.settings
+        known, turn = self._translator.settings, self._translator.turn
+        launched, old_mode, old_agent_mode = self._launch.options.mode, known.mode, known.agent_mode_name()
         with closing(known.changes(options)) as changes:
             for change in changes:
                 params = {"sessionId": self._session_id, **change.params}
                 await self._request(change.method, params, partial(known.on_changed, change))
-        return _environment(self._launch, options) == _environment(self._launch, self._launch.options)
+        suits = options.mode == launched or {options.mode, launched}.isdisjoint(self._profile.launch_modes)
+        is_in_force = suits and (self._profile.switches_mid_turn or known.agent_mode_name() == old_agent_mode)
+        if turn and turn.is_open and not is_in_force and modes.may_be_stricter(options.mode, old_mode):
+            await self._process.say(modes.deferred(self._name, options.mode))
+        return suits
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
         if self._translator.requests.answer_approval(approval_id, answer) and answer.decision == "cancel":
@@ -174,6 +195,26 @@ class AcpAgent:
                 )
                 await self._process.say(Notice("info", "provider.silent", text, run_id=turn.run_id))
 
+    async def _tell_of_unverified_mode(self) -> None:
+        known = self._translator.settings
+        if self._profile.asking_mode is None and self._mode_told_of != known.mode in ("ask", "acceptEdits"):
+            self._mode_told_of = known.mode
+            await self._process.say(modes.unverified(self._name, known.mode, known.agent_mode_name()))
+
+    async def _commands(self) -> list[str]:
+        with trio.move_on_after(COMMANDS_SECONDS):
+            while self._translator.settings.commands is None:  # noqa: ASYNC110 (translators set no event)
+                await trio.sleep(0.05)
+        return [command["name"] for command in self._translator.settings.commands or ()]
+
+    async def _heeded(self, prompt: Prompt) -> Prompt:
+        """A prompt that only looks like a command, as one that starts with a path does, is not to be lost."""
+        text = "".join(part for part in prompt if isinstance(part, str)).lstrip()
+        if self._profile.unlisted_commands is None or not text.startswith("/"):
+            return prompt
+        is_command = text.split()[0][1:] in [*self._profile.unlisted_commands, *await self._commands()]
+        return prompt if is_command else [_NOT_A_COMMAND, *prompt]
+
     def _look_for_silence(self) -> None:
         self._silence.deadline = trio.current_time() + SILENT_TURN_SECONDS
 
@@ -184,6 +225,8 @@ class AcpAgent:
     async def _initialize(self) -> None:
         greeting = await self._request("initialize", outgoing.INITIALIZE)
         self._abilities = outgoing.Abilities(self._name, greeting)
+        if self._abilities.version:
+            await versions.require(self._launch, self._abilities.version)
 
     async def _open_session(self) -> None:
         servers = self._abilities.mcp_servers(self._launch.options.mcp_servers)
@@ -211,9 +254,10 @@ class AcpAgent:
             if error.rpc_code == outcomes.NOT_FOUND or await self._means_gone(failure):
                 raise ContextLostError from error
             raise failure from None
-        updates_seen = -1
-        while not self._abilities.resumes and updates_seen != self._translator.updates_seen:
-            updates_seen = self._translator.updates_seen
+        seen = -1
+        is_over = self._abilities.resumes or self._profile.replays_before_reply
+        while not is_over and seen != self._translator.history_seen:
+            seen = self._translator.history_seen
             await trio.sleep(REPLAY_SILENCE_SECONDS)
         return result
 
@@ -246,21 +290,6 @@ class AcpAgent:
             return await self._rpc.request(method, params, on_result)
         except RpcError as error:
             raise outcomes.failure(self._name, self._profile, error) from None
-
-
-def _with_environment(launch: Launch) -> Launch:
-    """What keeps to the mode and to the project's trust outranks the provider's own variables."""
-    env = {**launch.program.env, **_environment(launch, launch.options)}
-    return launch._replace(program=launch.program._replace(env=env))
-
-
-def _environment(launch: Launch, options: AgentOptions) -> dict[str, str]:
-    profile, env = profile_for(launch), dict[str, str]()
-    if profile.mode_env:
-        env |= profile.mode_env(options.mode, environment_for(launch.program))
-    if profile.trust:
-        env |= profile.trust.trusted_env if launch.trusted else profile.trust.untrusted_env
-    return env
 
 
 def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:

@@ -1,18 +1,32 @@
-"""Making OpenCode ask, which left to itself it hardly does, without undoing the user's own rules.
+"""OpenCode, and making it ask, which left to itself it hardly does, without undoing the user's own rules.
 
 The last rule that matches wins, and settings are merged key by key, ours after the user's. So each of our
 rules has a pattern for its key, which replaces none of theirs. One that is also named in `tools` is moved
-ahead of all of theirs, and so only counts where they have none. Their own `tools` still come before it.
+ahead of all of their `permission`, and so only counts where they have none. Their own `tools` still come
+before it, so what those switch off is switched off again after it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
 from typing import Final
 
 import orjson
 
-from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio import host
+from eyrie_trio.providers.acp import own_settings
+from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust
+from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.trust import project_folders
+
+PROGRAM: Final = Program(
+    "OpenCode", "opencode", ["acp"], install_hint="npm install -g opencode-ai", minimum_version="1.18.21"
+)
 
 _VARIABLE: Final = "OPENCODE_CONFIG_CONTENT"
+_FILES: Final = ("config.json", "opencode.json", "opencode.jsonc")
 
 _EDITS: Final = {"edi?": "ask"}
 # An MCP tool's name is `server_tool`. OpenCode's own `plan_` tools fit that too, and are for its terminal.
@@ -21,18 +35,87 @@ _OTHER_TOOLS: Final = {"bas?": "ask", "webfetc?": "ask", "*_*": "ask", "plan_*":
 _NO_SUB_AGENTS: Final = {"tas?": "deny"}
 
 
-def environment(mode: str, inherited: Mapping[str, str]) -> dict[str, str]:
+def profile(site: Site) -> Profile:
+    given = own_settings.parse(site.env.get(_VARIABLE, ""), _VARIABLE)
+    folders = _settings_folders(site)
+    layers = [*map(own_settings.read, _settings_files(site, folders)), given]
+    chosen = next((layer["default_agent"] for layer in reversed(layers) if "default_agent" in layer), None)
+    agent_name = "build" if chosen in (None, "plan") else str(chosen)
+    env = {_VARIABLE: orjson.dumps(given | _asking(site.launch.options.mode, given, layers)).decode()}
+    patterns = list(_asking_patterns(site, folders, layers, agent_name))
+    return Profile(
+        env=env if site.launch.trusted else env | {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"},
+        login_hint="Run `opencode auth login`.",
+        trust=Trust(["opencode.json", "opencode.jsonc", ".opencode"], ["AGENTS.md", "CLAUDE.md"]),
+        asking_mode=agent_name,
+        launch_modes=["plan", "full"],
+        rule_asks_about=partial(_rule_asks_about, patterns),
+        session_options=["always"],
+        tool_name_in="title",
+        todo_tool="todowrite",
+        agent_tool="task",
+        replays_before_reply=True,
+        unlisted_commands=["compact"],
+        idle_requests={"fs/write_text_file": {}},  # For an editor's buffer. It writes the file itself.
+        usage_covers="lastCall",
+    )
+
+
+def _asking(mode: str, given: Fields, layers: list[Fields]) -> Fields:
     if mode == "full":
         return {}
     # A rule for edits would outrank the one by which its plan mode forbids them.
     fallbacks = _OTHER_TOOLS if mode == "plan" else _EDITS | _OTHER_TOOLS
-    try:
-        config = orjson.loads(inherited.get(_VARIABLE) or "{}")
-        rules = config.get("permission", {})
-        rules = {"*": rules} if isinstance(rules, str) else rules
-        config["permission"] = rules | fallbacks | _NO_SUB_AGENTS
-        config["tools"] = dict.fromkeys(fallbacks, True) | config.get("tools", {})
-    except (ValueError, AttributeError, TypeError):
-        message = f"{_VARIABLE} must be OpenCode's settings as plain JSON, with no comments."
-        raise EyrieError("provider.failed", message) from None
-    return {_VARIABLE: orjson.dumps(config).decode()}
+    switches = {name: is_on for layer in layers for name, is_on in fields_of(layer.get("tools")).items()}
+    off = ["edit" if name in ("write", "patch") else name for name, is_on in switches.items() if not is_on]
+    tools = dict.fromkeys(fallbacks, True) | {f"{name}**": False for name in off}
+    return {
+        "permission": _by_pattern(given.get("permission")) | fallbacks | _NO_SUB_AGENTS,
+        "tools": tools | fields_of(given.get("tools")),
+    }
+
+
+def _rule_asks_about(patterns: list[str], edit: Edit) -> bool:
+    """A pattern is for the path from the repository's top, so every tail of the path is tried."""
+    parts = Path(edit.path).parts
+    tails = [Path(*parts[start:]).as_posix() for start in range(len(parts))]
+    return any(fnmatchcase(tail, pattern.replace("[", "[[]")) for pattern in patterns for tail in tails)
+
+
+def _asking_patterns(site: Site, folders: list[Path], layers: list[Fields], agent_name: str) -> Iterator[str]:
+    """Of the files about which a rule of the user's asks."""
+    agents = [fields_of(layer.get(key)).get(agent_name) for layer in layers for key in ("agent", "mode")]
+    permissions = [fields_of(owner).get("permission") for owner in (*layers, *agents)]
+    permissions.append(own_settings.parse(site.env.get("OPENCODE_PERMISSION", ""), "OPENCODE_PERMISSION"))
+    for permission in permissions:
+        for tool, rules in _by_pattern(permission).items():
+            if fnmatchcase("edit", tool):
+                asking = (pattern for pattern, action in _by_pattern(rules).items() if action == "ask")
+                yield from (pattern.removeprefix("~/").removeprefix("$HOME/") for pattern in asking)
+    for folder in folders:  # An agent may also be written in Markdown, whose rules are not read here.
+        for kind in ("agent", "agents", "mode", "modes"):
+            if "ask" in own_settings.text_of(folder / kind / f"{agent_name}.md").split():
+                yield "*"
+
+
+def _by_pattern(rules: object) -> Fields:
+    return {"*": rules} if isinstance(rules, str) else fields_of(rules)
+
+
+def _settings_folders(site: Site) -> list[Path]:
+    home = host.user_home(site.env)
+    folders = [Path(site.env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")]
+    folders += [project / ".opencode" for project in _project_folders(site)]
+    folders += [home / ".opencode", *map(Path, filter(None, [site.env.get("OPENCODE_CONFIG_DIR")]))]
+    return [*folders, host.machine_settings_folder("opencode", on_macos="opencode")]
+
+
+def _settings_files(site: Site, folders: list[Path]) -> list[Path]:
+    """Later ones outrank earlier ones."""
+    named = [Path(site.launch.cwd, path) for path in [site.env.get("OPENCODE_CONFIG")] if path]
+    others = [folder / name for folder in (*_project_folders(site), *folders[1:]) for name in _FILES[1:]]
+    return [*(folders[0] / name for name in _FILES), *named, *others]
+
+
+def _project_folders(site: Site) -> list[Path]:
+    return project_folders(site.launch.cwd)[::-1] if site.launch.trusted else []

@@ -13,10 +13,11 @@ from eyrie_trio.protocol.events import (
     InputResolved,
 )
 from eyrie_trio.protocol.ids import new_id
-from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp import modes
+from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch
 from eyrie_trio.providers.jsonrpc import Fields, RequestId
 from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
@@ -48,22 +49,26 @@ class _Input(NamedTuple):
 class Requests:
     """The requests that are open, under ids of ours: the agent's start again with each process."""
 
-    def __init__(self, reply: Reply, cwd: str, profile: Profile, settings: AgentSettings) -> None:
+    def __init__(self, reply: Reply, launch: Launch, profile: Profile, settings: AgentSettings) -> None:
         self._reply = reply
-        self._cwd = cwd
+        self._launch = launch
         self._profile = profile
         self._approvals: dict[str, _Approval] = {}
         self._inputs: dict[str, _Input] = {}
         self._settings = settings
+        self._has_told_of_full = False
 
     def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall) -> list[Body]:
         patch = params["toolCall"]
         if asked := (patch.get("_meta") or {}).get("qwenQuestions"):
             return self._ask(request_id, _from_questions(asked, params["options"]), PERMISSION_CANCELLED)
         options = [self._option(option, call) for option in params["options"] if option["kind"] in _DECISIONS]
-        if self._is_allowed(call) and (allow := _first(options, "allow")):
+        if self._is_allowed(call, options) and (allow := _first(options, "allow")):
             self._reply(request_id, _selected(allow))
-            return []
+            if self._settings.mode != "full" or self._has_told_of_full:
+                return []
+            self._has_told_of_full = True
+            return [modes.overriding(self._launch.program.name)]
         approval = ApprovalRequested(
             new_id(),
             "plan" if call.is_plan else "tool",
@@ -130,17 +135,21 @@ class Requests:
             option["mode"] = "acceptEdits"
         return option
 
-    def _is_allowed(self, call: ToolCall) -> bool:
+    def _is_allowed(self, call: ToolCall, options: list[shapes.ApprovalOption]) -> bool:
         mode = self._settings.mode
         if call.is_plan:
             return False
         if mode == "acceptEdits" and call.shown["kind"] == "edit" and call.paths():
-            return all(map(self._is_ordinary_file, call.paths()))
+            offers_always = any(option["decision"] in ("allowSession", "allowAlways") for option in options)
+            edits = [Edit(path, *call.texts(), offers_always) for path in call.paths()]
+            return all(
+                self._is_ordinary_file(it.path) and not self._profile.rule_asks_about(it) for it in edits
+            )
         return mode == "full"
 
     def _is_ordinary_file(self, path: str) -> bool:
         """Inside the project, and not one through which an edit could have a command run later."""
-        target, root = Path(path).resolve(), Path(self._cwd).resolve()
+        target, root = Path(path).resolve(), Path(self._launch.cwd).resolve()
         guarded = {".git", *(self._profile.trust.settings if self._profile.trust else ())}
         parts = {part.lower() for part in target.parts[len(root.parts) :]}
         return target.is_relative_to(root) and parts.isdisjoint(guarded)

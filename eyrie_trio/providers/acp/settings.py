@@ -6,8 +6,9 @@ from typing import Final, NamedTuple, get_args
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.acp import modes
 from eyrie_trio.providers.acp.outgoing import unsupported
-from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.contract import mode_field
 from eyrie_trio.providers.jsonrpc import Fields
 
@@ -28,11 +29,12 @@ class Setting:
     """A config option, or the older `modes` or `models`, for which `option_id` is None."""
 
     def __init__(
-        self, name: str, value: shapes.ConfigValue, choices: dict[str, str], option_id: str | None = None
+        self, name: str, value: shapes.ConfigValue, choices: dict[str, Fields], option_id: str | None = None
     ) -> None:
         self.name = name
         self.value = value
-        self.choices = choices
+        self.choices = {value: str(choice["name"]) for value, choice in choices.items()}
+        self.descriptions = {value: str(choice.get("description") or "") for value, choice in choices.items()}
         self.option_id = option_id
 
     def change(self, value: shapes.ConfigValue) -> Change:
@@ -60,11 +62,11 @@ class AgentSettings:
         self._is_ours = True  # Until our settings have been applied, the agent's own are no news.
 
     def on_opened(self, result: Fields) -> None:
-        if modes := result.get("modes"):
-            choices = {mode["id"]: mode["name"] for mode in modes["availableModes"]}
-            self._learn("mode", Setting("mode", modes["currentModeId"], choices))
+        if offered := result.get("modes"):
+            choices = {mode["id"]: mode for mode in offered["availableModes"]}
+            self._learn("mode", Setting("mode", offered["currentModeId"], choices))
         if models := result.get("models"):
-            choices = {model["modelId"]: model["name"] for model in models["availableModels"]}
+            choices = {model["modelId"]: model for model in models["availableModels"]}
             self._learn("model", Setting("model", models["currentModelId"], choices))
             for model in models["availableModels"]:
                 if limit := (model.get("_meta") or {}).get("contextLimit"):
@@ -93,7 +95,7 @@ class AgentSettings:
         if self._is_ours or agent_mode == self._agent_mode(self.mode):
             return []
         mode = self._profile.like_modes.get(agent_mode, agent_mode)
-        mode = "ask" if agent_mode == self._agent_mode("ask") else mode
+        mode = next((ours for ours in ("ask", _PLAN) if agent_mode == self._agent_mode(ours)), mode)
         if mode == self.mode:
             return []
         self.mode = mode
@@ -123,8 +125,7 @@ class AgentSettings:
             raise unsupported(self._name, f"use the mode {mode!r}. It has {', '.join(self._mode_choices())}")
         self.mode, self._is_ours, self._news = mode, True, []
         try:
-            if "mode" in self._settings:
-                yield from self._change("mode", self._agent_mode(mode))
+            yield from self._mode_change()
             if model := wanted.model or self._defaults.get("model"):
                 yield from self._change("model", model)
             chosen = {key: value for key, value in wanted.session_config.items() if key != "mode"}
@@ -133,8 +134,12 @@ class AgentSettings:
                 self._chosen_keys.add(key)
                 yield from self._change(key, value)
             self._chosen_keys = set(chosen)
+            yield from self._mode_change()  # Another setting may have reset it.
         finally:
             self._is_ours = False
+
+    def agent_mode_name(self) -> str | None:
+        return self._choices_of("mode").get(str(self._value("mode")))
 
     def context_limit(self) -> int | None:
         return self._context_limits.get(self._value("model") or "")
@@ -152,6 +157,8 @@ class AgentSettings:
 
     def _learn(self, key: str, setting: Setting) -> None:
         self._settings[key] = setting
+        if self._defaults.get(key) not in setting.choices and setting.option_id and key in ("mode", "model"):
+            self._defaults[key] = setting.value  # The older form may have had other ids.
         self._defaults.setdefault(key, setting.value)
 
     def _value(self, key: str) -> shapes.ConfigValue | None:
@@ -163,23 +170,32 @@ class AgentSettings:
         if self._value(key) != value:
             yield self._settings[key].change(value)
 
+    def _mode_change(self) -> Iterator[Change]:
+        if "mode" in self._settings and (agent_mode := self._agent_mode(self.mode)):
+            yield from self._change("mode", agent_mode)
+
     def _choices_of(self, key: str) -> dict[str, str]:
         return self._settings[key].choices if key in self._settings else {}
 
     def _agent_mode(self, mode: str) -> str:
-        if mode == _PLAN or mode not in _OUR_MODES:
+        """Empty if it has none for that."""
+        if mode not in _OUR_MODES:
             return mode
-        if mode == "full" and self._profile.full_mode:
-            return self._profile.full_mode
-        modes = self._choices_of("mode")
-        candidates = [self._profile.asking_mode, str(self._defaults.get("mode")), *modes]
-        return next((found for found in candidates if found in modes and found != _PLAN), "")
+        offered = self._settings["mode"].descriptions if "mode" in self._settings else {}
+        plans = [found for found in offered if modes.word_of(found) == _PLAN]
+        if mode == _PLAN:
+            return next(iter(plans), "")
+        known = (mode == "full" and self._profile.full_mode) or self._profile.asking_mode
+        if known in offered:
+            return known
+        in_order = [str(self._defaults.get("mode")), *offered]
+        usable = {found: offered[found] for found in in_order if found in offered and found not in plans}
+        return next(iter(usable), "") if mode == "full" else modes.likeliest_to_ask(usable)
 
     def _mode_choices(self) -> dict[str, str]:
-        modes = self._choices_of("mode")
-        ours = mode_field([mode for mode in _OUR_MODES if mode != _PLAN or _PLAN in modes])["choices"]
-        covered = {*_OUR_MODES, self._agent_mode("ask"), *self._profile.like_modes}
-        own = {mode: name for mode, name in modes.items() if mode not in covered}
+        ours = mode_field([mode for mode in _OUR_MODES if mode != _PLAN or self._agent_mode(mode)])["choices"]
+        covered = {*_OUR_MODES, self._agent_mode("ask"), self._agent_mode(_PLAN), *self._profile.like_modes}
+        own = {mode: name for mode, name in self._choices_of("mode").items() if mode not in covered}
         return {choice["value"]: choice["name"] for choice in ours} | own
 
     def _field(self, key: str) -> shapes.ConfigField:
@@ -191,10 +207,10 @@ class AgentSettings:
         return field
 
 
-def _choices(option: Fields) -> dict[str, str]:
+def _choices(option: Fields) -> dict[str, Fields]:
     """The list may be of groups."""
     entries = option.get("options") or ()
-    return {choice["value"]: choice["name"] for entry in entries for choice in entry.get("options", [entry])}
+    return {choice["value"]: choice for entry in entries for choice in entry.get("options", [entry])}
 
 
 def _listed(choices: dict[str, str]) -> list[shapes.ConfigChoice]:

@@ -3,17 +3,21 @@
 import os
 from typing import Any, Final, get_args
 
+import orjson
+
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, PlanUpdated, ToolCompleted, ToolDelta, ToolStarted, ToolUpdated
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.acp.messages import parent_of, text_of
-from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.diffs import diff_between
-from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.jsonrpc import Fields, fields_of, objects_in
 from eyrie_trio.providers.titles import short_title
 
 _KINDS: Final = get_args(shapes.ToolKind)
 _OVERLAP_CHARS: Final = 256
+_EXIT_CODE_KEYS: Final = ("exitCode", "exit_code", "exit")
+_OUTPUT_KEYS: Final = ("output", "stdout", "stderr")
 
 
 class ToolCall:
@@ -36,6 +40,9 @@ class ToolCall:
         self._diff_entries: list[Fields] = []
         self._has_asked_with_diffs = False
         self._output = ""
+        self._text = ""  # Its content and its raw output stand until a patch replaces them.
+        self._raw_output: object = None
+        self._exit_code: int | None = None
 
     def on_permission(self, patch: Fields) -> list[Body]:
         """The request may hold what no update does. Its diff is of whole files, so it is the one kept."""
@@ -57,14 +64,22 @@ class ToolCall:
         # The title at the end tells of the result, and no longer of the call.
         bodies = self._show(patch | {"title": None} if self.has_ended and not is_first else patch)
         text = content_text(patch)
+        self._text = self._text if patch.get("content") is None else text
+        self._raw_output = patch.get("rawOutput") or self._raw_output
+        bodies += self._on_terminal(fields_of(patch.get("_meta")))
         if self.has_ended:
-            bodies += self._end(patch, text, is_cancelled)
+            bodies += self._end(patch["status"], is_cancelled)
         elif text and status != "pending" and not is_first:  # Before it runs, content describes the call.
             bodies += self._stream(text)
         return self._owned([*bodies, NoRaw()] if self.is_private else bodies)
 
     def paths(self) -> list[str]:
         return [entry["path"] for key in ("locations", "diffs") for entry in self.shown.get(key, ())]
+
+    def texts(self) -> tuple[str, str]:
+        """All that its diffs have before, and after."""
+        old, new = ("".join(it.get(key) or "" for it in self._diff_entries) for key in ("oldText", "newText"))
+        return old, new
 
     def _owned(self, bodies: list[Body]) -> list[Body]:
         for body in bodies:
@@ -129,9 +144,21 @@ class ToolCall:
         added, self._output = _added(self._output, output), output
         return [ToolDelta(self.id, added), NoRaw()] if added else [NoRaw()]
 
-    def _end(self, patch: Fields, text: str, is_cancelled: bool) -> list[Body]:
-        output, exit_code = _result(patch.get("rawOutput"), text or self._output)
-        status: shapes.ToolStatus = "failed" if exit_code else patch["status"]
+    def _on_terminal(self, meta: Fields) -> list[Body]:
+        """The adapters for Codex and Claude Code send a command's output only here, piece by piece."""
+        self._exit_code = fields_of(meta.get("terminal_exit")).get("exit_code", self._exit_code)
+        piece = fields_of(meta.get("terminal_output_delta") or meta.get("terminal_output")).get("data")
+        if not piece:
+            return []
+        self._output += piece
+        return [ToolDelta(self.id, piece)]
+
+    def _end(self, status: shapes.ToolStatus, is_cancelled: bool) -> list[Body]:
+        output, exit_code = _result(
+            self._raw_output, self._text or self._output, has_diffs="diffs" in self.shown
+        )
+        exit_code = self._exit_code if exit_code is None else exit_code
+        status = "failed" if exit_code else status
         if self.is_denied:
             status = "denied"
         elif is_cancelled and (status == "failed" or self.shown["kind"] == "execute"):
@@ -140,6 +167,7 @@ class ToolCall:
         if self._lists_todos and status == "completed":
             bodies.append(plan_of(self.shown.get("input", {}).get("todos", ())))
         self.shown, self._diff_entries, self._output = {"kind": "other", "title": self.name}, [], ""
+        self._text, self._raw_output = "", None
         return bodies
 
 
@@ -169,16 +197,20 @@ def _name(first: Fields, profile: Profile) -> str:
     return name or first.get("kind") or "tool"
 
 
-def _result(raw_output: object, text: str) -> tuple[str, int | None]:
-    """The output and the exit code. Qwen Code's text wraps the output in a report."""
-    match raw_output:
-        case {"output": str(output), "exitCode": int(exit_code)}:
-            return output, exit_code
-        case {"metadata": {"exit": int(exit_code)}}:
-            return text, exit_code
-        case str(output):
-            return text or output, None
-    return text, None
+def _result(raw_output: object, text: str, *, has_diffs: bool) -> tuple[str, int | None]:
+    """The output and the exit code. A raw output may be any JSON, and counts where there is no text."""
+    fields = fields_of(raw_output)
+    fields = fields_of(fields.get("metadata")) | fields
+    exit_code = next((fields[key] for key in _EXIT_CODE_KEYS if type(fields.get(key)) is int), None)
+    printed = [fields[key] for key in _OUTPUT_KEYS if isinstance(fields.get(key), str)]
+    if "exitCode" in fields and isinstance(fields.get("output"), str):
+        return fields["output"], exit_code  # Qwen Code's text wraps the output in a report.
+    if text or not raw_output or isinstance(raw_output, str):
+        return text or str(raw_output or ""), exit_code
+    printed += map(text_of, objects_in(fields.get("content")))  # As an MCP server gave it.
+    if printed or has_diffs or (fields and fields.keys() <= set(_EXIT_CODE_KEYS)):
+        return "\n".join(filter(None, printed)), exit_code
+    return orjson.dumps(raw_output, option=orjson.OPT_INDENT_2).decode(), exit_code
 
 
 def _added(before: str, now: str) -> str:

@@ -19,14 +19,16 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import outcomes
 from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
-from eyrie_trio.providers.acp.profiles import Profile
+from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, plan_of
+from eyrie_trio.providers.acp.usage import Meter
 from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import Fields, RequestId, RpcError
 
 _LEVELS: Final[dict[str, Literal["warning", "error"]]] = {"warning": "warning", "error": "error"}
+_HISTORY: Final = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call")
 
 
 class Turn:
@@ -56,10 +58,10 @@ class Translator:
         self._profile = profile
         self._reply = reply
         self.settings = AgentSettings(self._name, profile, launch.options.mode)
-        self.requests = Requests(reply, launch.cwd, profile, self.settings)
+        self.requests = Requests(reply, launch, profile, self.settings)
         self.turn: Turn | None = None
-        self.updates_seen = 0
-        self._meter = outcomes.Meter(is_new=launch.resume is None)
+        self.history_seen = 0  # Messages and tool calls, which is what a load replays.
+        self._meter = Meter(is_new=launch.resume is None, may_be_cumulative=profile.usage_covers == "unknown")
         self._earlier_calls: dict[str, ToolCall] = {}
         self._context: ContextUpdated | None = None
 
@@ -74,9 +76,9 @@ class Translator:
         turn.is_open = False
         self.requests.cancel()
         ending = outcomes.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
-        is_miscounted = self._profile.counts_last_call_only and bool(turn.calls)
+        is_miscounted = self._profile.usage_covers == "lastCall" and bool(turn.calls)
         if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
-            self._meter.on_tokens(reply.get("usage"))
+            self._meter.on_reply(reply.get("usage"), self._context.used_tokens if self._context else 0)
         ending.usage = self._meter.usage()
         return turn.own([*turn.messages.close_all(), ending])
 
@@ -91,7 +93,7 @@ class Translator:
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
         match method, params:
             case "session/update", {"update": dict(update)}:
-                self.updates_seen += 1
+                self.history_seen += update.get("sessionUpdate") in _HISTORY
                 bodies = self._on_session_update(update)
                 return self._route(update) if bodies is None else bodies
             case "qwen/notify/session/mode-update", {"currentModeId": str(mode)}:
@@ -103,6 +105,9 @@ class Translator:
         return ()
 
     def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
+        if method in self._profile.idle_requests:
+            self._reply(request_id, dict(self._profile.idle_requests[method]))
+            return ()
         is_permission = method == "session/request_permission"
         if not is_permission and (method, params.get("mode")) != ("elicitation/create", "form"):
             return None
@@ -110,8 +115,12 @@ class Translator:
         turn = self.turn
         if turn is None or not turn.is_open or turn.is_cancelled:
             self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
-            text = f"{self._name} asked for something before the first turn, and was refused."
-            return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
+            text = f"{self._name} asked for something outside a turn, and was refused."
+            return (
+                [NoRaw()]
+                if turn and turn.is_cancelled
+                else [NoRaw(), Notice("warning", "request.refused", text)]
+            )
         if is_permission:
             call = self._call(turn, params["toolCall"])
             bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
@@ -175,6 +184,9 @@ class Translator:
                 return [plan_of(entries)]
             case "compaction_update", {"status": "completed"}:
                 return [ContextCompacted(), NoRaw()]  # Its summary repeats the prompts.
+            case "compaction_update", {"status": "failed"}:
+                cause = update.get("error") or "no reason was given"
+                return [Notice("warning", "provider.message", f"Compacting the conversation failed: {cause}")]
             case "compaction_summary_chunk", _:
                 return [NoRaw()]
         return []

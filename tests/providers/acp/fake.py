@@ -1,5 +1,7 @@
 """The real `AcpAgent` with no process behind it: a test, or a transcript, speaks for the program."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import trio
@@ -8,6 +10,7 @@ from trio.testing import wait_all_tasks_blocked
 from eyrie_trio.protocol.events import ApprovalRequested, InputRequested
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp.agent import AcpAgent
+from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program
 from tests.support.transcripts import WORK, only
 
@@ -15,16 +18,23 @@ from tests.support.transcripts import WORK, only
 class Fake:
     """Stands in for `AgentProcess`. `sent` is what the agent was told; `bodies`, what the log was."""
 
-    def __init__(self, provider_id="other", mode="ask", cwd=WORK, mcp_servers=(), **fields):
-        program = Program("The agent", provider_id)
+    def __init__(self, provider_id="other", mode="ask", cwd=WORK, mcp_servers=(), home="/nowhere", **fields):
+        program = Program("The agent", provider_id, env={"HOME": str(home)})
         settings = AgentOptions(None, {"mode": mode}, list(mcp_servers))
         self.launch = Launch(
-            provider_id, program, str(cwd), mock.Mock(), settings, **{"trusted": True} | fields
+            provider_id,
+            program,
+            str(cwd),
+            mock.Mock(),
+            settings,
+            **{"trusted": True, "environment": {}} | fields,
         )
         self.sent, self.bodies, self.kept_raw = [], [], []
         self.has_sent = trio.Event()
         self.results = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": "s"}}
-        self.agent = AcpAgent(self.launch, self)
+        with TemporaryDirectory() as scratch:
+            self.profile = profile_for(self.launch, Path(scratch))
+        self.agent = AcpAgent(self.launch, self.profile, self)
 
     def send(self, message):
         self.sent.append(message)
@@ -76,7 +86,9 @@ class Fake:
         return [message for message in self.sent if message.get("method") == method]
 
     def replies(self):
-        return [message.get("result") or message["error"] for message in self.sent if "method" not in message]
+        return [
+            message.get("result", message.get("error")) for message in self.sent if "method" not in message
+        ]
 
     def of(self, run_id, *kinds):
         return [body for body in only(self.bodies, *kinds) if body.run_id == run_id]

@@ -1,6 +1,5 @@
 """The handshake and the settings of an agent that is not built in."""
 
-import json
 import sys
 
 import pytest
@@ -9,7 +8,6 @@ import trio
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import MessageDelta, Notice, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.acp import opencode
 from eyrie_trio.providers.acp.agent import REPLAY_SILENCE_SECONDS
 from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume
 from tests.providers.acp.fake import Fake
@@ -65,7 +63,10 @@ def test_any_agent_is_one_provider_add(tmp_path):
         session = daemon.session("parrot", cwd=tmp_path)
         events = session.turn("Hello")
         assert [event["text"] for event in events if event["type"] == "message.completed"] == ["Hello"]
-        assert [event["code"] for event in events if event["type"] == "notice"] == ["project.untrusted"]
+        assert [event["code"] for event in events if event["type"] == "notice"] == [
+            "project.untrusted",
+            "mode.unverified",
+        ]
         session.check()
 
 
@@ -204,12 +205,13 @@ async def test_a_passing_refusal_to_reopen_does_not_cost_the_conversation(
         await fake.open()
 
 
-def test_opencode_keeps_the_settings_that_the_user_gives_it_in_a_variable():
-    given = {"OPENCODE_CONFIG_CONTENT": '{"model": "mine", "permission": "deny"}'}
-    config = json.loads(opencode.environment("ask", given)["OPENCODE_CONFIG_CONTENT"])
-    assert (config["model"], config["permission"]["*"]) == ("mine", "deny")
-    with pytest.raises(EyrieError, match="OPENCODE_CONFIG_CONTENT must be"):
-        opencode.environment("ask", {"OPENCODE_CONFIG_CONTENT": "[]"})
+async def test_a_model_option_outranks_the_older_list_whose_ids_differ():
+    fake = with_options()
+    older = {"currentModelId": "small[low]", "availableModels": [{"modelId": "small[low]", "name": "Small"}]}
+    fake.results["session/new"]["models"] = older
+    await fake.open()
+    assert [message["method"] for message in fake.sent] == ["initialize", "session/new"]
+    assert fake.agent.options()["models"][0] == {"id": "small", "name": "Small", "default": True}
 
 
 async def test_gemini_says_that_it_starts_no_server_in_an_untrusted_project():

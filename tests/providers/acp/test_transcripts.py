@@ -23,7 +23,6 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.contract import ApprovalAnswer, Resume
-from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import replayed
 from tests.support.agents import ACP_SCHEMA
 from tests.support.transcripts import WORK, load, only
@@ -88,11 +87,11 @@ async def test_errors_have_their_cause_and_code(agent):
 
 
 @pytest.mark.parametrize("agent", ["opencode", "qwen"])
-async def test_a_commands_exit_code_fails_it_and_requests_we_never_offered_are_refused(agent):
+async def test_a_commands_exit_code_fails_it_and_the_agents_idle_requests_are_no_news(agent):
     fake = await tour(agent)
     (ended,) = fake.of("command", ToolCompleted)
     assert (ended.status, ended.exit_code, ended.output.split()) == ("failed", 3, ["one", "two"])
-    assert METHOD_NOT_FOUND in [reply.get("code") for reply in fake.replies()]
+    assert "request.refused" not in [notice.code for notice in only(fake.bodies, Notice)]
 
 
 @each_agent
@@ -101,8 +100,9 @@ async def test_all_that_we_send_fits_the_protocols_schema(agent):
         pytest.skip("the ACP schema is not installed: run tools/install-agents")
     definitions = json.loads(ACP_SCHEMA.read_text())["$defs"]
     names = {it.get("x-method"): name for name, it in definitions.items() if not name.endswith("Response")}
-    for message in (await tour(agent)).sent:
-        if "error" not in message:
+    fake = await tour(agent)
+    for message in fake.sent:
+        if message.get("result") not in fake.profile.idle_requests.values():
             name = names[message["method"]] if "method" in message else "RequestPermissionResponse"
             validator = jsonschema.Draft202012Validator({"$defs": definitions, "$ref": f"#/$defs/{name}"})
             validator.validate(message.get("params") or message["result"])

@@ -64,6 +64,59 @@ async def test_output_whose_start_is_cut_off_still_gives_only_what_is_new_and_no
     assert "299" not in repr(fake.kept_raw)
 
 
+@pytest.mark.parametrize(
+    ("first", "last", "result"),
+    [
+        ({"content": output("early")}, {}, ("early", None)),
+        ({"content": output("early")}, {"content": []}, (None, None)),
+        ({"rawOutput": "early"}, {}, ("early", None)),
+        ({}, {"rawOutput": {"stdout": "out", "stderr": "err", "exit_code": 2}}, ("out\nerr", 2)),
+        ({}, {"rawOutput": {"content": [{"type": "text", "text": "served"}]}}, ("served", None)),
+        ({}, {"rawOutput": {"rows": 3}}, ('{\n  "rows": 3\n}', None)),
+        ({}, {"rawOutput": {"exit_code": 0}}, (None, 0)),
+        (
+            {"_meta": {"terminal_output_delta": {"data": "a"}}},
+            {"_meta": {"terminal_output_delta": {"data": "a"}, "terminal_exit": {"exit_code": 1}}},
+            ("aa", 1),
+        ),
+    ],
+)
+async def test_a_result_is_found_wherever_the_agent_puts_it(first, last, result):
+    fake = await Fake().in_turn()
+    fake.update("tool_call", toolCallId="t", title="look", status="in_progress", **first)
+    ended = fake.update("tool_call_update", toolCallId="t", status="completed", **last)[-1]
+    assert (ended.output, ended.exit_code) == result
+
+
+@pytest.mark.parametrize(
+    ("agent", "reported", "context", "turns"),
+    [
+        ("other", [(100, 10), (250, 30), (450, 35)], 0, [(100, 10), (150, 20), (200, 5)]),
+        ("other", [(100, 10), (100, 10), (300, 20)], 0, [(100, 10), (100, 10), (300, 20)]),
+        ("other", [(9000, 10), (9100, 20)], 9000, [(9000, 10), (9100, 20)]),
+        ("gemini", [(100, 10), (250, 30)], 0, [(100, 10), (250, 30)]),
+    ],
+)
+async def test_usage_is_the_runs_own_whether_or_not_the_agent_adds_it_up(agent, reported, context, turns):
+    fake = await Fake(agent).open()
+    for sent, received in reported:
+        await fake.agent.prompt("run", ["Go"])
+        fake.update("usage_update", used=context, size=10_000)
+        fake.ends(usage={"inputTokens": sent, "outputTokens": received, "totalTokens": sent + received})
+    assert [tuple(ending.usage.values()) for ending in only(fake.bodies, RunCompleted)] == turns
+
+
+@pytest.mark.parametrize(
+    ("text", "is_command"), [("/srv/app/main.py fails", False), ("/init now", True), ("/compact", True)]
+)
+async def test_opencode_is_not_left_to_ignore_what_only_looks_like_a_command(text, is_command):
+    fake = await Fake("opencode").open()
+    fake.update("available_commands_update", availableCommands=[{"name": "init"}])
+    await fake.agent.prompt("run", [text])
+    sent = "".join(block["text"] for block in fake.requests("session/prompt")[0]["params"]["prompt"])
+    assert (sent.startswith("/"), sent.endswith(text)) == (is_command, True)
+
+
 async def test_paths_are_made_absolute_and_the_diff_that_was_approved_stays():
     fake = await Fake().in_turn()
     diff = {"type": "diff", "path": "a.txt", "oldText": "a\nb\n", "newText": "a\nc\n"}
@@ -88,7 +141,7 @@ async def test_leftovers_stay_with_their_run_and_a_reused_id_is_a_new_call():
 
 
 async def test_plans_notices_and_compaction_are_passed_on():
-    fake = await Fake().in_turn()
+    fake = await Fake("qwen").in_turn()
     fake.update(
         "plan", entries=[{"content": "a", "status": "completed"}, {"content": "b", "status": "pending"}]
     )
@@ -150,7 +203,9 @@ async def test_the_mode_allows_only_what_it_promises(tmp_path, mode, kind, path,
     (tmp_path / "link").symlink_to(tmp_path.parent)
     fake = await Fake("gemini", mode, cwd=tmp_path).in_turn()
     bodies = fake.asks(kind=kind, locations=[{"path": path}] if path else [])
-    assert (fake.replies(), len(bodies)) == (([ALLOWED], 1) if is_allowed else ([], 2))
+    assert (fake.replies(), len(only(bodies, ApprovalRequested))) == (
+        ([ALLOWED], 0) if is_allowed else ([], 1)
+    )
 
 
 async def test_allowing_all_edits_is_a_change_of_mode_that_the_user_can_take_back():
@@ -224,6 +279,8 @@ async def test_a_form_is_questions_and_nothing_that_repeats_them_is_kept_raw():
         ),
         ({"code": -32000, "message": "Who are you?"}, "provider.unauthenticated"),
         ({"code": -32603, "message": "Line 401 is wrong"}, "provider.failed"),
+        ({"code": -32603, "message": "write: Disk quota exceeded"}, "provider.failed"),
+        ({"code": -32603, "message": "You exceeded your current quota"}, "provider.rateLimited"),
     ],
 )
 async def test_a_failure_has_the_code_that_fits(error, code):
@@ -243,7 +300,7 @@ async def test_cost_is_what_the_run_added_to_the_total():
 
 
 async def test_silence_is_reported_once_unless_a_tool_explains_it(nursery, autojump_clock):
-    fake = await Fake().in_turn()
+    fake = await Fake("qwen").in_turn()
     nursery.start_soon(fake.agent.watch_silence)
     fake.update("tool_call", toolCallId="t", title="build")
     await trio.sleep(5 * SILENT_TURN_SECONDS)

@@ -1,0 +1,103 @@
+"""Gemini CLI."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+import orjson
+
+from eyrie_trio import host
+from eyrie_trio.providers.acp import own_settings
+from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust
+from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.jsonrpc import Fields, fields_of, objects_in
+
+PROGRAM: Final = Program(
+    "Gemini CLI",
+    "gemini",
+    ["--acp"],
+    install_hint="npm install -g @google/gemini-cli",
+    minimum_version="0.56.0",
+)
+
+_EDIT_TOOLS: Final = ("*", "write_file", "replace")
+_UNSEEN_ARGUMENTS: Final = re.compile("_string|instruction")  # A request has the file's texts, not these.
+
+
+def profile(site: Site) -> Profile:
+    return Profile(
+        env={"GEMINI_CLI_TRUST_WORKSPACE": "true" if site.launch.trusted else "false"},
+        login_hint="Run `gemini` once to log in, or set GEMINI_API_KEY.",
+        trust=Trust([".gemini"], ["GEMINI.md"], stops_all_mcp=True),
+        asking_mode="default",
+        like_modes={"autoEdit": "acceptEdits", "yolo": "full"},
+        switches_mid_turn=True,
+        rule_asks_about=partial(_rule_asks_about, site.launch.cwd, _asking_patterns(site)),
+        session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
+        all_edits_option="proceed_always",
+        plan_option_modes={"proceed_once": "ask"},
+        tool_name_in="id",
+        agent_tool="invoke_agent",
+        command_in_title_of="run_shell_command",
+        unknown_session=re.compile("Invalid session identifier|No previous sessions found"),
+        plan_tool="exit_plan_mode",
+        replays_before_reply=True,
+        mode_echo=re.compile(r"\[MODE_UPDATE\] (\w+)"),
+        retry_thought=re.compile(r"\[Retry \d+/\d+\] .*", re.DOTALL),
+        has_thought_subjects=True,
+        usage_covers="turn",
+    )
+
+
+def _rule_asks_about(cwd: str, patterns: list[str], edit: Edit) -> bool:
+    """Each pattern is searched for in the tool's arguments as JSON, where a path may be relative."""
+    calls = [
+        orjson.dumps({"content": edit.new_text, "file_path": path, "old": edit.old_text}).decode()
+        for path in (edit.path, Path(edit.path).as_posix().removeprefix(f"{Path(cwd).as_posix()}/"))
+    ]
+    try:
+        return any(_UNSEEN_ARGUMENTS.search(it) or re.search(it, call) for it in patterns for call in calls)
+    except re.error:  # It is written for JavaScript.
+        return True
+
+
+def _asking_patterns(site: Site) -> list[str]:
+    """The `argsPattern` of each rule that asks about edits even when they are accepted. Empty matches all."""
+    patterns = []
+    for rule in _rules(site):
+        named = rule.get("toolName", "*")
+        if (
+            rule.get("decision") == "ask_user"
+            and "mcpName" not in rule
+            and "autoEdit" in rule.get("modes", ["autoEdit"])
+            and any(name in _EDIT_TOOLS for name in (named if isinstance(named, list) else [named]))
+        ):
+            patterns.append(str(rule.get("argsPattern", "")))
+    return patterns
+
+
+def _rules(site: Site) -> Iterator[Fields]:
+    home = Path(site.env.get("GEMINI_CLI_HOME") or host.user_home(site.env))
+    machine = host.machine_settings_folder("gemini-cli", on_macos="GeminiCli")
+    folders = [
+        machine,
+        home / ".gemini",
+        *([Path(site.launch.cwd, ".gemini")] if site.launch.trusted else []),
+    ]
+    files = [folder / "settings.json" for folder in folders]
+    files.append(Path(site.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or machine / "system-defaults.json"))
+    places = [folder / "policies" for folder in folders]
+    for settings in map(own_settings.read, files):
+        if names := fields_of(settings.get("tools")).get("confirmationRequired"):
+            yield {"toolName": names, "decision": "ask_user"}
+        for given in [*settings.get("policyPaths", ()), *settings.get("adminPolicyPaths", ())]:
+            places.append(home / given[2:] if given.startswith("~/") else Path(site.launch.cwd, given))
+    for place in places:
+        for path in (place, *place.glob("*.toml")):
+            try:
+                yield from objects_in(tomllib.loads(own_settings.text_of(path)).get("rule"))
+            except tomllib.TOMLDecodeError:
+                continue  # Gemini CLI skips it too.

@@ -1,0 +1,82 @@
+"""All that may be particular to an agent. One that is not built in gets the defaults."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from eyrie_trio.providers.contract import Launch
+
+
+class Site(NamedTuple):
+    """Where an agent is about to start. `scratch` is a private folder that lasts as long as its process."""
+
+    launch: Launch
+    env: Mapping[str, str]
+    scratch: Path
+
+
+class Trust(NamedTuple):
+    """The repository's own files, which the agent is kept from until the project is trusted."""
+
+    settings: Sequence[str]
+    instructions: Sequence[str]
+    stops_all_mcp: bool = False
+
+
+class Edit(NamedTuple):
+    """A file that the agent asks to change."""
+
+    path: str
+    old_text: str
+    new_text: str
+    offers_always: bool
+
+
+class Profile(NamedTuple):
+    env: Mapping[str, str] = {}
+    """What keeps to the mode and to the project's trust. It outranks all other variables."""
+    args: Sequence[str] = ()
+    login_hint: str = "Log in with the agent's own program, or give it a key with provider.update."
+    trust: Trust | None = None
+
+    asking_mode: str | None = None
+    """The agent's mode for `ask`, and for `acceptEdits` and `full`, whose approvals we give ourselves."""
+    full_mode: str | None = None
+    """Its mode for `full`, if it has work that cannot ask and so is refused."""
+    like_modes: Mapping[str, str] = {}
+    """Its modes that mean one of ours, for when it switches by itself."""
+    launch_modes: Sequence[str] = ()
+    """Our modes that it takes a new process to enter or to leave."""
+    switches_mid_turn: bool = False
+    rule_asks_about: Callable[[Edit], bool] = lambda _edit: False
+    """Whether a rule of the user's may be why it asks, which `acceptEdits` must then not answer."""
+
+    session_options: Sequence[str] = ()
+    """The "always" options that end with the process. Any other may write to the user's settings."""
+    all_edits_option: str | None = None
+    """One of those that we honour ourselves. The agent would change mode, which it refuses if untrusted."""
+    plan_option_modes: Mapping[str, str] = {}
+
+    tool_name_in: Literal["title", "id"] | None = None
+    plan_tool: str | None = None
+    todo_tool: str | None = None
+    question_tool: str | None = None
+    agent_tool: str | None = None
+    command_in_title_of: str | None = None
+    """A tool that reports no input, and whose title is its command."""
+
+    unknown_session: re.Pattern[str] | None = None
+    """How it words that a conversation is gone, if it has no code for that and cannot list them."""
+    replays_before_reply: bool = False
+    unlisted_commands: Sequence[str] | None = None
+    """Given if it ignores any other prompt that starts with a slash and is not a command that it listed."""
+
+    idle_requests: Mapping[str, Mapping[str, object]] = {}
+    """Requests that it makes of any client, and that ask for nothing to be done, with their replies."""
+    mode_echo: re.Pattern[str] | None = None
+    """Message text that only reports the new mode."""
+    retry_thought: re.Pattern[str] | None = None
+    """Reasoning text that only reports a retry."""
+    has_thought_subjects: bool = False
+    usage_covers: Literal["turn", "lastCall", "unknown"] = "unknown"

@@ -1,0 +1,66 @@
+"""Qwen Code.
+
+Its safe mode would keep it from an untrusted repository, but drops the user's own rules, hooks and sandbox
+too. So its folder trust is used, switched on in a copy of the machine's settings, which outrank all others.
+"""
+
+from pathlib import Path
+from typing import Final
+
+import orjson
+
+from eyrie_trio import host
+from eyrie_trio.providers.acp import own_settings
+from eyrie_trio.providers.acp.profile import Profile, Site, Trust
+from eyrie_trio.providers.contract import Program
+
+PROGRAM: Final = Program(
+    "Qwen Code",
+    "qwen",
+    ["--acp"],
+    install_hint="npm install -g @qwen-code/qwen-code",
+    minimum_version="0.23.3",
+)
+
+
+def profile(site: Site) -> Profile:
+    trusted = site.launch.trusted
+    return Profile(
+        env={} if trusted else _distrusting(site),
+        login_hint="Run `qwen` once to log in, or set OPENAI_API_KEY.",
+        trust=Trust([".qwen", ".mcp.json"], ["QWEN.md", "AGENTS.md"], stops_all_mcp=True),
+        asking_mode="default",
+        full_mode="yolo" if trusted else None,
+        like_modes={"auto-edit": "acceptEdits", "yolo": "full"},
+        switches_mid_turn=True,
+        rule_asks_about=lambda edit: not edit.offers_always,  # It hides that option when a rule asks.
+        session_options=["proceed_always"],
+        all_edits_option="proceed_always",
+        plan_option_modes={"proceed_once": "ask"},
+        plan_tool="exit_plan_mode",
+        question_tool="ask_user_question",
+        agent_tool="agent",
+        replays_before_reply=True,
+        idle_requests={"craft/drainMidTurnQueue": {"messages": [], "hasQueuedPrompt": False}},
+        usage_covers="turn",
+    )
+
+
+def _distrusting(site: Site) -> dict[str, str]:
+    usual = host.machine_settings_folder("qwen-code", on_macos="QwenCode") / "settings.json"
+    original = Path(site.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or usual)
+    settings = own_settings.read(original) or {"$version": 4}
+    settings.setdefault("security", {})["folderTrust"] = {"enabled": True}
+    # Folder trust does not cover the repository's skills, nor the MCP servers of its sub-agents.
+    settings.setdefault("skills", {}).setdefault("disabledLevels", []).append("project")
+    if Path(site.launch.cwd, ".qwen", "agents").exists():
+        settings.setdefault("permissions", {}).setdefault("deny", []).append("agent")
+    copy, folders = site.scratch / "settings.json", site.scratch / "folders.json"
+    copy.write_bytes(orjson.dumps(settings))
+    folders.write_bytes(orjson.dumps({Path(site.launch.cwd).anchor: "DO_NOT_TRUST"}))
+    defaults = site.env.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or original.with_name("system-defaults.json")
+    return {
+        "QWEN_CODE_SYSTEM_SETTINGS_PATH": str(copy),
+        "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(defaults),
+        "QWEN_CODE_TRUSTED_FOLDERS_PATH": str(folders),
+    }

@@ -1,0 +1,72 @@
+"""What a turn used."""
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.providers.jsonrpc import fields_of
+
+
+class Meter:
+    """Adds up one turn's use. Cost comes as the conversation's total, which is unknown after a resume."""
+
+    def __init__(self, *, is_new: bool, may_be_cumulative: bool) -> None:
+        self._total_cost: float | None = 0.0 if is_new else None
+        self._cost_before = self._total_cost
+        self._input = self._output = self._cached = 0
+        self._may_be_cumulative = may_be_cumulative
+        self._last_reply: dict[str, int] = {}
+
+    def begin(self) -> None:
+        self._cost_before = self._total_cost
+        self._input = self._output = self._cached = 0
+
+    def on_cost(self, cost: object) -> None:
+        match cost:
+            case {"currency": "USD", "amount": int(amount) | float(amount)}:
+                self._total_cost = amount
+
+    def on_reply(self, usage: object, context_tokens: int) -> None:
+        """ACP says that these are the conversation's totals, and most agents send the turn's.
+
+        They are taken for totals until they behave as totals cannot: every turn adds some output, and sends
+        the whole context to the model again.
+        """
+        counts = _counts(usage)
+        if not any(counts.values()):
+            return
+        added = {name: count - self._last_reply.get(name, 0) for name, count in counts.items()}
+        sent = sum(added.get(name, 0) for name in ("inputTokens", "cachedReadTokens", "cachedWriteTokens"))
+        if self._last_reply and (
+            min(added.values()) < 0 or not added.get("outputTokens") or 4 * sent <= context_tokens
+        ):
+            self._may_be_cumulative = False
+        self._last_reply = counts
+        self.on_tokens(added if self._may_be_cumulative else counts)
+
+    def on_tokens(self, usage: object) -> None:
+        counts = _counts(usage)
+        sent, received = counts.get("inputTokens", 0), counts.get("outputTokens", 0)
+        read, written = counts.get("cachedReadTokens", 0), counts.get("cachedWriteTokens", 0)
+        # Some agents count the cache and reasoning apart and some do not. Only the total tells which.
+        apart = counts.get("totalTokens", 0) - sent - received
+        thought = counts.get("thoughtTokens", 0)
+        self._input += sent + (read + written if apart in (read + written, read + written + thought) else 0)
+        self._output += received + (thought if apart in (thought, read + written + thought) else 0)
+        self._cached += read
+
+    def has_tokens(self) -> bool:
+        return bool(self._input or self._output)
+
+    def usage(self) -> shapes.Usage | None:
+        usage = shapes.Usage()
+        if self._input:
+            usage["inputTokens"] = self._input
+        if self._output:
+            usage["outputTokens"] = self._output
+        if self._cached:
+            usage["cachedTokens"] = self._cached
+        if self._cost_before is not None and self._total_cost and self._total_cost > self._cost_before:
+            usage["costUsd"] = round(self._total_cost - self._cost_before, 10)
+        return usage or None
+
+
+def _counts(usage: object) -> dict[str, int]:
+    return {name: count for name, count in fields_of(usage).items() if isinstance(count, int)}
