@@ -8,6 +8,7 @@ from eyrie_trio.protocol.validation import Between
 Id = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
 Name = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
 PathText = Annotated[str, Between(1, limits.PATH_CHARS_MAX)]
+LongText = Annotated[str, Between(0, limits.SETUP_CHARS_MAX)]
 Seq = Annotated[int, Between(0, 2**53)]
 ListLimit = Annotated[int, Between(1, limits.LIST_ITEMS_MAX)]
 PageLimit = Annotated[int, Between(1, limits.PAGE_EVENTS_MAX)]

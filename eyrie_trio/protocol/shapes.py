@@ -417,6 +417,18 @@ class RemovedWorktree(TypedDict):
     teardown: NotRequired[CommandResult]
 
 
+class WorktreeStatus(TypedDict):
+    """`ahead` and `behind` count commits, and `uncommitted` files. A detached `HEAD` has no `branch`."""
+
+    branch: NotRequired[str]
+    baseRef: str
+    ahead: int
+    behind: int
+    uncommitted: int
+    files: list[FileChange]
+    truncated: NotRequired[bool]
+
+
 class Committed(TypedDict):
     commit: str
 

@@ -33,6 +33,7 @@ from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
+from eyrie_trio.workspace.relinking import follow_home
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
 
@@ -48,6 +49,7 @@ async def open_daemon(
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
     db.even_if_full(lambda: recover(db))
+    await follow_home(db, os.path.realpath(home / "worktrees"))
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery)
         yield daemon
@@ -91,7 +93,7 @@ class Daemon:
             Pacer(self._subscriptions.window_seconds),
         )
         self._manager = SessionManager(services, nursery)
-        self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max)
+        self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max, nursery)
         self._search = Search(db)
         self._parts = Parts(
             self._manager,

@@ -1,43 +1,123 @@
-"""A worktree on disk: making it and removing it. The user's checkout is only read."""
+"""A worktree on disk: making it and removing it. The user's checkout is only read.
+
+`register` and `unregister` are quick, and are all that two worktrees of a repository cannot do at once.
+"""
 
 import os
+import shlex
 import shutil
 
 import trio
 
-from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import GIT_SECONDS_MAX
 from eyrie_trio.store.entities.worktrees import WorktreeRow
-from eyrie_trio.workspace.git import Git
+from eyrie_trio.workspace import links, saving, subprocesses
+from eyrie_trio.workspace.git import Git, failure
+from eyrie_trio.workspace.tree_diffs import shown_path
 
 
-async def has_branch(row: WorktreeRow) -> bool:
+async def register(row: WorktreeRow) -> None:
     git = Git(row.repo_path)
-    checked = await git.run("check-ref-format", "--branch", row.branch)
-    if checked != row.branch or checked == "@":
-        raise invalid("branch", f"must be a branch's own name, and {row.branch!r} stands for another")
-    return await git.ask("show-ref", "--verify", f"refs/heads/{row.branch}") is not None
+    if holder := await holding(git, row.branch):
+        advice = "Choose another branch, or switch away from it there"
+        advice = advice if os.path.isdir(holder) else "That folder is gone: run `git worktree prune`"
+        raise failure(f"{row.branch} is already checked out at {holder}. {advice}.")
+    await git.run("worktree", "add", "--quiet", "--no-checkout", "--", row.path, row.branch)
 
 
-async def make_branch(row: WorktreeRow, base_ref: str) -> None:
-    await Git(row.repo_path).run("branch", "--no-track", "--", row.branch, base_ref)
+async def holding(git: Git, branch: str) -> str | None:
+    """The checkout that is on this branch."""
+    ref = f"refs/heads/{branch}"
+    if await git.ask("symbolic-ref", "HEAD") == ref and (
+        top := await git.ask("rev-parse", "--show-toplevel")
+    ):
+        return top  # Git's list misplaces a checkout whose `.git` is elsewhere.
+    for entry in (await git.run("worktree", "list", "--porcelain")).split("\n\n"):
+        if f"branch {ref}" in entry.split("\n"):
+            return entry.partition("\nHEAD ")[0].removeprefix("worktree ")
+    return None
 
 
-async def delete_branch(row: WorktreeRow) -> None:
-    await Git(row.repo_path).ask("branch", "--delete", "--force", "--", row.branch)
+async def check_out(row: WorktreeRow) -> None:
+    await Git.only_in(row.path).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
 
 
-async def check_out(row: WorktreeRow, *, runs_hooks: bool) -> None:
-    git = Git(row.repo_path, runs_hooks=runs_hooks)
-    await git.run("worktree", "add", "--quiet", "--", row.path, row.branch)
+async def fill_submodules(row: WorktreeRow) -> list[str]:
+    """Returns a warning for each that is left empty."""
+    return [
+        f"The submodule {shown_path(row.path, folder)} is empty: the repository's own checkout does not have "
+        f"its commit. Run `git -C {shlex.quote(row.path)} submodule update --init --recursive`."
+        for folder in await _fill_submodules(row.path, row.repo_path)
+    ]
 
 
-async def remove(row: WorktreeRow) -> None:
-    """Raises `OSError` if the folder stays."""
-    git = Git(row.repo_path)
+async def _fill_submodules(top: str, source_top: str) -> list[str]:
+    """From the user's own clones, so that no address in `.gitmodules` is called. Returns the empty ones."""
+    if not os.path.exists(os.path.join(top, ".gitmodules")):
+        return []
+    empty = []
+    for commit, name in await saving.nested_repositories(Git(top)):
+        folder, source = os.path.join(top, name), os.path.join(source_top, name)
+        is_folder = os.path.isdir(folder) and os.path.realpath(folder) == os.path.normpath(folder)
+        if not is_folder or os.listdir(folder):
+            continue  # A sparse checkout leaves it out, or it has been filled.
+        try:
+            await _clone(source, folder, commit)
+        except EyrieError:
+            await trio.to_thread.run_sync(shutil.rmtree, folder, True)
+            os.makedirs(folder, exist_ok=True)
+            empty.append(folder)
+        else:
+            await Git(top).ask("--literal-pathspecs", "submodule", "absorbgitdirs", "--", name)
+            empty += await _fill_submodules(folder, source)
+    return empty
+
+
+async def _clone(source: str, folder: str, commit: str) -> None:
+    source_git, git = Git(os.sep, {"GIT_DIR": os.path.join(source, ".git")}), Git.only_in(folder)
+    await source_git.run("cat-file", "-e", commit)
+    await Git(os.sep).run("clone", "--quiet", "--no-checkout", "--origin=checkout", "--", source, folder)
+    await git.run("update-ref", "refs/remotes/checkout/pinned", commit)  # It is no work of the worktree's.
+    await git.run("checkout", "--quiet", "--force", "--detach", commit)
+    if url := await source_git.ask("config", "remote.origin.url"):
+        await git.run("remote", "add", "--", "origin", url)
+
+
+async def run_checkout_hook(row: WorktreeRow, environment: subprocesses.Environment) -> None:
+    """As `git worktree add` would have, had it checked out the files itself."""
+    git = Git(row.path, runs_hooks=True)
+    hook = os.path.join(row.path, await git.run("rev-parse", "--git-path", "hooks/post-checkout"))
+    if os.access(hook, os.X_OK):
+        head = await git.run("rev-parse", "HEAD")
+        command = shlex.join([hook, "0" * len(head), head, "1"])
+        env = subprocesses.environment_from(environment)
+        result = await subprocesses.run_command(command, row.path, env, GIT_SECONDS_MAX)
+        if result["status"] == "failed":
+            raise failure(f"The repository's post-checkout hook failed. {result.get('output', '')}".strip())
+
+
+async def ignored(row: WorktreeRow) -> list[str]:
+    """The ignored files, or the folder where all in it are."""
+    if not os.path.isdir(row.path):
+        return []
+    entries = await Git.only_in(row.path).names(
+        "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--ignored", "-unormal"
+    )
+    return [shown_path(row.path, entry[3:]) for entry in entries if entry.startswith("!! ")]
+
+
+async def delete_files(row: WorktreeRow) -> Git:
+    """Returns git in its repository, which may have moved. Raises `OSError` if the folder stays."""
+    git_dir = links.git_dir_of(row.path)
     if os.path.lexists(row.path):
-        if common_dir := await Git.only_in(row.path).ask("rev-parse", "--git-common-dir"):
-            common_dir = os.path.realpath(os.path.join(row.path, common_dir))  # The repo may have moved.
-            git = Git(common_dir, {"GIT_DIR": common_dir})
         await trio.to_thread.run_sync(shutil.rmtree, row.path, abandon_on_cancel=True)
+    if git_dir and os.path.isdir(git_dir):
+        common_dir = os.path.dirname(os.path.dirname(git_dir))
+        return Git(common_dir, {"GIT_DIR": common_dir})
+    return Git(row.repo_path)
+
+
+async def unregister(git: Git, row: WorktreeRow) -> None:
     # Not `prune`, which would forget the user's worktrees on an unplugged disk too. The repo may be gone.
     await git.ask("worktree", "remove", "--force", "--force", "--", row.path)

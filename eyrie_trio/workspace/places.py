@@ -1,9 +1,14 @@
-"""Where a new session goes: its directory, task and project."""
+"""Where a session goes: its directory, task and project."""
 
-from eyrie_trio.protocol.errors import EyrieError, invalid
+import os
+from pathlib import Path
+
+from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import projects, tasks, visibility
+from eyrie_trio.store.entities import folders, projects, sessions, tasks, visibility, worktrees
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.workspace import links
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 
 
@@ -50,9 +55,80 @@ class Places:
         return paths[0]
 
     def _add_task(self, directory: str, session_id: str, title: str | None) -> str:
-        name = tasks.title_of_folder(directory)
-        project_id = projects.of_directory(self._db, directory)
-        project_id = project_id or projects.insert(self._db, name, directory=directory)
-        task_id = tasks.insert(self._db, project_id, title or name, titled_after=title and session_id)
+        seat = _seats(directory)[0]
+        project_id = self._project_of(directory)
+        project_id = project_id or projects.insert(self._db, tasks.title_of_folder(seat), directory=seat)
+        name = title or tasks.title_of_folder(directory)
+        task_id = tasks.insert(self._db, project_id, name, titled_after=title and session_id)
         tasks.bind(self._db, task_id, directory)
         return task_id
+
+    def _project_of(self, directory: str) -> str | None:
+        """Its repository's, unless the user has trusted a project of this very folder and not that one."""
+        if (managed := worktrees.holding(self._db, directory)) and managed.purge_requested_at is None:
+            is_shown = rows.require(self._db, "project", managed.project_id, "visibility") == ("shown",)
+            if is_shown and links.top_of_checkout(directory) == managed.path:
+                return managed.project_id
+        found = [each for seat in _seats(directory) if (each := projects.of_directory(self._db, seat))]
+        return next((each for each in found if self._is_trusted(each)), found[0] if found else None)
+
+    def _is_trusted(self, project_id: str) -> bool:
+        return projects.get(self._db, project_id)["trusted"]
+
+    # Moving
+
+    def move(self, session: SessionRow, cwd: str) -> None:
+        """Points a session at another folder. Call it in a transaction.
+
+        It keeps its task, unless the folder is another project's or would gain trust that nobody gave it.
+        """
+        db, directory = self._db, self._working_dirs.check("cwd", cwd)
+        if directory == session.cwd:
+            return
+        if session.status == "active":
+            raise conflict("A session cannot change its folder during a turn. Wait for it, or interrupt it.")
+        sessions.change(db, session.id, cwd=directory)
+        if any(bound["path"] == directory for bound in tasks.working_dirs(db, session.task_id)):
+            return
+        owner = self._project_of(directory)
+        is_renamed = owner is None and self._follow_rename(session, directory)
+        if is_renamed or owner == session.project_id or not (owner or self._is_trusted(session.project_id)):
+            is_needed = os.path.isdir(session.cwd) and sessions.any_at(db, session.task_id, session.cwd)
+            if not is_needed and not worktrees.holding(db, session.cwd):
+                tasks.unbind(db, session.task_id, session.cwd)
+            tasks.bind(db, session.task_id, directory)
+        else:
+            visibility.require_shown(db, "session", session.id)
+            if rows.require(db, "task", session.task_id, "titled_after") == (session.id,):
+                tasks.change(db, session.task_id, title=tasks.title_of_folder(session.cwd), titled_after=None)
+            title = session.title or session.suggested_title
+            sessions.change(db, session.id, **self.settle(None, cwd, session.id, title))
+
+    def _follow_rename(self, session: SessionRow, directory: str) -> bool:
+        """If the project's folder is gone, takes this for its new name. Other sessions stay as they are."""
+        if os.path.lexists(session.cwd) and os.path.realpath(session.cwd) != directory:
+            return False
+        if Path(session.cwd).is_relative_to(os.path.realpath(self._working_dirs.worktrees_root)):
+            return False
+        known = [each for each in projects.folders(self._db, session.project_id) if _holds(each, session.cwd)]
+        old = max(known, key=len, default=session.cwd)
+        if old != session.cwd and os.path.isdir(old) and not os.path.islink(old):
+            return False  # Only a folder in it has gone.
+        inside = Path(session.cwd).relative_to(old).parts
+        new = Path(directory).parents[len(inside) - 1] if _ends_with(directory, inside) else Path(directory)
+        folders.rename_project_folder(self._db, old, str(new))
+        return True
+
+
+def _seats(directory: str) -> list[str]:
+    """The folders that may have a project for this directory: its repository, its checkout, and itself."""
+    top = links.top_of_checkout(directory) or directory
+    return list(dict.fromkeys([links.repository_of(top), top, directory]))
+
+
+def _holds(folder: str, path: str) -> bool:
+    return Path(path).is_relative_to(folder)
+
+
+def _ends_with(directory: str, parts: tuple[str, ...]) -> bool:
+    return bool(parts) and Path(directory).parts[-len(parts) :] == parts

@@ -1,10 +1,10 @@
-"""Saving what would go with a worktree: its files, and what is only in git's own folder for it."""
+"""Saving what would go with a worktree (files, and what only git's folder for it has), and restoring it."""
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -12,7 +12,9 @@ import trio
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.workspace import links
 from eyrie_trio.workspace.git import Git, failure
+from eyrie_trio.workspace.refusals import refusal
 
 _SAVED_REFS: Final = "refs/eyrie/saved/"
 # Saving must not depend on the user having told git who they are.
@@ -25,16 +27,17 @@ _IDENTITY: Final = {
 _WHOLE_AND_AS_IT_IS: Final = ("-c", "core.sparseCheckout=false", "-c", "core.safecrlf=false")
 _REBASE_AUTOSTASHES: Final = ("rebase-merge/autostash", "rebase-apply/autostash")
 _LEFT_DETACHED_HEAD: Final = re.compile(r"^checkout: moving from ([0-9a-f]{40,}) to ", re.MULTILINE)
-_NESTED_REPOSITORY: Final = re.compile(r"\x00160000 [^\t]*\t([^\0]*)")
+_NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
+_STAGED: Final = "Staged in the worktree of "
 
 
 async def save(row: WorktreeRow) -> str | None:
     """Commits what no branch holds, and returns the ref of that commit. The worktree is left as it is."""
     has_folder = os.path.lexists(row.path)
-    git_dir = await (_git_dir_of_folder(row) if has_folder else _git_dir_left_behind(row))
+    git_dir = git_dir_of_folder(row) if has_folder else await _git_dir_left_behind(row)
     if git_dir is None:
         return None
-    for module in await trio.to_thread.run_sync(_submodule_git_dirs, git_dir):
+    for module in await trio.to_thread.run_sync(submodule_git_dirs, git_dir):
         await _refuse_own_commits(Git.only_in(module, git_dir=module))
     work_tree = row.path if has_folder else git_dir  # Git insists on one, though no file is saved from it.
     git = await _with_copy_of_index(Git.only_in(work_tree, git_dir), git_dir)
@@ -44,36 +47,68 @@ async def save(row: WorktreeRow) -> str | None:
     if has_folder:
         on_disk = await _tree_on_disk(git, staged)
         await _refuse_nested_work(git)
-    strays = await _on_no_branch(git, [head, *await _commits_set_aside(git, git_dir)])
+    earlier = await git.ask("rev-parse", "--verify", _SAVED_REFS + row.id)  # From before its teardown.
+    strays = await _on_no_branch(git, [head, *await _commits_set_aside(git, git_dir), earlier])
     if committed == staged == on_disk and not strays:
         return None
     parents = [head] if head else []
     if staged not in (committed, on_disk):
-        parents.append(await _commit(git, staged, parents, f"Staged in the worktree of {row.branch}"))
+        parents.append(await _commit(git, staged, parents, _STAGED + row.branch))
     parents += [stray for stray in strays if stray != head]
     saved = await _commit(git, on_disk, parents, f"Saved from the worktree of {row.branch}")
     await git.run("update-ref", _SAVED_REFS + row.id, saved)
     return _SAVED_REFS + row.id
 
 
-async def _git_dir_of_folder(row: WorktreeRow) -> str:
-    if not os.path.isfile(os.path.join(row.path, ".git")):
+async def restore(row: WorktreeRow, saved_ref: str) -> None:
+    """Makes saved work uncommitted again in a new worktree, on top of what its branch has gained since."""
+    git = Git.only_in(row.path)
+    git = git._replace(env={**git.env, **_IDENTITY})
+    if await git.ask("rev-parse", "--verify", saved_ref) is None:
+        raise failure(f"{saved_ref} has been deleted, so there is nothing to restore.")
+    head = await git.run("rev-parse", "HEAD")
+    parents = (await git.run("rev-parse", f"{saved_ref}^@")).split()
+    base = parents[0] if parents else head
+    if await _on_no_branch(git, [base]):  # Commits on a detached HEAD are part of the work.
+        base = await git.ask("merge-base", head, base) or base
+    work = await _commit(git, f"{saved_ref}^{{tree}}", [base], "Restored")
+    try:
+        await git.run(*_WHOLE_AND_AS_IT_IS, "-c", "rerere.enabled=false", "cherry-pick", "--no-commit", work)
+    except EyrieError:
+        if names := await git.names("diff", "--name-only", "-z", "--diff-filter=U"):
+            problem = f"The work in {saved_ref} conflicts with what {row.branch} has gained since"
+            raise refusal(row.path, names, problem, "Make the worktree without restoring.") from None
+        raise
+    await git.run("reset", "--quiet")
+    if parents[:1] == [head]:
+        for parent in parents[1:2]:
+            if (await git.run("cat-file", "commit", parent)).partition("\n\n")[2].startswith(_STAGED):
+                await git.run("read-tree", parent)
+
+
+def git_dir_of_folder(row: WorktreeRow) -> str:
+    """Raises if the folder is no longer tied to its repository."""
+    git_dir = links.git_dir_of(row.path)
+    if git_dir is None:
+        raise failure(f"{row.path} is no longer a worktree. Move it away, or delete it, and then remove it.")
+    if not os.path.isdir(git_dir):
         raise failure(
-            f"{row.path} is no longer a worktree, so it cannot be saved. Move it away, or delete it."
+            f"{row.path} is tied to {git_dir}, which is not a git repository any more. If the repository was "
+            f"moved, run `git worktree repair {shlex.quote(row.path)}` in it. If not, move the folder away."
         )
-    return await Git.only_in(row.path).run("rev-parse", "--absolute-git-dir")
+    return git_dir
 
 
 async def _git_dir_left_behind(row: WorktreeRow) -> str | None:
     """None if git has forgotten the worktree too, or knows it in another place."""
+    git_dir = await git_dir_in_repo(row, os.path.basename(row.path))
+    known = git_dir and links.folder_of(git_dir)
+    return git_dir if known and not os.path.exists(known) else None
+
+
+async def git_dir_in_repo(row: WorktreeRow, name: str) -> str | None:
     common_dir = await Git(row.repo_path).ask("rev-parse", "--git-common-dir")
-    if common_dir is None:
-        return None
-    git_dir = Path(row.repo_path, common_dir, "worktrees", os.path.basename(row.path))
-    with suppress(FileNotFoundError):
-        if not (git_dir / os.fsdecode((git_dir / "gitdir").read_bytes().rstrip(b"\n"))).exists():
-            return str(git_dir)
-    return None
+    return common_dir and os.path.realpath(os.path.join(row.repo_path, common_dir, "worktrees", name))
 
 
 # Files
@@ -137,7 +172,12 @@ async def _commit(git: Git, tree: str, parents: list[str], message: str) -> str:
 # Nested repositories. A commit holds only their ids, so what exists nowhere else would be lost.
 
 
-def _submodule_git_dirs(git_dir: str) -> list[str]:
+async def nested_repositories(git: Git) -> list[tuple[str, str]]:
+    """The commit and the name of each in the index."""
+    return _NESTED_REPOSITORY.findall("\0" + await git.run("ls-files", "--stage", "-z"))
+
+
+def submodule_git_dirs(git_dir: str) -> list[str]:
     """They lie in the worktree's own git folder and go with it, wherever their files are."""
     found = []
     for folder, subfolders, files in os.walk(os.path.join(git_dir, "modules")):
@@ -148,7 +188,7 @@ def _submodule_git_dirs(git_dir: str) -> list[str]:
 
 
 async def _refuse_nested_work(git: Git) -> None:
-    for name in _NESTED_REPOSITORY.findall("\0" + await git.run("ls-files", "--stage", "-z")):
+    for _commit_id, name in await nested_repositories(git):
         folder = os.path.join(git.folder, name)
         if os.path.lexists(os.path.join(folder, ".git")):
             nested = Git.only_in(folder)

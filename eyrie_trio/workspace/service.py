@@ -1,5 +1,7 @@
 """The workspace's parts, wired together."""
 
+import trio
+
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
 from eyrie_trio.workspace.changes import Changes
@@ -11,13 +13,15 @@ from eyrie_trio.workspace.worktrees import Worktrees
 
 
 class Workspace:
-    def __init__(self, manager: SessionManager, working_dirs: WorkingDirs, raw_bytes_max: int) -> None:
+    def __init__(
+        self, manager: SessionManager, working_dirs: WorkingDirs, raw_bytes_max: int, nursery: trio.Nursery
+    ) -> None:
         self.manager = manager
         self.working_dirs = working_dirs
         self.places = Places(manager.services.db, working_dirs)
         self.changes = Changes(manager.services.db)
         self.reaper = Reaper(manager, raw_bytes_max)
-        self.worktrees = Worktrees(manager, working_dirs.worktrees_root, self.reaper.wake)
+        self.worktrees = Worktrees(manager, working_dirs.worktrees_root, nursery, self.reaper.wake)
         self.archiving = Archiving(manager)
         self.deleting = Deleting(manager, self.worktrees, self.reaper.wake)
 

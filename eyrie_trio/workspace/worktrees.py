@@ -1,5 +1,6 @@
 """Managed worktrees: one per task and repo, under the home, and never removed before their work is saved."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -12,49 +13,123 @@ import trio
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
+from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import storage_error
+from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import projects, repos, tasks, worktrees
-from eyrie_trio.store.entities.worktrees import WorktreeRow
-from eyrie_trio.workspace import checkouts, saving
+from eyrie_trio.store.entities.worktrees import Predecessor, WorktreeRow
+from eyrie_trio.workspace import branches, checkouts, copying, links, relinking, saving
+from eyrie_trio.workspace.git import Git, failure
+from eyrie_trio.workspace.refusals import some_of
+from eyrie_trio.workspace.setup import Setups
+from eyrie_trio.workspace.subprocesses import Environment
 
 _SLUG_CHARS: Final = 40
+_NOTICE_OUTPUT_CHARS: Final = 1000
+
+_logger = logging.getLogger(__name__)
 
 
 class Worktrees:
-    def __init__(self, manager: SessionManager, root: Path, wake_reaper: Callable[[], None]) -> None:
+    def __init__(
+        self, manager: SessionManager, root: Path, nursery: trio.Nursery, wake_reaper: Callable[[], None]
+    ) -> None:
         self._manager = manager
         self._db = manager.services.db
-        self._root = root
+        self._root = os.path.realpath(root)
+        self._setups = Setups(self._db, nursery)
         self._wake_reaper = wake_reaper
-        # Two gits that change one repo's worktrees at once trip over each other's half-written files.
+        self._folder_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        # Two gits that change one repo's list of worktrees trip over each other's half-written files.
         self._repo_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self.merge_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._being_made: dict[str, trio.CancelScope] = {}
 
+    # Using
+
+    def get(self, worktree_id: str) -> shapes.Worktree:
+        self._current(worktree_id)
+        return worktrees.get(self._db, worktree_id)
+
+    async def own(self, worktree_id: str) -> WorktreeRow:
+        """The row of one that this home may work in."""
+        await relinking.require_own(worktrees.require(self._db, worktree_id))
+        return self._current(worktree_id)
+
+    async def before_turn(self, cwd: str) -> list[Notice]:
+        """Waits until the worktree that has this folder, if any does, is ready for an agent."""
+        if not cwd.startswith(self._root) or (row := worktrees.holding(self._db, cwd)) is None:
+            return []
+        await relinking.require_own(row)
+        if row.id in self._being_made:
+            async with self._folder_locks[row.path]:
+                pass
+        await self._setups.wait(row.id)
+        setup = worktrees.setup_of(self._db, row.id)
+        if setup is None or setup["status"] != "failed":
+            return []
+        code = f" with exit code {setup['exitCode']}" if "exitCode" in setup else ""
+        text = f"The worktree's set-up failed{code}. To run it again: `eyrie worktree setup {row.id[:8]}`."
+        output = setup.get("output", "")[-_NOTICE_OUTPUT_CHARS:]
+        return [Notice("warning", "worktree.setupFailed", f"{text}\n{output}".strip())]
+
+    async def set_up(self, worktree_id: str, environment: Environment) -> shapes.Worktree:
+        async with self._folder_locks[(await self.own(worktree_id)).path]:
+            row = worktrees.require(self._db, worktree_id)
+            if self._setups.is_running(row.id):
+                raise conflict("The worktree's set-up is still running. Wait for it to end.")
+            saving.git_dir_of_folder(row)
+            warnings = await self._furnish(row)
+            with self._db.transaction():
+                worktrees.set_warnings(self._db, worktrees.require(self._db, row.id).id, warnings)
+                self._setups.start(row, environment)
+        return self.get(row.id)
+
+    def _current(self, worktree_id: str) -> WorktreeRow:
+        """With the branch that it is on now."""
+        row = worktrees.require(self._db, worktree_id)
+        if (branch := links.branch_of(row.path) or row.branch) != row.branch:
+            with self._db.transaction():
+                rows.change(self._db, "worktree", row.id, branch=branch)
+        return row._replace(branch=branch)
+
+    # Making
+
     async def create(
-        self, task_id: str, repo_id: str, branch: str | None = None, base_ref: str | None = None
+        self,
+        task_id: str,
+        repo_id: str,
+        branch: str | None,
+        base_ref: str | None,
+        environment: Environment,
+        *,
+        restore: bool,
     ) -> shapes.Worktree:
-        row = self._reserve(task_id, repo_id, branch)
+        row, before = await self._reserve(task_id, repo_id, branch)
         making = self._being_made[row.id] = trio.CancelScope()
+        made_branches: list[WorktreeRow] = []
         try:
-            async with self._repo_locks[row.repo_path]:
-                await self._make(row, base_ref, making)
-                return worktrees.get(self._db, row.id)
+            async with self._folder_locks[row.path]:
+                try:
+                    with making:
+                        async with self._repo_locks[row.repo_path]:
+                            row = await self._register(row, base_ref, before, made_branches)
+                        await self._fill(row, before, environment, restore=restore)
+                        return worktrees.get(self._db, row.id)
+                    raise not_found("task", row.task_id)
+                except (EyrieError, OSError) as error:
+                    await self._setups.stop(row.id)
+                    await self._discard(row)
+                    for each in made_branches:
+                        with suppress(EyrieError):
+                            await branches.delete(each)
+                    raise (storage_error(error) if isinstance(error, OSError) else error) from None
         finally:
             del self._being_made[row.id]
-
-    async def remove(self, worktree_id: str) -> shapes.RemovedWorktree:
-        (repo_path,) = rows.require(self._db, "worktree", worktree_id, "repo_path")
-        async with self._repo_locks[repo_path]:
-            rows.require(self._db, "worktree", worktree_id)
-            row = worktrees.find(self._db, worktree_id)
-            assert row
-            await self._stop_agents_in(row)
-            saved_ref = await self._save(row)
-            await self._discard(row)
-        return {"savedRef": saved_ref} if saved_ref else {}
 
     def abandon(self, worktree_ids: Sequence[str]) -> None:
         """Cuts off the making of deleted ones: all at once, since each may hold a lock that another needs."""
@@ -62,16 +137,98 @@ class Worktrees:
             if making := self._being_made.get(worktree_id):
                 making.cancel()
 
+    async def _reserve(
+        self, task_id: str, repo_id: str, branch: str | None
+    ) -> tuple[WorktreeRow, Predecessor | None]:
+        """It takes the path and branch of the task's last worktree, so that the sessions there go on."""
+        db, worktree_id = self._db, new_id()
+        task, repo_path = tasks.get(db, task_id), repos.get(db, repo_id)["path"]
+        worktrees.require_vacancy(db, task_id, repo_id)
+        if not os.path.isdir(repo_path):
+            raise failure(f"{repo_path} is gone. If the repository was moved, give its new place.")
+        if before := worktrees.predecessor(db, task_id, repo_path):
+            path, branch = before.path, branch or before.branch
+            if (leftover := worktrees.holding(db, path)) and leftover.purge_requested_at is not None:
+                with suppress(OSError):
+                    await self.purge(leftover.id)
+            worktrees.require_vacancy(db, task_id, repo_id)
+            if os.path.lexists(path) or worktrees.holding(db, path):
+                raise conflict(f"The task's worktree belongs at {path}, which is taken. Move that away.")
+        else:
+            name = _slug(task["title"])
+            path = os.path.join(self._root, f"{name}-{worktree_id}")
+            branch = branch or await branches.free_default(Git(repo_path), f"eyrie/{name}-{task_id[:8]}")
+        row = WorktreeRow(worktree_id, task_id, task["projectId"], repo_id, repo_path, path, branch)
+        with db.transaction():
+            rows.require(db, "repo", repo_id)
+            worktrees.reserve(db, row)
+        return row, before
+
+    async def _register(
+        self, row: WorktreeRow, base_ref: str | None, before: Predecessor | None, made: list[WorktreeRow]
+    ) -> WorktreeRow:
+        git = Git(row.repo_path)
+        has_branch = await branches.exists(git, row.branch)
+        is_same_branch = before is not None and before.branch == row.branch
+        old_base = before.base_ref if before and is_same_branch else None
+        row = await branches.with_base(
+            row, base_ref or (old_base if old_base and await branches.commit_of(git, old_base) else None)
+        )
+        if not has_branch:
+            made.append(row)
+        if not has_branch or (base_ref and not (is_same_branch and old_base in (None, row.base_ref))):
+            await branches.make(row, is_base_given=bool(base_ref))
+        rows.require(self._db, "task", row.task_id)
+        with suppress(FileExistsError):
+            os.mkdir(self._root, 0o700)
+        await checkouts.register(row)
+        return row
+
+    async def _fill(
+        self, row: WorktreeRow, before: Predecessor | None, environment: Environment, *, restore: bool
+    ) -> None:
+        await checkouts.check_out(row)
+        saved_ref = before.saved_ref if before and restore else None
+        if saved_ref:
+            await saving.restore(row, saved_ref)
+        warnings = await self._furnish(row)
+        if restore and not saved_ref:
+            warnings.append("There was no saved work to restore.")
+        if projects.get(self._db, row.project_id)["trusted"]:
+            await checkouts.run_checkout_hook(row, environment)
+        with self._db.transaction():
+            worktrees.put_to_use(self._db, row, warnings, is_restored=restore)
+            self._setups.start(row, environment)
+
+    async def _furnish(self, row: WorktreeRow) -> list[str]:
+        """Brings in what a checkout lacks, and returns warnings about the rest."""
+        patterns = repos.get(self._db, row.repo_id).get("copy", ())
+        return await checkouts.fill_submodules(row) + await copying.copy_ignored(row, patterns)
+
+    # Removing
+
+    async def remove(self, worktree_id: str, environment: Environment) -> shapes.RemovedWorktree:
+        async with self._folder_locks[worktrees.require(self._db, worktree_id).path]:
+            row = await self.own(worktree_id)
+            if os.path.islink(row.path):
+                raise conflict(f"{row.path} is now a link to a folder of yours. Delete the link first.")
+            await self._stop_agents_in(row)
+            removed = await self._save(row, environment)
+            await self._discard(row, removed.get("savedRef"))
+        return removed
+
     async def purge(self, worktree_id: str, *, stops_agents: bool = False) -> None:
         """Saves and removes one that was deleted, or whose making was cut off. If it raises, that stays."""
         if row := worktrees.find(self._db, worktree_id):
-            async with self._repo_locks[row.repo_path]:
+            async with self._folder_locks[row.path]:
                 if row := worktrees.find(self._db, worktree_id):  # Whoever held the lock may have done it.
                     if stops_agents:
                         await self._stop_agents_in(row)
                     self._require_no_agent(row)
-                    if row.is_in_use:
-                        await self._save(row)
+                    if row.is_in_use and await self._is_ours(row):
+                        removed = await self._save(row, None)
+                        if dropped := removed.get("ignored"):
+                            _logger.warning("Ignored files go with a deleted worktree: %s", some_of(dropped))
                     self._retire(row)
                     await self._erase(row)
 
@@ -82,42 +239,6 @@ class Worktrees:
             return False
         return row.purge_requested_at is not None or not row.is_in_use
 
-    def _reserve(self, task_id: str, repo_id: str, branch: str | None) -> WorktreeRow:
-        with self._db.transaction():
-            task, repo = tasks.get(self._db, task_id), repos.get(self._db, repo_id)
-            worktree_id, name = new_id(), _slug(task["title"])
-            row = WorktreeRow(
-                worktree_id,
-                task_id,
-                task["projectId"],
-                repo_id,
-                repo["path"],
-                os.path.join(os.path.realpath(self._root), f"{name}-{worktree_id}"),
-                branch or f"eyrie/{name}-{task_id[:8]}",
-            )
-            worktrees.reserve(self._db, row)
-        return row
-
-    async def _make(self, row: WorktreeRow, base_ref: str | None, making: trio.CancelScope) -> None:
-        had_branch = True
-        try:
-            with making:
-                had_branch = await checkouts.has_branch(row)
-                if base_ref or not had_branch:
-                    await checkouts.make_branch(row, base_ref or "HEAD")
-                rows.require(self._db, "task", row.task_id)
-                await checkouts.check_out(row, runs_hooks=projects.get(self._db, row.project_id)["trusted"])
-                with self._db.transaction():
-                    worktrees.put_to_use(self._db, row)
-                return
-            raise not_found("task", row.task_id)
-        except EyrieError:
-            await self._discard(row)
-            if not had_branch:
-                with suppress(EyrieError):
-                    await checkouts.delete_branch(row)
-            raise
-
     async def _stop_agents_in(self, row: WorktreeRow) -> None:
         await self._manager.stop_many(worktrees.sessions_inside(self._db, row.path))
 
@@ -126,35 +247,54 @@ class Worktrees:
         if any(map(self._manager.find, worktrees.sessions_inside(self._db, row.path))):
             raise conflict("An agent is at work in the worktree, so it stays. Remove it again.")
 
-    async def _save(self, row: WorktreeRow) -> str | None:
+    async def _save(self, row: WorktreeRow, environment: Environment) -> shapes.RemovedWorktree:
+        """The teardown comes after a first save, so that a worktree which has to stay is not torn down."""
+        await self._setups.stop(row.id)
         try:
-            saved_ref = await saving.save(row) if self._is_ours(row) else None
+            saved_ref = await saving.save(row)
+            self._require_no_agent(row)
+            if teardown := await self._setups.tear_down(row, environment):
+                saved_ref = await saving.save(row)
         except OSError as error:
             raise storage_error(error) from None
+        ignored = await checkouts.ignored(row)
         self._require_no_agent(row)
-        return saved_ref
+        removed: shapes.RemovedWorktree = without_absent(
+            savedRef=saved_ref,
+            ignored=ignored[:IGNORED_NAMED_MAX] or None,
+            truncated=len(ignored) > IGNORED_NAMED_MAX or None,
+            teardown=teardown,
+        )
+        return removed
 
-    def _retire(self, row: WorktreeRow) -> None:
+    def _retire(self, row: WorktreeRow, saved_ref: str | None = None) -> None:
         with self._db.transaction():
-            worktrees.retire(self._db, row.id)
+            worktrees.retire(self._db, row.id, saved_ref)
 
     async def _erase(self, row: WorktreeRow) -> None:
-        if self._is_ours(row):
-            await checkouts.remove(row)
+        if await self._is_ours(row):
+            git = await checkouts.delete_files(row)
+            async with self._repo_locks[row.repo_path]:
+                await checkouts.unregister(git, row)
+        elif os.path.lexists(row.path):
+            _logger.warning("%s is a link, or a copy of another home's worktree, so it stays.", row.path)
         with self._db.transaction():
             worktrees.forget(self._db, row.id)
 
-    async def _discard(self, row: WorktreeRow) -> None:
+    async def _discard(self, row: WorktreeRow, saved_ref: str | None = None) -> None:
         """Once it is retired it is gone for clients, and a folder that stays is the reaper's trouble."""
-        self._retire(row)
+        self._retire(row, saved_ref)
         try:
             await self._erase(row)
         except (OSError, EyrieError):
             self._wake_reaper()
 
-    def _is_ours(self, row: WorktreeRow) -> bool:
+    async def _is_ours(self, row: WorktreeRow) -> bool:
         """Not if a link has taken its place, or if this home is a copy of the one that made it."""
-        return os.path.dirname(row.path) == os.path.realpath(self._root) and not os.path.islink(row.path)
+        if os.path.dirname(row.path) != self._root or os.path.islink(row.path):
+            return False
+        await relinking.relink(row)
+        return await relinking.original_of(row) is None
 
 
 def _slug(title: str) -> str:

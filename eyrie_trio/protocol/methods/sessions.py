@@ -49,12 +49,14 @@ class SessionMethods(Namespace, prefix="session."):
         session_id: Id,
         *,
         title: Name | None = None,
+        cwd: PathText | None = None,
         clear: Sequence[Literal["title", OptionName]] | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
         """Changes a session. `sessionConfig` merges by key.
 
-        Model and mode apply at once where the agent can, and otherwise from the next turn.
+        Model and mode apply at once where the agent can, and otherwise from the next turn. With `cwd`, the
+        conversation goes on in another folder.
         """
 
     async def options(self, session_id: Id) -> shapes.SessionOptions:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.limits import DESCRIPTION_CHARS_MAX
 from eyrie_trio.protocol.methods.table import Namespace
-from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PathText
+from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Name, PathText
 from eyrie_trio.protocol.shapes import Deleted, Label, Listing, Project, Repo, Task
 from eyrie_trio.protocol.validation import Between
 
@@ -69,6 +69,20 @@ class RepoMethods(Namespace, prefix="repo."):
         self, *, project_id: Id | None = None, limit: ListLimit | None = None, cursor: Id | None = None
     ) -> Listing[Repo]:
         """Lists repos, oldest first."""
+
+    async def update(
+        self,
+        repo_id: Id,
+        *,
+        setup: LongText | None = None,
+        teardown: LongText | None = None,
+        copy: Sequence[LongText] | None = None,
+        clear: Sequence[Literal["setup", "teardown", "copy"]] | None = None,
+    ) -> Repo:
+        """Sets the shell commands that run in each worktree once it is made and before it is removed.
+
+        `copy` has patterns, as in `.gitignore`, for the ignored files that a worktree is given.
+        """
 
     async def delete(self, repo_id: Id) -> Deleted:
         """Forgets a repo that no project uses. Its files are not touched."""

@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods.table import Namespace
-from eyrie_trio.protocol.scalars import Id, ListLimit, Name
+from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Name, PathText
 from eyrie_trio.protocol.shapes import Listing, Worktree
+
+Diffs = list[shapes.Diff]
 
 
 class WorktreeMethods(Namespace, prefix="worktree."):
     async def create(
-        self, task_id: Id, repo_id: Id, *, branch: Name | None = None, base_ref: Name | None = None
+        self,
+        task_id: Id,
+        repo_id: Id,
+        *,
+        branch: Name | None = None,
+        base_ref: Name | None = None,
+        restore: bool | None = None,
     ) -> Worktree:
-        """Makes a git worktree under the home, on its own branch, and binds the task to it."""
+        """Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up.
+
+        A task that had one gets the same path again, and with `restore` the work that was saved.
+        """
+
+    async def get(self, worktree_id: Id) -> Worktree:
+        """The worktree as it now is."""
 
     async def list(
         self,
@@ -23,6 +39,33 @@ class WorktreeMethods(Namespace, prefix="worktree."):
         cursor: Id | None = None,
     ) -> Listing[Worktree]:
         """Lists worktrees, oldest first."""
+
+    async def setup(self, worktree_id: Id) -> Worktree:
+        """Copies the ignored files that the worktree lacks, and starts the repo's `setup` again."""
+
+    async def status(self, worktree_id: Id) -> shapes.WorktreeStatus:
+        """How the worktree, with its uncommitted work, differs from the point where it left `baseRef`."""
+
+    async def diff(self, worktree_id: Id, *, path: PathText | None = None) -> Diffs:
+        """The diffs of those files, or of the ones at or under `path`."""
+
+    async def commit(
+        self, worktree_id: Id, message: LongText, *, paths: Sequence[PathText] | None = None
+    ) -> shapes.Committed:
+        """Commits all that is uncommitted, new files too, or only `paths`."""
+
+    async def merge(
+        self,
+        worktree_id: Id,
+        *,
+        into: Name | None = None,
+        squash: bool | None = None,
+        message: LongText | None = None,
+    ) -> shapes.Committed:
+        """Merges the worktree's commits into a branch, by default its base, whole or not at all.
+
+        A refusal is `resource.conflict` with `data.paths`.
+        """
 
     async def remove(self, worktree_id: Id) -> shapes.RemovedWorktree:
         """Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`."""

@@ -74,6 +74,7 @@ def _update(
     request: Request,
     session_id: str,
     title: str | None = None,
+    cwd: str | None = None,
     clear: Sequence[str] | None = None,
     **given: Unpack[GivenOptions],
 ) -> shapes.Session:
@@ -84,6 +85,8 @@ def _update(
         sessions.change(db, session_id, options=to_json(chosen.stored()), updated_at=db.now())
         if title or "title" in clear:
             sessions.change(db, session_id, title=title, suggested_title=None)
+        if cwd:
+            request.workspace.places.move(sessions.require(db, session_id), cwd)
     if (given or clear) and (live := request.manager.find(session_id)):
         live.driver.reconfigure()
     return sessions.get(db, session_id)

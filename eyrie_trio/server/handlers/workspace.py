@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods.workspace import (
     ChangesMethods,
     LabelMethods,
@@ -15,6 +16,7 @@ from eyrie_trio.protocol.methods.workspace import (
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import setting_to_json
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import labels, projects, repos, tasks
 from eyrie_trio.workspace import git
@@ -99,6 +101,27 @@ async def _create_repo(request: Request, path: str) -> shapes.Repo:
     top = working_dirs.check_stored("path", await git.top_of_repository(working_dirs.check("path", path)))
     with request.db.transaction():
         return repos.get(request.db, repos.register(request.db, top))
+
+
+@handles(RepoMethods.update)
+@_in_transaction
+def _update_repo(
+    request: Request,
+    repo_id: str,
+    setup: str | None = None,
+    teardown: str | None = None,
+    copy: Sequence[str] | None = None,
+    clear: Sequence[str] | None = None,
+) -> shapes.Repo:
+    rows.require(request.db, "repo", repo_id)
+    columns: dict[str, str | None] = dict.fromkeys(clear or ())
+    for name, value in without_absent(setup=setup, teardown=teardown, copy=copy).items():
+        if "\0" in "".join(value):
+            raise invalid(name, "must have no NUL")
+        columns[name] = (setting_to_json(name, value) if name == "copy" else value) if value else None
+    if columns:
+        rows.change(request.db, "repo", repo_id, **columns)
+    return repos.get(request.db, repo_id)
 
 
 @handles(RepoMethods.delete)

@@ -54,6 +54,13 @@ def of_directory(db: Database, directory: str) -> str | None:
     return project_id or db.execute(linked_to_it, (directory,)).get
 
 
+def folders(db: Database, project_id: str) -> list[str]:
+    """The one that it was made for, and its repos."""
+    query = """SELECT directory FROM projects WHERE id = ?1 AND directory NOT NULL UNION
+               SELECT path FROM repos JOIN project_repos ON repo_id = id WHERE project_id = ?1"""
+    return rows.column(db, query, project_id)
+
+
 def link_repo(db: Database, project_id: str, repo_id: str) -> None:
     change(db, project_id)
     rows.require(db, "repo", repo_id)

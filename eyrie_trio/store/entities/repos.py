@@ -1,11 +1,12 @@
 """The git repositories that the board knows."""
 
-from typing import Final
+from typing import Final, Literal
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.store.db.listing import without_absent
 
 _USERS: Final = {
     "project": "SELECT id FROM project_repos JOIN live_projects ON id = project_id WHERE repo_id = ?",
@@ -15,8 +16,25 @@ _USERS: Final = {
 
 
 def get(db: Database, repo_id: str) -> shapes.Repo:
-    path, revision, created_at = rows.require(db, "repo", repo_id, "path, revision, created_at")
-    return {"id": repo_id, "path": path, "revision": revision, "createdAt": created_at}
+    path, setup, teardown, copy, revision, created_at = rows.require(
+        db, "repo", repo_id, "path, setup, teardown, copy, revision, created_at"
+    )
+    repo: shapes.Repo = without_absent(
+        id=repo_id,
+        path=path,
+        setup=setup,
+        teardown=teardown,
+        copy=copy and from_json(copy),
+        revision=revision,
+        createdAt=created_at,
+    )
+    return repo
+
+
+def command(db: Database, repo_id: str, name: Literal["setup", "teardown"]) -> str | None:
+    """None too if the repo has been forgotten."""
+    found: str | None = db.execute(f"SELECT {name} FROM repos WHERE id = ?", (repo_id,)).get
+    return found
 
 
 def list_repos(

@@ -72,6 +72,10 @@ def _bring_back_from_the_future(db: Database) -> None:
         rows.change(db, "session", session_id, updated_at=now - age)
 
 
+def any_at(db: Database, task_id: str, cwd: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM live_sessions WHERE task_id = ? AND cwd = ?", (task_id, cwd)).get)
+
+
 def is_trusted(db: Database, session: SessionRow) -> bool:
     return bool(db.execute("SELECT trusted FROM projects WHERE id = ?", (session.project_id,)).get)
 

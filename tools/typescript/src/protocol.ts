@@ -14,6 +14,7 @@ export interface Change { entity: "project" | "task" | "label" | "repo" | "workt
 export interface ChangesNotification { subscriptionId: string; changes: Change[] }
 /** How a repo's `setup` or `teardown` went. `output` is the end of what it printed. */
 export interface CommandResult { status: "running" | "completed" | "failed"; exitCode?: number; output?: string }
+export interface Committed { commit: string }
 export interface ConfigChoice { value: string; name: string }
 export interface ConfigField { id: string; name: string; type: "select" | "string" | "boolean"; default?: ConfigValue; choices?: ConfigChoice[] }
 export type ConfigValue = string | boolean;
@@ -41,6 +42,8 @@ export interface ErrorInfo { code: string; message: string; data?: Record<string
 export type Event = UserMessageEvent | MessageDeltaEvent | MessageCompletedEvent | MessageRetractedEvent | ToolStartedEvent | ToolUpdatedEvent | ToolDeltaEvent | ToolCompletedEvent | PlanUpdatedEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | InputRequestedEvent | InputResolvedEvent | RunStartedEvent | RunCompletedEvent | ControlRequestedEvent | ControlCompletedEvent | ContextUpdatedEvent | ContextCompactedEvent | SessionUpdatedEvent | NoticeEvent;
 export interface EventsNotification { events: Event[]; afterSeq: number; throughSeq: number; lastSeq: number; subscriptionId: string; sessionId: string }
 export interface Exported { path: string }
+/** `added` and `removed` count lines, and are absent for a binary file. */
+export interface FileChange { path: string; kind: "add" | "update" | "delete"; added?: number; removed?: number }
 /** An upload. `mimeType` is the upload's own, filled in on `message.user`. */
 export interface ImagePart { type: "image"; uploadId: string; mimeType?: string }
 /** The agent waits for `input.respond`. */
@@ -128,6 +131,8 @@ export type View = "settled" | "full";
 export interface WorkingDir { path: string; repoId?: string }
 /** `warnings` say what it was made without, such as a submodule's files. */
 export interface Worktree { id: string; taskId: string; repoId: string; path: string; branch: string; baseRef?: string; setup?: CommandResult; warnings?: string[]; revision: number }
+/** `ahead` and `behind` count commits, and `uncommitted` files. A detached `HEAD` has no `branch`. */
+export interface WorktreeStatus { branch?: string; baseRef: string; ahead: number; behind: number; uncommitted: number; files: FileChange[]; truncated?: boolean }
 
 export interface Methods {
   /** Interrupts every run, stores what is buffered, stops the agents and exits. */
@@ -172,8 +177,8 @@ export interface Methods {
   "session.get": { params: { sessionId: string }; result: Session };
   /** Lists sessions, latest activity first. */
   "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Session[]; nextCursor?: string } };
-  /** Changes a session. `sessionConfig` merges by key. Model and mode apply at once where the agent can, and otherwise from the next turn. */
-  "session.update": { params: { sessionId: string; title?: string; clear?: ("title" | "model" | "sessionConfig" | "mcpServers")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[] }; result: Session };
+  /** Changes a session. `sessionConfig` merges by key. Model and mode apply at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
+  "session.update": { params: { sessionId: string; title?: string; cwd?: string; clear?: ("title" | "model" | "sessionConfig" | "mcpServers")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[] }; result: Session };
   /** The models, settings and commands that its agent offers now. */
   "session.options": { params: { sessionId: string }; result: SessionOptions };
   /** All that is needed to draw the session, at one instant. Subscribe from `page.throughSeq`. */
@@ -234,6 +239,8 @@ export interface Methods {
   "repo.get": { params: { repoId: string }; result: Repo };
   /** Lists repos, oldest first. */
   "repo.list": { params: { projectId?: string; limit?: number; cursor?: string }; result: { items: Repo[]; nextCursor?: string } };
+  /** Sets the shell commands that run in each worktree once it is made and before it is removed. `copy` has patterns, as in `.gitignore`, for the ignored files that a worktree is given. */
+  "repo.update": { params: { repoId: string; setup?: string; teardown?: string; copy?: string[]; clear?: ("setup" | "teardown" | "copy")[] }; result: Repo };
   /** Forgets a repo that no project uses. Its files are not touched. */
   "repo.delete": { params: { repoId: string }; result: Deleted };
   /** Makes a task, last among its siblings. */
@@ -270,10 +277,22 @@ export interface Methods {
   "label.delete": { params: { labelId: string }; result: Deleted };
   /** Follows the board and its sessions. Subscribe, then list, and keep the highest `revision`. */
   "changes.subscribe": { params: { projectId?: string }; result: Subscribed };
-  /** Makes a git worktree under the home, on its own branch, and binds the task to it. */
-  "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string }; result: Worktree };
+  /** Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up. A task that had one gets the same path again, and with `restore` the work that was saved. */
+  "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string; restore?: boolean }; result: Worktree };
+  /** The worktree as it now is. */
+  "worktree.get": { params: { worktreeId: string }; result: Worktree };
   /** Lists worktrees, oldest first. */
   "worktree.list": { params: { taskId?: string; repoId?: string; limit?: number; cursor?: string }; result: { items: Worktree[]; nextCursor?: string } };
+  /** Copies the ignored files that the worktree lacks, and starts the repo's `setup` again. */
+  "worktree.setup": { params: { worktreeId: string }; result: Worktree };
+  /** How the worktree, with its uncommitted work, differs from the point where it left `baseRef`. */
+  "worktree.status": { params: { worktreeId: string }; result: WorktreeStatus };
+  /** The diffs of those files, or of the ones at or under `path`. */
+  "worktree.diff": { params: { worktreeId: string; path?: string }; result: Diff[] };
+  /** Commits all that is uncommitted, new files too, or only `paths`. */
+  "worktree.commit": { params: { worktreeId: string; message: string; paths?: string[] }; result: Committed };
+  /** Merges the worktree's commits into a branch, by default its base, whole or not at all. A refusal is `resource.conflict` with `data.paths`. */
+  "worktree.merge": { params: { worktreeId: string; into?: string; squash?: boolean; message?: string }; result: Committed };
   /** Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`. */
   "worktree.remove": { params: { worktreeId: string }; result: RemovedWorktree };
   /** Describes the daemon. No handshake is required. */

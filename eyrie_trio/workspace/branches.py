@@ -1,0 +1,76 @@
+"""A worktree's branch, and the base that it is compared with and merged into."""
+
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.workspace.git import Git, failure
+
+
+async def tip(git: Git, branch: str) -> str | None:
+    return await git.ask("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
+
+
+async def commit_of(git: Git, ref: str) -> str | None:
+    """A branch comes before a tag of the same name."""
+    revision = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    return await tip(git, ref) or await git.ask(*revision)
+
+
+async def current(git: Git) -> str | None:
+    ref = await git.ask("symbolic-ref", "--quiet", "HEAD")
+    return ref and ref.removeprefix("refs/heads/")
+
+
+async def free_default(git: Git, branch: str) -> str:
+    """A branch cannot also be a folder of branches."""
+    return branch.replace("/", "-") if await tip(git, branch.partition("/")[0]) else branch
+
+
+async def exists(git: Git, branch: str) -> bool:
+    checked = await git.run("check-ref-format", "--branch", branch)
+    if checked != branch or checked == "@":
+        raise invalid("branch", f"must be a branch's own name, and {branch!r} stands for another")
+    return await tip(git, branch) is not None
+
+
+async def with_base(row: WorktreeRow, base_ref: str | None) -> WorktreeRow:
+    """Names the base so that it means the same later, and in the worktree: `HEAD~2` becomes a commit."""
+    git, ref = Git(row.repo_path), base_ref or "HEAD"
+    if not await commit_of(git, ref):
+        ref = await _on_remote(git, ref) or ref
+    if (commit := await commit_of(git, ref)) is None:
+        if base_ref:
+            raise failure(f"{base_ref!r} is not a valid object name. Fetch it, or choose another base.")
+        return row
+    if not await tip(git, ref):
+        full_name = await git.ask("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
+        ref = full_name.split("/", 2)[-1] if full_name and full_name.startswith("refs/") else commit
+    return row._replace(base_ref=ref, base_commit=commit)
+
+
+async def make(row: WorktreeRow, *, is_base_given: bool) -> None:
+    """As in plain git, a name that only a remote has gives a branch that tracks the remote's."""
+    git = Git(row.repo_path)
+    if await git.ask("show-ref", "--verify", f"refs/remotes/{row.branch}"):
+        own_name = row.branch.partition("/")[2]
+        raise invalid("branch", f"names a remote's branch. To work on it, give {own_name!r}")
+    if not is_base_given and (remote_branch := await _on_remote(git, row.branch)):
+        await git.run("branch", "--track", "--", row.branch, f"refs/remotes/{remote_branch}")
+    elif row.base_commit:
+        await git.run("branch", "--no-track", "--", row.branch, row.base_commit)
+    else:
+        raise failure(f"{row.repo_path} has no commit on its branch yet. Make one, or choose another base.")
+
+
+async def delete(row: WorktreeRow) -> None:
+    await Git(row.repo_path).ask("branch", "--delete", "--force", "--", row.branch)
+
+
+async def _on_remote(git: Git, branch: str) -> str | None:
+    remotes = (await git.run("remote")).splitlines() if branch != "HEAD" else []
+    named = [f"{remote}/{branch}" for remote in remotes]
+    found = [name for name in named if await git.ask("show-ref", "--verify", f"refs/remotes/{name}")]
+    if len(found) < 2:
+        return next(iter(found), None)
+    if (preferred := f"{await git.ask('config', 'checkout.defaultRemote')}/{branch}") in found:
+        return preferred
+    raise failure(f"Several remotes have {branch}: {', '.join(found)}. Give one of them as the base.")

@@ -1,0 +1,20 @@
+"""Naming the files that stand in a request's way."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
+from eyrie_trio.workspace.tree_diffs import shown_path
+
+_NAMED_MAX: Final = 10
+
+
+def refusal(top: str, names: Sequence[str], problem: str, advice: str) -> EyrieError:
+    paths = [shown_path(top, name) for name in names[:CHANGED_FILES_MAX]]
+    return EyrieError("resource.conflict", f"{problem}: {some_of(names)}. {advice}", {"paths": paths})
+
+
+def some_of(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - _NAMED_MAX:,} more" if len(names) > _NAMED_MAX else ""
+    return ", ".join(name.encode(errors="replace").decode() for name in names[:_NAMED_MAX]) + rest
