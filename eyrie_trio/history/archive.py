@@ -8,7 +8,7 @@ from typing import BinaryIO, Final, NotRequired, TypedDict
 import orjson
 
 from eyrie_trio.concurrency import give_way
-from eyrie_trio.history.reading import batches, images_in
+from eyrie_trio.history.reading import batches, uploads_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.scalars import Id, Name, PathText
@@ -53,7 +53,7 @@ async def write_archive(services: Services, session: SessionRow, file: BinaryIO)
 
     def lines() -> Iterable[bytes]:
         for events in batches(services.db, session.id, session.last_seq):
-            upload_ids.update(image["uploadId"] for image in images_in(events))
+            upload_ids.update(upload["uploadId"] for upload in uploads_in(events))
             yield b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
 
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

@@ -16,7 +16,7 @@ from eyrie_trio.concurrency import give_way
 from eyrie_trio.history import archive
 from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
 from eyrie_trio.history.building import Builder
-from eyrie_trio.history.reading import BATCH_EVENTS, images_in
+from eyrie_trio.history.reading import BATCH_EVENTS, uploads_in
 from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.events import EVENT_TYPES
@@ -29,7 +29,6 @@ from eyrie_trio.protocol.validation import (
     InvalidValueError,
     check_fields,
     check_for,
-    check_free_form,
 )
 from eyrie_trio.providers.lines import has_more_json_values
 from eyrie_trio.store.db.database import to_json
@@ -94,7 +93,9 @@ class _BoundedFile(io.FileIO):
 async def _import(
     builder: Builder, zipped: zipfile.ZipFile, task_id: str | None, cwd: str | None
 ) -> shapes.Session:
-    described: archive.Description = _checked(SESSION, check_for(archive.Description), _json(zipped, SESSION))
+    described: archive.Description = _checked(
+        SESSION, check_for(archive.Description, keeps_unknown=True), _json(zipped, SESSION)
+    )
     if task_id is None and cwd is None:
         cwd = described["cwd"]
         if not os.path.isdir(cwd):
@@ -142,7 +143,9 @@ async def _verify(zipped: zipfile.ZipFile) -> None:
 def _manifest(zipped: zipfile.ZipFile) -> archive.Manifest:
     match _json(zipped, MANIFEST):
         case {"format": archive.FORMAT, "version": archive.VERSION} as fields:
-            manifest: archive.Manifest = _checked(MANIFEST, check_for(archive.Manifest), fields)
+            manifest: archive.Manifest = _checked(
+                MANIFEST, check_for(archive.Manifest, keeps_unknown=True), fields
+            )
             return manifest
         case {"format": archive.FORMAT, "version": int(version)} if version > archive.VERSION:
             raise _UnusableError(
@@ -207,20 +210,20 @@ def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
 
 
 def _event(line: bytes) -> shapes.Event:
-    """An event of a type that only a later version knows is kept as it is, since clients ignore it."""
+    """A type or a field that only a later version knows is kept as it is, since clients ignore it."""
     match _parsed(line):
         case {"type": str(name)} as fields if name in EVENT_TYPES:
             event: shapes.Event = _check_of(name)(fields)
         case dict(fields):
-            envelope = {field.name: fields.get(field.name) for field in _ENVELOPE}
-            event = check_free_form(fields) | _check_of(None)(envelope)
+            event = _check_of(None)(fields)
         case _:
             raise InvalidValueError("must be a map")
-    if any("mimeType" not in image for image in images_in([event])):
-        raise InvalidValueError("has an image without a mimeType", "parts")
+    if any("mimeType" not in upload for upload in uploads_in([event])):
+        raise InvalidValueError("names an upload without its mimeType")
     return event
 
 
 @cache
 def _check_of(event_type: str | None) -> Check:
-    return check_fields([*_ENVELOPE, *(EVENT_TYPES[event_type].fields.values() if event_type else ())])
+    own = EVENT_TYPES[event_type].fields.values() if event_type else ()
+    return check_fields([*_ENVELOPE, *own], keeps_unknown=True)

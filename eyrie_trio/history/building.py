@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from eyrie_trio.concurrency import give_way
-from eyrie_trio.history.reading import images_in
+from eyrie_trio.history.reading import uploads_in
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.entities import sessions
@@ -48,12 +48,12 @@ class Builder:
         copy = LogCopy(self._db, draft_id, keeps_checkpoints=keeps_checkpoints)
         new_ids: dict[str, str] = {}
         for events in batches:
-            for image in images_in(events):
-                if (old_id := image["uploadId"]) not in new_ids:
+            for upload in uploads_in(events):
+                if (old_id := upload["uploadId"]) not in new_ids:
                     data = read_upload(old_id)
-                    new_ids[old_id] = self.services.uploads.store(draft_id, data, image["mimeType"])
+                    new_ids[old_id] = self.services.uploads.store(draft_id, data, upload["mimeType"])
                     await give_way()
-                image["uploadId"] = new_ids[old_id]
+                upload["uploadId"] = new_ids[old_id]
             copy.add(events)
             await give_way()
         copy.finish()

@@ -1,9 +1,8 @@
 """Reading a whole log, batch by batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
-from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import sessions
@@ -22,7 +21,10 @@ def batches(db: Database, session_id: str, through_seq: int) -> Iterator[list[Ev
         after_seq = page["throughSeq"]
 
 
-def images_in(events: list[Event]) -> list[shapes.ImagePart]:
-    """The parts that name an upload. Changing one changes its event."""
-    prompts = (event for event in events if event["type"] == "message.user")
-    return [part for prompt in prompts for part in prompt.get("parts", ()) if part["type"] == "image"]
+def uploads_in(events: Iterable[Event]) -> Iterator[dict[str, str]]:
+    """Each `uploadId`, with its `mimeType`, where it is: changing one changes its event."""
+    for event in events:
+        if event["type"] == "message.user":
+            yield from (part for part in event.get("parts", ()) if part["type"] in ("image", "file"))
+        elif event["type"] == "tool.completed":
+            yield from event.get("images", ())

@@ -71,6 +71,7 @@ QUEUE_BYTES_MAX: Final = _limit("queueBytes", MIB, "The text of those prompts to
 SETTING_BYTES_MAX: Final = _limit(
     "settingBytes", 256 * KIB, "A `sessionConfig`, `mcpServers` or provider's `config`, as JSON"
 )
+METADATA_BYTES_MAX: Final = _limit("metadataBytes", 64 * KIB, "The `metadata` of one entity, as JSON")
 PROBES_MAX: Final = _limit("probes", 8, "Agents started only to ask what they offer", "The next waits")
 UNSENT_CHANGES_MAX: Final = _limit(
     "unsentChanges", 10_000, "Changed entities that a subscriber has yet to read", "It ends with `overflow`"

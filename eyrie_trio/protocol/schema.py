@@ -51,6 +51,7 @@ _PLAIN: Final[dict[Any, Schema]] = {
     bool: {"type": "boolean"},
     bytes: {"type": "string", "contentEncoding": "base64"},  # On the wire it is MessagePack's bin.
     Any: {},
+    object: {},
 }
 _BOUND_KEYWORDS: Final = {
     "integer": ("minimum", "maximum"),

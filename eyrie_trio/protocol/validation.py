@@ -6,7 +6,7 @@ map, a whole float for an integer) is normalised, and what it returns can always
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -81,33 +81,40 @@ def shape_fields(shape: Any) -> list[Field]:
 
 
 @cache
-def check_for(hint: Any) -> Check:
+def check_for(hint: Any, *, keeps_unknown: bool = False) -> Check:
+    """With `keeps_unknown`, a field that no shape declares is kept at any depth."""
     origin, arguments = get_origin(hint), get_args(hint)
+    check_part = partial(check_for, keeps_unknown=keeps_unknown)
     if origin is Annotated:
-        return _check_bounded(check_for(arguments[0]), arguments[1])
+        return _check_bounded(check_part(arguments[0]), arguments[1])
     if origin is Literal:
         return _check_choice(arguments)
     if origin in (list, Sequence):
-        return _check_list(check_for(arguments[0]))
+        return _check_list(check_part(arguments[0]))
     if origin in (dict, Mapping):
-        return _check_map(check_for(arguments[1]))
+        return _check_map(check_part(arguments[1]), keeps_nil=arguments[1] is object)
     if origin in (Union, UnionType):
-        return _check_tagged(arguments) if is_typeddict(arguments[0]) else _check_either(arguments)
+        return (
+            _check_tagged(arguments, check_part) if is_typeddict(arguments[0]) else _check_either(arguments)
+        )
     if is_typeddict(hint):
-        return check_fields(shape_fields(hint))
+        return check_fields(shape_fields(hint), keeps_unknown=keeps_unknown)
     return _PLAIN_CHECKS[hint]
 
 
-def check_fields(fields: Sequence[Field]) -> Check:
-    checks = {field.name: check_for(field.hint) for field in fields}
+def check_fields(fields: Sequence[Field], *, keeps_unknown: bool = False) -> Check:
+    checks = {field.name: check_for(field.hint, keeps_unknown=keeps_unknown) for field in fields}
     required = [field.name for field in fields if field.required]
 
     def check(value: Any) -> dict[str, Any]:
         clean = {}
         for name, member in _as_map(value).items():
             if name not in checks:
-                raise InvalidValueError(f"is not known; expected {', '.join(checks) or 'nothing'}", f"{name}")
-            if member is not None:
+                if not keeps_unknown:
+                    expected = ", ".join(checks) or "nothing"
+                    raise InvalidValueError(f"is not known; expected {expected}", f"{name}")
+                clean[name] = check_free_form(member)
+            elif member is not None:
                 try:
                     clean[name] = checks[name](member)
                 except InvalidValueError as error:
@@ -224,12 +231,12 @@ def _check_list(check_member: Check) -> Check:
     return check
 
 
-def _check_map(check_member: Check) -> Check:
+def _check_map(check_member: Check, *, keeps_nil: bool) -> Check:
     def check(value: Any) -> dict[str, Any]:
         clean = {}
         for key, member in _as_map(value).items():
             try:
-                if member is not None:
+                if member is not None or keeps_nil:
                     clean[_check_text(key)] = check_member(member)
             except InvalidValueError as error:
                 raise error.under(f"{key}") from None
@@ -238,8 +245,8 @@ def _check_map(check_member: Check) -> Check:
     return check
 
 
-def _check_tagged(shapes: tuple[Any, ...]) -> Check:
-    checks = {get_args(get_type_hints(shape)["type"])[0]: check_for(shape) for shape in shapes}
+def _check_tagged(shapes: tuple[Any, ...], check_part: Callable[[Any], Check]) -> Check:
+    checks = {get_args(get_type_hints(shape)["type"])[0]: check_part(shape) for shape in shapes}
 
     def check(value: Any) -> Any:
         tag = _as_map(value).get("type")
@@ -277,4 +284,5 @@ _PLAIN_CHECKS: Final[dict[Any, Check]] = {
     bool: _check_exactly(bool),
     bytes: _check_exactly(bytes),
     Any: check_free_form,
+    object: check_free_form,  # The same, but as a map's value it may be nil.
 }

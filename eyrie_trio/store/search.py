@@ -160,7 +160,7 @@ class _Step:
         """An item has one text at most: a later title replaces it, and a retraction removes it."""
         opened_seq = event.get("openedSeq", event["sessionSeq"])
         text = self._text_of(event)
-        self.chars += _ROW_CHARS + len(text or "") + len(event.get("output", "")) // 100
+        self.chars += _ROW_CHARS + len(text or "") + len(str(event.get("output", ""))) // 100
         if text is None:
             return
         if opened_seq != event["sessionSeq"]:
@@ -187,7 +187,7 @@ class _Step:
                 return text
             case {"type": "message.completed"}:
                 return str((item_at(self._db, self._session, event["openedSeq"]) or {}).get("text", ""))
-        return event.get("title")
+        return event.get("title") if event["type"].startswith("tool.") else None
 
     def _free_key(self, second: int) -> int:
         """Keys rise with the time of the event, so FTS5's own order is the order of results."""

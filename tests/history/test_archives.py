@@ -204,7 +204,6 @@ async def test_an_entry_that_names_a_path_outside_is_refused(empty, archive, tmp
         (lambda events: events.pop(5), "event 6 is missing"),
         (lambda events: events.append([]), "must be a map"),
         (lambda events: events[0].update(text=1), "in event 1, text must be a string"),
-        (lambda events: events[0].update(title=1), "title is not known"),
         (lambda events: events[0].update(createdAt=-1), "createdAt"),
         (lambda events: events[0]["parts"][0].update(uploadId="../../lock"), "has no uploads/"),
         (lambda events: events[0]["parts"][0].pop("mimeType"), "mimeType"),
@@ -228,6 +227,21 @@ async def test_an_event_of_a_later_version_is_kept(empty, archive):
     assert only(events, "later.type")[0]["more"] == [1]
 
 
+async def test_a_field_of_a_later_version_survives_import_fork_and_export(empty, archive, tmp_path):
+    later = {"title": 1, "more": {"deep": [None]}, "none": None}
+
+    def places(events):
+        return [events[0], events[0]["parts"][0], only(events, "plan.updated")[0]["steps"][0]]
+
+    rewrite_events(archive, lambda events: [place.update(later) for place in places(events)])
+    fork = await empty.client.session.fork((await empty.client.session.import_(str(archive)))["id"])
+    await empty.client.session.export(fork["id"], str(tmp_path / "again.eyrie"))
+    again = await empty.client.session.import_(str(tmp_path / "again.eyrie"))
+
+    assert all(place.items() >= later.items() for place in places(await empty.events(again)))
+    assert (await empty.client.search.query("存储"))["items"]
+
+
 @pytest.mark.parametrize("limit", ["ARCHIVE_BYTES_MAX", "ARCHIVE_ENTRIES_MAX", "ARCHIVE_EVENT_BYTES_MAX"])
 async def test_an_archive_over_a_limit_is_refused(empty, archive, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 3)
@@ -242,4 +256,4 @@ async def test_an_event_with_too_many_values_is_refused_but_text_is_one_value(em
     later([[]] * 100)
     await assert_refused_whole(empty, archive, "100 values", "limit.exceeded")
     later('\\",[{' * 100)
-    await assert_refused_whole(empty, archive, "more is not known")
+    await empty.client.session.import_(str(archive))

@@ -306,6 +306,34 @@ UPDATE tasks SET titled_after = (
 
 ALTER TABLE agent_processes ADD COLUMN session_id TEXT;
 ALTER TABLE agent_processes ADD COLUMN sightings TEXT NOT NULL DEFAULT '[]';
+
+ALTER TABLE projects ADD COLUMN metadata TEXT;
+ALTER TABLE tasks ADD COLUMN metadata TEXT;
+ALTER TABLE sessions ADD COLUMN metadata TEXT;
+ALTER TABLE sessions ADD COLUMN read_seq INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN forked_from TEXT;
+ALTER TABLE sessions ADD COLUMN is_ephemeral INTEGER AS (options ->> 'ephemeral' IS 1);
+CREATE INDEX sessions_ephemeral ON sessions (id) WHERE is_ephemeral;
+
+-- Runs that begin before this number were copied by a fork or an import, and so are older than their session.
+ALTER TABLE sessions ADD COLUMN copied_seq INTEGER NOT NULL DEFAULT 0;
+UPDATE sessions SET copied_seq = ifnull(
+    (SELECT min(after_seq) FROM runs WHERE session_id = sessions.id AND started_at >= created_at), last_seq
+);
+
+-- The sum over a session's own runs, so that a list of sessions reads no run.
+ALTER TABLE sessions ADD COLUMN usage TEXT;
+CREATE TRIGGER usage_summed AFTER UPDATE OF usage ON runs WHEN new.usage NOT NULL BEGIN
+    UPDATE sessions SET usage = (
+        SELECT json_group_object(key, iif(key = 'costUsd', round(sum, 10), CAST(sum AS INTEGER))) FROM (
+            SELECT key, min(total(value), 1e15) AS sum FROM (
+                SELECT key, value FROM json_each(sessions.usage)
+                UNION ALL SELECT key, value FROM json_each(new.usage)
+            ) GROUP BY key
+        )
+    ) WHERE id = new.session_id AND NOT is_draft AND new.after_seq >= copied_seq;
+END;
+UPDATE runs SET usage = usage;  -- For the trigger.
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2)

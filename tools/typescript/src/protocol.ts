@@ -348,6 +348,7 @@ export const LIMITS = {
   queueLength: 100,
   queueBytes: 1048576,
   settingBytes: 262144,
+  metadataBytes: 65536,
   probes: 8,
   unsentChanges: 10000,
   taskDepth: 10000,
