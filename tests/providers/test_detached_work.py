@@ -35,7 +35,8 @@ def sleeps(sandbox):
 
 def bash(script, then=""):
     """As the real agents run a command."""
-    options = "stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True"
+    pipes = "stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL"
+    options = f"{pipes}, start_new_session=True"
     return f"command = subprocess.Popen(['bash', '-c', {script!r}], {options}); command{then}\n"
 
 
