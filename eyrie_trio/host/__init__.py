@@ -16,7 +16,7 @@ from eyrie_trio.host._posix.folders import (
     user_home,
     usual_program_folders,
 )
-from eyrie_trio.host._posix.locks import FileLock, try_lock
+from eyrie_trio.host._posix.locks import FileLock, try_lock, try_lock_folder
 from eyrie_trio.host._posix.processes import describe_exit, spawn_tree, stop_abandoned, stop_tree
 from eyrie_trio.host._posix.sockets import Listener, connect_to
 from eyrie_trio.host._posix.stdio import fresh_terminal_input, stop_requests, take_stdio, widen_pipe
@@ -28,10 +28,12 @@ from eyrie_trio.host._posix.trees import (
     look_at,
     new_tag,
 )
+from eyrie_trio.host._posix.watching import FolderWatch
 
 __all__ = [
     "AGENT_TAG_VARIABLE",
     "FileLock",
+    "FolderWatch",
     "Listener",
     "ProcessTree",
     "connect_to",
@@ -53,6 +55,7 @@ __all__ = [
     "take_over",
     "take_stdio",
     "try_lock",
+    "try_lock_folder",
     "user_home",
     "usual_program_folders",
     "wait_for_exit",

@@ -18,7 +18,7 @@ from eyrie_trio.server.handlers import HANDLERS
 from eyrie_trio.server.outbox import Outbox
 from eyrie_trio.server.request import Parts, Request
 from eyrie_trio.sessions.subscriptions import Subscription
-from eyrie_trio.store.db.database import STORAGE_ERRORS, storage_error
+from eyrie_trio.store.db.database import STORAGE_ERRORS, home_lost, storage_error
 from eyrie_trio.store.db.idempotency import IdempotencyKey
 
 RequestId = int | str | None
@@ -138,6 +138,8 @@ class ClientConnection:
         if name not in HANDLERS:
             message = f"There is no method {name[:100]!r}. initialize lists them all."
             raise EyrieError("method.notFound", message)
+        if not self._parts.manager.services.db.is_in_place():
+            raise home_lost()
         params = METHODS[name].parse(request.get("params"))
         key = params.get("idempotency_key")
         once = IdempotencyKey.of_request(key, name, params) if key else None

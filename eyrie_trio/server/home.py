@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
@@ -14,13 +14,15 @@ from eyrie_trio.server.home_folder import LOCK_NAME, LOG_NAME, prepare_home
 
 _LOG_BYTES_MAX: Final = 2 * MIB
 
+Role = Literal["sidecar", "shared"]
+
 
 class Lock(NamedTuple):
     """The home's lock. A daemon holds it until its process ends."""
 
     file: host.FileLock
 
-    def sign(self, role: Literal["sidecar", "shared"]) -> None:
+    def sign(self, role: Role) -> None:
         """Tells newcomers who holds it."""
         with suppress(OSError):  # On a full disk the lock holds all the same.
             self.file.write(f"{os.getpid():<20} {role:<10}\n".encode())
@@ -46,14 +48,21 @@ def using_home(home: Path) -> Iterator[None]:
 def lock_home(home: Path) -> Lock | None:
     prepare_home(home)
     file = host.try_lock(home / LOCK_NAME)
-    return None if file is None else Lock(file)
+    if file is None:
+        return None
+    if folder := host.try_lock_folder(home):  # A daemon whose lock file was removed still holds this.
+        folder.close()
+        return Lock(file)
+    file.close()
+    return None
 
 
 def read_owner(home: Path) -> LockHolder:
     """Whoever signed the lock last."""
-    match (home / LOCK_NAME).read_text(errors="replace").split():
-        case [pid, role] if pid.isdecimal():
-            return LockHolder(int(pid), role)
+    with suppress(FileNotFoundError):
+        match (home / LOCK_NAME).read_text(errors="replace").split():
+            case [pid, role] if pid.isdecimal():
+                return LockHolder(int(pid), role)
     return LockHolder()
 
 
@@ -72,8 +81,10 @@ def busy(home: Path) -> EyrieError:
     )
 
 
-def log_to(home: Path) -> None:
-    logging.getLogger("eyrie_trio").addHandler(_RotatingLog(home / LOG_NAME))
+def log_to(home: Path, is_in_place: Callable[[], bool]) -> None:
+    handler = _RotatingLog(home / LOG_NAME)
+    handler.addFilter(lambda _record: is_in_place())
+    logging.getLogger("eyrie_trio").addHandler(handler)
 
 
 class _RotatingLog(logging.Handler):

@@ -15,6 +15,7 @@ from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.greeting import GREETING
 from eyrie_trio.server.home import Lock, using_home
 from eyrie_trio.server.home_folder import SOCKET_NAME
+from eyrie_trio.server.keeper import HomeKeeper
 from eyrie_trio.server.sidecar import daemon_at
 
 LINGER_SECONDS: Final = 3.0
@@ -27,12 +28,13 @@ async def run_shared(arguments: Sequence[str]) -> None:
     """The relay that started it is its first client, or is told why it cannot start."""
     file_lock, starter = host.take_over(arguments)
     home = host.default_home()
-    Lock(file_lock).sign("shared")
     try:
+        keeper = HomeKeeper(home, Lock(file_lock), "shared")
         with ExitStack() as listening:
             with using_home(home):
                 listener = listening.enter_context(closing(host.Listener(home / SOCKET_NAME)))
-            async with daemon_at(home) as daemon:
+            keeper.listener = listener
+            async with daemon_at(keeper) as daemon:
                 with listening:  # Closed before the shutdown, so that newcomers wait for the next daemon.
                     daemon.accept(starter, greeting=GREETING)
                     await _serve_while_needed(listener, daemon)

@@ -25,7 +25,7 @@ async def serve_stdio(shared: bool) -> int:
 
         from eyrie_trio.server.sidecar import run_sidecar  # A relay never pays for importing the daemon.
 
-        await run_sidecar(stdio, home)
+        await run_sidecar(stdio, home, reached)
     except EyrieError as error:
         await refuse(stdio, error)
         return 1

@@ -32,6 +32,15 @@ class Listener:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._socket = self._listen()
+
+    def renew(self) -> None:
+        """Takes its place again. Connections that are made already stay."""
+        old, self._socket = self._socket, self._listen()
+        old.close()
+
+    def _listen(self) -> trio.socket.SocketType:
+        path = self._path
         path.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as bound:
             with _short_address(path) as address:
@@ -39,11 +48,18 @@ class Listener:
             path.chmod(0o600)  # Nobody can connect before `listen`.
             bound.listen()
             self._file = path.stat()
-            self._socket = trio.socket.from_stdlib_socket(socket.socket(fileno=bound.detach()))
+            return trio.socket.from_stdlib_socket(socket.socket(fileno=bound.detach()))
 
     async def accept(self) -> trio.abc.Stream:
-        peer, _address = await self._socket.accept()
-        return trio.SocketStream(peer)
+        while True:
+            listening = self._socket
+            try:
+                peer, _address = await listening.accept()
+            except (trio.ClosedResourceError, OSError):
+                if listening is self._socket:
+                    raise
+            else:
+                return trio.SocketStream(peer)
 
     def is_reachable(self) -> bool:
         try:

@@ -60,6 +60,10 @@ class Database:
         self.now = now
         self.counters = Counters()
         self.after_commit: Callable[[Commit], None] = lambda _commit: None
+        self.has_its_files: Callable[[], bool] = lambda: True
+        """False once they have been removed or replaced. SQLite would go on writing to what is gone."""
+        self.is_in_place: Callable[[], bool] = lambda: True
+        """False also once the home has been moved. Its path may be another home's, so nothing may use it."""
         self._pending = Commit({}, set())
 
     @contextmanager
@@ -70,6 +74,8 @@ class Database:
         try:
             with self.connection:
                 yield
+                if not self.has_its_files():
+                    raise home_lost()
         except apsw.Error as error:
             raise storage_error(error) from error
         self.after_commit(commit)
@@ -86,9 +92,13 @@ class Database:
             with reporting_failures():
                 return write()
         finally:
-            with suppress(apsw.Error):
-                self.connection.pragma("wal_checkpoint", "TRUNCATE")
+            self.checkpoint()
             self.reserve.refill()
+
+    def checkpoint(self) -> None:
+        """Moves what it can from the WAL into the database's own file."""
+        with suppress(apsw.Error):
+            self.connection.pragma("wal_checkpoint", "TRUNCATE")
 
     def mend_index(self, failure: Exception) -> bool:
         """If a damaged search index may be the cause, makes an empty one. Returns whether it did."""
@@ -143,6 +153,10 @@ def reporting_failures() -> Iterator[None]:
         yield
     except apsw.Error as error:
         raise storage_error(error) from error
+
+
+def home_lost() -> EyrieError:
+    return EyrieError("storage.failed", "The home was removed, moved or replaced. The daemon is stopping.")
 
 
 def storage_error(cause: Exception) -> EyrieError:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,11 +11,14 @@ from eyrie_trio.protocol.ids import ID_PATTERN
 
 
 class SessionFolders:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, is_in_place: Callable[[], bool] = lambda: True) -> None:
         self.root = root
+        self._is_in_place = is_in_place
 
     def folder(self, session_id: str) -> Path:
         """Raises `OSError` unless it lies directly inside the root, links resolved."""
+        if not self._is_in_place():
+            raise OSError("The home is no longer there")
         return _inside(self.root, session_id)
 
     def file(self, session_id: str, name: str) -> Path:
@@ -23,8 +26,9 @@ class SessionFolders:
 
     def make(self, session_id: str) -> None:
         """Private, as the home may be an app's own folder. A home that has gone is not brought back."""
+        folder = self.folder(session_id)
         self.root.mkdir(mode=0o700, exist_ok=True)
-        self.folder(session_id).mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
 
     def names(self) -> Iterator[str]:
         """Of the folders that may be ours. A link, a stray file or a name that is no id is not."""

@@ -56,7 +56,7 @@ class RawFiles(SessionFolders):
     """The one owner of raw files: it alone opens and removes them, so its count of their size is true."""
 
     def __init__(self, db: Database, home: Path) -> None:
-        super().__init__(home / "agent-events")
+        super().__init__(home / "agent-events", db.is_in_place)
         self.total_bytes = 0
         self._db = db
         self._bytes_by_session: dict[str, int] = {}

@@ -14,7 +14,7 @@ from eyrie_trio.store.files.folders import SessionFolders
 
 class Uploads(SessionFolders):
     def __init__(self, db: Database, home: Path) -> None:
-        super().__init__(home / "uploads")
+        super().__init__(home / "uploads", db.is_in_place)
         self._db = db
 
     def create(self, session_id: str, data: bytes, mime_type: str) -> Upload:
