@@ -9,7 +9,7 @@ from eyrie_trio.store.entities import sessions
 
 def get(db: Database, run_id: str) -> shapes.Run:
     row = db.execute(
-        """SELECT session_id, kind, runs.status, started_at, completed_at, error, usage
+        """SELECT session_id, kind, runs.status, started_at, completed_at, error, runs.usage
            FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
         (run_id,),
     ).fetchone()
