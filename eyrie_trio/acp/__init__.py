@@ -12,16 +12,16 @@ from eyrie_trio.acp.front import serve_editor
 from eyrie_trio.client import EyrieError, connect
 
 
-def serve(provider_id: str) -> int:
+def serve(provider_id: str, *, trusts: bool = False) -> int:
     """Speaks ACP on stdio until the editor hangs up. Returns the exit code."""
-    return trio.run(_serve_stdio, provider_id)
+    return trio.run(_serve_stdio, provider_id, trusts)
 
 
-async def _serve_stdio(provider_id: str) -> int:
+async def _serve_stdio(provider_id: str, trusts: bool) -> int:
     editor = Editor(host.take_stdio())
     try:
         async with connect() as eyrie:
-            await serve_editor(editor, eyrie, provider_id)
+            await serve_editor(editor, eyrie, provider_id, trusts)
     except EyrieError as error:
         print(f"eyrie: {error.code}: {error.message}", file=sys.stderr)
         await editor.run(partial(_refuse, error))  # An editor shows an error reply, and hides stderr.

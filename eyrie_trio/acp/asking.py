@@ -17,6 +17,7 @@ _OPTION_KINDS: Final = {
     "allowAlways": "allow_always",
     "denyAlways": "reject_always",
 }
+_CHOICE_KINDS: Final = {"allow_once": "allow", "allow_always": "always allow"}
 
 
 @attrs.frozen
@@ -29,10 +30,15 @@ class Dialog:
     takes_forms: bool
 
     async def approve(self, options: Sequence[ApprovalOption]) -> str | None:
-        """The chosen option's id."""
+        """The chosen option's id.
+
+        Editors bind a key to each kind, so the key that denies must not also stop. They have their own Stop.
+        """
+        can_deny = any(option["decision"] == "deny" for option in options)
         buttons = [
             _button(option["id"], option["label"], _OPTION_KINDS.get(option["decision"], "reject_once"))
             for option in options
+            if not (can_deny and option["decision"] == "cancel")
         ]
         return await self._choose(self.subject, buttons)
 
@@ -53,14 +59,22 @@ class Dialog:
         return answers
 
     async def _choose_among(self, question: Question) -> list[str] | None:
-        options = {f"choice-{index}": option for index, option in enumerate(question["options"])}
-        buttons = [_button(name, option["label"], "allow_once") for name, option in options.items()]
-        hints = [f"- {it['label']}: {it['description']}" for it in options.values() if it.get("description")]
-        subject = self.subject | {"title": question["text"], "content": [markdown("\n".join(hints))]}
-        chosen = await self._choose(subject, [*buttons, _button("skip", "Skip", "reject_once")])
-        if chosen is None:
-            return None
-        return [options[chosen]["id"]] if chosen in options else []
+        """Some editors name a button by its kind alone. So no two share one, and the rest come afterwards."""
+        left = list(enumerate(question["options"]))
+        while left:
+            shown, left = left[: len(_CHOICE_KINDS)], left[len(_CHOICE_KINDS) :]
+            buttons, hints = [], []
+            for (index, option), (kind, key) in zip(shown, _CHOICE_KINDS.items(), strict=False):
+                buttons.append(_button(f"choice-{index}", option["label"], kind))
+                hints.append(f"- **{option['label']}** ({key}) {option.get('description', '')}".rstrip())
+            rest = " or ".join(option["label"] for _index, option in left)
+            buttons.append(_button("next", f"{rest}…" if left else "Skip", "reject_once"))
+            hints.append(f"- {buttons[-1]['name']} (reject)")
+            subject = self.subject | {"title": question["text"], "content": [markdown("\n".join(hints))]}
+            chosen = await self._choose(subject, buttons)
+            if chosen != "next":
+                return [option["id"] for index, option in shown if chosen == f"choice-{index}"] or None
+        return []
 
     async def _choose(self, subject: Fields, buttons: list[Fields]) -> str | None:
         params = {"sessionId": self.session_id, "toolCall": subject, "options": buttons}

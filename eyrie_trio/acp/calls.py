@@ -113,6 +113,10 @@ def request_key(event: Event) -> str:
 
 def _described(event: Event) -> Fields:
     fields = {theirs: event[ours] for ours, theirs in _RENAMED.items() if ours in event}
+    if "locations" in fields:  # An agent may count lines from the end, and ACP cannot.
+        fields["locations"] = [
+            it if it.get("line", 0) >= 0 else {"path": it["path"]} for it in event["locations"]
+        ]
     if "kind" in event:
         fields["kind"] = "think" if event["kind"] == "agent" else event["kind"]
     return fields

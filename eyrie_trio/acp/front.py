@@ -19,17 +19,21 @@ from eyrie_trio.protocol.shapes import McpServer, Provider, Session, SessionOpti
 ACP_VERSION: Final = 1
 
 
-async def serve_editor(editor: Editor, eyrie: Client, provider_id: str) -> None:
-    """Returns when the editor hangs up. Its turns go on, as any client's do."""
+async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: bool = False) -> None:
+    """Returns when the editor hangs up. Its turns go on, as any client's do.
+
+    With `trusts`, the project of each session that it opens is trusted from then on.
+    """
     async with trio.open_nursery() as nursery:
-        await editor.run(_Front(Link(editor, eyrie, nursery), provider_id).handle)
+        await editor.run(_Front(Link(editor, eyrie, nursery), provider_id, trusts).handle)
         nursery.cancel_scope.cancel()
 
 
 class _Front:
-    def __init__(self, link: Link, provider_id: str) -> None:
+    def __init__(self, link: Link, provider_id: str, trusts: bool) -> None:
         self._link, self._eyrie = link, link.eyrie
         self._provider_id = provider_id
+        self._trusts = trusts
         self._threads: dict[str, Thread] = {}
         self._methods: dict[str, Callable[[Fields], Awaitable[Fields | None]]] = {
             "initialize": self._initialize,
@@ -142,6 +146,8 @@ class _Front:
         return self._threads[session_id]
 
     async def _make_thread(self, session: Session, provider: Provider) -> Thread:
+        if self._trusts:  # First, since the repository's own commands are among the options.
+            await self._eyrie.project.update(session["projectId"], trusted=True)
         options: SessionOptions = provider
         with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
             options = await self._eyrie.session.options(session["id"])

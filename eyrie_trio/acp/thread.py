@@ -27,7 +27,12 @@ from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
 WINDOW_MS: Final = 50
 OUTPUT_SECONDS: Final = 0.25  # A tool's output is sent whole each time, so not for every delta.
 
-_STOP_REASONS: Final = {"maxTokens": "max_tokens", "maxTurns": "max_turn_requests", "refusal": "refusal"}
+_STOP_REASONS: Final = {
+    "maxTokens": "max_tokens",
+    "maxTurns": "max_turn_requests",
+    "budget": "max_turn_requests",
+    "refusal": "refusal",
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -204,7 +209,7 @@ class Thread:
         if event["type"] == "message.user" and event.get("clientMessageId") not in self._prompts:
             for part in event.get("parts") or [{"type": "text", "text": event["text"]}]:
                 self._send(user_chunk(event, await prompt_block(self._eyrie, self.id, part)))
-        elif event["type"] == "run.completed" and "error" in event and not self._prompt_of(event):
+        elif event["type"] == "run.completed" and "error" in event and not self._is_error_reply(event):
             self._send(self._translator.notice("error", event["error"]["message"]))
         self._send(*self._translator.translate(event))
         self._track(event)
@@ -230,6 +235,9 @@ class Thread:
 
     def _prompt_of(self, event: Event) -> _Prompt | None:
         return next((prompt for prompt in self._prompts.values() if prompt.run_id == event["runId"]), None)
+
+    def _is_error_reply(self, ending: Event) -> bool:
+        return bool(self._prompt_of(ending)) and ending.get("stopReason") not in _STOP_REASONS
 
     async def _send_output(self) -> None:
         while True:
@@ -311,6 +319,6 @@ class Thread:
 def _stop_reason(prompt: _Prompt) -> str:
     if prompt.is_cancelled or not prompt.ending or prompt.ending["status"] == "interrupted":
         return "cancelled"
-    if "error" in prompt.ending:
+    if "error" in prompt.ending and prompt.ending.get("stopReason") not in _STOP_REASONS:
         raise EyrieError.from_wire(prompt.ending["error"])
     return _STOP_REASONS.get(prompt.ending.get("stopReason", ""), "end_turn")

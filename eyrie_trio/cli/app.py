@@ -21,11 +21,12 @@ def serve(shared: bool) -> None:
 
 @click.command()
 @click.option("-p", "--provider", metavar="ID", required=True, help="The agent behind it.")
-def acp(provider: str) -> None:
+@sessions.trust_option
+def acp(provider: str, trust: bool) -> None:
     """Be an ACP agent on stdin and stdout, for an editor."""
     from eyrie_trio.acp import serve
 
-    sys.exit(serve(provider))
+    sys.exit(serve(provider, trusts=trust))
 
 
 @click.command()

@@ -117,11 +117,11 @@ class FakeEditor:
 
 
 @asynccontextmanager
-async def open_editor(kit, provider_id="scripted", **capabilities):
+async def open_editor(kit, provider_id="scripted", trusts=False, **capabilities):
     ours, theirs = memory_stream_pair()
     editor = FakeEditor(ours, kit)
     async with kit.connect() as client, trio.open_nursery() as nursery:
-        nursery.start_soon(serve_editor, Editor(theirs), client, provider_id)
+        nursery.start_soon(serve_editor, Editor(theirs), client, provider_id, trusts)
         nursery.start_soon(editor.read)
         if provider_id == "scripted":
             editor.agent = await editor.call("initialize", protocolVersion=2, clientCapabilities=capabilities)

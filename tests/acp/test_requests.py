@@ -7,12 +7,12 @@ from eyrie_trio.protocol import events
 from eyrie_trio.testing import Ask, Background, Question, Wait
 from eyrie_trio.testing.steps import Step
 from tests.acp.editor import open_editor, text_of
-from tests.support.kit import first
+from tests.support.kit import Emit, first
 
 
 class Choose(Step):
-    def __init__(self, **fields):
-        options = [{"id": "e", "label": "Eagle", "description": "Big"}, {"id": "o", "label": "Owl"}]
+    def __init__(self, *more, **fields):
+        options = [{"id": "e", "label": "Eagle", "description": "Big"}, {"id": "o", "label": "Owl"}, *more]
         flags = {"multiple": False, "freeText": True, "secret": False}
         self._question = {"id": "bird", "text": "Which?", "options": options, **flags, **fields}
 
@@ -152,6 +152,24 @@ async def test_without_forms_each_choice_is_a_button(eyrie_kit, editor, label, a
 
     assert await editor.finish(prompt) == "end_turn"
     assert (await logged(eyrie_kit, editor, "input.resolved"))["answers"] == answers
+
+
+async def test_every_choice_can_be_made_in_an_editor_that_has_one_key_for_each_kind(eyrie_kit, editor):
+    prompt = await editor.start(Choose({"id": "w", "label": "Wren"}))
+    for key in ("reject_once", "allow_once"):
+        request = await editor.asked()
+        (button,) = [option for option in request["params"]["options"] if option["kind"] == key]
+        await editor.choose(request, button["optionId"])
+
+    assert await editor.finish(prompt) == "end_turn"
+    assert (await logged(eyrie_kit, editor, "input.resolved"))["answers"] == {"bird": ["w"]}
+
+
+async def test_the_key_that_rejects_only_denies(editor):
+    options = [{"id": name, "decision": name, "label": name} for name in ("allow", "deny", "cancel")]
+    await editor.start(Emit(events.ApprovalRequested("a", "tool", "rm x", options)), Wait(60))
+
+    assert [it["optionId"] for it in (await editor.asked())["params"]["options"]] == ["allow", "deny"]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,17 @@ async def test_it_speaks_version_one_whatever_was_offered(editor):
     assert editor.agent["protocolVersion"] == 1
 
 
+async def test_only_an_editor_that_was_told_to_trusts_its_projects(eyrie_kit, editor):
+    async def is_trusted():
+        session = await eyrie_kit.client.session.get(editor.session_id)
+        return (await eyrie_kit.client.project.get(session["projectId"]))["trusted"]
+
+    assert not await is_trusted()
+    async with open_editor(eyrie_kit, trusts=True) as trusting:
+        await trusting.new()
+    assert await is_trusted()
+
+
 async def test_load_replays_the_settled_history_before_its_reply(eyrie_kit, editor):
     abandoned = [
         Emit(events.MessageDelta("assistant", "Oops", "m")),

@@ -43,6 +43,21 @@ async def test_an_ending_adds_only_what_the_deltas_did_not_say(editor, ending, e
     assert editor.text == expected
 
 
+@pytest.mark.parametrize(("ours", "theirs"), [("maxTokens", "max_tokens"), ("refusal", "refusal")])
+async def test_an_overflow_or_a_refusal_is_a_stop_reason_and_its_cause_is_shown(editor, ours, theirs):
+    ending = events.RunCompleted("failed", ours, {"code": "provider.failed", "message": "Too much."})
+
+    assert await editor.turn(Emit(ending)) == theirs
+    assert editor.text.strip() == "Too much."
+
+
+async def test_a_line_counted_from_the_end_is_left_out(editor):
+    places = [{"path": "/a", "line": -1}, {"path": "/b", "line": 2}]
+    await editor.turn(Emit(events.ToolStarted("t", "Read", "read", "Read", locations=places)))
+
+    assert editor.updates("tool_call")[0]["locations"] == [{"path": "/a"}, places[1]]
+
+
 async def test_a_sub_agent_speaks_in_its_call_and_not_in_the_answer(editor):
     await editor.turn(
         Emit(events.ToolStarted("t", "Agent", "agent", "Explore")),

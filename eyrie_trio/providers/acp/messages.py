@@ -29,11 +29,15 @@ class Messages:
         is_paragraph = role == "reasoning" and self._has_thought_subjects
         if is_paragraph:
             text = text.removeprefix(_NO_SUBJECT)
+        message = self._open.get(parent)
+        if message and (message.role != role or message.agent_id != agent_id):
+            message = None
+        if role == "reasoning" and message is None:
+            text = text.lstrip("\n")  # A break between paragraphs, before the first.
         if not text:
             return []
         bodies: list[Body] = []
-        message = self._open.get(parent)
-        if message is None or message.role != role or message.agent_id != agent_id:
+        if message is None:
             bodies += self.close(parent)
             message = self._open[parent] = _Message(role, agent_id, next(self._item_ids), [])
         elif is_paragraph:

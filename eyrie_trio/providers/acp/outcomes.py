@@ -26,6 +26,9 @@ _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
 # ACP has no code for the failure of a model's API. Agents give its status as the code, or only its words.
 _REFUSED_KEY: Final = re.compile(r"^401\b|unauthori[sz]ed|authentication|api[ _-]?key", re.IGNORECASE)
 _OUT_OF_QUOTA: Final = re.compile(r"^429\b|rate[ _-]?limit|quota|too many requests", re.IGNORECASE)
+_OVERFLOW: Final = re.compile(
+    r"context[ _](length|window)|prompt is too long|input token count", re.IGNORECASE
+)
 _OUT_OF_ROOM: Final = re.compile(r"EDQUOT|\b(disk|disc|storage|inode|file ?system)[ _-]?quota", re.IGNORECASE)
 
 
@@ -52,7 +55,9 @@ def ending(
     if isinstance(reply, RpcError):
         if is_cancelled or reply.rpc_code == _REQUEST_CANCELLED:
             return RunCompleted("interrupted")
-        return RunCompleted("failed", error=failure(agent_name, profile, reply).to_wire())
+        error = failure(agent_name, profile, reply)
+        is_overflow = error.code == "provider.failed" and _OVERFLOW.search(error.message)
+        return RunCompleted("failed", "maxTokens" if is_overflow else None, error.to_wire())
     if is_cancelled or reply.get("stopReason") == "cancelled":
         return RunCompleted("interrupted")
     return RunCompleted("completed", _STOP_REASONS.get(str(reply.get("stopReason"))))

@@ -13,6 +13,7 @@ from eyrie_trio.protocol.events import (
     Body,
     ContextCompacted,
     ContextUpdated,
+    MessageCompleted,
     Notice,
     SessionUpdated,
 )
@@ -38,10 +39,19 @@ class Turn:
         self.calls: dict[str, ToolCall] = {}
         self.is_open = True
         self.is_cancelled = False
+        self.has_failed = False  # It will end as if it had not, with the cause as its last message.
         self.has_spoken = False  # Since the last look for silence.
 
     def is_in_tool_call(self) -> bool:
         return not all(call.has_ended or call.is_denied for call in self.calls.values())
+
+    def as_meant(self, reply: Fields, closed: list[Body]) -> Fields | RpcError:
+        if self.has_failed:
+            said = [body.text or "" for body in closed if isinstance(body, MessageCompleted)]
+            return RpcError("session/prompt", "".join(said).strip())
+        if reply.get("stopReason") == "cancelled" and any(call.is_denied for call in self.calls.values()):
+            return reply | {"stopReason": "end_turn"}  # Its way to stop at a denial. Nobody interrupted it.
+        return reply
 
     def own(self, bodies: list[Body]) -> list[Body]:
         self.has_spoken = True
@@ -75,12 +85,15 @@ class Translator:
         """Translates the reply to the turn's prompt."""
         turn.is_open = False
         self.requests.cancel()
+        closed = turn.messages.close_all()
+        if not isinstance(reply, RpcError):
+            reply = turn.as_meant(reply, closed)
         ending = outcomes.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
         is_miscounted = self._profile.usage_covers == "lastCall" and bool(turn.calls)
         if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
             self._meter.on_reply(reply.get("usage"), self._context.used_tokens if self._context else 0)
         ending.usage = self._meter.usage()
-        return turn.own([*turn.messages.close_all(), ending])
+        return turn.own([*closed, ending])
 
     def end_background(self) -> list[Body]:
         turn = self.turn
@@ -187,6 +200,12 @@ class Translator:
             case "compaction_update", {"status": "failed"}:
                 cause = update.get("error") or "no reason was given"
                 return [Notice("warning", "provider.message", f"Compacting the conversation failed: {cause}")]
+            case "session_info_update", {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}:
+                turn.has_failed = True
+            case "session_info_update", {
+                "_meta": {"codex": {"error": {"willRetry": True, "message": cause}}}
+            }:
+                return [Notice("warning", "provider.retrying", f"{self._name} is retrying: {cause}")]
             case "compaction_summary_chunk", _:
                 return [NoRaw()]
         return []

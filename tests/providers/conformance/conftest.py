@@ -8,7 +8,7 @@ from tests.support.daemon import Daemon
 from tests.support.sandbox import Sandbox
 
 
-@pytest.fixture(scope="module", params=[*AGENTS, *(f"{name}@oldest" for name in AGENTS)])
+@pytest.fixture(scope="module", params=[*AGENTS, "codex-acp", *(f"{name}@oldest" for name in AGENTS)])
 def agent(request):
     return request.param
 
@@ -31,7 +31,7 @@ def lasting_conversation(agent, provider_id):
     with Sandbox(oldest=agent != provider_id) as sandbox:
         sandbox.require(provider_id)
         with Daemon.in_sandbox(sandbox) as daemon:
-            yield Conversation(sandbox, daemon.session(provider_id, cwd=sandbox.work))
+            yield Conversation.begin(sandbox, daemon, provider_id)
 
 
 @pytest.fixture

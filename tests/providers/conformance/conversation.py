@@ -7,8 +7,9 @@ import psutil
 
 from eyrie_trio.protocol.fold import Timeline
 from tests.support.daemon import PATIENCE_SECONDS
-from tests.support.mock_model import Run, Say
+from tests.support.mock_model import Call, Run, Say
 
+ADAPTER = "codex-acp"  # An ACP agent that has no profile.
 LONG_SLEEP = ["sleep", "987"]
 # It changes a file, so that every agent asks about it.
 LONG_COMMAND = f"touch started; {' '.join(LONG_SLEEP)}"
@@ -20,7 +21,15 @@ class Conversation:
         self.session = session
         self.work = sandbox.work
 
+    @classmethod
+    def begin(cls, sandbox, daemon, provider_id):
+        if provider_id == ADAPTER:
+            daemon.call("provider.add", providerId=ADAPTER, kind="acp", config={"executablePath": ADAPTER})
+        return cls(sandbox, daemon.session(provider_id, cwd=sandbox.work))
+
     def start(self, *replies):
+        if self.session.call("session.get")["providerId"] == ADAPTER:
+            replies = [escalated(step) if isinstance(step, Run) else step for step in replies]
         return self.session.start(self.sandbox.script(*replies))
 
     def first(self, run, event_type):
@@ -84,6 +93,12 @@ class Outcome:
 
     def texts(self, role):
         return [item["text"] for item in self.items("message") if item["role"] == role]
+
+
+def escalated(run):
+    """The adapter asks only about a command that the model wants to run outside the sandbox."""
+    reason = {"sandbox_permissions": "require_escalated", "justification": "It writes."}
+    return Call("exec_command", {"cmd": run.command, **reason})
 
 
 def eventually(condition):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.real_agent
 def test_a_shutdown_leaves_no_process_and_a_restart_resumes_with_nothing_logged_twice(sandbox, provider_id):
     sandbox.require(provider_id)
     with Daemon.in_sandbox(sandbox) as daemon:
-        before = Conversation(sandbox, daemon.session(provider_id, cwd=sandbox.work))
+        before = Conversation.begin(sandbox, daemon, provider_id)
         before.turn(Say("The word is quince."))
         cut_short = before.start_long_command()
         assert daemon.stop() == 0
@@ -41,7 +41,7 @@ def test_a_shutdown_leaves_no_process_and_a_restart_resumes_with_nothing_logged_
 def test_an_agent_killed_in_a_turn_fails_it_and_the_session_recovers(sandbox, provider_id):
     sandbox.require(provider_id)
     with Daemon.in_sandbox(sandbox) as daemon:
-        conversation = Conversation(sandbox, daemon.session(provider_id, cwd=sandbox.work))
+        conversation = Conversation.begin(sandbox, daemon, provider_id)
         session = conversation.session
         run = conversation.start_long_command()
         for agent in psutil.Process(daemon.process.pid).children():
