@@ -48,7 +48,8 @@ class CommandWatch:
         while True:
             await self._changed.until(lambda: self._pauses)
             pauses, self._pauses = self._pauses, ()
-            await trio.sleep(pauses[0])
+            self.look()
+            await trio.sleep(pauses[0])  # Not cut short, which bounds the cost of a flood of calls.
             self.look()
             for pause in pauses[1:]:
                 with trio.move_on_after(pause):

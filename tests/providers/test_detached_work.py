@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -115,6 +116,7 @@ def test_a_real_agents_commands_stop_and_what_they_detached_stays(sandbox, provi
             sandbox.script(Run(DETACHING + "sleep 0.5"), Run("env -i sleep 5001; true"), Say("No."))
         )
         daemon.poll(lambda: sleeps(sandbox) == DETACHED | {5001})
+        time.sleep(1)  # With no environment, it has to have been seen.
         end(how, session, sandbox, stack)
 
         assert sleeps(sandbox) == DETACHED

@@ -18,6 +18,7 @@ AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
 """Set for an agent and inherited by its commands. It finds those that were never seen as its children."""
 
 _SIGHTINGS_KEPT: Final = 64
+_REUSE_SECONDS: Final = 300.0  # Too soon for a pid to have come round, led a session and ended again.
 _CLOCK_STEP_SECONDS: Final = 60.0  # Setting the clock moves every start time.
 
 Sighting = tuple[int, float, float]
@@ -115,9 +116,11 @@ class Survey:
         spans = {session: (first, last) for session, first, last in sightings}
         if tree.pid and tree.started_at:
             spans.setdefault(tree.pid, (tree.started_at, tree.started_at))
+        booted_at = min((process.started_at for process in self._table.values()), default=0)
         for process in self._table.values():
-            if span := spans.get(process.session):
-                is_ours = span[0] <= process.started_at <= span[1] or self._is_tagged(process)
+            if (span := spans.get(process.session)) and span[0] >= booted_at:
+                slack = 0 if process.session in self._table else _REUSE_SECONDS
+                is_ours = span[0] <= process.started_at <= span[1] + slack or self._is_tagged(process)
             else:
                 is_ours = self._is_tagged(process) and self._looks_left_behind(process)
             if is_ours:
