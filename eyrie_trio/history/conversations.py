@@ -3,7 +3,7 @@
 import codecs
 import os
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
@@ -31,6 +31,7 @@ _CHUNK_BYTES: Final = 128 * KIB
 
 async def list_conversations(
     catalog: Catalog,
+    environment: Mapping[str, str] | None,
     provider_id: str,
     cwd: str | None = None,
     limit: int | None = None,
@@ -38,7 +39,7 @@ async def list_conversations(
 ) -> shapes.Listing[shapes.Conversation]:
     limit = limit or LIST_ITEMS_DEFAULT
     """Only the files of this page are opened, and each only as far as its first prompt."""
-    history, files = _history_of(catalog, provider_id)
+    history, files = _history_of(catalog, environment, provider_id)
     directory = cwd and host_path("cwd", cwd)
     after = tuple(read_cursor(cursor, [2**62, 0]))
     rows = []
@@ -58,11 +59,11 @@ async def list_conversations(
 
 
 async def import_conversation(
-    workspace: Workspace, provider_id: str, provider_session_id: str
+    workspace: Workspace, environment: Mapping[str, str] | None, provider_id: str, provider_session_id: str
 ) -> shapes.Session:
     builder = Builder(workspace)
     db = builder.services.db
-    history, files = _history_of(builder.services.catalog, provider_id)
+    history, files = _history_of(builder.services.catalog, environment, provider_id)
     if known := lineage.session_continuing(db, provider_id, provider_session_id):
         return sessions.get(db, known)
     path = files.get(provider_session_id)
@@ -87,12 +88,14 @@ async def import_conversation(
         raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None
 
 
-def _history_of(catalog: Catalog, provider_id: str) -> tuple[HistoryFiles, dict[str, Path]]:
+def _history_of(
+    catalog: Catalog, environment: Mapping[str, str] | None, provider_id: str
+) -> tuple[HistoryFiles, dict[str, Path]]:
     entry = catalog.entry(provider_id)
     if (history := entry.dialect.history) is None:
         message = f"The provider {provider_id} has no history files that can be read."
         raise EyrieError("provider.unsupported", message)
-    files = history.files(environment_for(entry.program))
+    files = history.files(environment_for(entry.program, environment))
     return history, {name: path for name, path in files.items() if name.isprintable() and path.is_file()}
 
 

@@ -101,14 +101,6 @@ def test_it_keeps_nothing_of_the_relay_that_started_it(shared_home):
     assert stdio == [os.devnull, os.devnull, str(shared_home.path / "eyrie.log")]
 
 
-def test_agents_get_the_environment_of_the_first_client(shared_home):
-    shared_home.relay(FLAVOUR="first").call("initialize")
-    shared_home.relay(FLAVOUR="second").session("demo", shared_home.work).turn("hello")
-
-    [agent] = shared_home.daemons()[0].children()
-    assert agent.environ()["FLAVOUR"] == "first"
-
-
 def test_an_agent_that_outlives_a_killed_daemon_does_not_hold_the_home(shared_home):
     session = shared_home.relay().session("demo", shared_home.work)
     run = session.start("slow")
