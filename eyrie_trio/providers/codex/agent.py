@@ -13,9 +13,12 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers import versions
 from eyrie_trio.providers.codex.errors import LOGIN_HINT
-from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options, settings_params, thread_params
+from eyrie_trio.providers.codex.modes import Modes
+from eyrie_trio.providers.codex.own_settings import with_project_layers
+from eyrie_trio.providers.codex.settings import CAPABILITIES, model_params, offered_options, thread_params
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.contract import (
+    Agent,
     ApprovalAnswer,
     ContextLostError,
     Emit,
@@ -25,7 +28,7 @@ from eyrie_trio.providers.contract import (
     ProviderInfo,
     discard,
 )
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of
 from eyrie_trio.providers.process import AgentProcess
 from eyrie_trio.providers.trust import skipped_notices
 
@@ -39,7 +42,7 @@ _GONE: Final = re.compile(r"no rollout found|invalid (session|thread) id|not fou
 @asynccontextmanager
 async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
     process = AgentProcess(launch, emit)
-    agent = CodexAgent(launch, JsonRpc(process.send))
+    agent = CodexAgent(launch, process)
     async with versions.blaming_old_age(launch), process.running(_ARGS, agent.translator.translate):
         info = await agent.greet()
         await agent.open_thread()
@@ -54,18 +57,21 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
 
 async def probe(launch: Launch) -> ProviderInfo:
     process = AgentProcess(launch, discard)
-    agent = CodexAgent(launch, JsonRpc(process.send))
+    agent = CodexAgent(launch, process)
     async with versions.blaming_old_age(launch), process.running(_ARGS, agent.translator.translate):
         return await agent.greet()
 
 
-class CodexAgent:
+class CodexAgent(Agent):
     """One thread, and the user's own configuration, which fills in what the session leaves unset."""
 
-    def __init__(self, launch: Launch, rpc: JsonRpc) -> None:
-        self.translator = Translator(rpc)
+    def __init__(self, launch: Launch, process: AgentProcess) -> None:
         self._launch = launch
-        self._rpc = rpc
+        self._process = process
+        self._rpc = JsonRpc(process.send)
+        self.translator = Translator(self._rpc)
+        self._mode = launch.options.mode
+        self._modes = Modes({}, {})
         self._own_config: Fields = {}
         self._options = offered_options([])
 
@@ -79,7 +85,8 @@ class CodexAgent:
         version = await versions.require(self._launch, reported[1] if reported else None)
         self._rpc.notify("initialized", {})
         account = await self._ask("account/read", {})
-        self._own_config = (await self._ask("config/read", {}))["config"]
+        project = {"cwd": self._launch.cwd, "includeLayers": True} if self._launch.trusted else {}
+        self._own_config = with_project_layers(await self._ask("config/read", project))
         catalogue = await self._list_models()
         if not self._own_config.get("model"):
             self._own_config["model"] = next((each["id"] for each in catalogue if each["isDefault"]), None)
@@ -91,7 +98,9 @@ class CodexAgent:
         return ProviderInfo(CAPABILITIES, self._options, auth, version)
 
     async def open_thread(self) -> None:
-        method, params, resume = "thread/start", thread_params(self._launch), self._launch.resume
+        requirements = fields_of((await self._ask("configRequirements/read", {})).get("requirements"))
+        self._modes = Modes(self._own_config, requirements)
+        method, params, resume = "thread/start", thread_params(self._launch, self._modes), self._launch.resume
         if resume:
             method = "thread/fork" if resume.fork_at else "thread/resume"
             params |= {"threadId": resume.provider_session_id, "excludeTurns": True}
@@ -112,7 +121,9 @@ class CodexAgent:
         self._own_config["model_reasoning_effort"] = opened.get("reasoningEffort")
         if not self._launch.options.model:
             self._own_config["model"] = opened["model"]
-        await self.configure(self._launch.options)
+        await self._update(model_params(self._launch.options, self._own_config))
+        if notices := self._modes.notices(self._mode):
+            await self._process.say(*notices)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         self.translator.prompt(run_id, prompt)
@@ -127,8 +138,21 @@ class CodexAgent:
         self.translator.lifecycle.interrupt(run_id)
 
     async def configure(self, options: AgentOptions) -> bool:
-        thread_id, params = self.translator.lifecycle.thread_id, settings_params(options, self._own_config)
-        await self._rpc.request("thread/settings/update", {"threadId": thread_id, **params})
+        await self._update(model_params(options, self._own_config))
+        if options.mode == self._mode:
+            return True
+        if self.translator.lifecycle.is_working:
+            text = (
+                f"The mode {options.mode} starts with the next turn. Until then Codex works in {self._mode}."
+            )
+            await self._process.say(Notice("warning", "mode.deferred", f"{text} Interrupt it to stop that."))
+        try:
+            await self._update(self._modes.for_changing(options.mode))
+        except RpcError:  # Older versions forget a profile that only the thread was given.
+            return False
+        self._mode = options.mode
+        if notices := self._modes.notices(self._mode):
+            await self._process.say(*notices)
         return True
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
@@ -139,6 +163,10 @@ class CodexAgent:
 
     def options(self) -> shapes.SessionOptions:
         return self._options
+
+    async def _update(self, settings: Fields) -> None:
+        params = {"threadId": self.translator.lifecycle.thread_id, **settings}
+        await self._rpc.request("thread/settings/update", params)
 
     async def _list_models(self) -> list[Fields]:
         page = await self._ask("model/list", {})

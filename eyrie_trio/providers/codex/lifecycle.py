@@ -38,6 +38,11 @@ class Lifecycle:
         self._has_background = False
         self._titles: dict[str, str] = {}  # Of sub-agents, by thread.
 
+    @property
+    def is_working(self) -> bool:
+        """Whether a turn is under way, which keeps the settings that it began with."""
+        return self._run is not None or not all(turn.has_ended for turn in self.turns.values())
+
     # What the session asks for
 
     def begin(self, run: Run, method: str, params: Fields) -> None:

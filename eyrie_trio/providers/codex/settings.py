@@ -1,13 +1,14 @@
-"""What we ask of Codex, in its own words: modes, trust, MCP servers, prompts and reviews."""
+"""What we ask of Codex, in its own words: models, trust, MCP servers, prompts and reviews."""
 
 import base64
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, mode_field
 from eyrie_trio.providers.jsonrpc import Fields
 
@@ -15,67 +16,33 @@ CAPABILITIES: Final = shapes.Capabilities(
     images=True, steer=True, fork=True, mcp=True, controls=["compact", "review"]
 )
 
-
-class _Mode(NamedTuple):
-    approval_policy: str
-    sandbox: str
-    collaboration: str = "default"
-
-
-_MODES: Final = {
-    # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
-    # An approved command still runs in the sandbox first, so that must let it write.
-    "ask": _Mode("untrusted", "workspace-write"),
-    "acceptEdits": _Mode("on-request", "workspace-write"),
-    # Codex's plan mode is only a prompt. The sandbox is what keeps it from writing.
-    "plan": _Mode("never", "read-only", "plan"),
-    "full": _Mode("never", "danger-full-access"),
-}
-_POLICY_TYPES: Final = {
-    "read-only": "readOnly",
-    "workspace-write": "workspaceWrite",
-    "danger-full-access": "dangerFullAccess",
-}
 _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
 
 
-def thread_params(launch: Launch) -> Fields:
+def thread_params(launch: Launch, modes: Modes) -> Fields:
     """What starting, resuming and forking all take. Codex does not bring all of it back by itself."""
-    mode = _MODES[launch.options.mode]
     return {
         "cwd": launch.cwd,
         "model": launch.options.model,
-        "approvalPolicy": mode.approval_policy,
-        "approvalsReviewer": "user",
-        "sandbox": mode.sandbox,
+        **modes.for_opening(launch.options.mode),
         "config": {
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
             "mcp_servers": {server["name"]: _mcp_server(server) for server in launch.options.mcp_servers},
+            **modes.config(),
         },
     }
 
 
-def settings_params(options: AgentOptions, own: Fields) -> Fields:
+def model_params(options: AgentOptions, own: Fields) -> Fields:
     """For `thread/settings/update`. `own` is the user's Codex configuration, which fills in what we leave."""
-    mode = _MODES[options.mode]
-    policy: Fields = {"type": _POLICY_TYPES[mode.sandbox]}
-    if mode.sandbox == "workspace-write" and (allowed := own.get("sandbox_workspace_write")):
-        policy |= {
-            "writableRoots": allowed.get("writable_roots", []),
-            "networkAccess": allowed.get("network_access", False),
-            "excludeSlashTmp": allowed.get("exclude_slash_tmp", False),
-            "excludeTmpdirEnvVar": allowed.get("exclude_tmpdir_env_var", False),
-        }
     model = {
         "model": options.model or own["model"],
         "reasoning_effort": options.session_config.get("effort") or own.get("model_reasoning_effort"),
         "developer_instructions": None,
     }
     return {
-        "approvalPolicy": mode.approval_policy,
-        "sandboxPolicy": policy,
-        "collaborationMode": {"mode": mode.collaboration, "settings": model},
+        "collaborationMode": {"mode": "plan" if options.mode == "plan" else "default", "settings": model},
         "summary": own.get("model_reasoning_summary") or "auto",  # The bundled models ask for none.
     }
 

@@ -13,6 +13,7 @@ HANDSHAKE = (
     "initialize",
     "account/read",
     "config/read",
+    "configRequirements/read",
     "model/list",
     "thread/read",
     "thread/settings/update",

@@ -1,47 +1,15 @@
-"""Modes, models, trust, resuming and forking with the pinned Codex, through `eyrie serve`."""
+"""Models, trust, resuming and forking with the pinned Codex, through `eyrie serve`."""
 
 import shutil
 import subprocess
 
 import pytest
 
-from tests.providers.codex.real import answers, of_type
+from tests.providers.codex.real import answers, edit_config, of_type
 from tests.support.daemon import Session
-from tests.support.mock_model import Run, Say, Write
+from tests.support.mock_model import Say
 
 pytestmark = pytest.mark.real_agent
-
-
-def edit_config(sandbox, edit):
-    path = sandbox.home / ".codex/config.toml"
-    path.write_text(edit(path.read_text()))
-    return path
-
-
-def made(sandbox, session, name):
-    """Has the model write in the project, with its own tool and with a command, and outside it."""
-    steps = Write(f"{name}.patched", "x\n"), Run(f"touch {name}.touched"), Run(f"touch ~/{name}.outside")
-    session.turn(sandbox.script(*steps, Say("Done.")))
-    return {path.suffix for folder in (sandbox.work, sandbox.home) for path in folder.glob(f"{name}.*")}
-
-
-def test_each_mode_holds_after_a_change_and_after_a_resume(daemon, sandbox):
-    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "plan"})
-    assert made(sandbox, session, "plan") == set()
-    session.call("session.update", sessionConfig={"mode": "full"})
-    assert made(sandbox, session, "full") == {".patched", ".touched", ".outside"}
-    session.call("session.update", sessionConfig={"mode": "acceptEdits"})
-    assert made(sandbox, session, "edits") == {".patched", ".touched"}
-    session.call("session.close")
-    assert made(sandbox, session, "resumed") == {".patched", ".touched"}
-
-
-def test_the_users_own_writable_roots_are_kept(daemon, sandbox):
-    edit_config(
-        sandbox, lambda text: f'{text}[sandbox_workspace_write]\nwritable_roots = ["{sandbox.home}"]\n'
-    )
-    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "acceptEdits"})
-    assert ".outside" in made(sandbox, session, "edits")
 
 
 def test_model_and_effort_change_between_turns_and_can_be_cleared(daemon, sandbox):

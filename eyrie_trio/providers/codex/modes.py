@@ -1,0 +1,130 @@
+"""Each mode as Codex's approvals and sandbox. Only `full` may be looser than the user's own settings."""
+
+from typing import Any, Final
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import Notice
+from eyrie_trio.providers.codex.own_settings import merged
+from eyrie_trio.providers.jsonrpc import Fields, fields_of
+
+# The first that an administrator's requirements allow is used.
+_APPROVAL_POLICIES: Final = {
+    # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
+    "ask": ["untrusted"],
+    "acceptEdits": ["on-request", "untrusted"],
+    "plan": ["never", "untrusted", "on-request"],
+    "full": ["never"],
+}
+_FULL_ACCESS: Final = "danger-full-access"
+_READ_ONLY_COPY: Final = "eyrie-read-only"
+
+
+class Modes:
+    """`own` is the user's configuration, and `requirements` what an administrator allows."""
+
+    def __init__(self, own: Fields, requirements: Fields) -> None:
+        self._own = own
+        self._requirements = requirements
+        profile = own.get("default_permissions") or requirements.get("defaultPermissions")
+        self._profile: str | None = None if profile == f":{_FULL_ACCESS}" else profile
+        self._read_only_copy = None
+        if self._profile and not requirements.get("allowedPermissionProfiles"):
+            self._read_only_copy = _read_only(self._profile, fields_of(own.get("permissions")))
+
+    def config(self) -> Fields:
+        """What a thread's configuration needs for any mode."""
+        return {"permissions": {_READ_ONLY_COPY: self._read_only_copy}} if self._read_only_copy else {}
+
+    def for_opening(self, mode: str) -> Fields:
+        """Naming a sandbox would drop the user's profile, and the paths that it denies."""
+        params = {"approvalPolicy": self._approval_policy(mode), "approvalsReviewer": "user"}
+        if self._profile and mode != "full":
+            is_copy = self._is_read_only(mode) and self._read_only_copy
+            return params | {"permissions": _READ_ONLY_COPY if is_copy else self._profile}
+        return params | {"sandbox": self._sandbox(mode)}
+
+    def for_changing(self, mode: str) -> Fields:
+        """The same for `thread/settings/update`, which spells a sandbox out."""
+        params = self.for_opening(mode)
+        match params.pop("sandbox", None):
+            case "read-only":
+                params["sandboxPolicy"] = {"type": "readOnly"}
+            case "workspace-write":
+                allowed = fields_of(self._own.get("sandbox_workspace_write"))
+                params["sandboxPolicy"] = {
+                    "type": "workspaceWrite",
+                    "writableRoots": allowed.get("writable_roots", []),
+                    "networkAccess": allowed.get("network_access", False),
+                    "excludeSlashTmp": allowed.get("exclude_slash_tmp", False),
+                    "excludeTmpdirEnvVar": allowed.get("exclude_tmpdir_env_var", False),
+                }
+            case str():
+                params["sandboxPolicy"] = {"type": "dangerFullAccess"}
+        return params
+
+    def notices(self, mode: str) -> list[Notice]:
+        """Where the mode and the user's settings disagree, which of them wins."""
+        if mode == "full" and (overridden := self._overridden()):
+            text = f"Full access overrides these of your Codex settings: {', '.join(overridden)}."
+            return [Notice("warning", "mode.overrides", text)]
+        is_held_back = self._is_read_only(mode) or self._approval_policy(mode) == "untrusted"
+        if mode == "acceptEdits" and is_held_back:
+            return [Notice("info", "mode.limited", "Your Codex settings are stricter, so edits still ask.")]
+        return []
+
+    def _approval_policy(self, mode: str) -> Any:
+        own, wanted = self._own.get("approval_policy"), _APPROVAL_POLICIES[mode]
+        if mode == "acceptEdits" and isinstance(own, dict):  # It refuses some kinds of request outright.
+            wanted = [own, *wanted]
+        # Plan mode is only a prompt. With no read-only sandbox to be had, asking keeps it from writing.
+        can_write = mode == "plan" and self._profile and not self._read_only_copy
+        if can_write or (own == "untrusted" and mode != "full"):
+            wanted = ["untrusted"]
+        return self._first_allowed(mode, "allowedApprovalPolicies", wanted)
+
+    def _sandbox(self, mode: str) -> Any:
+        # A command that was approved still runs in the sandbox first, so even for `ask` that lets it write.
+        wanted = ["read-only"] if self._is_read_only(mode) else ["workspace-write", "read-only"]
+        return self._first_allowed(mode, "allowedSandboxModes", [_FULL_ACCESS] if mode == "full" else wanted)
+
+    def _is_read_only(self, mode: str) -> bool:
+        return mode == "plan" or self._own.get("sandbox_mode") == "read-only" or self._profile == ":read-only"
+
+    def _first_allowed(self, mode: str, requirement: str, wanted: list[Any]) -> Any:
+        allowed = self._requirements.get(requirement) or wanted
+        if usable := [value for value in wanted if value in allowed]:
+            return usable[0]
+        message = f"The mode {mode} needs {wanted[0]}, which Codex's requirements do not allow."
+        raise EyrieError("provider.unsupported", f"{message} Choose another mode.")
+
+    def _overridden(self) -> list[str]:
+        own = self._own
+        servers = fields_of(own.get("mcp_servers"))
+        settings = {
+            "approval_policy": own.get("approval_policy") not in (None, "never"),
+            "sandbox_mode": own.get("sandbox_mode") not in (None, _FULL_ACCESS),
+            "sandbox_workspace_write": own.get("sandbox_workspace_write"),
+            f"default_permissions ({self._profile}, with all that it denies)": self._profile,
+            "MCP tools' approval_mode": "approval_mode" in repr(servers),
+        }
+        return [name for name, is_overridden in settings.items() if is_overridden]
+
+
+def _read_only(name: str, profiles: Fields) -> Fields | None:
+    """A profile that reads what the named one may, and no more. None if only Codex knows what that is."""
+    if name in (":workspace", ":read-only"):
+        return {"extends": ":read-only"}
+    if name not in profiles:
+        return None
+    profile, others = profiles[name], {key: value for key, value in profiles.items() if key != name}
+    base = _read_only(profile["extends"], others) if profile.get("extends") else {}
+    paths = {key: profile.get(key) for key in ("filesystem", "workspace_roots")}
+    return None if base is None else merged(base, _without_writing(paths))
+
+
+def _without_writing(rules: Fields) -> Fields:
+    return {
+        path: _without_writing(rule) if isinstance(rule, dict) else "read" if rule == "write" else rule
+        for path, rule in rules.items()
+        if rule is not None
+    }

@@ -1,0 +1,20 @@
+"""The user's own Codex configuration, as a thread will have it."""
+
+from functools import reduce
+
+from eyrie_trio.providers.jsonrpc import Fields, fields_of
+
+
+def with_project_layers(reply: Fields) -> Fields:
+    """From `config/read`, which lists a project's layers but applies them only if Codex itself trusts it."""
+    layers = reply.get("layers") or []  # The highest comes first.
+    last = max((at for at, layer in enumerate(layers) if layer["name"]["type"] == "project"), default=-1)
+    return reduce(merged, [layer["config"] for layer in reversed(layers[: last + 1])], reply["config"])
+
+
+def merged(under: Fields, over: Fields) -> Fields:
+    """Maps merge at every depth, as Codex's layers do."""
+    return under | {
+        key: merged(fields_of(under.get(key)), value) if isinstance(value, dict) else value
+        for key, value in over.items()
+    }
