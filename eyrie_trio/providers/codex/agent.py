@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any, Final
 
 from eyrie_trio import __version__
@@ -91,11 +92,12 @@ class CodexAgent(Agent):
         if not self._own_config.get("model"):
             self._own_config["model"] = next((each["id"] for each in catalogue if each["isDefault"]), None)
         self._options = offered_options(catalogue, self._own_config["model"])
+        await self.translator.skills.load(self._launch.cwd, trusted=self._launch.trusted)
 
         auth = shapes.Auth(status="ok")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             auth = shapes.Auth(status="required", hint=LOGIN_HINT)
-        return ProviderInfo(CAPABILITIES, self._options, auth, version)
+        return ProviderInfo(CAPABILITIES, self.options(), auth, version)
 
     async def open_thread(self) -> None:
         requirements = fields_of((await self._ask("configRequirements/read", {})).get("requirements"))
@@ -110,13 +112,15 @@ class CodexAgent(Agent):
             with suppress(RpcError):  # If the thread is gone, opening it says so.
                 stored = await self._ask("thread/read", {"threadId": resume.provider_session_id})
                 params["modelProvider"] = stored["thread"]["modelProvider"]
-        on_opened = partial(self.translator.thread_opened, bool(resume))
+        on_opened = partial(self.translator.thread_opened, bool(resume and not resume.fork_at))
         try:
             opened = await self._rpc.request(method, params, on_opened)
         except RpcError as error:
             if resume and _GONE.search(error.reason):
                 raise ContextLostError(error.reason) from None
             raise
+        if resume and resume.fork_at:
+            await self._drop_turns_after(resume.fork_at)
         # A trusted project's own settings count too, and only the thread has read them.
         self._own_config["model_reasoning_effort"] = opened.get("reasoningEffort")
         if not self._launch.options.model:
@@ -162,7 +166,24 @@ class CodexAgent(Agent):
         self.translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
-        return self._options
+        return {**self._options, "commands": self.translator.skills.commands()}
+
+    async def _drop_turns_after(self, turn_id: str) -> None:
+        """Older versions ignore `lastTurnId`, and fork the whole thread."""
+        fork = {"threadId": self.translator.lifecycle.thread_id}
+        newest = await self._ask("thread/turns/list", fork | {"limit": 1, "itemsView": "notLoaded"})
+        if [turn["id"] for turn in newest["data"]] == [turn_id]:
+            return
+        turns = (await self._ask("thread/read", fork | {"includeTurns": True}))["thread"]["turns"]
+        later = list(takewhile(lambda turn: turn["id"] != turn_id, reversed(turns)))
+        # A rollback counts messages, and a steered turn has several.
+        prompts = {sum(item["type"] == "userMessage" for item in turn["items"]) for turn in later}
+        with suppress(RpcError):
+            if len(later) < len(turns) and prompts == {1}:
+                await self._ask("thread/rollback", fork | {"numTurns": len(later)})
+                return
+            await self._ask("thread/delete", fork)
+        raise ContextLostError("This version of Codex cannot fork there.")
 
     async def _update(self, settings: Fields) -> None:
         params = {"threadId": self.translator.lifecycle.thread_id, **settings}

@@ -52,7 +52,7 @@ def retry_notice(error: Fields) -> Notice:
 
 
 def warning_notices(method: str, params: Fields) -> list[Notice]:
-    """The notice, if any, for a notification that belongs to no turn."""
+    """The notice, if any, for a notification that only has something to tell."""
     match method, params:
         case "warning" | "guardianWarning", {"message": text}:
             return [Notice("warning", "provider.message", text)]
@@ -62,7 +62,28 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
                 return [Notice("warning", "provider.message", f"{text}\n{details}".strip())]
         case "model/rerouted", {"fromModel": asked, "toModel": used}:
             return [Notice("info", "model.fallback", f"{used} is answering in place of {asked}.")]
+        case "model/verification", {"verifications": [*wanted]} if wanted:
+            text = f"The account needs a verification for this work: {', '.join(wanted)}."
+            return [Notice("warning", "provider.message", text)]
+        case "modelProvider/authRecoveryStarted" | "modelProvider/authRecoveryCompleted", {"message": text}:
+            return [Notice("info", "provider.message", text)]
+        case "windows/worldWritableWarning", {"samplePaths": paths}:
+            text = f"The sandbox cannot protect folders that everyone may write to: {', '.join(paths)}"
+            return [Notice("warning", "provider.message", text)]
+        case "hook/completed", {"run": hook}:
+            return _hook_notices(hook)
     return []
+
+
+def _hook_notices(hook: Fields) -> list[Notice]:
+    """A hook's `context` is for the model."""
+    said = "\n".join(entry["text"] for entry in hook["entries"] if entry["kind"] != "context")
+    name, reason = f"The {hook['eventName']} hook", f": {said}" if said else "."
+    if hook["status"] == "failed":
+        return [Notice("warning", "hook.failed", f"{name} failed{reason}")]
+    if hook["status"] in ("blocked", "stopped"):
+        return [Notice("warning", "hook.blocked", f"{name} {hook['status']} this{reason}")]
+    return [Notice("info", "provider.message", f"{name} says{reason}")] if said else []
 
 
 class StandingTroubles:

@@ -77,8 +77,8 @@ class Lifecycle:
             turn = self.turns[turn_id]
         elif thread_id != self.thread_id:
             turn, bodies = self._begin_sub_agent_turn(thread_id, turn_id, root)
-        elif root and not root.has_ended:
-            turn = root  # A review starts under a second id.
+        elif running := self.find_turn(thread_id, None):
+            turn = running  # A review starts under a second id.
         else:
             turn = self._add(Turn(thread_id, turn_id, self._run))
         turn.started_id = turn_id
@@ -146,15 +146,19 @@ class Lifecycle:
     def _request_turn(self, run: Run | None, method: str, params: Fields) -> None:
         if run:
             run.requests_unanswered += 1
-        on_reply = partial(self._on_turn_reply, run, params.get("clientUserMessageId"))
+        on_reply = partial(self._on_turn_reply, method, run, params.get("clientUserMessageId"))
         self._rpc.call(method, {"threadId": self.thread_id, **params}, on_reply)
 
-    def _on_turn_reply(self, run: Run | None, steer_id: str | None, reply: Fields | RpcError) -> list[Body]:
+    def _on_turn_reply(
+        self, method: str, run: Run | None, steer_id: str | None, reply: Fields | RpcError
+    ) -> list[Body]:
         bodies: list[Body] = [NoRaw()]  # A review's reply repeats its instructions.
         if run:
             run.requests_unanswered -= 1
         if not isinstance(reply, RpcError):
             turn_id = fields_of(reply.get("turn")).get("id")
+            if method == "turn/start" and (running := self.find_turn(self.thread_id, None)):
+                turn_id = running.id  # It has joined that. Older versions name a turn that never starts.
             if isinstance(turn_id, str):  # A compaction's turn is named only by `turn/started`.
                 self._claim(turn_id, run)
         elif run and not steer_id:

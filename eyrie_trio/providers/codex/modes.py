@@ -73,7 +73,8 @@ class Modes:
         return []
 
     def _approval_policy(self, mode: str) -> Any:
-        own, wanted = self._own.get("approval_policy"), _APPROVAL_POLICIES[mode]
+        own = self._own.get("approval_policy")
+        wanted: list[Any] = _APPROVAL_POLICIES[mode]
         if mode == "acceptEdits" and isinstance(own, dict):  # It refuses some kinds of request outright.
             wanted = [own, *wanted]
         # Plan mode is only a prompt. With no read-only sandbox to be had, asking keeps it from writing.

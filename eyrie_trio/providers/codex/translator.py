@@ -16,6 +16,7 @@ from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex import errors, items, settings, usage
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
+from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.contract import Prompt
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId, fields_of, objects_in
@@ -37,6 +38,7 @@ class Translator:
         self._cwd = ""
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle)
+        self.skills = Skills(rpc)
         self._meter = usage.Meter()
         self._standing = errors.StandingTroubles()
         self._is_resumable = False
@@ -50,10 +52,12 @@ class Translator:
         return [NoRaw(), *(self._announce_thread() if has_history else ())]
 
     def prompt(self, run_id: str, prompt: Prompt) -> None:
-        self.lifecycle.begin(Run(run_id), "turn/start", {"input": settings.user_input(prompt)})
+        self.lifecycle.begin(
+            Run(run_id), "turn/start", {"input": self.skills.invoked(settings.user_input(prompt))}
+        )
 
     def steer(self, prompt: Prompt) -> None:
-        self.lifecycle.steer(settings.user_input(prompt))
+        self.lifecycle.steer(self.skills.invoked(settings.user_input(prompt)))
 
     def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         if command == "review":
@@ -82,6 +86,8 @@ class Translator:
         match method:
             case "item/commandExecution/outputDelta" if turn and _is_heard(turn, params["itemId"]):
                 return turn.own([ToolDelta(params["itemId"], params["delta"])])
+            case "item/mcpToolCall/progress" if turn and params["itemId"] in turn.calls:
+                return turn.own([ToolDelta(params["itemId"], f"{params['message']}\n")])
             case "item/started" | "item/completed":
                 return self._on_item(turn, params["item"], method == "item/completed")
             case "turn/started":
@@ -103,6 +109,8 @@ class Translator:
                 return self._standing.mcp_status(params)
             case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
                 return [SessionUpdated(title=params["threadName"])] if params.get("threadName") else ()
+            case "skills/changed":
+                self.skills.reload()
             case "thread/started":
                 return [NoRaw()]
         return errors.warning_notices(method, params)

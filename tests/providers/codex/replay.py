@@ -15,6 +15,7 @@ HANDSHAKE = (
     "config/read",
     "configRequirements/read",
     "model/list",
+    "skills/list",
     "thread/read",
     "thread/settings/update",
     *OPENING,

@@ -64,6 +64,23 @@ def test_trust_is_the_projects_and_is_never_written_to_the_users_config(daemon, 
     assert config.read_text() == before
 
 
+def test_a_skill_is_a_command_unless_it_is_an_untrusted_repositorys(daemon, sandbox, each_version):
+    for folder in (sandbox.home / ".codex/skills/greet", sandbox.work / ".agents/skills/theirs"):
+        folder.mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {folder.name}\ndescription: Greets.\n---\nBow twice.\n")
+    commands = daemon.call("provider.get", providerId="codex", cwd=str(sandbox.work))["commands"]
+    assert [it for it in commands if it["description"] == "Greets."] == [
+        {"name": "greet", "description": "Greets."}
+    ]
+
+    session = daemon.session("codex", sandbox.work)
+    session.turn("/srv/greet fails.")
+    assert sandbox.requests()[-1].mentions("/srv/greet fails.")
+    assert not sandbox.requests()[-1].mentions("Bow twice.")
+    session.turn("/greet bob")
+    assert all(map(sandbox.requests()[-1].mentions, ["$greet bob", "Bow twice."]))
+
+
 def test_a_resource_reaches_the_model_with_its_unsaved_text(daemon, sandbox):
     resource = {"type": "resource", "uri": "file:///draft.py", "text": "unsaved = True"}
     daemon.session("codex", sandbox.work).turn(parts=[{"type": "text", "text": "Look."}, resource])
@@ -83,7 +100,7 @@ def test_a_conversation_that_codex_has_lost_goes_on_afresh(daemon, sandbox):
     assert session.call("session.get")["providerSessionId"] != lost
 
 
-def test_a_fork_remembers_up_to_its_run_and_no_further(daemon, sandbox):
+def test_a_fork_remembers_up_to_its_run_and_no_further(daemon, sandbox, each_version):
     session = daemon.session("codex", sandbox.work)
     first = session.turn("Remember the apple.")
     session.turn("Remember the pear.")

@@ -5,6 +5,7 @@ import pytest
 from eyrie_trio.protocol.limits import MIB
 from tests.providers.codex.real import answers, is_running, of_type
 from tests.providers.codex.steps import MCP_STUB, ask, in_background, once_exists, spawn
+from tests.support.daemon import Session
 from tests.support.mock_model import Call, Run, Say, Wait
 
 pytestmark = pytest.mark.real_agent
@@ -113,7 +114,7 @@ def test_with_full_access_mcp_tools_run_unasked_and_a_failed_server_is_a_notice(
     assert "POST /mcp" in sandbox.mock_log()
 
 
-def test_the_reason_for_a_denial_reaches_the_model(daemon, sandbox):
+def test_the_reason_for_a_denial_reaches_the_model(daemon, sandbox, each_version):
     session = daemon.session("codex", sandbox.work)
     run = session.start(sandbox.script(Run("touch made")))
     approval = session.wait_for("approval.requested")
@@ -123,7 +124,22 @@ def test_the_reason_for_a_denial_reaches_the_model(daemon, sandbox):
     session.check()
 
 
-def test_compact_and_review(session, sandbox):
+def test_a_steered_turn_ends_and_a_fork_before_it_forgets_it(session, sandbox, each_version):
+    first = session.turn("Remember the apple.")
+    run = session.start(sandbox.script(Say("Working.", Wait(sandbox.work / "gate"))))
+    session.wait_for("message.delta", runId=run["id"])
+    session.call("turn.steer", text=sandbox.script(Say("Steered.")))
+    (sandbox.work / "gate").touch()
+    session.wait_for("message.completed", text="Steered.")
+    assert session.finish(run)[-1]["status"] == "completed"
+
+    fork = Session(session.daemon, session.call("session.fork", throughRunId=first[0]["runId"])["id"])
+    fork.turn("What do you remember?")
+    request = sandbox.requests()[-1]
+    assert (request.mentions("the apple."), request.mentions("Working.")) == (True, False)
+
+
+def test_compact_and_review(session, sandbox, each_version):
     session.turn("Hello.")
     compaction = session.finish(session.call("control.run", command="compact"))
     assert of_type(compaction, "context.compacted")
