@@ -7,6 +7,11 @@ from eyrie_trio.providers.claude.history import HISTORY
 from eyrie_trio.providers.claude.info import DECLARED
 from eyrie_trio.providers.contract import Dialect, Program
 
-_PROGRAM: Final = Program("Claude Code", "claude", install_hint="npm install -g @anthropic-ai/claude-code")
+_PROGRAM: Final = Program(
+    "Claude Code",
+    "claude",
+    install_hint="npm install -g @anthropic-ai/claude-code",
+    minimum_version="2.1.257",
+)
 
 DIALECT: Final = Dialect(connect, probe, DECLARED, {"claude-code": _PROGRAM}, history=HISTORY)

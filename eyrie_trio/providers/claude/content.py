@@ -3,6 +3,7 @@
 It knows nothing of runs or streaming, so it serves for Claude Code's history files as well as for its stdout.
 """
 
+import json
 import re
 from typing import Any, Final
 
@@ -17,7 +18,12 @@ from eyrie_trio.providers.conversations import stamped
 ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
 """By the type of a block, which is also the key of its text."""
 
+CALL_BLOCKS: Final = ("tool_use", "server_tool_use", "mcp_tool_use")
+SERVER_RESULT_SUFFIX: Final = "_tool_result"
+"""Ends the type of a block with the result of a tool that the model's API ran itself."""
+
 _EXIT_CODE: Final = re.compile(r"Exit code (\d+)\n?")
+_STOPPED: Final = "User rejected tool use"
 _ERROR_TAG: Final = re.compile(r"</?tool_use_error>")
 
 
@@ -34,8 +40,10 @@ class Content:
             kind = block["type"]
             if kind in ROLES and block[kind]:
                 bodies.append(MessageCompleted(ROLES[kind], block[kind], line.get("uuid")))
-            elif kind == "tool_use":
+            elif kind in CALL_BLOCKS:
                 bodies += self._call(block)
+            elif kind.endswith(SERVER_RESULT_SUFFIX):
+                bodies += self._result(_server_result(block), line)
         return _stamped(bodies, line)
 
     def user(self, line: dict[str, Any]) -> list[Body]:
@@ -68,11 +76,22 @@ class Content:
         return self._todos.apply(call.name, call.input or {}, details)
 
 
+def _server_result(block: dict[str, Any]) -> dict[str, Any]:
+    content = block.get("content")
+    if not isinstance(content, dict):
+        return block
+    text = content.get("text") or json.dumps(content, ensure_ascii=False)
+    return {**block, "content": text, "is_error": "error_code" in content}
+
+
 def _status(result: dict[str, Any], line: dict[str, Any]) -> shapes.ToolStatus:
     if not result.get("is_error"):
         return "completed"
     match line.get("tool_result_meta"):
         case [{"call_ended": "stopped_before_run" | "stopped_during_run"}]:
+            return "cancelled"
+        # Older versions have no `call_ended`, and say this of an interrupt.
+        case [{"non_execution_kind": "user-rejected"}] if line.get("tool_use_result") == _STOPPED:
             return "cancelled"
         case [{"non_execution_kind": "permission-rule" | "user-rejected"}]:
             return "denied"
@@ -105,7 +124,17 @@ def _completion(
 def _text_of(content: str | list[dict[str, Any]]) -> str:
     if isinstance(content, str):
         return content
-    return "\n".join(block["text"] if block["type"] == "text" else f"[{block['type']}]" for block in content)
+    return "\n".join(map(_block_text, content))
+
+
+def _block_text(block: dict[str, Any]) -> str:
+    match block:
+        case {"type": "text"}:
+            return str(block["text"])
+        case {"type": "search_result"}:
+            return _text_of(block["content"])
+    label = block.get("tool_name") or block.get("url") or block.get("title")
+    return f"[{block['type']}: {label}]" if label else f"[{block['type']}]"
 
 
 def _stamped(bodies: list[Body], line: dict[str, Any]) -> list[Body]:

@@ -40,6 +40,11 @@ def info_from(reply: dict[str, Any], declared: ProviderInfo) -> ProviderInfo:
     return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"))
 
 
+def aliases_in(reply: dict[str, Any]) -> dict[str, str]:
+    listed = [model for model in reply.get("models", ()) if model["value"] != "default"]
+    return {model.get("resolvedModel", model["value"]): model["value"] for model in listed}
+
+
 def _model(listed: dict[str, Any]) -> shapes.Model:
     model = shapes.Model(id=listed["value"], name=listed.get("displayName") or listed["value"])
     if listed["value"] == "default":

@@ -1,10 +1,12 @@
 """What Claude Code is told: its command line, its prompts and its MCP servers."""
 
 import base64
+import re
 from collections.abc import Sequence
 from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
 from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource
 
@@ -16,6 +18,8 @@ ENVIRONMENT: Final = {
 # In plan mode it would otherwise have a model decide on commands, in place of the user.
 SETTINGS: Final = {"useAutoModeDuringPlan": False}
 
+HOOKS: Final = {event: [{"hookCallbackIds": [event]}] for event in ("PreToolUse",)}
+
 _ARGUMENTS: Final = (
     "--input-format=stream-json",
     "--output-format=stream-json",
@@ -24,16 +28,18 @@ _ARGUMENTS: Final = (
     "--permission-prompt-tool=stdio",
     "--thinking-display=summarized",
     "--forward-subagent-text",
+    "--include-hook-events",
 )
+_COMMAND: Final = re.compile(r"/[^\s/]+(\s|$)")
 
 
 def arguments(launch: Launch) -> list[str]:
     """Always as `--flag=value`, so that no value can be taken for a flag."""
-    model, config = launch.options.model, launch.options.session_config
+    model = launch.options.model
     args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[launch.options.mode]}"]
     if model:
         args.append(f"--model={model}")
-    if effort := config.get("effort"):
+    if effort := effort_of(launch.options):
         args.append(f"--effort={effort}")
     if not launch.trusted:
         args.append("--setting-sources=user")  # There is no trust prompt: hooks would just run.
@@ -44,9 +50,21 @@ def arguments(launch: Launch) -> list[str]:
     return args
 
 
+def effort_of(options: AgentOptions) -> str | None:
+    return str(effort) if (effort := options.session_config.get("effort")) else None
+
+
+def command_in(prompt: Prompt) -> str | None:
+    """The user's words, if they begin with a slash command."""
+    words = "\n".join(part for part in prompt if isinstance(part, str)).lstrip()
+    return words if _COMMAND.match(words) else None
+
+
 def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:
     # `/commands` and `@files` are looked for in the last block, which must not be an attached file's text.
     parts = sorted(prompt, key=lambda part: not isinstance(part, Resource))
+    if command := command_in(prompt):
+        parts = [*(part for part in parts if not isinstance(part, str)), command]
     blocks = [_block(part) for part in parts if part]
     line: dict[str, Any] = {
         "type": "user",

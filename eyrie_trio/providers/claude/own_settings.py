@@ -3,6 +3,8 @@
 import re
 from typing import Any, Final, NamedTuple
 
+from eyrie_trio.protocol.events import Notice
+
 _BASH_RULE: Final = re.compile(r"Bash(?:\((.*)\))?", re.DOTALL)
 
 
@@ -12,6 +14,21 @@ class OwnSettings(NamedTuple):
     model: str | None = None
     ask_rules: tuple[str, ...] = ("Bash",)
     forbids_full_access: bool = False
+    is_sandboxed: bool = False
+    default_mode: str | None = None
+
+    def overridden_by(self, mode: str) -> list[Notice]:
+        overridden = []
+        if mode in ("acceptEdits", "full") and self.default_mode in ("plan", "dontAsk"):
+            overridden.append(f"defaultMode ({self.default_mode})")
+        if mode == "full" and self.is_sandboxed:
+            overridden.append("sandbox, whenever a command asks to leave it or to reach another host")
+        if not overridden:
+            return []
+        text = (
+            f"The mode '{mode}' overrides Claude Code's {' and '.join(overridden)}. Deny and ask rules hold."
+        )
+        return [Notice("warning", "mode.overrides", text)]
 
     def may_ask_about(self, command: str) -> bool:
         """Whether the command has all the words of an `ask` rule. It errs towards asking."""
@@ -27,4 +44,6 @@ def own_settings_in(reply: dict[str, Any]) -> OwnSettings:
         effective.get("model"),
         tuple(permissions.get("ask", ())),
         permissions.get("disableBypassPermissionsMode") == "disable",
+        bool((effective.get("sandbox") or {}).get("enabled")),
+        permissions.get("defaultMode"),
     )

@@ -1,6 +1,6 @@
 """What Claude Code asks the user: leave to use a tool, approval of a plan, and questions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.events import (
@@ -10,6 +10,7 @@ from eyrie_trio.protocol.events import (
     InputResolved,
 )
 from eyrie_trio.protocol.shapes import ApprovalOption
+from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.edits import ReadText, proposed_diffs
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
 from eyrie_trio.providers.claude.own_settings import OwnSettings
@@ -17,8 +18,6 @@ from eyrie_trio.providers.claude.questions import inquiry_in
 from eyrie_trio.providers.claude.tools import PLAN_TOOL, describe, text_at
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
 from eyrie_trio.providers.questions import Inquiry
-
-Send = Callable[[Mapping[str, Any]], None]
 
 _ALLOW: Final = ApprovalOption(id="allow", decision="allow", label="Allow")
 _DENY: Final = ApprovalOption(id="deny", decision="deny", label="Deny")
@@ -44,11 +43,11 @@ class _Waiting(NamedTuple):
 
 
 class Requests:
-    def __init__(self, cwd: str, modes: Modes, send: Send, read_text: ReadText) -> None:
+    def __init__(self, cwd: str, modes: Modes, control: Control, read_text: ReadText) -> None:
         self.own_settings = OwnSettings()
         self._cwd = cwd
         self._modes = modes
-        self._send = send
+        self._reply = control.reply
         self._read_text = read_text
         self._waiting: dict[str, _Waiting] = {}
 
@@ -101,14 +100,6 @@ class Requests:
         waiting = self._waiting.pop(request_id, None)
         if waiting and waiting.inquiry:
             self._reply(request_id, waiting.inquiry.reply(answers))
-
-    def refuse(self, request_id: str, reason: str) -> None:
-        response = {"subtype": "error", "request_id": request_id, "error": reason}
-        self._send({"type": "control_response", "response": response})
-
-    def _reply(self, request_id: str, body: dict[str, Any]) -> None:
-        response = {"subtype": "success", "request_id": request_id, "response": body}
-        self._send({"type": "control_response", "response": response})
 
     def _approval(self, request_id: str, request: dict[str, Any]) -> ApprovalRequested:
         call_id, arguments = request.get("tool_use_id"), request["input"]

@@ -10,6 +10,7 @@ from eyrie_trio.providers.claude.info import LOGIN_HINT
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {"max_tokens": "maxTokens", "refusal": "refusal"}
 _ERROR_CODES: Final[dict[str, str]] = {
     "authentication_failed": "provider.unauthenticated",
+    "cloud_credential_error": "provider.unauthenticated",
     "401": "provider.unauthenticated",
     "billing_error": "provider.rateLimited",
     "rate_limit": "provider.rateLimited",
@@ -42,11 +43,8 @@ def failure_text(result: dict[str, Any]) -> str:
     return text or f"Claude Code reported {result.get('subtype', 'an error')}."
 
 
-def denies(result: dict[str, Any], tool: str) -> bool:
-    return any(
-        isinstance(denial, dict) and denial.get("tool_name") == tool
-        for denial in _members(result.get("permission_denials"))
-    )
+def denials(result: dict[str, Any]) -> list[dict[str, Any]]:
+    return [denial for denial in _members(result.get("permission_denials")) if isinstance(denial, dict)]
 
 
 def texts_in(value: object) -> list[str]:
@@ -62,16 +60,25 @@ class Spending:
     """What has been used since a run last ended. A steered turn has several results."""
 
     def __init__(self) -> None:
+        self.total_cost: float | None = None  # Claude Code's own sum, which may carry over a resume.
         self._totals: Counter[str] = Counter()
 
+    def cost_at(self, total_cost: float) -> float:
+        """What has been spent, if Claude Code's own sum is now this."""
+        before = total_cost if self.total_cost is None else self.total_cost
+        return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)  # `/clear`
+
     def add(self, result: dict[str, Any]) -> None:
-        # `total_cost_usd` and `modelUsage` carry over a resume, and `usage` leaves out sub-agents.
+        cost: Any = self.cost_at(total := result.get("total_cost_usd", 0))
+        self.total_cost = total
+        # Older versions have only that sum, and `usage`, which leaves out sub-agents.
         if "model_usage_since_last_result" not in result:
             usage = result.get("usage", {})
             self._totals.update(
                 inputTokens=_input_tokens(usage),
                 outputTokens=usage.get("output_tokens", 0),
                 cachedTokens=usage.get("cache_read_input_tokens", 0),
+                costUsd=cost - self._totals["costUsd"],
             )
             return
         for usage in result["model_usage_since_last_result"].values():
@@ -90,12 +97,13 @@ class Spending:
 
 
 class ContextFill:
-    """The size of the latest request. Only a result tells the size of the window."""
+    """The size of the latest request. A result tells the model's window, but Claude Code may use less."""
 
     def __init__(self) -> None:
         self._model = ""
         self._used = 0
         self._windows: dict[str, int] = {}
+        self._usable: dict[str, int] = {}
         self._reported: ContextUpdated | None = None
 
     def requested(self, message: dict[str, Any]) -> list[Body]:
@@ -105,16 +113,26 @@ class ContextFill:
     def learn_windows(self, result: dict[str, Any]) -> list[Body]:
         for model, usage in result.get("modelUsage", {}).items():
             if window := usage.get("contextWindow"):
-                self._windows[model.partition("[")[0]] = window  # Replies leave out a suffix like `[1m]`.
+                self._windows[_plain_name(model)] = window
+        return self.resize(self._used)
+
+    def learn_usable_window(self, usage: dict[str, Any], _error: str | None) -> list[Body]:
+        """From the reply to `get_context_usage`. Before a first turn, the smaller window is still ahead."""
+        if windows := [usage[key] for key in ("maxTokens", "autoWindowAhead") if usage.get(key)]:
+            self._usable[_plain_name(usage.get("model", ""))] = min(windows)
         return self.resize(self._used)
 
     def resize(self, used: int) -> list[Body]:
         self._used = used
-        fill = ContextUpdated(used, self._windows.get(self._model))
+        fill = ContextUpdated(used, self._usable.get(self._model) or self._windows.get(self._model))
         if not used or fill == self._reported:
             return []
         self._reported = fill
         return [fill]
+
+
+def _plain_name(model: str) -> str:
+    return model.partition("[")[0]  # The model's replies leave out a suffix like `[1m]`.
 
 
 def _input_tokens(usage: dict[str, Any]) -> int:

@@ -13,6 +13,13 @@ from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.turns import NOBODY
 
 _STATUSES: Final[dict[str, shapes.ToolStatus]] = {"completed": "completed", "stopped": "cancelled"}
+TASK_LINES: Final = (
+    "background_tasks_changed",
+    "task_notification",
+    "task_progress",
+    "task_started",
+    "task_updated",
+)
 _EXIT_CODE: Final = re.compile(r"exit code (\d+)\)?$")
 
 
@@ -20,8 +27,9 @@ _EXIT_CODE: Final = re.compile(r"exit code (\d+)\)?$")
 class _Task:
     call_id: str | None
     started_by: str
-    is_command: bool
+    kind: str | None
     is_detached: bool = False
+    agent_ids: set[str] = attrs.Factory(set)
 
 
 class BackgroundJobs:
@@ -30,6 +38,7 @@ class BackgroundJobs:
         self._tasks: dict[str, _Task] = {}
         self._call_owners: dict[str, str] = {}
         self._in_background: set[str] = set()
+        self._unlisted: set[str] = set()
 
     @property
     def has_background(self) -> bool:
@@ -40,12 +49,26 @@ class BackgroundJobs:
         task_ids = sorted(self._in_background)
         return [each for each in task_ids if run_id in (BACKGROUND, self._tasks[each].started_by)]
 
-    def call_of(self, task_id: str | None) -> str | None:
-        return self._tasks[task_id].call_id if task_id in self._tasks else None
+    def task_of(self, call_id: str) -> str | None:
+        """The background task that a call started, while it lasts."""
+        return next((each for each in self._in_background if self._tasks[each].call_id == call_id), None)
+
+    def call_of(self, agent_id: str | None) -> str | None:
+        """The call that a sub-agent works for. One in a workflow is no task, and may be unlisted as yet."""
+        if agent_id is None or agent_id in self._tasks:
+            return self._tasks[agent_id].call_id if agent_id else None
+        workflows = [task for task in self._tasks.values() if task.kind == "local_workflow"]
+        found = [task for task in workflows if agent_id in task.agent_ids] or workflows
+        return found[-1].call_id if found else None
 
     def owner_beneath(self, call_id: str | None, task_id: str | None) -> str:
         """Whose a sub-agent's work is."""
         return BACKGROUND if task_id in self._in_background else self._call_owners.get(call_id or "", NOBODY)
+
+    def give_up_on_unlisted(self) -> None:
+        """A task that has vanished unannounced must hold no run open."""
+        self._in_background -= self._unlisted
+        self._unlisted.clear()
 
     def call_started(self, call_id: str, run_id: str) -> None:
         self._call_owners[call_id] = run_id
@@ -61,19 +84,24 @@ class BackgroundJobs:
 
     def translate(self, line: dict[str, Any]) -> list[Body]:
         match line:
-            case {"subtype": "task_started", "task_id": task_id} if not line.get("ambient"):
+            case {"subtype": "task_started", "task_id": task_id}:
                 call_id = line.get("tool_use_id")
+                if line.get("ambient") and (line.get("is_backgrounded", True) or not call_id):
+                    return []  # Claude Code's own housekeeping.
                 started_by = self._call_owners.get(call_id or "", BACKGROUND)
-                self._tasks[task_id] = _Task(call_id, started_by, line.get("task_type") == "local_bash")
+                self._tasks[task_id] = _Task(call_id, started_by, line.get("task_type"))
                 return self._detach(task_id) if line.get("is_backgrounded", True) else []
             case {"subtype": "task_updated", "task_id": task_id, "patch": {"is_backgrounded": True}}:
                 return self._detach(task_id)
+            case {"subtype": "task_progress", "task_id": task_id} if task_id in self._tasks:
+                steps = line.get("workflow_progress", ())
+                self._tasks[task_id].agent_ids.update(step["agentId"] for step in steps if "agentId" in step)
             case {"subtype": "task_notification", "task_id": task_id} if task_id in self._tasks:
                 self._in_background.discard(task_id)
                 return self._finish(self._tasks.pop(task_id), line)
             case {"subtype": "background_tasks_changed", "tasks": tasks}:
-                # The list has the last word, so that a task that vanishes unannounced holds no run open.
-                self._in_background &= {task["task_id"] for task in tasks}
+                # Older versions take a task off the list before they say how it ended.
+                self._unlisted = self._in_background - {task["task_id"] for task in tasks}
         return []
 
     def _detach(self, task_id: str) -> list[Body]:
@@ -93,7 +121,7 @@ class BackgroundJobs:
         status = _STATUSES.get(line["status"], "failed")
         output = None if status == "cancelled" else summary
         done = ToolCompleted(task.call_id, status, output, run_id=BACKGROUND)
-        if task.is_command:
+        if task.kind == "local_bash":
             if found := _EXIT_CODE.search(summary):
                 done.exit_code = int(found[1])
             with suppress(OSError, ValueError):  # What it printed is only in a file.

@@ -1,5 +1,6 @@
 """From Claude Code's lines to event bodies. It hands each line to the part that knows it, and ends runs."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,45 +19,67 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
+from eyrie_trio.providers.claude.choices import Choices
 from eyrie_trio.providers.claude.content import Content
+from eyrie_trio.providers.claude.control import Control, Send
 from eyrie_trio.providers.claude.edits import ReadText
+from eyrie_trio.providers.claude.forked import ForkedCommand
 from eyrie_trio.providers.claude.modes import Modes
-from eyrie_trio.providers.claude.notices import notices_in
-from eyrie_trio.providers.claude.requests import Requests, Send
+from eyrie_trio.providers.claude.notices import NOTICES, StartupFailures
+from eyrie_trio.providers.claude.requests import Requests
 from eyrie_trio.providers.claude.stream import Stream
-from eyrie_trio.providers.claude.tasks import BackgroundJobs
+from eyrie_trio.providers.claude.tasks import TASK_LINES, BackgroundJobs
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.contract import MoreText
 
+_logger = logging.getLogger(__name__)
+
 
 class Translator:
     def __init__(self, cwd: str, mode: str, send: Send, read_text: ReadText) -> None:
+        self.control = Control(send)
         self.modes = Modes(mode)
+        self.choices = Choices(self.control)
         self.turns = PromptTracker()
         self.tasks = BackgroundJobs(read_text)
-        self.requests = Requests(cwd, self.modes, send, read_text)
-        self.model: str | None = None  # As last reported. None: the next report is no news.
+        self.requests = Requests(cwd, self.modes, self.control, read_text)
+        self.spending = results.Spending()
+        self.context = results.ContextFill()
+        self.failures = StartupFailures()
         self.refusal_to_start: dict[str, Any] | None = None
         self._content = Content(cwd)
         self._stream = Stream()
-        self._spending = results.Spending()
-        self._context = results.ContextFill()
+        self._forked = ForkedCommand(cwd)
         self._session_id = ""
         self._checkpoint: str | None = None
         self._api_error: str | None = None
         self._compaction_error: str | None = None
         self._is_idle = True
         self._has_background = False
-        self.handlers: dict[object, Callable[[dict[str, Any]], list[Body]]] = {
+        self._has_opened_turn = False
+        self.handlers: dict[Any, Callable[[dict[str, Any]], list[Body]]] = {
+            **NOTICES,
+            **dict.fromkeys(TASK_LINES, self._task),
             "assistant": self._assistant,
             "command_lifecycle": self._lifecycle,
+            "compact_boundary": self._compacted,
             "control_cancel_request": lambda line: self.requests.withdraw(line["request_id"]),
             "control_request": self._request,
+            "control_response": self.control.hear,
+            "init": self._init,
+            "model_refusal_fallback": self._refusal_fallback,
             "result": self._result,
+            "session_state_changed": self._state,
+            "status": self._status,
             "stream_event": self._stream_event,
-            "system": self._system,
             "user": self._user,
+        }
+        """By a line's type or, for a `system` line, its subtype."""
+        self.request_handlers: dict[object, Callable[[str, dict[str, Any]], list[Body]]] = {
+            "can_use_tool": self._ask_user,
+            "elicitation": self._ask_user,
+            "hook_callback": self._hook,
         }
 
     def translate(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
@@ -67,18 +90,20 @@ class Translator:
             event = line["event"]
             if event["type"] == "content_block_delta":
                 return self._stream.delta(event["delta"])
-        bodies = self.handlers.get(kind, notices_in)(line)
+        handler = self.handlers.get(line.get("subtype") if kind == "system" else kind)
+        bodies = handler(line) if handler else []
         return bodies + self._follow_background(bodies)
 
     def _stream_event(self, line: dict[str, Any]) -> list[Body]:
         match line["event"]:
             case {"type": "message_start", "message": message}:
-                return self._stream.start_message(message["id"]) + self._context.requested(message)
+                return self._stream.start_message(message["id"]) + self.context.requested(message)
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 return self._stream.start_block(index, block, self.turns.owner)
         return []
 
     def _assistant(self, line: dict[str, Any]) -> list[Body]:
+        self._forked.adopt(line)
         is_main = not line.get("parent_tool_use_id")
         if is_main and line.get("error"):
             self._api_error = line["error"]  # Its text comes again in the result, as the run's error.
@@ -88,6 +113,8 @@ class Translator:
         for body in bodies:
             if isinstance(body, ToolStarted):
                 self.tasks.call_started(body.tool_call_id, body.run_id)
+            elif isinstance(body, ToolCompleted):
+                self.tasks.call_returned(body.tool_call_id)
             elif isinstance(body, MessageCompleted) and is_main:
                 self._stream.finish(body, line)
         if is_main:  # A reply that was not streamed replaces one that broke off.
@@ -95,6 +122,7 @@ class Translator:
         return retractions + bodies
 
     def _user(self, line: dict[str, Any]) -> list[Body]:
+        self._forked.adopt(line)
         return [
             body
             for body in self._owned(self._content.user(line), line)
@@ -114,53 +142,82 @@ class Translator:
 
     def _request(self, line: dict[str, Any]) -> list[Body]:
         request_id, request = line["request_id"], line["request"]
-        subtype = request.get("subtype")
-        if subtype not in ("can_use_tool", "elicitation"):
-            self.requests.refuse(request_id, f"This client does not support {subtype}.")
-            text = f"Claude Code made a request that is not supported ({subtype}), and was refused."
-            return [NoRaw(), Notice("warning", "request.refused", text)]
-        agent_id = request.get("agent_id")
-        parent = self.tasks.call_of(agent_id)
-        run_id = self.tasks.owner_beneath(parent, agent_id) if parent else self.turns.owner
-        if run_id == NOBODY:
-            self.requests.refuse(request_id, "The work that this belongs to has ended.")
-            return [NoRaw()]
+        if not (handler := self.request_handlers.get(request.get("subtype"))):
+            return self._refuse(request_id, request, "this client does not support it")
         try:
-            bodies = self.requests.open(request_id, request, run_id)
+            return handler(request_id, request)
         except Exception:  # Claude Code would wait for ever.
-            self.requests.refuse(request_id, "This client could not read the request.")
-            raise
+            _logger.exception("A request could not be read")
+            return self._refuse(request_id, request, "it could not be read")
+
+    def _refuse(self, request_id: str, request: dict[str, Any], reason: str) -> list[Body]:
+        what = request.get("tool_name") or request.get("subtype")
+        text = f"Claude Code's request ({what}) was refused, because {reason}."
+        self.control.refuse(request_id, text)
+        return [NoRaw(), Notice("warning", "request.refused", text)]
+
+    def _ask_user(self, request_id: str, request: dict[str, Any]) -> list[Body]:
+        run_id, parent = self._place_of(request.get("agent_id"))
+        if run_id == NOBODY:
+            return self._refuse(request_id, request, "the work that it belongs to has ended")
+        bodies = self.requests.open(request_id, request, run_id)
         for body in bodies:
             body.run_id, body.parent_tool_call_id = run_id, parent
         return bodies
 
-    def _system(self, line: dict[str, Any]) -> list[Body]:
-        match line:
-            case {"subtype": "init"}:
-                self.turns.begin()
-                return self._session_news(line)
-            case {"subtype": "session_state_changed", "state": state}:
-                self._is_idle = state == "idle"
-            case {"subtype": "status", "permissionMode": permission_mode}:
-                return self.modes.observe(permission_mode)
-            case {"subtype": "status", "compact_result": "failed"}:
-                self._compaction_error = line.get("compact_error") or "The context could not be compacted."
-            case {"subtype": "compact_boundary", "compact_metadata": sizes}:
-                compacted = ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
-                return [compacted, *self._context.resize(compacted.after_tokens or 0)]
-            case {"subtype": "task_notification", "task_id": task_id}:
-                return self.requests.withdraw_from(task_id) + self.tasks.translate(line)
-        return self.tasks.translate(line) + notices_in(line)
+    def _place_of(self, agent_id: str | None) -> tuple[str, str | None]:
+        """The run and the parent call of a sub-agent's work, or else of the main agent's."""
+        parent = self.tasks.call_of(agent_id)
+        return (self.tasks.owner_beneath(parent, agent_id) if parent else self.turns.owner), parent
 
-    def _session_news(self, init: dict[str, Any]) -> list[Body]:
-        news = SessionUpdated()
-        if init.get("session_id", self._session_id) != self._session_id:
-            news.provider_session_id = self._session_id = init["session_id"]
-            self._checkpoint = None
-        if self.model and init.get("model") != self.model:
-            news.model = init.get("model")
-        self.model = init.get("model")
-        return [] if news == SessionUpdated() else [news]
+    def _hook(self, request_id: str, request: dict[str, Any]) -> list[Body]:
+        event = request["input"]
+        agent_id, verdict = event.get("agent_id"), {}
+        if agent_id and not self._has_opened_turn and self._place_of(agent_id)[0] not in (NOBODY, BACKGROUND):
+            verdict = self._forked.attempt(event["tool_use_id"], self.modes.current)
+        self.control.reply(request_id, verdict)
+        return [NoRaw()]  # It repeats a tool's input, which may be a question.
+
+    def _init(self, line: dict[str, Any]) -> list[Body]:
+        self.turns.begin()
+        self._has_opened_turn = True
+        news = self.choices.observe_model(line.get("model"))
+        if line.get("session_id", self._session_id) != self._session_id:
+            self._session_id, self._checkpoint = line["session_id"], None
+            news.append(SessionUpdated(provider_session_id=self._session_id))
+        return news + self.failures.in_init(line)
+
+    def _state(self, line: dict[str, Any]) -> list[Body]:
+        self._is_idle = line["state"] == "idle"
+        if self._is_idle:
+            self.tasks.give_up_on_unlisted()
+        return []
+
+    def _status(self, line: dict[str, Any]) -> list[Body]:
+        if line.get("compact_result") == "failed":
+            self._compaction_error = line.get("compact_error") or "The context could not be compacted."
+        return self.modes.observe(line["permissionMode"]) if "permissionMode" in line else []
+
+    def _compacted(self, line: dict[str, Any]) -> list[Body]:
+        sizes = line["compact_metadata"]
+        compacted = ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
+        return [compacted, *self.context.resize(compacted.after_tokens or 0)]
+
+    def _refusal_fallback(self, line: dict[str, Any]) -> list[Body]:
+        bodies = self._stream.supersede(line.get("retracted_message_uuids", ()))
+        if line.get("scope") != "local":
+            bodies += self.choices.observe_model(line["fallback_model"])
+        return bodies + NOTICES["model_refusal_fallback"](line)
+
+    def _task(self, line: dict[str, Any]) -> list[Body]:
+        bodies: list[Body] = []
+        if line["subtype"] == "task_notification":
+            bodies += self.requests.withdraw_from(line["task_id"])
+        elif line["subtype"] == "task_started" and (call := self._forked.begin(line, self.turns.owner)):
+            self.tasks.call_started(call.tool_call_id, call.run_id)
+            bodies.append(call)
+            line = {**line, "tool_use_id": call.tool_call_id}
+        return bodies + self.tasks.translate(line)
 
     def _lifecycle(self, line: dict[str, Any]) -> list[Body]:
         run_id = self.turns.reported(line["command_uuid"], line["state"])
@@ -173,16 +230,22 @@ class Translator:
             self.refusal_to_start = line
             return []
         ending = results.ending(line, self._api_error)
-        if self._compaction_error and line.get("local_command") and ending.status == "completed":
+        if self._compaction_error and "terminal_reason" not in line and ending.status == "completed":
             error = shapes.ErrorInfo(code="provider.failed", message=self._compaction_error)
             ending = RunCompleted("failed", error=error)
         self._api_error = self._compaction_error = None
         self._stream.end_turn()
-        bodies: list[Body] = []
-        with suppress(AttributeError, TypeError):  # Odd figures must not keep the turn from ending.
-            self._spending.add(line)
-            bodies += self._context.learn_windows(line)
-        if results.denies(line, QUESTION_TOOL):
+        self._has_opened_turn = False
+        self.tasks.give_up_on_unlisted()
+        denials = results.denials(line)
+        bodies = self.choices.hear_result(line)
+        with suppress(AttributeError, KeyError, TypeError):  # Odd fields must not keep the turn from ending.
+            bodies += self._forked.end(ending, denials)
+            self.spending.add(line)
+            bodies += self.context.learn_windows(line)
+        if ending.stop_reason == "refusal" and line.get("is_error"):
+            bodies.append(Notice("warning", "provider.message", results.failure_text(line)))
+        if any(denial.get("tool_name") == QUESTION_TOOL for denial in denials):
             bodies.append(NoRaw())
         run_id = self.turns.end(results.texts_in(line.get("user_message_uuids")))
         if run_id and run_id != BACKGROUND:
@@ -197,8 +260,9 @@ class Translator:
         ending.run_id = run_id
         if self.turns.has_user_run:
             return [ending]  # Background work ended beneath a turn, which is charged with it.
-        ending.usage = self._spending.take()
-        return [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
+        ending.usage = self.spending.take()
+        last: list[Body] = [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
+        return last if run_id == BACKGROUND else self.choices.before_ending(last)
 
     def _follow_background(self, bodies: list[Body]) -> list[Body]:
         """Announces that background work has begun, or that none is left."""

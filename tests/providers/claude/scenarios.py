@@ -23,7 +23,8 @@ def is_noise(line):
     is_progress = (
         line.get("subtype") in ("thinking_tokens", "task_progress") or line.get("status") == "requesting"
     )
-    return is_progress or line["type"] == "control_response"
+    is_hook = line.get("request", {}).get("subtype") == "hook_callback"
+    return is_progress or is_hook or line["type"] == "control_response"
 
 
 def _agent(brief, *, background):

@@ -128,9 +128,9 @@ def test_compaction_reports_its_sizes_and_says_nothing():
 def test_local_commands_are_answered_and_their_changes_followed():
     replay = Replay("commands")
     assert "cost" in dict(replay.said())["usage"]
-    first, after_clear = replay.only(SessionUpdated)
+    first, model_change, after_clear = replay.only(SessionUpdated)
     assert first.model is None
-    assert "haiku" in after_clear.model
+    assert "haiku" in model_change.model
     assert after_clear.provider_session_id not in (None, first.provider_session_id)
 
 

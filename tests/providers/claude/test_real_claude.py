@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.providers.claude.real import background_run, heard, of_type, replies, respond, write_user_settings
 from tests.providers.codex import mcp_server
 from tests.support.daemon import Daemon, Session
 from tests.support.mock_model import Call, Run, Say, Think, Wait, Write
@@ -17,43 +18,6 @@ STUB = {
     "args": [mcp_server.__file__],
     "env": {"GREETING": "hunter2"},
 }
-
-
-@pytest.fixture
-def daemon(sandbox):
-    sandbox.require("claude-code")
-    with Daemon.in_sandbox(sandbox) as daemon:
-        yield daemon
-
-
-@pytest.fixture
-def session(daemon, sandbox):
-    return daemon.session("claude-code", cwd=sandbox.work)
-
-
-def of_type(events, event_type):
-    return [event for event in events if event["type"] == event_type]
-
-
-def replies(events):
-    return [event.get("text") for event in of_type(events, "message.completed")]
-
-
-def respond(session, run, decision):
-    approval = session.wait_for("approval.requested", runId=run["id"])
-    session.call("approval.respond", approvalId=approval["approvalId"], decision=decision)
-    return session.finish(run)
-
-
-def heard(sandbox, session, **params):
-    """Runs a turn, and returns the request that it made of the model."""
-    prompt = sandbox.script(Say("Heard."))
-    assert session.turn(prompt, **params)[-1]["status"] == "completed"
-    return sandbox.requests(prompt)[-1]
-
-
-def background_run(session):
-    return {"id": session.wait_for("run.started", kind="background")["runId"]}
 
 
 def test_each_blocks_deltas_are_tied_to_its_completion(session, sandbox):
@@ -180,11 +144,6 @@ def test_mode_model_and_effort_can_change_between_turns(session, sandbox):
     assert sandbox.requests(prompt)[0].body["output_config"]["effort"] == "low"
 
 
-def write_user_settings(sandbox, **settings):
-    (sandbox.home / ".claude").mkdir()
-    (sandbox.home / ".claude/settings.json").write_text(json.dumps(settings))
-
-
 @pytest.mark.parametrize(("settings", "own"), [({}, "opus"), ({"model": "haiku"}, "haiku")])
 def test_a_cleared_model_gives_way_to_the_users_own_whether_running_or_stopped(
     session, sandbox, settings, own
@@ -197,47 +156,6 @@ def test_a_cleared_model_gives_way_to_the_users_own_whether_running_or_stopped(
             session.call("session.close")
         session.call("session.update", clear=["model"])
         assert own in heard(sandbox, session).model
-
-
-def test_full_access_asks_about_any_part_of_a_command_that_a_rule_or_a_check_guards(session, sandbox):
-    write_user_settings(sandbox, permissions={"ask": ["Bash(touch guarded*)"]})
-    session.call("session.update", sessionConfig={"mode": "full"})
-    guarded = ["perl -e 1\ntouch guarded", "touch guarded$(echo 2)", "perl -e 1; touch .git/config"]
-    for command in guarded:
-        events = respond(session, session.start(sandbox.script(Run(command))), "deny")
-        assert of_type(events, "approval.requested")[0]["title"] == command
-    session.turn(sandbox.script(Run("perl -e 1; perl -e 2 > free")))
-    assert [path.name for path in sandbox.work.iterdir()] == ["free"]
-
-
-def test_full_access_is_refused_where_the_users_settings_forbid_it(session, sandbox):
-    write_user_settings(
-        sandbox, permissions={"disableBypassPermissionsMode": "disable"}, env={"KEY": "hunter2"}
-    )
-    heard(sandbox, session)
-    session.call("session.update", sessionConfig={"mode": "full"})
-    assert session.turn("Hello")[-1]["error"]["code"] == "provider.unsupported"
-    raw = [path.read_text() for path in sandbox.eyrie_home.rglob("*.raw.jsonl")]
-    assert raw
-    assert "hunter2" not in "".join(raw)
-
-
-def test_a_repositorys_hooks_servers_and_instructions_wait_for_trust(daemon, session, sandbox):
-    hook = {"hooks": [{"type": "command", "command": "touch hooked"}]}
-    (sandbox.work / ".claude").mkdir()
-    (sandbox.work / ".claude/settings.json").write_text(json.dumps({"hooks": {"UserPromptSubmit": [hook]}}))
-    servers = {"mcpServers": {"own": {"command": "touch", "args": ["served"]}}}
-    (sandbox.work / ".mcp.json").write_text(json.dumps(servers))
-    (sandbox.work / "CLAUDE.md").write_text("Speak like a pirate.")
-
-    assert not heard(sandbox, session).mentions("like a pirate")
-    assert not any((sandbox.work / name).exists() for name in ("hooked", "served"))
-    notice = session.wait_for("notice", code="project.untrusted")["text"]
-    assert all(name in notice for name in (".claude/settings.json", ".mcp.json", "CLAUDE.md"))
-
-    daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
-    assert heard(sandbox, session).mentions("like a pirate")
-    assert (sandbox.work / "hooked").exists()
 
 
 def test_mcp_servers_get_their_secrets_off_the_command_line_and_a_broken_one_is_named(daemon, sandbox):

@@ -103,7 +103,9 @@ def test_allowing_a_command_for_the_session_changes_no_file_and_no_mode():
 
 def test_decisions_reach_the_agent_and_show_on_the_calls():
     replay = Replay("approvals")
-    assert [body.status for body in replay.only(ToolCompleted)] == ["completed", "denied"] * 2
+    # The last reads like any interrupt. The log, which has seen the answer, marks it as denied.
+    statuses = [body.status for body in replay.only(ToolCompleted)]
+    assert statuses == ["completed", "denied", "completed", "cancelled"]
     assert replay.replies[1]["response"] == {"behavior": "deny", "message": "Not that.", "interrupt": False}
     assert replay.replies[3]["response"]["interrupt"] is True
     assert replay.only(RunCompleted)[0].status == "interrupted"
@@ -151,9 +153,8 @@ def test_an_unknown_request_gets_an_error():
 def test_an_ask_that_cannot_be_read_is_not_left_waiting():
     replay = Replay()
     replay.translator.turns.sent("prompt", "run-1")
-    with pytest.raises(KeyError):
-        replay.feed({"type": "control_request", "request_id": "ask", "request": {"subtype": "can_use_tool"}})
-    assert replay.replies[0]["subtype"] == "error"
+    replay.feed({"type": "control_request", "request_id": "ask", "request": {"subtype": "can_use_tool"}})
+    assert (replay.bodies[-1].code, replay.replies[0]["subtype"]) == ("request.refused", "error")
 
 
 def test_questions_are_asked_answered_and_withdrawn():

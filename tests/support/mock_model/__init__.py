@@ -5,7 +5,7 @@
 
 from .dialect import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from .request import Request
-from .steps import DEFAULT_TEXT, Call, Cut, Fail, Parallel, Run, Say, Think, Wait, Write
+from .steps import DEFAULT_TEXT, Call, Cut, Fail, Headers, Parallel, Refuse, Run, Say, Think, Wait, Write
 
 __all__ = [
     "CACHED_TOKENS",
@@ -15,7 +15,9 @@ __all__ = [
     "Call",
     "Cut",
     "Fail",
+    "Headers",
     "Parallel",
+    "Refuse",
     "Request",
     "Run",
     "Say",

@@ -29,6 +29,7 @@ class AnthropicMessages(Dialect):
         super().__init__(path, body)
         self.id = new_id("msg")
         self.blocks = []
+        self.refusal = {}
 
     def read(self, path, body):
         messages = [_message(entry) for entry in body["messages"]]
@@ -43,6 +44,7 @@ class AnthropicMessages(Dialect):
 
     def begin(self):
         message = self.whole() | {"content": [], "stop_reason": None, "usage": USAGE | {"output_tokens": 1}}
+        message.pop("stop_details", None)
         return [{"type": "message_start", "message": message}]
 
     def open_text(self, thinking):
@@ -67,8 +69,12 @@ class AnthropicMessages(Dialect):
         arguments = self._delta({"type": "input_json_delta", "partial_json": json.dumps(call.arguments)})
         return [opening, arguments, self._close()]
 
+    def refuse(self, explanation):
+        details = {"type": "refusal", "category": "cyber", "explanation": explanation}
+        self.refusal = {"stop_reason": "refusal", "stop_details": details}
+
     def end(self):
-        delta = {"stop_reason": self.whole()["stop_reason"], "stop_sequence": None}
+        delta = {"stop_reason": self.whole()["stop_reason"], "stop_sequence": None, **self.refusal}
         return [{"type": "message_delta", "delta": delta, "usage": USAGE}, {"type": "message_stop"}]
 
     def whole(self):
@@ -82,6 +88,7 @@ class AnthropicMessages(Dialect):
             "stop_reason": "tool_use" if called else "end_turn",
             "stop_sequence": None,
             "usage": USAGE,
+            **self.refusal,
         }
 
     def _open(self, block):

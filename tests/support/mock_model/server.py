@@ -13,7 +13,7 @@ from .dialect import INPUT_TOKENS
 from .gemini import GenerateContent
 from .responses import Responses
 from .scripts import choose_reply, record_request
-from .steps import Cut, Fail, Parallel, Say, Think, Wait
+from .steps import Cut, Fail, Headers, Parallel, Refuse, Say, Think, Wait
 
 DIALECTS = {
     "/messages": AnthropicMessages,
@@ -37,6 +37,7 @@ class MockModel(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    scripted_headers = None
 
     def handle(self):
         try:
@@ -86,6 +87,10 @@ class Handler(BaseHTTPRequestHandler):
                 self.fail(step)
             case Cut():
                 raise ConnectionAbortedError
+            case Headers(values):
+                self.scripted_headers = values
+            case Refuse(explanation):
+                self.dialect.refuse(explanation)
             case Parallel():
                 self.send_events(self.dialect.parallel([self.dialect.as_call(call) for call in step.calls]))
             case _:
@@ -136,7 +141,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_head(self, status, headers):
         self.send_response(status)
-        for name, value in (headers | {"Connection": "close"}).items():
+        for name, value in (headers | (self.scripted_headers or {}) | {"Connection": "close"}).items():
             self.send_header(name, value)
         self.end_headers()
 

@@ -85,3 +85,17 @@ class Wait:
     """Send nothing until the file `gate` exists (None: until the agent hangs up)."""
 
     gate: str | Path | None
+
+
+@dataclass(frozen=True)
+class Headers:
+    """Send these HTTP headers with the rest of the reply, as for usage limits. It comes first."""
+
+    values: dict
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """End the reply as the API does when it declines to go on. Only Anthropic's API has this."""
+
+    explanation: str

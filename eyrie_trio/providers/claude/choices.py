@@ -1,0 +1,54 @@
+"""The model, the effort and the title: the session chooses them, and a slash command may change them.
+
+Claude Code does not announce most such changes, so it is asked once the command has run.
+"""
+
+import re
+from typing import Any, Final
+
+from eyrie_trio.protocol.events import Body, SessionUpdated
+from eyrie_trio.providers.claude.control import Control
+
+_RENAMED: Final = re.compile(r"Session renamed to: (.+)")
+
+
+class Choices:
+    def __init__(self, control: Control) -> None:
+        # As the session has them. None leaves it to the user's own settings.
+        self.model: str | None = None
+        self.effort: str | None = None
+        self.aliases: dict[str, str] = {}  # The ids of the listed models, by what they resolve to.
+        self.command: list[str] = []  # The words of the one that the open run has given.
+        self._control = control
+        self._applied: dict[str, Any] = {}
+
+    def settle(self, settings: dict[str, Any]) -> None:
+        """Takes the reply to `get_settings` as what the session's choices come to."""
+        self._applied = dict(settings.get("applied") or {})
+
+    def observe_model(self, model: str | None) -> list[Body]:
+        known = self._applied.get("model")
+        self._applied["model"] = model or known
+        if not model or known in (None, model):
+            return []
+        self.model = self.aliases.get(model, model)
+        return [SessionUpdated(model=self.model)]
+
+    def hear_result(self, result: dict[str, Any]) -> list[Body]:
+        is_local = self.command and "terminal_reason" not in result
+        renamed = _RENAMED.match(str(result.get("result"))) if is_local else None
+        return [SessionUpdated(title=renamed[1])] if renamed else []
+
+    def before_ending(self, last: list[Body]) -> list[Body]:
+        """Holds back the end of a command's run, so that what it changed is there for the next."""
+        command, self.command = self.command, []
+        if not command:
+            return last
+        self._control.ask("get_settings", then=lambda settings, _: self._changes(command, settings) + last)
+        return []
+
+    def _changes(self, command: list[str], settings: dict[str, Any]) -> list[Body]:
+        applied = settings.get("applied") or {}
+        news = self.observe_model(applied.get("model"))
+        self.settle(settings)
+        return news
