@@ -6,7 +6,7 @@ of its type; the log adds the envelope (`sessionSeq`, `seq`, `createdAt`, `opene
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Final, Literal, TypeVar
+from typing import Any, ClassVar, Final, Literal, NamedTuple, TypeVar
 
 import attrs
 
@@ -32,16 +32,12 @@ class Body:
     occurred_at: int | None = None
 
 
-class EventType:
-    """What the registry knows of one type of event."""
+class BodyFields:
+    """The fields of one class of body, and their checks."""
 
-    def __init__(
-        self, name: str, body: type[Body], item: str | None, tier: Literal["semantic", "delta"]
-    ) -> None:
+    def __init__(self, name: str, body: type[Body]) -> None:
         self.name = name
         self.body = body
-        self.item = item  # The kind of item it belongs to. Such rows have `openedSeq`, the indexed column.
-        self.tier = tier
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -69,19 +65,40 @@ class EventType:
         return event
 
 
+class EventType(BodyFields):
+    """What the registry knows of one type of event."""
+
+    def __init__(self, name: str, body: type[Body], traits: "Traits") -> None:
+        super().__init__(name, body)
+        self.item = traits.item
+        self.tier = "delta" if traits.settled_by else "semantic"
+        self.is_searched = traits.is_searched
+        self.waits_for_run = traits.waits_for_run
+
+
+class Traits(NamedTuple):
+    item: str | None = None
+    """The kind of item that it belongs to. Such rows have `openedSeq`, by which the folds group them."""
+    settled_by: tuple[str, ...] = ()
+    keeps_raw: bool = True
+    is_searched: bool = False
+    waits_for_run: bool = False
+    """If it comes between runs, it is kept for the next."""
+
+
 EVENT_TYPES: Final[dict[str, EventType]] = {}
 
 _SETTLING_TYPES: Final[set[str]] = set()
 _BodyClass = TypeVar("_BodyClass", bound=type[Body])
 
 
-def _event(
-    name: str, *, item: str | None = None, settled_by: tuple[str, ...] = (), keeps_raw: bool = True
-) -> Callable[[_BodyClass], _BodyClass]:
+def _event(name: str, **declared: Any) -> Callable[[_BodyClass], _BodyClass]:
+    traits = Traits(**declared)
+
     def register(body: _BodyClass) -> _BodyClass:
-        body.declared = EVENT_TYPES[name] = EventType(name, body, item, "delta" if settled_by else "semantic")
-        body.keeps_raw = keeps_raw
-        _SETTLING_TYPES.update(settled_by)
+        body.declared = EVENT_TYPES[name] = EventType(name, body, traits)
+        body.keeps_raw = traits.keeps_raw
+        _SETTLING_TYPES.update(traits.settled_by)
         return body
 
     return register
@@ -95,7 +112,7 @@ def settles(event: shapes.Event) -> bool:
     return is_whole or event["type"] == "message.retracted"
 
 
-@_event("message.user", keeps_raw=False)
+@_event("message.user", keeps_raw=False, is_searched=True)
 @attrs.define
 class UserMessage(Body):
     """The user's prompt, or a message that steers the open turn."""
@@ -116,7 +133,7 @@ class MessageDelta(Body):
     item_id: str | None = None
 
 
-@_event("message.completed", item="message")
+@_event("message.completed", item="message", is_searched=True)
 @attrs.define
 class MessageCompleted(Body):
     """A message has ended. Its `text` replaces the deltas; without one they stand."""
@@ -126,7 +143,7 @@ class MessageCompleted(Body):
     item_id: str | None = None
 
 
-@_event("message.retracted", item="message")
+@_event("message.retracted", item="message", is_searched=True)
 @attrs.define
 class MessageRetracted(Body):
     """The agent abandoned a message, which leaves the timeline."""
@@ -135,7 +152,7 @@ class MessageRetracted(Body):
     item_id: str | None = None
 
 
-@_event("tool.started", item="tool")
+@_event("tool.started", item="tool", is_searched=True)
 @attrs.define
 class ToolStarted(Body):
     """A tool call has begun."""
@@ -149,7 +166,7 @@ class ToolStarted(Body):
     diffs: list[shapes.Diff] | None = None
 
 
-@_event("tool.updated", item="tool")
+@_event("tool.updated", item="tool", is_searched=True)
 @attrs.define
 class ToolUpdated(Body):
     """The fields of a tool call that changed."""
@@ -172,7 +189,7 @@ class ToolDelta(Body):
     text: str
 
 
-@_event("tool.completed", item="tool")
+@_event("tool.completed", item="tool", is_searched=True)
 @attrs.define
 class ToolCompleted(Body):
     """A tool call has ended. Its `output` replaces the deltas, unless it is `truncated`."""
@@ -309,7 +326,7 @@ class SessionUpdated(Body):
     options_changed: bool | None = None
 
 
-@_event("notice")
+@_event("notice", waits_for_run=True)
 @attrs.define
 class Notice(Body):
     """Something to tell the user: a retry, a rate limit, lost context, skipped input."""

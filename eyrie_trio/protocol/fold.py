@@ -5,9 +5,11 @@ live or from the full or the settled view.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Final
 
-from eyrie_trio.protocol.events import settles
+from eyrie_trio.protocol.events import EVENT_TYPES, EventType, settles
+from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS
 from eyrie_trio.protocol.shapes import Event
 
 Item = dict[str, Any]
@@ -88,32 +90,16 @@ def _request(kind: str, rows: list[Event]) -> Item | None:
 _BUILDERS: Final[dict[str, Callable[[list[Event]], Item | None]]] = {
     "message": _message,
     "tool": _tool,
-    "approval": lambda rows: _request("approval", rows),
-    "input": lambda rows: _request("input", rows),
+    **{name: partial(_request, name) for name in REQUEST_KINDS},
     "single": lambda rows: _merged(rows[0]["type"], rows),
 }
 
-# For each type of event: the kind of item it belongs to, and the field that says which one.
-GROUPING: Final = {
-    "message.delta": ("message", "openedSeq"),
-    "message.completed": ("message", "openedSeq"),
-    "message.retracted": ("message", "openedSeq"),
-    "tool.started": ("tool", "openedSeq"),
-    "tool.updated": ("tool", "openedSeq"),
-    "tool.delta": ("tool", "openedSeq"),
-    "tool.completed": ("tool", "openedSeq"),
-    "approval.requested": ("approval", "approvalId"),
-    "approval.resolved": ("approval", "approvalId"),
-    "input.requested": ("input", "inputId"),
-    "input.resolved": ("input", "inputId"),
-    "message.user": ("single", "sessionSeq"),
-    "plan.updated": ("single", "sessionSeq"),
-    "run.started": ("single", "sessionSeq"),
-    "run.completed": ("single", "sessionSeq"),
-    "control.requested": ("single", "sessionSeq"),
-    "control.completed": ("single", "sessionSeq"),
-    "context.updated": ("single", "sessionSeq"),
-    "context.compacted": ("single", "sessionSeq"),
-    "session.updated": ("single", "sessionSeq"),
-    "notice": ("single", "sessionSeq"),
-}
+
+def _grouping(event_type: EventType) -> tuple[str, str]:
+    if kind := KIND_OF_EVENT.get(event_type.name):
+        return kind.name, kind.id_field
+    return (event_type.item, "openedSeq") if event_type.item else ("single", "sessionSeq")
+
+
+GROUPING: Final = {name: _grouping(event_type) for name, event_type in EVENT_TYPES.items()}
+"""For each type of event: the kind of item it belongs to, and the field that says which one."""

@@ -37,6 +37,12 @@ OPEN_ITEMS_MAX: Final = _limit(
     "A session's unfinished messages, calls and requests",
     "The oldest end, with a `notice`",
 )
+WAITING_EVENTS_MAX: Final = _limit(
+    "waitingEvents",
+    1000,
+    "Notices and the like that came between runs, and wait for the next",
+    "The oldest go",
+)
 HELD_READS_MAX: Final = _limit(
     "heldReads", 16, "Reads from an agent that wait for a failed disk", "The rest is lost, with a `notice`"
 )
@@ -65,7 +71,9 @@ EDITOR_LINE_BYTES_MAX: Final = _limit("editorLineBytes", 64 * MIB, "One message 
 EDITOR_OUTPUT_CHARS_MAX: Final = _limit(
     "editorOutputChars", 64_000, "A tool's output in `eyrie acp`", "Only its end is shown"
 )
-LIVE_SESSIONS_MAX: Final = _limit("liveSessions", 256, "Sessions with an agent running")
+LIVE_SESSIONS_MAX: Final = _limit(
+    "liveSessions", 256, "Sessions at work. An idle agent is stopped to make room"
+)
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
 QUEUE_BYTES_MAX: Final = _limit("queueBytes", MIB, "The text of those prompts together")
 SETTING_BYTES_MAX: Final = _limit(

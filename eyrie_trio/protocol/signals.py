@@ -1,11 +1,11 @@
 """What is said to the log besides events. Signals travel in order with events, but are never rows."""
 
-from typing import ClassVar
+from typing import ClassVar, Final
 
 import attrs
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, BodyFields
 
 
 @attrs.define
@@ -44,3 +44,9 @@ class AgentStopped(Body):
     """The agent's process is gone. `run_id` is the last run it was given; `error`, if it died unasked."""
 
     error: shapes.ErrorInfo | None = None
+
+
+FIELDS: Final[dict[type[Body], BodyFields]] = {
+    signal: BodyFields(signal.__name__, signal)
+    for signal in (Detached, BackgroundEnded, Checkpoint, AgentStopped)
+}

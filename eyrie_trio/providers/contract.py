@@ -19,6 +19,9 @@ from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.requests import Answer
+from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
+from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.providers.conversations import HistoryFiles
 
 
@@ -82,8 +85,6 @@ class Launch(NamedTuple):
     resume: Resume | None = None
     environment: Mapping[str, str] | None = None
     """That of the client whose request starts it. None is the daemon's own."""
-    pace: Emit | None = None
-    """Is given each pipe read once it is emitted, and may hold up the next."""
 
 
 class Image(NamedTuple):
@@ -104,18 +105,6 @@ class Resource(NamedTuple):
 
 
 Prompt = Sequence[str | Image | Resource]
-
-
-class ApprovalAnswer(NamedTuple):
-    """An answer to an approval. `option_id` is one that was offered; `deny` and `cancel` may come without."""
-
-    decision: shapes.OptionDecision
-    option_id: str | None = None
-    message: str | None = None
-
-
-InputAnswers = Mapping[str, Sequence[str]]
-"""Option ids or free text, by question id. Empty dismisses the questions."""
 
 
 class ContextLostError(Exception):
@@ -153,11 +142,17 @@ class Agent(Protocol):
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
         """Passes on an answer that is already logged. An id that is no longer waiting is ignored."""
 
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        """The same for questions."""
+    def answer_input(self, input_id: str, answers: InputAnswers) -> None: ...
 
     def options(self) -> shapes.SessionOptions:
         """What the agent offers now."""
+
+
+def give_answer(agent: Agent, request_id: str, answer: Answer) -> None:
+    if isinstance(answer, ApprovalAnswer):
+        agent.answer_approval(request_id, answer)
+    else:
+        agent.answer_input(request_id, answer)
 
 
 class ProviderInfo(NamedTuple):
@@ -192,6 +187,8 @@ class Dialect(NamedTuple):
 
     history: HistoryFiles | None = None
     """How to read the conversations in the agent's own files."""
+    is_scripted: bool = False
+    """Its agents say what a test's script does, when it does. The session adds no pause and no remark."""
 
 
 _MODE_NAMES: Final[dict[shapes.Mode, str]] = {

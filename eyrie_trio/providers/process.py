@@ -157,8 +157,6 @@ class AgentProcess:
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
                     await self._emit(lines)
-                    if self._launch.pace:
-                        await self._launch.pace(lines)
                     # Time spent waiting for the session is not taken from the last read.
                     if scope.deadline < math.inf:
                         scope.deadline += trio.current_time() - waiting_since

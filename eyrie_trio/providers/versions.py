@@ -54,7 +54,7 @@ async def _ask(launch: Launch) -> str | None:
 
     # Its input is closed at once, so a program that does not know the flag ends too.
     with suppress(EyrieError):
-        async with AgentProcess(launch._replace(pace=None), hear).running(["--version"], lambda _line: ()):
+        async with AgentProcess(launch._replace(), hear).running(["--version"], lambda _line: ()):
             pass
     found = _VERSION.search(printed[0].decode()) if printed else None
     return found[0] if found else None

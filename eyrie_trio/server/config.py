@@ -19,6 +19,7 @@ class Config(NamedTuple):
     roots: tuple[str, ...] = ()
     default_provider: str = "claude-code"
     idle_seconds: float = 30 * 60
+    idle_agents_max: int = 16
     raw_bytes_max: int = 2**30
     durability: str = "normal"
     default_mode: str | None = None  # These two are for the commands, which read them themselves.
@@ -52,6 +53,7 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
         "a number above 0",
         lambda value: type(value) in (int, float) and 0 < value < 2**63,
     ),
+    "idle_agents_max": ("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
     "raw_bytes_max": (
         "a whole number of bytes, or 0 for no limit",
         lambda value: type(value) is int and 0 <= value < 2**63,

@@ -22,6 +22,7 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.server.request import Parts
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.hooks import Hooks
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.pacing import Pacer
 from eyrie_trio.sessions.services import Services
@@ -91,8 +92,10 @@ class Daemon:
             RawFiles(db, home),
             config.idle_seconds,
             Pacer(self._subscriptions.window_seconds),
+            Hooks([], [], []),
+            agent_idle=Pulse(),
         )
-        self._manager = SessionManager(services, nursery)
+        self._manager = SessionManager(services, nursery, config.idle_agents_max)
         self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max, nursery)
         self._search = Search(db)
         self._parts = Parts(
@@ -157,9 +160,11 @@ class Daemon:
                 await closed.wait()
 
     def _after_commit(self, commit: Commit) -> None:
-        self._subscriptions.after_commit(commit)
-        self._workspace.after_commit(commit)
-        self._search.after_commit(commit)
+        for listener in (self._subscriptions, self._workspace, self._search):
+            try:
+                listener.after_commit(commit)
+            except Exception:  # The write stands, and must not be taken for one that failed.
+                _logger.exception("A commit could not be announced")
         if not self._connections:
             self._need_changed.fire()
 

@@ -56,6 +56,7 @@ class Catalog:
         self._check_directory = check_directory
         self._probes = trio.CapacityLimiter(PROBES_MAX)
         self._infos: dict[tuple[str, str, bool], ProviderInfo] = {}  # By provider, directory and trust.
+        self._offered: dict[str, shapes.SessionOptions] = {}
 
     def entry(self, provider_id: str) -> CatalogEntry:
         row = providers.stored(self._db).get(provider_id)
@@ -72,7 +73,7 @@ class Catalog:
         stored = [row.id for row in providers.stored(self._db).values() if row.kind in self._dialects]
         return list(dict.fromkeys(builtin + stored))
 
-    def launch_for(self, session_id: str) -> tuple[Dialect, Launch]:
+    def launch_for(self, session_id: str, environment: Mapping[str, str] | None) -> tuple[Dialect, Launch]:
         """How the session's agent would be started now."""
         session = sessions.require(self._db, session_id)
         entry = self.entry(session.provider_id)
@@ -84,6 +85,7 @@ class Catalog:
             session.agent_options,
             sessions.is_trusted(self._db, session),
             Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
+            environment,
         )
 
     # What agents offer
@@ -113,14 +115,25 @@ class Catalog:
             self._infos[key] = info
             return info
 
+    def learn(self, provider_id: str, offered: shapes.SessionOptions) -> shapes.SessionOptions:
+        """Notes what a session's running agent offers."""
+        self._offered[provider_id] = offered
+        return offered
+
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
         capabilities: Mapping[str, object] = self.known_info(provider_id).capabilities
         if not capabilities[capability]:
             raise EyrieError("provider.unsupported", f"The provider {provider_id} cannot {action}.")
 
     def check_config(self, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> None:
+        """A choice passes if the agent has offered it anywhere, since choices differ by project."""
         dialect = self.entry(provider_id).dialect
-        fields = {field["id"]: field for field in self.known_info(provider_id).options["sessionConfig"]}
+        offers = [info.options for key, info in self._infos.items() if key[0] == provider_id]
+        offers += [self.known_info(provider_id).options, *filter(None, [self._offered.get(provider_id)])]
+        fields: dict[str, shapes.ConfigField] = {}
+        for field in (field for offer in offers for field in offer["sessionConfig"]):
+            earlier = fields.get(field["id"], field).get("choices", [])
+            fields[field["id"]] = {**field, "choices": [*earlier, *field.get("choices", [])]}
         for name, value in config.items():
             if name in fields:
                 _check_setting(fields[name], value)
@@ -193,6 +206,7 @@ class Catalog:
         return self._describe(row.id)
 
     def _forget_infos(self, provider_id: str) -> None:
+        self._offered.pop(provider_id, None)
         self._infos = {key: info for key, info in self._infos.items() if key[0] != provider_id}
 
     def _describe(self, provider_id: str, info: ProviderInfo | None = None) -> shapes.Provider:
@@ -233,6 +247,6 @@ def _check_setting(field: shapes.ConfigField, value: shapes.ConfigValue) -> None
     path = f"sessionConfig.{field['id']}"
     if isinstance(value, bool) != (field["type"] == "boolean"):
         raise invalid(path, "must be a boolean" if field["type"] == "boolean" else "must be a string")
-    choices = [choice["value"] for choice in field.get("choices", [])]
+    choices = dict.fromkeys(choice["value"] for choice in field.get("choices", []))
     if choices and value not in choices:
         raise invalid(path, f"must be one of {', '.join(choices)}")

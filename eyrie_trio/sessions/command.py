@@ -15,23 +15,24 @@ class Command(Generic[_Result]):
 
     def __init__(self, act: Callable[[Log], _Result], then: Callable[[_Result], None] | None = None) -> None:
         self.act = act
-        self._then = then
-        self.done = trio.Event()
+        self.then = then
+        self._done = trio.Event()
         self._result: _Result
         self._error: Exception | None = None
 
     def succeed(self, result: _Result) -> None:
         self._result = result
-        self.done.set()
-        if self._then:
-            self._then(result)
+        self._done.set()
 
     def fail(self, error: Exception) -> None:
-        if not self.done.is_set():
+        if not self._done.is_set():
             self._error = error
-            self.done.set()
+            self._done.set()
 
-    def outcome(self) -> _Result:
+    async def result(self) -> _Result:
+        """Once sent, a command cannot be cancelled."""
+        with trio.CancelScope(shield=True):
+            await self._done.wait()
         if self._error:
             raise self._error
         return self._result

@@ -1,51 +1,64 @@
 """The daemon's live sessions: made when a command needs one, and gone when they end."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 import trio
 
-from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.errors import EyrieError, conflict, over_limit
+from eyrie_trio.protocol.errors import StorageError, conflict, over_limit
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
-from eyrie_trio.sessions.services import Services
+from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.session import LiveSession
+from eyrie_trio.sessions.state import Input, Life, Process
 from eyrie_trio.store.entities import sessions
 
 
 class SessionManager:
-    def __init__(self, services: Services, nursery: trio.Nursery) -> None:
+    def __init__(self, services: Services, nursery: trio.Nursery, idle_agents_max: int) -> None:
         self.services = services
         self._nursery = nursery
+        self._idle_agents_max = idle_agents_max
         self._live: dict[str, LiveSession] = {}
-        # Secret answers, by session. They outlast an agent's process, but not the daemon.
-        self._secrets: defaultdict[str, set[str]] = defaultdict(set)
-        self._being_stopped: list[str] = []
-        self._stop_finished = Pulse()
+        self._memories: dict[str, Memory] = {}
+        self._lines: WeakValueDictionary[str, trio.StrictFIFOLock] = WeakValueDictionary()
         self._is_shutting_down = False
+        nursery.start_soon(self._limit_idle_agents)
 
     def find(self, session_id: str) -> LiveSession | None:
         live = self._live.get(session_id)
-        return None if live is None or live.has_ended else live
+        return None if live is None or live.state.life is Life.ENDED else live
 
-    async def get_or_start(self, session_id: str) -> LiveSession:
+    def in_order(self, session_id: str) -> trio.StrictFIFOLock:
+        """Requests to one session hold this in the order of their arrival, until they have been committed."""
+        return self._lines.setdefault(session_id, trio.StrictFIFOLock())
+
+    @asynccontextmanager
+    async def get_or_start(self, session_id: str) -> AsyncIterator[LiveSession]:
         """The live session, ready for a command. Submit it before any other await, or it may end again."""
-        while True:
-            await self._stop_finished.until(lambda: session_id not in self._being_stopped)
-            if (live := self.find(session_id)) is None or not live.is_stopping:
-                break
-            await live.wait_until_ended()
-        sessions.require(self.services.db, session_id)
-        if live:
-            return live
+        async with self.in_order(session_id):
+            live = await self.find_open(session_id)
+            sessions.require(self.services.db, session_id)
+            yield live or self._start(session_id)
+
+    async def find_open(self, session_id: str) -> LiveSession | None:
+        """One that is on its way out is waited for."""
+        if (live := self.find(session_id)) and live.state.life is not Life.OPEN:
+            await live.stop()
+        return self.find(session_id)
+
+    def _start(self, session_id: str) -> LiveSession:
         if self._is_shutting_down:
             raise conflict("The daemon is shutting down. Connect again.")
-        if len(self._live) >= LIVE_SESSIONS_MAX:
-            raise over_limit(
-                f"{LIVE_SESSIONS_MAX} sessions have an agent running. Close one with session.close."
-            )
-        live = self._live[session_id] = LiveSession(self.services, session_id, self._secrets[session_id])
+        if (
+            sum(live.state.process is not Process.STOPPING for live in self._live.values())
+            >= LIVE_SESSIONS_MAX
+        ):
+            if not (idle := self._idle()):
+                raise over_limit(f"{LIVE_SESSIONS_MAX} sessions are at work. Close one with session.close.")
+            idle[-1].provider.move(Input.STOP_AGENT)
+        memory = self._memories.setdefault(session_id, Memory())
+        live = self._live[session_id] = LiveSession(self.services, session_id, memory)
         self._nursery.start_soon(self._run, live)
         return live
 
@@ -53,30 +66,39 @@ class SessionManager:
         await live.run()
         if self._live.get(live.id) is live:
             del self._live[live.id]
-            if not live.secrets:
-                del self._secrets[live.id]
+            if not live.memory.is_worth_keeping:
+                del self._memories[live.id]
 
-    async def stop(self, session_id: str) -> None:
-        """Returns with the session's nursery ended, so that the caller's next transaction meets no other."""
-        self._being_stopped.append(session_id)
-        try:
-            while live := self.find(session_id):
+    async def _limit_idle_agents(self) -> None:
+        while True:
+            await self.services.agent_idle.until(lambda: len(self._idle()) > self._idle_agents_max)
+            self._idle()[-1].provider.move(Input.STOP_AGENT)
+
+    def _idle(self) -> list[LiveSession]:
+        """The longest idle comes last."""
+        idle = [live for live in self._live.values() if live.state.is_idle]
+        return sorted(idle, key=lambda live: live.provider.quiet_since)[::-1]
+
+    @asynccontextmanager
+    async def stopped(self, session_id: str) -> AsyncIterator[None]:
+        """The block runs with the session's nursery ended, and before any later request to the session."""
+        async with self.in_order(session_id):
+            if live := self.find(session_id):
                 await live.stop()
-        finally:
-            self._being_stopped.remove(session_id)
-            self._stop_finished.fire()
+            yield
 
     def share_secrets(self, session_id: str, fork_id: str) -> None:
         """A fork's agent remembers what the original's was told."""
-        if secrets := self._secrets.get(session_id):
-            self._secrets[fork_id] = set(secrets)
+        if (memory := self._memories.get(session_id)) and memory.secrets:
+            self._memories[fork_id] = Memory(set(memory.secrets))
 
     async def stop_many(self, session_ids: Iterable[str]) -> None:
         """Stops them side by side. One that cannot be written is left to keep trying, without its agent."""
 
         async def stop(session_id: str) -> None:
-            with suppress(EyrieError):
-                await self.stop(session_id)
+            with suppress(StorageError):
+                async with self.stopped(session_id):
+                    pass
 
         async with trio.open_nursery() as nursery:
             for session_id in session_ids:

@@ -6,19 +6,22 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid, over_limit
 from eyrie_trio.protocol.limits import MIB, PROMPT_IMAGE_BYTES_MAX
 from eyrie_trio.providers.contract import Image, Prompt, Resource
+from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.files.uploads import Uploads
+from eyrie_trio.store.entities.sessions import SessionRow
 
 
 def check_prompt(
-    uploads: Uploads,
-    session_id: str,
+    services: Services,
+    session: SessionRow,
     text: str | None,
     parts: Sequence[shapes.Part],
     client_message_id: str | None,
 ) -> UserPrompt:
     upload_ids = [part["uploadId"] for part in parts if part["type"] == "image"]
-    images = {upload_id: uploads.describe(session_id, upload_id) for upload_id in upload_ids}
+    if upload_ids:
+        services.catalog.require_capability(session.provider_id, "images", "take images")
+    images = {upload_id: services.uploads.describe(session.id, upload_id) for upload_id in upload_ids}
     checked = [_with_mime_type(part, images) if part["type"] == "image" else part for part in parts]
     if sum(images[upload_id]["size"] for upload_id in upload_ids) > PROMPT_IMAGE_BYTES_MAX:
         raise over_limit(f"A prompt's images total at most {PROMPT_IMAGE_BYTES_MAX // MIB} MiB.")
@@ -48,12 +51,12 @@ def _name(part: shapes.ResourcePart) -> str:
     return part.get("name") or part["uri"]
 
 
-def for_agent(uploads: Uploads, session_id: str, prompt: UserPrompt) -> Prompt:
+def for_agent(services: Services, session_id: str, prompt: UserPrompt) -> Prompt:
     def load(part: shapes.Part) -> str | Image | Resource:
         if part["type"] == "text":
             return part["text"]
         if part["type"] == "image":
-            return Image(uploads.get(session_id, part["uploadId"])["data"], part["mimeType"])
+            return Image(services.uploads.get(session_id, part["uploadId"])["data"], part["mimeType"])
         return Resource(part["uri"], _name(part), part.get("text"))
 
     return [piece for piece in map(load, prompt.parts) if piece] if prompt.parts else [prompt.text]

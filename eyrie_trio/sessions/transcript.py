@@ -12,6 +12,7 @@ from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log import lineage, timeline
+from eyrie_trio.store.log.append import Log
 
 _MESSAGE_CHARS_MAX: Final = 20_000
 _OUTPUT_CHARS_MAX: Final = 1000
@@ -22,6 +23,18 @@ _PREAMBLE: Final = (
 )
 _OMISSION: Final = "[Part of the conversation is left out here.]"
 _LABEL: Final = re.compile(r"^(?=\[(?:user|assistant|plan|tool call|turn)\b)", re.MULTILINE)
+
+
+def give_up_context(log: Log) -> None:
+    """The agent no longer has the conversation that it was to go on with, so it is owed a transcript."""
+    if not lineage.start_afresh(log.db, log.tail.session_id):
+        log.append(
+            [
+                Notice(
+                    "warning", "context.lost", "The agent no longer has its own record of this conversation."
+                )
+            ]
+        )
 
 
 def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource, Notice] | None:

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Final, NamedTuple
 
+from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database, to_json
@@ -18,6 +19,7 @@ from eyrie_trio.store.log.timeline import item_at
 
 KEY_END: Final = 2**63 - 1
 
+_SEARCHED_TYPES: Final = tuple(name for name, declared in EVENT_TYPES.items() if declared.is_searched)
 _STEP_EVENTS: Final = 2000
 _STEP_CHARS: Final = 48 * KIB
 _ROW_CHARS: Final = 400  # What a row costs besides its text.
@@ -113,9 +115,8 @@ def index_some(db: Database, session: SessionRow) -> int:
         after_seq = db.execute("SELECT indexed_seq FROM sessions WHERE key = ?", (session.key,)).get
         through_seq: int = min(after_seq + _STEP_EVENTS, session.last_seq)
         rows = db.execute(
-            """SELECT seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ? AND type IN
-               ('message.user', 'message.completed', 'message.retracted',
-                'tool.started', 'tool.updated', 'tool.completed') ORDER BY seq""",
+            f"""SELECT seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
+                AND type IN {_SEARCHED_TYPES} ORDER BY seq""",
             (session.key, after_seq, through_seq),
         ).fetchall()
         step = _Step(db, session)

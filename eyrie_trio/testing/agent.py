@@ -33,7 +33,9 @@ class ScriptedProvider:
         self.scripts: list[Sequence[Step]] = []
         self.agents: list[ScriptedAgent] = []  # All that were ever started.
         program = contract.Program("The scripted agent", sys.executable)
-        self.dialect = contract.Dialect(self._connect, self._probe, _INFO, {PROVIDER_ID: program})
+        self.dialect = contract.Dialect(
+            self._connect, self._probe, _INFO, {PROVIDER_ID: program}, is_scripted=True
+        )
 
     def add_script(self, steps: Sequence[Step]) -> str:
         self.scripts.append(steps)
@@ -69,7 +71,7 @@ class ScriptedProvider:
             raise EyrieError("provider.crashed", "The scripted agent crashed, as its script said.")
 
 
-class ScriptedAgent:
+class ScriptedAgent(contract.Agent):
     def __init__(self, provider: ScriptedProvider, launch: Launch, emit: Emit, nursery: trio.Nursery) -> None:
         self.launch = launch
         self.settings = launch.options

@@ -10,7 +10,7 @@ from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.sessions.capture import RawCapture
 from eyrie_trio.sessions.coalescer import FLUSH_BYTES
-from eyrie_trio.store.files.raw import RawFiles, RawWriter
+from eyrie_trio.store.files.raw import RawFiles
 from tests.support.kit import rig_of
 
 
@@ -65,9 +65,9 @@ async def test_joined_lines_are_kept_raw_one_by_one_with_their_items_labels(eyri
     session, rig = await eyrie_kit.session(), rig_of(eyrie_kit)
     run_id = (await eyrie_kit.turn(session))[0]["runId"]
     said = [{"begin": "a"}, *[{"more": "x"}] * 3, {"begin": "b"}, *[{"more": "y"}] * 3]
-    writer = RawWriter(RawFiles(rig.db, rig.home), session["id"])
-    writer.write(run_id, read(said)[0])
-    writer.close()
+    files = RawFiles(rig.db, rig.home)
+    files.append(session["id"], run_id, read(said)[0])
+    files.close(session["id"])
 
     kept = (await eyrie_kit.client.debug.raw(session["id"], run_id))["items"][-len(said) :]
     assert [line["raw"] for line in kept] == said
@@ -79,7 +79,8 @@ async def test_of_joined_lines_only_the_one_with_a_secret_is_not_kept_raw(eyrie_
     run_id = (await eyrie_kit.turn(session))[0]["runId"]
     said = [{"begin": "a"}, {"more": "before"}, {"more": "hunter2"}, {"more": "after"}]
     capture = RawCapture(RawFiles(rig.db, rig.home), session["id"], ["hunter2"])
-    capture.keep(run_id, read(said)[0])
+    capture.run_id = run_id
+    capture.keep(read(said)[0])
     capture.stop()
 
     kept = (await eyrie_kit.client.debug.raw(session["id"], run_id))["items"][-3:]

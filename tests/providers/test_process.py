@@ -10,7 +10,7 @@ from eyrie_trio.protocol import EyrieError
 from eyrie_trio.providers import process
 from eyrie_trio.providers.contract import Program
 from eyrie_trio.providers.registry import DIALECTS
-from eyrie_trio.sessions import driver
+from eyrie_trio.sessions import provider_task
 from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
@@ -25,7 +25,7 @@ def fake_session(tmp_path, monkeypatch):
     for module, name in [
         (process, "EXIT_SECONDS"),
         (process, "TERMINATE_SECONDS"),
-        (driver, "INTERRUPT_SECONDS"),
+        (provider_task, "INTERRUPT_SECONDS"),
     ]:
         monkeypatch.setattr(module, name, 0.2)
     monkeypatch.setenv("HOME", str(tmp_path))

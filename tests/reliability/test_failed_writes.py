@@ -9,7 +9,7 @@ import trio
 
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.server.config import Config
-from eyrie_trio.sessions.session import SALVAGE_RETRY_SECONDS
+from eyrie_trio.sessions.session import WRITE_HELD_RETRY_SECONDS
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing import Ask, Say, Tool, Wait
 from eyrie_trio.testing.kit import open_kit_on
@@ -152,7 +152,7 @@ async def test_a_disk_that_fails_for_good_fails_the_run_and_still_serves_reads(
                 await kit.restart(crash=True)
             elif is_open and attempt.refusals:  # Only its answer was refused, so the agent is still asking.
                 await kit.client.turn.interrupt(session["id"])
-            await trio.sleep(SALVAGE_RETRY_SECONDS + 1)
+            await trio.sleep(WRITE_HELD_RETRY_SECONDS + 1)
             stored = await whole_log(kit, session, attempt)
             assert not is_open or stored[-1]["status"] != "completed"
             if is_open and not attempt.refusals and relief == "disk mends":
@@ -168,7 +168,7 @@ async def test_what_was_held_is_written_once_the_disk_mends(tmp_path, disk, auto
         await trio.sleep(SETTLED_SECONDS)
         assert only(await kit.events(session), "message.completed") == []
         disk.failures = 0
-        await trio.sleep(SALVAGE_RETRY_SECONDS)
+        await trio.sleep(WRITE_HELD_RETRY_SECONDS)
 
         *_, said, ending = await kit.events(session)
         assert (said["text"], ending["status"]) == ("Held.", "failed")

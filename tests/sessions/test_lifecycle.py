@@ -184,7 +184,7 @@ async def test_a_lost_conversation_gives_a_notice_and_a_working_turn(eyrie_kit):
     rig_of(eyrie_kit).provider.handshake = forget
     events = await eyrie_kit.turn(session, Say("fresh"))
 
-    assert [notice["code"] for notice in only(events, "notice")] == ["context.lost"]
+    assert [notice["code"] for notice in only(events, "notice")] == ["context.lost", "context.transcript"]
     assert events[-1]["status"] == "completed"
 
 
@@ -229,7 +229,7 @@ async def test_a_control_command_is_a_run_of_its_own(eyrie_kit):
 async def test_a_session_past_the_limit_is_refused_until_one_closes(eyrie_kit, monkeypatch):
     monkeypatch.setattr(manager, "LIVE_SESSIONS_MAX", 1)
     running, waiting = await eyrie_kit.session(), await eyrie_kit.session()
-    await eyrie_kit.turn(running)
+    await eyrie_kit.client.turn.start(running["id"], eyrie_kit.script(Wait()))
     with refused("limit.exceeded"):
         await eyrie_kit.turn(waiting)
 
@@ -237,7 +237,7 @@ async def test_a_session_past_the_limit_is_refused_until_one_closes(eyrie_kit, m
     assert (await eyrie_kit.turn(waiting))[-1]["status"] == "completed"
 
 
-async def test_a_notice_that_finds_no_run_open_waits_for_the_next(eyrie_kit):
+async def test_a_notice_that_finds_no_run_open_waits_for_the_next_however_long(eyrie_kit):
     async def forget_slowly(launch):
         await trio.sleep(1)
         if launch.resume:
@@ -249,9 +249,10 @@ async def test_a_notice_that_finds_no_run_open_waits_for_the_next(eyrie_kit):
     rig_of(eyrie_kit).provider.handshake = forget_slowly
     await eyrie_kit.client.turn.start(session["id"], "withdrawn")
     await eyrie_kit.client.turn.interrupt(session["id"])
-    await trio.sleep(10)
+    await trio.sleep(3600)
+    await eyrie_kit.restart()
 
-    assert [notice["code"] for notice in only(await eyrie_kit.turn(session), "notice")] == ["context.lost"]
+    assert only(await eyrie_kit.turn(session), "notice")[0]["code"] == "context.lost"
 
 
 @pytest.mark.parametrize("attempt", range(8))  # Trio orders tasks at random.

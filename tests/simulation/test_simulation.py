@@ -29,8 +29,8 @@ def test_a_seed_replays_its_world():
 
 
 def remove_the_seal(monkeypatch):
-    admits = Log._admits
-    monkeypatch.setattr(Log, "_admits", lambda log, body: admits(log, body) or log.run is not None)
+    admits = Log._is_for_open_run
+    monkeypatch.setattr(Log, "_is_for_open_run", lambda log, body: admits(log, body) or log.run is not None)
 
 
 def remove_the_boundary_flush(monkeypatch):

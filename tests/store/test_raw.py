@@ -6,7 +6,7 @@ import pytest
 from eyrie_trio.protocol.events import MessageDelta
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.store.files.folders import SessionFolders
-from eyrie_trio.store.files.raw import RawFiles, RawWriter, read_page
+from eyrie_trio.store.files.raw import RawFiles, read_page
 from eyrie_trio.testing import Say
 from tests.support.kit import Emit, refused, rig_of
 
@@ -29,9 +29,9 @@ async def test_a_torn_file_is_sealed_and_its_count_goes_on(eyrie_kit):
     run_id = (await eyrie_kit.turn(session))[0]["runId"]
     path = rig.home / "agent-events" / session["id"] / f"{run_id}.raw.jsonl"
     path.write_bytes(b'{"rawSeq":4,"type":"x","raw":1}\n{"rawSeq":"five"}\n[]\n{"rawSeq":5,"ty')
-    writer = RawWriter(RawFiles(rig.db, rig.home), session["id"])
-    writer.write(run_id, [([b'"a banner"'], ())])
-    writer.close()
+    files = RawFiles(rig.db, rig.home)
+    files.append(session["id"], run_id, [([b'"a banner"'], ())])
+    files.close(session["id"])
 
     page = await eyrie_kit.client.debug.raw(session["id"], run_id)
     assert page["items"][1:] == [{"rawSeq": 5, "type": "untranslated", "raw": "a banner"}]
@@ -68,14 +68,13 @@ def test_any_page_is_found_without_reading_those_before_it(after):
 @pytest.mark.parametrize("by_hand", [False, True])
 async def test_the_count_stays_true_when_a_file_that_is_open_is_removed(eyrie_kit, tmp_path, by_hand):
     files = RawFiles(rig_of(eyrie_kit).db, tmp_path)
-    writer = RawWriter(files, "session")
-    writer.write("run", [([b"1", b"2"], ())])
+    files.append("session", "run", [([b"1", b"2"], ())])
     if by_hand:
         shutil.rmtree(files.root)
     else:
         files.remove_run("session", "run")
-    writer.write("run", [([b"3"], ())])
-    writer.close()
+    files.append("session", "run", [([b"3"], ())])
+    files.close("session")
 
     assert files.total_bytes == (files.root / "session/run.raw.jsonl").stat().st_size > 0
 

@@ -1,7 +1,7 @@
 """The method table. `METHODS` has every method by its wire name; `Api` offers them as Python calls."""
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods import daemon, history, log, sessions, turns, workspace, worktrees
+from eyrie_trio.protocol.methods import answers, daemon, history, log, sessions, turns, workspace, worktrees
 from eyrie_trio.protocol.methods.table import METHODS, Call, Namespace
 from eyrie_trio.protocol.scalars import Name
 
@@ -30,8 +30,8 @@ class Api(Namespace, prefix=""):
         self.queue = turns.QueueMethods(call)
         self.control = turns.ControlMethods(call)
         self.run = log.RunMethods(call)
-        self.approval = turns.ApprovalMethods(call)
-        self.input = turns.InputMethods(call)
+        self.approval = answers.ApprovalMethods(call)
+        self.input = answers.InputMethods(call)
         self.upload = log.UploadMethods(call)
         self.events = log.EventsMethods(call)
         self.project = workspace.ProjectMethods(call)

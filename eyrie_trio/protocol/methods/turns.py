@@ -1,4 +1,4 @@
-"""Methods that give a session work, stop it, and answer what it asks."""
+"""Methods that give a session work, and stop it."""
 
 from __future__ import annotations
 
@@ -69,24 +69,3 @@ class QueueMethods(Namespace, prefix="queue."):
 class ControlMethods(Namespace, prefix="control."):
     async def run(self, session_id: Id, command: Name, *, args: Mapping[str, Any] | None = None) -> Run:
         """Runs one of the provider's `capabilities.controls`, such as `compact`, as a run of its own."""
-
-
-class ApprovalMethods(Namespace, prefix="approval."):
-    async def respond(
-        self,
-        session_id: Id,
-        approval_id: Id,
-        decision: shapes.Decision | None = None,
-        *,
-        option_id: Id | None = None,
-        message: str | None = None,
-    ) -> Empty:
-        """Answers an approval with `decision` or `optionId`. The first answer wins.
-
-        `cancel` denies and stops the run. Options that last beyond the session are chosen only by `optionId`.
-        """
-
-
-class InputMethods(Namespace, prefix="input."):
-    async def respond(self, session_id: Id, input_id: Id, answers: Mapping[str, Sequence[str]]) -> Empty:
-        """Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them."""

@@ -1,6 +1,6 @@
 """What answers each method: one module for each of `protocol/methods/`."""
 
-from eyrie_trio.server.handlers import daemon, history, log, sessions, turns, workspace, worktrees
+from eyrie_trio.server.handlers import answers, daemon, history, log, sessions, turns, workspace, worktrees
 from eyrie_trio.server.handlers.table import HANDLERS
 
-__all__ = ["HANDLERS", "daemon", "history", "log", "sessions", "turns", "workspace", "worktrees"]
+__all__ = ["HANDLERS", "answers", "daemon", "history", "log", "sessions", "turns", "workspace", "worktrees"]

@@ -11,6 +11,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions import options
+from eyrie_trio.sessions.state import Configure
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.db.idempotency import once
@@ -79,6 +80,7 @@ def _update(
     **given: Unpack[GivenOptions],
 ) -> shapes.Session:
     db, clear = request.db, clear or ()
+    _offered_now(request, session_id)
     with db.transaction():
         session = sessions.require(db, session_id)
         chosen = options.changed(request.catalog, session.provider_id, session.agent_options, given, clear)
@@ -88,28 +90,36 @@ def _update(
         if cwd:
             request.workspace.places.move(sessions.require(db, session_id), cwd)
     if (given or clear) and (live := request.manager.find(session_id)):
-        live.driver.reconfigure()
+        live.provider.order(Configure())
     return sessions.get(db, session_id)
 
 
 @handles(SessionMethods.options)
 async def _options(request: Request, session_id: str) -> shapes.SessionOptions:
     session = sessions.require(request.db, session_id)
-    if (live := request.manager.find(session_id)) and live.driver.agent:
-        return live.driver.agent.options()
+    if offered := _offered_now(request, session_id):
+        return offered
     trusted = sessions.is_trusted(request.db, session)
     return (await request.catalog.ask(session.provider_id, session.cwd, trusted=trusted)).options
+
+
+def _offered_now(request: Request, session_id: str) -> shapes.SessionOptions | None:
+    if (live := request.manager.find(session_id)) and (running := live.provider.running):
+        return request.catalog.learn(
+            sessions.require(request.db, session_id).provider_id, running.agent.options()
+        )
+    return None
 
 
 @handles(SessionMethods.close)
 async def _close(request: Request, session_id: str) -> shapes.Session:
     db = request.db
     sessions.require(db, session_id)
-    await request.manager.stop(session_id)
-    with db.transaction():
-        sessions.require(db, session_id)
-        queue.hold(db, session_id)
-        sessions.change(db, session_id, status="closed")
+    async with request.manager.stopped(session_id):
+        with db.transaction():
+            sessions.require(db, session_id)
+            queue.hold(db, session_id)
+            sessions.change(db, session_id, status="closed")
     return sessions.get(db, session_id)
 
 

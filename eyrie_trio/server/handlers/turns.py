@@ -1,30 +1,56 @@
-"""Giving a session work, stopping it, and answering what it asks."""
+"""Giving a session work, and stopping it.
 
-from collections.abc import Awaitable, Sequence
+Each check runs in the transaction that acts on it, so of two racing requests exactly one passes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError, conflict
+from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.protocol.methods.turns import (
-    ApprovalMethods,
     ControlMethods,
-    InputMethods,
     QueueMethods,
     TurnMethods,
 )
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
-from eyrie_trio.sessions.answers import Answers
-from eyrie_trio.sessions.turns import Turns
+from eyrie_trio.sessions.prompts import check_prompt
+from eyrie_trio.sessions.session import LiveSession
+from eyrie_trio.sessions.state import Steer
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.idempotency import once
+from eyrie_trio.store.entities import queue, runs, sessions
+from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.tail import OpenRun
 
-handles(TurnMethods.interrupt).by(lambda request: Turns(request.manager).interrupt)
-handles(ControlMethods.run).by(lambda request: Turns(request.manager).control)
-handles(QueueMethods.remove).by(lambda request: Turns(request.manager).dequeue)
-handles(QueueMethods.resume).by(lambda request: Turns(request.manager).resume_queue)
-handles(ApprovalMethods.respond).by(lambda request: Answers(request.manager).approve)
-handles(InputMethods.respond).by(lambda request: Answers(request.manager).answer)
+_Entity = TypeVar("_Entity")
+
+
+async def _give_work(
+    request: Request,
+    session_id: str,
+    act: Callable[[LiveSession, SessionRow, Log], str],
+    read: Callable[[Database, str], _Entity],
+) -> _Entity:
+    """Runs `act` once for each idempotency key, and reads the entity that it names, as it then is."""
+
+    def checked(log: Log) -> str:
+        entity_id = act(live, sessions.require_shown(request.db, session_id), log)
+        if log.claim:
+            live.memory.environment = request.caller.environment
+        return entity_id
+
+    async with request.manager.get_or_start(session_id) as live:
+        return await live.inbox.submit(
+            lambda log: read(request.db, once(request.db, request.key, lambda: checked(log)))
+        )
 
 
 @handles(TurnMethods.start)
-def _start(
+async def _start(
     request: Request,
     session_id: str,
     text: str | None = None,
@@ -32,13 +58,17 @@ def _start(
     client_message_id: str | None = None,
     recover: bool | None = None,
     idempotency_key: str | None = None,
-) -> Awaitable[shapes.Run]:
-    turns = Turns(request.manager)
-    return turns.start(session_id, text, parts or (), client_message_id, bool(recover), request.key)
+) -> shapes.Run:
+    def claim(_live: LiveSession, session: SessionRow, log: Log) -> str:
+        prompt = check_prompt(request.services, session, text, parts or (), client_message_id)
+        require_free(session, log, recover=bool(recover))
+        return log.begin(prompt)
+
+    return await _give_work(request, session_id, claim, runs.get)
 
 
 @handles(TurnMethods.steer)
-def _steer(
+async def _steer(
     request: Request,
     session_id: str,
     text: str | None = None,
@@ -46,17 +76,114 @@ def _steer(
     client_message_id: str | None = None,
     run_id: str | None = None,
     idempotency_key: str | None = None,
-) -> Awaitable[shapes.Run]:
-    return Turns(request.manager).steer(session_id, text, parts or (), client_message_id, run_id, request.key)
+) -> shapes.Run:
+    orders: list[Steer] = []  # Stays empty when a repeated request finds its key.
+
+    def add_message(log: Log) -> str:
+        session = sessions.require_shown(request.db, session_id)
+        request.catalog.require_capability(session.provider_id, "steer", "be steered. Use queue.add instead")
+        prompt = check_prompt(request.services, session, text, parts or (), client_message_id)
+        run = _named_run(log.run, run_id)
+        if (
+            run is None
+            or run.kind != "turn"
+            or not (live.state.is_waiting_for_agent or live.state.is_with_agent)
+        ):
+            raise conflict("No turn is open to steer. Start one with turn.start.")
+        log.append([prompt.as_event()])
+        orders.append(Steer(run.id, prompt))
+        return run.id
+
+    def deliver(_run: shapes.Run) -> None:
+        for order in orders:
+            live.provider.order(order)
+
+    async with request.manager.get_or_start(session_id) as live:
+        return await live.inbox.submit(
+            lambda log: runs.get(request.db, once(request.db, request.key, lambda: add_message(log))), deliver
+        )
+
+
+@handles(TurnMethods.interrupt)
+async def _interrupt(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
+    async with request.manager.in_order(session_id):
+        sessions.require(request.db, session_id)
+        if not (live := await request.manager.find_open(session_id)):
+            _named_run(None, run_id)
+            return {}
+        run = await live.interrupt(lambda log: _named_run(log.run, run_id))
+    await live.until_ended(run)
+    return {}
+
+
+@handles(ControlMethods.run)
+async def _run_control(
+    request: Request, session_id: str, command: str, args: Mapping[str, Any] | None = None
+) -> shapes.Run:
+    def claim(_live: LiveSession, session: SessionRow, log: Log) -> str:
+        controls = request.catalog.known_info(session.provider_id).capabilities["controls"]
+        if command not in controls:
+            raise EyrieError(
+                "provider.unsupported",
+                f"The provider {session.provider_id} has no control {command!r}. "
+                f"It has: {', '.join(controls) or 'none'}.",
+            )
+        require_free(session, log, recover=False)
+        return log.begin(ControlRequested(command, dict(args) if args else None))
+
+    return await _give_work(request, session_id, claim, runs.get)
 
 
 @handles(QueueMethods.add)
-def _enqueue(
+async def _enqueue(
     request: Request,
     session_id: str,
     text: str | None = None,
     parts: Sequence[shapes.Part] | None = None,
     client_message_id: str | None = None,
     idempotency_key: str | None = None,
-) -> Awaitable[shapes.Session]:
-    return Turns(request.manager).enqueue(session_id, text, parts or (), client_message_id, request.key)
+) -> shapes.Session:
+    def add(live: LiveSession, session: SessionRow, log: Log) -> str:
+        prompt = check_prompt(request.services, session, text, parts or (), client_message_id)
+        live.memory.queued[queue.add(request.db, session_id, prompt)] = request.caller.environment
+        if session.status == "error":
+            queue.hold(request.db, session_id)
+        log.begin_queued()
+        return session_id
+
+    await _give_work(request, session_id, add, sessions.find)
+    return sessions.get(request.db, session_id)
+
+
+@handles(QueueMethods.remove)
+def _dequeue(request: Request, session_id: str, queued_id: str) -> shapes.Session:
+    with request.db.transaction():
+        sessions.require(request.db, session_id)
+        queue.remove(request.db, session_id, queued_id)
+    return sessions.get(request.db, session_id)
+
+
+@handles(QueueMethods.resume)
+async def _resume_queue(request: Request, session_id: str) -> shapes.Session:
+    def resume(_live: LiveSession, _session: SessionRow, log: Log) -> str:
+        queue.release(request.db, session_id)
+        log.begin_queued()
+        return session_id
+
+    await _give_work(request, session_id, resume, sessions.find)
+    return sessions.get(request.db, session_id)
+
+
+def require_free(session: SessionRow, log: Log, *, recover: bool) -> None:
+    if not log.is_free:
+        raise conflict("The session has a run open. Wait for it, interrupt it, or use queue.add.")
+    if session.status == "error" and not recover:
+        raise conflict(
+            "The session's agent died in its last run. Start a turn with recover: true, or close it."
+        )
+
+
+def _named_run(run: OpenRun | None, run_id: str | None) -> OpenRun | None:
+    if run_id is not None and (run is None or run.id != run_id):
+        raise conflict(f"The run {run_id!r} is not the session's open run.")
+    return run

@@ -264,6 +264,12 @@ ALTER TABLE sessions DROP COLUMN model;
 ALTER TABLE sessions DROP COLUMN config;
 ALTER TABLE sessions DROP COLUMN mcp_servers;
 
+CREATE TABLE waiting_events (
+    session_key INTEGER NOT NULL REFERENCES sessions (key) ON DELETE CASCADE,
+    body BLOB NOT NULL
+);
+CREATE INDEX waiting_events_by_session ON waiting_events (session_key);
+
 ALTER TABLE repos ADD COLUMN setup TEXT;
 ALTER TABLE repos ADD COLUMN teardown TEXT;
 ALTER TABLE repos ADD COLUMN copy TEXT;

@@ -40,7 +40,7 @@ def _length(db: Database, session_id: str) -> int:
     return length
 
 
-def add(db: Database, session_id: str, prompt: UserPrompt) -> None:
+def add(db: Database, session_id: str, prompt: UserPrompt) -> str:
     if _length(db, session_id) >= QUEUE_LENGTH_MAX:
         raise over_limit(f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait.")
     queued = "SELECT total(octet_length(text)) FROM queued_prompts WHERE session_id = ?"
@@ -48,11 +48,13 @@ def add(db: Database, session_id: str, prompt: UserPrompt) -> None:
         raise over_limit(
             f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of text. Wait, and use turn.start."
         )
+    queued_id = new_id()
     db.execute(
         "INSERT INTO queued_prompts (id, session_id, text, parts, client_message_id) VALUES (?, ?, ?, ?, ?)",
-        (new_id(), session_id, prompt.text, to_json(prompt.parts), prompt.client_message_id),
+        (queued_id, session_id, prompt.text, to_json(prompt.parts), prompt.client_message_id),
     )
     db.touch("session", session_id)
+    return queued_id
 
 
 def remove(db: Database, session_id: str, queued_id: str) -> None:
@@ -64,8 +66,8 @@ def remove(db: Database, session_id: str, queued_id: str) -> None:
     db.touch("session", session_id)
 
 
-def take_next(db: Database, session_id: str) -> UserPrompt | None:
-    """Removes and returns the first prompt, unless the queue is held."""
+def take_next(db: Database, session_id: str) -> tuple[str, UserPrompt] | None:
+    """Removes and returns the first prompt, with its id, unless the queue is held."""
     row = db.execute(
         """SELECT queued.id, text, parts, client_message_id
            FROM queued_prompts AS queued JOIN live_sessions ON live_sessions.id = session_id
@@ -76,7 +78,7 @@ def take_next(db: Database, session_id: str) -> UserPrompt | None:
         return None
     queued_id, text, parts, client_message_id = row
     remove(db, session_id, queued_id)
-    return UserPrompt(text, from_json(parts), client_message_id)
+    return queued_id, UserPrompt(text, from_json(parts), client_message_id)
 
 
 def hold(db: Database, session_id: str) -> None:

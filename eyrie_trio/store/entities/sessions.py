@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import not_found
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.requests import REQUEST_KINDS
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, from_json
 from eyrie_trio.store.db.listing import without_absent
@@ -57,6 +58,12 @@ def require(db: Database, session_id: str) -> SessionRow:
     raise not_found("session", session_id)
 
 
+def require_shown(db: Database, session_id: str) -> SessionRow:
+    """One that can be given work."""
+    visibility.require_shown(db, "session", session_id)
+    return require(db, session_id)
+
+
 def change(db: Database, session_id: str, **columns: Any) -> None:
     if "updated_at" in columns:
         _bring_back_from_the_future(db)
@@ -82,7 +89,7 @@ def is_trusted(db: Database, session: SessionRow) -> bool:
 
 def get(db: Database, session_id: str) -> shapes.Session:
     session = require(db, session_id)
-    pending = "SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN ('approval', 'input')"
+    pending = f"SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN {tuple(REQUEST_KINDS)}"
     entity: shapes.Session = without_absent(
         id=session.id,
         taskId=session.task_id,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO, Final, NamedTuple
+from typing import BinaryIO, Final
 
 import orjson
 
@@ -129,19 +129,6 @@ class RawFiles(SessionFolders):
             return {"items": [], "skipped": 0}
         except OSError as error:
             raise storage_error(error) from None
-
-
-class RawWriter(NamedTuple):
-    """Appends one session's lines, to the file of whichever run it is told."""
-
-    files: RawFiles
-    session_id: str
-
-    def write(self, run_id: str, lines: Lines) -> None:
-        self.files.append(self.session_id, run_id, lines)
-
-    def close(self) -> None:
-        self.files.close(self.session_id)
 
 
 def read_page(file: BinaryIO, after_raw_seq: int, limit: int) -> RawPage:

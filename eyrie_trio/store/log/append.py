@@ -1,18 +1,20 @@
 """The one append: which run a body belongs to, the seal, and the beginning and end of runs."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, cast
 
 from eyrie_trio.protocol import events, signals
 from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, RunCompleted
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
-from eyrie_trio.protocol.shapes import ErrorInfo, RunKind, SessionStatus
+from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS, Answer
+from eyrie_trio.protocol.shapes import ErrorInfo, Event, RunKind, SessionStatus
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import queue, sessions
 from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log import waiting
 from eyrie_trio.store.log.effects import EFFECTS, closing_event
 from eyrie_trio.store.log.items import OpenItem
 from eyrie_trio.store.log.masking import mask
@@ -24,10 +26,13 @@ _FOLLOW_UPS: Final = (
     events.ToolUpdated,
     events.ToolDelta,
     events.ToolCompleted,
-    events.ApprovalResolved,
-    events.InputResolved,
+    *(events.EVENT_TYPES[kind.event_types[1]].body for kind in REQUEST_KINDS.values()),
     RunCompleted,
 )
+
+
+Job = Callable[[str], Awaitable[None]]
+"""A control run that the daemon carries out itself, given the run's id. It fails the run by raising."""
 
 
 class Claim(NamedTuple):
@@ -35,6 +40,23 @@ class Claim(NamedTuple):
 
     run_id: str
     work: UserPrompt | events.ControlRequested
+    queued_id: str | None = None
+    job: Job | None = None
+
+
+class Outcome(NamedTuple):
+    """What a commit leaves for the session to act on."""
+
+    run: OpenRun | None
+    claim: Claim | None
+    has_background_work: bool
+    has_changed_options: bool  # The agent changed them itself.
+    unanswerable: Sequence[tuple[str, Answer]]  # Requests that no client can answer, each with its refusal.
+
+
+def begins_background_work(body: Body) -> bool:
+    is_work = body.declared and body.run_id == BACKGROUND and not isinstance(body, _FOLLOW_UPS)
+    return bool(is_work) or type(body) is signals.Detached
 
 
 @contextmanager
@@ -50,7 +72,7 @@ def appending(
 
 
 class Log:
-    """A session's log during one transaction. Afterwards its attributes say what the session must act on.
+    """A session's log during one transaction.
 
     Two things always hold at a commit: a session has at most one open run, and with none it has no open item.
     """
@@ -59,11 +81,10 @@ class Log:
         self.tail = tail
         self.db = tail.db
         self.claim: Claim | None = None
-        self.unanswerable: list[Body] = []  # Requests that no client can answer, for the session to refuse.
-        self.early_notices: list[Body] = []  # They came between runs, and wait for the next.
         self.late_events = 0
         self.has_ended_a_run = False
-        self.has_changed_settings = False
+        self._unanswerable: list[tuple[str, Answer]] = []
+        self._has_changed_options = False
         self._interrupted_run_id = interrupted_run_id
         self._secrets = secrets
 
@@ -76,15 +97,17 @@ class Log:
         """Whether a turn may begin. A background run gives way to one."""
         return self.run is None or self.run.kind == "background"
 
+    def outcome(self) -> Outcome:
+        has_work = bool(self.tail.has_background_work)
+        return Outcome(self.run, self.claim, has_work, self._has_changed_options, tuple(self._unanswerable))
+
     def append(self, bodies: Iterable[Body]) -> None:
         for body in bodies:
             if body.declared is None:
-                self._heed(body)
-            elif type(body) is events.Notice and body.run_id == OPEN_RUN and self.run is None:
-                self.early_notices.append(body)
-            elif not self._admits(body):
+                self._apply_signal(body)
+            elif not self._is_for_open_run(body):
                 self.late_events += 1
-                self._refuse(body)
+                self._mark_unanswerable(body)
             elif type(body) is RunCompleted:
                 self._end_run(body)
             else:
@@ -94,7 +117,7 @@ class Log:
 
     # Beginning runs
 
-    def begin(self, work: UserPrompt | events.ControlRequested) -> str:
+    def begin(self, work: UserPrompt | events.ControlRequested, job: Job | None = None) -> str:
         """Claims the session for a turn or a control command, and returns the run's id."""
         assert self.is_free
         if self.run:
@@ -104,18 +127,21 @@ class Log:
             run_id = self._begin_run("turn", work.as_event())
         else:
             run_id = self._begin_run("control", work)
-        self.claim = Claim(run_id, work)
+        self.claim = Claim(run_id, work, job=job)
         return run_id
 
     def begin_queued(self) -> None:
-        if self.is_free and (prompt := queue.take_next(self.db, self.tail.session_id)):
-            self.begin(prompt)
+        if self.is_free and (queued := queue.take_next(self.db, self.tail.session_id)):
+            queued_id, prompt = queued
+            self.claim = Claim(self.begin(prompt), prompt, queued_id)
 
     def _begin_run(self, kind: RunKind, request: Body | None = None) -> str:
         run = self.tail.run = OpenRun(new_id(), kind, self.tail.last_seq)
         if request:
             self._record(request)
         self._record(events.RunStarted(kind))
+        for event in waiting.take(self.db, self.tail.key):
+            self.tail.write(event)
         return run.id
 
     # Ending them
@@ -163,42 +189,57 @@ class Log:
     def _close(self, item: OpenItem) -> None:
         closing = closing_event(item)
         self._record(closing)
-        self._refuse(closing)
+        self._mark_unanswerable(closing)
 
     # Events
 
-    def _admits(self, body: Body) -> bool:
+    def _is_for_open_run(self, body: Body) -> bool:
         """The seal: nothing is added to a run that has ended."""
-        if body.run_id == BACKGROUND and not isinstance(body, _FOLLOW_UPS):
+        assert body.declared
+        if body.run_id == BACKGROUND and begins_background_work(body):
             self._begin_background_work()
         if body.run_id in (BACKGROUND, OPEN_RUN) and type(body) is not RunCompleted:
-            return self.run is not None or type(body) is events.SessionUpdated
+            return self.run is not None or body.declared.waits_for_run or type(body) is events.SessionUpdated
         return self.run is not None and body.run_id == self.run.id
 
     def _record(self, body: Body) -> None:
         assert body.declared
-        try:
-            event = body.declared.to_wire(body)
-        except InvalidValueError as error:
-            self._refuse(body)
-            text = f"A {body.declared.name} event was skipped, because its {error.path} {error.problem}."
-            if self.run:
-                text = text.encode(errors="replace").decode()  # The path may quote a key that is not UTF-8.
-                self._record(events.Notice("warning", "event.invalid", text))
+        if (event := self._checked(body, body.declared)) is None:
+            self._mark_unanswerable(body)
             return
         if self._secrets:
             event = mask(event, self._secrets)
         if type(body) is events.SessionUpdated and (body.mode or body.model):
-            self.has_changed_settings = True
-        EFFECTS[body.declared.name](self.tail, event, body.run_id == BACKGROUND)
+            self._has_changed_options = True
+        if self.run is None and body.declared.waits_for_run:
+            waiting.add(self.db, self.tail.key, event)
+        else:
+            EFFECTS[body.declared.name](self.tail, event, body.run_id == BACKGROUND)
 
-    def _refuse(self, body: Body) -> None:
-        if hasattr(body, "approval_id") or hasattr(body, "input_id"):
-            self.unanswerable.append(body)
+    def _checked(self, body: Body, fields: events.BodyFields) -> Event | None:
+        try:
+            return fields.to_wire(body)
+        except InvalidValueError as error:
+            text = f"A {fields.name} event was skipped, because its {error.path} {error.problem}."
+            text = text.encode(errors="replace").decode()  # The path may quote a key that is not UTF-8.
+            self._record(events.Notice("warning", "event.invalid", text))
+            return None
+
+    def _mark_unanswerable(self, body: Body) -> None:
+        if body.declared and (kind := KIND_OF_EVENT.get(body.declared.name)):
+            request_id = getattr(body, kind.id_attribute)
+            if isinstance(request_id, Hashable):
+                self._unanswerable.append((cast(str, request_id), kind.refusal))
 
     # Signals
 
-    def _heed(self, signal: Body) -> None:
+    def _apply_signal(self, signal: Body) -> None:
+        if type(signal) is signals.NoRaw:
+            return
+        if self._checked(signal, signals.FIELDS[type(signal)]) is None:
+            if type(signal) is signals.Checkpoint:
+                return
+            signal = type(signal)(run_id=signal.run_id)  # Work has begun or ended, whatever its details.
         match signal:
             case signals.Detached(tool_call_id=tool_call_id):
                 self._begin_background_work()

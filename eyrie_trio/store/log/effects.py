@@ -6,8 +6,11 @@ An effect writes its event to the open run, or drops it. `is_background` says th
 from collections.abc import Callable
 from typing import Final
 
+import attrs
+
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
+from eyrie_trio.protocol.requests import REQUEST_KINDS, RequestKind
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.entities import sessions
@@ -28,10 +31,8 @@ def closing_event(item: OpenItem) -> events.Body:
             return events.MessageCompleted(role, item_id=item.id or None, parent_tool_call_id=parent)
         case "tool":
             return events.ToolCompleted(item.id, "cancelled", parent_tool_call_id=parent)
-        case "approval":
-            return events.ApprovalResolved(item.id, "cancelled", parent_tool_call_id=parent)
-        case "input":
-            return events.InputResolved(item.id, "cancelled", parent_tool_call_id=parent)
+        case name if name in REQUEST_KINDS:
+            return attrs.evolve(REQUEST_KINDS[name].cancelled(item.id), parent_tool_call_id=parent)
         case _:
             return events.ControlCompleted(item.name)
 
@@ -164,15 +165,15 @@ def _tool_completed(tail: Tail, event: Event, _is_background: bool) -> None:
         tail.write(event)
 
 
-# Approvals and questions
+# Requests
 
 
-def _requested(kind: str) -> Effect:
+def _requested(kind: RequestKind) -> Effect:
     def effect(tail: Tail, event: Event, is_background: bool) -> None:
         item = OpenItem(
             tail.next_seq,
-            kind,
-            event[f"{kind}Id"],
+            kind.name,
+            event[kind.id_field],
             parent_id=event.get("parentToolCallId"),
             tool_call_id=event.get("toolCallId"),
             is_background=is_background,
@@ -185,9 +186,9 @@ def _requested(kind: str) -> Effect:
     return effect
 
 
-def _resolved(kind: str) -> Effect:
+def _resolved(kind: RequestKind) -> Effect:
     def effect(tail: Tail, event: Event, _is_background: bool) -> None:
-        if item := tail.items.get(item_key(kind, event[f"{kind}Id"])):
+        if item := tail.items.get(item_key(kind.name, event[kind.id_field])):
             _end(tail, item, event)
             tool = tail.items.tool(item.tool_call_id)
             if tool and event.get("decision") in ("deny", "denyAlways", "cancel"):
@@ -253,6 +254,7 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
 
 
 EFFECTS: Final[dict[str, Effect]] = {
+    **dict.fromkeys(events.EVENT_TYPES, _plain),
     "message.user": _user_message,
     "message.delta": _message_delta,
     "message.completed": _message_completed,
@@ -262,16 +264,12 @@ EFFECTS: Final[dict[str, Effect]] = {
     "tool.delta": _tool_delta,
     "tool.completed": _tool_completed,
     "plan.updated": _latest("plan_seq"),
-    "approval.requested": _requested("approval"),
-    "approval.resolved": _resolved("approval"),
-    "input.requested": _requested("input"),
-    "input.resolved": _resolved("input"),
+    **{kind.event_types[0]: _requested(kind) for kind in REQUEST_KINDS.values()},
+    **{kind.event_types[1]: _resolved(kind) for kind in REQUEST_KINDS.values()},
     "run.started": _run_started,
     "run.completed": _run_completed,
     "control.requested": _control_requested,
     "control.completed": _control_completed,
     "context.updated": _latest("context_seq"),
-    "context.compacted": _plain,
     "session.updated": _session_updated,
-    "notice": _plain,
 }

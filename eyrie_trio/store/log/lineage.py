@@ -26,16 +26,17 @@ def owes_transcript(db: Database, session: SessionRow, through_seq: int) -> bool
     return not has_completed and not db.execute(answer, (session.key, first_turn_seq, through_seq)).get
 
 
-def give_up_branching(db: Database, session_id: str) -> bool:
-    """If this fork had yet to branch its agent's conversation, it owes a transcript instead."""
-    with db.transaction():
-        db.execute(
-            """UPDATE sessions SET provider_session_id = NULL, fork_at = NULL,
-               inherited_seq = (SELECT after_seq FROM runs WHERE id = last_run_id)
-               WHERE id = ? AND fork_at IS NOT NULL""",
-            (session_id,),
-        )
-        return db.connection.changes() > 0
+def start_afresh(db: Database, session_id: str) -> bool:
+    """From now on its agent is owed a transcript. Returns whether it was a fork that had yet to branch."""
+    is_new_fork = db.execute("SELECT fork_at NOT NULL FROM sessions WHERE id = ?", (session_id,)).get
+    db.execute(
+        """UPDATE sessions SET provider_session_id = NULL, fork_at = NULL, inherited_seq =
+           ifnull((SELECT after_seq FROM runs WHERE id = last_run_id AND status = 'running'), last_seq)
+           WHERE id = ?""",
+        (session_id,),
+    )
+    db.touch("session", session_id)
+    return bool(is_new_fork)
 
 
 def branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[str, str] | None:

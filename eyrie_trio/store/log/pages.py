@@ -10,6 +10,7 @@ import msgpack
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.framing import Packed
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
+from eyrie_trio.protocol.requests import REQUEST_KINDS
 from eyrie_trio.protocol.shapes import Event, Page, Snapshot, View
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.listing import without_absent
@@ -105,8 +106,10 @@ def snapshot(db: Database, session_id: str, limit: int | None = None) -> Snapsho
     entity: Snapshot = without_absent(
         session=sessions.get(db, session_id),
         run=run_id and runs.get(db, run_id),
-        approvals=_events_at(db, session, [item.opened_seq for item in items if item.kind == "approval"]),
-        inputs=_events_at(db, session, [item.opened_seq for item in items if item.kind == "input"]),
+        **{
+            f"{name}s": _events_at(db, session, [item.opened_seq for item in items if item.kind == name])
+            for name in REQUEST_KINDS
+        },
         page=page,
         open=_events_at(db, session, _needed_before(db, session, page["afterSeq"], unfinished)),
     )

@@ -1,6 +1,7 @@
-// The fold from events to the timeline that a UI draws. It imports nothing at run time, so a page can use it.
+// The fold from events to the timeline that a UI draws. It needs nothing of Node, so a page can use it.
 
 import type * as wire from "./protocol.js";
+import { GROUPING } from "./protocol.js";
 
 const ENVELOPE = ["type", "sessionId", "providerId", "sessionSeq", "seq", "occurredAt"] as const;
 
@@ -20,39 +21,14 @@ export type ApprovalItem = Answered<wire.ApprovalRequestedEvent, wire.ApprovalRe
 };
 export type InputItem = Answered<wire.InputRequestedEvent, wire.InputResolvedEvent> & { type: "input" };
 
-type Kinds = typeof KINDS;
 type Single<Source> = Source extends wire.Event
-  ? Kinds[Source["type"]] extends "single"
+  ? (typeof GROUPING)[Source["type"]][0] extends "single"
     ? Fields<Source> & { type: Source["type"] }
     : never
   : never;
 
 /** `openedSeq` is both an item's identity and its place. Any other event is an item by itself. */
 export type Item = MessageItem | ToolItem | ApprovalItem | InputItem | Single<wire.Event>;
-
-const KINDS = {
-  "message.delta": "message",
-  "message.completed": "message",
-  "message.retracted": "message",
-  "tool.started": "tool",
-  "tool.updated": "tool",
-  "tool.delta": "tool",
-  "tool.completed": "tool",
-  "approval.requested": "approval",
-  "approval.resolved": "approval",
-  "input.requested": "input",
-  "input.resolved": "input",
-  "message.user": "single",
-  "plan.updated": "single",
-  "run.started": "single",
-  "run.completed": "single",
-  "control.requested": "single",
-  "control.completed": "single",
-  "context.updated": "single",
-  "context.compacted": "single",
-  "session.updated": "single",
-  notice: "single",
-} as const satisfies Record<wire.Event["type"], string>;
 
 /**
  * Events in, items out. The result depends only on which events were added: not on their order, on repeats,
@@ -68,8 +44,9 @@ export class Timeline {
 
   add(events: Iterable<wire.Event>): void {
     for (const event of events) {
-      if (!Object.hasOwn(KINDS, event.type)) continue;
-      const key = `${KINDS[event.type]} ${identity(event)}`;
+      if (!Object.hasOwn(GROUPING, event.type)) continue;
+      const [kind, idField] = GROUPING[event.type];
+      const key = `${kind} ${Reflect.get(event, idField)}`;
       const rows = this.#rows.get(key) ?? new Map<number, wire.Event>();
       this.#rows.set(key, rows.set(event.sessionSeq, event));
       this.#items.delete(key);
@@ -90,17 +67,11 @@ export class Timeline {
 
 type Rows = [wire.Event, ...wire.Event[]];
 
-function identity(event: wire.Event): string | number {
-  if ("openedSeq" in event) return event.openedSeq;
-  if ("approvalId" in event) return event.approvalId;
-  return "inputId" in event ? event.inputId : event.sessionSeq;
-}
-
 /** Nothing for a retracted message, or while too little of an item has been seen to draw it. */
 function build(rows: Rows): object | undefined {
   const [first] = rows;
   const last = rows.at(-1) ?? first;
-  const kind = KINDS[first.type];
+  const [kind] = GROUPING[first.type];
   switch (kind) {
     case "message":
       if (last.type === "message.retracted") return undefined;
@@ -108,11 +79,10 @@ function build(rows: Rows): object | undefined {
     case "tool":
       if (first.type !== "tool.started" && last.type !== "tool.completed") return undefined;
       return { status: "running", ...merged(kind, rows), output: text(rows, last) };
-    case "approval":
-    case "input":
-      return first.type === `${kind}.requested` ? { status: "pending", ...merged(kind, rows) } : undefined;
     case "single":
       return merged(first.type, rows);
+    default:
+      return first.type === `${kind}.requested` ? { status: "pending", ...merged(kind, rows) } : undefined;
   }
 }
 

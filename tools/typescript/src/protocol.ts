@@ -135,6 +135,10 @@ export interface Worktree { id: string; taskId: string; repoId: string; path: st
 export interface WorktreeStatus { branch?: string; baseRef: string; ahead: number; behind: number; uncommitted: number; files: FileChange[]; truncated?: boolean }
 
 export interface Methods {
+  /** Answers an approval with `decision` or `optionId`. The first answer wins. `cancel` denies and stops the run. Options that last beyond the session are chosen only by `optionId`. */
+  "approval.respond": { params: { sessionId: string; approvalId: string; decision?: Decision; optionId?: string; message?: string }; result: Empty };
+  /** Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them. */
+  "input.respond": { params: { sessionId: string; inputId: string; answers: Record<string, string[]> }; result: Empty };
   /** Interrupts every run, stores what is buffered, stops the agents and exits. */
   "daemon.shutdown": { params: Record<string, never>; result: Empty };
   /** Lists the providers, without starting any process. */
@@ -211,10 +215,6 @@ export interface Methods {
   "queue.resume": { params: { sessionId: string }; result: Session };
   /** Runs one of the provider's `capabilities.controls`, such as `compact`, as a run of its own. */
   "control.run": { params: { sessionId: string; command: string; args?: Record<string, unknown> }; result: Run };
-  /** Answers an approval with `decision` or `optionId`. The first answer wins. `cancel` denies and stops the run. Options that last beyond the session are chosen only by `optionId`. */
-  "approval.respond": { params: { sessionId: string; approvalId: string; decision?: Decision; optionId?: string; message?: string }; result: Empty };
-  /** Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them. */
-  "input.respond": { params: { sessionId: string; inputId: string; answers: Record<string, string[]> }; result: Empty };
   /** Makes a project. Only in a `trusted` one do a repository's own hooks and MCP servers run. */
   "project.create": { params: { name: string; trusted?: boolean }; result: Project };
   /** The project as it now is. */
@@ -323,6 +323,31 @@ export type ErrorCode =
   | "daemon.crashed"
   | "internal";
 
+/** For each type of event: its kind of item, and the field that says which one. */
+export const GROUPING = {
+  "message.user": ["single", "sessionSeq"],
+  "message.delta": ["message", "openedSeq"],
+  "message.completed": ["message", "openedSeq"],
+  "message.retracted": ["message", "openedSeq"],
+  "tool.started": ["tool", "openedSeq"],
+  "tool.updated": ["tool", "openedSeq"],
+  "tool.delta": ["tool", "openedSeq"],
+  "tool.completed": ["tool", "openedSeq"],
+  "plan.updated": ["single", "sessionSeq"],
+  "approval.requested": ["approval", "approvalId"],
+  "approval.resolved": ["approval", "approvalId"],
+  "input.requested": ["input", "inputId"],
+  "input.resolved": ["input", "inputId"],
+  "run.started": ["single", "sessionSeq"],
+  "run.completed": ["single", "sessionSeq"],
+  "control.requested": ["single", "sessionSeq"],
+  "control.completed": ["single", "sessionSeq"],
+  "context.updated": ["single", "sessionSeq"],
+  "context.compacted": ["single", "sessionSeq"],
+  "session.updated": ["single", "sessionSeq"],
+  "notice": ["single", "sessionSeq"],
+} as const;
+
 /** @internal */
 export const LIMITS = {
   frameBytes: 33554432,
@@ -331,6 +356,7 @@ export const LIMITS = {
   agentLineBytes: 67108864,
   agentLineValues: 1000000,
   openItems: 1000,
+  waitingEvents: 1000,
   heldReads: 16,
   agentInputBytes: 268435456,
   previewBytes: 262144,

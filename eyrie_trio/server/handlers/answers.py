@@ -1,0 +1,117 @@
+"""Answering an agent's requests. The first answer to be committed wins, and only it reaches the agent.
+
+It is handed over straight after its commit, so it is logged before anything that it causes.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import conflict, invalid, not_found
+from eyrie_trio.protocol.events import ApprovalResolved, InputResolved
+from eyrie_trio.protocol.methods.answers import ApprovalMethods, InputMethods
+from eyrie_trio.protocol.requests import ApprovalAnswer
+from eyrie_trio.server.handlers.table import handles
+from eyrie_trio.server.request import Request
+from eyrie_trio.sessions.state import Life
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log import pages
+from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.items import item_key
+from eyrie_trio.store.log.masking import REDACTED
+from eyrie_trio.store.log.tail import OpenRun
+
+
+@handles(ApprovalMethods.respond)
+async def _approve(
+    request: Request,
+    session_id: str,
+    approval_id: str,
+    decision: shapes.Decision | None = None,
+    option_id: str | None = None,
+    message: str | None = None,
+) -> shapes.Empty:
+    def resolve(log: Log) -> tuple[OpenRun | None, ApprovalAnswer]:
+        answer = _chosen(_pending(log, "approval", approval_id)["options"], decision, option_id)
+        # Cancelling what background work asks must not stop a turn that happens to be open.
+        items = log.tail.items
+        is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])
+        log.append([ApprovalResolved(approval_id, "resolved", answer.decision, answer.option_id)])
+        return (log.run if is_the_runs_own else None), answer._replace(message=message)
+
+    async with request.manager.get_or_start(session_id) as live:
+        run, answer = await live.inbox.submit(
+            resolve, lambda done: live.provider.answer(approval_id, done[1])
+        )
+        if answer.decision != "cancel" or live.state.life is not Life.OPEN:
+            return {}
+        run = await live.interrupt(lambda log: run if log.run == run else None)
+    await live.until_ended(run)
+    return {}
+
+
+@handles(InputMethods.respond)
+async def _answer(
+    request: Request, session_id: str, input_id: str, answers: Mapping[str, Sequence[str]]
+) -> shapes.Empty:
+    def resolve(log: Log) -> list[str]:
+        questions = {question["id"]: question for question in _pending(log, "input", input_id)["questions"]}
+        _check_answers(questions, answers)
+        logged = {
+            name: [REDACTED if questions[name]["secret"] else value for value in values]
+            for name, values in answers.items()
+        }
+        log.append([InputResolved(input_id, "resolved", logged)])
+        return [value for name in answers if questions[name]["secret"] for value in answers[name]]
+
+    def deliver(secrets: list[str]) -> None:
+        if secrets:
+            live.memory.secrets.update(secret for secret in secrets if secret.strip())
+            live.provider.capture.stop()
+        live.provider.answer(input_id, answers)
+
+    async with request.manager.get_or_start(session_id) as live:
+        await live.inbox.submit(resolve, deliver)
+    return {}
+
+
+def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:
+    session = sessions.require(log.db, log.tail.session_id)
+    key = item_key(kind, request_id)
+    if item := log.tail.items.get(key):
+        return pages.event_at(log.db, session, item.opened_seq)
+    if log.tail.last_ending(key):
+        raise conflict(f"The {kind} {request_id!r} has already been answered or cancelled.")
+    raise not_found(kind, request_id)
+
+
+def _chosen(
+    options: list[shapes.ApprovalOption], decision: shapes.Decision | None, option_id: str | None
+) -> ApprovalAnswer:
+    if option_id is not None:
+        chosen = next((option for option in options if option["id"] == option_id), None)
+        if chosen is None:
+            raise invalid("optionId", f"must be one of {', '.join(option['id'] for option in options)}")
+        if decision not in (None, chosen["decision"]):
+            raise invalid("decision", f"contradicts that option, whose decision is {chosen['decision']}")
+        return ApprovalAnswer(chosen["decision"], option_id)
+    if decision is None:
+        raise invalid("decision", "or optionId is required")
+    # An option that also changes the mode is the choice only where there is no plainer one.
+    fitting = [option for option in options if option["decision"] == decision]
+    fitting.sort(key=lambda option: "mode" in option)
+    if not fitting and decision not in ("deny", "cancel"):
+        offered = ", ".join(dict.fromkeys(option["decision"] for option in options))
+        raise invalid("decision", f"is not offered for this approval, which takes {offered}")
+    return ApprovalAnswer(decision, fitting[0]["id"] if fitting else None)
+
+
+def _check_answers(questions: Mapping[str, shapes.Question], answers: Mapping[str, Sequence[str]]) -> None:
+    """No message quotes an answer, which may be secret."""
+    for name, values in answers.items():
+        if name not in questions:
+            raise invalid(f"answers.{name}", f"is not one of the questions: {', '.join(questions)}")
+        if len(values) > 1 and not questions[name]["multiple"]:
+            raise invalid(f"answers.{name}", "takes one answer")
+        option_ids = [option["id"] for option in questions[name]["options"]]
+        if not questions[name]["freeText"] and not set(values) <= set(option_ids):
+            raise invalid(f"answers.{name}", f"must be among {', '.join(option_ids)}")

@@ -1,0 +1,98 @@
+"""Carrying out the session's orders on one running agent."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.protocol.options import OPTIONS, AgentOptions
+from eyrie_trio.providers.contract import Agent, Launch, give_answer
+from eyrie_trio.sessions import prompts
+from eyrie_trio.sessions.services import Services
+from eyrie_trio.sessions.state import Configure, Interrupt, Steer
+from eyrie_trio.sessions.transcript import transcript_for
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log.append import Claim, Outcome
+
+_CHANGED_TOO_LATE: Final = (
+    "The session changed while its agent was starting. That applies from the next turn."
+)
+
+
+class RunningAgent:
+    def __init__(
+        self,
+        services: Services,
+        session_id: str,
+        agent: Agent,
+        launch: Launch,
+        send: Callable[[Sequence[Body]], Awaitable[None]],
+    ) -> None:
+        self.agent = agent
+        self.given_run_id = ""  # The latest.
+        self._services = services
+        self._session_id = session_id
+        self._launch = launch
+        self._send = send
+        self._options: AgentOptions | None = launch.options  # The agent's, as far as is known.
+
+    def follow(self, outcome: Outcome) -> None:
+        if outcome.has_changed_options:
+            self._options = None
+        for request_id, refusal in outcome.unanswerable:  # It must never wait for what no client can give.
+            give_answer(self.agent, request_id, refusal)
+
+    async def carry_out(self, order: Steer | Interrupt | Configure) -> None:
+        try:
+            match order:
+                case Steer(run_id, prompt):
+                    await self.agent.steer(
+                        run_id, prompts.for_agent(self._services, self._session_id, prompt)
+                    )
+                case Interrupt(run_id):
+                    await self.agent.interrupt(run_id)
+                case Configure():
+                    await self._configure(self._wanted().options)
+        except EyrieError as error:
+            await self._send([Notice("warning", error.code, error.message)])
+
+    async def can_take(self, claim: Claim) -> bool:
+        """Whether this process can serve the session as now set up. If not, the next one reports why."""
+        try:
+            wanted, launch = self._wanted(), self._launch
+            if (wanted.program, wanted.cwd, wanted.trusted) != (launch.program, launch.cwd, launch.trusted):
+                return False
+            if not all(OPTIONS[name].rule.is_live for name in wanted.options.differences(launch.options)):
+                return False
+            was_started_for_it = not self.given_run_id and wanted.options == launch.options
+            return await self._configure(wanted.options) or was_started_for_it
+        except EyrieError:
+            return False
+
+    async def begin(self, claim: Claim, *, is_fit: bool) -> None:
+        run_id = self.given_run_id = claim.run_id
+        try:
+            if not is_fit:
+                await self._send([Notice("warning", "options.late", _CHANGED_TOO_LATE)])
+            if isinstance(claim.work, UserPrompt):
+                prompt = prompts.for_agent(self._services, self._session_id, claim.work)
+                if owed := transcript_for(self._services.db, self._session_id, run_id):
+                    transcript, notice = owed
+                    prompt = [transcript, *prompt]
+                    await self._send([notice])
+                await self.agent.prompt(run_id, prompt)
+            else:
+                await self.agent.control(run_id, claim.work.command, claim.work.args or {})
+        except EyrieError as error:
+            await self._send([RunCompleted("failed", error=error.to_wire(), run_id=run_id)])
+
+    def _wanted(self) -> Launch:
+        return self._services.catalog.launch_for(self._session_id, self._launch.environment)[1]
+
+    async def _configure(self, wanted: AgentOptions) -> bool:
+        if wanted != self._options:
+            self._options = None
+            if not await self.agent.configure(wanted):
+                return False
+            self._options = wanted
+        return True

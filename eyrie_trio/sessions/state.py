@@ -1,0 +1,252 @@
+"""Every state of a live session, and every move between them. Nothing here waits, or does I/O.
+
+A session is four small machines: its own life, its run, its background work and its agent's process. An input
+goes to all four. A machine with no move for it stays as it is, which is how an input that lost a race is
+dropped. The moves' actions are carried out by the provider task.
+"""
+
+from collections import deque
+from enum import Enum, auto
+from typing import Any, Final, NamedTuple
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import BACKGROUND
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log.append import Claim, Outcome
+from eyrie_trio.store.log.tail import OpenRun
+
+
+class Life(Enum):
+    OPEN = auto()
+    STOPPING = auto()  # Its run is being interrupted. It takes no new request, and starts no queued prompt.
+    CLOSING = auto()  # Its agent is stopped, no other starts, and the channels drain.
+    FAILED = auto()  # The same, but the disk has refused a batch, and what follows is held in memory.
+    HOLDING = auto()  # The nursery has ended, and what was held has still to be written.
+    ENDED = auto()
+
+
+class Run(Enum):
+    """The turn or control run. A background run is not one of these: see `Background`."""
+
+    SEALED = auto()  # None is open.
+    CLAIMED = auto()  # It is in the store. The hooks that come before any process are awaited.
+    PREPARING = auto()  # The other hooks are awaited while the agent starts.
+    PREPARED = auto()  # It waits for the agent.
+    RUNNING = auto()  # The agent has it.
+    INTERRUPTING = auto()  # The agent must end it in time, or is stopped.
+    FINISHING = auto()  # Its ending is known. Its hooks are awaited, and then the ending is written.
+    IN_DAEMON = auto()  # The daemon carries it out itself, and it cannot be cut short.
+
+
+class Background(Enum):
+    NONE = auto()
+    WORKING = auto()
+    INTERRUPTING = auto()  # A turn that takes over is kept back, or it would be stopped with a deaf agent.
+
+
+class Process(Enum):
+    ABSENT = auto()
+    STARTING = auto()
+    READY = auto()
+    STOPPING = auto()  # It is on its way out, and what it last said is on its way to the log.
+
+
+class Input(Enum):
+    STOP = auto()
+    CLOSE = auto()
+    FAIL = auto()
+    DRAINED = auto()
+    HELD_WRITTEN = auto()
+    CLAIM = auto()
+    CLAIM_FOR_DAEMON = auto()
+    CLEARED = auto()
+    PREPARED = auto()
+    GIVE = auto()
+    INTERRUPT = auto()
+    END = auto()
+    SEAL = auto()
+    BACKGROUND_SEEN = auto()
+    INTERRUPT_BACKGROUND = auto()
+    BACKGROUND_GONE = auto()
+    START_AGENT = auto()
+    AGENT_READY = auto()
+    STOP_AGENT = auto()
+    AGENT_GONE = auto()
+
+
+class Action(Enum):
+    PREPARE = auto()
+    STOP_PREPARING = auto()
+    CARRY_OUT_JOB = auto()
+    SET_DEADLINE = auto()
+    CLEAR_DEADLINE = auto()
+    STOP_AGENT = auto()
+
+
+Phase = Life | Run | Background | Process
+Move = tuple[Phase, Action | None]
+
+_ENDING_EARLY: Final[dict[Input, Move]] = {
+    Input.END: (Run.FINISHING, Action.STOP_PREPARING),
+    Input.SEAL: (Run.SEALED, Action.STOP_PREPARING),
+}
+_STOPPING_AGENT: Final[dict[Input, Move]] = dict.fromkeys(
+    (Input.STOP_AGENT, Input.CLOSE, Input.FAIL), (Process.STOPPING, Action.STOP_AGENT)
+)
+
+MOVES: Final[dict[Phase, dict[Input, Move]]] = {
+    Life.OPEN: {
+        Input.STOP: (Life.STOPPING, None),
+        Input.CLOSE: (Life.CLOSING, None),
+        Input.FAIL: (Life.FAILED, None),
+    },
+    Life.STOPPING: {Input.CLOSE: (Life.CLOSING, None), Input.FAIL: (Life.FAILED, None)},
+    Life.CLOSING: {Input.FAIL: (Life.FAILED, None), Input.DRAINED: (Life.ENDED, None)},
+    Life.FAILED: {Input.DRAINED: (Life.HOLDING, None)},
+    Life.HOLDING: {Input.HELD_WRITTEN: (Life.ENDED, None)},
+    Life.ENDED: {},
+    Run.SEALED: {
+        Input.CLAIM: (Run.CLAIMED, Action.PREPARE),
+        Input.CLAIM_FOR_DAEMON: (Run.IN_DAEMON, Action.CARRY_OUT_JOB),
+    },
+    Run.CLAIMED: {Input.CLEARED: (Run.PREPARING, None), **_ENDING_EARLY},
+    Run.PREPARING: {Input.PREPARED: (Run.PREPARED, None), **_ENDING_EARLY},
+    Run.PREPARED: {
+        Input.GIVE: (Run.RUNNING, None),
+        Input.END: (Run.FINISHING, None),
+        Input.SEAL: (Run.SEALED, None),
+    },
+    Run.RUNNING: {
+        Input.INTERRUPT: (Run.INTERRUPTING, Action.SET_DEADLINE),
+        Input.END: (Run.FINISHING, None),
+        Input.SEAL: (Run.SEALED, None),
+    },
+    Run.INTERRUPTING: {
+        Input.END: (Run.FINISHING, Action.CLEAR_DEADLINE),
+        Input.SEAL: (Run.SEALED, Action.CLEAR_DEADLINE),
+    },
+    Run.FINISHING: {Input.SEAL: (Run.SEALED, None)},
+    Run.IN_DAEMON: {Input.SEAL: (Run.SEALED, None)},
+    Background.NONE: {Input.BACKGROUND_SEEN: (Background.WORKING, None)},
+    Background.WORKING: {
+        Input.INTERRUPT_BACKGROUND: (Background.INTERRUPTING, Action.SET_DEADLINE),
+        Input.BACKGROUND_GONE: (Background.NONE, None),
+    },
+    Background.INTERRUPTING: {Input.BACKGROUND_GONE: (Background.NONE, Action.CLEAR_DEADLINE)},
+    Process.ABSENT: {Input.START_AGENT: (Process.STARTING, None)},
+    Process.STARTING: {Input.AGENT_READY: (Process.READY, None), **_STOPPING_AGENT},
+    Process.READY: _STOPPING_AGENT,
+    Process.STOPPING: {Input.AGENT_GONE: (Process.ABSENT, None)},
+}
+
+
+# Orders: what the agent is told, one at a time and in the order of their commits.
+
+
+class Begin(NamedTuple):
+    claim: Claim
+
+
+class Steer(NamedTuple):
+    run_id: str
+    prompt: UserPrompt
+
+
+class Interrupt(NamedTuple):
+    run_id: str  # Or `BACKGROUND`.
+
+
+class Configure(NamedTuple):
+    pass
+
+
+Order = Begin | Steer | Interrupt | Configure
+
+
+class SessionState:
+    def __init__(self) -> None:
+        self.life = Life.OPEN
+        self.run = Run.SEALED
+        self.background = Background.NONE
+        self.process = Process.ABSENT
+        self.open_run: OpenRun | None = None  # As last committed. It may be a background run.
+        self.claim: Claim | None = None  # That of the run, unless it is sealed.
+        self.interrupted_run_id: str | None = None
+        self.failure: EyrieError | None = None
+        self.commands = 0  # Those on their way to the writer.
+        self._orders: deque[Order] = deque()
+
+    def apply(self, *inputs: Input) -> list[Action]:
+        actions = []
+        for each in inputs:
+            for machine in ("life", "run", "background", "process"):
+                phase: Any = getattr(self, machine)
+                phase, action = MOVES[phase].get(each, (phase, None))
+                setattr(self, machine, phase)
+                actions += [action] if action else []
+        return actions
+
+    def follow(self, outcome: Outcome) -> list[Action]:
+        """The moves that a commit makes."""
+        actions = self.apply(Input.BACKGROUND_SEEN if outcome.has_background_work else Input.BACKGROUND_GONE)
+        if outcome.run != self.open_run:
+            if self.is_waiting_for_agent:  # It was withdrawn, and so are the messages that steer it.
+                self._orders = deque(order for order in self._orders if not self._must_wait(order))
+            self.open_run, self.claim = outcome.run, outcome.claim
+            actions += self.apply(Input.SEAL)
+            if self.claim:
+                actions += self.apply(Input.CLAIM_FOR_DAEMON if self.claim.job else Input.CLAIM)
+        return actions
+
+    def interrupt(self, run: OpenRun) -> list[Action]:
+        """The run stays open until its agent has ended it, or has been stopped for not doing so."""
+        self.interrupted_run_id = run.id
+        is_background = run.kind == "background"
+        actions = self.apply(Input.INTERRUPT_BACKGROUND if is_background else Input.INTERRUPT)
+        if actions:
+            self.order(Interrupt(BACKGROUND if is_background else run.id))
+        return actions
+
+    def order(self, order: Order) -> None:
+        self._orders.append(order)
+
+    def take_order(self) -> Order | None:
+        """A `Begin` is given again and again, until the run has moved on."""
+        if order := [order for order in self._orders if not self._must_wait(order)][:1]:
+            self._orders.remove(order[0])
+            return order[0]
+        may_begin = self.run is Run.PREPARED and self.background is not Background.INTERRUPTING
+        return Begin(self.claim) if may_begin and self.claim else None
+
+    def drop_orders(self) -> None:
+        """Those for a process that has gone. The next is started as the session is set up by then."""
+        self._orders = deque(filter(self._must_wait, self._orders))
+
+    def _must_wait(self, order: Order) -> bool:
+        return isinstance(order, Steer) and self.is_waiting_for_agent and self.is_claimed(order.run_id)
+
+    def is_claimed(self, run_id: str) -> bool:
+        return self.claim is not None and self.claim.run_id == run_id
+
+    @property
+    def is_waiting_for_agent(self) -> bool:
+        return self.run in (Run.CLAIMED, Run.PREPARING, Run.PREPARED)
+
+    @property
+    def is_with_agent(self) -> bool:
+        return self.run in (Run.RUNNING, Run.INTERRUPTING)
+
+    @property
+    def wants_agent(self) -> bool:
+        return self.life in (Life.OPEN, Life.STOPPING) and self.run in (Run.PREPARING, Run.PREPARED)
+
+    @property
+    def is_needed(self) -> bool:
+        """With no agent, the nursery stays only for these."""
+        is_at_work = self.life in (Life.OPEN, Life.STOPPING) and self.run is not Run.SEALED
+        return is_at_work or self.commands > 0
+
+    @property
+    def is_idle(self) -> bool:
+        """Its agent could be stopped, and nothing would be lost."""
+        return self.process is Process.READY and self.open_run is None
