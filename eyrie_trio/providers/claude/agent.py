@@ -191,7 +191,8 @@ class ClaudeAgent(Agent):
         self._translator.requests.answer_input(input_id, answers)
 
     def options(self) -> shapes.SessionOptions:
-        return self.info.options
+        commands = self._translator.commands
+        return self.info.options if commands is None else {**self.info.options, "commands": commands}
 
     def _own_model(self) -> str | None:
         """The one that the user has chosen outside this session, which `default` would pass over."""

@@ -34,10 +34,14 @@ def info_from(reply: dict[str, Any], declared: ProviderInfo) -> ProviderInfo:
     options = shapes.SessionOptions(
         models=[_model(model) for model in reply.get("models", ())] or declared.options["models"],
         sessionConfig=declared.options["sessionConfig"],
-        commands=[_command(command) for command in reply.get("commands", ())],
+        commands=commands_in(reply),
     )
     auth = _auth(reply["account"]) if "account" in reply else declared.auth
     return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"))
+
+
+def commands_in(listing: dict[str, Any]) -> list[shapes.SlashCommand]:
+    return [_command(command) for command in listing.get("commands", ())]
 
 
 def aliases_in(reply: dict[str, Any]) -> dict[str, str]:

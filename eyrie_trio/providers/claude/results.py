@@ -7,7 +7,11 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
 from eyrie_trio.providers.claude.info import LOGIN_HINT
 
-_STOP_REASONS: Final[dict[str, shapes.StopReason]] = {"max_tokens": "maxTokens", "refusal": "refusal"}
+_STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
+    "max_tokens": "maxTokens",
+    "model_context_window_exceeded": "maxTokens",
+    "refusal": "refusal",
+}
 _ERROR_CODES: Final[dict[str, str]] = {
     "authentication_failed": "provider.unauthenticated",
     "cloud_credential_error": "provider.unauthenticated",
@@ -16,6 +20,7 @@ _ERROR_CODES: Final[dict[str, str]] = {
     "rate_limit": "provider.rateLimited",
     "429": "provider.rateLimited",
 }
+_OVERFLOWS: Final = ("prompt_too_long", "blocking_limit")
 _INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -35,7 +40,8 @@ def ending(result: dict[str, Any], api_error: str | None) -> RunCompleted:
     message = failure_text(result)
     if code == "provider.unauthenticated":
         message += f"\n{LOGIN_HINT}"
-    return RunCompleted("failed", error=shapes.ErrorInfo(code=code, message=message))
+    error = shapes.ErrorInfo(code=code, message=message)
+    return RunCompleted("failed", "maxTokens" if result.get("terminal_reason") in _OVERFLOWS else None, error)
 
 
 def failure_text(result: dict[str, Any]) -> str:

@@ -24,6 +24,7 @@ from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.control import Control, Send
 from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.forked import ForkedCommand
+from eyrie_trio.providers.claude.info import commands_in
 from eyrie_trio.providers.claude.modes import Modes
 from eyrie_trio.providers.claude.notices import NOTICES, StartupFailures
 from eyrie_trio.providers.claude.requests import Requests
@@ -47,6 +48,7 @@ class Translator:
         self.spending = results.Spending()
         self.context = results.ContextFill()
         self.failures = StartupFailures()
+        self.commands: list[shapes.SlashCommand] | None = None  # Once they have changed.
         self.refusal_to_start: dict[str, Any] | None = None
         self._content = Content(cwd)
         self._stream = Stream()
@@ -63,6 +65,7 @@ class Translator:
             **dict.fromkeys(TASK_LINES, self._task),
             "assistant": self._assistant,
             "command_lifecycle": self._lifecycle,
+            "commands_changed": self._commands_changed,
             "compact_boundary": self._compacted,
             "control_cancel_request": lambda line: self.requests.withdraw(line["request_id"]),
             "control_request": self._request,
@@ -186,6 +189,10 @@ class Translator:
             self._session_id, self._checkpoint = line["session_id"], None
             news.append(SessionUpdated(provider_session_id=self._session_id))
         return news + self.failures.in_init(line)
+
+    def _commands_changed(self, line: dict[str, Any]) -> list[Body]:
+        self.commands = commands_in(line)
+        return [SessionUpdated(options_changed=True)]
 
     def _state(self, line: dict[str, Any]) -> list[Body]:
         self._is_idle = line["state"] == "idle"

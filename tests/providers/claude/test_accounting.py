@@ -25,11 +25,10 @@ IGNORED_LINES = {
     "tool_progress": "The time that a call has taken, which a client can count.",
     "tool_use_summary": "A caption for calls that are each logged.",
     "worker_shutting_down": "Only sessions hosted in the cloud send it. A process's end is seen directly.",
-    "commands_changed": "",
 }
 REFUSED_REQUESTS = {
     "request_user_dialog": "Sent only to a host that names the dialogs it can draw, and we name none.",
-    "mcp_message": "",
+    "mcp_message": "Sent only to a host that has declared tools of its own.",
 }
 IGNORED_STREAM_EVENTS = {
     "content_block_stop": "The block's `assistant` line has come before it.",
@@ -65,10 +64,8 @@ class Types:
         if not path.exists():
             pytest.skip("the pinned SDK is not installed: run tools/install-agents")
         source = re.sub(r"/\*\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
-        found = re.findall(
-            r"^(?:export |declare )+(?:type|interface) (\w+)(.*(?:\n[ }].*|\n$)*)", source, re.M
-        )
-        self._declarations = dict(found)
+        declaration = r"^(?:export |declare )+(?:type|interface) (\w+)(.*(?:\n[ }].*|\n$)*)"
+        self._declarations = dict(re.findall(declaration, source, re.MULTILINE))
 
     def kinds(self, name):
         """The `type` of each member of a union; or its `subtype`, if it is a `system` line or a request."""

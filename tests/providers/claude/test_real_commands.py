@@ -86,7 +86,10 @@ def test_a_failed_hook_a_failed_server_and_a_refusal_are_each_told(session, sand
     put(sandbox.home / ".claude.json", {"mcpServers": {"own": {"command": "/bin/false"}}})
     events = session.turn(sandbox.script(*[[Say("Well"), Refuse("That is dangerous.")]] * 3))
     assert "no luck" in notices(events, "hook.failed")[0]
-    assert any("That is dangerous." in notice["text"] for notice in of_type(events, "notice"))
+    assert events[-1]["stopReason"] == "refusal"
+    assert "That is dangerous." in notices(events, "model.fallback")[0]
+    assert "That is dangerous." in notices(events, "provider.message")
+    assert session.call("session.get")["model"] == sandbox.requests()[-1].model != sandbox.requests()[0].model
     heard(sandbox, session)
     (failure,) = notices(session.live, "mcp.failed")
     assert "own" in failure
