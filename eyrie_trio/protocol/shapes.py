@@ -205,11 +205,12 @@ class SessionOptions(TypedDict):
 
 
 class ProviderConfig(TypedDict):
-    """How to start an agent. `env` is never sent back."""
+    """How to start an agent. `env` is never sent back: replies have `envNames`, which requests ignore."""
 
     executablePath: NotRequired[str]
     args: NotRequired[list[str]]
     env: NotRequired[dict[str, str]]
+    envNames: NotRequired[list[str]]
 
 
 class Provider(SessionOptions):

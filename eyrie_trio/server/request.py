@@ -45,4 +45,4 @@ class Request:
         self.workspace = parts.workspace
         self.services = parts.manager.services
         self.db: Database = self.services.db
-        self.catalog: Catalog = self.services.catalog
+        self.catalog: Catalog = self.services.catalog.for_client(caller.environment)

@@ -1,5 +1,6 @@
 """The providers that this home knows: built-in and added, how each is started, and what each offers."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -55,8 +56,16 @@ class Catalog:
         self._home = home
         self._check_directory = check_directory
         self._probes = trio.CapacityLimiter(PROBES_MAX)
-        self._infos: dict[tuple[str, str, bool], ProviderInfo] = {}  # By provider, directory and trust.
+        self._infos: dict[tuple[str, str, bool, int], ProviderInfo] = {}
+        """By provider, directory, trust and a hash of the environment."""
+        self._environment: Mapping[str, str] | None = None
         self._offered: dict[str, shapes.SessionOptions] = {}
+
+    def for_client(self, environment: Mapping[str, str] | None) -> "Catalog":
+        """The same catalog, which looks for programs and asks them with that client's environment."""
+        view = copy.copy(self)
+        view._environment = environment
+        return view
 
     def entry(self, provider_id: str) -> CatalogEntry:
         row = providers.stored(self._db).get(provider_id)
@@ -98,7 +107,7 @@ class Catalog:
     async def ask(
         self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False
     ) -> ProviderInfo:
-        key = (provider_id, cwd, trusted)
+        key = (provider_id, cwd, trusted, hash(frozenset((self._environment or {}).items())))
         if not refresh and key in self._infos:
             return self._infos[key]
         async with self._probes:
@@ -106,7 +115,14 @@ class Catalog:
                 return self._infos[key]
             entry = self.entry(provider_id)
             self._infos.pop(key, None)
-            launch = Launch(provider_id, entry.program, cwd, ProcessLedger(self._db), trusted=trusted)
+            launch = Launch(
+                provider_id,
+                entry.program,
+                cwd,
+                ProcessLedger(self._db),
+                trusted=trusted,
+                environment=self._environment,
+            )
             info = await entry.dialect.probe(launch)
             if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
                 return info
@@ -182,12 +198,20 @@ class Catalog:
         name: str | None = None,
         config: shapes.ProviderConfig | None = None,
         clear: Sequence[str] | None = None,
+        set_env: Mapping[str, str] | None = None,
+        unset_env: Sequence[str] | None = None,
     ) -> shapes.Provider:
         row, clear = self.entry(provider_id).row, clear or ()
         cleared = row.config.keys() if "config" in clear else clear
         kept: Any = {key: value for key, value in row.config.items() if key not in cleared}
         name = name or (None if "name" in clear else row.name)
-        return self._save(row._replace(name=name, config=kept | (config or {})))
+        changed = kept | (config or {})
+        if set_env or unset_env:
+            env = {
+                key: value for key, value in changed.get("env", {}).items() if key not in (unset_env or ())
+            }
+            changed["env"] = {**env, **(set_env or {})}
+        return self._save(row._replace(name=name, config=changed))
 
     def remove(self, provider_id: str) -> shapes.Provider:
         provider = self._describe(provider_id)
@@ -198,6 +222,7 @@ class Catalog:
         return provider
 
     def _save(self, row: ProviderRow) -> shapes.Provider:
+        row.config.pop("envNames", None)  # A client may write back what it has read.
         _check_startable(row.config)
         if not CatalogEntry(row, self._dialects[row.kind]).program.executable:
             raise invalid("config.executablePath", f"is required for a provider of kind {row.kind}")
@@ -207,13 +232,15 @@ class Catalog:
 
     def _forget_infos(self, provider_id: str) -> None:
         self._offered.pop(provider_id, None)
-        self._infos = {key: info for key, info in self._infos.items() if key[0] != provider_id}
+        for key in [key for key in self._infos if key[0] == provider_id]:
+            del self._infos[key]
 
     def _describe(self, provider_id: str, info: ProviderInfo | None = None) -> shapes.Provider:
         entry = self.entry(provider_id)
         info = info or self.known_info(provider_id)
         try:
-            path, problem = programs.locate(entry.program, programs.environment_for(entry.program)), None
+            env = programs.environment_for(entry.program, self._environment)
+            path, problem = programs.locate(entry.program, env), None
         except EyrieError as error:
             path, problem = None, error.to_wire()["message"]
         provider: shapes.Provider = without_absent(
@@ -224,7 +251,7 @@ class Catalog:
             available=path is not None,
             auth=info.auth,
             capabilities=info.capabilities,
-            config={key: value for key, value in entry.row.config.items() if key != "env"},
+            config=_shown(entry.row.config),
             path=path,
             version=info.version,
             minimumVersion=entry.program.minimum_version,
@@ -232,6 +259,13 @@ class Catalog:
             **info.options,
         )
         return provider
+
+
+def _shown(config: shapes.ProviderConfig) -> shapes.ProviderConfig:
+    shown = config.copy()
+    if env := shown.pop("env", None):
+        shown["envNames"] = sorted(env)
+    return shown
 
 
 def _check_startable(config: shapes.ProviderConfig) -> None:

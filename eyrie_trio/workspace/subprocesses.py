@@ -77,7 +77,7 @@ async def run_to_exit(
     ledger: ProcessLedger | None = None,
 ) -> int:
     """Returns its exit code. With a `ledger`, the next daemon stops it should this one die."""
-    tree = host.ProcessTree(new_id())
+    tree = host.ProcessTree(host.new_tag(new_id()) if ledger else new_id())
     await trio.lowlevel.checkpoint_if_cancelled()
     if ledger:
         ledger.announce(tree.tag)

@@ -35,11 +35,24 @@ async def test_an_added_provider_keeps_its_environment_to_itself(eyrie_kit):
     providers = eyrie_kit.client.provider
     await providers.add("mine", kind="scripted", config={"env": {"KEY": "secret"}})
     updated = await providers.update("mine", config={"executablePath": "/no/such/agent"})
-    assert (updated["available"], updated["config"]) == (False, {"executablePath": "/no/such/agent"})
+    assert not updated["available"]
+    assert updated["config"] == {"executablePath": "/no/such/agent", "envNames": ["KEY"]}
     assert (await providers.update("mine", clear=["executablePath"]))["available"]
 
     await eyrie_kit.turn(await eyrie_kit.client.session.create("mine", cwd=str(eyrie_kit.cwd)))
     assert rig_of(eyrie_kit).provider.agents[0].launch.program.env == {"KEY": "secret"}
+
+
+async def test_single_variables_change_without_the_others(eyrie_kit):
+    providers = eyrie_kit.client.provider
+    added = await providers.add("mine", kind="scripted", config={"env": {"KEY": "secret", "OLD": "1"}})
+    updated = await providers.update("mine", config=added["config"], set_env={"PORT": "1"}, unset_env=["OLD"])
+    assert updated["config"] == {"envNames": ["KEY", "PORT"]}
+    with refused("validation.failed"):
+        await providers.update("mine", set_env={"A=B": "c"})
+
+    await eyrie_kit.turn(await eyrie_kit.client.session.create("mine", cwd=str(eyrie_kit.cwd)))
+    assert rig_of(eyrie_kit).provider.agents[0].launch.program.env == {"KEY": "secret", "PORT": "1"}
 
 
 async def test_providers_are_paged_and_only_added_ones_can_be_removed(eyrie_kit):

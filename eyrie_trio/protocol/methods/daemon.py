@@ -42,8 +42,13 @@ class ProviderMethods(Namespace, prefix="provider."):
         name: Name | None = None,
         config: shapes.ProviderConfig | None = None,
         clear: Sequence[Literal["name", "config", "executablePath", "args", "env"]] | None = None,
+        set_env: dict[str, str] | None = None,
+        unset_env: Sequence[str] | None = None,
     ) -> Provider:
-        """Changes a provider. `config` merges by key, and applies from each session's next turn."""
+        """Changes a provider. `config` merges by key, and applies from each session's next turn.
+
+        `config.env` replaces every variable. `unsetEnv` and then `setEnv` change only those that they name.
+        """
 
     async def remove(self, provider_id: Id) -> Provider:
         """Removes a provider that was added. Its sessions stay readable."""

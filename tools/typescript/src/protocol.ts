@@ -73,8 +73,8 @@ export interface PlanUpdatedEvent extends Envelope { type: "plan.updated"; steps
 export interface Project { id: string; name: string; trusted: boolean; repoIds: string[]; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 /** `path` is where its program was found; `problem` is why it is missing, too old or did not answer. */
 export interface Provider { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[]; id: string; kind: string; name: string; builtin: boolean; available: boolean; auth: Auth; capabilities: Capabilities; config: ProviderConfig; path?: string; version?: string; minimumVersion?: string; problem?: string }
-/** How to start an agent. `env` is never sent back. */
-export interface ProviderConfig { executablePath?: string; args?: string[]; env?: Record<string, string> }
+/** How to start an agent. `env` is never sent back: replies have `envNames`, which requests ignore. */
+export interface ProviderConfig { executablePath?: string; args?: string[]; env?: Record<string, string>; envNames?: string[] }
 export interface Question { id: string; header?: string; text: string; options: QuestionOption[]; multiple: boolean; freeText: boolean; secret: boolean }
 export interface QuestionOption { id: string; label: string; description?: string }
 export interface Queue { held: boolean; items: QueuedPrompt[] }
@@ -147,8 +147,8 @@ export interface Methods {
   "provider.get": { params: { providerId: string; cwd?: string; refresh?: boolean }; result: Provider };
   /** Adds a provider. For any ACP agent, `kind` is `acp` and `config` says how to start it. */
   "provider.add": { params: { providerId: string; kind: string; name?: string; config?: ProviderConfig }; result: Provider };
-  /** Changes a provider. `config` merges by key, and applies from each session's next turn. */
-  "provider.update": { params: { providerId: string; name?: string; config?: ProviderConfig; clear?: ("name" | "config" | "executablePath" | "args" | "env")[] }; result: Provider };
+  /** Changes a provider. `config` merges by key, and applies from each session's next turn. `config.env` replaces every variable. `unsetEnv` and then `setEnv` change only those that they name. */
+  "provider.update": { params: { providerId: string; name?: string; config?: ProviderConfig; clear?: ("name" | "config" | "executablePath" | "args" | "env")[]; setEnv?: Record<string, string>; unsetEnv?: string[] }; result: Provider };
   /** Removes a provider that was added. Its sessions stay readable. */
   "provider.remove": { params: { providerId: string }; result: Provider };
   /** Ends a subscription. No notification of it follows the reply. */

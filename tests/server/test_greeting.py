@@ -1,0 +1,63 @@
+"""Whose environment an agent gets from a shared daemon."""
+
+import os
+import socket
+
+import msgpack
+import pytest
+
+from tests.support.daemon import Daemon, frame
+from tests.support.mock_model import Run, Say
+
+
+def test_an_agent_gets_its_own_clients_environment_which_is_never_stored(shared_home):
+    shared_home.relay(FLAVOUR="first", ONLY_FIRST="1").call("initialize")
+    second = shared_home.relay(FLAVOUR="second-flavour", NOT_TEXT=os.fsdecode(b"\xff"), CLAUDECODE="1")
+    second.session("demo", shared_home.work).turn("hello")
+
+    [agent] = shared_home.daemons()[0].children()
+    assert (agent.environ()["FLAVOUR"], os.fsencode(agent.environ()["NOT_TEXT"])) == (
+        "second-flavour",
+        b"\xff",
+    )
+    assert not agent.environ().keys() & {"ONLY_FIRST", "CLAUDECODE"}
+    for file in shared_home.path.rglob("*"):
+        assert not (file.is_file() and b"second-flavour" in file.read_bytes())
+
+
+def test_a_provider_is_looked_for_on_the_askers_path(shared_home):
+    (shared_home.work / "my-agent").touch(0o755)
+    first, second = shared_home.relay(), shared_home.relay(PATH=str(shared_home.work))
+    added = first.call("provider.add", providerId="mine", kind="acp", config={"executablePath": "my-agent"})
+
+    assert not added["available"]
+    assert second.call("provider.list")["items"][-1]["available"]
+    assert "cannot start" in second.call("provider.get", providerId="mine")["problem"]  # It is an empty file.
+    assert "was not found" in first.call("provider.get", providerId="mine")["problem"]
+
+
+def test_a_relay_that_sends_no_environment_is_served(shared_home, monkeypatch):
+    shared_home.relay().call("initialize")
+    monkeypatch.chdir(shared_home.path)
+    with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as frames:
+        peer.connect("socket")
+        peer.sendall(frame({"id": 1, "method": "initialize"}))
+        greeting, reply = (msgpack.unpackb(frames.read(int.from_bytes(frames.read(4)))) for _ in range(2))
+
+    assert "error" not in greeting
+    assert reply["result"]["pid"] == shared_home.daemons()[0].pid
+
+
+@pytest.mark.real_agent
+@pytest.mark.parametrize("provider_id", ["claude-code", "codex"])
+def test_a_real_agents_command_sees_its_own_clients_variables(sandbox, provider_id):
+    sandbox.require(provider_id)
+    sandbox.env["DATABASE_URL"] = "a"
+    with Daemon.in_sandbox(sandbox, "--shared") as first:
+        first.call("initialize")
+        sandbox.env["DATABASE_URL"] = "b"
+        with Daemon.in_sandbox(sandbox, "--shared") as second:
+            session = second.session(provider_id, sandbox.work, sessionConfig={"mode": "full"})
+            session.turn(sandbox.script(Run("echo $DATABASE_URL > seen"), Say("Done.")))
+
+    assert (sandbox.work / "seen").read_text() == "b\n"
