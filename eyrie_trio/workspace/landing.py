@@ -86,7 +86,7 @@ async def commit(
     saving.git_dir_of_folder(row)
     git = Git(row.path, runs_hooks=runs_hooks, inherited=environment)
     pathspec = [":(literal)" + name_in(row.path, path, "paths") for path in paths or ()]
-    if names := await git.names("diff", "--name-only", "-z", "--diff-filter=U"):
+    if names := await saving.unmerged(git):
         raise refusal(row.path, names, "The worktree has conflicts", "Resolve them, and `git add` each.")
     is_merging = await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
     if paths == [] or not (is_merging or await _uncommitted(git, *pathspec)):
@@ -132,10 +132,8 @@ async def merge(
     repo = Git(row.repo_path if os.path.isdir(row.repo_path) else row.path)
     if (checkout := await checkouts.holding(repo, into)) and os.path.isdir(checkout):
         await _bring_along(git._replace(folder=checkout), into, old, new)
-    elif await branches.tip(git, into) == old:
-        await git.run("branch", "--force", "--no-track", "--", into, new)  # It refuses during a rebase of it.
     else:
-        raise conflict(f"{into} has moved meanwhile. Merge again.")
+        await _move_branch(git, into, old, new)
     return {"commit": new}
 
 
@@ -186,7 +184,21 @@ async def _merged(
     return await git.run("commit-tree", *options, tree, stdin=text + "\n")
 
 
+async def _move_branch(git: Git, into: str, old: str, new: str) -> None:
+    """Unlike `update-ref`, `branch` knows of a checkout that has left the branch only for a while."""
+    if await branches.tip(git, into) != old:
+        raise conflict(f"{into} has moved meanwhile. Merge again.")
+    code, _output, problem = await git.execute(("branch", "--force", "--no-track", "--", into, new))
+    if code:
+        raise conflict(
+            f"{into} cannot be moved. A checkout may be in the middle of a rebase of it. {problem}"
+        )
+
+
 async def _bring_along(git: Git, into: str, old: str, new: str) -> None:
+    unmerged = await saving.unmerged(git)
+    if unmerged or await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
+        raise refusal(git.folder, unmerged, f"{git.folder} is in the middle of a merge", "Finish that first.")
     if names := await _in_the_way(git, old, new):
         problem = f"The merge would touch uncommitted work in {git.folder}"
         raise refusal(git.folder, names, problem, "Commit it, or put it aside.")

@@ -12,7 +12,8 @@ _NAMED_MAX: Final = 10
 
 def refusal(top: str, names: Sequence[str], problem: str, advice: str) -> EyrieError:
     paths = [shown_path(top, name) for name in names[:CHANGED_FILES_MAX]]
-    return EyrieError("resource.conflict", f"{problem}: {some_of(names)}. {advice}", {"paths": paths})
+    named = f": {some_of(names)}" if names else ""
+    return EyrieError("resource.conflict", f"{problem}{named}. {advice}", {"paths": paths})
 
 
 def some_of(names: Sequence[str]) -> str:

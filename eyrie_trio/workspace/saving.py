@@ -75,7 +75,7 @@ async def restore(row: WorktreeRow, saved_ref: str) -> None:
     try:
         await git.run(*_WHOLE_AND_AS_IT_IS, "-c", "rerere.enabled=false", "cherry-pick", "--no-commit", work)
     except EyrieError:
-        if names := await git.names("diff", "--name-only", "-z", "--diff-filter=U"):
+        if names := await unmerged(git):
             problem = f"The work in {saved_ref} conflicts with what {row.branch} has gained since"
             raise refusal(row.path, names, problem, "Make the worktree without restoring.") from None
         raise
@@ -126,11 +126,15 @@ async def _with_copy_of_index(git: Git, git_dir: str) -> Git:
     return git
 
 
+async def unmerged(git: Git) -> list[str]:
+    entries = await git.names("ls-files", "--unmerged", "-z")
+    return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
+
+
 async def _staged_tree(git: Git) -> str:
     """A file in conflict counts as it is on disk."""
-    if entries := await git.run("ls-files", "--unmerged", "-z"):
-        conflicted = re.sub(r"[^\t\0]*\t([^\0]*)", r"\1", entries)
-        await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=conflicted)
+    if names := await unmerged(git):
+        await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin="\0".join(names))
     return await git.run("write-tree")
 
 

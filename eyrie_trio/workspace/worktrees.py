@@ -291,6 +291,8 @@ class Worktrees:
 
     async def _is_ours(self, row: WorktreeRow) -> bool:
         """Not if a link has taken its place, or if this home is a copy of the one that made it."""
+        if not self._db.is_in_place():  # Its folder would pass for one that was deleted by hand.
+            raise conflict("The home has been moved. Remove the worktree in its new place.")
         if os.path.dirname(row.path) != self._root or os.path.islink(row.path):
             return False
         await relinking.relink(row)

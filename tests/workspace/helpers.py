@@ -66,6 +66,27 @@ def new_repository(folder):
     return folder
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def commit_files(folder, files):
+    """Also all else that is uncommitted."""
+    write_files(folder, files)
+    git(folder, "add", "--all", "--force")
+    git(folder, "commit", "-m", "Work")
+
+
+def add_submodule(repository, name="lib"):
+    library = new_repository(Path(git(repository, "rev-parse", "--absolute-git-dir"), f"source-of-{name}"))
+    git(repository, "config", "--global", "protocol.file.allow", "always")
+    git(repository, "submodule", "add", str(library), name)
+    git(repository, "commit", "-m", "Add a submodule")
+    return repository / name
+
+
 def add_hook(repository, name, script):
     hook = repository / ".git/hooks" / name
     hook.parent.mkdir(exist_ok=True)

@@ -8,7 +8,14 @@ import pytest
 
 from eyrie_trio.testing import Say, Wait
 from tests.support.kit import first, refused
-from tests.workspace.helpers import assert_no_worktree, git, new_repository, new_worktree, until_reaped
+from tests.workspace.helpers import (
+    add_submodule,
+    assert_no_worktree,
+    git,
+    new_repository,
+    new_worktree,
+    until_reaped,
+)
 
 
 async def remove(kit, worktree):
@@ -24,13 +31,6 @@ def edit_on_both_sides(repository, folder):
 def run_into_conflict(folder, *command):
     with pytest.raises(subprocess.CalledProcessError):
         git(folder, *command, "main")
-
-
-def add_submodule(repository):
-    library = new_repository(repository.with_name("library"))
-    git(repository, "config", "--global", "protocol.file.allow", "always")
-    git(repository, "submodule", "add", str(library), "lib")
-    git(repository, "commit", "-m", "Add a submodule")
 
 
 async def test_what_was_staged_in_the_middle_of_a_merge_is_saved(git_kit, repository):
@@ -100,6 +100,7 @@ async def test_a_worktree_that_the_user_moved_with_git_is_theirs(git_kit, reposi
 
 async def test_files_in_the_folder_of_a_submodule_that_is_not_set_up_keep_the_worktree(git_kit, repository):
     add_submodule(repository)
+    git(repository, "submodule", "deinit", "lib")
     worktree, folder = await new_worktree(git_kit, repository)
     (folder / "lib/new.txt").write_text("precious")
     with refused("git.failed", "lib"):

@@ -1,0 +1,133 @@
+"""What a worktree is given besides its checkout, and the commands round its life."""
+
+import os
+from pathlib import Path
+
+import pytest
+import trio
+
+from eyrie_trio.workspace import copying, setup
+from tests.support.kit import refused
+from tests.workspace.helpers import assert_no_worktree, commit_files, git, new_worktree, write_files
+
+
+async def configure(kit, repository, **settings):
+    return await kit.client.repo.update((await kit.client.repo.create(str(repository)))["id"], **settings)
+
+
+async def settled(kit, worktree):
+    while True:
+        if (result := (await kit.client.worktree.get(worktree["id"]))["setup"])["status"] != "running":
+            return result
+        await trio.sleep(0.01)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """A command that waits for `gate.touch()`."""
+    return tmp_path / "gate", f"until [ -e '{tmp_path}/gate' ]; do sleep 0.01; done"
+
+
+async def test_a_repos_settings_change_one_by_one(git_kit, repository):
+    await configure(git_kit, repository, setup="a", teardown="b", copy=[".env"])
+    repo = await configure(git_kit, repository, setup="c", clear=["teardown"])
+    assert (repo["setup"], repo["copy"], "teardown" in repo) == ("c", [".env"], False)
+    assert await configure(git_kit, repository) == repo
+    with refused("validation.failed", "copy"):
+        await configure(git_kit, repository, copy=["a\0"])
+
+
+async def test_ignored_files_come_by_the_repos_patterns_and_worktreeinclude(git_kit, repository, monkeypatch):
+    monkeypatch.setattr(copying, "COPY_BYTES_MAX", 100)
+    commit_files(repository, {".gitignore": ".env*\nkeys/\n*.log\n"})
+    (repository / ".worktreeinclude").write_bytes(b"\xef\xbb\xbfkeys/\r\n# Not the logs\r\n")
+    files = [".env", "app/.env", ".env.prod", "keys/é 1", "noise.log", "notes.md"]
+    write_files(repository, {**dict.fromkeys(files, "secret"), "keys/big": "x" * 101, "edited.txt": "mine"})
+    (repository / ".env").chmod(0o600)
+    (repository / ".env.link").symlink_to(".env")
+    await configure(git_kit, repository, copy=[".env*", "!.env.prod", "*.md", "edited.txt"])
+    worktree, folder = await new_worktree(git_kit, repository)
+    assert [name for name in files if (folder / name).exists()] == [".env", "app/.env", "keys/é 1"]
+    assert ((folder / ".env").stat().st_mode & 0o777, os.readlink(folder / ".env.link")) == (0o600, ".env")
+    assert git(folder, "status", "--short") == ""
+    assert [warning.split()[-1] for warning in worktree["warnings"]] == ["keys/big.", "notes.md."]
+
+    write_files(folder, {".env": "changed", "untracked/own.log": "", "untracked/new.txt": ""})
+    await configure(git_kit, repository, copy=[".env*"])
+    await git_kit.client.worktree.setup(worktree["id"])
+    assert ((folder / ".env").read_text(), (folder / ".env.prod").exists()) == ("changed", True)
+    dropped = (await git_kit.client.worktree.remove(worktree["id"]))["ignored"]
+    assert {folder / name for name in (".env", "keys", "untracked/own.log")} <= set(map(Path, dropped))
+
+
+async def test_a_copy_never_leaves_the_worktree_through_a_link_on_its_branch(git_kit, repository, tmp_path):
+    git(repository, "switch", "--create", "linked")
+    (repository / "app").symlink_to(git_kit.cwd)
+    commit_files(repository, {})
+    git(repository, "switch", "main")
+    write_files(repository, {"app/secret.log": "secret"})
+    await configure(git_kit, repository, copy=["*.log"])
+    worktree, _ = await new_worktree(git_kit, repository, branch="linked")
+    assert (os.listdir(git_kit.cwd), "link" in worktree["warnings"][0]) == ([], True)
+
+
+async def test_setup_shows_its_status_and_the_end_of_its_output_and_runs_again(git_kit, repository, gate):
+    opening, waiting = gate
+    command = f'{waiting}; seq 99999; echo "$EYRIE_REPO_PATH $EYRIE_WORKTREE_PATH $(pwd)" >&2; test -e fixed'
+    await configure(git_kit, repository, setup=command)
+    worktree, folder = await new_worktree(git_kit, repository)
+    assert worktree["setup"] == {"status": "running"}
+    with refused("resource.conflict", "still running"):
+        await git_kit.client.worktree.setup(worktree["id"])
+    opening.touch()
+    result = await settled(git_kit, worktree)
+    assert (result["status"], result["exitCode"], len(result["output"])) == ("failed", 1, 16 * 1024)
+    assert result["output"].endswith(f"99999\n{repository} {folder} {folder}\n")
+    (folder / "fixed").touch()
+    await git_kit.client.worktree.setup(worktree["id"])
+    assert (await settled(git_kit, worktree))["status"] == "completed"
+
+
+async def test_an_endless_setup_ends_at_its_deadline_a_restart_or_a_removal(git_kit, repository, monkeypatch):
+    await configure(git_kit, repository, setup="sleep 600")
+    with monkeypatch.context() as hurried:
+        hurried.setattr(setup, "SETUP_SECONDS_MAX", 0.05)
+        worktree, _ = await new_worktree(git_kit, repository)
+        assert "did not finish" in (await settled(git_kit, worktree))["output"]
+    await git_kit.client.worktree.setup(worktree["id"])
+    await git_kit.restart()
+    assert "was stopped" in (await settled(git_kit, worktree))["output"]
+    await git_kit.client.worktree.setup(worktree["id"])
+    await git_kit.client.task.delete(worktree["taskId"])
+    assert_no_worktree(git_kit, repository)
+
+
+async def test_teardown_runs_once_the_work_is_safe_and_cannot_stop_the_removal(git_kit, repository):
+    await configure(git_kit, repository, teardown="cat new.txt; rm new.txt; echo dump > dump.sql; exit 3")
+    worktree, folder = await new_worktree(git_kit, repository)
+    write_files(folder, {"new.txt": "precious"})
+    git(repository, "update-ref", "refs/eyrie/saved", "HEAD")  # A ref cannot also be a folder of refs.
+    with refused("git.failed"):
+        await git_kit.client.worktree.remove(worktree["id"])
+    git(repository, "update-ref", "-d", "refs/eyrie/saved")
+    removed = await git_kit.client.worktree.remove(worktree["id"])
+    assert removed["teardown"] == {"status": "failed", "exitCode": 3, "output": "precious"}
+    assert git(repository, "show", f"{removed['savedRef']}:dump.sql") == "dump"
+    assert git(repository, "show", f"{removed['savedRef']}^2:new.txt") == "precious"
+    assert_no_worktree(git_kit, repository)
+
+
+async def test_a_slow_checkout_holds_up_no_delete_and_no_other_worktree(git_kit, repository, gate, tmp_path):
+    opening, waiting = gate
+    commit_files(repository, {".gitattributes": "slow.txt filter=slow\n"})
+    doomed, _ = await new_worktree(git_kit, repository)
+    commit_files(repository, {"slow.txt": "slow"})
+    git(repository, "config", "filter.slow.smudge", f"touch '{tmp_path}/begun'; {waiting}; cat")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(new_worktree, git_kit, repository)
+        while not (tmp_path / "begun").exists():  # noqa: ASYNC110 (a file tells of it)
+            await trio.sleep(0.01)
+        await git_kit.client.task.delete(doomed["taskId"])
+        await new_worktree(git_kit, repository, base_ref="main~1")
+        assert not os.path.exists(doomed["path"])
+        opening.touch()
