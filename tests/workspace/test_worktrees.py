@@ -30,7 +30,7 @@ def checkout_state(repository):
 
 
 def recover(saved_ref, repository):
-    [commands] = code_blocks("docs/workspace.md", "sh", under="Getting saved work back")
+    [commands] = code_blocks("docs/worktrees.md", "sh", under="Getting saved work back")
     env = {**os.environ, "saved": saved_ref}
     subprocess.run(["sh", "-ec", commands], cwd=repository, env=env, check=True, capture_output=True)
     return repository.parent / "recovered"
