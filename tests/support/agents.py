@@ -19,6 +19,7 @@ AGENTS = {
     "opencode": "opencode",
     "qwen": "qwen",
 }
+OLDEST_AGENTS = ("claude-code", "codex", "opencode")  # The others are pinned at their minimum.
 PROGRAMS = AGENTS | {"acpx": "acpx", "codex-acp": "codex-acp", "node": "node"}
 DUMMY_KEY = "mock-key"
 

@@ -38,6 +38,7 @@ from tests.support.agents import (
     AGENTS,
     AGENTS_BIN,
     CHECKOUT,
+    OLDEST_AGENTS,
     OLDEST_BIN,
     PROGRAMS,
     agent_variables,
@@ -95,7 +96,7 @@ class Sandbox:
     def require(self, provider_id):
         """Skip the test unless this agent (or another of `PROGRAMS`) is installed. Returns its path."""
         folder = ADAPTER_BIN if provider_id == "codex-acp" else AGENTS_BIN
-        if self.oldest and provider_id in AGENTS:
+        if self.oldest and provider_id in OLDEST_AGENTS:
             folder = OLDEST_BIN
         program = folder / PROGRAMS[provider_id]
         if not program.exists():

@@ -20,7 +20,7 @@ PROGRAM: Final = Program(
     "gemini",
     ["--acp"],
     install_hint="npm install -g @google/gemini-cli",
-    minimum_version="0.56.0",
+    minimum_version="0.72.0",  # 0.61.0 can forget the conversation when it is loaded.
 )
 
 _EDIT_TOOLS: Final = ("*", "write_file", "replace")

@@ -19,7 +19,7 @@ PROGRAM: Final = Program(
     "qwen",
     ["--acp"],
     install_hint="npm install -g @qwen-code/qwen-code",
-    minimum_version="0.23.3",
+    minimum_version="0.24.4",
 )
 
 

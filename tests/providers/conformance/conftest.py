@@ -3,12 +3,12 @@
 import pytest
 
 from tests.providers.conformance.conversation import Conversation
-from tests.support.agents import AGENTS
+from tests.support.agents import AGENTS, OLDEST_AGENTS
 from tests.support.daemon import Daemon
 from tests.support.sandbox import Sandbox
 
 
-@pytest.fixture(scope="module", params=[*AGENTS, "codex-acp", *(f"{name}@oldest" for name in AGENTS)])
+@pytest.fixture(scope="module", params=[*AGENTS, "codex-acp", *(f"{name}@oldest" for name in OLDEST_AGENTS)])
 def agent(request):
     return request.param
 
