@@ -9,7 +9,6 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -17,6 +16,8 @@ from typing import Final, NamedTuple
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
 from eyrie_trio.protocol.limits import SNAPSHOT_BYTES_MAX
+from eyrie_trio.snapshots import conversions
+from eyrie_trio.snapshots.conversions import Sized
 from eyrie_trio.snapshots.disk import Stamp, check_size, stamp_of
 from eyrie_trio.workspace.git import Git, failure
 
@@ -24,14 +25,13 @@ _TAKEN_OVER: Final = (
     r"^(index\.sparse|core\.(excludesfile|attributesfile|autocrlf|filemode|symlinks|ignorecase"
     r"|precomposeunicode|longpaths|sparsecheckout|sparsecheckoutcone))$"
 )
-_NO_CONVERSION: Final = b"\n* -text -ident -working-tree-encoding\n"
+_NO_CONVERSION: Final = b"\n* -text\n"
 _STATUS: Final = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=all", "-uall")
 _FALSE: Final = ("false", "no", "off", "0")
 
 # In `ls-files --stage -v`, where a small letter or an S marks a file that git was told not to look at.
 _UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
 _SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
-_SIZED: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
 
 
 def own_git(git_dir: Path, work_tree: str, object_format: str = "sha1") -> Git:
@@ -64,14 +64,16 @@ class Status(NamedTuple):
 class Exceptions(NamedTuple):
     """What a status does not cover: submodules, and files whose bytes on disk the index may not tell."""
 
+    index_stamp: Stamp
     submodules: list[str]
     files: list[str]
+    exact: set[Sized]  # Found not to be such files, which need not be found again.
 
 
 class Baseline:
     def __init__(self, top: str, git: Git, settings: dict[str, str], index_stamp: Stamp) -> None:
         self.top = top
-        self.index_stamp = index_stamp
+        self._index_stamp = index_stamp
         self.knows_executables = settings.get("core.filemode") not in _FALSE
         self._git = git
         self._git_dir = Path(git.env["GIT_DIR"])
@@ -146,12 +148,23 @@ class Baseline:
         names = await self._list("--others", "--directory", "--exclude-standard")
         return [name[:-1] for name in names.split("\0") if name.endswith("/")]
 
-    async def exceptions(self) -> Exceptions:
+    async def exceptions(self, earlier: Exceptions | None) -> Exceptions:
+        """`earlier` is what another baseline of this checkout found."""
+        if earlier and earlier.index_stamp == self._index_stamp:
+            return earlier
         listing = "\0" + await self._list("--stage", "-v")
-        files = _UNWATCHED.findall(listing)
+        found = Exceptions(self._index_stamp, _SUBMODULE.findall(listing), _UNWATCHED.findall(listing), set())
         if ".gitattributes\0" in listing or self._may_convert():
-            files += await self._converted()
-        return Exceptions(_SUBMODULE.findall(listing), files)
+            files, filtered = await both(
+                self._sized_files, lambda: self._list("--", conversions.BEYOND_LINE_ENDINGS)
+            )
+            unchecked = set(files.values()) - (earlier.exact if earlier else set())
+            resized = await conversions.with_other_size(self._git, unchecked)
+            inexact = resized.keys() - await conversions.only_crlf(self._git, resized)
+            found.files.extend([name for name, file in files.items() if file in inexact])
+            found.files.extend(filtered.split("\0")[:-1])
+            found.exact.update(set(files.values()) - inexact)
+        return found
 
     def _may_convert(self) -> bool:
         config_home = os.environ.get("XDG_CONFIG_HOME") or host.user_home(os.environ) / ".config"
@@ -163,52 +176,31 @@ class Baseline:
             or os.path.exists(os.path.join(self.top, ".gitattributes"))
         )
 
-    async def _converted(self) -> list[str]:
-        """Other line endings, an encoding or an `$Id$` change a file's size. A filter need not."""
-        files = await self._sizes_on_disk()
-        object_ids = "".join(f"{object_id}\n" for object_id, _name, _size in files)
-        sizes, filtered = await both(
-            lambda: self._git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),
-            lambda: self._list("--", ":(exclude,attr:!filter)"),
-        )
-        pairs = zip(files, sizes.splitlines(), strict=True)
-        return [name for (_id, name, size), stored in pairs if size != stored] + filtered.split("\0")[:-1]
-
-    async def _sizes_on_disk(self) -> list[tuple[str, str, str]]:
-        return _SIZED.findall(await self._list("--stage", "--debug"))
+    async def _sized_files(self) -> dict[str, Sized]:
+        return conversions.sized_files(await self._list("--stage", "--debug"))
 
     async def _list(self, *args: str) -> str:
         """To spell out a sparse index, git would write its trees."""
         is_sparse = self._settings.get("index.sparse", "false") not in _FALSE
         return await self._git.run("ls-files", "-z", *["--sparse"] * is_sparse, *args)
 
-    async def contents(self, files: dict[str, Indexed]) -> Iterable[tuple[str, bytes]]:
+    async def contents(self, files: dict[str, Indexed]) -> dict[str, bytes]:
         """The bytes that these files had on disk when they matched the index."""
         object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
-        output, listed = await both(
+        output, sized = await both(
             lambda: self._git.read("cat-file", "--batch", stdin=object_ids, bytes_max=SNAPSHOT_BYTES_MAX + 1),
-            self._sizes_on_disk,
+            self._sized_files,
         )
         check_size(len(files), len(output))
-        sizes = {name: int(size) for _id, name, size in listed if name in files}
-        contents, position = [], 0
-        for name in files:
-            start = output.index(b"\n", position) + 1
-            size = output[position:start].split()[-1]
-            if not size.isdigit():
+        contents = {}
+        for name, data in zip(files, conversions.objects_in(output), strict=True):
+            if data is None:
                 raise failure(f"The repository no longer has what {name!r} held before.")
-            position = start + int(size) + 1
-            contents.append((name, _as_on_disk(name, output[start : position - 1], sizes.get(name))))
+            size = sized[name].size_on_disk if name in sized else 0  # Git puts 0 if it has to compare bytes.
+            if (on_disk := conversions.as_on_disk(data, size or len(data))) is None:
+                raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
+            contents[name] = on_disk
         return contents
-
-
-def _as_on_disk(name: str, data: bytes, size: int | None) -> bytes:
-    """The sizes differ if it was checked out under a setting that has since been removed."""
-    if size and size != len(data):
-        data = data.replace(b"\n", b"\r\n")
-        if size != len(data):
-            raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
-    return data
 
 
 def _copy_rules(theirs: Path, ours: Path) -> None:

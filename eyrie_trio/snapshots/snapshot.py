@@ -13,7 +13,7 @@ import trio
 from eyrie_trio.concurrency import both
 from eyrie_trio.snapshots.baseline import Baseline, Exceptions, Indexed, Status
 from eyrie_trio.snapshots.blobs import Lease
-from eyrie_trio.snapshots.disk import Disk, Known, Stamp
+from eyrie_trio.snapshots.disk import Disk, Known
 from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, lies_in, same
 
 
@@ -32,7 +32,7 @@ class Cache:
     """What one snapshot of a checkout learns that makes the next cheaper."""
 
     known: Known = attrs.Factory(dict)
-    exceptions: dict[Stamp, Exceptions] = attrs.Factory(dict)
+    exceptions: Exceptions | None = None
     nested: dict[str, "Cache"] = attrs.Factory(dict)
 
 
@@ -93,9 +93,7 @@ class Snapshot:
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
 
     async def _beside_status(self) -> tuple[Exceptions, list[str]]:
-        stamp = self._baseline.index_stamp
-        exceptions = self._cache.exceptions.get(stamp) or await self._baseline.exceptions()
-        self._cache.exceptions = {stamp: exceptions}
+        exceptions = self._cache.exceptions = await self._baseline.exceptions(self._cache.exceptions)
         return exceptions, await self._baseline.untracked_folders()
 
     async def changes_since(self) -> Record:
@@ -127,7 +125,7 @@ class Snapshot:
 
         def store() -> dict[str, Version]:
             versions = {}
-            for name, data in contents:
+            for name, data in contents.items():
                 trio.from_thread.check_cancelled()
                 mode, new = files[name].mode, now[name]
                 if (

@@ -160,6 +160,17 @@ async def test_a_turn_that_destroys_the_only_copy_of_a_file_says_so(blobs, repos
         await turn(blobs, repository, edit)
 
 
+async def test_a_checkout_with_crlf_throughout_is_not_copied(blobs, repository):
+    git(repository, "config", "core.autocrlf", "true")
+    write(repository, {"crlf": b"a\r\nb\r\n", "mixed": b"a\r\nb\n"})
+    commit(repository)
+
+    await turn(blobs, repository, lambda: None)
+
+    assert [blobs.read(path.parent.name + path.name) for path in blobs.objects.glob("*/*")] == [b"a\r\nb\n"]
+    await changed_and_undone(blobs, repository, lambda: write(repository, {"crlf": b"a\nb\n", "mixed": b""}))
+
+
 async def test_a_home_inside_the_checkout_is_left_out(repository):
     (repository / "home").mkdir()
     write(repository, {"home/eyrie.db": b"1"})

@@ -1,0 +1,81 @@
+"""What a file holds on disk, when git holds it converted: other line endings, an encoding, a filter's work.
+
+The index has each file's size on disk. If that is the object's own size, or its size with every line ending
+as CRLF, the bytes follow from the object. Any other file has to be copied.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.workspace.git import Git
+
+BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
+"""The pathspec of files whose size proves nothing."""
+
+_BATCH_BYTES: Final = 16 * MIB
+_ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
+
+
+class Sized(NamedTuple):
+    object_id: str
+    size_on_disk: int
+
+
+def sized_files(listing: str) -> dict[str, Sized]:
+    """From `ls-files -z --stage --debug`."""
+    return {name: Sized(object_id, int(size)) for object_id, name, size in _ENTRY.findall(listing)}
+
+
+def as_on_disk(data: bytes, size: int) -> bytes | None:
+    if size != len(data):
+        data = data.replace(b"\n", b"\r\n")
+    return data if size == len(data) else None
+
+
+async def with_other_size(git: Git, files: set[Sized]) -> dict[Sized, int]:
+    """Those whose object has another size, which is given. A missing object's is 0."""
+    ordered = list(files)
+    sizes = await git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=_lines(ordered))
+    stored = (int(line) if line.isdigit() else 0 for line in sizes.splitlines())
+    return {file: size for file, size in zip(ordered, stored, strict=True) if size != file.size_on_disk}
+
+
+async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
+    """Those that differ from their object in nothing but having CRLF throughout."""
+    possible = [file for file, size in stored_sizes.items() if size < file.size_on_disk <= 2 * size]
+    found: set[Sized] = set()
+    for batch in _batches(possible):
+        contents = objects_in(await git.read("cat-file", "--buffer", "--batch", stdin=_lines(batch)))
+        pairs = zip(batch, contents, strict=True)
+        found.update(file for file, data in pairs if data and as_on_disk(data, file.size_on_disk))
+    return found
+
+
+def objects_in(output: bytes) -> Iterator[bytes | None]:
+    """From `cat-file --batch`. None is a missing one."""
+    position = 0
+    while position < len(output):
+        start = output.index(b"\n", position) + 1
+        size = output[position:start].split()[-1]
+        position = start + int(size) + 1 if size.isdigit() else start
+        yield output[start : position - 1] if size.isdigit() else None
+
+
+def _lines(files: Sequence[Sized]) -> bytes:
+    return "".join(f"{file.object_id}\n" for file in files).encode()
+
+
+def _batches(files: list[Sized]) -> Iterator[list[Sized]]:
+    batch: list[Sized] = []
+    room = _BATCH_BYTES
+    for file in files:
+        if file.size_on_disk <= _BATCH_BYTES:  # A larger one is copied instead.
+            batch.append(file)
+            room -= file.size_on_disk
+        if room <= 0:
+            yield batch
+            batch, room = [], _BATCH_BYTES
+    if batch:
+        yield batch
