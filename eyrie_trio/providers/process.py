@@ -102,8 +102,8 @@ class AgentProcess:
     async def _spawn(self, args: Sequence[str], defaults: Mapping[str, str]) -> trio.Process:
         program, cwd, ledger = self._launch.program, self._launch.cwd, self._launch.ledger
         if not os.path.isdir(cwd):
-            message = f"The working directory {cwd} no longer exists. Restore it."
-            raise EyrieError("workingDir.missing", message)
+            advice = "Restore it, or give the session another cwd with session.update"
+            raise EyrieError("workingDir.missing", f"The working directory {cwd} no longer exists. {advice}.")
         env = programs.environment_for(
             program._replace(env={**defaults, **program.env}), self._launch.environment
         )

@@ -135,10 +135,10 @@ class Daemon:
         self._need_changed.fire()
 
     async def stop_when_unneeded(self, linger_seconds: float) -> None:
-        """Asks the daemon to stop once it has had no client and no open run for that long."""
+        """Asks the daemon to stop once it has had no client, open run or set-up for that long."""
 
         def is_needed() -> bool:
-            return bool(self._connections) or runs.any_open(self._db)
+            return bool(self._connections or self._workspace.setups.running) or runs.any_open(self._db)
 
         while is_needed():
             await self._need_changed.until(lambda: not is_needed())

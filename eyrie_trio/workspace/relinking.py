@@ -18,11 +18,8 @@ _logger = logging.getLogger(__name__)
 
 async def follow_home(db: Database, root: str) -> None:
     """At start-up. Stored paths lead into this home, so a copy never works in the original's folders."""
-    for row in worktrees.every(db):
-        try:
-            await relink(row._replace(path=os.path.join(root, os.path.basename(row.path))))
-        except (OSError, EyrieError) as error:
-            _logger.warning("Git's links to the worktree %s could not be mended: %s", row.id, error)
+    stored = worktrees.every(db)
+    await relink_all([row._replace(path=os.path.join(root, os.path.basename(row.path))) for row in stored])
 
     def move_stored_paths() -> None:
         for old_root in worktrees.roots(db) - {root}:
@@ -30,6 +27,14 @@ async def follow_home(db: Database, root: str) -> None:
                 folders.move(db, old_root, root)
 
     db.even_if_full(move_stored_paths)
+
+
+async def relink_all(rows: list[WorktreeRow]) -> None:
+    for row in rows:
+        try:
+            await relink(row)
+        except (OSError, EyrieError) as error:
+            _logger.warning("Git's links to the worktree %s could not be mended: %s", row.id, error)
 
 
 async def relink(row: WorktreeRow) -> None:

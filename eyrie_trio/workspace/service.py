@@ -8,7 +8,9 @@ from eyrie_trio.workspace.changes import Changes
 from eyrie_trio.workspace.places import Places
 from eyrie_trio.workspace.reaper import Reaper
 from eyrie_trio.workspace.removal import Archiving, Deleting
+from eyrie_trio.workspace.setup import Setups
 from eyrie_trio.workspace.working_dirs import WorkingDirs
+from eyrie_trio.workspace.worktree_hooks import add_hooks
 from eyrie_trio.workspace.worktrees import Worktrees
 
 
@@ -21,7 +23,9 @@ class Workspace:
         self.places = Places(manager.services.db, working_dirs)
         self.changes = Changes(manager.services.db)
         self.reaper = Reaper(manager, raw_bytes_max)
-        self.worktrees = Worktrees(manager, working_dirs.worktrees_root, nursery, self.reaper.wake)
+        self.setups = Setups(manager.services.db, nursery)
+        self.worktrees = Worktrees(manager, working_dirs.worktrees_root, self.setups, self.reaper.wake)
+        add_hooks(manager.services, self.worktrees, self.setups)
         self.archiving = Archiving(manager)
         self.deleting = Deleting(manager, self.worktrees, self.reaper.wake)
 

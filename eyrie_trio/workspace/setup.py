@@ -27,28 +27,25 @@ class Setups:
     def __init__(self, db: Database, nursery: trio.Nursery) -> None:
         self._db = db
         self._nursery = nursery
-        self._running: dict[str, _Running] = {}
+        self.running: dict[str, _Running] = {}
         with suppress(StorageError):
             for worktree_id in worktrees.being_set_up(db):
                 self._record(worktree_id, _CUT_OFF)
-
-    def is_running(self, worktree_id: str) -> bool:
-        return worktree_id in self._running
 
     def start(self, row: WorktreeRow, environment: Environment) -> None:
         """Call it last in a transaction, so that no client sees the worktree without its status."""
         command = repos.command(self._db, row.repo_id, "setup")
         worktrees.set_setup(self._db, row.id, {"status": "running"} if command else None)
         if command:
-            running = self._running[row.id] = _Running(trio.CancelScope(), trio.Event())
+            running = self.running[row.id] = _Running(trio.CancelScope(), trio.Event())
             self._nursery.start_soon(self._set_up, row, command, environment, running)
 
     async def wait(self, worktree_id: str) -> None:
-        while running := self._running.get(worktree_id):
+        while running := self.running.get(worktree_id):
             await running.has_ended.wait()
 
     async def stop(self, worktree_id: str) -> None:
-        if running := self._running.get(worktree_id):
+        if running := self.running.get(worktree_id):
             running.scope.cancel()
             await running.has_ended.wait()
 
@@ -70,7 +67,7 @@ class Setups:
         finally:
             with suppress(EyrieError):  # On a failing disk it stays `running` until the next start.
                 self._record(row.id, result)
-            del self._running[row.id]
+            del self.running[row.id]
             running.has_ended.set()
 
     async def _run(

@@ -13,7 +13,6 @@ import trio
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
-from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
 from eyrie_trio.sessions.manager import SessionManager
@@ -29,19 +28,18 @@ from eyrie_trio.workspace.setup import Setups
 from eyrie_trio.workspace.subprocesses import Environment
 
 _SLUG_CHARS: Final = 40
-_NOTICE_OUTPUT_CHARS: Final = 1000
 
 _logger = logging.getLogger(__name__)
 
 
 class Worktrees:
     def __init__(
-        self, manager: SessionManager, root: Path, nursery: trio.Nursery, wake_reaper: Callable[[], None]
+        self, manager: SessionManager, root: Path, setups: Setups, wake_reaper: Callable[[], None]
     ) -> None:
         self._manager = manager
         self._db = manager.services.db
-        self._root = os.path.realpath(root)
-        self._setups = Setups(self._db, nursery)
+        self.root = os.path.realpath(root)
+        self._setups = setups
         self._wake_reaper = wake_reaper
         self._folder_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         # Two gits that change one repo's list of worktrees trip over each other's half-written files.
@@ -60,32 +58,21 @@ class Worktrees:
         await relinking.require_own(worktrees.require(self._db, worktree_id))
         return self._current(worktree_id)
 
-    async def before_turn(self, cwd: str) -> list[Notice]:
-        """Waits until the worktree that has this folder, if any does, is ready for an agent."""
-        if not cwd.startswith(self._root) or (row := worktrees.holding(self._db, cwd)) is None:
-            return []
-        await relinking.require_own(row)
+    async def wait_until_made(self, row: WorktreeRow) -> None:
         if row.id in self._being_made:
             async with self._folder_locks[row.path]:
                 pass
-        await self._setups.wait(row.id)
-        setup = worktrees.setup_of(self._db, row.id)
-        if setup is None or setup["status"] != "failed":
-            return []
-        code = f" with exit code {setup['exitCode']}" if "exitCode" in setup else ""
-        text = f"The worktree's set-up failed{code}. To run it again: `eyrie worktree setup {row.id[:8]}`."
-        output = setup.get("output", "")[-_NOTICE_OUTPUT_CHARS:]
-        return [Notice("warning", "worktree.setupFailed", f"{text}\n{output}".strip())]
 
     async def set_up(self, worktree_id: str, environment: Environment) -> shapes.Worktree:
         async with self._folder_locks[(await self.own(worktree_id)).path]:
             row = worktrees.require(self._db, worktree_id)
-            if self._setups.is_running(row.id):
+            if row.id in self._setups.running:
                 raise conflict("The worktree's set-up is still running. Wait for it to end.")
             saving.git_dir_of_folder(row)
             warnings = await self._furnish(row)
             with self._db.transaction():
-                worktrees.set_warnings(self._db, worktrees.require(self._db, row.id).id, warnings)
+                rows.require(self._db, "worktree", row.id)
+                worktrees.set_warnings(self._db, row.id, warnings)
                 self._setups.start(row, environment)
         return self.get(row.id)
 
@@ -156,7 +143,7 @@ class Worktrees:
                 raise conflict(f"The task's worktree belongs at {path}, which is taken. Move that away.")
         else:
             name = _slug(task["title"])
-            path = os.path.join(self._root, f"{name}-{worktree_id}")
+            path = os.path.join(self.root, f"{name}-{worktree_id}")
             branch = branch or await branches.free_default(Git(repo_path), f"eyrie/{name}-{task_id[:8]}")
         row = WorktreeRow(worktree_id, task_id, task["projectId"], repo_id, repo_path, path, branch)
         with db.transaction():
@@ -180,7 +167,7 @@ class Worktrees:
             await branches.make(row, is_base_given=bool(base_ref))
         rows.require(self._db, "task", row.task_id)
         with suppress(FileExistsError):
-            os.mkdir(self._root, 0o700)
+            os.mkdir(self.root, 0o700)
         await checkouts.register(row)
         return row
 
@@ -293,7 +280,7 @@ class Worktrees:
         """Not if a link has taken its place, or if this home is a copy of the one that made it."""
         if not self._db.is_in_place():  # Its folder would pass for one that was deleted by hand.
             raise conflict("The home has been moved. Remove the worktree in its new place.")
-        if os.path.dirname(row.path) != self._root or os.path.islink(row.path):
+        if os.path.dirname(row.path) != self.root or os.path.islink(row.path):
             return False
         await relinking.relink(row)
         return await relinking.original_of(row) is None

@@ -72,7 +72,6 @@ async def test_after_a_rename_a_session_takes_its_task_project_and_repo_along(gi
     assert (await git_kit.turn(one))[-1]["status"] == "completed"
     assert (await project_of(git_kit, renamed / "docs"))["id"] == one["projectId"]
     assert (await client.repo.get(worktree["repoId"]))["path"] == str(renamed)
-    await client.worktree.status(worktree["id"])
     assert git(folder, "status", "--short") == ""
 
 

@@ -46,7 +46,7 @@ async def test_a_moved_home_takes_its_worktrees_along(original, tmp_path, reposi
 
 @pytest.mark.parametrize("left_out", [(), ("worktrees",)])
 async def test_a_copy_touches_nothing_of_the_originals_and_says_so(original, tmp_path, repository, left_out):
-    worktree, _session, _removed = original
+    worktree, session, _removed = original
     shutil.copytree(tmp_path / "first", tmp_path / "copy", ignore=shutil.ignore_patterns(*left_out))
 
     def originals():
@@ -60,6 +60,7 @@ async def test_a_copy_touches_nothing_of_the_originals_and_says_so(original, tmp
             params = {"message": "Work"} if method == "commit" else {}
             with refused("resource.conflict", "is a copy"):
                 await kit.client.call(f"worktree.{method}", {"worktreeId": worktree["id"], **params})
+        assert "is a copy" in (await kit.turn(session))[-1]["error"]["message"]
         await kit.client.task.delete(worktree["taskId"])
         await until_reaped(kit)
     assert originals() == before

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
+from eyrie_trio.store.entities import worktrees
 from eyrie_trio.workspace import copying, setup
-from tests.support.kit import refused
+from tests.support.kit import only, refused, rig_of
 from tests.workspace.helpers import assert_no_worktree, commit_files, git, new_worktree, write_files
 
 
@@ -86,6 +88,28 @@ async def test_setup_shows_its_status_and_the_end_of_its_output_and_runs_again(g
     (folder / "fixed").touch()
     await git_kit.client.worktree.setup(worktree["id"])
     assert (await settled(git_kit, worktree))["status"] == "completed"
+
+
+async def test_a_turn_waits_for_setup_and_is_told_if_it_failed(git_kit, repository, gate):
+    client, (opening, waiting) = git_kit.client, gate
+    await configure(
+        git_kit, repository, setup=f"{waiting}; git branch --move renamed; echo No network; exit 7"
+    )
+    worktree, _ = await new_worktree(git_kit, repository)
+    session = await client.session.create("scripted", task_id=worktree["taskId"])
+    impatient = await client.turn.start(session["id"], "Hello")
+    await client.turn.interrupt(session["id"])
+    assert (await client.run.get(impatient["id"]))["status"] == "interrupted"
+    run = await client.turn.start(session["id"], "Hello")
+    await wait_all_tasks_blocked(0.05)
+    assert rig_of(git_kit).provider.agents == []
+    opening.touch()
+    events = [event async for event in client.follow_run(run)]
+    [notice] = only(events, "notice")
+    assert (notice["code"], events[-1]["status"]) == ("worktree.setupFailed", "completed")
+    assert "exit code 7" in notice["text"]
+    assert notice["text"].endswith("No network")
+    assert worktrees.find(rig_of(git_kit).db, worktree["id"]).branch == "renamed"
 
 
 async def test_an_endless_setup_ends_at_its_deadline_a_restart_or_a_removal(git_kit, repository, monkeypatch):

@@ -15,8 +15,9 @@ from eyrie_trio.sessions.state import Configure
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.db.idempotency import once
-from eyrie_trio.store.entities import queue, sessions
+from eyrie_trio.store.entities import queue, sessions, worktrees
 from eyrie_trio.store.log import pages
+from eyrie_trio.workspace import relinking
 from eyrie_trio.workspace.working_dirs import host_path
 
 handles(SessionMethods.get).from_store(sessions.get)
@@ -78,7 +79,7 @@ def _update(
     cwd: str | None = None,
     clear: Sequence[str] | None = None,
     **given: Unpack[GivenOptions],
-) -> shapes.Session:
+) -> shapes.Session | Awaitable[shapes.Session]:
     db, clear = request.db, clear or ()
     _offered_now(request, session_id)
     with db.transaction():
@@ -91,7 +92,13 @@ def _update(
             request.workspace.places.move(sessions.require(db, session_id), cwd)
     if (given or clear) and (live := request.manager.find(session_id)):
         live.provider.order(Configure())
-    return sessions.get(db, session_id)
+    return _once_relinked(request, session_id) if cwd else sessions.get(db, session_id)
+
+
+async def _once_relinked(request: Request, session_id: str) -> shapes.Session:
+    """The session's old folder may have been a repository that has worktrees."""
+    await relinking.relink_all(worktrees.every(request.db))
+    return sessions.get(request.db, session_id)
 
 
 @handles(SessionMethods.options)

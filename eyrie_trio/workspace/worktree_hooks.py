@@ -1,0 +1,63 @@
+"""What a run in a managed worktree waits for, and what the worktree learns from it."""
+
+import math
+import os
+from contextlib import suppress
+from typing import Final
+
+from eyrie_trio.protocol.errors import EyrieError, RefusalError
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.sessions.hooks import Hook
+from eyrie_trio.sessions.services import Services
+from eyrie_trio.store.entities import sessions, worktrees
+from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.workspace import relinking
+from eyrie_trio.workspace.setup import Setups
+from eyrie_trio.workspace.worktrees import Worktrees
+
+_NOTICE_OUTPUT_CHARS: Final = 1000
+
+
+def add_hooks(services: Services, managed: Worktrees, setups: Setups) -> None:
+    db = services.db
+
+    def worktree_of(session_id: str) -> WorktreeRow | None:
+        session = sessions.find(db, session_id)
+        return (
+            worktrees.holding(db, session.cwd) if session and session.cwd.startswith(managed.root) else None
+        )
+
+    async def wait_for_setup(session_id: str, _run_id: str) -> list[Body]:
+        try:
+            if (row := worktree_of(session_id)) is None:
+                if session := sessions.find(db, session_id):
+                    _require_not_removed(session.cwd, managed.root)
+                return []
+            await relinking.require_own(row)
+        except RefusalError as error:
+            return [RunCompleted("failed", error=error.to_wire())]
+        await managed.wait_until_made(row)
+        await setups.wait(row.id)
+        setup = worktrees.setup_of(db, row.id)
+        if setup is None or setup["status"] != "failed":
+            return []
+        code = f" with exit code {setup['exitCode']}" if "exitCode" in setup else ""
+        text = f"The worktree's set-up failed{code}. To run it again: `eyrie worktree setup {row.id[:8]}`."
+        output = setup.get("output", "")[-_NOTICE_OUTPUT_CHARS:]
+        return [Notice("warning", "worktree.setupFailed", f"{text}\n{output}".strip())]
+
+    async def announce_branch(session_id: str, _run_id: str) -> list[Body]:
+        if row := worktree_of(session_id):
+            with suppress(RefusalError):  # It is being deleted.
+                managed.get(row.id)
+        return []
+
+    # Set-up and git have deadlines of their own.
+    services.hooks.before_start.insert(0, Hook("wait for the worktree", math.inf, wait_for_setup))
+    services.hooks.before_ending.append(Hook("read the worktree's branch", math.inf, announce_branch))
+
+
+def _require_not_removed(cwd: str, root: str) -> None:
+    if os.path.dirname(cwd) == root and not os.path.exists(cwd):
+        message = f"The worktree at {cwd} was removed. Give its task one again, with worktree.create."
+        raise EyrieError("workingDir.missing", message)
