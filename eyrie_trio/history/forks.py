@@ -6,11 +6,12 @@ from eyrie_trio.history.building import Builder
 from eyrie_trio.history.reading import batches
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
+from eyrie_trio.protocol.events import Notice
 from eyrie_trio.sessions import options
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.entities import runs, sessions, visibility
 from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import lineage
+from eyrie_trio.store.log import drafts, lineage
 from eyrie_trio.store.log.copying import BrokenLogError
 from eyrie_trio.workspace.service import Workspace
 
@@ -25,9 +26,9 @@ async def fork(
     can_branch = catalog.known_info(provider_id).capabilities["fork"] and provider_id == original.provider_id
     through_seq = _fork_point(db, original, through_run_id)
 
-    kept = original.agent_options
+    kept, refused = original.agent_options, list[str]()
     if provider_id != original.provider_id:
-        kept, _refused = options.for_other_provider(catalog, provider_id, kept)
+        kept, refused = options.for_other_provider(catalog, provider_id, kept)
     columns: dict[str, Any] = {"options": to_json(kept.stored())}
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     if can_branch and (branch := lineage.branch_point(db, original, through_seq)):
@@ -47,6 +48,10 @@ async def fork(
         except BrokenLogError as error:
             message = f"The session's log is damaged: {error}. Fork an earlier run."
             raise EyrieError("storage.failed", message) from None
+        if refused:
+            text = f"These options were left behind, as {provider_id} cannot take them: {', '.join(refused)}."
+            with drafts.writing(db, draft_id) as log:
+                log.append([Notice("warning", "options.dropped", text)])
         workspace.manager.share_secrets(session_id, draft_id)
         return builder.reveal(draft_id, lambda *_: _beside(db, original), updated_at=db.now(), **columns)
 

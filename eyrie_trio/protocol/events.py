@@ -4,7 +4,7 @@ Validation, storage, the fold's tests and the generated schema all read `EVENT_T
 of its type; the log adds the envelope (`sessionSeq`, `seq`, `createdAt`, `openedSeq` and the ids).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Final, Literal, NamedTuple, TypeVar
 
@@ -19,6 +19,8 @@ OPEN_RUN: Final = ""
 BACKGROUND: Final = "background"
 """As a `run_id`: background work. It goes under whichever run is open, and opens one if none is."""
 
+_NOT_ON_THE_WIRE: Final = {"wire": False}
+
 
 @attrs.define(kw_only=True)
 class Body:
@@ -27,7 +29,7 @@ class Body:
     declared: ClassVar["EventType | None"] = None
     keeps_raw: ClassVar[bool] = True
 
-    run_id: str = OPEN_RUN
+    run_id: str = attrs.field(default=OPEN_RUN, metadata=_NOT_ON_THE_WIRE)
     parent_tool_call_id: str | None = None
     occurred_at: int | None = None
 
@@ -45,7 +47,7 @@ class BodyFields:
         return {
             field.name: field_for(field.name, field.type, field.default)
             for field in attrs.fields(self.body)
-            if field.name != "run_id"
+            if field.metadata != _NOT_ON_THE_WIRE
         }
 
     @cached_property
@@ -115,12 +117,13 @@ def settles(event: shapes.Event) -> bool:
 @_event("message.user", keeps_raw=False, is_searched=True)
 @attrs.define
 class UserMessage(Body):
-    """The user's prompt, or a message that steers the open turn."""
+    """The user's prompt, or a message that steers the open turn. The daemon wrote an `automatic` one."""
 
     text: str
     parts: list[shapes.Part] | None = None
     client_message_id: str | None = None
     role: Literal["user"] = "user"
+    automatic: bool | None = None
 
 
 @_event("message.delta", item="message", settled_by=("message.completed", "message.retracted"))
@@ -204,6 +207,9 @@ class ToolCompleted(Body):
     name: str = ""
     kind: shapes.ToolKind = "other"
     title: str = ""
+    images: list[shapes.ToolImage] | None = None
+    pictures: Sequence[tuple[str, str]] = attrs.field(default=(), metadata=_NOT_ON_THE_WIRE)
+    """Images as the agent gave them: each in base64, and its type. The session makes them `images`."""
 
 
 @_event("plan.updated")
@@ -232,12 +238,13 @@ class ApprovalRequested(Body):
 @_event("approval.resolved")
 @attrs.define
 class ApprovalResolved(Body):
-    """An approval was answered, or can no longer be."""
+    """An approval was answered, or can no longer be. `input` is the tool's, if the user edited it."""
 
     approval_id: str
     status: Literal["resolved", "cancelled"]
     decision: shapes.OptionDecision | None = None
     option_id: str | None = None
+    input: Any | None = None
 
 
 @_event("input.requested", keeps_raw=False)
@@ -259,6 +266,26 @@ class InputResolved(Body):
     answers: dict[str, list[str]] | None = None
 
 
+@_event("clientTool.requested")
+@attrs.define
+class ClientToolRequested(Body):
+    """The model has called one of the session's `tools`, and waits for `clientTool.respond`."""
+
+    call_id: str
+    name: str
+    input: Any
+    tool_call_id: str | None = None
+
+
+@_event("clientTool.resolved")
+@attrs.define
+class ClientToolResolved(Body):
+    """Such a call was answered, or can no longer be."""
+
+    call_id: str
+    status: Literal["resolved", "cancelled"]
+
+
 @_event("run.started")
 @attrs.define
 class RunStarted(Body):
@@ -270,12 +297,14 @@ class RunStarted(Body):
 @_event("run.completed")
 @attrs.define
 class RunCompleted(Body):
-    """The last event of a run. `usage` is for this run alone."""
+    """The last event of a run. `usage` is its own, and `output` is what `outputSchema` asked for."""
 
     status: Literal["completed", "failed", "interrupted"]
     stop_reason: shapes.StopReason | None = None
     error: shapes.ErrorInfo | None = None
     usage: shapes.Usage | None = None
+    output: Any | None = None
+    interrupted_by: shapes.Interrupter | None = None
 
 
 @_event("control.requested")
@@ -317,13 +346,35 @@ class ContextCompacted(Body):
 @_event("session.updated")
 @attrs.define
 class SessionUpdated(Body):
-    """The agent changed something about the session. After `optionsChanged`, ask `session.options` again."""
+    """The agent changed something about the session. After `optionsChanged`, ask `session.options` again.
+
+    `sessionConfig` has the other settings that changed. With `renamed`, the user chose `title`.
+    """
 
     provider_session_id: str | None = None
     model: str | None = None
     mode: str | None = None
     title: str | None = None
     options_changed: bool | None = None
+    session_config: dict[str, shapes.ConfigValue] | None = None
+    renamed: bool | None = None
+
+
+@_event("limits.updated", waits_for_run=True)
+@attrs.define
+class LimitsUpdated(Body):
+    """The account's quotas that the agent has news of."""
+
+    limits: list[shapes.UsageLimit]
+
+
+@_event("native", waits_for_run=True)
+@attrs.define
+class Native(Body):
+    """A message of the agent's own, in its own shape, that the option `native.events` names."""
+
+    method: str
+    params: Any | None = None
 
 
 @_event("notice", waits_for_run=True)

@@ -24,7 +24,7 @@ class Timeline:
 
     - `message`: `role`, `text` and `done`.
     - `tool`: the call's fields as they now are, `output`, and a `status` that is `running` until it ends.
-    - `approval` and `input`: the request's fields and its answer's; `status` is `pending` until then.
+    - `approval`, `input` and `clientTool`: the request's fields and its answer's, or `status` `pending`.
     - Any other event is an item by itself, under its own type.
 
     An item whose beginning is on a page that was not added shows once there is enough of it to draw.

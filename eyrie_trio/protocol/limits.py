@@ -53,7 +53,7 @@ PREVIEW_BYTES_MAX: Final = _limit(
     "previewBytes", 256 * KIB, "A file shown whole in a Claude Code diff", "Only the change is shown"
 )
 UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
-PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images of one prompt")
+PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images and files of one prompt")
 PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", "`validation.failed`")
 REQUESTS_IN_FLIGHT_MAX: Final = _limit("requestsInFlight", 1024, "Unanswered requests of one connection")
 BYTES_IN_FLIGHT_MAX: Final = _limit("bytesInFlight", 64 * MIB, "Those requests together")
@@ -77,9 +77,22 @@ LIVE_SESSIONS_MAX: Final = _limit(
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
 QUEUE_BYTES_MAX: Final = _limit("queueBytes", MIB, "The text of those prompts together")
 SETTING_BYTES_MAX: Final = _limit(
-    "settingBytes", 256 * KIB, "A `sessionConfig`, `mcpServers` or provider's `config`, as JSON"
+    "settingBytes", 256 * KIB, "A session's option, an `outputSchema` or a provider's `config`, as JSON"
 )
 METADATA_BYTES_MAX: Final = _limit("metadataBytes", 64 * KIB, "The `metadata` of one entity, as JSON")
+ADDITIONAL_DIRS_MAX: Final = _limit(
+    "additionalDirs", 100, "More folders of one session", "`validation.failed`"
+)
+CLIENT_TOOLS_MAX: Final = _limit("clientTools", 128, "Client tools of one session", "`validation.failed`")
+TOOL_OUTPUT_CHARS_MAX: Final = _limit(
+    "toolOutputChars", 4 * MIB, "A client tool's `output`", "`validation.failed`"
+)
+GRANTS_MAX: Final = _limit(
+    "grants", 1000, "What one session allows without asking", "The oldest is asked again"
+)
+AUTOMATIC_TURNS_MAX: Final = _limit(
+    "automaticTurns", 3, "Automatic prompts in a row", "It waits for the user"
+)
 PROBES_MAX: Final = _limit("probes", 8, "Agents started only to ask what they offer", "The next waits")
 UNSENT_CHANGES_MAX: Final = _limit(
     "unsentChanges", 10_000, "Changed entities that a subscriber has yet to read", "It ends with `overflow`"

@@ -3,14 +3,27 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from eyrie_trio.protocol.options import ClientTool
 from eyrie_trio.protocol.options import ConfigValue
+from eyrie_trio.protocol.options import ContinueCause
 from eyrie_trio.protocol.options import McpServer
 from eyrie_trio.protocol.scalars import Name
+from eyrie_trio.protocol.options import NativeOptions
+from eyrie_trio.protocol.scalars import PathText
+from eyrie_trio.protocol.options import RunLimits
 
 OptionName = Literal[
     "model",
     "sessionConfig",
     "mcpServers",
+    "instructions",
+    "env",
+    "additionalDirs",
+    "limits",
+    "tools",
+    "autoContinue",
+    "native",
+    "ephemeral",
 ]
 
 
@@ -18,9 +31,24 @@ class GivenOptions(TypedDict, total=False):
     model: Name | None
     session_config: Mapping[str, ConfigValue] | None
     mcp_servers: Sequence[McpServer] | None
+    instructions: str | None
+    env: Mapping[str, str] | None
+    additional_dirs: Sequence[PathText] | None
+    limits: RunLimits | None
+    tools: Sequence[ClientTool] | None
+    auto_continue: Sequence[ContinueCause] | None
+    native: NativeOptions | None
+    ephemeral: bool | None
 
 
 class ShownOptions(TypedDict):
     model: NotRequired[str]
     sessionConfig: dict[str, ConfigValue]
     mcpServers: NotRequired[list[McpServer]]
+    instructions: NotRequired[str]
+    envNames: NotRequired[list[str]]
+    additionalDirs: NotRequired[list[str]]
+    limits: NotRequired[RunLimits]
+    tools: NotRequired[list[ClientTool]]
+    autoContinue: NotRequired[list[ContinueCause]]
+    ephemeral: NotRequired[bool]

@@ -6,15 +6,20 @@ change here, `tools/generate` rewrites `option_shapes.py`, which says the same t
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
-from typing import Any, Final, NamedTuple, NotRequired, TypedDict
+from typing import Any, Final, Literal, NamedTuple, NotRequired, TypedDict
 
 import attrs
 
-from eyrie_trio.protocol.scalars import Name
+from eyrie_trio.protocol.json_schemas import check_object_schema
+from eyrie_trio.protocol.limits import ADDITIONAL_DIRS_MAX, CLIENT_TOOLS_MAX
+from eyrie_trio.protocol.scalars import Name, PathText
 from eyrie_trio.protocol.validation import InvalidValueError, camel_case
 
 ConfigValue = str | bool
+
+_TOOL_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class McpServer(TypedDict):
@@ -31,6 +36,36 @@ class McpServer(TypedDict):
     url: NotRequired[str]
     headers: NotRequired[dict[str, str]]
 
+
+class RunLimits(TypedDict):
+    """For each run. `maxTurns` counts the model's requests, and `maxCostUsd` needs `costLimit`."""
+
+    maxTurns: NotRequired[int]
+    maxCostUsd: NotRequired[float]
+
+
+class ClientTool(TypedDict):
+    """A tool that a client carries out. `inputSchema` is a JSON Schema of type `object`."""
+
+    name: str
+    description: str
+    inputSchema: dict[str, Any]
+
+
+class NativeOptions(TypedDict):
+    """In the agent's own shapes, and never sent back.
+
+    `args` are for its program, `start` and `turn` are merged into its own requests, and `events` names the
+    messages of its own that are logged as `native` events.
+    """
+
+    args: NotRequired[list[str]]
+    start: NotRequired[dict[str, Any]]
+    turn: NotRequired[dict[str, Any]]
+    events: NotRequired[list[str]]
+
+
+ContinueCause = Literal["limit", "restart"]
 
 _MCP_SECRETS: Final = {"env": "command", "headers": "url"}  # Each with the field that it goes with.
 
@@ -57,6 +92,30 @@ def _without_secrets(servers: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{key: value for key, value in server.items() if key not in _MCP_SECRETS} for server in servers]
 
 
+def _check_limits(limits: Mapping[str, float]) -> None:
+    for name, value in limits.items():
+        if value <= 0:
+            raise InvalidValueError("must be above 0", name)
+
+
+def _check_tools(tools: list[ClientTool]) -> None:
+    for index, tool in enumerate(tools):
+        if not _TOOL_NAME.fullmatch(tool["name"]) or tool["name"] in [each["name"] for each in tools[:index]]:
+            problem = "must be up to 64 letters, digits, - and _, and differ from the others"
+            raise InvalidValueError(problem, f"[{index}].name")
+        check_object_schema(tool["inputSchema"], f"[{index}].inputSchema")
+
+
+def _check_native(native: NativeOptions) -> None:
+    if any("\0" in arg for arg in native.get("args", ())):
+        raise InvalidValueError("holds a NUL character, which no program can be given", "args")
+
+
+def _check_env(env: Mapping[str, str]) -> None:
+    if any(not name or "=" in name or "\0" in name + value for name, value in env.items()):
+        raise InvalidValueError("has a name that is empty or holds =, or a NUL character")
+
+
 class Rule(NamedTuple):
     """How the daemon treats one option."""
 
@@ -69,6 +128,13 @@ class Rule(NamedTuple):
     merge: Callable[[Any, Any], Any] = lambda _old, new: new
     shown: Callable[[Any], Any] = lambda value: value
     """What clients are sent of it."""
+    secret: Literal["values", "whole"] | None = None
+    """Of a map whose values are secret, clients are sent the keys, as `<name>Names`."""
+    is_fixed: bool = False
+    """It is set when the session is made."""
+    lists_folders: bool = False
+    """They are checked, and resolved, as a `cwd` is."""
+    count_max: int | None = None
     portable: Callable[[Any], Any] = lambda value: value
     """What a fork to another provider keeps of it. A fork to the same one keeps it all."""
 
@@ -94,6 +160,23 @@ class AgentOptions:
         [],
         Rule(needs=lambda _: "mcp", check=_check_servers, merge=_keeping_secrets, shown=_without_secrets),
     )
+    instructions: str | None = _option(None, Rule(needs=lambda _: "instructions"))
+    env: dict[str, str] = _option({}, Rule(needs=lambda _: "env", check=_check_env, secret="values"))
+    additional_dirs: list[PathText] = _option(
+        [], Rule(needs=lambda _: "additionalDirs", lists_folders=True, count_max=ADDITIONAL_DIRS_MAX)
+    )
+    limits: RunLimits = _option(
+        {},
+        Rule(needs=lambda limits: "costLimit" if "maxCostUsd" in limits else "limits", check=_check_limits),
+    )
+    tools: list[ClientTool] = _option(
+        [], Rule(needs=lambda _: "tools", check=_check_tools, count_max=CLIENT_TOOLS_MAX)
+    )
+    auto_continue: list[ContinueCause] = _option([], Rule(is_live=True))
+    native: NativeOptions = _option(
+        {}, Rule(needs=lambda _: "native", check=_check_native, secret="whole", portable=lambda _native: None)
+    )
+    ephemeral: bool = _option(False, Rule(needs=lambda _: "ephemeral", is_fixed=True))
 
     @property
     def mode(self) -> str:
@@ -109,11 +192,23 @@ class AgentOptions:
         return {name: value for name, value in values.items() if value}
 
     def shown(self) -> dict[str, Any]:
-        return {name: OPTIONS[name].rule.shown(value) for name, value in self.stored().items()}
+        shown = {}
+        for name, value in self.stored().items():
+            if (rule := OPTIONS[name].rule).secret is None:
+                shown[name] = rule.shown(value)
+            elif rule.secret == "values":
+                shown[f"{name}Names"] = sorted(value)
+        return shown
 
     def differences(self, other: AgentOptions) -> set[str]:
         mine, others = self.stored(), other.stored()
         return {name for name in OPTIONS if mine.get(name) != others.get(name)}
+
+
+class TurnOptions(NamedTuple):
+    """What holds for one turn alone."""
+
+    output_schema: dict[str, Any] | None = None
 
 
 class Option(NamedTuple):

@@ -1,7 +1,7 @@
 """The kinds of request that an agent makes of a client, and their answers. A kind is one row."""
 
 from collections.abc import Mapping, Sequence
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.validation import camel_case
@@ -13,12 +13,18 @@ class ApprovalAnswer(NamedTuple):
     decision: shapes.OptionDecision
     option_id: str | None = None
     message: str | None = None
+    input: Any | None = None  # The tool's, as the user edited it.
+
+
+class ToolAnswer(NamedTuple):
+    output: str
+    is_error: bool = False
 
 
 InputAnswers = Mapping[str, Sequence[str]]
 """Option ids or free text, by question id. Empty dismisses the questions."""
 
-Answer = ApprovalAnswer | InputAnswers
+Answer = ApprovalAnswer | InputAnswers | ToolAnswer
 
 
 class RequestKind(NamedTuple):
@@ -46,6 +52,7 @@ REQUEST_KINDS: Final = {
     for kind in [
         RequestKind("approval", "approval_id", ApprovalAnswer("deny")),
         RequestKind("input", "input_id", {}),
+        RequestKind("clientTool", "call_id", ToolAnswer("The call was cancelled.", is_error=True)),
     ]
 }
 KIND_OF_EVENT: Final = {name: kind for kind in REQUEST_KINDS.values() for name in kind.event_types}

@@ -3,8 +3,12 @@
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from eyrie_trio.protocol.option_shapes import ShownOptions
+from eyrie_trio.protocol.options import ClientTool as ClientTool
 from eyrie_trio.protocol.options import ConfigValue as ConfigValue
+from eyrie_trio.protocol.options import ContinueCause as ContinueCause
 from eyrie_trio.protocol.options import McpServer as McpServer
+from eyrie_trio.protocol.options import NativeOptions as NativeOptions
+from eyrie_trio.protocol.options import RunLimits as RunLimits
 
 _Entity = TypeVar("_Entity")
 
@@ -16,7 +20,8 @@ Role = Literal["assistant", "reasoning", "plan"]
 Mode = Literal["ask", "acceptEdits", "plan", "full"]
 RunKind = Literal["turn", "control", "background"]
 RunStatus = Literal["running", "completed", "failed", "interrupted"]
-StopReason = Literal["endTurn", "maxTokens", "maxTurns", "refusal"]
+StopReason = Literal["endTurn", "maxTokens", "maxTurns", "budget", "refusal"]
+Interrupter = Literal["user", "shutdown"]
 SessionStatus = Literal["idle", "active", "suspended", "closed", "error"]
 TaskStatus = Literal["todo", "inProgress", "review", "done", "cancelled"]
 ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "agent", "other"]
@@ -76,7 +81,16 @@ class ResourcePart(TypedDict):
     text: NotRequired[str]
 
 
-Part = TextPart | ImagePart | ResourcePart
+class FilePart(TypedDict):
+    """A PDF or any other upload. `mimeType` is the upload's own, filled in on `message.user`."""
+
+    type: Literal["file"]
+    uploadId: str
+    name: NotRequired[str]
+    mimeType: NotRequired[str]
+
+
+Part = TextPart | ImagePart | ResourcePart | FilePart
 
 
 class Upload(TypedDict):
@@ -112,6 +126,11 @@ class Diff(TypedDict):
     oldText: NotRequired[str]
     newText: NotRequired[str]
     truncated: NotRequired[bool]
+
+
+class ToolImage(TypedDict):
+    uploadId: str
+    mimeType: str
 
 
 class PlanStep(TypedDict):
@@ -157,14 +176,36 @@ class Usage(TypedDict):
 
 
 class Auth(TypedDict):
+    """`command` is what to run in a terminal to log in."""
+
     status: Literal["ok", "required", "unknown"]
     hint: NotRequired[str]
+    command: NotRequired[str]
+
+
+class Account(TypedDict):
+    label: NotRequired[str]
+    plan: NotRequired[str]
+
+
+class UsageLimit(TypedDict):
+    """One of the account's quotas."""
+
+    id: str
+    name: str
+    usedPercent: NotRequired[float]
+    resetsAt: NotRequired[int]
 
 
 class Model(TypedDict):
+    """`efforts` are the values of the setting `effort` that it takes, where that is known."""
+
     id: str
     name: str
     default: NotRequired[bool]
+    description: NotRequired[str]
+    efforts: NotRequired[list[str]]
+    defaultEffort: NotRequired[str]
 
 
 class ConfigChoice(TypedDict):
@@ -189,13 +230,31 @@ class SlashCommand(TypedDict):
 
 
 class Capabilities(TypedDict):
-    """`fork` is the agent's own fork; `controls` are the commands that `control.run` takes."""
+    """What an agent can do. Most flags are named after the option or parameter that needs them.
+
+    `fork` is the agent's own fork, and `controls` are the commands that `control.run` takes. `costLimit` is
+    for `limits.maxCostUsd`, `editInput` for the `input` of `approval.respond`, `stopTool` for `tool.stop`,
+    `files` for file parts and `native` for all of the native door. With no `imageTypes`, any image is taken.
+    """
 
     images: bool
     steer: bool
     fork: bool
     mcp: bool
     controls: list[str]
+    imageTypes: NotRequired[list[str]]
+    files: NotRequired[bool]
+    instructions: NotRequired[bool]
+    env: NotRequired[bool]
+    additionalDirs: NotRequired[bool]
+    limits: NotRequired[bool]
+    costLimit: NotRequired[bool]
+    tools: NotRequired[bool]
+    outputSchema: NotRequired[bool]
+    ephemeral: NotRequired[bool]
+    native: NotRequired[bool]
+    editInput: NotRequired[bool]
+    stopTool: NotRequired[bool]
 
 
 class SessionOptions(TypedDict):
@@ -228,6 +287,8 @@ class Provider(SessionOptions):
     version: NotRequired[str]
     minimumVersion: NotRequired[str]
     problem: NotRequired[str]
+    account: NotRequired[Account]
+    limits: NotRequired[list[UsageLimit]]
 
 
 # Sessions
@@ -239,8 +300,11 @@ class QueuedPrompt(TypedDict):
 
 
 class Queue(TypedDict):
+    """`resumesAt` is when an automatic prompt is due, ahead of the others."""
+
     held: bool
     items: list[QueuedPrompt]
+    resumesAt: NotRequired[int]
 
 
 class Session(ShownOptions, TypedDict):
@@ -272,6 +336,8 @@ class Run(TypedDict):
     completedAt: NotRequired[int]
     error: NotRequired[ErrorInfo]
     usage: NotRequired[Usage]
+    output: NotRequired[Any]
+    interruptedBy: NotRequired[Interrupter]
 
 
 class Page(TypedDict):
@@ -290,8 +356,15 @@ class Snapshot(TypedDict):
     run: NotRequired[Run]
     approvals: list[Event]
     inputs: list[Event]
+    clientTools: list[Event]
     page: Page
     open: list[Event]
+
+
+class NativeResult(TypedDict):
+    """`result` is the agent's own answer."""
+
+    result: Any
 
 
 class Deleted(TypedDict):

@@ -1,6 +1,6 @@
 """What is said to the log besides events. Signals travel in order with events, but are never rows."""
 
-from typing import ClassVar, Final
+from typing import Any, ClassVar, Final
 
 import attrs
 
@@ -40,6 +40,21 @@ class Checkpoint(Body):
 
 
 @attrs.define
+class Scheduled(Body):
+    """Whether the agent has work due later, which lives in its process. If so, that is kept running."""
+
+    has_work: bool
+
+
+@attrs.define
+class Remember(Body):
+    """A small value of the dialect's own, for the `memo` of the session's later launches. None forgets it."""
+
+    key: str
+    value: Any | None
+
+
+@attrs.define
 class AgentStopped(Body):
     """The agent's process is gone. `run_id` is the last run it was given; `error`, if it died unasked."""
 
@@ -48,5 +63,5 @@ class AgentStopped(Body):
 
 FIELDS: Final[dict[type[Body], BodyFields]] = {
     signal: BodyFields(signal.__name__, signal)
-    for signal in (Detached, BackgroundEnded, Checkpoint, AgentStopped)
+    for signal in (Detached, BackgroundEnded, Checkpoint, Scheduled, Remember, AgentStopped)
 }

@@ -11,17 +11,21 @@ Each body says whose it is in `run_id`:
 - `OPEN_RUN`, the default, for what is about the session: notices, context fill, `SessionUpdated`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Final, NamedTuple, NewType, Protocol
 
+import attrs
+
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body
-from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
 from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
+from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
 from eyrie_trio.providers.conversations import HistoryFiles
 
 
@@ -74,7 +78,7 @@ class Ledger(Protocol):
 
 
 class Launch(NamedTuple):
-    """All that one agent process is started with."""
+    """All that one agent process is started with. `program.env` includes the session's `env`."""
 
     provider_id: str
     program: Program
@@ -85,6 +89,12 @@ class Launch(NamedTuple):
     resume: Resume | None = None
     environment: Mapping[str, str] | None = None
     """That of the client whose request starts it. None is the daemon's own."""
+    turn: TurnOptions = TurnOptions()
+    """Those of the turn that it is started for."""
+    grants: Sequence[Any] = ()
+    """What `grant_for` has given in this session and folder, oldest first."""
+    memo: Mapping[str, Any] = {}
+    """What the session's earlier processes have said to `Remember`."""
 
 
 class Image(NamedTuple):
@@ -92,7 +102,8 @@ class Image(NamedTuple):
     mime_type: str
 
 
-class Resource(NamedTuple):
+@attrs.frozen
+class Resource:
     uri: str
     name: str
     text: str | None
@@ -102,6 +113,20 @@ class Resource(NamedTuple):
         if self.text is None:
             return f"[attached file: {self.uri}]"
         return f'<attached uri="{self.uri}">\n{self.text}\n</attached>'
+
+
+@attrs.frozen
+class File(Resource):
+    """An upload, which lies at `path`. It has `text` if it is plain text, and small enough to quote."""
+
+    data: bytes
+    mime_type: str
+    path: str
+
+    def as_text(self) -> str:
+        if self.text is None:
+            return f"[attached file {self.name} ({self.mime_type}), which is at {self.path}]"
+        return Resource(self.name, self.name, self.text).as_text()
 
 
 Prompt = Sequence[str | Image | Resource]
@@ -117,6 +142,13 @@ class Agent(Protocol):
     The session awaits one call at a time, each within a deadline, so none waits for a run to end. A refusal
     is an `EyrieError`; it fails the run that was being started, and the agent stays.
     """
+
+    live_options: Collection[str] = ()
+    """The options, by wire name, that `configure` takes besides those that are live on every agent."""
+
+    async def configure_turn(self, turn: TurnOptions) -> bool:
+        """Comes before each prompt and control command. False if these options take a new process."""
+        return True
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         """Begins a turn. No other turn or control run is open, though background work may be."""
@@ -144,6 +176,22 @@ class Agent(Protocol):
 
     def answer_input(self, input_id: str, answers: InputAnswers) -> None: ...
 
+    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
+        """Only an agent with the capability `tools` asks for one."""
+        return
+
+    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> Any | None:
+        """Just what an `allowSession` answer grants, as JSON, for `Launch.grants`. It changes nothing."""
+        return None
+
+    async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
+        """The agent's own answer to one of its own requests. Like `stop_tool`, it may overlap other calls."""
+        raise ProviderError("provider.unsupported", "The agent takes no native request.")
+
+    async def stop_tool(self, tool_call_id: str) -> None:
+        """Begins to end one background job, whose `ToolCompleted` must follow."""
+        raise ProviderError("provider.unsupported", "The agent cannot stop one job.")
+
     def options(self) -> shapes.SessionOptions:
         """What the agent offers now."""
 
@@ -151,6 +199,8 @@ class Agent(Protocol):
 def give_answer(agent: Agent, request_id: str, answer: Answer) -> None:
     if isinstance(answer, ApprovalAnswer):
         agent.answer_approval(request_id, answer)
+    elif isinstance(answer, ToolAnswer):
+        agent.answer_tool(request_id, answer)
     else:
         agent.answer_input(request_id, answer)
 
@@ -162,6 +212,8 @@ class ProviderInfo(NamedTuple):
     options: shapes.SessionOptions
     auth: shapes.Auth = shapes.Auth(status="unknown")
     version: str | None = None
+    account: shapes.Account | None = None
+    limits: Sequence[shapes.UsageLimit] = ()
 
 
 class Dialect(NamedTuple):
@@ -187,6 +239,8 @@ class Dialect(NamedTuple):
 
     history: HistoryFiles | None = None
     """How to read the conversations in the agent's own files."""
+    check_options: Callable[[AgentOptions], None] = lambda _options: None
+    """Refuses beforehand what only the dialect can judge, such as a `native` argument that is ours to set."""
     is_scripted: bool = False
     """Its agents say what a test's script does, when it does. The session adds no pause and no remark."""
 

@@ -10,15 +10,19 @@ import trio
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
 from eyrie_trio.protocol.limits import PROBES_MAX
+from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
-from eyrie_trio.store.entities import providers, sessions
+from eyrie_trio.store.entities import agent_memory, providers, sessions
 from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.store.entities.providers import ProviderRow
 
 _INFOS_KEPT: Final = 256
+_NO_CAPABILITIES: Final = {
+    field.name: False for field in shape_fields(shapes.Capabilities) if field.hint is bool
+}
 
 
 class CatalogEntry(NamedTuple):
@@ -54,12 +58,13 @@ class Catalog:
         self._db = db
         self._dialects = dialects
         self._home = home
-        self._check_directory = check_directory
+        self.check_directory = check_directory
         self._probes = trio.CapacityLimiter(PROBES_MAX)
         self._infos: dict[tuple[str, str, bool, int], ProviderInfo] = {}
         """By provider, directory, trust and a hash of the environment."""
         self._environment: Mapping[str, str] | None = None
         self._offered: dict[str, shapes.SessionOptions] = {}
+        self._limits: dict[str, dict[str, shapes.UsageLimit]] = {}  # The latest news of each.
 
     def for_client(self, environment: Mapping[str, str] | None) -> "Catalog":
         """The same catalog, which looks for programs and asks them with that client's environment."""
@@ -85,16 +90,18 @@ class Catalog:
     def launch_for(self, session_id: str, environment: Mapping[str, str] | None) -> tuple[Dialect, Launch]:
         """How the session's agent would be started now."""
         session = sessions.require(self._db, session_id)
-        entry = self.entry(session.provider_id)
+        entry, options = self.entry(session.provider_id), session.agent_options
         return entry.dialect, Launch(
             session.provider_id,
-            entry.program,
+            entry.program._replace(env={**entry.program.env, **options.env}),
             session.cwd,
             ProcessLedger(self._db, session_id),
-            session.agent_options,
+            options,
             sessions.is_trusted(self._db, session),
             Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
             environment,
+            grants=agent_memory.grants(self._db, session),
+            memo=agent_memory.memo(self._db, session.key),
         )
 
     # What agents offer
@@ -129,6 +136,7 @@ class Catalog:
             if len(self._infos) >= _INFOS_KEPT:
                 del self._infos[next(iter(self._infos))]
             self._infos[key] = info
+            self.note_limits(provider_id, info.limits)
             return info
 
     def learn(self, provider_id: str, offered: shapes.SessionOptions) -> shapes.SessionOptions:
@@ -138,24 +146,20 @@ class Catalog:
 
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
         capabilities: Mapping[str, object] = self.known_info(provider_id).capabilities
-        if not capabilities[capability]:
+        if not capabilities.get(capability):
             raise EyrieError("provider.unsupported", f"The provider {provider_id} cannot {action}.")
 
-    def check_config(self, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> None:
-        """A choice passes if the agent has offered it anywhere, since choices differ by project."""
-        dialect = self.entry(provider_id).dialect
-        offers = [info.options for key, info in self._infos.items() if key[0] == provider_id]
-        offers += [self.known_info(provider_id).options, *filter(None, [self._offered.get(provider_id)])]
-        fields: dict[str, shapes.ConfigField] = {}
-        for field in (field for offer in offers for field in offer["sessionConfig"]):
-            earlier = fields.get(field["id"], field).get("choices", [])
-            fields[field["id"]] = {**field, "choices": [*earlier, *field.get("choices", [])]}
-        for name, value in config.items():
-            if name in fields:
-                _check_setting(fields[name], value)
-            elif not dialect.has_open_config:
-                problem = f"is not a setting of {provider_id}: {', '.join(fields)}"
-                raise invalid(f"sessionConfig.{name}", problem)
+    def offers(self, provider_id: str) -> list[shapes.SessionOptions]:
+        """All that the agent is known to have offered, since that differs by project. The latest is last."""
+        asked = [info.options for key, info in self._infos.items() if key[0] == provider_id]
+        running = [self._offered[provider_id]] if provider_id in self._offered else []
+        return [*(asked or [self.entry(provider_id).dialect.declared.options]), *running]
+
+    def has_heard_from(self, provider_id: str) -> bool:
+        return provider_id in self._offered or any(key[0] == provider_id for key in self._infos)
+
+    def note_limits(self, provider_id: str, limits: Sequence[shapes.UsageLimit]) -> None:
+        self._limits.setdefault(provider_id, {}).update((limit["id"], limit) for limit in limits)
 
     # The provider.* methods
 
@@ -170,7 +174,7 @@ class Catalog:
         self, provider_id: str, cwd: str | None = None, refresh: bool | None = None
     ) -> shapes.Provider:
         self.entry(provider_id)
-        directory = str(self._home) if cwd is None else self._check_directory("cwd", cwd)
+        directory = str(self._home) if cwd is None else self.check_directory("cwd", cwd)
         try:
             return self._describe(provider_id, await self.ask(provider_id, directory, refresh=bool(refresh)))
         except EyrieError as error:
@@ -232,6 +236,7 @@ class Catalog:
 
     def _forget_infos(self, provider_id: str) -> None:
         self._offered.pop(provider_id, None)
+        self._limits.pop(provider_id, None)
         for key in [key for key in self._infos if key[0] == provider_id]:
             del self._infos[key]
 
@@ -250,7 +255,9 @@ class Catalog:
             builtin=entry.builtin is not None,
             available=path is not None,
             auth=info.auth,
-            capabilities=info.capabilities,
+            capabilities={**_NO_CAPABILITIES, **info.capabilities},
+            account=info.account,
+            limits=list(self._limits.get(provider_id, {}).values()) or None,
             config=_shown(entry.row.config),
             path=path,
             version=info.version,
@@ -275,12 +282,3 @@ def _check_startable(config: shapes.ProviderConfig) -> None:
         raise invalid("config", "holds a NUL character, which no program can be given")
     if any(not name or "=" in name for name in env):
         raise invalid("config.env", "has a name that is empty or holds =")
-
-
-def _check_setting(field: shapes.ConfigField, value: shapes.ConfigValue) -> None:
-    path = f"sessionConfig.{field['id']}"
-    if isinstance(value, bool) != (field["type"] == "boolean"):
-        raise invalid(path, "must be a boolean" if field["type"] == "boolean" else "must be a string")
-    choices = dict.fromkeys(choice["value"] for choice in field.get("choices", []))
-    if choices and value not in choices:
-        raise invalid(path, f"must be one of {', '.join(choices)}")

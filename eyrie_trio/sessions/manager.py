@@ -8,6 +8,7 @@ import trio
 
 from eyrie_trio.protocol.errors import StorageError, conflict, over_limit
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
+from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.session import LiveSession
 from eyrie_trio.sessions.state import Input, Life, Process
@@ -77,14 +78,14 @@ class SessionManager:
     def _idle(self) -> list[LiveSession]:
         """The longest idle comes last."""
         idle = [live for live in self._live.values() if live.state.is_idle]
-        return sorted(idle, key=lambda live: live.provider.quiet_since)[::-1]
+        return sorted(idle, key=lambda live: live.provider.output.quiet_since)[::-1]
 
     @asynccontextmanager
-    async def stopped(self, session_id: str) -> AsyncIterator[None]:
+    async def stopped(self, session_id: str, by: Interrupter = "user") -> AsyncIterator[None]:
         """The block runs with the session's nursery ended, and before any later request to the session."""
         async with self.in_order(session_id):
             if live := self.find(session_id):
-                await live.stop()
+                await live.stop(by)
             yield
 
     def share_secrets(self, session_id: str, fork_id: str) -> None:
@@ -92,12 +93,12 @@ class SessionManager:
         if (memory := self._memories.get(session_id)) and memory.secrets:
             self._memories[fork_id] = Memory(set(memory.secrets))
 
-    async def stop_many(self, session_ids: Iterable[str]) -> None:
+    async def stop_many(self, session_ids: Iterable[str], by: Interrupter = "user") -> None:
         """Stops them side by side. One that cannot be written is left to keep trying, without its agent."""
 
         async def stop(session_id: str) -> None:
             with suppress(StorageError):
-                async with self.stopped(session_id):
+                async with self.stopped(session_id, by):
                     pass
 
         async with trio.open_nursery() as nursery:
@@ -107,4 +108,4 @@ class SessionManager:
 
     async def shut_down(self) -> None:
         self._is_shutting_down = True
-        await self.stop_many(list(self._live))
+        await self.stop_many(list(self._live), "shutdown")

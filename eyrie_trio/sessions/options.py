@@ -1,10 +1,11 @@
 """Changing a session's options, and carrying them into a fork. Both follow each option's rule."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
+from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.validation import InvalidValueError
@@ -25,10 +26,23 @@ def changed(
         value = default if name in clear else getattr(options, attribute)
         if (new := given.get(attribute)) is not None:
             _check(catalog, provider_id, name, new)
+            if rule.lists_folders:
+                new = [catalog.check_directory(f"{name}[{index}]", path) for index, path in enumerate(new)]
             value = rule.merge(value, new)
             setting_to_json(name, value)
         changes[attribute] = value
-    return attrs.evolve(options, **changes)
+    chosen = attrs.evolve(options, **changes)
+    if differences := chosen.differences(options):
+        catalog.entry(provider_id).dialect.check_options(chosen)
+    if "model" in differences or chosen.session_config.get("effort") != options.session_config.get("effort"):
+        _check_effort(catalog.offers(provider_id)[-1]["models"], chosen)
+    return chosen
+
+
+def require_changeable(before: AgentOptions, after: AgentOptions) -> None:
+    for name in after.differences(before):
+        if OPTIONS[name].rule.is_fixed:
+            raise invalid(name, "can be set only when a session is made")
 
 
 def for_other_provider(
@@ -44,17 +58,53 @@ def for_other_provider(
                 refused.append(name)
             else:
                 kept[name] = value
+        elif not OPTIONS[name].rule.is_live:  # A model is plainly the old provider's own.
+            refused.append(name)
     return AgentOptions.from_stored(kept), refused
 
 
 def _check(catalog: Catalog, provider_id: str, name: str, value: Any) -> None:
     rule = OPTIONS[name].rule
+    if rule.count_max and len(value) > rule.count_max:
+        raise invalid(name, f"must have at most {rule.count_max} entries")
     try:
         if rule.check:
             rule.check(value)
     except InvalidValueError as error:
         raise invalid(error.under(name).path, error.problem) from None
     if value and rule.needs:
-        catalog.require_capability(provider_id, rule.needs(value), f"take this {name}")
+        catalog.require_capability(provider_id, rule.needs(value), f"take this value of the option {name}")
     if name == "sessionConfig":  # Only the agent knows its own settings.
-        catalog.check_config(provider_id, value)
+        _check_config(catalog, provider_id, value)
+
+
+def _check_config(catalog: Catalog, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> None:
+    fields = [field for offer in catalog.offers(provider_id) for field in offer["sessionConfig"]]
+    for name, value in config.items():
+        path, named = f"sessionConfig.{name}", [field for field in fields if field["id"] == name]
+        choices = dict.fromkeys(choice["value"] for field in named for choice in field.get("choices", []))
+        if not named and not catalog.entry(provider_id).dialect.has_open_config:
+            raise invalid(
+                path, f"is not a setting of {provider_id}: {', '.join({f['id']: f for f in fields})}"
+            )
+        if named and isinstance(value, bool) != (named[-1]["type"] == "boolean"):
+            raise invalid(path, "must be a string" if isinstance(value, bool) else "must be a boolean")
+        if choices and value not in choices:
+            raise invalid(path, f"must be one of {', '.join(choices)}")
+
+
+def _check_effort(models: list[shapes.Model], options: AgentOptions) -> None:
+    effort = options.session_config.get("effort")
+    for model in models:
+        is_chosen = model["id"] == options.model if options.model else model.get("default")
+        if effort and is_chosen and "efforts" in model and effort not in model["efforts"]:
+            taken = ", ".join(model["efforts"]) or "none"
+            raise invalid("sessionConfig.effort", f"is not one that the model {model['id']} takes ({taken})")
+
+
+def needs_agents_word(catalog: Catalog, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> bool:
+    """Whether these settings cannot be judged until the agent has said what it offers."""
+    if catalog.has_heard_from(provider_id):
+        return False
+    has_own_modes = catalog.entry(provider_id).dialect.has_open_config
+    return config.get("mode", "ask") not in get_args(shapes.Mode) if has_own_modes else "effort" in config

@@ -35,8 +35,13 @@ class RunningAgent:
         self._launch = launch
         self._send = send
         self._options: AgentOptions | None = launch.options  # The agent's, as far as is known.
+        self._failure_code: str | None = None  # Of its last run, if that failed.
+        self._has_other_work = False
 
     def follow(self, outcome: Outcome) -> None:
+        self._has_other_work = outcome.has_background_work or outcome.has_scheduled_work
+        if outcome.failure and self.given_run_id:
+            self._failure_code = outcome.failure["code"]
         if outcome.has_changed_options:
             self._options = None
         for request_id, refusal in outcome.unanswerable:  # It must never wait for what no client can give.
@@ -58,19 +63,27 @@ class RunningAgent:
 
     async def can_take(self, claim: Claim) -> bool:
         """Whether this process can serve the session as now set up. If not, the next one reports why."""
+        # A key, a setting or a folder that has been mended since is seen only by a new process.
+        if self._failure_code == "provider.unauthenticated" or (
+            self._failure_code and not self._has_other_work
+        ):
+            return False
         try:
             wanted, launch = self._wanted(), self._launch
             if (wanted.program, wanted.cwd, wanted.trusted) != (launch.program, launch.cwd, launch.trusted):
                 return False
-            if not all(OPTIONS[name].rule.is_live for name in wanted.options.differences(launch.options)):
+            changed = wanted.options.differences(launch.options) - set(self.agent.live_options)
+            if not all(OPTIONS[name].rule.is_live for name in changed):
                 return False
             was_started_for_it = not self.given_run_id and wanted.options == launch.options
-            return await self._configure(wanted.options) or was_started_for_it
+            is_configured = await self._configure(wanted.options) or was_started_for_it
+            return await self.agent.configure_turn(claim.options) and is_configured
         except EyrieError:
             return False
 
     async def begin(self, claim: Claim, *, is_fit: bool) -> None:
         run_id = self.given_run_id = claim.run_id
+        self._failure_code = None
         try:
             if not is_fit:
                 await self._send([Notice("warning", "options.late", _CHANGED_TOO_LATE)])

@@ -1,35 +1,36 @@
-"""The provider task: it runs the session's agent while there is work, and passes on what the agent says."""
+"""The provider task: it runs the session's agent while there is work, and carries out the state's actions."""
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Final
+from typing import Final, TypeVar
 
 import trio
 
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, RunCompleted
+from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.protocol.requests import Answer
-from eyrie_trio.protocol.signals import AgentStopped, BackgroundEnded, Detached
-from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, Line, give_answer
-from eyrie_trio.sessions.capture import RawCapture
+from eyrie_trio.protocol.shapes import Interrupter
+from eyrie_trio.protocol.signals import AgentStopped
+from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, give_answer
+from eyrie_trio.sessions.calls import Calls
 from eyrie_trio.sessions.hooks import run_hook
 from eyrie_trio.sessions.inbox import Inbox
 from eyrie_trio.sessions.orders import RunningAgent
-from eyrie_trio.sessions.services import Memory, Services
-from eyrie_trio.sessions.state import Action, Begin, Input, Order, Process, Run, SessionState
+from eyrie_trio.sessions.output import Output
+from eyrie_trio.sessions.services import Environment, Memory, Services
+from eyrie_trio.sessions.state import Action, Begin, Input, Order, Process, SessionState
 from eyrie_trio.sessions.transcript import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
-from eyrie_trio.store.log.append import Claim, Outcome, begins_background_work
+from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
 INTERRUPT_SECONDS: Final = 5.0
 ORDER_SECONDS: Final = 120.0
 
-_ENDINGS: Final = frozenset({RunCompleted, BackgroundEnded, AgentStopped})
-
+_Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
@@ -44,8 +45,8 @@ class ProviderTask:
         changed: Pulse,
     ) -> None:
         self.running: RunningAgent | None = None
-        self.capture = RawCapture(services.raw_files, session_id, memory.secrets)
-        self.quiet_since = 0.0
+        self.output = Output(services, session_id, state, inbox, changed, self.move)
+        self.committed = Pulse()
         self._services = services
         self._session_id = session_id
         self._memory = memory
@@ -55,8 +56,7 @@ class ProviderTask:
         self._nursery: trio.Nursery
         self._lifetime = trio.CancelScope()  # The agent's.
         self._preparation = trio.CancelScope()
-        self._is_holding_ending = False
-        self._is_scripted = False
+        self._calls = Calls(state, changed)
         self._restarted_for: Claim | None = None
 
     # The state's inputs and actions. None of these waits.
@@ -72,9 +72,9 @@ class ProviderTask:
         if self.running:
             give_answer(self.running.agent, request_id, answer)
 
-    def interrupt(self, run: OpenRun | None) -> None:
+    def interrupt(self, by: Interrupter, run: OpenRun | None) -> None:
         if run and run == self._state.open_run:
-            self._perform(self._state.interrupt(run))
+            self._perform(self._state.interrupt(run, by))
 
     def fail(self, error: EyrieError) -> None:
         self._state.failure = error
@@ -84,9 +84,12 @@ class ProviderTask:
         """Acts on a commit."""
         if outcome.claim and outcome.claim.queued_id:
             self._memory.environment = self._memory.queued.pop(outcome.claim.queued_id, None)
-        has_moved = outcome.run != self._state.open_run
+        if has_moved := outcome.run != self._state.open_run:
+            self._memory.has_failed = outcome.failure is not None
+        has_moved |= outcome.has_scheduled_work != self._state.has_scheduled_work
+        self.committed.fire()
         if (actions := self._state.follow(outcome)) or has_moved:
-            self.quiet_since = trio.current_time()
+            self.output.quiet_since = trio.current_time()
             self._perform(actions)
         if self.running:
             self.running.follow(outcome)
@@ -122,7 +125,16 @@ class ProviderTask:
                 await self._run_agent()
             self.move(Input.CLOSE)
             if state.claim and state.is_waiting_for_agent:
-                await self._send([RunCompleted("interrupted", run_id=state.claim.run_id)])
+                await self.output.send([RunCompleted("interrupted", run_id=state.claim.run_id)])
+
+    async def call(self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment) -> _Result:
+        """Asks something of the agent outside any run, and starts it if need be."""
+        if self._state.claim is None:
+            self._memory.environment = environment
+        try:
+            return await self._calls.make(use)
+        finally:
+            self.output.quiet_since = trio.current_time()
 
     async def stop_agent(self) -> None:
         """Ends its background work too. The next run starts another."""
@@ -136,7 +148,7 @@ class ProviderTask:
                 for hook in stage:
                     bodies = await run_hook(hook, self._session_id, claim.run_id)
                     with trio.CancelScope(shield=True):
-                        await self._send(bodies)
+                        await self.output.send(bodies)
                     await trio.lowlevel.checkpoint_if_cancelled()
                 if not scope.cancel_called:
                     self.move(done)
@@ -156,8 +168,7 @@ class ProviderTask:
         state, error = self._state, None
         state.drop_orders()
         self._lifetime = trio.CancelScope()
-        self.capture = RawCapture(self._services.raw_files, self._session_id, self._memory.secrets)
-        self.capture.run_id = state.open_run.id if state.open_run else None
+        self.output.begin_process(self._memory.secrets)
         self.move(Input.START_AGENT)
         try:
             with self._lifetime, reporting_failures():
@@ -167,12 +178,13 @@ class ProviderTask:
         finally:
             given_run_id = self.running.given_run_id if self.running else ""
             self.running = None
-            self.capture.stop()
+            self._calls.lose_agent(error and EyrieError.from_wire(error))
+            self.output.capture.stop()
             self.move(Input.STOP_AGENT)
-        await self._send([AgentStopped(error, run_id=given_run_id)])
+        await self.output.send([AgentStopped(error, run_id=given_run_id)])
         # The run that it was started for fails with it. A later one gets a process of its own.
         if error and not given_run_id and state.claim and state.wants_agent:
-            await self._send([RunCompleted("failed", error=error, run_id=state.claim.run_id)])
+            await self.output.send([RunCompleted("failed", error=error, run_id=state.claim.run_id)])
         self.move(Input.AGENT_GONE)
 
     def _explain(self, fault: Exception) -> EyrieError:
@@ -183,19 +195,24 @@ class ProviderTask:
 
     async def _connect(self) -> None:
         dialect, launch = self._services.catalog.launch_for(self._session_id, self._memory.environment)
-        self._is_scripted = dialect.is_scripted
+        if claim := self._state.claim:
+            launch = launch._replace(turn=claim.options)
+        self.output.provider_id, self.output.is_scripted = launch.provider_id, dialect.is_scripted
         with suppress(ContextLostError):
-            async with dialect.connect(launch, self._emit) as agent:
+            async with dialect.connect(launch, self.output.emit) as agent:
                 await self._serve(agent, launch)
             return
         await self._inbox.submit(give_up_context)
-        async with dialect.connect(launch._replace(resume=None), self._emit) as agent:
+        async with dialect.connect(launch._replace(resume=None), self.output.emit) as agent:
             await self._serve(agent, launch)
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:
         """Gives the agent its orders. Returns when it has long been quiet, or cannot take a run."""
-        running = self.running = RunningAgent(self._services, self._session_id, agent, launch, self._send)
-        self.quiet_since = trio.current_time()
+        running = self.running = RunningAgent(
+            self._services, self._session_id, agent, launch, self.output.send
+        )
+        self.output.quiet_since = trio.current_time()
+        self._calls.agent = agent
         self.move(Input.AGENT_READY)
         try:
             while (order := await self._next_order()) is not None:
@@ -218,7 +235,7 @@ class ProviderTask:
             eviction = math.inf
             if state.is_idle:
                 self._services.agent_idle.fire()
-                eviction = self.quiet_since + self._services.idle_seconds
+                eviction = self.output.quiet_since + self._services.idle_seconds
             if trio.current_time() >= eviction:
                 break
             with trio.move_on_at(eviction):
@@ -235,71 +252,5 @@ class ProviderTask:
             self.move(Input.STOP_AGENT)
             return
         self.move(Input.GIVE)
-        self.capture.run_id = claim.run_id
+        self.output.begin_run(claim)
         await running.begin(claim, is_fit=is_fit)
-
-    # What the agent says
-
-    async def _emit(self, lines: Sequence[Line]) -> None:
-        """One pipe read. It is cut after each ending, since what follows belongs to another run."""
-        self.quiet_since = trio.current_time()
-        bodies = [body for _raws, meaning in lines for body in meaning]
-        if _ENDINGS.isdisjoint(map(type, bodies)):
-            await self._keep_raw(lines, bodies)
-            await self._pass_on(bodies)
-        else:
-            cut = next(n for n, (_raws, meaning) in enumerate(lines, 1) if _ENDINGS & set(map(type, meaning)))
-            bodies = [body for _raws, meaning in lines[:cut] for body in meaning]
-            await self._keep_raw(lines[:cut], bodies)
-            await self._send(bodies)
-            if lines[cut:]:
-                await self._emit(lines[cut:])
-                return
-        if not self._is_scripted and any(raws for raws, _bodies in lines):
-            await self._services.pacer.after_read(self._session_id, lines)
-
-    async def _keep_raw(self, lines: Sequence[Line], bodies: Sequence[Body]) -> None:
-        state = self._state
-        if state.open_run is None and any(map(begins_background_work, bodies)):
-            with suppress(EyrieError):  # The run is opened first, so that its file has its first lines.
-                await self._inbox.submit(lambda log: log.append([Detached()]))
-        if state.open_run and state.open_run.kind == "background":
-            self.capture.run_id = state.open_run.id
-        self.capture.keep(lines)
-
-    async def _send(self, bodies: Sequence[Body]) -> None:
-        """An ending waits for its run's hooks, and returns once the state has followed it."""
-        start = 0
-        for index, body in enumerate(bodies):
-            if type(body) in _ENDINGS:
-                await self._pass_on(bodies[start:index])
-                await self._pass_on_ending(body)
-                start = index + 1
-        await self._pass_on(bodies[start:])
-
-    async def _pass_on(self, bodies: Sequence[Body]) -> None:
-        if bodies:
-            await self._changed.until(lambda: not self._is_holding_ending)
-            await self._inbox.send(bodies)
-
-    async def _pass_on_ending(self, ending: Body) -> None:
-        await self._changed.until(lambda: not self._is_holding_ending)
-        state, run = self._state, self._state.open_run
-        ends_claim = state.is_claimed(ending.run_id) and type(ending) is not BackgroundEnded
-        ends_background = run and run.kind == "background" and type(ending) is not RunCompleted
-        has_hooks = ends_background or (ends_claim and state.is_with_agent)
-        if ends_claim and state.run is not Run.IN_DAEMON:
-            self.move(Input.END)
-        elif ends_background:
-            self.move(Input.BACKGROUND_GONE)
-        self._is_holding_ending = True
-        try:
-            last_words: list[Body] = []
-            if run and has_hooks:
-                for hook in self._services.hooks.before_ending:
-                    last_words += await run_hook(hook, self._session_id, run.id)
-            await self._inbox.send([*last_words, ending])
-        finally:
-            self._is_holding_ending = False
-            self._changed.fire()
-        await self._inbox.catch_up()

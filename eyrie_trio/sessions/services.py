@@ -35,7 +35,8 @@ class Memory:
     secrets: set[str] = attrs.Factory(set)
     environment: Environment = None  # Of the latest client to ask for a run.
     queued: dict[str, Environment] = attrs.Factory(dict)  # By the id of the prompt that it queued.
+    has_failed: bool = False  # Its last run did, so an automatic prompt may follow.
 
     @property
     def is_worth_keeping(self) -> bool:
-        return bool(self.secrets or any(self.queued.values()))
+        return bool(self.secrets or any(self.queued.values()) or (self.has_failed and self.environment))

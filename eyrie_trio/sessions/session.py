@@ -11,13 +11,14 @@ import trio
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.protocol.events import RunCompleted
+from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.sessions.coalescer import Batch, coalesce
 from eyrie_trio.sessions.inbox import Inbox
 from eyrie_trio.sessions.provider_task import ProviderTask
 from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.state import Input, Life, SessionState
 from eyrie_trio.sessions.writer import Writer
-from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.append import Interruption, Log
 from eyrie_trio.store.log.tail import OpenRun
 
 WRITE_HELD_RETRY_SECONDS: Final = 5.0
@@ -70,30 +71,33 @@ class LiveSession:
         self._writer.write_held_batches()
         self.provider.move(Input.HELD_WRITTEN)
 
-    async def interrupt(self, find_run: Callable[[Log], OpenRun | None]) -> OpenRun | None:
+    async def interrupt(
+        self, find_run: Callable[[Log], OpenRun | None], by: Interrupter = "user"
+    ) -> OpenRun | None:
         """Begins to stop the run that `find_run` picks."""
 
         def act(log: Log) -> OpenRun | None:
             run = find_run(log)
             if run and self.state.is_waiting_for_agent:  # No agent has it, so it ends here.
-                log.append([RunCompleted("interrupted", run_id=run.id)])
+                log.append([RunCompleted("interrupted", interrupted_by=by, run_id=run.id)])
             return run
 
-        return await self.inbox.submit(act, self.provider.interrupt)
+        return await self.inbox.submit(act, partial(self.provider.interrupt, by))
 
     async def until_ended(self, run: OpenRun | None) -> None:
         await self._changed.until(lambda: run is None or self.state.open_run != run or self.state.failure)
         if self.state.failure:
             raise self.state.failure
 
-    async def stop(self) -> None:
+    async def stop(self, by: Interrupter = "user") -> None:
         """Interrupts, stops the agent and drains. Raises if what was held still cannot be written."""
         if self.state.life is Life.OPEN:
             self.provider.move(Input.STOP)
             try:
                 with suppress(EyrieError):
-                    await self.until_ended(await self.interrupt(lambda log: log.run))
+                    await self.until_ended(await self.interrupt(lambda log: log.run, by))
             finally:
+                self.state.interruption = Interruption(None, by)
                 self.provider.move(Input.CLOSE)
         await self._changed.until(lambda: self.state.life in (Life.HOLDING, Life.ENDED))
         if self.state.life is Life.HOLDING:

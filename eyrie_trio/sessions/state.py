@@ -11,8 +11,9 @@ from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
+from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.append import Claim, Outcome
+from eyrie_trio.store.log.append import Claim, Interruption, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
 
@@ -171,9 +172,11 @@ class SessionState:
         self.process = Process.ABSENT
         self.open_run: OpenRun | None = None  # As last committed. It may be a background run.
         self.claim: Claim | None = None  # That of the run, unless it is sealed.
-        self.interrupted_run_id: str | None = None
+        self.interruption: Interruption | None = None
+        self.has_scheduled_work = False
         self.failure: EyrieError | None = None
         self.commands = 0  # Those on their way to the writer.
+        self.calls = 0  # Requests that go straight to the agent, outside any run.
         self._orders: deque[Order] = deque()
 
     def apply(self, *inputs: Input) -> list[Action]:
@@ -189,6 +192,7 @@ class SessionState:
     def follow(self, outcome: Outcome) -> list[Action]:
         """The moves that a commit makes."""
         actions = self.apply(Input.BACKGROUND_SEEN if outcome.has_background_work else Input.BACKGROUND_GONE)
+        self.has_scheduled_work = outcome.has_scheduled_work
         if outcome.run != self.open_run:
             if self.is_waiting_for_agent:  # It was withdrawn, and so are the messages that steer it.
                 self._orders = deque(order for order in self._orders if not self._must_wait(order))
@@ -198,9 +202,10 @@ class SessionState:
                 actions += self.apply(Input.CLAIM_FOR_DAEMON if self.claim.job else Input.CLAIM)
         return actions
 
-    def interrupt(self, run: OpenRun) -> list[Action]:
+    def interrupt(self, run: OpenRun, by: Interrupter) -> list[Action]:
         """The run stays open until its agent has ended it, or has been stopped for not doing so."""
-        self.interrupted_run_id = run.id
+        if not self.interruption or self.interruption.run_id != run.id:
+            self.interruption = Interruption(run.id, by)
         is_background = run.kind == "background"
         actions = self.apply(Input.INTERRUPT_BACKGROUND if is_background else Input.INTERRUPT)
         if actions:
@@ -238,7 +243,8 @@ class SessionState:
 
     @property
     def wants_agent(self) -> bool:
-        return self.life in (Life.OPEN, Life.STOPPING) and self.run in (Run.PREPARING, Run.PREPARED)
+        has_work = self.run in (Run.PREPARING, Run.PREPARED) or (self.calls > 0 and self.run is Run.SEALED)
+        return has_work and self.life in (Life.OPEN, Life.STOPPING)
 
     @property
     def is_needed(self) -> bool:
@@ -249,4 +255,4 @@ class SessionState:
     @property
     def is_idle(self) -> bool:
         """Its agent could be stopped, and nothing would be lost."""
-        return self.process is Process.READY and self.open_run is None
+        return self.process is Process.READY and not (self.open_run or self.has_scheduled_work or self.calls)

@@ -112,7 +112,7 @@ class Writer:
 
     def _commit(self, act: Callable[[Log], _Result]) -> tuple[_Result, Outcome]:
         began = time.perf_counter()
-        with appending(self._db, self._session_id, self._state.interrupted_run_id, self._secrets) as log:
+        with appending(self._db, self._session_id, self._state.interruption, self._secrets) as log:
             result = act(log)
             if log.has_ended_a_run and self._state.life is Life.OPEN:
                 log.begin_queued()

@@ -124,7 +124,7 @@ def test_a_deleted_conversation_gives_a_notice_and_a_working_turn(tmp_path):
         session.call("session.close")
         events = session.turn("say('Second.')")
 
-    assert [notice["code"] for notice in only(events, "notice")] == ["context.lost"]
+    assert [notice["code"] for notice in only(events, "notice")] == ["context.lost", "context.transcript"]
     assert said(events) == ["Second."]
 
 

@@ -21,7 +21,7 @@ def module():
             "]\n\n\nclass GivenOptions(TypedDict, total=False):",
             *(f"    {OPTIONS[name].attribute}: {_read_only(hint)} | None" for name, hint in hints.items()),
             "\n\nclass ShownOptions(TypedDict):",
-            *(_shown(name, hint) for name, hint in hints.items()),
+            *(_shown(name, hint) for name, hint in hints.items() if OPTIONS[name].rule.secret != "whole"),
             "",
         ]
     )
@@ -32,5 +32,7 @@ def _read_only(hint):
 
 
 def _shown(name, hint):
+    if OPTIONS[name].rule.secret:
+        return f"    {name}Names: NotRequired[list[str]]"
     plain = re.sub(r"\b(Name|PathText)\b", "str", hint)  # An agent's own values are not bounded.
     return f"    {name}: {plain if OPTIONS[name].default else f'NotRequired[{plain}]'}"

@@ -33,6 +33,13 @@ def _tool(step: str, opened_seq: int, **fields: Any) -> Event:
 _QUESTION = {"id": "q", "text": "Name?", "options": [], "multiple": False, "freeText": True, "secret": False}
 
 LOGS = {
+    "client tools": _log(
+        _event("clientTool.requested", callId="a", name="open", input={"path": "x"}),
+        _event("clientTool.requested", callId="b", name="open", input={}),
+        _event("clientTool.resolved", callId="a", status="resolved"),
+        _event("limits.updated", limits=[{"id": "week", "name": "Weekly", "usedPercent": 80.5}]),
+        _event("native", method="thread/name/updated", params={"name": "n"}),
+    ),
     "completed message": _log(
         _message("delta", 1, text="Helo", occurredAt=5),
         _message("delta", 1, text=" 世界"),

@@ -24,15 +24,17 @@ class TurnMethods(Namespace, prefix="turn."):
         parts: Parts | None = None,
         client_message_id: Id | None = None,
         recover: bool | None = None,
+        output_schema: Mapping[str, Any] | None = None,
         idempotency_key: Id | None = None,
     ) -> Run:
         """Starts a turn, and answers as soon as it is stored. Non-empty `parts` outrank `text`.
 
-        A failure to start the agent arrives as `run.completed`. A session in `error` needs `recover`.
+        A failure to start the agent arrives as `run.completed`. A session in `error` needs `recover`. With
+        `outputSchema`, the JSON Schema of an object, the run's `output` is such an object.
         """
 
     async def interrupt(self, session_id: Id, *, run_id: Id | None = None) -> Empty:
-        """Stops the open run, and answers once it has ended. With no open run it does nothing."""
+        """Stops the open run, and answers once it has ended. It cancels an automatic prompt that is due."""
 
     async def steer(
         self,
@@ -55,6 +57,7 @@ class QueueMethods(Namespace, prefix="queue."):
         *,
         parts: Parts | None = None,
         client_message_id: Id | None = None,
+        output_schema: Mapping[str, Any] | None = None,
         idempotency_key: Id | None = None,
     ) -> Session:
         """Stores a prompt, to start in its order when the session is free."""
@@ -69,3 +72,8 @@ class QueueMethods(Namespace, prefix="queue."):
 class ControlMethods(Namespace, prefix="control."):
     async def run(self, session_id: Id, command: Name, *, args: Mapping[str, Any] | None = None) -> Run:
         """Runs one of the provider's `capabilities.controls`, such as `compact`, as a run of its own."""
+
+
+class ToolMethods(Namespace, prefix="tool."):
+    async def stop(self, session_id: Id, tool_call_id: Id) -> Empty:
+        """Ends one background job and leaves the rest. It answers once the job has ended."""

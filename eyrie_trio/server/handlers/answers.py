@@ -4,16 +4,17 @@ It is handed over straight after its commit, so it is logged before anything tha
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, not_found
-from eyrie_trio.protocol.events import ApprovalResolved, InputResolved
-from eyrie_trio.protocol.methods.answers import ApprovalMethods, InputMethods
-from eyrie_trio.protocol.requests import ApprovalAnswer
+from eyrie_trio.protocol.events import ApprovalResolved, ClientToolResolved, InputResolved
+from eyrie_trio.protocol.methods.answers import ApprovalMethods, ClientToolMethods, InputMethods
+from eyrie_trio.protocol.requests import ApprovalAnswer, ToolAnswer
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.state import Life
-from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.entities import agent_memory, sessions
 from eyrie_trio.store.log import pages
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.items import item_key
@@ -29,14 +30,23 @@ async def _approve(
     decision: shapes.Decision | None = None,
     option_id: str | None = None,
     message: str | None = None,
+    input: Mapping[str, Any] | None = None,
 ) -> shapes.Empty:
     def resolve(log: Log) -> tuple[OpenRun | None, ApprovalAnswer]:
-        answer = _chosen(_pending(log, "approval", approval_id)["options"], decision, option_id)
+        session, asked = sessions.require(request.db, session_id), _pending(log, "approval", approval_id)
+        answer = _chosen(asked["options"], decision, option_id)._replace(message=message, input=input)
+        if input is not None:
+            request.catalog.require_capability(session.provider_id, "editInput", "run an edited input")
+            if asked["kind"] != "tool" or not answer.decision.startswith("allow"):
+                raise invalid("input", "goes only with an answer that allows a tool")
+        running = live.provider.running
+        if running and answer.decision == "allowSession":
+            agent_memory.grant(request.db, session, running.agent.grant_for(approval_id, answer))
         # Cancelling what background work asks must not stop a turn that happens to be open.
         items = log.tail.items
         is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])
-        log.append([ApprovalResolved(approval_id, "resolved", answer.decision, answer.option_id)])
-        return (log.run if is_the_runs_own else None), answer._replace(message=message)
+        log.append([ApprovalResolved(approval_id, "resolved", answer.decision, answer.option_id, input)])
+        return (log.run if is_the_runs_own else None), answer
 
     async with request.manager.get_or_start(session_id) as live:
         run, answer = await live.inbox.submit(
@@ -66,11 +76,25 @@ async def _answer(
     def deliver(secrets: list[str]) -> None:
         if secrets:
             live.memory.secrets.update(secret for secret in secrets if secret.strip())
-            live.provider.capture.stop()
+            live.provider.output.capture.stop()
         live.provider.answer(input_id, answers)
 
     async with request.manager.get_or_start(session_id) as live:
         await live.inbox.submit(resolve, deliver)
+    return {}
+
+
+@handles(ClientToolMethods.respond)
+async def _answer_call(
+    request: Request, session_id: str, call_id: str, output: str, is_error: bool | None = None
+) -> shapes.Empty:
+    def resolve(log: Log) -> ToolAnswer:
+        _pending(log, "clientTool", call_id)
+        log.append([ClientToolResolved(call_id, "resolved")])
+        return ToolAnswer(output, bool(is_error))
+
+    async with request.manager.get_or_start(session_id) as live:
+        await live.inbox.submit(resolve, lambda answer: live.provider.answer(call_id, answer))
     return {}
 
 

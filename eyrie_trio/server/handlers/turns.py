@@ -12,8 +12,10 @@ from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.protocol.methods.turns import (
     ControlMethods,
     QueueMethods,
+    ToolMethods,
     TurnMethods,
 )
+from eyrie_trio.providers.contract import Agent
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.prompts import check_prompt
@@ -23,7 +25,9 @@ from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.idempotency import once
 from eyrie_trio.store.entities import queue, runs, sessions
 from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log import continuing
 from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.items import OpenItems
 from eyrie_trio.store.log.tail import OpenRun
 
 _Entity = TypeVar("_Entity")
@@ -57,10 +61,11 @@ async def _start(
     parts: Sequence[shapes.Part] | None = None,
     client_message_id: str | None = None,
     recover: bool | None = None,
+    output_schema: Mapping[str, Any] | None = None,
     idempotency_key: str | None = None,
 ) -> shapes.Run:
     def claim(_live: LiveSession, session: SessionRow, log: Log) -> str:
-        prompt = check_prompt(request.services, session, text, parts or (), client_message_id)
+        prompt = check_prompt(request.services, session, text, parts, client_message_id, output_schema)
         require_free(session, log, recover=bool(recover))
         return log.begin(prompt)
 
@@ -82,7 +87,7 @@ async def _steer(
     def add_message(log: Log) -> str:
         session = sessions.require_shown(request.db, session_id)
         request.catalog.require_capability(session.provider_id, "steer", "be steered. Use queue.add instead")
-        prompt = check_prompt(request.services, session, text, parts or (), client_message_id)
+        prompt = check_prompt(request.services, session, text, parts, client_message_id)
         run = _named_run(log.run, run_id)
         if (
             run is None
@@ -108,6 +113,9 @@ async def _steer(
 async def _interrupt(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
     async with request.manager.in_order(session_id):
         sessions.require(request.db, session_id)
+        if run_id is None and continuing.due_at(request.db, session_id) is not None:
+            with request.db.transaction():
+                continuing.cancel(request.db, session_id)
         if not (live := await request.manager.find_open(session_id)):
             _named_run(None, run_id)
             return {}
@@ -141,10 +149,12 @@ async def _enqueue(
     text: str | None = None,
     parts: Sequence[shapes.Part] | None = None,
     client_message_id: str | None = None,
+    output_schema: Mapping[str, Any] | None = None,
     idempotency_key: str | None = None,
 ) -> shapes.Session:
     def add(live: LiveSession, session: SessionRow, log: Log) -> str:
-        prompt = check_prompt(request.services, session, text, parts or (), client_message_id)
+        prompt = check_prompt(request.services, session, text, parts, client_message_id, output_schema)
+        continuing.cancel(request.db, session_id)
         live.memory.queued[queue.add(request.db, session_id, prompt)] = request.caller.environment
         if session.status == "error":
             queue.hold(request.db, session_id)
@@ -172,6 +182,27 @@ async def _resume_queue(request: Request, session_id: str) -> shapes.Session:
 
     await _give_work(request, session_id, resume, sessions.find)
     return sessions.get(request.db, session_id)
+
+
+@handles(ToolMethods.stop)
+async def _stop_tool(request: Request, session_id: str, tool_call_id: str) -> shapes.Empty:
+    session = sessions.require(request.db, session_id)
+    request.catalog.require_capability(session.provider_id, "stopTool", "stop one job. Use turn.interrupt")
+    items, live = OpenItems(request.db, session.key), request.manager.find(session_id)
+    if not (live and (call := items.tool(tool_call_id))):
+        raise EyrieError("tool.notFound", f"No tool call {tool_call_id!r} is running. It may have ended.")
+    if not items.outlives_turn(call):
+        raise conflict("That call is not a background job. Stop its turn with turn.interrupt.")
+
+    def has_ended() -> bool:
+        return OpenItems(request.db, session.key).tool(tool_call_id) is None
+
+    async def stop(agent: Agent) -> None:
+        await agent.stop_tool(tool_call_id)
+        await live.provider.committed.until(has_ended)
+
+    await live.provider.call(stop, request.caller.environment)
+    return {}
 
 
 def require_free(session: SessionRow, log: Log, *, recover: bool) -> None:

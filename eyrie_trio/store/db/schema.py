@@ -264,6 +264,25 @@ ALTER TABLE sessions DROP COLUMN model;
 ALTER TABLE sessions DROP COLUMN config;
 ALTER TABLE sessions DROP COLUMN mcp_servers;
 
+ALTER TABLE sessions ADD COLUMN has_scheduled_work INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN memo TEXT NOT NULL DEFAULT '{}';  -- The dialect's own.
+ALTER TABLE sessions ADD COLUMN resumes_at INTEGER;  -- When an automatic prompt is due.
+ALTER TABLE sessions ADD COLUMN resumes_queue INTEGER;  -- Whether the queue then goes on.
+ALTER TABLE sessions ADD COLUMN automatic_turns INTEGER NOT NULL DEFAULT 0;  -- Since the user's last prompt.
+CREATE INDEX sessions_due ON sessions (resumes_at) WHERE resumes_at NOT NULL;
+CREATE INDEX sessions_scheduled ON sessions (id) WHERE has_scheduled_work;
+ALTER TABLE runs ADD COLUMN output TEXT;
+ALTER TABLE runs ADD COLUMN interrupted_by TEXT;
+ALTER TABLE queued_prompts ADD COLUMN options TEXT NOT NULL DEFAULT '{}';
+
+-- What was allowed for a session, in its dialect's terms. It holds only in the folder where it was given.
+CREATE TABLE grants (
+    session_key INTEGER NOT NULL REFERENCES sessions (key) ON DELETE CASCADE,
+    cwd TEXT NOT NULL,
+    rule TEXT NOT NULL,
+    UNIQUE (session_key, cwd, rule)
+);
+
 CREATE TABLE waiting_events (
     session_key INTEGER NOT NULL REFERENCES sessions (key) ON DELETE CASCADE,
     body BLOB NOT NULL

@@ -7,6 +7,7 @@ from eyrie_trio.protocol.errors import not_found, over_limit
 from eyrie_trio.protocol.events import UserMessage
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import MIB, QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
+from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.store.db.database import Database, from_json, to_json
 
 
@@ -16,10 +17,12 @@ class UserPrompt(NamedTuple):
     text: str
     parts: list[shapes.Part] | None = None
     client_message_id: str | None = None
+    options: TurnOptions = TurnOptions()
+    is_automatic: bool = False
 
     def as_event(self) -> UserMessage:
         parts = self.parts and [_as_logged(part) for part in self.parts]
-        return UserMessage(self.text, parts, self.client_message_id)
+        return UserMessage(self.text, parts, self.client_message_id, automatic=self.is_automatic or None)
 
 
 def _as_logged(part: shapes.Part) -> shapes.Part:
@@ -49,9 +52,11 @@ def add(db: Database, session_id: str, prompt: UserPrompt) -> str:
             f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of text. Wait, and use turn.start."
         )
     queued_id = new_id()
+    parts, options = to_json(prompt.parts), to_json(prompt.options._asdict())
     db.execute(
-        "INSERT INTO queued_prompts (id, session_id, text, parts, client_message_id) VALUES (?, ?, ?, ?, ?)",
-        (queued_id, session_id, prompt.text, to_json(prompt.parts), prompt.client_message_id),
+        """INSERT INTO queued_prompts (id, session_id, text, parts, client_message_id, options)
+           VALUES (?, ?, ?, ?, ?, ?)""",
+        (queued_id, session_id, prompt.text, parts, prompt.client_message_id, options),
     )
     db.touch("session", session_id)
     return queued_id
@@ -69,16 +74,16 @@ def remove(db: Database, session_id: str, queued_id: str) -> None:
 def take_next(db: Database, session_id: str) -> tuple[str, UserPrompt] | None:
     """Removes and returns the first prompt, with its id, unless the queue is held."""
     row = db.execute(
-        """SELECT queued.id, text, parts, client_message_id
+        """SELECT queued.id, text, parts, client_message_id, queued.options
            FROM queued_prompts AS queued JOIN live_sessions ON live_sessions.id = session_id
            WHERE session_id = ? AND NOT queue_held ORDER BY queued.key LIMIT 1""",
         (session_id,),
     ).fetchone()
     if row is None:
         return None
-    queued_id, text, parts, client_message_id = row
+    queued_id, text, parts, client_message_id, options = row
     remove(db, session_id, queued_id)
-    return queued_id, UserPrompt(text, from_json(parts), client_message_id)
+    return queued_id, UserPrompt(text, from_json(parts), client_message_id, TurnOptions(**from_json(options)))
 
 
 def hold(db: Database, session_id: str) -> None:

@@ -9,13 +9,14 @@ from eyrie_trio.store.entities import sessions
 
 def get(db: Database, run_id: str) -> shapes.Run:
     row = db.execute(
-        """SELECT session_id, kind, runs.status, started_at, completed_at, error, runs.usage
+        """SELECT session_id, kind, runs.status, started_at, completed_at, error, runs.usage, output,
+                  interrupted_by
            FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
         (run_id,),
     ).fetchone()
     if row is None:
         raise not_found("run", run_id)
-    session_id, kind, status, started_at, completed_at, error, usage = row
+    session_id, kind, status, started_at, completed_at, error, usage, output, interrupted_by = row
     run: shapes.Run = without_absent(
         id=run_id,
         sessionId=session_id,
@@ -25,6 +26,8 @@ def get(db: Database, run_id: str) -> shapes.Run:
         completedAt=completed_at,
         error=from_json(error),
         usage=from_json(usage),
+        output=from_json(output),
+        interruptedBy=interrupted_by,
     )
     return run
 

@@ -8,17 +8,21 @@ from eyrie_trio.protocol import events, signals
 from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, RunCompleted
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
+from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS, Answer
-from eyrie_trio.protocol.shapes import ErrorInfo, Event, RunKind, SessionStatus
+from eyrie_trio.protocol.shapes import ErrorInfo, Event, Interrupter, RunKind, SessionStatus
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import queue, sessions
+from eyrie_trio.store.entities import agent_memory, queue, sessions
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log import waiting
+from eyrie_trio.store.log import continuing, waiting
 from eyrie_trio.store.log.effects import EFFECTS, closing_event
 from eyrie_trio.store.log.items import OpenItem
 from eyrie_trio.store.log.masking import mask
 from eyrie_trio.store.log.tail import OpenRun, Tail
+
+_BACKGROUND_CUT: Final = "The agent's background work was ended before it had finished."
+_SCHEDULE_LOST: Final = "The agent's process has ended, so the work that it had scheduled will not run."
 
 # These only add to something that is open already, so they are no sign of new background work.
 _FOLLOW_UPS: Final = (
@@ -43,6 +47,10 @@ class Claim(NamedTuple):
     queued_id: str | None = None
     job: Job | None = None
 
+    @property
+    def options(self) -> TurnOptions:
+        return self.work.options if isinstance(self.work, UserPrompt) else TurnOptions()
+
 
 class Outcome(NamedTuple):
     """What a commit leaves for the session to act on."""
@@ -50,8 +58,15 @@ class Outcome(NamedTuple):
     run: OpenRun | None
     claim: Claim | None
     has_background_work: bool
+    has_scheduled_work: bool
     has_changed_options: bool  # The agent changed them itself.
+    failure: ErrorInfo | None  # Of a run that it ended.
     unanswerable: Sequence[tuple[str, Answer]]  # Requests that no client can answer, each with its refusal.
+
+
+class Interruption(NamedTuple):
+    run_id: str | None  # None for whichever is open, as when the session is being stopped.
+    by: Interrupter
 
 
 def begins_background_work(body: Body) -> bool:
@@ -61,11 +76,11 @@ def begins_background_work(body: Body) -> bool:
 
 @contextmanager
 def appending(
-    db: Database, session_id: str, interrupted_run_id: str | None = None, secrets: Collection[str] = ()
+    db: Database, session_id: str, interruption: Interruption | None = None, secrets: Collection[str] = ()
 ) -> Iterator["Log"]:
     """One transaction on a session's log: numbers, rows and state are committed together or not at all."""
     with db.transaction():
-        log = Log(Tail(db, session_id), interrupted_run_id, secrets)
+        log = Log(Tail(db, session_id), interruption, secrets)
         yield log
         log.tail.save()
     db.counters.late_events_dropped += log.late_events
@@ -77,7 +92,7 @@ class Log:
     Two things always hold at a commit: a session has at most one open run, and with none it has no open item.
     """
 
-    def __init__(self, tail: Tail, interrupted_run_id: str | None, secrets: Collection[str]) -> None:
+    def __init__(self, tail: Tail, interruption: Interruption | None, secrets: Collection[str]) -> None:
         self.tail = tail
         self.db = tail.db
         self.claim: Claim | None = None
@@ -85,7 +100,8 @@ class Log:
         self.has_ended_a_run = False
         self._unanswerable: list[tuple[str, Answer]] = []
         self._has_changed_options = False
-        self._interrupted_run_id = interrupted_run_id
+        self._failure: ErrorInfo | None = None
+        self._interruption = interruption
         self._secrets = secrets
 
     @property
@@ -97,9 +113,22 @@ class Log:
         """Whether a turn may begin. A background run gives way to one."""
         return self.run is None or self.run.kind == "background"
 
+    @property
+    def _interrupter(self) -> Interrupter | None:
+        """Who has asked for the open run to end."""
+        asked = self._interruption
+        return asked.by if asked and self.run and asked.run_id in (self.run.id, None) else None
+
     def outcome(self) -> Outcome:
-        has_work = bool(self.tail.has_background_work)
-        return Outcome(self.run, self.claim, has_work, self._has_changed_options, tuple(self._unanswerable))
+        return Outcome(
+            self.run,
+            self.claim,
+            bool(self.tail.has_background_work),
+            bool(self.tail.has_scheduled_work),
+            self._has_changed_options,
+            self._failure,
+            tuple(self._unanswerable),
+        )
 
     def append(self, bodies: Iterable[Body]) -> None:
         for body in bodies:
@@ -121,9 +150,11 @@ class Log:
         """Claims the session for a turn or a control command, and returns the run's id."""
         assert self.is_free
         if self.run:
-            was_interrupted = self.run.id == self._interrupted_run_id
-            self._record(RunCompleted("interrupted" if was_interrupted else "completed"))
+            by = self._interrupter
+            self._record(RunCompleted("interrupted" if by else "completed", interrupted_by=by))
+        continuing.cancel(self.db, self.tail.session_id)
         if isinstance(work, UserPrompt):
+            continuing.count_prompt(self.db, self.tail.session_id, work)
             run_id = self._begin_run("turn", work.as_event())
         else:
             run_id = self._begin_run("control", work)
@@ -148,7 +179,8 @@ class Log:
 
     def abort(self, error: ErrorInfo | None, status: SessionStatus) -> None:
         """Ends the open run and all background work, as their agent is gone. No error: it was stopped."""
-        self.tail.set_background_work(False)
+        self.drop_scheduled_work()
+        self._cut_background_work()
         self._close_items(keep_background=False)
         if self.run:
             self._end_run(RunCompleted("failed" if error else "interrupted", error=error))
@@ -157,16 +189,19 @@ class Log:
     def _end_run(self, ending: RunCompleted) -> None:
         """Only reached with the run open, so each run passes here once."""
         assert self.run
-        was_interrupted = self.run.id == self._interrupted_run_id
-        if was_interrupted and (ending.status == "failed" or self.run.kind == "background"):
-            ending = RunCompleted("interrupted", usage=ending.usage)
+        by, is_turn = self._interrupter, self.run.kind == "turn"
+        if by and (ending.status != "completed" or self.run.kind == "background"):
+            ending = RunCompleted("interrupted", usage=ending.usage, interrupted_by=by)
         self._close_items(keep_background=self.tail.has_background_work)
         self._record(ending)
         if self.run:  # Its details failed validation, and a run must end all the same.
             has_failed = ending.status not in ("completed", "interrupted")
-            self._record(RunCompleted("failed" if has_failed else ending.status))
-        if was_interrupted or ending.status != "completed":
+            self._record(ending := RunCompleted("failed" if has_failed else ending.status))
+        if is_turn and ending.status != "completed":
+            self.append(filter(None, [continuing.plan(self.db, self.tail.session_id, ending)]))
+        if by or ending.status != "completed":
             queue.hold(self.db, self.tail.session_id)
+        self._failure = ending.error
         self.has_ended_a_run = True
         if self.tail.has_background_work:
             self._begin_run("background")
@@ -209,7 +244,7 @@ class Log:
             return
         if self._secrets:
             event = mask(event, self._secrets)
-        if type(body) is events.SessionUpdated and (body.mode or body.model):
+        if type(body) is events.SessionUpdated and (body.mode or body.model or body.session_config):
             self._has_changed_options = True
         if self.run is None and body.declared.waits_for_run:
             waiting.add(self.db, self.tail.key, event)
@@ -237,7 +272,7 @@ class Log:
         if type(signal) is signals.NoRaw:
             return
         if self._checked(signal, signals.FIELDS[type(signal)]) is None:
-            if type(signal) is signals.Checkpoint:
+            if not isinstance(signal, signals.Detached | signals.BackgroundEnded | signals.AgentStopped):
                 return
             signal = type(signal)(run_id=signal.run_id)  # Work has begun or ended, whatever its details.
         match signal:
@@ -246,6 +281,8 @@ class Log:
                 if item := self.tail.items.tool(tool_call_id):
                     self.tail.items.put(item._replace(is_background=True))
             case signals.BackgroundEnded(usage=usage):
+                if self._interrupter:
+                    self._cut_background_work()
                 self._end_background_work(RunCompleted("completed", usage=usage))
             case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
                 self.db.execute(
@@ -253,7 +290,12 @@ class Log:
                        FROM sessions WHERE runs.id = ? AND sessions.id = session_id""",
                     (token, self.run.id),
                 )
+            case signals.Scheduled(has_work=has_work):
+                self.tail.set_flag("has_scheduled_work", has_work)
+            case signals.Remember(key=key, value=value):
+                agent_memory.remember(self.db, self.tail.key, key, value)
             case signals.AgentStopped():
+                self.drop_scheduled_work()
                 self._agent_stopped(signal)
 
     def _agent_stopped(self, signal: signals.AgentStopped) -> None:
@@ -263,18 +305,29 @@ class Log:
             )
             self.db.touch("session", self.tail.session_id)
         elif self.run.kind == "background" or self.run.id == signal.run_id:
-            error = None if self.run.id == self._interrupted_run_id else signal.error
+            error = None if self._interrupter else signal.error
             self.abort(error, "error" if error else "idle")
         else:  # The open run waits for the next process.
+            self._cut_background_work()
             self._end_background_work(RunCompleted("interrupted"))
 
     def _begin_background_work(self) -> None:
-        self.tail.set_background_work(True)
+        self.tail.set_flag("has_background_work", True)
         if self.run is None:
             self._begin_run("background")
 
+    def _cut_background_work(self) -> None:
+        if self.tail.has_background_work:
+            self._record(events.Notice("warning", "background.ended", _BACKGROUND_CUT))
+        self.tail.set_flag("has_background_work", False)
+
+    def drop_scheduled_work(self) -> None:
+        if self.tail.has_scheduled_work:
+            self._record(events.Notice("warning", "schedule.ended", _SCHEDULE_LOST))
+        self.tail.set_flag("has_scheduled_work", False)
+
     def _end_background_work(self, ending: RunCompleted) -> None:
-        self.tail.set_background_work(False)
+        self.tail.set_flag("has_background_work", False)
         if self.run and self.run.kind == "background":
             self._end_run(ending)
         else:

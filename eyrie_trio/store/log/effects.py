@@ -13,6 +13,7 @@ from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.protocol.requests import REQUEST_KINDS, RequestKind
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import to_json
+from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log.items import OpenItem, item_key
 from eyrie_trio.store.log.tail import Tail
@@ -226,9 +227,11 @@ def _run_started(tail: Tail, event: Event, _is_background: bool) -> None:
 
 def _run_completed(tail: Tail, event: Event, _is_background: bool) -> None:
     assert tail.run
+    as_json = [to_json(event.get(name)) for name in ("error", "usage", "output")]
     tail.db.execute(
-        "UPDATE runs SET status = ?, completed_at = ?, error = ?, usage = ? WHERE id = ?",
-        (event["status"], tail.now, to_json(event.get("error")), to_json(event.get("usage")), tail.run.id),
+        """UPDATE runs SET status = ?, completed_at = ?, interrupted_by = ?, error = ?, usage = ?, output = ?
+           WHERE id = ?""",
+        (event["status"], tail.now, event.get("interruptedBy"), *as_json, tail.run.id),
     )
     sessions.change(tail.db, tail.session_id, status="idle", updated_at=tail.now)
     tail.write(event)
@@ -241,10 +244,9 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
     if "providerSessionId" in event:
         columns |= {"provider_session_id": event["providerSessionId"], "fork_at": None}
     if "title" in event:
-        columns["suggested_title"] = event["title"][:NAME_CHARS_MAX]
-    if "model" in event or "mode" in event:
-        patch = {"model": event["model"]} if "model" in event else {}
-        patch |= {"sessionConfig": {"mode": event["mode"]}} if "mode" in event else {}
+        columns["title" if event.get("renamed") else "suggested_title"] = event["title"][:NAME_CHARS_MAX]
+    config = event.get("sessionConfig", {}) | ({"mode": event["mode"]} if "mode" in event else {})
+    if patch := without_absent(model=event.get("model"), sessionConfig=config or None):
         patched = "SELECT json_patch(options, ?) FROM sessions WHERE key = ?"
         columns["options"] = tail.db.execute(patched, (to_json(patch), tail.key)).get
     if columns:

@@ -22,9 +22,10 @@ _STRUCTURAL: Final = frozenset(
         "model",
         "mimeType",
         "id",
+        "interruptedBy",
     }
 )
-_FREE_FORM: Final = frozenset({"input", "args", "result", "answers", "data"})
+_FREE_FORM: Final = frozenset({"input", "args", "result", "answers", "data", "params", "output"})
 
 
 def mask(event: Event, secrets: Collection[str]) -> Event:

@@ -1,6 +1,6 @@
 """The end of one session's log, during one transaction: the only place that numbers and inserts events."""
 
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import msgpack
 
@@ -32,13 +32,16 @@ class Tail:
         self.key: int
         self.last_seq: int
         self.has_background_work: bool
-        self.key, self.provider_id, self.last_seq, self.has_background_work, *run = db.execute(
-            """SELECT sessions.key, provider_id, last_seq, has_background_work, runs.id, kind, after_seq
+        self.has_scheduled_work: bool
+        *session, run_id, kind, after_seq = db.execute(
+            """SELECT sessions.key, provider_id, last_seq, has_background_work, has_scheduled_work,
+                      runs.id, kind, after_seq
                FROM sessions LEFT JOIN runs ON runs.id = last_run_id AND runs.status = 'running'
                WHERE sessions.id = ?""",
             (session_id,),
         ).get
-        self.run = OpenRun(*run) if run[0] else None
+        self.key, self.provider_id, self.last_seq, self.has_background_work, self.has_scheduled_work = session
+        self.run = OpenRun(run_id, kind, after_seq) if run_id else None
         self.items = OpenItems(db, self.key)
         self._rows: list[_Row] = []
         self._pack = msgpack.Packer().pack
@@ -68,10 +71,10 @@ class Tail:
         )
         self._rows.append(row)
 
-    def set_background_work(self, has_work: bool) -> None:
-        if has_work != self.has_background_work:
-            self.has_background_work = has_work
-            self.db.execute("UPDATE sessions SET has_background_work = ? WHERE key = ?", (has_work, self.key))
+    def set_flag(self, name: Literal["has_background_work", "has_scheduled_work"], value: bool) -> None:
+        if value != getattr(self, name):
+            setattr(self, name, value)
+            self.db.execute(f"UPDATE sessions SET {name} = ? WHERE key = ?", (value, self.key))
 
     def last_ending(self, item_key: str) -> tuple[str, int] | None:
         """The type and `openedSeq` of the latest row to end such an item. It scans, and is rarely needed."""

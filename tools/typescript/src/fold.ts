@@ -20,6 +20,9 @@ export type ApprovalItem = Answered<wire.ApprovalRequestedEvent, wire.ApprovalRe
   type: "approval";
 };
 export type InputItem = Answered<wire.InputRequestedEvent, wire.InputResolvedEvent> & { type: "input" };
+export type ClientToolItem = Answered<wire.ClientToolRequestedEvent, wire.ClientToolResolvedEvent> & {
+  type: "clientTool";
+};
 
 type Single<Source> = Source extends wire.Event
   ? (typeof GROUPING)[Source["type"]][0] extends "single"
@@ -28,7 +31,7 @@ type Single<Source> = Source extends wire.Event
   : never;
 
 /** `openedSeq` is both an item's identity and its place. Any other event is an item by itself. */
-export type Item = MessageItem | ToolItem | ApprovalItem | InputItem | Single<wire.Event>;
+export type Item = MessageItem | ToolItem | ApprovalItem | InputItem | ClientToolItem | Single<wire.Event>;
 
 /**
  * Events in, items out. The result depends only on which events were added: not on their order, on repeats,

@@ -1,0 +1,181 @@
+"""The provider task's reading side: what an agent says goes to its raw file, and then into the inbox."""
+
+import base64
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Final
+
+import trio
+
+from eyrie_trio.concurrency import Pulse
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import (
+    Body,
+    ContextUpdated,
+    LimitsUpdated,
+    MessageCompleted,
+    Notice,
+    RunCompleted,
+    ToolCompleted,
+)
+from eyrie_trio.protocol.shapes import UsageLimit
+from eyrie_trio.protocol.signals import AgentStopped, BackgroundEnded, Detached
+from eyrie_trio.protocol.validation import InvalidValueError, check_for
+from eyrie_trio.providers.contract import Line
+from eyrie_trio.sessions.capture import RawCapture
+from eyrie_trio.sessions.hooks import run_hook
+from eyrie_trio.sessions.inbox import Inbox
+from eyrie_trio.sessions.services import Services
+from eyrie_trio.sessions.state import Input, Run, SessionState
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.files.uploads import Uploads
+from eyrie_trio.store.log.append import Claim, begins_background_work
+
+_ENDINGS: Final = frozenset({RunCompleted, BackgroundEnded, AgentStopped})
+_NOTED: Final = frozenset({LimitsUpdated, ToolCompleted})
+_EMPTY_TURN: Final = "The agent ended the turn without any output."
+
+
+class Output:
+    def __init__(
+        self,
+        services: Services,
+        session_id: str,
+        state: SessionState,
+        inbox: Inbox,
+        changed: Pulse,
+        move: Callable[[Input], None],
+    ) -> None:
+        self.capture = RawCapture(services.raw_files, session_id, ())
+        self.quiet_since = 0.0
+        self.provider_id = ""
+        self.is_scripted = False
+        self._services = services
+        self._session_id = session_id
+        self._state = state
+        self._inbox = inbox
+        self._changed = changed
+        self._move = move
+        self._is_holding_ending = False
+        self._silent_run_id: str | None = None  # The turn that the agent has, until it says something.
+
+    def begin_process(self, secrets: Collection[str]) -> None:
+        self.capture = RawCapture(self._services.raw_files, self._session_id, secrets)
+        self.capture.run_id = self._state.open_run.id if self._state.open_run else None
+
+    def begin_run(self, claim: Claim) -> None:
+        self.capture.run_id = claim.run_id
+        is_watched = isinstance(claim.work, UserPrompt) and not self.is_scripted
+        self._silent_run_id = claim.run_id if is_watched else None
+
+    async def emit(self, lines: Sequence[Line]) -> None:
+        """One pipe read. It is cut after each ending, since what follows belongs to another run."""
+        self.quiet_since = trio.current_time()
+        bodies = [body for _raws, meaning in lines for body in meaning]
+        if _ENDINGS.isdisjoint(map(type, bodies)):
+            await self._keep_raw(lines, bodies)
+            await self._pass_on(bodies)
+        else:
+            cut = next(n for n, (_raws, meaning) in enumerate(lines, 1) if _ENDINGS & set(map(type, meaning)))
+            bodies = [body for _raws, meaning in lines[:cut] for body in meaning]
+            await self._keep_raw(lines[:cut], bodies)
+            await self.send(bodies)
+            if lines[cut:]:
+                await self.emit(lines[cut:])
+                return
+        if not self.is_scripted and any(raws for raws, _bodies in lines):
+            await self._services.pacer.after_read(self._session_id, lines)
+
+    async def _keep_raw(self, lines: Sequence[Line], bodies: Sequence[Body]) -> None:
+        state = self._state
+        if state.open_run is None and any(map(begins_background_work, bodies)):
+            with suppress(EyrieError):  # The run is opened first, so that its file has its first lines.
+                await self._inbox.submit(lambda log: log.append([Detached()]))
+        if state.open_run and state.open_run.kind == "background":
+            self.capture.run_id = state.open_run.id
+        self.capture.keep(lines)
+
+    async def send(self, bodies: Sequence[Body]) -> None:
+        """An ending waits for its run's hooks, and returns once the state has followed it."""
+        start = 0
+        for index, body in enumerate(bodies):
+            if type(body) in _ENDINGS:
+                await self._pass_on(bodies[start:index])
+                await self._pass_on_ending(body)
+                start = index + 1
+        await self._pass_on(bodies[start:])
+
+    async def _pass_on(self, bodies: Sequence[Body]) -> None:
+        if bodies:
+            if self._silent_run_id and any(_is_output(body, self._silent_run_id) for body in bodies):
+                self._silent_run_id = None
+            if not _NOTED.isdisjoint(map(type, bodies)):
+                bodies = [noted for body in bodies for noted in self._note(body)]
+            await self._changed.until(lambda: not self._is_holding_ending)
+            await self._inbox.send(bodies)
+
+    def _note(self, body: Body) -> list[Body]:
+        """Quotas are the provider's too, and a tool's pictures become uploads."""
+        if type(body) is LimitsUpdated:
+            with suppress(InvalidValueError):  # The log says so.
+                self._services.catalog.note_limits(self.provider_id, check_for(list[UsageLimit])(body.limits))
+        elif type(body) is ToolCompleted and body.pictures:
+            return [*keep_pictures(self._services.uploads, self._session_id, body), body]
+        return [body]
+
+    async def _pass_on_ending(self, ending: Body) -> None:
+        await self._changed.until(lambda: not self._is_holding_ending)
+        state, run = self._state, self._state.open_run
+        ends_claim = state.is_claimed(ending.run_id) and type(ending) is not BackgroundEnded
+        ends_background = run and run.kind == "background" and type(ending) is not RunCompleted
+        has_hooks = ends_background or (ends_claim and state.is_with_agent)
+        if ends_claim and state.run is not Run.IN_DAEMON:
+            self._move(Input.END)
+        elif ends_background:
+            self._move(Input.BACKGROUND_GONE)
+        self._is_holding_ending = True
+        try:
+            last_words: list[Body] = []
+            if ending.run_id == self._silent_run_id and _claims_success(ending):
+                last_words.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
+            if run and has_hooks:
+                for hook in self._services.hooks.before_ending:
+                    last_words += await run_hook(hook, self._session_id, run.id)
+            await self._inbox.send([*last_words, ending])
+        finally:
+            self._is_holding_ending = False
+            self._changed.fire()
+        await self._inbox.catch_up()
+
+
+def _is_output(body: Body, run_id: str) -> bool:
+    match body:
+        case Notice(level="info") | ContextUpdated() | LimitsUpdated():
+            return False
+        case MessageCompleted(text=None | ""):
+            return False
+    return body.run_id == run_id and body.declared is not None and body.declared.name != "session.updated"
+
+
+def _claims_success(ending: Body) -> bool:
+    """Any other ending says for itself why there is nothing."""
+    match ending:
+        case RunCompleted(status="completed", stop_reason=None | "endTurn", output=None):
+            return True
+    return False
+
+
+def keep_pictures(uploads: Uploads, session_id: str, call: ToolCompleted) -> list[Body]:
+    """Makes them the call's `images`. Returns a notice for each that cannot be kept."""
+    notices: list[Body] = []
+    for encoded, mime_type in call.pictures:
+        try:
+            upload_id = uploads.store(session_id, base64.b64decode(encoded), str(mime_type))
+        except (EyrieError, TypeError, ValueError) as error:
+            notices.append(
+                Notice("warning", "image.skipped", f"An image from a tool could not be kept: {error}")
+            )
+        else:
+            call.images = [*(call.images or ()), {"uploadId": upload_id, "mimeType": str(mime_type)}]
+    call.pictures = ()
+    return notices

@@ -1,0 +1,86 @@
+"""When a session goes on by itself: after a limit resets, or the daemon's end cut its turn short."""
+
+from typing import Final
+
+from eyrie_trio.protocol.events import Notice, RunCompleted
+from eyrie_trio.protocol.limits import AUTOMATIC_TURNS_MAX
+from eyrie_trio.protocol.shapes import ContinueCause
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import queue, sessions
+from eyrie_trio.store.entities.queue import UserPrompt
+
+_PROMPT: Final = UserPrompt(
+    "Your last turn was cut short by a usage limit or a restart, not by the user. "
+    "Carry on from where it stopped, and do not repeat what is already done.",
+    is_automatic=True,
+)
+_BACKOFF_MS: Final = 5000  # For each limit met in a row, in case its time to reset was wrong.
+_GIVING_UP: Final = f"After {AUTOMATIC_TURNS_MAX} automatic prompts in a row, the session waits for you."
+
+
+def plan(db: Database, session_id: str, ending: RunCompleted) -> Notice | None:
+    """Call it as a turn ends, before the queue is held. Returns a notice if it has to give up."""
+    cause, session = _cause(ending), sessions.find(db, session_id)
+    if session is None or cause not in session.agent_options.auto_continue:
+        return None
+    count = db.execute("SELECT automatic_turns FROM sessions WHERE key = ?", (session.key,)).get
+    if count >= AUTOMATIC_TURNS_MAX:
+        return Notice("warning", "autoContinue.stopped", _GIVING_UP)
+    resets_at = _resets_at(ending)
+    due = db.now() if resets_at is None else max(resets_at, db.now() + count * _BACKOFF_MS)
+    sessions.change(db, session_id, resumes_at=due, resumes_queue=not session.queue_held)
+    return None
+
+
+def _cause(ending: RunCompleted) -> ContinueCause | None:
+    if ending.interrupted_by == "shutdown" or (ending.error and ending.error["code"] == "daemon.crashed"):
+        return "restart"
+    return None if _resets_at(ending) is None else "limit"
+
+
+def _resets_at(ending: RunCompleted) -> int | None:
+    match ending.error:
+        case {"code": "provider.rateLimited", "data": {"resetsAt": int(resets_at)}}:
+            return resets_at
+    return None
+
+
+def due_at(db: Database, session_id: str) -> int | None:
+    due: int | None = db.execute("SELECT resumes_at FROM sessions WHERE id = ?", (session_id,)).get
+    return due
+
+
+def cancel(db: Database, session_id: str) -> None:
+    db.execute("UPDATE sessions SET resumes_at = NULL WHERE id = ? AND resumes_at NOT NULL", (session_id,))
+    if db.connection.changes():
+        db.touch("session", session_id)
+
+
+def count_prompt(db: Database, session_id: str, prompt: UserPrompt) -> None:
+    update = "UPDATE sessions SET automatic_turns = iif(?, automatic_turns + 1, 0) WHERE id = ?"
+    db.execute(update, (prompt.is_automatic, session_id))
+
+
+def next_due(db: Database) -> tuple[str, int] | None:
+    """A session and its time. An archived one waits until it is restored."""
+    due: tuple[str, int] | None = db.execute(
+        """SELECT id, resumes_at FROM sessions INDEXED BY sessions_due
+           WHERE resumes_at NOT NULL AND visibility = 'shown' ORDER BY resumes_at LIMIT 1"""
+    ).get
+    return due
+
+
+def take_prompt(db: Database, session_id: str) -> UserPrompt | None:
+    """None unless it is still due. The queue goes on behind it, unless the user had held it."""
+    query = "SELECT resumes_queue FROM sessions WHERE id = ? AND resumes_at <= ? AND visibility = 'shown'"
+    if (resumes_queue := db.execute(query, (session_id, db.now())).get) is None:
+        return None
+    if resumes_queue:
+        queue.release(db, session_id)
+    return _PROMPT
+
+
+def has_work_ahead(db: Database) -> bool:
+    """Whether any session has an automatic prompt due, or an agent with work scheduled."""
+    scheduled = "SELECT 1 FROM sessions INDEXED BY sessions_scheduled WHERE has_scheduled_work LIMIT 1"
+    return bool(next_due(db) or db.execute(scheduled).get)
