@@ -19,6 +19,7 @@ from eyrie_trio.protocol.limits import SNAPSHOT_BYTES_MAX
 from eyrie_trio.snapshots import conversions
 from eyrie_trio.snapshots.conversions import Sized
 from eyrie_trio.snapshots.disk import Stamp, check_size, stamp_of
+from eyrie_trio.snapshots.records import folders_above
 from eyrie_trio.workspace.git import Git, failure
 
 _TAKEN_OVER: Final = (
@@ -31,6 +32,7 @@ _FALSE: Final = ("false", "no", "off", "0")
 
 # In `ls-files --stage -v`, where a small letter or an S marks a file that git was told not to look at.
 _UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
+_STAGED: Final = re.compile(r"(\d+) (\w+) \d\t([^\0]*)")
 _SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
 
 
@@ -118,7 +120,10 @@ class Baseline:
 
     async def status(self) -> Status:
         status = Status({}, set(), set(), set())
-        for line in (await self._git.run(*_STATUS, "--ignored=matching")).split("\0")[:-1]:
+        code, output, complaint = await self._git.execute((*_STATUS, "--ignored=matching"))
+        if code:
+            raise failure(complaint)
+        for line in os.fsdecode(output).split("\0")[:-1]:
             kind, rest = line[0], line[2:]
             if kind == "!":
                 status.ignored.add(rest.removesuffix("/"))
@@ -134,6 +139,11 @@ class Baseline:
                     status.differing[name] = self._indexed(int(mode, 8), object_id)
                 elif states[0] != "D":
                     status.staged.add(name)
+        if complaint:  # It skips a tracked file whose folder has become a link that leads in a circle.
+            replaced = {name for name, indexed in status.differing.items() if indexed is None}
+            for mode, object_id, name in _STAGED.findall(await self._list("--stage")):
+                if not replaced.isdisjoint(folders_above(name)):
+                    status.differing[name] = self._indexed(int(mode, 8), object_id)
         return status
 
     def _indexed(self, mode: int, object_id: str) -> Indexed | None:

@@ -171,6 +171,17 @@ async def test_a_checkout_with_crlf_throughout_is_not_copied(blobs, repository):
     await changed_and_undone(blobs, repository, lambda: write(repository, {"crlf": b"a\nb\n", "mixed": b""}))
 
 
+async def test_a_folder_that_becomes_a_link_to_itself_comes_back(blobs, repository):
+    write(repository, {"folder/file": b"x"})
+    commit(repository)
+
+    def edit():
+        shutil.rmtree(repository / "folder")
+        (repository / "folder").symlink_to("folder")
+
+    assert await changed_and_undone(blobs, repository, edit) == ["folder", "folder/file"]
+
+
 async def test_a_home_inside_the_checkout_is_left_out(repository):
     (repository / "home").mkdir()
     write(repository, {"home/eyrie.db": b"1"})
