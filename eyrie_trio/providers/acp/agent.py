@@ -14,7 +14,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.protocol.signals import NoRaw, Remember
 from eyrie_trio.providers import versions
 from eyrie_trio.providers.acp import modes, outcomes, outgoing
 from eyrie_trio.providers.acp.builtins import profile_for
@@ -126,7 +126,8 @@ class AcpAgent(Agent):
         if self._translator.turn is None:
             # Not sooner: a conversation with no prompt cannot be loaded again.
             known = [] if self._launch.resume else [SessionUpdated(provider_session_id=self._session_id)]
-            await self._process.say(*known, *_trust_notices(self._launch, self._profile))
+            folder = Remember("folder", self._launch.cwd)
+            await self._process.say(*known, folder, *_trust_notices(self._launch, self._profile))
         await self._tell_of_unverified_mode()
         await self._end_background()
         turn = self._translator.begin(run_id)
@@ -244,7 +245,9 @@ class AcpAgent(Agent):
             raise EyrieError("provider.failed", message) from None
 
     async def _reopen(self, params: Fields) -> Fields:
-        if not (self._abilities.resumes or self._abilities.loads):
+        # ACP ties a session to its folder: OpenCode accepts another `cwd`, and then looks for the first.
+        has_moved = self._launch.memo.get("folder", self._launch.cwd) != self._launch.cwd
+        if has_moved or not (self._abilities.resumes or self._abilities.loads):
             raise ContextLostError
         method = "session/resume" if self._abilities.resumes else "session/load"
         try:

@@ -266,6 +266,8 @@ ALTER TABLE sessions DROP COLUMN mcp_servers;
 
 ALTER TABLE sessions ADD COLUMN has_scheduled_work INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN memo TEXT NOT NULL DEFAULT '{}';  -- The dialect's own.
+UPDATE sessions SET memo = json_object('folder', cwd)
+    WHERE provider_session_id NOT NULL AND provider_id NOT IN ('claude-code', 'codex');
 ALTER TABLE sessions ADD COLUMN resumes_at INTEGER;  -- When an automatic prompt is due.
 ALTER TABLE sessions ADD COLUMN resumes_queue INTEGER;  -- Whether the queue then goes on.
 ALTER TABLE sessions ADD COLUMN automatic_turns INTEGER NOT NULL DEFAULT 0;  -- Since the user's last prompt.
