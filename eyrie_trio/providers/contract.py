@@ -234,6 +234,9 @@ class Dialect(NamedTuple):
     builtins: Mapping[str, Program]
     """The built-in providers of this kind, by id."""
 
+    declared_by_id: Mapping[str, ProviderInfo] = {}
+    """For those of them of which more is known."""
+
     has_open_config: bool = False
     """Whether agents of this kind have settings and modes of their own, beyond those declared."""
 

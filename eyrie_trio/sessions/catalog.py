@@ -109,7 +109,8 @@ class Catalog:
     def known_info(self, provider_id: str) -> ProviderInfo:
         """The agent's latest answer, or what its dialect declares. It starts nothing."""
         answers = [info for key, info in self._infos.items() if key[0] == provider_id]
-        return answers[-1] if answers else self.entry(provider_id).dialect.declared
+        dialect = self.entry(provider_id).dialect
+        return answers[-1] if answers else dialect.declared_by_id.get(provider_id, dialect.declared)
 
     async def ask(
         self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False

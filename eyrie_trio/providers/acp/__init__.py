@@ -5,15 +5,20 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.acp.agent import connect, probe
 from eyrie_trio.providers.acp.builtins import BUILTINS
-from eyrie_trio.providers.acp.outgoing import capabilities
+from eyrie_trio.providers.acp.native import check_options
+from eyrie_trio.providers.acp.outgoing import CAPABILITIES
 from eyrie_trio.providers.contract import Dialect, ProviderInfo, mode_field
+
+_DECLARED: Final = ProviderInfo(
+    CAPABILITIES, shapes.SessionOptions(models=[], sessionConfig=[mode_field()], commands=[])
+)
 
 DIALECT: Final = Dialect(
     connect=connect,
     probe=probe,
-    declared=ProviderInfo(
-        capabilities(images=True), shapes.SessionOptions(models=[], sessionConfig=[mode_field()], commands=[])
-    ),
+    declared=_DECLARED,
+    declared_by_id={"gemini": _DECLARED._replace(capabilities={**CAPABILITIES, "ephemeral": False})},
     builtins=BUILTINS,
     has_open_config=True,
+    check_options=check_options,
 )

@@ -11,7 +11,7 @@ import orjson
 
 from eyrie_trio import host
 from eyrie_trio.providers.acp import own_settings
-from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust
+from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust, folder_args
 from eyrie_trio.providers.contract import Program
 from eyrie_trio.providers.jsonrpc import Fields, fields_of, objects_in
 
@@ -30,6 +30,9 @@ _UNSEEN_ARGUMENTS: Final = re.compile("_string|instruction")  # A request has th
 def profile(site: Site) -> Profile:
     return Profile(
         env={"GEMINI_CLI_TRUST_WORKSPACE": "true" if site.launch.trusted else "false"},
+        args=folder_args(site),
+        carries=["additionalDirs"],
+        login_command="gemini",
         login_hint="Run `gemini` once to log in, or set GEMINI_API_KEY.",
         trust=Trust([".gemini"], ["GEMINI.md"], stops_all_mcp=True),
         asking_mode="default",

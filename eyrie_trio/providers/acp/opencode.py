@@ -41,10 +41,16 @@ def profile(site: Site) -> Profile:
     layers = [*map(own_settings.read, _settings_files(site, folders)), given]
     chosen = next((layer["default_agent"] for layer in reversed(layers) if "default_agent" in layer), None)
     agent_name = "build" if chosen in (None, "plan") else str(chosen)
-    env = {_VARIABLE: orjson.dumps(given | _asking(site.launch.options.mode, given, layers)).decode()}
+    env = {_VARIABLE: orjson.dumps(given | _rules(site, given, layers) | _instructions(site, given)).decode()}
+    if not site.launch.trusted:
+        env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+    if site.launch.options.ephemeral:
+        env["OPENCODE_DB"] = ":memory:"
     patterns = list(_asking_patterns(site, folders, layers, agent_name))
     return Profile(
-        env=env if site.launch.trusted else env | {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"},
+        env=env,
+        carries=["instructions", "additionalDirs", "ephemeral"],
+        login_command="opencode auth login",
         login_hint="Run `opencode auth login`.",
         trust=Trust(["opencode.json", "opencode.jsonc", ".opencode"], ["AGENTS.md", "CLAUDE.md"]),
         asking_mode=agent_name,
@@ -61,18 +67,27 @@ def profile(site: Site) -> Profile:
     )
 
 
-def _asking(mode: str, given: Fields, layers: list[Fields]) -> Fields:
-    if mode == "full":
-        return {}
+def _rules(site: Site, given: Fields, layers: list[Fields]) -> Fields:
+    options = site.launch.options
     # A rule for edits would outrank the one by which its plan mode forbids them.
-    fallbacks = _OTHER_TOOLS if mode == "plan" else _EDITS | _OTHER_TOOLS
+    fallbacks: Fields = {"full": {}, "plan": _OTHER_TOOLS}.get(options.mode, _EDITS | _OTHER_TOOLS)
+    if opened := {f"{Path(folder).as_posix()}/*": "allow" for folder in options.additional_dirs}:
+        fallbacks = fallbacks | {"external_director?": opened}
     switches = {name: is_on for layer in layers for name, is_on in fields_of(layer.get("tools")).items()}
     off = ["edit" if name in ("write", "patch") else name for name, is_on in switches.items() if not is_on]
-    tools = dict.fromkeys(fallbacks, True) | {f"{name}**": False for name in off}
+    tools = dict.fromkeys(fallbacks, True) | {f"{name}**": False for name in off if fallbacks}
+    rules = fallbacks if options.mode == "full" else fallbacks | _NO_SUB_AGENTS
     return {
-        "permission": _by_pattern(given.get("permission")) | fallbacks | _NO_SUB_AGENTS,
+        "permission": _by_pattern(given.get("permission")) | rules,
         "tools": tools | fields_of(given.get("tools")),
     }
+
+
+def _instructions(site: Site, given: Fields) -> Fields:
+    if not (text := site.launch.options.instructions):
+        return {}
+    (path := site.scratch / "instructions.md").write_text(text, encoding="utf-8")
+    return {"instructions": [*given.get("instructions", ()), str(path)]}
 
 
 def _rule_asks_about(patterns: list[str], edit: Edit) -> bool:

@@ -1,14 +1,17 @@
 """What is sent to an agent, within what it has said that it takes."""
 
 import base64
+import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Final
 
 from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.providers.contract import Image, Prompt, Resource
-from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.acp.profile import Profile
+from eyrie_trio.providers.contract import File, Image, Launch, Program, Prompt, Resource
+from eyrie_trio.providers.jsonrpc import Fields, objects_in
 
 PROTOCOL_VERSION: Final = 1
 
@@ -17,14 +20,33 @@ INITIALIZE: Final = {
     "protocolVersion": PROTOCOL_VERSION,
     "clientInfo": {"name": "eyrie-trio", "version": __version__},
     "clientCapabilities": {
+        "auth": {"terminal": True},
         "elicitation": {"form": {}},
         "session": {"notices": {}, "compaction": {}, "configOptions": {"boolean": {}}},
     },
 }
 
-
-def capabilities(*, images: bool) -> shapes.Capabilities:
-    return shapes.Capabilities(images=images, steer=False, fork=False, mcp=True, controls=[])
+CAPABILITIES: Final = shapes.Capabilities(
+    images=True,
+    imageTypes=["image/png", "image/jpeg", "image/gif", "image/webp"],  # ACP has no way to ask.
+    files=True,
+    steer=False,
+    fork=False,
+    mcp=True,
+    controls=[],
+    instructions=True,
+    env=True,
+    additionalDirs=True,
+    limits=False,
+    costLimit=False,
+    tools=True,
+    outputSchema=False,
+    ephemeral=True,
+    native=True,
+    editInput=False,
+    stopTool=False,
+)
+"""The most that an agent can have. Its greeting tells what it lacks."""
 
 
 def unsupported(agent_name: str, what: str) -> EyrieError:
@@ -32,43 +54,78 @@ def unsupported(agent_name: str, what: str) -> EyrieError:
 
 
 class Abilities:
-    """An agent's reply to `initialize`."""
+    """An agent's reply to `initialize`, and what its profile adds."""
 
-    def __init__(self, agent_name: str, greeting: Fields) -> None:
+    def __init__(self, agent_name: str, profile: Profile, greeting: Fields) -> None:
         self._name = agent_name
+        self._profile = profile
         if (version := greeting.get("protocolVersion")) != PROTOCOL_VERSION:
             problem = f"speaks version {version} of ACP, and version {PROTOCOL_VERSION} is needed"
             raise EyrieError("provider.failed", f"{agent_name} {problem}.")
         self._offered: Fields = greeting.get("agentCapabilities") or {}
+        self._auth_methods = objects_in(greeting.get("authMethods"))
         self.version: str | None = (greeting.get("agentInfo") or {}).get("version")
-        self.takes_images = self._has("promptCapabilities", "image")
         self.resumes = self._has("sessionCapabilities", "resume")
         self.lists = self._has("sessionCapabilities", "list")
         self.deletes = self._has("sessionCapabilities", "delete")
         self.loads = bool(self._offered.get("loadSession"))
+        self.tells_account = self._has("auth", "status")
+        self.takes_instructions = "instructions" in profile.carries or self._has(
+            "sessionCapabilities", "systemPrompt"
+        )
+        takes_dirs = self._has("sessionCapabilities", "additionalDirectories")
+        self.capabilities: shapes.Capabilities = {
+            **CAPABILITIES,
+            "images": self._has("promptCapabilities", "image"),
+            "additionalDirs": "additionalDirs" in profile.carries or takes_dirs,
+            "ephemeral": "ephemeral" in profile.carries or self.deletes,
+        }
+
+    def login_command(self, program: Program) -> str | None:
+        for method in self._auth_methods:
+            if method.get("type") == "terminal" and not method.get("env"):
+                return shlex.join([program.executable, *program.args, *map(str, method.get("args") or ())])
+        return self._profile.login_command
+
+    def opening(self, launch: Launch, servers: Sequence[shapes.McpServer]) -> Fields:
+        """The parameters that open a conversation."""
+        options = launch.options
+        params: Fields = {"cwd": launch.cwd, "mcpServers": [self._mcp_server(server) for server in servers]}
+        if options.ephemeral and not self.capabilities["ephemeral"]:
+            raise unsupported(self._name, "keep an ephemeral session out of its history")
+        if options.additional_dirs and "additionalDirs" not in self._profile.carries:
+            if not self.capabilities["additionalDirs"]:
+                raise unsupported(self._name, "take additionalDirs")
+            params["additionalDirectories"] = options.additional_dirs
+        if options.instructions and self.takes_instructions and "instructions" not in self._profile.carries:
+            params["systemPrompt"] = {"mode": "append", "content": self.content([options.instructions])}
+        return params | options.native.get("start", {})
 
     def content(self, prompt: Prompt) -> list[Fields]:
         return [self._block(part) for part in prompt]
-
-    def mcp_servers(self, servers: Sequence[shapes.McpServer]) -> list[Fields]:
-        return [self._mcp_server(server) for server in servers]
 
     def _has(self, group: str, name: str) -> bool:
         """A capability is `true`, or a map that may be empty."""
         return (self._offered.get(group) or {}).get(name) not in (None, False)
 
     def _block(self, part: str | Image | Resource) -> Fields:
+        embeds = self._has("promptCapabilities", "embeddedContext")
         match part:
             case str():
                 return {"type": "text", "text": part}
             case Image(data, mime_type):
-                if not self.takes_images:
+                if not self.capabilities["images"]:
                     raise unsupported(self._name, "read images")
                 return {"type": "image", "mimeType": mime_type, "data": base64.b64encode(data).decode()}
+            case File(mime_type="application/pdf") if embeds:
+                blob = {"mimeType": part.mime_type, "blob": base64.b64encode(part.data).decode()}
+                return {"type": "resource", "resource": {"uri": Path(part.path).as_uri(), **blob}}
+            case File():
+                pass  # A model's API may refuse any other type, and the agent's tools can open it.
             case Resource(uri, name, None):
                 return {"type": "resource_link", "uri": uri, "name": name}
-        if self._has("promptCapabilities", "embeddedContext"):
-            return {"type": "resource", "resource": {"uri": part.uri, "text": part.text}}
+            case Resource(uri, _, text) if embeds:
+                return {"type": "resource", "resource": {"uri": uri, "text": text}}
         return self._block(part.as_text())
 
     def _mcp_server(self, server: shapes.McpServer) -> Fields:

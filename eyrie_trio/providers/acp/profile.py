@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.providers.contract import Launch
 
 
@@ -37,6 +38,9 @@ class Profile(NamedTuple):
     env: Mapping[str, str] = {}
     """What keeps to the mode and to the project's trust. It outranks all other variables."""
     args: Sequence[str] = ()
+    carries: Sequence[str] = ()
+    """The session's options that `env` and `args` take care of, by wire name."""
+    login_command: str | None = None
     login_hint: str = "Log in with the agent's own program, or give it a key with provider.update."
     trust: Trust | None = None
 
@@ -80,3 +84,12 @@ class Profile(NamedTuple):
     """Reasoning text that only reports a retry."""
     has_thought_subjects: bool = False
     usage_covers: Literal["turn", "lastCall", "unknown"] = "unknown"
+
+
+def folder_args(site: Site) -> list[str]:
+    """For Gemini CLI and its fork, Qwen Code. They split at commas, which would open another folder."""
+    folders = site.launch.options.additional_dirs
+    if any("," in folder for folder in folders):
+        message = f"{site.launch.program.name} cannot take additionalDirs that have a comma in their path."
+        raise EyrieError("provider.unsupported", message)
+    return [f"--include-directories={folder}" for folder in folders]

@@ -11,7 +11,7 @@ import orjson
 
 from eyrie_trio import host
 from eyrie_trio.providers.acp import own_settings
-from eyrie_trio.providers.acp.profile import Profile, Site, Trust
+from eyrie_trio.providers.acp.profile import Profile, Site, Trust, folder_args
 from eyrie_trio.providers.contract import Program
 
 PROGRAM: Final = Program(
@@ -27,6 +27,9 @@ def profile(site: Site) -> Profile:
     trusted = site.launch.trusted
     return Profile(
         env={} if trusted else _distrusting(site),
+        args=[*folder_args(site), *(["--no-chat-recording"] if site.launch.options.ephemeral else [])],
+        carries=["additionalDirs", "ephemeral"],
+        login_command="qwen",
         login_hint="Run `qwen` once to log in, or set OPENAI_API_KEY.",
         trust=Trust([".qwen", ".mcp.json"], ["QWEN.md", "AGENTS.md"], stops_all_mcp=True),
         asking_mode="default",

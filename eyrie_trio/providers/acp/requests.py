@@ -1,8 +1,11 @@
 """What an agent waits for: permissions, which the mode may give, and answers to questions."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
+
+import orjson
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -14,11 +17,12 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers.acp import modes
+from eyrie_trio.providers.acp.client_tools import ClientTools
 from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch
-from eyrie_trio.providers.jsonrpc import Fields, RequestId
+from eyrie_trio.providers.jsonrpc import Fields, RequestId, fields_of
 from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
 Reply = Callable[[RequestId, Fields], None]
@@ -38,6 +42,7 @@ class _Approval(NamedTuple):
     request_id: RequestId
     call: ToolCall
     options: list[shapes.ApprovalOption]
+    subject: str
 
 
 class _Input(NamedTuple):
@@ -57,12 +62,18 @@ class Requests:
         self._inputs: dict[str, _Input] = {}
         self._settings = settings
         self._has_told_of_full = False
+        self._grants: dict[str, str] = dict(launch.grants)  # The option that was chosen, by subject.
+        self.client_tools = ClientTools(launch.options.tools)
 
     def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall) -> list[Body]:
         patch = params["toolCall"]
         if asked := (patch.get("_meta") or {}).get("qwenQuestions"):
             return self._ask(request_id, _from_questions(asked, params["options"]), PERMISSION_CANCELLED)
         options = [self._option(option, call) for option in params["options"] if option["kind"] in _DECISIONS]
+        subject = _subject(call, patch)
+        if option_id := self._already_allowed(call, subject, options):
+            self._reply(request_id, _selected(option_id))
+            return []
         if self._is_allowed(call, options) and (allow := _first(options, "allow")):
             self._reply(request_id, _selected(allow))
             if self._settings.mode != "full" or self._has_told_of_full:
@@ -80,7 +91,7 @@ class Requests:
             diffs=call.shown.get("diffs"),
             parent_tool_call_id=call.parent,
         )
-        self._approvals[approval.approval_id] = _Approval(request_id, call, options)
+        self._approvals[approval.approval_id] = _Approval(request_id, call, options, subject)
         return [approval]
 
     def on_form(self, request_id: RequestId, params: Fields) -> list[Body]:
@@ -99,16 +110,24 @@ class Requests:
         self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
         return True
 
+    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> list[str] | None:
+        """ACP does not say how far an option reaches. So it is chosen again only for the same request."""
+        if (approval := self._approvals.get(approval_id)) is None:
+            return None
+        option_id = answer.option_id or _first(approval.options, answer.decision)
+        chosen = [option for option in approval.options if option["id"] == option_id and "mode" not in option]
+        return [approval.subject, chosen[0]["id"]] if _first(chosen, "allowSession") else None
+
     def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         if waiting := self._inputs.pop(input_id, None):
             self._reply(waiting.request_id, waiting.reply(answers))
 
     def has_questions(self) -> bool:
-        return bool(self._inputs)
+        return bool(self._inputs) or self.client_tools.has_calls()
 
     def cancel(self, request_id: RequestId | None = None) -> list[Body]:
         """Tells the agent that one request, or each of them, will get no answer."""
-        bodies: list[Body] = []
+        bodies = self.client_tools.cancel() if request_id is None else []
         for approval_id, approval in list(self._approvals.items()):
             if request_id in (None, approval.request_id):
                 self._reply(self._approvals.pop(approval_id).request_id, PERMISSION_CANCELLED)
@@ -135,6 +154,14 @@ class Requests:
             option["mode"] = "acceptEdits"
         return option
 
+    def _already_allowed(
+        self, call: ToolCall, subject: str, options: list[shapes.ApprovalOption]
+    ) -> str | None:
+        if call.shown["kind"] not in ("execute", "edit") and self.client_tools.behind(call.name):
+            return _first(options, "allow")  # The client is asked to carry it out.
+        granted = [option for option in options if option["id"] == self._grants.get(subject)]
+        return None if self._settings.mode == "plan" else _first(granted, "allowSession")
+
     def _is_allowed(self, call: ToolCall, options: list[shapes.ApprovalOption]) -> bool:
         mode = self._settings.mode
         if call.is_plan:
@@ -148,11 +175,23 @@ class Requests:
         return mode == "full"
 
     def _is_ordinary_file(self, path: str) -> bool:
-        """Inside the project, and not one through which an edit could have a command run later."""
-        target, root = Path(path).resolve(), Path(self._launch.cwd).resolve()
+        """Inside the session's folders, and not one through which an edit could have a command run later."""
+        target = Path(path).resolve()
+        roots = [Path(root).resolve() for root in (self._launch.cwd, *self._launch.options.additional_dirs)]
         guarded = {".git", *(self._profile.trust.settings if self._profile.trust else ())}
-        parts = {part.lower() for part in target.parts[len(root.parts) :]}
-        return target.is_relative_to(root) and parts.isdisjoint(guarded)
+        inside = [target.relative_to(root).parts for root in roots if target.is_relative_to(root)]
+        return bool(inside) and all(part.lower() not in guarded for parts in inside for part in parts)
+
+
+def _subject(call: ToolCall, patch: Fields) -> str:
+    """What a request is for, without what differs each time, such as an edit's text."""
+    kind, given = patch.get("kind"), fields_of(patch.get("rawInput"))
+    what = (
+        sorted(set(call.paths()))
+        if kind == "edit"
+        else [patch.get("title"), given.get("command"), call.paths()]
+    )
+    return hashlib.sha256(orjson.dumps([call.name, kind, what])).hexdigest()
 
 
 def _first(options: Sequence[shapes.ApprovalOption], decision: shapes.OptionDecision) -> str | None:

@@ -36,6 +36,7 @@ class Setting:
         self.choices = {value: str(choice["name"]) for value, choice in choices.items()}
         self.descriptions = {value: str(choice.get("description") or "") for value, choice in choices.items()}
         self.option_id = option_id
+        self.is_known = True
 
     def change(self, value: shapes.ConfigValue) -> Change:
         if self.option_id is None:
@@ -73,8 +74,17 @@ class AgentSettings:
                     self._context_limits[model["modelId"]] = limit
         self.on_options(result.get("configOptions") or [])
 
+    def on_offered_before(self, offer: Fields) -> None:
+        """What it offered when the conversation was new. Its values now are unknown, so each is set."""
+        self.on_opened(offer)
+        for setting in self._settings.values():
+            setting.is_known = False
+
     def on_options(self, options: list[Fields]) -> list[Body]:
         mode, model, offered = self._value("mode"), self._value("model"), self.options()
+        before = {
+            key: setting.value for key, setting in self._settings.items() if key not in ("mode", "model")
+        }
         if options:
             self._settings = {key: old for key, old in self._settings.items() if old.option_id is None}
         for option in options:
@@ -85,9 +95,21 @@ class AgentSettings:
         bodies: list[Body] = [SessionUpdated(options_changed=True)] if self.options() != offered else []
         if self._value("mode") != mode:
             bodies += self.on_mode(str(self._value("mode")))
-        if self._value("model") != model and not self._is_ours:
-            bodies.append(SessionUpdated(model=str(self._value("model"))))
+        if self._is_ours:
+            return bodies
+        if self._value("model") != model:  # Its other settings follow from that, and are nobody's choice.
+            return [*bodies, SessionUpdated(model=str(self._value("model")))]
+        now = {key: setting.value for key, setting in self._settings.items()}
+        if changed := {key: now[key] for key in before if now.get(key, before[key]) != before[key]}:
+            self._chosen_keys.update(changed)
+            bodies.append(SessionUpdated(session_config=changed))
         return bodies
+
+    def on_model(self, model: str) -> list[Body]:
+        if "model" not in self._settings or self._value("model") == model:
+            return []
+        self._settings["model"].value = model
+        return [] if self._is_ours else [SessionUpdated(model=model)]
 
     def on_mode(self, agent_mode: str) -> list[Body]:
         if "mode" in self._settings:
@@ -115,7 +137,7 @@ class AgentSettings:
         return [SessionUpdated(options_changed=True)] if self.commands != before else []
 
     def on_changed(self, change: Change, result: Fields) -> list[Body]:
-        change.setting.value = change.value
+        change.setting.value, change.setting.is_known = change.value, True
         return self.on_options(result.get("configOptions") or [])
 
     def changes(self, wanted: AgentOptions) -> Generator[Change, None, None]:
@@ -148,6 +170,8 @@ class AgentSettings:
         models = []
         for model_id, name in self._choices_of("model").items():
             models.append(shapes.Model(id=model_id, name=name))
+            if description := self._settings["model"].descriptions[model_id]:
+                models[-1]["description"] = description
             if model_id == self._defaults["model"]:
                 models[-1]["default"] = True
         mode = mode_field()
@@ -167,7 +191,7 @@ class AgentSettings:
     def _change(self, key: str, value: shapes.ConfigValue) -> Iterator[Change]:
         if key not in self._settings:
             raise unsupported(self._name, f"set {key!r}. session.options lists its settings")
-        if self._value(key) != value:
+        if self._value(key) != value or not self._settings[key].is_known:
             yield self._settings[key].change(value)
 
     def _mode_change(self) -> Iterator[Change]:

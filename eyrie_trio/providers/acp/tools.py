@@ -42,6 +42,7 @@ class ToolCall:
         self._output = ""
         self._text = ""  # Its content and its raw output stand until a patch replaces them.
         self._raw_output: object = None
+        self._pictures: list[tuple[str, str]] = []
         self._exit_code: int | None = None
 
     def on_permission(self, patch: Fields) -> list[Body]:
@@ -64,7 +65,9 @@ class ToolCall:
         # The title at the end tells of the result, and no longer of the call.
         bodies = self._show(patch | {"title": None} if self.has_ended and not is_first else patch)
         text = content_text(patch)
-        self._text = self._text if patch.get("content") is None else text
+        if patch.get("content") is not None:
+            self._text = text
+            self._pictures = [(it["data"], it["mimeType"]) for it in _blocks(patch) if _is_picture(it)]
         self._raw_output = patch.get("rawOutput") or self._raw_output
         bodies += self._on_terminal(fields_of(patch.get("_meta")))
         if self.has_ended:
@@ -157,23 +160,33 @@ class ToolCall:
         output, exit_code = _result(
             self._raw_output, self._text or self._output, has_diffs="diffs" in self.shown
         )
+        served = filter(_is_picture, objects_in(_unwrapped(self._raw_output).get("content")))
+        pictures = self._pictures or [(block["data"], block["mimeType"]) for block in served]
         exit_code = self._exit_code if exit_code is None else exit_code
         status = "failed" if exit_code else status
         if self.is_denied:
             status = "denied"
         elif is_cancelled and (status == "failed" or self.shown["kind"] == "execute"):
             status, exit_code = "cancelled", None  # A killed command can read as completed.
-        bodies: list[Body] = [ToolCompleted(self.id, status, output or None, exit_code=exit_code)]
+        ended = ToolCompleted(self.id, status, output or None, exit_code=exit_code, pictures=pictures)
+        bodies: list[Body] = [ended]
         if self._lists_todos and status == "completed":
             bodies.append(plan_of(self.shown.get("input", {}).get("todos", ())))
         self.shown, self._diff_entries, self._output = {"kind": "other", "title": self.name}, [], ""
-        self._text, self._raw_output = "", None
+        self._text, self._raw_output, self._pictures = "", None, []
         return bodies
 
 
 def content_text(patch: Fields) -> str:
-    entries = patch.get("content") or ()
-    return "\n".join(text_of(entry["content"]) for entry in entries if entry.get("type") == "content")
+    return "\n".join(text_of(block) for block in _blocks(patch) if not _is_picture(block))
+
+
+def _blocks(patch: Fields) -> list[Fields]:
+    return [entry["content"] for entry in patch.get("content") or () if entry.get("type") == "content"]
+
+
+def _is_picture(block: Fields) -> bool:
+    return block.get("type") == "image" and bool(block.get("data") and block.get("mimeType"))
 
 
 def plan_of(entries: list[Fields]) -> PlanUpdated:
@@ -197,17 +210,21 @@ def _name(first: Fields, profile: Profile) -> str:
     return name or first.get("kind") or "tool"
 
 
+def _unwrapped(raw_output: object) -> Fields:
+    fields = fields_of(raw_output)
+    return fields_of(fields.get("metadata")) | fields_of(fields.get("result")) | fields
+
+
 def _result(raw_output: object, text: str, *, has_diffs: bool) -> tuple[str, int | None]:
     """The output and the exit code. A raw output may be any JSON, and counts where there is no text."""
-    fields = fields_of(raw_output)
-    fields = fields_of(fields.get("metadata")) | fields
+    fields = _unwrapped(raw_output)
     exit_code = next((fields[key] for key in _EXIT_CODE_KEYS if type(fields.get(key)) is int), None)
     printed = [fields[key] for key in _OUTPUT_KEYS if isinstance(fields.get(key), str)]
     if "exitCode" in fields and isinstance(fields.get("output"), str):
         return fields["output"], exit_code  # Qwen Code's text wraps the output in a report.
     if text or not raw_output or isinstance(raw_output, str):
         return text or str(raw_output or ""), exit_code
-    printed += map(text_of, objects_in(fields.get("content")))  # As an MCP server gave it.
+    printed += ["" if _is_picture(it) else text_of(it) for it in objects_in(fields.get("content"))]  # MCP's.
     if printed or has_diffs or (fields and fields.keys() <= set(_EXIT_CODE_KEYS)):
         return "\n".join(filter(None, printed)), exit_code
     return orjson.dumps(raw_output, option=orjson.OPT_INDENT_2).decode(), exit_code

@@ -11,6 +11,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     BACKGROUND,
     Body,
+    ClientToolRequested,
     ContextCompacted,
     ContextUpdated,
     MessageCompleted,
@@ -19,8 +20,10 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import outcomes
+from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
 from eyrie_trio.providers.acp.profile import Profile
+from eyrie_trio.providers.acp.prompts import Instructions
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, plan_of
@@ -39,6 +42,8 @@ class Turn:
         self.calls: dict[str, ToolCall] = {}
         self.is_open = True
         self.is_cancelled = False
+        self.has_instructions = False
+        self.command: str | None = None
         self.has_failed = False  # It will end as if it had not, with the cause as its last message.
         self.has_spoken = False  # Since the last look for silence.
 
@@ -69,9 +74,10 @@ class Translator:
         self._reply = reply
         self.settings = AgentSettings(self._name, profile, launch.options.mode)
         self.requests = Requests(reply, launch, profile, self.settings)
+        self.instructions = Instructions(launch)
         self.turn: Turn | None = None
         self.history_seen = 0  # Messages and tool calls, which is what a load replays.
-        self._meter = Meter(is_new=launch.resume is None, may_be_cumulative=profile.usage_covers == "unknown")
+        self._meter = Meter(launch, may_be_cumulative=profile.usage_covers == "unknown")
         self._earlier_calls: dict[str, ToolCall] = {}
         self._context: ContextUpdated | None = None
 
@@ -91,8 +97,14 @@ class Translator:
         ending = outcomes.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
         is_miscounted = self._profile.usage_covers == "lastCall" and bool(turn.calls)
         if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
-            self._meter.on_reply(reply.get("usage"), self._context.used_tokens if self._context else 0)
+            closed += self._meter.on_reply(
+                reply.get("usage"), self._context.used_tokens if self._context else 0
+            )
         ending.usage = self._meter.usage()
+        if (
+            turn.has_instructions and ending.status == "completed"
+        ):  # Otherwise it may have dropped the prompt.
+            closed.append(self.instructions.were_heard())
         return turn.own([*closed, ending])
 
     def end_background(self) -> list[Body]:
@@ -111,6 +123,10 @@ class Translator:
                 return self._route(update) if bodies is None else bodies
             case "qwen/notify/session/mode-update", {"currentModeId": str(mode)}:
                 return self.settings.on_mode(mode)
+            case "qwen/notify/session/model-update", {"currentModelId": str(model)}:
+                return self.settings.on_model(model)
+            case "qwen/notify/session/title-update", {"title": str(title), "titleSource": "manual"}:
+                return [SessionUpdated(title=title, renamed=True)]
             case "_qwencode/end_turn", _:
                 return self.end_background()
             case "$/cancel_request", {"requestId": int(request_id) | str(request_id)} if self.turn:
@@ -143,6 +159,23 @@ class Translator:
             asking.is_private = True
         return turn.own(self.requests.on_form(request_id, params))
 
+    def on_tool_server_message(self, send: Send, message: Fields) -> list[Body]:
+        tools = self.requests.client_tools
+        if not (bodies := tools.receive(send, message)):
+            return []
+        if isinstance(asked := bodies[0], ClientToolRequested):
+            self._begin_background(is_announced=False)
+            if self.turn is None or not self.turn.is_open or self.turn.is_cancelled:
+                tools.cancel()
+                return []
+            calls = [
+                it
+                for it in self.turn.calls.values()
+                if not it.has_ended and tools.behind(it.name) == asked.name
+            ]
+            asked.tool_call_id = calls[0].id if len(calls) == 1 else None
+        return self.turn.own(bodies) if self.turn else []
+
     def _route(self, update: Fields) -> list[Body]:
         if _begins_work(update):
             self._begin_background(is_announced="backgroundTurn" in (update.get("_meta") or {}))
@@ -171,7 +204,7 @@ class Translator:
                 echo = self._profile.mode_echo.fullmatch(text)
                 return self.settings.on_mode(echo[1]) if echo else None
             case "session_info_update", {"title": str(title)} if self.turn:
-                return [SessionUpdated(title=title)]
+                return [SessionUpdated(title=title, renamed=self.turn.command in ("rename", "title") or None)]
             case "usage_update", {"used": int(used)}:
                 self._meter.on_cost(update.get("cost"))
                 return self._context_filled(used, update.get("size"))
@@ -196,7 +229,9 @@ class Translator:
             case "plan", {"entries": entries}:
                 return [plan_of(entries)]
             case "compaction_update", {"status": "completed"}:
-                return [ContextCompacted(), NoRaw()]  # Its summary repeats the prompts.
+                turn.has_instructions = False
+                # Its summary repeats the prompts.
+                return [ContextCompacted(), self.instructions.were_forgotten(), NoRaw()]
             case "compaction_update", {"status": "failed"}:
                 cause = update.get("error") or "no reason was given"
                 return [Notice("warning", "provider.message", f"Compacting the conversation failed: {cause}")]

@@ -9,6 +9,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.events import ApprovalRequested, InputRequested
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.acp.agent import AcpAgent
 from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program
@@ -18,9 +19,18 @@ from tests.support.transcripts import WORK, only
 class Fake:
     """Stands in for `AgentProcess`. `sent` is what the agent was told; `bodies`, what the log was."""
 
-    def __init__(self, provider_id="other", mode="ask", cwd=WORK, mcp_servers=(), home="/nowhere", **fields):
+    def __init__(
+        self,
+        provider_id="other",
+        mode="ask",
+        cwd=WORK,
+        mcp_servers=(),
+        home="/nowhere",
+        options=None,
+        **fields,
+    ):
         program = Program("The agent", provider_id, env={"HOME": str(home)})
-        settings = AgentOptions(None, {"mode": mode}, list(mcp_servers))
+        settings = AgentOptions(None, {"mode": mode}, list(mcp_servers), **options or {})
         self.launch = Launch(
             provider_id,
             program,
@@ -56,7 +66,7 @@ class Fake:
         return bodies
 
     async def open(self):
-        await self.agent.shake_hands()
+        await self.agent.shake_hands(self.launch.options.mcp_servers)
         return self
 
     async def in_turn(self):
@@ -89,6 +99,15 @@ class Fake:
         return [
             message.get("result", message.get("error")) for message in self.sent if "method" not in message
         ]
+
+    def memo(self):
+        """What the next process would be given."""
+        said = {**self.launch.memo, **{body.key: body.value for body in only(self.bodies, Remember)}}
+        return {key: value for key, value in said.items() if value is not None}
+
+    def prompts(self):
+        sent = [request["params"]["prompt"] for request in self.requests("session/prompt")]
+        return ["".join(block.get("text", "") for block in blocks) for blocks in sent]
 
     def of(self, run_id, *kinds):
         return [body for body in only(self.bodies, *kinds) if body.run_id == run_id]

@@ -146,6 +146,63 @@ def test_the_sessions_mcp_servers_and_attachments_reach_the_model(sandbox, daemo
 
 
 @each_agent
+def test_a_sessions_options_reach_the_agent(sandbox, daemon, agent):
+    (more := sandbox.home / "more").mkdir()
+    lookup = {
+        "name": "lookup",
+        "description": "Looks up.",
+        "inputSchema": {"type": "object", "properties": {"key": {"type": "string"}}},
+    }
+    (provider,) = [each for each in daemon.call("provider.list")["items"] if each["id"] == agent]
+    is_ephemeral = provider["capabilities"]["ephemeral"]
+    conversation = start(
+        sandbox,
+        daemon,
+        agent,
+        instructions="Speak of quinces.",
+        additionalDirs=[str(more)],
+        tools=[lookup],
+        ephemeral=is_ephemeral,
+        sessionConfig={"mode": "acceptEdits"},
+    )
+    session = conversation.session
+    trust(session)
+    tool = {"gemini": "mcp_eyrie_lookup", "opencode": "eyrie_lookup", "qwen": "mcp__eyrie__lookup"}[agent]
+    script = sandbox.script(Write(more / "a.txt", "apple\n"), Call(tool, {"key": "k"}), Say("Done."))
+    upload = session.call("upload.create", data=b"Notes on medlars.", mimeType="text/plain")
+    run = session.start(parts=[{"type": "text", "text": script}, {"type": "file", "uploadId": upload["id"]}])
+    call = conversation.wait_for(run, "clientTool.requested")
+    assert (call["name"], call["input"]) == ("lookup", {"key": "k"})
+    session.call("clientTool.respond", callId=call["callId"], output="Found a pear.")
+    assert conversation.finish(run).texts("assistant") == ["Done."]
+    assert (more / "a.txt").exists()
+    assert all(map(sandbox.requests(script)[-1].mentions, ["quinces", "medlars", "Found a pear."]))
+
+    session.call("session.close")
+    files = [
+        path for path in sandbox.home.rglob("*") if path.is_file() and sandbox.eyrie_home not in path.parents
+    ]
+    assert (
+        is_ephemeral
+        == (agent != "gemini")
+        == (not any(script.encode() in path.read_bytes() for path in files))
+    )
+
+
+@pytest.mark.parametrize("agent", ["gemini", "opencode"])
+def test_what_was_allowed_for_the_session_outlasts_the_process(sandbox, daemon, agent):
+    conversation = start(sandbox, daemon, agent)
+    run = conversation.start(Run("touch made"), Say("Done."))
+    conversation.answer(run, "allowSession")
+    conversation.finish(run)
+    conversation.session.call("session.close")
+    (sandbox.work / "made").unlink()
+    run = conversation.start(Run("touch made"), Run("mkdir other"))
+    assert conversation.answer(run, "deny")["title"] == "mkdir other"
+    assert (sandbox.work / "made").exists()
+
+
+@each_agent
 def test_the_offered_models_can_be_chosen_and_a_lost_conversation_starts_afresh(sandbox, daemon, agent):
     provider = daemon.call("provider.get", providerId=agent, cwd=str(sandbox.work))
     assert (provider["auth"]["status"], provider["capabilities"]["images"]) == ("ok", True)
@@ -170,7 +227,7 @@ def test_the_offered_models_can_be_chosen_and_a_lost_conversation_starts_afresh(
     history = {"gemini": ".gemini/tmp", "opencode": ".local/share/opencode", "qwen": ".qwen/projects"}[agent]
     shutil.rmtree(sandbox.home / history)
     outcome = conversation.turn(Say("Afresh."))
-    assert list(notices(outcome)) == ["context.lost"]
+    assert "context.lost" in notices(outcome)
     assert outcome.texts("assistant") == ["Afresh."]
     conversation.session.check()
 

@@ -8,7 +8,6 @@ import trio
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import MessageDelta, Notice, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.acp.agent import REPLAY_SILENCE_SECONDS
 from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume
 from tests.providers.acp.fake import Fake
 from tests.support.daemon import Daemon
@@ -119,6 +118,31 @@ async def test_what_the_agent_changes_itself_is_reported():
     ]
 
 
+async def test_what_a_command_changes_is_reported():
+    fake = await with_options().in_turn()
+    options = fake.results["session/new"]["configOptions"]
+    changed = fake.update(
+        "config_option_update", configOptions=[*options[:2], options[2] | {"currentValue": True}]
+    )
+    assert changed == [SessionUpdated(session_config={"fast": True})]
+    assert fake.update("session_info_update", title="Guess") == [SessionUpdated(title="Guess")]
+    fake.ends()
+    await fake.agent.prompt("next", ["/rename Mine"])
+    assert fake.update("session_info_update", title="Mine") == [SessionUpdated(title="Mine", renamed=True)]
+
+
+async def test_a_resume_that_answers_nothing_still_gets_its_mode_its_model_and_its_own_usage():
+    first = await with_options().in_turn()
+    first.ends(usage={"inputTokens": 100, "outputTokens": 10})
+    fake = Fake(mode="plan", resume=Resume("s"), memo=first.memo())
+    fake.results["initialize"]["agentCapabilities"] = {"sessionCapabilities": {"resume": {}}}
+    fake.results |= {"session/resume": {}, "session/set_config_option": {}}
+    await fake.in_turn()
+    assert [it["params"]["value"] for it in fake.requests("session/set_config_option")] == ["plan", "small"]
+    ending = fake.ends(usage={"inputTokens": 250, "outputTokens": 30})[-1]
+    assert ending.usage == {"inputTokens": 150, "outputTokens": 20}
+
+
 async def test_what_the_agent_cannot_do_is_unsupported():
     agent = (await Fake().open()).agent
     attempts = [
@@ -128,6 +152,8 @@ async def test_what_the_agent_cannot_do_is_unsupported():
         agent.configure(AgentOptions(None, {"mode": "plan"})),
         agent.configure(AgentOptions("large", {"mode": "ask"})),
         Fake(mcp_servers=[{"name": "far", "url": "http://127.0.0.1/"}]).open(),
+        Fake(options={"additional_dirs": ["/more"]}).open(),
+        Fake(options={"ephemeral": True}).open(),
     ]
     assert {await refusal(attempt) for attempt in attempts} == {"provider.unsupported"}
 
@@ -155,7 +181,21 @@ async def test_a_logged_out_agent_says_so_when_started_and_when_asked():
     assert await refusal(fake.open()) == "provider.unauthenticated"
     offer = await fake.agent.info()
     assert (offer.auth["status"], offer.capabilities["images"]) == ("required", False)
-    assert "GEMINI_API_KEY" in offer.auth["hint"]
+    assert ("GEMINI_API_KEY" in offer.auth["hint"], offer.auth["command"]) == (True, "gemini")
+
+
+async def test_an_agent_tells_its_account_and_how_to_log_in(autojump_clock):
+    fake = Fake()
+    fake.results["initialize"] |= {
+        "agentCapabilities": {"auth": {"status": {}}},
+        "authMethods": [
+            {"id": "a", "name": "A"},
+            {"id": "b", "name": "B", "type": "terminal", "args": ["log in"]},
+        ],
+    }
+    fake.results["auth/status"] = {"accounts": [{"label": "Old", "active": False}, {"label": "Work"}]}
+    offer = await fake.agent.info()
+    assert (offer.account, offer.auth["command"]) == ({"label": "Work"}, "other 'log in'")
 
 
 async def test_resume_is_preferred_to_load_and_the_cost_so_far_is_not_this_runs():
@@ -170,7 +210,7 @@ async def test_a_replay_that_follows_the_reply_to_load_is_waited_out(autojump_cl
     async with trio.open_nursery() as nursery:
         nursery.start_soon(fake.in_turn)
         for _ in range(5):
-            await trio.sleep(0.8 * REPLAY_SILENCE_SECONDS)
+            await trio.sleep(1.5)
             fake.chunk("old")
     fake.chunk("new")
     assert [delta.text for delta in only(fake.bodies, MessageDelta)] == ["new"]

@@ -113,7 +113,7 @@ async def test_opencode_is_not_left_to_ignore_what_only_looks_like_a_command(tex
     fake = await Fake("opencode").open()
     fake.update("available_commands_update", availableCommands=[{"name": "init"}])
     await fake.agent.prompt("run", [text])
-    sent = "".join(block["text"] for block in fake.requests("session/prompt")[0]["params"]["prompt"])
+    (sent,) = fake.prompts()
     assert (sent.startswith("/"), sent.endswith(text)) == (is_command, True)
 
 
