@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import count
 from pathlib import Path
 
 import trio
@@ -11,6 +12,8 @@ from eyrie_trio.snapshots.planning import plan_undoing
 from eyrie_trio.snapshots.records import Record
 from eyrie_trio.snapshots.snapshot import Cache, Snapshot
 from tests.workspace.helpers import git
+
+_times = count(10**9)
 
 
 async def turn(blobs, top, edit, cache=None):
@@ -65,8 +68,9 @@ def write(top, files):
 
 def commit(top):
     """Afterwards git trusts its index, as it does of files that were not written this very second."""
+    long_ago = next(_times)
     for name in files_of(top):
-        os.utime(top / name, (1e9, 1e9), follow_symlinks=False)
+        os.utime(top / name, (long_ago, long_ago), follow_symlinks=False)
     git(top, "add", "-A")
     git(top, "commit", "--allow-empty", "-m", "Next")
 
