@@ -377,6 +377,25 @@ class Native(Body):
     params: Any | None = None
 
 
+@_event("files.changed")
+@attrs.define
+class FilesChanged(Body):
+    """What a run changed in its checkout. With `shared`, another session was at work there too."""
+
+    files: list[shapes.FileChange]
+    truncated: bool | None = None
+    shared: bool | None = None
+
+
+@_event("session.rewound")
+@attrs.define
+class SessionRewound(Body):
+    """What lies between `afterSeq` and this event's run has left the conversation."""
+
+    before_run_id: str
+    after_seq: int
+
+
 @_event("notice", waits_for_run=True)
 @attrs.define
 class Notice(Body):

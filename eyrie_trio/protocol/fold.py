@@ -27,12 +27,14 @@ class Timeline:
     - `approval`, `input` and `clientTool`: the request's fields and its answer's, or `status` `pending`.
     - Any other event is an item by itself, under its own type.
 
-    An item whose beginning is on a page that was not added shows once there is enough of it to draw.
+    An item whose beginning is on a page that was not added shows once there is enough of it to draw. What a
+    `session.rewound` took back is left out.
     """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self._rows: dict[tuple[str, Any], dict[int, Event]] = {}
         self._items: dict[tuple[str, Any], Item | None] = {}
+        self._rewound: set[tuple[int, int]] = set()
         self.add(events)
 
     def add(self, events: Iterable[Event]) -> None:
@@ -42,13 +44,18 @@ class Timeline:
                 key = (kind, event[id_field])
                 self._rows.setdefault(key, {})[event["sessionSeq"]] = event
                 self._items.pop(key, None)
+            if event["type"] == "session.rewound":
+                self._rewound.add((event["afterSeq"], event["sessionSeq"] - event["seq"]))
 
     @property
     def items(self) -> list[Item]:
         for key in self._rows.keys() - self._items.keys():
             rows = self._rows[key]
             self._items[key] = _BUILDERS[key[0]]([rows[seq] for seq in sorted(rows)])
-        return sorted(filter(None, self._items.values()), key=lambda item: item["openedSeq"])
+        items = sorted(filter(None, self._items.values()), key=lambda item: item["openedSeq"])
+        for after_seq, through_seq in self._rewound:
+            items = [item for item in items if not after_seq < item["openedSeq"] <= through_seq]
+        return items
 
 
 def _merged(kind: str, rows: list[Event]) -> Item:

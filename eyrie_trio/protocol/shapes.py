@@ -334,10 +334,18 @@ class Run(TypedDict):
     status: RunStatus
     startedAt: int
     completedAt: NotRequired[int]
+    rewound: NotRequired[bool]
     error: NotRequired[ErrorInfo]
     usage: NotRequired[Usage]
     output: NotRequired[Any]
     interruptedBy: NotRequired[Interrupter]
+
+
+class Rewound(TypedDict):
+    """What a rewind changed, or would change. A dry run has no `runId`."""
+
+    files: list[FileChange]
+    runId: NotRequired[str]
 
 
 class Page(TypedDict):

@@ -22,6 +22,7 @@ class Config(NamedTuple):
     idle_agents_max: int = 16
     raw_bytes_max: int = 2**30
     durability: str = "normal"
+    snapshots: bool = True
     default_mode: str | None = None  # These two are for the commands, which read them themselves.
     default_model: Mapping[str, str] = {}
 
@@ -58,6 +59,7 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
         "a whole number of bytes, or 0 for no limit",
         lambda value: type(value) is int and 0 <= value < 2**63,
     ),
+    "snapshots": ("true or false", lambda value: type(value) is bool),
     "durability": ('"normal" or "full"', lambda value: value in ("normal", "full")),
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 import trio
-from trio.testing import lockstep_stream_pair, wait_all_tasks_blocked
+from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
 
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.server.config import Config
@@ -20,7 +20,8 @@ _EPOCH_MS: Final = 1_767_225_600_000  # 2026-01-01: a test's times are the same 
 class Rig:
     def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
         self.home = home
-        self.config = config
+        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It would not wait for git.
+        self.config = config._replace(snapshots=False) if is_virtual else config
         self.provider = ScriptedProvider()
         self.db: Database
         self.daemon: Daemon | None = None

@@ -6,7 +6,7 @@ All that it has to do is in the database, so a pass that is cut off goes on at t
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
@@ -31,6 +31,7 @@ _logger = logging.getLogger(__name__)
 class Reaper:
     def __init__(self, manager: SessionManager, raw_bytes_max: int) -> None:
         self.has_swept = trio.Event()
+        self.sweeps: list[Callable[[bool], Awaitable[None]]] = []  # Each is told whether sessions are going.
         self._manager = manager
         self._db = manager.services.db
         self._raw_files = manager.services.raw_files
@@ -58,10 +59,13 @@ class Reaper:
 
     async def _pass(self, managed: Worktrees) -> None:
         await self._sweep()
-        for session_id in reaping.deleted_session_ids(self._db):
-            if self._manager.find(session_id):
-                self._has_failed = True  # Its deletion asks for a pass too, once the agent has stopped.
-                continue
+        deleted = reaping.deleted_session_ids(self._db)
+        stopped = [session_id for session_id in deleted if not self._manager.find(session_id)]
+        self._has_failed |= stopped != deleted  # A deletion asks for a pass too, once its agent has stopped.
+        for sweep in self.sweeps:
+            with self._attempt("sweep the files that sessions share"):
+                await sweep(bool(stopped))
+        for session_id in stopped:
             with self._attempt(f"remove session {session_id}"):
                 await self._reap_session(session_id)
         for worktree_id in worktrees.unwanted_ids(self._db):

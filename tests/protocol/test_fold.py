@@ -83,6 +83,14 @@ def test_an_item_that_began_on_an_earlier_page_shows_once_it_can_be_drawn():
     assert folded(LOGS["completed tool"][1:], "openedSeq", "title") == [(1, "make")]
 
 
+def test_a_rewind_takes_out_what_began_between_its_number_and_its_own_run():
+    assert folded(LOGS["rewind"], "type") == [
+        ("files.changed",),
+        ("control.requested",),
+        ("session.rewound",),
+    ]
+
+
 def test_unknown_types_of_event_are_ignored():
     assert Timeline(LOGS["unknown types"]).items == []
 

@@ -95,6 +95,14 @@ LOGS = {
         _event("session.updated", mode="plan"),
         _event("control.completed", command="compact"),
     ),
+    "rewind": _log(
+        _event("files.changed", files=[{"path": "/a", "kind": "add", "added": 1, "removed": 0}]),
+        _message("completed", 2, text="Taken back"),
+        _tool("started", 3),
+        _event("control.requested", command="rewind", seq=1),
+        _tool("completed", 3, status="cancelled", seq=2),
+        _event("session.rewound", beforeRunId="r", afterSeq=1, seq=3),
+    ),
     "unknown types": _log(_event("message.future", openedSeq=1), _event("constructor")),
 }
 

@@ -361,6 +361,15 @@ CREATE TRIGGER usage_summed AFTER UPDATE OF usage ON runs WHEN new.usage NOT NUL
     ) WHERE id = new.session_id AND NOT is_draft AND new.after_seq >= copied_seq;
 END;
 UPDATE runs SET usage = usage;  -- For the trigger.
+
+-- Set on a rewind's own run: what lies between this and its after_seq has left the conversation.
+ALTER TABLE runs ADD COLUMN rewound_to_seq INTEGER;
+CREATE INDEX runs_rewinding ON runs (session_id) WHERE rewound_to_seq NOT NULL;
+CREATE TABLE run_changes (
+    run_id TEXT NOT NULL UNIQUE REFERENCES runs (id) ON DELETE CASCADE,
+    record BLOB,  -- See snapshots/records.py.
+    problem TEXT  -- Why it has no record.
+);
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2)

@@ -16,6 +16,7 @@ from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log.items import OpenItem, item_key
+from eyrie_trio.store.log.rewinds import apply_rewound
 from eyrie_trio.store.log.tail import Tail
 
 Effect = Callable[[Tail, Event, bool], None]
@@ -274,4 +275,5 @@ EFFECTS: Final[dict[str, Effect]] = {
     "control.completed": _control_completed,
     "context.updated": _latest("context_seq"),
     "session.updated": _session_updated,
+    "session.rewound": apply_rewound,
 }

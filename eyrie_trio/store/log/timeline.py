@@ -9,6 +9,7 @@ from eyrie_trio.protocol.fold import Item, Timeline
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log.pages import event_at
+from eyrie_trio.store.log.rewinds import rewound_in
 from eyrie_trio.store.log.tail import DELTA, SETTLING
 
 _ENDINGS: Final = ("message.completed", "message.retracted", "tool.completed")
@@ -17,12 +18,16 @@ _ENDINGS: Final = ("message.completed", "message.retracted", "tool.completed")
 def entries(
     db: Database, session: SessionRow, after_seq: int, through_seq: int, order: Literal["ASC", "DESC"] = "ASC"
 ) -> Generator[Item, None, None]:
-    """What began in (`after_seq`, `through_seq`]: messages and tool calls folded, other events as stored."""
+    """What began in (`after_seq`, `through_seq`]: messages and tool calls folded, other events as stored.
+
+    What has been rewound is left out.
+    """
+    is_rewound = rewound_in(db, session.id, session.last_seq)
     query = f"""SELECT seq, type, opened_seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
                 AND (opened_seq IS NULL OR opened_seq = seq) ORDER BY seq {order}"""
     with closing(db.execute(query, (session.key, after_seq, through_seq))) as rows:
         for seq, event_type, opened_seq in rows:
-            if event_type not in EVENT_TYPES:
+            if event_type not in EVENT_TYPES or is_rewound(seq):
                 continue
             if opened_seq is None:
                 yield event_at(db, session, seq)

@@ -40,6 +40,7 @@ export type Item = MessageItem | ToolItem | ApprovalItem | InputItem | ClientToo
 export class Timeline {
   #rows = new Map<string, Map<number, wire.Event>>();
   #items = new Map<string, Item | undefined>();
+  #rewinds = new Map<number, wire.SessionRewoundEvent>();
 
   constructor(events: Iterable<wire.Event> = []) {
     this.add(events);
@@ -53,6 +54,7 @@ export class Timeline {
       const rows = this.#rows.get(key) ?? new Map<number, wire.Event>();
       this.#rows.set(key, rows.set(event.sessionSeq, event));
       this.#items.delete(key);
+      if (event.type === "session.rewound") this.#rewinds.set(event.sessionSeq, event);
     }
   }
 
@@ -63,7 +65,10 @@ export class Timeline {
       const ordered = [...rows.values()].sort((a, b) => a.sessionSeq - b.sessionSeq);
       this.#items.set(key, build(ordered as Rows) as Item | undefined);
     }
-    const items = [...this.#items.values()].filter((item) => item !== undefined);
+    let items = [...this.#items.values()].filter((item) => item !== undefined);
+    for (const { afterSeq, sessionSeq, seq } of this.#rewinds.values()) {
+      items = items.filter((item) => item.openedSeq <= afterSeq || item.openedSeq > sessionSeq - seq);
+    }
     return items.sort((a, b) => a.openedSeq - b.openedSeq);
   }
 }

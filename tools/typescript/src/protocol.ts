@@ -48,13 +48,15 @@ export type EndReason = "deleted" | "shutdown" | "overflow" | "failed";
 /** What every event has. `sessionSeq` counts in the session and `seq` in the run, from 1 with no gap. `createdAt` is when it was stored and `occurredAt` when the agent said it. `parentToolCallId` marks a sub-agent's work. */
 export interface Envelope { sessionId: string; runId: string; providerId: string; sessionSeq: number; seq: number; createdAt: number; occurredAt?: number; parentToolCallId?: string }
 export interface ErrorInfo { code: string; message: string; data?: Record<string, unknown> }
-export type Event = UserMessageEvent | MessageDeltaEvent | MessageCompletedEvent | MessageRetractedEvent | ToolStartedEvent | ToolUpdatedEvent | ToolDeltaEvent | ToolCompletedEvent | PlanUpdatedEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | InputRequestedEvent | InputResolvedEvent | ClientToolRequestedEvent | ClientToolResolvedEvent | RunStartedEvent | RunCompletedEvent | ControlRequestedEvent | ControlCompletedEvent | ContextUpdatedEvent | ContextCompactedEvent | SessionUpdatedEvent | LimitsUpdatedEvent | NativeEvent | NoticeEvent;
+export type Event = UserMessageEvent | MessageDeltaEvent | MessageCompletedEvent | MessageRetractedEvent | ToolStartedEvent | ToolUpdatedEvent | ToolDeltaEvent | ToolCompletedEvent | PlanUpdatedEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | InputRequestedEvent | InputResolvedEvent | ClientToolRequestedEvent | ClientToolResolvedEvent | RunStartedEvent | RunCompletedEvent | ControlRequestedEvent | ControlCompletedEvent | ContextUpdatedEvent | ContextCompactedEvent | SessionUpdatedEvent | LimitsUpdatedEvent | NativeEvent | FilesChangedEvent | SessionRewoundEvent | NoticeEvent;
 export interface EventsNotification { events: Event[]; afterSeq: number; throughSeq: number; lastSeq: number; subscriptionId: string; sessionId: string }
 export interface Exported { path: string }
 /** `added` and `removed` count lines, and are absent for a binary file. */
 export interface FileChange { path: string; kind: "add" | "update" | "delete"; added?: number; removed?: number }
 /** A PDF or any other upload. `mimeType` is the upload's own, filled in on `message.user`. */
 export interface FilePart { type: "file"; uploadId: string; name?: string; mimeType?: string }
+/** What a run changed in its checkout. With `shared`, another session was at work there too. */
+export interface FilesChangedEvent extends Envelope { type: "files.changed"; files: FileChange[]; truncated?: boolean; shared?: boolean }
 /** An upload. `mimeType` is the upload's own, filled in on `message.user`. */
 export interface ImagePart { type: "image"; uploadId: string; mimeType?: string }
 /** The agent waits for `input.respond`. */
@@ -107,7 +109,7 @@ export interface Repo { id: string; path: string; setup?: string; teardown?: str
 /** A file that an editor attaches. `text` is its unsaved content, and is not logged. */
 export interface ResourcePart { type: "resource"; uri: string; name?: string; text?: string }
 export type Role = "assistant" | "reasoning" | "plan";
-export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; startedAt: number; completedAt?: number; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
+export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
 /** The last event of a run. `usage` is its own, and `output` is what `outputSchema` asked for. */
 export interface RunCompletedEvent extends Envelope { type: "run.completed"; status: "completed" | "failed" | "interrupted"; stopReason?: StopReason; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
 export type RunKind = "turn" | "control" | "background";
@@ -119,6 +121,8 @@ export type RunStatus = "running" | "completed" | "failed" | "interrupted";
 export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string }
 export interface Session { model?: string; sessionConfig: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; queue: Queue; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export interface SessionOptions { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[] }
+/** What lies between `afterSeq` and this event's run has left the conversation. */
+export interface SessionRewoundEvent extends Envelope { type: "session.rewound"; beforeRunId: string; afterSeq: number }
 export type SessionStatus = "idle" | "active" | "suspended" | "closed" | "error";
 /** The agent changed something about the session. After `optionsChanged`, ask `session.options` again. `sessionConfig` has the other settings that changed. With `renamed`, the user chose `title`. */
 export interface SessionUpdatedEvent extends Envelope { type: "session.updated"; providerSessionId?: string; model?: string; mode?: string; title?: string; optionsChanged?: boolean; sessionConfig?: Record<string, ConfigValue>; renamed?: boolean }
@@ -378,6 +382,8 @@ export const GROUPING = {
   "session.updated": ["single", "sessionSeq"],
   "limits.updated": ["single", "sessionSeq"],
   "native": ["single", "sessionSeq"],
+  "files.changed": ["single", "sessionSeq"],
+  "session.rewound": ["single", "sessionSeq"],
   "notice": ["single", "sessionSeq"],
 } as const;
 

@@ -1,0 +1,49 @@
+"""The stretches of a log that have left the conversation. Each rewind's run says which."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Final
+
+from eyrie_trio.protocol.shapes import Event
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log.tail import Tail
+
+_LATEST: Final = {"plan_seq": "plan.updated", "context_seq": "context.updated"}
+
+
+def rewound_in(db: Database, session_id: str, through_seq: int) -> Callable[[int], bool]:
+    """Tells whether an event had left the conversation by that point of the log."""
+    stretches = db.execute(
+        """SELECT rewound_to_seq, after_seq FROM runs
+           WHERE session_id = ? AND rewound_to_seq NOT NULL AND after_seq < ?""",
+        (session_id, through_seq),
+    ).fetchall()
+    return lambda seq: any(start < seq <= end for start, end in stretches)
+
+
+def apply_rewound(tail: Tail, event: Event, _is_background: bool) -> None:
+    """The effect of `session.rewound`. A copy's runs have new ids, so the run is found by its place."""
+    assert tail.run
+    db, after_seq = tail.db, event["afterSeq"]
+    query = "SELECT id FROM runs WHERE session_id = ? AND after_seq = ? AND status != 'running'"
+    if not (run_id := db.execute(query, (tail.session_id, after_seq)).get):
+        return
+    event["beforeRunId"] = run_id
+    tail.write(event)
+    db.execute(
+        "UPDATE runs SET rewound_to_seq = min(?1, ifnull(rewound_to_seq, ?1)) WHERE id = ?2",
+        (after_seq, tail.run.id),
+    )
+    is_rewound = rewound_in(db, tail.session_id, tail.last_seq)
+    for column, event_type in _LATEST.items():
+        if db.execute(f"SELECT {column} FROM sessions WHERE key = ?", (tail.key,)).get > after_seq:
+            query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = ? ORDER BY seq DESC"
+            with closing(db.execute(query, (tail.key, after_seq, event_type))) as rows:
+                latest = next((seq for (seq,) in rows if not is_rewound(seq)), 0)
+            db.execute(f"UPDATE sessions SET {column} = ? WHERE key = ?", (latest, tail.key))
+    turns = db.execute(
+        "SELECT after_seq + 1 FROM runs WHERE session_id = ? AND kind = 'turn'", (tail.session_id,)
+    )
+    if all(is_rewound(seq) for (seq,) in turns.fetchall()):  # The next prompt is the first again.
+        sessions.change(db, tail.session_id, suggested_title=None)
