@@ -68,3 +68,24 @@ def test_a_process_that_only_has_a_dead_agents_pid_is_spared(sleeper):
     )
 
     assert stranger.poll() is None
+
+
+async def test_a_program_such_as_git_stops_with_its_children_but_not_with_a_daemon_of_its_own():
+    script = """
+import subprocess, time
+for is_daemon in False, True:
+    print(subprocess.Popen(["/bin/sleep", "600"], start_new_session=is_daemon).pid, flush=True)
+time.sleep(600)"""
+    tag = new_id()
+    program = await host.spawn_tree([sys.executable, "-c", script], "/", {}, tag)
+    async with program.stdin, program.stdout, program.stderr:
+        printed = b""
+        while printed.count(b"\n") < 2:
+            printed += await program.stdout.receive_some()
+        child, daemon = (psutil.Process(int(pid)) for pid in printed.split())
+        await host.stop_tree(program, host.ProcessTree(tag), 60)
+    daemon_status = daemon.status()
+    daemon.kill()
+
+    assert daemon_status != psutil.STATUS_ZOMBIE
+    child.wait(60)
