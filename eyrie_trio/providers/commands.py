@@ -21,14 +21,12 @@ class CommandWatch:
         self._tree: host.ProcessTree
         self._pauses: Sequence[float] = ()
         self._changed = Pulse()
-        self._has_ended = False
 
     def begin(self, tree: host.ProcessTree) -> None:
         self._tree = tree
         self._ledger.record(tree)
 
     def end(self) -> None:
-        self._has_ended = True
         self._ledger.forget(self._tree.tag)
 
     def expect_command(self) -> None:
@@ -56,8 +54,15 @@ class CommandWatch:
                     await self._changed.until(lambda: self._pauses)
                     break
                 self.look()
+            if not self._pauses:
+                self._ledger.record(self._tree)  # With the time of the last look.
 
     def look(self) -> host.ProcessTree:
-        if not self._has_ended and (tree := host.look_at(self._tree)) != self._tree:
-            self.begin(tree)
+        before, self._tree = self._tree, host.look_at(self._tree)
+        if _sessions(self._tree) != _sessions(before):
+            self._ledger.record(self._tree)
         return self._tree
+
+
+def _sessions(tree: host.ProcessTree) -> set[int]:
+    return {sighting[0] for sighting in tree.sightings or ()}

@@ -37,7 +37,7 @@ _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 def jobs_ended(jobs: Sequence[str]) -> Notice:
     named = ", ".join(f"`{job[:_JOB_CHARACTERS]}`" for job in jobs[:_JOBS_NAMED])
     more = f" and {len(jobs) - _JOBS_NAMED} more" if len(jobs) > _JOBS_NAMED else ""
-    text = f"Background jobs were stopped with the agent: {named}{more}. Start one with setsid to keep it."
+    text = f"Jobs were stopped with the agent: {named}{more}. One that is started with nohup or setsid stays."
     return Notice("warning", "process.stopped", text.encode(errors="replace").decode())
 
 

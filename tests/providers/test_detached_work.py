@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import time
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -91,6 +90,18 @@ def test_a_command_with_no_environment_is_found_after_the_agent_and_the_daemon_h
         assert command not in sandbox.processes()
 
 
+def test_a_daemon_that_forks_twice_and_redirects_nothing_stays(sandbox):
+    forks = "os.fork() or os.setsid() or os.fork() or os.execvp('sleep', ['sleep', '4001'])"
+    with Daemon.in_sandbox(sandbox) as daemon:
+        add_fake_agent(daemon)
+        session = daemon.session("fake", sandbox.work)
+        session.turn(bash(f'{sys.executable} -c "import os; {forks}"; sleep 0.5', ".wait()"))
+        daemon.poll(lambda: sleeps(sandbox))
+        session.call("session.close")
+
+        assert sleeps(sandbox) == {4001}
+
+
 def test_a_copy_of_a_home_leaves_the_originals_agent_alone(sandbox):
     with Daemon.in_sandbox(sandbox) as daemon:
         session = daemon.session("demo", sandbox.work)
@@ -112,11 +123,8 @@ def test_a_real_agents_commands_stop_and_what_they_detached_stays(sandbox, provi
     with ExitStack() as stack:
         daemon = stack.enter_context(Daemon.in_sandbox(sandbox))
         session = daemon.session(provider_id, sandbox.work, sessionConfig={"mode": "full"})
-        session.start(
-            sandbox.script(Run(DETACHING + "sleep 0.5"), Run("env -i sleep 5001; true"), Say("No."))
-        )
+        session.start(sandbox.script(Run(DETACHING + "sleep 0.5"), Run("sleep 5001; true"), Say("No.")))
         daemon.poll(lambda: sleeps(sandbox) == DETACHED | {5001})
-        time.sleep(1)  # With no environment, it has to have been seen.
         end(how, session, sandbox, stack)
 
         assert sleeps(sandbox) == DETACHED

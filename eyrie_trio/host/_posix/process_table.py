@@ -4,6 +4,8 @@ import glob
 import os
 import signal
 import stat
+import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -71,6 +73,13 @@ class Process:
     def send(self, number: signal.Signals) -> None:
         with suppress(psutil.Error):
             self._handle.send_signal(number)  # It checks that the pid is still this process's.
+
+
+def now() -> float:
+    """On the clock of `started_at`, which on Linux is up to a second behind the wall's."""
+    if sys.platform == "linux":
+        return psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time()
 
 
 def living(pids: Iterable[int] | None = None) -> dict[int, Process]:

@@ -8,7 +8,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio.host._posix.trees import AGENT_TAG_VARIABLE, ProcessTree, Survey, left_running
+from eyrie_trio.host._posix.trees import AGENT_TAG_VARIABLE, ProcessTree, Survey
 
 _KILL_SECONDS_MAX: Final = 2.0
 _POLL_SECONDS: Final = 0.03
@@ -47,9 +47,9 @@ def stop_abandoned(trees: Sequence[ProcessTree], grace_seconds: float) -> list[l
 
 def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
     """Asks once, so that what a process starts in order to clean up is not disturbed, and then kills."""
-    found = [survey.members() for survey in surveys]
-    jobs = [[" ".join(job.arguments) for job in left_running(members)] for members in found]
-    remaining = [member for members in found for member in members]
+    found = {survey: survey.members() for survey in surveys}
+    jobs = [[" ".join(job.arguments) for job in survey.jobs(members)] for survey, members in found.items()]
+    remaining = [member for members in found.values() for member in members]
     for member in remaining:
         member.send(signal.SIGTERM)
         member.send(signal.SIGCONT)  # A suspended process could not act on it.

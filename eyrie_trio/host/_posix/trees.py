@@ -6,6 +6,7 @@ What leaves those sessions, or runs under `nohup`, has detached itself. In doubt
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,10 +20,11 @@ AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
 
 _SIGHTINGS_KEPT: Final = 64
 _REUSE_SECONDS: Final = 300.0  # Too soon for a pid to have come round, led a session and ended again.
+_TICK_SECONDS: Final = 0.05  # Start times are coarse, and a new process takes a moment to begin its session.
 _CLOCK_STEP_SECONDS: Final = 60.0  # Setting the clock moves every start time.
 
 Sighting = tuple[int, float, float]
-"""An OS session, and when the oldest and the newest of the processes seen in it had started.
+"""An OS session, when its oldest process had started, and when it was last seen.
 
 Its number is reused in time. While it holds a process from between those two moments, it has not been.
 """
@@ -38,10 +40,10 @@ class ProcessTree(NamedTuple):
     """None for a program such as git, whose commands stay in its own session."""
 
 
-def _living(pids: Sequence[int] | None = None, *, under: int | None = None) -> dict[int, Process]:
-    from eyrie_trio.host._posix import process_table  # A daemon that starts nothing never imports psutil.
+def _living(pids: Sequence[int] | None = None) -> dict[int, Process]:
+    from eyrie_trio.host._posix.process_table import living  # Late: psutil is slow to import.
 
-    return process_table.living(process_table.family(under) if under else pids)
+    return living(pids)
 
 
 def new_tag(unique: str) -> str:
@@ -72,13 +74,17 @@ def identify(tag: str, pid: int) -> ProcessTree:
 
 def look_at(tree: ProcessTree) -> ProcessTree:
     """Notes a living agent's commands: once it is dead, little tells them from what has detached itself."""
-    table = _living(under=tree.pid) if tree.pid else {}
+    from eyrie_trio.host._posix.process_table import family, now
+
+    looked_at = now()
+    table = _living(family(tree.pid) if tree.pid else [])
+    if tree.pid not in table or table[tree.pid].started_at != tree.started_at:
+        return tree
     sightings = {sighting[0]: sighting for sighting in tree.sightings or ()}
-    for session in {tree.pid or 0, *_commands(tree.pid, table)}:
+    for session in {tree.pid, *_commands(tree.pid, table)}:
         if starts := [process.started_at for process in table.values() if process.session == session]:
-            sightings[session] = (session, min(starts), max(starts))
-    running = {process.session for process in table.values()}
-    kept = sorted(sightings.values(), key=lambda sighting: (sighting[0] in running, sighting[1]))
+            sightings[session] = (session, min(starts), max(looked_at, *starts))
+    kept = sorted(sightings.values(), key=lambda sighting: sighting[2])
     return tree._replace(sightings=tuple(kept[-_SIGHTINGS_KEPT:]))
 
 
@@ -100,6 +106,8 @@ class Survey:
         self._sessions = {child_pid} if child_pid else set()
         self._members: set[tuple[int, float]] = set()
         self._table: dict[int, Process] = {}
+        own = [seen_at for session, _first, seen_at in tree.sightings or () if session == tree.pid]
+        self._unwatched_since = max(own, default=0) - _TICK_SECONDS
 
     def members(self) -> list[Process]:
         self._table = _living()
@@ -111,11 +119,19 @@ class Survey:
         self._members |= {(member.pid, member.started_at) for member in members}
         return members
 
+    def jobs(self, members: Sequence[Process]) -> list[Process]:
+        """Those that a command has left behind it, as against the agent's own helpers."""
+        pids = {member.pid for member in members}
+        orphans = [each for each in members if each.pid != each.session and each.parent_pid not in pids]
+        return [each for each in orphans if each.session != self._leader_pid or each.ignores(signal.SIGINT)]
+
     def _find_sessions(self, sightings: Sequence[Sighting]) -> None:
         tree = self._tree
         spans = {session: (first, last) for session, first, last in sightings}
         if tree.pid and tree.started_at:
             spans.setdefault(tree.pid, (tree.started_at, tree.started_at))
+        if (agent := self._table.get(tree.pid or 0)) and agent.started_at == tree.started_at:
+            self._unwatched_since = math.inf  # Its commands are still its children.
         booted_at = min((process.started_at for process in self._table.values()), default=0)
         for process in self._table.values():
             if (span := spans.get(process.session)) and span[0] >= booted_at:
@@ -137,9 +153,10 @@ class Survey:
         if self._is_tagged(self._table.get(process.parent_pid)) or process.typed_as == "setsid":
             return False
         is_job = process.ignores(signal.SIGINT)  # As a shell's `&` has it do.
+        is_new = process.started_at >= self._unwatched_since
         if process.session == process.pid:  # A command whose agent has died, unless a shell started it.
-            return not process.typed_as and not is_job and process.stdout != "other"
-        return process.session not in self._table and is_job and process.stdout == "captured"
+            return is_new and not (process.typed_as or is_job) and process.stdout != "other"
+        return process.session not in self._table and (is_job or is_new) and process.stdout == "captured"
 
     def _is_under_nohup(self, process: Process) -> bool:
         """The oldest of its line inside the tree counts, and any that differs from its parent."""
@@ -151,12 +168,6 @@ class Survey:
                 return True
             process = parent
         return False
-
-
-def left_running(members: Sequence[Process]) -> list[Process]:
-    """Those that a command has left behind it."""
-    pids = {member.pid for member in members}
-    return [job for job in members if job.pid != job.session and job.parent_pid not in pids]
 
 
 def _outlives_hangup(process: Process) -> bool:
