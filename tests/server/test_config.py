@@ -16,7 +16,7 @@ durability = "full"
 
 
 def test_a_home_without_the_file_has_the_defaults(tmp_path):
-    assert read_config(tmp_path) == Config((), "claude-code", 1800, 2**30, "normal")
+    assert read_config(tmp_path) == Config((), "claude-code", 1800, 16, 2**30, "normal")
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -24,7 +24,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, monkeypatch, encoding,
     monkeypatch.setenv("HOME", "/home/user")
     (tmp_path / "config.toml").write_text(SETTINGS, encoding=encoding, newline=newline)
     config = read_config(tmp_path)
-    assert config == Config(("/srv/é", "/home/user/code"), "demo", 0.5, 0, "full")
+    assert config == Config(("/srv/é", "/home/user/code"), "demo", 0.5, 16, 0, "full")
     assert config.survives_power_loss
 
 
