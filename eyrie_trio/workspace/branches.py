@@ -20,11 +20,6 @@ async def current(git: Git) -> str | None:
     return ref and ref.removeprefix("refs/heads/")
 
 
-async def free_default(git: Git, branch: str) -> str:
-    """A branch cannot also be a folder of branches."""
-    return branch.replace("/", "-") if await tip(git, branch.partition("/")[0]) else branch
-
-
 async def exists(git: Git, branch: str) -> bool:
     checked = await git.run("check-ref-format", "--branch", branch)
     if checked != branch or checked == "@":

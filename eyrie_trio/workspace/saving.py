@@ -16,7 +16,7 @@ from eyrie_trio.workspace import links
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import refusal
 
-_SAVED_REFS: Final = "refs/eyrie/saved/"
+SAVED_REFS: Final = "refs/eyrie/saved/"
 # Saving must not depend on the user having told git who they are.
 _IDENTITY: Final = {
     "GIT_AUTHOR_NAME": "eyrie",
@@ -28,6 +28,7 @@ _WHOLE_AND_AS_IT_IS: Final = ("-c", "core.sparseCheckout=false", "-c", "core.saf
 _REBASE_AUTOSTASHES: Final = ("rebase-merge/autostash", "rebase-apply/autostash")
 _LEFT_DETACHED_HEAD: Final = re.compile(r"^checkout: moving from ([0-9a-f]{40,}) to ", re.MULTILINE)
 _NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
+_SAVED: Final = "Saved from the worktree of "
 _STAGED: Final = "Staged in the worktree of "
 
 
@@ -47,7 +48,7 @@ async def save(row: WorktreeRow) -> str | None:
     if has_folder:
         on_disk = await _tree_on_disk(git, staged)
         await _refuse_nested_work(git)
-    earlier = await git.ask("rev-parse", "--verify", _SAVED_REFS + row.id)  # From before its teardown.
+    earlier = await git.ask("rev-parse", "--verify", SAVED_REFS + row.id)  # From before its teardown.
     strays = await _on_no_branch(git, [head, *await _commits_set_aside(git, git_dir), earlier])
     if committed == staged == on_disk and not strays:
         return None
@@ -55,9 +56,9 @@ async def save(row: WorktreeRow) -> str | None:
     if staged not in (committed, on_disk):
         parents.append(await _commit(git, staged, parents, _STAGED + row.branch))
     parents += [stray for stray in strays if stray != head]
-    saved = await _commit(git, on_disk, parents, f"Saved from the worktree of {row.branch}")
-    await git.run("update-ref", _SAVED_REFS + row.id, saved)
-    return _SAVED_REFS + row.id
+    saved = await _commit(git, on_disk, parents, _SAVED + row.branch)
+    await git.run("update-ref", SAVED_REFS + row.id, saved)
+    return SAVED_REFS + row.id
 
 
 async def restore(row: WorktreeRow, saved_ref: str) -> None:
@@ -82,8 +83,13 @@ async def restore(row: WorktreeRow, saved_ref: str) -> None:
     await git.run("reset", "--quiet")
     if parents[:1] == [head]:
         for parent in parents[1:2]:
-            if (await git.run("cat-file", "commit", parent)).partition("\n\n")[2].startswith(_STAGED):
+            if (await _message_of(git, parent)).startswith(_STAGED):
                 await git.run("read-tree", parent)
+
+
+async def branch_saved_from(git: Git, saved_ref: str) -> str:
+    """Empty if there is no such ref."""
+    return (await _message_of(git, saved_ref)).removeprefix(_SAVED)
 
 
 def git_dir_of_folder(row: WorktreeRow) -> str:
@@ -166,6 +172,10 @@ async def _on_no_branch(git: Git, commits: Iterable[str | None]) -> list[str]:
     not_held = ("--not", "--branches", "--tags", "--remotes")
     loose = await git.run("rev-list", "--ignore-missing", "--stdin", *not_held, stdin="\n".join(tips))
     return [commit for commit in loose.split() if commit in tips]
+
+
+async def _message_of(git: Git, commit: str) -> str:
+    return (await git.ask("cat-file", "commit", commit) or "").partition("\n\n")[2]
 
 
 async def _commit(git: Git, tree: str, parents: list[str], message: str) -> str:

@@ -2,12 +2,10 @@
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
 
 import trio
 
@@ -21,13 +19,11 @@ from eyrie_trio.store.db.database import storage_error
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import projects, repos, tasks, worktrees
 from eyrie_trio.store.entities.worktrees import Predecessor, WorktreeRow
-from eyrie_trio.workspace import branches, checkouts, copying, links, relinking, saving
+from eyrie_trio.workspace import branches, checkouts, copying, links, planning, relinking, saving
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import some_of
 from eyrie_trio.workspace.setup import Setups
 from eyrie_trio.workspace.subprocesses import Environment
-
-_SLUG_CHARS: Final = 40
 
 _logger = logging.getLogger(__name__)
 
@@ -127,25 +123,22 @@ class Worktrees:
     async def _reserve(
         self, task_id: str, repo_id: str, branch: str | None
     ) -> tuple[WorktreeRow, Predecessor | None]:
-        """It takes the path and branch of the task's last worktree, so that the sessions there go on."""
         db, worktree_id = self._db, new_id()
-        task, repo_path = tasks.get(db, task_id), repos.get(db, repo_id)["path"]
+        task, repo = tasks.get(db, task_id), repos.get(db, repo_id)
+        if not os.path.isdir(repo["path"]):
+            raise failure(f"{repo['path']} is gone. If the repository was moved, give its new place.")
+        before = await planning.predecessor(db, self.root, task, repo)
+        branch = branch or (
+            before.branch if before else await planning.default_branch(Git(repo["path"]), task)
+        )
+        path = before.path if before else planning.new_path(self.root, task, worktree_id)
+        if (leftover := worktrees.holding(db, path)) and leftover.purge_requested_at is not None:
+            with suppress(OSError):
+                await self.purge(leftover.id)
         worktrees.require_vacancy(db, task_id, repo_id)
-        if not os.path.isdir(repo_path):
-            raise failure(f"{repo_path} is gone. If the repository was moved, give its new place.")
-        if before := worktrees.predecessor(db, task_id, repo_path):
-            path, branch = before.path, branch or before.branch
-            if (leftover := worktrees.holding(db, path)) and leftover.purge_requested_at is not None:
-                with suppress(OSError):
-                    await self.purge(leftover.id)
-            worktrees.require_vacancy(db, task_id, repo_id)
-            if os.path.lexists(path) or worktrees.holding(db, path):
-                raise conflict(f"The task's worktree belongs at {path}, which is taken. Move that away.")
-        else:
-            name = _slug(task["title"])
-            path = os.path.join(self.root, f"{name}-{worktree_id}")
-            branch = branch or await branches.free_default(Git(repo_path), f"eyrie/{name}-{task_id[:8]}")
-        row = WorktreeRow(worktree_id, task_id, task["projectId"], repo_id, repo_path, path, branch)
+        if os.path.lexists(path) or worktrees.holding(db, path):
+            raise conflict(f"The task's worktree belongs at {path}, which is taken. Move that away.")
+        row = WorktreeRow(worktree_id, task_id, task["projectId"], repo_id, repo["path"], path, branch)
         with db.transaction():
             rows.require(db, "repo", repo_id)
             worktrees.reserve(db, row)
@@ -154,16 +147,11 @@ class Worktrees:
     async def _register(
         self, row: WorktreeRow, base_ref: str | None, before: Predecessor | None, made: list[WorktreeRow]
     ) -> WorktreeRow:
-        git = Git(row.repo_path)
-        has_branch = await branches.exists(git, row.branch)
-        is_same_branch = before is not None and before.branch == row.branch
-        old_base = before.base_ref if before and is_same_branch else None
-        row = await branches.with_base(
-            row, base_ref or (old_base if old_base and await branches.commit_of(git, old_base) else None)
-        )
+        has_branch = await branches.exists(Git(row.repo_path), row.branch)
+        row = await planning.with_base(row, base_ref, before)
         if not has_branch:
             made.append(row)
-        if not has_branch or (base_ref and not (is_same_branch and old_base in (None, row.base_ref))):
+        if not has_branch or (base_ref and not planning.repeats(row, before)):
             await branches.make(row, is_base_given=bool(base_ref))
         rows.require(self._db, "task", row.task_id)
         with suppress(FileExistsError):
@@ -284,8 +272,3 @@ class Worktrees:
             return False
         await relinking.relink(row)
         return await relinking.original_of(row) is None
-
-
-def _slug(title: str) -> str:
-    """A title's plain letters and digits, which are safe in a folder's name and a branch's."""
-    return "-".join(re.findall("[a-z0-9]+", title.lower()))[:_SLUG_CHARS].rstrip("-") or "task"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kit import refused
+from tests.support.kit import refused, rig_of
 from tests.workspace.helpers import (
     assert_no_worktree,
     commit_files,
@@ -61,6 +61,16 @@ async def test_work_goes_on_top_of_what_the_branch_has_gained_or_not_at_all(git_
         await again(git_kit, worktree, restore=True)
         assert git(folder, "status", "--short").splitlines() == ["M edited.txt", "?? detached.txt"]
     assert git(repository, "show", f"{saved_ref}:edited.txt") == "saved"
+
+
+async def test_one_that_the_first_format_removed_is_found_by_its_sessions(git_kit, repository):
+    worktree, folder = await new_worktree(git_kit, repository, branch="mine")
+    await git_kit.client.session.create("scripted", task_id=worktree["taskId"])
+    write_files(folder, {"new.txt": "precious"})
+    await git_kit.client.worktree.remove(worktree["id"])
+    rig_of(git_kit).db.execute("DELETE FROM removed_worktrees")
+    assert (await again(git_kit, worktree, restore=True))["branch"] == "mine"
+    assert (folder / "new.txt").read_text() == "precious"
 
 
 async def test_what_the_user_has_put_in_its_place_is_left_alone(git_kit, repository):

@@ -97,6 +97,14 @@ def predecessor(db: Database, task_id: str, repo_path: str) -> Predecessor | Non
     return None if row is None else Predecessor(*row)
 
 
+def unrecorded_folders(db: Database, task_id: str) -> list[str]:
+    """Where the task's sessions work, latest first, less the worktrees that are or were."""
+    query = """SELECT cwd FROM live_sessions WHERE task_id = ?
+               AND cwd NOT IN (SELECT path FROM worktrees UNION ALL SELECT path FROM removed_worktrees)
+               GROUP BY cwd ORDER BY max(key) DESC"""
+    return rows.column(db, query, task_id)
+
+
 def require_vacancy(db: Database, task_id: str, repo_id: str) -> None:
     visibility.require_shown(db, "task", task_id)
     taken = "SELECT id FROM worktrees WHERE task_id = ? AND repo_id = ? AND purge_requested_at IS NULL"
