@@ -22,6 +22,7 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.server.request import Parts
 from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.continuer import Continuer
 from eyrie_trio.sessions.hooks import Hooks
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.pacing import Pacer
@@ -32,6 +33,7 @@ from eyrie_trio.store.entities import runs
 from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
+from eyrie_trio.store.log import continuing
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
 from eyrie_trio.workspace.relinking import follow_home
@@ -98,6 +100,7 @@ class Daemon:
         self._manager = SessionManager(services, nursery, config.idle_agents_max)
         self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max, nursery)
         self._search = Search(db)
+        self._continuer = Continuer(self._manager)
         self._parts = Parts(
             self._manager,
             self._workspace,
@@ -109,6 +112,7 @@ class Daemon:
         db.after_commit = self._after_commit
         nursery.start_soon(self._workspace.reap)
         nursery.start_soon(self._search.keep_up)
+        nursery.start_soon(self._continuer.run)
 
     def accept(
         self, stream: trio.abc.Stream, *, is_owner: bool = False, greeting: Mapping[str, object] | None = None
@@ -135,10 +139,11 @@ class Daemon:
         self._need_changed.fire()
 
     async def stop_when_unneeded(self, linger_seconds: float) -> None:
-        """Asks the daemon to stop once it has had no client, open run or set-up for that long."""
+        """Asks the daemon to stop once it has had no client and no work, now or due, for that long."""
 
         def is_needed() -> bool:
-            return bool(self._connections or self._workspace.setups.running) or runs.any_open(self._db)
+            has_callers = bool(self._connections or self._workspace.setups.running)
+            return has_callers or runs.any_open(self._db) or continuing.has_work_ahead(self._db)
 
         while is_needed():
             await self._need_changed.until(lambda: not is_needed())
@@ -160,7 +165,7 @@ class Daemon:
                 await closed.wait()
 
     def _after_commit(self, commit: Commit) -> None:
-        for listener in (self._subscriptions, self._workspace, self._search):
+        for listener in (self._subscriptions, self._workspace, self._search, self._continuer):
             try:
                 listener.after_commit(commit)
             except Exception:  # The write stands, and must not be taken for one that failed.

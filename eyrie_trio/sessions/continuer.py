@@ -8,6 +8,7 @@ from typing import Final
 import trio
 
 from eyrie_trio.concurrency import Pulse
+from eyrie_trio.protocol.errors import RefusalError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
 from eyrie_trio.store.log import continuing
@@ -32,6 +33,8 @@ class Continuer:
         while True:
             try:
                 await self._wait_and_continue()
+            except RefusalError:  # The daemon is shutting down, or has no room for another session.
+                await trio.sleep(LOOK_SECONDS)
             except Exception as error:
                 _logger.warning("A session could not go on by itself: %s", error)
                 await trio.sleep(LOOK_SECONDS)

@@ -18,6 +18,7 @@ from eyrie_trio.sessions.provider_task import ProviderTask
 from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.state import Input, Life, SessionState
 from eyrie_trio.sessions.writer import Writer
+from eyrie_trio.store.log import continuing
 from eyrie_trio.store.log.append import Interruption, Log
 from eyrie_trio.store.log.tail import OpenRun
 
@@ -80,6 +81,7 @@ class LiveSession:
             run = find_run(log)
             if run and self.state.is_waiting_for_agent:  # No agent has it, so it ends here.
                 log.append([RunCompleted("interrupted", interrupted_by=by, run_id=run.id)])
+                continuing.owe_transcript(log.db, self.id)
             return run
 
         return await self.inbox.submit(act, partial(self.provider.interrupt, by))

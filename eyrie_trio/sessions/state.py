@@ -204,7 +204,7 @@ class SessionState:
 
     def interrupt(self, run: OpenRun, by: Interrupter) -> list[Action]:
         """The run stays open until its agent has ended it, or has been stopped for not doing so."""
-        if not self.interruption or self.interruption.run_id != run.id:
+        if self.run is not Run.IN_DAEMON and not (self.interruption and self.interruption.run_id == run.id):
             self.interruption = Interruption(run.id, by)
         is_background = run.kind == "background"
         actions = self.apply(Input.INTERRUPT_BACKGROUND if is_background else Input.INTERRUPT)

@@ -1,6 +1,8 @@
 """The real daemon in memory, with a scripted agent, on Trio's virtual clock: no thread and no subprocess.
 
 Put `pytest_plugins = ["eyrie_trio.testing"]` in `conftest.py` to get the `eyrie_kit` fixture.
+
+PYTEST_DONT_REWRITE: or pytest would warn when a test imports this before naming it as a plugin.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,15 +16,31 @@ from trio.abc import Clock
 from trio.testing import MockClock
 
 from eyrie_trio.testing.kit import Kit, open_kit
-from eyrie_trio.testing.steps import Ask, Background, Crash, Fail, Hang, Question, Say, Tool, Wait
+from eyrie_trio.testing.steps import (
+    Ask,
+    Background,
+    CallTool,
+    Crash,
+    Fail,
+    Hang,
+    Limit,
+    Output,
+    Question,
+    Say,
+    Tool,
+    Wait,
+)
 
 __all__ = [
     "Ask",
     "Background",
+    "CallTool",
     "Crash",
     "Fail",
     "Hang",
     "Kit",
+    "Limit",
+    "Output",
     "Question",
     "Say",
     "Tool",

@@ -2,12 +2,13 @@
 
 import re
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final
 
 import orjson
 import trio
+from trio.testing import MockClock
 
 from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol import events, shapes, signals
@@ -15,6 +16,8 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.requests import ToolAnswer
+from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import contract
 from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Line, Prompt
 from eyrie_trio.testing.steps import Say, Step
@@ -22,19 +25,36 @@ from eyrie_trio.testing.steps import Say, Step
 PROVIDER_ID: Final = "scripted"
 
 _MARKER: Final = re.compile(r"\[script (\d+)]")
+_REAL_PROVIDERS: Final = ("claude-code", "codex", "gemini", "opencode", "qwen", "demo")
+_FLAGS: Final[Any] = {field.name: True for field in shape_fields(shapes.Capabilities) if field.hint is bool}
 _INFO: Final = contract.ProviderInfo(
-    {"images": True, "steer": True, "fork": True, "mcp": True, "controls": ["compact"]},
-    {"models": [], "sessionConfig": [contract.mode_field()], "commands": []},
+    _FLAGS | {"controls": ["compact"]},
+    {
+        "models": [],
+        "sessionConfig": [contract.mode_field(), {"id": "effort", "name": "Effort", "type": "string"}],
+        "commands": [],
+    },
 )
+_VIRTUAL_PATIENCE_SECONDS: Final = 30 * 24 * 3600  # The clock jumps that far only once nothing else is due.
+_REAL_PATIENCE_SECONDS: Final = 60
+
+
+class _Programs(dict[str, contract.Program]):
+    """Only `scripted` is listed, but it also answers to the ids of the real agents, which apps name."""
+
+    def __contains__(self, provider_id: object) -> bool:
+        return provider_id == PROVIDER_ID or provider_id in _REAL_PROVIDERS
 
 
 class ScriptedProvider:
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], int]) -> None:
+        self.now = now
+        self.unanswered, self.complaints = trio.open_memory_channel[str](1)
         self.scripts: list[Sequence[Step]] = []
         self.agents: list[ScriptedAgent] = []  # All that were ever started.
         program = contract.Program("The scripted agent", sys.executable)
         self.dialect = contract.Dialect(
-            self._connect, self._probe, _INFO, {PROVIDER_ID: program}, is_scripted=True
+            self._connect, self._probe, _INFO, _Programs({PROVIDER_ID: program}), is_scripted=True
         )
 
     def add_script(self, steps: Sequence[Step]) -> str:
@@ -82,12 +102,14 @@ class ScriptedAgent(contract.Agent):
         self.emit = emit
         self.nursery = nursery
         self.waiting: dict[str, trio.MemorySendChannel[Any]] = {}
-        self._provider = provider
+        self.asked: dict[str, events.Body] = {}
+        self.grants = list(launch.grants)
+        self.provider = provider
         self._plays: list[_Play] = []
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         self.prompts.append(prompt)
-        await self.begin(run_id, self._provider.script_for(prompt))
+        await self.begin(run_id, self.provider.script_for(prompt))
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         await self.emit([Line((), [events.ContextCompacted(run_id=run_id)])])
@@ -95,7 +117,7 @@ class ScriptedAgent(contract.Agent):
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
         self.prompts.append(prompt)
-        steps = self._provider.script_for(prompt)
+        steps = self.provider.script_for(prompt)
         if play := next((play for play in self._plays if play.run_id == run_id), None):
             play.steps += steps
         else:
@@ -110,8 +132,25 @@ class ScriptedAgent(contract.Agent):
         self.settings = options
         return True
 
-    def answer_approval(self, approval_id: str, verdict: ApprovalAnswer) -> None:
-        self._answer(approval_id, verdict)
+    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
+        self.grants += filter(None, [self.grant_for(approval_id, answer)])
+        self._answer(approval_id, answer)
+
+    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> str | None:
+        return (
+            getattr(self.asked.get(approval_id), "title", None) if answer.decision == "allowSession" else None
+        )
+
+    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
+        self._answer(call_id, answer)
+
+    async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
+        return {"method": method, "params": params}
+
+    async def stop_tool(self, tool_call_id: str) -> None:
+        for play in self._plays:
+            if play.call_id == tool_call_id and not self.is_hung:
+                play.scope.cancel()
 
     def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self._answer(input_id, answers)
@@ -123,12 +162,12 @@ class ScriptedAgent(contract.Agent):
     def options(self) -> shapes.SessionOptions:
         return _INFO.options
 
-    async def begin(self, run_id: str, steps: Sequence[Step]) -> None:
-        play = _Play(self, run_id, steps)
+    async def begin(self, run_id: str, steps: Sequence[Step], call_id: str | None = None) -> None:
+        play = _Play(self, run_id, steps, call_id)
         self._plays.append(play)
         if run_id == BACKGROUND:
             with trio.CancelScope(shield=True):
-                await play.emit(signals.Detached())
+                await play.emit(signals.Detached(call_id))
         self.nursery.start_soon(self._perform, play)
 
     async def _perform(self, play: "_Play") -> None:
@@ -137,9 +176,13 @@ class ScriptedAgent(contract.Agent):
             try:
                 for step in play.steps:
                     await step._play(play)
-                ending = events.RunCompleted("completed", "endTurn")
+                ending = events.RunCompleted("completed", "endTurn", output=play.output)
             except EyrieError as error:
                 ending = events.RunCompleted("failed", error=error.to_wire())
+        if play.call_id:
+            await play.emit(
+                events.ToolCompleted(play.call_id, "cancelled" if play.scope.cancel_called else "completed")
+            )
         self._plays.remove(play)
         if play.run_id != BACKGROUND:
             await play.emit(signals.Checkpoint(play.run_id), ending)
@@ -150,8 +193,10 @@ class ScriptedAgent(contract.Agent):
 class _Play:
     """One script being played, as a turn or as background work: the `Stage` of its steps."""
 
-    def __init__(self, agent: ScriptedAgent, run_id: str, steps: Sequence[Step]) -> None:
+    def __init__(self, agent: ScriptedAgent, run_id: str, steps: Sequence[Step], call_id: str | None) -> None:
         self.run_id = run_id
+        self.call_id = call_id
+        self.output: Any = None
         self.steps = list(steps)
         self.scope = trio.CancelScope()
         self._agent = agent
@@ -165,11 +210,27 @@ class _Play:
 
     async def request(self, request_id: str, request: events.Body) -> Any:
         self._agent.waiting[request_id], answer = trio.open_memory_channel[Any](1)
+        self._agent.asked[request_id] = request
         await self.emit(request)
+        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)
+        with trio.move_on_after(_VIRTUAL_PATIENCE_SECONDS if is_virtual else _REAL_PATIENCE_SECONDS):
+            return await answer.receive()
+        assert request.declared
+        kind = request.declared.name.partition(".")[0]
+        await self._agent.provider.unanswered.send(
+            f"The scripted agent waits for an answer that never comes: {request!r}. "
+            f"Start the turn with client.turn.start, follow it, and answer with {kind}.respond."
+        )
         return await answer.receive()
 
-    async def detach(self, steps: tuple[Step, ...]) -> None:
-        await self._agent.begin(BACKGROUND, steps)
+    def is_granted(self, title: str) -> bool:
+        return title in self._agent.grants
+
+    def now(self) -> int:
+        return self._agent.provider.now()
+
+    async def detach(self, steps: tuple[Step, ...], call_id: str | None) -> None:
+        await self._agent.begin(BACKGROUND, steps, call_id)
 
     async def die(self) -> None:
         self._agent.has_died = True

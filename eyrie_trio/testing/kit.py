@@ -4,11 +4,13 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
+from typing import Unpack
 
 import trio
 
 from eyrie_trio.client import Client, connect_over
 from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.shapes import Event, Session, View
 from eyrie_trio.server.config import Config
 from eyrie_trio.store.db.database import Clock, Database, open_database
@@ -29,9 +31,9 @@ class Kit:
         """The prompt that makes the agent play these steps. Any other prompt gets "OK."."""
         return self._rig.provider.add_script(steps)
 
-    async def session(self) -> Session:
+    async def session(self, **options: Unpack[GivenOptions]) -> Session:
         """A new session of the provider `scripted`, in `cwd`."""
-        return await self.client.session.create(PROVIDER_ID, cwd=str(self.cwd))
+        return await self.client.session.create(PROVIDER_ID, cwd=str(self.cwd), **options)
 
     async def turn(self, session: Session, *steps: Step) -> list[Event]:
         """Plays these steps as one turn, and returns its events."""
@@ -84,6 +86,7 @@ async def open_kit_on(
     rig = Rig(home, config, open_db)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(rig.run)
+        nursery.start_soon(rig.fail_on_unanswered_request)
         async with connect_over(rig.open_stream) as client:
             yield Kit(rig, client, cwd)
         nursery.cancel_scope.cancel()

@@ -22,7 +22,7 @@ class Rig:
         self.home = home
         is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It would not wait for git.
         self.config = config._replace(snapshots=False) if is_virtual else config
-        self.provider = ScriptedProvider()
+        self.provider = ScriptedProvider(self.now)
         self.db: Database
         self.daemon: Daemon | None = None
         self._open_db = open_db
@@ -43,6 +43,10 @@ class Rig:
                     self._changed.fire()
                     await self.daemon.stop_requested.wait()
             self.daemon = None
+
+    async def fail_on_unanswered_request(self) -> None:
+        """Or the test would hang."""
+        raise AssertionError(await self.provider.complaints.receive())
 
     async def restart(self, *, crash: bool) -> None:
         daemon = await self.ready_daemon()

@@ -1,7 +1,9 @@
 """What a scripted agent can do. A script is a sequence of these, and its turn ends after the last."""
 
+import base64
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -15,12 +17,18 @@ from eyrie_trio.protocol.ids import new_id
 class Stage(Protocol):
     """The running agent, as a step sees it."""
 
+    output: Any
+
     async def emit(self, *bodies: events.Body) -> None: ...
 
     async def request(self, request_id: str, request: events.Body) -> Any:
         """Emits the request and waits for its answer."""
 
-    async def detach(self, steps: tuple["Step", ...]) -> None: ...
+    async def detach(self, steps: tuple["Step", ...], call_id: str | None) -> None: ...
+
+    def is_granted(self, title: str) -> bool: ...
+
+    def now(self) -> int: ...
 
     async def die(self) -> None: ...
 
@@ -61,19 +69,25 @@ class Wait(Step):
 
 @attrs.frozen
 class Tool(Step):
-    """Calls a tool, which streams its `output` and takes so many `seconds`."""
+    """Calls a tool, which streams its `output` and takes so many `seconds`. With `diffs`, an edit."""
 
     title: str = "ls"
     output: str = ""
     seconds: float = 0.0
+    diffs: Sequence[shapes.Diff] = attrs.field(default=(), kw_only=True)
+    images: Sequence[bytes] = attrs.field(default=(), kw_only=True)  # PNG files.
 
     async def _play(self, stage: Stage) -> None:
         call_id = new_id()
-        await stage.emit(events.ToolStarted(call_id, "shell", "execute", self.title))
+        started = events.ToolStarted(call_id, "shell", "execute", self.title)
+        if self.diffs:
+            started.name, started.kind, started.diffs = "edit", "edit", list(self.diffs)
+        await stage.emit(started)
         if await self._is_allowed(stage, call_id):
             await stage.emit(events.ToolDelta(call_id, self.output))
             await trio.sleep(self.seconds)
-            await stage.emit(events.ToolCompleted(call_id, "completed", self.output))
+            pictures = [(base64.b64encode(image).decode(), "image/png") for image in self.images]
+            await stage.emit(events.ToolCompleted(call_id, "completed", self.output, pictures=pictures))
         else:
             await stage.emit(events.ToolCompleted(call_id, "denied"))
 
@@ -82,15 +96,18 @@ class Tool(Step):
 
 
 class Ask(Tool):
-    """Asks for approval to call a tool, and calls it if allowed."""
+    """Asks for approval to call a tool, and calls it if allowed. `allowSession` is for that title."""
 
     async def _is_allowed(self, stage: Stage, call_id: str) -> bool:
+        if stage.is_granted(self.title):
+            return True
         options: list[shapes.ApprovalOption] = [
             {"id": "allow", "decision": "allow", "label": "Allow"},
             {"id": "allowSession", "decision": "allowSession", "label": "Allow for this session"},
             {"id": "deny", "decision": "deny", "label": "Deny"},
         ]
         request = events.ApprovalRequested(new_id(), "tool", self.title, options, call_id)
+        request.diffs = list(self.diffs) or None
         return (await stage.request(request.approval_id, request)).decision in ("allow", "allowSession")
 
 
@@ -110,14 +127,65 @@ class Question(Step):
         await Say("You said: ", *answers.get("answer", ["nothing"]))._play(stage)
 
 
-class Background(Step):
-    """Begins these steps as background work, which outlives the turn, and goes straight on."""
+@attrs.frozen
+class CallTool(Step):
+    """Calls one of the session's client `tools`, and logs what it is given as the call's output."""
 
-    def __init__(self, *steps: Step) -> None:
-        self._steps = steps
+    name: str
+    input: Mapping[str, Any] = attrs.Factory(dict)
 
     async def _play(self, stage: Stage) -> None:
-        await stage.detach(self._steps)
+        call_id, arguments = new_id(), dict(self.input)
+        await stage.emit(events.ToolStarted(call_id, self.name, "other", self.name, arguments))
+        answer = await stage.request(
+            call_id, events.ClientToolRequested(call_id, self.name, arguments, call_id)
+        )
+        await stage.emit(
+            events.ToolCompleted(call_id, "failed" if answer.is_error else "completed", answer.output)
+        )
+
+
+@attrs.frozen
+class Output(Step):
+    """Makes this the run's structured `output`."""
+
+    value: Any
+
+    async def _play(self, stage: Stage) -> None:
+        stage.output = self.value
+
+
+@attrs.frozen
+class Limit(Step):
+    """Reports the account's quota, which resets in so many seconds. At 100 percent it ends the turn."""
+
+    used_percent: float = 100
+    resets_in: float = 3600
+
+    async def _play(self, stage: Stage) -> None:
+        resets_at = stage.now() + round(self.resets_in * 1000)
+        limit = shapes.UsageLimit(
+            id="scripted", name="Scripted", usedPercent=self.used_percent, resetsAt=resets_at
+        )
+        await stage.emit(events.LimitsUpdated([limit]))
+        if self.used_percent >= 100:
+            raise EyrieError("provider.rateLimited", "The usage limit is reached.", {"resetsAt": resets_at})
+
+
+class Background(Step):
+    """Begins these steps as background work, which outlives the turn, and goes straight on.
+
+    With a `title` it is also a tool call, which `tool.stop` can end.
+    """
+
+    def __init__(self, *steps: Step, title: str | None = None) -> None:
+        self._steps, self._title = steps, title
+
+    async def _play(self, stage: Stage) -> None:
+        call_id = None
+        if self._title is not None:
+            await stage.emit(events.ToolStarted(call_id := new_id(), "shell", "execute", self._title))
+        await stage.detach(self._steps, call_id)
 
 
 @attrs.frozen

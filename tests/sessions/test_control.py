@@ -3,10 +3,21 @@
 import pytest
 import trio
 
-from eyrie_trio.protocol.events import MessageDelta, RunCompleted, SessionUpdated
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    MessageCompleted,
+    MessageDelta,
+    PlanUpdated,
+    RunCompleted,
+    SessionUpdated,
+)
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.testing import Crash, Question, Say, Wait
-from tests.support.kit import Emit, Wire, first, only, rig_of, types
+from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, Remember, Scheduled
+from eyrie_trio.store.entities import queue
+from eyrie_trio.store.log.effects import EFFECTS
+from eyrie_trio.testing import Crash, Hang, Question, Say, Wait
+from eyrie_trio.testing.agent import ScriptedAgent
+from tests.support.kit import Emit, Wire, first, only, refused, rig_of, types
 
 each_order_of_tasks = pytest.mark.parametrize("attempt", range(8))  # Trio orders tasks at random.
 
@@ -127,3 +138,78 @@ async def test_requests_that_arrive_in_one_read_are_carried_out_in_order(eyrie_k
         await wire.read_all()
 
     assert await queued_texts(eyrie_kit, session) == texts
+
+
+async def test_requests_behind_a_slow_close_keep_their_order(eyrie_kit):
+    session, _ = await running(eyrie_kit, Hang())
+    await eyrie_kit.client.queue.add(session["id"], "held")
+    texts, named = [str(number) for number in range(20)], {"sessionId": session["id"]}
+    async with rig_of(eyrie_kit).open_stream() as stream:
+        wire = Wire(stream)
+        await wire.send_together(
+            ("session.close", named), *(("queue.add", {**named, "text": t}) for t in texts)
+        )
+        await trio.sleep(10)
+        await wire.read_all()
+
+    assert await queued_texts(eyrie_kit, session) == ["held", *texts]
+
+
+async def test_a_bug_in_one_command_fails_that_command_alone(eyrie_kit, monkeypatch):
+    session, _ = await running(eyrie_kit, Wait(5), Say("Still here."))
+    monkeypatch.setattr(queue, "add", lambda *_: {}["bug"])
+    with refused("internal", "KeyError"):
+        await eyrie_kit.client.queue.add(session["id"], "next")
+
+    assert (await first(eyrie_kit, session, "run.completed"))["status"] == "completed"
+
+
+async def test_a_bug_in_one_events_effect_costs_that_event_alone(eyrie_kit, monkeypatch):
+    monkeypatch.setitem(EFFECTS, "plan.updated", lambda *_: {}["bug"])
+    said = Emit(MessageCompleted("assistant", "a"), PlanUpdated([]), MessageCompleted("assistant", "b"))
+    events = await eyrie_kit.turn(await eyrie_kit.session(), said)
+
+    assert [event.get("code") or event.get("text") for event in events[-4:]] == [
+        "a",
+        "event.invalid",
+        "b",
+        None,
+    ]
+
+
+@pytest.mark.parametrize("signal", [Checkpoint({"uuid": 1}), Scheduled("yes"), Remember(1, 2)])
+async def test_a_signal_is_validated_like_an_event(eyrie_kit, signal):
+    events = await eyrie_kit.turn(await eyrie_kit.session(), Emit(MessageCompleted("assistant", "a"), signal))
+
+    assert types(events)[-3:] == ["message.completed", "notice", "run.completed"]
+    assert f"A {type(signal).__name__} event was skipped" in events[-2]["text"]
+
+
+async def test_background_work_begins_and_ends_whatever_its_details(eyrie_kit):
+    session, agent = await running(eyrie_kit, Emit(Detached(["odd"])))
+    assert (await eyrie_kit.client.session.snapshot(session["id"]))["run"]["kind"] == "background"
+    await agent.emit([((), [BackgroundEnded({"costUsd": "free"})])])
+
+    assert (await eyrie_kit.events(session))[-1]["status"] == "completed"
+
+
+async def test_a_background_runs_first_lines_are_in_its_own_raw_file(eyrie_kit):
+    session, agent = await running(eyrie_kit)
+    for text in ("one", "two"):
+        said = MessageCompleted("assistant", text, run_id=BACKGROUND)
+        await agent.emit([([b'"%b"' % text.encode()], [said]), ([b'"end"'], [BackgroundEnded()])])
+
+    runs = (await eyrie_kit.client.run.list(session["id"]))["items"][1:]
+    pages = [await eyrie_kit.client.debug.raw(session["id"], run["id"]) for run in runs]
+    assert [[line["raw"] for line in page["items"]] for page in pages] == [["one", "end"], ["two", "end"]]
+
+
+async def test_a_claim_restarts_its_agent_once_at_most(eyrie_kit, monkeypatch):
+    async def never_fit(_agent, _turn):
+        return False
+
+    monkeypatch.setattr(ScriptedAgent, "configure_turn", never_fit)
+    events = await eyrie_kit.turn(await eyrie_kit.session(), Say("Hi"))
+
+    assert [notice["code"] for notice in only(events, "notice")] == ["options.late"]
+    assert (events[-1]["status"], len(rig_of(eyrie_kit).provider.agents)) == ("completed", 2)

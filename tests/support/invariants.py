@@ -38,11 +38,13 @@ def _check_items(events):
                 assert (kind, event["openedSeq"]) in open_items, f"a row for a closed tool: {event}"
                 if step == "completed":
                     open_items.remove((kind, event["openedSeq"]))
-            case "approval" | "input" | "control", "requested":
-                open_items.add((kind, event.get(f"{kind}Id")))
-            case "approval" | "input" | "control", _:
-                assert (kind, event.get(f"{kind}Id")) in open_items, f"resolved twice: {event}"
-                open_items.remove((kind, event.get(f"{kind}Id")))
+            case "approval" | "input" | "clientTool" | "control", "requested":
+                open_items.add((kind, event.get(f"{kind}Id", event.get("callId"))))
+            case "approval" | "input" | "clientTool" | "control", _:
+                assert (kind, event.get(f"{kind}Id", event.get("callId"))) in open_items, (
+                    f"resolved twice: {event}"
+                )
+                open_items.remove((kind, event.get(f"{kind}Id", event.get("callId"))))
             case "run", "completed":
                 # Only background work stays open, and then the next run begins in the same transaction.
                 handed_on = following and following["createdAt"] == event["createdAt"]

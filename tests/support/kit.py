@@ -50,6 +50,10 @@ def rig_of(kit):
     return kit._rig
 
 
+def manager_of(kit):
+    return rig_of(kit).daemon._manager
+
+
 def taking(seconds):
     """A `handshake` for the scripted provider."""
 

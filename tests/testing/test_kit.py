@@ -1,9 +1,10 @@
 import subprocess
 import sys
 
+import pytest
 import trio
 
-from eyrie_trio.testing import Say, Wait
+from eyrie_trio.testing import Ask, Say, Tool, Wait, open_kit
 from tests.support.doc_examples import code_blocks
 
 
@@ -12,7 +13,7 @@ def test_the_documented_tests_pass_in_a_project_of_their_own(tmp_path):
     (tmp_path / "test_example.py").write_text(example)
     outcome = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
 
-    assert "3 passed" in outcome.stdout, outcome.stdout
+    assert "3 passed in" in outcome.stdout, outcome.stdout
 
 
 async def test_a_sessions_whole_life_takes_no_thread_and_no_process(eyrie_kit, monkeypatch):
@@ -39,3 +40,20 @@ async def test_a_clock_that_the_test_names_is_the_one_used(eyrie_kit, mock_clock
     mock_clock.jump(5)
     await trio.testing.wait_all_tasks_blocked()
     assert (await eyrie_kit.client.run.get(run["id"]))["status"] == "completed"
+
+
+async def test_a_request_that_nobody_answers_fails_the_test_with_a_message(tmp_path, autojump_clock):
+    complaint = pytest.RaisesExc(AssertionError, match="rm -r build.*approval.respond")
+    with pytest.RaisesGroup(complaint, flatten_subgroups=True):
+        async with open_kit(tmp_path) as kit:
+            await kit.turn(await kit.session(), Ask("rm -r build"))
+
+
+async def test_an_app_that_names_a_real_agent_gets_the_scripted_one(eyrie_kit):
+    provider_id = (await eyrie_kit.client.initialize())["defaultProvider"]
+    session = await eyrie_kit.client.session.create(provider_id, cwd=str(eyrie_kit.cwd))
+    diff = {"path": "/a", "kind": "add", "unified": "+a\n"}
+    events = await eyrie_kit.turn(session, Tool("Write a", diffs=[diff]))
+
+    [call] = [event for event in events if event["type"] == "tool.started"]
+    assert (call["providerId"], call["kind"], call["diffs"]) == ("claude-code", "edit", [diff])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods.table import Namespace
@@ -23,7 +23,7 @@ class SessionMethods(Namespace, prefix="session."):
         idempotency_key: Id | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
-        """Makes a session, and starts no process.
+        """Makes a session. Its agent starts with its first turn.
 
         `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of
         the task's directories.
@@ -50,17 +50,24 @@ class SessionMethods(Namespace, prefix="session."):
         *,
         title: Name | None = None,
         cwd: PathText | None = None,
+        set_env: Mapping[str, str] | None = None,
+        unset_env: Sequence[str] | None = None,
         clear: Sequence[Literal["title", OptionName]] | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
-        """Changes a session. `sessionConfig` merges by key.
+        """Changes a session. `sessionConfig` merges by key, and so do `setEnv` and `unsetEnv` into `env`.
 
-        Model and mode apply at once where the agent can, and otherwise from the next turn. With `cwd`, the
+        An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the
         conversation goes on in another folder.
         """
 
     async def options(self, session_id: Id) -> shapes.SessionOptions:
         """The models, settings and commands that its agent offers now."""
+
+    async def native(
+        self, session_id: Id, method: Name, params: Mapping[str, Any] | None = None
+    ) -> shapes.NativeResult:
+        """Sends the agent a request of its own protocol, and starts it if need be."""
 
     async def snapshot(self, session_id: Id, *, limit: PageLimit | None = None) -> shapes.Snapshot:
         """All that is needed to draw the session, at one instant. Subscribe from `page.throughSeq`."""

@@ -1,13 +1,16 @@
 """`session.*`. Forks and archives are imported on first use, which keeps `zipfile` out of start-up."""
 
-from collections.abc import Awaitable, Sequence
-from typing import Literal, Unpack
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal, Unpack
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods.sessions import SessionMethods
 from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.validation import check_free_form
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions import options
@@ -16,7 +19,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.db.idempotency import once
 from eyrie_trio.store.entities import queue, sessions, worktrees
-from eyrie_trio.store.log import pages
+from eyrie_trio.store.log import continuing, pages
 from eyrie_trio.workspace import relinking
 from eyrie_trio.workspace.working_dirs import host_path
 
@@ -33,7 +36,7 @@ def _create(
     title: str | None = None,
     idempotency_key: str | None = None,
     **given: Unpack[GivenOptions],
-) -> shapes.Session:
+) -> shapes.Session | Awaitable[shapes.Session]:
     db, places = request.db, request.workspace.places
 
     def insert() -> str:
@@ -53,8 +56,20 @@ def _create(
             updated_at=db.now(),
         )
 
-    with db.transaction():
-        return sessions.get(db, once(db, request.key, insert))
+    def create() -> shapes.Session:
+        with db.transaction():
+            return sessions.get(db, once(db, request.key, insert))
+
+    async def ask_and_create() -> shapes.Session:
+        await _ask_agent(request, provider_id, places.locate(task_id, cwd), trusted=False)
+        return create()
+
+    return ask_and_create() if options.needs_agents_word(request.catalog, provider_id, given) else create()
+
+
+async def _ask_agent(request: Request, provider_id: str, cwd: str, *, trusted: bool) -> None:
+    with suppress(ProviderError):  # Its first turn says what is wrong with it.
+        await request.catalog.ask(provider_id, cwd, trusted=trusted)
 
 
 @handles(SessionMethods.list)
@@ -77,22 +92,58 @@ def _update(
     session_id: str,
     title: str | None = None,
     cwd: str | None = None,
+    set_env: Mapping[str, str] | None = None,
+    unset_env: Sequence[str] | None = None,
     clear: Sequence[str] | None = None,
     **given: Unpack[GivenOptions],
 ) -> shapes.Session | Awaitable[shapes.Session]:
-    db, clear = request.db, clear or ()
+    db, cleared, current = request.db, clear or (), sessions.require(request.db, session_id)
+
+    def update() -> shapes.Session:
+        with db.transaction():
+            session = sessions.require(db, session_id)
+            _change_options(request, session, given, cleared, set_env or {}, unset_env or ())
+            if title or "title" in cleared:
+                sessions.change(db, session_id, title=title, suggested_title=None)
+            if cwd:
+                request.workspace.places.move(sessions.require(db, session_id), cwd)
+        if (given or cleared) and (live := request.manager.find(session_id)):
+            live.provider.order(Configure())
+        return sessions.get(db, session_id)
+
+    async def ask_and_update() -> shapes.Session:
+        async with request.manager.in_order(session_id):
+            await _ask_agent(
+                request, current.provider_id, current.cwd, trusted=sessions.is_trusted(db, current)
+            )
+            update()
+        return await _once_relinked(request, session_id) if cwd else sessions.get(db, session_id)
+
     _offered_now(request, session_id)
-    with db.transaction():
-        session = sessions.require(db, session_id)
-        chosen = options.changed(request.catalog, session.provider_id, session.agent_options, given, clear)
-        sessions.change(db, session_id, options=to_json(chosen.stored()), updated_at=db.now())
-        if title or "title" in clear:
-            sessions.change(db, session_id, title=title, suggested_title=None)
-        if cwd:
-            request.workspace.places.move(sessions.require(db, session_id), cwd)
-    if (given or clear) and (live := request.manager.find(session_id)):
-        live.provider.order(Configure())
-    return _once_relinked(request, session_id) if cwd else sessions.get(db, session_id)
+    is_live = request.manager.find(session_id)  # An interrupt must not wait in line behind a slow answer.
+    if not is_live and options.needs_agents_word(request.catalog, current.provider_id, given):
+        return ask_and_update()
+    updated = update()
+    return _once_relinked(request, session_id) if cwd else updated
+
+
+def _change_options(
+    request: Request,
+    session: sessions.SessionRow,
+    given: GivenOptions,
+    clear: Sequence[str],
+    set_env: Mapping[str, str],
+    unset_env: Sequence[str],
+) -> None:
+    before = session.agent_options
+    after = options.changed(request.catalog, session.provider_id, before, given, clear)
+    if set_env or unset_env:
+        env = {name: value for name, value in after.env.items() if name not in unset_env} | dict(set_env)
+        after = options.changed(request.catalog, session.provider_id, after, {"env": env})
+    options.require_changeable(before, after)
+    if not set(before.auto_continue) <= set(after.auto_continue):
+        continuing.cancel(request.db, session.id)
+    sessions.change(request.db, session.id, options=to_json(after.stored()), updated_at=request.db.now())
 
 
 async def _once_relinked(request: Request, session_id: str) -> shapes.Session:
@@ -118,6 +169,19 @@ def _offered_now(request: Request, session_id: str) -> shapes.SessionOptions | N
     return None
 
 
+@handles(SessionMethods.native)
+async def _call_native(
+    request: Request, session_id: str, method: str, params: Mapping[str, Any] | None = None
+) -> shapes.NativeResult:
+    async with request.manager.get_or_start(session_id) as live:
+        session = sessions.require_shown(request.db, session_id)
+        request.catalog.require_capability(session.provider_id, "native", "take a native request")
+    answer = await live.provider.call(
+        lambda agent: agent.call_native(method, params or {}), request.caller.environment
+    )
+    return {"result": check_free_form(answer)}
+
+
 @handles(SessionMethods.close)
 async def _close(request: Request, session_id: str) -> shapes.Session:
     db = request.db
@@ -126,6 +190,7 @@ async def _close(request: Request, session_id: str) -> shapes.Session:
         with db.transaction():
             sessions.require(db, session_id)
             queue.hold(db, session_id)
+            continuing.cancel(db, session_id)
             sessions.change(db, session_id, status="closed")
     return sessions.get(db, session_id)
 

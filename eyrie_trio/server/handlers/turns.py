@@ -112,8 +112,7 @@ async def _steer(
 @handles(TurnMethods.interrupt)
 async def _interrupt(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
     async with request.manager.in_order(session_id):
-        sessions.require(request.db, session_id)
-        if run_id is None and continuing.due_at(request.db, session_id) is not None:
+        if sessions.require(request.db, session_id).resumes_at and run_id is None:
             with request.db.transaction():
                 continuing.cancel(request.db, session_id)
         if not (live := await request.manager.find_open(session_id)):

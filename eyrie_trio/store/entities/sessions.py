@@ -28,6 +28,7 @@ class SessionRow(NamedTuple):
     last_run_id: str | None
     last_seq: int
     queue_held: bool
+    resumes_at: int | None
     revision: int
     created_at: int
     updated_at: int
@@ -104,7 +105,9 @@ def get(db: Database, session_id: str) -> shapes.Session:
         lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
         lastSeq=session.last_seq,
         pendingRequests=db.execute(pending, (session.key,)).get,
-        queue={"held": bool(session.queue_held), "items": queue.items(db, session.id)},
+        queue=without_absent(
+            held=bool(session.queue_held), items=queue.items(db, session.id), resumesAt=session.resumes_at
+        ),
         revision=session.revision,
         createdAt=session.created_at,
         updatedAt=session.updated_at,

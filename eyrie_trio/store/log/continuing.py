@@ -45,11 +45,6 @@ def _resets_at(ending: RunCompleted) -> int | None:
     return None
 
 
-def due_at(db: Database, session_id: str) -> int | None:
-    due: int | None = db.execute("SELECT resumes_at FROM sessions WHERE id = ?", (session_id,)).get
-    return due
-
-
 def cancel(db: Database, session_id: str) -> None:
     db.execute("UPDATE sessions SET resumes_at = NULL WHERE id = ? AND resumes_at NOT NULL", (session_id,))
     if db.connection.changes():
@@ -75,9 +70,18 @@ def take_prompt(db: Database, session_id: str) -> UserPrompt | None:
     query = "SELECT resumes_queue FROM sessions WHERE id = ? AND resumes_at <= ? AND visibility = 'shown'"
     if (resumes_queue := db.execute(query, (session_id, db.now())).get) is None:
         return None
+    if sessions.require(db, session_id).provider_session_id is None:
+        owe_transcript(db, session_id)
     if resumes_queue:
         queue.release(db, session_id)
     return _PROMPT
+
+
+def owe_transcript(db: Database, session_id: str) -> None:
+    """The agent never got the prompt that it is to carry on with, or has no record of it."""
+    db.execute(
+        "UPDATE sessions SET inherited_seq = last_seq WHERE id = ? AND resumes_at NOT NULL", (session_id,)
+    )
 
 
 def has_work_ahead(db: Database) -> bool:

@@ -82,6 +82,8 @@ export interface Model { id: string; name: string; default?: boolean; descriptio
 export interface NativeEvent extends Envelope { type: "native"; method: string; params?: unknown }
 /** In the agent's own shapes, and never sent back. `args` are for its program, `start` and `turn` are merged into its own requests, and `events` names the messages of its own that are logged as `native` events. */
 export interface NativeOptions { args?: string[]; start?: Record<string, unknown>; turn?: Record<string, unknown>; events?: string[] }
+/** `result` is the agent's own answer. */
+export interface NativeResult { result: unknown }
 /** Something to tell the user: a retry, a rate limit, lost context, skipped input. */
 export interface NoticeEvent extends Envelope { type: "notice"; level: "info" | "warning" | "error"; code: string; text: string }
 export type OptionDecision = "allow" | "allowSession" | "allowAlways" | "deny" | "denyAlways" | "cancel";
@@ -206,16 +208,18 @@ export interface Methods {
   "events.list": { params: { sessionId: string; afterSeq?: number; beforeSeq?: number; limit?: number; view?: View }; result: Page };
   /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the session's coalescing window while subscribed, for smooth text. */
   "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
-  /** Makes a session, and starts no process. `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of the task's directories. */
+  /** Makes a session. Its agent starts with its first turn. `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of the task's directories. */
   "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The session as it now is. */
   "session.get": { params: { sessionId: string }; result: Session };
   /** Lists sessions, latest activity first. */
   "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Session[]; nextCursor?: string } };
-  /** Changes a session. `sessionConfig` merges by key. Model and mode apply at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
-  "session.update": { params: { sessionId: string; title?: string; cwd?: string; clear?: ("title" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
+  /** Changes a session. `sessionConfig` merges by key, and so do `setEnv` and `unsetEnv` into `env`. An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
+  "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; clear?: ("title" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The models, settings and commands that its agent offers now. */
   "session.options": { params: { sessionId: string }; result: SessionOptions };
+  /** Sends the agent a request of its own protocol, and starts it if need be. */
+  "session.native": { params: { sessionId: string; method: string; params?: Record<string, unknown> }; result: NativeResult };
   /** All that is needed to draw the session, at one instant. Subscribe from `page.throughSeq`. */
   "session.snapshot": { params: { sessionId: string; limit?: number }; result: Snapshot };
   /** Interrupts the session and stops its agent. A later turn resumes the conversation. */
