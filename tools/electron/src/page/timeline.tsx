@@ -51,6 +51,8 @@ function drawItem(item: Item, session: Session) {
       return <Plan steps={item.steps} />;
     case "notice":
       return <p class={`notice ${item.level}`}>{item.text}</p>;
+    case "files.changed":
+      return <p class="notice info">Changed {item.files.map((file) => file.path.split(/[\\/]/).pop()).join(", ")}</p>;
     case "run.completed":
       return <Ending {...item} />;
     default:

@@ -1,6 +1,7 @@
 -- From events to items, and from an item to lines of Markdown.
 
 local OUTPUT_LINES_MAX = 10
+local FILES_NAMED_MAX = 5
 
 local Timeline = {}
 Timeline.__index = Timeline
@@ -36,6 +37,13 @@ function Timeline:add(event)
     item.body = text or ""
   end
   item.fields = vim.tbl_extend("force", item.fields, event)
+  if event.type == "session.rewound" then
+    for _, earlier in ipairs(self.items) do
+      if earlier.seq > event.afterSeq and earlier.seq <= event.sessionSeq - event.seq then
+        earlier.kind, earlier.lines = "rewound", nil -- Nothing draws that kind.
+      end
+    end
+  end
   return item
 end
 
@@ -116,6 +124,13 @@ end
 
 function draw.notice(_, body)
   return prefixed("> ", body)
+end
+
+function draw.files(fields)
+  local names = vim.tbl_map(function(file)
+    return vim.fn.fnamemodify(file.path, ":t")
+  end, vim.list_slice(fields.files, 1, FILES_NAMED_MAX))
+  return ("*Changed %s%s*"):format(table.concat(names, ", "), #fields.files > #names and ", …" or "")
 end
 
 function draw.run(fields)
