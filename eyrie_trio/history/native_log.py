@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, Notice, RunCompleted, SessionUpdated
+from eyrie_trio.protocol.events import Body, MessageCompleted, Notice, RunCompleted, SessionUpdated, ToolStarted
 from eyrie_trio.protocol.limits import TIME_MS_MAX, UPLOAD_BYTES_MAX
 from eyrie_trio.providers.conversations import Asked, Picture
 from eyrie_trio.sessions.services import Services
@@ -56,7 +56,9 @@ class NativeLog:
             log.begin(prompt)
         elif isinstance(body, RunCompleted):
             self._ending = body
-        elif log.run or isinstance(body, SessionUpdated):
+        elif log.run or isinstance(body, MessageCompleted | ToolStarted):
+            if not log.run:  # The file has lost the prompt that this answers.
+                log.begin(UserPrompt("", None, None))
             log.append([body])
 
     def _end_turn(self, log: Log) -> None:

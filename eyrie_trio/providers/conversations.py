@@ -1,17 +1,24 @@
 """What a dialect offers so that conversations can be imported from its agent's own files of JSON lines."""
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+import codecs
+from contextlib import suppress
+from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol
 
 import attrs
+import orjson
 
 from eyrie_trio import host
 from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.limits import KIB
 
 Entry = dict[str, Any]
+
+_SHORT_ENTRY_BYTES: Final = 64 * KIB
 
 
 class Picture(NamedTuple):
@@ -44,7 +51,7 @@ class Reader(Protocol):
 
     cwd: str | None
     title: str | None
-    """Once the survey has found both, the conversation can be listed. One that lacks either is not."""
+    """From its first prompt. With none it is no conversation, and with no `cwd` it is not listed."""
 
     def survey(self, entry: Entry) -> None:
         """The first pass."""
@@ -69,6 +76,9 @@ class HistoryFiles(NamedTuple):
 
     reader: Callable[[], Reader]
 
+    name: Callable[[str, Path], str | None]
+    """What the user or the agent has named the conversation with this id and file. It may block."""
+
     extents: Callable[[Path], list[Extent]] = lambda path: [Extent(path)]
     """All that makes up a file's conversation, oldest first. Raises `OSError`."""
 
@@ -76,6 +86,16 @@ class HistoryFiles(NamedTuple):
 def settings_folder(env: Mapping[str, str], variable: str, name: str) -> Path:
     """Where an agent keeps its files: where the variable says, or else under that name in the user's home."""
     return Path(env.get(variable) or host.user_home(env) / name)
+
+
+def entries_with(path: Path, mark: bytes) -> Iterator[Entry]:
+    """The short entries whose text has `mark`. No other line is parsed, so it is quick on a large file."""
+    with suppress(OSError), path.open("rb") as file:
+        for line in iter(partial(file.readline, _SHORT_ENTRY_BYTES), b""):
+            if mark in line:
+                with suppress(ValueError):
+                    if isinstance(entry := orjson.loads(line.removeprefix(codecs.BOM_UTF8)), dict):
+                        yield entry
 
 
 def stamped(bodies: Sequence[Body], entry: Entry) -> Sequence[Body]:

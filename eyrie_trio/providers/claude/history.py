@@ -7,33 +7,57 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
+from eyrie_trio.protocol import shapes
+from eyrie_trio.providers.claude.questions import questions_in
+from eyrie_trio.providers.claude.tools import QUESTION_TOOL
+from eyrie_trio.providers.claude.stored_prompts import blocks_of, first_text, prompt_in, typed
 from eyrie_trio.protocol.events import (
     Body,
     ContextCompacted,
     MessageCompleted,
     RunCompleted,
-    SessionUpdated,
+    InputRequested,
+    InputResolved,
+    ToolCompleted,
 )
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.providers.claude.content import Content
-from eyrie_trio.providers.conversations import Asked, Entry, HistoryFiles, Picture, settings_folder, stamped
+from eyrie_trio.providers.conversations import Asked, Entry, HistoryFiles, entries_with, settings_folder, stamped
 
 _BOOKKEEPING: Final = frozenset(
     {
-        *("api-request", "api-request-blob", "api-request-route", "api-request-shape", "atis-latch"),
-        *("attachment", "call-started", "cost-state", "file-history-snapshot", "last-prompt", "mode"),
-        *("permission-mode", "progress", "queue-operation", "summary", "system", "tools-used"),
+        *("agent-color", "agent-name", "agent-setting", "ai-title", "api-request", "api-request-blob"),
+        *("api-request-route", "api-request-shape", "atis-latch", "attachment", "attribution-snapshot"),
+        *("bridge-session", "call-started", "content-replacement", "cost-state", "custom-title"),
+        *("file-history-delta", "file-history-snapshot", "history-suppression", "last-prompt", "mode"),
+        *("permission-mode", "pr-link", "progress", "session-owner", "summary", "system", "tag"),
+        *("task-summary", "tools-used", "worktree-state"),
     }
 )
-_NOT_THE_USERS: Final = ("<task-notification>", "<local-command-", "<bash-stdout>", "[Request interrupted")
-_COMMAND: Final = re.compile(r"<command-(?:name|args)>(.*?)</command-", re.DOTALL)
+_REJECTION: Final = re.compile(  # Older versions mark a refused call only by these words to the model.
+    r"(Error: )?(The user doesn't want to |Permission (to use|for) .* (has been|was) denied"
+    r"|Claude requested permissions to )",
+    re.DOTALL,
+)
 
 
 def _files(env: Mapping[str, str]) -> dict[str, Path]:
     projects = settings_folder(env, "CLAUDE_CONFIG_DIR", ".claude") / "projects"
     return {path.stem: path for path in projects.glob("*/*.jsonl")}
+
+
+def _name(_id: str, path: Path) -> str | None:
+    """The user's latest outranks any that the model has made up."""
+    own = made_up = None
+    for entry in entries_with(path, b'-title"'):
+        match entry:
+            case {"type": "custom-title", "customTitle": str(title)}:
+                own = title
+            case {"type": "ai-title", "aiTitle": str(title)}:
+                made_up = title
+    return own or made_up
 
 
 class _Reader:
@@ -43,6 +67,12 @@ class _Reader:
         self._turn_of: dict[str | None, str | None] = {}  # A turn is known by its prompt's uuid.
         self._turn_before: dict[str | None, str | None] = {}
         self._latest_turn: str | None = None
+        self._opening = ""  # What the model was last given, while there is no title.
+        self._attached: set[str] = set()  # Messages typed during a turn that have an entry of their own.
+        self._queue: list[Asked | None] = []
+        self._questions: dict[str, list[shapes.Question]] = {}
+        self._is_kept = True
+        self._prompt: Asked | None = None
 
     def survey(self, entry: Entry) -> None:
         if "uuid" not in entry or entry.get("isSidechain"):
@@ -51,13 +81,24 @@ class _Reader:
         parent = entry.get("parentUuid") or entry.get("logicalParentUuid")
         turn = self._turn_of.get(parent, self._latest_turn if parent else None)  # Its parent may be torn.
         self._turn_of[entry["uuid"]] = turn
-        if asked := _prompt(entry):
+        if prompt_in(entry):
             self._turn_before[entry["uuid"]] = turn
             turn = self._turn_of[entry["uuid"]] = entry["uuid"]
-            if not _first_text(entry).startswith("<command-name>"):  # Such as /clear, which begins a file.
-                self.title = self.title or asked.text
         if entry["type"] in ("user", "assistant"):
             self._latest_turn = turn
+            self.title = self.title or self._title_from(entry)
+        elif steer := _attached_message(entry):
+            self._attached.add(steer.text)
+
+    def _title_from(self, entry: Entry) -> str | None:
+        """A command counts only once the model has answered it: many files begin with /clear."""
+        if entry["type"] == "assistant":
+            return None if _is_synthetic(entry) else self._opening or "Untitled"
+        asked = prompt_in(entry)
+        if asked and not first_text(entry).startswith("<command-"):
+            return asked.text
+        self._opening = asked.text if asked else self._opening
+        return None
 
     @cached_property
     def _kept_turns(self) -> set[str | None]:
@@ -74,78 +115,121 @@ class _Reader:
         return Content(self.cwd or "/")
 
     def read(self, entry: Entry) -> Sequence[Body] | None:
-        if entry.get("isSidechain") or self._turn_of.get(entry.get("uuid")) not in self._kept_turns:
+        if entry.get("isSidechain"):
             return ()
+        if "uuid" in entry:
+            self._is_kept = self._turn_of.get(entry["uuid"]) in self._kept_turns
+        bodies = self._meaning(entry)
+        return bodies and stamped(bodies, entry)
+
+    def _meaning(self, entry: Entry) -> Sequence[Body] | None:
         match entry:
+            case {"type": "queue-operation"}:
+                taken = self._queued(entry)
+                return taken if self._is_kept else ()
+            case {"uuid": _} if not self._is_kept:
+                return ()
             case {"type": "user"}:
-                return stamped(self._user(entry), entry)
+                return self._user(entry)
             case {"type": "assistant"}:
-                return stamped(self._assistant(entry), entry)
-            case {"attachment": {"type": "queued_command", "commandMode": "prompt", "prompt": content}}:
-                return stamped([Asked(_parts(content), steers=True)], entry)
+                return self._assistant(entry)
+            case {"type": "attachment"} if steer := _attached_message(entry):
+                return [steer]
             case {"subtype": "compact_boundary", "compactMetadata": sizes}:
-                return stamped([ContextCompacted(sizes.get("preTokens"), sizes.get("postTokens"))], entry)
-            case {"type": "custom-title", "customTitle": title} | {"type": "ai-title", "aiTitle": title}:
-                return [SessionUpdated(title=title)]
+                return [ContextCompacted(sizes.get("preTokens"), sizes.get("postTokens"))]
+            case {"subtype": "local_command", "content": str(text)} if self._prompt:
+                return _command_output(text) if self._prompt.text.startswith("/") else ()
         return () if entry.get("type") in _BOOKKEEPING else None
 
+    def _queued(self, entry: Entry) -> list[Body]:
+        """Up to 2.1.42, all that is left of a message that the open turn took is its removal from the queue."""
+        asked = typed(entry.get("content") or [], steers=True)
+        if entry["operation"] == "enqueue":
+            self._queue.append(asked)
+        elif entry["operation"] == "popAll":  # Back into the editor.
+            self._queue.clear()
+        else:
+            if self._queue:
+                oldest = self._queue.pop(self._queue.index(asked) if asked in self._queue else 0)
+                asked = asked if entry.get("content") else oldest
+            was_taken = entry["operation"] == "remove" and entry.get("reason") in (None, "absorbed_mid_turn")
+            if was_taken and asked and asked.text not in self._attached:
+                return [asked]
+        return []
+
     def _user(self, entry: Entry) -> list[Body]:
-        if asked := _prompt(entry):
+        asked = prompt_in(entry)
+        if not self._prompt and entry.get("isCompactSummary"):  # The turns that it sums up are in no file.
+            asked = typed(entry["message"]["content"])
+        if asked:
+            self._prompt = asked
             return [asked, Checkpoint(entry["uuid"])]
-        text = _first_text(entry)
-        if text.startswith("[Request interrupted"):
+        if first_text(entry).startswith("[Request interrupted"):
             return [RunCompleted("interrupted")]
-        if text.startswith(("<local-command-stdout>", "<bash-stdout>")):
-            output = re.sub(r"</?(local-command|bash)-std(out|err)>", "", text)
-            return [MessageCompleted("assistant", output), RunCompleted("completed")]
-        if not _has(entry, "tool_result"):
-            return []
-        results = self._content.user({**entry, "tool_use_result": entry.get("toolUseResult")})
-        return [*results, Checkpoint(entry["uuid"])]
+        results = {result["tool_use_id"]: result for result in blocks_of(entry, "tool_result")}
+        if not results:
+            return _command_output(first_text(entry))
+        bodies = self._content.user({**entry, "tool_use_result": entry.get("toolUseResult")})
+        for body in bodies:
+            if isinstance(body, ToolCompleted) and body.status == "failed":
+                body.status = _kind_of_failure(entry, body.output or "")
+        for call_id in results.keys() & self._questions.keys():
+            bodies.append(_answers(call_id, self._questions.pop(call_id), entry.get("toolUseResult")))
+        return [*bodies, Checkpoint(entry["uuid"])]
 
     def _assistant(self, entry: Entry) -> list[Body]:
         if entry.get("isApiErrorMessage"):
-            return [RunCompleted("failed", error={"code": "provider.failed", "message": _first_text(entry)})]
-        if entry["message"].get("model") == "<synthetic>":
+            return [RunCompleted("failed", error={"code": "provider.failed", "message": first_text(entry)})]
+        if _is_synthetic(entry):
             return []
-        ending = RunCompleted("interrupted" if _has(entry, "tool_use") else "completed")
-        return [*self._content.assistant(entry), Checkpoint(entry["uuid"]), ending]
+        bodies, calls = self._content.assistant(entry), blocks_of(entry, "tool_use")
+        for call in calls:
+            if call["name"] == QUESTION_TOOL:
+                questions = self._questions[call["id"]] = questions_in(call["input"])
+                bodies.append(InputRequested(call["id"], questions))
+        return [*bodies, Checkpoint(entry["uuid"]), RunCompleted("interrupted" if calls else "completed")]
 
 
-def _prompt(entry: Entry) -> Asked | None:
-    """Most `user` entries are tool results, or Claude Code's own notes to the model."""
-    if entry["type"] != "user" or entry.get("isMeta") or entry.get("isCompactSummary"):
-        return None
-    text = _first_text(entry)
-    if _has(entry, "tool_result") or text.startswith(_NOT_THE_USERS):
-        return None
-    if text.startswith("<command-") and (words := _COMMAND.findall(text)):
-        return Asked([" ".join(words).strip()])
-    return Asked(_parts(entry["message"]["content"]))
+def _is_synthetic(entry: Entry) -> bool:
+    return bool(entry["message"].get("model") == "<synthetic>")
 
 
-def _blocks(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+def _attached_message(entry: Entry) -> Asked | None:
+    """What the user typed during a turn. Hooks, other sessions and background jobs use the same queue."""
+    match entry.get("attachment"):
+        case {"type": "queued_command", "prompt": content} as queued:
+            is_human = (queued.get("origin") or {}).get("kind", "human") == "human"
+            if is_human and queued.get("commandMode", "prompt") == "prompt":
+                return typed(content, steers=True)
+    return None
 
 
-def _has(entry: Entry, block_type: str) -> bool:
-    return any(block["type"] == block_type for block in _blocks(entry["message"]["content"]))
+def _command_output(text: str) -> list[Body]:
+    if not text.startswith(("<local-command-std", "<bash-std")):
+        return []
+    output = re.sub(r"</?(local-command|bash)-std(out|err)>", "", text)
+    return [MessageCompleted("assistant", output), RunCompleted("completed")]
 
 
-def _first_text(entry: Entry) -> str:
-    return next((block["text"] for block in _blocks(entry["message"]["content"]) if "text" in block), "")
+def _kind_of_failure(entry: Entry, output: str) -> shapes.ToolStatus:
+    denial = entry.get("toolDenialKind")
+    was_stopped = str(entry.get("toolCallEnded")).startswith("stopped") or denial in ("interrupted", "cancelled")
+    if was_stopped or output.startswith("[Request interrupted"):
+        return "cancelled"
+    return "denied" if denial or _REJECTION.match(output) else "failed"
 
 
-def _parts(content: str | list[dict[str, Any]]) -> list[str | Picture]:
-    def part(block: dict[str, Any]) -> str | Picture:
-        match block:
-            case {"type": "text", "text": str(text)}:
-                return text
-            case {"type": "image", "source": {"data": str(data), "media_type": str(mime_type)}}:
-                return Picture(data, mime_type)
-        return f"[{block['type']}]"
+def _answers(call_id: str, questions: list[shapes.Question], result: object) -> InputResolved:
+    by_text = result.get("answers") if isinstance(result, dict) else None
+    if not by_text:
+        return InputResolved(call_id, "cancelled")
+    answers = {}
+    for question in questions:
+        if answer := by_text.get(question["text"]):
+            chosen = answer if isinstance(answer, list) else answer.split(", ")
+            is_choice = set(chosen) <= {option["id"] for option in question["options"]}
+            answers[question["id"]] = chosen if is_choice else [", ".join(chosen)]
+    return InputResolved(call_id, "resolved", answers)
 
-    return [part(block) for block in _blocks(content)]
 
-
-HISTORY: Final = HistoryFiles(_files, _Reader)
+HISTORY: Final = HistoryFiles(_files, _Reader, _name)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from eyrie_trio.protocol.events import InputRequested
+from eyrie_trio.protocol.shapes import Question
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.contract import InputAnswers
 from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
@@ -15,9 +16,12 @@ def inquiry_in(input_id: str, request: dict[str, Any]) -> Inquiry | None:
     return from_form(input_id, request | form)
 
 
+def questions_in(arguments: dict[str, Any]) -> list[Question]:
+    return [choice_question(f"q{number}", asked) for number, asked in enumerate(arguments["questions"], 1)]
+
+
 def _from_tool(input_id: str, arguments: dict[str, Any]) -> Inquiry:
-    numbered = enumerate(arguments["questions"], 1)
-    questions = [choice_question(f"q{number}", asked) for number, asked in numbered]
+    questions = questions_in(arguments)
 
     def reply(answers: InputAnswers) -> dict[str, Any]:
         answered = [question for question in questions if answers.get(question["id"])]

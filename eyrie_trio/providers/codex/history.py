@@ -22,17 +22,20 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
     ToolStarted,
 )
+from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
 from eyrie_trio.protocol.shapes import ErrorInfo, ToolKind
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.protocol.validation import camel_case
 from eyrie_trio.providers.codex import items
+from eyrie_trio.providers.codex.stored_items import as_served, legacy_call
 from eyrie_trio.providers.conversations import (
     Asked,
     Entry,
     Extent,
     HistoryFiles,
     Picture,
+    entries_with,
     settings_folder,
     stamped,
 )
@@ -40,12 +43,14 @@ from eyrie_trio.providers.conversations import (
 _ID: Final = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _FILE_NAME: Final = re.compile(rf"rollout-.*?-({_ID})(?:_{_ID})?\.jsonl")
 _DATA_URL: Final = re.compile(r"data:(image/[^;]+);base64,")
-_EXIT_CODE: Final = re.compile(r"^(?:Process exited with code|Exit code:) (\d+)$", re.MULTILINE)
+_EDITOR_CONTEXT: Final = re.compile(r"\A\s*# .*?^## My request(?: for Codex)?:\s*", re.DOTALL | re.MULTILINE)
 
 _BOOKKEEPING: Final = frozenset(
     {
         *("session_meta", "turn_context", "world_state", "token_usage_record", "compacted", "response_item"),
-        *("token_count", "thread_settings_applied", "item_started"),
+        *("token_count", "thread_settings_applied", "item_started", "thread_name_updated"),
+        *("thread_rolled_back", "thread_goal_updated", "entered_review_mode", "exited_review_mode"),
+        *("exec_command_end", "mcp_tool_call_end", "view_image_tool_call"),  # The model's own call has them.
     }
 )
 _SILENT_ITEMS: Final = frozenset({"enteredReviewMode", "exitedReviewMode", "subAgentActivity", "hookPrompt"})
@@ -55,6 +60,15 @@ def _files(env: Mapping[str, str]) -> dict[str, Path]:
     """Names begin with the time, so of a reverted conversation's files the newest wins."""
     paths = sorted((settings_folder(env, "CODEX_HOME", ".codex") / "sessions").glob("*/*/*/*.jsonl"))
     return {found[1]: path for path in paths if (found := _FILE_NAME.fullmatch(path.name))}
+
+
+def _name(thread_id: str, path: Path) -> str | None:
+    """Names are kept apart from the conversations, and a later line replaces an earlier."""
+    name = None
+    for entry in entries_with(path.parents[4] / "session_index.jsonl", thread_id.encode()):
+        if entry.get("id") == thread_id and isinstance(entry.get("thread_name"), str):
+            name = entry["thread_name"]
+    return name
 
 
 def _extents(path: Path) -> list[Extent]:
@@ -78,21 +92,49 @@ def _base(path: Path, folder: Path) -> Extent | None:
     raise FileNotFoundError(errno.ENOENT, f"it continues the file {name}, which is missing")
 
 
+class _Turns:
+    """Tells the prompt that begins a turn from one that steers it. The oldest files mark no turns."""
+
+    def __init__(self) -> None:
+        self.is_marked = False
+        self.has_prompt = False  # Whether the open turn has. A compaction is a turn without one.
+
+    def follow(self, event: Entry) -> Asked | None:
+        if asked := _prompt(event):
+            asked.steers, self.has_prompt = self.has_prompt and self.is_marked, True
+        elif event["type"] in ("task_started", "task_complete", "turn_aborted"):
+            self.is_marked, self.has_prompt = event["type"] == "task_started", False
+        return asked
+
+
 class _Reader:
     def __init__(self) -> None:
         self.cwd: str | None = None
         self.title: str | None = None
+        self._is_sub_agent = False
         self._is_legacy = False
-        self._has_prompt = False  # Whether the open turn has. A compaction is a turn without one.
+        self._has_search_events = False
+        self._surveyed, self._turns = _Turns(), _Turns()
+        self._turns_surveyed = self._turns_read = 0
+        self._standing: list[int] = []  # Turns are known by their numbers, from 1.
+        self._rolled_back: set[int] = set()
 
     def survey(self, entry: Entry) -> None:
         match entry:
             case {"type": "session_meta", "payload": {"source": {"subagent": _}}}:
-                self.cwd = None  # A sub-agent's thread is no conversation of the user's.
-            case {"type": "session_meta", "payload": {"cwd": cwd}}:
+                self.cwd, self._is_sub_agent = None, True  # Its thread is no conversation of the user's.
+            case {"type": "session_meta", "payload": {"cwd": cwd}} if not self._is_sub_agent:
                 self.cwd = cwd
-            case {"type": "event_msg", "payload": event} if not self.title and (asked := _prompt(event)):
-                self.title = asked.text
+            case {"payload": {"type": "web_search_end"}}:
+                self._has_search_events = True
+            case {"payload": {"type": "thread_rolled_back", "num_turns": int(count)}} if count > 0:
+                self._rolled_back.update(self._standing[-count:])
+                del self._standing[-count:]
+            case {"type": "event_msg", "payload": event} if asked := self._surveyed.follow(event):
+                self.title = self.title or asked.text
+                if not asked.steers:
+                    self._turns_surveyed += 1
+                    self._standing.append(self._turns_surveyed)
 
     def read(self, entry: Entry) -> Sequence[Body] | None:
         kind, payload = entry["type"], entry["payload"]
@@ -102,40 +144,52 @@ class _Reader:
         elif kind == "event_msg":
             bodies = self._event(payload)
         elif kind == "response_item" and self._is_legacy:
-            bodies = _legacy_call(payload)
-        return bodies and stamped(bodies, entry)
+            bodies = self._call(payload)
+        return () if self._turns_read in self._rolled_back else bodies and stamped(bodies, entry)
+
+    def _call(self, item: Entry) -> Sequence[Body] | None:
+        if item["type"] == "web_search_call" and not self._has_search_events:
+            query = (item.get("action") or {}).get("query")
+            return self._item({**item, "type": "WebSearch", "id": new_id(), "query": query})
+        return legacy_call(item)
 
     def _event(self, event: Entry) -> Sequence[Body] | None:
-        if asked := _prompt(event):
-            asked.steers, self._has_prompt = self._has_prompt, True
+        had_prompt = self._turns.has_prompt
+        if asked := self._turns.follow(event):
+            self._turns_read += not asked.steers
             return [asked]
         match event:
             case {"type": "task_started"}:
-                self._has_prompt = False
                 return ()
             case {"type": "task_complete" | "turn_aborted"}:
-                return self._end_of_turn(event)
+                checkpoint = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
+                return [*checkpoint, _ending(event)] if had_prompt else checkpoint
             case {"type": "item_completed", "item": stored}:
-                item = _as_served(stored)
-                bodies = items.finished_item(item, self.cwd or "")
-                return bodies if bodies or item["type"] in _SILENT_ITEMS else None
+                return self._item(stored)
+            case {"type": "patch_apply_end", "call_id": call_id}:
+                status = event.get("status") or ("completed" if event["success"] else "failed")
+                return self._item({**event, "type": "FileChange", "id": call_id, "status": status})
+            case {"type": "web_search_end", "call_id": call_id}:
+                return self._item({**event, "type": "WebSearch", "id": call_id})
             case {"type": "agent_message", "message": text}:
-                return [MessageCompleted("assistant", text)]
-            case {"type": "agent_reasoning", "text": text}:
+                message = MessageCompleted("assistant", text)
+                return [message] if self._turns.is_marked else [message, RunCompleted("completed")]
+            case {"type": "agent_reasoning" | "agent_reasoning_raw_content", "text": text}:
                 return [MessageCompleted("reasoning", text)]
             case {"type": "context_compacted"}:
                 return [ContextCompacted()]
         return () if event["type"] in _BOOKKEEPING else None
 
-    def _end_of_turn(self, event: Entry) -> list[Body]:
-        bodies: list[Body] = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
-        had_prompt, self._has_prompt = self._has_prompt, False
-        if not had_prompt:
-            return bodies
-        if error := event.get("error"):
-            failure = ErrorInfo(code="provider.failed", message=error["message"])
-            return [*bodies, RunCompleted("failed", error=failure)]
-        return [*bodies, RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")]
+    def _item(self, stored: Entry) -> Sequence[Body] | None:
+        item = as_served(stored)
+        bodies = items.finished_item(item, self.cwd or "")
+        return bodies if bodies or item["type"] in _SILENT_ITEMS else None
+
+
+def _ending(event: Entry) -> RunCompleted:
+    if error := event.get("error"):
+        return RunCompleted("failed", error=ErrorInfo(code="provider.failed", message=error["message"]))
+    return RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
 
 
 def _prompt(event: Entry) -> Asked | None:
@@ -143,14 +197,16 @@ def _prompt(event: Entry) -> Asked | None:
         case {"type": "item_completed", "item": {"type": "UserMessage", "content": content}}:
             return Asked([_part(block) for block in content])
         case {"type": "user_message", "message": str(text)}:
-            return Asked([*(_part({"image_url": url}) for url in event.get("images") or ()), text])
+            images = [{"image_url": url} for url in event.get("images") or ()]
+            images += [{"type": "local_image", "path": path} for path in event.get("local_images") or ()]
+            return Asked([*map(_part, images), _part({"text": text})])
     return None
 
 
 def _part(block: Entry) -> str | Picture:
     match block:
         case {"text": str(text)}:
-            return text
+            return _EDITOR_CONTEXT.sub("", text) or text
         case {"image_url": str(url)} if found := _DATA_URL.match(url):
             return Picture(url[found.end() :], found[1])
         case {"type": "local_image", "path": path}:
@@ -158,60 +214,4 @@ def _part(block: Entry) -> str | Picture:
     return f"[{block.get('type', 'image')}]"
 
 
-def _as_served(stored: Entry) -> items.CodexItem:
-    """A stored item, in the app server's spelling."""
-    item = {camel_case(name): value for name, value in stored.items()}
-    item["type"] = stored["type"][0].lower() + stored["type"][1:]
-    if "status" in stored:
-        item["status"] = camel_case(stored["status"] or "")
-    match item["type"]:
-        case "agentMessage":
-            item["text"] = "".join(block["text"] for block in stored["content"])
-        case "reasoning":
-            item["summary"], item["content"] = stored["summary_text"], stored.get("raw_content", ())
-        case "commandExecution":
-            item["command"] = shlex.join(stored["command"])
-            cwd = item["cwd"] = unquote(stored["cwd"].removeprefix("file://"))
-            item["commandActions"] = [
-                {"type": camel_case(action["type"]), "path": str(Path(cwd, action.get("path") or ""))}
-                for action in stored.get("parsed_cmd", ())
-            ]
-        case "fileChange":
-            item["changes"] = [
-                {"path": path, "kind": change, "diff": change.get("unified_diff", change.get("content"))}
-                for path, change in stored["changes"].items()
-            ]
-        case "collabAgentToolCall":
-            item["tool"] = camel_case(stored["tool"])
-    return item
-
-
-def _legacy_call(item: Entry) -> list[Body]:
-    match item:
-        case {"name": "request_user_input"}:
-            return []  # Codex writes down secret answers in clear.
-        case {"type": "function_call", "call_id": call_id, "name": name}:
-            arguments = orjson.loads(item["arguments"])
-            if command := arguments.get("cmd") or arguments.get("command"):
-                title = command if isinstance(command, str) else items.plain_command(shlex.join(command))
-                return [ToolStarted(call_id, name, "execute", title, arguments)]
-            return [ToolStarted(call_id, name, "other", name, arguments)]
-        case {"type": "custom_tool_call", "call_id": call_id, "name": name}:
-            kind: ToolKind = "edit" if name == "apply_patch" else "other"
-            return [ToolStarted(call_id, name, kind, name, item["input"])]
-        case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
-            return [_legacy_result(call_id, item["output"])]
-    return []
-
-
-def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
-    """A command's output comes under a few lines for the model, one of which has its exit code."""
-    text = output if isinstance(output, str) else "\n".join(block.get("text", "") for block in output)
-    header, has_header, printed = text.partition("\nOutput:\n")
-    if has_header and (found := _EXIT_CODE.search(header)):
-        exit_code = int(found[1])
-        return ToolCompleted(call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code)
-    return ToolCompleted(call_id, "completed", text)
-
-
-HISTORY: Final = HistoryFiles(_files, _Reader, _extents)
+HISTORY: Final = HistoryFiles(_files, _Reader, _name, _extents)

@@ -1,0 +1,82 @@
+"""Tool calls and other items as Codex's files spell them, in both of their formats."""
+
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+from urllib.parse import unquote
+
+import orjson
+
+from eyrie_trio.protocol.events import Body, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.shapes import ToolKind
+from eyrie_trio.protocol.validation import camel_case
+from eyrie_trio.providers.codex import items
+from eyrie_trio.providers.conversations import Entry
+
+_EXIT_CODE: Final = re.compile(r"^(?:Process exited with code|Exit code:) (\d+)$", re.MULTILINE)
+_REJECTION: Final = re.compile(r"[^\n]*rejected by user[^\n]*")
+
+
+def as_served(stored: Entry) -> items.CodexItem:
+    """A stored item, in the app server's spelling."""
+    item = {camel_case(name): value for name, value in stored.items()}
+    item["type"] = stored["type"][0].lower() + stored["type"][1:]
+    if "status" in stored:
+        item["status"] = camel_case(stored["status"] or "")
+    match item["type"]:
+        case "extension" if stored.get("kind") == "web.search":
+            item["type"] = "webSearch"
+        case "agentMessage":
+            item["text"] = "".join(block["text"] for block in stored["content"])
+        case "reasoning":
+            item["summary"], item["content"] = stored["summary_text"], stored.get("raw_content", ())
+        case "commandExecution":
+            item["command"] = shlex.join(stored["command"])
+            cwd = item["cwd"] = unquote(stored["cwd"].removeprefix("file://"))
+            item["commandActions"] = [
+                {"type": camel_case(action["type"]), "path": str(Path(cwd, action.get("path") or ""))}
+                for action in stored.get("parsed_cmd", ())
+            ]
+        case "fileChange":
+            item["changes"] = [
+                {"path": path, "kind": change, "diff": change.get("unified_diff", change.get("content"))}
+                for path, change in stored["changes"].items()
+            ]
+        case "collabAgentToolCall":
+            item["tool"] = camel_case(stored["tool"])
+    return item
+
+
+def legacy_call(item: Entry) -> list[Body]:
+    match item:
+        case {"name": "request_user_input"}:
+            return []  # Codex writes down secret answers in clear.
+        case {"type": "function_call", "call_id": call_id, "name": name}:
+            arguments = orjson.loads(item["arguments"])
+            if command := arguments.get("cmd") or arguments.get("command"):
+                title = command if isinstance(command, str) else items.plain_command(shlex.join(command))
+                return [ToolStarted(call_id, name, "execute", title, arguments)]
+            return [ToolStarted(call_id, name, "other", name, arguments)]
+        case {"type": "custom_tool_call", "call_id": call_id, "name": name}:
+            kind: ToolKind = "edit" if name == "apply_patch" else "other"
+            return [ToolStarted(call_id, name, kind, name, item["input"])]
+        case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
+            return [_legacy_result(call_id, item["output"])]
+    return []
+
+
+def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
+    """A command's output comes under a few lines for the model, one of which has its exit code."""
+    text = output if isinstance(output, str) else "\n".join(block.get("text", "") for block in output)
+    with suppress(ValueError, LookupError, TypeError):  # The oldest files have both in JSON.
+        wrapped = orjson.loads(text)
+        text = f"Exit code: {wrapped['metadata']['exit_code']}\nOutput:\n{wrapped['output']}"
+    header, has_header, printed = text.partition("\nOutput:\n")
+    if has_header and (found := _EXIT_CODE.search(header)):
+        exit_code = int(found[1])
+        return ToolCompleted(call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code)
+    return ToolCompleted(call_id, "denied" if _REJECTION.fullmatch(text) else "completed", text)
+
+
