@@ -96,12 +96,7 @@ async def _import(
     described: archive.Description = _checked(
         SESSION, check_for(archive.Description, keeps_unknown=True), _json(zipped, SESSION)
     )
-    if task_id is None and cwd is None:
-        cwd = described["cwd"]
-        if not os.path.isdir(cwd):
-            message = f"The archive's directory {cwd} is not on this machine. Give a cwd."
-            raise EyrieError("workingDir.missing", message)
-    place = builder.place(task_id, cwd)
+    place = builder.place_import(task_id, cwd, "archive", described["cwd"])
     with builder.draft(described["providerId"]) as draft_id:
         last_seq = await builder.copy_log(
             draft_id, _batches(zipped), lambda upload_id: _read(zipped, UPLOADS + upload_id)

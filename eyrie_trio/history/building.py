@@ -1,6 +1,7 @@
 """What forks and imports share: a session that is built unseen, and appears whole or not at all."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from eyrie_trio.store.log import drafts
 from eyrie_trio.store.log.copying import LogCopy
 from eyrie_trio.workspace.service import Workspace
 
-Place = Callable[[str, str | None], dict[str, str]]
+Place = Callable[[str, str | None], Mapping[str, str | None]]
 """Given its id and title, a new session's task, project and directory. It is called in a transaction."""
 
 
@@ -59,15 +60,29 @@ class Builder:
         copy.finish()
         return copy.last_seq
 
-    def place(self, task_id: str | None, cwd: str | None) -> Place:
+    def place(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False) -> Place:
         """Where `session.create` would put it. What that would refuse is refused now, before any copying."""
-        self._workspace.places.locate(task_id, cwd)
-        return partial(self._workspace.places.settle, task_id, cwd)
+        places = self._workspace.places
+        places.locate(task_id, cwd)
+        return (
+            (lambda *_: places.visit(task_id, cwd)) if is_ephemeral else partial(places.settle, task_id, cwd)
+        )
+
+    def place_import(self, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None) -> Place:
+        """With neither given, an import goes back to the directory that its source names."""
+        if task_id is None and cwd is None:
+            if not (own_cwd and os.path.isdir(own_cwd)):
+                message = (
+                    f"The {source}'s directory ({own_cwd or 'unknown'}) is not on this machine. Give a cwd."
+                )
+                raise EyrieError("workingDir.missing", message)
+            cwd = own_cwd
+        return self.place(task_id, cwd)
 
     def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
         with self._db.transaction():
             title = columns.get("title") or drafts.suggested_title(self._db, draft_id)
             # The copied log may have changed these, and speaks for another agent's process.
             defaults = {"options": "{}", "provider_session_id": None}
-            drafts.reveal(self._db, draft_id, **(defaults | place(draft_id, title) | columns))
+            drafts.reveal(self._db, draft_id, **{**defaults, **place(draft_id, title), **columns})
         return sessions.get(self._db, draft_id)

@@ -8,18 +8,21 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
 
+import trio
+
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.building import Builder
 from eyrie_trio.history.native_log import NativeLog
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.events import Body
-from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT
+from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
 from eyrie_trio.providers.conversations import Entry, Extent, HistoryFiles, Reader
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.store.db.listing import listing, read_cursor
+from eyrie_trio.sessions.services import Services
+from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log import lineage
 from eyrie_trio.store.log.effects import title_from
@@ -30,16 +33,15 @@ _CHUNK_BYTES: Final = 128 * KIB
 
 
 async def list_conversations(
-    catalog: Catalog,
+    services: Services,
     environment: Mapping[str, str] | None,
     provider_id: str,
     cwd: str | None = None,
     limit: int | None = None,
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Conversation]:
-    limit = limit or LIST_ITEMS_DEFAULT
-    """Only the files of this page are opened, and each only as far as its first prompt."""
-    history, files = _history_of(catalog, environment, provider_id)
+    """Only the files of this page are opened, and each is parsed only as far as its first prompt."""
+    history, files = _history_of(services.catalog, environment, provider_id)
     directory = cwd and host_path("cwd", cwd)
     after = tuple(read_cursor(cursor, [2**62, 0]))
     rows = []
@@ -48,41 +50,55 @@ async def list_conversations(
             continue
         with suppress(OSError):  # It was removed meanwhile, or is not ours to read.
             reader = await _survey(history, files[conversation_id], whole=False)
-            if (found := _facts(reader)) and directory in (None, os.path.realpath(found[0])):
+            if reader.title and (own_cwd := _cwd(reader)) and directory in (None, os.path.realpath(own_cwd)):
+                title = await _title(history, conversation_id, files[conversation_id], reader.title)
                 conversation = shapes.Conversation(
-                    providerSessionId=conversation_id, cwd=found[0], title=found[1], updatedAt=place[0]
+                    providerSessionId=conversation_id, cwd=own_cwd, title=title, updatedAt=place[0]
                 )
                 rows.append((conversation, *place))
-        if len(rows) > limit:
+        if len(rows) > (limit or LIST_ITEMS_DEFAULT):
             break
-    return listing(rows, limit, lambda conversation: conversation)
+    known = lineage.sessions_continuing(
+        services.db, provider_id, [row[0]["providerSessionId"] for row in rows]
+    )
+    return listing(
+        rows, limit, lambda each: each | without_absent(sessionId=known.get(each["providerSessionId"]))
+    )
 
 
 async def import_conversation(
-    workspace: Workspace, environment: Mapping[str, str] | None, provider_id: str, provider_session_id: str
+    workspace: Workspace,
+    environment: Mapping[str, str] | None,
+    provider_id: str,
+    conversation_id: str,
+    task_id: str | None = None,
+    cwd: str | None = None,
 ) -> shapes.Session:
     builder = Builder(workspace)
     db = builder.services.db
+
+    def existing() -> shapes.Session | None:
+        known = lineage.sessions_continuing(db, provider_id, [conversation_id])
+        return sessions.get(db, known[conversation_id]) if known else None
+
     history, files = _history_of(builder.services.catalog, environment, provider_id)
-    if known := lineage.session_continuing(db, provider_id, provider_session_id):
-        return sessions.get(db, known)
-    path = files.get(provider_session_id)
+    if session := existing():
+        return session
+    path = files.get(conversation_id)
     try:
         reader = await _survey(history, path, whole=True) if path else None
-        if not (path and reader and (found := _facts(reader))):
-            raise not_found("conversation", provider_session_id)
-        cwd, title = found
-        place = builder.place(None, cwd)
+        if not (path and reader and reader.title):
+            raise not_found("conversation", conversation_id)
+        place = builder.place_import(task_id, cwd, "conversation", _cwd(reader))
+        title = await _title(history, conversation_id, path, reader.title)
         with builder.draft(provider_id) as draft_id:
-            log = NativeLog(builder.services, draft_id, provider_session_id, title)
+            log = NativeLog(builder.services, draft_id, conversation_id, title)
             for entries in _read(history, path):
                 log.add(_meaning(reader, entry) for entry in entries)
                 await give_way()
             log.finish(path)
-            if known := lineage.session_continuing(db, provider_id, provider_session_id):
-                return sessions.get(db, known)  # Another request was quicker.
-            return builder.reveal(
-                draft_id, place, provider_session_id=provider_session_id, imported_from=provider_session_id
+            return existing() or builder.reveal(  # Another request may have been quicker.
+                draft_id, place, provider_session_id=conversation_id, imported_from=conversation_id
             )
     except OSError as error:
         raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None
@@ -116,16 +132,18 @@ async def _survey(history: HistoryFiles, path: Path, *, whole: bool) -> Reader:
                 with suppress(Exception):  # The second pass counts it.
                     reader.survey(entry)
             await give_way()
-            if not whole and _facts(reader):
+            if not whole and reader.title and _cwd(reader):
                 break
     return reader
 
 
-def _facts(reader: Reader) -> tuple[str, str] | None:
-    """Its directory and title, if it is a conversation."""
-    if isinstance(reader.cwd, str) and "\0" not in reader.cwd and reader.title:
-        return reader.cwd, title_from(reader.title)
-    return None
+def _cwd(reader: Reader) -> str | None:
+    return reader.cwd if isinstance(reader.cwd, str) and "\0" not in reader.cwd else None
+
+
+async def _title(history: HistoryFiles, conversation_id: str, path: Path, first_prompt: str) -> str:
+    name = await trio.to_thread.run_sync(history.name, conversation_id, path)
+    return (name or "").strip()[:NAME_CHARS_MAX] or title_from(first_prompt)
 
 
 def _meaning(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:

@@ -1,41 +1,58 @@
 """`session.fork`. It copies the log and starts nothing: the agent catches up at the fork's first turn."""
 
+from functools import partial
 from typing import Any
 
-from eyrie_trio.history.building import Builder
+from eyrie_trio.history.building import Builder, Place
 from eyrie_trio.history.reading import batches
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.sessions import options
 from eyrie_trio.store.db.database import Database, to_json
-from eyrie_trio.store.entities import runs, sessions, visibility
+from eyrie_trio.store.entities import runs, sessions, tasks, visibility
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log import drafts, lineage
 from eyrie_trio.store.log.copying import BrokenLogError
 from eyrie_trio.workspace.service import Workspace
+from eyrie_trio.workspace.working_dirs import host_path
 
 
 async def fork(
-    workspace: Workspace, session_id: str, through_run_id: str | None = None, provider_id: str | None = None
+    workspace: Workspace,
+    session_id: str,
+    through_run_id: str | None = None,
+    provider_id: str | None = None,
+    task_id: str | None = None,
+    cwd: str | None = None,
 ) -> shapes.Session:
     builder = Builder(workspace)
     db, catalog, uploads, *_ = builder.services
     original = sessions.require(db, session_id)
     provider_id = provider_id or original.provider_id
     can_branch = catalog.known_info(provider_id).capabilities["fork"] and provider_id == original.provider_id
+    can_branch = can_branch and not original.agent_options.ephemeral  # Its agent has kept no conversation.
     through_seq = _fork_point(db, original, through_run_id)
 
     kept, refused = original.agent_options, list[str]()
     if provider_id != original.provider_id:
         kept, refused = options.for_other_provider(catalog, provider_id, kept)
+    if "ephemeral" in refused:
+        raise EyrieError("provider.unsupported", f"{provider_id} cannot keep a session out of its history.")
     columns: dict[str, Any] = {"options": to_json(kept.stored())}
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
+    read_seq = sessions.get(db, session_id)["readSeq"]
+    columns |= {"forked_from": session_id, "read_seq": min(read_seq, through_seq)}
     if can_branch and (branch := lineage.branch_point(db, original, through_seq)):
         columns["provider_session_id"], columns["fork_at"] = branch
         columns["inherited_seq"] = lineage.inherited_seq(db, original)  # For forks at its early runs.
     else:
         columns["inherited_seq"] = through_seq
+
+    place: Place = partial(_beside, db, original)
+    if task_id or cwd:
+        task_id = task_id or _task_that_has(db, original, cwd)
+        place = builder.place(task_id, cwd, is_ephemeral=kept.ephemeral)
 
     with builder.draft(provider_id) as draft_id:
         try:
@@ -53,13 +70,26 @@ async def fork(
             with drafts.writing(db, draft_id) as log:
                 log.append([Notice("warning", "options.dropped", text)])
         workspace.manager.share_secrets(session_id, draft_id)
-        return builder.reveal(draft_id, lambda *_: _beside(db, original), updated_at=db.now(), **columns)
+        return builder.reveal(draft_id, place, updated_at=db.now(), **columns)
 
 
-def _beside(db: Database, original: SessionRow) -> dict[str, str]:
+def _beside(db: Database, original: SessionRow, _id: str, _title: str | None) -> dict[str, str | None]:
     """In the original's task and directory, even if the task is no longer bound to it."""
-    visibility.require_shown(db, "task", original.task_id)
-    return {"task_id": original.task_id, "project_id": original.project_id, "cwd": original.cwd}
+    if original.task_id:
+        visibility.require_shown(db, "task", original.task_id)
+    elif original.project_id:
+        visibility.require_shown(db, "project", original.project_id)
+    return {
+        "task_id": original.task_id or None,
+        "project_id": original.project_id or None,
+        "cwd": original.cwd,
+    }
+
+
+def _task_that_has(db: Database, original: SessionRow, cwd: str | None) -> str | None:
+    """The original's task, if `cwd` is one of its directories."""
+    paths = [bound["path"] for bound in tasks.working_dirs(db, original.task_id)]
+    return original.task_id if cwd and host_path("cwd", cwd) in paths else None
 
 
 def _fork_point(db: Database, original: SessionRow, run_id: str | None) -> int:

@@ -5,7 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, MessageCompleted, Notice, RunCompleted, SessionUpdated, ToolStarted
+from eyrie_trio.protocol.events import (
+    Body,
+    MessageCompleted,
+    Notice,
+    RunCompleted,
+    SessionUpdated,
+    ToolStarted,
+)
 from eyrie_trio.protocol.limits import TIME_MS_MAX, UPLOAD_BYTES_MAX
 from eyrie_trio.providers.conversations import Asked, Picture
 from eyrie_trio.sessions.services import Services

@@ -1,5 +1,6 @@
 """Texts and numbers with their bounds, for the parameters of methods."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from eyrie_trio.protocol import limits
@@ -12,3 +13,4 @@ LongText = Annotated[str, Between(0, limits.SETUP_CHARS_MAX)]
 Seq = Annotated[int, Between(0, 2**53)]
 ListLimit = Annotated[int, Between(1, limits.LIST_ITEMS_MAX)]
 PageLimit = Annotated[int, Between(1, limits.PAGE_EVENTS_MAX)]
+Metadata = Mapping[str, object]

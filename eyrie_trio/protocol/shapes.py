@@ -308,6 +308,11 @@ class Queue(TypedDict):
 
 
 class Session(ShownOptions, TypedDict):
+    """`usage` sums its own runs, and `forkedFrom` is a session's id.
+
+    An `ephemeral` one may have no task or project. Those ids are then empty.
+    """
+
     id: str
     taskId: str
     projectId: str
@@ -321,6 +326,10 @@ class Session(ShownOptions, TypedDict):
     lastSeq: int
     pendingRequests: int
     queue: Queue
+    readSeq: int
+    usage: NotRequired[Usage]
+    forkedFrom: NotRequired[str]
+    metadata: NotRequired[dict[str, Any]]
     revision: int
     createdAt: int
     updatedAt: int
@@ -328,10 +337,14 @@ class Session(ShownOptions, TypedDict):
 
 
 class Run(TypedDict):
+    """Its events follow number `afterSeq`. An `inherited` one was copied by a fork or an import."""
+
     id: str
     sessionId: str
     kind: RunKind
     status: RunStatus
+    afterSeq: int
+    inherited: NotRequired[bool]
     startedAt: int
     completedAt: NotRequired[int]
     rewound: NotRequired[bool]
@@ -418,6 +431,7 @@ class Project(TypedDict):
     name: str
     trusted: bool
     repoIds: list[str]
+    metadata: NotRequired[dict[str, Any]]
     revision: int
     createdAt: int
     updatedAt: int
@@ -450,6 +464,7 @@ class Task(TypedDict):
     position: int
     labelIds: list[str]
     workingDirs: list[WorkingDir]
+    metadata: NotRequired[dict[str, Any]]
     revision: int
     createdAt: int
     updatedAt: int
@@ -529,9 +544,10 @@ class Exported(TypedDict):
 
 
 class Conversation(TypedDict):
-    """A conversation in an agent's own history."""
+    """A conversation in an agent's own history. `sessionId` is the session that it already is here."""
 
     providerSessionId: str
+    sessionId: NotRequired[str]
     cwd: str
     title: str
     updatedAt: int

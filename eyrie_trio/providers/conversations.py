@@ -2,10 +2,10 @@
 
 import base64
 import codecs
-from contextlib import suppress
-from functools import partial
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Protocol
 

@@ -91,7 +91,7 @@ def fold(text: str) -> str:
 
 def sessions_behind(db: Database, among: Iterable[str] | None) -> set[str]:
     """The sessions with events that the index has not seen. Without `among` it reads every session's row."""
-    query = "SELECT id FROM live_sessions WHERE indexed_seq < last_seq"
+    query = "SELECT id FROM live_sessions WHERE indexed_seq < last_seq AND NOT is_ephemeral"
     if among is None:
         return set(column(db, query))
     return set(column(db, f"{query} AND id IN (SELECT value FROM json_each(?))", to_json(list(among))))

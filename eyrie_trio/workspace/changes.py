@@ -66,7 +66,10 @@ class Changes:
         if not commit.revisions or not (followers := list(self._followers)):
             return
         is_filtered = any(follower.project_id for follower in followers)
+        unseen = {("session", session_id) for session_id in sessions.ephemeral_ids(self._db)}
         for entity, revision in sorted(commit.revisions.items(), key=lambda change: change[1]):
+            if entity in unseen:
+                continue
             project_ids = rows.project_ids_of(self._db, *entity) if is_filtered else []
             for follower in followers:
                 if follower.project_id is None or follower.project_id in project_ids:

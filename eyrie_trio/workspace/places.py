@@ -26,6 +26,12 @@ class Places:
         (project_id,) = rows.require(self._db, "task", task_id, "project_id")
         return {"task_id": task_id, "project_id": project_id, "cwd": directory}
 
+    def visit(self, task_id: str | None, cwd: str | None) -> dict[str, str | None]:
+        """The same for an ephemeral session, which adds nothing. It has the trust of its project."""
+        directory = self.locate(task_id, cwd)
+        project_id = tasks.get(self._db, task_id)["projectId"] if task_id else self._project_of(directory)
+        return {"task_id": task_id, "project_id": project_id, "cwd": directory}
+
     def locate(self, task_id: str | None, cwd: str | None) -> str:
         """The directory that a new session would work in. It writes nothing."""
         if task_id:
@@ -89,6 +95,9 @@ class Places:
             raise conflict("A session cannot change its folder during a turn. Wait for it, or interrupt it.")
         sessions.change(db, session.id, cwd=directory)
         if any(bound["path"] == directory for bound in tasks.working_dirs(db, session.task_id)):
+            return
+        if session.agent_options.ephemeral:
+            sessions.change(db, session.id, **self.visit(None, cwd))
             return
         owner = self._project_of(directory)
         is_renamed = owner is None and self._follow_rename(session, directory)

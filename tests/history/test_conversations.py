@@ -190,3 +190,133 @@ def test_the_command_says_how_many_entries_it_skipped(tmp_path):
     argv = [EYRIE, "history", "import", "claude-code", "--all"]
     done = subprocess.run(argv, env=bare_environment(tmp_path), capture_output=True, text=True, check=True)
     assert "Skipped 1 entry of c.jsonl" in done.stderr
+
+
+def listed(daemon, provider):
+    (conversation,) = daemon.call("history.list", providerId=provider)["items"]
+    return conversation
+
+
+def call(uuid, parent, name, arguments):
+    block = {"type": "tool_use", "id": uuid, "name": name, "input": arguments}
+    return user(uuid, parent, [block], type="assistant")
+
+
+def result(call_id, text, *, is_error=False, **fields):
+    block = {"type": "tool_result", "tool_use_id": call_id, "content": text, "is_error": is_error}
+    return user(f"{call_id}-result", call_id, [block], **fields)
+
+
+def queue(operation, content=None):
+    return {"type": "queue-operation", "operation": operation, "content": content}
+
+
+def test_a_conversation_has_the_name_that_the_user_gave_it_and_says_which_session_it_is(daemon, tmp_path):
+    names = [{"type": "custom-title", "customTitle": name} for name in ("First", "Mine")]
+    claude_file(tmp_path, "c", user("a", None, "Hi"), *names, {"type": "ai-title", "aiTitle": "Made up"})
+    codex_file(tmp_path, ("event_msg", {"type": "user_message", "message": "Hi"}))
+    index = [(THREAD, "First"), (THREAD, "Mine"), ("other", THREAD)]
+    write(tmp_path / ".codex/session_index.jsonl", [{"id": key, "thread_name": name} for key, name in index])
+
+    for provider, name in (("claude-code", "c"), ("codex", THREAD)):
+        assert (listed(daemon, provider)["title"], "sessionId" in listed(daemon, provider)) == ("Mine", False)
+        session = daemon.call("history.import", providerId=provider, providerSessionId=name)
+        assert (session["title"], listed(daemon, provider)["sessionId"]) == ("Mine", session["id"])
+
+
+def test_a_conversation_whose_folder_is_gone_goes_where_it_is_told(daemon, tmp_path):
+    for name in "cd":
+        claude_file(tmp_path, name, user("a", None, "Hi"), cwd=tmp_path / "gone")
+    first = daemon.call("history.import", providerId="claude-code", providerSessionId="c", cwd=str(tmp_path))
+    second = daemon.call(
+        "history.import", providerId="claude-code", providerSessionId="d", taskId=first["taskId"]
+    )
+    assert (first["cwd"], second["cwd"], second["taskId"]) == (str(tmp_path), str(tmp_path), first["taskId"])
+
+
+@pytest.mark.parametrize(
+    ("opening", "title", "prompt"),
+    [
+        (user("u", None, "<command-name>/review</command-name>"), "/review", "/review"),
+        (user("u", None, "<bash-input>ls</bash-input>"), "!ls", "!ls"),
+        (user("u", None, "So far…", isCompactSummary=True), "Untitled", "So far…"),
+        (user("u", None, "A note to the model", isMeta=True), "Untitled", ""),
+        (
+            user("u", None, "<ide_selection>a\nb</ide_selection>\nFix <b>it</b>"),
+            "Fix <b>it</b>",
+            "Fix <b>it</b>",
+        ),
+    ],
+)
+def test_a_claude_conversation_may_begin_with_anything(daemon, tmp_path, opening, title, prompt):
+    claude_file(tmp_path, "c", opening, assistant("a", "u", "Done."))
+    assert listed(daemon, "claude-code")["title"] == title
+    assert texts(imported(daemon, "claude-code", "c")) == [prompt, "Done."]
+
+
+def test_claude_messages_typed_during_a_turn_come_once_each(daemon, tmp_path):
+    attached = {"type": "queued_command", "commandMode": "prompt", "prompt": "New style"}
+    opened = {"type": "text", "text": "<ide_opened_file>The user opened a.py</ide_opened_file>"}
+    claude_file(
+        tmp_path,
+        "c",
+        *(
+            queue("enqueue", "Go"),
+            queue("dequeue"),
+            user("u", None, [opened, {"type": "text", "text": "Go"}]),
+        ),
+        *(queue("enqueue", "Edited again"), queue("popAll", "Edited again")),
+        *(queue("enqueue", "<task-notification>x</task-notification>"), queue("enqueue", "Old style")),
+        *(queue("remove"), queue("remove"), queue("enqueue", "New style"), queue("remove", "New style")),
+        {"type": "attachment", "uuid": "s", "parentUuid": "u", "attachment": attached},
+        assistant("a", "s", "Done."),
+        {"type": "pr-link", "prNumber": 1},
+    )
+    events = imported(daemon, "claude-code", "c")
+    assert texts(events) == ["Go", "Old style", "New style", "Done."]
+    assert (len(only(events, "run.started")), only(events, "notice")) == (1, [])
+
+
+def test_claude_questions_keep_their_answers_and_refused_calls_are_denied(daemon, tmp_path):
+    options = [{"label": "A"}, {"label": "B"}]
+    questions = [{"question": text, "options": options, "multiSelect": True} for text in ("One?", "Two?")]
+    claude_file(
+        tmp_path,
+        "c",
+        user("u", None, "Go"),
+        call("q", "u", "AskUserQuestion", {"questions": questions}),
+        result("q", "Answered", toolUseResult={"answers": {"One?": "A, B", "Two?": "No, thanks"}}),
+        *(call(name, "q-result", "Bash", {"command": "rm x"}) for name in ("old", "new", "broken")),
+        result("old", "The user doesn't want to proceed with this tool use.", is_error=True),
+        result("new", "Not now", is_error=True, toolDenialKind="permission-rule"),
+        result("broken", "Exit code 1\nPermission denied", is_error=True),
+    )
+    events = imported(daemon, "claude-code", "c")
+    assert only(events, "input.resolved")[0]["answers"] == {"q1": ["A", "B"], "q2": ["No, thanks"]}
+    assert [done["status"] for done in only(events, "tool.completed")] == ["denied", "denied", "failed"]
+
+
+def legacy_turn(text, *work, is_marked=True):
+    prompt = ("event_msg", {"type": "user_message", "message": text})
+    entries = [prompt, *work, ("event_msg", {"type": "agent_message", "message": "Done."})]
+    marks = [[("event_msg", {"type": kind})] * is_marked for kind in ("task_started", "task_complete")]
+    return [*marks[0], *entries, *marks[1]]
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_legacy_codex_file_has_its_searches_and_no_turn_that_was_rolled_back(daemon, tmp_path, is_marked):
+    action = {"type": "search", "query": "trio"}
+    search = [("response_item", {"type": "web_search_call", "status": "completed", "action": action})]
+    search += [("event_msg", {"type": "web_search_end", "call_id": "w", "query": "trio"})] * is_marked
+    back = ("event_msg", {"type": "thread_rolled_back", "num_turns": 1})
+    from_editor = "# Context from my IDE setup:\n\n## Active file: a.py\n\n## My request for Codex:\nOne"
+    one, two, three, four = (
+        legacy_turn(text, *search, is_marked=is_marked) for text in (from_editor, "Two", "Three", "Four")
+    )
+    codex_file(tmp_path, *one, *two, *three, back, back, *four)
+
+    events = imported(daemon, "codex", THREAD)
+    assert texts(events) == ["One", "Done.", "Four", "Done."]
+    assert [done["title"] for done in only(events, "tool.completed")] == ["trio", "trio"]
+    assert [end["status"] for end in only(events, "run.completed")] == ["completed", "completed"]
+    assert only(events, "notice") == []

@@ -33,5 +33,12 @@ class HistoryMethods(Namespace, prefix="history."):
     ) -> Listing[shapes.Conversation]:
         """Lists the conversations in the agent's own files, newest first."""
 
-    async def import_(self, provider_id: Id, provider_session_id: Id) -> shapes.Session:
+    async def import_(
+        self,
+        provider_id: Id,
+        provider_session_id: Id,
+        *,
+        task_id: Id | None = None,
+        cwd: PathText | None = None,
+    ) -> shapes.Session:
         """Makes a session that continues one of those conversations. Repeating it gives the same session."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods.table import Namespace
 from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
-from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PageLimit, PathText
+from eyrie_trio.protocol.scalars import Id, ListLimit, Metadata, Name, PageLimit, PathText, Seq
 from eyrie_trio.protocol.shapes import Listing, Session
 
 
@@ -20,6 +20,7 @@ class SessionMethods(Namespace, prefix="session."):
         task_id: Id | None = None,
         cwd: PathText | None = None,
         title: Name | None = None,
+        metadata: Metadata | None = None,
         idempotency_key: Id | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
@@ -52,13 +53,15 @@ class SessionMethods(Namespace, prefix="session."):
         cwd: PathText | None = None,
         set_env: Mapping[str, str] | None = None,
         unset_env: Sequence[str] | None = None,
-        clear: Sequence[Literal["title", OptionName]] | None = None,
+        metadata: Metadata | None = None,
+        read_seq: Seq | None = None,
+        clear: Sequence[Literal["title", "metadata", OptionName]] | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
-        """Changes a session. `sessionConfig` merges by key, and so do `setEnv` and `unsetEnv` into `env`.
+        """Changes a session. `sessionConfig` and `metadata` merge by key, and `readSeq` only rises.
 
-        An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the
-        conversation goes on in another folder.
+        `setEnv` and `unsetEnv` merge into `env`. An option applies at once where the agent can, and otherwise
+        from the next turn. With `cwd`, the conversation goes on in another folder.
         """
 
     async def options(self, session_id: Id) -> shapes.SessionOptions:
@@ -85,7 +88,13 @@ class SessionMethods(Namespace, prefix="session."):
         """Deletes the session, with its log and files, for good."""
 
     async def fork(
-        self, session_id: Id, *, through_run_id: Id | None = None, provider_id: Id | None = None
+        self,
+        session_id: Id,
+        *,
+        through_run_id: Id | None = None,
+        provider_id: Id | None = None,
+        task_id: Id | None = None,
+        cwd: PathText | None = None,
     ) -> Session:
         """Makes a session that begins as a copy of this one, through a finished run (the last by default)."""
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.limits import DESCRIPTION_CHARS_MAX
 from eyrie_trio.protocol.methods.table import Namespace
-from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Name, PathText
+from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Metadata, Name, PathText
 from eyrie_trio.protocol.shapes import Deleted, Label, Listing, Project, Repo, Task
 from eyrie_trio.protocol.validation import Between
 
@@ -17,7 +17,9 @@ Priority = Annotated[int, Between(0, 4)]
 
 
 class ProjectMethods(Namespace, prefix="project."):
-    async def create(self, name: Name, *, trusted: bool | None = None) -> Project:
+    async def create(
+        self, name: Name, *, trusted: bool | None = None, metadata: Metadata | None = None
+    ) -> Project:
         """Makes a project. Only in a `trusted` one do a repository's own hooks and MCP servers run."""
 
     async def get(self, project_id: Id) -> Project:
@@ -38,7 +40,8 @@ class ProjectMethods(Namespace, prefix="project."):
         *,
         name: Name | None = None,
         trusted: bool | None = None,
-        clear: Sequence[Literal["trusted"]] | None = None,
+        metadata: Metadata | None = None,
+        clear: Sequence[Literal["trusted", "metadata"]] | None = None,
     ) -> Project:
         """Changes a project. Trust applies from each session's next turn."""
 
@@ -99,6 +102,7 @@ class TaskMethods(Namespace, prefix="task."):
         status: shapes.TaskStatus | None = None,
         priority: Priority | None = None,
         working_dir: PathText | None = None,
+        metadata: Metadata | None = None,
     ) -> Task:
         """Makes a task, last among its siblings."""
 
@@ -126,7 +130,8 @@ class TaskMethods(Namespace, prefix="task."):
         status: shapes.TaskStatus | None = None,
         priority: Priority | None = None,
         working_dir: PathText | None = None,
-        clear: Sequence[Literal["description", "workingDir"]] | None = None,
+        metadata: Metadata | None = None,
+        clear: Sequence[Literal["description", "workingDir", "metadata"]] | None = None,
     ) -> Task:
         """Changes a task. `workingDir` replaces the directories that are not its worktrees."""
 

@@ -10,21 +10,28 @@ from pathlib import Path
 from typing import Final
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.providers.claude.questions import questions_in
-from eyrie_trio.providers.claude.tools import QUESTION_TOOL
-from eyrie_trio.providers.claude.stored_prompts import blocks_of, first_text, prompt_in, typed
 from eyrie_trio.protocol.events import (
     Body,
     ContextCompacted,
-    MessageCompleted,
-    RunCompleted,
     InputRequested,
     InputResolved,
+    MessageCompleted,
+    RunCompleted,
     ToolCompleted,
 )
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.providers.claude.content import Content
-from eyrie_trio.providers.conversations import Asked, Entry, HistoryFiles, entries_with, settings_folder, stamped
+from eyrie_trio.providers.claude.questions import questions_in
+from eyrie_trio.providers.claude.stored_prompts import blocks_of, first_text, prompt_in, typed
+from eyrie_trio.providers.claude.tools import QUESTION_TOOL
+from eyrie_trio.providers.conversations import (
+    Asked,
+    Entry,
+    HistoryFiles,
+    entries_with,
+    settings_folder,
+    stamped,
+)
 
 _BOOKKEEPING: Final = frozenset(
     {
@@ -142,7 +149,7 @@ class _Reader:
         return () if entry.get("type") in _BOOKKEEPING else None
 
     def _queued(self, entry: Entry) -> list[Body]:
-        """Up to 2.1.42, all that is left of a message that the open turn took is its removal from the queue."""
+        """Up to 2.1.42, a message that the open turn took shows only as a removal from the queue."""
         asked = typed(entry.get("content") or [], steers=True)
         if entry["operation"] == "enqueue":
             self._queue.append(asked)
@@ -196,12 +203,11 @@ def _is_synthetic(entry: Entry) -> bool:
 
 def _attached_message(entry: Entry) -> Asked | None:
     """What the user typed during a turn. Hooks, other sessions and background jobs use the same queue."""
-    match entry.get("attachment"):
-        case {"type": "queued_command", "prompt": content} as queued:
-            is_human = (queued.get("origin") or {}).get("kind", "human") == "human"
-            if is_human and queued.get("commandMode", "prompt") == "prompt":
-                return typed(content, steers=True)
-    return None
+    queued = entry.get("attachment") or {}
+    if queued.get("type") != "queued_command" or queued.get("commandMode", "prompt") != "prompt":
+        return None
+    is_human = (queued.get("origin") or {}).get("kind", "human") == "human"
+    return typed(queued["prompt"], steers=True) if is_human else None
 
 
 def _command_output(text: str) -> list[Body]:
@@ -213,7 +219,10 @@ def _command_output(text: str) -> list[Body]:
 
 def _kind_of_failure(entry: Entry, output: str) -> shapes.ToolStatus:
     denial = entry.get("toolDenialKind")
-    was_stopped = str(entry.get("toolCallEnded")).startswith("stopped") or denial in ("interrupted", "cancelled")
+    was_stopped = str(entry.get("toolCallEnded")).startswith("stopped") or denial in (
+        "interrupted",
+        "cancelled",
+    )
     if was_stopped or output.startswith("[Request interrupted"):
         return "cancelled"
     return "denied" if denial or _REJECTION.match(output) else "failed"

@@ -6,11 +6,9 @@ app server sends, spelled differently; a `legacy` file has only messages and the
 
 import errno
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final
-from urllib.parse import unquote
+from typing import Final
 
 import orjson
 
@@ -19,14 +17,11 @@ from eyrie_trio.protocol.events import (
     ContextCompacted,
     MessageCompleted,
     RunCompleted,
-    ToolCompleted,
-    ToolStarted,
 )
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
-from eyrie_trio.protocol.shapes import ErrorInfo, ToolKind
+from eyrie_trio.protocol.shapes import ErrorInfo
 from eyrie_trio.protocol.signals import Checkpoint
-from eyrie_trio.protocol.validation import camel_case
 from eyrie_trio.providers.codex import items
 from eyrie_trio.providers.codex.stored_items import as_served, legacy_call
 from eyrie_trio.providers.conversations import (

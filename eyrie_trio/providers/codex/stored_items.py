@@ -78,5 +78,3 @@ def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
         exit_code = int(found[1])
         return ToolCompleted(call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code)
     return ToolCompleted(call_id, "denied" if _REJECTION.fullmatch(text) else "completed", text)
-
-

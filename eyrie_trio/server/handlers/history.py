@@ -20,13 +20,19 @@ def _list(
 ) -> Awaitable[shapes.Listing[shapes.Conversation]]:
     from eyrie_trio.history.conversations import list_conversations
 
-    return list_conversations(request.catalog, request.caller.environment, provider_id, cwd, limit, cursor)
+    return list_conversations(request.services, request.caller.environment, provider_id, cwd, limit, cursor)
 
 
 @handles(HistoryMethods.import_)
-def _import(request: Request, provider_id: str, provider_session_id: str) -> Awaitable[shapes.Session]:
+def _import(
+    request: Request,
+    provider_id: str,
+    provider_session_id: str,
+    task_id: str | None = None,
+    cwd: str | None = None,
+) -> Awaitable[shapes.Session]:
     from eyrie_trio.history.conversations import import_conversation
 
     return import_conversation(
-        request.workspace, request.caller.environment, provider_id, provider_session_id
+        request.workspace, request.caller.environment, provider_id, provider_session_id, task_id, cwd
     )

@@ -10,6 +10,7 @@ from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods.sessions import SessionMethods
 from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.scalars import Metadata
 from eyrie_trio.protocol.validation import check_free_form
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
@@ -19,6 +20,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.db.idempotency import once
 from eyrie_trio.store.entities import queue, sessions, worktrees
+from eyrie_trio.store.entities.metadata import merge_metadata
 from eyrie_trio.store.log import continuing, pages
 from eyrie_trio.workspace import relinking
 from eyrie_trio.workspace.working_dirs import host_path
@@ -34,6 +36,7 @@ def _create(
     task_id: str | None = None,
     cwd: str | None = None,
     title: str | None = None,
+    metadata: Metadata | None = None,
     idempotency_key: str | None = None,
     **given: Unpack[GivenOptions],
 ) -> shapes.Session | Awaitable[shapes.Session]:
@@ -44,17 +47,22 @@ def _create(
         places.locate(task_id, cwd)
         chosen = options.changed(request.catalog, provider_id, AgentOptions(), given)
         session_id = new_id()
-        return rows.insert(
+        place = (
+            places.visit(task_id, cwd) if chosen.ephemeral else places.settle(task_id, cwd, session_id, title)
+        )
+        rows.insert(
             db,
             "session",
             session_id,
-            **places.settle(task_id, cwd, session_id, title),
+            **place,
             provider_id=provider_id,
             title=title,
             options=to_json(chosen.stored()),
             created_at=db.now(),
             updated_at=db.now(),
         )
+        merge_metadata(db, "session", session_id, metadata)
+        return session_id
 
     def create() -> shapes.Session:
         with db.transaction():
@@ -94,6 +102,8 @@ def _update(
     cwd: str | None = None,
     set_env: Mapping[str, str] | None = None,
     unset_env: Sequence[str] | None = None,
+    metadata: Metadata | None = None,
+    read_seq: int | None = None,
     clear: Sequence[str] | None = None,
     **given: Unpack[GivenOptions],
 ) -> shapes.Session | Awaitable[shapes.Session]:
@@ -102,7 +112,12 @@ def _update(
     def update() -> shapes.Session:
         with db.transaction():
             session = sessions.require(db, session_id)
-            _change_options(request, session, given, cleared, set_env or {}, unset_env or ())
+            merge_metadata(db, "session", session_id, metadata, cleared)
+            sessions.mark_read(db, session, read_seq or 0)
+            if (
+                given or set_env or unset_env or title or cwd or set(cleared) - {"metadata"}
+            ):  # It is activity.
+                _change_options(request, session, given, cleared, set_env or {}, unset_env or ())
             if title or "title" in cleared:
                 sessions.change(db, session_id, title=title, suggested_title=None)
             if cwd:
@@ -192,7 +207,10 @@ async def _close(request: Request, session_id: str) -> shapes.Session:
             queue.hold(db, session_id)
             continuing.cancel(db, session_id)
             sessions.change(db, session_id, status="closed")
-    return sessions.get(db, session_id)
+    closed = sessions.get(db, session_id)
+    if closed.get("ephemeral"):
+        await request.workspace.deleting.session(session_id)
+    return closed
 
 
 @handles(SessionMethods.archive)
@@ -210,11 +228,16 @@ handles(SessionMethods.delete).by(lambda request: request.workspace.deleting.ses
 
 @handles(SessionMethods.fork)
 def _fork(
-    request: Request, session_id: str, through_run_id: str | None = None, provider_id: str | None = None
+    request: Request,
+    session_id: str,
+    through_run_id: str | None = None,
+    provider_id: str | None = None,
+    task_id: str | None = None,
+    cwd: str | None = None,
 ) -> Awaitable[shapes.Session]:
     from eyrie_trio.history.forks import fork
 
-    return fork(request.workspace, session_id, through_run_id, provider_id)
+    return fork(request.workspace, session_id, through_run_id, provider_id, task_id, cwd)
 
 
 @handles(SessionMethods.export)

@@ -13,12 +13,14 @@ from eyrie_trio.protocol.methods.workspace import (
     RepoMethods,
     TaskMethods,
 )
+from eyrie_trio.protocol.scalars import Metadata
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import setting_to_json
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import labels, projects, repos, tasks
+from eyrie_trio.store.entities.metadata import merge_metadata
 from eyrie_trio.workspace import git
 from eyrie_trio.workspace.working_dirs import host_path
 
@@ -57,8 +59,12 @@ handles(ProjectMethods.restore)(
 
 @handles(ProjectMethods.create)
 @_in_transaction
-def _create_project(request: Request, name: str, trusted: bool | None = None) -> shapes.Project:
-    return projects.get(request.db, projects.insert(request.db, name, trusted=bool(trusted)))
+def _create_project(
+    request: Request, name: str, trusted: bool | None = None, metadata: Metadata | None = None
+) -> shapes.Project:
+    project_id = projects.insert(request.db, name, trusted=bool(trusted))
+    merge_metadata(request.db, "project", project_id, metadata)
+    return projects.get(request.db, project_id)
 
 
 @handles(ProjectMethods.update)
@@ -68,10 +74,12 @@ def _update_project(
     project_id: str,
     name: str | None = None,
     trusted: bool | None = None,
+    metadata: Metadata | None = None,
     clear: Sequence[str] | None = None,
 ) -> shapes.Project:
-    cleared = {"trusted": False} if clear else {}
+    cleared = {"trusted": False} if "trusted" in (clear or ()) else {}
     projects.change(request.db, project_id, **cleared | without_absent(name=name, trusted=trusted))
+    merge_metadata(request.db, "project", project_id, metadata, clear)
     return projects.get(request.db, project_id)
 
 
@@ -155,9 +163,12 @@ def _create_task(
     status: shapes.TaskStatus | None = None,
     priority: int | None = None,
     working_dir: str | None = None,
+    metadata: Metadata | None = None,
 ) -> shapes.Task:
     columns = without_absent(description=description, status=status, priority=priority)
-    return _bound(request, tasks.insert(request.db, project_id, title, parent_id, **columns), working_dir)
+    task_id = tasks.insert(request.db, project_id, title, parent_id, **columns)
+    merge_metadata(request.db, "task", task_id, metadata)
+    return _bound(request, task_id, working_dir)
 
 
 @handles(TaskMethods.update)
@@ -170,12 +181,14 @@ def _update_task(
     status: shapes.TaskStatus | None = None,
     priority: int | None = None,
     working_dir: str | None = None,
+    metadata: Metadata | None = None,
     clear: Sequence[str] | None = None,
 ) -> shapes.Task:
     cleared = {"description": None} if "description" in (clear or ()) else {}
     given = without_absent(title=title, description=description, status=status, priority=priority)
     is_renamed = title and rows.require(request.db, "task", task_id, "title") != (title,)
     tasks.change(request.db, task_id, **cleared | given)
+    merge_metadata(request.db, "task", task_id, metadata, clear)
     if is_renamed:
         tasks.note_title_source(request.db, task_id)
     if working_dir or "workingDir" in (clear or ()):

@@ -2,14 +2,14 @@
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, from_json
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import visibility
 
 
 def get(db: Database, project_id: str) -> shapes.Project:
-    name, trusted, revision, created_at, updated_at, archived_at = rows.require(
-        db, "project", project_id, "name, trusted, revision, created_at, updated_at, archived_at"
+    name, trusted, metadata, revision, created_at, updated_at, archived_at = rows.require(
+        db, "project", project_id, "name, trusted, metadata, revision, created_at, updated_at, archived_at"
     )
     linked = "SELECT repo_id FROM project_repos WHERE project_id = ? ORDER BY rowid"
     project: shapes.Project = without_absent(
@@ -17,6 +17,7 @@ def get(db: Database, project_id: str) -> shapes.Project:
         name=name,
         trusted=bool(trusted),
         repoIds=rows.column(db, linked, project_id),
+        metadata=from_json(metadata),
         revision=revision,
         createdAt=created_at,
         updatedAt=updated_at,

@@ -9,19 +9,33 @@ from eyrie_trio.store.entities import sessions
 
 def get(db: Database, run_id: str) -> shapes.Run:
     row = db.execute(
-        """SELECT session_id, kind, runs.status, started_at, completed_at, error, runs.usage, output,
-                  interrupted_by
+        """SELECT after_seq, after_seq < copied_seq, session_id, kind, runs.status, started_at, completed_at,
+                  error, runs.usage, output, interrupted_by
            FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
         (run_id,),
     ).fetchone()
     if row is None:
         raise not_found("run", run_id)
-    session_id, kind, status, started_at, completed_at, error, usage, output, interrupted_by = row
+    (
+        after_seq,
+        is_inherited,
+        session_id,
+        kind,
+        status,
+        started_at,
+        completed_at,
+        error,
+        usage,
+        output,
+        interrupted_by,
+    ) = row
     run: shapes.Run = without_absent(
         id=run_id,
         sessionId=session_id,
         kind=kind,
         status=status,
+        afterSeq=after_seq,
+        inherited=bool(is_inherited) or None,
         startedAt=started_at,
         completedAt=completed_at,
         error=from_json(error),

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import not_found
+from eyrie_trio.protocol.errors import invalid, not_found
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.requests import REQUEST_KINDS
 from eyrie_trio.store.db import rows
@@ -15,7 +15,7 @@ from eyrie_trio.store.entities import queue, visibility
 class SessionRow(NamedTuple):
     key: int
     id: str
-    task_id: str
+    task_id: str  # Empty, like the next, if it is ephemeral and has none.
     project_id: str
     provider_id: str
     cwd: str
@@ -39,7 +39,10 @@ class SessionRow(NamedTuple):
         return AgentOptions.from_stored(from_json(self.options))
 
 
-_SELECT = f"SELECT {', '.join(SessionRow._fields)} FROM live_sessions WHERE id = ?"
+_COLUMNS = (
+    f"ifnull({name}, '')" if name in ("task_id", "project_id") else name for name in SessionRow._fields
+)
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM live_sessions WHERE id = ?"
 
 
 def find(db: Database, session_id: str) -> SessionRow | None:
@@ -84,6 +87,19 @@ def any_at(db: Database, task_id: str, cwd: str) -> bool:
     return bool(db.execute("SELECT 1 FROM live_sessions WHERE task_id = ? AND cwd = ?", (task_id, cwd)).get)
 
 
+def mark_read(db: Database, session: SessionRow, read_seq: int) -> None:
+    """It only rises, so a client that lags behind another undoes nothing."""
+    if read_seq > session.last_seq:
+        raise invalid("readSeq", f"must be at most the session's lastSeq, {session.last_seq}")
+    if (read_seq,) > rows.require(db, "session", session.id, "read_seq"):
+        change(db, session.id, read_seq=read_seq)
+
+
+def ephemeral_ids(db: Database) -> list[str]:
+    """Deleted ones too."""
+    return rows.column(db, "SELECT id FROM sessions WHERE is_ephemeral")
+
+
 def is_trusted(db: Database, session: SessionRow) -> bool:
     return bool(db.execute("SELECT trusted FROM projects WHERE id = ?", (session.project_id,)).get)
 
@@ -91,6 +107,9 @@ def is_trusted(db: Database, session: SessionRow) -> bool:
 def get(db: Database, session_id: str) -> shapes.Session:
     session = require(db, session_id)
     pending = f"SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN {tuple(REQUEST_KINDS)}"
+    read_seq, usage, forked_from, metadata = db.execute(
+        "SELECT read_seq, usage, forked_from, metadata FROM sessions WHERE key = ?", (session.key,)
+    ).get
     entity: shapes.Session = without_absent(
         id=session.id,
         taskId=session.task_id,
@@ -108,6 +127,10 @@ def get(db: Database, session_id: str) -> shapes.Session:
         queue=without_absent(
             held=bool(session.queue_held), items=queue.items(db, session.id), resumesAt=session.resumes_at
         ),
+        readSeq=read_seq,
+        usage=from_json(usage) or None,
+        forkedFrom=forked_from,
+        metadata=from_json(metadata),
         revision=session.revision,
         createdAt=session.created_at,
         updatedAt=session.updated_at,
@@ -130,7 +153,7 @@ def list_sessions(
         db,
         "sessions INDEXED BY sessions_by_task" if task_id else "sessions",
         get,
-        {"task_id": task_id, "project_id": project_id, "cwd": cwd},
+        {"task_id": task_id, "project_id": project_id, "cwd": cwd, "is_ephemeral": False},
         limit,
         cursor,
         visibilities=visibility.listed(include_archived),

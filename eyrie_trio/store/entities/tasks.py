@@ -7,7 +7,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, over_limit
 from eyrie_trio.protocol.limits import TASK_DEPTH_MAX, TASK_DIRS_MAX
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, from_json
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import visibility
 
@@ -30,13 +30,14 @@ _SIBLINGS: Final = "FROM live_tasks WHERE project_id = ? AND parent_id IS ?"
 
 
 def get(db: Database, task_id: str) -> shapes.Task:
-    row = rows.require(db, "task", task_id, ", ".join(_FIELDS.values()))
+    metadata, *row = rows.require(db, "task", task_id, ", ".join(["metadata", *_FIELDS.values()]))
     carried = "SELECT label_id FROM task_labels WHERE task_id = ? ORDER BY rowid"
     task: shapes.Task = without_absent(
         id=task_id,
         **dict(zip(_FIELDS, row, strict=True)),
         labelIds=rows.column(db, carried, task_id),
         workingDirs=working_dirs(db, task_id),
+        metadata=from_json(metadata),
     )
     return task
 

@@ -15,7 +15,11 @@ from eyrie_trio.store.db.rows import Entity
 Owner = Literal["project", "task", "session"]
 
 _CHILDREN: Final[dict[Entity, dict[Entity, str]]] = {
-    "project": {"task": "project_id = owner AND parent_id IS NULL", "label": "project_id = owner"},
+    "project": {
+        "task": "project_id = owner AND parent_id IS NULL",
+        "label": "project_id = owner",
+        "session": "project_id = owner AND task_id IS NULL",
+    },
     "task": {"task": "parent_id = owner", "session": "task_id = owner", "worktree": "task_id = owner"},
 }
 _ARCHIVABLE: Final = ("project", "task", "session")
@@ -105,7 +109,9 @@ def _owner(db: Database, entity: Owner, entity_id: str) -> tuple[Owner, str] | N
         return None
     columns = "task_id, project_id" if entity == "session" else "parent_id, project_id"
     task_id, project_id = rows.require(db, entity, entity_id, columns)
-    return ("task", task_id) if task_id else ("project", project_id)
+    if task_id:
+        return "task", task_id
+    return ("project", project_id) if project_id else None
 
 
 def _archived_at(db: Database, entity: Owner, entity_id: str) -> int | None:

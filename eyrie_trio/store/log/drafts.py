@@ -52,6 +52,7 @@ def suggested_title(db: Database, session_id: str) -> str | None:
 def reveal(db: Database, session_id: str, **columns: Any) -> None:
     """Makes it a session. Call it in a transaction, with at least its task, project and directory."""
     sessions.change(db, session_id, is_draft=False, purge_requested_at=None, queue_held=False, **columns)
+    db.execute("UPDATE sessions SET copied_seq = last_seq WHERE id = ?", (session_id,))
     db.note_append(session_id)
 
 

@@ -1,8 +1,9 @@
 """What the agent of a copied log can remember: by branching its own conversation, or by being told."""
 
+from collections.abc import Sequence
 from contextlib import closing
 
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log.pages import event_at
 
@@ -103,11 +104,12 @@ def copy_checkpoint(db: Database, from_run_id: str, to_run_id: str) -> None:
     )
 
 
-def session_continuing(db: Database, provider_id: str, provider_session_id: str) -> str | None:
-    """The session that was imported from this conversation of an agent's, or that began it."""
-    session_id: str | None = db.execute(
-        """SELECT id FROM live_sessions WHERE provider_id = ?1
-           AND (imported_from = ?2 OR provider_session_id = ?2 AND fork_at IS NULL) ORDER BY key LIMIT 1""",
-        (provider_id, provider_session_id),
-    ).get
-    return session_id
+def sessions_continuing(db: Database, provider_id: str, conversation_ids: Sequence[str]) -> dict[str, str]:
+    """For each of an agent's conversations, the first session that was imported from it or that began it."""
+    query = """WITH wanted (id) AS (SELECT value FROM json_each(?2)),
+               known (conversation_id, id, key) AS (
+                   SELECT imported_from, id, key FROM live_sessions WHERE provider_id = ?1
+                   UNION ALL SELECT provider_session_id, id, key FROM live_sessions
+                   WHERE provider_id = ?1 AND fork_at IS NULL)
+               SELECT conversation_id, id FROM known WHERE conversation_id IN wanted ORDER BY key DESC"""
+    return dict(db.execute(query, (provider_id, to_json(conversation_ids))))

@@ -23,6 +23,7 @@ def recover(db: Database) -> None:
                  WHERE NOT (SELECT queue_held FROM sessions WHERE sessions.id = session_id)"""
     with db.transaction():
         db.execute("UPDATE sessions SET is_draft = 0 WHERE visibility = 'deleted' AND is_draft")
+        db.execute("UPDATE sessions SET purge_requested_at = ? WHERE is_ephemeral", (db.now(),))
         for (session_id,) in db.execute(awake).fetchall():
             sessions.change(db, session_id, status="suspended")
         for (session_id,) in db.execute(waiting).fetchall():

@@ -35,8 +35,8 @@ export type ContinueCause = "limit" | "restart";
 export interface ControlCompletedEvent extends Envelope { type: "control.completed"; command: string; result?: unknown }
 /** The user asked for a control command, such as `compact`. */
 export interface ControlRequestedEvent extends Envelope { type: "control.requested"; command: string; args?: Record<string, unknown> }
-/** A conversation in an agent's own history. */
-export interface Conversation { providerSessionId: string; cwd: string; title: string; updatedAt: number }
+/** A conversation in an agent's own history. `sessionId` is the session that it already is here. */
+export interface Conversation { providerSessionId: string; sessionId?: string; cwd: string; title: string; updatedAt: number }
 export interface DaemonInfo { protocolVersion: number; version: string; pid: number; home: string; defaultProvider: string; limits: Record<string, number>; methods: string[] }
 export type Decision = "allow" | "allowSession" | "deny" | "cancel";
 export interface Deleted { id: string }
@@ -93,7 +93,7 @@ export type Part = TextPart | ImagePart | ResourcePart | FilePart;
 export interface PlanStep { text: string; status: "pending" | "inProgress" | "completed" }
 /** The agent's whole to-do list, replacing the last. */
 export interface PlanUpdatedEvent extends Envelope { type: "plan.updated"; steps: PlanStep[] }
-export interface Project { id: string; name: string; trusted: boolean; repoIds: string[]; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
+export interface Project { id: string; name: string; trusted: boolean; repoIds: string[]; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 /** `path` is where its program was found; `problem` is why it is missing, too old or did not answer. */
 export interface Provider { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[]; id: string; kind: string; name: string; builtin: boolean; available: boolean; auth: Auth; capabilities: Capabilities; config: ProviderConfig; path?: string; version?: string; minimumVersion?: string; problem?: string; account?: Account; limits?: UsageLimit[] }
 /** How to start an agent. `env` is never sent back: replies have `envNames`, which requests ignore. */
@@ -111,7 +111,8 @@ export interface Repo { id: string; path: string; setup?: string; teardown?: str
 /** A file that an editor attaches. `text` is its unsaved content, and is not logged. */
 export interface ResourcePart { type: "resource"; uri: string; name?: string; text?: string }
 export type Role = "assistant" | "reasoning" | "plan";
-export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
+/** Its events follow number `afterSeq`. An `inherited` one was copied by a fork or an import. */
+export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; afterSeq: number; inherited?: boolean; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
 /** The last event of a run. `usage` is its own, and `output` is what `outputSchema` asked for. */
 export interface RunCompletedEvent extends Envelope { type: "run.completed"; status: "completed" | "failed" | "interrupted"; stopReason?: StopReason; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
 export type RunKind = "turn" | "control" | "background";
@@ -121,7 +122,8 @@ export interface RunLimits { maxTurns?: number; maxCostUsd?: number }
 export interface RunStartedEvent extends Envelope { type: "run.started"; kind: RunKind }
 export type RunStatus = "running" | "completed" | "failed" | "interrupted";
 export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string }
-export interface Session { model?: string; sessionConfig: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; queue: Queue; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
+/** `usage` sums its own runs, and `forkedFrom` is a session's id. An `ephemeral` one may have no task or project. Those ids are then empty. */
+export interface Session { model?: string; sessionConfig: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; queue: Queue; readSeq: number; usage?: Usage; forkedFrom?: string; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export interface SessionOptions { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[] }
 /** What lies between `afterSeq` and this event's run has left the conversation. */
 export interface SessionRewoundEvent extends Envelope { type: "session.rewound"; beforeRunId: string; afterSeq: number }
@@ -137,7 +139,7 @@ export type StopReason = "endTurn" | "maxTokens" | "maxTurns" | "budget" | "refu
 export interface StorageInfo { dbBytes: number; walBytes: number; rawBytes: number; events: number; backlog: number; slowAppends: number; lateEventsDropped: number; rawFailures: number }
 export interface Subscribed { subscriptionId: string }
 export interface SubscriptionEnded { subscriptionId: string; reason: EndReason }
-export interface Task { id: string; projectId: string; parentId?: string; title: string; description?: string; status: TaskStatus; priority: number; position: number; labelIds: string[]; workingDirs: WorkingDir[]; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
+export interface Task { id: string; projectId: string; parentId?: string; title: string; description?: string; status: TaskStatus; priority: number; position: number; labelIds: string[]; workingDirs: WorkingDir[]; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export type TaskStatus = "todo" | "inProgress" | "review" | "done" | "cancelled";
 export interface TextPart { type: "text"; text: string }
 /** A tool call has ended. Its `output` replaces the deltas, unless it is `truncated`. */
@@ -195,7 +197,7 @@ export interface Methods {
   /** Lists the conversations in the agent's own files, newest first. */
   "history.list": { params: { providerId: string; cwd?: string; limit?: number; cursor?: string }; result: { items: Conversation[]; nextCursor?: string } };
   /** Makes a session that continues one of those conversations. Repeating it gives the same session. */
-  "history.import": { params: { providerId: string; providerSessionId: string }; result: Session };
+  "history.import": { params: { providerId: string; providerSessionId: string; taskId?: string; cwd?: string }; result: Session };
   /** The run as it now is. */
   "run.get": { params: { runId: string }; result: Run };
   /** Lists a session's runs, oldest first. */
@@ -209,13 +211,13 @@ export interface Methods {
   /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the session's coalescing window while subscribed, for smooth text. */
   "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
   /** Makes a session. Its agent starts with its first turn. `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of the task's directories. */
-  "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
+  "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; metadata?: Record<string, unknown>; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The session as it now is. */
   "session.get": { params: { sessionId: string }; result: Session };
   /** Lists sessions, latest activity first. */
   "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Session[]; nextCursor?: string } };
-  /** Changes a session. `sessionConfig` merges by key, and so do `setEnv` and `unsetEnv` into `env`. An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
-  "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; clear?: ("title" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
+  /** Changes a session. `sessionConfig` and `metadata` merge by key, and `readSeq` only rises. `setEnv` and `unsetEnv` merge into `env`. An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
+  "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; metadata?: Record<string, unknown>; readSeq?: number; clear?: ("title" | "metadata" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The models, settings and commands that its agent offers now. */
   "session.options": { params: { sessionId: string }; result: SessionOptions };
   /** Sends the agent a request of its own protocol, and starts it if need be. */
@@ -231,7 +233,7 @@ export interface Methods {
   /** Deletes the session, with its log and files, for good. */
   "session.delete": { params: { sessionId: string }; result: Deleted };
   /** Makes a session that begins as a copy of this one, through a finished run (the last by default). */
-  "session.fork": { params: { sessionId: string; throughRunId?: string; providerId?: string }; result: Session };
+  "session.fork": { params: { sessionId: string; throughRunId?: string; providerId?: string; taskId?: string; cwd?: string }; result: Session };
   /** Writes the session to a new file, as an archive by default. It never overwrites. */
   "session.export": { params: { sessionId: string; path: string; format?: "archive" | "markdown" }; result: Exported };
   /** Makes a session from an archive, whole or not at all, with new ids. */
@@ -253,13 +255,13 @@ export interface Methods {
   /** Ends one background job and leaves the rest. It answers once the job has ended. */
   "tool.stop": { params: { sessionId: string; toolCallId: string }; result: Empty };
   /** Makes a project. Only in a `trusted` one do a repository's own hooks and MCP servers run. */
-  "project.create": { params: { name: string; trusted?: boolean }; result: Project };
+  "project.create": { params: { name: string; trusted?: boolean; metadata?: Record<string, unknown> }; result: Project };
   /** The project as it now is. */
   "project.get": { params: { projectId: string }; result: Project };
   /** Lists projects, oldest first. */
   "project.list": { params: { includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Project[]; nextCursor?: string } };
   /** Changes a project. Trust applies from each session's next turn. */
-  "project.update": { params: { projectId: string; name?: string; trusted?: boolean; clear?: "trusted"[] }; result: Project };
+  "project.update": { params: { projectId: string; name?: string; trusted?: boolean; metadata?: Record<string, unknown>; clear?: ("trusted" | "metadata")[] }; result: Project };
   /** Stops the project's agents, and hides it and all beneath it from lists. */
   "project.archive": { params: { projectId: string }; result: Project };
   /** Brings back an archived project. */
@@ -281,13 +283,13 @@ export interface Methods {
   /** Forgets a repo that no project uses. Its files are not touched. */
   "repo.delete": { params: { repoId: string }; result: Deleted };
   /** Makes a task, last among its siblings. */
-  "task.create": { params: { projectId: string; title: string; parentId?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string }; result: Task };
+  "task.create": { params: { projectId: string; title: string; parentId?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; metadata?: Record<string, unknown> }; result: Task };
   /** The task as it now is. */
   "task.get": { params: { taskId: string }; result: Task };
   /** Lists tasks, by `position`. */
   "task.list": { params: { projectId?: string; parentId?: string; status?: TaskStatus; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Task[]; nextCursor?: string } };
   /** Changes a task. `workingDir` replaces the directories that are not its worktrees. */
-  "task.update": { params: { taskId: string; title?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; clear?: ("description" | "workingDir")[] }; result: Task };
+  "task.update": { params: { taskId: string; title?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; metadata?: Record<string, unknown>; clear?: ("description" | "workingDir" | "metadata")[] }; result: Task };
   /** Moves a task under `parentId` (or to the top), before a sibling (or last). */
   "task.move": { params: { taskId: string; parentId?: string; beforeTaskId?: string }; result: Task };
   /** Adds a working directory to the task. */
