@@ -86,7 +86,7 @@ class Daemon:
         self.process.stdin.write(data)
         self.process.stdin.flush()
 
-    def send(self, method, **params):
+    def send(self, method, /, **params):
         """Sends a request without waiting, and returns its id."""
         request_id = next(self._ids)
         self.write(frame({"id": request_id, "method": method, "params": params}))
@@ -99,7 +99,7 @@ class Daemon:
             raise Refused(reply["error"])
         return reply["result"]
 
-    def call(self, method, **params):
+    def call(self, method, /, **params):
         return self.result(self.send(method, **params))
 
     def session(self, provider_id, cwd, **params):
@@ -158,7 +158,7 @@ class Session:
         self.id = session_id
         self._subscription_id = self.call("events.subscribe", view="full")["subscriptionId"]
 
-    def call(self, method, **params):
+    def call(self, method, /, **params):
         return self.daemon.call(method, sessionId=self.id, **params)
 
     @property

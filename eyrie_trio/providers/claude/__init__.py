@@ -5,6 +5,7 @@ from typing import Final
 from eyrie_trio.providers.claude.agent import connect, probe
 from eyrie_trio.providers.claude.history import HISTORY
 from eyrie_trio.providers.claude.info import DECLARED
+from eyrie_trio.providers.claude.native import check_options
 from eyrie_trio.providers.contract import Dialect, Program
 
 _PROGRAM: Final = Program(
@@ -14,4 +15,6 @@ _PROGRAM: Final = Program(
     minimum_version="2.1.257",
 )
 
-DIALECT: Final = Dialect(connect, probe, DECLARED, {"claude-code": _PROGRAM}, history=HISTORY)
+DIALECT: Final = Dialect(
+    connect, probe, DECLARED, {"claude-code": _PROGRAM}, history=HISTORY, check_options=check_options
+)

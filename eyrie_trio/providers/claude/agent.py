@@ -9,16 +9,16 @@ from uuid import uuid4
 import trio
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, ProviderError
+from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
-from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers import programs, trust, versions
-from eyrie_trio.providers.claude import outgoing, project_rules
+from eyrie_trio.protocol.options import AgentOptions, TurnOptions
+from eyrie_trio.providers import versions
+from eyrie_trio.providers.claude import native, outgoing
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
-from eyrie_trio.providers.claude.modes import PERMISSION_MODES
-from eyrie_trio.providers.claude.own_settings import own_settings_in
-from eyrie_trio.providers.claude.results import failure_text
+from eyrie_trio.providers.claude.quotas import limits_in
+from eyrie_trio.providers.claude.results import failure_text, total_cost_in
+from eyrie_trio.providers.claude.settings import Settings
 from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.contract import (
     Agent,
@@ -27,27 +27,15 @@ from eyrie_trio.providers.contract import (
     Emit,
     InputAnswers,
     Launch,
+    MoreText,
     Prompt,
     ProviderInfo,
+    ToolAnswer,
     discard,
 )
 from eyrie_trio.providers.process import AgentProcess
 
-_PROJECT_SETTINGS: Final = (
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".claude/agents",
-    ".claude/commands",
-    ".claude/skills",
-    ".mcp.json",
-)
-_PROJECT_INSTRUCTIONS: Final = (
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "AGENTS.md",
-    ".claude/CLAUDE.md",
-    ".claude/rules",
-)
+_QUOTA_SECONDS: Final = 3.0  # It asks its API, which a probe can do without.
 
 
 @asynccontextmanager
@@ -75,49 +63,38 @@ async def connect(
 
 async def probe(launch: Launch, declared: ProviderInfo = DECLARED) -> ProviderInfo:
     async with connect(launch, discard, declared) as agent:
+        with trio.move_on_after(_QUOTA_SECONDS):
+            if "plan" in (agent.info.account or {}):
+                return agent.info._replace(limits=limits_in(await agent.usage()))
         return agent.info
 
 
 class ClaudeAgent(Agent):
+    live_options = ("additionalDirs", "limits")
+
     def __init__(self, launch: Launch, process: AgentProcess, declared: ProviderInfo) -> None:
         self.info = declared
         self._launch = launch
         self._process = process
         self._translator = Translator(launch.cwd, launch.options.mode, process.send, _read_text)
-        self._control, self._choices = self._translator.control, self._translator.choices
-        self._choices.model, self._choices.effort = launch.options.model, outgoing.effort_of(launch.options)
-        self._knows_window = False
+        self._control = self._translator.control
+        self._settings = Settings(launch, self._translator, self._request)
         self._reports_costs = False
-        self.translate = self._translator.translate
+        self._native_events = launch.options.native.get("events", [])
+        self._translator.stream.joins_text = "stream_event" not in self._native_events
+        self.translate = self._translate_with_native if self._native_events else self._translator.translate
 
     async def shake_hands(self) -> None:
-        launch = self._launch
-        reply = await self._request("initialize", hooks=outgoing.HOOKS)
-        self.info, self._choices.aliases = info_from(reply, self.info), aliases_in(reply)
+        reply = await self._request("initialize", **outgoing.start_request(self._launch))
+        self.info, self._translator.choices.aliases = info_from(reply, self.info), aliases_in(reply)
         self._reports_costs = self.info.version is not None  # Both came after the oldest version.
-        version = self.info.version or (await self._inquire("get_binary_version")).get("version")
-        if version:
-            self.info = self.info._replace(version=await versions.require(launch, version))
-        self._control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS})
-        await self._read_settings()
-        notices: list[Body] = []
-        if not launch.trusted and self.info.capabilities["mcp"]:  # The demo reads no project files.
-            notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
-            is_sandboxed = self._translator.requests.own_settings.is_sandboxed
-            if rules := project_rules.restrictions(launch.cwd, _read_text, is_sandboxed=is_sandboxed):
-                await self._request("apply_flag_settings", settings=rules)
-                await self._read_settings()
-        notices += self._check_mode(launch.options.mode)
-        if launch.resume and not launch.options.model and not self._own_model():
-            await self._request("set_model", model="default")  # It would go on with the last one chosen.
-            await self._read_settings()
-        # By stdin, their secrets are neither on the command line nor in a file.
-        if servers := outgoing.mcp_config(launch.options.mcp_servers):
-            errors = (await self._request("mcp_set_servers", servers=servers)).get("errors", {})
-            for name, reason in errors.items():
-                notices += self._translator.failures.of_server(name, reason)
-        if notices:
-            await self._process.say(*notices)
+        if version := self.info.version or (await self._inquire("get_binary_version")).get("version"):
+            self.info = self.info._replace(version=await versions.require(self._launch, version))
+        reads_project = self.info.capabilities["mcp"]  # The demo does not.
+        await self._tell(await self._settings.begin(_read_text if reads_project else None))
+
+    async def usage(self) -> dict[str, Any]:
+        return await self._inquire("get_usage", skip_behaviors=True)
 
     def explain_refusal_to_start(self) -> None:
         """Claude Code gives its reason as a `result`, in place of the handshake's reply, and exits."""
@@ -135,20 +112,22 @@ class ClaudeAgent(Agent):
         self._control.ask("interrupt", {"cancel_queued": True})
         self._stop_tasks(BACKGROUND)
 
+    async def configure_turn(self, turn: TurnOptions) -> bool:
+        return turn == self._launch.turn  # It takes a schema only as it starts.
+
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
-        translator = self._translator
+        translator, context = self._translator, self._translator.context
         if translator.spending.total_cost is None:
             translator.spending.total_cost = await self._cost_so_far()
-        if not self._knows_window:
-            then = translator.context.learn_usable_window
-            self._control.ask("get_context_usage", {"detail": "summary"}, then)
+        if not context.is_window_asked:
+            self._control.ask("get_context_usage", {"detail": "summary"}, context.learn_usable_window)
         command = outgoing.command_in(prompt)
-        self._knows_window = not command  # It may change the window, or the model.
+        context.is_window_asked = not command  # It may change the window, or the model.
         if command and run_id != BACKGROUND:
-            self._choices.command = command.split()
+            translator.choices.command = command.split()
         uuid = str(uuid4())  # Never a repeated one, which is acknowledged but not run.
         translator.turns.sent(uuid, run_id)
-        self._process.send(outgoing.user_line(uuid, prompt))
+        self._process.send(self._launch.options.native.get("turn", {}) | outgoing.user_line(uuid, prompt))
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         await self.prompt(run_id, [f"/{command} {args.get('instructions', '')}".strip()])
@@ -164,61 +143,59 @@ class ClaudeAgent(Agent):
             self._control.ask("interrupt", {"cancel_queued": True})
         self._stop_tasks(run_id)
 
+    async def stop_tool(self, tool_call_id: str) -> None:
+        if not (task_id := self._translator.tasks.task_of(tool_call_id)):
+            raise invalid(
+                "toolCallId", "is not a background job of its own. Stop the call that it is part of"
+            )
+        await self._request("stop_task", task_id=task_id)
+
     async def configure(self, options: AgentOptions) -> bool:
-        modes, choices, mode = self._translator.modes, self._choices, options.mode
-        if mode != modes.current:  # First, since a stricter one guards the rest of the turn.
-            notices = self._check_mode(mode)
-            modes.choose(mode)
-            await self._request("set_permission_mode", mode=PERMISSION_MODES[mode])
-            await self._process.say(*notices)
-        effort = outgoing.effort_of(options)
-        if (options.model, effort) == (choices.model, choices.effort):
-            return True
-        choices.settle({})
-        if options.model != choices.model:
-            await self._request("set_model", model=options.model or self._own_model() or "default")
-            choices.model, self._knows_window = options.model, False
-        if effort != choices.effort:
-            await self._request("apply_flag_settings", settings={"effortLevel": effort})
-            choices.effort = effort
-        await self._read_settings()
+        await self._tell(await self._settings.change(options))
         return True
 
+    async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
+        native.check_request(method, params)
+        result = await self._request(method, **params)
+        if method == "apply_flag_settings":  # It may have changed the model or the effort.
+            await self._tell(self._translator.choices.changes(await self._inquire("get_settings")))
+        return result
+
+    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> Any | None:
+        return self._translator.requests.grant_for(approval_id, answer) or None
+
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
+        if isinstance(answer.input, dict):
+            self._translator.content.edit(self._translator.requests.call_of(approval_id), answer.input)
         self._translator.requests.answer_approval(approval_id, answer)
 
     def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self._translator.requests.answer_input(input_id, answers)
 
+    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
+        self._translator.client_tools.answer(call_id, answer)
+
     def options(self) -> shapes.SessionOptions:
         commands = self._translator.commands
         return self.info.options if commands is None else {**self.info.options, "commands": commands}
 
-    def _own_model(self) -> str | None:
-        """The one that the user has chosen outside this session, which `default` would pass over."""
-        env = programs.environment_for(self._launch.program, self._launch.environment)
-        return env.get("ANTHROPIC_MODEL") or self._translator.requests.own_settings.model
+    def _translate_with_native(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
+        meaning = self._translator.translate(line)
+        if isinstance(meaning, str):
+            return meaning
+        return [*native.events_in(line, self._native_events), *meaning]
 
-    async def _read_settings(self) -> None:
-        if settings := await self._inquire("get_settings"):
-            self._translator.requests.own_settings = own_settings_in(settings)
-            self._choices.settle(settings)
+    async def _tell(self, bodies: Sequence[Body]) -> None:
+        if bodies:
+            await self._process.say(*bodies)
 
     async def _cost_so_far(self) -> float | None:
-        """What a resumed conversation brings along, where a turn's cost can only be told from the sum."""
+        """What a resumed conversation brings along, where a run's cost has to be told from the sum."""
         if not self._launch.resume:
             return 0
-        if self._reports_costs:
+        if self._reports_costs and "maxCostUsd" not in self._translator.limiter.limits:
             return None
-        usage = await self._inquire("get_usage", skip_behaviors=True)
-        return float(usage.get("session", {}).get("total_cost_usd", 0))
-
-    def _check_mode(self, mode: str) -> Sequence[Body]:
-        own = self._translator.requests.own_settings
-        if mode == "full" and own.forbids_full_access:
-            message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
-            raise EyrieError("provider.unsupported", message)
-        return own.overridden_by(mode)
+        return total_cost_in(await self.usage())
 
     def _stop_tasks(self, run_id: str) -> None:
         """An interrupt ends the turn and background sub-agents, but leaves background commands running."""

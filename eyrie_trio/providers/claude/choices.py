@@ -4,6 +4,7 @@ Claude Code does not announce most such changes, so it is asked once the command
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any, Final
 
 from eyrie_trio.protocol.events import Body, SessionUpdated
@@ -37,18 +38,26 @@ class Choices:
     def hear_result(self, result: dict[str, Any]) -> list[Body]:
         is_local = self.command and "terminal_reason" not in result
         renamed = _RENAMED.match(str(result.get("result"))) if is_local else None
-        return [SessionUpdated(title=renamed[1])] if renamed else []
+        return [SessionUpdated(title=renamed[1], renamed=True)] if renamed else []
 
     def before_ending(self, last: list[Body]) -> list[Body]:
         """Holds back the end of a command's run, so that what it changed is there for the next."""
         command, self.command = self.command, []
         if not command:
             return last
-        self._control.ask("get_settings", then=lambda settings, _: self._changes(command, settings) + last)
+        self._control.ask("get_settings", then=lambda settings, _: self.changes(settings, command) + last)
         return []
 
-    def _changes(self, command: list[str], settings: dict[str, Any]) -> list[Body]:
+    def changes(self, settings: dict[str, Any], command: Sequence[str] = ()) -> list[Body]:
         applied = settings.get("applied") or {}
         news = self.observe_model(applied.get("model"))
+        effort = applied.get("effort")
+        # Another model may come with another default, which is not a choice.
+        is_chosen = command == ["/effort", effort] or (
+            not news and effort != self._applied.get("effort", effort)
+        )
+        if effort and is_chosen and effort != self.effort:
+            self.effort = effort
+            news.append(SessionUpdated(session_config={"effort": effort}))
         self.settle(settings)
         return news

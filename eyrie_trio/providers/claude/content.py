@@ -8,7 +8,7 @@ import re
 from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, MessageCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.events import Body, MessageCompleted, ToolCompleted, ToolStarted, ToolUpdated
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.edits import applied_diffs
 from eyrie_trio.providers.claude.todos import TODO_TOOLS, Todos
@@ -31,6 +31,7 @@ class Content:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
         self._calls: dict[str, ToolStarted] = {}
+        self._edited: set[str] = set()
         self._todos = Todos()
 
     def assistant(self, line: dict[str, Any]) -> list[Body]:
@@ -54,6 +55,12 @@ class Content:
             return [NoRaw()]
         return _stamped([body for result in results for body in self._result(result, line)], line)
 
+    def edit(self, call_id: str | None, arguments: dict[str, Any]) -> None:
+        """The user has changed what an open call is to do."""
+        if call_id in self._calls:
+            self._calls[call_id] = describe(call_id, self._calls[call_id].name, arguments, self._cwd)
+            self._edited.add(call_id)
+
     def _call(self, block: dict[str, Any]) -> list[Body]:
         arguments = block["input"] if isinstance(block.get("input"), dict) else {}
         call = self._calls[block["id"]] = describe(block["id"], block["name"], arguments, self._cwd)
@@ -70,7 +77,14 @@ class Content:
         details = line["tool_use_result"] if isinstance(line.get("tool_use_result"), dict) else {}
         status = _status(result, line)
         if call.name not in TODO_TOOLS:
-            return [_completion(call, status, result, details)]
+            done = _completion(call, status, result, details)
+            if call.tool_call_id not in self._edited:
+                return [done]
+            self._edited.remove(call.tool_call_id)
+            return [
+                ToolUpdated(call.tool_call_id, title=call.title, input=call.input, locations=call.locations),
+                done,
+            ]
         if status != "completed" or line.get("parent_tool_use_id"):
             return []
         return self._todos.apply(call.name, call.input or {}, details)
@@ -102,7 +116,11 @@ def _completion(
     call: ToolStarted, status: shapes.ToolStatus, result: dict[str, Any], details: dict[str, Any]
 ) -> ToolCompleted:
     done = ToolCompleted(call.tool_call_id, status)
-    output = _text_of(result.get("content") or "")
+    content = result.get("content") or ""
+    if not isinstance(content, str):
+        done.pictures = [picture for block in content if (picture := _picture(block))]
+        content = [block for block in content if not _picture(block)]
+    output = _text_of(content)
     if status == "cancelled":
         output = ""  # Stock words for the model, which say that the user rejected the call.
     elif status == "completed":
@@ -119,6 +137,13 @@ def _completion(
     done.output = output or None
     done.truncated = True if details.get("persistedOutputPath") else None
     return done
+
+
+def _picture(block: dict[str, Any]) -> tuple[str, str] | None:
+    match block:
+        case {"type": "image", "source": {"data": str(data), "media_type": str(mime_type)}}:
+            return data, mime_type
+    return None
 
 
 def _text_of(content: str | list[dict[str, Any]]) -> str:

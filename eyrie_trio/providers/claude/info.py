@@ -5,7 +5,8 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.contract import ProviderInfo, mode_field
 
-LOGIN_HINT: Final = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
+_LOGIN_COMMAND: Final = "claude auth login"
+LOGIN_HINT: Final = f"Run `{_LOGIN_COMMAND}`, or set ANTHROPIC_API_KEY."
 
 _EFFORTS: Final = {"low": "Low", "medium": "Medium", "high": "High", "xhigh": "Very high", "max": "Maximum"}
 _EFFORT_FIELD: Final = shapes.ConfigField(
@@ -16,7 +17,26 @@ _EFFORT_FIELD: Final = shapes.ConfigField(
 )
 
 DECLARED: Final = ProviderInfo(
-    shapes.Capabilities(images=True, steer=True, fork=True, mcp=True, controls=["compact"]),
+    shapes.Capabilities(
+        images=True,
+        steer=True,
+        fork=True,
+        mcp=True,
+        controls=["compact"],
+        imageTypes=["image/gif", "image/jpeg", "image/png", "image/webp"],
+        files=True,
+        instructions=True,
+        env=True,
+        additionalDirs=True,
+        limits=True,
+        costLimit=True,
+        tools=True,
+        outputSchema=True,
+        ephemeral=True,
+        native=True,
+        editInput=True,
+        stopTool=True,
+    ),
     shapes.SessionOptions(
         models=[
             shapes.Model(id="default", name="Default", default=True),
@@ -27,6 +47,7 @@ DECLARED: Final = ProviderInfo(
         sessionConfig=[mode_field(), _EFFORT_FIELD],
         commands=[],
     ),
+    shapes.Auth(status="unknown", command=_LOGIN_COMMAND),
 )
 
 
@@ -37,7 +58,8 @@ def info_from(reply: dict[str, Any], declared: ProviderInfo) -> ProviderInfo:
         commands=commands_in(reply),
     )
     auth = _auth(reply["account"]) if "account" in reply else declared.auth
-    return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"))
+    account = _account(reply.get("account", {}))
+    return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"), account)
 
 
 def commands_in(listing: dict[str, Any]) -> list[shapes.SlashCommand]:
@@ -53,6 +75,9 @@ def _model(listed: dict[str, Any]) -> shapes.Model:
     model = shapes.Model(id=listed["value"], name=listed.get("displayName") or listed["value"])
     if listed["value"] == "default":
         model["default"] = True
+    if description := listed.get("description"):
+        model["description"] = description
+    model["efforts"] = listed.get("supportedEffortLevels", [])
     return model
 
 
@@ -67,5 +92,17 @@ def _auth(account: dict[str, Any]) -> shapes.Auth:
     if account.get("apiProvider", "firstParty") != "firstParty":
         return shapes.Auth(status="unknown")  # A cloud's credentials show only when they are used.
     if account.get("tokenSource") == "none" and not account.get("apiKeySource"):
-        return shapes.Auth(status="required", hint=LOGIN_HINT)
-    return shapes.Auth(status="ok")
+        return shapes.Auth(status="required", hint=LOGIN_HINT, command=_LOGIN_COMMAND)
+    return shapes.Auth(status="ok", command=_LOGIN_COMMAND)
+
+
+def _account(told: dict[str, Any]) -> shapes.Account | None:
+    account = shapes.Account()
+    sources = [
+        told.get(key) for key in ("email", "organization", "apiKeySource", "tokenSource", "apiProvider")
+    ]
+    if label := next((source for source in sources if source not in (None, "none", "firstParty")), None):
+        account["label"] = label
+    if plan := told.get("subscriptionType"):
+        account["plan"] = plan
+    return account or None

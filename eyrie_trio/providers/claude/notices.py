@@ -1,11 +1,14 @@
 """Lines that only have something to tell the user."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Final
 
 from eyrie_trio.protocol.events import Body, Notice
 
 Line = dict[str, Any]
+
+_DROPPED: Final = re.compile(r"\[(Image could not .*)\]", re.DOTALL)
 
 
 def _retry(line: Line) -> list[Body]:
@@ -20,9 +23,10 @@ def _retry(line: Line) -> list[Body]:
 def _hook(line: Line) -> list[Body]:
     if line.get("outcome") != "error":
         return []
-    what = "objected" if line.get("exit_code") == 2 else "failed"  # That status is how a hook says no.
-    reason = line.get("stderr") or line.get("output") or ""
-    return [Notice("warning", "hook.failed", f"The hook {line['hook_name']} {what}. {reason}".strip())]
+    # That status is how a hook says no.
+    code, what = ("hook.blocked", "objected") if line.get("exit_code") == 2 else ("hook.failed", "failed")
+    hook, reason = line["hook_name"], line.get("stderr") or line.get("output") or ""
+    return [Notice("warning", code, f"The hook {hook} {what}. {reason}".strip())]
 
 
 def _remark(text: str | None, *, warns: bool = True) -> list[Body]:
@@ -54,16 +58,18 @@ NOTICES: Final[dict[str, Callable[[Line], list[Body]]]] = {
     "model_refusal_no_fallback": lambda line: _remark(_explained(line)),
     "notification": lambda line: _remark(line["text"], warns=line["priority"] in ("high", "immediate")),
     "plugin_install": lambda line: _failure(f"Installing the plugin {line.get('name')}", line),
-    "rate_limit_event": lambda line: (
-        [Notice("warning", "provider.rateLimited", "The account is close to its usage limit.")]
-        if line["rate_limit_info"]["status"] == "allowed_warning"
-        else []
-    ),
     "session_writes_lost": lambda line: _remark(
         f"The disk is full, and Claude Code could not save its {' or '.join(line['lost'])}."
     ),
 }
 """By a line's type or, for a `system` line, its subtype."""
+
+
+def dropped_attachments(line: Line) -> list[Body]:
+    """In the echo of a prompt, an image that Claude Code could not read has become a note to the model."""
+    content = line["message"]["content"] if line.get("isReplay") else ""
+    notes = [] if isinstance(content, str) else [_DROPPED.fullmatch(it.get("text", "")) for it in content]
+    return [Notice("warning", "input.skipped", note[1]) for note in notes if note]
 
 
 class StartupFailures:

@@ -2,13 +2,14 @@
 
 import base64
 import re
-from collections.abc import Sequence
 from typing import Any, Final
 
-from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.claude.callbacks import HOOKS
+from eyrie_trio.providers.claude.client_tools import SERVER_CONFIG
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
-from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource
+from eyrie_trio.providers.claude.tools import CLIENT_SERVER
+from eyrie_trio.providers.contract import File, Image, Launch, Prompt, Resource
 
 ENVIRONMENT: Final = {
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
@@ -17,8 +18,6 @@ ENVIRONMENT: Final = {
 
 # In plan mode it would otherwise have a model decide on commands, in place of the user.
 SETTINGS: Final = {"useAutoModeDuringPlan": False}
-
-HOOKS: Final = {event: [{"hookCallbackIds": [event]}] for event in ("PreToolUse",)}
 
 _ARGUMENTS: Final = (
     "--input-format=stream-json",
@@ -29,6 +28,7 @@ _ARGUMENTS: Final = (
     "--thinking-display=summarized",
     "--forward-subagent-text",
     "--include-hook-events",
+    "--replay-user-messages",  # Only the echo shows an image that it has dropped.
 )
 _COMMAND: Final = re.compile(r"/[^\s/]+(\s|$)")
 
@@ -47,7 +47,9 @@ def arguments(launch: Launch) -> list[str]:
         args.append(f"--resume={launch.resume.provider_session_id}")
         if launch.resume.fork_at:
             args += ["--fork-session", f"--resume-session-at={launch.resume.fork_at}"]
-    return args
+    if launch.options.ephemeral:
+        args.append("--no-session-persistence")
+    return args + launch.options.native.get("args", [])
 
 
 def effort_of(options: AgentOptions) -> str | None:
@@ -58,6 +60,22 @@ def command_in(prompt: Prompt) -> str | None:
     """The user's words, if they begin with a slash command."""
     words = "\n".join(part for part in prompt if isinstance(part, str)).lstrip()
     return words if _COMMAND.match(words) else None
+
+
+def start_request(launch: Launch) -> dict[str, Any]:
+    """The fields of `initialize`."""
+    options = launch.options
+    fields: dict[str, Any] = {"hooks": HOOKS}
+    if options.instructions or options.native:
+        fields["systemPromptSnapshot"] = False  # Or it keeps its first one, whatever a later process is told.
+    fields |= options.native.get("start", {})
+    if options.instructions:
+        fields["appendSystemPrompt"] = (
+            f"{options.instructions}\n\n{fields.get('appendSystemPrompt', '')}".strip()
+        )
+    if launch.turn.output_schema is not None:
+        fields["jsonSchema"] = launch.turn.output_schema
+    return fields
 
 
 def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:
@@ -79,16 +97,22 @@ def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:
 
 def _block(part: str | Image | Resource) -> dict[str, Any]:
     if isinstance(part, Image):
-        data = base64.b64encode(part.data).decode()
-        return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": data}}
-    return {"type": "text", "text": part.as_text() if isinstance(part, Resource) else part}
+        return {"type": "image", "source": _encoded(part.data, part.mime_type)}
+    if isinstance(part, File) and part.data.startswith(b"%PDF-"):
+        return {"type": "document", "source": _encoded(part.data, "application/pdf"), "title": part.name}
+    return {"type": "text", "text": part if isinstance(part, str) else part.as_text()}
 
 
-def mcp_config(servers: Sequence[shapes.McpServer]) -> dict[str, Any]:
-    return {
+def _encoded(data: bytes, mime_type: str) -> dict[str, str]:
+    return {"type": "base64", "media_type": mime_type, "data": base64.b64encode(data).decode()}
+
+
+def mcp_config(options: AgentOptions) -> dict[str, Any]:
+    servers: dict[str, Any] = {
         server["name"]: {
             "type": "http" if "url" in server else "stdio",
             **{key: value for key, value in server.items() if key != "name"},
         }
-        for server in servers
+        for server in options.mcp_servers
     }
+    return {**servers, CLIENT_SERVER: SERVER_CONFIG} if options.tools else servers

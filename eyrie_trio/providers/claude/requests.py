@@ -12,10 +12,11 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.shapes import ApprovalOption
 from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.edits import ReadText, proposed_diffs
+from eyrie_trio.providers.claude.grants import rule_text, suggested_grants
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
 from eyrie_trio.providers.claude.own_settings import OwnSettings
 from eyrie_trio.providers.claude.questions import inquiry_in
-from eyrie_trio.providers.claude.tools import PLAN_TOOL, describe, text_at
+from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, PLAN_TOOL, describe, text_at
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
 from eyrie_trio.providers.questions import Inquiry
 
@@ -45,6 +46,8 @@ class _Waiting(NamedTuple):
 class Requests:
     def __init__(self, cwd: str, modes: Modes, control: Control, read_text: ReadText) -> None:
         self.own_settings = OwnSettings()
+        self.is_trusted = False
+        self.has_client_tools = False
         self._cwd = cwd
         self._modes = modes
         self._reply = control.reply
@@ -55,7 +58,7 @@ class Requests:
         if inquiry := inquiry_in(request_id, request):
             self._waiting[request_id] = _Waiting(request, run_id, inquiry=inquiry)
             return [inquiry.event]
-        if self._modes.current == "full" and not _needs_the_user(request, self.own_settings):
+        if self.is_allowed_unasked(request["tool_name"]) and not _needs_the_user(request, self.own_settings):
             self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
             return []
         approval = self._approval(request_id, request)
@@ -77,24 +80,41 @@ class Requests:
     def forget(self, run_id: str) -> None:
         self._waiting = {key: waiting for key, waiting in self._waiting.items() if waiting.run_id != run_id}
 
+    def call_of(self, request_id: str) -> str | None:
+        return self._waiting[request_id].request.get("tool_use_id") if request_id in self._waiting else None
+
+    def is_allowed_unasked(self, tool: str) -> bool:
+        """Short of a rule that says otherwise. A client's tool is the client's own to guard."""
+        return self._modes.current == "full" or (self.has_client_tools and tool.startswith(CLIENT_PREFIX))
+
+    def grant_for(self, request_id: str, answer: ApprovalAnswer) -> list[dict[str, Any]]:
+        """An edited call grants nothing, since the rules were suggested for the call as it was."""
+        waiting = self._waiting.get(request_id)
+        if waiting is None or answer.decision not in ("allowSession", "allowAlways"):
+            return []
+        is_edited = answer.input is not None and answer.input != waiting.request["input"]
+        return [] if is_edited or _mode_chosen(waiting, answer) else suggested_grants(waiting.request)
+
     def answer_approval(self, request_id: str, answer: ApprovalAnswer) -> None:
+        updates = self.grant_for(request_id, answer)
         waiting = self._waiting.pop(request_id, None)
         if waiting is None:
             return
-        if answer.decision not in ("allow", "allowSession"):
+        if not answer.decision.startswith("allow"):
             message = answer.message or "The user did not allow this."
             stops = answer.decision == "cancel"
             self._reply(request_id, {"behavior": "deny", "message": message, "interrupt": stops})
             return
-        reply = {"behavior": "allow", "updatedInput": waiting.request["input"]}
-        modes = {option["id"]: option.get("mode") for option in waiting.options}
-        if mode := modes.get(answer.option_id or ""):
+        if mode := _mode_chosen(waiting, answer):
             self._modes.expect(mode)
-            update = {"type": "setMode", "mode": PERMISSION_MODES[mode], "destination": "session"}
-            reply["updatedPermissions"] = [update]
-        elif answer.decision == "allowSession":
-            reply["updatedPermissions"] = _session_grants(waiting.request)
-        self._reply(request_id, reply)
+            updates = [{"type": "setMode", "mode": PERMISSION_MODES[mode], "destination": "session"}]
+        elif answer.decision == "allowAlways":
+            # An untrusted project's own settings are not read, so a rule there would do nothing.
+            place = "localSettings" if self.is_trusted else "userSettings"
+            updates = [{**each, "destination": place} if "rules" in each else each for each in updates]
+        arguments = waiting.request["input"] if answer.input is None else answer.input
+        reply = {"behavior": "allow", "updatedInput": arguments}
+        self._reply(request_id, {**reply, "updatedPermissions": updates} if updates else reply)
 
     def answer_input(self, request_id: str, answers: InputAnswers) -> None:
         waiting = self._waiting.pop(request_id, None)
@@ -117,13 +137,21 @@ class Requests:
 
     def _session_options(self, request: dict[str, Any]) -> list[ApprovalOption]:
         option = ApprovalOption(id="allowSession", decision="allowSession", label="Allow for this session")
-        if _session_grants(request):
+        grants = suggested_grants(request)
+        if rules := [rule_text(rule) for grant in grants for rule in grant.get("rules", ())]:
+            label = f"Always allow {', '.join(rules)} in {'this' if self.is_trusted else 'every'} project"
+            return [option, ApprovalOption(id="allowAlways", decision="allowAlways", label=label)]
+        if grants:
             return [option]
         suggested_modes = [each.get("mode") for each in request.get("permission_suggestions") or ()]
         if "acceptEdits" in suggested_modes and self._modes.current == "ask":
             option["label"], option["mode"] = "Allow all edits in this session", "acceptEdits"
             return [option]
         return []
+
+
+def _mode_chosen(waiting: _Waiting, answer: ApprovalAnswer) -> str | None:
+    return next((option.get("mode") for option in waiting.options if option["id"] == answer.option_id), None)
 
 
 def _needs_the_user(request: dict[str, Any], own: OwnSettings) -> bool:
@@ -136,12 +164,3 @@ def _needs_the_user(request: dict[str, Any], own: OwnSettings) -> bool:
         # For `a && b`, Claude Code does not say whether one of the parts met a rule.
         or (reason == "subcommandResults" and own.may_ask_about(text_at(request["input"], "command")))
     )
-
-
-def _session_grants(request: dict[str, Any]) -> list[dict[str, Any]]:
-    """As suggested, rules would go into the project's settings, and could come with a change of mode."""
-    return [
-        {**suggestion, "destination": "session"}
-        for suggestion in request.get("permission_suggestions") or ()
-        if suggestion["type"] in ("addRules", "addDirectories")
-    ]

@@ -24,24 +24,36 @@ _OVERFLOWS: Final = ("prompt_too_long", "blocking_limit")
 _INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-def ending(result: dict[str, Any], api_error: str | None) -> RunCompleted:
+def ending(result: dict[str, Any], api_error: str | None, resets_at: int | None) -> RunCompleted:
     """`subtype` misleads: an API error is a `success`, and an interrupt an `error_during_execution`."""
     if str(result.get("terminal_reason")).startswith("aborted"):
         return RunCompleted("interrupted")
     if result.get("subtype") == "error_max_turns":
         return RunCompleted("completed", "maxTurns")
+    if result.get("subtype") == "error_max_budget_usd":
+        return RunCompleted("completed", "budget")
     if api_error == "max_output_tokens":
         return RunCompleted("completed", "maxTokens")
     stop_reason = _STOP_REASONS.get(str(result.get("stop_reason")), "endTurn")
     if not result.get("is_error") or stop_reason == "refusal":
-        return RunCompleted("completed", stop_reason)
+        return RunCompleted("completed", stop_reason, output=result.get("structured_output"))
     status = str(result.get("api_error_status"))
     code = _ERROR_CODES.get(str(api_error)) or _ERROR_CODES.get(status, "provider.failed")
     message = failure_text(result)
     if code == "provider.unauthenticated":
         message += f"\n{LOGIN_HINT}"
     error = shapes.ErrorInfo(code=code, message=message)
+    if code == "provider.rateLimited" and resets_at:
+        error["data"] = {"resetsAt": resets_at}
     return RunCompleted("failed", "maxTokens" if result.get("terminal_reason") in _OVERFLOWS else None, error)
+
+
+def require_output(ending: RunCompleted) -> None:
+    """Claude Code reminds the model once, and then calls the turn a success."""
+    if ending.stop_reason == "endTurn" and ending.output is None:
+        message = "The model did not give the output that outputSchema asks for."
+        ending.status, ending.stop_reason = "failed", None
+        ending.error = shapes.ErrorInfo(code="provider.failed", message=message)
 
 
 def failure_text(result: dict[str, Any]) -> str:
@@ -51,6 +63,11 @@ def failure_text(result: dict[str, Any]) -> str:
 
 def denials(result: dict[str, Any]) -> list[dict[str, Any]]:
     return [denial for denial in _members(result.get("permission_denials")) if isinstance(denial, dict)]
+
+
+def total_cost_in(usage: dict[str, Any]) -> float:
+    """Reads the reply to `get_usage`."""
+    return float(usage.get("session", {}).get("total_cost_usd", 0))
 
 
 def texts_in(value: object) -> list[str]:
@@ -72,7 +89,7 @@ class Spending:
     def cost_at(self, total_cost: float) -> float:
         """What has been spent, if Claude Code's own sum is now this."""
         before = total_cost if self.total_cost is None else self.total_cost
-        return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)  # `/clear`
+        return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)  # Or cleared.
 
     def add(self, result: dict[str, Any]) -> None:
         cost: Any = self.cost_at(total := result.get("total_cost_usd", 0))
@@ -106,6 +123,7 @@ class ContextFill:
     """The size of the latest request. A result tells the model's window, but Claude Code may use less."""
 
     def __init__(self) -> None:
+        self.is_window_asked = False
         self._model = ""
         self._used = 0
         self._windows: dict[str, int] = {}

@@ -17,6 +17,7 @@ from eyrie_trio.providers.contract import MoreText
 
 class Stream:
     def __init__(self) -> None:
+        self.joins_text = True
         self._message_id = ""
         self._run_id = ""
         self._item_id = ""
@@ -29,7 +30,7 @@ class Stream:
     def delta(self, delta: dict[str, Any]) -> Sequence[Body] | MoreText:
         """Nearly every line comes here."""
         if self._role and (text := delta.get(self._block_type)):
-            if self._has_text and type(text) is str:
+            if self._has_text and self.joins_text and type(text) is str:
                 return MoreText(text)
             self._has_text = True
             return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)

@@ -9,6 +9,9 @@ from eyrie_trio.providers.titles import short_path, short_title
 
 QUESTION_TOOL: Final = "AskUserQuestion"
 PLAN_TOOL: Final = "ExitPlanMode"
+OUTPUT_TOOL: Final = "StructuredOutput"
+CLIENT_SERVER: Final = "eyrie"
+CLIENT_PREFIX: Final = f"mcp__{CLIENT_SERVER}__"
 
 _PATH_KEYS: Final = ("file_path", "notebook_path", "path")
 
@@ -22,6 +25,7 @@ class _Look(NamedTuple):
 _LOOKS: Final = {
     "Agent": _Look("agent", "", "description"),
     "Bash": _Look("execute", "", "command"),
+    "CronCreate": _Look("other", "Schedule", "prompt"),
     "Edit": _Look("edit", "Edit", "file_path"),
     "EnterPlanMode": _Look("think", "Start planning"),
     PLAN_TOOL: _Look("think", "Propose the plan"),
@@ -43,7 +47,9 @@ _LOOKS: Final = {
 
 def describe(call_id: str, name: str, arguments: dict[str, Any], cwd: str) -> ToolStarted:
     """The arguments are the model's, so any of them may be missing or of the wrong type."""
-    look = _LOOKS.get(name) or _Look("other", name.removeprefix("mcp__").replace("__", ": ", 1))
+    look = _LOOKS.get(name) or _Look(
+        "other", name.removeprefix(CLIENT_PREFIX).removeprefix("mcp__").replace("__", ": ", 1)
+    )
     subject = text_at(arguments, look.subject_key)
     if look.subject_key in _PATH_KEYS:
         subject = short_path(subject, cwd)

@@ -1,6 +1,5 @@
 """From Claude Code's lines to event bodies. It hands each line to the part that knows it, and ends runs."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,22 +18,24 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
+from eyrie_trio.providers.claude.callbacks import Callbacks
 from eyrie_trio.providers.claude.choices import Choices
+from eyrie_trio.providers.claude.client_tools import ClientTools
 from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.control import Control, Send
 from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.forked import ForkedCommand
 from eyrie_trio.providers.claude.info import commands_in
 from eyrie_trio.providers.claude.modes import Modes
-from eyrie_trio.providers.claude.notices import NOTICES, StartupFailures
+from eyrie_trio.providers.claude.notices import NOTICES, StartupFailures, dropped_attachments
+from eyrie_trio.providers.claude.quotas import Quotas
 from eyrie_trio.providers.claude.requests import Requests
+from eyrie_trio.providers.claude.run_limits import Limiter
 from eyrie_trio.providers.claude.stream import Stream
 from eyrie_trio.providers.claude.tasks import TASK_LINES, BackgroundJobs
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.contract import MoreText
-
-_logger = logging.getLogger(__name__)
 
 
 class Translator:
@@ -49,17 +50,23 @@ class Translator:
         self.context = results.ContextFill()
         self.failures = StartupFailures()
         self.commands: list[shapes.SlashCommand] | None = None  # Once they have changed.
+        self.expects_output = False
         self.refusal_to_start: dict[str, Any] | None = None
-        self._content = Content(cwd)
-        self._stream = Stream()
+        self.content = Content(cwd)
+        self.stream = Stream()
         self._forked = ForkedCommand(cwd)
+        self._quotas = Quotas()
+        self.client_tools = ClientTools(self.control)
+        self.limiter = Limiter(self.control, self.spending)
+        self.callbacks = Callbacks(
+            self.control, self.turns, self.tasks, self.requests, self.client_tools, self._forked, self.limiter
+        )
         self._session_id = ""
         self._checkpoint: str | None = None
         self._api_error: str | None = None
         self._compaction_error: str | None = None
         self._is_idle = True
         self._has_background = False
-        self._has_opened_turn = False
         self.handlers: dict[Any, Callable[[dict[str, Any]], list[Body]]] = {
             **NOTICES,
             **dict.fromkeys(TASK_LINES, self._task),
@@ -67,11 +74,12 @@ class Translator:
             "command_lifecycle": self._lifecycle,
             "commands_changed": self._commands_changed,
             "compact_boundary": self._compacted,
-            "control_cancel_request": lambda line: self.requests.withdraw(line["request_id"]),
-            "control_request": self._request,
+            "control_cancel_request": self.callbacks.withdraw,
+            "control_request": self.callbacks.answer,
             "control_response": self.control.hear,
             "init": self._init,
             "model_refusal_fallback": self._refusal_fallback,
+            "rate_limit_event": self._quotas.hear,
             "result": self._result,
             "session_state_changed": self._state,
             "status": self._status,
@@ -79,11 +87,6 @@ class Translator:
             "user": self._user,
         }
         """By a line's type or, for a `system` line, its subtype."""
-        self.request_handlers: dict[object, Callable[[str, dict[str, Any]], list[Body]]] = {
-            "can_use_tool": self._ask_user,
-            "elicitation": self._ask_user,
-            "hook_callback": self._hook,
-        }
 
     def translate(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
         kind = line.get("type")
@@ -92,7 +95,7 @@ class Translator:
                 return ()  # A sub-agent's text comes whole.
             event = line["event"]
             if event["type"] == "content_block_delta":
-                return self._stream.delta(event["delta"])
+                return self.stream.delta(event["delta"])
         handler = self.handlers.get(line.get("subtype") if kind == "system" else kind)
         bodies = handler(line) if handler else []
         return bodies + self._follow_background(bodies)
@@ -100,9 +103,9 @@ class Translator:
     def _stream_event(self, line: dict[str, Any]) -> list[Body]:
         match line["event"]:
             case {"type": "message_start", "message": message}:
-                return self._stream.start_message(message["id"]) + self.context.requested(message)
+                return self.stream.start_message(message["id"]) + self.context.requested(message)
             case {"type": "content_block_start", "index": index, "content_block": block}:
-                return self._stream.start_block(index, block, self.turns.owner)
+                return self.stream.start_block(index, block, self.turns.owner)
         return []
 
     def _assistant(self, line: dict[str, Any]) -> list[Body]:
@@ -111,24 +114,24 @@ class Translator:
         if is_main and line.get("error"):
             self._api_error = line["error"]  # Its text comes again in the result, as the run's error.
             return []
-        bodies = self._owned(self._content.assistant(line), line)
-        retractions = self._stream.supersede(line.get("supersedes", ()))
+        bodies = self._owned(self.content.assistant(line), line)
+        retractions = self.stream.supersede(line.get("supersedes", ()))
         for body in bodies:
             if isinstance(body, ToolStarted):
                 self.tasks.call_started(body.tool_call_id, body.run_id)
             elif isinstance(body, ToolCompleted):
                 self.tasks.call_returned(body.tool_call_id)
             elif isinstance(body, MessageCompleted) and is_main:
-                self._stream.finish(body, line)
+                self.stream.finish(body, line)
         if is_main:  # A reply that was not streamed replaces one that broke off.
-            retractions += self._stream.abandon()
+            retractions += self.stream.abandon()
         return retractions + bodies
 
     def _user(self, line: dict[str, Any]) -> list[Body]:
         self._forked.adopt(line)
-        return [
+        return dropped_attachments(line) + [
             body
-            for body in self._owned(self._content.user(line), line)
+            for body in self._owned(self.content.user(line), line)
             if not isinstance(body, ToolCompleted) or self.tasks.call_returned(body.tool_call_id)
         ]
 
@@ -143,47 +146,8 @@ class Translator:
             body.run_id = run_id
         return bodies
 
-    def _request(self, line: dict[str, Any]) -> list[Body]:
-        request_id, request = line["request_id"], line["request"]
-        if not (handler := self.request_handlers.get(request.get("subtype"))):
-            return self._refuse(request_id, request, "this client does not support it")
-        try:
-            return handler(request_id, request)
-        except Exception:  # Claude Code would wait for ever.
-            _logger.exception("A request could not be read")
-            return self._refuse(request_id, request, "it could not be read")
-
-    def _refuse(self, request_id: str, request: dict[str, Any], reason: str) -> list[Body]:
-        what = request.get("tool_name") or request.get("subtype")
-        text = f"Claude Code's request ({what}) was refused, because {reason}."
-        self.control.refuse(request_id, text)
-        return [NoRaw(), Notice("warning", "request.refused", text)]
-
-    def _ask_user(self, request_id: str, request: dict[str, Any]) -> list[Body]:
-        run_id, parent = self._place_of(request.get("agent_id"))
-        if run_id == NOBODY:
-            return self._refuse(request_id, request, "the work that it belongs to has ended")
-        bodies = self.requests.open(request_id, request, run_id)
-        for body in bodies:
-            body.run_id, body.parent_tool_call_id = run_id, parent
-        return bodies
-
-    def _place_of(self, agent_id: str | None) -> tuple[str, str | None]:
-        """The run and the parent call of a sub-agent's work, or else of the main agent's."""
-        parent = self.tasks.call_of(agent_id)
-        return (self.tasks.owner_beneath(parent, agent_id) if parent else self.turns.owner), parent
-
-    def _hook(self, request_id: str, request: dict[str, Any]) -> list[Body]:
-        event = request["input"]
-        agent_id, verdict = event.get("agent_id"), {}
-        if agent_id and not self._has_opened_turn and self._place_of(agent_id)[0] not in (NOBODY, BACKGROUND):
-            verdict = self._forked.attempt(event["tool_use_id"], self.modes.current)
-        self.control.reply(request_id, verdict)
-        return [NoRaw()]  # It repeats a tool's input, which may be a question.
-
     def _init(self, line: dict[str, Any]) -> list[Body]:
         self.turns.begin()
-        self._has_opened_turn = True
         news = self.choices.observe_model(line.get("model"))
         if line.get("session_id", self._session_id) != self._session_id:
             self._session_id, self._checkpoint = line["session_id"], None
@@ -211,7 +175,7 @@ class Translator:
         return [compacted, *self.context.resize(compacted.after_tokens or 0)]
 
     def _refusal_fallback(self, line: dict[str, Any]) -> list[Body]:
-        bodies = self._stream.supersede(line.get("retracted_message_uuids", ()))
+        bodies = self.stream.supersede(line.get("retracted_message_uuids", ()))
         if line.get("scope") != "local":
             bodies += self.choices.observe_model(line["fallback_model"])
         return bodies + NOTICES["model_refusal_fallback"](line)
@@ -236,13 +200,12 @@ class Translator:
         if not self._session_id and self.turns.owner == NOBODY:
             self.refusal_to_start = line
             return []
-        ending = results.ending(line, self._api_error)
+        ending = results.ending(line, self._api_error, self._quotas.resets_at)
         if self._compaction_error and "terminal_reason" not in line and ending.status == "completed":
             error = shapes.ErrorInfo(code="provider.failed", message=self._compaction_error)
             ending = RunCompleted("failed", error=error)
         self._api_error = self._compaction_error = None
-        self._stream.end_turn()
-        self._has_opened_turn = False
+        self.stream.end_turn()
         self.tasks.give_up_on_unlisted()
         denials = results.denials(line)
         bodies = self.choices.hear_result(line)
@@ -268,6 +231,11 @@ class Translator:
         if self.turns.has_user_run:
             return [ending]  # Background work ended beneath a turn, which is charged with it.
         ending.usage = self.spending.take()
+        if isinstance(ending, RunCompleted):
+            self.limiter.mark(ending)
+            if self.expects_output:
+                results.require_output(ending)
+        self.limiter.reset()
         last: list[Body] = [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
         return last if run_id == BACKGROUND else self.choices.before_ending(last)
 

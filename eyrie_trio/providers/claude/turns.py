@@ -16,6 +16,7 @@ NOBODY: Final = "ended"
 class PromptTracker:
     def __init__(self) -> None:
         self.owner = NOBODY
+        self.has_begun = False  # Between a turn's `init` and its result.
         self._waiting: dict[str, str] = {}  # The run of each prompt, by its uuid.
         self._taken: dict[str, str] = {}
         self._reports_prompts = False
@@ -44,12 +45,14 @@ class PromptTracker:
 
     def begin(self) -> None:
         """A turn opens. If it has taken no prompt of ours, Claude Code began it itself."""
+        self.has_begun = True
         if self.owner == NOBODY:
             self.owner = BACKGROUND
 
     def end(self, answered: Iterable[str]) -> str | None:
         """A turn has its result. Returns its run if that is now over."""
         self._take(answered)
+        self.has_begun = False
         run_id, self.owner = self.owner, NOBODY
         self._taken.clear()
         self._take_unreported()

@@ -17,9 +17,9 @@ def replies(events):
     return [event.get("text") for event in of_type(events, "message.completed")]
 
 
-def respond(session, run, decision):
+def respond(session, run, option_id):
     approval = session.wait_for("approval.requested", runId=run["id"])
-    session.call("approval.respond", approvalId=approval["approvalId"], decision=decision)
+    session.call("approval.respond", approvalId=approval["approvalId"], optionId=option_id)
     return session.finish(run)
 
 

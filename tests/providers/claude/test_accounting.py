@@ -28,7 +28,6 @@ IGNORED_LINES = {
 }
 REFUSED_REQUESTS = {
     "request_user_dialog": "Sent only to a host that names the dialogs it can draw, and we name none.",
-    "mcp_message": "Sent only to a host that has declared tools of its own.",
 }
 IGNORED_STREAM_EVENTS = {
     "content_block_stop": "The block's `assistant` line has come before it.",
@@ -93,7 +92,7 @@ def test_every_line_is_translated_or_ignored(sdk):
 def test_every_request_is_answered_or_refused_with_a_notice(sdk):
     replay = Replay()
     theirs = sdk.kinds("SDKControlRequestInner") - set(HOSTS_REQUESTS.split())
-    assert theirs - set(replay.translator.request_handlers) == set(REFUSED_REQUESTS)
+    assert theirs - set(replay.translator.callbacks.handlers) == set(REFUSED_REQUESTS)
     for subtype in REFUSED_REQUESTS:
         *_, notice = replay.feed(
             {"type": "control_request", "request_id": "1", "request": {"subtype": subtype}}

@@ -114,7 +114,7 @@ def test_api_errors_give_a_notice_at_once_then_a_failed_run_with_its_code():
     ],
 )
 def test_a_limit_or_a_refusal_is_a_stop_reason_and_no_failure(result, api_error, stop_reason):
-    assert ending(result, api_error) == RunCompleted("completed", stop_reason)
+    assert ending(result, api_error, None) == RunCompleted("completed", stop_reason)
 
 
 def test_compaction_reports_its_sizes_and_says_nothing():

@@ -76,13 +76,13 @@ def test_the_conversation_and_the_mode_outlive_a_close_and_a_restart(daemon, san
         session.check()
 
 
-def test_a_lost_conversation_starts_afresh_with_a_notice(session, sandbox):
+def test_a_lost_conversation_goes_on_from_a_transcript(session, sandbox):
     session.turn(sandbox.script(Say("Pomegranate.")))
     session.call("session.close")
     for history in sandbox.home.glob(".claude/projects/*/*.jsonl"):
         history.unlink()
-    assert not heard(sandbox, session).mentions("Pomegranate.")
-    assert [notice["code"] for notice in of_type(session.live, "notice")] == ["context.lost"]
+    assert heard(sandbox, session).mentions("Pomegranate.")
+    assert "context.lost" in [notice["code"] for notice in of_type(session.live, "notice")]
 
 
 def test_a_fork_remembers_up_to_its_run_even_one_from_before_a_compaction(daemon, session, sandbox):

@@ -21,12 +21,13 @@ pytestmark = pytest.mark.real_agent
 
 @on_both_versions
 def test_what_a_command_changes_shows_at_once_and_outlasts_the_process(session, sandbox):
-    for command in ("/rename Orchard plans", "/model sonnet"):
+    for command in ("/rename Orchard plans", "/model sonnet", "/effort low"):
         session.turn(command)
     now = session.call("session.get")
-    assert (now["title"], now["model"]) == ("Orchard plans", "sonnet")
+    assert (now["title"], now["model"], now["sessionConfig"]["effort"]) == ("Orchard plans", "sonnet", "low")
     session.call("session.close")
-    assert "sonnet" in heard(sandbox, session).model
+    request = heard(sandbox, session)
+    assert ("sonnet" in request.model, request.body["output_config"]["effort"]) == (True, "low")
     session.check()
 
 
@@ -37,6 +38,26 @@ def test_a_command_runs_with_an_image_after_it(session, sandbox):
     session.turn(parts=[{"type": "text", "text": "/greet bob"}, {"type": "image", "uploadId": upload["id"]}])
     (request,) = sandbox.requests(script)
     assert (request.mentions("Salute bob warmly."), len(request.images)) == (True, 1)
+
+
+@on_both_versions
+def test_an_image_that_claude_code_cannot_read_is_a_notice(session, sandbox):
+    upload = session.call("upload.create", data=png(4000)[:60], mimeType="image/png")
+    events = session.turn(
+        parts=[{"type": "image", "uploadId": upload["id"]}, {"type": "text", "text": "Look."}]
+    )
+    assert "could not" in notices(events, "input.skipped")[0]
+
+
+def test_scheduled_work_is_known_until_it_is_deleted(session, sandbox):
+    create = Call("CronCreate", {"cron": "1 1 1 1 *", "prompt": "Happy new year."})
+    for is_deleted in (True, False):
+        (done,) = of_type(session.turn(sandbox.script(create)), "tool.completed")
+        if is_deleted:
+            session.turn(sandbox.script(Call("CronDelete", {"id": done["output"].split()[3]})))
+        session.call("session.update", instructions=f"A new process, {is_deleted}.")
+        heard(sandbox, session)
+        assert bool(notices(session.live, "schedule.ended")) != is_deleted
 
 
 def test_a_forked_commands_calls_are_logged_and_either_allowed_or_told_as_refused(session, sandbox):

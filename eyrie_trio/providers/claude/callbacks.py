@@ -1,0 +1,125 @@
+"""Claude Code's own requests. Each goes to the part that answers it, or is refused with a notice."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final
+
+import attrs
+
+from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
+from eyrie_trio.protocol.signals import NoRaw, Scheduled
+from eyrie_trio.providers.claude.client_tools import ClientTools, call_id_in
+from eyrie_trio.providers.claude.control import Control
+from eyrie_trio.providers.claude.forked import ForkedCommand
+from eyrie_trio.providers.claude.requests import Requests
+from eyrie_trio.providers.claude.run_limits import Limiter
+from eyrie_trio.providers.claude.tasks import BackgroundJobs
+from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL
+from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
+
+HOOKS: Final = {event: [{"hookCallbackIds": [event]}] for event in ("PreToolUse", "PostToolBatch", "Stop")}
+
+_SCHEDULING_TOOLS: Final = {"CronCreate", "ScheduleWakeup"}
+_ENDED: Final = "the work that it belongs to has ended"
+
+_logger = logging.getLogger(__name__)
+
+
+@attrs.define
+class Callbacks:
+    _control: Control
+    _turns: PromptTracker
+    _tasks: BackgroundJobs
+    _requests: Requests
+    _client_tools: ClientTools
+    _forked: ForkedCommand
+    _limiter: Limiter
+    _callers: dict[str | None, str] = attrs.Factory(dict)  # The sub-agent behind a call of a client's tool.
+    _has_schedule: bool = False
+
+    @property
+    def handlers(self) -> dict[object, Callable[[str, dict[str, Any]], list[Body]]]:
+        return {
+            "can_use_tool": self._ask_user,
+            "elicitation": self._ask_user,
+            "hook_callback": self._hook,
+            "mcp_message": self._mcp_message,
+        }
+
+    def answer(self, line: dict[str, Any]) -> list[Body]:
+        request_id, request = line["request_id"], line["request"]
+        if not (handler := self.handlers.get(request.get("subtype"))):
+            return self._refuse(request_id, request, "this client does not support it")
+        try:
+            return handler(request_id, request)
+        except Exception:  # Claude Code would wait for ever.
+            _logger.exception("A request could not be read")
+            return self._refuse(request_id, request, "it could not be read")
+
+    def withdraw(self, line: dict[str, Any]) -> list[Body]:
+        return self._requests.withdraw(line["request_id"]) + self._client_tools.withdraw(line["request_id"])
+
+    def _refuse(self, request_id: str, request: dict[str, Any], reason: str) -> list[Body]:
+        what = request.get("tool_name") or request.get("subtype")
+        text = f"Claude Code's request ({what}) was refused, because {reason}."
+        self._control.refuse(request_id, text)
+        return [NoRaw(), Notice("warning", "request.refused", text)]
+
+    def _ask_user(self, request_id: str, request: dict[str, Any]) -> list[Body]:
+        run_id, parent = self._place_of(request.get("agent_id"))
+        if run_id == NOBODY:
+            return self._refuse(request_id, request, _ENDED)
+        return _placed(self._requests.open(request_id, request, run_id), run_id, parent)
+
+    def _mcp_message(self, request_id: str, request: dict[str, Any]) -> list[Body]:
+        message = request["message"]
+        if message.get("method") != "tools/call":
+            return self._client_tools.serve(request_id, message)
+        run_id, parent = self._place_of(self._callers.pop(call_id_in(message), None))
+        if run_id == NOBODY:
+            return self._refuse(request_id, request, _ENDED)
+        return _placed([self._client_tools.call(request_id, message, run_id)], run_id, parent)
+
+    def _place_of(self, agent_id: str | None) -> tuple[str, str | None]:
+        """The run and the parent call of a sub-agent's work, or else of the main agent's."""
+        parent = self._tasks.call_of(agent_id)
+        return (self._tasks.owner_beneath(parent, agent_id) if parent else self._turns.owner), parent
+
+    def _hook(self, request_id: str, request: dict[str, Any]) -> list[Body]:
+        event, decide = request["input"], partial(self._control.reply, request_id)
+        has_schedule = self._has_schedule
+        match request["callback_id"]:
+            case "PreToolUse":
+                decide(self._before_tool(event))
+            case "PostToolBatch":
+                names = {call["tool_name"] for call in event["tool_calls"]}
+                has_schedule |= bool(names & _SCHEDULING_TOOLS)  # An interrupted turn has no `Stop`.
+                if OUTPUT_TOOL in names:  # It ends the turn.
+                    decide({})
+                else:
+                    self._limiter.check(not event.get("agent_id"), decide)
+            case _:
+                has_schedule = bool(event.get("session_crons", has_schedule))
+                decide({})
+        news = [Scheduled(has_schedule)] if has_schedule != self._has_schedule else []
+        self._has_schedule = has_schedule
+        return [NoRaw(), *news]  # It repeats a tool's input, which may be a question.
+
+    def _before_tool(self, event: dict[str, Any]) -> dict[str, Any]:
+        if not (agent_id := event.get("agent_id")):
+            return {}
+        if event["tool_name"].startswith(CLIENT_PREFIX):
+            self._callers[event["tool_use_id"]] = agent_id
+        # A forked command does all its work before its turn's `init`.
+        if self._turns.has_begun or self._place_of(agent_id)[0] in (NOBODY, BACKGROUND):
+            return {}
+        return self._forked.attempt(
+            event["tool_use_id"], self._requests.is_allowed_unasked(event["tool_name"])
+        )
+
+
+def _placed(bodies: list[Body], run_id: str, parent: str | None) -> list[Body]:
+    for body in bodies:
+        body.run_id, body.parent_tool_call_id = run_id, parent
+    return bodies

@@ -1,0 +1,131 @@
+"""Brings a running Claude Code in line with its session's options, and with the project's own limits."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Final
+
+from eyrie_trio.protocol.errors import EyrieError, ProviderError
+from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers import programs, trust
+from eyrie_trio.providers.claude import outgoing, project_rules
+from eyrie_trio.providers.claude.edits import ReadText
+from eyrie_trio.providers.claude.grants import as_permissions
+from eyrie_trio.providers.claude.modes import PERMISSION_MODES
+from eyrie_trio.providers.claude.own_settings import own_settings_in
+from eyrie_trio.providers.claude.translator import Translator
+from eyrie_trio.providers.contract import Launch
+
+Request = Callable[..., Awaitable[dict[str, Any]]]
+"""Makes a control request of a subtype and its fields, and gives the reply."""
+
+_PROJECT_SETTINGS: Final = (
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/skills",
+    ".mcp.json",
+)
+_PROJECT_INSTRUCTIONS: Final = (
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "AGENTS.md",
+    ".claude/CLAUDE.md",
+    ".claude/rules",
+)
+
+
+class Settings:
+    """Each method that changes something returns the notices that it calls for."""
+
+    def __init__(self, launch: Launch, translator: Translator, request: Request) -> None:
+        self._launch = launch
+        self._translator = translator
+        self._request = request
+        self._restrictions: dict[str, Any] = {}
+        self._folders = launch.options.additional_dirs
+        options, choices = launch.options, translator.choices
+        choices.model, choices.effort = options.model, outgoing.effort_of(options)
+        translator.requests.is_trusted = launch.trusted
+        translator.requests.has_client_tools = bool(options.tools)
+        translator.client_tools.declared = options.tools
+        translator.limiter.limits = options.limits
+        translator.expects_output = launch.turn.output_schema is not None
+
+    async def begin(self, read_project_file: ReadText | None) -> list[Body]:
+        launch, notices = self._launch, list[Body]()
+        self._translator.control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS})
+        await self._read()
+        if read_project_file and not launch.trusted:
+            notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
+            is_sandboxed = self._translator.requests.own_settings.is_sandboxed
+            self._restrictions = project_rules.restrictions(
+                launch.cwd, read_project_file, is_sandboxed=is_sandboxed
+            )
+        if self._restrictions or self._folders or launch.grants:
+            await self._apply_rules()
+            await self._read()
+        notices += self._check_mode(launch.options.mode)
+        if launch.resume and not launch.options.model and not self._own_model():
+            await self._request("set_model", model="default")  # It would go on with the last one chosen.
+            await self._read()
+        # By stdin, their secrets are neither on the command line nor in a file.
+        if servers := outgoing.mcp_config(launch.options):
+            errors = (await self._request("mcp_set_servers", servers=servers)).get("errors", {})
+            for name, reason in errors.items():
+                notices += self._translator.failures.of_server(name, reason)
+        return notices
+
+    async def change(self, options: AgentOptions) -> list[Body]:
+        modes, notices = self._translator.modes, list[Body]()
+        if options.mode != modes.current:  # First, since a stricter one guards the rest of the turn.
+            notices += self._check_mode(options.mode)
+            modes.choose(options.mode)
+            await self._request("set_permission_mode", mode=PERMISSION_MODES[options.mode])
+        self._translator.limiter.limits = options.limits
+        if options.additional_dirs != self._folders:
+            self._folders = options.additional_dirs
+            await self._apply_rules()
+        await self._choose(options.model, outgoing.effort_of(options))
+        return notices
+
+    async def _choose(self, model: str | None, effort: str | None) -> None:
+        choices = self._translator.choices
+        if (model, effort) == (choices.model, choices.effort):
+            return
+        choices.settle({})
+        if model != choices.model:
+            await self._request("set_model", model=model or self._own_model() or "default")
+            choices.model, self._translator.context.is_window_asked = model, False
+        if effort != choices.effort:
+            await self._request("apply_flag_settings", settings={"effortLevel": effort})
+            choices.effort = effort
+        await self._read()
+
+    async def _apply_rules(self) -> None:
+        """All at once, since each `permissions` replaces the last."""
+        permissions = self._restrictions.get("permissions", {}) | as_permissions(
+            self._launch.grants, self._folders
+        )
+        await self._request(
+            "apply_flag_settings", settings={**self._restrictions, "permissions": permissions}
+        )
+
+    async def _read(self) -> None:
+        with suppress(ProviderError):  # The defaults of `OwnSettings` are the careful ones.
+            settings = await self._request("get_settings")
+            self._translator.requests.own_settings = own_settings_in(settings)
+            self._translator.choices.settle(settings)
+
+    def _own_model(self) -> str | None:
+        """The one that the user has chosen outside this session, which `default` would pass over."""
+        env = programs.environment_for(self._launch.program, self._launch.environment)
+        return env.get("ANTHROPIC_MODEL") or self._translator.requests.own_settings.model
+
+    def _check_mode(self, mode: str) -> list[Body]:
+        own = self._translator.requests.own_settings
+        if mode == "full" and own.forbids_full_access:
+            message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
+            raise EyrieError("provider.unsupported", message)
+        return [*own.overridden_by(mode)]
