@@ -12,7 +12,11 @@ from tests.support.kit import Wire
 
 async def create_session(world, client, _session_id):
     # The model's name tells which session an agent belongs to.
-    request = client.session.create("scripted", cwd=str(world.kit.cwd), model=f"model{next(world.numbers)}")
+    options = {
+        "model": f"model{next(world.numbers)}",
+        "auto_continue": world.rng.choice([[], ["limit", "restart"]]),
+    }
+    request = client.session.create("scripted", cwd=str(world.kit.cwd), **options)
     if session := await world.attempt(request):
         world.sessions.append(session["id"])
         world.watchers.start_soon(_follow, world, client, session["id"], "full")
@@ -29,7 +33,7 @@ async def steer(world, client, session_id):
 
 
 async def enqueue(world, client, session_id):
-    await world.attempt(client.queue.add(session_id, random_script(world)))
+    await world.attempt(client.queue.add(session_id, random_script(world), output_schema={"type": "object"}))
 
 
 async def resume_queue(world, client, session_id):
@@ -48,16 +52,30 @@ async def answer(world, client, session_id):
     if snapshot := await world.attempt(client.session.snapshot(session_id, limit=3)):
         world.sent[session_id] += snapshot["page"]["events"] + snapshot["open"]
         for request in snapshot["approvals"]:
-            decision = world.rng.choice(["allow", "allow", "deny", "cancel"])
+            decision = world.rng.choice(["allow", "allowSession", "deny", "cancel"])
             await world.attempt(client.approval.respond(session_id, request["approvalId"], decision))
         for request in snapshot["inputs"]:
             await world.attempt(client.input.respond(session_id, request["inputId"], {"answer": ["this "]}))
+        for request in snapshot["clientTools"]:
+            await world.attempt(client.client_tool.respond(session_id, request["callId"], "done"))
+
+
+async def stop_job(world, client, session_id):
+    if snapshot := await world.attempt(client.session.snapshot(session_id)):
+        jobs = [event["toolCallId"] for event in snapshot["page"]["events"] if event.get("title") == "job"]
+        if jobs:
+            await world.attempt_of_agent(client.tool.stop(session_id, jobs[-1]))
+
+
+async def call_native(world, client, session_id):
+    await world.attempt_of_agent(client.session.native(session_id, "ping"))
 
 
 async def reconfigure(world, client, session_id):
     servers = [{"name": "server", "command": "serve"}] * world.rng.randint(0, 1)
     config = {"mode": world.rng.choice(["ask", "plan"])}
-    await world.attempt(client.session.update(session_id, session_config=config, mcp_servers=servers))
+    options = world.rng.choice([{"mcp_servers": servers}, {"instructions": f"{world.rng.random()}"}, {}])
+    await world.attempt(client.session.update(session_id, session_config=config, **options))
 
 
 async def close(world, client, session_id):
@@ -155,7 +173,9 @@ WEIGHTS = {
     compact: 1,
     interrupt: 4,
     answer: 8,
-    reconfigure: 1,
+    reconfigure: 2,
+    stop_job: 1,
+    call_native: 1,
     close: 2,
     archive_for_a_while: 1,
     delete: 1,

@@ -32,6 +32,10 @@ async def _check_state_follows_the_log(world, session, log):
     assert accepted <= {run["id"] for run in runs}, "an accepted turn is missing"
     assert (session["lastSeq"], session["pendingRequests"]) == (len(log), 0)
     assert session["status"] != "active"
+    assert "resumesAt" not in session["queue"], "an automatic prompt never came"
+    are_automatic = "".join("A" if prompt.get("automatic") else "-" for prompt in only(log, "message.user"))
+    assert "AAAA" not in are_automatic, "it went on by itself without end"
+    assert session.get("autoContinue") or "A" not in are_automatic, "it went on unasked"
     assert session["queue"]["held"] == bool(session["queue"]["items"]), "the queue is stuck"
     assert Timeline(await world.kit.events(session, "settled")).items == Timeline(log).items
 
@@ -55,7 +59,7 @@ def _check_nothing_said_was_lost(world, session, log):
     assert "leftover" not in stored, "an event passed the seal"
     prompts = [event["text"] for event in only(log, "message.user")]
     for agent in (agent for agent in world.rig.provider.agents if agent.settings.model == session["model"]):
-        assert all(text in prompts for [text] in agent.prompts), "an agent got a prompt that is not logged"
+        assert all(text in prompts for *_, text in agent.prompts), "an agent got a prompt that is not logged"
         said = [word for word in world.said[agent] if word.startswith("mark")]
         kept = [word for word in stored if word in set(said)]
         expected = said[: len(kept)] if agent in world.may_have_lost_text else said
@@ -63,7 +67,9 @@ def _check_nothing_said_was_lost(world, session, log):
 
 
 async def _check_nothing_is_left(world, logs):
-    prompts = Counter(text for agent in world.rig.provider.agents for [text] in agent.prompts)
+    prompts = Counter(
+        text for agent in world.rig.provider.agents for *_, text in agent.prompts if "[script" in text
+    )
     assert set(prompts.values()) <= {1}, "a prompt was sent twice"
     assert world.kit.agents_running == 0, "an agent was left running"
     assert (await world.kit.client.debug.storage())["backlog"] == 0, "the reaper is stuck"

@@ -1,7 +1,20 @@
 """What agents do in a simulated world. Each chunk and title is a unique mark, to be traced in the log."""
 
 from eyrie_trio.protocol.events import MessageDelta
-from eyrie_trio.testing import Ask, Background, Crash, Fail, Hang, Question, Say, Tool, Wait
+from eyrie_trio.testing import (
+    Ask,
+    Background,
+    CallTool,
+    Crash,
+    Fail,
+    Hang,
+    Limit,
+    Output,
+    Question,
+    Say,
+    Tool,
+    Wait,
+)
 from eyrie_trio.testing.steps import Step
 
 
@@ -36,7 +49,7 @@ class Leftover(Step):
 
 
 def random_script(world):
-    endings = [[]] * 8 + [[Fail()], [Crash()], [Hang()], [Wait()]]
+    endings = [[]] * 8 + [[Fail()], [Crash()], [Hang()], [Wait()], [Limit(resets_in=3)], [Output({})]]
     return world.kit.script(Recorded(world), *_steps(world, may_detach=True), *world.rng.choice(endings))
 
 
@@ -59,12 +72,11 @@ def _step(world, may_detach):
         case 4:
             return Ask(mark(), f"{mark()} ", seconds)
         case 5:
-            return Question("Which?")
+            return rng.choice([Question("Which?"), CallTool("tool"), Limit(50)])
         case 6:
             return Leftover(world)
         case 7 if may_detach:
-            return Background(
-                *_steps(world, may_detach=False), *rng.choice([[], [], [], [Wait(60)], [Crash()], [Hang()]])
-            )
+            ending = rng.choice([[], [], [], [Wait(60)], [Crash()], [Hang()]])
+            return Background(*_steps(world, may_detach=False), *ending, title=rng.choice([None, "job"]))
         case _:
             return Wait(seconds)

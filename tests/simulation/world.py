@@ -18,6 +18,8 @@ from trio.testing import MockClock
 
 from eyrie_trio.protocol import EyrieError, events, ids
 from eyrie_trio.server.config import Config
+from eyrie_trio.sessions.calls import CALL_SECONDS
+from eyrie_trio.sessions.hooks import Hook
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing.kit import open_kit_on
 from tests.simulation import actions, checker
@@ -48,6 +50,14 @@ class World:
         db.connection.set_commit_hook(self._refuses_commit)
         return db
 
+    async def add_hooks(self):
+        """To each daemon, so that every phase of a run lasts long enough for things to happen in it."""
+        while True:
+            daemon = await self.rig.ready_daemon()
+            for stage in daemon._manager.services.hooks:
+                stage.append(Hook("take a while", 10, self.take_a_while))
+            await daemon.stop_requested.wait()
+
     def _refuses_commit(self):
         # The disk is well again by the time that the next daemon starts.
         if not self.failing_commits or self.rig.daemon is None:
@@ -65,6 +75,19 @@ class World:
                 if not error.code.endswith(EXPECTED_REFUSALS):
                     raise
                 return None
+
+    async def attempt_of_agent(self, request):
+        """The agent may also fail to start, die or be deaf."""
+        with trio.fail_after(CALL_SECONDS + REQUEST_SECONDS_MAX):
+            try:
+                await request
+            except EyrieError as error:
+                if not error.code.endswith((*EXPECTED_REFUSALS, "provider.failed", "provider.crashed")):
+                    raise
+
+    async def take_a_while(self, _session_id, _run_id):
+        await trio.sleep(self.rng.choice([0, 0, 0.05, 1]))
+        return []
 
     async def handshake(self, _launch):
         await trio.sleep(self.rng.choice([0, 0, 0, 0.3, 2]))
@@ -85,6 +108,7 @@ class World:
                 self.rig, self.clients = rig_of(self.kit), [self.kit.client, other]
                 self.rig.provider.handshake = self.handshake
                 async with trio.open_nursery() as self.watchers:
+                    self.watchers.start_soon(self.add_hooks)
                     await self._act()
                     await actions.wind_down(self)
                     self.is_over.set()

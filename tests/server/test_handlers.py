@@ -1,0 +1,43 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.handlers import HANDLERS
+
+HANDLERS_TO_CHECK = """
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.methods.log import RunMethods
+from eyrie_trio.server.handlers.table import handles
+from eyrie_trio.server.request import Request
+from eyrie_trio.store.entities import runs, sessions
+
+def right(request: Request, run_id: str) -> shapes.Run: raise KeyError
+def misnamed(request: Request, id: str) -> shapes.Run: raise KeyError
+def mistyped(request: Request, run_id: int) -> shapes.Run: raise KeyError
+async def other_result(request: Request, run_id: str) -> shapes.Session: raise KeyError
+def short(request: Request, session_id: str) -> shapes.Listing[shapes.Run]: raise KeyError
+
+handles(RunMethods.get)(right)
+handles(RunMethods.get).from_store(runs.get)
+handles(RunMethods.get)(misnamed)  # Wrong.
+handles(RunMethods.get)(mistyped)  # Wrong.
+handles(RunMethods.get)(other_result)  # Wrong.
+handles(RunMethods.list)(short)  # Wrong.
+handles(RunMethods.get).from_store(sessions.get)  # Wrong.
+handles(RunMethods.get).by(lambda request: request.catalog.remove)  # Wrong.
+"""
+
+
+def test_every_method_has_a_handler():
+    assert HANDLERS.keys() == METHODS.keys()
+
+
+def test_mypy_fails_when_a_handler_disagrees_with_its_method(tmp_path):
+    (tmp_path / "sample.py").write_text(HANDLERS_TO_CHECK)
+    command = [sys.executable, "-m", "mypy", tmp_path / "sample.py"]
+    report = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True).stdout
+
+    failed = {int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line}
+    lines = enumerate(HANDLERS_TO_CHECK.splitlines(), 1)
+    assert failed == {number for number, line in lines if line.endswith("# Wrong.")}, report
