@@ -38,8 +38,14 @@ async def prompt_block(eyrie: Client, session_id: str, part: Part) -> Fields:
         return text_block(part["text"])
     if part["type"] == "resource":
         return {"type": "resource_link", "uri": part["uri"], "name": part.get("name") or part["uri"]}
+    if part["type"] == "file":
+        return text_block(f"[file: {part.get('name') or part.get('mimeType')}]")
+    return await image_block(eyrie, session_id, part["uploadId"])
+
+
+async def image_block(eyrie: Client, session_id: str, upload_id: str) -> Fields:
     try:
-        upload = await eyrie.upload.get(session_id, part["uploadId"])
+        upload = await eyrie.upload.get(session_id, upload_id)
     except EyrieError:  # A lost file must not hide the rest of the history.
         return text_block("[image]")
     data = base64.b64encode(upload["data"]).decode()

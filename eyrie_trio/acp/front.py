@@ -55,12 +55,12 @@ class _Front:
         return await self._methods[method](params) or {}
 
     async def _initialize(self, params: Fields) -> Fields:
-        offered = params.get("clientCapabilities")
+        offered, provider = params.get("clientCapabilities"), await self._provider()
         self._link = self._link._replace(
             takes_forms=offers(offered, "elicitation", "form"),
             takes_notices=offers(offered, "session", "notices"),
+            takes_files=provider["capabilities"].get("files", False),
         )
-        provider = await self._provider()
         return {
             "protocolVersion": ACP_VERSION,
             "agentInfo": {"name": "eyrie", "title": provider["name"], "version": __version__},

@@ -2,6 +2,7 @@
 
 import base64
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from eyrie_trio.acp.editor import Fields
 from eyrie_trio.client import Client
@@ -46,15 +47,20 @@ def _by_name(pairs: Any) -> dict[str, str]:
         raise invalid("mcpServers", "must give env and headers as lists of {name, value}") from None
 
 
-async def prompt_part(eyrie: Client, session_id: str, block: Any) -> Part:
-    """An image is uploaded. Of any other binary resource, only the address is passed on."""
+async def prompt_part(eyrie: Client, session_id: str, block: Any, *, takes_files: bool) -> Part:
+    """Bytes are uploaded. An agent that takes no files gets only their address."""
     match block:
         case {"type": "text", "text": text}:
             return {"type": "text", "text": text}
         case {"type": "image", "data": str(data), "mimeType": mime_type}:
-            return await _upload(eyrie, session_id, data, mime_type)
+            return {"type": "image", "uploadId": await _upload(eyrie, session_id, data, mime_type)}
         case {"resource": {"blob": str(data), "mimeType": str(mime_type)}} if mime_type.startswith("image/"):
-            return await _upload(eyrie, session_id, data, mime_type)
+            return {"type": "image", "uploadId": await _upload(eyrie, session_id, data, mime_type)}
+        case {"resource": {"blob": str(data), "uri": str(uri)} as file} if takes_files:
+            upload_id = await _upload(
+                eyrie, session_id, data, file.get("mimeType") or "application/octet-stream"
+            )
+            return {"type": "file", "uploadId": upload_id, "name": unquote(uri.rpartition("/")[2]) or "file"}
         case {"type": "resource", "resource": {"uri": uri, "text": text}}:
             return {"type": "resource", "uri": uri, "text": text}
         case {"type": "resource_link", "uri": uri, "name": name} if name:
@@ -64,9 +70,9 @@ async def prompt_part(eyrie: Client, session_id: str, block: Any) -> Part:
     raise invalid("prompt", "must be made of text, image, resource and resource_link blocks")
 
 
-async def _upload(eyrie: Client, session_id: str, encoded: str, mime_type: str) -> Part:
+async def _upload(eyrie: Client, session_id: str, encoded: str, mime_type: str) -> str:
     try:
         data = base64.b64decode(encoded)
     except ValueError:
-        raise invalid("prompt", "has an image that is not base64") from None
-    return {"type": "image", "uploadId": (await eyrie.upload.create(session_id, data, mime_type))["id"]}
+        raise invalid("prompt", "has data that is not base64") from None
+    return (await eyrie.upload.create(session_id, data, mime_type))["id"]

@@ -14,9 +14,10 @@ import trio
 
 from eyrie_trio.acp.asking import Dialog
 from eyrie_trio.acp.calls import request_key
-from eyrie_trio.acp.content import prompt_block
+from eyrie_trio.acp.content import image_block, prompt_block
 from eyrie_trio.acp.editor import Editor, Fields
 from eyrie_trio.acp.params import prompt_part
+from eyrie_trio.acp.replay import replay
 from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.updates import Translator, user_chunk
 from eyrie_trio.client import Client, EyrieError
@@ -45,6 +46,7 @@ class Link(NamedTuple):
     nursery: trio.Nursery
     takes_forms: bool = False
     takes_notices: bool = False
+    takes_files: bool = False  # The agent does.
 
 
 @attrs.define
@@ -75,16 +77,7 @@ class Thread:
     # Opening and closing
 
     async def replay(self) -> None:
-        while True:
-            page = await self._eyrie.events.list(self.id, after_seq=self._cursor)
-            retracted = {it["openedSeq"] for it in page["events"] if it["type"] == "message.retracted"}
-            for event in page["events"]:
-                # The settled view hides a retracted message's deltas, but not its completion.
-                if event["type"] != "message.completed" or event["openedSeq"] not in retracted:
-                    await self._show(event)
-            self._cursor = page["throughSeq"]
-            if self._cursor == page["lastSeq"]:
-                return
+        self._cursor = await replay(self._eyrie, self.id, self._show)
 
     async def skip_history(self) -> None:
         """Learns what is unfinished, and sends nothing."""
@@ -117,7 +110,10 @@ class Thread:
         prompt = self._prompts[message_id := new_id()] = _Prompt()
         self.follow()
         try:
-            parts = [await prompt_part(self._eyrie, self.id, block) for block in blocks]
+            parts = [
+                await prompt_part(self._eyrie, self.id, block, takes_files=self._link.takes_files)
+                for block in blocks
+            ]
             if run := await self._start_when_free(prompt, parts, message_id):
                 await self._until(lambda: prompt.ending or prompt.is_cancelled)
                 if prompt.is_cancelled:
@@ -211,7 +207,11 @@ class Thread:
                 self._send(user_chunk(event, await prompt_block(self._eyrie, self.id, part)))
         elif event["type"] == "run.completed" and "error" in event and not self._is_error_reply(event):
             self._send(self._translator.notice("error", event["error"]["message"]))
-        self._send(*self._translator.translate(event))
+        images = [await image_block(self._eyrie, self.id, it["uploadId"]) for it in event.get("images", ())]
+        for update in self._translator.translate(event):
+            if images:
+                update["content"] += [{"type": "content", "content": image} for image in images]
+            self._send(update)
         self._track(event)
         await self._link.editor.wait_for_room()
 

@@ -11,6 +11,7 @@ from eyrie_trio.acp.editor import Fields
 from eyrie_trio.protocol.shapes import Event
 
 WITHDRAWN: Final = "\n\n*[The agent withdrew the text above.]*\n\n"
+REWOUND: Final = "The latest turns were taken back. Open the session again to see it without them."
 
 
 class Translator:
@@ -39,6 +40,8 @@ class Translator:
                 return [{"sessionUpdate": "usage_update", "used": used, "size": size}]
             case "context.compacted":
                 return [self.notice("info", "The conversation was compacted.")]
+            case "session.rewound":
+                return [self.notice("warning", REWOUND)]
             case "notice":
                 return [self.notice(event["level"], event["text"])]
             case "run.completed":

@@ -51,6 +51,26 @@ async def test_an_overflow_or_a_refusal_is_a_stop_reason_and_its_cause_is_shown(
     assert editor.text.strip() == "Too much."
 
 
+async def test_a_tools_image_is_shown_with_its_call(editor):
+    await editor.turn(
+        Emit(events.ToolStarted("t", "Read", "read", "Read")),
+        Emit(events.ToolCompleted("t", "completed", pictures=[("YQ==", "image/png")])),
+    )
+
+    assert shown(editor.updates("tool_call_update")[-1]) == [
+        {"type": "image", "data": "YQ==", "mimeType": "image/png"}
+    ]
+
+
+async def test_a_pdf_is_attached_as_a_file_and_named_in_a_load(eyrie_kit, editor):
+    pdf = {"uri": "file:///a%20b.pdf", "mimeType": "application/pdf", "blob": "YQ=="}
+    await editor.call("session/prompt", prompt=[{"type": "resource", "resource": pdf}])
+
+    async with open_editor(eyrie_kit) as later:
+        await later.reopen("session/load", editor.session_id)
+    assert text_of(later.updates(), "user_message_chunk") == "[file: a b.pdf]"
+
+
 async def test_a_line_counted_from_the_end_is_left_out(editor):
     places = [{"path": "/a", "line": -1}, {"path": "/b", "line": 2}]
     await editor.turn(Emit(events.ToolStarted("t", "Read", "read", "Read", locations=places)))
