@@ -159,7 +159,7 @@ def bad_settings(home):
 
 def blocked_socket(home):
     (home / "socket").mkdir()
-    return "cannot be used"
+    return "another program's 'socket'"
 
 
 @pytest.mark.parametrize("spoil", [newer_database, bad_settings, blocked_socket])
