@@ -1,13 +1,28 @@
 """The tree of commands."""
 
+import copy
 import sys
+from collections.abc import Mapping
 from typing import Final
 
 import click
 
 from eyrie_trio import __version__
-from eyrie_trio.cli import daemon, doctor, history, output, providers, sessions, turns, workspace
+from eyrie_trio.cli import (
+    answers,
+    archives,
+    daemon,
+    doctor,
+    history,
+    output,
+    providers,
+    reading,
+    sessions,
+    turns,
+    workspace,
+)
 from eyrie_trio.cli.command import explain
+from eyrie_trio.cli.completion import completion
 
 
 @click.command()
@@ -38,9 +53,9 @@ def schema() -> None:
 
 
 _SECTIONS: Final[dict[str, list[click.Command]]] = {
-    "Work with an agent": [turns.run, turns.tail, sessions.session, history.search, history.history],
+    "Work with an agent": [turns.run, reading.tail, sessions.session, history.search, history.history],
     "Organise": [workspace.project, workspace.task, workspace.worktree],
-    "Look after it": [doctor.doctor, providers.provider, daemon.storage, daemon.raw, daemon.stop],
+    "Look after it": [doctor.doctor, providers.provider, daemon.storage, daemon.raw, daemon.stop, completion],
     "For programs": [serve, acp, daemon.call, schema],
 }
 
@@ -55,22 +70,59 @@ class _Root(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(70)) for each in commands])
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(70)) for each in commands])
 
 
 @click.group(
     cls=_Root,
     commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="Try it with no account: eyrie run --provider demo hello",
+    epilog="Try it with no account: eyrie run --provider demo",
 )
 @click.version_option(__version__, message="eyrie %(version)s")
 def eyrie() -> None:
     """Run coding agents, and keep what they say.
 
-    An id can be cut to its first few characters. Everything is kept in $EYRIE_HOME, by default ~/.eyrie.
+    `eyrie run` starts a conversation here, and `eyrie run -c` takes it up again. An id can be cut to its
+    first few characters. `ls` and `rm` are short for `list` and `delete`. Everything is kept in $EYRIE_HOME,
+    by default ~/.eyrie.
     """
 
 
-for _command in (history.fork, history.export, history.import_archive):
+@click.command("help", hidden=True)
+@click.argument("names", metavar="[COMMAND]...", nargs=-1)
+@click.pass_context
+def _help(context: click.Context, names: tuple[str, ...]) -> None:
+    """Show the help of a command."""
+    assert context.parent
+    context = context.parent
+    for name in names:
+        group = context.command
+        if not (isinstance(group, click.Group) and name in group.commands):
+            raise click.UsageError(f"No such command {name!r}.", context)
+        context = click.Context(group.commands[name], context, info_name=name)
+    click.echo(context.get_help())
+
+
+def _add_short_names(group: click.Group, commands: Mapping[str, click.Command]) -> None:
+    group.add_command(_help)
+    for name, short_name in [("list", "ls"), ("delete", "rm"), ("remove", "rm")]:
+        if name in commands:
+            alias = copy.copy(commands[name])
+            alias.hidden = True
+            group.add_command(alias, short_name)
+
+
+for _command in (
+    reading.show,
+    answers.approve,
+    answers.answer,
+    history.fork,
+    archives.export,
+    archives.import_archive,
+):
     sessions.session.add_command(_command)
+for _group in eyrie.commands.values():
+    if isinstance(_group, click.Group):
+        _add_short_names(_group, _group.commands)
+_add_short_names(eyrie, sessions.session.commands)

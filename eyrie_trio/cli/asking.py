@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Final
 
 import trio
@@ -14,9 +14,11 @@ from eyrie_trio.cli.output import err, say, styled
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import ApprovalOption, Event, Question
 
+REQUESTS: Final = ("approval.requested", "input.requested")
+
 _LINE_BYTES_MAX: Final = 65536
-_KEYS: Final = {"allow": "y", "allowSession": "s", "deny": "n", "cancel": "q"}
-_KEY_WORDS: Final = {"yes": "y", "no": "n"}
+_KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "n", "cancel": "q"}
+_KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
 _REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
 _NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
 
@@ -38,6 +40,18 @@ class Keyboard:
                     say(err)
         return line.decode(errors="replace").strip() if line.endswith(b"\n") else None
 
+    async def confirm(self, question: str, *, default: bool) -> bool:
+        """Ctrl-D is no."""
+        answers = {"": default, "y": True, "yes": True, "n": False, "no": False}
+        while (line := await self.read_line(f"{question} ({'Y/n' if default else 'y/N'}):")) is not None:
+            if line.lower() in answers:
+                return answers[line.lower()]
+        return False
+
+    def to_itself(self) -> AbstractAsyncContextManager[None]:
+        """Entered before a request is put to the user."""
+        return nullcontext()
+
 
 def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
     """If stdin carried the prompt, the terminal is read through stderr, as a pager does."""
@@ -54,9 +68,12 @@ async def settle(eyrie: Client, request: Event, keyboard: Keyboard | None) -> No
         nursery.cancel_scope.cancel()
 
 
-async def _unless_too_late(respond: Callable[..., Awaitable[None]], *arguments: object) -> None:
+async def _unless_too_late(
+    respond: Callable[..., Awaitable[None]], eyrie: Client, request: Event, keyboard: Keyboard | None
+) -> None:
     try:
-        await respond(*arguments)
+        async with keyboard.to_itself() if keyboard else nullcontext():
+            await respond(eyrie, request, keyboard)
     except EyrieError as error:
         if error.code not in ("resource.conflict", "daemon.crashed"):  # Either way, the log will say.
             raise

@@ -2,20 +2,21 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from enum import IntEnum
 from functools import wraps
-from typing import Any, Final, get_args
+from typing import Any, Final, TextIO, TypeVar
 
 import click
 import trio
 
-from eyrie_trio import host
 from eyrie_trio.cli import output
-from eyrie_trio.client import EyrieError, connect_over
-from eyrie_trio.protocol.shapes import Mode
-from eyrie_trio.server.relay import connect_or_start
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.connecting import connect_here
+from eyrie_trio.cli.wording import in_commands, in_flags
+from eyrie_trio.client import EyrieError
+
+_Name = TypeVar("_Name")
 
 
 class Exit(IntEnum):
@@ -37,13 +38,23 @@ _EXITS: Final = {
 }
 
 ADVICE: Final = {
-    "provider.notFound": "`eyrie provider list` names them.",
+    "method.notFound": "If the daemon is older than this command, `eyrie stop` makes way for a new one.",
     "provider.unavailable": "`eyrie doctor` checks every agent. The demo needs none: --provider demo.",
 }
 
-# The daemon has a current directory of its own, so every path is made absolute here.
-DIRECTORY: Final = click.Path(exists=True, file_okay=False, resolve_path=True)
-FILE: Final = click.Path(exists=True, dir_okay=False, resolve_path=True)
+
+class UserPath(click.Path):
+    """Absolute, since the daemon has a current directory of its own, and with a quoted `~` expanded."""
+
+    def __init__(self, **checks: Any) -> None:
+        super().__init__(resolve_path=True, **checks)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+DIRECTORY: Final = UserPath(exists=True, file_okay=False)
+FILE: Final = UserPath(exists=True, dir_okay=False)
 
 json_option: Final = click.option(
     "--json",
@@ -53,16 +64,27 @@ json_option: Final = click.option(
     help="Print JSON, for scripts.",
 )
 provider_option: Final = click.option(
-    "-p", "--provider", metavar="ID", help="The agent. `eyrie provider list` names them."
+    "-p",
+    "--provider",
+    metavar="ID",
+    shell_complete=ids_of("provider"),
+    help="The agent. `eyrie provider list` names them.",
 )
-model_option: Final = click.option("--model", metavar="ID", help="One of the agent's models.")
-mode_option: Final = click.option(
-    "--mode", type=click.Choice(get_args(Mode)), help="What the agent may do without asking."
+session_argument: Final = click.argument(
+    "prefix", metavar="[SESSION]", required=False, shell_complete=ids_of("session")
 )
 archived_option: Final = click.option("--archived", is_flag=True, help="Include what is archived.")
 limit_option: Final = click.option(
     "-n", "--limit", type=click.IntRange(1), metavar="N", help="At most N. By default 50; all with --json."
 )
+
+
+def ids_argument(noun: str, *, required: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command `prefixes`, for `for_each`."""
+    metavar = f"{noun.upper()}..." if required else f"[{noun.upper()}]..."
+    return click.argument(
+        "prefixes", metavar=metavar, nargs=-1, required=required, shell_complete=ids_of(noun)
+    )
 
 
 def async_command(function: AsyncCommand) -> Callable[..., None]:
@@ -71,6 +93,8 @@ def async_command(function: AsyncCommand) -> Callable[..., None]:
     @json_option
     @wraps(function)
     def invoke(**parameters: Any) -> None:
+        context = click.get_current_context()
+        context.meta["flags"] = [name for each in context.command.params for name in each.opts]
         sys.exit(trio.run(lambda: function(**parameters)))
 
     return invoke
@@ -81,17 +105,27 @@ def client_command(function: AsyncCommand) -> Callable[..., None]:
 
     @wraps(function)
     async def with_client(**parameters: Any) -> Exit | None:
-        async with connect_over(_open_socket) as eyrie:
+        async with connect_here() as eyrie:
             return await function(eyrie, **parameters)
 
     return async_command(with_client)
 
 
-@asynccontextmanager
-async def _open_socket() -> AsyncIterator[trio.abc.Stream]:
-    """A command is its own relay, which saves starting a second interpreter."""
-    async with await connect_or_start(host.default_home()) as stream:
-        yield stream
+async def for_each(names: Sequence[_Name], act: Callable[[_Name], Awaitable[tuple[object, str]]]) -> Exit:
+    """Reports what `act` gives for each name: a value for a script, and a text. A failure stops no other."""
+    results, outcome = [], Exit.OK
+    for name in dict.fromkeys(names):
+        try:
+            result, text = await act(name)
+        except EyrieError as error:
+            outcome = explain(error)
+        else:
+            results.append(result)
+            if len(names) == 1 or not output.wants_json():
+                output.report(result, text)
+    if len(names) > 1 and output.wants_json():
+        output.print_json(results)
+    return outcome
 
 
 def current_directory() -> str:
@@ -109,21 +143,22 @@ def explain(error: BaseException) -> Exit:
         case KeyboardInterrupt():
             return Exit.INTERRUPTED
         case BrokenPipeError():
-            _abandon_stdout()
+            _abandon(sys.stdout, sys.stderr)
             return Exit.PIPE_CLOSED
         case EyrieError():
             print_error(error)
             return Exit.NOT_FOUND if error.code.endswith(".notFound") else _EXITS.get(error.code, Exit.FAILED)
         case OSError():
-            _abandon_stdout()
+            _abandon(sys.stdout)
             output.say(output.err, output.styled("Error: ", "bold red"), str(error))
             return Exit.FAILED
     raise error
 
 
-def _abandon_stdout() -> None:
-    """Python flushes it as it exits, and would complain again of a write that failed."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _abandon(*streams: TextIO) -> None:
+    """Python flushes them as it exits, and would complain again of a write that failed."""
+    for stream in streams:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_error(error: EyrieError) -> None:
@@ -131,6 +166,9 @@ def print_error(error: EyrieError) -> None:
         print(output.as_json({"error": error.to_wire()}), file=sys.stderr)
     else:
         code = output.styled(f" ({error.code})", "dim")
-        output.say(output.err, output.styled("Error: ", "bold red"), error.message, code)
+        message = error.message
+        if click.get_current_context().find_root().invoked_subcommand != "call":  # Its words are methods.
+            message = in_commands(in_flags(message, error.data))
+        output.say(output.err, output.styled("Error: ", "bold red"), message, code)
         if error.code in ADVICE:
             output.hint(ADVICE[error.code])

@@ -11,7 +11,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.cli import output
-from eyrie_trio.cli.command import async_command, client_command
+from eyrie_trio.cli.command import async_command, client_command, session_argument
 from eyrie_trio.cli.lookup import find_run_id, find_session
 from eyrie_trio.client import Client, EyrieError, connect
 from eyrie_trio.protocol.errors import invalid
@@ -21,7 +21,9 @@ from eyrie_trio.server.home import lock_home
 _STOP_SECONDS_MAX: Final = 30
 
 
-def _read_params(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, Any]:
+def _read_params(context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, Any]:
+    if context.resilient_parsing:  # The shell is completing a word.
+        return {}
     try:
         params = json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
@@ -32,7 +34,7 @@ def _read_params(_context: click.Context, _parameter: click.Parameter, text: str
 
 
 @click.command()
-@click.argument("method")
+@click.argument("method", shell_complete=lambda _c, _p, typed: [m for m in METHODS if m.startswith(typed)])
 @click.argument("params", metavar="[JSON]", default="{}", callback=_read_params)
 @client_command
 async def call(eyrie: Client, method: str, params: dict[str, Any]) -> None:
@@ -68,16 +70,16 @@ async def storage(eyrie: Client) -> None:
 
 
 @click.command()
-@click.argument("session")
+@session_argument
 @click.argument("run", required=False)
 @click.option("--after", type=click.IntRange(0), default=0, metavar="N", help="Start after line N.")
 @client_command
-async def raw(eyrie: Client, session: str, run: str | None, after: int) -> None:
+async def raw(eyrie: Client, prefix: str | None, run: str | None, after: int) -> None:
     """Print what the agent itself printed during a run, as JSON lines.
 
     RUN is an id or a number from 1; by default, the latest. --json wraps each line with its number and type.
     """
-    found = await find_session(eyrie, session)
+    found = await find_session(eyrie, prefix)
     run_id = found.get("lastRunId") if run is None else await find_run_id(eyrie, found, run)
     if run_id is None:
         raise EyrieError("run.notFound", "The session has had no run yet.")

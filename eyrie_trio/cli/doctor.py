@@ -10,6 +10,7 @@ from eyrie_trio import __version__
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import Exit, client_command
 from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.protocol.shapes import Provider, StorageInfo
@@ -110,7 +111,9 @@ def _print_report(
             provider["auth"].get("hint") if _condition(provider) == "logged out" else provider.get("problem")
         )
         if advice:
-            output.say(output.out, output.styled(f"\n{provider['id']}: ", "bold"), advice)
+            concerning(provider=provider["id"])
+            name = output.styled(f"\n{provider['id']}: ", "bold")
+            output.out.print(name + output.styled(in_commands(advice)), soft_wrap=True)
 
 
 def _row(provider: Provider) -> list[output.Cell]:

@@ -1,8 +1,7 @@
-"""Search, forks, archives and the agents' own conversations."""
+"""Search, forks and the agents' own conversations."""
 
 import re
 from functools import partial
-from typing import Literal
 
 import click
 from rich.progress import MofNCompleteColumn, Progress
@@ -10,25 +9,26 @@ from rich.progress import MofNCompleteColumn, Progress
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import (
     DIRECTORY,
-    FILE,
     Exit,
     archived_option,
     client_command,
     limit_option,
     print_error,
+    session_argument,
 )
+from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import (
     find_project,
+    find_provider_id,
     find_run_id,
     find_session,
-    find_task,
     list_all,
     list_some,
     optional_id,
     pick,
 )
 from eyrie_trio.cli.output import short
-from eyrie_trio.cli.sessions import report_new, task_option
+from eyrie_trio.cli.sessions import report_new
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Conversation, SearchHit, Session
 
@@ -71,47 +71,18 @@ def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
 
 
 @click.command()
-@click.argument("prefix", metavar="SESSION")
+@session_argument
 @click.option("--through", metavar="RUN", help="The last run to copy: its id, or its number from 1.")
-@click.option("-p", "--provider", metavar="ID", help="Go on with another agent.")
+@click.option(
+    "-p", "--provider", metavar="ID", shell_complete=ids_of("provider"), help="Go on with another agent."
+)
 @client_command
-async def fork(eyrie: Client, prefix: str, through: str | None, provider: str | None) -> None:
+async def fork(eyrie: Client, prefix: str | None, through: str | None, provider: str | None) -> None:
     """Branch a session, or move it to another agent, and print the new id."""
     original = await find_session(eyrie, prefix)
     run_id = None if through is None else await find_run_id(eyrie, original, through)
+    provider = provider and await find_provider_id(eyrie, provider)
     report_new(await eyrie.session.fork(original["id"], through_run_id=run_id, provider_id=provider))
-
-
-@click.command()
-@click.argument("prefix", metavar="SESSION")
-@click.argument("path", type=click.Path(dir_okay=False, resolve_path=True))
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["archive", "markdown"]),
-    help="By default, markdown if PATH ends in .md.",
-)
-@client_command
-async def export(eyrie: Client, prefix: str, path: str, form: Literal["archive", "markdown"] | None) -> None:
-    """Write a session to a new file."""
-    found = await find_session(eyrie, prefix)
-    form = form or ("markdown" if path.lower().endswith(".md") else "archive")
-    with output.working("Exporting"):
-        exported = await eyrie.session.export(found["id"], path, format=form)
-    output.report(exported, exported["path"])
-
-
-@click.command("import")
-@click.argument("path", type=FILE)
-@click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
-@task_option
-@client_command
-async def import_archive(eyrie: Client, path: str, cwd: str | None, task: str | None) -> None:
-    """Make a session from an archive, and print its id."""
-    task_id = await optional_id(find_task, eyrie, task)
-    with output.working("Importing"):
-        imported = await eyrie.session.import_(path, task_id=task_id, cwd=cwd)
-    report_new(imported)
 
 
 @click.group()
@@ -120,12 +91,13 @@ def history() -> None:
 
 
 @history.command("list")
-@click.argument("provider")
+@click.argument("provider", shell_complete=ids_of("provider"))
 @click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
 @limit_option
 @client_command
 async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None) -> None:
     """List an agent's own conversations, newest first."""
+    provider = await find_provider_id(eyrie, provider)
     with output.working("Reading the agent's files"):
         found = await list_some(partial(eyrie.history.list, provider), limit, cwd=cwd)
     # These ids may begin with a time, so their first characters do not tell them apart.
@@ -143,7 +115,7 @@ async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None
 
 
 @history.command("import")
-@click.argument("provider")
+@click.argument("provider", shell_complete=ids_of("provider"))
 @click.argument("prefixes", nargs=-1, metavar="[ID]...")
 @click.option("--all", "everything", is_flag=True, help="Every conversation.")
 @click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
@@ -157,6 +129,7 @@ async def import_conversations(
     """
     if everything == bool(prefixes):
         raise click.UsageError("Name the conversations to import, or pass --all.")
+    provider = await find_provider_id(eyrie, provider)
     with output.working("Reading the agent's files"):
         known = await list_all(partial(eyrie.history.list, provider), cwd=cwd)
     choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider}")

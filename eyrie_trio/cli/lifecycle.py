@@ -1,46 +1,62 @@
 """`archive`, `restore` and `delete`, which are alike for sessions, tasks and projects."""
 
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from eyrie_trio.cli import output
-from eyrie_trio.cli.command import client_command
+from eyrie_trio.cli.command import Exit, client_command, for_each, ids_argument
 from eyrie_trio.client import Client
 
-Find = Callable[[Client, str], Awaitable[Mapping[str, Any]]]
+Find = Callable[[Client, Any], Awaitable[Mapping[str, Any]]]
 
 
-def add_lifecycle_commands(group: click.Group, noun: str, find: Find, *, beneath: str) -> None:
-    argument = click.argument("prefix", metavar=noun.upper())
+def add_lifecycle_commands(
+    group: click.Group, noun: str, find: Find, *, beneath: str, find_archived: Find | None = None
+) -> None:
+    """With `find_archived`, the ids may be left out: both functions then get None."""
+    argument = ids_argument(noun, required=find_archived is None)
 
-    async def apply(eyrie: Client, verb: str, entity: Mapping[str, Any]) -> None:
+    async def apply(eyrie: Client, verb: str, entity: Mapping[str, Any]) -> tuple[object, str]:
         result = await eyrie.call(f"{noun}.{verb}", {f"{noun}Id": entity["id"]})
-        output.report(result, f"{verb.capitalize()}d {noun} {_describe(entity)}.")
+        return result, f"{verb.capitalize()}d {noun} {_describe(entity)}."
 
     @group.command(help=f"Stop a {noun}'s agents, and hide it from lists.")
     @argument
     @client_command
-    async def archive(eyrie: Client, prefix: str) -> None:
-        await apply(eyrie, "archive", await find(eyrie, prefix))
+    async def archive(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+        async def archive_one(prefix: str | None) -> tuple[object, str]:
+            return await apply(eyrie, "archive", await find(eyrie, prefix))
+
+        return await for_each(prefixes or [None], archive_one)
 
     @group.command(help=f"Bring back an archived {noun}.")
     @argument
     @client_command
-    async def restore(eyrie: Client, prefix: str) -> None:
-        await apply(eyrie, "restore", await find(eyrie, prefix))
+    async def restore(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+        async def restore_one(prefix: str | None) -> tuple[object, str]:
+            return await apply(eyrie, "restore", await (find_archived or find)(eyrie, prefix))
+
+        return await for_each(prefixes or [None], restore_one)
 
     @group.command(help=f"Delete a {noun} and {beneath}, for good.")
     @argument
     @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal it never does.")
     @client_command
-    async def delete(eyrie: Client, prefix: str, yes: bool) -> None:
-        entity = await find(eyrie, prefix)
-        if not yes and sys.stdin.isatty():
-            click.confirm(f"Delete {noun} {_describe(entity)} and {beneath}, for good?", abort=True, err=True)
-        await apply(eyrie, "delete", entity)
+    async def delete(eyrie: Client, prefixes: Sequence[str], yes: bool) -> Exit:
+        if not (prefixes or yes or sys.stdin.isatty()):  # A script's variable may have come out empty.
+            raise click.UsageError(f"Name the {noun}, or pass --yes to delete this directory's latest.")
+
+        async def delete_one(prefix: str | None) -> tuple[object, str]:
+            entity = await find(eyrie, prefix)
+            if not yes and sys.stdin.isatty():
+                question = f"Delete {noun} {_describe(entity)} and {beneath}, for good?"
+                click.confirm(question, abort=True, err=True)
+            return await apply(eyrie, "delete", entity)
+
+        return await for_each(prefixes or [None], delete_one)
 
 
 def _describe(entity: Mapping[str, Any]) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 from eyrie_trio.cli import output
+from eyrie_trio.cli.command import current_directory
+from eyrie_trio.cli.wording import concerning
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.shapes import Listing, Project, Session, Task
@@ -62,8 +64,55 @@ def pick(
     return matches[0]
 
 
-async def find_session(eyrie: Client, prefix: str) -> Session:
-    return pick("session", prefix, await list_all(eyrie.session.list, include_archived=True))
+async def find_session(eyrie: Client, prefix: str | None) -> Session:
+    """With no `prefix`, this directory's latest."""
+    if prefix is None:
+        return await latest_session(eyrie, current_directory())
+    return note_session(pick("session", prefix, await list_all(eyrie.session.list, include_archived=True)))
+
+
+async def find_archived_session(eyrie: Client, prefix: str | None) -> Session:
+    if prefix is not None:
+        return await find_session(eyrie, prefix)
+    here = await list_all(eyrie.session.list, cwd=current_directory(), include_archived=True)
+    if archived := [session for session in here if "archivedAt" in session]:
+        return max(archived, key=lambda session: session["revision"])
+    advice = "`eyrie session list --archived` shows all."
+    raise EyrieError("session.notFound", f"This directory has no archived session. {advice}")
+
+
+async def latest_session(
+    eyrie: Client, cwd: str, provider_id: str | None = None, advice: str = ""
+) -> Session:
+    """One with no turn counts only if no other has any: editors leave such sessions behind."""
+    sessions = await list_all(eyrie.session.list, cwd=cwd)
+    sessions = [session for session in sessions if provider_id in (None, session["providerId"])]
+    if not sessions:
+        advice = advice or "`eyrie session list` shows those of other directories."
+        raise EyrieError("session.notFound", f"There is no session in {cwd}. {advice}")
+    return note_session(next((session for session in sessions if "lastRunId" in session), sessions[0]))
+
+
+def note_session(session: Session) -> Session:
+    concerning(
+        session=output.short(session["id"]),
+        task=output.short(session["taskId"]),
+        project=output.short(session["projectId"]),
+        provider=session["providerId"],
+    )
+    return session
+
+
+def looks_like_id(word: str) -> bool:
+    """For a command whose first argument is a session or, if that is left out, the next."""
+    return set(word) <= set("0123456789abcdef")
+
+
+async def find_provider_id(eyrie: Client, prefix: str) -> str:
+    providers = [{"id": each["id"]} for each in await list_all(eyrie.provider.list)]
+    provider_id = pick("provider", prefix, providers)["id"]
+    concerning(provider=provider_id)
+    return provider_id
 
 
 async def find_project(eyrie: Client, prefix: str) -> Project:
@@ -71,7 +120,9 @@ async def find_project(eyrie: Client, prefix: str) -> Project:
 
 
 async def find_task(eyrie: Client, prefix: str) -> Task:
-    return pick("task", prefix, await list_all(eyrie.task.list, include_archived=True))
+    task = pick("task", prefix, await list_all(eyrie.task.list, include_archived=True))
+    concerning(task=output.short(task["id"]))
+    return task
 
 
 async def optional_id(

@@ -3,19 +3,23 @@
 import base64
 import json
 import re
+import shlex
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Final
 
 import click
+import trio
 from rich import filesize
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 _SHORT_ID_CHARS: Final = 8
 _COLUMN_CHARS_MIN: Final = 12
+_LOGGED_PROGRESS_SECONDS: Final = 3
 _GAP: Final = "  "
 # Control characters but tab and newline, and the marks that make text read in another order.
 _OBEYED: Final = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -58,18 +62,59 @@ def styled(text: str, style: str = "") -> Text:
 
 def say(console: Console, *pieces: Cell, between: str = "", end: str = "\n") -> None:
     """Prints the pieces side by side. On a terminal, lines wrap between words."""
-    console.print(Text(between).join(map(_as_text, pieces)), soft_wrap=not console.is_terminal, end=end)
+    if console.is_terminal:
+        console.print(Text(between).join(map(_as_text, pieces)), end=end)
+    else:  # Rich would take twenty times as long to do nothing.
+        plain = (visible(piece) if isinstance(piece, str) else piece.plain for piece in pieces)
+        print(between.join(plain), end=end, file=console.file, flush=True)
 
 
 def hint(text: str) -> None:
     """Advice for a person, kept out of what a script captures."""
     if not wants_json():
-        say(err, styled(text, "dim"))
+        _say_unwrapped(styled(text, "dim"))
 
 
-def working(activity: str) -> AbstractContextManager[object]:
+def warn(text: str) -> None:
+    _say_unwrapped(styled(f"! {text}", "yellow"))
+
+
+def _say_unwrapped(text: Text) -> None:
+    """The terminal wraps it, so that a command in it is copied as one line."""
+    err.print(text, soft_wrap=True)
+
+
+def run_hint(*flags: str) -> str:
+    """An `eyrie run` that works when pasted. On a terminal it needs no prompt."""
+    return shlex.join(["eyrie", "run", *flags]) + ("" if err.is_terminal else ' "your prompt"')
+
+
+def asking(text: str) -> Text:
+    return Text.assemble(styled("? ", "bold yellow"), styled(text, "bold"))
+
+
+def working(activity: str) -> AbstractContextManager[Status | None]:
     """A spinner, if there is a terminal to show it on."""
     return err.status(styled(activity, "dim"), spinner_style="dim") if err.is_terminal else nullcontext()
+
+
+@asynccontextmanager
+async def progress(activity: str, measure: Callable[[], Awaitable[str]]) -> AsyncIterator[None]:
+    """A spinner that says how far the work has come. In a log, a line now and then."""
+
+    async def report(show: Callable[[str], None], seconds: float) -> None:
+        while True:
+            await trio.sleep(seconds)
+            show(f"{activity}: {await measure()}")
+
+    with working(activity) as spinner:
+        async with trio.open_nursery() as nursery:
+            if spinner:
+                nursery.start_soon(report, lambda text: spinner.update(styled(text, "dim")), 0.2)
+            else:
+                nursery.start_soon(report, hint, _LOGGED_PROGRESS_SECONDS)
+            yield
+            nursery.cancel_scope.cancel()
 
 
 def wants_json() -> bool:

@@ -7,12 +7,16 @@ from typing import Any, Final
 import click
 
 from eyrie_trio.cli import output
-from eyrie_trio.cli.command import client_command, current_directory
-from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.cli.command import Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.lookup import find_provider_id, list_all
+from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import ConfigField, Provider, ProviderConfig
 
-_provider_argument: Final = click.argument("provider_id", metavar="PROVIDER")
+_provider_argument: Final = click.argument(
+    "provider_id", metavar="PROVIDER", shell_complete=ids_of("provider")
+)
 
 
 @click.group()
@@ -42,6 +46,7 @@ async def list_(eyrie: Client) -> None:
 @client_command
 async def show(eyrie: Client, provider_id: str) -> None:
     """Ask an agent for its login, models, settings and commands."""
+    provider_id = await find_provider_id(eyrie, provider_id)
     found = await eyrie.provider.get(provider_id, cwd=current_directory(), refresh=True)
     abilities = [name for name, is_able in found["capabilities"].items() if is_able is True]
     models = [model["id"] + (" (default)" if model.get("default") else "") for model in found["models"]]
@@ -49,8 +54,10 @@ async def show(eyrie: Client, provider_id: str) -> None:
         "Provider": f"{found['id']} ({found['name']})",
         "Program": " ".join([output.short_path(found.get("path", "")), *found["config"].get("args", [])]),
         "Version": found.get("version"),
-        "Problem": found.get("problem"),
-        "Login": ". ".join(filter(None, [found["auth"]["status"], found["auth"].get("hint")])),
+        "Problem": in_commands(found.get("problem", "")),
+        "Login": ". ".join(
+            filter(None, [found["auth"]["status"], in_commands(found["auth"].get("hint", ""))])
+        ),
         "Supports": ", ".join(abilities + found["capabilities"]["controls"]),
         "Models": "\n".join(models),
         "Settings": "\n".join(map(_setting, found["sessionConfig"])),
@@ -74,7 +81,7 @@ def _program_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
 def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
     config = ProviderConfig()
     if argv:
-        program, *arguments = argv
+        program, *arguments = os.path.expanduser(argv[0]), *argv[1:]
         # A bare name is looked up on PATH. A link is kept as it is, since upgrades repoint it.
         config["executablePath"] = os.path.abspath(program) if os.sep in program else program
         if arguments:
@@ -106,6 +113,7 @@ async def update(
     eyrie: Client, provider_id: str, reset: bool, name: str | None, env: Sequence[str], argv: Sequence[str]
 ) -> None:
     """Change how an agent is started."""
+    provider_id = await find_provider_id(eyrie, provider_id)
     config = _config(argv, env) or None
     updated = await eyrie.provider.update(
         provider_id, name=name, config=config, clear=["config"] if reset else None
@@ -116,12 +124,18 @@ async def update(
 def _report(verb: str, found: Provider) -> None:
     output.report(found, f"{verb} provider {found['id']}.")
     if not found["available"]:
-        output.hint(found.get("problem", "Its program was not found."))
+        concerning(provider=found["id"])
+        output.hint(in_commands(found.get("problem", "Its program was not found.")))
 
 
 @provider.command()
-@_provider_argument
+@ids_argument("provider")
 @client_command
-async def remove(eyrie: Client, provider_id: str) -> None:
+async def remove(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Remove an agent that was added. Its sessions stay readable."""
-    output.report(await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}.")
+
+    async def remove_one(prefix: str) -> tuple[object, str]:
+        provider_id = await find_provider_id(eyrie, prefix)
+        return await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}."
+
+    return await for_each(prefixes, remove_one)

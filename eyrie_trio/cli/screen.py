@@ -7,10 +7,11 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
+from rich.text import Text
 
 from eyrie_trio.cli.output import Cell, out, say, styled, visible
 
-_FRAMES_PER_SECOND: Final = 12
+FRAMES_PER_SECOND: Final = 12
 _PREVIEW_CHARS_MAX: Final = 4000
 _OPEN_BLOCK_CHARS_MAX: Final = 100_000
 
@@ -39,6 +40,10 @@ class Screen:
         if lines:
             say(self.aside, *lines, between="\n")
 
+    def unwrapped(self, text: Text) -> None:
+        """More of the last block, for the terminal to wrap, so that a command in it is copied as one line."""
+        self.aside.print(text, soft_wrap=True)
+
     def markdown(self, text: str) -> None:
         if self.aside.is_terminal:
             self.aside.print(_markdown(text))
@@ -66,9 +71,12 @@ class Screen:
             say(self._console)
             self._at_line_start = True
 
+    def name_activity(self, activity: str) -> None:
+        self._spinner.update(text=styled(activity, "dim"))
+
     def show_activity(self, activity: str) -> None:
         """Shows a spinner, and the unfinished end of the message, until `hide_activity`."""
-        self._spinner.update(text=styled(activity, "dim"))
+        self.name_activity(activity)
         if self._live is None and self.aside.is_terminal:
             self._live = Live(
                 self,
@@ -88,7 +96,7 @@ class Screen:
     async def animate(self) -> None:
         """Redraws the foot. Rich's own thread would race with printing, and leave old feet on the screen."""
         while self.aside.is_terminal:
-            await trio.sleep(1 / _FRAMES_PER_SECOND)
+            await trio.sleep(1 / FRAMES_PER_SECOND)
             if self._live:
                 self._live.refresh()
 

@@ -8,10 +8,13 @@ import trio
 from rich.console import Console
 from rich.text import Text
 
-from eyrie_trio.cli.output import as_json, counted, short_path, styled
+from eyrie_trio.cli.output import as_json, asking, counted, short_path, styled
 from eyrie_trio.cli.screen import Screen
+from eyrie_trio.cli.wording import in_commands
 from eyrie_trio.protocol.events import settles
-from eyrie_trio.protocol.shapes import Diff, Event, Question
+from eyrie_trio.protocol.shapes import Diff, Event, Question, Usage
+
+SMOOTH_WINDOW_MS: Final = 50
 
 _OUTPUT_LINES_MAX: Final = 8
 _OUTPUT_LINE_CHARS_MAX: Final = 300
@@ -79,14 +82,12 @@ class Transcript:
             case ["context", "compacted"]:
                 self._block(styled("The agent replaced its history with a summary.", "dim"))
             case ["notice"]:
-                self._block(styled(f"! {event['text']}", _NOTICE_STYLES.get(event["level"], "")))
+                self._block()
+                self.screen.unwrapped(
+                    styled(f"! {in_commands(event['text'])}", _NOTICE_STYLES.get(event["level"], ""))
+                )
             case ["run", "completed"]:
                 self._ending(event)
-
-    def show_activity(self, event: Event, keys: str) -> None:
-        """Shows that more is to come: with the last line of a running tool's output, or else with `keys`."""
-        printed = event["text"].strip().rpartition("\n")[2] if event["type"] == "tool.delta" else ""
-        self.screen.show_activity(printed[-_ACTIVITY_CHARS_MAX:] or keys)
 
     def _block(self, *lines: Text | str, of: int | str | None = None) -> None:
         self.screen.block(*lines)
@@ -166,7 +167,7 @@ class Transcript:
         if self._latest == call_id and self._tools.get(call_id, {}).get("title") == event["title"]:
             self.screen.more(styled("? This needs approval.", "bold yellow"))
         else:
-            self._block(_asking(event["title"]), of=call_id)
+            self._block(asking(event["title"]), of=call_id)
         if event.get("text"):
             self.screen.markdown(event["text"])
         if event.get("diffs"):
@@ -178,7 +179,10 @@ class Transcript:
     def _ending(self, event: Event) -> None:
         if error := event.get("error"):
             code = styled(f" ({error['code']})", "dim")
-            self._block(Text.assemble(styled("Failed: ", "bold red"), styled(error["message"]), code))
+            self._block()
+            self.screen.unwrapped(
+                Text.assemble(styled("Failed: ", "bold red"), styled(in_commands(error["message"])), code)
+            )
         elif event["status"] != "completed":
             self._block(styled(f"{event['status'].capitalize()}.", "yellow"))
         elif reason := _STOP_REASONS.get(event.get("stopReason", "")):
@@ -195,12 +199,19 @@ async def live_transcript(aside: Console) -> AsyncIterator[Transcript]:
             nursery.cancel_scope.cancel()
 
 
-def _asking(text: str) -> Text:
-    return Text.assemble(styled("? ", "bold yellow"), styled(text, "bold"))
+def activity_of(event: Event) -> str:
+    """The last line that a running tool has printed, if this event has one."""
+    printed: str = event["text"].strip().rpartition("\n")[2] if event["type"] == "tool.delta" else ""
+    return printed[-_ACTIVITY_CHARS_MAX:]
+
+
+def describe_usage(usage: Usage) -> list[str]:
+    forms = {"inputTokens": "{:,} tokens in", "outputTokens": "{:,} out", "costUsd": "${:.4f}"}
+    return [forms[name].format(amount) for name in forms if (amount := usage.get(name)) is not None]
 
 
 def _question_lines(question: Question) -> list[Text]:
-    lines = [_asking(question["text"])]
+    lines = [asking(question["text"])]
     for number, option in enumerate(question["options"], 1):
         description = styled(f"  {option.get('description', '')}".rstrip(), "dim")
         lines.append(styled(f"  {number}. {option['label']}") + description)

@@ -9,17 +9,19 @@ import click
 
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import DIRECTORY, archived_option, client_command
+from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lifecycle import add_lifecycle_commands
 from eyrie_trio.cli.lookup import find_project, find_task, list_all, optional_id, pick
 from eyrie_trio.cli.output import short, short_path
+from eyrie_trio.cli.trust import set_trust
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import Project, Repo, Task, TaskStatus
 
 _INDENT_LEVELS_MAX: Final = 10
-_TRUST_HELP: Final = "Whether its repositories' own hooks and MCP servers run."
+_TRUST_HELP: Final = "Whether its repositories' own instructions, hooks and MCP servers count."
 
-_project_argument: Final = click.argument("prefix", metavar="PROJECT")
-_task_argument: Final = click.argument("prefix", metavar="TASK")
+_project_argument: Final = click.argument("prefix", metavar="PROJECT", shell_complete=ids_of("project"))
+_task_argument: Final = click.argument("prefix", metavar="TASK", shell_complete=ids_of("task"))
 _status_option: Final = click.option("--status", type=click.Choice(get_args(TaskStatus)))
 _priority_option: Final = click.option("--priority", type=click.IntRange(0, 4))
 _description_option: Final = click.option("--description")
@@ -84,7 +86,9 @@ async def show_project(eyrie: Client, prefix: str) -> None:
 async def update_project(eyrie: Client, prefix: str, name: str | None, trust: bool | None) -> None:
     """Rename a project, or change its trust."""
     found = await find_project(eyrie, prefix)
-    updated = await eyrie.project.update(found["id"], name=name, trusted=trust)
+    updated = await eyrie.project.update(found["id"], name=name)
+    if trust is not None:
+        updated = await set_trust(eyrie, found["id"], trusted=trust)
     output.report(updated, f"Project {updated['name']} is {_standing(updated)}.")
 
 

@@ -19,7 +19,13 @@ from eyrie_trio.host._posix.folders import (
 from eyrie_trio.host._posix.locks import FileLock, try_lock, try_lock_folder
 from eyrie_trio.host._posix.processes import describe_exit, spawn_tree, stop_abandoned, stop_tree
 from eyrie_trio.host._posix.sockets import Listener, connect_to
-from eyrie_trio.host._posix.stdio import fresh_terminal_input, stop_requests, take_stdio, widen_pipe
+from eyrie_trio.host._posix.stdio import (
+    fresh_terminal_input,
+    may_have_input,
+    stop_requests,
+    take_stdio,
+    widen_pipe,
+)
 from eyrie_trio.host._posix.trees import (
     AGENT_TAG_VARIABLE,
     ProcessTree,
@@ -45,6 +51,7 @@ __all__ = [
     "keep_freed_memory",
     "look_at",
     "machine_settings_folder",
+    "may_have_input",
     "new_tag",
     "raise_open_file_limit",
     "spawn_tree",

@@ -29,7 +29,7 @@ def test_a_session_goes_on_by_prefix_or_by_directory(eyrie):
     by_directory = eyrie.events("run", "--continue", stdin="two")
     assert {event["sessionId"] for event in by_prefix + by_directory} == {session_id}
     assert by_directory[0]["text"] == "two"
-    assert "fork" in eyrie("run", "-s", session_id, "-p", "other", "hello", code=2).stderr
+    assert "fork" in eyrie("run", "-s", session_id, "-p", "cod", "hello", code=2).stderr
 
 
 def test_with_no_terminal_an_approval_is_denied_and_the_way_to_allow_it_works(eyrie):

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 import stat
 import termios
@@ -69,6 +70,17 @@ def stop_requests() -> Iterator[AsyncIterator[object]]:
     """Each time that this process is asked to end, which it then no longer does by itself."""
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         yield signals
+
+
+def may_have_input(descriptor: int) -> bool:
+    """Without reading: whether a file, socket or pipe has data, or a pipe still has a writer."""
+    mode = os.fstat(descriptor).st_mode
+    if stat.S_ISREG(mode):
+        return os.fstat(descriptor).st_size > os.lseek(descriptor, 0, os.SEEK_CUR)
+    if stat.S_ISFIFO(mode) and not select.select([descriptor], [], [], 0)[0]:
+        return True
+    is_stream = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return is_stream and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
 
 
 @contextmanager

@@ -1,0 +1,202 @@
+"""A line editor that stays at the bottom of the terminal while output goes by above it.
+
+prompt_toolkit needs asyncio, so it has a thread. Only this module's callbacks run there.
+"""
+
+import io
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from enum import Enum, auto
+
+import trio
+from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.completion import Completer, DynamicCompleter, WordCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+
+class Key(Enum):
+    STOP = auto()
+    LEAVE = auto()
+
+
+class Editor:
+    """`entries` gives what the user enters. `draw_foot` gives the changing lines above the editor."""
+
+    def __init__(self, history: Sequence[str], draw_foot: Callable[[], str]) -> None:
+        self.commands: dict[str, str] = {}  # What Tab completes, each with its description.
+        self.is_busy = False  # Ctrl-C is then for the turn, and spares the line.
+        self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)  # As fast as a hand.
+        self._trio = trio.lowlevel.current_trio_token()
+        self._draw_foot = draw_foot
+        self._foot = ""
+        self._written: list[str] = []
+        self._to_print: deque[str] = deque()
+        self._open = ExitStack()
+        self._thread: threading.Thread | None = None
+        self._draft = Document()
+        output = create_output()
+        if isinstance(output, Vt100_Output):
+            output.enable_cpr = False  # Its answers could arrive while an approval is being read.
+        is_command = Condition(lambda: self.draft.startswith("/") and len(self.draft.split(" ")) == 1)
+        self._session = PromptSession[None](
+            lambda: ANSI(f"{self._foot}\x1b[1;36m> "),
+            multiline=True,
+            prompt_continuation="  ",
+            history=InMemoryHistory(history),
+            completer=DynamicCompleter(self._completer),
+            complete_while_typing=is_command,
+            key_bindings=self._bindings(),
+            enable_suspend=True,
+            enable_open_in_editor=True,
+            erase_when_done=True,
+            output=output,
+        )
+        self._session.app.before_render += self._print_above
+
+    @property
+    def draft(self) -> str:
+        return self._session.default_buffer.text
+
+    def give_back(self, text: str) -> None:
+        """Puts text that could not be sent before whatever has been typed since."""
+
+        def insert() -> None:
+            self._session.default_buffer.document = Document("\n".join(filter(None, [text, self.draft])))
+
+        if self._thread and (loop := self._session.app.loop):
+            loop.call_soon_threadsafe(insert)
+        else:
+            self._draft = Document("\n".join(filter(None, [text, self._draft.text])))
+
+    def refresh(self) -> None:
+        self._trio.run_sync_soon(self._hand_over, idempotent=True)
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """Meanwhile, what is written to stdout and stderr appears above it."""
+        self._show()
+        try:
+            yield
+        finally:
+            self._hide()
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Lends the terminal to another reader."""
+        self._hide()
+        try:
+            yield
+        finally:
+            self._show()
+
+    def _show(self) -> None:
+        self._foot, started = self._draw_foot(), threading.Event()
+        self._thread = threading.Thread(target=self._run, args=[started], daemon=True)
+        self._thread.start()
+        started.wait()
+        above = _Terminal(self._write)
+        self._open.enter_context(redirect_stdout(above))
+        self._open.enter_context(redirect_stderr(above))
+
+    def _hide(self) -> None:
+        thread, self._thread, app = self._thread, None, self._session.app
+        if thread is None:
+            return
+        if loop := app.loop:
+            with suppress(RuntimeError):  # It has just ended by itself.
+                loop.call_soon_threadsafe(lambda: app.is_done or app.exit())
+        thread.join()
+        self._open.close()
+        self._draft = self._session.default_buffer.document
+        print(*self._to_print, *self._written, sep="", end="", flush=True)
+        self._to_print.clear()
+        self._written.clear()
+
+    def _write(self, text: str) -> None:
+        if text:  # Drawing the foot ends in an empty write.
+            self._written.append(text)
+            self.refresh()
+
+    def _hand_over(self) -> None:
+        """Both at once, so that no frame shows a paragraph twice: finished, and still in the foot."""
+        if self._thread:
+            self._foot = self._draw_foot()
+            self._to_print.extend(self._written)
+            self._written.clear()
+            self._session.app.invalidate()
+
+    def _run(self, started: threading.Event) -> None:
+        try:
+            self._session.prompt(
+                default=self._draft, pre_run=started.set, handle_sigint=False, set_exception_handler=False
+            )
+        except EOFError:  # Ctrl-D, or the terminal has hung up.
+            self._enter(Key.LEAVE)
+        finally:
+            started.set()
+
+    def _completer(self) -> Completer:
+        return WordCompleter(list(self.commands), meta_dict=self.commands, sentence=True)
+
+    def _print_above(self, _app: object) -> None:
+        if self._to_print:
+            app = self._session.app
+            app.renderer.erase()
+            app.output.enable_autowrap()
+            while self._to_print:
+                app.output.write_raw(self._to_print.popleft())
+            app.output.flush()
+
+    def _enter(self, entry: str | Key) -> None:
+        self._trio.run_sync_soon(self._send.send_nowait, entry)
+
+    def _bindings(self) -> KeyBindings:
+        keys, is_editing = KeyBindings(), has_focus(DEFAULT_BUFFER)
+
+        @keys.add("enter", filter=is_editing)
+        def send(event: KeyPressEvent) -> None:
+            buffer = event.current_buffer
+            if buffer.document.text_before_cursor.endswith("\\"):
+                buffer.delete_before_cursor()
+                buffer.newline(copy_margin=False)
+            else:
+                self._enter(buffer.text)
+                buffer.reset(append_to_history=True)
+
+        @keys.add("escape", "enter", filter=is_editing)
+        def new_line(event: KeyPressEvent) -> None:
+            event.current_buffer.newline(copy_margin=False)
+
+        @keys.add("c-c", filter=is_editing)
+        def stop(event: KeyPressEvent) -> None:
+            if self.draft and not self.is_busy:
+                event.current_buffer.reset(append_to_history=True)
+            else:
+                self._enter(Key.STOP)
+
+        @keys.add("c-d", filter=is_editing & Condition(lambda: not self.draft))
+        def leave(_event: KeyPressEvent) -> None:
+            self._enter(Key.LEAVE)
+
+        return keys
+
+
+class _Terminal(io.TextIOBase):
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+
+    def write(self, text: str) -> int:
+        self._write(text)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return True

@@ -1,0 +1,49 @@
+"""Asking, once for each project, whether its repository's own agent settings may be used."""
+
+import os
+from itertools import takewhile
+from pathlib import Path
+from typing import Final
+
+from eyrie_trio.cli import output
+from eyrie_trio.cli.asking import Keyboard
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.shapes import Project, Session
+
+# Trust is the project's, for whichever agent comes next, so every agent's files count.
+AGENT_FILES: Final = (
+    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "QWEN.md"),
+    *(".claude", ".codex", ".gemini", ".mcp.json", ".opencode", ".qwen", "opencode.json", "opencode.jsonc"),
+)
+
+
+async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project:
+    return await eyrie.project.update(project_id, trusted=trusted)
+
+
+async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> None:
+    found = _agent_files(Path(session["cwd"]))
+    project = await eyrie.project.get(session["projectId"])
+    if not found or project["trusted"]:
+        return
+    output.say(
+        output.err, output.asking(f"{project['name']} has its own settings for agents: {', '.join(found)}")
+    )
+    output.say(
+        output.err, "  They can instruct the agent and run programs as you. Untrusted, they are skipped."
+    )
+    trusted = await keyboard.confirm("Trust this project?", default=False)
+    await set_trust(eyrie, project["id"], trusted=trusted)
+    output.say(output.err)
+
+
+def _agent_files(cwd: Path) -> list[str]:
+    """In `cwd`, and above it within its repository. Those in the user's home are the user's own."""
+    above = list(takewhile(lambda folder: folder != Path.home(), [cwd, *cwd.parents]))
+    depth = next((index for index, folder in enumerate(above) if _has_content(folder / ".git")), 0)
+    return [name for name in AGENT_FILES if any(_has_content(folder / name) for folder in above[: depth + 1])]
+
+
+def _has_content(path: Path) -> bool:
+    """Codex's sandbox leaves empty folders of these names behind."""
+    return os.path.isfile(path) or any(path.glob("*"))
