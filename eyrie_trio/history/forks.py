@@ -10,7 +10,7 @@ from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.sessions import options
 from eyrie_trio.store.db.database import Database, to_json
-from eyrie_trio.store.entities import runs, sessions, tasks, visibility
+from eyrie_trio.store.entities import run_changes, runs, sessions, tasks, visibility
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log import drafts, lineage
 from eyrie_trio.store.log.copying import BrokenLogError
@@ -43,11 +43,7 @@ async def fork(
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     read_seq = sessions.get(db, session_id)["readSeq"]
     columns |= {"forked_from": session_id, "read_seq": min(read_seq, through_seq)}
-    if can_branch and (branch := lineage.branch_point(db, original, through_seq)):
-        columns["provider_session_id"], columns["fork_at"] = branch
-        columns["inherited_seq"] = lineage.inherited_seq(db, original)  # For forks at its early runs.
-    else:
-        columns["inherited_seq"] = through_seq
+    columns |= lineage.memory_columns(db, original, through_seq, can_branch=can_branch)
 
     place: Place = partial(_beside, db, original)
     if task_id or cwd:
@@ -69,6 +65,7 @@ async def fork(
             text = f"These options were left behind, as {provider_id} cannot take them: {', '.join(refused)}."
             with drafts.writing(db, draft_id) as log:
                 log.append([Notice("warning", "options.dropped", text)])
+        run_changes.copy(db, session_id, draft_id)
         workspace.manager.share_secrets(session_id, draft_id)
         return builder.reveal(draft_id, place, updated_at=db.now(), **columns)
 

@@ -28,6 +28,7 @@ from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.pacing import Pacer
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.subscriptions import Subscriptions
+from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.entities import runs
 from eyrie_trio.store.entities.processes import ProcessLedger
@@ -100,11 +101,13 @@ class Daemon:
         self._manager = SessionManager(services, nursery, config.idle_agents_max)
         self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max, nursery)
         self._search = Search(db)
+        self._snapshots = Snapshots(self._workspace, home, is_on=config.snapshots)
         self._continuer = Continuer(self._manager)
         self._parts = Parts(
             self._manager,
             self._workspace,
             self._search,
+            self._snapshots,
             self._subscriptions,
             self._describe,
             self.stop_requested.set,
@@ -165,7 +168,13 @@ class Daemon:
                 await closed.wait()
 
     def _after_commit(self, commit: Commit) -> None:
-        for listener in (self._subscriptions, self._workspace, self._search, self._continuer):
+        for listener in (
+            self._subscriptions,
+            self._workspace,
+            self._search,
+            self._continuer,
+            self._snapshots.watcher,
+        ):
             try:
                 listener.after_commit(commit)
             except Exception:  # The write stands, and must not be taken for one that failed.

@@ -8,6 +8,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.subscriptions import Subscription, Subscriptions
+from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.idempotency import IdempotencyKey
 from eyrie_trio.workspace.service import Workspace
@@ -19,6 +20,7 @@ class Parts(NamedTuple):
     manager: SessionManager
     workspace: Workspace
     search: Search
+    snapshots: Snapshots
     subscriptions: Subscriptions
     describe: Callable[[], shapes.DaemonInfo]
     request_stop: Callable[[], None]

@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from eyrie_trio.protocol.events import FilesChanged
 from eyrie_trio.protocol.shapes import Diff, FileChange
 from eyrie_trio.snapshots.baseline import own_git
 from eyrie_trio.snapshots.blobs import Lease
@@ -14,7 +15,15 @@ from eyrie_trio.workspace.git import Git
 
 async def changes_in(record: Record, lease: Lease) -> tuple[list[FileChange], bool]:
     """The files, and whether there are more than are listed."""
+    if not record.changes:
+        return [], False
     return await tree_diffs.changes_between(*await _as_trees(record, lease))
+
+
+async def as_event(record: Record, lease: Lease) -> list[FilesChanged]:
+    """Its `files.changed`, or nothing."""
+    files, has_more = await changes_in(record, lease)
+    return [FilesChanged(files, has_more or None, record.is_shared or None)] if files else []
 
 
 async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]:

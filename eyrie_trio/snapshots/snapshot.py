@@ -39,7 +39,7 @@ class Cache:
 class Snapshot:
     def __init__(self, baseline: Baseline, lease: Lease, cache: Cache) -> None:
         self.top = baseline.top
-        self.left_out: set[str] = set()
+        self._left_out: set[str] = set()
         self._baseline = baseline
         self._lease = lease
         self._cache = cache
@@ -58,27 +58,31 @@ class Snapshot:
         """Its own, and those of the submodules and other repositories in it."""
         return {self.top}.union(*(nested.tops() for nested in self._nested.values()))
 
+    def leaves_out(self, folder: str) -> bool:
+        name = os.path.relpath(os.path.realpath(folder), self.top).replace(os.sep, "/")
+        return lies_in(name, self._left_out)
+
     async def _fill(self) -> None:
         status, beside = await both(self._baseline.status, self._beside_status)
         exceptions, folders = beside
-        self.left_out = status.ignored | self._home_inside()
+        self._left_out = status.ignored | self._home_inside()
         await trio.to_thread.run_sync(self._copy, status, exceptions, folders)
         # A linked worktree that happens to lie in here is someone else's checkout.
         inner = [name for name in status.repositories if os.path.isdir(os.path.join(self.top, name, ".git"))]
         for name in [*exceptions.submodules, *inner]:
             top = os.path.normpath(os.path.join(self.top, name))
-            if checkout_of(top) == top and not lies_in(name, self.left_out):
+            if checkout_of(top) == top and not lies_in(name, self._left_out):
                 cache = self._cache.nested.setdefault(name, Cache())
                 self._nested[name] = await Snapshot.take(top, self._lease, cache)
-        self.left_out |= status.repositories
+        self._left_out |= status.repositories
 
     def _copy(self, status: Status, exceptions: Exceptions, folders: list[str]) -> None:
         # What is only staged is copied too: nothing but the index keeps it from `git gc`.
         names = {*status.differing, *status.staged, *exceptions.files}
         self._copied = self._store(names)
-        self.left_out |= names - self._copied.keys()
+        self._left_out |= names - self._copied.keys()
         disk = Disk(self.top)
-        self._bare_folders = disk.folders_in(folders, self.left_out | status.repositories)
+        self._bare_folders = disk.folders_in(folders, self._left_out | status.repositories)
         self._bare_folders.update(
             disk.folders_holding(name for name, file in self._copied.items() if not file)
         )
@@ -100,7 +104,7 @@ class Snapshot:
         """An edit to `.gitignore` does not make a file that was there count as added or deleted."""
         await self._baseline.follow()
         differing = (await self._baseline.status()).differing
-        names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self.left_out)}
+        names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self._left_out)}
         now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
         if os.path.islink(self.top):
             now = dict.fromkeys(now)

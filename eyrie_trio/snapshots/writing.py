@@ -10,29 +10,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.disk import Disk
 from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, same
+from eyrie_trio.workspace.refusals import refusal
 
 _UNFINISHED: Final = ".eyrie-rewind.tmp"  # Always the same, so that the next try takes over what a kill left.
 _UP_TO_THE_UMASK: Final = (0o666, 0o777)
 
 
-def changed_meanwhile(record: Record, lease: Lease) -> set[str]:
-    now = Disk(record.top).store([change.name for change in record.changes], lease, {})
-    return {name for name, old, _new in record.changes if name not in now or not same(now[name], old)}
-
-
 def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
-    """On `OSError`, what was already written is put back."""
+    """If a file cannot be written, or has changed since the plan, what was already written is put back."""
     top, done = Path(record.top), list[Change]()
     try:
         for change in sorted(
             record.changes, key=lambda change: change.new is not None
         ):  # Deletions make room.
+            _require_unchanged(record.top, change, lease)
             _put(top / change.name, change.new, lease)
             done.append(change)
-    except OSError:
+    except (OSError, EyrieError):
         for change in reversed(done):
             with suppress(OSError):
                 _put(top / change.name, change.old, lease)
@@ -42,6 +40,12 @@ def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
     for folder in sorted(filter(disk.is_folder, emptied - kept_folders), reverse=True):
         with suppress(OSError):
             (top / folder).rmdir()
+
+
+def _require_unchanged(top: str, change: Change, lease: Lease) -> None:
+    now = Disk(top).store([change.name], lease, {})
+    if change.name not in now or not same(now[change.name], change.old):
+        raise refusal(top, [change.name], "This changed during the rewind", "Nothing was touched. Try again.")
 
 
 def _put(path: Path, version: Version | None, lease: Lease) -> None:

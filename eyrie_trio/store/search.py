@@ -13,6 +13,7 @@ from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.db.rows import column
+from eyrie_trio.store.entities.runs import is_rewound
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log.pages import event_at
 from eyrie_trio.store.log.timeline import item_at
@@ -66,6 +67,7 @@ def candidates(db: Database, text: str, scope: Scope, before_key: int) -> Genera
         key = "search_index.rowid"
     query = f"""SELECT texts.key, id, seq, iif(id IS NULL, NULL, text) FROM {source}
                 LEFT JOIN live_sessions ON live_sessions.key = session_key AND {_IN_SCOPE}
+                    AND NOT {is_rewound("live_sessions.id", "texts.opened_seq")}
                 WHERE {key} < :before_key ORDER BY {key} DESC"""
     bindings = {**scope._asdict(), "match": _match(folded), "before_key": before_key}
     with closing(db.execute(query, bindings)) as rows:

@@ -6,16 +6,20 @@ from typing import Annotated
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods.table import Namespace
-from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PageLimit, Seq
+from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PageLimit, PathText, Seq
 from eyrie_trio.protocol.shapes import Listing, Run
 from eyrie_trio.protocol.validation import Between
 
 WindowMs = Annotated[int, Between(16, 250)]
+Diffs = list[shapes.Diff]  # In a class with a method `list`, that name is taken.
 
 
 class RunMethods(Namespace, prefix="run."):
     async def get(self, run_id: Id) -> Run:
         """The run as it now is."""
+
+    async def diff(self, run_id: Id, *, path: PathText | None = None) -> Diffs:
+        """What the run changed in its checkout, or at or under `path`. If that is not known, it says why."""
 
     async def list(
         self, session_id: Id, *, limit: ListLimit | None = None, cursor: Id | None = None

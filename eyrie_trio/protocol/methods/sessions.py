@@ -98,6 +98,21 @@ class SessionMethods(Namespace, prefix="session."):
     ) -> Session:
         """Makes a session that begins as a copy of this one, through a finished run (the last by default)."""
 
+    async def rewind(
+        self,
+        session_id: Id,
+        before_run_id: Id,
+        *,
+        files: bool | None = None,
+        conversation: bool | None = None,
+        paths: Sequence[PathText] | None = None,
+        dry_run: bool | None = None,
+    ) -> shapes.Rewound:
+        """Takes back that run and all after it: their files and their conversation, unless one is false.
+
+        If it would cost other work, it is refused with `resource.conflict` and `data.paths`.
+        """
+
     async def export(
         self, session_id: Id, path: PathText, *, format: Literal["archive", "markdown"] | None = None
     ) -> shapes.Exported:

@@ -8,6 +8,7 @@ from eyrie_trio.store.entities import runs
 from eyrie_trio.store.log import pages
 
 handles(RunMethods.get).from_store(runs.get)
+handles(RunMethods.diff).by(lambda request: request.parts.snapshots.keeper.diff)
 handles(RunMethods.list).from_store(runs.list_runs)
 handles(UploadMethods.create).by(lambda request: request.services.uploads.create)
 handles(UploadMethods.get).by(lambda request: request.services.uploads.get)

@@ -25,6 +25,7 @@ from eyrie_trio.store.log import continuing, pages
 from eyrie_trio.workspace import relinking
 from eyrie_trio.workspace.working_dirs import host_path
 
+handles(SessionMethods.rewind).by(lambda request: request.parts.snapshots.rewinder.rewind)
 handles(SessionMethods.get).from_store(sessions.get)
 handles(SessionMethods.snapshot).from_store(pages.snapshot)
 

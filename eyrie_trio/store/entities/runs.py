@@ -4,13 +4,21 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import not_found
 from eyrie_trio.store.db.database import Database, from_json
 from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
+from eyrie_trio.store.db.rows import column
 from eyrie_trio.store.entities import sessions
+
+
+def is_rewound(session_id: str, seq: str) -> str:
+    """SQL for whether an event has left the conversation, given SQL for its session and its number."""
+    return f"""EXISTS (SELECT 1 FROM runs AS rewind WHERE rewind.session_id = {session_id}
+                       AND rewind.rewound_to_seq < {seq} AND {seq} <= rewind.after_seq)"""
 
 
 def get(db: Database, run_id: str) -> shapes.Run:
     row = db.execute(
-        """SELECT after_seq, after_seq < copied_seq, session_id, kind, runs.status, started_at, completed_at,
-                  error, runs.usage, output, interrupted_by
+        f"""SELECT after_seq, after_seq < copied_seq, session_id, kind, runs.status, started_at, completed_at,
+                  error, runs.usage, output, interrupted_by,
+                  {is_rewound("runs.session_id", "runs.after_seq + 1")}
            FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
         (run_id,),
     ).fetchone()
@@ -28,6 +36,7 @@ def get(db: Database, run_id: str) -> shapes.Run:
         usage,
         output,
         interrupted_by,
+        rewound,
     ) = row
     run: shapes.Run = without_absent(
         id=run_id,
@@ -36,6 +45,7 @@ def get(db: Database, run_id: str) -> shapes.Run:
         status=status,
         afterSeq=after_seq,
         inherited=bool(is_inherited) or None,
+        rewound=bool(rewound) or None,
         startedAt=started_at,
         completedAt=completed_at,
         error=from_json(error),
@@ -52,6 +62,29 @@ def get_in_session(db: Database, session_id: str, run_id: str) -> shapes.Run:
     if run["sessionId"] != session_id:
         raise not_found("run", run_id)
     return run
+
+
+def from_here_on(db: Database, run_id: str) -> list[shapes.Run]:
+    """That run and its session's later ones."""
+    query = """SELECT later.id FROM runs JOIN runs AS later USING (session_id)
+               WHERE runs.id = ? AND later.key >= runs.key ORDER BY later.key"""
+    return [get(db, later_id) for later_id in column(db, query, run_id)]
+
+
+def in_background(db: Database) -> list[tuple[str, str]]:
+    """The sessions that have a background run open, each with its `cwd`."""
+    query = """SELECT session_id, cwd FROM runs CROSS JOIN sessions ON sessions.id = session_id
+               WHERE runs.status = 'running' AND kind = 'background'"""
+    return list(db.execute(query))
+
+
+def is_only_a_question(db: Database, run_id: str) -> bool:
+    """Whether it is a run of an ephemeral session that has called no tool, as when a title is asked for."""
+    query = """SELECT is_ephemeral AND NOT EXISTS (
+                   SELECT 1 FROM events WHERE session_key = sessions.key AND seq > after_seq
+                   AND type = 'tool.started'
+               ) FROM runs JOIN sessions ON sessions.id = session_id WHERE runs.id = ?"""
+    return bool(db.execute(query, (run_id,)).get)
 
 
 def open_run_id(db: Database, session_id: str) -> str | None:

@@ -6,6 +6,7 @@ from contextlib import closing
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log.pages import event_at
+from eyrie_trio.store.log.rewinds import rewound_in
 
 
 def owes_transcript(db: Database, session: SessionRow, through_seq: int) -> bool:
@@ -22,9 +23,14 @@ def owes_transcript(db: Database, session: SessionRow, through_seq: int) -> bool
     ).get
     if first_turn_seq is None:
         return inherited_seq(db, session) is not None
-    answer = """SELECT 1 FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
-                AND opened_seq IS NOT NULL LIMIT 1"""
-    return not has_completed and not db.execute(answer, (session.key, first_turn_seq, through_seq)).get
+    return not has_completed and not has_answer(db, session, first_turn_seq, through_seq)
+
+
+def has_answer(db: Database, session: SessionRow, after_seq: int, through_seq: int) -> bool:
+    """Whether the agent said or did anything in that part of the log."""
+    query = """SELECT 1 FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
+               AND opened_seq IS NOT NULL LIMIT 1"""
+    return bool(db.execute(query, (session.key, after_seq, through_seq)).get)
 
 
 def start_afresh(db: Database, session_id: str) -> bool:
@@ -40,30 +46,48 @@ def start_afresh(db: Database, session_id: str) -> bool:
     return bool(is_new_fork)
 
 
-def branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[str, str] | None:
+def memory_columns(
+    db: Database, session: SessionRow, through_seq: int, *, can_branch: bool
+) -> dict[str, str | int | None]:
+    """The columns of a session whose next agent remembers exactly this one's log up to `through_seq`."""
+    if can_branch and (branch := _branch_point(db, session, through_seq)):
+        earlier = inherited_seq(db, session)  # For forks at its early runs.
+        return {"provider_session_id": branch[0], "fork_at": branch[1], "inherited_seq": earlier}
+    return {"provider_session_id": None, "fork_at": None, "inherited_seq": through_seq}
+
+
+def _branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[str, str] | None:
     """The agent's conversation and checkpoint at which it remembers exactly the log up to `through_seq`."""
-    latest = db.execute(
-        """SELECT id, provider_session_id, checkpoint FROM runs WHERE session_id = ? AND after_seq < ?
-           AND checkpoint IS NOT NULL AND provider_session_id IS NOT NULL ORDER BY key DESC LIMIT 1""",
-        (session.id, through_seq),
-    ).get
-    if latest is None or owes_transcript(db, session, through_seq):
+    is_rewound = rewound_in(db, session.id, through_seq)
+    query = """SELECT after_seq, id, provider_session_id, checkpoint FROM runs
+               WHERE session_id = ? AND after_seq < ?
+               AND checkpoint IS NOT NULL AND provider_session_id IS NOT NULL ORDER BY key DESC"""
+    with closing(db.execute(query, (session.id, through_seq))) as rows:
+        latest = next((row for after_seq, *row in rows if not is_rewound(after_seq + 1)), None)
+    if latest is None:
         return None
     run_id, provider_session_id, checkpoint = latest
+    end_seq = end_of_run(db, session, run_id)
+    if owes_transcript(db, session, end_seq):
+        return None
     # Later runs without a checkpoint do no harm if nothing was said in them, as when a command ran on.
     query = """SELECT seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
                AND type IN ('message.user', 'message.completed')"""
-    with closing(db.execute(query, (session.key, end_of_run(db, session, run_id), through_seq))) as rows:
-        if any("parentToolCallId" not in event_at(db, session, seq) for (seq,) in rows):
+    with closing(db.execute(query, (session.key, end_seq, through_seq))) as rows:
+        if any(
+            "parentToolCallId" not in event_at(db, session, seq) for (seq,) in rows if not is_rewound(seq)
+        ):
             return None
     return provider_session_id, checkpoint
 
 
 def start_of_context(db: Database, session: SessionRow, through_seq: int) -> int:
     """The number of the event at which the user last had the agent forget everything, or 0."""
+    is_rewound = rewound_in(db, session.id, through_seq)
     query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = 'notice' ORDER BY seq DESC"
     with closing(db.execute(query, (session.key, through_seq))) as rows:
-        return next((seq for (seq,) in rows if event_at(db, session, seq)["code"] == "context.cleared"), 0)
+        kept = (seq for (seq,) in rows if not is_rewound(seq))
+        return next((seq for seq in kept if event_at(db, session, seq)["code"] == "context.cleared"), 0)
 
 
 def inherited_seq(db: Database, session: SessionRow) -> int | None:

@@ -110,6 +110,8 @@ export interface RemovedWorktree { savedRef?: string; ignored?: string[]; trunca
 export interface Repo { id: string; path: string; setup?: string; teardown?: string; copy?: string[]; revision: number; createdAt: number }
 /** A file that an editor attaches. `text` is its unsaved content, and is not logged. */
 export interface ResourcePart { type: "resource"; uri: string; name?: string; text?: string }
+/** What a rewind changed, or would change. A dry run has no `runId`. */
+export interface Rewound { files: FileChange[]; runId?: string }
 export type Role = "assistant" | "reasoning" | "plan";
 /** Its events follow number `afterSeq`. An `inherited` one was copied by a fork or an import. */
 export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; afterSeq: number; inherited?: boolean; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
@@ -200,6 +202,8 @@ export interface Methods {
   "history.import": { params: { providerId: string; providerSessionId: string; taskId?: string; cwd?: string }; result: Session };
   /** The run as it now is. */
   "run.get": { params: { runId: string }; result: Run };
+  /** What the run changed in its checkout, or at or under `path`. If that is not known, it says why. */
+  "run.diff": { params: { runId: string; path?: string }; result: Diff[] };
   /** Lists a session's runs, oldest first. */
   "run.list": { params: { sessionId: string; limit?: number; cursor?: string }; result: { items: Run[]; nextCursor?: string } };
   /** Stores an image for the session's prompts to name. */
@@ -234,6 +238,8 @@ export interface Methods {
   "session.delete": { params: { sessionId: string }; result: Deleted };
   /** Makes a session that begins as a copy of this one, through a finished run (the last by default). */
   "session.fork": { params: { sessionId: string; throughRunId?: string; providerId?: string; taskId?: string; cwd?: string }; result: Session };
+  /** Takes back that run and all after it: their files and their conversation, unless one is false. If it would cost other work, it is refused with `resource.conflict` and `data.paths`. */
+  "session.rewind": { params: { sessionId: string; beforeRunId: string; files?: boolean; conversation?: boolean; paths?: string[]; dryRun?: boolean }; result: Rewound };
   /** Writes the session to a new file, as an archive by default. It never overwrites. */
   "session.export": { params: { sessionId: string; path: string; format?: "archive" | "markdown" }; result: Exported };
   /** Makes a session from an archive, whole or not at all, with new ids. */
