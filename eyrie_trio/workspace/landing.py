@@ -122,6 +122,7 @@ async def merge(
     git = Git(row.path, inherited=environment)
     if message is not None:
         _require_text(message)
+    await _refuse_if_unfinished(git)
     into, old = await _target(git, row, into)
     head = await git.run("rev-parse", "HEAD")
     new = await _merged(git, row, into, old, head, message, squash=squash)
@@ -196,9 +197,7 @@ async def _move_branch(git: Git, into: str, old: str, new: str) -> None:
 
 
 async def _bring_along(git: Git, into: str, old: str, new: str) -> None:
-    unmerged = await saving.unmerged(git)
-    if unmerged or await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
-        raise refusal(git.folder, unmerged, f"{git.folder} is in the middle of a merge", "Finish that first.")
+    await _refuse_if_unfinished(git)
     if names := await _in_the_way(git, old, new):
         problem = f"The merge would touch uncommitted work in {git.folder}"
         raise refusal(git.folder, names, problem, "Commit it, or put it aside.")
@@ -207,6 +206,14 @@ async def _bring_along(git: Git, into: str, old: str, new: str) -> None:
     careful = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
     with trio.CancelScope(shield=True):  # Cut off, it would leave the user's checkout half way.
         await git.run("-c", "submodule.recurse=false", "merge", "--quiet", *careful, new)
+
+
+async def _refuse_if_unfinished(git: Git) -> None:
+    git_dir = Path(await git.run("rev-parse", "--absolute-git-dir"))
+    unmerged = await saving.unmerged(git)
+    if unmerged or any((git_dir / name).exists() for name in ("MERGE_HEAD", "rebase-merge", "rebase-apply")):
+        problem = f"{git.folder} is in the middle of a merge or a rebase"
+        raise refusal(git.folder, unmerged, problem, "Finish that first.")
 
 
 async def _in_the_way(git: Git, old: str, new: str) -> list[str]:

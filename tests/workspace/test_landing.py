@@ -182,3 +182,14 @@ async def test_a_branch_in_the_middle_of_a_merge_or_rebase_is_left_alone(work, r
     with refused("resource.conflict", "in the middle of"):
         await worktree.merge(worktree_id)
     assert what_the_user_has(repository) == before
+
+
+async def test_half_of_a_rebase_is_not_merged(work, repository):
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"new.txt": "new\n"})
+    for checkout in (folder, repository):
+        commit_files(checkout, {"edited.txt": checkout.name})
+    with pytest.raises(subprocess.CalledProcessError):
+        git(folder, "rebase", "main")
+    with refused("resource.conflict", "in the middle of.*edited.txt"):
+        await worktree.merge(worktree_id)
