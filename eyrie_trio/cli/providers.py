@@ -53,6 +53,7 @@ async def show(eyrie: Client, provider_id: str) -> None:
     fields = {
         "Provider": f"{found['id']} ({found['name']})",
         "Program": " ".join([output.short_path(found.get("path", "")), *found["config"].get("args", [])]),
+        "Variables": " ".join(found["config"].get("envNames", [])),
         "Version": found.get("version"),
         "Problem": in_commands(found.get("problem", "")),
         "Login": ". ".join(
@@ -107,16 +108,29 @@ async def add(
 
 @provider.command()
 @click.option("--reset", is_flag=True, help="Forget its program, arguments and variables.")
+@click.option("--unset-env", metavar="NAME", multiple=True, help="A variable to forget. Repeatable.")
 @_program_parameters
 @client_command
 async def update(
-    eyrie: Client, provider_id: str, reset: bool, name: str | None, env: Sequence[str], argv: Sequence[str]
+    eyrie: Client,
+    provider_id: str,
+    reset: bool,
+    unset_env: Sequence[str],
+    name: str | None,
+    env: Sequence[str],
+    argv: Sequence[str],
 ) -> None:
     """Change how an agent is started."""
     provider_id = await find_provider_id(eyrie, provider_id)
-    config = _config(argv, env) or None
+    config = _config(argv, env)
+    set_env = config.pop("env", None)  # As `config.env` it would replace the others.
     updated = await eyrie.provider.update(
-        provider_id, name=name, config=config, clear=["config"] if reset else None
+        provider_id,
+        name=name,
+        config=config or None,
+        clear=["config"] if reset else None,
+        set_env=set_env,
+        unset_env=unset_env or None,
     )
     _report("Updated", updated)
 

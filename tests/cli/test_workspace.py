@@ -18,6 +18,11 @@ def test_a_provider_is_added_with_an_absolute_path_and_removed(eyrie):
     ).stdout
     assert str(eyrie.work / "agent") in added
     assert "hunter2" not in added
+    eyrie("provider", "update", "mine", "--env", "PORT=1", "--env", "OLD=1")
+    assert eyrie.json("provider", "update", "mine", "--unset-env", "OLD")["config"]["envNames"] == [
+        "KEY",
+        "PORT",
+    ]
     assert "missing" in next(row for row in eyrie("provider", "list").stdout.splitlines() if "mine" in row)
     eyrie("provider", "remove", "mine")
     eyrie("provider", "remove", "mine", code=3)
