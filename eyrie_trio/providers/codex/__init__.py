@@ -4,7 +4,7 @@ from typing import Final
 
 from eyrie_trio.providers.codex.agent import connect, probe
 from eyrie_trio.providers.codex.history import HISTORY
-from eyrie_trio.providers.codex.settings import CAPABILITIES, offered_options
+from eyrie_trio.providers.codex.settings import CAPABILITIES, check_options, offered_options
 from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo
 
 _PROGRAM: Final = Program(
@@ -14,7 +14,8 @@ _PROGRAM: Final = Program(
 DIALECT: Final = Dialect(
     connect=connect,
     probe=probe,
-    declared=ProviderInfo(CAPABILITIES, offered_options([])),
+    declared=ProviderInfo(CAPABILITIES, offered_options([]), {"status": "unknown", "command": "codex login"}),
     builtins={"codex": _PROGRAM},
     history=HISTORY,
+    check_options=check_options,
 )

@@ -1,6 +1,7 @@
 """Codex's requests for approval, each with the reply that every one of its options stands for."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
@@ -26,6 +27,8 @@ class Choice(NamedTuple):
 class Approval(NamedTuple):
     event: ApprovalRequested
     choices: list[Choice]
+    grant: Sequence[Fields] = ()
+    """All that allowing it for the session allows, in the terms by which Codex itself remembers that."""
 
     def reply(self, answer: ApprovalAnswer) -> Fields:
         replies = {choice.option["id"]: choice.reply for choice in self.choices}
@@ -54,14 +57,21 @@ def for_command(approval_id: str, params: Fields, call: ToolStarted | None) -> A
 
     asked = {"command": command, "cwd": params.get("cwd"), "permissions": params.get("additionalPermissions")}
     shown = {name: value for name, value in asked.items() if value}
-    return _approval(approval_id, title, params.get("reason"), shown, call, choices)
+    approval = _approval(approval_id, title, params.get("reason"), shown, call, choices)
+    if network:
+        return approval._replace(grant=[{"network": network}])
+    # Only its having a reason tells that a command would leave the sandbox.
+    exact = asked | {"command": params.get("command"), "hasReason": bool(params.get("reason"))}
+    return approval._replace(grant=[exact] if command and params.get("kind", "command") == "command" else ())
 
 
 def for_file_change(approval_id: str, params: Fields, call: ToolStarted | None) -> Approval:
     """The request has no diff: that comes from the call."""
     shown = {"grantRoot": params["grantRoot"]} if params.get("grantRoot") else None
     title = call.title if call else "Change files"
-    return _approval(approval_id, title, params.get("reason"), shown, call, _plain_choices())
+    approval = _approval(approval_id, title, params.get("reason"), shown, call, _plain_choices())
+    touched = call.locations if call and not shown else None
+    return approval._replace(grant=[{"file": location["path"]} for location in touched or ()])
 
 
 def for_permissions(approval_id: str, params: Fields, call: ToolStarted | None) -> Approval:
@@ -72,7 +82,8 @@ def for_permissions(approval_id: str, params: Fields, call: ToolStarted | None) 
         _choice("deny", {"permissions": {}}),
         _choice("cancel", {"permissions": {}}),
     ]
-    return _approval(approval_id, "Widen the sandbox", params.get("reason"), wanted, call, choices)
+    approval = _approval(approval_id, "Widen the sandbox", params.get("reason"), wanted, call, choices)
+    return approval._replace(grant=[{"sandbox": wanted}])
 
 
 def for_elicitation(approval_id: str, params: Fields, call: ToolStarted | None) -> Approval:
@@ -86,7 +97,8 @@ def for_elicitation(approval_id: str, params: Fields, call: ToolStarted | None) 
         choices.append(_choice("allowAlways", accept | {"_meta": {"persist": "always"}}))
     choices += [_choice("deny", {"action": "decline"}), _choice("cancel", {"action": "cancel"})]
     shown = {"url": params["url"]} if "url" in params else call and call.input
-    return _approval(approval_id, params["message"], None, shown, call, choices)
+    approval = _approval(approval_id, params["message"], None, shown, call, choices)
+    return approval._replace(grant=[{"tool": call.title}] if call and "session" in lasting else ())
 
 
 def _plain_choices() -> list[Choice]:

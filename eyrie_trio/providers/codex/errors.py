@@ -1,13 +1,14 @@
-"""Codex's failures, retries, limits and warnings, as error codes and notices."""
+"""Codex's failures, retries and warnings, as error codes and notices."""
 
+from datetime import datetime
 from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice, RunCompleted
+from eyrie_trio.providers.codex.quota import Quota
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
 
 LOGIN_HINT: Final = "Run `codex login`, or check the API key."
-NEARLY_USED_PERCENT: Final = 90
 
 _RATE_LIMITS: Final = (
     429,
@@ -27,7 +28,7 @@ _STOP_REASONS: Final[dict[object, shapes.StopReason]] = {
 _NEEDLESS_WARNINGS: Final = ("Codex could not find bubblewrap", "Project-local config")
 
 
-def ending_of(turn: Fields) -> RunCompleted:
+def ending_of(turn: Fields, quota: Quota) -> RunCompleted:
     """How one of Codex's turns ended."""
     match turn.get("status"):
         case "completed":
@@ -35,14 +36,17 @@ def ending_of(turn: Fields) -> RunCompleted:
         case "interrupted":
             return RunCompleted("interrupted")
     error = fields_of(turn.get("error"))
-    code, message = "provider.failed", error.get("message")
+    message = error.get("message")
     if not message or not isinstance(message, str):
         message = "Codex failed, and gave no reason."
+    info = shapes.ErrorInfo(code="provider.failed", message=message)
     if (cause := _cause(error)) in (401, "unauthorized"):
-        code, message = "provider.unauthenticated", f"{message}\n{LOGIN_HINT}"
+        info = shapes.ErrorInfo(code="provider.unauthenticated", message=f"{message}\n{LOGIN_HINT}")
     elif cause in _RATE_LIMITS:
-        code = "provider.rateLimited"
-    return RunCompleted("failed", _STOP_REASONS.get(cause), shapes.ErrorInfo(code=code, message=message))
+        info["code"] = "provider.rateLimited"
+        if resets_at := quota.resets_at(message, datetime.now()):
+            info["data"] = {"resetsAt": resets_at}
+    return RunCompleted("failed", _STOP_REASONS.get(cause), info)
 
 
 def retry_notice(error: Fields) -> Notice:
@@ -86,14 +90,13 @@ def _hook_notices(hook: Fields) -> list[Notice]:
     return [Notice("info", "provider.message", f"{name} says{reason}")] if said else []
 
 
-class StandingTroubles:
-    """What Codex reports again and again for as long as it lasts. The user is told once."""
+class FailedServers:
+    """Codex reports an MCP server's failure again and again. The user is told once."""
 
     def __init__(self) -> None:
-        self._nearly_used: set[tuple[str | None, str]] = set()
         self._failed_servers: set[str] = set()
 
-    def mcp_status(self, server: Fields) -> list[Notice]:
+    def update(self, server: Fields) -> list[Notice]:
         name = server["name"]
         if server["status"] == "ready":
             self._failed_servers.discard(name)
@@ -101,22 +104,6 @@ class StandingTroubles:
             return []
         self._failed_servers.add(name)
         return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")]
-
-    def rate_limits(self, limits: Fields) -> list[Notice]:
-        notices = []
-        for name in ("primary", "secondary"):
-            if not (window := limits.get(name)):
-                continue
-            key = limits.get("limitId"), name
-            if window["usedPercent"] < NEARLY_USED_PERCENT:
-                self._nearly_used.discard(key)
-            elif key not in self._nearly_used:
-                self._nearly_used.add(key)
-                minutes = window.get("windowDurationMins")
-                quota = f"{minutes / 60:g}-hour limit" if minutes else "limit"
-                text = f"{window['usedPercent']}% of Codex's {quota} is used."
-                notices.append(Notice("warning", "provider.rateLimited", text))
-        return notices
 
 
 def _cause(error: Fields) -> str | int | None:

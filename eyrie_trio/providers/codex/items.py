@@ -1,5 +1,6 @@
 """Codex's items as event bodies. Nothing here has state, so it serves live items and stored ones alike."""
 
+import json
 import re
 import shlex
 from typing import Any, Final
@@ -96,11 +97,12 @@ def tool_completed(item: CodexItem) -> ToolCompleted:
         case "fileChange" if completed.status == "completed":
             completed.diffs = diffs_of(item)
         case "mcpToolCall":
-            completed.output = _mcp_output(item)
+            completed.output, completed.pictures = _mcp_output(item)
         case "dynamicToolCall":
             completed.output = _text_of(item.get("contentItems") or [])
         case "imageGeneration":
             completed.output = item.get("savedPath")
+            completed.pictures = [(item["result"], "image/png")] if item.get("result") else ()
     return completed
 
 
@@ -150,7 +152,8 @@ def _file_change_started(item: CodexItem, cwd: str) -> ToolStarted:
     elif all(change["kind"].get("move_path") for change in item["changes"]):
         kind = "move"
     subject = short_path(diffs[0]["path"], cwd) if len(diffs) == 1 else f"{len(diffs)} files"
-    locations = [shapes.Location(path=diff["path"]) for diff in diffs]
+    paths = [each["path"] for each in (*diffs, *item["changes"])]  # A move has two.
+    locations = [shapes.Location(path=path) for path in dict.fromkeys(paths)]
     return ToolStarted(item["id"], "fileChange", kind, f"{kind.title()} {subject}", None, locations, diffs)
 
 
@@ -171,11 +174,18 @@ def _is_cut(output: str) -> bool:
     return bool(_OMISSION.search(output)) and len(output.encode()) >= _CUT_OUTPUT_BYTES_MIN
 
 
-def _mcp_output(item: CodexItem) -> str | None:
+def _mcp_output(item: CodexItem) -> tuple[str | None, list[tuple[str, str]]]:
     if error := item.get("error"):
-        return str(error["message"])
-    return _text_of((item.get("result") or {}).get("content") or [])
+        return str(error["message"]), []
+    result = item.get("result") or {}
+    blocks = result.get("content") or []
+    text = _text_of([block for block in blocks if block.get("type") != "image"])
+    if not text and result.get("structuredContent"):
+        text = json.dumps(result["structuredContent"], ensure_ascii=False)
+    return text, [(block["data"], block["mimeType"]) for block in blocks if block.get("type") == "image"]
 
 
 def _text_of(blocks: list[CodexItem]) -> str | None:
-    return "\n".join(block.get("text", f"[{block.get('type')}]") for block in blocks) or None
+    """A resource is its text, or else its address."""
+    contents = [block.get("resource", block) for block in blocks]
+    return "\n".join(it.get("text", it.get("uri", f"[{it.get('type')}]")) for it in contents) or None

@@ -18,7 +18,6 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
-from eyrie_trio.providers.codex import errors
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in
@@ -32,8 +31,10 @@ class Lifecycle:
     def __init__(self, rpc: JsonRpc) -> None:
         self._rpc = rpc
         self.thread_id = ""
+        self.setup = ""  # See `open_thread`.
         self.turns: dict[str, Turn] = {}
         self.background_tokens: Counter[str] = Counter()
+        self.has_had_sub_agents = False
         self._run: Run | None = None
         self._has_background = False
         self._titles: dict[str, str] = {}  # Of sub-agents, by thread.
@@ -53,6 +54,8 @@ class Lifecycle:
         """Unlike `turn/steer`, `turn/start` cannot lose a race: it joins the running turn, or begins one."""
         params: Fields = {"input": parts}
         if run := self._run:
+            if run.output_schema:
+                params["outputSchema"] = run.output_schema
             run.steers_sent += 1
             params["clientUserMessageId"] = f"{run.id}/{run.steers_sent}"
             run.steers_unheard.add(params["clientUserMessageId"])
@@ -67,7 +70,26 @@ class Lifecycle:
                 if turn.run is run:
                     self._stop(turn)
 
+    def stop_call(self, call_id: str) -> None:
+        """Ends one command, or one sub-agent's turn."""
+        for turn in self.turns.values():
+            if turn.parent_call_id == call_id:
+                self._stop(turn)
+            elif call_id in turn.calls:
+                turn.stopped_calls.add(call_id)
+                self._sweep(turn)
+
     # What Codex says
+
+    def model_answered(self, turn: Turn, requests_max: int | None) -> None:
+        """Comes once a request's tools have run. Codex has no such limit, so the turn is interrupted."""
+        if not (run := turn.run) or run.control or turn.parent_call_id or turn.has_ended or run.is_stopping:
+            return
+        run.model_requests += 1
+        goes_on, turn.has_just_answered = not turn.has_just_answered, False
+        if requests_max and run.model_requests + goes_on > requests_max:
+            run.is_over_limit = True
+            self.interrupt(run.id)
 
     def turn_started(self, thread_id: str, turn_fields: Fields) -> list[Body]:
         turn_id = turn_fields["id"]
@@ -112,8 +134,7 @@ class Lifecycle:
         running = (turn for turn in self.turns.values() if not turn.has_ended)
         return next((turn for turn in running if turn.thread_id == thread_id), None)
 
-    def turn_completed(self, turn: Turn, turn_fields: Fields) -> list[Body]:
-        ending = errors.ending_of(turn_fields)
+    def turn_completed(self, turn: Turn, ending: RunCompleted) -> list[Body]:
         turn.has_ended = True
         turn.is_stopping |= ending.status == "interrupted"
         bodies = [*turn.close_texts(), *turn.cancel_calls(keep=turn.commands())]
@@ -126,7 +147,7 @@ class Lifecycle:
         if turn.parent_call_id:
             bodies.append(_sub_agent_completed(turn, ending))
         elif turn.run:
-            turn.run.ending, turn.run.checkpoint = ending, turn.id
+            turn.run.end_as(ending, turn)
             if ending.status == "interrupted":
                 self.interrupt(turn.run.id)  # Codex leaves its sub-agents running.
         elif ending.error:
@@ -180,6 +201,7 @@ class Lifecycle:
     def _begin_sub_agent_turn(
         self, thread_id: str, turn_id: str, root: Turn | None
     ) -> tuple[Turn, list[Body]]:
+        self.has_had_sub_agents = True
         spawner = next((turn for turn in self.turns.values() if thread_id in turn.spawns), None)
         source = spawner or root
         is_stopping = bool(source and source.is_stopping)
@@ -239,12 +261,13 @@ class Lifecycle:
             if isinstance(call_id := terminal.get("itemId"), str) and call_id in turn.calls
         }
         keep = running.keys() | (turn.calls.keys() - asked_about)
-        if turn.is_stopping:  # `turn/interrupt` leaves commands running. Other turns' are not ours to end.
-            for process_id in running.values():
+        for call_id, process_id in running.items():
+            # `turn/interrupt` leaves commands running. Other turns' are not ours to end.
+            if turn.is_stopping or call_id in turn.stopped_calls:
                 params = {"threadId": turn.thread_id, "processId": process_id}
                 self._rpc.call("thread/backgroundTerminals/terminate", params, lambda _reply: ())
-        else:
-            keep |= turn.processes  # One that has only just exited is still to be reported.
+        if not turn.is_stopping:  # One that has only just exited is still to be reported.
+            keep |= turn.processes if turn.has_ended else turn.calls.keys()
         return turn.own(turn.cancel_calls(keep)) + self.settle()
 
     # Ending
@@ -272,7 +295,7 @@ class Lifecycle:
         if run.control and run.ending.status == "completed":
             bodies.append(ControlCompleted(run.control, run.result))
         if run.checkpoint:
-            bodies.append(Checkpoint(run.checkpoint))
+            bodies.append(Checkpoint(run.checkpoint + self.setup))
         run.ending.usage = as_usage(run.tokens)
         for body in (*bodies, run.ending):
             body.run_id = run.id

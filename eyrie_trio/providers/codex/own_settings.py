@@ -12,6 +12,13 @@ def with_project_layers(reply: Fields) -> Fields:
     return reduce(merged, [layer["config"] for layer in reversed(layers[: last + 1])], reply["config"])
 
 
+def with_overrides(own: Fields, overrides: object) -> Fields:
+    """`overrides` is a thread's `config`, whose keys may be dotted paths."""
+    for path, value in fields_of(overrides).items():
+        own = merged(own, reduce(lambda inner, key: {key: inner}, reversed(path.split(".")), value))
+    return own
+
+
 def merged(under: Fields, over: Fields) -> Fields:
     """Maps merge at every depth, as Codex's layers do."""
     return under | {

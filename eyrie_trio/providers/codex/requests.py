@@ -1,19 +1,30 @@
-"""The approvals and questions that wait for the user."""
+"""The approvals, questions and calls of a client's tools that wait for an answer."""
 
-from typing import Final, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
 
-from eyrie_trio.protocol.events import BACKGROUND, ApprovalResolved, Body, InputResolved, Notice, ToolStarted
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    ApprovalResolved,
+    Body,
+    ClientToolRequested,
+    ClientToolResolved,
+    InputResolved,
+    Notice,
+    ToolStarted,
+)
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex import approvals, questions
 from eyrie_trio.providers.codex.approvals import Approval
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.turn import Turn
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, ToolAnswer
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
 from eyrie_trio.providers.questions import Inquiry, from_form
 
 _ELICITATION: Final = "mcpServer/elicitation/request"
 _QUESTION: Final = "item/tool/requestUserInput"
+_TOOL_CALL: Final = "item/tool/call"
 _APPROVALS: Final = {
     "item/commandExecution/requestApproval": approvals.for_command,
     "item/fileChange/requestApproval": approvals.for_file_change,
@@ -22,33 +33,57 @@ _APPROVALS: Final = {
 }
 
 
+class _ToolCall(NamedTuple):
+    event: ClientToolRequested
+
+    def reply(self, answer: ToolAnswer) -> Fields:
+        return {
+            "success": not answer.is_error,
+            "contentItems": [{"type": "inputText", "text": answer.output}],
+        }
+
+
+_Asked = Approval | Inquiry | _ToolCall
+_RESOLVED: Final = {Approval: ApprovalResolved, Inquiry: InputResolved, _ToolCall: ClientToolResolved}
+
+
 class _Waiting(NamedTuple):
     request_id: RequestId | None  # None for questions that came in a message.
     turn: Turn
-    asked: Approval | Inquiry
+    asked: _Asked
 
 
 class Requests:
-    def __init__(self, rpc: JsonRpc, lifecycle: Lifecycle) -> None:
+    def __init__(self, rpc: JsonRpc, lifecycle: Lifecycle, grants: Sequence[Any]) -> None:
+        """Codex forgets what was allowed for the session when its process ends, so `grants` answer for it."""
+        self._granted = [part for grant in grants for part in grant]
         self._rpc = rpc
         self._lifecycle = lifecycle
         self._waiting: dict[str, _Waiting] = {}
 
-    def receive(self, request_id: RequestId, method: str, params: Fields) -> list[Body] | None:
-        if method != _QUESTION and method not in _APPROVALS:
+    def receive(self, request_id: RequestId, method: str, params: Fields, mode: str) -> list[Body] | None:
+        if method not in (_QUESTION, _TOOL_CALL) and method not in _APPROVALS:
             return None
         turn = self._turn_of(params)
         # Codex counts from 0 in each process, so its id alone would repeat in the log.
         our_id = f"{turn.id if turn else ''}/{request_id}"
-        asked: Approval | Inquiry
-        if method == _QUESTION:
+        asked: _Asked
+        if method == _TOOL_CALL:
+            asked = _ToolCall(
+                ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
+            )
+        elif method == _QUESTION:
             asked = questions.from_tool(our_id, params)
         elif (params.get("requestedSchema") or {}).get("properties"):
             asked = from_form(our_id, params)
         else:
             asked = _APPROVALS[method](our_id, params, _call_of(turn, params) if turn else None)
+            asked = asked._replace(grant=[_as_given_in(mode, part) for part in asked.grant])
 
         if turn and not turn.is_stopping and not turn.is_settled:
+            if isinstance(asked, Approval) and asked.grant and all(it in self._granted for it in asked.grant):
+                self._rpc.reply(request_id, asked.reply(ApprovalAnswer("allowSession")))
+                return []
             self._waiting[our_id] = _Waiting(request_id, turn, asked)
             return turn.own([asked.event])
         self._rpc.reply(request_id, _refusal(asked))
@@ -79,6 +114,17 @@ class Requests:
                 elif any(answers.values()):
                     self._lifecycle.steer([asked.reply(answers)])
 
+    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
+        match self._waiting.pop(call_id, None):
+            case _Waiting(int(request_id) | str(request_id), _, _ToolCall() as asked):
+                self._rpc.reply(request_id, asked.reply(answer))
+
+    def grant_for(self, approval_id: str) -> list[Fields] | None:
+        match self._waiting.get(approval_id):
+            case _Waiting(asked=Approval(grant=grant)) if grant:
+                return list(grant)
+        return None
+
     def withdraw(self, request_id: RequestId) -> list[Body]:
         """Codex no longer waits for this one. It says so after an answer too."""
         keys = [key for key, waiting in self._waiting.items() if waiting.request_id == request_id]
@@ -92,8 +138,7 @@ class Requests:
         bodies: list[Body] = []
         for key in keys:
             _, turn, asked = self._waiting.pop(key)
-            resolved = ApprovalResolved if isinstance(asked, Approval) else InputResolved
-            bodies += turn.own([resolved(key, "cancelled")])
+            bodies += turn.own([_RESOLVED[type(asked)](key, "cancelled")])
         return bodies
 
     def _turn_of(self, params: Fields) -> Turn | None:
@@ -118,5 +163,12 @@ def _call_of(turn: Turn, params: Fields) -> ToolStarted | None:
     return next(reversed(same_arguments or calls), None)
 
 
-def _refusal(asked: Approval | Inquiry) -> Fields:
+def _as_given_in(mode: str, part: Fields) -> Fields:
+    """What an allowed command may do depends on the mode, and no other mode's grant holds in a plan."""
+    return part | {"mode": mode} if "command" in part or mode == "plan" else part
+
+
+def _refusal(asked: _Asked) -> Fields:
+    if isinstance(asked, _ToolCall):
+        return asked.reply(ToolAnswer("The turn has ended.", is_error=True))
     return asked.reply(ApprovalAnswer("deny")) if isinstance(asked, Approval) else asked.reply({})

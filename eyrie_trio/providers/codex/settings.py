@@ -1,6 +1,7 @@
 """What we ask of Codex, in its own words: models, trust, MCP servers, prompts and reviews."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -8,39 +9,84 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.codex import native
 from eyrie_trio.providers.codex.modes import Modes
-from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource, mode_field
+from eyrie_trio.providers.codex.own_settings import merged
+from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
 from eyrie_trio.providers.jsonrpc import Fields
 
 CAPABILITIES: Final = shapes.Capabilities(
-    images=True, steer=True, fork=True, mcp=True, controls=["compact", "review"]
+    images=True,
+    imageTypes=["image/png", "image/jpeg", "image/gif", "image/webp"],
+    files=True,
+    steer=True,
+    fork=True,
+    mcp=True,
+    controls=["compact", "review"],
+    instructions=True,
+    env=True,
+    additionalDirs=True,
+    limits=True,
+    costLimit=False,
+    tools=True,
+    outputSchema=True,
+    ephemeral=True,
+    native=True,
+    editInput=False,
+    stopTool=True,
 )
 
 _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
+# Codex would refuse a client's tool with such a name, or leave it out without a word.
+_OWN_TOOLS: Final = re.compile(
+    "mcp|mcp__.*|exec|exec_command|write_stdin|apply_patch|view_image|update_plan|request_user_input"
+)
 
 
-def thread_params(launch: Launch, modes: Modes) -> Fields:
-    """What starting, resuming and forking all take. Codex does not bring all of it back by itself."""
-    return {
+def check_options(options: AgentOptions) -> None:
+    native.check_options(options.native)
+    for index, tool in enumerate(options.tools):
+        if _OWN_TOOLS.fullmatch(tool["name"]):
+            raise invalid(f"tools[{index}].name", f"may not be {tool['name']}, which Codex keeps for its own")
+
+
+def thread_params(launch: Launch, own: Fields, modes: Modes) -> Fields:
+    """What starting, resuming and forking all take. Codex does not bring all of it back by itself.
+
+    `own` is the user's Codex configuration.
+    """
+    options = launch.options
+    params = {
         "cwd": launch.cwd,
-        "model": launch.options.model,
-        **modes.for_opening(launch.options.mode),
+        "runtimeWorkspaceRoots": [launch.cwd, *options.additional_dirs],
+        "model": options.model,
+        "ephemeral": options.ephemeral,
+        "dynamicTools": [{"type": "function", **tool} for tool in options.tools],
+        **modes.for_opening(options.mode),
         "config": {
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
-            "mcp_servers": {server["name"]: _mcp_server(server) for server in launch.options.mcp_servers},
+            "mcp_servers": {server["name"]: _mcp_server(server) for server in options.mcp_servers},
+            # The user's policy may keep the process's own environment from its commands.
+            "shell_environment_policy": {"set": options.env},
             **modes.config(),
         },
     }
+    params = merged(params, options.native.get("start", {}))
+    # Given here, they would take the place of the user's own.
+    texts = [params.get("developerInstructions") or own.get("developer_instructions"), options.instructions]
+    return params | {"developerInstructions": "\n\n".join(str(text) for text in texts if text) or None}
 
 
-def model_params(options: AgentOptions, own: Fields) -> Fields:
-    """For `thread/settings/update`. `own` is the user's Codex configuration, which fills in what we leave."""
-    model = {
-        "model": options.model or own["model"],
-        "reasoning_effort": options.session_config.get("effort") or own.get("model_reasoning_effort"),
-        "developer_instructions": None,
-    }
+def model_params(options: AgentOptions, own: Fields, offered: shapes.SessionOptions) -> Fields:
+    """For `thread/settings/update`. Codex itself sends any effort on, or another in its place."""
+    model_id, effort = options.model or own["model"], options.session_config.get("effort")
+    efforts = next((model.get("efforts") for model in offered["models"] if model["id"] == model_id), None)
+    if effort and efforts and effort not in efforts:
+        raise invalid("sessionConfig.effort", f"must be one of {', '.join(efforts)} for {model_id}")
+    if not effort and (not options.model or not efforts or own.get("model_reasoning_effort") in efforts):
+        effort = own.get("model_reasoning_effort")
+    model = {"model": model_id, "reasoning_effort": effort, "developer_instructions": None}
     return {
         "collaborationMode": {"mode": "plan" if options.mode == "plan" else "default", "settings": model},
         "summary": own.get("model_reasoning_summary") or "auto",  # The bundled models ask for none.
@@ -49,20 +95,15 @@ def model_params(options: AgentOptions, own: Fields) -> Fields:
 
 def offered_options(catalogue: Sequence[Fields], default_model: str | None = None) -> shapes.SessionOptions:
     """The options for a `model/list`. The user's own model may be one that the list does not have."""
-    names = {model["id"]: model["displayName"] for model in catalogue}
+    models = {listed["id"]: _model(listed) for listed in catalogue}
     if default_model:
-        names.setdefault(default_model, default_model)
-    models = [shapes.Model(id=model_id, name=name) for model_id, name in names.items()]
-    for model in models:
-        if model["id"] == default_model:
-            model["default"] = True
+        models.setdefault(default_model, shapes.Model(id=default_model, name=default_model))["default"] = True
 
     effort = shapes.ConfigField(id="effort", name="Reasoning effort", type="string")
-    levels = [level["reasoningEffort"] for model in catalogue for level in model["supportedReasoningEfforts"]]
-    if levels:
+    if levels := [level for model in models.values() for level in model.get("efforts", ())]:
         effort["type"] = "select"
         effort["choices"] = [{"value": level, "name": level.title()} for level in dict.fromkeys(levels)]
-    return shapes.SessionOptions(models=models, sessionConfig=[mode_field(), effort], commands=[])
+    return shapes.SessionOptions(models=[*models.values()], sessionConfig=[mode_field(), effort], commands=[])
 
 
 def user_input(prompt: Prompt) -> list[Fields]:
@@ -73,7 +114,7 @@ def user_input(prompt: Prompt) -> list[Fields]:
             url = f"data:{part.mime_type};base64,{base64.b64encode(part.data).decode()}"
             parts.append({"type": "image", "url": url})
         else:
-            parts.append({"type": "text", "text": part.as_text() if isinstance(part, Resource) else part})
+            parts.append({"type": "text", "text": part if isinstance(part, str) else part.as_text()})
     return parts
 
 
@@ -85,6 +126,16 @@ def review_target(args: Mapping[str, Any]) -> Fields:
         case [(name, str(value))] if name in _REVIEW_TARGETS:
             return {"type": _REVIEW_TARGETS[name], name: value}
     raise invalid("args", f"of review must be empty, or one string named {' or '.join(_REVIEW_TARGETS)}")
+
+
+def _model(listed: Fields) -> shapes.Model:
+    return shapes.Model(
+        id=listed["id"],
+        name=listed["displayName"],
+        description=listed["description"],
+        efforts=[level["reasoningEffort"] for level in listed["supportedReasoningEfforts"]],
+        defaultEffort=listed["defaultReasoningEffort"],
+    )
 
 
 def _trust(launch: Launch) -> Fields:

@@ -1,20 +1,26 @@
 """From Codex's lines to event bodies. It does no I/O: what it has to say to Codex goes through `JsonRpc`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
+
+import attrs
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     Body,
     ContextCompacted,
     ContextUpdated,
+    Native,
     PlanUpdated,
     SessionUpdated,
+    ToolCompleted,
     ToolDelta,
 )
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex import errors, items, settings, usage
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
+from eyrie_trio.providers.codex.quota import Quota
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
@@ -33,28 +39,42 @@ _TEXT_DELTAS: Final[dict[str, tuple[shapes.Role, str]]] = {
 class Translator:
     """One conversation with one Codex process."""
 
-    def __init__(self, rpc: JsonRpc) -> None:
+    def __init__(
+        self,
+        rpc: JsonRpc,
+        options: AgentOptions,
+        grants: Sequence[Any],
+        read_picture: Callable[[str], Sequence[tuple[str, str]]],
+    ) -> None:
+        self.options = options
+        self.compacts_at: int | None = None
         self._rpc = rpc
+        self._read_picture = read_picture
         self._cwd = ""
         self.lifecycle = Lifecycle(rpc)
-        self.requests = Requests(rpc, self.lifecycle)
+        self.requests = Requests(rpc, self.lifecycle, grants)
         self.skills = Skills(rpc)
         self._meter = usage.Meter()
-        self._standing = errors.StandingTroubles()
+        self._quota = Quota()
+        self._failed_servers = errors.FailedServers()
         self._is_resumable = False
         self._fill: ContextUpdated | None = None
         self._tokens_before_compaction: int | None = None
 
-    def thread_opened(self, has_history: bool, reply: Fields) -> list[Body]:
+    def thread_opened(self, reply: Fields) -> list[Body]:
         """Takes the reply to starting, resuming or forking a thread, whose `preview` is its first prompt."""
         self.lifecycle.thread_id = reply["thread"]["id"]
         self._cwd = reply.get("cwd", "")
-        return [NoRaw(), *(self._announce_thread() if has_history else ())]
+        return [NoRaw()]
 
-    def prompt(self, run_id: str, prompt: Prompt) -> None:
-        self.lifecycle.begin(
-            Run(run_id), "turn/start", {"input": self.skills.invoked(settings.user_input(prompt))}
-        )
+    def prompt(self, run_id: str, prompt: Prompt, output_schema: Fields | None = None) -> None:
+        params = {
+            "input": self.skills.invoked(settings.user_input(prompt)),
+            "runtimeWorkspaceRoots": [self._cwd, *self.options.additional_dirs],
+            **self.options.native.get("turn", {}),
+            **({"outputSchema": output_schema} if output_schema else {}),
+        }
+        self.lifecycle.begin(Run(run_id, output_schema=output_schema), "turn/start", params)
 
     def steer(self, prompt: Prompt) -> None:
         self.lifecycle.steer(self.skills.invoked(settings.user_input(prompt)))
@@ -68,12 +88,14 @@ class Translator:
 
     def translate(self, message: Fields) -> Sequence[Body]:
         bodies = self._rpc.receive(self, message)
+        if (wanted := self.options.native.get("events")) and message.get("method") in wanted:
+            bodies = [Native(message["method"], message.get("params")), *bodies]
         for body in bodies:
             body.occurred_at = message.get("emittedAtMs")
         return bodies
 
     def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
-        return self.requests.receive(request_id, method, params)
+        return self.requests.receive(request_id, method, params, self.options.mode)
 
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
         turn = self.lifecycle.turns.get(params.get("turnId") or "")
@@ -104,11 +126,13 @@ class Translator:
             case "serverRequest/resolved":
                 return self.requests.withdraw(params["requestId"])
             case "account/rateLimits/updated":
-                return self._standing.rate_limits(params["rateLimits"])
+                return self._quota.update(params["rateLimits"])
             case "mcpServer/startupStatus/updated":
-                return self._standing.mcp_status(params)
+                return self._failed_servers.update(params)
             case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
-                return [SessionUpdated(title=params["threadName"])] if params.get("threadName") else ()
+                return (
+                    [SessionUpdated(title=name, renamed=True)] if (name := params.get("threadName")) else ()
+                )
             case "skills/changed":
                 self.skills.reload()
             case "thread/started":
@@ -137,7 +161,7 @@ class Translator:
             case "userMessage" if is_ours:
                 if turn.run:
                     turn.run.steers_unheard.discard(item.get("clientId") or "")
-                return turn.own(turn.close_texts()) + self._announce_thread()
+                return turn.own(turn.close_texts()) + self.announce_thread()
             case "contextCompaction" if is_ours:
                 before, after = self._tokens_before_compaction, self._fill.used_tokens if self._fill else None
                 return turn.own([ContextCompacted(before, after)])
@@ -146,6 +170,12 @@ class Translator:
         if any(self.lifecycle.spawned(turn, item["id"], thread) for thread in items.spawned_threads(item)):
             return []
         bodies = turn.complete_item(item, self._cwd)
+        match item, bodies:
+            case {"path": str(path)} | {"savedPath": str(path)}, [
+                *_,
+                ToolCompleted(pictures=()) as completed,
+            ]:
+                completed.pictures = self._read_picture(path)
         if item.get("questions") and is_ours:
             bodies += self.requests.ask_in_passing(turn, item)
         return turn.own(bodies)
@@ -155,7 +185,7 @@ class Translator:
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
             bodies += self.requests.withdraw_all(turn)
-            bodies += self.lifecycle.turn_completed(turn, turn_fields)
+            bodies += self.lifecycle.turn_completed(turn, errors.ending_of(turn_fields, self._quota))
         return bodies + self.lifecycle.settle()
 
     def _on_retry(self, turn: Turn, error: Fields) -> list[Body]:
@@ -171,12 +201,15 @@ class Translator:
         spent = self._meter.spent(thread_id, token_usage)
         if turn:
             (turn.run.tokens if turn.run else self.lifecycle.background_tokens).update(spent)
-        if thread_id != self.lifecycle.thread_id or (fill := usage.context_fill(token_usage)) == self._fill:
+        if turn and spent:
+            self.lifecycle.model_answered(turn, self.options.limits.get("maxTurns"))
+        fill = usage.context_fill(token_usage, self.compacts_at)
+        if thread_id != self.lifecycle.thread_id or fill == self._fill:
             return []
         self._fill = fill
-        return [usage.context_fill(token_usage)] if turn else []
+        return [attrs.evolve(fill)] if turn else []
 
-    def _announce_thread(self) -> list[Body]:
+    def announce_thread(self) -> list[Body]:
         """Codex cannot resume a thread in which nothing was ever said, so its id is kept back until then."""
         if self._is_resumable:
             return []

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
+import orjson
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -26,7 +28,10 @@ class Run:
 
     id: str
     control: str | None = None
+    output_schema: dict[str, Any] | None = None
     result: object = None
+    model_requests: int = 0
+    is_over_limit: bool = False
     requests_unanswered: int = 0  # Any of them may turn out to have begun a turn.
     is_stopping: bool = False
     steers_sent: int = 0
@@ -34,6 +39,18 @@ class Run:
     tokens: Counter[str] = attrs.Factory(Counter)
     checkpoint: str | None = None
     ending: RunCompleted | None = None
+
+    def end_as(self, ending: RunCompleted, turn: "Turn") -> None:
+        """Its latest turn on the session's own thread says how it ends."""
+        self.ending, self.checkpoint = ending, turn.id
+        if self.is_over_limit and ending.status == "interrupted":
+            self.ending = RunCompleted("completed", "maxTurns")
+        elif self.output_schema and ending.status == "completed":
+            try:
+                ending.output = orjson.loads(turn.last_answer or "")
+            except orjson.JSONDecodeError:
+                message = "Codex's answer is not the JSON that outputSchema asked for."
+                self.ending = RunCompleted("failed", error={"code": "provider.failed", "message": message})
 
 
 @attrs.define(eq=False)
@@ -49,9 +66,11 @@ class Turn:
     sweeps_unanswered: int = 0
     retry_cause: object = None
     last_answer: str | None = None
+    has_just_answered: bool = False  # The model's latest request gave a message, and called nothing.
     texts: dict[str, shapes.Role] = attrs.Factory(dict)
     calls: dict[str, ToolStarted] = attrs.Factory(dict)
     processes: set[str] = attrs.Factory(set)  # Those of the calls that are known to have a process.
+    stopped_calls: set[str] = attrs.Factory(set)
     spawns: dict[str, str] = attrs.Factory(dict)  # By thread, the calls whose sub-agent has yet to begin.
     _last_part: tuple[str, object] | None = None
 
@@ -79,6 +98,7 @@ class Turn:
         if item["id"] in self.calls or not (started := items.tool_started(item, cwd)):
             return []
         self.calls[item["id"]] = started
+        self.has_just_answered = False
         if item.get("processId"):
             self.processes.add(item["id"])
         return [started]
@@ -89,6 +109,7 @@ class Turn:
             self.retry_cause = None
             if item["type"] == "agentMessage":
                 self.last_answer = item["text"]
+                self.has_just_answered = item.get("phase") != "commentary"
             return [items.message_completed(item)]
         if not (final := items.tool_started(item, cwd)):
             return []
@@ -100,7 +121,10 @@ class Turn:
             bodies.append(ToolUpdated(item["id"], title=final.title, input=final.input))
         self.processes.discard(item["id"])
         completed = items.tool_completed(item)
-        if self.is_stopping and completed.status in ("failed", "denied"):
+        if (self.is_stopping or item["id"] in self.stopped_calls) and completed.status in (
+            "failed",
+            "denied",
+        ):
             completed.status, completed.exit_code = "cancelled", None  # That was our doing.
         return [*bodies, completed]
 

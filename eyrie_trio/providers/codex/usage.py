@@ -33,8 +33,10 @@ def as_usage(tokens: Counter[str]) -> shapes.Usage | None:
     return cast(shapes.Usage, dict(+tokens)) or None
 
 
-def context_fill(token_usage: Fields) -> ContextUpdated:
-    return ContextUpdated(token_usage["last"]["totalTokens"], token_usage.get("modelContextWindow"))
+def context_fill(token_usage: Fields, compacts_at: int | None) -> ContextUpdated:
+    """The user may have Codex compact well before the model's window is full."""
+    window = min(filter(None, (token_usage.get("modelContextWindow"), compacts_at)), default=None)
+    return ContextUpdated(token_usage["last"]["totalTokens"], window)
 
 
 def _counts(counts: Fields) -> Counter[str]:

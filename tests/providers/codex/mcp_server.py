@@ -25,7 +25,10 @@ def call(tool):
     if tool == "ask":
         send(id="form", method="elicitation/create", params={"message": "Who?", "requestedSchema": FORM})
         text = json.dumps(json.loads(sys.stdin.readline())["result"], sort_keys=True)
-    return {"content": [{"type": "text", "text": text}], "isError": tool == "fail"}
+    images = (
+        [{"type": "image", "data": os.environ["PNG"], "mimeType": "image/png"}] if "PNG" in os.environ else []
+    )
+    return {"content": [{"type": "text", "text": text}, *images], "isError": tool == "fail"}
 
 
 def answer(method, params):

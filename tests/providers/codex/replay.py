@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.contract import ApprovalAnswer
@@ -20,6 +21,10 @@ HANDSHAKE = (
     "thread/settings/update",
     *OPENING,
 )
+
+
+def translator_for(rpc, grants=(), **options):
+    return Translator(rpc, AgentOptions(**options), grants, lambda _path: [])
 
 
 class Replay:
@@ -55,13 +60,17 @@ class Replay:
         if method == "initialize":
             self._unexpected = []
             self._rpc = JsonRpc(self._unexpected.append)
-            self._translator = Translator(self._rpc)
+            self._translator = translator_for(self._rpc)
         if method in OPENING:
-            self._rpc.call(method, {}, partial(self._translator.thread_opened, method != "thread/start"))
+            self._rpc.call(method, {}, partial(self._opened, method))
         elif method in HANDSHAKE:
             self._rpc.call(method, {}, lambda _reply: [NoRaw()])
         self.sent.append(self._unexpected.pop(0))
         assert (self.sent[-1]["id"], self.sent[-1].get("method")) == (line["id"], method)
+
+    def _opened(self, method, reply):
+        bodies = self._translator.thread_opened(reply)
+        return bodies if method == "thread/start" else bodies + self._translator.announce_thread()
 
     def _call(self, method, subject, *arguments):
         match method:

@@ -71,7 +71,6 @@ IGNORED_REQUESTS = {
     "attestation/generate": "Only for a client that offers it.",
     "currentTime/read": "Only for a client that keeps Codex's clock.",
     "execCommandApproval": "Only for turns of the first protocol.",
-    "item/tool/call": "Only for a client that declares tools.",
 }
 IGNORED_ITEMS = {
     "functionCallOutput": "It repeats a `toolOutput` of the client's, which we never send.",

@@ -12,9 +12,9 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Detached
-from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.contract import ApprovalAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, JsonRpc
+from tests.providers.codex.replay import translator_for
 from tests.support.transcripts import only
 
 LIST = "thread/backgroundTerminals/list"
@@ -25,10 +25,10 @@ RUNNING = {"data": [{"itemId": "call", "processId": "7"}]}
 class Codex:
     """Plays Codex's side. Each method returns what its line was translated to."""
 
-    def __init__(self):
+    def __init__(self, **options):
         self.sent = []
-        self.translator = Translator(JsonRpc(self.sent.append))
-        self.translator.thread_opened(True, {"thread": {"id": "main"}})
+        self.translator = translator_for(JsonRpc(self.sent.append), **options)
+        self.translator.thread_opened({"thread": {"id": "main"}})
 
     def begin(self, run_id="run", turn_id="turn"):
         self.translator.prompt(run_id, ["Go."])
@@ -175,15 +175,3 @@ def test_parts_of_reasoning_are_set_apart_alike_in_deltas_and_completion(codex):
     item = {"type": "reasoning", "id": "r", "summary": ["Aa", "B"], "content": ["C"]}
     [completed] = only(codex.notify("item/completed", item=item), MessageCompleted)
     assert "".join(delta.text for [delta] in deltas) == completed.text == "Aa\n\nB\n\nC"
-
-
-def test_a_quota_that_is_nearly_used_is_told_of_once_each_time(codex):
-    def report(percent):
-        window = {"usedPercent": percent, "windowDurationMins": 300}
-        return [
-            notice.text
-            for notice in codex.notify("account/rateLimits/updated", rateLimits={"primary": window})
-        ]
-
-    told = ["95% of Codex's 5-hour limit is used."]
-    assert [report(percent) for percent in (25, 95, 96, 3, 95)] == [[], told, [], [], told]

@@ -113,11 +113,16 @@ def test_a_fork_remembers_up_to_its_run_and_no_further(daemon, sandbox, each_ver
 
 def test_the_probe_tells_models_and_login_without_calling_a_model(daemon, sandbox):
     provider = daemon.call("provider.get", providerId="codex")
-    assert (provider["auth"], provider["version"].count(".")) == ({"status": "ok"}, 2)
-    assert "gpt-5.5" in [model["id"] for model in provider["models"]]
+    assert provider["auth"] == {"status": "ok", "command": "codex login"}
+    assert provider["version"].count(".") == 2
+    [older] = [model for model in provider["models"] if model["id"] == "gpt-5.5"]
+    assert (older["efforts"], older["defaultEffort"]) == (["low", "medium", "high", "xhigh"], "medium")
     assert sum(model.get("default", False) for model in provider["models"]) == 1
     assert {"value": "high", "name": "High"} in provider["sessionConfig"][1]["choices"]
+    assert sandbox.requests() == []
 
-    edit_config(sandbox, lambda text: text.replace('env_key = "MOCK_API_KEY"', "requires_openai_auth = true"))
-    assert daemon.call("provider.get", providerId="codex", refresh=True)["auth"]["status"] == "required"
+
+def test_an_effort_that_the_model_lacks_never_reaches_it(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work, model="gpt-5.5", sessionConfig={"effort": "persistent"})
+    assert session.turn("Hello.")[-1]["error"]["data"] == {"field": "sessionConfig.effort"}
     assert sandbox.requests() == []

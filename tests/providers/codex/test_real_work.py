@@ -1,9 +1,11 @@
 """Commands, sub-agents and control runs of the pinned Codex, through `eyrie serve`."""
 
+import json
+
 import pytest
 
 from eyrie_trio.protocol.limits import MIB
-from tests.providers.codex.real import answers, is_running, of_type
+from tests.providers.codex.real import answers, edit_config, is_running, of_type
 from tests.providers.codex.steps import MCP_STUB, ask, in_background, once_exists, spawn
 from tests.support.daemon import Session
 from tests.support.mock_model import Call, Run, Say, Wait
@@ -137,6 +139,19 @@ def test_a_steered_turn_ends_and_a_fork_before_it_forgets_it(session, sandbox, e
     fork.turn("What do you remember?")
     request = sandbox.requests()[-1]
     assert (request.mentions("the apple."), request.mentions("Working.")) == (True, False)
+
+
+def test_a_hook_that_blocks_the_prompt_says_why(session, sandbox, each_version):
+    hook = {"type": "command", "command": "cat >/dev/null; echo Not on a Friday. >&2; exit 2"}
+    hooks = sandbox.home / ".codex/hooks.json"
+    hooks.write_text(json.dumps({"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}))
+    [listed] = session.call("session.native", method="hooks/list")["result"]["data"][0]["hooks"]
+    approved = f'[hooks.state."{listed["key"]}"]\ntrusted_hash = "{listed["currentHash"]}"\n'
+    edit_config(sandbox, lambda text: text + approved)
+    session.call("session.close")
+    notices = {notice["code"]: notice["text"] for notice in of_type(session.turn("Deploy."), "notice")}
+    assert "Not on a Friday." in notices["hook.blocked"]
+    assert sandbox.requests() == []
 
 
 def test_compact_and_review(session, sandbox, each_version):

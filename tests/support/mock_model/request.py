@@ -19,6 +19,7 @@ class Request:
     messages: list[Message]
     tools: list[str]
     script: str | None = None  # The prompt of the script that answered it; None for the default reply.
+    key: str | None = None  # The bearer token that it came with.
 
     @property
     def images(self):

@@ -61,6 +61,7 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, dialect):
         marker, index, steps = choose_reply(self.server.directory, dialect.request)
         dialect.request.script = marker
+        dialect.request.key = self.headers.get("Authorization", "").removeprefix("Bearer ")
         record_request(self.server.directory, dialect.request)
         self.server.attempts[marker, index] += 1
         self.attempt = self.server.attempts[marker, index]
