@@ -122,6 +122,7 @@ class CodexAgent(Agent):
         return True
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
+        await self._warn_of_unseen_images(prompt)
         self._translator.prompt(run_id, prompt, self._turn.output_schema)
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
@@ -129,6 +130,7 @@ class CodexAgent(Agent):
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
         self._translator.steer(prompt)
+        await self._warn_of_unseen_images(prompt)
 
     async def interrupt(self, run_id: str) -> None:
         self._translator.lifecycle.interrupt(run_id)
@@ -178,6 +180,12 @@ class CodexAgent(Agent):
             return False
         await self._process.say(*self._modes.notices(mode))
         return True
+
+    async def _warn_of_unseen_images(self, prompt: Prompt) -> None:
+        model_id = self._translator.options.model or self._own["model"]
+        model = next((listed for listed in self._greeting.catalogue if listed["id"] == model_id), {})
+        if notices := settings.unseen_images(prompt, model):
+            await self._process.say(*notices)
 
     async def _update(self, changes: Fields) -> None:
         thread = {"threadId": self._translator.lifecycle.thread_id}

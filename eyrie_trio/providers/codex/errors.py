@@ -1,5 +1,6 @@
 """Codex's failures, retries and warnings, as error codes and notices."""
 
+import re
 from datetime import datetime
 from typing import Final
 
@@ -18,6 +19,7 @@ _RATE_LIMITS: Final = (
     "projectSpendLimitExceeded",
     "organizationSpendLimitExceeded",
 )
+_HTTP_STATUS: Final = re.compile(r"unexpected status (\d{3})")
 _STOP_REASONS: Final[dict[object, shapes.StopReason]] = {
     "contextWindowExceeded": "maxTokens",
     "cyberPolicy": "refusal",
@@ -107,8 +109,10 @@ class FailedServers:
 
 
 def _cause(error: Fields) -> str | int | None:
-    """`codexErrorInfo` is a name, or a one-key object round an HTTP status."""
+    """`codexErrorInfo` is a name, or a one-key object round an HTTP status. Older versions only say it."""
     info = error.get("codexErrorInfo")
     if isinstance(info, dict):
         info = next((fields_of(details).get("httpStatusCode") for details in info.values()), None)
+    if info == "other" and (status := _HTTP_STATUS.match(str(error.get("message")))):
+        return int(status[1])
     return info if isinstance(info, str | int) else None

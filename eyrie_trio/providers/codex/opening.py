@@ -4,6 +4,7 @@ import hashlib
 import re
 from contextlib import suppress
 from itertools import takewhile
+from pathlib import PurePath
 from typing import Final
 
 import orjson
@@ -16,9 +17,7 @@ from eyrie_trio.providers.contract import ContextLostError, Launch
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
 
 # Codex gives nearly every error the same code, so only the words tell that a thread or a turn is gone.
-_GONE: Final = re.compile(
-    r"no rollout found|invalid (session|thread) id|not found|is archived", re.IGNORECASE
-)
+_GONE: Final = re.compile(r"no rollout found|invalid (session|thread) id|not found", re.IGNORECASE)
 _REPLACED: Final = "These replace the instructions that the user's application gave earlier:\n\n"
 _WITHDRAWN: Final = "The instructions that the user's application gave earlier no longer apply."
 
@@ -58,7 +57,10 @@ async def _reopen(
     params = params | source | {"excludeTurns": True}
     # Named, it has Codex choose the model and effort afresh, and not go on with the thread's last.
     with suppress(RpcError):  # If the thread is gone, opening it says so.
-        params.setdefault("modelProvider", (await ask(rpc, "thread/read", source))["thread"]["modelProvider"])
+        stored = (await ask(rpc, "thread/read", source))["thread"]
+        params.setdefault("modelProvider", stored["modelProvider"])
+        if "archived_sessions" in PurePath(stored.get("path") or "").parts:  # Codex would refuse to open it.
+            await ask(rpc, "thread/unarchive", source)
     try:
         if not fork_at:
             return await rpc.request("thread/resume", params, translator.thread_opened)

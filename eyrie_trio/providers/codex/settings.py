@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.codex import native
 from eyrie_trio.providers.codex.modes import Modes
@@ -36,6 +37,7 @@ CAPABILITIES: Final = shapes.Capabilities(
     stopTool=True,
 )
 
+_IMAGE_START: Final = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL)
 _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
 # Codex would refuse a client's tool with such a name, or leave it out without a word.
 _OWN_TOOLS: Final = re.compile(
@@ -116,6 +118,15 @@ def user_input(prompt: Prompt) -> list[Fields]:
         else:
             parts.append({"type": "text", "text": part if isinstance(part, str) else part.as_text()})
     return parts
+
+
+def unseen_images(prompt: Prompt, model: Fields) -> list[Notice]:
+    """Codex swaps an image that it cannot use for a note, which only the model sees."""
+    images = [part for part in prompt if isinstance(part, Image)]
+    if images and "image" not in model.get("inputModalities", ["image"]):
+        return [Notice("warning", "input.skipped", f"The model {model['id']} cannot see images.")]
+    text = "An image was left out: whatever its type says, it is not a PNG, JPEG, GIF or WebP."
+    return [Notice("warning", "input.skipped", text) for it in images if not _IMAGE_START.match(it.data)]
 
 
 def review_target(args: Mapping[str, Any]) -> Fields:

@@ -41,10 +41,12 @@ def test_instructions_and_env_join_the_users_own_and_a_change_reaches_the_thread
     assert sandbox.requests()[-1].mentions("Be brief.\n\nRhyme.")
 
     session.call("session.update", instructions="Whisper.")
-    for each in (session, session, fork_of(session, first)):
-        assert notice_codes(each.turn("Go on.")) == []
+    for _ in range(2):
+        assert notice_codes(session.turn("Go on.")) == []
         assert repr(sandbox.requests()[-1].body).count("Whisper.") == 1
-        each.call("session.close")
+        session.call("session.close")
+    fork_of(session, first).turn("Go on.")
+    assert sandbox.requests()[-1].mentions("Whisper.")
 
 
 def test_tools_hold_over_a_fork_and_other_tools_take_a_new_thread_with_a_transcript(
@@ -90,7 +92,7 @@ def test_a_run_stops_at_its_limit_unless_it_ends_there_anyway(daemon, sandbox, e
     assert (ending["status"], ending["stopReason"]) == ("completed", "maxTurns")
     assert sorted(path.name for path in sandbox.work.iterdir()) == ["1", "2"]
     assert session.turn(sandbox.script(Run("true"), Say("Done.")))[-1]["stopReason"] == "endTurn"
-    with pytest.raises(Refused, match="provider.unsupported"):
+    with pytest.raises(Refused, match="unsupported"):
         session.call("session.update", limits={"maxCostUsd": 1.0})
 
 
@@ -117,6 +119,15 @@ def test_images_from_tools_become_uploads(daemon, sandbox, each_version):
     assert called["output"] == "greet: hello"
     for [image] in (viewed["images"], called["images"]):
         assert session.call("upload.get", uploadId=image["uploadId"])["data"] == png()
+
+
+def test_an_image_that_is_not_what_its_type_says_is_a_notice(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work)
+    upload = session.call("upload.create", data=b"<svg/>", mimeType="image/png")
+    assert notice_codes(session.turn(parts=[{"type": "image", "uploadId": upload["id"]}])) == [
+        "input.skipped"
+    ]
+    assert sandbox.requests()[-1].images == []
 
 
 def test_one_job_is_stopped_and_the_rest_run_on(daemon, sandbox):

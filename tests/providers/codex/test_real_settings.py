@@ -1,13 +1,12 @@
 """Models, trust, resuming and forking with the pinned Codex, through `eyrie serve`."""
 
-import shutil
 import subprocess
 
 import pytest
 
-from tests.providers.codex.real import answers, edit_config, of_type
+from tests.providers.codex.real import edit_config, of_type
 from tests.support.daemon import Session
-from tests.support.mock_model import Say
+from tests.support.mock_model import Fail, Say
 
 pytestmark = pytest.mark.real_agent
 
@@ -87,17 +86,22 @@ def test_a_resource_reaches_the_model_with_its_unsaved_text(daemon, sandbox):
     assert sandbox.requests()[-1].mentions("unsaved = True")
 
 
-def test_a_conversation_that_codex_has_lost_goes_on_afresh(daemon, sandbox):
+def test_a_conversation_that_the_user_archived_in_codex_goes_on(daemon, sandbox, each_version):
     session = daemon.session("codex", sandbox.work)
     session.turn("Remember the apple.")
-    lost = session.call("session.close")["providerSessionId"]
-    shutil.rmtree(sandbox.home / ".codex/sessions")
-    turn = session.turn(sandbox.script(Say("Afresh.")))
-    assert ([notice["code"] for notice in of_type(turn, "notice")], answers(turn)) == (
-        ["context.lost"],
-        ["Afresh."],
-    )
-    assert session.call("session.get")["providerSessionId"] != lost
+    argv = ["codex", "archive", session.call("session.close")["providerSessionId"]]
+    subprocess.run(sandbox.command(argv), env=sandbox.env, cwd=sandbox.work, check=True)
+    turn = session.turn("What do you remember?")
+    assert (of_type(turn, "notice"), turn[-1]["status"]) == ([], "completed")
+    assert sandbox.requests()[-1].mentions("the apple.")
+
+
+def test_a_context_that_overflowed_is_compacted_for_the_next_turn(daemon, sandbox, each_version):
+    session = daemon.session("codex", sandbox.work)
+    session.turn("Hello.")
+    overflow = sandbox.script([Say("So"), Fail(400, kind="context_length_exceeded", times=1)])
+    assert session.turn(overflow)[-1]["stopReason"] == "maxTokens"
+    assert of_type(session.turn("Go on."), "context.compacted")
 
 
 def test_a_fork_remembers_up_to_its_run_and_no_further(daemon, sandbox, each_version):

@@ -95,6 +95,12 @@ class Responses(Dialect):
     def end(self):
         return [{"type": "response.completed", "response": self.whole()}]
 
+    def error(self, fail):
+        """Once the reply has begun, a failure is an event of its own kind."""
+        document = super().error(fail)
+        failed = {"type": "response.failed", "response": {"id": self.id, "error": document["error"]}}
+        return failed if self.items else document
+
     def whole(self):
         return {"id": self.id, "status": "completed", "output": self.items, "usage": USAGE}
 
