@@ -11,10 +11,12 @@ from eyrie_trio.protocol.events import (
     Notice,
     RunCompleted,
     SessionUpdated,
+    ToolCompleted,
     ToolStarted,
 )
 from eyrie_trio.protocol.limits import TIME_MS_MAX, UPLOAD_BYTES_MAX
 from eyrie_trio.providers.conversations import Asked, Picture
+from eyrie_trio.sessions.output import keep_pictures
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.entities.queue import UserPrompt
 from eyrie_trio.store.log import drafts
@@ -38,6 +40,8 @@ class NativeLog:
             self._skipped += meaning is None
             # Images are stored first, as each takes a transaction of its own.
             for body in meaning or ():
+                if isinstance(body, ToolCompleted):
+                    self._skipped += len(keep_pictures(self._uploads, self._draft_id, body))
                 bodies.append((body, self._prompt(body) if isinstance(body, Asked) else None))
         with drafts.writing(self._db, self._draft_id) as log:
             for body, prompt in bodies:

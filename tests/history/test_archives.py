@@ -109,12 +109,14 @@ async def test_an_archive_holds_no_secret_of_an_mcp_server(kit, session):
     assert (b"Use the server" in content, b"hunter2" in content) == (True, False)
 
 
-async def test_a_run_that_was_open_at_the_export_arrives_interrupted(kit, empty, tmp_path):
+async def test_a_run_that_was_open_at_the_export_arrives_interrupted(kit, empty, tmp_path, autojump_clock):
     session = await kit.session()
     await kit.client.turn.start(session["id"], kit.script(Ask("rm x")))
     await first(kit, session, "approval.requested")
+    autojump_clock.autojump_threshold = 60  # Or the agent loses patience while the file is being synced.
     exported = await kit.client.session.export(session["id"], str(tmp_path / "a"))
     imported = await empty.client.session.import_(exported["path"])
+    autojump_clock.autojump_threshold = 0
     assert (imported["status"], imported["lastRunStatus"]) == ("idle", "interrupted")
     assert only(await timeline(empty, imported), "approval")[0]["status"] == "cancelled"
 
@@ -257,3 +259,23 @@ async def test_an_event_with_too_many_values_is_refused_but_text_is_one_value(em
     await assert_refused_whole(empty, archive, "100 values", "limit.exceeded")
     later('\\",[{' * 100)
     await empty.client.session.import_(str(archive))
+
+
+async def test_attached_files_and_tools_images_travel_with_forks_and_archives(kit, empty, tmp_path):
+    session = await kit.session()
+    upload = await kit.client.upload.create(session["id"], b"%PDF", "application/pdf")
+    script = {"type": "text", "text": kit.script(Tool("screenshot", images=[PNG]))}
+    await say(kit, session, parts=[{"type": "file", "uploadId": upload["id"]}, script])
+    fork = await kit.client.session.fork(session["id"])
+    await kit.client.session.delete(session["id"])
+    await settle()
+    exported = await kit.client.session.export(fork["id"], str(tmp_path / "a"))
+    imported = await empty.client.session.import_(exported["path"])
+
+    events = await empty.events(imported)
+    named = [events[0]["parts"][0], *only(events, "tool.completed")[0]["images"]]
+    uploads = [await empty.client.upload.get(imported["id"], each["uploadId"]) for each in named]
+    assert [(each["mimeType"], each["data"]) for each in uploads] == [
+        ("application/pdf", b"%PDF"),
+        ("image/png", PNG),
+    ]

@@ -320,3 +320,12 @@ def test_a_legacy_codex_file_has_its_searches_and_no_turn_that_was_rolled_back(d
     assert [done["title"] for done in only(events, "tool.completed")] == ["trio", "trio"]
     assert [end["status"] for end in only(events, "run.completed")] == ["completed", "completed"]
     assert only(events, "notice") == []
+
+
+def test_an_image_from_a_tool_is_imported_as_an_upload(daemon, tmp_path):
+    image = {"type": "image", "source": {"type": "base64", "data": "cG5n", "media_type": "image/png"}}
+    read = call("r", "u", "Read", {"file_path": "a.png"})
+    claude_file(tmp_path, "c", user("u", None, "Look"), read, result("r", [image]))
+    (done,) = only(imported(daemon, "claude-code", "c"), "tool.completed")
+    upload = daemon.call("upload.get", sessionId=done["sessionId"], uploadId=done["images"][0]["uploadId"])
+    assert upload["data"] == b"png"

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import MessageCompleted, MessageRetracted, Notice
+from eyrie_trio.protocol.events import MessageCompleted, MessageRetracted, Notice, RunCompleted
 from eyrie_trio.protocol.limits import TRANSCRIPT_CHARS_MAX
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.providers.contract import ContextLostError, Resume
@@ -257,3 +257,36 @@ async def test_a_crash_during_the_copy_leaves_only_the_original(kit):
     await settle()
     assert outcomes == ["daemon.crashed"]
     assert (count(kit, "sessions"), count(kit, "events")) == (1, len(await kit.events(session)))
+
+
+async def test_a_forks_copied_runs_are_inherited_and_not_counted_again(kit):
+    async def spend(session, cost):
+        return await kit.turn(
+            session, Emit(RunCompleted("completed", usage={"inputTokens": 10, "costUsd": cost}))
+        )
+
+    session = await kit.session()
+    one = await spend(session, 0.1)
+    await spend(session, 0.2)
+    copy = await fork(kit, session, one)
+    assert (copy["forkedFrom"], "usage" in copy) == (session["id"], False)
+    await spend(copy, 0.4)
+
+    usages = [(await kit.client.session.get(each["id"]))["usage"] for each in (session, copy)]
+    assert usages == [{"inputTokens": 20, "costUsd": 0.3}, {"inputTokens": 10, "costUsd": 0.4}]
+    runs = (await kit.client.run.list(copy["id"]))["items"]
+    assert [(run["afterSeq"], run.get("inherited")) for run in runs] == [(0, True), (len(one), None)]
+
+
+async def test_a_fork_goes_where_it_is_told(kit, tmp_path):
+    session, other = await kit.session(), await kit.session()
+    await kit.turn(session)
+    (tmp_path / "elsewhere").mkdir()
+
+    moved = await fork(kit, session, cwd=str(tmp_path / "elsewhere"))
+    assert moved["cwd"] == str(tmp_path / "elsewhere")
+    assert moved["projectId"] != session["projectId"]
+    assert (await fork(kit, session, cwd=session["cwd"]))["taskId"] == session["taskId"]
+    assert (await fork(kit, session, task_id=other["taskId"]))["taskId"] == other["taskId"]
+    with refused("workingDir.missing"):
+        await fork(kit, session, cwd=str(tmp_path / "nowhere"))

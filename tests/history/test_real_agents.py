@@ -10,6 +10,7 @@ from tests.history.support import PNG
 from tests.support.daemon import Daemon, Session
 from tests.support.kit import only
 from tests.support.mock_model import Run, Say, Think, Write
+from tests.support.sandbox import Sandbox
 
 pytestmark = pytest.mark.real_agent
 
@@ -168,3 +169,30 @@ def test_a_branched_conversation_is_imported_with_its_past_its_images_and_its_en
     assert [ending["status"] for ending in only(events, "run.completed")] == ["completed", "interrupted"]
     assert only(events, "message.completed")[0]["text"] == "Aardvark."
     assert session.call("upload.get", uploadId=events[0]["parts"][0]["uploadId"])["data"] == PNG
+
+
+@pytest.mark.parametrize("oldest", [False, True])
+@pytest.mark.parametrize("provider", DIRECTLY)
+def test_an_import_and_a_fork_go_on_in_another_folder(provider, oldest):
+    with Sandbox(oldest=oldest) as sandbox, Daemon.in_sandbox(sandbox) as daemon:
+        sandbox.require(provider)
+        converse_directly(sandbox, provider)
+        (listed,) = daemon.call("history.list", providerId=provider)["items"]
+        for name in ("moved", "forked"):
+            (sandbox.home / name).mkdir()
+        made = daemon.call(
+            "history.import",
+            providerId=provider,
+            providerSessionId=listed["providerSessionId"],
+            cwd=str(sandbox.home / "moved"),
+        )
+        session = Session(daemon, made["id"])
+        edit, _command = only(Timeline(session.stored()).items, "tool")
+        assert (edit["diffs"][0]["newText"], only(session.stored(), "notice")) == ("apple\n", [])
+
+        session.call("session.update", sessionConfig={"mode": "full"})
+        for each, name in ((fork(session, cwd=str(sandbox.home / "forked")), "forked"), (session, "moved")):
+            prompt = sandbox.script(Run("touch here"), Say("Done."))
+            assert each.turn(prompt)[-1]["status"] == "completed"
+            assert sandbox.requests(prompt)[-1].mentions("Aardvark")
+            assert (sandbox.home / name / "here").exists()

@@ -73,3 +73,18 @@ def test_a_released_home_migrates_to_the_schema_of_a_new_one(sample, tmp_path):
             return set(db.execute("SELECT name, sql FROM sqlite_schema"))
 
     assert schema_of(tmp_path / "home/eyrie.db") == schema_of(tmp_path / "new.db")
+
+
+async def test_a_released_forks_copied_runs_are_not_counted_again(sample, tmp_path, autojump_clock):
+    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
+        connection.execute("""UPDATE runs SET usage = '{"outputTokens": 1}'""")
+        original, fork = [row[0] for row in connection.execute("SELECT id FROM sessions ORDER BY key")]
+    async with open_home_in(tmp_path) as kit:
+        runs, copied = [(await kit.client.run.list(each))["items"] for each in (original, fork)]
+        usages = [(await kit.client.session.get(each)).get("usage") for each in (original, fork)]
+
+    assert ({run.get("inherited") for run in runs}, {run.get("inherited") for run in copied}) == (
+        {None},
+        {True},
+    )
+    assert usages == [{"outputTokens": len(runs)}, None]
