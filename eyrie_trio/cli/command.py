@@ -46,8 +46,8 @@ ADVICE: Final = {
 class UserPath(click.Path):
     """Absolute, since the daemon has a current directory of its own, and with a quoted `~` expanded."""
 
-    def __init__(self, **checks: Any) -> None:
-        super().__init__(resolve_path=True, **checks)
+    def __init__(self, *, resolve_path: bool = True, **checks: Any) -> None:
+        super().__init__(resolve_path=resolve_path, **checks)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(os.path.expanduser(value), param, ctx)

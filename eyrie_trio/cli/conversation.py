@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Final
 
@@ -14,8 +14,8 @@ from eyrie_trio.cli.asking import REQUESTS, Keyboard, settle
 from eyrie_trio.cli.command import ADVICE, Exit, print_error
 from eyrie_trio.cli.editor import Editor, Key
 from eyrie_trio.cli.output import out, short, styled
-from eyrie_trio.cli.prompts import Attachment, Prompt, start_unless_busy
-from eyrie_trio.cli.reading import start_of_end
+from eyrie_trio.cli.prompts import Extras, Prompt, start_unless_busy
+from eyrie_trio.cli.reading import rewound_run_ids, start_of_end
 from eyrie_trio.cli.screen import FRAMES_PER_SECOND
 from eyrie_trio.cli.settings import describe_agent
 from eyrie_trio.cli.slash import OWN_COMMANDS, SlashCommands
@@ -35,7 +35,7 @@ _KEYS: Final = {
 }
 
 
-async def converse(eyrie: Client, session: Session, attachments: Sequence[Attachment]) -> Exit:
+async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
     provider = next(
         (each for each in (await eyrie.provider.list())["items"] if each["id"] == session["providerId"]), None
     )
@@ -43,8 +43,8 @@ async def converse(eyrie: Client, session: Session, attachments: Sequence[Attach
         raise EyrieError("provider.unavailable", provider.get("problem", "The agent was not found."))
     with Transcript(out) as transcript:
         conversation = _Conversation(eyrie, session, transcript, await _earlier_prompts(eyrie, session))
-        await conversation.hold(attachments)
-    if "lastRunId" in conversation.session or conversation.open_run:
+        await conversation.hold(extras)
+    if ("lastRunId" in conversation.session or conversation.open_run) and not session.get("ephemeral"):
         going_on = "The agent goes on. " if conversation.open_run else ""
         output.hint(f"\n{going_on}Come back with: {output.run_hint('-s', short(session['id']))}")
     return Exit.OK
@@ -60,11 +60,12 @@ class _Conversation:
         self._slash = SlashCommands(eyrie, session["id"], transcript.screen)
         self._editor.commands = dict(OWN_COMMANDS)
         self._is_asking = False
+        self._ended_run_id = ""
         self._run_began = trio.Event()
         self._leaving = trio.CancelScope()
 
-    async def hold(self, attachments: Sequence[Attachment]) -> None:
-        """Returns when the user leaves. The attachments go with the first prompt."""
+    async def hold(self, extras: Extras) -> None:
+        """Returns when the user leaves. `extras` go with the first prompt."""
         place = output.short_path(self.session["cwd"])
         self._transcript.screen.block(
             styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
@@ -78,14 +79,12 @@ class _Conversation:
                 nursery.start_soon(self._animate)
                 nursery.start_soon(self._learn_commands)
                 async for entry in self._editor.entries:
-                    if isinstance(entry, str) and entry.strip() in ("/exit", "/quit"):
-                        break
-                    if entry is Key.LEAVE:
+                    if entry is Key.LEAVE or str(entry).strip() in ("/exit", "/quit"):
                         break
                     if entry is Key.STOP:
                         nursery.start_soon(self._stop)  # So that Ctrl-D works while an agent will not stop.
-                    elif isinstance(entry, str) and await self._enter(Prompt(entry, attachments)):
-                        attachments = []
+                    elif isinstance(entry, str) and await self._enter(Prompt(entry, extras)):
+                        extras = Extras()
                 nursery.cancel_scope.cancel()
 
     async def _recap(self) -> tuple[int, list[Event]]:
@@ -95,8 +94,9 @@ class _Conversation:
         self._note_run(snapshot["run"]["kind"] if "run" in snapshot else None)
         waiting = sorted([*snapshot["approvals"], *snapshot["inputs"]], key=lambda each: each["sessionSeq"])
         start = await start_of_end(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
+        rewound = await rewound_run_ids(self._eyrie, self.session)
         for event in [*snapshot["open"], *(each for each in page["events"] if each["sessionSeq"] > start)]:
-            if event not in waiting:
+            if event not in waiting and event["runId"] not in rewound:
                 self._transcript.add(event)
         return page["throughSeq"], waiting
 
@@ -120,6 +120,7 @@ class _Conversation:
         if event["type"] == "run.started":
             self._note_run(event["kind"])
         elif event["type"] == "run.completed":
+            self._ended_run_id = event["runId"]
             self._note_run(None)
             if notes := ADVICE.get(event.get("error", {}).get("code")) or " · ".join(
                 describe_usage(event.get("usage", {}))
@@ -162,9 +163,10 @@ class _Conversation:
             if await self._slash.run(prompt.text):
                 return False
             content = await prompt.upload(self._eyrie, session_id)
-            if await start_unless_busy(self._eyrie, session_id, content):
-                await self._read_session()
-                self._note_run("turn" if self.session["status"] == "active" else self.open_run)
+            if turn := await start_unless_busy(self._eyrie, session_id, content):
+                self.session["lastRunId"] = turn["id"]
+                if turn["id"] != self._ended_run_id:  # Ctrl-C must find it before its first event has come.
+                    self._note_run("turn")
             else:
                 self._note_session(await self._eyrie.queue.add(session_id, **content))
         except EyrieError as error:
@@ -177,8 +179,9 @@ class _Conversation:
     async def _stop(self) -> None:
         queued = self.session["queue"]["items"]
         try:
-            if self.open_run:
+            if self.open_run or "resumesAt" in self.session["queue"]:
                 await self._eyrie.turn.interrupt(self.session["id"])
+                await self._read_session()
             elif queued:
                 self._note_session(await self._eyrie.queue.remove(self.session["id"], queued[-1]["id"]))
                 self._editor.give_back(queued[-1]["text"])
@@ -213,7 +216,11 @@ class _Conversation:
         for queued in queue["items"][-_QUEUED_SHOWN_MAX:]:
             parts.append(line := styled(f"Queued: {' '.join(queued['text'].split())}", "dim"))
             line.truncate(out.width - 1, overflow="ellipsis")
-        if queue["held"] and queue["items"] and not self.open_run:
+        if "resumesAt" in queue:
+            parts.append(
+                styled(f"It goes on by itself {output.moment(queue['resumesAt'])} · Ctrl-C cancels", "dim")
+            )
+        elif queue["held"] and queue["items"] and not self.open_run:
             parts.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
         with out.capture() as drawn:
             out.print(Group(*parts, ""), width=out.width - 1)

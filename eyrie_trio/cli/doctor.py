@@ -10,6 +10,8 @@ from eyrie_trio import __version__
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import Exit, client_command
 from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.cli.providers import describe_account, login_advice
+from eyrie_trio.cli.transcript import describe_limit
 from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import MIB
@@ -107,13 +109,13 @@ def _print_report(
     output.say(output.out)
     output.print_table(["agent", "status", "version", "login", "program"], map(_row, providers))
     for provider in providers:
-        advice = (
-            provider["auth"].get("hint") if _condition(provider) == "logged out" else provider.get("problem")
-        )
-        if advice:
-            concerning(provider=provider["id"])
+        concerning(provider=provider["id"])
+        is_logged_out = _condition(provider) == "logged out"
+        advice = login_advice(provider) if is_logged_out else in_commands(provider.get("problem", ""))
+        notes = [advice, describe_account(provider), *map(describe_limit, provider.get("limits", []))]
+        if any(notes):
             name = output.styled(f"\n{provider['id']}: ", "bold")
-            output.out.print(name + output.styled(in_commands(advice)), soft_wrap=True)
+            output.out.print(name + output.styled("\n  ".join(filter(None, notes))), soft_wrap=True)
 
 
 def _row(provider: Provider) -> list[output.Cell]:

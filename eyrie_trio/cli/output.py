@@ -145,7 +145,7 @@ def report_fields(value: object, fields: Mapping[str, Cell | None]) -> None:
     if wants_json():
         print_json(value)
         return
-    width = max(map(len, fields))
+    width = max(len(name) for name, content in fields.items() if content)
     room = out.width - width - len(_GAP)
     for name, content in fields.items():
         text = _as_text(content or "")
@@ -210,6 +210,12 @@ def ago(milliseconds: int) -> str:
         if seconds >= length:
             return f"{seconds // length:.0f}{unit} ago"
     return "just now"
+
+
+def moment(milliseconds: int) -> str:
+    """In local time, with the day unless that is today."""
+    then = time.localtime(milliseconds / 1000)
+    return time.strftime("at %H:%M" if then[:3] == time.localtime()[:3] else "on %a %d %b at %H:%M", then)
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,23 +1,27 @@
 """A prompt, from a command's words, its stdin and its attachments, and sending it."""
 
+import json
 import mimetypes
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, Literal, NamedTuple, TypeVar
 
 import click
 
 from eyrie_trio import host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import Keyboard
-from eyrie_trio.cli.command import FILE
+from eyrie_trio.cli.command import FILE, UserPath
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.shapes import Run
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_PICTURE_TYPES: Final = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 queue_option: Final = click.option(
     "--queue", is_flag=True, help="If a turn is running, queue the prompt behind it and return."
@@ -25,13 +29,21 @@ queue_option: Final = click.option(
 
 
 class Attachment(NamedTuple):
+    kind: Literal["image", "file"]
     path: Path
     mime_type: str
 
 
+class Extras(NamedTuple):
+    """What goes with a prompt's text."""
+
+    attachments: Sequence[Attachment] = ()
+    output_schema: dict[str, Any] | None = None
+
+
 class Prompt(NamedTuple):
     text: str
-    attachments: Sequence[Attachment] = ()
+    extras: Extras = Extras()
     used_stdin: bool = False
 
     def warn_of_unread_stdin(self) -> None:
@@ -42,26 +54,58 @@ class Prompt(NamedTuple):
     async def upload(self, eyrie: Client, session_id: str) -> dict[str, Any]:
         """Gives the keyword arguments of `turn.start` and `queue.add`."""
         parts = [{"type": "text", "text": self.text}]
-        for path, mime_type in self.attachments:
+        for kind, path, mime_type in self.extras.attachments:
             upload = await eyrie.upload.create(session_id, path.read_bytes(), mime_type)
-            parts.append({"type": "image", "uploadId": upload["id"]})
-        return {"parts": parts} if self.attachments else {"text": self.text}
+            name = {"name": os.fsencode(path.name).decode(errors="replace")} if kind == "file" else {}
+            parts.append({"type": kind, "uploadId": upload["id"], **name})
+        content = {"parts": parts} if self.extras.attachments else {"text": self.text}
+        return {**content, "output_schema": self.extras.output_schema}
 
 
-def attachment_flags(command: _Command) -> _Command:
-    """Gives a command `attachments`, checked before anything is created."""
-    images = click.option(
-        "--image",
-        "attachments",
-        type=FILE,
-        multiple=True,
-        callback=_check_images,
-        help="Attach an image. Repeatable.",
+def prompt_flags(command: _Command) -> _Command:
+    """Gives a command `extras`, checked before anything is created."""
+    attach = partial(click.option, type=FILE, multiple=True, expose_value=False, callback=_attach)
+    images = attach("--image", help="Attach an image. Repeatable.")
+    files = attach("--file", help="Attach a PDF or any other file. Repeatable.")
+    schema = click.option(
+        "--output-schema",
+        type=UserPath(exists=True, dir_okay=False, resolve_path=False),  # `<(...)` cannot be resolved.
+        expose_value=False,
+        callback=_read_schema,
+        help="Get the answer as JSON that fits this JSON Schema.",
     )
-    return images(command)
+    return images(files(schema(command)))
 
 
-def read_prompt(words: Sequence[str], attachments: Sequence[Attachment]) -> Prompt:
+def _attach(context: click.Context, flag: click.Parameter, paths: Sequence[str]) -> None:
+    extras: Extras = context.params.get("extras", Extras())
+    attachments = list(extras.attachments)
+    for path in map(Path, paths):
+        mime_type = "image/webp" if path.suffix.lower() == ".webp" else mimetypes.guess_type(path)[0]
+        if flag.name == "image" and not (mime_type or "").startswith("image/"):
+            raise click.BadParameter(f"{path.name!r} is not named like an image. --file takes any file.")
+        if path.stat().st_size > UPLOAD_BYTES_MAX:
+            raise click.BadParameter(f"{path.name!r} is over the limit of {UPLOAD_BYTES_MAX // MIB} MiB.")
+        is_image = flag.name == "image" or mime_type in _PICTURE_TYPES
+        attachments.append(
+            Attachment("image" if is_image else "file", path, mime_type or "application/octet-stream")
+        )
+    context.params["extras"] = extras._replace(attachments=attachments)
+
+
+def _read_schema(context: click.Context, _flag: click.Parameter, path: str | None) -> None:
+    if path is None:
+        return
+    try:
+        schema = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"{path} is not JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise click.BadParameter(f'{path} must hold a JSON Schema, such as {{"type": "object"}}.')
+    context.params["extras"] = context.params.get("extras", Extras())._replace(output_schema=schema)
+
+
+def read_prompt(words: Sequence[str]) -> Prompt:
     if not words and not sys.stdin.isatty():
         words = ["-"]
     text = os.fsencode(" ".join(word for word in words if word != "-")).decode(errors="replace")
@@ -73,21 +117,7 @@ def read_prompt(words: Sequence[str], attachments: Sequence[Attachment]) -> Prom
         text = "\n\n".join(filter(None, [text, piped]))
     if not text.strip():
         raise click.UsageError("Give a prompt, as an argument or on stdin.")
-    return Prompt(text, attachments, "-" in words)
-
-
-def _check_images(
-    _context: click.Context, _parameter: click.Parameter, paths: Sequence[str]
-) -> list[Attachment]:
-    images = []
-    for path in map(Path, paths):
-        mime_type = "image/webp" if path.suffix.lower() == ".webp" else mimetypes.guess_type(path)[0]
-        if not mime_type or not mime_type.startswith("image/"):
-            raise click.BadParameter(f"{path.name!r} is not named like an image: .png, .jpg, .gif or .webp.")
-        if path.stat().st_size > UPLOAD_BYTES_MAX:
-            raise click.BadParameter(f"{path.name!r} is over the limit of {UPLOAD_BYTES_MAX // MIB} MiB.")
-        images.append(Attachment(path, mime_type))
-    return images
+    return Prompt(text, used_stdin="-" in words)
 
 
 async def start_unless_busy(eyrie: Client, session_id: str, content: dict[str, Any]) -> Run | None:

@@ -10,9 +10,10 @@ from eyrie_trio.cli import output
 from eyrie_trio.cli.command import Exit, client_command, current_directory, for_each, ids_argument
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import find_provider_id, list_all
+from eyrie_trio.cli.transcript import describe_limit
 from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client
-from eyrie_trio.protocol.shapes import ConfigField, Provider, ProviderConfig
+from eyrie_trio.protocol.shapes import ConfigField, Model, Provider, ProviderConfig
 
 _provider_argument: Final = click.argument(
     "provider_id", metavar="PROVIDER", shell_complete=ids_of("provider")
@@ -49,22 +50,37 @@ async def show(eyrie: Client, provider_id: str) -> None:
     provider_id = await find_provider_id(eyrie, provider_id)
     found = await eyrie.provider.get(provider_id, cwd=current_directory(), refresh=True)
     abilities = [name for name, is_able in found["capabilities"].items() if is_able is True]
-    models = [model["id"] + (" (default)" if model.get("default") else "") for model in found["models"]]
     fields = {
         "Provider": f"{found['id']} ({found['name']})",
         "Program": " ".join([output.short_path(found.get("path", "")), *found["config"].get("args", [])]),
         "Variables": " ".join(found["config"].get("envNames", [])),
         "Version": found.get("version"),
         "Problem": in_commands(found.get("problem", "")),
-        "Login": ". ".join(
-            filter(None, [found["auth"]["status"], in_commands(found["auth"].get("hint", ""))])
-        ),
+        "Login": ". ".join(filter(None, [found["auth"]["status"], login_advice(found)])),
+        "Account": describe_account(found),
+        "Usage": "\n".join(map(describe_limit, found.get("limits", []))),
         "Supports": ", ".join(abilities + found["capabilities"]["controls"]),
-        "Models": "\n".join(models),
+        "Models": "\n".join(map(_model, found["models"])),
         "Settings": "\n".join(map(_setting, found["sessionConfig"])),
         "Commands": " ".join(f"/{command['name']}" for command in found["commands"]),
     }
     output.report_fields(found, fields)
+
+
+def login_advice(found: Provider) -> str:
+    hint, command = in_commands(found["auth"].get("hint", "")), found["auth"].get("command", "")
+    is_needed = found["auth"]["status"] == "required" and command not in hint
+    return f"{hint} To log in: {command}".strip() if is_needed else hint
+
+
+def describe_account(found: Provider) -> str:
+    account = found.get("account", {})
+    return ", ".join(filter(None, [account.get("label"), account.get("plan")]))
+
+
+def _model(model: Model) -> str:
+    efforts = f"  effort: {', '.join(model['efforts'])}" if model.get("efforts") else ""
+    return model["id"] + (" (default)" if model.get("default") else "") + efforts
 
 
 def _setting(field: ConfigField) -> str:

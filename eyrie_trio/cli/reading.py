@@ -8,11 +8,17 @@ import click
 from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import REQUESTS
 from eyrie_trio.cli.command import client_command, session_argument
-from eyrie_trio.cli.lookup import find_session
+from eyrie_trio.cli.lookup import find_session, list_all
 from eyrie_trio.cli.output import short
 from eyrie_trio.cli.sessions import status_of
-from eyrie_trio.cli.settings import describe_agent
-from eyrie_trio.cli.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, live_transcript
+from eyrie_trio.cli.settings import describe_agent, describe_options
+from eyrie_trio.cli.transcript import (
+    SMOOTH_WINDOW_MS,
+    Transcript,
+    activity_of,
+    describe_usage,
+    live_transcript,
+)
 from eyrie_trio.client import Client, EyrieError, Timeline
 from eyrie_trio.protocol.shapes import Event, Session
 
@@ -40,14 +46,19 @@ async def show(eyrie: Client, prefix: str | None, whole: bool) -> None:
         "Agent": describe_agent(found),
         "Directory": output.short_path(found["cwd"]),
         "Task": short(found["taskId"]),
+        **describe_options(found),
+        "Used": " · ".join(describe_usage(found.get("usage", {}))),
+        "Goes on": output.moment(due) if (due := found["queue"].get("resumesAt")) else None,
         "Queued": "\n".join(queued["text"] for queued in found["queue"]["items"]),
     }
     with Transcript(output.out, whole=whole) as transcript:
         transcript.screen.block()
         output.report_fields(found, fields)
         start = await start_of_end(eyrie, found, transcript) if output.out.is_terminal and not whole else 0
+        rewound = await rewound_run_ids(eyrie, found)
         async for event in _stored_events(eyrie, found, start):
-            transcript.add(event)
+            if event["runId"] not in rewound:
+                transcript.add(event)
     snapshot = await eyrie.session.snapshot(found["id"], limit=1)
     for request in [*snapshot["approvals"][:1], *snapshot["inputs"][:1]]:
         _hint_at_waiting(request)
@@ -62,6 +73,10 @@ async def start_of_end(eyrie: Client, found: Session, transcript: Transcript, mo
     whole = f"eyrie session show {short(found['id'])} --whole"
     transcript.screen.block(output.styled(f"… This is the end of it. For all: {whole}", "dim"))
     return next(starts, page["afterSeq"])
+
+
+async def rewound_run_ids(eyrie: Client, found: Session) -> set[str]:
+    return {run["id"] for run in await list_all(eyrie.run.list, session_id=found["id"]) if run.get("rewound")}
 
 
 async def _stored_events(eyrie: Client, found: Session, after_seq: int) -> AsyncIterator[Event]:

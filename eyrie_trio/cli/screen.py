@@ -21,6 +21,7 @@ class Screen:
 
     def __init__(self, aside: Console) -> None:
         self.aside = aside
+        self.answers: Console = out
         self._is_blank = True
         self._has_answered = False
         self._open_text: str | None = None  # What is not yet printed of the message being written.
@@ -112,7 +113,7 @@ class Screen:
 
     @property
     def _console(self) -> Console:
-        return self.aside if self._open_style else out
+        return self.aside if self._open_style else self.answers
 
     def _set_off(self, console: Console) -> None:
         if not self._is_blank:
@@ -134,7 +135,7 @@ class Screen:
         if finished.strip():
             self._print(finished)
             if not is_inside_list:
-                say(out)
+                say(self.answers)
 
     def _print(self, text: str) -> None:
         self._console.print(self._drawn(text))

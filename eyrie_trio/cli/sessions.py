@@ -32,9 +32,9 @@ from eyrie_trio.cli.lookup import (
 )
 from eyrie_trio.cli.output import short
 from eyrie_trio.cli.prompts import (
-    Attachment,
-    attachment_flags,
+    Extras,
     offer_queue,
+    prompt_flags,
     queue_option,
     read_prompt,
     start_unless_busy,
@@ -52,6 +52,14 @@ trust_option: Final = click.option(
     is_flag=True,
     help="Trust the project from now on: its own instructions, hooks and MCP servers count.",
 )
+_CLEARED_BY_FLAG: Final = {
+    "model": "model",
+    "instructions": "instructions",
+    "env": "env",
+    "add-dir": "additionalDirs",
+    "limits": "limits",
+    "auto-continue": "autoContinue",
+}
 
 
 @click.group()
@@ -132,24 +140,35 @@ def status_of(found: Session) -> Text:
 @click.option("--title")
 @click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
 @option_flags
+@click.option(
+    "--clear", multiple=True, type=click.Choice(["title", *_CLEARED_BY_FLAG]), help="Unset this. Repeatable."
+)
 @client_command
 async def update(
-    eyrie: Client, prefix: str | None, title: str | None, cwd: str | None, options: Options
+    eyrie: Client,
+    prefix: str | None,
+    title: str | None,
+    cwd: str | None,
+    options: Options,
+    clear: Sequence[str],
 ) -> None:
     """Change a session's title, directory or settings."""
     found = await find_session(eyrie, prefix)
-    updated = await update_session(eyrie, found, options | {"title": title} | ({"cwd": cwd} if cwd else {}))
+    cleared = [_CLEARED_BY_FLAG.get(name, name) for name in clear]
+    updated = await update_session(
+        eyrie, found, options | {"title": title, "cwd": cwd, "clear": cleared or None}
+    )
     output.report(updated, f"Updated session {short(found['id'])}.")
 
 
 @session.command("start-turn")
 @session_argument
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
-@attachment_flags
+@prompt_flags
 @queue_option
 @client_command
 async def start_turn_(
-    eyrie: Client, prefix: str | None, words: Sequence[str], attachments: list[Attachment], queue: bool
+    eyrie: Client, prefix: str | None, words: Sequence[str], extras: Extras, queue: bool
 ) -> None:
     """Start a turn without waiting for it, and print its run's id.
 
@@ -158,7 +177,7 @@ async def start_turn_(
     if prefix is not None and not words and not looks_like_id(prefix):
         words = [prefix]
         prefix = None
-    prompt = read_prompt(words, attachments)
+    prompt = read_prompt(words)._replace(extras=extras)
     found = await find_session(eyrie, prefix)
     prompt.warn_of_unread_stdin()
     content = await prompt.upload(eyrie, found["id"])

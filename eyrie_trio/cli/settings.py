@@ -1,25 +1,29 @@
 """A session's options as flags, and making or changing a session with them."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Final, TypeVar, get_args
+from typing import Any, Final, get_args
 
 import click
 
 from eyrie_trio.cli import output
-from eyrie_trio.cli.command import current_directory
+from eyrie_trio.cli.command import DIRECTORY, current_directory
 from eyrie_trio.cli.lookup import find_provider_id, find_task, note_session, optional_id
 from eyrie_trio.client import Client
-from eyrie_trio.protocol.shapes import Mode, Session
+from eyrie_trio.protocol.shapes import ContinueCause, Mode, Session
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+_Command = Callable[..., None]
+_Decorator = Callable[[_Command], _Command]
 Options = dict[str, Any]
 """Keyword arguments of `session.create` and `session.update`."""
 
 _BOOLEANS: Final = {"true": True, "false": False}
 
 
-def _flag(name: str, place: str, *, convert: Callable[[Any], Any] | None = None, **settings: Any) -> Any:
+def _flag(
+    name: str, place: str, *, convert: Callable[[Any], Any] | None = None, **settings: Any
+) -> _Decorator:
     """Its value goes to `place` in the command's `options`: an option, or `option.key` within one."""
 
     def store(context: click.Context, _parameter: click.Parameter, value: Any) -> None:
@@ -41,6 +45,17 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
+def _variables(texts: tuple[str, ...]) -> dict[str, str]:
+    """A name alone takes this command's value, which keeps a secret out of the shell's history."""
+    for name in texts:
+        if "=" not in name and name not in os.environ:
+            raise click.BadParameter(f"{name!r} is not set here. Give NAME=VALUE.")
+    return _pairs(tuple(text if "=" in text else f"{text}={os.environ[text]}" for text in texts))
+
+
+ephemeral_flag: Final = _flag(
+    "--ephemeral", "ephemeral", is_flag=True, help="Keep nothing: the session goes when the command ends."
+)
 _FLAGS: Final = [
     _flag("--model", "model", metavar="ID", help="One of the agent's models."),
     _flag(
@@ -57,6 +72,45 @@ _FLAGS: Final = [
         multiple=True,
         metavar="NAME=VALUE",
         help="Any setting that `eyrie provider show` lists. Repeatable.",
+    ),
+    _flag("--instructions", "instructions", metavar="TEXT", help="Add to the agent's system prompt."),
+    _flag(
+        "--env",
+        "env",
+        convert=_variables,
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="A variable for the agent and its commands. Repeatable.",
+    ),
+    _flag(
+        "--add-dir",
+        "additional_dirs",
+        convert=list,
+        multiple=True,
+        type=DIRECTORY,
+        help="Another folder that it may work in. Repeatable.",
+    ),
+    _flag(
+        "--max-turns",
+        "limits.maxTurns",
+        type=click.IntRange(1),
+        metavar="N",
+        help="End a turn after N requests to the model.",
+    ),
+    _flag(
+        "--max-cost-usd",
+        "limits.maxCostUsd",
+        type=click.FloatRange(0, min_open=True),
+        metavar="USD",
+        help="End a turn once it has cost this much.",
+    ),
+    _flag(
+        "--auto-continue",
+        "auto_continue",
+        convert=list,
+        multiple=True,
+        type=click.Choice(get_args(ContinueCause)),
+        help="Go on unprompted when a usage limit resets, or after the daemon restarts. Repeatable.",
     ),
 ]
 
@@ -86,8 +140,17 @@ async def create_session(
 
 
 async def update_session(eyrie: Client, session: Session, options: Options) -> Session:
+    """Variables, folders and limits add to those that it has."""
     if not any(value is not None for value in options.values()):
         return session
+    options, cleared = dict(options), options.get("clear") or ()
+    if "env" in options and "env" not in cleared:
+        options["set_env"] = options.pop("env")
+    if "additional_dirs" in options and "additionalDirs" not in cleared:
+        folders = [*session.get("additionalDirs", []), *options["additional_dirs"]]
+        options["additional_dirs"] = list(dict.fromkeys(folders))
+    if "limits" in options and "limits" not in cleared:
+        options["limits"] = session.get("limits", {}) | options["limits"]
     options = await _typed(eyrie, session["providerId"], session["cwd"], options)
     return await eyrie.session.update(session["id"], **options)
 
@@ -113,6 +176,16 @@ async def _typed(eyrie: Client, provider_id: str, cwd: str | None, options: Opti
         if field["type"] == "boolean" and settings.get(field["id"]) in _BOOLEANS:
             settings[field["id"]] = _BOOLEANS[settings[field["id"]]]
     return {**options, "session_config": settings}
+
+
+def describe_options(session: Session) -> dict[str, str]:
+    return {
+        "Instructions": session.get("instructions", ""),
+        "Variables": ", ".join(session.get("envNames", [])),
+        "More folders": "\n".join(map(output.short_path, session.get("additionalDirs", []))),
+        "Limits": ", ".join(f"{name} {most}" for name, most in session.get("limits", {}).items()),
+        "Goes on after": ", ".join(session.get("autoContinue", [])),
+    }
 
 
 def describe_agent(session: Session) -> str:

@@ -8,11 +8,12 @@ import trio
 from rich.console import Console
 from rich.text import Text
 
-from eyrie_trio.cli.output import as_json, asking, counted, short_path, styled
+from eyrie_trio.cli.changes import DIFF_STYLES, summary
+from eyrie_trio.cli.output import as_json, asking, counted, moment, short_path, styled
 from eyrie_trio.cli.screen import Screen
 from eyrie_trio.cli.wording import in_commands
 from eyrie_trio.protocol.events import settles
-from eyrie_trio.protocol.shapes import Diff, Event, Question, Usage
+from eyrie_trio.protocol.shapes import Diff, Event, Question, Usage, UsageLimit
 
 SMOOTH_WINDOW_MS: Final = 50
 
@@ -20,8 +21,8 @@ _OUTPUT_LINES_MAX: Final = 8
 _OUTPUT_LINE_CHARS_MAX: Final = 300
 _DIFF_LINES_MAX: Final = 40
 _ACTIVITY_CHARS_MAX: Final = 70
+_LIMIT_PERCENT_SHOWN: Final = 80
 _ASIDE_STYLE: Final = "dim italic"
-_DIFF_STYLES: Final = {"+": "green", "-": "red", "@": "cyan"}
 _DIFF_VERBS: Final = {"add": "Create", "update": "Change", "delete": "Delete"}
 _NOTICE_STYLES: Final = {"info": "dim", "warning": "yellow", "error": "red"}
 _STEP_MARKS: Final = {"completed": "[x]", "inProgress": "[>]"}
@@ -36,6 +37,7 @@ _DECISIONS: Final = {
 _STOP_REASONS: Final = {
     "maxTokens": "The reply was cut short at the model's limit.",
     "maxTurns": "The agent stopped at its limit of steps.",
+    "budget": "The agent stopped at its limit of cost.",
     "refusal": "The model refused.",
 }
 
@@ -49,6 +51,7 @@ class Transcript:
         self._streamed: dict[int, list[str]] = {}  # The deltas of open items, by `openedSeq`.
         self._tools: dict[str, Event] = {}
         self._diffs_shown: set[str] = set()
+        self._limits_shown: set[str] = set()
         self._latest: int | str | None = None  # The message or tool call that was printed last.
 
     def __enter__(self) -> Self:
@@ -60,6 +63,8 @@ class Transcript:
 
     def add(self, event: Event) -> None:
         match event["type"].split("."):
+            case ["message", "user"] if event.get("automatic"):
+                self._block(styled(f"> (automatic) {event['text']}", "dim"))
             case ["message", "user"]:
                 self._block(*(styled(f"> {line}", "bold cyan") for line in event["text"].split("\n")))
             case ["message", "delta" | "completed" | "retracted"]:
@@ -81,6 +86,14 @@ class Transcript:
                 self._block(styled(f"> /{event['command']}", "bold cyan"))
             case ["context", "compacted"]:
                 self._block(styled("The agent replaced its history with a summary.", "dim"))
+            case ["clientTool", "requested"]:
+                self._note(f"Waiting for the app that owns the tool {event['name']}.")
+            case ["limits", "updated"]:
+                self._limits(event["limits"])
+            case ["files", "changed"]:
+                self._block(summary(event["files"]))
+            case ["session", "rewound"]:
+                self._block(styled("The conversation was rewound: the agent forgot the later turns.", "dim"))
             case ["notice"]:
                 self._block()
                 self.screen.unwrapped(
@@ -96,6 +109,13 @@ class Transcript:
     def _note(self, text: str) -> None:
         self.screen.end_message()
         self.screen.more(styled(f"  {text}", "dim"))
+
+    def _limits(self, limits: list[UsageLimit]) -> None:
+        """Agents report these with every turn. A quota is worth a line once, when it runs low."""
+        for limit in limits:
+            if limit.get("usedPercent", 0) >= _LIMIT_PERCENT_SHOWN and limit["id"] not in self._limits_shown:
+                self._limits_shown.add(limit["id"])
+                self._block(styled(f"! {describe_limit(limit)}", "yellow"))
 
     def _message(self, event: Event) -> None:
         key = event["openedSeq"]
@@ -149,6 +169,8 @@ class Transcript:
         elif text.strip() and tool["status"] != "denied":
             lines = [styled(f"  {line}", "dim") for line in text.rstrip().split("\n")]
             self.screen.more(*self._cut(lines, _OUTPUT_LINES_MAX))
+        if images := tool.get("images"):
+            self.screen.more(styled(f"  [{counted(len(images), 'image')}]", "dim"))
         self._diffs_shown.discard(tool["toolCallId"])
         if tool["status"] != "completed":
             code = f" with exit code {tool['exitCode']}" if tool.get("exitCode") else ""
@@ -183,10 +205,16 @@ class Transcript:
             self.screen.unwrapped(
                 Text.assemble(styled("Failed: ", "bold red"), styled(in_commands(error["message"])), code)
             )
+            if resets_at := error.get("data", {}).get("resetsAt"):
+                self.screen.more(f"The limit resets {moment(resets_at)}.")
+        elif event.get("interruptedBy") == "shutdown":
+            self._block(styled("Interrupted, because the daemon was stopped.", "yellow"))
         elif event["status"] != "completed":
             self._block(styled(f"{event['status'].capitalize()}.", "yellow"))
         elif reason := _STOP_REASONS.get(event.get("stopReason", "")):
             self._block(styled(reason, "yellow"))
+        if "output" in event:
+            self._block(as_json(event["output"], indent=2))
         self.screen.end_message()
 
 
@@ -210,6 +238,12 @@ def describe_usage(usage: Usage) -> list[str]:
     return [forms[name].format(amount) for name in forms if (amount := usage.get(name)) is not None]
 
 
+def describe_limit(limit: UsageLimit) -> str:
+    used = [f"{limit['usedPercent']:.0f}% used"] if "usedPercent" in limit else []
+    resets = [f"resets {moment(limit['resetsAt'])}"] if "resetsAt" in limit else []
+    return f"{limit['name']}: {', '.join(used + resets) or 'use unknown'}"
+
+
 def _question_lines(question: Question) -> list[Text]:
     lines = [asking(question["text"])]
     for number, option in enumerate(question["options"], 1):
@@ -224,7 +258,7 @@ def _diff_lines(diffs: list[Diff]) -> list[Text]:
         lines.append(styled(f"  {_DIFF_VERBS.get(diff['kind'], 'Change')} {short_path(diff['path'])}"))
         body = diff["unified"].rstrip("\n").split("\n")
         first_hunk = next((index for index, line in enumerate(body) if line.startswith("@@")), 0)
-        lines += [styled(f"  {line}", _DIFF_STYLES.get(line[:1], "dim")) for line in body[first_hunk:]]
+        lines += [styled(f"  {line}", DIFF_STYLES.get(line[:1], "dim")) for line in body[first_hunk:]]
     return lines
 
 

@@ -15,23 +15,24 @@ AGENT_FILES: Final = (
     *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "QWEN.md"),
     *(".claude", ".codex", ".gemini", ".mcp.json", ".opencode", ".qwen", "opencode.json", "opencode.jsonc"),
 )
+_DECLINED: Final = "eyrie.trustDeclined"  # In the project's metadata.
 
 
 async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project:
-    return await eyrie.project.update(project_id, trusted=trusted)
+    return await eyrie.project.update(project_id, trusted=trusted, metadata={_DECLINED: not trusted or None})
 
 
 async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> None:
     found = _agent_files(Path(session["cwd"]))
+    if not (found and session["projectId"]):  # A throwaway session may have no project.
+        return
     project = await eyrie.project.get(session["projectId"])
-    if not found or project["trusted"]:
+    if project["trusted"] or _DECLINED in project.get("metadata", {}):
         return
     output.say(
         output.err, output.asking(f"{project['name']} has its own settings for agents: {', '.join(found)}")
     )
-    output.say(
-        output.err, "  They can instruct the agent and run programs as you. Untrusted, they are skipped."
-    )
+    output.say(output.err, "  They can run programs as you, so they are skipped unless you trust it.")
     trusted = await keyboard.confirm("Trust this project?", default=False)
     await set_trust(eyrie, project["id"], trusted=trusted)
     output.say(output.err)

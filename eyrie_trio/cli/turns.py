@@ -17,23 +17,23 @@ from eyrie_trio.cli.command import ADVICE, DIRECTORY, Exit, client_command, curr
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import find_provider_id, find_session, latest_session
 from eyrie_trio.cli.prompts import (
-    Attachment,
+    Extras,
     Prompt,
-    attachment_flags,
     offer_queue,
+    prompt_flags,
     queue_option,
     read_prompt,
     start_unless_busy,
 )
 from eyrie_trio.cli.sessions import task_option, trust_option
-from eyrie_trio.cli.settings import Options, create_session, option_flags, update_session
+from eyrie_trio.cli.settings import Options, create_session, ephemeral_flag, option_flags, update_session
 from eyrie_trio.cli.transcript import SMOOTH_WINDOW_MS, activity_of, describe_usage, live_transcript
 from eyrie_trio.cli.trust import offer_trust, set_trust
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
 
 _EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
-_TIDYING_SECONDS_MAX: Final = 2
+_TIDYING_SECONDS_MAX: Final = 5
 
 
 def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Sequence[str]) -> Prompt | None:
@@ -41,7 +41,7 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
     is_at_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if context.resilient_parsing or (not words and is_at_terminal and not output.wants_json()):
         return None
-    return read_prompt(words, [])
+    return read_prompt(words)
 
 
 @click.command()
@@ -60,13 +60,14 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
 @task_option
 @trust_option
 @option_flags
-@attachment_flags
+@ephemeral_flag
+@prompt_flags
 @queue_option
 @client_command
 async def run(
     eyrie: Client,
     prompt: Prompt | None,
-    attachments: list[Attachment],
+    extras: Extras,
     trust: bool,
     queue: bool,
     **which: Any,
@@ -79,6 +80,10 @@ async def run(
     """
     keyboard = find_keyboard(stdin_is_spent=prompt is not None and prompt.used_stdin)
     async with _chosen_session(eyrie, **which) as session:
+        if trust and not session["projectId"]:
+            raise click.UsageError(
+                "--ephemeral keeps nothing, and this directory has no project yet to trust."
+            )
         if trust:
             await set_trust(eyrie, session["projectId"], trusted=True)
         elif keyboard:
@@ -86,11 +91,9 @@ async def run(
         if prompt is None:
             from eyrie_trio.cli.conversation import converse  # Its line editor is slow to import.
 
-            return await converse(eyrie, session, attachments)
+            return await converse(eyrie, session, extras)
         prompt.warn_of_unread_stdin()
-        return await _one_turn(
-            eyrie, session, prompt._replace(attachments=attachments), keyboard, queue=queue
-        )
+        return await _one_turn(eyrie, session, prompt._replace(extras=extras), keyboard, queue=queue)
 
 
 @asynccontextmanager
@@ -108,13 +111,16 @@ async def _chosen_session(
     if [prefix is not None, latest, task is not None].count(True) > 1:
         raise click.UsageError("Give only one of --session, --continue and --task.")
     if prefix is not None or latest:
+        if "ephemeral" in options:
+            raise click.UsageError("--ephemeral is for a new session. Leave out --session and --continue.")
         yield await update_session(eyrie, await _existing_session(eyrie, prefix, cwd, provider), options)
         return
     session = await create_session(eyrie, provider, options, cwd=cwd, task=task)
     had_turn = trio.Event()
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_name_task, eyrie, session, had_turn, task is None)
+            if not session.get("ephemeral"):
+                nursery.start_soon(_name_task, eyrie, session, had_turn, task is None)
             yield session
             nursery.cancel_scope.cancel()
     finally:
@@ -133,7 +139,9 @@ async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns
 
 async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
     session = await eyrie.session.get(session["id"])
-    if "lastRunId" not in session:
+    if session.get("ephemeral"):
+        await eyrie.session.delete(session["id"])
+    elif "lastRunId" not in session:
         await eyrie.session.delete(session["id"])
         if owns_task:
             await eyrie.task.delete(session["taskId"])
@@ -165,6 +173,7 @@ async def _one_turn(
     eyrie: Client, session: Session, prompt: Prompt, keyboard: Keyboard | None, *, queue: bool
 ) -> Exit:
     content = await prompt.upload(eyrie, session["id"])
+    wants_output = prompt.extras.output_schema is not None
     with trio.open_signal_receiver(signal.SIGINT) as interrupts:
         async with trio.open_nursery() as nursery:
             interrupted = trio.Event()
@@ -172,15 +181,33 @@ async def _one_turn(
             turn = await start_unless_busy(eyrie, session["id"], content)
             if turn:
                 nursery.start_soon(_interrupt_when, interrupted, eyrie, turn)
-                ending = await _attend(eyrie, turn, keyboard)
+                ending = await _attend(eyrie, turn, keyboard, wants_output=wants_output)
             nursery.cancel_scope.cancel()
     if not turn:
         await offer_queue(eyrie, session["id"], content, keyboard, is_wanted=queue)
         return Exit.OK
-    go_on = f"Go on with: {output.run_hint('-s', output.short(session['id']))}"
-    go_on = " · ".join([*describe_usage(ending.get("usage", {})), go_on])
-    output.hint("\n" + ADVICE.get(ending.get("error", {}).get("code"), go_on))
+    if wants_output and ending["status"] == "completed":
+        if "output" not in ending:
+            raise EyrieError("provider.failed", "The turn ended with no answer that fits the schema.")
+        if not output.wants_json() and not output.out.is_terminal:  # Otherwise it has been shown.
+            output.print_json(ending["output"])
+    notes = [*describe_usage(ending.get("usage", {})), *await _what_next(eyrie, session, ending)]
+    if notes:
+        output.hint("\n" + " · ".join(notes))
     return _EXITS.get(ending["status"], Exit.FAILED)
+
+
+async def _what_next(eyrie: Client, session: Session, ending: Event) -> list[str]:
+    short_id = output.short(session["id"])
+    if advice := ADVICE.get(ending.get("error", {}).get("code")):
+        return [advice]
+    if session.get("ephemeral"):
+        return []
+    if "error" in ending and "limit" in session.get("autoContinue", []):
+        due = (await eyrie.session.get(session["id"]))["queue"].get("resumesAt")
+        if due:
+            return [f"It goes on by itself {output.moment(due)}. Watch it with: eyrie tail {short_id}"]
+    return [f"Go on with: {output.run_hint('-s', short_id)}"]
 
 
 async def _watch_interrupts(interrupts: AsyncIterator[int], interrupted: trio.Event) -> None:
@@ -197,10 +224,12 @@ async def _interrupt_when(interrupted: trio.Event, eyrie: Client, turn: Run) -> 
         await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
 
 
-async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None) -> Event:
+async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wants_output: bool) -> Event:
     """Shows the turn and sees to its requests. Returns its `run.completed`."""
     is_for_eyes = output.out.is_terminal and not output.wants_json()
     async with live_transcript(output.out if is_for_eyes else output.err) as transcript:
+        if wants_output:
+            transcript.screen.answers = transcript.screen.aside
         async for event in eyrie.follow_run(turn, window_ms=SMOOTH_WINDOW_MS):
             if output.wants_json():
                 output.print_json(event, indent=None)

@@ -17,6 +17,8 @@ _PHRASES: Final = {
     "provider.update can clear": "`eyrie provider update PROVIDER --reset` clears",
     "one with cwd": "one with --cwd",
     "one with session.close": "one with `eyrie session close ID`",
+    "another cwd with session.update": "another directory with `eyrie session update SESSION --cwd DIR`",
+    "turn.interrupt": "`eyrie session interrupt SESSION`",
     "queue.add": "--queue",
     "session.options": "`eyrie provider show PROVIDER`",
     "task.bind": "`eyrie task update TASK --cwd .`",

@@ -90,6 +90,7 @@ def test_the_packed_package_runs_the_documented_example_and_survives_a_kill(node
     (app / "example.mjs").write_text(example)
     assert "I created `eyrie-demo.txt`" in node("example.mjs", cwd=app)
     assert (app / "eyrie-demo.txt").exists()
+    node("-e", "child_process.execFileSync('eyrie', ['stop'])", cwd=app)  # The example's daemon is shared.
 
     # Copied there, these tests import the installed package.
     (app / "package.json").write_text('{"type": "module"}')
