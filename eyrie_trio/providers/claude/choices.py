@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from eyrie_trio.protocol.events import Body, SessionUpdated
+from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.claude.control import Control
+
+ULTRACODE: Final = "ultracode"
+"""A setting that `/effort` turns on beside the level. The session has no field for it."""
 
 _RENAMED: Final = re.compile(r"Session renamed to: (.+)")
 
@@ -27,12 +31,12 @@ class Choices:
         """Takes the reply to `get_settings` as what the session's choices come to."""
         self._applied = dict(settings.get("applied") or {})
 
-    def observe_model(self, model: str | None) -> list[Body]:
+    def observe_model(self, model: str | None, *, is_default: bool = False) -> list[Body]:
         known = self._applied.get("model")
         self._applied["model"] = model or known
         if not model or known in (None, model):
             return []
-        self.model = self.aliases.get(model, model)
+        self.model = "default" if is_default else self.aliases.get(model, model)
         return [SessionUpdated(model=self.model)]
 
     def hear_result(self, result: dict[str, Any]) -> list[Body]:
@@ -50,7 +54,7 @@ class Choices:
 
     def changes(self, settings: dict[str, Any], command: Sequence[str] = ()) -> list[Body]:
         applied = settings.get("applied") or {}
-        news = self.observe_model(applied.get("model"))
+        news = self.observe_model(applied.get("model"), is_default=command == ["/model", "default"])
         effort = applied.get("effort")
         # Another model may come with another default, which is not a choice.
         is_chosen = command == ["/effort", effort] or (
@@ -59,5 +63,7 @@ class Choices:
         if effort and is_chosen and effort != self.effort:
             self.effort = effort
             news.append(SessionUpdated(session_config={"effort": effort}))
+        if (is_on := applied.get(ULTRACODE)) != self._applied.get(ULTRACODE, is_on):
+            news.append(Remember(ULTRACODE, is_on or None))
         self.settle(settings)
         return news

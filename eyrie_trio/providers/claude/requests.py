@@ -92,14 +92,23 @@ class Requests:
         waiting = self._waiting.get(request_id)
         if waiting is None or answer.decision not in ("allowSession", "allowAlways"):
             return []
-        is_edited = answer.input is not None and answer.input != waiting.request["input"]
-        return [] if is_edited or _mode_chosen(waiting, answer) else suggested_grants(waiting.request)
+        return (
+            []
+            if _is_edited(waiting, answer) or _mode_chosen(waiting, answer)
+            else suggested_grants(waiting.request)
+        )
 
     def answer_approval(self, request_id: str, answer: ApprovalAnswer) -> None:
         updates = self.grant_for(request_id, answer)
         waiting = self._waiting.pop(request_id, None)
         if waiting is None:
             return
+        if _is_edited(waiting, answer) and (
+            rule := self.own_settings.may_deny(waiting.request["tool_name"], answer.input or {})
+        ):
+            answer = ApprovalAnswer(
+                "deny", message=f"The call as edited may fall under the deny rule {rule}."
+            )
         if not answer.decision.startswith("allow"):
             message = answer.message or "The user did not allow this."
             stops = answer.decision == "cancel"
@@ -148,6 +157,10 @@ class Requests:
             option["label"], option["mode"] = "Allow all edits in this session", "acceptEdits"
             return [option]
         return []
+
+
+def _is_edited(waiting: _Waiting, answer: ApprovalAnswer) -> bool:
+    return answer.input is not None and answer.input != waiting.request["input"]
 
 
 def _mode_chosen(waiting: _Waiting, answer: ApprovalAnswer) -> str | None:

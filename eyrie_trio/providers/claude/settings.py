@@ -9,6 +9,7 @@ from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers import programs, trust
 from eyrie_trio.providers.claude import outgoing, project_rules
+from eyrie_trio.providers.claude.choices import ULTRACODE
 from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.grants import as_permissions
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
@@ -55,7 +56,8 @@ class Settings:
 
     async def begin(self, read_project_file: ReadText | None) -> list[Body]:
         launch, notices = self._launch, list[Body]()
-        self._translator.control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS})
+        kept = {ULTRACODE: True} if launch.memo.get(ULTRACODE) else {}
+        self._translator.control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS | kept})
         await self._read()
         if read_project_file and not launch.trusted:
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)

@@ -13,7 +13,7 @@ OUTPUT_TOOL: Final = "StructuredOutput"
 CLIENT_SERVER: Final = "eyrie"
 CLIENT_PREFIX: Final = f"mcp__{CLIENT_SERVER}__"
 
-_PATH_KEYS: Final = ("file_path", "notebook_path", "path")
+PATH_KEYS: Final = ("file_path", "notebook_path", "path")
 
 
 class _Look(NamedTuple):
@@ -51,7 +51,7 @@ def describe(call_id: str, name: str, arguments: dict[str, Any], cwd: str) -> To
         "other", name.removeprefix(CLIENT_PREFIX).removeprefix("mcp__").replace("__", ": ", 1)
     )
     subject = text_at(arguments, look.subject_key)
-    if look.subject_key in _PATH_KEYS:
+    if look.subject_key in PATH_KEYS:
         subject = short_path(subject, cwd)
     title = short_title(f"{look.verb} {subject}") or name
     locations = _locations(arguments, cwd) if name in _LOOKS else None
@@ -64,7 +64,7 @@ def text_at(arguments: dict[str, Any], key: str) -> str:
 
 
 def _locations(arguments: dict[str, Any], cwd: str) -> list[shapes.Location] | None:
-    for key in _PATH_KEYS:
+    for key in PATH_KEYS:
         if path := text_at(arguments, key):
             location = shapes.Location(path=os.path.normpath(os.path.join(cwd, path)))
             if type(arguments.get("offset")) is int and key == "file_path":

@@ -10,7 +10,9 @@ from eyrie_trio.providers.claude.agent import connect, probe
 from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo, mode_field
 
 _DECLARED: Final = ProviderInfo(
-    shapes.Capabilities(images=False, steer=True, fork=False, mcp=False, controls=[]),
+    shapes.Capabilities(
+        images=False, steer=True, fork=False, mcp=False, controls=[], env=True, ephemeral=True
+    ),
     shapes.SessionOptions(
         models=[shapes.Model(id="scripted", name="Scripted", default=True)],
         sessionConfig=[mode_field()],

@@ -31,6 +31,12 @@ def test_what_a_command_changes_shows_at_once_and_outlasts_the_process(session, 
     session.check()
 
 
+def test_a_setting_that_the_session_has_no_field_for_is_kept_too(session):
+    session.turn("/effort ultracode")
+    session.call("session.close")
+    assert session.call("session.native", method="get_settings")["result"]["applied"]["ultracode"] is True
+
+
 def test_a_command_runs_with_an_image_after_it(session, sandbox):
     script = sandbox.script(Say("Greeted."))
     put(sandbox.home / ".claude/commands/greet.md", f"{script} Salute $ARGUMENTS warmly.")

@@ -13,6 +13,7 @@ from tests.providers.claude.real import (
     on_both_versions,
     respond,
     statuses,
+    write_user_settings,
 )
 from tests.providers.conformance.test_turns import png
 from tests.support.daemon import Refused
@@ -71,7 +72,7 @@ def test_always_allowing_writes_a_rule_where_later_sessions_read_it(daemon, sess
     assert of_type(later.turn(sandbox.script(Run("git tag b"))), "approval.requested") == []
 
 
-def test_an_edited_call_is_logged_as_it_ran_and_grants_nothing(session, sandbox):
+def test_an_edited_call_is_logged_as_it_ran_grants_nothing_and_evades_no_rule(session, sandbox):
     def edit(step, decision, **changes):
         run = session.start(sandbox.script(step))
         asked = session.wait_for("approval.requested", runId=run["id"])
@@ -79,6 +80,11 @@ def test_an_edited_call_is_logged_as_it_ran_and_grants_nothing(session, sandbox)
         session.call("approval.respond", approvalId=asked["approvalId"], decision=decision, input=edited)
         return session.finish(run)
 
+    write_user_settings(sandbox, permissions={"deny": ["Bash(touch no*)", "Edit(/private/**)"]})
+    assert statuses(edit(Run("touch b"), "allow", command="touch nothing")) == ["denied"]
+    assert statuses(edit(Write("a.txt", ""), "allow", file_path=str(sandbox.work / "private/a"))) == [
+        "denied"
+    ]
     events = edit(Write("a.txt", "apple\n"), "allow", content="pear\n")
     assert "+pear" in of_type(events, "tool.completed")[0]["diffs"][0]["unified"]
     events = edit(Run("touch b"), "allowSession", command="touch c")
