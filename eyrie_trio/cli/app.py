@@ -17,9 +17,11 @@ from eyrie_trio.cli import (
     output,
     providers,
     reading,
+    repos,
     sessions,
     turns,
     workspace,
+    worktrees,
 )
 from eyrie_trio.cli.command import explain
 from eyrie_trio.cli.completion import completion
@@ -54,7 +56,7 @@ def schema() -> None:
 
 _SECTIONS: Final[dict[str, list[click.Command]]] = {
     "Work with an agent": [turns.run, reading.tail, sessions.session, history.search, history.history],
-    "Organise": [workspace.project, workspace.task, workspace.worktree],
+    "Organise": [workspace.project, workspace.task, worktrees.worktree, repos.repo],
     "Look after it": [doctor.doctor, providers.provider, daemon.storage, daemon.raw, daemon.stop, completion],
     "For programs": [serve, acp, daemon.call, schema],
 }

@@ -1,8 +1,7 @@
-"""`eyrie project`, `eyrie task` and `eyrie worktree`: the board."""
+"""`eyrie project` and `eyrie task`: the board."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Final, get_args
 
 import click
@@ -11,11 +10,11 @@ from eyrie_trio.cli import output
 from eyrie_trio.cli.command import DIRECTORY, archived_option, client_command
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lifecycle import add_lifecycle_commands
-from eyrie_trio.cli.lookup import find_project, find_task, list_all, optional_id, pick
+from eyrie_trio.cli.lookup import find_project, find_task, list_all, optional_id
 from eyrie_trio.cli.output import short, short_path
 from eyrie_trio.cli.trust import set_trust
 from eyrie_trio.client import Client
-from eyrie_trio.protocol.shapes import Project, Repo, Task, TaskStatus
+from eyrie_trio.protocol.shapes import Project, Task, TaskStatus
 
 _INDENT_LEVELS_MAX: Final = 10
 _TRUST_HELP: Final = "Whether its repositories' own instructions, hooks and MCP servers count."
@@ -214,54 +213,3 @@ async def move_task(eyrie: Client, prefix: str, parent: str | None, before: str 
 
 
 add_lifecycle_commands(task, "task", find_task, beneath="its subtasks and sessions")
-
-
-@click.group()
-def worktree() -> None:
-    """Git worktrees, so that tasks do not disturb each other."""
-
-
-@worktree.command("create")
-@_task_argument
-@click.option("--repo", "folder", type=DIRECTORY, default=".", help="The repository. By default, this one.")
-@click.option("--branch", help="The worktree's branch.")
-@click.option("--base", metavar="REF", help="Where a new branch starts.")
-@client_command
-async def create_worktree(
-    eyrie: Client, prefix: str, folder: str, branch: str | None, base: str | None
-) -> None:
-    """Make a worktree for a task, and print its path."""
-    owner = await find_task(eyrie, prefix)
-    repo = await _repo_holding(eyrie, Path(folder))
-    await eyrie.project.add_repo(owner["projectId"], repo["id"])
-    created = await eyrie.worktree.create(owner["id"], repo["id"], branch=branch, base_ref=base)
-    output.report(created, created["path"])
-    output.hint(f"On branch {created['branch']}. Work in it with: eyrie run --task {short(owner['id'])} …")
-
-
-async def _repo_holding(eyrie: Client, folder: Path) -> Repo:
-    root = str(next((parent for parent in [folder, *folder.parents] if (parent / ".git").exists()), folder))
-    known = [repo for repo in await list_all(eyrie.repo.list) if repo["path"] == root]
-    return known[0] if known else await eyrie.repo.create(root)
-
-
-@worktree.command("list")
-@click.option("--task", "prefix", metavar="ID", help="Only those of this task.")
-@client_command
-async def list_worktrees(eyrie: Client, prefix: str | None) -> None:
-    """List worktrees."""
-    worktrees = await list_all(eyrie.worktree.list, task_id=await optional_id(find_task, eyrie, prefix))
-    rows = ([short(w["id"]), short(w["taskId"]), w["branch"], short_path(w["path"])] for w in worktrees)
-    advice = "No worktrees. `eyrie worktree create` makes one."
-    output.report_table(worktrees, ["id", "task", "branch", "path"], rows, if_empty=advice)
-
-
-@worktree.command("remove")
-@click.argument("prefix", metavar="WORKTREE")
-@client_command
-async def remove_worktree(eyrie: Client, prefix: str) -> None:
-    """Remove a worktree. Its branch stays, and uncommitted work is saved in git."""
-    found = pick("worktree", prefix, await list_all(eyrie.worktree.list))
-    removed = await eyrie.worktree.remove(found["id"])
-    saved = f" Uncommitted work is in {removed['savedRef']}." if "savedRef" in removed else ""
-    output.report(removed, f"Removed {short_path(found['path'])}. Branch {found['branch']} stays.{saved}")
