@@ -11,6 +11,7 @@ from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import (
     Body,
+    ContextCompacted,
     ContextUpdated,
     LimitsUpdated,
     MessageCompleted,
@@ -150,6 +151,8 @@ class Output:
 
 def _is_output(body: Body, run_id: str) -> bool:
     match body:
+        case ContextCompacted() | Notice(code="context.cleared" | "hook.blocked"):
+            return True  # It is all that such a turn has to say.
         case Notice(level="info") | ContextUpdated() | LimitsUpdated():
             return False
         case MessageCompleted(text=None | ""):

@@ -37,6 +37,12 @@ def test_a_setting_that_the_session_has_no_field_for_is_kept_too(session):
     assert session.call("session.native", method="get_settings")["result"]["applied"]["ultracode"] is True
 
 
+def test_a_command_that_only_changes_the_context_is_no_empty_turn(session, sandbox):
+    heard(sandbox, session)
+    for command in ("/compact", "/clear"):
+        assert notices(session.turn(command), "turn.empty") == []
+
+
 def test_a_command_runs_with_an_image_after_it(session, sandbox):
     script = sandbox.script(Say("Greeted."))
     put(sandbox.home / ".claude/commands/greet.md", f"{script} Salute $ARGUMENTS warmly.")
