@@ -1,6 +1,7 @@
 """Search, forks and the agents' own conversations."""
 
 import re
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import click
@@ -22,13 +23,14 @@ from eyrie_trio.cli.lookup import (
     find_provider_id,
     find_run_id,
     find_session,
+    find_task,
     list_all,
     list_some,
     optional_id,
     pick,
 )
 from eyrie_trio.cli.output import short
-from eyrie_trio.cli.sessions import report_new
+from eyrie_trio.cli.sessions import report_new, task_option
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Conversation, SearchHit, Session
 
@@ -76,13 +78,27 @@ def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
 @click.option(
     "-p", "--provider", metavar="ID", shell_complete=ids_of("provider"), help="Go on with another agent."
 )
+@click.option("--cwd", type=DIRECTORY, help="Go on in another directory.")
+@task_option
 @client_command
-async def fork(eyrie: Client, prefix: str | None, through: str | None, provider: str | None) -> None:
+async def fork(
+    eyrie: Client,
+    prefix: str | None,
+    through: str | None,
+    provider: str | None,
+    cwd: str | None,
+    task: str | None,
+) -> None:
     """Branch a session, or move it to another agent, and print the new id."""
     original = await find_session(eyrie, prefix)
     run_id = None if through is None else await find_run_id(eyrie, original, through)
     provider = provider and await find_provider_id(eyrie, provider)
-    report_new(await eyrie.session.fork(original["id"], through_run_id=run_id, provider_id=provider))
+    task_id = await optional_id(find_task, eyrie, task)
+    report_new(
+        await eyrie.session.fork(
+            original["id"], through_run_id=run_id, provider_id=provider, task_id=task_id, cwd=cwd
+        )
+    )
 
 
 @click.group()
@@ -107,10 +123,11 @@ async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None
             output.ago(each["updatedAt"]),
             output.short_path(each["cwd"]),
             each["title"],
+            short(each.get("sessionId", "")),
         ]
         for each in found
     )
-    headers = ["id", "updated", "directory", "title"]
+    headers = ["id", "updated", "directory", "title", "session"]
     output.report_table(found, headers, rows, if_empty=f"{provider} has no conversations of its own.")
 
 
@@ -118,10 +135,16 @@ async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None
 @click.argument("provider", shell_complete=ids_of("provider"))
 @click.argument("prefixes", nargs=-1, metavar="[ID]...")
 @click.option("--all", "everything", is_flag=True, help="Every conversation.")
-@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
+@click.option("--cwd", type=DIRECTORY, help="Go on in this directory. With --all, only those that are in it.")
+@task_option
 @client_command
 async def import_conversations(
-    eyrie: Client, provider: str, prefixes: tuple[str, ...], everything: bool, cwd: str | None
+    eyrie: Client,
+    provider: str,
+    prefixes: tuple[str, ...],
+    everything: bool,
+    cwd: str | None,
+    task: str | None,
 ) -> Exit:
     """Make sessions that continue an agent's own conversations.
 
@@ -131,16 +154,21 @@ async def import_conversations(
         raise click.UsageError("Name the conversations to import, or pass --all.")
     provider = await find_provider_id(eyrie, provider)
     with output.working("Reading the agent's files"):
-        known = await list_all(partial(eyrie.history.list, provider), cwd=cwd)
+        known = await list_all(partial(eyrie.history.list, provider), cwd=cwd if everything else None)
     choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider}")
     wanted = known if everything else [choose(prefix, known) for prefix in prefixes]
-    imported = await _import_each(eyrie, provider, wanted)
+    task_id = await optional_id(find_task, eyrie, task)
+    imported = await _import_each(
+        eyrie, wanted, partial(eyrie.history.import_, provider, task_id=task_id, cwd=cwd)
+    )
     rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in imported)
     output.report_table(imported, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
     return Exit.OK if len(imported) == len(wanted) else Exit.FAILED
 
 
-async def _import_each(eyrie: Client, provider: str, conversations: list[Conversation]) -> list[Session]:
+async def _import_each(
+    eyrie: Client, conversations: list[Conversation], import_one: Callable[[str], Awaitable[Session]]
+) -> list[Session]:
     imported = []
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
     with Progress(
@@ -149,7 +177,7 @@ async def _import_each(eyrie: Client, provider: str, conversations: list[Convers
         for conversation in progress.track(conversations, description="Importing"):
             native_id = conversation["providerSessionId"]
             try:
-                imported.append(await eyrie.history.import_(provider, native_id))
+                imported.append(await import_one(native_id))
                 await _report_skipped(eyrie, imported[-1])
             except EyrieError as error:
                 print_error(EyrieError(error.code, f"{native_id}: {error.message}"))

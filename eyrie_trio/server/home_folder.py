@@ -15,7 +15,7 @@ LOG_NAME: Final = "eyrie.log"
 SOCKET_NAME: Final = "socket"
 
 _SESSION_ROOTS: Final = ("agent-events", "uploads")
-_OWN_NAME: Final = re.compile(rf"eyrie\..*|{LOCK_NAME}|{SOCKET_NAME}|config\.toml|worktrees|snapshots")
+_OWN_NAME: Final = re.compile(rf"eyrie\..*|{LOCK_NAME}|{SOCKET_NAME}|config\.toml|worktrees|file-snapshots")
 _SIGNATURE: Final = re.compile(rb"\d+ +(sidecar|shared) *\n")
 
 

@@ -131,11 +131,12 @@ class Reaper:
             yield
         except Exception as error:
             self._has_failed = True
-            is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
-            _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
             with suppress(StorageError):
                 if self._db.mend_index(error):
                     self.wake()
+                    return
+            is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
+            _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
 
 
 async def _remove_folder(folders: SessionFolders, session_id: str) -> None:

@@ -329,3 +329,23 @@ def test_an_image_from_a_tool_is_imported_as_an_upload(daemon, tmp_path):
     (done,) = only(imported(daemon, "claude-code", "c"), "tool.completed")
     upload = daemon.call("upload.get", sessionId=done["sessionId"], uploadId=done["images"][0]["uploadId"])
     assert upload["data"] == b"png"
+
+
+def test_the_command_imports_one_whose_folder_is_gone_into_another(tmp_path):
+    claude_file(tmp_path, "c", user("a", None, "Hi"), cwd=tmp_path / "gone")
+    argv = [EYRIE, "history", "import", "claude-code", "c", "--cwd", str(tmp_path), "--json"]
+    done = subprocess.run(argv, env=bare_environment(tmp_path), capture_output=True, text=True, check=True)
+    assert [session["cwd"] for session in json.loads(done.stdout)] == [str(tmp_path)]
+
+
+def test_a_codex_file_with_only_the_models_own_messages_is_imported(daemon, tmp_path):
+    said = [
+        ("user", "<environment_context>…"),
+        ("developer", "Rules"),
+        ("user", "Hi"),
+        ("assistant", "Hello"),
+    ]
+    items = [{"type": "message", "role": role, "content": [{"text": text}]} for role, text in said]
+    codex_file(tmp_path, *(("response_item", item) for item in items))
+    assert listed(daemon, "codex")["title"] == "Hi"
+    assert texts(imported(daemon, "codex", THREAD)) == ["Hi", "Hello"]

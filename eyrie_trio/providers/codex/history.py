@@ -38,6 +38,7 @@ from eyrie_trio.providers.conversations import (
 _ID: Final = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _FILE_NAME: Final = re.compile(rf"rollout-.*?-({_ID})(?:_{_ID})?\.jsonl")
 _DATA_URL: Final = re.compile(r"data:(image/[^;]+);base64,")
+_INJECTED: Final = re.compile(r"\s*(<[a-z_ ]+>|# AGENTS\.md instructions)")
 _EDITOR_CONTEXT: Final = re.compile(r"\A\s*# .*?^## My request(?: for Codex)?:\s*", re.DOTALL | re.MULTILINE)
 
 _BOOKKEEPING: Final = frozenset(
@@ -108,6 +109,7 @@ class _Reader:
         self.title: str | None = None
         self._is_sub_agent = False
         self._is_legacy = False
+        self._opening = ""  # The first prompt that the model saw. It counts if the file has no events.
         self._has_search_events = False
         self._surveyed, self._turns = _Turns(), _Turns()
         self._turns_surveyed = self._turns_read = 0
@@ -125,6 +127,12 @@ class _Reader:
             case {"payload": {"type": "thread_rolled_back", "num_turns": int(count)}} if count > 0:
                 self._rolled_back.update(self._standing[-count:])
                 del self._standing[-count:]
+            case {"type": "response_item", "payload": item} if not self._turns_surveyed:
+                match _as_event(item):
+                    case {"type": "user_message", "message": text}:
+                        self._opening = self._opening or text
+                    case {"type": "agent_message"}:
+                        self.title = self._opening or None
             case {"type": "event_msg", "payload": event} if asked := self._surveyed.follow(event):
                 self.title = self.title or asked.text
                 if not asked.steers:
@@ -143,6 +151,8 @@ class _Reader:
         return () if self._turns_read in self._rolled_back else bodies and stamped(bodies, entry)
 
     def _call(self, item: Entry) -> Sequence[Body] | None:
+        if not self._turns_surveyed and (event := _as_event(item)):
+            return self._event(event)
         if item["type"] == "web_search_call" and not self._has_search_events:
             query = (item.get("action") or {}).get("query")
             return self._item({**item, "type": "WebSearch", "id": new_id(), "query": query})
@@ -179,6 +189,16 @@ class _Reader:
         item = as_served(stored)
         bodies = items.finished_item(item, self.cwd or "")
         return bodies if bodies or item["type"] in _SILENT_ITEMS else None
+
+
+def _as_event(item: Entry) -> Entry | None:
+    """One of the model's own messages, unless Codex added it. These alone are enough for Codex to resume."""
+    if item.get("type") != "message":
+        return None
+    text = "\n".join(block["text"] for block in item["content"] if "text" in block)
+    if item["role"] == "user" and not _INJECTED.match(text):
+        return {"type": "user_message", "message": text}
+    return {"type": "agent_message", "message": text} if item["role"] == "assistant" else None
 
 
 def _ending(event: Entry) -> RunCompleted:

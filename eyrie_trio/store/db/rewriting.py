@@ -23,6 +23,7 @@ def has_damaged_index(connection: apsw.Connection) -> bool:
 
 def empty_index(connection: apsw.Connection) -> None:
     """Dropping a table reads it, so a damaged one can only be struck from the schema."""
+    _logger.warning("The search index was damaged, and is rebuilt from the log")
     connection.pragma("writable_schema", "ON")
     try:
         with connection:
