@@ -7,9 +7,10 @@ import trio
 
 from eyrie_trio.acp import editor as editor_module
 from eyrie_trio.acp.settings import EditorSettings
+from eyrie_trio.acp.updates import REWOUND
 from eyrie_trio.protocol import events
 from eyrie_trio.testing import Say, Tool, Wait
-from tests.acp.editor import RpcError, open_editor
+from tests.acp.editor import RpcError, open_editor, text_of
 from tests.support.daemon import EYRIE, PATIENCE_SECONDS
 from tests.support.kit import Emit
 from tests.support.shared import eventually
@@ -45,6 +46,22 @@ async def test_load_replays_the_settled_history_before_its_reply(eyrie_kit, edit
     kinds = [update["sessionUpdate"] for update in later.updates(among=later.before_reply)]
     assert kinds == ["user_message_chunk", "agent_message_chunk", "tool_call", "tool_call_update"]
     assert later.text == "One two."
+
+
+async def test_a_rewind_is_told_and_a_load_leaves_out_the_turns_that_it_took_back(eyrie_kit, editor):
+    await editor.turn(Say("Kept."))
+    await editor.turn(Say("Gone."), Tool("ls", "a.txt"))
+    gone = (await eyrie_kit.client.run.list(editor.session_id))["items"][-1]
+    await eyrie_kit.client.session.rewind(editor.session_id, gone["id"], files=False)
+    await editor.turn(Say("After."))
+
+    async with open_editor(eyrie_kit) as later:
+        await later.reopen("session/load", editor.session_id)
+
+    assert REWOUND in text_of(editor.updates(), "agent_thought_chunk")
+    assert (later.text, len(later.updates("user_message_chunk"))) == ("Kept.After.", 2)
+    assert later.updates("tool_call", "tool_call_update") == []
+    assert REWOUND not in text_of(later.updates(), "agent_thought_chunk")
 
 
 @pytest.mark.parametrize(("method", "text"), [("session/load", "Old.abc"), ("session/resume", "c")])

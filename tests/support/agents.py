@@ -91,7 +91,6 @@ def _opencode(url):
         "share": "disabled",
         "model": "mock/mock",
         "enabled_providers": ["mock"],
-        "permission": {"edit": "ask", "bash": "ask"},
         "provider": {"mock": provider},
     }
 

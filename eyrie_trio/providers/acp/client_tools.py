@@ -8,6 +8,7 @@ from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ClientToolRequested, ClientToolResolved
 from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.providers.acp.tools import ToolCall
 from eyrie_trio.providers.contract import ToolAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, fields_of
 
@@ -30,10 +31,21 @@ class ClientTools:
         self._calls: dict[str, _Call] = {}
         self._progress = 0
 
-    def behind(self, tool_name: str) -> str | None:
-        """Which of them an agent means by this name, if any."""
-        found = _AS_AGENTS_NAME_IT.fullmatch(tool_name)
-        return found[1] if found and found[1] in self._tools else None
+    def behind(self, call: ToolCall) -> str | None:
+        """Which of them an agent's call is of, if any. A command or a file must not pass for one."""
+        given = fields_of(call.shown.get("input"))
+        if (
+            given.keys() == {"server", "tool", "arguments"}
+            and call.whole_title == f"{SERVER_NAME}: {given['tool']}"
+        ):
+            name = str(given["tool"])  # As codex-acp has it.
+        elif call.shown.get("kind") not in ("execute", "edit") and (
+            found := _AS_AGENTS_NAME_IT.fullmatch(call.name)
+        ):
+            name = found[1]
+        else:
+            return None
+        return name if name in self._tools else None
 
     def receive(self, send: Send, message: Fields) -> list[Body]:
         params, reply = fields_of(message.get("params")), JsonRpc(send).reply

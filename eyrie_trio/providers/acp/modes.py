@@ -57,3 +57,8 @@ def overriding(agent_name: str) -> Notice:
         f"Full access allows all that {agent_name} asks, even where a rule in its own settings says to ask."
     )
     return Notice("info", "mode.overrides", text)
+
+
+def limited(agent_name: str) -> Notice:
+    text = f"Edits are accepted, but not those about which a rule in {agent_name}'s own settings says to ask."
+    return Notice("info", "mode.limited", text)

@@ -65,6 +65,7 @@ class Abilities:
         self._offered: Fields = greeting.get("agentCapabilities") or {}
         self._auth_methods = objects_in(greeting.get("authMethods"))
         self.version: str | None = (greeting.get("agentInfo") or {}).get("version")
+        self._embeds = self._has("promptCapabilities", "embeddedContext")
         self.resumes = self._has("sessionCapabilities", "resume")
         self.lists = self._has("sessionCapabilities", "list")
         self.deletes = self._has("sessionCapabilities", "delete")
@@ -102,14 +103,15 @@ class Abilities:
         return params | options.native.get("start", {})
 
     def content(self, prompt: Prompt) -> list[Fields]:
-        return [self._block(part) for part in prompt]
+        """A PDF is also named by its path, since a model that takes none is not given it, in silence."""
+        pdfs = [part for part in prompt if isinstance(part, File) and part.mime_type == "application/pdf"]
+        return [*map(self._block, prompt), *(map(_embedded, pdfs) if self._embeds else ())]
 
     def _has(self, group: str, name: str) -> bool:
         """A capability is `true`, or a map that may be empty."""
         return (self._offered.get(group) or {}).get(name) not in (None, False)
 
     def _block(self, part: str | Image | Resource) -> Fields:
-        embeds = self._has("promptCapabilities", "embeddedContext")
         match part:
             case str():
                 return {"type": "text", "text": part}
@@ -117,14 +119,11 @@ class Abilities:
                 if not self.capabilities["images"]:
                     raise unsupported(self._name, "read images")
                 return {"type": "image", "mimeType": mime_type, "data": base64.b64encode(data).decode()}
-            case File(mime_type="application/pdf") if embeds:
-                blob = {"mimeType": part.mime_type, "blob": base64.b64encode(part.data).decode()}
-                return {"type": "resource", "resource": {"uri": Path(part.path).as_uri(), **blob}}
             case File():
-                pass  # A model's API may refuse any other type, and the agent's tools can open it.
+                pass  # Its text, or else its path, for the agent's tools to open.
             case Resource(uri, name, None):
                 return {"type": "resource_link", "uri": uri, "name": name}
-            case Resource(uri, _, text) if embeds:
+            case Resource(uri, _, text) if self._embeds:
                 return {"type": "resource", "resource": {"uri": uri, "text": text}}
         return self._block(part.as_text())
 
@@ -141,6 +140,11 @@ class Abilities:
             "url": server["url"],
             "headers": _pairs(server.get("headers", {})),
         }
+
+
+def _embedded(file: File) -> Fields:
+    blob = {"mimeType": file.mime_type, "blob": base64.b64encode(file.data).decode()}
+    return {"type": "resource", "resource": {"uri": Path(file.path).as_uri(), **blob}}
 
 
 def _pairs(values: Mapping[str, str]) -> list[Fields]:

@@ -14,6 +14,7 @@ from eyrie_trio.protocol.events import (
     Body,
     InputRequested,
     InputResolved,
+    Notice,
 )
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers.acp import modes
@@ -61,7 +62,7 @@ class Requests:
         self._approvals: dict[str, _Approval] = {}
         self._inputs: dict[str, _Input] = {}
         self._settings = settings
-        self._has_told_of_full = False
+        self._told: set[str] = set()
         self._grants: dict[str, str] = dict(launch.grants)  # The option that was chosen, by subject.
         self.client_tools = ClientTools(launch.options.tools)
 
@@ -74,12 +75,12 @@ class Requests:
         if option_id := self._already_allowed(call, subject, options):
             self._reply(request_id, _selected(option_id))
             return []
-        if self._is_allowed(call, options) and (allow := _first(options, "allow")):
-            self._reply(request_id, _selected(allow))
-            if self._settings.mode != "full" or self._has_told_of_full:
-                return []
-            self._has_told_of_full = True
-            return [modes.overriding(self._launch.program.name)]
+        mode, name, notices = self._settings.mode, self._launch.program.name, list[Body]()
+        if self._mode_allows(call) and (allow := _first(options, "allow")):
+            if mode == "full" or not self._rule_asks(call, options):
+                self._reply(request_id, _selected(allow))
+                return self._once(modes.overriding(name)) if mode == "full" else []
+            notices = self._once(modes.limited(name))
         approval = ApprovalRequested(
             new_id(),
             "plan" if call.is_plan else "tool",
@@ -92,7 +93,7 @@ class Requests:
             parent_tool_call_id=call.parent,
         )
         self._approvals[approval.approval_id] = _Approval(request_id, call, options, subject)
-        return [approval]
+        return [*notices, approval]
 
     def on_form(self, request_id: RequestId, params: Fields) -> list[Body]:
         return self._ask(request_id, from_form(new_id(), params), FORM_CANCELLED)
@@ -144,7 +145,8 @@ class Requests:
 
     def _option(self, offered: Fields, call: ToolCall) -> shapes.ApprovalOption:
         option_id, decision = offered["optionId"], _DECISIONS[offered["kind"]]
-        if decision == "allowAlways" and option_id in self._profile.session_options:
+        says_so = self._profile.asking_mode is None and "this session" in offered["name"].lower()
+        if decision == "allowAlways" and (option_id in self._profile.session_options or says_so):
             decision = "allowSession"
         option = shapes.ApprovalOption(id=option_id, decision=decision, label=offered["name"])
         if call.is_plan and option_id in self._profile.plan_option_modes:
@@ -157,22 +159,27 @@ class Requests:
     def _already_allowed(
         self, call: ToolCall, subject: str, options: list[shapes.ApprovalOption]
     ) -> str | None:
-        if call.shown["kind"] not in ("execute", "edit") and self.client_tools.behind(call.name):
+        if self.client_tools.behind(call):
             return _first(options, "allow")  # The client is asked to carry it out.
         granted = [option for option in options if option["id"] == self._grants.get(subject)]
         return None if self._settings.mode == "plan" else _first(granted, "allowSession")
 
-    def _is_allowed(self, call: ToolCall, options: list[shapes.ApprovalOption]) -> bool:
+    def _mode_allows(self, call: ToolCall) -> bool:
         mode = self._settings.mode
         if call.is_plan:
             return False
         if mode == "acceptEdits" and call.shown["kind"] == "edit" and call.paths():
-            offers_always = any(option["decision"] in ("allowSession", "allowAlways") for option in options)
-            edits = [Edit(path, *call.texts(), offers_always) for path in call.paths()]
-            return all(
-                self._is_ordinary_file(it.path) and not self._profile.rule_asks_about(it) for it in edits
-            )
+            return all(map(self._is_ordinary_file, call.paths()))
         return mode == "full"
+
+    def _rule_asks(self, call: ToolCall, options: list[shapes.ApprovalOption]) -> bool:
+        always = any(option["decision"] in ("allowSession", "allowAlways") for option in options)
+        return any(self._profile.rule_asks_about(Edit(path, *call.texts(), always)) for path in call.paths())
+
+    def _once(self, notice: Notice) -> list[Body]:
+        is_new = notice.code not in self._told
+        self._told.add(notice.code)
+        return [notice] if is_new else []
 
     def _is_ordinary_file(self, path: str) -> bool:
         """Inside the session's folders, and not one through which an edit could have a command run later."""

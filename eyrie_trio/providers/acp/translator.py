@@ -169,9 +169,7 @@ class Translator:
                 tools.cancel()
                 return []
             calls = [
-                it
-                for it in self.turn.calls.values()
-                if not it.has_ended and tools.behind(it.name) == asked.name
+                it for it in self.turn.calls.values() if not it.has_ended and tools.behind(it) == asked.name
             ]
             asked.tool_call_id = calls[0].id if len(calls) == 1 else None
         return self.turn.own(bodies) if self.turn else []

@@ -121,6 +121,7 @@ async def test_accepting_edits_leaves_those_that_the_users_rule_asks_about(
     for number, path in enumerate(["a.lock", "b.txt"]):
         fake.asks(number, toolCallId=path, kind="edit", locations=[{"path": path}])
     assert [approval.tool_call_id for approval in only(fake.bodies, ApprovalRequested)] == asked
+    assert codes(fake) == (["mode.limited"] if asked else [])
 
 
 async def test_opencode_stays_the_agent_that_the_user_made_its_default(tmp_path):

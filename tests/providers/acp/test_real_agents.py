@@ -28,10 +28,6 @@ GEMINI_POLICY = (
 @pytest.fixture
 def daemon(sandbox, agent):
     sandbox.require(agent)
-    path = sandbox.home / USER_SETTINGS["opencode"]
-    settings = json.loads(path.read_text())
-    del settings["permission"]
-    path.write_text(json.dumps(settings))
     del sandbox.env["GEMINI_CLI_TRUST_WORKSPACE"]
     with Daemon.in_sandbox(sandbox) as daemon:
         yield daemon

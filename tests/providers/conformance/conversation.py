@@ -23,7 +23,9 @@ class Conversation:
 
     @classmethod
     def begin(cls, sandbox, daemon, provider_id):
-        if provider_id == ADAPTER:
+        if provider_id == ADAPTER and ADAPTER not in [
+            it["id"] for it in daemon.call("provider.list")["items"]
+        ]:
             daemon.call("provider.add", providerId=ADAPTER, kind="acp", config={"executablePath": ADAPTER})
         return cls(sandbox, daemon.session(provider_id, cwd=sandbox.work))
 

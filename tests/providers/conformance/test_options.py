@@ -113,12 +113,14 @@ def test_a_limit_ends_each_run_that_reaches_it_and_no_other(conversation, reason
         session.call("session.close")
 
 
-def test_a_clients_tool_is_a_stored_request_that_is_answered_once_or_cancelled(conversation):
+def test_a_clients_tool_is_a_stored_request_that_is_answered_once_or_cancelled(conversation, provider_id):
     session, sandbox = conversation.session, conversation.sandbox
     if not offers(conversation, "tools", tools=[LOOKUP]):
         return
-    # Most agents put the name of an MCP server ahead of it, and Codex lists it only in its instructions.
-    name = next((tool for tool in request_of(conversation).tools if tool.endswith("lookup")), "lookup")
+    # Gemini CLI and Qwen Code start no MCP server otherwise.
+    session.daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
+    names = {"codex": "lookup", "gemini": "mcp_eyrie_lookup", "opencode": "eyrie_lookup"}
+    name = names.get(provider_id, "mcp__eyrie__lookup")
     script = sandbox.script(Call(name, {"word": "eyrie"}), Say("Found."))
     run = session.start(script)
     call = conversation.wait_for(run, "clientTool.requested")

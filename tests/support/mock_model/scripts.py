@@ -25,7 +25,8 @@ def choose_reply(directory: Path, request):
     The choice rests on the conversation alone, so retries and other sessions cannot use a reply up.
     """
     # Side requests (titles, summaries, verdicts) quote the prompt too, but offer one tool at most.
-    if len(request.tools) > 1:
+    # The one by which codex-acp asks for a title is told by its words.
+    if len(request.tools) > 1 and not request.mentions("User's first message:"):
         marker, index = _position(request.messages)
         if marker is not None and (directory / marker).exists():
             replies = pickle.loads((directory / marker).read_bytes())
