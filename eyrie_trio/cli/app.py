@@ -20,6 +20,7 @@ from eyrie_trio.cli import (
     repos,
     sessions,
     turns,
+    undo,
     workspace,
     worktrees,
 )
@@ -55,7 +56,15 @@ def schema() -> None:
 
 
 _SECTIONS: Final[dict[str, list[click.Command]]] = {
-    "Work with an agent": [turns.run, reading.tail, sessions.session, history.search, history.history],
+    "Work with an agent": [
+        turns.run,
+        undo.diff,
+        undo.undo,
+        reading.tail,
+        sessions.session,
+        history.search,
+        history.history,
+    ],
     "Organise": [workspace.project, workspace.task, worktrees.worktree, repos.repo],
     "Look after it": [doctor.doctor, providers.provider, daemon.storage, daemon.raw, daemon.stop, completion],
     "For programs": [serve, acp, daemon.call, schema],

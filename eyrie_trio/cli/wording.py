@@ -18,6 +18,8 @@ _PHRASES: Final = {
     "one with cwd": "one with --cwd",
     "one with session.close": "one with `eyrie session close ID`",
     "another cwd with session.update": "another directory with `eyrie session update SESSION --cwd DIR`",
+    "with files: false": "with --keep-files",
+    "back in paths": "back with --path",
     "turn.interrupt": "`eyrie session interrupt SESSION`",
     "queue.add": "--queue",
     "session.options": "`eyrie provider show PROVIDER`",
