@@ -13,6 +13,7 @@ from itertools import count
 import apsw
 import psutil
 
+from tests.reliability.killed_rewinds import KilledRewinds
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent, processes_in
 from tests.support.invariants import check_log
@@ -50,10 +51,14 @@ class Sweep:
         try:
             with Daemon.at(self._folder) as daemon:
                 add_fake_agent(daemon)
+            rewinds = KilledRewinds(self._folder, self._rng)
+            self._kill_in_rewind(rewinds)
             while self.tally["kills"] < kills:
                 self._kill_at_work()
                 while self.tally["kills"] < kills and self._rng.random() < 0.3:
                     self._kill_in_recovery()
+                if self.tally["kills"] < kills and self._rng.random() < 0.2:
+                    self._kill_in_rewind(rewinds)
             with Daemon.at(self._folder) as daemon:
                 self._check(daemon)
         finally:
@@ -89,6 +94,11 @@ class Sweep:
                 time.sleep(0.001)
             time.sleep(self._rng.choice([0.01, 0.05, 0.2]) * self._rng.random())
             self.tally["in recovery"] += "with a run open" in self._kill(daemon)
+
+    def _kill_in_rewind(self, rewinds):
+        with Daemon.at(self._folder) as daemon:
+            is_half_done = rewinds.interrupt_one(daemon, self._kill)
+        self.tally.update({"in a rewind": 1, "with its files half put back": is_half_done})
 
     def _prompt(self):
         return f"note({next(self._prompt_numbers)}); {self._rng.choice(SCRIPTS)}"

@@ -44,6 +44,16 @@ async def compact(world, client, session_id):
     await world.attempt(client.control.run(session_id, "compact"))
 
 
+async def rewind(world, client, session_id):
+    """The conversation only, since git cannot run on the virtual clock."""
+    await interrupt(world, client, session_id)
+    if (runs := await world.attempt(client.run.list(session_id))) and runs["items"]:
+        await world.attempt(
+            client.session.rewind(session_id, world.rng.choice(runs["items"])["id"], files=False)
+        )
+        await start_turn(world, client, session_id)
+
+
 async def interrupt(world, client, session_id):
     await world.attempt(client.turn.interrupt(session_id))
 
@@ -171,6 +181,7 @@ WEIGHTS = {
     enqueue: 4,
     resume_queue: 2,
     compact: 1,
+    rewind: 2,
     interrupt: 4,
     answer: 8,
     reconfigure: 2,

@@ -20,6 +20,7 @@ async def check(world):
         await _check_state_follows_the_log(world, session, log)
         _check_clients_saw_the_log(world, session_id, log)
         _check_nothing_said_was_lost(world, session, log)
+        _check_rewound_turns_are_forgotten(world, log)
     await _check_nothing_is_left(world, logs)
     return logs
 
@@ -64,6 +65,29 @@ def _check_nothing_said_was_lost(world, session, log):
         kept = [word for word in stored if word in set(said)]
         expected = said[: len(kept)] if agent in world.may_have_lost_text else said
         assert kept == expected, "what an agent said was lost or reordered"
+
+
+def _check_rewound_turns_are_forgotten(world, log):
+    for rewind in only(log, "session.rewound"):
+        earlier, gone = log[: rewind["sessionSeq"]], log[rewind["afterSeq"] : rewind["sessionSeq"]]
+        forgotten = set(_scripts_in(gone))
+        later = set(_scripts_in(log[rewind["sessionSeq"] :]))
+        for agent in world.rig.provider.agents:
+            if later.isdisjoint(text for *_, text in agent.prompts):
+                continue
+            told = " ".join(getattr(part, "text", part) for prompt in agent.prompts for part in prompt)
+            assert not any(script in told for script in forgotten), "an agent was told a rewound turn"
+            if (resume := agent.launch.resume) and resume.fork_at:
+                assert resume.fork_at not in {event["runId"] for event in gone}, (
+                    "it branched at a rewound turn"
+                )
+            elif resume:
+                old = {event.get("providerSessionId") for event in earlier}
+                assert resume[0] not in old, "an agent went on with the conversation from before a rewind"
+
+
+def _scripts_in(events):
+    return [prompt["text"] for prompt in only(events, "message.user") if not prompt.get("automatic")]
 
 
 async def _check_nothing_is_left(world, logs):

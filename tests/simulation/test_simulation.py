@@ -5,6 +5,7 @@ import apsw
 import pytest
 
 from eyrie_trio.sessions import coalescer
+from eyrie_trio.snapshots.rewinding import Rewinder
 from eyrie_trio.store.db.database import Commit, Database, storage_error
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.testing.rig import Rig
@@ -43,6 +44,10 @@ def remove_the_boundary_flush(monkeypatch):
     monkeypatch.setattr(coalescer._Group, "add", add_without_flushing)
 
 
+def keep_the_agents_memory(monkeypatch):
+    monkeypatch.setattr(Rewinder, "_set_memory", lambda *_: None)
+
+
 def publish_before_the_commit(monkeypatch):
     @contextmanager
     def commit_late(db):
@@ -74,6 +79,7 @@ def publish_before_the_commit(monkeypatch):
     [
         (remove_the_seal, "passed the seal"),
         (remove_the_boundary_flush, "lost or reordered"),
+        (keep_the_agents_memory, "from before a rewind"),
         (publish_before_the_commit, "sent what is not stored"),
     ],
 )

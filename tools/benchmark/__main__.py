@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tools.benchmark import against_sdks, chart, install, report, stored, waiting
+from tools.benchmark import against_sdks, chart, checkouts, install, report, stored, waiting
 from tools.benchmark.lab import TINY, Bars, Figure, Lab, Sizes
 
 PARTS = {
@@ -19,6 +19,7 @@ PARTS = {
     "start": waiting.start,
     "round-trip": waiting.round_trip,
     "quiet": waiting.quiet,
+    "checkout": checkouts.snapshot,
     "long-session": stored.long_session,
     "large-home": stored.large_home,
 }

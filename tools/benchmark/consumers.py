@@ -84,8 +84,11 @@ class Daemon(Consumer):
         self.boundary_delays: list[float] = []
         self._replies: deque[dict[str, Any]] = deque()
 
-    def call(self, method: str, **params: Any) -> Any:
+    def send(self, method: str, **params: Any) -> None:
         self._write(encode_frame({"id": 1, "method": method, "params": params}))
+
+    def call(self, method: str, **params: Any) -> Any:
+        self.send(method, **params)
         while not self._replies:
             self._receive()
         reply = self._replies.popleft()

@@ -21,9 +21,10 @@ class Sizes(NamedTuple):
     seconds: float = 8  # Of each measurement that runs by the clock.
     replayed_events: int = 200_000
     stored_events: int = 1_000_000
+    files: int = 20_000
 
 
-TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000)
+TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000, 100)
 
 
 class Figure(NamedTuple):
