@@ -124,7 +124,7 @@ async def status(eyrie: Client, name: str | None) -> None:
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
 @client_command
 async def diff(eyrie: Client, name: str | None, path: str | None) -> None:
-    """Show a worktree's changes since it left its base, uncommitted ones too."""
+    """Show what a worktree has changed, committed or not."""
     found = await _find(eyrie, name)
     diffs = await eyrie.worktree.diff(found["id"], path=path and _path_in(found, path))
     changes.print_diffs(diffs, if_empty="Nothing has changed.")
@@ -153,9 +153,8 @@ async def merge(eyrie: Client, name: str | None, into: str | None, squash: bool,
     """Merge a worktree's commits, whole or not at all."""
     found = await _find(eyrie, name)
     done = await eyrie.worktree.merge(found["id"], into=into, squash=squash, message=message)
-    output.report(
-        done, f"Merged {found['branch']} into {into or 'its base'}, which is at {short(done['commit'])}."
-    )
+    target = into or "its base"
+    output.report(done, f"Merged {found['branch']} into {target}, which is at {short(done['commit'])}.")
     if left := (await eyrie.worktree.status(found["id"]))["uncommitted"]:
         output.hint(f"Not merged: uncommitted work in {counted(left, 'file')}.")
     else:

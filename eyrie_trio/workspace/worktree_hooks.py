@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from contextlib import suppress
 from typing import Final
 
@@ -9,6 +10,7 @@ from eyrie_trio.protocol.errors import EyrieError, RefusalError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.sessions.hooks import Hook
 from eyrie_trio.sessions.services import Services
+from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import sessions, worktrees
 from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace import relinking
@@ -31,7 +33,7 @@ def add_hooks(services: Services, managed: Worktrees, setups: Setups) -> None:
         try:
             if (row := worktree_of(session_id)) is None:
                 if session := sessions.find(db, session_id):
-                    _require_not_removed(session.cwd, managed.root)
+                    _require_not_removed(db, session.cwd)
                 return []
             await relinking.require_own(row)
         except RefusalError as error:
@@ -57,7 +59,10 @@ def add_hooks(services: Services, managed: Worktrees, setups: Setups) -> None:
     services.hooks.before_ending.append(Hook("read the worktree's branch", math.inf, announce_branch))
 
 
-def _require_not_removed(cwd: str, root: str) -> None:
-    if os.path.dirname(cwd) == root and not os.path.exists(cwd):
-        message = f"The worktree at {cwd} was removed. Give its task one again, with worktree.create."
-        raise EyrieError("workingDir.missing", message)
+def _require_not_removed(db: Database, cwd: str) -> None:
+    if not os.path.exists(cwd) and (removed := worktrees.removed_at(db, cwd)):
+        task_id, repo_path = removed
+        command = shlex.join(["eyrie", "worktree", "create", task_id[:8], "--repo", repo_path, "--restore"])
+        raise EyrieError(
+            "workingDir.missing", f"The session's worktree was removed. Make it again: `{command}`."
+        )

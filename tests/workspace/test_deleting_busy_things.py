@@ -99,3 +99,17 @@ def test_a_worktree_that_shutdown_cut_off_goes_at_the_next_start(daemon, tmp_pat
             assert successor.call("worktree.list") == {"items": []}
         successor.call("project.delete", projectId=project["id"])
         assert_nothing_left(successor, tmp_path, hook)
+
+
+def test_a_setup_that_outlived_its_daemon_is_stopped_and_has_failed(daemon, tmp_path, repository, started):
+    project = daemon.call("project.create", name="Project")
+    task = daemon.call("task.create", projectId=project["id"], title="Task")
+    repo = daemon.call("repo.create", path=str(repository))
+    daemon.call("repo.update", repoId=repo["id"], setup=f"echo $$ > '{started}'; exec sleep 600")
+    worktree = daemon.call("worktree.create", taskId=task["id"], repoId=repo["id"])
+    command = psutil.Process(int(started.read_text()))
+    daemon.kill()
+    with Daemon.at(tmp_path, GIT_CONFIG_NOSYSTEM="1") as successor:
+        assert successor.call("worktree.get", worktreeId=worktree["id"])["setup"]["status"] == "failed"
+        successor.call("project.delete", projectId=project["id"])
+        assert_nothing_left(successor, tmp_path, command)

@@ -27,7 +27,7 @@ async def test_it_has_the_same_path_and_branch_and_its_sessions_go_on_with_the_w
     (folder / "kept.txt").unlink()
     state = git(folder, "status", "--short", "--branch"), git(folder, "diff")
     await client.worktree.remove(worktree["id"])
-    assert "worktree.create" in (await git_kit.turn(session))[-1]["error"]["message"]
+    assert "eyrie worktree create" in (await git_kit.turn(session))[-1]["error"]["message"]
     await client.task.update(worktree["taskId"], title="Another title")
 
     plain = await again(git_kit, worktree, branch="renamed", base_ref="main")

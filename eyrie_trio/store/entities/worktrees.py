@@ -36,6 +36,7 @@ class Predecessor(NamedTuple):
 
 
 _COLUMNS = ", ".join(WorktreeRow._fields)
+_HOLDS = "path IN (SELECT value FROM json_each(?))"
 
 
 def get(db: Database, worktree_id: str) -> shapes.Worktree:
@@ -71,8 +72,18 @@ def every(db: Database) -> list[WorktreeRow]:
 
 def holding(db: Database, directory: str) -> WorktreeRow | None:
     """The worktree, in whatever state, that is this directory or has it beneath it."""
-    above = to_json([directory, *map(str, Path(directory).parents)])
-    return next(iter(_where(db, "path IN (SELECT value FROM json_each(?))", above)), None)
+    return next(iter(_where(db, _HOLDS, _at_or_above(directory))), None)
+
+
+def removed_at(db: Database, directory: str) -> tuple[str, str] | None:
+    """The task and the repository of a worktree that held this directory."""
+    query = f"SELECT task_id, repo_path FROM removed_worktrees WHERE {_HOLDS}"
+    found: tuple[str, str] | None = db.execute(query, (_at_or_above(directory),)).fetchone()
+    return found
+
+
+def _at_or_above(directory: str) -> str | None:
+    return to_json([directory, *map(str, Path(directory).parents)])
 
 
 def _where(db: Database, condition: str, *params: object) -> list[WorktreeRow]:
