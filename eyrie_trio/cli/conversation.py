@@ -66,13 +66,8 @@ class _Conversation:
 
     async def hold(self, extras: Extras) -> None:
         """Returns when the user leaves. `extras` go with the first prompt."""
-        place = output.short_path(self.session["cwd"])
-        self._transcript.screen.block(
-            styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
-            styled("Enter sends · Alt-Enter adds a line · /help · Ctrl-D leaves", "dim"),
-        )
-        after_seq, waiting = await self._recap()
         with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
+            after_seq, waiting = await self._recap()  # Once any of it shows, keys reach the editor.
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._follow, after_seq, waiting)
                 nursery.start_soon(self._stop_at, interrupts)
@@ -88,7 +83,12 @@ class _Conversation:
                 nursery.cancel_scope.cancel()
 
     async def _recap(self) -> tuple[int, list[Event]]:
-        """Shows the end of the log. Gives its last number, and the requests that wait there."""
+        """Shows what session this is, and its end. Gives its last number, and the requests that wait there."""
+        place = output.short_path(self.session["cwd"])
+        self._transcript.screen.block(
+            styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
+            styled("Enter sends · Alt-Enter adds a line · /help · Ctrl-D leaves", "dim"),
+        )
         snapshot = await self._eyrie.session.snapshot(self.session["id"], limit=_RECAP_EVENTS)
         self.session, page = snapshot["session"], snapshot["page"]
         self._note_run(snapshot["run"]["kind"] if "run" in snapshot else None)

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from enum import Enum, auto
+from typing import Final
 
 import trio
 from prompt_toolkit import ANSI, PromptSession
@@ -21,6 +22,10 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
+
+# Terminals that know these show an erasure and what replaces it at once, with no flicker.
+_BEGIN_FRAME: Final = "\x1b[?2026h"
+_END_FRAME: Final = "\x1b[?2026l"
 
 
 class Key(Enum):
@@ -61,6 +66,7 @@ class Editor:
             output=output,
         )
         self._session.app.before_render += self._print_above
+        self._session.app.after_render += self._end_frame
 
     @property
     def draft(self) -> str:
@@ -145,16 +151,21 @@ class Editor:
             started.set()
 
     def _completer(self) -> Completer:
-        return WordCompleter(list(self.commands), meta_dict=self.commands, sentence=True)
+        names = list(self.commands) if self.draft.startswith("/") else []
+        return WordCompleter(names, meta_dict=self.commands, sentence=True)
 
     def _print_above(self, _app: object) -> None:
         if self._to_print:
             app = self._session.app
+            app.output.write_raw(_BEGIN_FRAME)
             app.renderer.erase()
             app.output.enable_autowrap()
             while self._to_print:
                 app.output.write_raw(self._to_print.popleft())
-            app.output.flush()
+
+    def _end_frame(self, _app: object) -> None:
+        self._session.app.output.write_raw(_END_FRAME)
+        self._session.app.output.flush()
 
     def _enter(self, entry: str | Key) -> None:
         self._trio.run_sync_soon(self._send.send_nowait, entry)

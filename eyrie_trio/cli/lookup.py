@@ -136,6 +136,9 @@ async def find_run_id(eyrie: Client, session: Session, name: str) -> str:
     """A run of the session, by its number from 1 or the start of its id."""
     runs = await list_all(eyrie.run.list, session_id=session["id"])
     numbered = {str(number): run for number, run in enumerate(runs, 1)}
-    if name.isdecimal() and len(name) <= _RUN_NUMBER_DIGITS_MAX and name not in numbered:
-        raise EyrieError("run.notFound", f"The session has {output.counted(len(runs), 'run')}.")
-    return (numbered.get(name) or pick("run", name, runs, listed_by="call run.list"))["id"]
+    is_number = name.isdecimal() and len(name) <= _RUN_NUMBER_DIGITS_MAX
+    if name not in numbered and (is_number or not any(name and run["id"].startswith(name) for run in runs)):
+        raise EyrieError(
+            "run.notFound", f"The session has {output.counted(len(runs), 'run')}, and none is {name!r}."
+        )
+    return (numbered.get(name) or pick("run", name, runs))["id"]

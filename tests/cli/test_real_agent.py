@@ -1,9 +1,10 @@
 import base64
+import json
 
 import pytest
 
 from tests.support.agents import AGENTS
-from tests.support.mock_model import Run, Say
+from tests.support.mock_model import Call, Run, Say
 
 pytestmark = pytest.mark.real_agent
 
@@ -44,3 +45,44 @@ def test_an_agents_own_conversation_is_listed_and_imported_with_progress(with_cl
     [session] = with_claude.json("history", "import", "claude-code", conversation["providerSessionId"][:8])
     assert session["id"][:8] in terminal.text
     assert "From its own terminal." in with_claude("session", "show", session["id"]).stdout
+
+
+def test_options_reach_the_agent_and_a_schemas_answer_is_alone_on_stdout(with_claude, sandbox):
+    schema = {"type": "object", "properties": {"bird": {"type": "string"}}, "required": ["bird"]}
+    (sandbox.work / "schema.json").write_text(json.dumps(schema), encoding="utf-16")
+    (sandbox.work / "notes.txt").write_text("About quinces.")
+    (sandbox.work / "more").mkdir()
+    prompt = sandbox.script(
+        Say("Looking."), Run("echo $BIRD-seen"), Call("StructuredOutput", {"bird": "owl"})
+    )
+    flags = "--mode acceptEdits --effort low --env BIRD=wren --add-dir more --max-turns 9 --max-cost-usd 5"
+    flags += " --instructions Medlars --auto-continue limit --file notes.txt --output-schema schema.json"
+
+    done = with_claude("run", "-p", "claude", *flags.split(), prompt)
+
+    assert json.loads(done.stdout) == {"bird": "owl"}
+    assert "Looking." in done.stderr
+    assert sandbox.requests(prompt)[-1].mentions("Medlars")
+    with_claude("session", "update", "--env", "MORE=1", "--max-turns", "3", "--clear", "instructions")
+    session = with_claude.json("session", "show")
+    assert (sorted(session["envNames"]), session["limits"]) == (
+        ["BIRD", "MORE"],
+        {"maxTurns": 3, "maxCostUsd": 5},
+    )
+    assert (session["additionalDirs"], session["autoContinue"]) == ([str(sandbox.work / "more")], ["limit"])
+    assert "instructions" not in session
+    assert session["timeline"][0]["parts"][1]["name"] == "notes.txt"
+
+
+def test_a_conversation_can_allow_a_command_for_good(with_claude, sandbox):
+    prompt = sandbox.script(Run("touch made"), Say("Made it."))
+    with with_claude.terminal("run", "--trust") as terminal:
+        terminal.wait_for("Ctrl-D leaves")
+        terminal.type(f"{prompt}\r")
+        terminal.wait_for("Your choice")
+        terminal.type("a\n")
+        terminal.wait_for("Made it.")
+        terminal.type("\x04")
+        assert terminal.finish() == 0
+    assert "Allowed from now on." in terminal.text
+    assert (sandbox.work / "made").exists()

@@ -76,3 +76,22 @@ def test_long_output_is_cut_unless_asked_for_whole(render):
 
 def test_an_unknown_event_is_passed_over(render):
     assert render({"type": "message.future"}, {"type": "tool.future"}, {"type": "future"}) == ""
+
+
+def test_a_quota_is_shown_once_and_only_when_it_runs_low(render):
+    def quota(percent):
+        return {
+            "type": "limits.updated",
+            "limits": [{"id": "week", "name": "Weekly", "usedPercent": percent}],
+        }
+
+    assert render(quota(10), quota(85), quota(86)) == "! Weekly: 85% used\n"
+
+
+def test_an_ending_says_why_and_what_came_of_it(render):
+    ending = {"type": "run.completed", "status": "completed"}
+    error = {"code": "provider.rateLimited", "message": "Out of quota.", "data": {"resetsAt": 86_400_000}}
+    assert "limit resets on" in render(ending | {"status": "failed", "error": error})
+    assert "daemon was stopped" in render(ending | {"status": "interrupted", "interruptedBy": "shutdown"})
+    assert "limit of cost" in render(ending | {"stopReason": "budget"})
+    assert '"bird": "owl"' in render(ending | {"output": {"bird": "owl"}})
