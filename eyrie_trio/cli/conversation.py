@@ -83,7 +83,7 @@ class _Conversation:
                 nursery.cancel_scope.cancel()
 
     async def _recap(self) -> tuple[int, list[Event]]:
-        """Shows what session this is, and its end. Gives its last number, and the requests that wait there."""
+        """Shows what session this is, and its end. Gives its last number, and the waiting requests."""
         place = output.short_path(self.session["cwd"])
         self._transcript.screen.block(
             styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
