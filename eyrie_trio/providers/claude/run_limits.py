@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, RunCompleted
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.results import Spending, total_cost_in
 
@@ -45,14 +46,16 @@ class Limiter:
         else:
             decide({})
 
-    def mark(self, ending: RunCompleted) -> None:
-        """Gives a limit as the reason for an ending whose usage is known."""
+    def end_run(self, ending: RunCompleted | BackgroundEnded) -> list[Body]:
+        """Gives a limit as the reason for an ending whose usage is known, or in a notice if it has none."""
+        reached, self._reached, self._requests = self._reached, None, 0
+        if isinstance(ending, BackgroundEnded):
+            text = f"Background work was stopped at the session's limit ({reached})."
+            return [Notice("warning", "limit.exceeded", text)] if reached else []
         if ending.stop_reason == "endTurn":
             is_spent = self._is_spent((ending.usage or {}).get("costUsd", 0))
-            ending.stop_reason = self._reached or ("budget" if is_spent else "endTurn")
-
-    def reset(self) -> None:
-        self._requests, self._reached = 0, None
+            ending.stop_reason = reached or ("budget" if is_spent else "endTurn")
+        return []
 
     def _is_spent(self, cost: float) -> bool:
         return cost >= self.limits.get("maxCostUsd", math.inf)

@@ -167,7 +167,8 @@ class Translator:
     def _status(self, line: dict[str, Any]) -> list[Body]:
         if line.get("compact_result") == "failed":
             self._compaction_error = line.get("compact_error") or "The context could not be compacted."
-        return self.modes.observe(line["permissionMode"]) if "permissionMode" in line else []
+        news = self.modes.observe(line["permissionMode"]) if "permissionMode" in line else []
+        return news and [*news, *self.requests.own_settings.overridden_by(self.modes.current)]
 
     def _compacted(self, line: dict[str, Any]) -> list[Body]:
         sizes = line["compact_metadata"]
@@ -231,12 +232,10 @@ class Translator:
         if self.turns.has_user_run:
             return [ending]  # Background work ended beneath a turn, which is charged with it.
         ending.usage = self.spending.take()
-        if isinstance(ending, RunCompleted):
-            self.limiter.mark(ending)
-            if self.expects_output:
-                results.require_output(ending)
-        self.limiter.reset()
-        last: list[Body] = [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
+        last = self.limiter.end_run(ending)
+        if self.expects_output and isinstance(ending, RunCompleted):
+            results.require_output(ending)
+        last += [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
         return last if run_id == BACKGROUND else self.choices.before_ending(last)
 
     def _follow_background(self, bodies: list[Body]) -> list[Body]:

@@ -47,6 +47,12 @@ IGNORED_BLOCKS = {
     "mcp_tool_listing": "The tools that the model is offered, not anything that it said.",
     "redacted_thinking": "Only the model can read it.",
 }
+NAMED_RESULT_BLOCKS = {
+    "browser_state": "Claude Code has no such tool.",
+    "document": "A PDF that a tool read for the model. The call names the file.",
+    "tool_reference": "A tool that a search found. Its name is all that it has.",
+}
+"""A tool's output names these, and leaves out what is in them."""
 # The SDK lists the requests of both directions as one type. These are the host's to make.
 HOSTS_REQUESTS = """
     apply_flag_settings background_tasks cancel_async_message file_suggestions get_binary_version
@@ -64,11 +70,11 @@ class Types:
             pytest.skip("the pinned SDK is not installed: run tools/install-agents")
         source = re.sub(r"/\*\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
         declaration = r"^(?:export |declare )+(?:type|interface) (\w+)(.*(?:\n[ }].*|\n$)*)"
-        self._declarations = dict(re.findall(declaration, source, re.MULTILINE))
+        self.declarations = dict(re.findall(declaration, source, re.MULTILINE))
 
     def kinds(self, name):
         """The `type` of each member of a union; or its `subtype`, if it is a `system` line or a request."""
-        body = self._declarations[name]
+        body = self.declarations[name]
         if "{" not in body:
             return {kind for member in re.findall(r"(\w+)\s*[|;]", body) for kind in self.kinds(member)}
         tags = dict(re.findall(r"^    (type|subtype): '(\w+)'", body, re.MULTILINE))
@@ -114,3 +120,19 @@ def test_every_block_of_a_reply_is_translated_or_ignored(api):
         return any(isinstance(body, MessageCompleted | ToolStarted | ToolCompleted) for body in bodies)
 
     assert {kind for kind in api.kinds("BetaContentBlock") if not is_translated(kind)} == set(IGNORED_BLOCKS)
+
+
+def test_every_block_of_a_tools_result_is_kept_or_named():
+    types = Types(CLAUDE_SDK.parent / "sdk/resources/messages/messages.d.ts")
+    members = re.search(r"content\?: string \| Array<(.*)>", types.declarations["ToolResultBlockParam"])[1]
+    kinds = {kind for member in members.split(" | ") for kind in types.kinds(member)}
+
+    def is_kept(kind):
+        source, text = {"data": "Words.", "media_type": "image/png"}, {"type": "text", "text": "Words."}
+        block = {**text, "type": kind, "source": source, "content": [text]}
+        content = Content("/")
+        content.assistant({"message": {"content": [{"type": "tool_use", "id": "call", "name": "Tool"}]}})
+        result = {"type": "tool_result", "tool_use_id": "call", "content": [block]}
+        return "Words." in repr(content.user({"message": {"content": [result]}}))
+
+    assert {kind for kind in kinds if not is_kept(kind)} == set(NAMED_RESULT_BLOCKS)

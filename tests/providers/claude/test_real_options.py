@@ -17,7 +17,7 @@ from tests.providers.claude.real import (
 )
 from tests.providers.conformance.test_turns import png
 from tests.support.daemon import Refused
-from tests.support.mock_model import Call, Fail, Headers, Run, Say, Write
+from tests.support.mock_model import Call, Fail, Headers, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent
 
@@ -41,6 +41,17 @@ def test_effort_limits_and_folders_change_with_no_new_process(daemon, sandbox):
     assert session.turn(prompt)[-1]["stopReason"] == "maxTurns"
     assert sandbox.requests(prompt)[0].body["output_config"]["effort"] == "max"
     assert ((other / "a.txt").exists(), agent_pids(daemon)) == (True, pids)
+
+
+def test_background_work_that_reaches_the_budget_is_stopped_with_a_notice(session, sandbox):
+    cost, gate = session.turn(sandbox.script(Say("Yes.")))[-1]["usage"]["costUsd"], sandbox.home / "gate"
+    session.call("session.update", limits={"maxCostUsd": cost * 3.5})
+    brief = sandbox.script([Wait(gate), Run("echo")], *[Run(f"echo {number}") for number in range(8)])
+    launch = Call("Agent", {"description": "Side job", "prompt": brief, "run_in_background": True})
+    assert session.turn(sandbox.script(launch, Say("Started.")))[-1]["stopReason"] == "endTurn"
+    gate.touch()
+    assert "budget" in session.wait_for("notice", code="limit.exceeded")["text"]
+    assert len(sandbox.requests(brief)) == 4
 
 
 def test_a_kept_grant_is_as_wide_as_the_one_given(session, sandbox):
