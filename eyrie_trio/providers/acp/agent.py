@@ -141,17 +141,18 @@ class AcpAgent(Agent):
         return ProviderInfo(abilities.capabilities, self.options(), auth, abilities.version, account)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
-        abilities, name = self.conversation.abilities, command_in(prompt)
-        owed = None if abilities.takes_instructions else self._translator.instructions.owed()
-        unlisted = self._profile.unlisted_commands
+        name = command_in(prompt)
+        owed, unlisted = self._instructions_owed(), self._profile.unlisted_commands
         preface = owed or (NOT_A_COMMAND if name is not None and unlisted is not None else None)
         if preface and name and name in [*(unlisted or ()), *await self._commands()]:
             preface = owed = None  # Nothing may come before a command.
-        content = abilities.content([preface, *prompt] if preface else prompt)
+        content = self.conversation.abilities.content([preface, *prompt] if preface else prompt)
         if self._translator.turn is None:  # Not sooner: a conversation with no prompt cannot be loaded again.
             await self._process.say(
                 *self.conversation.keepsakes(), *_trust_notices(self._launch, self._profile)
             )
+            if self._has_system_prompt():
+                await self._process.say(self._translator.instructions.were_heard())
         await self._tell_of_unverified_mode()
         await self._end_background()
         turn = self._translator.begin(run_id)
@@ -236,6 +237,14 @@ class AcpAgent(Agent):
                     "or it may be retrying an API that is unreachable or out of quota."
                 )
                 await self._process.say(Notice("info", "provider.silent", text, run_id=turn.run_id))
+
+    def _has_system_prompt(self) -> bool:
+        """A resume may ignore one that has changed, as Codex's does."""
+        return self.conversation.abilities.takes_system_prompt and not self._launch.resume
+
+    def _instructions_owed(self) -> str | None:
+        has_them = "instructions" in self._profile.carries or self._has_system_prompt()
+        return None if has_them else self._translator.instructions.owed()
 
     async def _tell_of_unverified_mode(self) -> None:
         known = self._translator.settings

@@ -71,9 +71,8 @@ class Abilities:
         self.deletes = self._has("sessionCapabilities", "delete")
         self.loads = bool(self._offered.get("loadSession"))
         self.tells_account = self._has("auth", "status")
-        self.takes_instructions = "instructions" in profile.carries or self._has(
-            "sessionCapabilities", "systemPrompt"
-        )
+        takes_one = self._has("sessionCapabilities", "systemPrompt")
+        self.takes_system_prompt = takes_one and "instructions" not in profile.carries
         takes_dirs = self._has("sessionCapabilities", "additionalDirectories")
         self.capabilities: shapes.Capabilities = {
             **CAPABILITIES,
@@ -98,7 +97,7 @@ class Abilities:
             if not self.capabilities["additionalDirs"]:
                 raise unsupported(self._name, "take additionalDirs")
             params["additionalDirectories"] = options.additional_dirs
-        if options.instructions and self.takes_instructions and "instructions" not in self._profile.carries:
+        if options.instructions and self.takes_system_prompt:
             params["systemPrompt"] = {"mode": "append", "content": self.content([options.instructions])}
         return params | options.native.get("start", {})
 

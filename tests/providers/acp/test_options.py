@@ -43,6 +43,11 @@ async def test_an_agent_that_has_a_place_for_instructions_and_folders_gets_them_
     assert params["systemPrompt"] == {"mode": "append", "content": [{"type": "text", "text": "Be brief."}]}
     assert (params["additionalDirectories"], fake.prompts()) == (["/more"], ["Go"])
 
+    for instructions, is_new in [("Be brief.", False), ("Be long.", True)]:
+        later = Fake(options={"instructions": instructions}, resume=Resume("s"), memo=fake.memo())
+        (prompt,) = (await offering(later, resume={}, systemPrompt={}).in_turn()).prompts()
+        assert (instructions in prompt) == is_new
+
 
 def test_a_folder_that_would_be_split_into_others_is_refused():
     with pytest.raises(EyrieError, match="comma"):

@@ -1,5 +1,7 @@
 """Google's generateContent API, which Gemini CLI speaks."""
 
+from itertools import takewhile
+
 from .dialect import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, Dialect, decode_image, texts_of
 from .request import Message, Request
 from .steps import Call
@@ -57,4 +59,6 @@ class GenerateContent(Dialect):
 def _message(entry):
     parts = entry.get("parts", [])
     images = [decode_image(part["inlineData"]["data"]) for part in parts if "inlineData" in part]
-    return Message(entry.get("role", "user"), texts_of(parts), images)
+    # Attachments follow the prompt, and a transcript among them names earlier scripts.
+    texts = takewhile(lambda text: "Content from referenced context" not in text, texts_of(parts))
+    return Message(entry.get("role", "user"), list(texts), images)
