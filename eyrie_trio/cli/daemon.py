@@ -60,6 +60,7 @@ async def storage(eyrie: Client) -> None:
         "Home": output.short_path(eyrie.info["home"]),
         "Database": f"{output.size(info['dbBytes'])}, and {output.size(info['walBytes'])} of write-ahead log",
         "Raw files": output.size(info["rawBytes"]),
+        "Snapshots": output.size(info.get("snapshotBytes", 0)),  # An older daemon has none.
         "Events": f"{info['events']:,}",
         "Deleted, not yet reaped": f"{info['backlog']:,}",
         "Slow appends": f"{info['slowAppends']:,}",

@@ -99,7 +99,9 @@ def _print_report(
     eyrie: Client, storage: StorageInfo, providers: list[Provider], problems: list[str]
 ) -> None:
     events = output.counted(storage["events"], "event")
-    size = output.size(storage["dbBytes"] + storage["walBytes"] + storage["rawBytes"])
+    size = output.size(
+        storage["dbBytes"] + storage["walBytes"] + storage["rawBytes"] + storage.get("snapshotBytes", 0)
+    )
     fields: dict[str, output.Cell] = {
         "Daemon": f"{eyrie.info['version']}, pid {eyrie.info['pid']}",
         "Home": f"{output.short_path(eyrie.info['home'])} ({events}, {size})",

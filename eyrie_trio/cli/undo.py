@@ -2,16 +2,17 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from eyrie_trio.cli import output
 from eyrie_trio.cli.changes import print_changes, print_diffs
-from eyrie_trio.cli.command import client_command
+from eyrie_trio.cli.command import client_command, current_directory
 from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.lookup import find_run_id, find_session, list_all
+from eyrie_trio.cli.lookup import find_run_id, find_session, latest_session, list_all
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.protocol.shapes import Run
+from eyrie_trio.protocol.shapes import Run, Session
 
 _run_argument = click.argument("run", required=False)
 _session_option = click.option(
@@ -90,11 +91,22 @@ async def _is_rewind(eyrie: Client, run: Run) -> bool:
     return page["events"][0].get("command") == "rewind"
 
 
+async def _nearest_session(eyrie: Client) -> Session:
+    """Like git, the commands also work from a folder further down in the checkout."""
+    here = Path(current_directory())
+    for folder in (here, *here.parents):
+        with suppress(EyrieError):
+            return await latest_session(eyrie, str(folder))
+        if (folder / ".git").exists() or not any((above / ".git").exists() for above in folder.parents):
+            break
+    return await find_session(eyrie, None)
+
+
 async def _find_run(eyrie: Client, session_prefix: str | None, name: str | None) -> Run:
     if name and not session_prefix:
         with suppress(EyrieError):  # A whole id needs no session.
             return await eyrie.run.get(name)
-    session = await find_session(eyrie, session_prefix)
+    session = await (find_session(eyrie, session_prefix) if session_prefix else _nearest_session(eyrie))
     if name:
         return await eyrie.run.get(await find_run_id(eyrie, session, name))
     runs = await list_all(eyrie.run.list, session_id=session["id"])

@@ -562,6 +562,7 @@ class StorageInfo(TypedDict):
     dbBytes: int
     walBytes: int
     rawBytes: int
+    snapshotBytes: int
     events: int
     backlog: int
     slowAppends: int

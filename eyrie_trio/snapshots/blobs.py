@@ -54,9 +54,11 @@ class Blobs:
             self._leases.remove(lease)
             shutil.rmtree(lease.folder, ignore_errors=True)
 
-    def clear_scratch(self) -> None:
-        """Of what a killed daemon left."""
-        shutil.rmtree(self._scratch, ignore_errors=True)
+    def clear_scratch(self, tidy_up_after: Callable[[Path], None]) -> None:
+        """Of the leases that a killed daemon left."""
+        for folder in list(self._scratch.glob("*")):
+            tidy_up_after(folder)
+            shutil.rmtree(folder, ignore_errors=True)
 
     async def sweep(self, find_wanted: Callable[[], Awaitable[set[str]]]) -> None:
         """Removes what is neither wanted nor leased, and measures the rest. One sweep at a time."""

@@ -15,6 +15,7 @@ from eyrie_trio.snapshots.blobs import Blobs
 from eyrie_trio.snapshots.diffs import diffs_in
 from eyrie_trio.snapshots.records import Record
 from eyrie_trio.snapshots.snapshot import checkout_of
+from eyrie_trio.snapshots.writing import remove_unfinished
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import run_changes, runs, sessions
 from eyrie_trio.store.entities.run_changes import Stored
@@ -29,8 +30,8 @@ class Keeper:
         self._db = db
         self._ask_for_sweep = ask_for_sweep
         self._is_on = is_on
-        self._has_swept = False
-        self.blobs.clear_scratch()
+        self._has_measured = trio.Event()
+        self.blobs.clear_scratch(remove_unfinished)
 
     def keep(self, run_id: str, record: Record) -> None:
         run_changes.put(self._db, run_id, Stored(record=record.pack()))
@@ -75,10 +76,16 @@ class Keeper:
             self._ask_for_sweep()
 
     async def sweep(self, has_deletions: bool) -> None:
-        is_due = has_deletions or not self._has_swept or self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX
-        if is_due and self._db.is_in_place():
-            await self.blobs.sweep(self._newest_that_fit)
-            self._has_swept = True
+        is_due = has_deletions or self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX
+        try:
+            if (is_due or not self._has_measured.is_set()) and self._db.is_in_place():
+                await self.blobs.sweep(self._newest_that_fit)
+        finally:
+            self._has_measured.set()
+
+    async def stored_bytes(self) -> int:
+        await self._has_measured.wait()
+        return self.blobs.total_bytes
 
     async def _newest_that_fit(self) -> set[str]:
         """The blobs of the newest records. Older records are given up."""

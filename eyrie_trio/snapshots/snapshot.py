@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from eyrie_trio.concurrency import both
+from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.snapshots.baseline import Baseline, Exceptions, Indexed, Status
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.disk import Disk, Known
@@ -94,6 +95,8 @@ class Snapshot:
 
     def _home_inside(self) -> set[str]:
         home, top = os.path.realpath(self._lease.blobs.root.parent), os.path.join(self.top, "")
+        if home == self.top:
+            raise conflict("The checkout is the daemon's own home.")
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
 
     async def _beside_status(self) -> tuple[Exceptions, list[str]]:

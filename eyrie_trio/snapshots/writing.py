@@ -16,17 +16,17 @@ from eyrie_trio.snapshots.disk import Disk
 from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, same
 from eyrie_trio.workspace.refusals import refusal
 
-_UNFINISHED: Final = ".eyrie-rewind.tmp"  # Always the same, so that the next try takes over what a kill left.
+_JOURNAL: Final = "rewind"  # In the lease's folder, which outlasts a kill.
 _UP_TO_THE_UMASK: Final = (0o666, 0o777)
 
 
 def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
     """If a file cannot be written, or has changed since the plan, what was already written is put back."""
     top, done = Path(record.top), list[Change]()
+    (lease.folder / _JOURNAL).write_bytes(record.pack())
+    deletions_first = sorted(record.changes, key=lambda change: change.new is not None)
     try:
-        for change in sorted(
-            record.changes, key=lambda change: change.new is not None
-        ):  # Deletions make room.
+        for change in deletions_first:
             _require_unchanged(record.top, change, lease)
             _put(top / change.name, change.new, lease)
             done.append(change)
@@ -42,6 +42,19 @@ def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
             (top / folder).rmdir()
 
 
+def remove_unfinished(lease_folder: Path) -> None:
+    """The half-written file that a killed rewind may have left in its checkout."""
+    with suppress(OSError, ValueError):
+        record = Record.unpack((lease_folder / _JOURNAL).read_bytes())
+        for folder in {Path(record.top, change.name).parent for change in record.changes}:
+            with suppress(OSError):
+                (folder / _unfinished_name(lease_folder)).unlink()
+
+
+def _unfinished_name(lease_folder: Path) -> str:
+    return f".eyrie-{lease_folder.name}"
+
+
 def _require_unchanged(top: str, change: Change, lease: Lease) -> None:
     now = Disk(top).store([change.name], lease, {})
     if change.name not in now or not same(now[change.name], change.old):
@@ -52,9 +65,8 @@ def _put(path: Path, version: Version | None, lease: Lease) -> None:
     if version is None:
         path.unlink()
         return
-    data, unfinished = lease.blobs.read(version.blob), path.with_name(_UNFINISHED)
+    data, unfinished = lease.blobs.read(version.blob), path.with_name(_unfinished_name(lease.folder))
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished.unlink(missing_ok=True)
     try:
         if stat.S_ISLNK(version.mode):
             unfinished.symlink_to(os.fsdecode(data))
@@ -64,9 +76,8 @@ def _put(path: Path, version: Version | None, lease: Lease) -> None:
             for folder, _subfolders, _files in os.walk(path, topdown=False):  # Only empty ones are left.
                 os.rmdir(folder)
         unfinished.replace(path)
-    except OSError:
+    finally:
         unfinished.unlink(missing_ok=True)
-        raise
 
 
 def _permissions(replaced: Path, mode: int) -> int | None:

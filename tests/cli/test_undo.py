@@ -22,6 +22,7 @@ def test_an_undo_that_would_cost_the_users_edit_is_refused_and_names_the_file(ey
     (eyrie.work / NOTE_NAME).write_text("Mine now.\n")
 
     assert NOTE_NAME in eyrie("undo", code=4).stderr
-    assert eyrie.json("diff", "1")[0]["kind"] == "add"
+    (eyrie.work / "below").mkdir()
+    assert '"kind": "add"' in eyrie.run(["sh", "-c", "cd below && eyrie diff 1 --json"]).stdout
     assert eyrie.json("undo", "--keep-files")["files"] == []
     assert (eyrie.work / NOTE_NAME).read_text() == "Mine now.\n"

@@ -35,12 +35,11 @@ class KilledRewinds:
         time.sleep(self._rng.choice([0.002, 0.02, 0.1]) * self._rng.random())
         kill(daemon)
 
-        left = files_of(self._checkout)
-        left.pop(".eyrie-rewind.tmp", None)
-        for name in {*self._before, *after, *left}:
-            assert left.get(name) in (self._before.get(name), after.get(name)), f"{name} is torn or lost"
         with Daemon.at(self._folder) as next_daemon:
-            self._check(Session(next_daemon, session.id), request, left)
+            session, left = Session(next_daemon, session.id), files_of(self._checkout)
+            for name in {*self._before, *after, *left}:
+                assert left.get(name) in (self._before.get(name), after.get(name)), f"{name} is torn or stray"
+            self._check(session, request, left)
         return left not in (self._before, after)
 
     def _check(self, session, request, left):

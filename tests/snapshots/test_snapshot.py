@@ -191,6 +191,8 @@ async def test_a_home_inside_the_checkout_is_left_out(repository):
     )
 
     assert record.changes == []
+    with pytest.raises(EyrieError, match="own home"):
+        await turn(Blobs(repository), repository, lambda: None)
 
 
 async def test_too_much_to_copy_is_refused_before_anything_is_copied(blobs, repository, monkeypatch):

@@ -193,6 +193,7 @@ async def test_files_are_stored_once_and_go_with_the_last_session_that_needs_the
     for _ in range(2):
         await kit.turn(session, Edit(repository, {"edited.txt": b"after\n"}))
     assert stored_blobs(kit) == 3
+    assert (await kit.client.debug.storage())["snapshotBytes"] > 0
     fork = await kit.client.session.fork(session["id"])
 
     await kit.client.session.delete(session["id"])
@@ -201,7 +202,7 @@ async def test_files_are_stored_once_and_go_with_the_last_session_that_needs_the
     assert len(await kit.client.run.diff(inherited["id"])) == 1
     await kit.client.session.delete(fork["id"])
     await until_reaped(kit)
-    assert stored_blobs(kit) == 0
+    assert stored_blobs(kit) == (await kit.client.debug.storage())["snapshotBytes"] == 0
 
 
 async def test_past_the_cap_the_oldest_runs_lose_their_snapshots(kit, repository, monkeypatch):

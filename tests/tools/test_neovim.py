@@ -163,6 +163,17 @@ def test_a_turn_is_interrupted_and_another_neovim_reopens_the_session(neovim, sh
         assert other.transcript == neovim.transcript
 
 
+def test_a_rewound_turn_leaves_the_buffer(neovim, shared_home):
+    session = shared_home.relay().session("demo", shared_home.work)
+    run_id = session.turn("hello")[0]["runId"]
+    neovim.run(f"EyrieOpen {session.id}")
+    neovim.wait_for("demo agent")
+
+    session.call("session.rewind", beforeRunId=run_id, files=False)
+
+    eventually(lambda: "demo agent" not in neovim.transcript)
+
+
 def test_another_clients_answer_shows_and_leaves_nothing_to_answer(neovim, shared_home):
     session = shared_home.relay().session("demo", shared_home.work)
     session.start("write")

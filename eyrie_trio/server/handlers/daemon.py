@@ -43,11 +43,13 @@ def _cancel_subscription(request: Request, subscription_id: str) -> shapes.Empty
 async def _describe_storage(request: Request) -> shapes.StorageInfo:
     """It reads no event and walks no folder, so it can be polled."""
     await request.workspace.reaper.has_swept.wait()  # Until then the raw files' size is not known.
+    snapshot_bytes = await request.parts.snapshots.keeper.stored_bytes()
     db = request.db
     return {
         "dbBytes": _size(db.connection.filename),
         "walBytes": _size(db.connection.filename_wal),
         "rawBytes": request.services.raw_files.total_bytes,
+        "snapshotBytes": snapshot_bytes,
         "events": reaping.event_count(db),
         "backlog": reaping.backlog(db),
         "slowAppends": db.counters.slow_appends,

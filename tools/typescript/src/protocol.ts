@@ -138,7 +138,7 @@ export interface SlashCommand { name: string; description: string; hint?: string
 export interface Snapshot { session: Session; run?: Run; approvals: Event[]; inputs: Event[]; clientTools: Event[]; page: Page; open: Event[] }
 export type StopReason = "endTurn" | "maxTokens" | "maxTurns" | "budget" | "refusal";
 /** `backlog` counts what is deleted but not yet reaped. */
-export interface StorageInfo { dbBytes: number; walBytes: number; rawBytes: number; events: number; backlog: number; slowAppends: number; lateEventsDropped: number; rawFailures: number }
+export interface StorageInfo { dbBytes: number; walBytes: number; rawBytes: number; snapshotBytes: number; events: number; backlog: number; slowAppends: number; lateEventsDropped: number; rawFailures: number }
 export interface Subscribed { subscriptionId: string }
 export interface SubscriptionEnded { subscriptionId: string; reason: EndReason }
 export interface Task { id: string; projectId: string; parentId?: string; title: string; description?: string; status: TaskStatus; priority: number; position: number; labelIds: string[]; workingDirs: WorkingDir[]; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
