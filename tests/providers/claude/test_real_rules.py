@@ -61,6 +61,10 @@ def test_a_stricter_mode_guards_the_rest_of_the_turn(daemon, sandbox, is_sub_age
     session.start(prompt)
     session.wait_for("tool.completed", name="Bash")
     session.call("session.update", sessionConfig={"mode": "ask", "effort": "low"})
+    # The update does not wait for the agent, which is told the mode and then the effort.
+    daemon.poll(
+        lambda: session.call("session.native", method="get_settings")["result"]["applied"]["effort"] == "low"
+    )
     gate.touch()
     assert session.wait_for("approval.requested")["title"] == "Write a.txt"
     assert not (sandbox.work / "a.txt").exists()
