@@ -13,7 +13,6 @@ import trio
 from eyrie_trio.protocol import EyrieError, framing
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.claude.translator import Translator as ClaudeTranslator
-from eyrie_trio.providers.codex.translator import Translator as CodexTranslator
 from eyrie_trio.providers.jsonrpc import JsonRpc
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.store.db.database import open_database
@@ -22,6 +21,7 @@ from eyrie_trio.store.files.raw import read_page, render
 from eyrie_trio.store.log import drafts
 from eyrie_trio.store.log.append import appending
 from tests.providers.acp.fake import Fake
+from tests.providers.codex.replay import translator_for
 from tests.support.invariants import check_log
 from tests.support.transcripts import DIALECT_TESTS, WORK, load
 
@@ -139,7 +139,7 @@ async def _translator_in_turn(dialect, run_id):
         claude.turns.sent("prompt", run_id)
         return claude.translate
     if dialect == "codex":
-        codex = CodexTranslator(JsonRpc(lambda _line: None))
+        codex = translator_for(JsonRpc(lambda _line: None))
         codex.prompt(run_id, ["Go"])
         return lambda line: codex.translate(_adopting_thread(codex, line))
     acp = await Fake().open()

@@ -3,10 +3,10 @@
 import pytest
 
 from eyrie_trio.protocol.events import RunCompleted
-from eyrie_trio.providers.codex.translator import Translator as CodexTranslator
 from eyrie_trio.providers.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
 from tests.providers.claude.replaying import Replay
+from tests.providers.codex.replay import translator_for
 from tests.reliability.fuzz_targets import ODD_VALUES
 from tests.support.transcripts import load, only
 
@@ -41,7 +41,7 @@ def test_claude_codes_result_ends_its_run():
 
 
 def codex_hears(*lines):
-    codex = CodexTranslator(JsonRpc(lambda _line: None))
+    codex = translator_for(JsonRpc(lambda _line: None))
     codex.lifecycle.thread_id = "thread"
     codex.prompt("run", ["Go"])
     return [body for line in lines for body in codex.translate(line)]

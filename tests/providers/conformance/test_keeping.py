@@ -126,10 +126,10 @@ def test_an_attached_file_reaches_the_model_and_an_image_that_cannot_is_refused(
 def test_a_lost_history_takes_a_transcript_and_a_refused_key_a_new_process(conversation):
     session, sandbox = conversation.session, conversation.sandbox
 
-    def notices_on_recalling(prompt):
+    def notices_on_recalling(earlier, prompt):
         outcome = conversation.finish(session.start(prompt))
         assert outcome.status == "completed"
-        assert any(it.mentions(prompt) and it.mentions("The word is quince.") for it in sandbox.requests())
+        assert any(it.mentions(prompt) and it.mentions(earlier) for it in sandbox.requests())
         return {event["code"] for event in outcome.events if event["type"] == "notice"}
 
     session.call("session.update", env={"CLAUDE_CODE_MAX_RETRIES": "0"})  # Or it tries the key for minutes.
@@ -138,10 +138,14 @@ def test_a_lost_history_takes_a_transcript_and_a_refused_key_a_new_process(conve
     for entry in set(sandbox.home.iterdir()) - {sandbox.eyrie_home}:
         shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
     write_agent_settings(sandbox.home, sandbox.url)
-    assert {"context.lost", "context.transcript"} <= notices_on_recalling("Which word was it?")
+    assert {"context.lost", "context.transcript"} <= notices_on_recalling(
+        "The word is quince.", "Which word?"
+    )
 
     holding_the_old_key = {process.pid for process in sandbox.processes()} - {session.daemon.process.pid}
-    assert conversation.turn(Fail(401)).ending["error"]["code"] == "provider.unauthenticated"
-    assert "context.lost" not in notices_on_recalling(sandbox.script(Say("Quince.")))
+    assert (
+        conversation.turn(Fail(401, "Invalid API key.")).ending["error"]["code"] == "provider.unauthenticated"
+    )
+    assert "context.lost" not in notices_on_recalling("Which word?", sandbox.script(Say("Quince.")))
     assert holding_the_old_key.isdisjoint(process.pid for process in sandbox.processes())
     session.check()
