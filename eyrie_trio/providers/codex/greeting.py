@@ -36,6 +36,8 @@ async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
     login = await ask(rpc, "account/read", {})
     project = {"cwd": launch.cwd, "includeLayers": True} if launch.trusted else {}
     own = own_settings.with_project_layers(await ask(rpc, "config/read", project))
+    if not launch.trusted:
+        own = own_settings.with_distrust(own, launch.cwd)
     own = own_settings.with_overrides(own, launch.options.native.get("start", {}).get("config"))
     catalogue = await _list_models(rpc)
     if not own.get("model"):

@@ -1,6 +1,8 @@
 """The user's own Codex configuration, as a thread will have it."""
 
+import os
 from functools import reduce
+from pathlib import Path
 
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
 
@@ -10,6 +12,15 @@ def with_project_layers(reply: Fields) -> Fields:
     layers = reply.get("layers") or []  # The highest comes first.
     last = max((at for at, layer in enumerate(layers) if layer["name"]["type"] == "project"), default=-1)
     return reduce(merged, [layer["config"] for layer in reversed(layers[: last + 1])], reply["config"])
+
+
+def with_distrust(own: Fields, cwd: str) -> Fields:
+    """In a folder or repository that the user has marked as untrusted, Codex asks about everything."""
+    root = next((folder for folder in Path(cwd).parents if os.path.exists(folder / ".git")), cwd)
+    projects = fields_of(own.get("projects"))
+    marked = fields_of(projects.get(cwd) or projects.get(str(root)))
+    is_distrusted = marked.get("trust_level") == "untrusted" and not own.get("approval_policy")
+    return own | {"approval_policy": "untrusted"} if is_distrusted else own
 
 
 def with_overrides(own: Fields, overrides: object) -> Fields:

@@ -87,6 +87,15 @@ def test_accepting_edits_does_not_lift_a_read_only_sandbox(daemon, sandbox, whos
     assert (sandbox.work / "made.patched").exists()
 
 
+def test_accepting_edits_still_asks_where_the_user_has_told_codex_not_to_trust(daemon, sandbox):
+    edit_config(sandbox, lambda text: f'{text}[projects."{sandbox.work}"]\ntrust_level = "untrusted"\n')
+    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "acceptEdits"})
+    session.start(sandbox.script(Run("touch made")))
+    session.wait_for("approval.requested")
+    assert "mode.limited" in notices(session.stored())
+    assert not (sandbox.work / "made").exists()
+
+
 def test_a_change_of_mode_in_a_turn_says_that_it_starts_with_the_next(daemon, sandbox):
     session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "full"})
     run = session.start(sandbox.script(Say("Working.", Wait(sandbox.work / "gate"))))

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.providers.codex.real import edit_config, of_type
-from tests.support.daemon import Session
+from tests.support.daemon import Refused, Session
 from tests.support.mock_model import Fail, Say
 
 pytestmark = pytest.mark.real_agent
@@ -127,6 +127,10 @@ def test_the_probe_tells_models_and_login_without_calling_a_model(daemon, sandbo
 
 
 def test_an_effort_that_the_model_lacks_never_reaches_it(daemon, sandbox):
-    session = daemon.session("codex", sandbox.work, model="gpt-5.5", sessionConfig={"effort": "persistent"})
+    with pytest.raises(Refused, match="low, medium, high, xhigh"):
+        daemon.session("codex", sandbox.work, model="gpt-5.5", sessionConfig={"effort": "persistent"})
+
+    session = daemon.session("codex", sandbox.work, sessionConfig={"effort": "persistent"})
+    edit_config(sandbox, lambda text: f'model = "gpt-5.5"\n{text}')
     assert session.turn("Hello.")[-1]["error"]["data"] == {"field": "sessionConfig.effort"}
     assert sandbox.requests() == []
