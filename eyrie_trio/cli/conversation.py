@@ -62,6 +62,7 @@ class _Conversation:
         self._is_asking = False
         self._ended_run_id = ""
         self._run_began = trio.Event()
+        self._stopped: trio.Event | None = None
         self._leaving = trio.CancelScope()
 
     async def hold(self, extras: Extras) -> None:
@@ -77,7 +78,9 @@ class _Conversation:
                     if entry is Key.LEAVE or str(entry).strip() in ("/exit", "/quit"):
                         break
                     if entry is Key.STOP:
-                        nursery.start_soon(self._stop)  # So that Ctrl-D works while an agent will not stop.
+                        self._stopped = trio.Event()
+                        # In a task, so that Ctrl-D works while an agent will not stop.
+                        nursery.start_soon(self._stop, self._stopped)
                     elif isinstance(entry, str) and await self._enter(Prompt(entry, extras)):
                         extras = Extras()
                 nursery.cancel_scope.cancel()
@@ -155,6 +158,8 @@ class _Conversation:
     async def _enter(self, prompt: Prompt) -> bool:
         """Whether it went to the agent. What is refused goes back into the editor."""
         session_id = self.session["id"]
+        if self._stopped is not None:  # Queued behind a turn that is being stopped, it would be held.
+            await self._stopped.wait()
         try:
             if not prompt.text.strip():
                 if self.session["queue"]["held"]:
@@ -176,7 +181,7 @@ class _Conversation:
             return False
         return True
 
-    async def _stop(self) -> None:
+    async def _stop(self, stopped: trio.Event) -> None:
         queued = self.session["queue"]["items"]
         try:
             if self.open_run or "resumesAt" in self.session["queue"]:
@@ -189,11 +194,13 @@ class _Conversation:
                 self._transcript.screen.block(styled("Nothing is running. Ctrl-D leaves.", "dim"))
         except EyrieError as error:
             print_error(error)
+        stopped.set()
 
     async def _stop_at(self, interrupts: AsyncIterator[int]) -> None:
         """While a request is being answered, Ctrl-C is a signal."""
         async for _ in interrupts:
-            await self._stop()
+            self._stopped = trio.Event()
+            await self._stop(self._stopped)
 
     async def _learn_commands(self) -> None:
         with suppress(EyrieError):  # The first turn will say what is wrong with the agent.

@@ -5,7 +5,10 @@ prompt_toolkit needs asyncio, so it has a thread. Only this module's callbacks r
 
 import io
 import math
+import os
+import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -14,6 +17,8 @@ from typing import Final
 
 import trio
 from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.application import run_in_terminal
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, DynamicCompleter, WordCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
@@ -22,6 +27,7 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.utils import suspend_to_background_supported
 
 # Terminals that know these show an erasure and what replaces it at once, with no flicker.
 _BEGIN_FRAME: Final = "\x1b[?2026h"
@@ -60,11 +66,11 @@ class Editor:
             completer=DynamicCompleter(self._completer),
             complete_while_typing=is_command,
             key_bindings=self._bindings(),
-            enable_suspend=True,
             enable_open_in_editor=True,
             erase_when_done=True,
             output=output,
         )
+        self._session.default_buffer.accept_handler = self._accept  # Its own would end the editor.
         self._session.app.before_render += self._print_above
         self._session.app.after_render += self._end_frame
 
@@ -142,13 +148,14 @@ class Editor:
 
     def _run(self, started: threading.Event) -> None:
         try:
-            self._session.prompt(
-                default=self._draft, pre_run=started.set, handle_sigint=False, set_exception_handler=False
-            )
-        except EOFError:  # Ctrl-D, or the terminal has hung up.
-            self._enter(Key.LEAVE)
+            with suppress(EOFError):
+                self._session.prompt(
+                    default=self._draft, pre_run=started.set, handle_sigint=False, set_exception_handler=False
+                )
         finally:
             started.set()
+            if self._thread:  # Nobody asked it to end, so the terminal has hung up.
+                self._enter(Key.LEAVE)
 
     def _completer(self) -> Completer:
         names = list(self.commands) if self.draft.startswith("/") else []
@@ -167,6 +174,10 @@ class Editor:
         self._session.app.output.write_raw(_END_FRAME)
         self._session.app.output.flush()
 
+    def _accept(self, buffer: Buffer) -> bool:
+        self._enter(buffer.text)
+        return False  # The line is not kept.
+
     def _enter(self, entry: str | Key) -> None:
         self._trio.run_sync_soon(self._send.send_nowait, entry)
 
@@ -180,8 +191,7 @@ class Editor:
                 buffer.delete_before_cursor()
                 buffer.newline(copy_margin=False)
             else:
-                self._enter(buffer.text)
-                buffer.reset(append_to_history=True)
+                buffer.validate_and_handle()
 
         @keys.add("escape", "enter", filter=is_editing)
         def new_line(event: KeyPressEvent) -> None:
@@ -198,7 +208,17 @@ class Editor:
         def leave(_event: KeyPressEvent) -> None:
             self._enter(Key.LEAVE)
 
+        @keys.add("c-z", filter=suspend_to_background_supported())
+        def suspend(_event: KeyPressEvent) -> None:
+            run_in_terminal(_suspend)
+
         return keys
+
+
+def _suspend() -> None:
+    """The signal goes to another thread. Until it acts, this one must not take the terminal back."""
+    os.kill(0, signal.SIGTSTP)
+    time.sleep(0.3)
 
 
 class _Terminal(io.TextIOBase):

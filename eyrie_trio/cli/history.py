@@ -31,6 +31,7 @@ from eyrie_trio.cli.lookup import (
 )
 from eyrie_trio.cli.output import short
 from eyrie_trio.cli.sessions import report_new, task_option
+from eyrie_trio.cli.wording import in_commands
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Conversation, SearchHit, Session
 
@@ -189,4 +190,4 @@ async def _report_skipped(eyrie: Client, session: Session) -> None:
     page = await eyrie.events.list(session["id"], before_seq=session["lastSeq"] + 1, limit=100)
     for event in page["events"]:
         if event.get("code") == "history.skipped":
-            output.say(output.err, output.styled(event["text"], "yellow"))
+            output.warn(in_commands(event["text"]))

@@ -208,7 +208,7 @@ class Transcript:
             if resets_at := error.get("data", {}).get("resetsAt"):
                 self.screen.more(f"The limit resets {moment(resets_at)}.")
         elif event.get("interruptedBy") == "shutdown":
-            self._block(styled("Interrupted, because the daemon was stopped.", "yellow"))
+            self._block(styled("Interrupted. The daemon was stopped.", "yellow"))
         elif event["status"] != "completed":
             self._block(styled(f"{event['status'].capitalize()}.", "yellow"))
         elif reason := _STOP_REASONS.get(event.get("stopReason", "")):

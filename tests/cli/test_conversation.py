@@ -48,6 +48,16 @@ def test_ctrl_c_stops_the_turn_and_what_was_queued_waits_for_enter(eyrie):
     assert prompts(eyrie) == ["slow", "next"]
 
 
+def test_a_prompt_typed_straight_after_ctrl_c_is_not_held(eyrie):
+    with eyrie.terminal("run", "-p", "demo") as terminal:
+        terminal.wait_for(READY)
+        terminal.type("slow\r")
+        terminal.wait_for("2. Still")
+        terminal.type("\x03instead\r")
+        terminal.wait_for("Hello")
+    assert prompts(eyrie) == ["slow", "instead"]
+
+
 def test_a_waiting_approval_survives_leaving_and_is_taken_up_again(eyrie):
     with eyrie.terminal("run", "-p", "demo") as terminal:
         terminal.wait_for(READY)
