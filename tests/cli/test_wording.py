@@ -63,3 +63,13 @@ def test_the_hint_in_an_error_of_the_daemon_works_when_pasted(eyrie):
     go_on = eyrie("run", "-p", "demo", "--task", task, "hello").stderr.rpartition("Go on with: ")[2]
     assert "Hello again!" in eyrie.run(["sh", "-c", go_on]).stdout
     assert "Error: --effort " in eyrie("run", "-c", "--effort", "high", "hello", code=2).stderr
+
+
+def test_the_hint_after_making_a_worktree_works_for_a_task_that_has_a_directory_already(eyrie):
+    eyrie.run(
+        ["sh", "-c", "git init -q && git -c user.name=t -c user.email=t commit -q --allow-empty -m Start"]
+    )
+    eyrie("run", "-p", "demo", "ask")
+    made = eyrie("worktree", "create", eyrie.json("task", "list")[0]["id"], "--branch", "notes")
+    eyrie.run(["sh", "-c", made.stderr.partition("with: ")[2].splitlines()[0] + " -p demo"])
+    assert eyrie.json("session", "list")[0]["cwd"] == made.stdout.strip()
