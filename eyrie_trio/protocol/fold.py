@@ -4,8 +4,10 @@ The result depends only on which events were added: not on their order, on repea
 live or from the full or the settled view.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import itemgetter
 from typing import Any, Final
 
 from eyrie_trio.protocol.events import EVENT_TYPES, EventType, settles
@@ -15,6 +17,8 @@ from eyrie_trio.protocol.shapes import Event
 Item = dict[str, Any]
 
 _ENVELOPE: Final = frozenset({"type", "sessionId", "providerId", "sessionSeq", "seq", "occurredAt"})
+_STREAMING: Final = frozenset({"message.delta", "tool.started", "tool.updated", "tool.delta"})
+_place: Final = itemgetter("openedSeq")
 
 
 class Timeline:
@@ -32,30 +36,71 @@ class Timeline:
     """
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
-        self._rows: dict[tuple[str, Any], dict[int, Event]] = {}
-        self._items: dict[tuple[str, Any], Item | None] = {}
+        self._groups: dict[tuple[str, Any], _Group] = {}
+        self._stale: dict[tuple[str, Any], _Group] = {}
+        self._shown: list[Item] = []
         self._rewound: set[tuple[int, int]] = set()
         self.add(events)
 
     def add(self, events: Iterable[Event]) -> None:
         for event in events:
             if event["type"] in GROUPING:
-                kind, id_field = GROUPING[event["type"]]
-                key = (kind, event[id_field])
-                self._rows.setdefault(key, {})[event["sessionSeq"]] = event
-                self._items.pop(key, None)
+                self._add(event)
             if event["type"] == "session.rewound":
-                self._rewound.add((event["afterSeq"], event["sessionSeq"] - event["seq"]))
+                after_seq, through_seq = event["afterSeq"], event["sessionSeq"] - event["seq"]
+                self._rewound.add((after_seq, through_seq))
+                self._replace(after_seq, through_seq, [])
 
     @property
     def items(self) -> list[Item]:
-        for key in self._rows.keys() - self._items.keys():
-            rows = self._rows[key]
-            self._items[key] = _BUILDERS[key[0]]([rows[seq] for seq in sorted(rows)])
-        items = sorted(filter(None, self._items.values()), key=lambda item: item["openedSeq"])
-        for after_seq, through_seq in self._rewound:
-            items = [item for item in items if not after_seq < item["openedSeq"] <= through_seq]
-        return items
+        """A new list each time. An item that has not changed is the same object as before."""
+        self._build_stale()
+        return self._shown.copy()
+
+    def last(self, count: int) -> list[Item]:
+        """The end of `items`, at a cost that does not depend on how many come before."""
+        self._build_stale()
+        return self._shown[max(len(self._shown) - count, 0) :]
+
+    def _add(self, event: Event) -> None:
+        kind, id_field = GROUPING[event["type"]]
+        key = (kind, event[id_field])
+        group = self._groups.get(key) or self._groups.setdefault(key, _Group(event))
+        is_next = event["sessionSeq"] > group.latest["sessionSeq"]
+        is_streaming = group.latest["type"] in _STREAMING and key not in self._stale
+        if group.item and is_streaming and is_next and event["type"].endswith(".delta"):
+            field = "output" if kind == "tool" else "text"
+            self._show(group, {**group.item, field: group.item[field] + event["text"]})
+        else:
+            self._stale[key] = group
+        group.rows[event["sessionSeq"]] = event
+        if is_next:
+            group.latest = event
+
+    def _build_stale(self) -> None:
+        for (kind, _), group in self._stale.items():
+            self._show(group, _BUILDERS[kind]([group.rows[seq] for seq in sorted(group.rows)]))
+        self._stale.clear()
+
+    def _show(self, group: "_Group", item: Item | None) -> None:
+        before, group.item = group.item, item
+        if before and not (item and _place(item) == _place(before)):
+            self._replace(_place(before) - 1, _place(before), [])
+        if item and not any(after < _place(item) <= through for after, through in self._rewound):
+            self._replace(_place(item) - 1, _place(item), [item])
+
+    def _replace(self, after_seq: int, through_seq: int, items: list[Item]) -> None:
+        start = bisect_right(self._shown, after_seq, key=_place)
+        self._shown[start : bisect_right(self._shown, through_seq, start, key=_place)] = items
+
+
+class _Group:
+    """The events of one item, by number, and what was last built from them."""
+
+    def __init__(self, first: Event) -> None:
+        self.rows: dict[int, Event] = {}
+        self.latest = first
+        self.item: Item | None = None
 
 
 def _merged(kind: str, rows: list[Event]) -> Item:

@@ -111,3 +111,24 @@ def test_any_mix_of_the_full_and_settled_views_folds_alike(log):
     for count in range(len(hidden) + 1):
         for seen in combinations(hidden, count):
             assert Timeline([*seen, *settled]).items == Timeline(log).items
+
+
+@each_log
+def test_last_is_the_end_of_the_items(log):
+    items = Timeline(log).items
+    for count in range(len(items) + 2):
+        assert Timeline(log).last(count) == items[::-1][:count][::-1]
+
+
+def test_a_delta_reads_no_earlier_event_and_changes_no_list_that_was_given_out():
+    first = LOGS["completed message"][0]
+    earlier = [first | {"sessionSeq": seq, "openedSeq": min(seq, 50), "text": "a"} for seq in range(1, 100)]
+    timeline = Timeline(earlier)
+    before = timeline.items
+    for event in earlier[:-1]:
+        event.clear()
+
+    timeline.add([earlier[-1] | {"sessionSeq": 100, "text": "b"}])
+
+    assert (before[-1]["text"], timeline.items[-1]["text"]) == ("a" * 50, "a" * 50 + "b")
+    assert timeline.items[0] is before[0]

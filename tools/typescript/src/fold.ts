@@ -38,9 +38,10 @@ export type Item = MessageItem | ToolItem | ApprovalItem | InputItem | ClientToo
  * or on whether they came live or from the full or the settled view.
  */
 export class Timeline {
-  #rows = new Map<string, Map<number, wire.Event>>();
-  #items = new Map<string, Item | undefined>();
-  #rewinds = new Map<number, wire.SessionRewoundEvent>();
+  #groups = new Map<string, Group>();
+  #stale = new Set<Group>();
+  #shown: Item[] = [];
+  #rewound: [afterSeq: number, throughSeq: number][] = [];
 
   constructor(events: Iterable<wire.Event> = []) {
     this.add(events);
@@ -51,26 +52,74 @@ export class Timeline {
       if (!Object.hasOwn(GROUPING, event.type)) continue;
       const [kind, idField] = GROUPING[event.type];
       const key = `${kind} ${Reflect.get(event, idField)}`;
-      const rows = this.#rows.get(key) ?? new Map<number, wire.Event>();
-      this.#rows.set(key, rows.set(event.sessionSeq, event));
-      this.#items.delete(key);
-      if (event.type === "session.rewound") this.#rewinds.set(event.sessionSeq, event);
+      const group = this.#groups.get(key) ?? { rows: new Map(), latest: event };
+      if (group.rows.has(event.sessionSeq)) continue;
+      this.#groups.set(key, group);
+      this.#addTo(group, event);
+      if (event.type === "session.rewound") {
+        this.#rewound.push([event.afterSeq, event.sessionSeq - event.seq]);
+        this.#replace(event.afterSeq, event.sessionSeq - event.seq);
+      }
     }
   }
 
-  /** An item that has not changed is the same object as before, so a UI can skip drawing it. */
+  /** A new array each time. An item that has not changed is the same object, so a UI can skip drawing it. */
   get items(): Item[] {
-    for (const [key, rows] of this.#rows) {
-      if (this.#items.has(key)) continue;
-      const ordered = [...rows.values()].sort((a, b) => a.sessionSeq - b.sessionSeq);
-      this.#items.set(key, build(ordered as Rows) as Item | undefined);
-    }
-    let items = [...this.#items.values()].filter((item) => item !== undefined);
-    for (const { afterSeq, sessionSeq, seq } of this.#rewinds.values()) {
-      items = items.filter((item) => item.openedSeq <= afterSeq || item.openedSeq > sessionSeq - seq);
-    }
-    return items.sort((a, b) => a.openedSeq - b.openedSeq);
+    return this.last(Infinity);
   }
+
+  /** The end of `items`, at a cost that does not depend on how many come before. */
+  last(count: number): Item[] {
+    for (const group of this.#stale) {
+      const ordered = [...group.rows.values()].sort((a, b) => a.sessionSeq - b.sessionSeq);
+      this.#show(group, build(ordered as Rows) as Item | undefined);
+    }
+    this.#stale.clear();
+    return this.#shown.slice(Math.max(this.#shown.length - count, 0));
+  }
+
+  #addTo(group: Group, event: wire.Event): void {
+    const { item, latest } = group;
+    const isNext = event.sessionSeq > latest.sessionSeq;
+    const appends = isNext && isDelta(event) && !latest.type.endsWith(".completed") && !this.#stale.has(group);
+    if (appends && item?.type === "message") this.#show(group, { ...item, text: item.text + event.text });
+    else if (appends && item?.type === "tool") this.#show(group, { ...item, output: item.output + event.text });
+    else this.#stale.add(group);
+    group.rows.set(event.sessionSeq, event);
+    if (isNext) group.latest = event;
+  }
+
+  #show(group: Group, item: Item | undefined): void {
+    const before = group.item?.openedSeq;
+    group.item = item;
+    if (before !== undefined && before !== item?.openedSeq) this.#replace(before - 1, before);
+    if (!item) return;
+    const seq = item.openedSeq;
+    if (!this.#rewound.some(([after, through]) => after < seq && seq <= through)) this.#replace(seq - 1, seq, item);
+  }
+
+  #replace(afterSeq: number, throughSeq: number, ...items: Item[]): void {
+    const start = countThrough(this.#shown, afterSeq);
+    this.#shown.splice(start, countThrough(this.#shown, throughSeq) - start, ...items);
+  }
+}
+
+/** The events of one item, by number, and what was last built from them. */
+interface Group {
+  rows: Map<number, wire.Event>;
+  latest: wire.Event;
+  item?: Item;
+}
+
+/** How many of these items, which are in order, opened at or before `seq`. */
+function countThrough(items: Item[], seq: number): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if ((items[middle] as Item).openedSeq <= seq) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }
 
 type Rows = [wire.Event, ...wire.Event[]];

@@ -18,6 +18,13 @@ for (const { name, log, cases } of vectors) {
         backwards.items; // What is built on the way must not linger.
       }
       assert.deepEqual(backwards.items, items);
+
+      const live = new Timeline();
+      for (const [index, event] of events.entries()) {
+        live.add([event]);
+        assert.deepEqual(live.items, new Timeline(events.slice(0, index + 1)).items);
+      }
+      assert.deepEqual([live.last(0), live.last(2)], [[], items.slice(-2)]);
     }
   });
 }
@@ -29,4 +36,15 @@ test("an item that did not change is the same object", () => {
   timeline.add([log[2]]);
   assert.equal(timeline.items[0], before[0]);
   assert.notEqual(timeline.items[1], before[1]);
+});
+
+test("a delta reads no earlier event", () => {
+  const [first] = vectors.find(({ name }) => name === "completed message").log;
+  const delta = (seq) => ({ ...first, sessionSeq: seq, openedSeq: Math.min(seq, 50), text: "a" });
+  const earlier = Array.from({ length: 98 }, (_, index) => Proxy.revocable(delta(index + 1), {}));
+  const timeline = new Timeline([...earlier.map(({ proxy }) => proxy), delta(99)]);
+  timeline.items;
+  for (const { revoke } of earlier) revoke();
+  timeline.add([delta(100)]);
+  assert.equal(timeline.items.at(-1).text, "a".repeat(51));
 });
