@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Connection } from "./connection.js";
 import { EyrieError } from "./errors.js";
 import type * as wire from "./protocol.js";
+import { declaration, type Tool, ToolServer } from "./tools.js";
 
 /** The wait before each new attempt to reach the daemon. After the last, its error is thrown. */
 const RETRY_MS = [0, 100, 200, 500, 1000, 2000, 4000, 8000, 15_000];
@@ -43,6 +44,7 @@ export class Eyrie {
   #options: EyrieOptions;
   #connection?: Connection;
   #closing = new AbortController();
+  #toolServers = new Map<string, ToolServer>();
 
   constructor(options: EyrieOptions = {}) {
     this.#options = options;
@@ -90,6 +92,22 @@ export class Eyrie {
     for await (const batch of this.#subscribe<{ changes: Change[] }>("changes.subscribe", params, options)) {
       yield batch && batch.changes;
     }
+  }
+
+  /**
+   * Makes these the session's `tools`, and carries out their calls, also those already waiting, for as long as
+   * this client is open. It resolves once they are declared. Serving the session again replaces them.
+   */
+  async serveTools(sessionId: string, tools: readonly Tool[]): Promise<void> {
+    await this.call("session.update", { sessionId, tools: tools.map(declaration) });
+    const snapshot = await this.call("session.snapshot", { sessionId, limit: 1 });
+    let server = this.#toolServers.get(sessionId);
+    if (!server) {
+      server = new ToolServer(this, snapshot);
+      this.#toolServers.set(sessionId, server);
+      server.ended.then(() => this.#toolServers.delete(sessionId));
+    }
+    server.serve(tools);
   }
 
   /** Ends every loop and waits for the process. A sidecar first interrupts its runs and stores their text. */

@@ -8,3 +8,4 @@ export {
 } from "./client.js";
 export { EyrieError } from "./errors.js";
 export type * from "./protocol.js";
+export type { Tool } from "./tools.js";

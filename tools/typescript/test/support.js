@@ -23,6 +23,27 @@ export function playground(t) {
   return { env, connect, folder: (name) => mkdirSync(join(root, name)) ?? join(root, name) };
 }
 
+/** A session of the agent in `agent.js`, which becomes the provider `scenes`. */
+export async function sceneSession(eyrie, cwd, title) {
+  const config = { executablePath: process.execPath, args: [join(import.meta.dirname, "agent.js")] };
+  await eyrie.call("provider.add", { providerId: "scenes", kind: "claude-code", name: "Scenes", config });
+  return (await eyrie.call("session.create", { providerId: "scenes", cwd, title })).id;
+}
+
+/** Takes a turn to its end, and gives its events. */
+export async function turn(eyrie, sessionId, text) {
+  const { afterSeq } = await eyrie.call("turn.start", { sessionId, text });
+  return eventsThrough(eyrie, { sessionId, afterSeq }, "run.completed");
+}
+
+export async function eventsThrough(eyrie, params, type) {
+  const events = [];
+  for await (const event of eyrie.follow(params)) {
+    events.push(event);
+    if (event.type === type) return events;
+  }
+}
+
 async function stopDaemon(eyrie) {
   const { pid } = await eyrie.call("initialize");
   await eyrie.call("daemon.shutdown");

@@ -42,3 +42,9 @@ export function codesAreChecked(error: EyrieError) {
   // @ts-expect-error: no such code
   error.code === "daemon.crash";
 }
+
+export async function toolsNameTheirOwnInput(eyrie: Eyrie) {
+  await eyrie.serveTools("s", [{ name: "open", inputSchema: {}, run: ({ path }: { path: string }) => path }]);
+  // @ts-expect-error: it needs a function
+  await eyrie.serveTools("s", [{ name: "open", inputSchema: {} }]);
+}

@@ -1,0 +1,67 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { test } from "node:test";
+import { eventsThrough, playground, sceneSession, turn } from "./support.js";
+
+const tool = (name, run) => ({ name, inputSchema: { type: "object" }, run });
+const said = (events) => events.findLast(({ type }) => type === "message.completed").text;
+
+async function open(t, options) {
+  const { connect, folder } = playground(t);
+  const eyrie = connect(options);
+  return { eyrie, connect, sessionId: await sceneSession(eyrie, folder("work")) };
+}
+
+/** A tool that never returns. `begun` gives its signal. */
+function endless(name) {
+  let begin;
+  const begun = new Promise((resolve) => (begin = resolve));
+  return { begun, ...tool(name, (_input, { signal }) => new Promise(() => begin(signal))) };
+}
+
+test("the model gets what a function returns or throws", async (t) => {
+  const { eyrie, sessionId } = await open(t);
+  const cases = {
+    text: [({ bird }) => bird, /^Got: owl$/],
+    json: [async (input) => [input], /^Got: \[{"bird":"owl"}\]$/],
+    nothing: [() => {}, /^Got: null$/],
+    throws: [() => JSON.parse("{"), /^Failed: SyntaxError/],
+    rejects: [() => Promise.reject({ status: 404 }), /^Failed: { status: 404 }$/],
+    unwritable: [() => 1n, /^Failed: TypeError/],
+    huge: [() => "x".repeat(5_000_000), /^Failed: EyrieError/],
+  };
+  const tools = Object.entries(cases).map(([name, [run]]) => tool(name, run));
+  await eyrie.serveTools(sessionId, tools);
+  assert.equal((await eyrie.call("session.get", { sessionId })).tools[0].description, "text");
+  for (const [name, [, expected]] of Object.entries(cases)) {
+    assert.match(said(await turn(eyrie, sessionId, `call "${name}", {"bird": "owl"}`)), expected);
+  }
+});
+
+test("closing aborts a function, and the app's next start answers the call", async (t) => {
+  const { eyrie, connect, sessionId } = await open(t, { shared: true });
+  const slow = endless("slow");
+  await eyrie.serveTools(sessionId, [slow]);
+  await eyrie.call("turn.start", { sessionId, text: 'call "slow"' });
+  const signal = await slow.begun;
+  await eyrie.close();
+  assert.ok(signal.aborted);
+
+  const restarted = connect({ shared: true });
+  await restarted.serveTools(sessionId, [tool("slow", () => "at last")]);
+  assert.equal(said(await eventsThrough(restarted, { sessionId }, "run.completed")), "Got: at last");
+});
+
+test("serving again runs no call twice, and an interrupt aborts the function", async (t) => {
+  const { eyrie, sessionId } = await open(t);
+  const [slow, next] = [endless("slow"), t.mock.fn(() => "new")];
+  await eyrie.serveTools(sessionId, [slow]);
+  await eyrie.call("turn.start", { sessionId, text: 'call "slow"' });
+  const aborted = once(await slow.begun, "abort");
+  await eyrie.serveTools(sessionId, [tool("slow", next)]);
+  await eyrie.call("turn.interrupt", { sessionId });
+  await aborted;
+
+  assert.equal(said(await turn(eyrie, sessionId, 'call "slow"')), "Got: new");
+  assert.equal(next.mock.callCount(), 1);
+});
