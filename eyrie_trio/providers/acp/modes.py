@@ -26,6 +26,8 @@ def likeliest_to_ask(descriptions: Mapping[str, str]) -> str:
 
     def doubt(mode_id: str) -> tuple[bool, bool]:
         word, description = word_of(mode_id), descriptions[mode_id].lower()
+        if word.startswith("permission-profile"):  # The user's own rules, whatever they named them.
+            return False, False
         is_loose = bool(_LOOSE_NAME.search(word) or _LOOSE_DESCRIPTION.search(description))
         return is_loose, is_loose or not _ASKING.search(f"{word} {description}")
 

@@ -43,7 +43,7 @@ def write(path, text):
     [
         ({"agent": "Only ask if unsafe", "read-only": "Requires approval to edit"}, "ask", ["read-only"]),
         ({"agent": "Only ask if unsafe", "read-only": "Requires approval to edit"}, "full", []),
-        ({"permissions:mine": "", "read-only": "Requires approval to edit"}, "ask", []),
+        ({"permission-profile:no-write": "", "read-only": "Requires approval to edit"}, "ask", []),
         ({"bypassPermissions": "", "default": ""}, "acceptEdits", ["default"]),
         ({"code": "", "ask": ""}, "ask", ["ask"]),
         ({"agent": "", "ask": "Answers questions, and changes nothing"}, "ask", []),

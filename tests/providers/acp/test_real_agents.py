@@ -257,6 +257,18 @@ def test_opencode_keeps_the_users_own_rules_and_asks_about_the_rest(sandbox, dae
 
 
 @pytest.mark.parametrize("agent", ["qwen"])
+def test_leaving_full_guards_the_rest_of_qwens_turn(sandbox, daemon, agent):
+    conversation, gate = start(sandbox, daemon, agent, sessionConfig={"mode": "full"}), sandbox.home / "gate"
+    trust(conversation.session)
+    run = conversation.start([Say("Soon.\n\n", Wait(gate)), Run("touch made")])
+    conversation.wait_for(run, "message.delta")
+    conversation.session.call("session.update", sessionConfig={"mode": "ask"})
+    conversation.session.call("session.native", method="session/list")  # It is answered after the change.
+    gate.touch()
+    assert conversation.answer(run, "deny")["title"] == "touch made"
+
+
+@pytest.mark.parametrize("agent", ["qwen"])
 def test_qwens_reply_to_a_finished_sub_agent_lands_in_a_background_run(sandbox, daemon, agent):
     gate = sandbox.work / "gate"
     brief = sandbox.script([Wait(gate), Run("touch made")], Say("Made."))
