@@ -28,7 +28,7 @@ class Calls:
         self.agent: Agent
         self._state = state
         self._changed = changed
-        self._calls: set[_Call] = set()
+        self._calls: list[_Call] = []
 
     async def make(self, use: Callable[[Agent], Awaitable[_Result]]) -> _Result:
         state, late = (
@@ -36,7 +36,7 @@ class Calls:
             EyrieError("provider.failed", f"The agent did not answer in {CALL_SECONDS:g} s."),
         )
         call = _Call(trio.move_on_after(CALL_SECONDS), late)
-        self._count(self._calls | {call})
+        self._count([*self._calls, call])
         try:
             with call.scope:
                 await self._changed.until(
@@ -48,16 +48,19 @@ class Calls:
                 return await use(self.agent)
             raise call.error
         finally:
-            self._count(self._calls - {call})
+            self._drop(call)
 
     def lose_agent(self, error: EyrieError | None) -> None:
         """If it was only being replaced, the calls that it never got wait for the next."""
         for call in [call for call in self._calls if call.is_sent or error]:
             call.error = error or _stopped()
             call.scope.cancel()
-            self._count(self._calls - {call})
+            self._drop(call)
 
-    def _count(self, calls: set[_Call]) -> None:
+    def _drop(self, call: _Call) -> None:
+        self._count([other for other in self._calls if other is not call])
+
+    def _count(self, calls: list[_Call]) -> None:
         self._calls, self._state.calls = calls, len(calls)
         self._changed.fire()
 

@@ -24,7 +24,7 @@ class Inbox:
         self.sending_end, self.receiving_end = trio.open_memory_channel[Batch](INBOX_BATCHES_MAX)
         self._state = state
         self._changed = changed
-        self._commands: set[Command[Any]] = set()
+        self._commands: list[Command[Any]] = []
         self._refusal: EyrieError | None = None
 
     async def send(self, batch: Sequence[Body] | Command[Any]) -> None:
@@ -39,7 +39,7 @@ class Inbox:
         if self._refusal:
             raise self._refusal
         command = Command(act, then)
-        self._commands.add(command)
+        self._commands.append(command)
         self._state.commands += 1
         try:
             with trio.CancelScope(shield=True):

@@ -1,13 +1,13 @@
 """The provider task's reading side: what an agent says goes to its raw file, and then into the inbox."""
 
 import base64
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Final
 
 import trio
 
-from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import (
     Body,
@@ -44,7 +44,6 @@ class Output:
         session_id: str,
         state: SessionState,
         inbox: Inbox,
-        changed: Pulse,
         move: Callable[[Input], None],
     ) -> None:
         self.capture = RawCapture(services.raw_files, session_id, ())
@@ -55,9 +54,8 @@ class Output:
         self._session_id = session_id
         self._state = state
         self._inbox = inbox
-        self._changed = changed
         self._move = move
-        self._is_holding_ending = False
+        self._line = trio.StrictFIFOLock()
         self._silent_run_id: str | None = None  # The turn that the agent has, until it says something.
 
     def begin_process(self, secrets: Collection[str]) -> None:
@@ -70,22 +68,33 @@ class Output:
         self._silent_run_id = claim.run_id if is_watched else None
 
     async def emit(self, lines: Sequence[Line]) -> None:
-        """One pipe read. It is cut after each ending, since what follows belongs to another run."""
+        """One pipe read."""
         self.quiet_since = trio.current_time()
-        bodies = [body for _raws, meaning in lines for body in meaning]
-        if _ENDINGS.isdisjoint(map(type, bodies)):
-            await self._keep_raw(lines, bodies)
-            await self._pass_on(bodies)
-        else:
-            cut = next(n for n, (_raws, meaning) in enumerate(lines, 1) if _ENDINGS & set(map(type, meaning)))
-            bodies = [body for _raws, meaning in lines[:cut] for body in meaning]
-            await self._keep_raw(lines[:cut], bodies)
-            await self.send(bodies)
-            if lines[cut:]:
-                await self.emit(lines[cut:])
-                return
+        await self._wait_in_line()
+        try:
+            for piece, bodies in _cut_after_endings(lines):
+                await self._keep_raw(piece, bodies)
+                await self._send(bodies)
+        finally:
+            self._line.release()
         if not self.is_scripted and any(raws for raws, _bodies in lines):
             await self._services.pacer.after_read(self._session_id, lines)
+
+    async def send(self, bodies: Sequence[Body]) -> None:
+        """What the session has to say itself, after all that the agent has said so far."""
+        if bodies:
+            await self._wait_in_line()
+            try:
+                await self._send(bodies)
+            finally:
+                self._line.release()
+
+    async def _wait_in_line(self) -> None:
+        """Nothing overtakes an ending that waits for its hooks. It yields only if it must."""
+        try:
+            self._line.acquire_nowait()
+        except trio.WouldBlock:
+            await self._line.acquire()
 
     async def _keep_raw(self, lines: Sequence[Line], bodies: Sequence[Body]) -> None:
         state = self._state
@@ -96,8 +105,7 @@ class Output:
             self.capture.run_id = state.open_run.id
         self.capture.keep(lines)
 
-    async def send(self, bodies: Sequence[Body]) -> None:
-        """An ending waits for its run's hooks, and returns once the state has followed it."""
+    async def _send(self, bodies: Sequence[Body]) -> None:
         start = 0
         for index, body in enumerate(bodies):
             if type(body) in _ENDINGS:
@@ -112,7 +120,6 @@ class Output:
                 self._silent_run_id = None
             if not _NOTED.isdisjoint(map(type, bodies)):
                 bodies = [noted for body in bodies for noted in self._note(body)]
-            await self._changed.until(lambda: not self._is_holding_ending)
             await self._inbox.send(bodies)
 
     def _note(self, body: Body) -> list[Body]:
@@ -125,7 +132,7 @@ class Output:
         return [body]
 
     async def _pass_on_ending(self, ending: Body) -> None:
-        await self._changed.until(lambda: not self._is_holding_ending)
+        """It waits for its run's hooks, and this returns once the state has followed it."""
         state, run = self._state, self._state.open_run
         ends_claim = state.is_claimed(ending.run_id) and type(ending) is not BackgroundEnded
         ends_background = run and run.kind == "background" and type(ending) is not RunCompleted
@@ -134,19 +141,26 @@ class Output:
             self._move(Input.END)
         elif ends_background:
             self._move(Input.BACKGROUND_GONE)
-        self._is_holding_ending = True
-        try:
-            last_words: list[Body] = []
-            if ending.run_id == self._silent_run_id and _claims_success(ending):
-                last_words.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
-            if run and has_hooks:
-                for hook in self._services.hooks.before_ending:
-                    last_words += await run_hook(hook, self._session_id, run.id)
-            await self._inbox.send([*last_words, ending])
-        finally:
-            self._is_holding_ending = False
-            self._changed.fire()
+        last_words: list[Body] = []
+        if ending.run_id == self._silent_run_id and _claims_success(ending):
+            last_words.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
+        if run and has_hooks:
+            for hook in self._services.hooks.before_ending:
+                last_words += await run_hook(hook, self._session_id, run.id)
+        await self._inbox.send([*last_words, ending])
         await self._inbox.catch_up()
+
+
+def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], list[Body]]]:
+    """Pieces of a read, each with its bodies. What follows an ending belongs to another run's raw file."""
+    bodies = [body for _raws, meaning in lines for body in meaning]
+    if _ENDINGS.isdisjoint(map(type, bodies)):
+        yield lines, bodies
+        return
+    cuts = [n for n, (_raws, meaning) in enumerate(lines, 1) if not _ENDINGS.isdisjoint(map(type, meaning))]
+    for start, end in pairwise([0, *cuts, len(lines)]):
+        if piece := lines[start:end]:
+            yield piece, [body for _raws, meaning in piece for body in meaning]
 
 
 def _is_output(body: Body, run_id: str) -> bool:

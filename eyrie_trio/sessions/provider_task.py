@@ -45,7 +45,7 @@ class ProviderTask:
         changed: Pulse,
     ) -> None:
         self.running: RunningAgent | None = None
-        self.output = Output(services, session_id, state, inbox, changed, self.move)
+        self.output = Output(services, session_id, state, inbox, self.move)
         self.committed = Pulse()
         self._services = services
         self._session_id = session_id
