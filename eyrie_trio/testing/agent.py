@@ -8,7 +8,6 @@ from typing import Any, Final
 
 import orjson
 import trio
-from trio.testing import MockClock
 
 from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol import events, shapes, signals
@@ -21,6 +20,7 @@ from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import contract
 from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Line, Prompt
 from eyrie_trio.testing.steps import Say, Step
+from eyrie_trio.testing.watchdog import Watchdog
 
 PROVIDER_ID: Final = "scripted"
 
@@ -35,8 +35,6 @@ _INFO: Final = contract.ProviderInfo(
         "commands": [],
     },
 )
-_VIRTUAL_PATIENCE_SECONDS: Final = 30 * 24 * 3600  # The clock jumps that far only once nothing else is due.
-_REAL_PATIENCE_SECONDS: Final = 60
 
 
 class _Programs(dict[str, contract.Program]):
@@ -49,7 +47,7 @@ class _Programs(dict[str, contract.Program]):
 class ScriptedProvider:
     def __init__(self, now: Callable[[], int]) -> None:
         self.now = now
-        self.unanswered, self.complaints = trio.open_memory_channel[str](1)
+        self.watchdog = Watchdog()
         self.scripts: list[Sequence[Step]] = []
         self.agents: list[ScriptedAgent] = []  # All that were ever started.
         program = contract.Program("The scripted agent", sys.executable)
@@ -212,16 +210,13 @@ class _Play:
         self._agent.waiting[request_id], answer = trio.open_memory_channel[Any](1)
         self._agent.asked[request_id] = request
         await self.emit(request)
-        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)
-        with trio.move_on_after(_VIRTUAL_PATIENCE_SECONDS if is_virtual else _REAL_PATIENCE_SECONDS):
-            return await answer.receive()
         assert request.declared
         kind = request.declared.name.partition(".")[0]
-        await self._agent.provider.unanswered.send(
+        with self._agent.provider.watchdog.watching(
             f"The scripted agent waits for an answer that never comes: {request!r}. "
             f"Start the turn with client.turn.start, follow it, and answer with {kind}.respond."
-        )
-        return await answer.receive()
+        ):
+            return await answer.receive()
 
     def is_granted(self, title: str) -> bool:
         return title in self._agent.grants

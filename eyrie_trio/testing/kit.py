@@ -86,7 +86,7 @@ async def open_kit_on(
     rig = Rig(home, config, open_db)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(rig.run)
-        nursery.start_soon(rig.fail_on_unanswered_request)
+        nursery.start_soon(rig.provider.watchdog.run)
         async with connect_over(rig.open_stream) as client:
             yield Kit(rig, client, cwd)
         nursery.cancel_scope.cancel()

@@ -44,10 +44,6 @@ class Rig:
                     await self.daemon.stop_requested.wait()
             self.daemon = None
 
-    async def fail_on_unanswered_request(self) -> None:
-        """Or the test would hang."""
-        raise AssertionError(await self.provider.complaints.receive())
-
     async def restart(self, *, crash: bool) -> None:
         daemon = await self.ready_daemon()
         if crash:

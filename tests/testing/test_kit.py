@@ -4,7 +4,7 @@ import sys
 import pytest
 import trio
 
-from eyrie_trio.testing import Ask, Say, Tool, Wait, open_kit
+from eyrie_trio.testing import Ask, Say, Tool, Wait, open_kit, watchdog
 from tests.support.doc_examples import code_blocks
 
 
@@ -42,7 +42,10 @@ async def test_a_clock_that_the_test_names_is_the_one_used(eyrie_kit, mock_clock
     assert (await eyrie_kit.client.run.get(run["id"]))["status"] == "completed"
 
 
-async def test_a_request_that_nobody_answers_fails_the_test_with_a_message(tmp_path, autojump_clock):
+async def test_a_request_that_nobody_answers_fails_the_test_with_a_message(
+    tmp_path, autojump_clock, monkeypatch
+):
+    monkeypatch.setattr(watchdog, "VIRTUAL_CLOCK_PATIENCE_SECONDS", 0.1)
     complaint = pytest.RaisesExc(AssertionError, match="rm -r build.*approval.respond")
     with pytest.RaisesGroup(complaint, flatten_subgroups=True):
         async with open_kit(tmp_path) as kit:
