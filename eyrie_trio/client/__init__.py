@@ -1,4 +1,4 @@
-"""A typed Trio client of the daemon.
+"""A typed client of the daemon, for Trio, asyncio and plain scripts.
 
 async with connect() as eyrie:
     session = await eyrie.session.create("demo", cwd=os.getcwd())
@@ -7,7 +7,19 @@ async with connect() as eyrie:
         print(event)
 """
 
-from eyrie_trio.client.client import Client, connect, connect_over
+from eyrie_trio.client.blocking import SyncClient
+from eyrie_trio.client.client import Client
+from eyrie_trio.client.connecting import connect, connect_over, connect_sync
+from eyrie_trio.client.tools import Tool
 from eyrie_trio.protocol import EyrieError, Timeline
 
-__all__ = ["Client", "EyrieError", "Timeline", "connect", "connect_over"]
+__all__ = [
+    "Client",
+    "EyrieError",
+    "SyncClient",
+    "Timeline",
+    "Tool",
+    "connect",
+    "connect_over",
+    "connect_sync",
+]

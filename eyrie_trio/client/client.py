@@ -1,22 +1,18 @@
-"""The client, and the two ways to get one."""
+"""The client under Trio."""
 
-import os
-import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
-from typing import Any, Final
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import trio
 
 from eyrie_trio.client.connection import Connection, OpenStream
 from eyrie_trio.client.followers import ChangeFollower, EventFollower, Follower, RunFollower
-from eyrie_trio.client.process import open_process_stream
+from eyrie_trio.client.tools import Tool, answer_calls
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import Change, DaemonInfo, Event, Run, View
 
-_SIDECAR_EXIT_SECONDS: Final = 20.0  # Longer than its own deadline for draining.
-_RELAY_EXIT_SECONDS: Final = 2.0  # It has nothing to drain, and would wait for replies that nobody wants.
+_Item = TypeVar("_Item")
 
 
 class Client(Api):
@@ -25,15 +21,18 @@ class Client(Api):
     If the daemon goes away, the requests in flight fail with `daemon.crashed` and the next one reconnects.
     """
 
-    info: DaemonInfo
-    """What `initialize` answered on the latest connection."""
-
     def __init__(self, open_stream: OpenStream, nursery: trio.Nursery) -> None:
         super().__init__(self.call)
         self._open_stream = open_stream
         self._nursery = nursery
         self._connection: Connection | None = None
         self._connecting = trio.Lock()
+        self._tool_servers: dict[str, trio.CancelScope] = {}
+
+    @property
+    def info(self) -> DaemonInfo:
+        """What `initialize` answered on the latest connection."""
+        return self._info
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Calls any method by its wire name, with parameters under theirs."""
@@ -54,18 +53,38 @@ class Client(Api):
         With `until_shutdown` it ends when the daemon is told to stop, instead of starting another.
         """
         params = {"sessionId": session_id, "afterSeq": after_seq, "view": view, "windowMs": window_ms}
-        return EventFollower(self._connect, params, until_shutdown=until_shutdown)
+        return self._follower(lambda on: EventFollower(on._connect, params, until_shutdown=until_shutdown))
 
     def follow_run(self, run: Run, *, window_ms: int | None = None) -> Follower[Event]:
         """Every event of one run, deltas included, from its first to its `run.completed`."""
-        return RunFollower(self._connect, run, window_ms)
+        return self._follower(lambda on: RunFollower(on._connect, run, window_ms))
 
     def follow_changes(self, *, project_id: str | None = None) -> Follower[Change | None]:
         """Changes to the board and its sessions.
 
         `None` means "list now": it comes first, and again whenever changes may have been missed.
         """
-        return ChangeFollower(self._connect, project_id)
+        return self._follower(lambda on: ChangeFollower(on._connect, project_id))
+
+    async def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
+        """Makes these the session's `tools`, and carries out their calls for as long as this client is open.
+
+        Calls that are waiting already are carried out too. Serving the session again replaces these.
+        """
+        await self.session.update(session_id, tools=[tool.declaration() for tool in tools])
+        snapshot = await self.session.snapshot(session_id, limit=1)
+        if earlier := self._tool_servers.pop(session_id, None):
+            earlier.cancel()
+
+        async def serve(scope: trio.CancelScope) -> None:
+            with scope:
+                await answer_calls(self, snapshot, tools)
+
+        if tools:
+            self._nursery.start_soon(serve, self._tool_servers.setdefault(session_id, trio.CancelScope()))
+
+    def _follower(self, make: Callable[["Client"], Follower[_Item]]) -> Follower[_Item]:
+        return make(self)
 
     async def _connect(self) -> Connection:
         if self._nursery.cancel_scope.cancel_called:
@@ -79,45 +98,15 @@ class Client(Api):
         connection = Connection()
         self._nursery.start_soon(connection.run, self._open_stream)
         try:
-            self.info = await connection.call("initialize", {})
+            self._info: DaemonInfo = await connection.call("initialize", {})
         except BaseException:
             connection.close()
             raise
         return connection
 
 
-def connect(
-    *,
-    home: str | os.PathLike[str] | None = None,
-    shared: bool = True,
-    command: Sequence[str] | None = None,
-    env: Mapping[str, str] | None = None,
-) -> AbstractAsyncContextManager[Client]:
-    """Connects to the shared daemon of `home` (by default `$EYRIE_HOME`), and starts it if there is none.
-
-    With `shared=False` the daemon is a sidecar that ends with the block. `command` is a program to run
-    instead, such as `["ssh", "host", "eyrie", "serve", "--shared"]`. `env` replaces its whole environment.
-    """
-    # Without -P, a `trio.py` or an `eyrie_trio/` in the current directory would be imported.
-    serve = [sys.executable, "-P", "-m", "eyrie_trio", "serve", *(["--shared"] if shared else [])]
-    variables = dict(os.environ if env is None else env)
-    if home is not None:
-        variables["EYRIE_HOME"] = os.path.abspath(os.path.expanduser(home))
-    seconds = _RELAY_EXIT_SECONDS if shared and not command else _SIDECAR_EXIT_SECONDS
-    return connect_over(
-        partial(
-            open_process_stream,
-            command or serve,
-            variables,
-            needs_terminal=bool(command),
-            exit_seconds=seconds,
-        )
-    )
-
-
 @asynccontextmanager
-async def connect_over(open_stream: OpenStream) -> AsyncIterator[Client]:
-    """Connects over any transport. `open_stream()` is entered for each connection and gives a Trio stream."""
+async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
     try:
         async with trio.open_nursery() as nursery:
             client = Client(open_stream, nursery)

@@ -4,9 +4,11 @@ Its reader never waits for a consumer, and nothing is ever sent twice.
 """
 
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
 from typing import Any, Final
 
 import msgpack
@@ -189,13 +191,22 @@ class Feed:
 
 def _encode(request: Message) -> bytes:
     try:
-        frame = encode_frame(request)
+        frame = encode_frame(request, _as_text)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise EyrieError("validation.failed", f"The parameters cannot be sent: {error}.") from None
     # The daemon would answer this by closing the connection, and fail every other request with it.
     if len(frame) > FRAME_BYTES_MAX:
         raise EyrieError("frame.tooLarge", f"The request is over the limit of {FRAME_BYTES_MAX} bytes.")
     return frame
+
+
+def _as_text(value: object) -> str:
+    """A `Path` is on this machine, so it may be relative. A `PurePath` is for the daemon's."""
+    if isinstance(value, Path):
+        return str(value.expanduser().absolute())
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    raise TypeError(f"{type(value).__name__} is not a type of the protocol")
 
 
 def _decode(body: bytes) -> Message | None:

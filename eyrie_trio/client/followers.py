@@ -51,6 +51,13 @@ class Follower(AsyncIterator[_Item]):
                 await trio.sleep(RETRY_SECONDS[self._failures - 1])
         return self._ready.popleft()
 
+    async def next_batch(self) -> list[_Item]:
+        """All that has come, once there is any. It is empty at the end."""
+        async for first in self:
+            batch, self._ready = [first, *self._ready], deque()
+            return batch
+        return []
+
     async def aclose(self) -> None:
         self._ready.clear()
         self._finish()

@@ -1,6 +1,6 @@
 """Frames: a 4-byte big-endian length, then one MessagePack map."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
@@ -20,9 +20,10 @@ class Packed(NamedTuple):
     data: bytes
 
 
-def encode_frame(message: dict[str, Any]) -> bytes:
+def encode_frame(message: dict[str, Any], convert: Callable[[Any], Any] | None = None) -> bytes:
+    """`convert` is given each value that MessagePack has no type for."""
     pieces = [b""]
-    _pack_into(pieces, message, msgpack.Packer())
+    _pack_into(pieces, message, msgpack.Packer(default=convert))
     pieces[0] = sum(map(len, pieces)).to_bytes(_HEADER_BYTES, "big")
     return b"".join(pieces)
 

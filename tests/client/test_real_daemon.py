@@ -106,6 +106,7 @@ async def test_a_command_that_is_no_daemon_is_explained(shell, command, explanat
     [
         ("Python client", "Hello!"),
         ("Approvals and questions", "I created"),
+        ("Plain scripts", "run.completed"),
         ("Changes", "project Docs"),
         ("Errors", "session.notFound"),
     ],

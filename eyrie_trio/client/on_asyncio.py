@@ -1,0 +1,90 @@
+"""The client under asyncio. Every call crosses to the Trio client, which has the rules."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import trio
+
+from eyrie_trio.client.client import Client
+from eyrie_trio.client.followers import Follower
+from eyrie_trio.client.portal import Portal, PortalFollower
+from eyrie_trio.client.tools import Tool, result_of
+from eyrie_trio.protocol.methods import Api
+from eyrie_trio.protocol.shapes import DaemonInfo
+
+_Item = TypeVar("_Item")
+
+
+@asynccontextmanager
+async def bridged(connection: AbstractAsyncContextManager[Client]) -> AsyncIterator[Client]:
+    portal = Portal(connection)
+    try:
+        yield _AsyncioClient(portal, await asyncio.wrap_future(portal.opened))
+    finally:
+        await _until_done(portal.close())
+    portal.closed.result()
+
+
+class _AsyncioClient(Client):
+    def __init__(self, portal: Portal, client: Client) -> None:
+        Api.__init__(self, self.call)
+        self._portal = portal
+        self._client = client
+
+    @property
+    def info(self) -> DaemonInfo:
+        return self._client.info
+
+    async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
+        return await asyncio.wrap_future(self._portal.submit(partial(self._client.call, method, params)))
+
+    def _follower(self, make: Callable[[Client], Follower[_Item]]) -> Any:
+        return _AsyncioFollower(self._portal, partial(make, self._client))
+
+    async def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
+        loop = asyncio.get_running_loop()
+        moved = [
+            tool._replace(
+                function=partial(_on_loop, loop, tool), description=tool.declaration()["description"]
+            )
+            for tool in tools
+        ]
+        await asyncio.wrap_future(self._portal.submit(partial(self._client.serve_tools, session_id, moved)))
+
+
+class _AsyncioFollower(PortalFollower[_Item]):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _Item:
+        if batch := self._awaited():
+            await _until_done(batch)
+        return self._take(StopAsyncIteration)
+
+    async def aclose(self) -> None:
+        self.close()
+
+
+async def _until_done(future: Future[Any]) -> None:
+    """Being cancelled here leaves the future as it is."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_future: Future[Any]) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()
+
+
+async def _on_loop(loop: asyncio.AbstractEventLoop, tool: Tool, arguments: dict[str, Any]) -> Any:
+    """Called under Trio. The app's function runs on the app's loop, and is cancelled with this."""
+    future = asyncio.run_coroutine_threadsafe(result_of(tool.function, arguments), loop)
+    try:
+        return await trio.to_thread.run_sync(future.result, abandon_on_cancel=True)
+    finally:
+        future.cancel()

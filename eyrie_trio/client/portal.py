@@ -1,0 +1,126 @@
+"""The Trio client in a thread of its own, for callers that are not on Trio."""
+
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, Generic, TypeVar
+
+import trio
+
+from eyrie_trio.client.client import Client
+from eyrie_trio.client.followers import Follower
+
+_Result = TypeVar("_Result")
+
+
+class Portal:
+    """It connects at once. `opened` and `closed` say how that, and its end, have gone."""
+
+    def __init__(self, connection: AbstractAsyncContextManager[Client]) -> None:
+        self.opened: Future[Client] = Future()
+        self.closed: Future[None] = Future()
+        self._has_started = threading.Event()
+        threading.Thread(target=trio.run, args=[self._run, connection], name="eyrie", daemon=True).start()
+        self._has_started.wait()
+
+    async def _run(self, connection: AbstractAsyncContextManager[Client]) -> None:
+        self._token, self._scope = trio.lowlevel.current_trio_token(), trio.CancelScope()
+        self._has_started.set()
+        try:
+            with self._scope:
+                async with connection as client, trio.open_nursery() as self._nursery:
+                    _settle(self.opened.set_result, client)
+                    await trio.sleep_forever()
+        except Exception as error:
+            _settle((self.closed if self.opened.done() else self.opened).set_exception, error)
+        finally:
+            _settle(self.closed.set_result, None)
+
+    def submit(self, act: Callable[[], Awaitable[_Result]]) -> Future[_Result]:
+        """Cancelling the future cancels the act."""
+        future: Future[_Result] = Future()
+        scope = trio.CancelScope()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    _settle(future.set_result, await act())
+            except Exception as error:
+                _settle(future.set_exception, error)
+            finally:
+                refuse()
+
+        def refuse() -> None:
+            _settle(future.set_exception, trio.ClosedResourceError("This client's `with` block has ended."))
+
+        def start() -> None:
+            if self._scope.cancel_called:
+                refuse()
+            else:
+                self._nursery.start_soon(run)
+
+        future.add_done_callback(lambda _future: future.cancelled() and self._soon(scope.cancel))
+        if not self._soon(start):
+            refuse()
+        return future
+
+    def close(self) -> Future[None]:
+        self._soon(self._scope.cancel)
+        return self.closed
+
+    def _soon(self, act: Callable[[], None]) -> bool:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(act)
+            return True
+        return False
+
+
+def _settle(settle: Callable[[Any], None], outcome: object) -> None:
+    with suppress(InvalidStateError):  # It is settled already, or was cancelled.
+        settle(outcome)
+
+
+class PortalFollower(Generic[_Result]):
+    """A follower in the portal's thread. A wait that is given up loses nothing: the next takes it over."""
+
+    def __init__(self, portal: Portal, make: Callable[[], Follower[_Result]]) -> None:
+        self._portal = portal
+        self._follower = _Lazy(make)
+        self._ready: deque[_Result] = deque()
+        self._batch: Future[list[_Result]] | None = None
+        self._is_closed = False
+
+    def _awaited(self) -> Future[list[_Result]] | None:
+        """What to wait for before `_take`."""
+        if not (self._ready or self._batch or self._is_closed):
+            self._batch = self._portal.submit(self._follower.next_batch)
+        return self._batch
+
+    def _take(self, at_the_end: type[Exception]) -> _Result:
+        batch, self._batch = self._batch, None
+        self._ready += batch.result() if batch else []
+        if not self._ready:
+            raise at_the_end
+        return self._ready.popleft()
+
+    def close(self) -> None:
+        """The follower then goes with its last reference, and unsubscribes."""
+        batch, self._batch, self._is_closed = self._batch, None, True
+        self._ready.clear()
+        self._follower.made = None
+        if batch:
+            batch.cancel()
+
+    __del__ = close
+
+
+class _Lazy(Generic[_Result]):
+    def __init__(self, make: Callable[[], Follower[_Result]]) -> None:
+        self.made: Follower[_Result] | None = None
+        self._make = make
+
+    async def next_batch(self) -> list[_Result]:
+        self.made = self.made or self._make()
+        return await self.made.next_batch()
