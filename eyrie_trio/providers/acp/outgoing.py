@@ -122,7 +122,7 @@ class Abilities:
                 pass  # Its text, or else its path, for the agent's tools to open.
             case Resource(uri, name, None):
                 return {"type": "resource_link", "uri": uri, "name": name}
-            case Resource(uri, _, text) if self._embeds:
+            case Resource(uri, _, text) if self._embeds and not self._profile.forgets_resources:
                 return {"type": "resource", "resource": {"uri": uri, "text": text}}
         return self._block(part.as_text())
 

@@ -73,6 +73,8 @@ class Profile(NamedTuple):
     unknown_session: re.Pattern[str] | None = None
     """How it words that a conversation is gone, if it has no code for that and cannot list them."""
     replays_before_reply: bool = False
+    forgets_resources: bool = False
+    """It keeps only a prompt's text for a resume, so an attached transcript would be lost."""
     unlisted_commands: Sequence[str] | None = None
     """Given if it ignores any other prompt that starts with a slash and is not a command that it listed."""
 

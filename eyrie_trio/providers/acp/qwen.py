@@ -44,6 +44,7 @@ def profile(site: Site) -> Profile:
         question_tool="ask_user_question",
         agent_tool="agent",
         replays_before_reply=True,
+        forgets_resources=True,
         idle_requests={"craft/drainMidTurnQueue": {"messages": [], "hasQueuedPrompt": False}},
         usage_covers="turn",
     )
