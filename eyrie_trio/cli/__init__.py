@@ -12,11 +12,14 @@ def main() -> None:
 
         sys.exit(serve(shared="--shared" in sys.argv))
 
+    from eyrie_trio import host
     from eyrie_trio.cli.app import eyrie
 
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed, as by `<&-`.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115 (it stays open for good)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # The locale may lack a character that an agent used.
+    # The locale may lack a character that an agent used.
+    for stream, errors in ((sys.stdout, "replace"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=host.OUTPUT_ENCODING, errors=errors)
     eyrie(prog_name="eyrie")

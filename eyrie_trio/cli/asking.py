@@ -1,6 +1,5 @@
 """Putting an agent's approvals and questions to the person at the terminal."""
 
-import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
@@ -16,7 +15,6 @@ from eyrie_trio.protocol.shapes import ApprovalOption, Event, Question
 
 REQUESTS: Final = ("approval.requested", "input.requested")
 
-_LINE_BYTES_MAX: Final = 65536
 _KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "n", "cancel": "q"}
 _KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
 _REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
@@ -30,11 +28,10 @@ class Keyboard:
     async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
         """One finished line, or None for Ctrl-D. What was typed before the prompt answers nothing."""
         line = b""
-        with host.fresh_terminal_input(self._descriptor, echo=not secret):
+        with host.fresh_terminal_input(self._descriptor, echo=not secret) as read_line:
             say(err, styled(f"  {prompt}", "bold"), end=" ")
             try:
-                await trio.lowlevel.wait_readable(self._descriptor)
-                line = os.read(self._descriptor, _LINE_BYTES_MAX)
+                line = await read_line()
             finally:
                 if secret or not line.endswith(b"\n"):
                     say(err)

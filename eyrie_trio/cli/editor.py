@@ -5,8 +5,6 @@ prompt_toolkit needs asyncio, so it has a thread. Only this module's callbacks r
 
 import io
 import math
-import os
-import signal
 import threading
 import time
 from collections import deque
@@ -28,6 +26,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import suspend_to_background_supported
+
+from eyrie_trio import host
 
 # Terminals that know these show an erasure and what replaces it at once, with no flicker.
 _BEGIN_FRAME: Final = "\x1b[?2026h"
@@ -217,7 +217,7 @@ class Editor:
 
 def _suspend() -> None:
     """The signal goes to another thread. Until it acts, this one must not take the terminal back."""
-    os.kill(0, signal.SIGTSTP)
+    host.suspend()
     time.sleep(0.3)
 
 

@@ -8,6 +8,7 @@ from typing import Final
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.client.connection import lost
 
 _STDERR_TAIL_BYTES: Final = 2000
@@ -25,7 +26,8 @@ async def open_process_stream(
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=env,
-        start_new_session=not needs_terminal,  # Ctrl-C is for our caller, who may have more to send.
+        # Ctrl-C is for our caller, who may have more to send.
+        **({} if needs_terminal else host.away_from_terminal()),
     )
     assert process.stdio is not None
     assert process.stderr is not None

@@ -3,48 +3,101 @@
 The rest of the package uses these names only, and each system has a private package that supplies them all.
 """
 
-from eyrie_trio.host._posix.daemons import (
-    keep_freed_memory,
-    raise_open_file_limit,
-    start_daemon,
-    take_over,
-    wait_for_exit,
-)
-from eyrie_trio.host._posix.folders import (
-    default_home,
-    machine_settings_folder,
-    user_home,
-    usual_program_folders,
-)
-from eyrie_trio.host._posix.locks import FileLock, try_lock, try_lock_folder
-from eyrie_trio.host._posix.processes import describe_exit, spawn_tree, stop_abandoned, stop_tree
-from eyrie_trio.host._posix.sockets import Listener, connect_to
-from eyrie_trio.host._posix.stdio import (
-    fresh_terminal_input,
-    may_have_input,
-    stop_requests,
-    take_stdio,
-    widen_pipe,
-)
-from eyrie_trio.host._posix.trees import (
-    AGENT_TAG_VARIABLE,
-    ProcessTree,
-    identify,
-    is_abandoned,
-    look_at,
-    new_tag,
-)
-from eyrie_trio.host._posix.watching import FolderWatch
+import os
+import sys
+from pathlib import Path
+
+from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree
+
+if sys.platform == "win32":
+    from eyrie_trio.host._windows.daemons import (
+        keep_freed_memory,
+        raise_open_file_limit,
+        start_daemon,
+        take_over,
+        wait_for_exit,
+    )
+    from eyrie_trio.host._windows.folders import (
+        machine_settings_folder,
+        real_path,
+        remove_tree,
+        user_home,
+        usual_program_folders,
+    )
+    from eyrie_trio.host._windows.locks import FileLock, try_lock, try_lock_folder
+    from eyrie_trio.host._windows.pipes import Listener, connect_to
+    from eyrie_trio.host._windows.processes import (
+        away_from_terminal,
+        describe_exit,
+        identify,
+        is_abandoned,
+        look_at,
+        new_tag,
+        spawn_tree,
+        stop_abandoned,
+        stop_tree,
+    )
+    from eyrie_trio.host._windows.programs import command_for, find_program, posix_shell, variable_name
+    from eyrie_trio.host._windows.stdio import (
+        OUTPUT_ENCODING,
+        fresh_terminal_input,
+        may_have_input,
+        stop_requests,
+        suspend,
+        take_stdio,
+        widen_pipe,
+    )
+    from eyrie_trio.host._windows.watching import FolderWatch
+else:
+    from eyrie_trio.host._posix.daemons import (
+        keep_freed_memory,
+        raise_open_file_limit,
+        start_daemon,
+        take_over,
+        wait_for_exit,
+    )
+    from eyrie_trio.host._posix.folders import (
+        machine_settings_folder,
+        real_path,
+        remove_tree,
+        user_home,
+        usual_program_folders,
+    )
+    from eyrie_trio.host._posix.locks import FileLock, try_lock, try_lock_folder
+    from eyrie_trio.host._posix.processes import (
+        away_from_terminal,
+        describe_exit,
+        spawn_tree,
+        stop_abandoned,
+        stop_tree,
+    )
+    from eyrie_trio.host._posix.programs import command_for, find_program, posix_shell, variable_name
+    from eyrie_trio.host._posix.sockets import Listener, connect_to
+    from eyrie_trio.host._posix.stdio import (
+        OUTPUT_ENCODING,
+        fresh_terminal_input,
+        may_have_input,
+        stop_requests,
+        suspend,
+        take_stdio,
+        widen_pipe,
+    )
+    from eyrie_trio.host._posix.trees import identify, is_abandoned, look_at, new_tag
+    from eyrie_trio.host._posix.watching import FolderWatch
 
 __all__ = [
     "AGENT_TAG_VARIABLE",
+    "OUTPUT_ENCODING",
     "FileLock",
     "FolderWatch",
     "Listener",
     "ProcessTree",
+    "away_from_terminal",
+    "command_for",
     "connect_to",
     "default_home",
     "describe_exit",
+    "find_program",
     "fresh_terminal_input",
     "identify",
     "is_abandoned",
@@ -53,18 +106,27 @@ __all__ = [
     "machine_settings_folder",
     "may_have_input",
     "new_tag",
+    "posix_shell",
     "raise_open_file_limit",
+    "real_path",
+    "remove_tree",
     "spawn_tree",
     "start_daemon",
     "stop_abandoned",
     "stop_requests",
     "stop_tree",
+    "suspend",
     "take_over",
     "take_stdio",
     "try_lock",
     "try_lock_folder",
     "user_home",
     "usual_program_folders",
+    "variable_name",
     "wait_for_exit",
     "widen_pipe",
 ]
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("EYRIE_HOME") or "~/.eyrie").expanduser().absolute()

@@ -108,11 +108,11 @@ class AgentProcess:
             program._replace(env={**defaults, **program.env}), self._launch.environment
         )
         executable = programs.locate(program, env)
-        argv = [*programs.command_for(executable, env), *program.args, *args]
         await trio.lowlevel.checkpoint_if_cancelled()
         tag = host.new_tag(new_id())
         ledger.announce(tag)  # First, so that no moment leaves a process unrecorded.
         try:
+            argv = [*host.command_for(executable, env), *program.args, *args]
             with trio.CancelScope(shield=True):
                 process = await host.spawn_tree(argv, cwd, {**env, "PWD": cwd}, tag)
         except (OSError, ValueError) as error:

@@ -1,24 +1,20 @@
 """Finding an agent's program, and the environment that it runs in."""
 
 import os
-import re
-import shutil
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Final
 
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.providers.contract import Program
 from eyrie_trio.providers.marks import without_marks
 
-_NODE_SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env node\s")
-
 
 def environment_for(program: Program, client: Mapping[str, str] | None = None) -> dict[str, str]:
     """The client's environment, or else the daemon's, under the provider's own."""
-    env = without_marks(os.environ if client is None else client)
-    env.update(program.env)
+    inherited = without_marks(os.environ if client is None else client)
+    env = {
+        host.variable_name(name): value for each in (inherited, program.env) for name, value in each.items()
+    }
     candidates = host.usual_program_folders(host.user_home(env))
     usual = [str(folder) for folder in candidates if os.path.isdir(folder)]
     # A relative entry would be looked up in the repository, which could then supply the agent or its node.
@@ -30,8 +26,8 @@ def environment_for(program: Program, client: Mapping[str, str] | None = None) -
 def locate(program: Program, env: dict[str, str]) -> str:
     """The program's absolute path. Raises `provider.unavailable`."""
     wanted = os.path.expanduser(program.executable)
-    is_path = os.sep in wanted
-    found = shutil.which(wanted, path=env["PATH"])
+    is_path = bool(os.path.dirname(wanted))
+    found = host.find_program(wanted, env["PATH"])
     if found and os.path.isabs(found):
         return found
     if is_path:
@@ -43,18 +39,3 @@ def locate(program: Program, env: dict[str, str]) -> str:
         "provider.unavailable",
         f"{program.name} was not found: {problem}. {advice} config.executablePath with provider.update.",
     )
-
-
-def command_for(executable: str, env: dict[str, str]) -> list[str]:
-    """An agent installed under nvm is a script for the node beside it, whatever older one `PATH` has.
-
-    Its commands keep the user's `PATH`, and get that node only if they would have none.
-    """
-    folder = os.path.dirname(executable)
-    if node := shutil.which("node", path=folder):
-        if not shutil.which("node", path=env["PATH"]):
-            env["PATH"] += os.pathsep + folder
-        with suppress(OSError), open(executable, "rb") as script:
-            if _NODE_SHEBANG.match(script.read(32)):
-                return [node, executable]
-    return [executable]

@@ -1,13 +1,13 @@
 """Running git: beside the event loop, without a terminal to prompt on, and with users' text only as data."""
 
 import os
-import shutil
 import sys
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX, KIB
 from eyrie_trio.workspace.subprocesses import Capture, Environment, environment_from, run_to_exit
@@ -53,7 +53,7 @@ class Git(NamedTuple):
     ) -> tuple[int, bytes, str]:
         """Its exit code, its output, and the end of its message."""
         env = {**environment_from(self.inherited), **self.env}
-        executable = shutil.which("git", path=env["PATH"])
+        executable = host.find_program("git", env["PATH"])
         if executable is None:
             raise failure(f"git is not in {env['PATH']}. Install it.")
         settings = ["-c", "core.fsmonitor=false"]

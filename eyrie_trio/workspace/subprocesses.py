@@ -1,7 +1,6 @@
 """Running a program to its end beside the event loop. Cancelling stops it, with all that it started."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Final, NamedTuple
@@ -53,8 +52,8 @@ async def run_command(
     """Runs a shell command. Whatever goes wrong is in the result."""
     result = CommandResult(status="failed")
     output, ending = Capture(bytearray(), slice(-SETUP_OUTPUT_BYTES_MAX)), ""
-    argv = [shutil.which("sh", path=env["PATH"]) or "/bin/sh", "-c", f"exec 2>&1; {command}"]
     try:
+        argv = [host.posix_shell(env["PATH"]), "-c", f"exec 2>&1; {command}"]
         with trio.fail_after(seconds):
             code = await run_to_exit(argv, folder, {**env, "PWD": folder}, b"", output, output, ledger)
         result = CommandResult(status="failed" if code else "completed", exitCode=code)

@@ -1,5 +1,9 @@
 """A daemon's own process: starting it, what it is handed, its limits and its end."""
 
+import sys
+
+assert sys.platform != "win32"
+
 import os
 import resource
 import socket
@@ -13,7 +17,7 @@ import trio
 
 from eyrie_trio.host._posix.locks import FileLock
 from eyrie_trio.host._posix.sockets import socket_stream
-from eyrie_trio.host._posix.trees import AGENT_TAG_VARIABLE
+from eyrie_trio.host._trees import AGENT_TAG_VARIABLE
 
 _OPEN_FILES_WANTED: Final = 8192
 

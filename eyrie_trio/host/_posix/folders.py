@@ -1,14 +1,14 @@
-"""Where things are kept on this machine."""
+"""Where things are kept on this machine, and how its paths are spelled."""
+
+import sys
+
+assert sys.platform != "win32"
 
 import glob
 import os
-import sys
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
-
-
-def default_home() -> Path:
-    return Path(os.environ.get("EYRIE_HOME") or "~/.eyrie").expanduser().absolute()
 
 
 def user_home(env: Mapping[str, str]) -> Path:
@@ -35,15 +35,35 @@ def usual_program_folders(home: Path) -> list[Path]:
         ".local/share/pnpm",
         "Library/pnpm",
     ]
-    by_node_version = [".nvm/versions/node/*/bin", ".local/share/fnm/node-versions/*/installation/bin"]
+    by_node_version = [
+        ".nvm/versions/node/*/bin",
+        ".local/share/fnm/node-versions/*/installation/bin",
+        "Library/Application Support/fnm/node-versions/*/installation/bin",
+    ]
     versioned = [home / found for pattern in by_node_version for found in glob.glob(pattern, root_dir=home)]
     return [
         *(home / folder for folder in in_home),
         *sorted(versioned, key=_node_version, reverse=True),
-        *map(Path, ["/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin"]),
+        *map(
+            Path, ["/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "/home/linuxbrew/.linuxbrew/bin"]
+        ),
     ]
 
 
 def _node_version(folder: Path) -> list[int]:
     version = next((part for part in reversed(folder.parts) if part.startswith("v")), "")
     return [int(number) for number in version[1:].split(".") if number.isdecimal()]
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    """The one spelling of a path: links resolved, and with the letter case that it has on disk."""
+    real = os.path.realpath(path)
+    if sys.platform == "darwin":
+        from eyrie_trio.host._posix.macos import as_on_disk
+
+        real = as_on_disk(real)
+    return real
+
+
+def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> None:
+    shutil.rmtree(folder, ignore_errors)

@@ -1,5 +1,9 @@
 """Locks on files and folders, which end with the process that holds them. No child inherits one."""
 
+import sys
+
+assert sys.platform != "win32"
+
 import fcntl
 import os
 from pathlib import Path

@@ -1,10 +1,13 @@
 """What the system tells of running processes. Any of it may be hidden, and then reads as absent."""
 
+import sys
+
+assert sys.platform != "win32"
+
 import glob
 import os
 import signal
 import stat
-import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,12 +17,15 @@ from typing import Final, Literal
 
 import psutil
 
+if sys.platform == "darwin":
+    from eyrie_trio.host._posix import macos
+
 _SHELLS: Final = frozenset({"sh", "ash", "bash", "dash", "fish", "ksh", "zsh"})
 _LISTS_CHILDREN: Final = os.path.exists("/proc/thread-self/children")
 
 
 class Process:
-    """One process, at one moment. Only Linux shows its ignored signals and its stdout."""
+    """One process, at one moment."""
 
     def __init__(self, pid: int) -> None:
         self._handle = psutil.Process(pid)
@@ -54,6 +60,8 @@ class Process:
         return os.path.basename(self.environment.get("_", ""))
 
     def ignores(self, number: signal.Signals) -> bool:
+        if sys.platform == "darwin":
+            return bool(macos.ignored_signals(self.pid) >> (number - 1) & 1)
         with suppress(OSError):
             mask = Path(f"/proc/{self.pid}/status").read_bytes().partition(b"\nSigIgn:")[2].split()[:1]
             return any(int(digits, 16) >> (number - 1) & 1 for digits in mask)
@@ -62,6 +70,11 @@ class Process:
     @property
     def stdout(self) -> Literal["captured", "file", "other"]:
         """`captured` is how a program reads its child's output: a pipe, a socket or a removed file."""
+        if sys.platform == "darwin":
+            if macos.writes_to_pipe(self.pid):
+                return "captured"
+            with suppress(psutil.Error, OSError):
+                return "file" if any(file.fd == 1 for file in self._handle.open_files()) else "other"
         with suppress(OSError):
             file = os.stat(f"/proc/{self.pid}/fd/1")
             if stat.S_ISREG(file.st_mode):
@@ -85,7 +98,7 @@ def now() -> float:
 def living(pids: Iterable[int] | None = None) -> dict[int, Process]:
     """Those of `pids` that are running, or all that are."""
     found = {}
-    for pid in psutil.pids() if pids is None else pids:
+    for pid in filter(None, psutil.pids() if pids is None else pids):  # macOS lists 0, which means "me".
         with suppress(psutil.Error, OSError):
             if not (process := Process(pid)).has_ended:
                 found[pid] = process

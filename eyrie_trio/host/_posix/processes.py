@@ -1,17 +1,27 @@
 """Starting programs, and ending them with the commands that they are running."""
 
+import sys
+
+assert sys.platform != "win32"
+
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from typing import Final
+from typing import Any, Final
 
 import trio
 
-from eyrie_trio.host._posix.trees import AGENT_TAG_VARIABLE, ProcessTree, Survey
+from eyrie_trio.host._posix.trees import Survey
+from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree
 
 _KILL_SECONDS_MAX: Final = 2.0
 _POLL_SECONDS: Final = 0.03
+
+
+def away_from_terminal() -> dict[str, Any]:
+    """Options for starting a process that Ctrl-C here does not reach."""
+    return {"start_new_session": True}
 
 
 async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag: str) -> trio.Process:

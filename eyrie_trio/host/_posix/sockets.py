@@ -1,5 +1,10 @@
 """Local sockets, named by a path."""
 
+import sys
+
+assert sys.platform != "win32"
+
+import errno
 import os
 import socket
 from collections.abc import Iterator
@@ -55,6 +60,8 @@ class Listener:
             listening = self._socket
             try:
                 peer, _address = await listening.accept()
+            except ConnectionAbortedError:  # macOS tells of one that left while it waited.
+                pass
             except (trio.ClosedResourceError, OSError):
                 if listening is self._socket:
                     raise
@@ -81,9 +88,12 @@ def connect_to(path: Path) -> trio.abc.HalfCloseableStream | None:
     try:
         with _short_address(path) as address:
             peer.connect(address)
-    except (FileNotFoundError, ConnectionError, BlockingIOError):
+    except OSError as error:
         peer.close()
-        return None
+        is_absent = isinstance(error, FileNotFoundError | ConnectionError | BlockingIOError)
+        if is_absent or error.errno == errno.ENOTSOCK:  # As macOS says of another kind of file.
+            return None
+        raise
     return socket_stream(peer)
 
 

@@ -1,52 +1,37 @@
 """This process's stdio, its terminal and the signals that it is sent."""
 
+import sys
+
+assert sys.platform != "win32"
+
 import fcntl
 import os
 import select
 import signal
 import stat
 import termios
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Final
 
 import trio
 
-_READ_BYTES: Final = 2**16
+from eyrie_trio.host._threaded import ThreadedStream
+
+OUTPUT_ENCODING: Final[str | None] = None
+"""The locale's."""
+
+_LINE_BYTES_MAX: Final = 2**16
+_KEY_POLL_SECONDS: Final = 0.02
 _STDOUT_PIPE_BYTES: Final = 2**20  # A page of events leaves in one write, so no reply queues behind it.
 
 
-class _ThreadedStream(trio.abc.Stream):
-    """For a regular file, which cannot be polled, or a terminal, which must not be made non-blocking."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        read = partial(os.read, self._descriptor, max_bytes or _READ_BYTES)
-        return await trio.to_thread.run_sync(read, abandon_on_cancel=os.isatty(self._descriptor))
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        rest = memoryview(data)
-        while rest:
-            try:
-                sent = await trio.to_thread.run_sync(os.write, self._descriptor, rest, abandon_on_cancel=True)
-            except OSError as error:
-                raise trio.BrokenResourceError from error
-            rest = rest[sent:]
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await trio.lowlevel.checkpoint()
-
-    async def aclose(self) -> None:
-        await trio.lowlevel.checkpoint()
-
-
 def _stream_for(descriptor: int) -> trio.abc.Stream:
+    """A regular file cannot be polled, and a terminal must not be made non-blocking."""
     mode = os.fstat(descriptor).st_mode
     pollable = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
-    return trio.lowlevel.FdStream(descriptor) if pollable else _ThreadedStream(descriptor)
+    return trio.lowlevel.FdStream(descriptor) if pollable else ThreadedStream(descriptor)
 
 
 def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
@@ -72,6 +57,11 @@ def stop_requests() -> Iterator[AsyncIterator[object]]:
         yield signals
 
 
+def suspend() -> None:
+    """Does what Ctrl-Z does."""
+    os.kill(0, signal.SIGTSTP)
+
+
 def may_have_input(descriptor: int) -> bool:
     """Without reading: whether a file, socket or pipe has data, or a pipe still has a writer."""
     mode = os.fstat(descriptor).st_mode
@@ -84,15 +74,24 @@ def may_have_input(descriptor: int) -> bool:
 
 
 @contextmanager
-def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[None]:
-    """Discards what was typed ahead, and afterwards what was typed but not read."""
+def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[Callable[[], Awaitable[bytes]]]:
+    """Gives a way to read a line. Discards what was typed ahead, and afterwards what was not read."""
     before = termios.tcgetattr(descriptor)
     during = list(before)
     if not echo:
         during[3] &= ~termios.ECHO  # The local modes.
     termios.tcsetattr(descriptor, termios.TCSAFLUSH, during)
     try:
-        yield
+        yield partial(_read_line, descriptor)
     finally:
         with suppress(termios.error):  # The terminal may have hung up.
             termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
+
+
+async def _read_line(descriptor: int) -> bytes:
+    if sys.platform == "darwin":
+        while not select.select([descriptor], [], [], 0)[0]:  # noqa: ASYNC110 (kqueue refuses /dev/tty)
+            await trio.sleep(_KEY_POLL_SECONDS)
+    else:
+        await trio.lowlevel.wait_readable(descriptor)
+    return os.read(descriptor, _LINE_BYTES_MAX)

@@ -6,38 +6,25 @@ What leaves those sessions, or runs under `nohup`, has detached itself. In doubt
 
 from __future__ import annotations
 
+import sys
+
+assert sys.platform != "win32"
+
 import math
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
+
+from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree, Sighting
 
 if TYPE_CHECKING:
     from eyrie_trio.host._posix.process_table import Process
-
-AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
-"""Set for an agent and inherited by its commands. It finds those that were never seen as its children."""
 
 _SIGHTINGS_KEPT: Final = 64
 _REUSE_SECONDS: Final = 300.0  # Too soon for a pid to have come round, led a session and ended again.
 _TICK_SECONDS: Final = 0.05  # Start times are coarse, and a new process takes a moment to begin its session.
 _CLOCK_STEP_SECONDS: Final = 60.0  # Setting the clock moves every start time.
-
-Sighting = tuple[int, float, float]
-"""An OS session, when its oldest process had started, and when it was last seen.
-
-Its number is reused in time. While it holds a process from between those two moments, it has not been.
-"""
-
-
-class ProcessTree(NamedTuple):
-    """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
-
-    tag: str
-    pid: int | None = None
-    started_at: float | None = None
-    sightings: Sequence[Sighting] | None = None
-    """None for a program such as git, whose commands stay in its own session."""
 
 
 def _living(pids: Sequence[int] | None = None) -> dict[int, Process]:

@@ -1,8 +1,11 @@
 """Learning that a folder, or a name in it, has been removed, replaced or moved."""
 
+import sys
+
+assert sys.platform != "win32"
+
 import ctypes
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Final

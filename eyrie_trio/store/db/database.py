@@ -259,6 +259,7 @@ def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss
     connection.pragma("wal_autocheckpoint", _CHECKPOINT_PAGES)
     connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
     connection.pragma("synchronous", "FULL" if survives_power_loss else "NORMAL")
+    connection.pragma("fullfsync", "ON")  # On macOS, a plain sync leaves the data in the drive's cache.
     connection.pragma("secure_delete", "ON")  # What is deleted is overwritten.
     connection.pragma("foreign_keys", "ON")
     connection.transaction_mode = "IMMEDIATE"

@@ -1,0 +1,103 @@
+"""This process's stdio, its console and the signals that it is sent."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import _winapi
+import msvcrt
+import os
+import signal
+import stat
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Final
+
+import trio
+
+from eyrie_trio.host._threaded import ThreadedStream
+
+OUTPUT_ENCODING: Final[str | None] = "utf-8"
+"""Python would write to a pipe or a file in the old code page, which lacks most characters."""
+
+_KEY_POLL_SECONDS: Final = 0.02
+_SPECIAL_KEY: Final = "\0\xe0"
+_END_OF_INPUT: Final = "\x04\x1a"  # Ctrl-D and Ctrl-Z.
+
+
+def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
+    """A pipe's size is fixed when it is made."""
+
+
+def take_stdio() -> trio.abc.Stream:
+    """Stdin and stdout as one stream. Whatever else prints from now on goes to stderr.
+
+    They are not open for overlapped use, so threads wait on them.
+    """
+    reading, writing = os.dup(0), os.dup(1)
+    os.dup2(2, 1)
+    with open(os.devnull) as nothing:  # A library that looks at stdin as it loads would wait for our read.
+        os.dup2(nothing.fileno(), 0)
+    for descriptor in (reading, writing):
+        msvcrt.setmode(descriptor, os.O_BINARY)
+    return trio.StapledStream(ThreadedStream(writing), ThreadedStream(reading))
+
+
+@contextmanager
+def stop_requests() -> Iterator[AsyncIterator[object]]:
+    """Each time that this process is asked to end, which it then no longer does by itself."""
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGBREAK) as signals:
+        yield signals
+
+
+def suspend() -> None:
+    """No shell here could take it up again."""
+
+
+def may_have_input(descriptor: int) -> bool:
+    """Without reading: whether a file or pipe has data, or a pipe still has a writer."""
+    file = os.fstat(descriptor)
+    if stat.S_ISREG(file.st_mode):
+        return file.st_size > os.lseek(descriptor, 0, os.SEEK_CUR)
+    with suppress(OSError):  # It is no pipe, or an empty one without a writer.
+        _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))
+        return True
+    return False
+
+
+@contextmanager
+def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[Callable[[], Awaitable[bytes]]]:
+    """Gives a way to read a line. Discards what was typed ahead, and afterwards what was not read."""
+    _discard_keys()
+    try:
+        yield partial(_read_line, echo)
+    finally:
+        _discard_keys()
+
+
+def _discard_keys() -> None:
+    while msvcrt.kbhit():
+        msvcrt.getwch()
+
+
+async def _read_line(echo: bool) -> bytes:
+    """Key by key, since the console's own reading of a line cannot be cancelled."""
+    line = ""
+    while not line.endswith("\n"):
+        while not msvcrt.kbhit():  # noqa: ASYNC110 (the console's handle also wakes for what is no key)
+            await trio.sleep(_KEY_POLL_SECONDS)
+        key, shown = msvcrt.getwch(), ""
+        if key in _END_OF_INPUT:
+            break
+        if key in _SPECIAL_KEY and msvcrt.kbhit():
+            msvcrt.getwch()
+        elif key == "\b":
+            line, shown = line[:-1], "\b \b" if line else ""
+        elif key == "\r":
+            line, shown = line + "\n", "\r\n"
+        else:
+            line, shown = line + key, key
+        for character in shown if echo else "":
+            msvcrt.putwch(character)
+    return line.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
