@@ -10,6 +10,7 @@ from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.cli.output import short, short_path
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import Repo, Worktree
+from eyrie_trio.repositories import top_above
 
 
 @click.group()
@@ -60,8 +61,7 @@ async def known_repo(eyrie: Client, folder: str) -> Repo | None:
     """In a task's worktree, the repository that it was made from."""
     if inside := worktree_holding(await list_all(eyrie.worktree.list), folder):
         return await eyrie.repo.get(inside["repoId"])
-    above = [Path(folder), *Path(folder).parents]
-    top = str(next((each for each in above if (each / ".git").exists()), folder))
+    top = top_above(folder) or folder
     return next((each for each in await list_all(eyrie.repo.list) if each["path"] == top), None)
 
 

@@ -1,7 +1,6 @@
 """Asking, once for each project, whether its repository's own agent settings may be used."""
 
 import os
-from itertools import takewhile
 from pathlib import Path
 from typing import Final
 
@@ -9,6 +8,7 @@ from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import Keyboard
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import Project, Session
+from eyrie_trio.repositories import project_folders
 
 # Trust is the project's, for whichever agent comes next, so every agent's files count.
 AGENT_FILES: Final = (
@@ -23,7 +23,7 @@ async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project
 
 
 async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> None:
-    found = _agent_files(Path(session["cwd"]))
+    found = _agent_files(session["cwd"])
     if not (found and session["projectId"]):  # A throwaway session may have no project.
         return
     project = await eyrie.project.get(session["projectId"])
@@ -38,11 +38,9 @@ async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> No
     output.say(output.err)
 
 
-def _agent_files(cwd: Path) -> list[str]:
-    """In `cwd`, and above it within its repository. Those in the user's home are the user's own."""
-    above = list(takewhile(lambda folder: folder != Path.home(), [cwd, *cwd.parents]))
-    depth = next((index for index, folder in enumerate(above) if _has_content(folder / ".git")), 0)
-    return [name for name in AGENT_FILES if any(_has_content(folder / name) for folder in above[: depth + 1])]
+def _agent_files(cwd: str) -> list[str]:
+    folders = project_folders(cwd)
+    return [name for name in AGENT_FILES if any(_has_content(folder / name) for folder in folders)]
 
 
 def _has_content(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
@@ -13,6 +12,7 @@ from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import find_run_id, find_session, latest_session, list_all
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Run, Session
+from eyrie_trio.repositories import project_folders
 
 _run_argument = click.argument("run", required=False)
 _session_option = click.option(
@@ -93,12 +93,9 @@ async def _is_rewind(eyrie: Client, run: Run) -> bool:
 
 async def _nearest_session(eyrie: Client) -> Session:
     """Like git, the commands also work from a folder further down in the checkout."""
-    here = Path(current_directory())
-    for folder in (here, *here.parents):
+    for folder in project_folders(current_directory()):
         with suppress(EyrieError):
             return await latest_session(eyrie, str(folder))
-        if (folder / ".git").exists() or not any((above / ".git").exists() for above in folder.parents):
-            break
     return await find_session(eyrie, None)
 
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from eyrie_trio.protocol.events import Notice
+from eyrie_trio.repositories import project_folders
 
 
 def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
@@ -20,10 +20,3 @@ def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[st
         "To trust it, use `eyrie run --trust`, or project.update with trusted: true."
     )
     return [Notice("warning", "project.untrusted", text)]
-
-
-def project_folders(cwd: str) -> list[Path]:
-    """`cwd` and the folders above it within its repository. The user's own home is not the project's."""
-    above = [Path(cwd), *Path(cwd).parents]
-    depth = next((index for index, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
-    return [folder for folder in above[: depth + 1] if folder != Path.home()]

@@ -11,10 +11,10 @@ import trio
 from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.protocol.limits import SNAPSHOT_STORE_BYTES_MAX
 from eyrie_trio.protocol.shapes import Diff, Run
+from eyrie_trio.repositories import checkout_of
 from eyrie_trio.snapshots.blobs import Blobs
 from eyrie_trio.snapshots.diffs import diffs_in
 from eyrie_trio.snapshots.records import Record
-from eyrie_trio.snapshots.snapshot import checkout_of
 from eyrie_trio.snapshots.writing import remove_unfinished
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import run_changes, runs, sessions

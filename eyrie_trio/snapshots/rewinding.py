@@ -10,6 +10,7 @@ import trio
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.protocol.events import ControlRequested, FilesChanged, SessionRewound
+from eyrie_trio.repositories import checkout_of
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.session import LiveSession
 from eyrie_trio.snapshots import writing
@@ -18,7 +19,6 @@ from eyrie_trio.snapshots.diffs import as_event, changes_in
 from eyrie_trio.snapshots.keeping import Keeper
 from eyrie_trio.snapshots.planning import Plan, plan_undoing
 from eyrie_trio.snapshots.records import Record, folders_above, lies_in
-from eyrie_trio.snapshots.snapshot import checkout_of
 from eyrie_trio.snapshots.watching import Watcher
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import runs, sessions

@@ -12,20 +12,11 @@ import trio
 
 from eyrie_trio.concurrency import both
 from eyrie_trio.protocol.errors import conflict
+from eyrie_trio.repositories import checkout_of
 from eyrie_trio.snapshots.baseline import Baseline, Exceptions, Indexed, Status
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.disk import Disk, Known
 from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, lies_in, same
-
-
-def checkout_of(folder: str) -> str | None:
-    """The top of the checkout that a folder lies in. Outside git, no process is started to learn that."""
-    folder = os.path.realpath(folder)
-    while not any(os.path.isfile(os.path.join(folder, *mark)) for mark in ([".git", "HEAD"], [".git"])):
-        folder, last = os.path.split(folder)
-        if not last:
-            return None
-    return folder
 
 
 @attrs.define

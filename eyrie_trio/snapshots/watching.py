@@ -10,10 +10,11 @@ import trio
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import SNAPSHOT_SECONDS_MAX
+from eyrie_trio.repositories import checkout_of
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.diffs import as_event
 from eyrie_trio.snapshots.keeping import Keeper
-from eyrie_trio.snapshots.snapshot import Cache, Snapshot, checkout_of
+from eyrie_trio.snapshots.snapshot import Cache, Snapshot
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.entities import runs, sessions
 

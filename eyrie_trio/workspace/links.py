@@ -11,15 +11,6 @@ from typing import Final
 _ON_BRANCH: Final = "ref: refs/heads/"
 
 
-def top_of_checkout(directory: str) -> str | None:
-    """The checkout that a directory lies in. A repository of dotfiles does not own the whole home."""
-    for folder in (Path(directory), *Path(directory).parents):
-        if os.path.lexists(folder / ".git"):
-            is_home = str(folder) == os.path.realpath(os.path.expanduser("~"))
-            return None if is_home or not _read(folder / ".git", folder / ".git/HEAD") else str(folder)
-    return None
-
-
 def repository_of(top: str) -> str:
     """For a linked worktree, its main checkout or bare repository. A `.git` file alone proves nothing."""
     git_dir = git_dir_of(top)
@@ -63,9 +54,9 @@ def _named_in(git_dir: str, name: str) -> str | None:
     return os.path.normpath(os.path.join(git_dir, link)) if link else None
 
 
-def _read(*candidates: Path) -> str:
-    """The first line of the first that is a file."""
-    for path in filter(os.path.isfile, candidates):
+def _read(path: Path) -> str:
+    """Its first line, if it is a file."""
+    if os.path.isfile(path):
         with suppress(OSError), path.open("rb") as file:
             return os.fsdecode(file.readline(2**16).rstrip(b"\r\n").partition(b"\0")[0])
     return ""

@@ -1,10 +1,9 @@
 """The user's own Codex configuration, as a thread will have it."""
 
-import os
 from functools import reduce
-from pathlib import Path
 
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
+from eyrie_trio.repositories import top_above
 
 
 def with_project_layers(reply: Fields) -> Fields:
@@ -16,9 +15,8 @@ def with_project_layers(reply: Fields) -> Fields:
 
 def with_distrust(own: Fields, cwd: str) -> Fields:
     """In a folder or repository that the user has marked as untrusted, Codex asks about everything."""
-    root = next((folder for folder in Path(cwd).parents if os.path.exists(folder / ".git")), cwd)
     projects = fields_of(own.get("projects"))
-    marked = fields_of(projects.get(cwd) or projects.get(str(root)))
+    marked = fields_of(projects.get(cwd) or projects.get(top_above(cwd) or cwd))
     is_distrusted = marked.get("trust_level") == "untrusted" and not own.get("approval_policy")
     return own | {"approval_policy": "untrusted"} if is_distrusted else own
 
