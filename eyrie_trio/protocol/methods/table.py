@@ -80,7 +80,8 @@ class Namespace:
 
 def name_of(method: Callable[..., Any]) -> str:
     """The wire name of a `Namespace`'s method."""
-    return next(name for name, row in METHODS.items() if row.declaration is inspect.unwrap(method))
+    declaration = inspect.unwrap(method)
+    return next(name for name, row in METHODS.items() if row.declaration is declaration)
 
 
 def _sender(name: str, declaration: Callable[..., Any]) -> Callable[..., Any]:
