@@ -100,7 +100,7 @@ def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
     if argv:
         program, *arguments = os.path.expanduser(argv[0]), *argv[1:]
         # A bare name is looked up on PATH. A link is kept as it is, since upgrades repoint it.
-        config["executablePath"] = os.path.abspath(program) if os.sep in program else program
+        config["executablePath"] = os.path.abspath(program) if os.path.dirname(program) else program
         if arguments:
             config["args"] = arguments
     for variable in env:

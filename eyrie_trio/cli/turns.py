@@ -1,6 +1,5 @@
 """`eyrie run`: which session it is about, and one turn as it happens."""
 
-import os
 import shlex
 import signal
 import sys
@@ -11,6 +10,7 @@ from typing import Any, Final
 import click
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import REQUESTS, Keyboard, find_keyboard, settle
 from eyrie_trio.cli.command import ADVICE, DIRECTORY, Exit, client_command, current_directory, provider_option
@@ -163,7 +163,7 @@ async def _existing_session(
     if provider not in (None, session["providerId"]):
         move = f"eyrie session fork {short_id} --provider {provider}"
         raise click.UsageError(f"A session keeps its agent. To go on with another: {move}")
-    if cwd is not None and cwd != os.path.realpath(session["cwd"]):
+    if cwd is not None and cwd != host.real_path(session["cwd"]):
         move = shlex.join(["eyrie", "session", "update", short_id, "--cwd", cwd])
         raise click.UsageError(f"The session works elsewhere. Leave out --cwd, or move it: {move}")
     return session

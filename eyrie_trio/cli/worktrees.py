@@ -7,6 +7,7 @@ from typing import Final
 import click
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.cli import changes, output
 from eyrie_trio.cli.command import (
     DIRECTORY,
@@ -207,7 +208,7 @@ async def _find(eyrie: Client, name: str | None) -> Worktree:
         here = await known_repo(eyrie, current_directory())
         named = [each for each in named if here and each["repoId"] == here["id"]] or named
     if not named and (os.path.isabs(path := os.path.expanduser(name)) or os.path.isdir(path)):
-        named = [each for each in worktrees if each["path"] == os.path.realpath(path)]
+        named = [each for each in worktrees if each["path"] == host.real_path(path)]
     if len(named) > 1:
         ids = ", ".join(short(each["id"]) for each in named)
         raise EyrieError("validation.failed", f"Several worktrees are on {name}. Give an id: {ids}.")

@@ -10,6 +10,7 @@ from typing import Final
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.building import Builder
 from eyrie_trio.history.native_log import NativeLog
@@ -50,7 +51,7 @@ async def list_conversations(
             continue
         with suppress(OSError):  # It was removed meanwhile, or is not ours to read.
             reader = await _survey(history, files[conversation_id], whole=False)
-            if reader.title and (own_cwd := _cwd(reader)) and directory in (None, os.path.realpath(own_cwd)):
+            if reader.title and (own_cwd := _cwd(reader)) and directory in (None, host.real_path(own_cwd)):
                 title = await _title(history, conversation_id, files[conversation_id], reader.title)
                 conversation = shapes.Conversation(
                     providerSessionId=conversation_id, cwd=own_cwd, title=title, updatedAt=place[0]

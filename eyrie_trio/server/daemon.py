@@ -53,7 +53,7 @@ async def open_daemon(
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
     db.even_if_full(lambda: recover(db))
-    await follow_home(db, os.path.realpath(home / "worktrees"))
+    await follow_home(db, host.real_path(home / "worktrees"))
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery)
         yield daemon

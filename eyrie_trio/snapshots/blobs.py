@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
 import tempfile
 import threading
 import zlib
@@ -14,6 +13,7 @@ from typing import Final
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.protocol.limits import MIB
 
 _COMPRESSED_BYTES_MAX: Final = 16 * MIB  # A larger file is seldom text, and would hold up the prompt.
@@ -52,13 +52,13 @@ class Blobs:
             yield lease
         finally:
             self._leases.remove(lease)
-            shutil.rmtree(lease.folder, ignore_errors=True)
+            host.remove_tree(lease.folder, ignore_errors=True)
 
     def clear_scratch(self, tidy_up_after: Callable[[Path], None]) -> None:
         """Of the leases that a killed daemon left."""
         for folder in list(self._scratch.glob("*")):
             tidy_up_after(folder)
-            shutil.rmtree(folder, ignore_errors=True)
+            host.remove_tree(folder, ignore_errors=True)
 
     async def sweep(self, find_wanted: Callable[[], Awaitable[set[str]]]) -> None:
         """Removes what is neither wanted nor leased, and measures the rest. One sweep at a time."""

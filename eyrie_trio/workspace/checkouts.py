@@ -5,10 +5,10 @@
 
 import os
 import shlex
-import shutil
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX
 from eyrie_trio.store.entities.worktrees import WorktreeRow
@@ -32,10 +32,10 @@ async def holding(git: Git, branch: str) -> str | None:
     if await git.ask("symbolic-ref", "HEAD") == ref and (
         top := await git.ask("rev-parse", "--show-toplevel")
     ):
-        return top  # Git's list misplaces a checkout whose `.git` is elsewhere.
+        return os.path.normpath(top)  # Git's list misplaces a checkout whose `.git` is elsewhere.
     for entry in (await git.run("worktree", "list", "--porcelain")).split("\n\n"):
         if f"branch {ref}" in entry.split("\n"):
-            return entry.partition("\nHEAD ")[0].removeprefix("worktree ")
+            return os.path.normpath(entry.partition("\nHEAD ")[0].removeprefix("worktree "))
     return None
 
 
@@ -59,13 +59,13 @@ async def _fill_submodules(top: str, source_top: str) -> list[str]:
     empty = []
     for commit, name in await saving.nested_repositories(Git(top)):
         folder, source = os.path.join(top, name), os.path.join(source_top, name)
-        is_folder = os.path.isdir(folder) and os.path.realpath(folder) == os.path.normpath(folder)
+        is_folder = os.path.isdir(folder) and host.real_path(folder) == os.path.normpath(folder)
         if not is_folder or os.listdir(folder):
             continue  # A sparse checkout leaves it out, or it has been filled.
         try:
             await _clone(source, folder, commit)
         except EyrieError:
-            await trio.to_thread.run_sync(shutil.rmtree, folder, True)
+            await trio.to_thread.run_sync(host.remove_tree, folder, True)
             os.makedirs(folder, exist_ok=True)
             empty.append(folder)
         else:
@@ -111,7 +111,7 @@ async def delete_files(row: WorktreeRow) -> Git:
     """Returns git in its repository, which may have moved. Raises `OSError` if the folder stays."""
     git_dir = links.git_dir_of(row.path)
     if os.path.lexists(row.path):
-        await trio.to_thread.run_sync(shutil.rmtree, row.path, abandon_on_cancel=True)
+        await trio.to_thread.run_sync(host.remove_tree, row.path, abandon_on_cancel=True)
     if git_dir and os.path.isdir(git_dir):
         common_dir = os.path.dirname(os.path.dirname(git_dir))
         return Git(common_dir, {"GIT_DIR": common_dir})

@@ -10,6 +10,7 @@ from typing import Final
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace import links
@@ -114,7 +115,7 @@ async def _git_dir_left_behind(row: WorktreeRow) -> str | None:
 
 async def git_dir_in_repo(row: WorktreeRow, name: str) -> str | None:
     common_dir = await Git(row.repo_path).ask("rev-parse", "--git-common-dir")
-    return common_dir and os.path.realpath(os.path.join(row.repo_path, common_dir, "worktrees", name))
+    return common_dir and host.real_path(os.path.join(row.repo_path, common_dir, "worktrees", name))
 
 
 # Files

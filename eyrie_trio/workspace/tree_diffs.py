@@ -5,6 +5,7 @@ import re
 from itertools import groupby
 from typing import Final, Literal
 
+from eyrie_trio import host
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, DIFF_BYTES_MAX, DIFF_FILE_BYTES_MAX
 from eyrie_trio.protocol.shapes import Diff, FileChange
@@ -27,7 +28,7 @@ def name_in(top: str, path: str, parameter: str = "path") -> str:
     given = os.path.normpath(os.path.join(top, path))
     if "\0" not in given:
         folder, last = os.path.split(given)
-        for spelling in (given, os.path.join(os.path.realpath(folder), last), os.path.realpath(given)):
+        for spelling in (given, os.path.join(host.real_path(folder), last), host.real_path(given)):
             if (spelling + os.sep).startswith(os.path.join(top, "")):
                 return os.path.relpath(spelling, top).replace(os.sep, "/")
     raise invalid(parameter, f"must lie in {shown_path(top, '.')}, and {path!r} does not")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.ids import new_id
@@ -34,7 +35,7 @@ class Worktrees:
     ) -> None:
         self._manager = manager
         self._db = manager.services.db
-        self.root = os.path.realpath(root)
+        self.root = host.real_path(root)
         self._setups = setups
         self._wake_reaper = wake_reaper
         self._folder_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)

@@ -9,6 +9,8 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.support import system
+
 PATIENCE_SECONDS = 60
 EYRIE = [sys.executable, "-P", "-m", "eyrie_trio"]
 # Makes stdin the controlling terminal, without which Ctrl-C would be no signal.
@@ -25,8 +27,8 @@ def demo_shell(root):
     """A shell for the demo provider alone: `doctor` here could start the machine's own agents."""
     root = root.resolve()
     env = {
-        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
-        "HOME": str(root),
+        **system.user_environment(root),
+        "PATH": os.pathsep.join([os.path.dirname(system.EYRIE), system.SYSTEM_PATH]),
         "EYRIE_HOME": str(root / "eyrie"),
         "LANG": "C.UTF-8",
     }
@@ -57,7 +59,7 @@ class Shell:
             env=self.env,
             cwd=self.work,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             timeout=PATIENCE_SECONDS,
         )
         assert "Traceback" not in done.stderr, done.stderr
@@ -77,7 +79,7 @@ class Shell:
     def start(self, *arguments):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(
-            [*self._eyrie, *arguments], env=self.env, cwd=self.work, text=True, **pipes
+            [*self._eyrie, *arguments], env=self.env, cwd=self.work, encoding="utf-8", **pipes
         ) as process:
             try:
                 yield process

@@ -22,8 +22,10 @@ from pathlib import Path
 import msgpack
 
 from tests.support.invariants import check_log
+from tests.support.system import EYRIE, IS_WINDOWS, user_environment
 
-EYRIE = str(Path(sys.executable).with_name("eyrie"))
+# Windows' eyrie.exe is a launcher, so the daemon would not be the process that was started.
+SERVE = [sys.executable, "-P", "-m", "eyrie_trio", "serve"] if IS_WINDOWS else [EYRIE, "serve"]
 PATIENCE_SECONDS = 120  # Only a failing test waits this long.
 
 
@@ -40,7 +42,7 @@ def frame(message):
 
 def bare_environment(folder):
     """Nothing of this machine's, so that no agent of its own can be found."""
-    return {"PATH": "/usr/bin:/bin", "HOME": str(folder), "EYRIE_HOME": str(Path(folder, ".eyrie"))}
+    return {**user_environment(folder), "EYRIE_HOME": str(Path(folder, ".eyrie"))}
 
 
 class Daemon:
@@ -56,11 +58,11 @@ class Daemon:
 
     @classmethod
     def at(cls, folder, *flags, **env):
-        return cls([EYRIE, "serve", *flags], {**bare_environment(folder), **env})
+        return cls([*SERVE, *flags], {**bare_environment(folder), **env})
 
     @classmethod
     def in_sandbox(cls, sandbox, *flags):
-        return cls(sandbox.command([EYRIE, "serve", *flags]), sandbox.env)
+        return cls(sandbox.command([*SERVE, *flags]), sandbox.env)
 
     def __enter__(self):
         return self
@@ -70,7 +72,7 @@ class Daemon:
 
     def stop(self):
         """Closes its stdin and returns its exit code."""
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self.process.stdin.close()
         try:
             return self.process.wait(PATIENCE_SECONDS)

@@ -24,6 +24,6 @@ def processes_in(folder):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.cwd() == str(folder.resolve()):
+            if process.cwd() == str(folder.resolve()) and process.name() != "conhost.exe":
                 found.append(process)
     return found

@@ -55,7 +55,10 @@ def ask():
 
 def start_command(**options):
     """Leaves a command running. `options` are those of `subprocess.Popen`."""
-    return subprocess.Popen(["/bin/sleep", "600"], stdin=subprocess.DEVNULL, **options).pid
+    sleep = (
+        [sys.executable, "-Sc", "import time; time.sleep(600)"] if os.name == "nt" else ["/bin/sleep", "600"]
+    )
+    return subprocess.Popen(sleep, stdin=subprocess.DEVNULL, **options).pid
 
 
 def note(text):

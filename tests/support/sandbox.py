@@ -45,10 +45,10 @@ from tests.support.agents import (
     write_agent_settings,
 )
 from tests.support.mock_model.scripts import add_script, recorded_requests
+from tests.support.system import IS_WINDOWS, SYSTEM_PATH, user_environment
 
 # Codex will not put its helper programs under /tmp, and a Unix socket's path has to be short.
-PARENT_DIRECTORY = "/var/tmp"
-SYSTEM_PATH = "/usr/bin:/bin"
+PARENT_DIRECTORY = None if IS_WINDOWS else "/var/tmp"
 
 
 class Sandbox:
@@ -76,10 +76,10 @@ class Sandbox:
 
             self._start_mock(stack)
             write_agent_settings(self.home, self.url)
-            first = f"{OLDEST_BIN}:" if self.oldest else ""
+            first = [OLDEST_BIN] if self.oldest else []
             self.env = {
-                "PATH": f"{first}{AGENTS_BIN}:{ADAPTER_BIN}:{SYSTEM_PATH}",
-                "HOME": str(self.home),
+                **user_environment(self.home),
+                "PATH": os.pathsep.join(map(str, [*first, AGENTS_BIN, ADAPTER_BIN, SYSTEM_PATH])),
                 "TMPDIR": str(root / "tmp"),
                 "SHELL": "/bin/bash",
                 "LANG": "C.UTF-8",
@@ -141,7 +141,7 @@ class Sandbox:
         with log_path.open("w") as log:
             self._mock = subprocess.Popen(
                 [*argv, "--new-namespace"] if unshare else argv,
-                env={"PYTHONPATH": str(CHECKOUT)},
+                env={**user_environment(self.home), "PYTHONPATH": str(CHECKOUT)},
                 cwd=self.work,
                 stdin=subprocess.PIPE,  # The mock ends when this closes, so it cannot outlive us.
                 stdout=subprocess.PIPE,

@@ -33,6 +33,11 @@ _COLLABORATION_TITLES: Final = {
 }
 # The model may name any program as its shell, and an approval must not hide that.
 _SYSTEM_SHELL: Final = re.compile(r"(/usr|/usr/local|/opt/homebrew)?/bin/(ba|z|da)?sh")
+_SYSTEM_POWERSHELL: Final = re.compile(
+    r"[a-z]:\\(Windows\\System32\\WindowsPowerShell\\v1\.0\\powershell"
+    r"|Program Files\\PowerShell\\\d+\\pwsh)\.exe",
+    re.IGNORECASE,
+)
 _OMISSION: Final = re.compile(r"\.\.\. \d+ bytes omitted \.\.\.")
 _CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output can only be quoting the marker.
 
@@ -122,8 +127,12 @@ def plain_command(command: str) -> str:
         words = shlex.split(command)
     except ValueError:
         return command
-    is_wrapped = len(words) == 3 and _SYSTEM_SHELL.fullmatch(words[0]) and words[1] in ("-c", "-lc")
-    return words[2] if is_wrapped else command
+    match words:
+        case [shell, "-c" | "-lc", script] if _SYSTEM_SHELL.fullmatch(shell):
+            return script
+        case [shell, "-Command", script] | [shell, "-NoProfile", "-Command", script]:
+            return script if _SYSTEM_POWERSHELL.fullmatch(shell) else command
+    return command
 
 
 def diffs_of(item: CodexItem) -> list[shapes.Diff]:

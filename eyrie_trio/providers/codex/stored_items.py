@@ -3,7 +3,7 @@
 import re
 import shlex
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Final
 from urllib.parse import unquote
 
@@ -17,6 +17,14 @@ from eyrie_trio.providers.conversations import Entry
 
 _EXIT_CODE: Final = re.compile(r"^(?:Process exited with code|Exit code:) (\d+)$", re.MULTILINE)
 _REJECTION: Final = re.compile(r"[^\n]*rejected by user[^\n]*")
+
+
+def path_of(uri: str) -> str:
+    """Of a `file:` URI. One that names a drive or a server is a Windows path."""
+    path = unquote(uri.removeprefix("file://"))
+    if re.match("/[A-Za-z]:/", path):
+        return str(PureWindowsPath(path[1:]))
+    return str(PureWindowsPath("//" + path)) if re.match("file://[^/]", uri) else path
 
 
 def as_served(stored: Entry) -> items.CodexItem:
@@ -34,7 +42,7 @@ def as_served(stored: Entry) -> items.CodexItem:
             item["summary"], item["content"] = stored["summary_text"], stored.get("raw_content", ())
         case "commandExecution":
             item["command"] = shlex.join(stored["command"])
-            cwd = item["cwd"] = unquote(stored["cwd"].removeprefix("file://"))
+            cwd = item["cwd"] = path_of(stored["cwd"])
             item["commandActions"] = [
                 {"type": camel_case(action["type"]), "path": str(Path(cwd, action.get("path") or ""))}
                 for action in stored.get("parsed_cmd", ())

@@ -1,0 +1,19 @@
+"""What a test's own processes need from the system that they run on."""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+IS_WINDOWS = sys.platform == "win32"
+EYRIE = str(Path(sysconfig.get_path("scripts"), "eyrie.exe" if IS_WINDOWS else "eyrie"))
+SYSTEM_PATH = os.path.expandvars(r"%SYSTEMROOT%\System32") if IS_WINDOWS else "/usr/bin:/bin"
+
+
+def user_environment(home):
+    """The least that a program needs, for a user whose folder is `home`."""
+    env = {"PATH": SYSTEM_PATH, "HOME": str(home)}
+    if IS_WINDOWS:
+        env |= {"USERPROFILE": str(home)}
+        env |= {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP")}
+    return env
