@@ -1,0 +1,1 @@
+"""What `tools/bundle` is made of."""
