@@ -17,7 +17,7 @@ from tools.bundling import binaries, downloads
 from tools.bundling.platforms import PYTHON
 
 _UNUSED = re.compile(
-    r"(^|/)(_?tests?|__pycache__|fts_test_strings|site-packages|config-3[^/]*)/"
+    r"(^|/)(_?tests?|__pycache__|fts_test_strings|sqlite_extra_binaries|site-packages|config-3[^/]*)/"
     r"|^(curses|dbm|ensurepip|idlelib|lib2to3|pydoc_data|sqlite3|tkinter|turtle|turtledemo|venv)[/.]"
     r"|\.(pyi|pyx|pxd|c|h)$"
 )

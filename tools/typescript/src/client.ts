@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Connection } from "./connection.js";
 import { EyrieError } from "./errors.js";
+import { installedCommand } from "./installed.js";
 import type * as wire from "./protocol.js";
 import { declaration, type Tool, ToolServer } from "./tools.js";
 
@@ -8,7 +9,10 @@ import { declaration, type Tool, ToolServer } from "./tools.js";
 const RETRY_MS = [0, 100, 200, 500, 1000, 2000, 4000, 8000, 15_000];
 
 export interface EyrieOptions {
-  /** What runs `eyrie`, such as `["ssh", "host", "eyrie"]`. `serve` is added. By default `["eyrie"]`. */
+  /**
+   * What runs `eyrie`, such as `["ssh", "host", "eyrie"]`. `serve` is added.
+   * By default this platform's package if it is installed, and otherwise `["eyrie"]`.
+   */
   command?: readonly [string, ...string[]];
   /** Share one daemon with other clients, so that turns outlive this one. By default it is a sidecar. */
   shared?: boolean;
@@ -119,7 +123,7 @@ export class Eyrie {
   #connect(): Connection {
     if (this.#closing.signal.aborted) throw new Error("This client was closed.");
     if (!this.#connection || this.#connection.failure) {
-      const { command = ["eyrie"], shared, env } = this.#options;
+      const { command = installedCommand(), shared, env } = this.#options;
       const [program, ...args] = command;
       this.#connection = new Connection(program, [...args, "serve", ...(shared ? ["--shared"] : [])], env);
     }

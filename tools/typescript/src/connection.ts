@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { EyrieError } from "./errors.js";
 import { Feed } from "./feed.js";
 import { decodeFrames, encodeFrame } from "./frames.js";
+import { notStarted } from "./installed.js";
 import type { ErrorCode, ErrorInfo, Subscribed, SubscriptionEnded } from "./protocol.js";
 
 const STDERR_TAIL_CHARS = 2000;
@@ -87,7 +88,7 @@ export class Connection {
     const pipesClosed = new Promise((resolve) => this.#process.on("close", resolve));
     const ending = await new Promise<string>((resolve) => {
       this.#process.on("exit", (code, signal) => resolve(`ended with ${signal ?? `status ${code}`}`));
-      this.#process.on("error", (error) => resolve(`could not be started (${error.message})`));
+      this.#process.on("error", (error) => resolve(notStarted(program, error)));
     });
     // A process that it left behind, such as ssh's control master, may hold the pipes open for ever.
     await Promise.race([Promise.all([read, pipesClosed]), sleep(LAST_OUTPUT_MS, null, { ref: false })]);

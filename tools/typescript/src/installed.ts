@@ -7,9 +7,9 @@ import { fileURLToPath } from "node:url";
 const PACKAGE = `eyrie-trio-${process.platform}-${process.arch}`;
 const PYTHON = process.platform === "win32" ? "python/python.exe" : "python/bin/python3";
 
-export const WHAT_TO_INSTALL =
+const WHAT_TO_INSTALL =
   `Install the package ${PACKAGE}, which eyrie-trio's tools/bundle writes, beside eyrie-trio and outside ` +
-  "any asar archive. Or install eyrie-trio with pipx, so that `eyrie` is on PATH.";
+  "any asar archive. Or install eyrie-trio with pipx, so that `eyrie` is on PATH";
 
 /** What runs `eyrie`: this platform's package if it is installed, and otherwise the one on PATH. */
 export function installedCommand(): [string, ...string[]] {
@@ -21,6 +21,11 @@ export function installedCommand(): [string, ...string[]] {
     }
   }
   return ["eyrie"];
+}
+
+export function notStarted(program: string, error: NodeJS.ErrnoException): string {
+  const advice = program === "eyrie" && error.code === "ENOENT" ? `. ${WHAT_TO_INSTALL}` : "";
+  return `could not be started (${error.message})${advice}`;
 }
 
 /** A bundler may have made this module CommonJS. */
