@@ -1,5 +1,7 @@
 """The plugin in real headless Neovim, on a real shared daemon."""
 
+import re
+import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -133,13 +135,14 @@ def test_an_edit_of_the_open_file_opens_no_dialog_and_loses_no_text(neovim, shar
     assert sum("Your text is kept" in note for note in neovim.lua("return notes")) == bool(typed)
 
 
-def test_the_list_of_sessions_does_not_open_once_the_user_has_typed_on(neovim, shared_home):
+@pytest.mark.parametrize("command", ["EyrieOpen", "EyrieMode", "EyrieModel"])
+def test_a_list_does_not_open_once_the_user_has_typed_on(neovim, shared_home, command):
     shared_home.relay().session("demo", shared_home.work)
     neovim.lua("vim.ui.select = function() error('It opened.') end")
 
-    neovim.request("nvim_input", ":EyrieOpen<CR>iwords")
+    neovim.request("nvim_input", f":{command}<CR>iwords")
 
-    neovim.wait_for("Run :EyrieOpen again")
+    neovim.wait_for(f"Run :{command} again")
 
 
 @pytest.mark.parametrize(("picks", "answer"), [(["Owl"], "Owl"), (["Something else", "Wren"], "Wren")])
@@ -172,6 +175,79 @@ def test_a_rewound_turn_leaves_the_buffer(neovim, shared_home):
     session.call("session.rewind", beforeRunId=run_id, files=False)
 
     eventually(lambda: "demo agent" not in neovim.transcript)
+
+
+def test_mode_model_and_trust_reach_the_session_that_the_next_prompt_uses(neovim, shared_home):
+    neovim.lua("vim.cmd('EyrieMode plan') vim.cmd('EyrieTrust') vim.cmd('Eyrie write')")
+    neovim.wait_for("In plan mode I change nothing")
+    neovim.run("EyrieMode", picks=["full"])
+    neovim.wait_for("the mode is full")
+    neovim.run("EyrieModel", picks=["Scripted"])
+    neovim.wait_for("the model is scripted")
+    neovim.run("EyrieMode reckless")
+    neovim.wait_for("acceptEdits")
+
+    relay = shared_home.relay()
+    [session] = relay.call("session.list")["items"]
+    assert (session["sessionConfig"]["mode"], session["model"]) == ("full", "scripted")
+    assert relay.call("project.get", projectId=session["projectId"])["trusted"]
+    neovim.run("EyrieTrust!")
+    neovim.wait_for("no longer trusted")
+    assert not relay.call("project.get", projectId=session["projectId"])["trusted"]
+
+
+def test_a_turns_diff_opens_beside_the_typing_and_an_undo_spares_later_work(neovim, shared_home):
+    subprocess.run(["git", "init", "--quiet", shared_home.work], check=True)
+    note = shared_home.work / "eyrie-demo.txt"
+    session = shared_home.relay().session("demo", shared_home.work)
+    session.call("session.update", sessionConfig={"mode": "full"})
+    session.turn("write")
+    session.turn("hello")
+    neovim.run(f"EyrieOpen {session.id}")
+    neovim.wait_for("you can interrupt it")
+    neovim.run("EyrieDiff")
+    neovim.wait_for("changed no file")
+
+    neovim.request("nvim_input", ":EyrieDiff 2<CR>iwords")
+    eventually(lambda: neovim.lua("return vim.fn.winnr('$')") == 3)
+    diff = neovim.lua("return vim.fn.getbufline(vim.fn.winbufnr(3), 1, '$')")
+    assert note.name in diff[1]
+    assert diff[-1] == f"+{note.read_text().strip()}"
+    assert neovim.lua("return { vim.fn.mode(), vim.fn.getline(1) }") == ["i", "words"]
+
+    written = note.read_text()
+    note.write_text("Mine now.\n")
+    neovim.run("EyrieUndo 2")
+    neovim.wait_for("alone, with :EyrieUndo!")
+    note.write_text(written)
+    neovim.run("EyrieUndo!")
+    neovim.wait_for("0 file(s) put back")
+    neovim.run("EyrieUndo")
+    neovim.wait_for("1 file(s) put back")
+    assert not note.exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"provder": "demo"}, "no option `provder`. It has command, mode, model, provider."),
+        ({"command": "eyrie serve"}, "`command` must be a list"),
+        ({"mode": True}, "`mode` must be a string"),
+    ],
+)
+def test_setup_refuses_an_unknown_or_mistyped_option(neovim, options, message):
+    assert message in neovim.lua("return select(2, pcall(require('eyrie').setup, ...))", options)
+
+
+def test_every_command_has_help_and_the_tags_are_current(neovim, tmp_path):
+    commands = re.findall(r'^command\("(\w+)"', (PLUGIN / "plugin/eyrie.lua").read_text(), re.MULTILINE)
+    for tag in ["eyrie", *(f":{name}" for name in commands)]:
+        neovim.run(f"help {tag}")
+        assert f"*{tag}*" in neovim.lua("return vim.fn.getline('.')")
+
+    copy = shutil.copytree(PLUGIN / "doc", tmp_path / "doc")
+    neovim.run(f"helptags {copy}")
+    assert (copy / "tags").read_text() == (PLUGIN / "doc/tags").read_text(), "Run :helptags on its doc/."
 
 
 def test_another_clients_answer_shows_and_leaves_nothing_to_answer(neovim, shared_home):

@@ -31,3 +31,35 @@ end)
 command("EyrieOpen", { desc = "Reopen a session of this directory", nargs = "?" }, function(actions, session_id)
   actions.open(session_id)
 end)
+
+command("EyrieMode", {
+  desc = "Set what the agent may do unasked",
+  nargs = "?",
+  complete = function(typed)
+    return vim.tbl_filter(function(mode)
+      return vim.startswith(mode, typed)
+    end, { "ask", "acceptEdits", "plan", "full" })
+  end,
+}, function(actions, mode)
+  actions.mode(mode)
+end)
+
+command("EyrieModel", { desc = "Set the session's model", nargs = "?" }, function(actions, model)
+  actions.model(model)
+end)
+
+command("EyrieTrust", { desc = "Trust the project (with !, no longer)", bang = true }, function(actions, _, given)
+  actions.trust(not given.bang)
+end)
+
+command("EyrieDiff", { desc = "Show what the last turn changed", count = 1 }, function(actions, _, given)
+  actions.diff(given.count)
+end)
+
+command("EyrieUndo", {
+  desc = "Take back the last turn (with !, leave its files)",
+  count = 1,
+  bang = true,
+}, function(actions, _, given)
+  actions.undo(given.count, not given.bang)
+end)

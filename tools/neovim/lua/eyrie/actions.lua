@@ -4,26 +4,18 @@ local Connection = require("eyrie.connection")
 local View = require("eyrie.view")
 local dialogs = require("eyrie.dialogs")
 local files = require("eyrie.files")
+local settings = require("eyrie.settings").values
+local wording = require("eyrie.wording")
 
 local WINDOW_MS = 50
 local RECONNECT_MS = 500
+local POLL_MS = 10
 local MAY_CHANGE_FILES = { ["tool.completed"] = true, ["run.completed"] = true, ["session.rewound"] = true }
-
--- For refusals whose own advice names a method that has no command here.
-local ADVICE = {
-  ["turn.steer provider.unsupported"] = "This agent takes no prompt during a turn. Wait, or run :EyrieStop.",
-}
 
 local M = {}
 
-local settings = { command = { "eyrie", "serve", "--shared" } }
 local listener = {}
-local connection, view
-
---- `command` starts the daemon. `provider`, `model` and `mode` are for new sessions.
-function M.setup(options)
-  settings = vim.tbl_extend("force", settings, options or {})
-end
+local connection, view, is_creating
 
 local function report(problem)
   vim.schedule(function()
@@ -50,7 +42,7 @@ end
 
 local function call(method, params)
   local failure, result = dialogs.await(request, method, params)
-  return failure and error(ADVICE[method .. " " .. failure.code] or failure.message, 0) or result
+  return failure and error(wording.in_commands(failure.message), 0) or result
 end
 
 local function subscribe(shown)
@@ -126,13 +118,30 @@ function listener.on_close(was_working)
 end
 
 local function new_session(provider)
+  local is_usual = provider == nil or provider == settings.provider
   local session = call("session.create", {
     providerId = provider or settings.provider or call("initialize", {}).defaultProvider,
     cwd = vim.fn.getcwd(),
-    model = settings.model,
+    model = is_usual and settings.model or nil,
     sessionConfig = { mode = settings.mode },
   })
   return session.id
+end
+
+--- The session that is shown, or else a new one. Commands in quick succession get the same one.
+local function shown_session()
+  while is_creating do
+    dialogs.await(function(go_on)
+      vim.defer_fn(go_on, POLL_MS)
+    end)
+  end
+  if not view then
+    is_creating = true
+    local ok, result = pcall(new_session)
+    is_creating = false
+    show(ok and result or error(result, 0))
+  end
+  return view.session_id
 end
 
 local function current_view()
@@ -164,7 +173,7 @@ M.prompt = action(function(text, options)
     return
   end
   table.insert(parts, { type = "text", text = text })
-  local session_id = view and view.session_id or new_session()
+  local session_id = shown_session()
   show(session_id)
   if call("session.get", { sessionId = session_id }).status == "active" then
     call("turn.steer", { sessionId = session_id, parts = parts })
@@ -202,20 +211,86 @@ M.open = action(function(session_id)
   if session_id then
     return show(call("session.get", { sessionId = session_id }).id)
   end
-  local sessions, has_typed = dialogs.watch_keys(function()
-    return call("session.list", { cwd = vim.fn.getcwd() }).items
+  local sessions = dialogs.unless_typing("EyrieOpen", function()
+    local items = call("session.list", { cwd = vim.fn.getcwd() }).items
+    return #items > 0 and items or error("This directory has no sessions yet. Run :Eyrie.", 0)
   end)
-  if #sessions == 0 then
-    error("This directory has no sessions yet. Run :Eyrie.", 0)
-  elseif has_typed then
-    return dialogs.tell("the sessions are ready. Run :EyrieOpen again.")
-  end
   local chosen = dialogs.select("Session", sessions, function(session)
     return ("%s (%s, %s)"):format(session.title or "Untitled", session.providerId, session.status)
   end)
   if chosen then
     show(chosen.id)
   end
+end)
+
+--- Offers what `list` finds among the session's options, as `{ id, label }`, and gives the chosen id.
+local function pick(what, list)
+  local choices = dialogs.unless_typing("Eyrie" .. what, function()
+    local found = list(call("session.options", { sessionId = shown_session() }))
+    return #found > 0 and found or error(("This agent lists no %s. Name one."):format(what:lower()), 0)
+  end)
+  return (dialogs.option(what, choices) or {}).id
+end
+
+M.mode = action(function(mode)
+  mode = mode or pick("Mode", function(options)
+    local field = vim.iter(options.sessionConfig):find(function(each)
+      return each.id == "mode"
+    end)
+    return vim.tbl_map(function(choice)
+      return { id = choice.value, label = choice.value, description = choice.name }
+    end, field and field.choices or {})
+  end)
+  if mode then
+    call("session.update", { sessionId = shown_session(), sessionConfig = { mode = mode } })
+    dialogs.tell(("the mode is %s."):format(mode))
+  end
+end)
+
+M.model = action(function(model)
+  model = model or pick("Model", function(options)
+    return vim.tbl_map(function(each)
+      return { id = each.id, label = each.name, description = each.description }
+    end, options.models)
+  end)
+  if model then
+    call("session.update", { sessionId = shown_session(), model = model })
+    dialogs.tell(("the model is %s."):format(model))
+  end
+end)
+
+M.trust = action(function(trusted)
+  local project_id = call("session.get", { sessionId = shown_session() }).projectId
+  local project = call("project.update", { projectId = project_id, trusted = trusted })
+  dialogs.tell(("%s is %s."):format(project.name, trusted and "trusted" or "no longer trusted"))
+end)
+
+--- The last turn that is not undone, or with a `count` of 2 the one before it.
+local function recent_turn(count)
+  local turns, params = {}, { sessionId = current_view().session_id }
+  repeat
+    local page = call("run.list", params)
+    vim.list_extend(turns, vim.tbl_filter(function(run)
+      return run.kind == "turn" and not run.rewound
+    end, page.items))
+    params.cursor = page.nextCursor
+  until not params.cursor
+  return turns[#turns + 1 - count] or error(("The session has %d turn(s) that are not undone."):format(#turns), 0)
+end
+
+M.diff = action(function(count)
+  local diffs = call("run.diff", { runId = recent_turn(count).id })
+  if #diffs == 0 then
+    return dialogs.tell("that turn changed no file.")
+  end
+  files.show_diffs(diffs)
+end)
+
+--- Buffers follow their files when the rewind's events arrive, as they do after a turn.
+M.undo = action(function(count, with_files)
+  local turn = recent_turn(count)
+  local undone = call("session.rewind", { sessionId = turn.sessionId, beforeRunId = turn.id, files = with_files })
+  dialogs.tell(("undone, and %d file(s) put back."):format(#undone.files))
 end)
 
 return M

@@ -12,15 +12,18 @@ function M.await(start, ...)
   return coroutine.yield()
 end
 
---- Returns the result of `wait()`, and whether the user typed meanwhile. If so, no dialog may follow.
-function M.watch_keys(wait)
+--- Returns the result of `wait()`, for a dialog to show. Fails if the user has typed on meanwhile.
+function M.unless_typing(command, wait)
   local has_typed = false
   local listener = vim.on_key(function(_, typed)
     has_typed = has_typed or typed ~= ""
   end)
   local ok, result = pcall(wait)
   vim.on_key(nil, listener)
-  return ok and result or error(result, 0), has_typed
+  if not ok or has_typed then
+    error(ok and ("the list is ready. Run :%s again."):format(command) or result, 0)
+  end
+  return result
 end
 
 --- Pickers fail on a line break, and Vim's functions on a NUL.

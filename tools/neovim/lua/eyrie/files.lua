@@ -1,4 +1,4 @@
--- Keeps open buffers in step with what the agent wrote. A bare `:checktime` would open a dialog.
+-- Shows what the agent wrote, and keeps open buffers in step with it. A bare `:checktime` would open a dialog.
 
 local M = {}
 
@@ -52,6 +52,27 @@ function M.reload()
     end
   end
   return names
+end
+
+local diff_buffer
+
+--- In a window that does not take the cursor, since the user may have typed on.
+function M.show_diffs(diffs)
+  local lines = {}
+  for _, diff in ipairs(diffs) do
+    vim.list_extend(lines, vim.split(diff.unified, "\n", { trimempty = true }))
+    vim.list_extend(lines, diff.truncated and { "The rest of this diff is too long to show." } or {})
+  end
+  if not (diff_buffer and vim.api.nvim_buf_is_valid(diff_buffer)) then
+    diff_buffer = vim.api.nvim_create_buf(false, true) -- A scratch buffer reads no modeline.
+    vim.bo[diff_buffer].bufhidden, vim.bo[diff_buffer].filetype = "wipe", "diff"
+  end
+  vim.bo[diff_buffer].modifiable = true
+  vim.api.nvim_buf_set_lines(diff_buffer, 0, -1, false, lines)
+  vim.bo[diff_buffer].modifiable = false
+  if vim.fn.bufwinid(diff_buffer) == -1 then
+    vim.api.nvim_open_win(diff_buffer, false, { split = "below", win = -1 })
+  end
 end
 
 return M

@@ -1,5 +1,7 @@
 -- From events to items, and from an item to lines of Markdown.
 
+local wording = require("eyrie.wording")
+
 local OUTPUT_LINES_MAX = 10
 local FILES_NAMED_MAX = 5
 
@@ -91,7 +93,7 @@ function draw.message(fields, body)
   if fields.type == "message.retracted" or body == "" then
     return nil
   elseif fields.role == "user" then
-    return "## You\n\n" .. body .. "\n\n## Agent"
+    return (fields.automatic and "## Sent automatically" or "## You") .. "\n\n" .. body .. "\n\n## Agent"
   end
   return fields.role == "reasoning" and prefixed("> ", body) or body
 end
@@ -123,7 +125,7 @@ function draw.plan(fields)
 end
 
 function draw.notice(_, body)
-  return prefixed("> ", body)
+  return prefixed("> ", wording.in_commands(body))
 end
 
 function draw.files(fields)
@@ -131,6 +133,10 @@ function draw.files(fields)
     return vim.fn.fnamemodify(file.path, ":t")
   end, vim.list_slice(fields.files, 1, FILES_NAMED_MAX))
   return ("*Changed %s%s*"):format(table.concat(names, ", "), #fields.files > #names and ", …" or "")
+end
+
+function draw.session(fields)
+  return fields.type == "session.rewound" and "*Turns were undone here.*" or nil
 end
 
 function draw.run(fields)
