@@ -74,9 +74,10 @@ def test_client(node, suite):
     node(f"test/{suite}", cwd=CLIENT)
 
 
-def test_the_page_in_chromium(node, chromium):
+@pytest.mark.parametrize("suite", sorted(path.name for path in EXAMPLE.glob("test/*.test.js")))
+def test_the_page_in_chromium(node, chromium, suite):
     node("build.js", cwd=EXAMPLE)
-    node("test/page.test.js", cwd=EXAMPLE, CHROMIUM=chromium)
+    node(f"test/{suite}", cwd=EXAMPLE, CHROMIUM=chromium)
 
 
 def test_the_packed_package_runs_the_documented_example_and_survives_a_kill(node, tmp_path):

@@ -1,7 +1,8 @@
 // The bridge's actions in terms of the client. Nothing here knows of Electron.
 
-import type { Eyrie, Session } from "eyrie-trio";
+import type { Eyrie, EyrieError, Session } from "eyrie-trio";
 import type { Actions, Update } from "./bridge";
+import { explain } from "./wording";
 
 interface Shell {
   push(update: Update): void;
@@ -9,6 +10,7 @@ interface Shell {
 }
 
 const SMOOTH_TEXT_MS = 32;
+const PAGE_EVENTS = 200;
 
 export function createActions(eyrie: Eyrie, shell: Shell): Actions {
   const watches = new Map<string, AbortController>();
@@ -19,7 +21,7 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     const controller = new AbortController();
     watches.get(name)?.abort();
     watches.set(name, controller);
-    loop(controller.signal).catch((error) => shell.push({ type: "problem", message: error.message }));
+    loop(controller.signal).catch((error) => shell.push({ type: "problem", message: explain(error) }));
   }
 
   async function followSessions(signal: AbortSignal) {
@@ -27,9 +29,7 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     for await (const changes of eyrie.followChanges({}, { signal })) {
       if (changes === null) {
         // If the daemon dies now, another `null` follows.
-        const listed = await eyrie.call("session.list").catch((error) => {
-          if (error.code !== "daemon.crashed") throw error;
-        });
+        const listed = await eyrie.call("session.list").catch(ignoring("daemon.crashed"));
         sessions.clear();
         for (const session of listed?.items ?? []) sessions.set(session.id, session);
       }
@@ -43,27 +43,71 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
   }
 
   async function followSession(sessionId: string, signal: AbortSignal) {
-    for await (const page of eyrie.followPages({ sessionId, windowMs: SMOOTH_TEXT_MS }, { signal })) {
-      shell.push({ type: "page", sessionId, page });
+    try {
+      const snapshot = await eyrie.call("session.snapshot", { sessionId, limit: PAGE_EVENTS });
+      if (!signal.aborted) shell.push({ type: "opened", sessionId, snapshot });
+      const params = { sessionId, afterSeq: snapshot.page.throughSeq, windowMs: SMOOTH_TEXT_MS };
+      for await (const page of eyrie.followPages(params, { signal })) {
+        shell.push({ type: "page", sessionId, page });
+      }
+    } catch (error) {
+      if ((error as EyrieError).code !== "session.notFound") throw error;
+      shell.push({ type: "deleted", sessionId });
     }
   }
+
+  // The first answer wins, be it this page's or another client's, and the log shows which it was.
+  const answeredAlready = ignoring("resource.conflict");
 
   return {
     watchSessions: () => watch("sidebar", followSessions),
     watchSession: (sessionId) => watch("timeline", (signal) => followSession(sessionId, signal)),
+    loadOlder: (sessionId, beforeSeq) =>
+      eyrie.call("events.list", { sessionId, beforeSeq, limit: PAGE_EVENTS }),
+    async loadImage(sessionId, uploadId) {
+      const { mimeType, data = [] } = await eyrie.call("upload.get", { sessionId, uploadId });
+      return `data:${mimeType};base64,${Buffer.from(data).toString("base64")}`;
+    },
+    loadDiffs: (runId, path) => eyrie.call("run.diff", { runId, path }),
     listProviders: async () => (await eyrie.call("provider.list")).items,
+    async lastFolder() {
+      const latest = cwd ?? (await eyrie.call("session.list", { limit: 1 })).items[0]?.cwd;
+      return (cwd ??= latest);
+    },
     async chooseFolder() {
       const chosen = await shell.askForFolder();
       cwd = chosen ?? cwd;
       return chosen;
     },
+    isTrusted: async (projectId) => (await eyrie.call("project.get", { projectId })).trusted,
+    setTrusted: (projectId, trusted) => eyrie.call("project.update", { projectId, trusted }),
     createSession: (providerId, mode, title) =>
       eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode } }),
     setMode: (sessionId, mode) => eyrie.call("session.update", { sessionId, sessionConfig: { mode } }),
-    send: (sessionId, text) => eyrie.call("turn.start", { sessionId, text, recover: true }),
+    async send(sessionId, text) {
+      const starting = eyrie.call("turn.start", { sessionId, text, recover: true });
+      return (
+        (await starting.catch(ignoring("resource.conflict"))) ?? eyrie.call("queue.add", { sessionId, text })
+      );
+    },
+    unqueue: (sessionId, queuedId) => eyrie.call("queue.remove", { sessionId, queuedId }),
+    resumeQueue: (sessionId) => eyrie.call("queue.resume", { sessionId }),
     stop: (sessionId) => eyrie.call("turn.interrupt", { sessionId }),
     approve: (sessionId, approvalId, optionId) =>
-      eyrie.call("approval.respond", { sessionId, approvalId, optionId }),
-    answer: (sessionId, inputId, answers) => eyrie.call("input.respond", { sessionId, inputId, answers }),
+      eyrie.call("approval.respond", { sessionId, approvalId, optionId }).catch(answeredAlready),
+    answer: (sessionId, inputId, answers) =>
+      eyrie.call("input.respond", { sessionId, inputId, answers }).catch(answeredAlready),
+    async undo(beforeRunId, { dryRun }) {
+      const { sessionId, kind } = await eyrie.call("run.get", { runId: beforeRunId });
+      const conversation = kind !== "control"; // Undoing an undo brings its files back, and costs no turn.
+      const { files } = await eyrie.call("session.rewind", { sessionId, beforeRunId, conversation, dryRun });
+      return { files, conversation };
+    },
+  };
+}
+
+function ignoring(code: EyrieError["code"]) {
+  return (error: EyrieError): undefined => {
+    if (error.code !== code) throw error;
   };
 }

@@ -1,27 +1,42 @@
 // All that the page can do and hear. It cannot name a method, so it cannot add a provider or an MCP server:
-// either would start a program of its choice. It can still prompt and approve, as the user does.
+// either would start a program of its choice. It can still prompt, approve and trust, as the user does.
 
-import type { Page, Provider, Session } from "eyrie-trio";
+import type { Diff, FileChange, Page, Provider, Session, Snapshot } from "eyrie-trio";
 
 export interface Actions {
   /** Asks for `sessions` updates, now and from now on. */
   watchSessions(): Promise<void>;
-  /** Asks for `page` updates of this session alone, from its beginning. */
+  /** Asks for updates of this session alone: `opened`, then each `page`, and `deleted` if it is. */
   watchSession(sessionId: string): Promise<void>;
+  loadOlder(sessionId: string, beforeSeq: number): Promise<Page>;
+  /** Gives a `data:` address. */
+  loadImage(sessionId: string, uploadId: string): Promise<string>;
+  loadDiffs(runId: string, path: string): Promise<Diff[]>;
   listProviders(): Promise<Provider[]>;
+  /** The folder in which new sessions begin: the one last chosen, or else the latest session's. */
+  lastFolder(): Promise<string | undefined>;
   /** Shows the system's dialog, and gives the folder in which new sessions now begin, if one was chosen. */
   chooseFolder(): Promise<string | undefined>;
+  isTrusted(projectId: string): Promise<boolean>;
+  setTrusted(projectId: string, trusted: boolean): Promise<unknown>;
   createSession(providerId: string, mode: string, title: string): Promise<Session>;
   setMode(sessionId: string, mode: string): Promise<unknown>;
+  /** Starts a turn, or queues the prompt behind the one that is open. */
   send(sessionId: string, text: string): Promise<unknown>;
+  unqueue(sessionId: string, queuedId: string): Promise<unknown>;
+  resumeQueue(sessionId: string): Promise<unknown>;
   stop(sessionId: string): Promise<unknown>;
   approve(sessionId: string, approvalId: string, optionId: string): Promise<unknown>;
   answer(sessionId: string, inputId: string, answers: Record<string, string[]>): Promise<unknown>;
+  /** Takes back that run and all after it, and says which files go back, and whether turns are forgotten. */
+  undo(runId: string, options: { dryRun: boolean }): Promise<{ files: FileChange[]; conversation: boolean }>;
 }
 
 export type Update =
   | { type: "sessions"; sessions: Session[] }
+  | { type: "opened"; sessionId: string; snapshot: Snapshot }
   | { type: "page"; sessionId: string; page: Page }
+  | { type: "deleted"; sessionId: string }
   | { type: "problem"; message: string };
 
 /** What the page finds as `window.desktop`. */

@@ -3,6 +3,7 @@ import { app, BrowserWindow, dialog, ipcMain, shell } from "electron";
 import { Eyrie } from "eyrie-trio";
 import { createActions } from "./actions";
 import type { Reply } from "./bridge";
+import { explain } from "./wording";
 
 const eyrie = new Eyrie({
   command: app.isPackaged
@@ -43,7 +44,7 @@ async function openWindow() {
       try {
         return { result: await action(...args) };
       } catch (error) {
-        return { error: (error as Error).message };
+        return { error: explain(error as Error) };
       }
     });
   }

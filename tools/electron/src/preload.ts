@@ -13,14 +13,23 @@ function action<Name extends keyof Actions>(name: Name): Actions[Name] {
 contextBridge.exposeInMainWorld("desktop", {
   watchSessions: action("watchSessions"),
   watchSession: action("watchSession"),
+  loadOlder: action("loadOlder"),
+  loadImage: action("loadImage"),
+  loadDiffs: action("loadDiffs"),
   listProviders: action("listProviders"),
+  lastFolder: action("lastFolder"),
   chooseFolder: action("chooseFolder"),
+  isTrusted: action("isTrusted"),
+  setTrusted: action("setTrusted"),
   createSession: action("createSession"),
   setMode: action("setMode"),
   send: action("send"),
+  unqueue: action("unqueue"),
+  resumeQueue: action("resumeQueue"),
   stop: action("stop"),
   approve: action("approve"),
   answer: action("answer"),
+  undo: action("undo"),
   onUpdate(listener) {
     // Electron's own event stays on this side: it would give the page `ipcRenderer`.
     const relay = (_event: unknown, update: Update) => listener(update);

@@ -51,7 +51,12 @@ test("a question is answered, a mode is changed and a turn is stopped", async (t
 
 test("the page shows another client's session, and goes on after the daemon is killed", async (t) => {
   const { page, otherClient, folder, send, turnsEnded } = await openApp(t);
-  const created = { providerId: "demo", cwd: folder("work"), title: "From a terminal" };
+  const created = {
+    providerId: "demo",
+    cwd: folder("work"),
+    title: "From a terminal",
+    autoContinue: ["restart"],
+  };
   const { id: sessionId } = await otherClient.call("session.create", created);
   await otherClient.call("turn.start", { sessionId, text: "slow" });
   await page.getByText("From a terminal").click();
@@ -59,8 +64,10 @@ test("the page shows another client's session, and goes on after the daemon is k
 
   process.kill((await otherClient.call("initialize")).pid, "SIGKILL");
   await page.locator(".notice.error").waitFor();
-  await send("hello");
+  await page.getByText("Sent automatically").waitFor();
   await turnsEnded(2);
+  await send("hello");
+  await turnsEnded(3);
   assert.match(await page.getByRole("log").innerText(), /I am the demo agent/);
 });
 
@@ -73,18 +80,18 @@ test("a refused prompt is explained, and stays in the box", async (t) => {
   assert.equal(await page.getByLabel("Prompt").inputValue(), "hello");
 });
 
-test("backing out of the folder dialog does not send the prompt to the last folder", async (t) => {
+test("the last folder is remembered, also when the dialog is left", async (t) => {
   const { page, app, folder, button, send, begin } = await openApp(t);
   await begin(folder("last"), "hello");
-  app.dialog.folder = folder("next");
-  t.mock.method(app.dialog, "showOpenDialog").mock.mockImplementationOnce(async () => ({ filePaths: [] }));
   await button("New session").click();
+  await page.reload();
+  app.dialog.folder = undefined;
+  await button("last").click();
   await page.getByLabel("Agent").selectOption("demo");
   await send("hello again");
-  await button("Send").click();
 
-  assert.equal(await page.locator("header .chip").innerText(), "next");
   assert.equal(await page.locator(".prompt").innerText(), "hello again");
+  assert.equal(await page.locator("header span.chip").innerText(), "last");
 });
 
 test("the second half of a double click approves nothing", async (t) => {
@@ -104,6 +111,7 @@ test("Markdown that nests without end is shown, and the session goes on", async 
     // Not typed, because the box takes no line break.
     const box = page.getByLabel("Your own answer");
     await box.evaluate((input, text) => Object.assign(input, { type: "hidden", value: text }), nested(depth));
+    await box.dispatchEvent("input");
     await button("Answer").click();
     await page.locator(".markdown").getByText(`depth ${depth}`).waitFor();
   }

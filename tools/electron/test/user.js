@@ -1,21 +1,23 @@
+import { after } from "node:test";
 import { chromium } from "playwright-core";
-import { playground } from "../../typescript/test/support.js";
+import { playground, sceneSession } from "../../typescript/test/support.js";
 import { startApp } from "./stand-in.js";
 
 const { env } = process; // Starting the app replaces it.
+const browser = await chromium.launch({ executablePath: env.CHROMIUM, env, args: ["--disable-quic"] });
+after(() => browser.close());
 
-/** The app on a throwaway home, and what a user does with it. Only the demo agent is ever chosen. */
-export async function openApp(t, pageOptions) {
-  const browser = await chromium.launch({ executablePath: env.CHROMIUM, env, args: ["--disable-quic"] });
+/** The app on a throwaway home, and what a user does with it. No real agent is ever chosen. */
+export async function openApp(t, pageOptions, changeEnv) {
   const page = await browser.newPage(pageOptions);
   let app;
   t.after(async () => {
-    await browser.close();
+    await page.close();
     await app?.quit();
   });
   const { env: appEnv, connect, folder } = playground(t);
   const otherClient = connect({ shared: true });
-  app = await startApp(page, appEnv);
+  app = await startApp(page, { ...appEnv, ...changeEnv });
 
   const button = (name) => page.getByRole("button", { name, exact: true });
 
@@ -28,9 +30,19 @@ export async function openApp(t, pageOptions) {
     app.dialog.folder = cwd;
     await button("New session").click();
     await page.getByLabel("Agent").selectOption("demo");
-    await button("Choose a folder").click();
+    await page.locator(".composer button.chip").click();
+    await page.getByTitle(cwd, { exact: true }).and(page.locator("button")).waitFor();
     await send(text);
     await page.locator(".prompt").waitFor();
+  }
+
+  /** Opens a session of the tests' own agent, after `prepare` has been given its id. */
+  async function openScenes(prepare) {
+    const sessionId = await sceneSession(otherClient, folder("work"), "Scenes");
+    await prepare?.(sessionId);
+    await page.locator("nav button").click();
+    await page.getByRole("log").waitFor();
+    return sessionId;
   }
 
   const turnsEnded = (count) =>
@@ -38,5 +50,12 @@ export async function openApp(t, pageOptions) {
       .locator(".ending, .notice.error")
       .nth(count - 1)
       .waitFor();
-  return { page, app, otherClient, folder, button, send, begin, turnsEnded };
+
+  async function scrollToStart() {
+    const scroll = (scroller) => scroller.scrollTo({ top: -scroller.scrollHeight });
+    do await page.locator(".scroller").evaluate(scroll);
+    while (await page.locator(".older").count());
+  }
+
+  return { page, app, otherClient, folder, button, send, begin, openScenes, turnsEnded, scrollToStart };
 }

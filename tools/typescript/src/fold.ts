@@ -81,9 +81,11 @@ export class Timeline {
   #addTo(group: Group, event: wire.Event): void {
     const { item, latest } = group;
     const isNext = event.sessionSeq > latest.sessionSeq;
-    const appends = isNext && isDelta(event) && !latest.type.endsWith(".completed") && !this.#stale.has(group);
+    const appends =
+      isNext && isDelta(event) && !latest.type.endsWith(".completed") && !this.#stale.has(group);
     if (appends && item?.type === "message") this.#show(group, { ...item, text: item.text + event.text });
-    else if (appends && item?.type === "tool") this.#show(group, { ...item, output: item.output + event.text });
+    else if (appends && item?.type === "tool")
+      this.#show(group, { ...item, output: item.output + event.text });
     else this.#stale.add(group);
     group.rows.set(event.sessionSeq, event);
     if (isNext) group.latest = event;
@@ -95,7 +97,8 @@ export class Timeline {
     if (before !== undefined && before !== item?.openedSeq) this.#replace(before - 1, before);
     if (!item) return;
     const seq = item.openedSeq;
-    if (!this.#rewound.some(([after, through]) => after < seq && seq <= through)) this.#replace(seq - 1, seq, item);
+    if (!this.#rewound.some(([after, through]) => after < seq && seq <= through))
+      this.#replace(seq - 1, seq, item);
   }
 
   #replace(afterSeq: number, throughSeq: number, ...items: Item[]): void {

@@ -33,7 +33,8 @@ const SCENES = {
   crash: () => process.exit(3),
   async call(name, input) {
     const message = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name, arguments: input } };
-    const { result } = (await request({ subtype: "mcp_message", server_name: "eyrie", message })).mcp_response;
+    const { result } = (await request({ subtype: "mcp_message", server_name: "eyrie", message }))
+      .mcp_response;
     say(`${result.isError ? "Failed" : "Got"}: ${result.content[0].text}`);
   },
   ask: (name, input) =>

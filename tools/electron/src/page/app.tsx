@@ -1,35 +1,44 @@
 import type { Provider, Session } from "eyrie-trio";
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { Composer, ModePicker, Picker } from "./composer";
+import { explain } from "../wording";
+import { Composer, focusPrompt, ModePicker, Picker, Queue } from "./composer";
+import { Confirm } from "./confirm";
 import { Icon } from "./icons";
 import { baseName, Sidebar } from "./sidebar";
-import { desktop, useOpenId, useProblem, useSessions, useTimeline } from "./state";
-import { Timeline } from "./timeline";
+import { desktop, useLog, useOpenId, useProblem, useSessions } from "./state";
+import { scrollToEnd, Timeline } from "./timeline";
 
 const TITLE_CHARS = 80;
+
+interface PaneProps {
+  /** Empty for a new session, unless that takes the place, and the draft, of a deleted one. */
+  sessionId: string;
+  providers: Provider[];
+  onOpen(id: string): void;
+}
 
 function App() {
   const [problem, dismiss] = useProblem();
   const sessions = useSessions();
   const [openId, open] = useOpenId();
   const [providers, setProviders] = useState<Provider[]>([]);
-  useEffect(() => void desktop.listProviders().then(setProviders), []);
+  useEffect(() => void desktop.listProviders().then(setProviders), [openId]);
 
-  const session = sessions.find(({ id }) => id === openId);
-  const provider = providers.find(({ id }) => id === session?.providerId);
+  const pane = { sessionId: openId, providers, onOpen: open };
   return (
     <>
       <Sidebar sessions={sessions} providers={providers} openId={openId} onOpen={open} />
-      {session ? (
-        <OpenSession key={session.id} session={session} provider={provider} />
+      {openId ? (
+        <OpenSession key={openId} listed={sessions.find(({ id }) => id === openId)} {...pane} />
       ) : (
-        <NewSession providers={providers} onCreate={open} />
+        <NewSession {...pane} />
       )}
       {problem && (
         <div class="problem" role="alert">
-          {problem}
-          <button type="button" onClick={dismiss}>
+          <p>{problem.message}</p>
+          {(problem.isDisconnected || providers.length === 0) && <TryAgain />}
+          <button type="button" class="link" onClick={dismiss}>
             Dismiss
           </button>
         </div>
@@ -38,22 +47,36 @@ function App() {
   );
 }
 
-function OpenSession({ session, provider }: { session: Session; provider?: Provider }) {
-  const items = useTimeline(session.id);
-  const running = items.findLast(({ type }) => type.startsWith("run."))?.type === "run.started";
+function OpenSession({ listed, ...pane }: PaneProps & { listed?: Session }) {
+  const log = useLog(pane.sessionId);
+  const session = listed ?? log.session;
+  if (log.deleted) return <NewSession {...pane} />;
+  if (!session) return <main />;
+
+  const provider = pane.providers.find(({ id }) => id === session.providerId);
+  const running = session.lastRunStatus === "running";
+  async function send(text: string) {
+    await desktop.send(pane.sessionId, text);
+    scrollToEnd();
+    return true;
+  }
+
   return (
     <main>
       <header>
         <h1>{session.title ?? "Untitled"}</h1>
+        <Trust session={session} />
         <span class="chip" title={session.cwd}>
           <Icon name="folder" />
           {baseName(session.cwd)}
         </span>
       </header>
-      <Timeline session={session} items={items} />
+      <Timeline session={session} log={log} />
+      <Queue session={session} />
       <Composer
+        sessionId={session.id}
         busy={session.status === "active"}
-        onSend={(text) => desktop.send(session.id, text).then(() => true)}
+        onSend={send}
         onStop={running ? () => desktop.stop(session.id) : undefined}
       >
         <span class="chip">
@@ -70,15 +93,32 @@ function OpenSession({ session, provider }: { session: Session; provider?: Provi
   );
 }
 
-function NewSession({ providers, onCreate }: { providers: Provider[]; onCreate(id: string): void }) {
+function Trust({ session: { projectId, lastRunId } }: { session: Session }) {
+  const [trusted, setTrusted] = useState<boolean>();
+  useEffect(() => void desktop.isTrusted(projectId).then(setTrusted), [projectId, lastRunId]);
+  if (trusted === undefined) return null;
+  const question = trusted
+    ? "From the next turn, agents skip this project's own instructions, settings and hooks."
+    : "From the next turn, agents use this project's own instructions, settings and hooks. These can run programs.";
+  return (
+    <Confirm
+      label={trusted ? "Trusted" : "Not trusted"}
+      ask={async () => question}
+      yes={trusted ? "Stop trusting" : "Trust this project"}
+      onYes={() => desktop.setTrusted(projectId, !trusted).then(() => setTrusted(!trusted))}
+    />
+  );
+}
+
+function NewSession({ sessionId, providers, onOpen }: PaneProps) {
   const [chosenId, setChosenId] = useState<string>();
   const [mode, setMode] = useState("ask");
   const [folder, setFolder] = useState<string>();
+  useEffect(() => void desktop.lastFolder().then(setFolder), []);
   const provider = providers.find(({ id, available }) => (chosenId ? id === chosenId : available));
   const choices = providers.map(({ id, name, available }) => ({
     value: id,
     name: available ? name : `${name} (not installed)`,
-    disabled: !available,
   }));
 
   async function chooseFolder() {
@@ -88,11 +128,11 @@ function NewSession({ providers, onCreate }: { providers: Provider[]; onCreate(i
   }
 
   async function begin(text: string) {
-    if (!provider || !(folder ?? (await chooseFolder()))) return false;
+    if (!provider?.available || !(folder ?? (await chooseFolder()))) return false;
     const title = [...text.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARS).join("");
     const session = await desktop.createSession(provider.id, mode, title);
     await desktop.send(session.id, text);
-    onCreate(session.id);
+    onOpen(session.id);
     return true;
   }
 
@@ -100,7 +140,10 @@ function NewSession({ providers, onCreate }: { providers: Provider[]; onCreate(i
     <main class="welcome">
       <Icon name="logo" />
       <h1>What shall we work on?</h1>
-      <Composer onSend={begin}>
+      {sessionId && (
+        <p class="notice warning">That session was deleted elsewhere. Start a new one, or pick another.</p>
+      )}
+      <Composer sessionId={sessionId} onSend={begin}>
         <button type="button" class="chip" title={folder} onClick={chooseFolder}>
           <Icon name="folder" />
           {folder ? baseName(folder) : "Choose a folder"}
@@ -108,8 +151,37 @@ function NewSession({ providers, onCreate }: { providers: Provider[]; onCreate(i
         <Picker label="Agent" icon="agent" choices={choices} value={provider?.id} onChange={setChosenId} />
         <ModePicker provider={provider} value={mode} onChange={setMode} />
       </Composer>
+      {provider?.problem && (
+        <p class="notice warning">
+          {explain({ code: "provider.unavailable", message: provider.problem })} <TryAgain />
+        </p>
+      )}
     </main>
   );
 }
 
-render(<App />, document.body);
+function TryAgain() {
+  return (
+    <button type="button" class="link" onClick={start}>
+      Try again
+    </button>
+  );
+}
+
+function start() {
+  render(null, document.body);
+  render(<App />, document.body);
+}
+
+function onClick(click: MouseEvent) {
+  if (!(click.target as Element).closest("button")) return;
+  // Between the two halves of a double click, another button may come under the pointer: the next approval's.
+  if (click.detail > 1) {
+    click.preventDefault();
+    click.stopPropagation();
+  }
+  focusPrompt();
+}
+
+document.addEventListener("click", onClick, { capture: true });
+start();

@@ -1,9 +1,12 @@
-import type { ConfigChoice, Provider } from "eyrie-trio";
+import type { ConfigChoice, Provider, Session } from "eyrie-trio";
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { Icon, type IconName } from "./icons";
+import { desktop, useDraft } from "./state";
 
 interface ComposerProps {
+  /** Whose draft it keeps. */
+  sessionId: string;
   busy?: boolean;
   /** Gives false if the user backed out. */
   onSend(text: string): Promise<boolean>;
@@ -11,10 +14,15 @@ interface ComposerProps {
   children: ComponentChildren;
 }
 
-export function Composer({ busy, onSend, onStop, children }: ComposerProps) {
-  const [text, setText] = useState("");
+export function focusPrompt() {
+  document.querySelector<HTMLElement>(".composer textarea")?.focus();
+}
+
+export function Composer({ sessionId, busy, onSend, onStop, children }: ComposerProps) {
+  const [text = "", setText] = useDraft<string>(localStorage, `prompt ${sessionId}`);
   const [sending, setSending] = useState(false);
-  const ready = text.trim() !== "" && !busy && !sending;
+  const ready = text.trim() !== "" && !sending;
+  useEffect(focusPrompt, []);
 
   async function send(event: Event) {
     event.preventDefault();
@@ -28,8 +36,7 @@ export function Composer({ busy, onSend, onStop, children }: ComposerProps) {
     <form class="composer" onSubmit={send}>
       <textarea
         aria-label="Prompt"
-        placeholder="Ask for a change, or about the code"
-        autofocus
+        placeholder={busy ? "Queue a prompt for when this turn ends" : "Ask for a change, or about the code"}
         readOnly={sending}
         value={text}
         onInput={(event) => setText(event.currentTarget.value)}
@@ -37,17 +44,43 @@ export function Composer({ busy, onSend, onStop, children }: ComposerProps) {
       />
       <div>
         {children}
-        {onStop && !ready ? (
-          <button key="stop" type="button" class="round" aria-label="Stop" onClick={onStop}>
+        <span class="spacer" />
+        {onStop && (
+          <button type="button" class="round" aria-label="Stop" onClick={onStop}>
             <Icon name="stop" />
           </button>
-        ) : (
-          <button key="send" type="submit" class="round primary" aria-label="Send" disabled={!ready}>
+        )}
+        {(ready || !onStop) && (
+          <button type="submit" class="round primary" aria-label="Send" disabled={!ready}>
             <Icon name="send" />
           </button>
         )}
       </div>
     </form>
+  );
+}
+
+export function Queue({ session: { id: sessionId, queue } }: { session: Session }) {
+  return (
+    <ul class="queue" aria-label="Queue">
+      {queue.resumesAt && (
+        <li>The agent goes on by itself at {new Date(queue.resumesAt).toLocaleString()}.</li>
+      )}
+      {queue.items.map(({ id, text }, place) => (
+        <li key={id}>
+          <small>{queue.held ? "Paused" : "Queued"}</small>
+          <span title={text}>{text}</span>
+          {queue.held && place === 0 && (
+            <button type="button" class="link" onClick={() => desktop.resumeQueue(sessionId)}>
+              Resume
+            </button>
+          )}
+          <button type="button" class="link" onClick={() => desktop.unqueue(sessionId, id)}>
+            Remove
+          </button>
+        </li>
+      ))}
+    </ul>
   );
 }
 
@@ -59,16 +92,20 @@ interface Choice {
 interface PickerProps extends Choice {
   label: string;
   icon: IconName;
-  choices: (ConfigChoice & { disabled?: boolean })[];
+  choices: ConfigChoice[];
 }
 
 export function Picker({ label, icon, choices, value, onChange }: PickerProps) {
+  function pick(picked: string) {
+    onChange(picked);
+    focusPrompt();
+  }
   return (
     <label class="chip">
       <Icon name={icon} />
-      <select aria-label={label} value={value} onChange={(event) => onChange(event.currentTarget.value)}>
+      <select aria-label={label} value={value} onChange={(event) => pick(event.currentTarget.value)}>
         {choices.map((choice) => (
-          <option key={choice.value} value={choice.value} disabled={choice.disabled}>
+          <option key={choice.value} value={choice.value}>
             {choice.name}
           </option>
         ))}

@@ -3,13 +3,13 @@ import type { Diff } from "eyrie-trio";
 const CHANGES: Record<string, string> = { "+": "added", "-": "removed", " ": "kept" };
 
 export function Diffs({ diffs = [], cwd }: { diffs?: Diff[]; cwd: string }) {
-  return diffs.map(({ path, unified }) => {
+  return diffs.map(({ path, unified, truncated }) => {
     const lines = hunkLines(unified);
     const count = (change: string) => lines.filter((line) => line.change === change).length;
     return (
       <figure class="diff" key={path}>
         <figcaption>
-          <span>{path.startsWith(`${cwd}/`) ? path.slice(cwd.length + 1) : path}</span>
+          <span>{relative(path, cwd)}</span>
           <ins>+{count("added")}</ins>
           <del>−{count("removed")}</del>
         </figcaption>
@@ -19,10 +19,15 @@ export function Diffs({ diffs = [], cwd }: { diffs?: Diff[]; cwd: string }) {
               {text}
             </div>
           ))}
+          {truncated && <div class="note">The rest is too long to show.</div>}
         </div>
       </figure>
     );
   });
+}
+
+export function relative(path: string, cwd: string): string {
+  return [`${cwd}/`, `${cwd}\\`].some((start) => path.startsWith(start)) ? path.slice(cwd.length + 1) : path;
 }
 
 /** The lines below the first hunk's header, numbered as in the new file. */

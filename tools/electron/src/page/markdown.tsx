@@ -1,6 +1,7 @@
 // Markdown as elements, built from the lexer's tokens. No string of HTML is ever made, so there is nothing to
 // sanitise: an agent's tags stay text, its images are not fetched, and only web addresses become links.
 
+import { decodeHTMLStrict } from "entities/decode";
 import { lexer, type MarkedToken, type Token, type Tokens } from "marked";
 import type { ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
@@ -60,16 +61,19 @@ function drawToken(token: MarkedToken, draw: Draw): ComponentChildren {
     case "br":
     case "hr":
       return <token.type>{"tokens" in token && draw(token.tokens)}</token.type>;
-    case "link":
+    case "link": {
       if (!/^https?:\/\//.test(token.href)) return draw(token.tokens);
+      const href = token.autolink ? token.href : decodeHTMLStrict(token.href);
       return (
-        <a href={token.href} title={token.href} target="_blank" rel="noreferrer">
-          {draw(token.tokens)}
+        <a href={href} title={href} target="_blank" rel="noreferrer">
+          {token.autolink ? token.text : draw(token.tokens)}
         </a>
       );
+    }
     case "text":
+      return token.tokens ? draw(token.tokens) : decodeHTMLStrict(token.raw);
     case "escape":
-      return "tokens" in token && token.tokens ? draw(token.tokens) : token.text;
+      return token.text;
     default:
       return token.raw;
   }

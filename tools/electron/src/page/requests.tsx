@@ -1,42 +1,37 @@
-// Approvals and questions. Any client may answer them, so they are drawn from the log and from nothing else.
+// Approvals and questions. Any client may answer them, so whether they wait is known from the log alone.
 
-import type { Question, Session } from "eyrie-trio";
+import type { Question } from "eyrie-trio";
 import type { ApprovalItem, InputItem } from "eyrie-trio/fold";
 import { Diffs } from "./diff";
 import { Icon } from "./icons";
 import { Markdown } from "./markdown";
-import { desktop } from "./state";
+import { desktop, memory, useDraft } from "./state";
 
-export function Approval({ item, session }: { item: ApprovalItem; session: Session }) {
+export function Approval({ item, sessionId, cwd }: { item: ApprovalItem; sessionId: string; cwd: string }) {
   if (item.status !== "pending") {
     const chosen = item.options.find(({ id }) => id === item.optionId)?.label ?? item.decision;
     return (
       <p class="answered">
-        <Icon name="shield" /> {item.title} <b>{chosen ?? "Not answered"}</b>
+        <Icon name="shield" /> <span>{item.title}</span> <b>{chosen ?? "Not answered"}</b>
       </p>
     );
-  }
-
-  function choose(click: MouseEvent, optionId: string) {
-    // The next approval may appear under the pointer between the two halves of a double click.
-    if (click.detail <= 1) desktop.approve(session.id, item.approvalId, optionId);
   }
 
   return (
     <section class="request" aria-label="Approval">
       <h2>
-        <Icon name="shield" /> {item.title}
+        <Icon name="shield" /> <span>{item.title}</span>
       </h2>
       {item.text && <Markdown text={item.text} />}
-      <Diffs diffs={item.diffs} cwd={session.cwd} />
-      {!item.diffs?.length && item.input !== undefined && <pre>{JSON.stringify(item.input, null, 2)}</pre>}
+      <Diffs diffs={item.diffs} cwd={cwd} />
+      {!item.diffs?.length && item.input !== undefined && <pre>{describe(item.input)}</pre>}
       <footer>
         {item.options.map(({ id, decision, label }) => (
           <button
             type="button"
             key={id}
             class={decision === "allow" ? "primary" : undefined}
-            onClick={(click) => choose(click, id)}
+            onClick={() => desktop.approve(sessionId, item.approvalId, id)}
           >
             {label}
           </button>
@@ -46,7 +41,23 @@ export function Approval({ item, session }: { item: ApprovalItem; session: Sessi
   );
 }
 
-export function Questions({ item, session }: { item: InputItem; session: Session }) {
+/** A tool's input. A command comes first and as the shell gets it, since in JSON its lines run together. */
+export function describe(input: unknown): string {
+  const { command, ...rest } = Object(input);
+  if (typeof command !== "string") return JSON.stringify(input, null, 2);
+  return Object.keys(rest).length > 0 ? `${command}\n\n${JSON.stringify(rest, null, 2)}` : command;
+}
+
+interface Answer {
+  chosen: string[];
+  typed: string;
+}
+
+const UNANSWERED: Answer = { chosen: [], typed: "" };
+
+export function Questions({ item, sessionId }: { item: InputItem; sessionId: string }) {
+  const store = item.questions.some(({ secret }) => secret) ? memory : sessionStorage;
+  const [draft, setDraft] = useDraft<Answer[]>(store, `answers ${sessionId} ${item.inputId}`);
   if (item.status !== "pending") {
     return item.questions.map(({ id, text, options }) => {
       const labels = item.answers?.[id]?.map(
@@ -60,26 +71,35 @@ export function Questions({ item, session }: { item: InputItem; session: Session
     });
   }
 
-  function submit(event: SubmitEvent) {
+  const answers = item.questions.map((_, index) => draft?.[index] ?? UNANSWERED);
+  const given = item.questions.flatMap(({ id }, index) => {
+    const { chosen, typed } = answers[index] ?? UNANSWERED;
+    const values = typed.trim() ? [...chosen, typed] : chosen;
+    return values.length > 0 ? [[id, values] as const] : [];
+  });
+
+  async function respond(event: Event, entries: typeof given) {
     event.preventDefault();
-    const form = new FormData(event.currentTarget as HTMLFormElement);
-    const answers = item.questions.map(({ id, multiple }, index) => {
-      const given = form.getAll(`question-${index}`).filter(Boolean);
-      return [id, multiple ? given : given.slice(-1)]; // Typed text comes last, and outranks a choice.
-    });
-    desktop.answer(session.id, item.inputId, Object.fromEntries(answers));
+    await desktop.answer(sessionId, item.inputId, Object.fromEntries(entries));
+    setDraft();
   }
 
   return (
-    <form class="request" aria-label="Question" onSubmit={submit}>
+    <form class="request" aria-label="Question" onSubmit={(event) => respond(event, given)}>
       {item.questions.map((question, index) => (
-        <QuestionFields key={question.id} question={question} name={`question-${index}`} />
+        <Fields
+          key={question.id}
+          question={question}
+          name={`question-${index}`}
+          answer={answers[index] ?? UNANSWERED}
+          onChange={(answer) => setDraft(answers.with(index, answer))}
+        />
       ))}
       <footer>
-        <button type="submit" class="primary">
+        <button type="submit" class="primary" disabled={given.length === 0}>
           Answer
         </button>
-        <button type="button" onClick={() => desktop.answer(session.id, item.inputId, {})}>
+        <button type="button" onClick={(event) => respond(event, [])}>
           Skip
         </button>
       </footer>
@@ -87,23 +107,43 @@ export function Questions({ item, session }: { item: InputItem; session: Session
   );
 }
 
-function QuestionFields({ question, name }: { question: Question; name: string }) {
-  const shared = { name, "aria-label": "Your own answer", placeholder: "Your own answer" };
+interface FieldsProps {
+  question: Question;
+  name: string;
+  answer: Answer;
+  onChange(answer: Answer): void;
+}
+
+/** Where there is one answer, choosing clears the text and typing the choice: what shows is what is sent. */
+function Fields({ question, name, answer: { chosen, typed }, onChange }: FieldsProps) {
+  function choose(id: string) {
+    if (!question.multiple) return onChange({ chosen: [id], typed: "" });
+    onChange({
+      chosen: chosen.includes(id) ? chosen.filter((other) => other !== id) : [...chosen, id],
+      typed,
+    });
+  }
+  const box = {
+    "aria-label": "Your own answer",
+    placeholder: "Your own answer",
+    value: typed,
+    onInput: ({ currentTarget }: { currentTarget: HTMLInputElement }) =>
+      onChange({ chosen: question.multiple ? chosen : [], typed: currentTarget.value }),
+  };
   return (
     <fieldset>
       <legend>{question.text}</legend>
-      {question.options.map(({ id, label, description }) => (
-        <label key={id}>
-          {question.multiple ? (
-            <input type="checkbox" name={name} value={id} />
-          ) : (
-            <input type="radio" name={name} value={id} />
-          )}
-          {label} <small>{description}</small>
-        </label>
-      ))}
+      {question.options.map(({ id, label, description }) => {
+        const choice = { name, checked: chosen.includes(id), onChange: () => choose(id) };
+        return (
+          <label key={id}>
+            {question.multiple ? <input type="checkbox" {...choice} /> : <input type="radio" {...choice} />}
+            {label} <small>{description}</small>
+          </label>
+        );
+      })}
       {question.freeText &&
-        (question.secret ? <input type="password" {...shared} /> : <input type="text" {...shared} />)}
+        (question.secret ? <input type="password" {...box} /> : <input type="text" {...box} />)}
     </fieldset>
   );
 }

@@ -50,5 +50,5 @@ function state(session: Session): string {
 }
 
 export function baseName(path: string): string {
-  return path.split("/").at(-1) || path;
+  return path.split(/[\\/]/).at(-1) || path;
 }

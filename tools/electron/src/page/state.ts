@@ -1,6 +1,6 @@
-// What the page knows, all of it from the daemon. That is why a reload loses nothing.
+// What the page knows. All but the user's drafts is from the daemon, which is why a reload loses nothing.
 
-import type { Session } from "eyrie-trio";
+import type { Event, Session } from "eyrie-trio";
 import { type Item, Timeline } from "eyrie-trio/fold";
 import { useEffect, useState } from "preact/hooks";
 import type { Desktop } from "../bridge";
@@ -18,18 +18,70 @@ export function useSessions(): Session[] {
   return sessions;
 }
 
-export function useTimeline(sessionId: string): Item[] {
-  const [items, setItems] = useState<Item[]>([]);
+export interface Log {
+  items: Item[];
+  /** The session as it was when opened. */
+  session?: Session;
+  deleted?: boolean;
+  /** Absent once the beginning is loaded. */
+  loadOlder?(): void;
+}
+
+/** Opens at the session's end, so that a long one costs what a short one does. */
+export function useLog(sessionId: string): Log {
+  const [log, setLog] = useState<Log>({ items: [] });
   useEffect(() => {
     const timeline = new Timeline();
+    function add(events: Event[], changes?: Partial<Log>) {
+      timeline.add(events);
+      setLog((log) => ({ ...log, ...changes, items: timeline.items }));
+    }
+    function pageThrough(seq: number) {
+      if (seq === 0) return undefined;
+      return async () => {
+        const page = await desktop.loadOlder(sessionId, seq + 1);
+        add(page.events, { loadOlder: pageThrough(page.afterSeq) });
+      };
+    }
+
     desktop.watchSession(sessionId);
     return desktop.onUpdate((update) => {
-      if (update.type !== "page" || update.sessionId !== sessionId) return;
-      timeline.add(update.page.events);
-      setItems(timeline.items);
+      if (!("sessionId" in update) || update.sessionId !== sessionId) return;
+      if (update.type === "page") add(update.page.events);
+      if (update.type === "deleted") add([], { deleted: true });
+      if (update.type === "opened") {
+        const { session, open, approvals, inputs, page } = update.snapshot;
+        add([...open, ...approvals, ...inputs, ...page.events], {
+          session,
+          loadOlder: pageThrough(page.afterSeq),
+        });
+      }
     });
   }, [sessionId]);
-  return items;
+  return log;
+}
+
+type Store = Pick<Storage, "getItem" | "setItem" | "removeItem">;
+
+const secrets = new Map<string, string>();
+/** For what must never reach the disk. It outlasts a switch of sessions, but not a reload. */
+export const memory: Store = {
+  getItem: (key) => secrets.get(key) ?? null,
+  setItem: (key, value) => secrets.set(key, value),
+  removeItem: (key) => secrets.delete(key),
+};
+
+/** State that outlives its component. Setting nothing forgets it. */
+export function useDraft<Value>(store: Store, key: string): [Value | undefined, (value?: Value) => void] {
+  const [draft, setDraft] = useState<Value | undefined>(
+    () => JSON.parse(store.getItem(key) ?? "null") ?? undefined,
+  );
+  function keep(value?: Value) {
+    setDraft(value);
+    if (value) store.setItem(key, JSON.stringify(value));
+    else store.removeItem(key);
+  }
+  return [draft, keep];
 }
 
 /** The open session's id is kept in the address, which outlives a reload. */
@@ -39,14 +91,20 @@ export function useOpenId(): [string, (id: string) => void] {
   return [id, setId];
 }
 
+interface Problem {
+  message: string;
+  /** A watch has ended, so the page no longer hears of changes. */
+  isDisconnected?: boolean;
+}
+
 /** The latest failure, of a watch or of any action, and the way to dismiss it. */
-export function useProblem(): [string, () => void] {
-  const [problem, setProblem] = useState("");
+export function useProblem(): [Problem | undefined, () => void] {
+  const [problem, setProblem] = useState<Problem>();
   useEffect(() => {
-    window.onunhandledrejection = (event) => setProblem(event.reason.message);
+    window.onunhandledrejection = ({ reason }) => setProblem({ message: reason.message });
     return desktop.onUpdate((update) => {
-      if (update.type === "problem") setProblem(update.message);
+      if (update.type === "problem") setProblem({ message: update.message, isDisconnected: true });
     });
   }, []);
-  return [problem, () => setProblem("")];
+  return [problem, () => setProblem(undefined)];
 }

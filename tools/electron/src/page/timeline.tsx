@@ -1,33 +1,89 @@
 import type { PlanStep, RunCompletedEvent, Session } from "eyrie-trio";
 import type { Item, MessageItem, ToolItem } from "eyrie-trio/fold";
-import { useMemo } from "preact/hooks";
+import { Component } from "preact";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { explain } from "../wording";
+import { Changes } from "./changes";
 import { Diffs } from "./diff";
 import { Icon } from "./icons";
 import { Markdown } from "./markdown";
-import { Approval, Questions } from "./requests";
+import { Approval, describe, Questions } from "./requests";
+import { desktop, type Log } from "./state";
 
-export function Timeline({ session, items }: { session: Session; items: Item[] }) {
+const BLOCK_EVENTS = 100;
+
+export function scrollToEnd() {
+  document.querySelector(".scroller")?.scrollTo({ top: 0 }); // The column is reversed.
+}
+
+export function Timeline({ session, log: { items, loadOlder } }: { session: Session; log: Log }) {
   const latestPlan = items.findLast(({ type }) => type === "plan.updated");
-  const pending = items.filter((item) => item.type === "approval" && item.status === "pending");
-  const awaitedCalls = new Set(pending.map((item) => "toolCallId" in item && item.toolCallId));
+  const waiting = items.filter(isWaiting);
+  const awaitedCalls = new Set(waiting.map((item) => "toolCallId" in item && item.toolCallId));
 
-  // A plan replaces the one before it, and a pending approval stands in for its tool call.
+  // A plan replaces the one before it. What waits for the user comes last, and stands in for its tool call.
   const shown = items.filter((item) => {
     if (item.type === "plan.updated") return item === latestPlan;
-    return item.type !== "tool" || !awaitedCalls.has(item.toolCallId);
+    return item.type === "tool" ? !awaitedCalls.has(item.toolCallId) : !isWaiting(item);
   });
+  const blocks = Map.groupBy(shown, ({ openedSeq }) => Math.floor(openedSeq / BLOCK_EVENTS));
   return (
     <div class="scroller">
       <div class="timeline" role="log">
-        {shown.map((item) => (
-          <Row key={item.openedSeq} item={item} session={session} />
+        {loadOlder && <Older onNear={loadOlder} />}
+        {[...blocks].map(([number, rows]) => (
+          <Block key={number} items={rows} session={session} />
         ))}
+        <Block key="waiting" items={waiting} session={session} />
       </div>
     </div>
   );
 }
 
-/** The fold gives the same object for an unchanged item, so only what streams is drawn again. */
+function isWaiting(item: Item): boolean {
+  return (item.type === "approval" || item.type === "input") && item.status === "pending";
+}
+
+function Older({ onNear }: { onNear(): void }) {
+  const marker = useRef<HTMLParagraphElement>(null);
+  useEffect(() => {
+    const observer = new IntersectionObserver(
+      (entries) => {
+        if (!entries.some(({ isIntersecting }) => isIntersecting)) return;
+        observer.disconnect();
+        onNear();
+      },
+      { root: marker.current?.closest(".scroller"), rootMargin: "100% 0px" },
+    );
+    if (marker.current) observer.observe(marker.current);
+    return () => observer.disconnect();
+  }, [onNear]);
+  return (
+    <p class="older" ref={marker}>
+      Loading earlier turns…
+    </p>
+  );
+}
+
+/** The fold gives the same object for an unchanged item, so only the block that streams is looked at again. */
+class Block extends Component<{ items: Item[]; session: Session }> {
+  shouldComponentUpdate({ items }: { items: Item[] }) {
+    const drawn = this.props.items;
+    return items.length !== drawn.length || items.some((item, index) => item !== drawn[index]);
+  }
+
+  render() {
+    const { items, session } = this.props;
+    return (
+      <div class="block">
+        {items.map((item) => (
+          <Row key={item.openedSeq} item={item} session={session} />
+        ))}
+      </div>
+    );
+  }
+}
+
 function Row({ item, session }: { item: Item; session: Session }) {
   return useMemo(() => {
     const content = drawItem(item, session);
@@ -35,24 +91,27 @@ function Row({ item, session }: { item: Item; session: Session }) {
   }, [item]);
 }
 
-function drawItem(item: Item, session: Session) {
+function drawItem(item: Item, { id: sessionId, cwd }: Session) {
   switch (item.type) {
     case "message.user":
+      if (item.automatic) return <p class="notice">Sent automatically: {item.text}</p>;
       return <p class="prompt">{item.text}</p>;
     case "message":
       return item.role === "reasoning" ? <Reasoning item={item} /> : <Markdown text={item.text} />;
     case "tool":
-      return <Tool item={item} cwd={session.cwd} />;
+      return <Tool item={item} sessionId={sessionId} cwd={cwd} />;
     case "approval":
-      return <Approval item={item} session={session} />;
+      return <Approval item={item} sessionId={sessionId} cwd={cwd} />;
     case "input":
-      return <Questions item={item} session={session} />;
+      return <Questions item={item} sessionId={sessionId} />;
     case "plan.updated":
       return <Plan steps={item.steps} />;
     case "notice":
-      return <p class={`notice ${item.level}`}>{item.text}</p>;
+      return <p class={`notice ${item.level}`}>{explain({ code: item.code, message: item.text })}</p>;
     case "files.changed":
-      return <p class="notice info">Changed {item.files.map((file) => file.path.split(/[\\/]/).pop()).join(", ")}</p>;
+      return <Changes changed={item} cwd={cwd} />;
+    case "session.rewound":
+      return <p class="notice">Turns were undone here. The agent no longer remembers them.</p>;
     case "run.completed":
       return <Ending {...item} />;
     default:
@@ -69,21 +128,30 @@ function Reasoning({ item }: { item: MessageItem }) {
   );
 }
 
-function Tool({ item, cwd }: { item: ToolItem; cwd: string }) {
-  const edits = Boolean(item.diffs?.length);
+function Tool({ item, sessionId, cwd }: { item: ToolItem; sessionId: string; cwd: string }) {
+  const isVisual = Boolean(item.diffs?.length || item.images?.length);
   return (
-    <details class="tool" data-status={item.status} open={edits}>
+    <details class="tool" data-status={item.status} open={isVisual}>
       <summary>
         <Icon name={item.kind} />
         <span>{item.title}</span>
         <small>{item.status === "completed" ? <Icon name="check" /> : item.status}</small>
       </summary>
       <Diffs diffs={item.diffs} cwd={cwd} />
-      {(!edits || item.status === "failed") && (
-        <pre>{item.output || JSON.stringify(item.input, null, 2)}</pre>
+      {item.images?.map(({ uploadId }) => (
+        <Picture key={uploadId} sessionId={sessionId} uploadId={uploadId} />
+      ))}
+      {(!isVisual || item.status === "failed" || (item.images && item.output)) && (
+        <pre>{item.output || describe(item.input)}</pre>
       )}
     </details>
   );
+}
+
+function Picture({ sessionId, uploadId }: { sessionId: string; uploadId: string }) {
+  const [address, setAddress] = useState<string>();
+  useEffect(() => void desktop.loadImage(sessionId, uploadId).then(setAddress), []);
+  return <img src={address} alt="What the tool returned" />;
 }
 
 function Plan({ steps }: { steps: PlanStep[] }) {
@@ -97,7 +165,7 @@ function Plan({ steps }: { steps: PlanStep[] }) {
 }
 
 function Ending({ status, error, usage }: Pick<RunCompletedEvent, "status" | "error" | "usage">) {
-  if (error) return <p class="notice error">{error.message}</p>;
+  if (error) return <p class="notice error">{explain(error)}</p>;
   const facts = [
     status === "interrupted" ? "Stopped" : "Done",
     usage?.outputTokens && `${usage.outputTokens.toLocaleString()} tokens`,

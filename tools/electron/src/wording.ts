@@ -1,0 +1,20 @@
+// The daemon's advice is for programs, and names its methods. A user needs this app's buttons instead.
+
+const ADVICE_FOR_PROGRAMS =
+  /(, or|\.) (set config\.|give .*\.update|To trust it,|[^.]*(in paths|files: false)).*/i;
+
+const ADVICE: Record<string, string> = {
+  "provider.unavailable": "You can go on once it is installed, or start a session with another agent.",
+  "provider.crashed": "The conversation is kept. Send a prompt to start the agent again.",
+  "daemon.crashed": "Your sessions are kept. If it happens again, run `eyrie doctor` in a terminal.",
+  "session.notFound": "Start a new session to go on.",
+  "project.untrusted": "To change that, press “Not trusted” above.",
+};
+
+export function explain({ code = "", message }: { code?: string; message: string }): string {
+  if (code === "daemon.crashed" && message.includes("could not be started")) {
+    return "The `eyrie` program was not found. Install eyrie-trio so that it is on PATH, and try again.";
+  }
+  const cause = message.replace(ADVICE_FOR_PROGRAMS, ".");
+  return [cause, ADVICE[code]].filter(Boolean).join("\n");
+}

@@ -1,0 +1,158 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { existsSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { turn } from "../../typescript/test/support.js";
+import { openApp } from "./user.js";
+
+const PIXEL =
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+const promptHasFocus = (page) => page.locator("textarea:focus").waitFor();
+
+test("a long session opens at its end, loads the rest on scrolling, and holds still", async (t) => {
+  const { page, otherClient, button, send, openScenes, scrollToStart } = await openApp(t);
+  const sessionId = await openScenes((sessionId) => turn(otherClient, sessionId, "rows 600"));
+  await page.getByText("echo row 600").waitFor();
+  assert.ok((await page.locator(".tool").count()) < 100);
+
+  await scrollToStart();
+  const commands = Array.from({ length: 300 }, (_, index) => `echo row ${2 * index + 2}`);
+  assert.deepEqual(await page.locator(".tool summary span").allTextContents(), commands);
+
+  const row = page.getByText("echo row 300", { exact: true });
+  await row.click();
+  const { y } = await row.boundingBox();
+  await turn(otherClient, sessionId, 'say "one\\n\\ntwo\\n\\nthree"');
+  await page.locator(".ending").nth(1).waitFor();
+  assert.ok(Math.abs((await row.boundingBox()).y - y) < 2);
+
+  await send('ask "Bash", {"command": "echo one\\nrm two"}');
+  await button("Allow").waitFor();
+  const box = await button("Allow").boundingBox();
+  assert.ok(box.y > 0 && box.y < page.viewportSize().height);
+  for (const part of ["h2", "pre"]) {
+    assert.match(await page.getByLabel("Approval").locator(part).innerText(), /echo one\nrm two/);
+  }
+});
+
+test("drafts outlast a switch and a reload, and the answer that shows is sent, once", async (t) => {
+  const { page, folder, button, begin, turnsEnded } = await openApp(t);
+  await begin(folder("work"), "ask");
+  const [prompt, own] = [page.getByLabel("Prompt"), page.getByLabel("Your own answer")];
+  await own.fill("  ");
+  assert.ok(await button("Answer").isDisabled());
+  await own.fill("hmm");
+  await prompt.fill("half a thought");
+  await button("New session").click();
+  assert.equal(await prompt.inputValue(), "");
+  await page.locator("nav button").click();
+  await page.reload();
+  assert.deepEqual([await own.inputValue(), await prompt.inputValue()], ["hmm", "half a thought"]);
+
+  await page.getByLabel("Owl").check();
+  assert.equal(await own.inputValue(), "");
+  await button("Answer").dblclick();
+  await page.getByText("You chose Owl.").waitFor();
+  await turnsEnded(1);
+  await promptHasFocus(page);
+  assert.equal(await page.getByRole("alert").count(), 0);
+});
+
+test("Enter during a turn queues, and Stop pauses the queue", async (t) => {
+  const { page, folder, button, begin, turnsEnded } = await openApp(t);
+  await begin(folder("work"), "slow");
+  const queue = page.getByLabel("Queue");
+  for (const text of ["first", "second"]) {
+    await page.locator("textarea:focus:not([readonly])").waitFor();
+    await page.keyboard.type(`${text}\n`);
+    await queue.getByText(text).waitFor();
+  }
+  await button("Remove").first().click();
+  await button("Stop").click();
+  await button("Resume").click();
+  await turnsEnded(2);
+  assert.deepEqual(await page.locator(".prompt").allInnerTexts(), ["slow", "second"]);
+  assert.equal(await queue.innerText(), "");
+});
+
+test("a turn's changes are shown and undone, and a project is trusted", async (t) => {
+  const { page, otherClient, folder, button, begin, turnsEnded } = await openApp(t);
+  const cwd = folder("work");
+  const note = join(cwd, "eyrie-demo.txt");
+  execFileSync("git", ["init", "--quiet", cwd]);
+  await begin(cwd, "write");
+  await button("Allow").click();
+  await turnsEnded(1);
+  await page.getByLabel("Changed files").locator("summary").click();
+  const written = await page.getByLabel("Changed files").locator(".added").innerText();
+
+  writeFileSync(note, "Mine now.\n");
+  await button("Undo").click();
+  assert.match(
+    await page.getByRole("alert").innerText(),
+    /eyrie-demo\.txt\. Nothing was touched\.\s+Dismiss$/,
+  );
+  await button("Dismiss").click();
+  writeFileSync(note, `${written.slice(1)}\n`);
+  await button("Undo").click();
+  await button("Undo from here").click();
+  await page.getByText("Turns were undone here").waitFor();
+  await page.getByRole("button", { name: "Stop" }).waitFor({ state: "detached" });
+  assert.deepEqual([existsSync(note), await page.locator(".prompt").count()], [false, 0]);
+
+  await button("Undo").click();
+  await button("Undo from here").click();
+  await turnsEnded(2);
+  assert.ok(existsSync(note));
+
+  await button("Not trusted").click();
+  await button("Trust this project").click();
+  await button("Trusted").waitFor();
+  assert.equal((await otherClient.call("project.list")).items[0].trusted, true);
+  await promptHasFocus(page);
+});
+
+test("entities and a tool's images are drawn", async (t) => {
+  const { page, send, openScenes, turnsEnded } = await openApp(t);
+  await openScenes();
+  await send('say "R&amp;D &copy; &#38;lt; &lt;b&gt; `&amp;` [x](https://example.invalid/?a&amp;b)"');
+  await turnsEnded(1);
+  assert.equal(await page.locator(".markdown").innerText(), "R&D © &lt; <b> &amp; x");
+  assert.equal(await page.locator("a").getAttribute("href"), "https://example.invalid/?a&b");
+
+  await send(`picture "${PIXEL}"`);
+  await page.locator("img[src]").evaluate((image) => image.decode());
+});
+
+test("a crashed agent, a missing one and a deleted session each say what to do", async (t) => {
+  const { page, otherClient, button, send, openScenes } = await openApp(t);
+  const sessionId = await openScenes();
+  await send("crash");
+  await page.getByText("Send a prompt to start the agent again").waitFor();
+
+  const config = { executablePath: "no-such-agent" };
+  await otherClient.call("provider.update", { providerId: "scenes", config });
+  await send('say "hello"');
+  await page.getByText("once it is installed").waitFor();
+  assert.doesNotMatch(await page.getByRole("log").innerText(), /provider\.update|executablePath/);
+
+  await page.getByLabel("Prompt").fill("not to be lost");
+  await otherClient.call("session.delete", { sessionId });
+  await page.getByText("deleted elsewhere").waitFor();
+  assert.equal(await page.getByLabel("Prompt").inputValue(), "not to be lost");
+
+  await button("New session").click();
+  await page.getByLabel("Agent").selectOption("scenes");
+  await page.getByText("once it is installed").waitFor();
+});
+
+test("a missing daemon says what to do, and is found once it is there", async (t) => {
+  const { PATH } = process.env;
+  const { page, button } = await openApp(t, {}, { PATH: "/nowhere" });
+  assert.match(await page.getByRole("alert").innerText(), /Install eyrie-trio/);
+  process.env.PATH = PATH;
+  await button("Try again").click();
+  await page.getByLabel("Agent").selectOption("demo");
+});
