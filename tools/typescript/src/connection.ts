@@ -38,7 +38,7 @@ export class Connection {
   #feeds = new Map<string | undefined, Feed<unknown>>();
 
   constructor(program: string, args: string[], env?: NodeJS.ProcessEnv) {
-    this.#process = spawn(program, args, { env });
+    this.#process = spawn(program, args, { env, windowsHide: true });
     this.#process.stdin.on("error", () => {}); // A broken pipe is reported as the exit that follows it.
     this.#process.stderr.setEncoding("utf8").on("data", (text: string) => {
       this.#stderr = (this.#stderr + text).slice(-STDERR_TAIL_CHARS);
