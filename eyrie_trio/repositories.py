@@ -1,7 +1,14 @@
-"""Finding the git checkout round a folder. No process is started, and every package may import this."""
+"""The files by which git marks a checkout and ties it to its repository. No process is started to read them.
+
+A linked worktree's `.git` file names a folder in the repository, whose `gitdir` file names the worktree.
+"""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Final
+
+_ON_BRANCH: Final = "ref: refs/heads/"
 
 
 def top_above(folder: str) -> str | None:
@@ -26,5 +33,60 @@ def project_folders(folder: str) -> list[Path]:
     return [each for each in (here, *here.parents) if each.is_relative_to(top) and each != home]
 
 
+def repository_of(top: str) -> str:
+    """For a linked worktree, its main checkout or bare repository. A `.git` file alone proves nothing."""
+    git_dir = git_dir_of(top)
+    if git_dir and folder_of(git_dir) == top and (common_dir := _named_in(git_dir, "commondir")):
+        is_in_checkout = os.path.basename(common_dir) == ".git"
+        holder = os.path.dirname(common_dir)
+        return holder if is_in_checkout or git_dir_of(holder) == common_dir else common_dir
+    return top
+
+
+def git_dir_of(folder: str) -> str | None:
+    """What the folder's `.git` file names."""
+    link = _read(Path(folder, ".git")).removeprefix("gitdir: ")
+    return os.path.realpath(os.path.join(folder, link)) if link else None
+
+
+def folder_of(git_dir: str) -> str | None:
+    """Where the repository takes a linked worktree to be."""
+    link = _named_in(git_dir, "gitdir")
+    return link and os.path.dirname(link)
+
+
+def branch_of(folder: str) -> str | None:
+    """None if its `HEAD` is detached, or cannot be read without git."""
+    git_dir = git_dir_of(folder)
+    head = _read(Path(git_dir, "HEAD")) if git_dir else ""
+    is_named = head.startswith(_ON_BRANCH) and not head.endswith("/.invalid")  # As it is with reftable.
+    return os.fsencode(head.removeprefix(_ON_BRANCH)).decode(errors="replace") if is_named else None
+
+
+def point_at(folder: str, git_dir: str) -> None:
+    _write(Path(folder, ".git"), f"gitdir: {git_dir}")
+
+
+def point_back(git_dir: str, folder: str) -> None:
+    _write(Path(git_dir, "gitdir"), os.path.join(folder, ".git"))
+
+
 def _home() -> str:
     return os.path.realpath(os.path.expanduser("~"))
+
+
+def _named_in(git_dir: str, name: str) -> str | None:
+    link = _read(Path(git_dir, name))
+    return os.path.normpath(os.path.join(git_dir, link)) if link else None
+
+
+def _read(path: Path) -> str:
+    """Its first line, if it is a file."""
+    if os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return os.fsdecode(file.readline(2**16).rstrip(b"\r\n").partition(b"\0")[0])
+    return ""
+
+
+def _write(path: Path, line: str) -> None:
+    path.write_bytes(os.fsencode(line) + b"\n")

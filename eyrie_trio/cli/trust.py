@@ -13,7 +13,8 @@ from eyrie_trio.repositories import project_folders
 # Trust is the project's, for whichever agent comes next, so every agent's files count.
 AGENT_FILES: Final = (
     *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "QWEN.md"),
-    *(".claude", ".codex", ".gemini", ".mcp.json", ".opencode", ".qwen", "opencode.json", "opencode.jsonc"),
+    *(".agents", ".claude", ".codex", ".gemini", ".mcp.json", ".opencode", ".qwen"),
+    *("opencode.json", "opencode.jsonc"),
 )
 _DECLINED: Final = "eyrie.trustDeclined"  # In the project's metadata.
 

@@ -8,11 +8,11 @@ import shlex
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, repositories
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX
 from eyrie_trio.store.entities.worktrees import WorktreeRow
-from eyrie_trio.workspace import links, saving, subprocesses
+from eyrie_trio.workspace import saving, subprocesses
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.tree_diffs import shown_path
 
@@ -109,7 +109,7 @@ async def ignored(row: WorktreeRow) -> list[str]:
 
 async def delete_files(row: WorktreeRow) -> Git:
     """Returns git in its repository, which may have moved. Raises `OSError` if the folder stays."""
-    git_dir = links.git_dir_of(row.path)
+    git_dir = repositories.git_dir_of(row.path)
     if os.path.lexists(row.path):
         await trio.to_thread.run_sync(host.remove_tree, row.path, abandon_on_cancel=True)
     if git_dir and os.path.isdir(git_dir):

@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
+from eyrie_trio import repositories
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
-from eyrie_trio.repositories import checkout_of
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import folders, projects, sessions, tasks, visibility, worktrees
 from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.workspace import links
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 
 
@@ -74,7 +73,7 @@ class Places:
         """Its repository's, unless the user has trusted a project of this very folder and not that one."""
         if (managed := worktrees.holding(self._db, directory)) and managed.purge_requested_at is None:
             is_shown = rows.require(self._db, "project", managed.project_id, "visibility") == ("shown",)
-            if is_shown and checkout_of(directory) == managed.path:
+            if is_shown and repositories.checkout_of(directory) == managed.path:
                 return managed.project_id
         found = [each for seat in _seats(directory) if (each := projects.of_directory(self._db, seat))]
         return next((each for each in found if self._is_trusted(each)), found[0] if found else None)
@@ -132,8 +131,8 @@ class Places:
 
 def _seats(directory: str) -> list[str]:
     """The folders that may have a project for this directory: its repository, its checkout, and itself."""
-    top = checkout_of(directory) or directory
-    return list(dict.fromkeys([links.repository_of(top), top, directory]))
+    top = repositories.checkout_of(directory) or directory
+    return list(dict.fromkeys([repositories.repository_of(top), top, directory]))
 
 
 def _holds(folder: str, path: str) -> bool:

@@ -6,11 +6,12 @@ Git's own link back to a worktree says whose it is. A copy of a home leaves that
 import logging
 import os
 
+from eyrie_trio import repositories
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import folders, worktrees
 from eyrie_trio.store.entities.worktrees import WorktreeRow
-from eyrie_trio.workspace import links, saving
+from eyrie_trio.workspace import saving
 from eyrie_trio.workspace.git import Git
 
 _logger = logging.getLogger(__name__)
@@ -39,35 +40,35 @@ async def relink_all(rows: list[WorktreeRow]) -> None:
 
 async def relink(row: WorktreeRow) -> None:
     """Mends the links of a worktree that git knows only in a place where it no longer is."""
-    if os.path.islink(row.path) or not (named := links.git_dir_of(row.path)):
+    if os.path.islink(row.path) or not (named := repositories.git_dir_of(row.path)):
         return
     git_dir = named if os.path.isdir(named) else await saving.git_dir_in_repo(row, os.path.basename(named))
-    known = git_dir and links.folder_of(git_dir)
+    known = git_dir and repositories.folder_of(git_dir)
     if not git_dir or not known or (git_dir, known) == (named, row.path):
         return
     if os.path.exists(known) and not os.path.samefile(known, row.path):
         return
     for module in saving.submodule_git_dirs(git_dir):
         await _relink_submodule(module, os.path.basename(row.path), row.path)
-    links.point_at(row.path, git_dir)
-    links.point_back(git_dir, row.path)  # Last, so that a repair that is cut off is taken up again.
+    repositories.point_at(row.path, git_dir)
+    repositories.point_back(git_dir, row.path)  # Last, so that a repair that is cut off is taken up again.
 
 
 async def _relink_submodule(module: str, name: str, folder: str) -> None:
     """Its two links are relative, and lead through the worktree's own name."""
     git, setting = Git(folder), ("config", "--file", os.path.join(module, "config"), "core.worktree")
     _before, found, inside = (await git.ask(*setting) or "").partition(f"/{name}/")
-    if found and links.git_dir_of(files := os.path.join(folder, inside)):
-        links.point_at(files, module)
+    if found and repositories.git_dir_of(files := os.path.join(folder, inside)):
+        repositories.point_at(files, module)
         await git.run(*setting, files)
 
 
 async def original_of(row: WorktreeRow) -> str | None:
     """If this home is a copy, the folder that git knows in the worktree's place."""
-    git_dir = links.git_dir_of(row.path)
+    git_dir = repositories.git_dir_of(row.path)
     if git_dir is None or not os.path.isdir(git_dir):
         git_dir = await saving.git_dir_in_repo(row, os.path.basename(row.path))
-    known = git_dir and links.folder_of(git_dir)
+    known = git_dir and repositories.folder_of(git_dir)
     if not known or not os.path.exists(known):
         return None
     if os.path.exists(row.path):

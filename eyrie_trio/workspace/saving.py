@@ -10,10 +10,9 @@ from typing import Final
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, repositories
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.entities.worktrees import WorktreeRow
-from eyrie_trio.workspace import links
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import refusal
 
@@ -95,7 +94,7 @@ async def branch_saved_from(git: Git, saved_ref: str) -> str:
 
 def git_dir_of_folder(row: WorktreeRow) -> str:
     """Raises if the folder is no longer tied to its repository."""
-    git_dir = links.git_dir_of(row.path)
+    git_dir = repositories.git_dir_of(row.path)
     if git_dir is None:
         raise failure(f"{row.path} is no longer a worktree. Move it away, or delete it, and then remove it.")
     if not os.path.isdir(git_dir):
@@ -109,7 +108,7 @@ def git_dir_of_folder(row: WorktreeRow) -> str:
 async def _git_dir_left_behind(row: WorktreeRow) -> str | None:
     """None if git has forgotten the worktree too, or knows it in another place."""
     git_dir = await git_dir_in_repo(row, os.path.basename(row.path))
-    known = git_dir and links.folder_of(git_dir)
+    known = git_dir and repositories.folder_of(git_dir)
     return git_dir if known and not os.path.exists(known) else None
 
 

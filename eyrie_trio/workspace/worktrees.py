@@ -9,7 +9,7 @@ from pathlib import Path
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, repositories
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.ids import new_id
@@ -20,7 +20,7 @@ from eyrie_trio.store.db.database import storage_error
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import projects, repos, tasks, worktrees
 from eyrie_trio.store.entities.worktrees import Predecessor, WorktreeRow
-from eyrie_trio.workspace import branches, checkouts, copying, links, planning, relinking, saving
+from eyrie_trio.workspace import branches, checkouts, copying, planning, relinking, saving
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import some_of
 from eyrie_trio.workspace.setup import Setups
@@ -76,7 +76,7 @@ class Worktrees:
     def _current(self, worktree_id: str) -> WorktreeRow:
         """With the branch that it is on now."""
         row = worktrees.require(self._db, worktree_id)
-        if (branch := links.branch_of(row.path) or row.branch) != row.branch:
+        if (branch := repositories.branch_of(row.path) or row.branch) != row.branch:
             with self._db.transaction():
                 rows.change(self._db, "worktree", row.id, branch=branch)
         return row._replace(branch=branch)

@@ -26,6 +26,7 @@ PROGRAM: Final = Program(
 )
 
 _VARIABLE: Final = "OPENCODE_CONFIG_CONTENT"
+_NO_SHARED_SKILLS: Final = "OPENCODE_DISABLE_EXTERNAL_SKILLS"
 _FILES: Final = ("config.json", "opencode.json", "opencode.jsonc")
 
 _EDITS: Final = {"edi?": "ask"}
@@ -41,9 +42,11 @@ def profile(site: Site) -> Profile:
     layers = [*map(own_settings.read, _settings_files(site, folders)), given]
     chosen = next((layer["default_agent"] for layer in reversed(layers) if "default_agent" in layer), None)
     agent_name = "build" if chosen in (None, "plan") else str(chosen)
-    env = {_VARIABLE: orjson.dumps(given | _rules(site, given, layers) | _instructions(site, given)).decode()}
+    settings, env = given | _rules(site, given, layers) | _instructions(site, given), {}
     if not site.launch.trusted:
-        env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+        env = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", _NO_SHARED_SKILLS: "1"}
+        settings["skills"] = fields_of(given.get("skills")) | {"paths": _own_skill_folders(site, layers)}
+    env[_VARIABLE] = orjson.dumps(settings).decode()
     if site.launch.options.ephemeral:
         env["OPENCODE_DB"] = ":memory:"
     patterns = list(_asking_patterns(site, folders, layers, agent_name))
@@ -52,7 +55,10 @@ def profile(site: Site) -> Profile:
         carries=["instructions", "additionalDirs", "ephemeral"],
         login_command="opencode auth login",
         login_hint="Run `opencode auth login`.",
-        trust=Trust(["opencode.json", "opencode.jsonc", ".opencode"], ["AGENTS.md", "CLAUDE.md"]),
+        trust=Trust(
+            ["opencode.json", "opencode.jsonc", ".opencode"],
+            ["AGENTS.md", "CLAUDE.md", ".agents/skills", ".claude/skills"],
+        ),
         asking_mode=agent_name,
         launch_modes=["plan", "full"],
         rule_asks_about=partial(_rule_asks_about, patterns),
@@ -88,6 +94,18 @@ def _instructions(site: Site, given: Fields) -> Fields:
         return {}
     (path := site.scratch / "instructions.md").write_text(text, encoding="utf-8")
     return {"instructions": [*given.get("instructions", ()), str(path)]}
+
+
+def _own_skill_folders(site: Site, layers: list[Fields]) -> list[str]:
+    """The one switch for a repository's `.agents` and `.claude` also hides those in the user's home."""
+
+    def is_set(*names: str) -> bool:
+        return any(site.env.get(name, "").lower() in ("1", "true", "yes", "on") for name in names)
+
+    hides_claude = is_set("OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_CLAUDE_CODE_SKILLS")
+    shared = ["~/.agents/skills"] if hides_claude else ["~/.claude/skills", "~/.agents/skills"]
+    named = [skills["paths"] for layer in layers if "paths" in (skills := fields_of(layer.get("skills")))]
+    return [*([] if is_set(_NO_SHARED_SKILLS) else shared), *(named[-1] if named else [])]
 
 
 def _rule_asks_about(patterns: list[str], edit: Edit) -> bool:

@@ -38,7 +38,7 @@ from eyrie_trio.providers.trust import skipped_notices
 LIMITS_SECONDS: Final = 5.0  # Codex asks its server, and the rest of a probe is worth having without them.
 
 _PROJECT_SETTINGS: Final = [".codex/config.toml", ".codex/hooks.json", ".codex/rules"]
-_PROJECT_INSTRUCTIONS: Final = ["AGENTS.md", "AGENTS.override.md"]
+_PROJECT_INSTRUCTIONS: Final = ["AGENTS.md", "AGENTS.override.md", ".agents/skills", ".codex/skills"]
 
 
 @asynccontextmanager
@@ -99,7 +99,7 @@ class CodexAgent(Agent):
         requirements = (await ask(self._rpc, "configRequirements/read", {})).get("requirements")
         self._modes = Modes(own, fields_of(requirements))
         self._translator.compacts_at = own.get("model_auto_compact_token_limit")
-        params = settings.thread_params(launch, own, self._modes)
+        params = settings.thread_params(launch, own, self._modes, self._translator.skills)
         opened, bodies = await open_thread(self._rpc, self._translator, launch, params)
         await self._process.say(*bodies)
         own["model_reasoning_effort"] = opened.get("reasoningEffort")

@@ -3,7 +3,7 @@
 from functools import reduce
 
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
-from eyrie_trio.repositories import top_above
+from eyrie_trio.repositories import repository_of, top_above
 
 
 def with_project_layers(reply: Fields) -> Fields:
@@ -16,7 +16,8 @@ def with_project_layers(reply: Fields) -> Fields:
 def with_distrust(own: Fields, cwd: str) -> Fields:
     """In a folder or repository that the user has marked as untrusted, Codex asks about everything."""
     projects = fields_of(own.get("projects"))
-    marked = fields_of(projects.get(cwd) or projects.get(top_above(cwd) or cwd))
+    top = top_above(cwd) or cwd
+    marked = fields_of(projects.get(cwd) or projects.get(top) or projects.get(repository_of(top)))
     is_distrusted = marked.get("trust_level") == "untrusted" and not own.get("approval_policy")
     return own | {"approval_policy": "untrusted"} if is_distrusted else own
 

@@ -13,6 +13,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.codex import native
 from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.codex.own_settings import merged
+from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
 from eyrie_trio.providers.jsonrpc import Fields
 
@@ -52,7 +53,7 @@ def check_options(options: AgentOptions) -> None:
             raise invalid(f"tools[{index}].name", f"may not be {tool['name']}, which Codex keeps for its own")
 
 
-def thread_params(launch: Launch, own: Fields, modes: Modes) -> Fields:
+def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> Fields:
     """What starting, resuming and forking all take. Codex does not bring all of it back by itself.
 
     `own` is the user's Codex configuration.
@@ -72,6 +73,7 @@ def thread_params(launch: Launch, own: Fields, modes: Modes) -> Fields:
             # The user's policy may keep the process's own environment from its commands.
             "shell_environment_policy": {"set": options.env},
             **modes.config(),
+            **skills.config(),
         },
     }
     params = merged(params, options.native.get("start", {}))

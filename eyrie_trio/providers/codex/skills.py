@@ -13,6 +13,7 @@ class Skills:
         self._query: Fields = {}
         self._is_trusted = False
         self._by_name: dict[str, Fields] = {}
+        self._barred_paths: list[str] = []
 
     async def load(self, cwd: str, *, trusted: bool) -> None:
         self._query, self._is_trusted = {"cwds": [cwd]}, trusted
@@ -20,6 +21,11 @@ class Skills:
 
     def reload(self) -> None:
         self._rpc.call("skills/list", self._query, self._on_list)
+
+    def config(self) -> Fields:
+        """For the thread. Codex shows the model a repository's skills even if it does not trust it."""
+        barred = [{"path": path, "enabled": False} for path in self._barred_paths]
+        return {"skills": {"config": barred}} if barred else {}
 
     def commands(self) -> list[shapes.SlashCommand]:
         return [{"name": name, "description": skill["description"]} for name, skill in self._by_name.items()]
@@ -36,10 +42,9 @@ class Skills:
 
     def _on_list(self, reply: Fields | RpcError) -> list[Body]:
         if not isinstance(reply, RpcError):
-            self._by_name = {
-                skill["name"]: skill
-                for folder in reply["data"]
-                for skill in reversed(folder["skills"])  # Of two with one name, the first wins.
-                if skill["enabled"] and (self._is_trusted or skill["scope"] != "repo")
-            }
+            skills = [skill for folder in reply["data"] for skill in folder["skills"] if skill["enabled"]]
+            barred = [skill for skill in skills if skill["scope"] == "repo" and not self._is_trusted]
+            self._barred_paths = [skill["path"] for skill in barred]
+            # Of two with one name, the first wins.
+            self._by_name = {skill["name"]: skill for skill in reversed(skills) if skill not in barred}
         return []

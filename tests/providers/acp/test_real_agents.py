@@ -123,6 +123,26 @@ def test_the_repositorys_servers_run_only_once_it_is_trusted(sandbox, daemon, ag
     assert marker.exists()
 
 
+@pytest.mark.parametrize("agent", ["opencode"])
+def test_only_the_users_own_skills_are_offered_until_the_project_is_trusted(sandbox, daemon, agent):
+    places = {"mine": sandbox.home / ".agents", "named": sandbox.home, "theirs": sandbox.work / ".agents"}
+    for name, place in places.items():
+        (folder := place / "skills" / name).mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Skill-{name}.\n---\nBow.\n")
+    path = sandbox.home / USER_SETTINGS[agent]
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"skills": {"paths": ["~/skills"]}}))
+    conversation = start(sandbox, daemon, agent)
+
+    def offered():
+        return [name for name in places if any(it.mentions(f"Skill-{name}") for it in sandbox.requests())]
+
+    assert ".agents/skills" in notices(conversation.turn(Say("Hello.")))["project.untrusted"]
+    assert offered() == ["mine", "named"]
+    trust(conversation.session)
+    conversation.turn(Say("Hello."))
+    assert offered() == [*places]
+
+
 @each_agent
 def test_the_sessions_mcp_servers_and_attachments_reach_the_model(sandbox, daemon, agent):
     server = {

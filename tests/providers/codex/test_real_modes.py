@@ -1,5 +1,7 @@
 """No mode but `full` is looser than the user's own Codex settings."""
 
+import subprocess
+
 import pytest
 
 from tests.providers.codex.real import edit_config, of_type
@@ -87,13 +89,17 @@ def test_accepting_edits_does_not_lift_a_read_only_sandbox(daemon, sandbox, whos
     assert (sandbox.work / "made.patched").exists()
 
 
-def test_accepting_edits_still_asks_where_the_user_has_told_codex_not_to_trust(daemon, sandbox):
+@pytest.mark.parametrize("folder", ["work", "worktree"])
+def test_accepting_edits_still_asks_where_the_user_has_told_codex_not_to_trust(daemon, sandbox, folder):
+    setup = "git init && git -c user.name=A -c user.email=a@b commit --allow-empty -m A && git worktree add"
+    subprocess.run(f"{setup} ../worktree", shell=True, cwd=sandbox.work, env=sandbox.env, check=True)
+    cwd = sandbox.work.with_name(folder)
     edit_config(sandbox, lambda text: f'{text}[projects."{sandbox.work}"]\ntrust_level = "untrusted"\n')
-    session = daemon.session("codex", sandbox.work, sessionConfig={"mode": "acceptEdits"})
+    session = daemon.session("codex", cwd, sessionConfig={"mode": "acceptEdits"})
     session.start(sandbox.script(Run("touch made")))
     session.wait_for("approval.requested")
     assert "mode.limited" in notices(session.stored())
-    assert not (sandbox.work / "made").exists()
+    assert not (cwd / "made").exists()
 
 
 def test_a_change_of_mode_in_a_turn_says_that_it_starts_with_the_next(daemon, sandbox):

@@ -80,6 +80,27 @@ def test_a_skill_is_a_command_unless_it_is_an_untrusted_repositorys(daemon, sand
     assert all(map(sandbox.requests()[-1].mentions, ["$greet bob", "Bow twice."]))
 
 
+def test_a_repositorys_skills_reach_the_model_only_once_it_is_trusted(daemon, sandbox, each_version):
+    mine, theirs = sandbox.home / ".codex/skills", sandbox.work / ".agents/skills"
+    for folder in (mine / "kept", mine / "off", theirs / "first", sandbox.work / ".codex/skills/second"):
+        folder.mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {folder.name}\ndescription: A.\n---\n<{folder.name}>\n")
+    edit_config(
+        sandbox, lambda text: f'{text}[[skills.config]]\npath = "{mine}/off/SKILL.md"\nenabled = false\n'
+    )
+    session = daemon.session("codex", sandbox.work)
+
+    def seen():
+        session.turn("$kept $off $first $second")
+        request = sandbox.requests()[-1]
+        return [name for name in ("kept", "off", "first", "second") if request.mentions(f"<{name}>")]
+
+    assert seen() == ["kept"]
+    assert ".agents/skills" in session.wait_for("notice", code="project.untrusted")["text"]
+    daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
+    assert seen() == ["kept", "first", "second"]
+
+
 def test_a_resource_reaches_the_model_with_its_unsaved_text(daemon, sandbox):
     resource = {"type": "resource", "uri": "file:///draft.py", "text": "unsaved = True"}
     daemon.session("codex", sandbox.work).turn(parts=[{"type": "text", "text": "Look."}, resource])
