@@ -21,13 +21,14 @@ from eyrie_trio.sessions.inbox import Inbox
 from eyrie_trio.sessions.orders import RunningAgent
 from eyrie_trio.sessions.output import Output
 from eyrie_trio.sessions.services import Environment, Memory, Services
-from eyrie_trio.sessions.state import Action, Begin, Input, Order, Process, SessionState
+from eyrie_trio.sessions.state import Action, Begin, Configure, Input, Order, Process, SessionState
 from eyrie_trio.sessions.transcript import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
 from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
 INTERRUPT_SECONDS: Final = 5.0
+CONFIGURE_SECONDS: Final = 5.0
 ORDER_SECONDS: Final = 120.0
 
 _Result = TypeVar("_Result")
@@ -58,6 +59,7 @@ class ProviderTask:
         self._preparation = trio.CancelScope()
         self._calls = Calls(state, changed)
         self._restarted_for: Claim | None = None
+        self._order_in_hand: Order | None = None
 
     # The state's inputs and actions. None of these waits.
 
@@ -135,6 +137,15 @@ class ProviderTask:
             return await self._calls.make(use)
         finally:
             self.output.quiet_since = trio.current_time()
+
+    async def until_configured(self) -> None:
+        """Waits a little for a running agent to take its new options. Any other gets them before a prompt."""
+
+        def is_pending() -> bool:
+            return any(isinstance(order, Configure) for order in (self._order_in_hand, *self._state.orders))
+
+        with trio.move_on_after(CONFIGURE_SECONDS):
+            await self._changed.until(lambda: self._state.process is not Process.READY or not is_pending())
 
     async def stop_agent(self) -> None:
         """Ends its background work too. The next run starts another."""
@@ -216,6 +227,7 @@ class ProviderTask:
         self.move(Input.AGENT_READY)
         try:
             while (order := await self._next_order()) is not None:
+                self._order_in_hand = order
                 with trio.move_on_after(ORDER_SECONDS) as patience:
                     if isinstance(order, Begin):
                         await self._begin(running, order.claim)
@@ -224,7 +236,10 @@ class ProviderTask:
                 if patience.cancelled_caught:
                     message = f"{launch.program.name} did not answer in {ORDER_SECONDS:g} s."
                     raise EyrieError("provider.failed", message)
+                self._order_in_hand = None
+                self._changed.fire()
         finally:
+            self._order_in_hand = None
             self._state.apply(Input.STOP_AGENT)  # It is stopping of itself, and keeps any error.
 
     async def _next_order(self) -> Order | None:

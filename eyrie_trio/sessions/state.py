@@ -177,7 +177,7 @@ class SessionState:
         self.failure: EyrieError | None = None
         self.commands = 0  # Those on their way to the writer.
         self.calls = 0  # Requests that go straight to the agent, outside any run.
-        self._orders: deque[Order] = deque()
+        self.orders: deque[Order] = deque()
 
     def apply(self, *inputs: Input) -> list[Action]:
         actions = []
@@ -195,7 +195,7 @@ class SessionState:
         self.has_scheduled_work = outcome.has_scheduled_work
         if outcome.run != self.open_run:
             if self.is_waiting_for_agent:  # It was withdrawn, and so are the messages that steer it.
-                self._orders = deque(order for order in self._orders if not self._must_wait(order))
+                self.orders = deque(order for order in self.orders if not self._must_wait(order))
             self.open_run, self.claim = outcome.run, outcome.claim
             actions += self.apply(Input.SEAL)
             if self.claim:
@@ -213,19 +213,19 @@ class SessionState:
         return actions
 
     def order(self, order: Order) -> None:
-        self._orders.append(order)
+        self.orders.append(order)
 
     def take_order(self) -> Order | None:
         """A `Begin` is given again and again, until the run has moved on."""
-        if order := [order for order in self._orders if not self._must_wait(order)][:1]:
-            self._orders.remove(order[0])
+        if order := [order for order in self.orders if not self._must_wait(order)][:1]:
+            self.orders.remove(order[0])
             return order[0]
         may_begin = self.run is Run.PREPARED and self.background is not Background.INTERRUPTING
         return Begin(self.claim) if may_begin and self.claim else None
 
     def drop_orders(self) -> None:
         """Those for a process that has gone. The next is started as the session is set up by then."""
-        self._orders = deque(filter(self._must_wait, self._orders))
+        self.orders = deque(filter(self._must_wait, self.orders))
 
     def _must_wait(self, order: Order) -> bool:
         return isinstance(order, Steer) and self.is_waiting_for_agent and self.is_claimed(order.run_id)

@@ -15,6 +15,7 @@ from eyrie_trio.protocol.validation import check_free_form
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions import options
+from eyrie_trio.sessions.session import LiveSession
 from eyrie_trio.sessions.state import Configure
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
@@ -136,11 +137,14 @@ def _update(
         return await _once_relinked(request, session_id) if cwd else sessions.get(db, session_id)
 
     _offered_now(request, session_id)
-    is_live = request.manager.find(session_id)  # An interrupt must not wait in line behind a slow answer.
-    if not is_live and options.needs_agents_word(request.catalog, current.provider_id, given):
+    live = request.manager.find(session_id)  # An interrupt must not wait in line behind a slow answer.
+    if not live and options.needs_agents_word(request.catalog, current.provider_id, given):
         return ask_and_update()
     updated = update()
-    return _once_relinked(request, session_id) if cwd else updated
+    if cwd:
+        return _once_relinked(request, session_id)
+    has_new_mode = sessions.require(db, session_id).agent_options.mode != current.agent_options.mode
+    return _once_configured(live, updated) if live and live.state.open_run and has_new_mode else updated
 
 
 def _change_options(
@@ -160,6 +164,12 @@ def _change_options(
     if not set(before.auto_continue) <= set(after.auto_continue):
         continuing.cancel(request.db, session.id)
     sessions.change(request.db, session.id, options=to_json(after.stored()), updated_at=request.db.now())
+
+
+async def _once_configured(live: LiveSession, updated: shapes.Session) -> shapes.Session:
+    """Whoever is told that the mode has changed may count on it for the rest of the turn."""
+    await live.provider.until_configured()
+    return updated
 
 
 async def _once_relinked(request: Request, session_id: str) -> shapes.Session:
