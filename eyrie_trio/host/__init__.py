@@ -31,6 +31,7 @@ if sys.platform == "win32":
         describe_exit,
         identify,
         is_abandoned,
+        jobs_left,
         look_at,
         new_tag,
         spawn_tree,
@@ -67,6 +68,7 @@ else:
     from eyrie_trio.host._posix.processes import (
         away_from_terminal,
         describe_exit,
+        jobs_left,
         spawn_tree,
         stop_abandoned,
         stop_tree,
@@ -101,6 +103,7 @@ __all__ = [
     "fresh_terminal_input",
     "identify",
     "is_abandoned",
+    "jobs_left",
     "keep_freed_memory",
     "look_at",
     "machine_settings_folder",

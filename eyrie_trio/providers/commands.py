@@ -7,10 +7,23 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.events import RunCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.events import Notice, RunCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.providers.contract import Ledger, Line
 
 _PAUSES_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_JOBS_NAMED: Final = 5
+_JOB_CHARACTERS: Final = 80
+
+
+def jobs_ended(jobs: Sequence[str]) -> Notice:
+    return _about_jobs("process.stopped", "Jobs were stopped with the agent", jobs)
+
+
+def _about_jobs(code: str, news: str, jobs: Sequence[str]) -> Notice:
+    named = ", ".join(f"`{job[:_JOB_CHARACTERS]}`" for job in jobs[:_JOBS_NAMED])
+    more = f" and {len(jobs) - _JOBS_NAMED} more" if len(jobs) > _JOBS_NAMED else ""
+    text = f"{news}: {named}{more}. One that is started with nohup or setsid stays."
+    return Notice("warning", code, text.encode(errors="replace").decode())
 
 
 class CommandWatch:
@@ -19,12 +32,15 @@ class CommandWatch:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._tree: host.ProcessTree
+        self._leader: trio.Process
+        self._jobs: Sequence[str] = ()  # Those that the user has been warned of.
+        self._may_have_new_jobs = False
         self._pauses: Sequence[float] = ()
         self._changed = Pulse()
 
-    def begin(self, tree: host.ProcessTree) -> None:
-        self._tree = tree
-        self._ledger.record(tree)
+    def begin(self, leader: trio.Process, tag: str) -> None:
+        self._leader, self._tree = leader, host.identify(tag, leader.pid)
+        self._ledger.record(self._tree)
 
     def end(self) -> None:
         self._ledger.forget(self._tree.tag)
@@ -33,14 +49,31 @@ class CommandWatch:
         self._pauses = _PAUSES_SECONDS
         self._changed.fire()
 
-    def follow(self, lines: Sequence[Line]) -> None:
+    def follow(self, lines: Sequence[Line]) -> Sequence[Line]:
+        """Returns them, with a warning before the end of a turn that leaves jobs behind.
+
+        The agent is mostly stopped between turns, when nobody may be there to be told.
+        """
+        followed = []
         for line in lines:
             for body in line.bodies:
                 if type(body) in (ToolStarted, ToolCompleted):  # The next call may have waited for this one.
+                    self._may_have_new_jobs = True
                     self.expect_command()
                 elif type(body) is RunCompleted:
                     self._pauses = _PAUSES_SECONDS[:1]
                     self._changed.fire()
+                    if self._may_have_new_jobs and body.status != "interrupted":  # They may be ending now.
+                        followed += self._warning_of_new_jobs()
+            followed.append(line)
+        return followed
+
+    def _warning_of_new_jobs(self) -> list[Line]:
+        known, self._jobs = self._jobs, host.jobs_left(self._leader, self.look())
+        self._may_have_new_jobs = False
+        new = [job for job in self._jobs if job not in known]
+        news = "Jobs are still running, and will be stopped with the agent"
+        return [Line((), [_about_jobs("process.left", news, new)])] if new else []
 
     async def run(self) -> None:
         while True:

@@ -13,11 +13,11 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
-from eyrie_trio.providers.commands import CommandWatch
+from eyrie_trio.providers.commands import CommandWatch, jobs_ended
 from eyrie_trio.providers.contract import Emit, Launch, Line
 from eyrie_trio.providers.lines import LineReader, Translate
 
@@ -26,19 +26,10 @@ EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a ru
 TERMINATE_SECONDS: Final = 2.0
 LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
 
-_JOBS_NAMED: Final = 5
-_JOB_CHARACTERS: Final = 80
 _READ_BYTES: Final = 64 * KIB
 _FLOOD_READ_BYTES: Final = 256 * KIB
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
-
-
-def jobs_ended(jobs: Sequence[str]) -> Notice:
-    named = ", ".join(f"`{job[:_JOB_CHARACTERS]}`" for job in jobs[:_JOBS_NAMED])
-    more = f" and {len(jobs) - _JOBS_NAMED} more" if len(jobs) > _JOBS_NAMED else ""
-    text = f"Jobs were stopped with the agent: {named}{more}. One that is started with nohup or setsid stays."
-    return Notice("warning", "process.stopped", text.encode(errors="replace").decode())
 
 
 class AgentProcess:
@@ -119,7 +110,7 @@ class AgentProcess:
             ledger.forget(tag)
             message = f"{program.name} ({executable}) cannot start: {error}"
             raise EyrieError("provider.failed", message) from None
-        self._watch.begin(host.identify(tag, process.pid))
+        self._watch.begin(process, tag)
         return process
 
     async def _tend_pipes(self, process: trio.Process, translate: Translate, scope: trio.CancelScope) -> None:
@@ -152,8 +143,7 @@ class AgentProcess:
             if len(chunk) == read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
                 read_bytes = _FLOOD_READ_BYTES
                 host.widen_pipe(stdout, read_bytes)
-            if lines := reader.feed(bytes(chunk)):
-                self._watch.follow(lines)
+            if lines := self._watch.follow(reader.feed(bytes(chunk))):
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
                     await self._emit(lines)

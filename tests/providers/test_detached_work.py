@@ -77,6 +77,23 @@ def test_commands_are_asked_then_killed_and_what_detached_stays(sandbox, how):
         assert "`sleep 5000`" in notice["text"]
 
 
+def test_a_turn_warns_once_of_the_jobs_that_will_not_outlive_the_agent(sandbox):
+    with Daemon.in_sandbox(sandbox) as daemon:
+        add_fake_agent(daemon)
+        session = daemon.session("fake", sandbox.work)
+        command = bash(DETACHING + "nohup sleep 4006 & sleep 5000 &", ".wait()")
+        session.start(command + "ask()")
+        daemon.poll(lambda: sleeps(sandbox) == DETACHED | {4006, 5000})
+        approval = session.wait_for("approval.requested")
+        session.call("approval.respond", approvalId=approval["approvalId"], decision="allow")
+        session.wait_for("run.completed")
+        session.turn("call_tools(1)")
+
+        [notice] = [event for event in session.live if event.get("code") == "process.left"]
+        assert notice["runId"] == approval["runId"]
+        assert "with the agent: `sleep 5000`. " in notice["text"]
+
+
 def test_a_command_with_no_environment_is_found_after_the_agent_and_the_daemon_have_died(sandbox):
     with ExitStack() as stack:
         daemon = stack.enter_context(Daemon.in_sandbox(sandbox))

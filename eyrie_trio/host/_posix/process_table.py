@@ -9,7 +9,7 @@ import os
 import signal
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -102,6 +102,16 @@ def living(pids: Iterable[int] | None = None) -> dict[int, Process]:
         with suppress(psutil.Error, OSError):
             if not (process := Process(pid)).has_ended:
                 found[pid] = process
+    return found
+
+
+def in_sessions_or_leaderless(sessions: Container[int]) -> list[int]:
+    """The processes in these OS sessions, or in one whose leader has ended. It reads no process's files."""
+    pids, found = set(psutil.pids()), []
+    for pid in pids:
+        with suppress(OSError):
+            if (session := os.getsid(pid)) in sessions or (session and session not in pids):
+                found.append(pid)
     return found
 
 

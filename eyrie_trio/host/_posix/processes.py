@@ -42,6 +42,15 @@ def describe_exit(code: int) -> str:
     return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
 
 
+def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
+    """The background jobs that `stop_tree` would end. It is quick, as it reads only where one can be."""
+    from eyrie_trio.host._posix.process_table import in_sessions_or_leaderless  # Late: psutil is slow.
+
+    survey = Survey(tree, leader.pid)
+    sessions = {leader.pid, *(sighting[0] for sighting in tree.sightings or ())}
+    return survey.jobs(survey.members([1, *in_sessions_or_leaderless(sessions)]))  # 1 dates the boot.
+
+
 async def stop_tree(leader: trio.Process, tree: ProcessTree, grace_seconds: float) -> list[str]:
     """Ends a tree whose leader is alive, or was a moment ago. Returns the background jobs that it ended."""
     [jobs] = await trio.to_thread.run_sync(_stop, [Survey(tree, leader.pid)], grace_seconds)
@@ -58,7 +67,7 @@ def stop_abandoned(trees: Sequence[ProcessTree], grace_seconds: float) -> list[l
 def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
     """Asks once, so that what a process starts in order to clean up is not disturbed, and then kills."""
     found = {survey: survey.members() for survey in surveys}
-    jobs = [[" ".join(job.arguments) for job in survey.jobs(members)] for survey, members in found.items()]
+    jobs = [survey.jobs(members) for survey, members in found.items()]
     remaining = [member for members in found.values() for member in members]
     for member in remaining:
         member.send(signal.SIGTERM)

@@ -96,8 +96,8 @@ class Survey:
         own = [seen_at for session, _first, seen_at in tree.sightings or () if session == tree.pid]
         self._unwatched_since = max(own, default=0) - _TICK_SECONDS
 
-    def members(self) -> list[Process]:
-        self._table = _living()
+    def members(self, among: Sequence[int] | None = None) -> list[Process]:
+        self._table = _living(among)
         self._table.pop(os.getpid(), None)  # A dead daemon's agent may have started this one.
         if self._tree.sightings is not None:
             self._find_sessions(self._tree.sightings)
@@ -106,11 +106,12 @@ class Survey:
         self._members |= {(member.pid, member.started_at) for member in members}
         return members
 
-    def jobs(self, members: Sequence[Process]) -> list[Process]:
-        """Those that a command has left behind it, as against the agent's own helpers."""
+    def jobs(self, members: Sequence[Process]) -> list[str]:
+        """The command lines of those that a command has left behind it, as against the agent's helpers."""
         pids = {member.pid for member in members}
         orphans = [each for each in members if each.pid != each.session and each.parent_pid not in pids]
-        return [each for each in orphans if each.session != self._leader_pid or each.ignores(signal.SIGINT)]
+        jobs = [each for each in orphans if each.session != self._leader_pid or each.ignores(signal.SIGINT)]
+        return [" ".join(job.arguments) for job in jobs]
 
     def _find_sessions(self, sightings: Sequence[Sighting]) -> None:
         tree = self._tree

@@ -58,6 +58,14 @@ def describe_exit(code: int) -> str:
     return f"exit code {code}" if code <= _EXIT_CODE_MAX else f"exit code {code:#X}".replace("X", "x")
 
 
+def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
+    """The background jobs that `stop_tree` would end."""
+    from eyrie_trio.host._windows.survey import Survey
+
+    survey = Survey(_jobs[leader], leader.pid)
+    return survey.jobs(survey.members()) if survey.has_orphans() else []
+
+
 async def stop_tree(leader: trio.Process, tree: ProcessTree, grace_seconds: float) -> list[str]:
     """Ends a tree whose leader is alive, or was a moment ago. Returns the background jobs that it ended."""
     job = _jobs[leader]

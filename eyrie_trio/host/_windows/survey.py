@@ -45,6 +45,10 @@ class Survey:
             self._is_detached[pid] = is_under_detached or pid in apart or member.typed_as == "nohup"
         return {pid: member for pid, member in table.items() if not self._is_detached[pid]}
 
+    def has_orphans(self) -> bool:
+        """Far quicker than `members`, which starts a helper."""
+        return bool(self.jobs(dict(_living(self._job.pids()))))
+
     def jobs(self, members: dict[int, Member]) -> list[str]:
         """Those that a command has left behind it, as against the program's own helpers."""
         parents = {*members, self._leader_pid, os.getpid()}
