@@ -1,0 +1,99 @@
+"""Paths as Windows spells them. What git would print is given as text, since Wine has no git."""
+
+import stat
+from pathlib import Path
+
+import apsw
+import pytest
+
+from eyrie_trio import host
+from eyrie_trio.store.entities.folders import is_within
+from eyrie_trio.workspace import checkouts, links
+from eyrie_trio.workspace.tree_diffs import name_in, shown_path
+from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
+from tests.support.kit import refused
+
+
+@pytest.fixture
+def top(tmp_path):
+    (folder := tmp_path / "My Repo").mkdir()
+    return str(folder)
+
+
+async def test_every_spelling_of_a_folder_is_one_project(kit, top):
+    spellings = [top, top.lower(), top.upper().replace("\\", "/") + "/", "\\\\?\\" + top]
+    sessions = [await kit.client.session.create("scripted", cwd=each) for each in spellings]
+
+    assert {(session["cwd"], session["projectId"]) for session in sessions} == {
+        (top, sessions[0]["projectId"])
+    }
+
+
+@pytest.mark.parametrize("text", ["/work", "\\work", "C:work", "work"])
+def test_a_path_that_depends_on_the_current_drive_or_folder_is_refused(text):
+    with refused("request.invalid", "absolute"):
+        host_path("cwd", text)
+
+
+def test_roots_hold_in_any_letter_case(top, tmp_path):
+    dirs = WorkingDirs([top.upper()], tmp_path / "worktrees")
+
+    assert dirs.check("cwd", top.lower()) == top
+    with refused("request.invalid", "outside the roots"):
+        dirs.check("cwd", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("path", "is_inside"), [(r"C:\w\t", 1), (r"C:\w\t\sub", 1), (r"C:\w\t2", 0), (r"D:\w\t\sub", 0)]
+)
+def test_the_store_knows_what_lies_in_a_worktree(path, is_inside):
+    assert apsw.Connection("").execute(f"SELECT {is_within('?2')}", (r"C:\w\t", path)).get == is_inside
+
+
+def test_gits_names_and_paths_become_each_other(top):
+    assert shown_path(top, "src/a.py") == rf"{top}\src\a.py"
+    assert {name_in(top, each) for each in (r"src\a.py", "src/a.py", rf"{top.lower()}\src\a.py")} == {
+        "src/a.py"
+    }
+    with refused("request.invalid", "must lie in"):
+        name_in(top, r"Q:\src\a.py")
+
+
+def test_a_worktree_is_traced_to_its_repository_through_gits_forward_slashes(top, tmp_path):
+    git_dir, worktree = Path(top, ".git/worktrees/w"), tmp_path / "w"
+    for folder in (git_dir, worktree):
+        folder.mkdir(parents=True)
+    (git_dir / "commondir").write_text("../..\n")
+    (worktree / ".git").write_text(f"gitdir: {git_dir.as_posix().lower()}\n")
+    links.point_back(str(git_dir), str(worktree))
+
+    assert (git_dir / "gitdir").read_text() == f"{worktree.as_posix()}/.git\n"
+    assert links.repository_of(str(worktree)) == top
+
+
+async def test_the_checkout_that_holds_a_branch_is_named_as_windows_would():
+    class Git:
+        async def ask(self, *args):
+            return None
+
+        async def run(self, *args):
+            return "worktree C:/src/app\nHEAD 0\nbranch refs/heads/main"
+
+    assert await checkouts.holding(Git(), "main") == r"C:\src\app"
+
+
+def test_a_folder_is_removed_with_its_read_only_files(top):
+    (file := Path(top, "objects", "pack")).parent.mkdir()
+    file.touch()
+    file.chmod(stat.S_IREAD)
+    host.remove_tree(top)
+
+    assert not Path(top).exists()
+
+
+def test_setup_commands_get_the_shell_that_comes_with_git(tmp_path):
+    for name in ("cmd/git.exe", "bin/sh.exe"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+
+    assert host.posix_shell(str(tmp_path / "cmd")) == str(tmp_path / "bin/sh.exe")
