@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Final
 import attrs
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, BodyFields
+from eyrie_trio.protocol.events import Body, BodyFields, RunCompleted
 
 
 @attrs.define
@@ -55,13 +55,21 @@ class Remember(Body):
 
 
 @attrs.define
+class PromptGiven(Body):
+    """The open turn's prompt is on its way to the agent."""
+
+
+@attrs.define
 class AgentStopped(Body):
     """The agent's process is gone. `run_id` is the last run it was given; `error`, if it died unasked."""
 
     error: shapes.ErrorInfo | None = None
 
 
+ENDINGS: Final = frozenset({RunCompleted, BackgroundEnded, AgentStopped})
+"""What may end a run."""
+
 FIELDS: Final[dict[type[Body], BodyFields]] = {
     signal: BodyFields(signal.__name__, signal)
-    for signal in (Detached, BackgroundEnded, Checkpoint, Scheduled, Remember, AgentStopped)
+    for signal in (Detached, BackgroundEnded, Checkpoint, Scheduled, Remember, PromptGiven, AgentStopped)
 }

@@ -50,7 +50,5 @@ class Continuer:
                 await self._changed.wait()
 
     def _begin(self, session_id: str, log: Log) -> None:
-        if log.is_free and (prompt := continuing.take_prompt(self._db, session_id)):
+        if prompt := continuing.take_prompt(self._db, session_id):  # Any other run would have cancelled it.
             log.begin(prompt)
-        elif not log.is_free:
-            continuing.cancel(self._db, session_id)

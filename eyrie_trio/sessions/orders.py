@@ -6,13 +6,14 @@ from typing import Final
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
+from eyrie_trio.protocol.signals import PromptGiven
 from eyrie_trio.providers.contract import Agent, Launch, give_answer
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.state import Configure, Interrupt, Steer
 from eyrie_trio.sessions.transcript import transcript_for
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.append import Claim, Outcome
+from eyrie_trio.store.log.outcome import Claim, Outcome
 
 _CHANGED_TOO_LATE: Final = (
     "The session changed while its agent was starting. That applies from the next turn."
@@ -93,6 +94,7 @@ class RunningAgent:
                     transcript, notice = owed
                     prompt = [transcript, *prompt]
                     await self._send([notice])
+                await self._send([PromptGiven()])
                 await self.agent.prompt(run_id, prompt)
             else:
                 await self.agent.control(run_id, claim.work.command, claim.work.args or {})

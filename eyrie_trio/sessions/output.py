@@ -20,7 +20,7 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
 )
 from eyrie_trio.protocol.shapes import UsageLimit
-from eyrie_trio.protocol.signals import AgentStopped, BackgroundEnded, Detached
+from eyrie_trio.protocol.signals import ENDINGS, BackgroundEnded, Detached
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.providers.contract import Line
 from eyrie_trio.sessions.capture import RawCapture
@@ -30,9 +30,9 @@ from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.state import Input, Run, SessionState
 from eyrie_trio.store.entities.queue import UserPrompt
 from eyrie_trio.store.files.uploads import Uploads
-from eyrie_trio.store.log.append import Claim, begins_background_work
+from eyrie_trio.store.log.append import begins_background_work
+from eyrie_trio.store.log.outcome import Claim
 
-_ENDINGS: Final = frozenset({RunCompleted, BackgroundEnded, AgentStopped})
 _NOTED: Final = frozenset({LimitsUpdated, ToolCompleted})
 _EMPTY_TURN: Final = "The agent ended the turn without any output."
 
@@ -108,7 +108,7 @@ class Output:
     async def _send(self, bodies: Sequence[Body]) -> None:
         start = 0
         for index, body in enumerate(bodies):
-            if type(body) in _ENDINGS:
+            if type(body) in ENDINGS:
                 await self._pass_on(bodies[start:index])
                 await self._pass_on_ending(body)
                 start = index + 1
@@ -154,10 +154,10 @@ class Output:
 def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], list[Body]]]:
     """Pieces of a read, each with its bodies. What follows an ending belongs to another run's raw file."""
     bodies = [body for _raws, meaning in lines for body in meaning]
-    if _ENDINGS.isdisjoint(map(type, bodies)):
+    if ENDINGS.isdisjoint(map(type, bodies)):
         yield lines, bodies
         return
-    cuts = [n for n, (_raws, meaning) in enumerate(lines, 1) if not _ENDINGS.isdisjoint(map(type, meaning))]
+    cuts = [n for n, (_raws, meaning) in enumerate(lines, 1) if not ENDINGS.isdisjoint(map(type, meaning))]
     for start, end in pairwise([0, *cuts, len(lines)]):
         if piece := lines[start:end]:
             yield piece, [body for _raws, meaning in piece for body in meaning]

@@ -24,7 +24,7 @@ from eyrie_trio.sessions.services import Environment, Memory, Services
 from eyrie_trio.sessions.state import Action, Begin, Configure, Input, Order, Process, SessionState
 from eyrie_trio.sessions.transcript import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
-from eyrie_trio.store.log.append import Claim, Outcome
+from eyrie_trio.store.log.outcome import Claim, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
 INTERRUPT_SECONDS: Final = 5.0

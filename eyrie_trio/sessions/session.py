@@ -19,7 +19,8 @@ from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.state import Input, Life, SessionState
 from eyrie_trio.sessions.writer import Writer
 from eyrie_trio.store.log import continuing
-from eyrie_trio.store.log.append import Interruption, Log
+from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.outcome import Interruption
 from eyrie_trio.store.log.tail import OpenRun
 
 WRITE_HELD_RETRY_SECONDS: Final = 5.0
@@ -81,7 +82,8 @@ class LiveSession:
             run = find_run(log)
             if run and self.state.is_waiting_for_agent:  # No agent has it, so it ends here.
                 log.append([RunCompleted("interrupted", interrupted_by=by, run_id=run.id)])
-                continuing.owe_transcript(log.db, self.id)
+            if run and by == "user":
+                continuing.note_stop(log.db, self.id)
             return run
 
         return await self.inbox.submit(act, partial(self.provider.interrupt, by))

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.append import Claim, Interruption, Outcome
+from eyrie_trio.store.log.outcome import Claim, Interruption, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
 

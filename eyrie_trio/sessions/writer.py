@@ -10,15 +10,16 @@ from typing import Final, Protocol, TypeVar
 import trio
 
 from eyrie_trio.protocol.errors import EyrieError, StorageError
-from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import HELD_READS_MAX
-from eyrie_trio.protocol.signals import AgentStopped, BackgroundEnded
+from eyrie_trio.protocol.signals import ENDINGS
 from eyrie_trio.sessions.coalescer import Batch
 from eyrie_trio.sessions.command import Command
 from eyrie_trio.sessions.state import Life, SessionState
 from eyrie_trio.store.db.database import Database, reporting_failures
 from eyrie_trio.store.entities import queue, sessions
-from eyrie_trio.store.log.append import Log, Outcome, appending
+from eyrie_trio.store.log.append import Log, appending
+from eyrie_trio.store.log.outcome import Outcome
 
 RETRY_DELAYS_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 SLOW_APPEND_SECONDS: Final = 0.05
@@ -93,7 +94,10 @@ class Writer:
             self._unwritten.append([Notice("error", "output.lost", _OUTPUT_LOST)])
 
     def _write_batches(self) -> None:
-        """A fault that is not the disk's costs the one body that causes it."""
+        """A fault that is not the disk's costs the one body that causes it.
+
+        If that is an ending it is raised, and fails the session, since the run would stay open for ever.
+        """
         while self._unwritten:
             batch = self._unwritten.popleft()
             try:
@@ -103,10 +107,13 @@ class Writer:
                 raise
             except Exception:
                 skipped = Notice("warning", "event.invalid", _SKIPPED)
-                if list(batch) == [skipped]:
+                if len(batch) > 1:
+                    self._unwritten.extendleft([body] for body in reversed(batch))
+                elif not batch or batch[0] == skipped or type(batch[0]) in ENDINGS:
                     raise
-                _logger.exception("A batch of session %s could not be stored", self._session_id)
-                self._unwritten.extendleft([[body] for body in batch][::-1] if batch[1:] else [[skipped]])
+                else:
+                    _logger.exception("An event of session %s could not be stored", self._session_id)
+                    self._unwritten.appendleft([skipped])
             else:
                 self._listener.follow(outcome)
 
@@ -128,8 +135,7 @@ class Writer:
         assert self._state.failure
         if not sessions.find(self._db, self._session_id):
             return
-        endings = (RunCompleted, BackgroundEnded, AgentStopped)
-        held = [body for batch in self._unwritten for body in batch if not isinstance(body, endings)]
+        held = [body for batch in self._unwritten for body in batch if type(body) not in ENDINGS]
         self._unwritten = deque([held])
         try:
             self._write_batches()

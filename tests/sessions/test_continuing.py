@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from eyrie_trio.sessions.continuer import LOOK_SECONDS
-from eyrie_trio.testing import Crash, Limit, Say, Wait
+from eyrie_trio.testing import Background, Crash, Hang, Limit, Say, Wait
 from tests.support.invariants import check_log
 from tests.support.kit import only, rig_of, taking
 
@@ -90,9 +90,9 @@ async def test_three_in_a_row_at_most_until_the_user_speaks(eyrie_kit):
         await trio.sleep(3600)
 
     assert await prompts(eyrie_kit, session) == ["one", *["automatic"] * 3, "two", *["automatic"] * 3]
-    assert [notice["code"] for notice in only(await eyrie_kit.events(session), "notice")] == [
-        "autoContinue.stopped"
-    ]
+    events = await eyrie_kit.events(session)
+    assert [notice["code"] for notice in only(events, "notice")] == ["autoContinue.stopped"] * 2
+    assert events[-2]["type"] == "notice"  # It is said at once, and not when the user is back.
 
 
 @pytest.mark.parametrize(("crash", "by"), [(False, "shutdown"), (True, None)])
@@ -136,9 +136,15 @@ async def test_a_shared_daemon_stays_for_it(eyrie_kit):
     assert trio.current_time() == pytest.approx(7203)
 
 
+@pytest.mark.parametrize("is_first_turn", [False, True])
 @pytest.mark.parametrize("crash", [False, True])
-async def test_an_agent_that_never_got_the_prompt_is_told_what_to_carry_on_with(eyrie_kit, crash):
+async def test_an_agent_that_never_got_the_prompt_is_told_what_to_carry_on_with(
+    eyrie_kit, crash, is_first_turn
+):
     provider, session = rig_of(eyrie_kit).provider, await eyrie_kit.session(auto_continue=["restart"])
+    if not is_first_turn:
+        await eyrie_kit.turn(session, Say("Hello"))
+        await eyrie_kit.client.session.close(session["id"])
     provider.handshake = taking(10)
     await eyrie_kit.client.turn.start(session["id"], "Fix the parser")
     await eyrie_kit.restart(crash=crash)
@@ -146,3 +152,46 @@ async def test_an_agent_that_never_got_the_prompt_is_told_what_to_carry_on_with(
 
     [[transcript, _carry_on]] = provider.agents[-1].prompts
     assert "Fix the parser" in transcript.text
+
+
+async def test_the_automatic_turn_has_the_output_schema_of_the_one_that_it_carries_on(eyrie_kit):
+    session, schema = await eyrie_kit.session(auto_continue=["limit"]), {"type": "object"}
+    await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Limit()), output_schema=schema)
+    await trio.sleep(3601)
+
+    assert (await prompts(eyrie_kit, session))[-1] == "automatic"
+    assert rig_of(eyrie_kit).provider.agents[-1].launch.turn.output_schema == schema
+
+
+async def test_an_interrupt_that_names_the_background_run_cancels_it(eyrie_kit):
+    session = await eyrie_kit.session(auto_continue=["limit"])
+    await eyrie_kit.turn(session, Background(Wait()), Limit())
+    run = (await eyrie_kit.client.session.snapshot(session["id"]))["run"]
+    await eyrie_kit.client.turn.interrupt(session["id"], run_id=run["id"])
+
+    assert "resumesAt" not in await queue_of(eyrie_kit, session)
+
+
+async def test_an_interrupt_that_arrives_just_behind_the_limit_cancels_it(eyrie_kit):
+    session = await eyrie_kit.session(auto_continue=["limit"])
+    await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Wait(1), Limit()))
+    await trio.sleep(0.5)
+    failures = [True]  # The ending waits for the disk while the interrupt arrives.
+    rig_of(eyrie_kit).db.connection.set_commit_hook(lambda: bool(failures and failures.pop()))
+    await trio.sleep(0.52)
+    await eyrie_kit.client.turn.interrupt(session["id"])
+
+    assert (await eyrie_kit.events(session))[-1]["error"]["code"] == "provider.rateLimited"
+    assert "resumesAt" not in await queue_of(eyrie_kit, session)
+
+
+async def test_a_turn_that_the_user_was_stopping_does_not_go_on_after_a_crash(eyrie_kit):
+    session = await eyrie_kit.session(auto_continue=["restart"])
+    await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Hang()))
+    await trio.sleep(1)
+    with trio.move_on_after(1):
+        await eyrie_kit.client.turn.interrupt(session["id"])
+    await eyrie_kit.restart(crash=True)
+    await trio.sleep(60)
+
+    assert await prompts(eyrie_kit, session) == ["[script 1]"]

@@ -177,6 +177,20 @@ async def test_a_bug_in_one_events_effect_costs_that_event_alone(eyrie_kit, monk
     ]
 
 
+async def test_a_run_whose_ending_meets_a_bug_fails_rather_than_hangs(eyrie_kit, monkeypatch):
+    effect = EFFECTS["run.completed"]
+
+    def buggy(tail, event, is_background):
+        effect(tail, {}["bug"] if event["status"] == "completed" else event, is_background)
+
+    monkeypatch.setitem(EFFECTS, "run.completed", buggy)
+    session = await eyrie_kit.session()
+    with trio.fail_after(60):
+        events = await eyrie_kit.turn(session, Say("Kept."))
+
+    assert (events[-2]["text"], events[-1]["error"]["code"]) == ("Kept.", "internal")
+
+
 @pytest.mark.parametrize("signal", [Checkpoint({"uuid": 1}), Scheduled("yes"), Remember(1, 2)])
 async def test_a_signal_is_validated_like_an_event(eyrie_kit, signal):
     events = await eyrie_kit.turn(await eyrie_kit.session(), Emit(MessageCompleted("assistant", "a"), signal))

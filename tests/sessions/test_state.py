@@ -22,7 +22,7 @@ from eyrie_trio.sessions.state import (
     Steer,
 )
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.append import Claim, Interruption, Outcome
+from eyrie_trio.store.log.outcome import Claim, Interruption, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
 MACHINES = {Life: "life", Run: "run", Background: "background", Process: "process"}

@@ -4,7 +4,7 @@ import trio
 
 from eyrie_trio.protocol import Timeline
 from eyrie_trio.protocol.events import ToolCompleted, ToolStarted
-from eyrie_trio.testing import Ask, Background, CallTool, Hang, Tool, Wait
+from eyrie_trio.testing import Ask, Background, CallTool, Hang, Question, Tool, Wait
 from tests.support.invariants import check_log
 from tests.support.kit import Emit, first, only, refused, rig_of
 
@@ -59,6 +59,16 @@ async def test_what_is_allowed_for_a_session_outlasts_its_process_and_goes_no_fu
     for elsewhere in (fork, session):
         await eyrie_kit.turn(elsewhere)
         assert rig_of(eyrie_kit).provider.agents[-1].launch.grants == []
+
+
+async def test_a_grant_that_repeats_a_secret_answer_is_not_stored(eyrie_kit):
+    client, steps = eyrie_kit.client, (Question("Key?", secret=True), Ask("login hunter2"))
+    session, question = await started(eyrie_kit, *steps, until="input.requested")
+    await client.input.respond(session["id"], question["inputId"], {"answer": ["hunter2"]})
+    asked = await first(eyrie_kit, session, "approval.requested")
+    await client.approval.respond(session["id"], asked["approvalId"], "allowSession")
+
+    assert b"hunter2" not in rig_of(eyrie_kit).db.connection.serialize("main")
 
 
 async def test_an_edited_input_is_logged_and_goes_only_with_an_allow(eyrie_kit):

@@ -18,7 +18,7 @@ from eyrie_trio.store.entities import agent_memory, sessions
 from eyrie_trio.store.log import pages
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.items import item_key
-from eyrie_trio.store.log.masking import REDACTED
+from eyrie_trio.store.log.masking import REDACTED, holds_secret
 from eyrie_trio.store.log.tail import OpenRun
 
 
@@ -41,7 +41,9 @@ async def _approve(
                 raise invalid("input", "goes only with an answer that allows a tool")
         running = live.provider.running
         if running and answer.decision == "allowSession":
-            agent_memory.grant(request.db, session, running.agent.grant_for(approval_id, answer))
+            grant = running.agent.grant_for(approval_id, answer)
+            if not holds_secret(grant, live.memory.secrets):  # Then it lasts only as long as the process.
+                agent_memory.grant(request.db, session, grant)
         # Cancelling what background work asks must not stop a turn that happens to be open.
         items = log.tail.items
         is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])

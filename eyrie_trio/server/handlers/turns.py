@@ -111,14 +111,18 @@ async def _steer(
 
 @handles(TurnMethods.interrupt)
 async def _interrupt(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
+    def find_run(open_run: OpenRun | None) -> OpenRun | None:
+        run = _named_run(open_run, run_id)
+        continuing.cancel(request.db, session_id)
+        return run
+
     async with request.manager.in_order(session_id):
-        if sessions.require(request.db, session_id).resumes_at and run_id is None:
-            with request.db.transaction():
-                continuing.cancel(request.db, session_id)
+        sessions.require(request.db, session_id)
         if not (live := await request.manager.find_open(session_id)):
-            _named_run(None, run_id)
+            with request.db.transaction():
+                find_run(None)
             return {}
-        run = await live.interrupt(lambda log: _named_run(log.run, run_id))
+        run = await live.interrupt(lambda log: find_run(log.run))
     await live.until_ended(run)
     return {}
 

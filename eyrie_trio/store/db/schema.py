@@ -271,6 +271,8 @@ UPDATE sessions SET memo = json_object('folder', cwd)
 ALTER TABLE sessions ADD COLUMN resumes_at INTEGER;  -- When an automatic prompt is due.
 ALTER TABLE sessions ADD COLUMN resumes_queue INTEGER;  -- Whether the queue then goes on.
 ALTER TABLE sessions ADD COLUMN automatic_turns INTEGER NOT NULL DEFAULT 0;  -- Since the user's last prompt.
+ALTER TABLE sessions ADD COLUMN turn_options TEXT;  -- Those of the last turn, unless the user stopped it.
+ALTER TABLE sessions ADD COLUMN is_prompt_given INTEGER;  -- Whether that turn reached the agent.
 CREATE INDEX sessions_due ON sessions (resumes_at) WHERE resumes_at NOT NULL;
 CREATE INDEX sessions_scheduled ON sessions (id) WHERE has_scheduled_work;
 ALTER TABLE runs ADD COLUMN output TEXT;

@@ -1,28 +1,36 @@
 """The one append: which run a body belongs to, the seal, and the beginning and end of runs."""
 
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Final, NamedTuple, cast
+from typing import Final, cast
 
 from eyrie_trio.protocol import events, signals
 from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, RunCompleted
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
-from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS, Answer
-from eyrie_trio.protocol.shapes import ErrorInfo, Event, Interrupter, RunKind, SessionStatus
+from eyrie_trio.protocol.shapes import ErrorInfo, Event, Interrupter, RunKind, SessionStatus, Usage
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import agent_memory, queue, sessions
 from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log import continuing, waiting
+from eyrie_trio.store.log import continuing, lineage, waiting
 from eyrie_trio.store.log.effects import EFFECTS, closing_event
 from eyrie_trio.store.log.items import OpenItem
 from eyrie_trio.store.log.masking import mask
-from eyrie_trio.store.log.tail import OpenRun, Tail
+from eyrie_trio.store.log.outcome import Claim, Interruption, Job, Outcome
+from eyrie_trio.store.log.tail import OpenRun, Tail, WorkFlag
 
-_BACKGROUND_CUT: Final = "The agent's background work was ended before it had finished."
-_SCHEDULE_LOST: Final = "The agent's process has ended, so the work that it had scheduled will not run."
+_LOSSES: Final[dict[WorkFlag, tuple[str, str]]] = {
+    "has_background_work": (
+        "background.ended",
+        "The agent's background work was ended before it had finished.",
+    ),
+    "has_scheduled_work": (
+        "schedule.ended",
+        "The agent's process has ended, so the work that it had scheduled will not run.",
+    ),
+}
 
 # These only add to something that is open already, so they are no sign of new background work.
 _FOLLOW_UPS: Final = (
@@ -33,40 +41,6 @@ _FOLLOW_UPS: Final = (
     *(events.EVENT_TYPES[kind.event_types[1]].body for kind in REQUEST_KINDS.values()),
     RunCompleted,
 )
-
-
-Job = Callable[[str], Awaitable[None]]
-"""A control run that the daemon carries out itself, given the run's id. It fails the run by raising."""
-
-
-class Claim(NamedTuple):
-    """A run that has begun in the store, and that the agent has yet to be given."""
-
-    run_id: str
-    work: UserPrompt | events.ControlRequested
-    queued_id: str | None = None
-    job: Job | None = None
-
-    @property
-    def options(self) -> TurnOptions:
-        return self.work.options if isinstance(self.work, UserPrompt) else TurnOptions()
-
-
-class Outcome(NamedTuple):
-    """What a commit leaves for the session to act on."""
-
-    run: OpenRun | None
-    claim: Claim | None
-    has_background_work: bool
-    has_scheduled_work: bool
-    has_changed_options: bool  # The agent changed them itself.
-    failure: ErrorInfo | None  # Of a run that it ended.
-    unanswerable: Sequence[tuple[str, Answer]]  # Requests that no client can answer, each with its refusal.
-
-
-class Interruption(NamedTuple):
-    run_id: str | None  # None for whichever is open, as when the session is being stopped.
-    by: Interrupter
 
 
 def begins_background_work(body: Body) -> bool:
@@ -154,7 +128,7 @@ class Log:
             self._record(RunCompleted("interrupted" if by else "completed", interrupted_by=by))
         continuing.cancel(self.db, self.tail.session_id)
         if isinstance(work, UserPrompt):
-            continuing.count_prompt(self.db, self.tail.session_id, work)
+            continuing.note_prompt(self.db, self.tail.session_id, work)
             run_id = self._begin_run("turn", work.as_event())
         else:
             run_id = self._begin_run("control", work)
@@ -179,9 +153,8 @@ class Log:
 
     def abort(self, error: ErrorInfo | None, status: SessionStatus) -> None:
         """Ends the open run and all background work, as their agent is gone. No error: it was stopped."""
-        self.drop_scheduled_work()
-        self._cut_background_work()
-        self._close_items(keep_background=False)
+        self.lose_work("has_scheduled_work")
+        self.lose_work("has_background_work")
         if self.run:
             self._end_run(RunCompleted("failed" if error else "interrupted", error=error))
         sessions.change(self.db, self.tail.session_id, status=status)
@@ -189,16 +162,16 @@ class Log:
     def _end_run(self, ending: RunCompleted) -> None:
         """Only reached with the run open, so each run passes here once."""
         assert self.run
-        by, is_turn = self._interrupter, self.run.kind == "turn"
+        by = self._interrupter
         if by and (ending.status != "completed" or self.run.kind == "background"):
             ending = RunCompleted("interrupted", usage=ending.usage, interrupted_by=by)
         self._close_items(keep_background=self.tail.has_background_work)
-        self._record(ending)
-        if self.run:  # Its details failed validation, and a run must end all the same.
+        if self._checked(ending) is None:  # A run must end all the same.
             has_failed = ending.status not in ("completed", "interrupted")
-            self._record(ending := RunCompleted("failed" if has_failed else ending.status))
-        if is_turn and ending.status != "completed":
-            self.append(filter(None, [continuing.plan(self.db, self.tail.session_id, ending)]))
+            ending = RunCompleted("failed" if has_failed else ending.status)
+        if self.run.kind == "turn" and (notice := continuing.plan(self.db, self.tail.session_id, ending)):
+            self._record(notice)
+        self._record(ending)
         if by or ending.status != "completed":
             queue.hold(self.db, self.tail.session_id)
         self._failure = ending.error
@@ -239,7 +212,7 @@ class Log:
 
     def _record(self, body: Body) -> None:
         assert body.declared
-        if (event := self._checked(body, body.declared)) is None:
+        if (event := self._checked(body)) is None:
             self._mark_unanswerable(body)
             return
         if self._secrets:
@@ -251,7 +224,8 @@ class Log:
         else:
             EFFECTS[body.declared.name](self.tail, event, body.run_id == BACKGROUND)
 
-    def _checked(self, body: Body, fields: events.BodyFields) -> Event | None:
+    def _checked(self, body: Body) -> Event | None:
+        fields = body.declared or signals.FIELDS[type(body)]
         try:
             return fields.to_wire(body)
         except InvalidValueError as error:
@@ -271,7 +245,7 @@ class Log:
     def _apply_signal(self, signal: Body) -> None:
         if type(signal) is signals.NoRaw:
             return
-        if self._checked(signal, signals.FIELDS[type(signal)]) is None:
+        if self._checked(signal) is None:
             if not isinstance(signal, signals.Detached | signals.BackgroundEnded | signals.AgentStopped):
                 return
             signal = type(signal)(run_id=signal.run_id)  # Work has begun or ended, whatever its details.
@@ -282,23 +256,21 @@ class Log:
                     self.tail.items.put(item._replace(is_background=True))
             case signals.BackgroundEnded(usage=usage):
                 if self._interrupter:
-                    self._cut_background_work()
-                self._end_background_work(RunCompleted("completed", usage=usage))
+                    self.lose_work("has_background_work")
+                self._end_background_work(usage)
             case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
-                self.db.execute(
-                    """UPDATE runs SET checkpoint = ?, provider_session_id = sessions.provider_session_id
-                       FROM sessions WHERE runs.id = ? AND sessions.id = session_id""",
-                    (token, self.run.id),
-                )
+                lineage.save_checkpoint(self.db, self.run.id, token)
+            case signals.PromptGiven():
+                continuing.note_prompt_given(self.db, self.tail.session_id)
             case signals.Scheduled(has_work=has_work):
                 self.tail.set_flag("has_scheduled_work", has_work)
             case signals.Remember(key=key, value=value):
                 agent_memory.remember(self.db, self.tail.key, key, value)
             case signals.AgentStopped():
-                self.drop_scheduled_work()
                 self._agent_stopped(signal)
 
     def _agent_stopped(self, signal: signals.AgentStopped) -> None:
+        self.lose_work("has_scheduled_work")
         if self.run is None:
             self.db.execute(
                 "UPDATE sessions SET status = 'suspended' WHERE key = ? AND status = 'idle'", (self.tail.key,)
@@ -308,27 +280,22 @@ class Log:
             error = None if self._interrupter else signal.error
             self.abort(error, "error" if error else "idle")
         else:  # The open run waits for the next process.
-            self._cut_background_work()
-            self._end_background_work(RunCompleted("interrupted"))
+            self.lose_work("has_background_work")
+            self._close_items(keep_background=False, keep_foreground=True)
 
     def _begin_background_work(self) -> None:
         self.tail.set_flag("has_background_work", True)
         if self.run is None:
             self._begin_run("background")
 
-    def _cut_background_work(self) -> None:
-        if self.tail.has_background_work:
-            self._record(events.Notice("warning", "background.ended", _BACKGROUND_CUT))
-        self.tail.set_flag("has_background_work", False)
+    def lose_work(self, flag: WorkFlag) -> None:
+        if getattr(self.tail, flag):
+            self._record(events.Notice("warning", *_LOSSES[flag]))
+            self.tail.set_flag(flag, False)
 
-    def drop_scheduled_work(self) -> None:
-        if self.tail.has_scheduled_work:
-            self._record(events.Notice("warning", "schedule.ended", _SCHEDULE_LOST))
-        self.tail.set_flag("has_scheduled_work", False)
-
-    def _end_background_work(self, ending: RunCompleted) -> None:
+    def _end_background_work(self, usage: Usage | None) -> None:
         self.tail.set_flag("has_background_work", False)
         if self.run and self.run.kind == "background":
-            self._end_run(ending)
+            self._end_run(RunCompleted("completed", usage=usage))
         else:
             self._close_items(keep_background=False, keep_foreground=True)

@@ -4,26 +4,48 @@ from typing import Final
 
 from eyrie_trio.protocol.events import Notice, RunCompleted
 from eyrie_trio.protocol.limits import AUTOMATIC_TURNS_MAX
+from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.protocol.shapes import ContinueCause
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, from_json, to_json
 from eyrie_trio.store.entities import queue, sessions
 from eyrie_trio.store.entities.queue import UserPrompt
 
-_PROMPT: Final = UserPrompt(
+_CARRY_ON: Final = (
     "Your last turn was cut short by a usage limit or a restart, not by the user. "
-    "Carry on from where it stopped, and do not repeat what is already done.",
-    is_automatic=True,
+    "Carry on from where it stopped, and do not repeat what is already done."
 )
 _BACKOFF_MS: Final = 5000  # For each limit met in a row, in case its time to reset was wrong.
 _GIVING_UP: Final = f"After {AUTOMATIC_TURNS_MAX} automatic prompts in a row, the session waits for you."
 
 
+def note_prompt(db: Database, session_id: str, prompt: UserPrompt) -> None:
+    db.execute(
+        """UPDATE sessions SET automatic_turns = iif(?, automatic_turns + 1, 0), turn_options = ?,
+           is_prompt_given = 0 WHERE id = ?""",
+        (prompt.is_automatic, to_json(prompt.options._asdict()), session_id),
+    )
+
+
+def note_prompt_given(db: Database, session_id: str) -> None:
+    db.execute("UPDATE sessions SET is_prompt_given = 1 WHERE id = ?", (session_id,))
+
+
+def note_stop(db: Database, session_id: str) -> None:
+    """The user has said stop, which holds even if the daemon dies before the turn has ended."""
+    if (session := sessions.find(db, session_id)) and session.agent_options.auto_continue:
+        db.execute("UPDATE sessions SET turn_options = NULL WHERE id = ?", (session_id,))
+        cancel(db, session_id)
+
+
 def plan(db: Database, session_id: str, ending: RunCompleted) -> Notice | None:
     """Call it as a turn ends, before the queue is held. Returns a notice if it has to give up."""
-    cause, session = _cause(ending), sessions.find(db, session_id)
+    cause = _cause(ending)
+    session = sessions.find(db, session_id) if cause else None
     if session is None or cause not in session.agent_options.auto_continue:
         return None
-    count = db.execute("SELECT automatic_turns FROM sessions WHERE key = ?", (session.key,)).get
+    query = "SELECT automatic_turns FROM sessions WHERE id = ? AND turn_options NOT NULL"
+    if (count := db.execute(query, (session_id,)).get) is None:
+        return None
     if count >= AUTOMATIC_TURNS_MAX:
         return Notice("warning", "autoContinue.stopped", _GIVING_UP)
     resets_at = _resets_at(ending)
@@ -51,11 +73,6 @@ def cancel(db: Database, session_id: str) -> None:
         db.touch("session", session_id)
 
 
-def count_prompt(db: Database, session_id: str, prompt: UserPrompt) -> None:
-    update = "UPDATE sessions SET automatic_turns = iif(?, automatic_turns + 1, 0) WHERE id = ?"
-    db.execute(update, (prompt.is_automatic, session_id))
-
-
 def next_due(db: Database) -> tuple[str, int] | None:
     """A session and its time. An archived one waits until it is restored."""
     due: tuple[str, int] | None = db.execute(
@@ -67,21 +84,19 @@ def next_due(db: Database) -> tuple[str, int] | None:
 
 def take_prompt(db: Database, session_id: str) -> UserPrompt | None:
     """None unless it is still due. The queue goes on behind it, unless the user had held it."""
-    query = "SELECT resumes_queue FROM sessions WHERE id = ? AND resumes_at <= ? AND visibility = 'shown'"
-    if (resumes_queue := db.execute(query, (session_id, db.now())).get) is None:
+    due = db.execute(
+        """SELECT turn_options, resumes_queue, is_prompt_given AND provider_session_id NOT NULL
+           FROM sessions WHERE id = ? AND resumes_at <= ? AND visibility = 'shown'""",
+        (session_id, db.now()),
+    ).get
+    if due is None:
         return None
-    if sessions.require(db, session_id).provider_session_id is None:
-        owe_transcript(db, session_id)
+    options, resumes_queue, agent_has_prompt = due
+    if not agent_has_prompt:  # So it is owed a transcript, to know what to carry on with.
+        db.execute("UPDATE sessions SET inherited_seq = last_seq WHERE id = ?", (session_id,))
     if resumes_queue:
         queue.release(db, session_id)
-    return _PROMPT
-
-
-def owe_transcript(db: Database, session_id: str) -> None:
-    """The agent never got the prompt that it is to carry on with, or has no record of it."""
-    db.execute(
-        "UPDATE sessions SET inherited_seq = last_seq WHERE id = ? AND resumes_at NOT NULL", (session_id,)
-    )
+    return UserPrompt(_CARRY_ON, options=TurnOptions(**from_json(options)), is_automatic=True)
 
 
 def has_work_ahead(db: Database) -> bool:

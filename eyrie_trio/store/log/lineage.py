@@ -120,6 +120,14 @@ def last_finished_run_id(db: Database, session: SessionRow) -> str | None:
     return run_id
 
 
+def save_checkpoint(db: Database, run_id: str, token: str) -> None:
+    db.execute(
+        """UPDATE runs SET checkpoint = ?, provider_session_id = sessions.provider_session_id
+           FROM sessions WHERE runs.id = ? AND sessions.id = session_id""",
+        (token, run_id),
+    )
+
+
 def copy_checkpoint(db: Database, from_run_id: str, to_run_id: str) -> None:
     db.execute(
         """UPDATE runs SET (provider_session_id, checkpoint) =

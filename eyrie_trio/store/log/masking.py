@@ -28,6 +28,10 @@ _STRUCTURAL: Final = frozenset(
 _FREE_FORM: Final = frozenset({"input", "args", "result", "answers", "data", "params", "output"})
 
 
+def holds_secret(value: Any, secrets: Collection[str]) -> bool:
+    return mask({"data": value}, secrets) != {"data": value}
+
+
 def mask(event: Event, secrets: Collection[str]) -> Event:
     """The event with each whole secret in its text replaced."""
     longest_first = sorted(secrets, key=len, reverse=True)

@@ -17,7 +17,7 @@ def recover(db: Database) -> None:
             log.abort(_CRASHED, "suspended")
     for (session_id,) in db.execute("SELECT id FROM sessions WHERE has_scheduled_work").fetchall():
         with appending(db, session_id) as log:
-            log.drop_scheduled_work()
+            log.lose_work("has_scheduled_work")
     awake = "SELECT id FROM sessions WHERE status = 'idle' AND last_run_id IS NOT NULL"
     waiting = """SELECT DISTINCT session_id FROM queued_prompts
                  WHERE NOT (SELECT queue_held FROM sessions WHERE sessions.id = session_id)"""

@@ -13,6 +13,7 @@ SEMANTIC: Final = 0
 DELTA: Final = 1
 SETTLING: Final = 2
 
+WorkFlag = Literal["has_background_work", "has_scheduled_work"]
 _Row = tuple[int, int, str, int | None, int, str | None, bytes]
 
 
@@ -71,7 +72,7 @@ class Tail:
         )
         self._rows.append(row)
 
-    def set_flag(self, name: Literal["has_background_work", "has_scheduled_work"], value: bool) -> None:
+    def set_flag(self, name: WorkFlag, value: bool) -> None:
         if value != getattr(self, name):
             setattr(self, name, value)
             self.db.execute(f"UPDATE sessions SET {name} = ? WHERE key = ?", (value, self.key))
