@@ -1,0 +1,59 @@
+"""One session's log in memory, with no daemon round it."""
+
+import msgpack
+
+from eyrie_trio.store.db.database import open_database
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log.append import appending
+
+_TELLING_FIELDS = ("toolCallId", "status", "interruptedBy", "level", "code")
+
+
+class BareLog:
+    id = "session"
+
+    def __init__(self):
+        self.db = open_database(":memory:")
+        self.db.execute(
+            "INSERT INTO sessions (id, provider_id, cwd, created_at, updated_at) VALUES (?, 'any', '', 0, 0)",
+            (self.id,),
+        )
+        self._seen = 0
+
+    def close(self):
+        self.db.close()
+
+    def appending(self, interruption=None, secrets=()):
+        return appending(self.db, self.id, interruption, secrets)
+
+    def append(self, *bodies, interruption=None):
+        with self.appending(interruption) as log:
+            log.append(bodies)
+        return log.outcome()
+
+    def turn(self, *bodies):
+        """Begins a turn with these in it, none of which is news. Returns its id."""
+        with self.appending() as log:
+            run_id = log.begin(UserPrompt("Go"))
+            log.append(bodies)
+        self._seen = len(self.events())
+        return run_id
+
+    def session(self):
+        return sessions.get(self.db, self.id)
+
+    def events(self):
+        return [msgpack.unpackb(body) for (body,) in self.db.execute("SELECT body FROM events ORDER BY seq")]
+
+    def news(self):
+        """A few words for each event since the last call."""
+        events = self.events()[self._seen :]
+        self._seen += len(events)
+        return list(map(_in_words, events))
+
+
+def _in_words(event):
+    kind = event["kind"] if event["type"] == "run.started" else None
+    words = [event["type"], kind, *map(event.get, _TELLING_FIELDS), event.get("error", {}).get("code")]
+    return " ".join(filter(None, words))
