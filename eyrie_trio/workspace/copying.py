@@ -26,13 +26,19 @@ async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
     wanted = await git.names(*untracked, "--ignored", *rules)
     not_ignored = set(await git.names(*untracked, "--exclude-standard")).intersection(wanted)
     names = [name for name in wanted if name not in not_ignored]
-    left_out = await trio.to_thread.run_sync(_copy, row.repo_path, row.path, names)
+    copied, left_out = await trio.to_thread.run_sync(_copy, row.repo_path, row.path, names)
+    # The worktree's rules may be others: those of an older commit, or without an edit to `.gitignore`.
+    for name in copied.intersection(await Git.only_in(row.path).names(*untracked, "--exclude-standard")):
+        Path(row.path, name).unlink(missing_ok=True)
+        not_ignored.add(name)
     if not_ignored:
-        left_out["git does not ignore them, so they would be committed"] = sorted(not_ignored)
+        left_out["git does not ignore them in the worktree, so they would be committed"] = sorted(not_ignored)
     return [f"Not copied, since {reason}: {some_of(names)}." for reason, names in left_out.items()]
 
 
-def _copy(source_top: str, top: str, names: list[str]) -> dict[str, list[str]]:
+def _copy(source_top: str, top: str, names: list[str]) -> tuple[set[str], dict[str, list[str]]]:
+    """Those that it copied, and by the reason those that it could not."""
+    copied: set[str] = set()
     left_out: dict[str, list[str]] = {}
     room = COPY_BYTES_MAX
     for name in names:
@@ -51,8 +57,9 @@ def _copy(source_top: str, top: str, names: list[str]) -> dict[str, list[str]]:
                 room -= size
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, target, follow_symlinks=False)
+                copied.add(name)
                 continue
         except OSError as error:
             reason = f"of an error ({error.strerror})"
         left_out.setdefault(reason, []).append(name)
-    return left_out
+    return copied, left_out

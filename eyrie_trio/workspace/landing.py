@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import Final
 
 import trio
 
@@ -18,6 +19,8 @@ from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import refusal
 from eyrie_trio.workspace.subprocesses import Environment
 from eyrie_trio.workspace.tree_diffs import changes_between, diffs_between, name_in
+
+_FROM_STDIN: Final = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
 async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
@@ -93,15 +96,14 @@ async def commit(
         raise conflict("There is nothing to commit" + ("." if paths is None else " at those paths."))
     # New files are only announced, so that a commit which a hook refuses leaves what was staged as it was.
     new = await git.run("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec)
-    from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
     if new:
-        await git.run("--literal-pathspecs", "add", "--intent-to-add", *from_stdin, stdin=new)
+        await git.run("--literal-pathspecs", "add", "--intent-to-add", *_FROM_STDIN, stdin=new)
     which = ("--only", "--", *pathspec) if pathspec else ("--all",)
     try:
         await git.run("commit", "--quiet", "--cleanup=whitespace", "--file=-", *which, stdin=message)
     except RefusalError:
         if new:
-            await git.run("--literal-pathspecs", "reset", "--quiet", *from_stdin, stdin=new)
+            await git.run("--literal-pathspecs", "reset", "--quiet", *_FROM_STDIN, stdin=new)
         raise
     return {"commit": await git.run("rev-parse", "HEAD")}
 
@@ -198,14 +200,50 @@ async def _move_branch(git: Git, into: str, old: str, new: str) -> None:
 
 async def _bring_along(git: Git, into: str, old: str, new: str) -> None:
     await _refuse_if_unfinished(git)
-    if names := await _in_the_way(git, old, new):
+    changes = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
+    touched, added = set(await git.names(*changes)), set(await git.names(*changes, "--diff-filter=A"))
+    if names := await _in_the_way(git, touched, added):
         problem = f"The merge would touch uncommitted work in {git.folder}"
         raise refusal(git.folder, names, problem, "Commit it, or put it aside.")
     if (await branches.current(git), await branches.tip(git, into)) != (into, old):
         raise conflict(f"{into} has moved meanwhile. Merge again.")
     careful = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
     with trio.CancelScope(shield=True):  # Cut off, it would leave the user's checkout half way.
-        await git.run("-c", "submodule.recurse=false", "merge", "--quiet", *careful, new)
+        before = await trio.to_thread.run_sync(_stamps, git.folder, touched)
+        try:
+            await git.run("-c", "submodule.recurse=false", "merge", "--quiet", *careful, new)
+        except RefusalError:
+            if await branches.tip(git, into) == old:
+                after = await trio.to_thread.run_sync(_stamps, git.folder, touched)
+                written = {name for name in touched if after.get(name) != before.get(name)}
+                await _take_back(git, written & added, written - added, old)
+            raise
+
+
+def _stamps(top: str, names: set[str]) -> dict[str, tuple[int, int]]:
+    stamps = {}
+    for name in names:
+        with suppress(OSError):
+            found = os.lstat(os.path.join(top, name))
+            stamps[name] = found.st_ino, found.st_ctime_ns
+    return stamps
+
+
+async def _take_back(git: Git, added: set[str], replaced: set[str], old: str) -> None:
+    """Git stops where a filter such as LFS fails, or a file cannot be written, and leaves the rest merged."""
+    for name in added:
+        with suppress(OSError):
+            os.unlink(os.path.join(git.folder, name))
+    if replaced:
+        restore = (
+            "--literal-pathspecs",
+            "restore",
+            f"--source={old}",
+            "--staged",
+            "--worktree",
+            *_FROM_STDIN,
+        )
+        await git.execute(restore, os.fsencode("\0".join(replaced)))
 
 
 async def _refuse_if_unfinished(git: Git) -> None:
@@ -216,12 +254,9 @@ async def _refuse_if_unfinished(git: Git) -> None:
         raise refusal(git.folder, unmerged, problem, "Finish that first.")
 
 
-async def _in_the_way(git: Git, old: str, new: str) -> list[str]:
+async def _in_the_way(git: Git, touched: set[str], added: set[str]) -> list[str]:
     """What is uncommitted or ignored at, above or beneath a path that the merge changes."""
-    changes = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
-    touched = set(await git.names(*changes))
     places = touched | {str(folder) for name in touched for folder in PurePosixPath(name).parents}
-    added = await git.names(*changes, "--diff-filter=A")
     present = "".join(f"./{name}\0" for name in added if os.path.lexists(os.path.join(git.folder, name)))
     _code, ignored, _problem = await git.execute(("check-ignore", "-z", "--stdin"), os.fsencode(present))
     own = {*await _uncommitted(git), *(name[2:] for name in os.fsdecode(ignored).split("\0")[:-1])}

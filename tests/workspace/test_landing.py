@@ -193,3 +193,28 @@ async def test_half_of_a_rebase_is_not_merged(work, repository):
         git(folder, "rebase", "main")
     with refused("resource.conflict", "in the middle of.*edited.txt"):
         await worktree.merge(worktree_id)
+
+
+async def test_a_merge_that_git_gives_up_half_way_is_taken_back(work, repository):
+    worktree, worktree_id, folder = work
+    (folder / "kept.txt").unlink()
+    commit_files(folder, {".gitattributes": "z filter=large\n", "a/new": "", "edited.txt": "after", "z": "z"})
+    for name, value in {"clean": "cat", "smudge": "false", "required": "true"}.items():
+        git(repository, "config", f"filter.large.{name}", value)
+    write_files(repository, {"a/mine": "mine"})
+    before = what_the_user_has(repository)
+    with refused("git.failed", "filter"):
+        await worktree.merge(worktree_id)
+    assert what_the_user_has(repository) == before
+
+
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+async def test_an_edit_that_git_was_told_not_to_look_at_stops_a_merge(work, repository, flag):
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"edited.txt": "after\n"})
+    git(repository, "update-index", flag, "edited.txt")
+    write_files(repository, {"edited.txt": "my own settings\n"})
+    before = what_the_user_has(repository)
+    with refused("git.failed", "edited.txt"):
+        await worktree.merge(worktree_id)
+    assert what_the_user_has(repository) == before

@@ -155,3 +155,10 @@ async def test_a_slow_checkout_holds_up_no_delete_and_no_other_worktree(git_kit,
         await new_worktree(git_kit, repository, base_ref="main~1")
         assert not os.path.exists(doomed["path"])
         opening.touch()
+
+
+async def test_a_secret_that_only_the_users_own_checkout_ignores_is_not_copied(git_kit, repository):
+    write_files(repository, {".gitignore": ".env\n", ".env": "secret", ".worktreeinclude": ".env\n"})
+    worktree, folder = await new_worktree(git_kit, repository)
+    assert git(folder, "status", "--short") == ""
+    assert worktree["warnings"][0].endswith("would be committed: .env.")
