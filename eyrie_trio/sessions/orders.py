@@ -9,6 +9,7 @@ from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import PromptGiven
 from eyrie_trio.providers.contract import Agent, Launch, give_answer
 from eyrie_trio.sessions import prompts
+from eyrie_trio.sessions.rewound_files import rewound_files_for
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.state import Configure, Interrupt, Steer
 from eyrie_trio.sessions.transcript import transcript_for
@@ -90,6 +91,7 @@ class RunningAgent:
                 await self._send([Notice("warning", "options.late", _CHANGED_TOO_LATE)])
             if isinstance(claim.work, UserPrompt):
                 prompt = prompts.for_agent(self._services, self._session_id, claim.work)
+                prompt = [*rewound_files_for(self._services.db, self._session_id, run_id), *prompt]
                 if owed := transcript_for(self._services.db, self._session_id, run_id):
                     transcript, notice = owed
                     prompt = [transcript, *prompt]

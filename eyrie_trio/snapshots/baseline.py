@@ -11,7 +11,7 @@ import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
@@ -104,6 +104,15 @@ class Baseline:
         baseline = cls(top, git._replace(env=env), settings, _copy_index(Path(top, index), git_dir))
         baseline._set_head("".join(head))
         return baseline
+
+    def as_json(self) -> list[Any]:
+        return [self.top, self._git.env, self._settings]
+
+    @classmethod
+    def from_json(cls, data: list[Any], scratch: Path) -> "Baseline":
+        top, env, settings = data
+        git_dir = scratch / os.path.basename(env["GIT_DIR"])  # The home may have been moved.
+        return cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
 
     async def follow(self) -> None:
         """Before a later status: the first one's commit may have gone by now, or the whole folder."""

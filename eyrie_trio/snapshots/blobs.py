@@ -41,10 +41,10 @@ class Blobs:
                 raise OSError(f"{file.name} is damaged") from None
 
     @contextmanager
-    def lease(self) -> Iterator["Lease"]:
+    def lease(self, left_behind: Path | None = None) -> Iterator["Lease"]:
         for folder in (self.root, self.objects, self._scratch):
             folder.mkdir(mode=0o700, exist_ok=True)
-        lease = Lease(self, Path(tempfile.mkdtemp(dir=self._scratch)), self._removing)
+        lease = Lease(self, left_behind or Path(tempfile.mkdtemp(dir=self._scratch)), self._removing)
         self._leases.append(lease)
         if self._spared is not None:
             self._spared.append(lease)
@@ -54,11 +54,9 @@ class Blobs:
             self._leases.remove(lease)
             host.remove_tree(lease.folder, ignore_errors=True)
 
-    def clear_scratch(self, tidy_up_after: Callable[[Path], None]) -> None:
-        """Of the leases that a killed daemon left."""
-        for folder in list(self._scratch.glob("*")):
-            tidy_up_after(folder)
-            host.remove_tree(folder, ignore_errors=True)
+    def left_behind(self) -> list[Path]:
+        """At start-up, the folders of the leases that a killed daemon had."""
+        return list(self._scratch.glob("*"))
 
     async def sweep(self, find_wanted: Callable[[], Awaitable[set[str]]]) -> None:
         """Removes what is neither wanted nor leased, and measures the rest. One sweep at a time."""

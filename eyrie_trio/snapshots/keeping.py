@@ -15,7 +15,6 @@ from eyrie_trio.repositories import checkout_of
 from eyrie_trio.snapshots.blobs import Blobs
 from eyrie_trio.snapshots.diffs import diffs_in
 from eyrie_trio.snapshots.records import Record
-from eyrie_trio.snapshots.writing import remove_unfinished
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import run_changes, runs, sessions
 from eyrie_trio.store.entities.run_changes import Stored
@@ -31,7 +30,7 @@ class Keeper:
         self._ask_for_sweep = ask_for_sweep
         self._is_on = is_on
         self._has_measured = trio.Event()
-        self.blobs.clear_scratch(remove_unfinished)
+        self.has_caught_up = trio.Event()  # With the runs that the last daemon left open.
 
     def keep(self, run_id: str, record: Record) -> None:
         run_changes.put(self._db, run_id, Stored(record=record.pack()))
@@ -39,15 +38,21 @@ class Keeper:
     def keep_problem(self, run_id: str, problem: str) -> None:
         run_changes.put(self._db, run_id, Stored(problem=problem.encode(errors="replace").decode()))
 
+    def has(self, run_id: str) -> bool:
+        return any(run_changes.get(self._db, run_id))
+
     def find(self, run: Run) -> Record | str:
         """What a run changed, or else why that is not known."""
         record, problem = run_changes.get(self._db, run["id"])
-        if record:
-            return Record.unpack(record)
         if problem:
             return problem
         session = sessions.require(self._db, run["sessionId"])
-        if not (top := checkout_of(session.cwd)):
+        top = checkout_of(session.cwd)
+        if record:
+            found = Record.unpack(record)
+            was_renamed = not os.path.isdir(found.top) and os.path.isdir(session.cwd)
+            return found._replace(top=top) if top and was_renamed else found
+        if not top:
             return f"{session.cwd} is not in a git checkout."
         if not self._is_on:
             return "`snapshots` is off in config.toml."
@@ -65,6 +70,7 @@ class Keeper:
         return "No snapshot was taken of it."
 
     async def diff(self, run_id: str, path: str | None = None) -> list[Diff]:
+        await self.has_caught_up.wait()
         record = self.find(runs.get(self._db, run_id))
         if isinstance(record, str):
             raise conflict(f"The run has no diff. {record}")

@@ -62,6 +62,7 @@ class Rewinder:
             raise invalid("files", "and conversation cannot both be false")
         if not wish.files and paths is not None:
             raise invalid("paths", "cannot be given with files: false")
+        await self._keeper.has_caught_up.wait()
         self._require_free(wish)
         result = shapes.Rewound(files=[])
         if wish.files:
@@ -119,7 +120,7 @@ class Rewinder:
 
     async def _put_files_back(self, wish: _Wish, run_id: str) -> list[FilesChanged]:
         top, records = self._records(wish)
-        self._watcher.begin(wish.session_id, run_id, top)
+        self._watcher.begin(wish.session_id, run_id, {top})
         with self._lease() as lease:
             plan = await _plan(top, records, wish, lease)
             events = await as_event(plan.record, lease)
@@ -153,9 +154,9 @@ class Rewinder:
             if isinstance(record, str):
                 if run["kind"] == "turn":
                     unknown = f"What the run {run['id']} changed is not known. {record}"
-            elif record.changes and record.top != top and os.path.isdir(record.top):
+            elif record.changes and record.top != top:
                 unknown = f"The run {run['id']} worked in another checkout, {shown_path(record.top, '.')}."
-            else:  # If its folder has gone, this one is what it was renamed to.
+            else:
                 records.append(record)
         names = {change.name for record in records for change in record.changes}
         if wish.paths is not None:
@@ -186,7 +187,7 @@ async def _plan(top: str, records: list[Record], wish: _Wish, lease: Lease) -> P
     if wish.paths is None:
         shared = {change.name for record in records if record.is_shared for change in record.changes}
         if at_stake := shared & {*plan.conflicts, *(change.name for change in plan.record.changes)}:
-            problem = "Another session was at work in this checkout, and may be what changed these"
+            problem = "Another session, or someone while the daemon was down, may have changed these"
             raise refusal(top, sorted(at_stake), problem, advice)
     if plan.conflicts:
         raise refusal(top, sorted(plan.conflicts), "Later work is in the way of putting these back", advice)

@@ -7,10 +7,11 @@ from eyrie_trio.protocol.limits import SNAPSHOT_SECONDS_MAX
 from eyrie_trio.sessions.hooks import Hook
 from eyrie_trio.snapshots.keeping import Keeper
 from eyrie_trio.snapshots.rewinding import Rewinder
-from eyrie_trio.snapshots.watching import Watcher
+from eyrie_trio.snapshots.watching import CATCH_UP_SECONDS, Watcher
 from eyrie_trio.workspace.service import Workspace
 
-_HOOK_SECONDS: Final = SNAPSHOT_SECONDS_MAX + 5  # The snapshot's own deadline comes first, and says more.
+# The snapshot's own deadline comes first, and says more.
+_HOOK_SECONDS: Final = CATCH_UP_SECONDS + SNAPSHOT_SECONDS_MAX + 5
 
 
 class Snapshots:
@@ -19,7 +20,7 @@ class Snapshots:
         self.keeper = Keeper(db, home, workspace.reaper.wake, is_on=is_on)
         self.watcher = Watcher(db, self.keeper)
         self.rewinder = Rewinder(workspace.manager, self.keeper, self.watcher)
-        workspace.reaper.sweeps.append(self.keeper.sweep)
+        workspace.reaper.sweeps += [lambda _: self.watcher.catch_up(is_on=is_on), self.keeper.sweep]
         if is_on:
             hooks.before_prompt.append(Hook("take a snapshot", _HOOK_SECONDS, self.watcher.before_prompt))
             hooks.before_ending.append(Hook("find what changed", _HOOK_SECONDS, self.watcher.before_ending))

@@ -6,6 +6,7 @@ changed, so a record needs nothing but the home.
 
 import os
 import stat
+from typing import Any
 
 import attrs
 import trio
@@ -44,6 +45,20 @@ class Snapshot:
         """Raises `git.failed`, `limit.exceeded` or `OSError`."""
         snapshot = cls(await Baseline.of(top, lease.folder), lease, cache)
         await snapshot._fill()
+        return snapshot
+
+    def as_json(self) -> list[Any]:
+        """With the lease's folder, all that `changes_since` needs."""
+        nested = {name: snapshot.as_json() for name, snapshot in self._nested.items()}
+        return [self._baseline.as_json(), self._copied, [*self._left_out], [*self._bare_folders], nested]
+
+    @classmethod
+    def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
+        baseline, copied, left_out, bare_folders, nested = data
+        snapshot = cls(Baseline.from_json(baseline, lease.folder), lease, Cache())
+        snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
+        snapshot._left_out, snapshot._bare_folders = set(left_out), set(bare_folders)
+        snapshot._nested = {name: cls.from_json(each, lease) for name, each in nested.items()}
         return snapshot
 
     def tops(self) -> set[str]:

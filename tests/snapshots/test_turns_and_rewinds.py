@@ -7,10 +7,12 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from eyrie_trio.providers.contract import Resource
 from eyrie_trio.server.config import Config
 from eyrie_trio.snapshots import disk, keeping, watching
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.steps import Crash, Hang, Say, Step
+from tests.history.support import last_agent
 from tests.snapshots.support import drop_all_history, files_of, write
 from tests.support.invariants import check_log
 from tests.support.kit import first, only, refused, rig_of, types
@@ -230,3 +232,32 @@ async def test_a_rewind_follows_a_renamed_folder_but_never_reaches_into_another_
     shutil.rmtree(repository)
     await kit.client.session.rewind(session["id"], run_id)
     assert not (renamed / "new").exists()
+
+
+async def test_a_session_that_has_the_checkout_among_its_additional_folders_shares_it(kit, repository):
+    one, other = await session_in(kit, repository), await kit.session(additional_dirs=[str(repository)])
+    await kit.client.turn.start(one["id"], kit.script(Say("Hm"), Hang()))
+    await first(kit, one, "message.completed")
+    await kit.turn(other, Edit(repository, {"other": b"2"}))
+    await kit.client.turn.interrupt(one["id"])
+
+    assert (await first(kit, one, "files.changed"))["shared"]
+
+
+async def test_the_agent_is_told_once_of_files_that_were_rewound_without_it(kit, repository):
+    def told():
+        parts = last_agent(kit).prompts[-1]
+        return [part.text.splitlines()[1:] for part in parts if isinstance(part, Resource)]
+
+    session = await session_in(kit, repository)
+    one = await kit.turn(session, Edit(repository, {"one": b"1", "two": b"2"}), Say("Done."))
+    await kit.client.session.rewind(session["id"], one[0]["runId"], conversation=False, paths=["one"])
+    await kit.restart()
+    two = await kit.turn(session, Edit(repository, {"three": b"3"}), Say("I see."))
+    assert told() == [[f"{repository}/one"]]
+    await kit.turn(session, Say("Yes."))
+    assert told() == []
+
+    await kit.client.session.rewind(session["id"], two[0]["runId"])
+    await kit.turn(session, Say("I see again."))
+    assert told() == [[f"{repository}/one"]]

@@ -72,10 +72,10 @@ def from_here_on(db: Database, run_id: str) -> list[shapes.Run]:
 
 
 def in_background(db: Database) -> list[tuple[str, str]]:
-    """The sessions that have a background run open, each with its `cwd`."""
-    query = """SELECT session_id, cwd FROM runs CROSS JOIN sessions ON sessions.id = session_id
-               WHERE runs.status = 'running' AND kind = 'background'"""
-    return list(db.execute(query))
+    """The sessions that have a background run open, each with that run's id."""
+    return list(
+        db.execute("SELECT session_id, id FROM runs WHERE status = 'running' AND kind = 'background'")
+    )
 
 
 def is_only_a_question(db: Database, run_id: str) -> bool:

@@ -1,6 +1,6 @@
 """The stretches of a log that have left the conversation. Each rewind's run says which."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Final
 
@@ -20,6 +20,14 @@ def rewound_in(db: Database, session_id: str, through_seq: int) -> Callable[[int
         (session_id, through_seq),
     ).fetchall()
     return lambda seq: any(start < seq <= end for start, end in stretches)
+
+
+def runs_before(db: Database, session_id: str, seq: int) -> Generator[tuple[int, str, bool], None, None]:
+    """Newest first: where each begins, its kind, and whether it rewound the conversation."""
+    query = """SELECT after_seq, kind, rewound_to_seq NOT NULL FROM runs
+               WHERE session_id = ? AND after_seq < ? ORDER BY key DESC"""
+    with closing(db.execute(query, (session_id, seq))) as rows:
+        yield from rows
 
 
 def apply_rewound(tail: Tail, event: Event, _is_background: bool) -> None:
