@@ -3,6 +3,9 @@
 import base64
 import json
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,10 +16,12 @@ from eyrie_trio import host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import async_command, client_command, session_argument
 from eyrie_trio.cli.lookup import find_run_id, find_session
-from eyrie_trio.client import Client, EyrieError, connect
+from eyrie_trio.client import Client, EyrieError, connect_over
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.greeting import FIRST_RELEASE
 from eyrie_trio.server.home import lock_home
+from eyrie_trio.server.relay import greet_or_start
 
 _STOP_SECONDS_MAX: Final = 30
 
@@ -98,20 +103,45 @@ async def raw(eyrie: Client, prefix: str | None, run: str | None, after: int) ->
 
 
 @click.command()
+@click.option("--when-idle", is_flag=True, help="Interrupt nothing: wait until no run is open.")
 @async_command
-async def stop() -> None:
+async def stop(when_idle: bool) -> None:
     """Interrupt every run and stop the daemon."""
-    if not _has_owner(host.default_home()):
+    home = host.default_home()
+    if not _has_owner(home):
         output.report({"stopped": False}, "No daemon is running.")
         return
-    async with connect() as eyrie:
-        await eyrie.daemon.shutdown()
-    pid = eyrie.info["pid"]
+    async with connect_over(partial(_open_as_it_is, home)) as eyrie:
+        pid = eyrie.info["pid"]
+        if when_idle:
+            await _stop_when_idle(eyrie, home)
+        else:
+            await eyrie.daemon.shutdown()
     with trio.move_on_after(_STOP_SECONDS_MAX):
         await host.wait_for_exit(pid)
         output.report({"stopped": True, "pid": pid}, f"Stopped the daemon (pid {pid}).")
         return
     raise EyrieError("internal", f"The daemon (pid {pid}) is still there after {_STOP_SECONDS_MAX} seconds.")
+
+
+@asynccontextmanager
+async def _open_as_it_is(home: Path) -> AsyncIterator[trio.abc.Stream]:
+    """An older daemon is only to be stopped, not replaced."""
+    async with (await greet_or_start(home)).stream as stream:
+        yield stream
+
+
+async def _stop_when_idle(eyrie: Client, home: Path) -> None:
+    output.hint("The daemon stops as soon as no run is open.")
+    if eyrie.info["version"] == FIRST_RELEASE:
+        from eyrie_trio.server.successor import stop_when_idle  # It loads SQLite.
+
+        daemon = await greet_or_start(home)
+        async with daemon.stream:
+            await stop_when_idle(daemon, home, lambda _is_waiting: None)
+    else:
+        await eyrie.daemon.shutdown(when="idle")
+        await host.wait_for_exit(eyrie.info["pid"])
 
 
 def _has_owner(home: Path) -> bool:

@@ -102,6 +102,7 @@ class Client(Api):
         except BaseException:
             connection.close()
             raise
+        connection.version = self._info.get("version", connection.version)
         return connection
 
 

@@ -14,6 +14,7 @@ from typing import Any, Final
 import msgpack
 import trio
 
+from eyrie_trio import __version__
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, encode_frame
@@ -32,6 +33,7 @@ def lost(cause: str) -> EyrieError:
 class Connection:
     def __init__(self) -> None:
         self.closed = trio.Event()
+        self.version = __version__  # The daemon's, once it has said.
         self._failure = lost("The daemon went away before it answered. The request may have taken effect.")
         self._scope = trio.CancelScope()
         self._ids = itertools.count(1)

@@ -12,6 +12,7 @@ from typing import Any, Final, TypeVar
 import trio
 
 from eyrie_trio.client.connection import Connection, Feed, Message
+from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import Change, Event, Run
@@ -87,12 +88,19 @@ class Follower(AsyncIterator[_Item]):
             raise EyrieError(
                 "internal", "The daemon could not go on with the subscription. Its log says why."
             )
-        elif feed.ending == "shutdown" and self._until_shutdown:
+        elif feed.ending == "shutdown" and self._until_shutdown and not await self._gave_way(feed.connection):
             self._finish()
         else:
             if feed.ending == "shutdown":
                 await feed.connection.closed.wait()
             self._drop_feed()  # If the reason is `deleted`, subscribing again raises the right error.
+
+    async def _gave_way(self, connection: Connection) -> bool:
+        """Whether its daemon stopped for a newer one, and not because it was told to."""
+        if not is_older(connection.version):
+            return False
+        await connection.closed.wait()
+        return (await self._connect()).version != connection.version
 
     def _drop_feed(self) -> None:
         if self._feed:

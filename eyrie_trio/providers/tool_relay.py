@@ -14,6 +14,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import open_plain_nursery
+from eyrie_trio.installation import own_python_arguments
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import McpServer
 from eyrie_trio.providers.lines import LineReader
@@ -27,7 +28,7 @@ _HUNG_UP: Final = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 def server_at(name: str, address: Path) -> McpServer:
-    return McpServer(name=name, command=sys.executable, args=["-P", "-m", __name__, str(address)])
+    return McpServer(name=name, command=sys.executable, args=[*own_python_arguments(__name__), str(address)])
 
 
 @asynccontextmanager

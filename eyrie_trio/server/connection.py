@@ -58,6 +58,10 @@ class ClientConnection:
             self._outbox.close()
             self._sending.relative_deadline = FAREWELL_SECONDS
 
+    @property
+    def awaits_replies(self) -> bool:
+        return self._in_flight > 0
+
     def stop_reading(self) -> None:
         self._reading.cancel()
 

@@ -43,6 +43,7 @@ from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
 
 SHUTDOWN_SECONDS: Final = 15.0
+_IDLE_POLL_SECONDS: Final = 0.2
 
 _logger = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class Daemon:
         self, db: Database, home: Path, config: Config, dialects: Mapping[str, Dialect], nursery: trio.Nursery
     ) -> None:
         self.stop_requested = trio.Event()
+        self._idle_stop_requested = trio.Event()
         self._db = db
         self._home = home
         self._config = config
@@ -112,11 +114,13 @@ class Daemon:
             self._subscriptions,
             self._describe,
             self.stop_requested.set,
+            self._idle_stop_requested.set,
         )
         db.after_commit = self._after_commit
         nursery.start_soon(self._workspace.reap)
         nursery.start_soon(self._search.keep_up)
         nursery.start_soon(self._continuer.run)
+        nursery.start_soon(self._stop_when_idle)
 
     def accept(
         self, stream: trio.abc.Stream, *, is_owner: bool = False, greeting: Mapping[str, object] | None = None
@@ -154,6 +158,17 @@ class Daemon:
             with trio.move_on_after(linger_seconds):
                 await self._need_changed.until(is_needed)
         self.stop_requested.set()
+
+    async def _stop_when_idle(self) -> None:
+        """It looks twice, since the client of a run that has just ended usually has a request to make."""
+        await self._idle_stop_requested.wait()
+        idle_looks = 0
+        while idle_looks < 2:
+            await trio.sleep(_IDLE_POLL_SECONDS)
+            has_callers = self._workspace.setups.running or any(it.awaits_replies for it in self._connections)
+            idle_looks = 0 if has_callers or runs.any_open(self._db) else idle_looks + 1
+        self.stop_requested.set()
+        await self._manager.shut_down()  # Without yielding first, so that no run begins in between.
 
     async def shut_down(self) -> None:
         """Runs are interrupted and drained first, so that subscribers are sent their ends."""

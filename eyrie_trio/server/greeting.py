@@ -9,9 +9,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, Final
 
+from eyrie_trio import __version__
 from eyrie_trio.protocol.framing import encode_frame
 
-GREETING: Final = {"wantsEnvironment": True}
+GREETING: Final = {"wantsEnvironment": True, "version": __version__}
+FIRST_RELEASE: Final = "0.1.0"  # Its greeting is empty.
 
 
 def asks_for_environment(greeting: Mapping[str, Any]) -> bool:

@@ -8,15 +8,17 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.installation import is_older, python_arguments
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
-from eyrie_trio.server.greeting import asks_for_environment, environment_frame
+from eyrie_trio.server.greeting import FIRST_RELEASE, asks_for_environment, environment_frame
+from eyrie_trio.server.handover import make_way
 from eyrie_trio.server.home import Lock, busy, lock_home, read_owner, using_home
 from eyrie_trio.server.home_folder import LOG_NAME, SOCKET_NAME
 
@@ -31,13 +33,41 @@ _CHUNK_BYTES: Final = 256 * KIB
 _Stream = trio.abc.HalfCloseableStream
 
 
+class Greeted(NamedTuple):
+    """A connection to the shared daemon."""
+
+    stream: _Stream
+    version: str
+
+
 async def connect_or_lock(home: Path) -> _Stream | Lock:
-    """A greeted connection to the home's shared daemon or, if the home has no owner, its lock."""
+    """A connection to the home's shared daemon or, if the home has no owner, its lock."""
+    reached = await _greet_or_lock(home)
+    if isinstance(reached, Greeted) and await _has_given_way(reached, home):
+        reached = await _greet_or_lock(home)
+    return reached.stream if isinstance(reached, Greeted) else reached
+
+
+async def connect_or_start(home: Path) -> _Stream:
+    daemon = await greet_or_start(home)
+    if await _has_given_way(daemon, home):
+        daemon = await greet_or_start(home)
+    return daemon.stream
+
+
+async def _has_given_way(daemon: Greeted, home: Path) -> bool:
+    if is_older(daemon.version) and await make_way(home):
+        await daemon.stream.aclose()
+        return True
+    return False
+
+
+async def _greet_or_lock(home: Path) -> Greeted | Lock:
     sidecar_deadline = None
     with trio.move_on_after(DAEMON_PATIENCE_SECONDS), using_home(home):
         while not (lock := lock_home(home)):
-            if (peer := host.connect_to(home / SOCKET_NAME)) and (stream := await _greeted(peer)):
-                return stream
+            if (peer := host.connect_to(home / SOCKET_NAME)) and (daemon := await _greeted(peer)):
+                return daemon
             if read_owner(home).role != "sidecar":
                 sidecar_deadline = None
             elif sidecar_deadline is None:
@@ -49,13 +79,14 @@ async def connect_or_lock(home: Path) -> _Stream | Lock:
     raise busy(home)
 
 
-async def connect_or_start(home: Path) -> _Stream:
+async def greet_or_start(home: Path) -> Greeted:
+    """It takes a running daemon as it is, even an older one."""
     for _attempt in range(STARTS_MAX):
-        reached = await connect_or_lock(home)
+        reached = await _greet_or_lock(home)
         if not isinstance(reached, Lock):
             return reached
-        if stream := await _greeted(_start_daemon(home, reached)):
-            return stream
+        if daemon := await _greeted(_start_daemon(home, reached)):
+            return daemon
     raise EyrieError("daemon.crashed", f"The daemon ended as it started. {home / LOG_NAME} may say why.")
 
 
@@ -63,11 +94,11 @@ def _start_daemon(home: Path, lock: Lock) -> _Stream:
     """The daemon is handed the lock, so of many relays only one starts one. Returns a connection to it."""
     with using_home(home), closing(lock):
         lock.sign("shared")
-        argv = [sys.executable, "-P", "-m", "eyrie_trio.server.shared"]
+        argv = [sys.executable, *python_arguments("eyrie_trio.server.shared")]
         return host.start_daemon(argv, {**os.environ, "EYRIE_HOME": str(home)}, lock.file, home / LOG_NAME)
 
 
-async def _greeted(stream: _Stream) -> _Stream | None:
+async def _greeted(stream: _Stream) -> Greeted | None:
     body = await first_body(stream)
     if body is None:
         await stream.aclose()
@@ -78,7 +109,7 @@ async def _greeted(stream: _Stream) -> _Stream | None:
     if asks_for_environment(greeting):
         with suppress(trio.BrokenResourceError):  # Whoever uses the stream finds that out.
             await stream.send_all(environment_frame())
-    return stream
+    return Greeted(stream, greeting.get("version", FIRST_RELEASE))
 
 
 async def first_body(stream: trio.abc.ReceiveStream) -> bytes | None:

@@ -24,6 +24,7 @@ class Parts(NamedTuple):
     subscriptions: Subscriptions
     describe: Callable[[], shapes.DaemonInfo]
     request_stop: Callable[[], None]
+    request_stop_when_idle: Callable[[], None]
 
 
 class Caller(Protocol):

@@ -8,7 +8,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, installation
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.server.config import check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon, open_daemon
@@ -36,7 +36,7 @@ async def daemon_at(keeper: HomeKeeper) -> AsyncIterator[Daemon]:
     host.keep_freed_memory()
     host.raise_open_file_limit()
     log_to(home, keeper.is_in_place)
-    with host.stop_requests() as requests:
+    with host.stop_requests() as requests, installation.keeping_code(home / "eyrie.code"):
         config = read_config(home)
         db = open_database(
             str(home / DATABASE_NAME),
@@ -51,6 +51,7 @@ async def daemon_at(keeper: HomeKeeper) -> AsyncIterator[Daemon]:
             async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:
                 nursery.start_soon(_stop_on_request, requests, daemon)
                 nursery.start_soon(_stop_on_loss, keeper, db, daemon)
+                nursery.start_soon(installation.load_libraries)
                 yield daemon
                 nursery.cancel_scope.cancel()
 

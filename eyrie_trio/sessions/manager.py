@@ -40,6 +40,8 @@ class SessionManager:
         async with self.in_order(session_id):
             live = await self.find_open(session_id)
             sessions.require(self.services.db, session_id)
+            if self._is_shutting_down:
+                raise conflict("The daemon is shutting down. Connect again.")
             yield live or self._start(session_id)
 
     async def find_open(self, session_id: str) -> LiveSession | None:
@@ -49,8 +51,6 @@ class SessionManager:
         return self.find(session_id)
 
     def _start(self, session_id: str) -> LiveSession:
-        if self._is_shutting_down:
-            raise conflict("The daemon is shutting down. Connect again.")
         if (
             sum(live.state.process is not Process.STOPPING for live in self._live.values())
             >= LIVE_SESSIONS_MAX

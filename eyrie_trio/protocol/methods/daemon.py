@@ -12,8 +12,11 @@ from eyrie_trio.protocol.shapes import Empty, Listing, Provider
 
 
 class DaemonMethods(Namespace, prefix="daemon."):
-    async def shutdown(self) -> Empty:
-        """Interrupts every run, stores what is buffered, stops the agents and exits."""
+    async def shutdown(self, *, when: Literal["now", "idle"] | None = None) -> Empty:
+        """Interrupts every run, stores what is buffered, stops the agents and exits. It replies at once.
+
+        With `when: "idle"` it interrupts nothing: it serves as usual until no run is open, and then exits.
+        """
 
 
 class ProviderMethods(Namespace, prefix="provider."):

@@ -1,13 +1,13 @@
 """The demo: a scripted agent that needs no account. It is a real process, in Claude Code's dialect."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Final
 
+from eyrie_trio.installation import own_script
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.claude.agent import connect, probe
-from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo, mode_field
+from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, mode_field
 
 _DECLARED: Final = ProviderInfo(
     shapes.Capabilities(
@@ -25,9 +25,15 @@ _SCRIPT: Final = str(Path(__file__).with_name("program.py"))
 # Isolated and without site-packages: it starts sooner, and no file in the project can stand in for a module.
 _PROGRAM: Final = Program("Demo (scripted)", sys.executable, ["-I", "-S", _SCRIPT])
 
+
+def _with_own_script(launch: Launch) -> Launch:
+    args = [own_script(arg) if arg == _SCRIPT else arg for arg in launch.program.args]
+    return launch._replace(program=launch.program._replace(args=args))
+
+
 DIALECT: Final = Dialect(
-    connect=partial(connect, declared=_DECLARED),
-    probe=partial(probe, declared=_DECLARED),
+    connect=lambda launch, emit: connect(_with_own_script(launch), emit, _DECLARED),
+    probe=lambda launch: probe(_with_own_script(launch), _DECLARED),
     declared=_DECLARED,
     builtins={"demo": _PROGRAM},
 )

@@ -1,6 +1,7 @@
 """The daemon as a whole: providers, subscriptions and debugging."""
 
 import os
+from typing import Literal
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods import Api
@@ -28,8 +29,11 @@ def _initialize(request: Request, client_name: str | None = None) -> shapes.Daem
 
 
 @handles(DaemonMethods.shutdown)
-def _shut_down(request: Request) -> shapes.Empty:
-    request.parts.request_stop()
+def _shut_down(request: Request, when: Literal["now", "idle"] | None = None) -> shapes.Empty:
+    if when == "idle":
+        request.parts.request_stop_when_idle()
+    else:
+        request.parts.request_stop()
     return {}
 
 

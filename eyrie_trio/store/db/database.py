@@ -11,7 +11,7 @@ import orjson
 
 from eyrie_trio.protocol.errors import EyrieError, StorageError, over_limit
 from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
-from eyrie_trio.store.db import rewriting
+from eyrie_trio.store.db import rewriting, upgrading
 from eyrie_trio.store.db.reserve import Reserve
 from eyrie_trio.store.db.schema import MIGRATIONS
 
@@ -223,16 +223,43 @@ def _connect(
         if version == 0 and not may_be_new:
             raise _refusal(path, f"is empty, though its home has the files of sessions. {_WAY_OUT}")
         _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
-        for number, step in enumerate(migrations[version:], version + 1):
-            with connection:
-                connection.execute(step).fetchall()
-                connection.pragma("application_id", _APPLICATION_ID)
-                connection.pragma("user_version", number)
-        rewriting.rewrite_if_due(connection)
+        if 0 < version < len(migrations):
+            _migrate_with_copy(connection, path, migrations, version)
+        else:
+            _migrate(connection, migrations, version)
+        upgrading.drop_copies(path, len(migrations))
     except BaseException:
         connection.close(force=True)
         raise
     return connection
+
+
+def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: int) -> None:
+    for number, step in enumerate(migrations[version:], version + 1):
+        with connection:
+            connection.execute(step).fetchall()
+            connection.pragma("application_id", _APPLICATION_ID)
+            connection.pragma("user_version", number)
+    rewriting.rewrite_if_due(connection)
+
+
+def _migrate_with_copy(
+    connection: apsw.Connection, path: str, migrations: Sequence[str], version: int
+) -> None:
+    try:
+        upgrading.keep_copy(connection, path, version)
+    except (apsw.FullError, apsw.IOError, OSError) as error:
+        problem = (
+            f"needs a new format, and could not be copied first ({error}). Free as much space as it takes"
+        )
+        raise _refusal(path, problem) from None
+    try:
+        _migrate(connection, migrations, version)
+    except apsw.Error as error:
+        copy = upgrading.copy_path(path, version)
+        raise _refusal(
+            path, f"could not be given its new format ({error}). A copy from before is {copy}"
+        ) from None
 
 
 def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:

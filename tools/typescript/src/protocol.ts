@@ -176,8 +176,8 @@ export interface Methods {
   "input.respond": { params: { sessionId: string; inputId: string; answers: Record<string, string[]> }; result: Empty };
   /** Gives the model the result of a call to one of the session's `tools`. The first answer wins. */
   "clientTool.respond": { params: { sessionId: string; callId: string; output: string; isError?: boolean }; result: Empty };
-  /** Interrupts every run, stores what is buffered, stops the agents and exits. */
-  "daemon.shutdown": { params: Record<string, never>; result: Empty };
+  /** Interrupts every run, stores what is buffered, stops the agents and exits. It replies at once. With `when: "idle"` it interrupts nothing: it serves as usual until no run is open, and then exits. */
+  "daemon.shutdown": { params: { when?: "now" | "idle" }; result: Empty };
   /** Lists the providers, without starting any process. */
   "provider.list": { params: { limit?: number; cursor?: string }; result: { items: Provider[]; nextCursor?: string } };
   /** Asks the agent for its login, models, settings and commands. The answer is kept until `refresh`. */

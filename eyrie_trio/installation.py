@@ -1,0 +1,163 @@
+"""The package's own files, which an upgrade may replace or remove while a daemon runs from them.
+
+Importing everything at the start would be slow, so a daemon reads the files and imports from those bytes.
+"""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import cache_from_source, spec_from_file_location
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import trio
+
+from eyrie_trio import __version__
+
+LIBRARIES: Final = (
+    "psutil",
+    "hashlib",
+    "difflib",
+    "mimetypes",
+    "tomllib",
+    "logging.handlers",
+    "zipfile",
+    "encodings.cp437",
+    "encodings.utf_8_sig",
+    "markdown_it",
+)
+"""What a daemon may import late from outside the package."""
+
+_PACKAGE: Final = os.path.dirname(__file__)
+_ROOT: Final = os.path.dirname(_PACKAGE)
+_NOT_THE_DAEMONS: Final = {os.path.join(_PACKAGE, name) for name in ("acp", "cli", "client", "testing")}
+_PAUSE_SECONDS: Final = 0.01
+_RUN_FROM: Final = (
+    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module({!r}, None, '__main__')"
+)
+
+
+class _File(NamedTuple):
+    data: bytes
+    modified: float
+
+
+class _Kept:
+    """The import system's finder of the package's modules."""
+
+    def __init__(self, spare_root: Path) -> None:
+        self.spare_root = spare_root
+        self.sources: dict[str, _File] = {}
+        self.bytecode: dict[str, bytes] = {}
+        self._paths: dict[str, str] = {}
+        self._read_folder(_PACKAGE, __package__)
+
+    def _read_folder(self, folder: str, package: str) -> None:
+        for entry in os.scandir(folder):
+            if entry.name.endswith(".py"):
+                module = f"{package}.{entry.name[:-3]}".removesuffix(".__init__")
+                self._paths[module] = entry.path
+                self.sources[entry.path] = _File(_read(entry.path), entry.stat().st_mtime)
+                if module not in sys.modules:
+                    with suppress(OSError):
+                        cached = cache_from_source(entry.path)
+                        self.bytecode[cached] = _read(cached)
+            elif entry.name != "__pycache__" and entry.path not in _NOT_THE_DAEMONS and entry.is_dir():
+                self._read_folder(entry.path, f"{package}.{entry.name}")
+
+    def find_spec(self, name: str, _path: object = None, _target: object = None) -> ModuleSpec | None:
+        path = self._paths.get(name)
+        return spec_from_file_location(name, path, loader=_Loader(name, path, self)) if path else None
+
+    def is_on_disk(self, path: str) -> bool:
+        with suppress(OSError):
+            return _read(path) == self.sources[path].data
+        return False
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, kept: _Kept) -> None:
+        super().__init__(name, path)
+        self._kept = kept
+
+    def get_data(self, path: str) -> bytes:
+        return self._kept.sources[path].data if path == self.path else self._kept.bytecode.get(path, b"")
+
+    def path_stats(self, path: str) -> dict[str, Any]:
+        file = self._kept.sources[path]
+        return {"mtime": file.modified, "size": len(file.data)}
+
+    def set_data(self, path: str, data: Any, *, _mode: int = 0o666) -> None:
+        if self._kept.is_on_disk(self.path):  # Our bytecode does not belong in another version's folder.
+            super().set_data(path, data, _mode=_mode)
+
+
+@contextmanager
+def keeping_code(spare_root: Path) -> Iterator[None]:
+    """Within the block, the package is as it is now. `spare_root` is made if a program needs its files."""
+    kept = _Kept(spare_root)
+    sys.meta_path.insert(0, kept)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(kept)
+        shutil.rmtree(spare_root, ignore_errors=True)
+
+
+async def load_libraries() -> None:
+    """One at a time, so that the first requests do not wait for them."""
+    for name in LIBRARIES:
+        await trio.sleep(_PAUSE_SECONDS)
+        with suppress(Exception):  # If it is gone already, only the requests that need it fail.
+            import_module(name)
+
+
+def is_older(version: str) -> bool:
+    def numbers(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+    return numbers(version) < numbers(__version__)
+
+
+def python_arguments(module: str) -> Sequence[str]:
+    """For `sys.executable` to run a module of whatever version is installed, as isolated as we are."""
+    return [_isolation(), "-m", module]
+
+
+def own_python_arguments(module: str) -> Sequence[str]:
+    """The same for a module of this process's version."""
+    root = _own_root(_PACKAGE)
+    return python_arguments(module) if root == _ROOT else [_isolation(), "-c", _RUN_FROM.format(module), root]
+
+
+def own_script(path: str) -> str:
+    """Where a file of the package is as this process's version has it."""
+    return os.path.join(_own_root(path), os.path.relpath(path, _ROOT))
+
+
+def _isolation() -> str:
+    """Without either flag, a `trio.py` in the current directory would be imported."""
+    return "-I" if sys.flags.isolated else "-P"
+
+
+def _own_root(needed: str) -> str:
+    kept = next((finder for finder in sys.meta_path if isinstance(finder, _Kept)), None)
+    paths = [path for path in kept.sources if path.startswith(needed)] if kept else []
+    if kept is None or all(map(kept.is_on_disk, paths)):
+        return _ROOT
+    for path in paths:
+        spare, data = kept.spare_root / os.path.relpath(path, _ROOT), kept.sources[path].data
+        if not spare.exists() or spare.read_bytes() != data:
+            spare.parent.mkdir(parents=True, exist_ok=True)
+            spare.write_bytes(data)
+    return str(kept.spare_root)
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
