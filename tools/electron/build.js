@@ -9,6 +9,7 @@ await build({
   platform: "node",
   external: ["electron"],
   outExtension: { ".js": ".cjs" },
+  logOverride: { "empty-import-meta": "silent" }, // In CommonJS, the client uses `__filename` instead.
 });
 await build({
   ...common,

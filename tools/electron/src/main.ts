@@ -5,12 +5,8 @@ import { createActions } from "./actions";
 import type { Reply } from "./bridge";
 import { explain } from "./wording";
 
-const eyrie = new Eyrie({
-  command: app.isPackaged
-    ? [join(process.resourcesPath, "python/bin/python3"), "-I", "-m", "eyrie_trio"]
-    : ["eyrie"],
-  shared: true, // A turn goes on when the app quits, and a terminal or an editor can join it.
-});
+// Shared, so that a turn goes on when the app quits, and a terminal or an editor can join it.
+const eyrie = new Eyrie({ shared: true });
 
 async function openWindow() {
   const window = new BrowserWindow({

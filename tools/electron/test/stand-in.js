@@ -45,7 +45,8 @@ export async function startApp(page, env) {
   };
   const require = (name) => (name === "electron" ? electron : createRequire(import.meta.url)(name));
   process.env = { ...env };
-  new Function("require", "__dirname", readFileSync(join(DIST, "main.cjs"), "utf8"))(require, DIST);
+  const main = join(DIST, "main.cjs");
+  new Function("require", "__dirname", "__filename", readFileSync(main, "utf8"))(require, DIST, main);
   await page.waitForURL(/index\.html/);
 
   const quit = () => new Promise((exit) => Object.assign(app, { exit }).emit("will-quit", new Event("quit")));
