@@ -110,8 +110,9 @@ def settles(event: shapes.Event) -> bool:
     """Whether this event makes its item's deltas needless: a retraction, or a whole, non-empty completion."""
     if event["type"] not in _SETTLING_TYPES:
         return False
-    is_whole = bool(event.get("text") or event.get("output")) and not event.get("truncated")
-    return is_whole or event["type"] == "message.retracted"
+    if event["type"] == "tool.completed":
+        return bool(event.get("output")) and not event.get("truncated")
+    return bool(event.get("text")) or event["type"] == "message.retracted"
 
 
 @_event("message.user", keeps_raw=False, is_searched=True)

@@ -29,6 +29,17 @@ def test_an_empty_completion_leaves_the_deltas_standing():
     assert folded(LOGS["empty completion"], "text", "done") == [("Cut short", True)]
 
 
+@each_log
+def test_a_later_versions_field_is_not_taken_for_an_items_text(log):
+    unknown = {"tool.completed": {"text": "Later."}, "message.completed": {"output": "Later."}}
+    later = [event | unknown.get(event["type"], {}) for event in log]
+
+    def texts(events):
+        return [it.get("output" if it["type"] == "tool" else "text") for it in Timeline(events).items]
+
+    assert texts(later) == texts(settled_view(later)) == texts(log)
+
+
 def test_a_retracted_message_vanishes_even_after_its_completion():
     log = LOGS["retractions"]
     assert folded(log[:3], "text") == [("Whole",)]
