@@ -153,6 +153,25 @@ def test_a_legacy_codex_file_keeps_its_tool_calls(daemon, tmp_path):
     assert texts(events) == ["List", "None."]
 
 
+def test_a_legacy_call_is_kept_with_its_images_and_whatever_its_arguments(daemon, tmp_path):
+    image = {"type": "input_image", "image_url": "data:image/png;base64,cG5n"}
+    work = []
+    for number, arguments in enumerate(['{"path": "a', "[]", '{"command": ["/bin/sh", "-c", "a\\nb"]}']):
+        call_id = {"call_id": str(number)}
+        work += [
+            ("response_item", {"type": "function_call", "name": "look", "arguments": arguments, **call_id}),
+            ("response_item", {"type": "function_call_output", "output": [image], **call_id}),
+        ]
+    codex_file(tmp_path, *legacy_turn("Look", *work))
+    events = imported(daemon, "codex", THREAD)
+    assert [(call["title"], call["input"]) for call in only(events, "tool.started")] == [
+        ("look", '{"path": "a'),
+        ("look", []),
+        ("a b", {"command": "a\nb"}),
+    ]
+    assert [len(done["images"]) for done in only(events, "tool.completed")] == [1, 1, 1]
+
+
 def test_an_imported_codex_edit_has_a_relative_title_like_a_live_one(daemon, tmp_path):
     changes = {str(tmp_path / "src/a.txt"): {"type": "add", "content": "a\n"}}
     edit = {"type": "FileChange", "id": "call", "status": "completed", "changes": changes}

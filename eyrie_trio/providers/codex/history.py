@@ -23,7 +23,7 @@ from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
 from eyrie_trio.protocol.shapes import ErrorInfo
 from eyrie_trio.protocol.signals import Checkpoint
 from eyrie_trio.providers.codex import items
-from eyrie_trio.providers.codex.stored_items import as_served, legacy_call
+from eyrie_trio.providers.codex.stored_items import as_served, legacy_call, picture_at
 from eyrie_trio.providers.conversations import (
     Asked,
     Entry,
@@ -37,7 +37,6 @@ from eyrie_trio.providers.conversations import (
 
 _ID: Final = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _FILE_NAME: Final = re.compile(rf"rollout-.*?-({_ID})(?:_{_ID})?\.jsonl")
-_DATA_URL: Final = re.compile(r"data:(image/[^;]+);base64,")
 _INJECTED: Final = re.compile(r"\s*(<[a-z_ ]+>|# AGENTS\.md instructions)")
 _EDITOR_CONTEXT: Final = re.compile(r"\A\s*# .*?^## My request(?: for Codex)?:\s*", re.DOTALL | re.MULTILINE)
 
@@ -222,8 +221,8 @@ def _part(block: Entry) -> str | Picture:
     match block:
         case {"text": str(text)}:
             return _EDITOR_CONTEXT.sub("", text) or text
-        case {"image_url": str(url)} if found := _DATA_URL.match(url):
-            return Picture(url[found.end() :], found[1])
+        case {"image_url": url} if picture := picture_at(url):
+            return picture
         case {"type": "local_image", "path": path}:
             return f"[image: {path}]"
     return f"[{block.get('type', 'image')}]"

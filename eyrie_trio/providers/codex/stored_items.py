@@ -13,8 +13,11 @@ from eyrie_trio.protocol.events import Body, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.shapes import ToolKind
 from eyrie_trio.protocol.validation import camel_case
 from eyrie_trio.providers.codex import items
-from eyrie_trio.providers.conversations import Entry
+from eyrie_trio.providers.conversations import Entry, Picture
+from eyrie_trio.providers.jsonrpc import objects_in
+from eyrie_trio.providers.titles import short_title
 
+_DATA_URL: Final = re.compile(r"data:(image/[^;]+);base64,(.*)", re.DOTALL)
 _EXIT_CODE: Final = re.compile(r"^(?:Process exited with code|Exit code:) (\d+)$", re.MULTILINE)
 _REJECTION: Final = re.compile(r"[^\n]*rejected by user[^\n]*")
 
@@ -62,22 +65,41 @@ def legacy_call(item: Entry) -> list[Body]:
         case {"name": "request_user_input"}:
             return []  # Codex writes down secret answers in clear.
         case {"type": "function_call", "call_id": call_id, "name": name}:
-            arguments = orjson.loads(item["arguments"])
-            if command := arguments.get("cmd") or arguments.get("command"):
-                title = command if isinstance(command, str) else items.plain_command(shlex.join(command))
-                return [ToolStarted(call_id, name, "execute", title, arguments)]
-            return [ToolStarted(call_id, name, "other", name, arguments)]
+            return [_legacy_function(call_id, name, item["arguments"])]
         case {"type": "custom_tool_call", "call_id": call_id, "name": name}:
             kind: ToolKind = "edit" if name == "apply_patch" else "other"
             return [ToolStarted(call_id, name, kind, name, item["input"])]
         case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
-            return [_legacy_result(call_id, item["output"])]
+            done = _legacy_result(call_id, item["output"])
+            blocks = objects_in(item["output"])
+            done.pictures = [found for block in blocks if (found := picture_at(block.get("image_url")))]
+            return [done]
     return []
+
+
+def picture_at(url: object) -> Picture | None:
+    found = _DATA_URL.fullmatch(url) if isinstance(url, str) else None
+    return Picture(found[2], found[1]) if found else None
+
+
+def _legacy_function(call_id: str, name: str, written: str) -> ToolStarted:
+    """The arguments are as the model wrote them, which may not be JSON."""
+    call = ToolStarted(call_id, name, "other", name, written)
+    with suppress(ValueError, TypeError, AttributeError):
+        call.input = arguments = orjson.loads(written)
+        if command := arguments.get("cmd") or arguments.get("command"):
+            command = command if isinstance(command, str) else items.plain_command(shlex.join(command))
+            call.kind, call.title, call.input = (
+                "execute",
+                short_title(command),
+                arguments | {"command": command},
+            )
+    return call
 
 
 def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
     """A command's output comes under a few lines for the model, one of which has its exit code."""
-    text = output if isinstance(output, str) else "\n".join(block.get("text", "") for block in output)
+    text = output if isinstance(output, str) else "\n".join(it["text"] for it in output if "text" in it)
     with suppress(ValueError, LookupError, TypeError):  # The oldest files have both in JSON.
         wrapped = orjson.loads(text)
         text = f"Exit code: {wrapped['metadata']['exit_code']}\nOutput:\n{wrapped['output']}"
