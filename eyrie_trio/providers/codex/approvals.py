@@ -60,8 +60,9 @@ def for_command(approval_id: str, params: Fields, call: ToolStarted | None) -> A
     approval = _approval(approval_id, title, params.get("reason"), shown, call, choices)
     if network:
         return approval._replace(grant=[{"network": network}])
-    # Only its having a reason tells that a command would leave the sandbox.
-    exact = asked | {"command": params.get("command"), "hasReason": bool(params.get("reason"))}
+    # Only the model's own reason tells that a command would leave the sandbox. A rule's quotes the command.
+    leaves = (params.get("reason") or "`")[0] != "`"
+    exact = asked | {"command": params.get("command"), "on": params.get("environmentId"), "leaves": leaves}
     return approval._replace(grant=[exact] if command and params.get("kind", "command") == "command" else ())
 
 

@@ -78,7 +78,9 @@ class Requests:
             asked = from_form(our_id, params)
         else:
             asked = _APPROVALS[method](our_id, params, _call_of(turn, params) if turn else None)
-            asked = asked._replace(grant=[_as_given_in(mode, part) for part in asked.grant])
+            asked = asked._replace(
+                grant=[_as_given_in(mode, it) for it in asked.grant if _is_known(mode, it)]
+            )
 
         if turn and not turn.is_stopping and not turn.is_settled:
             if isinstance(asked, Approval) and asked.grant and all(it in self._granted for it in asked.grant):
@@ -161,6 +163,14 @@ def _call_of(turn: Turn, params: Fields) -> ToolStarted | None:
     calls = [call for call in turn.calls.values() if call.name == name]
     same_arguments = [call for call in calls if call.input == meta.get("tool_params")]
     return next(reversed(same_arguments or calls), None)
+
+
+def _is_known(mode: str, part: Fields) -> bool:
+    """In `acceptEdits`, a request to run a risky command in the sandbox looks like one to run it outside.
+
+    In `ask` an allowed command may leave the sandbox either way.
+    """
+    return mode != "acceptEdits" or part.get("leaves", True) is True
 
 
 def _as_given_in(mode: str, part: Fields) -> Fields:
