@@ -17,8 +17,12 @@ from eyrie_trio.providers.claude.run_limits import Limiter
 from eyrie_trio.providers.claude.tasks import BackgroundJobs
 from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
+from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
 
-HOOKS: Final = {event: [{"hookCallbackIds": [event]}] for event in ("PreToolUse", "PostToolBatch", "Stop")}
+HOOKS: Final = {
+    event: [{"hookCallbackIds": [event]}]
+    for event in ("PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch", "Stop")
+}
 
 _SCHEDULING_TOOLS: Final = {"CronCreate", "ScheduleWakeup"}
 _ENDED: Final = "the work that it belongs to has ended"
@@ -35,6 +39,7 @@ class Callbacks:
     _client_tools: ClientTools
     _forked: ForkedCommand
     _limiter: Limiter
+    _unstreamed: UnstreamedCalls
     _callers: dict[str | None, str] = attrs.Factory(dict)  # The sub-agent behind a call of a client's tool.
     _has_schedule: bool = False
 
@@ -56,6 +61,19 @@ class Callbacks:
         except Exception:  # Claude Code would wait for ever.
             _logger.exception("A request could not be read")
             return self._refuse(request_id, request, "it could not be read")
+
+    def lines_in(self, line: dict[str, Any]) -> list[dict[str, Any]]:
+        """What a hook tells of a call that has no lines of its own."""
+        match line["request"]:
+            case {"callback_id": "PreToolUse", "input": {"agent_id": str(agent_id)} as event}:
+                is_unstreamed = self._tasks.is_in_workflow(agent_id) or self._is_forked(agent_id)
+                if is_unstreamed and not self._tasks.is_open(event["tool_use_id"]):
+                    return [self._unstreamed.begin(event, self._tasks.call_of(agent_id))]
+            case {"callback_id": "PostToolUse" | "PostToolUseFailure", "input": event}:
+                self._unstreamed.ran(event)
+            case {"callback_id": "PostToolBatch", "input": event}:
+                return self._unstreamed.end(event)
+        return []
 
     def withdraw(self, line: dict[str, Any]) -> list[Body]:
         return self._requests.withdraw(line["request_id"]) + self._client_tools.withdraw(line["request_id"])
@@ -111,12 +129,15 @@ class Callbacks:
             return {}
         if event["tool_name"].startswith(CLIENT_PREFIX):
             self._callers[event["tool_use_id"]] = agent_id
-        # A forked command does all its work before its turn's `init`.
-        if self._turns.has_begun or self._place_of(agent_id)[0] in (NOBODY, BACKGROUND):
+        if not self._is_forked(agent_id):
             return {}
         return self._forked.attempt(
             event["tool_use_id"], self._requests.is_allowed_unasked(event["tool_name"])
         )
+
+    def _is_forked(self, agent_id: str) -> bool:
+        """A forked command does all its work before its turn's `init`."""
+        return not self._turns.has_begun and self._place_of(agent_id)[0] not in (NOBODY, BACKGROUND)
 
 
 def _placed(bodies: list[Body], run_id: str, parent: str | None) -> list[Body]:

@@ -61,6 +61,12 @@ class BackgroundJobs:
         found = [task for task in workflows if agent_id in task.agent_ids] or workflows
         return found[-1].call_id if found else None
 
+    def is_in_workflow(self, agent_id: str) -> bool:
+        return agent_id not in self._tasks and self.call_of(agent_id) is not None
+
+    def is_open(self, call_id: str) -> bool:
+        return call_id in self._call_owners
+
     def owner_beneath(self, call_id: str | None, task_id: str | None) -> str:
         """Whose a sub-agent's work is."""
         return BACKGROUND if task_id in self._in_background else self._call_owners.get(call_id or "", NOBODY)

@@ -35,6 +35,7 @@ from eyrie_trio.providers.claude.stream import Stream
 from eyrie_trio.providers.claude.tasks import TASK_LINES, BackgroundJobs
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
+from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
 from eyrie_trio.providers.contract import MoreText
 
 
@@ -58,8 +59,16 @@ class Translator:
         self._quotas = Quotas()
         self.client_tools = ClientTools(self.control)
         self.limiter = Limiter(self.control, self.spending)
+        self._unstreamed = UnstreamedCalls()
         self.callbacks = Callbacks(
-            self.control, self.turns, self.tasks, self.requests, self.client_tools, self._forked, self.limiter
+            self.control,
+            self.turns,
+            self.tasks,
+            self.requests,
+            self.client_tools,
+            self._forked,
+            self.limiter,
+            self._unstreamed,
         )
         self._session_id = ""
         self._checkpoint: str | None = None
@@ -70,12 +79,12 @@ class Translator:
         self.handlers: dict[Any, Callable[[dict[str, Any]], list[Body]]] = {
             **NOTICES,
             **dict.fromkeys(TASK_LINES, self._task),
-            "assistant": self._assistant,
+            "assistant": lambda line: self._assistant(self._unstreamed.without_repeats(line)),
             "command_lifecycle": self._lifecycle,
             "commands_changed": self._commands_changed,
             "compact_boundary": self._compacted,
             "control_cancel_request": self.callbacks.withdraw,
-            "control_request": self.callbacks.answer,
+            "control_request": self._request,
             "control_response": self.control.hear,
             "init": self._init,
             "model_refusal_fallback": self._refusal_fallback,
@@ -134,6 +143,12 @@ class Translator:
             for body in self._owned(self.content.user(line), line)
             if not isinstance(body, ToolCompleted) or self.tasks.call_returned(body.tool_call_id)
         ]
+
+    def _request(self, line: dict[str, Any]) -> list[Body]:
+        bodies = self.callbacks.answer(line)
+        for told in self.callbacks.lines_in(line):
+            bodies += self._user(told) if told["type"] == "user" else self._assistant(told)
+        return bodies
 
     def _owned(self, bodies: list[Body], line: dict[str, Any]) -> list[Body]:
         if parent := line.get("parent_tool_use_id"):
@@ -231,6 +246,8 @@ class Translator:
         ending.run_id = run_id
         if self.turns.has_user_run:
             return [ending]  # Background work ended beneath a turn, which is charged with it.
+        if not self.tasks.has_background:
+            self._unstreamed.forget()
         ending.usage = self.spending.take()
         last = self.limiter.end_run(ending)
         if self.expects_output and isinstance(ending, RunCompleted):

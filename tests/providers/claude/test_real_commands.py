@@ -14,7 +14,7 @@ from tests.providers.claude.real import (
     write_user_settings,
 )
 from tests.providers.conformance.test_turns import png
-from tests.support.mock_model import Call, Refuse, Run, Say, Wait
+from tests.support.mock_model import Call, Refuse, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent
 
@@ -90,9 +90,23 @@ def test_a_forked_commands_calls_are_logged_and_either_allowed_or_told_as_refuse
 
 
 @on_both_versions
-def test_an_agent_in_a_workflow_asks_after_the_turn(session, sandbox):
+def test_a_forked_commands_calls_show_while_it_runs_and_only_once(session, sandbox):
     gate = sandbox.home / "gate"
-    brief = sandbox.script([Wait(gate), Run("touch a")], Say("Touched."))
+    script = sandbox.script(Run("echo early"), [Wait(gate), Say("Reviewed.")])
+    put(sandbox.home / ".claude/skills/look/SKILL.md", f"---\ndescription: d\ncontext: fork\n---\n{script}")
+    run = session.start("/look")
+    assert session.wait_for("tool.completed", name="Bash")["output"] == "early"
+    gate.touch()
+    assert [call["name"] for call in of_type(session.finish(run), "tool.started")].count("Bash") == 1
+    session.check()
+
+
+@on_both_versions
+def test_an_agent_in_a_workflow_asks_after_the_turn_and_its_calls_are_logged(session, sandbox):
+    gate = sandbox.home / "gate"
+    write_user_settings(sandbox, permissions={"deny": ["Bash(touch no)"], "allow": ["Write"]})
+    later = Run("ls missing"), Run("touch no"), Write("b", "pear\n"), Say("Touched.")
+    brief = sandbox.script([Wait(gate), Run("touch a")], *later)
     script = f"export const meta={{name:'w',description:'d'}}\nreturn await agent('{brief}')"
     events = respond(session, session.start(sandbox.script(Call("Workflow", {"script": script}))), "allow")
     gate.touch()
@@ -100,7 +114,16 @@ def test_an_agent_in_a_workflow_asks_after_the_turn(session, sandbox):
     assert approval["parentToolCallId"] == of_type(events, "tool.started")[0]["toolCallId"]
     session.call("approval.respond", approvalId=approval["approvalId"], decision="allow")
     assert session.wait_for("tool.completed", name="Workflow")["status"] == "completed"
-    assert (sandbox.work / "a").exists()
+    calls = [it for it in of_type(session.live, "tool.completed") if it["name"] != "Workflow"]
+    assert {call["parentToolCallId"] for call in calls} == {approval["parentToolCallId"]}
+    assert [(call["title"], call["status"], call.get("exitCode")) for call in calls] == [
+        ("touch a", "completed", 0),
+        ("ls missing", "failed", 2),
+        ("touch no", "denied", None),
+        ("Write b", "completed", None),
+    ]
+    assert calls[0]["toolCallId"] == approval["toolCallId"]
+    assert "+pear" in calls[-1]["diffs"][0]["unified"]
 
 
 @on_both_versions
