@@ -14,10 +14,10 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers import tool_relay, versions
+from eyrie_trio.providers import tool_relay, tool_server, versions
 from eyrie_trio.providers.acp import modes, native, outgoing
 from eyrie_trio.providers.acp.builtins import profile_for
-from eyrie_trio.providers.acp.client_tools import SERVER_NAME, Send
+from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.prompts import NOT_A_COMMAND, command_in
@@ -78,7 +78,7 @@ async def _started(
         if launch.options.tools:
             address = scratch / "tools"
             await stack.enter_async_context(tool_relay.serving(address, agent.serve_tools, process.say))
-            servers.append(tool_relay.server_at(SERVER_NAME, address))
+            servers.append(tool_relay.server_at(tool_server.SERVER_NAME, address))
         args = [*profile.args, *launch.options.native.get("args", ())]
         async with versions.blaming_old_age(launch), process.running(args, agent.receive):
             yield process, agent, servers

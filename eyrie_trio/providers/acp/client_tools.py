@@ -4,15 +4,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ClientToolRequested, ClientToolResolved
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.providers.acp.tools import ToolCall
 from eyrie_trio.providers.contract import ToolAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, fields_of
-
-SERVER_NAME: Final = "eyrie"
+from eyrie_trio.providers.tool_server import SERVER_NAME, call_result, plain_result
 
 _AS_AGENTS_NAME_IT: Final = re.compile(rf"(?:mcp(?:__|[_.]))?{SERVER_NAME}(?:__|[_.])(.+)")
 
@@ -55,14 +53,10 @@ class ClientTools:
                 return self._drop([key for key, call in self._calls.items() if call[:2] == withdrawn])
             case (None, _) | (_, None):
                 pass
-            case "initialize", request_id:  # Tools are the same in every version, so any will do.
-                server = {"serverInfo": {"name": SERVER_NAME, "version": __version__}}
-                version = {"protocolVersion": params.get("protocolVersion")}
-                reply(request_id, {**version, **server, "capabilities": {"tools": {}}})
-            case "ping", request_id:
-                reply(request_id, {})
-            case "tools/list", request_id:
-                reply(request_id, {"tools": list(self._tools.values())})
+            case method, request_id if (
+                result := plain_result(method, params, self._tools.values())
+            ) is not None:
+                reply(request_id, result)
             case "tools/call", request_id if params.get("name") in self._tools:
                 token = fields_of(params.get("_meta")).get("progressToken")
                 self._calls[call_id := new_id()] = _Call(send, request_id, token)
@@ -73,8 +67,7 @@ class ClientTools:
 
     def answer(self, call_id: str, answer: ToolAnswer) -> None:
         if call := self._calls.pop(call_id, None):
-            result = {"content": [{"type": "text", "text": answer.output}], "isError": answer.is_error}
-            JsonRpc(call.send).reply(call.request_id, result)
+            JsonRpc(call.send).reply(call.request_id, call_result(answer))
 
     def has_calls(self) -> bool:
         return bool(self._calls)

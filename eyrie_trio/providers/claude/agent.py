@@ -63,6 +63,7 @@ async def connect(
 
 async def probe(launch: Launch, declared: ProviderInfo = DECLARED) -> ProviderInfo:
     async with connect(launch, discard, declared) as agent:
+        await agent.learn_default_efforts()
         with trio.move_on_after(_QUOTA_SECONDS):
             if "plan" in (agent.info.account or {}):
                 return agent.info._replace(limits=limits_in(await agent.usage()))
@@ -92,6 +93,18 @@ class ClaudeAgent(Agent):
             self.info = self.info._replace(version=await versions.require(self._launch, version))
         reads_project = self.info.capabilities["mcp"]  # The demo does not.
         await self._tell(await self._settings.begin(_read_text if reads_project else None))
+
+    async def learn_default_efforts(self) -> None:
+        """It tells only that of its current model, so this is for a process that takes no prompt."""
+        for model in self.info.options["models"]:
+            if (
+                model.get("efforts") and model["id"].partition("[")[0].isalpha()
+            ):  # It would try out a full id.
+                with suppress(ProviderError):
+                    await self._request("set_model", model=model["id"])
+                    applied = (await self._request("get_settings")).get("applied") or {}
+                    if applied.get("effort") in model["efforts"]:
+                        model["defaultEffort"] = applied["effort"]
 
     async def usage(self) -> dict[str, Any]:
         return await self._inquire("get_usage", skip_behaviors=True)

@@ -6,19 +6,19 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ClientToolRequested, ClientToolResolved
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.tools import CLIENT_SERVER
 from eyrie_trio.providers.contract import ToolAnswer
+from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, fields_of
+from eyrie_trio.providers.tool_server import SERVER_NAME, call_result, plain_result
 
 # A client may answer after a restart of its app, so a call neither times out nor moves to the background.
 SERVER_CONFIG: Final = {
     "type": "sdk",
-    "name": CLIENT_SERVER,
+    "name": SERVER_NAME,
     "timeout": 2**31 - 1,
     "disableAutoBackground": True,
 }
 
 _ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Or the model would have to search for it first.
-_METHOD_NOT_FOUND: Final = -32601
 
 
 class ClientTools:
@@ -37,29 +37,19 @@ class ClientTools:
 
     def serve(self, request_id: str, message: dict[str, Any]) -> list[Body]:
         """Any message but a call."""
-        outcome: dict[str, Any] = {"result": {}}
-        cancelled: list[str] = []
-        match message:
-            case {"method": "initialize", "params": {"protocolVersion": version}}:
-                server = {"name": CLIENT_SERVER, "version": "1"}
-                outcome["result"] = {
-                    "protocolVersion": version,
-                    "capabilities": {"tools": {}},
-                    "serverInfo": server,
-                }
-            case {"method": "tools/list"}:
-                outcome["result"] = {"tools": [{**tool, "_meta": _ALWAYS_OFFERED} for tool in self.declared]}
-            case {"method": "notifications/cancelled", "params": {"requestId": message_id}}:
-                cancelled = [key for key, (each, _) in self._waiting.items() if each == message_id]
-            case {"method": method, "id": _} if method != "ping":
-                outcome = {"error": {"code": _METHOD_NOT_FOUND, "message": "Method not found"}}
-        self._reply(request_id, message.get("id", 0), outcome)
+        method, params = message.get("method"), fields_of(message.get("params"))
+        offered = ({**tool, "_meta": _ALWAYS_OFFERED} for tool in self.declared)
+        result = plain_result(method, params, offered) if method and "id" in message else {}
+        unknown = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
+        self._reply(request_id, message.get("id", 0), unknown if result is None else {"result": result})
+        if method != "notifications/cancelled":
+            return []
+        cancelled = [key for key, (each, _) in self._waiting.items() if each == params.get("requestId")]
         return [body for key in cancelled for body in self.withdraw(key)]
 
     def answer(self, request_id: str, answer: ToolAnswer) -> None:
         if waiting := self._waiting.pop(request_id, None):
-            result = {"content": [{"type": "text", "text": answer.output}], "isError": answer.is_error}
-            self._reply(request_id, waiting[0], {"result": result})
+            self._reply(request_id, waiting[0], {"result": call_result(answer)})
 
     def withdraw(self, request_id: str) -> list[Body]:
         waiting = self._waiting.pop(request_id, None)

@@ -8,8 +8,9 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.claude.callbacks import HOOKS
 from eyrie_trio.providers.claude.client_tools import SERVER_CONFIG
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
-from eyrie_trio.providers.claude.tools import CLIENT_SERVER
 from eyrie_trio.providers.contract import File, Image, Launch, Prompt, Resource
+from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.tool_server import SERVER_NAME
 
 ENVIRONMENT: Final = {
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
@@ -115,4 +116,7 @@ def mcp_config(options: AgentOptions) -> dict[str, Any]:
         }
         for server in options.mcp_servers
     }
-    return {**servers, CLIENT_SERVER: SERVER_CONFIG} if options.tools else servers
+    if options.tools:
+        servers[SERVER_NAME] = SERVER_CONFIG
+    # These replace the servers that `initialize` was given.
+    return fields_of(options.native.get("start", {}).get("mcpServers")) | servers

@@ -6,12 +6,12 @@ from typing import Any, Final, NamedTuple
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ToolStarted
 from eyrie_trio.providers.titles import short_path, short_title
+from eyrie_trio.providers.tool_server import SERVER_NAME
 
 QUESTION_TOOL: Final = "AskUserQuestion"
 PLAN_TOOL: Final = "ExitPlanMode"
 OUTPUT_TOOL: Final = "StructuredOutput"
-CLIENT_SERVER: Final = "eyrie"
-CLIENT_PREFIX: Final = f"mcp__{CLIENT_SERVER}__"
+CLIENT_PREFIX: Final = f"mcp__{SERVER_NAME}__"
 
 PATH_KEYS: Final = ("file_path", "notebook_path", "path")
 

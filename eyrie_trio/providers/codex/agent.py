@@ -147,7 +147,7 @@ class CodexAgent(Agent):
         return all(options.native.get(key) == started_with.get(key) for key in ("args", "start"))
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        native.check_method(method)
+        native.DOOR.check_method(method)
         is_about_a_thread = method.startswith(("thread/", "mcpServer/"))
         thread = {"threadId": self._translator.lifecycle.thread_id} if is_about_a_thread else {}
         return await ask(self._rpc, method, {**thread, **params})

@@ -1,50 +1,38 @@
 """What the native door refuses: the daemon would lose its hold on the thread, its turns or its mode."""
 
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from typing import Final
 
-from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.options import NativeOptions
 from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.native import CONVERSATION, MODE, STREAM, TURNS, Door, refuse
 
-_ARGS: Final = ["--listen", "--listen=*", "--help", "-h", "help", "daemon", "proxy", "generate-*"]
-_EITHER: Final = ["threadId", "cwd", "approvalPolicy", "approvalsReviewer", "sandbox*", "permissions"]
-_START: Final = [*_EITHER, "ephemeral", "dynamicTools", "path", "history", "excludeTurns", "*TurnId"]
-_TURN: Final = [*_EITHER, "input", "toolOutput", "clientUserMessageId", "collaborationMode", "*TurnId"]
-_METHODS: Final = [
-    "initialize",
-    "turn/*",
-    "review/start",
-    "thread/start",
-    "thread/resume",
-    "thread/fork",
-    "thread/archive",
-    "thread/delete",
-    "thread/unsubscribe",
-    "thread/revert",
-    "thread/rollback",
-    "thread/compact/start",
-    "thread/shellCommand",
-    "thread/queue/add",
-    "thread/queue/start",
-    "thread/settings/update",
-]
+_MODE_FIELDS: Final = "approvalPolicy approvalsReviewer sandbox* permissions collaborationMode"
+
+DOOR: Final = Door(
+    args={STREAM: "--listen --help -h help daemon proxy generate-* --startup-oauth --print-startup-config"},
+    start={
+        CONVERSATION: "threadId cwd path history excludeTurns *TurnId",
+        MODE: _MODE_FIELDS,
+        "use ephemeral": "ephemeral",
+        "use tools": "dynamicTools",
+    },
+    turn={
+        CONVERSATION: "threadId cwd",
+        TURNS: "input toolOutput clientUserMessageId *TurnId",
+        MODE: _MODE_FIELDS,
+    },
+    methods={
+        STREAM: "initialize thread/unsubscribe",
+        CONVERSATION: "thread/start thread/resume thread/fork thread/archive thread/delete thread/revert "
+        "thread/rollback",
+        TURNS: "turn/* review/start thread/compact/start thread/shellCommand thread/queue/add "
+        "thread/queue/start",
+        "use session.update": "thread/settings/update",
+    },
+)
 
 
 def check_options(native: NativeOptions) -> None:
-    start = native.get("start", {})
-    _refuse("native.args", native.get("args", ()), _ARGS)
-    _refuse("native.start", start, _START)
-    _refuse("native.start.config", fields_of(start.get("config")), ["projects", "projects.*"])
-    _refuse("native.turn", native.get("turn", ()), _TURN)
-
-
-def check_method(method: str) -> None:
-    _refuse("method", [method], _METHODS)
-
-
-def _refuse(field: str, names: Iterable[str], patterns: Sequence[str]) -> None:
-    for name in names:
-        if any(fnmatchcase(name, pattern) for pattern in patterns):
-            raise invalid(field, f"may not have {name}: the daemon itself decides that for Codex")
+    DOOR.check_options(native)
+    config = fields_of(native.get("start", {}).get("config"))
+    refuse("native.start.config", config, {"trust the project instead": "projects projects.*"})

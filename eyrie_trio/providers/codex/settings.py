@@ -15,7 +15,7 @@ from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.codex.own_settings import merged
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
-from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.jsonrpc import Fields, fields_of
 
 CAPABILITIES: Final = shapes.Capabilities(
     images=True,
@@ -42,7 +42,8 @@ _IMAGE_START: Final = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.
 _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
 # Codex would refuse a client's tool with such a name, or leave it out without a word.
 _OWN_TOOLS: Final = re.compile(
-    "mcp|mcp__.*|exec|exec_command|write_stdin|apply_patch|view_image|update_plan|request_user_input"
+    "mcp|mcp__.*|exec|exec_command|shell_command|write_stdin|wait|apply_patch|view_image|update_plan"
+    "|request_user_input(_async)?|tool_search|list_mcp_resource(s|_templates)|read_mcp_resource"
 )
 
 
@@ -70,8 +71,7 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
             "mcp_servers": {server["name"]: _mcp_server(server) for server in options.mcp_servers},
-            # The user's policy may keep the process's own environment from its commands.
-            "shell_environment_policy": {"set": options.env},
+            "shell_environment_policy": _passing(options.env, fields_of(own.get("shell_environment_policy"))),
             **modes.config(),
             **skills.config(),
         },
@@ -159,6 +159,16 @@ def _trust(launch: Launch) -> Fields:
     level = {"trust_level": "trusted" if launch.trusted else "untrusted"}
     spellings = (Path(launch.cwd), Path(launch.cwd).resolve())
     return {str(folder): level for cwd in spellings for folder in (cwd, *cwd.parents)}
+
+
+def _passing(env: Mapping[str, str], policy: Fields) -> Fields:
+    """The user's policy may keep the process's environment from commands, and let through only some names."""
+    passing: Fields = {"set": env}
+    if policy.get("include_only"):
+        passing["include_only"] = [*policy["include_only"], *env]
+    if "include" in fields_of(policy.get("filters")).values():
+        passing["filters"] = dict.fromkeys(env, "include")
+    return passing
 
 
 def _mcp_server(server: shapes.McpServer) -> Fields:

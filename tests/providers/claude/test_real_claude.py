@@ -200,6 +200,9 @@ def test_a_probe_tells_what_is_offered_and_calls_no_model(daemon, sandbox):
     provider = daemon.call("provider.get", providerId="claude-code")
     assert (provider["auth"]["status"], provider["version"][:2]) == ("ok", "2.")
     assert "haiku" in [model["id"] for model in provider["models"]]
+    assert provider["models"][0]["defaultEffort"] == "medium"
+    assert all(("defaultEffort" in model) == bool(model["efforts"]) for model in provider["models"])
+    assert not (sandbox.home / ".claude/settings.json").exists()
     assert "compact" in [command["name"] for command in provider["commands"]]
     assert sandbox.requests() == []
 

@@ -15,6 +15,7 @@ from tests.providers.claude.real import (
     statuses,
     write_user_settings,
 )
+from tests.providers.codex.steps import MCP_STUB
 from tests.providers.conformance.test_turns import png
 from tests.support.daemon import Refused
 from tests.support.mock_model import Call, Fail, Headers, Run, Say, Wait, Write
@@ -156,6 +157,26 @@ def test_the_native_door_passes_arguments_requests_and_events(daemon, sandbox):
     ]:
         with pytest.raises(Refused, match=f"validation.failed: .* {name}:"):
             session.call(method, **params)
+
+
+def test_no_option_is_lost_to_the_native_door_nor_the_other_way_round(daemon, sandbox):
+    stub = {key: MCP_STUB[key] for key in ("command", "args")}
+    tools = [{"name": "lookup", "description": "Looks it up.", "inputSchema": {"type": "object"}}]
+    options = {"tools": tools, "instructions": "Be brief.", "limits": {"maxTurns": 5}}
+    native = {"start": {"mcpServers": {"stub": stub}}}
+    session = daemon.session("claude-code", cwd=sandbox.work, native=native, **options)
+    servers = session.call("session.native", method="mcp_status")["result"]["mcpServers"]
+    assert {server["name"] for server in servers} == {"stub", "eyrie"}
+    for name, change in [
+        ("--append-system-prompt", {"native": {"args": ["--append-system-prompt=Rhyme."]}}),
+        ("--bare", {"native": {"args": ["--bare"]}}),
+        ("CLAUDE_CODE_SIMPLE", {"env": {"CLAUDE_CODE_SIMPLE": "1"}}),
+        ("control_response/None", {"native": {"events": ["control_response/None"]}}),
+        ("doctor", {"native": {"args": ["doctor"]}}),
+    ]:
+        with pytest.raises(Refused, match=f"validation.failed: .* {name}:"):
+            session.call("session.update", **change)
+    session.call("session.update", native={"args": ["--bare"]}, clear=["limits"])
 
 
 @on_both_versions

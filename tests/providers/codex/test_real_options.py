@@ -31,7 +31,9 @@ def notice_codes(events):
 def test_instructions_and_env_join_the_users_own_and_a_change_reaches_the_thread(
     daemon, sandbox, each_version
 ):
-    policy = '[shell_environment_policy]\ninherit = "core"\nset = { MINE = "mine" }\n'
+    policy = (
+        '[shell_environment_policy]\ninherit = "core"\ninclude_only = ["MINE"]\nset = { MINE = "mine" }\n'
+    )
     edit_config(sandbox, lambda text: f'developer_instructions = "Be brief."\n{text}{policy}')
     session = daemon.session(
         "codex", sandbox.work, sessionConfig=FULL, instructions="Rhyme.", env={"OURS": "ours"}
@@ -47,6 +49,13 @@ def test_instructions_and_env_join_the_users_own_and_a_change_reaches_the_thread
         session.call("session.close")
     fork_of(session, first).turn("Go on.")
     assert sandbox.requests()[-1].mentions("Whisper.")
+
+
+def test_env_passes_the_users_filters(daemon, sandbox):
+    edit_config(sandbox, lambda text: f'{text}[shell_environment_policy.filters]\nHOME = "include"\n')
+    session = daemon.session("codex", sandbox.work, sessionConfig=FULL, env={"OURS": "ours"})
+    [done] = of_type(session.turn(sandbox.script(Run("echo $OURS $HOME $MOCK_API_KEY"))), "tool.completed")
+    assert done["output"] == f"ours {sandbox.home}\n"
 
 
 def test_tools_hold_over_a_fork_and_other_tools_take_a_new_thread_with_a_transcript(
@@ -70,8 +79,9 @@ def test_tools_hold_over_a_fork_and_other_tools_take_a_new_thread_with_a_transcr
     session.call("session.update", tools=[tool("cube")])
     assert "context.transcript" in notice_codes(call(session, "cube"))
     assert sandbox.requests()[-1].mentions("square says 49")
-    with pytest.raises(Refused, match="apply_patch"):
-        session.call("session.update", tools=[tool("apply_patch")])
+    for name in ("apply_patch", "wait", "tool_search"):
+        with pytest.raises(Refused, match=name):
+            session.call("session.update", tools=[tool(name)])
 
 
 def test_more_folders_come_and_go_without_a_new_process(daemon, sandbox, each_version):
@@ -170,4 +180,8 @@ def test_a_kept_grant_covers_only_its_own_file_and_no_escape_from_the_sandbox(da
     steps = Write("a", "1\n"), Write("a", "2\n"), Write("b", "1\n"), Run("touch c")
     assert list(map(is_asked, steps)) == [True, False, True, True]
     session.call("session.update", sessionConfig={"mode": "acceptEdits"})
-    assert is_asked(Call("exec_command", {"cmd": "touch c", "sandbox_permissions": "require_escalated"}))
+    outside = {"cmd": "rm -rf c", "sandbox_permissions": "require_escalated"}
+    justified = Call("exec_command", outside | {"justification": "It is in the way."})
+    steps = Run("rm -rf c"), Call("exec_command", outside), justified, justified
+    assert list(map(is_asked, steps)) == [True, True, True, False]
+    assert is_asked(Call("exec_command", outside | {"cmd": "touch c"}))
