@@ -31,12 +31,11 @@ class Calls:
         self._calls: list[_Call] = []
 
     async def make(self, use: Callable[[Agent], Awaitable[_Result]]) -> _Result:
-        state, late = (
-            self._state,
-            EyrieError("provider.failed", f"The agent did not answer in {CALL_SECONDS:g} s."),
-        )
-        call = _Call(trio.move_on_after(CALL_SECONDS), late)
-        self._count([*self._calls, call])
+        state, late = self._state, f"The agent did not answer in {CALL_SECONDS:g} s."
+        call = _Call(trio.move_on_after(CALL_SECONDS), EyrieError("provider.failed", late))
+        self._calls.append(call)
+        state.calls += 1
+        self._changed.fire()
         try:
             with call.scope:
                 await self._changed.until(
@@ -48,21 +47,16 @@ class Calls:
                 return await use(self.agent)
             raise call.error
         finally:
-            self._drop(call)
+            self._calls.remove(call)
+            state.calls -= 1
+            self._changed.fire()
 
     def lose_agent(self, error: EyrieError | None) -> None:
         """If it was only being replaced, the calls that it never got wait for the next."""
-        for call in [call for call in self._calls if call.is_sent or error]:
-            call.error = error or _stopped()
-            call.scope.cancel()
-            self._drop(call)
-
-    def _drop(self, call: _Call) -> None:
-        self._count([other for other in self._calls if other is not call])
-
-    def _count(self, calls: list[_Call]) -> None:
-        self._calls, self._state.calls = calls, len(calls)
-        self._changed.fire()
+        for call in self._calls:
+            if call.is_sent or error:
+                call.error = error or _stopped()
+                call.scope.cancel()
 
 
 def _stopped() -> EyrieError:

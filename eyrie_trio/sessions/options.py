@@ -102,9 +102,14 @@ def _check_effort(models: list[shapes.Model], options: AgentOptions) -> None:
             raise invalid("sessionConfig.effort", f"is not one that the model {model['id']} takes ({taken})")
 
 
-def needs_agents_word(catalog: Catalog, provider_id: str, given: Mapping[str, Any]) -> bool:
-    """Whether these options cannot be judged until the agent has said what it offers."""
-    if not (config := given.get("session_config")) or catalog.has_heard_from(provider_id):
+def needs_agents_word(
+    catalog: Catalog, provider_id: str, options: AgentOptions, given: Mapping[str, Any]
+) -> bool:
+    """Whether this change cannot be judged until the agent has said what it offers."""
+    config = given.get("session_config") or {}
+    if given.get("model") and "effort" in options.session_config:
+        config = {"effort": options.session_config["effort"], **config}
+    if not config or catalog.has_heard_from(provider_id):
         return False
     has_own_modes = catalog.entry(provider_id).dialect.has_open_config
     return config.get("mode", "ask") not in get_args(shapes.Mode) if has_own_modes else "effort" in config

@@ -86,11 +86,12 @@ class ProviderTask:
         """Acts on a commit."""
         if outcome.claim and outcome.claim.queued_id:
             self._memory.environment = self._memory.queued.pop(outcome.claim.queued_id, None)
-        if has_moved := outcome.run != self._state.open_run:
-            self._memory.has_failed = outcome.failure is not None
-        has_moved |= outcome.has_scheduled_work != self._state.has_scheduled_work
+        if outcome.claim or outcome.failure:
+            self._memory.has_failed = outcome.claim is None
+        state = self._state
+        has_moved = (outcome.run, outcome.has_scheduled_work) != (state.open_run, state.has_scheduled_work)
         self.committed.fire()
-        if (actions := self._state.follow(outcome)) or has_moved:
+        if (actions := state.follow(outcome)) or has_moved:
             self.output.quiet_since = trio.current_time()
             self._perform(actions)
         if self.running:

@@ -194,8 +194,8 @@ class SessionState:
         actions = self.apply(Input.BACKGROUND_SEEN if outcome.has_background_work else Input.BACKGROUND_GONE)
         self.has_scheduled_work = outcome.has_scheduled_work
         if outcome.run != self.open_run:
-            if self.is_waiting_for_agent:  # It was withdrawn, and so are the messages that steer it.
-                self.orders = deque(order for order in self.orders if not self._must_wait(order))
+            # If it was withdrawn before the agent had it, so are the messages that steer it.
+            self.orders = deque(order for order in self.orders if not self._must_wait(order))
             self.open_run, self.claim = outcome.run, outcome.claim
             actions += self.apply(Input.SEAL)
             if self.claim:
@@ -217,9 +217,10 @@ class SessionState:
 
     def take_order(self) -> Order | None:
         """A `Begin` is given again and again, until the run has moved on."""
-        if order := [order for order in self.orders if not self._must_wait(order)][:1]:
-            self.orders.remove(order[0])
-            return order[0]
+        for order in self.orders:
+            if not self._must_wait(order):
+                self.orders.remove(order)
+                return order
         may_begin = self.run is Run.PREPARED and self.background is not Background.INTERRUPTING
         return Begin(self.claim) if may_begin and self.claim else None
 

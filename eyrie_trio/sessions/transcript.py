@@ -28,13 +28,8 @@ _LABEL: Final = re.compile(r"^(?=\[(?:user|assistant|plan|tool call|turn)\b)", r
 def give_up_context(log: Log) -> None:
     """The agent no longer has the conversation that it was to go on with, so it is owed a transcript."""
     if not lineage.start_afresh(log.db, log.tail.session_id):
-        log.append(
-            [
-                Notice(
-                    "warning", "context.lost", "The agent no longer has its own record of this conversation."
-                )
-            ]
-        )
+        text = "The agent no longer has its own record of this conversation."
+        log.append([Notice("warning", "context.lost", text)])
 
 
 def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource, Notice] | None:

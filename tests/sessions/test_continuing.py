@@ -195,3 +195,15 @@ async def test_a_turn_that_the_user_was_stopping_does_not_go_on_after_a_crash(ey
     await trio.sleep(60)
 
     assert await prompts(eyrie_kit, session) == ["[script 1]"]
+
+
+async def test_it_goes_on_in_the_clients_environment_however_its_background_work_ended(eyrie_kit):
+    session = await eyrie_kit.session(auto_continue=["limit"])
+    [connection] = rig_of(eyrie_kit).daemon._connections
+    connection.environment = {"ACCOUNT": "work"}
+    await eyrie_kit.turn(session, Background(Wait(1)), Limit(resets_in=7200))
+    await trio.sleep(7201)
+
+    assert [agent.launch.environment for agent in rig_of(eyrie_kit).provider.agents] == [
+        {"ACCOUNT": "work"}
+    ] * 2

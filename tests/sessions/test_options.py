@@ -1,9 +1,11 @@
+import json
+
 import pytest
 import trio
 
 from eyrie_trio.protocol.options import OPTIONS
 from eyrie_trio.testing import Output, Wait
-from tests.support.kit import first, manager_of, only, refused, rig_of
+from tests.support.kit import first, manager_of, only, refused, rig_of, taking
 
 TOOL = {"name": "open_file", "description": "Opens it.", "inputSchema": {"type": "object"}}
 SCHEMA = {"type": "object", "properties": {"title": {"type": "string"}}, "required": ["title"]}
@@ -132,15 +134,19 @@ async def test_a_fork_to_another_provider_says_which_options_it_left_behind(eyri
     assert only(await eyrie_kit.turn(fork), "notice")[0]["text"].endswith("them: tools, native.")
 
 
-async def test_a_setting_that_only_the_agent_can_judge_is_put_to_it(eyrie_kit):
-    provider = rig_of(eyrie_kit).provider
+def offering_a_small_model(kit):
+    provider = rig_of(kit).provider
     models = [{"id": "small", "name": "S", "default": True, "efforts": ["low"]}, {"id": "big", "name": "B"}]
     declared = provider.dialect.declared
 
     async def probe(_launch):
         return declared._replace(options=declared.options | {"models": models})
 
-    manager_of(eyrie_kit).services.catalog._dialects["scripted"] = provider.dialect._replace(probe=probe)
+    manager_of(kit).services.catalog._dialects["scripted"] = provider.dialect._replace(probe=probe)
+
+
+async def test_a_setting_that_only_the_agent_can_judge_is_put_to_it(eyrie_kit):
+    offering_a_small_model(eyrie_kit)
     with refused("validation.failed", "small takes .low"):
         await eyrie_kit.session(session_config={"effort": "high"})
     session = await eyrie_kit.session(model="big", session_config={"effort": "high"})
@@ -222,3 +228,35 @@ async def test_a_native_request_fails_with_an_agent_that_cannot_start_or_is_clos
     provider.handshake = lambda _launch: {}["bug"]
     await ask("internal")
     assert trio.current_time() == 1
+
+
+async def test_a_native_answer_that_cannot_be_sent_on_is_the_agents_fault(eyrie_kit):
+    session = await eyrie_kit.session()
+    await eyrie_kit.turn(session)
+
+    async def call_native(_method, _params):
+        return json.loads("[" * 200 + "]" * 200)
+
+    rig_of(eyrie_kit).provider.agents[0].call_native = call_native
+    with refused("provider.failed", "answer is nested"):
+        await eyrie_kit.client.session.native(session["id"], "ping")
+
+
+async def test_a_new_model_is_judged_against_the_sessions_effort_by_a_daemon_that_has_yet_to_ask(eyrie_kit):
+    session = await eyrie_kit.session(session_config={"effort": "high"})
+    await eyrie_kit.restart()
+    offering_a_small_model(eyrie_kit)
+
+    with refused("validation.failed", "small takes .low"):
+        await eyrie_kit.client.session.update(session["id"], model="small")
+
+
+async def test_an_update_does_not_overtake_one_that_waits_for_the_agents_word(eyrie_kit):
+    session, update = await eyrie_kit.session(), eyrie_kit.client.session.update
+    rig_of(eyrie_kit).provider.handshake = taking(5)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(lambda: update(session["id"], session_config={"mode": "full", "effort": "low"}))
+        await trio.sleep(1)
+        await update(session["id"], session_config={"mode": "plan"})
+
+    assert (await eyrie_kit.client.session.get(session["id"]))["sessionConfig"]["mode"] == "plan"

@@ -11,7 +11,7 @@ from eyrie_trio.protocol.methods.sessions import SessionMethods
 from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.scalars import Metadata
-from eyrie_trio.protocol.validation import check_free_form
+from eyrie_trio.protocol.validation import InvalidValueError, check_free_form
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions import options
@@ -74,7 +74,8 @@ def _create(
         await _ask_agent(request, provider_id, places.locate(task_id, cwd), trusted=False)
         return create()
 
-    return ask_and_create() if options.needs_agents_word(request.catalog, provider_id, given) else create()
+    must_ask = options.needs_agents_word(request.catalog, provider_id, AgentOptions(), given)
+    return ask_and_create() if must_ask else create()
 
 
 async def _ask_agent(request: Request, provider_id: str, cwd: str, *, trusted: bool) -> None:
@@ -116,9 +117,8 @@ def _update(
             session = sessions.require(db, session_id)
             merge_metadata(db, "session", session_id, metadata, cleared)
             sessions.mark_read(db, session, read_seq or 0)
-            if (
-                given or set_env or unset_env or title or cwd or set(cleared) - {"metadata"}
-            ):  # It is activity.
+            is_activity = given or set_env or unset_env or title or cwd or set(cleared) - {"metadata"}
+            if is_activity:
                 _change_options(request, session, given, cleared, set_env or {}, unset_env or ())
             if title or "title" in cleared:
                 sessions.change(db, session_id, title=title, suggested_title=None)
@@ -128,18 +128,22 @@ def _update(
             live.provider.order(Configure())
         return sessions.get(db, session_id)
 
-    async def ask_and_update() -> shapes.Session:
-        async with request.manager.in_order(session_id):
-            await _ask_agent(
-                request, current.provider_id, current.cwd, trusted=sessions.is_trusted(db, current)
-            )
+    def must_ask() -> bool:
+        return options.needs_agents_word(request.catalog, current.provider_id, current.agent_options, given)
+
+    async def update_in_order() -> shapes.Session:
+        async with line:
+            if must_ask():
+                trusted = sessions.is_trusted(db, current)
+                await _ask_agent(request, current.provider_id, current.cwd, trusted=trusted)
             update()
         return await _once_relinked(request, session_id) if cwd else sessions.get(db, session_id)
 
     _offered_now(request, session_id)
+    line = request.manager.in_order(session_id)
     live = request.manager.find(session_id)  # An interrupt must not wait in line behind a slow answer.
-    if not live and options.needs_agents_word(request.catalog, current.provider_id, given):
-        return ask_and_update()
+    if not live and (must_ask() or line.locked()):
+        return update_in_order()
     updated = update()
     if cwd:
         return _once_relinked(request, session_id)
@@ -205,7 +209,10 @@ async def _call_native(
     answer = await live.provider.call(
         lambda agent: agent.call_native(method, params or {}), request.caller.environment
     )
-    return {"result": check_free_form(answer)}
+    try:
+        return {"result": check_free_form(answer)}
+    except InvalidValueError as error:
+        raise ProviderError("provider.failed", f"The agent's answer {error.problem}.") from None
 
 
 @handles(SessionMethods.close)

@@ -106,6 +106,8 @@ class Log:
 
     def append(self, bodies: Iterable[Body]) -> None:
         for body in bodies:
+            if body.run_id == BACKGROUND and begins_background_work(body):
+                self._begin_background_work()
             if body.declared is None:
                 self._apply_signal(body)
             elif not self._is_for_open_run(body):
@@ -204,8 +206,6 @@ class Log:
     def _is_for_open_run(self, body: Body) -> bool:
         """The seal: nothing is added to a run that has ended."""
         assert body.declared
-        if body.run_id == BACKGROUND and begins_background_work(body):
-            self._begin_background_work()
         if body.run_id in (BACKGROUND, OPEN_RUN) and type(body) is not RunCompleted:
             return self.run is not None or body.declared.waits_for_run or type(body) is events.SessionUpdated
         return self.run is not None and body.run_id == self.run.id
