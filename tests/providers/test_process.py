@@ -34,7 +34,13 @@ def fake_session(tmp_path, monkeypatch):
     async def open_it(start="", executable=sys.executable):
         program = Program("Fake", executable, ARGS, {"FAKE_AGENT_START": start})
         dialect = DIALECTS["claude-code"]._replace(builtins={PROVIDER_ID: program})
-        monkeypatch.setattr(ScriptedProvider, "__init__", lambda self: setattr(self, "dialect", dialect))
+
+        class FakeProvider(ScriptedProvider):
+            def __init__(self, *arguments):
+                super().__init__(*arguments)
+                self.dialect = dialect
+
+        monkeypatch.setattr("eyrie_trio.testing.rig.ScriptedProvider", FakeProvider)
         async with open_kit(tmp_path) as kit:
             session = await kit.session()
             yield kit, session
