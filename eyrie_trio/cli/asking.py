@@ -18,6 +18,8 @@ REQUESTS: Final = ("approval.requested", "input.requested")
 _KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "n", "cancel": "q"}
 _KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
 _REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
+_ANY_LOOSER_MODE: Final = ", or pass --mode acceptEdits or --mode full"
+_LOOSER_MODES: Final[dict[object, str]] = {"acceptEdits": ", or pass --mode full", "full": ""}
 _NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
 
 
@@ -87,7 +89,8 @@ async def _wait_resolved(eyrie: Client, request: Event) -> None:
 async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
     ids = (request["sessionId"], request["approvalId"])
     if keyboard is None:
-        advice = "To allow it, run on a terminal, or pass --mode acceptEdits or --mode full."
+        mode = (await eyrie.session.get(request["sessionId"])).get("sessionConfig", {}).get("mode")
+        advice = f"To allow it, run on a terminal{_LOOSER_MODES.get(mode, _ANY_LOOSER_MODE)}."
         say(err, styled(f"  There is no terminal to ask on. {advice}", "yellow"))
         await eyrie.approval.respond(*ids, "deny", message=_NO_TERMINAL)
         return

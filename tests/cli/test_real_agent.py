@@ -21,6 +21,14 @@ def test_doctor_reports_each_agent_and_what_to_do_next(with_claude):
     assert rows["claude-code"][1] in eyrie("provider", "show", "claude-code").stdout
 
 
+def test_what_full_access_still_asks_about_is_not_met_with_advice_to_use_it(with_claude, sandbox):
+    (sandbox.home / ".claude").mkdir()
+    (sandbox.home / ".claude/settings.json").write_text(json.dumps({"permissions": {"ask": ["Bash"]}}))
+    shown = with_claude("run", "--mode", "full", sandbox.script(Run("touch made"), Say("No."))).stderr
+    assert "To allow it, run on a terminal." in shown
+    assert not (sandbox.work / "made").exists()
+
+
 def test_the_default_agent_gets_an_image_and_hears_why_it_was_denied(with_claude, sandbox):
     (sandbox.work / "dot.png").write_bytes(base64.b64decode(PIXEL))
     prompt = sandbox.script(Run("touch made"), Say("Left alone."))
