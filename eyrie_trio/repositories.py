@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from eyrie_trio import host
+
 _ON_BRANCH: Final = "ref: refs/heads/"
 
 
 def top_above(folder: str) -> str | None:
     """As git would answer. An empty `.git` folder, such as a sandbox leaves behind, is no repository."""
-    here = Path(os.path.realpath(folder))
+    here = Path(host.real_path(folder))
     for each in (here, *here.parents):
         if os.path.isfile(each / ".git" / "HEAD") or os.path.isfile(each / ".git"):
             return str(each)
@@ -23,12 +25,12 @@ def top_above(folder: str) -> str | None:
 def checkout_of(folder: str) -> str | None:
     """The same, but a repository of dotfiles does not own all the folders in the user's home."""
     top = top_above(folder)
-    return None if top == _home() != os.path.realpath(folder) else top
+    return None if top == _home() != host.real_path(folder) else top
 
 
 def project_folders(folder: str) -> list[Path]:
     """It and those above it within its repository, less the user's home, whose files are the user's own."""
-    here = Path(os.path.realpath(folder))
+    here = Path(host.real_path(folder))
     top, home = top_above(folder) or here, Path(_home())
     return [each for each in (here, *here.parents) if each.is_relative_to(top) and each != home]
 
@@ -46,7 +48,7 @@ def repository_of(top: str) -> str:
 def git_dir_of(folder: str) -> str | None:
     """What the folder's `.git` file names."""
     link = _read(Path(folder, ".git")).removeprefix("gitdir: ")
-    return os.path.realpath(os.path.join(folder, link)) if link else None
+    return host.real_path(os.path.join(folder, link)) if link else None
 
 
 def folder_of(git_dir: str) -> str | None:
@@ -68,11 +70,11 @@ def point_at(folder: str, git_dir: str) -> None:
 
 
 def point_back(git_dir: str, folder: str) -> None:
-    _write(Path(git_dir, "gitdir"), os.path.join(folder, ".git"))
+    _write(Path(git_dir, "gitdir"), Path(folder, ".git").as_posix())  # Git looks for "/.git".
 
 
 def _home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+    return host.real_path(os.path.expanduser("~"))
 
 
 def _named_in(git_dir: str, name: str) -> str | None:
@@ -89,4 +91,6 @@ def _read(path: Path) -> str:
 
 
 def _write(path: Path, line: str) -> None:
-    path.write_bytes(os.fsencode(line) + b"\n")
+    with path.open("ab") as file:  # Windows refuses "w" for a hidden file, as `.git` is.
+        file.truncate(0)
+        file.write(os.fsencode(line) + b"\n")

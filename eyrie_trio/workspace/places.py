@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from eyrie_trio import repositories
+from eyrie_trio import host, repositories
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
@@ -115,9 +115,9 @@ class Places:
 
     def _follow_rename(self, session: SessionRow, directory: str) -> bool:
         """If the project's folder is gone, takes this for its new name. Other sessions stay as they are."""
-        if os.path.lexists(session.cwd) and os.path.realpath(session.cwd) != directory:
+        if os.path.lexists(session.cwd) and host.real_path(session.cwd) != directory:
             return False
-        if Path(session.cwd).is_relative_to(os.path.realpath(self._working_dirs.worktrees_root)):
+        if Path(session.cwd).is_relative_to(host.real_path(self._working_dirs.worktrees_root)):
             return False
         known = [each for each in projects.folders(self._db, session.project_id) if _holds(each, session.cwd)]
         old = max(known, key=len, default=session.cwd)

@@ -6,9 +6,9 @@ from pathlib import Path
 import apsw
 import pytest
 
-from eyrie_trio import host
+from eyrie_trio import host, repositories
 from eyrie_trio.store.entities.folders import is_within
-from eyrie_trio.workspace import checkouts, links
+from eyrie_trio.workspace import checkouts
 from eyrie_trio.workspace.tree_diffs import name_in, shown_path
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 from tests.support.kit import refused
@@ -20,9 +20,9 @@ def top(tmp_path):
     return str(folder)
 
 
-async def test_every_spelling_of_a_folder_is_one_project(kit, top):
+async def test_every_spelling_of_a_folder_is_one_project(eyrie_kit, top):
     spellings = [top, top.lower(), top.upper().replace("\\", "/") + "/", "\\\\?\\" + top]
-    sessions = [await kit.client.session.create("scripted", cwd=each) for each in spellings]
+    sessions = [await eyrie_kit.client.session.create("scripted", cwd=each) for each in spellings]
 
     assert {(session["cwd"], session["projectId"]) for session in sessions} == {
         (top, sessions[0]["projectId"])
@@ -31,7 +31,7 @@ async def test_every_spelling_of_a_folder_is_one_project(kit, top):
 
 @pytest.mark.parametrize("text", ["/work", "\\work", "C:work", "work"])
 def test_a_path_that_depends_on_the_current_drive_or_folder_is_refused(text):
-    with refused("request.invalid", "absolute"):
+    with refused("validation.failed", "absolute"):
         host_path("cwd", text)
 
 
@@ -39,7 +39,7 @@ def test_roots_hold_in_any_letter_case(top, tmp_path):
     dirs = WorkingDirs([top.upper()], tmp_path / "worktrees")
 
     assert dirs.check("cwd", top.lower()) == top
-    with refused("request.invalid", "outside the roots"):
+    with refused("validation.failed", "outside the roots"):
         dirs.check("cwd", str(tmp_path))
 
 
@@ -55,7 +55,7 @@ def test_gits_names_and_paths_become_each_other(top):
     assert {name_in(top, each) for each in (r"src\a.py", "src/a.py", rf"{top.lower()}\src\a.py")} == {
         "src/a.py"
     }
-    with refused("request.invalid", "must lie in"):
+    with refused("validation.failed", "must lie in"):
         name_in(top, r"Q:\src\a.py")
 
 
@@ -65,10 +65,10 @@ def test_a_worktree_is_traced_to_its_repository_through_gits_forward_slashes(top
         folder.mkdir(parents=True)
     (git_dir / "commondir").write_text("../..\n")
     (worktree / ".git").write_text(f"gitdir: {git_dir.as_posix().lower()}\n")
-    links.point_back(str(git_dir), str(worktree))
+    repositories.point_back(str(git_dir), str(worktree))
 
     assert (git_dir / "gitdir").read_text() == f"{worktree.as_posix()}/.git\n"
-    assert links.repository_of(str(worktree)) == top
+    assert repositories.repository_of(str(worktree)) == top
 
 
 async def test_the_checkout_that_holds_a_branch_is_named_as_windows_would():

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Final
 
-_HELPER_SECONDS: Final = 10.0
+_HELPER_SECONDS: Final = 30.0
 
 # As text, it does not depend on files that an upgrade may have replaced.
 _HELPER: Final = """

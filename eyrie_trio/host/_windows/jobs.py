@@ -56,6 +56,8 @@ class Job:
             _winapi.CloseHandle(process)
 
     def pids(self) -> list[int]:
+        if not self._handle:  # Windows would answer for the job that we are in.
+            return []
         found = _ProcessList()
         with suppress(OSError):  # There are more than fit.
             api.query_job(self._handle, _PROCESS_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
@@ -63,8 +65,10 @@ class Job:
 
     def release(self) -> None:
         """What is still in it lives on."""
-        self._limit(0)
-        _winapi.CloseHandle(self._handle)
+        if self._handle:
+            self._limit(0)
+            _winapi.CloseHandle(self._handle)
+            self._handle = 0
 
     def _limit(self, flags: int) -> None:
         limits = _ExtendedLimits(_BasicLimits(flags=flags))

@@ -46,7 +46,7 @@ async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag:
     )
     try:
         job = _jobs[process] = Job()
-        weakref.finalize(process, job.release).atexit = False
+        weakref.finalize(process, job.release)  # What git leaves behind when it ends by itself is the user's.
         job.adopt(process.pid)
     except OSError:
         process.kill()
@@ -72,6 +72,7 @@ async def stop_tree(leader: trio.Process, tree: ProcessTree, grace_seconds: floa
     jobs = await trio.to_thread.run_sync(_stop, job, leader.pid, grace_seconds) if job.pids() else []
     leader.kill()
     await leader.wait()
+    job.release()
     return jobs
 
 

@@ -1,0 +1,40 @@
+"""The `win32-x64` npm package from Windows' Node, as `tools/check-windows` has installed it."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import PATIENCE_SECONDS, bare_environment
+
+APP = Path("Z:/app/我的 app")
+SCRIPT = """
+import { Eyrie } from "eyrie-trio";
+const [shared, cwd] = JSON.parse(process.argv[1]);
+const eyrie = new Eyrie({ shared });
+const session = await eyrie.call("session.create", { providerId: "demo", cwd });
+await eyrie.call("turn.start", { sessionId: session.id, text: "hello" });
+for await (const event of eyrie.follow({ sessionId: session.id }))
+  if (event.type === "run.completed") {
+    console.log(event.status);
+    break;
+  }
+await eyrie.call("daemon.shutdown", {});
+await eyrie.close();
+"""
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_app_takes_a_turn_with_no_python_on_its_path(tmp_path, shared):
+    done = subprocess.run(
+        [shutil.which("node"), "--input-type=module", "--eval", SCRIPT, json.dumps([shared, str(tmp_path)])],
+        cwd=APP,
+        env={**bare_environment(tmp_path), "PATH": "", "PYTHONHOME": r"C:\absent"},
+        input=b"",
+        capture_output=True,
+        timeout=PATIENCE_SECONDS,
+    )
+
+    assert (done.returncode, done.stdout) == (0, b"completed\n"), done.stderr
