@@ -382,7 +382,8 @@ def test_messages_and_output_fold_as_in_python(neovim):
         for _, event in ipairs(...) do timeline:add(event) end
         return vim.iter(timeline.items):map(function(item)
           local is_shown = item.kind == "tool" or item.fields.openedSeq and item.fields.role
-          return is_shown and item.fields.type ~= "message.retracted" and { item.seq, item.body } or nil
+          local is_gone = item.kind == "rewound" or item.fields.type == "message.retracted"
+          return is_shown and not is_gone and { item.seq, item.body } or nil
         end):totable()
     """
     for log in vectors.LOGS.values():
