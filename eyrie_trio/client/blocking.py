@@ -11,7 +11,7 @@ import trio
 
 from eyrie_trio.client.client import Client
 from eyrie_trio.client.portal import Portal, PortalFollower
-from eyrie_trio.client.tools import Tool
+from eyrie_trio.client.tools import Tool, called_through
 from eyrie_trio.protocol.methods.table import Namespace
 
 _Item = TypeVar("_Item")
@@ -55,11 +55,7 @@ class SyncClient(_Blocking):
 
     def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Each call runs in a thread of its own, and may use this client."""
-        moved = [
-            tool._replace(function=partial(_in_thread, tool), description=tool.declaration()["description"])
-            for tool in tools
-        ]
-        self.__getattr__("serve_tools")(session_id, moved)
+        self.__getattr__("serve_tools")(session_id, called_through(_in_thread, tools))
 
 
 class _BlockingFollower(PortalFollower[_Item]):
@@ -67,7 +63,7 @@ class _BlockingFollower(PortalFollower[_Item]):
         return self
 
     def __next__(self) -> _Item:
-        if batch := self._awaited():
+        while batch := self._awaited():
             _until_done(batch)
         return self._take(StopIteration)
 
@@ -88,4 +84,12 @@ def _until_done(future: Future[Any]) -> None:
 
 
 async def _in_thread(tool: Tool, arguments: dict[str, Any]) -> Any:
-    return await trio.to_thread.run_sync(tool.function, arguments, abandon_on_cancel=True)
+    def call() -> Any:
+        result = tool.function(arguments)
+        if inspect.iscoroutine(result):
+            import asyncio  # It is slow to import.
+
+            return asyncio.run(result)
+        return result
+
+    return await trio.to_thread.run_sync(call, abandon_on_cancel=True)

@@ -9,6 +9,7 @@ import trio
 from eyrie_trio.client.connection import Connection, OpenStream
 from eyrie_trio.client.followers import ChangeFollower, EventFollower, Follower, RunFollower
 from eyrie_trio.client.tools import Tool, answer_calls
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import Change, DaemonInfo, Event, Run, View
 
@@ -26,6 +27,7 @@ class Client(Api):
         self._open_stream = open_stream
         self._nursery = nursery
         self._connection: Connection | None = None
+        self._is_initialized = False
         self._connecting = trio.Lock()
         self._tool_servers: dict[str, trio.CancelScope] = {}
 
@@ -87,23 +89,23 @@ class Client(Api):
         return make(self)
 
     async def _connect(self) -> Connection:
+        """A caller that gives up leaves the connection to the next, or short timeouts would never get one."""
         if self._nursery.cancel_scope.cancel_called:
             raise trio.ClosedResourceError("This client's `async with` block has ended.")
         async with self._connecting:
             if self._connection is None or self._connection.closed.is_set():
-                self._connection = await self._open()
+                self._connection, self._is_initialized = Connection(), False
+                self._nursery.start_soon(self._connection.run, self._open_stream)
+            if not self._is_initialized:
+                try:
+                    self._info: DaemonInfo = await self._connection.call("initialize", {})
+                except EyrieError:
+                    self._connection.close()
+                    self._connection = None
+                    raise
+                self._connection.version = self._info.get("version", self._connection.version)
+                self._is_initialized = True
             return self._connection
-
-    async def _open(self) -> Connection:
-        connection = Connection()
-        self._nursery.start_soon(connection.run, self._open_stream)
-        try:
-            self._info: DaemonInfo = await connection.call("initialize", {})
-        except BaseException:
-            connection.close()
-            raise
-        connection.version = self._info.get("version", connection.version)
-        return connection
 
 
 @asynccontextmanager

@@ -33,6 +33,7 @@ class Follower(AsyncIterator[_Item]):
         self._feed: Feed | None = None
         self._ready: deque[_Item] = deque()
         self._failures = 0
+        self._retry_at: float | None = None  # Kept here, so that a timeout does not shorten the wait.
         self._finished = False
         self._token = trio.lowlevel.current_trio_token()
 
@@ -41,6 +42,10 @@ class Follower(AsyncIterator[_Item]):
         while not self._ready:
             if self._finished:
                 raise StopAsyncIteration
+            if self._retry_at is not None:
+                await trio.sleep_until(self._retry_at)
+                self._retry_at = None
+                continue
             try:
                 await self._advance()
             except EyrieError as error:
@@ -48,8 +53,8 @@ class Follower(AsyncIterator[_Item]):
                 if error.code != "daemon.crashed" or self._failures == len(RETRY_SECONDS):
                     self._failures = 0
                     raise
+                self._retry_at = trio.current_time() + RETRY_SECONDS[self._failures]
                 self._failures += 1
-                await trio.sleep(RETRY_SECONDS[self._failures - 1])
         return self._ready.popleft()
 
     async def next_batch(self) -> list[_Item]:

@@ -12,7 +12,7 @@ import trio
 from eyrie_trio.client.client import Client
 from eyrie_trio.client.followers import Follower
 from eyrie_trio.client.portal import Portal, PortalFollower
-from eyrie_trio.client.tools import Tool, result_of
+from eyrie_trio.client.tools import Tool, called_through, result_of
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import DaemonInfo
 
@@ -25,7 +25,7 @@ async def bridged(connection: AbstractAsyncContextManager[Client]) -> AsyncItera
     try:
         yield _AsyncioClient(portal, await asyncio.wrap_future(portal.opened))
     finally:
-        await _until_done(portal.close())
+        await _when_done(portal.close()).wait()
     portal.closed.result()
 
 
@@ -46,31 +46,29 @@ class _AsyncioClient(Client):
         return _AsyncioFollower(self._portal, partial(make, self._client))
 
     async def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
-        loop = asyncio.get_running_loop()
-        moved = [
-            tool._replace(
-                function=partial(_on_loop, loop, tool), description=tool.declaration()["description"]
-            )
-            for tool in tools
-        ]
+        moved = called_through(partial(_on_loop, asyncio.get_running_loop()), tools)
         await asyncio.wrap_future(self._portal.submit(partial(self._client.serve_tools, session_id, moved)))
 
 
 class _AsyncioFollower(PortalFollower[_Item]):
+    _watched: Future[Any] | None = None  # Once for each batch, since a future never forgets a callback.
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> _Item:
-        if batch := self._awaited():
-            await _until_done(batch)
+        while batch := self._awaited():
+            if batch is not self._watched:
+                self._watched, self._done = batch, _when_done(batch)
+            await self._done.wait()
         return self._take(StopAsyncIteration)
 
     async def aclose(self) -> None:
         self.close()
 
 
-async def _until_done(future: Future[Any]) -> None:
-    """Being cancelled here leaves the future as it is."""
+def _when_done(future: Future[Any]) -> asyncio.Event:
+    """Unlike with `wrap_future`, a wait that is cancelled leaves the future as it is."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(_future: Future[Any]) -> None:
@@ -78,7 +76,7 @@ async def _until_done(future: Future[Any]) -> None:
             loop.call_soon_threadsafe(done.set)
 
     future.add_done_callback(wake)
-    await done.wait()
+    return done
 
 
 async def _on_loop(loop: asyncio.AbstractEventLoop, tool: Tool, arguments: dict[str, Any]) -> Any:

@@ -90,24 +90,26 @@ class PortalFollower(Generic[_Result]):
         self._follower = _Lazy(make)
         self._ready: deque[_Result] = deque()
         self._batch: Future[list[_Result]] | None = None
-        self._is_closed = False
+        self._has_ended = False
 
     def _awaited(self) -> Future[list[_Result]] | None:
-        """What to wait for before `_take`."""
-        if not (self._ready or self._batch or self._is_closed):
+        """What to wait for, until this gives None. Another task may have taken all that came."""
+        if self._batch and self._batch.done():
+            batch, self._batch = self._batch, None
+            self._ready += batch.result()
+            self._has_ended = not self._ready
+        if not (self._ready or self._batch or self._has_ended):
             self._batch = self._portal.submit(self._follower.next_batch)
         return self._batch
 
     def _take(self, at_the_end: type[Exception]) -> _Result:
-        batch, self._batch = self._batch, None
-        self._ready += batch.result() if batch else []
         if not self._ready:
             raise at_the_end
         return self._ready.popleft()
 
     def close(self) -> None:
         """The follower then goes with its last reference, and unsubscribes."""
-        batch, self._batch, self._is_closed = self._batch, None, True
+        batch, self._batch, self._has_ended = self._batch, None, True
         self._ready.clear()
         self._follower.made = None
         if batch:

@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
@@ -33,6 +34,14 @@ class Tool(NamedTuple):
     def declaration(self) -> shapes.ClientTool:
         description = self.description or inspect.getdoc(self.function) or self.name
         return {"name": self.name, "description": description, "inputSchema": dict(self.input_schema)}
+
+
+def called_through(call: Callable[[Tool, dict[str, Any]], Any], tools: Sequence[Tool]) -> list[Tool]:
+    """The same tools, for functions that must run somewhere else than on the client's loop."""
+    return [
+        tool._replace(function=partial(call, tool), description=tool.declaration()["description"])
+        for tool in tools
+    ]
 
 
 async def result_of(function: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:

@@ -1,10 +1,12 @@
+from contextlib import asynccontextmanager
+
 import pytest
 import trio
 
-from eyrie_trio.client import EyrieError
+from eyrie_trio.client import EyrieError, connect_over
 from eyrie_trio.client.followers import RETRY_SECONDS
 from eyrie_trio.protocol.limits import CLIENT_BUFFER_BYTES_MAX, MIB
-from tests.client.peer import connected
+from tests.client.peer import Peer, connected
 
 
 async def numbers(events, count):
@@ -150,3 +152,36 @@ async def test_changes_say_when_to_list(autojump_clock):
     async with connected(script) as (eyrie, _):
         changes = eyrie.follow_changes()
         assert [await anext(changes) for _ in range(4)] == [None, change, None, None]
+
+
+async def test_timeouts_shorter_than_a_reconnection_do_not_prevent_it(autojump_clock):
+    peer = Peer()
+
+    @asynccontextmanager
+    async def open_slowly():
+        await trio.sleep(1)
+        async with peer.open_stream() as stream:
+            yield stream
+
+    async with connect_over(open_slowly) as eyrie:
+        await peer.hang_up()
+        events = eyrie.follow("s")
+        for _ in range(10):
+            with trio.move_on_after(0.3):
+                await anext(events)
+        assert eyrie.info["pid"] == peer.connections == 2
+
+
+async def test_timeouts_do_not_use_up_the_attempts_to_reconnect(autojump_clock):
+    peer = Peer()
+    async with connect_over(peer.open_stream) as eyrie:
+        peer.refusal = OSError("No route.")
+        await peer.hang_up()
+        events, errors = eyrie.follow("s"), []
+        while not errors:
+            try:
+                with trio.move_on_after(0.07):
+                    await anext(events)
+            except EyrieError as error:
+                errors.append(error.code)
+    assert (errors, trio.current_time()) == (["daemon.crashed"], pytest.approx(sum(RETRY_SECONDS)))

@@ -1,6 +1,7 @@
 """The client under asyncio and in a plain script, against a real daemon."""
 
 import asyncio
+import gc
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -70,3 +71,26 @@ def test_a_daemon_that_cannot_start_says_why_on_any_loop_and_leaves_no_thread(tm
     for thread in portals():
         thread.join(10)
     assert portals() == []
+
+
+def test_under_asyncio_waiting_on_a_quiet_follower_piles_nothing_up_and_tasks_may_share_it(tmp_path):
+    def events_alive():
+        gc.collect()
+        return sum(type(each) is asyncio.Event for each in gc.get_objects())
+
+    async def main():
+        async with connect(home=tmp_path / "home", shared=False) as eyrie:
+            changes = eyrie.follow_changes()
+            assert await anext(changes) is None
+            before = events_alive()
+            for _ in range(50):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(anext(changes), 0.001)
+            assert events_alive() - before < 5
+            both = asyncio.gather(anext(changes), anext(changes))
+            await eyrie.project.create("One")
+            await asyncio.sleep(0.3)
+            await eyrie.project.create("Two")
+            return {change["value"]["name"] for change in await both}
+
+    assert asyncio.run(main()) == {"One", "Two"}

@@ -106,3 +106,12 @@ def test_in_a_plain_script_the_function_may_use_the_client(scripted, tmp_path):
         events = list(eyrie.follow_run(eyrie.turn.start(session["id"], "Go")))
 
     assert results(events) == [("completed", str(tmp_path))]
+
+
+def test_in_a_plain_script_the_function_may_be_async(scripted, tmp_path):
+    with blocking(open_client(scripted)) as eyrie:
+        session = eyrie.session.create("scripted", cwd=tmp_path)
+        eyrie.serve_tools(session["id"], [Tool("where", OBJECT, lambda _: asyncio.sleep(0, "here"))])
+        events = list(eyrie.follow_run(eyrie.turn.start(session["id"], "Go")))
+
+    assert results(events) == [("completed", "here")]
