@@ -124,10 +124,13 @@ class _Front:
         return {"configOptions": thread.settings.config_options()}
 
     async def _provider(self) -> Provider:
-        """From the list, which starts no agent."""
+        """From the list, which starts no agent. A unique prefix becomes the whole id."""
         providers = {it["id"]: it for it in (await self._eyrie.provider.list(limit=LIST_ITEMS_MAX))["items"]}
+        matches = [name for name in providers if name.startswith(self._provider_id)]
+        if len(matches) == 1:
+            [self._provider_id] = matches
         if self._provider_id not in providers:
-            advice = f"Give --provider one of {', '.join(providers)}."
+            advice = f"Give --provider one of {', '.join(matches or providers)}."
             raise EyrieError("provider.notFound", f"There is no provider {self._provider_id!r}. {advice}")
         return providers[self._provider_id]
 

@@ -47,8 +47,8 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
     "default_provider": ("a provider's id", _is_name),
     "default_mode": (f"one of {', '.join(get_args(Mode))}", lambda value: value in get_args(Mode)),
     "default_model": (
-        'a table of models by provider, such as { codex = "gpt-5" }',
-        lambda value: type(value) is dict and all(map(_is_name, value.values())),
+        'a model of the default provider, or a table by provider, such as { codex = "gpt-5" }',
+        lambda value: all(map(_is_name, value.values() if type(value) is dict else [value])),
     ),
     "idle_seconds": (
         "a number above 0",
@@ -86,6 +86,8 @@ def read_config(home: Path) -> Config:
         if not is_valid(value):
             raise _refusal(path, f"{key} must be {expected}, not {value!r}", key)
     settings["roots"] = tuple(map(os.path.expanduser, settings.get("roots", ())))
+    if isinstance(model := settings.get("default_model"), str):
+        settings["default_model"] = {settings.get("default_provider", Config().default_provider): model}
     return Config(**settings)
 
 

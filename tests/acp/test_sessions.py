@@ -234,6 +234,11 @@ def test_an_unknown_provider_is_told_to_the_editor(shared_home):
     assert "one of claude-code, " in initialize(shared_home, "clod")[1]["error"]["message"]
 
 
+def test_a_provider_is_named_by_a_unique_prefix(shared_home):
+    assert "result" in initialize(shared_home, "de")[1]
+    assert "one of claude-code, codex." in initialize(shared_home, "c")[1]["error"]["message"]
+
+
 def test_a_busy_home_is_told_to_the_editor(shared_home):
     shared_home.plain().call("initialize")
 

@@ -28,6 +28,11 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, monkeypatch, encoding,
     assert config.survives_power_loss
 
 
+def test_a_lone_default_model_is_for_the_default_provider(tmp_path):
+    (tmp_path / "config.toml").write_text('default_model = "gpt-5"\ndefault_provider = "codex"')
+    assert read_config(tmp_path).default_model == {"codex": "gpt-5"}
+
+
 def test_the_example_in_the_docs_sets_every_key(tmp_path):
     [example] = code_blocks("docs/workspace.md", "toml")
     (tmp_path / "config.toml").write_text(example)
@@ -43,7 +48,7 @@ def test_the_example_in_the_docs_sets_every_key(tmp_path):
         (b'roots = ["code"]', "roots must be a list of paths that are absolute"),
         (b'default_provider = ""', "default_provider must be"),
         (b'default_mode = "yolo"', "default_mode must be one of ask, "),
-        (b'default_model = "opus"', "default_model must be a table"),
+        (b'default_model = ["opus"]', "default_model must be a model"),
         (b'idle_seconds = "30m"', "idle_seconds must be a number above 0, not '30m'"),
         (b"idle_seconds = true", "idle_seconds must be"),
         (b"idle_seconds = nan", "idle_seconds must be"),
