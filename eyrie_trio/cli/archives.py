@@ -1,6 +1,5 @@
 """`eyrie session export` and `import`. The daemon takes only paths, so stdio goes by way of a file."""
 
-import mimetypes
 import os
 import shutil
 import sys
@@ -13,8 +12,7 @@ from typing import Final, Literal
 import click
 
 from eyrie_trio.cli import output
-from eyrie_trio.cli.command import DIRECTORY, UserPath, client_command
-from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.command import DIRECTORY, UserPath, client_command, session_argument
 from eyrie_trio.cli.lookup import find_session, find_task, looks_like_id, optional_id
 from eyrie_trio.cli.sessions import report_new, task_option
 from eyrie_trio.client import Client
@@ -23,12 +21,11 @@ Format = Literal["archive", "markdown"]
 
 _MARKDOWN_SUFFIXES: Final = (".md", ".markdown", ".mdown", ".mkd", ".txt")
 _ARCHIVE_SUFFIXES: Final = (".eyrie", ".zip")
-_TEXT_SUFFIXES: Final = (".json", ".jsonl", ".ndjson", ".log", ".yaml", ".yml", ".toml", ".xml", ".pdf")
 _TARGET: Final = UserPath(dir_okay=False, allow_dash=True)
 
 
 @click.command()
-@click.argument("prefix", metavar="[SESSION]", required=False, shell_complete=ids_of("session"))
+@session_argument
 @click.argument("path", metavar="PATH", required=False, type=click.Path(readable=False))
 @click.option(
     "--format",
@@ -45,13 +42,14 @@ async def export(eyrie: Client, prefix: str | None, path: str | None, form: Form
         prefix, path = None, prefix
     path = str(_TARGET.convert(path, None, None))
     found = await find_session(eyrie, prefix)
-    chosen = form or _format_of(path, found["id"])
+    chosen = form or ("markdown" if path == "-" or path.lower().endswith(_MARKDOWN_SUFFIXES) else "archive")
     if path != "-":
         async with output.progress("Exporting", _growth_of(Path(path).parent)):
             exported = await eyrie.session.export(found["id"], path, format=chosen)
         output.report(exported, exported["path"])
         if chosen == "archive" and not form and not path.lower().endswith(_ARCHIVE_SUFFIXES):
-            output.hint("It is a zip archive. For text, end the name in .md.")
+            as_json = f"eyrie session show {output.short(found['id'])} --json"
+            output.warn(f"It is a zip archive. For Markdown, end the name in .md. For JSON: {as_json}")
         return
     if chosen == "archive" and sys.stdout.isatty():
         raise click.UsageError("An archive is not text. Send it to a file or a pipe.")
@@ -60,18 +58,6 @@ async def export(eyrie: Client, prefix: str | None, path: str | None, form: Form
         async with output.progress("Exporting", _growth_of(spool.parent)):
             await eyrie.session.export(found["id"], str(spool), format=chosen)
         _copy_to_stdout(spool)
-
-
-def _format_of(path: str, session_id: str) -> Format:
-    suffix = Path(path).suffix.lower()
-    if path == "-" or suffix in _MARKDOWN_SUFFIXES:
-        return "markdown"
-    if suffix in _TEXT_SUFFIXES or (mimetypes.guess_type(path)[0] or "").startswith("text/"):
-        raise click.UsageError(
-            f"An export is Markdown (.md) or a zip archive (.eyrie), not {suffix}. "
-            f"Rename it, or pass --format.\nFor JSON: eyrie session show {output.short(session_id)} --json"
-        )
-    return "archive"
 
 
 def _copy_to_stdout(path: Path) -> None:

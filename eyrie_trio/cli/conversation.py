@@ -43,7 +43,12 @@ async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
         raise EyrieError("provider.unavailable", provider.get("problem", "The agent was not found."))
     with Transcript(out) as transcript:
         conversation = _Conversation(eyrie, session, transcript, await _earlier_prompts(eyrie, session))
-        await conversation.hold(extras)
+        try:
+            await conversation.hold(extras)
+        finally:
+            if conversation.draft:  # The daemon was stopped, or the session deleted, under the user's hands.
+                transcript.screen.block(styled("Not sent:", "yellow"))
+                transcript.screen.unwrapped(styled(conversation.draft))
     if ("lastRunId" in conversation.session or conversation.open_run) and not session.get("ephemeral"):
         going_on = "The agent goes on. " if conversation.open_run else ""
         output.hint(f"\n{going_on}Come back with: {output.run_hint('-s', short(session['id']))}")
@@ -64,6 +69,10 @@ class _Conversation:
         self._run_began = trio.Event()
         self._stopped: trio.Event | None = None
         self._leaving = trio.CancelScope()
+
+    @property
+    def draft(self) -> str:
+        return self._editor.draft
 
     async def hold(self, extras: Extras) -> None:
         """Returns when the user leaves. `extras` go with the first prompt."""
@@ -264,12 +273,10 @@ async def _earlier_prompts(eyrie: Client, session: Session) -> list[str]:
     for each in [session, *(other for other in others if other["id"] != session["id"])]:
         seq = each["lastSeq"]
         with suppress(EyrieError):  # It has just been deleted.
-            while (
-                seq > 0 and runs_left > 0
-            ):  # Back a run at a time: an event's `seq` says where its run began.
-                [event] = (await eyrie.events.list(each["id"], after_seq=seq - 1, limit=1, view="full"))[
-                    "events"
-                ]
+            # Back a run at a time: an event's `seq` says where its run began.
+            while seq > 0 and runs_left > 0:
+                page = await eyrie.events.list(each["id"], after_seq=seq - 1, limit=1, view="full")
+                [event] = page["events"]
                 if event["type"] == "message.user" and not event.get("automatic"):
                     prompts.append(event["text"])
                 step = event.get("seq", 1) - 1

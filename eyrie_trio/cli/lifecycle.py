@@ -46,12 +46,13 @@ def add_lifecycle_commands(
     @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal it never does.")
     @client_command
     async def delete(eyrie: Client, prefixes: Sequence[str], yes: bool) -> Exit:
-        if not (prefixes or yes or sys.stdin.isatty()):  # A script's variable may have come out empty.
-            raise click.UsageError(f"Name the {noun}, or pass --yes to delete this directory's latest.")
+        asks_first = not yes and sys.stdin.isatty()
+        if not (prefixes or asks_first):  # A script's list of ids may have come out empty.
+            raise click.UsageError(f"Name the {noun}: one that is left out is deleted only after asking.")
 
         async def delete_one(prefix: str | None) -> tuple[object, str]:
             entity = await find(eyrie, prefix)
-            if not yes and sys.stdin.isatty():
+            if asks_first:
                 question = f"Delete {noun} {_describe(entity)} and {beneath}, for good?"
                 click.confirm(question, abort=True, err=True)
             return await apply(eyrie, "delete", entity)

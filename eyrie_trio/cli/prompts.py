@@ -129,9 +129,8 @@ async def start_unless_busy(eyrie: Client, session_id: str, content: dict[str, A
             raise
     if (await eyrie.session.get(session_id))["status"] == "active":
         return None
-    return await eyrie.turn.start(
-        session_id, **content, recover=True
-    )  # It has just ended, or this says why not.
+    # The turn has just ended, or this says why the session takes none.
+    return await eyrie.turn.start(session_id, **content, recover=True)
 
 
 async def offer_queue(

@@ -12,7 +12,7 @@ from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import find_provider_id, list_all
 from eyrie_trio.cli.transcript import describe_limit
 from eyrie_trio.cli.wording import concerning, in_commands
-from eyrie_trio.client import Client
+from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import ConfigField, Model, Provider, ProviderConfig
 
 _provider_argument: Final = click.argument(
@@ -162,10 +162,13 @@ def _report(verb: str, found: Provider) -> None:
 @ids_argument("provider")
 @client_command
 async def remove(eyrie: Client, prefixes: Sequence[str]) -> Exit:
-    """Remove an agent that was added. Its sessions stay readable."""
+    """Remove an agent that was added, by its whole id. Its sessions stay readable."""
 
     async def remove_one(prefix: str) -> tuple[object, str]:
         provider_id = await find_provider_id(eyrie, prefix)
+        if provider_id != prefix:  # Removing `goose` a second time must not take `goose-dev`, and its keys.
+            advice = f"To remove {provider_id}: `eyrie provider remove {provider_id}`"
+            raise EyrieError("provider.notFound", f"There is no provider {prefix!r}. {advice}")
         return await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}."
 
     return await for_each(prefixes, remove_one)

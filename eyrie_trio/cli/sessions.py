@@ -174,8 +174,8 @@ async def start_turn_(
 
     With no SESSION, put the PROMPT in quotes.
     """
-    if prefix is not None and not words and not looks_like_id(prefix):
-        words = [prefix]
+    if prefix is not None and (" " in prefix or not (words or looks_like_id(prefix))):
+        words = [prefix, *words]
         prefix = None
     prompt = read_prompt(words)._replace(extras=extras)
     found = await find_session(eyrie, prefix)

@@ -112,3 +112,14 @@ def test_a_prompt_for_a_busy_session_is_offered_a_place_in_the_queue(eyrie):
         terminal.type("\n")
         assert terminal.finish() == 0
     assert [each["text"] for each in eyrie.json("session", "show")["queue"]["items"]] == ["first", "second"]
+
+
+def test_a_draft_is_printed_when_its_session_is_deleted_elsewhere(eyrie):
+    session_id = eyrie.new_session()
+    with eyrie.terminal("run", "-s", session_id) as terminal:
+        terminal.wait_for(READY)
+        terminal.type("precious")
+        terminal.wait_for("precious")
+        eyrie("rm", session_id)
+        assert terminal.finish() == 3
+    assert "precious" in terminal.text.partition("Not sent:")[2]

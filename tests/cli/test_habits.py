@@ -11,7 +11,8 @@ def test_short_names_help_and_several_ids(eyrie):
     assert eyrie("help", "session", "rm").stdout.startswith("Usage: eyrie session rm")
     assert len(eyrie.json("session", "close", first, second)) == 2
     assert "'absent'" in eyrie("session", "rm", first, "absent", second, code=3).stderr
-    assert "--yes" in eyrie("rm", code=2).stderr
+    assert "Name the session" in eyrie("rm", code=2).stderr
+    assert "Name the session" in eyrie("rm", "--yes", code=2).stderr
     assert [session["id"] for session in eyrie.json("ls")] == [third]
     assert "claude-code, codex" in eyrie("provider", "show", "c", code=2).stderr
 
@@ -23,6 +24,8 @@ def test_commands_default_to_the_latest_session_that_has_had_a_turn(eyrie):
     eyrie("session", "answer", "2")
     assert "You chose **Owl**" in eyrie("tail", "--until-run-completed").stdout
     assert eyrie.json("session", "start-turn", "two words")["sessionId"] == session_id
+    eyrie("session", "start-turn", "--queue", "read this", "-", stdin="diff")
+    assert "read this\\n\\ndiff" in eyrie("session", "show", "--json").stdout
     assert eyrie.json("session", "archive")["id"] == eyrie.json("session", "restore")["id"] == session_id
 
 
@@ -79,9 +82,8 @@ def test_an_export_is_what_its_name_says(eyrie):
     markdown = eyrie("session", "export", "-").stdout
     eyrie("session", "export", "~/out.markdown")
     assert "Which bird" in markdown == (eyrie.work.parent / "out.markdown").read_text()
-    assert "--json" in eyrie("session", "export", "out.json", code=2).stderr
-    assert "zip archive" in eyrie("session", "export", "out.bak").stderr
-    assert zipfile.is_zipfile(eyrie.work / "out.bak")
+    assert "zip archive" in eyrie("session", "export", "out.json", "--json").stderr
+    assert zipfile.is_zipfile(eyrie.work / "out.json")
     eyrie.run(["sh", "-c", "eyrie session export - --format archive | eyrie session import -"])
     assert len(eyrie.json("session", "list")) == 2
 

@@ -24,5 +24,6 @@ def test_a_provider_is_added_with_an_absolute_path_and_removed(eyrie):
         "PORT",
     ]
     assert "missing" in next(row for row in eyrie("provider", "list").stdout.splitlines() if "mine" in row)
+    assert "`eyrie provider remove mine`" in eyrie("provider", "remove", "min", code=3).stderr
     eyrie("provider", "remove", "mine")
     eyrie("provider", "remove", "mine", code=3)
