@@ -144,6 +144,13 @@ def test_a_commit_that_ends_one_run_and_claims_the_next_makes_both_moves():
     assert (state.run, state.is_claimed("next"), state.is_claimed("turn")) == (Run.CLAIMED, True, False)
 
 
+def test_a_commit_that_ends_background_work_and_its_run_clears_the_deadline():
+    state = SessionState()
+    state.follow(commit(WORK, has_work=True))
+    state.interrupt(WORK, "user")
+    assert state.follow(commit(None)) == [Action.CLEAR_DEADLINE]
+
+
 def test_a_claim_with_a_job_wants_no_agent():
     state = SessionState()
     assert state.follow(commit(TURN, claims=True, job=print)) == [Action.CARRY_OUT_JOB]
@@ -166,6 +173,7 @@ def test_only_a_steer_that_waits_outlasts_the_process_and_it_goes_with_its_turn(
     for state in (kept, withdrawn):
         state.order(Configure())
         state.order(Steer("turn", PROMPT))
+    kept.order(Interrupt("earlier"))
     kept.drop_orders()
     kept.apply(Input.GIVE)
     withdrawn.follow(commit(None))

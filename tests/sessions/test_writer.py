@@ -99,12 +99,13 @@ async def test_an_ending_starts_the_next_prompt_unless_the_session_is_stopping(b
     assert (bench.state.claim is None, bench.session()["queue"]["held"]) == (is_stopping, is_stopping)
 
 
-async def test_a_write_is_tried_for_three_seconds(bench, autojump_clock):
+async def test_a_write_is_tried_for_three_seconds(bench, autojump_clock, caplog):
     bench.refuse_commits(6)
     await bench.write([said("one")], [said("two")])
 
     assert (trio.current_time(), bench.state.failure) == (pytest.approx(3.15), None)
     assert bench.news() == ["notice info one", "notice info two"]
+    assert caplog.messages[0].startswith(f"Session {bench.id} could not be written: The ")
 
 
 async def test_after_that_all_is_held_and_the_run_can_only_fail(bench, autojump_clock):
@@ -134,12 +135,30 @@ async def test_only_so_much_is_held_and_a_loss_is_told_once(bench, autojump_cloc
     assert bench.news()[:-1] == [*["notice info held"] * HELD_READS_MAX, *told]
 
 
-async def test_a_bug_costs_the_one_event_that_meets_it(bench, monkeypatch):
+async def test_a_bug_costs_the_one_event_that_meets_it(bench, monkeypatch, caplog):
     monkeypatch.setitem(EFFECTS, "plan.updated", bug)
     await bench.write([said("one"), PlanUpdated([]), said("two")], [PlanUpdated([]), said("three")])
 
     skipped = "notice warning event.invalid"
     assert bench.news() == ["notice info one", skipped, "notice info two", skipped, "notice info three"]
+    assert "The daemon's log has the details" in bench.events()[-2]["text"]
+    assert caplog.messages == [f"An event of session {bench.id} could not be stored"] * 2
+
+
+async def test_a_failed_session_holds_its_queue_even_with_no_run_open(bench):
+    bench.append(RunCompleted("completed", run_id=bench.run_id))
+    bench.fail(StorageError("storage.failed", "The disk is full."))
+    bench.writer.write_held_batches()
+
+    assert bench.session()["queue"]["held"]
+
+
+async def test_a_bug_in_ending_a_failed_session_is_only_logged(bench, monkeypatch, caplog):
+    monkeypatch.setitem(EFFECTS, "run.completed", bug)
+    bench.fail(StorageError("storage.failed", "The disk is full."))
+    bench.writer.write_held_batches()
+
+    assert caplog.messages == [f"Session {bench.id} could not be ended"]
 
 
 @pytest.mark.parametrize("event_type", ["notice", "run.completed"])

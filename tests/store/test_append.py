@@ -24,11 +24,14 @@ from eyrie_trio.protocol.signals import (
     Checkpoint,
     Detached,
     NoRaw,
+    PromptGiven,
     Remember,
     Scheduled,
 )
 from eyrie_trio.store.entities import agent_memory, queue, sessions
 from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log import continuing, lineage
+from eyrie_trio.store.log.append import begins_background_work
 from eyrie_trio.store.log.outcome import Claim, Interruption
 from tests.support.bare_log import BareLog
 
@@ -74,6 +77,7 @@ def test_the_queue_is_taken_from_only_when_no_turn_is_open(log):
         tx.append([RunCompleted("completed", run_id=run_id)])
         tx.begin_queued()
 
+    assert log.events()[-2]["text"] == "Next"
     assert (tx.claim, tx.has_ended_a_run) == (Claim(tx.run.id, prompt, queued_id), True)
 
 
@@ -144,6 +148,19 @@ def test_only_a_turn_is_carried_on_after_a_shutdown(log):
     assert "resumesAt" not in log.session()["queue"]
 
 
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_turn_is_carried_on_with_a_transcript_unless_its_prompt_was_given(log, is_given):
+    with log.db.transaction():
+        sessions.change(log.db, log.id, options='{"autoContinue": ["restart"]}')
+    run_id = log.turn(SessionUpdated(provider_session_id="known"), *[PromptGiven()] * is_given)
+    log.append(AgentStopped(run_id=run_id), interruption=Interruption(None, "shutdown"))
+    with log.db.transaction():
+        assert continuing.take_prompt(log.db, log.id).is_automatic
+
+    session = sessions.require(log.db, log.id)
+    assert lineage.owes_transcript(log.db, session, session.last_seq) is not is_given
+
+
 def test_what_comes_too_late_is_counted_and_its_requests_are_refused(log):
     ended = log.turn()
     log.append(RunCompleted("completed", run_id=ended), ContextCompacted(), approval("b"))
@@ -157,7 +174,9 @@ def test_what_comes_too_late_is_counted_and_its_requests_are_refused(log):
 
 def test_an_invalid_event_becomes_a_notice_that_says_why(log):
     log.turn()
-    outcome = log.append(approval(title=7), call("odd", input={"\ud800": 1}), NoRaw(), call("fine"))
+    outcome = log.append(
+        approval(title=7), SessionUpdated(session_config={"\ud800": 1}), NoRaw(), call("fine")
+    )
 
     assert log.news() == [*["notice warning event.invalid"] * 2, "tool.started fine"]
     assert "approval.requested event was skipped, because its title must" in log.events()[2]["text"]
@@ -209,6 +228,12 @@ def test_a_detached_call_and_those_beneath_it_go_on_in_a_background_run(log):
     outcome = log.append(BackgroundEnded(USAGE))
     assert log.news() == ["tool.completed inner cancelled", "run.completed completed"]
     assert (log.events()[-1]["usage"], outcome.has_background_work) == (USAGE, False)
+
+
+def test_work_begins_with_a_detached_call_or_a_new_background_event():
+    new = [Detached(), call("job", run_id=BACKGROUND)]
+    others = [call("own"), ToolCompleted("job", "completed", run_id=BACKGROUND), NoRaw(run_id=BACKGROUND)]
+    assert [body for body in new + others if begins_background_work(body)] == new
 
 
 def test_only_new_work_opens_a_background_run(log):
