@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
 from pathlib import Path
-from typing import Unpack
+from typing import Final, Unpack
 
 import trio
 
@@ -16,7 +16,12 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.store.db.database import Clock, Database, open_database
 from eyrie_trio.testing.agent import PROVIDER_ID
 from eyrie_trio.testing.rig import Rig
-from eyrie_trio.testing.steps import Step
+from eyrie_trio.testing.steps import Hang, Step, Wait
+
+_NEVER_INTERRUPTED: Final = (
+    "The turn lasts until it is interrupted, and nothing interrupts it. "
+    "Start it with client.turn.start, which does not wait for its end."
+)
 
 
 class Kit:
@@ -38,7 +43,9 @@ class Kit:
     async def turn(self, session: Session, *steps: Step) -> list[Event]:
         """Plays these steps as one turn, and returns its events."""
         run = await self.client.turn.start(session["id"], self.script(*steps))
-        return [event async for event in self.client.follow_run(run)]
+        is_endless = any(isinstance(step, Hang) or step == Wait() for step in steps)
+        with self._rig.provider.watchdog.watching(_NEVER_INTERRUPTED) if is_endless else nullcontext():
+            return [event async for event in self.client.follow_run(run)]
 
     async def events(self, session: Session, view: View = "full") -> list[Event]:
         """All that the session's log holds now."""

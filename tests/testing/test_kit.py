@@ -42,14 +42,17 @@ async def test_a_clock_that_the_test_names_is_the_one_used(eyrie_kit, mock_clock
     assert (await eyrie_kit.client.run.get(run["id"]))["status"] == "completed"
 
 
-async def test_a_request_that_nobody_answers_fails_the_test_with_a_message(
-    tmp_path, autojump_clock, monkeypatch
+@pytest.mark.parametrize(
+    ("step", "advice"),
+    [(Ask("rm -r build"), "rm -r build.*approval.respond"), (Wait(), "nothing interrupts it")],
+)
+async def test_a_turn_that_cannot_end_fails_the_test_with_a_message(
+    tmp_path, autojump_clock, monkeypatch, step, advice
 ):
     monkeypatch.setattr(watchdog, "VIRTUAL_CLOCK_PATIENCE_SECONDS", 0.1)
-    complaint = pytest.RaisesExc(AssertionError, match="rm -r build.*approval.respond")
-    with pytest.RaisesGroup(complaint, flatten_subgroups=True):
+    with pytest.RaisesGroup(pytest.RaisesExc(AssertionError, match=advice), flatten_subgroups=True):
         async with open_kit(tmp_path) as kit:
-            await kit.turn(await kit.session(), Ask("rm -r build"))
+            await kit.turn(await kit.session(), step)
 
 
 async def test_an_app_that_names_a_real_agent_gets_the_scripted_one(eyrie_kit):
