@@ -33,6 +33,7 @@ _FALSE: Final = ("false", "no", "off", "0")
 # In `ls-files --stage -v`, where a small letter or an S marks a file that git was told not to look at.
 _UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
 _STAGED: Final = re.compile(r"(\d+) (\w+) \d\t([^\0]*)")
+_ATTRIBUTES: Final = re.compile(r"\t([^\0]*/\.gitattributes)\0")
 _SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
 
 
@@ -69,7 +70,7 @@ class Exceptions(NamedTuple):
     index_stamp: Stamp
     submodules: list[str]
     files: list[str]
-    exact: set[Sized]  # Found not to be such files, which need not be found again.
+    only_crlf: set[Sized]  # Read, and found not to be such files.
 
 
 class Baseline:
@@ -173,27 +174,25 @@ class Baseline:
             return earlier
         listing = "\0" + await self._list("--stage", "-v")
         found = Exceptions(self._index_stamp, _SUBMODULE.findall(listing), _UNWATCHED.findall(listing), set())
-        if ".gitattributes\0" in listing or self._may_convert():
-            files, filtered = await both(
-                self._sized_files, lambda: self._list("--", conversions.BEYOND_LINE_ENDINGS)
-            )
-            unchecked = set(files.values()) - (earlier.exact if earlier else set())
-            resized = await conversions.with_other_size(self._git, unchecked)
-            inexact = resized.keys() - await conversions.only_crlf(self._git, resized)
-            found.files.extend([name for name, file in files.items() if file in inexact])
-            found.files.extend(filtered.split("\0")[:-1])
-            found.exact.update(set(files.values()) - inexact)
+        rules = self._attribute_rules(listing)
+        if conversions.MAY_GO_BEYOND_LINE_ENDINGS.search(rules):
+            found.files.extend((await self._list("--", conversions.BEYOND_LINE_ENDINGS)).split("\0")[:-1])
+        if rules or self._settings.get("core.autocrlf", "false") not in _FALSE:
+            resized = await conversions.with_other_size(self._git, await self._list("--stage", "--debug"))
+            sizes, known = dict(resized.values()), earlier.only_crlf if earlier else set()
+            unread = {file: size for file, size in sizes.items() if file not in known}
+            found.only_crlf.update(known.intersection(sizes), await conversions.only_crlf(self._git, unread))
+            found.files.extend([name for name, (file, _) in resized.items() if file not in found.only_crlf])
         return found
 
-    def _may_convert(self) -> bool:
+    def _attribute_rules(self, listing: str) -> bytes:
+        """All the files of attributes that git may read, joined."""
         config_home = os.environ.get("XDG_CONFIG_HOME") or host.user_home(os.environ) / ".config"
-        return (
-            self._settings.get("core.autocrlf", "false") not in _FALSE
-            or "core.attributesfile" in self._settings
-            or Path(config_home, "git", "attributes").exists()
-            or (self._git_dir / "info" / "attributes").read_bytes() != _NO_CONVERSION
-            or os.path.exists(os.path.join(self.top, ".gitattributes"))
-        )
+        users = self._settings.get("core.attributesfile", os.path.join(config_home, "git", "attributes"))
+        inner = _ATTRIBUTES.findall(listing) if "/.gitattributes\0" in listing else []
+        paths = [Path(self.top, name) for name in (os.path.expanduser(users), ".gitattributes", *inner)]
+        rules = (self._git_dir / "info" / "attributes").read_bytes().removesuffix(_NO_CONVERSION)
+        return rules + b"".join([path.read_bytes() for path in paths if os.path.isfile(path)])
 
     async def _sized_files(self) -> dict[str, Sized]:
         return conversions.sized_files(await self._list("--stage", "--debug"))

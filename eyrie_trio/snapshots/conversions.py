@@ -13,6 +13,8 @@ from eyrie_trio.workspace.git import Git
 
 BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 """The pathspec of files whose size proves nothing."""
+MAY_GO_BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
+"""Without this in any file of attributes, there are none."""
 
 _BATCH_BYTES: Final = 16 * MIB
 _ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
@@ -34,12 +36,16 @@ def as_on_disk(data: bytes, size: int) -> bytes | None:
     return data if size == len(data) else None
 
 
-async def with_other_size(git: Git, files: set[Sized]) -> dict[Sized, int]:
-    """Those whose object has another size, which is given. A missing object's is 0."""
-    ordered = list(files)
-    sizes = await git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=_lines(ordered))
-    stored = (int(line) if line.isdigit() else 0 for line in sizes.splitlines())
-    return {file: size for file, size in zip(ordered, stored, strict=True) if size != file.size_on_disk}
+async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
+    """The files whose object has another size, which is given. A missing object's is 0."""
+    entries = _ENTRY.findall(listing)  # They are many, so they stay plain text.
+    object_ids = "".join([f"{entry[0]}\n" for entry in entries])
+    sizes = await git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids)
+    return {
+        name: (Sized(object_id, int(on_disk)), int(stored) if stored.isdigit() else 0)
+        for (object_id, name, on_disk), stored in zip(entries, sizes.splitlines(), strict=True)
+        if on_disk != stored
+    }
 
 
 async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:

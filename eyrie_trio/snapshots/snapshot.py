@@ -106,8 +106,10 @@ class Snapshot:
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
 
     async def _beside_status(self) -> tuple[Exceptions, list[str]]:
-        exceptions = self._cache.exceptions = await self._baseline.exceptions(self._cache.exceptions)
-        return exceptions, await self._baseline.untracked_folders()
+        baseline = self._baseline
+        found = await both(lambda: baseline.exceptions(self._cache.exceptions), baseline.untracked_folders)
+        self._cache.exceptions = found[0]
+        return found
 
     async def changes_since(self) -> Record:
         """An edit to `.gitignore` does not make a file that was there count as added or deleted."""

@@ -202,3 +202,13 @@ async def test_too_much_to_copy_is_refused_before_anything_is_copied(blobs, repo
     with pytest.raises(EyrieError, match="more than 1 MiB"):
         await turn(blobs, repository, lambda: None)
     assert blobs.total_bytes == 0
+
+
+@pytest.mark.parametrize("rules", [".gitattributes", "a/.gitattributes", ".git/info/attributes", "../users"])
+async def test_a_filter_that_keeps_the_size_is_found_wherever_it_is_asked_for(blobs, repository, rules):
+    git(repository, "config", "core.attributesFile", "~/users")
+    git(repository, "config", "filter.rot.clean", "tr a-z n-za-m")
+    write(repository, {rules: b"secret filter=rot\n", "a/secret": b"plain\n"})
+    commit(repository)
+
+    await changed_and_undone(blobs, repository, lambda: write(repository, {"a/secret": b"other text\n"}))
