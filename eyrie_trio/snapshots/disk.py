@@ -4,6 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Final
 
 import trio
@@ -99,6 +100,15 @@ class Disk:
         if is_settled:
             known[name] = stamp_of(status), version
         return version
+
+    def identities(self, names: Iterable[str]) -> dict[str, str]:
+        """What a file or folder is still known by after a move."""
+        found = {}
+        for name in names:
+            with suppress(OSError):
+                status = os.lstat(self.path(name))
+                found[name] = f"{status.st_ino} {status.st_mtime_ns}"
+        return found
 
     def folders_holding(self, names: Iterable[str]) -> list[str]:
         """Of the folders that these names lie in, those that exist."""

@@ -33,6 +33,7 @@ class Snapshot:
     def __init__(self, baseline: Baseline, lease: Lease, cache: Cache) -> None:
         self.top = baseline.top
         self._left_out: set[str] = set()
+        self._ignored: set[str] = set()  # Their identities.
         self._baseline = baseline
         self._lease = lease
         self._cache = cache
@@ -50,14 +51,15 @@ class Snapshot:
     def as_json(self) -> list[Any]:
         """With the lease's folder, all that `changes_since` needs."""
         nested = {name: snapshot.as_json() for name, snapshot in self._nested.items()}
-        return [self._baseline.as_json(), self._copied, [*self._left_out], [*self._bare_folders], nested]
+        sets = [[*self._left_out], [*self._ignored], [*self._bare_folders]]
+        return [self._baseline.as_json(), self._copied, sets, nested]
 
     @classmethod
     def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
-        baseline, copied, left_out, bare_folders, nested = data
+        baseline, copied, sets, nested = data
         snapshot = cls(Baseline.from_json(baseline, lease.folder), lease, Cache())
         snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
-        snapshot._left_out, snapshot._bare_folders = set(left_out), set(bare_folders)
+        snapshot._left_out, snapshot._ignored, snapshot._bare_folders = map(set, sets)
         snapshot._nested = {name: cls.from_json(each, lease) for name, each in nested.items()}
         return snapshot
 
@@ -89,6 +91,7 @@ class Snapshot:
         self._copied = self._store(names)
         self._left_out |= names - self._copied.keys()
         disk = Disk(self.top)
+        self._ignored = set(disk.identities(status.ignored).values())
         self._bare_folders = disk.folders_in(folders, self._left_out | status.repositories)
         self._bare_folders.update(
             disk.folders_holding(name for name, file in self._copied.items() if not file)
@@ -116,6 +119,8 @@ class Snapshot:
         await self._baseline.follow()
         differing = (await self._baseline.status()).differing
         names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self._left_out)}
+        added = {name for name in names if not differing[name] and not self._copied.get(name)}
+        names -= await trio.to_thread.run_sync(self._once_ignored, added)
         now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
         if os.path.islink(self.top):
             now = dict.fromkeys(now)
@@ -132,6 +137,12 @@ class Snapshot:
             changes += [change._replace(name=f"{prefix}/{change.name}") for change in record.changes]
             folders += [f"{prefix}/{name}" for name in record.folders]
         return Record(self.top, sorted(changes, key=lambda change: change.name), folders)
+
+    def _once_ignored(self, added: set[str]) -> set[str]:
+        """Those moved here from an ignored name. It cannot be put back, so a rewind must not delete them."""
+        places = added.union(*map(folders_above, added)) if self._ignored else set()
+        moved = {name for name, each in Disk(self.top).identities(places).items() if each in self._ignored}
+        return {name for name in added if lies_in(name, moved)}
 
     async def _borrow(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
         if not files:

@@ -212,3 +212,16 @@ async def test_a_filter_that_keeps_the_size_is_found_wherever_it_is_asked_for(bl
     commit(repository)
 
     await changed_and_undone(blobs, repository, lambda: write(repository, {"a/secret": b"other text\n"}))
+
+
+async def test_a_rewind_never_deletes_the_only_copy_of_an_ignored_file_that_was_renamed(blobs, repository):
+    write(repository, {"file.log": b"mine", "folder.log/data": b"mine too"})
+
+    def edit():
+        (repository / "file.log").rename(repository / "file")
+        (repository / "folder.log").rename(repository / "folder")
+        write(repository, {"new": b"the turn's"})
+
+    record = await turn(blobs, repository, edit)
+
+    assert [change.name for change in record.changes] == ["new"]
