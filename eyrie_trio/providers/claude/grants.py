@@ -2,19 +2,26 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
 
-def suggested_grants(request: dict[str, Any]) -> list[dict[str, Any]]:
-    """For the session. As suggested, they would go into the project's settings, with a change of mode."""
+def suggested_grants(request: dict[str, Any], folders: Sequence[str]) -> list[dict[str, Any]]:
+    """For the session. As suggested, they would go into the project's settings, with a change of mode.
+
+    Nothing in the session's `folders` is granted again, or it would stay open when the folder is taken away.
+    """
     if request.get("suppress_always_allow_rule"):
         return []  # The rule would be wider than what is asked.
-    return [
-        {**suggestion, "destination": "session"}
-        for suggestion in request.get("permission_suggestions") or ()
-        if suggestion["type"] == "addDirectories"
-        or (suggestion["type"], suggestion.get("behavior")) == ("addRules", "allow")
-    ]
+    grants = []
+    for suggestion in request.get("permission_suggestions") or ():
+        match suggestion:
+            case {"type": "addRules", "behavior": "allow"}:
+                grants.append({**suggestion, "destination": "session"})
+            case {"type": "addDirectories", "directories": paths}:
+                if new := [path for path in paths if not any(map(PurePath(path).is_relative_to, folders))]:
+                    grants.append({**suggestion, "directories": new, "destination": "session"})
+    return grants
 
 
 def as_permissions(

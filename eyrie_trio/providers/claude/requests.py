@@ -1,6 +1,7 @@
 """What Claude Code asks the user: leave to use a tool, approval of a plan, and questions."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.events import (
@@ -47,6 +48,7 @@ class Requests:
     def __init__(self, cwd: str, modes: Modes, control: Control, read_text: ReadText) -> None:
         self.own_settings = OwnSettings()
         self.is_trusted = False
+        self.folders: Sequence[str] = ()  # The session's further ones.
         self.has_client_tools = False
         self._cwd = cwd
         self._modes = modes
@@ -95,7 +97,7 @@ class Requests:
         return (
             []
             if _is_edited(waiting, answer) or _mode_chosen(waiting, answer)
-            else suggested_grants(waiting.request)
+            else suggested_grants(waiting.request, self.folders)
         )
 
     def answer_approval(self, request_id: str, answer: ApprovalAnswer) -> None:
@@ -146,7 +148,10 @@ class Requests:
 
     def _session_options(self, request: dict[str, Any]) -> list[ApprovalOption]:
         option = ApprovalOption(id="allowSession", decision="allowSession", label="Allow for this session")
-        grants = suggested_grants(request)
+        grants = suggested_grants(request, self.folders)
+        paths = [path for grant in grants for path in grant.get("directories", ())]
+        if opened := [path for path in paths if not PurePath(path).is_relative_to(self._cwd)]:
+            option["label"] += f", with access to {', '.join(opened)}"
         if rules := [rule_text(rule) for grant in grants for rule in grant.get("rules", ())]:
             label = f"Always allow {', '.join(rules)} in {'this' if self.is_trusted else 'every'} project"
             return [option, ApprovalOption(id="allowAlways", decision="allowAlways", label=label)]

@@ -45,9 +45,9 @@ class Settings:
         self._translator = translator
         self._request = request
         self._restrictions: dict[str, Any] = {}
-        self._folders = launch.options.additional_dirs
         options, choices = launch.options, translator.choices
         choices.model, choices.effort = options.model, outgoing.effort_of(options)
+        translator.requests.folders = options.additional_dirs
         translator.requests.is_trusted = launch.trusted
         translator.requests.has_client_tools = bool(options.tools)
         translator.client_tools.declared = options.tools
@@ -65,7 +65,7 @@ class Settings:
             self._restrictions = project_rules.restrictions(
                 launch.cwd, read_project_file, is_sandboxed=is_sandboxed
             )
-        if self._restrictions or self._folders or launch.grants:
+        if self._restrictions or launch.options.additional_dirs or launch.grants:
             await self._apply_rules()
             await self._read()
         notices += self._check_mode(launch.options.mode)
@@ -86,8 +86,8 @@ class Settings:
             modes.choose(options.mode)
             await self._request("set_permission_mode", mode=PERMISSION_MODES[options.mode])
         self._translator.limiter.limits = options.limits
-        if options.additional_dirs != self._folders:
-            self._folders = options.additional_dirs
+        if options.additional_dirs != self._translator.requests.folders:
+            self._translator.requests.folders = options.additional_dirs
             await self._apply_rules()
         await self._choose(options.model, outgoing.effort_of(options))
         return notices
@@ -108,7 +108,7 @@ class Settings:
     async def _apply_rules(self) -> None:
         """All at once, since each `permissions` replaces the last."""
         permissions = self._restrictions.get("permissions", {}) | as_permissions(
-            self._launch.grants, self._folders
+            self._launch.grants, self._translator.requests.folders
         )
         await self._request(
             "apply_flag_settings", settings={**self._restrictions, "permissions": permissions}

@@ -63,6 +63,27 @@ def test_a_kept_grant_is_as_wide_as_the_one_given(session, sandbox):
     respond(session, session.start(sandbox.script(Run("perl -e 2"))), "deny")
 
 
+def test_a_grant_names_the_folder_that_it_opens_and_keeps_none_that_is_taken_away(daemon, sandbox):
+    def label_on_granting(step):
+        events = respond(session, session.start(sandbox.script(step)), "allowSession")
+        return of_type(events, "approval.requested")[0]["options"][1]["label"]
+
+    library, other = sandbox.home / "library", sandbox.home / "other"
+    library.mkdir()
+    other.mkdir()
+    session = daemon.session("claude-code", cwd=sandbox.work, additionalDirs=[str(library)])
+    assert label_on_granting(Run(f"touch {library}/a")) == "Allow for this session"
+    assert label_on_granting(Write(other / "a", "apple")).endswith(f"with access to {other}")
+    session.call("session.update", clear=["additionalDirs"])
+    for _ in range(2):
+        reads = [Call("Read", {"file_path": str(folder / "a")}) for folder in (other, library)]
+        assert statuses(respond(session, session.start(sandbox.script(*reads)), "deny")) == [
+            "completed",
+            "denied",
+        ]
+        session.call("session.close")
+
+
 @pytest.mark.parametrize("is_trusted", [True, False], ids=["trusted", "untrusted"])
 def test_always_allowing_writes_a_rule_where_later_sessions_read_it(daemon, session, sandbox, is_trusted):
     project_id = session.call("session.get")["projectId"]
