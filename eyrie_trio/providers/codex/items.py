@@ -105,8 +105,10 @@ def tool_completed(item: CodexItem) -> ToolCompleted:
             completed.output, completed.pictures = _mcp_output(item)
         case "dynamicToolCall":
             completed.output = _text_of(item.get("contentItems") or [])
+        case "webSearch" if item.get("results"):
+            completed.output = json.dumps(item["results"], ensure_ascii=False)
         case "imageGeneration":
-            completed.output = item.get("savedPath")
+            completed.output = item.get("savedPath") or (item.get("failure") or {}).get("type")
             completed.pictures = [(item["result"], "image/png")] if item.get("result") else ()
     return completed
 

@@ -33,6 +33,13 @@ def test_codexs_other_tools(item, kind, title):
     assert (started.kind, started.title, completed.status) == (kind, title, "completed")
 
 
+def test_a_searchs_results_and_why_no_image_was_made_are_the_calls_output():
+    search = {"type": "webSearch", "results": [{"title": "Café"}]}
+    image = {"type": "imageGeneration", "status": "failed", "failure": {"type": "usageLimitExceeded"}}
+    outputs = [finished_item({"id": "call", **item}, WORK)[1].output for item in (search, image)]
+    assert outputs == ['[{"title": "Café"}]', "usageLimitExceeded"]
+
+
 def test_an_unknown_item_says_nothing():
     assert finished_item({"type": "hologram", "id": "call"}, WORK) == []
 
