@@ -14,6 +14,7 @@ from eyrie_trio.cli.providers import describe_account, login_advice
 from eyrie_trio.cli.transcript import describe_limit
 from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.protocol.shapes import Provider, StorageInfo
 
@@ -68,7 +69,8 @@ def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
     home, version = eyrie.info["home"], eyrie.info["version"]
     problems = []
     if version != __version__:
-        problems.append(f"The daemon is {version} and this command {__version__}. Run `eyrie stop`.")
+        way_out = "It gives way once no run is open" if is_older(version) else "Upgrade this one"
+        problems.append(f"The daemon is {version} and this command {__version__}. {way_out}.")
     if (free := shutil.disk_usage(home).free) < _FREE_BYTES_MIN:
         problems.append(f"The home's disk has only {output.size(free)} free. Make room.")
     if storage["rawFailures"]:
