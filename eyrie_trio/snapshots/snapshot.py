@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.concurrency import both
 from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.repositories import checkout_of
@@ -68,7 +69,7 @@ class Snapshot:
         return {self.top}.union(*(nested.tops() for nested in self._nested.values()))
 
     def leaves_out(self, folder: str) -> bool:
-        name = os.path.relpath(os.path.realpath(folder), self.top).replace(os.sep, "/")
+        name = os.path.relpath(host.real_path(folder), self.top).replace(os.sep, "/")
         return lies_in(name, self._left_out)
 
     async def _fill(self) -> None:
@@ -103,7 +104,7 @@ class Snapshot:
         return Disk(self.top).store(wanted, self._lease, self._cache.known)
 
     def _home_inside(self) -> set[str]:
-        home, top = os.path.realpath(self._lease.blobs.root.parent), os.path.join(self.top, "")
+        home, top = host.real_path(self._lease.blobs.root.parent), os.path.join(self.top, "")
         if home == self.top:
             raise conflict("The checkout is the daemon's own home.")
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
