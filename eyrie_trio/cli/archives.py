@@ -19,7 +19,7 @@ from eyrie_trio.client import Client
 
 Format = Literal["archive", "markdown"]
 
-_MARKDOWN_SUFFIXES: Final = (".md", ".markdown", ".mdown", ".mkd", ".txt")
+_MARKDOWN_SUFFIXES: Final = (".md", ".markdown", ".mdown", ".mkd")
 _ARCHIVE_SUFFIXES: Final = (".eyrie", ".zip")
 _TARGET: Final = UserPath(dir_okay=False, allow_dash=True)
 
