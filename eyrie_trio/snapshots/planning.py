@@ -44,6 +44,7 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
             if not same(current, result):
                 changes.append(Change(name, current, result))
     conflicts |= await trio.to_thread.run_sync(_obstructed, Disk(top), changes)
+    conflicts |= await trio.to_thread.run_sync(_renamed_by_case, Disk(top), changes, list(histories))
     coming = [name for name, old, _new in changes if old is None]
     folders = await trio.to_thread.run_sync(Disk(top).folders_holding, coming)
     return Plan(Record(top, changes, folders), conflicts, _folders_from_before(records))
@@ -119,3 +120,12 @@ def _obstructed(disk: Disk, changes: list[Change]) -> set[str]:
         return disk.status(name) is not None and name not in going
 
     return {name for name in coming if is_occupied(name) or any(map(is_blocked, folders_above(name)))}
+
+
+def _renamed_by_case(disk: Disk, changes: list[Change], names: list[str]) -> set[str]:
+    """Where a disk ignores case, removing `A` would take with it the `a` that is to stay."""
+    going = {name for name, _old, new in changes if new is None}
+    staying = {name.casefold(): name for name in names if name not in going}
+    pairs = [(name, staying[name.casefold()]) for name in going if name.casefold() in staying]
+    found = [(name, disk.status(name), disk.status(other)) for name, other in pairs]
+    return {name for name, one, other in found if one and other and os.path.samestat(one, other)}

@@ -103,3 +103,13 @@ async def test_a_failed_write_puts_all_back_and_a_kill_can_be_followed_by_anothe
         assert files_of(repository) == after
     await undo(blobs, repository, record)
     assert files_of(repository) == before
+
+
+async def test_a_file_is_not_removed_under_one_spelling_while_it_must_stay_under_another(blobs, repository):
+    write(repository, {"notes": b"mine"})
+    record = await turn(blobs, repository, lambda: (repository / "notes").rename(repository / "NOTES"))
+    os.link(
+        repository / "NOTES", repository / "notes"
+    )  # One file under both, as on a disk that ignores case.
+
+    assert (await undo(blobs, repository, record)).conflicts == {"NOTES"}
