@@ -159,6 +159,8 @@ async def restart(world, _client, _session_id):
     crash, failures = world.rng.random() < 0.5, world.failed_commits
     agents = list(world.rig.provider.agents)
     await world.kit.restart(crash=crash)
+    # The old daemon may have started one in its last moment.
+    agents += [agent for agent in world.rig.provider.agents if not agent.is_running]
     if crash or world.failed_commits > failures:  # Shutdown does not wait for a disk that keeps failing.
         world.may_have_lost_text.update(agents)
 
