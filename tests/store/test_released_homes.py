@@ -14,7 +14,7 @@ from tests.support.invariants import check_log
 from tests.support.kit import only
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS)))
+@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
 def sample(request, tmp_path):
     """The sample of one format, laid out as a home. A format with none needs `tools/save-sample-home`."""
     sample = RELEASED / str(request.param)
@@ -47,6 +47,7 @@ async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, auto
         check_log(await kit.events(session))
 
 
+@pytest.mark.parametrize("sample", [1], indirect=True)
 async def test_a_released_index_learns_to_find_decomposed_text(sample, tmp_path, autojump_clock):
     with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
         connection.execute(
