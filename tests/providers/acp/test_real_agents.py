@@ -171,6 +171,7 @@ def test_a_sessions_options_reach_the_agent(sandbox, daemon, agent):
     }
     (provider,) = [each for each in daemon.call("provider.list")["items"] if each["id"] == agent]
     is_ephemeral = provider["capabilities"]["ephemeral"]
+    trust(start(sandbox, daemon, agent).session)  # A throwaway session makes no project to trust.
     conversation = start(
         sandbox,
         daemon,
@@ -182,7 +183,6 @@ def test_a_sessions_options_reach_the_agent(sandbox, daemon, agent):
         sessionConfig={"mode": "acceptEdits"},
     )
     session = conversation.session
-    trust(session)
     tool = {"gemini": "mcp_eyrie_lookup", "opencode": "eyrie_lookup", "qwen": "mcp__eyrie__lookup"}[agent]
     script = sandbox.script(Write(more / "a.txt", "apple\n"), Call(tool, {"key": "k"}), Say("Done."))
     upload = session.call("upload.create", data=b"Notes on medlars.", mimeType="text/plain")
