@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tools.benchmark import install, report
+from tools.benchmark import install, real_claude, report
 from tools.benchmark.lab import Figure
 
 PAGE = install.ROOT / "docs/performance.md"
@@ -21,6 +21,7 @@ def works_in(page):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The benchmark needs Linux.")
 @pytest.mark.skipif(not install.has_peers(), reason="The SDKs are not installed. Run tools/bench --tiny.")
+@pytest.mark.skipif(not real_claude.is_installed(), reason="Claude Code is absent. Run tools/install-agents.")
 def test_a_tiny_run_writes_every_row_of_the_page_and_its_chart(tmp_path):
     page = tmp_path / PAGE.name
     shutil.copy(PAGE, page)

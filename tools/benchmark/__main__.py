@@ -1,4 +1,4 @@
-"""Measures the daemon, installed from this checkout, beside the vendors' SDKs. All talk to a fake agent."""
+"""Measures the daemon, installed from this checkout, beside the vendors' SDKs. No real model is called."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tools.benchmark import against_sdks, chart, checkouts, install, report, stored, waiting
+from tools.benchmark import against_sdks, chart, checkouts, install, real_claude, report, stored, waiting
 from tools.benchmark.lab import TINY, Bars, Figure, Lab, Sizes
 
 PARTS = {
@@ -51,6 +51,8 @@ def main() -> None:
     options = read_options()
     if sys.platform != "linux" or not (shutil.which("node") and shutil.which("npm")):
         sys.exit("bench: it needs Linux, and Node and npm on PATH")
+    if not real_claude.is_installed():
+        sys.exit("bench: it needs the pinned Claude Code. Run tools/install-agents")
     install.install()
 
     results: list[Figure | Bars] = []

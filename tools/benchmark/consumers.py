@@ -1,4 +1,4 @@
-"""The three programs that are measured. Each runs with no environment but a throwaway HOME."""
+"""The three programs that are measured. Each runs with a throwaway HOME, and none of our environment."""
 
 import re
 import shutil
@@ -14,6 +14,7 @@ import apsw
 import msgpack
 
 from eyrie_trio.protocol.framing import encode_frame
+from tests.support.sandbox import Sandbox
 from tools.benchmark import install
 from tools.benchmark.lab import Lab, require
 from tools.benchmark.streams import Stream
@@ -24,14 +25,14 @@ _EXIT_SECONDS = 60
 class Consumer:
     """A process, as the kernel accounts for it: all its threads, and none of its children."""
 
-    def __init__(self, home: Path, *command: object) -> None:
+    def __init__(self, home: Path, *command: object, sandbox: Sandbox | None = None) -> None:
         self.home = home
         self._process = subprocess.Popen(
-            list(map(str, command)),
+            sandbox.command(command) if sandbox else list(map(str, command)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=home,
-            env={"HOME": str(home)},
+            env=sandbox.env if sandbox else {"HOME": str(home)},
         )
 
     def __enter__(self) -> Self:
@@ -76,8 +77,8 @@ class Sdk(Consumer):
 class Daemon(Consumer):
     """`eyrie serve`, behind a blocking client that adds little to a round trip."""
 
-    def __init__(self, home: Path) -> None:
-        super().__init__(home, install.DAEMON / "bin/eyrie", "serve")
+    def __init__(self, home: Path, sandbox: Sandbox | None = None) -> None:
+        super().__init__(home, install.DAEMON / "bin/eyrie", "serve", sandbox=sandbox)
         self.session_ids: list[str] = []
         self.open_runs = 0
         self.text_bytes = 0
