@@ -372,6 +372,9 @@ CREATE TABLE run_changes (
     record BLOB,  -- See snapshots/records.py.
     problem TEXT  -- Why it has no record.
 );
+
+ALTER TABLE runs ADD COLUMN is_compacted INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_to_compact ON runs (completed_at) WHERE completed_at NOT NULL AND NOT is_compacted;
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2)
