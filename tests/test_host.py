@@ -60,6 +60,21 @@ def test_a_tree_is_found_by_its_tag_or_by_its_leader(sleeper):
     assert (tagged.wait(), leader.wait(), other.poll()) == (-15, -15, None)
 
 
+@pytest.mark.parametrize("error", [SystemError, RuntimeError])
+def test_a_process_that_psutil_fails_to_read_does_not_keep_a_tree_from_stopping(sleeper, monkeypatch, error):
+    """As it fails on macOS."""
+
+    def fail(_process):
+        raise error
+
+    for name in ("environ", "cmdline", "exe"):
+        monkeypatch.setattr(psutil.Process, name, fail)
+    leader = sleeper()
+    host.stop_abandoned([host.identify(new_id(), leader.pid)], 60)
+
+    assert leader.wait() == -15
+
+
 def test_a_process_that_only_has_a_dead_agents_pid_is_spared(sleeper):
     stranger = sleeper()
     earlier = host.identify(new_id(), stranger.pid).started_at - 1

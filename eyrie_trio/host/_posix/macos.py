@@ -15,9 +15,9 @@ from typing import Final
 
 _PATH_BYTES: Final = 1024
 
-# Of <sys/sysctl.h> and <sys/proc.h>: the question, and `p_pid` and `p_sigignore` in a `kinfo_proc`.
+# Of <sys/sysctl.h>: the question, and `p_starttime`, `p_pid` and `p_sigignore` in a `kinfo_proc`.
 _PROCESS_BY_PID: Final = (1, 14, 1)
-_PROCESS_RECORD: Final = struct.Struct("40xi188xI412x")
+_PROCESS_RECORD: Final = struct.Struct("qi28xi188xI412x")
 
 # Of <sys/proc_info.h>.
 _LIST_DESCRIPTORS: Final = 1
@@ -47,13 +47,26 @@ def _folded(path: str) -> str:
     return unicodedata.normalize("NFD", path).casefold()
 
 
+def started_at(pid: int) -> float:
+    """It never changes, whereas psutil's moves whenever the clock is set. Raises `ProcessLookupError`."""
+    return _describe(pid)[0]
+
+
 def ignored_signals(pid: int) -> int:
     """As a mask whose lowest bit is signal 1. It is told even of a program whose environment is hidden."""
+    with suppress(ProcessLookupError):
+        return _describe(pid)[1]
+    return 0
+
+
+def _describe(pid: int) -> tuple[float, int]:
     question = (ctypes.c_int * 4)(*_PROCESS_BY_PID, pid)
     record, size = ctypes.create_string_buffer(_PROCESS_RECORD.size), ctypes.c_size_t(_PROCESS_RECORD.size)
     failed = _libc.sysctl(question, len(question), record, ctypes.byref(size), None, ctypes.c_size_t(0))
-    found_pid, mask = _PROCESS_RECORD.unpack(record.raw)
-    return int(mask) if not failed and found_pid == pid else 0
+    seconds, microseconds, found_pid, mask = _PROCESS_RECORD.unpack(record.raw)
+    if failed or found_pid != pid:  # For one that has gone, it succeeds and writes nothing.
+        raise ProcessLookupError(pid)
+    return seconds + microseconds / 1e6, mask
 
 
 def writes_to_pipe(pid: int) -> bool:

@@ -21,6 +21,8 @@ if sys.platform == "darwin":
     from eyrie_trio.host._posix import macos
 
 _SHELLS: Final = frozenset({"sh", "ash", "bash", "dash", "fish", "ksh", "zsh"})
+# On macOS, psutil raises the last two for a call that fails with no errno, as for another user's arguments.
+_NOT_TOLD: Final = (psutil.Error, OSError, RuntimeError, SystemError)
 _LISTS_CHILDREN: Final = os.path.exists("/proc/thread-self/children")
 
 
@@ -35,22 +37,24 @@ class Process:
             self.parent_pid = self._handle.ppid()
             self.started_at = self._handle.create_time()
             self.has_ended = self._handle.status() == psutil.STATUS_ZOMBIE
+        if sys.platform == "darwin":
+            self.started_at = macos.started_at(pid)
 
     @cached_property
     def environment(self) -> dict[str, str]:
-        with suppress(psutil.Error, OSError):
+        with suppress(*_NOT_TOLD):
             return self._handle.environ()
         return {}
 
     @cached_property
     def arguments(self) -> list[str]:
-        with suppress(psutil.Error, OSError):
+        with suppress(*_NOT_TOLD):
             return self._handle.cmdline()
         return []
 
     @property
     def is_shell(self) -> bool:
-        with suppress(psutil.Error, OSError):
+        with suppress(*_NOT_TOLD):
             return os.path.basename(self._handle.exe()) in _SHELLS
         return False
 
@@ -73,7 +77,7 @@ class Process:
         if sys.platform == "darwin":
             if macos.writes_to_pipe(self.pid):
                 return "captured"
-            with suppress(psutil.Error, OSError):
+            with suppress(*_NOT_TOLD):
                 return "file" if any(file.fd == 1 for file in self._handle.open_files()) else "other"
         with suppress(OSError):
             file = os.stat(f"/proc/{self.pid}/fd/1")
@@ -99,7 +103,7 @@ def living(pids: Iterable[int] | None = None) -> dict[int, Process]:
     """Those of `pids` that are running, or all that are."""
     found = {}
     for pid in filter(None, psutil.pids() if pids is None else pids):  # macOS lists 0, which means "me".
-        with suppress(psutil.Error, OSError):
+        with suppress(*_NOT_TOLD):
             if not (process := Process(pid)).has_ended:
                 found[pid] = process
     return found

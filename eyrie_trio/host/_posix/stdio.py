@@ -29,8 +29,9 @@ _STDOUT_PIPE_BYTES: Final = 2**20  # A page of events leaves in one write, so no
 
 def _stream_for(descriptor: int) -> trio.abc.Stream:
     """A regular file cannot be polled, and a terminal must not be made non-blocking."""
-    mode = os.fstat(descriptor).st_mode
-    pollable = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    file = os.fstat(descriptor)
+    hides_its_end = sys.platform == "darwin" and file.st_nlink > 0  # kqueue misses a named FIFO's last close.
+    pollable = stat.S_ISSOCK(file.st_mode) or (stat.S_ISFIFO(file.st_mode) and not hides_its_end)
     return trio.lowlevel.FdStream(descriptor) if pollable else ThreadedStream(descriptor)
 
 
