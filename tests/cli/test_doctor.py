@@ -1,7 +1,9 @@
 from types import SimpleNamespace
 
 import click
+import pytest
 
+from eyrie_trio import __version__
 from eyrie_trio.cli import doctor
 
 
@@ -25,3 +27,14 @@ def test_the_report_has_the_account_its_quotas_and_the_way_to_log_in(capsys):
     assert capsys.readouterr().out.endswith(
         "one: me@example.org, max\n  Weekly: 42% used\n\nother: To log in: other login\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("version", "way_out"),
+    [(__version__, None), ("0.1.0", "It gives way once no run is open"), ("10.0.0", "Upgrade this one")],
+)
+def test_a_daemon_of_another_version_is_a_problem_with_a_way_out(tmp_path, version, way_out):
+    eyrie = SimpleNamespace(info={"version": version, "home": tmp_path})
+    expected = [f"The daemon is {version} and this command {__version__}. {way_out}."] if way_out else []
+
+    assert doctor._home_problems(eyrie, {"rawFailures": 0}) == expected

@@ -21,8 +21,6 @@ from tests.support.system import EYRIE
 
 FIRST_RELEASE = "2d5040a"
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="The first release did not run on Windows.")
-
 
 def install_copy(folder, version=__version__):
     shutil.copytree(CHECKOUT / "eyrie_trio", folder / "eyrie_trio")
@@ -93,10 +91,8 @@ def test_a_busy_older_daemon_finishes_its_turns_and_gives_way_though_the_newer_c
 
 
 @pytest.mark.parametrize("until_shutdown", [False, True])
-async def test_a_follower_resumes_on_the_newer_daemon(shared_home, first_release, until_shutdown):
-    session, _run, approval_id = begin_waiting_turn(
-        serve(shared_home, first_release, "--shared"), shared_home
-    )
+async def test_a_follower_resumes_on_the_newer_daemon(shared_home, older, until_shutdown):
+    session, _run, approval_id = begin_waiting_turn(serve(shared_home, older, "--shared"), shared_home)
 
     async def prompt_the_next_daemon():
         await trio.to_thread.run_sync(session.daemon.process.wait)

@@ -24,10 +24,12 @@ _REJECTION: Final = re.compile(r"[^\n]*rejected by user[^\n]*")
 
 def path_of(uri: str) -> str:
     """Of a `file:` URI. One that names a drive or a server is a Windows path."""
+    if not uri.startswith("file://"):
+        return uri
     path = unquote(uri.removeprefix("file://"))
     if re.match("/[A-Za-z]:/", path):
         return str(PureWindowsPath(path[1:]))
-    return str(PureWindowsPath("//" + path)) if re.match("file://[^/]", uri) else path
+    return str(PureWindowsPath("//" + path)) if re.match("[^/]", path) else path
 
 
 def as_served(stored: Entry) -> items.CodexItem:

@@ -1,9 +1,12 @@
 """Finished items with no turn round them, as Codex's own history has them."""
 
+import shlex
+
 import pytest
 
 from eyrie_trio.protocol.events import MessageCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.providers.codex.items import finished_item, plain_command
+from eyrie_trio.providers.codex.stored_items import path_of
 from tests.providers.codex.replay import Replay
 from tests.support.transcripts import WORK, only
 
@@ -58,6 +61,36 @@ def test_output_that_only_quotes_the_mark_of_omission_is_whole():
 def test_only_a_shells_wrapping_is_taken_off_a_command(command):
     assert plain_command(command) == command
     assert plain_command("/bin/zsh -lc 'ls -l'") == "ls -l"
+
+
+@pytest.mark.parametrize(
+    "shell",
+    [
+        [r"C:\WINDOWS\System32\WindowsPowerShell\v1.0\powershell.exe"],
+        [r"D:\Program Files\PowerShell\7\pwsh.exe", "-NoProfile"],
+    ],
+)
+def test_only_the_systems_powershell_is_taken_off_a_command(shell):
+    script = r"Get-Content 'src\a b.txt'"
+    item = {"type": "commandExecution", "id": "call", "command": shlex.join([*shell, "-Command", script])}
+    planted = shlex.join([r"C:\repo\pwsh.exe", *shell[1:], "-Command", script])
+
+    assert finished_item(item, WORK)[0].title == script
+    assert plain_command(planted) == planted
+
+
+@pytest.mark.parametrize(
+    ("uri", "path"),
+    [
+        ("file:///src/my%20app", "/src/my app"),
+        ("file:///C:/src/my%20app", r"C:\src\my app"),
+        ("file:///c%3A/", "c:\\"),
+        ("file://server/share/app", r"\\server\share\app"),
+        (r"C:\src\100%25", r"C:\src\100%25"),
+    ],
+)
+def test_a_stored_working_directory_is_spelled_as_its_system_does(uri, path):
+    assert path_of(uri) == path
 
 
 def test_titles_are_one_short_line_with_paths_from_the_working_directory():
