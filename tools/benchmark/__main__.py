@@ -10,13 +10,24 @@ from pathlib import Path
 
 import psutil
 
-from tools.benchmark import against_sdks, chart, checkouts, install, real_claude, report, stored, waiting
+from tools.benchmark import (
+    against_sdks,
+    bundled,
+    chart,
+    checkouts,
+    install,
+    real_claude,
+    report,
+    stored,
+    waiting,
+)
 from tools.benchmark.lab import TINY, Bars, Figure, Lab, Sizes
 
 PARTS = {
     "floods": against_sdks.floods,
     "crowd": against_sdks.crowd,
     "start": waiting.start,
+    "bundle": bundled.start,
     "round-trip": waiting.round_trip,
     "quiet": waiting.quiet,
     "checkout": checkouts.snapshot,
@@ -49,8 +60,8 @@ def others_cpu_seconds() -> float:
 
 def main() -> None:
     options = read_options()
-    if sys.platform != "linux" or not (shutil.which("node") and shutil.which("npm")):
-        sys.exit("bench: it needs Linux, and Node and npm on PATH")
+    if sys.platform != "linux" or not all(map(shutil.which, ["node", "npm", "micromamba"])):
+        sys.exit("bench: it needs Linux, and Node, npm and micromamba on PATH")
     if not real_claude.is_installed():
         sys.exit("bench: it needs the pinned Claude Code. Run tools/install-agents")
     install.install()

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
@@ -77,8 +77,10 @@ class Sdk(Consumer):
 class Daemon(Consumer):
     """`eyrie serve`, behind a blocking client that adds little to a round trip."""
 
-    def __init__(self, home: Path, sandbox: Sandbox | None = None) -> None:
-        super().__init__(home, install.DAEMON / "bin/eyrie", "serve", sandbox=sandbox)
+    def __init__(
+        self, home: Path, sandbox: Sandbox | None = None, eyrie: Sequence[object] = install.EYRIE
+    ) -> None:
+        super().__init__(home, *eyrie, "serve", sandbox=sandbox)
         self.session_ids: list[str] = []
         self.open_runs = 0
         self.text_bytes = 0

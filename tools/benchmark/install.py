@@ -11,6 +11,7 @@ TYPESCRIPT_SDK_VERSION = "0.3.358"
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 DAEMON = ROOT / ".bench/daemon"
+EYRIE = (DAEMON / "bin/eyrie",)
 PYTHON_SDK = ROOT / f".bench/python-sdk-{PYTHON_SDK_VERSION}"
 TYPESCRIPT_SDK = ROOT / f".bench/typescript-sdk-{TYPESCRIPT_SDK_VERSION}"
 

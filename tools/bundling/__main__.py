@@ -56,8 +56,10 @@ def _check_signatures(files, cpu):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     try:
-        pack_client(folder)
         for name in sys.argv[2:]:
-            pack_platform(PLATFORMS[name], folder)
+            if name == "client":
+                pack_client(folder)
+            else:
+                pack_platform(PLATFORMS[name], folder)
     except subprocess.CalledProcessError as error:
         sys.exit(f"tools/bundle: {error}")

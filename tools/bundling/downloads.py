@@ -9,10 +9,9 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
-from platform import machine
 from typing import NamedTuple
 
-from tools.bundling.platforms import GLIBC, MACOS, PLATFORMS, PYTHON
+from tools.bundling.platforms import GLIBC, MACOS, PYTHON, own_platform
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = CHECKOUT / ".bundle"
@@ -29,8 +28,7 @@ class CondaPackage(NamedTuple):
 
 
 def own_python():
-    cpu = "arm64" if machine().lower() in ("arm64", "aarch64") else "x64"
-    return _conda_prefix(PLATFORMS[f"{sys.platform}-{cpu}"]) / "bin/python3"
+    return _conda_prefix(own_platform()) / "bin/python3"
 
 
 def conda_packages(platform):

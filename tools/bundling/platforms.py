@@ -1,5 +1,7 @@
 """The platforms, by npm's names, and what each is built from."""
 
+import sys
+from platform import machine
 from typing import NamedTuple
 
 PYTHON = "3.12"
@@ -37,3 +39,8 @@ PLATFORMS = {
         Platform("darwin", "x64", "3.12.13", "osx-64", _macos("x86_64")),
     )
 }
+
+
+def own_platform():
+    cpu = "arm64" if machine().lower() in ("arm64", "aarch64") else "x64"
+    return PLATFORMS[f"{sys.platform}-{cpu}"]
