@@ -1,4 +1,4 @@
-"""Reading the log: pages in either view, and snapshots. Events stay the bytes that were stored."""
+"""Reading the log: pages in either view, and snapshots. Events stay the bytes that were appended."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -17,6 +17,7 @@ from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import runs, sessions
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log.items import OpenItems
+from eyrie_trio.store.log.packing import unpacked
 from eyrie_trio.store.log.tail import DELTA, SETTLING
 
 _Rows = dict[int, bytes]  # Bodies by number.
@@ -66,14 +67,30 @@ def page_after(
 ) -> Page:
     """The oldest events in (`after_seq`, `until_seq`]."""
     check_cursor(session, after_seq)
-    rows, is_full = _take(db, session, after_seq, until_seq, view, limit, "ASC")
-    return _page(session, rows, after_seq, next(reversed(rows)) if is_full else until_seq)
+    events, full_at = _fill(db, session, after_seq, until_seq, view, limit, "ASC")
+    return _page(session, events, after_seq, full_at or until_seq)
 
 
 def _page_before(db: Database, session: SessionRow, before_seq: int, view: View, limit: int) -> Page:
     through_seq = max(0, min(before_seq - 1, session.last_seq))
-    rows, is_full = _take(db, session, 0, through_seq, view, limit, "DESC")
-    return _page(session, dict(reversed(rows.items())), min(rows) - 1 if is_full else 0, through_seq)
+    events, full_at = _fill(db, session, 0, through_seq, view, limit, "DESC")
+    return _page(session, events, full_at - 1 if full_at else 0, through_seq)
+
+
+def _fill(
+    db: Database, session: SessionRow, after_seq: int, until_seq: int, view: View, limit: int, order: str
+) -> tuple[Packed, int | None]:
+    """A page's events, oldest first, and the number of the one that filled it."""
+    rows, is_full = _take(db, session, after_seq, until_seq, view, limit, order)
+    if events := _as_list(list(rows.values() if order == "ASC" else reversed(rows.values()))):
+        return events, next(reversed(rows)) if is_full else None
+    whole, room = {}, PAGE_BYTES_MAX  # Only a page that has a packed or damaged row pays for this.
+    for seq, body in rows.items():
+        whole[seq] = unpacked(db, session.key, seq, body)
+        room -= len(whole[seq])
+        if room <= 0:
+            break
+    return _servable(session, dict(sorted(whole.items()))), seq if is_full or room <= 0 else None
 
 
 def _take(
@@ -92,8 +109,8 @@ def _take(
     return rows, len(rows) == limit
 
 
-def _page(session: SessionRow, rows: _Rows, after_seq: int, through_seq: int) -> Page:
-    events: Any = _servable(session, rows)  # On the wire it is the list that a `Page` has.
+def _page(session: SessionRow, packed: Packed, after_seq: int, through_seq: int) -> Page:
+    events: Any = packed  # On the wire it is the list that a `Page` has.
     return {"events": events, "afterSeq": after_seq, "throughSeq": through_seq, "lastSeq": session.last_seq}
 
 
@@ -134,7 +151,10 @@ def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinish
 
 def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> Packed:
     query = "SELECT seq, body FROM events WHERE session_key = ? AND seq = ?"
-    return _servable(session, dict(db.connection.executemany(query, [(session.key, seq) for seq in seqs])))
+    rows = dict(db.connection.executemany(query, [(session.key, seq) for seq in seqs]))
+    return _as_list(list(rows.values())) or _servable(
+        session, {seq: unpacked(db, session.key, seq, body) for seq, body in rows.items()}
+    )
 
 
 def event_at(db: Database, session: SessionRow, seq: int) -> Event:
@@ -167,8 +187,8 @@ def _as_list(bodies: list[bytes]) -> Packed | None:
 def decoded(events: Packed | list[Event]) -> list[Event]:
     """The events of a page that was read here."""
     assert isinstance(events, Packed)
-    unpacked: list[Event] = msgpack.unpackb(events.data, unicode_errors="replace")
-    return unpacked
+    values: list[Event] = msgpack.unpackb(events.data, unicode_errors="replace")
+    return values
 
 
 def _damage_notice(session: SessionRow, seq: int) -> bytes:
