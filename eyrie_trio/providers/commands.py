@@ -54,12 +54,16 @@ class CommandWatch:
 
         The agent is mostly stopped between turns, when nobody may be there to be told.
         """
+        kinds = {type(body) for _raws, bodies in lines for body in bodies}
+        if RunCompleted not in kinds:
+            if ToolStarted in kinds or ToolCompleted in kinds:
+                self._note_call()
+            return lines
         followed = []
         for line in lines:
             for body in line.bodies:
-                if type(body) in (ToolStarted, ToolCompleted):  # The next call may have waited for this one.
-                    self._may_have_new_jobs = True
-                    self.expect_command()
+                if type(body) in (ToolStarted, ToolCompleted):
+                    self._note_call()
                 elif type(body) is RunCompleted:
                     self._pauses = _PAUSES_SECONDS[:1]
                     self._changed.fire()
@@ -67,6 +71,11 @@ class CommandWatch:
                         followed += self._warning_of_new_jobs()
             followed.append(line)
         return followed
+
+    def _note_call(self) -> None:
+        """Its end counts too, since the next call may have waited for that."""
+        self._may_have_new_jobs = True
+        self.expect_command()
 
     def _warning_of_new_jobs(self) -> list[Line]:
         known, self._jobs = self._jobs, host.jobs_left(self._leader, self.look())
@@ -91,9 +100,11 @@ class CommandWatch:
                 self._ledger.record(self._tree)  # With the time of the last look.
 
     def look(self) -> host.ProcessTree:
-        before, self._tree = self._tree, host.look_at(self._tree)
-        if _sessions(self._tree) != _sessions(before):
-            self._ledger.record(self._tree)
+        seen = host.look_at(self._tree)
+        if self._leader.returncode is None:  # Or its commands had lost their parent, and went unseen.
+            before, self._tree = self._tree, seen
+            if _sessions(seen) != _sessions(before):
+                self._ledger.record(seen)
         return self._tree
 
 

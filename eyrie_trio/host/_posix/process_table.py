@@ -4,7 +4,6 @@ import sys
 
 assert sys.platform != "win32"
 
-import glob
 import os
 import signal
 import stat
@@ -95,7 +94,8 @@ class Process:
 def now() -> float:
     """On the clock of `started_at`, which on Linux is up to a second behind the wall's."""
     if sys.platform == "linux":
-        return psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME)
+        uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
+        return int(time.time() - uptime) + uptime  # As `psutil.boot_time`, without reading a file.
     return time.time()
 
 
@@ -127,7 +127,8 @@ def family(pid: int) -> list[int]:
             pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]
         return pids
     for parent in pids:
-        for listing in glob.glob(f"/proc/{parent}/task/*/children"):
-            with suppress(OSError):
-                pids += map(int, Path(listing).read_bytes().split())
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children", "rb", 0) as children:
+                    pids += map(int, children.read().split())
     return pids

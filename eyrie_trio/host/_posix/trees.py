@@ -63,11 +63,12 @@ def look_at(tree: ProcessTree) -> ProcessTree:
     """Notes a living agent's commands: once it is dead, little tells them from what has detached itself."""
     from eyrie_trio.host._posix.process_table import family, now
 
-    looked_at = now()
-    table = _living(family(tree.pid) if tree.pid else [])
-    if tree.pid not in table or table[tree.pid].started_at != tree.started_at:
+    if not (tree.pid and tree.started_at):
         return tree
+    looked_at, pids = now(), family(tree.pid)
+    table = _living(pids) if len(pids) > 1 else {}  # Reading an agent that is alone would tell nothing.
     sightings = {sighting[0]: sighting for sighting in tree.sightings or ()}
+    sightings[tree.pid] = (tree.pid, tree.started_at, max(looked_at, tree.started_at))
     for session in {tree.pid, *_commands(tree.pid, table)}:
         if starts := [process.started_at for process in table.values() if process.session == session]:
             sightings[session] = (session, min(starts), max(looked_at, *starts))
