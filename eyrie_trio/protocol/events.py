@@ -51,19 +51,22 @@ class BodyFields:
         }
 
     @cached_property
-    def _checks(self) -> list[tuple[str, str, Check, bool]]:
-        return [(key, name, check_for(hint), required) for key, (name, hint, required) in self.fields.items()]
+    def _checks(self) -> list[tuple[str, str, Check, bool, bool]]:
+        return [
+            (key, name, check_for(hint), required, hint is str)
+            for key, (name, hint, required) in self.fields.items()
+        ]
 
     def to_wire(self, body: Body) -> shapes.Event:
         """The body's checked fields under their wire names. Raises `InvalidValueError`."""
         event: shapes.Event = {"type": self.name}
-        for attribute, name, check, required in self._checks:
-            value = getattr(body, attribute)
-            if value is not None or required:
-                try:
-                    event[name] = check(value)
-                except InvalidValueError as error:
-                    raise error.under(name) from None
+        for attribute, name, check, required, is_text in self._checks:
+            if (value := getattr(body, attribute)) is None and not required:
+                continue
+            try:  # Most fields are ASCII text, which needs no call.
+                event[name] = value if is_text and type(value) is str and value.isascii() else check(value)
+            except InvalidValueError as error:
+                raise error.under(name) from None
         return event
 
 

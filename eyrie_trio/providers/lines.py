@@ -76,7 +76,7 @@ class LineReader:
             if not isinstance(meaning, str):
                 room = 0
                 lines.append(Line((raw,), meaning))
-                if meaning and isinstance(meaning[-1], MessageDelta):
+                if meaning and type(meaning[-1]) is MessageDelta:
                     self._latest_delta = meaning[-1]
                 continue
             if room <= 0:

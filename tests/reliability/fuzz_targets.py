@@ -161,7 +161,7 @@ async def _log_all(dialect, printed):
         log.abort(None, "idle")
     stored = db.execute("DELETE FROM events RETURNING seq, body").fetchall()
     check_log([msgpack.unpackb(body) for _seq, body in sorted(stored)])
-    framing.encode_frame(read_page(io.BytesIO(b"".join(render(lines, 0))), 0, 10_000))
+    framing.encode_frame(read_page(io.BytesIO(render(lines, 0)[0]), 0, 10_000))
 
 
 TARGETS = {target.__name__: target for target in (frames, parameters, raw_files, translators)}

@@ -50,10 +50,13 @@ class Content:
     def user(self, line: dict[str, Any]) -> list[Body]:
         """Tool results. Anything else repeats a prompt or is Claude Code's own note to the model."""
         content = line["message"]["content"]
-        results = [] if isinstance(content, str) else [b for b in content if b["type"] == "tool_result"]
-        if not results:
-            return [NoRaw()]
-        return _stamped([body for result in results for body in self._result(result, line)], line)
+        bodies: list[Body] = []
+        has_results = False
+        for block in () if isinstance(content, str) else content:
+            if block["type"] == "tool_result":
+                bodies += self._result(block, line)
+                has_results = True
+        return _stamped(bodies, line) if has_results else [NoRaw()]
 
     def edit(self, call_id: str | None, arguments: dict[str, Any]) -> None:
         """The user has changed what an open call is to do."""

@@ -67,8 +67,9 @@ NOTICES: Final[dict[str, Callable[[Line], list[Body]]]] = {
 
 def dropped_attachments(line: Line) -> list[Body]:
     """In the echo of a prompt, an image that Claude Code could not read has become a note to the model."""
-    content = line["message"]["content"] if line.get("isReplay") else ""
-    notes = [] if isinstance(content, str) else [_DROPPED.fullmatch(it.get("text", "")) for it in content]
+    if not line.get("isReplay") or isinstance(content := line["message"]["content"], str):
+        return []
+    notes = [_DROPPED.fullmatch(it.get("text", "")) for it in content]
     return [Notice("warning", "input.skipped", note[1]) for note in notes if note]
 
 

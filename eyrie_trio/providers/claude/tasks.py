@@ -81,8 +81,9 @@ class BackgroundJobs:
 
     def call_returned(self, call_id: str) -> bool:
         """False if the result only says that the work goes on, in which case the call stays open."""
-        if any(task.is_detached and task.call_id == call_id for task in self._tasks.values()):
-            return False
+        for task in self._tasks.values():
+            if task.is_detached and task.call_id == call_id:
+                return False
         return self._call_owners.pop(call_id, None) is not None
 
     def forget(self, run_id: str) -> None:

@@ -65,7 +65,7 @@ def text_at(arguments: dict[str, Any], key: str) -> str:
 
 def _locations(arguments: dict[str, Any], cwd: str) -> list[shapes.Location] | None:
     for key in PATH_KEYS:
-        if path := text_at(arguments, key):
+        if key in arguments and (path := text_at(arguments, key)):
             location = shapes.Location(path=os.path.normpath(os.path.join(cwd, path)))
             if type(arguments.get("offset")) is int and key == "file_path":
                 location["line"] = arguments["offset"]

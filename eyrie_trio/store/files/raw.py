@@ -44,10 +44,10 @@ class _OpenFile:
 
     def append(self, lines: Lines) -> int:
         """Returns how many bytes that took."""
-        rendered = render(lines, self.raw_seq)
-        written = self.file.write(self.seal + b"".join(rendered))
+        rendered, count = render(lines, self.raw_seq)
+        written = self.file.write(self.seal + rendered)
         self.file.flush()
-        self.raw_seq += len(rendered)
+        self.raw_seq += count
         self.seal = b""
         return written
 
@@ -173,13 +173,17 @@ def _parsed(text: bytes) -> RawLine | None:
     return line
 
 
-def render(lines: Lines, after_raw_seq: int) -> list[bytes]:
-    rendered: list[bytes] = []
+def render(lines: Lines, after_raw_seq: int) -> tuple[bytes, int]:
+    """The text, and its number of lines. One format for all costs a quarter of one for each."""
+    formats: list[bytes] = []
+    kept: list[bytes] = []
     for raws, bodies in lines:
         if label := _label(bodies):
-            for raw_seq, raw in enumerate(raws, after_raw_seq + len(rendered) + 1):
-                rendered.append(b'{"rawSeq":%d,%b,"raw":%b}\n' % (raw_seq, label, raw))
-    return rendered
+            formats.append(b'{"rawSeq":%%d,%b,"raw":%%b}\n' % label.replace(b"%", b"%%") * len(raws))
+            kept += raws
+    values: list[object] = [None] * (2 * len(kept))
+    values[::2], values[1::2] = range(after_raw_seq + 1, after_raw_seq + 1 + len(kept)), kept
+    return b"".join(formats) % tuple(values), len(kept)
 
 
 def _label(bodies: Sequence[Body]) -> bytes | None:

@@ -205,10 +205,13 @@ class Log:
 
     def _is_for_open_run(self, body: Body) -> bool:
         """The seal: nothing is added to a run that has ended."""
+        run = self.tail.run
+        if run and body.run_id == run.id:
+            return True
         assert body.declared
-        if body.run_id in (BACKGROUND, OPEN_RUN) and type(body) is not RunCompleted:
-            return self.run is not None or body.declared.waits_for_run or type(body) is events.SessionUpdated
-        return self.run is not None and body.run_id == self.run.id
+        if body.run_id not in (BACKGROUND, OPEN_RUN) or type(body) is RunCompleted:
+            return False
+        return run is not None or body.declared.waits_for_run or type(body) is events.SessionUpdated
 
     def _record(self, body: Body) -> None:
         assert body.declared
@@ -219,7 +222,7 @@ class Log:
             event = mask(event, self._secrets)
         if type(body) is events.SessionUpdated and (body.mode or body.model or body.session_config):
             self._has_changed_options = True
-        if self.run is None and body.declared.waits_for_run:
+        if body.declared.waits_for_run and self.run is None:
             waiting.add(self.db, self.tail.key, event)
         else:
             EFFECTS[body.declared.name](self.tail, event, body.run_id == BACKGROUND)
