@@ -48,6 +48,12 @@ Most lines are such text, and joining it at once halves the cost of a flood.
 Emit = Callable[[Sequence[Line]], Awaitable[None]]
 """Hands over the lines of one pipe read. It waits while the session is behind, which pauses the agent."""
 
+ReadAhead = Callable[[], bool]
+"""Empties an agent's pipe for its next read, without waiting. False if that read should not be put off."""
+
+Pace = Callable[[Sequence[Line], ReadAhead], Awaitable[None]]
+"""Awaited after each read, with its lines."""
+
 
 class Program(NamedTuple):
     """How to start an agent. `env` is laid over the daemon's own."""
@@ -95,6 +101,7 @@ class Launch(NamedTuple):
     """What `grant_for` has given in this session and folder, oldest first."""
     memo: Mapping[str, Any] = {}
     """What the session's earlier processes have said to `Remember`."""
+    pace: Pace | None = None
 
 
 class Image(NamedTuple):

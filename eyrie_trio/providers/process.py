@@ -20,14 +20,13 @@ from eyrie_trio.providers import programs
 from eyrie_trio.providers.commands import CommandWatch, jobs_ended
 from eyrie_trio.providers.contract import Emit, Launch, Line
 from eyrie_trio.providers.lines import LineReader, Translate
+from eyrie_trio.providers.output_pipe import OutputPipe
 
 HANDSHAKE_SECONDS: Final = 60.0
 EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.
 TERMINATE_SECONDS: Final = 2.0
 LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
 
-_READ_BYTES: Final = 64 * KIB
-_FLOOD_READ_BYTES: Final = 256 * KIB
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -35,9 +34,11 @@ _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 class AgentProcess:
     """A dialect's end of a running process. It is made first, so that a translator can reply through it."""
 
-    def __init__(self, launch: Launch, emit: Emit) -> None:
+    def __init__(self, launch: Launch, emit: Emit, delta_mark: bytes | None = None) -> None:
+        """`delta_mark` is in each of the dialect's lines of streamed text, once, and seldom in another."""
         self._launch = launch
         self._emit = emit
+        self._delta_mark = delta_mark
         self._input = bytearray()
         self._input_waiting = trio.Event()
         self._input_ended = False
@@ -138,18 +139,17 @@ class AgentProcess:
     async def _read_output(
         self, stdout: trio.abc.ReceiveStream, reader: LineReader, scope: trio.CancelScope
     ) -> None:
-        read_bytes = _READ_BYTES
-        while chunk := await stdout.receive_some(read_bytes):
-            if len(chunk) == read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
-                read_bytes = _FLOOD_READ_BYTES
-                host.widen_pipe(stdout, read_bytes)
-            if lines := self._watch.follow(reader.feed(bytes(chunk))):
+        pipe = OutputPipe(stdout, self._delta_mark)
+        while chunk := await pipe.read():
+            if lines := self._watch.follow(reader.feed(chunk)):
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
                     await self._emit(lines)
                     # Time spent waiting for the session is not taken from the last read.
                     if scope.deadline < math.inf:
                         scope.deadline += trio.current_time() - waiting_since
+                if self._launch.pace:
+                    await self._launch.pace(lines, pipe.read_ahead)
         await self._emit(reader.finish())
         self._give_up()
 

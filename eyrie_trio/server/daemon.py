@@ -117,6 +117,7 @@ class Daemon:
             self._idle_stop_requested.set,
         )
         db.after_commit = self._after_commit
+        nursery.start_soon(services.pacer.run)
         nursery.start_soon(self._workspace.reap)
         nursery.start_soon(self._search.keep_up)
         nursery.start_soon(self._continuer.run)

@@ -87,7 +87,7 @@ class _Group:
             self._bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
             if self._bytes >= FLUSH_BYTES:
                 ready += self.flush()
-        return ready
+        return ready + self.flush() if self.deadline <= trio.current_time() else ready
 
     def flush(self) -> list[Body]:
         if self._first is None:

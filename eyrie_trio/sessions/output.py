@@ -77,8 +77,6 @@ class Output:
                 await self._send(bodies)
         finally:
             self._line.release()
-        if not self.is_scripted and any(raws for raws, _bodies in lines):
-            await self._services.pacer.after_read(self._session_id, lines)
 
     async def send(self, bodies: Sequence[Body]) -> None:
         """What the session has to say itself, after all that the agent has said so far."""

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Final, TypeVar
 
 import trio
@@ -207,6 +208,7 @@ class ProviderTask:
 
     async def _connect(self) -> None:
         dialect, launch = self._services.catalog.launch_for(self._session_id, self._memory.environment)
+        launch = launch._replace(pace=partial(self._services.pacer.after_read, self._session_id))
         if claim := self._state.claim:
             launch = launch._replace(turn=claim.options)
         self.output.provider_id, self.output.is_scripted = launch.provider_id, dialect.is_scripted

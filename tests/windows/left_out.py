@@ -29,6 +29,7 @@ LEFT_OUT = {
         "workspace/test_deleting_busy_things.py::test_during_the_agents_start",
         "reliability/test_bad_disks.py",
         "reliability/test_pressure.py",
+        "providers/test_output_pipe.py",
     ],
     "it needs a pseudo-terminal": ["cli/test_terminal.py", "cli/test_conversation.py"],
     "it is about POSIX processes, which `tests/windows` has a counterpart of": [

@@ -25,7 +25,8 @@ from tools.benchmark.lab import TINY, Bars, Figure, Lab, Sizes
 
 PARTS = {
     "floods": against_sdks.floods,
-    "crowd": against_sdks.crowd,
+    "crowd": crowd.cost,
+    "crowd-delay": crowd.delay,
     "start": waiting.start,
     "bundle": bundled.start,
     "round-trip": waiting.round_trip,

@@ -4,12 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from tools.benchmark import streams
 from tools.benchmark.consumers import CONSUMERS, OURS, PYTHON_SDK, TYPESCRIPT_SDK, Daemon
-from tools.benchmark.lab import Bars, Figure, Lab, percentile, require
+from tools.benchmark.lab import TIMES, Bars, Figure, Lab, percentile, require
 from tools.benchmark.streams import Stream
-
-DELTAS_PER_SECOND = 50
 
 
 class Samples:
@@ -52,7 +49,7 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
     for work, stream in works.items():
         samples = Samples(lab, stream, lab.sizes.repeats)
         rates = {name: stream.lines / cpu / 1000 for name, cpu in samples.medians("cpu").items()}
-        targets = {PYTHON_SDK: 5, TYPESCRIPT_SDK: 1} if stream is lab.deltas else {PYTHON_SDK: 1}
+        targets = {PYTHON_SDK: 6, TYPESCRIPT_SDK: 1.3} if stream is lab.deltas else {PYTHON_SDK: 1}
         for peer, target in targets.items():
             measured = f"{rates[OURS]:.0f} k; {peer} {rates[peer]:.0f} k"
             yield Figure(
@@ -66,24 +63,16 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
 
         log, raw, index = (samples.medians(quantity)[OURS] for quantity in ("log", "raw", "index"))
         yield Figure(f"{work}, stored per KB of text", f"{log:.1f} KB of database, {raw:.1f} KB of raw file")
-        turn = samples.medians("cpu")[OURS]
-        yield Figure(f"{work}, CPU of the search index", f"{index:.2f} s, after the turn's {turn:.2f} s")
+        cpu = samples.medians("cpu")
+        measured = f"{cpu[OURS]:.2f} s, and {index:.2f} s for the index; {PYTHON_SDK} {cpu[PYTHON_SDK]:.2f} s"
+        ratio = cpu[PYTHON_SDK] / (cpu[OURS] + index)
+        if stream is lab.tool_calls:
+            yield Figure(f"{work}, with indexing", measured, ratio, at_least=0.8)
+        else:
+            yield Figure(f"{work}, with indexing", f"{ratio:.2f}{TIMES}: {measured}")
     yield Bars(f"Peak memory, {work}", "MiB; less is better", peaks)
     starts = "; ".join(f"{name} {cpu:.2f} s" for name, cpu in samples.medians("start").items())
     yield Figure("CPU to start and take one short turn", starts)
-
-
-def crowd(lab: Lab) -> Iterator[Figure | Bars]:
-    sizes, count = lab.sizes, 4
-    stream = streams.messages(lab.scratch / "crowd", count, round(sizes.seconds * DELTAS_PER_SECOND / count))
-    samples = Samples(lab, stream, min(sizes.repeats, 3), sizes.sessions, DELTAS_PER_SECOND)
-    seconds = stream.lines / DELTAS_PER_SECOND
-    shares = {name: 100 * cpu / seconds for name, cpu in samples.medians("cpu").items()}
-    work = f"{sizes.sessions} sessions at {DELTAS_PER_SECOND} deltas/s"
-    measured = f"{shares[OURS]:.0f}% of a core; {PYTHON_SDK} {shares[PYTHON_SDK]:.0f}%"
-    yield Figure(f"{work}, CPU", measured, shares[OURS] / shares[PYTHON_SDK], at_most=0.5)
-    yield Bars(work, "Percent of a core; less is better", shares)
-    yield boundary_figure(f"{sizes.sessions} sessions streaming", samples.boundary_delays)
 
 
 def boundary_figure(setting: str, delays: list[float]) -> Figure:

@@ -162,7 +162,10 @@ def read_database(home: Path) -> apsw.Connection:
 
 
 def open_daemon(lab: Lab, sessions: int) -> Daemon:
-    daemon = Daemon(lab.new_folder())
+    home = lab.new_folder()
+    (home / ".eyrie").mkdir()
+    (home / ".eyrie/config.toml").write_text(f"idle_agents_max = {sessions + 1}\n")  # The SDKs keep all.
+    daemon = Daemon(home)
     daemon.add_fake_provider(lab)
     for _ in range(sessions):
         daemon.follow(daemon.create_session())

@@ -50,6 +50,14 @@ def tool_calls(path: Path, count: int) -> Stream:
     return _render(path, lines, outputs)
 
 
+def asking(path: Path) -> Stream:
+    """An approval and an ending, each straight after streamed text and with a `@NOW@`."""
+    *streaming, finished, _block_stop, _stop = _message("msg", ["word "] * 20, "@NOW@ ")
+    request = {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": "@NOW@ "}}
+    ask = {"type": "control_request", "request_id": "ask", "request": request | {"tool_use_id": "call"}}
+    return _render(path, [*streaming[:12], ask, *streaming[12:], finished], [])
+
+
 def _message(message_id: str, chunks: list[str], text: str) -> Iterator[Line]:
     yield _event("message_start", message=_envelope(message_id, []))
     yield _event("content_block_start", index=0, content_block={"type": "text", "text": ""})

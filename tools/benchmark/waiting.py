@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from tools.benchmark import install, streams
-from tools.benchmark.against_sdks import DELTAS_PER_SECOND, boundary_figure
+from tools.benchmark.against_sdks import boundary_figure
 from tools.benchmark.consumers import Daemon, open_daemon
+from tools.benchmark.crowd import DELTAS_PER_SECOND
 from tools.benchmark.lab import Figure, Lab, percentile, seconds_of
 
 

@@ -42,6 +42,17 @@ def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
             fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, size)
 
 
+def read_waiting(stream: trio.abc.ReceiveStream, size: int) -> bytes | None:
+    """What is in a pipe now, or None if nothing is. If it is empty, only a real read can tell more."""
+    assert isinstance(stream, trio.lowlevel.FdStream)
+    try:
+        return os.read(stream.fileno(), size)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+
+
 def take_stdio() -> trio.abc.Stream:
     """Stdin and stdout as one stream. Whatever else prints from now on goes to stderr."""
     reading, writing = os.dup(0), os.dup(1)

@@ -30,6 +30,11 @@ def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
     """A pipe's size is fixed when it is made."""
 
 
+def read_waiting(stream: trio.abc.ReceiveStream, size: int) -> bytes | None:
+    """Trio's pipes have no read that returns at once, so only a real read can tell."""
+    return b""
+
+
 def take_stdio() -> trio.abc.Stream:
     """Stdin and stdout as one stream. Whatever else prints from now on goes to stderr.
 

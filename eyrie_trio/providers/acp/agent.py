@@ -21,7 +21,7 @@ from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.prompts import NOT_A_COMMAND, command_in
-from eyrie_trio.providers.acp.translator import Translator
+from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -73,7 +73,7 @@ async def _started(
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="eyrie-", ignore_cleanup_errors=True)))
         profile = profile_for(launch, scratch)
         program = launch.program._replace(env={**launch.program.env, **profile.env})
-        process = AgentProcess(launch._replace(program=program), emit)
+        process = AgentProcess(launch._replace(program=program), emit, DELTA_MARK)
         agent, servers = AcpAgent(launch, profile, process), list(launch.options.mcp_servers)
         if launch.options.tools:
             address = scratch / "tools"

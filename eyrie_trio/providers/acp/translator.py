@@ -31,6 +31,8 @@ from eyrie_trio.providers.acp.usage import Meter
 from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import Fields, RequestId, RpcError
 
+DELTA_MARK: Final = b'_chunk"'
+
 _LEVELS: Final[dict[str, Literal["warning", "error"]]] = {"warning": "warning", "error": "error"}
 _HISTORY: Final = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call")
 

@@ -19,7 +19,7 @@ from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
 from eyrie_trio.providers.claude.quotas import limits_in
 from eyrie_trio.providers.claude.results import failure_text, total_cost_in
 from eyrie_trio.providers.claude.settings import Settings
-from eyrie_trio.providers.claude.translator import Translator
+from eyrie_trio.providers.claude.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -43,7 +43,7 @@ async def connect(
     launch: Launch, emit: Emit, declared: ProviderInfo = DECLARED
 ) -> AsyncIterator["ClaudeAgent"]:
     """`declared` is for another program that speaks this dialect."""
-    process = AgentProcess(launch, emit)
+    process = AgentProcess(launch, emit, DELTA_MARK)
     agent = ClaudeAgent(launch, process, declared)
     try:
         async with (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -37,6 +37,8 @@ from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
 from eyrie_trio.providers.contract import MoreText
+
+DELTA_MARK: Final = b'"content_block_delta"'
 
 
 class Translator:
@@ -124,7 +126,7 @@ class Translator:
             self._api_error = line["error"]  # Its text comes again in the result, as the run's error.
             return []
         bodies = self._owned(self.content.assistant(line), line)
-        retractions = self.stream.supersede(line.get("supersedes", ()))
+        retractions = self.stream.supersede(line["supersedes"]) if "supersedes" in line else []
         for body in bodies:
             if isinstance(body, ToolStarted):
                 self.tasks.call_started(body.tool_call_id, body.run_id)
@@ -138,11 +140,11 @@ class Translator:
 
     def _user(self, line: dict[str, Any]) -> list[Body]:
         self._forked.adopt(line)
-        return dropped_attachments(line) + [
-            body
-            for body in self._owned(self.content.user(line), line)
-            if not isinstance(body, ToolCompleted) or self.tasks.call_returned(body.tool_call_id)
-        ]
+        bodies = dropped_attachments(line)
+        for body in self._owned(self.content.user(line), line):
+            if not isinstance(body, ToolCompleted) or self.tasks.call_returned(body.tool_call_id):
+                bodies.append(body)
+        return bodies
 
     def _request(self, line: dict[str, Any]) -> list[Body]:
         bodies = self.callbacks.answer(line)

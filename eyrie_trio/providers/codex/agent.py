@@ -19,7 +19,7 @@ from eyrie_trio.providers.codex.errors import LOGIN_HINT
 from eyrie_trio.providers.codex.greeting import Greeting, ask, greet
 from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.codex.opening import open_thread
-from eyrie_trio.providers.codex.translator import Translator
+from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -55,7 +55,7 @@ async def probe(launch: Launch) -> ProviderInfo:
 
 @asynccontextmanager
 async def _greeted(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
-    process = AgentProcess(launch, emit)
+    process = AgentProcess(launch, emit, DELTA_MARK)
     rpc = JsonRpc(process.send)
     translator = Translator(rpc, launch.options, launch.grants, _read_picture)
     args = ["app-server", *launch.options.native.get("args", ())]

@@ -28,6 +28,8 @@ from eyrie_trio.providers.contract import Prompt
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId, fields_of, objects_in
 
 # For each kind of streamed text, its role and the field that numbers its parts.
+DELTA_MARK: Final = b'"delta":'
+
 _TEXT_DELTAS: Final[dict[str, tuple[shapes.Role, str]]] = {
     "item/agentMessage/delta": ("assistant", ""),
     "item/plan/delta": ("plan", ""),
