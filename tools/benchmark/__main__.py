@@ -15,6 +15,7 @@ from tools.benchmark import (
     bundled,
     chart,
     checkouts,
+    crowd,
     install,
     real_claude,
     report,
