@@ -15,8 +15,8 @@ def text(chunk):
     return MessageDelta("assistant", chunk, "m")
 
 
-async def coalesced(*batches, every=0.0):
-    """What leaves it, by when. The window is one second."""
+async def coalesced(*batches, every=0.0, window=1.0):
+    """What leaves it, by when."""
     (inbox, inbox_end), (out, out_end) = trio.open_memory_channel(0), trio.open_memory_channel(0)
 
     async def feed():
@@ -27,7 +27,7 @@ async def coalesced(*batches, every=0.0):
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(feed)
-        nursery.start_soon(coalesce, inbox_end, out, lambda: 1.0)
+        nursery.start_soon(coalesce, inbox_end, out, lambda: window)
         return [(trio.current_time(), batch) async for batch in out_end]
 
 
@@ -60,3 +60,8 @@ async def test_each_group_is_full_at_16_kib(autojump_clock, character, size):
     [(_time, left)] = await coalesced([NOTICE, *[text(nearly), text(character)] * 2, text(nearly), NOTICE])
 
     assert left == [NOTICE, *[text(nearly + character)] * 2, text(nearly), NOTICE]
+
+
+async def test_with_no_window_left_text_leaves_with_its_batch(autojump_clock):
+    left = await coalesced([NOTICE, text("a"), text("b")], [text("c")], every=1, window=0)
+    assert left == [(0, [NOTICE, text("ab")]), (1, [text("c")])]
