@@ -4,7 +4,6 @@ import logging
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from functools import partial
 from typing import Final, TypeVar
 
@@ -12,20 +11,21 @@ import trio
 
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol.errors import StorageError
-from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, MIB
+from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
 from eyrie_trio.protocol.shapes import Listing, SearchHit
-from eyrie_trio.store import search
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
 from eyrie_trio.store.db.listing import listing, read_cursor
 from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.search import Scope
+from eyrie_trio.store.search import filling, finding
+from eyrie_trio.store.search.finding import Candidates, Scope
+from eyrie_trio.store.search.parts import fold
 
 INDEX_DELAY_SECONDS: Final = 1.0
 
 _CONTEXT_CHARS: Final = 60
-_SLICE_CHARS: Final = 2 * MIB
-_ROW_CHARS: Final = 1000  # What a candidate costs besides its text.
+_WINDOW_CHARS: Final = 32 * KIB
+_OVERLAP_CHARS: Final = 4 * NAME_CHARS_MAX  # The longest query, with each accent apart from its letter.
 
 _Found = list[tuple[SearchHit, int]]
 _Result = TypeVar("_Result")
@@ -67,7 +67,7 @@ class Search:
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Listing[SearchHit]:
-        before_key = read_cursor(cursor, [search.KEY_END])[0]
+        before_key = read_cursor(cursor, [finding.KEY_END])[0]
         rows.require_given(self._db, project=project_id, session=session_id)
         scope = Scope(project_id, session_id, include_archived or session_id is not None)
         wanted = (limit or LIST_ITEMS_DEFAULT) + 1
@@ -86,46 +86,63 @@ class Search:
                 raise
         return await work()
 
-    async def _find(self, text: str, scope: Scope, before_key: int | None, wanted: int) -> _Found:
+    async def _find(self, text: str, scope: Scope, before_key: int, wanted: int) -> _Found:
         await self._catch_up(scope, even_if_running=True)
-        found: _Found = []
-        while before_key is not None:
-            before_key = self._read_slice(text, scope, before_key, found, wanted)
-            if before_key is not None:
-                await give_way()
-                found[:] = [each for each in found if sessions.find(self._db, each[0]["sessionId"])]
-        return found
+        while True:
+            newest: dict[int, SearchHit] = {}
+            for part in finding.parts_in_scope(self._db, scope):
+                candidates = Candidates(self._db, part, fold(text), scope, before_key)
+                await _keep_newest(candidates, fold(text), newest, wanted)
+            # A hit whose session was deleted meanwhile has kept an older one out.
+            if all(sessions.find(self._db, each) for each in {hit["sessionId"] for hit in newest.values()}):
+                return [(newest[key], key) for key in sorted(newest, reverse=True)]
 
     async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
         if self._rebuilds_seen != self._db.counters.index_rebuilds:
             self._rebuilds_seen, self._maybe_behind = self._db.counters.index_rebuilds, None
-        while search.refold_some(self._db):
-            await give_way()
-        behind = self._maybe_behind = search.sessions_behind(self._db, self._maybe_behind)
-        for session_id, last_seq in search.in_scope(self._db, behind, scope, even_if_running=even_if_running):
+        behind = self._maybe_behind = filling.sessions_behind(self._db, self._maybe_behind)
+        due = finding.sessions_in_scope(self._db, behind, scope, even_if_running=even_if_running)
+        for session_id, last_seq in due:
             indexed_seq = 0
             while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
-                indexed_seq = search.index_some(self._db, session)
+                indexed_seq = filling.index_some(self._db, session)
                 await give_way()
 
-    def _read_slice(self, text: str, scope: Scope, before_key: int, found: _Found, wanted: int) -> int | None:
-        """Adds to `found`. Returns where to go on, or None if the search is over."""
-        needle, room = search.fold(text), _SLICE_CHARS
-        with closing(search.candidates(self._db, text, scope, before_key)) as candidates:
-            for key, session_id, seq, whole in candidates:
-                if session_id and whole and (snippet := _snippet(whole, needle)):
-                    found.append((SearchHit(sessionId=session_id, sessionSeq=seq, snippet=snippet), key))
-                    if len(found) == wanted:
-                        break
-                room -= _ROW_CHARS + len(whole or "")
-                if room <= 0:
-                    return key
-        return None
+
+async def _keep_newest(
+    candidates: Candidates, needle: str, newest: dict[int, SearchHit], wanted: int
+) -> None:
+    """Leaves in `newest` the `wanted` hits with the highest keys, of its own and of these."""
+    after_key = min(newest) if len(newest) == wanted else -1
+    while candidates.before_key is not None:
+        for key, session_id, seq, text in candidates.next_batch(after_key):
+            if key <= after_key:
+                return
+            is_long = len(text) > _WINDOW_CHARS
+            if snippet := await _snippet_of_long(text, needle) if is_long else _snippet(text, needle):
+                newest[key] = SearchHit(sessionId=session_id, sessionSeq=seq, snippet=snippet)
+                if len(newest) > wanted:
+                    del newest[after_key]
+                if len(newest) == wanted:
+                    after_key = min(newest)
+        await give_way(rounds=20 if candidates.before_key else 1)  # Most parts take no time.
+
+
+async def _snippet_of_long(text: str, needle: str) -> str | None:
+    """Folding it all at once would stall every session."""
+    for start in range(0, len(text), _WINDOW_CHARS):
+        end = start + _WINDOW_CHARS + _OVERLAP_CHARS
+        if needle in fold(text[start:end]):
+            with_surroundings = text[max(0, start - _OVERLAP_CHARS) : end + _OVERLAP_CHARS]
+            if snippet := _snippet(with_surroundings, needle):
+                return snippet
+        await give_way()
+    return None
 
 
 def _snippet(text: str, needle: str) -> str | None:
     """The first match as it was written, with its surroundings on one line."""
-    folded = search.fold(text)
+    folded = fold(text)
     if (start := folded.find(needle)) < 0:
         return None
     end = start + len(needle)
@@ -142,4 +159,4 @@ def _snippet(text: str, needle: str) -> str | None:
 
 def _unfolded(text: str, folded_length: int) -> int:
     """How much of `text` it takes to fold to that length."""
-    return bisect_left(range(len(text)), folded_length, key=lambda length: len(search.fold(text[:length])))
+    return bisect_left(range(len(text)), folded_length, key=lambda length: len(fold(text[:length])))

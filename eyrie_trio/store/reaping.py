@@ -107,7 +107,7 @@ def backlog(db: Database) -> int:
                 + (SELECT count(*) FROM tasks WHERE visibility = 'deleted')
                 + (SELECT count(*) FROM sessions WHERE visibility = 'deleted' AND NOT is_draft)
                 + (SELECT count(*) FROM worktrees WHERE purge_requested_at NOT NULL)
-                + (SELECT value FROM counters WHERE name = 'needs_merge')"""
+                + EXISTS (SELECT 1 FROM search_index_parts WHERE needs_merge)"""
     ).get
     return count
 

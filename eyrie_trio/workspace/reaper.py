@@ -15,10 +15,11 @@ import trio
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.store import reaping, search
+from eyrie_trio.store import reaping
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
 from eyrie_trio.store.entities import worktrees
 from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.search import parts
 from eyrie_trio.workspace.worktrees import Worktrees
 
 RETRY_SECONDS: Final = 60.0
@@ -75,9 +76,8 @@ class Reaper:
         await self._write_in_batches(lambda: reaping.delete_some_leaf_tasks(self._db))
         self._db.even_if_full(lambda: reaping.delete_labels_and_empty_projects(self._db))
         await self._trim_raw_files()
-        if self._db.even_if_full(lambda: search.begin_full_merge(self._db)):
-            await self._write_in_batches(lambda: search.compact_some(self._db))
-            self._db.even_if_full(lambda: search.end_full_merge(self._db))
+        for part in parts.holding_deleted_text(self._db):
+            await self._clear_index(part)
         await self._write_in_batches(lambda: reaping.vacuum_some(self._db))
         await _in_batches(self._db.reserve.grow_some)
 
@@ -85,9 +85,14 @@ class Reaper:
         """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
         await _remove_folder(self._raw_files, session_id)  # First: on a full disk, this needs no room.
         await self._write_in_batches(lambda: reaping.delete_some_events(self._db, session_id))
-        await self._write_in_batches(lambda: search.forget_some(self._db, session_id))
+        await self._write_in_batches(lambda: parts.forget_some(self._db, session_id))
         await _remove_folder(self._uploads, session_id)
         await self._write_in_batches(lambda: reaping.delete_some_session_rows(self._db, session_id))
+
+    async def _clear_index(self, part: parts.Part) -> None:
+        self._db.even_if_full(lambda: parts.begin_full_merge(self._db, part))
+        await self._write_in_batches(lambda: parts.merge_some(self._db, part))
+        self._db.even_if_full(lambda: parts.end_full_merge(self._db, part))
 
     async def _write_in_batches(self, step: Callable[[], bool]) -> None:
         await _in_batches(lambda: self._db.even_if_full(step))

@@ -10,9 +10,11 @@ from eyrie_trio.protocol.events import (
     ToolUpdated,
 )
 from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.store.search import filling, finding, parts
 from eyrie_trio.testing.steps import Question, Say, Tool, Wait
 from tests.history.support import count, say, settle
 from tests.support.kit import Emit, first, refused, rig_of
+from tests.support.steps import counting_steps
 
 
 @pytest.fixture
@@ -47,6 +49,11 @@ def messages(*texts):
         ("\ud55c\uae00", "\u1112\u1161\u11ab\u1100\u1173\u11af", "\ud558\uae00"),
         ("a\0b", "xa\0by", "anb"),
         ("any", "company", "none"),
+        ("存储", "事件的存储", "储存"),
+        ("z", "quiz", "quit"),
+        ("e", "eel", "ill"),
+        ("\uffff", "a\uffff", "a\ufffd"),
+        ("\U0010ffff", "\U0010ffff" * 3, "none"),
     ],
 )
 async def test_text_is_found_literally_whatever_its_case(kit, query, match, decoy):
@@ -103,11 +110,54 @@ async def test_a_secret_answer_is_never_found(kit):
 async def test_a_message_too_long_to_index_is_still_found(kit):
     await kit.turn(await kit.session(), messages("x" * 3_000_000 + " needle"))
     assert len(await snippets(kit, "needle")) == 1
+    assert len(await snippets(kit, "dl")) == 1
     assert await snippets(kit, "thread") == []
 
 
-@pytest.mark.parametrize("query", ["plum", "um"])
-async def test_pages_run_from_the_newest_to_the_oldest_across_sessions(kit, query):
+@pytest.mark.parametrize("start", [32 * 1024 - 3, 32 * 1024, 64 * 1024 + 1])
+async def test_a_long_message_is_read_in_windows_that_hide_nothing(kit, start):
+    await kit.turn(await kit.session(), messages("x" * start + "Needle" + "y" * 40_000))
+    assert await snippets(kit, "needle") == [f"…{'x' * 60}Needle{'y' * 60}…"]
+
+
+async def test_a_call_is_found_by_the_title_that_it_ended_with(kit):
+    calls = [ToolStarted(name, "shell", "execute", f"yam {name}") for name in "ab"]
+    endings = ToolCompleted("a", "completed"), ToolCompleted("b", "completed", title="yam renamed")
+    await kit.turn(await kit.session(), Emit(*calls, *endings))
+    assert await snippets(kit, "yam") == ["yam renamed", "yam a"]
+
+
+async def test_indexing_reads_no_output_and_takes_few_statements_for_a_call(kit, monkeypatch):
+    read, real = [], filling._Step.take
+    monkeypatch.setattr(filling._Step, "take", lambda *args: read.append(args[1]["type"]) or real(*args))
+    await kit.turn(await kit.session(), *(Tool(f"cat {number}", output="text") for number in range(200)))
+    statements = []
+    rig_of(kit).db.connection.exec_trace = lambda _cursor, sql, _values: statements.append(sql) or True
+    assert await snippets(kit, "cat 199") == ["cat 199"]
+    assert set(read) == {"message.user", "tool.started"}
+    assert len(statements) < 2 * 200 + 40
+
+
+async def test_rare_characters_are_found_in_an_old_session_without_reading_the_rest(kit):
+    await kit.turn(await kit.session(), messages("事件的存储"))
+    session, costs = await kit.session(), []
+    for amount in (200, 1800):
+        await kit.turn(session, messages(*(f"另一条消息 {number}" for number in range(amount))))
+        await settle()
+        with counting_steps(rig_of(kit).db) as steps:
+            assert await snippets(kit, "存储") == await snippets(kit, "存") == ["事件的存储"]
+        costs.append(len(steps))
+    assert costs[1] < 1.5 * costs[0]
+
+
+@pytest.mark.parametrize("sessions_per_part", [1, 512])
+@pytest.mark.parametrize("query", ["plum", "um", "u"])
+async def test_pages_run_from_the_newest_to_the_oldest_across_sessions(
+    kit, monkeypatch, query, sessions_per_part
+):
+    monkeypatch.setattr(parts, "_SESSIONS_PER_PART", sessions_per_part)
+    if query == "u":
+        monkeypatch.setattr(finding, "_RARE_PLACES_MAX", 100)
     sessions = [await kit.session(), await kit.session()]
     for turn in range(3):
         texts = [f"plum {turn * 1100 + number}" for number in range(1100)]
@@ -161,7 +211,7 @@ async def test_what_was_not_indexed_before_a_crash_is_found_after_it_and_once(ki
 
 async def test_a_deleted_session_never_matches_and_the_index_shrinks(kit):
     def index_bytes():
-        return rig_of(kit).db.execute("SELECT sum(length(block)) FROM search_index_data").get
+        return rig_of(kit).db.execute("SELECT sum(length(block)) FROM search_index_0_data").get
 
     kept, doomed = await kit.session(), await kit.session()
     await say(kit, kept, "lime kept")

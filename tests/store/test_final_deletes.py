@@ -74,7 +74,7 @@ def zero_a_page(path, name):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"search_index_{part}" for part in ("data", "idx", "docsize", "config")),
+        *(f"search_index_{part}" for part in ("0_data", "0_idx", "0_docsize", "0_config", "parts")),
         *("search_texts", "sqlite_autoindex_search_texts_1"),
     ],
 )

@@ -10,6 +10,7 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
 from tests.store.sample_home import IMAGE, RELEASED, describe, open_home_in
+from tests.store.test_final_deletes import zero_a_page
 from tests.support.invariants import check_log
 from tests.support.kit import only
 
@@ -37,7 +38,10 @@ def as_released(found, expected):
 async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, autojump_clock):
     expected = json.loads((sample / "expected.json").read_text(encoding="utf-8"))
     async with open_home_in(tmp_path) as kit:
-        assert as_released(await describe(kit), expected) == expected
+        described = await describe(kit)
+        for each in (described, expected):  # Sessions' hits of the same second have no order among them.
+            each["search"].sort(key=lambda hit: hit["sessionId"])
+        assert as_released(described, expected) == expected
 
         [session] = (await kit.client.session.list())["items"]
         image = only(await kit.events(session), "message.user")[0]["parts"][1]
@@ -48,15 +52,14 @@ async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, auto
 
 
 @pytest.mark.parametrize("sample", [1], indirect=True)
-async def test_a_released_index_learns_to_find_decomposed_text(sample, tmp_path, autojump_clock):
-    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
-        connection.execute(
-            """INSERT INTO search_texts SELECT 7, key, 999, 1, :text FROM sessions WHERE visibility = 'shown';
-               INSERT INTO search_index (rowid, folded) VALUES (7, :text)""",
-            {"text": "re\u0301sume\u0301"},
-        )
+@pytest.mark.parametrize("is_damaged", [False, True])
+async def test_a_released_index_is_made_anew(sample, tmp_path, autojump_clock, is_damaged):
+    if is_damaged:
+        zero_a_page(tmp_path / "home/eyrie.db", "search_index_data")
     async with open_home_in(tmp_path) as kit:
-        assert len((await kit.client.search.query("r\xe9sum\xe9"))["items"]) == 1
+        for query in ("handles", "存储", "储."):
+            hits = (await kit.client.search.query(query))["items"]
+            assert {hit["snippet"] for hit in hits} == {"The parser handles 存储."}
 
 
 async def test_a_released_archive_imports(sample, eyrie_kit):
@@ -71,7 +74,8 @@ async def test_a_released_archive_imports(sample, eyrie_kit):
 def test_a_released_home_migrates_to_the_schema_of_a_new_one(sample, tmp_path):
     def schema_of(path):
         with closing(open_database(str(path))) as db:
-            return set(db.execute("SELECT name, sql FROM sqlite_schema"))
+            comes_with_use = "name GLOB 'search_index_[0-9]*'"
+            return set(db.execute(f"SELECT name, sql FROM sqlite_schema WHERE NOT {comes_with_use}"))
 
     assert schema_of(tmp_path / "home/eyrie.db") == schema_of(tmp_path / "new.db")
 

@@ -254,6 +254,8 @@ def _migrate_with_copy(
         )
         raise _refusal(path, problem) from None
     try:
+        if rewriting.has_damaged_index(connection):  # A step that dropped it would fail.
+            rewriting.empty_index(connection)
         _migrate(connection, migrations, version)
     except apsw.Error as error:
         copy = upgrading.copy_path(path, version)

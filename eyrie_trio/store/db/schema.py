@@ -29,10 +29,8 @@ CREATE TABLE search_texts (
     text TEXT NOT NULL,
     UNIQUE (session_key, opened_seq)
 );
-CREATE VIRTUAL TABLE search_index USING fts5(
-    folded, tokenize = 'trigram case_sensitive 1', detail = none, content = '', contentless_delete = 1
-);
-INSERT INTO search_index (search_index, rank) VALUES ('deletemerge', 30);  -- How much may be stale, in %.
+-- Each part has tables of its own, which store/search/parts.py makes.
+CREATE TABLE search_index_parts (number INTEGER PRIMARY KEY, needs_merge INTEGER NOT NULL);
 """
 
 _VERSION_1: Final = f"""
@@ -225,7 +223,21 @@ CREATE TABLE open_items (
     PRIMARY KEY (session_key, opened_seq)
 ) WITHOUT ROWID;
 
-{SEARCH_TABLES}
+
+-- What search covers. `seq` is the event that has the text, and `key` is its row in the index.
+CREATE TABLE search_texts (
+    key INTEGER PRIMARY KEY,
+    session_key INTEGER NOT NULL,
+    opened_seq INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (session_key, opened_seq)
+);
+CREATE VIRTUAL TABLE search_index USING fts5(
+    folded, tokenize = 'trigram case_sensitive 1', detail = none, content = '', contentless_delete = 1
+);
+INSERT INTO search_index (search_index, rank) VALUES ('deletemerge', 30);  -- How much may be stale, in %.
+
 CREATE TABLE queued_prompts (
     key INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -301,6 +313,9 @@ ALTER TABLE worktrees ADD COLUMN base_commit TEXT;  -- Stands in for a base_ref 
 ALTER TABLE worktrees ADD COLUMN setup TEXT;
 ALTER TABLE worktrees ADD COLUMN warnings TEXT;
 CREATE INDEX worktrees_by_path ON worktrees (path);
+CREATE INDEX worktrees_unwanted ON worktrees (id) WHERE purge_requested_at NOT NULL OR NOT is_in_use;
+CREATE INDEX labels_deleted ON labels (id) WHERE purge_requested_at NOT NULL;
+CREATE INDEX projects_by_name ON projects (name);
 
 -- What a task's next worktree of the same repository takes over.
 CREATE TABLE removed_worktrees (
@@ -313,11 +328,13 @@ CREATE TABLE removed_worktrees (
     UNIQUE (task_id, repo_path)
 );
 
--- The first format left deleted text in its pages and its index, which did not normalise Unicode either.
-INSERT INTO counters VALUES
-    ('needs_rewrite', EXISTS (SELECT 1 FROM sessions)),
-    ('needs_merge', EXISTS (SELECT 1 FROM sessions)),
-    ('refold_below_key', EXISTS (SELECT 1 FROM sessions) * 0x7fffffffffffffff);
+-- The first format left deleted text in its pages.
+INSERT INTO counters VALUES ('needs_rewrite', EXISTS (SELECT 1 FROM sessions));
+
+-- SEARCH_TABLES take their place.
+DROP TABLE IF EXISTS search_index;
+DROP TABLE IF EXISTS search_texts;
+UPDATE sessions SET indexed_seq = 0;
 
 -- A folder with no session is the daemon's to remove only if it is named here. Any other may be an app's,
 -- or belong to a later copy of this database.
@@ -377,4 +394,4 @@ ALTER TABLE runs ADD COLUMN is_compacted INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX runs_to_compact ON runs (completed_at) WHERE completed_at NOT NULL AND NOT is_compacted;
 """
 
-MIGRATIONS: Final = (_VERSION_1, _VERSION_2)
+MIGRATIONS: Final = (_VERSION_1, _VERSION_2 + SEARCH_TABLES)

@@ -21,6 +21,9 @@ from eyrie_trio.store.log.tail import Tail
 
 Effect = Callable[[Tail, Event, bool], None]
 
+SAME_TITLE: Final = "="
+"""The `closed_item` of a call that ends with the title it had. The search index need not read its output."""
+
 _SUGGESTED_TITLE_CHARS: Final = 80
 
 
@@ -164,7 +167,7 @@ def _tool_completed(tail: Tail, event: Event, _is_background: bool) -> None:
             event["kind"] = item.tool_kind
         if item.is_denied and event["status"] != "completed":
             event["status"] = "denied"
-        tail.write(event)
+        tail.write(event, SAME_TITLE if event["title"] == item.title else None)
 
 
 # Requests

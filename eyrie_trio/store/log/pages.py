@@ -1,6 +1,6 @@
 """Reading the log: pages in either view, and snapshots. Events stay the bytes that were appended."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from itertools import islice
 from typing import Any, Final
@@ -159,6 +159,22 @@ def _events_at(db: Database, session: SessionRow, seqs: Iterable[int]) -> Packed
 
 def event_at(db: Database, session: SessionRow, seq: int) -> Event:
     return decoded(_events_at(db, session, [seq]))[0]
+
+
+def events_where(
+    db: Database, session: SessionRow, condition: str, after_seq: int, through_seq: int
+) -> Generator[tuple[Event, int], None, None]:
+    """Each event in (`after_seq`, `through_seq`] whose row meets the SQL `condition`, and its size."""
+    query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? AND {condition}
+                ORDER BY seq"""
+    with closing(db.execute(query, (session.key, after_seq, through_seq))) as rows:
+        for seq, stored in rows:
+            body = unpacked(db, session.key, seq, stored)
+            try:
+                event = msgpack.unpackb(body)
+            except (TypeError, ValueError, msgpack.UnpackException):
+                event = None
+            yield (event, len(body)) if type(event) is dict else (event_at(db, session, seq), 0)
 
 
 def _servable(session: SessionRow, rows: _Rows) -> Packed:
