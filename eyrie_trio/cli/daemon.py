@@ -57,10 +57,11 @@ async def call(eyrie: Client, method: str, params: dict[str, Any]) -> None:
 
 
 @click.command()
+@click.option("--compact", is_flag=True, help="First compress every finished run. Nothing is lost.")
 @client_command
-async def storage(eyrie: Client) -> None:
+async def storage(eyrie: Client, compact: bool) -> None:
     """Show how much the home holds."""
-    info = await eyrie.debug.storage()
+    info = await (eyrie.storage.compact() if compact else eyrie.debug.storage())
     fields = {
         "Home": output.short_path(eyrie.info["home"]),
         "Database": f"{output.size(info['dbBytes'])}, and {output.size(info['walBytes'])} of write-ahead log",

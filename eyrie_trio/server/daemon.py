@@ -38,6 +38,7 @@ from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log import continuing
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
+from eyrie_trio.workspace.compactor import Compactor, RunBlocking
 from eyrie_trio.workspace.relinking import follow_home
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
@@ -50,14 +51,18 @@ _logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def open_daemon(
-    db: Database, home: Path, config: Config, dialects: Mapping[str, Dialect]
+    db: Database,
+    home: Path,
+    config: Config,
+    dialects: Mapping[str, Dialect],
+    run_blocking: RunBlocking = trio.to_thread.run_sync,
 ) -> AsyncIterator["Daemon"]:
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
     db.even_if_full(lambda: recover(db))
     await follow_home(db, host.real_path(home / "worktrees"))
     async with trio.open_nursery() as nursery:
-        daemon = Daemon(db, home, config, dialects, nursery)
+        daemon = Daemon(db, home, config, dialects, nursery, run_blocking)
         yield daemon
         await daemon.shut_down()
         nursery.cancel_scope.cancel()
@@ -79,7 +84,13 @@ def _stop_orphaned_agents(db: Database) -> None:
 
 class Daemon:
     def __init__(
-        self, db: Database, home: Path, config: Config, dialects: Mapping[str, Dialect], nursery: trio.Nursery
+        self,
+        db: Database,
+        home: Path,
+        config: Config,
+        dialects: Mapping[str, Dialect],
+        nursery: trio.Nursery,
+        run_blocking: RunBlocking,
     ) -> None:
         self.stop_requested = trio.Event()
         self._idle_stop_requested = trio.Event()
@@ -106,11 +117,13 @@ class Daemon:
         self._search = Search(db)
         self._snapshots = Snapshots(self._workspace, home, is_on=config.snapshots)
         self._continuer = Continuer(self._manager)
+        self._compactor = Compactor(self._manager, run_blocking, self._need_changed)
         self._parts = Parts(
             self._manager,
             self._workspace,
             self._search,
             self._snapshots,
+            self._compactor,
             self._subscriptions,
             self._describe,
             self.stop_requested.set,
@@ -121,6 +134,7 @@ class Daemon:
         nursery.start_soon(self._workspace.reap)
         nursery.start_soon(self._search.keep_up)
         nursery.start_soon(self._continuer.run)
+        nursery.start_soon(self._compactor.run)
         nursery.start_soon(self._stop_when_idle)
 
     def accept(
@@ -152,7 +166,8 @@ class Daemon:
 
         def is_needed() -> bool:
             has_callers = bool(self._connections or self._workspace.setups.running)
-            return has_callers or runs.any_open(self._db) or continuing.has_work_ahead(self._db)
+            is_at_work = runs.any_open(self._db) or self._compactor.is_at_work
+            return has_callers or is_at_work or continuing.has_work_ahead(self._db)
 
         while is_needed():
             await self._need_changed.until(lambda: not is_needed())
@@ -190,6 +205,7 @@ class Daemon:
             self._workspace,
             self._search,
             self._continuer,
+            self._compactor,
             self._snapshots.watcher,
         ):
             try:

@@ -11,6 +11,7 @@ from eyrie_trio.sessions.subscriptions import Subscription, Subscriptions
 from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.idempotency import IdempotencyKey
+from eyrie_trio.workspace.compactor import Compactor
 from eyrie_trio.workspace.service import Workspace
 
 
@@ -21,6 +22,7 @@ class Parts(NamedTuple):
     workspace: Workspace
     search: Search
     snapshots: Snapshots
+    compactor: Compactor
     subscriptions: Subscriptions
     describe: Callable[[], shapes.DaemonInfo]
     request_stop: Callable[[], None]

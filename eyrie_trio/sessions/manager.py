@@ -1,6 +1,6 @@
 """The daemon's live sessions: made when a command needs one, and gone when they end."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
@@ -18,6 +18,7 @@ from eyrie_trio.store.entities import sessions
 class SessionManager:
     def __init__(self, services: Services, nursery: trio.Nursery, idle_agents_max: int) -> None:
         self.services = services
+        self.after_session_ends: Callable[[], None] = lambda: None
         self._nursery = nursery
         self._idle_agents_max = idle_agents_max
         self._live: dict[str, LiveSession] = {}
@@ -69,6 +70,7 @@ class SessionManager:
             del self._live[live.id]
             if not live.memory.is_worth_keeping:
                 del self._memories[live.id]
+        self.after_session_ends()
 
     async def _limit_idle_agents(self) -> None:
         while True:

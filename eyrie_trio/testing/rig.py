@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import trio
 from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
@@ -13,19 +13,26 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.store.db.database import Clock, Database
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
+from eyrie_trio.workspace.compactor import RunBlocking
 
 _EPOCH_MS: Final = 1_767_225_600_000  # 2026-01-01: a test's times are the same on every run.
+
+
+async def _run_without_a_thread(work: Callable[[], Any]) -> Any:
+    await trio.lowlevel.checkpoint()
+    return work()
 
 
 class Rig:
     def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
         self.home = home
-        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It would not wait for git.
+        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It waits for no git or thread.
         self.config = config._replace(snapshots=False) if is_virtual else config
         self.provider = ScriptedProvider(self.now)
         self.db: Database
         self.daemon: Daemon | None = None
         self._open_db = open_db
+        self._run_blocking: RunBlocking = _run_without_a_thread if is_virtual else trio.to_thread.run_sync
         self._began = trio.current_time()
         self._life = trio.CancelScope()
         self._changed = Pulse()
@@ -39,7 +46,9 @@ class Rig:
         while True:
             self.db, self._life = self._open_db(self.now), trio.CancelScope()
             with closing(self.db), self._life:
-                async with open_daemon(self.db, self.home, self.config, dialects) as self.daemon:
+                async with open_daemon(
+                    self.db, self.home, self.config, dialects, self._run_blocking
+                ) as self.daemon:
                     self._changed.fire()
                     await self.daemon.stop_requested.wait()
             self.daemon = None

@@ -79,6 +79,8 @@ class Sweep:
                 time.sleep(self._rng.uniform(0, 0.15))
                 self._meddle(self._rng.choice(sessions))
             if self._rng.random() < 0.4:
+                daemon.send("storage.compact")
+            if self._rng.random() < 0.4:
                 self._delete(max(sessions, key=lambda session: len(session.live)))
             time.sleep(self._rng.choice([0.002, 0.02, 0.2]) * self._rng.random())
             self._kill(daemon)

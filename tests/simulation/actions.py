@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -42,6 +43,18 @@ async def resume_queue(world, client, session_id):
 
 async def compact(world, client, session_id):
     await world.attempt(client.control.run(session_id, "compact"))
+
+
+async def compact_storage(world, client, session_id):
+    runs = await world.attempt(client.run.list(session_id))
+    reads = [partial(client.debug.raw, session_id, run["id"]) for run in (runs["items"][-2:] if runs else [])]
+    earlier = [await world.attempt(read()) for read in reads]
+    await world.attempt(client.storage.compact())
+    for read, before in zip(reads, earlier, strict=True):
+        if before and (after := await world.attempt(read())):
+            assert after["items"][: len(before["items"])] == before["items"], "a raw line was lost or changed"
+            numbers = [line["rawSeq"] for line in after["items"]]
+            assert numbers == list(range(1, len(numbers) + 1)), "a raw line was doubled"
 
 
 async def rewind(world, client, session_id):
@@ -183,6 +196,7 @@ WEIGHTS = {
     enqueue: 4,
     resume_queue: 2,
     compact: 1,
+    compact_storage: 2,
     rewind: 2,
     interrupt: 4,
     answer: 8,

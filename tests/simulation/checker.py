@@ -96,7 +96,13 @@ async def _check_nothing_is_left(world, logs):
     )
     assert set(prompts.values()) <= {1}, "a prompt was sent twice"
     assert world.kit.agents_running == 0, "an agent was left running"
-    assert (await world.kit.client.debug.storage())["backlog"] == 0, "the reaper is stuck"
+    storage = await world.kit.client.storage.compact()
+    assert storage["backlog"] == 0, "the reaper is stuck"
+    raw_files = list(world.rig.home.glob("agent-events/*/*"))
+    assert all(file.suffix == ".xz" or not file.stat().st_size for file in raw_files), (
+        "a raw file stays plain"
+    )
+    assert storage["rawBytes"] == sum(file.stat().st_size for file in raw_files), "raw files are miscounted"
     # A session whose creation was never answered is unknown to the world, and has no events.
     assert world.rig.db.execute("SELECT count(*) FROM events").get == sum(map(len, logs.values()))
     assert {folder.name for folder in world.rig.home.glob("agent-events/*")} <= logs.keys()

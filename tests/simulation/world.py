@@ -21,6 +21,7 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.sessions.calls import CALL_SECONDS
 from eyrie_trio.sessions.hooks import Hook
 from eyrie_trio.store.db.database import open_database
+from eyrie_trio.store.log import compacting, packing
 from eyrie_trio.testing.kit import open_kit_on
 from tests.simulation import actions, checker
 from tests.support.kit import rig_of
@@ -148,6 +149,10 @@ def simulate(seed):
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(ids, "os", SimpleNamespace(urandom=random.Random(seed).randbytes)),
         mock.patch.multiple("trio._core._run", _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(seed)),
+        # So that its short events are packed too, and share their texts.
+        mock.patch.object(compacting, "_PACKED_BYTES_MIN", 200),
+        mock.patch.object(packing, "_TEXT_BYTES_MIN", 5),
+        mock.patch("os.fsync"),
         mock.patch.multiple(logger, handlers=[faults], propagate=False),
     ):
         try:

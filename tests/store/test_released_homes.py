@@ -4,11 +4,13 @@ from contextlib import closing
 
 import apsw
 import pytest
+import trio
 
 from eyrie_trio.protocol import Timeline
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
+from eyrie_trio.workspace.compactor import AGE_SECONDS
 from tests.store.sample_home import IMAGE, RELEASED, describe, open_home_in
 from tests.store.test_final_deletes import zero_a_page
 from tests.support.invariants import check_log
@@ -49,6 +51,14 @@ async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, auto
         await kit.client.session.close(session["id"])
         assert (await kit.turn(session, Say("Still here.")))[-1]["status"] == "completed"
         check_log(await kit.events(session))
+
+
+async def test_a_released_home_reads_the_same_once_compacted(sample, tmp_path, autojump_clock):
+    expected = json.loads((sample / "expected.json").read_text(encoding="utf-8"))
+    async with open_home_in(tmp_path) as kit:
+        await trio.sleep(2 * AGE_SECONDS)
+        assert {file.suffix for file in tmp_path.glob("home/agent-events/*/*")} == {".xz"}
+        assert as_released(await describe(kit), expected) == expected
 
 
 @pytest.mark.parametrize("sample", [1], indirect=True)

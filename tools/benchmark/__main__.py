@@ -16,6 +16,7 @@ from tools.benchmark import (
     chart,
     checkouts,
     crowd,
+    disk,
     install,
     real_claude,
     report,
@@ -35,6 +36,7 @@ PARTS = {
     "checkout": checkouts.snapshot,
     "long-session": stored.long_session,
     "large-home": stored.large_home,
+    "disk": disk.compacted_home,
 }
 
 

@@ -22,9 +22,10 @@ class Sizes(NamedTuple):
     replayed_events: int = 200_000
     stored_events: int = 1_000_000
     files: int = 20_000
+    edited_files: int = 8
 
 
-TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000, 100)
+TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000, 100, edited_files=1)
 
 
 class Figure(NamedTuple):

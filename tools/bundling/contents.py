@@ -22,7 +22,7 @@ _UNUSED = re.compile(
     r"|\.(pyi|pyx|pxd|c|h)$"
 )
 _UNUSED_EXTENSION = re.compile(
-    r"_?(audioop|bz2|crypt|ctypes_test|curses|dbm|gdbm|lzma|msi|nis|ossaudio"
+    r"_?(audioop|bz2|crypt|ctypes_test|curses|dbm|gdbm|msi|nis|ossaudio"
     r"|readline|sqlite3|test|tkinter|uuid|xx)"
 )
 _LIBRARY = re.compile(r"(lib/|Library/bin/)?(?!api-ms|ucrtbase)[^/]+\.(dll|dylib|so[.\d]+)")

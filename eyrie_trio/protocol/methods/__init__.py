@@ -22,6 +22,7 @@ class Api(Namespace, prefix=""):
         self.daemon = daemon.DaemonMethods(call)
         self.provider = daemon.ProviderMethods(call)
         self.subscription = daemon.SubscriptionMethods(call)
+        self.storage = daemon.StorageMethods(call)
         self.debug = daemon.DebugMethods(call)
         self.search = history.SearchMethods(call)
         self.history = history.HistoryMethods(call)

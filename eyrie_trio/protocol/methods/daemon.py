@@ -1,4 +1,4 @@
-"""Methods about the daemon as a whole: providers, subscriptions and debugging."""
+"""Methods about the daemon as a whole: providers, subscriptions, storage and debugging."""
 
 from __future__ import annotations
 
@@ -60,6 +60,11 @@ class ProviderMethods(Namespace, prefix="provider."):
 class SubscriptionMethods(Namespace, prefix="subscription."):
     async def cancel(self, subscription_id: Id) -> Empty:
         """Ends a subscription. No notification of it follows the reply."""
+
+
+class StorageMethods(Namespace, prefix="storage."):
+    async def compact(self) -> shapes.StorageInfo:
+        """Compresses every finished run now, not when it is an hour old. All reads back as before."""
 
 
 class DebugMethods(Namespace, prefix="debug."):

@@ -1,4 +1,4 @@
-"""The daemon as a whole: providers, subscriptions and debugging."""
+"""The daemon as a whole: providers, subscriptions, storage and debugging."""
 
 import os
 from typing import Literal
@@ -9,6 +9,7 @@ from eyrie_trio.protocol.methods.daemon import (
     DaemonMethods,
     DebugMethods,
     ProviderMethods,
+    StorageMethods,
     SubscriptionMethods,
 )
 from eyrie_trio.server.handlers.table import handles
@@ -43,7 +44,6 @@ def _cancel_subscription(request: Request, subscription_id: str) -> shapes.Empty
     return {}
 
 
-@handles(DebugMethods.storage)
 async def _describe_storage(request: Request) -> shapes.StorageInfo:
     """It reads no event and walks no folder, so it can be polled."""
     await request.workspace.reaper.has_swept.wait()  # Until then the raw files' size is not known.
@@ -60,6 +60,15 @@ async def _describe_storage(request: Request) -> shapes.StorageInfo:
         "lateEventsDropped": db.counters.late_events_dropped,
         "rawFailures": db.counters.raw_failures,
     }
+
+
+handles(DebugMethods.storage)(_describe_storage)
+
+
+@handles(StorageMethods.compact)
+async def _compact_storage(request: Request) -> shapes.StorageInfo:
+    await request.parts.compactor.compact_all()
+    return await _describe_storage(request)
 
 
 def _size(path: str | None) -> int:

@@ -1,10 +1,11 @@
 """What agents printed, unmerged, in one JSONL file per run. It is best effort and never costs an event."""
 
+import io
 import logging
 import math
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -16,6 +17,7 @@ from eyrie_trio.protocol.shapes import RawLine, RawPage
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.store.db.database import Database, storage_error
 from eyrie_trio.store.entities import runs
+from eyrie_trio.store.files import xz
 from eyrie_trio.store.files.folders import SessionFolders
 
 RAW_SUFFIX: Final = ".raw.jsonl"
@@ -29,18 +31,61 @@ Lines = Sequence[tuple[Sequence[bytes], Sequence[Body]]]
 _logger = logging.getLogger(__name__)
 
 
+class RunFiles:
+    """A run's lines are those of its compressed file, if it has one, and then those of its plain one.
+
+    The plain one's name says how many compressed streams it follows. So the one rename that adds streams also
+    retires it, and no kill can leave a line in both or in neither.
+    """
+
+    def __init__(self, folders: SessionFolders, session_id: str, run_id: str) -> None:
+        self.run_id = run_id
+        self._folders = folders
+        self._session_id = session_id
+        self.compressed = self._file(f"{RAW_SUFFIX}.xz")
+
+    def _file(self, suffix: str) -> Path:
+        return self._folders.file(self._session_id, self.run_id + suffix)
+
+    @property
+    def partial(self) -> Path:
+        return self._file(".partial")
+
+    def plain(self, stream_count: int) -> Path:
+        return self._file(f".{stream_count}{RAW_SUFFIX}" if stream_count else RAW_SUFFIX)
+
+    def stream_count(self) -> int:
+        with suppress(FileNotFoundError), self.compressed.open("rb") as file:
+            return len(xz.streams_in(file))
+        return 0
+
+    @contextmanager
+    def reading(self) -> Iterator[BinaryIO]:
+        """All the lines, as if they were one plain file."""
+        with _open_or_empty(self.compressed) as compressed:
+            streams = xz.streams_in(compressed)
+            with _open_or_empty(self.plain(len(streams))) as plain:
+                yield io.BufferedReader(xz.Reader(compressed, streams, plain)) if streams else plain
+
+
+def _open_or_empty(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        return io.BytesIO()
+
+
 class _OpenFile:
     """A run's file, ready for its next line."""
 
-    def __init__(self, path: Path, run_id: str) -> None:
-        self.run_id = run_id
-        with ExitStack() as on_failure:
-            self.file = on_failure.enter_context(path.open("a+b"))
-            _seek_before(self.file, math.inf)
-            self.raw_seq = max((line["rawSeq"] for line in map(_parsed, self.file) if line), default=0)
-            self.file.seek(max(self.file.tell() - 1, 0))
-            self.seal = b"" if self.file.read(1) in (b"", b"\n") else b"\n"  # For a last line that is torn.
-            on_failure.pop_all()
+    def __init__(self, run: RunFiles) -> None:
+        self.run_id = run.run_id
+        with run.reading() as lines:
+            _seek_before(lines, math.inf)
+            self.raw_seq = max((line["rawSeq"] for line in map(_parsed, lines) if line), default=0)
+            lines.seek(max(lines.tell() - 1, 0))
+            self.seal = b"" if lines.read(1) in (b"", b"\n") else b"\n"  # For a last line that is torn.
+        self.file = run.plain(run.stream_count()).open("ab")
 
     def append(self, lines: Lines) -> int:
         """Returns how many bytes that took."""
@@ -64,7 +109,7 @@ class RawFiles(SessionFolders):
 
     def append(self, session_id: str, run_id: str, lines: Lines) -> None:
         try:
-            self._count(session_id, self._open(session_id, run_id).append(lines))
+            self.count(session_id, self._open(session_id, run_id).append(lines))
         except OSError as error:
             self._db.counters.raw_failures += 1
             _logger.warning("The raw file of run %s could not be written: %s", run_id, error)
@@ -78,12 +123,14 @@ class RawFiles(SessionFolders):
                 return current
             self.close(session_id)
         self.make(session_id)
-        opened = _OpenFile(self.file(session_id, run_id + RAW_SUFFIX), run_id)
+        opened = _OpenFile(RunFiles(self, session_id, run_id))
         self._open_by_session[session_id] = opened
         return opened
 
-    def close(self, session_id: str) -> None:
-        if current := self._open_by_session.pop(session_id, None):
+    def close(self, session_id: str, run_id: str | None = None) -> None:
+        """With `run_id`, only if the session's open file is that run's."""
+        if (current := self._open_by_session.get(session_id)) and run_id in (None, current.run_id):
+            del self._open_by_session[session_id]
             with suppress(OSError):
                 current.file.close()
 
@@ -94,9 +141,9 @@ class RawFiles(SessionFolders):
         size = 0
         with suppress(FileNotFoundError), os.scandir(self.folder(session_id)) as entries:
             size = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
-        self._count(session_id, size - self._bytes_by_session.get(session_id, 0))
+        self.count(session_id, size - self._bytes_by_session.get(session_id, 0))
 
-    def _count(self, session_id: str, added_bytes: int) -> None:
+    def count(self, session_id: str, added_bytes: int) -> None:
         known = self._bytes_by_session.pop(session_id, 0)
         if size := max(known + added_bytes, 0):
             self._bytes_by_session[session_id] = size
@@ -110,24 +157,27 @@ class RawFiles(SessionFolders):
             self.measure(session_id)
 
     def remove_run(self, session_id: str, run_id: str) -> None:
-        if (current := self._open_by_session.get(session_id)) and current.run_id == run_id:
-            self.close(session_id)
-        file = self.file(session_id, run_id + RAW_SUFFIX)
+        self.close(session_id, run_id)
+        run, stream_count = RunFiles(self, session_id, run_id), 0
+        with suppress(OSError):  # A damaged file must go too.
+            stream_count = run.stream_count()
+        for file in (run.partial, *map(run.plain, range(stream_count + 1)), run.compressed):
+            self.unlink(session_id, file)
+
+    def unlink(self, session_id: str, file: Path) -> None:
         with suppress(FileNotFoundError):
             size = file.stat().st_size
             file.unlink()
-            self._count(session_id, -size)
+            self.count(session_id, -size)
 
     def page(
         self, session_id: str, run_id: str, after_raw_seq: int | None = None, limit: int | None = None
     ) -> RawPage:
         runs.get_in_session(self._db, session_id, run_id)
         try:
-            with self.file(session_id, run_id + RAW_SUFFIX).open("rb") as file:
+            with RunFiles(self, session_id, run_id).reading() as file:
                 return read_page(file, after_raw_seq or 0, limit or PAGE_EVENTS_DEFAULT)
-        except FileNotFoundError:
-            return {"items": [], "skipped": 0}
-        except OSError as error:
+        except (OSError, ImportError) as error:
             raise storage_error(error) from None
 
 

@@ -7,15 +7,14 @@ is bytes, or the `[seq, index]` of such a piece in this row or an earlier one of
 import hashlib
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 import msgpack
 
-from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store.db.database import Database
 
 MARK: Final = b"\xc1"  # MessagePack never uses it, so a packed row cannot pass for an event.
-BODY_BYTES_MIN: Final = KIB
 
 _TEXT_BYTES_MIN: Final = 512
 _TEXTS_REMEMBERED: Final = 1000
@@ -36,12 +35,16 @@ class Packer:
     def __init__(self) -> None:
         self._places: dict[bytes, _Place] = {}  # By the text's digest.
 
-    def pack(self, seq: int, body: bytes) -> bytes | None:
-        """None for a row that is damaged."""
-        try:
-            texts = list(_large_texts(msgpack.unpackb(body, raw=True)))
-        except (ValueError, RecursionError, msgpack.UnpackException):
-            return None
+    def pack(self, bodies: dict[int, bytes]) -> dict[int, bytes]:
+        """Both are by number. A damaged row is left out."""
+        packed = {}
+        for seq, body in bodies.items():
+            with suppress(ValueError, RecursionError, msgpack.UnpackException):
+                packed[seq] = self._pack(seq, body)
+        return packed
+
+    def _pack(self, seq: int, body: bytes) -> bytes:
+        texts = list(_large_texts(msgpack.unpackb(body, raw=True)))
         pieces: _Pieces = []
         end = 0
         for text in texts:

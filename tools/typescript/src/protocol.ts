@@ -190,6 +190,8 @@ export interface Methods {
   "provider.remove": { params: { providerId: string }; result: Provider };
   /** Ends a subscription. No notification of it follows the reply. */
   "subscription.cancel": { params: { subscriptionId: string }; result: Empty };
+  /** Compresses every finished run now, not when it is an hour old. All reads back as before. */
+  "storage.compact": { params: Record<string, never>; result: StorageInfo };
   /** Sizes and counters of the home. Cheap enough to poll. */
   "debug.storage": { params: Record<string, never>; result: StorageInfo };
   /** What the agent printed during a run, line by line. `skipped` counts unreadable lines. */

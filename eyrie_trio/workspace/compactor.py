@@ -1,0 +1,147 @@
+"""The compactor: it compresses finished runs' events and raw files, in steps that no session waits for.
+
+The database says which runs are still to do, so a pass that is cut off goes on at the next start.
+"""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final
+
+import trio
+
+from eyrie_trio.concurrency import Pulse, give_way
+from eyrie_trio.protocol.errors import StorageError
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store import reaping
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, storage_error
+from eyrie_trio.store.files import xz
+from eyrie_trio.store.files.raw_compression import RawCompression
+from eyrie_trio.store.log import compacting
+from eyrie_trio.store.log.compacting import FinishedRun
+from eyrie_trio.store.log.packing import Packer
+
+AGE_SECONDS: Final = 3600
+
+_RAW_ROUNDS_MAX: Final = 3  # An agent that prints on and on keeps its plain file until it stops.
+_DISK_ERRORS: Final = (OSError, STORAGE_ERRORS, ImportError)  # The last is from a Python without lzma.
+
+RunBlocking = Callable[[Callable[[], Any]], Awaitable[Any]]
+"""Runs what would hold up the sessions, as a rule in a thread."""
+
+_logger = logging.getLogger(__name__)
+
+
+class Compactor:
+    def __init__(self, manager: SessionManager, run_blocking: RunBlocking, pass_ended: Pulse) -> None:
+        self.is_at_work = False
+        self._manager = manager
+        self._db = manager.services.db
+        self._run_blocking = run_blocking
+        self._pass_ended = pass_ended
+        self._has_news = trio.Event()
+        self._one_run = trio.Lock()
+        self._failed_run_ids: set[str] = set()  # They wait for the next start, or for `compact_all`.
+        manager.after_session_ends = self._wake
+
+    def _wake(self) -> None:
+        self._has_news.set()
+
+    def after_commit(self, commit: Commit) -> None:
+        """A fork or an import brings old runs. A live session's are not looked at until it ends."""
+        if commit.revisions and not all(map(self._manager.find, commit.appended_to)):
+            self._wake()
+
+    async def run(self) -> None:
+        while True:
+            self._has_news, self.is_at_work, seconds = trio.Event(), True, math.inf
+            try:
+                seconds = await self._compact_old_runs()
+            except Exception as error:
+                _log_failure("the home", error)
+            self.is_at_work = False
+            self._pass_ended.fire()
+            with trio.move_on_after(seconds):
+                await self._has_news.wait()
+
+    async def _compact_old_runs(self) -> float:
+        """Returns how long it is until the next is old enough."""
+        run, has_compacted = None, False
+        while (run := compacting.next_run(self._db, run)) and not self._seconds_until_old(run):
+            if run.id not in self._failed_run_ids and not self._manager.find(run.session_id):
+                await self._compact(run)
+                has_compacted = True
+            await give_way()
+        if has_compacted:
+            await self._give_back_pages()
+        return self._seconds_until_old(run) if run else math.inf
+
+    def _seconds_until_old(self, run: FinishedRun) -> float:
+        return max((run.completed_at - self._db.now()) / 1000 + AGE_SECONDS, 0)
+
+    async def compact_all(self) -> None:
+        """Every run that has ended by now. One that fails holds up no other, and is reported at the end."""
+        run, failure, began_at = None, None, self._db.now()
+        while run := compacting.next_run(self._db, run):
+            if run.completed_at <= began_at or not self._manager.find(run.session_id):
+                failure = await self._compact(run) or failure
+            await give_way()
+        await self._give_back_pages()
+        self._db.checkpoint()
+        if failure:
+            raise storage_error(failure) if isinstance(failure, _DISK_ERRORS) else failure
+
+    async def _compact(self, run: FinishedRun) -> Exception | None:
+        """Returns what went wrong. A live agent may add to the raw file, so its runs are looked at again."""
+        async with self._one_run:
+            is_at_rest = not self._manager.find(run.session_id)
+            try:
+                await self._pack_events(run)
+                with suppress(FileNotFoundError):
+                    await self._compress_raw(run)
+                if is_at_rest:
+                    compacting.mark_compacted(self._db, run)
+            except Exception as error:
+                self._failed_run_ids.add(run.id)
+                _log_failure(f"run {run.id}", error)
+                return error
+        return None
+
+    async def _pack_events(self, run: FinishedRun) -> None:
+        packer, after_seq = Packer(), run.after_seq
+        while batch := compacting.next_batch(self._db, run, after_seq):
+            if batch.large:
+                packed = await self._run_blocking(partial(packer.pack, batch.large))
+                compacting.store_packed(self._db, run, batch, packed)
+            after_seq = batch.through_seq
+            await give_way()
+
+    async def _compress_raw(self, run: FinishedRun) -> None:
+        compression = RawCompression(self._manager.services.raw_files, run.session_id, run.id)
+        if not compression.begin():
+            return
+        is_finished = False
+        try:
+            for block in compression.compressed_so_far():
+                compression.write(block)
+                await give_way()
+            for _ in range(_RAW_ROUNDS_MAX):
+                for block in compression.plain_blocks():
+                    compression.write(await self._run_blocking(partial(xz.compress, block)))
+                await self._run_blocking(compression.sync)
+                if is_finished := compression.finish():
+                    break
+        finally:
+            if not is_finished:
+                compression.abandon()
+
+    async def _give_back_pages(self) -> None:
+        while reaping.vacuum_some(self._db):
+            await give_way()
+
+
+def _log_failure(what: str, error: Exception) -> None:
+    level = logging.WARNING if isinstance(error, (*_DISK_ERRORS, StorageError)) else logging.ERROR
+    _logger.log(level, "Could not compact %s: %s", what, error, exc_info=level == logging.ERROR)
