@@ -159,6 +159,7 @@ class _Front:
     def _go_live(self, thread: Thread, params: Fields, provider: Provider) -> Fields:
         self._threads[thread.id] = thread
         thread.follow()
+        thread.warm()
         if params.get("mcpServers") and not provider["capabilities"]["mcp"]:
             self._link.nursery.start_soon(_warn_of_unused_servers, thread, provider)
         return thread.settings.describe()

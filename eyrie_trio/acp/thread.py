@@ -139,6 +139,16 @@ class Thread:
     async def configure(self, config_id: str, value: ConfigValue) -> None:
         change = self.settings.change_for(config_id, value)
         self._adopt(await self._eyrie.call("session.update", {"sessionId": self.id, **change}))
+        self.warm()  # The change may take a new process.
+
+    def warm(self) -> None:
+        """Has the agent started meanwhile. ACP does not tell when the user begins to type."""
+
+        async def ask() -> None:
+            with suppress(EyrieError):  # A prompt will say what is wrong. An older daemon lacks the method.
+                await self._eyrie.session.warm(self.id)
+
+        self._link.nursery.start_soon(ask)
 
     def warn(self, text: str) -> None:
         self._send(self._translator.notice("warning", text))

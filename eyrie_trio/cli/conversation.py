@@ -86,7 +86,9 @@ class _Conversation:
                 async for entry in self._editor.entries:
                     if entry is Key.LEAVE or str(entry).strip() in ("/exit", "/quit"):
                         break
-                    if entry is Key.STOP:
+                    if entry is Key.BEGIN:
+                        nursery.start_soon(self._warm)
+                    elif entry is Key.STOP:
                         self._stopped = trio.Event()
                         # In a task, so that Ctrl-D works while an agent will not stop.
                         nursery.start_soon(self._stop, self._stopped)
@@ -211,7 +213,13 @@ class _Conversation:
             self._stopped = trio.Event()
             await self._stop(self._stopped)
 
+    async def _warm(self) -> None:
+        """For each line, since the agent may have been stopped for being idle, or its options changed."""
+        with suppress(EyrieError):  # The turn will say what is wrong, and an older daemon lacks the method.
+            await self._eyrie.session.warm(self.session["id"])
+
     async def _learn_commands(self) -> None:
+        await self._warm()  # Or a second process would be started to list them.
         with suppress(EyrieError):  # The first turn will say what is wrong with the agent.
             self._editor.commands = await self._slash.learn()
 

@@ -37,6 +37,7 @@ _END_FRAME: Final = "\x1b[?2026l"
 class Key(Enum):
     STOP = auto()
     LEAVE = auto()
+    BEGIN = auto()  # The first of a line that is not a command.
 
 
 class Editor:
@@ -54,6 +55,7 @@ class Editor:
         self._open = ExitStack()
         self._thread: threading.Thread | None = None
         self._draft = Document()
+        self._has_begun = False
         output = create_output()
         if isinstance(output, Vt100_Output):
             output.enable_cpr = False  # Its answers could arrive while an approval is being read.
@@ -71,6 +73,7 @@ class Editor:
             output=output,
         )
         self._session.default_buffer.accept_handler = self._accept  # Its own would end the editor.
+        self._session.default_buffer.on_text_changed += self._note_typing
         self._session.app.before_render += self._print_above
         self._session.app.after_render += self._end_frame
 
@@ -174,8 +177,14 @@ class Editor:
         self._session.app.output.write_raw(_END_FRAME)
         self._session.app.output.flush()
 
+    def _note_typing(self, buffer: Buffer) -> None:
+        had_begun, self._has_begun = self._has_begun, buffer.text[:1] not in ("", "/")
+        if self._has_begun and not had_begun:
+            self._enter(Key.BEGIN)
+
     def _accept(self, buffer: Buffer) -> bool:
         self._enter(buffer.text)
+        self._has_begun = False
         return False  # The line is not kept.
 
     def _enter(self, entry: str | Key) -> None:

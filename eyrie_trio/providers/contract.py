@@ -199,6 +199,10 @@ class Agent(Protocol):
         """Begins to end one background job, whose `ToolCompleted` must follow."""
         raise ProviderError("provider.unsupported", "The agent cannot stop one job.")
 
+    async def until_options_known(self) -> None:
+        """Waits a little, if some of what it offers follows its handshake. It may overlap other calls."""
+        return
+
     def options(self) -> shapes.SessionOptions:
         """What the agent offers now."""
 

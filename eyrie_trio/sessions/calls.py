@@ -31,8 +31,9 @@ class Calls:
         self._calls: list[_Call] = []
 
     async def make(self, use: Callable[[Agent], Awaitable[_Result]]) -> _Result:
+        """The time allowed begins once the agent is ready. Its start has deadlines of its own."""
         state, late = self._state, f"The agent did not answer in {CALL_SECONDS:g} s."
-        call = _Call(trio.move_on_after(CALL_SECONDS), EyrieError("provider.failed", late))
+        call = _Call(trio.CancelScope(), EyrieError("provider.failed", late))
         self._calls.append(call)
         state.calls += 1
         self._changed.fire()
@@ -43,7 +44,7 @@ class Calls:
                 )
                 if state.life is not Life.OPEN:
                     raise _stopped()
-                call.is_sent = True
+                call.is_sent, call.scope.relative_deadline = True, CALL_SECONDS
                 return await use(self.agent)
             raise call.error
         finally:

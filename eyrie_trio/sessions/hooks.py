@@ -25,6 +25,7 @@ class Hooks(NamedTuple):
     """For turns and the agent's control runs, in order, and before any process is started for one.
 
     They are cancelled if the run ends first, and one can end it by returning its `RunCompleted`.
+    Before an agent that is started with no run, the run's id is empty, and only such a failure counts.
     """
     before_prompt: list[Hook]
     """The same, but while the agent starts."""

@@ -71,22 +71,23 @@ class RunningAgent:
         ):
             return False
         try:
-            wanted, launch = self._wanted(), self._launch
-            if (wanted.program, wanted.cwd, wanted.trusted) != (launch.program, launch.cwd, launch.trusted):
+            if self._is_outdated_by(wanted := self._wanted()):
                 return False
-            changed = wanted.options.differences(launch.options) - set(self.agent.live_options)
-            if not all(OPTIONS[name].rule.is_live for name in changed):
-                return False
-            was_started_for_it = not self.given_run_id and wanted.options == launch.options
+            was_started_for_it = not self.given_run_id and wanted.options == self._launch.options
             is_configured = await self._configure(wanted.options) or was_started_for_it
             return await self.agent.configure_turn(claim.options) and is_configured
         except EyrieError:
             return False
 
-    async def begin(self, claim: Claim, *, is_fit: bool) -> None:
+    def is_outdated(self) -> bool:
+        """Whether the session has changed in a way that only a new process can follow."""
+        return self._is_outdated_by(self._wanted())
+
+    async def begin(self, claim: Claim, notices: Sequence[Body], *, is_fit: bool) -> None:
         run_id = self.given_run_id = claim.run_id
         self._failure_code = None
         try:
+            await self._send(notices)
             if not is_fit:
                 await self._send([Notice("warning", "options.late", _CHANGED_TOO_LATE)])
             if isinstance(claim.work, UserPrompt):
@@ -105,6 +106,13 @@ class RunningAgent:
 
     def _wanted(self) -> Launch:
         return self._services.catalog.launch_for(self._session_id, self._launch.environment)[1]
+
+    def _is_outdated_by(self, wanted: Launch) -> bool:
+        launch = self._launch
+        if (wanted.program, wanted.cwd, wanted.trusted) != (launch.program, launch.cwd, launch.trusted):
+            return True
+        changed = wanted.options.differences(launch.options) - set(self.agent.live_options)
+        return not all(OPTIONS[name].rule.is_live for name in changed)
 
     async def _configure(self, wanted: AgentOptions) -> bool:
         if wanted != self._options:

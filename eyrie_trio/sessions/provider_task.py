@@ -17,6 +17,7 @@ from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.protocol.signals import AgentStopped
 from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, give_answer
 from eyrie_trio.sessions.calls import Calls
+from eyrie_trio.sessions.early_notices import EarlyNotices
 from eyrie_trio.sessions.hooks import run_hook
 from eyrie_trio.sessions.inbox import Inbox
 from eyrie_trio.sessions.orders import RunningAgent
@@ -25,6 +26,8 @@ from eyrie_trio.sessions.services import Environment, Memory, Services
 from eyrie_trio.sessions.state import Action, Begin, Configure, Input, Order, Process, SessionState
 from eyrie_trio.sessions.transcript import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
+from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.outcome import Claim, Outcome
 from eyrie_trio.store.log.tail import OpenRun
 
@@ -59,6 +62,7 @@ class ProviderTask:
         self._lifetime = trio.CancelScope()  # The agent's.
         self._preparation = trio.CancelScope()
         self._calls = Calls(state, changed)
+        self._early_notices: EarlyNotices
         self._restarted_for: Claim | None = None
         self._order_in_hand: Order | None = None
 
@@ -133,6 +137,34 @@ class ProviderTask:
 
     async def call(self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment) -> _Result:
         """Asks something of the agent outside any run, and starts it if need be."""
+
+        async def put_to_use(agent: Agent) -> _Result:
+            await self.output.send(self._early_notices.release())
+            return await use(agent)
+
+        return await self._once_ready(put_to_use, environment)
+
+    async def warm(self, environment: Environment) -> None:
+        """Returns once an agent is ready for a prompt.
+
+        One whose last run failed is left for the next run to replace, since the user may yet mend the cause.
+        """
+
+        def mark_idle(log: Log) -> None:
+            if self._state.process is Process.READY:  # Or the news of its end may have come first.
+                sessions.mark_awake(log.db, self._session_id)
+
+        async def note_ready(_agent: Agent) -> None:
+            await self._inbox.submit(mark_idle)
+
+        await self._once_ready(note_ready, environment)
+        if self._state.is_idle and self.running and self.running.is_outdated():
+            self.move(Input.STOP_AGENT)
+            await self._once_ready(note_ready, environment)
+
+    async def _once_ready(
+        self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment
+    ) -> _Result:
         if self._state.claim is None:
             self._memory.environment = environment
         try:
@@ -182,9 +214,12 @@ class ProviderTask:
         state.drop_orders()
         self._lifetime = trio.CancelScope()
         self.output.begin_process(self._memory.secrets)
+        self._early_notices = EarlyNotices(self.output.emit, is_early=state.claim is None)
         self.move(Input.START_AGENT)
         try:
             with self._lifetime, reporting_failures():
+                if state.claim is None:
+                    await self._clear_start()
                 await self._connect()
         except Exception as fault:
             error = self._explain(fault).to_wire()
@@ -206,6 +241,13 @@ class ProviderTask:
         _logger.exception("The provider task of session %s failed", self._session_id)
         return EyrieError("internal", f"The provider failed: {fault!r}. The daemon's log has more.")
 
+    async def _clear_start(self) -> None:
+        """What a run would wait for, or fail on. The hooks' notices are left for the run that follows."""
+        for hook in self._services.hooks.before_start:
+            for body in await run_hook(hook, self._session_id, ""):
+                if isinstance(body, RunCompleted) and body.error:
+                    raise EyrieError.from_wire(body.error)
+
     async def _connect(self) -> None:
         dialect, launch = self._services.catalog.launch_for(self._session_id, self._memory.environment)
         launch = launch._replace(pace=partial(self._services.pacer.after_read, self._session_id))
@@ -213,11 +255,11 @@ class ProviderTask:
             launch = launch._replace(turn=claim.options)
         self.output.provider_id, self.output.is_scripted = launch.provider_id, dialect.is_scripted
         with suppress(ContextLostError):
-            async with dialect.connect(launch, self.output.emit) as agent:
+            async with dialect.connect(launch, self._early_notices.emit) as agent:
                 await self._serve(agent, launch)
             return
         await self._inbox.submit(give_up_context)
-        async with dialect.connect(launch._replace(resume=None), self.output.emit) as agent:
+        async with dialect.connect(launch._replace(resume=None), self._early_notices.emit) as agent:
             await self._serve(agent, launch)
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:
@@ -243,6 +285,7 @@ class ProviderTask:
                 self._changed.fire()
         finally:
             self._order_in_hand = None
+            self._early_notices.release()  # They go with it. What it says as it stops is logged.
             self._state.apply(Input.STOP_AGENT)  # It is stopping of itself, and keeps any error.
 
     async def _next_order(self) -> Order | None:
@@ -271,4 +314,4 @@ class ProviderTask:
             return
         self.move(Input.GIVE)
         self.output.begin_run(claim)
-        await running.begin(claim, is_fit=is_fit)
+        await running.begin(claim, self._early_notices.release(), is_fit=is_fit)

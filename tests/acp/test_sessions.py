@@ -9,10 +9,11 @@ from eyrie_trio.acp import editor as editor_module
 from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.updates import REWOUND
 from eyrie_trio.protocol import events
+from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.testing import Say, Tool, Wait
 from tests.acp.editor import RpcError, open_editor, text_of
 from tests.support.daemon import EYRIE, PATIENCE_SECONDS
-from tests.support.kit import Emit
+from tests.support.kit import Emit, rig_of
 from tests.support.shared import eventually
 
 
@@ -245,3 +246,20 @@ def test_a_busy_home_is_told_to_the_editor(shared_home):
     code, reply = initialize(shared_home, "demo")
 
     assert (code, reply["error"]["data"]) == (1, {"code": "home.busy"})
+
+
+async def test_the_agent_of_an_open_session_starts_before_the_first_prompt(eyrie_kit, editor):
+    await trio.sleep(1)
+    [agent] = rig_of(eyrie_kit).provider.agents
+    await editor.turn(Say("Hi"))
+    assert len(agent.prompts) == 1
+
+
+async def test_a_daemon_that_cannot_warm_an_agent_serves_it_all_the_same(eyrie_kit, monkeypatch):
+    monkeypatch.delitem(METHODS, "session.warm")
+    async with open_editor(eyrie_kit) as editor:
+        await editor.new()
+        await trio.sleep(1)
+        assert eyrie_kit.agents_running == 0
+        await editor.turn(Say("Hi"))
+        assert eyrie_kit.agents_running == 1

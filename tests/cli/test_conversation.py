@@ -123,3 +123,15 @@ def test_a_draft_is_printed_when_its_session_is_deleted_elsewhere(eyrie):
         eyrie("rm", session_id)
         assert terminal.finish() == 3
     assert "precious" in terminal.text.partition("Not sent:")[2]
+
+
+def test_the_agent_starts_as_it_opens_and_again_when_a_line_is_begun(eyrie):
+    session_id = eyrie.new_session()
+    eyrie("session", "close", session_id)
+    with eyrie.terminal("run", "-s", session_id) as terminal:
+        terminal.wait_for(READY)
+        eventually(lambda: eyrie.json("session", "show")["status"] == "idle")
+        eyrie("session", "close", session_id)
+        terminal.type("h")
+        eventually(lambda: eyrie.json("session", "show")["status"] == "idle")
+    assert prompts(eyrie) == []

@@ -73,6 +73,16 @@ def test_an_open_run_keeps_it_and_then_it_exits_by_itself(shared_home):
     assert not (shared_home.path / "socket").exists()
 
 
+def test_a_warm_agent_does_not_keep_it(shared_home):
+    session = shared_home.relay().session("demo", shared_home.work)
+    session.call("session.warm")
+    [agent] = shared_home.daemons()[0].children()
+    session.daemon.stop()
+
+    eventually(lambda: not shared_home.daemons())
+    assert not agent.is_running()
+
+
 @linux_only
 def test_it_never_wakes_while_its_client_is_quiet(shared_home):
     shared_home.relay().call("initialize")

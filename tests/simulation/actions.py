@@ -94,6 +94,10 @@ async def call_native(world, client, session_id):
     await world.attempt_of_agent(client.session.native(session_id, "ping"))
 
 
+async def warm(world, client, session_id):
+    await world.attempt_of_agent(client.session.warm(session_id))
+
+
 async def reconfigure(world, client, session_id):
     servers = [{"name": "server", "command": "serve"}] * world.rng.randint(0, 1)
     config = {"mode": world.rng.choice(["ask", "plan"])}
@@ -203,6 +207,7 @@ WEIGHTS = {
     reconfigure: 2,
     stop_job: 1,
     call_native: 1,
+    warm: 4,
     close: 2,
     archive_for_a_while: 1,
     delete: 1,

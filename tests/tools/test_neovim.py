@@ -166,6 +166,21 @@ def test_a_turn_is_interrupted_and_another_neovim_reopens_the_session(neovim, sh
         assert other.transcript == neovim.transcript
 
 
+def test_the_agent_starts_with_a_new_session_and_when_a_prompt_is_begun(neovim, shared_home):
+    other = shared_home.relay()
+    other.call("initialize")
+    [daemon] = shared_home.daemons()
+    neovim.run("EyrieNew")
+    eventually(daemon.children)
+    [session] = other.call("session.list")["items"]
+    other.call("session.close", sessionId=session["id"])
+
+    neovim.request("nvim_input", ":Eyrie he")
+    eventually(lambda: other.call("session.get", sessionId=session["id"])["status"] == "idle")
+    neovim.request("nvim_input", "llo<CR>")
+    neovim.wait_for("Hello")
+
+
 def test_a_rewound_turn_leaves_the_buffer(neovim, shared_home):
     session = shared_home.relay().session("demo", shared_home.work)
     run_id = session.turn("hello")[0]["runId"]

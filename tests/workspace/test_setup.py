@@ -90,6 +90,19 @@ async def test_setup_shows_its_status_and_the_end_of_its_output_and_runs_again(g
     assert (await settled(git_kit, worktree))["status"] == "completed"
 
 
+async def test_no_agent_is_warmed_before_setup_has_ended(git_kit, repository, gate):
+    opening, waiting = gate
+    await configure(git_kit, repository, setup=waiting)
+    worktree, _ = await new_worktree(git_kit, repository)
+    session = await git_kit.client.session.create("scripted", task_id=worktree["taskId"])
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(git_kit.client.session.warm, session["id"])
+        await trio.sleep(0.2)
+        assert git_kit.agents_running == 0
+        opening.touch()
+    assert git_kit.agents_running == 1
+
+
 async def test_a_turn_waits_for_setup_and_is_told_if_it_failed(git_kit, repository, gate):
     client, (opening, waiting) = git_kit.client, gate
     await configure(

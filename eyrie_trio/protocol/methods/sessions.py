@@ -24,7 +24,7 @@ class SessionMethods(Namespace, prefix="session."):
         idempotency_key: Id | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
-        """Makes a session. Its agent starts with its first turn.
+        """Makes a session. Its agent starts with its first turn, or with `session.warm`.
 
         `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of
         the task's directories.
@@ -66,6 +66,9 @@ class SessionMethods(Namespace, prefix="session."):
 
     async def options(self, session_id: Id) -> shapes.SessionOptions:
         """The models, settings and commands that its agent offers now."""
+
+    async def warm(self, session_id: Id) -> Session:
+        """Starts its agent ahead of a prompt, and answers once that is ready. It calls no model."""
 
     async def native(
         self, session_id: Id, method: Name, params: Mapping[str, Any] | None = None

@@ -1,7 +1,7 @@
 """An ACP agent's process: its handshake, and the session's calls as requests."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,11 +41,13 @@ REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, af
 COMMANDS_SECONDS: Final = 3.0  # The list follows a new session, if the agent has one.
 SILENT_TURN_SECONDS: Final = 20.0  # OpenCode and Qwen Code retry a failing API without a word.
 DELETE_SECONDS: Final = 3.0
+DELETE_COMMAND_SECONDS: Final = 10.0
 
 
 @asynccontextmanager
 async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
-    async with _started(launch, emit) as (process, agent, servers):
+    async with AsyncExitStack() as afterwards, _started(launch, emit) as (process, agent, servers):
+        afterwards.push_async_callback(agent.delete_if_unused)
         await agent.shake_hands(servers)
         process.ready()
         async with open_plain_nursery() as nursery:
@@ -55,7 +57,7 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
             finally:
                 nursery.cancel_scope.cancel()
                 agent.cancel_turn()  # At a bare end of input, Gemini CLI calls the model once more.
-                if launch.options.ephemeral:
+                if launch.options.ephemeral or agent.is_unused():
                     with trio.move_on_after(DELETE_SECONDS, shield=True):
                         await agent.conversation.delete()
 
@@ -97,6 +99,7 @@ class AcpAgent(Agent):
         self.conversation = Conversation(launch, profile, self._rpc)
         self._silence = trio.CancelScope()
         self._mode_told_of: str | None = None
+        self._commands_due = 0.0
 
     def receive(self, message: Fields) -> Sequence[Body]:
         before, history_seen = self._translator.turn, self._translator.history_seen
@@ -117,6 +120,7 @@ class AcpAgent(Agent):
     async def shake_hands(self, servers: Sequence[shapes.McpServer]) -> None:
         await self._greet()
         await self.conversation.open(self._translator.settings, servers)
+        self._commands_due = trio.current_time() + COMMANDS_SECONDS
         seen = -1
         while self.conversation.may_be_replaying and seen != self._translator.history_seen:
             seen = self._translator.history_seen
@@ -208,6 +212,26 @@ class AcpAgent(Agent):
 
     def options(self) -> shapes.SessionOptions:
         return self._translator.settings.options()
+
+    async def until_options_known(self) -> None:
+        with trio.move_on_at(self._commands_due):
+            await self._commands()
+
+    def is_unused(self) -> bool:
+        """Its conversation is new and has had no prompt, so no later process will open it."""
+        return bool(self.conversation.id) and not self._launch.resume and self._translator.turn is None
+
+    async def delete_if_unused(self) -> None:
+        """With the agent's own command, once its process has ended."""
+        program, args = self._launch.program, self._profile.delete_args
+        if not (args and self.is_unused() and "acp" in program.args) or self._launch.options.ephemeral:
+            return
+        launcher = program.args[: program.args.index("acp")]
+        program = program._replace(args=launcher, env={**program.env, **self._profile.env})
+        command = AgentProcess(self._launch._replace(program=program), discard)
+        with trio.move_on_after(DELETE_COMMAND_SECONDS, shield=True), suppress(EyrieError):
+            async with command.running([*args, self.conversation.id], lambda _line: ()):
+                await trio.sleep_forever()  # Its exit ends the block.
 
     def cancel_turn(self) -> None:
         turn = self._translator.turn

@@ -66,6 +66,7 @@ def profile(site: Site) -> Profile:
         tool_name_in="title",
         todo_tool="todowrite",
         agent_tool="task",
+        delete_args=["session", "delete"],
         replays_before_reply=True,
         unlisted_commands=["compact"],
         idle_requests={"fs/write_text_file": {}},  # For an editor's buffer. It writes the file itself.

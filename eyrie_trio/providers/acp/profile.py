@@ -72,6 +72,8 @@ class Profile(NamedTuple):
 
     unknown_session: re.Pattern[str] | None = None
     """How it words that a conversation is gone, if it has no code for that and cannot list them."""
+    delete_args: Sequence[str] = ()
+    """What deletes a conversation, in place of `acp`, if it lists empty ones and has no `session/delete`."""
     replays_before_reply: bool = False
     forgets_resources: bool = False
     """It keeps only a prompt's text for a resume, so an attached transcript would be lost."""

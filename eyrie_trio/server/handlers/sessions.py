@@ -185,6 +185,8 @@ async def _once_relinked(request: Request, session_id: str) -> shapes.Session:
 @handles(SessionMethods.options)
 async def _options(request: Request, session_id: str) -> shapes.SessionOptions:
     session = sessions.require(request.db, session_id)
+    if (live := request.manager.find(session_id)) and live.provider.running:
+        await live.provider.running.agent.until_options_known()
     if offered := _offered_now(request, session_id):
         return offered
     trusted = sessions.is_trusted(request.db, session)
@@ -197,6 +199,14 @@ def _offered_now(request: Request, session_id: str) -> shapes.SessionOptions | N
             sessions.require(request.db, session_id).provider_id, running.agent.options()
         )
     return None
+
+
+@handles(SessionMethods.warm)
+async def _warm(request: Request, session_id: str) -> shapes.Session:
+    async with request.manager.get_or_start(session_id) as live:
+        sessions.require_shown(request.db, session_id)
+    await live.provider.warm(request.caller.environment)
+    return sessions.get(request.db, session_id)
 
 
 @handles(SessionMethods.native)

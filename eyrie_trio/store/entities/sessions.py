@@ -74,6 +74,12 @@ def change(db: Database, session_id: str, **columns: Any) -> None:
     rows.change(db, "session", session_id, **columns)
 
 
+def mark_awake(db: Database, session_id: str) -> None:
+    """Its agent has been started with no run. `error` stays, until a turn asks to recover."""
+    if require(db, session_id).status in ("suspended", "closed"):
+        change(db, session_id, status="idle")
+
+
 def _bring_back_from_the_future(db: Database) -> None:
     """After the clock has gone back, older activity would be listed as the latest. Its order is kept."""
     now = db.now()

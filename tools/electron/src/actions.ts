@@ -84,6 +84,8 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     createSession: (providerId, mode, title) =>
       eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode } }),
     setMode: (sessionId, mode) => eyrie.call("session.update", { sessionId, sessionConfig: { mode } }),
+    // The turn will say what is wrong with the agent, and an older daemon lacks the method.
+    warm: (sessionId) => eyrie.call("session.warm", { sessionId }).catch(() => {}),
     async send(sessionId, text) {
       const starting = eyrie.call("turn.start", { sessionId, text, recover: true });
       return (

@@ -21,6 +21,8 @@ export interface Actions {
   setTrusted(projectId: string, trusted: boolean): Promise<unknown>;
   createSession(providerId: string, mode: string, title: string): Promise<Session>;
   setMode(sessionId: string, mode: string): Promise<unknown>;
+  /** Starts the agent while the user types. It never fails. */
+  warm(sessionId: string): Promise<unknown>;
   /** Starts a turn, or queues the prompt behind the one that is open. */
   send(sessionId: string, text: string): Promise<unknown>;
   unqueue(sessionId: string, queuedId: string): Promise<unknown>;

@@ -23,6 +23,7 @@ contextBridge.exposeInMainWorld("desktop", {
   setTrusted: action("setTrusted"),
   createSession: action("createSession"),
   setMode: action("setMode"),
+  warm: action("warm"),
   send: action("send"),
   unqueue: action("unqueue"),
   resumeQueue: action("resumeQueue"),

@@ -156,3 +156,12 @@ test("a missing daemon says what to do, and is found once it is there", async (t
   await button("Try again").click();
   await page.getByLabel("Agent").selectOption("demo");
 });
+
+test("the agent starts while a prompt is being typed", async (t) => {
+  const { page, otherClient, openScenes } = await openApp(t);
+  const sessionId = await openScenes((sessionId) => otherClient.call("session.close", { sessionId }));
+  await page.getByLabel("Prompt").fill("half a thought");
+  const read = () => otherClient.call("session.get", { sessionId });
+  while ((await read()).status !== "idle") await page.waitForTimeout(50);
+  assert.equal((await read()).lastSeq, 0);
+});

@@ -216,7 +216,7 @@ export interface Methods {
   "events.list": { params: { sessionId: string; afterSeq?: number; beforeSeq?: number; limit?: number; view?: View }; result: Page };
   /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the session's coalescing window while subscribed, for smooth text. */
   "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
-  /** Makes a session. Its agent starts with its first turn. `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of the task's directories. */
+  /** Makes a session. Its agent starts with its first turn, or with `session.warm`. `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of the task's directories. */
   "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; metadata?: Record<string, unknown>; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The session as it now is. */
   "session.get": { params: { sessionId: string }; result: Session };
@@ -226,6 +226,8 @@ export interface Methods {
   "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; metadata?: Record<string, unknown>; readSeq?: number; clear?: ("title" | "metadata" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The models, settings and commands that its agent offers now. */
   "session.options": { params: { sessionId: string }; result: SessionOptions };
+  /** Starts its agent ahead of a prompt, and answers once that is ready. It calls no model. */
+  "session.warm": { params: { sessionId: string }; result: Session };
   /** Sends the agent a request of its own protocol, and starts it if need be. */
   "session.native": { params: { sessionId: string; method: string; params?: Record<string, unknown> }; result: NativeResult };
   /** All that is needed to draw the session, at one instant. Subscribe from `page.throughSeq`. */

@@ -77,6 +77,7 @@ function OpenSession({ listed, ...pane }: PaneProps & { listed?: Session }) {
         sessionId={session.id}
         busy={session.status === "active"}
         onSend={send}
+        onDraft={() => desktop.warm(session.id)}
         onStop={running ? () => desktop.stop(session.id) : undefined}
       >
         <span class="chip">

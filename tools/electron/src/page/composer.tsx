@@ -10,6 +10,8 @@ interface ComposerProps {
   busy?: boolean;
   /** Gives false if the user backed out. */
   onSend(text: string): Promise<boolean>;
+  /** Called when a prompt is begun, or a kept one shown. */
+  onDraft?(): void;
   onStop?(): void;
   children: ComponentChildren;
 }
@@ -18,11 +20,12 @@ export function focusPrompt() {
   document.querySelector<HTMLElement>(".composer textarea")?.focus();
 }
 
-export function Composer({ sessionId, busy, onSend, onStop, children }: ComposerProps) {
+export function Composer({ sessionId, busy, onSend, onDraft, onStop, children }: ComposerProps) {
   const [text = "", setText] = useDraft<string>(localStorage, `prompt ${sessionId}`);
   const [sending, setSending] = useState(false);
   const ready = text.trim() !== "" && !sending;
   useEffect(focusPrompt, []);
+  useEffect(() => void (text && onDraft?.()), [text !== ""]);
 
   async function send(event: Event) {
     event.preventDefault();

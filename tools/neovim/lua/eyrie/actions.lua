@@ -144,6 +144,24 @@ local function shown_session()
   return view.session_id
 end
 
+--- Has the agent started while the user types. The prompt will say what is wrong with it, and an older
+--- daemon lacks the method.
+local function warm()
+  if view and connection then
+    request("session.warm", { sessionId = view.session_id }, function() end)
+  end
+end
+
+vim.api.nvim_create_autocmd("CmdlineChanged", {
+  group = vim.api.nvim_create_augroup("eyrie.warm", {}),
+  pattern = ":",
+  callback = function()
+    if vim.fn.getcmdline():find("^%A*Eyrie!? $") then
+      warm()
+    end
+  end,
+})
+
 local function current_view()
   return view or error("No session is open. Run :Eyrie or :EyrieOpen.", 0)
 end
@@ -168,7 +186,10 @@ end
 --- Starts a turn, or steers the open one. `options` may have `attach` and `range = { first, last }`.
 M.prompt = action(function(text, options)
   local parts = { options and options.attach and attachment(options.range) or nil }
-  text = text or dialogs.input("Prompt:")
+  if not text then
+    warm()
+    text = dialogs.input("Prompt:")
+  end
   if not text then
     return
   end
@@ -205,6 +226,7 @@ end)
 
 M.new = action(function(provider)
   show(new_session(provider))
+  warm()
 end)
 
 M.open = action(function(session_id)
