@@ -3,11 +3,11 @@
 import math
 import os
 import re
+from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 
-import orjson
 import trio
 
 from eyrie_trio import host
@@ -19,6 +19,7 @@ from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.commands import CommandWatch, jobs_ended
 from eyrie_trio.providers.contract import Emit, Launch, Line
+from eyrie_trio.providers.input_lines import InputLine
 from eyrie_trio.providers.lines import LineReader, Translate
 from eyrie_trio.providers.output_pipe import OutputPipe
 
@@ -39,7 +40,8 @@ class AgentProcess:
         self._launch = launch
         self._emit = emit
         self._delta_mark = delta_mark
-        self._input = bytearray()
+        self._input: deque[InputLine] = deque()
+        self._input_bytes = 0
         self._input_waiting = trio.Event()
         self._input_ended = False
         self._stderr_tail = b""
@@ -50,10 +52,11 @@ class AgentProcess:
 
     def send(self, message: Mapping[str, Any]) -> None:
         """Queues one line for the agent's stdin. It never waits, so lines keep the order of the calls."""
-        if len(self._input) > AGENT_INPUT_BYTES_MAX:
+        if self._input_bytes > AGENT_INPUT_BYTES_MAX:
             self._give_up("stopped reading its input")
             return
-        self._input += orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)
+        self._input.append(InputLine(message))
+        self._input_bytes += self._input[-1].size
         self._input_waiting.set()
         self._watch.expect_command()  # It may be a prompt or an approval.
 
@@ -133,8 +136,10 @@ class AgentProcess:
                 while self._input or not self._input_ended:
                     await self._input_waiting.wait()
                     self._input_waiting = trio.Event()
-                    queued, self._input = self._input, bytearray()
-                    await stdin.send_all(queued)
+                    while self._input:
+                        self._input_bytes -= self._input[0].size
+                        for piece in self._input.popleft().pieces():
+                            await stdin.send_all(piece)
 
     async def _read_output(
         self, stdout: trio.abc.ReceiveStream, reader: LineReader, scope: trio.CancelScope

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
 from tools.benchmark import streams
 from tools.benchmark.install import PROGRAMS
 
@@ -23,9 +24,11 @@ class Sizes(NamedTuple):
     stored_events: int = 1_000_000
     files: int = 20_000
     edited_files: int = 8
+    image_bytes: int = UPLOAD_BYTES_MAX
+    stored_sessions: int = 5000
 
 
-TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000, 100, edited_files=1)
+TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000, 100, edited_files=1, image_bytes=MIB, stored_sessions=30)
 
 
 class Figure(NamedTuple):
@@ -51,12 +54,17 @@ class Lab:
     def __init__(self, scratch: Path, sizes: Sizes) -> None:
         self.scratch = scratch
         self.sizes = sizes
-        self.agent = scratch / "fake-agent"
-        self.agent.write_text(f"#!{sys.executable} -IS\n{(PROGRAMS / 'agent.py').read_text()}")
-        self.agent.chmod(0o755)
+        self.agent = self._executable("agent.py")
+        self.echo_agent = self._executable("echo_agent.py")
         self.greeting = streams.messages(scratch / "greeting", count=1, deltas_each=3)
         self.deltas = streams.messages(scratch / "deltas", count=sizes.deltas // 500, deltas_each=500)
         self.tool_calls = streams.tool_calls(scratch / "tool-calls", sizes.tool_calls)
+
+    def _executable(self, program: str) -> Path:
+        path = self.scratch / f"fake-{program.removesuffix('.py')}"
+        path.write_text(f"#!{sys.executable} -IS\n{(PROGRAMS / program).read_text()}")
+        path.chmod(0o755)
+        return path
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -1,6 +1,5 @@
 """What is sent to an agent, within what it has said that it takes."""
 
-import base64
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.contract import File, Image, Launch, Program, Prompt, Resource
+from eyrie_trio.providers.input_lines import Base64
 from eyrie_trio.providers.jsonrpc import Fields, objects_in
 
 PROTOCOL_VERSION: Final = 1
@@ -117,7 +117,7 @@ class Abilities:
             case Image(data, mime_type):
                 if not self.capabilities["images"]:
                     raise unsupported(self._name, "read images")
-                return {"type": "image", "mimeType": mime_type, "data": base64.b64encode(data).decode()}
+                return {"type": "image", "mimeType": mime_type, "data": Base64(data)}
             case File():
                 pass  # Its text, or else its path, for the agent's tools to open.
             case Resource(uri, name, None):
@@ -142,7 +142,7 @@ class Abilities:
 
 
 def _embedded(file: File) -> Fields:
-    blob = {"mimeType": file.mime_type, "blob": base64.b64encode(file.data).decode()}
+    blob = {"mimeType": file.mime_type, "blob": Base64(file.data)}
     return {"type": "resource", "resource": {"uri": Path(file.path).as_uri(), **blob}}
 
 

@@ -1,6 +1,5 @@
 """What Claude Code is told: its command line, its prompts and its MCP servers."""
 
-import base64
 import re
 from typing import Any, Final
 
@@ -9,6 +8,7 @@ from eyrie_trio.providers.claude.callbacks import HOOKS
 from eyrie_trio.providers.claude.client_tools import SERVER_CONFIG
 from eyrie_trio.providers.claude.modes import PERMISSION_MODES
 from eyrie_trio.providers.contract import File, Image, Launch, Prompt, Resource
+from eyrie_trio.providers.input_lines import Base64
 from eyrie_trio.providers.jsonrpc import fields_of
 from eyrie_trio.providers.tool_server import SERVER_NAME
 
@@ -104,8 +104,8 @@ def _block(part: str | Image | Resource) -> dict[str, Any]:
     return {"type": "text", "text": part if isinstance(part, str) else part.as_text()}
 
 
-def _encoded(data: bytes, mime_type: str) -> dict[str, str]:
-    return {"type": "base64", "media_type": mime_type, "data": base64.b64encode(data).decode()}
+def _encoded(data: bytes, mime_type: str) -> dict[str, Any]:
+    return {"type": "base64", "media_type": mime_type, "data": Base64(data)}
 
 
 def mcp_config(options: AgentOptions) -> dict[str, Any]:

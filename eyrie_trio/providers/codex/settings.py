@@ -1,6 +1,5 @@
 """What we ask of Codex, in its own words: models, trust, MCP servers, prompts and reviews."""
 
-import base64
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.codex.own_settings import merged
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
+from eyrie_trio.providers.input_lines import Base64
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
 
 CAPABILITIES: Final = shapes.Capabilities(
@@ -112,10 +112,10 @@ def offered_options(catalogue: Sequence[Fields], default_model: str | None = Non
 
 def user_input(prompt: Prompt) -> list[Fields]:
     """Images go inline, since Codex would show an upload's path to the model."""
-    parts = []
+    parts: list[Fields] = []
     for part in prompt:
         if isinstance(part, Image):
-            url = f"data:{part.mime_type};base64,{base64.b64encode(part.data).decode()}"
+            url = Base64(part.data, f"data:{part.mime_type};base64,")
             parts.append({"type": "image", "url": url})
         else:
             parts.append({"type": "text", "text": part if isinstance(part, str) else part.as_text()})
