@@ -10,6 +10,7 @@ from typing import Any, Final, TextIO, TypeVar
 import click
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.connecting import connect_here
@@ -142,7 +143,7 @@ def explain(error: BaseException) -> Exit:
             return explain(error.exceptions[0])
         case KeyboardInterrupt():
             return Exit.INTERRUPTED
-        case BrokenPipeError():
+        case OSError() if host.is_closed_pipe(error):
             _abandon(sys.stdout, sys.stderr)
             return Exit.PIPE_CLOSED
         case EyrieError():

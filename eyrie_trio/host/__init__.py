@@ -42,6 +42,7 @@ if sys.platform == "win32":
     from eyrie_trio.host._windows.stdio import (
         OUTPUT_ENCODING,
         fresh_terminal_input,
+        is_closed_pipe,
         may_have_input,
         read_waiting,
         stop_requests,
@@ -79,6 +80,7 @@ else:
     from eyrie_trio.host._posix.stdio import (
         OUTPUT_ENCODING,
         fresh_terminal_input,
+        is_closed_pipe,
         may_have_input,
         read_waiting,
         stop_requests,
@@ -105,6 +107,7 @@ __all__ = [
     "fresh_terminal_input",
     "identify",
     "is_abandoned",
+    "is_closed_pipe",
     "jobs_left",
     "keep_freed_memory",
     "look_at",

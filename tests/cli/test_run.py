@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_flags_reach_the_session_and_its_project(eyrie):
 
 
 def test_a_turn_that_fails_exits_with_1_and_says_why(eyrie):
-    eyrie("provider", "update", "demo", "--", "/bin/false")
+    eyrie("provider", "update", "demo", "--", sys.executable, "-Sc", "raise SystemExit(1)")
     assert "Failed:" in eyrie("run", "-p", "demo", "hello", code=1).stderr
 
 

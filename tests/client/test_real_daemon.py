@@ -1,5 +1,3 @@
-import os
-import signal
 import sys
 from contextlib import ExitStack
 
@@ -45,7 +43,7 @@ async def test_a_follower_outlives_a_killed_daemon(shell, shared):
         async for event in eyrie.follow_run(await start(eyrie, shell, "write")):
             events.append(event)
             if event["type"] == "approval.requested":
-                os.kill(killed, signal.SIGKILL)
+                psutil.Process(killed).kill()
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     assert events[-1]["error"]["code"] == "daemon.crashed"
     assert eyrie.info["pid"] != killed
@@ -54,8 +52,9 @@ async def test_a_follower_outlives_a_killed_daemon(shell, shared):
 async def test_leaving_does_not_wait_for_the_reply_to_a_cancelled_call(shell):
     with ExitStack() as afterwards, trio.move_on_after(LAST_REPLIES_SECONDS) as patience:
         async with connect(env=shell.env) as eyrie:
-            os.kill(eyrie.info["pid"], signal.SIGSTOP)
-            afterwards.callback(os.kill, eyrie.info["pid"], signal.SIGCONT)
+            daemon = psutil.Process(eyrie.info["pid"])
+            daemon.suspend()
+            afterwards.callback(daemon.resume)
             with trio.move_on_after(0.1):
                 await eyrie.project.list()
     assert not patience.cancel_called
@@ -90,9 +89,9 @@ async def test_modules_in_the_current_directory_are_not_imported(shell, monkeypa
 @pytest.mark.parametrize(
     ("command", "explanation"),
     [
-        (["/absent/program"], "No such file"),
-        (["/bin/sh", "-c", "echo Permission denied >&2; exit 255"], "status 255.\nPermission denied"),
-        (["/bin/sh", "-c", "echo Welcome; cat"], "not 'Welcome"),
+        (["/absent/program"], "No such file|WinError 2"),
+        ([sys.executable, "-Sc", "raise SystemExit('Permission denied')"], "status 1.\nPermission denied"),
+        ([sys.executable, "-uSc", "import sys; print('Welcome'); sys.stdin.buffer.read()"], "not 'Welcome"),
     ],
 )
 async def test_a_command_that_is_no_daemon_is_explained(shell, command, explanation):

@@ -114,12 +114,12 @@ def test_a_shutdown_ends_every_client_in_good_order(shared_home):
     assert session.daemon.notifications[-1]["params"]["reason"] == "shutdown"
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-def test_a_signal_ends_the_relay_alone(shared_home, signal_number):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
+def test_a_signal_ends_the_relay_alone(shared_home, name):
     relay, other = shared_home.relay(), shared_home.relay()
     pid = relay.call("initialize")["pid"]
 
-    relay.process.send_signal(signal_number)
+    relay.process.send_signal(getattr(signal, name))
 
     assert relay.process.wait(PATIENCE_SECONDS) == 0
     assert other.call("initialize")["pid"] == pid

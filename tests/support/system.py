@@ -17,3 +17,11 @@ def user_environment(home):
         env |= {"USERPROFILE": str(home)}
         env |= {name: os.environ[name] for name in ("SYSTEMROOT", "TEMP")}
     return env
+
+
+def may_skip(test_id):
+    """With EYRIE_NO_SKIPS=1 a skip is a failure, so that CI cannot pass by running less.
+
+    On Windows that holds only for the tests which are its own, since Linux has run the others.
+    """
+    return os.environ.get("EYRIE_NO_SKIPS") != "1" or (IS_WINDOWS and not test_id.startswith("tests/windows/"))

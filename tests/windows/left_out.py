@@ -1,51 +1,97 @@
-"""The tests that are known not to run on Windows, each under its reason.
+"""A pytest plugin that skips the tests which cannot run under Wine, each with its reason.
 
-A pattern is matched against a test's id without `tests/`. A whole file is not even imported.
+Most need no mention: a test is skipped once its own code, never the product's, asks for what is not there.
 """
 
+import os
+import re
+import signal
+import socket
 from fnmatch import fnmatchcase
+from pathlib import Path
+from traceback import walk_tb
 
-NEEDS_GIT = "Wine has no git"
-NEEDS_AGENT = "it runs Linux's builds of the agents"
+import pytest
 
-LEFT_OUT = {
-    NEEDS_AGENT: ["support/test_sandbox.py"],
-    "it tries the project's own tools, which run on Linux": [
-        "tools/*.py",
-        "test_installation.py",
-        "surface/*.py",
-        "cli/test_docs.py",
-    ],
-    "it needs a symbolic link, which Wine does not make": [
-        "workspace/test_session_creation.py::test_cwd_alone_shares_the_directorys_project_*",
-        "workspace/test_session_creation.py::test_roots_hold_against_links_*",
-        "workspace/test_reaper.py::test_a_folder_that_cannot_go_*",
-    ],
-    "it spells paths as POSIX does": [
-        "workspace/test_lists.py::test_a_page_costs_the_same_*",
-        "workspace/test_session_creation.py::test_a_directory_that_is_not_absolute_here_*",
-    ],
-    "it needs a FIFO, a signal or a limit that Windows lacks": [
-        "workspace/test_deleting_busy_things.py::test_during_the_agents_start",
-        "reliability/test_bad_disks.py",
-        "reliability/test_pressure.py",
-        "providers/test_output_pipe.py",
-    ],
-    "it needs a pseudo-terminal": ["cli/test_terminal.py", "cli/test_conversation.py"],
-    "it is about POSIX processes, which `tests/windows` has a counterpart of": [
-        "test_host.py",
-        "providers/test_programs.py",
-        "providers/test_detached_work.py",
-        "server/test_shared_ssh.py",
-    ],
-}
+from tests.windows.listed import LISTED
+
+_TESTS = Path(__file__).parents[1]
+_LINUX_PROGRAM = re.compile(r"(git|sh|bash|unshare|/\S+)(?!\S)")
+_POSIX_IMPORT = re.compile(r"No module named '(fcntl|pty|resource|termios)'")
 
 
-def reason_for(test_id, fixtures=(), markers=()):
-    """None if it runs."""
-    if "repository" in fixtures:
-        return NEEDS_GIT
-    if "real_agent" in markers and not test_id.startswith("tests/windows/"):
-        return NEEDS_AGENT
+class _NoSymlinkError(Exception):
+    pass
+
+
+def pytest_configure():
+    def symlink(*_arguments, **_options):
+        raise _NoSymlinkError
+
+    os.symlink = symlink  # Wine's says that it has made one, and has not.
+
+
+def pytest_ignore_collect(collection_path):
+    return bool(_listed(collection_path.relative_to(_TESTS.parent).as_posix())) or None
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if report.failed and _is_for_all(report.nodeid) and (found := _POSIX_IMPORT.search(report.longreprtext)):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, f"it imports {found[1]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_agent") and _is_for_all(item.nodeid):
+        pytest.skip("it runs Linux's builds of the agents")
+    if reason := _listed(item.nodeid):
+        pytest.skip(reason)
+    return (yield from _skipping_what_is_lacking(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    return (yield from _skipping_what_is_lacking(item))
+
+
+def _skipping_what_is_lacking(item):
+    try:
+        return (yield)
+    except Exception as error:
+        if _is_for_all(item.nodeid) and (reason := _lacking(error)):
+            pytest.skip(reason)
+        raise
+
+
+def _is_for_all(test_id):
+    """Those that are written for Windows are never left out."""
+    return not test_id.startswith("tests/windows/")
+
+
+def _listed(test_id):
     name = test_id.removeprefix("tests/")
-    return next((why for why, tests in LEFT_OUT.items() if any(fnmatchcase(name, it) for it in tests)), None)
+    return next((why for why, tests in LISTED.items() if any(fnmatchcase(name, it) for it in tests)), None)
+
+
+def _lacking(error):
+    if isinstance(error, ExceptionGroup):
+        return next(filter(None, map(_lacking, error.exceptions)), None)
+    frames = [frame for frame, _line in walk_tb(error.__traceback__)]
+    files = [Path(frame.f_code.co_filename) for frame in frames]
+    ours = [file for file in files if file.is_relative_to(_TESTS.parent) and file != Path(__file__)]
+    if not ours or not ours[-1].is_relative_to(_TESTS):
+        return None
+    match error:
+        case _NoSymlinkError():
+            return "it makes a symbolic link"
+        case FileNotFoundError() if frames[-1].f_code.co_name == "_execute_child":
+            program = _LINUX_PROGRAM.match(frames[-1].f_locals["args"])
+            return program and f"it runs {program[1]}"
+        case AttributeError() if error.obj in (os, signal, socket):
+            return f"it uses {error.obj.__name__}.{error.name}"
+        case ValueError() if frames[-1].f_code.co_name == "send_signal":
+            return "it sends a signal"
+    return None

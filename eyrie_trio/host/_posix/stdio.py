@@ -74,6 +74,11 @@ def suspend() -> None:
     os.kill(0, signal.SIGTSTP)
 
 
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether it says that nobody reads what was written."""
+    return isinstance(error, BrokenPipeError)
+
+
 def may_have_input(descriptor: int) -> bool:
     """Without reading: whether a file, socket or pipe has data, or a pipe still has a writer."""
     mode = os.fstat(descriptor).st_mode

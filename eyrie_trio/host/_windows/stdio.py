@@ -5,6 +5,7 @@ import sys
 assert sys.platform == "win32"
 
 import _winapi
+import errno
 import msvcrt
 import os
 import signal
@@ -58,6 +59,12 @@ def stop_requests() -> Iterator[AsyncIterator[object]]:
 
 def suspend() -> None:
     """No shell here could take it up again."""
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether it says that nobody reads what was written. The C library calls that an invalid argument."""
+    is_from_writing = error.filename is None and error.winerror is None
+    return isinstance(error, BrokenPipeError) or (error.errno == errno.EINVAL and is_from_writing)
 
 
 def may_have_input(descriptor: int) -> bool:

@@ -1,0 +1,19 @@
+"""The tests that `left_out.py` cannot tell by itself, each under its reason.
+
+A pattern is matched against a test's id without `tests/`. A whole file is not even imported.
+"""
+
+LISTED = {
+    "it runs Linux's builds of the agents": ["support/test_sandbox.py"],
+    "it tries the project's own tools, which run on Linux": [
+        "tools/*.py",
+        "test_installation.py",
+    ],
+    "it needs a limit that Windows lacks": ["reliability/test_bad_disks.py"],
+    "it is about POSIX processes, which `tests/windows` has a counterpart of": [
+        "test_host.py",
+        "providers/test_programs.py",
+        "providers/test_detached_work.py",
+        "server/test_shared_ssh.py",
+    ],
+}
