@@ -1,4 +1,4 @@
-"""From a message to the bytes of its line. Images are encoded as the agent reads, so no line is ever whole."""
+"""From a message to the bytes of its line. Images are encoded as the agent reads, to save memory."""
 
 import base64
 from collections.abc import Iterator, Mapping

@@ -24,4 +24,6 @@ def may_skip(test_id):
 
     On Windows that holds only for the tests which are its own, since Linux has run the others.
     """
-    return os.environ.get("EYRIE_NO_SKIPS") != "1" or (IS_WINDOWS and not test_id.startswith("tests/windows/"))
+    return os.environ.get("EYRIE_NO_SKIPS") != "1" or (
+        IS_WINDOWS and not test_id.startswith("tests/windows/")
+    )

@@ -21,7 +21,9 @@ def largest(lab: Lab) -> Iterator[Figure]:
 
 def _peak_mib(lab: Lab, kind: str, image: bytes) -> float:
     with Daemon(lab.new_folder()) as daemon:
-        daemon.call("provider.add", providerId="fake", kind=kind, config={"executablePath": str(lab.echo_agent)})
+        daemon.call(
+            "provider.add", providerId="fake", kind=kind, config={"executablePath": str(lab.echo_agent)}
+        )
         session_id = daemon.create_session()["id"]
         daemon.follow({"id": session_id, "lastSeq": 0})
         uploads = [

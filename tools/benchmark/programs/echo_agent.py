@@ -65,7 +65,10 @@ def amount(images):
 for text in sys.stdin.buffer:
     match json.loads(text):
         case {"type": "control_request", "request_id": request_id}:
-            say(type="control_response", response={"subtype": "success", "request_id": request_id, "response": {}})
+            say(
+                type="control_response",
+                response={"subtype": "success", "request_id": request_id, "response": {}},
+            )
         case {"type": "user", "uuid": uuid, "message": {"content": blocks}}:
             claude_code([block["source"]["data"] for block in blocks], uuid)
         case {"method": "session/prompt", "id": request_id, "params": {"prompt": blocks}}:
