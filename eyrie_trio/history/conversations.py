@@ -1,25 +1,21 @@
 """`history.list` and `history.import`: conversations in the agents' own files, which are only ever read."""
 
-import codecs
-import os
 import zlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Final
 
 import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.building import Builder
+from eyrie_trio.history.native_files import cwd_of, entries_of, meaning, survey
 from eyrie_trio.history.native_log import NativeLog
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
-from eyrie_trio.protocol.events import Body
-from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
-from eyrie_trio.providers.conversations import Entry, Extent, HistoryFiles, Reader
-from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
+from eyrie_trio.providers.conversations import HistoryFiles, Reader
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.services import Services
@@ -29,8 +25,6 @@ from eyrie_trio.store.log import lineage
 from eyrie_trio.store.log.effects import title_from
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
-
-_CHUNK_BYTES: Final = 128 * KIB
 
 
 async def list_conversations(
@@ -51,7 +45,7 @@ async def list_conversations(
             continue
         with suppress(OSError):  # It was removed meanwhile, or is not ours to read.
             reader = await _survey(history, files[conversation_id], whole=False)
-            if reader.title and (own_cwd := _cwd(reader)) and directory in (None, host.real_path(own_cwd)):
+            if reader.title and (own_cwd := cwd_of(reader)) and directory in (None, host.real_path(own_cwd)):
                 title = await _title(history, conversation_id, files[conversation_id], reader.title)
                 conversation = shapes.Conversation(
                     providerSessionId=conversation_id, cwd=own_cwd, title=title, updatedAt=place[0]
@@ -90,12 +84,12 @@ async def import_conversation(
         reader = await _survey(history, path, whole=True) if path else None
         if not (path and reader and reader.title):
             raise not_found("conversation", conversation_id)
-        place = builder.place_import(task_id, cwd, "conversation", _cwd(reader))
+        place = builder.place_import(task_id, cwd, "conversation", cwd_of(reader))
         title = await _title(history, conversation_id, path, reader.title)
         with builder.draft(provider_id) as draft_id:
             log = NativeLog(builder.services, draft_id, conversation_id, title)
-            for entries in _read(history, path):
-                log.add(_meaning(reader, entry) for entry in entries)
+            for entries in entries_of(history, path):
+                log.add(meaning(reader, entry) for entry in entries)
                 await give_way()
             log.finish(path)
             return existing() or builder.reveal(  # Another request may have been quicker.
@@ -127,56 +121,15 @@ def _newest_first(files: dict[str, Path]) -> list[tuple[tuple[int, int], str]]:
 
 async def _survey(history: HistoryFiles, path: Path, *, whole: bool) -> Reader:
     reader = history.reader()
-    with closing(_read(history, path)) as batches:
+    with closing(entries_of(history, path)) as batches:
         for entries in batches:
-            for entry in filter(None, entries):
-                with suppress(Exception):  # The second pass counts it.
-                    reader.survey(entry)
+            survey(reader, entries)
             await give_way()
-            if not whole and reader.title and _cwd(reader):
+            if not whole and reader.title and cwd_of(reader):
                 break
     return reader
-
-
-def _cwd(reader: Reader) -> str | None:
-    return reader.cwd if isinstance(reader.cwd, str) and "\0" not in reader.cwd else None
 
 
 async def _title(history: HistoryFiles, conversation_id: str, path: Path, first_prompt: str) -> str:
     name = await trio.to_thread.run_sync(history.name, conversation_id, path)
     return (name or "").strip()[:NAME_CHARS_MAX] or title_from(first_prompt)
-
-
-def _meaning(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
-    try:
-        return None if entry is None else reader.read(entry)
-    except Exception:  # A shape that no reader foresaw costs one entry, not the conversation.
-        return None
-
-
-def _read(history: HistoryFiles, path: Path) -> Generator[list[Entry | None], None, None]:
-    """The entries, a chunk's worth at a time. None stands for a line that is torn, or no JSON object."""
-    entries: list[Entry | None] = []
-
-    def collect(entry: Entry) -> Sequence[Body]:
-        entries.append(entry)
-        return ()
-
-    lines = LineReader(collect)
-    for extent in history.extents(path):
-        for chunk in _chunks(extent):
-            line_count = len(lines.feed(chunk))
-            yield entries + [None] * (line_count - len(entries))
-            entries.clear()
-
-
-def _chunks(extent: Extent) -> Iterator[bytes]:
-    """It stops at the size that the file had at first, as its agent may still be writing."""
-    with extent.path.open("rb") as file:
-        left = os.fstat(file.fileno()).st_size if extent.size is None else extent.size
-        mark = codecs.BOM_UTF8
-        while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
-            left -= len(chunk)
-            yield chunk.removeprefix(mark)
-            mark = b""
-    yield b"\n"
