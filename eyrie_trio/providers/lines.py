@@ -16,6 +16,10 @@ from eyrie_trio.providers.contract import Line, MoreText
 Translate = Callable[[dict[str, Any]], Sequence[Body] | MoreText]
 
 _JOINED_CHARS_MAX: Final = 1024  # Far below the size at which the coalescer flushes.
+_NOT_UNDERSTOOD: Final = (
+    "The agent printed a line that was not understood, and was skipped. "
+    "The daemon's log has the details, and any further such lines."
+)
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 _logger = logging.getLogger(__name__)
@@ -28,6 +32,7 @@ class LineReader:
         self._translate = translate
         self._unfinished = bytearray()
         self._is_skipping = False
+        self._has_told_of_loss = False
         self._latest_delta: MessageDelta
 
     def feed(self, chunk: bytes) -> list[Line]:
@@ -54,6 +59,11 @@ class LineReader:
         self._is_skipping = True
         return [_skipped(f"{AGENT_LINE_BYTES_MAX // MIB} MiB")]
 
+    def _tell_of_loss(self) -> list[Line]:
+        """Once, since an agent that has changed a shape repeats it."""
+        has_told, self._has_told_of_loss = self._has_told_of_loss, True
+        return [] if has_told else [Line((), [Notice("warning", "event.invalid", _NOT_UNDERSTOOD)])]
+
     def _read(self, whole: list[bytes]) -> list[Line]:
         lines: list[Line] = []
         translate = self._translate
@@ -73,6 +83,7 @@ class LineReader:
             except Exception:  # A shape that no translator foresaw costs one line, not the turn.
                 _logger.exception("A line could not be translated")
                 meaning = ()
+                lines += self._tell_of_loss()
             if not isinstance(meaning, str):
                 room = 0
                 lines.append(Line((raw,), meaning))

@@ -32,12 +32,15 @@ def test_lone_surrogates_and_bad_bytes_are_replaced():
     assert texts(b'{"text": "a\\ud83db"}\n{"text": "a\xffb"}\r\n') == ["a\ufffdb"] * 2
 
 
-def test_what_cannot_be_translated_is_kept_as_json():
-    assert read(b'Hello \xff\n[1]\n\n{"other": 1}\n') == [
-        ('"Hello \ufffd"'.encode(), []),
-        (b"[1]", []),
-        (b'{"other": 1}', []),
-    ]
+def test_what_is_no_json_object_is_kept_as_json():
+    assert read(b"Hello \xff\n[1]\n\n") == [('"Hello \ufffd"'.encode(), []), (b"[1]", [])]
+
+
+def test_lines_that_cannot_be_translated_are_kept_and_the_user_is_told_once():
+    (_, [notice]), *rest = read(b'{"other": 1}\n{"other": 2}\n{"text": "a"}\n')
+
+    assert "not understood" in notice
+    assert rest == [(b'{"other": 1}', []), (b'{"other": 2}', []), (b'{"text": "a"}', ["a"])]
 
 
 def test_a_line_may_reach_the_limit_and_one_past_it_gets_one_notice(monkeypatch):
