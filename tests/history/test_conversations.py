@@ -341,6 +341,12 @@ def test_a_legacy_codex_file_has_its_searches_and_no_turn_that_was_rolled_back(d
     assert only(events, "notice") == []
 
 
+def test_a_codex_prompt_after_an_unfinished_turn_that_was_rolled_back_is_kept(daemon, tmp_path):
+    back = ("event_msg", {"type": "thread_rolled_back", "num_turns": 1})
+    codex_file(tmp_path, *legacy_turn("One")[:-1], back, *legacy_turn("Two", is_marked=False))
+    assert texts(imported(daemon, "codex", THREAD)) == ["Two", "Done."]
+
+
 def test_an_image_from_a_tool_is_imported_as_an_upload(daemon, tmp_path):
     image = {"type": "image", "source": {"type": "base64", "data": "cG5n", "media_type": "image/png"}}
     read = call("r", "u", "Read", {"file_path": "a.png"})

@@ -97,7 +97,7 @@ class _Turns:
     def follow(self, event: Entry) -> Asked | None:
         if asked := _prompt(event):
             asked.steers, self.has_prompt = self.has_prompt and self.is_marked, True
-        elif event["type"] in ("task_started", "task_complete", "turn_aborted"):
+        elif event["type"] in ("task_started", "task_complete", "turn_aborted", "thread_rolled_back"):
             self.is_marked, self.has_prompt = event["type"] == "task_started", False
         return asked
 
@@ -123,9 +123,13 @@ class _Reader:
                 self.cwd = cwd
             case {"payload": {"type": "web_search_end"}}:
                 self._has_search_events = True
-            case {"payload": {"type": "thread_rolled_back", "num_turns": int(count)}} if count > 0:
+            case {
+                "type": "event_msg",
+                "payload": {"type": "thread_rolled_back", "num_turns": int(count)},
+            } if count > 0:
                 self._rolled_back.update(self._standing[-count:])
                 del self._standing[-count:]
+                self._surveyed.follow(entry["payload"])
             case {"type": "response_item", "payload": item} if not self._turns_surveyed:
                 match _as_event(item):
                     case {"type": "user_message", "message": text}:
