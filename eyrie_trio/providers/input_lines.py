@@ -22,6 +22,11 @@ class Base64:
     prefix: str = ""
 
 
+def check_repeatable(request: object) -> None:
+    """Raises if a reply could not quote it: more levels of nesting can be read than written."""
+    orjson.dumps([[[[request]]]])
+
+
 class InputLine:
     def __init__(self, message: Mapping[str, Any]) -> None:
         self._data: list[bytes] = []

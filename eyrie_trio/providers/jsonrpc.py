@@ -9,6 +9,7 @@ import trio
 
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.providers.input_lines import check_repeatable
 
 METHOD_NOT_FOUND: Final = -32601
 INVALID_PARAMS: Final = -32602
@@ -107,6 +108,7 @@ class JsonRpc:
         self, listener: Listener, request_id: RequestId, method: str, params: Fields
     ) -> Sequence[Body]:
         try:
+            check_repeatable(params)
             bodies = listener.on_request(request_id, method, params)
         except Exception:  # Nobody will be asked, so without a reply the agent would wait for ever.
             _logger.exception("A request could not be translated")

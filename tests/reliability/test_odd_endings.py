@@ -7,7 +7,7 @@ from eyrie_trio.providers.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
 from tests.providers.claude.replaying import Replay
 from tests.providers.codex.replay import translator_for
-from tests.reliability.fuzz_targets import ODD_VALUES
+from tests.reliability.damage import ODD_VALUES
 from tests.support.transcripts import load, only
 
 

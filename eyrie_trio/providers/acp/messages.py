@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, MessageCompleted, MessageDelta, MessageRetracted
 from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.values import string_of
 
 _NO_SUBJECT: Final = "****\n"
 
@@ -75,5 +76,4 @@ def text_of(block: Fields) -> str:
 
 def parent_of(update: Fields) -> str | None:
     """Qwen Code marks the work of a sub-agent."""
-    parent: str | None = (update.get("_meta") or {}).get("parentToolCallId")
-    return parent
+    return string_of((update.get("_meta") or {}).get("parentToolCallId")) or None

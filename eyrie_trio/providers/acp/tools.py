@@ -13,6 +13,7 @@ from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.diffs import diff_between
 from eyrie_trio.providers.jsonrpc import Fields, fields_of, objects_in
 from eyrie_trio.providers.titles import short_title
+from eyrie_trio.providers.values import string_of
 
 _KINDS: Final = get_args(shapes.ToolKind)
 _OVERLAP_CHARS: Final = 256
@@ -92,7 +93,7 @@ class ToolCall:
     def _describe(self, patch: Fields) -> tuple[str | None, str | None, object]:
         """The patch's kind, title and input, as the other providers would give them."""
         kind = "agent" if self.name == self._profile.agent_tool else patch.get("kind")
-        title, arguments = patch.get("title"), patch.get("rawInput")
+        title, arguments = string_of(patch.get("title")), patch.get("rawInput")
         if title and self.name == self._profile.command_in_title_of:
             arguments = arguments or {"command": title}
         match kind or self.shown.get("kind"), arguments or self.shown.get("input"):
@@ -171,7 +172,7 @@ class ToolCall:
         ended = ToolCompleted(self.id, status, output or None, exit_code=exit_code, pictures=pictures)
         bodies: list[Body] = [ended]
         if self._lists_todos and status == "completed":
-            bodies.append(plan_of(self.shown.get("input", {}).get("todos", ())))
+            bodies.append(plan_of(objects_in(fields_of(self.shown.get("input")).get("todos"))))
         self.shown, self._diff_entries, self._output = {"kind": "other", "title": self.name}, [], ""
         self._text, self._raw_output, self._pictures = "", None, []
         return bodies
@@ -192,7 +193,7 @@ def _is_picture(block: Fields) -> bool:
 def plan_of(entries: list[Fields]) -> PlanUpdated:
     steps = []
     for entry in entries:
-        step = shapes.PlanStep(text=entry["content"], status="pending")
+        step = shapes.PlanStep(text=string_of(entry.get("content")), status="pending")
         if entry.get("status") == "in_progress":
             step["status"] = "inProgress"
         elif entry.get("status") in ("completed", "cancelled"):
@@ -202,12 +203,12 @@ def plan_of(entries: list[Fields]) -> PlanUpdated:
 
 
 def _name(first: Fields, profile: Profile) -> str:
-    name: str | None = first.get("name") or (first.get("_meta") or {}).get("toolName")
+    name = string_of(first.get("name") or (first.get("_meta") or {}).get("toolName"))
     if not name and profile.tool_name_in == "id":
         name = first["toolCallId"].partition("__")[0]
     if not name and profile.tool_name_in == "title":
-        name = first.get("title")
-    return name or first.get("kind") or "tool"
+        name = string_of(first.get("title"))
+    return name or string_of(first.get("kind")) or "tool"
 
 
 def _unwrapped(raw_output: object) -> Fields:

@@ -30,6 +30,7 @@ from eyrie_trio.providers.acp.tools import ToolCall, plan_of
 from eyrie_trio.providers.acp.usage import Meter
 from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import Fields, RequestId, RpcError
+from eyrie_trio.providers.values import count_of
 
 DELTA_MARK: Final = b'_chunk"'
 
@@ -260,7 +261,9 @@ class Translator:
         if usage := meta.get("usage"):  # Qwen Code's, after each call of the model.
             self._meter.on_tokens(usage)
             if parent is None:
-                bodies += self._context_filled(usage.get("totalTokens"), self.settings.context_limit())
+                bodies += self._context_filled(
+                    count_of(usage.get("totalTokens")), self.settings.context_limit()
+                )
         return bodies
 
     def _call(self, turn: Turn, patch: Fields) -> ToolCall:
@@ -270,7 +273,7 @@ class Translator:
             call = turn.calls[patch["toolCallId"]] = ToolCall(patch, self._cwd, self._profile)
         return call
 
-    def _context_filled(self, used: int | None, size: int | None) -> list[Body]:
+    def _context_filled(self, used: int, size: int | None) -> list[Body]:
         """After a failed or cancelled call, OpenCode reports an empty context."""
         last = self._context
         if not used or (last and (used, size) == (last.used_tokens, last.max_tokens)):

@@ -6,6 +6,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.values import amount_of, count_of
 
 _TOTALS: Final = "totals"
 
@@ -29,7 +30,7 @@ class Meter:
     def on_cost(self, cost: object) -> None:
         match cost:
             case {"currency": "USD", "amount": int(amount) | float(amount)}:
-                self._total_cost = amount
+                self._total_cost = amount_of(amount)
 
     def on_reply(self, usage: object, context_tokens: int) -> list[Remember]:
         """ACP says that these are the conversation's totals, and most agents send the turn's.
@@ -77,4 +78,4 @@ class Meter:
 
 
 def _counts(usage: object) -> dict[str, int]:
-    return {name: count for name, count in fields_of(usage).items() if isinstance(count, int)}
+    return {name: count_of(count) for name, count in fields_of(usage).items() if isinstance(count, int)}

@@ -18,6 +18,9 @@ from eyrie_trio.providers.claude.tasks import BackgroundJobs
 from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
+from eyrie_trio.providers.input_lines import check_repeatable
+from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.values import string_of
 
 HOOKS: Final = {
     event: [{"hookCallbackIds": [event]}]
@@ -53,10 +56,11 @@ class Callbacks:
         }
 
     def answer(self, line: dict[str, Any]) -> list[Body]:
-        request_id, request = line["request_id"], line["request"]
-        if not (handler := self.handlers.get(request.get("subtype"))):
+        request_id, request = line["request_id"], fields_of(line.get("request"))
+        if not (handler := self.handlers.get(string_of(request.get("subtype")))):
             return self._refuse(request_id, request, "this client does not support it")
         try:
+            check_repeatable(request)
             return handler(request_id, request)
         except Exception:  # Claude Code would wait for ever.
             _logger.exception("A request could not be read")
@@ -64,7 +68,7 @@ class Callbacks:
 
     def lines_in(self, line: dict[str, Any]) -> list[dict[str, Any]]:
         """What a hook tells of a call that has no lines of its own."""
-        match line["request"]:
+        match line.get("request"):
             case {"callback_id": "PreToolUse", "input": {"agent_id": str(agent_id)} as event}:
                 is_unstreamed = self._tasks.is_in_workflow(agent_id) or self._is_forked(agent_id)
                 if is_unstreamed and not self._tasks.is_open(event["tool_use_id"]):
@@ -79,7 +83,7 @@ class Callbacks:
         return self._requests.withdraw(line["request_id"]) + self._client_tools.withdraw(line["request_id"])
 
     def _refuse(self, request_id: str, request: dict[str, Any], reason: str) -> list[Body]:
-        what = request.get("tool_name") or request.get("subtype")
+        what = string_of(request.get("tool_name")) or string_of(request.get("subtype")) or "unnamed"
         text = f"Claude Code's request ({what}) was refused, because {reason}."
         self._control.refuse(request_id, text)
         return [NoRaw(), Notice("warning", "request.refused", text)]

@@ -10,6 +10,8 @@ from typing import Any, Final
 from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.claude.control import Control
+from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.values import string_of
 
 ULTRACODE: Final = "ultracode"
 """A setting that `/effort` turns on beside the level. The session has no field for it."""
@@ -29,10 +31,10 @@ class Choices:
 
     def settle(self, settings: dict[str, Any]) -> None:
         """Takes the reply to `get_settings` as what the session's choices come to."""
-        self._applied = dict(settings.get("applied") or {})
+        self._applied = dict(fields_of(settings.get("applied")))
 
-    def observe_model(self, model: str | None, *, is_default: bool = False) -> list[Body]:
-        known = self._applied.get("model")
+    def observe_model(self, model: object, *, is_default: bool = False) -> list[Body]:
+        known, model = self._applied.get("model"), string_of(model)
         self._applied["model"] = model or known
         if not model or known in (None, model):
             return []
@@ -53,9 +55,9 @@ class Choices:
         return []
 
     def changes(self, settings: dict[str, Any], command: Sequence[str] = ()) -> list[Body]:
-        applied = settings.get("applied") or {}
+        applied = fields_of(settings.get("applied"))
         news = self.observe_model(applied.get("model"), is_default=command == ["/model", "default"])
-        effort = applied.get("effort")
+        effort = string_of(applied.get("effort")) or None
         # Another model may come with another default, which is not a choice.
         is_chosen = command == ["/effort", effort] or (
             not news and effort != self._applied.get("effort", effort)

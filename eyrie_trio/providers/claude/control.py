@@ -1,15 +1,20 @@
 """Control requests: ours with their replies, and the answers to Claude Code's."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import uuid4
 
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.values import string_of
 
 Send = Callable[[Mapping[str, Any]], None]
 Then = Callable[[dict[str, Any], str | None], list[Body]]
 """Is given a reply's body, which is empty if the request was refused, and then also the reason."""
+
+_logger = logging.getLogger(__name__)
 
 
 class Control:
@@ -26,10 +31,15 @@ class Control:
 
     def hear(self, line: dict[str, Any]) -> list[Body]:
         """A reply is never kept raw: it may hold the user's address, or keys from their settings."""
-        reply = line["response"]
-        then = self._waiting.pop(reply["request_id"], None)
+        reply = fields_of(line.get("response"))
+        if not (then := self._waiting.pop(string_of(reply.get("request_id")), None)):
+            return [NoRaw()]
         error = str(reply.get("error")) if reply.get("subtype") == "error" else None
-        return [NoRaw(), *(then(reply.get("response") or {}, error) if then else ())]
+        try:
+            return [NoRaw(), *then(fields_of(reply.get("response")), error)]
+        except Exception:  # A run's ending, or a hook's verdict, may be waiting for it.
+            _logger.exception("A reply could not be read")
+            return [NoRaw(), *then({}, "its reply could not be read")]
 
     def reply(self, request_id: str, body: Mapping[str, Any]) -> None:
         self._respond({"subtype": "success", "request_id": request_id, "response": body})

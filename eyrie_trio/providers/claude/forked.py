@@ -8,6 +8,7 @@ from typing import Any, Final
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.shapes import ToolStatus
 from eyrie_trio.providers.claude.tools import describe
+from eyrie_trio.providers.values import string_of
 
 _PARENT_PREFIX: Final = "forked-command-"
 _ALLOWED: Final = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
@@ -24,7 +25,7 @@ class ForkedCommand:
         title = task.get("description", "")
         if self._call or task.get("tool_use_id") or task.get("is_backgrounded", True) or title[:1] != "/":
             return None
-        self._call = ToolStarted(task["task_id"], "Skill", "agent", title, run_id=run_id)
+        self._call = ToolStarted(string_of(task["task_id"]), "Skill", "agent", title, run_id=run_id)
         return self._call
 
     def adopt(self, line: dict[str, Any]) -> None:

@@ -6,6 +6,8 @@ from typing import Any, Final, cast
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
 from eyrie_trio.providers.claude.info import LOGIN_HINT
+from eyrie_trio.providers.jsonrpc import fields_of
+from eyrie_trio.providers.values import amount_of, count_of, string_of
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
     "max_tokens": "maxTokens",
@@ -67,7 +69,7 @@ def denials(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 def total_cost_in(usage: dict[str, Any]) -> float:
     """Reads the reply to `get_usage`."""
-    return float(usage.get("session", {}).get("total_cost_usd", 0))
+    return amount_of(fields_of(usage.get("session")).get("total_cost_usd"))
 
 
 def texts_in(value: object) -> list[str]:
@@ -92,25 +94,27 @@ class Spending:
         return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)  # Or cleared.
 
     def add(self, result: dict[str, Any]) -> None:
-        cost: Any = self.cost_at(total := result.get("total_cost_usd", 0))
+        cost: Any = self.cost_at(total := amount_of(result.get("total_cost_usd")))
         self.total_cost = total
         # Older versions have only that sum, and `usage`, which leaves out sub-agents.
         if "model_usage_since_last_result" not in result:
-            usage = result.get("usage", {})
+            usage = fields_of(result.get("usage"))
             self._totals.update(
                 inputTokens=_input_tokens(usage),
-                outputTokens=usage.get("output_tokens", 0),
-                cachedTokens=usage.get("cache_read_input_tokens", 0),
+                outputTokens=count_of(usage.get("output_tokens")),
+                cachedTokens=count_of(usage.get("cache_read_input_tokens")),
                 costUsd=cost - self._totals["costUsd"],
             )
             return
-        for usage in result["model_usage_since_last_result"].values():
-            cached = usage.get("cacheReadInputTokens", 0)
+        for usage in map(fields_of, fields_of(result["model_usage_since_last_result"]).values()):
+            cost = amount_of(usage.get("costUSD"))
+            cached = count_of(usage.get("cacheReadInputTokens"))
+            uncached = count_of(usage.get("inputTokens")) + count_of(usage.get("cacheCreationInputTokens"))
             self._totals.update(
-                inputTokens=usage.get("inputTokens", 0) + usage.get("cacheCreationInputTokens", 0) + cached,
-                outputTokens=usage.get("outputTokens", 0),
+                inputTokens=uncached + cached,
+                outputTokens=count_of(usage.get("outputTokens")),
                 cachedTokens=cached,
-                costUsd=usage.get("costUSD", 0),
+                costUsd=cost,
             )
 
     def take(self) -> shapes.Usage | None:
@@ -131,18 +135,20 @@ class ContextFill:
         self._reported: ContextUpdated | None = None
 
     def requested(self, message: dict[str, Any]) -> list[Body]:
-        self._model = message.get("model", "")
-        return self.resize(_input_tokens(message.get("usage", {})))
+        self._model = string_of(message.get("model"))
+        return self.resize(_input_tokens(fields_of(message.get("usage"))))
 
     def learn_windows(self, result: dict[str, Any]) -> list[Body]:
-        for model, usage in result.get("modelUsage", {}).items():
-            if window := usage.get("contextWindow"):
+        for model, usage in fields_of(result.get("modelUsage")).items():
+            if window := count_of(fields_of(usage).get("contextWindow")):
                 self._windows[_plain_name(model)] = window
         return self.resize(self._used)
 
     def learn_usable_window(self, usage: dict[str, Any], _error: str | None) -> list[Body]:
         """From the reply to `get_context_usage`. Before a first turn, the smaller window is still ahead."""
-        if windows := [usage[key] for key in ("maxTokens", "autoWindowAhead") if usage.get(key)]:
+        if windows := [
+            size for key in ("maxTokens", "autoWindowAhead") if (size := count_of(usage.get(key)))
+        ]:
             self._usable[_plain_name(usage.get("model", ""))] = min(windows)
         return self.resize(self._used)
 
@@ -160,4 +166,4 @@ def _plain_name(model: str) -> str:
 
 
 def _input_tokens(usage: dict[str, Any]) -> int:
-    return sum(usage.get(key) or 0 for key in _INPUT_KEYS)
+    return sum(count_of(usage.get(key)) for key in _INPUT_KEYS)

@@ -11,6 +11,7 @@ from eyrie_trio.protocol.events import BACKGROUND, Body, ToolCompleted
 from eyrie_trio.protocol.signals import Detached
 from eyrie_trio.providers.claude.edits import ReadText
 from eyrie_trio.providers.claude.turns import NOBODY
+from eyrie_trio.providers.values import string_of
 
 _STATUSES: Final[dict[str, shapes.ToolStatus]] = {"completed": "completed", "stopped": "cancelled"}
 TASK_LINES: Final = (
@@ -91,8 +92,8 @@ class BackgroundJobs:
 
     def translate(self, line: dict[str, Any]) -> list[Body]:
         match line:
-            case {"subtype": "task_started", "task_id": task_id}:
-                call_id = line.get("tool_use_id")
+            case {"subtype": "task_started", "task_id": str(task_id)}:
+                call_id = string_of(line.get("tool_use_id")) or None
                 if line.get("ambient") and (line.get("is_backgrounded", True) or not call_id):
                     return []  # Claude Code's own housekeeping.
                 started_by = self._call_owners.get(call_id or "", BACKGROUND)

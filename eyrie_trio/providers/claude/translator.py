@@ -37,6 +37,7 @@ from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
 from eyrie_trio.providers.contract import MoreText
+from eyrie_trio.providers.values import count_of, string_of
 
 DELTA_MARK: Final = b'"content_block_delta"'
 
@@ -183,14 +184,16 @@ class Translator:
 
     def _status(self, line: dict[str, Any]) -> list[Body]:
         if line.get("compact_result") == "failed":
-            self._compaction_error = line.get("compact_error") or "The context could not be compacted."
+            self._compaction_error = (
+                string_of(line.get("compact_error")) or "The context could not be compacted."
+            )
         news = self.modes.observe(line["permissionMode"]) if "permissionMode" in line else []
         return news and [*news, *self.requests.own_settings.overridden_by(self.modes.current)]
 
     def _compacted(self, line: dict[str, Any]) -> list[Body]:
         sizes = line["compact_metadata"]
         compacted = ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
-        return [compacted, *self.context.resize(compacted.after_tokens or 0)]
+        return [compacted, *self.context.resize(count_of(compacted.after_tokens))]
 
     def _refusal_fallback(self, line: dict[str, Any]) -> list[Body]:
         bodies = self.stream.supersede(line.get("retracted_message_uuids", ()))
@@ -229,8 +232,8 @@ class Translator:
         bodies = self.choices.hear_result(line)
         with suppress(AttributeError, KeyError, TypeError):  # Odd fields must not keep the turn from ending.
             bodies += self._forked.end(ending, denials)
-            self.spending.add(line)
-            bodies += self.context.learn_windows(line)
+        self.spending.add(line)
+        bodies += self.context.learn_windows(line)
         if ending.stop_reason == "refusal" and line.get("is_error"):
             bodies.append(Notice("warning", "provider.message", results.failure_text(line)))
         if any(denial.get("tool_name") == QUESTION_TOOL for denial in denials):

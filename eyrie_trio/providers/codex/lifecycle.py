@@ -21,6 +21,7 @@ from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, N
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in
+from eyrie_trio.providers.values import string_of
 
 SETTLED_TURNS_KEPT: Final = 64  # To tell whose a leftover is. That of an older turn is ignored.
 
@@ -93,6 +94,8 @@ class Lifecycle:
 
     def turn_started(self, thread_id: str, turn_fields: Fields) -> list[Body]:
         turn_id = turn_fields["id"]
+        if not (string_of(thread_id) and string_of(turn_id)):
+            raise ValueError("A turn without ids could never be ended")
         root = self.turns.get(turn_fields.get("rootTurnId") or turn_id)
         bodies: list[Body] = []
         if turn_id in self.turns:
@@ -256,7 +259,7 @@ class Lifecycle:
         turn.sweeps_unanswered -= 1
         terminals = [] if isinstance(reply, RpcError) else objects_in(reply.get("data"))
         running = {
-            call_id: terminal.get("processId")
+            call_id: string_of(terminal.get("processId"))
             for terminal in terminals
             if isinstance(call_id := terminal.get("itemId"), str) and call_id in turn.calls
         }

@@ -8,6 +8,7 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, LimitsUpdated, Notice
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.values import amount_of, count_of
 
 NEARLY_USED_PERCENT: Final = 90
 
@@ -56,9 +57,9 @@ def limits_in(snapshot: Fields) -> list[shapes.UsageLimit]:
         limit = shapes.UsageLimit(
             id=f"{snapshot.get('limitId') or 'codex'}/{name}",
             name=" ".join(filter(None, words)),
-            usedPercent=window["usedPercent"],
+            usedPercent=amount_of(window["usedPercent"]),
         )
-        if seconds := window.get("resetsAt"):
+        if seconds := count_of(window.get("resetsAt")):
             limit["resetsAt"] = seconds * 1000
         limits.append(limit)
     return limits

@@ -26,6 +26,7 @@ from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.contract import Prompt
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId, fields_of, objects_in
+from eyrie_trio.providers.values import count_of
 
 # For each kind of streamed text, its role and the field that numbers its parts.
 DELTA_MARK: Final = b'"delta":'
@@ -93,7 +94,7 @@ class Translator:
         if (wanted := self.options.native.get("events")) and message.get("method") in wanted:
             bodies = [Native(message["method"], message.get("params")), *bodies]
         for body in bodies:
-            body.occurred_at = message.get("emittedAtMs")
+            body.occurred_at = count_of(message.get("emittedAtMs")) or None
         return bodies
 
     def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:

@@ -6,6 +6,7 @@ from typing import Final, cast
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ContextUpdated
 from eyrie_trio.providers.jsonrpc import Fields
+from eyrie_trio.providers.values import count_of
 
 _NAMES: Final = {
     "inputTokens": "inputTokens",
@@ -40,4 +41,4 @@ def context_fill(token_usage: Fields, compacts_at: int | None) -> ContextUpdated
 
 
 def _counts(counts: Fields) -> Counter[str]:
-    return Counter({ours: counts.get(theirs) or 0 for theirs, ours in _NAMES.items()})
+    return Counter({ours: count_of(counts.get(theirs)) for theirs, ours in _NAMES.items()})
