@@ -5,13 +5,13 @@ import pytest
 
 from tests.reliability.fuzz_targets import TARGETS, frames
 
-EXAMPLES = {"frames": 2000, "parameters": 5000, "raw_files": 2000, "translators": 400}
+EXAMPLES = {"frames": 2000, "parameters": 5000, "raw_files": 2000}
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_no_bytes_break_it(name):
     rng = random.Random(0)
-    for _ in range(EXAMPLES[name]):
+    for _ in range(EXAMPLES.get(name, 500)):
         TARGETS[name](rng.randbytes(rng.randrange(200)))
 
 
