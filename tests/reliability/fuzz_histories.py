@@ -31,6 +31,8 @@ WINDOW_ENTRIES = 5
 _CLAUDE_LAST = b'{"type":"user","uuid":"last","parentUuid":"torn","message":{"content":"Last"}}'
 _CODEX_LAST = b'{"type":"event_msg","payload":{"type":"user_message","message":"Last"}}'
 
+_stored = set()  # Storing takes most of the time, and much damage changes nothing that is stored.
+
 
 def claude_history(data):
     _fuzz(CLAUDE, "claude", _CLAUDE_LAST, iter(data))
@@ -44,7 +46,7 @@ def _fuzz(history, dialect, last, choices):
     first, *rest = pick(choices, _samples(dialect))
     lines = damaged(choices, [first, *window(choices, rest, WINDOW_ENTRIES)])
     has_last = next(choices, 0) % 4 < 3
-    services, path, _folder = _home()
+    _services, path, _folder = _home()
     path.unlink(missing_ok=True)  # Some file systems sync a file that is overwritten.
     path.write_bytes(b"\n".join([*lines, last] if has_last else lines))
 
@@ -60,17 +62,27 @@ def _fuzz(history, dialect, last, choices):
     title = history.name("id", path) or title_from(reader.title)
     framing.encode_frame({"title": title, "cwd": native_files.cwd_of(reader)})
 
+    meanings = [native_files.meaning(reader, entry) for entry in entries]
+    outcome = hash(repr((title, meanings, has_last)))
+    if outcome not in _stored:
+        texts = [event.get("text") for event in _whole_log(title, meanings)]
+        assert "Last" in texts or not has_last, "a good prompt is lost"
+        _stored.add(outcome)
+
+
+def _whole_log(title, meanings):
+    services, path, _folder = _home()
     db = services.db
     try:
-        log = NativeLog(services, drafts.begin(db, dialect), "id", title)
-        log.add(native_files.meaning(reader, entry) for entry in entries)
+        log = NativeLog(services, drafts.begin(db, "fuzzed"), "id", title)
+        log.add(meanings)
         log.finish(path)
         events = [msgpack.unpackb(body) for (body,) in db.execute("SELECT body FROM events ORDER BY seq")]
     finally:
         db.execute("DELETE FROM events; DELETE FROM open_items; DELETE FROM uploads; DELETE FROM runs")
         db.execute("DELETE FROM sessions; DELETE FROM reaped_sessions")
     check_log(events)
-    assert not has_last or "Last" in [event.get("text") for event in events], "a good prompt is lost"
+    return events
 
 
 @cache
