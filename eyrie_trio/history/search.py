@@ -1,8 +1,6 @@
 """`search.query`, and the task that keeps its index close behind the log."""
 
 import logging
-import unicodedata
-from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Final, TypeVar
@@ -10,8 +8,9 @@ from typing import Final, TypeVar
 import trio
 
 from eyrie_trio.concurrency import give_way
+from eyrie_trio.history.matching import Matcher
 from eyrie_trio.protocol.errors import StorageError
-from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
+from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT
 from eyrie_trio.protocol.shapes import Listing, SearchHit
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
@@ -19,13 +18,8 @@ from eyrie_trio.store.db.listing import listing, read_cursor
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.search import filling, finding
 from eyrie_trio.store.search.finding import Candidates, Scope
-from eyrie_trio.store.search.parts import fold
 
 INDEX_DELAY_SECONDS: Final = 1.0
-
-_CONTEXT_CHARS: Final = 60
-_WINDOW_CHARS: Final = 32 * KIB
-_OVERLAP_CHARS: Final = 4 * NAME_CHARS_MAX  # The longest query, with each accent apart from its letter.
 
 _Found = list[tuple[SearchHit, int]]
 _Result = TypeVar("_Result")
@@ -88,11 +82,12 @@ class Search:
 
     async def _find(self, text: str, scope: Scope, before_key: int, wanted: int) -> _Found:
         await self._catch_up(scope, even_if_running=True)
+        matcher = Matcher(text)
         while True:
             newest: dict[int, SearchHit] = {}
             for part in finding.parts_in_scope(self._db, scope):
-                candidates = Candidates(self._db, part, fold(text), scope, before_key)
-                await _keep_newest(candidates, fold(text), newest, wanted)
+                candidates = Candidates(self._db, part, matcher.needle, scope, before_key)
+                await _keep_newest(candidates, matcher, newest, wanted)
             # A hit whose session was deleted meanwhile has kept an older one out.
             if all(sessions.find(self._db, each) for each in {hit["sessionId"] for hit in newest.values()}):
                 return [(newest[key], key) for key in sorted(newest, reverse=True)]
@@ -110,7 +105,7 @@ class Search:
 
 
 async def _keep_newest(
-    candidates: Candidates, needle: str, newest: dict[int, SearchHit], wanted: int
+    candidates: Candidates, matcher: Matcher, newest: dict[int, SearchHit], wanted: int
 ) -> None:
     """Leaves in `newest` the `wanted` hits with the highest keys, of its own and of these."""
     after_key = min(newest) if len(newest) == wanted else -1
@@ -118,45 +113,10 @@ async def _keep_newest(
         for key, session_id, seq, text in candidates.next_batch(after_key):
             if key <= after_key:
                 return
-            is_long = len(text) > _WINDOW_CHARS
-            if snippet := await _snippet_of_long(text, needle) if is_long else _snippet(text, needle):
+            if snippet := await matcher.snippet(text):
                 newest[key] = SearchHit(sessionId=session_id, sessionSeq=seq, snippet=snippet)
                 if len(newest) > wanted:
                     del newest[after_key]
                 if len(newest) == wanted:
                     after_key = min(newest)
         await give_way(rounds=20 if candidates.before_key else 1)  # Most parts take no time.
-
-
-async def _snippet_of_long(text: str, needle: str) -> str | None:
-    """Folding it all at once would stall every session."""
-    for start in range(0, len(text), _WINDOW_CHARS):
-        end = start + _WINDOW_CHARS + _OVERLAP_CHARS
-        if needle in fold(text[start:end]):
-            with_surroundings = text[max(0, start - _OVERLAP_CHARS) : end + _OVERLAP_CHARS]
-            if snippet := _snippet(with_surroundings, needle):
-                return snippet
-        await give_way()
-    return None
-
-
-def _snippet(text: str, needle: str) -> str | None:
-    """The first match as it was written, with its surroundings on one line."""
-    folded = fold(text)
-    if (start := folded.find(needle)) < 0:
-        return None
-    end = start + len(needle)
-    # Some letters fold to several, as ß does to ss, and a letter and its accent fold to one.
-    if len(folded) != len(text) or not unicodedata.is_normalized("NFC", text):
-        start, end = _unfolded(text, start + 1) - 1, _unfolded(text, end)
-    # The dots stand for the match, so that a space next to it is kept.
-    before = " ".join(f"{text[max(0, start - _CONTEXT_CHARS) : start]}.".split())[:-1]
-    after = " ".join(f".{text[end : end + _CONTEXT_CHARS]}".split())[1:]
-    opening = "…" if start > _CONTEXT_CHARS else ""
-    ending = "…" if end + _CONTEXT_CHARS < len(text) else ""
-    return f"{opening}{before}{text[start:end]}{after}{ending}"
-
-
-def _unfolded(text: str, folded_length: int) -> int:
-    """How much of `text` it takes to fold to that length."""
-    return bisect_left(range(len(text)), folded_length, key=lambda length: len(fold(text[:length])))

@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from eyrie_trio.history import matching
 from eyrie_trio.protocol.events import (
     MessageCompleted,
     MessageDelta,
@@ -118,6 +119,42 @@ async def test_a_message_too_long_to_index_is_still_found(kit):
 async def test_a_long_message_is_read_in_windows_that_hide_nothing(kit, start):
     await kit.turn(await kit.session(), messages("x" * start + "Needle" + "y" * 40_000))
     assert await snippets(kit, "needle") == [f"…{'x' * 60}Needle{'y' * 60}…"]
+
+
+@pytest.mark.parametrize(
+    ("query", "written", "part_of_it"),
+    [
+        ("caf\xe9s", "Cafe\u0301s", "cafe"),
+        ("\ud55c\uae00", "\u1112\u1161\u11ab\u1100\u1173\u11af", "\ud558"),
+    ],
+)
+async def test_a_window_never_parts_a_letter_from_its_accent(query, written, part_of_it):
+    for start in range(1024 - 8, 1024 + 2):
+        text = "\xdf" * start + written + "y" * 10
+        assert await matching.Matcher(query).snippet(text) == f"…{text[start - 60 :]}"
+        assert await matching.Matcher(part_of_it).snippet(text) is None
+
+
+@pytest.mark.parametrize("chars", [300, 30_000])
+async def test_texts_that_are_slow_to_fold_hold_up_no_session(kit, monkeypatch, chars):
+    await kit.turn(await kit.session(), messages(*[("Maß データ " * chars)[:chars] + "z"] * 40))
+    folded_in_round = [0]
+
+    def counted(text):
+        folded_in_round[-1] += len(text)
+        return parts.fold(text)
+
+    async def count_rounds():
+        while True:
+            folded_in_round.append(0)
+            await trio.lowlevel.checkpoint()
+
+    monkeypatch.setattr(matching, "fold", counted)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(count_rounds)
+        assert len(await snippets(kit, "z")) == 40
+        nursery.cancel_scope.cancel()
+    assert 0 < max(folded_in_round) < 50_000
 
 
 async def test_a_call_is_found_by_the_title_that_it_ended_with(kit):
