@@ -30,6 +30,7 @@ _ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscriber
 class _Stream:
     heard_at: float = 0
     released_at: float = -math.inf
+    due_at: float = 0  # When what came during that hold has had its window.
 
 
 class Pacer:
@@ -41,10 +42,12 @@ class Pacer:
         self._hold_began = Pulse()
 
     def window_seconds(self, session_id: str) -> float:
-        """Text that was held has had its window already."""
-        stream = self._streams.get(session_id)
-        was_held = stream and trio.current_time() - stream.released_at < WINDOW_SECONDS
-        return 0 if was_held else self._wanted_window(session_id)
+        """Text that was held gets only what the hold has left of its window."""
+        stream, now = self._streams.get(session_id), trio.current_time()
+        wanted = self._wanted_window(session_id)
+        if stream and now - stream.released_at < WINDOW_SECONDS:
+            return min(max(stream.due_at - now, 0), wanted)
+        return wanted
 
     async def after_read(self, session_id: str, lines: Sequence[Line], read_ahead: ReadAhead) -> None:
         """Holds up the next read, if this one was a trickle among many."""
@@ -57,14 +60,14 @@ class Pacer:
         stream.heard_at = trio.current_time()
         if self._count_streaming() < CROWD_SESSIONS or self._wanted_window(session_id) < WINDOW_SECONDS:
             return
-        release = trio.Event()
-        self._holds[release] = (stream.heard_at + HOLD_SECONDS, read_ahead)
+        release, until = trio.Event(), stream.heard_at + HOLD_SECONDS
+        self._holds[release] = (until, read_ahead)
         self._hold_began.fire()
         try:
             await release.wait()
         finally:
             del self._holds[release]
-        stream.released_at = trio.current_time()
+        stream.released_at, stream.due_at = trio.current_time(), until
 
     async def run(self) -> None:
         """With nobody held, it does not wake."""

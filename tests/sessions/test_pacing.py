@@ -1,10 +1,11 @@
 import math
+from functools import partial
 
 import pytest
 import trio
 
 from eyrie_trio.protocol.events import MessageCompleted, MessageDelta
-from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
+from eyrie_trio.sessions.coalescer import WINDOW_SECONDS, coalesce
 from eyrie_trio.sessions.pacing import CROWD_SESSIONS, HOLD_SECONDS, STREAMING_SECONDS, TICK_SECONDS, Pacer
 
 DELTA = ([b"{}"], [MessageDelta("assistant", "a")])
@@ -60,6 +61,21 @@ async def test_text_that_was_held_waits_for_no_second_window(autojump_clock, pac
     assert pacer.window_seconds("one") == WINDOW_SECONDS
     await hold(pacer)
     assert pacer.window_seconds("one") == 0
+
+
+async def test_text_is_still_merged_where_no_hold_lasts(autojump_clock, pacer_with, nursery):
+    """So it is on Windows, and for a tool's output in ACP: reading ahead cannot tell that it is only text."""
+    pacer = await pacer_with(200)
+    (inbox, inbox_end), (batches, batches_end) = (trio.open_memory_channel(100) for _ in range(2))
+    nursery.start_soon(coalesce, inbox_end, batches, partial(pacer.window_seconds, "one"))
+    with inbox:
+        for _ in range(40):
+            await inbox.send(DELTA[1])
+            assert await hold(pacer, news_after=0) > 0
+
+    texts = [delta.text async for batch in batches_end for delta in batch]
+    assert "".join(texts) == "a" * 40
+    assert len(texts) == 3
 
 
 async def test_a_subscriber_that_asks_for_smooth_text_gets_it_in_a_crowd(autojump_clock, pacer_with):
