@@ -62,6 +62,7 @@ class ProviderTask:
         self._lifetime = trio.CancelScope()  # The agent's.
         self._preparation = trio.CancelScope()
         self._calls = Calls(state, changed)
+        self._callers_environment: Environment = None  # A later automatic prompt must not get it.
         self._early_notices: EarlyNotices
         self._restarted_for: Claim | None = None
         self._order_in_hand: Order | None = None
@@ -165,8 +166,7 @@ class ProviderTask:
     async def _once_ready(
         self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment
     ) -> _Result:
-        if self._state.claim is None:
-            self._memory.environment = environment
+        self._callers_environment = environment
         try:
             return await self._calls.make(use)
         finally:
@@ -249,7 +249,8 @@ class ProviderTask:
                     raise EyrieError.from_wire(body.error)
 
     async def _connect(self) -> None:
-        dialect, launch = self._services.catalog.launch_for(self._session_id, self._memory.environment)
+        environment = self._memory.environment if self._state.claim else self._callers_environment
+        dialect, launch = self._services.catalog.launch_for(self._session_id, environment)
         launch = launch._replace(pace=partial(self._services.pacer.after_read, self._session_id))
         if claim := self._state.claim:
             launch = launch._replace(turn=claim.options)

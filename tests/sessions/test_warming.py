@@ -7,7 +7,7 @@ from eyrie_trio.protocol.signals import Detached
 from eyrie_trio.providers.contract import Line
 from eyrie_trio.sessions.calls import CALL_SECONDS
 from eyrie_trio.sessions.hooks import Hook
-from eyrie_trio.testing import Background, Crash, Fail, Say, Wait
+from eyrie_trio.testing import Background, Crash, Fail, Limit, Say, Wait
 from tests.support.kit import Wire, first, manager_of, only, refused, rig_of, taking
 
 
@@ -180,6 +180,19 @@ async def test_its_notices_are_logged_with_work_that_it_begins_itself(eyrie_kit,
     await trio.sleep(1)
 
     assert notice_codes(await eyrie_kit.events(session)) == ["mcp.failed"]
+
+
+async def test_its_callers_environment_is_not_that_of_an_automatic_prompt(eyrie_kit):
+    session = await eyrie_kit.session(auto_continue=["limit"])
+    [connection] = rig_of(eyrie_kit).daemon._connections
+    connection.environment = {"ACCOUNT": "work"}
+    await eyrie_kit.turn(session, Limit(resets_in=3 * 3600))
+    await trio.sleep(3600)
+    connection.environment = {"ACCOUNT": "editor"}
+    await eyrie_kit.client.session.warm(session["id"])
+    await trio.sleep(3 * 3600)
+
+    assert [agent.launch.environment["ACCOUNT"] for agent in agents(eyrie_kit)] == ["work", "editor", "work"]
 
 
 async def test_after_a_rewind_it_branches_once(eyrie_kit, session, warm):
