@@ -58,6 +58,29 @@ def test_a_turn_that_fills_the_disk_fails_once_a_deletion_has_made_room(disk, tm
         session.check()
 
 
+@pytest.mark.parametrize("room", [0, 2 * MIB])
+def test_compaction_on_a_full_disk_loses_nothing_and_is_finished_later(disk, tmp_path, room):
+    with disk.daemon() as daemon:
+        session = set_up(daemon, disk, tmp_path)
+        session.call("session.close")
+        run_id = session.live[0]["runId"]
+
+        def read():
+            return session.stored(), session.call("debug.raw", runId=run_id, afterRawSeq=280)
+
+        before = read()
+        disk.fill(leaving=room)
+        with pytest.raises(Refused, match=r"storage\.failed.*free space"):
+            daemon.call("storage.compact")
+        assert read() == before
+        assert [file.suffix for file in disk.view.glob("home/agent-events/*/*")] == [".jsonl"]
+
+        disk.empty()
+        daemon.call("storage.compact")
+        assert read() == before
+        assert [file.suffix for file in disk.view.glob("home/agent-events/*/*")] == [".xz"]
+
+
 @pytest.mark.parametrize("end", [Daemon.stop, Daemon.kill])
 def test_on_a_full_disk_it_starts_recovers_reads_and_deletes(disk, tmp_path, end):
     with disk.daemon() as daemon:
