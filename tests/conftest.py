@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.support.sandbox import Sandbox
@@ -6,6 +8,13 @@ from tests.support.system import IS_WINDOWS, may_skip
 
 pytest_plugins = ["eyrie_trio.testing", *(["tests.windows.left_out"] if IS_WINDOWS else [])]
 collect_ignore = [] if IS_WINDOWS else ["windows"]
+
+
+def pytest_configure():
+    """`nohup` and `&` leave signals ignored, which every child inherits. A handler is not inherited."""
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN and number.name in ("SIGHUP", "SIGINT", "SIGQUIT"):
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None)
 
 
 @pytest.fixture
