@@ -52,14 +52,16 @@ class Reaper:
 
     async def run(self, managed: Worktrees) -> None:
         while True:
+            must_sweep = self._has_failed or not self.has_swept.is_set()  # It looks at every session.
             self._requested, self._has_failed = trio.Event(), False
             with self._attempt("finish its pass"):
+                if must_sweep:
+                    await self._sweep()
                 await self._pass(managed)
             with trio.move_on_after(RETRY_SECONDS if self._has_failed else math.inf):
                 await self._requested.wait()
 
     async def _pass(self, managed: Worktrees) -> None:
-        await self._sweep()
         deleted = reaping.deleted_session_ids(self._db)
         stopped = [session_id for session_id in deleted if not self._manager.find(session_id)]
         self._has_failed |= stopped != deleted  # A deletion asks for a pass too, once its agent has stopped.

@@ -9,6 +9,7 @@ from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.server.config import Config
 from eyrie_trio.store import reaping
 from eyrie_trio.testing import Hang, Say, Wait
+from eyrie_trio.workspace.compactor import AGE_SECONDS
 from eyrie_trio.workspace.reaper import RETRY_SECONDS, Reaper
 from tests.support.invariants import check_log
 from tests.support.kit import first, rig_of, taking
@@ -143,6 +144,16 @@ async def test_a_tree_fifty_deep_goes_in_one_pass(passes, eyrie_kit):
     assert len(passes) == 1
 
 
+async def test_a_deletion_looks_at_no_other_sessions_folder(eyrie_kit, monkeypatch):
+    _kept, deleted = await used_session(eyrie_kit), await used_session(eyrie_kit)
+    looked_at = []
+    monkeypatch.setattr(reaping, "was_reaped", lambda _db, name: looked_at.append(name))
+    await eyrie_kit.client.session.delete(deleted["id"])
+    await wait_all_tasks_blocked()
+    assert folders_of(eyrie_kit, deleted) == []
+    assert looked_at == []
+
+
 async def test_the_sweep_takes_only_the_folders_of_sessions_that_it_has_reaped(eyrie_kit):
     session, home = await used_session(eyrie_kit), rig_of(eyrie_kit).home
     reaped, unknown = await used_session(eyrie_kit), {"id": new_id()}  # As after a stale backup's return.
@@ -211,4 +222,6 @@ async def test_deleting_at_any_moment_of_a_turn_leaves_nothing(eyrie_kit, second
 async def test_a_daemon_with_nothing_to_reap_sets_no_timer(eyrie_kit):
     await eyrie_kit.client.session.delete((await used_session(eyrie_kit))["id"])
     await trio.sleep(RETRY_SECONDS / 2)
+    assert trio.lowlevel.current_statistics().seconds_to_next_deadline > RETRY_SECONDS
+    await trio.sleep(AGE_SECONDS)  # The compactor looks once more, when the run would have been old enough.
     assert trio.lowlevel.current_statistics().seconds_to_next_deadline == math.inf
