@@ -19,6 +19,7 @@ from tools.benchmark import (
     disk,
     first_word,
     install,
+    many_sessions,
     prompts,
     real_claude,
     report,
@@ -40,6 +41,7 @@ PARTS = {
     "prompt": prompts.largest,
     "long-session": stored.long_session,
     "large-home": stored.large_home,
+    "many-sessions": many_sessions.measure,
     "disk": disk.compacted_home,
 }
 

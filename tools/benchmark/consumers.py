@@ -78,9 +78,13 @@ class Daemon(Consumer):
     """`eyrie serve`, behind a blocking client that adds little to a round trip."""
 
     def __init__(
-        self, home: Path, sandbox: Sandbox | None = None, eyrie: Sequence[object] = install.EYRIE
+        self,
+        home: Path,
+        sandbox: Sandbox | None = None,
+        eyrie: Sequence[object] = install.EYRIE,
+        flags: Sequence[str] = (),
     ) -> None:
-        super().__init__(home, *eyrie, "serve", sandbox=sandbox)
+        super().__init__(home, *eyrie, "serve", *flags, sandbox=sandbox)
         self.session_ids: list[str] = []
         self.open_runs = 0
         self.text_bytes = 0

@@ -98,6 +98,8 @@ def _operations(lab: Lab, daemon: Daemon, home: Home) -> dict[str, Callable[[], 
         "Newest page": partial(call_on_session, "events.list", beforeSeq=session["lastSeq"] + 1),
         "Append": partial(daemon.play, lab.greeting),
         "Session list": partial(daemon.call, "session.list"),
+        "Search for one character": partial(daemon.call, "search.query", text="e"),
+        "Search for two characters that are nowhere": partial(daemon.call, "search.query", text="qz"),
     }
 
 
