@@ -1,5 +1,6 @@
 """The `eyrie` command. Apart from `serve`, it is a client of the public protocol like any other."""
 
+import gc
 import io
 import os
 import sys
@@ -12,9 +13,12 @@ def main() -> None:
 
         sys.exit(serve(shared="--shared" in sys.argv))
 
+    gc.disable()  # Imports make no garbage, so no collection need walk what they make, now or at exit.
     from eyrie_trio import host
     from eyrie_trio.cli.app import eyrie
 
+    gc.freeze()
+    gc.enable()
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed, as by `<&-`.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115 (it stays open for good)
