@@ -50,7 +50,10 @@ AGENT_INPUT_BYTES_MAX: Final = _limit(
     "agentInputBytes", 256 * MIB, "Input that an agent has yet to read", "The agent is stopped"
 )
 PREVIEW_BYTES_MAX: Final = _limit(
-    "previewBytes", 256 * KIB, "A file shown whole in a Claude Code diff", "Only the change is shown"
+    "previewBytes",
+    256 * KIB,
+    "A file shown whole in a Claude Code diff, or attached to a prompt as text",
+    "Only the change is shown; an attachment goes as a file",
 )
 UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
 PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images and files of one prompt")

@@ -73,7 +73,7 @@ def _check(catalog: Catalog, provider_id: str, name: str, value: Any) -> None:
     except InvalidValueError as error:
         raise invalid(error.under(name).path, error.problem) from None
     if value and rule.needs:
-        catalog.require_capability(provider_id, rule.needs(value), f"take this value of the option {name}")
+        catalog.require_capability(provider_id, rule.needs(value), f"take the option {name} as given")
     if name == "sessionConfig":  # Only the agent knows its own settings.
         _check_config(catalog, provider_id, value)
 

@@ -67,6 +67,18 @@ def add_sessions(db, project_id, count, *, archived):
     return task_id
 
 
+@pytest.mark.parametrize("noun", ["session", "task"])
+async def test_the_start_of_an_id_lists_what_starts_with_it(eyrie_kit, noun):
+    db = rig_of(eyrie_kit).db
+    with db.transaction():
+        project_id = projects.insert(db, "Project")
+    add_sessions(db, project_id, 40, archived=False)
+    every_id = ids(await eyrie_kit.client.call(f"{noun}.list", {}))
+    for prefix in [*"0123456789abcdef", every_id[0], "%", "_", "*", "'"]:
+        found = ids(await eyrie_kit.client.call(f"{noun}.list", {"idPrefix": prefix}))
+        assert found == [each for each in every_id if each.startswith(prefix)]
+
+
 @pytest.mark.parametrize("include_archived", [False, True])
 async def test_a_page_costs_the_same_however_much_the_home_holds(eyrie_kit, include_archived):
     db = rig_of(eyrie_kit).db
@@ -80,6 +92,8 @@ async def test_a_page_costs_the_same_however_much_the_home_holds(eyrie_kit, incl
         ("session.list", {"projectId": project_id, "taskId": task_id}),
         ("task.list", {"projectId": project_id, "parentId": task_id}),
         ("task.list", {"projectId": project_id, "status": "done"}),
+        ("task.list", {"idPrefix": task_id[:8]}),
+        ("session.list", {"idPrefix": ids(await eyrie_kit.client.session.list(task_id=task_id))[0][:8]}),
     ]
 
     async def instructions(method, params):

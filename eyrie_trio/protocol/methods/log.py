@@ -29,7 +29,7 @@ class RunMethods(Namespace, prefix="run."):
 
 class UploadMethods(Namespace, prefix="upload."):
     async def create(self, session_id: Id, data: bytes, mime_type: Name) -> shapes.Upload:
-        """Stores an image for the session's prompts to name."""
+        """Stores an image or another file for the session's prompts to name."""
 
     async def get(self, session_id: Id, upload_id: Id) -> shapes.Upload:
         """An upload, with its `data`."""

@@ -42,8 +42,9 @@ class SessionMethods(Namespace, prefix="session."):
         include_archived: bool | None = None,
         limit: ListLimit | None = None,
         cursor: Id | None = None,
+        id_prefix: Id | None = None,
     ) -> Listing[Session]:
-        """Lists sessions, latest activity first."""
+        """Lists sessions, latest activity first. `idPrefix` keeps those whose id starts with it."""
 
     async def update(
         self,

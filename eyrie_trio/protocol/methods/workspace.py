@@ -118,8 +118,9 @@ class TaskMethods(Namespace, prefix="task."):
         include_archived: bool | None = None,
         limit: ListLimit | None = None,
         cursor: Id | None = None,
+        id_prefix: Id | None = None,
     ) -> Listing[Task]:
-        """Lists tasks, by `position`."""
+        """Lists tasks, by `position`. `idPrefix` keeps those whose id starts with it."""
 
     async def update(
         self,

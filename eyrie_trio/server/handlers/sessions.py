@@ -92,9 +92,12 @@ def _list(
     include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
+    id_prefix: str | None = None,
 ) -> shapes.Listing[shapes.Session]:
     folder = cwd and host_path("cwd", cwd)
-    return sessions.list_sessions(request.db, task_id, project_id, folder, include_archived, limit, cursor)
+    return sessions.list_sessions(
+        request.db, task_id, project_id, folder, include_archived, limit, cursor, id_prefix
+    )
 
 
 @handles(SessionMethods.update)

@@ -3,6 +3,7 @@
 Table and column names come from the code; whatever a user wrote travels as a parameter.
 """
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeVar
 
@@ -83,6 +84,8 @@ def page(
     limit: int | None,
     cursor: str | None,
     *,
+    index: str | None = None,
+    id_prefix: str | None = None,
     visibilities: Sequence[str | None] = (None,),
     order: SortOrder = OLDEST_FIRST,
 ) -> Listing[_Value]:
@@ -94,13 +97,20 @@ def page(
     start = [2**62 if order.is_descending else -1] * len(order.columns)
     after = read_cursor(cursor, start)
     is_after = f"({sort_key}) {'<' if order.is_descending else '>'} ({', '.join('?' * len(after))})"
+    ranges, bounds = [is_after], list(after)
+    if id_prefix:
+        index = f"sqlite_autoindex_{source}_1"  # That of `id`.
+        ranges.append("id BETWEEN ? AND ?")
+        bounds += [id_prefix, id_prefix + chr(sys.maxunicode)]
+    if index:
+        source += f" INDEXED BY {index}"
     selects, params = [], []
     for visibility in visibilities:
         wanted = {**filters, "visibility": visibility}
         given = {name: value for name, value in wanted.items() if value is not None}
-        conditions = [*(f"{name} = ?" for name in given), is_after]
+        conditions = [*(f"{name} = ?" for name in given), *ranges]
         selects.append(f"SELECT id, {sort_key} FROM {source} WHERE {' AND '.join(conditions)}")
-        params += [*given.values(), *after]
+        params += [*given.values(), *bounds]
     ordering = ", ".join(f"{name} {'DESC' if order.is_descending else 'ASC'}" for name in order.columns)
     found = db.execute(
         f"{' UNION ALL '.join(selects)} ORDER BY {ordering} LIMIT ?",

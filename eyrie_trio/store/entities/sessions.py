@@ -153,15 +153,18 @@ def list_sessions(
     include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
+    id_prefix: str | None = None,
 ) -> shapes.Listing[shapes.Session]:
     rows.require_given(db, task=task_id, project=project_id)
     return rows.page(
         db,
-        "sessions INDEXED BY sessions_by_task" if task_id else "sessions",
+        "sessions",
         get,
         {"task_id": task_id, "project_id": project_id, "cwd": cwd, "is_ephemeral": False},
         limit,
         cursor,
+        index="sessions_by_task" if task_id else None,
+        id_prefix=id_prefix,
         visibilities=visibility.listed(include_archived),
         order=rows.SortOrder(("updated_at", "key"), is_descending=True),
     )

@@ -50,15 +50,18 @@ def list_tasks(
     include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
+    id_prefix: str | None = None,
 ) -> shapes.Listing[shapes.Task]:
     rows.require_given(db, project=project_id, task=parent_id)
     return rows.page(
         db,
-        "tasks INDEXED BY tasks_by_parent" if parent_id else "tasks",
+        "tasks",
         get,
         {"project_id": project_id, "parent_id": parent_id, "status": status},
         limit,
         cursor,
+        index="tasks_by_parent" if parent_id else None,
+        id_prefix=id_prefix,
         visibilities=visibility.listed(include_archived),
         order=rows.SortOrder(("position", "key")),
     )

@@ -208,7 +208,7 @@ export interface Methods {
   "run.diff": { params: { runId: string; path?: string }; result: Diff[] };
   /** Lists a session's runs, oldest first. */
   "run.list": { params: { sessionId: string; limit?: number; cursor?: string }; result: { items: Run[]; nextCursor?: string } };
-  /** Stores an image for the session's prompts to name. */
+  /** Stores an image or another file for the session's prompts to name. */
   "upload.create": { params: { sessionId: string; data: Uint8Array; mimeType: string }; result: Upload };
   /** An upload, with its `data`. */
   "upload.get": { params: { sessionId: string; uploadId: string }; result: Upload };
@@ -220,8 +220,8 @@ export interface Methods {
   "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; metadata?: Record<string, unknown>; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The session as it now is. */
   "session.get": { params: { sessionId: string }; result: Session };
-  /** Lists sessions, latest activity first. */
-  "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Session[]; nextCursor?: string } };
+  /** Lists sessions, latest activity first. `idPrefix` keeps those whose id starts with it. */
+  "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string; idPrefix?: string }; result: { items: Session[]; nextCursor?: string } };
   /** Changes a session. `sessionConfig` and `metadata` merge by key, and `readSeq` only rises. `setEnv` and `unsetEnv` merge into `env`. An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
   "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; metadata?: Record<string, unknown>; readSeq?: number; clear?: ("title" | "metadata" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** The models, settings and commands that its agent offers now. */
@@ -296,8 +296,8 @@ export interface Methods {
   "task.create": { params: { projectId: string; title: string; parentId?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; metadata?: Record<string, unknown> }; result: Task };
   /** The task as it now is. */
   "task.get": { params: { taskId: string }; result: Task };
-  /** Lists tasks, by `position`. */
-  "task.list": { params: { projectId?: string; parentId?: string; status?: TaskStatus; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: Task[]; nextCursor?: string } };
+  /** Lists tasks, by `position`. `idPrefix` keeps those whose id starts with it. */
+  "task.list": { params: { projectId?: string; parentId?: string; status?: TaskStatus; includeArchived?: boolean; limit?: number; cursor?: string; idPrefix?: string }; result: { items: Task[]; nextCursor?: string } };
   /** Changes a task. `workingDir` replaces the directories that are not its worktrees. */
   "task.update": { params: { taskId: string; title?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; metadata?: Record<string, unknown>; clear?: ("description" | "workingDir" | "metadata")[] }; result: Task };
   /** Moves a task under `parentId` (or to the top), before a sibling (or last). */
