@@ -37,13 +37,16 @@ def as_released(found, expected):
     return found
 
 
+async def check_reads_as_released(kit, sample):
+    described, expected = await describe(kit), json.loads((sample / "expected.json").read_bytes())
+    for each in (described, expected):  # Sessions' hits of the same second have no order among them.
+        each["search"].sort(key=lambda hit: hit["sessionId"])
+    assert as_released(described, expected) == expected
+
+
 async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, autojump_clock):
-    expected = json.loads((sample / "expected.json").read_text(encoding="utf-8"))
     async with open_home_in(tmp_path) as kit:
-        described = await describe(kit)
-        for each in (described, expected):  # Sessions' hits of the same second have no order among them.
-            each["search"].sort(key=lambda hit: hit["sessionId"])
-        assert as_released(described, expected) == expected
+        await check_reads_as_released(kit, sample)
 
         [session] = (await kit.client.session.list())["items"]
         image = only(await kit.events(session), "message.user")[0]["parts"][1]
@@ -54,11 +57,10 @@ async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, auto
 
 
 async def test_a_released_home_reads_the_same_once_compacted(sample, tmp_path, autojump_clock):
-    expected = json.loads((sample / "expected.json").read_text(encoding="utf-8"))
     async with open_home_in(tmp_path) as kit:
         await trio.sleep(2 * AGE_SECONDS)
         assert {file.suffix for file in tmp_path.glob("home/agent-events/*/*")} == {".xz"}
-        assert as_released(await describe(kit), expected) == expected
+        await check_reads_as_released(kit, sample)
 
 
 @pytest.mark.parametrize("sample", [1], indirect=True)

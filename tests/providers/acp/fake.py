@@ -1,5 +1,6 @@
 """The real `AcpAgent` with no process behind it: a test, or a transcript, speaks for the program."""
 
+import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -13,6 +14,7 @@ from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.acp.agent import AcpAgent
 from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program
+from eyrie_trio.providers.input_lines import InputLine
 from tests.support.transcripts import WORK, only
 
 
@@ -47,7 +49,7 @@ class Fake:
         self.agent = AcpAgent(self.launch, self.profile, self)
 
     def send(self, message):
-        self.sent.append(message)
+        self.sent.append(json.loads(b"".join(InputLine(message).pieces())))
         self.has_sent.set()
         if (result := self.results.get(message.get("method"))) is not None:
             self.hears({"id": message["id"], "error" if "code" in result else "result": result})
