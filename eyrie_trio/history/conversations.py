@@ -20,6 +20,7 @@ from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
+from eyrie_trio.store.db.rows import require_given
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log import lineage
 from eyrie_trio.store.log.effects import title_from
@@ -71,6 +72,7 @@ async def import_conversation(
 ) -> shapes.Session:
     builder = Builder(workspace)
     db = builder.services.db
+    require_given(db, task=task_id)
 
     def existing() -> shapes.Session | None:
         known = lineage.sessions_continuing(db, provider_id, [conversation_id])

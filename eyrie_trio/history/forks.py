@@ -10,6 +10,7 @@ from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.sessions import options
 from eyrie_trio.store.db.database import Database, to_json
+from eyrie_trio.store.db.rows import require_given
 from eyrie_trio.store.entities import run_changes, runs, sessions, tasks, visibility
 from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log import drafts, lineage
@@ -29,6 +30,7 @@ async def fork(
     builder = Builder(workspace)
     db, catalog, uploads, *_ = builder.services
     original = sessions.require(db, session_id)
+    require_given(db, task=task_id)
     provider_id = provider_id or original.provider_id
     can_branch = catalog.known_info(provider_id).capabilities["fork"] and provider_id == original.provider_id
     can_branch = can_branch and not original.agent_options.ephemeral  # Its agent has kept no conversation.

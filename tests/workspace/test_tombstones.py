@@ -25,7 +25,17 @@ ENTITY_OF = {
     "runId": "run",
 }
 # These are looked up within the method's `sessionId`, if it has one, and so go with it.
-WITHIN_SESSION = {"runId", "throughRunId", "uploadId", "approvalId", "inputId", "queuedId"}
+WITHIN_SESSION = {
+    "runId",
+    "throughRunId",
+    "beforeRunId",
+    "uploadId",
+    "approvalId",
+    "inputId",
+    "callId",
+    "toolCallId",
+    "queuedId",
+}
 NEVER_TOMBSTONED = {"providerId", "providerSessionId", "subscriptionId", "clientMessageId", "optionId"}
 ARCHIVE = "session.archive"
 
@@ -54,13 +64,14 @@ async def populate(kit, repository):
     await client.input.respond(session["id"], input_id, {})
     known = {
         **dict.fromkeys(["taskId", "parentId", "beforeTaskId"], task["id"]),
-        **dict.fromkeys(["runId", "throughRunId"], run["id"]),
+        **dict.fromkeys(["runId", "throughRunId", "beforeRunId"], run["id"]),
         "projectId": task["projectId"],
         "labelId": label["id"],
         "repoId": unused_repo["id"],
         "worktreeId": worktree["id"],
         "sessionId": session["id"],
         "inputId": input_id,
+        **dict.fromkeys(["callId", "toolCallId"], "call"),
         "approvalId": (await first(kit, session, "approval.requested"))["approvalId"],
         "uploadId": (await client.upload.create(session["id"], b"png", "image/png"))["id"],
         "queuedId": (await client.queue.add(session["id"], "Later"))["queue"]["items"][0]["id"],
