@@ -16,9 +16,9 @@ from tests.support.daemon import EYRIE, Daemon, bare_environment
 def sleeper():
     started = []
 
-    def start(**env):
+    def start(stdout=subprocess.PIPE, **env):
         started.append(
-            subprocess.Popen(["/bin/sleep", "600"], env=env, stdout=subprocess.PIPE, start_new_session=True)
+            subprocess.Popen(["/bin/sleep", "600"], env=env, stdout=stdout, start_new_session=True)
         )
         return started[-1]
 
@@ -58,6 +58,17 @@ def test_a_tree_is_found_by_its_tag_or_by_its_leader(sleeper):
     host.stop_abandoned([host.ProcessTree(tag, sightings=()), host.identify(new_id(), leader.pid)], 60)
 
     assert (tagged.wait(), leader.wait(), other.poll()) == (-15, -15, None)
+
+
+def test_a_command_too_new_to_be_noted_is_stopped_though_it_took_its_shells_place(sleeper):
+    tag = {host.AGENT_TAG_VARIABLE: new_id()}
+    command = sleeper(**tag, _="/bin/sleep")
+    detached = [sleeper(**tag, _="/usr/bin/setsid"), sleeper(**tag, _="/usr/bin/python3")]
+    detached.append(sleeper(subprocess.DEVNULL, **tag, _="/bin/sleep"))
+    host.stop_abandoned([host.ProcessTree(*tag.values(), sightings=())], 60)
+
+    assert command.poll() == -15
+    assert [process.poll() for process in detached] == [None] * 3
 
 
 @pytest.mark.parametrize("error", [SystemError, RuntimeError])

@@ -143,8 +143,8 @@ class Survey:
             return False
         is_job = process.ignores(signal.SIGINT)  # As a shell's `&` has it do.
         is_new = process.started_at >= self._unwatched_since
-        if process.session == process.pid:  # A command whose agent has died, unless a shell started it.
-            return is_new and not (process.typed_as or is_job) and process.stdout != "other"
+        if process.session == process.pid:
+            return is_new and not is_job and _looks_like_command(process)
         return process.session not in self._table and (is_job or is_new) and process.stdout == "captured"
 
     def _is_under_nohup(self, process: Process) -> bool:
@@ -157,6 +157,13 @@ class Survey:
                 return True
             process = parent
         return False
+
+
+def _looks_like_command(leader: Process) -> bool:
+    """Whether it is a dead agent's shell, or the last program of that shell, which takes its place."""
+    if not leader.typed_as:
+        return leader.stdout != "other"
+    return leader.stdout == "captured" and leader.typed_as in map(os.path.basename, leader.arguments[:2])
 
 
 def _outlives_hangup(process: Process) -> bool:
