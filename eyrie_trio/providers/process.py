@@ -13,7 +13,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, RunCompleted
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
@@ -146,7 +146,10 @@ class AgentProcess:
     ) -> None:
         pipe = OutputPipe(stdout, self._delta_mark)
         while chunk := await pipe.read():
-            if lines := self._watch.follow(reader.feed(chunk)):
+            lines = reader.feed(chunk)
+            if self._in_use.cancelled_caught:
+                lines = _without_interruptions(lines)
+            if lines := self._watch.follow(lines):
                 waiting_since = trio.current_time()
                 with trio.CancelScope(shield=True):
                     await self._emit(lines)
@@ -185,3 +188,13 @@ class AgentProcess:
         if stderr := _COLOUR_CODE.sub("", self._stderr_tail.decode(errors="replace")).strip():
             message += f" Its stderr ended with:\n{stderr}"
         return EyrieError("provider.crashed" if self._is_ready else "provider.failed", message)
+
+
+def _without_interruptions(lines: Sequence[Line]) -> Sequence[Line]:
+    """What outlives a dead launcher gives up its turn as it is stopped. That turn has failed."""
+    return [
+        Line(
+            raws, [each for each in bodies if type(each) is not RunCompleted or each.status != "interrupted"]
+        )
+        for raws, bodies in lines
+    ]

@@ -93,6 +93,18 @@ async def test_a_crash_names_the_exit_code_and_the_end_of_stderr_though_a_comman
     assert len(message) < 3000
 
 
+async def test_a_turn_whose_launcher_dies_has_failed_though_the_agent_behind_it_gives_up(fake_session):
+    script = """
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+if os.fork():
+    os._exit(9)
+signal.sigwait([signal.SIGTERM])
+wire.send("result", subtype="success", is_error=False, terminal_reason="aborted_streaming")
+os._exit(0)"""
+    async with fake_session() as (kit, session):
+        assert (await error_of(kit, session, script))[0] == "provider.crashed"
+
+
 async def test_an_agent_that_closes_its_stdout_and_lives_on_is_stopped(fake_session):
     async with fake_session() as (kit, session):
         assert (await error_of(kit, session, "os.close(1); hang()"))[0] == "provider.crashed"
