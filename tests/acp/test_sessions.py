@@ -1,5 +1,6 @@
 import json
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -211,6 +212,18 @@ def test_the_command_answers_and_exits_when_the_editor_hangs_up(shared_home):
     assert (code, reply["result"]["agentInfo"]["name"]) == (0, "eyrie")
 
 
+def relays_of(front):
+    """On Windows its launcher has another child, which is its own Python."""
+    children = psutil.Process(front.pid).children(recursive=True)
+    return [child for child in children if "acp" not in _arguments_of(child)]
+
+
+def _arguments_of(process):
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return []
+
+
 def test_an_idle_editor_lets_the_daemon_be_stopped_and_its_next_prompt_starts_another(shared_home):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([EYRIE, "acp", "--provider", "demo"], env=shared_home.env, **pipes) as front:
@@ -226,7 +239,7 @@ def test_an_idle_editor_lets_the_daemon_be_stopped_and_its_next_prompt_starts_an
         call("session/prompt", **prompt)
 
         shared_home.relay().call("daemon.shutdown")
-        eventually(lambda: not shared_home.daemons() and not psutil.Process(front.pid).children())
+        eventually(lambda: not shared_home.daemons() and not relays_of(front))
 
         assert call("session/prompt", **prompt) == {"stopReason": "end_turn"}
 

@@ -52,8 +52,9 @@ def test_a_tail_that_is_cut_short_of_what_it_waits_for_fails(eyrie):
     with eyrie.start("tail", session_id, "--take", "1000", "--json") as tail:
         tail.stdout.readline()
         eyrie("stop")
-        assert tail.wait(PATIENCE_SECONDS) == 1
-        assert "The daemon was stopped" in json.loads(tail.stderr.read())["error"]["message"]
+        _events, problem = tail.communicate(timeout=PATIENCE_SECONDS)
+    assert tail.returncode == 1
+    assert "The daemon was stopped" in json.loads(problem)["error"]["message"]
 
 
 def test_a_sidecar_refuses_commands_and_is_not_stopped_by_them(eyrie):

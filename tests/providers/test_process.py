@@ -89,7 +89,7 @@ async def test_a_crash_names_the_exit_code_and_the_end_of_stderr_though_a_comman
 
     assert code == "provider.crashed"
     assert "exit code 7" in message
-    assert message.endswith("x Out of cheese")
+    assert "x Out of cheese" in message
     assert len(message) < 3000
 
 

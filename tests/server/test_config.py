@@ -21,7 +21,8 @@ def test_a_home_without_the_file_has_the_defaults(tmp_path):
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, monkeypatch, encoding, newline):
-    monkeypatch.setenv("HOME", "/home/user")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, "/home/user")
     (tmp_path / "config.toml").write_text(SETTINGS, encoding=encoding, newline=newline)
     config = read_config(tmp_path)
     assert config == Config(("/srv/é", "/home/user/code"), "demo", 0.5, 16, 0, "full")

@@ -1,6 +1,5 @@
 """Whose environment an agent gets from a shared daemon."""
 
-import os
 import socket
 
 import msgpack
@@ -8,25 +7,24 @@ import pytest
 
 from tests.support.daemon import Daemon, frame
 from tests.support.mock_model import Run, Say
+from tests.support.system import IS_WINDOWS
 
 
 def test_an_agent_gets_its_own_clients_environment_which_is_never_stored(shared_home):
     shared_home.relay(FLAVOUR="first", ONLY_FIRST="1").call("initialize")
-    second = shared_home.relay(FLAVOUR="second-flavour", NOT_TEXT=os.fsdecode(b"\xff"), CLAUDECODE="1")
+    second = shared_home.relay(FLAVOUR="second-flavour", NOT_TEXT="\udcff", CLAUDECODE="1")
     second.session("demo", shared_home.work).turn("hello")
 
-    [agent] = shared_home.daemons()[0].children()
-    assert (agent.environ()["FLAVOUR"], os.fsencode(agent.environ()["NOT_TEXT"])) == (
-        "second-flavour",
-        b"\xff",
-    )
+    [agent] = [each for each in shared_home.daemons()[0].children() if each.name() != "conhost.exe"]
+    assert (agent.environ()["FLAVOUR"], agent.environ()["NOT_TEXT"]) == ("second-flavour", "\udcff")
     assert not agent.environ().keys() & {"ONLY_FIRST", "CLAUDECODE"}
-    for file in shared_home.path.rglob("*"):
+    lock = shared_home.path / "lock"  # Windows bars reading it.
+    for file in set(shared_home.path.rglob("*")) - {lock}:
         assert not (file.is_file() and b"second-flavour" in file.read_bytes())
 
 
 def test_a_provider_is_looked_for_on_the_askers_path(shared_home):
-    (shared_home.work / "my-agent").touch(0o755)
+    (shared_home.work / ("my-agent.exe" if IS_WINDOWS else "my-agent")).touch(0o755)
     first, second = shared_home.relay(), shared_home.relay(PATH=str(shared_home.work))
     added = first.call("provider.add", providerId="mine", kind="acp", config={"executablePath": "my-agent"})
 

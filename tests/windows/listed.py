@@ -8,6 +8,7 @@ LISTED = {
     "it tries the project's own tools, which run on Linux": [
         "tools/*.py",
         "test_installation.py",
+        "server/test_handlers.py::test_mypy_fails_*",
     ],
     "it needs a limit that Windows lacks": ["reliability/test_bad_disks.py"],
     "it is about POSIX processes, which `tests/windows` has a counterpart of": [
@@ -15,5 +16,7 @@ LISTED = {
         "providers/test_programs.py",
         "providers/test_detached_work.py",
         "server/test_shared_ssh.py",
+        "reliability/test_odd_agents.py::test_an_agent_under_nvm_*",
     ],
+    "only POSIX pipes are read ahead": ["providers/test_output_pipe.py"],
 }
