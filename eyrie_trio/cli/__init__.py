@@ -1,9 +1,10 @@
 """The `eyrie` command. Apart from `serve`, it is a client of the public protocol like any other."""
 
-import gc
 import io
 import os
 import sys
+
+from eyrie_trio import imports
 
 
 def main() -> None:
@@ -13,12 +14,10 @@ def main() -> None:
 
         sys.exit(serve(shared="--shared" in sys.argv))
 
-    gc.disable()  # Imports make no garbage, so no collection need walk what they make, now or at exit.
-    from eyrie_trio import host
-    from eyrie_trio.cli.app import eyrie
+    with imports.uncollected():
+        from eyrie_trio import host
+        from eyrie_trio.cli.app import eyrie
 
-    gc.freeze()
-    gc.enable()
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed, as by `<&-`.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115 (it stays open for good)

@@ -6,7 +6,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, imports
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import decode_body, encode_frame, read_id
 from eyrie_trio.server.home import Lock
@@ -23,7 +23,8 @@ async def serve_stdio(shared: bool) -> int:
             return await relay(stdio, reached, home)
         reached.sign("sidecar")
 
-        from eyrie_trio.server.sidecar import run_sidecar  # A relay never pays for importing the daemon.
+        with imports.uncollected():  # A relay never pays for importing the daemon.
+            from eyrie_trio.server.sidecar import run_sidecar
 
         await run_sidecar(stdio, home, reached)
     except EyrieError as error:
