@@ -16,7 +16,7 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
     ToolStarted,
 )
-from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
+from eyrie_trio.protocol.limits import AUTOMATIC_TURNS_MAX, OPEN_ITEMS_MAX
 from eyrie_trio.protocol.requests import ApprovalAnswer
 from eyrie_trio.protocol.signals import (
     AgentStopped,
@@ -303,11 +303,28 @@ def test_a_daemon_that_gives_up_on_a_session_says_that_its_schedule_is_lost(log)
 def test_an_idle_session_is_suspended_when_its_agent_stops(log, before, after):
     with log.db.transaction():
         sessions.change(log.db, log.id, status=before)
-    revision = log.session()["revision"]
+    revision, commits = log.session()["revision"], []
+    log.db.after_commit = commits.append
     log.append(Scheduled(True), AgentStopped())
 
     assert (log.session()["status"], log.session()["revision"] > revision) == (after, True)
+    assert commits[0].revisions == {("session", log.id): log.session()["revision"]}
     assert not log.append().has_scheduled_work
+
+
+def test_the_end_of_a_background_call_that_is_not_open_begins_no_run(log):
+    outcome = log.append(ToolCompleted("job", "completed", run_id=BACKGROUND))
+    assert (outcome.run, outcome.has_background_work, log.news()) == (None, False, [])
+
+
+def test_a_session_that_stops_carrying_on_says_so_inside_its_last_turn(log):
+    run_id = log.turn()
+    with log.db.transaction():
+        sessions.change(
+            log.db, log.id, options='{"autoContinue": ["restart"]}', automatic_turns=AUTOMATIC_TURNS_MAX
+        )
+    log.append(AgentStopped(run_id=run_id), interruption=Interruption(None, "shutdown"))
+    assert log.news() == ["notice warning autoContinue.stopped", "run.completed interrupted shutdown"]
 
 
 def test_a_checkpoint_is_kept_only_for_the_open_run(log):
