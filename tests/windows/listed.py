@@ -18,5 +18,8 @@ LISTED = {
         "server/test_shared_ssh.py",
         "reliability/test_odd_agents.py::test_an_agent_under_nvm_*",
     ],
+    "Windows lets nobody remove or move what is open": [
+        "store/test_raw.py::test_the_count_stays_true_when_a_file_that_is_open_is_removed?True?",
+    ],
     "only POSIX pipes are read ahead": ["providers/test_output_pipe.py"],
 }
