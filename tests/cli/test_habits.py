@@ -81,7 +81,7 @@ def test_an_export_is_what_its_name_says(eyrie):
     eyrie("run", "-p", "demo", "ask")
     markdown = eyrie("session", "export", "-").stdout
     eyrie("session", "export", "~/out.markdown")
-    assert "Which bird" in markdown == (eyrie.work.parent / "out.markdown").read_text()
+    assert "Which bird" in markdown == (eyrie.work.parent / "out.markdown").read_text("utf-8")
     assert "zip archive" in eyrie("session", "export", "out.json", "--json").stderr
     assert zipfile.is_zipfile(eyrie.work / "out.json")
     eyrie.run(["sh", "-c", "eyrie session export - --format archive | eyrie session import -"])

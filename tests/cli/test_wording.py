@@ -20,7 +20,7 @@ def sentences():
     package = CHECKOUT / "eyrie_trio"
     for path in package.rglob("*.py"):
         if not path.relative_to(package).as_posix().startswith(NEVER_IN_THE_TERMINAL):
-            nodes = list(ast.walk(ast.parse(path.read_text())))
+            nodes = list(ast.walk(ast.parse(path.read_bytes())))
             docstrings = [node.value for node in nodes if isinstance(node, ast.Expr)]
             texts = [
                 node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings
