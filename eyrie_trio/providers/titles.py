@@ -14,4 +14,5 @@ def short_title(text: str) -> str:
 
 def short_path(path: str, cwd: str) -> str:
     """Relative, if it lies in the working directory."""
-    return path.removeprefix(os.path.join(cwd, ""))
+    inside = os.path.join(cwd, "")
+    return path[len(inside) :] if os.path.normcase(path).startswith(os.path.normcase(inside)) else path

@@ -7,11 +7,15 @@ import apsw
 import pytest
 
 from eyrie_trio import host, repositories
+from eyrie_trio.protocol.events import ApprovalRequested
+from eyrie_trio.providers.titles import short_path
 from eyrie_trio.store.entities.folders import is_within
 from eyrie_trio.workspace import checkouts
 from eyrie_trio.workspace.tree_diffs import name_in, shown_path
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
+from tests.providers.acp.fake import Fake
 from tests.support.kit import refused
+from tests.support.transcripts import only
 
 
 @pytest.fixture
@@ -97,3 +101,16 @@ def test_setup_commands_get_the_shell_that_comes_with_git(tmp_path):
         (tmp_path / name).touch()
 
     assert host.posix_shell(str(tmp_path / "cmd")) == str(tmp_path / "bin/sh.exe")
+
+
+def test_a_title_is_relative_however_the_agent_spells_the_folder():
+    paths = ["c:/src/App/a.txt", r"C:\Src\App\a.txt", r"C:\Src\Apple\a.txt"]
+    assert [short_path(path, r"C:\Src\App") for path in paths] == ["a.txt", "a.txt", paths[2]]
+
+
+async def test_a_users_rule_asks_about_a_file_in_any_letter_case(tmp_path):
+    (settings := tmp_path / ".config/opencode").mkdir(parents=True)
+    (settings / "opencode.json").write_text('{"permission": {"edit": {"*.lock": "ask"}}}')
+    fake = await Fake("opencode", "acceptEdits", home=tmp_path).in_turn()
+    fake.asks(kind="edit", locations=[{"path": "A.LOCK"}])
+    assert len(only(fake.bodies, ApprovalRequested)) == 1

@@ -14,6 +14,7 @@ from eyrie_trio.providers.acp import own_settings
 from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust, folder_args
 from eyrie_trio.providers.contract import Program
 from eyrie_trio.providers.jsonrpc import Fields, fields_of, objects_in
+from eyrie_trio.providers.titles import short_path
 
 PROGRAM: Final = Program(
     "Gemini CLI",
@@ -59,7 +60,7 @@ def _rule_asks_about(cwd: str, patterns: list[str], edit: Edit) -> bool:
     """Each pattern is searched for in the tool's arguments as JSON, where a path may be relative."""
     calls = [
         orjson.dumps({"content": edit.new_text, "file_path": path, "old": edit.old_text}).decode()
-        for path in (edit.path, Path(edit.path).as_posix().removeprefix(f"{Path(cwd).as_posix()}/"))
+        for path in (edit.path, Path(short_path(edit.path, cwd)).as_posix())
     ]
     try:
         return any(_UNSEEN_ARGUMENTS.search(it) or re.search(it, call) for it in patterns for call in calls)

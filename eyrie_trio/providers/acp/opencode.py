@@ -7,7 +7,7 @@ before it, so what those switch off is switched off again after it.
 """
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch, fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -113,7 +113,7 @@ def _rule_asks_about(patterns: list[str], edit: Edit) -> bool:
     """A pattern is for the path from the repository's top, so every tail of the path is tried."""
     parts = Path(edit.path).parts
     tails = [Path(*parts[start:]).as_posix() for start in range(len(parts))]
-    return any(fnmatchcase(tail, pattern.replace("[", "[[]")) for pattern in patterns for tail in tails)
+    return any(fnmatch(tail, pattern.replace("[", "[[]")) for pattern in patterns for tail in tails)
 
 
 def _asking_patterns(site: Site, folders: list[Path], layers: list[Fields], agent_name: str) -> Iterator[str]:

@@ -31,7 +31,7 @@ class Fake:
         options=None,
         **fields,
     ):
-        program = Program("The agent", provider_id, env={"HOME": str(home)})
+        program = Program("The agent", provider_id, env=dict.fromkeys(["HOME", "USERPROFILE"], str(home)))
         settings = AgentOptions(None, {"mode": mode}, list(mcp_servers), **options or {})
         self.launch = Launch(
             provider_id,
