@@ -70,7 +70,8 @@ def test_the_task_of_a_new_session_is_named_after_its_first_prompt(eyrie):
 
 
 def test_a_prompt_saved_on_windows_loses_its_mark_and_its_last_line_end(eyrie):
-    events = eyrie.events("run", "-p", "demo", stdin="\ufeffone\r\ntwo\r\n")
+    saved = "\ufeffone\r\ntwo\r\n".replace(os.linesep, "\n")  # A text pipe writes the system's line ends.
+    events = eyrie.events("run", "-p", "demo", stdin=saved)
     assert events[0]["text"] == "one\r\ntwo"
 
 

@@ -1,3 +1,7 @@
+import json
+import os
+
+
 def test_tasks_are_listed_as_a_tree_and_go_with_their_project(eyrie):
     eyrie("project", "create", "web")
     parent = eyrie("task", "create", "web", "Parent", "--cwd", ".").stdout.strip()
@@ -7,7 +11,7 @@ def test_tasks_are_listed_as_a_tree_and_go_with_their_project(eyrie):
     header, first, second = eyrie("task", "list", "--project", "web").stdout.splitlines()
     assert (first[header.index("TITLE") :], second[header.index("TITLE") :]) == ("Parent", "  Child")
     assert "done" in second
-    assert "~/work" in eyrie("task", "show", parent).stdout
+    assert f"~{os.sep}work" in eyrie("task", "show", parent).stdout
     eyrie("project", "delete", "web")
     assert eyrie.json("task", "list") == []
 
@@ -16,7 +20,7 @@ def test_a_provider_is_added_with_an_absolute_path_and_removed(eyrie):
     added = eyrie(
         "provider", "add", "--json", "mine", "--env", "KEY=hunter2", "--", "./agent", "--acp"
     ).stdout
-    assert str(eyrie.work / "agent") in added
+    assert json.dumps(str(eyrie.work / "agent")) in added
     assert "hunter2" not in added
     eyrie("provider", "update", "mine", "--env", "PORT=1", "--env", "OLD=1")
     assert eyrie.json("provider", "update", "mine", "--unset-env", "OLD")["config"]["envNames"] == [

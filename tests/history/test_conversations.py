@@ -182,7 +182,7 @@ def test_an_imported_codex_edit_has_a_relative_title_like_a_live_one(daemon, tmp
         history_mode="paginated",
     )
     started = [event for event in imported(daemon, "codex", THREAD) if event["type"] == "tool.started"]
-    assert [event["title"] for event in started] == ["Edit src/a.txt"]
+    assert [event["title"] for event in started] == [f"Edit src{os.sep}a.txt"]
 
 
 def test_a_file_that_a_windows_editor_saved_is_read_whole(daemon, tmp_path):

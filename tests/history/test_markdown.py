@@ -20,7 +20,7 @@ def kit(eyrie_kit, autojump_clock):
 
 async def markdown_of(kit, session):
     await kit.client.session.export(session["id"], str(kit.cwd / "a.md"), format="markdown")
-    return (kit.cwd / "a.md").read_text()
+    return (kit.cwd / "a.md").read_text("utf-8")
 
 
 EXPECTED = """\

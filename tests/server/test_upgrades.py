@@ -17,7 +17,7 @@ from eyrie_trio.installation import LIBRARIES
 from tests.support.agents import CHECKOUT
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.shared import eventually
-from tests.support.system import EYRIE
+from tests.support.system import EYRIE, IS_WINDOWS
 
 FIRST_RELEASE = "2d5040a"
 
@@ -169,7 +169,8 @@ def test_the_tool_relay_is_the_daemons_own_version(tmp_path):
             shutil.rmtree("eyrie_trio")
             from eyrie_trio.providers.tool_relay import server_at
             server = server_at("tools", pathlib.Path("nowhere").absolute())
-            print(subprocess.run([server["command"], *server["args"]], capture_output=True))
+            done = subprocess.run([server["command"], *server["args"]], capture_output=True)
+            print(*done.args, done.stdout, done.stderr)
     """
     said = subprocess.check_output([sys.executable, "-c", script], cwd=install_copy(tmp_path), text=True)
 
@@ -182,13 +183,12 @@ def test_every_library_that_a_daemon_imports_late_is_loaded_early():
     script = f"import sys, json, {early}; print(json.dumps([*sys.modules]))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))
 
-    elsewhere = re.compile(
-        r"eyrie_trio/(acp|cli|client|testing|host/_windows|host/_posix/macos|providers/demo/program)"
-    )
+    other_host = "_posix" if IS_WINDOWS else "(_windows|_posix/macos)"
+    elsewhere = re.compile(f"eyrie_trio/(acp|cli|client|testing|host/{other_host}|providers/demo/program)")
     imported = {
         name
         for file in (CHECKOUT / "eyrie_trio").rglob("*.py")
         if not elsewhere.search(file.as_posix())
-        for name in re.findall(r"^ *(?:from (?=\S+ import )|import )([\w.]+)", file.read_text(), re.MULTILINE)
+        for name in re.findall(r"^ *(?:from (?=\S+ import )|import )([\w.]+)", file.read_text("utf-8"), re.M)
     }
     assert {name for name in imported if not name.startswith("eyrie_trio")} - set(loaded) == set()

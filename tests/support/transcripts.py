@@ -41,6 +41,7 @@ from tests.support.mock_model.scripts import add_script
 DIALECT_TESTS = CHECKOUT / "tests/providers"
 ROOT = "/sandbox"  # Stands for the sandbox's folder in every transcript.
 WORK = f"{ROOT}/work"
+A_TXT = str(Path(WORK, "a.txt"))  # As this system spells it.
 LIST_ITEMS_KEPT = 8
 TEXT_CHARS_KEPT = 2000
 SCENARIO_SECONDS = 60

@@ -20,6 +20,17 @@ LISTED = {
     ],
     "Windows lets nobody remove or move what is open": [
         "store/test_raw.py::test_the_count_stays_true_when_a_file_that_is_open_is_removed?True?",
+        "server/test_keeper.py",
+    ],
+    "it is about file modes, or a Unix socket": [
+        "*longer_than_a_socket_address",
+        "server/test_home_folder.py::*keeps_its_files_and_its_mode*",
+        "server/test_shared_lifetime.py::test_only_the_owner_may_use_the_socket*",
+        "server/test_sidecar.py::test_a_home_is_private_and_has_one_owner",
+    ],
+    "Windows has no SIGTERM": [
+        "server/test_shared_clients.py::test_a_signal_ends_the_relay_alone*",
+        "server/test_sidecar.py::test_stopping_interrupts_drains_and_leaves_no_agent?signal?",
     ],
     "only POSIX pipes are read ahead": ["providers/test_output_pipe.py"],
 }

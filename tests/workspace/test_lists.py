@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import trio
 
@@ -6,6 +8,8 @@ from eyrie_trio.store.entities import projects, tasks, visibility
 from eyrie_trio.testing import Say
 from tests.support.kit import refused, rig_of
 from tests.workspace.helpers import ids, new_session, new_task
+
+WORK = os.path.abspath("/work")
 
 
 async def all_pages(kit, method, **params):
@@ -59,7 +63,7 @@ def add_sessions(db, project_id, count, *, archived):
     with db.transaction():
         for _ in range(count):
             task_id = tasks.insert(db, project_id, "Task")
-            columns = {"provider_id": "scripted", "cwd": "/work"}
+            columns = {"provider_id": "scripted", "cwd": WORK}
             times = {"created_at": db.now(), "updated_at": rows.require(db, "task", task_id, "key")[0]}
             rows.insert(db, "session", task_id=task_id, project_id=project_id, **columns, **times)
             if archived:
@@ -87,7 +91,7 @@ async def test_a_page_costs_the_same_however_much_the_home_holds(eyrie_kit, incl
     task_id = add_sessions(db, project_id, 10, archived=False)
     add_sessions(db, project_id, 10, archived=True)
     queries = [
-        *(("session.list", it) for it in ({}, {"projectId": project_id}, {"cwd": "/work"})),
+        *(("session.list", it) for it in ({}, {"projectId": project_id}, {"cwd": WORK})),
         *(("task.list", it) for it in ({}, {"projectId": project_id}, {"status": "done"})),
         ("session.list", {"projectId": project_id, "taskId": task_id}),
         ("task.list", {"projectId": project_id, "parentId": task_id}),

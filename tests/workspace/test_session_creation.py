@@ -2,6 +2,7 @@ import pytest
 
 from eyrie_trio.server.config import Config
 from tests.support.kit import refused
+from tests.support.system import IS_WINDOWS
 from tests.workspace.helpers import ids, kit_on_disk, leftovers, new_session, new_task
 
 
@@ -63,7 +64,9 @@ async def test_cwd_alone_finds_the_project_that_has_it_as_a_repo(git_kit, reposi
     assert (await client.session.create("scripted", cwd=str(repository)))["projectId"] == project["id"]
 
 
-@pytest.mark.parametrize("cwd", [None, ".", "work", "~nobody", "C:\\work", "/a\0b"])
+@pytest.mark.parametrize(
+    "cwd", [None, ".", "work", "~nobody", "/work" if IS_WINDOWS else "C:\\work", "/a\0b"]
+)
 async def test_a_directory_that_is_not_absolute_here_is_refused_and_nothing_is_made(eyrie_kit, cwd):
     with refused("validation.failed", "cwd"):
         await eyrie_kit.client.session.create("scripted", cwd=cwd)

@@ -54,14 +54,14 @@ def test_a_folder_that_would_be_split_into_others_is_refused():
         Fake("gemini", options={"additional_dirs": ["/more,/"]})
 
 
-async def test_a_pdf_is_embedded_and_every_file_is_named_by_its_path():
-    fake = Fake()
+async def test_a_pdf_is_embedded_and_every_file_is_named_by_its_path(tmp_path):
+    fake, path = Fake(), tmp_path / "a"
     fake.results["initialize"]["agentCapabilities"] = {"promptCapabilities": {"embeddedContext": True}}
-    files = [File("", "a", None, b"a", kind, "/uploads/a") for kind in ("application/pdf", "application/zip")]
+    files = [File("", "a", None, b"a", kind, str(path)) for kind in ("application/pdf", "application/zip")]
     await (await fake.open()).agent.prompt("run", files)
     *named, pdf = fake.requests("session/prompt")[0]["params"]["prompt"]
-    assert pdf["resource"] == {"uri": "file:///uploads/a", "mimeType": "application/pdf", "blob": "YQ=="}
-    assert ["/uploads/a" in block["text"] for block in named] == [True, True]
+    assert pdf["resource"] == {"uri": path.as_uri(), "mimeType": "application/pdf", "blob": "YQ=="}
+    assert [str(path) in block["text"] for block in named] == [True, True]
 
 
 async def test_a_tools_image_is_kept_apart_from_its_text():

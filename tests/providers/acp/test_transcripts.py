@@ -25,7 +25,7 @@ from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.contract import ApprovalAnswer, Resume
 from tests.providers.acp.fake import replayed
 from tests.support.agents import ACP_SCHEMA
-from tests.support.transcripts import WORK, load, only
+from tests.support.transcripts import A_TXT, load, only
 
 each_agent = pytest.mark.parametrize("agent", ["gemini", "opencode", "qwen"])
 
@@ -65,7 +65,7 @@ async def test_an_edit_has_its_diff_once_and_so_has_its_approval(agent):
     (started,), (approval,) = fake.of("write", ToolStarted), fake.of("write", ApprovalRequested)
     assert (started.name.removesuffix("_file"), started.kind) == ("write", "edit")
     assert approval.tool_call_id == started.tool_call_id
-    assert [(diff["path"], diff["kind"]) for diff in approval.diffs] == [(f"{WORK}/a.txt", "add")]
+    assert [(diff["path"], diff["kind"]) for diff in approval.diffs] == [(A_TXT, "add")]
     rows = fake.of("write", ToolStarted, ToolUpdated, ToolCompleted)
     assert [row.diffs for row in rows if row.diffs] == [approval.diffs]
     assert [message.text for message in fake.of("write", MessageCompleted)] == ["Writing.", "Done."]

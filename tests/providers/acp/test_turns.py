@@ -24,7 +24,7 @@ from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
 from eyrie_trio.providers.contract import ApprovalAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import Fake
-from tests.support.transcripts import WORK, only
+from tests.support.transcripts import A_TXT, only
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 ALLOWED = {"outcome": {"outcome": "selected", "optionId": "allow_once"}}
@@ -121,8 +121,8 @@ async def test_paths_are_made_absolute_and_the_diff_that_was_approved_stays():
     fake = await Fake().in_turn()
     diff = {"type": "diff", "path": "a.txt", "oldText": "a\nb\n", "newText": "a\nc\n"}
     started, _approval = fake.asks(content=[diff], locations=[{"path": "a.txt", "line": 2}])
-    assert started.locations == [{"path": f"{WORK}/a.txt", "line": 2}]
-    assert started.diffs[0]["path"] == f"{WORK}/a.txt"
+    assert started.locations == [{"path": A_TXT, "line": 2}]
+    assert started.diffs[0]["path"] == A_TXT
     fragment = diff | {"oldText": "b", "newText": "c"}
     (ended,) = fake.update("tool_call_update", toolCallId="t", status="completed", content=[fragment])
     assert (type(ended), ended.diffs) == (ToolCompleted, None)

@@ -1,6 +1,7 @@
 """Tool calls, diffs, to-do lists, approvals and questions."""
 
 import json
+import os
 
 import pytest
 
@@ -18,7 +19,7 @@ from eyrie_trio.providers.claude.edits import proposed_diffs
 from eyrie_trio.providers.claude.todos import Todos
 from eyrie_trio.providers.claude.tools import describe
 from tests.providers.claude.replaying import Replay
-from tests.support.transcripts import WORK
+from tests.support.transcripts import A_TXT, WORK
 
 
 def ask(mode, **request):
@@ -38,7 +39,7 @@ def test_calls_have_kinds_titles_and_locations():
         ("execute", "echo out; exit 3"),
         ("execute", "echo hi"),
     ]
-    assert calls[0].locations == [{"path": f"{WORK}/a.txt", "line": 1}]
+    assert calls[0].locations == [{"path": A_TXT, "line": 1}]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ def test_results_have_diffs_and_exit_codes():
 
 
 def test_an_approval_shows_what_a_write_would_overwrite():
-    (diff,) = Replay("approvals", files={"/c": "precious\n"}).only(ApprovalRequested)[2].diffs
+    (diff,) = Replay("approvals", files={f"{os.sep}c": "precious\n"}).only(ApprovalRequested)[2].diffs
     assert (diff["kind"], diff["oldText"], diff["newText"]) == ("update", "precious\n", "c\n")
 
 

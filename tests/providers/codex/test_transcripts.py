@@ -118,7 +118,8 @@ def test_a_commands_whole_output_replaces_its_lossy_deltas():
 def test_file_changes_have_real_unified_diffs():
     changes = [call for call in Replay("tools").all(ToolStarted) if call.diffs]
     old, added, moved = f"{WORK}/old.txt", f"{WORK}/added.txt", f"{WORK}/moved.txt"
-    assert [(call.kind, call.diffs[0]["kind"], call.diffs[0]["unified"]) for call in changes] == [
+    diffs = [(call.kind, call.diffs[0]) for call in changes]
+    assert [(kind, diff["kind"], diff["unified"].replace("\\", "/")) for kind, diff in diffs] == [
         ("edit", "add", f"--- /dev/null\n+++ {added}\n@@ -0,0 +1 @@\n+new\n"),
         ("edit", "update", f"--- {old}\n+++ {old}\n@@ -1,2 +1,2 @@\n one\n-two\n+three\n"),
         ("move", "update", f"--- {old}\n+++ {moved}\n@@ -1,2 +1,2 @@\n-one\n+zero\n three\n"),
