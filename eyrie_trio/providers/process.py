@@ -146,7 +146,7 @@ class AgentProcess:
     ) -> None:
         pipe = OutputPipe(stdout, self._delta_mark)
         while chunk := await pipe.read():
-            lines = reader.feed(chunk)
+            lines: Sequence[Line] = reader.feed(chunk)
             if self._in_use.cancelled_caught:
                 lines = _without_interruptions(lines)
             if lines := self._watch.follow(lines):

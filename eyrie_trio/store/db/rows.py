@@ -97,7 +97,7 @@ def page(
     start = [2**62 if order.is_descending else -1] * len(order.columns)
     after = read_cursor(cursor, start)
     is_after = f"({sort_key}) {'<' if order.is_descending else '>'} ({', '.join('?' * len(after))})"
-    ranges, bounds = [is_after], list(after)
+    ranges, bounds = [is_after], list[int | str](after)
     if id_prefix:
         index = f"sqlite_autoindex_{source}_1"  # That of `id`.
         ranges.append("id BETWEEN ? AND ?")
