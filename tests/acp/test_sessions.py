@@ -219,7 +219,7 @@ def relays_of(front):
 
 
 def _arguments_of(process):
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         return process.cmdline()
     return []
 

@@ -44,7 +44,7 @@ class SharedHome(ExitStack):
         try:
             is_shared = "eyrie_trio.server.shared" in process.cmdline()
             return is_shared and process.environ().get("EYRIE_HOME") == str(self.path)
-        except psutil.Error:
+        except (psutil.Error, OSError):  # Wine's error for a process that is ending is not psutil's.
             return False
 
     def _stop_daemons(self):
