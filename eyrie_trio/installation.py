@@ -24,6 +24,7 @@ LIBRARIES: Final = (
     "hashlib",
     "difflib",
     "mimetypes",
+    "_strptime",  # `datetime.strptime` imports it.
     "tomllib",
     "logging.handlers",
     "zipfile",

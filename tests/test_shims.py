@@ -48,6 +48,7 @@ NODE = rf"{FOLDER}\node.exe"
         (NPM_PROGRAM, Shim([rf"{FOLDER}\node_modules\agent\bin\agent.exe"])),
         (NPM_SCRIPT, Shim([NODE, "--no-warnings=DEP0040", rf"{FOLDER}\a b.js"])),
         (PNPM_SCRIPT, Shim([NODE, r"C:\Users\R&D 100%\agent\cli.js"], r"C:\store\node_modules")),
+        ("rem It passes on %*\nagent.exe %*", Shim(["agent.exe"])),
         ('@python "%~dp0agent.py" %*', Shim(["python", rf"{FOLDER}\agent.py"])),
     ],
 )
@@ -57,7 +58,20 @@ def test_a_shim_gives_the_command_that_it_would_run(text, shim):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "%*", "agent.exe %1", "set KEY=1\nagent.exe %*", "cd C:\\\nagent.exe %*", "a & b %*", "%TOOL% %*"],
+    [
+        *(
+            "",
+            "%*",
+            "agent.exe %1",
+            "set KEY=1\nagent.exe %*",
+            "cd C:\\\nagent.exe %*",
+            "a & b %*",
+            "%TOOL% %*",
+        ),
+        "login.exe %*\nagent.exe %*",
+        'if "%1"=="--version" (\nold.exe %*\n)',
+        "if exist old (\nold.exe %*\n) else (\nagent.exe %*\n)",
+    ],
 )
 def test_a_file_that_does_more_is_not_guessed_at(text):
     assert read_shim(text, FOLDER) is None

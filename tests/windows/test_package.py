@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import PATIENCE_SECONDS, bare_environment
+from tests.support.system import EYRIE
 
 APP = Path("Z:/app/我的 app")
 SCRIPT = """
@@ -38,3 +39,21 @@ def test_an_app_takes_a_turn_with_no_python_on_its_path(tmp_path, shared):
     )
 
     assert (done.returncode, done.stdout) == (0, b"completed\n"), done.stderr
+
+
+@pytest.mark.parametrize("is_on_path", [False, True])
+def test_with_no_package_eyrie_comes_from_path_and_never_from_the_current_directory(tmp_path, is_on_path):
+    without_daemon = shutil.ignore_patterns("eyrie-trio-win32-*")
+    shutil.copytree(APP / "node_modules", tmp_path / "node_modules", ignore=without_daemon)
+    shutil.copy(EYRIE, tmp_path)
+    done = subprocess.run(
+        [shutil.which("node"), "--input-type=module", "--eval", SCRIPT, json.dumps([False, str(tmp_path)])],
+        cwd=tmp_path,
+        env={**bare_environment(tmp_path), "PATH": str(Path(EYRIE).parent) if is_on_path else "."},
+        input=b"",
+        capture_output=True,
+        timeout=PATIENCE_SECONDS,
+    )
+
+    assert (done.stdout == b"completed\n") is is_on_path, done.stderr
+    assert (b"Install the package" in done.stderr) is not is_on_path

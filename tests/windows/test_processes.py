@@ -71,6 +71,17 @@ def test_closing_a_session_ends_its_jobs_with_a_notice_and_spares_what_has_detac
     assert "server" not in notice
 
 
+def test_what_runs_under_nohup_gets_no_ctrl_c_that_is_meant_for_a_job_on_its_console(tmp_path, work):
+    with Daemon.at(tmp_path) as daemon:
+        add_fake_agent(daemon)
+        session = daemon.session("fake", work)
+        as_git_bash_does = "import os; os.environ['_'] = '/usr/bin/nohup'\n"
+        session.turn(left_behind([*SLEEP, "job"]) + as_git_bash_does + left_behind([*SLEEP, "server"]))
+        session.call("session.close")
+
+    assert [process.cmdline()[-1] for process in processes_in(work)] == ["server"]
+
+
 async def test_a_program_is_asked_with_ctrl_c_before_it_is_killed(work):
     script = """
 import signal, sys, time

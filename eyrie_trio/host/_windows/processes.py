@@ -86,7 +86,8 @@ def _stop(job: Job, leader_pid: int, grace_seconds: float) -> list[str]:
     survey = Survey(job, leader_pid)
     remaining = survey.members()
     jobs = survey.jobs(remaining)
-    consoles.interrupt(remaining)
+    if not survey.has_met_nohup:  # That keeps its console, and Ctrl-C reaches all that are on one.
+        consoles.interrupt(remaining)
     kill_at = time.monotonic() + grace_seconds
     is_last_round = False
     while remaining and not is_last_round:

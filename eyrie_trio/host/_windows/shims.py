@@ -10,9 +10,12 @@ from typing import Final, NamedTuple
 _ASSIGNMENT: Final = re.compile(r'set\s+"?(\w+)=(.*?)"?', re.IGNORECASE)
 _SHIM_VARIABLE: Final = re.compile(r"DP0|_PROG|PATHEXT|NODE_(EXE|PATH)|NP[MX]_\w+_JS")
 _SCAFFOLDING: Final = re.compile(
-    r"$|[:)]|(echo off|rem|goto|exit|setlocal|endlocal|call :\w+)\b|if .*\($|for /f .*%NPM_\w+_JS%",
+    r"$|[:)]|(echo off|goto|exit|setlocal|endlocal|call :\w+)\b|if (not )?(exist|defined) .*\($"
+    r"|for /f .*%NPM_\w+_JS%",
     re.IGNORECASE,
 )
+_COMMENT: Final = re.compile(r"rem\b|::", re.IGNORECASE)
+_CHOICE_OF_INTERPRETER: Final = re.compile(r'if exist "%~dp0[^"]*\.exe" \(', re.IGNORECASE)
 _OWN_FOLDER: Final = re.compile(r"%~dp0|%dp0%", re.IGNORECASE)
 _VARIABLE: Final = re.compile(r"%(\w+)%")
 _WORD: Final = re.compile(r'(?:"[^"]*"|[^\s"])+')
@@ -32,6 +35,8 @@ def read_shim(text: str, folder: str) -> Shim | None:
     variables: dict[str, str] = {}
     commands = []
     for line in (line.strip().removeprefix("@") for line in text.splitlines()):
+        if _COMMENT.match(line):
+            continue
         if line.endswith("%*"):
             commands.append(line.removesuffix("%*").rpartition("title %COMSPEC% &")[2])
         elif assigned := _ASSIGNMENT.fullmatch(line):
@@ -40,6 +45,8 @@ def read_shim(text: str, folder: str) -> Shim | None:
             variables.setdefault(name, assigned[2])
         elif not _SCAFFOLDING.match(line):
             return None
+    if len(commands) > (2 if _CHOICE_OF_INTERPRETER.search(text) else 1):
+        return None
     variables.pop("DP0", None)
 
     def expand(word: str) -> str:

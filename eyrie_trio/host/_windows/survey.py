@@ -34,6 +34,7 @@ class Survey:
         self._job = job
         self._leader_pid = leader_pid
         self._is_detached = {leader_pid: False}
+        self.has_met_nohup = False
 
     def members(self) -> dict[int, Member]:
         table = dict(_living(self._job.pids()))
@@ -42,7 +43,9 @@ class Survey:
         apart = consoles.standing_apart(further_down)
         for pid, member in sorted(new.items(), key=lambda entry: entry[1].process.create_time()):
             is_under_detached = self._is_detached.get(member.parent_pid, False)
-            self._is_detached[pid] = is_under_detached or pid in apart or member.typed_as == "nohup"
+            is_under_nohup = member.typed_as == "nohup"
+            self._is_detached[pid] = is_under_detached or pid in apart or is_under_nohup
+            self.has_met_nohup |= is_under_nohup
         return {pid: member for pid, member in table.items() if not self._is_detached[pid]}
 
     def has_orphans(self) -> bool:

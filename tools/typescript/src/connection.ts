@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { EyrieError } from "./errors.js";
 import { Feed } from "./feed.js";
 import { decodeFrames, encodeFrame } from "./frames.js";
-import { notStarted } from "./installed.js";
+import { located, notStarted } from "./installed.js";
 import type { ErrorCode, ErrorInfo, Subscribed, SubscriptionEnded } from "./protocol.js";
 
 const STDERR_TAIL_CHARS = 2000;
@@ -38,7 +38,7 @@ export class Connection {
   #feeds = new Map<string | undefined, Feed<unknown>>();
 
   constructor(program: string, args: string[], env?: NodeJS.ProcessEnv) {
-    this.#process = spawn(program, args, { env, windowsHide: true });
+    this.#process = spawn(located(program, env), args, { env, windowsHide: true });
     this.#process.stdin.on("error", () => {}); // A broken pipe is reported as the exit that follows it.
     this.#process.stderr.setEncoding("utf8").on("data", (text: string) => {
       this.#stderr = (this.#stderr + text).slice(-STDERR_TAIL_CHARS);

@@ -1,7 +1,7 @@
 // Finds the daemon that `tools/bundle` packs for each platform, which holds a Python of its own.
 
 import { existsSync } from "node:fs";
-import { dirname, isAbsolute, join } from "node:path";
+import { delimiter, dirname, isAbsolute, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const PACKAGE = `eyrie-trio-${process.platform}-${process.arch}`;
@@ -21,6 +21,15 @@ export function installedCommand(): [string, ...string[]] {
     }
   }
   return ["eyrie"];
+}
+
+/** Windows would look for `eyrie` in the current directory before PATH. */
+export function located(program: string, env: NodeJS.ProcessEnv = process.env): string {
+  if (program !== "eyrie" || process.platform !== "win32") return program;
+  const path = Object.entries(env).find(([name]) => name.toUpperCase() === "PATH")?.[1] ?? process.env.PATH ?? "";
+  const folders = path.replaceAll('"', "").split(delimiter).filter(isAbsolute);
+  const folder = folders.find((each) => existsSync(join(each, "eyrie.exe"))) ?? dirname(process.execPath);
+  return join(folder, "eyrie.exe");
 }
 
 export function notStarted(program: string, error: NodeJS.ErrnoException): string {
