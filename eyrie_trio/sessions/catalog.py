@@ -63,7 +63,7 @@ class Catalog:
         self._infos: dict[tuple[str, str, bool, int], ProviderInfo] = {}
         """By provider, directory, trust and a hash of the environment."""
         self._environment: Mapping[str, str] | None = None
-        self._offered: dict[str, shapes.SessionOptions] = {}
+        self._offered: dict[str, dict[str, shapes.SessionOptions]] = {}  # By provider and session.
         self._limits: dict[str, dict[str, shapes.UsageLimit]] = {}  # The latest news of each.
 
     def for_client(self, environment: Mapping[str, str] | None) -> "Catalog":
@@ -140,9 +140,15 @@ class Catalog:
             self.note_limits(provider_id, info.limits)
             return info
 
-    def learn(self, provider_id: str, offered: shapes.SessionOptions) -> shapes.SessionOptions:
+    def learn(
+        self, provider_id: str, session_id: str, offered: shapes.SessionOptions
+    ) -> shapes.SessionOptions:
         """Notes what a session's running agent offers."""
-        self._offered[provider_id] = offered
+        by_session = self._offered.setdefault(provider_id, {})
+        by_session.pop(session_id, None)
+        if len(by_session) >= _INFOS_KEPT:
+            del by_session[next(iter(by_session))]
+        by_session[session_id] = offered
         return offered
 
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
@@ -153,7 +159,7 @@ class Catalog:
     def offers(self, provider_id: str) -> list[shapes.SessionOptions]:
         """All that the agent is known to have offered, since that differs by project. The latest is last."""
         asked = [info.options for key, info in self._infos.items() if key[0] == provider_id]
-        running = [self._offered[provider_id]] if provider_id in self._offered else []
+        running = self._offered.get(provider_id, {}).values()
         return [*(asked or [self.entry(provider_id).dialect.declared.options]), *running]
 
     def has_heard_from(self, provider_id: str) -> bool:

@@ -155,6 +155,24 @@ async def test_requests_behind_a_slow_close_keep_their_order(eyrie_kit):
     assert await queued_texts(eyrie_kit, session) == ["held", *texts]
 
 
+async def test_a_removal_and_an_update_do_not_overtake_a_resume(eyrie_kit):
+    session, _ = await running(eyrie_kit, Wait())
+    [held] = (await eyrie_kit.client.queue.add(session["id"], eyrie_kit.script(Wait())))["queue"]["items"]
+    await eyrie_kit.client.turn.interrupt(session["id"])
+    named = {"sessionId": session["id"]}
+    async with rig_of(eyrie_kit).open_stream() as stream:
+        wire = Wire(stream)
+        await wire.send_together(
+            ("queue.resume", named),
+            ("queue.remove", {**named, "queuedId": held["id"]}),
+            ("session.update", {**named, "title": "Later"}),
+        )
+        replies = {reply["id"]: reply for reply in await wire.read_all() if "id" in reply}
+
+    removed, updated = replies["queue.remove"], replies["session.update"]
+    assert (removed["error"]["code"], updated["result"]["status"]) == ("queued.notFound", "active")
+
+
 async def test_a_bug_in_one_command_fails_that_command_alone(eyrie_kit, monkeypatch):
     session, _ = await running(eyrie_kit, Wait(5), Say("Still here."))
     monkeypatch.setattr(queue, "add", lambda *_: {}["bug"])

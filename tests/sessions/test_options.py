@@ -260,3 +260,33 @@ async def test_an_update_does_not_overtake_one_that_waits_for_the_agents_word(ey
         await update(session["id"], session_config={"mode": "plan"})
 
     assert (await eyrie_kit.client.session.get(session["id"]))["sessionConfig"]["mode"] == "plan"
+
+
+async def test_an_update_that_needs_the_agents_word_gets_it_while_a_turns_agent_starts(eyrie_kit):
+    session = await eyrie_kit.session(session_config={"effort": "high"})
+    await eyrie_kit.restart()
+    offering_a_small_model(eyrie_kit)
+    rig_of(eyrie_kit).provider.handshake = taking(3)
+    await eyrie_kit.client.turn.start(session["id"], "Go")
+    await trio.sleep(1)
+
+    with refused("validation.failed", "small takes .low"):
+        await eyrie_kit.client.session.update(session["id"], model="small")
+
+
+async def test_a_mode_that_one_sessions_agent_offered_is_not_forgotten_for_anothers(eyrie_kit):
+    def offering(name):
+        mode = {"id": "mode", "name": "Mode", "type": "select", "choices": [{"value": name, "name": name}]}
+        return lambda: {"models": [], "sessionConfig": [mode], "slashCommands": []}
+
+    sessions = {name: await eyrie_kit.session() for name in ("review", "other")}
+    for name, session in sessions.items():
+        await eyrie_kit.turn(session)
+        rig_of(eyrie_kit).provider.agents[-1].options = offering(name)
+        await eyrie_kit.client.session.options(session["id"])
+        await eyrie_kit.client.session.close(session["id"])
+
+    updated = await eyrie_kit.client.session.update(
+        sessions["review"]["id"], session_config={"mode": "review"}
+    )
+    assert updated["sessionConfig"]["mode"] == "review"

@@ -134,24 +134,32 @@ def _update(
     def must_ask() -> bool:
         return options.needs_agents_word(request.catalog, current.provider_id, current.agent_options, given)
 
+    def running() -> LiveSession | None:
+        return live if (live := request.manager.find(session_id)) and live.state.open_run else None
+
+    def apply() -> shapes.Session | Awaitable[shapes.Session]:
+        mode = sessions.require(db, session_id).agent_options.mode
+        updated = update()
+        if cwd:
+            return _once_relinked(request, session_id)
+        has_new_mode = sessions.require(db, session_id).agent_options.mode != mode
+        return _once_configured(live, updated) if has_new_mode and (live := running()) else updated
+
+    async def ask_and_apply() -> shapes.Session | Awaitable[shapes.Session]:
+        if must_ask():
+            trusted = sessions.is_trusted(db, current)
+            await _ask_agent(request, current.provider_id, current.cwd, trusted=trusted)
+        return apply()
+
     async def update_in_order() -> shapes.Session:
-        async with line:
-            if must_ask():
-                trusted = sessions.is_trusted(db, current)
-                await _ask_agent(request, current.provider_id, current.cwd, trusted=trusted)
-            update()
-        return await _once_relinked(request, session_id) if cwd else sessions.get(db, session_id)
+        async with line:  # But an interrupt must not wait in it behind a slow answer.
+            outcome = None if running() and must_ask() else await ask_and_apply()
+        outcome = outcome or await ask_and_apply()
+        return await outcome if isinstance(outcome, Awaitable) else outcome
 
     _offered_now(request, session_id)
     line = request.manager.in_order(session_id)
-    live = request.manager.find(session_id)  # An interrupt must not wait in line behind a slow answer.
-    if not live and (must_ask() or line.locked()):
-        return update_in_order()
-    updated = update()
-    if cwd:
-        return _once_relinked(request, session_id)
-    has_new_mode = sessions.require(db, session_id).agent_options.mode != current.agent_options.mode
-    return _once_configured(live, updated) if live and live.state.open_run and has_new_mode else updated
+    return update_in_order() if must_ask() or line.locked() else apply()
 
 
 def _change_options(
@@ -198,9 +206,8 @@ async def _options(request: Request, session_id: str) -> shapes.SessionOptions:
 
 def _offered_now(request: Request, session_id: str) -> shapes.SessionOptions | None:
     if (live := request.manager.find(session_id)) and (running := live.provider.running):
-        return request.catalog.learn(
-            sessions.require(request.db, session_id).provider_id, running.agent.options()
-        )
+        provider_id = sessions.require(request.db, session_id).provider_id
+        return request.catalog.learn(provider_id, session_id, running.agent.options())
     return None
 
 

@@ -169,11 +169,12 @@ async def _enqueue(
 
 
 @handles(QueueMethods.remove)
-def _dequeue(request: Request, session_id: str, queued_id: str) -> shapes.Session:
-    with request.db.transaction():
-        sessions.require(request.db, session_id)
-        queue.remove(request.db, session_id, queued_id)
-    return sessions.get(request.db, session_id)
+async def _dequeue(request: Request, session_id: str, queued_id: str) -> shapes.Session:
+    async with request.manager.in_order(session_id):
+        with request.db.transaction():
+            sessions.require(request.db, session_id)
+            queue.remove(request.db, session_id, queued_id)
+        return sessions.get(request.db, session_id)
 
 
 @handles(QueueMethods.resume)
