@@ -59,15 +59,13 @@ def test_a_shim_gives_the_command_that_it_would_run(text, shim):
 @pytest.mark.parametrize(
     "text",
     [
-        *(
-            "",
-            "%*",
-            "agent.exe %1",
-            "set KEY=1\nagent.exe %*",
-            "cd C:\\\nagent.exe %*",
-            "a & b %*",
-            "%TOOL% %*",
-        ),
+        "",
+        "%*",
+        "agent.exe %1",
+        "set KEY=1\nagent.exe %*",
+        "cd C:\\\nagent.exe %*",
+        "a & b %*",
+        "%TOOL% %*",
         "login.exe %*\nagent.exe %*",
         'if "%1"=="--version" (\nold.exe %*\n)',
         "if exist old (\nold.exe %*\n) else (\nagent.exe %*\n)",

@@ -17,6 +17,7 @@ from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
 from tests.support.fake_agent import ARGS, processes_in
 from tests.support.invariants import check_log
 from tests.support.kit import first, rig_of
+from tests.support.system import IS_WINDOWS
 
 
 @pytest.fixture
@@ -90,6 +91,7 @@ async def test_a_crash_names_the_exit_code_and_the_end_of_stderr_though_a_comman
     assert code == "provider.crashed"
     assert "exit code 7" in message
     assert "x Out of cheese" in message
+    assert IS_WINDOWS or message.endswith("x Out of cheese")
     assert len(message) < 3000
 
 

@@ -18,8 +18,8 @@ def test_an_agent_gets_its_own_clients_environment_which_is_never_stored(shared_
     [agent] = [each for each in shared_home.daemons()[0].children() if each.name() != "conhost.exe"]
     assert (agent.environ()["FLAVOUR"], agent.environ()["NOT_TEXT"]) == ("second-flavour", "\udcff")
     assert not agent.environ().keys() & {"ONLY_FIRST", "CLAUDECODE"}
-    lock = shared_home.path / "lock"  # Windows bars reading it.
-    for file in set(shared_home.path.rglob("*")) - {lock}:
+    unreadable = {shared_home.path / "lock"} if IS_WINDOWS else set()
+    for file in set(shared_home.path.rglob("*")) - unreadable:
         assert not (file.is_file() and b"second-flavour" in file.read_bytes())
 
 
