@@ -87,8 +87,11 @@ export function useDraft<Value>(store: Store, key: string): [Value | undefined, 
 /** The open session's id is kept in the address, which outlives a reload. */
 export function useOpenId(): [string, (id: string) => void] {
   const [id, setId] = useState(location.hash.slice(1));
-  useEffect(() => history.replaceState(null, "", `#${id}`), [id]);
-  return [id, setId];
+  function open(id: string) {
+    history.replaceState(null, "", `#${id}`); // At once: an effect would run only after the next paint.
+    setId(id);
+  }
+  return [id, open];
 }
 
 interface Problem {
