@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar
 
 import trio
 
@@ -23,6 +23,9 @@ _INFOS_KEPT: Final = 256
 _NO_CAPABILITIES: Final = {
     field.name: False for field in shape_fields(shapes.Capabilities) if field.hint is bool
 }
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class CatalogEntry(NamedTuple):
@@ -134,9 +137,7 @@ class Catalog:
             info = await entry.dialect.probe(launch)
             if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
                 return info
-            if len(self._infos) >= _INFOS_KEPT:
-                del self._infos[next(iter(self._infos))]
-            self._infos[key] = info
+            _keep_as_latest(self._infos, key, info)
             self.note_limits(provider_id, info.limits)
             return info
 
@@ -144,11 +145,7 @@ class Catalog:
         self, provider_id: str, session_id: str, offered: shapes.SessionOptions
     ) -> shapes.SessionOptions:
         """Notes what a session's running agent offers."""
-        by_session = self._offered.setdefault(provider_id, {})
-        by_session.pop(session_id, None)
-        if len(by_session) >= _INFOS_KEPT:
-            del by_session[next(iter(by_session))]
-        by_session[session_id] = offered
+        _keep_as_latest(self._offered.setdefault(provider_id, {}), session_id, offered)
         return offered
 
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
@@ -273,6 +270,13 @@ class Catalog:
             **info.options,
         )
         return provider
+
+
+def _keep_as_latest(kept: dict[_Key, _Value], key: _Key, value: _Value) -> None:
+    kept.pop(key, None)
+    if len(kept) >= _INFOS_KEPT:
+        del kept[next(iter(kept))]
+    kept[key] = value
 
 
 def _shown(config: shapes.ProviderConfig) -> shapes.ProviderConfig:
