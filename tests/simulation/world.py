@@ -8,11 +8,13 @@ import random
 import tempfile
 from collections import defaultdict
 from contextlib import closing
+from functools import cache
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import apsw
 import trio
 from trio.testing import MockClock
 
@@ -29,6 +31,19 @@ from tests.support.kit import rig_of
 ACTIONS_PER_WORLD = 60
 REQUEST_SECONDS_MAX = 30
 EXPECTED_REFUSALS = ("resource.conflict", "storage.failed", "daemon.crashed", ".notFound")
+
+
+@cache
+def _empty_database():
+    return open_database("/empty", vfs="memdb").connection
+
+
+def _new_database(name):
+    """It lasts while this connection is open. A copy, since the migrations would take a tenth of a world."""
+    connection = apsw.Connection(name, vfs="memdb")
+    with connection.backup("main", _empty_database(), "main") as backup:
+        backup.step()
+    return connection
 
 
 class World:
@@ -104,7 +119,7 @@ class World:
 
     async def live(self, folder):
         self.db_name = f"/{folder.name}"
-        with closing(open_database(self.db_name, vfs="memdb")):
+        with closing(_new_database(self.db_name)):
             async with open_kit_on(folder, Config(), self.open_db) as self.kit, self.kit.connect() as other:
                 self.rig, self.clients = rig_of(self.kit), [self.kit.client, other]
                 self.rig.provider.handshake = self.handshake

@@ -29,10 +29,14 @@ class Method:
         self.declaration = declaration
 
     @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.declaration)
+
+    @cached_property
     def params(self) -> dict[str, Field]:
         """Its parameters, by their Python names."""
         hints = get_type_hints(self.declaration, include_extras=True)
-        _self, *params = inspect.signature(self.declaration).parameters.values()
+        _self, *params = self.signature.parameters.values()
         fields: dict[str, Field] = {}
         for param in params:
             if param.kind is param.VAR_KEYWORD:  # `Unpack` of a TypedDict, all optional.
@@ -75,7 +79,7 @@ class Namespace:
             if inspect.iscoroutinefunction(declaration):
                 name = prefix + camel_case(attribute)
                 METHODS[name] = Method(name, declaration)
-                setattr(cls, attribute, _sender(name, declaration))
+                setattr(cls, attribute, _sender(METHODS[name]))
 
 
 def name_of(method: Callable[..., Any]) -> str:
@@ -84,11 +88,12 @@ def name_of(method: Callable[..., Any]) -> str:
     return next(name for name, row in METHODS.items() if row.declaration is declaration)
 
 
-def _sender(name: str, declaration: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(declaration)
+def _sender(method: Method) -> Callable[..., Any]:
+    @wraps(method.declaration)
     async def send(self: Namespace, *args: Any, **kwargs: Any) -> Any:
-        _self, *names = inspect.signature(declaration).bind(self, *args, **kwargs).arguments
+        _self, *names = method.signature.bind(self, *args, **kwargs).arguments
         given = (dict(zip(names, args, strict=False)) | kwargs).items()
-        return await self._call(name, {camel_case(key): value for key, value in given if value is not None})
+        params = {camel_case(key): value for key, value in given if value is not None}
+        return await self._call(method.name, params)
 
     return send

@@ -17,6 +17,7 @@ from eyrie_trio.protocol.limits import KIB
 BLOCK_BYTES: Final = 512 * KIB
 
 _PRESET: Final = 2
+_WINDOW_BYTES_MIN: Final = 4 * KIB
 _HEADER_BYTES: Final = 12
 _FOOTER_BYTES: Final = 12
 _INDEX_BYTES_MAX: Final = 12  # Of a stream with one block of that size.
@@ -31,9 +32,8 @@ class Stream(NamedTuple):
 def compress(block: bytes) -> bytes:
     import lzma
 
-    return lzma.compress(
-        block, filters=[{"id": lzma.FILTER_LZMA2, "preset": _PRESET, "dict_size": BLOCK_BYTES}]
-    )
+    window = max(len(block), _WINDOW_BYTES_MIN)  # Setting up a full one is most of a short run's cost.
+    return lzma.compress(block, filters=[{"id": lzma.FILTER_LZMA2, "preset": _PRESET, "dict_size": window}])
 
 
 def streams_in(file: BinaryIO) -> list[Stream]:
