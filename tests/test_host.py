@@ -2,6 +2,7 @@ import os
 import resource
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -10,6 +11,7 @@ from eyrie_trio import host
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from tests.support.daemon import EYRIE, Daemon, bare_environment
+from tests.support.shared import eventually
 
 
 @pytest.fixture
@@ -69,6 +71,34 @@ def test_a_command_too_new_to_be_noted_is_stopped_though_it_took_its_shells_plac
 
     assert command.poll() == -15
     assert [process.poll() for process in detached] == [None] * 3
+
+
+HALF_DEAD_AGENT = """
+import ctypes, subprocess, threading, time
+command = subprocess.Popen(["/bin/sleep", "600"], stdout=subprocess.PIPE, start_new_session=True)
+print(command.pid, flush=True)
+threading.Thread(target=time.sleep, args=[600]).start()
+time.sleep(0.2)
+ctypes.CDLL(None).pthread_exit(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process whose threads are ending")
+def test_a_look_at_an_agent_that_is_dying_does_not_hide_its_newest_command():
+    tag = new_id()
+    argv, env = [sys.executable, "-c", HALF_DEAD_AGENT], {host.AGENT_TAG_VARIABLE: tag}
+    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, start_new_session=True) as agent:
+        tree = host.identify(tag, agent.pid)
+        command = psutil.Process(int(agent.stdout.readline()))
+        eventually(lambda: psutil.Process(agent.pid).status() == psutil.STATUS_ZOMBIE)
+        tree = host.look_at(tree)
+        agent.kill()
+    host.stop_abandoned([tree], 60)
+
+    with suppress(psutil.NoSuchProcess):
+        status = command.status()
+        command.kill()
+        assert status == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize("error", [SystemError, RuntimeError])

@@ -65,15 +65,21 @@ def look_at(tree: ProcessTree) -> ProcessTree:
 
     if not (tree.pid and tree.started_at):
         return tree
-    looked_at, pids = now(), family(tree.pid)
-    table = _living(pids) if len(pids) > 1 else {}  # Reading an agent that is alone would tell nothing.
+    looked_at, table = now(), _living(family(tree.pid))
     sightings = {sighting[0]: sighting for sighting in tree.sightings or ()}
-    sightings[tree.pid] = (tree.pid, tree.started_at, max(looked_at, tree.started_at))
-    for session in {tree.pid, *_commands(tree.pid, table)}:
+    sessions = set(_commands(tree.pid, table))
+    if _has_kept_its_children(table.get(tree.pid)):  # Its own sighting says until when it was watched.
+        sessions.add(tree.pid)
+    for session in sessions:
         if starts := [process.started_at for process in table.values() if process.session == session]:
             sightings[session] = (session, min(starts), max(looked_at, *starts))
     kept = sorted(sightings.values(), key=lambda sighting: sighting[2])
     return tree._replace(sightings=tuple(kept[-_SIGHTINGS_KEPT:]))
+
+
+def _has_kept_its_children(agent: Process | None) -> bool:
+    """Ask it after they were read. A dying agent loses its arguments first, and can be waited for last."""
+    return agent is not None and bool(agent.arguments)
 
 
 def _commands(agent_pid: int | None, table: Mapping[int, Process]) -> Iterator[int]:
@@ -119,8 +125,9 @@ class Survey:
         spans = {session: (first, last) for session, first, last in sightings}
         if tree.pid and tree.started_at:
             spans.setdefault(tree.pid, (tree.started_at, tree.started_at))
-        if (agent := self._table.get(tree.pid or 0)) and agent.started_at == tree.started_at:
-            self._unwatched_since = math.inf  # Its commands are still its children.
+        agent = self._table.get(tree.pid or 0)
+        if agent and agent.started_at == tree.started_at and _has_kept_its_children(agent):
+            self._unwatched_since = math.inf
         booted_at = min((process.started_at for process in self._table.values()), default=0)
         for process in self._table.values():
             if (span := spans.get(process.session)) and span[0] >= booted_at:

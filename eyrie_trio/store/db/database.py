@@ -23,7 +23,7 @@ STORAGE_ERRORS: Final = apsw.Error
 _APPLICATION_ID: Final = int.from_bytes(b"eyri")
 _CHECKPOINT_PAGES: Final = 400  # A checkpoint stalls every session until the disk has synced it.
 _WAL_BYTES_KEPT: Final = 4 * MIB
-_STATEMENTS_KEPT: Final = 400  # With APSW's 100, a busy daemon compiles a fifth of its statements anew.
+_STATEMENTS_KEPT: Final = 400  # A daemon uses more than the 100 that APSW would keep compiled.
 _DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
 _WAY_OUT: Final = (
     "Restore it with the rest of its home from a backup, or to start afresh set EYRIE_HOME to a new folder"

@@ -1,6 +1,5 @@
 """What a UI can count on when the daemon or the agent ends, whichever agent it is."""
 
-import time
 from contextlib import suppress
 
 import psutil
@@ -45,7 +44,6 @@ def test_an_agent_killed_in_a_turn_fails_it_and_the_session_recovers(sandbox, pr
         conversation = Conversation.begin(sandbox, daemon, provider_id)
         session = conversation.session
         run = conversation.start_long_command()
-        time.sleep(2)  # A command that is too new to have been noted may be left running.
         for agent in psutil.Process(daemon.process.pid).children():
             with suppress(psutil.NoSuchProcess):
                 agent.kill()
