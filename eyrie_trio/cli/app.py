@@ -2,30 +2,16 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from functools import partial
+from itertools import chain
 from typing import Final
 
 import click
 
 from eyrie_trio import __version__
-from eyrie_trio.cli import (
-    answers,
-    archives,
-    daemon,
-    doctor,
-    history,
-    output,
-    providers,
-    reading,
-    repos,
-    sessions,
-    turns,
-    undo,
-    workspace,
-    worktrees,
-)
-from eyrie_trio.cli.command import explain
-from eyrie_trio.cli.completion import completion
+from eyrie_trio.cli import output
+from eyrie_trio.cli.command import explain, trust_option
+from eyrie_trio.cli.loading import LazyCommands, load
 
 
 @click.command()
@@ -39,7 +25,7 @@ def serve(shared: bool) -> None:
 
 @click.command()
 @click.option("-p", "--provider", metavar="ID", required=True, help="The agent behind it.")
-@sessions.trust_option
+@trust_option
 def acp(provider: str, trust: bool) -> None:
     """Be an ACP agent on stdin and stdout, for an editor."""
     from eyrie_trio.acp import serve
@@ -55,20 +41,39 @@ def schema() -> None:
     output.print_json(json_schema())
 
 
-_SECTIONS: Final[dict[str, list[click.Command]]] = {
+_SECTIONS: Final = {
     "Work with an agent": [
-        turns.run,
-        undo.diff,
-        undo.undo,
-        reading.tail,
-        sessions.session,
-        history.search,
-        history.history,
+        "turns.run",
+        "undo.diff",
+        "undo.undo",
+        "reading.tail",
+        "sessions.session",
+        "history.search",
+        "history.history",
     ],
-    "Organise": [workspace.project, workspace.task, worktrees.worktree, repos.repo],
-    "Look after it": [doctor.doctor, providers.provider, daemon.storage, daemon.raw, daemon.stop, completion],
-    "For programs": [serve, acp, daemon.call, schema],
+    "Organise": ["workspace.project", "workspace.task", "worktrees.worktree", "repos.repo"],
+    "Look after it": [
+        "doctor.doctor",
+        "providers.provider",
+        "daemon.storage",
+        "daemon.raw",
+        "daemon.stop",
+        "completion.completion",
+    ],
+    "For programs": ["app.serve", "app.acp", "daemon.call", "app.schema"],
 }
+_MORE_SESSION_COMMANDS: Final = {
+    "show": "reading.show",
+    "approve": "answers.approve",
+    "answer": "answers.answer",
+    "fork": "history.fork",
+    "export": "archives.export",
+    "import": "archives.import_archive",
+}
+
+
+def _name_in(place: str) -> str:
+    return place.partition(".")[2]
 
 
 class _Root(click.Group):
@@ -79,14 +84,14 @@ class _Root(click.Group):
             sys.exit(explain(error))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in _SECTIONS.items():
+        for title, places in _SECTIONS.items():
+            commands = [self.commands[_name_in(place)] for place in places]
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(70)) for each in commands])
 
 
 @click.group(
     cls=_Root,
-    commands=[command for commands in _SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Try it with no account: eyrie run --provider demo",
 )
@@ -115,25 +120,33 @@ def _help(context: click.Context, names: tuple[str, ...]) -> None:
     click.echo(context.get_help())
 
 
-def _add_short_names(group: click.Group, commands: Mapping[str, click.Command]) -> None:
-    group.add_command(_help)
-    for name, short_name in [("list", "ls"), ("delete", "rm"), ("remove", "rm")]:
-        if name in commands:
-            alias = copy.copy(commands[name])
-            alias.hidden = True
-            group.add_command(alias, short_name)
+def _load_with_short_names(place: str) -> click.Command:
+    group = load(place)
+    if isinstance(group, click.Group):
+        commands = group.commands = LazyCommands(group.commands, help=_help)
+        for name, short_name in [("list", "ls"), ("delete", "rm"), ("remove", "rm")]:
+            if name in commands:
+                commands[short_name] = _hidden_copy(commands[name])
+        if group.name == "session":
+            commands.update({name: partial(load, place) for name, place in _MORE_SESSION_COMMANDS.items()})
+    return group
 
 
-for _command in (
-    reading.show,
-    answers.approve,
-    answers.answer,
-    history.fork,
-    archives.export,
-    archives.import_archive,
-):
-    sessions.session.add_command(_command)
-for _group in eyrie.commands.values():
-    if isinstance(_group, click.Group):
-        _add_short_names(_group, _group.commands)
-_add_short_names(eyrie, sessions.session.commands)
+def _hidden_copy(command: click.Command) -> click.Command:
+    alias = copy.copy(command)
+    alias.hidden = True
+    return alias
+
+
+def _session_command(name: str) -> click.Command:
+    session = eyrie.commands["session"]
+    assert isinstance(session, click.Group)
+    return session.commands[name]
+
+
+eyrie.commands = LazyCommands(
+    {_name_in(place): partial(_load_with_short_names, place) for place in chain(*_SECTIONS.values())},
+    help=_help,
+    ls=partial(_session_command, "ls"),
+    rm=partial(_session_command, "rm"),
+)

@@ -71,6 +71,11 @@ provider_option: Final = click.option(
     shell_complete=ids_of("provider"),
     help="The agent. `eyrie provider list` names them.",
 )
+trust_option: Final = click.option(
+    "--trust",
+    is_flag=True,
+    help="Trust the project from now on: its own instructions, hooks and MCP servers count.",
+)
 session_argument: Final = click.argument(
     "prefix", metavar="[SESSION]", required=False, shell_complete=ids_of("session")
 )

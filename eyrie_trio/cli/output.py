@@ -8,14 +8,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import click
 import trio
 from rich import filesize
 from rich.console import Console
-from rich.status import Status
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.status import Status  # Slow to import.
 
 _SHORT_ID_CHARS: Final = 8
 _COLUMN_CHARS_MIN: Final = 12
@@ -93,7 +95,7 @@ def asking(text: str) -> Text:
     return Text.assemble(styled("? ", "bold yellow"), styled(text, "bold"))
 
 
-def working(activity: str) -> AbstractContextManager[Status | None]:
+def working(activity: str) -> AbstractContextManager["Status | None"]:
     """A spinner, if there is a terminal to show it on."""
     return err.status(styled(activity, "dim"), spinner_style="dim") if err.is_terminal else nullcontext()
 

@@ -18,6 +18,7 @@ from eyrie_trio.cli.command import (
     limit_option,
     provider_option,
     session_argument,
+    trust_option,
 )
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lifecycle import add_lifecycle_commands
@@ -46,11 +47,6 @@ from eyrie_trio.protocol.shapes import Session
 
 task_option: Final = click.option(
     "--task", metavar="ID", shell_complete=ids_of("task"), help="Put the session under this task."
-)
-trust_option: Final = click.option(
-    "--trust",
-    is_flag=True,
-    help="Trust the project from now on: its own instructions, hooks and MCP servers count.",
 )
 _CLEARED_BY_FLAG: Final = {
     "model": "model",

@@ -13,7 +13,15 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import REQUESTS, Keyboard, find_keyboard, settle
-from eyrie_trio.cli.command import ADVICE, DIRECTORY, Exit, client_command, current_directory, provider_option
+from eyrie_trio.cli.command import (
+    ADVICE,
+    DIRECTORY,
+    Exit,
+    client_command,
+    current_directory,
+    provider_option,
+    trust_option,
+)
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import find_provider_id, find_session, latest_session
 from eyrie_trio.cli.prompts import (
@@ -25,7 +33,7 @@ from eyrie_trio.cli.prompts import (
     read_prompt,
     start_unless_busy,
 )
-from eyrie_trio.cli.sessions import task_option, trust_option
+from eyrie_trio.cli.sessions import task_option
 from eyrie_trio.cli.settings import Options, create_session, ephemeral_flag, option_flags, update_session
 from eyrie_trio.cli.transcript import SMOOTH_WINDOW_MS, activity_of, describe_usage, live_transcript
 from eyrie_trio.cli.trust import offer_trust, set_trust

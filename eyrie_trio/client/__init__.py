@@ -7,11 +7,19 @@ async with connect() as eyrie:
         print(event)
 """
 
+from typing import TYPE_CHECKING
+
+from eyrie_trio import imports
 from eyrie_trio.client.blocking import SyncClient
 from eyrie_trio.client.client import Client
 from eyrie_trio.client.connecting import connect, connect_over, connect_sync
 from eyrie_trio.client.tools import Tool
-from eyrie_trio.protocol import EyrieError, Timeline
+from eyrie_trio.protocol import EyrieError
+
+if TYPE_CHECKING:
+    from eyrie_trio.protocol import Timeline
+else:
+    __getattr__ = imports.on_first_use(__name__, "Timeline", "eyrie_trio.protocol")
 
 __all__ = [
     "Client",

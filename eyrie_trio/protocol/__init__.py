@@ -3,10 +3,15 @@
 The names exported here and the types in `eyrie_trio.protocol.shapes` are public; the rest is not.
 """
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
+from eyrie_trio import imports
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.fold import Timeline
+
+if TYPE_CHECKING:
+    from eyrie_trio.protocol.fold import Timeline
+else:  # The fold needs the events' classes, which would add a tenth to the time of a short command.
+    __getattr__ = imports.on_first_use(__name__, "Timeline", "eyrie_trio.protocol.fold")
 
 __all__ = ["PROTOCOL_VERSION", "EyrieError", "Timeline"]
 
