@@ -35,9 +35,19 @@ def test_a_daemon_that_cannot_start_says_why_once(eyrie):
     assert eyrie("storage", code=2).stderr.count("config.toml") == 1
 
 
+def imported_by(eyrie, *arguments):
+    imports = eyrie.run([sys.executable, "-X", "importtime", *EYRIE[1:], *arguments]).stderr
+    return {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+
+
+def test_a_list_imports_neither_other_commands_nor_the_events(eyrie):
+    modules = imported_by(eyrie, "session", "list")
+    assert "eyrie_trio.cli.lookup" in modules
+    assert not modules & {"eyrie_trio.cli.transcript", "eyrie_trio.protocol.events", "rich.table"}
+
+
 def test_serve_imports_nothing_of_the_commands(eyrie):
-    imports = eyrie.run([sys.executable, "-X", "importtime", *EYRIE[1:], "serve"]).stderr
-    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    modules = imported_by(eyrie, "serve")
     assert "eyrie_trio.server" in modules
     assert not modules & {"click", "rich", "eyrie_trio.client"}
 
@@ -73,7 +83,6 @@ def test_a_command_keeps_its_directory_in_a_home_longer_than_a_socket_address(ey
 
 
 def test_a_command_in_a_pipe_imports_no_renderer(eyrie):
-    imports = eyrie.run([sys.executable, "-X", "importtime", *EYRIE[1:], "run", "-p", "demo", "hi"]).stderr
-    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    modules = imported_by(eyrie, "run", "-p", "demo", "hi")
     assert "eyrie_trio.cli.screen" in modules
     assert not modules & {"markdown_it", "pygments", "eyrie_trio.server.daemon"}

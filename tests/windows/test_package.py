@@ -27,16 +27,20 @@ await eyrie.close();
 """
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_an_app_takes_a_turn_with_no_python_on_its_path(tmp_path, shared):
-    done = subprocess.run(
-        [shutil.which("node"), "--input-type=module", "--eval", SCRIPT, json.dumps([shared, str(tmp_path)])],
-        cwd=APP,
-        env={**bare_environment(tmp_path), "PATH": "", "PYTHONHOME": r"C:\absent"},
+def take_turn(app, home, *, shared=False, **env):
+    return subprocess.run(
+        [shutil.which("node"), "--input-type=module", "--eval", SCRIPT, json.dumps([shared, str(home)])],
+        cwd=app,
+        env=bare_environment(home) | env,
         input=b"",
         capture_output=True,
         timeout=PATIENCE_SECONDS,
     )
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_app_takes_a_turn_with_no_python_on_its_path(tmp_path, shared):
+    done = take_turn(APP, tmp_path, shared=shared, PATH="", PYTHONHOME=r"C:\absent")
 
     assert (done.returncode, done.stdout) == (0, b"completed\n"), done.stderr
 
@@ -46,14 +50,7 @@ def test_with_no_package_eyrie_comes_from_path_and_never_from_the_current_direct
     without_daemon = shutil.ignore_patterns("eyrie-trio-win32-*")
     shutil.copytree(APP / "node_modules", tmp_path / "node_modules", ignore=without_daemon)
     shutil.copy(EYRIE, tmp_path)
-    done = subprocess.run(
-        [shutil.which("node"), "--input-type=module", "--eval", SCRIPT, json.dumps([False, str(tmp_path)])],
-        cwd=tmp_path,
-        env={**bare_environment(tmp_path), "PATH": str(Path(EYRIE).parent) if is_on_path else "."},
-        input=b"",
-        capture_output=True,
-        timeout=PATIENCE_SECONDS,
-    )
+    done = take_turn(tmp_path, tmp_path, PATH=str(Path(EYRIE).parent) if is_on_path else ".")
 
     assert (done.stdout == b"completed\n") is is_on_path, done.stderr
     assert (b"Install the package" in done.stderr) is not is_on_path

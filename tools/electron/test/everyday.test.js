@@ -48,7 +48,6 @@ test("drafts outlast a switch and a reload, and the answer that shows is sent, o
   await button("New session").click();
   assert.equal(await prompt.inputValue(), "");
   await page.locator("nav button").click();
-  await own.waitFor();
   await page.reload();
   assert.deepEqual([await own.inputValue(), await prompt.inputValue()], ["hmm", "half a thought"]);
 

@@ -83,7 +83,8 @@ test("a refused prompt is explained, and stays in the box", async (t) => {
 test("the last folder is remembered, also when the dialog is left", async (t) => {
   const { page, app, folder, button, send, begin } = await openApp(t);
   await begin(folder("last"), "hello");
-  await button("New session").click();
+  // A reload may come before anything has been drawn.
+  assert.equal(await button("New session").evaluate((button) => (button.click(), location.hash)), "");
   await page.reload();
   app.dialog.folder = undefined;
   await button("last").click();
