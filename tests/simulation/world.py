@@ -18,6 +18,7 @@ import apsw
 import trio
 from trio.testing import MockClock
 
+from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol import EyrieError, events, ids
 from eyrie_trio.server.config import Config
 from eyrie_trio.sessions.calls import CALL_SECONDS
@@ -167,6 +168,8 @@ def simulate(seed):
         # So that its short events are packed too, and share their texts.
         mock.patch.object(compacting, "_PACKED_BYTES_MIN", 200),
         mock.patch.object(packing, "_TEXT_BYTES_MIN", 5),
+        # So that a request meets several batches of long work, and few rounds are idle.
+        mock.patch.object(give_way, "__defaults__", (2,)),
         mock.patch("os.fsync"),
         mock.patch.multiple(logger, handlers=[faults], propagate=False),
     ):
