@@ -73,6 +73,19 @@ def test_a_command_too_new_to_be_noted_is_stopped_though_it_took_its_shells_plac
     assert [process.poll() for process in detached] == [None] * 3
 
 
+def test_a_new_program_that_writes_to_a_file_is_a_command_only_if_it_is_a_shell(sleeper, tmp_path):
+    """dash leaves no word in `_`, so nothing else tells of `setsid -f sleep 600 >log`."""
+    tag = {host.AGENT_TAG_VARIABLE: new_id()}
+    with open(tmp_path / "log", "wb") as log:
+        detached = sleeper(log, **tag)
+        argv = ["/bin/sh", "-c", "read line"]
+        shell = subprocess.Popen(argv, env=tag, stdin=subprocess.PIPE, stdout=log, start_new_session=True)
+    with shell:
+        host.stop_abandoned([host.ProcessTree(*tag.values(), sightings=())], 60)
+
+        assert (shell.poll(), detached.poll()) == (-15, None)
+
+
 HALF_DEAD_AGENT = """
 import ctypes, subprocess, threading, time
 command = subprocess.Popen(["/bin/sleep", "600"], stdout=subprocess.PIPE, start_new_session=True)

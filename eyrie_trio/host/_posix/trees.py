@@ -169,7 +169,7 @@ class Survey:
 def _looks_like_command(leader: Process) -> bool:
     """Whether it is a dead agent's shell, or the last program of that shell, which takes its place."""
     if not leader.typed_as:
-        return leader.stdout != "other"
+        return leader.stdout == "captured" or (leader.stdout == "file" and leader.is_shell)
     return leader.stdout == "captured" and leader.typed_as in map(os.path.basename, leader.arguments[:2])
 
 
