@@ -20,12 +20,14 @@ def uncollected() -> Iterator[None]:
         gc.enable()
 
 
-def on_first_use(package: str, name: str, module: str) -> Callable[[str], object]:
-    """A `__getattr__` by which `package` exports a name of `module`."""
+def on_first_use(
+    package: str, name: str, module: str
+) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` by which `package` exports a name of `module`."""
 
     def find(wanted: str) -> object:
         if wanted != name:
             raise AttributeError(f"module {package!r} has no attribute {wanted!r}")
         return getattr(import_module(module), name)
 
-    return find
+    return find, lambda: [*vars(import_module(package)), name]

@@ -19,7 +19,7 @@ from eyrie_trio.protocol import EyrieError
 if TYPE_CHECKING:
     from eyrie_trio.protocol import Timeline
 else:
-    __getattr__ = imports.on_first_use(__name__, "Timeline", "eyrie_trio.protocol")
+    __getattr__, __dir__ = imports.on_first_use(__name__, "Timeline", "eyrie_trio.protocol")
 
 __all__ = [
     "Client",

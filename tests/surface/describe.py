@@ -93,7 +93,7 @@ def commands(command, path):
 def python():
     for package in PUBLIC_PACKAGES:
         module = importlib.import_module(f"eyrie_trio.{package}")
-        yield f"python {package}", module.__all__
+        yield f"python {package}", [name for name in module.__all__ if name in dir(module)]
         for name in module.__all__:
             value = getattr(module, name)
             if inspect.isclass(value) and name not in MADE_BY_US:
