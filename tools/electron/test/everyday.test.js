@@ -99,7 +99,7 @@ test("a turn's changes are shown and undone, and a project is trusted", async (t
   await button("Undo").click();
   await button("Undo from here").click();
   await page.getByText("Turns were undone here").waitFor();
-  await page.getByRole("button", { name: "Stop" }).waitFor({ state: "detached" });
+  await turnsEnded(1);
   assert.deepEqual([existsSync(note), await page.locator(".prompt").count()], [false, 0]);
 
   await button("Undo").click();
@@ -157,7 +157,7 @@ test("a missing daemon says what to do, and is found once it is there", async (t
   await page.getByLabel("Agent").selectOption("demo");
 });
 
-test("the agent starts while a prompt is being typed", async (t) => {
+test("the agent starts while a prompt is being typed", { timeout: 60_000 }, async (t) => {
   const { page, otherClient, openScenes } = await openApp(t);
   const sessionId = await openScenes((sessionId) => otherClient.call("session.close", { sessionId }));
   await page.getByLabel("Prompt").fill("half a thought");

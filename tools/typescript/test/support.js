@@ -18,7 +18,7 @@ export function playground(t) {
   t.after(async () => {
     await Promise.all(clients.map(({ eyrie }) => eyrie.close()));
     if (clients.some(({ shared }) => shared)) await stopDaemon(connect({ shared: true }));
-    rmSync(root, { recursive: true });
+    rmSync(root, { recursive: true, maxRetries: 5 });
   });
   return { env, connect, folder: (name) => mkdirSync(join(root, name)) ?? join(root, name) };
 }
