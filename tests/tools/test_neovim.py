@@ -166,6 +166,51 @@ def test_a_turn_is_interrupted_and_another_neovim_reopens_the_session(neovim, sh
         assert other.transcript == neovim.transcript
 
 
+def test_prompts_that_come_as_a_turn_ends_wait_for_it_and_keep_their_order(shared_home, tmp_path):
+    hold, held, git = tmp_path / "hold", tmp_path / "held", tmp_path / "bin/git"
+    git.parent.mkdir()
+    wait = f"while [ -e '{hold}' ]; do : >'{held}'; sleep 0.02; done"
+    git.write_text(f'#!/bin/sh\n{wait}\nexec {shutil.which("git")} "$@"\n')
+    git.chmod(0o755)
+    subprocess.run(["git", "init", "--quiet", shared_home.work], check=True)
+    env = shared_home.env | {"PATH": f"{git.parent}:{shared_home.env['PATH']}"}
+    with open_neovim(env, shared_home.work) as neovim:
+        neovim.run("Eyrie write a note")
+        neovim.wait_for("the agent is waiting")
+        hold.touch()
+        neovim.run("EyrieAnswer", picks=["Allow"])
+        eventually(held.exists)  # The agent is done, and the turn's last snapshot is being taken.
+
+        for prompt in ("second", "third", "fourth"):
+            neovim.run(f"Eyrie {prompt}")
+        neovim.wait_for("the prompt waits")
+        hold.unlink()
+
+        neovim.wait_for("fourth")
+        assert re.findall(r"## You\n\n(\w+)", neovim.transcript) == ["write", "second", "third", "fourth"]
+
+
+def test_the_second_of_two_prompts_in_one_breath_steers_the_first(neovim):
+    neovim.lua("vim.cmd('Eyrie slow') vim.cmd('Eyrie faster')")
+
+    neovim.wait_for("faster")
+    assert neovim.lua("return notes") == []
+
+
+def test_a_prompt_to_a_session_that_takes_none_is_refused_and_holds_up_no_other(neovim, shared_home):
+    session = shared_home.relay().session("demo", shared_home.work)
+    session.call("session.archive")
+    neovim.run(f"EyrieOpen {session.id}")
+    eventually(lambda: neovim.lua("return vim.fn.winnr('$')") == 2)
+
+    neovim.run("Eyrie hello")
+    neovim.wait_for("archived")
+
+    session.call("session.restore")
+    neovim.run("Eyrie hello")
+    neovim.wait_for("you can interrupt it")
+
+
 def test_the_agent_starts_with_a_new_session_and_when_a_prompt_is_begun(neovim, shared_home):
     other = shared_home.relay()
     other.call("initialize")

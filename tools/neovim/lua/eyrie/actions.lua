@@ -4,6 +4,7 @@ local Connection = require("eyrie.connection")
 local View = require("eyrie.view")
 local dialogs = require("eyrie.dialogs")
 local files = require("eyrie.files")
+local prompts = require("eyrie.prompts")
 local settings = require("eyrie.settings").values
 local wording = require("eyrie.wording")
 
@@ -40,8 +41,11 @@ local function request(method, params, on_reply)
   connection:request(method, params, on_reply)
 end
 
-local function call(method, params)
+local function call(method, params, expected_code)
   local failure, result = dialogs.await(request, method, params)
+  if failure and failure.code == expected_code then
+    return nil, wording.in_commands(failure.message)
+  end
   return failure and error(wording.in_commands(failure.message), 0) or result
 end
 
@@ -131,9 +135,7 @@ end
 --- The session that is shown, or else a new one. Commands in quick succession get the same one.
 local function shown_session()
   while is_creating do
-    dialogs.await(function(go_on)
-      vim.defer_fn(go_on, POLL_MS)
-    end)
+    dialogs.sleep(POLL_MS)
   end
   if not view then
     is_creating = true
@@ -196,11 +198,7 @@ M.prompt = action(function(text, options)
   table.insert(parts, { type = "text", text = text })
   local session_id = shown_session()
   show(session_id)
-  if call("session.get", { sessionId = session_id }).status == "active" then
-    call("turn.steer", { sessionId = session_id, parts = parts })
-  else
-    call("turn.start", { sessionId = session_id, parts = parts, recover = true })
-  end
+  prompts.send(call, session_id, parts)
 end)
 
 M.answer = action(function()

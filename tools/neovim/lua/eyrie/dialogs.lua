@@ -12,6 +12,12 @@ function M.await(start, ...)
   return coroutine.yield()
 end
 
+function M.sleep(milliseconds)
+  M.await(function(go_on)
+    vim.defer_fn(go_on, milliseconds)
+  end)
+end
+
 --- Returns the result of `wait()`, for a dialog to show. Fails if the user has typed on meanwhile.
 function M.unless_typing(command, wait)
   local has_typed = false
