@@ -1,13 +1,15 @@
-"""Small additions to Trio: waiting for state to change, giving way, and a nursery to yield in."""
+"""Small additions to Trio: waiting for state to change, giving way, a last read, a nursery to yield in."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Final, TypeVar
 
 import trio
 
 _One = TypeVar("_One")
 _Other = TypeVar("_Other")
+
+_LAST_READ_STEPS: Final = 20  # Each allows a read, and a full pipe takes a few.
 
 
 class Pulse:
@@ -26,6 +28,49 @@ class Pulse:
         """Returns with the condition true, and without yielding if it already is."""
         while not condition():
             await self.wait()
+
+
+class LastRead:
+    """Ends the reading of a dead process's pipes, which a child of its may hold open for ever.
+
+    A deadline could pass during one stall of this process, with output still in the pipe. So the time is
+    counted in steps, and a stall costs one.
+    """
+
+    def __init__(self, *, shield: bool) -> None:
+        self._scope = trio.CancelScope(shield=shield)
+        self._has_ended = trio.Event()
+        self._is_paused = False
+        self._resumed = Pulse()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            with self._scope:
+                yield
+        finally:
+            self._has_ended.set()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For passing on what was read. That is never cut short, and is a stall like any other."""
+        self._is_paused = True
+        try:
+            with trio.CancelScope(shield=True):
+                yield
+        finally:
+            self._is_paused = False
+            self._resumed.fire()
+
+    async def allow(self, seconds: float) -> None:
+        """Waits for the reading to end, and cancels it if it does not."""
+        for _ in range(_LAST_READ_STEPS):
+            with trio.move_on_after(seconds / _LAST_READ_STEPS):
+                await self._has_ended.wait()
+                return
+            if self._is_paused:
+                await self._resumed.wait()
+        self._scope.cancel()
 
 
 async def give_way(rounds: int = 20) -> None:

@@ -10,6 +10,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.client.connection import lost
+from eyrie_trio.concurrency import LastRead
 
 _STDERR_TAIL_BYTES: Final = 2000
 _LAST_READ_SECONDS: Final = 0.2
@@ -32,7 +33,7 @@ async def open_process_stream(
     assert process.stdio is not None
     assert process.stderr is not None
     stderr_tail = bytearray()
-    last_read = trio.CancelScope(shield=True)
+    last_read = LastRead(shield=True)
     async with process.stderr, trio.open_nursery() as nursery:
         nursery.start_soon(_keep_tail, process.stderr, stderr_tail, last_read)
         try:
@@ -41,15 +42,15 @@ async def open_process_stream(
             with trio.CancelScope(shield=True):
                 await process.stdio.aclose()
                 await _wait_or_kill(process, exit_seconds)
-            last_read.relative_deadline = _LAST_READ_SECONDS  # A child of its may hold the pipe open.
+                await last_read.allow(_LAST_READ_SECONDS)
     if process.returncode:
         said = stderr_tail.decode(errors="replace").strip()
         ending = f"The daemon went away: `{shlex.join(argv)}` ended with status {process.returncode}."
         raise lost(f"{ending}\n{said}".strip())
 
 
-async def _keep_tail(stream: trio.abc.ReceiveStream, tail: bytearray, scope: trio.CancelScope) -> None:
-    with scope:
+async def _keep_tail(stream: trio.abc.ReceiveStream, tail: bytearray, last_read: LastRead) -> None:
+    with last_read.reading():
         async for chunk in stream:
             tail += chunk
             del tail[:-_STDERR_TAIL_BYTES]

@@ -11,7 +11,7 @@ from typing import Any, Final
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.concurrency import open_plain_nursery
+from eyrie_trio.concurrency import LastRead, open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, RunCompleted
 from eyrie_trio.protocol.ids import new_id
@@ -26,7 +26,7 @@ from eyrie_trio.providers.output_pipe import OutputPipe
 HANDSHAKE_SECONDS: Final = 60.0
 EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.
 TERMINATE_SECONDS: Final = 2.0
-LAST_READ_SECONDS: Final = 1.0  # A process that escaped the kill may hold the pipe open for ever.
+LAST_READ_SECONDS: Final = 1.0
 
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
@@ -46,6 +46,7 @@ class AgentProcess:
         self._input_ended = False
         self._stderr_tail = b""
         self._in_use = trio.CancelScope()
+        self._last_read = LastRead(shield=True)
         self._is_ready = False
         self._fault: str | None = None
         self._watch = CommandWatch(launch.ledger)
@@ -81,8 +82,7 @@ class AgentProcess:
         """
         process = await self._spawn(args, env or {})
         async with open_plain_nursery() as nursery:
-            pipes = trio.CancelScope(shield=True)
-            nursery.start_soon(self._tend_pipes, process, translate, pipes)
+            nursery.start_soon(self._tend_pipes, process, translate)
             self._in_use.relative_deadline = HANDSHAKE_SECONDS
             try:
                 with self._in_use:
@@ -90,7 +90,7 @@ class AgentProcess:
             finally:
                 with trio.CancelScope(shield=True):
                     await self._stop(process)
-                pipes.relative_deadline = LAST_READ_SECONDS
+                    await self._last_read.allow(LAST_READ_SECONDS)
         if self._in_use.cancelled_caught:
             raise self._death(process)
 
@@ -117,12 +117,12 @@ class AgentProcess:
         self._watch.begin(process, tag)
         return process
 
-    async def _tend_pipes(self, process: trio.Process, translate: Translate, scope: trio.CancelScope) -> None:
+    async def _tend_pipes(self, process: trio.Process, translate: Translate) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
-        with scope:
+        with self._last_read.reading():
             async with process.stdout, process.stderr, trio.open_nursery() as nursery:
                 nursery.start_soon(self._write_input, process.stdin)
-                nursery.start_soon(self._read_output, process.stdout, LineReader(translate), scope)
+                nursery.start_soon(self._read_output, process.stdout, LineReader(translate))
                 nursery.start_soon(self._read_stderr, process.stderr)
                 async with trio.open_nursery() as watching:
                     watching.start_soon(self._watch.run)
@@ -141,24 +141,19 @@ class AgentProcess:
                         for piece in self._input.popleft().pieces():
                             await stdin.send_all(piece)
 
-    async def _read_output(
-        self, stdout: trio.abc.ReceiveStream, reader: LineReader, scope: trio.CancelScope
-    ) -> None:
+    async def _read_output(self, stdout: trio.abc.ReceiveStream, reader: LineReader) -> None:
         pipe = OutputPipe(stdout, self._delta_mark)
         while chunk := await pipe.read():
             lines: Sequence[Line] = reader.feed(chunk)
             if self._in_use.cancelled_caught:
                 lines = _without_interruptions(lines)
             if lines := self._watch.follow(lines):
-                waiting_since = trio.current_time()
-                with trio.CancelScope(shield=True):
+                with self._last_read.paused():
                     await self._emit(lines)
-                    # Time spent waiting for the session is not taken from the last read.
-                    if scope.deadline < math.inf:
-                        scope.deadline += trio.current_time() - waiting_since
                 if self._launch.pace:
                     await self._launch.pace(lines, pipe.read_ahead)
-        await self._emit(reader.finish())
+        with self._last_read.paused():
+            await self._emit(reader.finish())
         self._give_up()
 
     async def _read_stderr(self, stderr: trio.abc.ReceiveStream) -> None:

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.concurrency import LastRead
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import SETUP_OUTPUT_BYTES_MAX
@@ -97,13 +98,20 @@ async def run_to_exit(
 
 
 async def _talk_until_exit(process: trio.Process, stdin: bytes, stdout: Capture, stderr: Capture) -> int:
-    assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
-    async with process.stdout, process.stderr, trio.open_nursery() as nursery:
-        nursery.start_soon(_write, process.stdin, stdin)
-        nursery.start_soon(_read, process.stdout, stdout)
-        nursery.start_soon(_read, process.stderr, stderr)
+    last_read = LastRead(shield=False)
+
+    async def talk() -> None:
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
+        with last_read.reading():
+            async with process.stdout, process.stderr, trio.open_nursery() as pipes:
+                pipes.start_soon(_write, process.stdin, stdin)
+                pipes.start_soon(_read, process.stdout, stdout)
+                pipes.start_soon(_read, process.stderr, stderr)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(talk)
         code = await process.wait()
-        nursery.cancel_scope.relative_deadline = _LAST_READ_SECONDS  # A child of its may hold the pipes open.
+        await last_read.allow(_LAST_READ_SECONDS)
     return code
 
 

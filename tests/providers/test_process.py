@@ -2,13 +2,14 @@
 
 import sys
 from contextlib import asynccontextmanager, suppress
+from unittest import mock
 
 import pytest
 import trio
 
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.providers import process
-from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.contract import Launch, Program
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.sessions import provider_task
 from eyrie_trio.store.entities.processes import ProcessLedger
@@ -130,3 +131,28 @@ async def test_a_missing_directory_is_not_taken_for_a_missing_program(fake_sessi
         assert (await error_of(kit, session))[0] == "provider.unavailable"
         kit.cwd.rmdir()
         assert (await error_of(kit, session))[0] == "workingDir.missing"
+
+
+async def test_last_lines_are_read_however_long_the_session_takes_over_those_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "LAST_READ_SECONDS", 0.2)
+    script = "print('{}', flush=True); input(); print('{\"last\": 1}')"
+    ledger, raws = mock.Mock(), []
+    forgotten = trio.Event()
+    ledger.forget.side_effect = lambda _tag: forgotten.set()
+
+    async def emit_slowly(lines):
+        is_first = not raws
+        raws.extend(raw.strip() for line in lines for raw in line.raws)
+        if is_first and raws:
+            agent.send({})
+            await forgotten.wait()
+            await trio.sleep(2 * process.LAST_READ_SECONDS)
+
+    agent = process.AgentProcess(
+        Launch("fake", Program("Fake", sys.executable), str(tmp_path), ledger), emit_slowly
+    )
+    with pytest.raises(EyrieError, match="exit code 0"):
+        async with agent.running(["-Sc", script], lambda _message: []):
+            await trio.sleep_forever()
+
+    assert raws == [b"{}", b'{"last": 1}']
