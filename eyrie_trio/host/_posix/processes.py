@@ -15,7 +15,7 @@ import trio
 from eyrie_trio.host._posix.trees import Survey
 from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree
 
-_KILL_SECONDS_MAX: Final = 2.0
+_KILLS_MAX: Final = 50  # Counted, not timed: a stall must not use them up.
 _POLL_SECONDS: Final = 0.03
 
 
@@ -72,11 +72,12 @@ def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
     for member in remaining:
         member.send(signal.SIGTERM)
         member.send(signal.SIGCONT)  # A suspended process could not act on it.
-    kill_at = time.monotonic() + grace_seconds
-    while remaining and time.monotonic() < kill_at + _KILL_SECONDS_MAX:
+    kill_at, kills = time.monotonic() + grace_seconds, 0
+    while remaining and kills < _KILLS_MAX:
         time.sleep(_POLL_SECONDS)
         remaining = [member for survey in surveys for member in survey.members()]
         if time.monotonic() >= kill_at:
+            kills += 1
             for member in remaining:
                 member.send(signal.SIGKILL)
     return jobs
