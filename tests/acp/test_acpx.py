@@ -3,9 +3,7 @@
 import json
 import shlex
 import subprocess
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from tests.acp.editor import text_of
@@ -44,8 +42,7 @@ class Acpx:
         return done.stdout.strip()
 
     def _has_left(self):
-        with suppress(psutil.Error):
-            return not any("acpx" in " ".join(it.cmdline()) for it in self._sandbox.processes())
+        return not any("acpx" in line for line in self._sandbox.command_lines())
 
     def checked_messages(self):
         """All that the front has sent."""

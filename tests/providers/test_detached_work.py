@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -114,6 +115,7 @@ def test_a_daemon_that_forks_twice_and_redirects_nothing_stays(sandbox):
         session = daemon.session("fake", sandbox.work)
         session.turn(bash(f'{sys.executable} -c "import os; {forks}"; sleep 0.5', ".wait()"))
         daemon.poll(lambda: sleeps(sandbox))
+        time.sleep(0.1)  # Start times are coarse, so one this new would pass for a command just begun.
         session.call("session.close")
 
         assert sleeps(sandbox) == {4001}

@@ -56,12 +56,15 @@ def test_a_flood_of_100_000_events_does_not_hold_up_a_quiet_session(daemon, sess
     session.turn("say('Warm.')")
     loud = {"sessionId": daemon.call("session.create", providerId="fake", cwd=str(tmp_path))["id"]}
     daemon.call("events.subscribe", **loud)
-    daemon.call("turn.start", text="flood(100_000)", **loud)
+    # It floods on until the quiet turn has been seen, so a pause of this test cannot let it end first.
+    floods = "for _ in range(8):\n    flood(100_000)\n    if os.path.exists('enough'): break"
+    daemon.call("turn.start", text=floods, **loud)
     daemon.poll(lambda: daemon.call("session.get", **loud)["lastSeq"] > 1000)
 
     session.turn("say('Quiet.')")
     assert daemon.call("session.get", **loud)["status"] == "active"
 
+    (tmp_path / "enough").touch()
     daemon.poll(lambda: daemon.call("session.get", **loud)["status"] == "idle")
     assert daemon.call("session.get", **loud)["lastSeq"] > 100_000
 

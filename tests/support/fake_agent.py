@@ -23,7 +23,7 @@ def processes_in(folder):
     """The agents and commands that are running with this working directory, which must be the test's own."""
     found = []
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):  # Wine's error for a process that is ending is not psutil's.
             if process.cwd() == str(folder.resolve()) and process.name() != "conhost.exe":
                 found.append(process)
     return found

@@ -130,6 +130,14 @@ class Sandbox:
         """Return the sandbox's live processes, the mock aside, as `psutil.Process` objects."""
         return [process for process in psutil.process_iter() if self._owns(process)]
 
+    def command_lines(self):
+        """Return those of `processes`, each as one string. One that ends meanwhile is left out."""
+        lines = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                lines.append(" ".join(process.cmdline()))
+        return lines
+
     def mock_log(self):
         """Return the mock's access log and tracebacks."""
         return (self.mock_directory / "log").read_text()

@@ -1,7 +1,7 @@
 """Deleting while real processes are at work, in a real daemon."""
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 
 import apsw
 import psutil
@@ -27,7 +27,8 @@ def started(tmp_path):
 def assert_nothing_left(daemon, tmp_path, process):
     while daemon.call("debug.storage")["backlog"]:
         pass
-    assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    with suppress(psutil.NoSuchProcess):
+        assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     assert psutil.Process(daemon.process.pid).children(recursive=True) == []
     assert daemon.stop() == 0
     assert list(tmp_path.glob(".eyrie/*/*")) == []

@@ -124,7 +124,7 @@ def test_an_interrupt_stops_a_background_command_but_not_the_agent(session, sand
     session.call("turn.interrupt")
     assert session.wait_for("tool.completed")["status"] == "cancelled"
     heard(sandbox, session)
-    assert "sleep" not in [process.name() for process in sandbox.processes()]
+    assert not any(line.startswith("sleep ") for line in sandbox.command_lines())
     assert session.call("session.get")["status"] == "idle"
     assert [run["status"] for run in session.call("run.list")["items"]].count("interrupted") == 1
     session.check()
@@ -165,7 +165,7 @@ def test_mcp_servers_get_their_secrets_off_the_command_line_and_a_broken_one_is_
     (done,) = of_type(events, "tool.completed")
     assert (done["title"], done["output"]) == ("stub: change", "change: hunter2")
     assert "broken" in session.wait_for("notice", code="mcp.failed")["text"]
-    assert not any("hunter2" in " ".join(process.cmdline()) for process in sandbox.processes())
+    assert not any("hunter2" in line for line in sandbox.command_lines())
 
 
 def test_an_mcp_servers_form_is_a_question_even_with_full_access(daemon, sandbox):

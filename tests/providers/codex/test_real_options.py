@@ -97,7 +97,7 @@ def test_more_folders_come_and_go_without_a_new_process(daemon, sandbox, each_ve
 def test_a_run_stops_at_its_limit_unless_it_ends_there_anyway(daemon, sandbox, each_version):
     session = daemon.session("codex", sandbox.work, sessionConfig=FULL, limits={"maxTurns": 2})
     ending = session.turn(
-        sandbox.script(Run("touch 1"), Run("touch 2"), Run("sleep 1; touch 3"), Run("touch 4"))
+        sandbox.script(Run("touch 1"), Run("touch 2"), Run("sleep 600; touch 3"), Run("touch 4"))
     )[-1]
     assert (ending["status"], ending["stopReason"]) == ("completed", "maxTurns")
     assert sorted(path.name for path in sandbox.work.iterdir()) == ["1", "2"]

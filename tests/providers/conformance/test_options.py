@@ -105,7 +105,8 @@ def test_a_limit_ends_each_run_that_reaches_it_and_no_other(conversation, reason
     if not is_offered:
         return
     for _ in range(2):
-        script = sandbox.script(*[Run(f"echo {number}") for number in range(8)])
+        # Codex goes on until the daemon has seen the count, so what lies past the limit takes a while.
+        script = sandbox.script(*[Run(f"sleep {int(number > 2)}; echo {number}") for number in range(8)])
         outcome = conversation.finish(session.start(script))
         assert (outcome.status, outcome.ending["stopReason"]) == ("completed", reason)
         assert 2 <= len(sandbox.requests(script)) < 8
