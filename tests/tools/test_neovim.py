@@ -190,10 +190,13 @@ def test_prompts_that_come_as_a_turn_ends_wait_for_it_and_keep_their_order(share
         assert re.findall(r"## You\n\n(\w+)", neovim.transcript) == ["write", "second", "third", "fourth"]
 
 
-def test_the_second_of_two_prompts_in_one_breath_steers_the_first(neovim):
-    neovim.lua("vim.cmd('Eyrie slow') vim.cmd('Eyrie faster')")
+def test_prompts_that_come_while_the_session_is_made_steer_the_first_in_order(neovim):
+    prompts = ["slow", *(f"p{number}" for number in range(6))]
 
-    neovim.wait_for("faster")
+    neovim.lua("for _, text in ipairs(...) do vim.cmd.Eyrie(text) vim.wait(13) end", prompts)
+
+    neovim.wait_for(prompts[-1])
+    assert re.findall(r"## You\n\n(\w+)", neovim.transcript) == prompts
     assert neovim.lua("return notes") == []
 
 
@@ -387,7 +390,7 @@ def test_a_dialog_gets_an_agents_text_as_one_plain_line(neovim):
     assert neovim.lua(ask, "ls\nrm\0x", [{"label": "Allow\0\rit"}]) == ["ls rm x", "Allow it"]
 
 
-def test_an_agent_that_cannot_be_steered_says_what_to_do(neovim, shared_home):
+def test_an_agent_that_cannot_be_steered_gets_the_prompt_after_its_turn(neovim, shared_home):
     config = {"executablePath": EYRIE, "args": ["acp", "--provider", "demo"], "env": shared_home.env}
     shared_home.relay().call("provider.add", providerId="relayed", kind="acp", config=config)
     neovim.lua("require('eyrie').setup({ provider = 'relayed' })")
@@ -397,6 +400,9 @@ def test_an_agent_that_cannot_be_steered_says_what_to_do(neovim, shared_home):
     neovim.run("Eyrie faster")
 
     neovim.wait_for("run :EyrieStop")
+    assert "faster" not in neovim.transcript
+    neovim.run("EyrieStop")
+    neovim.wait_for("was interrupted.*\n\n## You\n\nfaster")
 
 
 def test_a_transcript_that_cannot_resume_says_so(neovim, shared_home):

@@ -10,13 +10,13 @@ local wording = require("eyrie.wording")
 
 local WINDOW_MS = 50
 local RECONNECT_MS = 500
-local POLL_MS = 10
 local MAY_CHANGE_FILES = { ["tool.completed"] = true, ["run.completed"] = true, ["session.rewound"] = true }
 
 local M = {}
 
 local listener = {}
-local connection, view, is_creating
+local wanting_session = {}
+local connection, view
 
 local function report(problem)
   vim.schedule(function()
@@ -41,9 +41,9 @@ local function request(method, params, on_reply)
   connection:request(method, params, on_reply)
 end
 
-local function call(method, params, expected_code)
+local function call(method, params, expected)
   local failure, result = dialogs.await(request, method, params)
-  if failure and failure.code == expected_code then
+  if failure and expected and expected[failure.code] then
     return nil, wording.in_commands(failure.message)
   end
   return failure and error(wording.in_commands(failure.message), 0) or result
@@ -134,16 +134,12 @@ end
 
 --- The session that is shown, or else a new one. Commands in quick succession get the same one.
 local function shown_session()
-  while is_creating do
-    dialogs.sleep(POLL_MS)
-  end
-  if not view then
-    is_creating = true
-    local ok, result = pcall(new_session)
-    is_creating = false
-    show(ok and result or error(result, 0))
-  end
-  return view.session_id
+  return dialogs.in_order(wanting_session, function()
+    if not view then
+      show(new_session())
+    end
+    return view.session_id
+  end)
 end
 
 --- Has the agent started while the user types. The prompt will say what is wrong with it, and an older

@@ -1,4 +1,4 @@
--- Asking the user, from inside a coroutine. Each function returns nil if the user backs out.
+-- Waiting and asking the user, from inside a coroutine. Each question returns nil if the user backs out.
 
 local M = {}
 
@@ -16,6 +16,26 @@ function M.sleep(milliseconds)
   M.await(function(go_on)
     vim.defer_fn(go_on, milliseconds)
   end)
+end
+
+--- Returns `body(...)`, which it calls once those who came earlier with the same `waiting` list are done.
+function M.in_order(waiting, body, ...)
+  local place = {}
+  table.insert(waiting, place)
+  if #waiting > 1 then
+    M.await(function(go_on)
+      place.go_on = go_on
+    end)
+  end
+  local ok, result = pcall(body, ...)
+  table.remove(waiting, 1)
+  if waiting[1] then
+    waiting[1].go_on()
+  end
+  if not ok then
+    error(result, 0)
+  end
+  return result
 end
 
 --- Returns the result of `wait()`, for a dialog to show. Fails if the user has typed on meanwhile.

@@ -4,52 +4,41 @@
 local dialogs = require("eyrie.dialogs")
 
 local POLL_MS = 50
+local NOT_NOW = { ["resource.conflict"] = true, ["provider.unsupported"] = true }
 
 local M = {}
 
-local unsent = {} -- Each session's prompts, oldest first.
+local senders = vim.defaulttable(function() -- By session.
+  return {}
+end)
 
---- A turn that is ending cannot be steered, nor can a control run. Either is waited for.
+--- Not every agent can be steered, nor a turn that is ending, nor a control run. Those are waited for.
 local function start_or_steer(call, session_id, parts)
   local function get()
     return call("session.get", { sessionId = session_id })
   end
-  local session, has_told = get(), false
-  while true do
-    local before, is_active = session, session.status == "active"
-    local params = { sessionId = session_id, parts = parts, recover = not is_active or nil }
-    local _, conflict = call(is_active and "turn.steer" or "turn.start", params, "resource.conflict")
-    if not conflict then
-      return
-    end
-    session = get()
-    if not is_active and session.lastSeq == before.lastSeq then -- No run got in first, so the refusal stands.
-      error(conflict, 0)
-    end
-    while session.status == "active" and session.lastSeq == before.lastSeq do
-      if not has_told then
-        has_told = true
-        dialogs.tell("the prompt waits for this run to end.")
-      end
-      dialogs.sleep(POLL_MS)
-      session = get()
-    end
+  local before = get()
+  local is_active = before.status == "active"
+  local params = { sessionId = session_id, parts = parts, recover = not is_active or nil }
+  local _, refusal = call(is_active and "turn.steer" or "turn.start", params, NOT_NOW)
+  if not refusal then
+    return
   end
+  local now = get()
+  if not is_active and now.lastSeq == before.lastSeq then -- No run got in first, so the refusal stands.
+    error(refusal, 0)
+  elseif is_active and now.status == "active" then
+    dialogs.tell("the prompt waits for this run. To end it, run :EyrieStop.")
+    repeat
+      dialogs.sleep(POLL_MS)
+    until get().status ~= "active"
+  end
+  return start_or_steer(call, session_id, parts)
 end
 
---- `call(method, params, expected_code)` gives the result, or nil and the message of the expected failure.
+--- `call(method, params, expected)` gives the result, or nil and the message if its code is `expected`.
 function M.send(call, session_id, parts)
-  local line = unsent[session_id] or {}
-  unsent[session_id] = line
-  table.insert(line, parts)
-  while line[1] ~= parts do
-    dialogs.sleep(POLL_MS)
-  end
-  local ok, problem = pcall(start_or_steer, call, session_id, parts)
-  table.remove(line, 1)
-  if not ok then
-    error(problem, 0)
-  end
+  dialogs.in_order(senders[session_id], start_or_steer, call, session_id, parts)
 end
 
 return M

@@ -1,7 +1,6 @@
 -- The daemon's advice names its methods. Here the user needs a command.
 
 local ADVICE = {
-  { "Use queue%.add.*", "Wait, or run :EyrieStop." },
   { "To trust it, use .*", "To trust it, run :EyrieTrust." },
   { "Name [^.]* in paths%.", "`eyrie undo --path` chooses files." },
   { "with files: false%.", "with :EyrieUndo!" },
