@@ -41,5 +41,15 @@ async def make_way(home: Path) -> bool:
     return True
 
 
+def is_under_way(home: Path) -> bool:
+    path = home / _LOCK_NAME
+    with suppress(OSError):
+        if path.exists():
+            if not (lock := host.try_lock(path)):
+                return True
+            lock.close()
+    return False
+
+
 def tell_relays(lock: host.FileLock, is_waiting: bool) -> None:
     lock.write(_WAITING if is_waiting else _WORKING)

@@ -18,7 +18,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
 from eyrie_trio.server.greeting import FIRST_RELEASE, asks_for_environment, environment_frame
-from eyrie_trio.server.handover import make_way
+from eyrie_trio.server.handover import is_under_way, make_way
 from eyrie_trio.server.home import Lock, busy, lock_home, read_owner, using_home
 from eyrie_trio.server.home_folder import LOG_NAME, SOCKET_NAME
 
@@ -45,7 +45,12 @@ async def connect_or_lock(home: Path) -> _Stream | Lock:
     reached = await _greet_or_lock(home)
     if isinstance(reached, Greeted) and await _has_given_way(reached, home):
         reached = await _greet_or_lock(home)
-    return reached.stream if isinstance(reached, Greeted) else reached
+    if isinstance(reached, Greeted):
+        return reached.stream
+    if is_under_way(home):  # The home is free only between two daemons, and clients wait for the second.
+        reached.close()
+        return await connect_or_start(home)
+    return reached
 
 
 async def connect_or_start(home: Path) -> _Stream:

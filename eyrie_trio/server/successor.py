@@ -15,7 +15,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.greeting import FIRST_RELEASE
 from eyrie_trio.server.handover import tell_relays
-from eyrie_trio.server.home_folder import DATABASE_NAME
+from eyrie_trio.server.home_folder import DATABASE_NAME, SOCKET_NAME
 from eyrie_trio.server.relay import Greeted, first_body, greet_or_start
 from eyrie_trio.store.db.upgrading import Onlooker
 
@@ -52,13 +52,12 @@ async def stop_when_idle(daemon: Greeted, home: Path, report_waiting: Callable[[
             with trio.move_on_after(_POLL_SECONDS):
                 await first_body(daemon.stream)  # It sends nothing unasked, so it has hung up.
                 return False
-    with trio.move_on_after(_REPLY_SECONDS):
-        await _wait_for_hang_up(daemon)
-        return True
-    report_waiting(True)  # It has found more to finish.
-    await _wait_for_hang_up(daemon)
-    report_waiting(False)
-    return True
+    while True:
+        with trio.move_on_after(_REPLY_SECONDS):
+            await _wait_for_hang_up(daemon)
+            report_waiting(False)
+            return True
+        report_waiting((home / SOCKET_NAME).exists())  # If it still listens, it has found more to finish.
 
 
 async def _ask_to_stop(daemon: Greeted, onlooker: Onlooker) -> bool:

@@ -7,15 +7,17 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from contextlib import closing
 
 import pytest
 import trio
 
-from eyrie_trio import __version__
+from eyrie_trio import __version__, host
 from eyrie_trio.client import connect
 from eyrie_trio.installation import LIBRARIES
 from tests.support.agents import CHECKOUT
 from tests.support.daemon import Daemon, Refused, Session
+from tests.support.fake_agent import add_fake_agent
 from tests.support.shared import eventually
 from tests.support.system import EYRIE, IS_WINDOWS
 
@@ -68,8 +70,27 @@ def test_an_idle_older_daemon_gives_way_before_newer_clients_are_answered(shared
 
     assert [version_of(each) for each in newcomers] == [__version__] * 3
     assert len(Session(newcomers[0], session.id).stored()) == len(events)
-    assert old.stop() == 0
+    old.drain()
+    assert old.notifications[-1]["params"]["reason"] == "shutdown"
     assert version_of(serve(shared_home, older, "--shared")) == __version__
+
+
+def test_a_sidecar_does_not_take_the_home_between_an_older_daemon_and_its_successor(shared_home):
+    with shared_home.plain() as earlier:
+        version_of(earlier)
+
+    with closing(host.try_lock(shared_home.path / "eyrie.successor")):
+        pid = shared_home.plain().call("initialize")["pid"]
+
+    assert shared_home.relay().call("initialize")["pid"] == pid
+
+
+def test_an_older_daemon_that_is_slow_to_stop_is_not_taken_for_a_busy_one(shared_home, tmp_path):
+    old = serve(shared_home, install_copy(tmp_path / "older", "0.1.9"), "--shared")
+    add_fake_agent(old, start="import atexit; atexit.register(time.sleep, 2.8)")
+    old.session("fake", shared_home.work).turn("say('Hello.')")
+
+    assert version_of(shared_home.relay()) == __version__
 
 
 def test_a_busy_older_daemon_finishes_its_turns_and_gives_way_though_the_newer_client_left(
