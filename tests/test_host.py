@@ -14,6 +14,12 @@ from tests.support.daemon import EYRIE, Daemon, bare_environment
 from tests.support.shared import eventually
 
 
+def until_started(process, env):
+    """`Popen` returns a moment before the new program's environment can be seen."""
+    seen = psutil.Process(process.pid)
+    eventually(lambda: seen.cmdline() == process.args and seen.environ() == env)
+
+
 @pytest.fixture
 def sleeper():
     started = []
@@ -22,6 +28,7 @@ def sleeper():
         started.append(
             subprocess.Popen(["/bin/sleep", "600"], env=env, stdout=stdout, start_new_session=True)
         )
+        until_started(started[-1], env)
         return started[-1]
 
     yield start
@@ -81,6 +88,7 @@ def test_a_new_program_that_writes_to_a_file_is_a_command_only_if_it_is_a_shell(
         argv = ["/bin/sh", "-c", "read line"]
         shell = subprocess.Popen(argv, env=tag, stdin=subprocess.PIPE, stdout=log, start_new_session=True)
     with shell:
+        until_started(shell, tag)
         host.stop_abandoned([host.ProcessTree(*tag.values(), sightings=())], 60)
 
         assert (shell.poll(), detached.poll()) == (-15, None)
@@ -121,9 +129,9 @@ def test_a_process_that_psutil_fails_to_read_does_not_keep_a_tree_from_stopping(
     def fail(_process):
         raise error
 
+    leader = sleeper()
     for name in ("environ", "cmdline", "exe"):
         monkeypatch.setattr(psutil.Process, name, fail)
-    leader = sleeper()
     host.stop_abandoned([host.identify(new_id(), leader.pid)], 60)
 
     assert leader.wait() == -15

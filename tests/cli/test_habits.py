@@ -5,6 +5,9 @@ import zipfile
 
 import pytest
 
+from tests.cli.shell import EYRIE
+from tests.support.daemon import Daemon
+
 
 def test_short_names_help_and_several_ids(eyrie):
     first, second, third = [eyrie("session", "create", "-p", "de").stdout.strip() for _ in range(3)]
@@ -50,7 +53,9 @@ def test_the_shell_completes_commands_flags_and_ids(eyrie):
         for line in "sess" "run --cont" "run -p de" "session show $1"; do
             COMP_WORDS=(eyrie $line); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _eyrie_completion eyrie
         done; echo ${COMPREPLY[@]}"""
-    offered = eyrie.run(["bash", "-c", script, "bash", session_id[:2]]).stdout.split()
+    with Daemon([*EYRIE, "serve", "--shared"], eyrie.env) as daemon:  # Completion gives up on a slow start.
+        daemon.call("initialize")
+        offered = eyrie.run(["bash", "-c", script, "bash", session_id[:2]]).stdout.split()
     assert offered == ["session", "--continue", "demo", session_id[:8]]
 
 

@@ -118,6 +118,7 @@ def test_a_shutdown_ends_every_client_in_good_order(shared_home):
 def test_a_signal_ends_the_relay_alone(shared_home, name):
     relay, other = shared_home.relay(), shared_home.relay()
     pid = relay.call("initialize")["pid"]
+    other.call("initialize")
 
     relay.process.send_signal(getattr(signal, name))
 
