@@ -34,8 +34,10 @@ if sys.platform == "win32":
         jobs_left,
         look_at,
         new_tag,
+        running_commands,
         spawn_tree,
         stop_abandoned,
+        stop_commands,
         stop_tree,
     )
     from eyrie_trio.host._windows.programs import command_for, find_program, posix_shell, variable_name
@@ -73,6 +75,7 @@ else:
         jobs_left,
         spawn_tree,
         stop_abandoned,
+        stop_commands,
         stop_tree,
     )
     from eyrie_trio.host._posix.programs import command_for, find_program, posix_shell, variable_name
@@ -88,7 +91,7 @@ else:
         take_stdio,
         widen_pipe,
     )
-    from eyrie_trio.host._posix.trees import identify, is_abandoned, look_at, new_tag
+    from eyrie_trio.host._posix.trees import identify, is_abandoned, look_at, new_tag, running_commands
     from eyrie_trio.host._posix.watching import FolderWatch
 
 __all__ = [
@@ -119,9 +122,11 @@ __all__ = [
     "read_waiting",
     "real_path",
     "remove_tree",
+    "running_commands",
     "spawn_tree",
     "start_daemon",
     "stop_abandoned",
+    "stop_commands",
     "stop_requests",
     "stop_tree",
     "suspend",

@@ -15,8 +15,8 @@ _JOBS_NAMED: Final = 5
 _JOB_CHARACTERS: Final = 80
 
 
-def jobs_ended(jobs: Sequence[str]) -> Notice:
-    return _about_jobs("process.stopped", "Jobs were stopped with the agent", jobs)
+def jobs_ended(jobs: Sequence[str], along_with: str = "the agent") -> Notice:
+    return _about_jobs("process.stopped", f"Jobs were stopped with {along_with}", jobs)
 
 
 def _about_jobs(code: str, news: str, jobs: Sequence[str]) -> Notice:

@@ -50,6 +50,8 @@ class AgentProcess:
         self._is_ready = False
         self._fault: str | None = None
         self._watch = CommandWatch(launch.ledger)
+        self._noted_commands: set[int] = set()
+        self._nursery: trio.Nursery
 
     def send(self, message: Mapping[str, Any]) -> None:
         """Queues one line for the agent's stdin. It never waits, so lines keep the order of the calls."""
@@ -70,6 +72,20 @@ class AgentProcess:
         self._is_ready = True
         self._in_use.deadline = math.inf
 
+    def note_commands(self) -> None:
+        self._noted_commands = host.running_commands(self._watch.look())
+
+    def stop_commands_since_noted(self) -> None:
+        """For an agent that may leave a turn's commands running when it is interrupted."""
+
+        async def stop(commands: set[int]) -> None:
+            if jobs := await host.stop_commands(commands, TERMINATE_SECONDS):
+                await self.say(jobs_ended(jobs, "their turn"))
+
+        new = host.running_commands(self._watch.look()) - self._noted_commands
+        if new and not self._input_ended:  # Or they are being stopped with the agent.
+            self._nursery.start_soon(stop, new)
+
     @asynccontextmanager
     async def running(
         self, args: Sequence[str], translate: Translate, env: Mapping[str, str] | None = None
@@ -81,8 +97,8 @@ class AgentProcess:
         raises `EyrieError`.
         """
         process = await self._spawn(args, env or {})
-        async with open_plain_nursery() as nursery:
-            nursery.start_soon(self._tend_pipes, process, translate)
+        async with open_plain_nursery() as self._nursery:
+            self._nursery.start_soon(self._tend_pipes, process, translate)
             self._in_use.relative_deadline = HANDSHAKE_SECONDS
             try:
                 with self._in_use:

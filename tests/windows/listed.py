@@ -13,6 +13,7 @@ LISTED = {
     "it needs a limit that Windows lacks": ["reliability/test_bad_disks.py"],
     "it is about POSIX processes, which `tests/windows` has a counterpart of": [
         "test_host.py",
+        "providers/acp/test_interrupted_commands.py",
         "providers/test_programs.py",
         "providers/test_detached_work.py",
         "server/test_shared_ssh.py",

@@ -59,6 +59,12 @@ async def stop_tree(leader: trio.Process, tree: ProcessTree, grace_seconds: floa
     return jobs
 
 
+async def stop_commands(commands: set[int], grace_seconds: float) -> list[str]:
+    """The same for some that `running_commands` has just given. Their agent stays."""
+    [jobs] = await trio.to_thread.run_sync(_stop, [Survey.of_commands(commands)], grace_seconds)
+    return jobs
+
+
 def stop_abandoned(trees: Sequence[ProcessTree], grace_seconds: float) -> list[list[str]]:
     """The same for each tree of a dead daemon. It blocks."""
     return _stop([Survey(tree) for tree in trees], grace_seconds)

@@ -77,6 +77,13 @@ def look_at(tree: ProcessTree) -> ProcessTree:
     return tree._replace(sightings=tuple(kept[-_SIGHTINGS_KEPT:]))
 
 
+def running_commands(tree: ProcessTree) -> set[int]:
+    """The OS sessions of those that a living agent is the parent of now."""
+    from eyrie_trio.host._posix.process_table import family
+
+    return set(_commands(tree.pid, _living(family(tree.pid)))) if tree.pid else set()
+
+
 def _has_kept_its_children(agent: Process | None) -> bool:
     """Ask it after they were read. A dying agent loses its arguments first, and can be waited for last."""
     return agent is not None and bool(agent.arguments)
@@ -102,6 +109,12 @@ class Survey:
         self._table: dict[int, Process] = {}
         own = [seen_at for session, _first, seen_at in tree.sightings or () if session == tree.pid]
         self._unwatched_since = max(own, default=0) - _TICK_SECONDS
+
+    @classmethod
+    def of_commands(cls, sessions: set[int]) -> Survey:
+        survey = cls(ProcessTree(tag=""))
+        survey._sessions = sessions
+        return survey
 
     def members(self, among: Sequence[int] | None = None) -> list[Process]:
         self._table = _living(among)

@@ -115,6 +115,16 @@ def look_at(tree: ProcessTree) -> ProcessTree:
     return tree
 
 
+def running_commands(tree: ProcessTree) -> set[int]:
+    """None: here nothing tells a command from one of the agent's own helpers."""
+    return set()
+
+
+async def stop_commands(commands: set[int], grace_seconds: float) -> list[str]:
+    assert not commands
+    return []
+
+
 def is_abandoned(tree: ProcessTree) -> bool:
     """Whether the daemon that started it is gone."""
     import psutil

@@ -21,7 +21,7 @@ from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.prompts import NOT_A_COMMAND, command_in
-from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator
+from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -33,7 +33,7 @@ from eyrie_trio.providers.contract import (
     ToolAnswer,
     discard,
 )
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc
+from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
 from eyrie_trio.providers.process import AgentProcess
 from eyrie_trio.providers.trust import skipped_notices
 
@@ -166,7 +166,9 @@ class AcpAgent(Agent):
             "sessionId": self.conversation.id,
             "prompt": content,
         }
-        self._rpc.call("session/prompt", params, partial(self._translator.end, turn))
+        if not self._profile.stops_commands:
+            self._process.note_commands()
+        self._rpc.call("session/prompt", params, partial(self._end_turn, turn))
         self._look_for_silence()
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
@@ -261,6 +263,11 @@ class AcpAgent(Agent):
                     "or it may be retrying an API that is unreachable or out of quota."
                 )
                 await self._process.say(Notice("info", "provider.silent", text, run_id=turn.run_id))
+
+    def _end_turn(self, turn: Turn, reply: Fields | RpcError) -> list[Body]:
+        if turn.is_cancelled and not self._profile.stops_commands and turn.has_run_commands():
+            self._process.stop_commands_since_noted()
+        return self._translator.end(turn, reply)
 
     def _has_system_prompt(self) -> bool:
         """A resume may ignore one that has changed, as Codex's does."""

@@ -36,6 +36,7 @@ def profile(site: Site) -> Profile:
         login_command="gemini",
         login_hint="Run `gemini` once to log in, or set GEMINI_API_KEY.",
         trust=Trust([".gemini"], ["GEMINI.md"], stops_all_mcp=True),
+        stops_commands=True,
         asking_mode="default",
         like_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,

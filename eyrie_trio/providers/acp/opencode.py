@@ -59,6 +59,7 @@ def profile(site: Site) -> Profile:
             ["opencode.json", "opencode.jsonc", ".opencode"],
             ["AGENTS.md", "CLAUDE.md", ".agents/skills", ".claude/skills"],
         ),
+        stops_commands=True,
         asking_mode=agent_name,
         launch_modes=["plan", "full"],
         rule_asks_about=partial(_rule_asks_about, patterns),

@@ -43,6 +43,8 @@ class Profile(NamedTuple):
     login_command: str | None = None
     login_hint: str = "Log in with the agent's own program, or give it a key with provider.update."
     trust: Trust | None = None
+    stops_commands: bool = False
+    """It ends a cancelled turn's commands itself. `codex-acp` does not."""
 
     asking_mode: str | None = None
     """The agent's mode for `ask`, and for `acceptEdits` and `full`, whose approvals we give ourselves."""

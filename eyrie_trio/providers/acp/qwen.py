@@ -32,6 +32,7 @@ def profile(site: Site) -> Profile:
         login_command="qwen",
         login_hint="Run `qwen` once to log in, or set OPENAI_API_KEY.",
         trust=Trust([".qwen", ".mcp.json"], ["QWEN.md", "AGENTS.md"], stops_all_mcp=True),
+        stops_commands=True,
         asking_mode="default",
         full_mode="yolo" if trusted else None,
         like_modes={"auto-edit": "acceptEdits", "yolo": "full"},

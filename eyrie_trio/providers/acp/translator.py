@@ -53,6 +53,9 @@ class Turn:
     def is_in_tool_call(self) -> bool:
         return not all(call.has_ended or call.is_denied for call in self.calls.values())
 
+    def has_run_commands(self) -> bool:
+        return any(call.shown.get("kind") == "execute" for call in self.calls.values())
+
     def as_meant(self, reply: Fields, closed: list[Body]) -> Fields | RpcError:
         if self.has_failed:
             said = [body.text or "" for body in closed if isinstance(body, MessageCompleted)]

@@ -57,6 +57,11 @@ class Fake:
     async def say(self, *bodies):
         self.bodies += bodies
 
+    def note_commands(self):
+        """It has none."""
+
+    stop_commands_since_noted = note_commands
+
     def hears(self, line):
         bodies = list(self.agent.receive(line))
         for body in bodies:

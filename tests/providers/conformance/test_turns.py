@@ -1,6 +1,7 @@
 """What a UI can count on in a turn, whichever agent takes it."""
 
 import struct
+import time
 import zlib
 
 import pytest
@@ -75,8 +76,10 @@ def test_an_interrupt_in_text_keeps_what_was_said(conversation):
     conversation.assert_next_turn_is_clean()
 
 
-def test_an_interrupt_in_a_command_ends_its_process(conversation):
+@pytest.mark.parametrize("seconds", [0, 1])  # Codex lets go of a command that outlasts its first moment.
+def test_an_interrupt_in_a_command_ends_its_process(conversation, seconds):
     run = conversation.start_long_command()
+    time.sleep(seconds)
     conversation.session.call("turn.interrupt")
     outcome = conversation.finish(run)
     assert outcome.status == "interrupted"
