@@ -208,6 +208,7 @@ def test_a_prompt_to_a_session_that_takes_none_is_refused_and_holds_up_no_other(
 
     neovim.run("Eyrie hello")
     neovim.wait_for("archived")
+    neovim.wait_for("The prompt was: hello")
 
     session.call("session.restore")
     neovim.run("Eyrie hello")

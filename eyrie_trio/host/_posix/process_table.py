@@ -58,6 +58,11 @@ class Process:
         return False
 
     @property
+    def wraps_shell(self) -> bool:
+        """As a sandbox does, which is given the shell's command line after its own options."""
+        return any(os.path.basename(word) in _SHELLS for word in self.arguments[-3:-2])
+
+    @property
     def typed_as(self) -> str:
         """The first word of the shell command that started it, which bash and zsh leave in `_`."""
         return os.path.basename(self.environment.get("_", ""))

@@ -78,10 +78,12 @@ def look_at(tree: ProcessTree) -> ProcessTree:
 
 
 def running_commands(tree: ProcessTree) -> set[int]:
-    """The OS sessions of those that a living agent is the parent of now."""
+    """The OS sessions of a living agent's shell commands. An MCP server, or its browser, may have one too."""
     from eyrie_trio.host._posix.process_table import family
 
-    return set(_commands(tree.pid, _living(family(tree.pid)))) if tree.pid else set()
+    table = _living(family(tree.pid)) if tree.pid else {}
+    leaders = [table[session] for session in _commands(tree.pid, table)]
+    return {each.pid for each in leaders if each.is_shell or each.wraps_shell or _has_replaced_shell(each)}
 
 
 def _has_kept_its_children(agent: Process | None) -> bool:
@@ -93,7 +95,8 @@ def _commands(agent_pid: int | None, table: Mapping[int, Process]) -> Iterator[i
     """The sessions that the agent has begun, behind a launcher or not. A shell's come from `setsid`."""
     for process in table.values():
         parent = table.get(process.parent_pid)
-        if process.session == process.pid and parent and parent.group == agent_pid and not parent.is_shell:
+        is_begun_by_agent = parent and parent.group == agent_pid and not parent.is_shell
+        if process.session == process.pid and is_begun_by_agent and process.typed_as != "setsid":
             yield process.session
 
 
@@ -183,7 +186,11 @@ def _looks_like_command(leader: Process) -> bool:
     """Whether it is a dead agent's shell, or the last program of that shell, which takes its place."""
     if not leader.typed_as:
         return leader.stdout == "captured" or (leader.stdout == "file" and leader.is_shell)
-    return leader.stdout == "captured" and leader.typed_as in map(os.path.basename, leader.arguments[:2])
+    return leader.stdout == "captured" and _has_replaced_shell(leader)
+
+
+def _has_replaced_shell(leader: Process) -> bool:
+    return bool(leader.typed_as) and leader.typed_as in map(os.path.basename, leader.arguments[:2])
 
 
 def _outlives_hangup(process: Process) -> bool:

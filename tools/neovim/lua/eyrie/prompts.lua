@@ -38,7 +38,12 @@ end
 
 --- `call(method, params, expected)` gives the result, or nil and the message if its code is `expected`.
 function M.send(call, session_id, parts)
-  dialogs.in_order(senders[session_id], start_or_steer, call, session_id, parts)
+  dialogs.in_order(senders[session_id], function()
+    local ok, problem = pcall(start_or_steer, call, session_id, parts)
+    if not ok then -- It may have been typed long ago.
+      error(("%s\nThe prompt was: %s"):format(problem, parts[#parts].text), 0)
+    end
+  end)
 end
 
 return M
