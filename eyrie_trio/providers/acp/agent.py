@@ -151,6 +151,8 @@ class AcpAgent(Agent):
         if preface and name and name in [*(unlisted or ()), *await self._commands()]:
             preface = owed = None  # Nothing may come before a command.
         content = self.conversation.abilities.content([preface, *prompt] if preface else prompt)
+        if preface or not all(isinstance(part, str) for part in prompt):
+            self._translator.echoes.expect(content)
         if self._translator.turn is None:  # Not sooner: a conversation with no prompt cannot be loaded again.
             await self._process.say(
                 *self.conversation.keepsakes(), *_trust_notices(self._launch, self._profile)

@@ -1,20 +1,40 @@
-"""What goes ahead of a prompt."""
+"""What goes ahead of a prompt, or around its attachments."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Final
 
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.contract import Launch, Prompt
+from eyrie_trio.providers.jsonrpc import Fields
 
 NOT_A_COMMAND: Final = "[The message follows.]\n"
 
 _TOLD: Final = "instructions"
+_OPENING_CHARS: Final = 30
 
 
 def command_in(prompt: Prompt) -> str | None:
     """The name after the slash that it starts with, whether or not that is a command."""
     text = "".join(part for part in prompt if isinstance(part, str)).lstrip()
     return text.split()[0][1:] if text.startswith("/") else None
+
+
+class Echoes:
+    """An agent may take a prompt's text for a title. With our additions, that is not what the user wrote."""
+
+    def __init__(self) -> None:
+        self._openings: set[str] = set()
+
+    def expect(self, content: Sequence[Fields]) -> None:
+        self._openings.add(_opening(" ".join(block.get("text", "")[:1000] for block in content)))
+
+    def has(self, title: str) -> bool:
+        return _opening(title) in self._openings
+
+
+def _opening(text: str) -> str:
+    return " ".join(text.split())[:_OPENING_CHARS]
 
 
 class Instructions:

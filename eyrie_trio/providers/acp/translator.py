@@ -23,7 +23,7 @@ from eyrie_trio.providers.acp import outcomes
 from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
 from eyrie_trio.providers.acp.profile import Profile
-from eyrie_trio.providers.acp.prompts import Instructions
+from eyrie_trio.providers.acp.prompts import Echoes, Instructions
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, plan_of
@@ -81,6 +81,7 @@ class Translator:
         self.settings = AgentSettings(self._name, profile, launch.options.mode)
         self.requests = Requests(reply, launch, profile, self.settings)
         self.instructions = Instructions(launch)
+        self.echoes = Echoes()
         self.turn: Turn | None = None
         self.history_seen = 0  # Messages and tool calls, which is what a load replays.
         self._meter = Meter(launch, may_be_cumulative=profile.usage_covers == "unknown")
@@ -207,6 +208,8 @@ class Translator:
             case "agent_message_chunk", {"content": {"text": str(text)}} if self._profile.mode_echo:
                 echo = self._profile.mode_echo.fullmatch(text)
                 return self.settings.on_mode(echo[1]) if echo else None
+            case "session_info_update", {"title": str(title)} if self.echoes.has(title):
+                return []
             case "session_info_update", {"title": str(title)} if self.turn:
                 return [SessionUpdated(title=title, renamed=self.turn.command in ("rename", "title") or None)]
             case "usage_update", {"used": int(used)}:

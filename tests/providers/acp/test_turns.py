@@ -21,7 +21,7 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
-from eyrie_trio.providers.contract import ApprovalAnswer
+from eyrie_trio.providers.contract import ApprovalAnswer, Resource
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
 from tests.providers.acp.fake import Fake
 from tests.support.transcripts import A_TXT, only
@@ -347,3 +347,14 @@ async def test_what_follows_interrupted_background_work_opens_no_run():
     fake.chunk("Working")
     await fake.agent.interrupt(BACKGROUND)
     assert [body for body in fake.chunk(" on") if body.declared] == []
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+async def test_a_title_that_only_echoes_what_we_added_to_a_prompt_is_not_taken(is_first):
+    fake = await Fake().open()
+    parts = [Resource("file:///notes.txt", "notes.txt", "Quince,\nmedlar."), "Read this."]
+    await fake.agent.prompt("run", parts if is_first else parts[::-1])
+    echo = " ".join(" ".join(block["text"].split()) for block in fake.sent[-1]["params"]["prompt"])
+
+    assert fake.update("session_info_update", title=echo) == []
+    assert [body.title for body in fake.update("session_info_update", title="Read this")] == ["Read this"]
