@@ -20,6 +20,7 @@ from tests.support.kit import only
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps and reports peak memory")
 
 CAP_BYTES = 400 * MIB
+PATIENT = "from eyrie_trio.providers import process; process.EXIT_SECONDS = 600"
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +135,7 @@ def test_an_upload_may_reach_its_limit_but_not_pass_it(session):
 
 
 def stall_requests(session, folder):
-    """Begins a close that lasts for seconds, behind which the session's later requests wait."""
+    """Begins a close that lasts until the agent is killed, behind which the session's later requests wait."""
     session.start("say('Stuck.'); hang()")
     session.wait_for("message.completed")
     session.daemon.send("session.close", sessionId=session.id)
@@ -142,6 +143,7 @@ def stall_requests(session, folder):
     return agent
 
 
+@pytest.mark.parametrize("daemon", [PATIENT], ids=["patient"], indirect=True)
 @pytest.mark.parametrize(("count", "size"), [(limits.REQUESTS_IN_FLIGHT_MAX + 50, 1), (60, 8 * MIB)])
 def test_requests_in_flight_are_limited_in_number_and_size(daemon, session, tmp_path, count, size):
     agent = stall_requests(session, tmp_path)

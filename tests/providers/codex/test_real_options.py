@@ -38,8 +38,8 @@ def test_instructions_and_env_join_the_users_own_and_a_change_reaches_the_thread
     session = daemon.session(
         "codex", sandbox.work, sessionConfig=FULL, instructions="Rhyme.", env={"OURS": "ours"}
     )
-    first = session.turn(sandbox.script(Run("echo $MINE $OURS")))
-    assert of_type(first, "tool.completed")[0]["output"] == "mine ours\n"
+    first = session.turn(sandbox.script(Run("echo $MINE $OURS >seen")))
+    assert (sandbox.work / "seen").read_text() == "mine ours\n"
     assert sandbox.requests()[-1].mentions("Be brief.\n\nRhyme.")
 
     session.call("session.update", instructions="Whisper.")

@@ -45,7 +45,7 @@ def test_an_allowed_edit_is_shown_first_and_made_after(conversation):
 
 
 def test_an_allowed_command_runs_and_its_output_is_logged(conversation):
-    command = "touch ran; echo sum-$((6 * 7))"
+    command = "touch ran; sleep 0.5; echo sum-$((6 * 7))"  # The oldest Codex may miss what is said at once.
     run = conversation.start(Run(command), Say("Ran."))
     approval = conversation.answer(run, "allow")
     (tool,) = conversation.finish(run).items("tool")
