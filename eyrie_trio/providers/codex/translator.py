@@ -110,6 +110,7 @@ class Translator:
             return turn.own(turn.text(role, params["itemId"], params["delta"], part))
         match method:
             case "item/commandExecution/outputDelta" if turn and _is_heard(turn, params["itemId"]):
+                turn.processes.add(params["itemId"])  # One that was asked about began without a `processId`.
                 return turn.own([ToolDelta(params["itemId"], params["delta"])])
             case "item/mcpToolCall/progress" if turn and params["itemId"] in turn.calls:
                 return turn.own([ToolDelta(params["itemId"], f"{params['message']}\n")])

@@ -94,6 +94,19 @@ def test_a_command_that_never_ran_is_not_waited_for(codex):
     assert [body.status for body in bodies] == ["cancelled", "completed"]
 
 
+def test_a_command_that_printed_is_waited_for_though_it_has_just_exited(codex):
+    codex.begin()
+    codex.notify("item/started", item=COMMAND)
+    codex.notify("item/commandExecution/outputDelta", itemId="call", delta="done")
+    codex.end_turn()
+    assert only(codex.reply(LIST, {"data": []}), ToolCompleted) == []
+
+    bodies = codex.notify("item/completed", item=COMMAND | {"status": "completed"})
+
+    assert [body.status for body in only(bodies, ToolCompleted)] == ["completed"]
+    assert only(bodies, BackgroundEnded)
+
+
 def test_nothing_opens_a_background_run_once_the_work_has_ended(codex):
     codex.start_turn("turn")
     assert only(codex.end_turn(), BackgroundEnded)

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from tests.providers.conformance.conversation import eventually
-from tests.support.mock_model import Fail, Run, Say, Think, Write
+from tests.support.mock_model import Fail, Run, Say, Think, Wait, Write
 from tests.support.mock_model.dialect import INPUT_TOKENS, OUTPUT_TOKENS
 
 pytestmark = pytest.mark.real_agent
@@ -46,8 +46,13 @@ def test_an_allowed_edit_is_shown_first_and_made_after(conversation):
 
 def test_an_allowed_command_runs_and_its_output_is_logged(conversation):
     command = "touch ran; sleep 0.5; echo sum-$((6 * 7))"  # The oldest Codex may miss what is said at once.
-    run = conversation.start(Run(command), Say("Ran."))
+    gate = conversation.sandbox.home / "has-run"
+    run = conversation.start(Run(command), Say("Ran", Wait(gate), "."))
     approval = conversation.answer(run, "allow")
+    conversation.wait_for(
+        run, "tool.completed"
+    )  # Codex may report that after a reply as quick as the mock's.
+    gate.touch()
     (tool,) = conversation.finish(run).items("tool")
     assert (conversation.work / "ran").exists()
     assert (tool["kind"], tool["status"]) == ("execute", "completed")
