@@ -3,4 +3,4 @@
 The public packages are `client`, `testing` and `protocol`; the others may change in any release.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
