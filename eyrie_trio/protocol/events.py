@@ -384,11 +384,15 @@ class Native(Body):
 @_event("files.changed")
 @attrs.define
 class FilesChanged(Body):
-    """What a run changed in its checkout. With `shared`, another session was at work there too."""
+    """What a run changed in its checkout. With `shared`, someone else may have written there too.
+
+    `uncovered` has the paths that it changed and of which there is no earlier copy, so no diff and no undo.
+    """
 
     files: list[shapes.FileChange]
     truncated: bool | None = None
     shared: bool | None = None
+    uncovered: list[str] | None = None
 
 
 @_event("session.rewound")

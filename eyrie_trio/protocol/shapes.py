@@ -354,10 +354,19 @@ class Run(TypedDict):
     interruptedBy: NotRequired[Interrupter]
 
 
+class KeptFile(TypedDict):
+    """A file that a rewind leaves as it is. `reason` is a sentence for the user."""
+
+    path: str
+    reason: str
+
+
 class Rewound(TypedDict):
-    """What a rewind changed, or would change. A dry run has no `runId`."""
+    """What a rewind changed, or would change. A dry run has no `runId`. `truncated` says a list is cut."""
 
     files: list[FileChange]
+    kept: NotRequired[list[KeptFile]]
+    truncated: NotRequired[bool]
     runId: NotRequired[str]
 
 

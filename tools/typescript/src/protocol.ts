@@ -55,8 +55,8 @@ export interface Exported { path: string }
 export interface FileChange { path: string; kind: "add" | "update" | "delete"; added?: number; removed?: number }
 /** A PDF or any other upload. `mimeType` is the upload's own, filled in on `message.user`. */
 export interface FilePart { type: "file"; uploadId: string; name?: string; mimeType?: string }
-/** What a run changed in its checkout. With `shared`, another session was at work there too. */
-export interface FilesChangedEvent extends Envelope { type: "files.changed"; files: FileChange[]; truncated?: boolean; shared?: boolean }
+/** What a run changed in its checkout. With `shared`, someone else may have written there too. `uncovered` has the paths that it changed and of which there is no earlier copy, so no diff and no undo. */
+export interface FilesChangedEvent extends Envelope { type: "files.changed"; files: FileChange[]; truncated?: boolean; shared?: boolean; uncovered?: string[] }
 /** An upload. `mimeType` is the upload's own, filled in on `message.user`. */
 export interface ImagePart { type: "image"; uploadId: string; mimeType?: string }
 /** The agent waits for `input.respond`. */
@@ -64,6 +64,8 @@ export interface InputRequestedEvent extends Envelope { type: "input.requested";
 /** Questions were answered, or can no longer be. A secret answer reads `[REDACTED]`. */
 export interface InputResolvedEvent extends Envelope { type: "input.resolved"; inputId: string; status: "resolved" | "cancelled"; answers?: Record<string, string[]> }
 export type Interrupter = "user" | "shutdown";
+/** A file that a rewind leaves as it is. `reason` is a sentence for the user. */
+export interface KeptFile { path: string; reason: string }
 export interface Label { id: string; projectId: string; name: string; color?: string; revision: number }
 /** The account's quotas that the agent has news of. */
 export interface LimitsUpdatedEvent extends Envelope { type: "limits.updated"; limits: UsageLimit[] }
@@ -110,8 +112,8 @@ export interface RemovedWorktree { savedRef?: string; ignored?: string[]; trunca
 export interface Repo { id: string; path: string; setup?: string; teardown?: string; copy?: string[]; revision: number; createdAt: number }
 /** A file that an editor attaches. `text` is its unsaved content, and is not logged. */
 export interface ResourcePart { type: "resource"; uri: string; name?: string; text?: string }
-/** What a rewind changed, or would change. A dry run has no `runId`. */
-export interface Rewound { files: FileChange[]; runId?: string }
+/** What a rewind changed, or would change. A dry run has no `runId`. `truncated` says a list is cut. */
+export interface Rewound { files: FileChange[]; kept?: KeptFile[]; truncated?: boolean; runId?: string }
 export type Role = "assistant" | "reasoning" | "plan";
 /** Its events follow number `afterSeq`. An `inherited` one was copied by a fork or an import. */
 export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; afterSeq: number; inherited?: boolean; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
