@@ -270,7 +270,7 @@ async def test_the_agent_of_an_open_session_starts_before_the_first_prompt(eyrie
 
 async def test_a_daemon_that_cannot_warm_an_agent_serves_it_all_the_same(eyrie_kit, monkeypatch):
     offered = {name: method for name, method in METHODS.items() if name != "session.warm"}
-    monkeypatch.setattr("eyrie_trio.server.daemon.METHODS", offered)
+    monkeypatch.setattr("eyrie_trio.server.connection.METHODS", offered)
     async with open_editor(eyrie_kit) as editor:
         await editor.new()
         await trio.sleep(1)
