@@ -8,6 +8,8 @@ from pathlib import Path
 IS_WINDOWS = sys.platform == "win32"
 EYRIE = str(Path(sysconfig.get_path("scripts"), "eyrie.exe" if IS_WINDOWS else "eyrie"))
 SYSTEM_PATH = os.path.expandvars(r"%SYSTEMROOT%\System32") if IS_WINDOWS else "/usr/bin:/bin"
+if _git_folder := os.environ.get("EYRIE_TEST_GIT_FOLDER"):  # `tools/check-git` sets it.
+    SYSTEM_PATH = _git_folder + os.pathsep + SYSTEM_PATH
 
 
 def user_environment(home):
