@@ -1,23 +1,34 @@
-"""A small home with something of everything: how it is made, saved and described."""
+"""Two small homes for each format: how they are made, saved and described.
+
+One has something of everything in the log. The other, in `compacted/`, has packed events, compressed raw
+files and snapshots.
+"""
 
 import io
 import json
 import shutil
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
 import apsw.shell
 import trio
+from trio.testing import MockClock
 
 from eyrie_trio.protocol import Timeline, events
 from eyrie_trio.server.config import Config
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing import Ask, Background, Crash, Question, Say, Tool, Wait
 from eyrie_trio.testing.kit import open_kit_on
+from eyrie_trio.testing.steps import Step
 from tests.support.kit import Emit, first
+from tests.workspace.helpers import git
 
 RELEASED = Path(__file__).with_name("released")
 IMAGE = b"\x89PNG a sample"
+# A checkout's files before the compacted sample's first turn, and after it.
+BEFORE = {"edited.txt": b"before\n", "gone.txt": b"gone\n", "untracked.txt": b"a draft\n"}
+AFTER = {"edited.txt": b"after\n", "new/data.bin": b"\0\1", "untracked.txt": b"a second draft\n"}
 
 
 def open_home_in(folder):
@@ -47,14 +58,22 @@ async def _describe_session(kit, session):
     }
 
 
-async def save(folder, sample):
+def save(sample):
+    with tempfile.TemporaryDirectory() as folder:
+        trio.run(_save, Path(folder), sample, _fill, clock=MockClock(autojump_threshold=0))
+    with tempfile.TemporaryDirectory() as folder:  # Snapshots wait for git, so they need the real clock.
+        trio.run(_save, Path(folder), sample / "compacted", _fill_and_compact)
+
+
+async def _save(folder, sample, fill):
     sample.mkdir(parents=True)
     async with open_home_in(folder) as kit:
-        await _fill(kit, sample)
+        await fill(kit, sample)
         await kit.restart()
         (sample / "expected.json").write_text(json.dumps(await describe(kit), ensure_ascii=False) + "\n")
-    for name in ("agent-events", "uploads"):
-        shutil.copytree(folder / "home" / name, sample / "home" / name)
+    for name in ("agent-events", "uploads", "file-snapshots"):
+        if (folder / "home" / name).exists():
+            shutil.copytree(folder / "home" / name, sample / "home" / name)
     with closing(apsw.Connection(str(folder / "home/eyrie.db"))) as connection:
         (sample / "eyrie.sql").write_text(_dump(connection))
 
@@ -108,3 +127,36 @@ async def _play_interactive_turn(kit, session):
     request = await first(kit, session, "input.requested")
     await client.input.respond(session_id, request["inputId"], {"answer": ["hunter2"]})
     await first(kit, session, "run.completed")
+
+
+class _MakeFiles(Step):
+    """Leaves exactly these files in the checkout."""
+
+    def __init__(self, top, files):
+        self._top, self._files = top, files
+
+    async def _play(self, stage):
+        await Tool("make")._play(stage)
+        set_files(self._top, self._files)
+
+
+def set_files(top, files):
+    for name in {*BEFORE, *AFTER} - files.keys():
+        (top / name).unlink(missing_ok=True)
+    for name, data in files.items():
+        (top / name).parent.mkdir(exist_ok=True)
+        (top / name).write_bytes(data)
+
+
+async def _fill_and_compact(kit, _sample):
+    git(kit.cwd, "init")
+    set_files(kit.cwd, BEFORE)
+    git(kit.cwd, "add", "edited.txt", "gone.txt")
+    git(kit.cwd, "commit", "-m", "First")
+    session = await kit.session()
+    log = "".join(f"line {number} of the parser's log\n" for number in range(100))
+    await kit.turn(session, _MakeFiles(kit.cwd, AFTER), Tool("cat log", log), Say("The parser is done."))
+    regretted = await kit.turn(session, _MakeFiles(kit.cwd, AFTER | {"edited.txt": b"wrong\n"}), Say("Oops."))
+    await kit.client.session.rewind(session["id"], regretted[0]["runId"])
+    await kit.client.session.close(session["id"])
+    await kit.client.storage.compact()

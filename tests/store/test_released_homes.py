@@ -11,20 +11,31 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
 from eyrie_trio.workspace.compactor import AGE_SECONDS
-from tests.store.sample_home import IMAGE, RELEASED, describe, open_home_in
+from tests.snapshots.support import files_of
+from tests.store.sample_home import AFTER, BEFORE, IMAGE, RELEASED, describe, open_home_in, set_files
 from tests.store.test_final_deletes import zero_a_page
 from tests.support.invariants import check_log
-from tests.support.kit import only
+from tests.support.kit import only, rig_of
+from tests.workspace.helpers import git
 
 
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
 def sample(request, tmp_path):
     """The sample of one format, laid out as a home. A format with none needs `tools/save-sample-home`."""
-    sample = RELEASED / str(request.param)
-    shutil.copytree(sample / "home", tmp_path / "home")
-    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
+    return lay_out(RELEASED / str(request.param), request.param, tmp_path)
+
+
+@pytest.fixture(params=range(2, len(MIGRATIONS) + 1))
+def compacted_sample(request, tmp_path):
+    """Format 1 had neither compaction nor snapshots."""
+    return lay_out(RELEASED / str(request.param) / "compacted", request.param, tmp_path)
+
+
+def lay_out(sample, version, folder):
+    shutil.copytree(sample / "home", folder / "home")
+    with closing(apsw.Connection(str(folder / "home/eyrie.db"))) as connection:
         connection.execute((sample / "eyrie.sql").read_text(encoding="utf-8")).fetchall()
-        assert connection.pragma("user_version") == request.param
+        assert connection.pragma("user_version") == version
     return sample
 
 
@@ -61,6 +72,27 @@ async def test_a_released_home_reads_the_same_once_compacted(sample, tmp_path, a
         await trio.sleep(2 * AGE_SECONDS)
         assert {file.suffix for file in tmp_path.glob("home/agent-events/*/*")} == {".xz"}
         await check_reads_as_released(kit, sample)
+
+
+async def test_released_packed_events_and_compressed_raw_files_read_the_same(compacted_sample, tmp_path):
+    async with open_home_in(tmp_path) as kit:
+        assert rig_of(kit).db.execute("SELECT 1 FROM events WHERE substr(body, 1, 1) = x'c1'").fetchall()
+        assert {file.suffix for file in tmp_path.glob("home/agent-events/*/*")} == {".xz"}
+        await check_reads_as_released(kit, compacted_sample)
+
+
+async def test_a_released_snapshot_gives_its_diff_and_is_undone(compacted_sample, tmp_path):
+    async with open_home_in(tmp_path) as kit:
+        git(kit.cwd, "init")
+        set_files(kit.cwd, AFTER)
+        [session] = (await kit.client.session.list())["items"]
+        await kit.client.session.update(session["id"], cwd=str(kit.cwd))
+        run_id = (await kit.events(session))[0]["runId"]
+
+        [diff] = await kit.client.run.diff(run_id, path=str(kit.cwd / "edited.txt"))
+        assert diff["unified"].endswith("-before\n+after\n")
+        await kit.client.session.rewind(session["id"], run_id)
+        assert files_of(kit.cwd) == {name: (data, False) for name, data in BEFORE.items()}
 
 
 @pytest.mark.parametrize("sample", [1], indirect=True)
