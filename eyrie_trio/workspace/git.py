@@ -10,6 +10,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX, KIB
+from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.workspace.subprocesses import Capture, Environment, environment_from, run_to_exit
 
 _MESSAGE_BYTES: Final = 4 * KIB
@@ -22,6 +23,7 @@ class Git(NamedTuple):
     env: Mapping[str, str] = {}
     runs_hooks: bool = False
     inherited: Environment = None
+    ledger: ProcessLedger | None = None
 
     @classmethod
     def only_in(cls, folder: str, git_dir: str | None = None) -> "Git":
@@ -64,7 +66,7 @@ class Git(NamedTuple):
         message = Capture(bytearray(), slice(-_MESSAGE_BYTES))
         try:
             with trio.fail_after(GIT_SECONDS_MAX):
-                code = await run_to_exit(argv, os.sep, env, stdin, output, message)
+                code = await run_to_exit(argv, os.sep, env, stdin, output, message, self.ledger)
         except trio.TooSlowError:
             raise failure(f"git {args[0]} did not finish in {GIT_SECONDS_MAX} s, and was stopped.") from None
         except (OSError, ValueError) as error:

@@ -24,14 +24,26 @@ _TERMINATE_SECONDS: Final = 1.5  # Asked to end, git removes its lock files.
 _LAST_READ_SECONDS: Final = 1.0
 
 _NO_PROMPTS: Final = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
-# A daemon that a git hook or alias started inherits these, and they would point at the user's checkout.
-_REDIRECTIONS: Final = (
+# A daemon that a git hook or alias started inherits some of these, and they would point at the user's
+# checkout. The others change what git takes our arguments to mean, or what it prints.
+_LEFT_OUT: Final = (
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
     "GIT_INDEX_FILE",
     "GIT_OBJECT_DIRECTORY",
     "GIT_NAMESPACE",
+    "GIT_QUARANTINE_PATH",
+    "GIT_CONFIG",
+    "GIT_ATTR_SOURCE",
+    "GIT_DIFF_OPTS",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
+    "GIT_REDIRECT_STDIN",
+    "GIT_REDIRECT_STDOUT",
+    "GIT_REDIRECT_STDERR",
 )
 
 
@@ -44,7 +56,7 @@ class Capture(NamedTuple):
 
 def environment_from(client: Environment) -> dict[str, str]:
     inherited = programs.environment_for(Program("Git", "git"), client)
-    return {name: value for name, value in inherited.items() if name not in _REDIRECTIONS} | _NO_PROMPTS
+    return {name: value for name, value in inherited.items() if name not in _LEFT_OUT} | _NO_PROMPTS
 
 
 async def run_command(
