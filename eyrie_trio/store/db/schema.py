@@ -394,4 +394,14 @@ ALTER TABLE runs ADD COLUMN is_compacted INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX runs_to_compact ON runs (completed_at) WHERE completed_at NOT NULL AND NOT is_compacted;
 """
 
-MIGRATIONS: Final = (_VERSION_1, _VERSION_2 + SEARCH_TABLES)
+_VERSION_3: Final = """
+-- The files in file-snapshots/ that a run's record names. The daemon fills it in for older records.
+CREATE TABLE run_blobs (
+    run_id TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+    blob BLOB NOT NULL,
+    PRIMARY KEY (run_id, blob)
+) WITHOUT ROWID;
+CREATE INDEX run_blobs_by_blob ON run_blobs (blob);
+"""
+
+MIGRATIONS: Final = (_VERSION_1, _VERSION_2 + SEARCH_TABLES, _VERSION_3)
