@@ -136,6 +136,9 @@ SNAPSHOT_FILES_MAX: Final = _limit(
     "filesSnapshotFiles", 100_000, "Files that it keeps: those that git does not hold as they are", "The same"
 )
 SNAPSHOT_BYTES_MAX: Final = _limit("filesSnapshotBytes", 256 * MIB, "Those files together", "The same")
+SNAPSHOT_FREE_BYTES_MIN: Final = _limit(
+    "filesSnapshotFreeBytes", 32 * MIB, "Room that a snapshot leaves free on the home's disk", "The same"
+)
 SNAPSHOT_STORE_BYTES_MAX: Final = _limit(
     "filesSnapshotStoreBytes", 1024 * MIB, "All snapshots in a home", "The oldest runs' go"
 )

@@ -118,7 +118,11 @@ class FileChange(TypedDict):
 
 
 class Diff(TypedDict):
-    """`truncated` says that the change is too large to show."""
+    """`truncated` says that the change is too large to show.
+
+    From `run.diff` and `worktree.diff`, `unified` is a patch with git's own headers. `lossy` says that it
+    cannot be applied, because the file is binary or its text is not UTF-8.
+    """
 
     path: str
     kind: Literal["add", "update", "delete"]
@@ -126,6 +130,7 @@ class Diff(TypedDict):
     oldText: NotRequired[str]
     newText: NotRequired[str]
     truncated: NotRequired[bool]
+    lossy: NotRequired[bool]
 
 
 class ToolImage(TypedDict):

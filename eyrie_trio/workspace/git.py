@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from typing import Final, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import BinaryIO, Final, NamedTuple
 
 import trio
 
@@ -41,6 +41,20 @@ class Git(NamedTuple):
             raise failure(message or f"git {args[0]} ended with exit code {code}.")
         return output
 
+    async def read_into(self, file: BinaryIO, *args: str, stdin: bytes = b"") -> None:
+        """Like `read`, for output that may be too large for memory."""
+        errors: list[OSError] = []
+
+        def write(chunk: bytes) -> None:
+            try:
+                file.write(b"" if errors else chunk)
+            except OSError as error:
+                errors.append(error)
+
+        code, _output, message = await self.execute(args, stdin, sink=write)
+        if errors or code:
+            raise errors[0] if errors else failure(message or f"git {args[0]} ended with exit code {code}.")
+
     async def ask(self, *args: str) -> str | None:
         """For questions that git answers "no" to by failing."""
         code, output, _message = await self.execute(args)
@@ -51,7 +65,11 @@ class Git(NamedTuple):
         return os.fsdecode(await self.read(*args)).split("\0")[:-1]
 
     async def execute(
-        self, args: tuple[str, ...], stdin: bytes = b"", bytes_max: int = sys.maxsize
+        self,
+        args: tuple[str, ...],
+        stdin: bytes = b"",
+        bytes_max: int = sys.maxsize,
+        sink: Callable[[bytes], None] | None = None,
     ) -> tuple[int, bytes, str]:
         """Its exit code, its output, and the end of its message."""
         env = {**environment_from(self.inherited), **self.env}
@@ -62,7 +80,7 @@ class Git(NamedTuple):
         if not self.runs_hooks:
             settings += ["-c", f"core.hooksPath={os.devnull}"]
         argv = [executable, "-C", self.folder, *settings, *args]
-        output = Capture(bytearray(), slice(bytes_max, None))
+        output = Capture(bytearray(), slice(bytes_max, None), sink)
         message = Capture(bytearray(), slice(-_MESSAGE_BYTES))
         try:
             with trio.fail_after(GIT_SECONDS_MAX):

@@ -1,7 +1,7 @@
 """Running a program to its end beside the event loop. Cancelling stops it, with all that it started."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Final, NamedTuple
 
@@ -48,10 +48,11 @@ _LEFT_OUT: Final = (
 
 
 class Capture(NamedTuple):
-    """Where a pipe's bytes go, and which of them are dropped as they come."""
+    """Where a pipe's bytes go, and which of them are dropped as they come. A `sink` takes them instead."""
 
     data: bytearray
     dropped: slice
+    sink: Callable[[bytes], None] | None = None
 
 
 def environment_from(client: Environment) -> dict[str, str]:
@@ -135,5 +136,5 @@ async def _write(pipe: trio.abc.SendStream, data: bytes) -> None:
 
 async def _read(pipe: trio.abc.ReceiveStream, capture: Capture) -> None:
     async for chunk in pipe:
-        capture.data.extend(chunk)
+        (capture.sink or capture.data.extend)(bytes(chunk))
         del capture.data[capture.dropped]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Final, Literal
 
 from eyrie_trio import host
@@ -13,9 +13,8 @@ from eyrie_trio.workspace.git import Git
 
 _DIFF_TREE: Final = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv")
 _KINDS: Final[dict[bytes, Literal["add", "update", "delete"]]] = {b"A": "add", b"D": "delete"}
-_STATUS_AND_NAME: Final = re.compile(rb":[^\0]* ([A-Z])\0([^\0]*)\0")
+_RAW_ENTRY: Final = re.compile(rb":\d+ \d+ (?P<old>\w+) (?P<new>\w+) (?P<status>[A-Z])\0(?P<name>[^\0]*)\0")
 _PATCH_START: Final = re.compile(rb"^(?=diff --git )", re.MULTILINE)  # A file's own lines have a prefix.
-_MODES: Final = re.compile(rb"^(?:old|new) mode \d+\n", re.MULTILINE)
 
 
 def shown_path(top: str, name: str) -> str:
@@ -38,33 +37,41 @@ async def changes_between(
     git: Git, top: str, old: str, new: str, path: str | None = None
 ) -> tuple[list[FileChange], bool]:
     """The files that differ, with paths under `top`, and whether there are more than are listed."""
-    output = await git.read(*_DIFF_TREE, "--raw", "--numstat", "-z", old, new, *_pathspec(top, path))
-    changes: list[FileChange] = []
+    output = await git.read(*_diff_tree(old, new, "--raw", "--numstat", "-z"), *_pathspec(top, path))
+    entries: list[re.Match[bytes]] = []
     position = 0
-    while found := _STATUS_AND_NAME.match(output, position):
+    while found := _RAW_ENTRY.match(output, position):
         position = found.end()
-        if len(changes) <= CHANGED_FILES_MAX:
-            kind = _KINDS.get(found[1], "update")
-            changes.append(FileChange(path=shown_path(top, os.fsdecode(found[2])), kind=kind))
+        if len(entries) <= CHANGED_FILES_MAX:
+            entries.append(found)
+    changes = [_change(top, entry) for entry in entries[:CHANGED_FILES_MAX]]
     for change, counts in zip(changes, output[position:].split(b"\0"), strict=False):
         added, removed, _name = counts.split(b"\t", 2)
         if added != b"-":
             change["added"], change["removed"] = int(added), int(removed)
-    return changes[:CHANGED_FILES_MAX], len(changes) > CHANGED_FILES_MAX
+    return changes, len(entries) > CHANGED_FILES_MAX
 
 
 async def diffs_between(git: Git, top: str, old: str, new: str, path: str | None = None) -> list[Diff]:
-    """A diff for each of those files, or for those at or under `path`."""
-    changes, _has_more = await changes_between(git, top, old, new, path)
-    arguments = ("-c", f"core.bigFileThreshold={DIFF_FILE_BYTES_MAX}", *_DIFF_TREE, "--patch", old, new)
-    output = await git.read(*arguments, *_pathspec(top, path), bytes_max=DIFF_BYTES_MAX)
+    """A diff for each of those files, or for those at or under `path`, as git itself prints it."""
+    pathspec = _pathspec(top, path)
+    listing = await git.read(*_diff_tree(old, new, "--raw", "-z"), *pathspec)
+    entries = list(islice(_RAW_ENTRY.finditer(listing), CHANGED_FILES_MAX))
+    large = await _too_large(git, entries)
+    skipped = [f":(top,exclude,glob){_as_glob(name)}" for name in large]
+    output = await git.read(*_diff_tree(old, new, "--patch"), *pathspec, *skipped, bytes_max=DIFF_BYTES_MAX)
     # A file that became a link, or the reverse, has two patches with one first line.
     by_file = groupby(_PATCH_START.split(output)[1:], key=lambda patch: patch.partition(b"\n")[0])
-    patches = [list(group) for _first_line, group in by_file]
-    if len(output) == DIFF_BYTES_MAX:
-        patches.pop()
-    patches += [[]] * (len(changes) - len(patches))
-    return [_diff(change, parts) for change, parts in zip(changes, patches, strict=False)]
+    patches = [b"".join(group) for _first_line, group in by_file]
+    whole = iter(patches[:-1] if len(output) == DIFF_BYTES_MAX else patches)
+    return [
+        _diff(_change(top, each), None if each["name"] in large else next(whole, None)) for each in entries
+    ]
+
+
+def _diff_tree(old: str, new: str, *options: str) -> tuple[str, ...]:
+    settings = ("-c", f"core.bigFileThreshold={DIFF_FILE_BYTES_MAX}", "-c", "core.quotePath=true")
+    return (*settings, *_DIFF_TREE, *options, old, new)
 
 
 def _pathspec(top: str, path: str | None) -> tuple[str, ...]:
@@ -72,19 +79,29 @@ def _pathspec(top: str, path: str | None) -> tuple[str, ...]:
     return ("--", ":(top,literal)" + name) if name != "." else ("--",)
 
 
-def _diff(change: FileChange, patches: list[bytes]) -> Diff:
-    path, kind = change["path"], change["kind"]
-    old, new = "/dev/null" if kind == "add" else path, "/dev/null" if kind == "delete" else path
-    modes = hunks = b""
-    for patch in patches:
-        header, start, rest = patch.partition(b"\n@@ ")
-        modes += b"".join(_MODES.findall(header + b"\n"))
-        hunks += start[1:] + rest
-    diff = Diff(path=path, kind=kind, unified=modes.decode())
-    if "added" not in change:
-        diff["unified"] += f"Binary files {old} and {new} differ\n"
-    elif hunks:
-        diff["unified"] += f"--- {old}\n+++ {new}\n{hunks.decode(errors='replace')}"
-    elif change["added"] or change["removed"]:
+def _as_glob(name: bytes) -> str:
+    """A pattern for just that file. Its plain name would also match all in a folder that took its place."""
+    return re.sub(r"[^/]", r"\\\g<0>", os.fsdecode(name))
+
+
+async def _too_large(git: Git, entries: list[re.Match[bytes]]) -> set[bytes]:
+    """The names of files past the limit. Git reads an added or deleted one whole, only to call it binary."""
+    sides = [(entry["name"], entry[side]) for entry in entries for side in ("old", "new")]
+    object_ids = b"".join(object_id + b"\n" for _name, object_id in sides)
+    output = await git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids)
+    sizes = zip(sides, output.splitlines(), strict=True)
+    return {name for (name, _id), size in sizes if size.isdigit() and int(size) > DIFF_FILE_BYTES_MAX}
+
+
+def _change(top: str, entry: re.Match[bytes]) -> FileChange:
+    path = shown_path(top, os.fsdecode(entry["name"]))
+    return FileChange(path=path, kind=_KINDS.get(entry["status"], "update"))
+
+
+def _diff(change: FileChange, patch: bytes | None) -> Diff:
+    diff = Diff(path=change["path"], kind=change["kind"], unified=(patch or b"").decode(errors="replace"))
+    if patch is None:
         diff["truncated"] = True
+    elif b"\nBinary files " in patch or diff["unified"].encode() != patch:
+        diff["lossy"] = True
     return diff

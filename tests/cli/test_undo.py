@@ -8,7 +8,7 @@ def test_the_manuals_example_shows_a_turns_changes_and_takes_them_back(eyrie):
     done = eyrie.run(["sh", "-ec", "".join(code_blocks("docs/undo.md", "sh"))])
 
     assert "Changed 1 file (+" in done.stderr
-    assert f"+++ {eyrie.work / NOTE_NAME}\n" in done.stdout
+    assert f"+++ b/{NOTE_NAME}\n" in done.stdout
     assert "Would put back 1 file and the conversation." in done.stdout
     assert not (eyrie.work / NOTE_NAME).exists()
     assert "no turn" in eyrie("undo", code=3).stderr

@@ -34,10 +34,12 @@ async def test_each_file_gets_its_own_counts_and_diff_whatever_its_name(reposito
         {"path": f"{repository}/kept.txt", "kind": "update", "added": 1, "removed": 1},
         {"path": f"{repository}/z\ufffd", "kind": "add", "added": 1, "removed": 0},
     ]
-    assert diffs[0]["unified"] == f"--- /dev/null\n+++ {repository}/{odd}\n@@ -0,0 +1 @@\n+diff --git x\n"
-    assert diffs[1]["unified"] == "old mode 100644\nnew mode 100755\n"
-    assert diffs[2]["unified"].startswith("Binary files")
-    assert "-kept\n@@ -0,0 +1 @@\n+edited.txt" in diffs[3]["unified"]
+    assert diffs[0]["unified"].startswith('diff --git "a/:a\\t')
+    assert diffs[0]["unified"].endswith("\n@@ -0,0 +1 @@\n+diff --git x\n")
+    assert diffs[1]["unified"] == "diff --git a/edited.txt b/edited.txt\nold mode 100644\nnew mode 100755\n"
+    assert [diff.get("lossy", False) for diff in diffs] == [False, False, True, False, True]
+    assert "deleted file mode 100644" in diffs[3]["unified"]
+    assert "new file mode 120000" in diffs[3]["unified"]
     assert diffs[4]["unified"].endswith("+\ufffd\n")
     assert await tree_diffs.diffs_between(*between, path=odd) == diffs[:1]
     assert await tree_diffs.diffs_between(*between, path=str(repository / "*")) == []
@@ -57,3 +59,15 @@ async def test_what_is_past_a_limit_is_marked(repository, monkeypatch):
 
     assert (len(changes), has_more) == (4, True)
     assert [diff.get("truncated", False) for diff in diffs] == [True, False, True, True]
+
+
+async def test_leaving_out_a_large_file_shifts_no_other_files_patch(repository, monkeypatch):
+    monkeypatch.setattr(tree_diffs, "DIFF_FILE_BYTES_MAX", 100)
+    commit(repository, {"a": bytes(200)})
+    (repository / "a").unlink()
+    (repository / "a").mkdir()
+    between = commit(repository, {"a/b": b"inner\n", "c*": bytes(200), "cd": b"cd\n", "é [x]": bytes(200)})
+
+    diffs = await tree_diffs.diffs_between(*between)
+
+    assert [diff["unified"].rpartition("+")[2] for diff in diffs] == ["", "inner\n", "", "cd\n", ""]
