@@ -1,5 +1,7 @@
 """A real daemon on a disk that is full, read-only or damaged."""
 
+import re
+import shutil
 from contextlib import closing
 
 import apsw
@@ -8,6 +10,7 @@ import pytest
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.store.db.reserve import RESERVE_BYTES
 from tests.reliability.small_disk import small_disk
+from tests.store.sample_home import RELEASED
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent, processes_in
 
@@ -177,3 +180,34 @@ def test_damage_elsewhere_fails_only_the_requests_that_meet_it(tmp_path):
         assert daemon.call("session.get", sessionId=session_id)["status"] == "suspended"
     assert daemon.process.returncode == 0
     assert contents(tmp_path / ".eyrie") == before
+
+
+def lay_out_first_format(home):
+    """The released sample, with 12 MiB more in its search index, which the upgrade drops."""
+    shutil.copytree(RELEASED / "1/home", home)
+    with closing(apsw.Connection(":memory:")) as connection:
+        connection.execute((RELEASED / "1/eyrie.sql").read_text(encoding="utf-8")).fetchall()
+        texts = [(number,) for number in range(3000)]
+        connection.executemany(
+            "INSERT INTO search_texts VALUES (NULL, 0, ?, 0, hex(randomblob(2000)))", texts
+        )
+        (home / "eyrie.db").write_bytes(connection.serialize("main"))
+    return home / "eyrie.db"
+
+
+@pytest.mark.parametrize("room", [1.05, 1.95])
+def test_an_upgrade_without_room_changes_nothing_and_names_enough(disk, room):
+    database = lay_out_first_format(disk.view / "home")
+    disk.fill(leaving=int(room * database.stat().st_size))
+    with disk.daemon() as daemon, pytest.raises(Refused, match="Nothing was changed") as refusal:
+        daemon.call("initialize")
+    with closing(apsw.Connection(":memory:")) as connection:
+        content = database.read_bytes()
+        connection.deserialize("main", content[:18] + b"\1\1" + content[20:])  # In memory there is no WAL.
+        assert connection.pragma("user_version") == 1
+        assert connection.execute("SELECT count(*) FROM search_texts WHERE session_key = 0").get == 3000
+
+    disk.fill(leaving=int(re.search(r"(\d+) MiB", refusal.value.message)[1]) * MIB)
+    with disk.daemon() as daemon:
+        assert daemon.call("session.list")["items"]
+    assert database.stat().st_size < MIB

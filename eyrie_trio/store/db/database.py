@@ -1,8 +1,11 @@
 """The SQLite connection: opening it, migrating it, and transactions that announce what they changed."""
 
+import math
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -35,6 +38,10 @@ _Result = TypeVar("_Result")
 
 def system_clock() -> int:
     return time.time_ns() // 1_000_000
+
+
+class _NoRoomError(Exception):
+    """An upgrade needs more free space. Its argument is how many MiB are enough."""
 
 
 class Commit(NamedTuple):
@@ -97,9 +104,7 @@ class Database:
             self.reserve.refill()
 
     def checkpoint(self) -> None:
-        """Moves what it can from the WAL into the database's own file."""
-        with suppress(apsw.Error):
-            self.connection.pragma("wal_checkpoint", "TRUNCATE")
+        rewriting.checkpoint(self.connection)
 
     def mend_index(self, failure: Exception) -> bool:
         """If a damaged search index may be the cause, makes an empty one. Returns whether it did."""
@@ -110,7 +115,8 @@ class Database:
             if not rewriting.has_damaged_index(self.connection):
                 return False
             self.counters.index_rebuilds += 1
-            rewriting.empty_index(self.connection)
+            rewriting.strike_index(self.connection)
+            rewriting.rewrite_if_due(self.connection)
         return True
 
     def touch(self, entity: str, entity_id: str) -> None:
@@ -203,11 +209,18 @@ def open_database(
     try:
         try:
             connection = connect()
-        except (apsw.FullError, apsw.IOError):
+        except (apsw.FullError, apsw.IOError, _NoRoomError):
             if not reserve.release():
                 raise
-            connection = connect()
-            reserve.refill()
+            try:
+                connection = connect()
+            finally:
+                reserve.refill()
+    except _NoRoomError as error:
+        problem = f"needs {error} MiB of free disk space to get its new format. Nothing was changed"
+        raise _refusal(
+            path, f"{problem}. Free that much and start again, or go on with the old version"
+        ) from None
     except _DAMAGE as error:
         raise _refusal(path, f"is damaged ({error}). {_WAY_OUT}") from None
     except apsw.Error as error:
@@ -224,11 +237,13 @@ def _connect(
         if version == 0 and not may_be_new:
             raise _refusal(path, f"is empty, though its home has the files of sessions. {_WAY_OUT}")
         _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
+        upgrading.drop_copies(path, version)
         if 0 < version < len(migrations):
-            _migrate_with_copy(connection, path, migrations, version)
-        else:
+            _upgrade(connection, path, migrations, version)
+            upgrading.drop_copies(path, len(migrations))
+        elif version == 0:
             _migrate(connection, migrations, version)
-        upgrading.drop_copies(path, len(migrations))
+        rewriting.rewrite_if_due(connection)
     except BaseException:
         connection.close(force=True)
         raise
@@ -236,33 +251,33 @@ def _connect(
 
 
 def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: int) -> None:
-    for number, step in enumerate(migrations[version:], version + 1):
-        with connection:
+    """All steps are one transaction, so a failure or a kill leaves the format that the last version opens."""
+    is_index_damaged = rewriting.has_damaged_index(connection)  # A transaction that met damage cannot write.
+    with connection:
+        if is_index_damaged:  # A step that dropped it would fail.
+            rewriting.strike_index(connection)
+        for step in migrations[version:]:
             connection.execute(step).fetchall()
-            connection.pragma("application_id", _APPLICATION_ID)
-            connection.pragma("user_version", number)
-    rewriting.rewrite_if_due(connection)
+        connection.pragma("application_id", _APPLICATION_ID)
+        connection.pragma("user_version", len(migrations))
 
 
-def _migrate_with_copy(
-    connection: apsw.Connection, path: str, migrations: Sequence[str], version: int
-) -> None:
+def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], version: int) -> None:
+    """Only the first format is written anew, so only its upgrade is sure to need all of the room."""
+    mib_needed = upgrading.mib_needed(connection)
+    mib_free = math.ceil(
+        shutil.disk_usage(os.path.dirname(path)).free / MIB
+    )  # Opening it has taken a little.
+    if version == 1 and mib_free < mib_needed:
+        raise _NoRoomError(mib_needed)
     try:
-        upgrading.keep_copy(connection, path, version)
-    except (apsw.FullError, apsw.IOError, OSError) as error:
-        problem = (
-            f"needs a new format, and could not be copied first ({error}). Free as much space as it takes"
-        )
-        raise _refusal(path, problem) from None
-    try:
-        if rewriting.has_damaged_index(connection):  # A step that dropped it would fail.
-            rewriting.empty_index(connection)
         _migrate(connection, migrations, version)
+    except apsw.FullError:
+        raise _NoRoomError(mib_needed) from None
     except apsw.Error as error:
-        copy = upgrading.copy_path(path, version)
-        raise _refusal(
-            path, f"could not be given its new format ({error}). A copy from before is {copy}"
-        ) from None
+        raise _refusal(path, f"could not be given its new format ({error}). Nothing was changed") from None
+    finally:
+        rewriting.checkpoint(connection)
 
 
 def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:

@@ -1,6 +1,7 @@
 """Writing the database's file anew, which sheds a damaged search index and whatever free space held."""
 
 import logging
+from contextlib import suppress
 
 import apsw
 
@@ -21,8 +22,8 @@ def has_damaged_index(connection: apsw.Connection) -> bool:
         return True
 
 
-def empty_index(connection: apsw.Connection) -> None:
-    """Dropping a table reads it, so a damaged one can only be struck from the schema."""
+def strike_index(connection: apsw.Connection) -> None:
+    """Dropping a table reads it, so a damaged one is struck from the schema. A rewrite makes the next."""
     _logger.warning("The search index was damaged, and is rebuilt from the log")
     connection.pragma("writable_schema", "ON")
     try:
@@ -32,20 +33,24 @@ def empty_index(connection: apsw.Connection) -> None:
             connection.execute("UPDATE counters SET value = 1 WHERE name = 'needs_rewrite'")
     finally:
         connection.pragma("writable_schema", "RESET")
-    rewrite_if_due(connection)
 
 
 def rewrite_if_due(connection: apsw.Connection) -> None:
     if not connection.execute("SELECT value FROM counters WHERE name = 'needs_rewrite'").get:
         return
-    is_still_due = False
+    checkpoint(connection)
     try:
         connection.execute("VACUUM")
+        connection.execute("UPDATE counters SET value = 0 WHERE name = 'needs_rewrite'")
     except apsw.Error as error:
-        is_still_due = True
         _logger.warning("The database could not be rewritten, and the next start tries again: %s", error)
-    with connection:
-        if not connection.table_exists("main", "search_texts"):
+    checkpoint(connection)  # A rewrite that failed has left its WAL, which may fill the disk.
+    if not connection.table_exists("main", "search_texts"):
+        with connection:
             connection.execute(SEARCH_TABLES)
-        connection.execute("UPDATE counters SET value = ? WHERE name = 'needs_rewrite'", (is_still_due,))
-    connection.pragma("wal_checkpoint", "TRUNCATE")
+
+
+def checkpoint(connection: apsw.Connection) -> None:
+    """Moves what it can from the WAL into the database's own file, and gives the WAL's room back."""
+    with suppress(apsw.Error):
+        connection.pragma("wal_checkpoint", "TRUNCATE")

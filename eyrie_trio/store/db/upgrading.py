@@ -1,37 +1,30 @@
-"""A database on its way to a newer version: watching the daemon that still has it, and a copy of it."""
+"""A database on its way to a newer version: the room that it needs, and the daemon that still has it."""
 
+import math
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Final
 
 import apsw
 
+from eyrie_trio.protocol.limits import MIB
 
-def copy_path(path: str, version: int) -> Path:
-    return Path(f"{path}.format-{version}")
-
-
-def keep_copy(connection: apsw.Connection, path: str, version: int) -> None:
-    """The copy gets its name only once it is whole."""
-    partial = Path(f"{path}.partial")
-    try:
-        partial.unlink(missing_ok=True)
-        partial.touch(0o600)
-        with closing(apsw.Connection(str(partial))) as copy:
-            copy.pragma("journal_mode", "OFF")
-            with copy.backup("main", connection, "main") as backup:
-                backup.step()
-        os.replace(partial, copy_path(path, version))
-    finally:
-        partial.unlink(missing_ok=True)
+_SPARE_BYTES: Final = 4 * MIB
 
 
-def drop_copies(path: str, newest: int) -> None:
-    """They hold what may since have been deleted."""
-    for version in range(1, newest):
+def mib_needed(connection: apsw.Connection) -> int:
+    """Enough free space to write the whole database anew: once in a temporary file, and once in its WAL."""
+    size: int = connection.pragma("page_count") * connection.pragma("page_size")
+    return math.ceil((2.05 * size + _SPARE_BYTES) / MIB)
+
+
+def drop_copies(path: str, version: int) -> None:
+    """Removes the copies of formats before `version`, which 0.2 left behind when its upgrade failed."""
+    for older in range(1, version):
         with suppress(OSError):
-            copy_path(path, version).unlink()
+            os.unlink(f"{path}.format-{older}")
 
 
 class Onlooker:
