@@ -260,3 +260,10 @@ async def test_a_deleted_session_never_matches_and_the_index_shrinks(kit):
     await settle()
     assert count(kit, "search_texts") == 2
     assert index_bytes() < before / 50
+
+
+async def test_hits_of_one_second_are_newest_first_across_sessions(kit):
+    sessions = [await kit.session() for _ in range(3)]
+    for number in range(9):  # All of this is over before the index first reads any of it.
+        await kit.turn(sessions[number % 3], Wait(0.02), messages(f"plum {number}"))
+    assert await snippets(kit, "plum") == [f"plum {number}" for number in reversed(range(9))]

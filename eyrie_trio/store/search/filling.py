@@ -14,6 +14,7 @@ from eyrie_trio.store.log.effects import SAME_TITLE
 from eyrie_trio.store.log.pages import events_where
 from eyrie_trio.store.log.timeline import item_at
 from eyrie_trio.store.search import parts
+from eyrie_trio.store.search.finding import KEY_END
 
 _SEARCHED_TYPES: Final = tuple(name for name, declared in EVENT_TYPES.items() if declared.is_searched)
 _IS_SEARCHED: Final = f"closed_item IS NOT '{SAME_TITLE}' AND type IN {_SEARCHED_TYPES}"
@@ -56,7 +57,7 @@ class _Step:
         self.chars = 0
         self._db = db
         self._session = session
-        self._texts: dict[int, tuple[str, int, int]] = {}  # By item, with its event's number and second.
+        self._texts: dict[int, tuple[str, int, int]] = {}  # By item, with its event's number and time.
         self._outdated: list[tuple[int]] = []
 
     def take(self, event: Event, size: int) -> None:
@@ -77,7 +78,7 @@ class _Step:
                     return
                 self._outdated.append(known[:1])
         self.chars += len(text)
-        self._texts[opened_seq] = (text, seq, event["createdAt"] // 1000)
+        self._texts[opened_seq] = (text, seq, event["createdAt"])
 
     def _text_of(self, event: Event) -> str | None:
         """None if the event leaves its item's text as it was."""
@@ -95,27 +96,32 @@ class _Step:
         part = parts.part_of(self._session.key)
         if self._outdated:
             parts.remove(self._db, part, self._outdated)
-        rows, key, end = [], 0, 0
+        rows, key, end = [], -1, 0
         by_time = sorted(
             self._texts.items(), key=lambda entry: entry[1][2]
         )  # A clock may have been set back.
-        for opened_seq, (text, seq, second) in by_time:
+        for opened_seq, (text, seq, created_at) in by_time:
             if text:
-                if key == end or key < second * _KEYS_PER_SECOND:
-                    key, end = self._free_keys(max(second, end // _KEYS_PER_SECOND))
+                second, millisecond = divmod(created_at, 1000)
+                key = max(key + 1, second * _KEYS_PER_SECOND + millisecond)
+                if key >= end:
+                    key, end = self._free_keys(key)
                 rows.append((key, self._session.key, opened_seq, seq, text))
-                key += 1
         if rows:
             self._db.connection.executemany("INSERT INTO search_texts VALUES (?, ?, ?, ?, ?)", rows)
             parts.add(self._db, part, [(row[0], row[-1]) for row in rows])
 
-    def _free_keys(self, second: int) -> tuple[int, int]:
-        """The start and end of a range. Keys rise with time, so FTS5's own order is the order of results."""
-        while True:
-            first, end = second * _KEYS_PER_SECOND, (second + 1) * _KEYS_PER_SECOND
-            key: int = self._db.execute(
-                "SELECT ifnull(max(key) + 1, ?1) FROM search_texts WHERE key >= ?1 AND key < ?2", (first, end)
-            ).get
-            if key < end:
-                return key, end
-            second += 1
+    def _free_keys(self, key: int) -> tuple[int, int]:
+        """The start and end of a free range, at `key` or soon after.
+
+        Keys rise with time, so FTS5's own order is the order of results, whenever each was indexed.
+        """
+        while (end := self._next_taken(key)) == key:
+            last_of_second = (key // _KEYS_PER_SECOND + 1) * _KEYS_PER_SECOND - 1
+            is_crowded = self._next_taken(last_of_second) == last_of_second  # It belongs to no millisecond.
+            key = (last_of_second if is_crowded else key) + 1
+        return key, end
+
+    def _next_taken(self, key: int) -> int:
+        query = f"SELECT ifnull(min(key), {KEY_END}) FROM search_texts WHERE key >= ?"
+        return int(self._db.execute(query, (key,)).get)
