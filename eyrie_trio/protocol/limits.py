@@ -78,7 +78,7 @@ LIVE_SESSIONS_MAX: Final = _limit(
     "liveSessions", 256, "Sessions at work. An idle agent is stopped to make room"
 )
 QUEUE_LENGTH_MAX: Final = _limit("queueLength", 100, "Queued prompts of one session")
-QUEUE_BYTES_MAX: Final = _limit("queueBytes", MIB, "The text of those prompts together")
+QUEUE_BYTES_MAX: Final = _limit("queueBytes", MIB, "The text and resources of those prompts together")
 SETTING_BYTES_MAX: Final = _limit(
     "settingBytes", 256 * KIB, "A session's option, an `outputSchema` or a provider's `config`, as JSON"
 )

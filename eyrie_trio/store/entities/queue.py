@@ -43,13 +43,20 @@ def _length(db: Database, session_id: str) -> int:
     return length
 
 
+def _size(text: str, parts: list[shapes.Part] | None) -> int:
+    """`text` holds all that the parts say, except for a resource's address and content."""
+    resources = [part["uri"] + part.get("text", "") for part in parts or () if part["type"] == "resource"]
+    return sum(len(piece.encode()) for piece in (text, *resources))
+
+
 def add(db: Database, session_id: str, prompt: UserPrompt) -> str:
     if _length(db, session_id) >= QUEUE_LENGTH_MAX:
         raise over_limit(f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait.")
-    queued = "SELECT total(octet_length(text)) FROM queued_prompts WHERE session_id = ?"
-    if db.execute(queued, (session_id,)).get + len(prompt.text.encode()) > QUEUE_BYTES_MAX:
+    queued = db.execute("SELECT text, parts FROM queued_prompts WHERE session_id = ?", (session_id,))
+    queued_bytes = sum(_size(text, from_json(parts)) for text, parts in queued)
+    if queued_bytes + _size(prompt.text, prompt.parts) > QUEUE_BYTES_MAX:
         raise over_limit(
-            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of text. Wait, and use turn.start."
+            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of content. Wait, and use turn.start."
         )
     queued_id = new_id()
     parts, options = to_json(prompt.parts), to_json(prompt.options._asdict())
