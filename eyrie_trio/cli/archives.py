@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final, Literal
@@ -23,6 +24,10 @@ _MARKDOWN_SUFFIXES: Final = (".md", ".markdown", ".mdown", ".mkd")
 _ARCHIVE_SUFFIXES: Final = (".eyrie", ".zip")
 _TARGET: Final = UserPath(dir_okay=False, allow_dash=True)
 
+include_rewound_option = click.option(
+    "--include-rewound", is_flag=True, help="Keep the turns that were undone."
+)
+
 
 @click.command()
 @session_argument
@@ -33,8 +38,11 @@ _TARGET: Final = UserPath(dir_okay=False, allow_dash=True)
     type=click.Choice(["archive", "markdown"]),
     help="By default, Markdown for - and for a name such as notes.md, and otherwise an archive.",
 )
+@include_rewound_option
 @client_command
-async def export(eyrie: Client, prefix: str | None, path: str | None, form: Format | None) -> None:
+async def export(
+    eyrie: Client, prefix: str | None, path: str | None, form: Format | None, include_rewound: bool
+) -> None:
     """Write a session to a new file, or with - to stdout."""
     if path is None:
         if prefix is None or looks_like_id(prefix):
@@ -43,9 +51,10 @@ async def export(eyrie: Client, prefix: str | None, path: str | None, form: Form
     path = str(_TARGET.convert(path, None, None))
     found = await find_session(eyrie, prefix)
     chosen = form or ("markdown" if path == "-" or path.lower().endswith(_MARKDOWN_SUFFIXES) else "archive")
+    write = partial(eyrie.session.export, found["id"], format=chosen, include_rewound=include_rewound or None)
     if path != "-":
         async with output.progress("Exporting", _growth_of(Path(path).parent)):
-            exported = await eyrie.session.export(found["id"], path, format=chosen)
+            exported = await write(path)
         output.report(exported, exported["path"])
         if chosen == "archive" and not form and not path.lower().endswith(_ARCHIVE_SUFFIXES):
             as_json = f"eyrie session show {output.short(found['id'])} --json"
@@ -56,7 +65,7 @@ async def export(eyrie: Client, prefix: str | None, path: str | None, form: Form
     with TemporaryDirectory() as folder:
         spool = Path(folder, "export")
         async with output.progress("Exporting", _growth_of(spool.parent)):
-            await eyrie.session.export(found["id"], str(spool), format=chosen)
+            await write(str(spool))
         _copy_to_stdout(spool)
 
 

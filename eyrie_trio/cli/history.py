@@ -8,6 +8,7 @@ import click
 from rich.progress import MofNCompleteColumn, Progress
 
 from eyrie_trio.cli import output
+from eyrie_trio.cli.archives import include_rewound_option
 from eyrie_trio.cli.command import (
     DIRECTORY,
     Exit,
@@ -81,6 +82,7 @@ def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
 )
 @click.option("--cwd", type=DIRECTORY, help="Go on in another directory.")
 @task_option
+@include_rewound_option
 @client_command
 async def fork(
     eyrie: Client,
@@ -89,6 +91,7 @@ async def fork(
     provider: str | None,
     cwd: str | None,
     task: str | None,
+    include_rewound: bool,
 ) -> None:
     """Branch a session, or move it to another agent, and print the new id."""
     original = await find_session(eyrie, prefix)
@@ -97,7 +100,12 @@ async def fork(
     task_id = await optional_id(find_task, eyrie, task)
     report_new(
         await eyrie.session.fork(
-            original["id"], through_run_id=run_id, provider_id=provider, task_id=task_id, cwd=cwd
+            original["id"],
+            through_run_id=run_id,
+            provider_id=provider,
+            task_id=task_id,
+            cwd=cwd,
+            include_rewound=include_rewound or None,
         )
     )
 
@@ -162,8 +170,9 @@ async def import_conversations(
     imported = await _import_each(
         eyrie, wanted, partial(eyrie.history.import_, provider, task_id=task_id, cwd=cwd)
     )
-    rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in imported)
-    output.report_table(imported, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
+    distinct = list({each["id"]: each for each in imported}.values())  # An undo begins another conversation.
+    rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in distinct)
+    output.report_table(distinct, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
     return Exit.OK if len(imported) == len(wanted) else Exit.FAILED
 
 

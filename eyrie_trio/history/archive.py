@@ -1,4 +1,4 @@
-"""The archive: a zip file of a session's description, full log and uploads, with a manifest of digests."""
+"""The archive: a zip file of a session's description, log and uploads, with a manifest of digests."""
 
 import hashlib
 import zipfile
@@ -8,7 +8,7 @@ from typing import BinaryIO, Final, NotRequired, TypedDict
 import orjson
 
 from eyrie_trio.concurrency import give_way
-from eyrie_trio.history.reading import batches, uploads_in
+from eyrie_trio.history.reading import Excerpt, uploads_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.scalars import Id, Name, PathText
@@ -42,17 +42,20 @@ class Description(TypedDict):
     model: NotRequired[Name]
 
 
-async def write_archive(services: Services, session: SessionRow, file: BinaryIO) -> None:
+async def write_archive(
+    services: Services, session: SessionRow, file: BinaryIO, *, include_rewound: bool
+) -> None:
     description: Description = without_absent(
         providerId=session.provider_id,
         cwd=session.cwd,
         title=session.title or session.suggested_title or None,
         model=(session.agent_options.model or "")[: limits.NAME_CHARS_MAX] or None,
     )
+    excerpt = Excerpt(services.db, session, session.last_seq, include_rewound=include_rewound)
     upload_ids: set[str] = set()
 
     def lines() -> Iterable[bytes]:
-        for events in batches(services.db, session.id, session.last_seq):
+        for events in excerpt.batches():
             upload_ids.update(upload["uploadId"] for upload in uploads_in(events))
             yield b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
 
@@ -77,6 +80,8 @@ async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[byt
                 chunk = piece[start : start + CHUNK_BYTES]
                 digest.update(chunk)
                 entry.write(chunk)
+                await give_way()
+            if not piece:  # A long stretch that is left out must not hold up the daemon.
                 await give_way()
     return digest.hexdigest()
 

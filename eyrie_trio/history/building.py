@@ -12,7 +12,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log import drafts
-from eyrie_trio.store.log.copying import LogCopy
+from eyrie_trio.store.log.copying import AfterRun, LogCopy
 from eyrie_trio.workspace.service import Workspace
 
 Place = Callable[[str, str | None], Mapping[str, str | None]]
@@ -42,11 +42,10 @@ class Builder:
         draft_id: str,
         batches: Iterable[list[shapes.Event]],
         read_upload: Callable[[str], bytes],
-        *,
-        keeps_checkpoints: bool = False,
+        after_run: AfterRun | None = None,
     ) -> int:
         """Copies events, and the uploads that they name, under new ids. Returns how many events came."""
-        copy = LogCopy(self._db, draft_id, keeps_checkpoints=keeps_checkpoints)
+        copy = LogCopy(self._db, draft_id, after_run)
         new_ids: dict[str, str] = {}
         for events in batches:
             for upload in uploads_in(events):

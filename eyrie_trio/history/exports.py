@@ -18,7 +18,12 @@ from eyrie_trio.workspace.working_dirs import host_path
 
 
 async def export(
-    services: Services, session_id: str, path: str, format: Literal["archive", "markdown"] = "archive"
+    services: Services,
+    session_id: str,
+    path: str,
+    format: Literal["archive", "markdown"] = "archive",
+    *,
+    include_rewound: bool = False,
 ) -> shapes.Exported:
     session = sessions.require(services.db, session_id)
     target = host_path("path", path)
@@ -27,9 +32,9 @@ async def export(
     try:
         with _new_file(target) as file:
             if format == "markdown":
-                await write_markdown(services.db, session, file)
+                await write_markdown(services.db, session, file, include_rewound=include_rewound)
             else:
-                await write_archive(services, session, file)
+                await write_archive(services, session, file, include_rewound=include_rewound)
             file.flush()
             await trio.to_thread.run_sync(os.fsync, file)  # Or a power cut could leave the name alone.
     except FileExistsError:

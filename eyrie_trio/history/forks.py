@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from eyrie_trio.history.building import Builder, Place
-from eyrie_trio.history.reading import batches
+from eyrie_trio.history.reading import Excerpt
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Notice
@@ -26,6 +26,8 @@ async def fork(
     provider_id: str | None = None,
     task_id: str | None = None,
     cwd: str | None = None,
+    *,
+    include_rewound: bool = False,
 ) -> shapes.Session:
     builder = Builder(workspace)
     db, catalog, uploads, *_ = builder.services
@@ -44,7 +46,7 @@ async def fork(
     columns: dict[str, Any] = {"options": to_json(kept.stored())}
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     read_seq = sessions.get(db, session_id)["readSeq"]
-    columns |= {"forked_from": session_id, "read_seq": min(read_seq, through_seq)}
+    columns |= {"forked_from": session_id, "read_seq": read_seq}
     columns |= lineage.memory_columns(db, original, through_seq, can_branch=can_branch)
 
     place: Place = partial(_beside, db, original)
@@ -52,13 +54,19 @@ async def fork(
         task_id = task_id or _task_that_has(db, original, cwd)
         place = builder.place(task_id, cwd, is_ephemeral=kept.ephemeral)
 
+    def after_run(original_run_id: str, run_id: str) -> None:
+        run_changes.copy(db, original_run_id, run_id)
+        if can_branch:
+            lineage.copy_checkpoint(db, original_run_id, run_id)
+
+    excerpt = Excerpt(db, original, through_seq, include_rewound=include_rewound)
     with builder.draft(provider_id) as draft_id:
         try:
             await builder.copy_log(
                 draft_id,
-                batches(db, session_id, through_seq),
+                excerpt.batches(),
                 lambda upload_id: uploads.get(session_id, upload_id)["data"],
-                keeps_checkpoints=can_branch,
+                after_run,
             )
         except BrokenLogError as error:
             message = f"The session's log is damaged: {error}. Fork an earlier run."
@@ -67,7 +75,8 @@ async def fork(
             text = f"These options were left behind, as {provider_id} cannot take them: {', '.join(refused)}."
             with drafts.writing(db, draft_id) as log:
                 log.append([Notice("warning", "options.dropped", text)])
-        run_changes.copy(db, session_id, draft_id)
+        for name in ("read_seq", "inherited_seq"):
+            columns[name] = columns[name] and excerpt.new_seq(columns[name])
         workspace.manager.share_secrets(session_id, draft_id)
         return builder.reveal(draft_id, place, updated_at=db.now(), **columns)
 

@@ -18,22 +18,26 @@ from eyrie_trio.store.log import timeline
 _BATCH_CHARS: Final = 256 * KIB
 
 
-async def write_markdown(db: Database, session: SessionRow, file: BinaryIO) -> None:
+async def write_markdown(db: Database, session: SessionRow, file: BinaryIO, *, include_rewound: bool) -> None:
     title = session.title or session.suggested_title or "Untitled session"
     facts = filter(None, [session.provider_id, session.agent_options.model, session.cwd])
     file.write(f"# {plain(title)}\n\n{' · '.join(map(code, facts))}\n".encode())
     after_seq = 0
     while after_seq < session.last_seq:
         sessions.require(db, session.id)
-        entries, after_seq = _some_entries(db, session, after_seq)
+        entries, after_seq = _some_entries(db, session, after_seq, include_rewound)
         await trio.to_thread.run_sync(_write, entries, file)  # Parsing one message can take a second.
 
 
-def _some_entries(db: Database, session: SessionRow, after_seq: int) -> tuple[list[Item], int]:
+def _some_entries(
+    db: Database, session: SessionRow, after_seq: int, include_rewound: bool
+) -> tuple[list[Item], int]:
     """The next batch, and how far it reaches."""
     through_seq, room = min(after_seq + BATCH_EVENTS, session.last_seq), _BATCH_CHARS
     batch = []
-    with closing(timeline.entries(db, session, after_seq, through_seq)) as entries:
+    with closing(
+        timeline.entries(db, session, after_seq, through_seq, include_rewound=include_rewound)
+    ) as entries:
         for entry in entries:
             batch.append(entry)
             room -= len(str(entry))
@@ -53,7 +57,8 @@ def _block(entry: Item) -> str | None:
         case {"type": "message.user", "text": text}:
             when = datetime.fromtimestamp(entry["createdAt"] // 1000, UTC)
             steered = f"\n\n## {plain(entry['providerId'])}" if entry["seq"] > 1 else ""
-            return f"## You, {when:%Y-%m-%d %H:%M} UTC\n\n{quoted(prose(text))}{steered}"
+            mark = " (rewound)" if "rewound" in entry else ""
+            return f"## You, {when:%Y-%m-%d %H:%M} UTC{mark}\n\n{quoted(prose(text))}{steered}"
         case {"type": "run.started", "kind": "turn"}:
             return f"## {plain(entry['providerId'])}"
         case {"type": "message", "role": "reasoning", "text": text}:

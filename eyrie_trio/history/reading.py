@@ -1,24 +1,98 @@
-"""Reading a whole log, batch by batch."""
+"""Reading a whole log, batch by batch, for a fork or an archive."""
 
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Final
 
+from eyrie_trio.protocol.requests import KIND_OF_EVENT
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.entities.sessions import SessionRow
 from eyrie_trio.store.log import pages
+from eyrie_trio.store.log.rewinds import undone_stretches
 
 BATCH_EVENTS: Final = 250
 
 
-def batches(db: Database, session_id: str, through_seq: int) -> Iterator[list[Event]]:
-    """The full view. The caller may yield between batches: if the session is deleted meanwhile, it raises."""
-    after_seq = 0
-    while after_seq < through_seq:
-        session = sessions.require(db, session_id)
-        page = pages.page_after(db, session, after_seq, through_seq, "full", BATCH_EVENTS)
-        yield pages.decoded(page["events"])
-        after_seq = page["throughSeq"]
+class Excerpt:
+    """A session's log through one event, without the runs that had been rewound by then unless asked.
+
+    The rewinds' own runs are left out with them, and the rest is numbered without gaps. A background job may
+    have begun before such a stretch and ended in it. Its events there are kept, in a background run.
+    """
+
+    def __init__(self, db: Database, session: SessionRow, through_seq: int, *, include_rewound: bool) -> None:
+        self._db = db
+        self._session_id = session.id
+        self._through_seq = through_seq
+        self._stretches = [] if include_rewound else undone_stretches(db, session, through_seq)
+        self._old_seqs = array("q")  # For each event of the excerpt, its number in the log.
+        self._run_after_seq = 0
+        self._pending_requests: set[tuple[str, str]] = set()
+        self._last_rescued: Event | None = None  # Set while such a background run is open.
+
+    def batches(self) -> Iterator[list[Event]]:
+        """The caller may yield between batches. If the session is deleted meanwhile, this raises."""
+        after_seq = 0
+        while after_seq < self._through_seq:
+            session = sessions.require(self._db, self._session_id)
+            page = pages.page_after(self._db, session, after_seq, self._through_seq, "full", BATCH_EVENTS)
+            events, after_seq = pages.decoded(page["events"]), page["throughSeq"]
+            if self._stretches:
+                events = [self._renumber(kept) for event in events for kept in self._kept_of(event)]
+            yield events
+        yield [self._renumber(ending) for ending in self._end_rescue()]
+
+    def new_seq(self, seq: int) -> int:
+        """How many of the events that have been read lie at or before this number of the log."""
+        return bisect_right(self._old_seqs, seq) if self._stretches else min(seq, self._through_seq)
+
+    def _kept_of(self, event: Event) -> list[Event]:
+        if not self._is_kept(event):
+            return []
+        if not self._is_undone(event["sessionSeq"]):
+            return [*self._end_rescue(), event]
+        previous, self._last_rescued = self._last_rescued, event.copy()
+        if previous is None:
+            return [_at_place_of(event, type="run.started", kind="background"), event]
+        event["runId"] = self._last_rescued["runId"] = previous["runId"]
+        return [event]
+
+    def _is_kept(self, event: Event) -> bool:
+        """An event stays or goes with the beginning of its message, tool call or request."""
+        is_kept = not self._is_undone(event.get("openedSeq") or event["sessionSeq"])
+        if kind := KIND_OF_EVENT.get(event["type"]):
+            request = (kind.name, event[kind.id_field])
+            if event["type"].endswith(".resolved"):
+                is_kept = request in self._pending_requests
+                self._pending_requests.discard(request)
+            elif is_kept:
+                self._pending_requests.add(request)
+        return is_kept
+
+    def _is_undone(self, seq: int) -> bool:
+        return any(start < seq <= end for start, end in self._stretches)
+
+    def _end_rescue(self) -> list[Event]:
+        last, self._last_rescued = self._last_rescued, None
+        return [_at_place_of(last, type="run.completed", status="completed")] if last else []
+
+    def _renumber(self, event: Event) -> Event:
+        self._old_seqs.append(event["sessionSeq"])
+        seq = event["sessionSeq"] = len(self._old_seqs)
+        event["seq"] = seq - self._run_after_seq
+        if "openedSeq" in event:
+            event["openedSeq"] = self.new_seq(event["openedSeq"])
+        if event["type"] == "run.completed":
+            self._run_after_seq = seq
+        return event
+
+
+def _at_place_of(event: Event, **fields: str) -> Event:
+    envelope = ("sessionId", "runId", "providerId", "sessionSeq", "createdAt")
+    return {**fields, **{name: event[name] for name in envelope}}
 
 
 def uploads_in(events: Iterable[Event]) -> Iterator[dict[str, str]]:

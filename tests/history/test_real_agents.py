@@ -196,3 +196,18 @@ def test_an_import_and_a_fork_go_on_in_another_folder(provider, oldest):
             assert each.turn(prompt)[-1]["status"] == "completed"
             assert sandbox.requests(prompt)[-1].mentions("Aardvark")
             assert (sandbox.home / name / "here").exists()
+
+
+def test_the_conversation_that_an_undo_left_is_not_imported_as_another_session(sandbox, daemon, provider):
+    session = daemon.session(provider, sandbox.work)
+    session.turn(sandbox.script(Say("Aardvark.")))
+    undone = session.turn(sandbox.script(Say("Baboon.")))
+    session.call("session.rewind", beforeRunId=undone[0]["runId"], files=False)
+    assert memory(sandbox, fork(session), "Aardvark", "Baboon") == (["Aardvark"], [])
+    session.turn(sandbox.script(Say("Cheetah.")))
+
+    listed = daemon.call("history.list", providerId=provider)["items"]
+    assert len(listed) == 3
+    for each in listed:
+        daemon.call("history.import", providerId=provider, providerSessionId=each["providerSessionId"])
+    assert len(daemon.call("session.list")["items"]) == 2

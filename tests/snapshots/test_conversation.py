@@ -91,7 +91,7 @@ async def test_search_snapshots_exports_and_imports_leave_it_out(tmp_path):
         await rewind(kit, session, two)
 
         await client.session.export(session["id"], str(tmp_path / "a.md"), format="markdown")
-        await client.session.export(session["id"], str(tmp_path / "a.eyrie"))
+        await client.session.export(session["id"], str(tmp_path / "a.eyrie"), include_rewound=True)
         copy = await client.session.import_(str(tmp_path / "a.eyrie"))
         snapshot = await client.session.snapshot(session["id"], limit=1)
 

@@ -99,8 +99,12 @@ class SessionMethods(Namespace, prefix="session."):
         provider_id: Id | None = None,
         task_id: Id | None = None,
         cwd: PathText | None = None,
+        include_rewound: bool | None = None,
     ) -> Session:
-        """Makes a session that begins as a copy of this one, through a finished run (the last by default)."""
+        """Makes a session that begins as a copy of this one, through a finished run (the last by default).
+
+        Runs that had been rewound by then are left out, unless `includeRewound` is set.
+        """
 
     async def rewind(
         self,
@@ -118,9 +122,17 @@ class SessionMethods(Namespace, prefix="session."):
         """
 
     async def export(
-        self, session_id: Id, path: PathText, *, format: Literal["archive", "markdown"] | None = None
+        self,
+        session_id: Id,
+        path: PathText,
+        *,
+        format: Literal["archive", "markdown"] | None = None,
+        include_rewound: bool | None = None,
     ) -> shapes.Exported:
-        """Writes the session to a new file, as an archive by default. It never overwrites."""
+        """Writes the session to a new file, as an archive by default. It never overwrites.
+
+        Rewound runs are left out, unless `includeRewound` is set.
+        """
 
     async def import_(
         self, path: PathText, *, task_id: Id | None = None, cwd: PathText | None = None

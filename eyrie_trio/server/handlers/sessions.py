@@ -193,19 +193,34 @@ def _fork(
     provider_id: str | None = None,
     task_id: str | None = None,
     cwd: str | None = None,
+    include_rewound: bool | None = None,
 ) -> Awaitable[shapes.Session]:
     from eyrie_trio.history.forks import fork
 
-    return fork(request.workspace, session_id, through_run_id, provider_id, task_id, cwd)
+    return fork(
+        request.workspace,
+        session_id,
+        through_run_id,
+        provider_id,
+        task_id,
+        cwd,
+        include_rewound=bool(include_rewound),
+    )
 
 
 @handles(SessionMethods.export)
 def _export(
-    request: Request, session_id: str, path: str, format: Literal["archive", "markdown"] | None = None
+    request: Request,
+    session_id: str,
+    path: str,
+    format: Literal["archive", "markdown"] | None = None,
+    include_rewound: bool | None = None,
 ) -> Awaitable[shapes.Exported]:
     from eyrie_trio.history.exports import export
 
-    return export(request.services, session_id, path, format or "archive")
+    return export(
+        request.services, session_id, path, format or "archive", include_rewound=bool(include_rewound)
+    )
 
 
 @handles(SessionMethods.import_)

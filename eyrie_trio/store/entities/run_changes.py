@@ -25,15 +25,10 @@ def get(db: Database, run_id: str) -> Stored:
     )
 
 
-def copy(db: Database, from_session_id: str, to_session_id: str) -> None:
-    """To a fork, whose runs lie where the original's do."""
-    with db.transaction():
-        db.execute(
-            """INSERT INTO run_changes SELECT copy.id, record, problem FROM runs AS original
-               JOIN run_changes ON run_id = original.id JOIN runs AS copy USING (after_seq)
-               WHERE original.session_id = ? AND copy.session_id = ?""",
-            (from_session_id, to_session_id),
-        )
+def copy(db: Database, from_run_id: str, to_run_id: str) -> None:
+    """Gives a fork's run the record of the original's. Call it in a transaction."""
+    query = "INSERT INTO run_changes SELECT ?, record, problem FROM run_changes WHERE run_id = ?"
+    db.execute(query, (to_run_id, from_run_id))
 
 
 def newest(db: Database, before_key: int | None) -> list[tuple[int, bytes]]:

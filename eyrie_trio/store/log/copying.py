@@ -4,16 +4,19 @@ Each event has the effect that it had the first time, so runs, open items and nu
 event that comes out otherwise is one that no log could have held, which is how an archive is checked.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import COPY_OPEN_ITEMS_MAX
 from eyrie_trio.protocol.shapes import Event, RunKind
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.log import drafts, lineage
+from eyrie_trio.store.log import drafts
 from eyrie_trio.store.log.effects import EFFECTS
 from eyrie_trio.store.log.tail import OpenRun, Tail
+
+AfterRun = Callable[[str, str], None]
+"""It is given the ids of a finished run and of its copy, in the transaction that copies the run's end."""
 
 _OPENINGS: Final[dict[str, RunKind]] = {
     "message.user": "turn",
@@ -27,11 +30,11 @@ class BrokenLogError(Exception):
 
 
 class LogCopy:
-    def __init__(self, db: Database, draft_id: str, *, keeps_checkpoints: bool = False) -> None:
+    def __init__(self, db: Database, draft_id: str, after_run: AfterRun | None = None) -> None:
         self.last_seq = 0
         self._db = db
         self._draft_id = draft_id
-        self._keeps_checkpoints = keeps_checkpoints
+        self._after_run = after_run
         self._run: OpenRun | None = None  # The table has it only from its second event on.
 
     def add(self, events: Iterable[Event]) -> None:
@@ -70,8 +73,8 @@ class LogCopy:
             tail.write(event)
         if tail.last_seq != seq or event["runId"] != run.id or event.get("openedSeq") != opened_seq:
             raise BrokenLogError(f"event {seq} ({name}) does not follow from those before it")
-        if name == "run.completed" and self._keeps_checkpoints:
-            lineage.copy_checkpoint(self._db, original_run_id, run.id)
+        if name == "run.completed" and self._after_run:
+            self._after_run(original_run_id, run.id)
 
 
 def _start_seq(run: OpenRun) -> int:

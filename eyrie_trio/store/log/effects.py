@@ -220,8 +220,9 @@ def _control_completed(tail: Tail, event: Event, _is_background: bool) -> None:
 def _run_started(tail: Tail, event: Event, _is_background: bool) -> None:
     assert tail.run
     tail.db.execute(
-        """INSERT INTO runs (id, session_id, kind, status, after_seq, started_at)
-           VALUES (?, ?, ?, 'running', ?, ?)""",
+        """INSERT INTO runs (id, session_id, kind, status, after_seq, started_at, provider_session_id)
+           SELECT ?1, id, ?3, 'running', ?4, ?5, iif(fork_at IS NULL, provider_session_id, NULL)
+           FROM sessions WHERE id = ?2""",
         (tail.run.id, tail.session_id, tail.run.kind, tail.run.after_seq, tail.now),
     )
     status = "idle" if tail.run.kind == "background" else "active"

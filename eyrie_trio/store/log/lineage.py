@@ -137,11 +137,17 @@ def copy_checkpoint(db: Database, from_run_id: str, to_run_id: str) -> None:
 
 
 def sessions_continuing(db: Database, provider_id: str, conversation_ids: Sequence[str]) -> dict[str, str]:
-    """For each of an agent's conversations, the first session that was imported from it or that began it."""
+    """For each of an agent's conversations, the first session that was imported from it or that began it.
+
+    That includes a conversation which the session has since left, as it does at a rewind.
+    """
     query = """WITH wanted (id) AS (SELECT value FROM json_each(?2)),
                known (conversation_id, id, key) AS (
                    SELECT imported_from, id, key FROM live_sessions WHERE provider_id = ?1
                    UNION ALL SELECT provider_session_id, id, key FROM live_sessions
-                   WHERE provider_id = ?1 AND fork_at IS NULL)
+                   WHERE provider_id = ?1 AND fork_at IS NULL
+                   UNION ALL SELECT runs.provider_session_id, owner.id, owner.key
+                   FROM runs CROSS JOIN live_sessions AS owner ON owner.id = session_id
+                   WHERE runs.provider_session_id IN wanted AND provider_id = ?1 AND after_seq >= copied_seq)
                SELECT conversation_id, id FROM known WHERE conversation_id IN wanted ORDER BY key DESC"""
     return dict(db.execute(query, (provider_id, to_json(conversation_ids))))

@@ -22,6 +22,15 @@ def rewound_in(db: Database, session_id: str, through_seq: int) -> Callable[[int
     return lambda seq: any(start < seq <= end for start, end in stretches)
 
 
+def undone_stretches(db: Database, session: sessions.SessionRow, through_seq: int) -> list[tuple[int, int]]:
+    """For each rewind by that point: the event before the runs that it took back, and its own last event."""
+    query = """SELECT rewound_to_seq, ifnull((
+                   SELECT after_seq FROM runs AS later WHERE session_id = ?1 AND later.key > runs.key
+                   ORDER BY later.key LIMIT 1
+               ), ?2) FROM runs WHERE session_id = ?1 AND rewound_to_seq NOT NULL AND after_seq < ?2"""
+    return list(db.execute(query, (session.id, through_seq)))
+
+
 def runs_before(db: Database, session_id: str, seq: int) -> Generator[tuple[int, str, bool], None, None]:
     """Newest first: where each begins, its kind, and whether it rewound the conversation."""
     query = """SELECT after_seq, kind, rewound_to_seq NOT NULL FROM runs

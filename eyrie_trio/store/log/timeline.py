@@ -16,23 +16,27 @@ _ENDINGS: Final = ("message.completed", "message.retracted", "tool.completed")
 
 
 def entries(
-    db: Database, session: SessionRow, after_seq: int, through_seq: int, order: Literal["ASC", "DESC"] = "ASC"
+    db: Database,
+    session: SessionRow,
+    after_seq: int,
+    through_seq: int,
+    order: Literal["ASC", "DESC"] = "ASC",
+    *,
+    include_rewound: bool = False,
 ) -> Generator[Item, None, None]:
     """What began in (`after_seq`, `through_seq`]: messages and tool calls folded, other events as stored.
 
-    What has been rewound is left out.
+    What has been rewound is left out. With `include_rewound` it is there, and has the field `rewound`.
     """
     is_rewound = rewound_in(db, session.id, session.last_seq)
     query = f"""SELECT seq, type, opened_seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
                 AND (opened_seq IS NULL OR opened_seq = seq) ORDER BY seq {order}"""
     with closing(db.execute(query, (session.key, after_seq, through_seq))) as rows:
         for seq, event_type, opened_seq in rows:
-            if event_type not in EVENT_TYPES or is_rewound(seq):
+            if event_type not in EVENT_TYPES or (is_rewound(seq) and not include_rewound):
                 continue
-            if opened_seq is None:
-                yield event_at(db, session, seq)
-            elif item := item_at(db, session, opened_seq):
-                yield item
+            if item := event_at(db, session, seq) if opened_seq is None else item_at(db, session, opened_seq):
+                yield {**item, "rewound": True} if is_rewound(seq) else item
 
 
 def item_at(db: Database, session: SessionRow, opened_seq: int) -> Item | None:

@@ -242,12 +242,12 @@ export interface Methods {
   "session.restore": { params: { sessionId: string }; result: Session };
   /** Deletes the session, with its log and files, for good. */
   "session.delete": { params: { sessionId: string }; result: Deleted };
-  /** Makes a session that begins as a copy of this one, through a finished run (the last by default). */
-  "session.fork": { params: { sessionId: string; throughRunId?: string; providerId?: string; taskId?: string; cwd?: string }; result: Session };
+  /** Makes a session that begins as a copy of this one, through a finished run (the last by default). Runs that had been rewound by then are left out, unless `includeRewound` is set. */
+  "session.fork": { params: { sessionId: string; throughRunId?: string; providerId?: string; taskId?: string; cwd?: string; includeRewound?: boolean }; result: Session };
   /** Takes back that run and all after it: their files and their conversation, unless one is false. If it would cost other work, it is refused with `resource.conflict` and `data.paths`. */
   "session.rewind": { params: { sessionId: string; beforeRunId: string; files?: boolean; conversation?: boolean; paths?: string[]; dryRun?: boolean }; result: Rewound };
-  /** Writes the session to a new file, as an archive by default. It never overwrites. */
-  "session.export": { params: { sessionId: string; path: string; format?: "archive" | "markdown" }; result: Exported };
+  /** Writes the session to a new file, as an archive by default. It never overwrites. Rewound runs are left out, unless `includeRewound` is set. */
+  "session.export": { params: { sessionId: string; path: string; format?: "archive" | "markdown"; includeRewound?: boolean }; result: Exported };
   /** Makes a session from an archive, whole or not at all, with new ids. */
   "session.import": { params: { path: string; taskId?: string; cwd?: string }; result: Session };
   /** Starts a turn, and answers as soon as it is stored. Non-empty `parts` outrank `text`. A failure to start the agent arrives as `run.completed`. A session in `error` needs `recover`. With `outputSchema`, the JSON Schema of an object, the run's `output` is such an object. */
