@@ -13,10 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import trio
+
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
-from eyrie_trio.protocol.limits import SNAPSHOT_BYTES_MAX
 from eyrie_trio.snapshots import conversions
+from eyrie_trio.snapshots.blobs import Content, require_room
 from eyrie_trio.snapshots.conversions import Sized
 from eyrie_trio.snapshots.disk import Stamp, check_size, stamp_of
 from eyrie_trio.snapshots.records import folders_above
@@ -29,10 +31,12 @@ _TAKEN_OVER: Final = (
 _NO_CONVERSION: Final = b"\n* -text\n"
 _STATUS: Final = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=all", "-uall")
 _FALSE: Final = ("false", "no", "off", "0")
+_USUAL_PERMISSIONS: Final = {0o644, 0o664, 0o666, 0o755, 0o775, 0o777}  # The umask brings these back.
 
 # In `ls-files --stage -v`, where a small letter or an S marks a file that git was told not to look at.
 _UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
 _STAGED: Final = re.compile(r"(\d+) (\w+) \d\t([^\0]*)")
+_REGULAR: Final = re.compile(r"\0. 100\d+ [^\t]*\t([^\0]*)")
 _ATTRIBUTES: Final = re.compile(r"\t([^\0]*/\.gitattributes)\0")
 _SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
 
@@ -49,7 +53,7 @@ def own_git(git_dir: Path, work_tree: str, object_format: str = "sha1") -> Git:
 
 
 class Indexed(NamedTuple):
-    """A file as the index has it. The mode has every permission that a umask could leave."""
+    """A file as the index has it. Its mode is its own if unusual, or else left to the umask."""
 
     mode: int
     object_id: str
@@ -71,6 +75,7 @@ class Exceptions(NamedTuple):
     submodules: list[str]
     files: list[str]
     only_crlf: set[Sized]  # Read, and found not to be such files.
+    tracked: bytes  # The names of all regular files, joined by NUL, which takes far less memory than a list.
 
 
 class Baseline:
@@ -81,6 +86,7 @@ class Baseline:
         self._git = git
         self._git_dir = Path(git.env["GIT_DIR"])
         self._settings = settings
+        self._modes: dict[str, int] = {}  # Of the tracked files whose permissions are unusual, such as 0600.
 
     @classmethod
     async def of(cls, top: str, scratch: Path) -> "Baseline":
@@ -107,13 +113,15 @@ class Baseline:
         return baseline
 
     def as_json(self) -> list[Any]:
-        return [self.top, self._git.env, self._settings]
+        return [self.top, self._git.env, self._settings, self._modes]
 
     @classmethod
     def from_json(cls, data: list[Any], scratch: Path) -> "Baseline":
-        top, env, settings = data
+        top, env, settings, *modes = data  # Version 0.2 noted no modes.
         git_dir = scratch / os.path.basename(env["GIT_DIR"])  # The home may have been moved.
-        return cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
+        baseline = cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
+        baseline._modes.update(*modes)
+        return baseline
 
     async def follow(self) -> None:
         """Before a later status: the first one's commit may have gone by now, or the whole folder."""
@@ -146,21 +154,21 @@ class Baseline:
             elif kind == "1":
                 states, _, _, mode, _, _, object_id, name = rest.split(" ", 7)
                 if states[1] != ".":
-                    status.differing[name] = self._indexed(int(mode, 8), object_id)
+                    status.differing[name] = self._indexed(name, int(mode, 8), object_id)
                 elif states[0] != "D":
                     status.staged.add(name)
         if complaint:  # It skips a tracked file whose folder has become a link that leads in a circle.
             replaced = {name for name, indexed in status.differing.items() if indexed is None}
             for mode, object_id, name in _STAGED.findall(await self._list("--stage")):
                 if not replaced.isdisjoint(folders_above(name)):
-                    status.differing[name] = self._indexed(int(mode, 8), object_id)
+                    status.differing[name] = self._indexed(name, int(mode, 8), object_id)
         return status
 
-    def _indexed(self, mode: int, object_id: str) -> Indexed | None:
+    def _indexed(self, name: str, mode: int, object_id: str) -> Indexed | None:
         if stat.S_ISLNK(mode) and self._settings.get("core.symlinks") not in _FALSE:
             return Indexed(mode, object_id)
         if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-            return Indexed(0o100777 if mode & stat.S_IXUSR else 0o100666, object_id)
+            return Indexed(self._modes.get(name, 0o100777 if mode & stat.S_IXUSR else 0o100666), object_id)
         return None
 
     async def untracked_folders(self) -> list[str]:
@@ -170,10 +178,26 @@ class Baseline:
 
     async def exceptions(self, earlier: Exceptions | None) -> Exceptions:
         """`earlier` is what another baseline of this checkout found."""
-        if earlier and earlier.index_stamp == self._index_stamp:
-            return earlier
+        is_current = earlier and earlier.index_stamp == self._index_stamp
+        found = earlier if earlier and is_current else await self._find_exceptions(earlier)
+        await trio.to_thread.run_sync(self._note_modes, found.tracked)
+        return found
+
+    def _note_modes(self, names: bytes) -> None:
+        """Git keeps only the executable bit, and once a private file is deleted it is too late to look."""
+        top = os.fsencode(os.path.join(self.top, ""))
+        for name in names.split(b"\0"):
+            try:
+                mode = os.lstat(top + name).st_mode
+            except OSError:
+                continue
+            if mode & 0o777 not in _USUAL_PERMISSIONS and stat.S_ISREG(mode):
+                self._modes[os.fsdecode(name)] = mode
+
+    async def _find_exceptions(self, earlier: Exceptions | None) -> Exceptions:
         listing = "\0" + await self._list("--stage", "-v")
-        found = Exceptions(self._index_stamp, _SUBMODULE.findall(listing), _UNWATCHED.findall(listing), set())
+        submodules, tracked = _SUBMODULE.findall(listing), os.fsencode("\0".join(_REGULAR.findall(listing)))
+        found = Exceptions(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
         rules = self._attribute_rules(listing)
         if conversions.MAY_GO_BEYOND_LINE_ENDINGS.search(rules):
             found.files.extend((await self._list("--", conversions.BEYOND_LINE_ENDINGS)).split("\0")[:-1])
@@ -202,23 +226,32 @@ class Baseline:
         is_sparse = self._settings.get("index.sparse", "false") not in _FALSE
         return await self._git.run("ls-files", "-z", *["--sparse"] * is_sparse, *args)
 
-    async def contents(self, files: dict[str, Indexed]) -> dict[str, bytes]:
-        """The bytes that these files had on disk when they matched the index."""
+    async def contents(self, files: dict[str, Indexed]) -> dict[str, Content]:
+        """The bytes that these files had on disk when they matched the index. They last as the lease does."""
         object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
-        output, sized = await both(
-            lambda: self._git.read("cat-file", "--batch", stdin=object_ids, bytes_max=SNAPSHOT_BYTES_MAX + 1),
+        sizes, sized = await both(
+            lambda: self._git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),
             self._sized_files,
         )
-        check_size(len(files), len(output))
-        contents = {}
-        for name, data in zip(files, conversions.objects_in(output), strict=True):
-            if data is None:
-                raise failure(f"The repository no longer has what {name!r} held before.")
-            size = sized[name].size_on_disk if name in sized else 0  # Git puts 0 if it has to compare bytes.
-            if (on_disk := conversions.as_on_disk(data, size or len(data))) is None:
-                raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
-            contents[name] = on_disk
-        return contents
+        total = sum(int(size) for size in sizes.splitlines() if size.isdigit())
+        check_size(len(files), total)
+        require_room(self._git_dir, total)
+        descriptor, output = tempfile.mkstemp(dir=self._git_dir)
+        with os.fdopen(descriptor, "wb") as file:
+            await self._git.read_into(file, "cat-file", "--buffer", "--batch", stdin=object_ids)
+        return await trio.to_thread.run_sync(_as_on_disk, list(files), Path(output), sized)
+
+
+def _as_on_disk(names: list[str], objects: Path, sized: dict[str, Sized]) -> dict[str, Content]:
+    contents = {}
+    for name, stored in zip(names, list(conversions.objects_in(objects)), strict=True):
+        if stored is None:
+            raise failure(f"The repository no longer has what {name!r} held before.")
+        size = sized[name].size_on_disk if name in sized else 0  # Git puts 0 if it has to compare bytes.
+        if (on_disk := conversions.as_on_disk(stored, size or stored.size)) is None:
+            raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
+        contents[name] = on_disk
+    return contents
 
 
 def _copy_rules(theirs: Path, ours: Path) -> None:
@@ -232,6 +265,7 @@ def _copy_index(index: Path, git_dir: Path) -> Stamp:
     try:
         with index.open("rb") as theirs, (git_dir / "index").open("wb") as ours:
             status = os.fstat(theirs.fileno())
+            require_room(git_dir, status.st_size)
             shutil.copyfileobj(theirs, ours)
     except FileNotFoundError:
         return ()

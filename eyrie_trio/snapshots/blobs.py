@@ -3,112 +3,188 @@
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 import threading
 import zlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final, NamedTuple
 
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.protocol.errors import over_limit
+from eyrie_trio.protocol.limits import MIB, SNAPSHOT_FREE_BYTES_MIN
 
+_CHUNK_BYTES: Final = MIB
 _COMPRESSED_BYTES_MAX: Final = 16 * MIB  # A larger file is seldom text, and would hold up the prompt.
 _BLOB_ID: Final = re.compile(r"[0-9a-f]{40}")
 
 
+class Content(NamedTuple):
+    """Bytes that may be too many for memory. Each call of `chunks` reads them from their start."""
+
+    size: int
+    chunks: Callable[[], Iterable[bytes]]
+
+
+class ShrunkError(OSError):
+    """A file ended before the size that it had a moment ago."""
+
+
+def chunks_of(file: BinaryIO, start: int, size: int) -> Iterator[bytes]:
+    file.seek(start)
+    while size:
+        if not (chunk := file.read(min(size, _CHUNK_BYTES))):
+            raise ShrunkError(f"{file.name} got shorter while it was read")
+        size -= len(chunk)
+        yield chunk
+
+
+def require_room(folder: Path, size: int) -> None:
+    """The log is on the same disk, and a turn cannot end unless the log can grow."""
+    if shutil.disk_usage(folder).free - size < SNAPSHOT_FREE_BYTES_MIN:
+        raise over_limit(
+            f"Copying the files would leave less than {SNAPSHOT_FREE_BYTES_MIN // MIB} MiB free on the disk"
+            " of the daemon's home. Make room there, or have git ignore what is large."
+        )
+
+
 class Blobs:
-    def __init__(self, home: Path) -> None:
+    """`on_release` is given the blobs of each lease that ends. Some of them may no longer be needed."""
+
+    def __init__(self, home: Path, on_release: Callable[[set[str]], None] = lambda _blobs: None) -> None:
         self.root = home / "file-snapshots"
         self.objects = self.root / "objects"
         self.total_bytes = 0
+        self._on_release = on_release
         self._scratch = self.root / "scratch"
         self._leases: list[Lease] = []
-        self._spared: list[Lease] | None = None  # Every lease that was open at some time in this sweep.
-        self._removing = threading.Lock()
+        self._lock = threading.Lock()  # Leases hold and add blobs in threads.
 
     def path(self, blob: str) -> str:
         return os.path.join(self.objects, blob[:2], blob[2:])
 
     def read(self, blob: str) -> bytes:
-        with open(self.path(blob), "rb") as file:
-            try:
-                return zlib.decompress(file.read()).partition(b"\0")[2]
-            except zlib.error:
-                raise OSError(f"{file.name} is damaged") from None
+        return b"".join(self.chunks(blob))
+
+    def size(self, blob: str) -> int:
+        """The size of the file that it holds."""
+        return int(next(self._inflated(blob)).partition(b"\0")[0].removeprefix(b"blob "))
+
+    def chunks(self, blob: str) -> Iterator[bytes]:
+        chunks = self._inflated(blob)
+        yield next(chunks).partition(b"\0")[2]  # The first begins with git's header.
+        yield from chunks
+
+    def _inflated(self, blob: str) -> Iterator[bytes]:
+        unpacker = zlib.decompressobj()
+        with open(self.path(blob), "rb") as file, suppress(zlib.error):
+            while not unpacker.eof and (packed := unpacker.unconsumed_tail or file.read(_CHUNK_BYTES)):
+                yield unpacker.decompress(packed, _CHUNK_BYTES)
+        if not unpacker.eof:
+            raise OSError(f"{self.path(blob)} is damaged")
 
     @contextmanager
     def lease(self, left_behind: Path | None = None) -> Iterator["Lease"]:
         for folder in (self.root, self.objects, self._scratch):
             folder.mkdir(mode=0o700, exist_ok=True)
-        lease = Lease(self, left_behind or Path(tempfile.mkdtemp(dir=self._scratch)), self._removing)
+        lease = Lease(self, left_behind or Path(tempfile.mkdtemp(dir=self._scratch)), self._lock)
         self._leases.append(lease)
-        if self._spared is not None:
-            self._spared.append(lease)
         try:
             yield lease
         finally:
             self._leases.remove(lease)
             host.remove_tree(lease.folder, ignore_errors=True)
+            with self._lock:
+                held = set(lease.held)
+            self._on_release(held)
 
     def left_behind(self) -> list[Path]:
         """At start-up, the folders of the leases that a killed daemon had."""
         return list(self._scratch.glob("*"))
 
-    async def sweep(self, find_wanted: Callable[[], Awaitable[set[str]]]) -> None:
-        """Removes what is neither wanted nor leased, and measures the rest. One sweep at a time."""
-        if not self.objects.exists():
-            return
-        self._spared = list(self._leases)
-        try:
-            self.total_bytes = await trio.to_thread.run_sync(self._sweep, await find_wanted(), self._spared)
-        finally:
-            self._spared = None
-
-    def _sweep(self, wanted: set[str], spared: list["Lease"]) -> int:
-        kept_bytes = 0
+    def measure(self) -> set[str]:
+        """Sets `total_bytes`, and returns every blob. It blocks, so it runs in a thread."""
+        sizes = {}
         for path in self.objects.glob("??/*"):
             trio.from_thread.check_cancelled()
-            blob = path.parent.name + path.name
-            with self._removing:
-                if blob in wanted or any(blob in lease.held for lease in spared):
-                    kept_bytes += path.stat().st_size
-                elif _BLOB_ID.fullmatch(blob):
-                    path.unlink()
-        return kept_bytes
+            if _BLOB_ID.fullmatch(blob := path.parent.name + path.name):
+                with suppress(FileNotFoundError):
+                    sizes[blob] = path.stat().st_size
+        self.total_bytes = sum(sizes.values())
+        return set(sizes)
+
+    def remove_unless_held(self, blob: str) -> None:
+        with self._lock, suppress(FileNotFoundError):
+            if not any(blob in lease.held for lease in self._leases):
+                size = os.path.getsize(self.path(blob))
+                os.unlink(self.path(blob))
+                self.total_bytes = max(self.total_bytes - size, 0)
 
 
 class Lease:
-    """One piece of work: a scratch folder, and the blobs that no sweep may take from under it."""
+    """One piece of work: a scratch folder, and the blobs that must not be removed from under it."""
 
-    def __init__(self, blobs: Blobs, folder: Path, removing: threading.Lock) -> None:
+    def __init__(self, blobs: Blobs, folder: Path, lock: threading.Lock) -> None:
         self.blobs = blobs
         self.folder = folder
         self.held: set[str] = set()
-        self._removing = removing
+        self._lock = lock
 
     def hold(self, blob: str) -> bool:
         """Whether it is stored."""
-        with self._removing:
+        with self._lock:
             self.held.add(blob)
+        return self._is_stored(blob)
+
+    def _is_stored(self, blob: str) -> bool:
         with suppress(FileNotFoundError):
             return os.path.getsize(self.blobs.path(blob)) > 0  # A power cut can leave it empty.
         return False
 
-    def put(self, data: bytes) -> str:
-        header = b"blob %d\0" % len(data)
-        digest = hashlib.sha1(header, usedforsecurity=False)
-        digest.update(data)
-        blob = digest.hexdigest()
-        if not self.hold(blob):
-            packer = zlib.compressobj(1 if len(data) <= _COMPRESSED_BYTES_MAX else 0)
-            descriptor, unfinished = tempfile.mkstemp(dir=self.folder)
+    def put(self, data: bytes | Content) -> str:
+        """Stores the bytes and returns their id. Bytes that are stored already need no room."""
+        content = Content(len(data), lambda: [data]) if isinstance(data, bytes) else data
+        blob = _pass_on(content, lambda _chunk: None)
+        return blob if self.hold(blob) else self._write(content)
+
+    def _write(self, content: Content) -> str:
+        """The id is worked out again, since a file may have changed after it was first read."""
+        packer = zlib.compressobj(1 if content.size <= _COMPRESSED_BYTES_MAX else 0)
+        require_room(self.folder, content.size)
+        descriptor, unfinished = tempfile.mkstemp(dir=self.folder)
+
+        def write(chunk: bytes) -> None:
+            if len(chunk) >= _CHUNK_BYTES:  # Something else may be filling the disk too.
+                require_room(self.folder, len(chunk))
+            file.write(packer.compress(chunk))
+
+        try:
             with open(descriptor, "wb") as file:
-                file.writelines([packer.compress(header), packer.compress(data), packer.flush()])
-                self.blobs.total_bytes += file.tell()
-            (self.blobs.objects / blob[:2]).mkdir(exist_ok=True)
-            os.replace(unfinished, self.blobs.path(blob))
+                blob = _pass_on(content, write)
+                file.write(packer.flush())
+                size = file.tell()
+            with self._lock:
+                self.held.add(blob)
+                if not self._is_stored(blob):
+                    (self.blobs.objects / blob[:2]).mkdir(exist_ok=True)
+                    os.replace(unfinished, self.blobs.path(blob))
+                    self.blobs.total_bytes += size
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(unfinished)
         return blob
+
+
+def _pass_on(content: Content, take: Callable[[bytes], None]) -> str:
+    """Gives `take` the content as a git object, piece by piece, and returns the object's id."""
+    header = b"blob %d\0" % content.size
+    digest = hashlib.sha1(header, usedforsecurity=False)
+    take(header)
+    for chunk in content.chunks():
+        digest.update(chunk)
+        take(chunk)
+    return digest.hexdigest()

@@ -6,9 +6,12 @@ as CRLF, the bytes follow from the object. Any other file has to be copied.
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.snapshots.blobs import Content, chunks_of
 from eyrie_trio.workspace.git import Git
 
 BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
@@ -30,10 +33,13 @@ def sized_files(listing: str) -> dict[str, Sized]:
     return {name: Sized(object_id, int(size)) for object_id, name, size in _ENTRY.findall(listing)}
 
 
-def as_on_disk(data: bytes, size: int) -> bytes | None:
-    if size != len(data):
-        data = data.replace(b"\n", b"\r\n")
-    return data if size == len(data) else None
+def as_on_disk(stored: Content, size: int) -> Content | None:
+    """None if neither the object nor its form with CRLF has that size."""
+    if size == stored.size:
+        return stored
+    if size != stored.size + sum(chunk.count(b"\n") for chunk in stored.chunks()):
+        return None
+    return Content(size, lambda: (chunk.replace(b"\n", b"\r\n") for chunk in stored.chunks()))
 
 
 async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
@@ -53,20 +59,29 @@ async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
     possible = [file for file, size in stored_sizes.items() if size < file.size_on_disk <= 2 * size]
     found: set[Sized] = set()
     for batch in _batches(possible):
-        contents = objects_in(await git.read("cat-file", "--buffer", "--batch", stdin=_lines(batch)))
-        pairs = zip(batch, contents, strict=True)
-        found.update(file for file, data in pairs if data and as_on_disk(data, file.size_on_disk))
+        output, end = await git.read("cat-file", "--buffer", "--batch", stdin=_lines(batch)), -1
+        for file in batch:
+            start = output.index(b"\n", end + 1) + 1
+            end = start + stored_sizes[file]
+            if stored_sizes[file] + output.count(b"\n", start, end) == file.size_on_disk:
+                found.add(file)
     return found
 
 
-def objects_in(output: bytes) -> Iterator[bytes | None]:
-    """From `cat-file --batch`. None is a missing one."""
-    position = 0
-    while position < len(output):
-        start = output.index(b"\n", position) + 1
-        size = output[position:start].split()[-1]
-        position = start + int(size) + 1 if size.isdigit() else start
-        yield output[start : position - 1] if size.isdigit() else None
+def objects_in(output: Path) -> Iterator[Content | None]:
+    """From a file that has the output of `cat-file --batch`. None is a missing one."""
+
+    def chunks(start: int, size: int) -> Iterator[bytes]:
+        with output.open("rb", buffering=0) as file:
+            yield from chunks_of(file, start, size)
+
+    with output.open("rb") as file:
+        while header := file.readline():
+            if (size := header.split()[-1]).isdigit():
+                yield Content(int(size), partial(chunks, file.tell(), int(size)))
+                file.seek(file.tell() + int(size) + 1)
+            else:
+                yield None
 
 
 def _lines(files: Sequence[Sized]) -> bytes:

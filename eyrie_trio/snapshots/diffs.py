@@ -8,7 +8,7 @@ from eyrie_trio.protocol.events import FilesChanged
 from eyrie_trio.protocol.shapes import Diff, FileChange
 from eyrie_trio.snapshots.baseline import own_git
 from eyrie_trio.snapshots.blobs import Lease
-from eyrie_trio.snapshots.records import Record, Version
+from eyrie_trio.snapshots.records import Change, Record, Version, same
 from eyrie_trio.workspace import tree_diffs
 from eyrie_trio.workspace.git import Git
 
@@ -24,6 +24,16 @@ async def as_event(record: Record, lease: Lease) -> list[FilesChanged]:
     """Its `files.changed`, or nothing."""
     files, has_more = await changes_in(record, lease)
     return [FilesChanged(files, has_more or None, record.is_shared or None)] if files else []
+
+
+def net_change(records: list[Record]) -> Record:
+    """From each file as the first of these runs to change it found it, to the file as the last left it."""
+    net: dict[str, Change] = {}
+    top = records[0].top
+    for record in records:
+        for change in record.changes:
+            net[change.name], top = net.get(change.name, change)._replace(new=change.new), record.top
+    return Record(top, [change for change in net.values() if not same(change.old, change.new)], [])
 
 
 async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]:

@@ -11,10 +11,11 @@ import trio
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import MIB, SNAPSHOT_BYTES_MAX, SNAPSHOT_FILES_MAX
-from eyrie_trio.snapshots.blobs import Lease
+from eyrie_trio.snapshots.blobs import Content, Lease, ShrunkError, chunks_of
 from eyrie_trio.snapshots.records import Version, folders_above
 
 _SETTLED_SECONDS: Final = 2.0  # Within the coarsest clock of a file system, an edit may leave no other stamp.
+_REREADS_MAX: Final = 5
 
 Stamp = tuple[int, ...]
 Known = dict[str, tuple[Stamp, Version]]
@@ -33,6 +34,20 @@ def check_size(files: int, size: int) -> None:
         )
         message = f"It would have to copy more than {most}. Have git ignore what is large or generated."
         raise EyrieError("limit.exceeded", message)
+
+
+def _put_file(path: str, lease: Lease) -> str:
+    """A file that grows meanwhile is stored as long as it was. One that shrinks is read again."""
+    with open(path, "rb", buffering=0) as file:
+
+        def put() -> str:
+            size = os.fstat(file.fileno()).st_size
+            return lease.put(Content(size, lambda: chunks_of(file, 0, size)))
+
+        for _ in range(_REREADS_MAX):
+            with suppress(ShrunkError):
+                return put()
+        return put()
 
 
 class Disk:
@@ -90,13 +105,14 @@ class Disk:
         is_settled = time.time() - max(status.st_ctime, status.st_mtime) > _SETTLED_SECONDS
         try:
             if stat.S_ISLNK(status.st_mode):
-                data = os.fsencode(os.readlink(self.path(name)))
+                blob = lease.put(os.fsencode(os.readlink(self.path(name))))
             else:
-                with open(self.path(name), "rb") as file:
-                    data = file.read()
+                blob = _put_file(self.path(name), lease)
         except FileNotFoundError:
+            if os.path.lexists(self.path(name)) and not lease.folder.exists():
+                raise  # It is the home that has gone, and not the file.
             return None
-        version = Version(status.st_mode, lease.put(data))
+        version = Version(status.st_mode, blob)
         if is_settled:
             known[name] = stamp_of(status), version
         return version

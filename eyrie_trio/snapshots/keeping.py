@@ -3,40 +3,48 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Final
 
 import trio
 
-from eyrie_trio.protocol.errors import conflict
+from eyrie_trio.concurrency import give_way
+from eyrie_trio.protocol.errors import conflict, invalid
 from eyrie_trio.protocol.limits import SNAPSHOT_STORE_BYTES_MAX
 from eyrie_trio.protocol.shapes import Diff, Run
 from eyrie_trio.repositories import checkout_of
 from eyrie_trio.snapshots.blobs import Blobs
-from eyrie_trio.snapshots.diffs import diffs_in
+from eyrie_trio.snapshots.diffs import diffs_in, net_change
 from eyrie_trio.snapshots.records import Record
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Database
 from eyrie_trio.store.entities import run_changes, runs, sessions
 from eyrie_trio.store.entities.run_changes import Stored
 from eyrie_trio.store.log import lineage
 
 _SHARE_KEPT: Final = 0.8  # Of the cap, so that a full home is not swept again after every turn.
+_BATCH_BLOBS: Final = 500  # So many are removed in a few milliseconds.
 
 
 class Keeper:
     def __init__(self, db: Database, home: Path, ask_for_sweep: Callable[[], None], *, is_on: bool) -> None:
-        self.blobs = Blobs(home)
+        self.blobs = Blobs(home, self._let_go)
         self._db = db
         self._ask_for_sweep = ask_for_sweep
         self._is_on = is_on
+        self._doubtful: set[str] = set()  # The blobs that may no longer be needed.
+        self._knows_needs = False  # Until the first sweep, a record may be missing from `run_blobs`.
         self._has_measured = trio.Event()
         self.has_caught_up = trio.Event()  # With the runs that the last daemon left open.
 
     def keep(self, run_id: str, record: Record) -> None:
-        run_changes.put(self._db, run_id, Stored(record=record.pack()))
+        self._put(run_id, Stored(record=record.pack()), record.blobs())
 
     def keep_problem(self, run_id: str, problem: str) -> None:
-        run_changes.put(self._db, run_id, Stored(problem=problem.encode(errors="replace").decode()))
+        self._put(run_id, Stored(problem=problem.encode(errors="replace").decode()), set())
+
+    def _put(self, run_id: str, stored: Stored, blobs: set[str]) -> None:
+        self._doubtful.update(run_changes.put(self._db, run_id, stored, blobs))
 
     def has(self, run_id: str) -> bool:
         return any(run_changes.get(self._db, run_id))
@@ -69,32 +77,93 @@ class Keeper:
             return Record(top, [], [])  # It ended before its agent had it.
         return "No snapshot was taken of it."
 
-    async def diff(self, run_id: str, path: str | None = None) -> list[Diff]:
+    async def diff(self, run_id: str, path: str | None = None, since_run_id: str | None = None) -> list[Diff]:
         await self.has_caught_up.wait()
-        record = self.find(runs.get(self._db, run_id))
+        run = runs.get(self._db, run_id)
+        record = self._since(since_run_id, run) if since_run_id else self.find(run)
         if isinstance(record, str):
             raise conflict(f"The run has no diff. {record}")
         with self.blobs.lease() as lease:
             return await diffs_in(record, lease, path)
 
+    def _since(self, first_id: str, last: Run) -> Record | str:
+        """The net change from before one run through another of its session, or why that is not known."""
+        runs.get_in_session(self._db, last["sessionId"], first_id)
+        chosen = [run for run in runs.from_here_on(self._db, first_id) if run["afterSeq"] <= last["afterSeq"]]
+        if not chosen:
+            raise invalid("sinceRunId", "must not come after runId")
+        records = []
+        for run in chosen:
+            if not isinstance(record := self.find(run), str):
+                records.append(record)
+            elif run["kind"] == "turn":
+                raise conflict(f"What the run {run['id']} changed is not known. {record}")
+        if len({record.top for record in records if record.changes}) > 1:
+            raise conflict("Those runs worked in different checkouts. Ask for each checkout's runs alone.")
+        return net_change(records) if records else self.find(last)
+
     def check_size(self) -> None:
         if self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX:
             self._ask_for_sweep()
 
-    async def sweep(self, has_deletions: bool) -> None:
-        is_due = has_deletions or self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX
+    def _let_go(self, blobs: set[str]) -> None:
+        """A lease has ended. Its needless copies go at once, or in the next sweep if they are many."""
+        self._doubtful |= blobs
+        with suppress(OSError, STORAGE_ERRORS):  # The sweep tries again, and logs the cause.
+            self._remove_some()
+        if self._doubtful:
+            self._ask_for_sweep()
+
+    def _remove_some(self) -> bool:
+        """Removes a batch of the doubtful blobs, less those that a run needs. Returns whether it looked."""
+        if not (self._doubtful and self._knows_needs and self._db.is_in_place()):
+            return False
+        batch = {self._doubtful.pop() for _ in range(min(len(self._doubtful), _BATCH_BLOBS))}
         try:
-            if (is_due or not self._has_measured.is_set()) and self._db.is_in_place():
-                await self.blobs.sweep(self._newest_that_fit)
+            for blob in batch - run_changes.needed(self._db, batch):
+                self.blobs.remove_unless_held(blob)
+        except BaseException:
+            self._doubtful |= batch
+            raise
+        return True
+
+    async def sweep(self, has_deletions: bool) -> None:
+        """Only a daemon's first sweep, and one of a store that is over its cap, look at the whole store."""
+        try:
+            if self._db.is_in_place():
+                await self._find_doubtful(has_deletions)
+                await self._remove_doubtful()
+                if self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX:
+                    await self._give_up_oldest()
+                    self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
+                    await self._remove_doubtful()
         finally:
             self._has_measured.set()
+
+    async def _find_doubtful(self, has_deletions: bool) -> None:
+        db, key = self._db, 0
+        if not self._knows_needs:
+            if self.blobs.objects.exists():
+                self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
+            while rows := run_changes.without_blobs(db, key):  # Version 0.2 listed none.
+                key, blobs_by_run = rows[-1][0], {run: Record.unpack(data).blobs() for _, run, data in rows}
+                db.even_if_full(partial(run_changes.list_blobs, db, blobs_by_run))
+                await give_way()
+            self._knows_needs = True
+        while has_deletions and (blobs := db.even_if_full(lambda: run_changes.release_some_deleted(db))):
+            self._doubtful.update(blobs)
+            await give_way()
+
+    async def _remove_doubtful(self) -> None:
+        while self._remove_some():
+            await give_way()
 
     async def stored_bytes(self) -> int:
         await self._has_measured.wait()
         return self.blobs.total_bytes
 
-    async def _newest_that_fit(self) -> set[str]:
-        """The blobs of the newest records. Older records are given up."""
+    async def _give_up_oldest(self) -> None:
+        """Keeps the newest records that fit under the cap, and gives up the rest."""
         wanted: set[str] = set()
         room, key = SNAPSHOT_STORE_BYTES_MAX * _SHARE_KEPT, None
         while rows := run_changes.newest(self._db, key):
@@ -102,7 +171,6 @@ class Keeper:
             if room < 0:
                 run_changes.give_up(self._db, key, "Its snapshot has made room for those of later runs.")
                 break
-        return wanted
 
     def _add_while_they_fit(
         self, rows: list[tuple[int, bytes]], wanted: set[str], room: float

@@ -194,7 +194,7 @@ async def test_files_are_stored_once_and_go_with_the_last_session_that_needs_the
     session = await session_in(kit, repository)
     for _ in range(2):
         await kit.turn(session, Edit(repository, {"edited.txt": b"after\n"}))
-    assert stored_blobs(kit) == 3
+    assert stored_blobs(kit) == 2
     assert (await kit.client.debug.storage())["snapshotBytes"] > 0
     fork = await kit.client.session.fork(session["id"])
 

@@ -18,8 +18,13 @@ class RunMethods(Namespace, prefix="run."):
     async def get(self, run_id: Id) -> Run:
         """The run as it now is."""
 
-    async def diff(self, run_id: Id, *, path: PathText | None = None) -> Diffs:
-        """What the run changed in its checkout, or at or under `path`. If that is not known, it says why."""
+    async def diff(
+        self, run_id: Id, *, path: PathText | None = None, since_run_id: Id | None = None
+    ) -> Diffs:
+        """What the run changed in its checkout, or at or under `path`. If that is not known, it says why.
+
+        With `sinceRunId`, it is the net change from before that run through this one.
+        """
 
     async def list(
         self, session_id: Id, *, limit: ListLimit | None = None, cursor: Id | None = None

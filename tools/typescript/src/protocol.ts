@@ -206,8 +206,8 @@ export interface Methods {
   "history.import": { params: { providerId: string; providerSessionId: string; taskId?: string; cwd?: string }; result: Session };
   /** The run as it now is. */
   "run.get": { params: { runId: string }; result: Run };
-  /** What the run changed in its checkout, or at or under `path`. If that is not known, it says why. */
-  "run.diff": { params: { runId: string; path?: string }; result: Diff[] };
+  /** What the run changed in its checkout, or at or under `path`. If that is not known, it says why. With `sinceRunId`, it is the net change from before that run through this one. */
+  "run.diff": { params: { runId: string; path?: string; sinceRunId?: string }; result: Diff[] };
   /** Lists a session's runs, oldest first. */
   "run.list": { params: { sessionId: string; limit?: number; cursor?: string }; result: { items: Run[]; nextCursor?: string } };
   /** Stores an image or another file for the session's prompts to name. */

@@ -1,0 +1,124 @@
+"""Which copies stay in the store, what they cost, and diffs over several runs."""
+
+import os
+import tracemalloc
+
+import pytest
+import trio
+
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.snapshots import keeping
+from eyrie_trio.snapshots.blobs import Blobs
+from eyrie_trio.snapshots.diffs import diffs_in
+from eyrie_trio.testing import open_kit
+from eyrie_trio.testing.steps import Hang, Say
+from tests.snapshots.support import commit, files_of, turn, undo, write
+from tests.snapshots.test_turns_and_rewinds import Edit, session_in
+from tests.support.kit import first, refused, rig_of
+from tests.workspace.helpers import git, until_reaped
+
+
+@pytest.fixture
+async def kit(tmp_path, repository):
+    async with open_kit(tmp_path) as kit:
+        await kit.client.debug.storage()  # It answers after the first sweep.
+        yield kit
+
+
+def stored(kit):
+    blobs = Blobs(rig_of(kit).home)
+    return sorted(blobs.read(path.parent.name + path.name) for path in blobs.objects.glob("*/*"))
+
+
+async def test_a_copy_of_a_file_that_no_turn_changed_goes_when_the_last_open_turn_ends(kit, repository):
+    write(repository, {".env": b"secret"})
+    one, other = await session_in(kit, repository), await session_in(kit, repository)
+    await kit.client.turn.start(other["id"], kit.script(Say("Hm"), Hang()))
+    await first(kit, other, "message.completed")
+
+    await kit.turn(one, Edit(repository, {"new": b"1"}))
+    assert stored(kit) == [b"1", b"secret"]
+    await kit.client.turn.interrupt(other["id"])
+    await first(kit, other, "run.completed")
+    assert stored(kit) == [b"1"]
+
+
+async def test_more_copies_than_one_batch_go_in_the_background(kit, repository, monkeypatch):
+    monkeypatch.setattr(keeping, "_BATCH_BLOBS", 2)
+    write(repository, {f"{number}": b"%d" % number for number in range(7)})
+
+    await kit.turn(await session_in(kit, repository), Say("Hello."))
+
+    with trio.fail_after(60):
+        while (await kit.client.debug.storage())["snapshotBytes"]:
+            await trio.testing.wait_all_tasks_blocked(0.01)
+    assert stored(kit) == []
+
+
+async def test_deleting_a_session_looks_only_at_its_own_copies(kit, repository, monkeypatch):
+    stays, goes = await session_in(kit, repository), await session_in(kit, repository)
+    await kit.turn(stays, Edit(repository, {"a": b"both", "b": b"stays"}))
+    await kit.turn(goes, Edit(repository, {"a": b"goes"}))
+    looked_at, needed = [], keeping.run_changes.needed
+    monkeypatch.delattr(Blobs, "measure")
+    monkeypatch.setattr(
+        keeping.run_changes, "needed", lambda db, blobs: looked_at.extend(blobs) or needed(db, blobs)
+    )
+
+    await kit.client.session.delete(goes["id"])
+    await until_reaped(kit)
+
+    assert (stored(kit), len(looked_at)) == ([b"both", b"stays"], 2)
+
+
+async def test_a_store_whose_needs_are_not_listed_loses_only_its_needless_copies(kit, repository):
+    session, before = await session_in(kit, repository), files_of(repository)
+    run_id = (await kit.turn(session, Edit(repository, {"edited.txt": b"after\n"})))[0]["runId"]
+    with Blobs(rig_of(kit).home).lease() as lease:
+        lease.put(b"secret")
+    rig_of(kit).db.execute("DELETE FROM run_blobs")
+
+    await kit.restart()
+    await kit.client.debug.storage()
+
+    assert stored(kit) == [b"after\n", b"before\n"]
+    await kit.client.session.rewind(session["id"], run_id)
+    assert files_of(repository) == before
+
+
+@pytest.mark.parametrize("kind", ["untracked", "tracked", "crlf"])
+async def test_memory_does_not_grow_with_a_files_size(blobs, repository, kind):
+    data = b"0123456789abcd\r\n" * (MIB + 1)
+    git(repository, "config", "core.autocrlf", str(kind == "crlf"))
+    write(repository, {"large": data})
+    if kind != "untracked":
+        commit(repository)
+
+    tracemalloc.start()
+    try:
+        record = await turn(blobs, repository, lambda: os.truncate(repository / "large", len(data) - 1))
+        with blobs.lease() as lease:
+            (diff,) = await diffs_in(record, lease, None)
+        await undo(blobs, repository, record)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert peak < len(data) / 2
+    assert diff["truncated"]
+    assert (repository / "large").read_bytes() == data
+
+
+async def test_a_diff_since_a_run_is_the_net_change(kit, repository):
+    session = await session_in(kit, repository)
+    edits = [{"edited.txt": b"one\n", "kept.txt": b"one\n"}, {"kept.txt": b"kept\n"}, {"edited.txt": b"3\n"}]
+    ids = [(await kit.turn(session, Edit(repository, files)))[0]["runId"] for files in edits]
+
+    (diff,) = await kit.client.run.diff(ids[2], since_run_id=ids[0])
+
+    assert diff["unified"].endswith("-before\n+3\n")
+    assert await kit.client.run.diff(ids[1], since_run_id=ids[1]) == await kit.client.run.diff(ids[1])
+    rewind = await kit.client.session.rewind(session["id"], ids[0])
+    assert await kit.client.run.diff(rewind["runId"], since_run_id=ids[0]) == []
+    with refused("validation.failed", "must not come after"):
+        await kit.client.run.diff(ids[0], since_run_id=ids[1])
