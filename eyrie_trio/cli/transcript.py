@@ -91,7 +91,7 @@ class Transcript:
             case ["limits", "updated"]:
                 self._limits(event["limits"])
             case ["files", "changed"]:
-                self._block(summary(event["files"]))
+                self._block(summary(event))
             case ["session", "rewound"]:
                 self._block(styled("The conversation was rewound: the agent forgot the later turns.", "dim"))
             case ["notice"]:

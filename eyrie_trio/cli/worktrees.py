@@ -124,11 +124,11 @@ async def status(eyrie: Client, name: str | None) -> None:
 @_worktree_argument
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
 @client_command
-async def diff(eyrie: Client, name: str | None, path: str | None) -> None:
+async def diff(eyrie: Client, name: str | None, path: str | None) -> Exit:
     """Show what a worktree has changed, committed or not."""
     found = await _find(eyrie, name)
     diffs = await eyrie.worktree.diff(found["id"], path=path and _path_in(found, path))
-    changes.print_diffs(diffs, if_empty="Nothing has changed.")
+    return changes.print_diffs(diffs, if_empty="Nothing has changed.")
 
 
 @worktree.command()

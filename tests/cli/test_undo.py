@@ -1,5 +1,11 @@
+import pytest
+
 from eyrie_trio.providers.demo.program import NOTE_NAME
+from tests.cli.shell import EYRIE
+from tests.snapshots.support import files_of
 from tests.support.doc_examples import code_blocks
+from tests.support.mock_model import Run, Say
+from tests.workspace.helpers import git, new_repository
 
 
 def test_the_manuals_example_shows_a_turns_changes_and_takes_them_back(eyrie):
@@ -26,3 +32,33 @@ def test_an_undo_that_would_cost_the_users_edit_is_refused_and_names_the_file(ey
     assert '"kind": "add"' in eyrie.run(["sh", "-c", "cd below && eyrie diff 1 --json"]).stdout
     assert eyrie.json("undo", "--keep-files")["files"] == []
     assert (eyrie.work / NOTE_NAME).read_text() == "Mine now.\n"
+
+
+@pytest.mark.real_agent
+def test_in_a_pipe_a_diff_is_a_patch_and_a_refused_command_is_not_the_last_turn(with_claude, sandbox):
+    eyrie, work, copy = with_claude, new_repository(sandbox.work / "work"), sandbox.work / "copy"
+    eyrie.work = work
+    git(work, "clone", ".", str(copy))
+
+    def turn(command, *flags):
+        eyrie("run", *flags, "--mode", "full", sandbox.script(Run(command), Say("Done.")))
+
+    turn(r"printf 'a\r\n\033\tb' > 'é x'; rm kept.txt; : > empty; chmod +x edited.txt; ln -s empty link")
+    turn(r"echo more >> edited.txt; printf '\0' > image; printf '\351' > latin", "--continue")
+    eyrie("run", "--continue", "/vim")
+
+    whole = eyrie.run(sandbox.command(["sh", "-c", '"$@" > ../patch', "sh", *EYRIE, "diff", "--all"]), code=1)
+    git(copy, "apply", "../patch")
+    assert [line.split(":")[0] for line in whole.stderr.splitlines()] == ["! image", "! latin"]
+    assert files_of(copy) == {
+        name: file for name, file in files_of(work).items() if name not in ("image", "latin")
+    }
+    assert eyrie("diff", "1").stderr == ""
+    assert eyrie("diff", "--stat").stdout.splitlines() == [
+        "M  edited.txt  +1 -0",
+        "A  image  binary or large",
+        "A  latin  +1 -0",
+    ]
+    undone = eyrie("undo")
+    assert "Put back 3 files" in undone.stdout
+    assert "counts as the command's" in undone.stderr
