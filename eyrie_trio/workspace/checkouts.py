@@ -5,6 +5,8 @@
 
 import os
 import shlex
+import shutil
+from contextlib import suppress
 
 import trio
 
@@ -13,7 +15,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX
 from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace import saving, subprocesses
-from eyrie_trio.workspace.git import Git, failure
+from eyrie_trio.workspace.git import CONFIGURED_HOOKS_SINCE, Git, failure
 from eyrie_trio.workspace.tree_diffs import shown_path
 
 
@@ -39,8 +41,33 @@ async def holding(git: Git, branch: str) -> str | None:
     return None
 
 
-async def check_out(row: WorktreeRow) -> None:
-    await Git.only_in(row.path).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+async def branch_of(row: WorktreeRow) -> str | None:
+    """Git is asked only where the files do not tell: with reftable, or once the folder has been deleted."""
+    if branch := repositories.branch_of(row.path):
+        return branch
+    with suppress(EyrieError):
+        if git_dir := repositories.git_dir_of(row.path) or await saving.git_dir_left_behind(row):
+            ref = await Git(git_dir, {"GIT_DIR": git_dir}).read("symbolic-ref", "HEAD")
+            return ref.decode(errors="replace").removesuffix("\n").removeprefix("refs/heads/")
+    return None
+
+
+async def check_out(row: WorktreeRow, environment: subprocesses.Environment, *, runs_hooks: bool) -> None:
+    """The client's environment lets git find a filter, such as LFS, that is only on the user's `PATH`."""
+    await _copy_git_crypt_keys(row)
+    git = Git.only_in(row.path)._replace(runs_hooks=runs_hooks, inherited=environment)
+    await git.run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+
+
+async def _copy_git_crypt_keys(row: WorktreeRow) -> None:
+    """git-crypt looks for its keys in each worktree's own git folder, and fails the checkout without them.
+
+    They are not linked, since `git-crypt lock` in the worktree would then delete the user's.
+    """
+    keys = os.path.join(await Git(row.repo_path).run("rev-parse", "--absolute-git-dir"), "git-crypt")
+    if os.path.isdir(keys):
+        copy = os.path.join(saving.git_dir_of_folder(row), "git-crypt")
+        await trio.to_thread.run_sync(shutil.copytree, keys, copy)
 
 
 async def fill_submodules(row: WorktreeRow) -> list[str]:
@@ -84,17 +111,34 @@ async def _clone(source: str, folder: str, commit: str) -> None:
         await git.run("remote", "add", "--", "origin", url)
 
 
-async def run_checkout_hook(row: WorktreeRow, environment: subprocesses.Environment) -> None:
-    """As `git worktree add` would have, had it checked out the files itself."""
-    git = Git(row.path, runs_hooks=True)
-    hook = os.path.join(row.path, await git.run("rev-parse", "--git-path", "hooks/post-checkout"))
-    if os.access(hook, os.X_OK):
-        head = await git.run("rev-parse", "HEAD")
-        command = shlex.join([hook, "0" * len(head), head, "1"])
-        env = subprocesses.environment_from(environment)
+async def run_checkout_hooks(row: WorktreeRow, environment: subprocesses.Environment) -> None:
+    """Runs what `git worktree add` would: the hooks in git's settings, then the user's checkout's file."""
+    git = Git(row.path, runs_hooks=True, inherited=environment)
+    head = await git.run("rev-parse", "HEAD")
+    argv, env = await git.command_line()
+    commands = []
+    if await git.version() >= CONFIGURED_HOOKS_SINCE:
+        no_files = ("-c", f"core.hooksPath={os.devnull}")
+        commands.append([*argv, *no_files, "hook", "run", "--ignore-missing", "post-checkout", "--"])
+    if os.access(hook := os.path.join(await _hooks_folder(row.repo_path), "post-checkout"), os.X_OK):
+        commands.append([hook])
+    for words in commands:
+        command = shlex.join([*words, "0" * len(head), head, "1"])
         result = await subprocesses.run_command(command, row.path, env, GIT_SECONDS_MAX)
         if result["status"] == "failed":
             raise failure(f"The repository's post-checkout hook failed. {result.get('output', '')}".strip())
+
+
+async def missing_hooks(row: WorktreeRow) -> list[str]:
+    """Returns a warning if the hooks lie in a folder that no checkout brings, as husky's do."""
+    theirs, own = await _hooks_folder(row.repo_path), await _hooks_folder(row.path)
+    if os.path.isdir(own) or not os.path.isdir(theirs):
+        return []
+    return [f"Commits here run no hooks until {own} exists. Give the repo a set-up that installs them."]
+
+
+async def _hooks_folder(top: str) -> str:
+    return os.path.join(top, await Git(top, runs_hooks=True).run("rev-parse", "--git-path", "hooks"))
 
 
 async def ignored(row: WorktreeRow) -> list[str]:

@@ -25,7 +25,7 @@ class Workspace:
         self.reaper = Reaper(manager, raw_bytes_max)
         self.setups = Setups(manager.services.db, nursery)
         self.worktrees = Worktrees(manager, working_dirs.worktrees_root, self.setups, self.reaper.wake)
-        add_hooks(manager.services, self.worktrees, self.setups)
+        add_hooks(manager, self.worktrees, self.setups)
         self.archiving = Archiving(manager)
         self.deleting = Deleting(manager, self.worktrees, self.reaper.wake)
 

@@ -6,16 +6,18 @@ from typing import Final, NamedTuple
 
 import trio
 
+from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.protocol.limits import SETUP_SECONDS_MAX, TEARDOWN_SECONDS_MAX
 from eyrie_trio.protocol.shapes import CommandResult
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import repos, worktrees
-from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.entities.processes import WorktreeLedger
 from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace.subprocesses import Environment, environment_from, run_command
 
 _CUT_OFF: Final = CommandResult(status="failed", output="It was stopped before it had finished.")
+_TERMINATE_SECONDS: Final = 2.0
 
 
 class _Running(NamedTuple):
@@ -40,6 +42,9 @@ class Setups:
             running = self.running[row.id] = _Running(trio.CancelScope(), trio.Event())
             self._nursery.start_soon(self._set_up, row, command, environment, running)
 
+    def was_cut_off(self, worktree_id: str) -> bool:
+        return worktrees.setup_of(self._db, worktree_id) == _CUT_OFF
+
     async def wait(self, worktree_id: str) -> None:
         while running := self.running.get(worktree_id):
             await running.has_ended.wait()
@@ -48,6 +53,14 @@ class Setups:
         if running := self.running.get(worktree_id):
             running.scope.cancel()
             await running.has_ended.wait()
+
+    async def stop_jobs(self, worktree_id: str) -> bool:
+        """Ends what the worktree's commands left running, under any daemon. Returns whether any had run."""
+        ledger = WorktreeLedger(self._db, worktree_id)
+        if trees := [host.ProcessTree(*tree) for tree in ledger.ended()]:
+            await trio.to_thread.run_sync(host.stop_abandoned, trees, _TERMINATE_SECONDS)
+            ledger.clear()
+        return bool(trees)
 
     async def tear_down(self, row: WorktreeRow, environment: Environment) -> CommandResult | None:
         command = repos.command(self._db, row.repo_id, "teardown")
@@ -63,6 +76,7 @@ class Setups:
         result = _CUT_OFF
         try:
             with running.scope:
+                await self.stop_jobs(row.id)  # An earlier run's server would hold the port.
                 result = await self._run(row, command, environment, SETUP_SECONDS_MAX)
         finally:
             with suppress(EyrieError):  # On a failing disk it stays `running` until the next start.
@@ -77,7 +91,9 @@ class Setups:
             "EYRIE_REPO_PATH": row.repo_path,
             "EYRIE_WORKTREE_PATH": row.path,
         }
-        return await run_command(command, row.path, env, seconds, ProcessLedger(self._db))
+        # The shell waits for its input to close, since one that ends before it is recorded leaves no trace.
+        command = f"read -r _ || :; {command}"
+        return await run_command(command, row.path, env, seconds, WorktreeLedger(self._db, row.id))
 
     def _record(self, worktree_id: str, result: CommandResult) -> None:
         with self._db.transaction():

@@ -9,7 +9,7 @@ from typing import Final
 from eyrie_trio.protocol.errors import EyrieError, RefusalError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.sessions.hooks import Hook
-from eyrie_trio.sessions.services import Services
+from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.entities import sessions, worktrees
 from eyrie_trio.store.entities.worktrees import WorktreeRow
@@ -20,8 +20,8 @@ from eyrie_trio.workspace.worktrees import Worktrees
 _NOTICE_OUTPUT_CHARS: Final = 1000
 
 
-def add_hooks(services: Services, managed: Worktrees, setups: Setups) -> None:
-    db = services.db
+def add_hooks(manager: SessionManager, managed: Worktrees, setups: Setups) -> None:
+    services, db = manager.services, manager.services.db
 
     def worktree_of(session_id: str) -> WorktreeRow | None:
         session = sessions.find(db, session_id)
@@ -39,6 +39,8 @@ def add_hooks(services: Services, managed: Worktrees, setups: Setups) -> None:
         except RefusalError as error:
             return [RunCompleted("failed", error=error.to_wire())]
         await managed.wait_until_made(row)
+        live = manager.find(session_id)
+        await managed.repeat_cut_off_setup(row, live.memory.environment if live else None)
         await setups.wait(row.id)
         setup = worktrees.setup_of(db, row.id)
         if setup is None or setup["status"] != "failed":
@@ -51,7 +53,7 @@ def add_hooks(services: Services, managed: Worktrees, setups: Setups) -> None:
     async def announce_branch(session_id: str, _run_id: str) -> list[Body]:
         if row := worktree_of(session_id):
             with suppress(RefusalError):  # It is being deleted.
-                managed.get(row.id)
+                await managed.own(row.id)
         return []
 
     # Set-up and git have deadlines of their own.

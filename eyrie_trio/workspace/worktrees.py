@@ -19,6 +19,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import storage_error
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import projects, repos, tasks, worktrees
+from eyrie_trio.store.entities.processes import WorktreeLedger
 from eyrie_trio.store.entities.worktrees import Predecessor, WorktreeRow
 from eyrie_trio.workspace import branches, checkouts, copying, planning, relinking, saving
 from eyrie_trio.workspace.git import Git, failure
@@ -47,13 +48,13 @@ class Worktrees:
     # Using
 
     def get(self, worktree_id: str) -> shapes.Worktree:
-        self._current(worktree_id)
+        self._with_branch(worktree_id, repositories.branch_of(worktrees.require(self._db, worktree_id).path))
         return worktrees.get(self._db, worktree_id)
 
     async def own(self, worktree_id: str) -> WorktreeRow:
         """The row of one that this home may work in."""
         await relinking.require_own(worktrees.require(self._db, worktree_id))
-        return self._current(worktree_id)
+        return await self._current(worktree_id)
 
     async def wait_until_made(self, row: WorktreeRow) -> None:
         if row.id in self._being_made:
@@ -71,15 +72,27 @@ class Worktrees:
                 rows.require(self._db, "worktree", row.id)
                 worktrees.set_warnings(self._db, row.id, warnings)
                 self._setups.start(row, environment)
-        return self.get(row.id)
+        return worktrees.get(self._db, row.id)
 
-    def _current(self, worktree_id: str) -> WorktreeRow:
+    async def repeat_cut_off_setup(self, row: WorktreeRow, environment: Environment) -> None:
+        """Starts the set-up again if a restart, or a removal that was then refused, stopped it half way."""
+        if self._setups.was_cut_off(row.id):
+            async with self._folder_locks[row.path]:
+                if self._setups.was_cut_off(row.id):  # Whoever held the lock may have started it.
+                    with self._db.transaction():
+                        self._setups.start(row, environment)
+
+    async def _current(self, worktree_id: str) -> WorktreeRow:
         """With the branch that it is on now."""
+        branch = await checkouts.branch_of(worktrees.require(self._db, worktree_id))
+        return self._with_branch(worktree_id, branch)
+
+    def _with_branch(self, worktree_id: str, branch: str | None) -> WorktreeRow:
         row = worktrees.require(self._db, worktree_id)
-        if (branch := repositories.branch_of(row.path) or row.branch) != row.branch:
+        if branch and branch != row.branch:
             with self._db.transaction():
                 rows.change(self._db, "worktree", row.id, branch=branch)
-        return row._replace(branch=branch)
+        return row._replace(branch=branch or row.branch)
 
     # Making
 
@@ -102,7 +115,8 @@ class Worktrees:
                     with making:
                         async with self._repo_locks[row.repo_path]:
                             row = await self._register(row, base_ref, before, made_branches)
-                        await self._fill(row, before, environment, restore=restore)
+                        warnings = _branch_was_gone(row, before) if restore and made_branches else []
+                        await self._fill(row, before, environment, warnings, restore=restore)
                         return worktrees.get(self._db, row.id)
                     raise not_found("task", row.task_id)
                 except (EyrieError, OSError) as error:
@@ -161,17 +175,26 @@ class Worktrees:
         return row
 
     async def _fill(
-        self, row: WorktreeRow, before: Predecessor | None, environment: Environment, *, restore: bool
+        self,
+        row: WorktreeRow,
+        before: Predecessor | None,
+        environment: Environment,
+        warnings: list[str],
+        *,
+        restore: bool,
     ) -> None:
-        await checkouts.check_out(row)
+        is_trusted = projects.get(self._db, row.project_id)["trusted"]
+        await checkouts.check_out(row, environment, runs_hooks=is_trusted)
         saved_ref = before.saved_ref if before and restore else None
         if saved_ref:
-            await saving.restore(row, saved_ref)
-        warnings = await self._furnish(row)
+            warnings += await saving.restore(row, saved_ref, environment)
+        warnings += await self._furnish(row)
         if restore and not saved_ref:
             warnings.append("There was no saved work to restore.")
-        if projects.get(self._db, row.project_id)["trusted"]:
-            await checkouts.run_checkout_hook(row, environment)
+        if is_trusted:
+            await checkouts.run_checkout_hooks(row, environment)
+            if not repos.command(self._db, row.repo_id, "setup"):
+                warnings += await checkouts.missing_hooks(row)
         with self._db.transaction():
             worktrees.put_to_use(self._db, row, warnings, is_restored=restore)
             self._setups.start(row, environment)
@@ -227,16 +250,17 @@ class Worktrees:
         """The teardown comes after a first save, so that a worktree which has to stay is not torn down."""
         await self._setups.stop(row.id)
         try:
-            saved_ref = await saving.save(row)
+            saved = await saving.save(row, environment)
             self._require_no_agent(row)
-            if teardown := await self._setups.tear_down(row, environment):
-                saved_ref = await saving.save(row)
+            teardown = await self._setups.tear_down(row, environment)
+            if await self._setups.stop_jobs(row.id) or teardown:
+                saved = await saving.save_again(row, environment, saved)
         except OSError as error:
             raise storage_error(error) from None
         ignored = await checkouts.ignored(row)
         self._require_no_agent(row)
         removed: shapes.RemovedWorktree = without_absent(
-            savedRef=saved_ref,
+            savedRef=saved and saved.ref,
             ignored=ignored[:IGNORED_NAMED_MAX] or None,
             truncated=len(ignored) > IGNORED_NAMED_MAX or None,
             teardown=teardown,
@@ -254,6 +278,7 @@ class Worktrees:
                 await checkouts.unregister(git, row)
         elif os.path.lexists(row.path):
             _logger.warning("%s is a link, or a copy of another home's worktree, so it stays.", row.path)
+        WorktreeLedger(self._db, row.id).clear()  # In a copy of a home, these jobs are the original's.
         with self._db.transaction():
             worktrees.forget(self._db, row.id)
 
@@ -273,3 +298,10 @@ class Worktrees:
             return False
         await relinking.relink(row)
         return await relinking.original_of(row) is None
+
+
+def _branch_was_gone(row: WorktreeRow, before: Predecessor | None) -> list[str]:
+    """Returns a warning if the branch that a restore had to make is the last worktree's."""
+    if before is None or before.branch != row.branch:
+        return []
+    return [f"{row.branch} was gone, so it was made anew. If it was renamed, its commits are not here."]

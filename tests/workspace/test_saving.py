@@ -126,13 +126,55 @@ async def test_a_submodules_commits_keep_the_worktree_wherever_its_files_are(
     assert_no_worktree(git_kit, repository)
 
 
+@pytest.mark.parametrize("kind", ["commit", "edit", "stash", "bare", "inside a clean one"])
+async def test_a_repositorys_work_inside_an_ignored_folder_keeps_the_worktree(git_kit, repository, kind):
+    worktree, folder = await new_worktree(git_kit, repository)
+    git(folder, "clone", str(repository), nested := folder / "deps.log/deep/library")
+    match kind:
+        case "commit":
+            git(nested, "commit", "--allow-empty", "-m", "Not pushed")
+        case "edit" | "stash":
+            (nested / "kept.txt").write_text("precious")
+            git(nested, "stash" if kind == "stash" else "status")
+        case "bare":
+            git(folder, "init", "--bare", "own.log")
+            git(nested, "push", folder / "own.log", "main")
+        case _:
+            new_repository(nested / "inner.log")
+    with refused("git.failed", "not pushed"):
+        await remove(git_kit, worktree)
+    await git_kit.client.task.delete(worktree["taskId"])
+    assert (nested / ".git").exists()
+
+
+async def test_repositories_that_tools_fetched_into_ignored_folders_go_with_it(git_kit, repository):
+    git(repository, "tag", "v1")
+    worktree, folder = await new_worktree(git_kit, repository)
+    for name, options in {"plain": [], "tag": ["--depth=1", "--branch=v1"], "mirror": ["--mirror"]}.items():
+        git(folder, "clone", "--no-local", *options, str(repository), f"deps.log/{name}")
+    git(folder, "worktree", "add", "deps.log/linked")
+    (folder / "deps.log/.git").touch()
+    assert await remove(git_kit, worktree) is None
+    assert not folder.exists()
+
+
+async def test_a_restore_names_the_nested_repository_that_it_cannot_bring_back(git_kit, repository):
+    worktree, folder = await new_worktree(git_kit, repository)
+    git(folder, "clone", str(repository), "library")
+    await remove(git_kit, worktree)
+    again = await git_kit.client.worktree.create(worktree["taskId"], worktree["repoId"], restore=True)
+    [warning] = again["warnings"]
+    assert warning.startswith(str(folder / "library"))
+    assert git(repository, "rev-parse", "HEAD") in warning
+
+
 async def test_a_sparse_worktree_saves_its_edits_and_not_what_it_leaves_out(git_kit, repository):
     (repository / "far").mkdir()
     (repository / "far/away.txt").write_text("far")
     git(repository, "add", ".")
     git(repository, "commit", "-m", "Far")
     worktree, folder = await new_worktree(git_kit, repository)
-    git(folder, "sparse-checkout", "set", "--sparse-index", "near")
+    git(folder, "sparse-checkout", "init", "--cone", "--sparse-index")
     (folder / "outside").mkdir()
     (folder / "outside/new.txt").write_text("precious")
     (folder / "kept.txt").unlink()

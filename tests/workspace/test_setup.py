@@ -1,8 +1,11 @@
 """What a worktree is given besides its checkout, and the commands round its life."""
 
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -150,8 +153,90 @@ async def test_teardown_runs_once_the_work_is_safe_and_cannot_stop_the_removal(g
     removed = await git_kit.client.worktree.remove(worktree["id"])
     assert removed["teardown"] == {"status": "failed", "exitCode": 3, "output": "precious"}
     assert git(repository, "show", f"{removed['savedRef']}:dump.sql") == "dump"
-    assert git(repository, "show", f"{removed['savedRef']}^2:new.txt") == "precious"
+    assert git(repository, "show", f"{removed['savedRef']}:new.txt") == "precious"
     assert_no_worktree(git_kit, repository)
+
+
+def begin_work(folder):
+    commit_files(folder, {"committed.txt": "committed"})
+    write_files(folder, {"edited.txt": "staged"})
+    git(folder, "add", ".")
+    write_files(folder, {"edited.txt": "edited", "src/new.txt": "new"})
+    (folder / "kept.txt").unlink()
+    return files_in(folder)
+
+
+def files_in(folder):
+    return {path: path.read_text() for path in folder.rglob("*.txt")}
+
+
+async def restore(kit, worktree):
+    return await kit.client.worktree.create(worktree["taskId"], worktree["repoId"], restore=True)
+
+
+@pytest.mark.parametrize(
+    "teardown",
+    [
+        "git clean -fdx",
+        "git reset --hard main && git clean -fd",
+        "rm committed.txt; : > src/new.txt; rm edited.txt; mkdir edited.txt; touch edited.txt/in-the-way",
+        "git add . && git -c user.name=A -c user.email=a@example.com commit -m Teardown",
+        'git worktree remove --force "$PWD"',
+    ],
+)
+async def test_the_work_comes_back_whatever_the_teardown_did_to_it(git_kit, repository, teardown):
+    await configure(git_kit, repository, teardown=teardown)
+    worktree, folder = await new_worktree(git_kit, repository)
+    work = begin_work(folder)
+    assert (await git_kit.client.worktree.remove(worktree["id"]))["teardown"]["status"] == "completed"
+    await restore(git_kit, worktree)
+    assert files_in(folder) == work
+
+
+async def test_the_work_comes_back_after_a_removal_that_stopped_behind_its_teardown(git_kit, repository):
+    await configure(git_kit, repository, teardown="git reset --hard; git clean -fd; git init in; touch in/it")
+    worktree, folder = await new_worktree(git_kit, repository)
+    work = begin_work(folder)
+    with refused("git.failed", "not pushed"):
+        await git_kit.client.worktree.remove(worktree["id"])
+    shutil.rmtree(folder / "in")
+    write_files(folder, {"edited.txt": "newer"})
+    await configure(git_kit, repository, clear=["teardown"])
+    await git_kit.client.worktree.remove(worktree["id"])
+    await restore(git_kit, worktree)
+    assert files_in(folder) == work | {folder / "edited.txt": "newer"}
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("redirection", ["", ">job.log 2>&1"])
+async def test_a_job_that_setup_leaves_ends_with_the_worktree(git_kit, repository, redirection):
+    await configure(git_kit, repository, setup=f"sleep 60 {redirection} & echo $!")
+    worktree, _ = await new_worktree(git_kit, repository)
+    first = (await settled(git_kit, worktree))["output"]
+    await git_kit.client.worktree.setup(worktree["id"])
+    second = (await settled(git_kit, worktree))["output"]
+    await git_kit.restart()
+    assert (is_running(first), is_running(second)) == (False, True)
+    await git_kit.client.task.delete(worktree["taskId"])
+    assert not is_running(second)
+
+
+async def test_a_setup_that_a_restart_cut_short_runs_again_before_a_turn(git_kit, repository, gate):
+    opening, waiting = gate
+    await configure(git_kit, repository, setup=f"{waiting}; echo Done >> setup.log")
+    worktree, folder = await new_worktree(git_kit, repository)
+    await git_kit.restart()
+    opening.touch()
+    client = git_kit.client
+    sessions = [await client.session.create("scripted", task_id=worktree["taskId"]) for _ in range(2)]
+    for run in [await client.turn.start(session["id"], "Hello") for session in sessions]:
+        assert only([event async for event in client.follow_run(run)], "notice") == []
+        assert (folder / "setup.log").read_text() == "Done\n"
 
 
 async def test_a_slow_checkout_holds_up_no_delete_and_no_other_worktree(git_kit, repository, gate, tmp_path):

@@ -36,5 +36,31 @@ class ProcessLedger(NamedTuple):
 
     def remembered(self) -> list[tuple[str | None, TreeRow]]:
         """Every session's, each with that session's id."""
-        rows = self.db.execute("SELECT session_id, tag, pid, started_at, sightings FROM agent_processes")
+        return self._where("NOT EXISTS (SELECT 1 FROM worktrees WHERE id = session_id)")
+
+    def _where(self, condition: str, *params: object) -> list[tuple[str | None, TreeRow]]:
+        query = f"SELECT session_id, tag, pid, started_at, sightings FROM agent_processes WHERE {condition}"
+        rows = self.db.execute(query, params)
         return [(owner, (tag, pid, started, from_json(seen))) for owner, tag, pid, started, seen in rows]
+
+
+class WorktreeLedger(ProcessLedger):
+    """Records a worktree's set-up and teardown. Its `session_id` is the worktree's id.
+
+    A command that is running has no owner, so the next daemon stops it. One that has ended passes to the
+    worktree, since it may have left jobs that are to live as long as the worktree does.
+    """
+
+    def announce(self, tag: str) -> None:
+        ProcessLedger(self.db).announce(tag)
+
+    def forget(self, tag: str) -> None:
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute("UPDATE agent_processes SET session_id = ? WHERE tag = ?", (self.session_id, tag))
+
+    def ended(self) -> list[TreeRow]:
+        return [tree for _owner, tree in self._where("session_id = ?", self.session_id)]
+
+    def clear(self) -> None:
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute("DELETE FROM agent_processes WHERE session_id = ?", (self.session_id,))
