@@ -17,7 +17,6 @@ _OPTION_KINDS: Final = {
     "allowAlways": "allow_always",
     "denyAlways": "reject_always",
 }
-_CHOICE_KINDS: Final = {"allow_once": "allow", "allow_always": "always allow"}
 
 
 @attrs.frozen
@@ -28,6 +27,7 @@ class Dialog:
     session_id: str
     subject: Fields
     takes_forms: bool
+    names_buttons: bool
 
     async def approve(self, options: Sequence[ApprovalOption]) -> str | None:
         """The chosen option's id.
@@ -59,18 +59,13 @@ class Dialog:
         return answers
 
     async def _choose_among(self, question: Question) -> list[str] | None:
-        """Some editors name a button by its kind alone. So no two share one, and the rest come afterwards."""
-        left = list(enumerate(question["options"]))
-        while left:
-            shown, left = left[: len(_CHOICE_KINDS)], left[len(_CHOICE_KINDS) :]
-            buttons, hints = [], []
-            for (index, option), (kind, key) in zip(shown, _CHOICE_KINDS.items(), strict=False):
-                buttons.append(_button(f"choice-{index}", option["label"], kind))
-                hints.append(f"- **{option['label']}** ({key}) {option.get('description', '')}".rstrip())
-            rest = " or ".join(option["label"] for _index, option in left)
-            buttons.append(_button("next", f"{rest}…" if left else "Skip", "reject_once"))
-            hints.append(f"- {buttons[-1]['name']} (reject)")
-            subject = self.subject | {"title": question["text"], "content": [markdown("\n".join(hints))]}
+        """An editor that has only a key to accept and a key to reject is offered one choice at a time."""
+        choices = list(enumerate(question["options"]))
+        for shown in [choices] if self.names_buttons else [[choice] for choice in choices]:
+            buttons = [_button(f"choice-{index}", it["label"], "allow_once") for index, it in shown]
+            buttons.append(_button("next", "Skip" if shown[-1] is choices[-1] else "Next", "reject_once"))
+            lines = [f"- **{it['label']}** {it.get('description', '')}".rstrip() for _index, it in shown]
+            subject = self.subject | {"title": question["text"], "content": [markdown("\n".join(lines))]}
             chosen = await self._choose(subject, buttons)
             if chosen != "next":
                 return [option["id"] for index, option in shown if chosen == f"choice-{index}"] or None

@@ -1,5 +1,9 @@
-"""Tool calls and requests, as ACP's tool calls. An update replaces their content whole."""
+"""Tool calls and requests, as ACP's tool calls. An update replaces their content whole.
 
+Zed draws a command's output only in a terminal card, which `_meta` opens, adds to and closes.
+"""
+
+import re
 from typing import Final
 
 import attrs
@@ -12,6 +16,9 @@ from eyrie_trio.protocol.shapes import Event
 
 _RENAMED: Final = {"title": "title", "name": "name", "input": "rawInput", "locations": "locations"}
 _ENDINGS: Final = {"denied": "Denied.", "cancelled": "Cancelled."}
+_CLEAR_TERMINAL: Final = "\x1bc"
+# Colours and cursor moves stay inside the card. Other escapes could set the clipboard, say.
+_UNSAFE_ESCAPE: Final = re.compile(r"\x1b(?!\[)")
 
 
 @attrs.define(eq=False)
@@ -22,14 +29,11 @@ class _Call:
     has_unsent_output: bool = False
 
     def add_output(self, text: str) -> None:
-        self.output += text
-        if len(self.output) > EDITOR_OUTPUT_CHARS_MAX:
-            self.output = "…" + self.output[-EDITOR_OUTPUT_CHARS_MAX:]
+        self.output = _tail(self.output + text)
         self.has_unsent_output = True
 
     def content(self) -> list[Fields]:
-        """All that it shows now, for an update that is about to be sent."""
-        self.has_unsent_output = False
+        """Everything that there is to show of the call."""
         show = markdown if self.fields["kind"] in ("agent", "think") else verbatim
         return [
             *([markdown(self.fields["text"])] if self.fields.get("text") else []),
@@ -37,23 +41,71 @@ class _Call:
             *([show(self.output)] if self.output else []),
         ]
 
+    def opening(self) -> Fields:
+        return {"content": self.content()}
+
+    def progress(self) -> Fields:
+        """The fields of an update that brings the editor's copy of the output up to date."""
+        self.has_unsent_output = False
+        return {"content": self.content()}
+
+    def ending(self, output: str, remark: str | None) -> Fields:
+        self.output = ""
+        self.add_output(output)
+        return {"content": [*self.content(), *([markdown(remark)] if remark else [])]}
+
+
+@attrs.define(eq=False)
+class _TerminalCall(_Call):
+    """A command in a terminal card. The editor keeps the output, so each piece is sent only once."""
+
+    unsent: str = ""
+
+    def add_output(self, text: str) -> None:
+        super().add_output(text)
+        self.unsent = _tail(self.unsent + text)
+
+    def opening(self) -> Fields:
+        terminal = {"type": "terminal", "terminalId": self.id}
+        return {"content": [terminal], "_meta": {"terminal_info": {"terminal_id": self.id}}}
+
+    def progress(self, prefix: str = "") -> Fields:
+        data, self.unsent, self.has_unsent_output = prefix + _UNSAFE_ESCAPE.sub("", self.unsent), "", False
+        meta = {"terminal_output": {"terminal_id": self.id, "data": data}} if data else {}
+        return {"content": self.opening()["content"], "_meta": meta}
+
+    def ending(self, output: str, remark: str | None) -> Fields:
+        output = _tail(output)
+        goes_on = output.startswith(self.output)
+        self.unsent = self.unsent + output.removeprefix(self.output) if goes_on else output
+        if remark:
+            self.unsent += f"\n{remark}" if output and not output.endswith("\n") else remark
+        fields = self.progress("" if goes_on else _CLEAR_TERMINAL)
+        code = self.fields.get("exitCode", 0 if self.fields["status"] == "completed" else None)
+        fields["_meta"]["terminal_exit"] = {"terminal_id": self.id, "exit_code": code, "signal": None}
+        return fields
+
 
 class Calls:
     """The open ones of a session. A request that is about no tool call gets one of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_terminals: bool) -> None:
+        self._takes_terminals = takes_terminals
         self._tools: dict[str, _Call] = {}
         self._requests: dict[str, _Call] = {}
 
     def translate(self, event: Event) -> list[Fields]:
         match event["type"]:
             case "tool.started":
-                call = self._tools[event["toolCallId"]] = _Call(f"call-{event['sessionSeq']}", dict(event))
+                make = _TerminalCall if self._takes_terminals and event["kind"] == "execute" else _Call
+                call = self._tools[event["toolCallId"]] = make(f"call-{event['sessionSeq']}", dict(event))
                 return [_opening(call, "in_progress")]
             case "tool.updated" if event["toolCallId"] in self._tools:
                 call = self._tools[event["toolCallId"]]
                 call.fields |= event
-                return [_update(call, **_described(event), content=call.content())]
+                is_asking = call in self._requests.values()
+                shown = {"content": call.content()} if is_asking else call.progress()
+                return [_update(call, **_described(event), **shown)]
             case "tool.delta":
                 self.add_output(event["toolCallId"], event["text"])
             case "tool.completed" if event["toolCallId"] in self._tools:
@@ -70,14 +122,14 @@ class Calls:
 
     def unsent_output(self) -> list[Fields]:
         behind = [call for call in self._tools.values() if call.has_unsent_output]
-        return [_update(call, content=call.content()) for call in behind]
+        return [_update(call, **call.progress()) for call in behind]
 
     @property
     def has_unsent_output(self) -> bool:
         return any(call.has_unsent_output for call in self._tools.values())
 
     def subject_of(self, request: Event) -> Fields:
-        """The tool call to show with this open request."""
+        """The tool call to show with this open request. A terminal card would hide the request's text."""
         call = self._requests[request_key(request)]
         kind = "switch_mode" if request.get("kind") == "plan" else call.fields["kind"]
         described = _described(call.fields | request | {"kind": kind})
@@ -101,8 +153,9 @@ class Calls:
         if call.fields["type"].endswith(".requested"):
             call.add_output(_answers(call.fields, event))
             return [_update(call, status="completed" if is_granted else "failed", content=call.content())]
-        is_open = call in self._tools.values()
-        return [_update(call, status="in_progress" if is_granted else "failed")] if is_open else []
+        if call not in self._tools.values():
+            return []
+        return [_update(call, status="in_progress" if is_granted else "failed", **call.progress())]
 
 
 def request_key(event: Event) -> str:
@@ -123,7 +176,7 @@ def _described(event: Event) -> Fields:
 
 
 def _opening(call: _Call, status: str) -> Fields:
-    update = _update(call, **_described(call.fields), status=status, content=call.content())
+    update = _update(call, **_described(call.fields), status=status, **call.opening())
     return update | {"sessionUpdate": "tool_call"}
 
 
@@ -132,16 +185,16 @@ def _update(call: _Call, **fields: object) -> Fields:
 
 
 def _closing(call: _Call, event: Event) -> Fields:
-    if settles(event) or not call.output:
-        call.output = ""
-        call.add_output(event.get("output", ""))
+    output = event.get("output", "") if settles(event) or not call.output else call.output
     call.fields |= event
-    content = call.content()
-    if event["status"] in _ENDINGS:  # ACP has no status for these.
-        content.append(markdown(_ENDINGS[event["status"]]))
-    elif event.get("exitCode"):
-        content.append(markdown(f"Exit code {event['exitCode']}."))
-    return _update(call, status="completed" if event["status"] == "completed" else "failed", content=content)
+    code = event.get("exitCode")
+    remark = _ENDINGS.get(event["status"], f"Exit code {code}." if code else None)  # ACP has no such fields.
+    status = "completed" if event["status"] == "completed" and not code else "failed"
+    return _update(call, status=status, **call.ending(output, remark))
+
+
+def _tail(output: str) -> str:
+    return "…" + output[-EDITOR_OUTPUT_CHARS_MAX:] if len(output) > EDITOR_OUTPUT_CHARS_MAX else output
 
 
 def _answers(request: Event, resolution: Event) -> str:

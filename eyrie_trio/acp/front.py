@@ -8,8 +8,9 @@ from typing import Final
 import trio
 
 from eyrie_trio import __version__
-from eyrie_trio.acp.editor import Editor, Fields
-from eyrie_trio.acp.params import mcp_servers, offers, required
+from eyrie_trio.acp import leftovers
+from eyrie_trio.acp.editor import FAREWELL_SECONDS, Editor, Fields
+from eyrie_trio.acp.params import found_at, mcp_servers, offers, required
 from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.thread import Link, Thread
 from eyrie_trio.client import Client, EyrieError
@@ -25,8 +26,11 @@ async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: 
     With `trusts`, the project of each session that it opens is trusted from then on.
     """
     async with trio.open_nursery() as nursery:
-        await editor.run(_Front(Link(editor, eyrie, nursery), provider_id, trusts).handle)
+        front = _Front(Link(editor, eyrie, nursery), provider_id, trusts)
+        await editor.run(front.handle)
         nursery.cancel_scope.cancel()
+    with trio.move_on_after(FAREWELL_SECONDS):
+        await front.put_away_unused()
 
 
 class _Front:
@@ -54,11 +58,20 @@ class _Front:
             raise EyrieError("method.notFound", f"There is no method {method[:100]!r}.")
         return await self._methods[method](params) or {}
 
+    async def put_away_unused(self) -> None:
+        for thread in self._threads.values():
+            # This check spares a call that would start a stopped daemon again.
+            if thread.is_following and leftovers.is_unused(thread.settings.session):
+                await leftovers.put_away(self._eyrie, thread.id)
+
     async def _initialize(self, params: Fields) -> Fields:
         offered, provider = params.get("clientCapabilities"), await self._provider()
         self._link = self._link._replace(
             takes_forms=offers(offered, "elicitation", "form"),
             takes_notices=offers(offered, "session", "notices"),
+            takes_terminals=found_at(offered, "_meta", "terminal_output") is True,
+            # Neovim's plugins show a fixed key for each kind of button, and not the buttons' names.
+            names_buttons="nvim" not in str(found_at(params, "clientInfo", "name")),
             takes_files=provider["capabilities"].get("files", False),
         )
         return {
@@ -78,12 +91,16 @@ class _Front:
         if not provider["available"]:
             raise EyrieError("provider.unavailable", provider["problem"])
         servers = _usable_servers(params, provider)
-        session = await self._eyrie.session.create(provider["id"], cwd=cwd, mcp_servers=servers)
+        session = await self._eyrie.session.create(
+            provider["id"], cwd=cwd, mcp_servers=servers, metadata=leftovers.mark()
+        )
+        self._link.nursery.start_soon(leftovers.sweep, self._eyrie)
         thread = await self._make_thread(session, provider)
         return {"sessionId": thread.id, **self._go_live(thread, params, provider)}
 
     async def _reopen(self, params: Fields, catch_up: Callable[[Thread], Awaitable[None]]) -> Fields:
         session, provider = await self._stored(params), await self._provider()
+        session = await leftovers.take_back(self._eyrie, session)
         if servers := _usable_servers(params, provider):
             session = await self._eyrie.session.update(session["id"], mcp_servers=servers)
         await self._forget(session["id"])
@@ -97,20 +114,33 @@ class _Front:
         cursor = params.get("cursor")
         while True:
             listing = await self._eyrie.session.list(cwd=params.get("cwd"), cursor=cursor)
-            ours = [_info(each) for each in listing["items"] if each["providerId"] == self._provider_id]
+            ours = [_info(session) for session in listing["items"] if self._is_listed(session)]
             cursor = listing.get("nextCursor")
             if ours or cursor is None:
                 return {"sessions": ours, "nextCursor": cursor}
+
+    def _is_listed(self, session: Session) -> bool:
+        is_wanted = session["id"] in self._threads or not leftovers.is_unused(session)
+        return is_wanted and session["providerId"] == self._provider_id
 
     async def _close(self, params: Fields) -> None:
         session_id = self._thread(params).id
         await self._forget(session_id)
         await self._eyrie.session.close(session_id)
+        await leftovers.put_away(self._eyrie, session_id)
 
     async def _delete(self, params: Fields) -> None:
-        session_id = (await self._stored(params))["id"]
-        await self._forget(session_id)
-        await self._eyrie.session.delete(session_id)
+        """Deleting a session that is already gone succeeds, as ACP asks."""
+        session_id = required(params, "sessionId", str)
+        try:
+            self._require_ours(await self._eyrie.session.get(session_id))
+            await self._forget(session_id)
+            await leftovers.put_away(self._eyrie, session_id)  # Its empty task would stay otherwise.
+            await self._eyrie.session.delete(session_id)
+        except EyrieError as error:
+            if error.code != "session.notFound" or "providerId" in (error.data or {}):
+                raise
+            await self._forget(session_id)
 
     async def _prompt(self, params: Fields) -> Fields:
         return {"stopReason": await self._thread(params).prompt(required(params, "prompt", list))}
@@ -136,10 +166,13 @@ class _Front:
 
     async def _stored(self, params: Fields) -> Session:
         session = await self._eyrie.session.get(required(params, "sessionId", str))
-        if session["providerId"] != self._provider_id:
-            advice = f"Open it with `eyrie acp --provider {session['providerId']}`."
-            raise EyrieError("session.notFound", f"The session belongs to another provider. {advice}")
+        self._require_ours(session)
         return session
+
+    def _require_ours(self, session: Session) -> None:
+        if (owner := session["providerId"]) != self._provider_id:
+            message = f"The session belongs to another provider. Open it with `eyrie acp --provider {owner}`."
+            raise EyrieError("session.notFound", message, {"providerId": owner})
 
     def _thread(self, params: Fields) -> Thread:
         session_id = required(params, "sessionId", str)

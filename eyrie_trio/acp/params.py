@@ -19,11 +19,16 @@ def required(params: Fields, name: str, kind: type[_Value]) -> _Value:
     return value
 
 
+def found_at(fields: Any, *path: str) -> object:
+    """The value at this path of keys, or None."""
+    for name in path:
+        fields = fields.get(name) if isinstance(fields, dict) else None
+    return fields
+
+
 def offers(capabilities: Any, *path: str) -> bool:
     """Whether the editor listed this capability, which it does with an object."""
-    for name in path:
-        capabilities = capabilities.get(name) if isinstance(capabilities, dict) else None
-    return isinstance(capabilities, dict)
+    return isinstance(found_at(capabilities, *path), dict)
 
 
 def mcp_servers(params: Fields) -> list[McpServer]:

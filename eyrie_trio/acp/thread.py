@@ -27,6 +27,7 @@ from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
 
 WINDOW_MS: Final = 50
 OUTPUT_SECONDS: Final = 0.25  # A tool's output is sent whole each time, so not for every delta.
+REPEAT_SECONDS: Final = (0.5, 0.5, 1, 1, 2, 2, 4, 8)  # The pauses before each repeat of the slash commands.
 
 _STOP_REASONS: Final = {
     "maxTokens": "max_tokens",
@@ -46,6 +47,8 @@ class Link(NamedTuple):
     nursery: trio.Nursery
     takes_forms: bool = False
     takes_notices: bool = False
+    takes_terminals: bool = False
+    names_buttons: bool = True
     takes_files: bool = False  # The agent does.
 
 
@@ -61,7 +64,7 @@ class Thread:
         self.id = settings.session["id"]
         self.settings = settings
         self._link, self._eyrie = link, link.eyrie
-        self._translator = Translator(takes_notices=link.takes_notices)
+        self._translator = Translator(takes_notices=link.takes_notices, takes_terminals=link.takes_terminals)
         self._cursor = 0
         self._open_run_id: str | None = None
         self._last_ending_seq = 0
@@ -93,6 +96,10 @@ class Thread:
         if self._following is None:
             self._following, self._failure = trio.CancelScope(), None
             self._link.nursery.start_soon(self._follow, self._following)
+
+    @property
+    def is_following(self) -> bool:
+        return self._following is not None
 
     async def close(self) -> None:
         """Answers its prompts as cancelled, and sends no more."""
@@ -189,6 +196,7 @@ class Thread:
             with scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._follow_settings)
+                    nursery.start_soon(self._repeat_commands)
                     nursery.start_soon(self._send_output)
                     self._update_dialogs(nursery)
                     await self._follow_events(nursery)
@@ -263,6 +271,12 @@ class Thread:
                 with suppress(EyrieError):  # If the daemon has gone, `None` comes again when it is back.
                     self._adopt(await self._eyrie.session.get(self.id))
 
+    async def _repeat_commands(self) -> None:
+        """Zed drops the commands that come before it has drawn the thread, and never says when it has."""
+        for seconds in REPEAT_SECONDS:
+            await trio.sleep(seconds)
+            self._send(*(update for update in self._announced if update.get("availableCommands")))
+
     async def _refresh_options(self) -> None:
         with suppress(EyrieError):  # The agent may be gone, and then the last ones stand.
             options = await self._eyrie.session.options(self.id)
@@ -287,7 +301,8 @@ class Thread:
         for key, request in self._requests.items():
             if key not in self._dialogs:
                 subject = self._translator.calls.subject_of(request)
-                dialog = Dialog(self._link.editor, self.id, subject, self._link.takes_forms)
+                link = self._link
+                dialog = Dialog(link.editor, self.id, subject, link.takes_forms, link.names_buttons)
                 self._dialogs[key] = trio.CancelScope()
                 nursery.start_soon(self._ask, dialog, request, self._dialogs[key])
 

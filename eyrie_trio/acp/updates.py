@@ -15,8 +15,8 @@ REWOUND: Final = "The latest turns were taken back. Open the session again to se
 
 
 class Translator:
-    def __init__(self, *, takes_notices: bool) -> None:
-        self.calls = Calls()
+    def __init__(self, *, takes_notices: bool, takes_terminals: bool) -> None:
+        self.calls = Calls(takes_terminals=takes_terminals)
         self._takes_notices = takes_notices
         self._sent: dict[int, list[str]] = {}  # Of each open message, by `openedSeq`.
         self._shown_in_run: set[int] = set()

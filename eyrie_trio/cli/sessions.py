@@ -114,6 +114,10 @@ async def list_(
         task_id=await optional_id(find_task, eyrie, task),
         include_archived=archived,
     )
+    if not archived and any("metadata" in found and "lastRunId" not in found for found in sessions):
+        from eyrie_trio.acp.leftovers import is_abandoned  # Most lists need not wait for this import.
+
+        sessions = [found for found in sessions if not await is_abandoned(found)]
     headers = ["id", "status", "agent", "updated", "directory", "title"]
     output.report_table(
         sessions, headers, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."

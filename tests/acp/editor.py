@@ -117,13 +117,18 @@ class FakeEditor:
 
 
 @asynccontextmanager
-async def open_editor(kit, provider_id="scripted", trusts=False, **capabilities):
+async def open_editor(kit, provider_id="scripted", trusts=False, name="fake", **capabilities):
     ours, theirs = memory_stream_pair()
     editor = FakeEditor(ours, kit)
     async with kit.connect() as client, trio.open_nursery() as nursery:
         nursery.start_soon(serve_editor, Editor(theirs), client, provider_id, trusts)
         nursery.start_soon(editor.read)
         if provider_id == "scripted":
-            editor.agent = await editor.call("initialize", protocolVersion=2, clientCapabilities=capabilities)
+            editor.agent = await editor.call(
+                "initialize",
+                protocolVersion=2,
+                clientCapabilities=capabilities,
+                clientInfo={"name": name, "version": "1"},
+            )
         yield editor
         nursery.cancel_scope.cancel()

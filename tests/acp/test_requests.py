@@ -150,19 +150,23 @@ async def test_without_forms_each_choice_is_a_button(eyrie_kit, editor, label, a
     buttons = {option["name"]: option["optionId"] for option in request["params"]["options"]}
     await editor.choose(request, buttons[label])
 
+    assert [it["kind"] for it in request["params"]["options"]] == ["allow_once", "allow_once", "reject_once"]
+    assert request["params"]["toolCall"]["content"][0]["content"]["text"] == "- **Eagle** Big\n- **Owl**"
     assert await editor.finish(prompt) == "end_turn"
     assert (await logged(eyrie_kit, editor, "input.resolved"))["answers"] == answers
 
 
-async def test_every_choice_can_be_made_in_an_editor_that_has_one_key_for_each_kind(eyrie_kit, editor):
-    prompt = await editor.start(Choose({"id": "w", "label": "Wren"}))
-    for key in ("reject_once", "allow_once"):
-        request = await editor.asked()
-        (button,) = [option for option in request["params"]["options"] if option["kind"] == key]
-        await editor.choose(request, button["optionId"])
+async def test_every_choice_can_be_made_in_an_editor_that_has_one_key_for_each_kind(eyrie_kit):
+    async with open_editor(eyrie_kit, name="CodeCompanion.nvim") as editor:
+        await editor.new()
+        prompt = await editor.start(Choose({"id": "w", "label": "Wren"}))
+        for key in ("reject_once", "reject_once", "allow_once"):
+            request = await editor.asked()
+            (button,) = [option for option in request["params"]["options"] if option["kind"] == key]
+            await editor.choose(request, button["optionId"])
 
-    assert await editor.finish(prompt) == "end_turn"
-    assert (await logged(eyrie_kit, editor, "input.resolved"))["answers"] == {"bird": ["w"]}
+        assert await editor.finish(prompt) == "end_turn"
+        assert (await logged(eyrie_kit, editor, "input.resolved"))["answers"] == {"bird": ["w"]}
 
 
 async def test_the_key_that_rejects_only_denies(editor):

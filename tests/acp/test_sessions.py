@@ -102,8 +102,28 @@ async def test_sessions_are_ordinary_ones_that_can_be_listed_closed_and_deleted(
     assert await editor.finish(prompt) == "cancelled"
     assert (await eyrie_kit.client.session.get(editor.session_id))["status"] == "closed"
 
-    await editor.call("session/delete")
+    for _ in range(2):
+        assert await editor.call("session/delete") == {}
     assert (await editor.call("session/list"))["sessions"] == []
+    with pytest.raises(RpcError, match="--provider other"):
+        await editor.call("session/delete", sessionId=foreign["id"])
+
+
+async def test_the_commands_are_sent_again_for_an_editor_that_was_not_ready(eyrie_kit, editor, monkeypatch):
+    options = await eyrie_kit.client.session.options(editor.session_id)
+    commands = [{"name": "tidy", "description": "Tidy up"}]
+
+    async def offer(_self, _session_id):
+        return options | {"commands": commands}
+
+    monkeypatch.setattr(type(eyrie_kit.client.session), "options", offer, raising=False)
+    async with open_editor(eyrie_kit) as later:
+        await later.reopen("session/load", editor.session_id)
+        await trio.sleep(15)
+        later.received.clear()
+        await trio.sleep(60)
+
+    assert [it["availableCommands"] for it in later.updates()] == [commands]
 
 
 async def test_both_forms_of_the_mode_stay_in_step_whoever_changes_it(eyrie_kit, editor):

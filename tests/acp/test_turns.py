@@ -6,7 +6,7 @@ import trio
 from eyrie_trio.acp.updates import WITHDRAWN
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import EDITOR_OUTPUT_CHARS_MAX
-from eyrie_trio.testing import Background, Crash, Fail, Hang, Say, Tool, Wait
+from eyrie_trio.testing import Ask, Background, Crash, Fail, Hang, Say, Tool, Wait
 from tests.acp.editor import RpcError, open_editor, text_of
 from tests.support.kit import Emit
 
@@ -243,3 +243,48 @@ async def test_attachments_become_parts_and_come_back_on_load(eyrie_kit, editor)
 
     by_address = {"type": "resource_link", "uri": "file:///b.py", "name": "file:///b.py"}
     assert [it["content"] for it in later.updates("user_message_chunk")] == [image, link, by_address, image]
+
+
+def terminal_parts(editor, name):
+    return [update["_meta"][name] for update in editor.updates() if name in update.get("_meta", {})]
+
+
+@pytest.mark.parametrize(
+    ("deltas", "ending", "drawn", "code", "status"),
+    [
+        (["a\n", "b\n"], {"output": "a\nb\nc\n"}, "a\nb\nc\n", 0, "completed"),
+        ([], {"output": "no", "exit_code": 3}, "no\nExit code 3.", 3, "failed"),
+        (["a\n", "b\n"], {"output": "a", "truncated": True}, "a\nb\n", 0, "completed"),
+        (["draft"], {"output": "final"}, "draft\x1bcfinal", 0, "completed"),
+        (["a\n"], {"status": "cancelled"}, "a\nCancelled.", None, "failed"),
+        (["\x1b[31mred\x1b", "]52;c;eA=="], {}, "\x1b[31mred]52;c;eA==", 0, "completed"),
+    ],
+)
+async def test_a_command_is_a_terminal_where_the_editor_has_them(
+    eyrie_kit, deltas, ending, drawn, code, status
+):
+    async with open_editor(eyrie_kit, _meta={"terminal_output": True}) as editor:
+        await editor.new()
+        await editor.turn(
+            Emit(events.ToolStarted("t", "shell", "execute", "make")),
+            *(step for text in deltas for step in (Emit(events.ToolDelta("t", text)), Wait(1))),
+            Emit(events.ToolCompleted("t", **{"status": "completed", **ending})),
+        )
+
+    [terminal], last = terminal_parts(editor, "terminal_info"), editor.updates("tool_call_update")[-1]
+    assert "".join(part["data"] for part in terminal_parts(editor, "terminal_output")) == drawn
+    assert terminal_parts(editor, "terminal_exit") == [terminal | {"exit_code": code, "signal": None}]
+    assert last["content"] == [{"type": "terminal", "terminalId": terminal["terminal_id"]}]
+    assert last["status"] == status
+
+
+async def test_a_terminal_gives_way_to_its_approval_and_is_drawn_again_on_a_load(eyrie_kit):
+    async with open_editor(eyrie_kit, _meta={"terminal_output": True}) as editor:
+        await editor.new()
+        prompt = await editor.start(Ask("ls", "a.txt"))
+        await editor.choose(request := await editor.asked(), "allow")
+        await editor.finish(prompt)
+        await editor.reopen("session/load", editor.session_id)
+
+    assert request["params"]["toolCall"]["content"] == []
+    assert [part["data"] for part in terminal_parts(editor, "terminal_output")] == ["a.txt", "a.txt"]
