@@ -149,10 +149,10 @@ class Lease:
         """Stores the bytes and returns their id. Bytes that are stored already need no room."""
         content = Content(len(data), lambda: [data]) if isinstance(data, bytes) else data
         blob = _pass_on(content, lambda _chunk: None)
-        return blob if self.hold(blob) else self._write(content)
+        return blob if self.hold(blob) else self.write(content)
 
-    def _write(self, content: Content) -> str:
-        """The id is worked out again, since a file may have changed after it was first read."""
+    def write(self, content: Content) -> str:
+        """Like `put`, in one pass, for bytes that are unlikely to be stored."""
         packer = zlib.compressobj(1 if content.size <= _COMPRESSED_BYTES_MAX else 0)
         require_room(self.folder, content.size)
         descriptor, unfinished = tempfile.mkstemp(dir=self.folder)

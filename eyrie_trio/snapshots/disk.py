@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Final
 
@@ -36,13 +36,13 @@ def check_size(files: int, size: int) -> None:
         raise EyrieError("limit.exceeded", message)
 
 
-def _put_file(path: str, lease: Lease) -> str:
+def _put_file(path: str, store: Callable[[Content], str]) -> str:
     """A file that grows meanwhile is stored as long as it was. One that shrinks is read again."""
     with open(path, "rb", buffering=0) as file:
 
         def put() -> str:
             size = os.fstat(file.fileno()).st_size
-            return lease.put(Content(size, lambda: chunks_of(file, 0, size)))
+            return store(Content(size, lambda: chunks_of(file, 0, size)))
 
         for _ in range(_REREADS_MAX):
             with suppress(ShrunkError):
@@ -100,16 +100,17 @@ class Disk:
 
     def _store_one(self, name: str, status: os.stat_result, lease: Lease, known: Known) -> Version | None:
         stamp, version = known.get(name, (None, None))
-        if version and stamp == stamp_of(status) and lease.hold(version.blob):
+        is_unchanged = stamp == stamp_of(status)
+        if version and is_unchanged and lease.hold(version.blob):
             return version
         is_settled = time.time() - max(status.st_ctime, status.st_mtime) > _SETTLED_SECONDS
         try:
             if stat.S_ISLNK(status.st_mode):
                 blob = lease.put(os.fsencode(os.readlink(self.path(name))))
             else:
-                blob = _put_file(self.path(name), lease)
+                blob = _put_file(self.path(name), lease.write if is_unchanged else lease.put)
         except FileNotFoundError:
-            if os.path.lexists(self.path(name)) and not lease.folder.exists():
+            if not lease.folder.exists():
                 raise  # It is the home that has gone, and not the file.
             return None
         version = Version(status.st_mode, blob)

@@ -95,3 +95,9 @@ def test_an_ending_says_why_and_what_came_of_it(render):
     assert "daemon was stopped" in render(ending | {"status": "interrupted", "interruptedBy": "shutdown"})
     assert "limit of cost" in render(ending | {"stopReason": "budget"})
     assert '"bird": "owl"' in render(ending | {"output": {"bird": "owl"}})
+
+
+def test_changes_that_have_no_diff_are_named(render):
+    shown = render({"type": "files.changed", "files": [], "uncovered": ["/work/.env"]})
+
+    assert shown.strip() == "! /work/.env: changed, but there is no earlier copy, so no diff and no undo."

@@ -1,5 +1,6 @@
 """A real daemon on a disk that is full, read-only or damaged."""
 
+import os
 import re
 import shutil
 from contextlib import closing
@@ -13,6 +14,7 @@ from tests.reliability.small_disk import small_disk
 from tests.store.sample_home import RELEASED
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent, processes_in
+from tests.workspace.helpers import new_repository
 
 SIX_MEBIBYTES = "for _ in range(300): say(final=os.urandom(10_000).hex())"
 ENDLESS = "while True: say(final=os.urandom(10_000).hex())"
@@ -37,6 +39,20 @@ def set_up(daemon, disk, cwd):
 def delete(session):
     session.call("session.delete")
     session.daemon.poll(lambda: session.daemon.call("debug.storage")["backlog"] == 0)
+
+
+def test_a_snapshot_of_more_than_the_disk_holds_is_given_up_and_the_turn_ends(disk, tmp_path):
+    repository = new_repository(tmp_path / "repository")
+    for number in range(20):
+        (repository / f"photo{number}").write_bytes(os.urandom(4_000_000))
+    with disk.daemon() as daemon:
+        add_fake_agent(daemon)
+
+        events = daemon.session("fake", repository).turn("say(final='Hello.')")
+
+        assert [event["code"] for event in events if event["type"] == "notice"] == ["snapshot.skipped"]
+        assert events[-1]["status"] == "completed"
+        daemon.poll(lambda: disk.free_bytes > 52 * MIB)
 
 
 def test_a_turn_that_fills_the_disk_fails_once_a_deletion_has_made_room(disk, tmp_path):
