@@ -34,12 +34,7 @@ class SlashCommands:
         """Every command with its description, the agent's own too."""
         offered = await self._eyrie.session.options(self._session_id)
         agents = {f"/{each['name']}": " ".join(each["description"].split()) for each in offered["commands"]}
-        return (
-            dict.fromkeys(OWN_COMMANDS, "")
-            | dict.fromkeys(await self._controls(), "")
-            | agents
-            | OWN_COMMANDS
-        )
+        return dict.fromkeys(OWN_COMMANDS, "") | agents | OWN_COMMANDS
 
     async def run(self, line: str) -> bool:
         """Whether the line was one of ours."""
@@ -56,17 +51,9 @@ class SlashCommands:
             case ["/set", setting, *value]:
                 name, _, given = setting.partition("=")
                 await self._change(session_config={name: " ".join([given, *value]).strip()})
-            case [command] if command.startswith("/") and command in await self._controls():
-                await self._eyrie.control.run(self._session_id, command[1:])
             case _:
                 return False
         return True
-
-    async def _controls(self) -> list[str]:
-        session = await self._eyrie.session.get(self._session_id)
-        providers = (await self._eyrie.provider.list())["items"]
-        own = [each["capabilities"] for each in providers if each["id"] == session["providerId"]]
-        return [f"/{name}" for capabilities in own for name in capabilities["controls"]]
 
     async def _change(self, **options: object) -> None:
         session = await update_session(self._eyrie, await self._eyrie.session.get(self._session_id), options)

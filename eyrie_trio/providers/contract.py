@@ -153,6 +153,9 @@ class Agent(Protocol):
     live_options: Collection[str] = ()
     """The options, by wire name, that `configure` takes besides those that are live on every agent."""
 
+    terminal_commands: Collection[str] = ()
+    """Slash commands that its own terminal knows. The session refuses those that `options` does not list."""
+
     async def configure_turn(self, turn: TurnOptions) -> bool:
         """Comes before each prompt and control command. False if these options take a new process."""
         return True
@@ -255,6 +258,10 @@ class Dialect(NamedTuple):
     """How to read the conversations in the agent's own files."""
     check_options: Callable[[AgentOptions], None] = lambda _options: None
     """Refuses beforehand what only the dialect can judge, such as a `native` argument that is ours to set."""
+    tool_name_chars_max: Callable[[str], int] = lambda _provider_id: 64
+    """The longest name of a client's tool that reaches the model whole, within the 64 that its API takes."""
+    unsteerable_commands: Collection[str] = ()
+    """Slash commands that need a turn to themselves: they steer no turn, and their turn takes no steer."""
     is_scripted: bool = False
     """Its agents say what a test's script does, when it does. The session adds no pause and no remark."""
 

@@ -34,6 +34,8 @@ def changed(
     chosen = attrs.evolve(options, **changes)
     if differences := chosen.differences(options):
         catalog.entry(provider_id).dialect.check_options(chosen)
+    if "tools" in differences:
+        _check_tool_names(catalog, provider_id, chosen)
     if "model" in differences or chosen.session_config.get("effort") != options.session_config.get("effort"):
         _check_effort(catalog.offers(provider_id)[-1]["models"], chosen)
     return chosen
@@ -76,6 +78,14 @@ def _check(catalog: Catalog, provider_id: str, name: str, value: Any) -> None:
         catalog.require_capability(provider_id, rule.needs(value), f"take the option {name} as given")
     if name == "sessionConfig":  # Only the agent knows its own settings.
         _check_config(catalog, provider_id, value)
+
+
+def _check_tool_names(catalog: Catalog, provider_id: str, options: AgentOptions) -> None:
+    chars_max = catalog.entry(provider_id).dialect.tool_name_chars_max(provider_id)
+    for index, tool in enumerate(options.tools):
+        if len(tool["name"]) > chars_max:
+            problem = f"must have at most {chars_max} characters, since {provider_id} adds a prefix to it"
+            raise invalid(f"tools[{index}].name", problem)
 
 
 def _check_config(catalog: Catalog, provider_id: str, config: Mapping[str, shapes.ConfigValue]) -> None:

@@ -8,6 +8,7 @@ from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import PromptGiven
 from eyrie_trio.providers.contract import Agent, Launch, give_answer
+from eyrie_trio.providers.slash_commands import refuse_if_terminal_only
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.rewound_files import rewound_files_for
 from eyrie_trio.sessions.services import Services
@@ -92,6 +93,7 @@ class RunningAgent:
                 await self._send([Notice("warning", "options.late", _CHANGED_TOO_LATE)])
             if isinstance(claim.work, UserPrompt):
                 prompt = prompts.for_agent(self._services, self._session_id, claim.work)
+                await refuse_if_terminal_only(self.agent, self._launch.program.name, prompt)
                 prompt = [*rewound_files_for(self._services.db, self._session_id, run_id), *prompt]
                 if owed := transcript_for(self._services.db, self._session_id, run_id):
                     transcript, notice = owed

@@ -21,4 +21,6 @@ DIALECT: Final = Dialect(
     builtins=BUILTINS,
     has_open_config=True,
     check_options=check_options,
+    # Each agent puts the server's name in front. The least room is in Qwen Code, with `mcp__eyrie__`.
+    tool_name_chars_max=lambda provider_id: {"opencode": 58, "gemini": 53}.get(provider_id, 51),
 )

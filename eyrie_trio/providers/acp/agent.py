@@ -20,7 +20,7 @@ from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.profile import Profile
-from eyrie_trio.providers.acp.prompts import NOT_A_COMMAND, command_in
+from eyrie_trio.providers.acp.prompts import NOT_A_COMMAND
 from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
 from eyrie_trio.providers.contract import (
     Agent,
@@ -35,6 +35,7 @@ from eyrie_trio.providers.contract import (
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
 from eyrie_trio.providers.process import AgentProcess
+from eyrie_trio.providers.slash_commands import command_in
 from eyrie_trio.providers.trust import skipped_notices
 
 REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, after they have answered a load.
@@ -100,6 +101,7 @@ class AcpAgent(Agent):
         self._silence = trio.CancelScope()
         self._mode_told_of: str | None = None
         self._commands_due = 0.0
+        self.terminal_commands = profile.terminal_commands
 
     def receive(self, message: Fields) -> Sequence[Body]:
         before, history_seen = self._translator.turn, self._translator.history_seen
@@ -145,7 +147,7 @@ class AcpAgent(Agent):
         return ProviderInfo(abilities.capabilities, self.options(), auth, abilities.version, account)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
-        name = command_in(prompt)
+        name, _arguments = command_in(prompt)
         owed, unlisted = self._instructions_owed(), self._profile.unlisted_commands
         preface = owed or (NOT_A_COMMAND if name is not None and unlisted is not None else None)
         if preface and name and name in [*(unlisted or ()), *await self._commands()]:

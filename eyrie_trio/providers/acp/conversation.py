@@ -1,5 +1,6 @@
 """Greeting an agent, and opening its conversation, new or old."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Final
@@ -17,6 +18,10 @@ from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, objects_in
 _FOLDER: Final = "folder"
 _OFFER: Final = "offer"
 _OFFERED: Final = ("modes", "models", "configOptions")
+_SESSION: Final = r"(session|thread|conversation)( id)?(:? \S+)?"
+_UNKNOWN_SESSION: Final = re.compile(
+    rf"((no such|unknown) {_SESSION}|{_SESSION} (not found|does not exist)(:? \S+)?)\.?", re.IGNORECASE
+)
 
 
 class Conversation:
@@ -103,18 +108,21 @@ class Conversation:
             )
         except RpcError as error:
             failure = outcomes.failure(self._name, self._profile, error)
-            if error.rpc_code == outcomes.NOT_FOUND or await self._means_gone(failure):
+            if await self._means_gone(error, failure):
                 raise ContextLostError from error
-            raise failure from None
+            hint = (
+                "If it never opens this conversation again, a fork of the session goes on with a transcript."
+            )
+            raise EyrieError(failure.code, f"{failure.message}\n{hint}") from None
 
-    async def _means_gone(self, refusal: EyrieError) -> bool:
+    async def _means_gone(self, error: RpcError, failure: EyrieError) -> bool:
         """Few agents have a code for an unknown id, and a passing fault must not cost the conversation."""
-        if self._profile.unknown_session:
-            return bool(self._profile.unknown_session.search(refusal.message))
-        if refusal.code != "provider.failed":
-            return False
-        # With no list to look in, going on afresh is the only way not to fail every turn from now on.
-        return not (self.abilities.lists and await self._is_listed())
+        wording = self._profile.unknown_session or _UNKNOWN_SESSION
+        if wording.fullmatch(outcomes.cause_of(error).strip()):
+            return True
+        if self.abilities.lists and failure.code == "provider.failed":
+            return not await self._is_listed()
+        return error.rpc_code == outcomes.NOT_FOUND
 
     async def _is_listed(self) -> bool:
         params = {"cwd": self._launch.cwd}

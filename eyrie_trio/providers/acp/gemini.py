@@ -26,6 +26,16 @@ PROGRAM: Final = Program(
 
 _EDIT_TOOLS: Final = ("*", "write_file", "replace")
 _UNSEEN_ARGUMENTS: Final = re.compile("_string|instruction")  # A request has the file's texts, not these.
+_UNKNOWN_SESSION: Final = re.compile(
+    r"No previous sessions found for this project\.|Invalid session identifier format\."
+    r'|Invalid session identifier "[^"]*"\.\s+Searched for sessions.*\s+Use --list-sessions .*'
+)
+_TERMINAL_COMMANDS: Final = """
+    about agents auth bashes bug chat clear commands compact compress copy dir directory docs editor exit
+    extensions help hooks ide init mcp memory model new permissions plan policies privacy quit restore resume
+    rewind settings setup-github shells shortcuts skills stats summarize tasks terminal-setup theme tools
+    upgrade usage vim
+"""
 
 
 def profile(site: Site) -> Profile:
@@ -47,13 +57,13 @@ def profile(site: Site) -> Profile:
         tool_name_in="id",
         agent_tool="invoke_agent",
         command_in_title_of="run_shell_command",
-        unknown_session=re.compile("Invalid session identifier|No previous sessions found"),
+        unknown_session=_UNKNOWN_SESSION,
+        terminal_commands=_TERMINAL_COMMANDS.split(),
         plan_tool="exit_plan_mode",
         replays_before_reply=True,
         mode_echo=re.compile(r"\[MODE_UPDATE\] (\w+)"),
         retry_thought=re.compile(r"\[Retry \d+/\d+\] .*", re.DOTALL),
         has_thought_subjects=True,
-        usage_covers="turn",
     )
 
 

@@ -28,6 +28,11 @@ PROGRAM: Final = Program(
 _VARIABLE: Final = "OPENCODE_CONFIG_CONTENT"
 _NO_SHARED_SKILLS: Final = "OPENCODE_DISABLE_EXTERNAL_SKILLS"
 _FILES: Final = ("config.json", "opencode.json", "opencode.jsonc")
+_TERMINAL_COMMANDS: Final = """
+    agents clear connect continue copy debug diff editor exit export fork help mcps models move new org orgs q
+    quit redo rename resume sessions share skills status summarize switch-org themes thinking timeline
+    timestamps toggle-thinking toggle-timestamps undo unshare variants warp workspaces
+"""
 
 _EDITS: Final = {"edi?": "ask"}
 # An MCP tool's name is `server_tool`. OpenCode's own `plan_` tools fit that too, and are for its terminal.
@@ -70,8 +75,9 @@ def profile(site: Site) -> Profile:
         delete_args=["session", "delete"],
         replays_before_reply=True,
         unlisted_commands=["compact"],
+        terminal_commands=_TERMINAL_COMMANDS.split(),
         idle_requests={"fs/write_text_file": {}},  # For an editor's buffer. It writes the file itself.
-        usage_covers="lastCall",
+        counts_last_call_only=True,
     )
 
 

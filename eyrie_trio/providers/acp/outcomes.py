@@ -32,7 +32,8 @@ _OVERFLOW: Final = re.compile(
 _OUT_OF_ROOM: Final = re.compile(r"EDQUOT|\b(disk|disc|storage|inode|file ?system)[ _-]?quota", re.IGNORECASE)
 
 
-def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
+def cause_of(error: RpcError) -> str:
+    """The agent's own message, without what is wrapped round it."""
     match error.details:
         case {"details": str(cause)} | {"message": str(cause)} | str(cause) if cause:
             pass
@@ -40,6 +41,11 @@ def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
             cause = error.reason.removeprefix("Internal error: ")
     with suppress(ValueError, LookupError, TypeError):  # Gemini CLI passes on the API's whole reply.
         cause = str(orjson.loads(cause)["error"]["message"])
+    return cause
+
+
+def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
+    cause = cause_of(error)
     if error.rpc_code == 429 or (_OUT_OF_QUOTA.search(cause) and not _OUT_OF_ROOM.search(cause)):
         return EyrieError("provider.rateLimited", f"{agent_name} is rate limited: {cause}")
     if error.rpc_code in (_LOGIN_NEEDED, 401) or _REFUSED_KEY.search(cause):

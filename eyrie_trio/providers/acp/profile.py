@@ -73,7 +73,7 @@ class Profile(NamedTuple):
     """A tool that reports no input, and whose title is its command."""
 
     unknown_session: re.Pattern[str] | None = None
-    """How it words that a conversation is gone, if it has no code for that and cannot list them."""
+    """Its whole message for a conversation that is gone, if it has no code for that and cannot list them."""
     delete_args: Sequence[str] = ()
     """What deletes a conversation, in place of `acp`, if it lists empty ones and has no `session/delete`."""
     replays_before_reply: bool = False
@@ -81,6 +81,8 @@ class Profile(NamedTuple):
     """It keeps only a prompt's text for a resume, so an attached transcript would be lost."""
     unlisted_commands: Sequence[str] | None = None
     """Given if it ignores any other prompt that starts with a slash and is not a command that it listed."""
+    terminal_commands: Sequence[str] = ()
+    """The slash commands of its own terminal, if it would pass one that it has not listed to the model."""
 
     idle_requests: Mapping[str, Mapping[str, object]] = {}
     """Requests that it makes of any client, and that ask for nothing to be done, with their replies."""
@@ -89,7 +91,8 @@ class Profile(NamedTuple):
     retry_thought: re.Pattern[str] | None = None
     """Reasoning text that only reports a retry."""
     has_thought_subjects: bool = False
-    usage_covers: Literal["turn", "lastCall", "unknown"] = "unknown"
+    counts_last_call_only: bool = False
+    """The tokens that it reports for a turn are only those of the last call to the model."""
 
 
 def folder_args(site: Site) -> list[str]:

@@ -5,19 +5,13 @@ from collections.abc import Sequence
 from typing import Final
 
 from eyrie_trio.protocol.signals import Remember
-from eyrie_trio.providers.contract import Launch, Prompt
+from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import Fields
 
 NOT_A_COMMAND: Final = "[The message follows.]\n"
 
 _TOLD: Final = "instructions"
 _OPENING_CHARS: Final = 30
-
-
-def command_in(prompt: Prompt) -> str | None:
-    """The name after the slash that it starts with, whether or not that is a command."""
-    text = "".join(part for part in prompt if isinstance(part, str)).lstrip()
-    return text.split()[0][1:] if text.startswith("/") else None
 
 
 class Echoes:

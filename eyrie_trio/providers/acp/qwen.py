@@ -47,7 +47,6 @@ def profile(site: Site) -> Profile:
         replays_before_reply=True,
         forgets_resources=True,
         idle_requests={"craft/drainMidTurnQueue": {"messages": [], "hasQueuedPrompt": False}},
-        usage_covers="turn",
     )
 
 

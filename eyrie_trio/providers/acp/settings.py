@@ -87,11 +87,8 @@ class AgentSettings:
         }
         if options:
             self._settings = {key: old for key, old in self._settings.items() if old.option_id is None}
-        for option in options:
-            if option.get("type") in ("select", "boolean"):
-                key = option["category"] if option.get("category") in ("mode", "model") else option["id"]
-                setting = Setting(option["name"], option["currentValue"], _choices(option), option["id"])
-                self._learn(key, setting)
+        for key, option in _by_key(options).items():
+            self._learn(key, Setting(option["name"], option["currentValue"], _choices(option), option["id"]))
         bodies: list[Body] = [SessionUpdated(options_changed=True)] if self.options() != offered else []
         if self._value("mode") != mode:
             bodies += self.on_mode(str(self._value("mode")))
@@ -229,6 +226,20 @@ class AgentSettings:
             field["type"] = "select"
             field["choices"] = _listed(setting.choices)
         return field
+
+
+def _by_key(options: list[Fields]) -> dict[str, Fields]:
+    """The first option of the category `mode` is the mode, and likewise the model. Others keep their ids."""
+    usable = [option for option in options if option.get("type") in ("select", "boolean")]
+    by_key = {option["id"]: option for option in usable}
+    for category in ("mode", "model"):
+        choices = (it for it in usable if it.get("category") == category and it["type"] == "select")
+        if first := next(choices, None):
+            by_key = {key: option for key, option in by_key.items() if option is not first}
+            if category in by_key:  # Another option has that word for its id.
+                by_key[f"agent.{category}"] = by_key[category]
+            by_key[category] = first
+    return by_key
 
 
 def _choices(option: Fields) -> dict[str, Fields]:

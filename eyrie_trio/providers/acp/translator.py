@@ -84,7 +84,7 @@ class Translator:
         self.echoes = Echoes()
         self.turn: Turn | None = None
         self.history_seen = 0  # Messages and tool calls, which is what a load replays.
-        self._meter = Meter(launch, may_be_cumulative=profile.usage_covers == "unknown")
+        self._meter = Meter(launch)
         self._earlier_calls: dict[str, ToolCall] = {}
         self._context: ContextUpdated | None = None
 
@@ -102,11 +102,9 @@ class Translator:
         if not isinstance(reply, RpcError):
             reply = turn.as_meant(reply, closed)
         ending = outcomes.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
-        is_miscounted = self._profile.usage_covers == "lastCall" and bool(turn.calls)
+        is_miscounted = self._profile.counts_last_call_only and bool(turn.calls)
         if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
-            closed += self._meter.on_reply(
-                reply.get("usage"), self._context.used_tokens if self._context else 0
-            )
+            self._meter.on_tokens(reply.get("usage"))
         ending.usage = self._meter.usage()
         if (
             turn.has_instructions and ending.status == "completed"
@@ -215,7 +213,7 @@ class Translator:
             case "usage_update", {"used": int(used)}:
                 self._meter.on_cost(update.get("cost"))
                 return self._context_filled(used, update.get("size"))
-            case "notice", {"severity": severity, "title": title} if self.turn:
+            case "notice", {"severity": severity, "title": title}:
                 text = "\n".join(filter(None, [title, update.get("description")]))
                 return [Notice(_LEVELS.get(str(severity), "info"), "provider.message", text)]
         return None

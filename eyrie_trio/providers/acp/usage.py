@@ -1,27 +1,18 @@
 """What a turn used."""
 
-from typing import Final
-
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.contract import Launch
 from eyrie_trio.providers.jsonrpc import fields_of
 from eyrie_trio.providers.values import amount_of, count_of
-
-_TOTALS: Final = "totals"
 
 
 class Meter:
     """Adds up one turn's use. Cost comes as the conversation's total, which is unknown after a resume."""
 
-    def __init__(self, launch: Launch, *, may_be_cumulative: bool) -> None:
+    def __init__(self, launch: Launch) -> None:
         self._total_cost: float | None = None if launch.resume else 0.0
         self._cost_before = self._total_cost
         self._input = self._output = self._cached = 0
-        totals = launch.memo.get(_TOTALS, {}) if launch.resume else {}
-        self._may_be_cumulative = may_be_cumulative and totals is not False
-        self._last_reply: dict[str, int] = totals or {}
-        self._may_have_restarted = bool(totals)  # Some count from the start of their process.
 
     def begin(self) -> None:
         self._cost_before = self._total_cost
@@ -32,25 +23,8 @@ class Meter:
             case {"currency": "USD", "amount": int(amount) | float(amount)}:
                 self._total_cost = amount_of(amount)
 
-    def on_reply(self, usage: object, context_tokens: int) -> list[Remember]:
-        """ACP says that these are the conversation's totals, and most agents send the turn's.
-
-        They are taken for totals until they behave as totals cannot: every turn adds some output, and sends
-        the whole context to the model again.
-        """
-        counts = _counts(usage)
-        if not (self._may_be_cumulative and any(counts.values())):
-            self.on_tokens(counts)
-            return []
-        added = {name: count - self._last_reply.get(name, 0) for name, count in counts.items()}
-        sent = sum(added.get(name, 0) for name in ("inputTokens", "cachedReadTokens", "cachedWriteTokens"))
-        has_grown = min(added.values()) >= 0 and bool(added.get("outputTokens")) and 4 * sent > context_tokens
-        self._may_be_cumulative = has_grown or not self._last_reply or self._may_have_restarted
-        self._last_reply, self._may_have_restarted = counts, False
-        self.on_tokens(added if has_grown else counts)
-        return [Remember(_TOTALS, self._may_be_cumulative and counts)]
-
     def on_tokens(self, usage: object) -> None:
+        """Counts are never taken for the conversation's totals: real agents report the turn's own."""
         counts = _counts(usage)
         sent, received = counts.get("inputTokens", 0), counts.get("outputTokens", 0)
         read, written = counts.get("cachedReadTokens", 0), counts.get("cachedWriteTokens", 0)

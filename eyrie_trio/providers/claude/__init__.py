@@ -16,5 +16,11 @@ _PROGRAM: Final = Program(
 )
 
 DIALECT: Final = Dialect(
-    connect, probe, DECLARED, {"claude-code": _PROGRAM}, history=HISTORY, check_options=check_options
+    connect,
+    probe,
+    DECLARED,
+    {"claude-code": _PROGRAM},
+    history=HISTORY,
+    check_options=check_options,
+    tool_name_chars_max=lambda _provider_id: 52,  # It puts `mcp__eyrie__` in front.
 )

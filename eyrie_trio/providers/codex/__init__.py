@@ -5,6 +5,7 @@ from typing import Final
 from eyrie_trio.providers.codex.agent import connect, probe
 from eyrie_trio.providers.codex.history import HISTORY
 from eyrie_trio.providers.codex.settings import CAPABILITIES, check_options, offered_options
+from eyrie_trio.providers.codex.skills import TERMINAL_COMMANDS
 from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo
 
 _PROGRAM: Final = Program(
@@ -18,4 +19,5 @@ DIALECT: Final = Dialect(
     builtins={"codex": _PROGRAM},
     history=HISTORY,
     check_options=check_options,
+    unsteerable_commands=TERMINAL_COMMANDS,
 )

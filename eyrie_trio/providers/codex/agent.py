@@ -10,20 +10,23 @@ from typing import Any, Final
 import trio
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.limits import UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.providers import versions
 from eyrie_trio.providers.codex import native, quota, settings
-from eyrie_trio.providers.codex.errors import LOGIN_HINT
-from eyrie_trio.providers.codex.greeting import Greeting, ask, greet
+from eyrie_trio.providers.codex.errors import LOGIN_HINT, unused_hook_notices
+from eyrie_trio.providers.codex.greeting import Greeting, ask, greet, read_own_settings
 from eyrie_trio.providers.codex.modes import Modes
-from eyrie_trio.providers.codex.opening import open_thread
+from eyrie_trio.providers.codex.opening import has_other_turns, inject, open_thread
+from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
 from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
     Emit,
+    Image,
     InputAnswers,
     Launch,
     Prompt,
@@ -33,10 +36,12 @@ from eyrie_trio.providers.contract import (
 )
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of
 from eyrie_trio.providers.process import AgentProcess
+from eyrie_trio.providers.slash_commands import command_in
 from eyrie_trio.providers.trust import skipped_notices
 
 LIMITS_SECONDS: Final = 5.0  # Codex asks its server, and the rest of a probe is worth having without them.
 
+_PROVIDER_SETTINGS: Final = ("model_provider", "model_providers")
 _PROJECT_SETTINGS: Final = [".codex/config.toml", ".codex/hooks.json", ".codex/rules"]
 _PROJECT_INSTRUCTIONS: Final = ["AGENTS.md", "AGENTS.override.md", ".agents/skills", ".codex/skills"]
 
@@ -69,6 +74,7 @@ class CodexAgent(Agent):
     """One thread."""
 
     live_options = ("additionalDirs", "limits", "native")
+    terminal_commands = TERMINAL_COMMANDS
 
     def __init__(
         self, launch: Launch, process: AgentProcess, rpc: JsonRpc, translator: Translator, greeting: Greeting
@@ -108,6 +114,8 @@ class CodexAgent(Agent):
         await self._update(settings.model_params(launch.options, own, self._offered))
 
         notices = self._modes.notices(launch.options.mode)
+        notices += [*self._translator.skills.warnings, *settings.renamed_server_notices(launch, own)]
+        notices += unused_hook_notices(await ask(self._rpc, "hooks/list", {"cwds": [launch.cwd]}))
         if self._greeting.auth["status"] == "required":
             notices.append(
                 Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
@@ -118,12 +126,21 @@ class CodexAgent(Agent):
         self._process.ready()
 
     async def configure_turn(self, turn: TurnOptions) -> bool:
-        self._turn = turn
-        return True
+        """A new process reads what has changed outside: the model's provider, or the thread's turns."""
+        self._turn, lifecycle = turn, self._translator.lifecycle
+        if lifecycle.is_working or self._launch.options.ephemeral:
+            return True
+        own = await read_own_settings(self._rpc, self._launch)
+        has_same_provider = all(own.get(key) == self._own.get(key) for key in _PROVIDER_SETTINGS)
+        return has_same_provider and not await has_other_turns(self._rpc, lifecycle)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
-        await self._warn_of_unseen_images(prompt)
-        self._translator.prompt(run_id, prompt, self._turn.output_schema)
+        name, arguments = command_in(prompt)
+        if name in OWN_COMMANDS:
+            await self._carry_out(run_id, name, arguments, prompt)
+        else:
+            await self._warn_of_unseen_images(prompt)
+            self._translator.prompt(run_id, prompt, self._turn.output_schema)
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         self._translator.control(run_id, command, args)
@@ -166,6 +183,18 @@ class CodexAgent(Agent):
 
     def options(self) -> shapes.SessionOptions:
         return {**self._offered, "commands": self._translator.skills.commands()}
+
+    async def _carry_out(self, run_id: str, name: str, arguments: str, prompt: Prompt) -> None:
+        if self._turn.output_schema or any(isinstance(part, Image) for part in prompt):
+            raise EyrieError("provider.unsupported", f"Codex's /{name} takes no image and no outputSchema.")
+        if arguments and name == "compact":
+            raise EyrieError("provider.unsupported", "Codex's /compact takes no instructions. Send it alone.")
+        attached = [part.as_text() for part in prompt if not isinstance(part, str | Image)]
+        if name == "review" and arguments:  # The reviewer sees only its instructions.
+            arguments = "\n\n".join([arguments, *attached])
+        if attached:  # One may be a transcript, which the thread needs for its later turns too.
+            await inject(self._rpc, self._translator.lifecycle.thread_id, "user", "\n\n".join(attached))
+        self._translator.control(run_id, name, {"instructions": arguments} if arguments else {}, is_turn=True)
 
     async def _change_mode(self, mode: str) -> bool:
         lifecycle = self._translator.lifecycle

@@ -27,7 +27,10 @@ _STOP_REASONS: Final[dict[object, shapes.StopReason]] = {
     "misalignmentPolicyViolation": "refusal",
 }
 # Codex falls back on a bubblewrap of its own, and warns about trust before it has been told of ours.
-_NEEDLESS_WARNINGS: Final = ("Codex could not find bubblewrap", "Project-local config")
+_NEEDLESS_WARNING: Final = re.compile(
+    r"Codex could not find bubblewrap on PATH\. .* Codex will use the bundled bubblewrap in the meantime\."
+    r"|Project-local config, hooks, and exec policies are disabled in the following folders .*(\n +.*)*\n?"
+)
 
 
 def ending_of(turn: Fields, quota: Quota) -> RunCompleted:
@@ -63,7 +66,7 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
         case "warning" | "guardianWarning", {"message": text}:
             return [Notice("warning", "provider.message", text)]
         case "configWarning" | "deprecationNotice", {"summary": text}:
-            if not text.startswith(_NEEDLESS_WARNINGS):
+            if not _NEEDLESS_WARNING.fullmatch(text):
                 details = params.get("details") or ""
                 return [Notice("warning", "provider.message", f"{text}\n{details}".strip())]
         case "model/rerouted", {"fromModel": asked, "toModel": used}:
@@ -79,6 +82,19 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
         case "hook/completed", {"run": hook}:
             return _hook_notices(hook)
     return []
+
+
+def unused_hook_notices(listing: Fields) -> list[Notice]:
+    """From `hooks/list`. Codex runs a new or changed hook only once the user has reviewed it."""
+    texts = []
+    for folder in listing["data"]:
+        texts += [f"Codex skipped the hooks in {it['path']}: {it['message']}" for it in folder["errors"]]
+        texts += [
+            f"Codex does not run a hook in {hook['sourcePath']} until you review it, with /hooks in `codex`."
+            for hook in folder["hooks"]
+            if hook["enabled"] and hook["trustStatus"] in ("untrusted", "modified")
+        ]
+    return [Notice("warning", "hook.failed", text) for text in dict.fromkeys(texts)]
 
 
 def _hook_notices(hook: Fields) -> list[Notice]:

@@ -34,15 +34,19 @@ async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
     rpc.notify("initialized", {})
 
     login = await ask(rpc, "account/read", {})
-    project = {"cwd": launch.cwd, "includeLayers": True} if launch.trusted else {}
-    own = own_settings.with_project_layers(await ask(rpc, "config/read", project))
-    if not launch.trusted:
-        own = own_settings.with_distrust(own, launch.cwd)
-    own = own_settings.with_overrides(own, launch.options.native.get("start", {}).get("config"))
+    own = await read_own_settings(rpc, launch)
     catalogue = await _list_models(rpc)
     if not own.get("model"):
         own["model"] = next((model["id"] for model in catalogue if model["isDefault"]), None)
     return Greeting(version, _auth(login, launch.program), _account(login.get("account")), catalogue, own)
+
+
+async def read_own_settings(rpc: JsonRpc, launch: Launch) -> Fields:
+    project = {"cwd": launch.cwd, "includeLayers": True} if launch.trusted else {}
+    own = own_settings.with_project_layers(await ask(rpc, "config/read", project))
+    if not launch.trusted:
+        own = own_settings.with_distrust(own, launch.cwd)
+    return own_settings.with_overrides(own, launch.options.native.get("start", {}).get("config"))
 
 
 async def ask(rpc: JsonRpc, method: str, params: Fields) -> Fields:

@@ -17,13 +17,14 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
     ToolStarted,
 )
-from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
+from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw, Remember
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in
 from eyrie_trio.providers.values import string_of
 
 SETTLED_TURNS_KEPT: Final = 64  # To tell whose a leftover is. That of an older turn is ignored.
+LATEST_TURN: Final = "latestTurn"  # In the memo, the ids of the last turn in our log. A review has two.
 
 
 class Lifecycle:
@@ -34,6 +35,7 @@ class Lifecycle:
         self.thread_id = ""
         self.setup = ""  # See `open_thread`.
         self.turns: dict[str, Turn] = {}
+        self.latest_turn_ids: list[str] = []
         self.background_tokens: Counter[str] = Counter()
         self.has_had_sub_agents = False
         self._run: Run | None = None
@@ -84,7 +86,8 @@ class Lifecycle:
 
     def model_answered(self, turn: Turn, requests_max: int | None) -> None:
         """Comes once a request's tools have run. Codex has no such limit, so the turn is interrupted."""
-        if not (run := turn.run) or run.control or turn.parent_call_id or turn.has_ended or run.is_stopping:
+        run = turn.run
+        if not run or run.is_command or turn.parent_call_id or turn.has_ended or run.is_stopping:
             return
         run.model_requests += 1
         goes_on, turn.has_just_answered = not turn.has_just_answered, False
@@ -109,6 +112,9 @@ class Lifecycle:
         turn.started_id = turn_id
         if turn.is_stopping:
             self._send_interrupt(turn)
+        if thread_id == self.thread_id:
+            self.latest_turn_ids = [turn.id, turn_id]
+            bodies.append(Remember(LATEST_TURN, self.latest_turn_ids))
         return bodies
 
     def spawned(self, turn: Turn, call_id: str, thread_id: str) -> bool:

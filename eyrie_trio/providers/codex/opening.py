@@ -9,15 +9,25 @@ from typing import Final
 
 import orjson
 
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.codex.greeting import ask
+from eyrie_trio.providers.codex.lifecycle import LATEST_TURN, Lifecycle
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.contract import ContextLostError, Launch
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
 
 # Codex gives nearly every error the same code, so only the words tell that a thread or a turn is gone.
-_GONE: Final = re.compile(r"no rollout found|invalid (session|thread) id|not found", re.IGNORECASE)
+_GONE: Final = re.compile(
+    r"no rollout found for (thread|conversation) id \S+|invalid (session|thread) id: .*"
+    r"|(thread|turn) not found: \S+|invalid paginated history lineage for \S+: missing source rollout"
+    r"|lastTurnId '\S+' (was not found|is not a persisted canonical turn) in the source thread"
+    r"|failed to read thread: .*: rollout at .* is empty"
+)
+_DIVERGED: Final = (
+    "Codex's own record of this conversation does not end where this log does. A turn was taken elsewhere, "
+    "as with `codex resume`, or one of the two was restored from a backup. Codex goes on from its own record."
+)
 _REPLACED: Final = "These replace the instructions that the user's application gave earlier:\n\n"
 _WITHDRAWN: Final = "The instructions that the user's application gave earlier no longer apply."
 
@@ -45,28 +55,58 @@ async def open_thread(
     opened = await _reopen(rpc, translator, resume.provider_session_id, turn_id, params)
     if had_instructions != instructions:
         text = _REPLACED + params["developerInstructions"] if instructions else _WITHDRAWN
-        message = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
-        await ask(rpc, "thread/inject_items", {"threadId": opened["thread"]["id"], "items": [message]})
-    return opened, [Remember("setup", setup), *translator.announce_thread()]
+        await inject(rpc, opened["thread"]["id"], "developer", text)
+    bodies = [Remember("setup", setup), *translator.announce_thread()]
+
+    lifecycle = translator.lifecycle
+    known_ids = [] if resume.fork_at else launch.memo.get(LATEST_TURN, [])
+    newest_ids = await _newest_turn_ids(rpc, lifecycle.thread_id)
+    if known_ids and newest_ids and newest_ids[0] not in known_ids:
+        bodies.append(Notice("warning", "context.diverged", _DIVERGED))
+    lifecycle.latest_turn_ids = newest_ids
+    return opened, [*bodies, Remember(LATEST_TURN, newest_ids)] if resume.fork_at else bodies
+
+
+async def has_other_turns(rpc: JsonRpc, lifecycle: Lifecycle) -> bool:
+    """Older versions let another process add a turn to a thread that this one has open."""
+    known_ids = lifecycle.latest_turn_ids
+    return bool(known_ids and set(await _newest_turn_ids(rpc, lifecycle.thread_id)).difference(known_ids))
+
+
+async def inject(rpc: JsonRpc, thread_id: str, role: str, text: str) -> None:
+    """Adds a message to what the model sees, without starting a turn."""
+    message = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
+    await ask(rpc, "thread/inject_items", {"threadId": thread_id, "items": [message]})
+
+
+async def _newest_turn_ids(rpc: JsonRpc, thread_id: str) -> list[str]:
+    """One id, or none if Codex has stored no turn of the thread."""
+    with suppress(RpcError):
+        page = await ask(
+            rpc, "thread/turns/list", {"threadId": thread_id, "limit": 1, "itemsView": "notLoaded"}
+        )
+        return [turn["id"] for turn in page["data"]]
+    return []
 
 
 async def _reopen(
     rpc: JsonRpc, translator: Translator, thread_id: str, fork_at: str, params: Fields
 ) -> Fields:
-    source = {"threadId": thread_id}
+    """Codex ties a thread to its model provider, so after a change of provider a fork takes its place."""
+    source, method = {"threadId": thread_id}, "thread/resume"
     params = params | source | {"excludeTurns": True}
-    # Named, it has Codex choose the model and effort afresh, and not go on with the thread's last.
     with suppress(RpcError):  # If the thread is gone, opening it says so.
         stored = (await ask(rpc, "thread/read", source))["thread"]
-        params.setdefault("modelProvider", stored["modelProvider"])
+        if stored["modelProvider"] != params["modelProvider"]:
+            method = "thread/fork"
         if "archived_sessions" in PurePath(stored.get("path") or "").parts:  # Codex would refuse to open it.
             await ask(rpc, "thread/unarchive", source)
     try:
         if not fork_at:
-            return await rpc.request("thread/resume", params, translator.thread_opened)
+            return await rpc.request(method, params, translator.thread_opened)
         opened = await rpc.request("thread/fork", params | {"lastTurnId": fork_at}, translator.thread_opened)
     except RpcError as error:
-        if _GONE.search(error.reason):
+        if _GONE.fullmatch(error.reason):
             raise ContextLostError(error.reason) from None
         raise
     await _drop_turns_after(rpc, {"threadId": opened["thread"]["id"]}, fork_at)
@@ -75,8 +115,7 @@ async def _reopen(
 
 async def _drop_turns_after(rpc: JsonRpc, fork: Fields, turn_id: str) -> None:
     """Older versions ignore `lastTurnId`, and fork the whole thread."""
-    newest = await ask(rpc, "thread/turns/list", fork | {"limit": 1, "itemsView": "notLoaded"})
-    if [turn["id"] for turn in newest["data"]] == [turn_id]:
+    if await _newest_turn_ids(rpc, fork["threadId"]) == [turn_id]:
         return
     turns = (await ask(rpc, "thread/read", fork | {"includeTurns": True}))["thread"]["turns"]
     later = list(takewhile(lambda turn: turn["id"] != turn_id, reversed(turns)))

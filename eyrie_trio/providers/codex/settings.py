@@ -40,6 +40,9 @@ CAPABILITIES: Final = shapes.Capabilities(
 
 _IMAGE_START: Final = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL)
 _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
+_HARMLESS_SERVER_FIELDS: Final = frozenset(
+    {"environment_id", "disabled_tools", "required", "startup_timeout_sec", "tool_timeout_sec"}
+)
 # Codex would refuse a client's tool with such a name, or leave it out without a word.
 _OWN_TOOLS: Final = re.compile(
     "mcp|mcp__.*|exec|exec_command|shell_command|write_stdin|wait|apply_patch|view_image|update_plan"
@@ -64,13 +67,15 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
         "cwd": launch.cwd,
         "runtimeWorkspaceRoots": [launch.cwd, *options.additional_dirs],
         "model": options.model,
+        # Unless one is named, a resumed thread goes on with the model and effort that it last had.
+        "modelProvider": own.get("model_provider") or "openai",
         "ephemeral": options.ephemeral,
         "dynamicTools": [{"type": "function", **tool} for tool in options.tools],
         **modes.for_opening(options.mode),
         "config": {
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
-            "mcp_servers": {server["name"]: _mcp_server(server) for server in options.mcp_servers},
+            "mcp_servers": _mcp_servers(launch, own),
             "shell_environment_policy": _passing(options.env, fields_of(own.get("shell_environment_policy"))),
             **modes.config(),
             **skills.config(),
@@ -80,6 +85,13 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
     # Given here, they would take the place of the user's own.
     texts = [params.get("developerInstructions") or own.get("developer_instructions"), options.instructions]
     return params | {"developerInstructions": "\n\n".join(str(text) for text in texts if text) or None}
+
+
+def renamed_server_notices(launch: Launch, own: Fields) -> list[Notice]:
+    text = (
+        "Codex's own MCP server {0} is off here. The session's server {0} has its place, under the name {1}."
+    )
+    return [Notice("info", "mcp.renamed", text.format(*names)) for names in _new_names(launch, own).items()]
 
 
 def model_params(options: AgentOptions, own: Fields, offered: shapes.SessionOptions) -> Fields:
@@ -171,7 +183,36 @@ def _passing(env: Mapping[str, str], policy: Fields) -> Fields:
     return passing
 
 
+def _mcp_servers(launch: Launch, own: Fields) -> Fields:
+    servers = {server["name"]: _mcp_server(server) for server in launch.options.mcp_servers}
+    for name, new_name in _new_names(launch, own).items():
+        barred = own["mcp_servers"][name].get("disabled_tools") or []
+        servers[new_name], servers[name] = servers[name] | {"disabled_tools": barred}, {"enabled": False}
+    return servers
+
+
+def _new_names(launch: Launch, own: Fields) -> dict[str, str]:
+    """For the session's servers that cannot have their own names, as they would inherit a key or a setting.
+
+    Codex merges two servers of one name field by field, and has no way to unset a field.
+    """
+    theirs, new_names = fields_of(own.get("mcp_servers")), {}
+    taken = {*theirs, *(server["name"] for server in launch.options.mcp_servers)}
+    for server in launch.options.mcp_servers:
+        name, ours = server["name"], _mcp_server(server)
+        other = {key: value for key, value in fields_of(theirs.get(name)).items() if value}
+        inherited = {key for key, value in merged(other, ours).items() if value != ours.get(key)}
+        if other.keys() & {"command", "url"} and inherited - _HARMLESS_SERVER_FIELDS:
+            new_name = f"{name}_session"
+            while new_name in taken:
+                new_name += "_2"
+            taken.add(new_name)
+            new_names[name] = new_name
+    return new_names
+
+
 def _mcp_server(server: shapes.McpServer) -> Fields:
     if "url" in server:
-        return {"url": server["url"], "http_headers": server.get("headers", {})}
-    return {"command": server["command"], "args": server.get("args", []), "env": server.get("env", {})}
+        return {"url": server["url"], "http_headers": server.get("headers", {}), "enabled": True}
+    args, env = server.get("args", []), server.get("env", {})
+    return {"command": server["command"], "args": args, "env": env, "enabled": True}

@@ -1,10 +1,25 @@
-"""Codex's skills, offered as slash commands. Codex itself calls one `$name`."""
+"""Codex's slash commands: the two that its server carries out, and its skills, which it calls `$name`."""
 
 import re
+from typing import Final
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+
+OWN_COMMANDS: Final[dict[str, shapes.SlashCommand]] = {
+    "compact": {"name": "compact", "description": "Replace the conversation with a summary"},
+    "review": {"name": "review", "description": "Review the uncommitted changes", "hint": "what to review"},
+}
+_TERMINAL_COMMANDS: Final = """
+    agent agents app approvals approve apps archive btw cd clean clear compact config copy cwd daemon daybreak
+    debug-config delete diff exit experimental export fast feedback fork goal hooks ide import init keymap
+    logout mcp memories mention model new permissions personality pet pets plan plugins presets ps pwd quit
+    raw rc recap remote-control rename resume review rollout sandbox-add-read-dir setup-default-sandbox side
+    skills status statusline stop subagents theme title tui usage vim voice warnings worktree
+"""
+TERMINAL_COMMANDS: Final = frozenset(_TERMINAL_COMMANDS.split())
+"""All that Codex's terminal knows. Its server has no list of them, and would give them to the model."""
 
 
 class Skills:
@@ -14,6 +29,7 @@ class Skills:
         self._is_trusted = False
         self._by_name: dict[str, Fields] = {}
         self._barred_paths: list[str] = []
+        self.warnings: list[Notice] = []
 
     async def load(self, cwd: str, *, trusted: bool) -> None:
         self._query, self._is_trusted = {"cwds": [cwd]}, trusted
@@ -28,7 +44,9 @@ class Skills:
         return {"skills": {"config": barred}} if barred else {}
 
     def commands(self) -> list[shapes.SlashCommand]:
-        return [{"name": name, "description": skill["description"]} for name, skill in self._by_name.items()]
+        skills = [skill for name, skill in self._by_name.items() if name not in OWN_COMMANDS]
+        listed = (shapes.SlashCommand(name=it["name"], description=it["description"]) for it in skills)
+        return [*OWN_COMMANDS.values(), *listed]
 
     def invoked(self, parts: list[Fields]) -> list[Fields]:
         """These parts of a prompt, with a text that begins `/name` turned into a call of that skill."""
@@ -47,4 +65,11 @@ class Skills:
             self._barred_paths = [skill["path"] for skill in barred]
             # Of two with one name, the first wins.
             self._by_name = {skill["name"]: skill for skill in reversed(skills) if skill not in barred}
+            self.warnings = [
+                Notice(
+                    "warning", "provider.message", f"Codex skipped the skill {it['path']}: {it['message']}"
+                )
+                for folder in reply["data"]
+                for it in folder.get("errors", ())
+            ]
         return []

@@ -11,6 +11,7 @@ from eyrie_trio.protocol.events import (
     ContextCompacted,
     ContextUpdated,
     Native,
+    Notice,
     PlanUpdated,
     SessionUpdated,
     ToolCompleted,
@@ -82,12 +83,12 @@ class Translator:
     def steer(self, prompt: Prompt) -> None:
         self.lifecycle.steer(self.skills.invoked(settings.user_input(prompt)))
 
-    def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
+    def control(self, run_id: str, command: str, args: Mapping[str, Any], *, is_turn: bool = False) -> None:
+        run = Run(run_id, None if is_turn else command, is_command=True)
         if command == "review":
-            target = settings.review_target(args)
-            self.lifecycle.begin(Run(run_id, command), "review/start", {"target": target})
+            self.lifecycle.begin(run, "review/start", {"target": settings.review_target(args)})
         else:
-            self.lifecycle.begin(Run(run_id, command), "thread/compact/start", {})
+            self.lifecycle.begin(run, "thread/compact/start", {})
 
     def translate(self, message: Fields) -> Sequence[Body]:
         bodies = self._rpc.receive(self, message)
@@ -125,6 +126,10 @@ class Translator:
                 return turn.own([PlanUpdated(steps)])
             case "error" if turn and params["willRetry"] and not turn.has_ended:
                 return self._on_retry(turn, params["error"])
+            case "error" if not params["willRetry"] and (
+                not turn or turn.has_ended
+            ):  # No ending will tell it.
+                return [Notice("error", "provider.message", params["error"]["message"])]
             case "thread/tokenUsage/updated":
                 return self._on_usage(turn, params["threadId"], params["tokenUsage"])
             case "serverRequest/resolved":
@@ -168,9 +173,10 @@ class Translator:
                 return turn.own(turn.close_texts()) + self.announce_thread()
             case "contextCompaction" if is_ours:
                 before, after = self._tokens_before_compaction, self._fill.used_tokens if self._fill else None
-                return turn.own([ContextCompacted(before, after)])
+                return turn.own([ContextCompacted(before, after)]) + self.announce_thread()
             case "exitedReviewMode" if turn.run:
                 turn.run.result = {"review": item["review"]}
+                return self.announce_thread()
         if any(self.lifecycle.spawned(turn, item["id"], thread) for thread in items.spawned_threads(item)):
             return []
         bodies = turn.complete_item(item, self._cwd)

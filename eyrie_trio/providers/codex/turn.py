@@ -28,6 +28,7 @@ class Run:
 
     id: str
     control: str | None = None
+    is_command: bool = False  # It is a compaction or a review, as a control run or as a turn.
     output_schema: dict[str, Any] | None = None
     result: object = None
     model_requests: int = 0

@@ -16,6 +16,7 @@ from eyrie_trio.protocol.methods.turns import (
     TurnMethods,
 )
 from eyrie_trio.providers.contract import Agent
+from eyrie_trio.providers.slash_commands import command_in
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.prompts import check_prompt
@@ -95,6 +96,10 @@ async def _steer(
             or not (live.state.is_waiting_for_agent or live.state.is_with_agent)
         ):
             raise conflict("No turn is open to steer. Start one with turn.start.")
+        turn = live.state.claim and live.state.claim.work
+        for message in (prompt, turn):
+            if isinstance(message, queue.UserPrompt):
+                _require_steerable(request, session, message)
         log.append([prompt.as_event()])
         orders.append(Steer(run.id, prompt))
         return run.id
@@ -216,6 +221,13 @@ def require_free(session: SessionRow, log: Log, *, recover: bool) -> None:
         raise conflict(
             "The session's agent died in its last run. Start a turn with recover: true, or close it."
         )
+
+
+def _require_steerable(request: Request, session: SessionRow, prompt: queue.UserPrompt) -> None:
+    texts = [part["text"] for part in prompt.parts or () if part["type"] == "text"]
+    name, _arguments = command_in(texts or [prompt.text])
+    if name in request.catalog.entry(session.provider_id).dialect.unsteerable_commands:
+        raise conflict(f"/{name} needs a turn to itself. Wait for the open turn, or use queue.add.")
 
 
 def _named_run(run: OpenRun | None, run_id: str | None) -> OpenRun | None:

@@ -302,3 +302,11 @@ def test_qwens_reply_to_a_finished_sub_agent_lands_in_a_background_run(sandbox, 
     assert (sandbox.work / "made").exists()
     conversation.assert_next_turn_is_clean()
     conversation.session.check()
+
+
+@each_agent
+def test_a_command_of_the_agents_own_terminal_is_refused_and_never_reaches_the_model(sandbox, daemon, agent):
+    ending = daemon.session(agent, cwd=sandbox.work).turn("/quit")[-1]
+    assert ending["status"] == "failed"
+    assert "/quit" in ending["error"]["message"]
+    assert sandbox.requests() == []

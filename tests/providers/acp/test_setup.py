@@ -10,9 +10,12 @@ from eyrie_trio.protocol.events import MessageDelta, Notice, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume
 from tests.providers.acp.fake import Fake
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, Refused
 from tests.support.transcripts import only
 
+GEMINI_HAS_NONE = """Invalid session identifier "old".
+  Searched for sessions in /src/quota.
+  Use --list-sessions to see available sessions, then use --resume {number}."""
 SMALLEST_AGENT = """
 import json, sys
 results = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": "s"}}
@@ -140,7 +143,7 @@ async def test_a_resume_that_answers_nothing_still_gets_its_mode_its_model_and_i
     await fake.in_turn()
     assert [it["params"]["value"] for it in fake.requests("session/set_config_option")] == ["plan", "small"]
     ending = fake.ends(usage={"inputTokens": 250, "outputTokens": 30})[-1]
-    assert ending.usage == {"inputTokens": 150, "outputTokens": 20}
+    assert ending.usage == {"inputTokens": 250, "outputTokens": 30}
 
 
 async def test_what_the_agent_cannot_do_is_unsupported():
@@ -219,7 +222,7 @@ async def test_a_replay_that_follows_the_reply_to_load_is_waited_out(autojump_cl
 @pytest.mark.parametrize("loads", [True, False])
 async def test_a_conversation_that_cannot_be_reopened_is_lost(loads):
     fake = resuming(loadSession=loads)
-    fake.results["session/load"] = {"code": -32603, "message": "Internal error"}
+    fake.results["session/load"] = {"code": -32603, "message": "Session not found: old"}
     with pytest.raises(ContextLostError):
         await fake.open()
 
@@ -232,7 +235,11 @@ async def test_a_conversation_that_cannot_be_reopened_is_lost(loads):
         ("other", -32002, "No such session", None, True),
         ("other", -32000, "Who are you?", None, False),
         ("gemini", -32603, "Too many open files", None, False),
-        ("gemini", -32603, 'Invalid session identifier "old". Searched /src/quota', None, True),
+        ("other", -32603, "The MCP server docs failed: session not found", None, False),
+        ("other", -32603, "Internal error", None, False),
+        ("other", -32002, "Resource not found: rules.md", ["old"], False),
+        ("gemini", -32603, "An MCP server said: No previous sessions found for this project.", None, False),
+        ("gemini", -32603, GEMINI_HAS_NONE, None, True),
     ],
 )
 async def test_a_passing_refusal_to_reopen_does_not_cost_the_conversation(
@@ -243,6 +250,38 @@ async def test_a_passing_refusal_to_reopen_does_not_cost_the_conversation(
     fake.results["session/list"] = {"sessions": [{"sessionId": each} for each in listed or ()]}
     with pytest.raises(ContextLostError if is_lost else EyrieError):
         await fake.open()
+
+
+@pytest.mark.parametrize(("second_id", "key"), [("tone", "tone"), ("mode", "agent.mode")])
+async def test_of_two_options_for_the_mode_the_first_is_it_and_the_other_stays_settable(second_id, key):
+    fake = with_options()
+    fake.results["session/new"]["configOptions"] = [
+        select("approvals", "mode", "yolo", "default"),
+        select(second_id, "mode", "calm", "terse"),
+        select("brain", "model", "small", "large"),
+        select("helper", "model", "tiny", "huge"),
+    ]
+    await fake.open()
+    await fake.agent.configure(AgentOptions("large", {"mode": "ask", key: "terse", "helper": "huge"}))
+    sent = [
+        (it["params"]["configId"], it["params"]["value"]) for it in fake.requests("session/set_config_option")
+    ]
+    assert sent == [("approvals", "default"), ("brain", "large"), (second_id, "terse"), ("helper", "huge")]
+    assert {field["id"] for field in fake.agent.options()["sessionConfig"]} == {"mode", key, "helper"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "chars_max"), [("opencode", 58), ("gemini", 53), ("qwen", 51), ("claude-code", 52)]
+)
+def test_a_tool_name_that_would_not_fit_behind_the_agents_prefix_is_refused(tmp_path, agent, chars_max):
+    def tools(chars):
+        return [{"name": "n" * chars, "description": "Looks.", "inputSchema": {"type": "object"}}]
+
+    with Daemon.at(tmp_path) as daemon:
+        daemon.call("provider.update", providerId=agent, config={"executablePath": sys.executable})
+        session = daemon.session(agent, cwd=tmp_path, tools=tools(chars_max))
+        with pytest.raises(Refused, match=rf"tools\[0\].name must have at most {chars_max} "):
+            session.call("session.update", tools=tools(chars_max + 1))
 
 
 async def test_a_model_option_outranks_the_older_list_whose_ids_differ():

@@ -88,20 +88,10 @@ async def test_a_result_is_found_wherever_the_agent_puts_it(first, last, result)
     assert (ended.output, ended.exit_code) == result
 
 
-@pytest.mark.parametrize(
-    ("agent", "reported", "context", "turns"),
-    [
-        ("other", [(100, 10), (250, 30), (450, 35)], 0, [(100, 10), (150, 20), (200, 5)]),
-        ("other", [(100, 10), (100, 10), (300, 20)], 0, [(100, 10), (100, 10), (300, 20)]),
-        ("other", [(9000, 10), (9100, 20)], 9000, [(9000, 10), (9100, 20)]),
-        ("gemini", [(100, 10), (250, 30)], 0, [(100, 10), (250, 30)]),
-    ],
-)
-async def test_usage_is_the_runs_own_whether_or_not_the_agent_adds_it_up(agent, reported, context, turns):
-    fake = await Fake(agent).open()
-    for sent, received in reported:
+async def test_token_counts_that_grow_are_still_each_runs_own():
+    fake, turns = await Fake().open(), [(1000, 10), (5100, 30), (9000, 35)]
+    for sent, received in turns:
         await fake.agent.prompt("run", ["Go"])
-        fake.update("usage_update", used=context, size=10_000)
         fake.ends(usage={"inputTokens": sent, "outputTokens": received, "totalTokens": sent + received})
     assert [tuple(ending.usage.values()) for ending in only(fake.bodies, RunCompleted)] == turns
 
@@ -358,3 +348,10 @@ async def test_a_title_that_only_echoes_what_we_added_to_a_prompt_is_not_taken(i
 
     assert fake.update("session_info_update", title=echo) == []
     assert [body.title for body in fake.update("session_info_update", title="Read this")] == ["Read this"]
+
+
+async def test_a_warning_before_the_first_prompt_is_a_notice():
+    fake = await Fake().open()
+    assert fake.update("notice", severity="warning", title="No sandbox") == [
+        Notice("warning", "provider.message", "No sandbox")
+    ]

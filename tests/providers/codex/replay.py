@@ -15,10 +15,12 @@ HANDSHAKE = (
     "account/read",
     "config/read",
     "configRequirements/read",
+    "hooks/list",
     "model/list",
     "skills/list",
     "thread/read",
     "thread/settings/update",
+    "thread/turns/list",
     *OPENING,
 )
 

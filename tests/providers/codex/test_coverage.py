@@ -75,7 +75,6 @@ REFUSED_REQUESTS = {
 }
 IGNORED_ITEMS = {
     "enteredReviewMode": "It repeats the request for a review.",
-    "exitedReviewMode": "Its text is kept for the `control.completed` that ends the run.",
     "functionCallOutput": "It repeats a `toolOutput` of the client's, which we never send.",
     "hookPrompt": "What a hook told the model. `hook/completed` tells the user.",
 }
