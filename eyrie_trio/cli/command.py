@@ -26,6 +26,7 @@ class Exit(IntEnum):
     USAGE = 2
     NOT_FOUND = 3
     CONFLICT = 4
+    CUT_SHORT = 5
     INTERRUPTED = 130
     PIPE_CLOSED = 141
 

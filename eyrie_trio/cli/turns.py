@@ -194,7 +194,8 @@ async def _one_turn(
     if not turn:
         await offer_queue(eyrie, session["id"], content, keyboard, is_wanted=queue)
         return Exit.OK
-    if wants_output and ending["status"] == "completed":
+    is_cut_short = ending["status"] == "completed" and ending.get("stopReason") in ("maxTurns", "budget")
+    if wants_output and ending["status"] == "completed" and not is_cut_short:
         if "output" not in ending:
             raise EyrieError("provider.failed", "The turn ended with no answer that fits the schema.")
         if not output.wants_json() and not output.out.is_terminal:  # Otherwise it has been shown.
@@ -202,7 +203,7 @@ async def _one_turn(
     notes = [*describe_usage(ending.get("usage", {})), *await _what_next(eyrie, session, ending)]
     if notes:
         output.hint("\n" + " · ".join(notes))
-    return _EXITS.get(ending["status"], Exit.FAILED)
+    return Exit.CUT_SHORT if is_cut_short else _EXITS.get(ending["status"], Exit.FAILED)
 
 
 async def _what_next(eyrie: Client, session: Session, ending: Event) -> list[str]:

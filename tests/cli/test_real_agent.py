@@ -94,3 +94,10 @@ def test_a_conversation_can_allow_a_command_for_good(with_claude, sandbox):
         assert terminal.finish() == 0
     assert "Allowed from now on." in terminal.text
     assert (sandbox.work / "made").exists()
+
+
+@pytest.mark.parametrize("limit", ["--max-turns=1", "--max-cost-usd=0.0000001"])
+def test_a_turn_that_a_limit_cuts_short_exits_with_5(with_claude, sandbox, limit):
+    (sandbox.work / "schema.json").write_text('{"type": "object"}')
+    prompt = sandbox.script(Run("echo one"), Run("echo two"), Say("Done."))
+    with_claude("run", "-p", "claude", limit, "--output-schema", "schema.json", prompt, code=5)
