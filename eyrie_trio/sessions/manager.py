@@ -69,7 +69,7 @@ class SessionManager:
         if self._live.get(live.id) is live:
             del self._live[live.id]
             if not live.memory.is_worth_keeping:
-                del self._memories[live.id]
+                self.forget(live.id)
         self.after_session_ends()
 
     async def _limit_idle_agents(self) -> None:
@@ -94,6 +94,17 @@ class SessionManager:
         """A fork's agent remembers what the original's was told."""
         if (memory := self._memories.get(session_id)) and memory.secrets:
             self._memories[fork_id] = Memory(set(memory.secrets))
+
+    def forget(self, session_id: str) -> None:
+        """Drops the secret answers and the environments of a session that is no longer live."""
+        self._memories.pop(session_id, None)
+
+    def forget_queued(self, session_id: str, queued_id: str) -> None:
+        """Drops the environment of a prompt that was removed from the queue."""
+        if memory := self._memories.get(session_id):
+            memory.queued.pop(queued_id, None)
+            if session_id not in self._live and not memory.is_worth_keeping:
+                self.forget(session_id)
 
     async def stop_many(self, session_ids: Iterable[str], by: Interrupter = "user") -> None:
         """Stops them side by side. One that cannot be written is left to keep trying, without its agent."""

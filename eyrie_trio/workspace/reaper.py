@@ -65,6 +65,8 @@ class Reaper:
         deleted = reaping.deleted_session_ids(self._db)
         stopped = [session_id for session_id in deleted if not self._manager.find(session_id)]
         self._has_failed |= stopped != deleted  # A deletion asks for a pass too, once its agent has stopped.
+        for session_id in stopped:
+            self._manager.forget(session_id)
         for sweep in self.sweeps:
             with self._attempt("sweep the files that sessions share"):
                 await sweep(bool(stopped))

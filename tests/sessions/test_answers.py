@@ -5,7 +5,7 @@ from eyrie_trio.protocol.events import ApprovalRequested, ToolCompleted, ToolSta
 from eyrie_trio.testing import Ask, Crash, Question, Say, Wait
 from eyrie_trio.testing.steps import Step
 from tests.support.invariants import check_log
-from tests.support.kit import Emit, first, only, refused, rig_of, types
+from tests.support.kit import Emit, first, manager_of, only, refused, rig_of, types
 
 OPTIONS = [
     {"id": "edit", "decision": "allow", "label": "Allow, and accept edits", "mode": "acceptEdits"},
@@ -140,3 +140,16 @@ async def test_a_fork_masks_the_secrets_of_its_original(eyrie_kit):
     events = await eyrie_kit.turn(await eyrie_kit.client.session.fork(session["id"]), Say("hunter2"))
 
     assert only(events, "message.completed")[0]["text"] == "[REDACTED]"
+
+
+async def test_a_deleted_sessions_secrets_leave_the_daemons_memory(eyrie_kit):
+    session, request = await asked(eyrie_kit, Question("Token?", secret=True), event_type="input.requested")
+    await eyrie_kit.client.input.respond(session["id"], request["inputId"], {"answer": ["hunter2"]})
+    await ended(eyrie_kit, session)
+    fork = await eyrie_kit.client.session.fork(session["id"])
+
+    for doomed in session, fork:
+        assert "hunter2" in repr(manager_of(eyrie_kit)._memories)
+        await eyrie_kit.client.session.delete(doomed["id"])
+        await trio.sleep(1)
+    assert manager_of(eyrie_kit)._memories == {}

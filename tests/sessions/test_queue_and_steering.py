@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from eyrie_trio.protocol.limits import QUEUE_LENGTH_MAX
+from eyrie_trio.protocol.limits import QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
 from eyrie_trio.testing import Crash, Fail, Say, Wait
 from tests.support.invariants import check_log
 from tests.support.kit import only, refused, rig_of, taking
@@ -86,3 +86,12 @@ async def test_a_repeated_key_gives_the_same_run_even_after_a_restart(eyrie_kit)
     with refused("resource.conflict"):
         await start(session["id"], "other", idempotency_key="k")
     assert await prompts_of(eyrie_kit, session) == ["once"]
+
+
+async def test_resources_count_towards_the_size_of_a_queue(eyrie_kit):
+    session, queue = await eyrie_kit.session(), eyrie_kit.client.queue
+    await queue.add(session["id"], eyrie_kit.script(Wait()))
+    parts = [{"type": "resource", "uri": "file:///a", "text": "é" * (QUEUE_BYTES_MAX // 3)}]
+    await queue.add(session["id"], parts=parts)
+    with refused("limit.exceeded"):
+        await queue.add(session["id"], parts=parts)
