@@ -34,6 +34,9 @@ LIBRARIES: Final = (
 )
 """What a daemon may import late from outside the package."""
 
+ON_DEMAND: Final = ("jsonschema", "referencing", "regex")
+"""Only `outputSchema` needs these. They are large, so they are loaded at its first use."""
+
 _PACKAGE: Final = os.path.dirname(__file__)
 _ROOT: Final = os.path.dirname(_PACKAGE)
 _NOT_THE_DAEMONS: Final = {os.path.join(_PACKAGE, name) for name in ("acp", "cli", "client", "testing")}

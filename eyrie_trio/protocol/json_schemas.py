@@ -1,4 +1,4 @@
-"""The JSON Schemas that clients bring. Agents validate against them; here only their form is checked."""
+"""The JSON Schemas that clients bring. Here only their form is checked, with no library to load."""
 
 from collections.abc import Mapping
 from typing import Any, Final

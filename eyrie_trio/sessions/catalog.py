@@ -1,6 +1,7 @@
 """The providers that this home knows: built-in and added, how each is started, and what each offers."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar
@@ -68,6 +69,9 @@ class Catalog:
         self._environment: Mapping[str, str] | None = None
         self._offered: dict[str, dict[str, shapes.SessionOptions]] = {}  # By provider and session.
         self._limits: dict[str, dict[str, shapes.UsageLimit]] = {}  # The latest news of each.
+        self._refused_logins: dict[str, shapes.Auth] = {}  # What a run has shown outranks the agent's word.
+        self.refusal_counts = Counter[str]()
+        """How often each provider's login has been refused."""
 
     def for_client(self, environment: Mapping[str, str] | None) -> "Catalog":
         """The same catalog, which looks for programs and asks them with that client's environment."""
@@ -139,6 +143,8 @@ class Catalog:
                 return info
             _keep_as_latest(self._infos, key, info)
             self.note_limits(provider_id, info.limits)
+            if refresh and provider_id in self._refused_logins:
+                self._reconsider_login(provider_id, info)
             return info
 
     def learn(
@@ -164,6 +170,30 @@ class Catalog:
 
     def note_limits(self, provider_id: str, limits: Sequence[shapes.UsageLimit]) -> None:
         self._limits.setdefault(provider_id, {}).update((limit["id"], limit) for limit in limits)
+
+    # Logins. An agent says `ok` of any key that it has, so only a turn shows whether the key works.
+
+    def note_refused_login(self, provider_id: str, message: str) -> None:
+        self.refusal_counts[provider_id] += 1
+        self._refused_logins[provider_id] = {"status": "required", "hint": message}
+
+    def note_good_login(self, provider_id: str) -> None:
+        self._refused_logins.pop(provider_id, None)
+        for key, info in self._infos.items():
+            if key[0] == provider_id and info.auth["status"] == "required":
+                auth: shapes.Auth = {**info.auth, "status": "ok"}
+                auth.pop("hint", None)
+                self._infos[key] = info._replace(auth=auth)
+
+    def doubts_login(self, provider_id: str) -> bool:
+        return (
+            provider_id in self._refused_logins or self.known_info(provider_id).auth["status"] == "required"
+        )
+
+    def _reconsider_login(self, provider_id: str, info: ProviderInfo) -> None:
+        """An agent that claims a login after a refusal may have a new one, or still the old."""
+        status: Any = "required" if info.auth["status"] == "required" else "unknown"
+        self._refused_logins[provider_id]["status"] = status
 
     # The provider.* methods
 
@@ -241,6 +271,7 @@ class Catalog:
     def _forget_infos(self, provider_id: str) -> None:
         self._offered.pop(provider_id, None)
         self._limits.pop(provider_id, None)
+        self._refused_logins.pop(provider_id, None)
         for key in [key for key in self._infos if key[0] == provider_id]:
             del self._infos[key]
 
@@ -258,7 +289,7 @@ class Catalog:
             name=entry.program.name,
             builtin=entry.builtin is not None,
             available=path is not None,
-            auth=info.auth,
+            auth={**info.auth, **self._refused_logins.get(provider_id, {})},
             capabilities={**_NO_CAPABILITIES, **info.capabilities},
             account=info.account,
             limits=list(self._limits.get(provider_id, {}).values()) or None,

@@ -15,7 +15,7 @@ class EarlyNotices:
     def __init__(self, emit: Emit, *, is_early: bool) -> None:
         self._emit = emit
         self._is_holding = is_early
-        self._held = deque[Body](maxlen=WAITING_EVENTS_MAX)
+        self._held = deque[Notice](maxlen=WAITING_EVENTS_MAX)
 
     async def emit(self, lines: Sequence[Line]) -> None:
         if self._is_holding:
@@ -27,8 +27,11 @@ class EarlyNotices:
                 lines = [Line(raws, [it for it in said if type(it) is not Notice]) for raws, said in lines]
         await self._emit(lines)
 
+    def holds(self, code: str) -> bool:
+        return any(notice.code == code for notice in self._held)
+
     def release(self) -> list[Body]:
         """Gives those held, and holds no more."""
-        self._is_holding, held = False, list(self._held)
+        self._is_holding, held = False, list[Body](self._held)
         self._held.clear()
         return held

@@ -1,10 +1,10 @@
 """The provider task's reading side: what an agent says goes to its raw file, and then into the inbox."""
 
 import base64
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Final
+from typing import Any, Final
 
 import trio
 
@@ -20,7 +20,7 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
 )
 from eyrie_trio.protocol.shapes import UsageLimit
-from eyrie_trio.protocol.signals import ENDINGS, BackgroundEnded, Detached
+from eyrie_trio.protocol.signals import ENDINGS, AgentStopped, BackgroundEnded, Detached
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.providers.contract import Line
 from eyrie_trio.sessions.capture import RawCapture
@@ -56,6 +56,7 @@ class Output:
         self._inbox = inbox
         self._move = move
         self._line = trio.StrictFIFOLock()
+        self._is_turn = False  # Whether the run that the agent was last given is one.
         self._silent_run_id: str | None = None  # The turn that the agent has, until it says something.
 
     def begin_process(self, secrets: Collection[str]) -> None:
@@ -64,7 +65,8 @@ class Output:
 
     def begin_run(self, claim: Claim) -> None:
         self.capture.run_id = claim.run_id
-        is_watched = isinstance(claim.work, UserPrompt) and not self.is_scripted
+        self._is_turn = isinstance(claim.work, UserPrompt)
+        is_watched = self._is_turn and not self.is_scripted
         self._silent_run_id = claim.run_id if is_watched else None
 
     async def emit(self, lines: Sequence[Line]) -> None:
@@ -139,6 +141,9 @@ class Output:
             self._move(Input.END)
         elif ends_background:
             self._move(Input.BACKGROUND_GONE)
+        if type(ending) is RunCompleted and ends_claim and state.claim:
+            _check_output(ending, state.claim.options.output_schema)
+        self._note_login(ending, is_of_a_turn=ends_claim and self._is_turn)
         last_words: list[Body] = []
         if ending.run_id == self._silent_run_id and _claims_success(ending):
             last_words.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
@@ -147,6 +152,24 @@ class Output:
                 last_words += await run_hook(hook, self._session_id, run.id)
         await self._inbox.send([*last_words, ending])
         await self._inbox.catch_up()
+
+    def _note_login(self, ending: Body, *, is_of_a_turn: bool) -> None:
+        match ending:
+            case RunCompleted(error=error) | AgentStopped(error=error) if error:
+                if error["code"] == "provider.unauthenticated":
+                    self._services.catalog.note_refused_login(self.provider_id, error["message"])
+            case RunCompleted(status="completed") if is_of_a_turn:
+                self._services.catalog.note_good_login(self.provider_id)
+
+
+def _check_output(ending: RunCompleted, schema: Mapping[str, Any] | None) -> None:
+    """Fails a run whose output does not fit. An agent leaves that to the model's API, which may not check."""
+    if schema and ending.status == "completed" and ending.output is not None:
+        from eyrie_trio.sessions.output_schemas import problem_with
+
+        if problem := problem_with(ending.output, schema):
+            ending.status, ending.stop_reason, ending.output = "failed", None, None
+            ending.error = {"code": "provider.failed", "message": problem}
 
 
 def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], list[Body]]]:

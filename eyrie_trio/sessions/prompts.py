@@ -68,12 +68,15 @@ def _turn_options(
 ) -> TurnOptions:
     if output_schema is None:
         return TurnOptions()
+    from eyrie_trio.sessions.output_schemas import validator_for
+
     try:
         check_object_schema(output_schema, "outputSchema")
     except InvalidValueError as error:
         raise invalid(error.path, error.problem) from None
     setting_to_json("outputSchema", output_schema)
     services.catalog.require_capability(session.provider_id, "outputSchema", "give structured output")
+    validator_for(output_schema)
     return TurnOptions(dict(output_schema))
 
 

@@ -23,7 +23,16 @@ from eyrie_trio.sessions.inbox import Inbox
 from eyrie_trio.sessions.orders import RunningAgent
 from eyrie_trio.sessions.output import Output
 from eyrie_trio.sessions.services import Environment, Memory, Services
-from eyrie_trio.sessions.state import Action, Begin, Configure, Input, Order, Process, SessionState
+from eyrie_trio.sessions.state import (
+    Action,
+    Background,
+    Begin,
+    Configure,
+    Input,
+    Order,
+    Process,
+    SessionState,
+)
 from eyrie_trio.sessions.transcript import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
 from eyrie_trio.store.entities import sessions
@@ -66,6 +75,7 @@ class ProviderTask:
         self._early_notices: EarlyNotices
         self._restarted_for: Claim | None = None
         self._order_in_hand: Order | None = None
+        self._refusals_before: int | None = None  # Of the provider's login, when the agent started.
 
     # The state's inputs and actions. None of these waits.
 
@@ -269,6 +279,7 @@ class ProviderTask:
             self._services, self._session_id, agent, launch, self.output.send
         )
         self.output.quiet_since = trio.current_time()
+        self._note_login(launch.provider_id)
         self._calls.agent = agent
         self.move(Input.AGENT_READY)
         try:
@@ -289,6 +300,19 @@ class ProviderTask:
             self._early_notices.release()  # They go with it. What it says as it stops is logged.
             self._state.apply(Input.STOP_AGENT)  # It is stopping of itself, and keeps any error.
 
+    def _note_login(self, provider_id: str) -> None:
+        """An agent that is warmed without a good login would miss one that comes before its first prompt."""
+        catalog = self._services.catalog
+        has_none = catalog.doubts_login(provider_id) or self._early_notices.holds("provider.unauthenticated")
+        is_doubtful = has_none and self._state.claim is None
+        self._refusals_before = None if is_doubtful else catalog.refusal_counts[provider_id]
+
+    def _may_have_old_login(self) -> bool:
+        """Agents read their login as they start, so a refusal in any session makes the idle ones suspect."""
+        has_other_work = self._state.has_scheduled_work or self._state.background is not Background.NONE
+        refusals = self._services.catalog.refusal_counts[self.output.provider_id]
+        return refusals != self._refusals_before and not has_other_work
+
     async def _next_order(self) -> Order | None:
         state = self._state
         while state.process is Process.READY:
@@ -306,7 +330,8 @@ class ProviderTask:
 
     async def _begin(self, running: RunningAgent, claim: Claim) -> None:
         """A claim restarts the agent once at most, so that no disagreement can keep it from being given."""
-        is_fit = await running.can_take(claim)
+        is_stale = self._restarted_for is not claim and self._may_have_old_login()
+        is_fit = not is_stale and await running.can_take(claim)
         if self._state.claim is not claim or self._state.process is not Process.READY:
             return  # It was withdrawn meanwhile, or the agent is being stopped.
         if not is_fit and self._restarted_for is not claim:

@@ -14,7 +14,7 @@ import trio
 
 from eyrie_trio import __version__, host
 from eyrie_trio.client import connect
-from eyrie_trio.installation import LIBRARIES
+from eyrie_trio.installation import LIBRARIES, ON_DEMAND
 from tests.support.agents import CHECKOUT
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent
@@ -212,4 +212,7 @@ def test_every_library_that_a_daemon_imports_late_is_loaded_early():
         if not elsewhere.search(file.as_posix())
         for name in re.findall(r"^ *(?:from (?=\S+ import )|import )([\w.]+)", file.read_text("utf-8"), re.M)
     }
-    assert {name for name in imported if not name.startswith("eyrie_trio")} - set(loaded) == set()
+    assert {name for name in imported if not name.startswith(("eyrie_trio", *ON_DEMAND))} - set(
+        loaded
+    ) == set()
+    assert not set(ON_DEMAND) & set(loaded)

@@ -48,3 +48,12 @@ def test_limits_are_news_paying_is_a_warning_and_a_refusal_says_when_it_resets(d
     refusal = sandbox.script([quota(100, reset + 60), Fail(429, kind="usage_limit_reached")])
     error = session.turn(refusal)[-1]["error"]
     assert (error["code"], error["data"]) == ("provider.rateLimited", {"resetsAt": (reset + 60) * 1000})
+
+
+def test_a_login_that_follows_the_warming_is_used_by_the_first_turn(daemon, sandbox):
+    edit_config(sandbox, lambda text: text.replace('env_key = "MOCK_API_KEY"', "requires_openai_auth = true"))
+    session = daemon.session("codex", sandbox.work)
+    session.call("session.warm")
+    (sandbox.home / ".codex/auth.json").write_text(json.dumps({"OPENAI_API_KEY": "fresh"}))
+    assert session.turn("Hello.")[-1]["status"] == "completed"
+    assert sandbox.requests()[-1].key == "fresh"

@@ -146,6 +146,9 @@ def test_a_lost_history_takes_a_transcript_and_a_refused_key_a_new_process(conve
     assert (
         conversation.turn(Fail(401, "Invalid API key.")).ending["error"]["code"] == "provider.unauthenticated"
     )
+    provider_id = session.call("session.get")["providerId"]
+    assert session.daemon.call("provider.get", providerId=provider_id)["auth"]["status"] == "required"
     assert "context.lost" not in notices_on_recalling("The word is quince.", sandbox.script(Say("Quince.")))
+    assert session.daemon.call("provider.get", providerId=provider_id)["auth"]["status"] == "ok"
     assert holding_the_old_key.isdisjoint(process.pid for process in sandbox.processes())
     session.check()
