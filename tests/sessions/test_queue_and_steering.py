@@ -4,7 +4,7 @@ import trio
 from eyrie_trio.protocol.limits import QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
 from eyrie_trio.testing import Crash, Fail, Say, Wait
 from tests.support.invariants import check_log
-from tests.support.kit import only, refused, rig_of, taking
+from tests.support.kit import manager_of, only, refused, rig_of, taking
 
 
 async def prompts_of(kit, session):
@@ -95,3 +95,16 @@ async def test_resources_count_towards_the_size_of_a_queue(eyrie_kit):
     await queue.add(session["id"], parts=parts)
     with refused("limit.exceeded"):
         await queue.add(session["id"], parts=parts)
+
+
+async def test_a_removed_prompts_environment_leaves_the_daemons_memory(eyrie_kit):
+    session, queue = await eyrie_kit.session(), eyrie_kit.client.queue
+    await queue.add(session["id"], eyrie_kit.script(Wait()))
+    [connection] = rig_of(eyrie_kit).daemon._connections
+    connection.environment = {"TOKEN": "s3cret"}
+    [queued] = (await queue.add(session["id"], "Later"))["queue"]["items"]
+    await eyrie_kit.client.session.close(session["id"])
+    assert "s3cret" in repr(manager_of(eyrie_kit)._memories)
+
+    await queue.remove(session["id"], queued["id"])
+    assert manager_of(eyrie_kit)._memories == {}

@@ -179,6 +179,7 @@ async def _dequeue(request: Request, session_id: str, queued_id: str) -> shapes.
         with request.db.transaction():
             sessions.require(request.db, session_id)
             queue.remove(request.db, session_id, queued_id)
+        request.manager.forget_queued(session_id, queued_id)
         return sessions.get(request.db, session_id)
 
 
