@@ -1,12 +1,15 @@
 """`eyrie doctor`: what works, what does not, and what to do next."""
 
+import os
+import re
 import shutil
+from contextlib import suppress
 from typing import Final
 
 import click
 import trio
 
-from eyrie_trio import __version__
+from eyrie_trio import __version__, host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import Exit, client_command
 from eyrie_trio.cli.lookup import list_all
@@ -19,19 +22,22 @@ from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.protocol.shapes import Provider, StorageInfo
 
 _FREE_BYTES_MIN: Final = 200 * MIB
+_GIT_MIN: Final = (2, 34)
+_GIT_SECONDS: Final = 10
 
 
 @click.command()
 @client_command
 async def doctor(eyrie: Client) -> Exit:
-    """Check the home and the agents, and say what to do next.
+    """Check the home, git and the agents, and say what to do next.
 
     It starts each agent that it finds, to ask for its version and login. It sends no prompt.
     """
     with output.working("Asking the agents"):
         providers = await _ask_agents(eyrie)
     storage = await eyrie.debug.storage()
-    problems = _home_problems(eyrie, storage)
+    git = await _git_version()
+    problems = _home_problems(eyrie, storage) + _git_problems(git)
     next_step = _next_step(providers, eyrie.info["defaultProvider"])
     if output.wants_json():
         daemon = {name: value for name, value in eyrie.info.items() if name not in ("limits", "methods")}
@@ -39,13 +45,14 @@ async def doctor(eyrie: Client) -> Exit:
             {
                 "daemon": daemon,
                 "storage": storage,
+                "git": git,
                 "providers": providers,
                 "problems": problems,
                 "next": next_step,
             }
         )
     else:
-        _print_report(eyrie, storage, providers, problems)
+        _print_report(eyrie, storage, git, providers, problems)
         output.say(output.out, output.styled("\nNext: ", "bold"), next_step)
     return Exit.FAILED if problems else Exit.OK
 
@@ -80,6 +87,24 @@ def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
     return problems
 
 
+async def _git_version() -> str | None:
+    if program := host.find_program("git", os.environ.get("PATH", os.defpath)):
+        with suppress(OSError), trio.move_on_after(_GIT_SECONDS):
+            done = await trio.run_process([program, "--version"], capture_stdout=True, check=False)
+            if found := re.search(rb"git version (\d+\.\d+\S*)", done.stdout):
+                return found[1].decode(errors="replace")
+    return None
+
+
+def _git_problems(version: str | None) -> list[str]:
+    need = "Worktrees and undo need git {}.{} or later".format(*_GIT_MIN)
+    if version is None:
+        return [f"{need}, and none was found. Install it."]
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _GIT_MIN:
+        return [f"{need}, and this is {version}. Upgrade it."]
+    return []
+
+
 def _condition(provider: Provider) -> str:
     if not provider["available"]:
         return "missing"
@@ -98,7 +123,7 @@ def _next_step(providers: list[Provider], default_id: str) -> str:
 
 
 def _print_report(
-    eyrie: Client, storage: StorageInfo, providers: list[Provider], problems: list[str]
+    eyrie: Client, storage: StorageInfo, git: str | None, providers: list[Provider], problems: list[str]
 ) -> None:
     events = output.counted(storage["events"], "event")
     size = output.size(
@@ -107,6 +132,7 @@ def _print_report(
     fields: dict[str, output.Cell] = {
         "Daemon": f"{eyrie.info['version']}, pid {eyrie.info['pid']}",
         "Home": f"{output.short_path(eyrie.info['home'])} ({events}, {size})",
+        "Git": git or "not found",
         "Health": output.styled("\n".join(problems), "red") if problems else output.styled("good", "green"),
     }
     output.report_fields(None, fields)

@@ -39,6 +39,7 @@ from eyrie_trio.store.log import continuing
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
 from eyrie_trio.workspace.compactor import Compactor, RunBlocking
+from eyrie_trio.workspace.fast_forward import settle_cut_off_merges
 from eyrie_trio.workspace.relinking import follow_home
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import WorkingDirs
@@ -61,6 +62,7 @@ async def open_daemon(
     _stop_orphaned_agents(db)
     db.even_if_full(lambda: recover(db))
     await follow_home(db, host.real_path(home / "worktrees"))
+    await settle_cut_off_merges(db)
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery, run_blocking)
         yield daemon

@@ -1,8 +1,21 @@
 """A worktree's branch, and the base that it is compared with and merged into."""
 
+from typing import Final, NamedTuple
+
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git, failure
+
+_SQUASH_REFS: Final = "refs/eyrie/squashed/"
+
+
+class Entry(NamedTuple):
+    """A changed file, with its mode and its object's id after the change."""
+
+    name: str
+    status: str
+    mode: str
+    id: str
 
 
 async def tip(git: Git, branch: str) -> str | None:
@@ -18,6 +31,18 @@ async def commit_of(git: Git, ref: str) -> str | None:
 async def current(git: Git) -> str | None:
     ref = await git.ask("symbolic-ref", "--quiet", "HEAD")
     return ref and ref.removeprefix("refs/heads/")
+
+
+async def is_ancestor(git: Git, commit: str, later: str) -> bool:
+    return await git.ask("merge-base", "--is-ancestor", commit, later) is not None
+
+
+async def entries_changed(git: Git, old: str, new: str) -> list[Entry]:
+    fields = await git.names(
+        "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--"
+    )
+    lines = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+    return [Entry(name, status, mode, new_id) for (_, mode, _, new_id, status), name in lines]
 
 
 async def exists(git: Git, branch: str) -> bool:
@@ -58,6 +83,38 @@ async def make(row: WorktreeRow, *, is_base_given: bool) -> None:
 
 async def delete(row: WorktreeRow) -> None:
     await Git(row.repo_path).ask("branch", "--delete", "--force", "--", row.branch)
+
+
+async def remote_tips(git: Git, branch: str) -> list[str]:
+    """The commits of a local branch's upstream, and of each remote's branch of the same name."""
+    upstream = await git.ask("rev-parse", "--symbolic-full-name", "--verify", f"{branch}@{{upstream}}") or ""
+    refs = [f"refs/remotes/*/{branch}", *([upstream] if upstream.startswith("refs/remotes/") else [])]
+    return (await git.run("for-each-ref", "--format=%(objectname)", *refs)).split()
+
+
+def squash_ref(head: str, squash: str) -> str:
+    """A squash has no parent that says where its work came from, so a ref of this name remembers that."""
+    return f"{_SQUASH_REFS}{head}/{squash}"
+
+
+async def squashes(git: Git, head: str, target: str) -> dict[str, str]:
+    """The commits of `head` that the target has as a squash, each with that squash."""
+    refs = (await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)).split()
+    own = set((await git.run("rev-list", head, f"^{target}", "--")).split()) if refs else set()
+    pairs = [ref.split("/")[-2:] for ref in refs]
+    return {work: squash for work, squash in pairs if work in own and await _has(git, target, squash)}
+
+
+async def landed(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
+    """Those of `squashes` that git does not allow for by itself, as it does once `head` has the squash."""
+    return [work for work, squash in squashed.items() if not await is_ancestor(git, squash, head)]
+
+
+async def _has(git: Git, tip: str, commit: str) -> bool:
+    """A copy of the commit counts too, such as `git pull --rebase` makes."""
+    if await is_ancestor(git, commit, tip):
+        return True
+    return (await git.ask("cherry", tip, commit, f"{commit}^") or "").startswith("-")
 
 
 async def _on_remote(git: Git, branch: str) -> str | None:

@@ -1,39 +1,52 @@
 """A worktree's work: how it differs from its base, committing it, and merging it whole or not at all."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path, PurePosixPath
-from typing import Final
-
-import trio
+from collections.abc import Sequence
+from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import RefusalError, conflict, invalid
+from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
 from eyrie_trio.store.db.listing import without_absent
+from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.store.entities.worktrees import WorktreeRow
-from eyrie_trio.workspace import branches, checkouts, saving
+from eyrie_trio.workspace import branches, saving, uncommitted
+from eyrie_trio.workspace.fast_forward import Move, fast_forward, refuse_if_unfinished
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import refusal
 from eyrie_trio.workspace.subprocesses import Environment
 from eyrie_trio.workspace.tree_diffs import changes_between, diffs_between, name_in
 
-_FROM_STDIN: Final = ("--pathspec-from-file=-", "--pathspec-file-nul")
+_IN_UTF_8: Final = ("-c", "i18n.commitEncoding=UTF-8", "-c", "i18n.logOutputEncoding=UTF-8")
+_USAGE_ERROR: Final = 129
+_NESTED_ADVICE: Final = (
+    "To commit its files, delete its .git, and `git rm --cached` the folder if it was added. "
+    "Otherwise ignore it, or make it a submodule."
+)
+
+
+class _Base(NamedTuple):
+    name: str
+    commit: str
+    squashed: dict[str, str]
+    """The worktree's commits that the base has as a squash, each with that squash."""
+    others: list[str]
+    """Commits that are no work of the task's: the base's own, and those of the base on its remotes."""
 
 
 async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
-    async with _files_as_tree(row) as (git, tree):
-        base_ref, base, fork_point = await _base(git, row)
-        files, has_more = await changes_between(git, row.path, fork_point, tree)
-        behind, ahead = (await git.run("rev-list", "--left-right", "--count", f"{base}...HEAD", "--")).split()
+    async with uncommitted.scratch_git(row) as git:
+        base = await _base(git, row)
+        ahead = await git.run("rev-list", "--count", "HEAD", "--not", *base.others, *base.squashed, "--")
+        behind = set((await git.run("rev-list", base.commit, "^HEAD", "--")).split())
+        names = {*await uncommitted.names(git), *await uncommitted.nested_work(git)}
+        old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, base))
+        files, has_more = await changes_between(git, row.path, old, new)
     found: shapes.WorktreeStatus = without_absent(
         branch=await branches.current(Git.only_in(row.path)),
-        baseRef=base_ref,
+        baseRef=base.name,
         ahead=int(ahead),
-        behind=int(behind),
-        uncommitted=len(await _uncommitted(Git.only_in(row.path))),
+        behind=len(behind - set(base.squashed.values())),
+        uncommitted=len(names),
         files=files,
         truncated=has_more or None,
     )
@@ -41,42 +54,26 @@ async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
 
 
 async def diff(row: WorktreeRow, path: str | None) -> list[shapes.Diff]:
-    async with _files_as_tree(row) as (git, tree):
-        _base_ref, _base_commit, fork_point = await _base(git, row)
-        return await diffs_between(git, row.path, fork_point, tree, path)
+    async with uncommitted.scratch_git(row) as git:
+        old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, await _base(git, row)))
+        return await diffs_between(git, row.path, old, new, path)
 
 
-@asynccontextmanager
-async def _files_as_tree(row: WorktreeRow) -> AsyncIterator[tuple[Git, str]]:
-    """With an index and objects that are thrown away, so that looking writes nothing to the repository."""
-    git_dir = Path(saving.git_dir_of_folder(row))
-    with tempfile.TemporaryDirectory(prefix="eyrie-") as scratch:
-        index, objects = Path(scratch, "index"), Path(scratch, "objects")
-        (objects / "info").mkdir(parents=True)
-        (objects / "info/alternates").write_bytes(os.fsencode(git_dir.parent.parent / "objects"))
-        with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, git_dir / "index", index)
-        git = Git.only_in(row.path)
-        git = git._replace(
-            env={**git.env, "GIT_INDEX_FILE": str(index), "GIT_OBJECT_DIRECTORY": str(objects)}
-        )
-        settings = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false")
-        await git.ask(*settings, "add", "--all", "--ignore-errors")  # As for a repository with no commit.
-        yield git, await git.run(*settings, "write-tree")
-
-
-async def _base(git: Git, row: WorktreeRow) -> tuple[str, str, str]:
-    """The base's name, its commit now, and the commit at which the worktree left it."""
+async def _base(git: Git, row: WorktreeRow) -> _Base:
     row = row if row.base_ref else await branches.with_base(row, None)
-    commit = await branches.commit_of(git, row.base_ref or "HEAD") or row.base_commit or "HEAD"
-    fork_point = await git.ask("merge-base", commit, "HEAD")
-    return row.base_ref or "HEAD", commit, fork_point or await git.run("mktree")
+    name = row.base_ref or "HEAD"
+    commit = await branches.commit_of(git, name) or row.base_commit or "HEAD"
+    squashed = await branches.squashes(git, "HEAD", commit)
+    return _Base(name, commit, squashed, [commit, *await branches.remote_tips(git, name)])
 
 
-async def _uncommitted(git: Git, *pathspec: str) -> list[str]:
-    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
-    entries = await git.names("--no-optional-locks", "status", *options, "--", *pathspec)
-    return list(dict.fromkeys(entry[3:].rstrip("/") for entry in entries))
+async def _fork_point(git: Git, base: _Base) -> str:
+    """The commit or tree that has all of the worktree's history but the work that is still to land."""
+    landed = await branches.landed(git, "HEAD", base.squashed)
+    points = (await git.ask("merge-base", "--all", "HEAD", *base.others, *landed) or "").split()
+    if len(points) > 1 and (both := await git.ask("merge-tree", "--write-tree", *points[:2])):
+        return both
+    return points[0] if points else await git.run("mktree")
 
 
 # Committing
@@ -88,24 +85,52 @@ async def commit(
     _require_text(message)
     saving.git_dir_of_folder(row)
     git = Git(row.path, runs_hooks=runs_hooks, inherited=environment)
-    pathspec = [":(literal)" + name_in(row.path, path, "paths") for path in paths or ()]
+    chosen = [name_in(row.path, path, "paths") for path in paths or ()]
+    pathspec = [f":(literal){name}" for name in chosen]
     if names := await saving.unmerged(git):
-        raise refusal(row.path, names, "The worktree has conflicts", "Resolve them, and `git add` each.")
+        advice = "Resolve them, and `git add` each."
+        raise refusal(row.path, names, "The worktree has conflicts", advice, "conflicts")
+    await _refuse_nested_work(git, ["."] if paths is None else chosen)
+    await uncommitted.unhide(git)
     is_merging = await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
-    if paths == [] or not (is_merging or await _uncommitted(git, *pathspec)):
-        raise conflict("There is nothing to commit" + ("." if paths is None else " at those paths."))
+    if paths == [] or not (is_merging or await uncommitted.names(git, *pathspec)):
+        problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
+        raise refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
+    await uncommitted.stage_submodules(git, *pathspec)
     # New files are only announced, so that a commit which a hook refuses leaves what was staged as it was.
-    new = await git.run("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec)
-    if new:
-        await git.run("--literal-pathspecs", "add", "--intent-to-add", *_FROM_STDIN, stdin=new)
+    if new := await git.names("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec):
+        await uncommitted.run_on(git, new, "add", "--intent-to-add", "--sparse")
+    if not is_merging and await git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
+        pathspec = pathspec or ["."]  # `--all` would leave out what lies outside the sparse checkout.
     which = ("--only", "--", *pathspec) if pathspec else ("--all",)
     try:
-        await git.run("commit", "--quiet", "--cleanup=whitespace", "--file=-", *which, stdin=message)
+        await git.run(
+            *_IN_UTF_8, "commit", "--quiet", "--cleanup=whitespace", "--file=-", *which, stdin=message
+        )
     except RefusalError:
         if new:
-            await git.run("--literal-pathspecs", "reset", "--quiet", *_FROM_STDIN, stdin=new)
+            await uncommitted.run_on(git, new, "reset", "--quiet")
         raise
     return {"commit": await git.run("rev-parse", "HEAD")}
+
+
+async def _refuse_nested_work(git: Git, chosen: list[str]) -> None:
+    """A commit would take none of the files in a repository that lies inside the worktree."""
+
+    def is_chosen(name: str) -> bool:
+        return any(it == "." or f"{it}/".startswith(f"{name}/") or name.startswith(f"{it}/") for it in chosen)
+
+    if not (names := list(filter(is_chosen, await uncommitted.nested_work(git)))):
+        return
+    if others := sorted(set(names) - await uncommitted.submodules_in(git)):
+        raise _nested_repository(git, others)
+    advice = "Commit and push it in the submodule first, or commit only other paths."
+    raise refusal(git.folder, names, "A submodule has uncommitted work", advice, "submoduleWork")
+
+
+def _nested_repository(git: Git, names: list[str]) -> EyrieError:
+    problem = "A folder is a repository of its own, so git would take none of its files"
+    return refusal(git.folder, names, problem, _NESTED_ADVICE, "nestedRepository")
 
 
 def _require_text(message: str) -> None:
@@ -117,31 +142,45 @@ def _require_text(message: str) -> None:
 
 
 async def merge(
-    row: WorktreeRow, into: str | None, message: str | None, environment: Environment, *, squash: bool
+    row: WorktreeRow,
+    into: str | None,
+    message: str | None,
+    environment: Environment,
+    ledger: ProcessLedger,
+    *,
+    squash: bool,
 ) -> shapes.Committed:
     """The result is worked out apart from every checkout. The target then only has to fast-forward to it."""
     saving.git_dir_of_folder(row)
     git = Git(row.path, inherited=environment)
     if message is not None:
         _require_text(message)
-    await _refuse_if_unfinished(git)
+    await refuse_if_unfinished(git)
     into, old = await _target(git, row, into)
     head = await git.run("rev-parse", "HEAD")
-    new = await _merged(git, row, into, old, head, message, squash=squash)
+    new = await (_squashed if squash else _merged)(git, into, old, head, message)
     if new == old:
-        if names := await _uncommitted(git):
-            raise refusal(row.path, names, "The worktree has only uncommitted work", "Commit it first.")
+        await _refuse_nested_work(git, ["."])
+        if names := await uncommitted.names(git):
+            problem = "The worktree has only uncommitted work"
+            raise refusal(row.path, names, problem, "Commit it first.", "uncommitted")
+        if squash and not await branches.is_ancestor(git, head, old):  # It has the work by some other way.
+            await git.run("update-ref", branches.squash_ref(head, old), old)
         return {"commit": old}
-    repo = Git(row.repo_path if os.path.isdir(row.repo_path) else row.path)
-    if (checkout := await checkouts.holding(repo, into)) and os.path.isdir(checkout):
-        await _bring_along(git._replace(folder=checkout), into, old, new)
-    else:
-        await _move_branch(git, into, old, new)
+    await _refuse_unreachable_submodules(git, old, new)
+    if squash:  # Written first, so that no kill loses it. It counts only where a branch has the squash.
+        await git.run("update-ref", branches.squash_ref(head, new), new)
+    try:
+        await fast_forward(git, row, Move(into, old, new), ledger)
+    except EyrieError:
+        if squash:
+            await git.ask("update-ref", "-d", branches.squash_ref(head, new))
+        raise
     return {"commit": new}
 
 
 async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, str]:
-    names = [into] if into else [(await _base(git, row))[0]]
+    names = [into] if into else [(await _base(git, row)).name]
     if not into and await git.ask("show-ref", "--verify", f"refs/remotes/{names[0]}"):
         names.append(names[0].partition("/")[2])
     for name in names:
@@ -152,116 +191,79 @@ async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, st
     raise invalid("into", f"must name a local branch to merge into, and {names[0]!r} is none")
 
 
-async def _merged(
-    git: Git, row: WorktreeRow, into: str, old: str, head: str, message: str | None, *, squash: bool
-) -> str:
+async def _merged(git: Git, into: str, old: str, head: str, message: str | None) -> str:
     """The commit that the target is to be at."""
-    fork_point = await git.ask("merge-base", old, head)
-    if fork_point == head:
+    fork_point, squashed = await git.ask("merge-base", old, head), await branches.squashes(git, head, old)
+    if fork_point == head or head in squashed:
         return old
-    if fork_point == old and not squash and message is None:
+    if fork_point == old and message is None:
         return head
+    tree = await _merged_tree(git, into, old, head, squashed)
+    message = message or f"Merge {await branches.current(git) or head} into {into}"
+    return await _commit_tree(git, tree, [old, head], message)
+
+
+async def _squashed(git: Git, into: str, old: str, head: str, message: str | None) -> str:
+    """The same for a squash. Commits that the worktree took from the target's remote land as they are."""
+    remote_tips = await branches.remote_tips(git, into)
+    if remote_tips and (theirs := await git.ask("merge-base", head, *remote_tips)):
+        has_both = await git.ask("merge-base", old, theirs) in (old, theirs)
+        old = await _merged(git, into, old, theirs, None if has_both else f"Merge the remote's {into}")
+    squashed = await branches.squashes(git, head, old)
+    tree = await _merged_tree(git, into, old, head, squashed)
+    if tree == await git.run("rev-parse", f"{old}^{{tree}}"):
+        return old
+    if message is None:
+        log = ("rev-list", "--reverse", "--no-merges", "--no-commit-header", "--format=* %s")
+        subjects = await git.run(*_IN_UTF_8, *log, head, "--not", old, *squashed, "--")
+        message = f"Squash {await branches.current(git) or head}\n\n{subjects}"
+    return await _commit_tree(git, tree, [old], message)
+
+
+async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[str, str]) -> str:
+    landed = await branches.landed(git, head, squashed)
+    fork_points = (await git.ask("merge-base", "--all", head, old, *landed) or "").split()
+    trees = await git.run("rev-parse", *(f"{commit}^{{tree}}" for commit in (old, head, *fork_points)))
+    ours, theirs, *bases = trees.split()
+    if bases in ([ours], [theirs]):  # Only one side has changed, so even git 2.34 can do it.
+        return theirs if bases == [ours] else ours
+    if landed:  # This stand-in for the target has the parents that a true merge would have given it.
+        parents = [part for commit in (old, *landed) for part in ("-p", commit)]
+        old = await git.run("commit-tree", "--no-gpg-sign", *parents, "-m", "Squashed", ours)
     code, output, problem = await git.execute(("merge-tree", "--write-tree", "--name-only", "-z", old, head))
     tree, *names = os.fsdecode(output).partition("\0\0")[0].removesuffix("\0").split("\0")
     if code == 1 and tree:
         advice = f"Merge {into} into the worktree, and resolve them there."
-        raise refusal(row.path, names, f"The work conflicts with {into}", advice)
+        raise refusal(git.folder, names, f"The work conflicts with {into}", advice, "conflicts")
+    if code == _USAGE_ERROR:
+        problem = (
+            f"{into} has moved on, and merging the two needs git 2.38 or later. This is "
+            f"{await git.run('version')}. Upgrade it, or first merge {into} into the worktree."
+        )
+        raise EyrieError("git.failed", problem, {"reason": "gitTooOld"})
     if code:
-        raise failure(problem if "--write-tree" not in problem else "Merging needs git 2.38 or later.")
-    if squash and tree == await git.run("rev-parse", f"{old}^{{tree}}"):
-        return old
-    source = await branches.current(git) or head
-    if message is None and squash:
-        log = (
-            "rev-list",
-            "--reverse",
-            "--no-merges",
-            "--no-commit-header",
-            "--format=* %s",
-            f"{old}..{head}",
-        )
-        message = f"Squash {source}\n\n{await git.run(*log, '--')}"
-    is_signed = await git.ask("config", "--type=bool", "commit.gpgSign") == "true"
-    options = ["-p", old, *([] if squash else ["-p", head]), *(["--gpg-sign"] if is_signed else [])]
-    text = await git.run("stripspace", stdin=message or f"Merge {source} into {into}")
-    return await git.run("commit-tree", *options, tree, stdin=text + "\n")
+        raise failure(problem)
+    return tree
 
 
-async def _move_branch(git: Git, into: str, old: str, new: str) -> None:
-    """Unlike `update-ref`, `branch` knows of a checkout that has left the branch only for a while."""
-    if await branches.tip(git, into) != old:
-        raise conflict(f"{into} has moved meanwhile. Merge again.")
-    code, _output, problem = await git.execute(("branch", "--force", "--no-track", "--", into, new))
-    if code:
-        raise conflict(
-            f"{into} cannot be moved. A checkout may be in the middle of a rebase of it. {problem}"
-        )
+async def _commit_tree(git: Git, tree: str, parents: list[str], message: str) -> str:
+    options = [part for parent in parents for part in ("-p", parent)]
+    if await git.ask("config", "--type=bool", "commit.gpgSign") == "true":
+        options.append("--gpg-sign")
+    text = await git.run("stripspace", stdin=message)
+    return await git.run(*_IN_UTF_8, "commit-tree", *options, tree, stdin=text + "\n")
 
 
-async def _bring_along(git: Git, into: str, old: str, new: str) -> None:
-    await _refuse_if_unfinished(git)
-    changes = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
-    touched, added = set(await git.names(*changes)), set(await git.names(*changes, "--diff-filter=A"))
-    if names := await _in_the_way(git, touched, added):
-        problem = f"The merge would touch uncommitted work in {git.folder}"
-        raise refusal(git.folder, names, problem, "Commit it, or put it aside.")
-    if (await branches.current(git), await branches.tip(git, into)) != (into, old):
-        raise conflict(f"{into} has moved meanwhile. Merge again.")
-    careful = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
-    with trio.CancelScope(shield=True):  # Cut off, it would leave the user's checkout half way.
-        before = await trio.to_thread.run_sync(_stamps, git.folder, touched)
-        try:
-            await git.run("-c", "submodule.recurse=false", "merge", "--quiet", *careful, new)
-        except RefusalError:
-            if await branches.tip(git, into) == old:
-                after = await trio.to_thread.run_sync(_stamps, git.folder, touched)
-                written = {name for name in touched if after.get(name) != before.get(name)}
-                await _take_back(git, written & added, written - added, old)
-            raise
-
-
-def _stamps(top: str, names: set[str]) -> dict[str, tuple[int, int]]:
-    stamps = {}
-    for name in names:
-        with suppress(OSError):
-            found = os.lstat(os.path.join(top, name))
-            stamps[name] = found.st_ino, found.st_ctime_ns
-    return stamps
-
-
-async def _take_back(git: Git, added: set[str], replaced: set[str], old: str) -> None:
-    """Git stops where a filter such as LFS fails, or a file cannot be written, and leaves the rest merged."""
-    for name in added:
-        with suppress(OSError):
-            os.unlink(os.path.join(git.folder, name))
-    if replaced:
-        restore = (
-            "--literal-pathspecs",
-            "restore",
-            f"--source={old}",
-            "--staged",
-            "--worktree",
-            *_FROM_STDIN,
-        )
-        await git.execute(restore, os.fsencode("\0".join(replaced)))
-
-
-async def _refuse_if_unfinished(git: Git) -> None:
-    git_dir = Path(await git.run("rev-parse", "--absolute-git-dir"))
-    unmerged = await saving.unmerged(git)
-    if unmerged or any((git_dir / name).exists() for name in ("MERGE_HEAD", "rebase-merge", "rebase-apply")):
-        problem = f"{git.folder} is in the middle of a merge or a rebase"
-        raise refusal(git.folder, unmerged, problem, "Finish that first.")
-
-
-async def _in_the_way(git: Git, touched: set[str], added: set[str]) -> list[str]:
-    """What is uncommitted or ignored at, above or beneath a path that the merge changes."""
-    places = touched | {str(folder) for name in touched for folder in PurePosixPath(name).parents}
-    present = "".join(f"./{name}\0" for name in added if os.path.lexists(os.path.join(git.folder, name)))
-    _code, ignored, _problem = await git.execute(("check-ignore", "-z", "--stdin"), os.fsencode(present))
-    own = {*await _uncommitted(git), *(name[2:] for name in os.fsdecode(ignored).split("\0")[:-1])}
-    return sorted(
-        name
-        for name in own
-        if name in places or not touched.isdisjoint(map(str, PurePosixPath(name).parents))
-    )
+async def _refuse_unreachable_submodules(git: Git, old: str, new: str) -> None:
+    """A merge carries only the id of a nested repository's commit, so others must be able to fetch that."""
+    nested = [entry for entry in await branches.entries_changed(git, old, new) if entry.mode == "160000"]
+    submodules, unpushed = await uncommitted.submodules_in(git, new) if nested else set(), []
+    for entry in nested:
+        inner = Git.only_in(os.path.join(git.folder, entry.name))
+        if entry.name not in submodules:
+            raise _nested_repository(git, [entry.name])
+        if await inner.ask("rev-list", "-1", entry.id, "--not", "--remotes", "--"):
+            unpushed.append(entry.name)
+    if unpushed:
+        problem = "A submodule is at a commit that only this worktree has"
+        raise refusal(git.folder, unpushed, problem, "Push it from the submodule first.", "submoduleWork")

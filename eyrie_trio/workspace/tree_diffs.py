@@ -11,7 +11,14 @@ from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, DIFF_BYTES_MAX, DIFF_F
 from eyrie_trio.protocol.shapes import Diff, FileChange
 from eyrie_trio.workspace.git import Git
 
-_DIFF_TREE: Final = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv")
+_DIFF_TREE: Final = (
+    "diff-tree",
+    "-r",
+    "--no-renames",
+    "--no-ext-diff",
+    "--no-textconv",
+    "--ignore-submodules=none",
+)
 _KINDS: Final[dict[bytes, Literal["add", "update", "delete"]]] = {b"A": "add", b"D": "delete"}
 _RAW_ENTRY: Final = re.compile(rb":\d+ \d+ (?P<old>\w+) (?P<new>\w+) (?P<status>[A-Z])\0(?P<name>[^\0]*)\0")
 _PATCH_START: Final = re.compile(rb"^(?=diff --git )", re.MULTILINE)  # A file's own lines have a prefix.

@@ -13,6 +13,7 @@ from itertools import count
 import apsw
 import psutil
 
+from tests.reliability.killed_merges import KilledMerges
 from tests.reliability.killed_rewinds import KilledRewinds
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent, processes_in
@@ -52,6 +53,7 @@ class Sweep:
             with Daemon.at(self._folder) as daemon:
                 add_fake_agent(daemon)
             rewinds = KilledRewinds(self._folder, self._rng)
+            merges = KilledMerges(self._folder, self._rng)
             self._kill_in_rewind(rewinds)
             while self.tally["kills"] < kills:
                 self._kill_at_work()
@@ -59,6 +61,8 @@ class Sweep:
                     self._kill_in_recovery()
                 if self.tally["kills"] < kills and self._rng.random() < 0.2:
                     self._kill_in_rewind(rewinds)
+                if self.tally["kills"] < kills and self._rng.random() < 0.2:
+                    self._kill_in_merge(merges)
             with Daemon.at(self._folder) as daemon:
                 self._check(daemon)
         finally:
@@ -101,6 +105,11 @@ class Sweep:
         with Daemon.at(self._folder) as daemon:
             is_half_done = rewinds.interrupt_one(daemon, self._kill)
         self.tally.update({"in a rewind": 1, "with its files half put back": is_half_done})
+
+    def _kill_in_merge(self, merges):
+        with Daemon.at(self._folder) as daemon:
+            is_taken_back = merges.interrupt_one(daemon, self._kill)
+        self.tally.update({"in a merge": 1, "with the merge taken back": is_taken_back})
 
     def _prompt(self):
         return f"note({next(self._prompt_numbers)}); {self._rng.choice(SCRIPTS)}"

@@ -1,11 +1,14 @@
 """A worktree's status and diff, and committing and merging its work."""
 
+import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.kit import refused
-from tests.workspace.helpers import add_hook, commit_files, git, new_worktree, write_files
+from tests.workspace.helpers import add_hook, add_submodule, commit_files, git, new_worktree, write_files
 
 MESSAGE = "--amend $(touch x) `y`\n\n# 12 is fixed"
 
@@ -16,6 +19,20 @@ async def work(git_kit, repository):
     git(repository, "config", "user.email", "user@example.com")
     worktree, folder = await new_worktree(git_kit, repository)
     return git_kit.client.worktree, worktree["id"], folder
+
+
+def git_version():
+    return tuple(map(int, re.findall(r"\d+", git(".", "version"))[:2]))
+
+
+def require_git(*version):
+    if git_version() < version:
+        pytest.skip(f"it needs git {version}")
+
+
+async def changed(worktree, worktree_id, folder):
+    files = (await worktree.status(worktree_id))["files"]
+    return {Path(file["path"]).relative_to(folder).as_posix(): file["kind"] for file in files}
 
 
 def every_byte(folder):
@@ -112,6 +129,7 @@ async def test_a_merge_brings_the_checkout_along_round_its_uncommitted_work(
     commit_files(folder, {"src/new.txt": "new\n"})
     commit_files(folder, {"edited.txt": "after\n"})
     if has_moved:
+        require_git(2, 38)
         commit_files(repository, {"theirs.txt": "theirs\n"})
     write_files(repository, {"kept.txt": "staged\n", "src/mine.txt": "untracked"})
     git(repository, "add", "kept.txt")
@@ -139,6 +157,8 @@ async def test_a_merge_brings_the_checkout_along_round_its_uncommitted_work(
 async def test_a_merge_that_would_cost_work_is_refused_with_the_paths(work, repository, theirs, state):
     worktree, worktree_id, folder = work
     commit_files(folder, dict.fromkeys(["edited.txt", "src/new é.txt", "forced.log", "file"], "ours\n"))
+    if state == "committed":
+        require_git(2, 38)
     (commit_files if state == "committed" else write_files)(repository, {theirs: "theirs\n"})
     if state == "staged":
         git(repository, "add", ".")
@@ -146,7 +166,8 @@ async def test_a_merge_that_would_cost_work_is_refused_with_the_paths(work, repo
     before = what_the_user_has(repository)
     with refused("resource.conflict", theirs) as caught:
         await worktree.merge(worktree_id)
-    assert caught.value.data == {"paths": [str((folder if state == "committed" else repository) / theirs)]}
+    top, reason = (folder, "conflicts") if state == "committed" else (repository, "inTheWay")
+    assert caught.value.data == {"paths": [str(top / theirs)], "reason": reason}
     assert what_the_user_has(repository) == before
     assert git(folder, "status", "--short") == ""
 
@@ -170,6 +191,7 @@ async def test_a_merge_finds_its_branch_in_any_checkout_or_in_none(work, reposit
 
 @pytest.mark.parametrize("command", ["merge", "rebase"])
 async def test_a_branch_in_the_middle_of_a_merge_or_rebase_is_left_alone(work, repository, command):
+    require_git(2, 38)
     worktree, worktree_id, folder = work
     commit_files(folder, {"new.txt": "new\n"})
     git(repository, "switch", "--create", "other")
@@ -218,3 +240,234 @@ async def test_an_edit_that_git_was_told_not_to_look_at_stops_a_merge(work, repo
     with refused("git.failed", "edited.txt"):
         await worktree.merge(worktree_id)
     assert what_the_user_has(repository) == before
+
+
+async def test_only_a_merge_of_two_changed_sides_needs_a_newer_git(work, repository):
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"new.txt": "new\n"})
+    commit_files(repository, {"theirs.txt": "theirs\n"})
+    if git_version() < (2, 38):
+        with refused("git.failed", "needs git 2.38 or later. This is git version 2.3") as caught:
+            await worktree.merge(worktree_id)
+        assert caught.value.data == {"reason": "gitTooOld"}
+        git(folder, "merge", "main")
+    await worktree.merge(worktree_id, squash=True)
+    assert (repository / "new.txt").exists()
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "main moves", "main is rebased", "main is merged in"])
+@pytest.mark.parametrize("squash_again", [True, False])
+async def test_after_a_squash_only_the_follow_up_is_left_to_land(work, repository, meanwhile, squash_again):
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"edited.txt": "first\n", "draft.txt": "draft\n"})
+    done = await worktree.merge(worktree_id, squash=True)
+    status = await worktree.status(worktree_id)
+    assert (status["ahead"], status["behind"], status["files"]) == (0, 0, [])
+    assert await worktree.merge(worktree_id, squash=squash_again) == done
+
+    if meanwhile == "main is merged in":
+        git(folder, "merge", "main")
+    elif meanwhile != "nothing":
+        require_git(2, 38)
+        git(
+            repository, "switch", "--create", "pulled", "main~1" if meanwhile == "main is rebased" else "main"
+        )
+        commit_files(repository, {"theirs.txt": "theirs\n"})
+        git(repository, "rebase", "pulled", "main")
+    (folder / "draft.txt").unlink()
+    commit_files(folder, {"edited.txt": "second\n"})
+    assert await changed(*work) == {"edited.txt": "update", "draft.txt": "delete"}
+    await worktree.merge(worktree_id, squash=squash_again)
+    assert ((repository / "edited.txt").read_text(), (repository / "draft.txt").exists()) == (
+        "second\n",
+        False,
+    )
+    assert (repository / "theirs.txt").exists() == (meanwhile in ("main moves", "main is rebased"))
+    assert await changed(*work) == {}
+
+
+async def test_a_squash_that_was_dropped_from_the_target_lands_again(work, repository):
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"new.txt": "new\n"})
+    await worktree.merge(worktree_id, squash=True)
+    git(repository, "reset", "--hard", "HEAD~")
+    assert await changed(*work) == {"new.txt": "add"}
+    await worktree.merge(worktree_id, squash=True)
+    assert (repository / "new.txt").exists()
+
+
+@pytest.mark.parametrize("has_own_commit", [False, True])
+async def test_what_a_rebase_brought_from_the_remote_is_not_the_tasks(
+    work, repository, tmp_path, has_own_commit
+):
+    worktree, worktree_id, folder = work
+    git(tmp_path, "clone", str(repository), "remote")
+    commit_files(tmp_path / "remote", {"colleague.txt": "theirs\n"})
+    git(repository, "remote", "add", "--fetch", "origin", str(tmp_path / "remote"))
+    commit_files(folder, {"new.txt": "new\n"})
+    git(folder, "rebase", "origin/main")
+    if has_own_commit:
+        require_git(2, 38)
+        commit_files(repository, {"local.txt": "local\n"})
+    assert await changed(*work) == {"new.txt": "add"}
+    assert (await worktree.status(worktree_id))["ahead"] == 1
+    await worktree.merge(worktree_id, squash=True)
+    assert git(repository, "show", "--format=", "--name-only") == "new.txt"
+    assert git(repository, "rev-list", "main..origin/main") == ""
+
+
+@pytest.mark.parametrize("state", ["no commit", "a commit", "added by the agent"])
+async def test_a_folder_with_its_own_repository_is_shown_and_not_landed_empty(work, repository, state):
+    worktree, worktree_id, folder = work
+    write_files(
+        folder, {"app/index.js": "code\n", "app/debug.log": "ignored", "app/inner/x": "x", "other": ""}
+    )
+    git(folder / "app", "init")
+    if state != "no commit":
+        commit_files(folder / "app", {})
+    git(folder / "app/inner", "init")
+    if state == "added by the agent":
+        commit_files(folder, {})
+    assert await changed(*work) == {"app/index.js": "add", "app/inner/x": "add", "other": "add"} | (
+        {"app/debug.log": "add"} if state == "added by the agent" else {}
+    )
+    for request in (lambda: worktree.commit(worktree_id, "All"), lambda: worktree.merge(worktree_id)):
+        with refused("resource.conflict", "repository of its own.*app") as caught:
+            await request()
+        assert caught.value.data == {"paths": [str(folder / "app")], "reason": "nestedRepository"}
+
+    for name in ("app/.git", "app/inner/.git"):
+        shutil.rmtree(folder / name)
+    git(folder, "rm", "--cached", "--ignore-unmatch", "app")
+    await worktree.commit(worktree_id, "All")
+    await worktree.merge(worktree_id)
+    assert (repository / "app/index.js").read_text() == "code\n"
+
+
+@pytest.mark.parametrize("ignore", ["none", "all"])
+async def test_work_in_a_submodule_is_shown_and_lands_once_it_is_pushed(git_kit, repository, ignore):
+    git(repository, "config", "user.name", "User")
+    git(repository, "config", "user.email", "user@example.com")
+    add_submodule(repository)
+    git(repository, "config", "--file=.gitmodules", "submodule.lib.ignore", ignore)
+    git(repository, "config", "diff.ignoreSubmodules", ignore)
+    commit_files(repository, {})
+    made, folder = await new_worktree(git_kit, repository)
+    worktree, worktree_id = git_kit.client.worktree, made["id"]
+    write_files(folder, {"lib/edited.txt": "after\n", "lib/new.txt": "new\n"})
+    assert await changed(worktree, worktree_id, folder) == {"lib/edited.txt": "update", "lib/new.txt": "add"}
+    assert (await worktree.status(worktree_id))["uncommitted"] == 1
+    assert "-before\n+after\n" in (await worktree.diff(worktree_id))[0]["unified"]
+    with refused("resource.conflict", "submodule has uncommitted work: lib"):
+        await worktree.commit(worktree_id, "All")
+
+    commit_files(folder / "lib", {})
+    assert await changed(worktree, worktree_id, folder) == {"lib": "update"}
+    await worktree.commit(worktree_id, "All")
+    with refused("resource.conflict", "only this worktree has: lib") as caught:
+        await worktree.merge(worktree_id)
+    assert caught.value.data["reason"] == "submoduleWork"
+    git(folder / "lib", "push", "origin", "HEAD:refs/heads/work")
+    await worktree.merge(worktree_id)
+    assert git(repository, "rev-parse", "main:lib") == git(folder / "lib", "rev-parse", "HEAD")
+
+
+@pytest.mark.parametrize("paths", [None, ["new", "out"]])
+@pytest.mark.parametrize("index", ["--sparse-index", "--no-sparse-index"])
+async def test_files_outside_a_sparse_checkout_are_shown_and_committed(work, repository, paths, index):
+    worktree, worktree_id, folder = work
+    commit_files(repository, {"in/a": "a", "out/b": "b", "out/c": "c", "far/d": "d"})
+    git(folder, "merge", "main")
+    for checkout in (folder, repository):
+        git(checkout, "sparse-checkout", "init", "--cone", index)
+        git(checkout, "sparse-checkout", "set", "in")
+    write_files(folder, {"new/file": "new", "out/b": "edited"})
+    assert await changed(*work) == {"new/file": "add", "out/b": "update"}
+    await worktree.commit(worktree_id, "Work", paths=paths)
+    await worktree.merge(worktree_id)
+    assert git(repository, "show", "--format=", "--name-status").split() == ["A", "new/file", "M", "out/b"]
+    assert (git(repository, "status", "--short"), (repository / "out").exists()) == ("", False)
+
+
+SETTINGS = {
+    "merges": {
+        "merge.ff": "false",
+        "merge.autoStash": "true",
+        "merge.log": "true",
+        "merge.stat": "true",
+        "merge.conflictStyle": "diff3",
+        "merge.renormalize": "true",
+        "branch.main.mergeOptions": "--no-ff --no-commit --squash --strategy=ours",
+        "pull.twohead": "ours",
+        "rerere.enabled": "true",
+        "rerere.autoUpdate": "true",
+        "submodule.recurse": "true",
+        "alias.eyrie-merge": "!true",
+    },
+    "looks": {
+        "color.ui": "always",
+        "diff.noprefix": "true",
+        "diff.external": "false",
+        "diff.renames": "copies",
+        "diff.relative": "true",
+        "status.showUntrackedFiles": "no",
+        "status.branch": "true",
+        "status.short": "true",
+        "status.showStash": "true",
+        "log.showSignature": "true",
+        "format.pretty": "oneline",
+        "commit.cleanup": "strip",
+        "commit.verbose": "true",
+        "commit.template": "/absent",
+        "i18n.commitEncoding": "ISO-8859-1",
+        "i18n.logOutputEncoding": "UTF-16",
+    },
+    "files": {
+        "core.fileMode": "false",
+        "core.autocrlf": "true",
+        "core.ignoreStat": "true",
+        "core.splitIndex": "true",
+        "core.untrackedCache": "true",
+        "core.logAllRefUpdates": "false",
+        "core.abbrev": "4",
+        "index.version": "4",
+        "add.ignoreErrors": "true",
+        "safe.bareRepository": "explicit",
+    },
+    "variables": {
+        "GIT_LITERAL_PATHSPECS": "1",
+        "GIT_ICASE_PATHSPECS": "1",
+        "GIT_DIFF_OPTS": "-u0",
+        "GIT_EXTERNAL_DIFF": "false",
+        "GIT_EDITOR": "false",
+        "GIT_MERGE_AUTOEDIT": "yes",
+        "GIT_QUARANTINE_PATH": "/absent",
+        "GIT_INDEX_FILE": "/absent/index",
+        "GIT_TRACE": "1",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+async def test_the_users_settings_do_not_change_what_lands(git_kit, repository, monkeypatch, kind):
+    git(repository, "config", "user.name", "User")
+    git(repository, "config", "user.email", "user@example.com")
+    with monkeypatch.context() as patch:
+        for name, value in SETTINGS[kind].items():
+            patch.setenv(name, value) if kind == "variables" else git(repository, "config", name, value)
+        made, folder = await new_worktree(git_kit, repository)
+        worktree, worktree_id = git_kit.client.worktree, made["id"]
+        for number, squash in enumerate([False, True, True]):
+            write_files(folder, {"edited.txt": f"edit {number}\n", f"{number}/é": "new\n"})
+            assert await changed(worktree, worktree_id, folder) == {
+                "edited.txt": "update",
+                f"{number}/é": "add",
+            }
+            assert f"+edit {number}\n" in (await worktree.diff(worktree_id, path="edited.txt"))[0]["unified"]
+            await worktree.commit(worktree_id, "# é", paths=["edited.txt", str(number)] if number else None)
+            done = await worktree.merge(worktree_id, squash=squash)
+            assert (repository / "edited.txt").read_text() == f"edit {number}\n"
+    assert git(repository, "rev-parse", "main") == done["commit"]
+    assert git(repository, "rev-list", "--count", "main") == "4"
+    assert git(repository, "rev-list", "-1", "--encoding=UTF-8", "--format=%b", "main").endswith("\n* # é")
+    assert git(repository, "status", "--porcelain") == ""

@@ -8,6 +8,7 @@ from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.entities import projects
+from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.workspace import landing
 
 handles(WorktreeMethods.get).by(lambda request: request.workspace.worktrees.get)
@@ -75,4 +76,5 @@ async def _merge(
 ) -> shapes.Committed:
     row = await request.workspace.worktrees.own(worktree_id)
     async with request.workspace.worktrees.merge_locks[row.repo_path]:
-        return await landing.merge(row, into, message, request.caller.environment, squash=bool(squash))
+        environment, ledger = request.caller.environment, ProcessLedger(request.db)
+        return await landing.merge(row, into, message, environment, ledger, squash=bool(squash))
