@@ -34,8 +34,8 @@ LIBRARIES: Final = (
 )
 """What a daemon may import late from outside the package."""
 
-ON_DEMAND: Final = ("jsonschema", "referencing", "regex")
-"""Only `outputSchema` needs these. They are large, so they are loaded at its first use."""
+ON_DEMAND: Final = ("jsonschema", "referencing", "regex", "backports", "compression")
+"""These are loaded at their first use: three for `outputSchema`, and the last two to read a `.zst` file."""
 
 _PACKAGE: Final = os.path.dirname(__file__)
 _ROOT: Final = os.path.dirname(_PACKAGE)

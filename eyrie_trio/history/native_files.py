@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,14 @@ from typing import Final
 
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.providers.conversations import Entry, Extent, HistoryFiles, Reader
+from eyrie_trio.providers.conversations import (
+    COMPRESSED_SUFFIX,
+    Entry,
+    Extent,
+    HistoryFiles,
+    Reader,
+    open_uncompressed,
+)
 from eyrie_trio.providers.lines import LineReader
 
 _CHUNK_BYTES: Final = 128 * KIB
@@ -50,8 +58,9 @@ def entries_of(history: HistoryFiles, path: Path) -> Generator[list[Entry | None
 
 def _chunks(extent: Extent) -> Iterator[bytes]:
     """It stops at the size that the file had at first, as its agent may still be writing."""
-    with extent.path.open("rb") as file:
-        left = os.fstat(file.fileno()).st_size if extent.size is None else extent.size
+    with open_uncompressed(extent.path) as file:
+        whole = sys.maxsize if extent.path.suffix == COMPRESSED_SUFFIX else os.fstat(file.fileno()).st_size
+        left = whole if extent.size is None else extent.size
         mark = codecs.BOM_UTF8
         while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
             left -= len(chunk)

@@ -2,12 +2,15 @@
 
 import base64
 import codecs
+import errno
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, BinaryIO, Final, NamedTuple, Protocol
 
 import attrs
 import orjson
@@ -18,7 +21,10 @@ from eyrie_trio.protocol.limits import KIB
 
 Entry = dict[str, Any]
 
+COMPRESSED_SUFFIX: Final = ".zst"
+
 _SHORT_ENTRY_BYTES: Final = 64 * KIB
+_ZSTD_MODULE: Final = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 class Picture(NamedTuple):
@@ -86,6 +92,21 @@ class HistoryFiles(NamedTuple):
 def settings_folder(env: Mapping[str, str], variable: str, name: str) -> Path:
     """Where an agent keeps its files: where the variable says, or else under that name in the user's home."""
     return Path(env.get(variable) or host.user_home(env) / name)
+
+
+@contextmanager
+def open_uncompressed(path: Path) -> Iterator[BinaryIO]:
+    """Opens a conversation's file to read its lines, even if the agent has compressed it."""
+    if path.suffix != COMPRESSED_SUFFIX:
+        with path.open("rb") as file:
+            yield file
+        return
+    zstd = import_module(_ZSTD_MODULE)
+    try:
+        with zstd.open(path) as file:
+            yield file
+    except (zstd.ZstdError, EOFError):
+        raise OSError(errno.EIO, f"the compressed file {path.name} is damaged") from None
 
 
 def entries_with(path: Path, mark: bytes) -> Iterator[Entry]:

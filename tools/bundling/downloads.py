@@ -42,6 +42,7 @@ def conda_packages(platform):
 
 def wheels(platform):
     wanted = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    wanted = [each.partition(";")[0] for each in wanted]  # pip would judge a condition by our own Python.
     wanted += _FOR_WINDOWS if platform.os == "win32" else []
     pip = [sys.executable, "-m", "pip", "download", "-qq", "--disable-pip-version-check"]
     pip += ["--only-binary=:all:", f"--python-version={PYTHON}", "--constraint", PINS, *wanted]

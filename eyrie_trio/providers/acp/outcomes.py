@@ -30,6 +30,8 @@ _OVERFLOW: Final = re.compile(
     r"context[ _](length|window)|prompt is too long|input token count", re.IGNORECASE
 )
 _OUT_OF_ROOM: Final = re.compile(r"EDQUOT|\b(disk|disc|storage|inode|file ?system)[ _-]?quota", re.IGNORECASE)
+# Their words say nothing about the model's API: a path or a URL, and the rest of a line about an MCP server.
+_ASIDES: Final = re.compile(r"\S*[/\\]\S*|\bMCP\b.*")
 
 
 def cause_of(error: RpcError) -> str:
@@ -46,9 +48,10 @@ def cause_of(error: RpcError) -> str:
 
 def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
     cause = cause_of(error)
-    if error.rpc_code == 429 or (_OUT_OF_QUOTA.search(cause) and not _OUT_OF_ROOM.search(cause)):
+    words = _ASIDES.sub("", cause)
+    if error.rpc_code == 429 or (_OUT_OF_QUOTA.search(words) and not _OUT_OF_ROOM.search(cause)):
         return EyrieError("provider.rateLimited", f"{agent_name} is rate limited: {cause}")
-    if error.rpc_code in (_LOGIN_NEEDED, 401) or _REFUSED_KEY.search(cause):
+    if error.rpc_code in (_LOGIN_NEEDED, 401) or _REFUSED_KEY.search(words):
         message = f"{agent_name} is not logged in: {cause.rstrip('.')}. {profile.login_hint}"
         return EyrieError("provider.unauthenticated", message)
     return EyrieError("provider.failed", f"{agent_name} failed: {cause}")

@@ -46,6 +46,7 @@ def profile(site: Site) -> Profile:
         agent_tool="agent",
         replays_before_reply=True,
         forgets_resources=True,
+        terminal_commands=(),  # It refuses them itself.
         idle_requests={"craft/drainMidTurnQueue": {"messages": [], "hasQueuedPrompt": False}},
     )
 

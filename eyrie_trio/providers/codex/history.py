@@ -2,6 +2,7 @@
 
 A fork or a revert begins a new file that points into an older one. A `paginated` file has the items that the
 app server sends, spelled differently; a `legacy` file has only messages and the model's own tool calls.
+Codex may compress an old file, and then adds `.zst` to its name.
 """
 
 import errno
@@ -21,22 +22,25 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
 from eyrie_trio.protocol.shapes import ErrorInfo
-from eyrie_trio.protocol.signals import Checkpoint
+from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.providers.codex import items
+from eyrie_trio.providers.codex.lifecycle import LATEST_TURN
 from eyrie_trio.providers.codex.stored_items import as_served, legacy_call, picture_at
 from eyrie_trio.providers.conversations import (
+    COMPRESSED_SUFFIX,
     Asked,
     Entry,
     Extent,
     HistoryFiles,
     Picture,
     entries_with,
+    open_uncompressed,
     settings_folder,
     stamped,
 )
 
 _ID: Final = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_FILE_NAME: Final = re.compile(rf"rollout-.*?-({_ID})(?:_{_ID})?\.jsonl")
+_FILE_NAME: Final = re.compile(rf"rollout-.*?-({_ID})(?:_{_ID})?\.jsonl(?:\.zst)?")
 _INJECTED: Final = re.compile(r"\s*(<[a-z_ ]+>|# AGENTS\.md instructions)")
 _EDITOR_CONTEXT: Final = re.compile(r"\A\s*# .*?^## My request(?: for Codex)?:\s*", re.DOTALL | re.MULTILINE)
 
@@ -53,8 +57,15 @@ _SILENT_ITEMS: Final = frozenset({"enteredReviewMode", "exitedReviewMode", "subA
 
 def _files(env: Mapping[str, str]) -> dict[str, Path]:
     """Names begin with the time, so of a reverted conversation's files the newest wins."""
-    paths = sorted((settings_folder(env, "CODEX_HOME", ".codex") / "sessions").glob("*/*/*/*.jsonl"))
+    paths = _rollouts(settings_folder(env, "CODEX_HOME", ".codex"), "sessions/*/*/*/*.jsonl")
     return {found[1]: path for path in paths if (found := _FILE_NAME.fullmatch(path.name))}
+
+
+def _rollouts(folder: Path, pattern: str) -> list[Path]:
+    """In the order of their names. A file that is there in both forms is read plain, as Codex reads it."""
+    compressed = {path.with_suffix(""): path for path in folder.glob(pattern + COMPRESSED_SUFFIX)}
+    found = compressed | {path: path for path in folder.glob(pattern)}
+    return [found[plain] for plain in sorted(found)]
 
 
 def _name(thread_id: str, path: Path) -> str | None:
@@ -74,7 +85,7 @@ def _extents(path: Path) -> list[Extent]:
 
 
 def _base(path: Path, folder: Path) -> Extent | None:
-    with path.open("rb") as file:
+    with open_uncompressed(path) as file:
         try:
             first_line = file.readline(AGENT_LINE_BYTES_MAX).decode("utf-8-sig")
             base = orjson.loads(first_line)["payload"]["history_base"]
@@ -82,8 +93,9 @@ def _base(path: Path, folder: Path) -> Extent | None:
         except (ValueError, LookupError, TypeError):
             return None
     if re.fullmatch(_ID, str(base["thread_id"])):
-        for found in (*folder.glob(f"sessions/*/*/*/{name}"), *folder.glob(f"archived_sessions/{name}")):
-            return Extent(found, size)
+        for place in ("sessions/*/*/*", "archived_sessions"):
+            if found := _rollouts(folder, f"{place}/{name}"):
+                return Extent(found[0], size)
     raise FileNotFoundError(errno.ENOENT, f"it continues the file {name}, which is missing")
 
 
@@ -168,10 +180,12 @@ class _Reader:
             return [asked]
         match event:
             case {"type": "task_started"}:
-                return ()
+                return [Remember(LATEST_TURN, None)]
             case {"type": "task_complete" | "turn_aborted"}:
-                checkpoint = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
-                return [*checkpoint, _ending(event)] if had_prompt else checkpoint
+                marks: list[Body] = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
+                if marks and not self._is_legacy:  # Codex may list a legacy file's turn under another id.
+                    marks.append(Remember(LATEST_TURN, [event["turn_id"]]))
+                return [*marks, _ending(event)] if had_prompt else marks
             case {"type": "item_completed", "item": stored}:
                 return self._item(stored)
             case {"type": "patch_apply_end", "call_id": call_id}:

@@ -355,3 +355,11 @@ async def test_a_warning_before_the_first_prompt_is_a_notice():
     assert fake.update("notice", severity="warning", title="No sandbox") == [
         Notice("warning", "provider.message", "No sandbox")
     ]
+
+
+@pytest.mark.parametrize(
+    "message", ["Cannot read /src/quota/api_key.py", "MCP server docs: 401 Unauthorized"]
+)
+async def test_words_in_a_path_or_from_an_mcp_server_do_not_name_the_failure(message):
+    fake = await Fake().in_turn()
+    assert fake.ends(error={"code": -32603, "message": message})[-1].error["code"] == "provider.failed"

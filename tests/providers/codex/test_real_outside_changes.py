@@ -1,6 +1,8 @@
 """The pinned Codex, when its settings or its thread are changed by someone other than the session."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import pytest
 
 from tests.providers.codex.real import edit_config, of_type
 from tests.support.agents import CHECKOUT
+from tests.support.daemon import Daemon, Refused, Session
 from tests.support.mock_model import Call, Fail, Say
 
 pytestmark = pytest.mark.real_agent
@@ -102,3 +105,52 @@ def test_what_its_terminal_would_warn_of_at_the_start_is_a_notice(daemon, sandbo
     (folder / "hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [guard]}}))
     texts = [it["text"] for it in of_type(daemon.session("codex", sandbox.work).turn("Hello."), "notice")]
     assert [sum(name in text for text in texts) for name in ("SKILL.md", "hooks.json")] == [1, 1]
+
+
+def test_a_home_restored_from_a_backup_is_told_that_codex_knows_more(sandbox):
+    backup = sandbox.home / "backup"
+    with Daemon.in_sandbox(sandbox) as daemon:
+        session = daemon.session("codex", sandbox.work)
+        session.turn("Hello.")
+    shutil.copytree(sandbox.eyrie_home, backup)
+    with Daemon.in_sandbox(sandbox) as daemon:
+        assert codes(Session(daemon, session.id).turn("Remember the pear.")) == []
+    shutil.rmtree(sandbox.eyrie_home)
+    backup.rename(sandbox.eyrie_home)
+    with Daemon.in_sandbox(sandbox) as daemon:
+        assert codes(Session(daemon, session.id).turn("Which fruit?")) == ["context.diverged"]
+
+
+def test_a_fork_that_codex_has_compressed_with_its_original_is_imported_and_goes_on(daemon, sandbox):
+    original = daemon.session("codex", sandbox.work)
+    original.turn("Remember the apple.")
+    fork = Session(daemon, original.call("session.fork")["id"])
+    original.turn("Remember the plum.")
+    fork.turn("Remember the pear.")
+    ids = [session.call("session.get")["providerSessionId"] for session in (original, fork)]
+    for session in (original, fork):
+        session.call("session.delete")
+    folder = sandbox.home / ".codex/sessions"
+    for path in folder.rglob("*.jsonl"):
+        os.utime(path, (1.7e9, 1.7e9))
+    edit_config(
+        sandbox, lambda text: text.replace("plugins =", "local_thread_store_compression = true, plugins =")
+    )
+    daemon.session("codex", sandbox.work).call("session.warm")
+    daemon.poll(lambda: not any(folder.rglob("*.jsonl")))
+
+    listed = daemon.call("history.list", providerId="codex")["items"]
+    assert {it["providerSessionId"] for it in listed} == set(ids)
+    imported = Session(
+        daemon, daemon.call("history.import", providerId="codex", providerSessionId=ids[1])["id"]
+    )
+    prompts = [it["text"] for it in of_type(imported.stored(), "message.user")]
+    assert prompts == ["Remember the apple.", "Remember the pear."]
+    assert codes(imported.turn("Which fruits?")) == ["provider.message"]  # Compression is experimental.
+    assert sandbox.requests()[-1].mentions("Remember the apple.")
+
+    damaged = next(folder.rglob(f"*{ids[0]}.jsonl*"))
+    damaged.unlink()
+    damaged.with_name(damaged.name.removesuffix(".zst") + ".zst").write_bytes(b"\x28\xb5\x2f\xfd torn")
+    with pytest.raises(Refused, match="is damaged"):
+        daemon.call("history.import", providerId="codex", providerSessionId=ids[0])
