@@ -269,6 +269,8 @@ async def _refuse_nested_work(git: Git) -> None:
     await _refuse_files_in_empty_submodules(git)
     for folder in checkouts:
         if (common_dir := await _common_dir_of(folder)) is None:
+            if os.path.isdir(os.path.join(folder, ".git", "objects")):
+                raise failure(f"{folder} is a repository of its own that git cannot read. Move it away.")
             continue  # Some caches hold an empty `.git`, only to stop git from looking further up.
         nested = Git.only_in(folder)._replace(inherited=git.inherited)
         if await nested.run("--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"):

@@ -126,7 +126,7 @@ async def test_a_submodules_commits_keep_the_worktree_wherever_its_files_are(
     assert_no_worktree(git_kit, repository)
 
 
-@pytest.mark.parametrize("kind", ["commit", "edit", "stash", "bare", "inside a clean one"])
+@pytest.mark.parametrize("kind", ["commit", "edit", "stash", "bare", "unreadable", "inside a clean one"])
 async def test_a_repositorys_work_inside_an_ignored_folder_keeps_the_worktree(git_kit, repository, kind):
     worktree, folder = await new_worktree(git_kit, repository)
     git(folder, "clone", str(repository), nested := folder / "deps.log/deep/library")
@@ -139,9 +139,11 @@ async def test_a_repositorys_work_inside_an_ignored_folder_keeps_the_worktree(gi
         case "bare":
             git(folder, "init", "--bare", "own.log")
             git(nested, "push", folder / "own.log", "main")
+        case "unreadable":
+            git(nested, "config", "core.repositoryFormatVersion", "99")
         case _:
             new_repository(nested / "inner.log")
-    with refused("git.failed", "not pushed"):
+    with refused("git.failed", "repository of its own"):
         await remove(git_kit, worktree)
     await git_kit.client.task.delete(worktree["taskId"])
     assert (nested / ".git").exists()
