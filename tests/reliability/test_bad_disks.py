@@ -211,11 +211,11 @@ def lay_out_first_format(home):
     return home / "eyrie.db"
 
 
-@pytest.mark.parametrize("room", [1.05, 1.95])
+@pytest.mark.parametrize("room", [0, 1.05, 1.95])
 def test_an_upgrade_without_room_changes_nothing_and_names_enough(disk, room):
     database = lay_out_first_format(disk.view / "home")
     disk.fill(leaving=int(room * database.stat().st_size))
-    with disk.daemon() as daemon, pytest.raises(Refused, match="Nothing was changed") as refusal:
+    with disk.daemon() as daemon, pytest.raises(Refused, match="MiB") as refusal:
         daemon.call("initialize")
     with closing(apsw.Connection(":memory:")) as connection:
         content = database.read_bytes()

@@ -224,7 +224,10 @@ def open_database(
     except _DAMAGE as error:
         raise _refusal(path, f"is damaged ({error}). {_WAY_OUT}") from None
     except apsw.Error as error:
-        raise _refusal(path, f"cannot be opened ({error}). Check its permissions and free space") from None
+        room = f"{upgrading.mib_needed(path)} MiB is enough, even for an upgrade"
+        raise _refusal(
+            path, f"cannot be opened ({error}). Check its permissions and free space: {room}"
+        ) from None
     return Database(connection, now, reserve)
 
 
@@ -237,10 +240,9 @@ def _connect(
         if version == 0 and not may_be_new:
             raise _refusal(path, f"is empty, though its home has the files of sessions. {_WAY_OUT}")
         _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
-        upgrading.drop_copies(path, version)
+        upgrading.drop_old_copy(path)
         if 0 < version < len(migrations):
             _upgrade(connection, path, migrations, version)
-            upgrading.drop_copies(path, len(migrations))
         elif version == 0:
             _migrate(connection, migrations, version)
         rewriting.rewrite_if_due(connection)
@@ -264,7 +266,7 @@ def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: in
 
 def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], version: int) -> None:
     """Only the first format is written anew, so only its upgrade is sure to need all of the room."""
-    mib_needed = upgrading.mib_needed(connection)
+    mib_needed = upgrading.mib_needed(path)
     mib_free = math.ceil(
         shutil.disk_usage(os.path.dirname(path)).free / MIB
     )  # Opening it has taken a little.

@@ -14,17 +14,16 @@ from eyrie_trio.protocol.limits import MIB
 _SPARE_BYTES: Final = 4 * MIB
 
 
-def mib_needed(connection: apsw.Connection) -> int:
+def mib_needed(path: str) -> int:
     """Enough free space to write the whole database anew: once in a temporary file, and once in its WAL."""
-    size: int = connection.pragma("page_count") * connection.pragma("page_size")
+    size = sum(os.path.getsize(file) for file in (path, f"{path}-wal") if os.path.exists(file))
     return math.ceil((2.05 * size + _SPARE_BYTES) / MIB)
 
 
-def drop_copies(path: str, version: int) -> None:
-    """Removes the copies of formats before `version`, which 0.2 left behind when its upgrade failed."""
-    for older in range(1, version):
-        with suppress(OSError):
-            os.unlink(f"{path}.format-{older}")
+def drop_old_copy(path: str) -> None:
+    """Version 0.2 left this behind when its upgrade failed. It takes room, and may hold deleted text."""
+    with suppress(OSError):
+        os.unlink(f"{path}.format-1")
 
 
 class Onlooker:
