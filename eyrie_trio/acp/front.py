@@ -14,6 +14,7 @@ from eyrie_trio.acp.params import found_at, mcp_servers, offers, required
 from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.thread import Link, Thread
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.shapes import McpServer, Provider, Session, SessionOptions
 
@@ -155,7 +156,10 @@ class _Front:
 
     async def _provider(self) -> Provider:
         """From the list, which starts no agent. A unique prefix becomes the whole id."""
-        providers = {it["id"]: it for it in (await self._eyrie.provider.list(limit=LIST_ITEMS_MAX))["items"]}
+        known = (await self._eyrie.provider.list(limit=LIST_ITEMS_MAX))["items"]
+        providers = {
+            it["id"]: it for it in known if it["id"] == self._provider_id or not is_absent_preset(it)
+        }
         matches = [name for name in providers if name.startswith(self._provider_id)]
         if len(matches) == 1:
             [self._provider_id] = matches

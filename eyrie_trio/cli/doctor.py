@@ -13,7 +13,7 @@ from eyrie_trio import __version__, host
 from eyrie_trio.cli import output
 from eyrie_trio.cli.command import Exit, client_command
 from eyrie_trio.cli.lookup import list_all
-from eyrie_trio.cli.providers import describe_account, login_advice
+from eyrie_trio.cli.providers import describe_account, login_advice, tell_of_absent_presets, worth_a_row
 from eyrie_trio.cli.transcript import describe_limit
 from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client, EyrieError
@@ -68,7 +68,8 @@ async def _ask_agents(eyrie: Client) -> list[Provider]:
 
     async with trio.open_nursery() as nursery:
         for index in range(len(providers)):
-            nursery.start_soon(ask, index)
+            if providers[index]["available"]:
+                nursery.start_soon(ask, index)
     return providers
 
 
@@ -137,8 +138,10 @@ def _print_report(
     }
     output.report_fields(None, fields)
     output.say(output.out)
-    output.print_table(["agent", "status", "version", "login", "program"], map(_row, providers))
-    for provider in providers:
+    shown = worth_a_row(providers, eyrie)
+    output.print_table(["agent", "status", "version", "login", "program"], map(_row, shown))
+    tell_of_absent_presets(providers, eyrie)
+    for provider in shown:
         concerning(provider=provider["id"])
         is_logged_out = _condition(provider) == "logged out"
         advice = login_advice(provider) if is_logged_out else in_commands(provider.get("problem", ""))

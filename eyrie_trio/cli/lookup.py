@@ -7,6 +7,7 @@ from eyrie_trio.cli import output
 from eyrie_trio.cli.command import current_directory
 from eyrie_trio.cli.wording import concerning
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.shapes import Listing, Project, Session, Task
 
@@ -118,7 +119,8 @@ def looks_like_id(word: str) -> bool:
 
 
 async def find_provider_id(eyrie: Client, prefix: str) -> str:
-    providers = [{"id": each["id"]} for each in await list_all(eyrie.provider.list)]
+    known = await list_all(eyrie.provider.list)
+    providers = [{"id": each["id"]} for each in known if each["id"] == prefix or not is_absent_preset(each)]
     provider_id = pick("provider", prefix, providers)["id"]
     concerning(provider=provider_id)
     return provider_id

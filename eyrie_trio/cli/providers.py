@@ -13,6 +13,7 @@ from eyrie_trio.cli.lookup import find_provider_id, list_all
 from eyrie_trio.cli.transcript import describe_limit
 from eyrie_trio.cli.wording import concerning, in_commands
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.shapes import ConfigField, Model, Provider, ProviderConfig
 
 _provider_argument: Final = click.argument(
@@ -37,9 +38,24 @@ async def list_(eyrie: Client) -> None:
             output.status("found" if found["available"] else "missing"),
             output.short_path(found.get("path", "")),
         ]
-        for found in providers
+        for found in worth_a_row(providers, eyrie)
     )
     output.report_table(providers, ["id", "name", "status", "program"], rows, if_empty="No providers.")
+    tell_of_absent_presets(providers, eyrie)
+
+
+def worth_a_row(providers: Sequence[Provider], eyrie: Client) -> list[Provider]:
+    return [it for it in providers if not is_absent_preset(it) or it["id"] == eyrie.info["defaultProvider"]]
+
+
+def tell_of_absent_presets(providers: Sequence[Provider], eyrie: Client) -> None:
+    shown = worth_a_row(providers, eyrie)
+    if (absent := [it["id"] for it in providers if it not in shown]) and not output.wants_json():
+        advice = "`eyrie provider show ID` says how to install one."
+        output.say(
+            output.out,
+            output.styled(f"\nAlso known, but not installed: {', '.join(absent)}. {advice}", "dim"),
+        )
 
 
 @provider.command()
@@ -118,7 +134,7 @@ def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
 async def add(
     eyrie: Client, provider_id: str, kind: str, name: str | None, env: Sequence[str], argv: Sequence[str]
 ) -> None:
-    """Add an agent: eyrie provider add goose -- goose acp"""
+    """Add an agent: eyrie provider add stakpak -- stakpak acp"""
     _report("Added", await eyrie.provider.add(provider_id, kind=kind, name=name, config=_config(argv, env)))
 
 

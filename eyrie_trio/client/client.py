@@ -11,7 +11,7 @@ from eyrie_trio.client.followers import ChangeFollower, EventFollower, Follower,
 from eyrie_trio.client.tools import Tool, answer_calls
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
-from eyrie_trio.protocol.shapes import Change, DaemonInfo, Event, Run, View
+from eyrie_trio.protocol.shapes import Change, DaemonInfo, Event, Provider, Run, View
 
 _Item = TypeVar("_Item")
 
@@ -124,3 +124,15 @@ async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
             raise
         [error] = group.exceptions
     raise error  # Out here, so that `except EyrieError` catches it and the group is not its context.
+
+
+def is_absent_preset(provider: Provider) -> bool:
+    """Whether it is one of the many agents that are known only by name, and the user has no part of it.
+
+    Lists for people sum these up, and only a whole id names one.
+    """
+    return (
+        not provider["available"]
+        and provider["builtin"]
+        and not ("minimumVersion" in provider or provider["config"])
+    )

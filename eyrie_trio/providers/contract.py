@@ -64,6 +64,8 @@ class Program(NamedTuple):
     env: Mapping[str, str] = {}
     install_hint: str = ""
     minimum_version: str | None = None
+    is_preset: bool = False
+    """Only its command is known, so a program that the user names under its id takes its place."""
 
 
 class Resume(NamedTuple):

@@ -35,7 +35,9 @@ class CatalogEntry(NamedTuple):
 
     @property
     def builtin(self) -> Program | None:
-        return self.dialect.builtins.get(self.row.id)
+        program = self.dialect.builtins.get(self.row.id)
+        is_replaced = program and program.is_preset and "executablePath" in self.row.config
+        return None if is_replaced else program
 
     @property
     def program(self) -> Program:
@@ -226,9 +228,13 @@ class Catalog:
     ) -> shapes.Provider:
         if kind not in self._dialects:
             raise invalid("kind", f"must be one of {', '.join(self._dialects)}")
-        if provider_id in self._ids():
+        if provider_id in self._ids() and not self._is_untouched_preset(provider_id):
             raise conflict(f"There is already a provider {provider_id!r}. Change it with provider.update.")
         return self._save(ProviderRow(provider_id, kind, name, config or {}))
+
+    def _is_untouched_preset(self, provider_id: str) -> bool:
+        entry = self.entry(provider_id)
+        return bool(entry.builtin and entry.builtin.is_preset and not (entry.row.config or entry.row.name))
 
     def update(
         self,
@@ -239,11 +245,15 @@ class Catalog:
         set_env: Mapping[str, str] | None = None,
         unset_env: Sequence[str] | None = None,
     ) -> shapes.Provider:
-        row, clear = self.entry(provider_id).row, clear or ()
+        entry, clear = self.entry(provider_id), clear or ()
+        row = entry.row
         cleared = row.config.keys() if "config" in clear else clear
         kept: Any = {key: value for key, value in row.config.items() if key not in cleared}
         name = name or (None if "name" in clear else row.name)
         changed = kept | (config or {})
+        if (preset := entry.builtin) and preset.is_preset and "executablePath" in changed:
+            # The provider becomes the user's own, and takes along what the preset gave it.
+            name, changed = name or preset.name, {"args": list(preset.args), **changed}
         if set_env or unset_env:
             env = {
                 key: value for key, value in changed.get("env", {}).items() if key not in (unset_env or ())

@@ -285,7 +285,10 @@ class AcpAgent(Agent):
         known = self._translator.settings
         if self._profile.asking_mode is None and self._mode_told_of != known.mode in ("ask", "acceptEdits"):
             self._mode_told_of = known.mode
-            await self._process.say(modes.unverified(self._name, known.mode, known.agent_mode_name()))
+            if self._profile.never_asks:
+                await self._process.say(modes.unenforced(self._name, known.mode))
+            else:
+                await self._process.say(modes.unverified(self._name, known.mode, known.agent_mode_name()))
 
     async def _commands(self) -> list[str]:
         with trio.move_on_after(COMMANDS_SECONDS):

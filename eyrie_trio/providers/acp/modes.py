@@ -47,6 +47,14 @@ def unverified(agent_name: str, mode: str, agent_mode: str | None) -> Notice:
     return Notice("warning", "mode.unverified", text)
 
 
+def unenforced(agent_name: str, mode: str) -> Notice:
+    text = (
+        f"{agent_name} never asks for approval, so the mode {mode!r} does not restrain it. "
+        "It edits files and runs commands as it sees fit."
+    )
+    return Notice("warning", "mode.unverified", text)
+
+
 def deferred(agent_name: str, mode: str) -> Notice:
     text = (
         f"{agent_name} may keep its old mode until the next turn. To be in {mode!r} now, interrupt this one."

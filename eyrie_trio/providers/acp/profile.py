@@ -46,6 +46,8 @@ class Profile(NamedTuple):
     stops_commands: bool = False
     """It ends a cancelled turn's commands itself. `codex-acp` does not."""
 
+    never_asks: bool = False
+    """It has no approvals at all, whatever the mode."""
     asking_mode: str | None = None
     """The agent's mode for `ask`, and for `acceptEdits` and `full`, whose approvals we give ourselves."""
     full_mode: str | None = None

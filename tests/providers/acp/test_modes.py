@@ -69,6 +69,11 @@ async def test_only_a_known_agent_is_known_to_ask(agent, told):
     assert codes(fake) == told
 
 
+async def test_an_agent_that_has_no_approvals_is_said_to_have_none():
+    fake = await with_modes({"off": "Thinking: off"}, "pi-acp").in_turn()
+    assert "never asks for approval" in only(fake.bodies, Notice)[0].text
+
+
 async def test_full_says_once_what_it_overrides_and_leaving_it_guards_the_rest_of_the_turn():
     fake = await Fake("gemini", "full").in_turn()
     fake.asks(0, toolCallId="a")

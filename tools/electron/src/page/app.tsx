@@ -117,7 +117,9 @@ function NewSession({ sessionId, providers, onOpen }: PaneProps) {
   const [folder, setFolder] = useState<string>();
   useEffect(() => void desktop.lastFolder().then(setFolder), []);
   const provider = providers.find(({ id, available }) => (chosenId ? id === chosenId : available));
-  const choices = providers.map(({ id, name, available }) => ({
+  // Many agents are known only by name. Those have no minimum version, and are offered once they are installed.
+  const offered = providers.filter((each) => each.available || each.minimumVersion || !each.builtin);
+  const choices = offered.map(({ id, name, available }) => ({
     value: id,
     name: available ? name : `${name} (not installed)`,
   }));
