@@ -13,7 +13,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import LastRead, open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, RunCompleted
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers import programs
@@ -29,6 +29,7 @@ TERMINATE_SECONDS: Final = 2.0
 LAST_READ_SECONDS: Final = 1.0
 
 _STDERR_TAIL_BYTES: Final = 2 * KIB
+_STDERR_NOTICES_MAX: Final = 20
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -45,6 +46,7 @@ class AgentProcess:
         self._input_waiting = trio.Event()
         self._input_ended = False
         self._stderr_tail = b""
+        self._stderr_sender, self._stderr_chunks = trio.open_memory_channel[bytes](_STDERR_NOTICES_MAX)
         self._in_use = trio.CancelScope()
         self._last_read = LastRead(shield=True)
         self._is_ready = False
@@ -71,6 +73,20 @@ class AgentProcess:
         """Ends the handshake, and its deadline."""
         self._is_ready = True
         self._in_use.deadline = math.inf
+
+    def relay_stderr(self) -> None:
+        """Makes notices of what the agent has printed on stderr, and prints from now on."""
+        self._nursery.start_soon(self._relay_stderr)
+
+    async def _relay_stderr(self) -> None:
+        notices_left = _STDERR_NOTICES_MAX
+        async for printed in self._stderr_chunks:
+            if text := _plain_text(printed):
+                notices_left -= 1
+                ending = "" if notices_left else "\n(The agent's further warnings are left out.)"
+                await self.say(Notice("warning", "provider.message", text + ending))
+                if not notices_left:
+                    return
 
     def note_commands(self) -> None:
         self._noted_commands = host.running_commands(self._watch.look())
@@ -173,8 +189,11 @@ class AgentProcess:
         self._give_up()
 
     async def _read_stderr(self, stderr: trio.abc.ReceiveStream) -> None:
-        async for chunk in stderr:
-            self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_TAIL_BYTES:]
+        with self._stderr_sender:
+            async for chunk in stderr:
+                self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_TAIL_BYTES:]
+                with suppress(trio.WouldBlock):
+                    self._stderr_sender.send_nowait(bytes(chunk[:_STDERR_TAIL_BYTES]))
 
     def _give_up(self, fault: str | None = None) -> None:
         if not self._in_use.cancel_called:
@@ -196,9 +215,13 @@ class AgentProcess:
         fault = self._fault or f"did not finish its handshake within {HANDSHAKE_SECONDS:g} s, and ended"
         ending = host.describe_exit(process.returncode or 0)
         message = f"{self._launch.program.name} ({self._launch.program.executable}) {fault} with {ending}."
-        if stderr := _COLOUR_CODE.sub("", self._stderr_tail.decode(errors="replace")).strip():
+        if stderr := _plain_text(self._stderr_tail):
             message += f" Its stderr ended with:\n{stderr}"
         return EyrieError("provider.crashed" if self._is_ready else "provider.failed", message)
+
+
+def _plain_text(printed: bytes) -> str:
+    return _COLOUR_CODE.sub("", printed.decode(errors="replace")).strip()
 
 
 def _without_interruptions(lines: Sequence[Line]) -> Sequence[Line]:

@@ -14,7 +14,8 @@ from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.providers import versions
-from eyrie_trio.providers.claude import native, outgoing
+from eyrie_trio.providers.claude import mentions, native, outgoing
+from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
 from eyrie_trio.providers.claude.quotas import limits_in
 from eyrie_trio.providers.claude.results import failure_text, total_cost_in
@@ -52,6 +53,7 @@ async def connect(
         ):
             await agent.shake_hands()
             process.ready()
+            process.relay_stderr()  # It is where warnings go, as of a sandbox that cannot start.
             try:
                 yield agent
             finally:
@@ -83,7 +85,7 @@ class ClaudeAgent(Agent):
         self._reports_costs = False
         self._native_events = launch.options.native.get("events", [])
         self._translator.stream.joins_text = "stream_event" not in self._native_events
-        self.translate = self._translate_with_native if self._native_events else self._translator.translate
+        self._conversation = Conversation(launch)
 
     async def shake_hands(self) -> None:
         reply = await self._request("initialize", **outgoing.start_request(self._launch))
@@ -93,6 +95,7 @@ class ClaudeAgent(Agent):
             self.info = self.info._replace(version=await versions.require(self._launch, version))
         reads_project = self.info.capabilities["mcp"]  # The demo does not.
         await self._tell(await self._settings.begin(_read_text if reads_project else None))
+        self._translator.content.todos.apply("TaskList", {}, {"tasks": self._conversation.todos()})
 
     async def learn_default_efforts(self) -> None:
         """It tells only that of its current model, so this is for a process that takes no prompt."""
@@ -126,9 +129,18 @@ class ClaudeAgent(Agent):
         self._stop_tasks(BACKGROUND)
 
     async def configure_turn(self, turn: TurnOptions) -> bool:
-        return turn == self._launch.turn  # It takes a schema only as it starts.
+        if turn != self._launch.turn:
+            return False  # It takes a schema only as it starts.
+        translator = self._translator
+        has_other_work = translator.tasks.has_background or translator.callbacks.has_schedule
+        notices, is_behind = await trio.to_thread.run_sync(self._conversation.compare_with_log)
+        if is_behind and not has_other_work:
+            return False  # A new process reads the turns that this one lacks.
+        await self._settings.before_turn()
+        await self._tell(notices)
+        return True
 
-    async def prompt(self, run_id: str, prompt: Prompt) -> None:
+    async def prompt(self, run_id: str, prompt: Prompt, *, is_steer: bool = False) -> None:
         translator, context = self._translator, self._translator.context
         if translator.spending.total_cost is None:
             translator.spending.total_cost = await self._cost_so_far()
@@ -136,17 +148,22 @@ class ClaudeAgent(Agent):
             self._control.ask("get_context_usage", {"detail": "summary"}, context.learn_usable_window)
         command = outgoing.command_in(prompt)
         context.is_window_asked = not command  # It may change the window, or the model.
+        uuid = str(uuid4())  # Never a repeated one, which is acknowledged but not run.
+        line = outgoing.user_line(uuid, prompt)
+        notices = await self._withhold_guarded_files(line, is_command=bool(command))
+        await self._tell(notices)
+        if is_steer and not translator.turns.is_open(run_id):
+            run_id = BACKGROUND
         if command and run_id != BACKGROUND:
             translator.choices.command = command.split()
-        uuid = str(uuid4())  # Never a repeated one, which is acknowledged but not run.
         translator.turns.sent(uuid, run_id)
-        self._process.send(self._launch.options.native.get("turn", {}) | outgoing.user_line(uuid, prompt))
+        self._process.send(self._launch.options.native.get("turn", {}) | line)
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         await self.prompt(run_id, [f"/{command} {args.get('instructions', '')}".strip()])
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
-        await self.prompt(run_id if self._translator.turns.is_open(run_id) else BACKGROUND, prompt)
+        await self.prompt(run_id, prompt, is_steer=True)
 
     async def interrupt(self, run_id: str) -> None:
         turns = self._translator.turns
@@ -178,9 +195,12 @@ class ClaudeAgent(Agent):
         return self._translator.requests.grant_for(approval_id, answer) or None
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
+        requests = self._translator.requests
         if isinstance(answer.input, dict):
-            self._translator.content.edit(self._translator.requests.call_of(approval_id), answer.input)
-        self._translator.requests.answer_approval(approval_id, answer)
+            self._translator.content.edit(requests.call_of(approval_id), answer.input)
+            self._settings.refresh_rules(lambda _error: requests.answer_approval(approval_id, answer))
+        else:
+            requests.answer_approval(approval_id, answer)
 
     def answer_input(self, input_id: str, answers: InputAnswers) -> None:
         self._translator.requests.answer_input(input_id, answers)
@@ -192,11 +212,28 @@ class ClaudeAgent(Agent):
         commands = self._translator.commands
         return self.info.options if commands is None else {**self.info.options, "commands": commands}
 
-    def _translate_with_native(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
+    def translate(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
         meaning = self._translator.translate(line)
         if isinstance(meaning, str):
             return meaning
-        return [*native.events_in(line, self._native_events), *meaning]
+        told = native.events_in(line, self._native_events) if self._native_events else ()
+        return [*told, *self._conversation.follow(line, meaning), *meaning]
+
+    async def _withhold_guarded_files(self, line: dict[str, Any], *, is_command: bool) -> list[Body]:
+        blocks, requests = line["message"]["content"], self._translator.requests
+        if line.get("client_composed") or "@" not in blocks[-1].get("text", ""):
+            return []
+        cwd, home = self._launch.cwd, self._conversation.user_home
+        bases = (self._translator.callbacks.shell_folder or cwd, cwd)
+        found = await trio.to_thread.run_sync(mentions.find, blocks[-1]["text"], bases, home, is_command)
+        guarded = set()
+        if not requests.is_allowed_unasked("Read") or requests.own_settings.asks_about_reads:
+            for path in {mention.path for mention in found}:
+                # Claude Code answers `read_file` only for a file that it may read without asking.
+                is_free = await self._inquire("read_file", path=path, max_bytes=1)
+                if not is_free and not mentions.is_folder_in(path, (cwd, *requests.folders)):
+                    guarded.add(path)
+        return mentions.withhold(blocks, found, guarded, is_command=is_command) if guarded else []
 
     async def _tell(self, bodies: Sequence[Body]) -> None:
         if bodies:

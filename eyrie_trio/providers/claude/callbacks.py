@@ -15,7 +15,7 @@ from eyrie_trio.providers.claude.forked import ForkedCommand
 from eyrie_trio.providers.claude.requests import Requests
 from eyrie_trio.providers.claude.run_limits import Limiter
 from eyrie_trio.providers.claude.tasks import BackgroundJobs
-from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL
+from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL, SHELL_TOOLS
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
 from eyrie_trio.providers.input_lines import check_repeatable
@@ -44,7 +44,10 @@ class Callbacks:
     _limiter: Limiter
     _unstreamed: UnstreamedCalls
     _callers: dict[str | None, str] = attrs.Factory(dict)  # The sub-agent behind a call of a client's tool.
-    _has_schedule: bool = False
+    has_schedule: bool = False
+    shell_folder: str = ""  # Where the main agent's last `cd` has left it.
+    refresh_rules: Callable[[Callable[[str | None], None]], None] = lambda then: then(None)
+    """Brings the user's rules up to date, and then calls back with the reason if it could not."""
 
     @property
     def handlers(self) -> dict[object, Callable[[str, dict[str, Any]], list[Body]]]:
@@ -110,10 +113,12 @@ class Callbacks:
 
     def _hook(self, request_id: str, request: dict[str, Any]) -> list[Body]:
         event, decide = request["input"], partial(self._control.reply, request_id)
-        has_schedule = self._has_schedule
+        has_schedule = self.has_schedule
+        if not event.get("agent_id"):
+            self.shell_folder = string_of(event.get("cwd"))
         match request["callback_id"]:
             case "PreToolUse":
-                decide(self._before_tool(event))
+                self._before_tool(event, decide)
             case "PostToolBatch":
                 names = {call["tool_name"] for call in event["tool_calls"]}
                 has_schedule |= bool(names & _SCHEDULING_TOOLS)  # An interrupted turn has no `Stop`.
@@ -124,24 +129,38 @@ class Callbacks:
             case _:
                 has_schedule = bool(event.get("session_crons", has_schedule))
                 decide({})
-        news = [Scheduled(has_schedule)] if has_schedule != self._has_schedule else []
-        self._has_schedule = has_schedule
+        news = [Scheduled(has_schedule)] if has_schedule != self.has_schedule else []
+        self.has_schedule = has_schedule
         return [NoRaw(), *news]  # It repeats a tool's input, which may be a question.
 
-    def _before_tool(self, event: dict[str, Any]) -> dict[str, Any]:
-        if not (agent_id := event.get("agent_id")):
-            return {}
-        if event["tool_name"].startswith(CLIENT_PREFIX):
+    def _before_tool(self, event: dict[str, Any], decide: Callable[[dict[str, Any]], None]) -> None:
+        """Allows a call that the mode allows, and so leaves it to Claude Code to apply the user's rules.
+
+        Those rules and its safety checks outrank a hook. Only a command and a forked command's call need
+        this: its request for a command does not say whether a rule was met, and a forked command cannot ask.
+        """
+        tool, agent_id = event["tool_name"], event.get("agent_id")
+        if agent_id and tool.startswith(CLIENT_PREFIX):
             self._callers[event["tool_use_id"]] = agent_id
-        if not self._is_forked(agent_id):
-            return {}
-        return self._forked.attempt(
-            event["tool_use_id"], self._requests.is_allowed_unasked(event["tool_name"])
-        )
+        if is_forked := agent_id and self._is_forked(agent_id):
+            self._forked.attempt(event["tool_use_id"])
+        needs_verdict = is_forked or (tool in SHELL_TOOLS and event.get("permission_mode") != "dontAsk")
+
+        def judge(error: str | None) -> None:
+            if error:
+                decide(_verdict("deny", permissionDecisionReason=error))
+            else:
+                decide(_verdict("allow") if needs_verdict and self._requests.is_allowed_unasked(tool) else {})
+
+        self.refresh_rules(judge)
 
     def _is_forked(self, agent_id: str) -> bool:
         """A forked command does all its work before its turn's `init`."""
         return not self._turns.has_begun and self._place_of(agent_id)[0] not in (NOBODY, BACKGROUND)
+
+
+def _verdict(decision: str, **more: str) -> dict[str, Any]:
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, **more}}
 
 
 def _placed(bodies: list[Body], run_id: str, parent: str | None) -> list[Body]:

@@ -12,7 +12,7 @@ from eyrie_trio.protocol.events import Body, MessageCompleted, ToolCompleted, To
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.edits import applied_diffs
 from eyrie_trio.providers.claude.todos import TODO_TOOLS, Todos
-from eyrie_trio.providers.claude.tools import QUESTION_TOOL, describe
+from eyrie_trio.providers.claude.tools import QUESTION_TOOL, SHELL_TOOLS, describe
 from eyrie_trio.providers.conversations import stamped
 
 ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
@@ -32,7 +32,7 @@ class Content:
         self._cwd = cwd
         self._calls: dict[str, ToolStarted] = {}
         self._edited: set[str] = set()
-        self._todos = Todos()
+        self.todos = Todos()
 
     def assistant(self, line: dict[str, Any]) -> list[Body]:
         """Each text is a whole item, known by the line's `uuid`."""
@@ -90,7 +90,7 @@ class Content:
             ]
         if status != "completed" or line.get("parent_tool_use_id"):
             return []
-        return self._todos.apply(call.name, call.input or {}, details)
+        return self.todos.apply(call.name, call.input or {}, details)
 
 
 def _server_result(block: dict[str, Any]) -> dict[str, Any]:
@@ -131,9 +131,9 @@ def _completion(
         if call.kind == "agent" and details.get("content"):
             output = _text_of(details["content"])  # The report, without its wrapping for the model.
         # A status that Claude Code reads as no failure, such as grep's 1, comes without its number.
-        elif call.name == "Bash" and not details.get("returnCodeInterpretation"):
+        elif call.name in SHELL_TOOLS and not details.get("returnCodeInterpretation"):
             done.exit_code = 0
-    elif call.name == "Bash" and (found := _EXIT_CODE.match(output)):
+    elif call.name in SHELL_TOOLS and (found := _EXIT_CODE.match(output)):
         done.exit_code, output = int(found[1]), output[found.end() :]
     else:
         output = _ERROR_TAG.sub("", output)

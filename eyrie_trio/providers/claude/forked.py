@@ -11,7 +11,6 @@ from eyrie_trio.providers.claude.tools import describe
 from eyrie_trio.providers.values import string_of
 
 _PARENT_PREFIX: Final = "forked-command-"
-_ALLOWED: Final = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
 
 
 class ForkedCommand:
@@ -33,10 +32,8 @@ class ForkedCommand:
         if self._call and str(line.get("parent_tool_use_id")).startswith(_PARENT_PREFIX):
             line["parent_tool_use_id"] = self._call.tool_call_id
 
-    def attempt(self, call_id: str, is_allowed: bool) -> dict[str, Any]:
-        """The verdict of a `PreToolUse` hook. The user's rules and the safety checks still outrank it."""
+    def attempt(self, call_id: str) -> None:
         self._attempts.add(call_id)
-        return _ALLOWED if is_allowed else {}
 
     def end(self, ending: RunCompleted, denials: list[dict[str, Any]]) -> list[Body]:
         bodies: list[Body] = []

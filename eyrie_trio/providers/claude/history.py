@@ -5,6 +5,7 @@ Entries form a tree by `parentUuid`, since going back to an earlier prompt leave
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Final
@@ -19,7 +20,7 @@ from eyrie_trio.protocol.events import (
     RunCompleted,
     ToolCompleted,
 )
-from eyrie_trio.protocol.signals import Checkpoint
+from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.questions import questions_in
 from eyrie_trio.providers.claude.stored_prompts import blocks_of, first_text, prompt_in, typed
@@ -32,6 +33,9 @@ from eyrie_trio.providers.conversations import (
     settings_folder,
     stamped,
 )
+
+LOGGED: Final = "logged"
+"""In the session's memo: `until` what time, in seconds, and up to which `entry` the log has the turns."""
 
 _BOOKKEEPING: Final = frozenset(
     {
@@ -50,9 +54,12 @@ _REJECTION: Final = re.compile(  # Older versions mark a refused call only by th
 )
 
 
+def config_folder(env: Mapping[str, str]) -> Path:
+    return settings_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
+
+
 def _files(env: Mapping[str, str]) -> dict[str, Path]:
-    projects = settings_folder(env, "CLAUDE_CONFIG_DIR", ".claude") / "projects"
-    return {path.stem: path for path in projects.glob("*/*.jsonl")}
+    return {path.stem: path for path in config_folder(env).glob("projects/*/*.jsonl")}
 
 
 def _name(_id: str, path: Path) -> str | None:
@@ -74,6 +81,7 @@ class _Reader:
         self._turn_of: dict[str | None, str | None] = {}  # A turn is known by its prompt's uuid.
         self._turn_before: dict[str | None, str | None] = {}
         self._latest_turn: str | None = None
+        self._latest_entry: str | None = None
         self._opening = ""  # What the model was last given, while there is no title.
         self._attached: set[str] = set()  # Messages typed during a turn that have an entry of their own.
         self._queue: list[Asked | None] = []
@@ -92,7 +100,7 @@ class _Reader:
             self._turn_before[entry["uuid"]] = turn
             turn = self._turn_of[entry["uuid"]] = entry["uuid"]
         if entry["type"] in ("user", "assistant"):
-            self._latest_turn = turn
+            self._latest_turn, self._latest_entry = turn, entry["uuid"]
             self.title = self.title or self._title_from(entry)
         elif steer := _attached_message(entry):
             self._attached.add(steer.text)
@@ -127,7 +135,11 @@ class _Reader:
         if "uuid" in entry:
             self._is_kept = self._turn_of.get(entry["uuid"]) in self._kept_turns
         bodies = self._meaning(entry)
-        return bodies and stamped(bodies, entry)
+        bodies = bodies and stamped(bodies, entry)
+        if entry.get("uuid", "") == self._latest_entry and entry.get("timestamp"):
+            until = datetime.fromisoformat(entry["timestamp"]).timestamp()
+            return [*(bodies or ()), Remember(LOGGED, {"until": until})]
+        return bodies
 
     def _meaning(self, entry: Entry) -> Sequence[Body] | None:
         match entry:

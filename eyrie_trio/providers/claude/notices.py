@@ -74,7 +74,7 @@ def dropped_attachments(line: Line) -> list[Body]:
 
 
 class StartupFailures:
-    """MCP servers and plugins that did not load. Every turn's `init` repeats them, and each is told once."""
+    """MCP servers, plugins and settings that did not load. Each is told once, though it is repeated."""
 
     def __init__(self) -> None:
         self._told: set[tuple[str, str]] = set()
@@ -91,6 +91,15 @@ class StartupFailures:
         for error in init.get("plugin_errors", ()):
             text = f"The plugin {error['plugin']} did not load: {error['message']}"
             notices += self._once("provider.message", error["plugin"], text)
+        return notices
+
+    def in_settings(self, reply: dict[str, Any]) -> list[Body]:
+        """One wrong value makes Claude Code skip the whole file, with its rules."""
+        notices: list[Body] = []
+        for error in reply.get("errors", ()):
+            fault = ": ".join(filter(None, (error.get(key) for key in ("file", "path", "message"))))
+            text = f"Claude Code skips settings that it cannot read, so their rules may not hold. {fault}"
+            notices += self._once("provider.message", fault, text)
         return notices
 
     def _once(self, code: str, name: str, text: str) -> list[Body]:

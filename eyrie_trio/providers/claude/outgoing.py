@@ -47,7 +47,8 @@ def arguments(launch: Launch) -> list[str]:
     if launch.resume:
         args.append(f"--resume={launch.resume.provider_session_id}")
         if launch.resume.fork_at:
-            args += ["--fork-session", f"--resume-session-at={launch.resume.fork_at}"]
+            entry = launch.resume.fork_at.partition("/")[0]  # The rest is the to-do list.
+            args += ["--fork-session", f"--resume-session-at={entry}"]
     if launch.options.ephemeral:
         args.append("--no-session-persistence")
     return args + launch.options.native.get("args", [])

@@ -1,25 +1,26 @@
 """What the user's own Claude Code settings say about the choices that we make for it."""
 
 import re
-from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.providers.claude.tools import PATH_KEYS, text_at
+from eyrie_trio.providers.claude.tools import PATH_KEYS, SHELL_TOOLS, text_at
 
 _RULE: Final = re.compile(r"([^(]+)(?:\((.*)\))?", re.DOTALL)
+_CMDLET: Final = re.compile(r"^\w+-\w+")
 _FILE_TOOLS: Final = ("Edit", "NotebookEdit", "Read", "Write")  # A rule for one may cover the others.
 
 
 class OwnSettings(NamedTuple):
-    """The defaults are for a version that does not tell: any command may be one to ask about."""
+    """Read anew before each prompt and each tool call, since the user may change them at any time."""
 
     model: str | None = None
-    ask_rules: tuple[str, ...] = ("Bash",)
+    asks_about_reads: bool = True
     forbids_full_access: bool = False
     is_sandboxed: bool = False
     default_mode: str | None = None
     deny_rules: tuple[str, ...] = ()
+    is_sandboxed_by_user: bool = False  # And not just by what the daemon took from an untrusted project.
 
     def overridden_by(self, mode: str) -> list[Notice]:
         overridden = []
@@ -34,24 +35,23 @@ class OwnSettings(NamedTuple):
         )
         return [Notice("warning", "mode.overrides", text)]
 
-    def may_ask_about(self, command: str) -> bool:
-        return _likely_rule(self.ask_rules, ["Bash"], command) is not None
-
     def may_deny(self, tool: str, arguments: dict[str, Any]) -> str | None:
-        """The rule that may forbid a call. Claude Code does not check again one that the user has edited."""
+        """The first deny rule whose words are all in a call. It errs towards finding one.
+
+        Claude Code does not check again a call that the user has edited.
+        """
         subject = " ".join(text_at(arguments, key) for key in ("command", "url", *PATH_KEYS))
-        return _likely_rule(self.deny_rules, _FILE_TOOLS if tool in _FILE_TOOLS else [tool], subject)
-
-
-def _likely_rule(rules: Sequence[str], tools: Sequence[str], subject: str) -> str | None:
-    """The first rule for these tools whose words are all in the subject. It errs towards finding one."""
-    for found in filter(None, map(_RULE.fullmatch, rules)):
-        words = re.findall(r"(\*?)(\w+)", (found[2] or "").removeprefix("domain:"))
-        if found[1] in tools and all(
-            re.search(word if star else rf"\b{word}", subject) for star, word in words
-        ):
-            return found[0]
-    return None
+        tools = _FILE_TOOLS if tool in _FILE_TOOLS else SHELL_TOOLS if tool == "Monitor" else [tool]
+        for found in filter(None, map(_RULE.fullmatch, self.deny_rules)):
+            pattern = (found[2] or "").removeprefix("domain:")
+            if found[1] == "PowerShell":
+                pattern = _CMDLET.sub("", pattern)  # The call may use an alias, as `del` for `Remove-Item`.
+            if found[1] in tools and all(
+                re.search(word if star else rf"\b{word}", subject, re.IGNORECASE)
+                for star, word in re.findall(r"(\*?)(\w+)", pattern)
+            ):
+                return found[0]
+        return None
 
 
 def own_settings_in(reply: dict[str, Any]) -> OwnSettings:
@@ -60,9 +60,16 @@ def own_settings_in(reply: dict[str, Any]) -> OwnSettings:
     permissions = effective.get("permissions") or {}
     return OwnSettings(
         effective.get("model"),
-        tuple(permissions.get("ask", ())),
+        any(rule.startswith(("Read", "*")) for rule in permissions.get("ask", ())),
         permissions.get("disableBypassPermissionsMode") == "disable",
-        bool((effective.get("sandbox") or {}).get("enabled")),
+        _has_sandbox(effective),
         permissions.get("defaultMode"),
         tuple(permissions.get("deny", ())),
+        any(
+            _has_sandbox(it["settings"]) for it in reply.get("sources", ()) if it["source"] != "flagSettings"
+        ),
     )
+
+
+def _has_sandbox(settings: dict[str, Any]) -> bool:
+    return bool((settings.get("sandbox") or {}).get("enabled"))

@@ -48,13 +48,17 @@ class Quotas:
 
 
 def limits_in(usage: dict[str, Any]) -> list[shapes.UsageLimit]:
-    return [
-        _limit(
-            kind, window.get("utilization"), datetime.fromisoformat(window["resets_at"]).timestamp() * 1000
-        )
-        for kind, window in (usage.get("rate_limits") or {}).items()
-        if isinstance(window, dict) and window.get("resets_at")
-    ]
+    windows = dict(usage.get("rate_limits") or {})
+    for window in windows.pop("model_scoped", None) or ():
+        windows[f"seven_day_{window['display_name'].lower().replace(' ', '_')}"] = window
+    limits = []
+    for kind, window in windows.items():
+        if isinstance(window, dict) and (window.get("resets_at") or "display_name" in window):
+            resets_at = window.get("resets_at") and datetime.fromisoformat(window["resets_at"]).timestamp()
+            limits.append(_limit(kind, window.get("utilization"), _times(1000, resets_at or None)))
+            if "display_name" in window:
+                limits[-1]["name"] = f"Weekly limit for {window['display_name']}"
+    return limits
 
 
 def _times(factor: int, value: float | None) -> float | None:

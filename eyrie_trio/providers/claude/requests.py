@@ -34,7 +34,8 @@ _PLAN_OPTIONS: Final = (
     _CANCEL,
 )
 # The user's own rules and hooks, and Claude Code's safety checks, are asked about even with full access.
-_INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck")
+# So is a command of several parts: a hook has allowed it already, so one of the parts has met a rule.
+_INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck", "subcommandResults")
 
 
 class _Waiting(NamedTuple):
@@ -60,7 +61,7 @@ class Requests:
         if inquiry := inquiry_in(request_id, request):
             self._waiting[request_id] = _Waiting(request, run_id, inquiry=inquiry)
             return [inquiry.event]
-        if self.is_allowed_unasked(request["tool_name"]) and not _needs_the_user(request, self.own_settings):
+        if self.is_allowed_unasked(request["tool_name"]) and not _needs_the_user(request):
             self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
             return []
         approval = self._approval(request_id, request)
@@ -87,7 +88,8 @@ class Requests:
 
     def is_allowed_unasked(self, tool: str) -> bool:
         """Short of a rule that says otherwise. A client's tool is the client's own to guard."""
-        return self._modes.current == "full" or (self.has_client_tools and tool.startswith(CLIENT_PREFIX))
+        has_full_access = self._modes.current == "full" and not self.own_settings.forbids_full_access
+        return has_full_access or (self.has_client_tools and tool.startswith(CLIENT_PREFIX))
 
     def grant_for(self, request_id: str, answer: ApprovalAnswer) -> list[dict[str, Any]]:
         """An edited call grants nothing, since the rules were suggested for the call as it was."""
@@ -172,13 +174,10 @@ def _mode_chosen(waiting: _Waiting, answer: ApprovalAnswer) -> str | None:
     return next((option.get("mode") for option in waiting.options if option["id"] == answer.option_id), None)
 
 
-def _needs_the_user(request: dict[str, Any], own: OwnSettings) -> bool:
-    reason = request.get("decision_reason_type")
+def _needs_the_user(request: dict[str, Any]) -> bool:
     return (
         request["tool_name"] == PLAN_TOOL
-        or reason in _INSISTENT_REASONS
+        or request.get("decision_reason_type") in _INSISTENT_REASONS
         or any(request.get(mark) for mark in ("requires_user_interaction", "matched_ask_rule"))
         or "classifier_approvable" in request  # A safety check, in any part of a command.
-        # For `a && b`, Claude Code does not say whether one of the parts met a rule.
-        or (reason == "subcommandResults" and own.may_ask_about(text_at(request["input"], "command")))
     )

@@ -2,7 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
+
+import trio
 
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import Body
@@ -44,7 +47,10 @@ class Settings:
         self._launch = launch
         self._translator = translator
         self._request = request
-        self._restrictions: dict[str, Any] = {}
+        self._read_project_file: ReadText | None = None
+        self._given_rules: dict[str, Any] = {"permissions": as_permissions((), ())}
+        self._seen_permissions: object = None
+        translator.callbacks.refresh_rules = self.refresh_rules
         options, choices = launch.options, translator.choices
         choices.model, choices.effort = options.model, outgoing.effort_of(options)
         translator.requests.folders = options.additional_dirs
@@ -58,16 +64,11 @@ class Settings:
         launch, notices = self._launch, list[Body]()
         kept = {ULTRACODE: True} if launch.memo.get(ULTRACODE) else {}
         self._translator.control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS | kept})
-        await self._read()
         if read_project_file and not launch.trusted:
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
-            is_sandboxed = self._translator.requests.own_settings.is_sandboxed
-            self._restrictions = project_rules.restrictions(
-                launch.cwd, read_project_file, is_sandboxed=is_sandboxed
-            )
-        if self._restrictions or launch.options.additional_dirs or launch.grants:
-            await self._apply_rules()
-            await self._read()
+            self._read_project_file = read_project_file
+        await self._until_rules_are_fresh()
+        await self._read()
         notices += self._check_mode(launch.options.mode)
         if launch.resume and not launch.options.model and not self._own_model():
             await self._request("set_model", model="default")  # It would go on with the last one chosen.
@@ -82,15 +83,57 @@ class Settings:
     async def change(self, options: AgentOptions) -> list[Body]:
         modes, notices = self._translator.modes, list[Body]()
         if options.mode != modes.current:  # First, since a stricter one guards the rest of the turn.
+            if options.mode == "full":
+                await self._until_rules_are_fresh()
             notices += self._check_mode(options.mode)
             modes.choose(options.mode)
             await self._request("set_permission_mode", mode=PERMISSION_MODES[options.mode])
         self._translator.limiter.limits = options.limits
         if options.additional_dirs != self._translator.requests.folders:
             self._translator.requests.folders = options.additional_dirs
-            await self._apply_rules()
+            await self._until_rules_are_fresh()
         await self._choose(options.model, outgoing.effort_of(options))
         return notices
+
+    async def before_turn(self) -> None:
+        await self._until_rules_are_fresh()
+        self._check_mode(self._translator.modes.current)
+
+    def refresh_rules(self, then: Callable[[str | None], None]) -> None:
+        """Reads the settings, and has Claude Code take any change at once. By itself it takes seconds.
+
+        `then` is given the reason if Claude Code has refused the rules.
+        """
+        control = self._translator.control
+
+        def compare(settings: dict[str, Any], error: str | None) -> list[Body]:
+            if error is None:
+                self._translator.requests.own_settings = own_settings_in(settings)
+            notices = self._translator.failures.in_settings(settings)
+            rules, seen = self._rules(), (settings.get("effective") or {}).get("permissions", {})
+            before, self._seen_permissions = self._seen_permissions, seen
+            if rules == self._given_rules and before in (None, seen):
+                then(None)
+            else:
+                whole = dict.fromkeys(self._given_rules) | rules  # None takes a section away.
+                control.ask("apply_flag_settings", {"settings": whole}, partial(check, rules))
+            return notices
+
+        def check(rules: dict[str, Any], _reply: dict[str, Any], error: str | None) -> list[Body]:
+            if error is None:
+                self._given_rules, self._seen_permissions = rules, None
+                control.ask("get_settings", then=compare)
+            else:
+                then(f"{self._launch.program.name} refused the session's permission rules: {error}")
+            return []
+
+        control.ask("get_settings", then=compare)
+
+    async def _until_rules_are_fresh(self) -> None:
+        waiter, errors = trio.open_memory_channel[str | None](1)
+        self.refresh_rules(waiter.send_nowait)
+        if error := await errors.receive():
+            raise EyrieError("provider.failed", error)
 
     async def _choose(self, model: str | None, effort: str | None) -> None:
         choices = self._translator.choices
@@ -105,20 +148,20 @@ class Settings:
             choices.effort = effort
         await self._read()
 
-    async def _apply_rules(self) -> None:
-        """All at once, since each `permissions` replaces the last."""
-        permissions = self._restrictions.get("permissions", {}) | as_permissions(
-            self._launch.grants, self._translator.requests.folders
-        )
-        await self._request(
-            "apply_flag_settings", settings={**self._restrictions, "permissions": permissions}
-        )
+    def _rules(self) -> dict[str, Any]:
+        """All that the daemon adds to Claude Code's rules, since each `permissions` replaces the last."""
+        requests, rules = self._translator.requests, {}
+        if self._read_project_file:
+            is_sandboxed = requests.own_settings.is_sandboxed_by_user
+            rules = project_rules.restrictions(
+                self._launch.cwd, self._read_project_file, is_sandboxed=is_sandboxed
+            )
+        granted = as_permissions(self._launch.grants, requests.folders)
+        return rules | {"permissions": rules.get("permissions", {}) | granted}
 
     async def _read(self) -> None:
-        with suppress(ProviderError):  # The defaults of `OwnSettings` are the careful ones.
-            settings = await self._request("get_settings")
-            self._translator.requests.own_settings = own_settings_in(settings)
-            self._translator.choices.settle(settings)
+        with suppress(ProviderError):
+            self._translator.choices.settle(await self._request("get_settings"))
 
     def _own_model(self) -> str | None:
         """The one that the user has chosen outside this session, which `default` would pass over."""

@@ -21,7 +21,7 @@ TASK_LINES: Final = (
     "task_started",
     "task_updated",
 )
-_EXIT_CODE: Final = re.compile(r"exit code (\d+)\)?$")
+_EXIT_CODE: Final = re.compile(r"exit(?: code)? (\d+)\)?$")
 
 
 @attrs.define

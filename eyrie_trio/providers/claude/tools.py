@@ -13,6 +13,8 @@ PLAN_TOOL: Final = "ExitPlanMode"
 OUTPUT_TOOL: Final = "StructuredOutput"
 CLIENT_PREFIX: Final = f"mcp__{SERVER_NAME}__"
 
+SHELL_TOOLS: Final = ("Bash", "PowerShell", "Monitor")
+
 PATH_KEYS: Final = ("file_path", "notebook_path", "path")
 
 
@@ -33,6 +35,7 @@ _LOOKS: Final = {
     "Grep": _Look("search", "Search for", "pattern"),
     "Monitor": _Look("execute", "Monitor", "command"),
     "NotebookEdit": _Look("edit", "Edit", "notebook_path"),
+    "PowerShell": _Look("execute", "", "command"),
     "Read": _Look("read", "Read", "file_path"),
     "SendMessage": _Look("agent", "Message", "to"),
     "Skill": _Look("other", "Use the skill", "skill"),

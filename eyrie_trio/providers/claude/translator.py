@@ -40,6 +40,7 @@ from eyrie_trio.providers.contract import MoreText
 from eyrie_trio.providers.values import count_of, string_of
 
 DELTA_MARK: Final = b'"content_block_delta"'
+_UNREAD: Final = "The turn ended before Claude Code read a message. Send it again if it still applies."
 
 
 class Translator:
@@ -212,10 +213,16 @@ class Translator:
         return bodies + self.tasks.translate(line)
 
     def _lifecycle(self, line: dict[str, Any]) -> list[Body]:
-        run_id = self.turns.reported(line["command_uuid"], line["state"])
+        uuid, state = line["command_uuid"], line["state"]
+        bodies: list[Body] = []
+        if state not in ("queued", "started", "completed") and self.turns.run_waiting_with(uuid):
+            bodies.append(Notice("warning", "input.skipped", _UNREAD))
+        run_id = self.turns.reported(uuid, state)
         if run_id is None or run_id == BACKGROUND:
-            return []
-        return self._end(run_id, RunCompleted("completed" if line["state"] == "completed" else "interrupted"))
+            return bodies
+        return bodies + self._end(
+            run_id, RunCompleted("completed" if state == "completed" else "interrupted")
+        )
 
     def _result(self, line: dict[str, Any]) -> list[Body]:
         if not self._session_id and self.turns.owner == NOBODY:

@@ -24,6 +24,10 @@ class PromptTracker:
     def is_open(self, run_id: str) -> bool:
         return run_id == self.owner or run_id in self._waiting.values()
 
+    def run_waiting_with(self, uuid: str) -> str | None:
+        """The run of a prompt that Claude Code has yet to take."""
+        return self._waiting.get(uuid)
+
     @property
     def has_user_run(self) -> bool:
         return any(run_id not in (NOBODY, BACKGROUND) for run_id in (self.owner, *self._waiting.values()))

@@ -47,5 +47,5 @@ def put(path, content):
     path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
-def write_user_settings(sandbox, **settings):
+def write_user_settings(sandbox, /, **settings):
     put(sandbox.home / ".claude/settings.json", settings)

@@ -6,6 +6,7 @@ import pytest
 
 from eyrie_trio.protocol.events import MessageCompleted, Notice, ToolCompleted, ToolStarted
 from eyrie_trio.providers.claude.content import Content
+from eyrie_trio.providers.claude.quotas import limits_in
 from tests.providers.claude.replaying import Replay
 from tests.support.agents import CLAUDE_SDK
 
@@ -136,3 +137,21 @@ def test_every_block_of_a_tools_result_is_kept_or_named():
         return "Words." in repr(content.user({"message": {"content": [result]}}))
 
     assert {kind for kind in kinds if not is_kept(kind)} == set(NAMED_RESULT_BLOCKS)
+
+
+def test_each_models_weekly_limit_is_a_quota():
+    week = {"utilization": 12, "resets_at": "2027-01-01T00:00:00Z"}
+    scoped = [
+        {"display_name": "Fable 5", **week},
+        {"display_name": "Opus", "utilization": 0, "resets_at": None},
+    ]
+    assert limits_in({"rate_limits": {"seven_day": week, "five_hour": None, "model_scoped": scoped}}) == [
+        {"id": "seven_day", "name": "Weekly limit", "usedPercent": 12, "resetsAt": 1798761600000},
+        {
+            "id": "seven_day_fable_5",
+            "name": "Weekly limit for Fable 5",
+            "usedPercent": 12,
+            "resetsAt": 1798761600000,
+        },
+        {"id": "seven_day_opus", "name": "Weekly limit for Opus", "usedPercent": 0},
+    ]

@@ -1,6 +1,7 @@
 """The real Claude Code is never less careful than its user's, or its project's, own settings."""
 
 import json
+import os
 
 import pytest
 
@@ -13,6 +14,8 @@ from tests.providers.claude.real import (
     respond,
     write_user_settings,
 )
+from tests.support.agents import AGENTS_BIN, CHECKOUT
+from tests.support.daemon import Daemon
 from tests.support.mock_model import Call, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent
@@ -79,6 +82,104 @@ def test_full_access_asks_about_any_part_of_a_command_that_a_rule_or_a_check_gua
         assert of_type(events, "approval.requested")[0]["title"] == command
     session.turn(sandbox.script(Run("perl -e 1; perl -e 2 > free")))
     assert [path.name for path in sandbox.work.iterdir()] == ["free"]
+
+
+def test_powershell_is_a_command_with_its_rules_and_exit_code(sandbox):
+    sandbox.require("claude-code")
+    installed = CHECKOUT / ".powershell"
+    if not (installed / "installed").exists():
+        pytest.skip("PowerShell is not installed: run tools/install-powershell")
+    sandbox.env["PATH"] += f"{os.pathsep}{installed / 'bin'}"
+    sandbox.env |= {"CLAUDE_CODE_USE_POWERSHELL_TOOL": "1", "DOTNET_ROOT": str(installed / "lib/dotnet")}
+    rules = {"ask": ["PowerShell(git tag *)"], "deny": ["PowerShell(Remove-Item *)"]}
+    write_user_settings(sandbox, permissions=rules)
+    put(sandbox.work / "kept", "")
+    commands = ["perl -e 1", "perl -e 'exit 3'", "git tag v1"]
+    with Daemon.in_sandbox(sandbox) as daemon:
+        session = daemon.session("claude-code", cwd=sandbox.work, sessionConfig={"mode": "full"})
+        run = session.start(sandbox.script(*(Call("PowerShell", {"command": it}) for it in commands)))
+        asked = session.wait_for("approval.requested")
+        edited = {"command": "del kept"}
+        session.call("approval.respond", approvalId=asked["approvalId"], decision="allow", input=edited)
+        events = session.finish(run)
+    assert asked["title"] == "git tag v1"
+    started = [(it["kind"], it["title"]) for it in of_type(events, "tool.started")]
+    assert started == [("execute", command) for command in commands]
+    assert [it.get("exitCode") for it in of_type(events, "tool.completed")] == [0, 3, None]
+    assert (sandbox.work / "kept").exists()
+
+
+@on_both_versions
+def test_rules_that_are_added_during_a_turn_hold_at_once(daemon, sandbox):
+    session = daemon.session("claude-code", cwd=sandbox.work, sessionConfig={"mode": "full"})
+    for number, folder in enumerate([sandbox.home, sandbox.work]):  # The project is not trusted.
+        gate, command = sandbox.home / f"gate{number}", f"perl -e 1 && touch guarded{number}"
+        prompt = sandbox.script([Wait(gate), Run(command)])
+        run = session.start(prompt)
+        daemon.poll(lambda prompt=prompt: sandbox.requests(prompt))
+        put(folder / ".claude/settings.json", {"permissions": {"ask": [f"Bash(touch guarded{number})"]}})
+        gate.touch()
+        assert of_type(respond(session, run, "deny"), "approval.requested")[0]["title"] == command
+
+    run = session.start(sandbox.script(Run("touch guarded1")))
+    asked = session.wait_for("approval.requested", runId=run["id"])
+    write_user_settings(sandbox, permissions={"deny": ["Bash(touch denied)"]})
+    edited = {"command": "touch denied"}
+    session.call("approval.respond", approvalId=asked["approvalId"], decision="allow", input=edited)
+    session.finish(run)
+    assert [path.name for path in sandbox.work.iterdir()] == [".claude"]
+
+    (sandbox.work / ".claude/settings.json").unlink()
+    session.turn(sandbox.script(Run("touch guarded1")))
+    assert (sandbox.work / "guarded1").exists()
+    write_user_settings(sandbox, permissions={"disableBypassPermissionsMode": "disable"})
+    assert session.turn("Hello")[-1]["error"]["code"] == "provider.unsupported"
+
+
+@on_both_versions
+def test_a_mention_attaches_only_what_may_be_read_unasked(session, sandbox):
+    outside, gate = sandbox.home / "outside.txt", sandbox.home / "gate"
+    for path in (outside, sandbox.work / "asked.txt", sandbox.work / "sub/asked.txt"):
+        put(path, "Pomegranate.")
+    put(sandbox.work / "inside.txt", "Quince.")
+    put(sandbox.home / ".claude/commands/look.md", "Look at $ARGUMENTS and $0")
+    (sandbox.work / "link").symlink_to(sandbox.home)
+    write_user_settings(sandbox, permissions={"ask": ["Read(asked.txt)"]})
+    spellings = [
+        f"{outside}).",
+        f'"{outside}"',
+        "~/outside.txt#L1",
+        "../home/outside.txt",
+        "link/outside.txt",
+    ]
+    text = "".join(f"+ @{spelling}\n" for spelling in spellings) + "@asked.txt, @inside.txt @decorator"
+
+    prompt = sandbox.script([Wait(gate), Say("Heard.")])
+    run = session.start(f"{prompt} {text}")
+    session.daemon.poll(lambda: sandbox.requests(prompt))
+    session.call("turn.steer", text=f"And @{outside}")
+    gate.touch()
+    assert [str(outside) in it for it in notices(session.finish(run), "input.skipped")] == [True, True]
+    assert all(map(sandbox.requests(prompt)[0].mentions, [text, "Quince."]))
+    session.turn(f'/look "@{outside}" @{outside}')
+    session.turn(sandbox.script(Run("cd sub")))
+    session.turn("See @../../home/outside.txt")
+    assert not any(request.mentions("Pomegranate.") for request in sandbox.requests())
+
+    write_user_settings(sandbox)
+    session.call("session.update", sessionConfig={"mode": "full"})
+    assert notices(session.turn(f"See @{outside}"), "input.skipped") == []
+    assert sandbox.requests()[-1].mentions("Pomegranate.")
+
+
+def test_a_sandbox_that_cannot_start_and_settings_that_cannot_be_read_are_notices(daemon, sandbox):
+    write_user_settings(sandbox, sandbox={"enabled": True})
+    session = daemon.session("claude-code", cwd=sandbox.work, env={"PATH": str(AGENTS_BIN)})  # No bwrap.
+    heard(sandbox, session)
+    assert "WITHOUT sandboxing" in session.wait_for("notice", code="provider.message")["text"]
+    write_user_settings(sandbox, model=7)
+    (text,) = notices(session.turn("Hello") + session.turn("Again"), "provider.message")
+    assert "settings.json: model" in text
 
 
 def test_full_access_is_refused_where_the_users_settings_forbid_it(session, sandbox):
