@@ -53,7 +53,7 @@ def add_hooks(manager: SessionManager, managed: Worktrees, setups: Setups) -> No
     async def announce_branch(session_id: str, _run_id: str) -> list[Body]:
         if row := worktree_of(session_id):
             with suppress(RefusalError):  # It is being deleted.
-                await managed.own(row.id)
+                await managed.get(row.id)
         return []
 
     # Set-up and git have deadlines of their own.

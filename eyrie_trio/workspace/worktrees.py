@@ -9,7 +9,7 @@ from pathlib import Path
 
 import trio
 
-from eyrie_trio import host, repositories
+from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.ids import new_id
@@ -47,8 +47,8 @@ class Worktrees:
 
     # Using
 
-    def get(self, worktree_id: str) -> shapes.Worktree:
-        self._with_branch(worktree_id, repositories.branch_of(worktrees.require(self._db, worktree_id).path))
+    async def get(self, worktree_id: str) -> shapes.Worktree:
+        await self._current(worktree_id)
         return worktrees.get(self._db, worktree_id)
 
     async def own(self, worktree_id: str) -> WorktreeRow:
@@ -85,9 +85,6 @@ class Worktrees:
     async def _current(self, worktree_id: str) -> WorktreeRow:
         """With the branch that it is on now."""
         branch = await checkouts.branch_of(worktrees.require(self._db, worktree_id))
-        return self._with_branch(worktree_id, branch)
-
-    def _with_branch(self, worktree_id: str, branch: str | None) -> WorktreeRow:
         row = worktrees.require(self._db, worktree_id)
         if branch and branch != row.branch:
             with self._db.transaction():

@@ -113,7 +113,7 @@ async def test_a_renamed_branch_keeps_its_commits(git_kit, repository, monkeypat
     worktree, folder = await new_worktree(git_kit, new_repository(repository.with_name("other")))
     commit_files(folder, {"new.txt": "new"})
     git(folder, "branch", "--move", "first")
-    assert (await git_kit.client.worktree.setup(worktree["id"]))["branch"] == "first"
+    assert (await git_kit.client.worktree.list())["items"][0]["branch"] == "first"
     git(folder, "branch", "--move", "second")
     if is_deleted:
         shutil.rmtree(folder)

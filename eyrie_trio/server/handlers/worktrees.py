@@ -1,13 +1,15 @@
 """Managed worktrees."""
 
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import RefusalError
 from eyrie_trio.protocol.methods.worktrees import WorktreeMethods
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.entities import projects
+from eyrie_trio.store.entities import projects, worktrees
 from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.workspace import landing
 
@@ -35,7 +37,7 @@ def _create(
 
 
 @handles(WorktreeMethods.list)
-def _list(
+async def _list(
     request: Request,
     task_id: str | None = None,
     repo_id: str | None = None,
@@ -43,8 +45,11 @@ def _list(
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Worktree]:
     rows.require_given(request.db, task=task_id, repo=repo_id)
-    filters, get = {"task_id": task_id, "repo_id": repo_id}, request.workspace.worktrees.get
-    return rows.page(request.db, "live_worktrees", lambda _db, each: get(each), filters, limit, cursor)
+    filters = {"task_id": task_id, "repo_id": repo_id}
+    for each in rows.page(request.db, "live_worktrees", worktrees.get, filters, limit, cursor)["items"]:
+        with suppress(RefusalError):  # It has been removed meanwhile.
+            await request.workspace.worktrees.get(each["id"])  # This follows a rename of its branch.
+    return rows.page(request.db, "live_worktrees", worktrees.get, filters, limit, cursor)
 
 
 @handles(WorktreeMethods.status)
