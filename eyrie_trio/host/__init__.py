@@ -18,6 +18,7 @@ if sys.platform == "win32":
         wait_for_exit,
     )
     from eyrie_trio.host._windows.folders import (
+        birth_time,
         machine_settings_folder,
         real_path,
         remove_tree,
@@ -62,6 +63,7 @@ else:
         wait_for_exit,
     )
     from eyrie_trio.host._posix.folders import (
+        birth_time,
         machine_settings_folder,
         real_path,
         remove_tree,
@@ -102,6 +104,7 @@ __all__ = [
     "Listener",
     "ProcessTree",
     "away_from_terminal",
+    "birth_time",
     "command_for",
     "connect_to",
     "default_home",

@@ -117,7 +117,7 @@ class Daemon:
         self._manager = SessionManager(services, nursery, config.idle_agents_max)
         self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max, nursery)
         self._search = Search(db)
-        self._snapshots = Snapshots(self._workspace, home, is_on=config.snapshots)
+        self._snapshots = Snapshots(self._workspace, home, nursery, is_on=config.snapshots)
         self._continuer = Continuer(self._manager)
         self._compactor = Compactor(self._manager, run_blocking, self._need_changed)
         self._parts = Parts(

@@ -39,11 +39,15 @@ class SessionManager:
     async def get_or_start(self, session_id: str) -> AsyncIterator[LiveSession]:
         """The live session, ready for a command. Submit it before any other await, or it may end again."""
         async with self.in_order(session_id):
-            live = await self.find_open(session_id)
-            sessions.require(self.services.db, session_id)
-            if self._is_shutting_down:
-                raise conflict("The daemon is shutting down. Connect again.")
-            yield live or self._start(session_id)
+            yield await self.open_in_order(session_id)
+
+    async def open_in_order(self, session_id: str) -> LiveSession:
+        """`get_or_start` for a request that already holds `in_order`."""
+        live = await self.find_open(session_id)
+        sessions.require(self.services.db, session_id)
+        if self._is_shutting_down:
+            raise conflict("The daemon is shutting down. Connect again.")
+        return live or self._start(session_id)
 
     async def find_open(self, session_id: str) -> LiveSession | None:
         """One that is on its way out is waited for."""

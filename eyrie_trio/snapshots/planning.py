@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import trio
 
+from eyrie_trio.snapshots import heads
 from eyrie_trio.snapshots.baseline import own_git
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.disk import Disk
@@ -16,15 +17,16 @@ from eyrie_trio.snapshots.records import Change, Record, Version, folders_above,
 
 
 class Plan(NamedTuple):
-    """`record` leads from the files as they are to the result, unless some are in `conflicts`."""
+    """`record` leads from the files as they are to the result, unless some are in `conflicts` or `moved`."""
 
     record: Record
     conflicts: set[str]
     kept_folders: set[str]
+    moved: set[str]  # Those that a merge, pull, rebase, reset or switch has changed as well.
 
 
-class _ConflictError(Exception):
-    pass
+class ConflictError(Exception):
+    """A change cannot be taken out of a file without later work."""
 
 
 async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
@@ -37,8 +39,8 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
     changes, conflicts = [], histories.keys() - now.keys()
     for name, current in sorted(now.items(), key=lambda entry: entry[0]):
         try:
-            result = await _undo_history(current, histories[name], lease)
-        except _ConflictError:
+            result = await undo_history(current, histories[name], lease)
+        except ConflictError:
             conflicts.add(name)
         else:
             if not same(current, result):
@@ -47,7 +49,30 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
     conflicts |= await trio.to_thread.run_sync(_renamed_by_case, Disk(top), changes, list(histories))
     coming = [name for name, old, _new in changes if old is None]
     folders = await trio.to_thread.run_sync(Disk(top).folders_holding, coming)
-    return Plan(Record(top, changes, folders), conflicts, _folders_from_before(records))
+    moved = await _moved_by_git(top, records, histories, now)
+    return Plan(Record(top, changes, folders), conflicts, _folders_from_before(records), moved)
+
+
+async def _moved_by_git(
+    top: str, records: list[Record], histories: dict[str, list[Change]], now: dict[str, Version | None]
+) -> set[str]:
+    """A move of HEAD that left the file as the runs had, as a soft reset does, is no obstacle."""
+    first_heads = {
+        prefix: head
+        for record in reversed(records)
+        if record.changes
+        for prefix, head in record.heads.items()
+    }
+    moved = set()
+    for name, (before, _after) in (await heads.brought_since(top, first_heads)).items():
+        if net := joined(histories.get(name, [])):
+            current = now.get(name)
+            is_left_alone = (
+                len(net) == 1 and same(current, net[0].new) and before == (current and current.blob)
+            )
+            if not is_left_alone:
+                moved.add(name)
+    return moved
 
 
 def _folders_from_before(records: list[Record]) -> set[str]:
@@ -61,17 +86,22 @@ def _folders_from_before(records: list[Record]) -> set[str]:
     return {folder for folder, is_from_before in found.items() if is_from_before}
 
 
-async def _undo_history(current: Version | None, newest_first: list[Change], lease: Lease) -> Version | None:
+async def undo_history(current: Version | None, newest_first: list[Change], lease: Lease) -> Version | None:
     try:
         return await _undo_each(current, newest_first, lease)
-    except _ConflictError:  # Changes that cancel out, such as a turn and its rewind, are in nobody's way.
-        joined = newest_first[:1]
-        for change in newest_first[1:]:
-            if same(change.new, joined[-1].old):
-                joined[-1] = joined[-1]._replace(old=change.old)
-            else:
-                joined.append(change)
-        return await _undo_each(current, joined, lease)
+    except ConflictError:  # Changes that cancel out, such as a turn and its rewind, are in nobody's way.
+        return await _undo_each(current, joined(newest_first), lease)
+
+
+def joined(newest_first: list[Change]) -> list[Change]:
+    """One file's changes, with each unbroken series as one change, less those that come to nothing."""
+    series = newest_first[:1]
+    for change in newest_first[1:]:
+        if same(change.new, series[-1].old):
+            series[-1] = series[-1]._replace(old=change.old)
+        else:
+            series.append(change)
+    return [change for change in series if not same(change.old, change.new)]
 
 
 async def _undo_each(current: Version | None, changes: list[Change], lease: Lease) -> Version | None:
@@ -86,7 +116,7 @@ async def _undo_each(current: Version | None, changes: list[Change], lease: Leas
 async def _merge(current: Version | None, old: Version | None, new: Version | None, lease: Lease) -> Version:
     """`current`, less the step from `old` to `new`."""
     if not (current and old and new) or not all(stat.S_ISREG(file.mode) for file in (current, old, new)):
-        raise _ConflictError
+        raise ConflictError
     mode = old.mode if current.git_mode == new.git_mode else current.mode
     if current.blob in (old.blob, new.blob):
         return Version(mode, old.blob)
@@ -101,7 +131,7 @@ async def _merge(current: Version | None, old: Version | None, new: Version | No
 
     await trio.to_thread.run_sync(unpack)
     if await own_git(folder, str(folder)).ask("merge-file", *files) is None:
-        raise _ConflictError
+        raise ConflictError
     return Version(mode, await trio.to_thread.run_sync(lambda: lease.put((folder / "current").read_bytes())))
 
 

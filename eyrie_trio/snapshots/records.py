@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
 import msgpack
@@ -36,13 +37,37 @@ class Change(NamedTuple):
     new: Version | None
 
 
+class Kept(StrEnum):
+    """Why a rewind leaves a path as it is, although the run may have changed it."""
+
+    UNCOVERED = "uncovered"
+    MOVED_IN = "movedIn"
+    DOUBTFUL = "doubtful"
+    BROUGHT = "brought"
+
+
+class Head(NamedTuple):
+    """A repository's HEAD, MERGE_HEAD and ORIG_HEAD at some `time`, and its reflog's newest `entries`."""
+
+    commit: str
+    merging: str
+    before_move: str
+    entries: list[str]
+    time: int
+
+
 class Record(NamedTuple):
-    """`folders` were there before, perhaps empty, so they stay when the files added to them go."""
+    """`folders` were there before, perhaps empty, so they stay when the files added to them go.
+
+    `heads` says where each repository in the checkout stood before the run.
+    """
 
     top: str
     changes: list[Change]
     folders: list[str]
     is_shared: bool = False
+    kept: Mapping[str, Kept] = {}
+    heads: Mapping[str, Head] = {}
 
     def blobs(self) -> set[str]:
         return {version.blob for change in self.changes for version in (change.old, change.new) if version}
@@ -50,15 +75,25 @@ class Record(NamedTuple):
     def pack(self) -> bytes:
         changes = [(os.fsencode(name), old, new) for name, old, new in self.changes]
         folders = [os.fsencode(name) for name in self.folders]
-        return msgpack.packb([os.fsencode(self.top), changes, folders, self.is_shared])
+        kept = {os.fsencode(name): reason for name, reason in self.kept.items()}
+        heads = {os.fsencode(prefix): head for prefix, head in self.heads.items()}
+        return msgpack.packb([os.fsencode(self.top), changes, folders, self.is_shared, kept, heads])
 
     @classmethod
     def unpack(cls, data: bytes) -> "Record":
-        top, rows, folders, is_shared = msgpack.unpackb(data)
+        top, rows, folders, is_shared, *more = msgpack.unpackb(data)
+        kept, heads = more or ({}, {})  # Version 0.2 stored neither.
         changes = [
             Change(os.fsdecode(name), old and Version(*old), new and Version(*new)) for name, old, new in rows
         ]
-        return cls(os.fsdecode(top), changes, [os.fsdecode(name) for name in folders], is_shared)
+        return cls(
+            os.fsdecode(top),
+            changes,
+            [os.fsdecode(name) for name in folders],
+            is_shared,
+            {os.fsdecode(name): Kept(reason) for name, reason in kept.items()},
+            {os.fsdecode(prefix): Head(*head) for prefix, head in heads.items()},
+        )
 
 
 def folders_above(name: str) -> Iterator[str]:

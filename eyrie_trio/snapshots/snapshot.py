@@ -6,6 +6,8 @@ changed, so a record needs nothing but the home.
 
 import os
 import stat
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -13,12 +15,12 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
-from eyrie_trio.protocol.errors import conflict
+from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.repositories import checkout_of
 from eyrie_trio.snapshots.baseline import Baseline, Exceptions, Indexed, Status
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.disk import Disk, Known
-from eyrie_trio.snapshots.records import Change, Record, Version, folders_above, lies_in, same
+from eyrie_trio.snapshots.records import Change, Kept, Record, Version, folders_above, lies_in, same
 
 
 @attrs.define
@@ -34,7 +36,9 @@ class Snapshot:
     def __init__(self, baseline: Baseline, lease: Lease, cache: Cache) -> None:
         self.top = baseline.top
         self._left_out: set[str] = set()
-        self._ignored: set[str] = set()  # Their identities.
+        self._unseen: set[str] = set()  # What is ignored, or is another repository, at the latest look.
+        self._ignored: dict[str, int] = {}  # When each ignored file last changed. A folder has 0.
+        self._inodes: dict[str, int] = {}  # Of the files that were copied.
         self._baseline = baseline
         self._lease = lease
         self._cache = cache
@@ -52,21 +56,45 @@ class Snapshot:
     def as_json(self) -> list[Any]:
         """With the lease's folder, all that `changes_since` needs."""
         nested = {name: snapshot.as_json() for name, snapshot in self._nested.items()}
-        sets = [[*self._left_out], [*self._ignored], [*self._bare_folders]]
-        return [self._baseline.as_json(), self._copied, sets, nested]
+        sets = [[*self._left_out], [], [*self._bare_folders]]
+        return [self._baseline.as_json(), self._copied, sets, nested, self._ignored, self._inodes]
 
     @classmethod
     def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
-        baseline, copied, sets, nested = data
+        baseline, copied, sets, nested, *more = data
         snapshot = cls(Baseline.from_json(baseline, lease.folder), lease, Cache())
         snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
-        snapshot._left_out, snapshot._ignored, snapshot._bare_folders = map(set, sets)
+        snapshot._left_out, _, snapshot._bare_folders = map(set, sets)
+        snapshot._ignored, snapshot._inodes = more or ({}, {})  # Version 0.2 noted neither.
         snapshot._nested = {name: cls.from_json(each, lease) for name, each in nested.items()}
         return snapshot
 
     def tops(self) -> set[str]:
         """Its own, and those of the submodules and other repositories in it."""
         return {self.top}.union(*(nested.tops() for nested in self._nested.values()))
+
+    def repositories(self) -> list[str]:
+        """The names of the submodules and other repositories in it."""
+        inner = [f"{name}/{each}" for name, nested in self._nested.items() for each in nested.repositories()]
+        return [*self._nested, *inner]
+
+    def covers(self, name: str) -> bool:
+        """Whether a change to this file would be found."""
+        for prefix, nested in self._nested.items():
+            if name.startswith(f"{prefix}/"):
+                return nested.covers(name.removeprefix(f"{prefix}/"))
+        return not lies_in(name, self._left_out) and not lies_in(name, self._unseen | {".git"})
+
+    async def inodes_of(self, names: set[str]) -> set[int]:
+        """The inodes that these files had, by which they are still known after a move."""
+        if not names:
+            return set()
+        known = await self._baseline.inodes() | self._inodes
+        inodes = {known[name] for name in names & known.keys()}
+        for prefix, nested in self._nested.items():
+            inner = {name.removeprefix(f"{prefix}/") for name in names if name.startswith(f"{prefix}/")}
+            inodes |= await nested.inodes_of(inner)
+        return inodes
 
     def leaves_out(self, folder: str) -> bool:
         name = os.path.relpath(host.real_path(folder), self.top).replace(os.sep, "/")
@@ -92,7 +120,8 @@ class Snapshot:
         self._copied = self._store(names)
         self._left_out |= names - self._copied.keys()
         disk = Disk(self.top)
-        self._ignored = set(disk.identities(status.ignored).values())
+        self._ignored = _times_of(disk, status.ignored)
+        self._inodes = {name: found.st_ino for name, found in _statuses(disk, self._copied).items()}
         self._bare_folders = disk.folders_in(folders, self._left_out | status.repositories)
         self._bare_folders.update(
             disk.folders_holding(name for name, file in self._copied.items() if not file)
@@ -116,34 +145,47 @@ class Snapshot:
         return found
 
     async def changes_since(self) -> Record:
-        """An edit to `.gitignore` does not make a file that was there count as added or deleted."""
+        """All that differs by now. `kept` has the places that have changed and of which there is no copy.
+
+        An edit to `.gitignore` does not make a file that was there count as added or deleted.
+        """
         await self._baseline.follow()
-        differing = (await self._baseline.status()).differing
+        status = await self._baseline.status()
+        differing, self._unseen = status.differing, status.ignored | status.repositories
         names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self._left_out)}
-        added = {name for name in names if not differing[name] and not self._copied.get(name)}
-        names -= await trio.to_thread.run_sync(self._once_ignored, added)
+        uncovered = await trio.to_thread.run_sync(self._uncovered, status)
         now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
         if os.path.islink(self.top):
             now = dict.fromkeys(now)
         borrowed = {
             name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
         }
-        before = self._copied | await self._borrow(borrowed, now)
-        changes = [Change(name, before.get(name), new) for name, new in now.items()]
+        self._copied |= await self._borrow(borrowed, now)  # So that the next look need not ask git again.
+        changes = [Change(name, self._copied.get(name), new) for name, new in now.items()]
         changes = [change for change in changes if not same(change.old, change.new)]
         above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
         folders = list(above_added & self._bare_folders)
         for prefix, nested in self._nested.items():
-            record = await nested.changes_since()
+            try:
+                record = await nested.changes_since()
+            except EyrieError:
+                if os.path.exists(os.path.join(nested.top, ".git")):
+                    raise
+                uncovered.add(prefix)  # The repository has gone, and with it the files that were not copied.
+                continue
+            uncovered.update(f"{prefix}/{name}" for name in record.kept)
             changes += [change._replace(name=f"{prefix}/{change.name}") for change in record.changes]
             folders += [f"{prefix}/{name}" for name in record.folders]
-        return Record(self.top, sorted(changes, key=lambda change: change.name), folders)
+        changes.sort(key=lambda change: change.name)
+        return Record(self.top, changes, folders, kept=dict.fromkeys(uncovered, Kept.UNCOVERED))
 
-    def _once_ignored(self, added: set[str]) -> set[str]:
-        """Those moved here from an ignored name. It cannot be put back, so a rewind must not delete them."""
-        places = added.union(*map(folders_above, added)) if self._ignored else set()
-        moved = {name for name, each in Disk(self.top).identities(places).items() if each in self._ignored}
-        return {name for name in added if lies_in(name, moved)}
+    def _uncovered(self, status: Status) -> set[str]:
+        """New repositories, ignored files that have come, changed or gone, and ignored folders that went."""
+        new = {name for name in status.ignored if not lies_in(name, self._left_out)} - self._copied.keys()
+        now = _times_of(Disk(self.top), new | self._ignored.keys())
+        changed = {name for name, time in self._ignored.items() if now.get(name) != time}
+        made = {name for name in status.repositories if not lies_in(name, self._left_out)}
+        return changed | made | set(filter(now.get, new))
 
     async def _borrow(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
         if not files:
@@ -165,3 +207,19 @@ class Snapshot:
             return versions
 
         return await trio.to_thread.run_sync(store)
+
+
+def _statuses(disk: Disk, names: Iterable[str]) -> dict[str, os.stat_result]:
+    found = {}
+    for name in names:
+        with suppress(OSError):
+            if status := disk.status(name):
+                found[name] = status
+    return found
+
+
+def _times_of(disk: Disk, names: Iterable[str]) -> dict[str, int]:
+    return {
+        name: 0 if stat.S_ISDIR(status.st_mode) else max(status.st_ctime_ns, status.st_mtime_ns)
+        for name, status in _statuses(disk, names).items()
+    }

@@ -1,5 +1,8 @@
-"""The snapshot before each run, and what it has changed by its end."""
+"""The snapshot before each run, the looks at its checkout while it runs, and its record at the end."""
 
+import logging
+import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Final
@@ -7,24 +10,40 @@ from typing import Final
 import attrs
 import trio
 
+from eyrie_trio import host
+from eyrie_trio.concurrency import both
 from eyrie_trio.protocol.errors import EyrieError, over_limit
-from eyrie_trio.protocol.events import Body, Notice
-from eyrie_trio.protocol.limits import SNAPSHOT_SECONDS_MAX
+from eyrie_trio.protocol.events import Body, FilesChanged, Notice
+from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, SNAPSHOT_SECONDS_MAX
 from eyrie_trio.repositories import checkout_of
-from eyrie_trio.snapshots import cut_short
+from eyrie_trio.snapshots import cut_short, heads
+from eyrie_trio.snapshots.activity import Activity, Span, is_within
 from eyrie_trio.snapshots.blobs import Lease
 from eyrie_trio.snapshots.diffs import as_event
 from eyrie_trio.snapshots.keeping import Keeper
+from eyrie_trio.snapshots.ledger import Ledger
+from eyrie_trio.snapshots.records import Kept, Record
 from eyrie_trio.snapshots.snapshot import Cache, Snapshot
 from eyrie_trio.snapshots.writing import remove_unfinished
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.entities import runs, sessions
 from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.log.items import OpenItems
+from eyrie_trio.store.log.pages import events_where
+from eyrie_trio.workspace.tree_diffs import shown_path
 
 CATCH_UP_SECONDS: Final = 3
 
 _CHECKOUTS_REMEMBERED: Final = 32
 _SKIPPED_RUNS_MAX: Final = 32
+_CALLS_AND_WAITS: Final = """type IN ('tool.started', 'tool.updated', 'tool.completed',
+    'approval.requested', 'approval.resolved', 'input.requested', 'input.resolved')"""
+
+# While a model writes, a look now and then finds the user's edit before a call changes that file too.
+_QUIET_LOOK_SECONDS: Final = 1.0
+_QUIET_REST: Final = 20  # After such a look, all runs go without one for this many times as long.
+
+_logger = logging.getLogger(__name__)
 
 
 @attrs.define
@@ -37,22 +56,43 @@ class _Checkout:
 
 @attrs.define
 class _Watch:
-    """An open run. `others` has the `reach` of each run that was open at the same time."""
+    """An open run. `others` are the runs of other sessions that were open at the same time."""
 
     run_id: str
+    session: SessionRow
     reach: set[str]  # The checkouts that it may work in.
-    others: dict[str, set[str]] = attrs.Factory(dict)
-    taken: tuple[Snapshot, Lease, _Checkout] | None = None
+    activity: Activity
+    read_seq: int
+    began: float = attrs.Factory(time.time)
+    others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # Each one's reach and calls.
+    taken: tuple[Ledger, _Checkout] | None = None
     resources: ExitStack = attrs.Factory(ExitStack)
+    looking: trio.Lock = attrs.Factory(trio.Lock)
+    look_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    is_look_due: bool = False
+    is_closing: bool = False
+    has_ended: bool = False
 
     def is_shared(self, snapshot: Snapshot) -> bool:
-        return not all(map(snapshot.tops().isdisjoint, self.others.values()))
+        """Whether another session has called a tool that could have written in this checkout."""
+        return any(
+            activity.may_have_written
+            and (
+                not snapshot.tops().isdisjoint(reach)
+                or any(is_within(snapshot.top, place) and not checkout_of(place) for place in reach)
+                or any(checkout_of(os.path.dirname(path)) in snapshot.tops() for path in activity.edited())
+            )
+            for reach, activity in self.others.values()
+        )
 
 
 class Watcher:
-    def __init__(self, db: Database, keeper: Keeper) -> None:
+    def __init__(self, db: Database, keeper: Keeper, nursery: trio.Nursery) -> None:
         self._db = db
         self._keeper = keeper
+        self._nursery = nursery
+        self._next_quiet_look = 0.0
+        self._worktrees: dict[str, str] = {}  # By session: the folder that its agent has moved to.
         self._checkouts: dict[str, _Checkout] = {}
         self._watches: dict[str, _Watch] = {}  # By session.
         self._left_behind = keeper.blobs.left_behind()
@@ -76,58 +116,91 @@ class Watcher:
 
     async def before_prompt(self, session_id: str, run_id: str) -> list[Body]:
         session = sessions.require(self._db, session_id)
-        if not (reach := _reach_of(session)) or not self._db.is_in_place():
+        if not self._db.is_in_place():
             return []
-        with trio.move_on_after(CATCH_UP_SECONDS):  # So that this run's changes do not pass for an older's.
-            await self._keeper.has_caught_up.wait()
-        watch = self.begin(session_id, run_id, reach)
-        if not (top := checkout_of(session.cwd)):
+        if top := checkout_of(session.cwd):
+            with trio.move_on_after(
+                CATCH_UP_SECONDS
+            ):  # So that this run's changes do not pass for an older's.
+                await self._keeper.has_caught_up.wait()
+        watch = self._begin(session_id, run_id)
+        if not top:
             return []
         checkout = self._checkout(top)
         if checkout.runs_to_skip:
             checkout.runs_to_skip -= 1
-            self._keeper.keep_problem(run_id, f"It followed a snapshot that failed. {checkout.problem}")
-            return []
+            problem = f"It followed a snapshot that failed. {checkout.problem}"
+            return [self._give_up(run_id, problem, None)]
         try:
             with _in_time():
                 lease = watch.resources.enter_context(self._keeper.blobs.lease())
-                snapshot = await Snapshot.take(top, lease, checkout.cache)
+                snapshot, noted = await both(
+                    lambda: Snapshot.take(top, lease, checkout.cache), lambda: heads.note(top, [""])
+                )
+                noted |= await heads.note(top, [f"{name}/" for name in snapshot.repositories()])
             if snapshot.leaves_out(session.cwd):
                 self._keeper.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
                 return []
+            ledger = Ledger(snapshot, lease, watch.activity, watch.began, noted)
             cut_short.note(run_id, snapshot, lease)
+            await cut_short.note_ledger(ledger)
         except (EyrieError, OSError) as error:
-            return [self._give_up(run_id, error, checkout)]
+            return [self._give_up(run_id, str(error), checkout)]
         watch.reach |= snapshot.tops()
-        watch.taken = snapshot, lease, checkout
+        watch.taken = ledger, checkout
         return []
+
+    async def before_answer(self, session_id: str) -> None:
+        """Looks at the checkout while the agent still waits, so that the user's edits are known as theirs."""
+        if (watch := self._watches.get(session_id)) and watch.activity.is_waiting:
+            await self._look(watch)
 
     async def before_ending(self, session_id: str, run_id: str) -> list[Body]:
         watch = self._watches.get(session_id)
         if not watch or watch.run_id != run_id or not watch.taken or not self._db.is_in_place():
             return []
-        snapshot, lease, checkout = watch.taken
+        ledger, checkout = watch.taken
+        watch.is_closing = True
         try:
-            with _in_time():
-                record = await snapshot.changes_since()
-                record = record._replace(is_shared=watch.is_shared(snapshot))
-                events = await as_event(record, lease)
+            async with watch.looking:  # A look that is under way may yet tell a call's change from the next.
+                with _in_time():
+                    record = await ledger.close()
+                    record = record._replace(is_shared=watch.is_shared(ledger.snapshot))
+                    events = await _as_events(record, ledger.lease)
         except (EyrieError, OSError) as error:
             is_too_much = isinstance(error, EyrieError) and error.code == "limit.exceeded"
-            return [self._give_up(run_id, error, checkout if is_too_much else None)]
+            return [self._give_up(run_id, str(error), checkout if is_too_much else None)]
+        finally:
+            self._release_if_ended(watch)
         checkout.pause = 1
         self._keeper.keep(run_id, record)
-        if runs.is_only_a_question(self._db, run_id):
-            watch.reach.clear()  # An app that has each first prompt titled must still be able to undo it.
-        return [*events]
+        if folder := watch.activity.worktree:
+            text = f"The agent has moved to a worktree of its own, {folder}. Diff and undo do not cover it."
+            events.insert(0, Notice("warning", "snapshot.elsewhere", text))
+        return events
 
-    def begin(self, session_id: str, run_id: str, reach: set[str]) -> _Watch:
-        """Notes that a run works in these checkouts, until the run ends."""
-        watch = _Watch(run_id, reach)
+    def begin_rewind(self, session_id: str, run_id: str) -> None:
+        """Notes that the daemon writes in the session's checkout, until the run ends."""
+        self._begin(session_id, run_id).activity.spans.append(Span(time.time()))
+
+    def forget_worktree(self, session_id: str) -> None:
+        """The session's next agent starts in the session's own folder."""
+        self._worktrees.pop(session_id, None)
+        if watch := self._watches.get(session_id):
+            watch.activity.worktree = None
+
+    def _begin(self, session_id: str, run_id: str) -> _Watch:
         self._end(session_id)
+        session = sessions.require(self._db, session_id)
+        activity = Activity(session.cwd, worktree=self._worktrees.pop(session_id, None))
+        watch = _Watch(run_id, session, _reach_of(session), activity, session.last_seq)
+        for item in OpenItems(self._db, session.key).values():  # The jobs that earlier turns left running.
+            if item.kind == "tool":
+                call = {"toolCallId": item.id, "name": item.name, "kind": item.tool_kind}
+                activity.follow({"type": "tool.started", **call}, watch.began)
         for other in self._watches.values():
-            watch.others[other.run_id] = other.reach
-            other.others[run_id] = watch.reach
+            watch.others[other.run_id] = other.reach, other.activity
+            other.others[run_id] = watch.reach, activity
         self._watches[session_id] = watch
         self._note_background_runs()
         return watch
@@ -139,12 +212,63 @@ class Watcher:
         for session_id in commit.appended_to & self._watches.keys():
             watch, is_changed = self._watches[session_id], ("session", session_id) in commit.revisions
             if is_changed and runs.open_run_id(self._db, session_id) != watch.run_id:
+                self._follow(watch, can_look=False)
                 self._end(session_id)
-            elif watch.taken and not watch.is_shared(watch.taken[0]):
-                cut_short.note_the_time(watch.taken[1])
+            else:
+                self._follow(watch, can_look=True)
+
+    def _follow(self, watch: _Watch, *, can_look: bool) -> None:
+        """Reads the run's new events, and has the checkout looked at if they call for it."""
+        now, activity, has_moved = time.time(), watch.activity, False
+        after_seq, watch.read_seq = watch.read_seq, sessions.last_seq(self._db, watch.session.id) or 0
+        for event, _size in events_where(
+            self._db, watch.session, _CALLS_AND_WAITS, after_seq, watch.read_seq
+        ):
+            has_moved |= activity.follow(event, now)
+        if not watch.taken or not can_look:
+            return
+        ledger = watch.taken[0]
+        if (has_moved or activity.is_working) and not watch.is_shared(ledger.snapshot):
+            cut_short.note_the_time(ledger.lease)
+        is_quiet = not activity.is_working and not watch.looking.locked()
+        is_overdue = now > max(ledger.looked + _QUIET_LOOK_SECONDS, self._next_quiet_look)
+        if not watch.is_look_due and (has_moved or (is_quiet and is_overdue)):
+            watch.is_look_due = True
+            if not has_moved:
+                self._next_quiet_look = now + SNAPSHOT_SECONDS_MAX
+            self._nursery.start_soon(self._look if has_moved else self._look_in_quiet, watch)
+
+    async def _look_in_quiet(self, watch: _Watch) -> None:
+        started = time.time()
+        await self._look(watch)
+        self._next_quiet_look = time.time() + _QUIET_REST * (time.time() - started)
+
+    async def _look(self, watch: _Watch) -> None:
+        """A look that fails only leaves more in doubt. The last one reports the cause, if that lasts."""
+        try:
+            async with watch.looking:
+                watch.is_look_due = False
+                if watch.taken and not watch.is_closing and self._db.is_in_place():
+                    watch.look_scope = trio.CancelScope()
+                    with suppress(EyrieError, OSError), _in_time(), watch.look_scope:
+                        await watch.taken[0].look()
+                        await cut_short.note_ledger(watch.taken[0])
+        except Exception:
+            _logger.exception("The checkout of session %s could not be looked at", watch.session.id)
+        finally:
+            self._release_if_ended(watch)
 
     def _end(self, session_id: str) -> None:
         if watch := self._watches.pop(session_id, None):
+            watch.is_closing = watch.has_ended = True
+            watch.look_scope.cancel()
+            if watch.activity.worktree:
+                self._worktrees[session_id] = watch.activity.worktree
+            self._release_if_ended(watch)
+
+    def _release_if_ended(self, watch: _Watch) -> None:
+        """A look that is under way still needs the run's lease."""
+        if watch.has_ended and not watch.looking.locked():
             watch.resources.close()
             self._keeper.check_size()
 
@@ -152,9 +276,9 @@ class Watcher:
         for session_id, run_id in runs.in_background(self._db):
             unaware = [w for own, w in self._watches.items() if own != session_id and run_id not in w.others]
             if unaware and (session := sessions.find(self._db, session_id)):
-                reach = _reach_of(session)
+                job = _reach_of(session), Activity(session.cwd, [Span(time.time())])
                 for watch in unaware:
-                    watch.others[run_id] = reach
+                    watch.others[run_id] = job
 
     def _checkout(self, top: str) -> _Checkout:
         checkout = self._checkouts[top] = self._checkouts.pop(top, _Checkout())
@@ -162,9 +286,9 @@ class Watcher:
             del self._checkouts[next(iter(self._checkouts))]
         return checkout
 
-    def _give_up(self, run_id: str, error: Exception, checkout: _Checkout | None) -> Notice:
+    def _give_up(self, run_id: str, problem: str, checkout: _Checkout | None) -> Notice:
         """With a checkout, its next runs do not try."""
-        problem = str(error).encode(errors="replace").decode()
+        problem = problem.encode(errors="replace").decode()
         self._keeper.keep_problem(run_id, problem)
         turns = "this turn"
         if checkout:
@@ -175,8 +299,20 @@ class Watcher:
         return Notice("warning", "snapshot.skipped", text)
 
 
+async def _as_events(record: Record, lease: Lease) -> list[Body]:
+    """The run's `files.changed`, unless it has nothing to tell."""
+    names = sorted(name for name, reason in record.kept.items() if reason in (Kept.UNCOVERED, Kept.MOVED_IN))
+    events = await as_event(record, lease) or [FilesChanged([])] * bool(names)
+    for event in events:
+        event.uncovered = [shown_path(record.top, name) for name in names[:CHANGED_FILES_MAX]] or None
+        event.truncated = event.truncated or len(names) > CHANGED_FILES_MAX or None
+    return [*events]
+
+
 def _reach_of(session: SessionRow) -> set[str]:
-    return set(filter(None, map(checkout_of, [session.cwd, *(session.agent_options.additional_dirs or ())])))
+    """The checkouts that a session works in, and those of its folders that are in none."""
+    folders = [session.cwd, *(session.agent_options.additional_dirs or ())]
+    return {checkout_of(folder) or host.real_path(folder) for folder in folders}
 
 
 @contextmanager

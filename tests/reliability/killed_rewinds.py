@@ -10,9 +10,10 @@ from tests.support.kit import only
 
 FILES = 150
 TURN = f"""
-for number in range({FILES}):
-    open(str(number), "w").write("turn") if number % 3 else os.remove(str(number))
-note("new")
+with command():
+    for number in range({FILES}):
+        open(str(number), "w").write("turn") if number % 3 else os.remove(str(number))
+    note("new")
 """
 
 

@@ -1,33 +1,76 @@
-"""Turns and rewinds on a real checkout with no daemon, and plain copies to compare it with."""
+"""Turns and rewinds on a real checkout, and plain copies to compare it with."""
 
 import os
 import shutil
+import time
 from itertools import count
 from pathlib import Path
 
 import trio
+from trio.testing import wait_all_tasks_blocked
 
-from eyrie_trio.snapshots import writing
+from eyrie_trio.protocol.events import ApprovalRequested, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.snapshots import heads, writing
+from eyrie_trio.snapshots.activity import Activity, Span
+from eyrie_trio.snapshots.ledger import Ledger
 from eyrie_trio.snapshots.planning import plan_undoing
 from eyrie_trio.snapshots.records import Record
 from eyrie_trio.snapshots.snapshot import Cache, Snapshot
+from eyrie_trio.testing.steps import Step
 from tests.workspace.helpers import git
 
 _times = count(10**9)
 
 
+class Command(Step):
+    """A tool call of the scripted agent's that really does something. With `asks`, it needs approval."""
+
+    def __init__(self, act, *, asks=False, kind="execute", paths=(), text=""):
+        self._act, self._asks, self._kind, self._text = act, asks, kind, text
+        self._locations = [{"path": str(path)} for path in paths]
+
+    async def _play(self, stage):
+        call_id, given = new_id(), {"command": self._text} if self._text else None
+        await stage.emit(ToolStarted(call_id, "tool", self._kind, "Work", given, self._locations))
+        if self._asks:
+            options = [{"id": "allow", "decision": "allow", "label": "Allow"}]
+            request = ApprovalRequested(new_id(), "tool", "Work", options, call_id)
+            await stage.request(request.approval_id, request)
+        await wait_all_tasks_blocked()
+        self._act()
+        await stage.emit(ToolCompleted(call_id, "completed"))
+
+
+class Meanwhile(Step):
+    """What the user does while the model is writing, clearly apart from the calls before and after."""
+
+    def __init__(self, act):
+        self._act = act
+
+    async def _play(self, _stage):
+        await wait_all_tasks_blocked()
+        await trio.sleep(0.02)
+        self._act()
+        await trio.sleep(0.07)
+
+
 async def turn(blobs, top, edit, cache=None):
+    """The record of a turn that is one command."""
     with blobs.lease() as lease:
+        began = time.time()
         snapshot = await Snapshot.take(str(top), lease, cache or Cache())
+        noted = await heads.note(str(top), ["", *(f"{name}/" for name in snapshot.repositories())])
+        ledger = Ledger(snapshot, lease, Activity(str(top), [Span(began)]), began, noted)
         edit()
-        return Record.unpack((await snapshot.changes_since()).pack())
+        return Record.unpack((await ledger.close()).pack())
 
 
 async def undo(blobs, top, *records):
     """The plan, carried out unless it has conflicts."""
     with blobs.lease() as lease:
         plan = await plan_undoing(str(top), list(records), lease)
-        if not plan.conflicts:
+        if not plan.conflicts and not plan.moved:
             await trio.to_thread.run_sync(writing.write, plan.record, plan.kept_folders, lease)
         return plan
 

@@ -10,8 +10,9 @@ from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent
 
 TURN = """
-open("edited.txt", "w").write("turn")
-os.remove("untracked")
+with command():
+    open("edited.txt", "w").write("turn")
+    os.remove("untracked")
 say("Done so far.")
 time.sleep(600)
 """

@@ -145,7 +145,7 @@ async def test_what_a_turn_commits_is_a_change_and_staged_work_outlasts_its_gc(b
 
     def edit():
         write(repository, {"edited.txt": b"the turn's\n"})
-        commit(repository)
+        git(repository, "commit", "-am", "Next")
         git(repository, "gc", "--prune=now")
 
     assert await changed_and_undone(blobs, repository, edit) == ["edited.txt"]

@@ -1,4 +1,4 @@
-"""Through the protocol, in a real checkout. The scripted agent changes files behind the log's back."""
+"""Through the protocol, in a real checkout."""
 
 import random
 import shutil
@@ -11,20 +11,17 @@ from eyrie_trio.providers.contract import Resource
 from eyrie_trio.server.config import Config
 from eyrie_trio.snapshots import disk, keeping, watching
 from eyrie_trio.testing import open_kit
-from eyrie_trio.testing.steps import Crash, Hang, Say, Step
+from eyrie_trio.testing.steps import Crash, Hang, Say
 from tests.history.support import last_agent
-from tests.snapshots.support import drop_all_history, files_of, write
+from tests.snapshots.support import Command, drop_all_history, files_of, write
 from tests.support.invariants import check_log
 from tests.support.kit import first, only, refused, rig_of, types
 from tests.workspace.helpers import kit_on_disk, until_reaped
 
 
-class Edit(Step):
+class Edit(Command):
     def __init__(self, top, files):
-        self._top, self._files = top, files
-
-    async def _play(self, _stage):
-        write(self._top, self._files)
+        super().__init__(lambda: write(top, files))
 
 
 @pytest.fixture
@@ -110,7 +107,7 @@ async def test_a_refusal_names_the_files_and_touches_neither_them_nor_the_log(ki
     with refused("validation.failed", "did not change"):
         await kit.client.session.rewind(session["id"], run_id, paths=["kep.txt"])
 
-    assert caught.value.data == {"paths": [f"{repository}/edited.txt"]}
+    assert caught.value.data == {"paths": [f"{repository}/edited.txt"], "reason": "laterWork"}
     assert (files_of(repository), await kit.events(session)) == (files, events)
     await kit.client.session.rewind(session["id"], run_id, paths=["kept.txt"])
     assert files_of(repository) == {**files, "kept.txt": (b"kept\n", False)}
@@ -156,7 +153,7 @@ async def test_past_a_limit_the_turn_goes_on_and_the_next_back_off(kit, reposito
     (repository / "large").unlink()
     turns += [await kit.turn(session, Edit(repository, {"new": b"%d" % number})) for number in range(3)]
 
-    assert [notices(events) for events in turns] == [["snapshot.skipped"], [], [], []]
+    assert [notices(events) for events in turns] == [["snapshot.skipped"]] * 3 + [[]]
     assert [len(only(events, "files.changed")) for events in turns] == [0, 0, 0, 1]
     assert {events[-1]["status"] for events in turns} == {"completed"}
     with refused("resource.conflict", "more than"):
@@ -236,7 +233,7 @@ async def test_a_rewind_follows_a_renamed_folder_but_never_reaches_into_another_
 
 async def test_a_session_that_has_the_checkout_among_its_additional_folders_shares_it(kit, repository):
     one, other = await session_in(kit, repository), await kit.session(additional_dirs=[str(repository)])
-    await kit.client.turn.start(one["id"], kit.script(Say("Hm"), Hang()))
+    await kit.client.turn.start(one["id"], kit.script(Edit(repository, {"one": b"1"}), Say("Hm"), Hang()))
     await first(kit, one, "message.completed")
     await kit.turn(other, Edit(repository, {"other": b"2"}))
     await kit.client.turn.interrupt(one["id"])

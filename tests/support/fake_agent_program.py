@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 sys.path.insert(0, os.path.join(os.path.dirname(__file__), "../../eyrie_trio/providers/demo"))
 
@@ -39,6 +39,15 @@ def print_line(line):
 def call_tools(count, output="ok"):
     for number in range(count):
         wire.finish_call(wire.call("Bash", {"command": f"echo {number}"}), output)
+
+
+@contextmanager
+def command():
+    """What the block does is the work of a tool call."""
+    call_id = wire.call("Bash", {"command": "work"})
+    time.sleep(0.05)
+    yield
+    wire.finish_call(call_id, "ok")
 
 
 def flood(count):

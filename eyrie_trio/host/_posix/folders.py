@@ -7,8 +7,15 @@ assert sys.platform != "win32"
 import glob
 import os
 import shutil
+import struct
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Final
+
+_AT_FDCWD: Final = -100
+_AT_SYMLINK_NOFOLLOW: Final = 0x100
+_STATX_BTIME: Final = 0x800
+_STATX: Final = struct.Struct("=I76xqI")  # Of `struct statx`: the mask of what it holds, and the birth time.
 
 
 def user_home(env: Mapping[str, str]) -> Path:
@@ -63,6 +70,19 @@ def real_path(path: str | os.PathLike[str]) -> str:
 
         real = as_on_disk(real)
     return real
+
+
+def birth_time(path: str) -> float | None:
+    """When the file was made, if its file system knows. A move within one file system keeps this time."""
+    if sys.platform == "linux":  # Python's `stat` does not ask for it there.
+        import ctypes
+
+        found, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
+        if not statx or statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
+            return None
+        mask, seconds, nanoseconds = _STATX.unpack_from(found)
+        return seconds + nanoseconds / 1e9 if mask & _STATX_BTIME else None
+    return getattr(os.lstat(path), "st_birthtime", None)
 
 
 def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> None:

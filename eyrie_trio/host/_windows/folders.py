@@ -49,6 +49,12 @@ def real_path(path: str | os.PathLike[str]) -> str:
     return real[0].upper() + real[1:]
 
 
+def birth_time(path: str) -> float | None:
+    """When the file was made. A move within one disk keeps this time."""
+    status = os.lstat(path)
+    return getattr(status, "st_birthtime", status.st_ctime)
+
+
 def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> None:
     """Read-only files go too, as git's are."""
     with suppress(OSError):

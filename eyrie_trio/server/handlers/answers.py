@@ -51,6 +51,7 @@ async def _approve(
         return (log.run if is_the_runs_own else None), answer
 
     async with request.manager.get_or_start(session_id) as live:
+        await request.parts.snapshots.watcher.before_answer(session_id)
         run, answer = await live.inbox.submit(
             resolve, lambda done: live.provider.answer(approval_id, done[1])
         )
@@ -82,6 +83,7 @@ async def _answer(
         live.provider.answer(input_id, answers)
 
     async with request.manager.get_or_start(session_id) as live:
+        await request.parts.snapshots.watcher.before_answer(session_id)
         await live.inbox.submit(resolve, deliver)
     return {}
 

@@ -42,7 +42,11 @@ async def _give_work(
 ) -> _Entity:
     """Runs `act` once for each idempotency key, and reads the entity that it names, as it then is."""
 
+    rewinds = request.parts.snapshots.rewinder.under_way(session_id)
+
     def checked(log: Log) -> str:
+        for rewind in rewinds:
+            rewind.require_success()
         entity_id = act(live, sessions.require_shown(request.db, session_id), log)
         if log.claim:
             live.memory.environment = request.caller.environment

@@ -78,15 +78,6 @@ def in_background(db: Database) -> list[tuple[str, str]]:
     )
 
 
-def is_only_a_question(db: Database, run_id: str) -> bool:
-    """Whether it is a run of an ephemeral session that has called no tool, as when a title is asked for."""
-    query = """SELECT is_ephemeral AND NOT EXISTS (
-                   SELECT 1 FROM events WHERE session_key = sessions.key AND seq > after_seq
-                   AND type = 'tool.started'
-               ) FROM runs JOIN sessions ON sessions.id = session_id WHERE runs.id = ?"""
-    return bool(db.execute(query, (run_id,)).get)
-
-
 def open_run_id(db: Database, session_id: str) -> str | None:
     run_id: str | None = db.execute(
         "SELECT id FROM runs WHERE session_id = ? AND status = 'running'", (session_id,)
