@@ -75,7 +75,7 @@ async def fast_forward(git: Git, row: WorktreeRow, move: Move, ledger: ProcessLe
         raise storage_error(error) from None
     finally:
         if not (journal / "plan").exists():
-            shutil.rmtree(journal, ignore_errors=True)
+            await trio.to_thread.run_sync(shutil.rmtree, journal, True)
 
 
 async def settle_cut_off_merges(db: Database) -> None:
@@ -113,6 +113,7 @@ async def _move_branch(git: Git, move: Move, journal: Path) -> None:
 async def _bring_along(git: Git, move: Move, journal: Path, ledger: ProcessLedger) -> None:
     await refuse_if_unfinished(git)
     changes = await _changes(git, move.old, move.new)
+    await trio.to_thread.run_sync(_link_files, git.folder, changes, journal)
     before = await trio.to_thread.run_sync(_stamps, git.folder, _with_folders(changes))
     await _refuse_if_in_the_way(git, changes)
     await _refuse_if_moved(git, move, is_checked_out=True)
@@ -120,10 +121,7 @@ async def _bring_along(git: Git, move: Move, journal: Path, ledger: ProcessLedge
         (journal / "plan.new").write_text(json.dumps([git.folder, move, before]))
         (journal / "plan.new").replace(journal / "plan")
         problem = await _run_merge(git._replace(ledger=ledger), move, journal)
-        if has_landed := await _has_landed(git, move):
-            (journal / "plan").unlink()
-        else:
-            await _take_back(git, move, before, journal)
+        has_landed = await _conclude(git, move, before, journal)
     if not has_landed:
         await _refuse_if_moved(git, move, is_checked_out=True)
         await _refuse_if_in_the_way(git, changes)
@@ -143,10 +141,6 @@ async def _run_merge(git: Git, move: Move, journal: Path) -> str:
     except EyrieError as error:
         return _output_in(journal) or error.message
     return ""
-
-
-async def _has_landed(git: Git, move: Move) -> bool:
-    return await branches.is_ancestor(git, move.new, f"refs/heads/{move.branch}")
 
 
 def _guarded(git: Git, move: Move, **variables: str) -> Git:
@@ -174,6 +168,36 @@ async def _refuse_if_in_the_way(git: Git, changes: dict[str, _Change]) -> None:
         raise refusal(git.folder, sorted(names), problem, "Commit it, or put it aside.", "inTheWay")
 
 
+# Saves that come too late for git to notice
+
+
+def _link_files(top: str, changes: dict[str, _Change], journal: Path) -> None:
+    """Git looks for edits once, and then replaces file after file. A hard link keeps a save in between."""
+    for number, name in enumerate(changes):
+        with suppress(OSError):  # It is new, or the disk has no hard links.
+            if not os.path.islink(path := os.path.join(top, name)):
+                os.link(path, journal / str(number))
+
+
+async def _keep_late_saves(
+    git: Git, changes: dict[str, _Change], before: dict[str, str], journal: Path
+) -> None:
+    """Each becomes an uncommitted edit, as if the user had saved a moment after the merge."""
+    links = {name: str(number) for number, name in enumerate(changes) if name in before}
+    now = await trio.to_thread.run_sync(_stamps, str(journal), links.values())
+    saved = [
+        name
+        for name, link in links.items()
+        if link in now and now[link].split()[-1] != before[name].split()[-1]
+    ]
+    if present := {name: changes[name] for name in _stamps(git.folder, saved)}:
+        saved_again = present.keys() - set(await _written_by_git(git, present, journal))
+        saved = [name for name in saved if name not in saved_again]
+    for name in saved:
+        Path(git.folder, name).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(journal / links[name], Path(git.folder, name))
+
+
 # Taking back
 
 
@@ -182,10 +206,10 @@ async def _settle(journal: Path) -> None:
     if (journal / "plan").exists():
         folder, fields, before = json.loads((journal / "plan").read_text())
         git, move = Git(folder), Move(*fields)
-        if await branches.current(git) == move.branch and not await _has_landed(git, move):
+        if await branches.current(git) == move.branch:
             git_dir = Path(await git.run("rev-parse", "--absolute-git-dir"))
             if not any((git_dir / name).exists() for name in (*_UNFINISHED, "SQUASH_MSG")):
-                await _take_back(git, move, before, journal)
+                await _conclude(git, move, before, journal)
     shutil.rmtree(journal, ignore_errors=True)
 
 
@@ -201,21 +225,28 @@ async def _remove_dead_lock(git: Git, journal: Path) -> None:
                 lock.unlink()
 
 
-async def _take_back(git: Git, move: Move, before: dict[str, str], journal: Path) -> None:
-    """Git stops where a filter such as LFS fails, or a file cannot be written, and leaves the rest merged."""
-    if not _REFUSED_AT_ONCE.search(_output_in(journal)):
+async def _conclude(git: Git, move: Move, before: dict[str, str], journal: Path) -> bool:
+    """Returns whether the merge has landed. If git stopped half way, as when LFS fails, it is taken back."""
+    has_landed = await branches.is_ancestor(git, move.new, f"refs/heads/{move.branch}")
+    if has_landed or not _REFUSED_AT_ONCE.search(_output_in(journal)):
         try:
-            await _remove_dead_lock(git, journal)
-            await _put_back_files(git, move, before, journal)
+            touched = await _changes(git, move.old, move.new)
+            await _keep_late_saves(git, touched, before, journal)
+            if not has_landed:
+                await _remove_dead_lock(git, journal)
+                await _put_back_files(git, move, touched, before, journal)
         except (OSError, EyrieError) as error:
-            advice = "Once that is put right, merge again."
-            raise failure(f"The merge stopped, and left {git.folder} half merged. {error} {advice}") from None
+            state = "without a file that you saved during the merge" if has_landed else "half merged"
+            raise failure(f"{git.folder} is left {state}. Put this right and merge again: {error}") from None
     (journal / "plan").unlink()
+    return has_landed
 
 
-async def _put_back_files(git: Git, move: Move, before: dict[str, str], journal: Path) -> None:
+async def _put_back_files(
+    git: Git, move: Move, touched: dict[str, _Change], before: dict[str, str], journal: Path
+) -> None:
     """A file that holds anything but the merge's own text was saved by the user, and stays."""
-    top, touched = git.folder, await _changes(git, move.old, move.new)
+    top = git.folder
     changes = {name: it for name, it in (await _changes(git, "HEAD", move.new)).items() if name in touched}
     not_as_merged = await git.names("diff-index", "--cached", "--name-only", "-z", move.new, "--")
     if staged := changes.keys() - set(not_as_merged):
@@ -250,7 +281,7 @@ async def _written_by_git(git: Git, changes: dict[str, _Change], journal: Path) 
         path = Path(git.folder, name)
         if name not in differing:
             written.append(name)
-        elif path.is_file() and not path.is_symlink():
+        elif path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1:  # Git's are new files.
             start = await trio.to_thread.run_sync(path.read_bytes)
             show = ("cat-file", "--filters", f"--path={name}", entry.split()[1])
             if not start or (await git.execute(show, bytes_max=len(start)))[1] == start:
@@ -275,7 +306,7 @@ def _with_folders(names: Iterable[str]) -> set[str]:
 
 
 def _stamps(top: str, names: Iterable[str]) -> dict[str, str]:
-    """For each that exists, something that changes whenever it is written."""
+    """For each that exists, something that changes whenever it is written. It ends with the time of that."""
     stamps = {}
     for name in names:
         with suppress(OSError):

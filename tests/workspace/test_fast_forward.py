@@ -84,6 +84,13 @@ async def test_only_what_git_wrote_is_taken_back(merge, repository, ending):
     await merge()
 
 
+async def test_a_file_saved_while_git_writes_the_others_stays(merge, repository):
+    write_files(repository, {".git/in-git": "echo mine >z"})
+    await merge()
+    assert (git(repository, "show", "main:z"), (repository / "z").read_text()) == ("new z", "mine\n")
+    assert git(repository, "status", "--short") == "M z"
+
+
 @pytest.mark.parametrize("moment", ["as it starts", "while it writes"])
 async def test_a_branch_that_the_user_switches_to_does_not_get_the_work(
     merge, repository, before_git, moment
