@@ -64,7 +64,7 @@ class WorktreeMethods(Namespace, prefix="worktree."):
     ) -> shapes.Committed:
         """Merges the worktree's commits into a branch, by default its base, whole or not at all.
 
-        A refusal is `resource.conflict` with `data.paths`.
+        A refusal is `resource.conflict` with `data.paths` and `data.reason`.
         """
 
     async def remove(self, worktree_id: Id) -> shapes.RemovedWorktree:
