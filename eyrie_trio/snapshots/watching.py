@@ -39,9 +39,8 @@ _SKIPPED_RUNS_MAX: Final = 32
 _CALLS_AND_WAITS: Final = """type IN ('tool.started', 'tool.updated', 'tool.completed',
     'approval.requested', 'approval.resolved', 'input.requested', 'input.resolved')"""
 
-# While a model writes, a look now and then finds the user's edit before a call changes that file too.
-_QUIET_LOOK_SECONDS: Final = 1.0
-_QUIET_REST: Final = 20  # After such a look, all runs go without one for this many times as long.
+_QUIET_LOOK_SECONDS: Final = 0.5
+_QUIET_REST: Final = 20  # After a look in a quiet time, no run has one for this many times as long.
 
 _logger = logging.getLogger(__name__)
 
@@ -69,6 +68,7 @@ class _Watch:
     resources: ExitStack = attrs.Factory(ExitStack)
     looking: trio.Lock = attrs.Factory(trio.Lock)
     look_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    quiet_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     is_look_due: bool = False
     is_closing: bool = False
     has_ended: bool = False
@@ -91,7 +91,7 @@ class Watcher:
         self._db = db
         self._keeper = keeper
         self._nursery = nursery
-        self._next_quiet_look = 0.0
+        self._quiet_turn = trio.StrictFIFOLock()
         self._worktrees: dict[str, str] = {}  # By session: the folder that its agent has moved to.
         self._checkouts: dict[str, _Checkout] = {}
         self._watches: dict[str, _Watch] = {}  # By session.
@@ -148,6 +148,7 @@ class Watcher:
             return [self._give_up(run_id, str(error), checkout)]
         watch.reach |= snapshot.tops()
         watch.taken = ledger, checkout
+        self._nursery.start_soon(self._look_while_quiet, watch)
         return []
 
     async def before_answer(self, session_id: str) -> None:
@@ -230,18 +231,20 @@ class Watcher:
         ledger = watch.taken[0]
         if (has_moved or activity.is_working) and not watch.is_shared(ledger.snapshot):
             cut_short.note_the_time(ledger.lease)
-        is_quiet = not activity.is_working and not watch.looking.locked()
-        is_overdue = now > max(ledger.looked + _QUIET_LOOK_SECONDS, self._next_quiet_look)
-        if not watch.is_look_due and (has_moved or (is_quiet and is_overdue)):
+        if has_moved and not watch.is_look_due:
             watch.is_look_due = True
-            if not has_moved:
-                self._next_quiet_look = now + SNAPSHOT_SECONDS_MAX
-            self._nursery.start_soon(self._look if has_moved else self._look_in_quiet, watch)
+            self._nursery.start_soon(self._look, watch)
 
-    async def _look_in_quiet(self, watch: _Watch) -> None:
-        started = time.time()
-        await self._look(watch)
-        self._next_quiet_look = time.time() + _QUIET_REST * (time.time() - started)
+    async def _look_while_quiet(self, watch: _Watch) -> None:
+        """Finds what the user edits while the model writes, before a call can change the same file."""
+        with watch.quiet_scope:
+            while True:
+                await trio.sleep(_QUIET_LOOK_SECONDS)
+                async with self._quiet_turn:
+                    if not (watch.activity.is_working or watch.activity.is_waiting or watch.looking.locked()):
+                        started = trio.current_time()
+                        await self._look(watch)
+                        await trio.sleep(_QUIET_REST * (trio.current_time() - started))
 
     async def _look(self, watch: _Watch) -> None:
         """A look that fails only leaves more in doubt. The last one reports the cause, if that lasts."""
@@ -262,6 +265,7 @@ class Watcher:
         if watch := self._watches.pop(session_id, None):
             watch.is_closing = watch.has_ended = True
             watch.look_scope.cancel()
+            watch.quiet_scope.cancel()
             if watch.activity.worktree:
                 self._worktrees[session_id] = watch.activity.worktree
             self._release_if_ended(watch)

@@ -46,3 +46,25 @@ def test_the_next_daemon_can_take_the_turn_back_but_spares_later_work(tmp_path, 
 
     assert files_of(repository) == before
     assert list(tmp_path.glob("*/file-snapshots/scratch/*")) == []
+
+
+def test_an_edit_that_the_user_made_while_an_approval_waited_outlasts_the_kill_and_the_rewind(
+    tmp_path, repository
+):
+    with Daemon.at(tmp_path) as daemon:
+        add_fake_agent(daemon)
+        session = daemon.session("fake", repository)
+        write(repository, {"untracked": b"mine"})
+        expected = files_of(repository) | {"kept.txt": (b"user", False)}
+        run = session.start("ask()" + TURN)
+        asked = session.wait_for("approval.requested")
+        write(repository, {"kept.txt": b"user"})
+        session.call("approval.respond", approvalId=asked["approvalId"], decision="allow")
+        session.wait_for("message.delta")
+        session.call("events.list")
+        daemon.kill()
+
+    with Daemon.at(tmp_path) as daemon:
+        Session(daemon, session.id).call("session.rewind", beforeRunId=run["id"])
+
+    assert files_of(repository) == expected

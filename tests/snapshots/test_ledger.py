@@ -13,9 +13,10 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.snapshots.ledger import Ledger
 from eyrie_trio.snapshots.records import Record
 from eyrie_trio.testing import open_kit
-from eyrie_trio.testing.steps import Background, Hang, Say, Tool, Wait
+from eyrie_trio.testing.steps import Background, Hang, Say, Step, Tool, Wait
 from tests.snapshots.support import Command, Meanwhile, commit, files_of, turn, undo, write
 from tests.support.kit import first, only, refused
 from tests.workspace.helpers import git, new_repository
@@ -135,6 +136,30 @@ async def test_edits_while_the_model_writes_stay(desk):
     assert [*map(desk.read, ["early", "kept.txt", "late", "new"])] == [b"user", b"user", b"user", None]
 
 
+async def test_an_edit_while_the_model_is_silent_stays_in_a_file_that_the_agent_then_changes(
+    desk, monkeypatch
+):
+    looked, look = trio.Event(), Ledger.look
+
+    async def look_and_tell(ledger):
+        found = await look(ledger)
+        if found.changes:
+            looked.set()
+        return found
+
+    class Silence(Step):
+        async def _play(self, _stage):
+            replace(desk.top, b"5", b"user")
+            await looked.wait()
+            await trio.sleep(0.07)
+
+    monkeypatch.setattr(Ledger, "look", look_and_tell)
+    await desk.turn(Silence(), Command(lambda: replace(desk.top, b"9", b"agent")))
+    await desk.undo()
+
+    assert desk.read("lines") == LINES.replace(b"5", b"user")
+
+
 async def test_an_edit_tool_answers_only_for_its_own_files_and_a_reading_tool_for_none(desk):
     files, _ = await desk.turn(
         desk.writes({"during a read": b"user"}, kind="read"),
@@ -146,7 +171,7 @@ async def test_an_edit_tool_answers_only_for_its_own_files_and_a_reading_tool_fo
     assert [*map(desk.read, ["during a read", "other", "new"])] == [b"user", b"user", None]
 
 
-async def test_a_job_from_an_earlier_turn_counts_but_is_in_doubt_while_an_approval_waits(desk):
+async def test_a_job_from_an_earlier_turn_counts_except_while_an_approval_waits(desk):
     await desk.turn(Background(Wait(), title="watch"))
     await desk.start(Meanwhile(lambda: write(desk.top, {"built": b"job"})), desk.writes({}, asks=True))
     await desk.approve_after(lambda: write(desk.top, {"mine": b"user"}))

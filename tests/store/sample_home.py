@@ -21,6 +21,7 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing import Ask, Background, Crash, Question, Say, Tool, Wait
 from eyrie_trio.testing.kit import open_kit_on
 from eyrie_trio.testing.steps import Step
+from tests.snapshots.support import Command
 from tests.support.kit import Emit, first
 from tests.workspace.helpers import git
 
@@ -136,8 +137,7 @@ class _MakeFiles(Step):
         self._top, self._files = top, files
 
     async def _play(self, stage):
-        await Tool("make")._play(stage)
-        set_files(self._top, self._files)
+        await Command(lambda: set_files(self._top, self._files))._play(stage)
 
 
 def set_files(top, files):
