@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import trio
 
+from eyrie_trio.protocol.limits import DIFF_FILE_BYTES_MAX
 from eyrie_trio.snapshots import heads
 from eyrie_trio.snapshots.baseline import own_git
 from eyrie_trio.snapshots.blobs import Lease
@@ -122,6 +123,8 @@ async def _merge(current: Version | None, old: Version | None, new: Version | No
         return Version(mode, old.blob)
     if old.blob == new.blob:
         return Version(mode, current.blob)
+    if max(lease.blobs.size(file.blob) for file in (current, old, new)) > DIFF_FILE_BYTES_MAX:
+        raise ConflictError  # Git would hold all three versions in memory.
     folder = Path(tempfile.mkdtemp(dir=lease.folder))
     files = {"current": current, "new": new, "old": old}
 

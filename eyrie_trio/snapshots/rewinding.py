@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Final, NamedTuple
 
 import attrs
 import trio
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
+from eyrie_trio.protocol.errors import EyrieError, StorageError, conflict, invalid
 from eyrie_trio.protocol.events import ControlRequested, FilesChanged, SessionRewound
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.repositories import checkout_of
@@ -184,7 +184,8 @@ class Rewinder:
                     await trio.to_thread.run_sync(writing.write, plan.record, plan.kept_folders, lease)
             except (OSError, EyrieError) as error:
                 left = error.changes if isinstance(error, writing.PartlyWrittenError) else []
-                self._keeper.keep(run_id, plan.record._replace(changes=left, heads=noted))
+                with suppress(StorageError):  # On a full disk, the user must still hear about the files.
+                    self._keeper.keep(run_id, plan.record._replace(changes=left, heads=noted))
                 if isinstance(error, EyrieError) and error.code == "resource.conflict":
                     raise _refused("laterWork", error) from None
                 raise

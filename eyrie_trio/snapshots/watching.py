@@ -145,6 +145,7 @@ class Watcher:
             cut_short.note(run_id, snapshot, lease)
             await cut_short.note_ledger(ledger)
         except (EyrieError, OSError) as error:
+            watch.resources.close()  # The turn may need the room that the copies took.
             return [self._give_up(run_id, str(error), checkout)]
         watch.reach |= snapshot.tops()
         watch.taken = ledger, checkout

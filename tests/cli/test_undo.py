@@ -62,3 +62,7 @@ def test_in_a_pipe_a_diff_is_a_patch_and_a_refused_command_is_not_the_last_turn(
     undone = eyrie("undo")
     assert "Put back 3 files" in undone.stdout
     assert "counts as the command's" in undone.stderr
+
+    turn("echo x > ignored.log", "--continue")
+    assert "ignored.log: changed, but there is no earlier copy" in eyrie("diff", code=1).stderr
+    assert "ignored.log: not undone" in eyrie("undo").stderr

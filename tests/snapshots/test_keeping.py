@@ -1,20 +1,23 @@
 """Which copies stay in the store, what they cost, and diffs over several runs."""
 
+import errno
 import os
+import random
+import shutil
 import tracemalloc
 
 import pytest
 import trio
 
-from eyrie_trio.protocol.limits import MIB
-from eyrie_trio.snapshots import keeping
+from eyrie_trio.protocol.limits import MIB, SNAPSHOT_FREE_BYTES_MIN
+from eyrie_trio.snapshots import keeping, planning, writing
 from eyrie_trio.snapshots.blobs import Blobs
 from eyrie_trio.snapshots.diffs import diffs_in
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.steps import Hang, Say
 from tests.snapshots.support import commit, files_of, turn, undo, write
 from tests.snapshots.test_turns_and_rewinds import Edit, session_in
-from tests.support.kit import first, refused, rig_of
+from tests.support.kit import first, only, refused, rig_of
 from tests.workspace.helpers import git, until_reaped
 
 
@@ -84,6 +87,49 @@ async def test_a_store_whose_needs_are_not_listed_loses_only_its_needless_copies
     assert stored(kit) == [b"after\n", b"before\n"]
     await kit.client.session.rewind(session["id"], run_id)
     assert files_of(repository) == before
+
+
+async def test_a_snapshot_that_would_fill_the_disk_gives_its_room_back_at_once(kit, repository, monkeypatch):
+    def disk_usage(_path):
+        used = sum(map(len, stored(kit)))
+        return type("Usage", (), {"free": SNAPSHOT_FREE_BYTES_MIN + 25_000 - used})
+
+    write(repository, {f"photo{number}": random.randbytes(10_000) for number in range(3)})
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    session = await session_in(kit, repository)
+
+    await kit.client.turn.start(session["id"], kit.script(Say("Hm"), Hang()))
+    await first(kit, session, "message.completed")
+
+    assert "32 MiB free" in only(await kit.events(session), "notice")[0]["text"]
+    assert stored(kit) == []
+
+
+async def test_a_rewind_that_stays_half_done_says_so_and_can_be_asked_for_again(kit, repository, monkeypatch):
+    session, before = await session_in(kit, repository), files_of(repository)
+    run_id = (await kit.turn(session, Edit(repository, {"edited.txt": b"x", "new": b"x"})))[0]["runId"]
+
+    def fail(*_arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, refused("storage.failed", "stay rewound") as caught:
+        patch.setattr(writing, "_write_file", fail)
+        await kit.client.session.rewind(session["id"], run_id)
+
+    failed = (await kit.client.run.list(session["id"]))["items"][-1]
+    paths = [diff["path"] for diff in await kit.client.run.diff(failed["id"])]
+    assert caught.value.data["paths"] == paths == [f"{repository}/new"]
+    await kit.client.session.rewind(session["id"], run_id)
+    assert files_of(repository) == before
+
+
+async def test_a_large_file_is_not_merged_with_later_work(blobs, repository, monkeypatch):
+    monkeypatch.setattr(planning, "DIFF_FILE_BYTES_MAX", 10)
+    write(repository, {"large": b"a\n1\n2\n3\n4\nb\n"})
+    record = await turn(blobs, repository, lambda: write(repository, {"large": b"A\n1\n2\n3\n4\nb\n"}))
+    write(repository, {"large": b"A\n1\n2\n3\n4\nB\n"})
+
+    assert (await undo(blobs, repository, record)).conflicts == {"large"}
 
 
 @pytest.mark.parametrize("kind", ["untracked", "tracked", "crlf"])
