@@ -115,7 +115,8 @@ def test_two_clients_that_answer_a_dead_agents_approval_both_get_a_conflict(tmp_
 
 def test_a_deleted_conversation_gives_a_notice_and_a_working_turn(tmp_path):
     forget = """if wire.has_history:
-        wire.send("result", subtype="error_during_execution", is_error=True, errors=["No conversation found"])
+        errors = ["No conversation found with session ID: old"]
+        wire.send("result", subtype="error_during_execution", is_error=True, errors=errors)
         sys.exit(1)"""
     with Daemon.at(tmp_path) as daemon:
         add_fake_agent(daemon, start=forget)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.providers.contract import Launch
+
+_USUAL_COMMANDS: Final = "clear compact exit help login logout mcp model new quit resume review status undo"
 
 
 class Site(NamedTuple):
@@ -83,7 +85,7 @@ class Profile(NamedTuple):
     """It keeps only a prompt's text for a resume, so an attached transcript would be lost."""
     unlisted_commands: Sequence[str] | None = None
     """Given if it ignores any other prompt that starts with a slash and is not a command that it listed."""
-    terminal_commands: Sequence[str] = ()
+    terminal_commands: Sequence[str] = _USUAL_COMMANDS.split()
     """The slash commands of its own terminal, if it would pass one that it has not listed to the model."""
 
     idle_requests: Mapping[str, Mapping[str, object]] = {}

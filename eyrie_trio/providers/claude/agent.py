@@ -1,6 +1,7 @@
 """A running Claude Code: its handshake, and the requests that the session makes of it."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
@@ -37,6 +38,7 @@ from eyrie_trio.providers.contract import (
 from eyrie_trio.providers.process import AgentProcess
 
 _QUOTA_SECONDS: Final = 3.0  # It asks its API, which a probe can do without.
+_GONE: Final = re.compile(r"No (conversation found with session ID|message found with message\.uuid of): \S+")
 
 
 @asynccontextmanager
@@ -119,7 +121,7 @@ class ClaudeAgent(Agent):
             return
         text = failure_text(refusal)
         is_lost = refusal.get("startup_failure_reason") == "resume_target_not_found"
-        if is_lost or text.startswith(("No conversation found", "No message found")):
+        if is_lost or _GONE.fullmatch(text):
             raise ContextLostError(text) from None
         raise EyrieError("provider.failed", f"{self._launch.program.name} did not start: {text}") from None
 

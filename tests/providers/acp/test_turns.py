@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import (
     BACKGROUND,
     ApprovalRequested,
@@ -23,6 +24,7 @@ from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
 from eyrie_trio.providers.contract import ApprovalAnswer, Resource
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND
+from eyrie_trio.providers.slash_commands import refuse_if_terminal_only
 from tests.providers.acp.fake import Fake
 from tests.support.transcripts import A_TXT, only
 
@@ -363,3 +365,11 @@ async def test_a_warning_before_the_first_prompt_is_a_notice():
 async def test_words_in_a_path_or_from_an_mcp_server_do_not_name_the_failure(message):
     fake = await Fake().in_turn()
     assert fake.ends(error={"code": -32603, "message": message})[-1].error["code"] == "provider.failed"
+
+
+async def test_any_agents_usual_terminal_commands_are_refused_unless_it_lists_them():
+    fake = await Fake().open()
+    fake.update("available_commands_update", availableCommands=[{"name": "compact"}])
+    await refuse_if_terminal_only(fake.agent, "Kimi", ["/compact"])
+    with pytest.raises(EyrieError, match="/clear works only in Kimi's own terminal"):
+        await refuse_if_terminal_only(fake.agent, "Kimi", ["/clear"])
