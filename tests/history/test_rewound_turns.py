@@ -4,10 +4,11 @@ import zipfile
 
 import pytest
 
+from eyrie_trio.protocol.events import SessionUpdated
 from eyrie_trio.providers.contract import Resume
 from eyrie_trio.testing.steps import Ask, Background, Say, Tool, Wait
 from tests.history.support import PNG, count, last_agent, say, timeline, transcript_given
-from tests.support.kit import first, only
+from tests.support.kit import Emit, first, only
 
 
 @pytest.fixture
@@ -113,3 +114,16 @@ async def test_background_work_that_a_rewind_ended_has_its_end_in_the_copy(kit, 
         assert [item["status"] for item in only(items, "tool")] == ["cancelled", "cancelled", "completed"]
         assert [item["status"] for item in only(items, "approval")] == ["cancelled"]
         assert "sk-pasted" not in str(await kit.events(copy))
+
+
+@pytest.mark.parametrize("earlier", [None, "The agent's first title"])
+async def test_a_title_that_the_agent_took_from_a_rewound_prompt_is_in_no_copy(kit, tmp_path, earlier):
+    session = await kit.session()
+    await say(kit, session, "one")
+    await kit.turn(session, Emit(SessionUpdated(title=earlier)))
+    pasted = await kit.turn(session, Emit(SessionUpdated(title="Use the key sk-pasted")))
+    await rewind(kit, session, pasted[0]["runId"])
+
+    fork = await kit.client.session.fork(session["id"])
+    for copy in fork, await exported_and_imported(kit, session, tmp_path / "a"):
+        assert copy["title"] == (earlier or "one")

@@ -16,7 +16,8 @@ from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.db.listing import without_absent
 from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log.items import OpenItem, item_key
-from eyrie_trio.store.log.rewinds import apply_rewound
+from eyrie_trio.store.log.pages import events_where
+from eyrie_trio.store.log.rewinds import apply_rewound, rewound_in
 from eyrie_trio.store.log.tail import Tail
 
 Effect = Callable[[Tail, Event, bool], None]
@@ -83,12 +84,16 @@ def title_from(prompt: str) -> str:
     return prompt.strip().partition("\n")[0][:_SUGGESTED_TITLE_CHARS].strip()
 
 
-def _user_message(tail: Tail, event: Event, _is_background: bool) -> None:
+def _title_of_prompt(event: Event) -> str:
     # Editors put attachments first, and every session would be named after a file.
     words = "\n".join(part["text"] for part in event.get("parts", ()) if part["type"] == "text")
+    return title_from(words.strip() or event["text"])
+
+
+def _user_message(tail: Tail, event: Event, _is_background: bool) -> None:
     tail.db.execute(
         "UPDATE sessions SET suggested_title = ? WHERE key = ? AND suggested_title IS NULL",
-        (title_from(words.strip() or event["text"]), tail.key),
+        (_title_of_prompt(event), tail.key),
     )
     tail.write(event)
 
@@ -260,6 +265,27 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
         tail.write(event)
 
 
+def _session_rewound(tail: Tail, event: Event, is_background: bool) -> None:
+    """A title that the agent suggested in a rewound run may quote its prompt, so the one before returns."""
+    apply_rewound(tail, event, is_background)
+    session = sessions.find(tail.db, tail.session_id)  # A draft is not found, and is given its title later.
+    if not session or session.suggested_title is None:
+        return
+    is_rewound = rewound_in(tail.db, session.id, tail.last_seq)
+    title, is_outdated = None, False
+    sources = "type IN ('message.user', 'session.updated')"
+    for source, _size in events_where(tail.db, session, sources, 0, tail.last_seq):
+        is_kept = not is_rewound(source["sessionSeq"])
+        if source["type"] == "message.user" and is_kept:
+            title = title or _title_of_prompt(source)
+        elif source["type"] == "session.updated" and "title" in source and not source.get("renamed"):
+            is_outdated = not is_kept
+            if is_kept:
+                title = source["title"][:NAME_CHARS_MAX]
+    if is_outdated:
+        sessions.change(tail.db, session.id, suggested_title=title)
+
+
 EFFECTS: Final[dict[str, Effect]] = {
     **dict.fromkeys(events.EVENT_TYPES, _plain),
     "message.user": _user_message,
@@ -279,5 +305,5 @@ EFFECTS: Final[dict[str, Effect]] = {
     "control.completed": _control_completed,
     "context.updated": _latest("context_seq"),
     "session.updated": _session_updated,
-    "session.rewound": apply_rewound,
+    "session.rewound": _session_rewound,
 }
