@@ -20,8 +20,10 @@ async def ending_of(kit, member, value):
         ({"pattern": r"^\p{L}+$"}, "Zoë", "R2"),
         ({"prefixItems": [{"type": "string"}]}, ["a"], [1]),
         ({"items": [{"type": "string"}]}, ["a"], [1]),  # As older drafts spell the same.
+        ({"multipleOf": 0.01}, 19.99, 19.995),
+        ({"uniqueItems": True}, [{"a": 1}, {"a": True}], [{"a": 1, "b": 2}, {"b": 2, "a": 1}]),
     ],
-    ids=["type", "ref", "long", "pattern", "tuple", "old tuple"],
+    ids=["type", "ref", "long", "pattern", "tuple", "old tuple", "price", "unique"],
 )
 async def test_an_output_that_does_not_fit_fails_its_run(eyrie_kit, member, good, bad):
     assert (await ending_of(eyrie_kit, member, good))["output"] == {"ok": good}
@@ -37,12 +39,13 @@ async def test_no_schema_is_fetched(eyrie_kit, tmp_path):
     assert "no schema is ever fetched" in ending["error"]["message"]
 
 
-@pytest.mark.parametrize("member", [{"$ref": "#/properties/ok"}, {"pattern": "^(a|aa)+$"}, {"pattern": "("}])
+@pytest.mark.parametrize("member", [{"$ref": "#/properties/ok"}, {"pattern": "^(a|aa)+$"}])
 async def test_a_schema_that_cannot_be_applied_fails_only_its_run(eyrie_kit, member):
     ending = await ending_of(eyrie_kit, member, "a" * 100 + "b")
     assert "could not be checked" in ending["error"]["message"]
 
 
-async def test_an_invalid_schema_costs_no_turn(eyrie_kit):
-    with refused("validation.failed", "minimum"):
-        await ending_of(eyrie_kit, {"minimum": "one"}, 1)
+@pytest.mark.parametrize(("keyword", "value"), [("minimum", "one"), ("pattern", "(")])
+async def test_an_invalid_schema_costs_no_turn(eyrie_kit, keyword, value):
+    with refused("validation.failed", keyword):
+        await ending_of(eyrie_kit, {keyword: value}, 1)
