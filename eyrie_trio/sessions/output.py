@@ -56,7 +56,7 @@ class Output:
         self._inbox = inbox
         self._move = move
         self._line = trio.StrictFIFOLock()
-        self._is_turn = False  # Whether the run that the agent was last given is one.
+        self._needs_login = False  # Whether the run that the agent was last given goes to the model.
         self._silent_run_id: str | None = None  # The turn that the agent has, until it says something.
 
     def begin_process(self, secrets: Collection[str]) -> None:
@@ -65,8 +65,9 @@ class Output:
 
     def begin_run(self, claim: Claim) -> None:
         self.capture.run_id = claim.run_id
-        self._is_turn = isinstance(claim.work, UserPrompt)
-        is_watched = self._is_turn and not self.is_scripted
+        # An agent answers some slash commands by itself.
+        self._needs_login = isinstance(claim.work, UserPrompt) and not claim.work.text.startswith("/")
+        is_watched = isinstance(claim.work, UserPrompt) and not self.is_scripted
         self._silent_run_id = claim.run_id if is_watched else None
 
     async def emit(self, lines: Sequence[Line]) -> None:
@@ -143,7 +144,7 @@ class Output:
             self._move(Input.BACKGROUND_GONE)
         if type(ending) is RunCompleted and ends_claim and state.claim:
             _check_output(ending, state.claim.options.output_schema)
-        self._note_login(ending, is_of_a_turn=ends_claim and self._is_turn)
+        self._note_login(ending, needed_login=ends_claim and self._needs_login)
         last_words: list[Body] = []
         if ending.run_id == self._silent_run_id and _claims_success(ending):
             last_words.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
@@ -153,12 +154,12 @@ class Output:
         await self._inbox.send([*last_words, ending])
         await self._inbox.catch_up()
 
-    def _note_login(self, ending: Body, *, is_of_a_turn: bool) -> None:
+    def _note_login(self, ending: Body, *, needed_login: bool) -> None:
         match ending:
             case RunCompleted(error=error) | AgentStopped(error=error) if error:
                 if error["code"] == "provider.unauthenticated":
                     self._services.catalog.note_refused_login(self.provider_id, error["message"])
-            case RunCompleted(status="completed") if is_of_a_turn:
+            case RunCompleted(status="completed") if needed_login:
                 self._services.catalog.note_good_login(self.provider_id)
 
 

@@ -19,6 +19,9 @@ async def test_the_provider_is_not_ok_again_until_a_turn_has_worked(eyrie_kit):
     assert await auth() == {"status": "ok"}
     await eyrie_kit.turn(session, REFUSED)
     assert await auth() == {"status": "required", "hint": "The key was revoked."}
+    command = await eyrie_kit.client.turn.start(session["id"], "/cost")
+    assert [event async for event in eyrie_kit.client.follow_run(command)][-1]["status"] == "completed"
+    assert (await auth())["status"] == "required"
     assert (await auth(refresh=True))["status"] == "unknown"
     await eyrie_kit.turn(session)
     assert await auth() == {"status": "ok"}
