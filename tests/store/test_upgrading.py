@@ -27,3 +27,11 @@ def test_the_copy_that_a_failed_upgrade_once_left_is_removed(tmp_path, path):
     (tmp_path / "eyrie.db.format-1").touch()
     open_database(path).close()
     assert [file.name for file in tmp_path.iterdir()] == ["eyrie.db"]
+
+
+def test_a_cheap_upgrade_on_a_full_disk_asks_for_little_room(path):
+    with closing(open_database(path)) as db:
+        db.execute("INSERT INTO notes VALUES (zeroblob(3000000))")
+    on_a_full_disk = "PRAGMA max_page_count = 1; INSERT INTO notes VALUES (zeroblob(1000000))"
+    with refused("storage.failed", "needs 4 MiB"):
+        open_database(path, migrations=[*MIGRATIONS, on_a_full_disk])

@@ -255,21 +255,25 @@ def _connect(
 def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: int) -> None:
     """All steps are one transaction, so a failure or a kill leaves the format that the last version opens."""
     is_index_damaged = rewriting.has_damaged_index(connection)  # A transaction that met damage cannot write.
-    with connection:
+    connection.execute("BEGIN IMMEDIATE")
+    try:
         if is_index_damaged:  # A step that dropped it would fail.
             rewriting.strike_index(connection)
         for step in migrations[version:]:
             connection.execute(step).fetchall()
         connection.pragma("application_id", _APPLICATION_ID)
         connection.pragma("user_version", len(migrations))
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:  # A full disk may have ended it, and a second rollback would hide why.
+            connection.execute("ROLLBACK")
 
 
 def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], version: int) -> None:
-    """Only the first format is written anew, so only its upgrade is sure to need all of the room."""
-    mib_needed = upgrading.mib_needed(path)
-    mib_free = math.ceil(
-        shutil.disk_usage(os.path.dirname(path)).free / MIB
-    )  # Opening it has taken a little.
+    """The first format is written anew after its migration, so the room for that is checked beforehand."""
+    mib_needed = upgrading.mib_needed(path) if version == 1 else upgrading.SPARE_MIB
+    # It is rounded up, because opening the database has taken a little of what the user freed.
+    mib_free = math.ceil(shutil.disk_usage(os.path.dirname(path)).free / MIB)
     if version == 1 and mib_free < mib_needed:
         raise _NoRoomError(mib_needed)
     try:

@@ -11,13 +11,14 @@ import apsw
 
 from eyrie_trio.protocol.limits import MIB
 
-_SPARE_BYTES: Final = 4 * MIB
+SPARE_MIB: Final = 4
+"""Enough for a migration that only adds empty tables, as those after the first format do."""
 
 
 def mib_needed(path: str) -> int:
     """Enough free space to write the whole database anew: once in a temporary file, and once in its WAL."""
     size = sum(os.path.getsize(file) for file in (path, f"{path}-wal") if os.path.exists(file))
-    return math.ceil((2.05 * size + _SPARE_BYTES) / MIB)
+    return math.ceil(2.05 * size / MIB) + SPARE_MIB
 
 
 def drop_old_copy(path: str) -> None:
