@@ -1,6 +1,6 @@
 // The bridge's actions in terms of the client. Nothing here knows of Electron.
 
-import type { Eyrie, EyrieError, Session } from "eyrie-trio";
+import type { Eyrie, EyrieError, FilesChangedEvent, Rewound, Run, Session } from "eyrie-trio";
 import type { Actions, Update } from "./bridge";
 import { explain } from "./wording";
 
@@ -56,6 +56,42 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     }
   }
 
+  function rewind({ id, sessionId, kind }: Run, options: { paths?: string[]; dryRun?: boolean }) {
+    const conversation = kind !== "control"; // Undoing an undo brings its files back, and costs no turn.
+    return eyrie.call("session.rewind", { sessionId, beforeRunId: id, conversation, ...options });
+  }
+
+  /** What that run and the later ones changed, and how many of them are turns that the agent remembers. */
+  async function historyFrom({ sessionId, afterSeq }: Run) {
+    const changes: FilesChangedEvent[] = [];
+    let turnSeqs: number[] = [];
+    for (let lastSeq = Infinity; afterSeq < lastSeq; ) {
+      const page = await eyrie.call("events.list", { sessionId, afterSeq });
+      for (const event of page.events) {
+        if (event.type === "files.changed") changes.push(event);
+        if (event.type === "run.started" && event.kind === "turn") turnSeqs.push(event.seq);
+        if (event.type === "session.rewound") turnSeqs = turnSeqs.filter((seq) => seq <= event.afterSeq);
+      }
+      ({ throughSeq: afterSeq, lastSeq } = page);
+    }
+    return { changes, turns: turnSeqs.length };
+  }
+
+  /** The plan if the user chose every file. Those of `paths` that cannot go back are in `kept`. */
+  async function planFor(run: Run, paths: string[]): Promise<Rewound> {
+    try {
+      return await rewind(run, { paths: ["."], dryRun: true });
+    } catch (error) {
+      const { data } = error as EyrieError;
+      if (data?.reason !== "laterWork") throw error;
+      const blocked = data.paths as string[];
+      const free = paths.filter((path) => !blocked.includes(path));
+      const plan = await rewind(run, { paths: free, dryRun: true });
+      const kept = blocked.map((path) => ({ path, reason: "Later work is in the way." }));
+      return { ...plan, kept: [...kept, ...(plan.kept ?? [])] };
+    }
+  }
+
   // The first answer wins, be it this page's or another client's, and the log shows which it was.
   const answeredAlready = ignoring("resource.conflict");
 
@@ -99,12 +135,21 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
       eyrie.call("approval.respond", { sessionId, approvalId, optionId }).catch(answeredAlready),
     answer: (sessionId, inputId, answers) =>
       eyrie.call("input.respond", { sessionId, inputId, answers }).catch(answeredAlready),
-    async undo(beforeRunId, { dryRun }) {
-      const { sessionId, kind } = await eyrie.call("run.get", { runId: beforeRunId });
-      const conversation = kind !== "control"; // Undoing an undo brings its files back, and costs no turn.
-      const { files } = await eyrie.call("session.rewind", { sessionId, beforeRunId, conversation, dryRun });
-      return { files, conversation };
+    async planUndo(runId) {
+      const run = await eyrie.call("run.get", { runId });
+      const { changes, turns } = await historyFrom(run);
+      const whole = await rewind(run, { dryRun: true }).catch((error: EyrieError): undefined => {
+        if (error.data?.reason !== "shared") throw error;
+      });
+      const paths = changes.flatMap(({ files }) => files.map(({ path }) => path));
+      return {
+        ...(whole ?? (await planFor(run, [...new Set(paths)]))),
+        turns: run.kind === "control" ? 0 : turns,
+        uncovered: [...new Set(changes.flatMap(({ uncovered = [] }) => uncovered))],
+        isShared: !whole,
+      };
     },
+    undo: async (runId, paths) => rewind(await eyrie.call("run.get", { runId }), { paths }),
   };
 }
 

@@ -1,7 +1,7 @@
 // All that the page can do and hear. It cannot name a method, so it cannot add a provider or an MCP server:
 // either would start a program of its choice. It can still prompt, approve and trust, as the user does.
 
-import type { Diff, FileChange, Page, Provider, Session, Snapshot } from "eyrie-trio";
+import type { Diff, Page, Provider, Rewound, Session, Snapshot } from "eyrie-trio";
 
 export interface Actions {
   /** Asks for `sessions` updates, now and from now on. */
@@ -30,8 +30,19 @@ export interface Actions {
   stop(sessionId: string): Promise<unknown>;
   approve(sessionId: string, approvalId: string, optionId: string): Promise<unknown>;
   answer(sessionId: string, inputId: string, answers: Record<string, string[]>): Promise<unknown>;
-  /** Takes back that run and all after it, and says which files go back, and whether turns are forgotten. */
-  undo(runId: string, options: { dryRun: boolean }): Promise<{ files: FileChange[]; conversation: boolean }>;
+  /** Says what taking back that run and all after it would do. It changes nothing. */
+  planUndo(runId: string): Promise<UndoPlan>;
+  /** Takes them back: all their files, or only `paths`. */
+  undo(runId: string, paths?: string[]): Promise<unknown>;
+}
+
+export interface UndoPlan extends Rewound {
+  /** How many turns the agent forgets. */
+  turns: number;
+  /** The paths that these runs changed and that have no earlier copy. */
+  uncovered: string[];
+  /** Someone else may have written some of `files`, so the user must choose among them. */
+  isShared: boolean;
 }
 
 export type Update =

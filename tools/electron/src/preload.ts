@@ -30,6 +30,7 @@ contextBridge.exposeInMainWorld("desktop", {
   stop: action("stop"),
   approve: action("approve"),
   answer: action("answer"),
+  planUndo: action("planUndo"),
   undo: action("undo"),
   onUpdate(listener) {
     // Electron's own event stays on this side: it would give the page `ipcRenderer`.

@@ -9,12 +9,19 @@ const ADVICE: Record<string, string> = {
   "daemon.crashed": "Your sessions are kept. If it happens again, run `eyrie doctor` in a terminal.",
   "session.notFound": "Start a new session to go on.",
   "project.untrusted": "To change that, press “Not trusted” above.",
+  headMoved: "Take these back with git.",
 };
 
-export function explain({ code = "", message }: { code?: string; message: string }): string {
+interface Failure {
+  code?: string;
+  message: string;
+  data?: Record<string, unknown>;
+}
+
+export function explain({ code = "", message, data }: Failure): string {
   if (code === "daemon.crashed" && message.includes("could not be started")) {
     return "The `eyrie` program was not found. Install eyrie-trio so that it is on PATH, and try again.";
   }
   const cause = message.replace(ADVICE_FOR_PROGRAMS, ".");
-  return [cause, ADVICE[code]].filter(Boolean).join("\n");
+  return [cause, ADVICE[code] ?? ADVICE[String(data?.reason)]].filter(Boolean).join("\n");
 }

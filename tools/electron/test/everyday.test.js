@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { existsSync, writeFileSync } from "node:fs";
+import { execFileSync, execSync } from "node:child_process";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { turn } from "../../typescript/test/support.js";
+import { eventsThrough, turn } from "../../typescript/test/support.js";
 import { openApp } from "./user.js";
 
 const PIXEL =
@@ -94,9 +94,9 @@ test("a turn's changes are shown and undone, and a project is trusted", async (t
     await page.getByRole("alert").innerText(),
     /eyrie-demo\.txt\. Nothing was touched\.\s+Dismiss$/,
   );
-  await button("Dismiss").click();
   writeFileSync(note, `${written.slice(1)}\n`);
   await button("Undo").click();
+  await page.getByRole("alert").waitFor({ state: "detached" });
   await button("Undo from here").click();
   await page.getByText("Turns were undone here").waitFor();
   await turnsEnded(1);
@@ -112,6 +112,55 @@ test("a turn's changes are shown and undone, and a project is trusted", async (t
   await button("Trusted").waitFor();
   assert.equal((await otherClient.call("project.list")).items[0].trusted, true);
   await promptHasFocus(page);
+});
+
+/** A session of the tests' own agent in a checkout that has `old.txt` and an ignored `.env`. */
+async function openCheckout(t) {
+  const app = await openApp(t);
+  const sessionId = await app.openScenes();
+  const { cwd } = await app.otherClient.call("session.get", { sessionId });
+  execSync("git init -q; echo .env >.gitignore; echo key >.env; echo old >old.txt", { cwd });
+  const listed = (name) => app.page.getByRole("group", { name }).locator("p, label").allInnerTexts();
+  return { ...app, sessionId, cwd, listed };
+}
+
+test("an undo says what it deletes, restores and leaves, and that later turns go too", async (t) => {
+  const { page, button, send, turnsEnded, cwd, listed } = await openCheckout(t);
+  await send('shell "echo new >new.txt; echo edited >old.txt"');
+  await turnsEnded(1);
+  await send('shell "mv .env settings.txt; git init -q library; touch library/code.txt"');
+  await turnsEnded(2);
+  await page.getByText("No diff and no undo for").waitFor();
+  await button("Undo").first().click();
+  await page.getByText("This turn and the turn after it are undone").waitFor();
+  assert.deepEqual(await listed("Will be deleted"), ["new.txt"]);
+  assert.deepEqual(await listed("Will be restored"), ["old.txt"]);
+  const left = (await listed("Will stay as they are")).join("\n");
+  assert.match(left, /^settings\.txt\nIt was moved in/m);
+  assert.match(left, /^library\nThere is no earlier/m);
+  await button("Undo from here").click();
+  await page.getByText("Turns were undone here").waitFor();
+  assert.deepEqual(["new.txt", "settings.txt"].map((name) => existsSync(join(cwd, name))), [false, true]);
+});
+
+test("a turn that shared its checkout is undone for the files that the user chooses", async (t) => {
+  const { page, otherClient, button, send, turnsEnded, cwd, listed } = await openCheckout(t);
+  const { id: sessionId } = await otherClient.call("session.create", { providerId: "scenes", cwd });
+  const command = "until [ -e mine.txt ]; do sleep 0.02; done; touch theirs.txt";
+  await otherClient.call("turn.start", { sessionId, text: `shell "${command}"` });
+  await eventsThrough(otherClient, { sessionId, afterSeq: 0 }, "tool.started");
+  await send('shell "echo edited >old.txt; touch b mine.txt; until [ -e theirs.txt ]; do sleep 0.02; done"');
+  await turnsEnded(1);
+  writeFileSync(join(cwd, "b"), "Later work.\n");
+  await button("Undo").click();
+  await page.getByLabel("mine.txt").check();
+  await page.getByLabel("old.txt").check();
+  assert.deepEqual(await listed("Will be deleted"), ["mine.txt", "theirs.txt"]);
+  assert.deepEqual(await listed("Will stay as they are"), ["b\nLater work is in the way."]);
+  await button("Undo from here").click();
+  await page.getByText("Turns were undone here").waitFor();
+  assert.deepEqual(["mine.txt", "theirs.txt"].map((name) => existsSync(join(cwd, name))), [false, true]);
+  assert.equal(readFileSync(join(cwd, "old.txt"), "utf8"), "old\n");
 });
 
 test("entities and a tool's images are drawn", async (t) => {

@@ -1,5 +1,6 @@
 // An agent for tests, in Claude Code's dialect. A prompt is a scene's name and, as JSON, its arguments.
 
+import { execSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -42,6 +43,7 @@ const SCENES = {
       const answer = await request({ subtype: "can_use_tool", tool_name: name, tool_use_id: id, input });
       return answer.behavior;
     }),
+  shell: (command) => useTool("Bash", { command }, () => execSync(command, { encoding: "utf8" })),
   picture: (data) =>
     useTool("Read", { file_path: "bird.png" }, () => [
       { type: "image", source: { type: "base64", media_type: "image/png", data } },

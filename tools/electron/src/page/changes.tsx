@@ -2,47 +2,38 @@
 
 import type { Diff, FileChange, FilesChangedEvent } from "eyrie-trio";
 import { useState } from "preact/hooks";
-import { Confirm } from "./confirm";
 import { Diffs, relative } from "./diff";
 import { Icon } from "./icons";
 import { desktop } from "./state";
+import { Undo } from "./undo";
 
 const FILES_AT_FIRST = 12;
 
-type Changed = Pick<FilesChangedEvent, "runId" | "files" | "truncated" | "shared">;
+type Changed = Pick<FilesChangedEvent, "runId" | "files" | "truncated" | "shared" | "uncovered">;
 
 export function Changes({
-  changed: { runId, files, truncated, shared },
+  changed: { runId, files, truncated, shared, uncovered = [] },
   cwd,
 }: {
   changed: Changed;
   cwd: string;
 }) {
   const [shown, setShown] = useState(FILES_AT_FIRST);
-
-  async function ask() {
-    const { files: restored, conversation } = await desktop.undo(runId, { dryRun: true });
-    const names = restored.slice(0, FILES_AT_FIRST).map(({ path }) => relative(path, cwd));
-    const cost = conversation ? "The agent forgets this turn and all later ones, for good. " : "";
-    return `${cost}This puts back ${count(restored)}:\n\n${names.join("\n")}`;
-  }
+  const uncoveredNames = uncovered.map((path) => relative(path, cwd)).join(", ");
+  const count = files.length + uncovered.length === 1 ? "1 file" : `${files.length + uncovered.length} files`;
 
   return (
     <section class="tool changes" aria-label="Changed files">
       <header>
         Changed {truncated && "over "}
-        {count(files)}
-        {shared && ", while another session also worked here"}
-        <Confirm
-          label="Undo"
-          ask={ask}
-          yes="Undo from here"
-          onYes={() => desktop.undo(runId, { dryRun: false })}
-        />
+        {count}
+        {shared && ", while someone else also worked here"}
+        <Undo runId={runId} cwd={cwd} />
       </header>
       {files.slice(0, shown).map((file) => (
         <File key={file.path} file={file} runId={runId} cwd={cwd} />
       ))}
+      {uncoveredNames && <p class="notice">No diff and no undo for {uncoveredNames}</p>}
       {files.length > shown && (
         <button type="button" class="link" onClick={() => setShown(files.length)}>
           Show all
@@ -72,8 +63,4 @@ function File({
       <Diffs diffs={diffs} cwd={cwd} />
     </details>
   );
-}
-
-function count(files: FileChange[]): string {
-  return files.length === 1 ? "1 file" : `${files.length} files`;
 }

@@ -1,22 +1,23 @@
+import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { focusPrompt } from "./composer";
 
 interface Props {
   label: string;
   /** Says what a yes would do. If it throws, nothing is asked. */
-  ask(): Promise<string>;
+  ask(): Promise<ComponentChildren>;
   yes: string;
   onYes(): void;
 }
 
 /** A button that asks first. */
 export function Confirm({ label, ask, yes, onYes }: Props) {
-  const [question, setQuestion] = useState("");
+  const [question, setQuestion] = useState<ComponentChildren>();
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), [question]);
 
   function close() {
-    setQuestion("");
+    setQuestion(undefined);
     focusPrompt();
   }
 
@@ -27,7 +28,7 @@ export function Confirm({ label, ask, yes, onYes }: Props) {
       </button>
       {question && (
         <dialog class="request" ref={dialog} onClose={close}>
-          <p>{question}</p>
+          {question}
           <form method="dialog">
             <footer>
               <button type="submit">Cancel</button>

@@ -5,7 +5,19 @@ import { type Item, Timeline } from "eyrie-trio/fold";
 import { useEffect, useState } from "preact/hooks";
 import type { Desktop } from "../bridge";
 
-export const { desktop } = window as unknown as { desktop: Desktop };
+const { onUpdate, ...actions } = (window as unknown as { desktop: Desktop }).desktop;
+let onSuccess = (_action: string) => {};
+
+/** The bridge. Its failures name their action, so that a problem can go once that action has succeeded. */
+export const desktop = { onUpdate } as Desktop;
+for (const [action, act] of Object.entries<(...args: never[]) => Promise<unknown>>(actions)) {
+  async function attempt(...args: never[]) {
+    const result = await act(...args).catch((error) => Promise.reject(Object.assign(error, { action })));
+    onSuccess(action);
+    return result;
+  }
+  Object.assign(desktop, { [action]: attempt });
+}
 
 export function useSessions(): Session[] {
   const [sessions, setSessions] = useState<Session[]>([]);
@@ -96,6 +108,7 @@ export function useOpenId(): [string, (id: string) => void] {
 
 interface Problem {
   message: string;
+  action?: string;
   /** A watch has ended, so the page no longer hears of changes. */
   isDisconnected?: boolean;
 }
@@ -104,7 +117,8 @@ interface Problem {
 export function useProblem(): [Problem | undefined, () => void] {
   const [problem, setProblem] = useState<Problem>();
   useEffect(() => {
-    window.onunhandledrejection = ({ reason }) => setProblem({ message: reason.message });
+    window.onunhandledrejection = ({ reason: { message, action } }) => setProblem({ message, action });
+    onSuccess = (action) => setProblem((problem) => (problem?.action === action ? undefined : problem));
     return desktop.onUpdate((update) => {
       if (update.type === "problem") setProblem({ message: update.message, isDisconnected: true });
     });
