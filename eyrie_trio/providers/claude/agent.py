@@ -136,9 +136,9 @@ class ClaudeAgent(Agent):
         translator = self._translator
         has_other_work = translator.tasks.has_background or translator.callbacks.has_schedule
         notices, is_behind = await trio.to_thread.run_sync(self._conversation.compare_with_log)
-        if is_behind and not has_other_work:
-            return False  # A new process reads the turns that this one lacks.
-        await self._settings.before_turn()
+        has_current_settings = await self._settings.before_turn()
+        if (is_behind or not has_current_settings) and not has_other_work:
+            return False  # A new process reads the turns and the settings that this one lacks.
         await self._tell(notices)
         return True
 

@@ -6,15 +6,17 @@ A file whose reading needs approval is kept from being attached. The model can t
 import os
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.events import Body, Notice
 
 _SPACES: Final = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"  # JavaScript's `\s`.
-_MENTION: Final = re.compile(rf'@(?=("[^"]{{1,4096}}"|[^{_SPACES}]{{1,4096}}))')
-_LEAD: Final = re.compile(r"[^!-~]?")  # A mention follows a space, or punctuation that is not ASCII.
-_UP_TO_LAST_WORD: Final = re.compile(r"(.*\w)?", re.ASCII | re.DOTALL)
+_NAME_CHARS_MAX: Final = 1024
+_ANY_MENTION: Final = re.compile(rf'@(?=("[^"]+"|[^{_SPACES}]{{1,{_NAME_CHARS_MAX}}}))')
+_MENTION: Final = re.compile(rf"(?<![!-~]){_ANY_MENTION.pattern}")  # After a space, or a sign such as `。`.
+_UP_TO_LAST_WORD: Final = re.compile(r"\A.*\w", re.ASCII | re.DOTALL)
 _NOTE: Final = "[Some files that this message names were not attached. Read those that you need.]"
 _PATHS_NAMED: Final = 5
 
@@ -27,22 +29,23 @@ class Mention(NamedTuple):
 
 def find(text: str, bases: Sequence[str], home: Path, is_command: bool) -> list[Mention]:
     """The mentions of files that exist, erring towards finding one. Relative paths start at `bases`."""
-    mentions = []
-    for found in _MENTION.finditer(text):
-        # A command may take its arguments out of their quotes, so there any `@` may begin a mention.
-        if is_command or _LEAD.fullmatch(text[max(found.start() - 1, 0) : found.start()]):
-            paths = {
-                os.path.normpath(os.path.join(base, re.sub(r"^~(?=$|[/\\])", lambda _: str(home), name)))
-                for name in _readings(found[1])
-                for base in bases
-            }
-            mentions += [Mention(found.start(), found[1], path) for path in sorted(paths) if _may_exist(path)]
-    return mentions
+
+    @cache
+    def paths_of(named: str) -> list[str]:
+        if len(named) == _NAME_CHARS_MAX:  # The rest is unread, and may lead anywhere.
+            return [f"{named[:40]}…"]
+        names = [re.sub(r"^~(?=$|[/\\])", lambda _: str(home), name) for name in _readings(named)]
+        paths = {os.path.normpath(os.path.join(base, name)) for name in names for base in bases}
+        return sorted(filter(_may_exist, paths))
+
+    # A command may take its arguments out of their quotes, so there any `@` may begin a mention.
+    matches = (_ANY_MENTION if is_command else _MENTION).finditer(text)
+    return [Mention(found.start(), found[1], path) for found in matches for path in paths_of(found[1])]
 
 
 def _readings(text: str) -> set[str]:
     """A name may be in quotes, and may be followed by punctuation or by lines, as in `#L10`."""
-    names = {text.strip("\"'"), *_UP_TO_LAST_WORD.findall(text)[:1]}
+    names = {text.strip("\"'"), *_UP_TO_LAST_WORD.findall(text)}
     return {part.strip() for name in names for part in (name, name.partition("#")[0])} - {""}
 
 

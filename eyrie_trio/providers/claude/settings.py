@@ -50,6 +50,7 @@ class Settings:
         self._read_project_file: ReadText | None = None
         self._given_rules: dict[str, Any] = {"permissions": as_permissions((), ())}
         self._seen_permissions: object = None
+        self._began_sandboxed = False
         translator.callbacks.refresh_rules = self.refresh_rules
         options, choices = launch.options, translator.choices
         choices.model, choices.effort = options.model, outgoing.effort_of(options)
@@ -68,6 +69,7 @@ class Settings:
             notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
             self._read_project_file = read_project_file
         await self._until_rules_are_fresh()
+        self._began_sandboxed = self._translator.requests.own_settings.is_sandboxed
         await self._read()
         notices += self._check_mode(launch.options.mode)
         if launch.resume and not launch.options.model and not self._own_model():
@@ -95,9 +97,11 @@ class Settings:
         await self._choose(options.model, outgoing.effort_of(options))
         return notices
 
-    async def before_turn(self) -> None:
+    async def before_turn(self) -> bool:
+        """False if the sandbox was turned on since. Only a new process warns that it cannot start."""
         await self._until_rules_are_fresh()
         self._check_mode(self._translator.modes.current)
+        return self._began_sandboxed or not self._translator.requests.own_settings.is_sandboxed
 
     def refresh_rules(self, then: Callable[[str | None], None]) -> None:
         """Reads the settings, and has Claude Code take any change at once. By itself it takes seconds.

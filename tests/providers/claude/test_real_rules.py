@@ -162,6 +162,7 @@ def test_a_mention_attaches_only_what_may_be_read_unasked(session, sandbox):
     assert [str(outside) in it for it in notices(session.finish(run), "input.skipped")] == [True, True]
     assert all(map(sandbox.requests(prompt)[0].mentions, [text, "Quince."]))
     session.turn(f'/look "@{outside}" @{outside}')
+    session.turn(f"See @{'/.' * 3000}{outside} " + "。@" * 20_000)
     session.turn(sandbox.script(Run("cd sub")))
     session.turn("See @../../home/outside.txt")
     assert not any(request.mentions("Pomegranate.") for request in sandbox.requests())
@@ -173,8 +174,9 @@ def test_a_mention_attaches_only_what_may_be_read_unasked(session, sandbox):
 
 
 def test_a_sandbox_that_cannot_start_and_settings_that_cannot_be_read_are_notices(daemon, sandbox):
-    write_user_settings(sandbox, sandbox={"enabled": True})
     session = daemon.session("claude-code", cwd=sandbox.work, env={"PATH": str(AGENTS_BIN)})  # No bwrap.
+    heard(sandbox, session)
+    write_user_settings(sandbox, sandbox={"enabled": True})
     heard(sandbox, session)
     assert "WITHOUT sandboxing" in session.wait_for("notice", code="provider.message")["text"]
     write_user_settings(sandbox, model=7)
