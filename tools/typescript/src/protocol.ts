@@ -342,7 +342,7 @@ export interface Methods {
   "worktree.diff": { params: { worktreeId: string; path?: string }; result: Diff[] };
   /** Commits all that is uncommitted, new files too, or only `paths`. */
   "worktree.commit": { params: { worktreeId: string; message: string; paths?: string[] }; result: Committed };
-  /** Merges the worktree's commits into a branch, by default its base, whole or not at all. A refusal is `resource.conflict` with `data.paths`. */
+  /** Merges the worktree's commits into a branch, by default its base, whole or not at all. A refusal is `resource.conflict` with `data.paths` and `data.reason`. */
   "worktree.merge": { params: { worktreeId: string; into?: string; squash?: boolean; message?: string }; result: Committed };
   /** Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`. */
   "worktree.remove": { params: { worktreeId: string }; result: RemovedWorktree };
