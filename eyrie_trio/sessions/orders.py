@@ -43,7 +43,8 @@ class RunningAgent:
 
     def follow(self, outcome: Outcome) -> None:
         self._has_other_work = outcome.has_background_work or outcome.has_scheduled_work
-        if outcome.failure and self.given_run_id:
+        # A refusal, as of a slash command, shows no fault in the process.
+        if outcome.failure and self.given_run_id and outcome.failure["code"] != "provider.unsupported":
             self._failure_code = outcome.failure["code"]
         if outcome.has_changed_options:
             self._options = None

@@ -24,8 +24,19 @@ _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
 }
 
 # ACP has no code for the failure of a model's API. Agents give its status as the code, or only its words.
-_REFUSED_KEY: Final = re.compile(r"^401\b|unauthori[sz]ed|authentication|api[ _-]?key", re.IGNORECASE)
-_OUT_OF_QUOTA: Final = re.compile(r"^429\b|rate[ _-]?limit|quota|too many requests", re.IGNORECASE)
+# These are the APIs' own phrases. A lone word, such as "quota", may be about anything.
+_REFUSED_KEY: Final = re.compile(
+    r"^(401|unauthori[sz]ed|authentication (required|failed|error))\b|\b401 unauthori[sz]ed\b"
+    r"|\bauthentication_error\b|\b(incorrect|invalid|missing|expired|no) (x-)?api[ -]key\b"
+    r"|\bapi[ -]key (is |was |has )?(not (valid|set|found)|invalid|missing|expired)\b",
+    re.IGNORECASE,
+)
+_OUT_OF_QUOTA: Final = re.compile(
+    r"^429\b|\btoo many requests\b|\brate[ _-]limit(ed|[ _](reached|exceeded|error))\b"
+    r"|\b(exceed|exceeded|exhausted|reached|hit) (\S+ ){0,3}(quota|rate limit|usage limit)\b"
+    r"|\b(insufficient[ _]quota|quota (exceeded|exhausted)|resource has been exhausted)\b",
+    re.IGNORECASE,
+)
 _OVERFLOW: Final = re.compile(
     r"context[ _](length|window)|prompt is too long|input token count", re.IGNORECASE
 )

@@ -87,6 +87,8 @@ class Profile(NamedTuple):
     """Given if it ignores any other prompt that starts with a slash and is not a command that it listed."""
     terminal_commands: Sequence[str] = _USUAL_COMMANDS.split()
     """The slash commands of its own terminal, if it would pass one that it has not listed to the model."""
+    hidden_commands: Sequence[str] = ()
+    """Commands that it lists, but that work properly only in its own terminal."""
 
     idle_requests: Mapping[str, Mapping[str, object]] = {}
     """Requests that it makes of any client, and that ask for nothing to be done, with their replies."""

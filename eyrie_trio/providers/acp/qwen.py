@@ -46,7 +46,9 @@ def profile(site: Site) -> Profile:
         agent_tool="agent",
         replays_before_reply=True,
         forgets_resources=True,
-        terminal_commands=(),  # It refuses them itself.
+        terminal_commands=("clear", "new", "reset"),  # It refuses the others itself.
+        # It goes on under an id that it does not tell, so a resume would lose every turn after the command.
+        hidden_commands=("clear",),
         idle_requests={"craft/drainMidTurnQueue": {"messages": [], "hasQueuedPrompt": False}},
     )
 

@@ -130,7 +130,8 @@ class AgentSettings:
         return news
 
     def on_commands(self, commands: list[Fields]) -> list[Body]:
-        before, self.commands = self.commands or [], [_command(command) for command in commands]
+        usable = [_command(it) for it in commands if it["name"] not in self._profile.hidden_commands]
+        before, self.commands = self.commands or [], usable
         return [SessionUpdated(options_changed=True)] if self.commands != before else []
 
     def on_changed(self, change: Change, result: Fields) -> list[Body]:

@@ -310,3 +310,17 @@ def test_a_command_of_the_agents_own_terminal_is_refused_and_never_reaches_the_m
     assert ending["status"] == "failed"
     assert "/quit" in ending["error"]["message"]
     assert sandbox.requests() == []
+
+
+@pytest.mark.parametrize("agent", ["qwen"])
+def test_a_command_after_which_a_resume_would_lose_turns_is_refused(sandbox, daemon, agent):
+    session = start(sandbox, daemon, agent).session
+    session.turn("Remember the apple.")
+    started_with = {process.pid for process in sandbox.processes()}
+    for command in ("/clear", "/new", "/reset"):
+        assert session.turn(command)[-1]["error"]["code"] == "provider.unsupported"
+    session.turn("Remember the pear.")
+    assert {process.pid for process in sandbox.processes()} <= started_with  # A refusal restarts nothing.
+    session.call("session.close")
+    session.turn("Which fruit?")
+    assert any(it.mentions("Which fruit?") and it.mentions("Remember the pear.") for it in sandbox.requests())

@@ -273,6 +273,13 @@ async def test_a_form_is_questions_and_nothing_that_repeats_them_is_kept_raw():
         ({"code": -32603, "message": "Line 401 is wrong"}, "provider.failed"),
         ({"code": -32603, "message": "write: Disk quota exceeded"}, "provider.failed"),
         ({"code": -32603, "message": "You exceeded your current quota"}, "provider.rateLimited"),
+        ({"code": -32603, "message": "Rate limit reached for openai/gpt-5"}, "provider.rateLimited"),
+        ({"code": -32603, "message": "You've hit your usage limit."}, "provider.rateLimited"),
+        ({"code": -32603, "message": "invalid x-api-key"}, "provider.unauthenticated"),
+        ({"code": 400, "message": "API key not valid. Please pass another."}, "provider.unauthenticated"),
+        ({"code": 400, "message": "Invalid schema for function 'get_api_key'"}, "provider.failed"),
+        ({"code": 400, "message": "Unknown parameter: 'rate_limit'"}, "provider.failed"),
+        ({"code": -32603, "message": "Unterminated quotation in authentication.py"}, "provider.failed"),
     ],
 )
 async def test_a_failure_has_the_code_that_fits(error, code):
