@@ -113,7 +113,9 @@ async def _move_branch(git: Git, move: Move, journal: Path) -> None:
 async def _bring_along(git: Git, move: Move, journal: Path, ledger: ProcessLedger) -> None:
     await refuse_if_unfinished(git)
     changes = await _changes(git, move.old, move.new)
-    await trio.to_thread.run_sync(_link_files, git.folder, changes, journal)
+    # A link changes a file's times, which git takes for an edit if it was told to assume the file unchanged.
+    unmarked = {entry[2:] for entry in await git.names("ls-files", "-v", "-z") if entry[0] == "H"}
+    await trio.to_thread.run_sync(_link_files, git.folder, changes, unmarked, journal)
     before = await trio.to_thread.run_sync(_stamps, git.folder, _with_folders(changes))
     await _refuse_if_in_the_way(git, changes)
     await _refuse_if_moved(git, move, is_checked_out=True)
@@ -171,11 +173,11 @@ async def _refuse_if_in_the_way(git: Git, changes: dict[str, _Change]) -> None:
 # Saves that come too late for git to notice
 
 
-def _link_files(top: str, changes: dict[str, _Change], journal: Path) -> None:
+def _link_files(top: str, changes: dict[str, _Change], only: set[str], journal: Path) -> None:
     """Git looks for edits once, and then replaces file after file. A hard link keeps a save in between."""
     for number, name in enumerate(changes):
-        with suppress(OSError):  # It is new, or the disk has no hard links.
-            if not os.path.islink(path := os.path.join(top, name)):
+        with suppress(OSError):  # It is missing, or the disk has no hard links.
+            if name in only and not os.path.islink(path := os.path.join(top, name)):
                 os.link(path, journal / str(number))
 
 

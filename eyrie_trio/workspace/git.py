@@ -49,7 +49,7 @@ class Git(NamedTuple):
         """Like `run`, in bytes. What git prints past `bytes_max` is dropped."""
         code, output, message = await self.execute(args, stdin, bytes_max)
         if code:
-            raise failure(message or f"git {args[0]} ended with exit code {code}.")
+            raise failure(message or f"git {_command_in(args)} ended with exit code {code}.")
         return output
 
     async def read_into(self, file: BinaryIO, *args: str, stdin: bytes = b"") -> None:
@@ -64,7 +64,8 @@ class Git(NamedTuple):
 
         code, _output, message = await self.execute(args, stdin, sink=write)
         if errors or code:
-            raise errors[0] if errors else failure(message or f"git {args[0]} ended with exit code {code}.")
+            message = message or f"git {_command_in(args)} ended with exit code {code}."
+            raise errors[0] if errors else failure(message)
 
     async def ask(self, *args: str) -> str | None:
         """For questions that git answers "no" to by failing."""
@@ -90,9 +91,11 @@ class Git(NamedTuple):
                 argv, env = await self.command_line()
                 code = await run_to_exit([*argv, *args], os.sep, env, stdin, output, message, self.ledger)
         except trio.TooSlowError:
-            raise failure(f"git {args[0]} did not finish in {GIT_SECONDS_MAX} s, and was stopped.") from None
+            raise failure(
+                f"git {_command_in(args)} did not finish in {GIT_SECONDS_MAX} s, and was stopped."
+            ) from None
         except (OSError, ValueError) as error:
-            raise failure(f"git {args[0]} cannot start: {error}.") from None
+            raise failure(f"git {_command_in(args)} cannot start: {error}.") from None
         return code, bytes(output.data), message.data.decode(errors="replace").strip()
 
     async def command_line(self) -> tuple[list[str], dict[str, str]]:
@@ -145,6 +148,11 @@ async def top_of_repository(folder: str) -> str:
     git = Git(folder)
     is_bare = await git.run("rev-parse", "--is-bare-repository") == "true"
     return await git.run("rev-parse", "--absolute-git-dir" if is_bare else "--show-toplevel")
+
+
+def _command_in(args: tuple[str, ...]) -> str:
+    """The first argument that is neither an option nor a setting."""
+    return next((arg for arg in args if not arg.startswith("-") and "=" not in arg), args[0])
 
 
 def _as_text(output: bytes) -> str:

@@ -96,7 +96,9 @@ async def commit(
     if paths == [] or not (is_merging or await uncommitted.names(git, *pathspec)):
         problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
         raise refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
-    await uncommitted.stage_submodules(git, *pathspec)
+    options = ["--quiet", "--cleanup=whitespace", "--file=-"]
+    if await uncommitted.stage_submodules(git, *pathspec):
+        options.append("--allow-empty")  # Git 2.34 takes a commit of only an ignored submodule for empty.
     # New files are only announced, so that a commit which a hook refuses leaves what was staged as it was.
     if new := await git.names("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec):
         await uncommitted.run_on(git, new, "add", "--intent-to-add", "--sparse")
@@ -104,9 +106,7 @@ async def commit(
         pathspec = pathspec or ["."]  # `--all` would leave out what lies outside the sparse checkout.
     which = ("--only", "--", *pathspec) if pathspec else ("--all",)
     try:
-        await git.run(
-            *_IN_UTF_8, "commit", "--quiet", "--cleanup=whitespace", "--file=-", *which, stdin=message
-        )
+        await git.run(*_IN_UTF_8, "commit", *options, *which, stdin=message)
     except RefusalError:
         if new:
             await uncommitted.run_on(git, new, "reset", "--quiet")

@@ -60,11 +60,12 @@ async def submodules_in(git: Git, commit: str | None = None) -> set[str]:
     return {entry.partition("\n")[2] for entry in (found or "").split("\0")[:-1]}
 
 
-async def stage_submodules(git: Git, *pathspec: str) -> None:
-    """`add` and `commit` can be set to overlook that a submodule is at a new commit."""
-    if submodules := await submodules_in(git):
-        moved = submodules.intersection(await names(git, *pathspec))
+async def stage_submodules(git: Git, *pathspec: str) -> set[str]:
+    """Stages and returns those at a new commit, which `add` and `commit` can be set to overlook."""
+    submodules = await submodules_in(git)
+    if moved := submodules and submodules.intersection(await names(git, *pathspec)):
         await git.ask(*SCRATCH_INDEX, "update-index", "--", *moved)
+    return moved
 
 
 async def nested_work(git: Git) -> list[str]:

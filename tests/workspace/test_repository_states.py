@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from eyrie_trio.workspace.git import Git
 from tests.support.kit import refused
 from tests.workspace.helpers import (
     add_hook,
@@ -71,9 +72,11 @@ async def test_it_is_made_merged_and_removed(git_kit, repository, tmp_path, stat
         case "tagged":
             git(repository, "tag", "main", "HEAD^")
         case "sparse":
+            git(repository, "sparse-checkout", "init", "--cone")
             git(repository, "sparse-checkout", "set", "near")
     worktree, folder = await new_worktree(git_kit, repository)
-    assert (folder / "far").exists() == (state not in ("sparse", "submodule"))
+    is_sparse = state == "sparse" and await Git(str(folder)).version() >= (2, 36)  # As with plain git.
+    assert (folder / "far").exists() == (not is_sparse and state != "submodule")
     commit_files(folder, {"new.txt": "new"})
     status = await git_kit.client.worktree.status(worktree["id"])
     assert ([file["path"] for file in status["files"]], status["ahead"]) == ([str(folder / "new.txt")], 1)

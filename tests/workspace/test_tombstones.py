@@ -23,9 +23,11 @@ ENTITY_OF = {
     "worktreeId": "worktree",
     "sessionId": "session",
     "runId": "run",
+    "sinceRunId": "run",
 }
 # These are looked up within the method's `sessionId`, if it has one, and so go with it.
 WITHIN_SESSION = {
+    "sinceRunId",
     "runId",
     "throughRunId",
     "beforeRunId",
