@@ -219,7 +219,7 @@ class Rewinder:
         names = {change.name for record in records for change in record.changes}
         if wish.paths is not None:
             chosen = _chosen(top, wish.paths, names.union(*(record.kept for record in records)))
-            return top, [_narrowed(record, chosen) for record in records]
+            return top, [r._replace(changes=[c for c in r.changes if c.name in chosen]) for r in records]
         if unknown and names:
             advice = f"Name those to put back in paths. {_LEAVE_THE_FILES}"
             raise _refused("noSnapshot", refusal(top, sorted(names), f"{unknown} The others changed", advice))
@@ -243,11 +243,6 @@ def _result(top: str, records: list[Record], events: list[FilesChanged]) -> shap
     if len(kept) > CHANGED_FILES_MAX or any(event.truncated for event in events):
         result["truncated"] = True
     return result
-
-
-def _narrowed(record: Record, names: set[str]) -> Record:
-    changes = [change for change in record.changes if change.name in names]
-    return record._replace(changes=changes, kept={name: record.kept[name] for name in names & {*record.kept}})
 
 
 def _chosen(top: str, paths: Sequence[str], names: set[str]) -> set[str]:

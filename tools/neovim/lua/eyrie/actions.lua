@@ -306,7 +306,11 @@ end)
 M.undo = action(function(count, with_files)
   local turn = recent_turn(count)
   local undone = call("session.rewind", { sessionId = turn.sessionId, beforeRunId = turn.id, files = with_files })
-  dialogs.tell(("undone, and %d file(s) put back."):format(#undone.files))
+  local kept = vim.tbl_map(function(file)
+    return vim.fn.fnamemodify(file.path, ":.")
+  end, vim.list_slice(undone.kept or {}, 1, 10))
+  local rest = #kept > 0 and (" %d left as they are: %s"):format(#undone.kept, table.concat(kept, ", ")) or ""
+  dialogs.tell(("undone, and %d file(s) put back.%s"):format(#undone.files, rest))
 end)
 
 return M

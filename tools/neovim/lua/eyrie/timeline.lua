@@ -128,11 +128,22 @@ function draw.notice(_, body)
   return prefixed("> ", wording.in_commands(body))
 end
 
+local function some_names(paths)
+  local names = vim.tbl_map(function(path)
+    return vim.fn.fnamemodify(path, ":t")
+  end, vim.list_slice(paths, 1, FILES_NAMED_MAX))
+  return table.concat(names, ", ") .. (#paths > #names and ", …" or "")
+end
+
 function draw.files(fields)
-  local names = vim.tbl_map(function(file)
-    return vim.fn.fnamemodify(file.path, ":t")
-  end, vim.list_slice(fields.files, 1, FILES_NAMED_MAX))
-  return ("*Changed %s%s*"):format(table.concat(names, ", "), #fields.files > #names and ", …" or "")
+  local paths = vim.tbl_map(function(file)
+    return file.path
+  end, fields.files)
+  local parts = #paths > 0 and { ("*Changed %s*"):format(some_names(paths)) } or {}
+  if fields.uncovered then
+    table.insert(parts, ("*No diff or undo for %s*"):format(some_names(fields.uncovered)))
+  end
+  return table.concat(parts, " ")
 end
 
 function draw.session(fields)
