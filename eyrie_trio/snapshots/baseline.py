@@ -37,7 +37,7 @@ _USUAL_PERMISSIONS: Final = {0o644, 0o664, 0o666, 0o755, 0o775, 0o777}  # The um
 _UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
 _STAGED: Final = re.compile(r"(\d+) (\w+) \d\t([^\0]*)")
 _REGULAR: Final = re.compile(r"\0. 100\d+ [^\t]*\t([^\0]*)")
-_INODE: Final = re.compile(r" \d\t([^\0]*)\0  ctime: .*\n.*\n  dev: \d+\tino: (\d+)")
+_INODE: Final = re.compile(r"[0-9a-f]{40} \d\t([^\0]*)\0  ctime: .*\n.*\n  dev: \d+\tino: (\d+)")
 _ATTRIBUTES: Final = re.compile(r"\t([^\0]*/\.gitattributes)\0")
 _SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
 

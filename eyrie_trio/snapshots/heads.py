@@ -23,11 +23,12 @@ async def note(top: str, prefixes: list[str]) -> dict[str, Head]:
     return {prefix: await _head(_git(top, prefix), _ENTRIES_NOTED) for prefix in prefixes}
 
 
-async def brought_since(top: str, heads: dict[str, Head]) -> Brought:
+async def brought_since(top: str, heads: dict[str, Head], *, only_sure: bool = False) -> Brought:
+    """A move that the reflog lacks is not sure: it may include plain commits."""
     brought: Brought = {}
     for prefix, head in heads.items():
         git = _git(top, prefix)
-        for old, new in await _moves_since(git, head):
+        for old, new in await _moves_since(git, head, only_sure=only_sure):
             old = old or await git.run("hash-object", "-t", "tree", "--stdin")
             listing = await git.ask("diff-tree", "-r", "-z", "--no-renames", old, new, "--")
             for *ids, name in _DIFFERENCE.findall(listing or ""):  # Nothing, if a commit has been pruned.
@@ -51,7 +52,7 @@ async def _head(git: Git, entries_max: int) -> Head:
     return Head(commits[0], commits[1], commits[2], entries, int(time.time()))
 
 
-async def _moves_since(git: Git, then: Head) -> list[tuple[str, str]]:
+async def _moves_since(git: Git, then: Head, *, only_sure: bool) -> list[tuple[str, str]]:
     """The commits that each move led from and to. Moves in a row are one, as the steps of a rebase are."""
     now = await _head(git, _ENTRIES_READ_MAX)
     moves: list[tuple[str, str]] = []
@@ -62,7 +63,7 @@ async def _moves_since(git: Git, then: Head) -> list[tuple[str, str]]:
         if not _OWN_WORK.match(action) and not ends_earlier_merge:
             moves.append((moves.pop()[0] if moves and moves[-1][1] == at else at, commit))
         at = commit
-    if now.commit not in ("", at) and not await _has_only_commits(git, at, then, now):
+    if not only_sure and now.commit not in ("", at) and not await _has_only_commits(git, at, then, now):
         moves.append((at, now.commit))
     is_merging = now.merging not in ("", then.merging)  # The merge has stopped short of its commit.
     if is_merging and (base := await git.ask("merge-base", now.commit, now.merging)):

@@ -91,14 +91,18 @@ class Ledger:
 
     def _moment(self, disk: Disk, name: str, since: float) -> Moment:
         """Deleting a file, or moving its folder, shows only in the times of the folders above it."""
+        now, at = time.time(), math.inf
         for place in (name, *folders_above(name), "."):
             with suppress(OSError):
-                status, now = disk.status(place), time.time()
+                status = disk.status(place)
                 times = (status.st_ctime, status.st_mtime) if status else ()
-                at = max((each for each in times if each <= now), default=0.0)
-                if _latest(at) >= since - _TICK_SECONDS:
-                    return Moment(since, at, _latest(at), now, self.activity.is_waiting)
-        return Moment(since, math.inf, math.inf, time.time(), self.activity.is_waiting)
+                changed = max((each for each in times if each <= time.time()), default=0.0)
+                if _latest(changed) >= since:
+                    at = changed
+                    break
+                if changed >= since - _TICK_SECONDS:
+                    at = min(at, changed)
+        return Moment(since, at, _latest(at), now, self.activity.is_waiting)
 
     async def close(self) -> Record:
         """Takes a last look, and returns what the run itself changed."""
@@ -120,7 +124,7 @@ class Ledger:
                     changes.append(Change(name, old, own[0].new))
             if reason:
                 kept[name] = reason
-        brought = await heads.brought_since(found.top, self.heads) if changes else {}
+        brought = await heads.brought_since(found.top, self.heads, only_sure=True) if changes else {}
         by_git = {name for name, old, new in changes if brought.get(name) == (_id(old), _id(new))}
         changes = [change for change in changes if change.name not in by_git]
         kept |= dict.fromkeys(by_git, Kept.BROUGHT)

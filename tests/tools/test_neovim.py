@@ -275,7 +275,7 @@ def test_a_turns_diff_opens_beside_the_typing_and_an_undo_spares_later_work(neov
     neovim.request("nvim_input", ":EyrieDiff 2<CR>iwords")
     eventually(lambda: neovim.lua("return vim.fn.winnr('$')") == 3)
     diff = neovim.lua("return vim.fn.getbufline(vim.fn.winbufnr(3), 1, '$')")
-    assert note.name in diff[1]
+    assert note.name in diff[0]
     assert diff[-1] == f"+{note.read_text().strip()}"
     assert neovim.lua("return { vim.fn.mode(), vim.fn.getline(1) }") == ["i", "words"]
 
