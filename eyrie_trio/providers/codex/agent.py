@@ -41,7 +41,7 @@ from eyrie_trio.providers.trust import skipped_notices
 
 LIMITS_SECONDS: Final = 5.0  # Codex asks its server, and the rest of a probe is worth having without them.
 
-_PROVIDER_SETTINGS: Final = ("model_provider", "model_providers")
+_PROVIDER_SETTINGS: Final = ("model_provider", "model_providers", "openai_base_url")
 _PROJECT_SETTINGS: Final = [".codex/config.toml", ".codex/hooks.json", ".codex/rules"]
 _PROJECT_INSTRUCTIONS: Final = ["AGENTS.md", "AGENTS.override.md", ".agents/skills", ".codex/skills"]
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.providers.codex.real import edit_config, of_type
+from tests.providers.conformance.conversation import eventually
 from tests.support.agents import CHECKOUT
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.mock_model import Call, Fail, Say
@@ -154,3 +155,14 @@ def test_a_fork_that_codex_has_compressed_with_its_original_is_imported_and_goes
     damaged.with_name(damaged.name.removesuffix(".zst") + ".zst").write_bytes(b"\x28\xb5\x2f\xfd torn")
     with pytest.raises(Refused, match="is damaged"):
         daemon.call("history.import", providerId="codex", providerSessionId=ids[0])
+
+
+def test_a_running_codex_follows_a_new_address_of_its_built_in_provider(daemon, sandbox):
+    session = daemon.session("codex", sandbox.work)
+    without_mock = (sandbox.home / ".codex/config.toml").read_text().replace('model_provider = "mock"', "")
+    for path in ("/first/v1", "/second/v1"):
+        edit_config(sandbox, lambda _, path=path: f'openai_base_url = "{sandbox.url}{path}"\n{without_mock}')
+        run = session.start("Hello.")
+        eventually(lambda path=path: path in sandbox.mock_log())
+        session.call("turn.interrupt")  # It would try a WebSocket for seconds, which the mock lacks.
+        session.finish(run)
