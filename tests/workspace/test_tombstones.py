@@ -66,7 +66,7 @@ async def populate(kit, repository):
     await client.input.respond(session["id"], input_id, {})
     known = {
         **dict.fromkeys(["taskId", "parentId", "beforeTaskId"], task["id"]),
-        **dict.fromkeys(["runId", "throughRunId", "beforeRunId"], run["id"]),
+        **dict.fromkeys(["runId", "throughRunId", "beforeRunId", "sinceRunId"], run["id"]),
         "projectId": task["projectId"],
         "labelId": label["id"],
         "repoId": unused_repo["id"],
