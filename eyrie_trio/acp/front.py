@@ -63,7 +63,7 @@ class _Front:
         for thread in self._threads.values():
             # This check spares a call that would start a stopped daemon again.
             if thread.is_following and leftovers.is_unused(thread.settings.session):
-                await leftovers.put_away(self._eyrie, thread.id)
+                await leftovers.leave(self._eyrie, thread.id)
 
     async def _initialize(self, params: Fields) -> Fields:
         offered, provider = params.get("clientCapabilities"), await self._provider()
@@ -115,29 +115,32 @@ class _Front:
         cursor = params.get("cursor")
         while True:
             listing = await self._eyrie.session.list(cwd=params.get("cwd"), cursor=cursor)
-            ours = [_info(session) for session in listing["items"] if self._is_listed(session)]
+            ours = [_info(session) for session in listing["items"] if await self._is_listed(session)]
             cursor = listing.get("nextCursor")
             if ours or cursor is None:
                 return {"sessions": ours, "nextCursor": cursor}
 
-    def _is_listed(self, session: Session) -> bool:
-        is_wanted = session["id"] in self._threads or not leftovers.is_unused(session)
-        return is_wanted and session["providerId"] == self._provider_id
+    async def _is_listed(self, session: Session) -> bool:
+        if session["providerId"] != self._provider_id:
+            return False
+        return session["id"] in self._threads or not await leftovers.is_disposable(self._eyrie, session)
 
     async def _close(self, params: Fields) -> None:
         session_id = self._thread(params).id
         await self._forget(session_id)
         await self._eyrie.session.close(session_id)
-        await leftovers.put_away(self._eyrie, session_id)
+        await leftovers.leave(self._eyrie, session_id)
 
     async def _delete(self, params: Fields) -> None:
         """Deleting a session that is already gone succeeds, as ACP asks."""
         session_id = required(params, "sessionId", str)
         try:
-            self._require_ours(await self._eyrie.session.get(session_id))
+            session = await self._stored(params)
             await self._forget(session_id)
-            await leftovers.put_away(self._eyrie, session_id)  # Its empty task would stay otherwise.
-            await self._eyrie.session.delete(session_id)
+            if await leftovers.is_disposable(self._eyrie, session):  # Its empty task goes too.
+                await self._eyrie.task.delete(session["taskId"])
+            else:
+                await self._eyrie.session.delete(session_id)
         except EyrieError as error:
             if error.code != "session.notFound" or "providerId" in (error.data or {}):
                 raise
@@ -170,13 +173,10 @@ class _Front:
 
     async def _stored(self, params: Fields) -> Session:
         session = await self._eyrie.session.get(required(params, "sessionId", str))
-        self._require_ours(session)
-        return session
-
-    def _require_ours(self, session: Session) -> None:
         if (owner := session["providerId"]) != self._provider_id:
             message = f"The session belongs to another provider. Open it with `eyrie acp --provider {owner}`."
             raise EyrieError("session.notFound", message, {"providerId": owner})
+        return session
 
     def _thread(self, params: Fields) -> Thread:
         session_id = required(params, "sessionId", str)

@@ -1,6 +1,6 @@
 """Sessions that an editor opened and nobody used. Zed opens one whenever it shows its agent panel.
 
-Such a session is archived when its editor leaves, and deleted a week later. It is not deleted at once,
+Such a session is archived when its last editor leaves, and deleted a week later. It is not deleted at once,
 because some clients, such as acpx, make a session in one process and send its first prompt from the next.
 """
 
@@ -14,48 +14,59 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
+from eyrie_trio.protocol.option_shapes import ShownOptions
 from eyrie_trio.protocol.shapes import Session
 
 KEPT_SECONDS: Final = 7 * 24 * 3600
 
-_HOLDER: Final = "acpPid"  # The key in a session's metadata of the `eyrie acp` that has it open.
+# These two are keys in a session's metadata.
+_HOLDERS: Final = "eyrie.acpPids"  # Each `eyrie acp` that has it open.
+_PUT_AWAY: Final = "eyrie.putAwayAt"  # The `archivedAt` that we gave it, or 0 while we are archiving it.
+_NOT_FROM_EDITORS: Final = ShownOptions.__annotations__.keys() - {"model", "sessionConfig", "mcpServers"}
 _EXIT_SECONDS: Final = 0.02
 
 
-def mark() -> dict[str, int]:
+def mark() -> dict[str, list[int]]:
     """The metadata of a session that this process opens for its editor."""
-    return {_HOLDER: os.getpid()}
+    return {_HOLDERS: [os.getpid()]}
 
 
 def is_unused(session: Session) -> bool:
-    pid = session.get("metadata", {}).get(_HOLDER)
-    is_marked = isinstance(pid, int) and 0 < pid < 2**31
-    return is_marked and not (session.get("lastRunId") or session.get("title") or session["queue"]["items"])
+    """Whether an editor made the session, and nobody has used, set up, archived or restored it."""
+    metadata = session.get("metadata", {})
+    pids = metadata.get(_HOLDERS)
+    return (
+        isinstance(pids, list)
+        and all(isinstance(pid, int) and 0 < pid < 2**31 for pid in pids)
+        and metadata.keys() == ({_HOLDERS, _PUT_AWAY} if "archivedAt" in session else {_HOLDERS})
+        and metadata.get(_PUT_AWAY, 0) in (0, session.get("archivedAt"))
+        and not any(map(session.get, ("lastRunId", "title", *_NOT_FROM_EDITORS)))
+        and not session["queue"]["items"]
+    )
 
 
-async def is_abandoned(session: Session) -> bool:
-    """Whether the session is unused and its `eyrie acp` is gone. Zed ends that process with a kill."""
-    if is_unused(session):
-        with trio.move_on_after(_EXIT_SECONDS):
-            await host.wait_for_exit(session["metadata"][_HOLDER])
-            return True
-    return False
+async def is_abandoned(eyrie: Client, session: Session) -> bool:
+    """Whether the session is disposable and no editor has it open. Zed ends `eyrie acp` with a kill."""
+    return await is_disposable(eyrie, session) and not await _holders(session)
 
 
-async def put_away(eyrie: Client, session_id: str) -> None:
-    """Archives the session with its task, unless somebody has used either."""
+async def leave(eyrie: Client, session_id: str) -> None:
+    """Archives an unused session with its task, unless another editor has it open."""
     with suppress(EyrieError):  # It is gone, or the daemon is. A later sweep tries again.
-        if await _is_disposable(eyrie, session := await eyrie.session.get(session_id)):
-            await eyrie.task.archive(session["taskId"])
+        if is_unused(session := await eyrie.session.get(session_id)):
+            others = [pid for pid in await _holders(session) if pid != os.getpid()]
+            await eyrie.session.update(session_id, metadata={_HOLDERS: others})
+            await _put_away(eyrie, session_id)
 
 
 async def take_back(eyrie: Client, session: Session) -> Session:
-    """Undoes `put_away` for a session that the editor opens again."""
+    """Undoes `leave` for a session that the editor opens again."""
     if not is_unused(session):
         return session
     if "archivedAt" in session:
         await eyrie.task.restore(session["taskId"])
-    return await eyrie.session.update(session["id"], metadata=mark())
+    holders = sorted({*await _holders(session), os.getpid()})
+    return await eyrie.session.update(session["id"], metadata={_HOLDERS: holders, _PUT_AWAY: None})
 
 
 async def sweep(eyrie: Client) -> None:
@@ -64,19 +75,34 @@ async def sweep(eyrie: Client) -> None:
         listing = await eyrie.session.list(include_archived=True, limit=LIST_ITEMS_MAX)
         for session in filter(is_unused, listing["items"]):
             if "archivedAt" not in session:
-                if await is_abandoned(await eyrie.session.get(session["id"])):  # As it is by now.
-                    await put_away(eyrie, session["id"])
+                await _put_away(eyrie, session["id"])
             elif time.time() - session["archivedAt"] / 1000 > KEPT_SECONDS:
-                await _delete(eyrie, session["id"])
+                latest = await eyrie.session.get(session["id"])
+                if await is_disposable(eyrie, latest) and latest["metadata"].get(_PUT_AWAY):
+                    await eyrie.task.delete(session["taskId"])
 
 
-async def _delete(eyrie: Client, session_id: str) -> None:
+async def _put_away(eyrie: Client, session_id: str) -> None:
     session = await eyrie.session.get(session_id)
-    if await _is_disposable(eyrie, session) and "archivedAt" in session:
-        await eyrie.task.delete(session["taskId"])
+    if "archivedAt" not in session and await is_abandoned(eyrie, session):
+        # A first mark lets the next editor take the session back, even if we are killed before the second.
+        await eyrie.session.update(session_id, metadata={_PUT_AWAY: 0})
+        task = await eyrie.task.archive(session["taskId"])
+        await eyrie.session.update(session_id, metadata={_PUT_AWAY: task["archivedAt"]})
 
 
-async def _is_disposable(eyrie: Client, session: Session) -> bool:
+async def _holders(session: Session) -> list[int]:
+    """The processes that have this unused session open and still run."""
+    running = []
+    for pid in session["metadata"][_HOLDERS]:
+        with trio.move_on_after(_EXIT_SECONDS) as waiting:
+            await host.wait_for_exit(pid)
+        if waiting.cancelled_caught:
+            running.append(pid)
+    return running
+
+
+async def is_disposable(eyrie: Client, session: Session) -> bool:
     """Whether the session is unused, and its task is still as `session.create` made it."""
     if not is_unused(session):
         return False
@@ -85,7 +111,9 @@ async def _is_disposable(eyrie: Client, session: Session) -> bool:
     subtasks = await eyrie.task.list(parent_id=task["id"], include_archived=True, limit=1)
     return (
         len(sessions["items"]) == 1
+        and not subtasks["items"]
         and task["title"] == (os.path.basename(session["cwd"]) or session["cwd"])
+        and task["status"] == "todo"
         and [folder["path"] for folder in task["workingDirs"]] == [session["cwd"]]
-        and not (subtasks["items"] or task["labelIds"] or task.get("description") or task.get("metadata"))
+        and not any(map(task.get, ("parentId", "priority", "labelIds", "description", "metadata")))
     )

@@ -1,7 +1,8 @@
 """`eyrie session`: making, listing and steering sessions."""
 
 from collections.abc import Sequence
-from typing import Final
+from functools import partial
+from typing import Any, Final
 
 import click
 from rich.text import Text
@@ -43,7 +44,7 @@ from eyrie_trio.cli.prompts import (
 from eyrie_trio.cli.settings import Options, create_session, option_flags, update_session
 from eyrie_trio.cli.trust import set_trust
 from eyrie_trio.client import Client
-from eyrie_trio.protocol.shapes import Session
+from eyrie_trio.protocol.shapes import Listing, Session
 
 task_option: Final = click.option(
     "--task", metavar="ID", shell_complete=ids_of("task"), help="Put the session under this task."
@@ -107,21 +108,27 @@ async def list_(
 ) -> None:
     """List sessions, latest first."""
     sessions = await list_some(
-        eyrie.session.list,
+        eyrie.session.list if archived else partial(_without_abandoned, eyrie),
         limit,
         cwd=cwd,
         project_id=await optional_id(find_project, eyrie, project),
         task_id=await optional_id(find_task, eyrie, task),
         include_archived=archived,
     )
-    if not archived and any("metadata" in found and "lastRunId" not in found for found in sessions):
-        from eyrie_trio.acp.leftovers import is_abandoned  # Most lists need not wait for this import.
-
-        sessions = [found for found in sessions if not await is_abandoned(found)]
     headers = ["id", "status", "agent", "updated", "directory", "title"]
     output.report_table(
         sessions, headers, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."
     )
+
+
+async def _without_abandoned(eyrie: Client, **params: Any) -> Listing[Session]:
+    """A page of sessions, without the empty ones that a killed editor left."""
+    page = await eyrie.session.list(**params)
+    if any("metadata" in found and "lastRunId" not in found for found in page["items"]):
+        from eyrie_trio.acp.leftovers import is_abandoned  # Most lists need not wait for this import.
+
+        page["items"] = [found for found in page["items"] if not await is_abandoned(eyrie, found)]
+    return page
 
 
 def _row(found: Session) -> list[output.Cell]:

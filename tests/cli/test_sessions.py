@@ -66,3 +66,11 @@ def test_a_prefix_must_name_one_entity():
         pick("project", "a", items)
     with pytest.raises(EyrieError, match="No project matches"):
         pick("project", "", items[:1])
+
+
+def test_a_killed_editors_empty_session_takes_no_place_in_the_list(eyrie):
+    mine, left = eyrie.new_session(), eyrie.new_session()
+    eyrie("call", "session.update", json.dumps({"sessionId": left, "metadata": {"eyrie.acpPids": []}}))
+
+    listed = eyrie("ls", "--limit", "1").stdout
+    assert (mine[:8] in listed, left[:8] in listed) == (True, False)
