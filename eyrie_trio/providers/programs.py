@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
@@ -39,3 +40,8 @@ def locate(program: Program, env: dict[str, str]) -> str:
         "provider.unavailable",
         f"{program.name} was not found: {problem}. {advice} config.executablePath with provider.update.",
     )
+
+
+def home_for(program: Program, client: Mapping[str, str] | None = None) -> Path:
+    """The folder that `~` stands for in the agent's process."""
+    return host.user_home(environment_for(program, client))

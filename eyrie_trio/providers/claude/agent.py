@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 from uuid import uuid4
@@ -14,7 +14,7 @@ from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers import versions
+from eyrie_trio.providers import programs, versions
 from eyrie_trio.providers.claude import mentions, native, outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
@@ -83,7 +83,7 @@ class ClaudeAgent(Agent):
         self._process = process
         self._translator = Translator(launch.cwd, launch.options.mode, process.send, _read_text)
         self._control = self._translator.control
-        self._settings = Settings(launch, self._translator, self._request)
+        self._settings = Settings(launch, self._translator, self._request, _wait_for_callback)
         self._reports_costs = False
         self._native_events = launch.options.native.get("events", [])
         self._translator.stream.joins_text = "stream_event" not in self._native_events
@@ -225,7 +225,7 @@ class ClaudeAgent(Agent):
         blocks, requests = line["message"]["content"], self._translator.requests
         if line.get("client_composed") or "@" not in blocks[-1].get("text", ""):
             return []
-        cwd, home = self._launch.cwd, self._conversation.user_home
+        cwd, home = self._launch.cwd, programs.home_for(self._launch.program, self._launch.environment)
         bases = (self._translator.callbacks.shell_folder or cwd, cwd)
         found = await trio.to_thread.run_sync(mentions.find, blocks[-1]["text"], bases, home, is_command)
         guarded = set()
@@ -272,6 +272,12 @@ class ClaudeAgent(Agent):
         with suppress(ProviderError):
             return await self._request(subtype, **fields)
         return {}
+
+
+async def _wait_for_callback(start: Callable[[Callable[[str | None], None]], None]) -> str | None:
+    waiter, errors = trio.open_memory_channel[str | None](1)
+    start(waiter.send_nowait)
+    return await errors.receive()
 
 
 def _read_text(path: str) -> str:

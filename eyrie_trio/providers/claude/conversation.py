@@ -15,7 +15,6 @@ from typing import Any, Final
 
 import orjson
 
-from eyrie_trio import host
 from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.signals import Checkpoint, Remember
@@ -42,7 +41,6 @@ _LACKS_TURNS: Final = (
 class Conversation:
     def __init__(self, launch: Launch) -> None:
         env = programs.environment_for(launch.program, launch.environment)
-        self.user_home = host.user_home(env)
         self._folder = Path(launch.cwd, config_folder(env))
         self._started_at = time.time()
         self._id = ""

@@ -5,8 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
-import trio
-
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import AgentOptions
@@ -22,6 +20,9 @@ from eyrie_trio.providers.contract import Launch
 
 Request = Callable[..., Awaitable[dict[str, Any]]]
 """Makes a control request of a subtype and its fields, and gives the reply."""
+
+Wait = Callable[[Callable[[Callable[[str | None], None]], None]], Awaitable[str | None]]
+"""Starts work that takes a callback, and gives what the work calls back with."""
 
 _PROJECT_SETTINGS: Final = (
     ".claude/settings.json",
@@ -43,10 +44,11 @@ _PROJECT_INSTRUCTIONS: Final = (
 class Settings:
     """Each method that changes something returns the notices that it calls for."""
 
-    def __init__(self, launch: Launch, translator: Translator, request: Request) -> None:
+    def __init__(self, launch: Launch, translator: Translator, request: Request, wait: Wait) -> None:
         self._launch = launch
         self._translator = translator
         self._request = request
+        self._wait = wait
         self._read_project_file: ReadText | None = None
         self._given_rules: dict[str, Any] = {"permissions": as_permissions((), ())}
         self._seen_permissions: object = None
@@ -134,9 +136,7 @@ class Settings:
         control.ask("get_settings", then=compare)
 
     async def _until_rules_are_fresh(self) -> None:
-        waiter, errors = trio.open_memory_channel[str | None](1)
-        self.refresh_rules(waiter.send_nowait)
-        if error := await errors.receive():
+        if error := await self._wait(self.refresh_rules):
             raise EyrieError("provider.failed", error)
 
     async def _choose(self, model: str | None, effort: str | None) -> None:

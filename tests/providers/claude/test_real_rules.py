@@ -15,7 +15,7 @@ from tests.providers.claude.real import (
     write_user_settings,
 )
 from tests.support.agents import AGENTS_BIN, CHECKOUT
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, Session
 from tests.support.mock_model import Call, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent
@@ -171,6 +171,24 @@ def test_a_mention_attaches_only_what_may_be_read_unasked(session, sandbox):
     session.call("session.update", sessionConfig={"mode": "full"})
     assert notices(session.turn(f"See @{outside}"), "input.skipped") == []
     assert sandbox.requests()[-1].mentions("Pomegranate.")
+
+
+def test_a_queued_prompt_and_a_carried_transcript_attach_no_guarded_file(daemon, session, sandbox):
+    put(sandbox.home / "a b.txt", "Pomegranate.")
+    put(sandbox.home / "folder/Medlar.txt", "")
+    text = 'See。@"~/a b.txt"#L1-3 and\n@~/folder/'
+    session.call("queue.add", text=text)
+    notice = session.wait_for("notice", code="input.skipped")
+    assert all(name in notice["text"] for name in ("a b.txt", "folder"))
+    session.finish({"id": notice["runId"]})
+
+    demo = daemon.session("demo", cwd=sandbox.work)
+    demo.turn(text)
+    for words in ("Go on.", "/init"):
+        fork = Session(daemon, demo.call("session.fork", providerId="claude-code")["id"])
+        assert notices(fork.turn(words), "context.transcript")
+        assert sandbox.requests()[-1].mentions("@~/folder/")
+    assert not any(it.mentions("Pomegranate.") or it.mentions("Medlar") for it in sandbox.requests())
 
 
 def test_a_sandbox_that_cannot_start_and_settings_that_cannot_be_read_are_notices(daemon, sandbox):
