@@ -1,5 +1,7 @@
 """A worktree's branch, and the base that it is compared with and merged into."""
 
+import re
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.errors import invalid
@@ -7,6 +9,7 @@ from eyrie_trio.store.entities.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git, failure
 
 _SQUASH_REFS: Final = "refs/eyrie/squashed/"
+_REWRITE: Final = re.compile(r"\w+ [^:]*\((amend|finish)\):")  # A reflog's line for an amend or a rebase.
 
 
 class Entry(NamedTuple):
@@ -100,14 +103,35 @@ def squash_ref(head: str, squash: str) -> str:
 async def squashes(git: Git, head: str, target: str) -> dict[str, str]:
     """The commits of `head` that the target has as a squash, each with that squash."""
     refs = (await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)).split()
-    own = set((await git.run("rev-list", head, f"^{target}", "--")).split()) if refs else set()
+    own = await _own_commits(git, head, target) if refs else set()
     pairs = [ref.split("/")[-2:] for ref in refs]
     return {work: squash for work, squash in pairs if work in own and await _has(git, target, squash)}
 
 
+async def _own_commits(git: Git, head: str, target: str) -> set[str]:
+    """The commits of `head` that the target lacks, and their forms from before an amend or a rebase."""
+    own = set((await git.run("rev-list", head, f"^{target}", "--")).split())
+    branch = await current(git)
+    log = ("reflog", "show", "--no-show-signature", "--format=%H %gs", f"refs/heads/{branch}", "--")
+    for entry, previous in pairwise(((branch and await git.ask(*log)) or "").split("\n")):
+        if _REWRITE.match(entry) and entry.split()[0] in own:
+            before = previous.split()[0]
+            # What `rebase --onto` dropped of the target's own commits must not look like work to land.
+            if await is_ancestor(git, await git.ask("merge-base", before, target) or before, head):
+                own.update((await git.run("rev-list", before, f"^{target}", "--")).split())
+    return own
+
+
 async def landed(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
     """Those of `squashes` that git does not allow for by itself, as it does once `head` has the squash."""
-    return [work for work, squash in squashed.items() if not await is_ancestor(git, squash, head)]
+    found = []
+    for work, squash in squashed.items():
+        is_outdated = not await is_ancestor(git, work, head) and any(
+            [await _has(git, other, squash) for other in squashed.values() if other != squash]
+        )  # It was rewritten, and its new form has been squashed too.
+        if not is_outdated and not await is_ancestor(git, squash, head):
+            found.append(work)
+    return found
 
 
 async def _has(git: Git, tip: str, commit: str) -> bool:

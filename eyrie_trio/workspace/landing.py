@@ -70,10 +70,20 @@ async def _base(git: Git, row: WorktreeRow) -> _Base:
 async def _fork_point(git: Git, base: _Base) -> str:
     """The commit or tree that has all of the worktree's history but the work that is still to land."""
     landed = await branches.landed(git, "HEAD", base.squashed)
-    points = (await git.ask("merge-base", "--all", "HEAD", *base.others, *landed) or "").split()
+    head = await _stand_in(git, "HEAD", landed)
+    points = (await git.ask("merge-base", "--all", head, *base.others, *landed) or "").split()
     if len(points) > 1 and (both := await git.ask("merge-tree", "--write-tree", *points[:2])):
         return both
     return points[0] if points else await git.run("mktree")
+
+
+async def _stand_in(git: Git, commit: str, landed: list[str]) -> str:
+    """A commit with the same files, and with the squashed work among its parents, as after a true merge."""
+    if not landed:
+        return commit
+    parents = [part for parent in (commit, *landed) for part in ("-p", parent)]
+    git = git._replace(env={**git.env, **saving.IDENTITY})
+    return await git.run("commit-tree", "--no-gpg-sign", *parents, "-m", "Squashed", f"{commit}^{{tree}}")
 
 
 # Committing
@@ -222,14 +232,12 @@ async def _squashed(git: Git, into: str, old: str, head: str, message: str | Non
 
 async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[str, str]) -> str:
     landed = await branches.landed(git, head, squashed)
-    fork_points = (await git.ask("merge-base", "--all", head, old, *landed) or "").split()
+    old, head = await _stand_in(git, old, landed), await _stand_in(git, head, landed)
+    fork_points = (await git.ask("merge-base", "--all", head, old) or "").split()
     trees = await git.run("rev-parse", *(f"{commit}^{{tree}}" for commit in (old, head, *fork_points)))
     ours, theirs, *bases = trees.split()
     if bases in ([ours], [theirs]):  # Only one side has changed, so even git 2.34 can do it.
         return theirs if bases == [ours] else ours
-    if landed:  # This stand-in for the target has the parents that a true merge would have given it.
-        parents = [part for commit in (old, *landed) for part in ("-p", commit)]
-        old = await git.run("commit-tree", "--no-gpg-sign", *parents, "-m", "Squashed", ours)
     code, output, problem = await git.execute(("merge-tree", "--write-tree", "--name-only", "-z", old, head))
     tree, *names = os.fsdecode(output).partition("\0\0")[0].removesuffix("\0").split("\0")
     if code == 1 and tree:

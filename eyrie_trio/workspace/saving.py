@@ -20,7 +20,7 @@ from eyrie_trio.workspace.tree_diffs import shown_path
 
 SAVED_REFS: Final = "refs/eyrie/saved/"
 # Saving must not depend on the user having told git who they are.
-_IDENTITY: Final = {
+IDENTITY: Final = {
     "GIT_AUTHOR_NAME": "eyrie",
     "GIT_AUTHOR_EMAIL": "eyrie@localhost",
     "GIT_COMMITTER_NAME": "eyrie",
@@ -99,7 +99,7 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
     Returns a warning for each nested repository in the work, since only its commit's id is saved.
     """
     git = Git.only_in(row.path)
-    git = git._replace(env={**git.env, **_IDENTITY}, inherited=environment)
+    git = git._replace(env={**git.env, **IDENTITY}, inherited=environment)
     if await git.ask("rev-parse", "--verify", saved_ref) is None:
         raise failure(f"{saved_ref} has been deleted, so there is nothing to restore.")
     head = await git.run("rev-parse", "HEAD")
@@ -170,7 +170,7 @@ async def _git_for_saving(row: WorktreeRow, environment: Environment) -> Git | N
     git = Git.only_in(work_tree, git_dir)._replace(inherited=environment)
     index, copy = Path(git_dir, "index"), Path(git_dir, "index.eyrie")
     Path(f"{copy}.lock").unlink(missing_ok=True)
-    git = git._replace(env={**git.env, **_IDENTITY, "GIT_INDEX_FILE": str(copy)})
+    git = git._replace(env={**git.env, **IDENTITY, "GIT_INDEX_FILE": str(copy)})
     if index.exists():
         await trio.to_thread.run_sync(shutil.copyfile, index, copy)
     else:

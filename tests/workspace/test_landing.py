@@ -286,6 +286,37 @@ async def test_after_a_squash_only_the_follow_up_is_left_to_land(work, repositor
     assert await changed(*work) == {}
 
 
+@pytest.mark.parametrize("rewrite", ["amend", "rebase"])
+async def test_a_follow_up_lands_though_the_squashed_commit_was_rewritten(work, repository, rewrite):
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"edited.txt": "first\n", "one.txt": "1\n", "two.txt": "2\n"})
+    await worktree.merge(worktree_id, squash=True)
+    for name in ("one.txt", "two.txt"):
+        (folder / name).unlink()
+        write_files(folder, {"edited.txt": name})
+        git(folder, "commit", "--all", "--amend" if rewrite == "amend" else "--fixup=HEAD", "--no-edit")
+        if rewrite == "rebase":
+            git(folder, "-c", "sequence.editor=:", "rebase", "--interactive", "--autosquash", "HEAD~2")
+        assert await changed(*work) == {"edited.txt": "update", name: "delete"}
+        await worktree.merge(worktree_id, squash=True)
+        assert ((repository / "edited.txt").read_text(), (repository / name).exists()) == (name, False)
+        assert await changed(*work) == {}
+
+
+@pytest.mark.parametrize("way", ["reset", "rebase --onto"])
+async def test_a_branch_that_starts_afresh_takes_nothing_out_of_the_target(work, repository, way):
+    require_git(2, 38)
+    worktree, worktree_id, folder = work
+    commit_files(repository, {"theirs.txt": "theirs\n"})
+    git(folder, "merge", "main")
+    commit_files(folder, {"first.txt": "first\n"})
+    await worktree.merge(worktree_id, squash=True)
+    git(folder, *(["reset", "--hard", "HEAD~"] if way == "reset" else [*way.split(), "HEAD~2", "HEAD~"]))
+    commit_files(folder, {"second.txt": "second\n"})
+    await worktree.merge(worktree_id, squash=True)
+    assert all((repository / name).exists() for name in ("theirs.txt", "first.txt", "second.txt"))
+
+
 async def test_a_squash_that_was_dropped_from_the_target_lands_again(work, repository):
     worktree, worktree_id, folder = work
     commit_files(folder, {"new.txt": "new\n"})
