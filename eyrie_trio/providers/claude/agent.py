@@ -88,6 +88,7 @@ class ClaudeAgent(Agent):
         self._native_events = launch.options.native.get("events", [])
         self._translator.stream.joins_text = "stream_event" not in self._native_events
         self._conversation = Conversation(launch)
+        self._translator.resumed_at = self._conversation.resumed_at
 
     async def shake_hands(self) -> None:
         reply = await self._request("initialize", **outgoing.start_request(self._launch))

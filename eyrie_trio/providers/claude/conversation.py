@@ -47,22 +47,27 @@ class Conversation:
         self._logged: dict[str, Any] = {}
         self._compared_bytes = 0
         self._inherited_todos: dict[str, str] = {}  # The text of each file, until the fork has an id.
+        self.resumed_at: str | None = None  # The entry at which the log ends, if that is known.
         if launch.resume and launch.resume.fork_at:
-            self._inherited_todos = orjson.loads(launch.resume.fork_at.partition("/")[2] or "{}")
+            self.resumed_at, _, todos = launch.resume.fork_at.partition("/")
+            self._inherited_todos = orjson.loads(todos or "{}")
         elif launch.resume:
             self._id, self._logged = launch.resume.provider_session_id, dict(launch.memo.get(LOGGED, {}))
+            self.resumed_at = self._logged.get("end")
 
     def follow(self, line: dict[str, Any], bodies: Sequence[Body]) -> list[Body]:
         """Takes each line with its meaning, and adds the to-do list to any checkpoint in that."""
         news: list[Body] = []
         if line.get("type") == "conversation_reset":
             self._inherited_todos = {}
+        if line.get("subtype") == "init":
+            self._logged.pop("end", None)  # The turn may die before it has a checkpoint.
         for body in bodies:
             if type(body) is SessionUpdated and body.provider_session_id not in (None, self._id):
                 self._id, self._logged, self._compared_bytes = str(body.provider_session_id), {}, 0
                 news += self._restore_todos()
             elif type(body) is Checkpoint:
-                self._logged["entry"] = body.token
+                self._logged["entry"] = self._logged["end"] = body.token
                 if files := self._todo_files():
                     body.token += f"/{orjson.dumps(files).decode()}"
         if line.get("type") == "result" or line.get("subtype") == "init":

@@ -76,6 +76,7 @@ class Translator:
         )
         self._session_id = ""
         self._checkpoint: str | None = None
+        self.resumed_at: str | None = None  # The checkpoint until the model speaks, as after `/cost`.
         self._api_error: str | None = None
         self._compaction_error: str | None = None
         self._is_idle = True
@@ -90,6 +91,7 @@ class Translator:
             "control_cancel_request": self.callbacks.withdraw,
             "control_request": self._request,
             "control_response": self.control.hear,
+            "conversation_reset": self._reset,
             "init": self._init,
             "model_refusal_fallback": self._refusal_fallback,
             "rate_limit_event": self._quotas.hear,
@@ -165,11 +167,16 @@ class Translator:
             body.run_id = run_id
         return bodies
 
+    def _reset(self, line: dict[str, Any]) -> list[Body]:
+        self.resumed_at = None
+        return NOTICES["conversation_reset"](line)
+
     def _init(self, line: dict[str, Any]) -> list[Body]:
         self.turns.begin()
         news = self.choices.observe_model(line.get("model"))
         if line.get("session_id", self._session_id) != self._session_id:
-            self._session_id, self._checkpoint = line["session_id"], None
+            self._session_id, self._checkpoint = line["session_id"], self.resumed_at
+            self.resumed_at = None
             news.append(SessionUpdated(provider_session_id=self._session_id))
         return news + self.failures.in_init(line)
 

@@ -89,3 +89,21 @@ def test_a_fork_and_a_rewind_have_the_to_do_list_as_it_was(daemon, session, sand
     session.call("session.rewind", beforeRunId=second[0]["runId"], files=False)
     assert listed_by(session).mentions("#1 [pending] Pick\n#2 [in_progress] Peel")
     assert notices(session.live + fork.live, "context.diverged") == []
+
+
+@on_both_versions
+def test_a_fork_has_the_to_do_list_where_a_new_process_ran_only_a_command(daemon, session, sandbox):
+    def fork_after(command, original):
+        original.turn(command)
+        return Session(daemon, original.call("session.fork")["id"])
+
+    def has_list(session):
+        prompt = sandbox.script(Call("TaskList"), Say("Listed."))
+        assert of_type(session.turn(prompt), "notice") == []
+        return sandbox.requests(prompt)[-1].mentions("#1 [pending] Pick")
+
+    session.turn(sandbox.script(Call("TaskCreate", {"subject": "Pick", "description": "Fruit"})))
+    session.call("session.close")
+    assert has_list(fork_after("/cost", fork_after("/cost", session)))
+    session.call("session.close")
+    assert not has_list(fork_after("/clear", session))
