@@ -103,9 +103,10 @@ async def commit(
     await _refuse_nested_work(git, ["."] if paths is None else chosen)
     await uncommitted.unhide(git)
     is_merging = await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
+    problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
+    nothing_to_commit = refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
     if paths == [] or not (is_merging or await uncommitted.names(git, *pathspec)):
-        problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
-        raise refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
+        raise nothing_to_commit
     options = ["--quiet", "--cleanup=whitespace", "--file=-"]
     if await uncommitted.stage_submodules(git, *pathspec):
         options.append("--allow-empty")  # Git 2.34 takes a commit of only an ignored submodule for empty.
@@ -116,12 +117,29 @@ async def commit(
         pathspec = pathspec or ["."]  # `--all` would leave out what lies outside the sparse checkout.
     which = ("--only", "--", *pathspec) if pathspec else ("--all",)
     try:
-        await git.run(*_IN_UTF_8, "commit", *options, *which, stdin=message)
+        if pathspec:
+            await _refuse_if_untracking(git, pathspec)
+        code, report, problem = await git.execute(
+            (*_IN_UTF_8, "commit", *options, *which), os.fsencode(message)
+        )
+        if code == 1 and report:  # Git prints a status if what was staged has been taken back on disk.
+            raise nothing_to_commit
+        if code:
+            raise failure(problem or f"git commit ended with exit code {code}.")
     except RefusalError:
         if new:
             await uncommitted.run_on(git, new, "reset", "--quiet")
         raise
     return {"commit": await git.run("rev-parse", "HEAD")}
+
+
+async def _refuse_if_untracking(git: Git, pathspec: list[str]) -> None:
+    """`commit --only` goes by the disk, so it would bring back what `git rm --cached` took out."""
+    removals = ("diff-index", "--cached", "--diff-filter=D", "--name-only", "-z", "HEAD", "--")
+    removed = await git.names(*removals, *pathspec)
+    if names := [name for name in removed if os.path.isfile(os.path.join(git.folder, name))]:
+        problem = "Git cannot stop tracking a file in a commit of chosen paths, or in a sparse checkout"
+        raise refusal(git.folder, names, problem, "Run `git commit` in the worktree.")
 
 
 async def _refuse_nested_work(git: Git, chosen: list[str]) -> None:

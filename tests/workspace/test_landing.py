@@ -103,6 +103,27 @@ async def test_a_commit_takes_the_paths_and_the_message_as_text(work):
         await worktree.commit(worktree_id, "Again")
 
 
+async def test_a_file_that_was_taken_out_of_git_is_not_committed_again(work):
+    worktree, worktree_id, folder = work
+    write_files(folder, {".gitignore": "kept.txt\n", "kept.txt": "secret\n"})
+    git(folder, "rm", "--cached", "kept.txt")
+    with refused("resource.conflict") as caught:
+        await worktree.commit(worktree_id, "Untrack", paths=["."])
+    assert caught.value.data["paths"] == [str(folder / "kept.txt")]
+    await worktree.commit(worktree_id, "Untrack")
+    assert "kept.txt" not in git(folder, "ls-tree", "HEAD")
+
+
+async def test_a_staged_edit_that_was_taken_back_is_nothing_to_commit(work):
+    worktree, worktree_id, folder = work
+    write_files(folder, {"edited.txt": "after\n"})
+    git(folder, "add", "edited.txt")
+    write_files(folder, {"edited.txt": "before\n"})
+    with refused("resource.conflict") as caught:
+        await worktree.commit(worktree_id, "Nothing")
+    assert caught.value.data["reason"] == "nothingToCommit"
+
+
 async def test_a_commit_runs_hooks_only_if_trusted_and_a_refused_one_stages_nothing(
     work, git_kit, repository
 ):
