@@ -20,6 +20,7 @@ from eyrie_trio.protocol.limits import MIB, SNAPSHOT_FREE_BYTES_MIN
 
 _CHUNK_BYTES: Final = MIB
 _COMPRESSED_BYTES_MAX: Final = 16 * MIB  # A larger file is seldom text, and would hold up the prompt.
+_STASH: Final = "stash"
 _BLOB_ID: Final = re.compile(r"[0-9a-f]{40}")
 
 
@@ -132,7 +133,33 @@ class Lease:
         self.blobs = blobs
         self.folder = folder
         self.held: set[str] = set()
+        self.stashed: dict[str, tuple[int, int]] = {}  # Where each blob starts in the stash, and its size.
         self._lock = lock
+
+    def stash(self, content: Content) -> str:
+        """Like `put` for a small file, but the copy goes with the lease unless `unstash` stores it.
+
+        Most copies are never needed, and adding to one file is far quicker than making a file for each.
+        """
+        data = b"".join(content.chunks())
+        blob = _pass_on(Content(len(data), lambda: [data]), lambda _chunk: None)
+        if blob not in self.stashed:
+            require_room(self.folder, len(data))
+            with open(os.path.join(self.folder, _STASH), "ab") as file:
+                start = file.tell()
+                file.write(data)
+            self.stashed[blob] = start, len(data)
+        return blob
+
+    def unstash(self, blobs: set[str]) -> None:
+        """Stores those of the blobs that are only in the stash."""
+        for blob in blobs & self.stashed.keys():
+            trio.from_thread.check_cancelled()
+            if not self.hold(blob):
+                with open(self.folder / _STASH, "rb") as file:
+                    data = b"".join(chunks_of(file, *self.stashed[blob]))
+                if self.put(data) != blob:
+                    raise OSError(f"{file.name} is damaged")
 
     def hold(self, blob: str) -> bool:
         """Whether it is stored."""

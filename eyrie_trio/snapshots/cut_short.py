@@ -23,7 +23,7 @@ _LEDGER: Final = "ledger.json"
 
 
 def note(run_id: str, snapshot: Snapshot, lease: Lease) -> None:
-    (lease.folder / _NOTE).write_text(json.dumps([run_id, snapshot.as_json()]))
+    (lease.folder / _NOTE).write_text(json.dumps([run_id, snapshot.as_json(), lease.stashed]))
 
 
 async def note_ledger(ledger: Ledger) -> None:
@@ -42,7 +42,8 @@ def note_the_time(lease: Lease) -> None:
 
 def noted(lease: Lease) -> tuple[str, Snapshot]:
     """Raises `ValueError` if the note is not whole."""
-    run_id, snapshot = json.loads((lease.folder / _NOTE).read_text())
+    run_id, snapshot, *stashed = json.loads((lease.folder / _NOTE).read_text())
+    lease.stashed.update(*stashed)  # Version 0.2 had no stash.
     return run_id, Snapshot.from_json(snapshot, lease)
 
 

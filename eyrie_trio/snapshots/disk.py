@@ -16,6 +16,7 @@ from eyrie_trio.snapshots.records import Version, folders_above
 
 _SETTLED_SECONDS: Final = 2.0  # Within the coarsest clock of a file system, an edit may leave no other stamp.
 _REREADS_MAX: Final = 5
+_STASHED_BYTES_MAX: Final = 64 * 1024  # A larger copy is stored, so that open runs can share it.
 
 Stamp = tuple[int, ...]
 Known = dict[str, tuple[Stamp, Version]]
@@ -51,10 +52,11 @@ def _put_file(path: str, store: Callable[[Content], str]) -> str:
 
 
 class Disk:
-    """One look at a checkout."""
+    """One look at a checkout. With `stashes`, its copies of small files go to the lease's stash."""
 
-    def __init__(self, top: str) -> None:
+    def __init__(self, top: str, *, stashes: bool = False) -> None:
         self._top = top
+        self._stashes = stashes
         self._is_folder = {"": True}
 
     def path(self, name: str) -> str:
@@ -101,14 +103,21 @@ class Disk:
     def _store_one(self, name: str, status: os.stat_result, lease: Lease, known: Known) -> Version | None:
         stamp, version = known.get(name, (None, None))
         is_unchanged = stamp == stamp_of(status)
-        if version and is_unchanged and lease.hold(version.blob):
+        has_copy = lease.stashed.__contains__ if self._is_for_stash(status.st_size) else lease.hold
+        if version and is_unchanged and has_copy(version.blob):
             return version
+
+        def store(content: Content) -> str:
+            if self._is_for_stash(content.size):
+                return lease.stash(content)
+            return lease.write(content) if is_unchanged else lease.put(content)
+
         is_settled = time.time() - max(status.st_ctime, status.st_mtime) > _SETTLED_SECONDS
         try:
             if stat.S_ISLNK(status.st_mode):
                 blob = lease.put(os.fsencode(os.readlink(self.path(name))))
             else:
-                blob = _put_file(self.path(name), lease.write if is_unchanged else lease.put)
+                blob = _put_file(self.path(name), store)
         except FileNotFoundError:
             if not lease.folder.exists():
                 raise  # It is the home that has gone, and not the file.
@@ -117,6 +126,9 @@ class Disk:
         if is_settled:
             known[name] = stamp_of(status), version
         return version
+
+    def _is_for_stash(self, size: int) -> bool:
+        return self._stashes and size <= _STASHED_BYTES_MAX
 
     def identities(self, names: Iterable[str]) -> dict[str, str]:
         """What a file or folder is still known by after a move."""
@@ -130,6 +142,16 @@ class Disk:
     def folders_holding(self, names: Iterable[str]) -> list[str]:
         """Of the folders that these names lie in, those that exist."""
         return list(filter(self.is_folder, {folder for name in names for folder in folders_above(name)}))
+
+    def private_folders(self, folders: Iterable[str]) -> dict[str, int]:
+        """The permissions of those of the folders that not everyone may read."""
+        found = {}
+        for name in folders:
+            with suppress(OSError):
+                status = self.status(name)
+                if status and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IROTH:
+                    found[name] = stat.S_IMODE(status.st_mode)
+        return found
 
     def folders_in(self, names: Iterable[str], skipped: set[str]) -> set[str]:
         """Those folders and all beneath them, short of `skipped`."""

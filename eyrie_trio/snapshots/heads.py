@@ -3,9 +3,11 @@
 import os
 import re
 import time
+from contextlib import suppress
 from typing import Final
 
 from eyrie_trio.concurrency import both
+from eyrie_trio.repositories import git_dir_of
 from eyrie_trio.snapshots.records import Head
 from eyrie_trio.workspace.git import Git
 
@@ -15,6 +17,7 @@ Brought = dict[str, tuple[str | None, str | None]]
 _ENTRIES_READ_MAX: Final = 10_000
 _ENTRIES_NOTED: Final = 3  # One entry alone may be repeated within a second.
 _OWN_WORK: Final = re.compile(r"(commit( \((initial|amend|cherry-pick)\))?|cherry-pick|revert|am):")
+_SQUASHED: Final = re.compile(rb"\ncommit ([0-9a-f]{40,})")
 _DIFFERENCE: Final = re.compile(r":\d+ \d+ (\w+) (\w+) \w+\0([^\0]*)\0")
 
 
@@ -49,7 +52,16 @@ async def _head(git: Git, entries_max: int) -> Head:
     )
     commits = [line if line.isalnum() else "" for line in answer[1].decode().splitlines()] or [""] * 3
     entries = log.encode(errors="replace").decode().split("\n") if log else []
-    return Head(commits[0], commits[1], commits[2], entries, int(time.time()))
+    merging = commits[1] or _squashed(git.folder)
+    return Head(commits[0], merging, commits[2], entries, int(time.time()))
+
+
+def _squashed(top: str) -> str:
+    """The commit of a `merge --squash` that is not yet committed. Only the drafted message names it."""
+    with suppress(OSError), open(os.path.join(top, git_dir_of(top) or ".git", "SQUASH_MSG"), "rb") as file:
+        if found := _SQUASHED.search(file.read(1024)):
+            return found[1].decode()
+    return ""
 
 
 async def _moves_since(git: Git, then: Head, *, only_sure: bool) -> list[tuple[str, str]]:

@@ -51,7 +51,12 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
     coming = [name for name, old, _new in changes if old is None]
     folders = await trio.to_thread.run_sync(Disk(top).folders_holding, coming)
     moved = await _moved_by_git(top, records, histories, now)
-    return Plan(Record(top, changes, folders), conflicts, _folders_from_before(records), moved)
+    above = {folder for change in changes for folder in folders_above(change.name)}
+    private = {name: mode for record in reversed(records) for name, mode in record.private.items()}
+    private |= await trio.to_thread.run_sync(Disk(top).private_folders, above)
+    return Plan(
+        Record(top, changes, folders, private=private), conflicts, _folders_from_before(records), moved
+    )
 
 
 async def _moved_by_git(

@@ -59,7 +59,8 @@ class Head(NamedTuple):
 class Record(NamedTuple):
     """`folders` were there before, perhaps empty, so they stay when the files added to them go.
 
-    `heads` says where each repository in the checkout stood before the run.
+    `heads` says where each repository in the checkout stood before the run. `private` has the modes
+    of the folders above the files that were closed to others, so that they come back so.
     """
 
     top: str
@@ -68,6 +69,7 @@ class Record(NamedTuple):
     is_shared: bool = False
     kept: Mapping[str, Kept] = {}
     heads: Mapping[str, Head] = {}
+    private: Mapping[str, int] = {}
 
     def blobs(self) -> set[str]:
         return {version.blob for change in self.changes for version in (change.old, change.new) if version}
@@ -77,12 +79,13 @@ class Record(NamedTuple):
         folders = [os.fsencode(name) for name in self.folders]
         kept = {os.fsencode(name): reason for name, reason in self.kept.items()}
         heads = {os.fsencode(prefix): head for prefix, head in self.heads.items()}
-        return msgpack.packb([os.fsencode(self.top), changes, folders, self.is_shared, kept, heads])
+        private = {os.fsencode(name): mode for name, mode in self.private.items()}
+        return msgpack.packb([os.fsencode(self.top), changes, folders, self.is_shared, kept, heads, private])
 
     @classmethod
     def unpack(cls, data: bytes) -> "Record":
         top, rows, folders, is_shared, *more = msgpack.unpackb(data)
-        kept, heads = more or ({}, {})  # Version 0.2 stored neither.
+        kept, heads, private = more + [{}] * (3 - len(more))  # Version 0.2 stored none of them.
         changes = [
             Change(os.fsdecode(name), old and Version(*old), new and Version(*new)) for name, old, new in rows
         ]
@@ -93,6 +96,7 @@ class Record(NamedTuple):
             is_shared,
             {os.fsdecode(name): Kept(reason) for name, reason in kept.items()},
             {os.fsdecode(prefix): Head(*head) for prefix, head in heads.items()},
+            {os.fsdecode(name): mode for name, mode in private.items()},
         )
 
 

@@ -39,6 +39,7 @@ class Snapshot:
         self._unseen: set[str] = set()  # What is ignored, or is another repository, at the latest look.
         self._ignored: dict[str, int] = {}  # When each ignored file last changed. A folder has 0.
         self._inodes: dict[str, int] = {}  # Of the files that were copied.
+        self._private: dict[str, int] = {}  # The permissions of the folders that are closed to others.
         self._baseline = baseline
         self._lease = lease
         self._cache = cache
@@ -57,7 +58,8 @@ class Snapshot:
         """With the lease's folder, all that `changes_since` needs."""
         nested = {name: snapshot.as_json() for name, snapshot in self._nested.items()}
         sets = [[*self._left_out], [], [*self._bare_folders]]
-        return [self._baseline.as_json(), self._copied, sets, nested, self._ignored, self._inodes]
+        more = [self._ignored, self._inodes, self._private]
+        return [self._baseline.as_json(), self._copied, sets, nested, *more]
 
     @classmethod
     def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
@@ -65,7 +67,7 @@ class Snapshot:
         snapshot = cls(Baseline.from_json(baseline, lease.folder), lease, Cache())
         snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
         snapshot._left_out, _, snapshot._bare_folders = map(set, sets)
-        snapshot._ignored, snapshot._inodes = more or ({}, {})  # Version 0.2 noted neither.
+        snapshot._ignored, snapshot._inodes, snapshot._private = more or ({}, {}, {})  # Not in version 0.2.
         snapshot._nested = {name: cls.from_json(each, lease) for name, each in nested.items()}
         return snapshot
 
@@ -126,11 +128,14 @@ class Snapshot:
         self._bare_folders.update(
             disk.folders_holding(name for name, file in self._copied.items() if not file)
         )
+        files = [*os.fsdecode(exceptions.tracked).split("\0"), *self._copied]
+        parents = {name.rpartition("/")[0] for name in files} - {""}
+        self._private = disk.private_folders(parents.union(*map(folders_above, parents)))
 
     def _store(self, names: set[str]) -> dict[str, Version | None]:
         home = self._home_inside()
         wanted = [name for name in names if not (home and lies_in(name, home))]
-        return Disk(self.top).store(wanted, self._lease, self._cache.known)
+        return Disk(self.top, stashes=True).store(wanted, self._lease, self._cache.known)
 
     def _home_inside(self) -> set[str]:
         home, top = host.real_path(self._lease.blobs.root.parent), os.path.join(self.top, "")
@@ -165,6 +170,8 @@ class Snapshot:
         changes = [change for change in changes if not same(change.old, change.new)]
         above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
         folders = list(above_added & self._bare_folders)
+        above = {folder for change in changes if change.old for folder in folders_above(change.name)}
+        private = {name: self._private[name] for name in above & self._private.keys()}
         for prefix, nested in self._nested.items():
             try:
                 record = await nested.changes_since()
@@ -176,8 +183,12 @@ class Snapshot:
             uncovered.update(f"{prefix}/{name}" for name in record.kept)
             changes += [change._replace(name=f"{prefix}/{change.name}") for change in record.changes]
             folders += [f"{prefix}/{name}" for name in record.folders]
+            private |= {f"{prefix}/{name}": mode for name, mode in record.private.items()}
         changes.sort(key=lambda change: change.name)
-        return Record(self.top, changes, folders, kept=dict.fromkeys(uncovered, Kept.UNCOVERED))
+        kept = dict.fromkeys(uncovered, Kept.UNCOVERED)
+        record = Record(self.top, changes, folders, kept=kept, private=private)
+        await trio.to_thread.run_sync(self._lease.unstash, record.blobs())
+        return record
 
     def _uncovered(self, status: Status) -> set[str]:
         """New repositories, ignored files that have come, changed or gone, and ignored folders that went."""

@@ -47,10 +47,10 @@ def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
     try:
         for change in deletions_first:
             _require_unchanged(record.top, change, lease)
-            _put(top / change.name, change.new, lease)
+            _put(record, change.name, change.new, lease)
             done.append(change)
     except (OSError, EyrieError) as error:
-        if stuck := [change for change in reversed(done) if not _roll_back(record.top, change, lease)]:
+        if stuck := [change for change in reversed(done) if not _roll_back(record, change, lease)]:
             raise PartlyWrittenError(record.top, stuck, error) from error
         raise
     emptied = {folder for change in done if change.new is None for folder in folders_above(change.name)}
@@ -60,11 +60,11 @@ def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
             (top / folder).rmdir()
 
 
-def _roll_back(top: str, change: Change, lease: Lease) -> bool:
+def _roll_back(record: Record, change: Change, lease: Lease) -> bool:
     """Returns whether it worked. A file that someone has changed since it was written is left to them."""
     try:
-        _require_unchanged(top, change._replace(old=change.new), lease)
-        _put(Path(top, change.name), change.old, lease)
+        _require_unchanged(record.top, change._replace(old=change.new), lease)
+        _put(record, change.name, change.old, lease)
     except (OSError, EyrieError):
         return False
     return True
@@ -89,12 +89,14 @@ def _require_unchanged(top: str, change: Change, lease: Lease) -> None:
         raise refusal(top, [change.name], "This changed during the rewind", "Nothing was touched. Try again.")
 
 
-def _put(path: Path, version: Version | None, lease: Lease) -> None:
+def _put(record: Record, name: str, version: Version | None, lease: Lease) -> None:
+    path = Path(record.top, name)
     if version is None:
         path.unlink()
         return
     unfinished = path.with_name(_unfinished_name(lease.folder))
-    path.parent.mkdir(parents=True, exist_ok=True)
+    for above in reversed([*folders_above(name)]):
+        Path(record.top, above).mkdir(record.private.get(above, 0o777) | stat.S_IRWXU, exist_ok=True)
     try:
         if stat.S_ISLNK(version.mode):
             unfinished.symlink_to(os.fsdecode(lease.blobs.read(version.blob)))

@@ -33,22 +33,27 @@ def stored(kit):
     return sorted(blobs.read(path.parent.name + path.name) for path in blobs.objects.glob("*/*"))
 
 
+def stashed(kit):
+    return b"".join(path.read_bytes() for path in Blobs(rig_of(kit).home).root.glob("scratch/*/stash"))
+
+
 async def test_a_copy_of_a_file_that_no_turn_changed_goes_when_the_last_open_turn_ends(kit, repository):
-    write(repository, {".env": b"secret"})
+    write(repository, {".env": b"secret", "large": bytes(100_000)})
     one, other = await session_in(kit, repository), await session_in(kit, repository)
     await kit.client.turn.start(other["id"], kit.script(Say("Hm"), Hang()))
     await first(kit, other, "message.completed")
 
     await kit.turn(one, Edit(repository, {"new": b"1"}))
-    assert stored(kit) == [b"1", b"secret"]
+    assert b"secret" in stashed(kit)
+    assert stored(kit) == [bytes(100_000), b"1"]
     await kit.client.turn.interrupt(other["id"])
     await first(kit, other, "run.completed")
-    assert stored(kit) == [b"1"]
+    assert (stored(kit), stashed(kit)) == ([b"1"], b"")
 
 
 async def test_more_copies_than_one_batch_go_in_the_background(kit, repository, monkeypatch):
     monkeypatch.setattr(keeping, "_BATCH_BLOBS", 2)
-    write(repository, {f"{number}": b"%d" % number for number in range(7)})
+    write(repository, {f"{number}": b"%d" % number * 100_000 for number in range(7)})
 
     await kit.turn(await session_in(kit, repository), Say("Hello."))
 
@@ -89,12 +94,15 @@ async def test_a_store_whose_needs_are_not_listed_loses_only_its_needless_copies
     assert files_of(repository) == before
 
 
-async def test_a_snapshot_that_would_fill_the_disk_gives_its_room_back_at_once(kit, repository, monkeypatch):
+@pytest.mark.parametrize("size", [10_000, 100_000])
+async def test_a_snapshot_that_would_fill_the_disk_gives_its_room_back_at_once(
+    kit, repository, monkeypatch, size
+):
     def disk_usage(_path):
-        used = sum(map(len, stored(kit)))
-        return type("Usage", (), {"free": SNAPSHOT_FREE_BYTES_MIN + 25_000 - used})
+        used = sum(map(len, stored(kit))) + len(stashed(kit))
+        return type("Usage", (), {"free": SNAPSHOT_FREE_BYTES_MIN + 2.5 * size - used})
 
-    write(repository, {f"photo{number}": random.randbytes(10_000) for number in range(3)})
+    write(repository, {f"photo{number}": random.randbytes(size) for number in range(3)})
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
     session = await session_in(kit, repository)
 
@@ -102,7 +110,7 @@ async def test_a_snapshot_that_would_fill_the_disk_gives_its_room_back_at_once(k
     await first(kit, session, "message.completed")
 
     assert "32 MiB free" in only(await kit.events(session), "notice")[0]["text"]
-    assert stored(kit) == []
+    assert (stored(kit), stashed(kit)) == ([], b"")
 
 
 async def test_a_rewind_that_stays_half_done_says_so_and_can_be_asked_for_again(kit, repository, monkeypatch):

@@ -251,6 +251,7 @@ def colleague(top):
 
 MOVES = ["merge theirs", "merge --no-ff --no-edit theirs", "merge --no-ff --no-commit theirs"]
 MOVES += ["pull -q . theirs", "rebase theirs", "reset --keep theirs", "switch theirs"]
+MOVES += ["merge --squash theirs", "pull -q --squash . theirs"]
 
 
 @pytest.mark.parametrize("move", MOVES)

@@ -5,6 +5,7 @@ import pytest
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.snapshots import disk
 from eyrie_trio.snapshots.blobs import Blobs
+from eyrie_trio.snapshots.snapshot import Cache, Snapshot
 from tests.snapshots.support import commit, drop_all_history, files_of, stamps_of, turn, undo, write
 from tests.workspace.helpers import add_hook, git, new_repository
 
@@ -165,9 +166,10 @@ async def test_a_checkout_with_crlf_throughout_is_not_copied(blobs, repository):
     write(repository, {"crlf": b"a\r\nb\r\n", "mixed": b"a\r\nb\n"})
     commit(repository)
 
-    await turn(blobs, repository, lambda: None)
+    with blobs.lease() as lease:
+        await Snapshot.take(str(repository), lease, Cache())
+        assert (lease.folder / "stash").read_bytes() == b"a\r\nb\n"
 
-    assert [blobs.read(path.parent.name + path.name) for path in blobs.objects.glob("*/*")] == [b"a\r\nb\n"]
     await changed_and_undone(blobs, repository, lambda: write(repository, {"crlf": b"a\nb\n", "mixed": b""}))
 
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from eyrie_trio.snapshots import writing
-from tests.snapshots.support import files_of, remove, turn, undo, write
+from tests.snapshots.support import commit, files_of, remove, turn, undo, write
 
 LINES = b"1\r\n2\r\n3\r\n4\r\n5\r\n6\r\n7\r\n"
 
@@ -75,6 +75,31 @@ async def test_the_users_empty_folders_and_private_files_are_as_they_were(blobs,
 
     assert os.listdir(repository / "empty/inner") == []
     assert (repository / "key").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+async def test_a_private_folder_comes_back_private_also_when_the_rewind_is_undone(
+    blobs, repository, is_tracked
+):
+    write(repository, {"keys/inner/key": b"secret"})
+    (repository / "keys").chmod(0o700)
+    if is_tracked:
+        commit(repository)
+    record = await turn(blobs, repository, lambda: (repository / "keys").rename(repository / "moved"))
+
+    rewind = await undo(blobs, repository, record)
+    assert (repository / "keys").stat().st_mode & 0o777 == 0o700
+    await undo(blobs, repository, rewind.record)
+    assert (repository / "moved").stat().st_mode & 0o777 == 0o700
+
+
+async def test_only_the_small_files_that_a_turn_changes_reach_the_store(blobs, repository):
+    write(repository, {"untouched": b"secret", "notes": b"before"})
+
+    await turn(blobs, repository, lambda: write(repository, {"notes": b"after"}))
+
+    stored = {blobs.read(path.parent.name + path.name) for path in blobs.objects.glob("*/*")}
+    assert stored == {b"before", b"after"}
 
 
 class Killed(BaseException):
