@@ -46,9 +46,13 @@ async def diff(
     runs, index = await _find_run(eyrie, session, run, any_kind=whole)
     first, path = 0 if whole else index, path and os.path.abspath(path)
     diffs = await eyrie.run.diff(runs[index]["id"], path=path, since_run_id=runs[0]["id"] if whole else None)
-    uncovered = await _uncovered(eyrie, runs, range(first, index + 1), path)
+    events = [event for each in range(first, index + 1) for event in await _last_events(eyrie, runs, each)]
+    changed = [event for event in events if event["type"] == "files.changed"]
+    may_be_cut = whole or not changed or changed[0].get("truncated", False)
     if_empty = f"{'The session' if whole else 'That turn'} changed no {'such file' if path else 'file'}."
-    return print_diffs(diffs, if_empty=if_empty, uncovered=uncovered, as_list=stat)
+    return print_diffs(
+        diffs, if_empty=if_empty, uncovered=_uncovered(changed, path), as_list=stat, may_be_cut=may_be_cut
+    )
 
 
 @click.command()
@@ -113,12 +117,9 @@ async def _last_events(eyrie: Client, runs: list[Run], index: int) -> list[Event
     return [event for event in page["events"] if event.get("runId") == run["id"]]
 
 
-async def _uncovered(eyrie: Client, runs: list[Run], indexes: range, path: str | None) -> list[str]:
-    """What those runs changed that has no earlier copy. With `path`, only what lies in it or holds it."""
-    found: set[str] = set()
-    for index in indexes:
-        for event in await _last_events(eyrie, runs, index):
-            found.update(event.get("uncovered", ()) if event["type"] == "files.changed" else ())
+def _uncovered(changed: list[Event], path: str | None) -> list[str]:
+    """What runs changed that has no earlier copy. With `path`, only what lies in it or holds it."""
+    found = {each for event in changed for each in event.get("uncovered", ())}
     if path:
         wanted = Path(os.path.realpath(path))
         found = {each for each in found if wanted.is_relative_to(each) or Path(each).is_relative_to(wanted)}

@@ -1,5 +1,6 @@
 import pytest
 
+from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.providers.demo.program import NOTE_NAME
 from tests.cli.shell import EYRIE
 from tests.snapshots.support import files_of
@@ -66,3 +67,19 @@ def test_in_a_pipe_a_diff_is_a_patch_and_a_refused_command_is_not_the_last_turn(
     turn("echo x > ignored.log", "--continue")
     assert "ignored.log: changed, but there is no earlier copy" in eyrie("diff", code=1).stderr
     assert "ignored.log: not undone" in eyrie("undo").stderr
+
+
+@pytest.mark.real_agent
+def test_only_a_turn_with_more_files_than_can_be_listed_is_called_cut(with_claude, sandbox):
+    eyrie, most = with_claude, CHANGED_FILES_MAX
+    eyrie.work = new_repository(sandbox.work / "work")
+
+    def turn(command, *flags):
+        return eyrie("run", *flags, "--mode", "full", sandbox.script(Run(command), Say("Done."))).stderr
+
+    assert f"Changed {most:,} files" in turn(f"seq {most} | xargs touch")
+    assert eyrie("diff").stdout.count("diff --git") == most
+    assert f"Changed over {most:,} files" in turn(f"seq {most} | xargs rm; touch new", "--continue")
+    assert "A diff stops at" in eyrie("diff", code=1).stderr
+    assert eyrie.json("undo")["truncated"]
+    assert (len([*eyrie.work.glob("[0-9]*")]), (eyrie.work / "new").exists()) == (most, False)
