@@ -84,10 +84,16 @@ class Ledger:
             moment, inode, made = self._moment(disk, name, self.looked), 0, math.inf
             with suppress(OSError):
                 if new and (status := disk.status(name)):
-                    born = None if old else host.birth_time(disk.path(name))
+                    is_new_here = not old or self._was_moved_over(name, status.st_ino)
+                    born = host.birth_time(disk.path(name)) if is_new_here else None
                     inode, made = status.st_ino, _latest(min(status.st_mtime, born or math.inf))
             steps[name] = _Step(old, new, moment, inode, made < made_before)
         return steps
+
+    def _was_moved_over(self, name: str, inode: int) -> bool:
+        """Whether a call said that it would move a file here, and no look has found that file here yet."""
+        is_known = any(step.inode == inode for step in self._steps.get(name, ()))
+        return not is_known and bool(self.activity.sources_of(self._path(name)))
 
     def _moment(self, disk: Disk, name: str, since: float) -> Moment:
         """Deleting a file, or moving its folder, shows only in the times of the folders above it."""
@@ -149,17 +155,24 @@ class Ledger:
     async def _moved_in(self, steps: dict[str, list[_Step]]) -> set[tuple[str, _Step]]:
         """The steps that brought a file from a place of which there is no copy."""
         rows = [(name, step) for name, each in steps.items() for step in each]
-        copies = {step.old.blob for _name, step in rows if step.old}
+        copies = {each[0].old.blob for each in steps.values() if each[0].old}
         arrivals = [(name, step) for name, step in rows if step.new and step.new.blob not in copies]
         moved_in = {
             (name, step)
             for name, step in arrivals
             if not step.old and not all(map(self._covers, self.activity.sources_of(self._path(name))))
         }
-        if older := [(name, step) for name, step in arrivals if step.is_older]:
+        fresh = [step for name, step in rows if not step.is_older and (name, step) not in moved_in]
+        written = {(step.inode, _id(step.new)) for step in fresh}
+        older = [(name, step) for name, step in arrivals if (step.inode, _id(step.new)) not in written]
+        if older:
             deleted = {name for name, step in rows if not step.new}
             inodes = await self.snapshot.inodes_of(deleted)
-            inodes |= {step.inode for name, step in rows if name in deleted and not step.is_older}
+            inodes |= {
+                step.inode
+                for name, step in rows
+                if name in deleted and (step.inode, _id(step.new)) in written
+            }
             low_halves = {inode & 0xFFFFFFFF for inode in inodes}  # Git's index keeps no more.
             moved_in |= {(name, step) for name, step in older if step.inode & 0xFFFFFFFF not in low_halves}
         return moved_in

@@ -208,6 +208,26 @@ async def test_a_file_that_was_moved_in_stays(desk, line, name):
     assert desk.read("new") is None
 
 
+@pytest.mark.parametrize(("later", "name"), [("echo more >> env", "env"), ("mv env other", "other")])
+@pytest.mark.parametrize("is_shown", [True, False])
+async def test_a_file_that_was_moved_in_stays_if_a_later_call_changes_it(desk, later, name, is_shown):
+    write(desk.top, {"env.log": b"only copy"})
+    await trio.sleep(0.02)
+
+    await desk.turn(desk.shell("mv env.log env; cp env bak", is_shown=is_shown), Wait(0.3), desk.shell(later))
+
+    assert name in await desk.undo()
+    assert desk.read(name).startswith(b"only copy")
+
+
+async def test_a_file_that_one_call_made_and_another_moved_goes(desk):
+    before = files_of(desk.top)
+
+    await desk.turn(desk.shell("echo a | tee a b"), Wait(0.3), desk.shell("mv a c; chmod +x b"))
+
+    assert (await desk.undo(), files_of(desk.top)) == ([], before)
+
+
 async def test_files_that_were_moved_within_the_checkout_go_back(desk):
     write(desk.top, {"untracked": b"mine\n", "folder/a": b"a"})
     before = files_of(desk.top)
@@ -236,6 +256,20 @@ async def test_a_deleted_inner_repository_does_not_keep_other_files_from_coming_
 
     assert await desk.turn(desk.shell("rm -rf vendor lines")) == (["lines"], ["vendor"])
     assert (await desk.undo(), desk.read("lines")) == (["vendor"], LINES)
+
+
+@pytest.mark.parametrize("is_the_agents", [True, False])
+async def test_a_file_that_is_moved_over_another_and_edited_stays_unless_the_turn_made_it(
+    desk, is_the_agents
+):
+    write(desk.top, {"survey.log": b"only copy\n"})
+    await trio.sleep(0.02)
+    made = "echo made > made.log; mv made.log" if is_the_agents else "mv survey.log"
+
+    await desk.turn(desk.shell(f"{made} lines; echo 1 >> lines"), Wait(0.3), desk.shell("echo 2 >> lines"))
+
+    assert ("lines" in await desk.undo()) != is_the_agents
+    assert desk.read("lines").startswith(LINES if is_the_agents else b"only copy\n")
 
 
 # What git brings
