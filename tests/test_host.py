@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from eyrie_trio import host
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
+from eyrie_trio.protocol.scalars import new_id
 from tests.support.daemon import EYRIE, Daemon, bare_environment
 from tests.support.shared import eventually
 

@@ -22,7 +22,7 @@ from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.updates import Translator, user_chunk
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
 
 WINDOW_MS: Final = 50

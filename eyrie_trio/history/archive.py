@@ -13,8 +13,8 @@ from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.scalars import Id, Name, PathText
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store.db.listing import without_absent
-from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.tables.sessions import SessionRow
 
 FORMAT: Final = "eyrie-session"
 VERSION: Final = 1

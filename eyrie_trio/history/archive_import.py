@@ -32,7 +32,7 @@ from eyrie_trio.protocol.validation import (
 )
 from eyrie_trio.providers.lines import has_more_json_values
 from eyrie_trio.store.db.database import to_json
-from eyrie_trio.store.log.copying import BrokenLogError
+from eyrie_trio.store.log.copy import BrokenLogError
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 

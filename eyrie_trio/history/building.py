@@ -10,9 +10,9 @@ from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.reading import uploads_in
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.log import drafts
-from eyrie_trio.store.log.copying import AfterRun, LogCopy
+from eyrie_trio.store.log import copy
+from eyrie_trio.store.log.copy import AfterRun, LogCopy
+from eyrie_trio.store.tables import sessions
 from eyrie_trio.workspace.service import Workspace
 
 Place = Callable[[str, str | None], Mapping[str, str | None]]
@@ -28,13 +28,13 @@ class Builder:
     @contextmanager
     def draft(self, provider_id: str) -> Iterator[str]:
         """The id of a draft, which is reaped unless the block reveals it."""
-        draft_id = drafts.begin(self._db, provider_id)
+        draft_id = copy.begin_draft(self._db, provider_id)
         try:
             yield draft_id
         finally:
             with suppress(EyrieError):  # The next start abandons it then.
                 if not sessions.find(self._db, draft_id):
-                    drafts.abandon(self._db, draft_id)
+                    copy.abandon_draft(self._db, draft_id)
                     self._workspace.reaper.wake()
 
     async def copy_log(
@@ -80,8 +80,8 @@ class Builder:
 
     def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
         with self._db.transaction():
-            title = columns.get("title") or drafts.suggested_title(self._db, draft_id)
+            title = columns.get("title") or copy.suggested_title(self._db, draft_id)
             # The copied log may have changed these, and speaks for another agent's process.
             defaults = {"options": "{}", "provider_session_id": None}
-            drafts.reveal(self._db, draft_id, **{**defaults, **place(draft_id, title), **columns})
+            copy.reveal_draft(self._db, draft_id, **{**defaults, **place(draft_id, title), **columns})
         return sessions.get(self._db, draft_id)

@@ -19,11 +19,10 @@ from eyrie_trio.providers.conversations import HistoryFiles, Reader
 from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
-from eyrie_trio.store.db.rows import require_given
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.log import lineage
+from eyrie_trio.store.db.rows import listing, read_cursor, require_given, without_absent
+from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.effects import title_from
+from eyrie_trio.store.tables import sessions
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 
@@ -54,7 +53,7 @@ async def list_conversations(
                 rows.append((conversation, *place))
         if len(rows) > (limit or LIST_ITEMS_DEFAULT):
             break
-    known = lineage.sessions_continuing(
+    known = ancestry.sessions_continuing(
         services.db, provider_id, [row[0]["providerSessionId"] for row in rows]
     )
     return listing(
@@ -75,7 +74,7 @@ async def import_conversation(
     require_given(db, task=task_id)
 
     def existing() -> shapes.Session | None:
-        known = lineage.sessions_continuing(db, provider_id, [conversation_id])
+        known = ancestry.sessions_continuing(db, provider_id, [conversation_id])
         return sessions.get(db, known[conversation_id]) if known else None
 
     history, files = _history_of(builder.services.catalog, environment, provider_id)

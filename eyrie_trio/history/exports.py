@@ -11,9 +11,9 @@ from eyrie_trio.history.archive import write_archive
 from eyrie_trio.history.markdown import write_markdown
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.tables import sessions
 from eyrie_trio.workspace.working_dirs import host_path
 
 

@@ -11,10 +11,10 @@ from eyrie_trio.protocol.events import Notice
 from eyrie_trio.sessions import options
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.db.rows import require_given
-from eyrie_trio.store.entities import run_changes, runs, sessions, tasks, visibility
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import drafts, lineage
-from eyrie_trio.store.log.copying import BrokenLogError
+from eyrie_trio.store.log import ancestry, copy
+from eyrie_trio.store.log.copy import BrokenLogError
+from eyrie_trio.store.tables import runs, sessions, tasks, visibility
+from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.workspace.service import Workspace
 from eyrie_trio.workspace.working_dirs import host_path
 
@@ -47,7 +47,7 @@ async def fork(
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     read_seq = sessions.get(db, session_id)["readSeq"]
     columns |= {"forked_from": session_id, "read_seq": read_seq}
-    columns |= lineage.memory_columns(db, original, through_seq, can_branch=can_branch)
+    columns |= ancestry.memory_columns(db, original, through_seq, can_branch=can_branch)
 
     place: Place = partial(_beside, db, original)
     if task_id or cwd:
@@ -55,9 +55,9 @@ async def fork(
         place = builder.place(task_id, cwd, is_ephemeral=kept.ephemeral)
 
     def after_run(original_run_id: str, run_id: str) -> None:
-        run_changes.copy(db, original_run_id, run_id)
+        runs.copy(db, original_run_id, run_id)
         if can_branch:
-            lineage.copy_checkpoint(db, original_run_id, run_id)
+            ancestry.copy_checkpoint(db, original_run_id, run_id)
 
     excerpt = Excerpt(db, original, through_seq, include_rewound=include_rewound)
     with builder.draft(provider_id) as draft_id:
@@ -73,7 +73,7 @@ async def fork(
             raise EyrieError("storage.failed", message) from None
         if refused:
             text = f"These options were left behind, as {provider_id} cannot take them: {', '.join(refused)}."
-            with drafts.writing(db, draft_id) as log:
+            with copy.writing_draft(db, draft_id) as log:
                 log.append([Notice("warning", "options.dropped", text)])
         for name in ("read_seq", "inherited_seq"):
             columns[name] = columns[name] and excerpt.new_seq(columns[name])
@@ -101,9 +101,9 @@ def _task_that_has(db: Database, original: SessionRow, cwd: str | None) -> str |
 
 
 def _fork_point(db: Database, original: SessionRow, run_id: str | None) -> int:
-    run_id = run_id or lineage.last_finished_run_id(db, original)
+    run_id = run_id or ancestry.last_finished_run_id(db, original)
     if run_id is None:
         raise conflict("The session has no finished run to fork at. Wait for one, or create a new session.")
     if runs.get_in_session(db, original.id, run_id)["status"] == "running":
         raise conflict(f"The run {run_id!r} has not finished. Wait for it, or fork at an earlier one.")
-    return lineage.end_of_run(db, original, run_id)
+    return ancestry.end_of_run(db, original, run_id)

@@ -11,9 +11,9 @@ from eyrie_trio.history.reading import BATCH_EVENTS
 from eyrie_trio.protocol.fold import Item
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import timeline
+from eyrie_trio.store.log import read
+from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.sessions import SessionRow
 
 _BATCH_CHARS: Final = 256 * KIB
 
@@ -36,7 +36,7 @@ def _some_entries(
     through_seq, room = min(after_seq + BATCH_EVENTS, session.last_seq), _BATCH_CHARS
     batch = []
     with closing(
-        timeline.entries(db, session, after_seq, through_seq, include_rewound=include_rewound)
+        read.entries(db, session, after_seq, through_seq, include_rewound=include_rewound)
     ) as entries:
         for entry in entries:
             batch.append(entry)

@@ -18,9 +18,9 @@ from eyrie_trio.protocol.limits import TIME_MS_MAX, UPLOAD_BYTES_MAX
 from eyrie_trio.providers.conversations import Asked, Picture
 from eyrie_trio.sessions.output import keep_pictures
 from eyrie_trio.sessions.services import Services
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log import drafts
+from eyrie_trio.store.log import copy
 from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.tables.queue import UserPrompt
 
 
 class NativeLog:
@@ -30,7 +30,7 @@ class NativeLog:
         self._draft_id = draft_id
         self._skipped = 0
         self._ending: RunCompleted | None = None  # Held back, since a command may outlast its turn.
-        with drafts.writing(self._db, draft_id) as log:
+        with copy.writing_draft(self._db, draft_id) as log:
             log.append([SessionUpdated(provider_session_id, title=title)])
 
     def add(self, meanings: Iterable[Sequence[Body] | None]) -> None:
@@ -43,12 +43,12 @@ class NativeLog:
                 if isinstance(body, ToolCompleted):
                     self._skipped += len(keep_pictures(self._uploads, self._draft_id, body))
                 bodies.append((body, self._prompt(body) if isinstance(body, Asked) else None))
-        with drafts.writing(self._db, self._draft_id) as log:
+        with copy.writing_draft(self._db, self._draft_id) as log:
             for body, prompt in bodies:
                 self._write(log, body, prompt)
 
     def finish(self, path: Path) -> None:
-        with drafts.writing(self._db, self._draft_id) as log:
+        with copy.writing_draft(self._db, self._draft_id) as log:
             if self._skipped:
                 count = "1 entry" if self._skipped == 1 else f"{self._skipped} entries"
                 text = f"Skipped {count} of {path.name}: torn, or of a kind that is not known."

@@ -8,10 +8,10 @@ from typing import Final
 from eyrie_trio.protocol.requests import KIND_OF_EVENT
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import pages
+from eyrie_trio.store.log import read
 from eyrie_trio.store.log.rewinds import undone_stretches
+from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.sessions import SessionRow
 
 BATCH_EVENTS: Final = 250
 
@@ -38,8 +38,8 @@ class Excerpt:
         after_seq = 0
         while after_seq < self._through_seq:
             session = sessions.require(self._db, self._session_id)
-            page = pages.page_after(self._db, session, after_seq, self._through_seq, "full", BATCH_EVENTS)
-            events, after_seq = pages.decoded(page["events"]), page["throughSeq"]
+            page = read.page_after(self._db, session, after_seq, self._through_seq, "full", BATCH_EVENTS)
+            events, after_seq = read.decoded(page["events"]), page["throughSeq"]
             if self._stretches:
                 events = [self._renumber(kept) for event in events for kept in self._kept_of(event)]
             yield events

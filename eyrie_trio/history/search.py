@@ -14,10 +14,10 @@ from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT
 from eyrie_trio.protocol.shapes import Listing, SearchHit
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
-from eyrie_trio.store.db.listing import listing, read_cursor
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.search import filling, finding
-from eyrie_trio.store.search.finding import Candidates, Scope
+from eyrie_trio.store.db.rows import listing, read_cursor
+from eyrie_trio.store.search import index, query
+from eyrie_trio.store.search.query import Candidates, Scope
+from eyrie_trio.store.tables import sessions
 
 INDEX_DELAY_SECONDS: Final = 1.0
 
@@ -61,7 +61,7 @@ class Search:
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Listing[SearchHit]:
-        before_key = read_cursor(cursor, [finding.KEY_END])[0]
+        before_key = read_cursor(cursor, [query.KEY_END])[0]
         rows.require_given(self._db, project=project_id, session=session_id)
         scope = Scope(project_id, session_id, include_archived or session_id is not None)
         wanted = (limit or LIST_ITEMS_DEFAULT) + 1
@@ -85,7 +85,7 @@ class Search:
         matcher = Matcher(text)
         while True:
             newest: dict[int, SearchHit] = {}
-            for part in finding.parts_in_scope(self._db, scope):
+            for part in query.parts_in_scope(self._db, scope):
                 candidates = Candidates(self._db, part, matcher.needle, scope, before_key)
                 await _keep_newest(candidates, matcher, newest, wanted)
             # A hit whose session was deleted meanwhile has kept an older one out.
@@ -95,12 +95,12 @@ class Search:
     async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
         if self._rebuilds_seen != self._db.counters.index_rebuilds:
             self._rebuilds_seen, self._maybe_behind = self._db.counters.index_rebuilds, None
-        behind = self._maybe_behind = filling.sessions_behind(self._db, self._maybe_behind)
-        due = finding.sessions_in_scope(self._db, behind, scope, even_if_running=even_if_running)
+        behind = self._maybe_behind = index.sessions_behind(self._db, self._maybe_behind)
+        due = query.sessions_in_scope(self._db, behind, scope, even_if_running=even_if_running)
         for session_id, last_seq in due:
             indexed_seq = 0
             while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
-                indexed_seq = filling.index_some(self._db, session)
+                indexed_seq = index.index_some(self._db, session)
                 await give_way()
 
 

@@ -7,26 +7,29 @@ import os
 import sys
 from pathlib import Path
 
-from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree
+from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
 
 if sys.platform == "win32":
-    from eyrie_trio.host._windows.daemons import (
+    from eyrie_trio.host._windows.connections import Listener, connect_to
+    from eyrie_trio.host._windows.daemon import (
         keep_freed_memory,
         raise_open_file_limit,
         start_daemon,
         take_over,
         wait_for_exit,
     )
-    from eyrie_trio.host._windows.folders import (
+    from eyrie_trio.host._windows.files import (
+        FileLock,
+        FolderWatch,
         birth_time,
         machine_settings_folder,
         real_path,
         remove_tree,
+        try_lock,
+        try_lock_folder,
         user_home,
         usual_program_folders,
     )
-    from eyrie_trio.host._windows.locks import FileLock, try_lock, try_lock_folder
-    from eyrie_trio.host._windows.pipes import Listener, connect_to
     from eyrie_trio.host._windows.processes import (
         away_from_terminal,
         describe_exit,
@@ -53,35 +56,41 @@ if sys.platform == "win32":
         take_stdio,
         widen_pipe,
     )
-    from eyrie_trio.host._windows.watching import FolderWatch
 else:
-    from eyrie_trio.host._posix.daemons import (
+    from eyrie_trio.host._posix.connections import Listener, connect_to
+    from eyrie_trio.host._posix.daemon import (
         keep_freed_memory,
         raise_open_file_limit,
         start_daemon,
         take_over,
         wait_for_exit,
     )
-    from eyrie_trio.host._posix.folders import (
+    from eyrie_trio.host._posix.files import (
+        FileLock,
+        FolderWatch,
         birth_time,
         machine_settings_folder,
         real_path,
         remove_tree,
+        try_lock,
+        try_lock_folder,
         user_home,
         usual_program_folders,
     )
-    from eyrie_trio.host._posix.locks import FileLock, try_lock, try_lock_folder
+    from eyrie_trio.host._posix.process_tree import identify, is_abandoned, look_at, new_tag, running_commands
     from eyrie_trio.host._posix.processes import (
         away_from_terminal,
+        command_for,
         describe_exit,
+        find_program,
         jobs_left,
+        posix_shell,
         spawn_tree,
         stop_abandoned,
         stop_commands,
         stop_tree,
+        variable_name,
     )
-    from eyrie_trio.host._posix.programs import command_for, find_program, posix_shell, variable_name
-    from eyrie_trio.host._posix.sockets import Listener, connect_to
     from eyrie_trio.host._posix.stdio import (
         OUTPUT_ENCODING,
         fresh_terminal_input,
@@ -93,8 +102,6 @@ else:
         take_stdio,
         widen_pipe,
     )
-    from eyrie_trio.host._posix.trees import identify, is_abandoned, look_at, new_tag, running_commands
-    from eyrie_trio.host._posix.watching import FolderWatch
 
 __all__ = [
     "AGENT_TAG_VARIABLE",

@@ -12,14 +12,49 @@ from typing import Any, Final, Literal, NamedTuple, NotRequired, TypedDict
 
 import attrs
 
-from eyrie_trio.protocol.json_schemas import check_object_schema
 from eyrie_trio.protocol.limits import ADDITIONAL_DIRS_MAX, CLIENT_TOOLS_MAX
 from eyrie_trio.protocol.scalars import Name, PathText
 from eyrie_trio.protocol.validation import InvalidValueError, camel_case
 
+_TYPES: Final = ("object", "array", "string", "number", "integer", "boolean", "null")
+
 ConfigValue = str | bool
 
 _TOOL_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+ContinueCause = Literal["limit", "restart"]
+
+_MCP_SECRETS: Final = {"env": "command", "headers": "url"}  # Each with the field that it goes with.
+
+
+# The JSON Schemas that clients bring. Here only their form is checked, with no library to load.
+
+
+def check_object_schema(schema: Mapping[str, Any], path: str = "") -> None:
+    """Models' APIs take only the schema of an object, for a tool's input and for a turn's output alike."""
+    if schema.get("type") != "object":
+        raise InvalidValueError('must be a JSON Schema whose type is "object"', path)
+    _check(schema, path)
+
+
+def _check(schema: object, path: str) -> None:
+    if isinstance(schema, bool):
+        return
+    if not isinstance(schema, Mapping):
+        raise InvalidValueError("must be a JSON Schema", path)
+    inside = f"{path}." if path else ""
+    types, required = schema.get("type", []), schema.get("required", [])
+    if not all(name in _TYPES for name in (types if isinstance(types, list) else [types])):
+        raise InvalidValueError(f"must be among {', '.join(_TYPES)}", f"{inside}type")
+    if not isinstance(required, list) or not all(isinstance(name, str) for name in required):
+        raise InvalidValueError("must be a list of names", f"{inside}required")
+    if not isinstance(properties := schema.get("properties", {}), Mapping):
+        raise InvalidValueError("must be a map", f"{inside}properties")
+    for name, member in properties.items():
+        _check(member, f"{inside}properties.{name}")
+    if not isinstance(items := schema.get("items", True), list):
+        _check(items, f"{inside}items")
 
 
 class McpServer(TypedDict):
@@ -63,11 +98,6 @@ class NativeOptions(TypedDict):
     start: NotRequired[dict[str, Any]]
     turn: NotRequired[dict[str, Any]]
     events: NotRequired[list[str]]
-
-
-ContinueCause = Literal["limit", "restart"]
-
-_MCP_SECRETS: Final = {"env": "command", "headers": "url"}  # Each with the field that it goes with.
 
 
 def _check_servers(servers: list[McpServer]) -> None:

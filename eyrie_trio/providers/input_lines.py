@@ -7,8 +7,8 @@ from typing import Any, Final
 import attrs
 import orjson
 
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.protocol.scalars import new_id
 
 _ENCODED_AT_ONCE: Final = 3 * 64 * KIB  # A multiple of three leaves no padding between pieces.
 _GAP: Final = new_id()  # Nobody learns it, so no text has it.

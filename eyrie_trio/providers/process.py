@@ -14,8 +14,8 @@ from eyrie_trio import host
 from eyrie_trio.concurrency import LastRead, open_plain_nursery
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.commands import CommandWatch, jobs_ended
 from eyrie_trio.providers.contract import Emit, Launch, Line

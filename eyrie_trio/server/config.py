@@ -10,7 +10,7 @@ from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.protocol.shapes import Mode
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import providers
+from eyrie_trio.store.tables import agents
 
 _FILE_NAME: Final = "config.toml"
 
@@ -93,7 +93,7 @@ def read_config(home: Path) -> Config:
 
 def check_default_provider(config: Config, home: Path, db: Database, dialects: Mapping[str, Dialect]) -> None:
     """Apart from the other checks, because only the database knows the providers that were added."""
-    wanted, added = config.default_provider, providers.stored(db)
+    wanted, added = config.default_provider, agents.stored_providers(db)
     if wanted == Config().default_provider or wanted in added:  # Loading every dialect would slow the start.
         return
     known = [*(name for dialect in dialects.values() for name in dialect.builtins), *added]

@@ -11,15 +11,15 @@ import trio
 from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body, has_more_values, peek_id, read_id
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.server.greeting import read_environment
 from eyrie_trio.server.handlers import HANDLERS
 from eyrie_trio.server.outbox import Outbox
 from eyrie_trio.server.request import Parts, Request
 from eyrie_trio.sessions.subscriptions import Subscription
 from eyrie_trio.store.db.database import STORAGE_ERRORS, home_lost, storage_error
-from eyrie_trio.store.db.idempotency import IdempotencyKey
+from eyrie_trio.store.db.rows import IdempotencyKey
 
 RequestId = int | str | None
 

@@ -31,13 +31,13 @@ from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.subscriptions import Subscriptions
 from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.entities import runs
-from eyrie_trio.store.entities.processes import ProcessLedger
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
-from eyrie_trio.store.log import continuing
+from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
+from eyrie_trio.store.tables import runs
+from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.workspace.compactor import Compactor, RunBlocking
 from eyrie_trio.workspace.fast_forward import settle_cut_off_merges
 from eyrie_trio.workspace.relinking import follow_home
@@ -169,7 +169,7 @@ class Daemon:
         def is_needed() -> bool:
             has_callers = bool(self._connections or self._workspace.setups.running)
             is_at_work = runs.any_open(self._db) or self._compactor.is_at_work
-            return has_callers or is_at_work or continuing.has_work_ahead(self._db)
+            return has_callers or is_at_work or auto_continue.has_work_ahead(self._db)
 
         while is_needed():
             await self._need_changed.until(lambda: not is_needed())

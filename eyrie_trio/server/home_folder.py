@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.ids import ID_PATTERN
+from eyrie_trio.protocol.scalars import ID_PATTERN
 
 DATABASE_NAME: Final = "eyrie.db"
 LOCK_NAME: Final = "lock"  # Never removed, since a newcomer may be about to lock it.

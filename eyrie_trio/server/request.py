@@ -10,7 +10,7 @@ from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.subscriptions import Subscription, Subscriptions
 from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.idempotency import IdempotencyKey
+from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.workspace.compactor import Compactor
 from eyrie_trio.workspace.service import Workspace
 

@@ -16,7 +16,7 @@ from eyrie_trio.server.home import Lock, log_to
 from eyrie_trio.server.home_folder import DATABASE_NAME, shows_sessions
 from eyrie_trio.server.keeper import HomeKeeper
 from eyrie_trio.store.db.database import Database, open_database, reporting_failures
-from eyrie_trio.store.db.reserve import Reserve
+from eyrie_trio.store.db.upgrade import Reserve
 
 _ALLOCATIONS_PER_COLLECTION: Final = 20_000  # More than a batch holds, so it is gone before one begins.
 

@@ -17,7 +17,7 @@ from eyrie_trio.server.greeting import FIRST_RELEASE
 from eyrie_trio.server.handover import tell_relays
 from eyrie_trio.server.home_folder import DATABASE_NAME, SOCKET_NAME
 from eyrie_trio.server.relay import Greeted, first_body, greet_or_start
-from eyrie_trio.store.db.upgrading import Onlooker
+from eyrie_trio.store.db.upgrade import Onlooker
 
 _ROUNDS_MAX: Final = 5  # An older client may be the first to start the next daemon.
 _POLL_SECONDS: Final = 0.05

@@ -15,10 +15,9 @@ from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.listing import listing, read_cursor, without_absent
-from eyrie_trio.store.entities import agent_memory, providers, sessions
-from eyrie_trio.store.entities.processes import ProcessLedger
-from eyrie_trio.store.entities.providers import ProviderRow
+from eyrie_trio.store.db.rows import listing, read_cursor, without_absent
+from eyrie_trio.store.tables import agents, sessions
+from eyrie_trio.store.tables.agents import ProcessLedger, ProviderRow
 
 _INFOS_KEPT: Final = 256
 _NO_CAPABILITIES: Final = {
@@ -82,7 +81,7 @@ class Catalog:
         return view
 
     def entry(self, provider_id: str) -> CatalogEntry:
-        row = providers.stored(self._db).get(provider_id)
+        row = agents.stored_providers(self._db).get(provider_id)
         if row and row.kind in self._dialects:
             return CatalogEntry(row, self._dialects[row.kind])
         # The kind of the same name comes first, so that a session loads no dialect but its own.
@@ -93,7 +92,7 @@ class Catalog:
 
     def _ids(self) -> list[str]:
         builtin = [provider_id for dialect in self._dialects.values() for provider_id in dialect.builtins]
-        stored = [row.id for row in providers.stored(self._db).values() if row.kind in self._dialects]
+        stored = [row.id for row in agents.stored_providers(self._db).values() if row.kind in self._dialects]
         return list(dict.fromkeys(builtin + stored))
 
     def launch_for(self, session_id: str, environment: Mapping[str, str] | None) -> tuple[Dialect, Launch]:
@@ -109,8 +108,8 @@ class Catalog:
             sessions.is_trusted(self._db, session),
             Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
             environment,
-            grants=agent_memory.grants(self._db, session),
-            memo=agent_memory.memo(self._db, session.key),
+            grants=agents.grants(self._db, session),
+            memo=agents.memo(self._db, session.key),
         )
 
     # What agents offer
@@ -265,7 +264,7 @@ class Catalog:
         provider = self._describe(provider_id)
         if provider["builtin"]:
             raise conflict(f"The provider {provider_id} is built in. provider.update can clear its config.")
-        providers.remove(self._db, provider_id)
+        agents.remove_provider(self._db, provider_id)
         self._forget_infos(provider_id)
         return provider
 
@@ -274,7 +273,7 @@ class Catalog:
         _check_startable(row.config)
         if not CatalogEntry(row, self._dialects[row.kind]).program.executable:
             raise invalid("config.executablePath", f"is required for a provider of kind {row.kind}")
-        providers.save(self._db, row)
+        agents.save_provider(self._db, row)
         self._forget_infos(row.id)
         return self._describe(row.id)
 

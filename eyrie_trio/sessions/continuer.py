@@ -11,7 +11,7 @@ from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import RefusalError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
-from eyrie_trio.store.log import continuing
+from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.log.append import Log
 
 LOOK_SECONDS: Final = 30.0  # Timers stand still while a laptop sleeps, so the wall clock is read again.
@@ -40,7 +40,7 @@ class Continuer:
                 await trio.sleep(LOOK_SECONDS)
 
     async def _wait_and_continue(self) -> None:
-        due = continuing.next_due(self._db)
+        due = auto_continue.next_due(self._db)
         seconds = (due[1] - self._db.now()) / 1000 if due else math.inf
         if due and seconds <= 0:
             async with self._manager.get_or_start(due[0]) as live:
@@ -50,5 +50,7 @@ class Continuer:
                 await self._changed.wait()
 
     def _begin(self, session_id: str, log: Log) -> None:
-        if prompt := continuing.take_prompt(self._db, session_id):  # Any other run would have cancelled it.
+        if prompt := auto_continue.take_prompt(
+            self._db, session_id
+        ):  # Any other run would have cancelled it.
             log.begin(prompt)

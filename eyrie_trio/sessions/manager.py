@@ -12,7 +12,7 @@ from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.session import LiveSession
 from eyrie_trio.sessions.state import Input, Life, Process
-from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.tables import sessions
 
 
 class SessionManager:

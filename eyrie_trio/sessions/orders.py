@@ -14,8 +14,8 @@ from eyrie_trio.sessions.rewound_files import rewound_files_for
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.state import Configure, Interrupt, Steer
 from eyrie_trio.sessions.transcript import transcript_for
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.outcome import Claim, Outcome
+from eyrie_trio.store.log.append import Claim, Outcome
+from eyrie_trio.store.tables.queue import UserPrompt
 
 _CHANGED_TOO_LATE: Final = (
     "The session changed while its agent was starting. That applies from the next turn."

@@ -28,10 +28,9 @@ from eyrie_trio.sessions.hooks import run_hook
 from eyrie_trio.sessions.inbox import Inbox
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.state import Input, Run, SessionState
-from eyrie_trio.store.entities.queue import UserPrompt
 from eyrie_trio.store.files.uploads import Uploads
-from eyrie_trio.store.log.append import begins_background_work
-from eyrie_trio.store.log.outcome import Claim
+from eyrie_trio.store.log.append import Claim, begins_background_work
+from eyrie_trio.store.tables.queue import UserPrompt
 
 _NOTED: Final = frozenset({LimitsUpdated, ToolCompleted})
 _EMPTY_TURN: Final = "The agent ended the turn without any output."

@@ -6,15 +6,14 @@ from typing import Any
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid, over_limit
-from eyrie_trio.protocol.json_schemas import check_object_schema
 from eyrie_trio.protocol.limits import MIB, PREVIEW_BYTES_MAX, PROMPT_IMAGE_BYTES_MAX
-from eyrie_trio.protocol.options import TurnOptions
+from eyrie_trio.protocol.options import TurnOptions, check_object_schema
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.providers.contract import File, Image, Prompt, Resource
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.db.database import setting_to_json
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.tables.queue import UserPrompt
+from eyrie_trio.store.tables.sessions import SessionRow
 
 
 def check_prompt(

@@ -35,10 +35,9 @@ from eyrie_trio.sessions.state import (
 )
 from eyrie_trio.sessions.transcript import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.log.append import Log
-from eyrie_trio.store.log.outcome import Claim, Outcome
+from eyrie_trio.store.log.append import Claim, Log, Outcome
 from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.tables import sessions
 
 INTERRUPT_SECONDS: Final = 5.0
 CONFIGURE_SECONDS: Final = 5.0

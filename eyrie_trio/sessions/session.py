@@ -18,9 +18,8 @@ from eyrie_trio.sessions.provider_task import ProviderTask
 from eyrie_trio.sessions.services import Memory, Services
 from eyrie_trio.sessions.state import Input, Life, SessionState
 from eyrie_trio.sessions.writer import Writer
-from eyrie_trio.store.log import continuing
-from eyrie_trio.store.log.append import Log
-from eyrie_trio.store.log.outcome import Interruption
+from eyrie_trio.store.log import auto_continue
+from eyrie_trio.store.log.append import Interruption, Log
 from eyrie_trio.store.log.tail import OpenRun
 
 WRITE_HELD_RETRY_SECONDS: Final = 5.0
@@ -83,7 +82,7 @@ class LiveSession:
             if run and self.state.is_waiting_for_agent:  # No agent has it, so it ends here.
                 log.append([RunCompleted("interrupted", interrupted_by=by, run_id=run.id)])
             if run and by == "user":
-                continuing.note_stop(log.db, self.id)
+                auto_continue.note_stop(log.db, self.id)
             return run
 
         return await self.inbox.submit(act, partial(self.provider.interrupt, by))

@@ -12,9 +12,9 @@ from typing import Any, Final, NamedTuple
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.shapes import Interrupter
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.outcome import Claim, Interruption, Outcome
+from eyrie_trio.store.log.append import Claim, Interruption, Outcome
 from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.tables.queue import UserPrompt
 
 
 class Life(Enum):

@@ -11,8 +11,8 @@ from eyrie_trio.protocol.limits import PAGE_EVENTS_MAX
 from eyrie_trio.protocol.shapes import EndReason, View
 from eyrie_trio.sessions.coalescer import WINDOW_SECONDS
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.log import pages
+from eyrie_trio.store.log import read
+from eyrie_trio.store.tables import sessions
 
 
 class Subscriber(Protocol):
@@ -47,7 +47,7 @@ class Subscriptions:
         self, session_id: str, after_seq: int = 0, view: View = "settled", window_ms: int | None = None
     ) -> Subscription:
         session = sessions.require(self._db, session_id)
-        pages.check_cursor(session, after_seq)
+        read.check_cursor(session, after_seq)
         follower = _Follower(window_ms / 1000 if window_ms else WINDOW_SECONDS)
         return Subscription(partial(self._follow, follower, session, after_seq, view))
 
@@ -88,9 +88,9 @@ class Subscriptions:
                     return "deleted"
                 current = session._replace(last_seq=last_seq)
                 if cursor < replay_end:  # Pages that only their size ends cost a fifth less.
-                    page = pages.page_after(self._db, current, cursor, replay_end, view, PAGE_EVENTS_MAX)
+                    page = read.page_after(self._db, current, cursor, replay_end, view, PAGE_EVENTS_MAX)
                 else:
-                    page = pages.page_after(self._db, current, cursor, last_seq, "full")
+                    page = read.page_after(self._db, current, cursor, last_seq, "full")
                 if is_first or page["throughSeq"] > cursor:
                     subscriber.notify("events", {"sessionId": session.id, **page})
                 cursor, is_first = page["throughSeq"], False

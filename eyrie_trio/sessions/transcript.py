@@ -9,10 +9,10 @@ from eyrie_trio.protocol.fold import Item
 from eyrie_trio.protocol.limits import TRANSCRIPT_CHARS_MAX
 from eyrie_trio.providers.contract import Resource
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import lineage, timeline
+from eyrie_trio.store.log import ancestry, read
 from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.sessions import SessionRow
 
 _MESSAGE_CHARS_MAX: Final = 20_000
 _OUTPUT_CHARS_MAX: Final = 1000
@@ -27,7 +27,7 @@ _LABEL: Final = re.compile(r"^(?=\[(?:user|assistant|plan|tool call|turn)\b)", r
 
 def give_up_context(log: Log) -> None:
     """The agent no longer has the conversation that it was to go on with, so it is owed a transcript."""
-    if not lineage.start_afresh(log.db, log.tail.session_id):
+    if not ancestry.start_afresh(log.db, log.tail.session_id):
         text = "The agent no longer has its own record of this conversation."
         log.append([Notice("warning", "context.lost", text)])
 
@@ -38,9 +38,9 @@ def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource
     As an attachment, so that no agent looks for commands or mentions of files in it.
     """
     session = sessions.require(db, session_id)
-    if not lineage.owes_transcript(db, session, session.last_seq):
+    if not ancestry.owes_transcript(db, session, session.last_seq):
         return None
-    passages, is_whole = _passages(db, session, lineage.start_of_run(db, run_id))
+    passages, is_whole = _passages(db, session, ancestry.start_of_run(db, run_id))
     if not passages:
         return None
     extent = "a transcript of it" if is_whole else "a transcript of its first prompt and its latest part"
@@ -51,14 +51,14 @@ def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource
 
 def _passages(db: Database, session: SessionRow, through_seq: int) -> tuple[list[str], bool]:
     """The latest passages that fit, and whether that is all. The first prompt usually states the task."""
-    after_seq = lineage.start_of_context(db, session, through_seq)
+    after_seq = ancestry.start_of_context(db, session, through_seq)
     latest: list[str] = []
     room = TRANSCRIPT_CHARS_MAX - _MESSAGE_CHARS_MAX
-    with closing(timeline.entries(db, session, after_seq, through_seq, "DESC")) as entries:
+    with closing(read.entries(db, session, after_seq, through_seq, "DESC")) as entries:
         for passage in filter(None, map(_passage, entries)):
             room -= len(passage) + 2
             if room < 1000:  # For the words round the passages.
-                with closing(timeline.entries(db, session, after_seq, through_seq)) as earliest:
+                with closing(read.entries(db, session, after_seq, through_seq)) as earliest:
                     opening = next(filter(None, map(_passage, earliest)))
                 return [opening, _OMISSION, *reversed(latest)], False
             latest.append(passage)

@@ -17,9 +17,8 @@ from eyrie_trio.sessions.coalescer import Batch
 from eyrie_trio.sessions.command import Command
 from eyrie_trio.sessions.state import Life, SessionState
 from eyrie_trio.store.db.database import Database, reporting_failures
-from eyrie_trio.store.entities import queue, sessions
-from eyrie_trio.store.log.append import Log, appending
-from eyrie_trio.store.log.outcome import Outcome
+from eyrie_trio.store.log.append import Log, Outcome, appending
+from eyrie_trio.store.tables import queue, sessions
 
 RETRY_DELAYS_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 SLOW_APPEND_SECONDS: Final = 0.05

@@ -18,9 +18,9 @@ from eyrie_trio.snapshots.blobs import Blobs
 from eyrie_trio.snapshots.diffs import diffs_in, net_change
 from eyrie_trio.snapshots.records import Record
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Database
-from eyrie_trio.store.entities import run_changes, runs, sessions
-from eyrie_trio.store.entities.run_changes import Stored
-from eyrie_trio.store.log import lineage
+from eyrie_trio.store.log import ancestry
+from eyrie_trio.store.tables import runs, sessions
+from eyrie_trio.store.tables.runs import StoredChanges
 
 _SHARE_KEPT: Final = 0.8  # Of the cap, so that a full home is not swept again after every turn.
 _BATCH_BLOBS: Final = 500  # So many are removed in a few milliseconds.
@@ -38,20 +38,20 @@ class Keeper:
         self.has_caught_up = trio.Event()  # With the runs that the last daemon left open.
 
     def keep(self, run_id: str, record: Record) -> None:
-        self._put(run_id, Stored(record=record.pack()), record.blobs())
+        self._put(run_id, StoredChanges(record=record.pack()), record.blobs())
 
     def keep_problem(self, run_id: str, problem: str) -> None:
-        self._put(run_id, Stored(problem=problem.encode(errors="replace").decode()), set())
+        self._put(run_id, StoredChanges(problem=problem.encode(errors="replace").decode()), set())
 
-    def _put(self, run_id: str, stored: Stored, blobs: set[str]) -> None:
-        self._doubtful.update(run_changes.put(self._db, run_id, stored, blobs))
+    def _put(self, run_id: str, stored: StoredChanges, blobs: set[str]) -> None:
+        self._doubtful.update(runs.put_changes(self._db, run_id, stored, blobs))
 
     def has(self, run_id: str) -> bool:
-        return any(run_changes.get(self._db, run_id))
+        return any(runs.get_changes(self._db, run_id))
 
     def find(self, run: Run) -> Record | str:
         """What a run changed, or else why that is not known."""
-        record, problem = run_changes.get(self._db, run["id"])
+        record, problem = runs.get_changes(self._db, run["id"])
         if problem:
             return problem
         session = sessions.require(self._db, run["sessionId"])
@@ -70,8 +70,8 @@ class Keeper:
             return "Work that goes on between turns cannot be told from the user's own."
         if "error" in run and run["error"]["code"] == "daemon.crashed":
             return "The daemon ended in the middle of it."
-        end_seq = lineage.end_of_run(self._db, session, run["id"])
-        if run["status"] != "completed" and not lineage.has_answer(
+        end_seq = ancestry.end_of_run(self._db, session, run["id"])
+        if run["status"] != "completed" and not ancestry.has_answer(
             self._db, session, run["afterSeq"], end_seq
         ):
             return Record(top, [], [])  # It ended before its agent had it.
@@ -120,7 +120,7 @@ class Keeper:
             return False
         batch = {self._doubtful.pop() for _ in range(min(len(self._doubtful), _BATCH_BLOBS))}
         try:
-            for blob in batch - run_changes.needed(self._db, batch):
+            for blob in batch - runs.needed(self._db, batch):
                 self.blobs.remove_unless_held(blob)
         except BaseException:
             self._doubtful |= batch
@@ -145,12 +145,12 @@ class Keeper:
         if not self._knows_needs:
             if self.blobs.objects.exists():
                 self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
-            while rows := run_changes.without_blobs(db, key):  # Version 0.2 listed none.
+            while rows := runs.without_blobs(db, key):  # Version 0.2 listed none.
                 key, blobs_by_run = rows[-1][0], {run: Record.unpack(data).blobs() for _, run, data in rows}
-                db.even_if_full(partial(run_changes.list_blobs, db, blobs_by_run))
+                db.even_if_full(partial(runs.list_blobs, db, blobs_by_run))
                 await give_way()
             self._knows_needs = True
-        while has_deletions and (blobs := db.even_if_full(lambda: run_changes.release_some_deleted(db))):
+        while has_deletions and (blobs := db.even_if_full(lambda: runs.release_some_deleted(db))):
             self._doubtful.update(blobs)
             await give_way()
 
@@ -166,10 +166,10 @@ class Keeper:
         """Keeps the newest records that fit under the cap, and gives up the rest."""
         wanted: set[str] = set()
         room, key = SNAPSHOT_STORE_BYTES_MAX * _SHARE_KEPT, None
-        while rows := run_changes.newest(self._db, key):
+        while rows := runs.newest_changes(self._db, key):
             key, room = await trio.to_thread.run_sync(self._add_while_they_fit, rows, wanted, room)
             if room < 0:
-                run_changes.give_up(self._db, key, "Its snapshot has made room for those of later runs.")
+                runs.give_up_changes(self._db, key, "Its snapshot has made room for those of later runs.")
                 break
 
     def _add_while_they_fit(

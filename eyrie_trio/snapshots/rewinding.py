@@ -22,12 +22,12 @@ from eyrie_trio.snapshots.keeping import Keeper
 from eyrie_trio.snapshots.planning import Plan, plan_undoing
 from eyrie_trio.snapshots.records import Kept, Record, folders_above, lies_in
 from eyrie_trio.snapshots.watching import Watcher
-from eyrie_trio.store.db.listing import without_absent
-from eyrie_trio.store.entities import runs, sessions
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import lineage
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.tables import runs, sessions
+from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.workspace.refusals import refusal
 from eyrie_trio.workspace.tree_diffs import name_in, shown_path
 
@@ -155,7 +155,7 @@ class Rewinder:
         def finish(log: Log) -> None:
             log.append(events)
             if wish.conversation:
-                after_seq = lineage.start_of_run(self._db, wish.before_run_id)
+                after_seq = ancestry.start_of_run(self._db, wish.before_run_id)
                 log.append([SessionRewound(wish.before_run_id, after_seq)])
                 self._set_memory(sessions.require(self._db, wish.session_id), log.tail.last_seq)
 
@@ -166,7 +166,7 @@ class Rewinder:
         """The next agent starts as a fork's would. The old conversation stays, for forks at rewound runs."""
         can_branch = self._manager.services.catalog.known_info(session.provider_id).capabilities["fork"]
         can_branch &= not session.agent_options.ephemeral
-        columns = lineage.memory_columns(self._db, session, last_seq, can_branch=can_branch)
+        columns = ancestry.memory_columns(self._db, session, last_seq, can_branch=can_branch)
         sessions.change(self._db, session.id, **columns)
 
     async def _put_files_back(

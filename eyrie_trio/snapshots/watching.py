@@ -26,10 +26,10 @@ from eyrie_trio.snapshots.records import Kept, Record
 from eyrie_trio.snapshots.snapshot import Cache, Snapshot
 from eyrie_trio.snapshots.writing import remove_unfinished
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.entities import runs, sessions
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log.items import OpenItems
-from eyrie_trio.store.log.pages import events_where
+from eyrie_trio.store.log.read import events_where
+from eyrie_trio.store.log.tail import OpenItems
+from eyrie_trio.store.tables import runs, sessions
+from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.workspace.tree_diffs import shown_path
 
 CATCH_UP_SECONDS: Final = 3

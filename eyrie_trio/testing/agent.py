@@ -13,9 +13,9 @@ from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.protocol import events, shapes, signals
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.requests import ToolAnswer
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import contract
 from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Line, Prompt

@@ -9,8 +9,8 @@ from typing import Final, Unpack
 import trio
 
 from eyrie_trio.client import Client, connect_over
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.option_shapes import GivenOptions
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Event, Session, View
 from eyrie_trio.server.config import Config
 from eyrie_trio.store.db.database import Clock, Database, open_database

@@ -11,7 +11,7 @@ import trio
 
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 
 
 class Stage(Protocol):

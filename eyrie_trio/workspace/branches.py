@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git, failure
 
 _SQUASH_REFS: Final = "refs/eyrie/squashed/"

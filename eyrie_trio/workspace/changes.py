@@ -14,7 +14,7 @@ from eyrie_trio.protocol.shapes import EndReason
 from eyrie_trio.sessions.subscriptions import Subscriber, Subscription
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.entities import labels, projects, repos, sessions, tasks, worktrees
+from eyrie_trio.store.tables import labels, projects, repos, sessions, tasks, worktrees
 
 _BATCH_CHANGES: Final = 100
 

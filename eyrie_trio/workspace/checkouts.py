@@ -13,7 +13,7 @@ import trio
 from eyrie_trio import host, repositories
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace import saving, subprocesses
 from eyrie_trio.workspace.git import CONFIGURED_HOOKS_SINCE, Git, failure
 from eyrie_trio.workspace.tree_diffs import shown_path

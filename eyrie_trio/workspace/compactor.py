@@ -15,13 +15,12 @@ import trio
 from eyrie_trio.concurrency import Pulse, give_way
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.store import reaping
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, storage_error
 from eyrie_trio.store.files import xz
-from eyrie_trio.store.files.raw_compression import RawCompression
-from eyrie_trio.store.log import compacting
-from eyrie_trio.store.log.compacting import FinishedRun
-from eyrie_trio.store.log.packing import Packer
+from eyrie_trio.store.files.compression import RawCompression
+from eyrie_trio.store.log import compression
+from eyrie_trio.store.log.compression import FinishedRun, Packer
+from eyrie_trio.store.tables import purge
 
 AGE_SECONDS: Final = 3600
 
@@ -69,7 +68,7 @@ class Compactor:
     async def _compact_old_runs(self) -> float:
         """Returns how long it is until the next is old enough."""
         run, has_compacted = None, False
-        while (run := compacting.next_run(self._db, run)) and not self._seconds_until_old(run):
+        while (run := compression.next_run(self._db, run)) and not self._seconds_until_old(run):
             if run.id not in self._failed_run_ids and not self._manager.find(run.session_id):
                 await self._compact(run)
                 has_compacted = True
@@ -84,7 +83,7 @@ class Compactor:
     async def compact_all(self) -> None:
         """Every run that has ended by now. One that fails holds up no other, and is reported at the end."""
         run, failure, began_at = None, None, self._db.now()
-        while run := compacting.next_run(self._db, run):
+        while run := compression.next_run(self._db, run):
             if run.completed_at <= began_at or not self._manager.find(run.session_id):
                 failure = await self._compact(run) or failure
             await give_way()
@@ -102,7 +101,7 @@ class Compactor:
                 with suppress(FileNotFoundError):
                     await self._compress_raw(run)
                 if is_at_rest:
-                    compacting.mark_compacted(self._db, run)
+                    compression.mark_compacted(self._db, run)
             except Exception as error:
                 self._failed_run_ids.add(run.id)
                 _log_failure(f"run {run.id}", error)
@@ -111,10 +110,10 @@ class Compactor:
 
     async def _pack_events(self, run: FinishedRun) -> None:
         packer, after_seq = Packer(), run.after_seq
-        while batch := compacting.next_batch(self._db, run, after_seq):
+        while batch := compression.next_batch(self._db, run, after_seq):
             if batch.large:
                 packed = await self._run_blocking(partial(packer.pack, batch.large))
-                compacting.store_packed(self._db, run, batch, packed)
+                compression.store_packed(self._db, run, batch, packed)
             after_seq = batch.through_seq
             await give_way()
 
@@ -138,7 +137,7 @@ class Compactor:
                 compression.abandon()
 
     async def _give_back_pages(self) -> None:
-        while reaping.vacuum_some(self._db):
+        while purge.vacuum_some(self._db):
             await give_way()
 
 

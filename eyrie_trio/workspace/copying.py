@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from eyrie_trio.protocol.limits import COPY_BYTES_MAX
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git
 from eyrie_trio.workspace.refusals import some_of
 

@@ -19,9 +19,9 @@ import trio
 from eyrie_trio import repositories
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.db.database import Database, storage_error
-from eyrie_trio.store.entities import worktrees
-from eyrie_trio.store.entities.processes import ProcessLedger
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables import worktrees
+from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace import branches, checkouts, relinking, saving, uncommitted
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import refusal, some_of

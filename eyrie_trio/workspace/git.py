@@ -11,7 +11,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX, KIB
-from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.workspace.subprocesses import Capture, Environment, environment_from, run_to_exit
 
 CONFIGURED_HOOKS_SINCE: Final = (2, 54)

@@ -6,9 +6,9 @@ from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
-from eyrie_trio.store.db.listing import without_absent
-from eyrie_trio.store.entities.processes import ProcessLedger
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace import branches, saving, uncommitted
 from eyrie_trio.workspace.fast_forward import Move, fast_forward, refuse_if_unfinished
 from eyrie_trio.workspace.git import Git, failure

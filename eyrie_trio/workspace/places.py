@@ -7,8 +7,8 @@ from eyrie_trio import host, repositories
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import folders, projects, sessions, tasks, visibility, worktrees
-from eyrie_trio.store.entities.sessions import SessionRow
+from eyrie_trio.store.tables import projects, sessions, tasks, visibility, worktrees
+from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
 
 
@@ -125,7 +125,7 @@ class Places:
             return False  # Only a folder in it has gone.
         inside = Path(session.cwd).relative_to(old).parts
         new = Path(directory).parents[len(inside) - 1] if _ends_with(directory, inside) else Path(directory)
-        folders.rename_project_folder(self._db, old, str(new))
+        worktrees.rename_project_folder(self._db, old, str(new))
         return True
 
 

@@ -6,8 +6,8 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import projects, worktrees
-from eyrie_trio.store.entities.worktrees import Predecessor, WorktreeRow
+from eyrie_trio.store.tables import projects, worktrees
+from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
 from eyrie_trio.workspace import branches, saving
 from eyrie_trio.workspace.git import Git
 

@@ -15,11 +15,10 @@ import trio
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.store import reaping
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
-from eyrie_trio.store.entities import worktrees
 from eyrie_trio.store.files.folders import SessionFolders
 from eyrie_trio.store.search import parts
+from eyrie_trio.store.tables import purge, worktrees
 from eyrie_trio.workspace.worktrees import Worktrees
 
 RETRY_SECONDS: Final = 60.0
@@ -62,7 +61,7 @@ class Reaper:
                 await self._requested.wait()
 
     async def _pass(self, managed: Worktrees) -> None:
-        deleted = reaping.deleted_session_ids(self._db)
+        deleted = purge.deleted_session_ids(self._db)
         stopped = [session_id for session_id in deleted if not self._manager.find(session_id)]
         self._has_failed |= stopped != deleted  # A deletion asks for a pass too, once its agent has stopped.
         for session_id in stopped:
@@ -77,21 +76,21 @@ class Reaper:
             if managed.is_unwanted(worktree_id):
                 with self._attempt(f"remove worktree {worktree_id}"):
                     await managed.purge(worktree_id)
-        await self._write_in_batches(lambda: reaping.delete_some_leaf_tasks(self._db))
-        self._db.even_if_full(lambda: reaping.delete_labels_and_empty_projects(self._db))
+        await self._write_in_batches(lambda: purge.delete_some_leaf_tasks(self._db))
+        self._db.even_if_full(lambda: purge.delete_labels_and_empty_projects(self._db))
         await self._trim_raw_files()
         for part in parts.holding_deleted_text(self._db):
             await self._clear_index(part)
-        await self._write_in_batches(lambda: reaping.vacuum_some(self._db))
+        await self._write_in_batches(lambda: purge.vacuum_some(self._db))
         await _in_batches(self._db.reserve.grow_some)
 
     async def _reap_session(self, session_id: str) -> None:
         """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
         await _remove_folder(self._raw_files, session_id)  # First: on a full disk, this needs no room.
-        await self._write_in_batches(lambda: reaping.delete_some_events(self._db, session_id))
+        await self._write_in_batches(lambda: purge.delete_some_events(self._db, session_id))
         await self._write_in_batches(lambda: parts.forget_some(self._db, session_id))
         await _remove_folder(self._uploads, session_id)
-        await self._write_in_batches(lambda: reaping.delete_some_session_rows(self._db, session_id))
+        await self._write_in_batches(lambda: purge.delete_some_session_rows(self._db, session_id))
 
     async def _clear_index(self, part: parts.Part) -> None:
         self._db.even_if_full(lambda: parts.begin_full_merge(self._db, part))
@@ -109,9 +108,9 @@ class Reaper:
                 for name in folders.names():
                     await trio.lowlevel.checkpoint()
                     with self._attempt(f"sweep {folders.root / name}"):
-                        if reaping.was_reaped(self._db, name):
+                        if purge.was_reaped(self._db, name):
                             await _remove_folder(folders, name)
-                        elif measures and reaping.has_session_row(self._db, name):
+                        elif measures and purge.has_session_row(self._db, name):
                             self._raw_files.measure(name)
         self.has_swept.set()
 
@@ -124,7 +123,7 @@ class Reaper:
         if self._raw_files.total_bytes <= self._raw_bytes_max:
             return
         after_key = 0
-        while runs := reaping.finished_runs(self._db, after_key):
+        while runs := purge.finished_runs(self._db, after_key):
             for _key, session_id, run_id in runs:
                 if self._raw_files.total_bytes <= self._raw_bytes_max * _RAW_SHARE_KEPT:
                     return

@@ -5,7 +5,7 @@ from typing import Final
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
-from eyrie_trio.store.db.listing import without_absent
+from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.workspace.tree_diffs import shown_path
 
 _NAMED_MAX: Final = 10

@@ -9,8 +9,8 @@ import os
 from eyrie_trio import repositories
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import folders, worktrees
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables import worktrees
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace import saving
 from eyrie_trio.workspace.git import Git
 
@@ -25,7 +25,7 @@ async def follow_home(db: Database, root: str) -> None:
     def move_stored_paths() -> None:
         for old_root in worktrees.roots(db) - {root}:
             with db.transaction():
-                folders.move(db, old_root, root)
+                worktrees.move_folder(db, old_root, root)
 
     db.even_if_full(move_stored_paths)
 

@@ -12,8 +12,8 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import Entity
-from eyrie_trio.store.entities import labels, tasks, visibility
-from eyrie_trio.store.entities.visibility import Owner
+from eyrie_trio.store.tables import labels, tasks, visibility
+from eyrie_trio.store.tables.visibility import Owner
 from eyrie_trio.workspace.worktrees import Worktrees
 
 _Value = TypeVar("_Value")

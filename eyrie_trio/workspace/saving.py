@@ -12,7 +12,7 @@ import trio
 
 from eyrie_trio import host, repositories
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import refusal
 from eyrie_trio.workspace.subprocesses import Environment

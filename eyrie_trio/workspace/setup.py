@@ -11,9 +11,9 @@ from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.protocol.limits import SETUP_SECONDS_MAX, TEARDOWN_SECONDS_MAX
 from eyrie_trio.protocol.shapes import CommandResult
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import repos, worktrees
-from eyrie_trio.store.entities.processes import WorktreeLedger
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables import repos, worktrees
+from eyrie_trio.store.tables.agents import WorktreeLedger
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace.subprocesses import Environment, environment_from, run_command
 
 _CUT_OFF: Final = CommandResult(status="failed", output="It was stopped before it had finished.")

@@ -10,12 +10,12 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import LastRead
 from eyrie_trio.protocol.errors import StorageError
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import SETUP_OUTPUT_BYTES_MAX
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import CommandResult
 from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Program
-from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessLedger
 
 Environment = Mapping[str, str] | None
 """That of the client who asked, if it is known."""

@@ -13,7 +13,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace import saving
 from eyrie_trio.workspace.git import Git, failure
 

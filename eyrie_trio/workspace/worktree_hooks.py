@@ -11,8 +11,8 @@ from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.sessions.hooks import Hook
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import sessions, worktrees
-from eyrie_trio.store.entities.worktrees import WorktreeRow
+from eyrie_trio.store.tables import sessions, worktrees
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.workspace import relinking
 from eyrie_trio.workspace.setup import Setups
 from eyrie_trio.workspace.worktrees import Worktrees

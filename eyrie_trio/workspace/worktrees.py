@@ -12,15 +12,15 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import storage_error
-from eyrie_trio.store.db.listing import without_absent
-from eyrie_trio.store.entities import projects, repos, tasks, worktrees
-from eyrie_trio.store.entities.processes import WorktreeLedger
-from eyrie_trio.store.entities.worktrees import Predecessor, WorktreeRow
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.tables import projects, repos, tasks, worktrees
+from eyrie_trio.store.tables.agents import WorktreeLedger
+from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
 from eyrie_trio.workspace import branches, checkouts, copying, planning, relinking, saving
 from eyrie_trio.workspace.git import Git, failure
 from eyrie_trio.workspace.refusals import some_of

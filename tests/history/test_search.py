@@ -10,8 +10,9 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
     ToolUpdated,
 )
-from eyrie_trio.protocol.ids import new_id
-from eyrie_trio.store.search import filling, finding, parts
+from eyrie_trio.protocol.scalars import new_id
+from eyrie_trio.store.search import index, parts
+from eyrie_trio.store.search import query as finding
 from eyrie_trio.testing.steps import Question, Say, Tool, Wait
 from tests.history.support import count, say, settle
 from tests.support.kit import Emit, first, refused, rig_of
@@ -165,8 +166,8 @@ async def test_a_call_is_found_by_the_title_that_it_ended_with(kit):
 
 
 async def test_indexing_reads_no_output_and_takes_few_statements_for_a_call(kit, monkeypatch):
-    read, real = [], filling._Step.take
-    monkeypatch.setattr(filling._Step, "take", lambda *args: read.append(args[1]["type"]) or real(*args))
+    read, real = [], index._Step.take
+    monkeypatch.setattr(index._Step, "take", lambda *args: read.append(args[1]["type"]) or real(*args))
     await kit.turn(await kit.session(), *(Tool(f"cat {number}", output="text") for number in range(200)))
     statements = []
     rig_of(kit).db.connection.exec_trace = lambda _cursor, sql, _values: statements.append(sql) or True

@@ -12,7 +12,7 @@ from eyrie_trio.providers import process
 from eyrie_trio.providers.contract import Launch, Program
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.sessions import provider_task
-from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
 from tests.support.fake_agent import ARGS, processes_in

@@ -21,11 +21,11 @@ from eyrie_trio.providers.input_lines import InputLine
 from eyrie_trio.providers.jsonrpc import JsonRpc
 from eyrie_trio.providers.lines import LineReader
 from eyrie_trio.store.db.database import open_database
-from eyrie_trio.store.entities.queue import UserPrompt
 from eyrie_trio.store.files.raw import render
-from eyrie_trio.store.log import drafts
+from eyrie_trio.store.log import copy
 from eyrie_trio.store.log.append import Log, appending
 from eyrie_trio.store.log.tail import Tail
+from eyrie_trio.store.tables.queue import UserPrompt
 from tests.providers.acp.fake import Fake
 from tests.providers.codex.replay import translator_for
 from tests.reliability.damage import damaged, pick, window, with_odd_value
@@ -78,7 +78,7 @@ def _fuzz(dialect, choices):
 @cache
 def _open_run():
     db = open_database(":memory:")
-    session_id = drafts.begin(db, "fuzzed")
+    session_id = copy.begin_draft(db, "fuzzed")
     with appending(db, session_id) as log:
         return db, session_id, log.begin(UserPrompt("Go"))
 

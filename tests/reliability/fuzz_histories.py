@@ -20,7 +20,7 @@ from eyrie_trio.providers.claude.history import HISTORY as CLAUDE
 from eyrie_trio.providers.codex.history import HISTORY as CODEX
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.files.uploads import Uploads
-from eyrie_trio.store.log import drafts
+from eyrie_trio.store.log import copy
 from eyrie_trio.store.log.effects import title_from
 from tests.reliability.damage import damaged, pick, window
 from tests.support.invariants import check_log
@@ -74,7 +74,7 @@ def _whole_log(title, meanings):
     services, path, _folder = _home()
     db = services.db
     try:
-        log = NativeLog(services, drafts.begin(db, "fuzzed"), "id", title)
+        log = NativeLog(services, copy.begin_draft(db, "fuzzed"), "id", title)
         log.add(meanings)
         log.finish(path)
         events = [msgpack.unpackb(body) for (body,) in db.execute("SELECT body FROM events ORDER BY seq")]

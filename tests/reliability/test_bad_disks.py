@@ -9,7 +9,7 @@ import apsw
 import pytest
 
 from eyrie_trio.protocol.limits import MIB
-from eyrie_trio.store.db.reserve import RESERVE_BYTES
+from eyrie_trio.store.db.upgrade import RESERVE_BYTES
 from tests.reliability.small_disk import small_disk
 from tests.store.sample_home import RELEASED
 from tests.support.daemon import Daemon, Refused, Session

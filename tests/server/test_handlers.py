@@ -10,7 +10,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods.log import RunMethods
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
-from eyrie_trio.store.entities import runs, sessions
+from eyrie_trio.store.tables import runs, sessions
 
 def right(request: Request, run_id: str) -> shapes.Run: raise KeyError
 def misnamed(request: Request, id: str) -> shapes.Run: raise KeyError

@@ -13,8 +13,8 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, Remember, Scheduled
-from eyrie_trio.store.entities import queue
 from eyrie_trio.store.log.effects import EFFECTS
+from eyrie_trio.store.tables import queue
 from eyrie_trio.testing import Crash, Hang, Question, Say, Wait
 from eyrie_trio.testing.agent import ScriptedAgent
 from tests.support.kit import Emit, Wire, first, only, refused, rig_of, types

@@ -21,9 +21,9 @@ from eyrie_trio.sessions.state import (
     SessionState,
     Steer,
 )
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log.outcome import Claim, Interruption, Outcome
+from eyrie_trio.store.log.append import Claim, Interruption, Outcome
 from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.tables.queue import UserPrompt
 
 MACHINES = {Life: "life", Run: "run", Background: "background", Process: "process"}
 # Written out apart from the table. A pair that is not here must change nothing.

@@ -13,10 +13,10 @@ from eyrie_trio.protocol.signals import AgentStopped
 from eyrie_trio.sessions import writer
 from eyrie_trio.sessions.command import Command
 from eyrie_trio.sessions.state import Input, SessionState
-from eyrie_trio.store.entities import queue
-from eyrie_trio.store.entities.queue import UserPrompt
+from eyrie_trio.store.log.append import Interruption
 from eyrie_trio.store.log.effects import EFFECTS
-from eyrie_trio.store.log.outcome import Interruption
+from eyrie_trio.store.tables import queue
+from eyrie_trio.store.tables.queue import UserPrompt
 from tests.support.bare_log import BareLog
 
 

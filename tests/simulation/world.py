@@ -19,12 +19,12 @@ import trio
 from trio.testing import MockClock
 
 from eyrie_trio.concurrency import give_way
-from eyrie_trio.protocol import EyrieError, events, ids
+from eyrie_trio.protocol import EyrieError, events, scalars
 from eyrie_trio.server.config import Config
 from eyrie_trio.sessions.calls import CALL_SECONDS
 from eyrie_trio.sessions.hooks import Hook
 from eyrie_trio.store.db.database import open_database
-from eyrie_trio.store.log import compacting, packing
+from eyrie_trio.store.log import compression
 from eyrie_trio.testing.kit import open_kit_on
 from tests.simulation import actions, checker
 from tests.support.kit import rig_of
@@ -163,11 +163,11 @@ def simulate(seed):
     faults, logger = _Faults(), logging.getLogger("eyrie_trio")
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(ids, "os", SimpleNamespace(urandom=random.Random(seed).randbytes)),
+        mock.patch.object(scalars, "os", SimpleNamespace(urandom=random.Random(seed).randbytes)),
         mock.patch.multiple("trio._core._run", _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(seed)),
         # So that its short events are packed too, and share their texts.
-        mock.patch.object(compacting, "_PACKED_BYTES_MIN", 200),
-        mock.patch.object(packing, "_TEXT_BYTES_MIN", 5),
+        mock.patch.object(compression, "_PACKED_BYTES_MIN", 200),
+        mock.patch.object(compression, "_TEXT_BYTES_MIN", 5),
         # So that a request meets several batches of long work, and few rounds are idle.
         mock.patch.object(give_way, "__defaults__", (2,)),
         mock.patch("os.fsync"),

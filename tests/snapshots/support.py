@@ -10,7 +10,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.events import ApprovalRequested, ToolCompleted, ToolStarted
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.snapshots import heads, writing
 from eyrie_trio.snapshots.activity import Activity, Span
 from eyrie_trio.snapshots.ledger import Ledger

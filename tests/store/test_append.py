@@ -28,11 +28,10 @@ from eyrie_trio.protocol.signals import (
     Remember,
     Scheduled,
 )
-from eyrie_trio.store.entities import agent_memory, queue, sessions
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log import continuing, lineage
-from eyrie_trio.store.log.append import begins_background_work
-from eyrie_trio.store.log.outcome import Claim, Interruption
+from eyrie_trio.store.log import ancestry, auto_continue
+from eyrie_trio.store.log.append import Claim, Interruption, begins_background_work
+from eyrie_trio.store.tables import agents, queue, sessions
+from eyrie_trio.store.tables.queue import UserPrompt
 from tests.support.bare_log import BareLog
 
 DIED = {"code": "provider.crashed", "message": "It died."}
@@ -155,10 +154,10 @@ def test_a_turn_is_carried_on_with_a_transcript_unless_its_prompt_was_given(log,
     run_id = log.turn(SessionUpdated(provider_session_id="known"), *[PromptGiven()] * is_given)
     log.append(AgentStopped(run_id=run_id), interruption=Interruption(None, "shutdown"))
     with log.db.transaction():
-        assert continuing.take_prompt(log.db, log.id).is_automatic
+        assert auto_continue.take_prompt(log.db, log.id).is_automatic
 
     session = sessions.require(log.db, log.id)
-    assert lineage.owes_transcript(log.db, session, session.last_seq) is not is_given
+    assert ancestry.owes_transcript(log.db, session, session.last_seq) is not is_given
 
 
 def test_what_comes_too_late_is_counted_and_its_requests_are_refused(log):
@@ -342,4 +341,4 @@ def test_a_checkpoint_is_kept_only_for_the_open_run(log):
 
 def test_a_dialects_memo_is_kept(log):
     log.append(Remember("folder", "here"))
-    assert agent_memory.memo(log.db, sessions.require(log.db, log.id).key) == {"folder": "here"}
+    assert agents.memo(log.db, sessions.require(log.db, log.id).key) == {"folder": "here"}

@@ -3,9 +3,9 @@
 import msgpack
 
 from eyrie_trio.store.db.database import open_database
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.entities.queue import UserPrompt
 from eyrie_trio.store.log.append import appending
+from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.queue import UserPrompt
 
 _TELLING_FIELDS = ("toolCallId", "status", "interruptedBy", "level", "code")
 

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.host._windows import api, users
+from eyrie_trio.host._windows import api
 from tests.support.daemon import EYRIE, Daemon, Session, bare_environment
 from tests.support.shared import eventually
 
@@ -81,9 +81,9 @@ async def test_a_pipe_admits_only_its_user_and_a_client_trusts_only_its_users_pi
         api.query_security(listener._instance, 0x4, answer, len(answer), ctypes.byref(ctypes.c_ulong()))
         describe = ctypes.windll.advapi32.ConvertSecurityDescriptorToStringSecurityDescriptorW
         assert describe(answer, 1, 0x4, ctypes.byref(text), None)
-        assert [entry.rpartition(";")[2] for entry in text.value.split("(")[1:]] == [f"{users.this_user()})"]
+        assert [entry.rpartition(";")[2] for entry in text.value.split("(")[1:]] == [f"{api.this_user()})"]
 
-        monkeypatch.setattr(users, "this_user", lambda: "S-1-5-21-1-2-3-4")
+        monkeypatch.setattr(api, "this_user", lambda: "S-1-5-21-1-2-3-4")
         assert host.connect_to(tmp_path / "socket") is None
 
 

@@ -9,7 +9,7 @@ import pytest
 from eyrie_trio import host, repositories
 from eyrie_trio.protocol.events import ApprovalRequested
 from eyrie_trio.providers.titles import short_path
-from eyrie_trio.store.entities.folders import is_within
+from eyrie_trio.store.tables.worktrees import is_within
 from eyrie_trio.workspace import checkouts
 from eyrie_trio.workspace.tree_diffs import name_in, shown_path
 from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from eyrie_trio import host
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from tests.support.daemon import Daemon, Session
 from tests.support.fake_agent import ARGS, add_fake_agent, processes_in
 from tests.support.shared import eventually

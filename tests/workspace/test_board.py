@@ -3,7 +3,7 @@ import random
 import pytest
 
 from eyrie_trio.protocol.limits import TASK_DIRS_MAX
-from eyrie_trio.store.entities import tasks
+from eyrie_trio.store.tables import tasks
 from tests.support.kit import refused
 from tests.workspace.helpers import ids, new_subtask, new_task
 

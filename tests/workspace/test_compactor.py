@@ -15,7 +15,7 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.daemon import open_daemon
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.files import xz
-from eyrie_trio.store.log.packing import MARK
+from eyrie_trio.store.log.compression import MARK
 from eyrie_trio.testing import Background, Say, Wait
 from eyrie_trio.workspace.compactor import AGE_SECONDS
 from tests.support.kit import Emit, refused, rig_of

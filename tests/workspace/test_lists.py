@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.entities import projects, tasks, visibility
+from eyrie_trio.store.tables import projects, tasks, visibility
 from eyrie_trio.testing import Say
 from tests.support.kit import refused, rig_of
 from tests.workspace.helpers import ids, new_session, new_task

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from eyrie_trio.store.entities import projects
+from eyrie_trio.store.tables import projects
 from eyrie_trio.testing import Say, Wait
 from tests.support.kit import refused, rig_of
 from tests.workspace.helpers import add_submodule, git, new_repository, new_worktree

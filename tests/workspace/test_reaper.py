@@ -5,9 +5,9 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.server.config import Config
-from eyrie_trio.store import reaping
+from eyrie_trio.store.tables import purge
 from eyrie_trio.testing import Hang, Say, Wait
 from eyrie_trio.workspace.compactor import AGE_SECONDS
 from eyrie_trio.workspace.reaper import RETRY_SECONDS, Reaper
@@ -115,13 +115,13 @@ async def test_requests_during_a_pass_merge_into_one_more(passes, eyrie_kit):
 @pytest.mark.parametrize("crash", [False, True])
 async def test_a_pass_that_a_restart_cuts_off_goes_on(eyrie_kit, monkeypatch, crash):
     session = await used_session(eyrie_kit, events=20_000)
-    batches_by_daemon, real_step = {}, reaping.delete_some_events
+    batches_by_daemon, real_step = {}, purge.delete_some_events
 
     def counted_step(db, session_id):
         batches_by_daemon[db] = batches_by_daemon.get(db, 0) + 1
         return real_step(db, session_id)
 
-    monkeypatch.setattr(reaping, "delete_some_events", counted_step)
+    monkeypatch.setattr(purge, "delete_some_events", counted_step)
     await eyrie_kit.client.project.delete(session["projectId"])
     while stored_events(eyrie_kit) == 20_000:
         await eyrie_kit.client.initialize()
@@ -147,7 +147,7 @@ async def test_a_tree_fifty_deep_goes_in_one_pass(passes, eyrie_kit):
 async def test_a_deletion_looks_at_no_other_sessions_folder(eyrie_kit, monkeypatch):
     _kept, deleted = await used_session(eyrie_kit), await used_session(eyrie_kit)
     looked_at = []
-    monkeypatch.setattr(reaping, "was_reaped", lambda _db, name: looked_at.append(name))
+    monkeypatch.setattr(purge, "was_reaped", lambda _db, name: looked_at.append(name))
     await eyrie_kit.client.session.delete(deleted["id"])
     await wait_all_tasks_blocked()
     assert folders_of(eyrie_kit, deleted) == []

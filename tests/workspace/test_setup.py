@@ -10,7 +10,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from eyrie_trio.store.entities import worktrees
+from eyrie_trio.store.tables import worktrees
 from eyrie_trio.workspace import copying, setup
 from tests.support.kit import only, refused, rig_of
 from tests.workspace.helpers import assert_no_worktree, commit_files, git, new_worktree, write_files

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import events
 from eyrie_trio.store.db.database import Database, open_database
-from eyrie_trio.store.entities.queue import UserPrompt
 from eyrie_trio.store.log.append import appending
+from eyrie_trio.store.tables.queue import UserPrompt
 from tools.benchmark.consumers import Daemon, database_path, open_daemon
 from tools.benchmark.lab import Lab
 from tools.benchmark.streams import prose

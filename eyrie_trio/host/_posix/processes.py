@@ -4,19 +4,25 @@ import sys
 
 assert sys.platform != "win32"
 
+import os
+import re
+import shutil
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
 import trio
 
-from eyrie_trio.host._posix.trees import Survey
-from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree
+from eyrie_trio.host._posix.process_tree import Survey
+from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
 
 _KILLS_MAX: Final = 50  # Counted, not timed: a stall must not use them up.
 _POLL_SECONDS: Final = 0.03
+
+_NODE_SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env node\s")
 
 
 def away_from_terminal() -> dict[str, Any]:
@@ -87,3 +93,34 @@ def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
             for member in remaining:
                 member.send(signal.SIGKILL)
     return jobs
+
+
+# Finding programs, and the commands that start them.
+
+
+def variable_name(name: str) -> str:
+    """The one spelling of an environment variable's name."""
+    return name
+
+
+def find_program(name: str, path: str) -> str | None:
+    return shutil.which(name, path=path)
+
+
+def command_for(executable: str, env: dict[str, str]) -> list[str]:
+    """An agent installed under nvm is a script for the node beside it, whatever older one `PATH` has.
+
+    Its commands keep the user's `PATH`, and get that node only if they would have none.
+    """
+    folder = os.path.dirname(executable)
+    if node := shutil.which("node", path=folder):
+        if not shutil.which("node", path=env["PATH"]):
+            env["PATH"] += os.pathsep + folder
+        with suppress(OSError), open(executable, "rb") as script:
+            if _NODE_SHEBANG.match(script.read(32)):
+                return [node, executable]
+    return [executable]
+
+
+def posix_shell(path: str) -> str:
+    return find_program("sh", path) or "/bin/sh"

@@ -17,7 +17,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio.host._threaded import ThreadedStream
+from eyrie_trio.host.common import ThreadedStream
 
 OUTPUT_ENCODING: Final[str | None] = None
 """The locale's."""

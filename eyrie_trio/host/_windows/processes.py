@@ -14,9 +14,9 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.host._trees import AGENT_TAG_VARIABLE, ProcessTree
-from eyrie_trio.host._windows.jobs import Job
+from eyrie_trio.host._windows.process_tree import Job
 from eyrie_trio.host._windows.shims import is_batch_file
+from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
 
 _CREATE_SUSPENDED: Final = 0x4
 _KILL_SECONDS_MAX: Final = 2.0
@@ -60,7 +60,7 @@ def describe_exit(code: int) -> str:
 
 def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
     """The background jobs that `stop_tree` would end."""
-    from eyrie_trio.host._windows.survey import Survey
+    from eyrie_trio.host._windows.process_tree import Survey
 
     survey = Survey(_jobs[leader], leader.pid)
     return survey.jobs(survey.members()) if survey.has_orphans() else []
@@ -81,7 +81,7 @@ def _stop(job: Job, leader_pid: int, grace_seconds: float) -> list[str]:
     import psutil  # Late: it is slow to import.
 
     from eyrie_trio.host._windows import consoles
-    from eyrie_trio.host._windows.survey import Survey
+    from eyrie_trio.host._windows.process_tree import Survey
 
     survey = Survey(job, leader_pid)
     remaining = survey.members()

@@ -17,7 +17,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio.host._threaded import ThreadedStream
+from eyrie_trio.host.common import ThreadedStream
 
 OUTPUT_ENCODING: Final[str | None] = "utf-8"
 """Python would write to a pipe or a file in the old code page, which lacks most characters."""

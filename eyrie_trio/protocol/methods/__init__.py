@@ -1,7 +1,7 @@
 """The method table. `METHODS` has every method by its wire name; `Api` offers them as Python calls."""
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods import answers, daemon, history, log, sessions, turns, workspace, worktrees
+from eyrie_trio.protocol.methods import board, daemon, history, log, sessions, turns, worktrees
 from eyrie_trio.protocol.methods.table import METHODS, Call, Namespace
 from eyrie_trio.protocol.scalars import Name
 
@@ -31,18 +31,18 @@ class Api(Namespace, prefix=""):
         self.queue = turns.QueueMethods(call)
         self.control = turns.ControlMethods(call)
         self.run = log.RunMethods(call)
-        self.approval = answers.ApprovalMethods(call)
-        self.input = answers.InputMethods(call)
-        self.client_tool = answers.ClientToolMethods(call)
+        self.approval = turns.ApprovalMethods(call)
+        self.input = turns.InputMethods(call)
+        self.client_tool = turns.ClientToolMethods(call)
         self.tool = turns.ToolMethods(call)
         self.upload = log.UploadMethods(call)
         self.events = log.EventsMethods(call)
-        self.project = workspace.ProjectMethods(call)
-        self.repo = workspace.RepoMethods(call)
-        self.task = workspace.TaskMethods(call)
-        self.label = workspace.LabelMethods(call)
+        self.project = board.ProjectMethods(call)
+        self.repo = board.RepoMethods(call)
+        self.task = board.TaskMethods(call)
+        self.label = board.LabelMethods(call)
         self.worktree = worktrees.WorktreeMethods(call)
-        self.changes = workspace.ChangesMethods(call)
+        self.changes = board.ChangesMethods(call)
 
     async def initialize(self, *, client_name: Name | None = None) -> shapes.DaemonInfo:
         """Describes the daemon. No handshake is required."""

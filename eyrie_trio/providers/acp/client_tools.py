@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ClientToolRequested, ClientToolResolved
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.acp.tools import ToolCall
 from eyrie_trio.providers.contract import ToolAnswer
 from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, fields_of

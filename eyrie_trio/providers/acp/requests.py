@@ -16,7 +16,7 @@ from eyrie_trio.protocol.events import (
     InputResolved,
     Notice,
 )
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.acp import modes
 from eyrie_trio.providers.acp.client_tools import ClientTools
 from eyrie_trio.providers.acp.profile import Edit, Profile

@@ -19,8 +19,8 @@ from eyrie_trio.protocol.events import (
     MessageCompleted,
     RunCompleted,
 )
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ErrorInfo
 from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.providers.codex import items

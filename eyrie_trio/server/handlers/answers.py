@@ -9,17 +9,16 @@ from typing import Any
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, not_found
 from eyrie_trio.protocol.events import ApprovalResolved, ClientToolResolved, InputResolved
-from eyrie_trio.protocol.methods.answers import ApprovalMethods, ClientToolMethods, InputMethods
+from eyrie_trio.protocol.methods.turns import ApprovalMethods, ClientToolMethods, InputMethods
 from eyrie_trio.protocol.requests import ApprovalAnswer, ToolAnswer
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.state import Life
-from eyrie_trio.store.entities import agent_memory, sessions
-from eyrie_trio.store.log import pages
+from eyrie_trio.store.log import read
 from eyrie_trio.store.log.append import Log
-from eyrie_trio.store.log.items import item_key
-from eyrie_trio.store.log.masking import REDACTED, holds_secret
-from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.log.secrets import REDACTED, holds_secret
+from eyrie_trio.store.log.tail import OpenRun, item_key
+from eyrie_trio.store.tables import agents, sessions
 
 
 @handles(ApprovalMethods.respond)
@@ -43,7 +42,7 @@ async def _approve(
         if running and answer.decision == "allowSession":
             grant = running.agent.grant_for(approval_id, answer)
             if not holds_secret(grant, live.memory.secrets):  # Then it lasts only as long as the process.
-                agent_memory.grant(request.db, session, grant)
+                agents.grant(request.db, session, grant)
         # Cancelling what background work asks must not stop a turn that happens to be open.
         items = log.tail.items
         is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])
@@ -106,7 +105,7 @@ def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:
     session = sessions.require(log.db, log.tail.session_id)
     key = item_key(kind, request_id)
     if item := log.tail.items.get(key):
-        return pages.event_at(log.db, session, item.opened_seq)
+        return read.event_at(log.db, session, item.opened_seq)
     if log.tail.last_ending(key):
         raise conflict(f"The {kind} {request_id!r} has already been answered or cancelled.")
     raise not_found(kind, request_id)

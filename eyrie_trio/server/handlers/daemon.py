@@ -14,7 +14,7 @@ from eyrie_trio.protocol.methods.daemon import (
 )
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
-from eyrie_trio.store import reaping
+from eyrie_trio.store.tables import purge
 
 handles(ProviderMethods.list).by(lambda request: request.catalog.list_providers)
 handles(ProviderMethods.get).by(lambda request: request.catalog.get)
@@ -54,8 +54,8 @@ async def _describe_storage(request: Request) -> shapes.StorageInfo:
         "walBytes": _size(db.connection.filename_wal),
         "rawBytes": request.services.raw_files.total_bytes,
         "snapshotBytes": snapshot_bytes,
-        "events": reaping.event_count(db),
-        "backlog": reaping.backlog(db),
+        "events": purge.event_count(db),
+        "backlog": purge.backlog(db),
         "slowAppends": db.counters.slow_appends,
         "lateEventsDropped": db.counters.late_events_dropped,
         "rawFailures": db.counters.raw_failures,

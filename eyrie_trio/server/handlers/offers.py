@@ -5,7 +5,7 @@ from contextlib import suppress
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.server.request import Request
-from eyrie_trio.store.entities import sessions
+from eyrie_trio.store.tables import sessions
 
 
 async def ask_agent(request: Request, provider_id: str, cwd: str, *, trusted: bool) -> None:

@@ -14,9 +14,9 @@ from eyrie_trio.sessions import options
 from eyrie_trio.sessions.session import LiveSession
 from eyrie_trio.sessions.state import Configure
 from eyrie_trio.store.db.database import to_json
-from eyrie_trio.store.entities import sessions, worktrees
-from eyrie_trio.store.entities.metadata import merge_metadata
-from eyrie_trio.store.log import continuing
+from eyrie_trio.store.log import auto_continue
+from eyrie_trio.store.tables import sessions, worktrees
+from eyrie_trio.store.tables.visibility import merge_metadata
 from eyrie_trio.workspace import relinking
 
 _Outcome = shapes.Session | Awaitable[shapes.Session]
@@ -97,7 +97,7 @@ class SessionUpdate(NamedTuple):
             after = options.changed(catalog, session.provider_id, after, {"env": {**kept, **self.set_env}})
         options.require_changeable(before, after)
         if not set(before.auto_continue) <= set(after.auto_continue):
-            continuing.cancel(db, session.id)
+            auto_continue.cancel(db, session.id)
         sessions.change(db, session.id, options=to_json(after.stored()), updated_at=db.now())
 
     async def _once_relinked(self) -> shapes.Session:

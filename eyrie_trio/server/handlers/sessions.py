@@ -5,11 +5,10 @@ from typing import Any, Literal, Unpack
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import ProviderError
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.methods.sessions import SessionMethods
 from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.protocol.scalars import Metadata
+from eyrie_trio.protocol.scalars import Metadata, new_id
 from eyrie_trio.protocol.validation import InvalidValueError, check_free_form
 from eyrie_trio.server.handlers.offers import ask_agent, offered_now
 from eyrie_trio.server.handlers.session_update import SessionUpdate
@@ -18,15 +17,15 @@ from eyrie_trio.server.request import Request
 from eyrie_trio.sessions import options
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
-from eyrie_trio.store.db.idempotency import once
-from eyrie_trio.store.entities import queue, sessions
-from eyrie_trio.store.entities.metadata import merge_metadata
-from eyrie_trio.store.log import continuing, pages
+from eyrie_trio.store.db.rows import once
+from eyrie_trio.store.log import auto_continue, read
+from eyrie_trio.store.tables import queue, sessions
+from eyrie_trio.store.tables.visibility import merge_metadata
 from eyrie_trio.workspace.working_dirs import host_path
 
 handles(SessionMethods.rewind).by(lambda request: request.parts.snapshots.rewinder.rewind)
 handles(SessionMethods.get).from_store(sessions.get)
-handles(SessionMethods.snapshot).from_store(pages.snapshot)
+handles(SessionMethods.snapshot).from_store(read.snapshot)
 
 
 @handles(SessionMethods.create)
@@ -164,7 +163,7 @@ async def _close(request: Request, session_id: str) -> shapes.Session:
         with db.transaction():
             sessions.require(db, session_id)
             queue.hold(db, session_id)
-            continuing.cancel(db, session_id)
+            auto_continue.cancel(db, session_id)
             sessions.change(db, session_id, status="closed")
     closed = sessions.get(db, session_id)
     if closed.get("ephemeral"):

@@ -9,12 +9,7 @@ from typing import Any, TypeVar
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import ControlRequested
-from eyrie_trio.protocol.methods.turns import (
-    ControlMethods,
-    QueueMethods,
-    ToolMethods,
-    TurnMethods,
-)
+from eyrie_trio.protocol.methods.turns import ControlMethods, QueueMethods, ToolMethods, TurnMethods
 from eyrie_trio.providers.contract import Agent
 from eyrie_trio.providers.slash_commands import command_in
 from eyrie_trio.server.handlers.table import handles
@@ -23,13 +18,12 @@ from eyrie_trio.sessions.prompts import check_prompt
 from eyrie_trio.sessions.session import LiveSession
 from eyrie_trio.sessions.state import Steer
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.idempotency import once
-from eyrie_trio.store.entities import queue, runs, sessions
-from eyrie_trio.store.entities.sessions import SessionRow
-from eyrie_trio.store.log import continuing
+from eyrie_trio.store.db.rows import once
+from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.log.append import Log
-from eyrie_trio.store.log.items import OpenItems
-from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.log.tail import OpenItems, OpenRun
+from eyrie_trio.store.tables import queue, runs, sessions
+from eyrie_trio.store.tables.sessions import SessionRow
 
 _Entity = TypeVar("_Entity")
 
@@ -122,7 +116,7 @@ async def _steer(
 async def _interrupt(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
     def find_run(open_run: OpenRun | None) -> OpenRun | None:
         run = _named_run(open_run, run_id)
-        continuing.cancel(request.db, session_id)
+        auto_continue.cancel(request.db, session_id)
         return run
 
     async with request.manager.in_order(session_id):
@@ -166,7 +160,7 @@ async def _enqueue(
 ) -> shapes.Session:
     def add(live: LiveSession, session: SessionRow, log: Log) -> str:
         prompt = check_prompt(request.services, session, text, parts, client_message_id, output_schema)
-        continuing.cancel(request.db, session_id)
+        auto_continue.cancel(request.db, session_id)
         live.memory.queued[queue.add(request.db, session_id, prompt)] = request.caller.environment
         if session.status == "error":
             queue.hold(request.db, session_id)

@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.protocol.methods.workspace import (
+from eyrie_trio.protocol.methods.board import (
     ChangesMethods,
     LabelMethods,
     ProjectMethods,
@@ -18,9 +18,9 @@ from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import setting_to_json
-from eyrie_trio.store.db.listing import without_absent
-from eyrie_trio.store.entities import labels, projects, repos, tasks
-from eyrie_trio.store.entities.metadata import merge_metadata
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.tables import labels, projects, repos, tasks
+from eyrie_trio.store.tables.visibility import merge_metadata
 from eyrie_trio.workspace import git
 from eyrie_trio.workspace.working_dirs import host_path
 

@@ -9,8 +9,8 @@ from eyrie_trio.protocol.methods.worktrees import WorktreeMethods
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.entities import projects, worktrees
-from eyrie_trio.store.entities.processes import ProcessLedger
+from eyrie_trio.store.tables import projects, worktrees
+from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.workspace import landing
 
 handles(WorktreeMethods.get).by(lambda request: request.workspace.worktrees.get)

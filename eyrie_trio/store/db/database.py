@@ -14,9 +14,9 @@ import orjson
 
 from eyrie_trio.protocol.errors import EyrieError, StorageError, over_limit
 from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
-from eyrie_trio.store.db import rewriting, upgrading
-from eyrie_trio.store.db.reserve import Reserve
+from eyrie_trio.store.db import upgrade
 from eyrie_trio.store.db.schema import MIGRATIONS
+from eyrie_trio.store.db.upgrade import Reserve
 
 Clock = Callable[[], int]
 """Milliseconds since the epoch."""
@@ -104,7 +104,7 @@ class Database:
             self.reserve.refill()
 
     def checkpoint(self) -> None:
-        rewriting.checkpoint(self.connection)
+        upgrade.checkpoint(self.connection)
 
     def mend_index(self, failure: Exception) -> bool:
         """If a damaged search index may be the cause, makes an empty one. Returns whether it did."""
@@ -112,11 +112,11 @@ class Database:
         if not isinstance(cause, apsw.CorruptError | apsw.SQLError | apsw.ConstraintError):
             return False
         with reporting_failures():
-            if not rewriting.has_damaged_index(self.connection):
+            if not upgrade.has_damaged_index(self.connection):
                 return False
             self.counters.index_rebuilds += 1
-            rewriting.strike_index(self.connection)
-            rewriting.rewrite_if_due(self.connection)
+            upgrade.strike_index(self.connection)
+            upgrade.rewrite_if_due(self.connection)
         return True
 
     def touch(self, entity: str, entity_id: str) -> None:
@@ -224,7 +224,7 @@ def open_database(
     except _DAMAGE as error:
         raise _refusal(path, f"is damaged ({error}). {_WAY_OUT}") from None
     except apsw.Error as error:
-        room = f"{upgrading.mib_needed(path)} MiB is enough, even for an upgrade"
+        room = f"{upgrade.mib_needed(path)} MiB is enough, even for an upgrade"
         raise _refusal(
             path, f"cannot be opened ({error}). Check its permissions and free space: {room}"
         ) from None
@@ -240,12 +240,12 @@ def _connect(
         if version == 0 and not may_be_new:
             raise _refusal(path, f"is empty, though its home has the files of sessions. {_WAY_OUT}")
         _configure(connection, is_new=version == 0, survives_power_loss=survives_power_loss)
-        upgrading.drop_old_copy(path)
+        upgrade.drop_old_copy(path)
         if 0 < version < len(migrations):
             _upgrade(connection, path, migrations, version)
         elif version == 0:
             _migrate(connection, migrations, version)
-        rewriting.rewrite_if_due(connection)
+        upgrade.rewrite_if_due(connection)
     except BaseException:
         connection.close(force=True)
         raise
@@ -254,11 +254,11 @@ def _connect(
 
 def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: int) -> None:
     """All steps are one transaction, so a failure or a kill leaves the format that the last version opens."""
-    is_index_damaged = rewriting.has_damaged_index(connection)  # A transaction that met damage cannot write.
+    is_index_damaged = upgrade.has_damaged_index(connection)  # A transaction that met damage cannot write.
     connection.execute("BEGIN IMMEDIATE")
     try:
         if is_index_damaged:  # A step that dropped it would fail.
-            rewriting.strike_index(connection)
+            upgrade.strike_index(connection)
         for step in migrations[version:]:
             connection.execute(step).fetchall()
         connection.pragma("application_id", _APPLICATION_ID)
@@ -271,7 +271,7 @@ def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: in
 
 def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], version: int) -> None:
     """The first format is written anew after its migration, so the room for that is checked beforehand."""
-    mib_needed = upgrading.mib_needed(path) if version == 1 else upgrading.SPARE_MIB
+    mib_needed = upgrade.mib_needed(path) if version == 1 else upgrade.SPARE_MIB
     # It is rounded up, because opening the database has taken a little of what the user freed.
     mib_free = math.ceil(shutil.disk_usage(os.path.dirname(path)).free / MIB)
     if version == 1 and mib_free < mib_needed:
@@ -283,7 +283,7 @@ def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], 
     except apsw.Error as error:
         raise _refusal(path, f"could not be given its new format ({error}). Nothing was changed") from None
     finally:
-        rewriting.checkpoint(connection)
+        upgrade.checkpoint(connection)
 
 
 def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:

@@ -4,19 +4,56 @@ Table and column names come from the code; whatever a user wrote travels as a pa
 """
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, Final, Literal, NamedTuple, Self, TypeVar
 
-from eyrie_trio.protocol.errors import not_found
-from eyrie_trio.protocol.ids import new_id
+import orjson
+
+from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Listing
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.listing import listing, read_cursor
+
+_Entity = TypeVar("_Entity")
+
 
 Entity = Literal["project", "task", "label", "repo", "worktree", "session"]
 
 _Value = TypeVar("_Value")
+
+KEPT_MS: Final = 7 * 24 * 60 * 60 * 1000
+
+
+# Paged lists. A cursor holds the sort key of the last item, so a page costs the same wherever it starts.
+
+
+def read_cursor(cursor: str | None, start: Sequence[int]) -> Sequence[int]:
+    """The sort key to go on after: the cursor's, or `start` if there is none."""
+    if cursor is None:
+        return start
+    numbers = cursor.split(":")
+    if len(numbers) != len(start) or not all(number.isdecimal() and len(number) < 19 for number in numbers):
+        raise EyrieError("cursor.invalid", "This is not a nextCursor of this list. List again without it.")
+    return [int(number) for number in numbers]
+
+
+def listing(
+    rows: Iterable[Sequence[Any]], limit: int | None, load: Callable[[Any], _Entity]
+) -> Listing[_Entity]:
+    """One page from rows in list order, each of them what `load` takes and then the sort key."""
+    limit = limit or LIST_ITEMS_DEFAULT
+    taken = list(islice(rows, limit + 1))
+    page: Listing[_Entity] = {"items": [load(row[0]) for row in taken[:limit]]}
+    if len(taken) > limit:
+        page["nextCursor"] = ":".join(map(str, taken[limit - 1][1:]))
+    return page
+
+
+def without_absent(**fields: Any) -> Any:
+    """An entity for the wire, where an absent field is left out."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 class SortOrder(NamedTuple):
@@ -117,3 +154,34 @@ def page(
         (*params, (limit or LIST_ITEMS_DEFAULT) + 1),
     ).fetchall()
     return listing(found, limit, lambda entity_id: load(db, entity_id))
+
+
+# Idempotency keys, committed in the same transaction as the effect that they guard.
+
+
+class IdempotencyKey(NamedTuple):
+    """A client's key, with a digest of the request that carried it."""
+
+    key: str
+    digest: bytes
+
+    @classmethod
+    def of_request(cls, key: str, method: str, params: dict[str, Any]) -> Self:
+        import hashlib  # It loads OpenSSL, which most daemons never need.
+
+        return cls(key, hashlib.sha256(orjson.dumps([method, params], option=orjson.OPT_SORT_KEYS)).digest())
+
+
+def once(db: Database, key: IdempotencyKey | None, create: Callable[[], str]) -> str:
+    """The id that `create` returns, or returned when this key was first used. Call it in a transaction."""
+    if key is None:
+        return create()
+    db.execute("DELETE FROM idempotency_keys WHERE created_at < ?", (db.now() - KEPT_MS,))
+    match db.execute("SELECT digest, entity_id FROM idempotency_keys WHERE key = ?", (key.key,)).fetchone():
+        case (key.digest, str(entity_id)):
+            return entity_id
+        case None:
+            entity_id = create()
+            db.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", (*key, entity_id, db.now()))
+            return entity_id
+    raise conflict(f"The idempotency key {key.key!r} was used for a different request. Use a new one.")

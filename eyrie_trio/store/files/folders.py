@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from eyrie_trio.protocol.ids import ID_PATTERN
+from eyrie_trio.protocol.scalars import ID_PATTERN
 
 
 class SessionFolders:

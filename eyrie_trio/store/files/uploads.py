@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from eyrie_trio.protocol.errors import EyrieError, invalid, not_found, over_limit
-from eyrie_trio.protocol.ids import new_id
 from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Upload
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.tables import sessions
 
 
 class Uploads(SessionFolders):

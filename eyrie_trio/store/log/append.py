@@ -1,25 +1,27 @@
 """The one append: which run a body belongs to, the seal, and the beginning and end of runs."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final, cast
+from typing import Final, NamedTuple, cast
 
 from eyrie_trio.protocol import events, signals
-from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, RunCompleted
-from eyrie_trio.protocol.ids import new_id
+from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, ControlRequested, RunCompleted
 from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
+from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS, Answer
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ErrorInfo, Event, Interrupter, RunKind, SessionStatus, Usage
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import agent_memory, queue, sessions
-from eyrie_trio.store.entities.queue import UserPrompt
-from eyrie_trio.store.log import continuing, lineage, waiting
+from eyrie_trio.store.log import ancestry, auto_continue, tail
 from eyrie_trio.store.log.effects import EFFECTS, closing_event
-from eyrie_trio.store.log.items import OpenItem
-from eyrie_trio.store.log.masking import mask
-from eyrie_trio.store.log.outcome import Claim, Interruption, Job, Outcome
-from eyrie_trio.store.log.tail import OpenRun, Tail, WorkFlag
+from eyrie_trio.store.log.secrets import mask
+from eyrie_trio.store.log.tail import OpenItem, OpenRun, Tail, WorkFlag
+from eyrie_trio.store.tables import agents, queue, sessions
+from eyrie_trio.store.tables.queue import UserPrompt
+
+Job = Callable[[str], Awaitable[None]]
+"""A control run that the daemon carries out itself, given the run's id. It fails the run by raising."""
 
 _LOSSES: Final[dict[WorkFlag, tuple[str, str]]] = {
     "has_background_work": (
@@ -41,6 +43,39 @@ _FOLLOW_UPS: Final = (
     *(events.EVENT_TYPES[kind.event_types[1]].body for kind in REQUEST_KINDS.values()),
     RunCompleted,
 )
+
+
+# What a live session and its log tell each other, besides events.
+
+
+class Claim(NamedTuple):
+    """A run that has begun in the store, and that the agent has yet to be given."""
+
+    run_id: str
+    work: UserPrompt | ControlRequested
+    queued_id: str | None = None
+    job: Job | None = None
+
+    @property
+    def options(self) -> TurnOptions:
+        return self.work.options if isinstance(self.work, UserPrompt) else TurnOptions()
+
+
+class Outcome(NamedTuple):
+    """What a commit leaves for the session to act on."""
+
+    run: OpenRun | None
+    claim: Claim | None
+    has_background_work: bool
+    has_scheduled_work: bool
+    has_changed_options: bool  # The agent changed them itself.
+    failure: ErrorInfo | None  # Of a run that it ended.
+    unanswerable: Sequence[tuple[str, Answer]]  # Requests that no client can answer, each with its refusal.
+
+
+class Interruption(NamedTuple):
+    run_id: str | None  # None for whichever is open, as when the session is being stopped.
+    by: Interrupter
 
 
 def begins_background_work(body: Body) -> bool:
@@ -128,9 +163,9 @@ class Log:
         if self.run:
             by = self._interrupter
             self._record(RunCompleted("interrupted" if by else "completed", interrupted_by=by))
-        continuing.cancel(self.db, self.tail.session_id)
+        auto_continue.cancel(self.db, self.tail.session_id)
         if isinstance(work, UserPrompt):
-            continuing.note_prompt(self.db, self.tail.session_id, work)
+            auto_continue.note_prompt(self.db, self.tail.session_id, work)
             run_id = self._begin_run("turn", work.as_event())
         else:
             run_id = self._begin_run("control", work)
@@ -147,7 +182,7 @@ class Log:
         if request:
             self._record(request)
         self._record(events.RunStarted(kind))
-        for event in waiting.take(self.db, self.tail.key):
+        for event in tail.take_waiting(self.db, self.tail.key):
             self.tail.write(event)
         return run.id
 
@@ -171,7 +206,7 @@ class Log:
         if self._checked(ending) is None:  # A run must end all the same.
             has_failed = ending.status not in ("completed", "interrupted")
             ending = RunCompleted("failed" if has_failed else ending.status)
-        if self.run.kind == "turn" and (notice := continuing.plan(self.db, self.tail.session_id, ending)):
+        if self.run.kind == "turn" and (notice := auto_continue.plan(self.db, self.tail.session_id, ending)):
             self._record(notice)
         self._record(ending)
         if by or ending.status != "completed":
@@ -223,7 +258,7 @@ class Log:
         if type(body) is events.SessionUpdated and (body.mode or body.model or body.session_config):
             self._has_changed_options = True
         if body.declared.waits_for_run and self.run is None:
-            waiting.add(self.db, self.tail.key, event)
+            tail.add_waiting(self.db, self.tail.key, event)
         else:
             EFFECTS[body.declared.name](self.tail, event, body.run_id == BACKGROUND)
 
@@ -262,13 +297,13 @@ class Log:
                     self.lose_work("has_background_work")
                 self._end_background_work(usage)
             case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
-                lineage.save_checkpoint(self.db, self.run.id, token)
+                ancestry.save_checkpoint(self.db, self.run.id, token)
             case signals.PromptGiven():
-                continuing.note_prompt_given(self.db, self.tail.session_id)
+                auto_continue.note_prompt_given(self.db, self.tail.session_id)
             case signals.Scheduled(has_work=has_work):
                 self.tail.set_flag("has_scheduled_work", has_work)
             case signals.Remember(key=key, value=value):
-                agent_memory.remember(self.db, self.tail.key, key, value)
+                agents.remember(self.db, self.tail.key, key, value)
             case signals.AgentStopped():
                 self._agent_stopped(signal)
 

@@ -13,12 +13,11 @@ from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.protocol.requests import REQUEST_KINDS, RequestKind
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import to_json
-from eyrie_trio.store.db.listing import without_absent
-from eyrie_trio.store.entities import sessions
-from eyrie_trio.store.log.items import OpenItem, item_key
-from eyrie_trio.store.log.pages import events_where
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.log.read import events_where
 from eyrie_trio.store.log.rewinds import apply_rewound, rewound_in
-from eyrie_trio.store.log.tail import Tail
+from eyrie_trio.store.log.tail import OpenItem, Tail, item_key
+from eyrie_trio.store.tables import sessions
 
 Effect = Callable[[Tail, Event, bool], None]
 

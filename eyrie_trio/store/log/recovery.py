@@ -2,8 +2,8 @@
 
 from eyrie_trio.protocol.shapes import ErrorInfo
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import queue, sessions
 from eyrie_trio.store.log.append import appending
+from eyrie_trio.store.tables import queue, sessions
 
 _CRASHED = ErrorInfo(
     code="daemon.crashed", message="The daemon ended during this run. Send a prompt to go on."

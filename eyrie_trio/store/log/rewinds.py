@@ -6,8 +6,8 @@ from typing import Final
 
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.entities import sessions
 from eyrie_trio.store.log.tail import Tail
+from eyrie_trio.store.tables import sessions
 
 _LATEST: Final = {"plan_seq": "plan.updated", "context_seq": "context.updated"}
 

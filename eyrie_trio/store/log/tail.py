@@ -5,9 +5,9 @@ from typing import Final, Literal, NamedTuple
 import msgpack
 
 from eyrie_trio.protocol.events import EVENT_TYPES, settles
-from eyrie_trio.protocol.shapes import Event, RunKind
+from eyrie_trio.protocol.limits import WAITING_EVENTS_MAX
+from eyrie_trio.protocol.shapes import Event, Role, RunKind, ToolKind
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.log.items import OpenItems
 
 SEMANTIC: Final = 0
 DELTA: Final = 1
@@ -15,6 +15,74 @@ SETTLING: Final = 2
 
 WorkFlag = Literal["has_background_work", "has_scheduled_work"]
 _Row = tuple[int, int, str, int | None, int, str | None, bytes]
+
+
+# What a session has begun and not ended: messages, tool calls, requests and control commands.
+
+
+class OpenItem(NamedTuple):
+    opened_seq: int
+    kind: str  # message, tool, approval, input or control
+    id: str  # Empty for a message that the agent gave none.
+    role: Role | None = None
+    parent_id: str | None = None
+    tool_call_id: str | None = None  # The call that an approval is about.
+    is_background: bool = False
+    is_denied: bool = False
+    name: str = ""
+    tool_kind: ToolKind = "other"
+    title: str = ""
+
+    @property
+    def key(self) -> str:
+        return item_key(self.kind, self.id, self.role, self.parent_id)
+
+
+def item_key(kind: str, item_id: str, role: str | None = None, parent_id: str | None = None) -> str:
+    """What later rows find an item by. Only a message's includes its role and parent."""
+    if kind != "message":
+        return f"{kind} {item_id}"
+    return f"{role} {len(item_id)} {item_id} {parent_id or ''}"
+
+
+_COLUMNS: Final = ", ".join(OpenItem._fields)
+_SELECT: Final = f"SELECT {_COLUMNS} FROM open_items WHERE session_key = ? ORDER BY opened_seq"
+_INSERT: Final = f"INSERT INTO open_items (session_key, {_COLUMNS}) VALUES (?{', ?' * len(OpenItem._fields)})"
+
+
+class OpenItems(dict[str, OpenItem]):
+    """A session's open items by key, for one transaction. What opens and ends within it is never written."""
+
+    def __init__(self, db: Database, session_key: int) -> None:
+        self._db = db
+        self._session_key = session_key
+        self._stored = [OpenItem(*row) for row in db.execute(_SELECT, (session_key,))]
+        super().__init__((item.key, item) for item in self._stored)
+
+    def put(self, item: OpenItem) -> None:
+        self[item.key] = item
+
+    def tool(self, tool_call_id: str | None) -> OpenItem | None:
+        return None if tool_call_id is None else self.get(item_key("tool", tool_call_id))
+
+    def outlives_turn(self, item: OpenItem) -> bool:
+        """Whether it is background work, or lies beneath a tool call that is."""
+        while not item.is_background:
+            above = self.tool(item.tool_call_id) or self.tool(item.parent_id)
+            if above is None or above.opened_seq >= item.opened_seq:
+                return False
+            item = above
+        return True
+
+    def save(self) -> None:
+        stored, current = set(self._stored), set(self.values())
+        for item in stored - current:
+            self._db.execute(
+                "DELETE FROM open_items WHERE session_key = ? AND opened_seq = ?",
+                (self._session_key, item.opened_seq),
+            )
+        for item in current - stored:
+            self._db.execute(_INSERT, (self._session_key, *item))
 
 
 class OpenRun(NamedTuple):
@@ -104,3 +172,26 @@ def tier_of(event: Event) -> int:
     if declared and declared.tier == "delta":
         return DELTA
     return SETTLING if settles(event) else SEMANTIC
+
+
+# Events that came between runs, such as notices. Every event has a run, so they are kept for the next.
+
+
+def add_waiting(db: Database, session_key: int, event: Event) -> None:
+    """A notice is kept once, since each start of an agent may repeat it."""
+    row = (session_key, msgpack.packb(event))
+    if event["type"] == "notice":
+        db.execute("DELETE FROM waiting_events WHERE session_key = ? AND body = ?", row)
+    db.execute("INSERT INTO waiting_events VALUES (?, ?)", row)
+    db.execute(
+        """DELETE FROM waiting_events WHERE rowid IN (
+           SELECT rowid FROM waiting_events WHERE session_key = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)""",
+        (session_key, WAITING_EVENTS_MAX),
+    )
+
+
+def take_waiting(db: Database, session_key: int) -> list[Event]:
+    rows = db.execute(
+        "DELETE FROM waiting_events WHERE session_key = ? RETURNING rowid, body", (session_key,)
+    )
+    return [msgpack.unpackb(body) for _rowid, body in sorted(rows)]

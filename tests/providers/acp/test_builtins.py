@@ -4,7 +4,7 @@ import pytest
 
 from eyrie_trio.providers.acp import DIALECT
 from eyrie_trio.sessions.catalog import CatalogEntry
-from eyrie_trio.store.entities.providers import ProviderRow
+from eyrie_trio.store.tables.agents import ProviderRow
 from tests.cli.shell import demo_shell
 from tests.support.daemon import Daemon, Refused
 

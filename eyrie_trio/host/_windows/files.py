@@ -1,0 +1,168 @@
+"""Where things are kept on this machine, and how its paths are spelled."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import _winapi
+import msvcrt
+import os
+import re
+import shutil
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import trio
+
+from eyrie_trio.host._windows import api
+
+_LONG_FORM: Final = re.compile(r"^\\\\\?\\(?:(?=[A-Za-z]:)|UNC(\\))")
+
+_SHARE_READ: Final = 0x1
+_OPEN_ALWAYS: Final = 4
+_SHARING_VIOLATION: Final = 32
+
+_POLL_SECONDS: Final = 1.0
+_FILE_NAMES_CHANGED: Final = 0x1
+
+
+def user_home(env: Mapping[str, str]) -> Path:
+    """The user's own folder, as a program with this environment sees it."""
+    return Path(env.get("USERPROFILE") or os.path.expanduser("~"))
+
+
+def machine_settings_folder(name: str, *, on_macos: str) -> Path:
+    """Where an administrator keeps a program's settings for all users."""
+    return Path(os.environ.get("PROGRAMDATA") or r"C:\ProgramData", name)
+
+
+def usual_program_folders(home: Path) -> list[Path]:
+    """Where installers put programs. An app that was started before them has none of these in `PATH`."""
+    in_home = [
+        ".local/bin",
+        ".opencode/bin",
+        ".bun/bin",
+        "AppData/Roaming/npm",
+        "AppData/Local/pnpm",
+        "AppData/Local/Volta/bin",
+        "AppData/Local/Microsoft/WinGet/Links",
+        "AppData/Local/Programs/Git/cmd",
+        "scoop/shims",
+    ]
+    for_all = Path(os.environ.get("PROGRAMFILES") or r"C:\Program Files")
+    return [*(home / folder for folder in in_home), for_all / "nodejs", for_all / "Git/cmd"]
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    """The one spelling of a path: links resolved, and with the letter case that it has on disk."""
+    real = _LONG_FORM.sub(lambda found: 2 * (found[1] or ""), os.path.realpath(path))
+    return real[0].upper() + real[1:]
+
+
+def birth_time(path: str) -> float | None:
+    """When the file was made. A move within one disk keeps this time."""
+    status = os.lstat(path)
+    return getattr(status, "st_birthtime", status.st_ctime)
+
+
+def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> None:
+    """Read-only files go too, as git's are."""
+    with suppress(OSError):
+        shutil.rmtree(folder)
+        return
+    _make_writable(folder)
+    shutil.rmtree(folder, ignore_errors)
+
+
+def _make_writable(path: str | os.PathLike[str]) -> None:
+    with suppress(OSError):
+        found = os.lstat(path)
+        if found.st_file_attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:  # What it leads to is not ours.
+            return
+        if not found.st_mode & stat.S_IWRITE:
+            os.chmod(path, stat.S_IWRITE)
+        for name in os.listdir(path) if stat.S_ISDIR(found.st_mode) else ():
+            _make_writable(os.path.join(path, name))
+
+
+# Locks that end with the process that holds them. No child inherits one unasked.
+# A file is locked by being open for writing while others may only read it. Unlike a lock on a range of bytes,
+# that can be handed to another process. Nobody can remove the file meanwhile, or move a folder above it.
+
+
+class FileLock(NamedTuple):
+    descriptor: int
+
+    def write(self, signature: bytes) -> None:
+        """Writes over the start of its file."""
+        os.lseek(self.descriptor, 0, os.SEEK_SET)
+        os.write(self.descriptor, signature)
+
+    def is_at(self, path: Path) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self.descriptor), path.stat())
+        return False
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class FolderLock(NamedTuple):
+    """It need hold nothing, since the folder and its open files cannot go. A link to it can still change."""
+
+    real_path: str
+
+    def is_at(self, path: Path) -> bool:
+        with suppress(OSError):
+            return path.samefile(self.real_path)
+        return False
+
+    def identify(self, name: str) -> object:
+        """Equal for as long as that name in the folder is the same file."""
+        return os.path.exists(os.path.join(self.real_path, name))
+
+    def close(self) -> None:
+        pass
+
+
+def try_lock(path: Path) -> FileLock | None:
+    """Takes the lock on a file, which it makes if need be, unless it is held."""
+    access = _winapi.GENERIC_READ | _winapi.GENERIC_WRITE
+    try:
+        handle = api.create_file(str(path), access, _SHARE_READ, None, _OPEN_ALWAYS, 0, None)
+    except OSError as error:
+        if error.winerror == _SHARING_VIOLATION:
+            return None
+        raise
+    return FileLock(msvcrt.open_osfhandle(handle, os.O_NOINHERIT))
+
+
+def try_lock_folder(path: Path) -> FolderLock | None:
+    return FolderLock(os.path.realpath(path, strict=True))
+
+
+# Learning that a name in a folder has been removed or replaced.
+
+
+class FolderWatch:
+    """On a file system that cannot tell it of changes, it wakes every second."""
+
+    def __init__(self, folder: Path) -> None:
+        self._changed: int | None = None
+        with suppress(OSError):
+            self._changed = api.watch_folder(str(folder), False, _FILE_NAMES_CHANGED)
+
+    async def wait(self) -> None:
+        """Returns once something may have changed since it last did."""
+        if self._changed is None:
+            await trio.sleep(_POLL_SECONDS)
+            return
+        await trio.lowlevel.WaitForSingleObject(self._changed)
+        api.renew_watch(self._changed)
+
+    def close(self) -> None:
+        if self._changed is not None:
+            api.close_watch(self._changed)

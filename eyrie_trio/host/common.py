@@ -1,0 +1,60 @@
+"""How a program and its commands are remembered, on any system."""
+
+import os
+import stat
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, NamedTuple
+
+import trio
+
+AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
+"""Set for an agent and inherited by its commands. It finds those that were never seen as its children."""
+
+Sighting = tuple[int, float, float]
+"""An OS session, when its oldest process had started, and when it was last seen.
+
+Its number is reused in time. While it holds a process from between those two moments, it has not been.
+"""
+
+_READ_BYTES: Final = 2**16
+
+
+class ProcessTree(NamedTuple):
+    """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
+
+    tag: str
+    pid: int | None = None
+    started_at: float | None = None
+    sightings: Sequence[Sighting] | None = None
+    """None for a program such as git, whose commands stay in its own session."""
+
+
+# A stream on a descriptor that the event loop cannot wait for.
+
+
+class ThreadedStream(trio.abc.Stream):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._may_wait = not stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._threads = trio.CapacityLimiter(2)  # Its own, so that it never queues behind other work.
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        read = partial(os.read, self._descriptor, max_bytes or _READ_BYTES)
+        return await trio.to_thread.run_sync(read, abandon_on_cancel=self._may_wait, limiter=self._threads)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            write = partial(os.write, self._descriptor, rest)
+            try:
+                sent = await trio.to_thread.run_sync(write, abandon_on_cancel=True, limiter=self._threads)
+            except OSError as error:
+                raise trio.BrokenResourceError from error
+            rest = rest[sent:]
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def aclose(self) -> None:
+        await trio.lowlevel.checkpoint()

@@ -1,0 +1,125 @@
+"""Providers that were added, and changes to the built-in ones."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import GRANTS_MAX
+from eyrie_trio.protocol.shapes import ProviderConfig
+from eyrie_trio.store.db.database import Database, from_json, setting_to_json, to_json
+from eyrie_trio.store.tables.sessions import SessionRow
+
+TreeRow = tuple[str, int | None, float | None, Sequence[tuple[int, float, float]] | None]
+
+
+class ProviderRow(NamedTuple):
+    id: str
+    kind: str
+    name: str | None
+    config: ProviderConfig
+
+
+def stored_providers(db: Database) -> dict[str, ProviderRow]:
+    rows = db.execute("SELECT id, kind, name, config FROM providers ORDER BY id")
+    return {row_id: ProviderRow(row_id, kind, name, from_json(config)) for row_id, kind, name, config in rows}
+
+
+def save_provider(db: Database, row: ProviderRow) -> None:
+    config = setting_to_json("config", row.config)
+    with db.transaction():
+        db.execute("REPLACE INTO providers VALUES (?, ?, ?, ?)", (row.id, row.kind, row.name, config))
+
+
+def remove_provider(db: Database, provider_id: str) -> None:
+    with db.transaction():
+        db.execute("DELETE FROM providers WHERE id = ?", (provider_id,))
+
+
+# The agents that are running, so that the next daemon can stop them if this one dies.
+
+
+class ProcessLedger(NamedTuple):
+    db: Database
+    session_id: str | None = None
+    """The one whose agents it records. A probe has none."""
+
+    def announce(self, tag: str) -> None:
+        with self.db.transaction():
+            self.db.execute(
+                "INSERT INTO agent_processes (tag, session_id) VALUES (?, ?)", (tag, self.session_id)
+            )
+
+    def record(self, tree: TreeRow) -> None:
+        # The tag alone finds the process too, so a failure here is no reason to abandon it.
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute(
+                "UPDATE agent_processes SET pid = ?2, started_at = ?3, sightings = ?4 WHERE tag = ?1",
+                (*tree[:3], to_json(tree[3])),
+            )
+
+    def forget(self, tag: str) -> None:
+        # A row that stays matches no process, and the next start removes it.
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute("DELETE FROM agent_processes WHERE tag = ?", (tag,))
+
+    def remembered(self) -> list[tuple[str | None, TreeRow]]:
+        """Every session's, each with that session's id."""
+        return self._where("NOT EXISTS (SELECT 1 FROM worktrees WHERE id = session_id)")
+
+    def _where(self, condition: str, *params: object) -> list[tuple[str | None, TreeRow]]:
+        query = f"SELECT session_id, tag, pid, started_at, sightings FROM agent_processes WHERE {condition}"
+        rows = self.db.execute(query, params)
+        return [(owner, (tag, pid, started, from_json(seen))) for owner, tag, pid, started, seen in rows]
+
+
+class WorktreeLedger(ProcessLedger):
+    """Records a worktree's set-up and teardown. Its `session_id` is the worktree's id.
+
+    A command that is running has no owner, so the next daemon stops it. One that has ended passes to the
+    worktree, since it may have left jobs that are to live as long as the worktree does.
+    """
+
+    def announce(self, tag: str) -> None:
+        ProcessLedger(self.db).announce(tag)
+
+    def forget(self, tag: str) -> None:
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute("UPDATE agent_processes SET session_id = ? WHERE tag = ?", (self.session_id, tag))
+
+    def ended(self) -> list[TreeRow]:
+        return [tree for _owner, tree in self._where("session_id = ?", self.session_id)]
+
+    def clear(self) -> None:
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute("DELETE FROM agent_processes WHERE session_id = ?", (self.session_id,))
+
+
+# What the next process of an agent must be told: the user's grants, and its dialect's memo.
+
+
+def grant(db: Database, session: SessionRow, rule: Any | None) -> None:
+    if rule is not None:
+        db.execute("REPLACE INTO grants VALUES (?, ?, ?)", (session.key, session.cwd, to_json(rule)))
+        db.execute(
+            """DELETE FROM grants WHERE rowid IN (
+               SELECT rowid FROM grants WHERE session_key = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)""",
+            (session.key, GRANTS_MAX),
+        )
+
+
+def grants(db: Database, session: SessionRow) -> list[Any]:
+    query = "SELECT rule FROM grants WHERE session_key = ? AND cwd = ? ORDER BY rowid"
+    return [from_json(rule) for (rule,) in db.execute(query, (session.key, session.cwd))]
+
+
+def memo(db: Database, session_key: int) -> dict[str, Any]:
+    values: dict[str, Any] = from_json(
+        db.execute("SELECT memo FROM sessions WHERE key = ?", (session_key,)).get
+    )
+    return values
+
+
+def remember(db: Database, session_key: int, name: str, value: Any | None) -> None:
+    kept = {key: each for key, each in (memo(db, session_key) | {name: value}).items() if each is not None}
+    db.execute("UPDATE sessions SET memo = ? WHERE key = ?", (to_json(kept), session_key))

@@ -1,0 +1,194 @@
+"""Reading runs. Only the log writes them."""
+
+import json
+from collections.abc import Iterable
+from typing import Final, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import not_found
+from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.store.db.rows import column, listing, read_cursor, without_absent
+from eyrie_trio.store.tables import sessions
+
+_BATCH_RECORDS: Final = 200
+_BATCH_BLOBS: Final = 1000
+
+
+def is_rewound(session_id: str, seq: str) -> str:
+    """SQL for whether an event has left the conversation, given SQL for its session and its number."""
+    return f"""EXISTS (SELECT 1 FROM runs AS rewind WHERE rewind.session_id = {session_id}
+                       AND rewind.rewound_to_seq < {seq} AND {seq} <= rewind.after_seq)"""
+
+
+def get(db: Database, run_id: str) -> shapes.Run:
+    row = db.execute(
+        f"""SELECT after_seq, after_seq < copied_seq, session_id, kind, runs.status, started_at, completed_at,
+                  error, runs.usage, output, interrupted_by,
+                  {is_rewound("runs.session_id", "runs.after_seq + 1")}
+           FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
+        (run_id,),
+    ).fetchone()
+    if row is None:
+        raise not_found("run", run_id)
+    (
+        after_seq,
+        is_inherited,
+        session_id,
+        kind,
+        status,
+        started_at,
+        completed_at,
+        error,
+        usage,
+        output,
+        interrupted_by,
+        rewound,
+    ) = row
+    run: shapes.Run = without_absent(
+        id=run_id,
+        sessionId=session_id,
+        kind=kind,
+        status=status,
+        afterSeq=after_seq,
+        inherited=bool(is_inherited) or None,
+        rewound=bool(rewound) or None,
+        startedAt=started_at,
+        completedAt=completed_at,
+        error=from_json(error),
+        usage=from_json(usage),
+        output=from_json(output),
+        interruptedBy=interrupted_by,
+    )
+    return run
+
+
+def get_in_session(db: Database, session_id: str, run_id: str) -> shapes.Run:
+    sessions.require(db, session_id)
+    run = get(db, run_id)
+    if run["sessionId"] != session_id:
+        raise not_found("run", run_id)
+    return run
+
+
+def from_here_on(db: Database, run_id: str) -> list[shapes.Run]:
+    """That run and its session's later ones."""
+    query = """SELECT later.id FROM runs JOIN runs AS later USING (session_id)
+               WHERE runs.id = ? AND later.key >= runs.key ORDER BY later.key"""
+    return [get(db, later_id) for later_id in column(db, query, run_id)]
+
+
+def in_background(db: Database) -> list[tuple[str, str]]:
+    """The sessions that have a background run open, each with that run's id."""
+    return list(
+        db.execute("SELECT session_id, id FROM runs WHERE status = 'running' AND kind = 'background'")
+    )
+
+
+def open_run_id(db: Database, session_id: str) -> str | None:
+    run_id: str | None = db.execute(
+        "SELECT id FROM runs WHERE session_id = ? AND status = 'running'", (session_id,)
+    ).get
+    return run_id
+
+
+def any_open(db: Database) -> bool:
+    return bool(db.execute("SELECT EXISTS (SELECT 1 FROM runs WHERE status = 'running')").get)
+
+
+def list_runs(
+    db: Database, session_id: str, limit: int | None = None, cursor: str | None = None
+) -> shapes.Listing[shapes.Run]:
+    sessions.require(db, session_id)
+    rows = db.execute(
+        "SELECT id, key FROM runs WHERE session_id = ? AND key > ? ORDER BY key",
+        (session_id, *read_cursor(cursor, [0])),
+    )
+    return listing(rows, limit, lambda run_id: get(db, run_id))
+
+
+# For each run in a checkout: the record of the files that it changed, or why there is none.
+# `run_blobs` lists the stored files that each record names, so that one look tells whether a file is needed.
+
+
+class StoredChanges(NamedTuple):
+    record: bytes | None = None
+    problem: str | None = None
+
+
+def put_changes(db: Database, run_id: str, stored: StoredChanges, blobs: set[str]) -> list[str]:
+    """Returns the blobs of the record that this one replaces."""
+    with db.transaction():
+        replaced = column(db, "DELETE FROM run_blobs WHERE run_id = ? RETURNING lower(hex(blob))", run_id)
+        db.execute(
+            "INSERT OR REPLACE INTO run_changes SELECT id, ?, ? FROM runs WHERE id = ?", (*stored, run_id)
+        )
+        _insert_blobs(db, run_id, blobs)
+    return replaced
+
+
+def list_blobs(db: Database, blobs_by_run: dict[str, set[str]]) -> None:
+    with db.transaction():
+        for run_id, blobs in blobs_by_run.items():
+            _insert_blobs(db, run_id, blobs)
+
+
+def _insert_blobs(db: Database, run_id: str, blobs: set[str]) -> None:
+    query = "INSERT INTO run_blobs SELECT runs.id, unhex(value) FROM runs, json_each(?) WHERE runs.id = ?"
+    db.execute(query, (json.dumps(sorted(blobs)), run_id))
+
+
+def without_blobs(db: Database, after_key: int) -> list[tuple[int, str, bytes]]:
+    """The key, run and record of the next records that have no blobs listed."""
+    query = """SELECT rowid, run_id, record FROM run_changes WHERE rowid > ? AND record NOT NULL
+               AND NOT EXISTS (SELECT 1 FROM run_blobs WHERE run_id = run_changes.run_id)
+               ORDER BY rowid LIMIT ?"""
+    return list(db.execute(query, (after_key, _BATCH_RECORDS)))
+
+
+def needed(db: Database, blobs: Iterable[str]) -> set[str]:
+    """Those of these blobs that a record names."""
+    query = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM run_blobs WHERE blob = unhex(value))"
+    return set(column(db, query, json.dumps(list(blobs))))
+
+
+def release_some_deleted(db: Database) -> list[str]:
+    """Unlists a batch of the blobs of deleted sessions' runs, and returns them."""
+    query = """DELETE FROM run_blobs WHERE (run_id, blob) IN (
+                   SELECT run_id, blob FROM sessions CROSS JOIN runs ON session_id = sessions.id
+                   CROSS JOIN run_blobs ON run_id = runs.id
+                   WHERE visibility = 'deleted' AND NOT is_draft LIMIT ?
+               ) RETURNING lower(hex(blob))"""
+    with db.transaction():
+        return column(db, query, _BATCH_BLOBS)
+
+
+def get_changes(db: Database, run_id: str) -> StoredChanges:
+    return StoredChanges(
+        *db.execute("SELECT record, problem FROM run_changes WHERE run_id = ?", (run_id,)).get or ()
+    )
+
+
+def copy(db: Database, from_run_id: str, to_run_id: str) -> None:
+    """Gives a fork's run the record of the original's. Call it in a transaction."""
+    query = "INSERT INTO run_changes SELECT ?, record, problem FROM run_changes WHERE run_id = ?"
+    db.execute(query, (to_run_id, from_run_id))
+    db.execute(
+        "INSERT INTO run_blobs SELECT ?, blob FROM run_blobs WHERE run_id = ?", (to_run_id, from_run_id)
+    )
+
+
+def newest_changes(db: Database, before_key: int | None) -> list[tuple[int, bytes]]:
+    """The next records, with their keys. Those of deleted sessions are left out."""
+    query = """SELECT run_changes.rowid, record FROM run_changes CROSS JOIN runs ON runs.id = run_id
+               CROSS JOIN sessions ON sessions.id = session_id
+               WHERE run_changes.rowid < ? AND record NOT NULL AND (visibility != 'deleted' OR is_draft)
+               ORDER BY run_changes.rowid DESC LIMIT ?"""
+    return list(db.execute(query, (before_key or 2**63 - 1, _BATCH_RECORDS)))
+
+
+def give_up_changes(db: Database, through_key: int, problem: str) -> None:
+    with db.transaction():
+        query = "UPDATE run_changes SET record = NULL, problem = ? WHERE rowid <= ? AND record NOT NULL"
+        db.execute(query, (problem, through_key))
+        query = "DELETE FROM run_blobs WHERE run_id IN (SELECT run_id FROM run_changes WHERE rowid <= ?)"
+        db.execute(query, (through_key,))

@@ -1,0 +1,170 @@
+"""A session's row, and the entity that clients see."""
+
+from typing import Any, NamedTuple
+
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import invalid, not_found
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.requests import REQUEST_KINDS
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Database, from_json
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.tables import queue, visibility
+
+
+class SessionRow(NamedTuple):
+    key: int
+    id: str
+    task_id: str  # Empty, like the next, if it is ephemeral and has none.
+    project_id: str
+    provider_id: str
+    cwd: str
+    status: shapes.SessionStatus
+    title: str | None
+    suggested_title: str | None
+    options: str
+    provider_session_id: str | None
+    fork_at: str | None
+    last_run_id: str | None
+    last_seq: int
+    queue_held: bool
+    resumes_at: int | None
+    revision: int
+    created_at: int
+    updated_at: int
+    archived_at: int | None
+
+    @property
+    def agent_options(self) -> AgentOptions:
+        return AgentOptions.from_stored(from_json(self.options))
+
+
+_COLUMNS = (
+    f"ifnull({name}, '')" if name in ("task_id", "project_id") else name for name in SessionRow._fields
+)
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM live_sessions WHERE id = ?"
+
+
+def find(db: Database, session_id: str) -> SessionRow | None:
+    row = db.execute(_SELECT, (session_id,)).fetchone()
+    return None if row is None else SessionRow(*row)
+
+
+def last_seq(db: Database, session_id: str) -> int | None:
+    """None if the session is gone. A subscriber asks for each page, so it reads nothing else."""
+    seq: int | None = db.execute("SELECT last_seq FROM live_sessions WHERE id = ?", (session_id,)).get
+    return seq
+
+
+def require(db: Database, session_id: str) -> SessionRow:
+    if session := find(db, session_id):
+        return session
+    raise not_found("session", session_id)
+
+
+def require_shown(db: Database, session_id: str) -> SessionRow:
+    """One that can be given work."""
+    visibility.require_shown(db, "session", session_id)
+    return require(db, session_id)
+
+
+def change(db: Database, session_id: str, **columns: Any) -> None:
+    if "updated_at" in columns:
+        _bring_back_from_the_future(db)
+    rows.change(db, "session", session_id, **columns)
+
+
+def mark_awake(db: Database, session_id: str) -> None:
+    """Its agent has been started with no run. `error` stays, until a turn asks to recover."""
+    if require(db, session_id).status in ("suspended", "closed"):
+        change(db, session_id, status="idle")
+
+
+def _bring_back_from_the_future(db: Database) -> None:
+    """After the clock has gone back, older activity would be listed as the latest. Its order is kept."""
+    now = db.now()
+    ahead = """SELECT id FROM sessions WHERE visibility IN ('shown', 'archived') AND updated_at > ?
+               ORDER BY updated_at DESC, key DESC"""
+    for age, session_id in enumerate(rows.column(db, ahead, now), 1):
+        rows.change(db, "session", session_id, updated_at=now - age)
+
+
+def any_at(db: Database, task_id: str, cwd: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM live_sessions WHERE task_id = ? AND cwd = ?", (task_id, cwd)).get)
+
+
+def mark_read(db: Database, session: SessionRow, read_seq: int) -> None:
+    """It only rises, so a client that lags behind another undoes nothing."""
+    if read_seq > session.last_seq:
+        raise invalid("readSeq", f"must be at most the session's lastSeq, {session.last_seq}")
+    if (read_seq,) > rows.require(db, "session", session.id, "read_seq"):
+        change(db, session.id, read_seq=read_seq)
+
+
+def ephemeral_ids(db: Database) -> list[str]:
+    """Deleted ones too."""
+    return rows.column(db, "SELECT id FROM sessions WHERE is_ephemeral")
+
+
+def is_trusted(db: Database, session: SessionRow) -> bool:
+    return bool(db.execute("SELECT trusted FROM projects WHERE id = ?", (session.project_id,)).get)
+
+
+def get(db: Database, session_id: str) -> shapes.Session:
+    session = require(db, session_id)
+    pending = f"SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN {tuple(REQUEST_KINDS)}"
+    read_seq, usage, forked_from, metadata = db.execute(
+        "SELECT read_seq, usage, forked_from, metadata FROM sessions WHERE key = ?", (session.key,)
+    ).get
+    entity: shapes.Session = without_absent(
+        id=session.id,
+        taskId=session.task_id,
+        projectId=session.project_id,
+        providerId=session.provider_id,
+        cwd=session.cwd,
+        status=session.status,
+        title=session.title or session.suggested_title,
+        **session.agent_options.shown(),
+        providerSessionId=None if session.fork_at else session.provider_session_id,
+        lastRunId=session.last_run_id,
+        lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
+        lastSeq=session.last_seq,
+        pendingRequests=db.execute(pending, (session.key,)).get,
+        queue=without_absent(
+            held=bool(session.queue_held), items=queue.items(db, session.id), resumesAt=session.resumes_at
+        ),
+        readSeq=read_seq,
+        usage=from_json(usage) or None,
+        forkedFrom=forked_from,
+        metadata=from_json(metadata),
+        revision=session.revision,
+        createdAt=session.created_at,
+        updatedAt=session.updated_at,
+        archivedAt=session.archived_at,
+    )
+    return entity
+
+
+def list_sessions(
+    db: Database,
+    task_id: str | None = None,
+    project_id: str | None = None,
+    cwd: str | None = None,
+    include_archived: bool | None = None,
+    limit: int | None = None,
+    cursor: str | None = None,
+    id_prefix: str | None = None,
+) -> shapes.Listing[shapes.Session]:
+    rows.require_given(db, task=task_id, project=project_id)
+    return rows.page(
+        db,
+        "sessions",
+        get,
+        {"task_id": task_id, "project_id": project_id, "cwd": cwd, "is_ephemeral": False},
+        limit,
+        cursor,
+        index="sessions_by_task" if task_id else None,
+        id_prefix=id_prefix,
+        visibilities=visibility.listed(include_archived),
+        order=rows.SortOrder(("updated_at", "key"), is_descending=True),
+    )
