@@ -1,4 +1,4 @@
-from eyrie_trio.repositories import checkout_of, project_folders, top_above
+from eyrie_trio.git.layout import checkout_of, project_folders, top_above
 
 
 def make_repository(top):

@@ -9,8 +9,8 @@ from eyrie_trio.cli.command import DIRECTORY, client_command
 from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.cli.output import short, short_path
 from eyrie_trio.client import Client
+from eyrie_trio.git.layout import top_above
 from eyrie_trio.protocol.shapes import Repo, Worktree
-from eyrie_trio.repositories import top_above
 
 
 @click.group()

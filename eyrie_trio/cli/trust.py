@@ -7,8 +7,8 @@ from typing import Final
 from eyrie_trio.cli import output
 from eyrie_trio.cli.asking import Keyboard
 from eyrie_trio.client import Client
+from eyrie_trio.git.layout import project_folders
 from eyrie_trio.protocol.shapes import Project, Session
-from eyrie_trio.repositories import project_folders
 
 # Trust is the project's, for whichever agent comes next, so every agent's files count.
 AGENT_FILES: Final = (

@@ -13,8 +13,8 @@ from eyrie_trio.cli.command import Exit, client_command, current_directory
 from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.lookup import find_run_id, find_session, latest_session, list_all
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.git.layout import project_folders
 from eyrie_trio.protocol.shapes import Event, Run, Session
-from eyrie_trio.repositories import project_folders
 
 _LAST_EVENTS: Final = 200  # So many at a run's end hold its `files.changed`.
 

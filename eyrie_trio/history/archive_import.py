@@ -12,6 +12,8 @@ from typing import Annotated, Any, Final, cast
 
 import orjson
 
+from eyrie_trio.board.places import host_path
+from eyrie_trio.board.service import Workspace
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history import archive
 from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
@@ -33,8 +35,6 @@ from eyrie_trio.protocol.validation import (
 from eyrie_trio.providers.lines import has_more_json_values
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log.copy import BrokenLogError
-from eyrie_trio.workspace.service import Workspace
-from eyrie_trio.workspace.working_dirs import host_path
 
 _ENTRY_NAME: Final = re.compile("|".join([*map(re.escape, (MANIFEST, SESSION, EVENTS)), rf"{UPLOADS}\w*"]))
 _METHODS: Final = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # The others unpack without bound.

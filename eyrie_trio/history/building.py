@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from eyrie_trio.board.service import Workspace
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.reading import uploads_in
 from eyrie_trio.protocol import shapes
@@ -13,7 +14,6 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.log import copy
 from eyrie_trio.store.log.copy import AfterRun, LogCopy
 from eyrie_trio.store.tables import sessions
-from eyrie_trio.workspace.service import Workspace
 
 Place = Callable[[str, str | None], Mapping[str, str | None]]
 """Given its id and title, a new session's task, project and directory. It is called in a transaction."""

@@ -8,23 +8,23 @@ from pathlib import Path
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.board.places import host_path
+from eyrie_trio.board.service import Workspace
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history.building import Builder
 from eyrie_trio.history.native_files import cwd_of, entries_of, meaning, survey
 from eyrie_trio.history.native_log import NativeLog
+from eyrie_trio.processes.environment import environment_for
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
 from eyrie_trio.providers.conversations import HistoryFiles, Reader
-from eyrie_trio.providers.programs import environment_for
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.db.rows import listing, read_cursor, require_given, without_absent
 from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.effects import title_from
 from eyrie_trio.store.tables import sessions
-from eyrie_trio.workspace.service import Workspace
-from eyrie_trio.workspace.working_dirs import host_path
 
 
 async def list_conversations(

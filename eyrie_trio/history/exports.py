@@ -7,6 +7,7 @@ from typing import BinaryIO, Literal
 
 import trio
 
+from eyrie_trio.board.places import host_path
 from eyrie_trio.history.archive import write_archive
 from eyrie_trio.history.markdown import write_markdown
 from eyrie_trio.protocol import shapes
@@ -14,7 +15,6 @@ from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.tables import sessions
-from eyrie_trio.workspace.working_dirs import host_path
 
 
 async def export(

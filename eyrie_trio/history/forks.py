@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from eyrie_trio.board.places import host_path
+from eyrie_trio.board.service import Workspace
 from eyrie_trio.history.building import Builder, Place
 from eyrie_trio.history.reading import Excerpt
 from eyrie_trio.protocol import shapes
@@ -15,8 +17,6 @@ from eyrie_trio.store.log import ancestry, copy
 from eyrie_trio.store.log.copy import BrokenLogError
 from eyrie_trio.store.tables import runs, sessions, tasks, visibility
 from eyrie_trio.store.tables.sessions import SessionRow
-from eyrie_trio.workspace.service import Workspace
-from eyrie_trio.workspace.working_dirs import host_path
 
 
 async def fork(

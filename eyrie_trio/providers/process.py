@@ -12,12 +12,12 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import LastRead, open_plain_nursery
+from eyrie_trio.processes import environment
+from eyrie_trio.processes.commands import CommandWatch, jobs_ended
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.providers import programs
-from eyrie_trio.providers.commands import CommandWatch, jobs_ended
 from eyrie_trio.providers.contract import Emit, Launch, Line
 from eyrie_trio.providers.input_lines import InputLine
 from eyrie_trio.providers.lines import LineReader, Translate
@@ -131,10 +131,10 @@ class AgentProcess:
         if not os.path.isdir(cwd):
             advice = "Restore it, or give the session another cwd with session.update"
             raise EyrieError("workingDir.missing", f"The working directory {cwd} no longer exists. {advice}.")
-        env = programs.environment_for(
+        env = environment.environment_for(
             program._replace(env={**defaults, **program.env}), self._launch.environment
         )
-        executable = programs.locate(program, env)
+        executable = environment.locate(program, env)
         await trio.lowlevel.checkpoint_if_cancelled()
         tag = host.new_tag(new_id())
         ledger.announce(tag)  # First, so that no moment leaves a process unrecorded.

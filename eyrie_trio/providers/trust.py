@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from eyrie_trio.git.layout import project_folders
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.repositories import project_folders
 
 
 def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:

@@ -10,13 +10,16 @@ from typing import Final
 import trio
 
 from eyrie_trio import __version__, host
+from eyrie_trio.board.places import WorkingDirs
+from eyrie_trio.board.service import Workspace
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.history.search import Search
+from eyrie_trio.maintenance.compactor import Compactor, RunBlocking
+from eyrie_trio.processes.commands import jobs_ended
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS
-from eyrie_trio.providers.commands import jobs_ended
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.providers.process import TERMINATE_SECONDS
 from eyrie_trio.server.config import Config
@@ -29,7 +32,6 @@ from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.pacing import Pacer
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.subscriptions import Subscriptions
-from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
@@ -38,11 +40,9 @@ from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
 from eyrie_trio.store.tables import runs
 from eyrie_trio.store.tables.agents import ProcessLedger
-from eyrie_trio.workspace.compactor import Compactor, RunBlocking
-from eyrie_trio.workspace.fast_forward import settle_cut_off_merges
-from eyrie_trio.workspace.relinking import follow_home
-from eyrie_trio.workspace.service import Workspace
-from eyrie_trio.workspace.working_dirs import WorkingDirs
+from eyrie_trio.undo.service import Snapshots
+from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
+from eyrie_trio.worktrees.repair import follow_home
 
 SHUTDOWN_SECONDS: Final = 15.0
 _IDLE_POLL_SECONDS: Final = 0.2

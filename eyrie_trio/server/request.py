@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
+from eyrie_trio.board.service import Workspace
 from eyrie_trio.history.search import Search
+from eyrie_trio.maintenance.compactor import Compactor
 from eyrie_trio.protocol import shapes
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.subscriptions import Subscription, Subscriptions
-from eyrie_trio.snapshots.service import Snapshots
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import IdempotencyKey
-from eyrie_trio.workspace.compactor import Compactor
-from eyrie_trio.workspace.service import Workspace
+from eyrie_trio.undo.service import Snapshots
 
 
 class Parts(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 import trio
 
+from eyrie_trio.processes import environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
 from eyrie_trio.protocol.limits import PROBES_MAX
 from eyrie_trio.protocol.validation import shape_fields
-from eyrie_trio.providers import programs
 from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import listing, read_cursor, without_absent
@@ -288,8 +288,8 @@ class Catalog:
         entry = self.entry(provider_id)
         info = info or self.known_info(provider_id)
         try:
-            env = programs.environment_for(entry.program, self._environment)
-            path, problem = programs.locate(entry.program, env), None
+            env = environment.environment_for(entry.program, self._environment)
+            path, problem = environment.locate(entry.program, env), None
         except EyrieError as error:
             path, problem = None, error.to_wire()["message"]
         provider: shapes.Provider = without_absent(

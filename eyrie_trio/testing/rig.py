@@ -9,11 +9,11 @@ import trio
 from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
 
 from eyrie_trio.concurrency import Pulse
+from eyrie_trio.maintenance.compactor import RunBlocking
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.daemon import Daemon, open_daemon
 from eyrie_trio.store.db.database import Clock, Database
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
-from eyrie_trio.workspace.compactor import RunBlocking
 
 _EPOCH_MS: Final = 1_767_225_600_000  # 2026-01-01: a test's times are the same on every run.
 

@@ -3,9 +3,8 @@ import shutil
 import pytest
 
 from eyrie_trio.host import command_for
+from eyrie_trio.processes.environment import environment_for, locate, without_marks
 from eyrie_trio.providers.contract import Program
-from eyrie_trio.providers.marks import without_marks
-from eyrie_trio.providers.programs import environment_for, locate
 from tests.support.kit import refused
 
 AGENT = Program("The agent", "eyrie-test-agent", install_hint="npm install it")

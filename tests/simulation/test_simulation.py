@@ -5,10 +5,10 @@ import apsw
 import pytest
 
 from eyrie_trio.sessions import coalescer
-from eyrie_trio.snapshots.rewinding import Rewinder
 from eyrie_trio.store.db.database import Commit, Database, storage_error
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.testing.rig import Rig
+from eyrie_trio.undo.rewind import Rewinder
 from tests.simulation.world import simulate
 
 SEEDS = [*range(60), 501, 1509]  # The last two cancel a session while it is writing.

@@ -1,6 +1,6 @@
 import pytest
 
-from eyrie_trio.snapshots.blobs import Blobs
+from eyrie_trio.undo.blobs import Blobs
 from tests.workspace.conftest import repository  # noqa: F401 (a fixture)
 
 

@@ -9,15 +9,16 @@ from pathlib import Path
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from eyrie_trio.git import reflog
 from eyrie_trio.protocol.events import ApprovalRequested, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.snapshots import heads, writing
-from eyrie_trio.snapshots.activity import Activity, Span
-from eyrie_trio.snapshots.ledger import Ledger
-from eyrie_trio.snapshots.planning import plan_undoing
-from eyrie_trio.snapshots.records import Record
-from eyrie_trio.snapshots.snapshot import Cache, Snapshot
 from eyrie_trio.testing.steps import Step
+from eyrie_trio.undo import restore
+from eyrie_trio.undo.activity import Activity, Span
+from eyrie_trio.undo.attribution import Ledger
+from eyrie_trio.undo.plan import plan_undoing
+from eyrie_trio.undo.records import Record
+from eyrie_trio.undo.snapshot import Cache, Snapshot
 from tests.workspace.helpers import git
 
 _times = count(10**9)
@@ -60,7 +61,7 @@ async def turn(blobs, top, edit, cache=None):
     with blobs.lease() as lease:
         began = time.time()
         snapshot = await Snapshot.take(str(top), lease, cache or Cache())
-        noted = await heads.note(str(top), ["", *(f"{name}/" for name in snapshot.repositories())])
+        noted = await reflog.note(str(top), ["", *(f"{name}/" for name in snapshot.repositories())])
         ledger = Ledger(snapshot, lease, Activity(str(top), [Span(began)]), began, noted)
         edit()
         return Record.unpack((await ledger.close()).pack())
@@ -71,7 +72,7 @@ async def undo(blobs, top, *records):
     with blobs.lease() as lease:
         plan = await plan_undoing(str(top), list(records), lease)
         if not plan.conflicts and not plan.moved:
-            await trio.to_thread.run_sync(writing.write, plan.record, plan.kept_folders, lease)
+            await trio.to_thread.run_sync(restore.write, plan.record, plan.kept_folders, lease)
         return plan
 
 

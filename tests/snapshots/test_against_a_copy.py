@@ -15,8 +15,8 @@ import pytest
 import trio
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.snapshots.snapshot import Cache
 from eyrie_trio.testing import open_kit
+from eyrie_trio.undo.snapshot import Cache
 from tests.snapshots.support import (
     Command,
     Meanwhile,

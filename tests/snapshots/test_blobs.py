@@ -3,7 +3,7 @@ import os
 import pytest
 
 from eyrie_trio.protocol.limits import MIB
-from eyrie_trio.snapshots.blobs import Content
+from eyrie_trio.undo.blobs import Content
 
 
 @pytest.mark.parametrize("size", [0, MIB - 13, 2 * MIB - 13, 3 * MIB])

@@ -10,11 +10,11 @@ import pytest
 import trio
 
 from eyrie_trio.protocol.limits import MIB, SNAPSHOT_FREE_BYTES_MIN
-from eyrie_trio.snapshots import keeping, planning, writing
-from eyrie_trio.snapshots.blobs import Blobs
-from eyrie_trio.snapshots.diffs import diffs_in
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.steps import Hang, Say
+from eyrie_trio.undo import plan, record_store, restore
+from eyrie_trio.undo.blobs import Blobs
+from eyrie_trio.undo.record_store import diffs_in
 from tests.snapshots.support import commit, files_of, turn, undo, write
 from tests.snapshots.test_turns_and_rewinds import Edit, session_in
 from tests.support.kit import first, only, refused, rig_of
@@ -52,7 +52,7 @@ async def test_a_copy_of_a_file_that_no_turn_changed_goes_when_the_last_open_tur
 
 
 async def test_more_copies_than_one_batch_go_in_the_background(kit, repository, monkeypatch):
-    monkeypatch.setattr(keeping, "_BATCH_BLOBS", 2)
+    monkeypatch.setattr(record_store, "_BATCH_BLOBS", 2)
     write(repository, {f"{number}": b"%d" % number * 100_000 for number in range(7)})
 
     await kit.turn(await session_in(kit, repository), Say("Hello."))
@@ -67,10 +67,10 @@ async def test_deleting_a_session_looks_only_at_its_own_copies(kit, repository, 
     stays, goes = await session_in(kit, repository), await session_in(kit, repository)
     await kit.turn(stays, Edit(repository, {"a": b"both", "b": b"stays"}))
     await kit.turn(goes, Edit(repository, {"a": b"goes"}))
-    looked_at, needed = [], keeping.run_changes.needed
+    looked_at, needed = [], record_store.run_changes.needed
     monkeypatch.delattr(Blobs, "measure")
     monkeypatch.setattr(
-        keeping.run_changes, "needed", lambda db, blobs: looked_at.extend(blobs) or needed(db, blobs)
+        record_store.run_changes, "needed", lambda db, blobs: looked_at.extend(blobs) or needed(db, blobs)
     )
 
     await kit.client.session.delete(goes["id"])
@@ -121,7 +121,7 @@ async def test_a_rewind_that_stays_half_done_says_so_and_can_be_asked_for_again(
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, refused("storage.failed", "stay rewound") as caught:
-        patch.setattr(writing, "_write_file", fail)
+        patch.setattr(restore, "_write_file", fail)
         await kit.client.session.rewind(session["id"], run_id)
 
     failed = (await kit.client.run.list(session["id"]))["items"][-1]
@@ -132,7 +132,7 @@ async def test_a_rewind_that_stays_half_done_says_so_and_can_be_asked_for_again(
 
 
 async def test_a_large_file_is_not_merged_with_later_work(blobs, repository, monkeypatch):
-    monkeypatch.setattr(planning, "DIFF_FILE_BYTES_MAX", 10)
+    monkeypatch.setattr(plan, "DIFF_FILE_BYTES_MAX", 10)
     write(repository, {"large": b"a\n1\n2\n3\n4\nb\n"})
     record = await turn(blobs, repository, lambda: write(repository, {"large": b"A\n1\n2\n3\n4\nb\n"}))
     write(repository, {"large": b"A\n1\n2\n3\n4\nB\n"})

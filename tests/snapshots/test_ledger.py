@@ -13,10 +13,10 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.snapshots.ledger import Ledger
-from eyrie_trio.snapshots.records import Record
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.steps import Background, Hang, Say, Step, Tool, Wait
+from eyrie_trio.undo.attribution import Ledger
+from eyrie_trio.undo.records import Record
 from tests.snapshots.support import Command, Meanwhile, commit, files_of, turn, undo, write
 from tests.support.kit import first, only, refused
 from tests.workspace.helpers import git, new_repository

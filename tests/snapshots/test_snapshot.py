@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.snapshots import disk
-from eyrie_trio.snapshots.blobs import Blobs
-from eyrie_trio.snapshots.snapshot import Cache, Snapshot
+from eyrie_trio.undo import disk
+from eyrie_trio.undo.blobs import Blobs
+from eyrie_trio.undo.snapshot import Cache, Snapshot
 from tests.snapshots.support import commit, drop_all_history, files_of, stamps_of, turn, undo, write
 from tests.workspace.helpers import add_hook, git, new_repository
 

@@ -9,9 +9,9 @@ from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.providers.contract import Resource
 from eyrie_trio.server.config import Config
-from eyrie_trio.snapshots import disk, keeping, watching
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.steps import Crash, Hang, Say
+from eyrie_trio.undo import disk, record_store, recorder
 from tests.history.support import last_agent
 from tests.snapshots.support import Command, drop_all_history, files_of, write
 from tests.support.invariants import check_log
@@ -163,7 +163,7 @@ async def test_past_a_limit_the_turn_goes_on_and_the_next_back_off(kit, reposito
 
 
 async def test_past_the_deadline_the_turn_goes_on(kit, repository, monkeypatch):
-    monkeypatch.setattr(watching, "SNAPSHOT_SECONDS_MAX", 0)
+    monkeypatch.setattr(recorder, "SNAPSHOT_SECONDS_MAX", 0)
 
     events = await kit.turn(await session_in(kit, repository), Say("Hello."))
 
@@ -205,7 +205,7 @@ async def test_files_are_stored_once_and_go_with_the_last_session_that_needs_the
 
 
 async def test_past_the_cap_the_oldest_runs_lose_their_snapshots(kit, repository, monkeypatch):
-    monkeypatch.setattr(keeping, "SNAPSHOT_STORE_BYTES_MAX", 2500)
+    monkeypatch.setattr(record_store, "SNAPSHOT_STORE_BYTES_MAX", 2500)
     session, turns = await session_in(kit, repository), []
     for number in range(3):
         turns.append(await kit.turn(session, Edit(repository, {f"{number}": random.randbytes(1000)})))

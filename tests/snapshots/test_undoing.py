@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from eyrie_trio.snapshots import writing
+from eyrie_trio.undo import restore
 from tests.snapshots.support import commit, files_of, remove, turn, undo, write
 
 LINES = b"1\r\n2\r\n3\r\n4\r\n5\r\n6\r\n7\r\n"
@@ -113,14 +113,14 @@ async def test_a_failed_write_puts_all_back_and_a_kill_can_be_followed_by_anothe
 ):
     before = files_of(repository)
     record = await turn(blobs, repository, lambda: write(repository, dict.fromkeys([*before, "new"], b"x")))
-    after, write_file, calls = files_of(repository), writing._write_file, iter(range(100))
+    after, write_file, calls = files_of(repository), restore._write_file, iter(range(100))
 
     def fail_once(*arguments):
         write_file(*arguments)
         if next(calls) == files_written:
             raise ending
 
-    monkeypatch.setattr(writing, "_write_file", fail_once)
+    monkeypatch.setattr(restore, "_write_file", fail_once)
     with pytest.raises(ending):
         await undo(blobs, repository, record)
 

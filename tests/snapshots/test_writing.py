@@ -2,8 +2,8 @@ import errno
 
 import pytest
 
-from eyrie_trio.snapshots import writing
-from eyrie_trio.snapshots.snapshot import Cache
+from eyrie_trio.undo import restore
+from eyrie_trio.undo.snapshot import Cache
 from tests.snapshots.support import commit, turn, undo, write
 
 
@@ -37,7 +37,7 @@ async def test_a_private_file_that_was_replaced_by_a_public_one_is_private_again
 @pytest.mark.parametrize("obstacle", ["full disk", "user"])
 async def test_a_roll_back_that_fails_names_what_stays_rewound(blobs, repository, monkeypatch, obstacle):
     record = await turn(blobs, repository, lambda: write(repository, {"edited.txt": b"x", "kept.txt": b"x"}))
-    write_file, calls = writing._write_file, iter(range(100))
+    write_file, calls = restore._write_file, iter(range(100))
 
     def fail(*arguments):
         if (call := next(calls)) == 1 and obstacle == "user":
@@ -46,8 +46,8 @@ async def test_a_roll_back_that_fails_names_what_stays_rewound(blobs, repository
             raise OSError(errno.ENOSPC, "No space left on device")
         write_file(*arguments)
 
-    monkeypatch.setattr(writing, "_write_file", fail)
-    with pytest.raises(writing.PartlyWrittenError, match=r"No space.*stay rewound.*edited\.txt") as caught:
+    monkeypatch.setattr(restore, "_write_file", fail)
+    with pytest.raises(restore.PartlyWrittenError, match=r"No space.*stay rewound.*edited\.txt") as caught:
         await undo(blobs, repository, record)
 
     assert caught.value.data == {"paths": [f"{repository}/edited.txt"]}

@@ -6,11 +6,11 @@ import apsw
 import pytest
 import trio
 
+from eyrie_trio.maintenance.compactor import AGE_SECONDS
 from eyrie_trio.protocol import Timeline
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
-from eyrie_trio.workspace.compactor import AGE_SECONDS
 from tests.snapshots.support import files_of
 from tests.store.sample_home import AFTER, BEFORE, IMAGE, RELEASED, describe, open_home_in, set_files
 from tests.store.test_final_deletes import zero_a_page

@@ -6,13 +6,14 @@ from pathlib import Path
 import apsw
 import pytest
 
-from eyrie_trio import host, repositories
+from eyrie_trio import host
+from eyrie_trio.board.places import WorkingDirs, host_path
+from eyrie_trio.git import layout
+from eyrie_trio.git.diffs import name_in, shown_path
 from eyrie_trio.protocol.events import ApprovalRequested
 from eyrie_trio.providers.titles import short_path
 from eyrie_trio.store.tables.worktrees import is_within
-from eyrie_trio.workspace import checkouts
-from eyrie_trio.workspace.tree_diffs import name_in, shown_path
-from eyrie_trio.workspace.working_dirs import WorkingDirs, host_path
+from eyrie_trio.worktrees import checkout
 from tests.providers.acp.fake import Fake
 from tests.support.kit import refused
 from tests.support.transcripts import only
@@ -69,10 +70,10 @@ def test_a_worktree_is_traced_to_its_repository_through_gits_forward_slashes(top
         folder.mkdir(parents=True)
     (git_dir / "commondir").write_text("../..\n")
     (worktree / ".git").write_text(f"gitdir: {git_dir.as_posix().lower()}\n")
-    repositories.point_back(str(git_dir), str(worktree))
+    layout.point_back(str(git_dir), str(worktree))
 
     assert (git_dir / "gitdir").read_text() == f"{worktree.as_posix()}/.git\n"
-    assert repositories.repository_of(str(worktree)) == top
+    assert layout.repository_of(str(worktree)) == top
 
 
 async def test_the_checkout_that_holds_a_branch_is_named_as_windows_would():
@@ -83,7 +84,7 @@ async def test_the_checkout_that_holds_a_branch_is_named_as_windows_would():
         async def run(self, *args):
             return "worktree C:/src/app\nHEAD 0\nbranch refs/heads/main"
 
-    assert await checkouts.holding(Git(), "main") == r"C:\src\app"
+    assert await checkout.holding(Git(), "main") == r"C:\src\app"
 
 
 def test_a_folder_is_removed_with_its_read_only_files(top):

@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import trio
 
+from eyrie_trio.board import changes
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.testing import Say, Wait
-from eyrie_trio.workspace import changes
 from tests.support.kit import Wire, first, rig_of
 from tests.workspace.helpers import new_session, new_subtask, new_task
 

@@ -9,6 +9,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from eyrie_trio.maintenance.compactor import AGE_SECONDS
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.server.config import Config
@@ -17,7 +18,6 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.files import xz
 from eyrie_trio.store.log.compression import MARK
 from eyrie_trio.testing import Background, Say, Wait
-from eyrie_trio.workspace.compactor import AGE_SECONDS
 from tests.support.kit import Emit, refused, rig_of
 from tests.workspace.helpers import kit_on_disk
 

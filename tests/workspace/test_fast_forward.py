@@ -10,8 +10,8 @@ from itertools import count
 
 import pytest
 
+from eyrie_trio.git.command import Git
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.workspace.git import Git
 from tests.support.kit import refused
 from tests.workspace.helpers import commit_files, git, new_worktree, write_files
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from eyrie_trio.git.command import Git
 from eyrie_trio.testing import Say
-from eyrie_trio.workspace.git import Git
 from tests.workspace.helpers import (
     add_hook,
     add_submodule,

@@ -5,12 +5,12 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from eyrie_trio.maintenance.compactor import AGE_SECONDS
+from eyrie_trio.maintenance.reaper import RETRY_SECONDS, Reaper
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.server.config import Config
 from eyrie_trio.store.tables import purge
 from eyrie_trio.testing import Hang, Say, Wait
-from eyrie_trio.workspace.compactor import AGE_SECONDS
-from eyrie_trio.workspace.reaper import RETRY_SECONDS, Reaper
 from tests.support.invariants import check_log
 from tests.support.kit import first, rig_of, taking
 from tests.workspace.helpers import kit_on_disk, leftovers, new_session, new_subtask, new_task

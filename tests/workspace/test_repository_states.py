@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from eyrie_trio.workspace.git import Git
+from eyrie_trio.git.command import Git
 from tests.support.kit import refused
 from tests.workspace.helpers import (
     add_hook,

@@ -11,7 +11,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.store.tables import worktrees
-from eyrie_trio.workspace import copying, setup
+from eyrie_trio.worktrees import checkout, setup
 from tests.support.kit import only, refused, rig_of
 from tests.workspace.helpers import assert_no_worktree, commit_files, git, new_worktree, write_files
 
@@ -43,7 +43,7 @@ async def test_a_repos_settings_change_one_by_one(git_kit, repository):
 
 
 async def test_ignored_files_come_by_the_repos_patterns_and_worktreeinclude(git_kit, repository, monkeypatch):
-    monkeypatch.setattr(copying, "COPY_BYTES_MAX", 100)
+    monkeypatch.setattr(checkout, "COPY_BYTES_MAX", 100)
     commit_files(repository, {".gitignore": ".env*\nkeys/\n*.log\n"})
     (repository / ".worktreeinclude").write_bytes(b"\xef\xbb\xbfkeys/\r\n# Not the logs\r\n")
     files = [".env", "app/.env", ".env.prod", "keys/é 1", "noise.log", "notes.md"]

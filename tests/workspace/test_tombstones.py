@@ -6,10 +6,10 @@ from typing import get_origin
 import pytest
 import trio
 
+from eyrie_trio.maintenance.reaper import Reaper
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.testing import Ask, Question
-from eyrie_trio.workspace.reaper import Reaper
 from tests.support.kit import first, rig_of
 from tests.workspace.helpers import new_repository, new_session, new_subtask, new_task
 

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from eyrie_trio.git import diffs as tree_diffs
+from eyrie_trio.git.command import Git
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.workspace import tree_diffs
-from eyrie_trio.workspace.git import Git
 from tests.workspace.helpers import git
 
 

@@ -6,10 +6,10 @@ Three have a module with their `PROGRAM` and their `profile`. Of the presets, on
 from pathlib import Path
 from typing import Final
 
+from eyrie_trio.processes.environment import environment_for
 from eyrie_trio.providers.acp import gemini, opencode, qwen
 from eyrie_trio.providers.acp.profile import Profile, Site
 from eyrie_trio.providers.contract import Launch, Program
-from eyrie_trio.providers.programs import environment_for
 
 _AGENTS: Final = {"gemini": gemini, "opencode": opencode, "qwen": qwen}
 

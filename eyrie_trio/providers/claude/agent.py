@@ -9,12 +9,13 @@ from uuid import uuid4
 
 import trio
 
+from eyrie_trio.processes import environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers import programs, versions
+from eyrie_trio.providers import versions
 from eyrie_trio.providers.claude import mentions, native, outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
@@ -226,7 +227,7 @@ class ClaudeAgent(Agent):
         blocks, requests = line["message"]["content"], self._translator.requests
         if line.get("client_composed") or "@" not in blocks[-1].get("text", ""):
             return []
-        cwd, home = self._launch.cwd, programs.home_for(self._launch.program, self._launch.environment)
+        cwd, home = self._launch.cwd, environment.home_for(self._launch.program, self._launch.environment)
         bases = (self._translator.callbacks.shell_folder or cwd, cwd)
         found = await trio.to_thread.run_sync(mentions.find, blocks[-1]["text"], bases, home, is_command)
         guarded = set()

@@ -15,10 +15,10 @@ from typing import Any, Final
 
 import orjson
 
+from eyrie_trio.processes import environment
 from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.signals import Checkpoint, Remember
-from eyrie_trio.providers import programs
 from eyrie_trio.providers.claude.history import LOGGED, config_folder
 from eyrie_trio.providers.claude.stored_prompts import prompt_in
 from eyrie_trio.providers.contract import Launch
@@ -40,7 +40,7 @@ _LACKS_TURNS: Final = (
 
 class Conversation:
     def __init__(self, launch: Launch) -> None:
-        env = programs.environment_for(launch.program, launch.environment)
+        env = environment.environment_for(launch.program, launch.environment)
         self._folder = Path(launch.cwd, config_folder(env))
         self._started_at = time.time()
         self._id = ""

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
+from eyrie_trio.git.layout import project_folders
 from eyrie_trio.providers.claude.edits import ReadText
-from eyrie_trio.repositories import project_folders
 
 _RULE_LISTS: Final = (
     "permissions.deny",

@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
+from eyrie_trio.processes import environment
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers import programs, trust
+from eyrie_trio.providers import trust
 from eyrie_trio.providers.claude import outgoing, project_rules
 from eyrie_trio.providers.claude.choices import ULTRACODE
 from eyrie_trio.providers.claude.edits import ReadText
@@ -169,7 +170,7 @@ class Settings:
 
     def _own_model(self) -> str | None:
         """The one that the user has chosen outside this session, which `default` would pass over."""
-        env = programs.environment_for(self._launch.program, self._launch.environment)
+        env = environment.environment_for(self._launch.program, self._launch.environment)
         return env.get("ANTHROPIC_MODEL") or self._translator.requests.own_settings.model
 
     def _check_mode(self, mode: str) -> list[Body]:

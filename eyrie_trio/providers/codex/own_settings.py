@@ -2,8 +2,8 @@
 
 from functools import reduce
 
+from eyrie_trio.git.layout import repository_of, top_above
 from eyrie_trio.providers.jsonrpc import Fields, fields_of
-from eyrie_trio.repositories import repository_of, top_above
 
 
 def with_project_layers(reply: Fields) -> Fields:

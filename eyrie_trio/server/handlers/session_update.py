@@ -17,7 +17,7 @@ from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.tables import sessions, worktrees
 from eyrie_trio.store.tables.visibility import merge_metadata
-from eyrie_trio.workspace import relinking
+from eyrie_trio.worktrees import repair
 
 _Outcome = shapes.Session | Awaitable[shapes.Session]
 
@@ -102,7 +102,7 @@ class SessionUpdate(NamedTuple):
 
     async def _once_relinked(self) -> shapes.Session:
         """The session's old folder may have been a repository that has worktrees."""
-        await relinking.relink_all(worktrees.every(self.request.db))
+        await repair.relink_all(worktrees.every(self.request.db))
         return sessions.get(self.request.db, self.session.id)
 
 

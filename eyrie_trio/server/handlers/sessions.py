@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
+from eyrie_trio.board.places import host_path
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.methods.sessions import SessionMethods
@@ -21,7 +22,6 @@ from eyrie_trio.store.db.rows import once
 from eyrie_trio.store.log import auto_continue, read
 from eyrie_trio.store.tables import queue, sessions
 from eyrie_trio.store.tables.visibility import merge_metadata
-from eyrie_trio.workspace.working_dirs import host_path
 
 handles(SessionMethods.rewind).by(lambda request: request.parts.snapshots.rewinder.rewind)
 handles(SessionMethods.get).from_store(sessions.get)

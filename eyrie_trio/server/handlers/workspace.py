@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
+from eyrie_trio.board.places import host_path
+from eyrie_trio.git import command
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods.board import (
@@ -21,8 +23,6 @@ from eyrie_trio.store.db.database import setting_to_json
 from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables import labels, projects, repos, tasks
 from eyrie_trio.store.tables.visibility import merge_metadata
-from eyrie_trio.workspace import git
-from eyrie_trio.workspace.working_dirs import host_path
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
@@ -106,7 +106,7 @@ handles(RepoMethods.list).from_store(repos.list_repos)
 @handles(RepoMethods.create)
 async def _create_repo(request: Request, path: str) -> shapes.Repo:
     working_dirs = request.workspace.working_dirs
-    top = working_dirs.check_stored("path", await git.top_of_repository(working_dirs.check("path", path)))
+    top = working_dirs.check_stored("path", await command.top_of_repository(working_dirs.check("path", path)))
     with request.db.transaction():
         return repos.get(request.db, repos.register(request.db, top))
 

@@ -11,7 +11,7 @@ from eyrie_trio.server.request import Request
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.tables import projects, worktrees
 from eyrie_trio.store.tables.agents import ProcessLedger
-from eyrie_trio.workspace import landing
+from eyrie_trio.worktrees import merge
 
 handles(WorktreeMethods.get).by(lambda request: request.workspace.worktrees.get)
 handles(WorktreeMethods.setup)(
@@ -54,12 +54,12 @@ async def _list(
 
 @handles(WorktreeMethods.status)
 async def _status(request: Request, worktree_id: str) -> shapes.WorktreeStatus:
-    return await landing.status(await request.workspace.worktrees.own(worktree_id))
+    return await merge.status(await request.workspace.worktrees.own(worktree_id))
 
 
 @handles(WorktreeMethods.diff)
 async def _diff(request: Request, worktree_id: str, path: str | None = None) -> list[shapes.Diff]:
-    return await landing.diff(await request.workspace.worktrees.own(worktree_id), path)
+    return await merge.diff(await request.workspace.worktrees.own(worktree_id), path)
 
 
 @handles(WorktreeMethods.commit)
@@ -68,7 +68,7 @@ async def _commit(
 ) -> shapes.Committed:
     row = await request.workspace.worktrees.own(worktree_id)
     trusted = projects.get(request.db, row.project_id)["trusted"]
-    return await landing.commit(row, message, paths, request.caller.environment, runs_hooks=trusted)
+    return await merge.commit(row, message, paths, request.caller.environment, runs_hooks=trusted)
 
 
 @handles(WorktreeMethods.merge)
@@ -82,4 +82,4 @@ async def _merge(
     row = await request.workspace.worktrees.own(worktree_id)
     async with request.workspace.worktrees.merge_locks[row.repo_path]:
         environment, ledger = request.caller.environment, ProcessLedger(request.db)
-        return await landing.merge(row, into, message, environment, ledger, squash=bool(squash))
+        return await merge.merge(row, into, message, environment, ledger, squash=bool(squash))

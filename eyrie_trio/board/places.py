@@ -1,0 +1,184 @@
+"""Where a session goes: its directory, task and project."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from eyrie_trio import host
+from eyrie_trio.git import layout
+from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.tables import projects, sessions, tasks, visibility, worktrees
+from eyrie_trio.store.tables.sessions import SessionRow
+
+_WIRE_FORM: Final = re.compile(r"(/|~$|~[\\/]|[A-Za-z]:[\\/]|\\\\)[^\0]*")
+
+
+# Working directories, checked twice: for their form, and then against this host.
+
+
+def host_path(field: str, text: str) -> str:
+    """The absolute path that `text` names here, links resolved. The daemon's own directory never matters."""
+    text = text.strip()
+    if not _WIRE_FORM.fullmatch(text):
+        raise invalid(field, f"must be an absolute path, or start with ~/, and {text!r} does not")
+    path = os.path.expanduser(text)
+    if not Path(path).is_absolute():  # On Windows it needs a drive.
+        raise invalid(field, f"is not an absolute path on the daemon's machine: {text}")
+    return host.real_path(path)
+
+
+class WorkingDirs:
+    def __init__(self, roots: Sequence[str], worktrees_root: Path) -> None:
+        self.worktrees_root = worktrees_root
+        self._roots = roots
+
+    def check(self, field: str, text: str) -> str:
+        return self.check_stored(field, host_path(field, text))
+
+    def check_stored(self, field: str, path: str) -> str:
+        """For a path that is not from the wire. It is resolved again, since a link may have changed."""
+        path = host.real_path(path)
+        if path != path.encode(errors="replace").decode():
+            raise invalid(field, f"leads to a name that is not UTF-8: {path}")
+        if not os.path.isdir(path):
+            message = f"{path} is not a directory. Create it, or choose another."
+            raise EyrieError("workingDir.missing", message)
+        allowed = map(host.real_path, [*self._roots, str(self.worktrees_root)])
+        if self._roots and not any(map(Path(path).is_relative_to, allowed)):
+            raise invalid(field, f"lies outside the roots in config.toml ({', '.join(self._roots)}): {path}")
+        return path
+
+
+class Places:
+    def __init__(self, db: Database, working_dirs: WorkingDirs) -> None:
+        self._db = db
+        self._working_dirs = working_dirs
+
+    def settle(
+        self, task_id: str | None, cwd: str | None, session_id: str, title: str | None
+    ) -> dict[str, str]:
+        """The columns that place a new session. Call it in a transaction: it may add a project and a task."""
+        directory = self.locate(task_id, cwd)
+        task_id = task_id or self._add_task(directory, session_id, title)
+        (project_id,) = rows.require(self._db, "task", task_id, "project_id")
+        return {"task_id": task_id, "project_id": project_id, "cwd": directory}
+
+    def visit(self, task_id: str | None, cwd: str | None) -> dict[str, str | None]:
+        """The same for an ephemeral session, which adds nothing. It has the trust of its project."""
+        directory = self.locate(task_id, cwd)
+        project_id = tasks.get(self._db, task_id)["projectId"] if task_id else self._project_of(directory)
+        return {"task_id": task_id, "project_id": project_id, "cwd": directory}
+
+    def locate(self, task_id: str | None, cwd: str | None) -> str:
+        """The directory that a new session would work in. It writes nothing."""
+        if task_id:
+            return self._working_dirs.check_stored("cwd", self._directory_of_task(task_id, cwd))
+        if cwd is None:
+            raise invalid("cwd", "or taskId is required")
+        return self._working_dirs.check("cwd", cwd)
+
+    def _directory_of_task(self, task_id: str, cwd: str | None) -> str:
+        visibility.require_shown(self._db, "task", task_id)
+        paths = [bound["path"] for bound in tasks.working_dirs(self._db, task_id)]
+        if not paths:
+            raise EyrieError(
+                "task.noWorkingDir",
+                "The task has no working directory. Give it one with task.bind or worktree.create.",
+            )
+        if cwd is not None:
+            if (chosen := host_path("cwd", cwd)) not in paths:
+                raise invalid("cwd", f"must be one of the task's working directories: {', '.join(paths)}")
+            return chosen
+        if len(paths) > 1:
+            raise EyrieError(
+                "task.ambiguousWorkingDir",
+                f"The task has several working directories. Choose one with cwd: {', '.join(paths)}.",
+                {"workingDirs": paths},
+            )
+        return paths[0]
+
+    def _add_task(self, directory: str, session_id: str, title: str | None) -> str:
+        seat = _seats(directory)[0]
+        project_id = self._project_of(directory)
+        project_id = project_id or projects.insert(self._db, tasks.title_of_folder(seat), directory=seat)
+        name = title or tasks.title_of_folder(directory)
+        task_id = tasks.insert(self._db, project_id, name, titled_after=title and session_id)
+        tasks.bind(self._db, task_id, directory)
+        return task_id
+
+    def _project_of(self, directory: str) -> str | None:
+        """Its repository's, unless the user has trusted a project of this very folder and not that one."""
+        if (managed := worktrees.holding(self._db, directory)) and managed.purge_requested_at is None:
+            is_shown = rows.require(self._db, "project", managed.project_id, "visibility") == ("shown",)
+            if is_shown and layout.checkout_of(directory) == managed.path:
+                return managed.project_id
+        found = [each for seat in _seats(directory) if (each := projects.of_directory(self._db, seat))]
+        return next((each for each in found if self._is_trusted(each)), found[0] if found else None)
+
+    def _is_trusted(self, project_id: str) -> bool:
+        return projects.get(self._db, project_id)["trusted"]
+
+    # Moving
+
+    def move(self, session: SessionRow, cwd: str) -> None:
+        """Points a session at another folder. Call it in a transaction.
+
+        It keeps its task, unless the folder is another project's or would gain trust that nobody gave it.
+        """
+        db, directory = self._db, self._working_dirs.check("cwd", cwd)
+        if directory == session.cwd:
+            return
+        if session.status == "active":
+            raise conflict("A session cannot change its folder during a turn. Wait for it, or interrupt it.")
+        sessions.change(db, session.id, cwd=directory)
+        if any(bound["path"] == directory for bound in tasks.working_dirs(db, session.task_id)):
+            return
+        if session.agent_options.ephemeral:
+            sessions.change(db, session.id, **self.visit(None, cwd))
+            return
+        owner = self._project_of(directory)
+        is_renamed = owner is None and self._follow_rename(session, directory)
+        if is_renamed or owner == session.project_id or not (owner or self._is_trusted(session.project_id)):
+            is_needed = os.path.isdir(session.cwd) and sessions.any_at(db, session.task_id, session.cwd)
+            if not is_needed and not worktrees.holding(db, session.cwd):
+                tasks.unbind(db, session.task_id, session.cwd)
+            tasks.bind(db, session.task_id, directory)
+        else:
+            visibility.require_shown(db, "session", session.id)
+            if rows.require(db, "task", session.task_id, "titled_after") == (session.id,):
+                tasks.change(db, session.task_id, title=tasks.title_of_folder(session.cwd), titled_after=None)
+            title = session.title or session.suggested_title
+            sessions.change(db, session.id, **self.settle(None, cwd, session.id, title))
+
+    def _follow_rename(self, session: SessionRow, directory: str) -> bool:
+        """If the project's folder is gone, takes this for its new name. Other sessions stay as they are."""
+        if os.path.lexists(session.cwd) and host.real_path(session.cwd) != directory:
+            return False
+        if Path(session.cwd).is_relative_to(host.real_path(self._working_dirs.worktrees_root)):
+            return False
+        known = [each for each in projects.folders(self._db, session.project_id) if _holds(each, session.cwd)]
+        old = max(known, key=len, default=session.cwd)
+        if old != session.cwd and os.path.isdir(old) and not os.path.islink(old):
+            return False  # Only a folder in it has gone.
+        inside = Path(session.cwd).relative_to(old).parts
+        new = Path(directory).parents[len(inside) - 1] if _ends_with(directory, inside) else Path(directory)
+        worktrees.rename_project_folder(self._db, old, str(new))
+        return True
+
+
+def _seats(directory: str) -> list[str]:
+    """The folders that may have a project for this directory: its repository, its checkout, and itself."""
+    top = layout.checkout_of(directory) or directory
+    return list(dict.fromkeys([layout.repository_of(top), top, directory]))
+
+
+def _holds(folder: str, path: str) -> bool:
+    return Path(path).is_relative_to(folder)
+
+
+def _ends_with(directory: str, parts: tuple[str, ...]) -> bool:
+    return bool(parts) and Path(directory).parts[-len(parts) :] == parts

@@ -1,0 +1,152 @@
+"""A worktree's branch, and the base that it is compared with and merged into."""
+
+import re
+from itertools import pairwise
+from typing import Final, NamedTuple
+
+from eyrie_trio.git.command import Git, failure
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.store.tables.worktrees import WorktreeRow
+
+_SQUASH_REFS: Final = "refs/eyrie/squashed/"
+_REWRITE: Final = re.compile(r"\w+ [^:]*\((amend|finish)\):")  # A reflog's line for an amend or a rebase.
+
+
+class Entry(NamedTuple):
+    """A changed file, with its mode and its object's id after the change."""
+
+    name: str
+    status: str
+    mode: str
+    id: str
+
+
+async def tip(git: Git, branch: str) -> str | None:
+    return await git.ask("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
+
+
+async def commit_of(git: Git, ref: str) -> str | None:
+    """A branch comes before a tag of the same name."""
+    revision = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    return await tip(git, ref) or await git.ask(*revision)
+
+
+async def current(git: Git) -> str | None:
+    ref = await git.ask("symbolic-ref", "--quiet", "HEAD")
+    return ref and ref.removeprefix("refs/heads/")
+
+
+async def is_ancestor(git: Git, commit: str, later: str) -> bool:
+    return await git.ask("merge-base", "--is-ancestor", commit, later) is not None
+
+
+async def entries_changed(git: Git, old: str, new: str) -> list[Entry]:
+    fields = await git.names(
+        "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--"
+    )
+    lines = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+    return [Entry(name, status, mode, new_id) for (_, mode, _, new_id, status), name in lines]
+
+
+async def exists(git: Git, branch: str) -> bool:
+    checked = await git.run("check-ref-format", "--branch", branch)
+    if checked != branch or checked == "@":
+        raise invalid("branch", f"must be a branch's own name, and {branch!r} stands for another")
+    return await tip(git, branch) is not None
+
+
+async def with_base(row: WorktreeRow, base_ref: str | None) -> WorktreeRow:
+    """Names the base so that it means the same later, and in the worktree: `HEAD~2` becomes a commit."""
+    git, ref = Git(row.repo_path), base_ref or "HEAD"
+    if not await commit_of(git, ref):
+        ref = await _on_remote(git, ref) or ref
+    if (commit := await commit_of(git, ref)) is None:
+        if base_ref:
+            raise failure(f"{base_ref!r} is not a valid object name. Fetch it, or choose another base.")
+        return row
+    if not await tip(git, ref):
+        full_name = await git.ask("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
+        ref = full_name.split("/", 2)[-1] if full_name and full_name.startswith("refs/") else commit
+    return row._replace(base_ref=ref, base_commit=commit)
+
+
+async def make(row: WorktreeRow, *, is_base_given: bool) -> None:
+    """As in plain git, a name that only a remote has gives a branch that tracks the remote's."""
+    git = Git(row.repo_path)
+    if await git.ask("show-ref", "--verify", f"refs/remotes/{row.branch}"):
+        own_name = row.branch.partition("/")[2]
+        raise invalid("branch", f"names a remote's branch. To work on it, give {own_name!r}")
+    if not is_base_given and (remote_branch := await _on_remote(git, row.branch)):
+        await git.run("branch", "--track", "--", row.branch, f"refs/remotes/{remote_branch}")
+    elif row.base_commit:
+        await git.run("branch", "--no-track", "--", row.branch, row.base_commit)
+    else:
+        raise failure(f"{row.repo_path} has no commit on its branch yet. Make one, or choose another base.")
+
+
+async def delete(row: WorktreeRow) -> None:
+    await Git(row.repo_path).ask("branch", "--delete", "--force", "--", row.branch)
+
+
+async def remote_tips(git: Git, branch: str) -> list[str]:
+    """The commits of a local branch's upstream, and of each remote's branch of the same name."""
+    upstream = await git.ask("rev-parse", "--symbolic-full-name", "--verify", f"{branch}@{{upstream}}") or ""
+    refs = [f"refs/remotes/*/{branch}", *([upstream] if upstream.startswith("refs/remotes/") else [])]
+    return (await git.run("for-each-ref", "--format=%(objectname)", *refs)).split()
+
+
+def squash_ref(head: str, squash: str) -> str:
+    """A squash has no parent that says where its work came from, so a ref of this name remembers that."""
+    return f"{_SQUASH_REFS}{head}/{squash}"
+
+
+async def squashes(git: Git, head: str, target: str) -> dict[str, str]:
+    """The commits of `head` that the target has as a squash, each with that squash."""
+    refs = (await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)).split()
+    own = await _own_commits(git, head, target) if refs else set()
+    pairs = [ref.split("/")[-2:] for ref in refs]
+    return {work: squash for work, squash in pairs if work in own and await _has(git, target, squash)}
+
+
+async def _own_commits(git: Git, head: str, target: str) -> set[str]:
+    """The commits of `head` that the target lacks, and their forms from before an amend or a rebase."""
+    own = set((await git.run("rev-list", head, f"^{target}", "--")).split())
+    branch = await current(git)
+    log = ("reflog", "show", "--no-show-signature", "--format=%H %gs", f"refs/heads/{branch}", "--")
+    for entry, previous in pairwise(((branch and await git.ask(*log)) or "").split("\n")):
+        if _REWRITE.match(entry) and entry.split()[0] in own:
+            before = previous.split()[0]
+            # What `rebase --onto` dropped of the target's own commits must not look like work to land.
+            if await is_ancestor(git, await git.ask("merge-base", before, target) or before, head):
+                own.update((await git.run("rev-list", before, f"^{target}", "--")).split())
+    return own
+
+
+async def landed(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
+    """Those of `squashes` that git does not allow for by itself, as it does once `head` has the squash."""
+    found = []
+    for work, squash in squashed.items():
+        is_outdated = not await is_ancestor(git, work, head) and any(
+            [await _has(git, other, squash) for other in squashed.values() if other != squash]
+        )  # It was rewritten, and its new form has been squashed too.
+        if not is_outdated and not await is_ancestor(git, squash, head):
+            found.append(work)
+    return found
+
+
+async def _has(git: Git, tip: str, commit: str) -> bool:
+    """A copy of the commit counts too, such as `git pull --rebase` makes."""
+    if await is_ancestor(git, commit, tip):
+        return True
+    return (await git.ask("cherry", tip, commit, f"{commit}^") or "").startswith("-")
+
+
+async def _on_remote(git: Git, branch: str) -> str | None:
+    remotes = (await git.run("remote")).splitlines() if branch != "HEAD" else []
+    named = [f"{remote}/{branch}" for remote in remotes]
+    found = [name for name in named if await git.ask("show-ref", "--verify", f"refs/remotes/{name}")]
+    if len(found) < 2:
+        return next(iter(found), None)
+    if (preferred := f"{await git.ask('config', 'checkout.defaultRemote')}/{branch}") in found:
+        return preferred
+    raise failure(f"Several remotes have {branch}: {', '.join(found)}. Give one of them as the base.")

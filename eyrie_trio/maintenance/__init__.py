@@ -1,0 +1,1 @@
+"""Background upkeep of the home: removing what was deleted, and compressing old runs."""

@@ -1,0 +1,165 @@
+"""The reaper: it removes what was deleted, bottom-up, in steps so small that no session waits for it.
+
+All that it has to do is in the database, so a pass that is cut off goes on at the next start.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+import trio
+
+from eyrie_trio.concurrency import give_way
+from eyrie_trio.protocol.errors import EyrieError, StorageError
+from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
+from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.search import parts
+from eyrie_trio.store.tables import purge, worktrees
+from eyrie_trio.worktrees.manager import Worktrees
+
+RETRY_SECONDS: Final = 60.0
+
+_RAW_SHARE_KEPT: Final = 0.9  # Of the cap, so that a full home is not trimmed again after every turn.
+
+_logger = logging.getLogger(__name__)
+
+
+class Reaper:
+    def __init__(self, manager: SessionManager, raw_bytes_max: int) -> None:
+        self.has_swept = trio.Event()
+        self.sweeps: list[Callable[[bool], Awaitable[None]]] = []  # Each is told whether sessions are going.
+        self._manager = manager
+        self._db = manager.services.db
+        self._raw_files = manager.services.raw_files
+        self._uploads = manager.services.uploads
+        self._raw_bytes_max = raw_bytes_max or math.inf
+        self._requested = trio.Event()
+        self._has_failed = False
+
+    def wake(self) -> None:
+        """Asks for a pass. All requests during one pass make one more."""
+        self._requested.set()
+
+    def after_commit(self, commit: Commit) -> None:
+        may_have_ended_a_run = commit.appended_to and commit.revisions
+        if may_have_ended_a_run and self._raw_files.total_bytes > self._raw_bytes_max:
+            self.wake()
+
+    async def run(self, managed: Worktrees) -> None:
+        while True:
+            must_sweep = self._has_failed or not self.has_swept.is_set()  # It looks at every session.
+            self._requested, self._has_failed = trio.Event(), False
+            with self._attempt("finish its pass"):
+                if must_sweep:
+                    await self._sweep()
+                await self._pass(managed)
+            with trio.move_on_after(RETRY_SECONDS if self._has_failed else math.inf):
+                await self._requested.wait()
+
+    async def _pass(self, managed: Worktrees) -> None:
+        deleted = purge.deleted_session_ids(self._db)
+        stopped = [session_id for session_id in deleted if not self._manager.find(session_id)]
+        self._has_failed |= stopped != deleted  # A deletion asks for a pass too, once its agent has stopped.
+        for session_id in stopped:
+            self._manager.forget(session_id)
+        for sweep in self.sweeps:
+            with self._attempt("sweep the files that sessions share"):
+                await sweep(bool(stopped))
+        for session_id in stopped:
+            with self._attempt(f"remove session {session_id}"):
+                await self._reap_session(session_id)
+        for worktree_id in worktrees.unwanted_ids(self._db):
+            if managed.is_unwanted(worktree_id):
+                with self._attempt(f"remove worktree {worktree_id}"):
+                    await managed.purge(worktree_id)
+        await self._write_in_batches(lambda: purge.delete_some_leaf_tasks(self._db))
+        self._db.even_if_full(lambda: purge.delete_labels_and_empty_projects(self._db))
+        await self._trim_raw_files()
+        for part in parts.holding_deleted_text(self._db):
+            await self._clear_index(part)
+        await self._write_in_batches(lambda: purge.vacuum_some(self._db))
+        await _in_batches(self._db.reserve.grow_some)
+
+    async def _reap_session(self, session_id: str) -> None:
+        """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
+        await _remove_folder(self._raw_files, session_id)  # First: on a full disk, this needs no room.
+        await self._write_in_batches(lambda: purge.delete_some_events(self._db, session_id))
+        await self._write_in_batches(lambda: parts.forget_some(self._db, session_id))
+        await _remove_folder(self._uploads, session_id)
+        await self._write_in_batches(lambda: purge.delete_some_session_rows(self._db, session_id))
+
+    async def _clear_index(self, part: parts.Part) -> None:
+        self._db.even_if_full(lambda: parts.begin_full_merge(self._db, part))
+        await self._write_in_batches(lambda: parts.merge_some(self._db, part))
+        self._db.even_if_full(lambda: parts.end_full_merge(self._db, part))
+
+    async def _write_in_batches(self, step: Callable[[], bool]) -> None:
+        await _in_batches(lambda: self._db.even_if_full(step))
+
+    async def _sweep(self) -> None:
+        """Removes reaped sessions' folders that are back. The first sweep also measures the raw files."""
+        for folders in (self._raw_files, self._uploads):
+            measures = folders is self._raw_files and not self.has_swept.is_set()
+            with self._attempt(f"sweep {folders.root}"):
+                for name in folders.names():
+                    await trio.lowlevel.checkpoint()
+                    with self._attempt(f"sweep {folders.root / name}"):
+                        if purge.was_reaped(self._db, name):
+                            await _remove_folder(folders, name)
+                        elif measures and purge.has_session_row(self._db, name):
+                            self._raw_files.measure(name)
+        self.has_swept.set()
+
+    async def _trim_raw_files(self) -> None:
+        if self._raw_files.total_bytes > self._raw_bytes_max:  # The user may have removed some since.
+            for session_id in self._raw_files.counted_sessions():
+                with self._attempt(f"measure the raw files of session {session_id}"):
+                    self._raw_files.measure(session_id)
+                await trio.lowlevel.checkpoint()
+        if self._raw_files.total_bytes <= self._raw_bytes_max:
+            return
+        after_key = 0
+        while runs := purge.finished_runs(self._db, after_key):
+            for _key, session_id, run_id in runs:
+                if self._raw_files.total_bytes <= self._raw_bytes_max * _RAW_SHARE_KEPT:
+                    return
+                with self._attempt(f"remove the raw file of run {run_id}"):
+                    self._raw_files.remove_run(session_id, run_id)
+                await trio.lowlevel.checkpoint()
+            after_key = runs[-1][0]
+
+    @contextmanager
+    def _attempt(self, action: str) -> Iterator[None]:
+        """A failure holds up nothing else, and brings another pass."""
+        try:
+            yield
+        except Exception as error:
+            self._has_failed = True
+            with suppress(StorageError):
+                if self._db.mend_index(error):
+                    self.wake()
+                    return
+            is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
+            _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
+
+
+async def _remove_folder(folders: SessionFolders, session_id: str) -> None:
+    with suppress(FileNotFoundError):
+        for name in os.listdir(folders.folder(session_id)):
+            with suppress(OSError):  # `remove` takes what is not a plain file, and reports what stays.
+                folders.file(session_id, name).unlink()
+            await trio.lowlevel.checkpoint()
+    folders.remove(session_id)
+
+
+async def _in_batches(step: Callable[[], bool]) -> None:
+    """Repeats `step` while it has more to do."""
+    while True:
+        await trio.lowlevel.checkpoint()
+        if not step():
+            return
+        await give_way()

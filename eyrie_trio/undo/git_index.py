@@ -1,0 +1,374 @@
+"""A copy of a checkout's index, in a git folder of our own, and how the files on disk differ from it.
+
+That folder has none of the repository's settings, so git runs none of its programs and converts nothing. No
+command here writes an object: git would then touch the repository's copy of it.
+"""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.concurrency import both
+from eyrie_trio.git.command import Git, failure
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.undo.blobs import Content, chunks_of, require_room
+from eyrie_trio.undo.disk import Stamp, check_size, stamp_of
+from eyrie_trio.undo.records import folders_above
+
+BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
+"""The pathspec of files whose size proves nothing."""
+MAY_GO_BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
+"""Without this in any file of attributes, there are none."""
+
+_BATCH_BYTES: Final = 16 * MIB
+_ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
+
+_TAKEN_OVER: Final = (
+    r"^(index\.sparse|core\.(excludesfile|attributesfile|autocrlf|filemode|symlinks|ignorecase"
+    r"|precomposeunicode|longpaths|sparsecheckout|sparsecheckoutcone))$"
+)
+_NO_CONVERSION: Final = b"\n* -text\n"
+_STATUS: Final = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=all", "-uall")
+_FALSE: Final = ("false", "no", "off", "0")
+_USUAL_PERMISSIONS: Final = {0o644, 0o664, 0o666, 0o755, 0o775, 0o777}  # The umask brings these back.
+
+# In `ls-files --stage -v`, where a small letter or an S marks a file that git was told not to look at.
+_UNWATCHED: Final = re.compile(r"\0[a-zS] 1[02]\d+ [^\t]*\t([^\0]*)")
+_STAGED: Final = re.compile(r"(\d+) (\w+) \d\t([^\0]*)")
+_REGULAR: Final = re.compile(r"\0. 100\d+ [^\t]*\t([^\0]*)")
+_INODE: Final = re.compile(r"[0-9a-f]{40} \d\t([^\0]*)\0  ctime: .*\n.*\n  dev: \d+\tino: (\d+)")
+_ATTRIBUTES: Final = re.compile(r"\t([^\0]*/\.gitattributes)\0")
+_SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
+
+
+# What a file holds on disk, when git holds it converted: other line endings, an encoding, a filter's work.
+# The index has each file's size on disk. If that is the object's own size, or its size with every line ending
+# as CRLF, the bytes follow from the object. Any other file has to be copied.
+
+
+class Sized(NamedTuple):
+    object_id: str
+    size_on_disk: int
+
+
+def sized_files(listing: str) -> dict[str, Sized]:
+    """From `ls-files -z --stage --debug`."""
+    return {name: Sized(object_id, int(size)) for object_id, name, size in _ENTRY.findall(listing)}
+
+
+def as_on_disk(stored: Content, size: int) -> Content | None:
+    """None if neither the object nor its form with CRLF has that size."""
+    if size == stored.size:
+        return stored
+    if size != stored.size + sum(chunk.count(b"\n") for chunk in stored.chunks()):
+        return None
+    return Content(size, lambda: (chunk.replace(b"\n", b"\r\n") for chunk in stored.chunks()))
+
+
+async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
+    """The files whose object has another size, which is given. A missing object's is 0."""
+    entries = _ENTRY.findall(listing)  # They are many, so they stay plain text.
+    object_ids = "".join([f"{entry[0]}\n" for entry in entries])
+    sizes = await git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids)
+    return {
+        name: (Sized(object_id, int(on_disk)), int(stored) if stored.isdigit() else 0)
+        for (object_id, name, on_disk), stored in zip(entries, sizes.splitlines(), strict=True)
+        if on_disk != stored
+    }
+
+
+async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
+    """Those that differ from their object in nothing but having CRLF throughout."""
+    possible = [file for file, size in stored_sizes.items() if size < file.size_on_disk <= 2 * size]
+    found: set[Sized] = set()
+    for batch in _batches(possible):
+        output, end = await git.read("cat-file", "--buffer", "--batch", stdin=_lines(batch)), -1
+        for file in batch:
+            start = output.index(b"\n", end + 1) + 1
+            end = start + stored_sizes[file]
+            if stored_sizes[file] + output.count(b"\n", start, end) == file.size_on_disk:
+                found.add(file)
+    return found
+
+
+def objects_in(output: Path) -> Iterator[Content | None]:
+    """From a file that has the output of `cat-file --batch`. None is a missing one."""
+
+    def chunks(start: int, size: int) -> Iterator[bytes]:
+        with output.open("rb", buffering=0) as file:
+            yield from chunks_of(file, start, size)
+
+    with output.open("rb") as file:
+        while header := file.readline():
+            if (size := header.split()[-1]).isdigit():
+                yield Content(int(size), partial(chunks, file.tell(), int(size)))
+                file.seek(file.tell() + int(size) + 1)
+            else:
+                yield None
+
+
+def _lines(files: Sequence[Sized]) -> bytes:
+    return "".join(f"{file.object_id}\n" for file in files).encode()
+
+
+def _batches(files: list[Sized]) -> Iterator[list[Sized]]:
+    batch: list[Sized] = []
+    room = _BATCH_BYTES
+    for file in files:
+        if file.size_on_disk <= _BATCH_BYTES:  # A larger one is copied instead.
+            batch.append(file)
+            room -= file.size_on_disk
+        if room <= 0:
+            yield batch
+            batch, room = [], _BATCH_BYTES
+    if batch:
+        yield batch
+
+
+def own_git(git_dir: Path, work_tree: str, object_format: str = "sha1") -> Git:
+    """Git with an empty repository in `git_dir`, and none of the user's settings."""
+    for name in ("refs", "info", "objects"):
+        (git_dir / name).mkdir()
+    (git_dir / "HEAD").write_bytes(b"ref: refs/heads/none\n")
+    config = f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {object_format}\n"
+    (git_dir / "config").write_text(config)
+    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_OPTIONAL_LOCKS": "0"}
+    return Git(work_tree, {**env, "GIT_DIR": str(git_dir), "GIT_WORK_TREE": work_tree})
+
+
+class Indexed(NamedTuple):
+    """A file as the index has it. Its mode is its own if unusual, or else left to the umask."""
+
+    mode: int
+    object_id: str
+
+
+class Status(NamedTuple):
+    """`differing` gives what the index has for each. `repositories` are untracked ones in the checkout."""
+
+    differing: dict[str, Indexed | None]
+    staged: set[str]
+    ignored: set[str]
+    repositories: set[str]
+
+
+class Exceptions(NamedTuple):
+    """What a status does not cover: submodules, and files whose bytes on disk the index may not tell."""
+
+    index_stamp: Stamp
+    submodules: list[str]
+    files: list[str]
+    only_crlf: set[Sized]  # Read, and found not to be such files.
+    tracked: bytes  # The names of all regular files, joined by NUL, which takes far less memory than a list.
+
+
+class Baseline:
+    def __init__(self, top: str, git: Git, settings: dict[str, str], index_stamp: Stamp) -> None:
+        self.top = top
+        self._index_stamp = index_stamp
+        self.knows_executables = settings.get("core.filemode") not in _FALSE
+        self._git = git
+        self._git_dir = Path(git.env["GIT_DIR"])
+        self._settings = settings
+        self._modes: dict[str, int] = {}  # Of the tracked files whose permissions are unusual, such as 0600.
+
+    @classmethod
+    async def of(cls, top: str, scratch: Path) -> "Baseline":
+        theirs = Git(top, {"GIT_DIR": ".git"})  # If that is broken, git must not look further up.
+        paths = [word for name in ("index", "objects", "info") for word in ("--git-path", name)]
+        places, config = await both(
+            lambda: theirs.run("rev-parse", "--show-object-format", *paths, "--revs-only", "HEAD"),
+            lambda: theirs.ask("config", "-z", "--get-regexp", _TAKEN_OVER),
+        )
+        object_format, index, objects, info, *head = places.split("\n")
+        git_dir = Path(tempfile.mkdtemp(dir=scratch))
+        git = own_git(git_dir, top, object_format)
+        settings = {}
+        for entry in (config or "").split("\0")[:-1]:
+            key, has_value, value = entry.partition("\n")
+            settings[key] = value if has_value else "true"
+        env = {**git.env, "GIT_OBJECT_DIRECTORY": os.path.join(top, objects)}
+        env["GIT_CONFIG_COUNT"] = str(len(settings))
+        for number, (key, value) in enumerate(settings.items()):
+            env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
+        _copy_rules(Path(top, info), git_dir / "info")
+        baseline = cls(top, git._replace(env=env), settings, _copy_index(Path(top, index), git_dir))
+        baseline._set_head("".join(head))
+        return baseline
+
+    def as_json(self) -> list[Any]:
+        return [self.top, self._git.env, self._settings, self._modes]
+
+    @classmethod
+    def from_json(cls, data: list[Any], scratch: Path) -> "Baseline":
+        top, env, settings, *modes = data  # Version 0.2 noted no modes.
+        git_dir = scratch / os.path.basename(env["GIT_DIR"])  # The home may have been moved.
+        baseline = cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
+        baseline._modes.update(*modes)
+        return baseline
+
+    async def follow(self) -> None:
+        """Before a later status: the first one's commit may have gone by now, or the whole folder."""
+        if os.path.isdir(self.top) and not os.path.islink(self.top):
+            self._set_head(await Git.only_in(self.top).ask("rev-parse", "--verify", "HEAD"))
+        else:
+            self._set_head(None)
+            empty = str(self._git_dir / "refs")
+            self._git = Git(empty, {**self._git.env, "GIT_WORK_TREE": empty})
+
+    def _set_head(self, commit: str | None) -> None:
+        """Any commit would do. The nearer it is to the index, the less a status prints."""
+        (self._git_dir / "HEAD").write_bytes(f"{commit or 'ref: refs/heads/none'}\n".encode())
+
+    async def status(self) -> Status:
+        status = Status({}, set(), set(), set())
+        code, output, complaint = await self._git.execute((*_STATUS, "--ignored=matching"))
+        if code:
+            raise failure(complaint)
+        for line in os.fsdecode(output).split("\0")[:-1]:
+            kind, rest = line[0], line[2:]
+            if kind == "!":
+                status.ignored.add(rest.removesuffix("/"))
+            elif kind == "?" and rest.endswith("/"):
+                status.repositories.add(rest[:-1])
+            elif kind == "?":
+                status.differing.setdefault(rest, None)
+            elif kind == "u":
+                status.differing[rest.split(" ", 9)[-1]] = None
+            elif kind == "1":
+                states, _, _, mode, _, _, object_id, name = rest.split(" ", 7)
+                if states[1] != ".":
+                    status.differing[name] = self._indexed(name, int(mode, 8), object_id)
+                elif states[0] != "D":
+                    status.staged.add(name)
+        if complaint:  # It skips a tracked file whose folder has become a link that leads in a circle.
+            replaced = {name for name, indexed in status.differing.items() if indexed is None}
+            for mode, object_id, name in _STAGED.findall(await self._list("--stage")):
+                if not replaced.isdisjoint(folders_above(name)):
+                    status.differing[name] = self._indexed(name, int(mode, 8), object_id)
+        return status
+
+    def _indexed(self, name: str, mode: int, object_id: str) -> Indexed | None:
+        if stat.S_ISLNK(mode) and self._settings.get("core.symlinks") not in _FALSE:
+            return Indexed(mode, object_id)
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            return Indexed(self._modes.get(name, 0o100777 if mode & stat.S_IXUSR else 0o100666), object_id)
+        return None
+
+    async def untracked_folders(self) -> list[str]:
+        """The topmost ones, empty or not."""
+        names = await self._list("--others", "--directory", "--exclude-standard")
+        return [name[:-1] for name in names.split("\0") if name.endswith("/")]
+
+    async def exceptions(self, earlier: Exceptions | None) -> Exceptions:
+        """`earlier` is what another baseline of this checkout found."""
+        is_current = earlier and earlier.index_stamp == self._index_stamp
+        found = earlier if earlier and is_current else await self._find_exceptions(earlier)
+        await trio.to_thread.run_sync(self._note_modes, found.tracked)
+        return found
+
+    def _note_modes(self, names: bytes) -> None:
+        """Git keeps only the executable bit, and once a private file is deleted it is too late to look."""
+        top = os.fsencode(os.path.join(self.top, ""))
+        for name in names.split(b"\0"):
+            try:
+                mode = os.lstat(top + name).st_mode
+            except OSError:
+                continue
+            if mode & 0o777 not in _USUAL_PERMISSIONS and stat.S_ISREG(mode):
+                self._modes[os.fsdecode(name)] = mode
+
+    async def _find_exceptions(self, earlier: Exceptions | None) -> Exceptions:
+        listing = "\0" + await self._list("--stage", "-v")
+        submodules, tracked = _SUBMODULE.findall(listing), os.fsencode("\0".join(_REGULAR.findall(listing)))
+        found = Exceptions(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
+        rules = self._attribute_rules(listing)
+        if MAY_GO_BEYOND_LINE_ENDINGS.search(rules):
+            found.files.extend((await self._list("--", BEYOND_LINE_ENDINGS)).split("\0")[:-1])
+        if rules or self._settings.get("core.autocrlf", "false") not in _FALSE:
+            resized = await with_other_size(self._git, await self._list("--stage", "--debug"))
+            sizes, known = dict(resized.values()), earlier.only_crlf if earlier else set()
+            unread = {file: size for file, size in sizes.items() if file not in known}
+            found.only_crlf.update(known.intersection(sizes), await only_crlf(self._git, unread))
+            found.files.extend([name for name, (file, _) in resized.items() if file not in found.only_crlf])
+        return found
+
+    def _attribute_rules(self, listing: str) -> bytes:
+        """All the files of attributes that git may read, joined."""
+        config_home = os.environ.get("XDG_CONFIG_HOME") or host.user_home(os.environ) / ".config"
+        users = self._settings.get("core.attributesfile", os.path.join(config_home, "git", "attributes"))
+        inner = _ATTRIBUTES.findall(listing) if "/.gitattributes\0" in listing else []
+        paths = [Path(self.top, name) for name in (os.path.expanduser(users), ".gitattributes", *inner)]
+        rules = (self._git_dir / "info" / "attributes").read_bytes().removesuffix(_NO_CONVERSION)
+        return rules + b"".join([path.read_bytes() for path in paths if os.path.isfile(path)])
+
+    async def _sized_files(self) -> dict[str, Sized]:
+        return sized_files(await self._list("--stage", "--debug"))
+
+    async def inodes(self) -> dict[str, int]:
+        """The inode that each tracked file had when git last looked at it."""
+        return {name: int(inode) for name, inode in _INODE.findall(await self._list("--stage", "--debug"))}
+
+    async def _list(self, *args: str) -> str:
+        """To spell out a sparse index, git would write its trees."""
+        is_sparse = self._settings.get("index.sparse", "false") not in _FALSE
+        return await self._git.run("ls-files", "-z", *["--sparse"] * is_sparse, *args)
+
+    async def contents(self, files: dict[str, Indexed]) -> dict[str, Content]:
+        """The bytes that these files had on disk when they matched the index. They last as the lease does."""
+        object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
+        sizes, sized = await both(
+            lambda: self._git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),
+            self._sized_files,
+        )
+        total = sum(int(size) for size in sizes.splitlines() if size.isdigit())
+        check_size(len(files), total)
+        require_room(self._git_dir, total)
+        descriptor, output = tempfile.mkstemp(dir=self._git_dir)
+        with os.fdopen(descriptor, "wb") as file:
+            await self._git.read_into(file, "cat-file", "--buffer", "--batch", stdin=object_ids)
+        return await trio.to_thread.run_sync(_as_on_disk, list(files), Path(output), sized)
+
+
+def _as_on_disk(names: list[str], objects: Path, sized: dict[str, Sized]) -> dict[str, Content]:
+    contents = {}
+    for name, stored in zip(names, list(objects_in(objects)), strict=True):
+        if stored is None:
+            raise failure(f"The repository no longer has what {name!r} held before.")
+        size = sized[name].size_on_disk if name in sized else 0  # Git puts 0 if it has to compare bytes.
+        if (on_disk := as_on_disk(stored, size or stored.size)) is None:
+            raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
+        contents[name] = on_disk
+    return contents
+
+
+def _copy_rules(theirs: Path, ours: Path) -> None:
+    for name, more in (("exclude", b""), ("sparse-checkout", b""), ("attributes", _NO_CONVERSION)):
+        rules = (theirs / name).read_bytes() if (theirs / name).is_file() else b""
+        (ours / name).write_bytes(rules + more)
+
+
+def _copy_index(index: Path, git_dir: Path) -> Stamp:
+    """With its time, by which git knows the entries that are too recent to trust."""
+    try:
+        with index.open("rb") as theirs, (git_dir / "index").open("wb") as ours:
+            status = os.fstat(theirs.fileno())
+            require_room(git_dir, status.st_size)
+            shutil.copyfileobj(theirs, ours)
+    except FileNotFoundError:
+        return ()
+    os.utime(git_dir / "index", ns=(status.st_atime_ns, status.st_mtime_ns))
+    for part in index.parent.glob("sharedindex.*"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(part, git_dir / part.name)
+    return stamp_of(status)

@@ -1,0 +1,239 @@
+"""Runs' records: storing them, reading them or saying why not, and letting go of their bytes."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from eyrie_trio.concurrency import give_way
+from eyrie_trio.git import diffs
+from eyrie_trio.git.command import Git
+from eyrie_trio.git.layout import checkout_of
+from eyrie_trio.protocol.errors import conflict, invalid
+from eyrie_trio.protocol.events import FilesChanged
+from eyrie_trio.protocol.limits import SNAPSHOT_STORE_BYTES_MAX
+from eyrie_trio.protocol.shapes import Diff, FileChange, Run
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Database
+from eyrie_trio.store.log import ancestry
+from eyrie_trio.store.tables import runs, sessions
+from eyrie_trio.store.tables.runs import StoredChanges
+from eyrie_trio.undo.blobs import Blobs, Lease
+from eyrie_trio.undo.git_index import own_git
+from eyrie_trio.undo.records import Change, Record, Version, same
+
+_SHARE_KEPT: Final = 0.8  # Of the cap, so that a full home is not swept again after every turn.
+_BATCH_BLOBS: Final = 500  # So many are removed in a few milliseconds.
+
+
+# Showing a record, by handing git two trees that hold only the files that changed.
+
+
+async def changes_in(record: Record, lease: Lease) -> tuple[list[FileChange], bool]:
+    """The files, and whether there are more than are listed."""
+    if not record.changes:
+        return [], False
+    return await diffs.changes_between(*await _as_trees(record, lease))
+
+
+async def as_event(record: Record, lease: Lease) -> list[FilesChanged]:
+    """Its `files.changed`, or nothing."""
+    files, has_more = await changes_in(record, lease)
+    return [FilesChanged(files, has_more or None, record.is_shared or None)] if files else []
+
+
+def net_change(records: list[Record]) -> Record:
+    """From each file as the first of these runs to change it found it, to the file as the last left it."""
+    net: dict[str, Change] = {}
+    top = records[0].top
+    for record in records:
+        for change in record.changes:
+            net[change.name], top = net.get(change.name, change)._replace(new=change.new), record.top
+    return Record(top, [change for change in net.values() if not same(change.old, change.new)], [])
+
+
+async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]:
+    return await diffs.diffs_between(*await _as_trees(record, lease), path)
+
+
+async def _as_trees(record: Record, lease: Lease) -> tuple[Git, str, str, str]:
+    folder = Path(tempfile.mkdtemp(dir=lease.folder))
+    git = own_git(folder, str(folder))
+    blobs = os.path.relpath(lease.blobs.objects, folder / "objects").replace(os.sep, "/")
+    (folder / "objects" / "info").mkdir()
+    (folder / "objects" / "info" / "alternates").write_bytes(f"{blobs}\n".encode())
+    old = await _tree(git, folder / "old", {change.name: change.old for change in record.changes})
+    new = await _tree(git, folder / "new", {change.name: change.new for change in record.changes})
+    return git, record.top, old, new
+
+
+async def _tree(git: Git, index: Path, files: dict[str, Version | None]) -> str:
+    git = git._replace(env={**git.env, "GIT_INDEX_FILE": str(index)})
+    entries = "".join(f"{file.git_mode:o} {file.blob}\t{name}\0" for name, file in files.items() if file)
+    await git.run("-c", "core.protectNTFS=false", "update-index", "-z", "--index-info", stdin=entries)
+    return await git.run("write-tree")
+
+
+class Keeper:
+    def __init__(self, db: Database, home: Path, ask_for_sweep: Callable[[], None], *, is_on: bool) -> None:
+        self.blobs = Blobs(home, self._let_go)
+        self._db = db
+        self._ask_for_sweep = ask_for_sweep
+        self._is_on = is_on
+        self._doubtful: set[str] = set()  # The blobs that may no longer be needed.
+        self._knows_needs = False  # Until the first sweep, a record may be missing from `run_blobs`.
+        self._has_measured = trio.Event()
+        self.has_caught_up = trio.Event()  # With the runs that the last daemon left open.
+
+    def keep(self, run_id: str, record: Record) -> None:
+        self._put(run_id, StoredChanges(record=record.pack()), record.blobs())
+
+    def keep_problem(self, run_id: str, problem: str) -> None:
+        self._put(run_id, StoredChanges(problem=problem.encode(errors="replace").decode()), set())
+
+    def _put(self, run_id: str, stored: StoredChanges, blobs: set[str]) -> None:
+        self._doubtful.update(runs.put_changes(self._db, run_id, stored, blobs))
+
+    def has(self, run_id: str) -> bool:
+        return any(runs.get_changes(self._db, run_id))
+
+    def find(self, run: Run) -> Record | str:
+        """What a run changed, or else why that is not known."""
+        record, problem = runs.get_changes(self._db, run["id"])
+        if problem:
+            return problem
+        session = sessions.require(self._db, run["sessionId"])
+        top = checkout_of(session.cwd)
+        if record:
+            found = Record.unpack(record)
+            was_renamed = not os.path.isdir(found.top) and os.path.isdir(session.cwd)
+            return found._replace(top=top) if top and was_renamed else found
+        if not top:
+            return f"{session.cwd} is not in a git checkout."
+        if not self._is_on:
+            return "`snapshots` is off in config.toml."
+        if run["status"] == "running":
+            return "It has not ended yet."
+        if run["kind"] == "background":
+            return "Work that goes on between turns cannot be told from the user's own."
+        if "error" in run and run["error"]["code"] == "daemon.crashed":
+            return "The daemon ended in the middle of it."
+        end_seq = ancestry.end_of_run(self._db, session, run["id"])
+        if run["status"] != "completed" and not ancestry.has_answer(
+            self._db, session, run["afterSeq"], end_seq
+        ):
+            return Record(top, [], [])  # It ended before its agent had it.
+        return "No snapshot was taken of it."
+
+    async def diff(self, run_id: str, path: str | None = None, since_run_id: str | None = None) -> list[Diff]:
+        await self.has_caught_up.wait()
+        run = runs.get(self._db, run_id)
+        record = self._since(since_run_id, run) if since_run_id else self.find(run)
+        if isinstance(record, str):
+            raise conflict(f"The run has no diff. {record}")
+        with self.blobs.lease() as lease:
+            return await diffs_in(record, lease, path)
+
+    def _since(self, first_id: str, last: Run) -> Record | str:
+        """The net change from before one run through another of its session, or why that is not known."""
+        runs.get_in_session(self._db, last["sessionId"], first_id)
+        chosen = [run for run in runs.from_here_on(self._db, first_id) if run["afterSeq"] <= last["afterSeq"]]
+        if not chosen:
+            raise invalid("sinceRunId", "must not come after runId")
+        records = []
+        for run in chosen:
+            if not isinstance(record := self.find(run), str):
+                records.append(record)
+            elif run["kind"] == "turn":
+                raise conflict(f"What the run {run['id']} changed is not known. {record}")
+        if len({record.top for record in records if record.changes}) > 1:
+            raise conflict("Those runs worked in different checkouts. Ask for each checkout's runs alone.")
+        return net_change(records) if records else self.find(last)
+
+    def check_size(self) -> None:
+        if self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX:
+            self._ask_for_sweep()
+
+    def _let_go(self, blobs: set[str]) -> None:
+        """A lease has ended. Its needless copies go at once, or in the next sweep if they are many."""
+        self._doubtful |= blobs
+        with suppress(OSError, STORAGE_ERRORS):  # The sweep tries again, and logs the cause.
+            self._remove_some()
+        if self._doubtful:
+            self._ask_for_sweep()
+
+    def _remove_some(self) -> bool:
+        """Removes a batch of the doubtful blobs, less those that a run needs. Returns whether it looked."""
+        if not (self._doubtful and self._knows_needs and self._db.is_in_place()):
+            return False
+        batch = {self._doubtful.pop() for _ in range(min(len(self._doubtful), _BATCH_BLOBS))}
+        try:
+            for blob in batch - runs.needed(self._db, batch):
+                self.blobs.remove_unless_held(blob)
+        except BaseException:
+            self._doubtful |= batch
+            raise
+        return True
+
+    async def sweep(self, has_deletions: bool) -> None:
+        """Only a daemon's first sweep, and one of a store that is over its cap, look at the whole store."""
+        try:
+            if self._db.is_in_place():
+                await self._find_doubtful(has_deletions)
+                await self._remove_doubtful()
+                if self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX:
+                    await self._give_up_oldest()
+                    self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
+                    await self._remove_doubtful()
+        finally:
+            self._has_measured.set()
+
+    async def _find_doubtful(self, has_deletions: bool) -> None:
+        db, key = self._db, 0
+        if not self._knows_needs:
+            if self.blobs.objects.exists():
+                self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
+            while rows := runs.without_blobs(db, key):  # Version 0.2 listed none.
+                key, blobs_by_run = rows[-1][0], {run: Record.unpack(data).blobs() for _, run, data in rows}
+                db.even_if_full(partial(runs.list_blobs, db, blobs_by_run))
+                await give_way()
+            self._knows_needs = True
+        while has_deletions and (blobs := db.even_if_full(lambda: runs.release_some_deleted(db))):
+            self._doubtful.update(blobs)
+            await give_way()
+
+    async def _remove_doubtful(self) -> None:
+        while self._remove_some():
+            await give_way()
+
+    async def stored_bytes(self) -> int:
+        await self._has_measured.wait()
+        return self.blobs.total_bytes
+
+    async def _give_up_oldest(self) -> None:
+        """Keeps the newest records that fit under the cap, and gives up the rest."""
+        wanted: set[str] = set()
+        room, key = SNAPSHOT_STORE_BYTES_MAX * _SHARE_KEPT, None
+        while rows := runs.newest_changes(self._db, key):
+            key, room = await trio.to_thread.run_sync(self._add_while_they_fit, rows, wanted, room)
+            if room < 0:
+                runs.give_up_changes(self._db, key, "Its snapshot has made room for those of later runs.")
+                break
+
+    def _add_while_they_fit(
+        self, rows: list[tuple[int, bytes]], wanted: set[str], room: float
+    ) -> tuple[int, float]:
+        """The key of the last that it looked at, and the room left."""
+        for key, record in rows:
+            blobs = Record.unpack(record).blobs() - wanted
+            for blob in blobs:
+                with suppress(FileNotFoundError):
+                    room -= os.path.getsize(self.blobs.path(blob))
+            if room < 0:
+                return key, room
+            wanted |= blobs
+        return rows[-1][0], room

@@ -1,0 +1,377 @@
+"""The snapshot before each run, the looks at its checkout while it runs, and its record at the end."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Final
+
+import attrs
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.concurrency import both
+from eyrie_trio.git import reflog
+from eyrie_trio.git.diffs import shown_path
+from eyrie_trio.git.layout import checkout_of
+from eyrie_trio.protocol.errors import EyrieError, over_limit
+from eyrie_trio.protocol.events import Body, FilesChanged, Notice
+from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, SNAPSHOT_SECONDS_MAX
+from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.log.read import events_where
+from eyrie_trio.store.log.tail import OpenItems
+from eyrie_trio.store.tables import runs, sessions
+from eyrie_trio.store.tables.sessions import SessionRow
+from eyrie_trio.undo.activity import Activity, Span, is_within
+from eyrie_trio.undo.attribution import Ledger
+from eyrie_trio.undo.blobs import Lease
+from eyrie_trio.undo.disk import Disk
+from eyrie_trio.undo.record_store import Keeper, as_event
+from eyrie_trio.undo.records import Kept, Record, folders_above
+from eyrie_trio.undo.restore import remove_unfinished
+from eyrie_trio.undo.snapshot import Cache, Snapshot
+
+_NOTE: Final = "snapshot.json"
+_LEDGER: Final = "ledger.json"
+
+CATCH_UP_SECONDS: Final = 3
+
+_CHECKOUTS_REMEMBERED: Final = 32
+_SKIPPED_RUNS_MAX: Final = 32
+_CALLS_AND_WAITS: Final = """type IN ('tool.started', 'tool.updated', 'tool.completed',
+    'approval.requested', 'approval.resolved', 'input.requested', 'input.resolved')"""
+
+_QUIET_LOOK_SECONDS: Final = 0.5
+_QUIET_REST: Final = 20  # After a look in a quiet time, no run has one for this many times as long.
+
+_logger = logging.getLogger(__name__)
+
+
+# Runs that a daemon's death cut short. The next daemon finds what they changed.
+# Each open run's snapshot is noted in its lease's folder. So is its ledger, after each look. The note's time is
+# the last moment at which a call of the run is known to have had the checkout to itself. Whatever has changed
+# since may be anyone's work.
+
+
+def note(run_id: str, snapshot: Snapshot, lease: Lease) -> None:
+    (lease.folder / _NOTE).write_text(json.dumps([run_id, snapshot.as_json(), lease.stashed]))
+
+
+async def note_ledger(ledger: Ledger) -> None:
+    def write(data: list[Any]) -> None:
+        unfinished = ledger.lease.folder / f"{_LEDGER}.new"
+        unfinished.write_text(json.dumps(data))
+        unfinished.replace(ledger.lease.folder / _LEDGER)
+
+    await trio.to_thread.run_sync(write, ledger.as_json())
+
+
+def note_the_time(lease: Lease) -> None:
+    with suppress(OSError):
+        os.utime(lease.folder / _NOTE)
+
+
+def noted(lease: Lease) -> tuple[str, Snapshot]:
+    """Raises `ValueError` if the note is not whole."""
+    run_id, snapshot, *stashed = json.loads((lease.folder / _NOTE).read_text())
+    lease.stashed.update(*stashed)  # Version 0.2 had no stash.
+    return run_id, Snapshot.from_json(snapshot, lease)
+
+
+async def changes_since(snapshot: Snapshot, lease: Lease) -> Record:
+    path = lease.folder / _LEDGER
+    ledger = Ledger.from_json(json.loads(path.read_text()) if path.exists() else None, snapshot, lease)
+    record, noted_at = await ledger.close(), (lease.folder / _NOTE).stat().st_mtime_ns
+    return record._replace(is_shared=await trio.to_thread.run_sync(_is_touched_after, record, noted_at))
+
+
+def _is_touched_after(record: Record, time_ns: int) -> bool:
+    """Deleting a file, or moving its folder, shows only in the folders above it."""
+    names = {name for change in record.changes for name in (".", change.name, *folders_above(change.name))}
+    found = filter(None, map(Disk(record.top).status, names))
+    return any(max(status.st_ctime_ns, status.st_mtime_ns) > time_ns for status in found)
+
+
+@attrs.define
+class _Checkout:
+    cache: Cache = attrs.Factory(Cache)
+    problem: str = ""
+    pause: int = 1  # In runs. It doubles with each failure in a row.
+    runs_to_skip: int = 0
+
+
+@attrs.define
+class _Watch:
+    """An open run. `others` are the runs of other sessions that were open at the same time."""
+
+    run_id: str
+    session: SessionRow
+    reach: set[str]  # The checkouts that it may work in.
+    activity: Activity
+    read_seq: int
+    began: float = attrs.Factory(time.time)
+    others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # Each one's reach and calls.
+    taken: tuple[Ledger, _Checkout] | None = None
+    resources: ExitStack = attrs.Factory(ExitStack)
+    looking: trio.Lock = attrs.Factory(trio.Lock)
+    look_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    quiet_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    is_look_due: bool = False
+    is_closing: bool = False
+    has_ended: bool = False
+
+    def is_shared(self, snapshot: Snapshot) -> bool:
+        """Whether another session has called a tool that could have written in this checkout."""
+        return any(
+            activity.may_have_written
+            and (
+                not snapshot.tops().isdisjoint(reach)
+                or any(is_within(snapshot.top, place) and not checkout_of(place) for place in reach)
+                or any(checkout_of(os.path.dirname(path)) in snapshot.tops() for path in activity.edited())
+            )
+            for reach, activity in self.others.values()
+        )
+
+
+class Watcher:
+    def __init__(self, db: Database, keeper: Keeper, nursery: trio.Nursery) -> None:
+        self._db = db
+        self._keeper = keeper
+        self._nursery = nursery
+        self._quiet_turn = trio.StrictFIFOLock()
+        self._worktrees: dict[str, str] = {}  # By session: the folder that its agent has moved to.
+        self._checkouts: dict[str, _Checkout] = {}
+        self._watches: dict[str, _Watch] = {}  # By session.
+        self._left_behind = keeper.blobs.left_behind()
+        for folder in self._left_behind:
+            remove_unfinished(folder)
+        if not self._left_behind:
+            keeper.has_caught_up.set()
+
+    async def catch_up(self, *, is_on: bool) -> None:
+        """Finds what the runs changed that the last daemon's death cut short."""
+        try:
+            while self._left_behind:
+                folder = self._left_behind.pop()
+                with suppress(EyrieError, OSError, ValueError), self._keeper.blobs.lease(folder) as lease:
+                    run_id, snapshot = noted(lease)
+                    if is_on and not self._keeper.has(run_id):
+                        with _in_time():
+                            self._keeper.keep(run_id, await changes_since(snapshot, lease))
+        finally:
+            self._keeper.has_caught_up.set()
+
+    async def before_prompt(self, session_id: str, run_id: str) -> list[Body]:
+        session = sessions.require(self._db, session_id)
+        if not self._db.is_in_place():
+            return []
+        if top := checkout_of(session.cwd):
+            with trio.move_on_after(
+                CATCH_UP_SECONDS
+            ):  # So that this run's changes do not pass for an older's.
+                await self._keeper.has_caught_up.wait()
+        watch = self._begin(session_id, run_id)
+        if not top:
+            return []
+        checkout = self._checkout(top)
+        if checkout.runs_to_skip:
+            checkout.runs_to_skip -= 1
+            problem = f"It followed a snapshot that failed. {checkout.problem}"
+            return [self._give_up(run_id, problem, None)]
+        try:
+            with _in_time():
+                lease = watch.resources.enter_context(self._keeper.blobs.lease())
+                snapshot, noted = await both(
+                    lambda: Snapshot.take(top, lease, checkout.cache), lambda: reflog.note(top, [""])
+                )
+                noted |= await reflog.note(top, [f"{name}/" for name in snapshot.repositories()])
+            if snapshot.leaves_out(session.cwd):
+                self._keeper.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
+                return []
+            ledger = Ledger(snapshot, lease, watch.activity, watch.began, noted)
+            note(run_id, snapshot, lease)
+            await note_ledger(ledger)
+        except (EyrieError, OSError) as error:
+            watch.resources.close()  # The turn may need the room that the copies took.
+            return [self._give_up(run_id, str(error), checkout)]
+        watch.reach |= snapshot.tops()
+        watch.taken = ledger, checkout
+        self._nursery.start_soon(self._look_while_quiet, watch)
+        return []
+
+    async def before_answer(self, session_id: str) -> None:
+        """Looks at the checkout while the agent still waits, so that the user's edits are known as theirs."""
+        if (watch := self._watches.get(session_id)) and watch.activity.is_waiting:
+            await self._look(watch)
+
+    async def before_ending(self, session_id: str, run_id: str) -> list[Body]:
+        watch = self._watches.get(session_id)
+        if not watch or watch.run_id != run_id or not watch.taken or not self._db.is_in_place():
+            return []
+        ledger, checkout = watch.taken
+        watch.is_closing = True
+        try:
+            async with watch.looking:  # A look that is under way may yet tell a call's change from the next.
+                with _in_time():
+                    record = await ledger.close()
+                    record = record._replace(is_shared=watch.is_shared(ledger.snapshot))
+                    events = await _as_events(record, ledger.lease)
+        except (EyrieError, OSError) as error:
+            is_too_much = isinstance(error, EyrieError) and error.code == "limit.exceeded"
+            return [self._give_up(run_id, str(error), checkout if is_too_much else None)]
+        finally:
+            self._release_if_ended(watch)
+        checkout.pause = 1
+        self._keeper.keep(run_id, record)
+        if folder := watch.activity.worktree:
+            text = f"The agent has moved to a worktree of its own, {folder}. Diff and undo do not cover it."
+            events.insert(0, Notice("warning", "snapshot.elsewhere", text))
+        return events
+
+    def begin_rewind(self, session_id: str, run_id: str) -> None:
+        """Notes that the daemon writes in the session's checkout, until the run ends."""
+        self._begin(session_id, run_id).activity.spans.append(Span(time.time()))
+
+    def forget_worktree(self, session_id: str) -> None:
+        """The session's next agent starts in the session's own folder."""
+        self._worktrees.pop(session_id, None)
+        if watch := self._watches.get(session_id):
+            watch.activity.worktree = None
+
+    def _begin(self, session_id: str, run_id: str) -> _Watch:
+        self._end(session_id)
+        session = sessions.require(self._db, session_id)
+        activity = Activity(session.cwd, worktree=self._worktrees.pop(session_id, None))
+        watch = _Watch(run_id, session, _reach_of(session), activity, session.last_seq)
+        for item in OpenItems(self._db, session.key).values():  # The jobs that earlier turns left running.
+            if item.kind == "tool":
+                call = {"toolCallId": item.id, "name": item.name, "kind": item.tool_kind}
+                activity.follow({"type": "tool.started", **call}, watch.began)
+        for other in self._watches.values():
+            watch.others[other.run_id] = other.reach, other.activity
+            other.others[run_id] = watch.reach, activity
+        self._watches[session_id] = watch
+        self._note_background_runs()
+        return watch
+
+    def after_commit(self, commit: Commit) -> None:
+        """Not every run has an ending that is awaited: its agent may never have had it."""
+        if self._watches and commit.revisions:
+            self._note_background_runs()
+        for session_id in commit.appended_to & self._watches.keys():
+            watch, is_changed = self._watches[session_id], ("session", session_id) in commit.revisions
+            if is_changed and runs.open_run_id(self._db, session_id) != watch.run_id:
+                self._follow(watch, can_look=False)
+                self._end(session_id)
+            else:
+                self._follow(watch, can_look=True)
+
+    def _follow(self, watch: _Watch, *, can_look: bool) -> None:
+        """Reads the run's new events, and has the checkout looked at if they call for it."""
+        now, activity, has_moved = time.time(), watch.activity, False
+        after_seq, watch.read_seq = watch.read_seq, sessions.last_seq(self._db, watch.session.id) or 0
+        for event, _size in events_where(
+            self._db, watch.session, _CALLS_AND_WAITS, after_seq, watch.read_seq
+        ):
+            has_moved |= activity.follow(event, now)
+        if not watch.taken or not can_look:
+            return
+        ledger = watch.taken[0]
+        if (has_moved or activity.is_working) and not watch.is_shared(ledger.snapshot):
+            note_the_time(ledger.lease)
+        if has_moved and not watch.is_look_due:
+            watch.is_look_due = True
+            self._nursery.start_soon(self._look, watch)
+
+    async def _look_while_quiet(self, watch: _Watch) -> None:
+        """Finds what the user edits while the model writes, before a call can change the same file."""
+        with watch.quiet_scope:
+            while True:
+                await trio.sleep(_QUIET_LOOK_SECONDS)
+                async with self._quiet_turn:
+                    if not (watch.activity.is_working or watch.activity.is_waiting or watch.looking.locked()):
+                        started = trio.current_time()
+                        await self._look(watch)
+                        await trio.sleep(_QUIET_REST * (trio.current_time() - started))
+
+    async def _look(self, watch: _Watch) -> None:
+        """A look that fails only leaves more in doubt. The last one reports the cause, if that lasts."""
+        try:
+            async with watch.looking:
+                watch.is_look_due = False
+                if watch.taken and not watch.is_closing and self._db.is_in_place():
+                    watch.look_scope = trio.CancelScope()
+                    with suppress(EyrieError, OSError), _in_time(), watch.look_scope:
+                        await watch.taken[0].look()
+                        await note_ledger(watch.taken[0])
+        except Exception:
+            _logger.exception("The checkout of session %s could not be looked at", watch.session.id)
+        finally:
+            self._release_if_ended(watch)
+
+    def _end(self, session_id: str) -> None:
+        if watch := self._watches.pop(session_id, None):
+            watch.is_closing = watch.has_ended = True
+            watch.look_scope.cancel()
+            watch.quiet_scope.cancel()
+            if watch.activity.worktree:
+                self._worktrees[session_id] = watch.activity.worktree
+            self._release_if_ended(watch)
+
+    def _release_if_ended(self, watch: _Watch) -> None:
+        """A look that is under way still needs the run's lease."""
+        if watch.has_ended and not watch.looking.locked():
+            watch.resources.close()
+            self._keeper.check_size()
+
+    def _note_background_runs(self) -> None:
+        for session_id, run_id in runs.in_background(self._db):
+            unaware = [w for own, w in self._watches.items() if own != session_id and run_id not in w.others]
+            if unaware and (session := sessions.find(self._db, session_id)):
+                job = _reach_of(session), Activity(session.cwd, [Span(time.time())])
+                for watch in unaware:
+                    watch.others[run_id] = job
+
+    def _checkout(self, top: str) -> _Checkout:
+        checkout = self._checkouts[top] = self._checkouts.pop(top, _Checkout())
+        if len(self._checkouts) > _CHECKOUTS_REMEMBERED:
+            del self._checkouts[next(iter(self._checkouts))]
+        return checkout
+
+    def _give_up(self, run_id: str, problem: str, checkout: _Checkout | None) -> Notice:
+        """With a checkout, its next runs do not try."""
+        problem = problem.encode(errors="replace").decode()
+        self._keeper.keep_problem(run_id, problem)
+        turns = "this turn"
+        if checkout:
+            checkout.problem = problem
+            checkout.runs_to_skip = checkout.pause = min(2 * checkout.pause, _SKIPPED_RUNS_MAX)
+            turns = f"this turn and the next {checkout.pause}"
+        text = f"There is no snapshot of the files for {turns}, so no diff and no undo. {problem}"
+        return Notice("warning", "snapshot.skipped", text)
+
+
+async def _as_events(record: Record, lease: Lease) -> list[Body]:
+    """The run's `files.changed`, unless it has nothing to tell."""
+    names = sorted(name for name, reason in record.kept.items() if reason in (Kept.UNCOVERED, Kept.MOVED_IN))
+    events = await as_event(record, lease) or [FilesChanged([])] * bool(names)
+    for event in events:
+        event.uncovered = [shown_path(record.top, name) for name in names[:CHANGED_FILES_MAX]] or None
+        event.truncated = event.truncated or len(names) > CHANGED_FILES_MAX or None
+    return [*events]
+
+
+def _reach_of(session: SessionRow) -> set[str]:
+    """The checkouts that a session works in, and those of its folders that are in none."""
+    folders = [session.cwd, *(session.agent_options.additional_dirs or ())]
+    return {checkout_of(folder) or host.real_path(folder) for folder in folders}
+
+
+@contextmanager
+def _in_time() -> Iterator[None]:
+    with trio.move_on_after(SNAPSHOT_SECONDS_MAX):
+        yield
+        return
+    raise over_limit(f"It took over {SNAPSHOT_SECONDS_MAX} s. Have git ignore what is large or generated.")

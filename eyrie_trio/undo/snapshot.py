@@ -1,0 +1,236 @@
+"""A checkout at one moment: the index, and a copy of each file that the index does not vouch for.
+
+It costs one `git status`. What it borrows from the repository is copied once a file turns out to have
+changed, so a record needs nothing but the home.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.concurrency import both
+from eyrie_trio.git.layout import checkout_of
+from eyrie_trio.protocol.errors import EyrieError, conflict
+from eyrie_trio.undo.blobs import Lease
+from eyrie_trio.undo.disk import Disk, Known
+from eyrie_trio.undo.git_index import Baseline, Exceptions, Indexed, Status
+from eyrie_trio.undo.records import Change, Kept, Record, Version, folders_above, lies_in, same
+
+
+@attrs.define
+class Cache:
+    """What one snapshot of a checkout learns that makes the next cheaper."""
+
+    known: Known = attrs.Factory(dict)
+    exceptions: Exceptions | None = None
+    nested: dict[str, "Cache"] = attrs.Factory(dict)
+
+
+class Snapshot:
+    def __init__(self, baseline: Baseline, lease: Lease, cache: Cache) -> None:
+        self.top = baseline.top
+        self._left_out: set[str] = set()
+        self._unseen: set[str] = set()  # What is ignored, or is another repository, at the latest look.
+        self._ignored: dict[str, int] = {}  # When each ignored file last changed. A folder has 0.
+        self._inodes: dict[str, int] = {}  # Of the files that were copied.
+        self._private: dict[str, int] = {}  # The permissions of the folders that are closed to others.
+        self._baseline = baseline
+        self._lease = lease
+        self._cache = cache
+        self._copied: dict[str, Version | None] = {}
+        self._bare_folders: set[str] = set()  # Those that no tracked file may be keeping.
+        self._nested: dict[str, Snapshot] = {}
+
+    @classmethod
+    async def take(cls, top: str, lease: Lease, cache: Cache) -> "Snapshot":
+        """Raises `git.failed`, `limit.exceeded` or `OSError`."""
+        snapshot = cls(await Baseline.of(top, lease.folder), lease, cache)
+        await snapshot._fill()
+        return snapshot
+
+    def as_json(self) -> list[Any]:
+        """With the lease's folder, all that `changes_since` needs."""
+        nested = {name: snapshot.as_json() for name, snapshot in self._nested.items()}
+        sets = [[*self._left_out], [], [*self._bare_folders]]
+        more = [self._ignored, self._inodes, self._private]
+        return [self._baseline.as_json(), self._copied, sets, nested, *more]
+
+    @classmethod
+    def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
+        baseline, copied, sets, nested, *more = data
+        snapshot = cls(Baseline.from_json(baseline, lease.folder), lease, Cache())
+        snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
+        snapshot._left_out, _, snapshot._bare_folders = map(set, sets)
+        snapshot._ignored, snapshot._inodes, snapshot._private = more or ({}, {}, {})  # Not in version 0.2.
+        snapshot._nested = {name: cls.from_json(each, lease) for name, each in nested.items()}
+        return snapshot
+
+    def tops(self) -> set[str]:
+        """Its own, and those of the submodules and other repositories in it."""
+        return {self.top}.union(*(nested.tops() for nested in self._nested.values()))
+
+    def repositories(self) -> list[str]:
+        """The names of the submodules and other repositories in it."""
+        inner = [f"{name}/{each}" for name, nested in self._nested.items() for each in nested.repositories()]
+        return [*self._nested, *inner]
+
+    def covers(self, name: str) -> bool:
+        """Whether a change to this file would be found."""
+        for prefix, nested in self._nested.items():
+            if name.startswith(f"{prefix}/"):
+                return nested.covers(name.removeprefix(f"{prefix}/"))
+        return not lies_in(name, self._left_out) and not lies_in(name, self._unseen | {".git"})
+
+    async def inodes_of(self, names: set[str]) -> set[int]:
+        """The inodes that these files had, by which they are still known after a move."""
+        if not names:
+            return set()
+        known = await self._baseline.inodes() | self._inodes
+        inodes = {known[name] for name in names & known.keys()}
+        for prefix, nested in self._nested.items():
+            inner = {name.removeprefix(f"{prefix}/") for name in names if name.startswith(f"{prefix}/")}
+            inodes |= await nested.inodes_of(inner)
+        return inodes
+
+    def leaves_out(self, folder: str) -> bool:
+        name = os.path.relpath(host.real_path(folder), self.top).replace(os.sep, "/")
+        return lies_in(name, self._left_out)
+
+    async def _fill(self) -> None:
+        status, beside = await both(self._baseline.status, self._beside_status)
+        exceptions, folders = beside
+        self._left_out = status.ignored | self._home_inside()
+        await trio.to_thread.run_sync(self._copy, status, exceptions, folders)
+        # A linked worktree that happens to lie in here is someone else's checkout.
+        inner = [name for name in status.repositories if os.path.isdir(os.path.join(self.top, name, ".git"))]
+        for name in [*exceptions.submodules, *inner]:
+            top = os.path.normpath(os.path.join(self.top, name))
+            if checkout_of(top) == top and not lies_in(name, self._left_out):
+                cache = self._cache.nested.setdefault(name, Cache())
+                self._nested[name] = await Snapshot.take(top, self._lease, cache)
+        self._left_out |= status.repositories
+
+    def _copy(self, status: Status, exceptions: Exceptions, folders: list[str]) -> None:
+        # What is only staged is copied too: nothing but the index keeps it from `git gc`.
+        names = {*status.differing, *status.staged, *exceptions.files}
+        self._copied = self._store(names)
+        self._left_out |= names - self._copied.keys()
+        disk = Disk(self.top)
+        self._ignored = _times_of(disk, status.ignored)
+        self._inodes = {name: found.st_ino for name, found in _statuses(disk, self._copied).items()}
+        self._bare_folders = disk.folders_in(folders, self._left_out | status.repositories)
+        self._bare_folders.update(
+            disk.folders_holding(name for name, file in self._copied.items() if not file)
+        )
+        files = [*os.fsdecode(exceptions.tracked).split("\0"), *self._copied]
+        parents = {name.rpartition("/")[0] for name in files} - {""}
+        self._private = disk.private_folders(parents.union(*map(folders_above, parents)))
+
+    def _store(self, names: set[str]) -> dict[str, Version | None]:
+        home = self._home_inside()
+        wanted = [name for name in names if not (home and lies_in(name, home))]
+        return Disk(self.top, stashes=True).store(wanted, self._lease, self._cache.known)
+
+    def _home_inside(self) -> set[str]:
+        home, top = host.real_path(self._lease.blobs.root.parent), os.path.join(self.top, "")
+        if home == self.top:
+            raise conflict("The checkout is the daemon's own home.")
+        return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
+
+    async def _beside_status(self) -> tuple[Exceptions, list[str]]:
+        baseline = self._baseline
+        found = await both(lambda: baseline.exceptions(self._cache.exceptions), baseline.untracked_folders)
+        self._cache.exceptions = found[0]
+        return found
+
+    async def changes_since(self) -> Record:
+        """All that differs by now. `kept` has the places that have changed and of which there is no copy.
+
+        An edit to `.gitignore` does not make a file that was there count as added or deleted.
+        """
+        await self._baseline.follow()
+        status = await self._baseline.status()
+        differing, self._unseen = status.differing, status.ignored | status.repositories
+        names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self._left_out)}
+        uncovered = await trio.to_thread.run_sync(self._uncovered, status)
+        now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
+        if os.path.islink(self.top):
+            now = dict.fromkeys(now)
+        borrowed = {
+            name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
+        }
+        self._copied |= await self._borrow(borrowed, now)  # So that the next look need not ask git again.
+        changes = [Change(name, self._copied.get(name), new) for name, new in now.items()]
+        changes = [change for change in changes if not same(change.old, change.new)]
+        above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
+        folders = list(above_added & self._bare_folders)
+        above = {folder for change in changes if change.old for folder in folders_above(change.name)}
+        private = {name: self._private[name] for name in above & self._private.keys()}
+        for prefix, nested in self._nested.items():
+            try:
+                record = await nested.changes_since()
+            except EyrieError:
+                if os.path.exists(os.path.join(nested.top, ".git")):
+                    raise
+                uncovered.add(prefix)  # The repository has gone, and with it the files that were not copied.
+                continue
+            uncovered.update(f"{prefix}/{name}" for name in record.kept)
+            changes += [change._replace(name=f"{prefix}/{change.name}") for change in record.changes]
+            folders += [f"{prefix}/{name}" for name in record.folders]
+            private |= {f"{prefix}/{name}": mode for name, mode in record.private.items()}
+        changes.sort(key=lambda change: change.name)
+        kept = dict.fromkeys(uncovered, Kept.UNCOVERED)
+        record = Record(self.top, changes, folders, kept=kept, private=private)
+        await trio.to_thread.run_sync(self._lease.unstash, record.blobs())
+        return record
+
+    def _uncovered(self, status: Status) -> set[str]:
+        """New repositories, ignored files that have come, changed or gone, and ignored folders that went."""
+        new = {name for name in status.ignored if not lies_in(name, self._left_out)} - self._copied.keys()
+        now = _times_of(Disk(self.top), new | self._ignored.keys())
+        changed = {name for name, time in self._ignored.items() if now.get(name) != time}
+        made = {name for name in status.repositories if not lies_in(name, self._left_out)}
+        return changed | made | set(filter(now.get, new))
+
+    async def _borrow(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
+        if not files:
+            return {}
+        contents = await self._baseline.contents(files)
+
+        def store() -> dict[str, Version]:
+            versions = {}
+            for name, data in contents.items():
+                trio.from_thread.check_cancelled()
+                mode, new = files[name].mode, now[name]
+                if (
+                    new
+                    and stat.S_IFMT(mode) == stat.S_IFMT(new.mode)
+                    and not self._baseline.knows_executables
+                ):
+                    mode = new.mode
+                versions[name] = Version(mode, self._lease.put(data))
+            return versions
+
+        return await trio.to_thread.run_sync(store)
+
+
+def _statuses(disk: Disk, names: Iterable[str]) -> dict[str, os.stat_result]:
+    found = {}
+    for name in names:
+        with suppress(OSError):
+            if status := disk.status(name):
+                found[name] = status
+    return found
+
+
+def _times_of(disk: Disk, names: Iterable[str]) -> dict[str, int]:
+    return {
+        name: 0 if stat.S_ISDIR(status.st_mode) else max(status.st_ctime_ns, status.st_mtime_ns)
+        for name, status in _statuses(disk, names).items()
+    }

@@ -1,0 +1,226 @@
+"""A worktree on disk: making it and removing it. The user's checkout is only read.
+
+`register` and `unregister` are quick, and are all that two worktrees of a repository cannot do at once.
+"""
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.git import layout
+from eyrie_trio.git.command import CONFIGURED_HOOKS_SINCE, Git, failure
+from eyrie_trio.git.diffs import shown_path, some_of
+from eyrie_trio.processes import run
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import COPY_BYTES_MAX, GIT_SECONDS_MAX
+from eyrie_trio.store.tables.worktrees import WorktreeRow
+from eyrie_trio.worktrees import saved_work
+
+
+async def register(row: WorktreeRow) -> None:
+    git = Git(row.repo_path)
+    if holder := await holding(git, row.branch):
+        advice = "Choose another branch, or switch away from it there"
+        advice = advice if os.path.isdir(holder) else "That folder is gone: run `git worktree prune`"
+        raise failure(f"{row.branch} is already checked out at {holder}. {advice}.")
+    await git.run("worktree", "add", "--quiet", "--no-checkout", "--", row.path, row.branch)
+
+
+async def holding(git: Git, branch: str) -> str | None:
+    """The checkout that is on this branch."""
+    ref = f"refs/heads/{branch}"
+    if await git.ask("symbolic-ref", "HEAD") == ref and (
+        top := await git.ask("rev-parse", "--show-toplevel")
+    ):
+        return os.path.normpath(top)  # Git's list misplaces a checkout whose `.git` is elsewhere.
+    for entry in (await git.run("worktree", "list", "--porcelain")).split("\n\n"):
+        if f"branch {ref}" in entry.split("\n"):
+            return os.path.normpath(entry.partition("\nHEAD ")[0].removeprefix("worktree "))
+    return None
+
+
+async def branch_of(row: WorktreeRow) -> str | None:
+    """Git is asked only where the files do not tell: with reftable, or once the folder has been deleted."""
+    if branch := layout.branch_of(row.path):
+        return branch
+    with suppress(EyrieError):
+        if git_dir := layout.git_dir_of(row.path) or await saved_work.git_dir_left_behind(row):
+            ref = await Git(git_dir, {"GIT_DIR": git_dir}).read("symbolic-ref", "HEAD")
+            return ref.decode(errors="replace").removesuffix("\n").removeprefix("refs/heads/")
+    return None
+
+
+async def check_out(row: WorktreeRow, environment: run.Environment, *, runs_hooks: bool) -> None:
+    """The client's environment lets git find a filter, such as LFS, that is only on the user's `PATH`."""
+    await _copy_git_crypt_keys(row)
+    git = Git.only_in(row.path)._replace(runs_hooks=runs_hooks, inherited=environment)
+    await git.run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+
+
+async def _copy_git_crypt_keys(row: WorktreeRow) -> None:
+    """git-crypt looks for its keys in each worktree's own git folder, and fails the checkout without them.
+
+    They are not linked, since `git-crypt lock` in the worktree would then delete the user's.
+    """
+    keys = os.path.join(await Git(row.repo_path).run("rev-parse", "--absolute-git-dir"), "git-crypt")
+    if os.path.isdir(keys):
+        copy = os.path.join(saved_work.git_dir_of_folder(row), "git-crypt")
+        await trio.to_thread.run_sync(shutil.copytree, keys, copy)
+
+
+async def fill_submodules(row: WorktreeRow) -> list[str]:
+    """Returns a warning for each that is left empty."""
+    return [
+        f"The submodule {shown_path(row.path, folder)} is empty: the repository's own checkout does not have "
+        f"its commit. Run `git -C {shlex.quote(row.path)} submodule update --init --recursive`."
+        for folder in await _fill_submodules(row.path, row.repo_path)
+    ]
+
+
+async def _fill_submodules(top: str, source_top: str) -> list[str]:
+    """From the user's own clones, so that no address in `.gitmodules` is called. Returns the empty ones."""
+    if not os.path.exists(os.path.join(top, ".gitmodules")):
+        return []
+    empty = []
+    for commit, name in await saved_work.nested_repositories(Git(top)):
+        folder, source = os.path.join(top, name), os.path.join(source_top, name)
+        is_folder = os.path.isdir(folder) and host.real_path(folder) == os.path.normpath(folder)
+        if not is_folder or os.listdir(folder):
+            continue  # A sparse checkout leaves it out, or it has been filled.
+        try:
+            await _clone(source, folder, commit)
+        except EyrieError:
+            await trio.to_thread.run_sync(host.remove_tree, folder, True)
+            os.makedirs(folder, exist_ok=True)
+            empty.append(folder)
+        else:
+            await Git(top).ask("--literal-pathspecs", "submodule", "absorbgitdirs", "--", name)
+            empty += await _fill_submodules(folder, source)
+    return empty
+
+
+async def _clone(source: str, folder: str, commit: str) -> None:
+    source_git, git = Git(os.sep, {"GIT_DIR": os.path.join(source, ".git")}), Git.only_in(folder)
+    await source_git.run("cat-file", "-e", commit)
+    await Git(os.sep).run("clone", "--quiet", "--no-checkout", "--origin=checkout", "--", source, folder)
+    await git.run("update-ref", "refs/remotes/checkout/pinned", commit)  # It is no work of the worktree's.
+    await git.run("checkout", "--quiet", "--force", "--detach", commit)
+    if url := await source_git.ask("config", "remote.origin.url"):
+        await git.run("remote", "add", "--", "origin", url)
+
+
+async def run_checkout_hooks(row: WorktreeRow, environment: run.Environment) -> None:
+    """Runs what `git worktree add` would: the hooks in git's settings, then the user's checkout's file."""
+    git = Git(row.path, runs_hooks=True, inherited=environment)
+    head = await git.run("rev-parse", "HEAD")
+    argv, env = await git.command_line()
+    commands = []
+    if await git.version() >= CONFIGURED_HOOKS_SINCE:
+        no_files = ("-c", f"core.hooksPath={os.devnull}")
+        commands.append([*argv, *no_files, "hook", "run", "--ignore-missing", "post-checkout", "--"])
+    if os.access(hook := os.path.join(await _hooks_folder(row.repo_path), "post-checkout"), os.X_OK):
+        commands.append([hook])
+    for words in commands:
+        command = shlex.join([*words, "0" * len(head), head, "1"])
+        result = await run.run_command(command, row.path, env, GIT_SECONDS_MAX)
+        if result["status"] == "failed":
+            raise failure(f"The repository's post-checkout hook failed. {result.get('output', '')}".strip())
+
+
+async def missing_hooks(row: WorktreeRow) -> list[str]:
+    """Returns a warning if the hooks lie in a folder that no checkout brings, as husky's do."""
+    theirs, own = await _hooks_folder(row.repo_path), await _hooks_folder(row.path)
+    if os.path.isdir(own) or not os.path.isdir(theirs):
+        return []
+    return [f"Commits here run no hooks until {own} exists. Give the repo a set-up that installs them."]
+
+
+async def _hooks_folder(top: str) -> str:
+    return os.path.join(top, await Git(top, runs_hooks=True).run("rev-parse", "--git-path", "hooks"))
+
+
+async def ignored(row: WorktreeRow) -> list[str]:
+    """The ignored files, or the folder where all in it are."""
+    if not os.path.isdir(row.path):
+        return []
+    entries = await Git.only_in(row.path).names(
+        "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--ignored", "-unormal"
+    )
+    return [shown_path(row.path, entry[3:]) for entry in entries if entry.startswith("!! ")]
+
+
+async def delete_files(row: WorktreeRow) -> Git:
+    """Returns git in its repository, which may have moved. Raises `OSError` if the folder stays."""
+    git_dir = layout.git_dir_of(row.path)
+    if os.path.lexists(row.path):
+        await trio.to_thread.run_sync(host.remove_tree, row.path, abandon_on_cancel=True)
+    if git_dir and os.path.isdir(git_dir):
+        common_dir = os.path.dirname(os.path.dirname(git_dir))
+        return Git(common_dir, {"GIT_DIR": common_dir})
+    return Git(row.repo_path)
+
+
+async def unregister(git: Git, row: WorktreeRow) -> None:
+    # Not `prune`, which would forget the user's worktrees on an unplugged disk too. The repo may be gone.
+    await git.ask("worktree", "remove", "--force", "--force", "--", row.path)
+
+
+# Bringing ignored files, such as `.env`, from the user's checkout into a worktree. It overwrites nothing.
+
+
+async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
+    """Returns warnings about what was asked for and not copied."""
+    rules = [f"--exclude={pattern}" for pattern in patterns]
+    lists = (os.path.join(top, ".worktreeinclude") for top in (row.repo_path, row.path))
+    if included := next(filter(os.path.isfile, lists), None):
+        rules.append(f"--exclude-from={included}")
+    git = Git(row.repo_path)
+    if not rules or await git.ask("rev-parse", "--is-inside-work-tree") != "true":
+        return []
+    untracked = ("ls-files", "-z", "--others")
+    wanted = await git.names(*untracked, "--ignored", *rules)
+    not_ignored = set(await git.names(*untracked, "--exclude-standard")).intersection(wanted)
+    names = [name for name in wanted if name not in not_ignored]
+    copied, left_out = await trio.to_thread.run_sync(_copy, row.repo_path, row.path, names)
+    # The worktree's rules may be others: those of an older commit, or without an edit to `.gitignore`.
+    for name in copied.intersection(await Git.only_in(row.path).names(*untracked, "--exclude-standard")):
+        Path(row.path, name).unlink(missing_ok=True)
+        not_ignored.add(name)
+    if not_ignored:
+        left_out["git does not ignore them in the worktree, so they would be committed"] = sorted(not_ignored)
+    return [f"Not copied, since {reason}: {some_of(names)}." for reason, names in left_out.items()]
+
+
+def _copy(source_top: str, top: str, names: list[str]) -> tuple[set[str], dict[str, list[str]]]:
+    """Those that it copied, and by the reason those that it could not."""
+    copied: set[str] = set()
+    left_out: dict[str, list[str]] = {}
+    room = COPY_BYTES_MAX
+    for name in names:
+        trio.from_thread.check_cancelled()
+        source, target = Path(source_top, name), Path(top, name)
+        if os.path.lexists(target):
+            continue
+        try:
+            if name.endswith("/"):
+                reason = "they are repositories of their own"
+            elif target.parent.resolve() != target.parent:
+                reason = "their folder is a link in the worktree"
+            elif (size := source.lstat().st_size) > room:
+                reason = f"the copies would pass {COPY_BYTES_MAX:,} bytes"
+            else:
+                room -= size
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, target, follow_symlinks=False)
+                copied.add(name)
+                continue
+        except OSError as error:
+            reason = f"of an error ({error.strerror})"
+        left_out.setdefault(reason, []).append(name)
+    return copied, left_out

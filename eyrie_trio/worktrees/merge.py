@@ -1,0 +1,296 @@
+"""A worktree's work: how it differs from its base, committing it, and merging it whole or not at all."""
+
+import os
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from eyrie_trio.git import branches
+from eyrie_trio.git import status as uncommitted
+from eyrie_trio.git.command import Git, failure
+from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusal
+from eyrie_trio.processes.run import Environment
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
+from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.worktrees import WorktreeRow
+from eyrie_trio.worktrees import saved_work
+from eyrie_trio.worktrees.fast_forward import Move, fast_forward, refuse_if_unfinished
+
+_IN_UTF_8: Final = ("-c", "i18n.commitEncoding=UTF-8", "-c", "i18n.logOutputEncoding=UTF-8")
+_USAGE_ERROR: Final = 129
+_NESTED_ADVICE: Final = (
+    "To commit its files, delete its .git, and `git rm --cached` the folder if it was added. "
+    "Otherwise ignore it, or make it a submodule."
+)
+
+
+class _Base(NamedTuple):
+    name: str
+    commit: str
+    squashed: dict[str, str]
+    """The worktree's commits that the base has as a squash, each with that squash."""
+    others: list[str]
+    """Commits that are no work of the task's: the base's own, and those of the base on its remotes."""
+
+
+async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
+    async with uncommitted.scratch_git(row) as git:
+        base = await _base(git, row)
+        ahead = await git.run("rev-list", "--count", "HEAD", "--not", *base.others, *base.squashed, "--")
+        behind = set((await git.run("rev-list", base.commit, "^HEAD", "--")).split())
+        names = {*await uncommitted.names(git), *await uncommitted.nested_work(git)}
+        old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, base))
+        files, has_more = await changes_between(git, row.path, old, new)
+    found: shapes.WorktreeStatus = without_absent(
+        branch=await branches.current(Git.only_in(row.path)),
+        baseRef=base.name,
+        ahead=int(ahead),
+        behind=len(behind - set(base.squashed.values())),
+        uncommitted=len(names),
+        files=files,
+        truncated=has_more or None,
+    )
+    return found
+
+
+async def diff(row: WorktreeRow, path: str | None) -> list[shapes.Diff]:
+    async with uncommitted.scratch_git(row) as git:
+        old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, await _base(git, row)))
+        return await diffs_between(git, row.path, old, new, path)
+
+
+async def _base(git: Git, row: WorktreeRow) -> _Base:
+    row = row if row.base_ref else await branches.with_base(row, None)
+    name = row.base_ref or "HEAD"
+    commit = await branches.commit_of(git, name) or row.base_commit or "HEAD"
+    squashed = await branches.squashes(git, "HEAD", commit)
+    return _Base(name, commit, squashed, [commit, *await branches.remote_tips(git, name)])
+
+
+async def _fork_point(git: Git, base: _Base) -> str:
+    """The commit or tree that has all of the worktree's history but the work that is still to land."""
+    landed = await branches.landed(git, "HEAD", base.squashed)
+    head = await _stand_in(git, "HEAD", landed)
+    points = (await git.ask("merge-base", "--all", head, *base.others, *landed) or "").split()
+    if len(points) > 1 and (both := await git.ask("merge-tree", "--write-tree", *points[:2])):
+        return both
+    return points[0] if points else await git.run("mktree")
+
+
+async def _stand_in(git: Git, commit: str, landed: list[str]) -> str:
+    """A commit with the same files, and with the squashed work among its parents, as after a true merge."""
+    if not landed:
+        return commit
+    parents = [part for parent in (commit, *landed) for part in ("-p", parent)]
+    git = git._replace(env={**git.env, **saved_work.IDENTITY})
+    return await git.run("commit-tree", "--no-gpg-sign", *parents, "-m", "Squashed", f"{commit}^{{tree}}")
+
+
+# Committing
+
+
+async def commit(
+    row: WorktreeRow, message: str, paths: Sequence[str] | None, environment: Environment, *, runs_hooks: bool
+) -> shapes.Committed:
+    _require_text(message)
+    saved_work.git_dir_of_folder(row)
+    git = Git(row.path, runs_hooks=runs_hooks, inherited=environment)
+    chosen = [name_in(row.path, path, "paths") for path in paths or ()]
+    pathspec = [f":(literal){name}" for name in chosen]
+    if names := await saved_work.unmerged(git):
+        advice = "Resolve them, and `git add` each."
+        raise refusal(row.path, names, "The worktree has conflicts", advice, "conflicts")
+    await _refuse_nested_work(git, ["."] if paths is None else chosen)
+    await uncommitted.unhide(git)
+    is_merging = await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
+    problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
+    nothing_to_commit = refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
+    if paths == [] or not (is_merging or await uncommitted.names(git, *pathspec)):
+        raise nothing_to_commit
+    options = ["--quiet", "--cleanup=whitespace", "--file=-"]
+    if await uncommitted.stage_submodules(git, *pathspec):
+        options.append("--allow-empty")  # Git 2.34 takes a commit of only an ignored submodule for empty.
+    # New files are only announced, so that a commit which a hook refuses leaves what was staged as it was.
+    if new := await git.names("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec):
+        await uncommitted.run_on(git, new, "add", "--intent-to-add", "--sparse")
+    if not is_merging and await git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
+        pathspec = pathspec or ["."]  # `--all` would leave out what lies outside the sparse checkout.
+    which = ("--only", "--", *pathspec) if pathspec else ("--all",)
+    try:
+        if pathspec:
+            await _refuse_if_untracking(git, pathspec)
+        code, report, problem = await git.execute(
+            (*_IN_UTF_8, "commit", *options, *which), os.fsencode(message)
+        )
+        if code == 1 and report:  # Git prints a status if what was staged has been taken back on disk.
+            raise nothing_to_commit
+        if code:
+            raise failure(problem or f"git commit ended with exit code {code}.")
+    except RefusalError:
+        if new:
+            await uncommitted.run_on(git, new, "reset", "--quiet")
+        raise
+    return {"commit": await git.run("rev-parse", "HEAD")}
+
+
+async def _refuse_if_untracking(git: Git, pathspec: list[str]) -> None:
+    """`commit --only` goes by the disk, so it would bring back what `git rm --cached` took out."""
+    removals = ("diff-index", "--cached", "--diff-filter=D", "--name-only", "-z", "HEAD", "--")
+    removed = await git.names(*removals, *pathspec)
+    if names := [name for name in removed if os.path.isfile(os.path.join(git.folder, name))]:
+        problem = "Git cannot stop tracking a file in a commit of chosen paths, or in a sparse checkout"
+        raise refusal(git.folder, names, problem, "Run `git commit` in the worktree.")
+
+
+async def _refuse_nested_work(git: Git, chosen: list[str]) -> None:
+    """A commit would take none of the files in a repository that lies inside the worktree."""
+
+    def is_chosen(name: str) -> bool:
+        return any(it == "." or f"{it}/".startswith(f"{name}/") or name.startswith(f"{it}/") for it in chosen)
+
+    if not (names := list(filter(is_chosen, await uncommitted.nested_work(git)))):
+        return
+    if others := sorted(set(names) - await uncommitted.submodules_in(git)):
+        raise _nested_repository(git, others)
+    advice = "Commit and push it in the submodule first, or commit only other paths."
+    raise refusal(git.folder, names, "A submodule has uncommitted work", advice, "submoduleWork")
+
+
+def _nested_repository(git: Git, names: list[str]) -> EyrieError:
+    problem = "A folder is a repository of its own, so git would take none of its files"
+    return refusal(git.folder, names, problem, _NESTED_ADVICE, "nestedRepository")
+
+
+def _require_text(message: str) -> None:
+    if not message.strip() or "\0" in message:
+        raise invalid("message", "must have some text, and no NUL")
+
+
+# Merging
+
+
+async def merge(
+    row: WorktreeRow,
+    into: str | None,
+    message: str | None,
+    environment: Environment,
+    ledger: ProcessLedger,
+    *,
+    squash: bool,
+) -> shapes.Committed:
+    """The result is worked out apart from every checkout. The target then only has to fast-forward to it."""
+    saved_work.git_dir_of_folder(row)
+    git = Git(row.path, inherited=environment)
+    if message is not None:
+        _require_text(message)
+    await refuse_if_unfinished(git)
+    into, old = await _target(git, row, into)
+    head = await git.run("rev-parse", "HEAD")
+    new = await (_squashed if squash else _merged)(git, into, old, head, message)
+    if new == old:
+        await _refuse_nested_work(git, ["."])
+        if names := await uncommitted.names(git):
+            problem = "The worktree has only uncommitted work"
+            raise refusal(row.path, names, problem, "Commit it first.", "uncommitted")
+        if squash and not await branches.is_ancestor(git, head, old):  # It has the work by some other way.
+            await git.run("update-ref", branches.squash_ref(head, old), old)
+        return {"commit": old}
+    await _refuse_unreachable_submodules(git, old, new)
+    if squash:  # Written first, so that no kill loses it. It counts only where a branch has the squash.
+        await git.run("update-ref", branches.squash_ref(head, new), new)
+    try:
+        await fast_forward(git, row, Move(into, old, new), ledger)
+    except EyrieError:
+        if squash:
+            await git.ask("update-ref", "-d", branches.squash_ref(head, new))
+        raise
+    return {"commit": new}
+
+
+async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, str]:
+    names = [into] if into else [(await _base(git, row)).name]
+    if not into and await git.ask("show-ref", "--verify", f"refs/remotes/{names[0]}"):
+        names.append(names[0].partition("/")[2])
+    for name in names:
+        if name == await branches.current(git):
+            raise invalid("into", f"must be another branch than the worktree's own, {name}")
+        if "\0" not in name and (commit := await branches.tip(git, name)):
+            return name, commit
+    raise invalid("into", f"must name a local branch to merge into, and {names[0]!r} is none")
+
+
+async def _merged(git: Git, into: str, old: str, head: str, message: str | None) -> str:
+    """The commit that the target is to be at."""
+    fork_point, squashed = await git.ask("merge-base", old, head), await branches.squashes(git, head, old)
+    if fork_point == head or head in squashed:
+        return old
+    if fork_point == old and message is None:
+        return head
+    tree = await _merged_tree(git, into, old, head, squashed)
+    message = message or f"Merge {await branches.current(git) or head} into {into}"
+    return await _commit_tree(git, tree, [old, head], message)
+
+
+async def _squashed(git: Git, into: str, old: str, head: str, message: str | None) -> str:
+    """The same for a squash. Commits that the worktree took from the target's remote land as they are."""
+    remote_tips = await branches.remote_tips(git, into)
+    if remote_tips and (theirs := await git.ask("merge-base", head, *remote_tips)):
+        has_both = await git.ask("merge-base", old, theirs) in (old, theirs)
+        old = await _merged(git, into, old, theirs, None if has_both else f"Merge the remote's {into}")
+    squashed = await branches.squashes(git, head, old)
+    tree = await _merged_tree(git, into, old, head, squashed)
+    if tree == await git.run("rev-parse", f"{old}^{{tree}}"):
+        return old
+    if message is None:
+        log = ("rev-list", "--reverse", "--no-merges", "--no-commit-header", "--format=* %s")
+        subjects = await git.run(*_IN_UTF_8, *log, head, "--not", old, *squashed, "--")
+        message = f"Squash {await branches.current(git) or head}\n\n{subjects}"
+    return await _commit_tree(git, tree, [old], message)
+
+
+async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[str, str]) -> str:
+    landed = await branches.landed(git, head, squashed)
+    old, head = await _stand_in(git, old, landed), await _stand_in(git, head, landed)
+    fork_points = (await git.ask("merge-base", "--all", head, old) or "").split()
+    trees = await git.run("rev-parse", *(f"{commit}^{{tree}}" for commit in (old, head, *fork_points)))
+    ours, theirs, *bases = trees.split()
+    if bases in ([ours], [theirs]):  # Only one side has changed, so even git 2.34 can do it.
+        return theirs if bases == [ours] else ours
+    code, output, problem = await git.execute(("merge-tree", "--write-tree", "--name-only", "-z", old, head))
+    tree, *names = os.fsdecode(output).partition("\0\0")[0].removesuffix("\0").split("\0")
+    if code == 1 and tree:
+        advice = f"Merge {into} into the worktree, and resolve them there."
+        raise refusal(git.folder, names, f"The work conflicts with {into}", advice, "conflicts")
+    if code == _USAGE_ERROR:
+        problem = (
+            f"{into} has moved on, and merging the two needs git 2.38 or later. This is "
+            f"{await git.run('version')}. Upgrade it, or first merge {into} into the worktree."
+        )
+        raise EyrieError("git.failed", problem, {"reason": "gitTooOld"})
+    if code:
+        raise failure(problem)
+    return tree
+
+
+async def _commit_tree(git: Git, tree: str, parents: list[str], message: str) -> str:
+    options = [part for parent in parents for part in ("-p", parent)]
+    if await git.ask("config", "--type=bool", "commit.gpgSign") == "true":
+        options.append("--gpg-sign")
+    text = await git.run("stripspace", stdin=message)
+    return await git.run(*_IN_UTF_8, "commit-tree", *options, tree, stdin=text + "\n")
+
+
+async def _refuse_unreachable_submodules(git: Git, old: str, new: str) -> None:
+    """A merge carries only the id of a nested repository's commit, so others must be able to fetch that."""
+    nested = [entry for entry in await branches.entries_changed(git, old, new) if entry.mode == "160000"]
+    submodules, unpushed = await uncommitted.submodules_in(git, new) if nested else set(), []
+    for entry in nested:
+        inner = Git.only_in(os.path.join(git.folder, entry.name))
+        if entry.name not in submodules:
+            raise _nested_repository(git, [entry.name])
+        if await inner.ask("rev-list", "-1", entry.id, "--not", "--remotes", "--"):
+            unpushed.append(entry.name)
+    if unpushed:
+        problem = "A submodule is at a commit that only this worktree has"
+        raise refusal(git.folder, unpushed, problem, "Push it from the submodule first.", "submoduleWork")
