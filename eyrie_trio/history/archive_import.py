@@ -32,7 +32,7 @@ from eyrie_trio.protocol.validation import (
     check_fields,
     check_for,
 )
-from eyrie_trio.providers.lines import has_more_json_values
+from eyrie_trio.providers.common.lines import has_more_json_values
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log.copy import BrokenLogError
 

@@ -18,7 +18,7 @@ from eyrie_trio.processes.environment import environment_for
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT, NAME_CHARS_MAX
-from eyrie_trio.providers.conversations import HistoryFiles, Reader
+from eyrie_trio.providers.common.history import HistoryFiles, Reader
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.db.rows import listing, read_cursor, require_given, without_absent

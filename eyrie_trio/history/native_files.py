@@ -10,7 +10,7 @@ from typing import Final
 
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.providers.conversations import (
+from eyrie_trio.providers.common.history import (
     COMPRESSED_SUFFIX,
     Entry,
     Extent,
@@ -18,7 +18,7 @@ from eyrie_trio.providers.conversations import (
     Reader,
     open_uncompressed,
 )
-from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.providers.common.lines import LineReader
 
 _CHUNK_BYTES: Final = 128 * KIB
 

@@ -15,7 +15,7 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.limits import TIME_MS_MAX, UPLOAD_BYTES_MAX
-from eyrie_trio.providers.conversations import Asked, Picture
+from eyrie_trio.providers.common.history import Asked, Picture
 from eyrie_trio.sessions.output import keep_pictures
 from eyrie_trio.sessions.services import Services
 from eyrie_trio.store.log import copy

@@ -26,7 +26,7 @@ from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
 from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
-from eyrie_trio.providers.conversations import HistoryFiles
+from eyrie_trio.providers.common.history import HistoryFiles
 
 
 class Line(NamedTuple):

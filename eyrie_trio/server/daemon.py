@@ -20,8 +20,8 @@ from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.providers.common.process import TERMINATE_SECONDS
 from eyrie_trio.providers.contract import Dialect
-from eyrie_trio.providers.process import TERMINATE_SECONDS
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.server.request import Parts

@@ -7,8 +7,8 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import PromptGiven
+from eyrie_trio.providers.common.slash_commands import refuse_if_terminal_only
 from eyrie_trio.providers.contract import Agent, Launch, give_answer
-from eyrie_trio.providers.slash_commands import refuse_if_terminal_only
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.rewound_files import rewound_files_for
 from eyrie_trio.sessions.services import Services

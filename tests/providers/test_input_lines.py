@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from eyrie_trio.protocol.limits import KIB, MIB
-from eyrie_trio.providers.input_lines import Base64, InputLine
+from eyrie_trio.providers.common.lines import Base64, InputLine
 
 
 def written(message):

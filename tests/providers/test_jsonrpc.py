@@ -3,7 +3,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.providers.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, JsonRpc, RpcError
+from eyrie_trio.providers.common.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, JsonRpc, RpcError
 
 
 def note(text):

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.providers import lines
-from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.providers.common import lines
+from eyrie_trio.providers.common.lines import LineReader
 
 
 def read(*chunks):

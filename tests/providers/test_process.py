@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from eyrie_trio.protocol import EyrieError
-from eyrie_trio.providers import process
+from eyrie_trio.providers.common import process
 from eyrie_trio.providers.contract import Launch, Program
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.sessions import provider_task

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from eyrie_trio.providers.codex import DIALECT
-from eyrie_trio.providers.versions import numbers
+from eyrie_trio.providers.common.versions import numbers
 from tests.support.daemon import EYRIE, Daemon, bare_environment
 
 MINIMUM = DIALECT.builtins["codex"].minimum_version

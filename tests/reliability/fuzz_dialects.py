@@ -17,9 +17,8 @@ from eyrie_trio.protocol.requests import ApprovalAnswer
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.providers.acp.translator import Translator as AcpTranslator
 from eyrie_trio.providers.claude.translator import Translator as ClaudeTranslator
-from eyrie_trio.providers.input_lines import InputLine
-from eyrie_trio.providers.jsonrpc import JsonRpc
-from eyrie_trio.providers.lines import LineReader
+from eyrie_trio.providers.common.jsonrpc import JsonRpc
+from eyrie_trio.providers.common.lines import InputLine, LineReader
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.files.raw import render
 from eyrie_trio.store.log import copy

@@ -3,7 +3,7 @@
 import pytest
 
 from eyrie_trio.protocol.events import RunCompleted
-from eyrie_trio.providers.jsonrpc import JsonRpc
+from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
 from tests.providers.claude.replaying import Replay
 from tests.providers.codex.replay import translator_for

@@ -7,7 +7,7 @@ import pytest
 
 from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted, RunCompleted, ToolCompleted
 from eyrie_trio.providers.claude.translator import Translator
-from eyrie_trio.providers.jsonrpc import JsonRpc
+from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
 from tests.providers.codex.replay import translator_for
 from tests.reliability.damage import NESTED, ODD_VALUES

@@ -31,9 +31,9 @@ import trio
 
 from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.common.lines import LineReader
+from eyrie_trio.providers.common.process import AgentProcess
 from eyrie_trio.providers.contract import Launch
-from eyrie_trio.providers.lines import LineReader
-from eyrie_trio.providers.process import AgentProcess
 from eyrie_trio.providers.registry import DIALECTS
 from tests.support.agents import CHECKOUT
 from tests.support.mock_model.scripts import add_script

@@ -11,7 +11,7 @@ from eyrie_trio.board.places import WorkingDirs, host_path
 from eyrie_trio.git import layout
 from eyrie_trio.git.diffs import name_in, shown_path
 from eyrie_trio.protocol.events import ApprovalRequested
-from eyrie_trio.providers.titles import short_path
+from eyrie_trio.providers.common.tool_calls import short_path
 from eyrie_trio.store.tables.worktrees import is_within
 from eyrie_trio.worktrees import checkout
 from tests.providers.acp.fake import Fake

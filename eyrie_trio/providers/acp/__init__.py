@@ -5,8 +5,7 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.acp.agent import connect, probe
 from eyrie_trio.providers.acp.builtins import BUILTINS
-from eyrie_trio.providers.acp.native import check_options
-from eyrie_trio.providers.acp.outgoing import CAPABILITIES
+from eyrie_trio.providers.acp.outgoing import CAPABILITIES, check_options
 from eyrie_trio.providers.contract import Dialect, ProviderInfo, mode_field
 
 _DECLARED: Final = ProviderInfo(

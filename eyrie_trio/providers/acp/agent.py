@@ -14,14 +14,18 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers import tool_relay, tool_server, versions
-from eyrie_trio.providers.acp import modes, native, outgoing
+from eyrie_trio.providers.acp import outgoing, settings
 from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.conversation import Conversation
+from eyrie_trio.providers.acp.outgoing import NOT_A_COMMAND
 from eyrie_trio.providers.acp.profile import Profile
-from eyrie_trio.providers.acp.prompts import NOT_A_COMMAND
 from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
+from eyrie_trio.providers.common import tool_relay, tool_server, versions
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.common.process import AgentProcess
+from eyrie_trio.providers.common.slash_commands import command_in
+from eyrie_trio.providers.common.trust import skipped_notices
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -33,10 +37,6 @@ from eyrie_trio.providers.contract import (
     ToolAnswer,
     discard,
 )
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
-from eyrie_trio.providers.process import AgentProcess
-from eyrie_trio.providers.slash_commands import command_in
-from eyrie_trio.providers.trust import skipped_notices
 
 REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, after they have answered a load.
 COMMANDS_SECONDS: Final = 3.0  # The list follows a new session, if the agent has one.
@@ -111,7 +111,7 @@ class AcpAgent(Agent):
         news = self._translator.settings.take_news()
         if wanted := self._launch.options.native.get("events"):
             is_replay = before is None and history_seen != self._translator.history_seen
-            news += [] if is_replay else native.events_in(message, wanted)
+            news += [] if is_replay else outgoing.events_in(message, wanted)
         return [*news, *bodies] if news else bodies
 
     def serve_tools(self, send: Send, message: Fields) -> Sequence[Body]:
@@ -176,7 +176,7 @@ class AcpAgent(Agent):
         self._look_for_silence()
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        native.check_method(method)
+        outgoing.check_method(method)
         return await self.conversation.request(method, {"sessionId": self.conversation.id, **params})
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
@@ -199,8 +199,8 @@ class AcpAgent(Agent):
                 await self.conversation.request(change.method, params, partial(known.on_changed, change))
         suits = options.mode == launched or {options.mode, launched}.isdisjoint(self._profile.launch_modes)
         is_in_force = suits and (self._profile.switches_mid_turn or known.agent_mode_name() == old_agent_mode)
-        if turn and turn.is_open and not is_in_force and modes.may_be_stricter(options.mode, old_mode):
-            await self._process.say(modes.deferred(self._name, options.mode))
+        if turn and turn.is_open and not is_in_force and settings.may_be_stricter(options.mode, old_mode):
+            await self._process.say(settings.deferred(self._name, options.mode))
         return suits
 
     def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
@@ -286,9 +286,9 @@ class AcpAgent(Agent):
         if self._profile.asking_mode is None and self._mode_told_of != known.mode in ("ask", "acceptEdits"):
             self._mode_told_of = known.mode
             if self._profile.never_asks:
-                await self._process.say(modes.unenforced(self._name, known.mode))
+                await self._process.say(settings.unenforced(self._name, known.mode))
             else:
-                await self._process.say(modes.unverified(self._name, known.mode, known.agent_mode_name()))
+                await self._process.say(settings.unverified(self._name, known.mode, known.agent_mode_name()))
 
     async def _commands(self) -> list[str]:
         with trio.move_on_after(COMMANDS_SECONDS):

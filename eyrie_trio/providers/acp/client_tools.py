@@ -8,9 +8,9 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ClientToolRequested, ClientToolResolved
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.acp.tools import ToolCall
+from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, fields_of
+from eyrie_trio.providers.common.tool_server import SERVER_NAME, call_result, plain_result
 from eyrie_trio.providers.contract import ToolAnswer
-from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, fields_of
-from eyrie_trio.providers.tool_server import SERVER_NAME, call_result, plain_result
 
 _AS_AGENTS_NAME_IT: Final = re.compile(rf"(?:mcp(?:__|[_.]))?{SERVER_NAME}(?:__|[_.])(.+)")
 

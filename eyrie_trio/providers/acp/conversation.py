@@ -9,11 +9,11 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.signals import NoRaw, Remember
-from eyrie_trio.providers.acp import outcomes, outgoing
+from eyrie_trio.providers.acp import outgoing, results
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, objects_in
 from eyrie_trio.providers.contract import ContextLostError, Launch
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, objects_in
 
 _FOLDER: Final = "folder"
 _OFFER: Final = "offer"
@@ -90,7 +90,7 @@ class Conversation:
         try:
             return await self._rpc.request(method, params, on_result)
         except RpcError as error:
-            raise outcomes.failure(self._name, self._profile, error) from None
+            raise results.failure(self._name, self._profile, error) from None
 
     async def _reopen(self, params: Fields) -> Fields:
         # ACP ties a session to its folder: OpenCode accepts another `cwd`, and then looks for the first.
@@ -107,7 +107,7 @@ class Conversation:
                 "session/resume" if self.abilities.resumes else "session/load", params
             )
         except RpcError as error:
-            failure = outcomes.failure(self._name, self._profile, error)
+            failure = results.failure(self._name, self._profile, error)
             if await self._means_gone(error, failure):
                 raise ContextLostError from error
             hint = (
@@ -118,11 +118,11 @@ class Conversation:
     async def _means_gone(self, error: RpcError, failure: EyrieError) -> bool:
         """Few agents have a code for an unknown id, and a passing fault must not cost the conversation."""
         wording = self._profile.unknown_session or _UNKNOWN_SESSION
-        if wording.fullmatch(outcomes.cause_of(error).strip()):
+        if wording.fullmatch(results.cause_of(error).strip()):
             return True
         if self.abilities.lists and failure.code == "provider.failed":
             return not await self._is_listed()
-        return error.rpc_code == outcomes.NOT_FOUND
+        return error.rpc_code == results.NOT_FOUND
 
     async def _is_listed(self) -> bool:
         params = {"cwd": self._launch.cwd}

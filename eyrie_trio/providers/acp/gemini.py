@@ -10,11 +10,11 @@ from typing import Final
 import orjson
 
 from eyrie_trio import host
-from eyrie_trio.providers.acp import own_settings
+from eyrie_trio.providers.acp import profile as own_settings
 from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust, folder_args
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in
+from eyrie_trio.providers.common.tool_calls import short_path
 from eyrie_trio.providers.contract import Program
-from eyrie_trio.providers.jsonrpc import Fields, fields_of, objects_in
-from eyrie_trio.providers.titles import short_path
 
 PROGRAM: Final = Program(
     "Gemini CLI",

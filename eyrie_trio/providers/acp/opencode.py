@@ -16,10 +16,10 @@ import orjson
 
 from eyrie_trio import host
 from eyrie_trio.git.layout import project_folders
-from eyrie_trio.providers.acp import own_settings
+from eyrie_trio.providers.acp import profile as own_settings
 from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.contract import Program
-from eyrie_trio.providers.jsonrpc import Fields, fields_of
 
 PROGRAM: Final = Program(
     "OpenCode", "opencode", ["acp"], install_hint="npm install -g opencode-ai", minimum_version="1.18.21"

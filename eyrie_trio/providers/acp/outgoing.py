@@ -1,17 +1,23 @@
 """What is sent to an agent, within what it has said that it takes."""
 
+import hashlib
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
 from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.events import Body, Native
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.acp.profile import Profile
+from eyrie_trio.providers.common import tool_server
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in
+from eyrie_trio.providers.common.lines import Base64
+from eyrie_trio.providers.common.native import CONVERSATION, STREAM, TURNS, Door
 from eyrie_trio.providers.contract import File, Image, Launch, Program, Prompt, Resource
-from eyrie_trio.providers.input_lines import Base64
-from eyrie_trio.providers.jsonrpc import Fields, objects_in
 
 PROTOCOL_VERSION: Final = 1
 
@@ -47,6 +53,28 @@ CAPABILITIES: Final = shapes.Capabilities(
     stopTool=False,
 )
 """The most that an agent can have. Its greeting tells what it lacks."""
+
+NOT_A_COMMAND: Final = "[The message follows.]\n"
+
+_TOLD: Final = "instructions"
+_OPENING_CHARS: Final = 30
+
+_DOOR: Final = Door(
+    args={
+        STREAM: "--acp --no-acp --input-format --output-format",
+        TURNS: "--prompt --prompt-interactive",
+        CONVERSATION: "--resume --continue",
+    },
+    start={CONVERSATION: "sessionId cwd", "use the session's option": "mcpServers additionalDirectories"},
+    turn={TURNS: "sessionId prompt"},
+    methods={
+        STREAM: "initialize",
+        CONVERSATION: "session/new session/load session/resume session/fork session/close session/delete",
+        TURNS: "session/prompt session/cancel",
+        "use session.update": "session/set_mode session/set_model session/set_config_option",
+    },
+)
+check_method: Final = _DOOR.check_method
 
 
 def unsupported(agent_name: str, what: str) -> EyrieError:
@@ -148,3 +176,63 @@ def _embedded(file: File) -> Fields:
 
 def _pairs(values: Mapping[str, str]) -> list[Fields]:
     return [{"name": name, "value": value} for name, value in values.items()]
+
+
+# What goes ahead of a prompt, or around its attachments.
+
+
+class Echoes:
+    """An agent may take a prompt's text for a title. With our additions, that is not what the user wrote."""
+
+    def __init__(self) -> None:
+        self._openings: set[str] = set()
+
+    def expect(self, content: Sequence[Fields]) -> None:
+        self._openings.add(_opening(" ".join(block.get("text", "")[:1000] for block in content)))
+
+    def has(self, title: str) -> bool:
+        return _opening(title) in self._openings
+
+
+def _opening(text: str) -> str:
+    return " ".join(text.split())[:_OPENING_CHARS]
+
+
+class Instructions:
+    """For an agent that has no place for them. They are said once in a conversation, and when they change."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._text = launch.options.instructions or ""
+        self._digest = hashlib.sha256(self._text.encode()).hexdigest() if self._text else None
+        self._told = launch.memo.get(_TOLD) if launch.resume else None
+
+    def owed(self) -> str | None:
+        if self._told == self._digest:
+            return None
+        earlier = "These replace the earlier instructions.\n" if self._told else ""
+        text = f"{earlier}{self._text}" if self._text else "The earlier instructions no longer apply."
+        return f"<instructions>\n{text}\n</instructions>\n\n"
+
+    def were_heard(self) -> Remember:
+        self._told = self._digest
+        return Remember(_TOLD, self._told)
+
+    def were_forgotten(self) -> Remember:
+        self._told = None
+        return Remember(_TOLD, None)
+
+
+# The native door: what may go through it, and which of the agent's messages come back.
+
+
+def check_options(options: AgentOptions) -> None:
+    _DOOR.check_options(options.native)
+    tool_server.check_name_is_free(options)
+
+
+def events_in(message: Fields, wanted: Collection[str]) -> list[Body]:
+    """A message is named by its method, and an update also by its kind."""
+    params = message.get("params")
+    kind = fields_of(fields_of(params).get("update")).get("sessionUpdate")
+    name = next((name for name in (kind, message.get("method")) if name in wanted), None)
+    return [Native(name, params)] if name else []

@@ -5,10 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
+import orjson
+
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.contract import Launch
 
 _USUAL_COMMANDS: Final = "clear compact exit help login logout mcp model new quit resume review status undo"
+
+_STRING: Final = r'("(?:\\.|[^"\\])*")'
+_PLACEHOLDER: Final = re.compile(rf"{_STRING}|{{(?:env|file):[^}}]*}}")  # OpenCode's, outside a string.
+_COMMENT: Final = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA: Final = re.compile(rf"{_STRING}|,(?=\s*[]}}])")
 
 
 class Site(NamedTuple):
@@ -108,3 +116,30 @@ def folder_args(site: Site) -> list[str]:
         message = f"{site.launch.program.name} cannot take additionalDirs that have a comma in their path."
         raise EyrieError("provider.unsupported", message)
     return [f"--include-directories={folder}" for folder in folders]
+
+
+# Reading an agent's own settings, which are JSON with comments and trailing commas.
+
+
+def parse(text: str, source: object) -> Fields:
+    """Settings that cannot be read may hold a rule, so the agent is not started without them."""
+    text = _PLACEHOLDER.sub(lambda found: found[1] or "null", _COMMENT.sub(r"\1", text))
+    try:
+        settings = orjson.loads(_TRAILING_COMMA.sub(r"\1", text).strip() or "{}")
+    except ValueError as error:
+        raise EyrieError("provider.failed", f"{source} must be JSON: {error}.") from None
+    if not isinstance(settings, dict):
+        raise EyrieError("provider.failed", f"{source} must be a JSON object.")
+    return settings
+
+
+def read(path: Path) -> Fields:
+    return parse(text_of(path), path)
+
+
+def text_of(path: Path) -> str:
+    """Nothing for a file that the agent cannot open either."""
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    except OSError:
+        return ""

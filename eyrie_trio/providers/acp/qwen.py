@@ -10,7 +10,7 @@ from typing import Final
 import orjson
 
 from eyrie_trio import host
-from eyrie_trio.providers.acp import own_settings
+from eyrie_trio.providers.acp import profile as own_settings
 from eyrie_trio.providers.acp.profile import Profile, Site, Trust, folder_args
 from eyrie_trio.providers.contract import Program
 

@@ -17,14 +17,14 @@ from eyrie_trio.protocol.events import (
     Notice,
 )
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.providers.acp import modes
+from eyrie_trio.providers.acp import settings
 from eyrie_trio.providers.acp.client_tools import ClientTools
 from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
+from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of
+from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch
-from eyrie_trio.providers.jsonrpc import Fields, RequestId, fields_of
-from eyrie_trio.providers.questions import Inquiry, choice_question, from_form
 
 Reply = Callable[[RequestId, Fields], None]
 
@@ -79,8 +79,8 @@ class Requests:
         if self._mode_allows(call) and (allow := _first(options, "allow")):
             if mode == "full" or not self._rule_asks(call, options):
                 self._reply(request_id, _selected(allow))
-                return self._once(modes.overriding(name)) if mode == "full" else []
-            notices = self._once(modes.limited(name))
+                return self._once(settings.overriding(name)) if mode == "full" else []
+            notices = self._once(settings.limited(name))
         approval = ApprovalRequested(
             new_id(),
             "plan" if call.is_plan else "tool",

@@ -19,18 +19,16 @@ from eyrie_trio.protocol.events import (
     SessionUpdated,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
-from eyrie_trio.providers.acp import outcomes
+from eyrie_trio.providers.acp import results
 from eyrie_trio.providers.acp.client_tools import Send
-from eyrie_trio.providers.acp.messages import Messages, parent_of, text_of
+from eyrie_trio.providers.acp.outgoing import Echoes, Instructions
 from eyrie_trio.providers.acp.profile import Profile
-from eyrie_trio.providers.acp.prompts import Echoes, Instructions
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
+from eyrie_trio.providers.acp.results import Meter
 from eyrie_trio.providers.acp.settings import AgentSettings
-from eyrie_trio.providers.acp.tools import ToolCall, plan_of
-from eyrie_trio.providers.acp.usage import Meter
+from eyrie_trio.providers.acp.tools import Messages, ToolCall, parent_of, plan_of, text_of
+from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, count_of
 from eyrie_trio.providers.contract import Launch
-from eyrie_trio.providers.jsonrpc import Fields, RequestId, RpcError
-from eyrie_trio.providers.values import count_of
 
 DELTA_MARK: Final = b'_chunk"'
 
@@ -101,7 +99,7 @@ class Translator:
         closed = turn.messages.close_all()
         if not isinstance(reply, RpcError):
             reply = turn.as_meant(reply, closed)
-        ending = outcomes.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
+        ending = results.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
         is_miscounted = self._profile.counts_last_call_only and bool(turn.calls)
         if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
             self._meter.on_tokens(reply.get("usage"))

@@ -3,9 +3,9 @@
 from typing import Final
 
 from eyrie_trio.providers.claude.agent import connect, probe
+from eyrie_trio.providers.claude.control import check_options
 from eyrie_trio.providers.claude.history import HISTORY
 from eyrie_trio.providers.claude.info import DECLARED
-from eyrie_trio.providers.claude.native import check_options
 from eyrie_trio.providers.contract import Dialect, Program
 
 _PROGRAM: Final = Program(

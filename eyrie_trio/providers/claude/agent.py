@@ -15,14 +15,15 @@ from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
 from eyrie_trio.protocol.events import BACKGROUND, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers import versions
-from eyrie_trio.providers.claude import mentions, native, outgoing
+from eyrie_trio.providers.claude import control, mentions, outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
-from eyrie_trio.providers.claude.quotas import limits_in
+from eyrie_trio.providers.claude.notices import limits_in
 from eyrie_trio.providers.claude.results import failure_text, total_cost_in
 from eyrie_trio.providers.claude.settings import Settings
 from eyrie_trio.providers.claude.translator import DELTA_MARK, Translator
+from eyrie_trio.providers.common import versions
+from eyrie_trio.providers.common.process import AgentProcess
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -36,7 +37,6 @@ from eyrie_trio.providers.contract import (
     ToolAnswer,
     discard,
 )
-from eyrie_trio.providers.process import AgentProcess
 
 _QUOTA_SECONDS: Final = 3.0  # It asks its API, which a probe can do without.
 _GONE: Final = re.compile(r"No (conversation found with session ID|message found with message\.uuid of): \S+")
@@ -189,7 +189,7 @@ class ClaudeAgent(Agent):
         return True
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        native.check_request(method, params)
+        control.check_request(method, params)
         result = await self._request(method, **params)
         if method == "apply_flag_settings":  # It may have changed the model or the effort.
             await self._tell(self._translator.choices.changes(await self._inquire("get_settings")))
@@ -220,7 +220,7 @@ class ClaudeAgent(Agent):
         meaning = self._translator.translate(line)
         if isinstance(meaning, str):
             return meaning
-        told = native.events_in(line, self._native_events) if self._native_events else ()
+        told = control.events_in(line, self._native_events) if self._native_events else ()
         return [*told, *self._conversation.follow(line, meaning), *meaning]
 
     async def _withhold_guarded_files(self, line: dict[str, Any], *, is_command: bool) -> list[Body]:

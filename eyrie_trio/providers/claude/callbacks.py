@@ -1,26 +1,45 @@
 """Claude Code's own requests. Each goes to the part that answers it, or is refused with a notice."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final
 
 import attrs
 
-from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
-from eyrie_trio.protocol.signals import NoRaw, Scheduled
-from eyrie_trio.providers.claude.client_tools import ClientTools, call_id_in
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.events import (
+    BACKGROUND,
+    Body,
+    ClientToolRequested,
+    ClientToolResolved,
+    Notice,
+    RunCompleted,
+)
+from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw, Scheduled
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.forked import ForkedCommand
 from eyrie_trio.providers.claude.requests import Requests
-from eyrie_trio.providers.claude.run_limits import Limiter
-from eyrie_trio.providers.claude.tasks import BackgroundJobs
+from eyrie_trio.providers.claude.results import Spending, total_cost_in
+from eyrie_trio.providers.claude.subagents import BackgroundJobs, ForkedCommand, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL, SHELL_TOOLS
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
-from eyrie_trio.providers.input_lines import check_repeatable
-from eyrie_trio.providers.jsonrpc import fields_of
-from eyrie_trio.providers.values import string_of
+from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, fields_of, string_of
+from eyrie_trio.providers.common.lines import check_repeatable
+from eyrie_trio.providers.common.tool_server import SERVER_NAME, call_result, plain_result
+from eyrie_trio.providers.contract import ToolAnswer
+
+_STOP: Final = {"continue": False, "stopReason": "The run has reached its limit."}
+
+# A client may answer after a restart of its app, so a call neither times out nor moves to the background.
+SERVER_CONFIG: Final = {
+    "type": "sdk",
+    "name": SERVER_NAME,
+    "timeout": 2**31 - 1,
+    "disableAutoBackground": True,
+}
+
+_ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Or the model would have to search for it first.
 
 HOOKS: Final = {
     event: [{"hookCallbackIds": [event]}]
@@ -31,6 +50,101 @@ _SCHEDULING_TOOLS: Final = {"CronCreate", "ScheduleWakeup"}
 _ENDED: Final = "the work that it belongs to has ended"
 
 _logger = logging.getLogger(__name__)
+
+
+# The session's `limits`, checked whenever the model is about to be asked again.
+# Claude Code's own budget is for the life of its process, and its flags could not change without a new one.
+
+
+class Limiter:
+    def __init__(self, control: Control, spending: Spending) -> None:
+        self.limits: shapes.RunLimits = {}
+        self._control = control
+        self._spending = spending
+        self._requests = 0
+        self._reached: shapes.StopReason | None = None
+
+    def check(self, is_main_agent: bool, decide: Callable[[dict[str, Any]], None]) -> None:
+        """`decide` is given the verdict of a `PostToolBatch` hook, at once or when the cost is known."""
+
+        def stop(reason: shapes.StopReason) -> None:
+            self._reached = reason
+            decide(_STOP)
+
+        def weigh(usage: dict[str, Any], _error: str | None) -> list[Body]:
+            if self._is_spent(self._spending.cost_at(total_cost_in(usage))):
+                stop("budget")
+            else:
+                decide({})
+            return []
+
+        self._requests += is_main_agent
+        if is_main_agent and self._requests >= self.limits.get("maxTurns", math.inf):
+            stop("maxTurns")
+        elif "maxCostUsd" in self.limits:
+            self._control.ask("get_usage", {"skip_behaviors": True}, weigh)
+        else:
+            decide({})
+
+    def end_run(self, ending: RunCompleted | BackgroundEnded) -> list[Body]:
+        """Gives a limit as the reason for an ending whose usage is known, or in a notice if it has none."""
+        reached, self._reached, self._requests = self._reached, None, 0
+        if isinstance(ending, BackgroundEnded):
+            text = f"Background work was stopped at the session's limit ({reached})."
+            return [Notice("warning", "limit.exceeded", text)] if reached else []
+        if ending.stop_reason == "endTurn":
+            is_spent = self._is_spent((ending.usage or {}).get("costUsd", 0))
+            ending.stop_reason = reached or ("budget" if is_spent else "endTurn")
+        return []
+
+    def _is_spent(self, cost: float) -> bool:
+        return cost >= self.limits.get("maxCostUsd", math.inf)
+
+
+# The session's `tools`, as an MCP server whose messages travel inside control requests.
+
+
+class ClientTools:
+    def __init__(self, control: Control) -> None:
+        self.declared: Sequence[shapes.ClientTool] = ()
+        self._control = control
+        self._waiting: dict[str, tuple[object, str]] = {}  # By request, the id of its message, and its run.
+
+    def call(self, request_id: str, message: dict[str, Any], run_id: str) -> ClientToolRequested:
+        params = message["params"]
+        event = ClientToolRequested(
+            request_id, params["name"], params.get("arguments", {}), call_id_in(message)
+        )
+        self._waiting[request_id] = message["id"], run_id
+        return event
+
+    def serve(self, request_id: str, message: dict[str, Any]) -> list[Body]:
+        """Any message but a call."""
+        method, params = message.get("method"), fields_of(message.get("params"))
+        offered = ({**tool, "_meta": _ALWAYS_OFFERED} for tool in self.declared)
+        result = plain_result(method, params, offered) if method and "id" in message else {}
+        unknown = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
+        self._reply(request_id, message.get("id", 0), unknown if result is None else {"result": result})
+        if method != "notifications/cancelled":
+            return []
+        cancelled = [key for key, (each, _) in self._waiting.items() if each == params.get("requestId")]
+        return [body for key in cancelled for body in self.withdraw(key)]
+
+    def answer(self, request_id: str, answer: ToolAnswer) -> None:
+        if waiting := self._waiting.pop(request_id, None):
+            self._reply(request_id, waiting[0], {"result": call_result(answer)})
+
+    def withdraw(self, request_id: str) -> list[Body]:
+        waiting = self._waiting.pop(request_id, None)
+        return [ClientToolResolved(request_id, "cancelled", run_id=waiting[1])] if waiting else []
+
+    def _reply(self, request_id: str, message_id: object, outcome: dict[str, Any]) -> None:
+        self._control.reply(request_id, {"mcp_response": {"jsonrpc": "2.0", "id": message_id, **outcome}})
+
+
+def call_id_in(message: dict[str, Any]) -> str | None:
+    call_id: str | None = message["params"].get("_meta", {}).get("claudecode/toolUseId")
+    return call_id
 
 
 @attrs.define

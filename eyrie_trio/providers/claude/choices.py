@@ -10,8 +10,7 @@ from typing import Any, Final
 from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.jsonrpc import fields_of
-from eyrie_trio.providers.values import string_of
+from eyrie_trio.providers.common.jsonrpc import fields_of, string_of
 
 ULTRACODE: Final = "ultracode"
 """A setting that `/effort` turns on beside the level. The session has no field for it."""

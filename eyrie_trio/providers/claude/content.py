@@ -5,15 +5,32 @@ It knows nothing of runs or streaming, so it serves for Claude Code's history fi
 
 import json
 import re
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Any, Final, Literal
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, MessageCompleted, ToolCompleted, ToolStarted, ToolUpdated
+from eyrie_trio.protocol.events import (
+    Body,
+    MessageCompleted,
+    MessageDelta,
+    MessageRetracted,
+    PlanUpdated,
+    ToolCompleted,
+    ToolStarted,
+    ToolUpdated,
+)
+from eyrie_trio.protocol.shapes import PlanStep
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.claude.edits import applied_diffs
-from eyrie_trio.providers.claude.todos import TODO_TOOLS, Todos
-from eyrie_trio.providers.claude.tools import QUESTION_TOOL, SHELL_TOOLS, describe
-from eyrie_trio.providers.conversations import stamped
+from eyrie_trio.providers.claude.tools import QUESTION_TOOL, SHELL_TOOLS, applied_diffs, describe
+from eyrie_trio.providers.common.history import stamped
+from eyrie_trio.providers.contract import MoreText
+
+TODO_TOOLS: Final = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet"})
+
+_STATUSES: Final[dict[str, Literal["inProgress", "completed"]]] = {
+    "in_progress": "inProgress",
+    "completed": "completed",
+}
 
 ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
 """By the type of a block, which is also the key of its text."""
@@ -25,6 +42,45 @@ SERVER_RESULT_SUFFIX: Final = "_tool_result"
 _EXIT_CODE: Final = re.compile(r"Exit code (\d+)\n?")
 _STOPPED: Final = "User rejected tool use"
 _ERROR_TAG: Final = re.compile(r"</?tool_use_error>")
+
+
+# The to-do list, which Claude Code keeps through ordinary tool calls.
+
+
+class Todos:
+    def __init__(self) -> None:
+        self._steps: dict[object, PlanStep] = {}
+
+    def apply(self, tool: str, arguments: dict[str, Any], details: dict[str, Any]) -> list[Body]:
+        """Takes a call that succeeded. `TodoWrite` has the whole list; the task tools have increments."""
+        before = list(self._steps.values())
+        match tool, details:
+            case "TodoWrite", _:
+                todos = enumerate(arguments["todos"])
+                self._steps = {index: _step(todo["content"], todo["status"]) for index, todo in todos}
+            case "TaskList", {"tasks": tasks}:
+                self._steps = {task["id"]: _step(task["subject"], task["status"]) for task in tasks}
+            case "TaskCreate" | "TaskGet", {"task": {"id": task_id, "subject": subject} as task}:
+                self._steps[task_id] = _step(subject, task.get("status", "pending"))
+            case "TaskUpdate", {"success": True, "taskId": task_id}:
+                self._update(task_id, arguments)
+        steps = list(self._steps.values())
+        return [] if steps == before else [PlanUpdated(steps)]
+
+    def _update(self, task_id: str, change: dict[str, Any]) -> None:
+        # A task made before a resume is known only by its number, until the agent lists them.
+        step = self._steps.get(task_id) or _step(f"Task {task_id}", "pending")
+        text = change.get("subject", step["text"])
+        if change.get("status") == "deleted":
+            self._steps.pop(task_id, None)
+        elif "status" in change:
+            self._steps[task_id] = _step(text, change["status"])
+        else:
+            self._steps[task_id] = PlanStep(text=text, status=step["status"])
+
+
+def _step(text: str, status: str) -> PlanStep:
+    return PlanStep(text=text, status=_STATUSES.get(status, "pending"))
 
 
 class Content:
@@ -169,3 +225,65 @@ def _stamped(bodies: list[Body], line: dict[str, Any]) -> list[Body]:
     for body in stamped(bodies, line):
         body.parent_tool_call_id = line.get("parent_tool_use_id")
     return bodies
+
+
+# The main agent's streamed blocks, and the `assistant` lines that finish them.
+# A block is known by its message's id and its index. Its `assistant` line has only the id, but comes while the
+# block is open. One that gets no such line was abandoned, and is taken back when something replaces it.
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.joins_text = True
+        self._message_id = ""
+        self._run_id = ""
+        self._item_id = ""
+        self._block_type = ""
+        self._role: shapes.Role | None = None
+        self._is_question = False
+        self._has_text = False
+        self._finished: dict[str, MessageCompleted] = {}
+
+    def delta(self, delta: dict[str, Any]) -> Sequence[Body] | MoreText:
+        """Nearly every line comes here."""
+        if self._role and (text := delta.get(self._block_type)):
+            if self._has_text and self.joins_text and type(text) is str:
+                return MoreText(text)
+            self._has_text = True
+            return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
+        return (NoRaw(run_id=self._run_id),) if self._is_question else ()
+
+    def start_message(self, message_id: str) -> list[Body]:
+        self._message_id = message_id
+        return self.abandon()
+
+    def start_block(self, index: int, block: dict[str, Any], run_id: str) -> list[Body]:
+        abandoned = self.abandon()
+        self._run_id = run_id
+        self._item_id = f"{self._message_id}:{index}"
+        self._block_type = block["type"]
+        self._role = ROLES.get(block["type"])
+        self._is_question = block.get("name") == QUESTION_TOOL
+        return abandoned
+
+    def abandon(self) -> list[Body]:
+        role, had_text = self._role, self._has_text
+        self._role, self._has_text = None, False
+        return [MessageRetracted(role, self._item_id, run_id=self._run_id)] if role and had_text else []
+
+    def finish(self, completed: MessageCompleted, line: dict[str, Any]) -> None:
+        """Ties a completion to the open block's deltas, if it is that block's."""
+        if completed.role == self._role and line["message"].get("id") == self._message_id:
+            completed.item_id = self._item_id
+            self._role, self._has_text = None, False
+        self._finished[line.get("uuid", "")] = completed
+
+    def supersede(self, line_uuids: Sequence[str]) -> list[Body]:
+        """Takes back finished lines, which a fallback model's reply replaces."""
+        finished = [self._finished.pop(uuid) for uuid in line_uuids if uuid in self._finished]
+        return [MessageRetracted(each.role, each.item_id, run_id=each.run_id) for each in finished]
+
+    def end_turn(self) -> None:
+        """A block that is still open, such as interrupted reasoning, keeps its text. The log closes it."""
+        self._role, self._has_text = None, False
+        self._finished.clear()

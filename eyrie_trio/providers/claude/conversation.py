@@ -19,10 +19,9 @@ from eyrie_trio.processes import environment
 from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.signals import Checkpoint, Remember
-from eyrie_trio.providers.claude.history import LOGGED, config_folder
-from eyrie_trio.providers.claude.stored_prompts import prompt_in
+from eyrie_trio.providers.claude.history import LOGGED, config_folder, prompt_in
+from eyrie_trio.providers.common.tool_calls import short_title
 from eyrie_trio.providers.contract import Launch
-from eyrie_trio.providers.titles import short_title
 
 _TODO_FILE: Final = re.compile(r"\d+\.json|\.highwatermark")
 _DIVERGED: Final = "context.diverged"

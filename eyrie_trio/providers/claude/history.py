@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -22,17 +22,29 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.providers.claude.content import Content
-from eyrie_trio.providers.claude.questions import questions_in
-from eyrie_trio.providers.claude.stored_prompts import blocks_of, first_text, prompt_in, typed
+from eyrie_trio.providers.claude.requests import questions_in
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
-from eyrie_trio.providers.conversations import (
+from eyrie_trio.providers.common.history import (
     Asked,
     Entry,
     HistoryFiles,
+    Picture,
     entries_with,
     settings_folder,
     stamped,
 )
+
+Blocks = str | list[dict[str, Any]]
+
+_NOT_THE_USERS: Final = re.compile(
+    r"<(task|bash|agent)-notification>|<local-command-|<bash-std(out|err)>|\[Request interrupted"
+)
+_COMMAND: Final = re.compile(r"<command-(?:name|args)>(.*?)</command-", re.DOTALL)
+_ADDED_CONTEXT: Final = re.compile(
+    r"^[ \t]*<(ide_\w+|system-reminder|user-prompt-submit-hook)>.*?</\1>\s*", re.DOTALL | re.MULTILINE
+)
+_PREFIXES: Final = {"bash-input": "!", "user-memory-input": "#"}
+_PREFIXED: Final = re.compile(rf"<({'|'.join(_PREFIXES)})>(.*)</\1>", re.DOTALL)
 
 LOGGED: Final = "logged"
 """In the session's memo: `until` what time, in seconds, and up to which `entry` the log has the turns."""
@@ -52,6 +64,49 @@ _REJECTION: Final = re.compile(  # Older versions mark a refused call only by th
     r"|Claude requested permissions to )",
     re.DOTALL,
 )
+
+
+# What the user typed, as Claude Code's files have it: among its own notes, and wrapped in tags.
+
+
+def prompt_in(entry: Entry) -> Asked | None:
+    """Most `user` entries are tool results, or Claude Code's own notes to the model."""
+    if entry["type"] != "user" or entry.get("isMeta") or entry.get("isCompactSummary"):
+        return None
+    return None if blocks_of(entry, "tool_result") else typed(entry["message"]["content"])
+
+
+def typed(content: Blocks, *, steers: bool = False) -> Asked | None:
+    parts = list(filter(None, map(_part, _as_list(content))))
+    text = next((part for part in parts if isinstance(part, str)), "")
+    if not parts or _NOT_THE_USERS.match(text):
+        return None
+    if text.startswith("<command-") and (words := _COMMAND.findall(text)):
+        parts = [" ".join(words).strip()]
+    elif found := _PREFIXED.fullmatch(text):
+        parts = [_PREFIXES[found[1]] + found[2]]
+    return Asked(parts, steers)
+
+
+def blocks_of(entry: Entry, block_type: str) -> list[dict[str, Any]]:
+    return [block for block in _as_list(entry["message"]["content"]) if block["type"] == block_type]
+
+
+def first_text(entry: Entry) -> str:
+    return next((block["text"] for block in blocks_of(entry, "text")), "")
+
+
+def _as_list(content: Blocks) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _part(block: dict[str, Any]) -> str | Picture:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return _ADDED_CONTEXT.sub("", text)
+        case {"type": "image", "source": {"data": str(data), "media_type": str(mime_type)}}:
+            return Picture(data, mime_type)
+    return f"[{block['type']}]"
 
 
 def config_folder(env: Mapping[str, str]) -> Path:

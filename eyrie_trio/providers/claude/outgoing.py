@@ -4,13 +4,12 @@ import re
 from typing import Any, Final
 
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.claude.callbacks import HOOKS
-from eyrie_trio.providers.claude.client_tools import SERVER_CONFIG
-from eyrie_trio.providers.claude.modes import PERMISSION_MODES
+from eyrie_trio.providers.claude.callbacks import HOOKS, SERVER_CONFIG
+from eyrie_trio.providers.claude.rules import PERMISSION_MODES
+from eyrie_trio.providers.common.jsonrpc import fields_of
+from eyrie_trio.providers.common.lines import Base64
+from eyrie_trio.providers.common.tool_server import SERVER_NAME
 from eyrie_trio.providers.contract import File, Image, Launch, Prompt, Resource
-from eyrie_trio.providers.input_lines import Base64
-from eyrie_trio.providers.jsonrpc import fields_of
-from eyrie_trio.providers.tool_server import SERVER_NAME
 
 ENVIRONMENT: Final = {
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",

@@ -8,18 +8,29 @@ from eyrie_trio.protocol.events import (
     ApprovalRequested,
     ApprovalResolved,
     Body,
+    InputRequested,
     InputResolved,
 )
-from eyrie_trio.protocol.shapes import ApprovalOption
+from eyrie_trio.protocol.shapes import ApprovalOption, Question
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.edits import ReadText, proposed_diffs
-from eyrie_trio.providers.claude.grants import rule_text, suggested_grants
-from eyrie_trio.providers.claude.modes import PERMISSION_MODES, Modes
-from eyrie_trio.providers.claude.own_settings import OwnSettings
-from eyrie_trio.providers.claude.questions import inquiry_in
-from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, PLAN_TOOL, describe, text_at
+from eyrie_trio.providers.claude.rules import (
+    PERMISSION_MODES,
+    Modes,
+    OwnSettings,
+    rule_text,
+    suggested_grants,
+)
+from eyrie_trio.providers.claude.tools import (
+    CLIENT_PREFIX,
+    PLAN_TOOL,
+    QUESTION_TOOL,
+    ReadText,
+    describe,
+    proposed_diffs,
+    text_at,
+)
+from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
-from eyrie_trio.providers.questions import Inquiry
 
 _ALLOW: Final = ApprovalOption(id="allow", decision="allow", label="Allow")
 _DENY: Final = ApprovalOption(id="deny", decision="deny", label="Deny")
@@ -36,6 +47,31 @@ _PLAN_OPTIONS: Final = (
 # The user's own rules and hooks, and Claude Code's safety checks, are asked about even with full access.
 # So is a command of several parts: a hook has allowed it already, so one of the parts has met a rule.
 _INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck", "subcommandResults")
+
+
+# Questions: the model's own, which come as leave to use a tool, and those of MCP servers.
+
+
+def inquiry_in(input_id: str, request: dict[str, Any]) -> Inquiry | None:
+    if request["subtype"] != "elicitation":
+        return _from_tool(input_id, request["input"]) if request["tool_name"] == QUESTION_TOOL else None
+    form = {"requestedSchema": request.get("requested_schema"), "serverName": request.get("mcp_server_name")}
+    return from_form(input_id, request | form)
+
+
+def questions_in(arguments: dict[str, Any]) -> list[Question]:
+    return [choice_question(f"q{number}", asked) for number, asked in enumerate(arguments["questions"], 1)]
+
+
+def _from_tool(input_id: str, arguments: dict[str, Any]) -> Inquiry:
+    questions = questions_in(arguments)
+
+    def reply(answers: InputAnswers) -> dict[str, Any]:
+        answered = [question for question in questions if answers.get(question["id"])]
+        by_text = {question["text"]: ", ".join(answers[question["id"]]) for question in answered}
+        return {"behavior": "allow", "updatedInput": {**arguments, "answers": by_text}}
+
+    return Inquiry(InputRequested(input_id, questions), reply)
 
 
 class _Waiting(NamedTuple):

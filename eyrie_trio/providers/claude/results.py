@@ -6,8 +6,7 @@ from typing import Any, Final, cast
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
 from eyrie_trio.providers.claude.info import LOGIN_HINT
-from eyrie_trio.providers.jsonrpc import fields_of
-from eyrie_trio.providers.values import amount_of, count_of, string_of
+from eyrie_trio.providers.common.jsonrpc import amount_of, count_of, fields_of, string_of
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
     "max_tokens": "maxTokens",

@@ -9,14 +9,13 @@ from eyrie_trio.processes import environment
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers import trust
-from eyrie_trio.providers.claude import outgoing, project_rules
+from eyrie_trio.providers.claude import outgoing
+from eyrie_trio.providers.claude import rules as project_rules
 from eyrie_trio.providers.claude.choices import ULTRACODE
-from eyrie_trio.providers.claude.edits import ReadText
-from eyrie_trio.providers.claude.grants import as_permissions
-from eyrie_trio.providers.claude.modes import PERMISSION_MODES
-from eyrie_trio.providers.claude.own_settings import own_settings_in
+from eyrie_trio.providers.claude.rules import PERMISSION_MODES, as_permissions, own_settings_in
+from eyrie_trio.providers.claude.tools import ReadText
 from eyrie_trio.providers.claude.translator import Translator
+from eyrie_trio.providers.common import trust
 from eyrie_trio.providers.contract import Launch
 
 Request = Callable[..., Awaitable[dict[str, Any]]]

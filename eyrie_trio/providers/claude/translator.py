@@ -18,26 +18,19 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
-from eyrie_trio.providers.claude.callbacks import Callbacks
+from eyrie_trio.providers.claude.callbacks import Callbacks, ClientTools, Limiter
 from eyrie_trio.providers.claude.choices import Choices
-from eyrie_trio.providers.claude.client_tools import ClientTools
-from eyrie_trio.providers.claude.content import Content
+from eyrie_trio.providers.claude.content import Content, Stream
 from eyrie_trio.providers.claude.control import Control, Send
-from eyrie_trio.providers.claude.edits import ReadText
-from eyrie_trio.providers.claude.forked import ForkedCommand
 from eyrie_trio.providers.claude.info import commands_in
-from eyrie_trio.providers.claude.modes import Modes
-from eyrie_trio.providers.claude.notices import NOTICES, StartupFailures, dropped_attachments
-from eyrie_trio.providers.claude.quotas import Quotas
+from eyrie_trio.providers.claude.notices import NOTICES, Quotas, StartupFailures, dropped_attachments
 from eyrie_trio.providers.claude.requests import Requests
-from eyrie_trio.providers.claude.run_limits import Limiter
-from eyrie_trio.providers.claude.stream import Stream
-from eyrie_trio.providers.claude.tasks import TASK_LINES, BackgroundJobs
-from eyrie_trio.providers.claude.tools import QUESTION_TOOL
+from eyrie_trio.providers.claude.rules import Modes
+from eyrie_trio.providers.claude.subagents import TASK_LINES, BackgroundJobs, ForkedCommand, UnstreamedCalls
+from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.claude.unstreamed import UnstreamedCalls
+from eyrie_trio.providers.common.jsonrpc import count_of, string_of
 from eyrie_trio.providers.contract import MoreText
-from eyrie_trio.providers.values import count_of, string_of
 
 DELTA_MARK: Final = b'"content_block_delta"'
 _UNREAD: Final = "The turn ended before Claude Code read a message. Send it again if it still applies."

@@ -14,14 +14,25 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.limits import UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers import versions
-from eyrie_trio.providers.codex import native, quota, settings
-from eyrie_trio.providers.codex.errors import LOGIN_HINT, unused_hook_notices
-from eyrie_trio.providers.codex.greeting import Greeting, ask, greet, read_own_settings
+from eyrie_trio.providers.codex import settings, usage
+from eyrie_trio.providers.codex.handshake import (
+    Greeting,
+    ask,
+    greet,
+    has_other_turns,
+    inject,
+    open_thread,
+    read_own_settings,
+)
 from eyrie_trio.providers.codex.modes import Modes
-from eyrie_trio.providers.codex.opening import has_other_turns, inject, open_thread
+from eyrie_trio.providers.codex.notices import LOGIN_HINT, unused_hook_notices
 from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
 from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
+from eyrie_trio.providers.common import versions
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of
+from eyrie_trio.providers.common.process import AgentProcess
+from eyrie_trio.providers.common.slash_commands import command_in
+from eyrie_trio.providers.common.trust import skipped_notices
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -34,10 +45,6 @@ from eyrie_trio.providers.contract import (
     ToolAnswer,
     discard,
 )
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of
-from eyrie_trio.providers.process import AgentProcess
-from eyrie_trio.providers.slash_commands import command_in
-from eyrie_trio.providers.trust import skipped_notices
 
 LIMITS_SECONDS: Final = 5.0  # Codex asks its server, and the rest of a probe is worth having without them.
 
@@ -94,7 +101,7 @@ class CodexAgent(Agent):
         with trio.move_on_after(LIMITS_SECONDS), suppress(RpcError):  # Only a subscription has any.
             reply = await ask(self._rpc, "account/rateLimits/read", {})
             for snapshot in fields_of(reply.get("rateLimitsByLimitId")).values() or [reply["rateLimits"]]:
-                limits += quota.limits_in(snapshot)
+                limits += usage.limits_in(snapshot)
         return ProviderInfo(
             settings.CAPABILITIES, self.options(), greeting.auth, greeting.version, greeting.account, limits
         )
@@ -164,7 +171,7 @@ class CodexAgent(Agent):
         return all(options.native.get(key) == started_with.get(key) for key in ("args", "start"))
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        native.DOOR.check_method(method)
+        settings.DOOR.check_method(method)
         is_about_a_thread = method.startswith(("thread/", "mcpServer/"))
         thread = {"threadId": self._translator.lifecycle.thread_id} if is_about_a_thread else {}
         return await ask(self._rpc, method, {**thread, **params})

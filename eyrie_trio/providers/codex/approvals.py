@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ApprovalRequested, ToolStarted
 from eyrie_trio.providers.codex.items import plain_command
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.contract import ApprovalAnswer
-from eyrie_trio.providers.jsonrpc import Fields
 
 _LABELS: Final[dict[shapes.OptionDecision, str]] = {
     "allow": "Allow",

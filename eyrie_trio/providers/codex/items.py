@@ -8,8 +8,7 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextCompacted, MessageCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.providers.diffs import diff_between
-from eyrie_trio.providers.titles import short_path, short_title
+from eyrie_trio.providers.common.tool_calls import diff_between, short_path, short_title
 
 CodexItem = dict[str, Any]
 

@@ -20,8 +20,7 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw, Remember
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in
-from eyrie_trio.providers.values import string_of
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in, string_of
 
 SETTLED_TURNS_KEPT: Final = 64  # To tell whose a leftover is. That of an older turn is ignored.
 LATEST_TURN: Final = "latestTurn"  # In the memo, the ids of the last turn in our log. A review has two.

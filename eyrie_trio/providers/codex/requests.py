@@ -3,24 +3,26 @@
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
+from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     BACKGROUND,
     ApprovalResolved,
     Body,
     ClientToolRequested,
     ClientToolResolved,
+    InputRequested,
     InputResolved,
     Notice,
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.codex import approvals, questions
+from eyrie_trio.providers.codex import approvals
 from eyrie_trio.providers.codex.approvals import Approval
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.turn import Turn
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId
+from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form, new_question
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, ToolAnswer
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId
-from eyrie_trio.providers.questions import Inquiry, from_form
 
 _ELICITATION: Final = "mcpServer/elicitation/request"
 _QUESTION: Final = "item/tool/requestUserInput"
@@ -31,6 +33,41 @@ _APPROVALS: Final = {
     "item/permissions/requestApproval": approvals.for_permissions,
     _ELICITATION: approvals.for_elicitation,
 }
+
+
+# Codex's own two ways of asking questions, each with the way back for the answers.
+
+
+def from_tool(input_id: str, params: Fields) -> Inquiry:
+    """The model's own blocking question."""
+    questions = []
+    for asked in params["questions"]:
+        question = choice_question(asked["id"], asked)
+        question["freeText"] = bool(asked.get("isOther")) or not question["options"]
+        question["secret"] = bool(asked.get("isSecret"))
+        questions.append(question)
+
+    def reply(answers: InputAnswers) -> Fields:
+        return {"answers": {key: {"answers": list(values)} for key, values in answers.items()}}
+
+    return Inquiry(InputRequested(input_id, questions), reply)
+
+
+def from_message(input_id: str, item: Fields) -> Inquiry:
+    """Questions that the model asks without waiting. The reply is a part of an ordinary user message."""
+    questions = []
+    for number, asked in enumerate(item["questions"], 1):
+        options = [shapes.QuestionOption(id=label, label=label) for label in asked.get("options") or ()]
+        question = new_question(str(number), None, asked["title"], options)
+        question["freeText"] = True
+        questions.append(question)
+
+    def reply(answers: InputAnswers) -> Fields:
+        answered = [question for question in questions if answers.get(question["id"])]
+        pairs = [f"{question['text']}\n{', '.join(answers[question['id']])}" for question in answered]
+        return {"type": "text", "text": "\n\n".join(pairs)}
+
+    return Inquiry(InputRequested(input_id, questions), reply)
 
 
 class _ToolCall(NamedTuple):
@@ -73,7 +110,7 @@ class Requests:
                 ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
             )
         elif method == _QUESTION:
-            asked = questions.from_tool(our_id, params)
+            asked = from_tool(our_id, params)
         elif (params.get("requestedSchema") or {}).get("properties"):
             asked = from_form(our_id, params)
         else:
@@ -94,7 +131,7 @@ class Requests:
 
     def ask_in_passing(self, turn: Turn, item: Fields) -> list[Body]:
         """They can be answered while the turn lasts. After that the message stands, and a prompt answers."""
-        asked = questions.from_message(item["id"], item)
+        asked = from_message(item["id"], item)
         self._waiting[item["id"]] = _Waiting(None, turn, asked)
         return [asked.event]
 

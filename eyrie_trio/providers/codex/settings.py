@@ -8,14 +8,38 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.codex import native
-from eyrie_trio.providers.codex.modes import Modes
-from eyrie_trio.providers.codex.own_settings import merged
+from eyrie_trio.protocol.options import AgentOptions, NativeOptions
+from eyrie_trio.providers.codex.modes import Modes, merged
 from eyrie_trio.providers.codex.skills import Skills
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.common.lines import Base64
+from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, TURNS, Door, refuse
 from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
-from eyrie_trio.providers.input_lines import Base64
-from eyrie_trio.providers.jsonrpc import Fields, fields_of
+
+_MODE_FIELDS: Final = "approvalPolicy approvalsReviewer sandbox* permissions collaborationMode"
+
+DOOR: Final = Door(
+    args={STREAM: "--listen --help -h help daemon proxy generate-* --startup-oauth --print-startup-config"},
+    start={
+        CONVERSATION: "threadId cwd path history excludeTurns *TurnId",
+        MODE: _MODE_FIELDS,
+        "use ephemeral": "ephemeral",
+        "use tools": "dynamicTools",
+    },
+    turn={
+        CONVERSATION: "threadId cwd",
+        TURNS: "input toolOutput clientUserMessageId *TurnId",
+        MODE: _MODE_FIELDS,
+    },
+    methods={
+        STREAM: "initialize thread/unsubscribe",
+        CONVERSATION: "thread/start thread/resume thread/fork thread/archive thread/delete thread/revert "
+        "thread/rollback",
+        TURNS: "turn/* review/start thread/compact/start thread/shellCommand thread/queue/add "
+        "thread/queue/start",
+        "use session.update": "thread/settings/update",
+    },
+)
 
 CAPABILITIES: Final = shapes.Capabilities(
     images=True,
@@ -50,8 +74,17 @@ _OWN_TOOLS: Final = re.compile(
 )
 
 
+# What the native door refuses: the daemon would lose its hold on the thread, its turns or its mode.
+
+
+def check_native_options(native: NativeOptions) -> None:
+    DOOR.check_options(native)
+    config = fields_of(native.get("start", {}).get("config"))
+    refuse("native.start.config", config, {"trust the project instead": "projects projects.*"})
+
+
 def check_options(options: AgentOptions) -> None:
-    native.check_options(options.native)
+    check_native_options(options.native)
     for index, tool in enumerate(options.tools):
         if _OWN_TOOLS.fullmatch(tool["name"]):
             raise invalid(f"tools[{index}].name", f"may not be {tool['name']}, which Codex keeps for its own")

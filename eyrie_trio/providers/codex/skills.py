@@ -5,7 +5,7 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, Notice
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
 
 OWN_COMMANDS: Final[dict[str, shapes.SlashCommand]] = {
     "compact": {"name": "compact", "description": "Replace the conversation with a summary"},

@@ -19,15 +19,14 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.codex import errors, items, settings, usage
+from eyrie_trio.providers.codex import items, notices, settings, usage
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
-from eyrie_trio.providers.codex.quota import Quota
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
+from eyrie_trio.providers.codex.usage import Quota
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
 from eyrie_trio.providers.contract import Prompt
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RequestId, fields_of, objects_in
-from eyrie_trio.providers.values import count_of
 
 # For each kind of streamed text, its role and the field that numbers its parts.
 DELTA_MARK: Final = b'"delta":'
@@ -60,7 +59,7 @@ class Translator:
         self.skills = Skills(rpc)
         self._meter = usage.Meter()
         self._quota = Quota()
-        self._failed_servers = errors.FailedServers()
+        self._failed_servers = notices.FailedServers()
         self._is_resumable = False
         self._fill: ContextUpdated | None = None
         self._tokens_before_compaction: int | None = None
@@ -146,7 +145,7 @@ class Translator:
                 self.skills.reload()
             case "thread/started":
                 return [NoRaw()]
-        return errors.warning_notices(method, params)
+        return notices.warning_notices(method, params)
 
     def _on_item(self, turn: Turn | None, item: items.CodexItem, is_complete: bool) -> list[Body]:
         bodies: list[Body] = [NoRaw()] if _is_echo(item) else []
@@ -195,7 +194,7 @@ class Translator:
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
             bodies += self.requests.withdraw_all(turn)
-            bodies += self.lifecycle.turn_completed(turn, errors.ending_of(turn_fields, self._quota))
+            bodies += self.lifecycle.turn_completed(turn, notices.ending_of(turn_fields, self._quota))
         return bodies + self.lifecycle.settle()
 
     def _on_retry(self, turn: Turn, error: Fields) -> list[Body]:
@@ -203,7 +202,7 @@ class Translator:
         cause = [error.get("codexErrorInfo")]  # Its text may differ each time, by a request id.
         if cause != turn.retry_cause:
             turn.retry_cause = cause
-            bodies.append(errors.retry_notice(error))
+            bodies.append(notices.retry_notice(error))
         return turn.own(bodies)
 
     def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[Body]:

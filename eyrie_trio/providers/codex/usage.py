@@ -1,18 +1,25 @@
 """From Codex's running totals, which it repeats and carries across resumes, to what each run used."""
 
+import re
 from collections import Counter
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Final, cast
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import ContextUpdated
-from eyrie_trio.providers.jsonrpc import Fields
-from eyrie_trio.providers.values import count_of
+from eyrie_trio.protocol.events import Body, ContextUpdated, LimitsUpdated, Notice
+from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of
 
 _NAMES: Final = {
     "inputTokens": "inputTokens",
     "outputTokens": "outputTokens",
     "cachedInputTokens": "cachedTokens",
 }
+
+NEARLY_USED_PERCENT: Final = 90
+
+_MINUTES_IN_A_DAY: Final = 24 * 60
+_TRY_AGAIN: Final = re.compile(r"try again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
 
 
 class Meter:
@@ -42,3 +49,71 @@ def context_fill(token_usage: Fields, compacts_at: int | None) -> ContextUpdated
 
 def _counts(counts: Fields) -> Counter[str]:
     return Counter({ours: count_of(counts.get(theirs)) for theirs, ours in _NAMES.items()})
+
+
+# The account's usage limits, which Codex reports after every request to the model.
+
+
+class Quota:
+    """Only news is passed on."""
+
+    def __init__(self) -> None:
+        self._limits: dict[str, shapes.UsageLimit] = {}
+
+    def update(self, snapshot: Fields) -> list[Body]:
+        news = [limit for limit in limits_in(snapshot) if limit != self._limits.get(limit["id"])]
+        bodies: list[Body] = [LimitsUpdated(news)] if news else []
+        has_credits = fields_of(snapshot.get("credits")).get("hasCredits")
+        for limit in news:
+            used, before = (
+                limit["usedPercent"],
+                self._limits.get(limit["id"], {"usedPercent": 0})["usedPercent"],
+            )
+            self._limits[limit["id"]] = limit
+            if has_credits and before < 100 <= used:
+                text = f"Codex's {limit['name']} is used up, so it now spends the account's paid credits."
+                bodies.append(Notice("warning", "provider.overage", text))
+            elif before < NEARLY_USED_PERCENT <= used:
+                text = f"{used}% of Codex's {limit['name']} is used."
+                bodies.append(Notice("warning", "provider.rateLimited", text))
+        return bodies
+
+    def resets_at(self, message: str, now: datetime) -> int | None:
+        """When a usage limit that has just been hit lifts. Codex's error has that only in words."""
+        used_up = [limit for limit in self._limits.values() if limit["usedPercent"] >= 100]
+        latest = max((limit.get("resetsAt", 0) for limit in used_up), default=0)
+        return latest if latest > now.timestamp() * 1000 else _time_in(message, now)
+
+
+def limits_in(snapshot: Fields) -> list[shapes.UsageLimit]:
+    windows = {name: window for name in ("primary", "secondary") if (window := snapshot.get(name))}
+    if spend := snapshot.get("individualLimit"):
+        windows["spend"] = spend | {"usedPercent": 100 - spend["remainingPercent"]}
+    limits = []
+    for name, window in windows.items():
+        words = [snapshot.get("limitName"), _span(window.get("windowDurationMins")) or name, "limit"]
+        limit = shapes.UsageLimit(
+            id=f"{snapshot.get('limitId') or 'codex'}/{name}",
+            name=" ".join(filter(None, words)),
+            usedPercent=amount_of(window["usedPercent"]),
+        )
+        if seconds := count_of(window.get("resetsAt")):
+            limit["resetsAt"] = seconds * 1000
+        limits.append(limit)
+    return limits
+
+
+def _span(minutes: int | None) -> str | None:
+    if not minutes:
+        return None
+    return f"{minutes / 60:g}-hour" if minutes < _MINUTES_IN_A_DAY else f"{minutes / _MINUTES_IN_A_DAY:g}-day"
+
+
+def _time_in(message: str, now: datetime) -> int | None:
+    """The words are in local time, with no date for today, and leave out the seconds."""
+    if found := _TRY_AGAIN.search(message):
+        day = f"{found[1]} {found[2]}" if found[1] else now.strftime("%b %d %Y")
+        with suppress(ValueError):
+            minute = datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p")
+            return int((minute + timedelta(minutes=1)).timestamp()) * 1000
+    return None

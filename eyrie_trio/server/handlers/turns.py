@@ -10,8 +10,8 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.protocol.methods.turns import ControlMethods, QueueMethods, ToolMethods, TurnMethods
+from eyrie_trio.providers.common.slash_commands import command_in
 from eyrie_trio.providers.contract import Agent
-from eyrie_trio.providers.slash_commands import command_in
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.prompts import check_prompt

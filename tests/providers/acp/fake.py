@@ -13,8 +13,8 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.acp.agent import AcpAgent
 from eyrie_trio.providers.acp.builtins import profile_for
+from eyrie_trio.providers.common.lines import InputLine
 from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program
-from eyrie_trio.providers.input_lines import InputLine
 from tests.support.transcripts import WORK, only
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from eyrie_trio.protocol.events import MessageCompleted, Notice, ToolCompleted, ToolStarted
 from eyrie_trio.providers.claude.content import Content
-from eyrie_trio.providers.claude.quotas import limits_in
+from eyrie_trio.providers.claude.notices import limits_in
 from tests.providers.claude.replaying import Replay
 from tests.support.agents import CLAUDE_SDK
 

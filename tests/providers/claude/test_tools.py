@@ -15,9 +15,8 @@ from eyrie_trio.protocol.events import (
     ToolCompleted,
     ToolStarted,
 )
-from eyrie_trio.providers.claude.edits import proposed_diffs
-from eyrie_trio.providers.claude.todos import Todos
-from eyrie_trio.providers.claude.tools import describe
+from eyrie_trio.providers.claude.content import Todos
+from eyrie_trio.providers.claude.tools import describe, proposed_diffs
 from tests.providers.claude.replaying import Replay
 from tests.support.transcripts import A_TXT, WORK
 

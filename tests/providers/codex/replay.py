@@ -5,8 +5,8 @@ from functools import partial
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.translator import Translator
+from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from eyrie_trio.providers.contract import ApprovalAnswer
-from eyrie_trio.providers.jsonrpc import JsonRpc
 from tests.support import transcripts
 
 OPENING = ("thread/start", "thread/resume", "thread/fork")

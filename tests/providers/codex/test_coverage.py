@@ -8,7 +8,7 @@ import pytest
 
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.jsonrpc import JsonRpc
+from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from tests.providers.codex.replay import translator_for
 
 pytestmark = pytest.mark.real_agent

@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from eyrie_trio.protocol.events import MessageCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.providers.codex.history import path_of
 from eyrie_trio.providers.codex.items import finished_item, plain_command
-from eyrie_trio.providers.codex.stored_items import path_of
 from tests.providers.codex.replay import Replay
 from tests.support.transcripts import WORK, only
 

@@ -12,8 +12,8 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Detached
+from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, JsonRpc
 from eyrie_trio.providers.contract import ApprovalAnswer
-from eyrie_trio.providers.jsonrpc import METHOD_NOT_FOUND, JsonRpc
 from tests.providers.codex.replay import translator_for
 from tests.support.transcripts import only
 

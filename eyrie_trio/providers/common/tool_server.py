@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from eyrie_trio import __version__
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.native import refuse
 from eyrie_trio.providers.contract import ToolAnswer
-from eyrie_trio.providers.jsonrpc import Fields
-from eyrie_trio.providers.native import refuse
 
 SERVER_NAME: Final = "eyrie"
 

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from typing import Final
 
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
+from eyrie_trio.providers.common.process import AgentProcess
 from eyrie_trio.providers.contract import Launch, Line
-from eyrie_trio.providers.process import AgentProcess
 
 _VERSION: Final = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})")
 _BUILT_FROM_SOURCE: Final = (0, 0, 0)

@@ -1,4 +1,4 @@
-"""Diffs, in the one shape that every provider reports."""
+"""Tool calls' titles, which look alike for every provider."""
 
 import difflib
 import os
@@ -6,7 +6,24 @@ from typing import Final
 
 from eyrie_trio.protocol.shapes import Diff
 
+_TITLE_CHARS_MAX: Final = 200
+
 _NO_NEWLINE: Final = "\n\\ No newline at end of file\n"
+
+
+def short_title(text: str) -> str:
+    """One line. An approval shows the whole command instead, since a cut could hide what it does."""
+    title = " ".join(text.split())
+    return title if len(title) <= _TITLE_CHARS_MAX else f"{title[: _TITLE_CHARS_MAX - 1]}…"
+
+
+def short_path(path: str, cwd: str) -> str:
+    """Relative, if it lies in the working directory."""
+    inside = os.path.join(cwd, "")
+    return path[len(inside) :] if os.path.normcase(path).startswith(os.path.normcase(inside)) else path
+
+
+# Diffs, in the one shape that every provider reports.
 
 
 def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None) -> Diff:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.contract import InputAnswers
-from eyrie_trio.providers.jsonrpc import Fields
 
 
 class Inquiry(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice, RunCompleted
-from eyrie_trio.providers.codex.quota import Quota
-from eyrie_trio.providers.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.codex.usage import Quota
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 
 LOGIN_HINT: Final = "Run `codex login`, or check the API key."
 

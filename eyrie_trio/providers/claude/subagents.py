@@ -7,11 +7,12 @@ from typing import Any, Final
 import attrs
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import BACKGROUND, Body, ToolCompleted
+from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, RunCompleted, ToolCompleted, ToolStarted
+from eyrie_trio.protocol.shapes import ToolStatus
 from eyrie_trio.protocol.signals import Detached
-from eyrie_trio.providers.claude.edits import ReadText
+from eyrie_trio.providers.claude.tools import ReadText, describe
 from eyrie_trio.providers.claude.turns import NOBODY
-from eyrie_trio.providers.values import string_of
+from eyrie_trio.providers.common.jsonrpc import string_of
 
 _STATUSES: Final[dict[str, shapes.ToolStatus]] = {"completed": "completed", "stopped": "cancelled"}
 TASK_LINES: Final = (
@@ -22,6 +23,13 @@ TASK_LINES: Final = (
     "task_updated",
 )
 _EXIT_CODE: Final = re.compile(r"exit(?: code)? (\d+)\)?$")
+
+_PARENT_PREFIX: Final = "forked-command-"
+
+Line = dict[str, Any]
+
+_NEVER_RAN: Final = {"tool_result_meta": [{"non_execution_kind": "permission-rule"}]}
+_STOPPED: Final = {"tool_result_meta": [{"call_ended": "stopped_during_run"}]}
 
 
 @attrs.define
@@ -135,3 +143,97 @@ class BackgroundJobs:
             with suppress(OSError, ValueError):  # What it printed is only in a file.
                 done.output = self._read_text(line.get("output_file", "")) or done.output
         return [done]
+
+
+# A slash command that runs as a sub-agent, such as `/code-review` or a skill with `context: fork`.
+# No tool call starts it, so one is made up to hold its work. It asks nobody: what needs leave is refused.
+
+
+class ForkedCommand:
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+        self._call: ToolStarted | None = None
+        self._attempts: set[str] = set()
+
+    def begin(self, task: dict[str, Any], run_id: str) -> ToolStarted | None:
+        """Given any `task_started` line."""
+        title = task.get("description", "")
+        if self._call or task.get("tool_use_id") or task.get("is_backgrounded", True) or title[:1] != "/":
+            return None
+        self._call = ToolStarted(string_of(task["task_id"]), "Skill", "agent", title, run_id=run_id)
+        return self._call
+
+    def adopt(self, line: dict[str, Any]) -> None:
+        """Its lines name a parent that does not exist."""
+        if self._call and str(line.get("parent_tool_use_id")).startswith(_PARENT_PREFIX):
+            line["parent_tool_use_id"] = self._call.tool_call_id
+
+    def attempt(self, call_id: str) -> None:
+        self._attempts.add(call_id)
+
+    def end(self, ending: RunCompleted, denials: list[dict[str, Any]]) -> list[Body]:
+        bodies: list[Body] = []
+        if self._call:
+            status: ToolStatus = "cancelled" if ending.status == "interrupted" else ending.status
+            bodies.append(ToolCompleted(self._call.tool_call_id, status, run_id=self._call.run_id))
+        refused = [denial for denial in denials if denial.get("tool_use_id") in self._attempts]
+        if titles := [describe("", it["tool_name"], it["tool_input"], self._cwd).title for it in refused]:
+            text = (
+                "This command runs as a sub-agent that cannot ask for approval. It may do only what the mode "
+                f"and Claude Code's settings allow, and was refused: {'; '.join(titles)}"
+            )
+            bodies.append(Notice("warning", "request.refused", text))
+        self._call = None
+        self._attempts.clear()
+        return bodies
+
+
+# Tool calls that only hooks tell of as they happen: those of a workflow's agents, and of a forked command.
+# Each becomes the `assistant` and `user` lines that any other sub-agent would have sent.
+
+
+class UnstreamedCalls:
+    def __init__(self) -> None:
+        self._open: dict[str, Line] = {}  # By call, what is known of the line with its result.
+        self._told: set[str] = set()
+
+    def begin(self, event: Line, parent: str | None) -> Line:
+        """From `PreToolUse`."""
+        call_id, place = event["tool_use_id"], {"parent_tool_use_id": parent, "agent_id": event["agent_id"]}
+        self._open[call_id] = place | _NEVER_RAN
+        self._told.add(call_id)
+        block = {"type": "tool_use", "id": call_id, "name": event["tool_name"], "input": event["tool_input"]}
+        return {"type": "assistant", "message": {"content": [block]}, **place}
+
+    def ran(self, event: Line) -> None:
+        """From `PostToolUse` or `PostToolUseFailure`. Neither comes for a call that was refused."""
+        if known := self._open.get(event["tool_use_id"]):
+            known |= _STOPPED if event.get("is_interrupt") else {"tool_result_meta": None}
+            if "tool_response" in event:
+                known["tool_use_result"] = event["tool_response"]
+
+    def end(self, event: Line) -> list[Line]:
+        """From `PostToolBatch`, which has what the model is told."""
+        lines = []
+        for call in event["tool_calls"]:
+            if known := self._open.pop(call.get("tool_use_id"), None):
+                block = {
+                    "type": "tool_result",
+                    "tool_use_id": call["tool_use_id"],
+                    "content": call.get("tool_response"),
+                    "is_error": "tool_use_result" not in known,
+                }
+                lines.append({"type": "user", "message": {"content": [block]}, **known})
+        return lines
+
+    def without_repeats(self, line: Line) -> Line:
+        """A forked command sends its own `assistant` lines when it has ended."""
+        if not self._told:
+            return line
+        content = [block for block in line["message"]["content"] if block.get("id") not in self._told]
+        return {**line, "message": {**line["message"], "content": content}}
+
+    def forget(self) -> None:
+        """No work is left."""
+        self._open.clear()
+        self._told.clear()

@@ -9,7 +9,7 @@ import trio
 
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body, Notice
-from eyrie_trio.providers.input_lines import check_repeatable
+from eyrie_trio.providers.common.lines import check_repeatable
 
 METHOD_NOT_FOUND: Final = -32601
 INVALID_PARAMS: Final = -32602
@@ -18,6 +18,8 @@ RequestId = int | str
 Fields = dict[str, Any]
 
 _logger = logging.getLogger(__name__)
+
+_LARGEST: Final = 2**48  # Sums of these still fit an event. As milliseconds, it is thousands of years.
 
 
 class RpcError(ProviderError):
@@ -127,3 +129,19 @@ def fields_of(value: object) -> Fields:
 
 def objects_in(value: object) -> list[Fields]:
     return list(map(fields_of, value)) if isinstance(value, list) else []
+
+
+# For what a translator keeps from one line for a later one. Kept unchecked, an odd value costs that too.
+
+
+def amount_of(value: object) -> float:
+    """A cost, a share or a time. What cannot be one is 0, which stands for unknown."""
+    return value if isinstance(value, int | float) and value is not True and 0 < value <= _LARGEST else 0
+
+
+def count_of(value: object) -> int:
+    return int(amount_of(value))
+
+
+def string_of(value: object) -> str:
+    return value if isinstance(value, str) else ""

@@ -1,21 +1,28 @@
-"""Starting, resuming or forking the session's thread."""
+"""The start of the handshake, which tells what this Codex offers. It calls no model."""
 
 import hashlib
 import re
+import shlex
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import PurePath
-from typing import Final
+from typing import Final, NamedTuple
 
 import orjson
 
+from eyrie_trio import __version__
+from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, Notice
-from eyrie_trio.protocol.signals import Remember
-from eyrie_trio.providers.codex.greeting import ask
+from eyrie_trio.protocol.signals import NoRaw, Remember
+from eyrie_trio.providers.codex import modes
 from eyrie_trio.providers.codex.lifecycle import LATEST_TURN, Lifecycle
+from eyrie_trio.providers.codex.notices import LOGIN_HINT
 from eyrie_trio.providers.codex.translator import Translator
-from eyrie_trio.providers.contract import ContextLostError, Launch
-from eyrie_trio.providers.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.common import versions
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.contract import ContextLostError, Launch, Program
+
+_ACCOUNT_LABELS: Final = {"apiKey": "API key", "amazonBedrock": "Amazon Bedrock", "gcp": "Google Cloud"}
 
 # Codex gives nearly every error the same code, so only the words tell that a thread or a turn is gone.
 _GONE: Final = re.compile(
@@ -30,6 +37,73 @@ _DIVERGED: Final = (
 )
 _REPLACED: Final = "These replace the instructions that the user's application gave earlier:\n\n"
 _WITHDRAWN: Final = "The instructions that the user's application gave earlier no longer apply."
+
+
+class Greeting(NamedTuple):
+    version: str | None
+    auth: shapes.Auth
+    account: shapes.Account | None
+    catalogue: list[Fields]
+    own: Fields
+    """The user's own configuration, which fills in what the session leaves unset."""
+
+
+async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
+    client = {"name": "eyrie", "title": "Eyrie", "version": __version__}
+    # Plan mode and ending a command are both among the experimental methods.
+    hello = await ask(rpc, "initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+    reported = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
+    version = await versions.require(launch, reported[1] if reported else None)
+    rpc.notify("initialized", {})
+
+    login = await ask(rpc, "account/read", {})
+    own = await read_own_settings(rpc, launch)
+    catalogue = await _list_models(rpc)
+    if not own.get("model"):
+        own["model"] = next((model["id"] for model in catalogue if model["isDefault"]), None)
+    return Greeting(version, _auth(login, launch.program), _account(login.get("account")), catalogue, own)
+
+
+async def read_own_settings(rpc: JsonRpc, launch: Launch) -> Fields:
+    project = {"cwd": launch.cwd, "includeLayers": True} if launch.trusted else {}
+    own = modes.with_project_layers(await ask(rpc, "config/read", project))
+    if not launch.trusted:
+        own = modes.with_distrust(own, launch.cwd)
+    return modes.with_overrides(own, launch.options.native.get("start", {}).get("config"))
+
+
+async def ask(rpc: JsonRpc, method: str, params: Fields) -> Fields:
+    """The reply is not kept raw: it may hold the user's address, or keys from their configuration."""
+    return await rpc.request(method, params, lambda _result: [NoRaw()])
+
+
+async def _list_models(rpc: JsonRpc) -> list[Fields]:
+    page = await ask(rpc, "model/list", {})
+    catalogue: list[Fields] = page["data"]
+    while cursor := page.get("nextCursor"):
+        page = await ask(rpc, "model/list", {"cursor": cursor})
+        catalogue += page["data"]
+    return catalogue
+
+
+def _auth(login: Fields, program: Program) -> shapes.Auth:
+    auth = shapes.Auth(status="ok", command=shlex.join([program.executable, *program.args, "login"]))
+    if login.get("requiresOpenaiAuth") and not login.get("account"):
+        auth["status"], auth["hint"] = "required", LOGIN_HINT
+    return auth
+
+
+def _account(stored: Fields | None) -> shapes.Account | None:
+    if not stored:
+        return None
+    kind: str = stored["type"]
+    account = shapes.Account(label=stored.get("email") or _ACCOUNT_LABELS.get(kind, kind))
+    if plan := stored.get("planType"):
+        account["plan"] = plan
+    return account
+
+
+# Starting, resuming or forking the session's thread.
 
 
 async def open_thread(
