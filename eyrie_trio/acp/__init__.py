@@ -7,8 +7,8 @@ from typing import NoReturn
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.acp.agent import serve_editor
 from eyrie_trio.acp.editor import Editor, Fields
-from eyrie_trio.acp.front import serve_editor
 from eyrie_trio.client import EyrieError, connect
 
 

@@ -2,10 +2,15 @@
 
 import base64
 import re
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from eyrie_trio.acp.editor import Fields
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.protocol.shapes import Diff, Part
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.protocol.shapes import Diff, McpServer, Part
+
+_Value = TypeVar("_Value")
 
 
 def text_block(text: str) -> Fields:
@@ -50,3 +55,77 @@ async def image_block(eyrie: Client, session_id: str, upload_id: str) -> Fields:
         return text_block("[image]")
     data = base64.b64encode(upload["data"]).decode()
     return {"type": "image", "data": data, "mimeType": upload["mimeType"]}
+
+
+# What the editor sends, in the daemon's shapes. The daemon checks the values; this checks the outline.
+
+
+def required(params: Fields, name: str, kind: type[_Value]) -> _Value:
+    value = params.get(name)
+    if not isinstance(value, kind):
+        raise invalid(name, f"must be a {'string' if kind is str else kind.__name__}")
+    return value
+
+
+def found_at(fields: Any, *path: str) -> object:
+    """The value at this path of keys, or None."""
+    for name in path:
+        fields = fields.get(name) if isinstance(fields, dict) else None
+    return fields
+
+
+def offers(capabilities: Any, *path: str) -> bool:
+    """Whether the editor listed this capability, which it does with an object."""
+    return isinstance(found_at(capabilities, *path), dict)
+
+
+def mcp_servers(params: Fields) -> list[McpServer]:
+    return list(map(_mcp_server, required(params, "mcpServers", list))) if params.get("mcpServers") else []
+
+
+def _mcp_server(server: Any) -> McpServer:
+    match server:
+        case {"name": name, "type": "http", "url": url}:
+            return McpServer(name=name, url=url, headers=_by_name(server.get("headers") or []))
+        case {"name": name, "command": command}:
+            args, env = server.get("args") or [], _by_name(server.get("env") or [])
+            return McpServer(name=name, command=command, args=args, env=env)
+    raise invalid("mcpServers", "must be stdio or http servers")
+
+
+def _by_name(pairs: Any) -> dict[str, str]:
+    try:
+        return {pair["name"]: pair["value"] for pair in pairs}
+    except (KeyError, TypeError):
+        raise invalid("mcpServers", "must give env and headers as lists of {name, value}") from None
+
+
+async def prompt_part(eyrie: Client, session_id: str, block: Any, *, takes_files: bool) -> Part:
+    """Bytes are uploaded. An agent that takes no files gets only their address."""
+    match block:
+        case {"type": "text", "text": text}:
+            return {"type": "text", "text": text}
+        case {"type": "image", "data": str(data), "mimeType": mime_type}:
+            return {"type": "image", "uploadId": await _upload(eyrie, session_id, data, mime_type)}
+        case {"resource": {"blob": str(data), "mimeType": str(mime_type)}} if mime_type.startswith("image/"):
+            return {"type": "image", "uploadId": await _upload(eyrie, session_id, data, mime_type)}
+        case {"resource": {"blob": str(data), "uri": str(uri)} as file} if takes_files:
+            upload_id = await _upload(
+                eyrie, session_id, data, file.get("mimeType") or "application/octet-stream"
+            )
+            return {"type": "file", "uploadId": upload_id, "name": unquote(uri.rpartition("/")[2]) or "file"}
+        case {"type": "resource", "resource": {"uri": uri, "text": text}}:
+            return {"type": "resource", "uri": uri, "text": text}
+        case {"type": "resource_link", "uri": uri, "name": name} if name:
+            return {"type": "resource", "uri": uri, "name": name}
+        case {"type": "resource", "resource": {"uri": uri}} | {"type": "resource_link", "uri": uri}:
+            return {"type": "resource", "uri": uri}
+    raise invalid("prompt", "must be made of text, image, resource and resource_link blocks")
+
+
+async def _upload(eyrie: Client, session_id: str, encoded: str, mime_type: str) -> str:
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:
+        raise invalid("prompt", "has data that is not base64") from None
+    return (await eyrie.upload.create(session_id, data, mime_type))["id"]

@@ -4,7 +4,7 @@ All that happens in the session is shown, whoever caused it and whether or not a
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final, NamedTuple
@@ -12,16 +12,14 @@ from typing import Any, Final, NamedTuple
 import attrs
 import trio
 
-from eyrie_trio.acp.asking import Dialog
-from eyrie_trio.acp.calls import request_key
-from eyrie_trio.acp.content import image_block, prompt_block
+from eyrie_trio.acp.content import image_block, prompt_block, prompt_part
+from eyrie_trio.acp.dialogs import Dialog
 from eyrie_trio.acp.editor import Editor, Fields
-from eyrie_trio.acp.params import prompt_part
-from eyrie_trio.acp.replay import replay
 from eyrie_trio.acp.settings import EditorSettings
-from eyrie_trio.acp.updates import Translator, user_chunk
+from eyrie_trio.acp.updates import Translator, request_key, user_chunk
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.concurrency import Pulse
+from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
 
@@ -37,6 +35,39 @@ _STOP_REASONS: Final = {
 }
 
 _logger = logging.getLogger(__name__)
+
+
+# What a load shows of a session: its settled log, without what was withdrawn or taken back.
+
+
+async def replay(eyrie: Client, session_id: str, show: Callable[[Event], Awaitable[None]]) -> int:
+    """Returns the number to follow on from."""
+    rewound, cursor = await _rewound_run_ids(eyrie, session_id), 0
+    while True:
+        page = await eyrie.events.list(session_id, after_seq=cursor)
+        retracted = {it["openedSeq"] for it in page["events"] if it["type"] == "message.retracted"}
+        for event in page["events"]:
+            # The settled view hides a retracted message's deltas, but not its completion.
+            is_retracted = event["type"] == "message.completed" and event["openedSeq"] in retracted
+            if not is_retracted and not _has_left(event, rewound):
+                await show(event)
+        if (cursor := page["throughSeq"]) == page["lastSeq"]:
+            return cursor
+
+
+async def _rewound_run_ids(eyrie: Client, session_id: str) -> set[str]:
+    run_ids, cursor = set[str](), None
+    while True:
+        listing = await eyrie.run.list(session_id, limit=LIST_ITEMS_MAX, cursor=cursor)
+        run_ids.update(run["id"] for run in listing["items"] if run.get("rewound"))
+        if (cursor := listing.get("nextCursor")) is None:
+            return run_ids
+
+
+def _has_left(event: Event, rewound_run_ids: set[str]) -> bool:
+    """What a rewound run closed may have been opened before it, and must not be left open."""
+    closes = event["type"] in ("tool.completed", "approval.resolved", "input.resolved")
+    return not closes and event.get("beforeRunId", event["runId"]) in rewound_run_ids
 
 
 class Link(NamedTuple):

@@ -3,15 +3,214 @@
 Text that was sent cannot be amended, so a message's text is sent once, and a change of mind is said in words.
 """
 
+import re
 from typing import Final
 
-from eyrie_trio.acp.calls import Calls
-from eyrie_trio.acp.content import text_block
+import attrs
+
+from eyrie_trio.acp.content import diff_content, markdown, text_block, verbatim
 from eyrie_trio.acp.editor import Fields
+from eyrie_trio.protocol.events import settles
+from eyrie_trio.protocol.limits import EDITOR_OUTPUT_CHARS_MAX
 from eyrie_trio.protocol.shapes import Event
+
+_RENAMED: Final = {"title": "title", "name": "name", "input": "rawInput", "locations": "locations"}
+_ENDINGS: Final = {"denied": "Denied.", "cancelled": "Cancelled."}
+_CLEAR_TERMINAL: Final = "\x1bc"
+# Colours and cursor moves stay inside the card. Other escapes could set the clipboard, say.
+_UNSAFE_ESCAPE: Final = re.compile(r"\x1b(?!\[)")
 
 WITHDRAWN: Final = "\n\n*[The agent withdrew the text above.]*\n\n"
 REWOUND: Final = "The latest turns were taken back. Open the session again to see it without them."
+
+
+# Tool calls and requests, as ACP's tool calls. An update replaces their content whole.
+# Zed draws a command's output only in a terminal card, which `_meta` opens, adds to and closes.
+
+
+@attrs.define(eq=False)
+class _Call:
+    id: str  # Ours, since an agent may use one of its own twice.
+    fields: Event
+    output: str = ""
+    has_unsent_output: bool = False
+
+    def add_output(self, text: str) -> None:
+        self.output = _tail(self.output + text)
+        self.has_unsent_output = True
+
+    def content(self) -> list[Fields]:
+        """Everything that there is to show of the call."""
+        show = markdown if self.fields["kind"] in ("agent", "think") else verbatim
+        return [
+            *([markdown(self.fields["text"])] if self.fields.get("text") else []),
+            *map(diff_content, self.fields.get("diffs", [])),
+            *([show(self.output)] if self.output else []),
+        ]
+
+    def opening(self) -> Fields:
+        return {"content": self.content()}
+
+    def progress(self) -> Fields:
+        """The fields of an update that brings the editor's copy of the output up to date."""
+        self.has_unsent_output = False
+        return {"content": self.content()}
+
+    def ending(self, output: str, remark: str | None) -> Fields:
+        self.output = ""
+        self.add_output(output)
+        return {"content": [*self.content(), *([markdown(remark)] if remark else [])]}
+
+
+@attrs.define(eq=False)
+class _TerminalCall(_Call):
+    """A command in a terminal card. The editor keeps the output, so each piece is sent only once."""
+
+    unsent: str = ""
+
+    def add_output(self, text: str) -> None:
+        super().add_output(text)
+        self.unsent = _tail(self.unsent + text)
+
+    def opening(self) -> Fields:
+        terminal = {"type": "terminal", "terminalId": self.id}
+        return {"content": [terminal], "_meta": {"terminal_info": {"terminal_id": self.id}}}
+
+    def progress(self, prefix: str = "") -> Fields:
+        data, self.unsent, self.has_unsent_output = prefix + _UNSAFE_ESCAPE.sub("", self.unsent), "", False
+        meta = {"terminal_output": {"terminal_id": self.id, "data": data}} if data else {}
+        return {"content": self.opening()["content"], "_meta": meta}
+
+    def ending(self, output: str, remark: str | None) -> Fields:
+        output = _tail(output)
+        goes_on = output.startswith(self.output)
+        self.unsent = self.unsent + output.removeprefix(self.output) if goes_on else output
+        if remark:
+            self.unsent += f"\n{remark}" if output and not output.endswith("\n") else remark
+        fields = self.progress("" if goes_on else _CLEAR_TERMINAL)
+        code = self.fields.get("exitCode", 0 if self.fields["status"] == "completed" else None)
+        fields["_meta"]["terminal_exit"] = {"terminal_id": self.id, "exit_code": code, "signal": None}
+        return fields
+
+
+class Calls:
+    """The open ones of a session. A request that is about no tool call gets one of its own."""
+
+    def __init__(self, *, takes_terminals: bool) -> None:
+        self._takes_terminals = takes_terminals
+        self._tools: dict[str, _Call] = {}
+        self._requests: dict[str, _Call] = {}
+
+    def translate(self, event: Event) -> list[Fields]:
+        match event["type"]:
+            case "tool.started":
+                make = _TerminalCall if self._takes_terminals and event["kind"] == "execute" else _Call
+                call = self._tools[event["toolCallId"]] = make(f"call-{event['sessionSeq']}", dict(event))
+                return [_opening(call, "in_progress")]
+            case "tool.updated" if event["toolCallId"] in self._tools:
+                call = self._tools[event["toolCallId"]]
+                call.fields |= event
+                is_asking = call in self._requests.values()
+                shown = {"content": call.content()} if is_asking else call.progress()
+                return [_update(call, **_described(event), **shown)]
+            case "tool.delta":
+                self.add_output(event["toolCallId"], event["text"])
+            case "tool.completed" if event["toolCallId"] in self._tools:
+                return [_closing(self._tools.pop(event["toolCallId"]), event)]
+            case "approval.requested" | "input.requested":
+                return self._open_request(event)
+            case "approval.resolved" | "input.resolved" if request_key(event) in self._requests:
+                return self._close_request(event)
+        return []
+
+    def add_output(self, tool_call_id: str, text: str) -> None:
+        if call := self._tools.get(tool_call_id):
+            call.add_output(text)
+
+    def unsent_output(self) -> list[Fields]:
+        behind = [call for call in self._tools.values() if call.has_unsent_output]
+        return [_update(call, **call.progress()) for call in behind]
+
+    @property
+    def has_unsent_output(self) -> bool:
+        return any(call.has_unsent_output for call in self._tools.values())
+
+    def subject_of(self, request: Event) -> Fields:
+        """The tool call to show with this open request. A terminal card would hide the request's text."""
+        call = self._requests[request_key(request)]
+        kind = "switch_mode" if request.get("kind") == "plan" else call.fields["kind"]
+        described = _described(call.fields | request | {"kind": kind})
+        return {"toolCallId": call.id, **described, "status": "pending", "content": call.content()}
+
+    def _open_request(self, request: Event) -> list[Fields]:
+        if call := self._tools.get(request.get("toolCallId", "")):
+            self._requests[request_key(request)] = call
+            call.fields |= {name: request[name] for name in ("text", "diffs") if request.get(name)}
+            return [_update(call, status="pending")]
+        fields = {"title": "Question", **request, "kind": "other"}
+        if "questions" in request:
+            fields["text"] = "\n\n".join(question["text"] for question in request["questions"])
+        call = self._requests[request_key(request)] = _Call(f"request-{request['sessionSeq']}", fields)
+        return [_opening(call, "pending")]
+
+    def _close_request(self, event: Event) -> list[Fields]:
+        """The new status also takes down the editor's buttons, when another client has answered."""
+        call = self._requests.pop(request_key(event))
+        is_granted = event.get("decision", "").startswith("allow") or bool(event.get("answers"))
+        if call.fields["type"].endswith(".requested"):
+            call.add_output(_answers(call.fields, event))
+            return [_update(call, status="completed" if is_granted else "failed", content=call.content())]
+        if call not in self._tools.values():
+            return []
+        return [_update(call, status="in_progress" if is_granted else "failed", **call.progress())]
+
+
+def request_key(event: Event) -> str:
+    """The same for a request and its resolution."""
+    kind = event["type"].partition(".")[0]
+    return f"{kind} {event[kind + 'Id']}"
+
+
+def _described(event: Event) -> Fields:
+    fields = {theirs: event[ours] for ours, theirs in _RENAMED.items() if ours in event}
+    if "locations" in fields:  # An agent may count lines from the end, and ACP cannot.
+        fields["locations"] = [
+            it if it.get("line", 0) >= 0 else {"path": it["path"]} for it in event["locations"]
+        ]
+    if "kind" in event:
+        fields["kind"] = "think" if event["kind"] == "agent" else event["kind"]
+    return fields
+
+
+def _opening(call: _Call, status: str) -> Fields:
+    update = _update(call, **_described(call.fields), status=status, **call.opening())
+    return update | {"sessionUpdate": "tool_call"}
+
+
+def _update(call: _Call, **fields: object) -> Fields:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **fields}
+
+
+def _closing(call: _Call, event: Event) -> Fields:
+    output = event.get("output", "") if settles(event) or not call.output else call.output
+    call.fields |= event
+    code = event.get("exitCode")
+    remark = _ENDINGS.get(event["status"], f"Exit code {code}." if code else None)  # ACP has no such fields.
+    status = "completed" if event["status"] == "completed" and not code else "failed"
+    return _update(call, status=status, **call.ending(output, remark))
+
+
+def _tail(output: str) -> str:
+    return "…" + output[-EDITOR_OUTPUT_CHARS_MAX:] if len(output) > EDITOR_OUTPUT_CHARS_MAX else output
+
+
+def _answers(request: Event, resolution: Event) -> str:
+    lines = []
+    for question in request.get("questions", []):
+        labels = {option["id"]: option["label"] for option in question["options"]}
+        if values := resolution.get("answers", {}).get(question["id"]):
+            lines.append(", ".join(labels.get(value, value) for value in values))
+    return "\n".join(lines)
 
 
 class Translator:

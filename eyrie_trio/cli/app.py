@@ -2,16 +2,73 @@
 
 import copy
 import sys
+from collections import UserDict
 from functools import partial
+from importlib import import_module
 from itertools import chain
-from typing import Final
+from typing import Any, Final
 
 import click
 
-from eyrie_trio import __version__
-from eyrie_trio.cli import output
-from eyrie_trio.cli.command import explain, trust_option
-from eyrie_trio.cli.loading import LazyCommands, load
+from eyrie_trio import __version__, imports
+from eyrie_trio.cli.options import explain, trust_option
+from eyrie_trio.cli.terminal import output
+
+_SECTIONS: Final = {
+    "Work with an agent": [
+        "commands.run.run",
+        "commands.undo.diff",
+        "commands.undo.undo",
+        "commands.log.tail",
+        "commands.sessions.session",
+        "commands.history.search",
+        "commands.history.history",
+    ],
+    "Organise": [
+        "commands.board.project",
+        "commands.board.task",
+        "commands.worktrees.worktree",
+        "commands.board.repo",
+    ],
+    "Look after it": [
+        "commands.doctor.doctor",
+        "commands.providers.provider",
+        "commands.daemon.storage",
+        "commands.daemon.raw",
+        "commands.daemon.stop",
+        "completion.completion",
+    ],
+    "For programs": ["app.serve", "app.acp", "commands.daemon.call", "app.schema"],
+}
+_MORE_SESSION_COMMANDS: Final = {
+    "show": "commands.log.show",
+    "approve": "commands.answers.approve",
+    "answer": "commands.answers.answer",
+    "fork": "commands.history.fork",
+    "export": "commands.history.export",
+    "import": "commands.history.import_archive",
+}
+
+
+# Commands that are imported when they are asked for, so that one does not wait for all the others.
+
+
+class LazyCommands(UserDict[str, Any]):
+    """A group's `commands`. In place of a command it may be given a function that returns one."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        if not isinstance(self.data[name], click.Command):
+            self.data[name] = self.data[name]()
+        command: click.Command = self.data[name]
+        return command
+
+
+def load(place: str) -> click.Command:
+    """`place` is a module of this package and a name in it, such as `commands.run.run`."""
+    module, name = place.rsplit(".", 1)
+    with imports.uncollected():
+        command: click.Command = getattr(import_module(f"eyrie_trio.cli.{module}"), name)
+    return command
 
 
 @click.command()
@@ -39,37 +96,6 @@ def schema() -> None:
     from eyrie_trio.protocol.schema import json_schema
 
     output.print_json(json_schema())
-
-
-_SECTIONS: Final = {
-    "Work with an agent": [
-        "turns.run",
-        "undo.diff",
-        "undo.undo",
-        "reading.tail",
-        "sessions.session",
-        "history.search",
-        "history.history",
-    ],
-    "Organise": ["workspace.project", "workspace.task", "worktrees.worktree", "repos.repo"],
-    "Look after it": [
-        "doctor.doctor",
-        "providers.provider",
-        "daemon.storage",
-        "daemon.raw",
-        "daemon.stop",
-        "completion.completion",
-    ],
-    "For programs": ["app.serve", "app.acp", "daemon.call", "app.schema"],
-}
-_MORE_SESSION_COMMANDS: Final = {
-    "show": "reading.show",
-    "approve": "answers.approve",
-    "answer": "answers.answer",
-    "fork": "history.fork",
-    "export": "archives.export",
-    "import": "archives.import_archive",
-}
 
 
 def _name_in(place: str) -> str:

@@ -7,8 +7,8 @@ import click
 import trio
 from click.shell_completion import CompletionItem, get_completion_class
 
-from eyrie_trio.cli import output
 from eyrie_trio.cli.connecting import connect_here
+from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import EyrieError
 
 _OFFERED_MAX: Final = 200

@@ -1,11 +1,14 @@
 """Whole lists, and entities by the start of their id."""
 
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
-from eyrie_trio.cli import output
-from eyrie_trio.cli.command import current_directory
-from eyrie_trio.cli.wording import concerning
+import click
+
+from eyrie_trio.cli.errors import concerning
+from eyrie_trio.cli.options import Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
@@ -17,6 +20,8 @@ Lister = Callable[..., Awaitable[Listing[_Entity]]]
 _TABLE_ROWS_DEFAULT: Final = 50
 _MATCHES_NAMED_MAX: Final = 5
 _RUN_NUMBER_DIGITS_MAX: Final = 3  # More digits than this are the start of an id.
+
+Find = Callable[[Client, Any], Awaitable[Mapping[str, Any]]]
 
 
 async def list_all(lister: Lister[_Entity], **filters: Any) -> list[_Entity]:
@@ -153,3 +158,58 @@ async def find_run_id(eyrie: Client, session: Session, name: str) -> str:
             "run.notFound", f"The session has {output.counted(len(runs), 'run')}, and none is {name!r}."
         )
     return (numbered.get(name) or pick("run", name, runs))["id"]
+
+
+# `archive`, `restore` and `delete`, which are alike for sessions, tasks and projects.
+
+
+def add_lifecycle_commands(
+    group: click.Group, noun: str, find: Find, *, beneath: str, find_archived: Find | None = None
+) -> None:
+    """With `find_archived`, the ids may be left out: both functions then get None."""
+    argument = ids_argument(noun, required=find_archived is None)
+
+    async def apply(eyrie: Client, verb: str, entity: Mapping[str, Any]) -> tuple[object, str]:
+        result = await eyrie.call(f"{noun}.{verb}", {f"{noun}Id": entity["id"]})
+        return result, f"{verb.capitalize()}d {noun} {_describe(entity)}."
+
+    @group.command(help=f"Stop a {noun}'s agents, and hide it from lists.")
+    @argument
+    @client_command
+    async def archive(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+        async def archive_one(prefix: str | None) -> tuple[object, str]:
+            return await apply(eyrie, "archive", await find(eyrie, prefix))
+
+        return await for_each(prefixes or [None], archive_one)
+
+    @group.command(help=f"Bring back an archived {noun}.")
+    @argument
+    @client_command
+    async def restore(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+        async def restore_one(prefix: str | None) -> tuple[object, str]:
+            return await apply(eyrie, "restore", await (find_archived or find)(eyrie, prefix))
+
+        return await for_each(prefixes or [None], restore_one)
+
+    @group.command(help=f"Delete a {noun} and {beneath}, for good.")
+    @argument
+    @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal it never does.")
+    @client_command
+    async def delete(eyrie: Client, prefixes: Sequence[str], yes: bool) -> Exit:
+        asks_first = not yes and sys.stdin.isatty()
+        if not (prefixes or asks_first):  # A script's list of ids may have come out empty.
+            raise click.UsageError(f"Name the {noun}: one that is left out is deleted only after asking.")
+
+        async def delete_one(prefix: str | None) -> tuple[object, str]:
+            entity = await find(eyrie, prefix)
+            if asks_first:
+                question = f"Delete {noun} {_describe(entity)} and {beneath}, for good?"
+                click.confirm(question, abort=True, err=True)
+            return await apply(eyrie, "delete", entity)
+
+        return await for_each(prefixes or [None], delete_one)
+
+
+def _describe(entity: Mapping[str, Any]) -> str:
+    name = entity.get("title") or entity.get("name")
+    return output.short(entity["id"]) + (f" ({output.visible(name)})" if name else "")

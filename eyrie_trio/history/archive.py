@@ -8,11 +8,11 @@ from typing import BinaryIO, Final, NotRequired, TypedDict
 import orjson
 
 from eyrie_trio.concurrency import give_way
-from eyrie_trio.history.reading import Excerpt, uploads_in
+from eyrie_trio.history.draft import Excerpt, uploads_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.scalars import Id, Name, PathText
-from eyrie_trio.sessions.services import Services
+from eyrie_trio.sessions.live.services import Services
 from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables.sessions import SessionRow
 

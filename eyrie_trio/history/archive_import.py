@@ -17,8 +17,7 @@ from eyrie_trio.board.service import Workspace
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.history import archive
 from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
-from eyrie_trio.history.building import Builder
-from eyrie_trio.history.reading import BATCH_EVENTS, uploads_in
+from eyrie_trio.history.draft import BATCH_EVENTS, Builder, uploads_in
 from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.events import EVENT_TYPES

@@ -25,12 +25,11 @@ from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.server.request import Parts
+from eyrie_trio.sessions.auto_continue import Continuer
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.sessions.continuer import Continuer
-from eyrie_trio.sessions.hooks import Hooks
+from eyrie_trio.sessions.live.pacing import Pacer
+from eyrie_trio.sessions.live.services import Hooks, Services
 from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.sessions.pacing import Pacer
-from eyrie_trio.sessions.services import Services
 from eyrie_trio.sessions.subscriptions import Subscriptions
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.files.raw import RawFiles

@@ -13,9 +13,8 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.greeting import GREETING
-from eyrie_trio.server.home import Lock, using_home
-from eyrie_trio.server.home_folder import SOCKET_NAME
-from eyrie_trio.server.keeper import HomeKeeper
+from eyrie_trio.server.home import SOCKET_NAME, Lock, using_home
+from eyrie_trio.server.home_watch import HomeKeeper
 from eyrie_trio.server.sidecar import daemon_at
 
 LINGER_SECONDS: Final = 3.0

@@ -14,9 +14,8 @@ from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.greeting import FIRST_RELEASE
-from eyrie_trio.server.handover import tell_relays
-from eyrie_trio.server.home_folder import DATABASE_NAME, SOCKET_NAME
-from eyrie_trio.server.relay import Greeted, first_body, greet_or_start
+from eyrie_trio.server.home import DATABASE_NAME, SOCKET_NAME
+from eyrie_trio.server.relay import Greeted, first_body, greet_or_start, tell_relays
 from eyrie_trio.store.db.upgrade import Onlooker
 
 _ROUNDS_MAX: Final = 5  # An older client may be the first to start the next daemon.

@@ -9,9 +9,9 @@ import trio
 from eyrie_trio.protocol.errors import StorageError, conflict, over_limit
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from eyrie_trio.protocol.shapes import Interrupter
-from eyrie_trio.sessions.services import Memory, Services
-from eyrie_trio.sessions.session import LiveSession
-from eyrie_trio.sessions.state import Input, Life, Process
+from eyrie_trio.sessions.live.services import Memory, Services
+from eyrie_trio.sessions.live.session import LiveSession
+from eyrie_trio.sessions.live.state import Input, Life, Process
 from eyrie_trio.store.tables import sessions
 
 

@@ -7,7 +7,7 @@ import trio
 
 from eyrie_trio.board.service import Workspace
 from eyrie_trio.protocol.limits import SNAPSHOT_SECONDS_MAX
-from eyrie_trio.sessions.hooks import Hook
+from eyrie_trio.sessions.live.services import Hook
 from eyrie_trio.undo.record_store import Keeper
 from eyrie_trio.undo.recorder import CATCH_UP_SECONDS, Watcher
 from eyrie_trio.undo.rewind import Rewinder

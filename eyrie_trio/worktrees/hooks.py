@@ -8,7 +8,7 @@ from typing import Final
 
 from eyrie_trio.protocol.errors import EyrieError, RefusalError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
-from eyrie_trio.sessions.hooks import Hook
+from eyrie_trio.sessions.live.services import Hook
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import sessions, worktrees

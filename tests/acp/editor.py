@@ -7,8 +7,8 @@ from itertools import count
 import trio
 from trio.testing import memory_stream_pair
 
+from eyrie_trio.acp.agent import serve_editor
 from eyrie_trio.acp.editor import Editor
-from eyrie_trio.acp.front import serve_editor
 from tests.acp.schema import check_message
 from tests.support.agents import ACP_SCHEMA
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 import trio.testing
 
-from eyrie_trio.cli.asking import Keyboard, parse_answer
+from eyrie_trio.cli.terminal.dialogs import Keyboard, parse_answer
 
 
 @pytest.mark.parametrize(

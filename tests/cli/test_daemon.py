@@ -43,7 +43,7 @@ def imported_by(eyrie, *arguments):
 def test_a_list_imports_neither_other_commands_nor_the_events(eyrie):
     modules = imported_by(eyrie, "session", "list")
     assert "eyrie_trio.cli.lookup" in modules
-    assert not modules & {"eyrie_trio.cli.transcript", "eyrie_trio.protocol.events", "rich.table"}
+    assert not modules & {"eyrie_trio.cli.terminal.transcript", "eyrie_trio.protocol.events", "rich.table"}
 
 
 def test_serve_imports_nothing_of_the_commands(eyrie):
@@ -84,5 +84,5 @@ def test_a_command_keeps_its_directory_in_a_home_longer_than_a_socket_address(ey
 
 def test_a_command_in_a_pipe_imports_no_renderer(eyrie):
     modules = imported_by(eyrie, "run", "-p", "demo", "hi")
-    assert "eyrie_trio.cli.screen" in modules
+    assert "eyrie_trio.cli.terminal.screen" in modules
     assert not modules & {"markdown_it", "pygments", "eyrie_trio.server.daemon"}

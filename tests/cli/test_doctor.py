@@ -4,7 +4,7 @@ import click
 import pytest
 
 from eyrie_trio import __version__
-from eyrie_trio.cli import doctor
+from eyrie_trio.cli.commands import doctor
 
 
 def test_the_report_has_the_account_its_quotas_and_the_way_to_log_in(capsys):

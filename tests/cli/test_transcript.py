@@ -1,7 +1,7 @@
 import pytest
 
-from eyrie_trio.cli import output
-from eyrie_trio.cli.transcript import Transcript
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.transcript import Transcript
 
 ESCAPE = "\x1b]52;c;AAAA\x07\r\x9b\u202e"
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from eyrie_trio.cli.trust import AGENT_FILES
+from eyrie_trio.cli.terminal.dialogs import AGENT_FILES
 from tests.support.doc_examples import CHECKOUT
 from tests.support.mock_model import Say
 

@@ -7,12 +7,12 @@ import shlex
 import click
 
 from eyrie_trio.cli import app
-from eyrie_trio.cli.wording import in_commands
+from eyrie_trio.cli.errors import in_commands
 from eyrie_trio.protocol.methods import METHODS
 from tests.support.doc_examples import CHECKOUT
 
 METHOD = re.compile("|".join(rf"\b{re.escape(name)}\b" for name in METHODS if "." in name))
-NEVER_IN_THE_TERMINAL = ("acp", "client", "testing", "protocol/limits.py", "cli/wording.py")
+NEVER_IN_THE_TERMINAL = ("acp", "client", "testing", "protocol/limits.py", "cli/errors.py")
 
 
 def sentences():

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from eyrie_trio.history import matching
+from eyrie_trio.history import search
 from eyrie_trio.protocol.events import (
     MessageCompleted,
     MessageDelta,
@@ -132,8 +132,8 @@ async def test_a_long_message_is_read_in_windows_that_hide_nothing(kit, start):
 async def test_a_window_never_parts_a_letter_from_its_accent(query, written, part_of_it):
     for start in range(1024 - 8, 1024 + 2):
         text = "\xdf" * start + written + "y" * 10
-        assert await matching.Matcher(query).snippet(text) == f"…{text[start - 60 :]}"
-        assert await matching.Matcher(part_of_it).snippet(text) is None
+        assert await search.Matcher(query).snippet(text) == f"…{text[start - 60 :]}"
+        assert await search.Matcher(part_of_it).snippet(text) is None
 
 
 @pytest.mark.parametrize("chars", [300, 30_000])
@@ -150,7 +150,7 @@ async def test_texts_that_are_slow_to_fold_hold_up_no_session(kit, monkeypatch, 
             folded_in_round.append(0)
             await trio.lowlevel.checkpoint()
 
-    monkeypatch.setattr(matching, "fold", counted)
+    monkeypatch.setattr(search, "fold", counted)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(count_rounds)
         assert len(await snippets(kit, "z")) == 40

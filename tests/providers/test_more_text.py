@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from eyrie_trio.protocol.events import MessageDelta, Notice
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.common.lines import LineReader
-from eyrie_trio.sessions.capture import RawCapture
-from eyrie_trio.sessions.coalescer import FLUSH_BYTES
+from eyrie_trio.sessions.live.coalescer import FLUSH_BYTES
+from eyrie_trio.sessions.live.output import RawCapture
 from eyrie_trio.store.files.raw import RawFiles
 from tests.support.kit import rig_of
 

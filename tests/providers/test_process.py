@@ -11,7 +11,7 @@ from eyrie_trio.protocol import EyrieError
 from eyrie_trio.providers.common import process
 from eyrie_trio.providers.contract import Launch, Program
 from eyrie_trio.providers.registry import DIALECTS
-from eyrie_trio.sessions import provider_task
+from eyrie_trio.sessions.live import provider_task
 from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import msgpack
 import orjson
 
-from eyrie_trio.history import native_files
-from eyrie_trio.history.native_log import NativeLog
+from eyrie_trio.history import native
+from eyrie_trio.history.native import NativeLog
 from eyrie_trio.protocol import framing
 from eyrie_trio.providers.claude.history import HISTORY as CLAUDE
 from eyrie_trio.providers.codex.history import HISTORY as CODEX
@@ -51,18 +51,18 @@ def _fuzz(history, dialect, last, choices):
     path.write_bytes(b"\n".join([*lines, last] if has_last else lines))
 
     try:
-        entries = [entry for batch in native_files.entries_of(history, path) for entry in batch]
+        entries = [entry for batch in native.entries_of(history, path) for entry in batch]
     except FileNotFoundError as error:
         framing.encode_frame({"message": error.strerror})
         return
-    native_files.survey(reader := history.reader(), entries)
+    native.survey(reader := history.reader(), entries)
     assert reader.title or not has_last, "a conversation is not found"
     if not reader.title:
         return
     title = history.name("id", path) or title_from(reader.title)
-    framing.encode_frame({"title": title, "cwd": native_files.cwd_of(reader)})
+    framing.encode_frame({"title": title, "cwd": native.cwd_of(reader)})
 
-    meanings = [native_files.meaning(reader, entry) for entry in entries]
+    meanings = [native.meaning(reader, entry) for entry in entries]
     outcome = hash(repr((title, meanings, has_last)))
     if outcome not in _stored:
         texts = [event.get("text") for event in _whole_log(title, meanings)]

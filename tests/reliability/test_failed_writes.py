@@ -9,7 +9,7 @@ import trio
 
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.server.config import Config
-from eyrie_trio.sessions.session import WRITE_HELD_RETRY_SECONDS
+from eyrie_trio.sessions.live.session import WRITE_HELD_RETRY_SECONDS
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing import Ask, Say, Tool, Wait
 from eyrie_trio.testing.kit import open_kit_on

@@ -5,8 +5,7 @@ import trio
 
 from eyrie_trio.protocol.events import MessageDelta, Notice, ToolDelta
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.sessions.coalescer import FLUSH_BYTES, coalesce
-from eyrie_trio.sessions.command import Command
+from eyrie_trio.sessions.live.coalescer import FLUSH_BYTES, Command, coalesce
 
 NOTICE, COMMAND = Notice("info", "code", "Hello"), Command(print)
 

@@ -5,8 +5,14 @@ import pytest
 import trio
 
 from eyrie_trio.protocol.events import MessageCompleted, MessageDelta
-from eyrie_trio.sessions.coalescer import WINDOW_SECONDS, coalesce
-from eyrie_trio.sessions.pacing import CROWD_SESSIONS, HOLD_SECONDS, STREAMING_SECONDS, TICK_SECONDS, Pacer
+from eyrie_trio.sessions.live.coalescer import WINDOW_SECONDS, coalesce
+from eyrie_trio.sessions.live.pacing import (
+    CROWD_SESSIONS,
+    HOLD_SECONDS,
+    STREAMING_SECONDS,
+    TICK_SECONDS,
+    Pacer,
+)
 
 DELTA = ([b"{}"], [MessageDelta("assistant", "a")])
 COMPLETION = ([b"{}"], [MessageCompleted("assistant", "a")])

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from eyrie_trio.protocol.events import BACKGROUND, ControlRequested
-from eyrie_trio.sessions.state import (
+from eyrie_trio.sessions.live.state import (
     MOVES,
     Action,
     Background,
@@ -203,5 +203,5 @@ def test_a_turn_is_kept_back_while_background_work_is_being_interrupted():
 
 
 def test_it_imports_no_trio():
-    program = "import sys, eyrie_trio.sessions.state; sys.exit('trio' in sys.modules)"
+    program = "import sys, eyrie_trio.sessions.live.state; sys.exit('trio' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -10,9 +10,9 @@ from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.events import MessageCompleted, Notice, PlanUpdated, RunCompleted
 from eyrie_trio.protocol.limits import HELD_READS_MAX
 from eyrie_trio.protocol.signals import AgentStopped
-from eyrie_trio.sessions import writer
-from eyrie_trio.sessions.command import Command
-from eyrie_trio.sessions.state import Input, SessionState
+from eyrie_trio.sessions.live import writer
+from eyrie_trio.sessions.live.coalescer import Command
+from eyrie_trio.sessions.live.state import Input, SessionState
 from eyrie_trio.store.log.append import Interruption
 from eyrie_trio.store.log.effects import EFFECTS
 from eyrie_trio.store.tables import queue

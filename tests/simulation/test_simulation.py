@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import apsw
 import pytest
 
-from eyrie_trio.sessions import coalescer
+from eyrie_trio.sessions.live import coalescer
 from eyrie_trio.store.db.database import Commit, Database, storage_error
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.testing.rig import Rig

@@ -21,8 +21,8 @@ from trio.testing import MockClock
 from eyrie_trio.concurrency import give_way
 from eyrie_trio.protocol import EyrieError, events, scalars
 from eyrie_trio.server.config import Config
-from eyrie_trio.sessions.calls import CALL_SECONDS
-from eyrie_trio.sessions.hooks import Hook
+from eyrie_trio.sessions.live.agent import CALL_SECONDS
+from eyrie_trio.sessions.live.services import Hook
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.log import compression
 from eyrie_trio.testing.kit import open_kit_on

@@ -48,7 +48,7 @@ def test_a_break_of_each_kind_is_noticed(tmp_path):
         ("eyrie_trio/protocol/shapes.py", r"snippet: str", "snippet: NotRequired[str]"),
         ("eyrie_trio/protocol/errors.py", r'"git.failed":', '"git.broke":'),
         ("eyrie_trio/protocol/methods/daemon.py", r"refresh: bool \| None = None", "refresh: bool"),
-        ("eyrie_trio/cli/daemon.py", r'"--after"', '"--from", "after"'),
+        ("eyrie_trio/cli/commands/daemon.py", r'"--after"', '"--from", "after"'),
         ("eyrie_trio/testing/kit.py", r"def agents_running", "def running"),
         ("tools/typescript/src/client.ts", r"async close\(", "async end("),
     ]

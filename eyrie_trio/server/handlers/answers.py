@@ -13,7 +13,7 @@ from eyrie_trio.protocol.methods.turns import ApprovalMethods, ClientToolMethods
 from eyrie_trio.protocol.requests import ApprovalAnswer, ToolAnswer
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
-from eyrie_trio.sessions.state import Life
+from eyrie_trio.sessions.live.state import Life
 from eyrie_trio.store.log import read
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.secrets import REDACTED, holds_secret

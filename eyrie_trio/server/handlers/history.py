@@ -18,7 +18,7 @@ def _list(
     limit: int | None = None,
     cursor: str | None = None,
 ) -> Awaitable[shapes.Listing[shapes.Conversation]]:
-    from eyrie_trio.history.conversations import list_conversations
+    from eyrie_trio.history.native import list_conversations
 
     return list_conversations(request.services, request.caller.environment, provider_id, cwd, limit, cursor)
 
@@ -31,7 +31,7 @@ def _import(
     task_id: str | None = None,
     cwd: str | None = None,
 ) -> Awaitable[shapes.Session]:
-    from eyrie_trio.history.conversations import import_conversation
+    from eyrie_trio.history.native import import_conversation
 
     return import_conversation(
         request.workspace, request.caller.environment, provider_id, provider_session_id, task_id, cwd

@@ -11,8 +11,8 @@ from eyrie_trio.protocol.scalars import Metadata
 from eyrie_trio.server.handlers.offers import ask_agent, offered_now
 from eyrie_trio.server.request import Request
 from eyrie_trio.sessions import options
-from eyrie_trio.sessions.session import LiveSession
-from eyrie_trio.sessions.state import Configure
+from eyrie_trio.sessions.live.session import LiveSession
+from eyrie_trio.sessions.live.state import Configure
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.tables import sessions, worktrees

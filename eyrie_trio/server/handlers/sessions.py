@@ -194,7 +194,7 @@ def _fork(
     cwd: str | None = None,
     include_rewound: bool | None = None,
 ) -> Awaitable[shapes.Session]:
-    from eyrie_trio.history.forks import fork
+    from eyrie_trio.history.fork import fork
 
     return fork(
         request.workspace,
@@ -215,7 +215,7 @@ def _export(
     format: Literal["archive", "markdown"] | None = None,
     include_rewound: bool | None = None,
 ) -> Awaitable[shapes.Exported]:
-    from eyrie_trio.history.exports import export
+    from eyrie_trio.history.export import export
 
     return export(
         request.services, session_id, path, format or "archive", include_rewound=bool(include_rewound)

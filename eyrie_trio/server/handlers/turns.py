@@ -14,9 +14,9 @@ from eyrie_trio.providers.common.slash_commands import command_in
 from eyrie_trio.providers.contract import Agent
 from eyrie_trio.server.handlers.table import handles
 from eyrie_trio.server.request import Request
+from eyrie_trio.sessions.live.session import LiveSession
+from eyrie_trio.sessions.live.state import Steer
 from eyrie_trio.sessions.prompts import check_prompt
-from eyrie_trio.sessions.session import LiveSession
-from eyrie_trio.sessions.state import Steer
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import once
 from eyrie_trio.store.log import auto_continue

@@ -1,0 +1,226 @@
+"""The methods of an ACP agent, each answered with the daemon's."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Final
+
+import trio
+
+from eyrie_trio import __version__
+from eyrie_trio.acp import leftovers
+from eyrie_trio.acp.content import found_at, mcp_servers, offers, required
+from eyrie_trio.acp.editor import FAREWELL_SECONDS, Editor, Fields
+from eyrie_trio.acp.settings import EditorSettings
+from eyrie_trio.acp.thread import Link, Thread
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.client import is_absent_preset
+from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
+from eyrie_trio.protocol.shapes import McpServer, Provider, Session, SessionOptions
+
+ACP_VERSION: Final = 1
+
+
+async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: bool = False) -> None:
+    """Returns when the editor hangs up. Its turns go on, as any client's do.
+
+    With `trusts`, the project of each session that it opens is trusted from then on.
+    """
+    async with trio.open_nursery() as nursery:
+        front = _Front(Link(editor, eyrie, nursery), provider_id, trusts)
+        await editor.run(front.handle)
+        nursery.cancel_scope.cancel()
+    with trio.move_on_after(FAREWELL_SECONDS):
+        await front.put_away_unused()
+
+
+class _Front:
+    def __init__(self, link: Link, provider_id: str, trusts: bool) -> None:
+        self._link, self._eyrie = link, link.eyrie
+        self._provider_id = provider_id
+        self._trusts = trusts
+        self._threads: dict[str, Thread] = {}
+        self._methods: dict[str, Callable[[Fields], Awaitable[Fields | None]]] = {
+            "initialize": self._initialize,
+            "session/new": self._new,
+            "session/load": lambda params: self._reopen(params, Thread.replay),
+            "session/resume": lambda params: self._reopen(params, Thread.skip_history),
+            "session/list": self._list,
+            "session/close": self._close,
+            "session/delete": self._delete,
+            "session/prompt": self._prompt,
+            "session/cancel": lambda params: self._thread(params).cancel(),
+            "session/set_mode": self._set_mode,
+            "session/set_config_option": self._set_config_option,
+        }
+
+    async def handle(self, method: str, params: Fields) -> Fields:
+        if method not in self._methods:
+            raise EyrieError("method.notFound", f"There is no method {method[:100]!r}.")
+        return await self._methods[method](params) or {}
+
+    async def put_away_unused(self) -> None:
+        for thread in self._threads.values():
+            # This check spares a call that would start a stopped daemon again.
+            if thread.is_following and leftovers.is_unused(thread.settings.session):
+                await leftovers.leave(self._eyrie, thread.id)
+
+    async def _initialize(self, params: Fields) -> Fields:
+        offered, provider = params.get("clientCapabilities"), await self._provider()
+        self._link = self._link._replace(
+            takes_forms=offers(offered, "elicitation", "form"),
+            takes_notices=offers(offered, "session", "notices"),
+            takes_terminals=found_at(offered, "_meta", "terminal_output") is True,
+            # Neovim's plugins show a fixed key for each kind of button, and not the buttons' names.
+            names_buttons="nvim" not in str(found_at(params, "clientInfo", "name")),
+            takes_files=provider["capabilities"].get("files", False),
+        )
+        return {
+            "protocolVersion": ACP_VERSION,
+            "agentInfo": {"name": "eyrie", "title": provider["name"], "version": __version__},
+            "agentCapabilities": {
+                "loadSession": True,
+                "promptCapabilities": {"image": provider["capabilities"]["images"], "embeddedContext": True},
+                "mcpCapabilities": {"http": provider["capabilities"]["mcp"]},
+                "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
+            },
+            "authMethods": [],  # Agents are logged in with their own commands.
+        }
+
+    async def _new(self, params: Fields) -> Fields:
+        cwd, provider = required(params, "cwd", str), await self._provider()
+        if not provider["available"]:
+            raise EyrieError("provider.unavailable", provider["problem"])
+        servers = _usable_servers(params, provider)
+        session = await self._eyrie.session.create(
+            provider["id"], cwd=cwd, mcp_servers=servers, metadata=leftovers.mark()
+        )
+        self._link.nursery.start_soon(leftovers.sweep, self._eyrie)
+        thread = await self._make_thread(session, provider)
+        return {"sessionId": thread.id, **self._go_live(thread, params, provider)}
+
+    async def _reopen(self, params: Fields, catch_up: Callable[[Thread], Awaitable[None]]) -> Fields:
+        session, provider = await self._stored(params), await self._provider()
+        session = await leftovers.take_back(self._eyrie, session)
+        if servers := _usable_servers(params, provider):
+            session = await self._eyrie.session.update(session["id"], mcp_servers=servers)
+        await self._forget(session["id"])
+        thread = await self._make_thread(session, provider)
+        await catch_up(thread)
+        await self._forget(session["id"])  # It may have been opened twice at once.
+        return self._go_live(thread, params, provider)
+
+    async def _list(self, params: Fields) -> Fields:
+        """Pages that hold only other providers' sessions are passed over, since an editor stops at one."""
+        cursor = params.get("cursor")
+        while True:
+            listing = await self._eyrie.session.list(cwd=params.get("cwd"), cursor=cursor)
+            ours = [_info(session) for session in listing["items"] if await self._is_listed(session)]
+            cursor = listing.get("nextCursor")
+            if ours or cursor is None:
+                return {"sessions": ours, "nextCursor": cursor}
+
+    async def _is_listed(self, session: Session) -> bool:
+        if session["providerId"] != self._provider_id:
+            return False
+        return session["id"] in self._threads or not await leftovers.is_disposable(self._eyrie, session)
+
+    async def _close(self, params: Fields) -> None:
+        session_id = self._thread(params).id
+        await self._forget(session_id)
+        await self._eyrie.session.close(session_id)
+        await leftovers.leave(self._eyrie, session_id)
+
+    async def _delete(self, params: Fields) -> None:
+        """Deleting a session that is already gone succeeds, as ACP asks."""
+        session_id = required(params, "sessionId", str)
+        try:
+            session = await self._stored(params)
+            await self._forget(session_id)
+            if await leftovers.is_disposable(self._eyrie, session):  # Its empty task goes too.
+                await self._eyrie.task.delete(session["taskId"])
+            else:
+                await self._eyrie.session.delete(session_id)
+        except EyrieError as error:
+            if error.code != "session.notFound" or "providerId" in (error.data or {}):
+                raise
+            await self._forget(session_id)
+
+    async def _prompt(self, params: Fields) -> Fields:
+        return {"stopReason": await self._thread(params).prompt(required(params, "prompt", list))}
+
+    async def _set_mode(self, params: Fields) -> None:
+        await self._thread(params).configure("mode", required(params, "modeId", str))
+
+    async def _set_config_option(self, params: Fields) -> Fields:
+        thread = self._thread(params)
+        await thread.configure(required(params, "configId", str), required(params, "value", str))
+        return {"configOptions": thread.settings.config_options()}
+
+    async def _provider(self) -> Provider:
+        """From the list, which starts no agent. A unique prefix becomes the whole id."""
+        known = (await self._eyrie.provider.list(limit=LIST_ITEMS_MAX))["items"]
+        providers = {
+            it["id"]: it for it in known if it["id"] == self._provider_id or not is_absent_preset(it)
+        }
+        matches = [name for name in providers if name.startswith(self._provider_id)]
+        if len(matches) == 1:
+            [self._provider_id] = matches
+        if self._provider_id not in providers:
+            advice = f"Give --provider one of {', '.join(matches or providers)}."
+            raise EyrieError("provider.notFound", f"There is no provider {self._provider_id!r}. {advice}")
+        return providers[self._provider_id]
+
+    async def _stored(self, params: Fields) -> Session:
+        session = await self._eyrie.session.get(required(params, "sessionId", str))
+        if (owner := session["providerId"]) != self._provider_id:
+            message = f"The session belongs to another provider. Open it with `eyrie acp --provider {owner}`."
+            raise EyrieError("session.notFound", message, {"providerId": owner})
+        return session
+
+    def _thread(self, params: Fields) -> Thread:
+        session_id = required(params, "sessionId", str)
+        if session_id not in self._threads:
+            message = f"The session {session_id[:100]!r} is not open. Load it first."
+            raise EyrieError("session.notFound", message)
+        return self._threads[session_id]
+
+    async def _make_thread(self, session: Session, provider: Provider) -> Thread:
+        if self._trusts:  # First, since the repository's own commands are among the options.
+            await self._eyrie.project.update(session["projectId"], trusted=True)
+        options: SessionOptions = provider
+        with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
+            options = await self._eyrie.session.options(session["id"])
+        return Thread(self._link, EditorSettings(session, options))
+
+    def _go_live(self, thread: Thread, params: Fields, provider: Provider) -> Fields:
+        self._threads[thread.id] = thread
+        thread.follow()
+        thread.warm()
+        if params.get("mcpServers") and not provider["capabilities"]["mcp"]:
+            self._link.nursery.start_soon(_warn_of_unused_servers, thread, provider)
+        return thread.settings.describe()
+
+    async def _forget(self, session_id: str) -> None:
+        if thread := self._threads.pop(session_id, None):
+            await thread.close()
+
+
+def _usable_servers(params: Fields, provider: Provider) -> list[McpServer]:
+    """An editor gives its servers to every agent, and one that takes none must work all the same."""
+    return mcp_servers(params) if provider["capabilities"]["mcp"] else []
+
+
+async def _warn_of_unused_servers(thread: Thread, provider: Provider) -> None:
+    """A task, so that it follows the reply that names the session."""
+    thread.warn(f"{provider['name']} cannot use MCP servers, so it has none of the editor's.")
+
+
+def _info(session: Session) -> Fields:
+    updated_at = datetime.fromtimestamp(session["updatedAt"] / 1000, UTC).isoformat()
+    return {
+        "sessionId": session["id"],
+        "cwd": session["cwd"],
+        "title": session.get("title"),
+        "updatedAt": updated_at,
+    }

@@ -1,0 +1,106 @@
+"""`eyrie session approve` and `answer`: answering from outside the command that runs the turn."""
+
+from typing import Final, get_args
+
+import click
+
+from eyrie_trio.cli.lookup import find_session, looks_like_id, pick
+from eyrie_trio.cli.options import client_command, session_argument
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.dialogs import answer_forms, answer_questions, find_keyboard, parse_answer
+from eyrie_trio.cli.terminal.transcript import Transcript
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.errors import conflict
+from eyrie_trio.protocol.shapes import Decision, Event
+
+_OPTION_DIGITS_MAX: Final = 2  # More digits than this are the start of a session's id.
+
+
+@click.command()
+@session_argument
+@click.argument("approval", required=False)
+@click.option("-d", "--decision", type=click.Choice(get_args(Decision)), help="By default, allow.")
+@click.option("--option", metavar="ID", help="One of the approval's own options, instead of a decision.")
+@click.option("-m", "--message", help="Tell the agent why.")
+@client_command
+async def approve(
+    eyrie: Client,
+    prefix: str | None,
+    approval: str | None,
+    decision: Decision | None,
+    option: str | None,
+    message: str | None,
+) -> None:
+    """Allow or deny what a session is waiting to do."""
+    found = await find_session(eyrie, prefix)
+    request = _pending(
+        "approval",
+        output.short(found["id"]),
+        approval,
+        (await eyrie.session.snapshot(found["id"], limit=1))["approvals"],
+    )
+    decision = decision or (None if option else "allow")
+    result = await eyrie.approval.respond(
+        found["id"], request["approvalId"], decision, option_id=option, message=message
+    )
+    output.report(result, f"Answered {decision or option}: {request['title']}")
+
+
+@click.command()
+@session_argument
+@click.argument("answers", nargs=-1)
+@click.option("--input", "input_prefix", metavar="ID", help="Which request, if several wait.")
+@click.option("--dismiss", is_flag=True, help="Give no answer.")
+@client_command
+async def answer(
+    eyrie: Client, prefix: str | None, answers: tuple[str, ...], input_prefix: str | None, dismiss: bool
+) -> None:
+    """Answer the questions that a session has asked.
+
+    Give one answer for each, in order: an option's number or label, or your own words. With none, you are
+    asked on the terminal.
+    """
+    is_number = prefix and not answers and prefix.isdecimal() and len(prefix) <= _OPTION_DIGITS_MAX
+    if prefix is not None and ((is_number and not dismiss) or not looks_like_id(prefix)):
+        answers = (prefix, *answers)
+        prefix = None
+    found = await find_session(eyrie, prefix)
+    request = _pending(
+        "input",
+        output.short(found["id"]),
+        input_prefix,
+        (await eyrie.session.snapshot(found["id"], limit=1))["inputs"],
+    )
+    if dismiss:
+        await eyrie.input.respond(found["id"], request["inputId"], {})
+    elif not answers and (keyboard := find_keyboard()):
+        Transcript(output.err).add(request)
+        await answer_questions(eyrie, request, keyboard)
+    else:
+        await eyrie.input.respond(found["id"], request["inputId"], _parse_answers(request, answers))
+    output.report({}, "Dismissed." if dismiss else "Answered.")
+
+
+def _parse_answers(request: Event, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    questions = request["questions"]
+    if len(texts) != len(questions):
+        asked = " ".join(question["text"] for question in questions)
+        raise click.UsageError(output.visible(f"Give {output.counted(len(questions), 'answer')}: {asked}"))
+    answers = {}
+    for question, text in zip(questions, texts, strict=True):
+        answers[question["id"]] = parse_answer(question, text)
+        if not answers[question["id"]]:
+            raise click.UsageError(f"Answer {question['text']!r} with {answer_forms(question)}.")
+    return answers
+
+
+def _pending(kind: str, session: str, prefix: str | None, requests: list[Event]) -> Event:
+    """The request that `prefix` names. With no prefix there must be just one, so none is answered unseen."""
+    if prefix is not None:
+        return pick(kind, prefix, requests, key=f"{kind}Id", listed_by=f"session show {session} --json")
+    if not requests:
+        raise conflict(f"The session is waiting for no {kind}.")
+    if len(requests) > 1:
+        lines = [f"  {request[f'{kind}Id']}  {request.get('title', '')}" for request in requests]
+        raise conflict("\n".join([f"The session is waiting for several {kind}s. Name one:", *lines]))
+    return requests[0]

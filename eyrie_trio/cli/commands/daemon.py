@@ -1,0 +1,154 @@
+"""`eyrie call`, `storage`, `raw` and `stop`: the daemon itself."""
+
+import base64
+import json
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+import click
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.cli.lookup import find_run_id, find_session
+from eyrie_trio.cli.options import async_command, client_command, session_argument
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.client import Client, EyrieError, connect_over
+from eyrie_trio.protocol.errors import invalid
+from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.server.greeting import FIRST_RELEASE
+from eyrie_trio.server.home import lock_home
+from eyrie_trio.server.relay import greet_or_start
+
+_STOP_SECONDS_MAX: Final = 30
+
+
+def _read_params(context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, Any]:
+    if context.resilient_parsing:  # The shell is completing a word.
+        return {}
+    try:
+        params = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"It is not JSON: {error}") from None
+    if not isinstance(params, dict):
+        raise click.BadParameter('It must be an object, such as {"limit": 5}.')
+    return params
+
+
+@click.command()
+@click.argument("method", shell_complete=lambda _c, _p, typed: [m for m in METHODS if m.startswith(typed)])
+@click.argument("params", metavar="[JSON]", default="{}", callback=_read_params)
+@client_command
+async def call(eyrie: Client, method: str, params: dict[str, Any]) -> None:
+    """Call any method, and print its result as JSON.
+
+    If JSON is -, stdin is read. Bytes are base64 both ways. Ids and paths are sent as they are.
+    """
+    for field in METHODS[method].params.values() if method in METHODS else []:
+        if field.hint is bytes and isinstance(params.get(field.name), str):
+            try:
+                params[field.name] = base64.b64decode("".join(params[field.name].split()), validate=True)
+            except ValueError:
+                raise invalid(field.name, "must be base64") from None
+    output.print_json(await eyrie.call(method, params))
+
+
+@click.command()
+@click.option("--compact", is_flag=True, help="First compress every finished run. Nothing is lost.")
+@client_command
+async def storage(eyrie: Client, compact: bool) -> None:
+    """Show how much the home holds."""
+    info = await (eyrie.storage.compact() if compact else eyrie.debug.storage())
+    fields = {
+        "Home": output.short_path(eyrie.info["home"]),
+        "Database": f"{output.size(info['dbBytes'])}, and {output.size(info['walBytes'])} of write-ahead log",
+        "Raw files": output.size(info["rawBytes"]),
+        "Snapshots": output.size(info.get("snapshotBytes", 0)),  # An older daemon has none.
+        "Events": f"{info['events']:,}",
+        "Deleted, not yet reaped": f"{info['backlog']:,}",
+        "Slow appends": f"{info['slowAppends']:,}",
+        "Late events dropped": f"{info['lateEventsDropped']:,}",
+        "Failed raw writes": f"{info['rawFailures']:,}",
+    }
+    output.report_fields(info, fields)
+
+
+@click.command()
+@session_argument
+@click.argument("run", required=False)
+@click.option("--after", type=click.IntRange(0), default=0, metavar="N", help="Start after line N.")
+@client_command
+async def raw(eyrie: Client, prefix: str | None, run: str | None, after: int) -> None:
+    """Print what the agent itself printed during a run, as JSON lines.
+
+    RUN is an id or a number from 1; by default, the latest. --json wraps each line with its number and type.
+    """
+    found = await find_session(eyrie, prefix)
+    run_id = found.get("lastRunId") if run is None else await find_run_id(eyrie, found, run)
+    if run_id is None:
+        raise EyrieError("run.notFound", "The session has had no run yet.")
+    skipped = 0
+    while True:
+        page = await eyrie.debug.raw(found["id"], run_id, after_raw_seq=after)
+        skipped = max(skipped, page["skipped"])
+        if not page["items"]:
+            break
+        after = page["items"][-1]["rawSeq"]
+        for line in page["items"]:
+            output.print_json(line if output.wants_json() else line["raw"], indent=None)
+    if skipped:
+        output.hint("The file has lines that cannot be read. They were skipped.")
+
+
+@click.command()
+@click.option("--when-idle", is_flag=True, help="Interrupt nothing: wait until no run is open.")
+@async_command
+async def stop(when_idle: bool) -> None:
+    """Interrupt every run and stop the daemon."""
+    home = host.default_home()
+    if not _has_owner(home):
+        output.report({"stopped": False}, "No daemon is running.")
+        return
+    async with connect_over(partial(_open_as_it_is, home)) as eyrie:
+        pid = eyrie.info["pid"]
+        if when_idle:
+            await _stop_when_idle(eyrie, home)
+        else:
+            await eyrie.daemon.shutdown()
+    with trio.move_on_after(_STOP_SECONDS_MAX):
+        await host.wait_for_exit(pid)
+        output.report({"stopped": True, "pid": pid}, f"Stopped the daemon (pid {pid}).")
+        return
+    raise EyrieError("internal", f"The daemon (pid {pid}) is still there after {_STOP_SECONDS_MAX} seconds.")
+
+
+@asynccontextmanager
+async def _open_as_it_is(home: Path) -> AsyncIterator[trio.abc.Stream]:
+    """An older daemon is only to be stopped, not replaced."""
+    async with (await greet_or_start(home)).stream as stream:
+        yield stream
+
+
+async def _stop_when_idle(eyrie: Client, home: Path) -> None:
+    output.hint("The daemon stops as soon as no run is open.")
+    if eyrie.info["version"] == FIRST_RELEASE:
+        from eyrie_trio.server.successor import stop_when_idle  # It loads SQLite.
+
+        daemon = await greet_or_start(home)
+        async with daemon.stream:
+            await stop_when_idle(daemon, home, lambda _is_waiting: None)
+    else:
+        await eyrie.daemon.shutdown(when="idle")
+        await host.wait_for_exit(eyrie.info["pid"])
+
+
+def _has_owner(home: Path) -> bool:
+    """The lock tells, where connecting would start a daemon."""
+    if not home.is_dir():
+        return False
+    if lock := lock_home(home):
+        lock.close()
+    return lock is None

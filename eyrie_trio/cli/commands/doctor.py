@@ -1,0 +1,166 @@
+"""`eyrie doctor`: what works, what does not, and what to do next."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from typing import Final
+
+import click
+import trio
+
+from eyrie_trio import __version__, host
+from eyrie_trio.cli.commands.providers import (
+    describe_account,
+    login_advice,
+    tell_of_absent_presets,
+    worth_a_row,
+)
+from eyrie_trio.cli.errors import concerning, in_commands
+from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.cli.options import Exit, client_command
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.transcript import describe_limit
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.installation import is_older
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.protocol.shapes import Provider, StorageInfo
+
+_FREE_BYTES_MIN: Final = 200 * MIB
+_GIT_MIN: Final = (2, 34)
+_GIT_SECONDS: Final = 10
+
+
+@click.command()
+@client_command
+async def doctor(eyrie: Client) -> Exit:
+    """Check the home, git and the agents, and say what to do next.
+
+    It starts each agent that it finds, to ask for its version and login. It sends no prompt.
+    """
+    with output.working("Asking the agents"):
+        providers = await _ask_agents(eyrie)
+    storage = await eyrie.debug.storage()
+    git = await _git_version()
+    problems = _home_problems(eyrie, storage) + _git_problems(git)
+    next_step = _next_step(providers, eyrie.info["defaultProvider"])
+    if output.wants_json():
+        daemon = {name: value for name, value in eyrie.info.items() if name not in ("limits", "methods")}
+        output.print_json(
+            {
+                "daemon": daemon,
+                "storage": storage,
+                "git": git,
+                "providers": providers,
+                "problems": problems,
+                "next": next_step,
+            }
+        )
+    else:
+        _print_report(eyrie, storage, git, providers, problems)
+        output.say(output.out, output.styled("\nNext: ", "bold"), next_step)
+    return Exit.FAILED if problems else Exit.OK
+
+
+async def _ask_agents(eyrie: Client) -> list[Provider]:
+    providers = await list_all(eyrie.provider.list)
+
+    async def ask(index: int) -> None:
+        try:
+            providers[index] = await eyrie.provider.get(providers[index]["id"], refresh=True)
+        except EyrieError as error:
+            providers[index]["problem"] = error.message
+
+    async with trio.open_nursery() as nursery:
+        for index in range(len(providers)):
+            if providers[index]["available"]:
+                nursery.start_soon(ask, index)
+    return providers
+
+
+def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
+    home, version = eyrie.info["home"], eyrie.info["version"]
+    problems = []
+    if version != __version__:
+        way_out = "It gives way once no run is open" if is_older(version) else "Upgrade this one"
+        problems.append(f"The daemon is {version} and this command {__version__}. {way_out}.")
+    if (free := shutil.disk_usage(home).free) < _FREE_BYTES_MIN:
+        problems.append(f"The home's disk has only {output.size(free)} free. Make room.")
+    if storage["rawFailures"]:
+        problems.append(
+            f"Writing raw files failed {storage['rawFailures']} times. The log in {home} says why."
+        )
+    return problems
+
+
+async def _git_version() -> str | None:
+    if program := host.find_program("git", os.environ.get("PATH", os.defpath)):
+        with suppress(OSError), trio.move_on_after(_GIT_SECONDS):
+            done = await trio.run_process([program, "--version"], capture_stdout=True, check=False)
+            if found := re.search(rb"git version (\d+\.\d+\S*)", done.stdout):
+                return found[1].decode(errors="replace")
+    return None
+
+
+def _git_problems(version: str | None) -> list[str]:
+    need = "Worktrees and undo need git {}.{} or later".format(*_GIT_MIN)
+    if version is None:
+        return [f"{need}, and none was found. Install it."]
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _GIT_MIN:
+        return [f"{need}, and this is {version}. Upgrade it."]
+    return []
+
+
+def _condition(provider: Provider) -> str:
+    if not provider["available"]:
+        return "missing"
+    if provider["auth"]["status"] == "required":
+        return "logged out"
+    return "failed" if "problem" in provider else "ready"
+
+
+def _next_step(providers: list[Provider], default_id: str) -> str:
+    ready = [found["id"] for found in providers if _condition(found) == "ready" and found["id"] != "demo"]
+    if default_id in ready:
+        return 'eyrie run "What does this project do?"'
+    if ready:
+        return f'eyrie run --provider {ready[0]} "What does this project do?"'
+    return "install an agent and log in to it. Until then, try: eyrie run --provider demo hello"
+
+
+def _print_report(
+    eyrie: Client, storage: StorageInfo, git: str | None, providers: list[Provider], problems: list[str]
+) -> None:
+    events = output.counted(storage["events"], "event")
+    size = output.size(
+        storage["dbBytes"] + storage["walBytes"] + storage["rawBytes"] + storage.get("snapshotBytes", 0)
+    )
+    fields: dict[str, output.Cell] = {
+        "Daemon": f"{eyrie.info['version']}, pid {eyrie.info['pid']}",
+        "Home": f"{output.short_path(eyrie.info['home'])} ({events}, {size})",
+        "Git": git or "not found",
+        "Health": output.styled("\n".join(problems), "red") if problems else output.styled("good", "green"),
+    }
+    output.report_fields(None, fields)
+    output.say(output.out)
+    shown = worth_a_row(providers, eyrie)
+    output.print_table(["agent", "status", "version", "login", "program"], map(_row, shown))
+    tell_of_absent_presets(providers, eyrie)
+    for provider in shown:
+        concerning(provider=provider["id"])
+        is_logged_out = _condition(provider) == "logged out"
+        advice = login_advice(provider) if is_logged_out else in_commands(provider.get("problem", ""))
+        notes = [advice, describe_account(provider), *map(describe_limit, provider.get("limits", []))]
+        if any(notes):
+            name = output.styled(f"\n{provider['id']}: ", "bold")
+            output.out.print(name + output.styled("\n  ".join(filter(None, notes))), soft_wrap=True)
+
+
+def _row(provider: Provider) -> list[output.Cell]:
+    return [
+        provider["id"],
+        output.status(_condition(provider)),
+        provider.get("version", ""),
+        provider["auth"]["status"] if provider["available"] else "",
+        output.short_path(provider.get("path", "")),
+    ]

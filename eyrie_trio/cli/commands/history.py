@@ -1,0 +1,311 @@
+"""Search, forks and the agents' own conversations."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Final, Literal
+
+import click
+from rich.progress import MofNCompleteColumn, Progress
+
+from eyrie_trio.cli.commands.sessions import report_new, task_option
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.errors import in_commands
+from eyrie_trio.cli.lookup import (
+    find_project,
+    find_provider_id,
+    find_run_id,
+    find_session,
+    find_task,
+    list_all,
+    list_some,
+    looks_like_id,
+    optional_id,
+    pick,
+)
+from eyrie_trio.cli.options import (
+    DIRECTORY,
+    Exit,
+    UserPath,
+    archived_option,
+    client_command,
+    limit_option,
+    print_error,
+    session_argument,
+)
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.output import short
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import Conversation, SearchHit, Session
+
+Format = Literal["archive", "markdown"]
+
+_MARKDOWN_SUFFIXES: Final = (".md", ".markdown", ".mdown", ".mkd")
+_ARCHIVE_SUFFIXES: Final = (".eyrie", ".zip")
+_TARGET: Final = UserPath(dir_okay=False, allow_dash=True)
+
+include_rewound_option = click.option(
+    "--include-rewound", is_flag=True, help="Keep the turns that were undone."
+)
+
+
+# `eyrie session export` and `import`. The daemon takes only paths, so stdio goes by way of a file.
+
+
+@click.command()
+@session_argument
+@click.argument("path", metavar="PATH", required=False, type=click.Path(readable=False))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["archive", "markdown"]),
+    help="By default, Markdown for - and for a name such as notes.md, and otherwise an archive.",
+)
+@include_rewound_option
+@client_command
+async def export(
+    eyrie: Client, prefix: str | None, path: str | None, form: Format | None, include_rewound: bool
+) -> None:
+    """Write a session to a new file, or with - to stdout."""
+    if path is None:
+        if prefix is None or looks_like_id(prefix):
+            raise click.UsageError("Give the PATH to write: notes.md, notes.eyrie, or - for stdout.")
+        prefix, path = None, prefix
+    path = str(_TARGET.convert(path, None, None))
+    found = await find_session(eyrie, prefix)
+    chosen = form or ("markdown" if path == "-" or path.lower().endswith(_MARKDOWN_SUFFIXES) else "archive")
+    write = partial(eyrie.session.export, found["id"], format=chosen, include_rewound=include_rewound or None)
+    if path != "-":
+        async with output.progress("Exporting", _growth_of(Path(path).parent)):
+            exported = await write(path)
+        output.report(exported, exported["path"])
+        if chosen == "archive" and not form and not path.lower().endswith(_ARCHIVE_SUFFIXES):
+            as_json = f"eyrie session show {output.short(found['id'])} --json"
+            output.warn(f"It is a zip archive. For Markdown, end the name in .md. For JSON: {as_json}")
+        return
+    if chosen == "archive" and sys.stdout.isatty():
+        raise click.UsageError("An archive is not text. Send it to a file or a pipe.")
+    with TemporaryDirectory() as folder:
+        spool = Path(folder, "export")
+        async with output.progress("Exporting", _growth_of(spool.parent)):
+            await write(str(spool))
+        _copy_to_stdout(spool)
+
+
+def _copy_to_stdout(path: Path) -> None:
+    with path.open("rb") as file:
+        if sys.stdout.isatty():
+            sys.stdout.writelines(output.visible(line.decode()) for line in file)
+        else:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def _growth_of(folder: Path) -> Callable[[], Awaitable[str]]:
+    """The size of the files that are new there: an export has another name until it is whole."""
+    before = set(folder.glob("*"))
+
+    async def measure() -> str:
+        with suppress(OSError):
+            return output.size(sum(map(os.path.getsize, set(folder.glob("*")) - before)))
+        return ""
+
+    return measure
+
+
+@click.command("import")
+@click.argument("path", type=UserPath(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
+@task_option
+@client_command
+async def import_archive(eyrie: Client, path: str, cwd: str | None, task: str | None) -> None:
+    """Make a session from an archive, or with - from stdin, and print its id."""
+    task_id = await optional_id(find_task, eyrie, task)
+    before = (await eyrie.debug.storage())["events"]
+
+    async def measure() -> str:
+        return output.counted(max(0, (await eyrie.debug.storage())["events"] - before), "event")
+
+    with TemporaryDirectory() as folder:
+        if path == "-":
+            path = os.path.join(folder, "stdin")
+            _copy_from_stdin(Path(path))
+        async with output.progress("Importing", measure):
+            imported = await eyrie.session.import_(path, task_id=task_id, cwd=cwd)
+    report_new(imported)
+
+
+def _copy_from_stdin(path: Path) -> None:
+    with path.open("wb") as file:
+        shutil.copyfileobj(sys.stdin.buffer, file)
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="TEXT")
+@click.option("--project", metavar="ID", help="Only in this project.")
+@click.option("-s", "--session", "prefix", metavar="ID", help="Only in this session.")
+@archived_option
+@limit_option
+@client_command
+async def search(
+    eyrie: Client,
+    words: tuple[str, ...],
+    project: str | None,
+    prefix: str | None,
+    archived: bool,
+    limit: int | None,
+) -> None:
+    """Find text in messages and tool titles.
+
+    TEXT is taken literally, and case is ignored.
+    """
+    text = " ".join(words)
+    hits = await list_some(
+        partial(eyrie.search.query, text),
+        limit,
+        project_id=await optional_id(find_project, eyrie, project),
+        session_id=await optional_id(find_session, eyrie, prefix),
+        include_archived=archived,
+    )
+    rows = (_hit_row(hit, text) for hit in hits)
+    output.report_table(hits, ["session", "event", "text"], rows, if_empty=f"Nothing matches {text!r}.")
+
+
+def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
+    snippet = output.styled(hit["snippet"])
+    snippet.highlight_regex(f"(?i){re.escape(text)}", "bold yellow")
+    return [short(hit["sessionId"]), str(hit["sessionSeq"]), snippet]
+
+
+@click.command()
+@session_argument
+@click.option("--through", metavar="RUN", help="The last run to copy: its id, or its number from 1.")
+@click.option(
+    "-p", "--provider", metavar="ID", shell_complete=ids_of("provider"), help="Go on with another agent."
+)
+@click.option("--cwd", type=DIRECTORY, help="Go on in another directory.")
+@task_option
+@include_rewound_option
+@client_command
+async def fork(
+    eyrie: Client,
+    prefix: str | None,
+    through: str | None,
+    provider: str | None,
+    cwd: str | None,
+    task: str | None,
+    include_rewound: bool,
+) -> None:
+    """Branch a session, or move it to another agent, and print the new id."""
+    original = await find_session(eyrie, prefix)
+    run_id = None if through is None else await find_run_id(eyrie, original, through)
+    provider = provider and await find_provider_id(eyrie, provider)
+    task_id = await optional_id(find_task, eyrie, task)
+    report_new(
+        await eyrie.session.fork(
+            original["id"],
+            through_run_id=run_id,
+            provider_id=provider,
+            task_id=task_id,
+            cwd=cwd,
+            include_rewound=include_rewound or None,
+        )
+    )
+
+
+@click.group()
+def history() -> None:
+    """Conversations begun in an agent's own terminal."""
+
+
+@history.command("list")
+@click.argument("provider", shell_complete=ids_of("provider"))
+@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
+@limit_option
+@client_command
+async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None) -> None:
+    """List an agent's own conversations, newest first."""
+    provider = await find_provider_id(eyrie, provider)
+    with output.working("Reading the agent's files"):
+        found = await list_some(partial(eyrie.history.list, provider), limit, cwd=cwd)
+    # These ids may begin with a time, so their first characters do not tell them apart.
+    rows = (
+        [
+            each["providerSessionId"],
+            output.ago(each["updatedAt"]),
+            output.short_path(each["cwd"]),
+            each["title"],
+            short(each.get("sessionId", "")),
+        ]
+        for each in found
+    )
+    headers = ["id", "updated", "directory", "title", "session"]
+    output.report_table(found, headers, rows, if_empty=f"{provider} has no conversations of its own.")
+
+
+@history.command("import")
+@click.argument("provider", shell_complete=ids_of("provider"))
+@click.argument("prefixes", nargs=-1, metavar="[ID]...")
+@click.option("--all", "everything", is_flag=True, help="Every conversation.")
+@click.option("--cwd", type=DIRECTORY, help="Go on in this directory. With --all, only those that are in it.")
+@task_option
+@client_command
+async def import_conversations(
+    eyrie: Client,
+    provider: str,
+    prefixes: tuple[str, ...],
+    everything: bool,
+    cwd: str | None,
+    task: str | None,
+) -> Exit:
+    """Make sessions that continue an agent's own conversations.
+
+    Importing one again gives the same session. One that fails does not stop the others.
+    """
+    if everything == bool(prefixes):
+        raise click.UsageError("Name the conversations to import, or pass --all.")
+    provider = await find_provider_id(eyrie, provider)
+    with output.working("Reading the agent's files"):
+        known = await list_all(partial(eyrie.history.list, provider), cwd=cwd if everything else None)
+    choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider}")
+    wanted = known if everything else [choose(prefix, known) for prefix in prefixes]
+    task_id = await optional_id(find_task, eyrie, task)
+    imported = await _import_each(
+        eyrie, wanted, partial(eyrie.history.import_, provider, task_id=task_id, cwd=cwd)
+    )
+    distinct = list({each["id"]: each for each in imported}.values())  # An undo begins another conversation.
+    rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in distinct)
+    output.report_table(distinct, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
+    return Exit.OK if len(imported) == len(wanted) else Exit.FAILED
+
+
+async def _import_each(
+    eyrie: Client, conversations: list[Conversation], import_one: Callable[[str], Awaitable[Session]]
+) -> list[Session]:
+    imported = []
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    with Progress(
+        *columns, console=output.err, transient=True, disable=not output.err.is_terminal
+    ) as progress:
+        for conversation in progress.track(conversations, description="Importing"):
+            native_id = conversation["providerSessionId"]
+            try:
+                imported.append(await import_one(native_id))
+                await _report_skipped(eyrie, imported[-1])
+            except EyrieError as error:
+                print_error(EyrieError(error.code, f"{native_id}: {error.message}"))
+    return imported
+
+
+async def _report_skipped(eyrie: Client, session: Session) -> None:
+    """An import counts what it could not read in a notice, near the end of the log."""
+    page = await eyrie.events.list(session["id"], before_seq=session["lastSeq"] + 1, limit=100)
+    for event in page["events"]:
+        if event.get("code") == "history.skipped":
+            output.warn(in_commands(event["text"]))

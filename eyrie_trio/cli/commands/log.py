@@ -1,0 +1,143 @@
+"""`eyrie session show` and `eyrie tail`: reading a session's log, without answering anything."""
+
+from collections.abc import AsyncIterator
+from typing import Final
+
+import click
+
+from eyrie_trio.cli.commands.sessions import status_of
+from eyrie_trio.cli.lookup import find_session, list_all
+from eyrie_trio.cli.options import client_command, session_argument
+from eyrie_trio.cli.session_options import describe_agent, describe_options
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.dialogs import REQUESTS
+from eyrie_trio.cli.terminal.output import short
+from eyrie_trio.cli.terminal.transcript import (
+    SMOOTH_WINDOW_MS,
+    Transcript,
+    activity_of,
+    describe_usage,
+    live_transcript,
+)
+from eyrie_trio.client import Client, EyrieError, Timeline
+from eyrie_trio.protocol.shapes import Event, Session
+
+_END_EVENTS: Final = 200
+
+
+@click.command()
+@session_argument
+@click.option("--whole", is_flag=True, help="All of a long session, with long tool output and diffs uncut.")
+@client_command
+async def show(eyrie: Client, prefix: str | None, whole: bool) -> None:
+    """Show a session and its transcript.
+
+    On a terminal, only the end of a long one.
+    """
+    found = await find_session(eyrie, prefix)
+    if output.wants_json():
+        timeline = Timeline([event async for event in _stored_events(eyrie, found, 0)])
+        output.print_json({**found, "timeline": timeline.items})
+        return
+    fields: dict[str, output.Cell | None] = {
+        "Session": found["id"],
+        "Title": found.get("title"),
+        "Status": status_of(found) + f", updated {output.ago(found['updatedAt'])}",
+        "Agent": describe_agent(found),
+        "Directory": output.short_path(found["cwd"]),
+        "Task": short(found["taskId"]),
+        **describe_options(found),
+        "Used": " · ".join(describe_usage(found.get("usage", {}))),
+        "Goes on": output.moment(due) if (due := found["queue"].get("resumesAt")) else None,
+        "Queued": "\n".join(queued["text"] for queued in found["queue"]["items"]),
+    }
+    with Transcript(output.out, whole=whole) as transcript:
+        transcript.screen.block()
+        output.report_fields(found, fields)
+        start = await start_of_end(eyrie, found, transcript) if output.out.is_terminal and not whole else 0
+        rewound = await rewound_run_ids(eyrie, found)
+        async for event in _stored_events(eyrie, found, start):
+            if event["runId"] not in rewound:
+                transcript.add(event)
+    snapshot = await eyrie.session.snapshot(found["id"], limit=1)
+    for request in [*snapshot["approvals"][:1], *snapshot["inputs"][:1]]:
+        _hint_at_waiting(request)
+
+
+async def start_of_end(eyrie: Client, found: Session, transcript: Transcript, most: int = _END_EVENTS) -> int:
+    """The number after which the last events lie: from the start of a run, if one starts among them."""
+    page = await eyrie.events.list(found["id"], before_seq=found["lastSeq"] + 1, limit=most)
+    if page["afterSeq"] == 0 or page["events"][0]["sessionSeq"] == 1:
+        return 0
+    starts = (event["sessionSeq"] - 1 for event in page["events"] if event.get("seq") == 1)
+    whole = f"eyrie session show {short(found['id'])} --whole"
+    transcript.screen.block(output.styled(f"… This is the end of it. For all: {whole}", "dim"))
+    return next(starts, page["afterSeq"])
+
+
+async def rewound_run_ids(eyrie: Client, found: Session) -> set[str]:
+    return {run["id"] for run in await list_all(eyrie.run.list, session_id=found["id"]) if run.get("rewound")}
+
+
+async def _stored_events(eyrie: Client, found: Session, after_seq: int) -> AsyncIterator[Event]:
+    while after_seq < found["lastSeq"]:
+        page = await eyrie.events.list(found["id"], after_seq=after_seq)
+        after_seq = page["throughSeq"]
+        for event in page["events"]:
+            yield event
+
+
+def _hint_at_waiting(request: Event) -> None:
+    verb = "approve" if request["type"] == "approval.requested" else "answer"
+    output.hint(f"  Waiting for: eyrie session {verb} {short(request['sessionId'])}")
+
+
+@click.command()
+@session_argument
+@click.option("--after", type=click.IntRange(0), metavar="N", help="Start after event N.")
+@click.option("--take", type=click.IntRange(1), metavar="N", help="Stop after N events.")
+@click.option("--until-run-completed", is_flag=True, help="Stop when the latest run has ended.")
+@client_command
+async def tail(
+    eyrie: Client, prefix: str | None, after: int | None, take: int | None, until_run_completed: bool
+) -> None:
+    """Show a session's log, and follow it.
+
+    It only watches: Ctrl-C leaves the agent running. With --json it prints every event, one a line.
+    """
+    found = await find_session(eyrie, prefix)
+    taken = 0
+    async with live_transcript(output.out) as transcript:
+        if after is None and take is None and output.out.is_terminal and not output.wants_json():
+            after = await start_of_end(eyrie, found, transcript)
+        async for event in eyrie.follow(
+            found["id"],
+            after_seq=after or 0,
+            view="full" if output.wants_json() else "settled",
+            window_ms=None if output.wants_json() else SMOOTH_WINDOW_MS,
+            until_shutdown=True,
+        ):
+            has_caught_up = event["sessionSeq"] >= found["lastSeq"]
+            if output.wants_json():
+                output.print_json(event, indent=None)
+            else:
+                transcript.add(event)
+                if has_caught_up:
+                    _show_progress(transcript, event)
+            taken += 1
+            is_latest_run = has_caught_up or event.get("runId") == found.get("lastRunId")
+            if taken == take or (until_run_completed and is_latest_run and event["type"] == "run.completed"):
+                return
+    if take or until_run_completed:
+        raise EyrieError("daemon.crashed", "The daemon was stopped before the awaited event came.")
+    output.hint("The daemon was stopped.")
+
+
+def _show_progress(transcript: Transcript, event: Event) -> None:
+    if event["type"] in REQUESTS:
+        transcript.screen.hide_activity()
+        _hint_at_waiting(event)
+    elif event["type"] == "run.completed":
+        transcript.screen.hide_activity()
+    else:
+        transcript.screen.show_activity(activity_of(event) or "Ctrl-C stops watching")

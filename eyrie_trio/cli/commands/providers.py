@@ -1,0 +1,190 @@
+"""`eyrie provider`: the agents, and how each is started."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final
+
+import click
+
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.errors import concerning, in_commands
+from eyrie_trio.cli.lookup import find_provider_id, list_all
+from eyrie_trio.cli.options import Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.transcript import describe_limit
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.client import is_absent_preset
+from eyrie_trio.protocol.shapes import ConfigField, Model, Provider, ProviderConfig
+
+_provider_argument: Final = click.argument(
+    "provider_id", metavar="PROVIDER", shell_complete=ids_of("provider")
+)
+
+
+@click.group()
+def provider() -> None:
+    """The agents, and how each is started."""
+
+
+@provider.command("list")
+@client_command
+async def list_(eyrie: Client) -> None:
+    """List the agents, without starting any."""
+    providers = await list_all(eyrie.provider.list)
+    rows: Iterator[list[output.Cell]] = (
+        [
+            found["id"],
+            found["name"] + (" (default)" if found["id"] == eyrie.info["defaultProvider"] else ""),
+            output.status("found" if found["available"] else "missing"),
+            output.short_path(found.get("path", "")),
+        ]
+        for found in worth_a_row(providers, eyrie)
+    )
+    output.report_table(providers, ["id", "name", "status", "program"], rows, if_empty="No providers.")
+    tell_of_absent_presets(providers, eyrie)
+
+
+def worth_a_row(providers: Sequence[Provider], eyrie: Client) -> list[Provider]:
+    return [it for it in providers if not is_absent_preset(it) or it["id"] == eyrie.info["defaultProvider"]]
+
+
+def tell_of_absent_presets(providers: Sequence[Provider], eyrie: Client) -> None:
+    shown = worth_a_row(providers, eyrie)
+    if (absent := [it["id"] for it in providers if it not in shown]) and not output.wants_json():
+        advice = "`eyrie provider show ID` says how to install one."
+        output.say(
+            output.out,
+            output.styled(f"\nAlso known, but not installed: {', '.join(absent)}. {advice}", "dim"),
+        )
+
+
+@provider.command()
+@_provider_argument
+@client_command
+async def show(eyrie: Client, provider_id: str) -> None:
+    """Ask an agent for its login, models, settings and commands."""
+    provider_id = await find_provider_id(eyrie, provider_id)
+    found = await eyrie.provider.get(provider_id, cwd=current_directory(), refresh=True)
+    abilities = [name for name, is_able in found["capabilities"].items() if is_able is True]
+    fields = {
+        "Provider": f"{found['id']} ({found['name']})",
+        "Program": " ".join([output.short_path(found.get("path", "")), *found["config"].get("args", [])]),
+        "Variables": " ".join(found["config"].get("envNames", [])),
+        "Version": found.get("version"),
+        "Problem": in_commands(found.get("problem", "")),
+        "Login": ". ".join(filter(None, [found["auth"]["status"], login_advice(found)])),
+        "Account": describe_account(found),
+        "Usage": "\n".join(map(describe_limit, found.get("limits", []))),
+        "Supports": ", ".join(abilities + found["capabilities"]["controls"]),
+        "Models": "\n".join(map(_model, found["models"])),
+        "Settings": "\n".join(map(_setting, found["sessionConfig"])),
+        "Commands": " ".join(f"/{command['name']}" for command in found["commands"]),
+    }
+    output.report_fields(found, fields)
+
+
+def login_advice(found: Provider) -> str:
+    hint, command = in_commands(found["auth"].get("hint", "")), found["auth"].get("command", "")
+    is_needed = found["auth"]["status"] == "required" and command not in hint
+    return f"{hint} To log in: {command}".strip() if is_needed else hint
+
+
+def describe_account(found: Provider) -> str:
+    account = found.get("account", {})
+    return ", ".join(filter(None, [account.get("label"), account.get("plan")]))
+
+
+def _model(model: Model) -> str:
+    efforts = f"  effort: {', '.join(model['efforts'])}" if model.get("efforts") else ""
+    return model["id"] + (" (default)" if model.get("default") else "") + efforts
+
+
+def _setting(field: ConfigField) -> str:
+    choices = ", ".join(choice["value"] for choice in field.get("choices", []))
+    return f"{field['id']}: {choices or field['type']}"
+
+
+def _program_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
+    name = click.option("--name", help="What to call it in lists.")
+    env = click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. Repeatable.")
+    argv = click.argument("argv", nargs=-1, metavar="[-- PROGRAM [ARGS]...]")
+    return _provider_argument(name(env(argv(command))))
+
+
+def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
+    config = ProviderConfig()
+    if argv:
+        program, *arguments = os.path.expanduser(argv[0]), *argv[1:]
+        # A bare name is looked up on PATH. A link is kept as it is, since upgrades repoint it.
+        config["executablePath"] = os.path.abspath(program) if os.path.dirname(program) else program
+        if arguments:
+            config["args"] = arguments
+    for variable in env:
+        name, equals, value = variable.partition("=")
+        if not (name and equals):
+            raise click.UsageError("--env takes NAME=VALUE.")
+        config.setdefault("env", {})[name] = value
+    return config
+
+
+@provider.command()
+@click.option("--kind", default="acp", show_default=True, help="The dialect that it speaks.")
+@_program_parameters
+@client_command
+async def add(
+    eyrie: Client, provider_id: str, kind: str, name: str | None, env: Sequence[str], argv: Sequence[str]
+) -> None:
+    """Add an agent: eyrie provider add stakpak -- stakpak acp"""
+    _report("Added", await eyrie.provider.add(provider_id, kind=kind, name=name, config=_config(argv, env)))
+
+
+@provider.command()
+@click.option("--reset", is_flag=True, help="Forget its program, arguments and variables.")
+@click.option("--unset-env", metavar="NAME", multiple=True, help="A variable to forget. Repeatable.")
+@_program_parameters
+@client_command
+async def update(
+    eyrie: Client,
+    provider_id: str,
+    reset: bool,
+    unset_env: Sequence[str],
+    name: str | None,
+    env: Sequence[str],
+    argv: Sequence[str],
+) -> None:
+    """Change how an agent is started."""
+    provider_id = await find_provider_id(eyrie, provider_id)
+    config = _config(argv, env)
+    set_env = config.pop("env", None)  # As `config.env` it would replace the others.
+    updated = await eyrie.provider.update(
+        provider_id,
+        name=name,
+        config=config or None,
+        clear=["config"] if reset else None,
+        set_env=set_env,
+        unset_env=unset_env or None,
+    )
+    _report("Updated", updated)
+
+
+def _report(verb: str, found: Provider) -> None:
+    output.report(found, f"{verb} provider {found['id']}.")
+    if not found["available"]:
+        concerning(provider=found["id"])
+        output.hint(in_commands(found.get("problem", "Its program was not found.")))
+
+
+@provider.command()
+@ids_argument("provider")
+@client_command
+async def remove(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+    """Remove an agent that was added, by its whole id. Its sessions stay readable."""
+
+    async def remove_one(prefix: str) -> tuple[object, str]:
+        provider_id = await find_provider_id(eyrie, prefix)
+        if provider_id != prefix:  # Removing `goose` a second time must not take `goose-dev`, and its keys.
+            advice = f"To remove {provider_id}: `eyrie provider remove {provider_id}`"
+            raise EyrieError("provider.notFound", f"There is no provider {prefix!r}. {advice}")
+        return await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}."
+
+    return await for_each(prefixes, remove_one)

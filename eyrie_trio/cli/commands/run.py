@@ -1,0 +1,259 @@
+"""`eyrie run`: which session it is about, and one turn as it happens."""
+
+import shlex
+import signal
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any, Final
+
+import click
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.cli.commands.sessions import task_option
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.lookup import find_provider_id, find_session, latest_session
+from eyrie_trio.cli.options import (
+    ADVICE,
+    DIRECTORY,
+    Exit,
+    client_command,
+    current_directory,
+    provider_option,
+    trust_option,
+)
+from eyrie_trio.cli.prompt import (
+    Extras,
+    Prompt,
+    offer_queue,
+    prompt_flags,
+    queue_option,
+    read_prompt,
+    start_unless_busy,
+)
+from eyrie_trio.cli.session_options import (
+    Options,
+    create_session,
+    ephemeral_flag,
+    option_flags,
+    update_session,
+)
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, find_keyboard, offer_trust, set_trust, settle
+from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, activity_of, describe_usage, live_transcript
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import Event, Run, Session
+
+_EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
+_TIDYING_SECONDS_MAX: Final = 5
+
+
+def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Sequence[str]) -> Prompt | None:
+    """None for a conversation."""
+    is_at_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    if context.resilient_parsing or (not words and is_at_terminal and not output.wants_json()):
+        return None
+    return read_prompt(words)
+
+
+@click.command()
+@click.argument("prompt", nargs=-1, callback=_read_prompt)
+@provider_option
+@click.option("--cwd", type=DIRECTORY, help="Where the agent works. By default, here.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this directory's latest session.")
+@click.option(
+    "-s",
+    "--session",
+    "prefix",
+    metavar="ID",
+    shell_complete=ids_of("session"),
+    help="Go on with this session.",
+)
+@task_option
+@trust_option
+@option_flags
+@ephemeral_flag
+@prompt_flags
+@queue_option
+@client_command
+async def run(
+    eyrie: Client,
+    prompt: Prompt | None,
+    extras: Extras,
+    trust: bool,
+    queue: bool,
+    **which: Any,
+) -> Exit:
+    """Talk with an agent, or run one turn.
+
+    With no PROMPT, on a terminal, it is a conversation. Otherwise it shows one turn as it happens, which
+    Ctrl-C interrupts. Stdin is read if there is no PROMPT, or - is one of its words. In a pipe, stdout has
+    only the agent's answer.
+    """
+    keyboard = find_keyboard(stdin_is_spent=prompt is not None and prompt.used_stdin)
+    async with _chosen_session(eyrie, **which) as session:
+        if trust and not session["projectId"]:
+            raise click.UsageError(
+                "--ephemeral keeps nothing, and this directory has no project yet to trust."
+            )
+        if trust:
+            await set_trust(eyrie, session["projectId"], trusted=True)
+        elif keyboard:
+            await offer_trust(eyrie, session, keyboard)
+        if prompt is None:
+            from eyrie_trio.cli.terminal.conversation import converse  # Its line editor is slow to import.
+
+            return await converse(eyrie, session, extras)
+        prompt.warn_of_unread_stdin()
+        return await _one_turn(eyrie, session, prompt._replace(extras=extras), keyboard, queue=queue)
+
+
+@asynccontextmanager
+async def _chosen_session(
+    eyrie: Client,
+    *,
+    provider: str | None,
+    cwd: str | None,
+    prefix: str | None,
+    latest: bool,
+    task: str | None,
+    options: Options,
+) -> AsyncIterator[Session]:
+    """A new one that gets no turn is deleted again. A task made for it takes its name, or goes with it."""
+    if [prefix is not None, latest, task is not None].count(True) > 1:
+        raise click.UsageError("Give only one of --session, --continue and --task.")
+    if prefix is not None or latest:
+        if "ephemeral" in options:
+            raise click.UsageError("--ephemeral is for a new session. Leave out --session and --continue.")
+        yield await update_session(eyrie, await _existing_session(eyrie, prefix, cwd, provider), options)
+        return
+    session = await create_session(eyrie, provider, options, cwd=cwd, task=task)
+    had_turn = trio.Event()
+    try:
+        async with trio.open_nursery() as nursery:
+            if not session.get("ephemeral"):
+                nursery.start_soon(_name_task, eyrie, session, had_turn, task is None)
+            yield session
+            nursery.cancel_scope.cancel()
+    finally:
+        if not had_turn.is_set():
+            with trio.move_on_after(_TIDYING_SECONDS_MAX, shield=True), suppress(EyrieError):
+                await _tidy(eyrie, session, owns_task=task is None)
+
+
+async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns_task: bool) -> None:
+    with suppress(EyrieError):  # The turn matters more than a name.
+        async with aclosing(eyrie.follow(session["id"], until_shutdown=True)) as events:
+            if await anext(events, None):
+                await _tidy(eyrie, session, owns_task=owns_task)
+        had_turn.set()
+
+
+async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
+    session = await eyrie.session.get(session["id"])
+    if session.get("ephemeral"):
+        await eyrie.session.delete(session["id"])
+    elif "lastRunId" not in session:
+        await eyrie.session.delete(session["id"])
+        if owns_task:
+            await eyrie.task.delete(session["taskId"])
+    elif owns_task:
+        await eyrie.task.update(session["taskId"], title=session.get("title"))
+
+
+async def _existing_session(
+    eyrie: Client, prefix: str | None, cwd: str | None, provider: str | None
+) -> Session:
+    provider = provider and await find_provider_id(eyrie, provider)
+    if prefix is None:
+        session = await latest_session(eyrie, cwd or current_directory(), provider, "Leave out --continue.")
+        if "lastRunId" not in session:
+            output.hint("No session here has had a turn, so the agent has nothing to remember.")
+        return session
+    session = await find_session(eyrie, prefix)
+    short_id = output.short(session["id"])
+    if provider not in (None, session["providerId"]):
+        move = f"eyrie session fork {short_id} --provider {provider}"
+        raise click.UsageError(f"A session keeps its agent. To go on with another: {move}")
+    if cwd is not None and cwd != host.real_path(session["cwd"]):
+        move = shlex.join(["eyrie", "session", "update", short_id, "--cwd", cwd])
+        raise click.UsageError(f"The session works elsewhere. Leave out --cwd, or move it: {move}")
+    return session
+
+
+async def _one_turn(
+    eyrie: Client, session: Session, prompt: Prompt, keyboard: Keyboard | None, *, queue: bool
+) -> Exit:
+    content = await prompt.upload(eyrie, session["id"])
+    wants_output = prompt.extras.output_schema is not None
+    with trio.open_signal_receiver(signal.SIGINT) as interrupts:
+        async with trio.open_nursery() as nursery:
+            interrupted = trio.Event()
+            nursery.start_soon(_watch_interrupts, interrupts, interrupted)
+            turn = await start_unless_busy(eyrie, session["id"], content)
+            if turn:
+                nursery.start_soon(_interrupt_when, interrupted, eyrie, turn)
+                ending = await _attend(eyrie, turn, keyboard, wants_output=wants_output)
+            nursery.cancel_scope.cancel()
+    if not turn:
+        await offer_queue(eyrie, session["id"], content, keyboard, is_wanted=queue)
+        return Exit.OK
+    is_cut_short = ending["status"] == "completed" and ending.get("stopReason") in ("maxTurns", "budget")
+    if wants_output and ending["status"] == "completed" and not is_cut_short:
+        if "output" not in ending:
+            raise EyrieError("provider.failed", "The turn ended with no answer that fits the schema.")
+        if not output.wants_json() and not output.out.is_terminal:  # Otherwise it has been shown.
+            output.print_json(ending["output"])
+    notes = [*describe_usage(ending.get("usage", {})), *await _what_next(eyrie, session, ending)]
+    if notes:
+        output.hint("\n" + " · ".join(notes))
+    return Exit.CUT_SHORT if is_cut_short else _EXITS.get(ending["status"], Exit.FAILED)
+
+
+async def _what_next(eyrie: Client, session: Session, ending: Event) -> list[str]:
+    short_id = output.short(session["id"])
+    if advice := ADVICE.get(ending.get("error", {}).get("code")):
+        return [advice]
+    if session.get("ephemeral"):
+        return []
+    if "error" in ending and "limit" in session.get("autoContinue", []):
+        due = (await eyrie.session.get(session["id"]))["queue"].get("resumesAt")
+        if due:
+            return [f"It goes on by itself {output.moment(due)}. Watch it with: eyrie tail {short_id}"]
+    return [f"Go on with: {output.run_hint('-s', short_id)}"]
+
+
+async def _watch_interrupts(interrupts: AsyncIterator[int], interrupted: trio.Event) -> None:
+    """The first Ctrl-C interrupts the turn and waits for its end. The second does not wait."""
+    await anext(interrupts)
+    interrupted.set()
+    await anext(interrupts)
+    raise KeyboardInterrupt
+
+
+async def _interrupt_when(interrupted: trio.Event, eyrie: Client, turn: Run) -> None:
+    await interrupted.wait()
+    with suppress(EyrieError):  # The turn has ended some other way, which its log will show.
+        await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
+
+
+async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wants_output: bool) -> Event:
+    """Shows the turn and sees to its requests. Returns its `run.completed`."""
+    is_for_eyes = output.out.is_terminal and not output.wants_json()
+    async with live_transcript(output.out if is_for_eyes else output.err) as transcript:
+        if wants_output:
+            transcript.screen.answers = transcript.screen.aside
+        async for event in eyrie.follow_run(turn, window_ms=SMOOTH_WINDOW_MS):
+            if output.wants_json():
+                output.print_json(event, indent=None)
+            elif event["type"] != "message.user" or event["seq"] > 1:  # The first was typed a moment ago.
+                transcript.add(event)
+            if event["type"] in REQUESTS:
+                transcript.screen.hide_activity()
+                if keyboard and output.wants_json():
+                    transcript.add(event)
+                await settle(eyrie, event, keyboard)
+            elif is_for_eyes:
+                transcript.screen.show_activity(activity_of(event) or "Ctrl-C interrupts")
+    return event

@@ -1,0 +1,227 @@
+"""`eyrie session`: making, listing and steering sessions."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Final
+
+import click
+from rich.text import Text
+
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.lookup import (
+    add_lifecycle_commands,
+    find_archived_session,
+    find_project,
+    find_session,
+    find_task,
+    list_some,
+    looks_like_id,
+    optional_id,
+)
+from eyrie_trio.cli.options import (
+    DIRECTORY,
+    Exit,
+    archived_option,
+    client_command,
+    for_each,
+    ids_argument,
+    limit_option,
+    provider_option,
+    session_argument,
+    trust_option,
+)
+from eyrie_trio.cli.prompt import (
+    Extras,
+    offer_queue,
+    prompt_flags,
+    queue_option,
+    read_prompt,
+    start_unless_busy,
+)
+from eyrie_trio.cli.session_options import Options, create_session, option_flags, update_session
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.dialogs import find_keyboard, set_trust
+from eyrie_trio.cli.terminal.output import short
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.shapes import Listing, Session
+
+task_option: Final = click.option(
+    "--task", metavar="ID", shell_complete=ids_of("task"), help="Put the session under this task."
+)
+_CLEARED_BY_FLAG: Final = {
+    "model": "model",
+    "instructions": "instructions",
+    "env": "env",
+    "add-dir": "additionalDirs",
+    "limits": "limits",
+    "auto-continue": "autoContinue",
+}
+
+
+@click.group()
+def session() -> None:
+    """Conversations with an agent.
+
+    Where SESSION is left out, it is this directory's latest.
+    """
+
+
+def report_new(created: Session) -> None:
+    output.report(created, created["id"])
+    output.hint(f"Talk to it with: {output.run_hint('-s', short(created['id']))}")
+
+
+@session.command()
+@provider_option
+@click.option("--cwd", type=DIRECTORY, help="Where the agent works. By default, here.")
+@task_option
+@click.option("--title")
+@option_flags
+@trust_option
+@client_command
+async def create(
+    eyrie: Client,
+    provider: str | None,
+    cwd: str | None,
+    task: str | None,
+    title: str | None,
+    options: Options,
+    trust: bool,
+) -> None:
+    """Make a session, and print its id."""
+    created = await create_session(eyrie, provider, options, cwd=cwd, task=task, title=title)
+    if trust:
+        await set_trust(eyrie, created["projectId"], trusted=True)
+    report_new(created)
+
+
+@session.command("list")
+@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
+@click.option("--project", metavar="ID", help="Only those in this project.")
+@click.option("--task", metavar="ID", help="Only those of this task.")
+@archived_option
+@limit_option
+@client_command
+async def list_(
+    eyrie: Client, cwd: str | None, project: str | None, task: str | None, archived: bool, limit: int | None
+) -> None:
+    """List sessions, latest first."""
+    sessions = await list_some(
+        eyrie.session.list if archived else partial(_without_abandoned, eyrie),
+        limit,
+        cwd=cwd,
+        project_id=await optional_id(find_project, eyrie, project),
+        task_id=await optional_id(find_task, eyrie, task),
+        include_archived=archived,
+    )
+    headers = ["id", "status", "agent", "updated", "directory", "title"]
+    output.report_table(
+        sessions, headers, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."
+    )
+
+
+async def _without_abandoned(eyrie: Client, **params: Any) -> Listing[Session]:
+    """A page of sessions, without the empty ones that a killed editor left."""
+    page = await eyrie.session.list(**params)
+    if any("metadata" in found and "lastRunId" not in found for found in page["items"]):
+        from eyrie_trio.acp.leftovers import is_abandoned  # Most lists need not wait for this import.
+
+        page["items"] = [found for found in page["items"] if not await is_abandoned(eyrie, found)]
+    return page
+
+
+def _row(found: Session) -> list[output.Cell]:
+    when, where = output.ago(found["updatedAt"]), output.short_path(found["cwd"])
+    return [short(found["id"]), status_of(found), found["providerId"], when, where, found.get("title", "")]
+
+
+def status_of(found: Session) -> Text:
+    if "archivedAt" in found:
+        return output.status("archived")
+    return output.status("waiting" if found["pendingRequests"] else found["status"])
+
+
+@session.command()
+@session_argument
+@click.option("--title")
+@click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
+@option_flags
+@click.option(
+    "--clear", multiple=True, type=click.Choice(["title", *_CLEARED_BY_FLAG]), help="Unset this. Repeatable."
+)
+@client_command
+async def update(
+    eyrie: Client,
+    prefix: str | None,
+    title: str | None,
+    cwd: str | None,
+    options: Options,
+    clear: Sequence[str],
+) -> None:
+    """Change a session's title, directory or settings."""
+    found = await find_session(eyrie, prefix)
+    cleared = [_CLEARED_BY_FLAG.get(name, name) for name in clear]
+    updated = await update_session(
+        eyrie, found, options | {"title": title, "cwd": cwd, "clear": cleared or None}
+    )
+    output.report(updated, f"Updated session {short(found['id'])}.")
+
+
+@session.command("start-turn")
+@session_argument
+@click.argument("words", metavar="[PROMPT]...", nargs=-1)
+@prompt_flags
+@queue_option
+@client_command
+async def start_turn_(
+    eyrie: Client, prefix: str | None, words: Sequence[str], extras: Extras, queue: bool
+) -> None:
+    """Start a turn without waiting for it, and print its run's id.
+
+    With no SESSION, put the PROMPT in quotes.
+    """
+    if prefix is not None and (" " in prefix or not (words or looks_like_id(prefix))):
+        words = [prefix, *words]
+        prefix = None
+    prompt = read_prompt(words)._replace(extras=extras)
+    found = await find_session(eyrie, prefix)
+    prompt.warn_of_unread_stdin()
+    content = await prompt.upload(eyrie, found["id"])
+    if turn := await start_unless_busy(eyrie, found["id"], content):
+        output.report(turn, turn["id"])
+        output.hint(f"Watch it with: eyrie tail {short(found['id'])}")
+    else:
+        keyboard = find_keyboard(stdin_is_spent=prompt.used_stdin)
+        await offer_queue(eyrie, found["id"], content, keyboard, is_wanted=queue)
+
+
+@session.command()
+@ids_argument("session", required=False)
+@client_command
+async def interrupt(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+    """Stop the open run."""
+
+    async def interrupt_one(prefix: str | None) -> tuple[object, str]:
+        found = await find_session(eyrie, prefix)
+        outcome = "Interrupted." if found.get("lastRunStatus") == "running" else "Nothing was running."
+        return await eyrie.turn.interrupt(found["id"]), outcome
+
+    return await for_each(prefixes or [None], interrupt_one)
+
+
+@session.command()
+@ids_argument("session", required=False)
+@client_command
+async def close(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+    """Stop a session's agent. A later turn resumes the conversation."""
+
+    async def close_one(prefix: str | None) -> tuple[object, str]:
+        found = await find_session(eyrie, prefix)
+        return await eyrie.session.close(found["id"]), f"Closed session {short(found['id'])}."
+
+    return await for_each(prefixes or [None], close_one)
+
+
+add_lifecycle_commands(
+    session, "session", find_session, beneath="its log", find_archived=find_archived_session
+)

@@ -1,0 +1,249 @@
+"""`eyrie worktree`."""
+
+import os
+import shlex
+from typing import Final
+
+import click
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.cli.commands.board import known_repo, repo_holding, worktree_holding
+from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.lookup import find_task, list_all, optional_id, pick
+from eyrie_trio.cli.options import DIRECTORY, Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.terminal import changes, output
+from eyrie_trio.cli.terminal.output import counted, short, short_path
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import CommandResult, Worktree
+
+_POLL_SECONDS: Final = 0.2
+_IGNORED_NAMED_MAX: Final = 20
+
+_worktree_argument: Final = click.argument(
+    "name", metavar="[WORKTREE]", required=False, shell_complete=ids_of("worktree")
+)
+
+
+@click.group()
+def worktree() -> None:
+    """Git worktrees, so that tasks do not disturb each other.
+
+    Name one by its branch, id or path, or leave that out inside it.
+    """
+
+
+@worktree.command("create")
+@click.argument("prefix", metavar="TASK", shell_complete=ids_of("task"))
+@click.option("--repo", "folder", type=DIRECTORY, default=".", help="The repository. By default, this one.")
+@click.option("--branch", help="The worktree's branch.")
+@click.option("--base", metavar="REF", help="Where a new branch starts.")
+@click.option("--restore", is_flag=True, help="Put back the work saved from the task's last worktree.")
+@click.option("--wait", is_flag=True, help="Wait for the repository's set-up, as a turn does anyway.")
+@client_command
+async def create(
+    eyrie: Client, prefix: str, folder: str, branch: str | None, base: str | None, restore: bool, wait: bool
+) -> Exit:
+    """Make a worktree for a task, and print its path."""
+    task = await find_task(eyrie, prefix)
+    source = await repo_holding(eyrie, folder)
+    await eyrie.project.add_repo(task["projectId"], source["id"])
+    with output.working("Checking out"):
+        made = await eyrie.worktree.create(
+            task["id"], source["id"], branch=branch, base_ref=base, restore=restore or None
+        )
+    made = await _once_set_up(eyrie, made) if wait else made
+    output.report(made, made["path"])
+    outcome = _tell_of_setup(made)
+    which = ["--cwd", made["path"]] if len((await eyrie.task.get(task["id"]))["workingDirs"]) > 1 else []
+    run = output.run_hint("--task", short(task["id"]), *which)
+    output.hint(f"On branch {made['branch']}. Work in it with: {run}")
+    return outcome
+
+
+@worktree.command("list")
+@click.option("--task", "prefix", metavar="ID", help="Only those of this task.")
+@client_command
+async def list_worktrees(eyrie: Client, prefix: str | None) -> None:
+    """List worktrees."""
+    worktrees = await list_all(eyrie.worktree.list, task_id=await optional_id(find_task, eyrie, prefix))
+    rows = ([short(w["id"]), short(w["taskId"]), w["branch"], short_path(w["path"])] for w in worktrees)
+    advice = "No worktrees. `eyrie worktree create` makes one."
+    output.report_table(worktrees, ["id", "task", "branch", "path"], rows, if_empty=advice)
+
+
+@worktree.command()
+@_worktree_argument
+@client_command
+async def setup(eyrie: Client, name: str | None) -> Exit:
+    """Run a worktree's set-up again, or wait for one that is running."""
+    found = await _find(eyrie, name)
+    found = await _once_set_up(
+        eyrie, found if _is_running(found) else await eyrie.worktree.setup(found["id"])
+    )
+    result = found.get("setup")
+    none = "The repository has no set-up command. `eyrie repo update --help` says how to give it one."
+    output.report(found, f"Set-up {result['status']}." if result else none)
+    return _tell_of_setup(found)
+
+
+@worktree.command()
+@_worktree_argument
+@client_command
+async def status(eyrie: Client, name: str | None) -> None:
+    """Show how a worktree differs from its base."""
+    found = await _find(eyrie, name)
+    now = await eyrie.worktree.status(found["id"])
+    fields: dict[str, output.Cell | None] = {
+        "Branch": now.get("branch", "none: HEAD is detached"),
+        "Base": f"{now['baseRef']} ({now['ahead']:,} ahead, {now['behind']:,} behind)",
+        "Uncommitted": counted(now["uncommitted"], "file"),
+        "Set-up": output.status(found["setup"]["status"]) if "setup" in found else None,
+        "Path": short_path(found["path"]),
+    }
+    output.report_fields(now, fields)
+    if now["files"] and not output.wants_json():
+        output.say(output.out)
+        for file in now["files"]:
+            file["path"] = os.path.relpath(file["path"], found["path"])
+        changes.print_changes(now["files"])
+    if now.get("truncated"):
+        output.hint("There are more files than can be listed.")
+    if not _is_running(found):
+        _tell_of_setup(found)
+
+
+@worktree.command()
+@_worktree_argument
+@click.option("--path", metavar="PATH", help="Only this file or folder.")
+@client_command
+async def diff(eyrie: Client, name: str | None, path: str | None) -> Exit:
+    """Show what a worktree has changed, committed or not."""
+    found = await _find(eyrie, name)
+    diffs = await eyrie.worktree.diff(found["id"], path=path and _path_in(found, path))
+    return changes.print_diffs(diffs, if_empty="Nothing has changed.")
+
+
+@worktree.command()
+@_worktree_argument
+@click.option("-m", "--message", required=True)
+@click.option("--path", "paths", metavar="PATH", multiple=True, help="Only this file or folder. Repeatable.")
+@client_command
+async def commit(eyrie: Client, name: str | None, message: str, paths: tuple[str, ...]) -> None:
+    """Commit a worktree's work, new files too."""
+    found = await _find(eyrie, name)
+    chosen = [_path_in(found, path) for path in paths] or None
+    done = await eyrie.worktree.commit(found["id"], message, paths=chosen)
+    output.report(done, f"Committed {short(done['commit'])}.")
+
+
+@worktree.command()
+@_worktree_argument
+@click.option("--into", metavar="BRANCH", help="By default, its base.")
+@click.option("--squash", is_flag=True, help="As one commit.")
+@click.option("-m", "--message", help="The message of the merge.")
+@client_command
+async def merge(eyrie: Client, name: str | None, into: str | None, squash: bool, message: str | None) -> None:
+    """Merge a worktree's commits, whole or not at all."""
+    found = await _find(eyrie, name)
+    done = await eyrie.worktree.merge(found["id"], into=into, squash=squash, message=message)
+    target = into or "its base"
+    output.report(done, f"Merged {found['branch']} into {target}, which is at {short(done['commit'])}.")
+    if left := (await eyrie.worktree.status(found["id"]))["uncommitted"]:
+        output.hint(f"Not merged: uncommitted work in {counted(left, 'file')}.")
+    else:
+        output.hint(f"Remove the worktree with: eyrie worktree remove {short(found['id'])}")
+
+
+@worktree.command()
+@ids_argument("worktree")
+@client_command
+async def remove(eyrie: Client, prefixes: tuple[str, ...]) -> Exit:
+    """Remove worktrees. Each branch stays, and uncommitted work is saved in git."""
+
+    async def remove_one(name: str) -> tuple[object, str]:
+        found = await _find(eyrie, name)
+        source = await eyrie.repo.get(found["repoId"])
+        removed = await eyrie.worktree.remove(found["id"])
+        _tell_if_failed("Teardown", removed.get("teardown"))
+        lines = [f"Removed {short_path(found['path'])}. Branch {found['branch']} stays."]
+        if ignored := removed.get("ignored"):
+            names = [os.path.relpath(path, found["path"]) for path in ignored[:_IGNORED_NAMED_MAX]]
+            more = ["…"] * (len(ignored) > len(names))
+            lines.append(f"Ignored files went with it: {', '.join(names + more)}")
+        if "savedRef" in removed:
+            again = [
+                "eyrie",
+                "worktree",
+                "create",
+                short(found["taskId"]),
+                "--repo",
+                source["path"],
+                "--restore",
+            ]
+            lines.append(
+                f"Uncommitted work is in {removed['savedRef']}. Get it back with: {shlex.join(again)}"
+            )
+        return removed, "\n".join(lines)
+
+    return await for_each(prefixes, remove_one)
+
+
+async def _find(eyrie: Client, name: str | None) -> Worktree:
+    """Of several repositories that have the branch, this one is meant."""
+    worktrees = await list_all(eyrie.worktree.list)
+    if name is None:
+        if inside := worktree_holding(worktrees, current_directory()):
+            return inside
+        raise EyrieError("worktree.notFound", "This is no task's worktree. `eyrie worktree list` names them.")
+    named = [each for each in worktrees if each["branch"] == name]
+    if len(named) > 1:
+        here = await known_repo(eyrie, current_directory())
+        named = [each for each in named if here and each["repoId"] == here["id"]] or named
+    if not named and (os.path.isabs(path := os.path.expanduser(name)) or os.path.isdir(path)):
+        named = [each for each in worktrees if each["path"] == host.real_path(path)]
+    if len(named) > 1:
+        ids = ", ".join(short(each["id"]) for each in named)
+        raise EyrieError("validation.failed", f"Several worktrees are on {name}. Give an id: {ids}.")
+    return named[0] if named else pick("worktree", name, worktrees)
+
+
+def _path_in(found: Worktree, path: str) -> str:
+    """A relative path counts from here if this is in the worktree, and otherwise from its top."""
+    path = os.path.expanduser(path)
+    return os.path.abspath(path) if worktree_holding([found], current_directory()) else path
+
+
+# Set-up
+
+
+def _is_running(found: Worktree) -> bool:
+    return "setup" in found and found["setup"]["status"] == "running"
+
+
+async def _once_set_up(eyrie: Client, found: Worktree) -> Worktree:
+    with output.working("Setting up"):
+        while _is_running(found):
+            await trio.sleep(_POLL_SECONDS)
+            found = await eyrie.worktree.get(found["id"])
+    return found
+
+
+def _tell_of_setup(found: Worktree) -> Exit:
+    for warning in found.get("warnings", ()):
+        output.hint(warning)
+    again = f"eyrie worktree setup {short(found['id'])}"
+    if _is_running(found):
+        output.hint(f"Its set-up is running, and turns wait for it. So does: {again}")
+    elif _tell_if_failed("Set-up", found.get("setup")):
+        output.hint(f"Run it again with: {again}")
+        return Exit.FAILED
+    return Exit.OK
+
+
+def _tell_if_failed(what: str, result: CommandResult | None) -> bool:
+    if result is None or result["status"] != "failed":
+        return False
+    code = f" with exit code {result['exitCode']}" if "exitCode" in result else ""
+    output.hint(f"{result.get('output', '').rstrip()}\n{what} failed{code}.".lstrip())
+    return True

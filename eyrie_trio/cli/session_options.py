@@ -1,0 +1,195 @@
+"""A session's options as flags, and making or changing a session with them."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Final, get_args
+
+import click
+
+from eyrie_trio.cli.lookup import find_provider_id, find_task, note_session, optional_id
+from eyrie_trio.cli.options import DIRECTORY, current_directory
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.shapes import ContinueCause, Mode, Session
+
+_Command = Callable[..., None]
+_Decorator = Callable[[_Command], _Command]
+Options = dict[str, Any]
+"""Keyword arguments of `session.create` and `session.update`."""
+
+_BOOLEANS: Final = {"true": True, "false": False}
+
+
+def _flag(
+    name: str, place: str, *, convert: Callable[[Any], Any] | None = None, **settings: Any
+) -> _Decorator:
+    """Its value goes to `place` in the command's `options`: an option, or `option.key` within one."""
+
+    def store(context: click.Context, _parameter: click.Parameter, value: Any) -> None:
+        options = context.params.setdefault("options", {})
+        if value is None or value is False or value == () or context.resilient_parsing:
+            return
+        option, _, key = place.partition(".")
+        value = convert(value) if convert else value
+        value = {key: value} if key else value
+        options[option] = options.get(option, {}) | value if isinstance(value, dict) else value
+
+    return click.option(name, expose_value=False, callback=store, **settings)
+
+
+def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise click.BadParameter("It takes NAME=VALUE.")
+    return {name: value for name, _, value in pairs}
+
+
+def _variables(texts: tuple[str, ...]) -> dict[str, str]:
+    """A name alone takes this command's value, which keeps a secret out of the shell's history."""
+    for name in texts:
+        if "=" not in name and name not in os.environ:
+            raise click.BadParameter(f"{name!r} is not set here. Give NAME=VALUE.")
+    return _pairs(tuple(text if "=" in text else f"{text}={os.environ[text]}" for text in texts))
+
+
+ephemeral_flag: Final = _flag(
+    "--ephemeral", "ephemeral", is_flag=True, help="Keep nothing: the session goes when the command ends."
+)
+_FLAGS: Final = [
+    _flag("--model", "model", metavar="ID", help="One of the agent's models."),
+    _flag(
+        "--mode",
+        "session_config.mode",
+        type=click.Choice(get_args(Mode)),
+        help="What the agent may do without asking.",
+    ),
+    _flag("--effort", "session_config.effort", metavar="LEVEL", help="How hard the model thinks."),
+    _flag(
+        "--set",
+        "session_config",
+        convert=_pairs,
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Any setting that `eyrie provider show` lists. Repeatable.",
+    ),
+    _flag("--instructions", "instructions", metavar="TEXT", help="Add to the agent's system prompt."),
+    _flag(
+        "--env",
+        "env",
+        convert=_variables,
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="A variable for the agent and its commands. Repeatable.",
+    ),
+    _flag(
+        "--add-dir",
+        "additional_dirs",
+        convert=list,
+        multiple=True,
+        type=DIRECTORY,
+        help="Another folder that it may work in. Repeatable.",
+    ),
+    _flag(
+        "--max-turns",
+        "limits.maxTurns",
+        type=click.IntRange(1),
+        metavar="N",
+        help="End a turn after N requests to the model.",
+    ),
+    _flag(
+        "--max-cost-usd",
+        "limits.maxCostUsd",
+        type=click.FloatRange(0, min_open=True),
+        metavar="USD",
+        help="End a turn once it has cost this much.",
+    ),
+    _flag(
+        "--auto-continue",
+        "auto_continue",
+        convert=list,
+        multiple=True,
+        type=click.Choice(get_args(ContinueCause)),
+        help="Go on unprompted when a usage limit resets, or after the daemon restarts. Repeatable.",
+    ),
+]
+
+
+def option_flags(command: _Command) -> _Command:
+    """Gives a command `options`: those that were given."""
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+async def create_session(
+    eyrie: Client,
+    provider: str | None,
+    options: Options,
+    *,
+    cwd: str | None,
+    task: str | None,
+    title: str | None = None,
+) -> Session:
+    provider_id = await find_provider_id(eyrie, provider or eyrie.info["defaultProvider"])
+    task_id = await optional_id(find_task, eyrie, task)
+    cwd = cwd or (None if task else current_directory())
+    options = await _typed(eyrie, provider_id, cwd, await _with_defaults(eyrie, provider_id, options))
+    created = await eyrie.session.create(provider_id, task_id=task_id, cwd=cwd, title=title, **options)
+    return note_session(created)
+
+
+async def update_session(eyrie: Client, session: Session, options: Options) -> Session:
+    """Variables, folders and limits add to those that it has."""
+    if not any(value is not None for value in options.values()):
+        return session
+    options, cleared = dict(options), options.get("clear") or ()
+    if "env" in options and "env" not in cleared:
+        options["set_env"] = options.pop("env")
+    if "additional_dirs" in options and "additionalDirs" not in cleared:
+        folders = [*session.get("additionalDirs", []), *options["additional_dirs"]]
+        options["additional_dirs"] = list(dict.fromkeys(folders))
+    if "limits" in options and "limits" not in cleared:
+        options["limits"] = session.get("limits", {}) | options["limits"]
+    options = await _typed(eyrie, session["providerId"], session["cwd"], options)
+    return await eyrie.session.update(session["id"], **options)
+
+
+async def _with_defaults(eyrie: Client, provider_id: str, options: Options) -> Options:
+    from eyrie_trio.server.config import read_config  # It is slow to import.
+
+    config = read_config(Path(eyrie.info["home"]))
+    for name in config.default_model.keys() - {provider_id}:
+        if name not in [each["id"] for each in (await eyrie.provider.list())["items"]]:
+            output.warn(f"config.toml has a default_model for {name!r}, which is no provider's id.")
+    mode = {"mode": config.default_mode} if config.default_mode else {}
+    settings = mode | options.get("session_config", {})
+    return {"model": config.default_model.get(provider_id), **options, "session_config": settings or None}
+
+
+async def _typed(eyrie: Client, provider_id: str, cwd: str | None, options: Options) -> Options:
+    """Only the agent knows whether `true` is a switch or a word."""
+    settings = dict(options.get("session_config") or {})
+    if not _BOOLEANS.keys() & settings.values():
+        return options
+    for field in (await eyrie.provider.get(provider_id, cwd=cwd))["sessionConfig"]:
+        if field["type"] == "boolean" and settings.get(field["id"]) in _BOOLEANS:
+            settings[field["id"]] = _BOOLEANS[settings[field["id"]]]
+    return {**options, "session_config": settings}
+
+
+def describe_options(session: Session) -> dict[str, str]:
+    return {
+        "Instructions": session.get("instructions", ""),
+        "Variables": ", ".join(session.get("envNames", [])),
+        "More folders": "\n".join(map(output.short_path, session.get("additionalDirs", []))),
+        "Limits": ", ".join(f"{name} {most}" for name, most in session.get("limits", {}).items()),
+        "Goes on after": ", ".join(session.get("autoContinue", [])),
+    }
+
+
+def describe_agent(session: Session) -> str:
+    settings = session["sessionConfig"]
+    others = [f"{name} {value}" for name, value in settings.items() if name != "mode"]
+    parts = [session["providerId"], session.get("model"), settings.get("mode"), *others]
+    return ", ".join(str(part) for part in parts if part)

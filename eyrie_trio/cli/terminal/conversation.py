@@ -1,0 +1,363 @@
+"""`eyrie run` with no prompt: a session's log as it happens, with a line editor beneath it."""
+
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Final
+
+import trio
+from rich.console import Group, RenderableType
+
+from eyrie_trio.cli.commands.log import rewound_run_ids, start_of_end
+from eyrie_trio.cli.options import ADVICE, Exit, print_error
+from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
+from eyrie_trio.cli.session_options import describe_agent, update_session
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, settle
+from eyrie_trio.cli.terminal.line_editor import Editor, Key
+from eyrie_trio.cli.terminal.output import out, short, styled
+from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
+from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.protocol.shapes import Event, RunKind, Session
+
+OWN_COMMANDS: Final = {
+    "/mode": "Show or change what the agent may do without asking",
+    "/model": "Show or change the model",
+    "/set": "Show the other settings, or change one: /set effort high",
+    "/help": "Show the keys and commands",
+    "/exit": "Leave",
+}
+_KEYS_HELP: Final = {
+    "Enter": "Send. During a turn, queue",
+    "Alt-Enter": "Add a line. So does \\ before Enter",
+    "Up, Ctrl-R": "Go through and search this directory's earlier prompts",
+    "Ctrl-X Ctrl-E": "Write in $EDITOR",
+    "Ctrl-C": "Stop the turn, or else clear the line",
+    "Ctrl-D": "Leave. A turn goes on, and `eyrie run -c` takes it up",
+}
+
+_RECAP_EVENTS: Final = 40
+_HISTORY_SESSIONS_MAX: Final = 10
+_HISTORY_RUNS_MAX: Final = 100
+_QUEUED_SHOWN_MAX: Final = 3
+_EDITOR_LINES_MIN: Final = 6
+_KEYS: Final = {
+    "turn": "Ctrl-C stops · Enter queues",
+    "control": "Ctrl-C stops",
+    "background": "Working in the background · Ctrl-C stops",
+}
+
+
+# The commands of a conversation. Any other line that starts with a slash is the agent's to read.
+
+
+class SlashCommands:
+    def __init__(self, eyrie: Client, session_id: str, screen: Screen) -> None:
+        self._eyrie = eyrie
+        self._session_id = session_id
+        self._screen = screen
+
+    async def learn(self) -> dict[str, str]:
+        """Every command with its description, the agent's own too."""
+        offered = await self._eyrie.session.options(self._session_id)
+        agents = {f"/{each['name']}": " ".join(each["description"].split()) for each in offered["commands"]}
+        return dict.fromkeys(OWN_COMMANDS, "") | agents | OWN_COMMANDS
+
+    async def run(self, line: str) -> bool:
+        """Whether the line was one of ours."""
+        match line.split(maxsplit=2):
+            case ["/help"]:
+                rows = (_KEYS_HELP | OWN_COMMANDS).items()
+                self._screen.block(*(styled(f"{name:15}", "bold") + styled(text) for name, text in rows))
+            case ["/mode" | "/model" | "/set" as command]:
+                await self._show_choices(command[1:])
+            case ["/mode", mode]:
+                await self._change(session_config={"mode": mode})
+            case ["/model", model]:
+                await self._change(model=model)
+            case ["/set", setting, *value]:
+                name, _, given = setting.partition("=")
+                await self._change(session_config={name: " ".join([given, *value]).strip()})
+            case _:
+                return False
+        return True
+
+    async def _change(self, **options: object) -> None:
+        session = await update_session(self._eyrie, await self._eyrie.session.get(self._session_id), options)
+        self._screen.block(styled(f"Now {describe_agent(session)}.", "dim"))
+
+    async def _show_choices(self, command: str) -> None:
+        session = await self._eyrie.session.get(self._session_id)
+        offered = await self._eyrie.session.options(self._session_id)
+        choices = {"/model": [model["id"] for model in offered["models"]]}
+        for field in offered["sessionConfig"]:
+            values = [choice["value"] for choice in field.get("choices", [])]
+            name = "/mode" if field["id"] == "mode" else f"/set {field['id']}"
+            choices[name] = values or (["true", "false"] if field["type"] == "boolean" else [])
+        lines = [
+            styled(name, "bold") + styled(f" {' | '.join(values) or 'VALUE'}")
+            for name, values in choices.items()
+            if name.split()[0] == f"/{command}"
+        ]
+        self._screen.block(
+            styled(f"Now {describe_agent(session)}.", "dim"), *lines or [styled("There are no others.")]
+        )
+
+
+async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
+    provider = next(
+        (each for each in (await eyrie.provider.list())["items"] if each["id"] == session["providerId"]), None
+    )
+    if provider and not provider["available"] and "lastRunId" not in session:
+        raise EyrieError("provider.unavailable", provider.get("problem", "The agent was not found."))
+    with Transcript(out) as transcript:
+        conversation = _Conversation(eyrie, session, transcript, await _earlier_prompts(eyrie, session))
+        try:
+            await conversation.hold(extras)
+        finally:
+            if conversation.draft:  # The daemon was stopped, or the session deleted, under the user's hands.
+                transcript.screen.block(styled("Not sent:", "yellow"))
+                transcript.screen.unwrapped(styled(conversation.draft))
+    if ("lastRunId" in conversation.session or conversation.open_run) and not session.get("ephemeral"):
+        going_on = "The agent goes on. " if conversation.open_run else ""
+        output.hint(f"\n{going_on}Come back with: {output.run_hint('-s', short(session['id']))}")
+    return Exit.OK
+
+
+class _Conversation:
+    def __init__(self, eyrie: Client, session: Session, transcript: Transcript, history: list[str]) -> None:
+        self.session = session
+        self.open_run: RunKind | None = None
+        self._eyrie = eyrie
+        self._transcript = transcript
+        self._editor = Editor(history, self._draw_foot)
+        self._slash = SlashCommands(eyrie, session["id"], transcript.screen)
+        self._editor.commands = dict(OWN_COMMANDS)
+        self._is_asking = False
+        self._ended_run_id = ""
+        self._run_began = trio.Event()
+        self._stopped: trio.Event | None = None
+        self._leaving = trio.CancelScope()
+
+    @property
+    def draft(self) -> str:
+        return self._editor.draft
+
+    async def hold(self, extras: Extras) -> None:
+        """Returns when the user leaves. `extras` go with the first prompt."""
+        with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
+            after_seq, waiting = await self._recap()  # Once any of it shows, keys reach the editor.
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._follow, after_seq, waiting)
+                nursery.start_soon(self._stop_at, interrupts)
+                nursery.start_soon(self._animate)
+                nursery.start_soon(self._learn_commands)
+                async for entry in self._editor.entries:
+                    if entry is Key.LEAVE or str(entry).strip() in ("/exit", "/quit"):
+                        break
+                    if entry is Key.BEGIN:
+                        nursery.start_soon(self._warm)
+                    elif entry is Key.STOP:
+                        self._stopped = trio.Event()
+                        # In a task, so that Ctrl-D works while an agent will not stop.
+                        nursery.start_soon(self._stop, self._stopped)
+                    elif isinstance(entry, str) and await self._enter(Prompt(entry, extras)):
+                        extras = Extras()
+                nursery.cancel_scope.cancel()
+
+    async def _recap(self) -> tuple[int, list[Event]]:
+        """Shows what session this is, and its end. Gives its last number, and the waiting requests."""
+        place = output.short_path(self.session["cwd"])
+        self._transcript.screen.block(
+            styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
+            styled("Enter sends · Alt-Enter adds a line · /help · Ctrl-D leaves", "dim"),
+        )
+        snapshot = await self._eyrie.session.snapshot(self.session["id"], limit=_RECAP_EVENTS)
+        self.session, page = snapshot["session"], snapshot["page"]
+        self._note_run(snapshot["run"]["kind"] if "run" in snapshot else None)
+        waiting = sorted([*snapshot["approvals"], *snapshot["inputs"]], key=lambda each: each["sessionSeq"])
+        start = await start_of_end(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
+        rewound = await rewound_run_ids(self._eyrie, self.session)
+        for event in [*snapshot["open"], *(each for each in page["events"] if each["sessionSeq"] > start)]:
+            if event not in waiting and event["runId"] not in rewound:
+                self._transcript.add(event)
+        return page["throughSeq"], waiting
+
+    async def _follow(self, after_seq: int, waiting: list[Event]) -> None:
+        for request in waiting:
+            await self._show(request)
+        async for event in self._eyrie.follow(
+            self.session["id"],
+            after_seq=after_seq,
+            view="full",
+            window_ms=SMOOTH_WINDOW_MS,
+            until_shutdown=True,
+        ):
+            await self._show(event)
+        self._note_run(None)
+        output.hint("The daemon was stopped.")
+        self._leaving.cancel()
+
+    async def _show(self, event: Event) -> None:
+        self._transcript.add(event)
+        if event["type"] == "run.started":
+            self._note_run(event["kind"])
+        elif event["type"] == "run.completed":
+            self._ended_run_id = event["runId"]
+            self._note_run(None)
+            if notes := ADVICE.get(event.get("error", {}).get("code")) or " · ".join(
+                describe_usage(event.get("usage", {}))
+            ):
+                self._transcript.screen.block(styled(notes, "dim"))
+        elif event["type"] in REQUESTS:
+            self._is_asking = True
+            self._editor.refresh()
+            await settle(self._eyrie, event, _SharedKeyboard(self._editor, self._leaving.cancel))
+            self._is_asking = False
+        elif self.open_run:
+            self._transcript.screen.name_activity(activity_of(event) or _KEYS[self.open_run])
+        if event["type"] in ("run.started", "run.completed"):
+            await self._read_session()
+
+    def _note_run(self, kind: RunKind | None) -> None:
+        self.open_run, self._editor.is_busy = kind, kind is not None
+        if kind:
+            self._transcript.screen.name_activity(_KEYS[kind])
+            self._run_began.set()
+        self._editor.refresh()
+
+    async def _read_session(self) -> None:
+        with suppress(EyrieError):  # The follower says what became of the session or the daemon.
+            self._note_session(await self._eyrie.session.get(self.session["id"]))
+
+    def _note_session(self, session: Session) -> None:
+        if session["revision"] >= self.session["revision"]:
+            self.session = session
+            self._editor.refresh()
+
+    async def _enter(self, prompt: Prompt) -> bool:
+        """Whether it went to the agent. What is refused goes back into the editor."""
+        session_id = self.session["id"]
+        if self._stopped is not None:  # Queued behind a turn that is being stopped, it would be held.
+            await self._stopped.wait()
+        try:
+            if not prompt.text.strip():
+                if self.session["queue"]["held"]:
+                    self._note_session(await self._eyrie.queue.resume(session_id))
+                return False
+            if await self._slash.run(prompt.text):
+                return False
+            content = await prompt.upload(self._eyrie, session_id)
+            if turn := await start_unless_busy(self._eyrie, session_id, content):
+                self.session["lastRunId"] = turn["id"]
+                if turn["id"] != self._ended_run_id:  # Ctrl-C must find it before its first event has come.
+                    self._note_run("turn")
+            else:
+                self._note_session(await self._eyrie.queue.add(session_id, **content))
+        except EyrieError as error:
+            self._transcript.screen.block()
+            print_error(error)
+            self._editor.give_back(prompt.text)
+            return False
+        return True
+
+    async def _stop(self, stopped: trio.Event) -> None:
+        queued = self.session["queue"]["items"]
+        try:
+            if self.open_run or "resumesAt" in self.session["queue"]:
+                await self._eyrie.turn.interrupt(self.session["id"])
+                await self._read_session()
+            elif queued:
+                self._note_session(await self._eyrie.queue.remove(self.session["id"], queued[-1]["id"]))
+                self._editor.give_back(queued[-1]["text"])
+            else:
+                self._transcript.screen.block(styled("Nothing is running. Ctrl-D leaves.", "dim"))
+        except EyrieError as error:
+            print_error(error)
+        stopped.set()
+
+    async def _stop_at(self, interrupts: AsyncIterator[int]) -> None:
+        """While a request is being answered, Ctrl-C is a signal."""
+        async for _ in interrupts:
+            self._stopped = trio.Event()
+            await self._stop(self._stopped)
+
+    async def _warm(self) -> None:
+        """For each line, since the agent may have been stopped for being idle, or its options changed."""
+        with suppress(EyrieError):  # The turn will say what is wrong, and an older daemon lacks the method.
+            await self._eyrie.session.warm(self.session["id"])
+
+    async def _learn_commands(self) -> None:
+        await self._warm()  # Or a second process would be started to list them.
+        with suppress(EyrieError):  # The first turn will say what is wrong with the agent.
+            self._editor.commands = await self._slash.learn()
+
+    async def _animate(self) -> None:
+        while True:
+            await self._run_began.wait()
+            while self.open_run:
+                self._editor.refresh()
+                await trio.sleep(1 / FRAMES_PER_SECOND)
+            self._run_began = trio.Event()
+
+    def _draw_foot(self) -> str:
+        queue, parts = self.session["queue"], list[RenderableType]()
+        if self._is_asking and self._editor.draft:
+            parts.append(styled("\nThe agent is waiting. To answer it, send or erase this line.", "yellow"))
+        elif self.open_run:
+            parts.append(self._transcript.screen)
+        for queued in queue["items"][-_QUEUED_SHOWN_MAX:]:
+            parts.append(line := styled(f"Queued: {' '.join(queued['text'].split())}", "dim"))
+            line.truncate(out.width - 1, overflow="ellipsis")
+        if "resumesAt" in queue:
+            parts.append(
+                styled(f"It goes on by itself {output.moment(queue['resumesAt'])} · Ctrl-C cancels", "dim")
+            )
+        elif queue["held"] and queue["items"] and not self.open_run:
+            parts.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
+        with out.capture() as drawn:
+            out.print(Group(*parts, ""), width=out.width - 1)
+        return "".join(drawn.get().splitlines(keepends=True)[-max(1, out.height - _EDITOR_LINES_MIN) :])
+
+
+class _SharedKeyboard(Keyboard):
+    """Never takes the keys from a line that is being typed. Ctrl-D leaves, and the request waits on."""
+
+    def __init__(self, editor: Editor, leave: Callable[[], None]) -> None:
+        super().__init__(sys.stdin.fileno())
+        self._editor = editor
+        self._leave = leave
+
+    @asynccontextmanager
+    async def to_itself(self) -> AsyncIterator[None]:
+        while self._editor.draft:  # noqa: ASYNC110 (the editor's thread has no event for this)
+            await trio.sleep(1 / FRAMES_PER_SECOND)
+        with self._editor.hidden():
+            yield
+
+    async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
+        line = await super().read_line(prompt, secret=secret)
+        if line is None:
+            self._leave()
+            await trio.sleep_forever()
+        return line
+
+
+async def _earlier_prompts(eyrie: Client, session: Session) -> list[str]:
+    """This directory's, oldest first. They come from the logs, so a deleted session leaves none behind."""
+    others = (await eyrie.session.list(cwd=session["cwd"], limit=_HISTORY_SESSIONS_MAX))["items"]
+    prompts, runs_left = [], _HISTORY_RUNS_MAX
+    for each in [session, *(other for other in others if other["id"] != session["id"])]:
+        seq = each["lastSeq"]
+        with suppress(EyrieError):  # It has just been deleted.
+            # Back a run at a time: an event's `seq` says where its run began.
+            while seq > 0 and runs_left > 0:
+                page = await eyrie.events.list(each["id"], after_seq=seq - 1, limit=1, view="full")
+                [event] = page["events"]
+                if event["type"] == "message.user" and not event.get("automatic"):
+                    prompts.append(event["text"])
+                step = event.get("seq", 1) - 1
+                seq, runs_left = seq - (step or 1), runs_left - (step == 0)
+    return list(reversed(dict.fromkeys(prompts)))

@@ -1,0 +1,202 @@
+"""Putting an agent's approvals and questions to the person at the terminal."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from pathlib import Path
+from typing import Final
+
+import trio
+from rich.text import Text
+
+from eyrie_trio import host
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.output import err, say, styled
+from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.git.layout import project_folders
+from eyrie_trio.protocol.shapes import ApprovalOption, Event, Project, Question, Session
+
+REQUESTS: Final = ("approval.requested", "input.requested")
+
+_KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "n", "cancel": "q"}
+_KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
+_REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
+_ANY_LOOSER_MODE: Final = ", or pass --mode acceptEdits or --mode full"
+_LOOSER_MODES: Final[dict[object, str]] = {"acceptEdits": ", or pass --mode full", "full": ""}
+_NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
+
+# Trust is the project's, for whichever agent comes next, so every agent's files count.
+AGENT_FILES: Final = (
+    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "QWEN.md"),
+    *(".agents", ".claude", ".codex", ".gemini", ".mcp.json", ".opencode", ".qwen"),
+    *("opencode.json", "opencode.jsonc"),
+)
+_DECLINED: Final = "eyrie.trustDeclined"  # In the project's metadata.
+
+
+class Keyboard:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
+        """One finished line, or None for Ctrl-D. What was typed before the prompt answers nothing."""
+        line = b""
+        with host.fresh_terminal_input(self._descriptor, echo=not secret) as read_line:
+            say(err, styled(f"  {prompt}", "bold"), end=" ")
+            try:
+                line = await read_line()
+            finally:
+                if secret or not line.endswith(b"\n"):
+                    say(err)
+        return line.decode(errors="replace").strip() if line.endswith(b"\n") else None
+
+    async def confirm(self, question: str, *, default: bool) -> bool:
+        """Ctrl-D is no."""
+        answers = {"": default, "y": True, "yes": True, "n": False, "no": False}
+        while (line := await self.read_line(f"{question} ({'Y/n' if default else 'y/N'}):")) is not None:
+            if line.lower() in answers:
+                return answers[line.lower()]
+        return False
+
+    def to_itself(self) -> AbstractAsyncContextManager[None]:
+        """Entered before a request is put to the user."""
+        return nullcontext()
+
+
+def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
+    """If stdin carried the prompt, the terminal is read through stderr, as a pager does."""
+    source = sys.stderr if stdin_is_spent and not sys.stdin.isatty() else sys.stdin
+    return Keyboard(source.fileno()) if source.isatty() and sys.stderr.isatty() else None
+
+
+async def settle(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    """Asks until the request is resolved: from here, by another client, or by the end of its run."""
+    respond = _approve if request["type"] == "approval.requested" else answer_questions
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_unless_too_late, respond, eyrie, request, keyboard)
+        await _wait_resolved(eyrie, request)
+        nursery.cancel_scope.cancel()
+
+
+async def _unless_too_late(
+    respond: Callable[..., Awaitable[None]], eyrie: Client, request: Event, keyboard: Keyboard | None
+) -> None:
+    try:
+        async with keyboard.to_itself() if keyboard else nullcontext():
+            await respond(eyrie, request, keyboard)
+    except EyrieError as error:
+        if error.code not in ("resource.conflict", "daemon.crashed"):  # Either way, the log will say.
+            raise
+
+
+async def _wait_resolved(eyrie: Client, request: Event) -> None:
+    kind = request["type"].removesuffix(".requested")
+    async with aclosing(eyrie.follow(request["sessionId"], after_seq=request["sessionSeq"])) as events:
+        async for event in events:
+            if event["type"] == f"{kind}.resolved" and event[f"{kind}Id"] == request[f"{kind}Id"]:
+                return
+
+
+async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    ids = (request["sessionId"], request["approvalId"])
+    if keyboard is None:
+        mode = (await eyrie.session.get(request["sessionId"])).get("sessionConfig", {}).get("mode")
+        advice = f"To allow it, run on a terminal{_LOOSER_MODES.get(mode, _ANY_LOOSER_MODE)}."
+        say(err, styled(f"  There is no terminal to ask on. {advice}", "yellow"))
+        await eyrie.approval.respond(*ids, "deny", message=_NO_TERMINAL)
+        return
+    options = _by_key(request["options"])
+    say(err)
+    for key, option in options.items():
+        say(err, Text(f"  [{key}] ", "bold yellow"), option["label"])
+    while (line := await keyboard.read_line(f"Your choice ({'/'.join(options)}):")) is not None:
+        word, _, message = line.partition(" ")
+        key = word.lower().rstrip(",.:")
+        chosen = options.get(_KEY_WORDS.get(key, key))
+        if chosen and (not message or chosen["decision"] in _REFUSALS):
+            await eyrie.approval.respond(*ids, option_id=chosen["id"], message=message.strip() or None)
+            return
+    await eyrie.approval.respond(*ids, "deny")
+
+
+def _by_key(options: list[ApprovalOption]) -> dict[str, ApprovalOption]:
+    """A letter for the first option with each common decision, and a number for any other."""
+    keyed: dict[str, ApprovalOption] = {}
+    for number, option in enumerate(options, 1):
+        letter = _KEYS.get(option["decision"])
+        keyed[letter if letter and letter not in keyed else str(number)] = option
+    return keyed
+
+
+async def answer_questions(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    if keyboard is None:
+        say(err, styled("  There is no terminal to ask on, so the agent gets no answer.", "yellow"))
+    answers = await _read_answers(request["questions"], keyboard) if keyboard else {}
+    await eyrie.input.respond(request["sessionId"], request["inputId"], answers)
+
+
+async def _read_answers(questions: list[Question], keyboard: Keyboard) -> dict[str, list[str]]:
+    answers: dict[str, list[str]] = {}
+    for question in questions:
+        about = (question.get("header") or question["text"]) if len(questions) > 1 else "Your answer"
+        while not answers.get(question["id"]):
+            line = await keyboard.read_line(f"{about} ({answer_forms(question)}):", secret=question["secret"])
+            if line is None:
+                return {}
+            answers[question["id"]] = parse_answer(question, line)
+    return answers
+
+
+def answer_forms(question: Question) -> str:
+    numbers = "numbers with commas" if question["multiple"] else "a number"
+    words = "hidden" if question["secret"] else "your own words"
+    forms = {numbers: bool(question["options"]), words: question["freeText"]}
+    return " or ".join(form for form, is_allowed in forms.items() if is_allowed)
+
+
+def parse_answer(question: Question, text: str) -> list[str]:
+    """Option ids for numbers, labels or ids; otherwise free text, if it is allowed; otherwise nothing."""
+    options = question["options"]
+    ids = {name.casefold(): option["id"] for option in options for name in (option["id"], option["label"])}
+    ids |= {str(number): option["id"] for number, option in enumerate(options, 1)}
+    whole = text.strip().casefold()
+    names = (
+        [name.strip() for name in whole.split(",")] if question["multiple"] and whole not in ids else [whole]
+    )
+    if all(name in ids for name in names):
+        return list(dict.fromkeys(ids[name] for name in names))
+    return [text] if question["freeText"] and text else []
+
+
+# Asking, once for each project, whether its repository's own agent settings may be used.
+
+
+async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project:
+    return await eyrie.project.update(project_id, trusted=trusted, metadata={_DECLINED: not trusted or None})
+
+
+async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> None:
+    found = _agent_files(session["cwd"])
+    if not (found and session["projectId"]):  # A throwaway session may have no project.
+        return
+    project = await eyrie.project.get(session["projectId"])
+    if project["trusted"] or _DECLINED in project.get("metadata", {}):
+        return
+    output.say(
+        output.err, output.asking(f"{project['name']} has its own settings for agents: {', '.join(found)}")
+    )
+    output.say(output.err, "  They can run programs as you, so they are skipped unless you trust it.")
+    trusted = await keyboard.confirm("Trust this project?", default=False)
+    await set_trust(eyrie, project["id"], trusted=trusted)
+    output.say(output.err)
+
+
+def _agent_files(cwd: str) -> list[str]:
+    folders = project_folders(cwd)
+    return [name for name in AGENT_FILES if any(_has_content(folder / name) for folder in folders)]
+
+
+def _has_content(path: Path) -> bool:
+    """Codex's sandbox leaves empty folders of these names behind."""
+    return os.path.isfile(path) or any(path.glob("*"))

@@ -1,0 +1,272 @@
+"""Events, in order, as a transcript for a person: stored or live, in either view."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Final, Self
+
+import trio
+from rich.console import Console
+from rich.text import Text
+
+from eyrie_trio.cli.errors import in_commands
+from eyrie_trio.cli.terminal.changes import DIFF_STYLES, summary
+from eyrie_trio.cli.terminal.output import as_json, asking, counted, moment, short_path, styled
+from eyrie_trio.cli.terminal.screen import Screen
+from eyrie_trio.protocol.events import settles
+from eyrie_trio.protocol.shapes import Diff, Event, Question, Usage, UsageLimit
+
+SMOOTH_WINDOW_MS: Final = 50
+
+_OUTPUT_LINES_MAX: Final = 8
+_OUTPUT_LINE_CHARS_MAX: Final = 300
+_DIFF_LINES_MAX: Final = 40
+_ACTIVITY_CHARS_MAX: Final = 70
+_LIMIT_PERCENT_SHOWN: Final = 80
+_ASIDE_STYLE: Final = "dim italic"
+_DIFF_VERBS: Final = {"add": "Create", "update": "Change", "delete": "Delete"}
+_NOTICE_STYLES: Final = {"info": "dim", "warning": "yellow", "error": "red"}
+_STEP_MARKS: Final = {"completed": "[x]", "inProgress": "[>]"}
+_DECISIONS: Final = {
+    "allow": "Allowed.",
+    "allowSession": "Allowed for this session.",
+    "allowAlways": "Allowed from now on.",
+    "deny": "Denied.",
+    "denyAlways": "Denied from now on.",
+    "cancel": "Denied, and the turn was stopped.",
+}
+_STOP_REASONS: Final = {
+    "maxTokens": "The reply was cut short at the model's limit.",
+    "maxTurns": "The agent stopped at its limit of steps.",
+    "budget": "The agent stopped at its limit of cost.",
+    "refusal": "The model refused.",
+}
+
+
+class Transcript:
+    """Long tool output and diffs are cut unless `whole`. What an approval asks about never is."""
+
+    def __init__(self, aside: Console, *, whole: bool = False) -> None:
+        self.screen = Screen(aside)
+        self._whole = whole
+        self._streamed: dict[int, list[str]] = {}  # The deltas of open items, by `openedSeq`.
+        self._tools: dict[str, Event] = {}
+        self._diffs_shown: set[str] = set()
+        self._limits_shown: set[str] = set()
+        self._latest: int | str | None = None  # The message or tool call that was printed last.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.screen.hide_activity()
+        self.screen.end_message()
+
+    def add(self, event: Event) -> None:
+        match event["type"].split("."):
+            case ["message", "user"] if event.get("automatic"):
+                self._block(styled(f"> (automatic) {event['text']}", "dim"))
+            case ["message", "user"]:
+                self._block(*(styled(f"> {line}", "bold cyan") for line in event["text"].split("\n")))
+            case ["message", "delta" | "completed" | "retracted"]:
+                self._message(event)
+            case ["tool", "started" | "updated" | "delta" | "completed"]:
+                self._tool(event)
+            case ["approval", "requested"]:
+                self._approval(event)
+            case ["approval", "resolved"]:
+                self._note(_DECISIONS.get(event.get("decision", ""), "No longer asked."))
+            case ["input", "requested"]:
+                self._block(*(line for question in event["questions"] for line in _question_lines(question)))
+            case ["input", "resolved"]:
+                answers = "; ".join(", ".join(answer) for answer in event.get("answers", {}).values())
+                self._note(f"Answered: {answers}" if answers else "Not answered.")
+            case ["plan", "updated"]:
+                self._block(*(f"{_STEP_MARKS.get(s['status'], '[ ]')} {s['text']}" for s in event["steps"]))
+            case ["control", "requested"]:
+                self._block(styled(f"> /{event['command']}", "bold cyan"))
+            case ["context", "compacted"]:
+                self._block(styled("The agent replaced its history with a summary.", "dim"))
+            case ["clientTool", "requested"]:
+                self._note(f"Waiting for the app that owns the tool {event['name']}.")
+            case ["limits", "updated"]:
+                self._limits(event["limits"])
+            case ["files", "changed"]:
+                self._block(summary(event))
+            case ["session", "rewound"]:
+                self._block(styled("The conversation was rewound: the agent forgot the later turns.", "dim"))
+            case ["notice"]:
+                self._block()
+                self.screen.unwrapped(
+                    styled(f"! {in_commands(event['text'])}", _NOTICE_STYLES.get(event["level"], ""))
+                )
+            case ["run", "completed"]:
+                self._ending(event)
+
+    def _block(self, *lines: Text | str, of: int | str | None = None) -> None:
+        self.screen.block(*lines)
+        self._latest = of
+
+    def _note(self, text: str) -> None:
+        self.screen.end_message()
+        self.screen.more(styled(f"  {text}", "dim"))
+
+    def _limits(self, limits: list[UsageLimit]) -> None:
+        """Agents report these with every turn. A quota is worth a line once, when it runs low."""
+        for limit in limits:
+            if limit.get("usedPercent", 0) >= _LIMIT_PERCENT_SHOWN and limit["id"] not in self._limits_shown:
+                self._limits_shown.add(limit["id"])
+                self._block(styled(f"! {describe_limit(limit)}", "yellow"))
+
+    def _message(self, event: Event) -> None:
+        key = event["openedSeq"]
+        if event["type"] == "message.delta":
+            self._streamed.setdefault(key, []).append(event["text"])
+            self._write(event, event["text"])
+            return
+        streamed = "".join(self._streamed.pop(key, []))
+        text = event.get("text") or streamed
+        if event["type"] == "message.retracted":
+            if streamed or self._latest == key:
+                self._block(styled("! The agent took that back.", "dim"))
+        elif text.startswith(streamed):
+            self._write(event, text.removeprefix(streamed))
+        elif text.strip() != streamed.strip():
+            self._block(styled("! The agent's final wording:", "dim"))
+            self._write(event, text)
+        if self._latest == key:
+            self.screen.end_message()
+
+    def _write(self, event: Event, text: str) -> None:
+        if not text:
+            return
+        if self._latest != event["openedSeq"]:
+            self.screen.end_message()
+            self._latest = event["openedSeq"]
+        is_answer = event["role"] != "reasoning" and "parentToolCallId" not in event
+        self.screen.write(text, None if is_answer else _ASIDE_STYLE)
+
+    def _tool(self, event: Event) -> None:
+        call_id = event["toolCallId"]
+        if event["type"] == "tool.delta":
+            self._streamed.setdefault(event["openedSeq"], []).append(event["text"])
+            return
+        before = self._tools.get(call_id, {})
+        tool = self._tools[call_id] = before | event
+        is_renamed = tool.get("title") != before.get("title")
+        if is_renamed or (event["type"] == "tool.completed" and self._latest != call_id):
+            mark = "  ↳ " if "parentToolCallId" in tool else "● "
+            title = styled(tool.get("title") or "A tool", "bold")
+            self._block(Text.assemble((mark, "blue"), title), of=call_id)
+        if event["type"] == "tool.completed":
+            self._tool_result(self._tools.pop(call_id))
+
+    def _tool_result(self, tool: Event) -> None:
+        streamed = "".join(self._streamed.pop(tool["openedSeq"], []))
+        text = tool["output"] if settles(tool) else streamed or tool.get("output", "")
+        if tool["status"] == "completed" and tool.get("diffs"):
+            if tool["toolCallId"] not in self._diffs_shown:
+                self.screen.more(*self._cut(_diff_lines(tool["diffs"]), _DIFF_LINES_MAX))
+        elif text.strip() and tool["status"] != "denied":
+            lines = [styled(f"  {line}", "dim") for line in text.rstrip().split("\n")]
+            self.screen.more(*self._cut(lines, _OUTPUT_LINES_MAX))
+        if images := tool.get("images"):
+            self.screen.more(styled(f"  [{counted(len(images), 'image')}]", "dim"))
+        self._diffs_shown.discard(tool["toolCallId"])
+        if tool["status"] != "completed":
+            code = f" with exit code {tool['exitCode']}" if tool.get("exitCode") else ""
+            self.screen.more(styled(f"  ✗ {tool['status']}{code}", "red"))
+
+    def _cut(self, lines: list[Text], most: int) -> list[Text]:
+        if self._whole:
+            return lines
+        for line in lines[:most]:
+            line.truncate(_OUTPUT_LINE_CHARS_MAX, overflow="ellipsis")
+        hidden = len(lines) - most
+        return lines[:most] + ([styled(f"  … {counted(hidden, 'more line')}", "dim")] if hidden > 0 else [])
+
+    def _approval(self, event: Event) -> None:
+        call_id = event.get("toolCallId", "")
+        if self._latest == call_id and self._tools.get(call_id, {}).get("title") == event["title"]:
+            self.screen.more(styled("? This needs approval.", "bold yellow"))
+        else:
+            self._block(asking(event["title"]), of=call_id)
+        if event.get("text"):
+            self.screen.markdown(event["text"])
+        if event.get("diffs"):
+            self.screen.more(*_diff_lines(event["diffs"]))
+            self._diffs_shown.add(call_id)
+        elif event["kind"] == "tool" and event.get("input"):
+            self.screen.more(*_input_lines(event["input"]))
+
+    def _ending(self, event: Event) -> None:
+        if error := event.get("error"):
+            code = styled(f" ({error['code']})", "dim")
+            self._block()
+            self.screen.unwrapped(
+                Text.assemble(styled("Failed: ", "bold red"), styled(in_commands(error["message"])), code)
+            )
+            if resets_at := error.get("data", {}).get("resetsAt"):
+                self.screen.more(f"The limit resets {moment(resets_at)}.")
+        elif event.get("interruptedBy") == "shutdown":
+            self._block(styled("Interrupted. The daemon was stopped.", "yellow"))
+        elif event["status"] != "completed":
+            self._block(styled(f"{event['status'].capitalize()}.", "yellow"))
+        elif reason := _STOP_REASONS.get(event.get("stopReason", "")):
+            self._block(styled(reason, "yellow"))
+        if "output" in event:
+            self._block(as_json(event["output"], indent=2))
+        self.screen.end_message()
+
+
+@asynccontextmanager
+async def live_transcript(aside: Console) -> AsyncIterator[Transcript]:
+    with Transcript(aside) as transcript:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(transcript.screen.animate)
+            yield transcript
+            nursery.cancel_scope.cancel()
+
+
+def activity_of(event: Event) -> str:
+    """The last line that a running tool has printed, if this event has one."""
+    printed: str = event["text"].strip().rpartition("\n")[2] if event["type"] == "tool.delta" else ""
+    return printed[-_ACTIVITY_CHARS_MAX:]
+
+
+def describe_usage(usage: Usage) -> list[str]:
+    forms = {"inputTokens": "{:,} tokens in", "outputTokens": "{:,} out", "costUsd": "${:.4f}"}
+    return [forms[name].format(amount) for name in forms if (amount := usage.get(name)) is not None]
+
+
+def describe_limit(limit: UsageLimit) -> str:
+    used = [f"{limit['usedPercent']:.0f}% used"] if "usedPercent" in limit else []
+    resets = [f"resets {moment(limit['resetsAt'])}"] if "resetsAt" in limit else []
+    return f"{limit['name']}: {', '.join(used + resets) or 'use unknown'}"
+
+
+def _question_lines(question: Question) -> list[Text]:
+    lines = [asking(question["text"])]
+    for number, option in enumerate(question["options"], 1):
+        description = styled(f"  {option.get('description', '')}".rstrip(), "dim")
+        lines.append(styled(f"  {number}. {option['label']}") + description)
+    return lines
+
+
+def _diff_lines(diffs: list[Diff]) -> list[Text]:
+    lines = []
+    for diff in diffs:
+        lines.append(styled(f"  {_DIFF_VERBS.get(diff['kind'], 'Change')} {short_path(diff['path'])}"))
+        body = diff["unified"].rstrip("\n").split("\n")
+        first_hunk = next((index for index, line in enumerate(body) if line.startswith("@@")), 0)
+        lines += [styled(f"  {line}", DIFF_STYLES.get(line[:1], "dim")) for line in body[first_hunk:]]
+    return lines
+
+
+def _input_lines(tool_input: object) -> list[Text]:
+    fields = tool_input if isinstance(tool_input, dict) else {"input": tool_input}
+    return [
+        Text.assemble(
+            styled(f"  {name}: ", "dim"), styled(value if isinstance(value, str) else as_json(value))
+        )
+        for name, value in fields.items()
+    ]

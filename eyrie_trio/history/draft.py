@@ -1,0 +1,186 @@
+"""What forks and imports share: a session that is built unseen, and appears whole or not at all."""
+
+import os
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Final
+
+from eyrie_trio.board.service import Workspace
+from eyrie_trio.concurrency import give_way
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.requests import KIND_OF_EVENT
+from eyrie_trio.protocol.shapes import Event
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.log import copy, read
+from eyrie_trio.store.log.copy import AfterRun, LogCopy
+from eyrie_trio.store.log.rewinds import undone_stretches
+from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.sessions import SessionRow
+
+BATCH_EVENTS: Final = 250
+
+Place = Callable[[str, str | None], Mapping[str, str | None]]
+"""Given its id and title, a new session's task, project and directory. It is called in a transaction."""
+
+
+# Reading a whole log, batch by batch, for a fork or an archive.
+
+
+class Excerpt:
+    """A session's log through one event, without the runs that had been rewound by then unless asked.
+
+    The rewinds' own runs are left out with them, and the rest is numbered without gaps. A background job may
+    have begun before such a stretch and ended in it. Its events there are kept, in a background run.
+    """
+
+    def __init__(self, db: Database, session: SessionRow, through_seq: int, *, include_rewound: bool) -> None:
+        self._db = db
+        self._session_id = session.id
+        self._through_seq = through_seq
+        self._stretches = [] if include_rewound else undone_stretches(db, session, through_seq)
+        self._old_seqs = array("q")  # For each event of the excerpt, its number in the log.
+        self._run_after_seq = 0
+        self._pending_requests: set[tuple[str, str]] = set()
+        self._last_rescued: Event | None = None  # Set while such a background run is open.
+
+    def batches(self) -> Iterator[list[Event]]:
+        """The caller may yield between batches. If the session is deleted meanwhile, this raises."""
+        after_seq = 0
+        while after_seq < self._through_seq:
+            session = sessions.require(self._db, self._session_id)
+            page = read.page_after(self._db, session, after_seq, self._through_seq, "full", BATCH_EVENTS)
+            events, after_seq = read.decoded(page["events"]), page["throughSeq"]
+            if self._stretches:
+                events = [self._renumber(kept) for event in events for kept in self._kept_of(event)]
+            yield events
+        yield [self._renumber(ending) for ending in self._end_rescue()]
+
+    def new_seq(self, seq: int) -> int:
+        """How many of the events that have been read lie at or before this number of the log."""
+        return bisect_right(self._old_seqs, seq) if self._stretches else min(seq, self._through_seq)
+
+    def _kept_of(self, event: Event) -> list[Event]:
+        if not self._is_kept(event):
+            return []
+        if not self._is_undone(event["sessionSeq"]):
+            return [*self._end_rescue(), event]
+        previous, self._last_rescued = self._last_rescued, event.copy()
+        if previous is None:
+            return [_at_place_of(event, type="run.started", kind="background"), event]
+        event["runId"] = self._last_rescued["runId"] = previous["runId"]
+        return [event]
+
+    def _is_kept(self, event: Event) -> bool:
+        """An event stays or goes with the beginning of its message, tool call or request."""
+        is_kept = not self._is_undone(event.get("openedSeq") or event["sessionSeq"])
+        if kind := KIND_OF_EVENT.get(event["type"]):
+            request = (kind.name, event[kind.id_field])
+            if event["type"].endswith(".resolved"):
+                is_kept = request in self._pending_requests
+                self._pending_requests.discard(request)
+            elif is_kept:
+                self._pending_requests.add(request)
+        return is_kept
+
+    def _is_undone(self, seq: int) -> bool:
+        return any(start < seq <= end for start, end in self._stretches)
+
+    def _end_rescue(self) -> list[Event]:
+        last, self._last_rescued = self._last_rescued, None
+        return [_at_place_of(last, type="run.completed", status="completed")] if last else []
+
+    def _renumber(self, event: Event) -> Event:
+        self._old_seqs.append(event["sessionSeq"])
+        seq = event["sessionSeq"] = len(self._old_seqs)
+        event["seq"] = seq - self._run_after_seq
+        if "openedSeq" in event:
+            event["openedSeq"] = self.new_seq(event["openedSeq"])
+        if event["type"] == "run.completed":
+            self._run_after_seq = seq
+        return event
+
+
+def _at_place_of(event: Event, **fields: str) -> Event:
+    envelope = ("sessionId", "runId", "providerId", "sessionSeq", "createdAt")
+    return {**fields, **{name: event[name] for name in envelope}}
+
+
+def uploads_in(events: Iterable[Event]) -> Iterator[dict[str, str]]:
+    """Each `uploadId`, with its `mimeType`, where it is: changing one changes its event."""
+    for event in events:
+        if event["type"] == "message.user":
+            yield from (part for part in event.get("parts", ()) if part["type"] in ("image", "file"))
+        elif event["type"] == "tool.completed":
+            yield from event.get("images", ())
+
+
+class Builder:
+    def __init__(self, workspace: Workspace) -> None:
+        self.services = workspace.manager.services
+        self._db = self.services.db
+        self._workspace = workspace
+
+    @contextmanager
+    def draft(self, provider_id: str) -> Iterator[str]:
+        """The id of a draft, which is reaped unless the block reveals it."""
+        draft_id = copy.begin_draft(self._db, provider_id)
+        try:
+            yield draft_id
+        finally:
+            with suppress(EyrieError):  # The next start abandons it then.
+                if not sessions.find(self._db, draft_id):
+                    copy.abandon_draft(self._db, draft_id)
+                    self._workspace.reaper.wake()
+
+    async def copy_log(
+        self,
+        draft_id: str,
+        batches: Iterable[list[shapes.Event]],
+        read_upload: Callable[[str], bytes],
+        after_run: AfterRun | None = None,
+    ) -> int:
+        """Copies events, and the uploads that they name, under new ids. Returns how many events came."""
+        copy = LogCopy(self._db, draft_id, after_run)
+        new_ids: dict[str, str] = {}
+        for events in batches:
+            for upload in uploads_in(events):
+                if (old_id := upload["uploadId"]) not in new_ids:
+                    data = read_upload(old_id)
+                    new_ids[old_id] = self.services.uploads.store(draft_id, data, upload["mimeType"])
+                    await give_way()
+                upload["uploadId"] = new_ids[old_id]
+            copy.add(events)
+            await give_way()
+        copy.finish()
+        return copy.last_seq
+
+    def place(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False) -> Place:
+        """Where `session.create` would put it. What that would refuse is refused now, before any copying."""
+        places = self._workspace.places
+        places.locate(task_id, cwd)
+        return (
+            (lambda *_: places.visit(task_id, cwd)) if is_ephemeral else partial(places.settle, task_id, cwd)
+        )
+
+    def place_import(self, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None) -> Place:
+        """With neither given, an import goes back to the directory that its source names."""
+        if task_id is None and cwd is None:
+            if not (own_cwd and os.path.isdir(own_cwd)):
+                message = (
+                    f"The {source}'s directory ({own_cwd or 'unknown'}) is not on this machine. Give a cwd."
+                )
+                raise EyrieError("workingDir.missing", message)
+            cwd = own_cwd
+        return self.place(task_id, cwd)
+
+    def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
+        with self._db.transaction():
+            title = columns.get("title") or copy.suggested_title(self._db, draft_id)
+            # The copied log may have changed these, and speaks for another agent's process.
+            defaults = {"options": "{}", "provider_session_id": None}
+            copy.reveal_draft(self._db, draft_id, **{**defaults, **place(draft_id, title), **columns})
+        return sessions.get(self._db, draft_id)

@@ -1,0 +1,285 @@
+"""`history.list` and `history.import`: conversations in the agents' own files, which are only ever read."""
+
+import codecs
+import os
+import sys
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from eyrie_trio import host
+from eyrie_trio.board.places import host_path
+from eyrie_trio.board.service import Workspace
+from eyrie_trio.concurrency import give_way
+from eyrie_trio.history.draft import Builder
+from eyrie_trio.processes.environment import environment_for
+from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.events import (
+    Body,
+    MessageCompleted,
+    Notice,
+    RunCompleted,
+    SessionUpdated,
+    ToolCompleted,
+    ToolStarted,
+)
+from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX, TIME_MS_MAX, UPLOAD_BYTES_MAX
+from eyrie_trio.providers.common.history import (
+    COMPRESSED_SUFFIX,
+    Asked,
+    Entry,
+    Extent,
+    HistoryFiles,
+    Picture,
+    Reader,
+    open_uncompressed,
+)
+from eyrie_trio.providers.common.lines import LineReader
+from eyrie_trio.sessions.catalog import Catalog
+from eyrie_trio.sessions.live.output import keep_pictures
+from eyrie_trio.sessions.live.services import Services
+from eyrie_trio.store.db.rows import listing, read_cursor, require_given, without_absent
+from eyrie_trio.store.log import ancestry, copy
+from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.effects import title_from
+from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.queue import UserPrompt
+
+_CHUNK_BYTES: Final = 128 * KIB
+
+
+# Reading an agent's own file with its dialect's reader. Only the disk makes anything here raise.
+
+
+def survey(reader: Reader, entries: Iterable[Entry | None]) -> None:
+    for entry in filter(None, entries):
+        with suppress(Exception):  # The second pass counts it.
+            reader.survey(entry)
+
+
+def cwd_of(reader: Reader) -> str | None:
+    return reader.cwd if isinstance(reader.cwd, str) and "\0" not in reader.cwd else None
+
+
+def meaning(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
+    try:
+        return None if entry is None else reader.read(entry)
+    except Exception:  # A shape that no reader foresaw costs one entry, not the conversation.
+        return None
+
+
+def entries_of(history: HistoryFiles, path: Path) -> Generator[list[Entry | None], None, None]:
+    """The entries, a chunk's worth at a time. None stands for a line that is torn, or no JSON object."""
+    entries: list[Entry | None] = []
+
+    def collect(entry: Entry) -> Sequence[Body]:
+        entries.append(entry)
+        return ()
+
+    lines = LineReader(collect)
+    for extent in history.extents(path):
+        for chunk in _chunks(extent):
+            line_count = len(lines.feed(chunk))
+            yield entries + [None] * (line_count - len(entries))
+            entries.clear()
+
+
+def _chunks(extent: Extent) -> Iterator[bytes]:
+    """It stops at the size that the file had at first, as its agent may still be writing."""
+    with open_uncompressed(extent.path) as file:
+        whole = sys.maxsize if extent.path.suffix == COMPRESSED_SUFFIX else os.fstat(file.fileno()).st_size
+        left = whole if extent.size is None else extent.size
+        mark = codecs.BOM_UTF8
+        while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
+            left -= len(chunk)
+            yield chunk.removeprefix(mark)
+            mark = b""
+    yield b"\n"
+
+
+# Writing what a dialect's reader finds into a draft's log, as turns with their own times.
+
+
+class NativeLog:
+    def __init__(self, services: Services, draft_id: str, provider_session_id: str, title: str) -> None:
+        self._db = services.db
+        self._uploads = services.uploads
+        self._draft_id = draft_id
+        self._skipped = 0
+        self._ending: RunCompleted | None = None  # Held back, since a command may outlast its turn.
+        with copy.writing_draft(self._db, draft_id) as log:
+            log.append([SessionUpdated(provider_session_id, title=title)])
+
+    def add(self, meanings: Iterable[Sequence[Body] | None]) -> None:
+        """Takes what each entry means. None is an entry that was not understood."""
+        bodies: list[tuple[Body, UserPrompt | None]] = []
+        for meaning in meanings:
+            self._skipped += meaning is None
+            # Images are stored first, as each takes a transaction of its own.
+            for body in meaning or ():
+                if isinstance(body, ToolCompleted):
+                    self._skipped += len(keep_pictures(self._uploads, self._draft_id, body))
+                bodies.append((body, self._prompt(body) if isinstance(body, Asked) else None))
+        with copy.writing_draft(self._db, self._draft_id) as log:
+            for body, prompt in bodies:
+                self._write(log, body, prompt)
+
+    def finish(self, path: Path) -> None:
+        with copy.writing_draft(self._db, self._draft_id) as log:
+            if self._skipped:
+                count = "1 entry" if self._skipped == 1 else f"{self._skipped} entries"
+                text = f"Skipped {count} of {path.name}: torn, or of a kind that is not known."
+                log.append([Notice("warning", "history.skipped", text)])
+            self._end_turn(log)
+
+    def _write(self, log: Log, body: Body, prompt: UserPrompt | None) -> None:
+        steers = isinstance(body, Asked) and body.steers and log.run
+        if prompt and not steers:
+            self._end_turn(log)
+        if body.occurred_at and 0 < body.occurred_at <= TIME_MS_MAX:
+            log.tail.now = body.occurred_at
+        if prompt and steers:
+            log.append([prompt.as_event()])
+        elif prompt:
+            log.begin(prompt)
+        elif isinstance(body, RunCompleted):
+            self._ending = body
+        elif log.run or isinstance(body, MessageCompleted | ToolStarted):
+            if not log.run:  # The file has lost the prompt that this answers.
+                log.begin(UserPrompt("", None, None))
+            log.append([body])
+
+    def _end_turn(self, log: Log) -> None:
+        ending, self._ending = self._ending or RunCompleted("interrupted"), None
+        if log.run:
+            ending.run_id = log.run.id
+            log.append([ending])
+
+    def _prompt(self, asked: Asked) -> UserPrompt:
+        if all(isinstance(part, str) for part in asked.parts):
+            return UserPrompt(asked.text, None, None)
+        return UserPrompt(asked.text, [self._part(part) for part in asked.parts], None)
+
+    def _part(self, part: str | Picture) -> shapes.Part:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        with suppress(ValueError):
+            if 0 < len(data := part.decode()) <= UPLOAD_BYTES_MAX:
+                upload_id = self._uploads.store(self._draft_id, data, part.mime_type)
+                return {"type": "image", "uploadId": upload_id, "mimeType": part.mime_type}
+        self._skipped += 1
+        return {"type": "text", "text": part.as_text()}
+
+
+async def list_conversations(
+    services: Services,
+    environment: Mapping[str, str] | None,
+    provider_id: str,
+    cwd: str | None = None,
+    limit: int | None = None,
+    cursor: str | None = None,
+) -> shapes.Listing[shapes.Conversation]:
+    """Only the files of this page are opened, and each is parsed only as far as its first prompt."""
+    history, files = _history_of(services.catalog, environment, provider_id)
+    directory = cwd and host_path("cwd", cwd)
+    after = tuple(read_cursor(cursor, [2**62, 0]))
+    rows = []
+    for place, conversation_id in _newest_first(files):
+        if place >= after:
+            continue
+        with suppress(OSError):  # It was removed meanwhile, or is not ours to read.
+            reader = await _survey(history, files[conversation_id], whole=False)
+            if reader.title and (own_cwd := cwd_of(reader)) and directory in (None, host.real_path(own_cwd)):
+                title = await _title(history, conversation_id, files[conversation_id], reader.title)
+                conversation = shapes.Conversation(
+                    providerSessionId=conversation_id, cwd=own_cwd, title=title, updatedAt=place[0]
+                )
+                rows.append((conversation, *place))
+        if len(rows) > (limit or LIST_ITEMS_DEFAULT):
+            break
+    known = ancestry.sessions_continuing(
+        services.db, provider_id, [row[0]["providerSessionId"] for row in rows]
+    )
+    return listing(
+        rows, limit, lambda each: each | without_absent(sessionId=known.get(each["providerSessionId"]))
+    )
+
+
+async def import_conversation(
+    workspace: Workspace,
+    environment: Mapping[str, str] | None,
+    provider_id: str,
+    conversation_id: str,
+    task_id: str | None = None,
+    cwd: str | None = None,
+) -> shapes.Session:
+    builder = Builder(workspace)
+    db = builder.services.db
+    require_given(db, task=task_id)
+
+    def existing() -> shapes.Session | None:
+        known = ancestry.sessions_continuing(db, provider_id, [conversation_id])
+        return sessions.get(db, known[conversation_id]) if known else None
+
+    history, files = _history_of(builder.services.catalog, environment, provider_id)
+    if session := existing():
+        return session
+    path = files.get(conversation_id)
+    try:
+        reader = await _survey(history, path, whole=True) if path else None
+        if not (path and reader and reader.title):
+            raise not_found("conversation", conversation_id)
+        place = builder.place_import(task_id, cwd, "conversation", cwd_of(reader))
+        title = await _title(history, conversation_id, path, reader.title)
+        with builder.draft(provider_id) as draft_id:
+            log = NativeLog(builder.services, draft_id, conversation_id, title)
+            for entries in entries_of(history, path):
+                log.add(meaning(reader, entry) for entry in entries)
+                await give_way()
+            log.finish(path)
+            return existing() or builder.reveal(  # Another request may have been quicker.
+                draft_id, place, provider_session_id=conversation_id, imported_from=conversation_id
+            )
+    except OSError as error:
+        raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None
+
+
+def _history_of(
+    catalog: Catalog, environment: Mapping[str, str] | None, provider_id: str
+) -> tuple[HistoryFiles, dict[str, Path]]:
+    entry = catalog.entry(provider_id)
+    if (history := entry.dialect.history) is None:
+        message = f"The provider {provider_id} has no history files that can be read."
+        raise EyrieError("provider.unsupported", message)
+    files = history.files(environment_for(entry.program, environment))
+    return history, {name: path for name, path in files.items() if name.isprintable() and path.is_file()}
+
+
+def _newest_first(files: dict[str, Path]) -> list[tuple[tuple[int, int], str]]:
+    """Each id with its place in the list, which is also a cursor: its file's time, and a tiebreak."""
+    places = []
+    for name, path in files.items():
+        with suppress(OSError):
+            places.append(((path.stat().st_mtime_ns // 1_000_000, zlib.crc32(name.encode())), name))
+    return sorted(places, reverse=True)
+
+
+async def _survey(history: HistoryFiles, path: Path, *, whole: bool) -> Reader:
+    reader = history.reader()
+    with closing(entries_of(history, path)) as batches:
+        for entries in batches:
+            survey(reader, entries)
+            await give_way()
+            if not whole and reader.title and cwd_of(reader):
+                break
+    return reader
+
+
+async def _title(history: HistoryFiles, conversation_id: str, path: Path, first_prompt: str) -> str:
+    name = await trio.to_thread.run_sync(history.name, conversation_id, path)
+    return (name or "").strip()[:NAME_CHARS_MAX] or title_from(first_prompt)

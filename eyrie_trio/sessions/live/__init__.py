@@ -1,0 +1,1 @@
+"""A live session: one nursery with a provider task, a coalescer task and a writer task."""

@@ -1,0 +1,103 @@
+"""In a crowd of streaming agents, each one's text is taken in once a window.
+
+Waking a session's tasks for every delta of many agents would cost most of a core. So one task empties their
+pipes on a short tick, and wakes a session only when its window is over or more than text has come.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import attrs
+import trio
+
+from eyrie_trio.concurrency import Pulse, give_way
+from eyrie_trio.protocol.events import MessageDelta, ToolDelta
+from eyrie_trio.protocol.limits import KIB
+from eyrie_trio.providers.contract import Line, ReadAhead
+from eyrie_trio.sessions.live.coalescer import WINDOW_SECONDS
+
+CROWD_SESSIONS: Final = 10
+STREAMING_SECONDS: Final = 1.0  # How long after a trickle a session still counts.
+TICK_SECONDS: Final = 0.015
+HOLD_SECONDS: Final = WINDOW_SECONDS - 2 * TICK_SECONDS  # It ends on a tick, and storing takes time too.
+
+_TRICKLE_BYTES_MAX: Final = 16 * KIB
+_ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscribers before the next is taken.
+
+
+@attrs.define
+class _Stream:
+    heard_at: float = 0
+    released_at: float = -math.inf
+    due_at: float = 0  # When what came during that hold has had its window.
+
+
+class Pacer:
+    def __init__(self, wanted_window: Callable[[str], float]) -> None:
+        """`wanted_window` is a session's coalescing window, which its subscribers may have shortened."""
+        self._wanted_window = wanted_window
+        self._streams: dict[str, _Stream] = {}  # The one that was heard longest ago comes first.
+        self._holds: dict[trio.Event, tuple[float, ReadAhead]] = {}
+        self._hold_began = Pulse()
+
+    def window_seconds(self, session_id: str) -> float:
+        """Text that was held gets only what the hold has left of its window."""
+        stream, now = self._streams.get(session_id), trio.current_time()
+        wanted = self._wanted_window(session_id)
+        if stream and now - stream.released_at < WINDOW_SECONDS:
+            return min(max(stream.due_at - now, 0), wanted)
+        return wanted
+
+    async def after_read(self, session_id: str, lines: Sequence[Line], read_ahead: ReadAhead) -> None:
+        """Holds up the next read, if this one was a trickle among many."""
+        if _is_flood(lines):
+            await give_way(_ROUNDS_AFTER_A_FLOOD)
+            return
+        if not _ends_mid_stream(lines):
+            return
+        stream = self._streams[session_id] = self._streams.pop(session_id, _Stream())
+        stream.heard_at = trio.current_time()
+        if self._count_streaming() < CROWD_SESSIONS or self._wanted_window(session_id) < WINDOW_SECONDS:
+            return
+        release, until = trio.Event(), stream.heard_at + HOLD_SECONDS
+        self._holds[release] = (until, read_ahead)
+        self._hold_began.fire()
+        try:
+            await release.wait()
+        finally:
+            del self._holds[release]
+        stream.released_at, stream.due_at = trio.current_time(), until
+
+    async def run(self) -> None:
+        """With nobody held, it does not wake."""
+        while True:
+            await self._hold_began.until(lambda: self._holds)
+            await trio.sleep(TICK_SECONDS)
+            now = trio.current_time()
+            for release, (until, read_ahead) in self._holds.items():
+                if not read_ahead() or now >= until:
+                    release.set()
+
+    def _count_streaming(self) -> int:
+        long_ago = trio.current_time() - STREAMING_SECONDS
+        while self._streams[oldest := next(iter(self._streams))].heard_at < long_ago:
+            del self._streams[oldest]
+        return len(self._streams)
+
+
+def _is_flood(lines: Sequence[Line]) -> bool:
+    size = 0
+    for raws, _bodies in lines:
+        size += sum(map(len, raws))
+        if size > _TRICKLE_BYTES_MAX:
+            return True
+    return False
+
+
+def _ends_mid_stream(lines: Sequence[Line]) -> bool:
+    """After a boundary event another often follows, and should not wait."""
+    for _raws, bodies in reversed(lines):
+        if bodies:
+            return type(bodies[-1]) in (MessageDelta, ToolDelta)
+    return True

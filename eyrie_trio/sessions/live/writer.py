@@ -1,0 +1,146 @@
+"""The writer task: one synchronous transaction per batch, and what happens when the disk refuses it."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Final, Protocol, TypeVar
+
+import trio
+
+from eyrie_trio.protocol.errors import EyrieError, StorageError
+from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.protocol.limits import HELD_READS_MAX
+from eyrie_trio.protocol.signals import ENDINGS
+from eyrie_trio.sessions.live.coalescer import Batch, Command
+from eyrie_trio.sessions.live.state import Life, SessionState
+from eyrie_trio.store.db.database import Database, reporting_failures
+from eyrie_trio.store.log.append import Log, Outcome, appending
+from eyrie_trio.store.tables import queue, sessions
+
+RETRY_DELAYS_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+SLOW_APPEND_SECONDS: Final = 0.05
+
+_OUTPUT_LOST: Final = "The agent went on printing after the disk had failed, and the end of that is lost."
+_SKIPPED: Final = "An event could not be stored, and was skipped. The daemon's log has the details."
+
+_Result = TypeVar("_Result")
+_logger = logging.getLogger(__name__)
+
+
+class Listener(Protocol):
+    def follow(self, outcome: Outcome) -> None: ...
+
+    def fail(self, error: EyrieError) -> None: ...
+
+
+class Writer:
+    def __init__(
+        self, db: Database, session_id: str, secrets: Collection[str], state: SessionState, listener: Listener
+    ) -> None:
+        self._db = db
+        self._session_id = session_id
+        self._secrets = secrets
+        self._state = state
+        self._listener = listener
+        self._unwritten: deque[Sequence[Body]] = deque()
+
+    async def run(self, batches: trio.MemoryReceiveChannel[Batch]) -> None:
+        with batches:
+            async for batch in batches:
+                if isinstance(batch, Command):
+                    self._execute(batch)
+                elif self._state.failure:
+                    self._hold(batch)
+                else:
+                    await self._append(batch)
+
+    def _execute(self, command: Command[_Result]) -> None:
+        """A command is not retried: its client is waiting, and can decide. If it raises, it fails alone."""
+        try:
+            if self._state.failure:
+                raise self._state.failure
+            result, outcome = self._commit(command.act)
+            self._listener.follow(outcome)
+            if command.then:
+                command.then(result)
+        except Exception as error:
+            command.fail(error)
+        else:
+            command.succeed(result)
+
+    async def _append(self, bodies: Sequence[Body]) -> None:
+        """While this waits to try again, the channels fill and the agent's pipe is paused."""
+        self._unwritten.append(bodies)
+        for delay in (*RETRY_DELAYS_SECONDS, None):
+            try:
+                self._write_batches()
+                return
+            except StorageError as error:
+                _logger.warning("Session %s could not be written: %s", self._session_id, error)
+                if delay is None:
+                    self._listener.fail(error)
+                else:
+                    await trio.sleep(delay)
+
+    def _hold(self, batch: Sequence[Body]) -> None:
+        """An agent can print gigabytes while it is being stopped, and no disk that is full will take them."""
+        if len(self._unwritten) < HELD_READS_MAX:
+            self._unwritten.append(batch)
+        elif len(self._unwritten) == HELD_READS_MAX and any(body.declared for body in batch):
+            self._unwritten.append([Notice("error", "output.lost", _OUTPUT_LOST)])
+
+    def _write_batches(self) -> None:
+        """A fault that is not the disk's costs the one body that causes it.
+
+        If that is an ending it is raised, and fails the session, since the run would stay open for ever.
+        """
+        while self._unwritten:
+            batch = self._unwritten.popleft()
+            try:
+                _, outcome = self._commit(partial(Log.append, bodies=batch))
+            except StorageError:
+                self._unwritten.appendleft(batch)
+                raise
+            except Exception:
+                skipped = Notice("warning", "event.invalid", _SKIPPED)
+                if len(batch) > 1:
+                    self._unwritten.extendleft([body] for body in reversed(batch))
+                elif not batch or batch[0] == skipped or type(batch[0]) in ENDINGS:
+                    raise
+                else:
+                    _logger.exception("An event of session %s could not be stored", self._session_id)
+                    self._unwritten.appendleft([skipped])
+            else:
+                self._listener.follow(outcome)
+
+    def _commit(self, act: Callable[[Log], _Result]) -> tuple[_Result, Outcome]:
+        began = time.perf_counter()
+        with appending(self._db, self._session_id, self._state.interruption, self._secrets) as log:
+            result = act(log)
+            if log.has_ended_a_run and self._state.life is Life.OPEN:
+                log.begin_queued()
+            elif log.has_ended_a_run:
+                queue.hold(self._db, self._session_id)
+        if time.perf_counter() - began > SLOW_APPEND_SECONDS:
+            self._db.counters.slow_appends += 1
+        return result, log.outcome()
+
+    @reporting_failures()
+    def write_held_batches(self) -> None:
+        """With the nursery ended: writes what was held, less its endings, and fails the open run."""
+        assert self._state.failure
+        if not sessions.find(self._db, self._session_id):
+            return
+        held = [body for batch in self._unwritten for body in batch if type(body) not in ENDINGS]
+        self._unwritten = deque([held])
+        try:
+            self._write_batches()
+            with appending(self._db, self._session_id) as log:
+                log.abort(self._state.failure.to_wire(), "suspended")
+                queue.hold(self._db, self._session_id)
+        except StorageError:
+            raise
+        except Exception:  # The next start ends the run. Until then, other sessions go on.
+            _logger.exception("Session %s could not be ended", self._session_id)
