@@ -7,8 +7,8 @@ from itertools import count
 
 import psutil
 
+from tests.support.board import write_files
 from tests.support.daemon import Daemon, bare_environment
-from tests.workspace.helpers import write_files
 
 FILES = 30
 # Git calls this for each file that it writes. Once the daemon is dead, the message would end it on a pipe.

@@ -3,10 +3,10 @@
 import subprocess
 import time
 
-from tests.snapshots.support import files_of, write
 from tests.support.daemon import Daemon, Session, bare_environment
 from tests.support.invariants import check_log
 from tests.support.kit import only
+from tests.undo.support import files_of, write
 
 FILES = 150
 TURN = f"""

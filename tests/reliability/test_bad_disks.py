@@ -12,9 +12,9 @@ from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.store.db.upgrade import RESERVE_BYTES
 from tests.reliability.small_disk import small_disk
 from tests.store.sample_home import RELEASED
+from tests.support.board import new_repository
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.fake_agent import add_fake_agent, processes_in
-from tests.workspace.helpers import new_repository
 
 SIX_MEBIBYTES = "for _ in range(300): say(final=os.urandom(10_000).hex())"
 ENDLESS = "while True: say(final=os.urandom(10_000).hex())"

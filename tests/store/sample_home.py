@@ -21,9 +21,9 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing import Ask, Background, Crash, Question, Say, Tool, Wait
 from eyrie_trio.testing.kit import open_kit_on
 from eyrie_trio.testing.steps import Step
-from tests.snapshots.support import Command
+from tests.support.board import git
 from tests.support.kit import Emit, first
-from tests.workspace.helpers import git
+from tests.undo.support import Command
 
 RELEASED = Path(__file__).with_name("released")
 IMAGE = b"\x89PNG a sample"

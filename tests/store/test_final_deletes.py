@@ -8,7 +8,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.server.config import Config
 from eyrie_trio.testing import Say
-from tests.workspace.helpers import kit_on_disk
+from tests.support.board import kit_on_disk
 
 SECRET = "swordfish 机密档案"
 

@@ -11,12 +11,12 @@ from eyrie_trio.protocol import Timeline
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
-from tests.snapshots.support import files_of
 from tests.store.sample_home import AFTER, BEFORE, IMAGE, RELEASED, describe, open_home_in, set_files
 from tests.store.test_final_deletes import zero_a_page
+from tests.support.board import git
 from tests.support.invariants import check_log
 from tests.support.kit import only, rig_of
-from tests.workspace.helpers import git
+from tests.undo.support import files_of
 
 
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))

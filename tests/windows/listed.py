@@ -12,16 +12,16 @@ LISTED = {
     ],
     "it needs a limit that Windows lacks": ["reliability/test_bad_disks.py"],
     "it is about POSIX processes, which `tests/windows` has a counterpart of": [
-        "test_host.py",
+        "host/test_host.py",
         "providers/acp/test_interrupted_commands.py",
-        "providers/test_programs.py",
-        "providers/test_detached_work.py",
+        "processes/test_environment.py",
+        "processes/test_detached_work.py",
         "server/test_shared_ssh.py",
         "reliability/test_odd_agents.py::test_an_agent_under_nvm_*",
     ],
     "Windows lets nobody remove or move what is open": [
         "store/test_raw.py::test_the_count_stays_true_when_a_file_that_is_open_is_removed?True?",
-        "server/test_keeper.py",
+        "server/test_home_watch.py",
     ],
     "it is about file modes, or a Unix socket": [
         "*longer_than_a_socket_address",
@@ -33,5 +33,5 @@ LISTED = {
         "server/test_shared_clients.py::test_a_signal_ends_the_relay_alone*",
         "server/test_sidecar.py::test_stopping_interrupts_drains_and_leaves_no_agent?signal?",
     ],
-    "only POSIX pipes are read ahead": ["providers/test_output_pipe.py"],
+    "only POSIX pipes are read ahead": ["providers/common/test_output_pipe.py"],
 }

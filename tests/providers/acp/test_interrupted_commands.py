@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.providers.test_detached_work import sleeps
+from tests.processes.test_detached_work import sleeps
 from tests.support.daemon import Daemon
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses setsid")
