@@ -1,8 +1,9 @@
-"""Small additions to Trio: waiting for state to change, giving way, a last read, a nursery to yield in."""
+"""The small additions to Trio that the whole package shares."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import trio
 
@@ -28,6 +29,112 @@ class Pulse:
         """Returns with the condition true, and without yielding if it already is."""
         while not condition():
             await self.wait()
+
+
+class Reply(Generic[_One]):
+    """A result or an error that one task gives and another waits for. Only the first to be given counts."""
+
+    def __init__(self) -> None:
+        self._given = trio.Event()
+        self._result: _One
+        self._error: Exception | None = None
+
+    def succeed(self, result: _One) -> None:
+        if not self._given.is_set():
+            self._result = result
+            self._given.set()
+
+    def fail(self, error: Exception) -> None:
+        if not self._given.is_set():
+            self._error = error
+            self._given.set()
+
+    async def wait(self) -> _One:
+        await self._given.wait()
+        if self._error:
+            raise self._error
+        return self._result
+
+
+class Outbox:
+    """Bytes that wait to be written to a stream.
+
+    `send` never waits, so messages leave in the order of the code. One task writes them, so a cancelled
+    sender cannot leave half a message. A sender that could go on without end calls `wait_for_room` first.
+    """
+
+    def __init__(self) -> None:
+        self._messages: list[bytes] = []
+        self._unsent_bytes = 0
+        self._is_closed = False
+        self._filled = Pulse()
+        self._emptied = Pulse()
+
+    def send(self, message: bytes) -> None:
+        if not self._is_closed:
+            self._messages.append(message)
+            self._unsent_bytes += len(message)
+            self._filled.fire()
+
+    def has_room(self, backlog_bytes: int) -> bool:
+        return self._unsent_bytes <= backlog_bytes
+
+    async def wait_for_room(self, backlog_bytes: int) -> None:
+        await self._emptied.until(lambda: self.has_room(backlog_bytes))
+
+    def close(self) -> None:
+        """Takes no more messages. Those that it has are still written."""
+        self._is_closed = True
+        self._filled.fire()
+
+    async def write_to(self, stream: trio.abc.SendStream) -> None:
+        """Writes until the outbox is closed and empty, or the other end has gone."""
+        try:
+            while self._messages or not self._is_closed:
+                await self._filled.until(lambda: self._messages or self._is_closed)
+                data = b"".join(self._messages)
+                self._messages.clear()
+                await stream.send_all(data)
+                self._unsent_bytes -= len(data)
+                self._emptied.fire()
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            self._is_closed, self._unsent_bytes = True, 0
+            self._emptied.fire()
+
+
+class Chore:
+    """Background work that is done in passes: one at the start, and one whenever it is woken or due.
+
+    `do_pass` returns the seconds until its next pass is due, or None if only `wake` should start one. If it
+    raises, `on_failure` reports the error and returns the same kind of value.
+    """
+
+    def __init__(
+        self,
+        do_pass: Callable[[], Awaitable[float | None]],
+        on_failure: Callable[[Exception], float | None],
+    ) -> None:
+        self.is_at_work = False
+        self.pass_ended = Pulse()
+        self._do_pass = do_pass
+        self._on_failure = on_failure
+        self._woken = trio.Event()
+
+    def wake(self) -> None:
+        """Asks for a pass. All the calls that come during one pass make one more."""
+        self._woken.set()
+
+    async def run(self) -> None:
+        while True:
+            self._woken, self.is_at_work = trio.Event(), True
+            try:
+                seconds = await self._do_pass()
+            except Exception as error:
+                seconds = self._on_failure(error)
+            self.is_at_work = False
+            self.pass_ended.fire()
+            with trio.move_on_after(math.inf if seconds is None else seconds):
+                await self._woken.wait()
 
 
 class LastRead:
@@ -73,8 +180,8 @@ class LastRead:
         self._scope.cancel()
 
 
-async def give_way(rounds: int = 20) -> None:
-    """Call it between batches of long work.
+async def yield_to_others(rounds: int = 20) -> None:
+    """Lets other tasks run. Call it between batches of long work.
 
     A request or an event takes several rounds of the scheduler, and must not meet a batch in each.
     """

@@ -7,7 +7,7 @@ from typing import BinaryIO, Final, NotRequired, TypedDict
 
 import orjson
 
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.history.draft import Excerpt, uploads_in
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.errors import EyrieError, over_limit
@@ -80,9 +80,9 @@ async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[byt
                 chunk = piece[start : start + CHUNK_BYTES]
                 digest.update(chunk)
                 entry.write(chunk)
-                await give_way()
+                await yield_to_others()
             if not piece:  # A long stretch that is left out must not hold up the daemon.
-                await give_way()
+                await yield_to_others()
     return digest.hexdigest()
 
 

@@ -14,7 +14,7 @@ import orjson
 
 from eyrie_trio.board.places import host_path
 from eyrie_trio.board.service import Workspace
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.history import archive
 from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
 from eyrie_trio.history.draft import BATCH_EVENTS, Builder, uploads_in
@@ -129,7 +129,7 @@ async def _verify(zipped: zipfile.ZipFile) -> None:
         with zipped.open(name) as entry:
             while chunk := entry.read(archive.CHUNK_BYTES):
                 digest.update(chunk)
-                await give_way()
+                await yield_to_others()
         if digest.hexdigest() != expected:
             raise _UnusableError(f"was altered: {name} does not match its digest")
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Final
 
 from eyrie_trio.board.service import Workspace
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.requests import KIND_OF_EVENT
@@ -151,10 +151,10 @@ class Builder:
                 if (old_id := upload["uploadId"]) not in new_ids:
                     data = read_upload(old_id)
                     new_ids[old_id] = self.services.uploads.store(draft_id, data, upload["mimeType"])
-                    await give_way()
+                    await yield_to_others()
                 upload["uploadId"] = new_ids[old_id]
             copy.add(events)
-            await give_way()
+            await yield_to_others()
         copy.finish()
         return copy.last_seq
 

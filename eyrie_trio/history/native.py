@@ -14,7 +14,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.board.places import host_path
 from eyrie_trio.board.service import Workspace
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.history.draft import Builder
 from eyrie_trio.processes.environment import environment_for
 from eyrie_trio.protocol import shapes
@@ -240,7 +240,7 @@ async def import_conversation(
             log = NativeLog(builder.services, draft_id, conversation_id, title)
             for entries in entries_of(history, path):
                 log.add(meaning(reader, entry) for entry in entries)
-                await give_way()
+                await yield_to_others()
             log.finish(path)
             return existing() or builder.reveal(  # Another request may have been quicker.
                 draft_id, place, provider_session_id=conversation_id, imported_from=conversation_id
@@ -274,7 +274,7 @@ async def _survey(history: HistoryFiles, path: Path, *, whole: bool) -> Reader:
     with closing(entries_of(history, path)) as batches:
         for entries in batches:
             survey(reader, entries)
-            await give_way()
+            await yield_to_others()
             if not whole and reader.title and cwd_of(reader):
                 break
     return reader

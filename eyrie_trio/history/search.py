@@ -9,7 +9,7 @@ from typing import Final, TypeVar
 
 import trio
 
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT
 from eyrie_trio.protocol.shapes import Listing, SearchHit
@@ -49,7 +49,7 @@ class Matcher:
         while cuts[-1] < len(text):
             if self._chars_in_step >= _STEP_CHARS:
                 self._chars_in_step = 0
-                await give_way()
+                await yield_to_others()
             cuts.append(_cut_near(text, cuts[-1] + _PIECE_CHARS))
             folded = self._fold(text[cuts[-2] : cuts[-1]])
             folded_cuts.append(folded_cuts[-1] + len(folded))
@@ -166,7 +166,7 @@ class Search:
             indexed_seq = 0
             while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
                 indexed_seq = index.index_some(self._db, session)
-                await give_way()
+                await yield_to_others()
 
 
 async def _keep_newest(
@@ -184,4 +184,4 @@ async def _keep_newest(
                     del newest[after_key]
                 if len(newest) == wanted:
                     after_key = min(newest)
-        await give_way(rounds=20 if candidates.before_key else 1)  # Most parts take no time.
+        await yield_to_others(rounds=20 if candidates.before_key else 1)  # Most parts take no time.

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.concurrency import Pulse, give_way
+from eyrie_trio.concurrency import Pulse, yield_to_others
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, storage_error
@@ -72,7 +72,7 @@ class Compactor:
             if run.id not in self._failed_run_ids and not self._manager.find(run.session_id):
                 await self._compact(run)
                 has_compacted = True
-            await give_way()
+            await yield_to_others()
         if has_compacted:
             await self._give_back_pages()
         return self._seconds_until_old(run) if run else math.inf
@@ -86,7 +86,7 @@ class Compactor:
         while run := compression.next_run(self._db, run):
             if run.completed_at <= began_at or not self._manager.find(run.session_id):
                 failure = await self._compact(run) or failure
-            await give_way()
+            await yield_to_others()
         await self._give_back_pages()
         self._db.checkpoint()
         if failure:
@@ -115,7 +115,7 @@ class Compactor:
                 packed = await self._run_blocking(partial(packer.pack, batch.large))
                 compression.store_packed(self._db, run, batch, packed)
             after_seq = batch.through_seq
-            await give_way()
+            await yield_to_others()
 
     async def _compress_raw(self, run: FinishedRun) -> None:
         compression = RawCompression(self._manager.services.raw_files, run.session_id, run.id)
@@ -125,7 +125,7 @@ class Compactor:
         try:
             for block in compression.compressed_so_far():
                 compression.write(block)
-                await give_way()
+                await yield_to_others()
             for _ in range(_RAW_ROUNDS_MAX):
                 for block in compression.plain_blocks():
                     compression.write(await self._run_blocking(partial(xz.compress, block)))
@@ -138,7 +138,7 @@ class Compactor:
 
     async def _give_back_pages(self) -> None:
         while purge.vacuum_some(self._db):
-            await give_way()
+            await yield_to_others()
 
 
 def _log_failure(what: str, error: Exception) -> None:

@@ -12,7 +12,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
@@ -162,4 +162,4 @@ async def _in_batches(step: Callable[[], bool]) -> None:
         await trio.lowlevel.checkpoint()
         if not step():
             return
-        await give_way()
+        await yield_to_others()

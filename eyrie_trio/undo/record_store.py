@@ -10,7 +10,7 @@ from typing import Final
 
 import trio
 
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.git import diffs
 from eyrie_trio.git.command import Git
 from eyrie_trio.git.layout import checkout_of
@@ -200,15 +200,15 @@ class Keeper:
             while rows := runs.without_blobs(db, key):  # Version 0.2 listed none.
                 key, blobs_by_run = rows[-1][0], {run: Record.unpack(data).blobs() for _, run, data in rows}
                 db.even_if_full(partial(runs.list_blobs, db, blobs_by_run))
-                await give_way()
+                await yield_to_others()
             self._knows_needs = True
         while has_deletions and (blobs := db.even_if_full(lambda: runs.release_some_deleted(db))):
             self._doubtful.update(blobs)
-            await give_way()
+            await yield_to_others()
 
     async def _remove_doubtful(self) -> None:
         while self._remove_some():
-            await give_way()
+            await yield_to_others()
 
     async def stored_bytes(self) -> int:
         await self._has_measured.wait()

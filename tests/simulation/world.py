@@ -18,7 +18,7 @@ import apsw
 import trio
 from trio.testing import MockClock
 
-from eyrie_trio.concurrency import give_way
+from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol import EyrieError, events, scalars
 from eyrie_trio.server.config import Config
 from eyrie_trio.sessions.live.agent import CALL_SECONDS
@@ -169,7 +169,7 @@ def simulate(seed):
         mock.patch.object(compression, "_PACKED_BYTES_MIN", 200),
         mock.patch.object(compression, "_TEXT_BYTES_MIN", 5),
         # So that a request meets several batches of long work, and few rounds are idle.
-        mock.patch.object(give_way, "__defaults__", (2,)),
+        mock.patch.object(yield_to_others, "__defaults__", (2,)),
         mock.patch("os.fsync"),
         mock.patch.multiple(logger, handlers=[faults], propagate=False),
     ):

@@ -11,7 +11,7 @@ from typing import Final
 import attrs
 import trio
 
-from eyrie_trio.concurrency import Pulse, give_way
+from eyrie_trio.concurrency import Pulse, yield_to_others
 from eyrie_trio.protocol.events import MessageDelta, ToolDelta
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.contract import Line, ReadAhead
@@ -52,7 +52,7 @@ class Pacer:
     async def after_read(self, session_id: str, lines: Sequence[Line], read_ahead: ReadAhead) -> None:
         """Holds up the next read, if this one was a trickle among many."""
         if _is_flood(lines):
-            await give_way(_ROUNDS_AFTER_A_FLOOD)
+            await yield_to_others(_ROUNDS_AFTER_A_FLOOD)
             return
         if not _ends_mid_stream(lines):
             return

@@ -1,0 +1,14 @@
+"""Small helpers for the text of messages."""
+
+from collections.abc import Sequence
+
+
+def repaired(text: str) -> str:
+    """Replaces lone surrogates, which MessagePack and SQLite refuse. File names and JSON can hold them."""
+    return text.encode(errors="replace").decode()
+
+
+def first_few(names: Sequence[str], count: int) -> str:
+    """Lists the first `count` names, and counts the rest: "a, b and 3 more"."""
+    rest = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return repaired(", ".join(names[:count])) + rest
