@@ -20,9 +20,9 @@ import attrs
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import ProviderError
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.events import OPEN_RUN, Body
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.protocol.requests import Answer
+from eyrie_trio.protocol.requests import KIND_OF_EVENT, Answer
 from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
 from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
@@ -145,12 +145,52 @@ class ContextLostError(Exception):
     """The conversation to resume is gone. The session starts a fresh one and tells the user."""
 
 
+class Pending(NamedTuple):
+    """An approval, a question or a call of a client's tool, for which the agent waits."""
+
+    event: Body
+    reply: Callable[[Any], None]
+    """Sends the agent an answer, which is of the kind that `event` asks for."""
+    wire_id: object = None
+    """The agent's own id for the request, by which the agent may withdraw it."""
+    owner: Any = None
+    """The turn or sub-agent that asked. The request ends with it."""
+    run_id: str = OPEN_RUN
+    grant: Callable[[ApprovalAnswer], Any | None] = lambda _answer: None
+    """Returns what an answer would allow for the rest of the session, as JSON."""
+    cancel: Callable[[], None] = lambda: None
+    """Tells the agent that no answer will come."""
+
+
+class PendingRequests(dict[str, Pending]):
+    """The requests that one agent waits for, by their ids in the log."""
+
+    def withdraw(self, which: Callable[[Pending], object]) -> list[Body]:
+        """Drops the requests that the agent no longer waits for, and returns the events that close them."""
+        closings = []
+        for request_id, request in list(self.items()):
+            if which(request):
+                del self[request_id]
+                assert request.event.declared
+                closings.append(KIND_OF_EVENT[request.event.declared.name].cancelled(request_id))
+                closings[-1].run_id = request.run_id
+        return closings
+
+    def cancel(self, which: Callable[[Pending], object] = lambda _request: True) -> list[Body]:
+        """Withdraws requests that the agent still waits for, and tells the agent so."""
+        for request in filter(which, self.values()):
+            request.cancel()
+        return self.withdraw(which)
+
+
 class Agent(Protocol):
     """A running agent that has finished its handshake.
 
     The session awaits one call at a time, each within a deadline, so none waits for a run to end. A refusal
     is an `EyrieError`; it fails the run that was being started, and the agent stays.
     """
+
+    pending: PendingRequests
 
     live_options: Collection[str] = ()
     """The options, by wire name, that `configure` takes besides those that are live on every agent."""
@@ -183,18 +223,15 @@ class Agent(Protocol):
     async def configure(self, options: AgentOptions) -> bool:
         """Applies the options that are live, now or from the next turn. False if that takes a new process."""
 
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        """Passes on an answer that is already logged. An id that is no longer waiting is ignored."""
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None: ...
-
-    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
-        """Only an agent with the capability `tools` asks for one."""
-        return
+    def answer(self, request_id: str, answer: Answer) -> None:
+        """Sends the agent an answer that is already logged. A request that no longer waits is ignored."""
+        if request := self.pending.pop(request_id, None):
+            request.reply(answer)
 
     def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> Any | None:
-        """Just what an `allowSession` answer grants, as JSON, for `Launch.grants`. It changes nothing."""
-        return None
+        """Returns what an `allowSession` answer grants, for `Launch.grants`. It changes nothing."""
+        request = self.pending.get(approval_id)
+        return request.grant(answer) if request else None
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
         """The agent's own answer to one of its own requests. Like `stop_tool`, it may overlap other calls."""
@@ -210,15 +247,6 @@ class Agent(Protocol):
 
     def options(self) -> shapes.SessionOptions:
         """What the agent offers now."""
-
-
-def give_answer(agent: Agent, request_id: str, answer: Answer) -> None:
-    if isinstance(answer, ApprovalAnswer):
-        agent.answer_approval(request_id, answer)
-    elif isinstance(answer, ToolAnswer):
-        agent.answer_tool(request_id, answer)
-    else:
-        agent.answer_input(request_id, answer)
 
 
 class ProviderInfo(NamedTuple):

@@ -9,16 +9,15 @@ from typing import Any, Final
 import orjson
 import trio
 
-from eyrie_trio.concurrency import open_plain_nursery
+from eyrie_trio.concurrency import Reply, open_plain_nursery
 from eyrie_trio.protocol import events, shapes, signals
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.protocol.requests import ToolAnswer
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import contract
-from eyrie_trio.providers.contract import ApprovalAnswer, Emit, InputAnswers, Launch, Line, Prompt
+from eyrie_trio.providers.contract import ApprovalAnswer, Emit, Launch, Line, Prompt
 from eyrie_trio.testing.steps import Say, Step
 from eyrie_trio.testing.watchdog import Watchdog
 
@@ -99,8 +98,7 @@ class ScriptedAgent(contract.Agent):
         self.is_hung = False
         self.emit = emit
         self.nursery = nursery
-        self.waiting: dict[str, trio.MemorySendChannel[Any]] = {}
-        self.asked: dict[str, events.Body] = {}
+        self.pending = contract.PendingRequests()
         self.grants = list(launch.grants)
         self.provider = provider
         self._plays: list[_Play] = []
@@ -130,18 +128,6 @@ class ScriptedAgent(contract.Agent):
         self.settings = options
         return True
 
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        self.grants += filter(None, [self.grant_for(approval_id, answer)])
-        self._answer(approval_id, answer)
-
-    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> str | None:
-        return (
-            getattr(self.asked.get(approval_id), "title", None) if answer.decision == "allowSession" else None
-        )
-
-    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
-        self._answer(call_id, answer)
-
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
         return {"method": method, "params": params}
 
@@ -149,13 +135,6 @@ class ScriptedAgent(contract.Agent):
         for play in self._plays:
             if play.call_id == tool_call_id and not self.is_hung:
                 play.scope.cancel()
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        self._answer(input_id, answers)
-
-    def _answer(self, request_id: str, answer: object) -> None:
-        if waiter := self.waiting.pop(request_id, None):
-            waiter.send_nowait(answer)
 
     def options(self) -> shapes.SessionOptions:
         return _INFO.options
@@ -207,8 +186,17 @@ class _Play:
             await self._agent.emit([Line([orjson.dumps(repr(body))], [body]) for body in bodies])
 
     async def request(self, request_id: str, request: events.Body) -> Any:
-        self._agent.waiting[request_id], answer = trio.open_memory_channel[Any](1)
-        self._agent.asked[request_id] = request
+        answered = Reply[Any]()
+
+        def grant(answer: Any) -> str | None:
+            is_lasting = isinstance(answer, ApprovalAnswer) and answer.decision == "allowSession"
+            return getattr(request, "title", None) if is_lasting else None
+
+        def reply(answer: Any) -> None:
+            self._agent.grants += filter(None, [grant(answer)])
+            answered.succeed(answer)
+
+        self._agent.pending[request_id] = contract.Pending(request, reply, grant=grant)
         await self.emit(request)
         assert request.declared
         kind = request.declared.name.partition(".")[0]
@@ -216,7 +204,7 @@ class _Play:
             f"The scripted agent waits for an answer that never comes: {request!r}. "
             f"Start the turn with client.turn.start, follow it, and answer with {kind}.respond."
         ):
-            return await answer.receive()
+            return await answered.wait()
 
     def is_granted(self, title: str) -> bool:
         return title in self._agent.grants

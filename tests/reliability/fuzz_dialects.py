@@ -19,6 +19,7 @@ from eyrie_trio.providers.acp.translator import Translator as AcpTranslator
 from eyrie_trio.providers.claude.translator import Translator as ClaudeTranslator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from eyrie_trio.providers.common.lines import InputLine, LineReader
+from eyrie_trio.providers.contract import Agent
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.files.raw import render
 from eyrie_trio.store.log import copy
@@ -164,15 +165,15 @@ class _Agent:
             event = request.declared.to_wire(request)
         except InvalidValueError:
             event = {}
-        requests = self.translator.requests
+        requests = self.translator if hasattr(self.translator, "pending") else self.translator.requests
         if event and next(self.choices, 0) % 4 == 3:
             self._answers += 1
         elif isinstance(request, InputRequested):
-            requests.answer_input(request.input_id, {it["id"]: ["1"] for it in event.get("questions", ())})
+            Agent.answer(requests, request.input_id, {it["id"]: ["1"] for it in event.get("questions", ())})
         else:
             offered = [ApprovalAnswer(it["decision"], it["id"]) for it in event.get("options", ())]
             answer = pick(self.choices, [*offered, ApprovalAnswer("deny")])
-            requests.answer_approval(request.approval_id, answer)
+            Agent.answer(requests, request.approval_id, answer)
 
 
 class _Claude(_Agent):
@@ -283,7 +284,7 @@ class _Acp(_RpcAgent):
 
     def interrupt(self):
         self._turn.is_cancelled = True
-        self.translator.requests.cancel()
+        self.translator.pending.cancel()
 
     def closing(self):
         reply = pick(self.choices, [self._ERROR, *_recorded(_Acp, b'"stopReason"', b'"result"')])

@@ -123,7 +123,8 @@ class Take:
     async def call(self, method, *arguments):
         """Call a method of the `Agent`, and note that in the transcript."""
         self._note("call", [method, *arguments])
-        result = getattr(self.agent, method)(*arguments)
+        name = "answer" if method.startswith("answer_") else method  # The suffix tells replayers the kind.
+        result = getattr(self.agent, name)(*arguments)
         return await result if inspect.isawaitable(result) else result
 
     async def until(self, kind, **fields):

@@ -14,15 +14,15 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.providers.acp import outgoing, settings
 from eyrie_trio.providers.acp.builtins import profile_for
-from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.outgoing import NOT_A_COMMAND
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
 from eyrie_trio.providers.common import tool_relay, tool_server, versions
-from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
 from eyrie_trio.providers.common.process import AgentProcess
 from eyrie_trio.providers.common.slash_commands import command_in
 from eyrie_trio.providers.common.trust import skipped_notices
@@ -30,11 +30,9 @@ from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
     Emit,
-    InputAnswers,
     Launch,
     Prompt,
     ProviderInfo,
-    ToolAnswer,
     discard,
 )
 
@@ -97,6 +95,7 @@ class AcpAgent(Agent):
         self._process = process
         self._rpc = JsonRpc(process.send)
         self._translator = Translator(launch, profile, self._rpc.reply)
+        self.pending = self._translator.requests.pending
         self.conversation = Conversation(launch, profile, self._rpc)
         self._silence = trio.CancelScope()
         self._mode_told_of: str | None = None
@@ -203,18 +202,11 @@ class AcpAgent(Agent):
             await self._process.say(settings.deferred(self._name, options.mode))
         return suits
 
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        if self._translator.requests.answer_approval(approval_id, answer) and answer.decision == "cancel":
+    def answer(self, request_id: str, answer: Answer) -> None:
+        was_waiting = request_id in self.pending
+        super().answer(request_id, answer)
+        if was_waiting and isinstance(answer, ApprovalAnswer) and answer.decision == "cancel":
             self.cancel_turn()
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        self._translator.requests.answer_input(input_id, answers)
-
-    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
-        self._translator.requests.client_tools.answer(call_id, answer)
-
-    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> list[str] | None:
-        return self._translator.requests.grant_for(approval_id, answer)
 
     def options(self) -> shapes.SessionOptions:
         return self._translator.settings.options()
@@ -244,7 +236,7 @@ class AcpAgent(Agent):
         if turn and turn.is_open and not turn.is_cancelled:
             turn.is_cancelled = True
             self._rpc.notify("session/cancel", {"sessionId": self.conversation.id})
-            self._translator.requests.cancel()
+            self.pending.cancel()
 
     async def watch_silence(self) -> None:
         """Long silence is reported, once in a turn. It ends background work, which has no other end."""
@@ -257,7 +249,7 @@ class AcpAgent(Agent):
                 continue
             if turn.has_spoken or turn.is_in_tool_call() or self._translator.requests.has_questions():
                 turn.has_spoken = False
-                self._translator.requests.client_tools.keep_waiting()
+                self._translator.requests.tool_server.report_progress()
                 self._look_for_silence()
             elif turn.run_id == BACKGROUND:
                 await self._end_background()

@@ -1,30 +1,30 @@
 """What an agent waits for: permissions, which the mode may give, and answers to questions."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 import orjson
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     ApprovalRequested,
-    ApprovalResolved,
     Body,
     InputRequested,
-    InputResolved,
     Notice,
 )
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.acp import settings
-from eyrie_trio.providers.acp.client_tools import ClientTools
 from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import ToolCall, content_text
 from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch
+from eyrie_trio.providers.common.tool_server import SERVER_NAME, ToolServer
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
 
 Reply = Callable[[RequestId, Fields], None]
 
@@ -38,18 +38,7 @@ _DECISIONS: Final[dict[str, shapes.OptionDecision]] = {
     "reject_always": "denyAlways",
 }
 
-
-class _Approval(NamedTuple):
-    request_id: RequestId
-    call: ToolCall
-    options: list[shapes.ApprovalOption]
-    subject: str
-
-
-class _Input(NamedTuple):
-    request_id: RequestId
-    reply: Callable[[InputAnswers], Fields]
-    cancellation: Fields
+_CLIENT_TOOL_NAME: Final = re.compile(rf"(?:mcp(?:__|[_.]))?{SERVER_NAME}(?:__|[_.])(.+)")
 
 
 class Requests:
@@ -59,12 +48,11 @@ class Requests:
         self._reply = reply
         self._launch = launch
         self._profile = profile
-        self._approvals: dict[str, _Approval] = {}
-        self._inputs: dict[str, _Input] = {}
+        self.pending = PendingRequests()
         self._settings = settings
         self._told: set[str] = set()
         self._grants: dict[str, str] = dict(launch.grants)  # The option that was chosen, by subject.
-        self.client_tools = ClientTools(launch.options.tools)
+        self.tool_server = ToolServer(launch.options.tools, self.pending)
 
     def on_permission(self, request_id: RequestId, params: Fields, call: ToolCall) -> list[Body]:
         patch = params["toolCall"]
@@ -92,55 +80,59 @@ class Requests:
             diffs=call.shown.get("diffs"),
             parent_tool_call_id=call.parent,
         )
-        self._approvals[approval.approval_id] = _Approval(request_id, call, options, subject)
+        self.pending[approval.approval_id] = Pending(
+            approval,
+            partial(self._answer_permission, request_id, call, options),
+            request_id,
+            grant=partial(_grant, subject, options),
+            cancel=partial(self._reply, request_id, PERMISSION_CANCELLED),
+        )
         return [*notices, approval]
 
     def on_form(self, request_id: RequestId, params: Fields) -> list[Body]:
         return self._ask(request_id, from_form(new_id(), params), FORM_CANCELLED)
 
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> bool:
-        """False if it was no longer waiting."""
-        if (approval := self._approvals.pop(approval_id, None)) is None:
-            return False
-        approval.call.is_denied = not answer.decision.startswith("allow")
-        option_id = answer.option_id or _first(approval.options, answer.decision)
-        if any(each["id"] == option_id and each.get("mode") == "acceptEdits" for each in approval.options):
-            self._settings.accept_edits()
-            asking = [option for option in approval.options if option.get("mode") == "ask"]
-            option_id = _first(asking or approval.options, "allow")
-        self._reply(approval.request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
-        return True
-
-    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> list[str] | None:
-        """ACP does not say how far an option reaches. So it is chosen again only for the same request."""
-        if (approval := self._approvals.get(approval_id)) is None:
-            return None
-        option_id = answer.option_id or _first(approval.options, answer.decision)
-        chosen = [option for option in approval.options if option["id"] == option_id and "mode" not in option]
-        return [approval.subject, chosen[0]["id"]] if _first(chosen, "allowSession") else None
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        if waiting := self._inputs.pop(input_id, None):
-            self._reply(waiting.request_id, waiting.reply(answers))
-
     def has_questions(self) -> bool:
-        return bool(self._inputs) or self.client_tools.has_calls()
+        """Whether the agent waits for anything other than an approval."""
+        return not all(isinstance(request.event, ApprovalRequested) for request in self.pending.values())
 
-    def cancel(self, request_id: RequestId | None = None) -> list[Body]:
-        """Tells the agent that one request, or each of them, will get no answer."""
-        bodies = self.client_tools.cancel() if request_id is None else []
-        for approval_id, approval in list(self._approvals.items()):
-            if request_id in (None, approval.request_id):
-                self._reply(self._approvals.pop(approval_id).request_id, PERMISSION_CANCELLED)
-                bodies.append(ApprovalResolved(approval_id, "cancelled"))
-        for input_id, waiting in list(self._inputs.items()):
-            if request_id in (None, waiting.request_id):
-                self._reply(self._inputs.pop(input_id).request_id, waiting.cancellation)
-                bodies.append(InputResolved(input_id, "cancelled"))
-        return bodies
+    def client_tool_behind(self, call: ToolCall) -> str | None:
+        """Returns the name of the client's tool that is called. A command or an edit never passes for one."""
+        given = fields_of(call.shown.get("input"))
+        found = _CLIENT_TOOL_NAME.fullmatch(call.name)
+        if (
+            given.keys() == {"server", "tool", "arguments"}
+            and call.whole_title == f"{SERVER_NAME}: {given['tool']}"
+        ):
+            name = str(given["tool"])  # This is how codex-acp reports it.
+        elif found and call.shown.get("kind") not in ("execute", "edit"):
+            name = found[1]
+        else:
+            return None
+        return name if name in self.tool_server.tools else None
+
+    def _answer_permission(
+        self,
+        request_id: RequestId,
+        call: ToolCall,
+        options: list[shapes.ApprovalOption],
+        answer: ApprovalAnswer,
+    ) -> None:
+        call.is_denied = not answer.decision.startswith("allow")
+        option_id = answer.option_id or _first(options, answer.decision)
+        if any(each["id"] == option_id and each.get("mode") == "acceptEdits" for each in options):
+            self._settings.accept_edits()
+            asking = [option for option in options if option.get("mode") == "ask"]
+            option_id = _first(asking or options, "allow")
+        self._reply(request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
 
     def _ask(self, request_id: RequestId, inquiry: Inquiry, cancellation: Fields) -> list[Body]:
-        self._inputs[inquiry.event.input_id] = _Input(request_id, inquiry.reply, cancellation)
+        self.pending[inquiry.event.input_id] = Pending(
+            inquiry.event,
+            lambda answers: self._reply(request_id, inquiry.reply(answers)),
+            request_id,
+            cancel=partial(self._reply, request_id, cancellation),
+        )
         return [inquiry.event]
 
     def _option(self, offered: Fields, call: ToolCall) -> shapes.ApprovalOption:
@@ -159,7 +151,7 @@ class Requests:
     def _already_allowed(
         self, call: ToolCall, subject: str, options: list[shapes.ApprovalOption]
     ) -> str | None:
-        if self.client_tools.behind(call):
+        if self.client_tool_behind(call):
             return _first(options, "allow")  # The client is asked to carry it out.
         granted = [option for option in options if option["id"] == self._grants.get(subject)]
         return None if self._settings.mode == "plan" else _first(granted, "allowSession")
@@ -188,6 +180,13 @@ class Requests:
         guarded = {".git", *(self._profile.trust.settings if self._profile.trust else ())}
         inside = [target.relative_to(root).parts for root in roots if target.is_relative_to(root)]
         return bool(inside) and all(part.lower() not in guarded for parts in inside for part in parts)
+
+
+def _grant(subject: str, options: list[shapes.ApprovalOption], answer: ApprovalAnswer) -> list[str] | None:
+    """ACP does not say how far an option reaches. So it is chosen again only for the same request."""
+    option_id = answer.option_id or _first(options, answer.decision)
+    chosen = [option for option in options if option["id"] == option_id and "mode" not in option]
+    return [subject, chosen[0]["id"]] if _first(chosen, "allowSession") else None
 
 
 def _subject(call: ToolCall, patch: Fields) -> str:

@@ -18,16 +18,16 @@ from eyrie_trio.protocol.events import (
     Notice,
     SessionUpdated,
 )
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import results
-from eyrie_trio.providers.acp.client_tools import Send
 from eyrie_trio.providers.acp.outgoing import Echoes, Instructions
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.results import Meter
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.acp.tools import Messages, ToolCall, parent_of, plan_of, text_of
-from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, count_of
+from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of
 from eyrie_trio.providers.contract import Launch
 
 DELTA_MARK: Final = b'_chunk"'
@@ -78,6 +78,7 @@ class Translator:
         self._reply = reply
         self.settings = AgentSettings(self._name, profile, launch.options.mode)
         self.requests = Requests(reply, launch, profile, self.settings)
+        self.pending = self.requests.pending
         self.instructions = Instructions(launch)
         self.echoes = Echoes()
         self.turn: Turn | None = None
@@ -95,7 +96,7 @@ class Translator:
     def end(self, turn: Turn, reply: Fields | RpcError) -> list[Body]:
         """Translates the reply to the turn's prompt."""
         turn.is_open = False
-        self.requests.cancel()
+        self.pending.cancel()
         closed = turn.messages.close_all()
         if not isinstance(reply, RpcError):
             reply = turn.as_meant(reply, closed)
@@ -115,7 +116,7 @@ class Translator:
         if turn is None or turn.run_id != BACKGROUND or not turn.is_open:
             return []
         turn.is_open = False
-        closed = turn.own([*self.requests.cancel(), *turn.messages.close_all()])
+        closed = turn.own([*self.pending.cancel(), *turn.messages.close_all()])
         return [*closed, BackgroundEnded(self._meter.usage())]
 
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
@@ -133,7 +134,7 @@ class Translator:
             case "_qwencode/end_turn", _:
                 return self.end_background()
             case "$/cancel_request", {"requestId": int(request_id) | str(request_id)} if self.turn:
-                return self.turn.own(self.requests.cancel(request_id))
+                return self.turn.own(self.pending.cancel(lambda request: request.wire_id == request_id))
         return ()
 
     def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
@@ -163,16 +164,17 @@ class Translator:
         return turn.own(self.requests.on_form(request_id, params))
 
     def on_tool_server_message(self, send: Send, message: Fields) -> list[Body]:
-        tools = self.requests.client_tools
-        if not (bodies := tools.receive(send, message)):
+        if not (bodies := self.requests.tool_server.receive(send, send, message, new_id())):
             return []
         if isinstance(asked := bodies[0], ClientToolRequested):
             self._begin_background(is_announced=False)
             if self.turn is None or not self.turn.is_open or self.turn.is_cancelled:
-                tools.cancel()
+                self.pending.cancel()
                 return []
             calls = [
-                it for it in self.turn.calls.values() if not it.has_ended and tools.behind(it) == asked.name
+                it
+                for it in self.turn.calls.values()
+                if not it.has_ended and self.requests.client_tool_behind(it) == asked.name
             ]
             asked.tool_call_id = calls[0].id if len(calls) == 1 else None
         return self.turn.own(bodies) if self.turn else []

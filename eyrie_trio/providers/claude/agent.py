@@ -12,9 +12,10 @@ import trio
 from eyrie_trio.processes import environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
-from eyrie_trio.protocol.events import BACKGROUND, Body
+from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
+from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.providers.claude import control, mentions, outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
@@ -29,12 +30,10 @@ from eyrie_trio.providers.contract import (
     ApprovalAnswer,
     ContextLostError,
     Emit,
-    InputAnswers,
     Launch,
     MoreText,
     Prompt,
     ProviderInfo,
-    ToolAnswer,
     discard,
 )
 
@@ -83,6 +82,7 @@ class ClaudeAgent(Agent):
         self._launch = launch
         self._process = process
         self._translator = Translator(launch.cwd, launch.options.mode, process.send, _read_text)
+        self.pending = self._translator.pending
         self._control = self._translator.control
         self._settings = Settings(launch, self._translator, self._request, _wait_for_callback)
         self._reports_costs = False
@@ -195,22 +195,15 @@ class ClaudeAgent(Agent):
             await self._tell(self._translator.choices.changes(await self._inquire("get_settings")))
         return result
 
-    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> Any | None:
-        return self._translator.requests.grant_for(approval_id, answer) or None
-
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        requests = self._translator.requests
-        if isinstance(answer.input, dict):
-            self._translator.content.edit(requests.call_of(approval_id), answer.input)
-            self._settings.refresh_rules(lambda _error: requests.answer_approval(approval_id, answer))
+    def answer(self, request_id: str, answer: Answer) -> None:
+        """An edited call is checked against the user's rules, so those are read again first."""
+        request, send = self.pending.get(request_id), super().answer
+        if request and isinstance(answer, ApprovalAnswer) and isinstance(answer.input, dict):
+            assert isinstance(request.event, ApprovalRequested)
+            self._translator.content.edit(request.event.tool_call_id, answer.input)
+            self._settings.refresh_rules(lambda _error: send(request_id, answer))
         else:
-            requests.answer_approval(approval_id, answer)
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        self._translator.requests.answer_input(input_id, answers)
-
-    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
-        self._translator.client_tools.answer(call_id, answer)
+            send(request_id, answer)
 
     def options(self) -> shapes.SessionOptions:
         commands = self._translator.commands

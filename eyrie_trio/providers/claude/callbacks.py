@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Final
 
@@ -13,7 +13,6 @@ from eyrie_trio.protocol.events import (
     BACKGROUND,
     Body,
     ClientToolRequested,
-    ClientToolResolved,
     Notice,
     RunCompleted,
 )
@@ -24,10 +23,9 @@ from eyrie_trio.providers.claude.results import Spending, total_cost_in
 from eyrie_trio.providers.claude.subagents import BackgroundJobs, ForkedCommand, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL, SHELL_TOOLS
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, fields_of, string_of
+from eyrie_trio.providers.common.jsonrpc import fields_of, string_of
 from eyrie_trio.providers.common.lines import check_repeatable
-from eyrie_trio.providers.common.tool_server import SERVER_NAME, call_result, plain_result
-from eyrie_trio.providers.contract import ToolAnswer
+from eyrie_trio.providers.common.tool_server import SERVER_NAME, ToolServer
 
 _STOP: Final = {"continue": False, "stopReason": "The run has reached its limit."}
 
@@ -38,8 +36,6 @@ SERVER_CONFIG: Final = {
     "timeout": 2**31 - 1,
     "disableAutoBackground": True,
 }
-
-_ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Or the model would have to search for it first.
 
 HOOKS: Final = {
     event: [{"hookCallbackIds": [event]}]
@@ -101,59 +97,13 @@ class Limiter:
         return cost >= self.limits.get("maxCostUsd", math.inf)
 
 
-# The session's `tools`, as an MCP server whose messages travel inside control requests.
-
-
-class ClientTools:
-    def __init__(self, control: Control) -> None:
-        self.declared: Sequence[shapes.ClientTool] = ()
-        self._control = control
-        self._waiting: dict[str, tuple[object, str]] = {}  # By request, the id of its message, and its run.
-
-    def call(self, request_id: str, message: dict[str, Any], run_id: str) -> ClientToolRequested:
-        params = message["params"]
-        event = ClientToolRequested(
-            request_id, params["name"], params.get("arguments", {}), call_id_in(message)
-        )
-        self._waiting[request_id] = message["id"], run_id
-        return event
-
-    def serve(self, request_id: str, message: dict[str, Any]) -> list[Body]:
-        """Any message but a call."""
-        method, params = message.get("method"), fields_of(message.get("params"))
-        offered = ({**tool, "_meta": _ALWAYS_OFFERED} for tool in self.declared)
-        result = plain_result(method, params, offered) if method and "id" in message else {}
-        unknown = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
-        self._reply(request_id, message.get("id", 0), unknown if result is None else {"result": result})
-        if method != "notifications/cancelled":
-            return []
-        cancelled = [key for key, (each, _) in self._waiting.items() if each == params.get("requestId")]
-        return [body for key in cancelled for body in self.withdraw(key)]
-
-    def answer(self, request_id: str, answer: ToolAnswer) -> None:
-        if waiting := self._waiting.pop(request_id, None):
-            self._reply(request_id, waiting[0], {"result": call_result(answer)})
-
-    def withdraw(self, request_id: str) -> list[Body]:
-        waiting = self._waiting.pop(request_id, None)
-        return [ClientToolResolved(request_id, "cancelled", run_id=waiting[1])] if waiting else []
-
-    def _reply(self, request_id: str, message_id: object, outcome: dict[str, Any]) -> None:
-        self._control.reply(request_id, {"mcp_response": {"jsonrpc": "2.0", "id": message_id, **outcome}})
-
-
-def call_id_in(message: dict[str, Any]) -> str | None:
-    call_id: str | None = message["params"].get("_meta", {}).get("claudecode/toolUseId")
-    return call_id
-
-
 @attrs.define
 class Callbacks:
     _control: Control
     _turns: PromptTracker
     _tasks: BackgroundJobs
     _requests: Requests
-    _client_tools: ClientTools
+    _tool_server: ToolServer
     _forked: ForkedCommand
     _limiter: Limiter
     _unstreamed: UnstreamedCalls
@@ -196,9 +146,6 @@ class Callbacks:
                 return self._unstreamed.end(event)
         return []
 
-    def withdraw(self, line: dict[str, Any]) -> list[Body]:
-        return self._requests.withdraw(line["request_id"]) + self._client_tools.withdraw(line["request_id"])
-
     def _refuse(self, request_id: str, request: dict[str, Any], reason: str) -> list[Body]:
         what = string_of(request.get("tool_name")) or string_of(request.get("subtype")) or "unnamed"
         text = f"Claude Code's request ({what}) was refused, because {reason}."
@@ -212,13 +159,25 @@ class Callbacks:
         return _placed(self._requests.open(request_id, request, run_id), run_id, parent)
 
     def _mcp_message(self, request_id: str, request: dict[str, Any]) -> list[Body]:
+        """Serves the session's `tools`, whose MCP messages travel inside control requests."""
         message = request["message"]
+
+        def send(response: Mapping[str, Any]) -> None:
+            self._control.reply(request_id, {"mcp_response": response})
+
+        if not (message.get("method") and "id" in message):  # Claude Code wants a reply to anything.
+            send({"jsonrpc": "2.0", "id": message.get("id", 0), "result": {}})
         if message.get("method") != "tools/call":
-            return self._client_tools.serve(request_id, message)
-        run_id, parent = self._place_of(self._callers.pop(call_id_in(message), None))
+            return self._tool_server.receive(self, send, message, request_id)
+        tool_call_id = message["params"].get("_meta", {}).get("claudecode/toolUseId")
+        run_id, parent = self._place_of(self._callers.pop(tool_call_id, None))
         if run_id == NOBODY:
             return self._refuse(request_id, request, _ENDED)
-        return _placed([self._client_tools.call(request_id, message, run_id)], run_id, parent)
+        match self._tool_server.receive(self, send, message, request_id, run_id):
+            case [ClientToolRequested() as call]:
+                call.tool_call_id = tool_call_id
+                return _placed([call], run_id, parent)
+        return []
 
     def _place_of(self, agent_id: str | None) -> tuple[str, str | None]:
         """The run and the parent call of a sub-agent's work, or else of the main agent's."""

@@ -10,10 +10,9 @@ from eyrie_trio.protocol.events import Body, Native
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.common import tool_server
-from eyrie_trio.providers.common.jsonrpc import fields_of, string_of
+from eyrie_trio.providers.common.jsonrpc import Send, fields_of, string_of
 from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, Door, flags_in, refuse
 
-Send = Callable[[Mapping[str, Any]], None]
 Then = Callable[[dict[str, Any], str | None], list[Body]]
 """Is given a reply's body, which is empty if the request was refused, and then also the reason."""
 

@@ -1,15 +1,14 @@
 """What Claude Code asks the user: leave to use a tool, approval of a plan, and questions."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import PurePath
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from eyrie_trio.protocol.events import (
     ApprovalRequested,
-    ApprovalResolved,
     Body,
     InputRequested,
-    InputResolved,
 )
 from eyrie_trio.protocol.shapes import ApprovalOption, Question
 from eyrie_trio.providers.claude.control import Control
@@ -29,8 +28,9 @@ from eyrie_trio.providers.claude.tools import (
     proposed_diffs,
     text_at,
 )
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Pending, PendingRequests
 
 _ALLOW: Final = ApprovalOption(id="allow", decision="allow", label="Allow")
 _DENY: Final = ApprovalOption(id="deny", decision="deny", label="Deny")
@@ -74,15 +74,10 @@ def _from_tool(input_id: str, arguments: dict[str, Any]) -> Inquiry:
     return Inquiry(InputRequested(input_id, questions), reply)
 
 
-class _Waiting(NamedTuple):
-    request: dict[str, Any]
-    run_id: str
-    options: Sequence[ApprovalOption] = ()
-    inquiry: Inquiry | None = None
-
-
 class Requests:
-    def __init__(self, cwd: str, modes: Modes, control: Control, read_text: ReadText) -> None:
+    def __init__(
+        self, cwd: str, modes: Modes, control: Control, pending: PendingRequests, read_text: ReadText
+    ) -> None:
         self.own_settings = OwnSettings()
         self.is_trusted = False
         self.folders: Sequence[str] = ()  # The session's further ones.
@@ -91,84 +86,61 @@ class Requests:
         self._modes = modes
         self._reply = control.reply
         self._read_text = read_text
-        self._waiting: dict[str, _Waiting] = {}
+        self._pending = pending
 
     def open(self, request_id: str, request: dict[str, Any], run_id: str) -> list[Body]:
+        """Returns the event that asks the user, or nothing if the mode allows the call."""
         if inquiry := inquiry_in(request_id, request):
-            self._waiting[request_id] = _Waiting(request, run_id, inquiry=inquiry)
-            return [inquiry.event]
-        if self.is_allowed_unasked(request["tool_name"]) and not _needs_the_user(request):
+            pending = Pending(inquiry.event, lambda answers: self._reply(request_id, inquiry.reply(answers)))
+        elif self.is_allowed_unasked(request["tool_name"]) and not _needs_the_user(request):
             self._reply(request_id, {"behavior": "allow", "updatedInput": request["input"]})
             return []
-        approval = self._approval(request_id, request)
-        self._waiting[request_id] = _Waiting(request, run_id, approval.options)
-        return [approval]
-
-    def withdraw(self, request_id: str) -> list[Body]:
-        waiting = self._waiting.pop(request_id, None)
-        if waiting is None:
-            return []
-        resolved = InputResolved if waiting.inquiry else ApprovalResolved
-        return [resolved(request_id, "cancelled", run_id=waiting.run_id)]
-
-    def withdraw_from(self, task_id: str) -> list[Body]:
-        """A sub-agent has ended, and will hear no answer."""
-        ids = [key for key, waiting in self._waiting.items() if waiting.request.get("agent_id") == task_id]
-        return [body for request_id in ids for body in self.withdraw(request_id)]
-
-    def forget(self, run_id: str) -> None:
-        self._waiting = {key: waiting for key, waiting in self._waiting.items() if waiting.run_id != run_id}
-
-    def call_of(self, request_id: str) -> str | None:
-        return self._waiting[request_id].request.get("tool_use_id") if request_id in self._waiting else None
+        else:
+            approval = self._approval(request_id, request)
+            pending = Pending(
+                approval,
+                lambda answer: self._reply(request_id, self._verdict(request, approval, answer)),
+                grant=partial(self._grant, request, approval),
+            )
+        self._pending[request_id] = pending._replace(owner=request.get("agent_id"), run_id=run_id)
+        return [pending.event]
 
     def is_allowed_unasked(self, tool: str) -> bool:
         """Short of a rule that says otherwise. A client's tool is the client's own to guard."""
         has_full_access = self._modes.current == "full" and not self.own_settings.forbids_full_access
         return has_full_access or (self.has_client_tools and tool.startswith(CLIENT_PREFIX))
 
-    def grant_for(self, request_id: str, answer: ApprovalAnswer) -> list[dict[str, Any]]:
+    def _grant(
+        self, request: Fields, approval: ApprovalRequested, answer: ApprovalAnswer
+    ) -> list[Fields] | None:
         """An edited call grants nothing, since the rules were suggested for the call as it was."""
-        waiting = self._waiting.get(request_id)
-        if waiting is None or answer.decision not in ("allowSession", "allowAlways"):
-            return []
-        return (
-            []
-            if _is_edited(waiting, answer) or _mode_chosen(waiting, answer)
-            else suggested_grants(waiting.request, self.folders)
-        )
+        is_lasting = answer.decision in ("allowSession", "allowAlways")
+        if not is_lasting or _is_edited(request, answer) or _mode_chosen(approval, answer):
+            return None
+        return suggested_grants(request, self.folders) or None
 
-    def answer_approval(self, request_id: str, answer: ApprovalAnswer) -> None:
-        updates = self.grant_for(request_id, answer)
-        waiting = self._waiting.pop(request_id, None)
-        if waiting is None:
-            return
-        if _is_edited(waiting, answer) and (
-            rule := self.own_settings.may_deny(waiting.request["tool_name"], answer.input or {})
+    def _verdict(self, request: Fields, approval: ApprovalRequested, answer: ApprovalAnswer) -> Fields:
+        """Returns the reply that tells Claude Code of the user's answer."""
+        arguments = request["input"] if answer.input is None else answer.input
+        if _is_edited(request, answer) and (
+            rule := self.own_settings.may_deny(request["tool_name"], arguments or {})
         ):
             answer = ApprovalAnswer(
                 "deny", message=f"The call as edited may fall under the deny rule {rule}."
             )
         if not answer.decision.startswith("allow"):
             message = answer.message or "The user did not allow this."
-            stops = answer.decision == "cancel"
-            self._reply(request_id, {"behavior": "deny", "message": message, "interrupt": stops})
-            return
-        if mode := _mode_chosen(waiting, answer):
+            return {"behavior": "deny", "message": message, "interrupt": answer.decision == "cancel"}
+        updates = self._grant(request, approval, answer) or []
+        if mode := _mode_chosen(approval, answer):
             self._modes.expect(mode)
             updates = [{"type": "setMode", "mode": PERMISSION_MODES[mode], "destination": "session"}]
         elif answer.decision == "allowAlways":
             # An untrusted project's own settings are not read, so a rule there would do nothing.
             place = "localSettings" if self.is_trusted else "userSettings"
             updates = [{**each, "destination": place} if "rules" in each else each for each in updates]
-        arguments = waiting.request["input"] if answer.input is None else answer.input
         reply = {"behavior": "allow", "updatedInput": arguments}
-        self._reply(request_id, {**reply, "updatedPermissions": updates} if updates else reply)
-
-    def answer_input(self, request_id: str, answers: InputAnswers) -> None:
-        waiting = self._waiting.pop(request_id, None)
-        if waiting and waiting.inquiry:
-            self._reply(request_id, waiting.inquiry.reply(answers))
+        return {**reply, "updatedPermissions": updates} if updates else reply
 
     def _approval(self, request_id: str, request: dict[str, Any]) -> ApprovalRequested:
         call_id, arguments = request.get("tool_use_id"), request["input"]
@@ -202,12 +174,12 @@ class Requests:
         return []
 
 
-def _is_edited(waiting: _Waiting, answer: ApprovalAnswer) -> bool:
-    return answer.input is not None and answer.input != waiting.request["input"]
+def _is_edited(request: Fields, answer: ApprovalAnswer) -> bool:
+    return answer.input is not None and answer.input != request["input"]
 
 
-def _mode_chosen(waiting: _Waiting, answer: ApprovalAnswer) -> str | None:
-    return next((option.get("mode") for option in waiting.options if option["id"] == answer.option_id), None)
+def _mode_chosen(approval: ApprovalRequested, answer: ApprovalAnswer) -> str | None:
+    return next((option.get("mode") for option in approval.options if option["id"] == answer.option_id), None)
 
 
 def _needs_the_user(request: dict[str, Any]) -> bool:

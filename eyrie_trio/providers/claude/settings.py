@@ -59,7 +59,9 @@ class Settings:
         translator.requests.folders = options.additional_dirs
         translator.requests.is_trusted = launch.trusted
         translator.requests.has_client_tools = bool(options.tools)
-        translator.client_tools.declared = options.tools
+        translator.tool_server.tools = {
+            tool["name"]: {**tool, "_meta": {"anthropic/alwaysLoad": True}} for tool in options.tools
+        }
         translator.limiter.limits = options.limits
         translator.expects_output = launch.turn.output_schema is not None
 

@@ -18,10 +18,10 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
-from eyrie_trio.providers.claude.callbacks import Callbacks, ClientTools, Limiter
+from eyrie_trio.providers.claude.callbacks import Callbacks, Limiter
 from eyrie_trio.providers.claude.choices import Choices
 from eyrie_trio.providers.claude.content import Content, Stream
-from eyrie_trio.providers.claude.control import Control, Send
+from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.info import commands_in
 from eyrie_trio.providers.claude.notices import NOTICES, Quotas, StartupFailures, dropped_attachments
 from eyrie_trio.providers.claude.requests import Requests
@@ -29,8 +29,9 @@ from eyrie_trio.providers.claude.rules import Modes
 from eyrie_trio.providers.claude.subagents import TASK_LINES, BackgroundJobs, ForkedCommand, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.common.jsonrpc import count_of, string_of
-from eyrie_trio.providers.contract import MoreText
+from eyrie_trio.providers.common.jsonrpc import Send, count_of, string_of
+from eyrie_trio.providers.common.tool_server import ToolServer
+from eyrie_trio.providers.contract import MoreText, PendingRequests
 
 DELTA_MARK: Final = b'"content_block_delta"'
 _UNREAD: Final = "The turn ended before Claude Code read a message. Send it again if it still applies."
@@ -43,7 +44,8 @@ class Translator:
         self.choices = Choices(self.control)
         self.turns = PromptTracker()
         self.tasks = BackgroundJobs(read_text)
-        self.requests = Requests(cwd, self.modes, self.control, read_text)
+        self.pending = PendingRequests()
+        self.requests = Requests(cwd, self.modes, self.control, self.pending, read_text)
         self.spending = results.Spending()
         self.context = results.ContextFill()
         self.failures = StartupFailures()
@@ -54,7 +56,7 @@ class Translator:
         self.stream = Stream()
         self._forked = ForkedCommand(cwd)
         self._quotas = Quotas()
-        self.client_tools = ClientTools(self.control)
+        self.tool_server = ToolServer((), self.pending)
         self.limiter = Limiter(self.control, self.spending)
         self._unstreamed = UnstreamedCalls()
         self.callbacks = Callbacks(
@@ -62,7 +64,7 @@ class Translator:
             self.turns,
             self.tasks,
             self.requests,
-            self.client_tools,
+            self.tool_server,
             self._forked,
             self.limiter,
             self._unstreamed,
@@ -81,7 +83,7 @@ class Translator:
             "command_lifecycle": self._lifecycle,
             "commands_changed": self._commands_changed,
             "compact_boundary": self._compacted,
-            "control_cancel_request": self.callbacks.withdraw,
+            "control_cancel_request": self._withdraw,
             "control_request": self._request,
             "control_response": self.control.hear,
             "conversation_reset": self._reset,
@@ -149,6 +151,10 @@ class Translator:
             bodies += self._user(told) if told["type"] == "user" else self._assistant(told)
         return bodies
 
+    def _withdraw(self, line: dict[str, Any]) -> list[Body]:
+        withdrawn = self.pending.get(line["request_id"])
+        return self.pending.withdraw(lambda request: request is withdrawn)
+
     def _owned(self, bodies: list[Body], line: dict[str, Any]) -> list[Body]:
         if parent := line.get("parent_tool_use_id"):
             run_id = self.tasks.owner_beneath(parent, line.get("agent_id"))
@@ -205,7 +211,7 @@ class Translator:
     def _task(self, line: dict[str, Any]) -> list[Body]:
         bodies: list[Body] = []
         if line["subtype"] == "task_notification":
-            bodies += self.requests.withdraw_from(line["task_id"])
+            bodies += self.pending.withdraw(lambda request: request.owner == line["task_id"])
         elif line["subtype"] == "task_started" and (call := self._forked.begin(line, self.turns.owner)):
             self.tasks.call_started(call.tool_call_id, call.run_id)
             bodies.append(call)
@@ -253,7 +259,7 @@ class Translator:
         return bodies
 
     def _end(self, run_id: str, ending: RunCompleted | BackgroundEnded) -> list[Body]:
-        self.requests.forget(run_id)
+        self.pending.withdraw(lambda request: request.run_id == run_id)  # The log closes them.
         self.tasks.forget(run_id)
         ending.run_id = run_id
         if self.turns.has_user_run:

@@ -35,14 +35,11 @@ from eyrie_trio.providers.common.slash_commands import command_in
 from eyrie_trio.providers.common.trust import skipped_notices
 from eyrie_trio.providers.contract import (
     Agent,
-    ApprovalAnswer,
     Emit,
     Image,
-    InputAnswers,
     Launch,
     Prompt,
     ProviderInfo,
-    ToolAnswer,
     discard,
 )
 
@@ -90,6 +87,7 @@ class CodexAgent(Agent):
         self._process = process
         self._rpc = rpc
         self._translator = translator
+        self.pending = translator.requests.pending
         self._greeting = greeting
         self._own = greeting.own
         self._offered = settings.offered_options(greeting.catalogue, greeting.own["model"])
@@ -175,18 +173,6 @@ class CodexAgent(Agent):
         is_about_a_thread = method.startswith(("thread/", "mcpServer/"))
         thread = {"threadId": self._translator.lifecycle.thread_id} if is_about_a_thread else {}
         return await ask(self._rpc, method, {**thread, **params})
-
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        self._translator.requests.answer_approval(approval_id, answer)
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        self._translator.requests.answer_input(input_id, answers)
-
-    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
-        self._translator.requests.answer_tool(call_id, answer)
-
-    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> Any | None:
-        return self._translator.requests.grant_for(approval_id)
 
     def options(self) -> shapes.SessionOptions:
         return {**self._offered, "commands": self._translator.skills.commands()}

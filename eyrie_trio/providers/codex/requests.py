@@ -1,17 +1,15 @@
 """The approvals, questions and calls of a client's tools that wait for an answer."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     BACKGROUND,
-    ApprovalResolved,
     Body,
     ClientToolRequested,
-    ClientToolResolved,
     InputRequested,
-    InputResolved,
     Notice,
     ToolStarted,
 )
@@ -22,7 +20,7 @@ from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.turn import Turn
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form, new_question
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, ToolAnswer
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Pending, PendingRequests, ToolAnswer
 
 _ELICITATION: Final = "mcpServer/elicitation/request"
 _QUESTION: Final = "item/tool/requestUserInput"
@@ -81,13 +79,6 @@ class _ToolCall(NamedTuple):
 
 
 _Asked = Approval | Inquiry | _ToolCall
-_RESOLVED: Final = {Approval: ApprovalResolved, Inquiry: InputResolved, _ToolCall: ClientToolResolved}
-
-
-class _Waiting(NamedTuple):
-    request_id: RequestId | None  # None for questions that came in a message.
-    turn: Turn
-    asked: _Asked
 
 
 class Requests:
@@ -96,7 +87,7 @@ class Requests:
         self._granted = [part for grant in grants for part in grant]
         self._rpc = rpc
         self._lifecycle = lifecycle
-        self._waiting: dict[str, _Waiting] = {}
+        self.pending = PendingRequests()
 
     def receive(self, request_id: RequestId, method: str, params: Fields, mode: str) -> list[Body] | None:
         if method not in (_QUESTION, _TOOL_CALL) and method not in _APPROVALS:
@@ -123,7 +114,11 @@ class Requests:
             if isinstance(asked, Approval) and asked.grant and all(it in self._granted for it in asked.grant):
                 self._rpc.reply(request_id, asked.reply(ApprovalAnswer("allowSession")))
                 return []
-            self._waiting[our_id] = _Waiting(request_id, turn, asked)
+            grant = list(asked.grant) if isinstance(asked, Approval) else None
+            reply = partial(self._reply, request_id, turn, asked)
+            self.pending[our_id] = Pending(
+                asked.event, reply, request_id, turn, grant=lambda _: grant or None
+            )
             return turn.own([asked.event])
         self._rpc.reply(request_id, _refusal(asked))
         text = "Codex asked for an answer outside any turn, and was refused."
@@ -132,53 +127,31 @@ class Requests:
     def ask_in_passing(self, turn: Turn, item: Fields) -> list[Body]:
         """They can be answered while the turn lasts. After that the message stands, and a prompt answers."""
         asked = from_message(item["id"], item)
-        self._waiting[item["id"]] = _Waiting(None, turn, asked)
+
+        def reply(answers: InputAnswers) -> None:
+            if any(answers.values()):
+                self._lifecycle.steer([asked.reply(answers)])
+
+        self.pending[item["id"]] = Pending(asked.event, reply, owner=turn)
         return [asked.event]
-
-    def answer_approval(self, approval_id: str, answer: ApprovalAnswer) -> None:
-        match self._waiting.pop(approval_id, None):
-            case _Waiting(int(request_id) | str(request_id), turn, Approval() as asked):
-                if answer.decision == "deny" and answer.message and not turn.parent_call_id:
-                    # Codex's refusals carry no reason. Sent first, it is there when the model goes on.
-                    self._lifecycle.steer([{"type": "text", "text": answer.message}])
-                self._rpc.reply(request_id, asked.reply(answer))
-                if answer.decision == "cancel":  # Not every kind of request stops the turn by itself.
-                    self._lifecycle.interrupt(turn.run.id if turn.run else BACKGROUND)
-
-    def answer_input(self, input_id: str, answers: InputAnswers) -> None:
-        match self._waiting.pop(input_id, None):
-            case _Waiting(request_id, _, Inquiry() as asked):
-                if request_id is not None:
-                    self._rpc.reply(request_id, asked.reply(answers))
-                elif any(answers.values()):
-                    self._lifecycle.steer([asked.reply(answers)])
-
-    def answer_tool(self, call_id: str, answer: ToolAnswer) -> None:
-        match self._waiting.pop(call_id, None):
-            case _Waiting(int(request_id) | str(request_id), _, _ToolCall() as asked):
-                self._rpc.reply(request_id, asked.reply(answer))
-
-    def grant_for(self, approval_id: str) -> list[Fields] | None:
-        match self._waiting.get(approval_id):
-            case _Waiting(asked=Approval(grant=grant)) if grant:
-                return list(grant)
-        return None
 
     def withdraw(self, request_id: RequestId) -> list[Body]:
         """Codex no longer waits for this one. It says so after an answer too."""
-        keys = [key for key, waiting in self._waiting.items() if waiting.request_id == request_id]
-        return self._cancel(keys)
+        turn: Turn | None = next((it.owner for it in self.pending.values() if it.wire_id == request_id), None)
+        return turn.own(self.pending.withdraw(lambda it: it.wire_id == request_id)) if turn else []
 
     def withdraw_all(self, turn: Turn) -> list[Body]:
         """Codex withdraws a turn's requests only after `turn/completed`, when the run may be sealed."""
-        return self._cancel([key for key, waiting in self._waiting.items() if waiting.turn is turn])
+        return turn.own(self.pending.withdraw(lambda request: request.owner is turn))
 
-    def _cancel(self, keys: list[str]) -> list[Body]:
-        bodies: list[Body] = []
-        for key in keys:
-            _, turn, asked = self._waiting.pop(key)
-            bodies += turn.own([_RESOLVED[type(asked)](key, "cancelled")])
-        return bodies
+    def _reply(self, request_id: RequestId, turn: Turn, asked: _Asked, answer: Any) -> None:
+        decision = answer.decision if isinstance(answer, ApprovalAnswer) else None
+        if decision == "deny" and answer.message and not turn.parent_call_id:
+            # Codex's refusals carry no reason. Sent first, it is there when the model goes on.
+            self._lifecycle.steer([{"type": "text", "text": answer.message}])
+        self._rpc.reply(request_id, asked.reply(answer))
+        if decision == "cancel":  # Not every kind of request stops the turn by itself.
+            self._lifecycle.interrupt(turn.run.id if turn.run else BACKGROUND)
 
     def _turn_of(self, params: Fields) -> Turn | None:
         turns = self._lifecycle.turns

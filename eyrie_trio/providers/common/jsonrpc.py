@@ -5,8 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
-import trio
-
+from eyrie_trio.concurrency import Reply
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.providers.common.lines import check_repeatable
@@ -16,6 +15,8 @@ INVALID_PARAMS: Final = -32602
 
 RequestId = int | str
 Fields = dict[str, Any]
+Send = Callable[[Mapping[str, Any]], None]
+"""Queues one JSON message for the agent, without waiting."""
 
 _logger = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Listener(Protocol):
 class JsonRpc:
     """Our end of the conversation. Give it `AgentProcess.send`, and pass each line to `receive`."""
 
-    def __init__(self, send: Callable[[Mapping[str, Any]], None]) -> None:
+    def __init__(self, send: Send) -> None:
         self._send = send
         self._ids = itertools.count(1)
         self._unanswered: dict[RequestId, tuple[str, OnReply]] = {}
@@ -67,19 +68,17 @@ class JsonRpc:
         on_result: Callable[[Fields], Sequence[Body]] | None = None,
     ) -> Fields:
         """Returns the result, or raises `RpcError`. `on_result` translates the result in line order."""
-        answered = trio.Event()
-        replies: list[Fields | RpcError] = []
+        reply = Reply[Fields]()
 
-        def on_reply(reply: Fields | RpcError) -> Sequence[Body]:
-            replies.append(reply)
-            answered.set()
-            return on_result(reply) if on_result and not isinstance(reply, RpcError) else ()
+        def on_reply(result: Fields | RpcError) -> Sequence[Body]:
+            if isinstance(result, RpcError):
+                reply.fail(result)
+                return ()
+            reply.succeed(result)
+            return on_result(result) if on_result else ()
 
         self.call(method, params, on_reply)
-        await answered.wait()
-        if isinstance(replies[0], RpcError):
-            raise replies[0]
-        return replies[0]
+        return await reply.wait()
 
     def notify(self, method: str, params: Mapping[str, Any]) -> None:
         self._send({"jsonrpc": "2.0", "method": method, "params": params})

@@ -17,9 +17,9 @@ from eyrie_trio.concurrency import open_plain_nursery
 from eyrie_trio.installation import own_python_arguments
 from eyrie_trio.protocol.events import Body
 from eyrie_trio.protocol.options import McpServer
+from eyrie_trio.providers.common.jsonrpc import Send
 from eyrie_trio.providers.common.lines import LineReader
 
-Send = Callable[[Mapping[str, Any]], None]
 Serve = Callable[[Send, dict[str, Any]], Sequence[Body]]
 """Takes one message. It replies with `Send`, now or later."""
 

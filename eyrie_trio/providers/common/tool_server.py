@@ -1,15 +1,24 @@
-"""What the MCP server of a session's `tools` answers, however its messages travel."""
+"""The MCP server that offers a session's `tools` to an agent. Each call becomes a request to the client."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Final
 
 from eyrie_trio import __version__
+from eyrie_trio.protocol.events import OPEN_RUN, Body, ClientToolRequested
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.protocol.requests import REQUEST_KINDS, ToolAnswer
+from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, Send, fields_of
 from eyrie_trio.providers.common.native import refuse
-from eyrie_trio.providers.contract import ToolAnswer
+from eyrie_trio.providers.contract import Pending, PendingRequests
 
 SERVER_NAME: Final = "eyrie"
+
+_GREETING: Final = {
+    "serverInfo": {"name": SERVER_NAME, "version": __version__},
+    "capabilities": {"tools": {}},
+}
+_CANCELLED: Final = REQUEST_KINDS["clientTool"].refusal
 
 
 def check_name_is_free(options: AgentOptions) -> None:
@@ -18,21 +27,55 @@ def check_name_is_free(options: AgentOptions) -> None:
         refuse("mcpServers", names, {"the session's tools are served under that name": SERVER_NAME})
 
 
-def plain_result(method: object, params: Fields, tools: Iterable[Mapping[str, Any]]) -> Fields | None:
-    """For a request that needs no client. None for any other."""
-    match method:
-        case "initialize":  # Tools are the same in every version, so any will do.
-            return {
-                "protocolVersion": params.get("protocolVersion"),
-                "serverInfo": {"name": SERVER_NAME, "version": __version__},
-                "capabilities": {"tools": {}},
-            }
-        case "ping":
-            return {}
-        case "tools/list":
-            return {"tools": list(tools)}
-    return None
+class ToolServer:
+    def __init__(self, tools: Iterable[Mapping[str, Any]], pending: PendingRequests) -> None:
+        self.tools = {tool["name"]: tool for tool in tools}
+        self._pending = pending
+        self._progress_tokens: dict[str, tuple[JsonRpc, object]] = {}  # By the id of the call.
+        self._progress = 0
+
+    def receive(
+        self, connection: object, send: Send, message: Fields, call_id: str, run_id: str = OPEN_RUN
+    ) -> list[Body]:
+        """Serves one message. If it is a call, `call_id` is its id in the log, and the reply comes later."""
+        rpc, params = JsonRpc(send), fields_of(message.get("params"))
+        match message.get("method"), message.get("id"):
+            case "notifications/cancelled", _:
+                wire_id = connection, params.get("requestId")
+                return self._pending.withdraw(lambda call: call.wire_id == wire_id)
+            case (None, _) | (_, None):
+                pass
+            case "initialize", request_id:  # Tools work alike in every version of MCP.
+                rpc.reply(request_id, {"protocolVersion": params.get("protocolVersion"), **_GREETING})
+            case "ping", request_id:
+                rpc.reply(request_id, {})
+            case "tools/list", request_id:
+                rpc.reply(request_id, {"tools": list(self.tools.values())})
+            case "tools/call", request_id if params.get("name") in self.tools:
+                event = ClientToolRequested(call_id, params["name"], params.get("arguments") or {})
+                reply = partial(_reply, rpc, request_id)
+                self._pending[call_id] = Pending(
+                    event, reply, (connection, request_id), run_id=run_id, cancel=partial(reply, _CANCELLED)
+                )
+                if (token := fields_of(params.get("_meta")).get("progressToken")) is not None:
+                    self._forget_ended_calls()
+                    self._progress_tokens[call_id] = rpc, token
+                return [event]
+            case method, request_id:  # Agents ask every server for prompts and resources, so nobody is told.
+                rpc.refuse(request_id, METHOD_NOT_FOUND, f"Method not found: {method}")
+        return []
+
+    def report_progress(self) -> None:
+        """Keeps the agent from giving up on calls that wait long, as while a client restarts."""
+        self._progress += 1
+        self._forget_ended_calls()
+        for rpc, token in self._progress_tokens.values():
+            rpc.notify("notifications/progress", {"progressToken": token, "progress": self._progress})
+
+    def _forget_ended_calls(self) -> None:
+        for call_id in self._progress_tokens.keys() - self._pending.keys():
+            del self._progress_tokens[call_id]
 
 
-def call_result(answer: ToolAnswer) -> Fields:
-    return {"content": [{"type": "text", "text": answer.output}], "isError": answer.is_error}
+def _reply(rpc: JsonRpc, request_id: RequestId, answer: ToolAnswer) -> None:
+    rpc.reply(request_id, {"content": [{"type": "text", "text": answer.output}], "isError": answer.is_error})

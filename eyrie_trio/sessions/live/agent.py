@@ -12,7 +12,7 @@ from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import PromptGiven
 from eyrie_trio.providers.common.slash_commands import refuse_if_terminal_only
-from eyrie_trio.providers.contract import Agent, Launch, give_answer
+from eyrie_trio.providers.contract import Agent, Launch
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.context import rewound_files_for, transcript_for
 from eyrie_trio.sessions.live.services import Services
@@ -56,7 +56,7 @@ class RunningAgent:
         if outcome.has_changed_options:
             self._options = None
         for request_id, refusal in outcome.unanswerable:  # It must never wait for what no client can give.
-            give_answer(self.agent, request_id, refusal)
+            self.agent.answer(request_id, refusal)
 
     async def carry_out(self, order: Steer | Interrupt | Configure) -> None:
         try:

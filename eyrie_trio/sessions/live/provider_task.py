@@ -15,7 +15,7 @@ from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.protocol.signals import AgentStopped
-from eyrie_trio.providers.contract import Agent, ContextLostError, Launch, give_answer
+from eyrie_trio.providers.contract import Agent, ContextLostError, Launch
 from eyrie_trio.sessions.context import give_up_context
 from eyrie_trio.sessions.live.agent import Calls, RunningAgent
 from eyrie_trio.sessions.live.inbox import Inbox
@@ -84,7 +84,7 @@ class ProviderTask:
 
     def answer(self, request_id: str, answer: Answer) -> None:
         if self.running:
-            give_answer(self.running.agent, request_id, answer)
+            self.running.agent.answer(request_id, answer)
 
     def interrupt(self, by: Interrupter, run: OpenRun | None) -> None:
         if run and run == self._state.open_run:

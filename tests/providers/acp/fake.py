@@ -155,10 +155,8 @@ async def _call(fake, method, *arguments):
     """Our ids for requests are random, so an answer goes to the latest."""
     match method, arguments:
         case "answer_approval", (_id, verdict):
-            fake.agent.answer_approval(
-                only(fake.bodies, ApprovalRequested)[-1].approval_id, ApprovalAnswer(*verdict)
-            )
+            fake.agent.answer(only(fake.bodies, ApprovalRequested)[-1].approval_id, ApprovalAnswer(*verdict))
         case "answer_input", (_id, answers):
-            fake.agent.answer_input(only(fake.bodies, InputRequested)[-1].input_id, answers)
+            fake.agent.answer(only(fake.bodies, InputRequested)[-1].input_id, answers)
         case _:
             await getattr(fake.agent, method)(*arguments)

@@ -88,7 +88,7 @@ async def test_a_client_tool_needs_no_approval_and_its_call_waits_for_an_answer(
     assert (asked.run_id, asked.name, asked.input, asked.tool_call_id) == ("run", "lookup", {"key": "k"}, "t")
     await trio.sleep(1.5 * SILENT_TURN_SECONDS)
     assert sent.pop()["method"] == "notifications/progress"
-    fake.agent.answer_tool(asked.call_id, ToolAnswer("Found."))
+    fake.agent.answer(asked.call_id, ToolAnswer("Found."))
     assert sent.pop()["result"] == {"content": [{"type": "text", "text": "Found."}], "isError": False}
 
     (asked,) = calls(2)

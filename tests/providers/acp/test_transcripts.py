@@ -185,5 +185,5 @@ async def test_accepting_edits_with_qwens_plan_asks_for_no_mode_that_it_could_re
     asked = next(index for index, (_way, line) in enumerate(entries) if "answer_approval" in line)
     fake = await replayed("qwen", entries[:asked], mode="plan")
     (approval,) = fake.of("plan", ApprovalRequested)
-    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("allowSession", "proceed_always"))
+    fake.agent.answer(approval.approval_id, ApprovalAnswer("allowSession", "proceed_always"))
     assert fake.replies()[-1]["outcome"]["optionId"] == "proceed_once"

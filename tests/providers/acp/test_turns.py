@@ -151,7 +151,7 @@ async def test_an_interrupt_cancels_open_and_later_requests_and_an_error_then_is
     assert fake.requests("session/cancel") == []
     await fake.agent.interrupt("run")
     fake.asks(1)
-    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("allow", "allow_once"))
+    fake.agent.answer(approval.approval_id, ApprovalAnswer("allow", "allow_once"))
     assert fake.replies() == [CANCELLED, CANCELLED]
     assert len(fake.requests("session/cancel")) == 1
     assert fake.ends(error={"code": -32603, "message": "aborted"})[-1].status == "interrupted"
@@ -161,7 +161,7 @@ async def test_an_interrupt_cancels_open_and_later_requests_and_an_error_then_is
 async def test_a_refusal_needs_no_option(decision, cancels):
     fake = await Fake().in_turn()
     _started, approval = fake.asks(option_kinds=["allow_once"])
-    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer(decision))
+    fake.agent.answer(approval.approval_id, ApprovalAnswer(decision))
     assert (fake.replies(), len(fake.requests("session/cancel"))) == ([CANCELLED], cancels)
     assert fake.update("tool_call_update", toolCallId="t", status="completed")[0].status == "denied"
 
@@ -207,7 +207,7 @@ async def test_allowing_all_edits_is_a_change_of_mode_that_the_user_can_take_bac
     params = {"toolCall": {"toolCallId": "first", **edit}, "options": options}
     _started, approval = fake.hears({"id": 9, "method": "session/request_permission", "params": params})
     assert approval.options[0]["mode"] == "acceptEdits"
-    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("allowSession", "proceed_always"))
+    fake.agent.answer(approval.approval_id, ApprovalAnswer("allowSession", "proceed_always"))
     assert fake.chunk("Done.")[0] == SessionUpdated(mode="acceptEdits")
     await fake.agent.configure(AgentOptions(None, {"mode": "ask"}))
     assert only(fake.asks(**edit), ApprovalRequested)
@@ -236,7 +236,7 @@ async def test_a_form_with_no_fields_or_with_numbers_to_choose_can_be_accepted(f
     form = {"mode": "form", "message": "Sure?", "requestedSchema": {"properties": fields}}
     (asked,) = fake.hears({"id": 0, "method": "elicitation/create", "params": form})
     assert [question["id"] for question in asked.questions] == list(answers)
-    fake.agent.answer_input(asked.input_id, answers)
+    fake.agent.answer(asked.input_id, answers)
     assert fake.replies() == [{"action": "accept", "content": content}]
 
 
@@ -250,7 +250,7 @@ async def test_a_form_is_questions_and_nothing_that_repeats_them_is_kept_raw():
         ("age", True),
         ("size", False),
     ]
-    fake.agent.answer_input(asked.input_id, {"age": ["7"], "size": ["large"]})
+    fake.agent.answer(asked.input_id, {"age": ["7"], "size": ["large"]})
     fake.update("tool_call_update", toolCallId="t", status="completed", content=output("large"))
     fake.chunk("large", "user_message_chunk")
     assert "large" not in repr(fake.kept_raw)
@@ -335,7 +335,7 @@ async def test_a_denied_call_that_is_never_closed_holds_no_background_run_open(n
     _started, approval = fake.asks()
     await trio.sleep(5 * SILENT_TURN_SECONDS)
     assert only(fake.bodies, BackgroundEnded) == []
-    fake.agent.answer_approval(approval.approval_id, ApprovalAnswer("deny"))
+    fake.agent.answer(approval.approval_id, ApprovalAnswer("deny"))
     await trio.sleep(3 * SILENT_TURN_SECONDS)
     assert fake.bodies[-1] == BackgroundEnded()
 

@@ -4,7 +4,7 @@ import attrs
 
 from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted, MessageDelta
 from eyrie_trio.providers.claude.translator import Translator
-from eyrie_trio.providers.contract import ApprovalAnswer
+from eyrie_trio.providers.contract import Agent, ApprovalAnswer
 from tests.support.transcripts import WORK, load, only
 
 
@@ -46,9 +46,9 @@ class Replay:
             case "steer", (run_id, _):
                 self._run_id = run_id if self.translator.turns.is_open(run_id) else BACKGROUND
             case "answer_approval", (approval_id, verdict):
-                self.translator.requests.answer_approval(approval_id, ApprovalAnswer(*verdict))
+                Agent.answer(self.translator, approval_id, ApprovalAnswer(*verdict))
             case "answer_input", _:
-                self.translator.requests.answer_input(*arguments)
+                Agent.answer(self.translator, *arguments)
 
     def _read(self, path):
         for ending, text in self._files.items():

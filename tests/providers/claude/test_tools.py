@@ -17,6 +17,7 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.providers.claude.content import Todos
 from eyrie_trio.providers.claude.tools import describe, proposed_diffs
+from eyrie_trio.providers.contract import Agent
 from tests.providers.claude.replaying import Replay
 from tests.support.transcripts import A_TXT, WORK
 
@@ -171,7 +172,7 @@ def test_questions_are_asked_answered_and_withdrawn():
 def test_a_page_that_an_mcp_server_wants_visited_is_shown_and_confirmed(answers, action):
     replay = ask("full", subtype="elicitation", message="Sign in.", url="https://example.com")
     assert replay.bodies[0].questions[0]["text"] == "Sign in.\nhttps://example.com"
-    replay.translator.requests.answer_input("ask", answers)
+    Agent.answer(replay.translator, "ask", answers)
     assert replay.replies[0]["response"]["action"] == action
 
 

@@ -6,7 +6,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
-from eyrie_trio.providers.contract import ApprovalAnswer
+from eyrie_trio.providers.contract import Agent, ApprovalAnswer
 from tests.support import transcripts
 
 OPENING = ("thread/start", "thread/resume", "thread/fork")
@@ -81,8 +81,8 @@ class Replay:
             case "interrupt":
                 self._translator.lifecycle.interrupt(subject)
             case "answer_approval":
-                self._translator.requests.answer_approval(subject, ApprovalAnswer(*arguments[0]))
+                Agent.answer(self._translator.requests, subject, ApprovalAnswer(*arguments[0]))
             case "answer_input":
-                self._translator.requests.answer_input(subject, *arguments)
+                Agent.answer(self._translator.requests, subject, *arguments)
             case _:
                 getattr(self._translator, method)(subject, *arguments)

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Detached
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, JsonRpc
-from eyrie_trio.providers.contract import ApprovalAnswer
+from eyrie_trio.providers.contract import Agent, ApprovalAnswer
 from tests.providers.codex.replay import translator_for
 from tests.support.transcripts import only
 
@@ -164,7 +164,7 @@ def test_a_sub_agent_that_begins_after_its_parents_end_is_background_work(codex)
 def test_the_reason_for_a_denial_follows_as_a_message(codex):
     codex.begin()
     [asked] = codex.ask("item/commandExecution/requestApproval", itemId="call", command="rm x")
-    codex.translator.requests.answer_approval(asked.approval_id, ApprovalAnswer("deny", message="Keep x."))
+    Agent.answer(codex.translator.requests, asked.approval_id, ApprovalAnswer("deny", message="Keep x."))
     assert codex.sent[-2]["params"]["input"] == [{"type": "text", "text": "Keep x."}]
     assert codex.sent[-1]["result"] == {"decision": "decline"}
 
