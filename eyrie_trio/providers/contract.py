@@ -19,7 +19,7 @@ import attrs
 
 from eyrie_trio import host
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import ProviderError
+from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import OPEN_RUN, Body
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.protocol.requests import KIND_OF_EVENT, Answer
@@ -27,6 +27,23 @@ from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
 from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
 from eyrie_trio.providers.common.history import HistoryFiles
+
+MoreText = NewType("MoreText", str)
+"""What a translator may give in place of bodies: more text of the latest `MessageDelta` that it gave.
+
+Most lines are such text, and joining it at once halves the cost of a flood.
+"""
+
+ReadAhead = Callable[[], bool]
+"""Empties an agent's pipe for its next read, without waiting. False if that read should not be put off."""
+
+
+_MODE_NAMES: Final[dict[shapes.Mode, str]] = {
+    "ask": "Ask before changes",
+    "acceptEdits": "Accept edits",
+    "plan": "Plan only",
+    "full": "Full access",
+}
 
 
 class Line(NamedTuple):
@@ -39,17 +56,8 @@ class Line(NamedTuple):
     bodies: Sequence[Body]
 
 
-MoreText = NewType("MoreText", str)
-"""What a translator may give in place of bodies: more text of the latest `MessageDelta` that it gave.
-
-Most lines are such text, and joining it at once halves the cost of a flood.
-"""
-
 Emit = Callable[[Sequence[Line]], Awaitable[None]]
 """Hands over the lines of one pipe read. It waits while the session is behind, which pauses the agent."""
-
-ReadAhead = Callable[[], bool]
-"""Empties an agent's pipe for its next read, without waiting. False if that read should not be put off."""
 
 Pace = Callable[[Sequence[Line], ReadAhead], Awaitable[None]]
 """Awaited after each read, with its lines."""
@@ -296,14 +304,6 @@ class Dialect(NamedTuple):
     """Its agents say what a test's script does, when it does. The session adds no pause and no remark."""
 
 
-_MODE_NAMES: Final[dict[shapes.Mode, str]] = {
-    "ask": "Ask before changes",
-    "acceptEdits": "Accept edits",
-    "plan": "Plan only",
-    "full": "Full access",
-}
-
-
 def mode_field(modes: Sequence[shapes.Mode] = tuple(_MODE_NAMES)) -> shapes.ConfigField:
     """The setting that every provider has."""
     choices = [shapes.ConfigChoice(value=mode, name=_MODE_NAMES[mode]) for mode in modes]
@@ -312,3 +312,29 @@ def mode_field(modes: Sequence[shapes.Mode] = tuple(_MODE_NAMES)) -> shapes.Conf
 
 async def discard(_lines: Sequence[Line]) -> None:
     """The `Emit` of a probe, which has no log."""
+
+
+# MERGED: Slash commands in prompts. One that the agent's own terminal knows never reaches the model as words.
+
+
+def command_in(prompt: Prompt) -> tuple[str | None, str]:
+    """The name after the slash that the prompt starts with, even if that is no command, and the rest."""
+    text = "\n".join(part for part in prompt if isinstance(part, str)).strip()
+    if not text.startswith("/"):
+        return None, text
+    word, *rest = text.split(maxsplit=1)
+    return word[1:], "".join(rest)
+
+
+async def refuse_if_terminal_only(agent: Agent, agent_name: str, prompt: Prompt) -> None:
+    """What the agent lists is carried out, so a skill may have the name of a terminal's command."""
+    name, _arguments = command_in(prompt)
+    if name not in agent.terminal_commands:
+        return
+    await agent.until_options_known()
+    if all(command["name"] != name for command in agent.options()["commands"]):
+        raise EyrieError(
+            "provider.unsupported",
+            f"/{name} works only in {agent_name}'s own terminal. session.options lists the commands and "
+            "settings that work here. To send it to the model as words, put other words before it.",
+        )

@@ -21,11 +21,10 @@ from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.outgoing import NOT_A_COMMAND
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
-from eyrie_trio.providers.common import tool_relay, tool_server, versions
+from eyrie_trio.providers.common import tool_server, versions
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
+from eyrie_trio.providers.common.notices import untrusted_project_notices
 from eyrie_trio.providers.common.process import AgentProcess
-from eyrie_trio.providers.common.slash_commands import command_in
-from eyrie_trio.providers.common.trust import skipped_notices
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -33,6 +32,7 @@ from eyrie_trio.providers.contract import (
     Launch,
     Prompt,
     ProviderInfo,
+    command_in,
     discard,
 )
 
@@ -78,10 +78,12 @@ async def _started(
         agent, servers = AcpAgent(launch, profile, process), list(launch.options.mcp_servers)
         if launch.options.tools:
             address = scratch / "tools"
-            await stack.enter_async_context(tool_relay.serving(address, agent.serve_tools, process.say))
-            servers.append(tool_relay.server_at(tool_server.SERVER_NAME, address))
+            await stack.enter_async_context(
+                tool_server.serving_relay(address, agent.serve_tools, process.say)
+            )
+            servers.append(tool_server.relay_server(tool_server.SERVER_NAME, address))
         args = [*profile.args, *launch.options.native.get("args", ())]
-        async with versions.blaming_old_age(launch), process.running(args, agent.receive):
+        async with versions.checking_version_on_failure(launch), process.running(args, agent.receive):
             yield process, agent, servers
 
 
@@ -309,7 +311,7 @@ def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:
     if profile.trust is None:
         risk = f"{name} decides for itself which of its hooks and servers run"
         return [Notice("warning", "project.untrusted", f"This project is not trusted, but {risk}.")]
-    notices = skipped_notices(launch.cwd, profile.trust.settings, profile.trust.instructions)
+    notices = untrusted_project_notices(launch.cwd, profile.trust.settings, profile.trust.instructions)
     if profile.trust.stops_all_mcp and (launch.options.mcp_servers or launch.options.tools):
         text = f"{name} has none of the session's MCP servers and tools until the project is trusted."
         notices.append(Notice("warning", "mcp.failed", text))

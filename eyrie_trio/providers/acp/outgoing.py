@@ -16,7 +16,7 @@ from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common import tool_server
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in
 from eyrie_trio.providers.common.lines import Base64
-from eyrie_trio.providers.common.native import CONVERSATION, STREAM, TURNS, Door
+from eyrie_trio.providers.common.native import CONVERSATION, STREAM, TURNS, NativeRules
 from eyrie_trio.providers.contract import File, Image, Launch, Program, Prompt, Resource
 
 PROTOCOL_VERSION: Final = 1
@@ -59,7 +59,7 @@ NOT_A_COMMAND: Final = "[The message follows.]\n"
 _TOLD: Final = "instructions"
 _OPENING_CHARS: Final = 30
 
-_DOOR: Final = Door(
+_DOOR: Final = NativeRules(
     args={
         STREAM: "--acp --no-acp --input-format --output-format",
         TURNS: "--prompt --prompt-interactive",

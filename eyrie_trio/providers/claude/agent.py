@@ -16,7 +16,7 @@ from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.protocol.requests import Answer
-from eyrie_trio.providers.claude import control, mentions, outgoing
+from eyrie_trio.providers.claude import control, outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
 from eyrie_trio.providers.claude.notices import limits_in
@@ -50,7 +50,7 @@ async def connect(
     agent = ClaudeAgent(launch, process, declared)
     try:
         async with (
-            versions.blaming_old_age(launch),
+            versions.checking_version_on_failure(launch),
             process.running(outgoing.arguments(launch), agent.translate, outgoing.ENVIRONMENT),
         ):
             await agent.shake_hands()
@@ -222,15 +222,17 @@ class ClaudeAgent(Agent):
             return []
         cwd, home = self._launch.cwd, environment.home_for(self._launch.program, self._launch.environment)
         bases = (self._translator.callbacks.shell_folder or cwd, cwd)
-        found = await trio.to_thread.run_sync(mentions.find, blocks[-1]["text"], bases, home, is_command)
+        found = await trio.to_thread.run_sync(
+            outgoing.find_mentions, blocks[-1]["text"], bases, home, is_command
+        )
         guarded = set()
         if not requests.is_allowed_unasked("Read") or requests.own_settings.asks_about_reads:
             for path in {mention.path for mention in found}:
                 # Claude Code answers `read_file` only for a file that it may read without asking.
                 is_free = await self._inquire("read_file", path=path, max_bytes=1)
-                if not is_free and not mentions.is_folder_in(path, (cwd, *requests.folders)):
+                if not is_free and not outgoing.is_folder_in(path, (cwd, *requests.folders)):
                     guarded.add(path)
-        return mentions.withhold(blocks, found, guarded, is_command=is_command) if guarded else []
+        return outgoing.withhold(blocks, found, guarded, is_command=is_command) if guarded else []
 
     async def _tell(self, bodies: Sequence[Body]) -> None:
         if bodies:

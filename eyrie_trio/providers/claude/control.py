@@ -11,14 +11,14 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.common import tool_server
 from eyrie_trio.providers.common.jsonrpc import Send, fields_of, string_of
-from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, Door, flags_in, refuse
+from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, NativeRules, flags_in, refuse
 
 Then = Callable[[dict[str, Any], str | None], list[Body]]
 """Is given a reply's body, which is empty if the request was refused, and then also the reason."""
 
 _logger = logging.getLogger(__name__)
 
-_DOOR: Final = Door(
+_DOOR: Final = NativeRules(
     args={
         STREAM: "-- -h -v --help --version --input-format --output-format --permission-prompt-tool "
         "--permission-prompts --sdk-url --bg --background --cloud --remote --remote-control --init-only "

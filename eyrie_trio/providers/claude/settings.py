@@ -15,7 +15,7 @@ from eyrie_trio.providers.claude.choices import ULTRACODE
 from eyrie_trio.providers.claude.rules import PERMISSION_MODES, as_permissions, own_settings_in
 from eyrie_trio.providers.claude.tools import ReadText
 from eyrie_trio.providers.claude.translator import Translator
-from eyrie_trio.providers.common import trust
+from eyrie_trio.providers.common import notices as trust
 from eyrie_trio.providers.contract import Launch
 
 Request = Callable[..., Awaitable[dict[str, Any]]]
@@ -70,7 +70,7 @@ class Settings:
         kept = {ULTRACODE: True} if launch.memo.get(ULTRACODE) else {}
         self._translator.control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS | kept})
         if read_project_file and not launch.trusted:
-            notices += trust.skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
+            notices += trust.untrusted_project_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
             self._read_project_file = read_project_file
         await self._until_rules_are_fresh()
         self._began_sandboxed = self._translator.requests.own_settings.is_sandboxed

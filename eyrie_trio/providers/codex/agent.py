@@ -30,9 +30,8 @@ from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
 from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.common import versions
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of
+from eyrie_trio.providers.common.notices import untrusted_project_notices
 from eyrie_trio.providers.common.process import AgentProcess
-from eyrie_trio.providers.common.slash_commands import command_in
-from eyrie_trio.providers.common.trust import skipped_notices
 from eyrie_trio.providers.contract import (
     Agent,
     Emit,
@@ -40,6 +39,7 @@ from eyrie_trio.providers.contract import (
     Launch,
     Prompt,
     ProviderInfo,
+    command_in,
     discard,
 )
 
@@ -68,7 +68,7 @@ async def _greeted(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
     rpc = JsonRpc(process.send)
     translator = Translator(rpc, launch.options, launch.grants, _read_picture)
     args = ["app-server", *launch.options.native.get("args", ())]
-    async with versions.blaming_old_age(launch), process.running(args, translator.translate):
+    async with versions.checking_version_on_failure(launch), process.running(args, translator.translate):
         greeting = await greet(rpc, launch)
         await translator.skills.load(launch.cwd, trusted=launch.trusted)
         yield CodexAgent(launch, process, rpc, translator, greeting)
@@ -126,7 +126,7 @@ class CodexAgent(Agent):
                 Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
             )
         if not launch.trusted:
-            notices += skipped_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
+            notices += untrusted_project_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
         await self._process.say(*notices)
         self._process.ready()
 

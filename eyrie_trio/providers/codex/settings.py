@@ -13,12 +13,12 @@ from eyrie_trio.providers.codex.modes import Modes, merged
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
-from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, TURNS, Door, refuse
+from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, TURNS, NativeRules, refuse
 from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
 
 _MODE_FIELDS: Final = "approvalPolicy approvalsReviewer sandbox* permissions collaborationMode"
 
-DOOR: Final = Door(
+DOOR: Final = NativeRules(
     args={STREAM: "--listen --help -h help daemon proxy generate-* --startup-oauth --print-startup-config"},
     start={
         CONVERSATION: "threadId cwd path history excludeTurns *TurnId",

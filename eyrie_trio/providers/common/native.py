@@ -16,7 +16,7 @@ Refused = Mapping[str, str]
 """By the reason, the names that it rules out, with spaces between them. A name may have a `*`."""
 
 
-class Door(NamedTuple):
+class NativeRules(NamedTuple):
     args: Refused
     start: Refused
     turn: Refused

@@ -1,14 +1,23 @@
 """The MCP server that offers a session's `tools` to an agent. Each call becomes a request to the client."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Final
 
-from eyrie_trio import __version__
+import orjson
+import trio
+
+from eyrie_trio import __version__, host
+from eyrie_trio.concurrency import open_plain_nursery
+from eyrie_trio.installation import own_python_arguments
 from eyrie_trio.protocol.events import OPEN_RUN, Body, ClientToolRequested
-from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.options import AgentOptions, McpServer
 from eyrie_trio.protocol.requests import REQUEST_KINDS, ToolAnswer
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, Send, fields_of
+from eyrie_trio.providers.common.lines import LineReader
 from eyrie_trio.providers.common.native import refuse
 from eyrie_trio.providers.contract import Pending, PendingRequests
 
@@ -19,6 +28,12 @@ _GREETING: Final = {
     "capabilities": {"tools": {}},
 }
 _CANCELLED: Final = REQUEST_KINDS["clientTool"].refusal
+
+Serve = Callable[[Send, dict[str, Any]], Sequence[Body]]
+"""Takes one message. It replies with `Send`, now or later."""
+
+_UNSENT_MAX: Final = 1024
+_HUNG_UP: Final = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 def check_name_is_free(options: AgentOptions) -> None:
@@ -79,3 +94,71 @@ class ToolServer:
 
 def _reply(rpc: JsonRpc, request_id: RequestId, answer: ToolAnswer) -> None:
     rpc.reply(request_id, {"content": [{"type": "text", "text": answer.output}], "isError": answer.is_error})
+
+
+# MERGED: An MCP server inside the daemon, for an agent that can only start one as a program.
+# MERGED: The program is this module. It copies its stdio to a local connection that only this user can open.
+
+
+def relay_server(name: str, address: Path) -> McpServer:
+    return McpServer(name=name, command=sys.executable, args=[*own_python_arguments(__name__), str(address)])
+
+
+@asynccontextmanager
+async def serving_relay(
+    address: Path, serve: Serve, say: Callable[..., Awaitable[None]]
+) -> AsyncIterator[None]:
+    async def accept() -> None:
+        while True:
+            nursery.start_soon(_converse, await listener.accept(), serve, say)
+
+    with closing(host.Listener(address)) as listener:
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(accept)
+            try:
+                yield
+            finally:
+                nursery.cancel_scope.cancel()
+
+
+async def _converse(stream: trio.abc.Stream, serve: Serve, say: Callable[..., Awaitable[None]]) -> None:
+    unsent, to_send = trio.open_memory_channel[Mapping[str, Any]](_UNSENT_MAX)
+
+    def send(message: Mapping[str, Any]) -> None:
+        try:
+            unsent.send_nowait(message)
+        except trio.WouldBlock:  # It has stopped reading. Hanging up fails its calls.
+            nursery.cancel_scope.cancel()
+
+    async def write() -> None:
+        with suppress(*_HUNG_UP):
+            async for message in to_send:
+                await stream.send_all(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+
+    reader = LineReader(lambda message: serve(send, message))
+    async with stream, open_plain_nursery() as nursery:
+        nursery.start_soon(write)
+        with suppress(*_HUNG_UP):
+            async for chunk in stream:
+                if bodies := [body for line in reader.feed(bytes(chunk)) for body in line.bodies]:
+                    await say(*bodies)
+        nursery.cancel_scope.cancel()
+
+
+async def _relay(address: Path) -> None:
+    async def copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> None:
+        with suppress(*_HUNG_UP):
+            async for chunk in source:
+                await sink.send_all(chunk)
+        nursery.cancel_scope.cancel()
+
+    if (daemon := host.connect_to(address)) is None:
+        sys.exit("The session whose tools these are is no longer running.")
+    stdio = host.take_stdio()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(copy, stdio, daemon)
+        nursery.start_soon(copy, daemon, stdio)
+
+
+if __name__ == "__main__":
+    trio.run(_relay, Path(sys.argv[1]))

@@ -35,7 +35,7 @@ async def require(launch: Launch, reported: str | None = None) -> str | None:
 
 
 @asynccontextmanager
-async def blaming_old_age(launch: Launch) -> AsyncIterator[None]:
+async def checking_version_on_failure(launch: Launch) -> AsyncIterator[None]:
     """Goes round `AgentProcess.running`: an old program may die on a flag before it can tell its version."""
     try:
         yield

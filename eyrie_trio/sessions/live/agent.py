@@ -11,8 +11,7 @@ from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import PromptGiven
-from eyrie_trio.providers.common.slash_commands import refuse_if_terminal_only
-from eyrie_trio.providers.contract import Agent, Launch
+from eyrie_trio.providers.contract import Agent, Launch, refuse_if_terminal_only
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.context import rewound_files_for, transcript_for
 from eyrie_trio.sessions.live.services import Services

@@ -23,8 +23,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND
-from eyrie_trio.providers.common.slash_commands import refuse_if_terminal_only
-from eyrie_trio.providers.contract import ApprovalAnswer, Resource
+from eyrie_trio.providers.contract import ApprovalAnswer, Resource, refuse_if_terminal_only
 from tests.providers.acp.fake import Fake
 from tests.support.transcripts import A_TXT, only
 

@@ -7,7 +7,7 @@ from eyrie_trio.git.layout import project_folders
 from eyrie_trio.protocol.events import Notice
 
 
-def skipped_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
+def untrusted_project_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
     """One notice naming those of the agent's files, given relative to a project folder, that are there."""
     folders, skipped = project_folders(cwd), []
     for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]:
