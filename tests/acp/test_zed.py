@@ -25,7 +25,7 @@ pytestmark = [
     pytest.mark.real_agent,
     pytest.mark.skipif(
         not (ZED.exists() and all(map(shutil.which, ["Xvfb", "xdotool", "import"]))),
-        reason="Zed is not installed: run tools/install-zed, and install the Debian packages of .ci/run",
+        reason="Zed is not installed: run tools/install-conda zed, and install .ci/run's Debian packages",
     ),
 ]
 

@@ -19,7 +19,9 @@ from tools.codegen import vectors
 NVIM = CHECKOUT / ".neovim/bin/nvim"
 PLUGIN = CHECKOUT / "tools/neovim"
 
-pytestmark = pytest.mark.skipif(not NVIM.exists(), reason="Neovim is not installed: run tools/install-neovim")
+pytestmark = pytest.mark.skipif(
+    not NVIM.exists(), reason="Neovim is not installed: run tools/install-conda neovim"
+)
 
 # Stands in for the user's notification and picker plugins. `picks` are the labels to choose, in order.
 USER = """

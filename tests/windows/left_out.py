@@ -1,4 +1,4 @@
-"""A pytest plugin that skips the tests which cannot run under Wine, each with its reason.
+"""A pytest plugin that leaves out the tests which need not or cannot run under Wine.
 
 Most need no mention: a test is skipped once its own code, never the product's, asks for what is not there.
 """
@@ -13,7 +13,7 @@ from traceback import walk_tb
 
 import pytest
 
-from tests.windows.listed import LISTED
+from tests.windows.listed import HOST_DEPENDENT, LISTED
 
 _TESTS = Path(__file__).parents[1]
 _LINUX_PROGRAM = re.compile(r"(git|sh|bash|unshare|/\S+)(?!\S)")
@@ -32,7 +32,11 @@ def pytest_configure():
 
 
 def pytest_ignore_collect(collection_path):
-    return bool(_listed(collection_path.relative_to(_TESTS.parent).as_posix())) or None
+    if not collection_path.match("test_*.py"):
+        return None
+    name = collection_path.relative_to(_TESTS).as_posix()
+    is_wanted = any(fnmatchcase(name, pattern) for pattern in HOST_DEPENDENT) and not _listed(name)
+    return None if is_wanted else True
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

@@ -1,27 +1,46 @@
-"""The tests that `left_out.py` cannot tell by itself, each under its reason.
+"""Which tests run under Wine. Each pattern is matched against a test's id without `tests/`."""
 
-A pattern is matched against a test's id without `tests/`. A whole file is not even imported.
-"""
+# These files test what depends on the operating system: paths, files, processes and connections.
+HOST_DEPENDENT = [
+    "board/test_places.py",
+    "cli/commands/test_daemon.py",
+    "cli/commands/test_history.py",
+    "cli/commands/test_run.py",
+    "client/test_other_loops.py",
+    "client/test_real_daemon.py",
+    "history/test_archives.py",
+    "history/test_conversations.py",
+    "host/*",
+    "maintenance/*",
+    "providers/common/test_process.py",
+    "providers/common/test_versions.py",
+    "providers/demo/*",
+    "reliability/test_odd_agents.py",
+    "server/test_greeting.py",
+    "server/test_home_folder.py",
+    "server/test_shared_clients.py",
+    "server/test_shared_lifetime.py",
+    "server/test_sidecar.py",
+    "server/test_upgrades.py",
+    "sessions/test_prompts.py",
+    "store/test_database.py",
+    "store/test_final_deletes.py",
+    "store/test_raw.py",
+    "store/test_released_homes.py",
+    "store/test_upgrade.py",
+    "store/test_xz.py",
+    "testing/*",
+    "windows/*",
+]
 
+# These tests of those files cannot run there, for a reason that `left_out.py` cannot find by itself.
 LISTED = {
-    "it runs Linux's builds of the agents": ["support/test_sandbox.py"],
-    "it tries the project's own tools, which run on Linux": [
-        "tools/*.py",
-        "test_installation.py",
-        "server/test_handlers.py::test_mypy_fails_*",
-    ],
-    "it needs a limit that Windows lacks": ["reliability/test_bad_disks.py"],
     "it is about POSIX processes, which `tests/windows` has a counterpart of": [
         "host/test_host.py",
-        "providers/acp/test_interrupted_commands.py",
-        "processes/test_environment.py",
-        "processes/test_detached_work.py",
-        "server/test_shared_ssh.py",
         "reliability/test_odd_agents.py::test_an_agent_under_nvm_*",
     ],
     "Windows lets nobody remove or move what is open": [
         "store/test_raw.py::test_the_count_stays_true_when_a_file_that_is_open_is_removed?True?",
-        "server/test_home_watch.py",
     ],
     "it is about file modes, or a Unix socket": [
         "*longer_than_a_socket_address",
@@ -33,5 +52,4 @@ LISTED = {
         "server/test_shared_clients.py::test_a_signal_ends_the_relay_alone*",
         "server/test_sidecar.py::test_stopping_interrupts_drains_and_leaves_no_agent?signal?",
     ],
-    "only POSIX pipes are read ahead": ["providers/common/test_output_pipe.py"],
 }

@@ -88,7 +88,7 @@ def test_powershell_is_a_command_with_its_rules_and_exit_code(sandbox):
     sandbox.require("claude-code")
     installed = CHECKOUT / ".powershell"
     if not (installed / "installed").exists():
-        pytest.skip("PowerShell is not installed: run tools/install-powershell")
+        pytest.skip("PowerShell is not installed: run tools/install-conda powershell")
     sandbox.env["PATH"] += f"{os.pathsep}{installed / 'bin'}"
     sandbox.env |= {"CLAUDE_CODE_USE_POWERSHELL_TOOL": "1", "DOTNET_ROOT": str(installed / "lib/dotnet")}
     rules = {"ask": ["PowerShell(git tag *)"], "deny": ["PowerShell(Remove-Item *)"]}
