@@ -6,7 +6,6 @@ from typing import Final, NamedTuple
 
 from eyrie_trio.git.command import Git, failure
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.store.tables.worktrees import WorktreeRow
 
 _SQUASH_REFS: Final = "refs/eyrie/squashed/"
 _REWRITE: Final = re.compile(r"\w+ [^:]*\((amend|finish)\):")  # A reflog's line for an amend or a rebase.
@@ -55,37 +54,35 @@ async def exists(git: Git, branch: str) -> bool:
     return await tip(git, branch) is not None
 
 
-async def with_base(row: WorktreeRow, base_ref: str | None) -> WorktreeRow:
-    """Names the base so that it means the same later, and in the worktree: `HEAD~2` becomes a commit."""
-    git, ref = Git(row.repo_path), base_ref or "HEAD"
+async def resolve_base(git: Git, base_ref: str | None) -> tuple[str, str] | tuple[None, None]:
+    """Returns a lasting name for a base, and its commit. `HEAD~2`, say, is named by its commit.
+
+    The default base is `HEAD`. If that has no commit yet, both are None.
+    """
+    ref = base_ref or "HEAD"
     if not await commit_of(git, ref):
         ref = await _on_remote(git, ref) or ref
     if (commit := await commit_of(git, ref)) is None:
         if base_ref:
             raise failure(f"{base_ref!r} is not a valid object name. Fetch it, or choose another base.")
-        return row
+        return None, None
     if not await tip(git, ref):
         full_name = await git.ask("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
         ref = full_name.split("/", 2)[-1] if full_name and full_name.startswith("refs/") else commit
-    return row._replace(base_ref=ref, base_commit=commit)
+    return ref, commit
 
 
-async def make(row: WorktreeRow, *, is_base_given: bool) -> None:
+async def make(git: Git, branch: str, base_commit: str | None, *, is_base_given: bool) -> None:
     """As in plain git, a name that only a remote has gives a branch that tracks the remote's."""
-    git = Git(row.repo_path)
-    if await git.ask("show-ref", "--verify", f"refs/remotes/{row.branch}"):
-        own_name = row.branch.partition("/")[2]
+    if await git.ask("show-ref", "--verify", f"refs/remotes/{branch}"):
+        own_name = branch.partition("/")[2]
         raise invalid("branch", f"names a remote's branch. To work on it, give {own_name!r}")
-    if not is_base_given and (remote_branch := await _on_remote(git, row.branch)):
-        await git.run("branch", "--track", "--", row.branch, f"refs/remotes/{remote_branch}")
-    elif row.base_commit:
-        await git.run("branch", "--no-track", "--", row.branch, row.base_commit)
+    if not is_base_given and (remote_branch := await _on_remote(git, branch)):
+        await git.run("branch", "--track", "--", branch, f"refs/remotes/{remote_branch}")
+    elif base_commit:
+        await git.run("branch", "--no-track", "--", branch, base_commit)
     else:
-        raise failure(f"{row.repo_path} has no commit on its branch yet. Make one, or choose another base.")
-
-
-async def delete(row: WorktreeRow) -> None:
-    await Git(row.repo_path).ask("branch", "--delete", "--force", "--", row.branch)
+        raise failure(f"{git.folder} has no commit on its branch yet. Make one, or choose another base.")
 
 
 async def remote_tips(git: Git, branch: str) -> list[str]:

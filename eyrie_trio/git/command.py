@@ -9,10 +9,9 @@ from typing import BinaryIO, Final, NamedTuple
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.processes.run import Capture, Environment, environment_from, run_to_exit
+from eyrie_trio.processes.run import Capture, Environment, Ledger, environment_from, run_to_exit
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX, KIB
-from eyrie_trio.store.tables.agents import ProcessLedger
 
 CONFIGURED_HOOKS_SINCE: Final = (2, 54)
 """The first git that runs hooks defined in its settings, which `core.hooksPath` does not switch off."""
@@ -34,7 +33,7 @@ class Git(NamedTuple):
     env: Mapping[str, str] = {}
     runs_hooks: bool = False
     inherited: Environment = None
-    ledger: ProcessLedger | None = None
+    ledger: Ledger | None = None
 
     @classmethod
     def only_in(cls, folder: str, git_dir: str | None = None) -> "Git":

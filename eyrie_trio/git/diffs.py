@@ -11,7 +11,7 @@ from eyrie_trio.git.command import Git
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, DIFF_BYTES_MAX, DIFF_FILE_BYTES_MAX
 from eyrie_trio.protocol.shapes import Diff, FileChange
-from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.text import first_few
 
 _DIFF_TREE: Final = (
     "diff-tree",
@@ -128,10 +128,9 @@ def refusal(
     """`reason` is a short code by which a program can tell one kind of refusal from another."""
     paths = [shown_path(top, name) for name in names[:CHANGED_FILES_MAX]]
     named = f": {some_of(names)}" if names else ""
-    data = without_absent(paths=paths, reason=reason)
+    data: dict[str, object] = {"paths": paths, "reason": reason} if reason else {"paths": paths}
     return EyrieError("resource.conflict", f"{problem}{named}. {advice}", data)
 
 
 def some_of(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _NAMED_MAX:,} more" if len(names) > _NAMED_MAX else ""
-    return ", ".join(name.encode(errors="replace").decode() for name in names[:_NAMED_MAX]) + rest
+    return first_few(names, _NAMED_MAX)

@@ -4,12 +4,11 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import Final
+from typing import Final, NamedTuple
 
 from eyrie_trio.concurrency import both
 from eyrie_trio.git.command import Git
 from eyrie_trio.git.layout import git_dir_of
-from eyrie_trio.undo.records import Head
 
 Brought = dict[str, tuple[str | None, str | None]]
 """For each file, the id of its bytes before the first such move and after the last. None is no file."""
@@ -19,6 +18,16 @@ _ENTRIES_NOTED: Final = 3  # One entry alone may be repeated within a second.
 _OWN_WORK: Final = re.compile(r"(commit( \((initial|amend|cherry-pick)\))?|cherry-pick|revert|am):")
 _SQUASHED: Final = re.compile(rb"\ncommit ([0-9a-f]{40,})")
 _DIFFERENCE: Final = re.compile(r":\d+ \d+ (\w+) (\w+) \w+\0([^\0]*)\0")
+
+
+class Head(NamedTuple):
+    """A repository's HEAD, MERGE_HEAD and ORIG_HEAD at some `time`, and its reflog's newest `entries`."""
+
+    commit: str
+    merging: str
+    before_move: str
+    entries: list[str]
+    time: int
 
 
 async def note(top: str, prefixes: list[str]) -> dict[str, Head]:

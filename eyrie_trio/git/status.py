@@ -4,6 +4,7 @@ Git records a repository inside a checkout as one commit id, so the files in it 
 """
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterable
@@ -14,8 +15,6 @@ from typing import Final
 import trio
 
 from eyrie_trio.git.command import Git, failure
-from eyrie_trio.store.tables.worktrees import WorktreeRow
-from eyrie_trio.worktrees import saved_work
 
 SCRATCH_INDEX: Final = (
     "-c",
@@ -26,6 +25,7 @@ SCRATCH_INDEX: Final = (
     "core.safecrlf=false",
 )
 """Settings for an index that is thrown away."""
+_NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
 
 
 async def names(git: Git, *pathspec: str, submodules: str = "none") -> list[str]:
@@ -33,6 +33,16 @@ async def names(git: Git, *pathspec: str, submodules: str = "none") -> list[str]
     options = ("--porcelain", "-z", "--no-renames", "-uall", f"--ignore-submodules={submodules}")
     entries = await git.names("--no-optional-locks", "status", *options, "--", *pathspec)
     return list(dict.fromkeys(entry[3:].rstrip("/") for entry in entries))
+
+
+async def unmerged(git: Git) -> list[str]:
+    entries = await git.names("ls-files", "--unmerged", "-z")
+    return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
+
+
+async def nested_repositories(git: Git) -> list[tuple[str, str]]:
+    """The commit and the name of each in the index."""
+    return _NESTED_REPOSITORY.findall("\0" + await git.run("ls-files", "--stage", "-z"))
 
 
 async def run_on(git: Git, files: Iterable[str], *args: str) -> None:
@@ -71,7 +81,7 @@ async def stage_submodules(git: Git, *pathspec: str) -> set[str]:
 async def nested_work(git: Git) -> list[str]:
     """The submodules with uncommitted files, and all other folders that git takes for repositories."""
     untracked = await git.names("ls-files", "-z", "--others", "--exclude-standard")
-    nested = [name for _commit, name in await saved_work.nested_repositories(git)]
+    nested = [name for _commit, name in await nested_repositories(git)]
     nested += [name[:-1] for name in untracked if name.endswith("/")]
     submodules, found = await submodules_in(git) if nested else set(), []
     for name in nested:
@@ -84,15 +94,14 @@ async def nested_work(git: Git) -> list[str]:
 
 
 @asynccontextmanager
-async def scratch_git(row: WorktreeRow) -> AsyncIterator[Git]:
+async def scratch_git(folder: str, git_dir: Path) -> AsyncIterator[Git]:
     """Git with a throwaway index and objects, so that looking writes nothing to the repository."""
-    git_dir = Path(saved_work.git_dir_of_folder(row))
     with tempfile.TemporaryDirectory(prefix="eyrie-") as scratch:
         index, objects = Path(scratch, "index"), Path(scratch, "objects")
         (objects / "info").mkdir(parents=True)
         with suppress(FileNotFoundError):
             await trio.to_thread.run_sync(shutil.copy2, git_dir / "index", index)
-        git = Git.only_in(row.path)
+        git = Git.only_in(folder)
         git = git._replace(
             env={**git.env, "GIT_INDEX_FILE": str(index), "GIT_OBJECT_DIRECTORY": str(objects)}
         )
@@ -138,7 +147,7 @@ async def trees_to_compare(git: Git, base: str) -> tuple[str, str]:
 
 async def _open_up(git: Git, name: str) -> None:
     """Replaces a nested repository's commit in the index with that commit's files."""
-    for commit, nested in await saved_work.nested_repositories(git):
+    for commit, nested in await nested_repositories(git):
         if nested == name:
             await git.run(*SCRATCH_INDEX, "update-index", "--force-remove", "--", name)
             await git.ask(*SCRATCH_INDEX, "read-tree", f"--prefix={name}/", commit)

@@ -7,8 +7,9 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.events import Notice, RunCompleted, ToolCompleted, ToolStarted
-from eyrie_trio.providers.contract import Ledger, Line
+from eyrie_trio.processes.run import Ledger
+from eyrie_trio.protocol.events import Notice
+from eyrie_trio.text import first_few
 
 _PAUSES_SECONDS: Final = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _JOBS_NAMED: Final = 5
@@ -20,10 +21,8 @@ def jobs_ended(jobs: Sequence[str], along_with: str = "the agent") -> Notice:
 
 
 def _about_jobs(code: str, news: str, jobs: Sequence[str]) -> Notice:
-    named = ", ".join(f"`{job[:_JOB_CHARACTERS]}`" for job in jobs[:_JOBS_NAMED])
-    more = f" and {len(jobs) - _JOBS_NAMED} more" if len(jobs) > _JOBS_NAMED else ""
-    text = f"{news}: {named}{more}. One that is started with nohup or setsid stays."
-    return Notice("warning", code, text.encode(errors="replace").decode())
+    named = first_few([f"`{job[:_JOB_CHARACTERS]}`" for job in jobs], _JOBS_NAMED)
+    return Notice("warning", code, f"{news}: {named}. One that is started with nohup or setsid stays.")
 
 
 class CommandWatch:
@@ -49,40 +48,25 @@ class CommandWatch:
         self._pauses = _PAUSES_SECONDS
         self._changed.fire()
 
-    def follow(self, lines: Sequence[Line]) -> Sequence[Line]:
-        """Returns them, with a warning before the end of a turn that leaves jobs behind.
-
-        The agent is mostly stopped between turns, when nobody may be there to be told.
-        """
-        kinds = {type(body) for _raws, bodies in lines for body in bodies}
-        if RunCompleted not in kinds:
-            if ToolStarted in kinds or ToolCompleted in kinds:
-                self._note_call()
-            return lines
-        followed = []
-        for line in lines:
-            for body in line.bodies:
-                if type(body) in (ToolStarted, ToolCompleted):
-                    self._note_call()
-                elif type(body) is RunCompleted:
-                    self._pauses = _PAUSES_SECONDS[:1]
-                    self._changed.fire()
-                    if self._may_have_new_jobs and body.status != "interrupted":  # They may be ending now.
-                        followed += self._warning_of_new_jobs()
-            followed.append(line)
-        return followed
-
-    def _note_call(self) -> None:
-        """Its end counts too, since the next call may have waited for that."""
+    def note_tool_call(self) -> None:
+        """Call this when a tool call starts, and when it ends, since the next one may have waited for it."""
         self._may_have_new_jobs = True
         self.expect_command()
 
-    def _warning_of_new_jobs(self) -> list[Line]:
+    def note_turn_end(self, *, is_interrupted: bool) -> Notice | None:
+        """Returns a warning if the turn leaves new jobs behind.
+
+        The warning comes now because an agent is mostly stopped between turns, when nobody may be watching.
+        """
+        self._pauses = _PAUSES_SECONDS[:1]
+        self._changed.fire()
+        if is_interrupted or not self._may_have_new_jobs:  # An interrupted turn's jobs may be ending now.
+            return None
         known, self._jobs = self._jobs, host.jobs_left(self._leader, self.look())
         self._may_have_new_jobs = False
         new = [job for job in self._jobs if job not in known]
         news = "Jobs are still running, and will be stopped with the agent"
-        return [Line((), [_about_jobs("process.left", news, new)])] if new else []
+        return _about_jobs("process.left", news, new) if new else None
 
     async def run(self) -> None:
         while True:

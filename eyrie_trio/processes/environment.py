@@ -3,11 +3,10 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Final
+from typing import Final, Protocol
 
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.providers.contract import Program
 
 _CLAUDE_CODE: Final = """
     AI_AGENT CLAUDECODE CLAUDE_AGENT_SDK_VERSION CLAUDE_CODE_CHILD_NOTES_DIR CLAUDE_CODE_CHILD_SESSION
@@ -41,6 +40,17 @@ _SAVED_ORIGINALS: Final = {
 # Each is named, since the user's own settings share their prefixes.
 
 
+class Program(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def executable(self) -> str: ...
+    @property
+    def env(self) -> Mapping[str, str]: ...
+    @property
+    def install_hint(self) -> str: ...
+
+
 def without_marks(environment: Mapping[str, str]) -> dict[str, str]:
     """Also undoes what a bundle did to the user's variables, such as putting its libraries first."""
     env = dict(environment)
@@ -63,10 +73,12 @@ def without_marks(environment: Mapping[str, str]) -> dict[str, str]:
 
 def environment_for(program: Program, client: Mapping[str, str] | None = None) -> dict[str, str]:
     """The client's environment, or else the daemon's, under the provider's own."""
+    return inherit(client, program.env)
+
+
+def inherit(client: Mapping[str, str] | None, own: Mapping[str, str]) -> dict[str, str]:
     inherited = without_marks(os.environ if client is None else client)
-    env = {
-        host.variable_name(name): value for each in (inherited, program.env) for name, value in each.items()
-    }
+    env = {host.variable_name(name): value for each in (inherited, own) for name, value in each.items()}
     candidates = host.usual_program_folders(host.user_home(env))
     usual = [str(folder) for folder in candidates if os.path.isdir(folder)]
     # A relative entry would be looked up in the repository, which could then supply the agent or its node.

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Protocol
 
 import trio
 
@@ -14,8 +14,6 @@ from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.limits import SETUP_OUTPUT_BYTES_MAX
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import CommandResult
-from eyrie_trio.providers.contract import Program
-from eyrie_trio.store.tables.agents import ProcessLedger
 
 Environment = Mapping[str, str] | None
 """That of the client who asked, if it is known."""
@@ -47,6 +45,16 @@ _LEFT_OUT: Final = (
 )
 
 
+class Ledger(Protocol):
+    """Remembers running programs, so that the next daemon can stop them if this one dies."""
+
+    def announce(self, tag: str) -> None: ...
+
+    def record(self, tree: host.ProcessTree) -> None: ...
+
+    def forget(self, tag: str) -> None: ...
+
+
 class Capture(NamedTuple):
     """Where a pipe's bytes go, and which of them are dropped as they come. A `sink` takes them instead."""
 
@@ -56,12 +64,12 @@ class Capture(NamedTuple):
 
 
 def environment_from(client: Environment) -> dict[str, str]:
-    inherited = environment.environment_for(Program("Git", "git"), client)
+    inherited = environment.inherit(client, {})
     return {name: value for name, value in inherited.items() if name not in _LEFT_OUT} | _NO_PROMPTS
 
 
 async def run_command(
-    command: str, folder: str, env: Mapping[str, str], seconds: float, ledger: ProcessLedger | None = None
+    command: str, folder: str, env: Mapping[str, str], seconds: float, ledger: Ledger | None = None
 ) -> CommandResult:
     """Runs a shell command. Whatever goes wrong is in the result."""
     result = CommandResult(status="failed")
@@ -87,7 +95,7 @@ async def run_to_exit(
     stdin: bytes,
     stdout: Capture,
     stderr: Capture,
-    ledger: ProcessLedger | None = None,
+    ledger: Ledger | None = None,
 ) -> int:
     """Returns its exit code. With a `ledger`, the next daemon stops it should this one die."""
     tree = host.ProcessTree(host.new_tag(new_id()) if ledger else new_id())

@@ -15,11 +15,12 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.git import reflog
+from eyrie_trio.git.reflog import Head
 from eyrie_trio.undo.activity import Activity, Author, Moment, Span, is_within
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.plan import ConflictError, joined, undo_history
-from eyrie_trio.undo.records import Change, Head, Kept, Record, Version, folders_above, lies_in, same
+from eyrie_trio.undo.records import Change, Kept, Record, Version, folders_above, lies_in, same
 from eyrie_trio.undo.snapshot import Snapshot
 
 _TICK_SECONDS: Final = 0.02  # A file's times come from a clock that can be this far behind.

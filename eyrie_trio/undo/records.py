@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import msgpack
 
+from eyrie_trio.git.reflog import Head
+
 
 class Version(NamedTuple):
     """A file or a link: its `st_mode`, and the id of its bytes."""
@@ -44,16 +46,6 @@ class Kept(StrEnum):
     MOVED_IN = "movedIn"
     DOUBTFUL = "doubtful"
     BROUGHT = "brought"
-
-
-class Head(NamedTuple):
-    """A repository's HEAD, MERGE_HEAD and ORIG_HEAD at some `time`, and its reflog's newest `entries`."""
-
-    commit: str
-    merging: str
-    before_move: str
-    entries: list[str]
-    time: int
 
 
 class Record(NamedTuple):

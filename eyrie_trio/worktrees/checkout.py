@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.git import layout
+from eyrie_trio.git import layout, status
 from eyrie_trio.git.command import CONFIGURED_HOOKS_SINCE, Git, failure
 from eyrie_trio.git.diffs import shown_path, some_of
 from eyrie_trio.processes import run
@@ -88,7 +88,7 @@ async def _fill_submodules(top: str, source_top: str) -> list[str]:
     if not os.path.exists(os.path.join(top, ".gitmodules")):
         return []
     empty = []
-    for commit, name in await saved_work.nested_repositories(Git(top)):
+    for commit, name in await status.nested_repositories(Git(top)):
         folder, source = os.path.join(top, name), os.path.join(source_top, name)
         is_folder = os.path.isdir(folder) and host.real_path(folder) == os.path.normpath(folder)
         if not is_folder or os.listdir(folder):

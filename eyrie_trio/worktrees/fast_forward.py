@@ -92,7 +92,7 @@ async def settle_cut_off_merges(db: Database) -> None:
 
 async def refuse_if_unfinished(git: Git) -> None:
     git_dir = Path(await git.run("rev-parse", "--absolute-git-dir"))
-    unmerged = await saved_work.unmerged(git)
+    unmerged = await status.unmerged(git)
     if unmerged or any((git_dir / name).exists() for name in _UNFINISHED):
         problem = f"{git.folder} is in the middle of a merge, a rebase or a cherry-pick"
         raise refusal(git.folder, unmerged, problem, "Finish that first.", "unfinished")

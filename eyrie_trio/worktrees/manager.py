@@ -68,7 +68,8 @@ async def with_base(row: WorktreeRow, base_ref: str | None, before: Predecessor 
     kept = before.base_ref if before and before.branch == row.branch else None
     if not base_ref and kept and await branches.commit_of(Git(row.repo_path), kept):
         base_ref = kept
-    return await branches.with_base(row, base_ref)
+    name, commit = await branches.resolve_base(Git(row.repo_path), base_ref)
+    return row._replace(base_ref=name, base_commit=commit)
 
 
 def repeats(row: WorktreeRow, before: Predecessor | None) -> bool:
@@ -172,7 +173,7 @@ class Worktrees:
                     await self._discard(row)
                     for each in made_branches:
                         with suppress(EyrieError):
-                            await branches.delete(each)
+                            await Git(each.repo_path).ask("branch", "--delete", "--force", "--", each.branch)
                     raise (storage_error(error) if isinstance(error, OSError) else error) from None
         finally:
             del self._being_made[row.id]
@@ -213,7 +214,7 @@ class Worktrees:
         if not has_branch:
             made.append(row)
         if not has_branch or (base_ref and not repeats(row, before)):
-            await branches.make(row, is_base_given=bool(base_ref))
+            await branches.make(Git(row.repo_path), row.branch, row.base_commit, is_base_given=bool(base_ref))
         rows.require(self._db, "task", row.task_id)
         with suppress(FileExistsError):
             os.mkdir(self.root, 0o700)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Final, NamedTuple
 
 from eyrie_trio.git import branches
@@ -35,7 +36,7 @@ class _Base(NamedTuple):
 
 
 async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
-    async with uncommitted.scratch_git(row) as git:
+    async with uncommitted.scratch_git(row.path, Path(saved_work.git_dir_of_folder(row))) as git:
         base = await _base(git, row)
         ahead = await git.run("rev-list", "--count", "HEAD", "--not", *base.others, *base.squashed, "--")
         behind = set((await git.run("rev-list", base.commit, "^HEAD", "--")).split())
@@ -55,15 +56,17 @@ async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
 
 
 async def diff(row: WorktreeRow, path: str | None) -> list[shapes.Diff]:
-    async with uncommitted.scratch_git(row) as git:
+    async with uncommitted.scratch_git(row.path, Path(saved_work.git_dir_of_folder(row))) as git:
         old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, await _base(git, row)))
         return await diffs_between(git, row.path, old, new, path)
 
 
 async def _base(git: Git, row: WorktreeRow) -> _Base:
-    row = row if row.base_ref else await branches.with_base(row, None)
-    name = row.base_ref or "HEAD"
-    commit = await branches.commit_of(git, name) or row.base_commit or "HEAD"
+    name, recorded = row.base_ref, row.base_commit
+    if not name:
+        name, recorded = await branches.resolve_base(Git(row.repo_path), None)
+    name = name or "HEAD"
+    commit = await branches.commit_of(git, name) or recorded or "HEAD"
     squashed = await branches.squashes(git, "HEAD", commit)
     return _Base(name, commit, squashed, [commit, *await branches.remote_tips(git, name)])
 
@@ -98,7 +101,7 @@ async def commit(
     git = Git(row.path, runs_hooks=runs_hooks, inherited=environment)
     chosen = [name_in(row.path, path, "paths") for path in paths or ()]
     pathspec = [f":(literal){name}" for name in chosen]
-    if names := await saved_work.unmerged(git):
+    if names := await uncommitted.unmerged(git):
         advice = "Resolve them, and `git add` each."
         raise refusal(row.path, names, "The worktree has conflicts", advice, "conflicts")
     await _refuse_nested_work(git, ["."] if paths is None else chosen)

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.git import layout
+from eyrie_trio.git import layout, status
 from eyrie_trio.git.command import Git, failure
 from eyrie_trio.git.diffs import refusal, shown_path
 from eyrie_trio.processes.run import Environment
@@ -29,7 +29,6 @@ IDENTITY: Final = {
 _WHOLE_AND_AS_IT_IS: Final = ("-c", "core.sparseCheckout=false", "-c", "core.safecrlf=false")
 _REBASE_AUTOSTASHES: Final = ("rebase-merge/autostash", "rebase-apply/autostash")
 _LEFT_DETACHED_HEAD: Final = re.compile(r"^checkout: moving from ([0-9a-f]{40,}) to ", re.MULTILINE)
-_NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
 _CHANGED_REPOSITORY: Final = re.compile(r"\0:\d+ 160000 \w+ (\w+) \w\0([^\0]*)")
 _SAVED: Final = "Saved from the worktree of "
 _STAGED: Final = "Staged in the worktree of "
@@ -111,7 +110,7 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
     try:
         await git.run(*_WHOLE_AND_AS_IT_IS, "-c", "rerere.enabled=false", "cherry-pick", "--no-commit", work)
     except EyrieError:
-        if names := await unmerged(git):
+        if names := await status.unmerged(git):
             problem = f"The work in {saved_ref} conflicts with what {row.branch} has gained since"
             raise refusal(row.path, names, problem, "Make the worktree without restoring.") from None
         raise
@@ -178,14 +177,9 @@ async def _git_for_saving(row: WorktreeRow, environment: Environment) -> Git | N
     return git
 
 
-async def unmerged(git: Git) -> list[str]:
-    entries = await git.names("ls-files", "--unmerged", "-z")
-    return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
-
-
 async def _staged_tree(git: Git) -> str:
     """A file in conflict counts as it is on disk."""
-    if names := await unmerged(git):
+    if names := await status.unmerged(git):
         await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin="\0".join(names))
     return await git.run("write-tree")
 
@@ -248,11 +242,6 @@ async def _commit(git: Git, tree: str, parents: list[str], message: str) -> str:
 # Nested repositories. A commit holds only their ids, so what exists nowhere else would be lost.
 
 
-async def nested_repositories(git: Git) -> list[tuple[str, str]]:
-    """The commit and the name of each in the index."""
-    return _NESTED_REPOSITORY.findall("\0" + await git.run("ls-files", "--stage", "-z"))
-
-
 def submodule_git_dirs(git_dir: str) -> list[str]:
     """They lie in the worktree's own git folder and go with it, wherever their files are."""
     found = []
@@ -302,7 +291,7 @@ async def _common_dir_of(folder: str) -> str | None:
 
 
 async def _refuse_files_in_empty_submodules(git: Git) -> None:
-    for _commit_id, name in await nested_repositories(git):
+    for _commit_id, name in await status.nested_repositories(git):
         folder = os.path.join(git.folder, name)
         if os.path.isdir(folder) and os.listdir(folder) and not await _common_dir_of(folder):
             raise failure(

@@ -15,7 +15,7 @@ from eyrie_trio.concurrency import LastRead, open_plain_nursery
 from eyrie_trio.processes import environment
 from eyrie_trio.processes.commands import CommandWatch, jobs_ended
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.common.lines import InputLine, LineReader, Translate
@@ -209,7 +209,7 @@ class AgentProcess:
             lines: Sequence[Line] = reader.feed(chunk)
             if self._in_use.cancelled_caught:
                 lines = _without_interruptions(lines)
-            if lines := self._watch.follow(lines):
+            if lines := self._with_job_warnings(lines):
                 with self._last_read.paused():
                     await self._emit(lines)
                 if self._launch.pace:
@@ -217,6 +217,24 @@ class AgentProcess:
         with self._last_read.paused():
             await self._emit(reader.finish())
         self._give_up()
+
+    def _with_job_warnings(self, lines: Sequence[Line]) -> Sequence[Line]:
+        """Tells the watch of tool calls and turns' ends, and puts its warning before the end of the turn."""
+        kinds = {type(body) for _raws, bodies in lines for body in bodies}
+        if RunCompleted not in kinds:
+            if ToolStarted in kinds or ToolCompleted in kinds:
+                self._watch.note_tool_call()
+            return lines
+        followed = []
+        for line in lines:
+            for body in line.bodies:
+                if type(body) in (ToolStarted, ToolCompleted):
+                    self._watch.note_tool_call()
+                elif type(body) is RunCompleted:
+                    warning = self._watch.note_turn_end(is_interrupted=body.status == "interrupted")
+                    followed += [Line((), [warning])] if warning else []
+            followed.append(line)
+        return followed
 
     async def _read_stderr(self, stderr: trio.abc.ReceiveStream) -> None:
         with self._stderr_sender:
