@@ -1,87 +1,104 @@
 """Archiving, restoring and deleting.
 
-The stamp is committed before a method returns its awaitable, so a client's very next request meets it.
+Each handler commits its change before it returns an awaitable, so the client's next request sees the change.
+The awaitable then stops the agents.
 """
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from eyrie_trio.board.places import BoardRequest
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import Entity
-from eyrie_trio.store.tables import labels, tasks, visibility
+from eyrie_trio.store.tables import labels, projects, sessions, tasks, visibility
 from eyrie_trio.store.tables.visibility import Owner
-from eyrie_trio.worktrees.manager import Worktrees
 
 _Value = TypeVar("_Value")
 
 
-class Archiving:
-    def __init__(self, manager: SessionManager) -> None:
-        self._manager = manager
-        self._db = manager.services.db
-
-    def archive(
-        self, entity: Owner, entity_id: str, load: Callable[[Database, str], _Value]
-    ) -> Awaitable[_Value]:
-        with self._db.transaction():
-            session_ids = visibility.archive(self._db, entity, entity_id)
-
-        async def finish() -> _Value:
-            await self._manager.stop_many(session_ids)
-            return load(self._db, entity_id)
-
-        return finish()
-
-    def restore(self, entity: Owner, entity_id: str, load: Callable[[Database, str], _Value]) -> _Value:
-        with self._db.transaction():
-            visibility.restore(self._db, entity, entity_id)
-            return load(self._db, entity_id)
+def archive_project(request: BoardRequest, project_id: str) -> Awaitable[shapes.Project]:
+    return _archive(request, "project", project_id, projects.get)
 
 
-class Deleting:
-    def __init__(
-        self, manager: SessionManager, worktrees: Worktrees, wake_reaper: Callable[[], None]
-    ) -> None:
-        self._manager = manager
-        self._db = manager.services.db
-        self._worktrees = worktrees
-        self._wake_reaper = wake_reaper
+def archive_task(request: BoardRequest, task_id: str) -> Awaitable[shapes.Task]:
+    return _archive(request, "task", task_id, tasks.get)
 
-    def project(self, project_id: str) -> Awaitable[shapes.Deleted]:
-        return self._finish(self._tombstone("project", project_id), shapes.Deleted(id=project_id))
 
-    def task(self, task_id: str) -> Awaitable[shapes.DeletedTasks]:
-        deleted = self._tombstone("task", task_id)
-        return self._finish(deleted, shapes.DeletedTasks(id=task_id, deletedTaskIds=deleted["task"]))
+def archive_session(request: BoardRequest, session_id: str) -> Awaitable[shapes.Session]:
+    return _archive(request, "session", session_id, sessions.get)
 
-    def session(self, session_id: str) -> Awaitable[shapes.Deleted]:
-        return self._finish(self._tombstone("session", session_id), shapes.Deleted(id=session_id))
 
-    def label(self, label_id: str) -> shapes.Deleted:
-        with self._db.transaction():
-            labels.delete(self._db, label_id)
-        self._wake_reaper()
-        return {"id": label_id}
+def restore_project(request: BoardRequest, project_id: str) -> shapes.Project:
+    visibility.restore(request.db, "project", project_id)
+    return projects.get(request.db, project_id)
 
-    def _tombstone(self, entity: Owner, entity_id: str) -> dict[Entity, list[str]]:
-        def stamp() -> dict[Entity, list[str]]:
-            with self._db.transaction():
-                deleted = visibility.tombstone(self._db, entity, entity_id)
-                if entity == "session":
-                    tasks.give_back_title(self._db, entity_id)
-                return deleted
 
-        return self._db.even_if_full(stamp)
+def restore_task(request: BoardRequest, task_id: str) -> shapes.Task:
+    visibility.restore(request.db, "task", task_id)
+    return tasks.get(request.db, task_id)
 
-    async def _finish(self, deleted: dict[Entity, list[str]], reply: _Value) -> _Value:
-        self._worktrees.abandon(deleted["worktree"])
-        await self._manager.stop_many(deleted["session"])
-        for worktree_id in deleted["worktree"]:
-            with suppress(EyrieError, OSError):  # The reaper tries again, and logs why it stays.
-                await self._worktrees.purge(worktree_id, stops_agents=True)
-        self._wake_reaper()
-        return reply
+
+def restore_session(request: BoardRequest, session_id: str) -> shapes.Session:
+    visibility.restore(request.db, "session", session_id)
+    return sessions.get(request.db, session_id)
+
+
+def delete_project(request: BoardRequest, project_id: str) -> Awaitable[shapes.Deleted]:
+    deleted = _mark_deleted(request.db, "project", project_id)
+    return _clean_up(request, deleted, shapes.Deleted(id=project_id))
+
+
+def delete_task(request: BoardRequest, task_id: str) -> Awaitable[shapes.DeletedTasks]:
+    deleted = _mark_deleted(request.db, "task", task_id)
+    return _clean_up(request, deleted, shapes.DeletedTasks(id=task_id, deletedTaskIds=deleted["task"]))
+
+
+def delete_session(request: BoardRequest, session_id: str) -> Awaitable[shapes.Deleted]:
+    deleted = _mark_deleted(request.db, "session", session_id)
+    return _clean_up(request, deleted, shapes.Deleted(id=session_id))
+
+
+def delete_label(request: BoardRequest, label_id: str) -> shapes.Deleted:
+    labels.delete(request.db, label_id)
+    request.wake_reaper()
+    return {"id": label_id}
+
+
+def _archive(
+    request: BoardRequest, entity: Owner, entity_id: str, load: Callable[[Database, str], _Value]
+) -> Awaitable[_Value]:
+    with request.db.transaction():
+        session_ids = visibility.archive(request.db, entity, entity_id)
+
+    async def stop_agents() -> _Value:
+        await request.manager.stop_many(session_ids)
+        return load(request.db, entity_id)
+
+    return stop_agents()
+
+
+def _mark_deleted(db: Database, entity: Owner, entity_id: str) -> dict[Entity, list[str]]:
+    """Marks the entity and all beneath it as deleted, even on a full disk, and returns their ids."""
+
+    def mark() -> dict[Entity, list[str]]:
+        with db.transaction():
+            deleted = visibility.tombstone(db, entity, entity_id)
+            if entity == "session":
+                tasks.give_back_title(db, entity_id)
+            return deleted
+
+    return db.even_if_full(mark)
+
+
+async def _clean_up(request: BoardRequest, deleted: dict[Entity, list[str]], reply: _Value) -> _Value:
+    """Stops the agents and removes the worktrees. The reaper removes the rest after the reply."""
+    request.worktrees.abandon(deleted["worktree"])
+    await request.manager.stop_many(deleted["session"])
+    for worktree_id in deleted["worktree"]:
+        with suppress(EyrieError, OSError):  # The reaper tries again, and logs why the worktree stays.
+            await request.worktrees.purge(worktree_id, stops_agents=True)
+    request.wake_reaper()
+    return reply

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Final
+
+import attrs
 
 from eyrie_trio import host
 from eyrie_trio.git import layout
@@ -13,6 +15,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import projects, sessions, tasks, visibility, worktrees
 from eyrie_trio.store.tables.sessions import SessionRow
+from eyrie_trio.worktrees.methods import WorktreeRequest
 
 _WIRE_FORM: Final = re.compile(r"(/|~$|~[\\/]|[A-Za-z]:[\\/]|\\\\)[^\0]*")
 
@@ -168,6 +171,15 @@ class Places:
         new = Path(directory).parents[len(inside) - 1] if _ends_with(directory, inside) else Path(directory)
         worktrees.rename_project_folder(self._db, old, str(new))
         return True
+
+
+@attrs.define
+class BoardRequest(WorktreeRequest):
+    """A request whose handler may place sessions, or delete things."""
+
+    places: Places
+    working_dirs: WorkingDirs
+    wake_reaper: Callable[[], None]
 
 
 def _seats(directory: str) -> list[str]:

@@ -12,8 +12,7 @@ from typing import Annotated, Any, Final, cast
 
 import orjson
 
-from eyrie_trio.board.places import host_path
-from eyrie_trio.board.service import Workspace
+from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.history import archive
 from eyrie_trio.history.archive import EVENTS, MANIFEST, SESSION, UPLOADS
@@ -59,7 +58,7 @@ class _UnusableError(Exception):
 
 
 async def import_archive(
-    workspace: Workspace, path: str, task_id: str | None = None, cwd: str | None = None
+    request: BoardRequest, path: str, task_id: str | None = None, cwd: str | None = None
 ) -> shapes.Session:
     source = host_path("path", path)
     if not os.path.isfile(source):  # Opening a pipe would block the daemon.
@@ -67,7 +66,7 @@ async def import_archive(
     try:
         with _BoundedFile(source) as file, zipfile.ZipFile(file) as zipped:
             await _verify(zipped)
-            return await _import(Builder(workspace), zipped, task_id, cwd)
+            return await _import(Builder(request), zipped, task_id, cwd)
     except _UnusableError as error:
         problem = str(error)
     except BrokenLogError as error:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Final
 
-from eyrie_trio.board.service import Workspace
+from eyrie_trio.board.places import BoardRequest
 from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
@@ -119,10 +119,10 @@ def uploads_in(events: Iterable[Event]) -> Iterator[dict[str, str]]:
 
 
 class Builder:
-    def __init__(self, workspace: Workspace) -> None:
-        self.services = workspace.manager.services
+    def __init__(self, request: BoardRequest) -> None:
+        self.services = request.services
         self._db = self.services.db
-        self._workspace = workspace
+        self._request = request
 
     @contextmanager
     def draft(self, provider_id: str) -> Iterator[str]:
@@ -134,7 +134,7 @@ class Builder:
             with suppress(EyrieError):  # The next start abandons it then.
                 if not sessions.find(self._db, draft_id):
                     copy.abandon_draft(self._db, draft_id)
-                    self._workspace.reaper.wake()
+                    self._request.wake_reaper()
 
     async def copy_log(
         self,
@@ -160,7 +160,7 @@ class Builder:
 
     def place(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False) -> Place:
         """Where `session.create` would put it. What that would refuse is refused now, before any copying."""
-        places = self._workspace.places
+        places = self._request.places
         places.locate(task_id, cwd)
         return (
             (lambda *_: places.visit(task_id, cwd)) if is_ephemeral else partial(places.settle, task_id, cwd)

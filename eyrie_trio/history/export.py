@@ -13,28 +13,27 @@ from eyrie_trio.history.markdown import write_markdown
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.sessions.live.services import Services
+from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.tables import sessions
 
 
 async def export(
-    services: Services,
+    request: Request,
     session_id: str,
     path: str,
-    format: Literal["archive", "markdown"] = "archive",
-    *,
-    include_rewound: bool = False,
+    format: Literal["archive", "markdown"] | None = None,
+    include_rewound: bool | None = None,
 ) -> shapes.Exported:
-    session = sessions.require(services.db, session_id)
+    session = sessions.require(request.db, session_id)
     target = host_path("path", path)
     if not os.path.isdir(os.path.dirname(target)):
         raise invalid("path", f"lies in a folder that does not exist: {target}")
     try:
         with _new_file(target) as file:
             if format == "markdown":
-                await write_markdown(services.db, session, file, include_rewound=include_rewound)
+                await write_markdown(request.db, session, file, include_rewound=bool(include_rewound))
             else:
-                await write_archive(services, session, file, include_rewound=include_rewound)
+                await write_archive(request.services, session, file, include_rewound=bool(include_rewound))
             file.flush()
             await trio.to_thread.run_sync(os.fsync, file)  # Or a power cut could leave the name alone.
     except FileExistsError:

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any
 
-from eyrie_trio.board.places import host_path
-from eyrie_trio.board.service import Workspace
+from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.history.draft import Builder, Excerpt, Place
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
@@ -19,16 +18,15 @@ from eyrie_trio.store.tables.sessions import SessionRow
 
 
 async def fork(
-    workspace: Workspace,
+    request: BoardRequest,
     session_id: str,
     through_run_id: str | None = None,
     provider_id: str | None = None,
     task_id: str | None = None,
     cwd: str | None = None,
-    *,
-    include_rewound: bool = False,
+    include_rewound: bool | None = None,
 ) -> shapes.Session:
-    builder = Builder(workspace)
+    builder = Builder(request)
     db, catalog, uploads, *_ = builder.services
     original = sessions.require(db, session_id)
     require_given(db, task=task_id)
@@ -58,7 +56,7 @@ async def fork(
         if can_branch:
             ancestry.copy_checkpoint(db, original_run_id, run_id)
 
-    excerpt = Excerpt(db, original, through_seq, include_rewound=include_rewound)
+    excerpt = Excerpt(db, original, through_seq, include_rewound=bool(include_rewound))
     with builder.draft(provider_id) as draft_id:
         try:
             await builder.copy_log(
@@ -76,7 +74,7 @@ async def fork(
                 log.append([Notice("warning", "options.dropped", text)])
         for name in ("read_seq", "inherited_seq"):
             columns[name] = columns[name] and excerpt.new_seq(columns[name])
-        workspace.manager.share_secrets(session_id, draft_id)
+        request.manager.share_secrets(session_id, draft_id)
         return builder.reveal(draft_id, place, updated_at=db.now(), **columns)
 
 

@@ -12,8 +12,7 @@ from typing import Final
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.board.places import host_path
-from eyrie_trio.board.service import Workspace
+from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.history.draft import Builder
 from eyrie_trio.processes.environment import environment_for
@@ -177,15 +176,14 @@ class NativeLog:
 
 
 async def list_conversations(
-    services: Services,
-    environment: Mapping[str, str] | None,
+    request: BoardRequest,
     provider_id: str,
     cwd: str | None = None,
     limit: int | None = None,
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Conversation]:
     """Only the files of this page are opened, and each is parsed only as far as its first prompt."""
-    history, files = _history_of(services.catalog, environment, provider_id)
+    history, files = _history_of(request.catalog, request.environment, provider_id)
     directory = cwd and host_path("cwd", cwd)
     after = tuple(read_cursor(cursor, [2**62, 0]))
     rows = []
@@ -203,7 +201,7 @@ async def list_conversations(
         if len(rows) > (limit or LIST_ITEMS_DEFAULT):
             break
     known = ancestry.sessions_continuing(
-        services.db, provider_id, [row[0]["providerSessionId"] for row in rows]
+        request.db, provider_id, [row[0]["providerSessionId"] for row in rows]
     )
     return listing(
         rows, limit, lambda each: each | without_absent(sessionId=known.get(each["providerSessionId"]))
@@ -211,39 +209,38 @@ async def list_conversations(
 
 
 async def import_conversation(
-    workspace: Workspace,
-    environment: Mapping[str, str] | None,
+    request: BoardRequest,
     provider_id: str,
-    conversation_id: str,
+    provider_session_id: str,
     task_id: str | None = None,
     cwd: str | None = None,
 ) -> shapes.Session:
-    builder = Builder(workspace)
+    builder = Builder(request)
     db = builder.services.db
     require_given(db, task=task_id)
 
     def existing() -> shapes.Session | None:
-        known = ancestry.sessions_continuing(db, provider_id, [conversation_id])
-        return sessions.get(db, known[conversation_id]) if known else None
+        known = ancestry.sessions_continuing(db, provider_id, [provider_session_id])
+        return sessions.get(db, known[provider_session_id]) if known else None
 
-    history, files = _history_of(builder.services.catalog, environment, provider_id)
+    history, files = _history_of(request.catalog, request.environment, provider_id)
     if session := existing():
         return session
-    path = files.get(conversation_id)
+    path = files.get(provider_session_id)
     try:
         reader = await _survey(history, path, whole=True) if path else None
         if not (path and reader and reader.title):
-            raise not_found("conversation", conversation_id)
+            raise not_found("conversation", provider_session_id)
         place = builder.place_import(task_id, cwd, "conversation", cwd_of(reader))
-        title = await _title(history, conversation_id, path, reader.title)
+        title = await _title(history, provider_session_id, path, reader.title)
         with builder.draft(provider_id) as draft_id:
-            log = NativeLog(builder.services, draft_id, conversation_id, title)
+            log = NativeLog(builder.services, draft_id, provider_session_id, title)
             for entries in entries_of(history, path):
                 log.add(meaning(reader, entry) for entry in entries)
                 await yield_to_others()
             log.finish(path)
             return existing() or builder.reveal(  # Another request may have been quicker.
-                draft_id, place, provider_session_id=conversation_id, imported_from=conversation_id
+                draft_id, place, provider_session_id=provider_session_id, imported_from=provider_session_id
             )
     except OSError as error:
         raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None

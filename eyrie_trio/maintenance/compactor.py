@@ -4,7 +4,6 @@ The database says which runs are still to do, so a pass that is cut off goes on 
 """
 
 import logging
-import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.concurrency import Pulse, yield_to_others
+from eyrie_trio.concurrency import Chore, Pulse, yield_to_others
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, storage_error
@@ -33,39 +32,22 @@ RunBlocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 _logger = logging.getLogger(__name__)
 
 
-class Compactor:
+class Compactor(Chore):
     def __init__(self, manager: SessionManager, run_blocking: RunBlocking, pass_ended: Pulse) -> None:
-        self.is_at_work = False
+        super().__init__(self._compact_old_runs, partial(_log_failure, "the home"))
+        self.pass_ended = pass_ended
         self._manager = manager
         self._db = manager.services.db
         self._run_blocking = run_blocking
-        self._pass_ended = pass_ended
-        self._has_news = trio.Event()
         self._one_run = trio.Lock()
         self._failed_run_ids: set[str] = set()  # They wait for the next start, or for `compact_all`.
-        manager.after_session_ends = self._wake
-
-    def _wake(self) -> None:
-        self._has_news.set()
 
     def after_commit(self, commit: Commit) -> None:
         """A fork or an import brings old runs. A live session's are not looked at until it ends."""
         if commit.revisions and not all(map(self._manager.find, commit.appended_to)):
-            self._wake()
+            self.wake()
 
-    async def run(self) -> None:
-        while True:
-            self._has_news, self.is_at_work, seconds = trio.Event(), True, math.inf
-            try:
-                seconds = await self._compact_old_runs()
-            except Exception as error:
-                _log_failure("the home", error)
-            self.is_at_work = False
-            self._pass_ended.fire()
-            with trio.move_on_after(seconds):
-                await self._has_news.wait()
-
-    async def _compact_old_runs(self) -> float:
+    async def _compact_old_runs(self) -> float | None:
         """Returns how long it is until the next is old enough."""
         run, has_compacted = None, False
         while (run := compression.next_run(self._db, run)) and not self._seconds_until_old(run):
@@ -75,7 +57,7 @@ class Compactor:
             await yield_to_others()
         if has_compacted:
             await self._give_back_pages()
-        return self._seconds_until_old(run) if run else math.inf
+        return self._seconds_until_old(run) if run else None
 
     def _seconds_until_old(self, run: FinishedRun) -> float:
         return max((run.completed_at - self._db.now()) / 1000 + AGE_SECONDS, 0)

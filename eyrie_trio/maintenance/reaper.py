@@ -6,13 +6,14 @@ All that it has to do is in the database, so a pass that is cut off goes on at t
 import logging
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Final
 
 import trio
 
-from eyrie_trio.concurrency import yield_to_others
+from eyrie_trio.concurrency import Chore, yield_to_others
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
@@ -28,54 +29,55 @@ _RAW_SHARE_KEPT: Final = 0.9  # Of the cap, so that a full home is not trimmed a
 _logger = logging.getLogger(__name__)
 
 
-class Reaper:
-    def __init__(self, manager: SessionManager, raw_bytes_max: int) -> None:
+class Reaper(Chore):
+    def __init__(
+        self,
+        manager: SessionManager,
+        managed: Worktrees,
+        raw_bytes_max: int,
+        sweeps: Sequence[Callable[[bool], Awaitable[None]]],
+    ) -> None:
+        """Each of `sweeps` cleans up files that sessions share, and is told whether any were deleted."""
+        super().__init__(self._sweep_and_pass, partial(self._note_failure, "finish its pass"))
         self.has_swept = trio.Event()
-        self.sweeps: list[Callable[[bool], Awaitable[None]]] = []  # Each is told whether sessions are going.
+        self._sweeps = sweeps
+        self._managed = managed
         self._manager = manager
         self._db = manager.services.db
         self._raw_files = manager.services.raw_files
         self._uploads = manager.services.uploads
         self._raw_bytes_max = raw_bytes_max or math.inf
-        self._requested = trio.Event()
         self._has_failed = False
-
-    def wake(self) -> None:
-        """Asks for a pass. All requests during one pass make one more."""
-        self._requested.set()
 
     def after_commit(self, commit: Commit) -> None:
         may_have_ended_a_run = commit.appended_to and commit.revisions
         if may_have_ended_a_run and self._raw_files.total_bytes > self._raw_bytes_max:
             self.wake()
 
-    async def run(self, managed: Worktrees) -> None:
-        while True:
-            must_sweep = self._has_failed or not self.has_swept.is_set()  # It looks at every session.
-            self._requested, self._has_failed = trio.Event(), False
-            with self._attempt("finish its pass"):
-                if must_sweep:
-                    await self._sweep()
-                await self._pass(managed)
-            with trio.move_on_after(RETRY_SECONDS if self._has_failed else math.inf):
-                await self._requested.wait()
+    async def _sweep_and_pass(self) -> float | None:
+        must_sweep = self._has_failed or not self.has_swept.is_set()  # A sweep looks at every session.
+        self._has_failed = False
+        if must_sweep:
+            await self._sweep()
+        await self._pass()
+        return RETRY_SECONDS if self._has_failed else None
 
-    async def _pass(self, managed: Worktrees) -> None:
+    async def _pass(self) -> None:
         deleted = purge.deleted_session_ids(self._db)
         stopped = [session_id for session_id in deleted if not self._manager.find(session_id)]
         self._has_failed |= stopped != deleted  # A deletion asks for a pass too, once its agent has stopped.
         for session_id in stopped:
             self._manager.forget(session_id)
-        for sweep in self.sweeps:
+        for sweep in self._sweeps:
             with self._attempt("sweep the files that sessions share"):
                 await sweep(bool(stopped))
         for session_id in stopped:
             with self._attempt(f"remove session {session_id}"):
                 await self._reap_session(session_id)
         for worktree_id in worktrees.unwanted_ids(self._db):
-            if managed.is_unwanted(worktree_id):
+            if self._managed.is_unwanted(worktree_id):
                 with self._attempt(f"remove worktree {worktree_id}"):
-                    await managed.purge(worktree_id)
+                    await self._managed.purge(worktree_id)
         await self._write_in_batches(lambda: purge.delete_some_leaf_tasks(self._db))
         self._db.even_if_full(lambda: purge.delete_labels_and_empty_projects(self._db))
         await self._trim_raw_files()
@@ -138,13 +140,18 @@ class Reaper:
         try:
             yield
         except Exception as error:
-            self._has_failed = True
-            with suppress(StorageError):
-                if self._db.mend_index(error):
-                    self.wake()
-                    return
-            is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
-            _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
+            self._note_failure(action, error)
+
+    def _note_failure(self, action: str, error: Exception) -> float:
+        """Logs the failure, unless a new search index mends it. Returns the seconds until the next try."""
+        self._has_failed = True
+        with suppress(StorageError):
+            if self._db.mend_index(error):
+                self.wake()
+                return RETRY_SECONDS
+        is_foreseen = isinstance(error, OSError | EyrieError | STORAGE_ERRORS)
+        _logger.warning("The reaper could not %s: %s", action, error, exc_info=not is_foreseen)
+        return RETRY_SECONDS
 
 
 async def _remove_folder(folders: SessionFolders, session_id: str) -> None:

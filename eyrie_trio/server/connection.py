@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.concurrency import Pulse
+from eyrie_trio.concurrency import Outbox
 from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
 from eyrie_trio.protocol.framing import (
@@ -23,11 +23,8 @@ from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.server.greeting import read_environment
-from eyrie_trio.server.handlers import HANDLERS
-from eyrie_trio.server.request import Parts, Request
 from eyrie_trio.sessions.subscriptions import Subscription
-from eyrie_trio.store.db.database import STORAGE_ERRORS, home_lost, storage_error
-from eyrie_trio.store.db.rows import IdempotencyKey
+from eyrie_trio.store.db.database import STORAGE_ERRORS, storage_error
 
 NOTIFICATION_BACKLOG_BYTES: Final = 256 * KIB
 
@@ -38,63 +35,20 @@ FAREWELL_SECONDS: Final = 2.0
 _logger = logging.getLogger(__name__)
 
 
-# The sending half of a connection. One task owns the stream, so a frame is never cut by a cancellation.
-
-
-class Outbox:
-    """Sending never waits. Those who could send without end call `wait_for_room` first."""
-
-    def __init__(self, stream: trio.abc.SendStream) -> None:
-        self._stream = stream
-        self._frames: list[bytes] = []
-        self._unsent_bytes = 0
-        self._is_closed = False
-        self._filled = Pulse()
-        self._emptied = Pulse()
-
-    def send(self, message: dict[str, Any]) -> None:
-        if not self._is_closed:
-            frame = encode_frame(message)
-            self._frames.append(frame)
-            self._unsent_bytes += len(frame)
-            self._filled.fire()
-
-    async def wait_for_room(self, backlog_bytes: int = NOTIFICATION_BACKLOG_BYTES) -> None:
-        await self._emptied.until(lambda: self.has_room(backlog_bytes))
-
-    def has_room(self, backlog_bytes: int) -> bool:
-        return self._unsent_bytes <= backlog_bytes
-
-    def close(self) -> None:
-        self._is_closed = True
-        self._filled.fire()
-
-    async def run(self) -> None:
-        """Returns when it is closed and empty, or when the client has gone."""
-        try:
-            while self._frames or not self._is_closed:
-                await self._filled.until(lambda: self._frames or self._is_closed)
-                data = b"".join(self._frames)
-                self._frames.clear()
-                await self._stream.send_all(data)
-                self._unsent_bytes -= len(data)
-                self._emptied.fire()
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            self._is_closed, self._unsent_bytes = True, 0
-            self._emptied.fire()
-
-
 class ClientConnection:
     """Requests run side by side. One that has begun is finished even if its client leaves."""
 
     def __init__(
-        self, stream: trio.abc.Stream, parts: Parts, greeting: Mapping[str, object] | None = None
+        self,
+        stream: trio.abc.Stream,
+        handle: Callable[["ClientConnection", str, dict[str, Any]], Any],
+        greeting: Mapping[str, object] | None,
     ) -> None:
         self.environment: Mapping[str, str] | None = None
         self._was_greeted = greeting is not None
         self._stream = stream
-        self._parts = parts
-        self._outbox = Outbox(stream)
+        self._handle = handle
+        self._outbox = Outbox()
         self._reading = trio.CancelScope()
         self._sending = trio.CancelScope()
         self._subscriptions: dict[str, trio.CancelScope] = {}
@@ -102,7 +56,7 @@ class ClientConnection:
         self._in_flight = 0
         self._bytes_in_flight = 0
         if greeting is not None:
-            self._outbox.send(dict(greeting))
+            self._outbox.send(encode_frame(dict(greeting)))
 
     async def run(self, on_end_of_input: Callable[[], None]) -> None:
         async with self._stream, trio.open_nursery() as nursery:
@@ -123,11 +77,11 @@ class ClientConnection:
 
     def drop_subscriptions(self) -> None:
         for subscription_id in list(self._subscriptions):
-            self.unsubscribe(subscription_id)
+            self.cancel_subscription(subscription_id)
 
     async def _send(self) -> None:
         with self._sending:
-            await self._outbox.run()
+            await self._outbox.write_to(self._stream)
         self.stop_reading()
 
     async def _read(self) -> None:
@@ -195,15 +149,10 @@ class ClientConnection:
         name = request.get("method")
         if request_id is None or not isinstance(name, str):
             raise _not_a_request()
-        if name not in HANDLERS:
+        if name not in METHODS:
             message = f"There is no method {name[:100]!r}. initialize lists them all."
             raise EyrieError("method.notFound", message)
-        if not self._parts.manager.services.db.is_in_place():
-            raise home_lost()
-        params = METHODS[name].parse(request.get("params"))
-        key = params.get("idempotency_key")
-        once = IdempotencyKey.of_request(key, name, params) if key else None
-        return HANDLERS[name](Request(self._parts, self, once), **params)
+        return self._handle(self, name, METHODS[name].parse(request.get("params")))
 
     async def _finish(self, request_id: RequestId, result: Awaitable[Any], size: int) -> None:
         try:
@@ -215,10 +164,10 @@ class ClientConnection:
             self._bytes_in_flight -= size
 
     def _reply(self, request_id: RequestId, result: Any) -> None:
-        self._outbox.send({"id": request_id, "result": result})
+        self._outbox.send(encode_frame({"id": request_id, "result": result}))
 
     def _reply_error(self, request_id: RequestId, error: Exception) -> None:
-        self._outbox.send({"id": request_id, "error": _explain(error).to_wire()})
+        self._outbox.send(encode_frame({"id": request_id, "error": _explain(error).to_wire()}))
 
     # Subscriptions
 
@@ -243,10 +192,11 @@ class ClientConnection:
             subscriber.notify("subscription.ended", {"reason": reason})
             del self._subscriptions[subscriber.id]
 
-    def unsubscribe(self, subscription_id: str) -> None:
+    def cancel_subscription(self, subscription_id: str) -> shapes.Empty:
         if subscription_id not in self._subscriptions:
             raise not_found("subscription", subscription_id)
         self._subscriptions.pop(subscription_id).cancel()
+        return {}
 
 
 class _Subscriber:
@@ -255,11 +205,11 @@ class _Subscriber:
         self._outbox = outbox
 
     async def wait_for_room(self) -> None:
-        await self._outbox.wait_for_room()
+        await self._outbox.wait_for_room(NOTIFICATION_BACKLOG_BYTES)
         await trio.lowlevel.checkpoint_if_cancelled()  # Nothing follows the reply to a cancel.
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
-        self._outbox.send({"method": method, "params": {"subscriptionId": self.id, **params}})
+        self._outbox.send(encode_frame({"method": method, "params": {"subscriptionId": self.id, **params}}))
 
 
 def _not_a_request() -> EyrieError:

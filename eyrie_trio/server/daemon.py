@@ -1,86 +1,53 @@
-"""The daemon itself, on whatever streams it is given: start-up, its parts wired together, and shutdown."""
+"""The daemon: its parts and how they are wired together, its clients, and its shutdown."""
 
 import logging
+import math
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Final
+from typing import Any, Final, Literal
 
+import attrs
 import trio
 
-from eyrie_trio import __version__, host
-from eyrie_trio.board.places import WorkingDirs
-from eyrie_trio.board.service import Workspace
+from eyrie_trio import __version__
+from eyrie_trio.board.changes import Changes
+from eyrie_trio.board.places import BoardRequest, Places, WorkingDirs
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.history.search import Search
 from eyrie_trio.maintenance.compactor import Compactor, RunBlocking
-from eyrie_trio.processes.commands import jobs_ended
+from eyrie_trio.maintenance.reaper import Reaper
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
-from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.limits import LIMITS
+from eyrie_trio.protocol.limits import LIMITS, SNAPSHOT_SECONDS_MAX
 from eyrie_trio.protocol.methods import METHODS
-from eyrie_trio.providers.common.process import TERMINATE_SECONDS
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
-from eyrie_trio.server.request import Parts
 from eyrie_trio.sessions.auto_continue import Continuer
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.pacing import Pacer
-from eyrie_trio.sessions.live.services import Hooks, Services
+from eyrie_trio.sessions.live.services import Hook, Hooks, Services
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.subscriptions import Subscriptions
-from eyrie_trio.store.db.database import Commit, Database
+from eyrie_trio.store.db.database import Commit, Database, home_lost
+from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log import auto_continue
-from eyrie_trio.store.log.append import appending
-from eyrie_trio.store.log.recovery import recover
-from eyrie_trio.store.tables import runs
-from eyrie_trio.store.tables.agents import ProcessLedger
-from eyrie_trio.undo.service import Snapshots
-from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
-from eyrie_trio.worktrees.repair import follow_home
+from eyrie_trio.store.tables import purge, runs
+from eyrie_trio.undo.record_store import Keeper
+from eyrie_trio.undo.recorder import CATCH_UP_SECONDS, Watcher
+from eyrie_trio.undo.rewind import Rewinder
+from eyrie_trio.worktrees.hooks import WorktreeHooks
+from eyrie_trio.worktrees.manager import Worktrees
+from eyrie_trio.worktrees.setup import Setups
 
 SHUTDOWN_SECONDS: Final = 15.0
 _IDLE_POLL_SECONDS: Final = 0.2
+# This is longer than a snapshot's own deadline, whose error says more.
+_SNAPSHOT_HOOK_SECONDS: Final = CATCH_UP_SECONDS + 2 * SNAPSHOT_SECONDS_MAX + 5
 
 _logger = logging.getLogger(__name__)
-
-
-@asynccontextmanager
-async def open_daemon(
-    db: Database,
-    home: Path,
-    config: Config,
-    dialects: Mapping[str, Dialect],
-    run_blocking: RunBlocking = trio.to_thread.run_sync,
-) -> AsyncIterator["Daemon"]:
-    """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
-    _stop_orphaned_agents(db)
-    db.even_if_full(lambda: recover(db))
-    await follow_home(db, host.real_path(home / "worktrees"))
-    await settle_cut_off_merges(db)
-    async with trio.open_nursery() as nursery:
-        daemon = Daemon(db, home, config, dialects, nursery, run_blocking)
-        yield daemon
-        await daemon.shut_down()
-        nursery.cancel_scope.cancel()
-
-
-def _stop_orphaned_agents(db: Database) -> None:
-    """A copy of a home remembers the agents of the original, whose daemon may be alive."""
-    ledger = ProcessLedger(db)
-    remembered = [(session_id, host.ProcessTree(*row)) for session_id, row in ledger.remembered()]
-    orphans = [(session_id, tree) for session_id, tree in remembered if host.is_abandoned(tree)]
-    ended = host.stop_abandoned([tree for _session_id, tree in orphans], TERMINATE_SECONDS)
-    for (session_id, _tree), jobs in zip(orphans, ended, strict=True):
-        if session_id and jobs:
-            with suppress(EyrieError), appending(db, session_id) as log:  # It may have been deleted.
-                log.append([jobs_ended(jobs)])
-    for _session_id, tree in remembered:
-        ledger.forget(tree.tag)
 
 
 class Daemon:
@@ -92,6 +59,7 @@ class Daemon:
         dialects: Mapping[str, Dialect],
         nursery: trio.Nursery,
         run_blocking: RunBlocking,
+        handler_of: Callable[[str], Callable[..., Any]],
     ) -> None:
         self.stop_requested = trio.Event()
         self._idle_stop_requested = trio.Event()
@@ -101,48 +69,90 @@ class Daemon:
         self._nursery = nursery
         self._connections: dict[ClientConnection, trio.Event] = {}
         self._need_changed = Pulse()
-        self._subscriptions = Subscriptions(db)
-        working_dirs = WorkingDirs(config.roots, home / "worktrees")
-        services = Services(
+        self._handler_of = handler_of
+        self.subscriptions = Subscriptions(db)
+        self.changes = Changes(db)
+        self.search = Search(db)
+        self.records = Keeper(db, home, self._wake_reaper, is_on=config.snapshots)
+        self._recorder = Watcher(db, self.records, nursery)
+        self._working_dirs = WorkingDirs(config.roots, home / "worktrees")
+        self._places = Places(db, self._working_dirs)
+        self._services = Services(
             db,
-            Catalog(db, dialects, home, working_dirs.check),
+            Catalog(db, dialects, home, self._working_dirs.check),
             Uploads(db, home),
             RawFiles(db, home),
             config.idle_seconds,
-            Pacer(self._subscriptions.window_seconds),
-            Hooks([], [], []),
+            Pacer(self.subscriptions.window_seconds),
+            self._hooks(),
             agent_idle=Pulse(),
         )
-        self._manager = SessionManager(services, nursery, config.idle_agents_max)
-        self._workspace = Workspace(self._manager, working_dirs, config.raw_bytes_max, nursery)
-        self._search = Search(db)
-        self._snapshots = Snapshots(self._workspace, home, nursery, is_on=config.snapshots)
+        self._manager = SessionManager(
+            self._services, nursery, config.idle_agents_max, after_session_ends=lambda: self._compactor.wake()
+        )
+        self.rewinder = Rewinder(self._manager, self.records, self._recorder)
+        self._setups = Setups(db, nursery)
+        self._worktrees = Worktrees(self._manager, home / "worktrees", self._setups, self._wake_reaper)
+        self._worktree_hooks = WorktreeHooks(self._manager, self._worktrees, self._setups)
         self._continuer = Continuer(self._manager)
-        self._compactor = Compactor(self._manager, run_blocking, self._need_changed)
-        self._parts = Parts(
+        self._compactor: Compactor = Compactor(self._manager, run_blocking, self._need_changed)
+        self._reaper = Reaper(
             self._manager,
-            self._workspace,
-            self._search,
-            self._snapshots,
-            self._compactor,
-            self._subscriptions,
-            self._describe,
-            self.stop_requested.set,
-            self._idle_stop_requested.set,
+            self._worktrees,
+            config.raw_bytes_max,
+            sweeps=[lambda _: self._recorder.catch_up(is_on=config.snapshots), self.records.sweep],
         )
         db.after_commit = self._after_commit
-        nursery.start_soon(services.pacer.run)
-        nursery.start_soon(self._workspace.reap)
-        nursery.start_soon(self._search.keep_up)
+        nursery.start_soon(self._services.pacer.run)
+        nursery.start_soon(self._reaper.run)
+        nursery.start_soon(self.search.keep_up)
         nursery.start_soon(self._continuer.run)
         nursery.start_soon(self._compactor.run)
         nursery.start_soon(self._stop_when_idle)
+
+    def _hooks(self) -> Hooks:
+        """Lists all that is awaited around a run. The worktrees' hooks are made later, hence the lambdas."""
+        wait_for_setup = Hook(
+            "wait for the worktree", math.inf, lambda *ids: self._worktree_hooks.wait_for_setup(*ids)
+        )
+        announce_branch = Hook(
+            "read the worktree's branch", math.inf, lambda *ids: self._worktree_hooks.announce_branch(*ids)
+        )
+        take_snapshot = Hook("take a snapshot", _SNAPSHOT_HOOK_SECONDS, self._recorder.before_prompt)
+        find_changes = Hook("find what changed", _SNAPSHOT_HOOK_SECONDS, self._recorder.before_ending)
+        return Hooks(
+            before_start=[wait_for_setup],
+            before_prompt=[take_snapshot] if self._config.snapshots else [],
+            before_ending=[announce_branch, find_changes] if self._config.snapshots else [announce_branch],
+        )
+
+    def _after_commit(self, commit: Commit) -> None:
+        for listener in (
+            self.subscriptions,
+            self.changes,
+            self._reaper,
+            self.search,
+            self._continuer,
+            self._compactor,
+            self._recorder,
+        ):
+            try:
+                listener.after_commit(commit)
+            except Exception:  # The write has succeeded, so its caller must not see an error.
+                _logger.exception("A commit could not be announced")
+        if not self._connections:
+            self._need_changed.fire()
+
+    def _wake_reaper(self) -> None:
+        self._reaper.wake()
+
+    # Clients
 
     def accept(
         self, stream: trio.abc.Stream, *, is_owner: bool = False, greeting: Mapping[str, object] | None = None
     ) -> None:
         """Serves a client. When the owner's input ends, the daemon is asked to stop."""
-        connection = ClientConnection(stream, self._parts, greeting)
+        connection = ClientConnection(stream, self._handle, greeting)
         self._connections[connection] = trio.Event()
         self._nursery.start_soon(self._serve, connection, is_owner)
         self._need_changed.fire()
@@ -162,11 +172,36 @@ class Daemon:
         self._connections.pop(connection).set()
         self._need_changed.fire()
 
+    def _handle(self, connection: ClientConnection, method: str, params: dict[str, Any]) -> Any:
+        """Calls the method's handler, which `methods.py` names."""
+        if not self._db.is_in_place():
+            raise home_lost()
+        key = params.get("idempotency_key")
+        request = DaemonRequest(
+            self._manager,
+            self._services,
+            self._db,
+            self._services.catalog.for_client(connection.environment),
+            connection.environment,
+            IdempotencyKey.of_request(key, method, params) if key else None,
+            self._recorder.before_answer,
+            lambda session_id: [each.require_success for each in self.rewinder.under_way(session_id)],
+            self._worktrees,
+            self._places,
+            self._working_dirs,
+            self._wake_reaper,
+            self,
+            connection,
+        )
+        return self._handler_of(method)(request, **params)
+
+    # Stopping
+
     async def stop_when_unneeded(self, linger_seconds: float) -> None:
         """Asks the daemon to stop once it has had no client and no work, now or due, for that long."""
 
         def is_needed() -> bool:
-            has_callers = bool(self._connections or self._workspace.setups.running)
+            has_callers = bool(self._connections or self._setups.running)
             is_at_work = runs.any_open(self._db) or self._compactor.is_at_work
             return has_callers or is_at_work or auto_continue.has_work_ahead(self._db)
 
@@ -182,7 +217,7 @@ class Daemon:
         idle_looks = 0
         while idle_looks < 2:
             await trio.sleep(_IDLE_POLL_SECONDS)
-            has_callers = self._workspace.setups.running or any(it.awaits_replies for it in self._connections)
+            has_callers = self._setups.running or any(it.awaits_replies for it in self._connections)
             idle_looks = 0 if has_callers or runs.any_open(self._db) else idle_looks + 1
         self.stop_requested.set()
         await self._manager.shut_down()  # Without yielding first, so that no run begins in between.
@@ -192,31 +227,17 @@ class Daemon:
         self.stop_requested.set()
         with trio.move_on_after(SHUTDOWN_SECONDS):
             await self._manager.shut_down()
-        self._subscriptions.close()
-        self._workspace.changes.close()
+        self.subscriptions.close()
+        self.changes.close()
         for connection in self._connections:
             connection.stop_reading()
         with trio.move_on_after(FAREWELL_SECONDS):
             for closed in list(self._connections.values()):
                 await closed.wait()
 
-    def _after_commit(self, commit: Commit) -> None:
-        for listener in (
-            self._subscriptions,
-            self._workspace,
-            self._search,
-            self._continuer,
-            self._compactor,
-            self._snapshots.watcher,
-        ):
-            try:
-                listener.after_commit(commit)
-            except Exception:  # The write stands, and must not be taken for one that failed.
-                _logger.exception("A commit could not be announced")
-        if not self._connections:
-            self._need_changed.fire()
+    # The methods that are about the daemon itself
 
-    def _describe(self) -> shapes.DaemonInfo:
+    def initialize(self, client_name: str | None = None) -> shapes.DaemonInfo:
         return {
             "protocolVersion": PROTOCOL_VERSION,
             "version": __version__,
@@ -226,3 +247,51 @@ class Daemon:
             "limits": {name: limit.value for name, limit in LIMITS.items()},
             "methods": sorted(METHODS),
         }
+
+    def request_shutdown(self, when: Literal["now", "idle"] | None = None) -> shapes.Empty:
+        (self._idle_stop_requested if when == "idle" else self.stop_requested).set()
+        return {}
+
+    async def compact_storage(self) -> shapes.StorageInfo:
+        await self._compactor.compact_all()
+        return await self.describe_storage()
+
+    async def describe_storage(self) -> shapes.StorageInfo:
+        """Reports the home's sizes. Clients can poll this, since it reads no event and walks no folder."""
+        await self._reaper.has_swept.wait()  # The first sweep measures the raw files.
+        snapshot_bytes = await self.records.stored_bytes()
+        db = self._db
+        return {
+            "dbBytes": _size(db.connection.filename),
+            "walBytes": _size(db.connection.filename_wal),
+            "rawBytes": self._services.raw_files.total_bytes,
+            "snapshotBytes": snapshot_bytes,
+            "events": purge.event_count(db),
+            "backlog": purge.backlog(db),
+            "slowAppends": db.counters.slow_appends,
+            "lateEventsDropped": db.counters.late_events_dropped,
+            "rawFailures": db.counters.raw_failures,
+        }
+
+
+@attrs.define
+class DaemonRequest(BoardRequest):
+    daemon: Daemon
+    connection: ClientConnection
+
+    def subscribe_to_events(
+        self,
+        session_id: str,
+        after_seq: int | None = None,
+        view: shapes.View | None = None,
+        window_ms: int | None = None,
+    ) -> shapes.Subscribed:
+        feed = self.daemon.subscriptions.subscribe(session_id, after_seq or 0, view or "settled", window_ms)
+        return self.connection.subscribe(feed)
+
+    def subscribe_to_changes(self, project_id: str | None = None) -> shapes.Subscribed:
+        return self.connection.subscribe(self.daemon.changes.subscribe(project_id))
+
+
+def _size(path: str | None) -> int:
+    return os.path.getsize(path) if path and os.path.exists(path) else 0

@@ -11,9 +11,10 @@ import trio
 from eyrie_trio import host, installation
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.server.config import check_default_provider, read_config
-from eyrie_trio.server.daemon import Daemon, open_daemon
+from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.home import DATABASE_NAME, Lock, log_to, shows_sessions
 from eyrie_trio.server.home_watch import HomeKeeper
+from eyrie_trio.server.startup import open_daemon
 from eyrie_trio.store.db.database import Database, open_database, reporting_failures
 from eyrie_trio.store.db.upgrade import Reserve
 

@@ -1,24 +1,34 @@
 """The daemon's live sessions: made when a command needs one, and gone when they end."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
+import attrs
 import trio
 
 from eyrie_trio.protocol.errors import StorageError, conflict, over_limit
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from eyrie_trio.protocol.shapes import Interrupter
+from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.services import Memory, Services
 from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.live.state import Input, Life, Process
+from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.tables import sessions
 
 
 class SessionManager:
-    def __init__(self, services: Services, nursery: trio.Nursery, idle_agents_max: int) -> None:
+    def __init__(
+        self,
+        services: Services,
+        nursery: trio.Nursery,
+        idle_agents_max: int,
+        after_session_ends: Callable[[], None],
+    ) -> None:
         self.services = services
-        self.after_session_ends: Callable[[], None] = lambda: None
+        self._after_session_ends = after_session_ends
         self._nursery = nursery
         self._idle_agents_max = idle_agents_max
         self._live: dict[str, LiveSession] = {}
@@ -74,7 +84,7 @@ class SessionManager:
             del self._live[live.id]
             if not live.memory.is_worth_keeping:
                 self.forget(live.id)
-        self.after_session_ends()
+        self._after_session_ends()
 
     async def _limit_idle_agents(self) -> None:
         while True:
@@ -126,3 +136,18 @@ class SessionManager:
     async def shut_down(self) -> None:
         self._is_shutting_down = True
         await self.stop_many(list(self._live), "shutdown")
+
+
+@attrs.define
+class Request:
+    """What a method's handler is given besides its parameters. Higher packages add to it in subclasses."""
+
+    manager: SessionManager
+    services: Services
+    db: Database
+    catalog: Catalog  # It looks for programs with the client's environment.
+    environment: Mapping[str, str] | None  # The client's, which is never stored. None means the daemon's own.
+    key: IdempotencyKey | None
+    before_answer: Callable[[str], Awaitable[None]]  # Lets undo look at a session's files.
+    rewind_checks: Callable[[str], list[Callable[[], None]]]
+    """Gives a check for each rewind that a session has under way. The check raises if the rewind failed."""

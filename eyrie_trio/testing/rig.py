@@ -11,7 +11,8 @@ from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.maintenance.compactor import RunBlocking
 from eyrie_trio.server.config import Config
-from eyrie_trio.server.daemon import Daemon, open_daemon
+from eyrie_trio.server.daemon import Daemon
+from eyrie_trio.server.startup import open_daemon
 from eyrie_trio.store.db.database import Clock, Database
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
 

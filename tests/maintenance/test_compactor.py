@@ -13,7 +13,7 @@ from eyrie_trio.maintenance.compactor import AGE_SECONDS
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.server.config import Config
-from eyrie_trio.server.daemon import open_daemon
+from eyrie_trio.server.startup import open_daemon
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.files import xz
 from eyrie_trio.store.log.compression import MARK

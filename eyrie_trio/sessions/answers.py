@@ -9,11 +9,9 @@ from typing import Any
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, not_found
 from eyrie_trio.protocol.events import ApprovalResolved, ClientToolResolved, InputResolved
-from eyrie_trio.protocol.methods.turns import ApprovalMethods, ClientToolMethods, InputMethods
 from eyrie_trio.protocol.requests import ApprovalAnswer, ToolAnswer
-from eyrie_trio.server.handlers.table import handles
-from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.live.state import Life
+from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.log import read
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.secrets import REDACTED, holds_secret
@@ -21,8 +19,7 @@ from eyrie_trio.store.log.tail import OpenRun, item_key
 from eyrie_trio.store.tables import agents, sessions
 
 
-@handles(ApprovalMethods.respond)
-async def _approve(
+async def respond_to_approval(
     request: Request,
     session_id: str,
     approval_id: str,
@@ -50,7 +47,7 @@ async def _approve(
         return (log.run if is_the_runs_own else None), answer
 
     async with request.manager.get_or_start(session_id) as live:
-        await request.parts.snapshots.watcher.before_answer(session_id)
+        await request.before_answer(session_id)
         run, answer = await live.inbox.submit(
             resolve, lambda done: live.provider.answer(approval_id, done[1])
         )
@@ -61,8 +58,7 @@ async def _approve(
     return {}
 
 
-@handles(InputMethods.respond)
-async def _answer(
+async def respond_to_input(
     request: Request, session_id: str, input_id: str, answers: Mapping[str, Sequence[str]]
 ) -> shapes.Empty:
     def resolve(log: Log) -> list[str]:
@@ -82,13 +78,12 @@ async def _answer(
         live.provider.answer(input_id, answers)
 
     async with request.manager.get_or_start(session_id) as live:
-        await request.parts.snapshots.watcher.before_answer(session_id)
+        await request.before_answer(session_id)
         await live.inbox.submit(resolve, deliver)
     return {}
 
 
-@handles(ClientToolMethods.respond)
-async def _answer_call(
+async def respond_to_client_tool(
     request: Request, session_id: str, call_id: str, output: str, is_error: bool | None = None
 ) -> shapes.Empty:
     def resolve(log: Log) -> ToolAnswer:

@@ -7,15 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, conflict
+from eyrie_trio.protocol.errors import EyrieError, ProviderError, conflict
 from eyrie_trio.protocol.events import ControlRequested
-from eyrie_trio.protocol.methods.turns import ControlMethods, QueueMethods, ToolMethods, TurnMethods
+from eyrie_trio.protocol.validation import InvalidValueError, check_free_form
 from eyrie_trio.providers.common.slash_commands import command_in
 from eyrie_trio.providers.contract import Agent
-from eyrie_trio.server.handlers.table import handles
-from eyrie_trio.server.request import Request
 from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.live.state import Steer
+from eyrie_trio.sessions.manager import Request
 from eyrie_trio.sessions.prompts import check_prompt
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import once
@@ -28,32 +27,7 @@ from eyrie_trio.store.tables.sessions import SessionRow
 _Entity = TypeVar("_Entity")
 
 
-async def _give_work(
-    request: Request,
-    session_id: str,
-    act: Callable[[LiveSession, SessionRow, Log], str],
-    read: Callable[[Database, str], _Entity],
-) -> _Entity:
-    """Runs `act` once for each idempotency key, and reads the entity that it names, as it then is."""
-
-    rewinds = request.parts.snapshots.rewinder.under_way(session_id)
-
-    def checked(log: Log) -> str:
-        for rewind in rewinds:
-            rewind.require_success()
-        entity_id = act(live, sessions.require_shown(request.db, session_id), log)
-        if log.claim:
-            live.memory.environment = request.caller.environment
-        return entity_id
-
-    async with request.manager.get_or_start(session_id) as live:
-        return await live.inbox.submit(
-            lambda log: read(request.db, once(request.db, request.key, lambda: checked(log)))
-        )
-
-
-@handles(TurnMethods.start)
-async def _start(
+async def start_turn(
     request: Request,
     session_id: str,
     text: str | None = None,
@@ -65,14 +39,13 @@ async def _start(
 ) -> shapes.Run:
     def claim(_live: LiveSession, session: SessionRow, log: Log) -> str:
         prompt = check_prompt(request.services, session, text, parts, client_message_id, output_schema)
-        require_free(session, log, recover=bool(recover))
+        _require_free(session, log, recover=bool(recover))
         return log.begin(prompt)
 
     return await _give_work(request, session_id, claim, runs.get)
 
 
-@handles(TurnMethods.steer)
-async def _steer(
+async def steer_turn(
     request: Request,
     session_id: str,
     text: str | None = None,
@@ -112,8 +85,7 @@ async def _steer(
         )
 
 
-@handles(TurnMethods.interrupt)
-async def _interrupt(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
+async def interrupt_turn(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
     def find_run(open_run: OpenRun | None) -> OpenRun | None:
         run = _named_run(open_run, run_id)
         auto_continue.cancel(request.db, session_id)
@@ -130,8 +102,7 @@ async def _interrupt(request: Request, session_id: str, run_id: str | None = Non
     return {}
 
 
-@handles(ControlMethods.run)
-async def _run_control(
+async def run_control(
     request: Request, session_id: str, command: str, args: Mapping[str, Any] | None = None
 ) -> shapes.Run:
     def claim(_live: LiveSession, session: SessionRow, log: Log) -> str:
@@ -142,14 +113,13 @@ async def _run_control(
                 f"The provider {session.provider_id} has no control {command!r}. "
                 f"It has: {', '.join(controls) or 'none'}.",
             )
-        require_free(session, log, recover=False)
+        _require_free(session, log, recover=False)
         return log.begin(ControlRequested(command, dict(args) if args else None))
 
     return await _give_work(request, session_id, claim, runs.get)
 
 
-@handles(QueueMethods.add)
-async def _enqueue(
+async def add_to_queue(
     request: Request,
     session_id: str,
     text: str | None = None,
@@ -161,7 +131,7 @@ async def _enqueue(
     def add(live: LiveSession, session: SessionRow, log: Log) -> str:
         prompt = check_prompt(request.services, session, text, parts, client_message_id, output_schema)
         auto_continue.cancel(request.db, session_id)
-        live.memory.queued[queue.add(request.db, session_id, prompt)] = request.caller.environment
+        live.memory.queued[queue.add(request.db, session_id, prompt)] = request.environment
         if session.status == "error":
             queue.hold(request.db, session_id)
         log.begin_queued()
@@ -171,8 +141,7 @@ async def _enqueue(
     return sessions.get(request.db, session_id)
 
 
-@handles(QueueMethods.remove)
-async def _dequeue(request: Request, session_id: str, queued_id: str) -> shapes.Session:
+async def remove_from_queue(request: Request, session_id: str, queued_id: str) -> shapes.Session:
     async with request.manager.in_order(session_id):
         with request.db.transaction():
             sessions.require(request.db, session_id)
@@ -181,8 +150,7 @@ async def _dequeue(request: Request, session_id: str, queued_id: str) -> shapes.
         return sessions.get(request.db, session_id)
 
 
-@handles(QueueMethods.resume)
-async def _resume_queue(request: Request, session_id: str) -> shapes.Session:
+async def resume_queue(request: Request, session_id: str) -> shapes.Session:
     def resume(_live: LiveSession, _session: SessionRow, log: Log) -> str:
         queue.release(request.db, session_id)
         log.begin_queued()
@@ -192,8 +160,7 @@ async def _resume_queue(request: Request, session_id: str) -> shapes.Session:
     return sessions.get(request.db, session_id)
 
 
-@handles(ToolMethods.stop)
-async def _stop_tool(request: Request, session_id: str, tool_call_id: str) -> shapes.Empty:
+async def stop_tool(request: Request, session_id: str, tool_call_id: str) -> shapes.Empty:
     session = sessions.require(request.db, session_id)
     request.catalog.require_capability(session.provider_id, "stopTool", "stop one job. Use turn.interrupt")
     items, live = OpenItems(request.db, session.key), request.manager.find(session_id)
@@ -209,11 +176,61 @@ async def _stop_tool(request: Request, session_id: str, tool_call_id: str) -> sh
         await agent.stop_tool(tool_call_id)
         await live.provider.committed.until(has_ended)
 
-    await live.provider.call(stop, request.caller.environment)
+    await live.provider.call(stop, request.environment)
     return {}
 
 
-def require_free(session: SessionRow, log: Log, *, recover: bool) -> None:
+async def warm_session(request: Request, session_id: str) -> shapes.Session:
+    async with request.manager.get_or_start(session_id) as live:
+        sessions.require_shown(request.db, session_id)
+    await live.provider.warm(request.environment)
+    return sessions.get(request.db, session_id)
+
+
+async def call_native(
+    request: Request, session_id: str, method: str, params: Mapping[str, Any] | None = None
+) -> shapes.NativeResult:
+    async with request.manager.get_or_start(session_id) as live:
+        session = sessions.require_shown(request.db, session_id)
+        request.catalog.require_capability(session.provider_id, "native", "take a native request")
+    answer = await live.provider.call(
+        lambda agent: agent.call_native(method, params or {}), request.environment
+    )
+    try:
+        return {"result": check_free_form(answer)}
+    except InvalidValueError as error:
+        raise ProviderError("provider.failed", f"The agent's answer {error.problem}.") from None
+
+
+async def _give_work(
+    request: Request,
+    session_id: str,
+    act: Callable[[LiveSession, SessionRow, Log], str],
+    read: Callable[[Database, str], _Entity],
+) -> _Entity:
+    """Has the session's writer call `act` in a transaction, and reads the entity whose id `act` returns.
+
+    A request that repeats an idempotency key only reads. If `act` begins a run, the commit wakes the
+    session's provider task, which sends the work to the agent.
+    """
+    rewind_checks = request.rewind_checks(session_id)
+
+    def check_and_act(log: Log) -> str:
+        for require_success in rewind_checks:
+            require_success()
+        entity_id = act(live, sessions.require_shown(request.db, session_id), log)
+        if log.claim:
+            live.memory.environment = request.environment
+        return entity_id
+
+    def command(log: Log) -> _Entity:
+        return read(request.db, once(request.db, request.key, lambda: check_and_act(log)))
+
+    async with request.manager.get_or_start(session_id) as live:
+        return await live.inbox.submit(command)
+
+
+def _require_free(session: SessionRow, log: Log, *, recover: bool) -> None:
     if not log.is_free:
         raise conflict("The session has a run open. Wait for it, interrupt it, or use queue.add.")
     if session.status == "error" and not recover:

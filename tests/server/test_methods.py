@@ -3,13 +3,13 @@ import sys
 from pathlib import Path
 
 from eyrie_trio.protocol.methods import METHODS
-from eyrie_trio.server.handlers import HANDLERS
+from eyrie_trio.server.methods import handler_of
 
 HANDLERS_TO_CHECK = """
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.methods.log import RunMethods
-from eyrie_trio.server.handlers.table import handles
-from eyrie_trio.server.request import Request
+from eyrie_trio.server.methods import bind
+from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.tables import runs, sessions
 
 def right(request: Request, run_id: str) -> shapes.Run: raise KeyError
@@ -18,19 +18,19 @@ def mistyped(request: Request, run_id: int) -> shapes.Run: raise KeyError
 async def other_result(request: Request, run_id: str) -> shapes.Session: raise KeyError
 def short(request: Request, session_id: str) -> shapes.Listing[shapes.Run]: raise KeyError
 
-handles(RunMethods.get)(right)
-handles(RunMethods.get).from_store(runs.get)
-handles(RunMethods.get)(misnamed)  # Wrong.
-handles(RunMethods.get)(mistyped)  # Wrong.
-handles(RunMethods.get)(other_result)  # Wrong.
-handles(RunMethods.list)(short)  # Wrong.
-handles(RunMethods.get).from_store(sessions.get)  # Wrong.
-handles(RunMethods.get).by(lambda request: request.catalog.remove)  # Wrong.
+bind(RunMethods.get).to(right)
+bind(RunMethods.get).to_query(runs.get)
+bind(RunMethods.get).to(misnamed)  # Wrong.
+bind(RunMethods.get).to(mistyped)  # Wrong.
+bind(RunMethods.get).to(other_result)  # Wrong.
+bind(RunMethods.list).to(short)  # Wrong.
+bind(RunMethods.get).to_query(sessions.get)  # Wrong.
+bind(RunMethods.get).to_part(lambda request: request.catalog.remove)  # Wrong.
 """
 
 
 def test_every_method_has_a_handler():
-    assert HANDLERS.keys() == METHODS.keys()
+    assert all(callable(handler_of(name)) for name in METHODS)
 
 
 def test_mypy_fails_when_a_handler_disagrees_with_its_method(tmp_path):
