@@ -1,1 +1,1 @@
-"""Agents: their processes, and one folder per dialect that translates what they say. No storage here."""
+"""Runs agents, and translates what they print into events. Each dialect has a folder."""

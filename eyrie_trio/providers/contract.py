@@ -1,9 +1,9 @@
-"""What a dialect offers the session, and what it is given.
+"""The interface between a session and a dialect, which is the code that speaks to one kind of agent.
 
 A dialect turns lines into event bodies and nothing more. The log does the rest for all of them: it numbers
 events, brackets runs, closes what an agent left open, marks denied tools and drops what comes too late.
 
-Each body says whose it is in `run_id`:
+A body's `run_id` names the run that the body belongs to:
 
 - The id of the run that caused it, found from the agent's own ids. It stays that run's even after the run has
   ended, which is how a leftover is kept out of the next turn. A run ends with one `RunCompleted`.
@@ -29,13 +29,13 @@ from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
 from eyrie_trio.providers.common.history import HistoryFiles
 
 MoreText = NewType("MoreText", str)
-"""What a translator may give in place of bodies: more text of the latest `MessageDelta` that it gave.
+"""More text for a translator's latest `MessageDelta`. The translator may return it in place of bodies.
 
 Most lines are such text, and joining it at once halves the cost of a flood.
 """
 
 ReadAhead = Callable[[], bool]
-"""Empties an agent's pipe for its next read, without waiting. False if that read should not be put off."""
+"""Empties an agent's pipe into a buffer, without waiting. Returns False if the next read is urgent."""
 
 
 _MODE_NAMES: Final[dict[shapes.Mode, str]] = {
@@ -47,9 +47,10 @@ _MODE_NAMES: Final[dict[shapes.Mode, str]] = {
 
 
 class Line(NamedTuple):
-    """A line as JSON, then any whose text was joined to it, and what they mean.
+    """A line that an agent printed, with the events that it means.
 
-    There is no JSON if it is not to be kept, or the dialect spoke for itself.
+    `raws` has several lines if their text was joined. It is empty if the line must not be stored, or if the
+    events are the dialect's own.
     """
 
     raws: Sequence[bytes]
@@ -60,7 +61,7 @@ Emit = Callable[[Sequence[Line]], Awaitable[None]]
 """Hands over the lines of one pipe read. It waits while the session is behind, which pauses the agent."""
 
 Pace = Callable[[Sequence[Line], ReadAhead], Awaitable[None]]
-"""Awaited after each read, with its lines."""
+"""Is awaited after each read, and may delay the next one to save CPU."""
 
 
 class Program(NamedTuple):
@@ -73,11 +74,11 @@ class Program(NamedTuple):
     install_hint: str = ""
     minimum_version: str | None = None
     is_preset: bool = False
-    """Only its command is known, so a program that the user names under its id takes its place."""
+    """Only a preset's command is known, so a program that the user configures with its id replaces it."""
 
 
 class Resume(NamedTuple):
-    """A conversation of the agent's to go on with, or, given a `Checkpoint`'s token, to branch from."""
+    """The agent's conversation to continue. With `fork_at`, a `Checkpoint`'s token, it is forked there."""
 
     provider_session_id: str
     fork_at: str | None = None
@@ -104,13 +105,13 @@ class Launch(NamedTuple):
     trusted: bool = False
     resume: Resume | None = None
     environment: Mapping[str, str] | None = None
-    """That of the client whose request starts it. None is the daemon's own."""
+    """The environment of the client that starts the agent. None stands for the daemon's own."""
     turn: TurnOptions = TurnOptions()
-    """Those of the turn that it is started for."""
+    """The options of the turn for which the agent is started."""
     grants: Sequence[Any] = ()
     """What `grant_for` has given in this session and folder, oldest first."""
     memo: Mapping[str, Any] = {}
-    """What the session's earlier processes have said to `Remember`."""
+    """What the session's earlier processes have stored with `Remember`."""
     pace: Pace | None = None
 
 
@@ -126,7 +127,7 @@ class Resource:
     text: str | None
 
     def as_text(self) -> str:
-        """For agents that take only text and images."""
+        """Describes the resource in words, for an agent that takes only text and images."""
         if self.text is None:
             return f"[attached file: {self.uri}]"
         return f'<attached uri="{self.uri}">\n{self.text}\n</attached>'
@@ -204,10 +205,10 @@ class Agent(Protocol):
     """The options, by wire name, that `configure` takes besides those that are live on every agent."""
 
     terminal_commands: Collection[str] = ()
-    """Slash commands that its own terminal knows. The session refuses those that `options` does not list."""
+    """Slash commands of the agent's own terminal. The session refuses those that `options` does not list."""
 
     async def configure_turn(self, turn: TurnOptions) -> bool:
-        """Comes before each prompt and control command. False if these options take a new process."""
+        """Prepares for a prompt or a control command. Returns False if the turn needs a new process."""
         return True
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
@@ -217,7 +218,7 @@ class Agent(Protocol):
         """Begins a control run. `command` is one of the declared `controls`."""
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
-        """Adds to the turn, which stays open until this too is answered.
+        """Adds a prompt to the turn, which stays open until that prompt too is answered.
 
         If the turn has only just ended, the prompt is still sent, and its reply is background work.
         """
@@ -225,11 +226,11 @@ class Agent(Protocol):
     async def interrupt(self, run_id: str) -> None:
         """Stops that run and its commands, or, given `BACKGROUND`, all background work.
 
-        It does nothing if they have ended. An agent whose run does not end soon after is stopped.
+        A run that has ended is left alone. If the run does not end soon, the session stops the agent.
         """
 
     async def configure(self, options: AgentOptions) -> bool:
-        """Applies the options that are live, now or from the next turn. False if that takes a new process."""
+        """Applies the live options, now or from the next turn. Returns False if that needs a new process."""
 
     def answer(self, request_id: str, answer: Answer) -> None:
         """Sends the agent an answer that is already logged. A request that no longer waits is ignored."""
@@ -242,7 +243,7 @@ class Agent(Protocol):
         return request.grant(answer) if request else None
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        """The agent's own answer to one of its own requests. Like `stop_tool`, it may overlap other calls."""
+        """Sends a request of the agent's own protocol. Like `stop_tool`, this may overlap other calls."""
         raise ProviderError("provider.unsupported", "The agent takes no native request.")
 
     async def stop_tool(self, tool_call_id: str) -> None:
@@ -250,11 +251,11 @@ class Agent(Protocol):
         raise ProviderError("provider.unsupported", "The agent cannot stop one job.")
 
     async def until_options_known(self) -> None:
-        """Waits a little, if some of what it offers follows its handshake. It may overlap other calls."""
+        """Waits briefly for options that follow the handshake. This may overlap other calls."""
         return
 
     def options(self) -> shapes.SessionOptions:
-        """What the agent offers now."""
+        """Returns the models, settings and commands that the agent offers now."""
 
 
 class ProviderInfo(NamedTuple):
@@ -287,7 +288,7 @@ class Dialect(NamedTuple):
     """The built-in providers of this kind, by id."""
 
     declared_by_id: Mapping[str, ProviderInfo] = {}
-    """For those of them of which more is known."""
+    """Replaces `declared` for the built-in providers of which more is known."""
 
     has_open_config: bool = False
     """Whether agents of this kind have settings and modes of their own, beyond those declared."""
@@ -301,11 +302,11 @@ class Dialect(NamedTuple):
     unsteerable_commands: Collection[str] = ()
     """Slash commands that need a turn to themselves: they steer no turn, and their turn takes no steer."""
     is_scripted: bool = False
-    """Its agents say what a test's script does, when it does. The session adds no pause and no remark."""
+    """Whether the agents play tests' scripts. The session then adds no pause and no notice of its own."""
 
 
 def mode_field(modes: Sequence[shapes.Mode] = tuple(_MODE_NAMES)) -> shapes.ConfigField:
-    """The setting that every provider has."""
+    """Returns the `mode` setting, which every provider has."""
     choices = [shapes.ConfigChoice(value=mode, name=_MODE_NAMES[mode]) for mode in modes]
     return shapes.ConfigField(id="mode", name="Mode", type="select", default="ask", choices=choices)
 
@@ -318,7 +319,7 @@ async def discard(_lines: Sequence[Line]) -> None:
 
 
 def command_in(prompt: Prompt) -> tuple[str | None, str]:
-    """The name after the slash that the prompt starts with, even if that is no command, and the rest."""
+    """Splits a prompt into the name after its leading slash, which may be no command, and the rest."""
     text = "\n".join(part for part in prompt if isinstance(part, str)).strip()
     if not text.startswith("/"):
         return None, text
@@ -327,7 +328,7 @@ def command_in(prompt: Prompt) -> tuple[str | None, str]:
 
 
 async def refuse_if_terminal_only(agent: Agent, agent_name: str, prompt: Prompt) -> None:
-    """What the agent lists is carried out, so a skill may have the name of a terminal's command."""
+    """Refuses a command of the agent's own terminal, unless the agent lists a skill of that name."""
     name, _arguments = command_in(prompt)
     if name not in agent.terminal_commands:
         return

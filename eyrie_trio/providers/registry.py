@@ -1,4 +1,4 @@
-"""The dialects. Adding one is a folder with a `DIALECT`, and a line here."""
+"""The list of dialects. To add one, give its package a `DIALECT`, and name the package here."""
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module

@@ -188,8 +188,8 @@ def test_the_tool_relay_is_the_daemons_own_version(tmp_path):
         from eyrie_trio.installation import keeping_code
         with keeping_code(pathlib.Path("spare").absolute()):
             shutil.rmtree("eyrie_trio")
-            from eyrie_trio.providers.common.tool_server import server_at
-            server = server_at("tools", pathlib.Path("nowhere").absolute())
+            from eyrie_trio.providers.common.tool_server import relay_server
+            server = relay_server("tools", pathlib.Path("nowhere").absolute())
             done = subprocess.run([server["command"], *server["args"]], capture_output=True)
             print(*done.args, done.stdout, done.stderr)
     """

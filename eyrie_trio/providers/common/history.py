@@ -1,4 +1,4 @@
-"""What a dialect offers so that conversations can be imported from its agent's own files of JSON lines."""
+"""The interface for importing conversations from an agent's own files, and the helpers that read them."""
 
 import base64
 import codecs
@@ -42,7 +42,7 @@ class Picture(NamedTuple):
 
 @attrs.define
 class Asked(Body):
-    """The user's message. It begins a turn, unless it steers the open one."""
+    """A message of the user's, which begins a turn unless it steers the open one."""
 
     parts: Sequence[str | Picture]
     steers: bool = False
@@ -57,20 +57,20 @@ class Reader(Protocol):
 
     cwd: str | None
     title: str | None
-    """From its first prompt. With none it is no conversation, and with no `cwd` it is not listed."""
+    """The first prompt. A file without one is no conversation, and one without `cwd` is not listed."""
 
     def survey(self, entry: Entry) -> None:
-        """The first pass."""
+        """Looks at an entry in the first pass."""
 
     def read(self, entry: Entry) -> Sequence[Body] | None:
-        """The second. None if the entry is not known.
+        """Translates an entry in the second pass. Returns None for an unknown kind of entry.
 
         A turn takes all that comes before the next, and ends as its last `RunCompleted` says.
         """
 
 
 class Extent(NamedTuple):
-    """The start of a file, or all of it."""
+    """The first `size` bytes of a file, or the whole file."""
 
     path: Path
     size: int | None = None
@@ -78,19 +78,19 @@ class Extent(NamedTuple):
 
 class HistoryFiles(NamedTuple):
     files: Callable[[Mapping[str, str]], dict[str, Path]]
-    """Each conversation's file by its id, given the agent's environment."""
+    """Lists each conversation's file by its id, given the agent's environment."""
 
     reader: Callable[[], Reader]
 
     name: Callable[[str, Path], str | None]
-    """What the user or the agent has named the conversation with this id and file. It may block."""
+    """Reads a conversation's name, given its id and file. It may block."""
 
     extents: Callable[[Path], list[Extent]] = lambda path: [Extent(path)]
-    """All that makes up a file's conversation, oldest first. Raises `OSError`."""
+    """Lists the parts of files that make up a conversation, oldest first. Raises `OSError`."""
 
 
 def settings_folder(env: Mapping[str, str], variable: str, name: str) -> Path:
-    """Where an agent keeps its files: where the variable says, or else under that name in the user's home."""
+    """Returns the agent's folder: the one that `variable` names, or else `name` in the user's home."""
     return Path(env.get(variable) or host.user_home(env) / name)
 
 
@@ -110,7 +110,7 @@ def open_uncompressed(path: Path) -> Iterator[BinaryIO]:
 
 
 def entries_with(path: Path, mark: bytes) -> Iterator[Entry]:
-    """The short entries whose text has `mark`. No other line is parsed, so it is quick on a large file."""
+    """Yields the short entries that contain `mark`. No other line is parsed, so a large file is quick."""
     with suppress(OSError), path.open("rb") as file:
         for line in iter(partial(file.readline, _SHORT_ENTRY_BYTES), b""):
             if mark in line:
@@ -120,7 +120,7 @@ def entries_with(path: Path, mark: bytes) -> Iterator[Entry]:
 
 
 def stamped(bodies: Sequence[Body], entry: Entry) -> Sequence[Body]:
-    """The bodies, with the entry's time."""
+    """Gives the bodies the entry's time, and returns them."""
     if timestamp := entry.get("timestamp"):
         for body in bodies:
             body.occurred_at = round(datetime.fromisoformat(timestamp).timestamp() * 1000)

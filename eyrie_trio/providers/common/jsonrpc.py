@@ -20,11 +20,11 @@ Send = Callable[[Mapping[str, Any]], None]
 
 _logger = logging.getLogger(__name__)
 
-_LARGEST: Final = 2**48  # Sums of these still fit an event. As milliseconds, it is thousands of years.
+_LARGEST: Final = 2**48  # Sums of such numbers still fit an event, and it is thousands of years in ms.
 
 
 class RpcError(ProviderError):
-    """The agent's error reply. Uncaught, it is a `provider.failed` that names the request."""
+    """An error reply from the agent. A client sees it as `provider.failed`, with the request's name."""
 
     def __init__(self, method: str, error: object) -> None:
         fields = error if isinstance(error, dict) else {"message": error}
@@ -35,7 +35,7 @@ class RpcError(ProviderError):
 
 
 OnReply = Callable[[Fields | RpcError], Sequence[Body]]
-"""Translates a reply in line order: before any later line, which a task that awaits it cannot promise."""
+"""Translates a reply before any later line is read. A task that awaits the reply would run too late."""
 
 
 class Listener(Protocol):
@@ -44,11 +44,11 @@ class Listener(Protocol):
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]: ...
 
     def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
-        """None if the method is unknown. Otherwise a `reply` is owed, now or later."""
+        """Returns None for an unknown method. For any other, the listener must `reply`, now or later."""
 
 
 class JsonRpc:
-    """Our end of the conversation. Give it `AgentProcess.send`, and pass each line to `receive`."""
+    """The daemon's end of the connection. Give it `AgentProcess.send`, and pass each line to `receive`."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -87,7 +87,7 @@ class JsonRpc:
         self._send({"jsonrpc": "2.0", "id": request_id, "result": result})
 
     def refuse(self, request_id: RequestId, code: int, message: str) -> Notice:
-        """Returns the notice that tells the user, since the agent will go without what it asked for."""
+        """Replies with an error, and returns the notice that tells the user."""
         self._send({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}})
         return Notice("warning", "request.refused", f"A request of the agent's was refused. {message}.")
 
@@ -113,16 +113,15 @@ class JsonRpc:
             bodies = listener.on_request(request_id, method, params)
         except Exception:  # Nobody will be asked, so without a reply the agent would wait for ever.
             _logger.exception("A request could not be translated")
-            return [
-                self.refuse(request_id, INVALID_PARAMS, f"The parameters of {method} were not understood")
-            ]
+            reason = f"The parameters of {method} were not understood"
+            return [self.refuse(request_id, INVALID_PARAMS, reason)]
         if bodies is None:
             return [self.refuse(request_id, METHOD_NOT_FOUND, f"Method not found: {method}")]
         return bodies
 
 
 def fields_of(value: object) -> Fields:
-    """For a line that a run waits for, and which has to be read whatever its shape."""
+    """Returns the value if it is an object. A line that a run waits for must be read whatever its shape."""
     return value if isinstance(value, dict) else {}
 
 
@@ -130,11 +129,11 @@ def objects_in(value: object) -> list[Fields]:
     return list(map(fields_of, value)) if isinstance(value, list) else []
 
 
-# For what a translator keeps from one line for a later one. Kept unchecked, an odd value costs that too.
+# A translator checks the values that it keeps, or an odd one would make a later line fail too.
 
 
 def amount_of(value: object) -> float:
-    """A cost, a share or a time. What cannot be one is 0, which stands for unknown."""
+    """Returns a cost, a share or a time. Anything else becomes 0, which stands for unknown."""
     return value if isinstance(value, int | float) and value is not True and 0 < value <= _LARGEST else 0
 
 

@@ -1,4 +1,4 @@
-"""From an agent's bytes to translated lines. Whatever it prints, nothing here raises."""
+"""Reads and writes an agent's lines of JSON. Reading never raises, whatever the agent prints."""
 
 import base64
 import json
@@ -13,6 +13,7 @@ import orjson
 from eyrie_trio.protocol.events import Body, MessageDelta, Notice
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX, AGENT_LINE_VALUES_MAX, KIB, MIB
 from eyrie_trio.protocol.scalars import new_id
+from eyrie_trio.providers.common.notices import ToldOnce
 from eyrie_trio.providers.contract import Line, MoreText
 
 Translate = Callable[[dict[str, Any]], Sequence[Body] | MoreText]
@@ -27,7 +28,7 @@ _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 _logger = logging.getLogger(__name__)
 
 _ENCODED_AT_ONCE: Final = 3 * 64 * KIB  # A multiple of three leaves no padding between pieces.
-_GAP: Final = new_id()  # Nobody learns it, so no text has it.
+_GAP: Final = new_id()  # Marks where an image goes. It is random, so no text contains it.
 
 
 class LineReader:
@@ -37,7 +38,7 @@ class LineReader:
         self._translate = translate
         self._unfinished = bytearray()
         self._is_skipping = False
-        self._has_told_of_loss = False
+        self._told = ToldOnce()
         self._latest_delta: MessageDelta
 
     def feed(self, chunk: bytes) -> list[Line]:
@@ -51,7 +52,7 @@ class LineReader:
         return lines + self._read(whole) + self._hold(rest)
 
     def finish(self) -> list[Line]:
-        """The last line, if the agent did not end it."""
+        """Returns the last line, if the agent left out its newline."""
         return self.feed(b"\n")
 
     def _hold(self, piece: bytes) -> list[Line]:
@@ -64,16 +65,11 @@ class LineReader:
         self._is_skipping = True
         return [_skipped(f"{AGENT_LINE_BYTES_MAX // MIB} MiB")]
 
-    def _tell_of_loss(self) -> list[Line]:
-        """Once, since an agent that has changed a shape repeats it."""
-        has_told, self._has_told_of_loss = self._has_told_of_loss, True
-        return [] if has_told else [Line((), [Notice("warning", "event.invalid", _NOT_UNDERSTOOD)])]
-
     def _read(self, whole: list[bytes]) -> list[Line]:
         lines: list[Line] = []
         translate = self._translate
         joined: list[tuple[MessageDelta, list[str]]] = []
-        room = 0  # For more text in the last of `joined`, while that is also the last of `lines`.
+        room = 0  # How much more text may be joined to the last line.
         for raw in filter(None, whole):
             if len(raw) > AGENT_LINE_VALUES_MAX and has_more_json_values(raw, AGENT_LINE_VALUES_MAX):
                 lines.append(_skipped(f"{AGENT_LINE_VALUES_MAX:,} values"))
@@ -88,7 +84,8 @@ class LineReader:
             except Exception:  # A shape that no translator foresaw costs one line, not the turn.
                 _logger.exception("A line could not be translated")
                 meaning = ()
-                lines += self._tell_of_loss()
+                if notices := self._told.tell(Notice("warning", "event.invalid", _NOT_UNDERSTOOD)):
+                    lines.append(Line((), notices))
             if not isinstance(meaning, str):
                 room = 0
                 lines.append(Line((raw,), meaning))
@@ -115,7 +112,7 @@ def _skipped(limit: str) -> Line:
 
 
 def has_more_json_values(raw: bytes, values_max: int) -> bool:
-    """Told without parsing, since small values take many times their size once parsed."""
+    """Counts without parsing, since small values take many times their size once parsed."""
     unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
     if unescaped.count(b'"') > 4 * values_max:  # A value and its key have four at most.
         return True
@@ -124,7 +121,7 @@ def has_more_json_values(raw: bytes, values_max: int) -> bool:
 
 
 def _repair(raw: bytes) -> tuple[bytes, Any]:
-    """A line that strict JSON refuses, with lone surrogates and bad bytes replaced; or else as a string."""
+    """Replaces lone surrogates and bad bytes in a line. What is still not JSON is kept as a string."""
     text = raw.decode(errors="replace")
     try:
         mended = _SURROGATE.sub("\ufffd", json.dumps(json.loads(text), ensure_ascii=False)).encode()
@@ -133,23 +130,22 @@ def _repair(raw: bytes) -> tuple[bytes, Any]:
         return orjson.dumps(text), None
 
 
-# From a message to the bytes of its line. Images are encoded as the agent reads, to save memory.
-
-
 @attrs.frozen
 class Base64:
-    """In a message, it stands for the string that is `prefix` and then `data` in base64."""
+    """Stands in a message for a string: `prefix`, followed by `data` in base64."""
 
     data: bytes = attrs.field(repr=False)
     prefix: str = ""
 
 
 def check_repeatable(request: object) -> None:
-    """Raises if a reply could not quote it: more levels of nesting can be read than written."""
+    """Raises if a reply could not quote the request. orjson reads deeper nesting than it writes."""
     orjson.dumps([[[[request]]]])
 
 
 class InputLine:
+    """A line for the agent's stdin. Its images are encoded only as the agent reads, to save memory."""
+
     def __init__(self, message: Mapping[str, Any]) -> None:
         self._data: list[bytes] = []
         self._json = orjson.dumps(message, default=self._leave_gap, option=orjson.OPT_APPEND_NEWLINE)

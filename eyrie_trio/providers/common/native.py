@@ -1,4 +1,4 @@
-"""What the native doors share: refusing, by name, what the daemon's hold on an agent rests on."""
+"""Refuses the `native` options and requests that would take an agent out of the daemon's control."""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -7,16 +7,18 @@ from typing import Final, NamedTuple
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.options import NativeOptions
 
-STREAM: Final = "it would break the daemon's hold on the stream"
+STREAM: Final = "the daemon needs it to talk to the agent"
 CONVERSATION: Final = "the daemon chooses the conversation and its folder"
 TURNS: Final = "the daemon starts and stops the turns"
 MODE: Final = "use the session's mode"
 
 Refused = Mapping[str, str]
-"""By the reason, the names that it rules out, with spaces between them. A name may have a `*`."""
+"""Maps a reason to the names that are refused for it, separated by spaces. A name may have a `*`."""
 
 
 class NativeRules(NamedTuple):
+    """What one dialect refuses in each part of the `native` option, and as a native request."""
+
     args: Refused
     start: Refused
     turn: Refused

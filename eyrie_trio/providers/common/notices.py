@@ -1,14 +1,27 @@
-"""Telling the user what an untrusted project's repository was not allowed to do."""
+"""Notices that every dialect gives, and the guard against giving one twice."""
 
 import os
 from collections.abc import Sequence
 
 from eyrie_trio.git.layout import project_folders
-from eyrie_trio.protocol.events import Notice
+from eyrie_trio.protocol.events import Body, Notice
+
+
+class ToldOnce:
+    """Keeps a notice from being repeated, for a cause that an agent reports again and again."""
+
+    def __init__(self) -> None:
+        self._told: set[tuple[str, str]] = set()
+
+    def tell(self, notice: Notice, subject: str = "") -> list[Body]:
+        """Returns the notice, unless one with its code has been told about this subject."""
+        is_new = (notice.code, subject) not in self._told
+        self._told.add((notice.code, subject))
+        return [notice] if is_new else []
 
 
 def untrusted_project_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
-    """One notice naming those of the agent's files, given relative to a project folder, that are there."""
+    """Names the agent's files that an untrusted project has. The paths are relative to a project folder."""
     folders, skipped = project_folders(cwd), []
     for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]:
         if found := [name for name in names if any(os.path.exists(folder / name) for folder in folders)]:

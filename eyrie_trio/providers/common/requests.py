@@ -1,4 +1,4 @@
-"""Questions, each with the way back for its answers. MCP and ACP ask with the same kind of form."""
+"""Builds questions for the user, from a model's choices or from a form of MCP or ACP."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,12 +11,14 @@ from eyrie_trio.providers.contract import InputAnswers
 
 
 class Inquiry(NamedTuple):
+    """Questions, with the function that turns their answers into the agent's reply."""
+
     event: InputRequested
     reply: Callable[[InputAnswers], Fields]
 
 
 def from_form(input_id: str, params: Fields) -> Inquiry:
-    """A question for each field of the form."""
+    """Asks one question for each field of the form."""
     fields: dict[str, Fields] = (params.get("requestedSchema") or {}).get("properties") or {}
     if not fields:
         return _confirmation(input_id, params)
@@ -47,7 +49,7 @@ def new_question(
 
 
 def choice_question(question_id: str, asked: Fields) -> shapes.Question:
-    """A model's own question. Agents want labels back, so those are the options' ids."""
+    """Builds a question that the model asks. Agents want labels back, so a label is its option's id."""
     options = []
     for offered in asked.get("options") or ():
         options.append(shapes.QuestionOption(id=offered["label"], label=offered["label"]))
@@ -59,7 +61,7 @@ def choice_question(question_id: str, asked: Fields) -> shapes.Question:
 
 
 def _confirmation(input_id: str, params: Fields) -> Inquiry:
-    """There is nothing to fill in: a yes is wanted, or a page to be visited."""
+    """Asks for a yes or a no, when a form has no fields. It may name a page to visit."""
     text = f"{params['message']}\n{params.get('url') or ''}".strip()
     options = [shapes.QuestionOption(id=action, label=action.title()) for action in ("accept", "decline")]
 

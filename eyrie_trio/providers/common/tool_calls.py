@@ -1,4 +1,4 @@
-"""Tool calls' titles, which look alike for every provider."""
+"""The titles and diffs of tool calls, which look alike for every provider."""
 
 import difflib
 import os
@@ -12,22 +12,19 @@ _NO_NEWLINE: Final = "\n\\ No newline at end of file\n"
 
 
 def short_title(text: str) -> str:
-    """One line. An approval shows the whole command instead, since a cut could hide what it does."""
+    """Cuts the text to one line. An approval shows a command whole, since a cut could hide what it does."""
     title = " ".join(text.split())
     return title if len(title) <= _TITLE_CHARS_MAX else f"{title[: _TITLE_CHARS_MAX - 1]}…"
 
 
 def short_path(path: str, cwd: str) -> str:
-    """Relative, if it lies in the working directory."""
+    """Makes the path relative, if it lies in the working directory."""
     inside = os.path.join(cwd, "")
     return path[len(inside) :] if os.path.normcase(path).startswith(os.path.normcase(inside)) else path
 
 
-# Diffs, in the one shape that every provider reports.
-
-
 def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None) -> Diff:
-    """The change from `old_text` to `new_text`, where None is no file."""
+    """Returns the change from `old_text` to `new_text`. None stands for a missing file."""
     path = os.path.normpath(os.path.join(cwd, path))
     lines = difflib.unified_diff(
         _lines(old_text),
@@ -49,6 +46,6 @@ def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None
 
 
 def _lines(text: str | None) -> list[str]:
-    """Not `splitlines`, which also splits at form feeds and U+2028, where `patch` does not."""
+    """Splits as `patch` does. `splitlines` would also split at form feeds and U+2028."""
     *whole, rest = (text or "").split("\n")
     return [f"{line}\n" for line in whole] + ([rest] if rest else [])

@@ -1,4 +1,8 @@
-"""The MCP server that offers a session's `tools` to an agent. Each call becomes a request to the client."""
+"""The MCP server that offers a session's `tools` to an agent. Each call becomes a request to the client.
+
+The server runs inside the daemon. An ACP agent can only start a server as a program, so this module is also
+a program, the relay. It copies its stdio to a local connection that only this user can open.
+"""
 
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
@@ -11,9 +15,10 @@ import orjson
 import trio
 
 from eyrie_trio import __version__, host
-from eyrie_trio.concurrency import open_plain_nursery
+from eyrie_trio.concurrency import Outbox, open_plain_nursery
 from eyrie_trio.installation import own_python_arguments
 from eyrie_trio.protocol.events import OPEN_RUN, Body, ClientToolRequested
+from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, McpServer
 from eyrie_trio.protocol.requests import REQUEST_KINDS, ToolAnswer
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, Send, fields_of
@@ -30,9 +35,8 @@ _GREETING: Final = {
 _CANCELLED: Final = REQUEST_KINDS["clientTool"].refusal
 
 Serve = Callable[[Send, dict[str, Any]], Sequence[Body]]
-"""Takes one message. It replies with `Send`, now or later."""
+"""Serves one message from the relay, and replies through the `Send`, now or later."""
 
-_UNSENT_MAX: Final = 1024
 _HUNG_UP: Final = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
@@ -96,10 +100,6 @@ def _reply(rpc: JsonRpc, request_id: RequestId, answer: ToolAnswer) -> None:
     rpc.reply(request_id, {"content": [{"type": "text", "text": answer.output}], "isError": answer.is_error})
 
 
-# MERGED: An MCP server inside the daemon, for an agent that can only start one as a program.
-# MERGED: The program is this module. It copies its stdio to a local connection that only this user can open.
-
-
 def relay_server(name: str, address: Path) -> McpServer:
     return McpServer(name=name, command=sys.executable, args=[*own_python_arguments(__name__), str(address)])
 
@@ -110,7 +110,7 @@ async def serving_relay(
 ) -> AsyncIterator[None]:
     async def accept() -> None:
         while True:
-            nursery.start_soon(_converse, await listener.accept(), serve, say)
+            nursery.start_soon(_serve_connection, await listener.accept(), serve, say)
 
     with closing(host.Listener(address)) as listener:
         async with open_plain_nursery() as nursery:
@@ -121,27 +121,25 @@ async def serving_relay(
                 nursery.cancel_scope.cancel()
 
 
-async def _converse(stream: trio.abc.Stream, serve: Serve, say: Callable[..., Awaitable[None]]) -> None:
-    unsent, to_send = trio.open_memory_channel[Mapping[str, Any]](_UNSENT_MAX)
+async def _serve_connection(
+    stream: trio.abc.Stream, serve: Serve, say: Callable[..., Awaitable[None]]
+) -> None:
+    outbox = Outbox()
 
     def send(message: Mapping[str, Any]) -> None:
-        try:
-            unsent.send_nowait(message)
-        except trio.WouldBlock:  # It has stopped reading. Hanging up fails its calls.
+        if outbox.has_room(AGENT_INPUT_BYTES_MAX):
+            outbox.send(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+        else:  # The agent has stopped reading. Hanging up makes its calls fail.
             nursery.cancel_scope.cancel()
 
-    async def write() -> None:
-        with suppress(*_HUNG_UP):
-            async for message in to_send:
-                await stream.send_all(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
-
-    reader = LineReader(lambda message: serve(send, message))
+    reader = LineReader(partial(serve, send))
     async with stream, open_plain_nursery() as nursery:
-        nursery.start_soon(write)
+        nursery.start_soon(outbox.write_to, stream)
         with suppress(*_HUNG_UP):
             async for chunk in stream:
                 if bodies := [body for line in reader.feed(bytes(chunk)) for body in line.bodies]:
                     await say(*bodies)
+        outbox.close()
         nursery.cancel_scope.cancel()
 
 

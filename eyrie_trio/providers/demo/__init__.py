@@ -26,14 +26,15 @@ _SCRIPT: Final = str(Path(__file__).with_name("program.py"))
 _PROGRAM: Final = Program("Demo (scripted)", sys.executable, ["-I", "-S", _SCRIPT])
 
 
-def _with_own_script(launch: Launch) -> Launch:
+def _for_demo(launch: Launch) -> Launch:
+    """The demo reads none of a project's settings, so there is nothing to distrust."""
     args = [own_script(arg) if arg == _SCRIPT else arg for arg in launch.program.args]
-    return launch._replace(program=launch.program._replace(args=args))
+    return launch._replace(program=launch.program._replace(args=args), trusted=True)
 
 
 DIALECT: Final = Dialect(
-    connect=lambda launch, emit: connect(_with_own_script(launch), emit, _DECLARED),
-    probe=lambda launch: probe(_with_own_script(launch), _DECLARED),
+    connect=lambda launch, emit: connect(_for_demo(launch), emit, _DECLARED),
+    probe=lambda launch: probe(_for_demo(launch), _DECLARED),
     declared=_DECLARED,
     builtins={"demo": _PROGRAM},
 )

@@ -46,7 +46,7 @@ class Wire:
         self.session_id = flags.get("--resume") or new_id()
         self.mode = flags.get("--permission-mode", "default")
         self.prompts: queue.SimpleQueue[tuple[dict[str, Any], threading.Event] | None] = queue.SimpleQueue()
-        self.stopped = threading.Event()  # That of the turn being taken.
+        self.stopped = threading.Event()  # Set when the current turn is interrupted.
         self._next_stop = threading.Event()  # Shared by all prompts since the last interrupt.
         self._answers: dict[str, dict[str, Any]] = {}
         self._output_lock = threading.Lock()
@@ -82,7 +82,7 @@ class Wire:
             raise TurnStoppedError
 
     def stream(self, kind: str, chunks: Iterable[str], pause_seconds: float) -> None:
-        """One message of `text` or `thinking`. An interrupt keeps what was said so far."""
+        """Sends one message of `text` or `thinking`. An interrupt keeps what was said so far."""
         message_id, said = new_id(), ""
         self._event("message_start", message={"id": message_id})
         self._event("content_block_start", index=0, content_block={"type": kind, kind: ""})
