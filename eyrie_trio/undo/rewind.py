@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import attrs
@@ -124,14 +125,8 @@ class Rewinder:
             nonlocal result
             result = await self._carry_out(wish, live, run_id)
 
-        def claim(log: Log) -> OpenRun:
-            self._require_free(wish)
-            log.begin(ControlRequested("rewind", args), job)
-            assert log.run
-            return log.run
-
         live = await self._manager.open_in_order(wish.session_id)
-        run = await live.inbox.submit(claim)
+        run = await live.begin_job(ControlRequested("rewind", args), partial(self._require_free, wish), job)
         await live.until_ended(run)
         if error := runs.get(self._db, run.id).get("error"):
             raise EyrieError.from_wire(error)
@@ -146,7 +141,7 @@ class Rewinder:
 
     async def _carry_out(self, wish: _Wish, live: LiveSession, run_id: str) -> shapes.Rewound:
         if wish.conversation:
-            await live.provider.stop_agent()  # With the commands that those runs left running.
+            await live.stop_agent()  # With the commands that those runs left running.
             self._watcher.forget_worktree(wish.session_id)
         top, records = self._records(wish) if wish.files else ("", [])
         events = await self._put_files_back(top, records, wish, run_id) if wish.files else []
@@ -158,7 +153,7 @@ class Rewinder:
                 log.append([SessionRewound(wish.before_run_id, after_seq)])
                 self._set_memory(sessions.require(self._db, wish.session_id), log.tail.last_seq)
 
-        await live.inbox.submit(finish)
+        await live.submit(finish)
         return _result(top, records, events)
 
     def _set_memory(self, session: SessionRow, last_seq: int) -> None:

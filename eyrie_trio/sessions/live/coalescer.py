@@ -7,6 +7,7 @@ from typing import Any, Final, Generic, TypeVar
 import attrs
 import trio
 
+from eyrie_trio.concurrency import Reply
 from eyrie_trio.protocol.events import Body, MessageDelta, ToolDelta
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.signals import NoRaw
@@ -18,35 +19,17 @@ FLUSH_BYTES: Final = 16 * KIB
 WINDOW_SECONDS: Final = 0.25
 
 
-# A client's request on its way through a session's channel, in order with what the agent says.
-
-
+@attrs.define(eq=False)
 class Command(Generic[_Result]):
-    """`act` runs in its own transaction, and refuses by raising. `then` runs straight after the commit."""
+    """A client's request that passes through the session's channel, in order with what the agent says.
 
-    def __init__(self, act: Callable[[Log], _Result], then: Callable[[_Result], None] | None = None) -> None:
-        self.act = act
-        self.then = then
-        self._done = trio.Event()
-        self._result: _Result
-        self._error: Exception | None = None
+    The writer runs `act` in a transaction of its own, and `then` straight after the commit. `act` refuses the
+    request by raising.
+    """
 
-    def succeed(self, result: _Result) -> None:
-        self._result = result
-        self._done.set()
-
-    def fail(self, error: Exception) -> None:
-        if not self._done.is_set():
-            self._error = error
-            self._done.set()
-
-    async def result(self) -> _Result:
-        """Once sent, a command cannot be cancelled."""
-        with trio.CancelScope(shield=True):
-            await self._done.wait()
-        if self._error:
-            raise self._error
-        return self._result
+    act: Callable[[Log], _Result]
+    then: Callable[[_Result], None] | None = None
+    reply: Reply[_Result] = attrs.Factory(Reply)
 
 
 Batch = Sequence[Body] | Command[Any]
@@ -78,7 +61,7 @@ async def coalesce(
 
 
 async def pass_on(channel: trio.MemorySendChannel[Batch], batch: Batch) -> None:
-    """Yields only if the channel is full. Its callers are about to wait anyway, and a switch is not free."""
+    """Sends a batch, and yields to other tasks only if the channel is full, since a switch costs time."""
     await trio.lowlevel.checkpoint_if_cancelled()
     try:
         channel.send_nowait(batch)
@@ -87,7 +70,7 @@ async def pass_on(channel: trio.MemorySendChannel[Batch], batch: Batch) -> None:
 
 
 class _Group:
-    """The one open group of deltas. Its window opens at the first chunk and never slides."""
+    """The deltas that are being merged. They are flushed one window after the first, however many follow."""
 
     def __init__(self, window: Callable[[], float]) -> None:
         self.deadline = math.inf

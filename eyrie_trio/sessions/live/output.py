@@ -26,9 +26,9 @@ from eyrie_trio.protocol.shapes import UsageLimit
 from eyrie_trio.protocol.signals import ENDINGS, AgentStopped, BackgroundEnded, Detached
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.providers.contract import Emit, Line
-from eyrie_trio.sessions.live.inbox import Inbox
-from eyrie_trio.sessions.live.services import Services, run_hook
-from eyrie_trio.sessions.live.state import Input, Run, SessionState
+from eyrie_trio.sessions.live.context import LiveContext
+from eyrie_trio.sessions.live.services import run_hook
+from eyrie_trio.sessions.live.state import Input, Run
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log.append import Claim, begins_background_work
@@ -38,11 +38,8 @@ _NOTED: Final = frozenset({LimitsUpdated, ToolCompleted})
 _EMPTY_TURN: Final = "The agent ended the turn without any output."
 
 
-# Which of an agent's lines are kept raw.
-
-
 class RawCapture:
-    """The capture of one agent process. It stops for good when that process is told a secret."""
+    """Writes one agent process's lines to raw files. It stops for good once the agent is told a secret."""
 
     def __init__(self, files: RawFiles, session_id: str, secrets: Collection[str]) -> None:
         self.run_id: str | None = None  # The run that the process was started for, or is at work on.
@@ -65,73 +62,69 @@ class RawCapture:
 
 
 class Output:
-    def __init__(
-        self,
-        services: Services,
-        session_id: str,
-        state: SessionState,
-        inbox: Inbox,
-        move: Callable[[Input], None],
-    ) -> None:
-        self.capture = RawCapture(services.raw_files, session_id, ())
-        self.quiet_since = 0.0
+    """Passes on what the agent and the session say. A run's ending first waits for the run's hooks."""
+
+    def __init__(self, live: LiveContext, move: Callable[[Input], None]) -> None:
         self.provider_id = ""
         self.is_scripted = False
-        self._services = services
-        self._session_id = session_id
-        self._state = state
-        self._inbox = inbox
+        self._live = live
+        self._catalog = live.services.catalog
+        self._state = live.state
+        self._capture = RawCapture(live.services.raw_files, live.id, ())
         self._move = move
-        self._line = trio.StrictFIFOLock()
+        self._lock = trio.StrictFIFOLock()
         self._needs_login = False  # Whether the run that the agent was last given goes to the model.
         self._silent_run_id: str | None = None  # The turn that the agent has, until it says something.
 
-    def begin_process(self, secrets: Collection[str]) -> None:
-        self.capture = RawCapture(self._services.raw_files, self._session_id, secrets)
-        self.capture.run_id = self._state.open_run.id if self._state.open_run else None
+    def begin_process(self) -> None:
+        self._capture = RawCapture(self._live.services.raw_files, self._live.id, self._live.memory.secrets)
+        self._capture.run_id = self._state.open_run.id if self._state.open_run else None
+
+    def stop_raw_capture(self) -> None:
+        self._capture.stop()
 
     def begin_run(self, claim: Claim) -> None:
-        self.capture.run_id = claim.run_id
+        self._capture.run_id = claim.run_id
         # An agent answers some slash commands by itself.
         self._needs_login = isinstance(claim.work, UserPrompt) and not claim.work.text.startswith("/")
         is_watched = isinstance(claim.work, UserPrompt) and not self.is_scripted
         self._silent_run_id = claim.run_id if is_watched else None
 
     async def emit(self, lines: Sequence[Line]) -> None:
-        """One pipe read."""
-        self.quiet_since = trio.current_time()
-        await self._wait_in_line()
+        """Takes the lines of one read of the agent's pipe."""
+        self._live.quiet_since = trio.current_time()
+        await self._acquire_lock()
         try:
             for piece, bodies in _cut_after_endings(lines):
                 await self._keep_raw(piece, bodies)
                 await self._send(bodies)
         finally:
-            self._line.release()
+            self._lock.release()
 
     async def send(self, bodies: Sequence[Body]) -> None:
-        """What the session has to say itself, after all that the agent has said so far."""
+        """Logs the session's own events, after all that the agent has said so far."""
         if bodies:
-            await self._wait_in_line()
+            await self._acquire_lock()
             try:
                 await self._send(bodies)
             finally:
-                self._line.release()
+                self._lock.release()
 
-    async def _wait_in_line(self) -> None:
-        """Nothing overtakes an ending that waits for its hooks. It yields only if it must."""
+    async def _acquire_lock(self) -> None:
+        """Keeps anything from overtaking an ending that waits for its hooks. It yields only if it must."""
         try:
-            self._line.acquire_nowait()
+            self._lock.acquire_nowait()
         except trio.WouldBlock:
-            await self._line.acquire()
+            await self._lock.acquire()
 
     async def _keep_raw(self, lines: Sequence[Line], bodies: Sequence[Body]) -> None:
         state = self._state
         if state.open_run is None and any(map(begins_background_work, bodies)):
             with suppress(EyrieError):  # The run is opened first, so that its file has its first lines.
-                await self._inbox.submit(lambda log: log.append([Detached()]))
+                await self._live.submit(lambda log: log.append([Detached()]))
         if state.open_run and state.open_run.kind == "background":
-            self.capture.run_id = state.open_run.id
-        self.capture.keep(lines)
+            self._capture.run_id = state.open_run.id
+        self._capture.keep(lines)
 
     async def _send(self, bodies: Sequence[Body]) -> None:
         start = 0
@@ -148,19 +141,21 @@ class Output:
                 self._silent_run_id = None
             if not _NOTED.isdisjoint(map(type, bodies)):
                 bodies = [noted for body in bodies for noted in self._note(body)]
-            await self._inbox.send(bodies)
+            await self._live.send(bodies)
 
     def _note(self, body: Body) -> list[Body]:
-        """Quotas are the provider's too, and a tool's pictures become uploads."""
+        """Tells the catalog of the provider's usage limits, and stores a tool's pictures as uploads."""
         if type(body) is LimitsUpdated:
-            with suppress(InvalidValueError):  # The log says so.
-                self._services.catalog.note_limits(self.provider_id, check_for(list[UsageLimit])(body.limits))
+            with suppress(InvalidValueError):  # The log reports invalid limits.
+                self._catalog.note_limits(
+                    self.provider_id, check_for(list[UsageLimit])(body.limits)
+                )
         elif type(body) is ToolCompleted and body.pictures:
-            return [*keep_pictures(self._services.uploads, self._session_id, body), body]
+            return [*keep_pictures(self._live.services.uploads, self._live.id, body), body]
         return [body]
 
     async def _pass_on_ending(self, ending: Body) -> None:
-        """It waits for its run's hooks, and this returns once the state has followed it."""
+        """Runs the run's closing hooks, sends its ending to the writer, and waits until that is committed."""
         state, run = self._state, self._state.open_run
         ends_claim = state.is_claimed(ending.run_id) and type(ending) is not BackgroundEnded
         ends_background = run and run.kind == "background" and type(ending) is not RunCompleted
@@ -172,26 +167,28 @@ class Output:
         if type(ending) is RunCompleted and ends_claim and state.claim:
             _check_output(ending, state.claim.options.output_schema)
         self._note_login(ending, needed_login=ends_claim and self._needs_login)
-        last_words: list[Body] = []
+        closing: list[Body] = []
         if ending.run_id == self._silent_run_id and _claims_success(ending):
-            last_words.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
+            closing.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
         if run and has_hooks:
-            for hook in self._services.hooks.before_ending:
-                last_words += await run_hook(hook, self._session_id, run.id)
-        await self._inbox.send([*last_words, ending])
-        await self._inbox.catch_up()
+            for hook in self._live.services.hooks.before_ending:
+                closing += await run_hook(hook, self._live.id, run.id)
+        await self._live.send([*closing, ending])
+        await self._live.catch_up()
 
     def _note_login(self, ending: Body, *, needed_login: bool) -> None:
         match ending:
             case RunCompleted(error=error) | AgentStopped(error=error) if error:
                 if error["code"] == "provider.unauthenticated":
-                    self._services.catalog.note_refused_login(self.provider_id, error["message"])
+                    self._catalog.note_refused_login(self.provider_id, error["message"])
             case RunCompleted(status="completed") if needed_login:
-                self._services.catalog.note_good_login(self.provider_id)
+                self._catalog.note_good_login(self.provider_id)
 
 
 def _check_output(ending: RunCompleted, schema: Mapping[str, Any] | None) -> None:
-    """Fails a run whose output does not fit. An agent leaves that to the model's API, which may not check."""
+    """Fails a run whose output does not fit its schema. Agents leave that to the model's API, which may not
+    check.
+    """
     if schema and ending.status == "completed" and ending.output is not None:
         from eyrie_trio.sessions.output_schemas import problem_with
 
@@ -201,7 +198,7 @@ def _check_output(ending: RunCompleted, schema: Mapping[str, Any] | None) -> Non
 
 
 def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], list[Body]]]:
-    """Pieces of a read, each with its bodies. What follows an ending belongs to another run's raw file."""
+    """Splits a read after each ending, since what follows belongs in another run's raw file."""
     bodies = [body for _raws, meaning in lines for body in meaning]
     if ENDINGS.isdisjoint(map(type, bodies)):
         yield lines, bodies
@@ -224,7 +221,7 @@ def _is_output(body: Body, run_id: str) -> bool:
 
 
 def _claims_success(ending: Body) -> bool:
-    """Any other ending says for itself why there is nothing."""
+    """Whether the run ended normally. Any other ending already explains why there was no output."""
     match ending:
         case RunCompleted(status="completed", stop_reason=None | "endTurn", output=None):
             return True
@@ -232,7 +229,7 @@ def _claims_success(ending: Body) -> bool:
 
 
 def keep_pictures(uploads: Uploads, session_id: str, call: ToolCompleted) -> list[Body]:
-    """Makes them the call's `images`. Returns a notice for each that cannot be kept."""
+    """Stores a call's pictures as its `images`. Returns a notice for each that cannot be stored."""
     notices: list[Body] = []
     for encoded, mime_type in call.pictures:
         try:
@@ -247,11 +244,11 @@ def keep_pictures(uploads: Uploads, session_id: str, call: ToolCompleted) -> lis
     return notices
 
 
-# The notices of an agent that was started ahead of any work.
-
-
 class EarlyNotices:
-    """Holds them until it has work. They tell how it was started, which may be untrue of the next process."""
+    """Holds back the notices of an agent that was started ahead of any work, until it has work.
+
+    They tell how this process was started, which may be untrue of the one that takes the next run.
+    """
 
     def __init__(self, emit: Emit, *, is_early: bool) -> None:
         self._emit = emit
@@ -272,7 +269,7 @@ class EarlyNotices:
         return any(notice.code == code for notice in self._held)
 
     def release(self) -> list[Body]:
-        """Gives those held, and holds no more."""
+        """Returns the held notices, and lets later ones pass."""
         self._is_holding, held = False, list[Body](self._held)
         self._held.clear()
         return held

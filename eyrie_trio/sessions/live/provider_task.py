@@ -9,27 +9,25 @@ from typing import Final, TypeVar
 
 import trio
 
-from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import RunCompleted
-from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.protocol.signals import AgentStopped
 from eyrie_trio.providers.contract import Agent, ContextLostError, Launch
 from eyrie_trio.sessions.context import give_up_context
 from eyrie_trio.sessions.live.agent import Calls, RunningAgent
-from eyrie_trio.sessions.live.inbox import Inbox
+from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import EarlyNotices, Output
-from eyrie_trio.sessions.live.services import Environment, Memory, Services, run_hook
+from eyrie_trio.sessions.live.services import Environment, run_hook
 from eyrie_trio.sessions.live.state import (
     Action,
     Background,
     Begin,
     Configure,
     Input,
+    Job,
     Order,
     Process,
-    SessionState,
 )
 from eyrie_trio.store.db.database import reporting_failures
 from eyrie_trio.store.log.append import Claim, Log, Outcome
@@ -45,46 +43,32 @@ _logger = logging.getLogger(__name__)
 
 
 class ProviderTask:
-    def __init__(
-        self,
-        services: Services,
-        session_id: str,
-        memory: Memory,
-        state: SessionState,
-        inbox: Inbox,
-        changed: Pulse,
-    ) -> None:
-        self.running: RunningAgent | None = None
-        self.output = Output(services, session_id, state, inbox, self.move)
-        self.committed = Pulse()
-        self._services = services
-        self._session_id = session_id
-        self._memory = memory
-        self._state = state
-        self._inbox = inbox
-        self._changed = changed
+    def __init__(self, live: LiveContext) -> None:
+        self._live = live
+        self._catalog = live.services.catalog
+        self._state = live.state
+        self._output = Output(live, self.move)
+        self._running: RunningAgent | None = None
         self._nursery: trio.Nursery
-        self._lifetime = trio.CancelScope()  # The agent's.
+        self._lifetime = trio.CancelScope()  # Cancelling it stops the agent.
         self._preparation = trio.CancelScope()
-        self._calls = Calls(state, changed)
-        self._callers_environment: Environment = None  # A later automatic prompt must not get it.
+        self._calls = Calls(self._live)
+        self._callers_environment: Environment = None  # Only for an agent that a call starts.
         self._early_notices: EarlyNotices
         self._restarted_for: Claim | None = None
         self._order_in_hand: Order | None = None
-        self._refusals_before: int | None = None  # Of the provider's login, when the agent started.
+        self._refusals_before: int | None = None  # Refused logins when the agent started.
 
     # The state's inputs and actions. None of these waits.
 
     def move(self, *inputs: Input) -> None:
         self._perform(self._state.apply(*inputs))
 
-    def order(self, order: Order) -> None:
-        self._state.order(order)
-        self._changed.fire()
-
-    def answer(self, request_id: str, answer: Answer) -> None:
-        if self.running:
-            self.running.agent.answer(request_id, answer)
+    def keep_secrets(self, secrets: Sequence[str]) -> None:
+        """Keeps a user's secret answers out of the log and the raw files from now on."""
+        if secrets:
+            self._live.memory.secrets.update(secret for secret in secrets if secret.strip())
+            self._output.stop_raw_capture()
 
     def interrupt(self, by: Interrupter, run: OpenRun | None) -> None:
         if run and run == self._state.open_run:
@@ -95,19 +79,19 @@ class ProviderTask:
         self.move(Input.FAIL)
 
     def follow(self, outcome: Outcome) -> None:
-        """Acts on a commit."""
+        """Updates the state after each of the writer's commits, and carries out the actions that result."""
         if outcome.claim and outcome.claim.queued_id:
-            self._memory.environment = self._memory.queued.pop(outcome.claim.queued_id, None)
+            self._live.memory.environment = self._live.memory.queued.pop(outcome.claim.queued_id, None)
         if outcome.claim or outcome.failure:
-            self._memory.has_failed = outcome.claim is None
+            self._live.memory.has_failed = outcome.claim is None
         state = self._state
         has_moved = (outcome.run, outcome.has_scheduled_work) != (state.open_run, state.has_scheduled_work)
-        self.committed.fire()
+        self._live.committed.fire()
         if (actions := state.follow(outcome)) or has_moved:
-            self.output.quiet_since = trio.current_time()
+            self._live.quiet_since = trio.current_time()
             self._perform(actions)
-        if self.running:
-            self.running.follow(outcome)
+        if self._running:
+            self._running.follow(outcome)
 
     def _perform(self, actions: Sequence[Action]) -> None:
         claim = self._state.claim
@@ -118,15 +102,15 @@ class ProviderTask:
                     self._nursery.start_soon(self._prepare, claim, self._preparation)
                 case Action.STOP_PREPARING:
                     self._preparation.cancel()
-                case Action.CARRY_OUT_JOB if claim:
-                    self._nursery.start_soon(self._carry_out_job, claim)
+                case Action.CARRY_OUT_JOB if job := self._state.job:
+                    self._nursery.start_soon(self._carry_out_job, job)
                 case Action.SET_DEADLINE:
                     self._lifetime.deadline = trio.current_time() + INTERRUPT_SECONDS
                 case Action.CLEAR_DEADLINE:
                     self._lifetime.deadline = math.inf
                 case Action.STOP_AGENT:
                     self._lifetime.cancel()
-        self._changed.fire()
+        self._live.changed.fire()
 
     # The task
 
@@ -134,19 +118,19 @@ class ProviderTask:
         state = self._state
         async with trio.open_nursery() as self._nursery:
             while True:
-                await self._changed.until(lambda: state.wants_agent or not state.is_needed)
+                await self._live.changed.until(lambda: state.wants_agent or not state.is_needed)
                 if not state.wants_agent:
                     break
                 await self._run_agent()
             self.move(Input.CLOSE)
             if state.claim and state.is_waiting_for_agent:
-                await self.output.send([RunCompleted("interrupted", run_id=state.claim.run_id)])
+                await self._output.send([RunCompleted("interrupted", run_id=state.claim.run_id)])
 
     async def call(self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment) -> _Result:
         """Asks something of the agent outside any run, and starts it if need be."""
 
         async def put_to_use(agent: Agent) -> _Result:
-            await self.output.send(self._early_notices.release())
+            await self._output.send(self._early_notices.release())
             return await use(agent)
 
         return await self._once_ready(put_to_use, environment)
@@ -154,18 +138,19 @@ class ProviderTask:
     async def warm(self, environment: Environment) -> None:
         """Returns once an agent is ready for a prompt.
 
-        One whose last run failed is left for the next run to replace, since the user may yet mend the cause.
+        An agent whose last run failed is left for the next run to replace, since the user may yet mend the
+        cause.
         """
 
         def mark_idle(log: Log) -> None:
             if self._state.process is Process.READY:  # Or the news of its end may have come first.
-                sessions.mark_awake(log.db, self._session_id)
+                sessions.mark_awake(log.db, self._live.id)
 
         async def note_ready(_agent: Agent) -> None:
-            await self._inbox.submit(mark_idle)
+            await self._live.submit(mark_idle)
 
         await self._once_ready(note_ready, environment)
-        if self._state.is_idle and self.running and self.running.is_outdated():
+        if self._state.is_idle and self._running and self._running.is_outdated():
             self.move(Input.STOP_AGENT)
             await self._once_ready(note_ready, environment)
 
@@ -176,107 +161,109 @@ class ProviderTask:
         try:
             return await self._calls.make(use)
         finally:
-            self.output.quiet_since = trio.current_time()
+            self._live.quiet_since = trio.current_time()
 
     async def until_configured(self) -> None:
-        """Waits a little for a running agent to take its new options. Any other gets them before a prompt."""
+        """Waits briefly for a running agent to take its new options. A later agent gets them before its
+        prompt.
+        """
 
         def is_pending() -> bool:
-            return any(isinstance(order, Configure) for order in (self._order_in_hand, *self._state.orders))
+            return any(
+                isinstance(order, Configure) for order in (self._order_in_hand, *self._state.orders)
+            )
 
         with trio.move_on_after(CONFIGURE_SECONDS):
-            await self._changed.until(lambda: self._state.process is not Process.READY or not is_pending())
-
-    async def stop_agent(self) -> None:
-        """Ends its background work too. The next run starts another."""
-        self.move(Input.STOP_AGENT)
-        await self._changed.until(lambda: self._state.process is Process.ABSENT)
+            await self._live.changed.until(
+                lambda: self._state.process is not Process.READY or not is_pending()
+            )
 
     async def _prepare(self, claim: Claim, scope: trio.CancelScope) -> None:
-        hooks = self._services.hooks
+        """Runs the hooks that come before a prompt, and lets `run` start an agent after the first stage.
+
+        After the second stage, `SessionState.take_order` gives `_serve` the order to `_begin` the run.
+        """
+        hooks = self._live.services.hooks
         with scope:
             for stage, done in (hooks.before_start, Input.CLEARED), (hooks.before_prompt, Input.PREPARED):
                 for hook in stage:
-                    bodies = await run_hook(hook, self._session_id, claim.run_id)
+                    bodies = await run_hook(hook, self._live.id, claim.run_id)
                     with trio.CancelScope(shield=True):
-                        await self.output.send(bodies)
+                        await self._output.send(bodies)
                     await trio.lowlevel.checkpoint_if_cancelled()
                 if not scope.cancel_called:
                     self.move(done)
 
-    async def _carry_out_job(self, claim: Claim) -> None:
-        assert claim.job
-        ending = RunCompleted("completed", run_id=claim.run_id)
+    async def _carry_out_job(self, job: Job) -> None:
+        ending = RunCompleted("completed", run_id=job.run_id)
         try:
             with reporting_failures():
-                await claim.job(claim.run_id)
+                await job.carry_out(job.run_id)
         except Exception as fault:
             ending.status, ending.error = "failed", self._explain(fault).to_wire()
-        await self._inbox.send([ending])
+        await self._live.send([ending])
 
     async def _run_agent(self) -> None:
         """Runs one process from start to stop, and tells the log how it ended. It never raises."""
         state, error = self._state, None
         state.drop_orders()
         self._lifetime = trio.CancelScope()
-        self.output.begin_process(self._memory.secrets)
-        self._early_notices = EarlyNotices(self.output.emit, is_early=state.claim is None)
+        self._output.begin_process()
+        self._early_notices = EarlyNotices(self._output.emit, is_early=state.claim is None)
         self.move(Input.START_AGENT)
         try:
             with self._lifetime, reporting_failures():
                 if state.claim is None:
-                    await self._clear_start()
+                    await self._run_start_hooks()
                 await self._connect()
         except Exception as fault:
             error = self._explain(fault).to_wire()
         finally:
-            given_run_id = self.running.given_run_id if self.running else ""
-            self.running = None
+            given_run_id = self._running.given_run_id if self._running else ""
+            self._running = self._live.agent = None
             self._calls.lose_agent(error and EyrieError.from_wire(error))
-            self.output.capture.stop()
+            self._output.stop_raw_capture()
             self.move(Input.STOP_AGENT)
-        await self.output.send([AgentStopped(error, run_id=given_run_id)])
+        await self._output.send([AgentStopped(error, run_id=given_run_id)])
         # The run that it was started for fails with it. A later one gets a process of its own.
         if error and not given_run_id and state.claim and state.wants_agent:
-            await self.output.send([RunCompleted("failed", error=error, run_id=state.claim.run_id)])
+            await self._output.send([RunCompleted("failed", error=error, run_id=state.claim.run_id)])
         self.move(Input.AGENT_GONE)
 
     def _explain(self, fault: Exception) -> EyrieError:
         if isinstance(fault, EyrieError):
             return fault
-        _logger.exception("The provider task of session %s failed", self._session_id)
+        _logger.exception("The provider task of session %s failed", self._live.id)
         return EyrieError("internal", f"The provider failed: {fault!r}. The daemon's log has more.")
 
-    async def _clear_start(self) -> None:
-        """What a run would wait for, or fail on. The hooks' notices are left for the run that follows."""
-        for hook in self._services.hooks.before_start:
-            for body in await run_hook(hook, self._session_id, ""):
+    async def _run_start_hooks(self) -> None:
+        """Runs the `before_start` hooks for an agent that starts without a run. Their notices are dropped."""
+        for hook in self._live.services.hooks.before_start:
+            for body in await run_hook(hook, self._live.id, ""):
                 if isinstance(body, RunCompleted) and body.error:
                     raise EyrieError.from_wire(body.error)
 
     async def _connect(self) -> None:
-        environment = self._memory.environment if self._state.claim else self._callers_environment
-        dialect, launch = self._services.catalog.launch_for(self._session_id, environment)
-        launch = launch._replace(pace=partial(self._services.pacer.after_read, self._session_id))
+        environment = self._live.memory.environment if self._state.claim else self._callers_environment
+        dialect, launch = self._catalog.launch_for(self._live.id, environment)
+        launch = launch._replace(pace=partial(self._live.services.pacer.after_read, self._live.id))
         if claim := self._state.claim:
             launch = launch._replace(turn=claim.options)
-        self.output.provider_id, self.output.is_scripted = launch.provider_id, dialect.is_scripted
+        self._output.provider_id, self._output.is_scripted = launch.provider_id, dialect.is_scripted
         with suppress(ContextLostError):
             async with dialect.connect(launch, self._early_notices.emit) as agent:
                 await self._serve(agent, launch)
             return
-        await self._inbox.submit(give_up_context)
+        await self._live.submit(give_up_context)
         async with dialect.connect(launch._replace(resume=None), self._early_notices.emit) as agent:
             await self._serve(agent, launch)
 
     async def _serve(self, agent: Agent, launch: Launch) -> None:
-        """Gives the agent its orders. Returns when it has long been quiet, or cannot take a run."""
-        running = self.running = RunningAgent(
-            self._services, self._session_id, agent, launch, self.output.send
-        )
-        self.output.quiet_since = trio.current_time()
+        """Gives the agent its orders. Returns when the agent has long been idle, or is being stopped."""
+        running = self._running = RunningAgent(self._live, self._output, agent, launch)
+        self._live.quiet_since = trio.current_time()
         self._note_login(launch.provider_id)
-        self._calls.agent = agent
+        self._live.agent = agent
         self.move(Input.AGENT_READY)
         try:
             while (order := await self._next_order()) is not None:
@@ -290,23 +277,24 @@ class ProviderTask:
                     message = f"{launch.program.name} did not answer in {ORDER_SECONDS:g} s."
                     raise EyrieError("provider.failed", message)
                 self._order_in_hand = None
-                self._changed.fire()
+                self._live.changed.fire()
         finally:
             self._order_in_hand = None
-            self._early_notices.release()  # They go with it. What it says as it stops is logged.
-            self._state.apply(Input.STOP_AGENT)  # It is stopping of itself, and keeps any error.
+            self._early_notices.release()  # Those held are dropped, but later ones are logged.
+            self._state.apply(Input.STOP_AGENT)  # Not `move`, whose cancelling would lose any error.
 
     def _note_login(self, provider_id: str) -> None:
-        """An agent that is warmed without a good login would miss one that comes before its first prompt."""
-        catalog = self._services.catalog
-        has_none = catalog.doubts_login(provider_id) or self._early_notices.holds("provider.unauthenticated")
+        """Notes whether the login may change. An agent warmed without one would not see a later one."""
+        has_none = self._catalog.doubts_login(provider_id) or self._early_notices.holds("provider.unauthenticated")
         is_doubtful = has_none and self._state.claim is None
-        self._refusals_before = None if is_doubtful else catalog.refusal_counts[provider_id]
+        self._refusals_before = None if is_doubtful else self._catalog.refusal_counts[provider_id]
 
     def _may_have_old_login(self) -> bool:
         """Agents read their login as they start, so a refusal in any session makes the idle ones suspect."""
-        has_other_work = self._state.has_scheduled_work or self._state.background is not Background.NONE
-        refusals = self._services.catalog.refusal_counts[self.output.provider_id]
+        has_other_work = (
+            self._state.has_scheduled_work or self._state.background is not Background.NONE
+        )
+        refusals = self._catalog.refusal_counts[self._output.provider_id]
         return refusals != self._refusals_before and not has_other_work
 
     async def _next_order(self) -> Order | None:
@@ -316,18 +304,20 @@ class ProviderTask:
                 return order
             eviction = math.inf
             if state.is_idle:
-                self._services.agent_idle.fire()
-                eviction = self.output.quiet_since + self._services.idle_seconds
+                self._live.services.agent_idle.fire()
+                eviction = self._live.quiet_since + self._live.services.idle_seconds
             if trio.current_time() >= eviction:
                 break
             with trio.move_on_at(eviction):
-                await self._changed.wait()
+                await self._live.changed.wait()
         return None
 
     async def _begin(self, running: RunningAgent, claim: Claim) -> None:
-        """A claim restarts the agent once at most, so that no disagreement can keep it from being given."""
+        """Gives the agent a run, or restarts the agent if it cannot take the run. Each run restarts it once
+        at most.
+        """
         is_stale = self._restarted_for is not claim and self._may_have_old_login()
-        is_fit = not is_stale and await running.can_take(claim)
+        is_fit = not is_stale and await running.configure_for(claim)
         if self._state.claim is not claim or self._state.process is not Process.READY:
             return  # It was withdrawn meanwhile, or the agent is being stopped.
         if not is_fit and self._restarted_for is not claim:
@@ -335,5 +325,5 @@ class ProviderTask:
             self.move(Input.STOP_AGENT)
             return
         self.move(Input.GIVE)
-        self.output.begin_run(claim)
+        self._output.begin_run(claim)
         await running.begin(claim, self._early_notices.release(), is_fit=is_fit)

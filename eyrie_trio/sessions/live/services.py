@@ -19,14 +19,14 @@ from eyrie_trio.store.files.uploads import Uploads
 _logger = logging.getLogger(__name__)
 
 Environment = Mapping[str, str] | None
-"""A client's. None is the daemon's own."""
-
-
-# What is awaited round a run: before its prompt goes out, and before its ending is written.
+"""A client's environment variables. None means the daemon's own."""
 
 
 class Hook(NamedTuple):
-    """`act` is given a session's id and a run's, and returns what to log in that run."""
+    """A step that is awaited before or after a run.
+
+    `act` takes the ids of the session and the run, and returns events to log in that run.
+    """
 
     purpose: str  # It completes "The daemon could not …".
     seconds_max: float
@@ -35,19 +35,19 @@ class Hook(NamedTuple):
 
 class Hooks(NamedTuple):
     before_start: list[Hook]
-    """For turns and the agent's control runs, in order, and before any process is started for one.
+    """These run in order before an agent is started for a turn or a control run.
 
-    They are cancelled if the run ends first, and one can end it by returning its `RunCompleted`.
-    Before an agent that is started with no run, the run's id is empty, and only such a failure counts.
+    A hook is cancelled if the run ends first, and can end the run by returning a `RunCompleted`. For an agent
+    that starts without a run, the run's id is empty, and only such a failure counts.
     """
     before_prompt: list[Hook]
-    """The same, but while the agent starts."""
+    """These follow the same rules, but run while the agent starts."""
     before_ending: list[Hook]
-    """For each run that an agent has had, however it ends, and for background runs that end by themselves."""
+    """These run when a run that an agent had ends in any way, and when a background run ends by itself."""
 
 
 async def run_hook(hook: Hook, session_id: str, run_id: str) -> Sequence[Body]:
-    """A hook that fails or is late costs a notice, never the run."""
+    """Returns the hook's events. A hook that fails or is late gives a notice, and the run goes on."""
     try:
         with trio.fail_after(hook.seconds_max):
             bodies = await hook.act(session_id, run_id)
@@ -74,12 +74,12 @@ class Services(NamedTuple):
 
 @attrs.define
 class Memory:
-    """What outlasts an agent's process but must never reach the disk."""
+    """What is remembered of a session between its agent's processes, and must never reach the disk."""
 
     secrets: set[str] = attrs.Factory(set)
-    environment: Environment = None  # Of the latest client to ask for a run.
+    environment: Environment = None  # That of the client that last asked for a run.
     queued: dict[str, Environment] = attrs.Factory(dict)  # By the id of the prompt that it queued.
-    has_failed: bool = False  # Its last run did, so an automatic prompt may follow.
+    has_failed: bool = False  # Whether the last run failed, so that an automatic prompt may follow.
 
     @property
     def is_worth_keeping(self) -> bool:

@@ -6,6 +6,7 @@ dropped. The moves' actions are carried out by the provider task.
 """
 
 from collections import deque
+from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
@@ -21,7 +22,7 @@ class Life(Enum):
     OPEN = auto()
     STOPPING = auto()  # Its run is being interrupted. It takes no new request, and starts no queued prompt.
     CLOSING = auto()  # Its agent is stopped, no other starts, and the channels drain.
-    FAILED = auto()  # The same, but the disk has refused a batch, and what follows is held in memory.
+    FAILED = auto()  # Like CLOSING, but the disk has refused a batch, so what follows is held in memory.
     HOLDING = auto()  # The nursery has ended, and what was held has still to be written.
     ENDED = auto()
 
@@ -32,7 +33,7 @@ class Run(Enum):
     SEALED = auto()  # None is open.
     CLAIMED = auto()  # It is in the store. The hooks that come before any process are awaited.
     PREPARING = auto()  # The other hooks are awaited while the agent starts.
-    PREPARED = auto()  # It waits for the agent.
+    PREPARED = auto()  # `take_order` offers it to the agent, as a `Begin`, once that is ready.
     RUNNING = auto()  # The agent has it.
     INTERRUPTING = auto()  # The agent must end it in time, or is stopped.
     FINISHING = auto()  # Its ending is known. Its hooks are awaited, and then the ending is written.
@@ -42,7 +43,7 @@ class Run(Enum):
 class Background(Enum):
     NONE = auto()
     WORKING = auto()
-    INTERRUPTING = auto()  # A turn that takes over is kept back, or it would be stopped with a deaf agent.
+    INTERRUPTING = auto()  # A new turn waits: stopping an agent that ignores this would end that turn too.
 
 
 class Process(Enum):
@@ -164,6 +165,13 @@ class Configure(NamedTuple):
 Order = Begin | Steer | Interrupt | Configure
 
 
+class Job(NamedTuple):
+    """A control run that the daemon carries out itself, with no agent, as it does a rewind."""
+
+    run_id: str
+    carry_out: Callable[[str], Awaitable[None]]
+
+
 class SessionState:
     def __init__(self) -> None:
         self.life = Life.OPEN
@@ -171,11 +179,12 @@ class SessionState:
         self.background = Background.NONE
         self.process = Process.ABSENT
         self.open_run: OpenRun | None = None  # As last committed. It may be a background run.
-        self.claim: Claim | None = None  # That of the run, unless it is sealed.
+        self.claim: Claim | None = None  # What the run is to do. None once it is sealed.
+        self.job: Job | None = None  # The latest that was asked for.
         self.interruption: Interruption | None = None
         self.has_scheduled_work = False
         self.failure: EyrieError | None = None
-        self.commands = 0  # Those on their way to the writer.
+        self.commands = 0  # How many are on their way to the writer.
         self.calls = 0  # Requests that go straight to the agent, outside any run.
         self.orders: deque[Order] = deque()
 
@@ -190,7 +199,7 @@ class SessionState:
         return actions
 
     def follow(self, outcome: Outcome) -> list[Action]:
-        """The moves that a commit makes."""
+        """Makes the moves that follow from a commit, and returns their actions."""
         actions = self.apply(Input.BACKGROUND_SEEN if outcome.has_background_work else Input.BACKGROUND_GONE)
         self.has_scheduled_work = outcome.has_scheduled_work
         if outcome.run != self.open_run:
@@ -199,7 +208,8 @@ class SessionState:
             self.open_run, self.claim = outcome.run, outcome.claim
             actions += self.apply(Input.SEAL)
             if self.claim:
-                actions += self.apply(Input.CLAIM_FOR_DAEMON if self.claim.job else Input.CLAIM)
+                is_job = self.job and self.is_claimed(self.job.run_id)
+                actions += self.apply(Input.CLAIM_FOR_DAEMON if is_job else Input.CLAIM)
         return actions
 
     def interrupt(self, run: OpenRun, by: Interrupter) -> list[Action]:
@@ -209,14 +219,11 @@ class SessionState:
         is_background = run.kind == "background"
         actions = self.apply(Input.INTERRUPT_BACKGROUND if is_background else Input.INTERRUPT)
         if actions:
-            self.order(Interrupt(BACKGROUND if is_background else run.id))
+            self.orders.append(Interrupt(BACKGROUND if is_background else run.id))
         return actions
 
-    def order(self, order: Order) -> None:
-        self.orders.append(order)
-
     def take_order(self) -> Order | None:
-        """A `Begin` is given again and again, until the run has moved on."""
+        """Returns the agent's next order. A prepared run gives a `Begin` each time, until it moves on."""
         for order in self.orders:
             if not self._must_wait(order):
                 self.orders.remove(order)
@@ -225,7 +232,9 @@ class SessionState:
         return Begin(self.claim) if may_begin and self.claim else None
 
     def drop_orders(self) -> None:
-        """Those for a process that has gone. The next is started as the session is set up by then."""
+        """Drops the orders for a process that has gone. The next one starts with the session's current
+        options.
+        """
         self.orders = deque(filter(self._must_wait, self.orders))
 
     def _must_wait(self, order: Order) -> bool:
@@ -249,11 +258,11 @@ class SessionState:
 
     @property
     def is_needed(self) -> bool:
-        """With no agent, the nursery stays only for these."""
+        """Whether the nursery must stay although it has no agent."""
         is_at_work = self.life in (Life.OPEN, Life.STOPPING) and self.run is not Run.SEALED
         return is_at_work or self.commands > 0
 
     @property
     def is_idle(self) -> bool:
-        """Its agent could be stopped, and nothing would be lost."""
+        """Whether the agent could be stopped with nothing lost."""
         return self.process is Process.READY and not (self.open_run or self.has_scheduled_work or self.calls)

@@ -5,15 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Final, Protocol, TypeVar
+from typing import Final, TypeVar
 
 import trio
 
-from eyrie_trio.protocol.errors import EyrieError, StorageError
+from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import HELD_READS_MAX
 from eyrie_trio.protocol.signals import ENDINGS
 from eyrie_trio.sessions.live.coalescer import Batch, Command
+from eyrie_trio.sessions.live.provider_task import ProviderTask
 from eyrie_trio.sessions.live.state import Life, SessionState
 from eyrie_trio.store.db.database import Database, reporting_failures
 from eyrie_trio.store.log.append import Log, Outcome, appending
@@ -29,21 +30,20 @@ _Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
-class Listener(Protocol):
-    def follow(self, outcome: Outcome) -> None: ...
-
-    def fail(self, error: EyrieError) -> None: ...
-
-
 class Writer:
     def __init__(
-        self, db: Database, session_id: str, secrets: Collection[str], state: SessionState, listener: Listener
+        self,
+        db: Database,
+        session_id: str,
+        secrets: Collection[str],
+        state: SessionState,
+        provider: ProviderTask,
     ) -> None:
         self._db = db
         self._session_id = session_id
         self._secrets = secrets
         self._state = state
-        self._listener = listener
+        self._provider = provider
         self._unwritten: deque[Sequence[Body]] = deque()
 
     async def run(self, batches: trio.MemoryReceiveChannel[Batch]) -> None:
@@ -57,21 +57,25 @@ class Writer:
                     await self._append(batch)
 
     def _execute(self, command: Command[_Result]) -> None:
-        """A command is not retried: its client is waiting, and can decide. If it raises, it fails alone."""
+        """Commits a command, with no retry, since its client can decide. If it raises, only that command
+        fails.
+        """
         try:
             if self._state.failure:
                 raise self._state.failure
             result, outcome = self._commit(command.act)
-            self._listener.follow(outcome)
+            self._provider.follow(outcome)
             if command.then:
                 command.then(result)
         except Exception as error:
-            command.fail(error)
+            command.reply.fail(error)
         else:
-            command.succeed(result)
+            command.reply.succeed(result)
 
     async def _append(self, bodies: Sequence[Body]) -> None:
-        """While this waits to try again, the channels fill and the agent's pipe is paused."""
+        """Writes a batch, and retries if the disk refuses. Meanwhile the channels fill, which pauses the
+        agent.
+        """
         self._unwritten.append(bodies)
         for delay in (*RETRY_DELAYS_SECONDS, None):
             try:
@@ -80,21 +84,23 @@ class Writer:
             except StorageError as error:
                 _logger.warning("Session %s could not be written: %s", self._session_id, error)
                 if delay is None:
-                    self._listener.fail(error)
+                    self._provider.fail(error)
                 else:
                     await trio.sleep(delay)
 
     def _hold(self, batch: Sequence[Body]) -> None:
-        """An agent can print gigabytes while it is being stopped, and no disk that is full will take them."""
+        """Keeps a batch in memory, up to a limit, since an agent can print gigabytes while it is being
+        stopped.
+        """
         if len(self._unwritten) < HELD_READS_MAX:
             self._unwritten.append(batch)
         elif len(self._unwritten) == HELD_READS_MAX and any(body.declared for body in batch):
             self._unwritten.append([Notice("error", "output.lost", _OUTPUT_LOST)])
 
     def _write_batches(self) -> None:
-        """A fault that is not the disk's costs the one body that causes it.
+        """Writes the waiting batches, and skips any event that fails for a reason other than the disk.
 
-        If that is an ending it is raised, and fails the session, since the run would stay open for ever.
+        An ending is never skipped, since its run would stay open for ever. Its error fails the session.
         """
         while self._unwritten:
             batch = self._unwritten.popleft()
@@ -113,7 +119,7 @@ class Writer:
                     _logger.exception("An event of session %s could not be stored", self._session_id)
                     self._unwritten.appendleft([skipped])
             else:
-                self._listener.follow(outcome)
+                self._provider.follow(outcome)
 
     def _commit(self, act: Callable[[Log], _Result]) -> tuple[_Result, Outcome]:
         began = time.perf_counter()
@@ -129,7 +135,9 @@ class Writer:
 
     @reporting_failures()
     def write_held_batches(self) -> None:
-        """With the nursery ended: writes what was held, less its endings, and fails the open run."""
+        """Writes the held batches without their endings, and fails the open run. The nursery has ended by
+        now.
+        """
         assert self._state.failure
         if not sessions.find(self._db, self._session_id):
             return

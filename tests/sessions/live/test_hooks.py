@@ -102,7 +102,7 @@ async def test_the_daemons_own_run_starts_no_agent_and_is_finished_before_a_clos
 
     session = await eyrie_kit.session()
     async with manager_of(eyrie_kit).get_or_start(session["id"]) as live:
-        await live.inbox.submit(lambda log: log.begin(ControlRequested("tidy"), job))
+        await live.begin_job(ControlRequested("tidy"), lambda: None, job)
     await eyrie_kit.client.session.close(session["id"])
 
     events = await eyrie_kit.events(session)

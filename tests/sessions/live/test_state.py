@@ -14,6 +14,7 @@ from eyrie_trio.sessions.live.state import (
     Begin,
     Configure,
     Input,
+    Job,
     Interrupt,
     Life,
     Process,
@@ -80,8 +81,8 @@ def in_phases(*phases):
     return state
 
 
-def commit(run, *, claims=False, has_work=False, has_schedule=False, job=None):
-    claim = Claim(run.id, ControlRequested("rewind") if job else PROMPT, job=job) if claims else None
+def commit(run, *, claims=False, has_work=False, has_schedule=False):
+    claim = Claim(run.id, PROMPT) if claims else None
     return Outcome(run, claim, has_work, has_schedule, False, None, ())
 
 
@@ -153,14 +154,15 @@ def test_a_commit_that_ends_background_work_and_its_run_clears_the_deadline():
 
 def test_a_claim_with_a_job_wants_no_agent():
     state = SessionState()
-    assert state.follow(commit(TURN, claims=True, job=print)) == [Action.CARRY_OUT_JOB]
+    state.job = Job(TURN.id, print)
+    assert state.follow(commit(TURN, claims=True)) == [Action.CARRY_OUT_JOB]
     assert (state.wants_agent, state.is_needed, state.interrupt(TURN, "user")) == (False, True, [])
 
 
 def test_a_steer_waits_for_its_prompt_and_other_orders_do_not():
     state, steer, late = with_turn(Input.CLEARED), Steer("turn", PROMPT), Steer("earlier", PROMPT)
     for order in (steer, Configure(), late):
-        state.order(order)
+        state.orders.append(order)
     assert [state.take_order() for _ in range(3)] == [Configure(), late, None]
     state.apply(Input.PREPARED)
     assert state.take_order() == Begin(state.claim)
@@ -171,8 +173,8 @@ def test_a_steer_waits_for_its_prompt_and_other_orders_do_not():
 def test_only_a_steer_that_waits_outlasts_the_process_and_it_goes_with_its_turn():
     kept, withdrawn = with_turn(Input.CLEARED, Input.PREPARED), with_turn()
     for state in (kept, withdrawn):
-        state.order(Configure())
-        state.order(Steer("turn", PROMPT))
+        state.orders.append(Configure())
+        state.orders.append(Steer("turn", PROMPT))
     kept.order(Interrupt("earlier"))
     kept.drop_orders()
     kept.apply(Input.GIVE)

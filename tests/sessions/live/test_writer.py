@@ -21,7 +21,7 @@ from tests.support.bare_log import BareLog
 
 
 class Bench(BareLog):
-    """It is the writer's listener too. A turn is open, and a prompt is queued."""
+    """It stands in for the provider task too. A turn is open, and a prompt is queued."""
 
     def __init__(self):
         super().__init__()
@@ -68,7 +68,7 @@ async def test_a_command_is_followed_by_the_state_then_by_its_own_sequel(bench):
     command = Command(lambda log: log.run, lambda run: seen.append((run, bench.state.open_run)))
     await bench.write(command)
 
-    run = await command.result()
+    run = await command.reply.wait()
     assert (run.id, seen) == (bench.run_id, [(run, run)])
 
 
@@ -77,7 +77,7 @@ async def test_a_command_that_raises_writes_nothing_and_fails_alone(bench):
     await bench.write(command, [said("next")])
 
     with pytest.raises(KeyError):
-        await command.result()
+        await command.reply.wait()
     assert bench.news() == ["notice info next"]
 
 
@@ -113,7 +113,7 @@ async def test_after_that_all_is_held_and_the_run_can_only_fail(bench, autojump_
     command = Command(lambda log: log.append([said("refused")]))
     await bench.write([said("one")], command, [said("two"), RunCompleted("completed", run_id=bench.run_id)])
     with pytest.raises(StorageError):
-        await command.result()
+        await command.reply.wait()
     assert bench.news() == []
 
     bench.refuse_commits(1)
