@@ -119,7 +119,7 @@ def update_session(
         with db.transaction():
             write(before)
         if (given or cleared) and (live := request.manager.find(session_id)):
-            live.provider.order(Configure())
+            live.order(Configure())
         if cwd:
             return _after_relinking(db, session_id)
         updated = sessions.get(db, session_id)
@@ -175,14 +175,14 @@ async def _after_relinking(db: Database, session_id: str) -> shapes.Session:
 
 async def _after_configuring(live: LiveSession, updated: shapes.Session) -> shapes.Session:
     """Waits until the agent has the new mode, so that the client can rely on it for the rest of the turn."""
-    await live.provider.until_configured()
+    await live.until_configured()
     return updated
 
 
 async def session_options(request: BoardRequest, session_id: str) -> shapes.SessionOptions:
     session = sessions.require(request.db, session_id)
-    if (live := request.manager.find(session_id)) and live.provider.running:
-        await live.provider.running.agent.until_options_known()
+    if (live := request.manager.find(session_id)) and live.agent:
+        await live.agent.until_options_known()
     if offered := _offered_now(request, session_id):
         return offered
     trusted = sessions.is_trusted(request.db, session)
@@ -212,7 +212,7 @@ async def _ask_agent(request: BoardRequest, provider_id: str, cwd: str, *, trust
 
 def _offered_now(request: BoardRequest, session_id: str) -> shapes.SessionOptions | None:
     """Returns what the session's agent offers, if one is running, and notes that in the catalog."""
-    if (live := request.manager.find(session_id)) and (running := live.provider.running):
+    if (live := request.manager.find(session_id)) and live.agent:
         provider_id = sessions.require(request.db, session_id).provider_id
-        return request.catalog.learn(provider_id, session_id, running.agent.options())
+        return request.catalog.learn(provider_id, session_id, live.agent.options())
     return None

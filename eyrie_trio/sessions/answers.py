@@ -35,9 +35,8 @@ async def respond_to_approval(
             request.catalog.require_capability(session.provider_id, "editInput", "run an edited input")
             if asked["kind"] != "tool" or not answer.decision.startswith("allow"):
                 raise invalid("input", "goes only with an answer that allows a tool")
-        running = live.provider.running
-        if running and answer.decision == "allowSession":
-            grant = running.agent.grant_for(approval_id, answer)
+        if live.agent and answer.decision == "allowSession":
+            grant = live.agent.grant_for(approval_id, answer)
             if not holds_secret(grant, live.memory.secrets):  # Then it lasts only as long as the process.
                 agents.grant(request.db, session, grant)
         # Cancelling what background work asks must not stop a turn that happens to be open.
@@ -48,9 +47,7 @@ async def respond_to_approval(
 
     async with request.manager.get_or_start(session_id) as live:
         await request.before_answer(session_id)
-        run, answer = await live.inbox.submit(
-            resolve, lambda done: live.provider.answer(approval_id, done[1])
-        )
+        run, answer = await live.submit(resolve, lambda done: live.answer(approval_id, done[1]))
         if answer.decision != "cancel" or live.state.life is not Life.OPEN:
             return {}
         run = await live.interrupt(lambda log: run if log.run == run else None)
@@ -71,15 +68,9 @@ async def respond_to_input(
         log.append([InputResolved(input_id, "resolved", logged)])
         return [value for name in answers if questions[name]["secret"] for value in answers[name]]
 
-    def deliver(secrets: list[str]) -> None:
-        if secrets:
-            live.memory.secrets.update(secret for secret in secrets if secret.strip())
-            live.provider.output.capture.stop()
-        live.provider.answer(input_id, answers)
-
     async with request.manager.get_or_start(session_id) as live:
         await request.before_answer(session_id)
-        await live.inbox.submit(resolve, deliver)
+        await live.submit(resolve, lambda secrets: live.answer(input_id, answers, secrets))
     return {}
 
 
@@ -92,7 +83,7 @@ async def respond_to_client_tool(
         return ToolAnswer(output, bool(is_error))
 
     async with request.manager.get_or_start(session_id) as live:
-        await live.inbox.submit(resolve, lambda answer: live.provider.answer(call_id, answer))
+        await live.submit(resolve, lambda answer: live.answer(call_id, answer))
     return {}
 
 

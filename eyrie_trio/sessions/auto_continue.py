@@ -44,7 +44,7 @@ class Continuer:
         seconds = (due[1] - self._db.now()) / 1000 if due else math.inf
         if due and seconds <= 0:
             async with self._manager.get_or_start(due[0]) as live:
-                await live.inbox.submit(partial(self._begin, due[0]))
+                await live.submit(partial(self._begin, due[0]))
         else:
             with trio.move_on_after(min(seconds, LOOK_SECONDS) if due else math.inf):
                 await self._changed.wait()

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.services import Memory, Services
 from eyrie_trio.sessions.live.session import LiveSession
-from eyrie_trio.sessions.live.state import Input, Life, Process
+from eyrie_trio.sessions.live.state import Life, Process
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.tables import sessions
@@ -72,7 +72,7 @@ class SessionManager:
         ):
             if not (idle := self._idle()):
                 raise over_limit(f"{LIVE_SESSIONS_MAX} sessions are at work. Close one with session.close.")
-            idle[-1].provider.move(Input.STOP_AGENT)
+            idle[-1].begin_stopping_agent()
         memory = self._memories.setdefault(session_id, Memory())
         live = self._live[session_id] = LiveSession(self.services, session_id, memory)
         self._nursery.start_soon(self._run, live)
@@ -89,12 +89,12 @@ class SessionManager:
     async def _limit_idle_agents(self) -> None:
         while True:
             await self.services.agent_idle.until(lambda: len(self._idle()) > self._idle_agents_max)
-            self._idle()[-1].provider.move(Input.STOP_AGENT)
+            self._idle()[-1].begin_stopping_agent()
 
     def _idle(self) -> list[LiveSession]:
         """The longest idle comes last."""
         idle = [live for live in self._live.values() if live.state.is_idle]
-        return sorted(idle, key=lambda live: live.provider.output.quiet_since)[::-1]
+        return sorted(idle, key=lambda live: live.quiet_since)[::-1]
 
     @asynccontextmanager
     async def stopped(self, session_id: str, by: Interrupter = "user") -> AsyncIterator[None]:

@@ -77,10 +77,10 @@ async def steer_turn(
 
     def deliver(_run: shapes.Run) -> None:
         for order in orders:
-            live.provider.order(order)
+            live.order(order)
 
     async with request.manager.get_or_start(session_id) as live:
-        return await live.inbox.submit(
+        return await live.submit(
             lambda log: runs.get(request.db, once(request.db, request.key, lambda: add_message(log))), deliver
         )
 
@@ -174,16 +174,16 @@ async def stop_tool(request: Request, session_id: str, tool_call_id: str) -> sha
 
     async def stop(agent: Agent) -> None:
         await agent.stop_tool(tool_call_id)
-        await live.provider.committed.until(has_ended)
+        await live.committed.until(has_ended)
 
-    await live.provider.call(stop, request.environment)
+    await live.call(stop, request.environment)
     return {}
 
 
 async def warm_session(request: Request, session_id: str) -> shapes.Session:
     async with request.manager.get_or_start(session_id) as live:
         sessions.require_shown(request.db, session_id)
-    await live.provider.warm(request.environment)
+    await live.warm(request.environment)
     return sessions.get(request.db, session_id)
 
 
@@ -193,9 +193,7 @@ async def call_native(
     async with request.manager.get_or_start(session_id) as live:
         session = sessions.require_shown(request.db, session_id)
         request.catalog.require_capability(session.provider_id, "native", "take a native request")
-    answer = await live.provider.call(
-        lambda agent: agent.call_native(method, params or {}), request.environment
-    )
+    answer = await live.call(lambda agent: agent.call_native(method, params or {}), request.environment)
     try:
         return {"result": check_free_form(answer)}
     except InvalidValueError as error:
@@ -227,7 +225,7 @@ async def _give_work(
         return read(request.db, once(request.db, request.key, lambda: check_and_act(log)))
 
     async with request.manager.get_or_start(session_id) as live:
-        return await live.inbox.submit(command)
+        return await live.submit(command)
 
 
 def _require_free(session: SessionRow, log: Log, *, recover: bool) -> None:

@@ -21,7 +21,6 @@ from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.append import Log
-from eyrie_trio.store.log.tail import OpenRun
 from eyrie_trio.store.tables import runs, sessions
 from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.undo import restore

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from eyrie_trio.sessions.live.provider_task import CONFIGURE_SECONDS
+from eyrie_trio.sessions.live.session import CONFIGURE_SECONDS
 from eyrie_trio.testing import Wait
 from eyrie_trio.testing.agent import ScriptedAgent
 from tests.support.kit import rig_of

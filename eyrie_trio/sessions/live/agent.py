@@ -15,6 +15,7 @@ from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.context import rewound_files_for, transcript_for
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import Output
+from eyrie_trio.sessions.live.services import Environment
 from eyrie_trio.sessions.live.state import Configure, Interrupt, Life, Process, Steer
 from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.tables.queue import UserPrompt
@@ -81,7 +82,6 @@ class RunningAgent:
             return False
 
     def is_outdated(self) -> bool:
-        """Whether the session has changed in a way that only a new process can follow."""
         return self._is_outdated_by(self._wanted_launch())
 
     async def begin(self, claim: Claim, notices: Sequence[Body], *, is_fit: bool) -> None:
@@ -138,13 +138,15 @@ class Calls:
 
     def __init__(self, live: LiveContext) -> None:
         self._live = live
+        self.environment: Environment = None  # The latest caller's, for an agent that a call starts.
         self._calls: list[_Call] = []
 
-    async def make(self, use: Callable[[Agent], Awaitable[_Result]]) -> _Result:
+    async def make(self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment) -> _Result:
         """Waits until the agent is ready, and then gives `use` a limited time with it."""
         state, late = self._live.state, f"The agent did not answer in {CALL_SECONDS:g} s."
         call = _Call(trio.CancelScope(), EyrieError("provider.failed", late))
         self._calls.append(call)
+        self.environment = environment
         state.calls += 1
         self._live.changed.fire()
         try:
@@ -160,6 +162,7 @@ class Calls:
         finally:
             self._calls.remove(call)
             state.calls -= 1
+            self._live.quiet_since = trio.current_time()
             self._live.changed.fire()
 
     def lose_agent(self, error: EyrieError | None) -> None:

@@ -55,7 +55,8 @@ class LiveContext:
         try:
             with trio.CancelScope(shield=True):
                 await self.send(command)
-                return await command.reply.wait()
+                result = await command.reply.wait()
+            return result
         finally:
             self._commands.remove(command)
             self.state.commands -= 1

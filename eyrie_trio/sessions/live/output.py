@@ -147,9 +147,7 @@ class Output:
         """Tells the catalog of the provider's usage limits, and stores a tool's pictures as uploads."""
         if type(body) is LimitsUpdated:
             with suppress(InvalidValueError):  # The log reports invalid limits.
-                self._catalog.note_limits(
-                    self.provider_id, check_for(list[UsageLimit])(body.limits)
-                )
+                self._catalog.note_limits(self.provider_id, check_for(list[UsageLimit])(body.limits))
         elif type(body) is ToolCompleted and body.pictures:
             return [*keep_pictures(self._live.services.uploads, self._live.id, body), body]
         return [body]

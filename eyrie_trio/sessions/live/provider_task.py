@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final
 
 import trio
 
@@ -18,32 +18,29 @@ from eyrie_trio.sessions.context import give_up_context
 from eyrie_trio.sessions.live.agent import Calls, RunningAgent
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import EarlyNotices, Output
-from eyrie_trio.sessions.live.services import Environment, run_hook
+from eyrie_trio.sessions.live.services import run_hook
 from eyrie_trio.sessions.live.state import (
     Action,
     Background,
     Begin,
-    Configure,
     Input,
     Job,
     Order,
     Process,
 )
 from eyrie_trio.store.db.database import reporting_failures
-from eyrie_trio.store.log.append import Claim, Log, Outcome
+from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.log.tail import OpenRun
-from eyrie_trio.store.tables import sessions
 
 INTERRUPT_SECONDS: Final = 5.0
-CONFIGURE_SECONDS: Final = 5.0
 ORDER_SECONDS: Final = 120.0
 
-_Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
 class ProviderTask:
-    def __init__(self, live: LiveContext) -> None:
+    def __init__(self, live: LiveContext, calls: Calls) -> None:
+        self._calls = calls
         self._live = live
         self._catalog = live.services.catalog
         self._state = live.state
@@ -52,12 +49,14 @@ class ProviderTask:
         self._nursery: trio.Nursery
         self._lifetime = trio.CancelScope()  # Cancelling it stops the agent.
         self._preparation = trio.CancelScope()
-        self._calls = Calls(self._live)
-        self._callers_environment: Environment = None  # Only for an agent that a call starts.
         self._early_notices: EarlyNotices
         self._restarted_for: Claim | None = None
-        self._order_in_hand: Order | None = None
         self._refusals_before: int | None = None  # Refused logins when the agent started.
+
+    @property
+    def has_outdated_agent(self) -> bool:
+        """Whether the session has changed in a way that only a new process can follow."""
+        return self._running is not None and self._running.is_outdated()
 
     # The state's inputs and actions. None of these waits.
 
@@ -126,57 +125,8 @@ class ProviderTask:
             if state.claim and state.is_waiting_for_agent:
                 await self._output.send([RunCompleted("interrupted", run_id=state.claim.run_id)])
 
-    async def call(self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment) -> _Result:
-        """Asks something of the agent outside any run, and starts it if need be."""
-
-        async def put_to_use(agent: Agent) -> _Result:
-            await self._output.send(self._early_notices.release())
-            return await use(agent)
-
-        return await self._once_ready(put_to_use, environment)
-
-    async def warm(self, environment: Environment) -> None:
-        """Returns once an agent is ready for a prompt.
-
-        An agent whose last run failed is left for the next run to replace, since the user may yet mend the
-        cause.
-        """
-
-        def mark_idle(log: Log) -> None:
-            if self._state.process is Process.READY:  # Or the news of its end may have come first.
-                sessions.mark_awake(log.db, self._live.id)
-
-        async def note_ready(_agent: Agent) -> None:
-            await self._live.submit(mark_idle)
-
-        await self._once_ready(note_ready, environment)
-        if self._state.is_idle and self._running and self._running.is_outdated():
-            self.move(Input.STOP_AGENT)
-            await self._once_ready(note_ready, environment)
-
-    async def _once_ready(
-        self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment
-    ) -> _Result:
-        self._callers_environment = environment
-        try:
-            return await self._calls.make(use)
-        finally:
-            self._live.quiet_since = trio.current_time()
-
-    async def until_configured(self) -> None:
-        """Waits briefly for a running agent to take its new options. A later agent gets them before its
-        prompt.
-        """
-
-        def is_pending() -> bool:
-            return any(
-                isinstance(order, Configure) for order in (self._order_in_hand, *self._state.orders)
-            )
-
-        with trio.move_on_after(CONFIGURE_SECONDS):
-            await self._live.changed.until(
-                lambda: self._state.process is not Process.READY or not is_pending()
-            )
+    async def release_early_notices(self) -> None:
+        await self._output.send(self._early_notices.release())
 
     async def _prepare(self, claim: Claim, scope: trio.CancelScope) -> None:
         """Runs the hooks that come before a prompt, and lets `run` start an agent after the first stage.
@@ -244,7 +194,7 @@ class ProviderTask:
                     raise EyrieError.from_wire(body.error)
 
     async def _connect(self) -> None:
-        environment = self._live.memory.environment if self._state.claim else self._callers_environment
+        environment = self._live.memory.environment if self._state.claim else self._calls.environment
         dialect, launch = self._catalog.launch_for(self._live.id, environment)
         launch = launch._replace(pace=partial(self._live.services.pacer.after_read, self._live.id))
         if claim := self._state.claim:
@@ -267,7 +217,7 @@ class ProviderTask:
         self.move(Input.AGENT_READY)
         try:
             while (order := await self._next_order()) is not None:
-                self._order_in_hand = order
+                self._state.order_in_hand = order
                 with trio.move_on_after(ORDER_SECONDS) as patience:
                     if isinstance(order, Begin):
                         await self._begin(running, order.claim)
@@ -276,24 +226,24 @@ class ProviderTask:
                 if patience.cancelled_caught:
                     message = f"{launch.program.name} did not answer in {ORDER_SECONDS:g} s."
                     raise EyrieError("provider.failed", message)
-                self._order_in_hand = None
+                self._state.order_in_hand = None
                 self._live.changed.fire()
         finally:
-            self._order_in_hand = None
+            self._state.order_in_hand = None
             self._early_notices.release()  # Those held are dropped, but later ones are logged.
             self._state.apply(Input.STOP_AGENT)  # Not `move`, whose cancelling would lose any error.
 
     def _note_login(self, provider_id: str) -> None:
         """Notes whether the login may change. An agent warmed without one would not see a later one."""
-        has_none = self._catalog.doubts_login(provider_id) or self._early_notices.holds("provider.unauthenticated")
+        has_none = self._catalog.doubts_login(provider_id) or self._early_notices.holds(
+            "provider.unauthenticated"
+        )
         is_doubtful = has_none and self._state.claim is None
         self._refusals_before = None if is_doubtful else self._catalog.refusal_counts[provider_id]
 
     def _may_have_old_login(self) -> bool:
         """Agents read their login as they start, so a refusal in any session makes the idle ones suspect."""
-        has_other_work = (
-            self._state.has_scheduled_work or self._state.background is not Background.NONE
-        )
+        has_other_work = self._state.has_scheduled_work or self._state.background is not Background.NONE
         refusals = self._catalog.refusal_counts[self._output.provider_id]
         return refusals != self._refusals_before and not has_other_work
 

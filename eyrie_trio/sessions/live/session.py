@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Final, TypeVar
 
 import trio
 
@@ -12,18 +12,23 @@ from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.protocol.events import ControlRequested, RunCompleted
 from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.protocol.shapes import Interrupter
+from eyrie_trio.providers.contract import Agent
+from eyrie_trio.sessions.live.agent import Calls
 from eyrie_trio.sessions.live.coalescer import Batch, coalesce
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.provider_task import ProviderTask
-from eyrie_trio.sessions.live.services import Memory, Services
-from eyrie_trio.sessions.live.state import Input, Job, Life, Order, Process
+from eyrie_trio.sessions.live.services import Environment, Memory, Services
+from eyrie_trio.sessions.live.state import Configure, Input, Job, Life, Order, Process
 from eyrie_trio.sessions.live.writer import Writer
 from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.log.append import Interruption, Log
 from eyrie_trio.store.log.tail import OpenRun
+from eyrie_trio.store.tables import sessions
 
 WRITE_HELD_RETRY_SECONDS: Final = 5.0
+CONFIGURE_SECONDS: Final = 5.0
 
+_Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
@@ -32,8 +37,9 @@ class LiveSession(LiveContext):
 
     def __init__(self, services: Services, session_id: str, memory: Memory) -> None:
         super().__init__(services, session_id, memory)
-        self.provider = ProviderTask(self)
-        self._writer = Writer(services.db, session_id, memory.secrets, self.state, self.provider)
+        self._calls = Calls(self)
+        self._provider = ProviderTask(self, self._calls)
+        self._writer = Writer(services.db, session_id, memory.secrets, self.state, self._provider)
 
     async def run(self) -> None:
         """Runs the three tasks. A failure ends this session's run, and reaches no other session."""
@@ -44,13 +50,13 @@ class LiveSession(LiveContext):
                 nursery.start_soon(coalesce, self._inbox, batches, window)
                 nursery.start_soon(self._write, batches_end)
                 with self._sending_end:  # Closing it is what drains the other two.
-                    await self.provider.run()
+                    await self._provider.run()
         except Exception:
             _logger.exception("Session %s failed", self.id)
-            self.provider.fail(
+            self._provider.fail(
                 EyrieError("internal", "The session failed. The daemon's log has the details.")
             )
-        self.provider.move(Input.DRAINED)
+        self._provider.move(Input.DRAINED)
         while self.state.life is Life.HOLDING:
             with suppress(StorageError):
                 self._write_held_batches()
@@ -66,7 +72,7 @@ class LiveSession(LiveContext):
 
     def _write_held_batches(self) -> None:
         self._writer.write_held_batches()
-        self.provider.move(Input.HELD_WRITTEN)
+        self._provider.move(Input.HELD_WRITTEN)
 
     def order(self, order: Order) -> None:
         """Queues an order, which `ProviderTask` gives to the agent after the earlier ones."""
@@ -75,13 +81,50 @@ class LiveSession(LiveContext):
 
     def answer(self, request_id: str, answer: Answer, secrets: Sequence[str] = ()) -> None:
         """Hands the agent a committed answer. `secrets` are the parts of it that must never be stored."""
-        self.provider.keep_secrets(secrets)
+        self._provider.keep_secrets(secrets)
         if self.agent:
             self.agent.answer(request_id, answer)
 
+    async def call(self, use: Callable[[Agent], Awaitable[_Result]], environment: Environment) -> _Result:
+        """Asks something of the agent outside any run, and starts an agent if there is none."""
+
+        async def put_to_use(agent: Agent) -> _Result:
+            await self._provider.release_early_notices()
+            return await use(agent)
+
+        return await self._calls.make(put_to_use, environment)
+
+    async def warm(self, environment: Environment) -> None:
+        """Returns once an agent is ready for a prompt.
+
+        An agent whose last run failed is left for the next run to replace, as the user may yet fix the cause.
+        """
+
+        def mark_idle(log: Log) -> None:
+            if self.state.process is Process.READY:  # The agent may have ended meanwhile.
+                sessions.mark_awake(log.db, self.id)
+
+        await self._calls.make(lambda _agent: self.submit(mark_idle), environment)
+        if self.state.is_idle and self._provider.has_outdated_agent:
+            self.begin_stopping_agent()
+            await self._calls.make(lambda _agent: self.submit(mark_idle), environment)
+
+    async def until_configured(self) -> None:
+        """Waits briefly for a running agent to take its new options. A later one gets them as it starts."""
+        state = self.state
+
+        def is_pending() -> bool:
+            return any(isinstance(order, Configure) for order in (state.order_in_hand, *state.orders))
+
+        with trio.move_on_after(CONFIGURE_SECONDS):
+            await self.changed.until(lambda: state.process is not Process.READY or not is_pending())
+
+    def begin_stopping_agent(self) -> None:
+        """The agent's background work ends with it. The next run starts another agent."""
+        self._provider.move(Input.STOP_AGENT)
+
     async def stop_agent(self) -> None:
-        """Stops the agent and its background work. The next run starts another agent."""
-        self.provider.move(Input.STOP_AGENT)
+        self.begin_stopping_agent()
         await self.changed.until(lambda: self.state.process is Process.ABSENT)
 
     async def begin_job(
@@ -110,7 +153,7 @@ class LiveSession(LiveContext):
                 auto_continue.note_stop(log.db, self.id)
             return run
 
-        return await self.submit(act, partial(self.provider.interrupt, by))
+        return await self.submit(act, partial(self._provider.interrupt, by))
 
     async def until_ended(self, run: OpenRun | None) -> None:
         await self.changed.until(lambda: run is None or self.state.open_run != run or self.state.failure)
@@ -120,13 +163,13 @@ class LiveSession(LiveContext):
     async def stop(self, by: Interrupter = "user") -> None:
         """Interrupts, stops the agent and drains. Raises if what was held still cannot be written."""
         if self.state.life is Life.OPEN:
-            self.provider.move(Input.STOP)
+            self._provider.move(Input.STOP)
             try:
                 with suppress(EyrieError):
                     await self.until_ended(await self.interrupt(lambda log: log.run, by))
             finally:
                 self.state.interruption = Interruption(None, by)
-                self.provider.move(Input.CLOSE)
+                self._provider.move(Input.CLOSE)
         await self.changed.until(lambda: self.state.life in (Life.HOLDING, Life.ENDED))
         if self.state.life is Life.HOLDING:
             self._write_held_batches()

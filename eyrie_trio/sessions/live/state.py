@@ -187,6 +187,7 @@ class SessionState:
         self.commands = 0  # How many are on their way to the writer.
         self.calls = 0  # Requests that go straight to the agent, outside any run.
         self.orders: deque[Order] = deque()
+        self.order_in_hand: Order | None = None  # The agent is being given it now.
 
     def apply(self, *inputs: Input) -> list[Action]:
         actions = []

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from eyrie_trio.protocol.events import BACKGROUND, ControlRequested
+from eyrie_trio.protocol.events import BACKGROUND
 from eyrie_trio.sessions.live.state import (
     MOVES,
     Action,
@@ -14,8 +14,8 @@ from eyrie_trio.sessions.live.state import (
     Begin,
     Configure,
     Input,
-    Job,
     Interrupt,
+    Job,
     Life,
     Process,
     Run,
@@ -175,7 +175,7 @@ def test_only_a_steer_that_waits_outlasts_the_process_and_it_goes_with_its_turn(
     for state in (kept, withdrawn):
         state.orders.append(Configure())
         state.orders.append(Steer("turn", PROMPT))
-    kept.order(Interrupt("earlier"))
+    kept.orders.append(Interrupt("earlier"))
     kept.drop_orders()
     kept.apply(Input.GIVE)
     withdrawn.follow(commit(None))
