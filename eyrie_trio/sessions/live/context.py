@@ -56,11 +56,11 @@ class LiveContext:
             with trio.CancelScope(shield=True):
                 await self.send(command)
                 result = await command.reply.wait()
-            return result
         finally:
             self._commands.remove(command)
             self.state.commands -= 1
             self.changed.fire()
+        return result
 
     async def catch_up(self) -> None:
         """Returns once all that was sent has been written, or is held in memory because the disk failed."""
