@@ -3,6 +3,7 @@
 from typing import Any, Final, Self
 
 from eyrie_trio.protocol.shapes import ErrorInfo
+from eyrie_trio.text import repaired
 
 ERROR_CODES: Final = {
     "validation.failed": "A parameter is missing, unknown or of the wrong kind. `data.field` names it.",
@@ -55,9 +56,12 @@ class EyrieError(Exception):
         return cls(error["code"], error["message"], error.get("data"))
 
     def to_wire(self) -> ErrorInfo:
-        error = ErrorInfo(code=self.code, message=_packable(self.message))
+        error = ErrorInfo(code=self.code, message=repaired(self.message))  # It may quote a file's name.
         if self.data is not None:
-            error["data"] = {name: _packable(value) for name, value in self.data.items()}
+            error["data"] = {
+                name: repaired(value) if isinstance(value, str) else value
+                for name, value in self.data.items()
+            }
         return error
 
 
@@ -82,11 +86,6 @@ def _kind_of(code: str) -> type[EyrieError]:
         return ProviderError
     others = {"storage.failed": StorageError, "daemon.crashed": ConnectionLostError, "internal": EyrieError}
     return others.get(code, RefusalError)
-
-
-def _packable(value: Any) -> Any:
-    """An error may quote a name that is not UTF-8, which MessagePack refuses."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def not_found(entity: str, entity_id: str) -> EyrieError:

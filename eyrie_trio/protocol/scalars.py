@@ -1,4 +1,4 @@
-"""Texts and numbers with their bounds, for the parameters of methods."""
+"""The small values of the wire: bounded texts and numbers, ids, and maps with optional fields."""
 
 import os
 from collections.abc import Mapping
@@ -22,8 +22,11 @@ else:
     PathText = Annotated[str, Between(1, limits.PATH_CHARS_MAX)]
 
 
-# Ids: opaque to clients, safe as file names, and random from the start so that prefixes are unique.
-
-
 def new_id() -> str:
+    """Makes an id. It is safe as a file name, and random from its start so that short prefixes are unique."""
     return os.urandom(10).hex()
+
+
+def without_absent(**fields: Any) -> Any:
+    """Makes a map for the wire, leaving out each field whose value is None."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -3,6 +3,7 @@ from contextlib import closing
 import apsw
 import pytest
 
+from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from tests.support.kit import refused
@@ -67,3 +68,13 @@ def test_a_transaction_is_announced_only_once_committed(path):
             db.note_append("committed")
 
     assert heard == [({"committed"}, False)]
+
+
+def test_a_transaction_that_sqlite_has_rolled_back_reports_the_real_cause(path):
+    with closing(open_database(path)) as db:
+        db.connection.pragma("max_page_count", db.connection.pragma("page_count"))
+        with pytest.raises(StorageError, match="disk is full"), db.transaction():
+            db.execute("INSERT INTO providers VALUES ('large', 'acp', NULL, zeroblob(1000000))")
+        with db.transaction():
+            db.execute("INSERT INTO providers VALUES ('small', 'acp', NULL, '{}')")
+        assert db.execute("SELECT id FROM providers").get == "small"

@@ -80,7 +80,7 @@ class Database:
         assert not self.connection.in_transaction
         commit = self._pending = Commit({}, set())
         try:
-            with self.connection:
+            with _all_or_nothing(self.connection):
                 yield
                 if not self.has_its_files():
                     raise home_lost()
@@ -151,6 +151,17 @@ class Database:
 
     def close(self) -> None:
         self.connection.close(force=True)
+
+
+@contextmanager
+def _all_or_nothing(connection: apsw.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:  # A full disk may have ended it, and a second rollback would hide why.
+            connection.execute("ROLLBACK")
 
 
 @contextmanager
@@ -255,18 +266,13 @@ def _connect(
 def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: int) -> None:
     """All steps are one transaction, so a failure or a kill leaves the format that the last version opens."""
     is_index_damaged = upgrade.has_damaged_index(connection)  # A transaction that met damage cannot write.
-    connection.execute("BEGIN IMMEDIATE")
-    try:
+    with _all_or_nothing(connection):
         if is_index_damaged:  # A step that dropped it would fail.
             upgrade.strike_index(connection)
         for step in migrations[version:]:
             connection.execute(step).fetchall()
         connection.pragma("application_id", _APPLICATION_ID)
         connection.pragma("user_version", len(migrations))
-        connection.execute("COMMIT")
-    finally:
-        if connection.in_transaction:  # A full disk may have ended it, and a second rollback would hide why.
-            connection.execute("ROLLBACK")
 
 
 def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], version: int) -> None:

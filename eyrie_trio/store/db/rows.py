@@ -3,8 +3,11 @@
 Table and column names come from the code; whatever a user wrote travels as a parameter.
 """
 
+import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any, Final, Literal, NamedTuple, Self, TypeVar
 
@@ -13,55 +16,24 @@ import orjson
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT
 from eyrie_trio.protocol.scalars import new_id
+from eyrie_trio.protocol.scalars import without_absent as without_absent
 from eyrie_trio.protocol.shapes import Listing
-from eyrie_trio.store.db.database import Database
-
-_Entity = TypeVar("_Entity")
-
+from eyrie_trio.store.db.database import Database, from_json
 
 Entity = Literal["project", "task", "label", "repo", "worktree", "session"]
 
-_Value = TypeVar("_Value")
-
 KEPT_MS: Final = 7 * 24 * 60 * 60 * 1000
 
+_DECODERS: Final[dict[str, dict[str, Callable[[Any], Any]]]] = {
+    "project": {"metadata": from_json, "trusted": bool},
+    "task": {"metadata": from_json},
+    "repo": {"copy": from_json},
+    "worktree": {"setup": from_json, "warnings": from_json},
+    "session": {"metadata": from_json, "usage": lambda text: from_json(text) or None},
+    "run": {"error": from_json, "usage": from_json, "output": from_json},
+}
 
-# Paged lists. A cursor holds the sort key of the last item, so a page costs the same wherever it starts.
-
-
-def read_cursor(cursor: str | None, start: Sequence[int]) -> Sequence[int]:
-    """The sort key to go on after: the cursor's, or `start` if there is none."""
-    if cursor is None:
-        return start
-    numbers = cursor.split(":")
-    if len(numbers) != len(start) or not all(number.isdecimal() and len(number) < 19 for number in numbers):
-        raise EyrieError("cursor.invalid", "This is not a nextCursor of this list. List again without it.")
-    return [int(number) for number in numbers]
-
-
-def listing(
-    rows: Iterable[Sequence[Any]], limit: int | None, load: Callable[[Any], _Entity]
-) -> Listing[_Entity]:
-    """One page from rows in list order, each of them what `load` takes and then the sort key."""
-    limit = limit or LIST_ITEMS_DEFAULT
-    taken = list(islice(rows, limit + 1))
-    page: Listing[_Entity] = {"items": [load(row[0]) for row in taken[:limit]]}
-    if len(taken) > limit:
-        page["nextCursor"] = ":".join(map(str, taken[limit - 1][1:]))
-    return page
-
-
-def without_absent(**fields: Any) -> Any:
-    """An entity for the wire, where an absent field is left out."""
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-class SortOrder(NamedTuple):
-    columns: tuple[str, ...]
-    is_descending: bool = False
-
-
-OLDEST_FIRST: Final = SortOrder(("key",))
+_Value = TypeVar("_Value")
 
 
 def require(db: Database, entity: Entity, entity_id: str, columns: str = "id") -> tuple[Any, ...]:
@@ -72,6 +44,28 @@ def require(db: Database, entity: Entity, entity_id: str, columns: str = "id") -
     if row is None:
         raise not_found(entity, entity_id)
     return row
+
+
+def load(db: Database, entity: Entity, entity_id: str, shape: type[_Value], **given: object) -> _Value:
+    """Reads an entity as its shape on the wire. Each field that is not `given` is read from its column."""
+    names = tuple(name for name in shape.__annotations__ if name not in given)
+    row = require(db, entity, entity_id, columns_for(names))
+    loaded: _Value = without_absent(**decoded(entity, names, row), **given)
+    return loaded
+
+
+@cache
+def columns_for(fields: tuple[str, ...]) -> str:
+    """Lists the columns that store these fields: `createdAt` is stored in `created_at`."""
+    return re.sub("[A-Z]", r"_\g<0>", ", ".join(fields)).lower()
+
+
+def decoded(entity: str, fields: Sequence[str], row: Sequence[Any]) -> dict[str, Any]:
+    """Names a row's values, and decodes those that SQLite has no type for."""
+    values = dict(zip(fields, row, strict=True))
+    for name, decode in _DECODERS.get(entity, {}).items():
+        values[name] = decode(values[name])
+    return values
 
 
 def require_given(db: Database, **ids: str | None) -> None:
@@ -111,6 +105,39 @@ def project_ids_of(db: Database, entity: str, entity_id: str) -> list[str]:
     if entity == "repo":
         return column(db, "SELECT project_id FROM project_repos WHERE repo_id = ?", entity_id)
     return column(db, f"SELECT project_id FROM {entity}s WHERE id = ?", entity_id)
+
+
+# Paged lists. A cursor holds the sort key of the last item, so a page costs the same wherever it starts.
+
+
+def read_cursor(cursor: str | None, start: Sequence[int]) -> Sequence[int]:
+    """The sort key to go on after: the cursor's, or `start` if there is none."""
+    if cursor is None:
+        return start
+    numbers = cursor.split(":")
+    if len(numbers) != len(start) or not all(number.isdecimal() and len(number) < 19 for number in numbers):
+        raise EyrieError("cursor.invalid", "This is not a nextCursor of this list. List again without it.")
+    return [int(number) for number in numbers]
+
+
+def listing(
+    rows: Iterable[Sequence[Any]], limit: int | None, load: Callable[[Any], _Value]
+) -> Listing[_Value]:
+    """One page from rows in list order, each of them what `load` takes and then the sort key."""
+    limit = limit or LIST_ITEMS_DEFAULT
+    taken = list(islice(rows, limit + 1))
+    page: Listing[_Value] = {"items": [load(row[0]) for row in taken[:limit]]}
+    if len(taken) > limit:
+        page["nextCursor"] = ":".join(map(str, taken[limit - 1][1:]))
+    return page
+
+
+class SortOrder(NamedTuple):
+    columns: tuple[str, ...]
+    is_descending: bool = False
+
+
+OLDEST_FIRST: Final = SortOrder(("key",))
 
 
 def page(
@@ -167,8 +194,6 @@ class IdempotencyKey(NamedTuple):
 
     @classmethod
     def of_request(cls, key: str, method: str, params: dict[str, Any]) -> Self:
-        import hashlib  # It loads OpenSSL, which most daemons never need.
-
         return cls(key, hashlib.sha256(orjson.dumps([method, params], option=orjson.OPT_SORT_KEYS)).digest())
 
 

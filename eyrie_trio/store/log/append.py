@@ -19,6 +19,7 @@ from eyrie_trio.store.log.secrets import mask
 from eyrie_trio.store.log.tail import OpenItem, OpenRun, Tail, WorkFlag
 from eyrie_trio.store.tables import agents, queue, sessions
 from eyrie_trio.store.tables.queue import UserPrompt
+from eyrie_trio.text import repaired
 
 Job = Callable[[str], Awaitable[None]]
 """A control run that the daemon carries out itself, given the run's id. It fails the run by raising."""
@@ -268,8 +269,7 @@ class Log:
             return fields.to_wire(body)
         except InvalidValueError as error:
             text = f"A {fields.name} event was skipped, because its {error.path} {error.problem}."
-            text = text.encode(errors="replace").decode()  # The path may quote a key that is not UTF-8.
-            self._record(events.Notice("warning", "event.invalid", text))
+            self._record(events.Notice("warning", "event.invalid", repaired(text)))
             return None
 
     def _mark_unanswerable(self, body: Body) -> None:

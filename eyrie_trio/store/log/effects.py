@@ -11,9 +11,9 @@ import attrs
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.protocol.requests import REQUEST_KINDS, RequestKind
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import to_json
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.log.read import events_where
 from eyrie_trio.store.log.rewinds import apply_rewound, rewound_in
 from eyrie_trio.store.log.tail import OpenItem, Tail, item_key

@@ -13,9 +13,9 @@ from eyrie_trio.protocol.fold import Item, Timeline
 from eyrie_trio.protocol.framing import Packed
 from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
 from eyrie_trio.protocol.requests import REQUEST_KINDS
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.shapes import Event, Page, Snapshot, View
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.log.compression import unpacked
 from eyrie_trio.store.log.rewinds import rewound_in
 from eyrie_trio.store.log.tail import DELTA, SETTLING, OpenItems

@@ -4,17 +4,11 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables import tasks, visibility
 
 
 def get(db: Database, label_id: str) -> shapes.Label:
-    columns = "project_id, name, color, revision"
-    project_id, name, color, revision = rows.require(db, "label", label_id, columns)
-    label: shapes.Label = without_absent(
-        id=label_id, projectId=project_id, name=name, color=color, revision=revision
-    )
-    return label
+    return rows.load(db, "label", label_id, shapes.Label)
 
 
 def list_labels(

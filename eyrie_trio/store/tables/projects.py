@@ -2,28 +2,13 @@
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Database, from_json
-from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import visibility
 
 
 def get(db: Database, project_id: str) -> shapes.Project:
-    name, trusted, metadata, revision, created_at, updated_at, archived_at = rows.require(
-        db, "project", project_id, "name, trusted, metadata, revision, created_at, updated_at, archived_at"
-    )
     linked = "SELECT repo_id FROM project_repos WHERE project_id = ? ORDER BY rowid"
-    project: shapes.Project = without_absent(
-        id=project_id,
-        name=name,
-        trusted=bool(trusted),
-        repoIds=rows.column(db, linked, project_id),
-        metadata=from_json(metadata),
-        revision=revision,
-        createdAt=created_at,
-        updatedAt=updated_at,
-        archivedAt=archived_at,
-    )
-    return project
+    return rows.load(db, "project", project_id, shapes.Project, repoIds=rows.column(db, linked, project_id))
 
 
 def list_projects(

@@ -5,8 +5,7 @@ from typing import Final, Literal
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Database, from_json
-from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.db.database import Database
 
 _USERS: Final = {
     "project": "SELECT id FROM project_repos JOIN live_projects ON id = project_id WHERE repo_id = ?",
@@ -16,19 +15,7 @@ _USERS: Final = {
 
 
 def get(db: Database, repo_id: str) -> shapes.Repo:
-    path, setup, teardown, copy, revision, created_at = rows.require(
-        db, "repo", repo_id, "path, setup, teardown, copy, revision, created_at"
-    )
-    repo: shapes.Repo = without_absent(
-        id=repo_id,
-        path=path,
-        setup=setup,
-        teardown=teardown,
-        copy=copy and from_json(copy),
-        revision=revision,
-        createdAt=created_at,
-    )
-    return repo
+    return rows.load(db, "repo", repo_id, shapes.Repo)
 
 
 def command(db: Database, repo_id: str, name: Literal["setup", "teardown"]) -> str | None:

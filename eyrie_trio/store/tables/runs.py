@@ -1,13 +1,14 @@
 """Reading runs. Only the log writes them."""
 
-import json
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import not_found
-from eyrie_trio.store.db.database import Database, from_json
-from eyrie_trio.store.db.rows import column, listing, read_cursor, without_absent
+from eyrie_trio.protocol.scalars import without_absent
+from eyrie_trio.store.db import rows
+from eyrie_trio.store.db.database import Database, to_json
+from eyrie_trio.store.db.rows import column, listing, read_cursor
 from eyrie_trio.store.tables import sessions
 
 _BATCH_RECORDS: Final = 200
@@ -20,45 +21,18 @@ def is_rewound(session_id: str, seq: str) -> str:
                        AND rewind.rewound_to_seq < {seq} AND {seq} <= rewind.after_seq)"""
 
 
+_FIELDS: Final = tuple(name for name in shapes.Run.__annotations__ if name not in ("inherited", "rewound"))
+_SELECT: Final = f"""SELECT after_seq < copied_seq, {is_rewound("runs.session_id", "runs.after_seq + 1")},
+                     runs.{rows.columns_for(_FIELDS).replace(", ", ", runs.")}
+                     FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?"""
+
+
 def get(db: Database, run_id: str) -> shapes.Run:
-    row = db.execute(
-        f"""SELECT after_seq, after_seq < copied_seq, session_id, kind, runs.status, started_at, completed_at,
-                  error, runs.usage, output, interrupted_by,
-                  {is_rewound("runs.session_id", "runs.after_seq + 1")}
-           FROM runs JOIN live_sessions ON live_sessions.id = session_id WHERE runs.id = ?""",
-        (run_id,),
-    ).fetchone()
-    if row is None:
+    if (row := db.execute(_SELECT, (run_id,)).fetchone()) is None:
         raise not_found("run", run_id)
-    (
-        after_seq,
-        is_inherited,
-        session_id,
-        kind,
-        status,
-        started_at,
-        completed_at,
-        error,
-        usage,
-        output,
-        interrupted_by,
-        rewound,
-    ) = row
-    run: shapes.Run = without_absent(
-        id=run_id,
-        sessionId=session_id,
-        kind=kind,
-        status=status,
-        afterSeq=after_seq,
-        inherited=bool(is_inherited) or None,
-        rewound=bool(rewound) or None,
-        startedAt=started_at,
-        completedAt=completed_at,
-        error=from_json(error),
-        usage=from_json(usage),
-        output=from_json(output),
-        interruptedBy=interrupted_by,
-    )
+    is_inherited, was_rewound, *stored = row
+    flags = {"inherited": bool(is_inherited) or None, "rewound": bool(was_rewound) or None}
+    run: shapes.Run = without_absent(**rows.decoded("run", _FIELDS, stored), **flags)
     return run
 
 
@@ -99,11 +73,11 @@ def list_runs(
     db: Database, session_id: str, limit: int | None = None, cursor: str | None = None
 ) -> shapes.Listing[shapes.Run]:
     sessions.require(db, session_id)
-    rows = db.execute(
+    found = db.execute(
         "SELECT id, key FROM runs WHERE session_id = ? AND key > ? ORDER BY key",
         (session_id, *read_cursor(cursor, [0])),
     )
-    return listing(rows, limit, lambda run_id: get(db, run_id))
+    return listing(found, limit, lambda run_id: get(db, run_id))
 
 
 # For each run in a checkout: the record of the files that it changed, or why there is none.
@@ -134,7 +108,7 @@ def list_blobs(db: Database, blobs_by_run: dict[str, set[str]]) -> None:
 
 def _insert_blobs(db: Database, run_id: str, blobs: set[str]) -> None:
     query = "INSERT INTO run_blobs SELECT runs.id, unhex(value) FROM runs, json_each(?) WHERE runs.id = ?"
-    db.execute(query, (json.dumps(sorted(blobs)), run_id))
+    db.execute(query, (to_json(sorted(blobs)), run_id))
 
 
 def without_blobs(db: Database, after_key: int) -> list[tuple[int, str, bytes]]:
@@ -148,7 +122,7 @@ def without_blobs(db: Database, after_key: int) -> list[tuple[int, str, bytes]]:
 def needed(db: Database, blobs: Iterable[str]) -> set[str]:
     """Those of these blobs that a record names."""
     query = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM run_blobs WHERE blob = unhex(value))"
-    return set(column(db, query, json.dumps(list(blobs))))
+    return set(column(db, query, to_json(list(blobs))))
 
 
 def release_some_deleted(db: Database) -> list[str]:

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid, not_found
+from eyrie_trio.protocol.option_shapes import ShownOptions
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.requests import REQUEST_KINDS
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, from_json
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables import queue, visibility
 
 
@@ -70,7 +71,7 @@ def require_shown(db: Database, session_id: str) -> SessionRow:
 
 def change(db: Database, session_id: str, **columns: Any) -> None:
     if "updated_at" in columns:
-        _bring_back_from_the_future(db)
+        _clamp_future_times(db)
     rows.change(db, "session", session_id, **columns)
 
 
@@ -80,7 +81,7 @@ def mark_awake(db: Database, session_id: str) -> None:
         change(db, session_id, status="idle")
 
 
-def _bring_back_from_the_future(db: Database) -> None:
+def _clamp_future_times(db: Database) -> None:
     """After the clock has gone back, older activity would be listed as the latest. Its order is kept."""
     now = db.now()
     ahead = """SELECT id FROM sessions WHERE visibility IN ('shown', 'archived') AND updated_at > ?
@@ -113,36 +114,21 @@ def is_trusted(db: Database, session: SessionRow) -> bool:
 def get(db: Database, session_id: str) -> shapes.Session:
     session = require(db, session_id)
     pending = f"SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN {tuple(REQUEST_KINDS)}"
-    read_seq, usage, forked_from, metadata = db.execute(
-        "SELECT read_seq, usage, forked_from, metadata FROM sessions WHERE key = ?", (session.key,)
-    ).get
-    entity: shapes.Session = without_absent(
-        id=session.id,
+    waiting = queue.items(db, session.id)
+    return rows.load(
+        db,
+        "session",
+        session_id,
+        shapes.Session,
+        **dict.fromkeys(ShownOptions.__annotations__) | session.agent_options.shown(),
         taskId=session.task_id,
         projectId=session.project_id,
-        providerId=session.provider_id,
-        cwd=session.cwd,
-        status=session.status,
         title=session.title or session.suggested_title,
-        **session.agent_options.shown(),
         providerSessionId=None if session.fork_at else session.provider_session_id,
-        lastRunId=session.last_run_id,
         lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
-        lastSeq=session.last_seq,
         pendingRequests=db.execute(pending, (session.key,)).get,
-        queue=without_absent(
-            held=bool(session.queue_held), items=queue.items(db, session.id), resumesAt=session.resumes_at
-        ),
-        readSeq=read_seq,
-        usage=from_json(usage) or None,
-        forkedFrom=forked_from,
-        metadata=from_json(metadata),
-        revision=session.revision,
-        createdAt=session.created_at,
-        updatedAt=session.updated_at,
-        archivedAt=session.archived_at,
+        queue=without_absent(held=bool(session.queue_held), items=waiting, resumesAt=session.resumes_at),
     )
-    return entity
 
 
 def list_sessions(

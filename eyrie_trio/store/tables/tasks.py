@@ -6,40 +6,21 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, over_limit
 from eyrie_trio.protocol.limits import TASK_DEPTH_MAX, TASK_DIRS_MAX
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import Database, from_json
-from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import visibility
 
 _POSITION_GAP: Final = 1024  # Room between siblings, so that a move seldom changes another task.
 
-_FIELDS: Final = {
-    "projectId": "project_id",
-    "parentId": "parent_id",
-    "title": "title",
-    "description": "description",
-    "status": "status",
-    "priority": "priority",
-    "position": "position",
-    "revision": "revision",
-    "createdAt": "created_at",
-    "updatedAt": "updated_at",
-    "archivedAt": "archived_at",
-}
 _SIBLINGS: Final = "FROM live_tasks WHERE project_id = ? AND parent_id IS ?"
 
 
 def get(db: Database, task_id: str) -> shapes.Task:
-    metadata, *row = rows.require(db, "task", task_id, ", ".join(["metadata", *_FIELDS.values()]))
-    carried = "SELECT label_id FROM task_labels WHERE task_id = ? ORDER BY rowid"
-    task: shapes.Task = without_absent(
-        id=task_id,
-        **dict(zip(_FIELDS, row, strict=True)),
-        labelIds=rows.column(db, carried, task_id),
-        workingDirs=working_dirs(db, task_id),
-        metadata=from_json(metadata),
+    label_ids = rows.column(db, "SELECT label_id FROM task_labels WHERE task_id = ? ORDER BY rowid", task_id)
+    return rows.load(
+        db, "task", task_id, shapes.Task, labelIds=label_ids, workingDirs=working_dirs(db, task_id)
     )
-    return task
 
 
 def list_tasks(

@@ -11,7 +11,6 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, from_json, to_json
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables import tasks, visibility
 
 # Table, column, and the entity that clients see it on, with the column that has its id.
@@ -91,21 +90,7 @@ _COLUMNS = ", ".join(WorktreeRow._fields)
 
 
 def get(db: Database, worktree_id: str) -> shapes.Worktree:
-    task_id, repo_id, path, branch, base_ref, setup, warnings, revision = rows.require(
-        db, "worktree", worktree_id, "task_id, repo_id, path, branch, base_ref, setup, warnings, revision"
-    )
-    worktree: shapes.Worktree = without_absent(
-        id=worktree_id,
-        taskId=task_id,
-        repoId=repo_id,
-        path=path,
-        branch=branch,
-        baseRef=base_ref,
-        setup=setup and from_json(setup),
-        warnings=warnings and from_json(warnings),
-        revision=revision,
-    )
-    return worktree
+    return rows.load(db, "worktree", worktree_id, shapes.Worktree)
 
 
 def find(db: Database, worktree_id: str) -> WorktreeRow | None:
