@@ -1,4 +1,4 @@
-"""History that users own: search, forks, archives, Markdown, and the agents' own conversations.
+"""Search, forks, archives, Markdown, and the conversations in agents' own files.
 
-All of it reads and writes in short steps and yields between them, so a large log stalls no other session.
+All of this code works in short steps and yields between them, so a large log stalls no other session.
 """

@@ -34,7 +34,7 @@ class Manifest(TypedDict):
 
 
 class Description(TypedDict):
-    """Modes and MCP servers stay behind: they hold secrets, and say what an agent may do on one machine."""
+    """An archived session. Modes and MCP servers are left out: they hold secrets and local permissions."""
 
     providerId: Id
     cwd: PathText
@@ -69,7 +69,7 @@ async def write_archive(
             digests[UPLOADS + upload_id] = await _write_entry(archive, UPLOADS + upload_id, [data])
         manifest = Manifest(format=FORMAT, version=VERSION, sha256=digests)
         await _write_entry(archive, MANIFEST, [orjson.dumps(manifest)])
-        check_size(archive.infolist())  # Better refused now than by the home that it was meant for.
+        check_size(archive.infolist())  # Refuse now what an import would refuse.
 
 
 async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
@@ -87,7 +87,7 @@ async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[byt
 
 
 def check_size(entries: Sequence[zipfile.ZipInfo]) -> None:
-    """The sizes are the archive's own word, but `zipfile` reads no further than they say."""
+    """Checks the sizes that the archive claims. `zipfile` never reads more than is claimed."""
     if len(entries) > limits.ARCHIVE_ENTRIES_MAX:
         raise too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
     if sum(entry.file_size for entry in entries) > limits.ARCHIVE_BYTES_MAX:

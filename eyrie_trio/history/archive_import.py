@@ -54,7 +54,7 @@ _DAMAGE: Final = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError,
 
 
 class _UnusableError(Exception):
-    """Its text completes "The archive …"."""
+    """Says why an archive cannot be used, in words that follow "The archive …"."""
 
 
 async def import_archive(
@@ -80,7 +80,7 @@ async def import_archive(
 
 
 class _BoundedFile(io.FileIO):
-    """`zipfile` reads the list of entries in one piece, of whatever size the file claims."""
+    """A file that refuses huge reads. `zipfile` reads the list of entries at once, at any claimed size."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > max(_DIRECTORY_BYTES_MAX, 2 * limits.UPLOAD_BYTES_MAX):
@@ -165,7 +165,7 @@ def _json(zipped: zipfile.ZipFile, name: str) -> Any:
 
 
 def _parsed(text: bytes) -> Any:
-    """Values are counted first: a few kilobytes of an archive can hold gigabytes of empty lists."""
+    """Parses JSON after counting its values: a few kilobytes can unpack to gigabytes of empty lists."""
     most = limits.ARCHIVE_VALUES_MAX
     if len(text) > most and has_more_json_values(text, most):
         raise archive.too_large(f"{most} values in one event")
@@ -182,7 +182,7 @@ def _checked(what: str, check: Check, value: Any) -> Any:
         raise _UnusableError(f"is invalid: in {what}, {path} {error.problem}") from None
 
 
-# Its events
+# The archive's events
 
 
 def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
@@ -203,7 +203,7 @@ def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
 
 
 def _event(line: bytes) -> shapes.Event:
-    """A type or a field that only a later version knows is kept as it is, since clients ignore it."""
+    """Checks one event. A type or field that only a later version knows is kept as it is."""
     match _parsed(line):
         case {"type": str(name)} as fields if name in EVENT_TYPES:
             event: shapes.Event = _check_of(name)(fields)

@@ -1,4 +1,4 @@
-"""What forks and imports share: a session that is built unseen, and appears whole or not at all."""
+"""Building a fork or an import as a draft: a hidden session that appears whole or not at all."""
 
 import os
 from array import array
@@ -24,17 +24,15 @@ from eyrie_trio.store.tables.sessions import SessionRow
 BATCH_EVENTS: Final = 250
 
 Place = Callable[[str, str | None], Mapping[str, str | None]]
-"""Given its id and title, a new session's task, project and directory. It is called in a transaction."""
-
-
-# Reading a whole log, batch by batch, for a fork or an archive.
+"""Takes a new session's id and title, and returns its task, project and directory, in a transaction."""
 
 
 class Excerpt:
-    """A session's log through one event, without the runs that had been rewound by then unless asked.
+    """A session's log up to one event, read in batches for a fork or an archive.
 
-    The rewinds' own runs are left out with them, and the rest is numbered without gaps. A background job may
-    have begun before such a stretch and ended in it. Its events there are kept, in a background run.
+    Unless `include_rewound` is set, rewound runs and the rewinds' own runs are left out, and the rest is
+    numbered without gaps. A background job may have begun before such runs and ended during them. Its events
+    there are rescued: they are kept, in a background run of their own.
     """
 
     def __init__(self, db: Database, session: SessionRow, through_seq: int, *, include_rewound: bool) -> None:
@@ -48,7 +46,7 @@ class Excerpt:
         self._last_rescued: Event | None = None  # Set while such a background run is open.
 
     def batches(self) -> Iterator[list[Event]]:
-        """The caller may yield between batches. If the session is deleted meanwhile, this raises."""
+        """Yields the events in batches. Raises if the session is deleted between two of them."""
         after_seq = 0
         while after_seq < self._through_seq:
             session = sessions.require(self._db, self._session_id)
@@ -60,7 +58,7 @@ class Excerpt:
         yield [self._renumber(ending) for ending in self._end_rescue()]
 
     def new_seq(self, seq: int) -> int:
-        """How many of the events that have been read lie at or before this number of the log."""
+        """Converts a number in the log to a number in the excerpt, among the events read so far."""
         return bisect_right(self._old_seqs, seq) if self._stretches else min(seq, self._through_seq)
 
     def _kept_of(self, event: Event) -> list[Event]:
@@ -75,7 +73,7 @@ class Excerpt:
         return [event]
 
     def _is_kept(self, event: Event) -> bool:
-        """An event stays or goes with the beginning of its message, tool call or request."""
+        """Whether an event is kept. It is if the start of its message, tool call or request was."""
         is_kept = not self._is_undone(event.get("openedSeq") or event["sessionSeq"])
         if kind := KIND_OF_EVENT.get(event["type"]):
             request = (kind.name, event[kind.id_field])
@@ -110,7 +108,7 @@ def _at_place_of(event: Event, **fields: str) -> Event:
 
 
 def uploads_in(events: Iterable[Event]) -> Iterator[dict[str, str]]:
-    """Each `uploadId`, with its `mimeType`, where it is: changing one changes its event."""
+    """Yields each map in the events that names an upload. Changing the map changes its event."""
     for event in events:
         if event["type"] == "message.user":
             yield from (part for part in event.get("parts", ()) if part["type"] in ("image", "file"))
@@ -126,7 +124,7 @@ class Builder:
 
     @contextmanager
     def draft(self, provider_id: str) -> Iterator[str]:
-        """The id of a draft, which is reaped unless the block reveals it."""
+        """Makes a draft and yields its id. The draft is deleted unless the block reveals it."""
         draft_id = copy.begin_draft(self._db, provider_id)
         try:
             yield draft_id
@@ -159,7 +157,7 @@ class Builder:
         return copy.last_seq
 
     def place(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False) -> Place:
-        """Where `session.create` would put it. What that would refuse is refused now, before any copying."""
+        """Places the session as `session.create` would. A bad place is refused now, before any copying."""
         places = self._request.places
         places.locate(task_id, cwd)
         return (
@@ -167,7 +165,7 @@ class Builder:
         )
 
     def place_import(self, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None) -> Place:
-        """With neither given, an import goes back to the directory that its source names."""
+        """Places an import. Without a task or a `cwd`, it goes to the directory that its source names."""
         if task_id is None and cwd is None:
             if not (own_cwd and os.path.isdir(own_cwd)):
                 message = (
@@ -180,7 +178,7 @@ class Builder:
     def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
         with self._db.transaction():
             title = columns.get("title") or copy.suggested_title(self._db, draft_id)
-            # The copied log may have changed these, and speaks for another agent's process.
+            # The copied log may have set these, but they described the original's agent.
             defaults = {"options": "{}", "provider_session_id": None}
             copy.reveal_draft(self._db, draft_id, **{**defaults, **place(draft_id, title), **columns})
         return sessions.get(self._db, draft_id)

@@ -1,4 +1,4 @@
-"""`session.export`: a new file that is there whole, or not at all."""
+"""`session.export`, which writes a session to a new file, whole or not at all."""
 
 import os
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ async def export(
             else:
                 await write_archive(request.services, session, file, include_rewound=bool(include_rewound))
             file.flush()
-            await trio.to_thread.run_sync(os.fsync, file)  # Or a power cut could leave the name alone.
+            await trio.to_thread.run_sync(os.fsync, file)  # Or a power cut could leave it empty.
     except FileExistsError:
         raise conflict(f"{target} exists, and an export never overwrites. Choose another path.") from None
     except OSError as error:
@@ -45,7 +45,7 @@ async def export(
 
 @contextmanager
 def _new_file(target: str) -> Iterator[BinaryIO]:
-    """It is written under another name, so that no failure or crash leaves half a file under this one."""
+    """Opens a temporary file that becomes `target` at the end, so a crash leaves no half-written export."""
     if os.path.lexists(target):
         raise FileExistsError
     partial = os.path.join(os.path.dirname(target), f".eyrie-{new_id()}.partial")

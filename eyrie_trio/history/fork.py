@@ -79,7 +79,7 @@ async def fork(
 
 
 def _beside(db: Database, original: SessionRow, _id: str, _title: str | None) -> dict[str, str | None]:
-    """In the original's task and directory, even if the task is no longer bound to it."""
+    """Places a fork in the original's task and directory, even if the task no longer has that directory."""
     if original.task_id:
         visibility.require_shown(db, "task", original.task_id)
     elif original.project_id:

@@ -32,11 +32,11 @@ _LINE_END: Final = re.compile(r"\r\n?|\n")
 _BATCH_CHARS: Final = 256 * KIB
 
 
-# Putting text into a Markdown document so that it cannot change what stands round it.
+# Text is escaped so that it cannot change the document around it.
 
 
 def prose(text: str) -> str:
-    """A message's own Markdown, tamed. Where that fails, as with a crafted one, it is shown as code."""
+    """Returns a message's Markdown, made safe to embed. If that fails, the message is shown as code."""
     markdown = _LINE_END.sub("\n", text.strip())  # Indented, it would continue a list before it.
     if not _NEEDS_CARE.search(markdown):
         return markdown
@@ -48,7 +48,7 @@ def prose(text: str) -> str:
 
 
 def _tamed(markdown: str) -> str:
-    """With HTML and link definitions as text, images as links, headings lowered and an open fence closed."""
+    """Turns HTML and link definitions into text and images into links, lowers headings, closes fences."""
     lines = markdown.split("\n")
     blocks = _BLOCKS.parse(f"{markdown}\n\nWhat follows.")
     kept = {number for block in blocks if block.tag == "code" and block.map for number in range(*block.map)}
@@ -90,12 +90,12 @@ def fenced(text: str, language: str = "") -> str:
 
 
 def quoted(block: str) -> str:
-    """Tabs become spaces, since the quote's mark would move their stops and so change what is code."""
+    """Quotes text. Tabs become spaces, or the quote's mark would shift them and change what is code."""
     return "\n".join(f"> {line.expandtabs(4)}" if line else ">" for line in _LINE_END.split(block))
 
 
 def _backticks(text: str, least: int) -> str:
-    """More than the text has in a row."""
+    """Returns more backticks than the text has in a row."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -113,7 +113,7 @@ async def write_markdown(db: Database, session: SessionRow, file: BinaryIO, *, i
 def _some_entries(
     db: Database, session: SessionRow, after_seq: int, include_rewound: bool
 ) -> tuple[list[Item], int]:
-    """The next batch, and how far it reaches."""
+    """Returns the next batch of entries, and the number of the last event that it covers."""
     through_seq, room = min(after_seq + BATCH_EVENTS, session.last_seq), _BATCH_CHARS
     batch = []
     with closing(

@@ -52,7 +52,7 @@ from eyrie_trio.store.tables.queue import UserPrompt
 _CHUNK_BYTES: Final = 128 * KIB
 
 
-# Reading an agent's own file with its dialect's reader. Only the disk makes anything here raise.
+# Reading an agent's own file with its dialect's reader. Only errors of the disk are raised.
 
 
 def survey(reader: Reader, entries: Iterable[Entry | None]) -> None:
@@ -73,7 +73,7 @@ def meaning(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
 
 
 def entries_of(history: HistoryFiles, path: Path) -> Generator[list[Entry | None], None, None]:
-    """The entries, a chunk's worth at a time. None stands for a line that is torn, or no JSON object."""
+    """Yields a file's entries in batches. None stands for a line that is torn or is not a JSON object."""
     entries: list[Entry | None] = []
 
     def collect(entry: Entry) -> Sequence[Body]:
@@ -89,7 +89,7 @@ def entries_of(history: HistoryFiles, path: Path) -> Generator[list[Entry | None
 
 
 def _chunks(extent: Extent) -> Iterator[bytes]:
-    """It stops at the size that the file had at first, as its agent may still be writing."""
+    """Yields a file's bytes up to the size that it had when opened, as its agent may still be writing."""
     with open_uncompressed(extent.path) as file:
         whole = sys.maxsize if extent.path.suffix == COMPRESSED_SUFFIX else os.fstat(file.fileno()).st_size
         left = whole if extent.size is None else extent.size
@@ -99,9 +99,6 @@ def _chunks(extent: Extent) -> Iterator[bytes]:
             yield chunk.removeprefix(mark)
             mark = b""
     yield b"\n"
-
-
-# Writing what a dialect's reader finds into a draft's log, as turns with their own times.
 
 
 class NativeLog:
@@ -115,7 +112,7 @@ class NativeLog:
             log.append([SessionUpdated(provider_session_id, title=title)])
 
     def add(self, meanings: Iterable[Sequence[Body] | None]) -> None:
-        """Takes what each entry means. None is an entry that was not understood."""
+        """Appends the events of each entry. None stands for an entry that was not understood."""
         bodies: list[tuple[Body, UserPrompt | None]] = []
         for meaning in meanings:
             self._skipped += meaning is None
@@ -182,7 +179,7 @@ async def list_conversations(
     limit: int | None = None,
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Conversation]:
-    """Only the files of this page are opened, and each is parsed only as far as its first prompt."""
+    """Lists conversations. Only this page's files are opened, each only as far as its first prompt."""
     history, files = _history_of(request.catalog, request.environment, provider_id)
     directory = cwd and host_path("cwd", cwd)
     after = tuple(read_cursor(cursor, [2**62, 0]))
@@ -258,7 +255,7 @@ def _history_of(
 
 
 def _newest_first(files: dict[str, Path]) -> list[tuple[tuple[int, int], str]]:
-    """Each id with its place in the list, which is also a cursor: its file's time, and a tiebreak."""
+    """Sorts the conversations by their files' times and a tiebreak. That pair is also the cursor."""
     places = []
     for name, path in files.items():
         with suppress(OSError):

@@ -35,16 +35,13 @@ _Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
-# Finding a query in texts, a piece at a time. Some scripts take far longer to fold than ASCII does.
-
-
 class Matcher:
     def __init__(self, query: str) -> None:
         self.needle = fold(query)
         self._chars_in_step = 0
 
     async def snippet(self, text: str) -> str | None:
-        """The first match as it was written, with its surroundings on one line."""
+        """Returns the first match as it was written, with its surroundings on one line."""
         cuts, folded_cuts, window = [0], [0], ""
         while cuts[-1] < len(text):
             if self._chars_in_step >= _STEP_CHARS:
@@ -61,7 +58,7 @@ class Matcher:
         return None
 
     def _unfolded(self, text: str, cuts: list[int], folded_cuts: list[int], folded_length: int) -> int:
-        """How much of `text` it takes to fold to that length."""
+        """Returns the length of the start of `text` that folds to `folded_length` characters."""
         number = bisect_left(folded_cuts, folded_length) - 1
         piece, length = text[cuts[number] : cuts[number + 1]], folded_length - folded_cuts[number]
         # Some letters fold to several, as ß does to ss, and a letter and its accent fold to one.
@@ -76,7 +73,7 @@ class Matcher:
 
 
 def _cut_near(text: str, place: int) -> int:
-    """Pieces fold as the whole does if none begins with an accent, or inside a Korean syllable."""
+    """Finds a place to cut that does not change how text folds: not at an accent or in a Korean syllable."""
     for cut, char in enumerate(text[place : place + _ACCENTS_MAX], place):
         if not (unicodedata.category(char).startswith("M") or "\u1160" <= char <= "\u11ff"):
             return cut
@@ -100,7 +97,7 @@ class Search:
         self._rebuilds_seen = 0
 
     def after_commit(self, commit: Commit) -> None:
-        """The end of a run changes its session. Streaming text does not, and so wakes nothing here."""
+        """Notes which logs grew. Only a change to the session, as at a run's end, wakes the indexer."""
         if self._maybe_behind is not None:
             self._maybe_behind |= commit.appended_to
         if any(("session", session_id) in commit.revisions for session_id in commit.appended_to):
@@ -134,7 +131,7 @@ class Search:
         return listing(found, limit, lambda hit: hit)
 
     async def _on_sound_index(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
-        """Does it again if it finds the index damaged, or someone else empties the index meanwhile."""
+        """Runs `work`, and runs it again if the index turns out to be damaged or is emptied meanwhile."""
         rebuilds = self._db.counters.index_rebuilds
         try:
             result = await work()
@@ -172,7 +169,7 @@ class Search:
 async def _keep_newest(
     candidates: Candidates, matcher: Matcher, newest: dict[int, SearchHit], wanted: int
 ) -> None:
-    """Leaves in `newest` the `wanted` hits with the highest keys, of its own and of these."""
+    """Adds the candidates that match to `newest`, and keeps the `wanted` hits with the highest keys."""
     after_key = min(newest) if len(newest) == wanted else -1
     while candidates.before_key is not None:
         for key, session_id, seq, text in candidates.next_batch(after_key):

@@ -1,4 +1,4 @@
-"""The error that travels on the wire, and its codes."""
+"""The errors that the daemon sends to clients, and their codes."""
 
 from typing import Any, Final, Self
 

@@ -14,10 +14,10 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.validation import Check, Field, InvalidValueError, check_for, field_for
 
 OPEN_RUN: Final = ""
-"""As a `run_id`: about the session, not a turn. It goes under whichever run is open, and opens none."""
+"""The `run_id` of an event about the session. The event joins the open run, and never opens one."""
 
 BACKGROUND: Final = "background"
-"""As a `run_id`: background work. It goes under whichever run is open, and opens one if none is."""
+"""The `run_id` of background work. The event joins the open run, or opens a background run."""
 
 _NOT_ON_THE_WIRE: Final = {"wire": False}
 
@@ -43,7 +43,7 @@ class BodyFields:
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        """Its own fields and the optional ones of the envelope, by attribute."""
+        """The body's own fields and the envelope's optional ones, by attribute name."""
         return {
             field.name: field_for(field.name, field.type, field.default)
             for field in attrs.fields(self.body)
@@ -83,12 +83,12 @@ class EventType(BodyFields):
 
 class Traits(NamedTuple):
     item: str | None = None
-    """The kind of item that it belongs to. Such rows have `openedSeq`, by which the folds group them."""
+    """The kind of item that the event belongs to. Such events have `openedSeq`, which groups them."""
     settled_by: tuple[str, ...] = ()
     keeps_raw: bool = True
     is_searched: bool = False
     waits_for_run: bool = False
-    """If it comes between runs, it is kept for the next."""
+    """Whether an event that comes between runs is kept for the next run."""
 
 
 EVENT_TYPES: Final[dict[str, EventType]] = {}
@@ -121,7 +121,7 @@ def settles(event: shapes.Event) -> bool:
 @_event("message.user", keeps_raw=False, is_searched=True)
 @attrs.define
 class UserMessage(Body):
-    """The user's prompt, or a message that steers the open turn. The daemon wrote an `automatic` one."""
+    """The user's prompt, or a message that steers the open turn. If `automatic`, the daemon wrote it."""
 
     text: str
     parts: list[shapes.Part] | None = None
@@ -143,7 +143,7 @@ class MessageDelta(Body):
 @_event("message.completed", item="message", is_searched=True)
 @attrs.define
 class MessageCompleted(Body):
-    """A message has ended. Its `text` replaces the deltas; without one they stand."""
+    """A message has ended. Its `text`, if it has one, replaces the text of its deltas."""
 
     role: shapes.Role
     text: str | None = None
@@ -153,7 +153,7 @@ class MessageCompleted(Body):
 @_event("message.retracted", item="message", is_searched=True)
 @attrs.define
 class MessageRetracted(Body):
-    """The agent abandoned a message, which leaves the timeline."""
+    """The agent has taken back a message, so the timeline no longer shows it."""
 
     role: shapes.Role
     item_id: str | None = None
@@ -207,19 +207,19 @@ class ToolCompleted(Body):
     truncated: bool | None = None
     exit_code: int | None = None
     diffs: list[shapes.Diff] | None = None
-    # Left as they are, these three are filled in from the call by the log.
+    # If these three keep their defaults, the log fills them in from the start of the call.
     name: str = ""
     kind: shapes.ToolKind = "other"
     title: str = ""
     images: list[shapes.ToolImage] | None = None
     pictures: Sequence[tuple[str, str]] = attrs.field(default=(), metadata=_NOT_ON_THE_WIRE)
-    """Images as the agent gave them: each in base64, and its type. The session makes them `images`."""
+    """The agent's images, each as base64 and a MIME type. The session stores them as `images`."""
 
 
 @_event("plan.updated")
 @attrs.define
 class PlanUpdated(Body):
-    """The agent's whole to-do list, replacing the last."""
+    """The agent's whole to-do list, which replaces the previous one."""
 
     steps: list[shapes.PlanStep]
 
@@ -227,7 +227,7 @@ class PlanUpdated(Body):
 @_event("approval.requested")
 @attrs.define
 class ApprovalRequested(Body):
-    """The agent waits for `approval.respond`. `text` is Markdown."""
+    """The agent asks for approval, and waits for `approval.respond`. `text` is Markdown."""
 
     approval_id: str
     kind: Literal["tool", "plan"]
@@ -242,7 +242,7 @@ class ApprovalRequested(Body):
 @_event("approval.resolved")
 @attrs.define
 class ApprovalResolved(Body):
-    """An approval was answered, or can no longer be. `input` is the tool's, if the user edited it."""
+    """An approval was answered or cancelled. `input` is the tool's input, if the user edited it."""
 
     approval_id: str
     status: Literal["resolved", "cancelled"]
@@ -254,7 +254,7 @@ class ApprovalResolved(Body):
 @_event("input.requested", keeps_raw=False)
 @attrs.define
 class InputRequested(Body):
-    """The agent waits for `input.respond`."""
+    """The agent asks questions, and waits for `input.respond`."""
 
     input_id: str
     questions: list[shapes.Question]
@@ -263,7 +263,7 @@ class InputRequested(Body):
 @_event("input.resolved")
 @attrs.define
 class InputResolved(Body):
-    """Questions were answered, or can no longer be. A secret answer reads `[REDACTED]`."""
+    """Questions were answered or cancelled. A secret answer reads `[REDACTED]`."""
 
     input_id: str
     status: Literal["resolved", "cancelled"]
@@ -284,7 +284,7 @@ class ClientToolRequested(Body):
 @_event("clientTool.resolved")
 @attrs.define
 class ClientToolResolved(Body):
-    """Such a call was answered, or can no longer be."""
+    """A call to one of the session's `tools` was answered or cancelled."""
 
     call_id: str
     status: Literal["resolved", "cancelled"]
@@ -301,7 +301,7 @@ class RunStarted(Body):
 @_event("run.completed")
 @attrs.define
 class RunCompleted(Body):
-    """The last event of a run. `usage` is its own, and `output` is what `outputSchema` asked for."""
+    """The last event of a run. `usage` covers this run only. `output` is what `outputSchema` asked for."""
 
     status: Literal["completed", "failed", "interrupted"]
     stop_reason: shapes.StopReason | None = None
@@ -367,7 +367,7 @@ class SessionUpdated(Body):
 @_event("limits.updated", waits_for_run=True)
 @attrs.define
 class LimitsUpdated(Body):
-    """The account's quotas that the agent has news of."""
+    """The agent has reported the state of these quotas of the account."""
 
     limits: list[shapes.UsageLimit]
 
@@ -375,7 +375,7 @@ class LimitsUpdated(Body):
 @_event("native", waits_for_run=True)
 @attrs.define
 class Native(Body):
-    """A message of the agent's own, in its own shape, that the option `native.events` names."""
+    """A message in the agent's own protocol, passed on because the option `native.events` names it."""
 
     method: str
     params: Any | None = None
@@ -384,9 +384,9 @@ class Native(Body):
 @_event("files.changed")
 @attrs.define
 class FilesChanged(Body):
-    """What a run changed in its checkout. With `shared`, someone else may have written there too.
+    """The files that a run changed in its checkout. If `shared`, someone else may have written there too.
 
-    `uncovered` has the paths that it changed and of which there is no earlier copy, so no diff and no undo.
+    `uncovered` lists changed paths that have no earlier copy, so they cannot be compared or restored.
     """
 
     files: list[shapes.FileChange]
@@ -398,7 +398,7 @@ class FilesChanged(Body):
 @_event("session.rewound")
 @attrs.define
 class SessionRewound(Body):
-    """What lies between `afterSeq` and this event's run has left the conversation."""
+    """The events between `afterSeq` and this event's run are no longer part of the conversation."""
 
     before_run_id: str
     after_seq: int

@@ -1,4 +1,4 @@
-"""The fold from events to the timeline that a UI draws.
+"""Turning events into the timeline that a UI draws.
 
 The result depends only on which events were added: not on their order, on repeats, or on whether they came
 live or from the full or the settled view.
@@ -22,7 +22,7 @@ _place: Final = itemgetter("openedSeq")
 
 
 class Timeline:
-    """Events in, items out.
+    """Folds events into items: messages, tool calls and the other things that a UI shows.
 
     An item has a `type`, an `openedSeq` that is both its identity and its place, and a `runId`:
 
@@ -53,12 +53,12 @@ class Timeline:
 
     @property
     def items(self) -> list[Item]:
-        """A new list each time. An item that has not changed is the same object as before."""
+        """Returns the items in a new list. An item that has not changed is the same object as before."""
         self._build_stale()
         return self._shown.copy()
 
     def last(self, count: int) -> list[Item]:
-        """The end of `items`, at a cost that does not depend on how many come before."""
+        """Returns the last items, at a cost that does not depend on how many come before."""
         self._build_stale()
         return self._shown[max(len(self._shown) - count, 0) :]
 
@@ -104,9 +104,9 @@ class _Group:
 
 
 def _merged(kind: str, rows: list[Event]) -> Item:
-    """The fields of the rows that are not deltas, later over earlier, as an item."""
+    """Builds an item from the fields of its events, other than deltas. Later events override earlier."""
     item: Item = {"type": kind, "openedSeq": rows[0]["sessionSeq"]}
-    # Deltas come and go with the view, so nothing but their text may show once there is another row.
+    # A view may hide deltas, so once an item has another event, only their text may affect it.
     for row in [row for row in rows if not row["type"].endswith(".delta")] or rows[:1]:
         later = {name: value for name, value in row.items() if name not in _ENVELOPE}
         item = {**item, **later, **{name: item[name] for name in ("runId", "createdAt") if name in item}}

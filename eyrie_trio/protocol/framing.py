@@ -21,7 +21,7 @@ class Packed(NamedTuple):
 
 
 def encode_frame(message: dict[str, Any], convert: Callable[[Any], Any] | None = None) -> bytes:
-    """`convert` is given each value that MessagePack has no type for."""
+    """Encodes a frame. `convert` is called for each value that MessagePack has no type for."""
     pieces = [b""]
     _pack_into(pieces, message, msgpack.Packer(default=convert))
     pieces[0] = sum(map(len, pieces)).to_bytes(_HEADER_BYTES, "big")
@@ -54,7 +54,7 @@ def decode_body(body: bytes) -> dict[str, Any]:
 
 
 def has_more_values(body: bytes, values_max: int) -> bool:
-    """Counts without decoding, which turns a value of one byte into an object of sixty."""
+    """Counts values without decoding them, as decoding can turn one byte into an object of sixty."""
     unpacker, seen, promised = _walker(body), 0, 1
     with suppress(IndexError, ValueError, msgpack.UnpackException):  # Decoding will say what is wrong.
         while seen < promised <= values_max:
@@ -70,7 +70,7 @@ def has_more_values(body: bytes, values_max: int) -> bool:
 
 
 def peek_id(body: bytes) -> int | str | None:
-    """The id of a request that is not to be decoded."""
+    """Finds a request's id without decoding the rest of it."""
     unpacker = _walker(body)
     with suppress(ValueError, msgpack.UnpackException):
         for _ in range(min(unpacker.read_map_header(), _REQUEST_KEYS)):
@@ -81,7 +81,7 @@ def peek_id(body: bytes) -> int | str | None:
 
 
 def _walker(body: bytes) -> msgpack.Unpacker:
-    """It steps over lists and maps, and refuses to build one."""
+    """Makes an unpacker that can skip lists and maps, but refuses to build one."""
     unpacker = msgpack.Unpacker(max_buffer_size=len(body) + 1, max_array_len=0, max_map_len=0)
     unpacker.feed(body)
     return unpacker
@@ -109,7 +109,7 @@ class FrameSplitter:
         self._buffer = bytearray()
 
     def hold(self, chunk: bytes | bytearray) -> int:
-        """Takes bytes for the running or the next `feed` to cut, and says how many are waiting."""
+        """Buffers bytes for the current or next `feed`, and returns how many are buffered."""
         self._buffer += chunk
         return len(self._buffer)
 

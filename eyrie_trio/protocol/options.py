@@ -32,7 +32,7 @@ _MCP_SECRETS: Final = {"env": "command", "headers": "url"}  # Each with the fiel
 
 
 def check_object_schema(schema: Mapping[str, Any], path: str = "") -> None:
-    """Models' APIs take only the schema of an object, for a tool's input and for a turn's output alike."""
+    """Checks that a schema describes an object. Models' APIs take no other, for tools or for output."""
     if schema.get("type") != "object":
         raise InvalidValueError('must be a JSON Schema whose type is "object"', path)
     _check(schema, path)
@@ -58,7 +58,7 @@ def _check(schema: object, path: str) -> None:
 
 
 class McpServer(TypedDict):
-    """Has either `command` or `url`.
+    """An MCP server, which has either `command` or `url`.
 
     `env` and `headers` are never sent back. An entry keeps those of the last entry of its name, unless it has
     its own; `{}` clears them.
@@ -73,7 +73,7 @@ class McpServer(TypedDict):
 
 
 class RunLimits(TypedDict):
-    """For each run. `maxTurns` counts the model's requests, and `maxCostUsd` needs `costLimit`."""
+    """Limits on each run. `maxTurns` counts the model's requests, and `maxCostUsd` needs `costLimit`."""
 
     maxTurns: NotRequired[int]
     maxCostUsd: NotRequired[float]
@@ -88,7 +88,7 @@ class ClientTool(TypedDict):
 
 
 class NativeOptions(TypedDict):
-    """In the agent's own shapes, and never sent back.
+    """Settings in the agent's own format. The daemon never sends them back.
 
     `args` are for its program, `start` and `turn` are merged into its own requests, and `events` names the
     messages of its own that are logged as `native` events.
@@ -109,7 +109,7 @@ def _check_servers(servers: list[McpServer]) -> None:
 
 
 def _keeping_secrets(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A client that reads the list, adds one and writes it back has never seen the others' secrets."""
+    """Keeps the stored secrets of servers that a client sends back without them, as it never saw them."""
     before = {server["name"]: server for server in old}
     return [
         {key: value for key, value in before.get(each["name"], {}).items() if _MCP_SECRETS.get(key) in each}
@@ -150,23 +150,23 @@ class Rule(NamedTuple):
     """How the daemon treats one option."""
 
     is_live: bool = False
-    """A running agent is asked to take a change. Otherwise a change takes a new process."""
+    """Whether a running agent can take a change. If not, a change needs a new process."""
     needs: Callable[[Any], str] | None = None
     """The capability that a value needs."""
     check: Callable[[Any], None] | None = None
-    """What its type cannot say. Raises `InvalidValueError`."""
+    """A further check that the option's type cannot express. Raises `InvalidValueError`."""
     merge: Callable[[Any, Any], Any] = lambda _old, new: new
     shown: Callable[[Any], Any] = lambda value: value
-    """What clients are sent of it."""
+    """Converts the value to what clients are sent."""
     secret: Literal["values", "whole"] | None = None
-    """Of a map whose values are secret, clients are sent the keys, as `<name>Names`."""
+    """Whether the option is a map with secret values. Clients get only its keys, as `<name>Names`."""
     is_fixed: bool = False
-    """It is set when the session is made."""
+    """Whether the option can be set only when the session is made."""
     lists_folders: bool = False
-    """They are checked, and resolved, as a `cwd` is."""
+    """Whether the values are directories, which are checked and resolved as a `cwd` is."""
     count_max: int | None = None
     portable: Callable[[Any], Any] = lambda value: value
-    """What a fork to another provider keeps of it. A fork to the same one keeps it all."""
+    """The part of the value that a fork to another provider keeps. Other forks keep all of it."""
 
 
 def _option(default: Any, rule: Rule) -> Any:
@@ -217,7 +217,7 @@ class AgentOptions:
         return cls(**{OPTIONS[name].attribute: value for name, value in stored.items()})
 
     def stored(self) -> dict[str, Any]:
-        """Those that are set, by their wire names."""
+        """Returns the options that are set, by their wire names."""
         values = {name: getattr(self, option.attribute) for name, option in OPTIONS.items()}
         return {name: value for name, value in values.items() if value}
 
@@ -236,7 +236,7 @@ class AgentOptions:
 
 
 class TurnOptions(NamedTuple):
-    """What holds for one turn alone."""
+    """The options of one turn."""
 
     output_schema: dict[str, Any] | None = None
 
@@ -252,4 +252,4 @@ OPTIONS: Final = {
     camel_case(field.name): Option(field.name, str(field.type), field.default, field.metadata[Rule])
     for field in attrs.fields(AgentOptions)
 }
-"""By wire name."""
+"""Each option, by its wire name."""

@@ -1,4 +1,4 @@
-"""The kinds of request that an agent makes of a client, and their answers. A kind is one row."""
+"""The kinds of request that an agent makes of a client, and their answers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
@@ -8,12 +8,12 @@ from eyrie_trio.protocol.validation import camel_case
 
 
 class ApprovalAnswer(NamedTuple):
-    """`option_id` is one that was offered; `deny` and `cancel` may come without."""
+    """An answer to an approval. `option_id` names an offered option; `deny` and `cancel` need none."""
 
     decision: shapes.OptionDecision
     option_id: str | None = None
     message: str | None = None
-    input: Any | None = None  # The tool's, as the user edited it.
+    input: Any | None = None  # The tool's input, if the user edited it.
 
 
 class ToolAnswer(NamedTuple):
@@ -22,13 +22,13 @@ class ToolAnswer(NamedTuple):
 
 
 InputAnswers = Mapping[str, Sequence[str]]
-"""Option ids or free text, by question id. Empty dismisses the questions."""
+"""The answers by question id, as option ids or free text. An empty map dismisses the questions."""
 
 Answer = ApprovalAnswer | InputAnswers | ToolAnswer
 
 
 class RequestKind(NamedTuple):
-    """Its events are `<name>.requested` and `<name>.resolved`, and a snapshot lists it under `<name>s`."""
+    """A kind of request. Its events are `<name>.requested` and `.resolved`; a snapshot has `<name>s`."""
 
     name: str
     id_attribute: str

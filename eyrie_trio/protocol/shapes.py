@@ -13,7 +13,7 @@ from eyrie_trio.protocol.options import RunLimits as RunLimits
 _Entity = TypeVar("_Entity")
 
 Event = dict[str, Any]
-"""One flat map: the envelope's fields and those of its type."""
+"""An event is one flat map, with the fields that every event has and those of its type."""
 
 View = Literal["settled", "full"]
 Role = Literal["assistant", "reasoning", "plan"]
@@ -65,7 +65,7 @@ class TextPart(TypedDict):
 
 
 class ImagePart(TypedDict):
-    """An upload. `mimeType` is the upload's own, filled in on `message.user`."""
+    """An uploaded image. The daemon fills in `mimeType` on `message.user`."""
 
     type: Literal["image"]
     uploadId: str
@@ -82,7 +82,7 @@ class ResourcePart(TypedDict):
 
 
 class FilePart(TypedDict):
-    """A PDF or any other upload. `mimeType` is the upload's own, filled in on `message.user`."""
+    """An uploaded file, such as a PDF. The daemon fills in `mimeType` on `message.user`."""
 
     type: Literal["file"]
     uploadId: str
@@ -109,7 +109,7 @@ class Location(TypedDict):
 
 
 class FileChange(TypedDict):
-    """`added` and `removed` count lines, and are absent for a binary file."""
+    """A changed file. `added` and `removed` count lines, and are absent for a binary file."""
 
     path: str
     kind: Literal["add", "update", "delete"]
@@ -118,7 +118,7 @@ class FileChange(TypedDict):
 
 
 class Diff(TypedDict):
-    """`truncated` says that the change is too large to show.
+    """The change to one file. `truncated` says that it is too large to show.
 
     From `run.diff` and `worktree.diff`, `unified` is a patch with git's own headers. `lossy` says that it
     cannot be applied, because the file is binary or its text is not UTF-8.
@@ -144,7 +144,7 @@ class PlanStep(TypedDict):
 
 
 class ApprovalOption(TypedDict):
-    """One way to answer. `mode` is the mode that choosing it switches to."""
+    """One way to answer an approval. Choosing it switches the session to `mode`, if that is set."""
 
     id: str
     decision: OptionDecision
@@ -169,7 +169,7 @@ class Question(TypedDict):
 
 
 class Usage(TypedDict):
-    """What one run used. `inputTokens` includes `cachedTokens`. What is unknown is absent, never 0."""
+    """What a run used. `inputTokens` includes `cachedTokens`. An unknown value is absent, never 0."""
 
     inputTokens: NotRequired[int]
     outputTokens: NotRequired[int]
@@ -181,7 +181,7 @@ class Usage(TypedDict):
 
 
 class Auth(TypedDict):
-    """`command` is what to run in a terminal to log in."""
+    """Whether the agent is logged in. `command` is what to run in a terminal to log in."""
 
     status: Literal["ok", "required", "unknown"]
     hint: NotRequired[str]
@@ -203,7 +203,7 @@ class UsageLimit(TypedDict):
 
 
 class Model(TypedDict):
-    """`efforts` are the values of the setting `effort` that it takes, where that is known."""
+    """A model. `efforts` lists the values that it takes for the setting `effort`, if they are known."""
 
     id: str
     name: str
@@ -237,9 +237,10 @@ class SlashCommand(TypedDict):
 class Capabilities(TypedDict):
     """What an agent can do. Most flags are named after the option or parameter that needs them.
 
-    `fork` is the agent's own fork, and `controls` are the commands that `control.run` takes. `costLimit` is
-    for `limits.maxCostUsd`, `editInput` for the `input` of `approval.respond`, `stopTool` for `tool.stop`,
-    `files` for file parts and `native` for all of the native door. With no `imageTypes`, any image is taken.
+    `fork` says that the agent can branch its own conversation. `controls` lists the commands of
+    `control.run`. `costLimit` allows `limits.maxCostUsd`, `editInput` the `input` of `approval.respond`,
+    `stopTool` `tool.stop`, and `files` file parts. `native` allows `session.native` and the option `native`.
+    Without `imageTypes`, the agent takes any type of image.
     """
 
     images: bool
@@ -278,7 +279,7 @@ class ProviderConfig(TypedDict):
 
 
 class Provider(SessionOptions):
-    """`path` is where its program was found; `problem` is why it is missing, too old or did not answer."""
+    """An agent that can be started. `path` is its program, and `problem` says why it cannot be used."""
 
     id: str
     kind: str
@@ -305,7 +306,7 @@ class QueuedPrompt(TypedDict):
 
 
 class Queue(TypedDict):
-    """`resumesAt` is when an automatic prompt is due, ahead of the others."""
+    """The prompts that wait. `resumesAt` is when an automatic prompt is due, which goes before them."""
 
     held: bool
     items: list[QueuedPrompt]
@@ -313,9 +314,9 @@ class Queue(TypedDict):
 
 
 class Session(ShownOptions, TypedDict):
-    """`usage` sums its own runs, and `forkedFrom` is a session's id.
+    """A conversation with an agent. `usage` sums its own runs, and `forkedFrom` is a session's id.
 
-    An `ephemeral` one may have no task or project. Those ids are then empty.
+    An `ephemeral` session may have no task or project. Those ids are then empty.
     """
 
     id: str
@@ -342,7 +343,7 @@ class Session(ShownOptions, TypedDict):
 
 
 class Run(TypedDict):
-    """Its events follow number `afterSeq`. An `inherited` one was copied by a fork or an import."""
+    """A run, whose events follow number `afterSeq`. If `inherited`, a fork or an import copied it."""
 
     id: str
     sessionId: str
@@ -367,7 +368,7 @@ class KeptFile(TypedDict):
 
 
 class Rewound(TypedDict):
-    """What a rewind changed, or would change. A dry run has no `runId`. `truncated` says a list is cut."""
+    """What a rewind changed, or would. A dry run has no `runId`. If `truncated`, a list is incomplete."""
 
     files: list[FileChange]
     kept: NotRequired[list[KeptFile]]
@@ -376,7 +377,7 @@ class Rewound(TypedDict):
 
 
 class Page(TypedDict):
-    """Accounts for every number in (`afterSeq`, `throughSeq`]: one that is absent was hidden on purpose."""
+    """The events numbered in (`afterSeq`, `throughSeq`]. A missing number is one that the view hides."""
 
     events: list[Event]
     afterSeq: int
@@ -385,7 +386,7 @@ class Page(TypedDict):
 
 
 class Snapshot(TypedDict):
-    """A session at one instant. `run` is the open run; `open` is what unfinished items had before `page`."""
+    """A session at one instant. `run` is the open run; `open` has unfinished items' events before `page`."""
 
     session: Session
     run: NotRequired[Run]
@@ -397,7 +398,7 @@ class Snapshot(TypedDict):
 
 
 class NativeResult(TypedDict):
-    """`result` is the agent's own answer."""
+    """The reply to `session.native`. `result` is the agent's answer, unchanged."""
 
     result: Any
 
@@ -419,7 +420,7 @@ class EventsNotification(Page):
 
 
 class Change(TypedDict):
-    """An entity as it now is. No `value` means that it was deleted."""
+    """The current state of an entity that changed. Without `value`, the entity was deleted."""
 
     entity: Literal["project", "task", "label", "repo", "worktree", "session"]
     id: str
@@ -437,7 +438,7 @@ class SubscriptionEnded(TypedDict):
     reason: EndReason
 
 
-# The workspace
+# The board and worktrees
 
 
 class Project(TypedDict):
@@ -506,7 +507,7 @@ class CommandResult(TypedDict):
 
 
 class Worktree(TypedDict):
-    """`warnings` say what it was made without, such as a submodule's files."""
+    """A git worktree that the daemon manages. `warnings` say what it lacks, such as a submodule's files."""
 
     id: str
     taskId: str
@@ -520,7 +521,7 @@ class Worktree(TypedDict):
 
 
 class RemovedWorktree(TypedDict):
-    """`ignored` has the ignored files and folders that went with it, unsaved."""
+    """The result of a removal. `ignored` lists the ignored files and folders that were deleted unsaved."""
 
     savedRef: NotRequired[str]
     ignored: NotRequired[list[str]]
@@ -529,7 +530,10 @@ class RemovedWorktree(TypedDict):
 
 
 class WorktreeStatus(TypedDict):
-    """`ahead` and `behind` count commits, and `uncommitted` files. A detached `HEAD` has no `branch`."""
+    """A worktree against its base. `ahead` and `behind` count commits, and `uncommitted` counts files.
+
+    `branch` is absent if `HEAD` is detached.
+    """
 
     branch: NotRequired[str]
     baseRef: str
@@ -558,7 +562,7 @@ class Exported(TypedDict):
 
 
 class Conversation(TypedDict):
-    """A conversation in an agent's own history. `sessionId` is the session that it already is here."""
+    """A conversation in an agent's own history. `sessionId` is set if a session here continues it."""
 
     providerSessionId: str
     sessionId: NotRequired[str]
@@ -571,7 +575,7 @@ class Conversation(TypedDict):
 
 
 class StorageInfo(TypedDict):
-    """`backlog` counts what is deleted but not yet reaped."""
+    """The home's sizes and counters. `backlog` counts what is deleted but not yet removed from the disk."""
 
     dbBytes: int
     walBytes: int

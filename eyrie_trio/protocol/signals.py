@@ -1,4 +1,4 @@
-"""What is said to the log besides events. Signals travel in order with events, but are never rows."""
+"""Signals tell the log what is not an event. They keep their order among events, but are not stored."""
 
 from typing import Any, ClassVar, Final
 
@@ -10,16 +10,16 @@ from eyrie_trio.protocol.events import Body, BodyFields, RunCompleted
 
 @attrs.define
 class NoRaw(Body):
-    """This line repeats a prompt, a question or an answer, so its raw form is not kept."""
+    """The agent's line repeats a prompt, a question or an answer, so it is kept out of the raw file."""
 
     keeps_raw: ClassVar[bool] = False
 
 
 @attrs.define
 class Detached(Body):
-    """Background work has begun, and this tool call, with all beneath it, may outlive its turn.
+    """Background work has begun. This tool call, and all beneath it, may outlive its turn.
 
-    It comes before the turn's `RunCompleted`, and `BackgroundEnded` must follow some day.
+    The signal must come before the turn's `RunCompleted`, and `BackgroundEnded` must follow eventually.
     """
 
     tool_call_id: str | None = None
@@ -27,28 +27,28 @@ class Detached(Body):
 
 @attrs.define
 class BackgroundEnded(Body):
-    """No background work is left. What it left open is closed, and so is the background run."""
+    """All background work has ended. Its open items are closed, and so is the background run."""
 
     usage: shapes.Usage | None = None
 
 
 @attrs.define
 class Checkpoint(Body):
-    """The agent's own name for the end of this run, at which a fork can branch. It precedes the end."""
+    """The agent's name for the end of this run, where a fork can branch. It precedes `RunCompleted`."""
 
     token: str
 
 
 @attrs.define
 class Scheduled(Body):
-    """Whether the agent has work due later, which lives in its process. If so, that is kept running."""
+    """Says whether the agent has scheduled work for later. If it has, its process is kept running."""
 
     has_work: bool
 
 
 @attrs.define
 class Remember(Body):
-    """A small value of the dialect's own, for the `memo` of the session's later launches. None forgets it."""
+    """Stores a small value in the `memo` that the dialect gets at later launches. None removes it."""
 
     key: str
     value: Any | None
@@ -61,13 +61,13 @@ class PromptGiven(Body):
 
 @attrs.define
 class AgentStopped(Body):
-    """The agent's process is gone. `run_id` is the last run it was given; `error`, if it died unasked."""
+    """The agent's process has ended. `run_id` is its last run, and `error` is set if it crashed."""
 
     error: shapes.ErrorInfo | None = None
 
 
 ENDINGS: Final = frozenset({RunCompleted, BackgroundEnded, AgentStopped})
-"""What may end a run."""
+"""The types that can end a run."""
 
 FIELDS: Final[dict[type[Body], BodyFields]] = {
     signal: BodyFields(signal.__name__, signal)

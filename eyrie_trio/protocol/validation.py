@@ -43,7 +43,7 @@ class Field(NamedTuple):
 
 
 class InvalidValueError(Exception):
-    """A value failed its check. The path is filled in on the way out, so passing costs nothing."""
+    """A value failed its check. The path is added as the error rises, so valid values pay nothing for it."""
 
     def __init__(self, problem: str, path: str = "") -> None:
         self.problem = problem
@@ -65,7 +65,7 @@ def field_for(name: str, hint: Any, default: object) -> Field:
 
 
 def _without_none(hint: Any) -> Any:
-    """`X` for `X | None`."""
+    """Returns `X` for the hint `Optional[X]`."""
     if get_origin(hint) not in (Union, UnionType):
         return hint
     members = tuple(member for member in get_args(hint) if member is not NoneType)
@@ -82,7 +82,7 @@ def shape_fields(shape: Any) -> list[Field]:
 
 @cache
 def check_for(hint: Any, *, keeps_unknown: bool = False) -> Check:
-    """With `keeps_unknown`, a field that no shape declares is kept at any depth."""
+    """Builds the check for a type hint. With `keeps_unknown`, undeclared fields are kept at any depth."""
     origin, arguments = get_origin(hint), get_args(hint)
     check_part = partial(check_for, keeps_unknown=keeps_unknown)
     if origin is Annotated:
@@ -178,7 +178,7 @@ def _check_exactly(kind: type) -> Check:
 
 
 def check_free_form(value: Any, depth: int = 0) -> Any:
-    """Anything that JSON can say, within the nesting limit."""
+    """Accepts any value that JSON can hold, within the nesting limit."""
     kind = type(value)
     if kind is str:
         return _check_text(value)
@@ -284,5 +284,5 @@ _PLAIN_CHECKS: Final[dict[Any, Check]] = {
     bool: _check_exactly(bool),
     bytes: _check_exactly(bytes),
     Any: check_free_form,
-    object: check_free_form,  # The same, but as a map's value it may be nil.
+    object: check_free_form,  # Like `Any`, but a map's value may be nil.
 }

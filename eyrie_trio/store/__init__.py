@@ -1,1 +1,1 @@
-"""The home on disk: SQLite, raw files and uploads. Plain functions that never await."""
+"""Everything that a home keeps on disk: SQLite, raw files and uploads. Nothing here awaits."""

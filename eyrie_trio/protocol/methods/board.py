@@ -20,10 +20,10 @@ class ProjectMethods(Namespace, prefix="project."):
     async def create(
         self, name: Name, *, trusted: bool | None = None, metadata: Metadata | None = None
     ) -> Project:
-        """Makes a project. Only in a `trusted` one do a repository's own hooks and MCP servers run."""
+        """Makes a project. A repository's own hooks and MCP servers run only if the project is `trusted`."""
 
     async def get(self, project_id: Id) -> Project:
-        """The project as it now is."""
+        """Returns the project."""
 
     async def list(
         self,
@@ -46,13 +46,13 @@ class ProjectMethods(Namespace, prefix="project."):
         """Changes a project. Trust applies from each session's next turn."""
 
     async def archive(self, project_id: Id) -> Project:
-        """Stops the project's agents, and hides it and all beneath it from lists."""
+        """Stops the project's agents, and hides the project and everything in it from lists."""
 
     async def restore(self, project_id: Id) -> Project:
         """Brings back an archived project."""
 
     async def delete(self, project_id: Id) -> Deleted:
-        """Deletes the project and all beneath it, for good."""
+        """Permanently deletes the project and everything in it."""
 
     async def add_repo(self, project_id: Id, repo_id: Id) -> Project:
         """Links a repo to the project."""
@@ -66,7 +66,7 @@ class RepoMethods(Namespace, prefix="repo."):
         """Registers a git repository."""
 
     async def get(self, repo_id: Id) -> Repo:
-        """The repo as it now is."""
+        """Returns the repo."""
 
     async def list(
         self, *, project_id: Id | None = None, limit: ListLimit | None = None, cursor: Id | None = None
@@ -82,9 +82,9 @@ class RepoMethods(Namespace, prefix="repo."):
         copy: Sequence[LongText] | None = None,
         clear: Sequence[Literal["setup", "teardown", "copy"]] | None = None,
     ) -> Repo:
-        """Sets the shell commands that run in each worktree once it is made and before it is removed.
+        """Sets the shell commands that run in each worktree after it is made and before it is removed.
 
-        `copy` has patterns, as in `.gitignore`, for the ignored files that a worktree is given.
+        `copy` has patterns, as in `.gitignore`, for the ignored files that are copied into a new worktree.
         """
 
     async def delete(self, repo_id: Id) -> Deleted:
@@ -107,7 +107,7 @@ class TaskMethods(Namespace, prefix="task."):
         """Makes a task, last among its siblings."""
 
     async def get(self, task_id: Id) -> Task:
-        """The task as it now is."""
+        """Returns the task."""
 
     async def list(
         self,
@@ -145,7 +145,7 @@ class TaskMethods(Namespace, prefix="task."):
         """Adds a working directory to the task."""
 
     async def unbind(self, task_id: Id, working_dir: PathText, *, repo_id: Id | None = None) -> Task:
-        """Takes a working directory from the task."""
+        """Removes a working directory from the task."""
 
     async def add_label(self, task_id: Id, label_id: Id) -> Task:
         """Puts one of its project's labels on the task."""
@@ -154,13 +154,16 @@ class TaskMethods(Namespace, prefix="task."):
         """Takes a label off the task."""
 
     async def archive(self, task_id: Id) -> Task:
-        """Stops the task's agents, and hides it and all beneath it from lists."""
+        """Stops the task's agents, and hides the task and everything beneath it from lists."""
 
     async def restore(self, task_id: Id) -> Task:
         """Brings back an archived task."""
 
     async def delete(self, task_id: Id) -> shapes.DeletedTasks:
-        """Deletes the task and all beneath it, for good. Unsaved work in its worktrees is kept in git."""
+        """Permanently deletes the task and everything beneath it.
+
+        Its worktrees' unsaved work is kept in git.
+        """
 
 
 class LabelMethods(Namespace, prefix="label."):
@@ -188,4 +191,7 @@ class LabelMethods(Namespace, prefix="label."):
 
 class ChangesMethods(Namespace, prefix="changes."):
     async def subscribe(self, *, project_id: Id | None = None) -> shapes.Subscribed:
-        """Follows the board and its sessions. Subscribe, then list, and keep the highest `revision`."""
+        """Sends changes to the board and its sessions.
+
+        Subscribe, then list, and keep the highest `revision`.
+        """

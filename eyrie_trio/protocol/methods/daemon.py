@@ -59,19 +59,19 @@ class ProviderMethods(Namespace, prefix="provider."):
 
 class SubscriptionMethods(Namespace, prefix="subscription."):
     async def cancel(self, subscription_id: Id) -> Empty:
-        """Ends a subscription. No notification of it follows the reply."""
+        """Ends a subscription. None of its notifications arrives after the reply."""
 
 
 class StorageMethods(Namespace, prefix="storage."):
     async def compact(self) -> shapes.StorageInfo:
-        """Compresses every finished run now, not when it is an hour old. All reads back as before."""
+        """Compresses every finished run now, without waiting until it is an hour old. No content changes."""
 
 
 class DebugMethods(Namespace, prefix="debug."):
     async def storage(self) -> shapes.StorageInfo:
-        """Sizes and counters of the home. Cheap enough to poll."""
+        """Returns the home's sizes and counters. The call is cheap enough to poll."""
 
     async def raw(
         self, session_id: Id, run_id: Id, *, after_raw_seq: Seq | None = None, limit: PageLimit | None = None
     ) -> shapes.RawPage:
-        """What the agent printed during a run, line by line. `skipped` counts unreadable lines."""
+        """Returns the lines that the agent printed during a run. `skipped` counts unreadable lines."""

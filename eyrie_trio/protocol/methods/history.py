@@ -41,4 +41,7 @@ class HistoryMethods(Namespace, prefix="history."):
         task_id: Id | None = None,
         cwd: PathText | None = None,
     ) -> shapes.Session:
-        """Makes a session that continues one of those conversations. Repeating it gives the same session."""
+        """Makes a session that continues a conversation of `history.list`.
+
+        A repeat returns the same session.
+        """

@@ -16,14 +16,15 @@ Diffs = list[shapes.Diff]  # In a class with a method `list`, that name is taken
 
 class RunMethods(Namespace, prefix="run."):
     async def get(self, run_id: Id) -> Run:
-        """The run as it now is."""
+        """Returns the run."""
 
     async def diff(
         self, run_id: Id, *, path: PathText | None = None, since_run_id: Id | None = None
     ) -> Diffs:
-        """What the run changed in its checkout, or at or under `path`. If that is not known, it says why.
+        """Returns the diffs of the files that the run changed, or of those at or under `path`.
 
-        With `sinceRunId`, it is the net change from before that run through this one.
+        With `sinceRunId`, it returns the net change from the start of that run to the end of this one. If the
+        change was not recorded, the error says why.
         """
 
     async def list(
@@ -34,10 +35,10 @@ class RunMethods(Namespace, prefix="run."):
 
 class UploadMethods(Namespace, prefix="upload."):
     async def create(self, session_id: Id, data: bytes, mime_type: Name) -> shapes.Upload:
-        """Stores an image or another file for the session's prompts to name."""
+        """Stores an image or another file, which the session's prompts can then name by id."""
 
     async def get(self, session_id: Id, upload_id: Id) -> shapes.Upload:
-        """An upload, with its `data`."""
+        """Returns an upload, with its `data`."""
 
 
 class EventsMethods(Namespace, prefix="events."):
@@ -50,7 +51,7 @@ class EventsMethods(Namespace, prefix="events."):
         limit: PageLimit | None = None,
         view: shapes.View | None = None,
     ) -> shapes.Page:
-        """A page of the log: the oldest events above `afterSeq`, or the newest below `beforeSeq`."""
+        """Returns a page of the log: the oldest events above `afterSeq`, or the newest below `beforeSeq`."""
 
     async def subscribe(
         self,
@@ -62,5 +63,5 @@ class EventsMethods(Namespace, prefix="events."):
     ) -> shapes.Subscribed:
         """Replays the log in `view` and then follows it live, as `events` notifications.
 
-        `windowMs` shortens the session's coalescing window while subscribed, for smooth text.
+        `windowMs` shortens the time for which the daemon gathers deltas, so that text streams more smoothly.
         """

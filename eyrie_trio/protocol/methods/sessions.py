@@ -24,14 +24,14 @@ class SessionMethods(Namespace, prefix="session."):
         idempotency_key: Id | None = None,
         **options: Unpack[GivenOptions],
     ) -> Session:
-        """Makes a session. Its agent starts with its first turn, or with `session.warm`.
+        """Makes a session. Its agent starts with the first turn, or with `session.warm`.
 
-        `cwd` alone finds or makes that directory's project and adds a task. With `taskId` it picks one of
-        the task's directories.
+        Given only `cwd`, the daemon finds or makes that directory's project and adds a task to it. With
+        `taskId`, `cwd` chooses one of that task's directories.
         """
 
     async def get(self, session_id: Id) -> Session:
-        """The session as it now is."""
+        """Returns the session."""
 
     async def list(
         self,
@@ -66,18 +66,18 @@ class SessionMethods(Namespace, prefix="session."):
         """
 
     async def options(self, session_id: Id) -> shapes.SessionOptions:
-        """The models, settings and commands that its agent offers now."""
+        """Returns the models, settings and commands that the session's agent offers now."""
 
     async def warm(self, session_id: Id) -> Session:
-        """Starts its agent ahead of a prompt, and answers once that is ready. It calls no model."""
+        """Starts the agent before any prompt, and replies once it is ready. No model is called."""
 
     async def native(
         self, session_id: Id, method: Name, params: Mapping[str, Any] | None = None
     ) -> shapes.NativeResult:
-        """Sends the agent a request of its own protocol, and starts it if need be."""
+        """Sends a request in the agent's own protocol, starting the agent if need be."""
 
     async def snapshot(self, session_id: Id, *, limit: PageLimit | None = None) -> shapes.Snapshot:
-        """All that is needed to draw the session, at one instant. Subscribe from `page.throughSeq`."""
+        """Returns all that a client needs to draw the session. Then subscribe from `page.throughSeq`."""
 
     async def close(self, session_id: Id) -> Session:
         """Interrupts the session and stops its agent. A later turn resumes the conversation."""
@@ -89,7 +89,7 @@ class SessionMethods(Namespace, prefix="session."):
         """Brings back an archived session."""
 
     async def delete(self, session_id: Id) -> shapes.Deleted:
-        """Deletes the session, with its log and files, for good."""
+        """Permanently deletes the session, with its log and uploads."""
 
     async def fork(
         self,
@@ -116,9 +116,10 @@ class SessionMethods(Namespace, prefix="session."):
         paths: Sequence[PathText] | None = None,
         dry_run: bool | None = None,
     ) -> shapes.Rewound:
-        """Takes back that run and all after it: their files and their conversation, unless one is false.
+        """Undoes that run and all later ones, in the files and in the conversation.
 
-        If it would cost other work, it is refused with `resource.conflict` and `data.paths`.
+        Set `files` or `conversation` to false to leave that part alone. A rewind that would destroy other
+        work is refused with `resource.conflict` and `data.paths`.
         """
 
     async def export(

@@ -22,7 +22,7 @@ Call = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
 
 class Method:
-    """One row of the method table. Its hints are read on first use, which keeps start-up quick."""
+    """One method of the protocol. Its hints are read on first use, which keeps start-up quick."""
 
     def __init__(self, name: str, declaration: Callable[..., Any]) -> None:
         self.name = name
@@ -34,7 +34,7 @@ class Method:
 
     @cached_property
     def params(self) -> dict[str, Field]:
-        """Its parameters, by their Python names."""
+        """The method's parameters, by their Python names."""
         hints = get_type_hints(self.declaration, include_extras=True)
         _self, *params = self.signature.parameters.values()
         fields: dict[str, Field] = {}

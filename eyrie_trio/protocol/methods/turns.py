@@ -29,14 +29,14 @@ class TurnMethods(Namespace, prefix="turn."):
         output_schema: Mapping[str, Any] | None = None,
         idempotency_key: Id | None = None,
     ) -> Run:
-        """Starts a turn, and answers as soon as it is stored. Non-empty `parts` outrank `text`.
+        """Starts a turn, and replies as soon as it is stored. If `parts` is not empty, `text` is ignored.
 
-        A failure to start the agent arrives as `run.completed`. A session in `error` needs `recover`. With
-        `outputSchema`, the JSON Schema of an object, the run's `output` is such an object.
+        If the agent cannot start, `run.completed` has the error. A session in `error` needs `recover`. If
+        `outputSchema` is the JSON Schema of an object, the run's `output` is an object that fits it.
         """
 
     async def interrupt(self, session_id: Id, *, run_id: Id | None = None) -> Empty:
-        """Stops the open run, and answers once it has ended. It cancels an automatic prompt that is due."""
+        """Stops the open run, and replies once it has ended. A planned automatic prompt is cancelled too."""
 
     async def steer(
         self,
@@ -62,10 +62,10 @@ class QueueMethods(Namespace, prefix="queue."):
         output_schema: Mapping[str, Any] | None = None,
         idempotency_key: Id | None = None,
     ) -> Session:
-        """Stores a prompt, to start in its order when the session is free."""
+        """Queues a prompt. Queued prompts start in order, each when the session is free."""
 
     async def remove(self, session_id: Id, queued_id: Id) -> Session:
-        """Takes back a prompt that has not started."""
+        """Removes a queued prompt that has not started."""
 
     async def resume(self, session_id: Id) -> Session:
         """Lets the queue go on after an interrupt, a failure or a restart held it."""
@@ -78,10 +78,7 @@ class ControlMethods(Namespace, prefix="control."):
 
 class ToolMethods(Namespace, prefix="tool."):
     async def stop(self, session_id: Id, tool_call_id: Id) -> Empty:
-        """Ends one background job and leaves the rest. It answers once the job has ended."""
-
-
-# Methods that answer what an agent asks.
+        """Stops one background tool call, and replies once it has ended. Other work goes on."""
 
 
 class ApprovalMethods(Namespace, prefix="approval."):

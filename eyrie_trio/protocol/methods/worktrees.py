@@ -24,11 +24,12 @@ class WorktreeMethods(Namespace, prefix="worktree."):
     ) -> Worktree:
         """Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up.
 
-        A task that had one gets the same path again, and with `restore` the work that was saved.
+        A task that had a worktree before gets the same path again. `restore` brings back the work that was
+        saved.
         """
 
     async def get(self, worktree_id: Id) -> Worktree:
-        """The worktree as it now is."""
+        """Returns the worktree."""
 
     async def list(
         self,
@@ -44,15 +45,15 @@ class WorktreeMethods(Namespace, prefix="worktree."):
         """Copies the ignored files that the worktree lacks, and starts the repo's `setup` again."""
 
     async def status(self, worktree_id: Id) -> shapes.WorktreeStatus:
-        """How the worktree, with its uncommitted work, differs from the point where it left `baseRef`."""
+        """Compares the worktree, including its uncommitted work, with the commit where it left `baseRef`."""
 
     async def diff(self, worktree_id: Id, *, path: PathText | None = None) -> Diffs:
-        """The diffs of those files, or of the ones at or under `path`."""
+        """Returns the diffs of the files that `worktree.status` lists, or of those at or under `path`."""
 
     async def commit(
         self, worktree_id: Id, message: LongText, *, paths: Sequence[PathText] | None = None
     ) -> shapes.Committed:
-        """Commits all that is uncommitted, new files too, or only `paths`."""
+        """Commits all uncommitted changes, including new files, or only those in `paths`."""
 
     async def merge(
         self,

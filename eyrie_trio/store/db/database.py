@@ -41,7 +41,7 @@ def system_clock() -> int:
 
 
 class _NoRoomError(Exception):
-    """An upgrade needs more free space. Its argument is how many MiB are enough."""
+    """An upgrade needs more free space. The argument is the number of MiB that it needs."""
 
 
 class Commit(NamedTuple):
@@ -52,7 +52,7 @@ class Commit(NamedTuple):
 
 
 class Counters:
-    """What went wrong, or slowly, since the daemon started."""
+    """Counts of failures and delays since the daemon started."""
 
     slow_appends = 0
     late_events_dropped = 0
@@ -76,7 +76,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing. Never await inside it: another task's writes would join it and share its fate."""
+        """Commits the block's writes together, or none of them.
+
+        Never await inside the block: another task's writes would join the transaction.
+        """
         assert not self.connection.in_transaction
         commit = self._pending = Commit({}, set())
         try:
@@ -89,7 +92,10 @@ class Database:
         self.after_commit(commit)
 
     def even_if_full(self, write: Callable[[], _Result]) -> _Result:
-        """For a write that leads to free space. It does not yield, so no other write gets the reserve."""
+        """Runs a write that frees space. If the disk is full, it is tried again with the reserve's room.
+
+        Nothing yields meanwhile, so no other write can take that room.
+        """
         try:
             with reporting_failures():
                 return write()
@@ -107,7 +113,7 @@ class Database:
         upgrade.checkpoint(self.connection)
 
     def mend_index(self, failure: Exception) -> bool:
-        """If a damaged search index may be the cause, makes an empty one. Returns whether it did."""
+        """Empties the search index if its damage may have caused `failure`. Returns whether it did."""
         cause = failure.__cause__ or failure
         if not isinstance(cause, apsw.CorruptError | apsw.SQLError | apsw.ConstraintError):
             return False
@@ -128,7 +134,7 @@ class Database:
         self._pending.revisions[entity, entity_id] = revision
 
     def touch_all(self, entity: str, entity_ids: Sequence[str], **columns: object) -> None:
-        """`touch` for a cascade, which also sets columns, in one statement however many it reaches."""
+        """Sets columns of many entities in one statement, and gives each a new revision as `touch` does."""
         revision_before = self.execute(
             "UPDATE counters SET value = value + ?1 WHERE name = 'revision' RETURNING value - ?1",
             (len(entity_ids),),
@@ -146,7 +152,7 @@ class Database:
         self._pending.appended_to.add(session_id)
 
     def announce_nothing(self) -> None:
-        """What this transaction has changed so far is no client's business."""
+        """Keeps clients from hearing of the entities that this transaction has changed so far."""
         self._pending.revisions.clear()
 
     def close(self) -> None:
@@ -166,7 +172,7 @@ def _all_or_nothing(connection: apsw.Connection) -> Iterator[None]:
 
 @contextmanager
 def reporting_failures() -> Iterator[None]:
-    """For reads outside a transaction, which fail on a bad disk just as writes do."""
+    """Turns SQLite's errors into `storage.failed`, for reads outside a transaction."""
     try:
         yield
     except apsw.Error as error:
@@ -187,12 +193,12 @@ def storage_error(cause: Exception) -> EyrieError:
 
 
 def to_json(value: object) -> str | None:
-    """For the columns that hold JSON."""
+    """Encodes a value for a column that holds JSON. None stays NULL."""
     return None if value is None else orjson.dumps(value).decode()
 
 
 def setting_to_json(name: str, value: object) -> str:
-    """The same for what a client sets, which every later reply about its owner repeats."""
+    """Encodes a client's setting as JSON. Its size is limited, because later replies repeat it."""
     encoded = orjson.dumps(value)
     if len(encoded) > SETTING_BYTES_MAX:
         raise over_limit(f"{name} holds at most {SETTING_BYTES_MAX // KIB} KiB.")
@@ -213,7 +219,7 @@ def open_database(
     reserve: Reserve = _NO_RESERVE,
     may_be_new: bool = True,
 ) -> Database:
-    """Opens or creates the database, in the newest format. One that it refuses is left as it was."""
+    """Opens or creates the database, and migrates it. A database that is refused is left as it was."""
     connect = partial(
         _connect, path, vfs, migrations, survives_power_loss=survives_power_loss, may_be_new=may_be_new
     )
@@ -264,10 +270,10 @@ def _connect(
 
 
 def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: int) -> None:
-    """All steps are one transaction, so a failure or a kill leaves the format that the last version opens."""
+    """Applies all steps in one transaction, so after a failure the previous version still opens it."""
     is_index_damaged = upgrade.has_damaged_index(connection)  # A transaction that met damage cannot write.
     with _all_or_nothing(connection):
-        if is_index_damaged:  # A step that dropped it would fail.
+        if is_index_damaged:  # A step that dropped the damaged index would fail.
             upgrade.strike_index(connection)
         for step in migrations[version:]:
             connection.execute(step).fetchall()
@@ -276,9 +282,9 @@ def _migrate(connection: apsw.Connection, migrations: Sequence[str], version: in
 
 
 def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], version: int) -> None:
-    """The first format is written anew after its migration, so the room for that is checked beforehand."""
+    """Migrates a database. Format 1 is rewritten afterwards, so the room for that is checked first."""
     mib_needed = upgrade.mib_needed(path) if version == 1 else upgrade.SPARE_MIB
-    # It is rounded up, because opening the database has taken a little of what the user freed.
+    # The free space is rounded up, because opening the database has taken a little of it.
     mib_free = math.ceil(shutil.disk_usage(os.path.dirname(path)).free / MIB)
     if version == 1 and mib_free < mib_needed:
         raise _NoRoomError(mib_needed)
@@ -293,7 +299,7 @@ def _upgrade(connection: apsw.Connection, path: str, migrations: Sequence[str], 
 
 
 def _usable_version(connection: apsw.Connection, path: str, newest: int) -> int:
-    if connection.readonly("main"):  # First: any read would leave a WAL beside it.
+    if connection.readonly("main"):  # Checked first, because any read would leave a WAL file.
         raise _refusal(path, "is read-only. Check its permissions")
     version: int = connection.pragma("user_version")
     has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get > 0
@@ -311,7 +317,7 @@ def _refusal(path: str, problem: str) -> EyrieError:
 
 def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss: bool) -> None:
     if is_new:
-        connection.pragma("auto_vacuum", "INCREMENTAL")  # First: once WAL is on, it is silently ignored.
+        connection.pragma("auto_vacuum", "INCREMENTAL")  # SQLite ignores this once WAL is on.
     connection.pragma("journal_mode", "WAL")
     connection.pragma("wal_autocheckpoint", _CHECKPOINT_PAGES)
     connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)

@@ -37,7 +37,7 @@ _Value = TypeVar("_Value")
 
 
 def require(db: Database, entity: Entity, entity_id: str, columns: str = "id") -> tuple[Any, ...]:
-    """Columns of an entity that has not been deleted."""
+    """Returns columns of an entity, or raises `<entity>.notFound` if it is missing or deleted."""
     row: tuple[Any, ...] | None = db.execute(
         f"SELECT {columns} FROM live_{entity}s WHERE id = ?", (entity_id,)
     ).fetchone()
@@ -69,7 +69,7 @@ def decoded(entity: str, fields: Sequence[str], row: Sequence[Any]) -> dict[str,
 
 
 def require_given(db: Database, **ids: str | None) -> None:
-    """Checks optional ids, given as `task=task_id`."""
+    """Checks that each id that is given, as in `task=task_id`, names an entity."""
     entity: Any
     for entity, entity_id in ids.items():
         if entity_id is not None:
@@ -81,7 +81,7 @@ def column(db: Database, query: str, *params: object) -> list[Any]:
 
 
 def insert(db: Database, entity: Entity, entity_id: str | None = None, /, **columns: object) -> str:
-    """Adds an entity, as a change that clients hear of, and returns its id."""
+    """Adds an entity, announces it to clients, and returns its id."""
     entity_id = entity_id or new_id()
     db.execute(
         f"INSERT INTO {entity}s (id, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})",
@@ -92,7 +92,7 @@ def insert(db: Database, entity: Entity, entity_id: str | None = None, /, **colu
 
 
 def change(db: Database, entity: Entity, entity_id: str, **columns: object) -> None:
-    """Sets columns, as a change that clients hear of."""
+    """Sets columns of an entity, and announces the change to clients."""
     assignments = ", ".join(f"{name} = ?" for name in columns)
     db.execute(f"UPDATE {entity}s SET {assignments} WHERE id = ?", (*columns.values(), entity_id))
     db.touch(entity, entity_id)
@@ -107,11 +107,11 @@ def project_ids_of(db: Database, entity: str, entity_id: str) -> list[str]:
     return column(db, f"SELECT project_id FROM {entity}s WHERE id = ?", entity_id)
 
 
-# Paged lists. A cursor holds the sort key of the last item, so a page costs the same wherever it starts.
+# Paged lists. A cursor holds the last item's sort key, so every page costs the same.
 
 
 def read_cursor(cursor: str | None, start: Sequence[int]) -> Sequence[int]:
-    """The sort key to go on after: the cursor's, or `start` if there is none."""
+    """Returns the sort key after which a page begins: the cursor's, or `start` without a cursor."""
     if cursor is None:
         return start
     numbers = cursor.split(":")
@@ -123,7 +123,7 @@ def read_cursor(cursor: str | None, start: Sequence[int]) -> Sequence[int]:
 def listing(
     rows: Iterable[Sequence[Any]], limit: int | None, load: Callable[[Any], _Value]
 ) -> Listing[_Value]:
-    """One page from rows in list order, each of them what `load` takes and then the sort key."""
+    """Makes one page from sorted rows. Each row holds the argument of `load`, and then its sort key."""
     limit = limit or LIST_ITEMS_DEFAULT
     taken = list(islice(rows, limit + 1))
     page: Listing[_Value] = {"items": [load(row[0]) for row in taken[:limit]]}
@@ -153,7 +153,7 @@ def page(
     visibilities: Sequence[str | None] = (None,),
     order: SortOrder = OLDEST_FIRST,
 ) -> Listing[_Value]:
-    """One page of the rows that equal `filters`, of which those that are None do not count.
+    """Returns one page of the rows that equal `filters`. A filter whose value is None is ignored.
 
     Each visibility is one range of an index, and SQLite merges them without sorting.
     """
@@ -163,7 +163,7 @@ def page(
     is_after = f"({sort_key}) {'<' if order.is_descending else '>'} ({', '.join('?' * len(after))})"
     ranges, bounds = [is_after], list[int | str](after)
     if id_prefix:
-        index = f"sqlite_autoindex_{source}_1"  # That of `id`.
+        index = f"sqlite_autoindex_{source}_1"  # SQLite's own index on `id`.
         ranges.append("id BETWEEN ? AND ?")
         bounds += [id_prefix, id_prefix + chr(sys.maxunicode)]
     if index:
@@ -198,7 +198,7 @@ class IdempotencyKey(NamedTuple):
 
 
 def once(db: Database, key: IdempotencyKey | None, create: Callable[[], str]) -> str:
-    """The id that `create` returns, or returned when this key was first used. Call it in a transaction."""
+    """Calls `create` once for each key, and returns the id that it made. Call this in a transaction."""
     if key is None:
         return create()
     db.execute("DELETE FROM idempotency_keys WHERE created_at < ?", (db.now() - KEPT_MS,))

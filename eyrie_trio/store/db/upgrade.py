@@ -1,4 +1,4 @@
-"""A database on its way to a newer version: the room that it needs, and the daemon that still has it."""
+"""Work on the database's file as a whole: upgrading it, rewriting it, and reserving room for it."""
 
 import logging
 import math
@@ -14,7 +14,7 @@ from eyrie_trio.protocol.limits import KIB, MIB
 from eyrie_trio.store.db.schema import SEARCH_TABLES
 
 SPARE_MIB: Final = 4
-"""Enough for a migration that only adds empty tables, as those after the first format do."""
+"""The free space that any migration after the first needs. Those only add empty tables."""
 
 _IS_OF_THE_INDEX = "tbl_name = 'search_texts' OR tbl_name GLOB 'search_index*'"
 
@@ -26,19 +26,19 @@ _STEP_BYTES: Final = 256 * KIB
 
 
 def mib_needed(path: str) -> int:
-    """Enough free space to write the whole database anew: once in a temporary file, and once in its WAL."""
+    """The free space that a rewrite needs: one copy of the database in a temporary file, one in its WAL."""
     size = sum(os.path.getsize(file) for file in (path, f"{path}-wal") if os.path.exists(file))
     return math.ceil(2.05 * size / MIB) + SPARE_MIB
 
 
 def drop_old_copy(path: str) -> None:
-    """Version 0.2 left this behind when its upgrade failed. It takes room, and may hold deleted text."""
+    """Removes the copy that a failed upgrade to 0.2 left. It takes room, and may hold deleted text."""
     with suppress(OSError):
         os.unlink(f"{path}.format-1")
 
 
 class Onlooker:
-    """Looks into a database, of any format so far, that another process's daemon is using."""
+    """Tells whether another process's daemon has a run open, by reading its database of any format."""
 
     def __init__(self, path: Path) -> None:
         self._connection = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)
@@ -51,7 +51,7 @@ class Onlooker:
 
     @contextmanager
     def barring_runs(self) -> Iterator[bool]:
-        """Gives True if no run is open. Then none begins within the block, as the daemon cannot write."""
+        """Yields True if no run is open, and then holds the write lock so that none begins in the block."""
         with suppress(apsw.BusyError):
             self._connection.execute("BEGIN IMMEDIATE")
         if self._connection.in_transaction and self.sees_open_run():
@@ -66,11 +66,11 @@ class Onlooker:
         self._connection.close(force=True)
 
 
-# Writing the database's file anew, which sheds a damaged search index and whatever free space held.
+# Rewriting the file, which drops a damaged search index and any deleted text in free pages.
 
 
 def has_damaged_index(connection: apsw.Connection) -> bool:
-    """It reads the whole index, so it is asked only once something has failed."""
+    """Checks the search index. That reads all of it, so call this only after something has failed."""
     tables = f"SELECT name FROM sqlite_schema WHERE type = 'table' AND ({_IS_OF_THE_INDEX})"
     names = [name for (name,) in connection.execute(tables)]
     try:
@@ -80,7 +80,7 @@ def has_damaged_index(connection: apsw.Connection) -> bool:
 
 
 def strike_index(connection: apsw.Connection) -> None:
-    """Dropping a table reads it, so a damaged one is struck from the schema. A rewrite makes the next."""
+    """Removes a damaged index from the schema, as `DROP` would read it. The next rewrite makes a new one."""
     _logger.warning("The search index was damaged, and is rebuilt from the log")
     connection.pragma("writable_schema", "ON")
     try:
@@ -113,18 +113,18 @@ def checkpoint(connection: apsw.Connection) -> None:
         connection.pragma("wal_checkpoint", "TRUNCATE")
 
 
-# Disk space held back for when there is none: SQLite has to write in order to open, and to delete.
-
-
 class Reserve:
-    """A file of filler. With no path it holds nothing."""
+    """A file of filler that holds disk space back, because SQLite must write even to open or to delete.
+
+    With no path it holds nothing.
+    """
 
     def __init__(self, path: Path | None = None, is_in_place: Callable[[], bool] = lambda: True) -> None:
         self._path = path
         self._is_in_place = is_in_place
 
     def release(self) -> bool:
-        """Gives its space to the disk. Returns whether it had any."""
+        """Gives the reserved space back to the disk. Returns whether there was any."""
         with suppress(OSError):
             if self._path and self._is_in_place() and self._path.stat().st_size:
                 os.truncate(self._path, 0)
@@ -132,7 +132,7 @@ class Reserve:
         return False
 
     def grow_some(self) -> bool:
-        """Returns whether it grew, which it does until it or the disk is full."""
+        """Adds one step of filler. Returns False once the reserve or the disk is full."""
         with suppress(OSError):
             if self._path and self._is_in_place():
                 with self._path.open("ab", buffering=0) as file:

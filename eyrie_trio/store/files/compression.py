@@ -37,7 +37,7 @@ class RawCompression:
         return _blocks_of(self._run.compressed) if self._stream_count else iter(())
 
     def plain_blocks(self) -> Iterator[bytes]:
-        """Those that it has not given yet."""
+        """Yields the blocks of the plain file that have not been yielded yet."""
         for block in _blocks_of(self._plain, self._plain_bytes):
             self._plain_bytes += len(block)
             yield block
@@ -49,12 +49,15 @@ class RawCompression:
             file.write(compressed)
 
     def sync(self) -> None:
-        """Or a power cut could leave the new name without its content. It may run in a thread."""
+        """Syncs the partial file, so a power cut cannot leave its new name empty.
+
+        Safe to call in a thread.
+        """
         with self._run.partial.open("r+b") as file:
             os.fsync(file)
 
     def finish(self) -> bool:
-        """False, and nothing is done, if the agent has printed more since the last block."""
+        """Puts the compressed file in place. Returns False, and does nothing, if the agent printed more."""
         if self._plain.stat().st_size != self._plain_bytes:
             return False
         self._files.close(self._session_id, self._run_id)

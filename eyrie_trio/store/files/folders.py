@@ -16,7 +16,7 @@ class SessionFolders:
         self._is_in_place = is_in_place
 
     def folder(self, session_id: str) -> Path:
-        """Raises `OSError` unless it lies directly inside the root, links resolved."""
+        """Returns a session's folder. Raises `OSError` if that is a link or lies outside the root."""
         if not self._is_in_place():
             raise OSError("The home is no longer there")
         return _inside(self.root, session_id)
@@ -25,13 +25,13 @@ class SessionFolders:
         return _inside(self.folder(session_id), name)
 
     def make(self, session_id: str) -> None:
-        """Private, as the home may be an app's own folder. A home that has gone is not brought back."""
+        """Makes a session's folder, for its owner alone. A home that has been removed is not made again."""
         folder = self.folder(session_id)
         self.root.mkdir(mode=0o700, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
 
     def names(self) -> Iterator[str]:
-        """Of the folders that may be ours. A link, a stray file or a name that is no id is not."""
+        """Yields the names of the sessions' folders, skipping links, files and names that are not ids."""
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
             for entry in entries:
                 if re.fullmatch(ID_PATTERN, entry.name) and entry.is_dir(follow_symlinks=False):

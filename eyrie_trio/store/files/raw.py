@@ -1,4 +1,4 @@
-"""What agents printed, unmerged, in one JSONL file per run. It is best effort and never costs an event."""
+"""The raw lines that agents printed, in one JSONL file per run. A failure here never loses an event."""
 
 import io
 import logging
@@ -26,16 +26,16 @@ _UNTRANSLATED: Final = b'"type":"untranslated"'
 _SCAN_BYTES: Final = 8 * KIB
 
 Lines = Sequence[tuple[Sequence[bytes], Sequence[Body]]]
-"""What an agent printed, each with what it became."""
+"""Groups of lines that an agent printed, each with the events that it was translated into."""
 
 _logger = logging.getLogger(__name__)
 
 
 class RunFiles:
-    """A run's lines are those of its compressed file, if it has one, and then those of its plain one.
+    """The files of one run. Its lines are those of the compressed file, followed by those of the plain one.
 
-    The plain one's name says how many compressed streams it follows. So the one rename that adds streams also
-    retires it, and no kill can leave a line in both or in neither.
+    The plain file's name says how many compressed streams come before it. So the rename that adds streams
+    also makes the old plain file obsolete, and a kill cannot leave a line in both files or in neither.
     """
 
     def __init__(self, folders: SessionFolders, session_id: str, run_id: str) -> None:
@@ -61,7 +61,7 @@ class RunFiles:
 
     @contextmanager
     def reading(self) -> Iterator[BinaryIO]:
-        """All the lines, as if they were one plain file."""
+        """Opens all the run's lines as if they were one plain file."""
         with _open_or_empty(self.compressed) as compressed:
             streams = xz.streams_in(compressed)
             with _open_or_empty(self.plain(len(streams))) as plain:
@@ -88,7 +88,7 @@ class _OpenFile:
         self.file = run.plain(run.stream_count()).open("ab")
 
     def append(self, lines: Lines) -> int:
-        """Returns how many bytes that took."""
+        """Writes the lines, and returns the number of bytes written."""
         rendered, count = render(lines, self.raw_seq)
         written = self.file.write(self.seal + rendered)
         self.file.flush()
@@ -98,7 +98,7 @@ class _OpenFile:
 
 
 class RawFiles(SessionFolders):
-    """The one owner of raw files: it alone opens and removes them, so its count of their size is true."""
+    """All raw files of a home. Nothing else opens or removes them, so `total_bytes` stays true."""
 
     def __init__(self, db: Database, home: Path) -> None:
         super().__init__(home / "agent-events", db.is_in_place)
@@ -128,7 +128,7 @@ class RawFiles(SessionFolders):
         return opened
 
     def close(self, session_id: str, run_id: str | None = None) -> None:
-        """With `run_id`, only if the session's open file is that run's."""
+        """Closes the session's open file. With `run_id`, it does so only if the file is that run's."""
         if (current := self._open_by_session.get(session_id)) and run_id in (None, current.run_id):
             del self._open_by_session[session_id]
             with suppress(OSError):
@@ -199,7 +199,7 @@ def read_page(file: BinaryIO, after_raw_seq: int, limit: int) -> RawPage:
 
 
 def _seek_before(file: BinaryIO, raw_seq: float) -> None:
-    """Goes to a line shortly before the first that is numbered higher. Numbers rise, so it can bisect."""
+    """Seeks to shortly before the first line numbered above `raw_seq`, by bisection."""
     start, end = 0, file.seek(0, os.SEEK_END)
     while end - start > _SCAN_BYTES:
         middle = file.seek((start + end) // 2)
@@ -215,7 +215,7 @@ def _seek_before(file: BinaryIO, raw_seq: float) -> None:
 
 
 def _parsed(text: bytes) -> RawLine | None:
-    """None for a line that is torn or of the wrong shape."""
+    """Parses a line. Returns None if it is torn or has the wrong shape."""
     try:
         line: RawLine = check_for(RawLine)(orjson.loads(text))
     except (orjson.JSONDecodeError, InvalidValueError):
@@ -224,7 +224,7 @@ def _parsed(text: bytes) -> RawLine | None:
 
 
 def render(lines: Lines, after_raw_seq: int) -> tuple[bytes, int]:
-    """The text, and its number of lines. One format for all costs a quarter of one for each."""
+    """Returns the lines' text and their count. One format call for all is four times as fast as one each."""
     formats: list[bytes] = []
     kept: list[bytes] = []
     for raws, bodies in lines:
@@ -237,7 +237,7 @@ def render(lines: Lines, after_raw_seq: int) -> tuple[bytes, int]:
 
 
 def _label(bodies: Sequence[Body]) -> bytes | None:
-    """The fields that say what a line became, or None if it must not be kept."""
+    """Returns the JSON fields that say which event a line became, or None if the line must not be kept."""
     label = _UNTRANSLATED
     for body in bodies:
         if not body.keeps_raw:

@@ -1,4 +1,4 @@
-"""Images that prompts name by id. Their paths never leave this module."""
+"""The images and other files that prompts and tool results name by id."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +22,7 @@ class Uploads(SessionFolders):
         return self.describe(session_id, self.store(session_id, data, mime_type))
 
     def store(self, session_id: str, data: bytes, mime_type: str) -> str:
-        """Returns the upload's id. The session may be a draft."""
+        """Stores an upload for a session or a draft, and returns its id."""
         if not data:
             raise invalid("data", "is empty")
         if len(data) > UPLOAD_BYTES_MAX:

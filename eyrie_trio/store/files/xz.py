@@ -32,12 +32,12 @@ class Stream(NamedTuple):
 def compress(block: bytes) -> bytes:
     import lzma
 
-    window = max(len(block), _WINDOW_BYTES_MIN)  # Setting up a full one is most of a short run's cost.
+    window = max(len(block), _WINDOW_BYTES_MIN)  # A full window is slow to set up.
     return lzma.compress(block, filters=[{"id": lzma.FILTER_LZMA2, "preset": _PRESET, "dict_size": window}])
 
 
 def streams_in(file: BinaryIO) -> list[Stream]:
-    """Each stream ends with its sizes, so they are found from the back. Raises `OSError`."""
+    """Finds the file's streams from the back, as each ends with its sizes. Raises `OSError` on damage."""
     streams, end = [], file.seek(0, os.SEEK_END)
     while end:
         file.seek(max(end - _INDEX_BYTES_MAX - _FOOTER_BYTES, 0))
@@ -56,7 +56,7 @@ def streams_in(file: BinaryIO) -> list[Stream]:
 
 
 def _numbers(data: bytes) -> list[int]:
-    """Seven bits to a byte, lowest first. The top bit says that more follow."""
+    """Decodes xz's integers: seven bits to a byte, lowest first, with the top bit set if more follow."""
     numbers, number, shift = [], 0, 0
     for byte in data:
         number, shift = number | (byte & 0x7F) << shift, shift + 7
@@ -67,7 +67,7 @@ def _numbers(data: bytes) -> list[int]:
 
 
 class Reader(io.RawIOBase):
-    """The text of those streams, and then a plain file's. It closes neither file."""
+    """Reads the text of compressed streams, and then a plain file. It closes neither file."""
 
     def __init__(self, file: BinaryIO, streams: list[Stream], rest: BinaryIO) -> None:
         self._rest = rest
@@ -101,7 +101,7 @@ class Reader(io.RawIOBase):
 
 
 def _text_of(file: BinaryIO, stream: Stream) -> bytes:
-    """A damaged block reads as a line of zeros, so that it costs only its own lines."""
+    """Decompresses a stream. A damaged one reads as a line of zeros, so only its own lines are lost."""
     import lzma
 
     file.seek(stream.start)

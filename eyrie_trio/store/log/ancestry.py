@@ -1,4 +1,7 @@
-"""What the agent of a copied log can remember: by branching its own conversation, or by being told."""
+"""What an agent remembers of a log that was forked, imported or rewound.
+
+The agent either branches its own conversation at a checkpoint, or is sent a transcript with a prompt.
+"""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,10 +13,10 @@ from eyrie_trio.store.tables.sessions import SessionRow
 
 
 def owes_transcript(db: Database, session: SessionRow, through_seq: int) -> bool:
-    """Whether, at that point of its log, the agent had yet to be told the conversation it inherited.
+    """Whether the agent still needed a transcript of the inherited conversation at `through_seq`.
 
-    It is read from the log, so neither a failed start nor a restart can lose it: the debt stands until a turn
-    has been answered.
+    The agent needs one until it has answered a turn. That is read from the log, so neither a failed start nor
+    a restart can lose it.
     """
     first_turn_seq, has_completed = db.execute(
         """SELECT min(after_seq), max(status = 'completed') FROM runs
@@ -34,7 +37,10 @@ def has_answer(db: Database, session: SessionRow, after_seq: int, through_seq: i
 
 
 def start_afresh(db: Database, session_id: str) -> bool:
-    """From now on its agent is owed a transcript. Returns whether it was a fork that had yet to branch."""
+    """Drops the agent's conversation, so that its next prompt comes with a transcript.
+
+    Returns whether the session was a fork that had not branched yet.
+    """
     is_new_fork = db.execute("SELECT fork_at NOT NULL FROM sessions WHERE id = ?", (session_id,)).get
     db.execute(
         """UPDATE sessions SET provider_session_id = NULL, fork_at = NULL, inherited_seq =
@@ -49,15 +55,15 @@ def start_afresh(db: Database, session_id: str) -> bool:
 def memory_columns(
     db: Database, session: SessionRow, through_seq: int, *, can_branch: bool
 ) -> dict[str, str | int | None]:
-    """The columns of a session whose next agent remembers exactly this one's log up to `through_seq`."""
+    """Returns the columns that make a session's next agent remember this log up to `through_seq`."""
     if can_branch and (branch := _branch_point(db, session, through_seq)):
-        earlier = inherited_seq(db, session)  # For forks at its early runs.
+        earlier = inherited_seq(db, session)  # Kept for later forks at its early runs.
         return {"provider_session_id": branch[0], "fork_at": branch[1], "inherited_seq": earlier}
     return {"provider_session_id": None, "fork_at": None, "inherited_seq": through_seq}
 
 
 def _branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[str, str] | None:
-    """The agent's conversation and checkpoint at which it remembers exactly the log up to `through_seq`."""
+    """Finds the conversation and checkpoint at which the agent knows exactly the log to `through_seq`."""
     is_rewound = rewound_in(db, session.id, through_seq)
     query = """SELECT after_seq, id, provider_session_id, checkpoint FROM runs
                WHERE session_id = ? AND after_seq < ?
@@ -82,7 +88,7 @@ def _branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[
 
 
 def start_of_context(db: Database, session: SessionRow, through_seq: int) -> int:
-    """The number of the event at which the user last had the agent forget everything, or 0."""
+    """Returns the number of the event at which the user last cleared the agent's context, or 0."""
     is_rewound = rewound_in(db, session.id, through_seq)
     query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = 'notice' ORDER BY seq DESC"
     with closing(db.execute(query, (session.key, through_seq))) as rows:
@@ -91,7 +97,7 @@ def start_of_context(db: Database, session: SessionRow, through_seq: int) -> int
 
 
 def inherited_seq(db: Database, session: SessionRow) -> int | None:
-    """How much of its log was inherited by transcript."""
+    """Returns the number of the last event that the agent learns of only through a transcript."""
     seq: int | None = db.execute("SELECT inherited_seq FROM sessions WHERE key = ?", (session.key,)).get
     return seq
 
@@ -137,7 +143,7 @@ def copy_checkpoint(db: Database, from_run_id: str, to_run_id: str) -> None:
 
 
 def sessions_continuing(db: Database, provider_id: str, conversation_ids: Sequence[str]) -> dict[str, str]:
-    """For each of an agent's conversations, the first session that was imported from it or that began it.
+    """Maps each of an agent's conversations to the first session that began or imported it.
 
     That includes a conversation which the session has since left, as it does at a rewind.
     """

@@ -1,4 +1,4 @@
-"""The one append: which run a body belongs to, the seal, and the beginning and end of runs."""
+"""Appending to a log: which run an event belongs to, and how runs begin and end."""
 
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from eyrie_trio.store.tables.queue import UserPrompt
 from eyrie_trio.text import repaired
 
 Job = Callable[[str], Awaitable[None]]
-"""A control run that the daemon carries out itself, given the run's id. It fails the run by raising."""
+"""A control run that the daemon carries out itself. It is given the run's id, and raises to fail."""
 
 _LOSSES: Final[dict[WorkFlag, tuple[str, str]]] = {
     "has_background_work": (
@@ -35,7 +35,7 @@ _LOSSES: Final[dict[WorkFlag, tuple[str, str]]] = {
     ),
 }
 
-# These only add to something that is open already, so they are no sign of new background work.
+# These events add to something that is already open, so they never begin background work.
 _FOLLOW_UPS: Final = (
     events.MessageRetracted,
     events.ToolUpdated,
@@ -44,9 +44,6 @@ _FOLLOW_UPS: Final = (
     *(events.EVENT_TYPES[kind.event_types[1]].body for kind in REQUEST_KINDS.values()),
     RunCompleted,
 )
-
-
-# What a live session and its log tell each other, besides events.
 
 
 class Claim(NamedTuple):
@@ -63,19 +60,19 @@ class Claim(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a commit leaves for the session to act on."""
+    """The state of a log after a commit, for the live session to act on."""
 
     run: OpenRun | None
     claim: Claim | None
     has_background_work: bool
     has_scheduled_work: bool
-    has_changed_options: bool  # The agent changed them itself.
-    failure: ErrorInfo | None  # Of a run that it ended.
+    has_changed_options: bool  # The agent itself changed its mode, model or settings.
+    failure: ErrorInfo | None  # The error of a run that this commit ended.
     unanswerable: Sequence[tuple[str, Answer]]  # Requests that no client can answer, each with its refusal.
 
 
 class Interruption(NamedTuple):
-    run_id: str | None  # None for whichever is open, as when the session is being stopped.
+    run_id: str | None  # None means any open run, as when the session is being stopped.
     by: Interrupter
 
 
@@ -88,7 +85,7 @@ def begins_background_work(body: Body) -> bool:
 def appending(
     db: Database, session_id: str, interruption: Interruption | None = None, secrets: Collection[str] = ()
 ) -> Iterator["Log"]:
-    """One transaction on a session's log: numbers, rows and state are committed together or not at all."""
+    """Opens a transaction on a session's log. Events and the state they cause are committed together."""
     with db.transaction():
         log = Log(Tail(db, session_id), interruption, secrets)
         yield log
@@ -99,7 +96,7 @@ def appending(
 class Log:
     """A session's log during one transaction.
 
-    Two things always hold at a commit: a session has at most one open run, and with none it has no open item.
+    At every commit a session has at most one open run, and has open items only if a run is open.
     """
 
     def __init__(self, tail: Tail, interruption: Interruption | None, secrets: Collection[str]) -> None:
@@ -120,7 +117,7 @@ class Log:
 
     @property
     def is_free(self) -> bool:
-        """Whether a turn may begin. A background run gives way to one."""
+        """Whether a turn may begin. An open background run is ended to make room for one."""
         return self.run is None or self.run.kind == "background"
 
     @property
@@ -187,10 +184,13 @@ class Log:
             self.tail.write(event)
         return run.id
 
-    # Ending them
+    # Ending runs
 
     def abort(self, error: ErrorInfo | None, status: SessionStatus) -> None:
-        """Ends the open run and all background work, as their agent is gone. No error: it was stopped."""
+        """Ends the open run and all background work, because their agent is gone.
+
+        The run fails with `error`, or is interrupted if there is none.
+        """
         self.lose_work("has_scheduled_work")
         self.lose_work("has_background_work")
         if self.run:
@@ -198,7 +198,7 @@ class Log:
         sessions.change(self.db, self.tail.session_id, status=status)
 
     def _end_run(self, ending: RunCompleted) -> None:
-        """Only reached with the run open, so each run passes here once."""
+        """Ends the open run. Each run passes through here once."""
         assert self.run
         by = self._interrupter
         if by and (ending.status != "completed" or self.run.kind == "background"):
@@ -220,13 +220,13 @@ class Log:
     def _close_items(self, *, keep_background: bool, keep_foreground: bool = False) -> None:
         items = self.tail.items
         for item in [item for item in items.values() if items.outlives_turn(item)]:
-            items.put(item._replace(is_background=True))  # It stays so even if the call above it ends.
+            items.put(item._replace(is_background=True))  # Even if the call above it ends.
         for item in sorted(items.values(), reverse=True):
             if not (keep_background if item.is_background else keep_foreground):
                 self._close(item)
 
     def _close_oldest_items(self) -> None:
-        """Every transaction reads all open items, so an agent that ends none would slow every session."""
+        """Ends the oldest open items. Every transaction reads them all, so too many would slow the daemon."""
         for item in sorted(self.tail.items.values())[: -OPEN_ITEMS_MAX // 2]:
             self._close(item)
         text = f"The agent left over {OPEN_ITEMS_MAX} messages and calls unfinished. The oldest were ended."
@@ -240,7 +240,7 @@ class Log:
     # Events
 
     def _is_for_open_run(self, body: Body) -> bool:
-        """The seal: nothing is added to a run that has ended."""
+        """Whether the event may be stored. Nothing is ever added to a run that has ended."""
         run = self.tail.run
         if run and body.run_id == run.id:
             return True

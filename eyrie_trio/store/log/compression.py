@@ -1,4 +1,4 @@
-"""The form of a large event's row once it is compacted: deflated, less the texts that an earlier row has.
+"""Packing the large events of finished runs: each is deflated, and a repeated text is stored once.
 
 A packed body is `MARK` and a deflated list of pieces, which join to the very bytes that were stored. A piece
 is bytes, or the `[seq, index]` of such a piece in this row or an earlier one of its run.
@@ -21,7 +21,9 @@ MARK: Final = b"\xc1"  # MessagePack never uses it, so a packed row cannot pass 
 
 _TEXT_BYTES_MIN: Final = 512
 _TEXTS_REMEMBERED: Final = 1000
-_LENDER_RATIO_MAX: Final = 16  # Reading a row inflates those that it borrows from, which must not dwarf it.
+_LENDER_RATIO_MAX: Final = (
+    16  # To read a row, the rows that it refers to are inflated. This bounds their size.
+)
 
 _Pieces = list[bytes | list[int]]
 
@@ -38,13 +40,13 @@ class _Place(NamedTuple):
 
 
 class Packer:
-    """For the rows of one run, oldest first. Each that it packs must be stored, as later ones refer to it."""
+    """Packs the rows of one run, oldest first. Store every packed row: later rows may refer to it."""
 
     def __init__(self) -> None:
         self._places: dict[bytes, _Place] = {}  # By the text's digest.
 
     def pack(self, bodies: dict[int, bytes]) -> dict[int, bytes]:
-        """Both are by number. A damaged row is left out."""
+        """Packs bodies, which are keyed by their events' numbers. A damaged body is left out."""
         packed = {}
         for seq, body in bodies.items():
             with suppress(ValueError, RecursionError, msgpack.UnpackException):
@@ -82,7 +84,7 @@ def _large_texts(value: object) -> Iterator[bytes]:
 
 
 def unpacked(db: Database, session_key: int, seq: int, body: bytes) -> bytes:
-    """A row's body as it was first stored. One that is not packed, or is damaged, is returned as it is."""
+    """Returns a row's body as it was first stored. An unpacked or damaged body is returned as it is."""
     if not isinstance(body, bytes) or not body.startswith(MARK):
         return body
     query = "SELECT body FROM events WHERE session_key = ? AND seq = ?"
@@ -99,7 +101,7 @@ def _pieces(body: bytes) -> Any:
     return msgpack.unpackb(zlib.decompress(body[len(MARK) :]))
 
 
-# Which runs are still to be compacted, and packing one's events a batch at a time.
+# Finding the runs that are still to be compacted, and packing their events a batch at a time.
 
 
 class FinishedRun(NamedTuple):
@@ -118,7 +120,7 @@ class Batch(NamedTuple):
 
 
 def next_run(db: Database, previous: FinishedRun | None) -> FinishedRun | None:
-    """Of those that are not compacted, in the order in which they ended."""
+    """Returns the next run that is not yet compacted, in the order in which the runs ended."""
     row = db.execute(
         """SELECT completed_at, run.key, run.id, session_id, after_seq, ifnull(
                (SELECT after_seq FROM runs WHERE session_id = run.session_id AND key > run.key ORDER BY key),
@@ -137,7 +139,7 @@ def mark_compacted(db: Database, run: FinishedRun) -> None:
 
 
 def next_batch(db: Database, run: FinishedRun, after_seq: int) -> Batch | None:
-    """An open item's rows are left for later, since a snapshot takes them by their stored size."""
+    """Reads the next rows to pack. It skips open items, which a snapshot measures by their stored size."""
     if not (session := sessions.find(db, run.session_id)):
         return None
     query = """SELECT seq, body, opened_seq IN (SELECT opened_seq FROM open_items WHERE session_key = ?1)
@@ -155,7 +157,7 @@ def next_batch(db: Database, run: FinishedRun, after_seq: int) -> Batch | None:
 
 
 def store_packed(db: Database, run: FinishedRun, batch: Batch, packed: dict[int, bytes]) -> None:
-    """The whole batch moves to the table's end, or its pages would stay half empty for good."""
+    """Stores a packed batch. All its rows move to the table's end, or their pages would stay half empty."""
     with db.transaction():
         if session := sessions.find(db, run.session_id):  # If it was deleted, its key may be another's.
             seqs = range(batch.after_seq + 1, batch.through_seq + 1)

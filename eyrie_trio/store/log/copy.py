@@ -1,7 +1,11 @@
 """Copying a log into a draft by replaying its events.
 
-Each event has the effect that it had the first time, so runs, open items and numbers come out the same. An
-event that comes out otherwise is one that no log could have held, which is how an archive is checked.
+A draft is a session that is built in many transactions and appears in one. It is stored as a deleted session
+with `is_draft` set, so clients cannot see it and the reaper leaves it alone. If the draft is abandoned or the
+daemon dies, the mark is cleared and the reaper removes it.
+
+Each replayed event has the effect that it had the first time. An event that comes out differently could not
+have been in any log, which is how an archive is checked.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -19,18 +23,13 @@ from eyrie_trio.store.log.tail import OpenRun, Tail
 from eyrie_trio.store.tables import sessions
 
 AfterRun = Callable[[str, str], None]
-"""It is given the ids of a finished run and of its copy, in the transaction that copies the run's end."""
+"""Called with the ids of a finished run and its copy, in the transaction that copies the run's end."""
 
 _OPENINGS: Final[dict[str, RunKind]] = {
     "message.user": "turn",
     "control.requested": "control",
     "run.started": "background",
 }
-
-
-# Sessions that are built in many transactions and appear in one.
-# A draft is a tombstone with no task, which the reaper leaves alone while `is_draft` is set. No client can see
-# it. If it is abandoned, or the daemon dies, the mark is cleared and it is reaped like any deleted session.
 
 
 def begin_draft(db: Database, provider_id: str) -> str:
@@ -46,7 +45,7 @@ def begin_draft(db: Database, provider_id: str) -> str:
 
 @contextmanager
 def writing_draft(db: Database, session_id: str) -> Iterator[Log]:
-    """One transaction on a draft's log. Its time stands at that of the last event until it is set."""
+    """Opens a transaction on a draft's log. Events get the last event's time until `tail.now` is set."""
     with appending(db, session_id) as log:
         log.tail.now = db.execute("SELECT updated_at FROM sessions WHERE id = ?", (session_id,)).get
         yield log
@@ -55,7 +54,7 @@ def writing_draft(db: Database, session_id: str) -> Iterator[Log]:
 
 
 def close_draft(db: Database, session_id: str) -> None:
-    """Ends as interrupted what was still going on where the copy stops. That work is the original's."""
+    """Ends the work that is unfinished where the copy stops. That work belongs to the original."""
     with writing_draft(db, session_id) as log:
         if log.tail.items and not log.run:
             log.append([Detached()])
@@ -68,7 +67,7 @@ def suggested_title(db: Database, session_id: str) -> str | None:
 
 
 def reveal_draft(db: Database, session_id: str, **columns: Any) -> None:
-    """Makes it a session. Call it in a transaction, with at least its task, project and directory."""
+    """Turns a draft into a session. Call this in a transaction, with its task, project and directory."""
     sessions.change(db, session_id, is_draft=False, purge_requested_at=None, queue_held=False, **columns)
     db.execute("UPDATE sessions SET copied_seq = last_seq WHERE id = ?", (session_id,))
     db.note_append(session_id)
@@ -89,7 +88,7 @@ class LogCopy:
         self._db = db
         self._draft_id = draft_id
         self._after_run = after_run
-        self._run: OpenRun | None = None  # The table has it only from its second event on.
+        self._run: OpenRun | None = None  # A run has no row until its `run.started`.
 
     def add(self, events: Iterable[Event]) -> None:
         """Copies a batch, in one transaction."""
@@ -123,7 +122,7 @@ class LogCopy:
         tail.now, tail.provider_id = event["createdAt"], event["providerId"]
         if name in EFFECTS:
             EFFECTS[name](tail, event, False)
-        else:  # A later version's.
+        else:  # A type that only a later version knows.
             tail.write(event)
         if tail.last_seq != seq or event["runId"] != run.id or event.get("openedSeq") != opened_seq:
             raise BrokenLogError(f"event {seq} ({name}) does not follow from those before it")
@@ -132,5 +131,5 @@ class LogCopy:
 
 
 def _start_seq(run: OpenRun) -> int:
-    """Where its `run.started` belongs: after the request, if it has one."""
+    """Returns the number that the run's `run.started` must have: after its request, if it has one."""
     return run.after_seq + (1 if run.kind == "background" else 2)

@@ -1,6 +1,6 @@
-"""What each type of event does to a session's state, and whether it becomes a row.
+"""What each type of event does to a session's state, and whether it is stored.
 
-An effect writes its event to the open run, or drops it. `is_background` says that it is background work.
+An effect writes its event to the open run, or drops it. `is_background` is true for background work.
 """
 
 from collections.abc import Callable
@@ -22,13 +22,13 @@ from eyrie_trio.store.tables import sessions
 Effect = Callable[[Tail, Event, bool], None]
 
 SAME_TITLE: Final = "="
-"""The `closed_item` of a call that ends with the title it had. The search index need not read its output."""
+"""The `closed_item` of a tool call whose title did not change, so the search index can skip the row."""
 
 _SUGGESTED_TITLE_CHARS: Final = 80
 
 
 def closing_event(item: OpenItem) -> events.Body:
-    """What ends an item that its agent left open."""
+    """Makes the event that ends an item which its agent left open."""
     parent = item.parent_id
     match item.kind:
         case "message":
@@ -248,7 +248,7 @@ def _run_completed(tail: Tail, event: Event, _is_background: bool) -> None:
 
 
 def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
-    """Between runs it has no row, and clients hear of it through `changes`."""
+    """Applies a change to the session. Between runs no event is stored: clients hear through `changes`."""
     columns: dict[str, str | None] = {}
     if "providerSessionId" in event:
         columns |= {"provider_session_id": event["providerSessionId"], "fork_at": None}
@@ -265,7 +265,7 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
 
 
 def _session_rewound(tail: Tail, event: Event, is_background: bool) -> None:
-    """A title that the agent suggested in a rewound run may quote its prompt, so the one before returns."""
+    """Applies a rewind. A title suggested in a rewound run may quote its prompt, so it is taken back."""
     apply_rewound(tail, event, is_background)
     session = sessions.find(tail.db, tail.session_id)  # A draft is not found, and is given its title later.
     if not session or session.suggested_title is None:

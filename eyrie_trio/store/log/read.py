@@ -69,7 +69,7 @@ def page_after(
     view: View,
     limit: int = PAGE_EVENTS_DEFAULT,
 ) -> Page:
-    """The oldest events in (`after_seq`, `until_seq`]."""
+    """Returns a page of the oldest events in (`after_seq`, `until_seq`]."""
     check_cursor(session, after_seq)
     events, full_at = _fill(db, session, after_seq, until_seq, view, limit, "ASC")
     return _page(session, events, after_seq, full_at or until_seq)
@@ -84,7 +84,7 @@ def _page_before(db: Database, session: SessionRow, before_seq: int, view: View,
 def _fill(
     db: Database, session: SessionRow, after_seq: int, until_seq: int, view: View, limit: int, order: str
 ) -> tuple[Packed, int | None]:
-    """A page's events, oldest first, and the number of the one that filled it."""
+    """Returns a page's events, oldest first, and the number of the last one taken if the page is full."""
     rows, is_full = _take(db, session, after_seq, until_seq, view, limit, order)
     if events := _as_list(list(rows.values() if order == "ASC" else reversed(rows.values()))):
         return events, next(reversed(rows)) if is_full else None
@@ -100,7 +100,7 @@ def _fill(
 def _take(
     db: Database, session: SessionRow, after_seq: int, until_seq: int, view: View, limit: int, order: str
 ) -> tuple[_Rows, bool]:
-    """As many rows as a page holds, and whether it is full."""
+    """Returns as many rows as a page holds, and whether the page is full."""
     query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? {_SHOWN[view]}
                 ORDER BY seq {order}"""  # No LIMIT: SQLite would compile the query again for each value.
     rows, room = {}, PAGE_BYTES_MAX
@@ -138,7 +138,7 @@ def snapshot(db: Database, session_id: str, limit: int | None = None) -> Snapsho
 
 
 def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinished: list[int]) -> list[int]:
-    """The numbers, up to `through_seq`, of unfinished items' rows and of the latest plan and context."""
+    """Finds the events before a snapshot's page that it needs: unfinished items, plan and context."""
     rows = db.execute(
         """SELECT seq, opened_seq, tier, length(body) FROM events
            WHERE session_key = ? AND seq BETWEEN ? AND ? ORDER BY seq DESC""",
@@ -182,7 +182,7 @@ def events_where(
 
 
 def _servable(session: SessionRow, rows: _Rows) -> Packed:
-    """The rows' bodies. One that would break the frame around it is replaced by a notice with its number."""
+    """Joins the rows' bodies into a list. A damaged body is replaced by a notice with the same number."""
     if packed := _as_list(list(rows.values())):
         return packed
     bodies = [body if _as_list([body]) else _damage_notice(session, seq) for seq, body in rows.items()]
@@ -192,7 +192,7 @@ def _servable(session: SessionRow, rows: _Rows) -> Packed:
 
 
 def _as_list(bodies: list[bytes]) -> Packed | None:
-    """None unless they are whole maps. One skip over the list tells, for far less than decoding."""
+    """Joins bodies into a MessagePack list, or returns None if any is not a whole map. Nothing is decoded."""
     unpacker = msgpack.Unpacker(max_buffer_size=0, read_size=4096)
     try:
         data = b"".join([_ARRAY_32, len(bodies).to_bytes(4, "big"), *bodies])
@@ -205,7 +205,7 @@ def _as_list(bodies: list[bytes]) -> Packed | None:
 
 
 def decoded(events: Packed | list[Event]) -> list[Event]:
-    """The events of a page that was read here."""
+    """Decodes the events of a page that this module has read."""
     assert isinstance(events, Packed)
     values: list[Event] = msgpack.unpackb(events.data, unicode_errors="replace")
     return values
@@ -239,9 +239,9 @@ def entries(
     *,
     include_rewound: bool = False,
 ) -> Generator[Item, None, None]:
-    """What began in (`after_seq`, `through_seq`]: messages and tool calls folded, other events as stored.
+    """Yields what began in (`after_seq`, `through_seq`]. Messages and tool calls come as whole items.
 
-    What has been rewound is left out. With `include_rewound` it is there, and has the field `rewound`.
+    Rewound entries are left out. With `include_rewound` they are kept, and have the field `rewound`.
     """
     is_rewound = rewound_in(db, session.id, session.last_seq)
     query = f"""SELECT seq, type, opened_seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?

@@ -13,7 +13,7 @@ _LATEST: Final = {"plan_seq": "plan.updated", "context_seq": "context.updated"}
 
 
 def rewound_in(db: Database, session_id: str, through_seq: int) -> Callable[[int], bool]:
-    """Tells whether an event had left the conversation by that point of the log."""
+    """Returns a function that tells, from an event's number, whether it was rewound by `through_seq`."""
     stretches = db.execute(
         """SELECT rewound_to_seq, after_seq FROM runs
            WHERE session_id = ? AND rewound_to_seq NOT NULL AND after_seq < ?""",
@@ -23,7 +23,7 @@ def rewound_in(db: Database, session_id: str, through_seq: int) -> Callable[[int
 
 
 def undone_stretches(db: Database, session: sessions.SessionRow, through_seq: int) -> list[tuple[int, int]]:
-    """For each rewind by that point: the event before the runs that it took back, and its own last event."""
+    """Returns the range of events, (after, through], that each rewind took back, with its own run."""
     query = """SELECT rewound_to_seq, ifnull((
                    SELECT after_seq FROM runs AS later WHERE session_id = ?1 AND later.key > runs.key
                    ORDER BY later.key LIMIT 1
@@ -32,7 +32,7 @@ def undone_stretches(db: Database, session: sessions.SessionRow, through_seq: in
 
 
 def runs_before(db: Database, session_id: str, seq: int) -> Generator[tuple[int, str, bool], None, None]:
-    """Newest first: where each begins, its kind, and whether it rewound the conversation."""
+    """Yields the start and kind of each earlier run, newest first, and whether it was a rewind."""
     query = """SELECT after_seq, kind, rewound_to_seq NOT NULL FROM runs
                WHERE session_id = ? AND after_seq < ? ORDER BY key DESC"""
     with closing(db.execute(query, (session_id, seq))) as rows:
@@ -40,7 +40,7 @@ def runs_before(db: Database, session_id: str, seq: int) -> Generator[tuple[int,
 
 
 def apply_rewound(tail: Tail, event: Event, _is_background: bool) -> None:
-    """The effect of `session.rewound`. A copy's runs have new ids, so the run is found by its place."""
+    """Stores `session.rewound`. A copied run has a new id, so the target run is found by its position."""
     assert tail.run
     db, after_seq = tail.db, event["afterSeq"]
     query = "SELECT id FROM runs WHERE session_id = ? AND after_seq = ? AND status != 'running'"

@@ -7,7 +7,7 @@ from eyrie_trio.protocol.shapes import Event
 
 REDACTED: Final = "[REDACTED]"
 
-# Words of the protocol itself, which even a secret such as "e" must not damage.
+# These fields hold the protocol's own words, which even a secret such as "e" must not damage.
 _STRUCTURAL: Final = frozenset(
     {
         "type",
@@ -33,7 +33,7 @@ def holds_secret(value: Any, secrets: Collection[str]) -> bool:
 
 
 def mask(event: Event, secrets: Collection[str]) -> Event:
-    """The event with each whole secret in its text replaced."""
+    """Returns the event with each secret in its text replaced by `[REDACTED]`."""
     longest_first = sorted(secrets, key=len, reverse=True)
 
     def masked(value: Any, is_free_form: bool) -> Any:

@@ -1,4 +1,4 @@
-"""The end of one session's log, during one transaction: the only place that numbers and inserts events."""
+"""The end of a session's log during one transaction. Only this module numbers and inserts events."""
 
 from typing import Final, Literal, NamedTuple
 
@@ -15,9 +15,6 @@ SETTLING: Final = 2
 
 WorkFlag = Literal["has_background_work", "has_scheduled_work"]
 _Row = tuple[int, int, str, int | None, int, str | None, bytes]
-
-
-# What a session has begun and not ended: messages, tool calls, requests and control commands.
 
 
 class OpenItem(NamedTuple):
@@ -39,7 +36,7 @@ class OpenItem(NamedTuple):
 
 
 def item_key(kind: str, item_id: str, role: str | None = None, parent_id: str | None = None) -> str:
-    """What later rows find an item by. Only a message's includes its role and parent."""
+    """Makes the key by which later events find an item. A message's key includes its role and parent."""
     if kind != "message":
         return f"{kind} {item_id}"
     return f"{role} {len(item_id)} {item_id} {parent_id or ''}"
@@ -51,7 +48,7 @@ _INSERT: Final = f"INSERT INTO open_items (session_key, {_COLUMNS}) VALUES (?{',
 
 
 class OpenItems(dict[str, OpenItem]):
-    """A session's open items by key, for one transaction. What opens and ends within it is never written."""
+    """A session's open items by key. An item that opens and ends in one transaction is never written."""
 
     def __init__(self, db: Database, session_key: int) -> None:
         self._db = db
@@ -66,7 +63,7 @@ class OpenItems(dict[str, OpenItem]):
         return None if tool_call_id is None else self.get(item_key("tool", tool_call_id))
 
     def outlives_turn(self, item: OpenItem) -> bool:
-        """Whether it is background work, or lies beneath a tool call that is."""
+        """Whether the item is background work, or lies beneath a tool call that is."""
         while not item.is_background:
             above = self.tool(item.tool_call_id) or self.tool(item.parent_id)
             if above is None or above.opened_seq >= item.opened_seq:
@@ -92,7 +89,7 @@ class OpenRun(NamedTuple):
 
 
 class Tail:
-    """Numbers come from the table each time, so a rollback leaves no gap and nothing to undo."""
+    """A log's last number, open run and open items. Each transaction reads them, so a rollback is clean."""
 
     def __init__(self, db: Database, session_id: str) -> None:
         self.db = db
@@ -146,7 +143,7 @@ class Tail:
             self.db.execute(f"UPDATE sessions SET {name} = ? WHERE key = ?", (value, self.key))
 
     def last_ending(self, item_key: str) -> tuple[str, int] | None:
-        """The type and `openedSeq` of the latest row to end such an item. It scans, and is rarely needed."""
+        """Returns the type and `openedSeq` of the last event that ended such an item. It scans the log."""
         self._flush()
         ending: tuple[str, int] | None = self.db.execute(
             """SELECT type, opened_seq FROM events WHERE session_key = ? AND closed_item = ?
@@ -174,11 +171,11 @@ def tier_of(event: Event) -> int:
     return SETTLING if settles(event) else SEMANTIC
 
 
-# Events that came between runs, such as notices. Every event has a run, so they are kept for the next.
+# Every event belongs to a run, so those that come between runs, such as notices, wait for the next.
 
 
 def add_waiting(db: Database, session_key: int, event: Event) -> None:
-    """A notice is kept once, since each start of an agent may repeat it."""
+    """Keeps an event for the next run. A notice is kept once, as each start of an agent may repeat it."""
     row = (session_key, msgpack.packb(event))
     if event["type"] == "notice":
         db.execute("DELETE FROM waiting_events WHERE session_key = ? AND body = ?", row)

@@ -33,7 +33,7 @@ def sessions_behind(db: Database, among: Iterable[str] | None) -> set[str]:
 
 
 def index_some(db: Database, session: SessionRow) -> int:
-    """One short step, in a transaction of its own. Returns how far the session is now indexed."""
+    """Indexes a few events in one transaction. Returns the number of the last event now indexed."""
     with db.transaction():
         after_seq = db.execute("SELECT indexed_seq FROM sessions WHERE key = ?", (session.key,)).get
         through_seq: int = min(after_seq + _STEP_EVENTS, session.last_seq)
@@ -50,7 +50,7 @@ def index_some(db: Database, session: SessionRow) -> int:
 
 
 class _Step:
-    """It gathers texts and writes them together, which costs a fraction of a statement for each."""
+    """Gathers the texts of one step and writes them together, which is far cheaper than one by one."""
 
     def __init__(self, db: Database, session: SessionRow) -> None:
         self.chars = 0
@@ -60,7 +60,10 @@ class _Step:
         self._outdated: list[tuple[int]] = []
 
     def take(self, event: Event, size: int) -> None:
-        """An item has one text at most: a later title replaces it, and a retraction removes it."""
+        """Notes an event's text.
+
+        An item has at most one: a new title replaces it, a retraction removes it.
+        """
         self.chars += _EVENT_CHARS + size // 100
         if (text := self._text_of(event)) is None:
             return
@@ -80,7 +83,7 @@ class _Step:
         self._texts[opened_seq] = (text, seq, event["createdAt"])
 
     def _text_of(self, event: Event) -> str | None:
-        """None if the event leaves its item's text as it was."""
+        """Returns the new text of the event's item, or None if the event does not change it."""
         name = event["type"]
         if name.startswith("tool."):
             return event.get("title")
@@ -117,7 +120,7 @@ class _Step:
         """
         while (end := self._next_taken(key)) == key:
             last_of_second = (key // _KEYS_PER_SECOND + 1) * _KEYS_PER_SECOND - 1
-            is_crowded = self._next_taken(last_of_second) == last_of_second  # It belongs to no millisecond.
+            is_crowded = self._next_taken(last_of_second) == last_of_second  # No millisecond maps to it.
             key = (last_of_second if is_crowded else key) + 1
         return key, end
 

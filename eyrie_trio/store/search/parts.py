@@ -12,7 +12,9 @@ from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import column
 
-_SESSIONS_PER_PART: Final = 512  # Part of the format. Fewer make a deletion cheaper and a search dearer.
+_SESSIONS_PER_PART: Final = (
+    512  # Fixed by the format. Smaller parts are quicker to rewrite, slower to search.
+)
 _STEP_DELETIONS: Final = 500
 _STEP_MERGED_PAGES: Final = 16
 _AUTOMERGE_DEFAULT: Final = 4
@@ -26,7 +28,7 @@ _END: Final = "EE"  # With it, each character of a text begins a trigram.
 
 
 def fold(text: str) -> str:
-    """The same for all spellings that differ only in case, or in how their accents are encoded."""
+    """Normalizes text, so that spellings which differ only in case or in accents' encoding are equal."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold()).replace("\0", _NUL)
 
 
@@ -39,7 +41,7 @@ class Part(NamedTuple):
 
     @property
     def trigrams(self) -> str:
-        """A table of each `term`, in order, with the key of each `doc` that has it."""
+        """The table that lists each trigram (`term`) with the key of each text (`doc`) that has it."""
         return f"{self.table}_trigrams"
 
 
@@ -74,7 +76,7 @@ def remove(db: Database, part: Part, keys: list[tuple[int]]) -> None:
 
 
 def forget_some(db: Database, session_id: str) -> bool:
-    """One short step in removing a deleted session's texts. False once none is left.
+    """Removes a few of a deleted session's texts. Returns False once none is left.
 
     FTS5 only marks what is removed, and a merge frees its pages. A merge's step is counted in the pages that
     it writes, so merging comes first: left until nearly all is marked, one step would read the whole part.
@@ -98,7 +100,7 @@ def holding_deleted_text(db: Database) -> list[Part]:
 
 
 def begin_full_merge(db: Database, part: Part) -> None:
-    """Only a merge of the whole part is sure to drop the trigrams of deleted texts."""
+    """Starts to merge the whole part, the only sure way to drop the trigrams of deleted texts."""
     merge_some(db, part, -_STEP_MERGED_PAGES)
 
 

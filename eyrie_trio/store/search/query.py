@@ -1,4 +1,4 @@
-"""Which texts may match a query."""
+"""Finding the texts that may match a query."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
 def sessions_in_scope(
     db: Database, session_ids: Iterable[str], scope: Scope, *, even_if_running: bool
 ) -> list[tuple[str, int]]:
-    """Those of these sessions, longest quiet first, and where their logs end."""
+    """Returns each given session that is in scope, with its `last_seq`, least recently active first."""
     rows: list[tuple[str, int]] = db.execute(
         f"""SELECT id, last_seq FROM live_sessions WHERE id IN (SELECT value FROM json_each(:ids))
             AND {_IN_SCOPE} AND (:even_if_running OR status != 'active') ORDER BY updated_at, key""",
@@ -70,7 +70,10 @@ class Candidates:
         self._source: tuple[str, str, str | None] | None = None
 
     def next_batch(self, after_key: int) -> list[Candidate]:
-        """It may be empty though more follow, as those out of scope count too."""
+        """Returns the next candidates.
+
+        A batch can be empty before the end, if its texts were out of scope.
+        """
         newest = f"SELECT max(id) FROM {self._part.table}_docsize"
         if self._source is None and (self._db.execute(newest).get or 0) <= after_key:
             self.before_key = None
@@ -94,18 +97,18 @@ class Candidates:
         return batch
 
     def _choose_source(self) -> tuple[str, str, str | None]:
-        """SQL for where the keys come from, SQL for the key, and the source's argument."""
+        """Returns SQL for the source of candidates, SQL for their key, and the source's argument."""
         table = self._part.table
         if len(self._folded) >= 3:
             return f"{table}(:argument) AS proposed", "proposed.rowid", _match(self._folded)
         if (keys := self._keys_if_rare()) is not None:
             among = "SELECT key FROM search_texts WHERE key IN (SELECT value FROM json_each(:argument))"
             return f"({among}) AS proposed", "proposed.key", to_json(keys)
-        # So many texts have it that reading them all, newest first, soon fills a page.
+        # The query is so common that reading all texts, newest first, soon fills a page.
         return f"(SELECT id AS key FROM {table}_docsize) AS proposed", "proposed.key", None
 
     def _keys_if_rare(self) -> list[int] | None:
-        """One or two characters are the start of a range of trigrams."""
+        """Finds the texts with a query of one or two characters, or returns None if there are too many."""
         start = self._folded.translate(_AS_FTS5_READS)
         places = f"SELECT doc FROM {self._part.trigrams} WHERE term BETWEEN ? AND ? LIMIT {_RARE_PLACES_MAX}"
         keys = column(self._db, places, start, start + 2 * "\U0010ffff")
@@ -115,7 +118,7 @@ class Candidates:
 
 
 def _match(folded: str) -> str:
-    """A few trigrams that cover the text. Asking for all of them costs more than the candidates it saves."""
+    """Builds an FTS5 query from a few trigrams that cover the text. Using all of them would be slower."""
     starts = [*range(0, len(folded) - 2, 3), len(folded) - 3]
     trigrams = list(dict.fromkeys(folded[start : start + 3].replace('"', '""') for start in starts))
     required = " AND ".join(f'"{trigram}"' for trigram in trigrams[:_QUERY_TRIGRAMS_MAX])

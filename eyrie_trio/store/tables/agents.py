@@ -1,4 +1,4 @@
-"""Providers that were added, and changes to the built-in ones."""
+"""What is stored about agents: providers, running processes, grants and each dialect's memo."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,13 +36,10 @@ def remove_provider(db: Database, provider_id: str) -> None:
         db.execute("DELETE FROM providers WHERE id = ?", (provider_id,))
 
 
-# The agents that are running, so that the next daemon can stop them if this one dies.
-
-
 class ProcessLedger(NamedTuple):
     db: Database
     session_id: str | None = None
-    """The one whose agents it records. A probe has none."""
+    """The session whose agents are recorded. A probe has none."""
 
     def announce(self, tag: str) -> None:
         with self.db.transaction():
@@ -64,7 +61,7 @@ class ProcessLedger(NamedTuple):
             self.db.execute("DELETE FROM agent_processes WHERE tag = ?", (tag,))
 
     def remembered(self) -> list[tuple[str | None, TreeRow]]:
-        """Every session's, each with that session's id."""
+        """Returns each recorded process with its session's id, but for the jobs that worktrees own."""
         return self._where("NOT EXISTS (SELECT 1 FROM worktrees WHERE id = session_id)")
 
     def _where(self, condition: str, *params: object) -> list[tuple[str | None, TreeRow]]:
@@ -74,7 +71,7 @@ class ProcessLedger(NamedTuple):
 
 
 class WorktreeLedger(ProcessLedger):
-    """Records a worktree's set-up and teardown. Its `session_id` is the worktree's id.
+    """Records a worktree's set-up and teardown. `session_id` holds the worktree's id.
 
     A command that is running has no owner, so the next daemon stops it. One that has ended passes to the
     worktree, since it may have left jobs that are to live as long as the worktree does.
@@ -95,7 +92,7 @@ class WorktreeLedger(ProcessLedger):
             self.db.execute("DELETE FROM agent_processes WHERE session_id = ?", (self.session_id,))
 
 
-# What the next process of an agent must be told: the user's grants, and its dialect's memo.
+# What an agent's next process must be told: what the user has allowed, and its dialect's memo.
 
 
 def grant(db: Database, session: SessionRow, rule: Any | None) -> None:

@@ -30,7 +30,7 @@ def change(db: Database, project_id: str, **columns: object) -> None:
 
 
 def of_directory(db: Database, directory: str) -> str | None:
-    """The project that was made for this directory, or else the oldest that has it as a repo."""
+    """Finds the project that was made for this directory, or else the oldest that has it as a repo."""
     made_for_it = "SELECT id FROM projects WHERE directory = ? AND visibility = 'shown' ORDER BY key LIMIT 1"
     linked_to_it = """SELECT projects.id FROM repos
                       CROSS JOIN project_repos ON repo_id = repos.id
@@ -41,7 +41,7 @@ def of_directory(db: Database, directory: str) -> str | None:
 
 
 def folders(db: Database, project_id: str) -> list[str]:
-    """The one that it was made for, and its repos."""
+    """Returns the folder that the project was made for, and those of its repos."""
     query = """SELECT directory FROM projects WHERE id = ?1 AND directory NOT NULL UNION
                SELECT path FROM repos JOIN project_repos ON repo_id = id WHERE project_id = ?1"""
     return rows.column(db, query, project_id)
@@ -51,7 +51,7 @@ def link_repo(db: Database, project_id: str, repo_id: str) -> None:
     change(db, project_id)
     rows.require(db, "repo", repo_id)
     db.execute("INSERT OR IGNORE INTO project_repos VALUES (?, ?)", (project_id, repo_id))
-    db.touch("repo", repo_id)  # It is news to those who follow only this project.
+    db.touch("repo", repo_id)  # A client that follows only this project has not seen the repo yet.
 
 
 def unlink_repo(db: Database, project_id: str, repo_id: str) -> None:

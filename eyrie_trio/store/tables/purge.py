@@ -1,4 +1,4 @@
-"""Removing what was deleted, for good. Each function is one short transaction, so the reaper can yield."""
+"""Removing deleted rows for good. Each function is one short transaction, so its caller can yield."""
 
 from typing import Final
 
@@ -32,7 +32,10 @@ def was_reaped(db: Database, session_id: str) -> bool:
 
 
 def delete_some_events(db: Database, session_id: str) -> bool:
-    """Whether there were any. The newest go first, so `last_seq` goes on counting those that are left."""
+    """Deletes a batch of events, and returns whether there were any.
+
+    The newest go first, so that `last_seq` still counts those that are left.
+    """
     with db.transaction():
         key = db.execute("SELECT key FROM sessions WHERE id = ?", (session_id,)).get
         newest = "SELECT seq, length(body) FROM events WHERE session_key = ? ORDER BY seq DESC LIMIT ?"
@@ -61,7 +64,7 @@ def delete_some_session_rows(db: Database, session_id: str) -> bool:
 
 
 def delete_some_leaf_tasks(db: Database) -> bool:
-    """Whether there were any. Their parents may be leaves now."""
+    """Deletes a batch of deleted tasks that have nothing beneath them. Returns whether there were any."""
     with db.transaction():
         db.execute(
             """DELETE FROM tasks WHERE key IN (
@@ -96,7 +99,7 @@ def vacuum_some(db: Database) -> bool:
 
 
 def finished_runs(db: Database, after_key: int) -> list[tuple[int, str, str]]:
-    """The key, session and id of the next oldest finished runs."""
+    """Returns the key, session id and id of each of the next finished runs, oldest first."""
     query = "SELECT key, session_id, id FROM runs WHERE key > ? AND status != 'running' ORDER BY key LIMIT ?"
     return list(db.execute(query, (after_key, BATCH_ROWS)))
 
@@ -113,5 +116,5 @@ def backlog(db: Database) -> int:
 
 
 def event_count(db: Database) -> int:
-    """A log has no gaps, so its last number is its length, and no event is read."""
+    """Counts all events without reading any: a log has no gaps, so its last number is its length."""
     return db.execute("SELECT sum(last_seq) FROM sessions").get or 0

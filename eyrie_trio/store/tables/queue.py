@@ -12,7 +12,7 @@ from eyrie_trio.store.db.database import Database, from_json, to_json
 
 
 class UserPrompt(NamedTuple):
-    """A checked prompt. If it has `parts`, `text` was rebuilt from them."""
+    """A prompt that has been checked. If it has `parts`, `text` was built from them."""
 
     text: str
     parts: list[shapes.Part] | None = None
@@ -44,7 +44,7 @@ def _length(db: Database, session_id: str) -> int:
 
 
 def _size(text: str, parts: list[shapes.Part] | None) -> int:
-    """`text` holds all that the parts say, except for a resource's address and content."""
+    """Counts a prompt's bytes. `text` repeats the parts, except for a resource's address and content."""
     resources = [part["uri"] + part.get("text", "") for part in parts or () if part["type"] == "resource"]
     return sum(len(piece.encode()) for piece in (text, *resources))
 
@@ -94,7 +94,7 @@ def take_next(db: Database, session_id: str) -> tuple[str, UserPrompt] | None:
 
 
 def hold(db: Database, session_id: str) -> None:
-    """Holds what is waiting. An empty queue is never held, so that a later prompt starts as usual."""
+    """Stops queued prompts from starting. An empty queue is never held, so a later prompt starts."""
     if _length(db, session_id):
         db.execute("UPDATE sessions SET queue_held = 1 WHERE id = ?", (session_id,))
         db.touch("session", session_id)

@@ -19,7 +19,7 @@ def get(db: Database, repo_id: str) -> shapes.Repo:
 
 
 def command(db: Database, repo_id: str, name: Literal["setup", "teardown"]) -> str | None:
-    """None too if the repo has been forgotten."""
+    """Returns the repo's command, or None if it has none or the repo has been deleted."""
     found: str | None = db.execute(f"SELECT {name} FROM repos WHERE id = ?", (repo_id,)).get
     return found
 
@@ -33,7 +33,7 @@ def list_repos(
 
 
 def register(db: Database, path: str) -> str:
-    """A path that is known already gives the same repo."""
+    """Returns the id of the repo at this path, and adds the repo if it is new."""
     known: str | None = db.execute("SELECT id FROM repos WHERE path = ?", (path,)).get
     return known or rows.insert(db, "repo", path=path, created_at=db.now())
 

@@ -1,4 +1,4 @@
-"""Reading runs. Only the log writes them."""
+"""Reading runs, which only the log writes, and storing the record of the files that each changed."""
 
 from collections.abc import Iterable
 from typing import Final, NamedTuple
@@ -16,7 +16,7 @@ _BATCH_BLOBS: Final = 1000
 
 
 def is_rewound(session_id: str, seq: str) -> str:
-    """SQL for whether an event has left the conversation, given SQL for its session and its number."""
+    """Returns SQL that is true if an event was rewound. Both arguments are SQL expressions."""
     return f"""EXISTS (SELECT 1 FROM runs AS rewind WHERE rewind.session_id = {session_id}
                        AND rewind.rewound_to_seq < {seq} AND {seq} <= rewind.after_seq)"""
 
@@ -45,14 +45,14 @@ def get_in_session(db: Database, session_id: str, run_id: str) -> shapes.Run:
 
 
 def from_here_on(db: Database, run_id: str) -> list[shapes.Run]:
-    """That run and its session's later ones."""
+    """Returns this run and the later runs of its session."""
     query = """SELECT later.id FROM runs JOIN runs AS later USING (session_id)
                WHERE runs.id = ? AND later.key >= runs.key ORDER BY later.key"""
     return [get(db, later_id) for later_id in column(db, query, run_id)]
 
 
 def in_background(db: Database) -> list[tuple[str, str]]:
-    """The sessions that have a background run open, each with that run's id."""
+    """Returns the session id and run id of each open background run."""
     return list(
         db.execute("SELECT session_id, id FROM runs WHERE status = 'running' AND kind = 'background'")
     )
@@ -80,8 +80,8 @@ def list_runs(
     return listing(found, limit, lambda run_id: get(db, run_id))
 
 
-# For each run in a checkout: the record of the files that it changed, or why there is none.
-# `run_blobs` lists the stored files that each record names, so that one look tells whether a file is needed.
+# A run in a checkout has a record of the files that it changed, or a problem that says why not. A blob is a
+# stored copy of a file. `run_blobs` lists each record's blobs, so one lookup tells whether a blob is needed.
 
 
 class StoredChanges(NamedTuple):
@@ -90,7 +90,7 @@ class StoredChanges(NamedTuple):
 
 
 def put_changes(db: Database, run_id: str, stored: StoredChanges, blobs: set[str]) -> list[str]:
-    """Returns the blobs of the record that this one replaces."""
+    """Stores a run's record. Returns the blobs of the record that it replaces."""
     with db.transaction():
         replaced = column(db, "DELETE FROM run_blobs WHERE run_id = ? RETURNING lower(hex(blob))", run_id)
         db.execute(
@@ -112,7 +112,7 @@ def _insert_blobs(db: Database, run_id: str, blobs: set[str]) -> None:
 
 
 def without_blobs(db: Database, after_key: int) -> list[tuple[int, str, bytes]]:
-    """The key, run and record of the next records that have no blobs listed."""
+    """Returns the key, run id and bytes of the next records whose blobs are not listed."""
     query = """SELECT rowid, run_id, record FROM run_changes WHERE rowid > ? AND record NOT NULL
                AND NOT EXISTS (SELECT 1 FROM run_blobs WHERE run_id = run_changes.run_id)
                ORDER BY rowid LIMIT ?"""
@@ -120,13 +120,13 @@ def without_blobs(db: Database, after_key: int) -> list[tuple[int, str, bytes]]:
 
 
 def needed(db: Database, blobs: Iterable[str]) -> set[str]:
-    """Those of these blobs that a record names."""
+    """Returns the given blobs that some record still names."""
     query = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM run_blobs WHERE blob = unhex(value))"
     return set(column(db, query, to_json(list(blobs))))
 
 
 def release_some_deleted(db: Database) -> list[str]:
-    """Unlists a batch of the blobs of deleted sessions' runs, and returns them."""
+    """Takes a batch of deleted sessions' blobs out of `run_blobs`, and returns them."""
     query = """DELETE FROM run_blobs WHERE (run_id, blob) IN (
                    SELECT run_id, blob FROM sessions CROSS JOIN runs ON session_id = sessions.id
                    CROSS JOIN run_blobs ON run_id = runs.id
@@ -152,7 +152,7 @@ def copy(db: Database, from_run_id: str, to_run_id: str) -> None:
 
 
 def newest_changes(db: Database, before_key: int | None) -> list[tuple[int, bytes]]:
-    """The next records, with their keys. Those of deleted sessions are left out."""
+    """Returns the next records with their keys, newest first, leaving out deleted sessions."""
     query = """SELECT run_changes.rowid, record FROM run_changes CROSS JOIN runs ON runs.id = run_id
                CROSS JOIN sessions ON sessions.id = session_id
                WHERE run_changes.rowid < ? AND record NOT NULL AND (visibility != 'deleted' OR is_draft)

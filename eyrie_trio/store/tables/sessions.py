@@ -16,7 +16,7 @@ from eyrie_trio.store.tables import queue, visibility
 class SessionRow(NamedTuple):
     key: int
     id: str
-    task_id: str  # Empty, like the next, if it is ephemeral and has none.
+    task_id: str  # This and `project_id` are empty if an ephemeral session has none.
     project_id: str
     provider_id: str
     cwd: str
@@ -52,7 +52,7 @@ def find(db: Database, session_id: str) -> SessionRow | None:
 
 
 def last_seq(db: Database, session_id: str) -> int | None:
-    """None if the session is gone. A subscriber asks for each page, so it reads nothing else."""
+    """Returns the last event's number, or None if the session is gone. It is cheaper than `find`."""
     seq: int | None = db.execute("SELECT last_seq FROM live_sessions WHERE id = ?", (session_id,)).get
     return seq
 
@@ -64,7 +64,7 @@ def require(db: Database, session_id: str) -> SessionRow:
 
 
 def require_shown(db: Database, session_id: str) -> SessionRow:
-    """One that can be given work."""
+    """Returns a session that can be given work, and refuses one that is archived."""
     visibility.require_shown(db, "session", session_id)
     return require(db, session_id)
 
@@ -76,13 +76,16 @@ def change(db: Database, session_id: str, **columns: Any) -> None:
 
 
 def mark_awake(db: Database, session_id: str) -> None:
-    """Its agent has been started with no run. `error` stays, until a turn asks to recover."""
+    """Marks a session `idle` once its agent has started without a run. The status `error` stays."""
     if require(db, session_id).status in ("suspended", "closed"):
         change(db, session_id, status="idle")
 
 
 def _clamp_future_times(db: Database) -> None:
-    """After the clock has gone back, older activity would be listed as the latest. Its order is kept."""
+    """Moves activity times that lie in the future to just before now, in the same order.
+
+    Otherwise, after the clock has gone back, old activity would be listed as the latest.
+    """
     now = db.now()
     ahead = """SELECT id FROM sessions WHERE visibility IN ('shown', 'archived') AND updated_at > ?
                ORDER BY updated_at DESC, key DESC"""
@@ -95,7 +98,7 @@ def any_at(db: Database, task_id: str, cwd: str) -> bool:
 
 
 def mark_read(db: Database, session: SessionRow, read_seq: int) -> None:
-    """It only rises, so a client that lags behind another undoes nothing."""
+    """Raises `readSeq`. It never falls, so a client that lags behind another undoes nothing."""
     if read_seq > session.last_seq:
         raise invalid("readSeq", f"must be at most the session's lastSeq, {session.last_seq}")
     if (read_seq,) > rows.require(db, "session", session.id, "read_seq"):
@@ -103,7 +106,7 @@ def mark_read(db: Database, session: SessionRow, read_seq: int) -> None:
 
 
 def ephemeral_ids(db: Database) -> list[str]:
-    """Deleted ones too."""
+    """Returns the ids of all ephemeral sessions, including deleted ones."""
     return rows.column(db, "SELECT id FROM sessions WHERE is_ephemeral")
 
 

@@ -70,7 +70,10 @@ def change(db: Database, task_id: str, **columns: object) -> None:
 
 
 def note_title_source(db: Database, task_id: str) -> None:
-    """A title that repeats one of its sessions' may quote a prompt, so it goes when that session does."""
+    """Notes the session whose title the task repeats, if any.
+
+    Such a title may quote a prompt, so it is replaced when that session is deleted.
+    """
     db.execute(
         """UPDATE tasks SET titled_after = (
                SELECT id FROM live_sessions WHERE task_id = tasks.id
@@ -127,7 +130,7 @@ def _require_depth(depth: int) -> None:
 
 
 def _ancestry(db: Database, task_id: str | None) -> list[str]:
-    """The task and all above it."""
+    """Returns the ids of the task and of all tasks above it."""
     query = """WITH RECURSIVE line (id) AS (
                    VALUES (?) UNION ALL SELECT parent_id FROM line JOIN tasks USING (id))
                SELECT id FROM line WHERE id NOT NULL"""
@@ -135,7 +138,7 @@ def _ancestry(db: Database, task_id: str | None) -> list[str]:
 
 
 def _height(db: Database, task_id: str) -> int:
-    """The levels that the task and all beneath it take up."""
+    """Counts the levels of the tree that begins at this task."""
     query = """WITH RECURSIVE tree (id, level) AS (
                    VALUES (?, 1) UNION ALL
                    SELECT live_tasks.id, level + 1 FROM tree JOIN live_tasks ON parent_id = tree.id)
@@ -150,7 +153,7 @@ def _last_position(db: Database, project_id: str, parent_id: str | None, below: 
 
 
 def _make_room_before(db: Database, sibling_id: str, project_id: str, parent_id: str | None) -> int:
-    """A free position just before the sibling. If there is none, it and its close followers step aside."""
+    """Returns a free position just before the sibling, moving it and its next neighbours on if need be."""
     sibling = get(db, sibling_id)
     position = sibling["position"]
     if (sibling["projectId"], sibling.get("parentId")) != (project_id, parent_id):

@@ -1,4 +1,4 @@
-"""Archiving and deleting. Each stamps an entity and all beneath it, so no query has to look upwards.
+"""Archiving and deleting. Both mark an entity and all beneath it, so no query has to look upwards.
 
 A deleted row is missing from its `live_` view. An archived one is left out of lists, and takes no new work.
 """
@@ -43,14 +43,14 @@ def require_shown(db: Database, entity: Owner, entity_id: str) -> None:
 
 
 def archive(db: Database, entity: Owner, entity_id: str) -> list[str]:
-    """Returns the sessions that it parks."""
+    """Archives an entity and all beneath it. Returns the ids of the sessions that this archived."""
     archived_at = _archived_at(db, entity, entity_id)
     db.execute(f"UPDATE {entity}s SET is_archived_itself = 1 WHERE id = ?", (entity_id,))
     return _spread(db, entity, entity_id, db.now() if archived_at is None else archived_at)
 
 
 def restore(db: Database, entity: Owner, entity_id: str) -> None:
-    """What was archived by itself, beneath it, stays archived."""
+    """Restores an entity and all beneath it, except what had been archived separately."""
     if owner := _owner(db, entity, entity_id):
         require_shown(db, *owner)
     db.execute(f"UPDATE {entity}s SET is_archived_itself = 0 WHERE id = ?", (entity_id,))
@@ -58,12 +58,12 @@ def restore(db: Database, entity: Owner, entity_id: str) -> None:
 
 
 def follow_new_parent(db: Database, task_id: str) -> None:
-    """A task that was archived only by its old parent comes back when it moves."""
+    """Restores a moved task that was archived only because its old parent was."""
     _spread(db, "task", task_id, None)
 
 
 def tombstone(db: Database, entity: Entity, entity_id: str) -> dict[Entity, list[str]]:
-    """Returns the ids of all that it deletes, owners first."""
+    """Marks an entity and all beneath it as deleted. Returns their ids, owners first."""
     rows.require(db, entity, entity_id)
     deleted = _family(db, entity, entity_id, get_args(Entity))
     for member, member_ids in deleted.items():
@@ -91,7 +91,7 @@ def _family(
     condition: str = "1",
     **params: object,
 ) -> dict[Entity, list[str]]:
-    """An entity and what is beneath it, owners first. It stops at rows that do not meet `condition`."""
+    """Collects an entity and all beneath it, owners first, stopping at rows that fail `condition`."""
     family: dict[Entity, list[str]] = defaultdict(list)
     generations = [(entity, [entity_id])]
     for member, member_ids in generations:
@@ -122,9 +122,6 @@ def _archived_at(db: Database, entity: Owner, entity_id: str) -> int | None:
     return archived_at
 
 
-# An app's own map on a project, a task or a session. The daemon never looks inside it.
-
-
 def merge_metadata(
     db: Database,
     entity: Owner,
@@ -132,7 +129,7 @@ def merge_metadata(
     given: Mapping[str, object] | None,
     clear: Sequence[str] | None = None,
 ) -> None:
-    """A key that is given replaces the stored one, and nil removes it. Call it in a transaction."""
+    """Merges keys into an app's own map on an entity. None removes a key. Call this in a transaction."""
     is_cleared = "metadata" in (clear or ())
     if not given and not is_cleared:
         return

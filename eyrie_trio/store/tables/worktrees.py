@@ -1,4 +1,7 @@
-"""The rows of managed worktrees. A row comes before its folder and goes after it, so no folder is lost."""
+"""The rows of managed worktrees, and the stored paths that follow a folder when it moves.
+
+A row is added before its folder is made and removed after it, so no folder is ever lost.
+"""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, from_json, to_json
 from eyrie_trio.store.tables import tasks, visibility
 
-# Table, column, and the entity that clients see it on, with the column that has its id.
+# A column of paths: its table, its name, and the entity and id column under which clients see it.
 _Column = tuple[str, str, tuple[str, str] | None]
 
 _OF_PROJECTS: Final = (
@@ -31,11 +34,8 @@ _OF_WORK: Final = (
 _HOLDS = "path IN (SELECT value FROM json_each(?))"
 
 
-# Every stored path that has to follow a folder which was moved.
-
-
 def is_within(column: str) -> str:
-    """SQL for "it is the folder `?1`, or lies beneath it", as a range that an index can serve."""
+    """Returns SQL that is true if the path is the folder `?1` or lies beneath it. An index can serve it."""
     beneath = f"{column} > ?1 || '{os.sep}' AND {column} < ?1 || '{chr(ord(os.sep) + 1)}'"
     return f"({column} = ?1 OR ({beneath}))"
 
@@ -54,7 +54,7 @@ def rename_project_folder(db: Database, old: str, new: str) -> None:
 
 
 def _replace(db: Database, columns: Sequence[_Column], old: str, new: str) -> None:
-    """A row stays as it is if another has the new path already."""
+    """Replaces the start of each path. A row stays as it is if another already has the new path."""
     for table, column, shown_on in columns:
         update = f"""UPDATE OR IGNORE {table} SET {column} = ?2 || substr({column}, length(?1) + 1)
                      WHERE {is_within(column)} RETURNING {shown_on[1] if shown_on else 1}"""
@@ -94,7 +94,7 @@ def get(db: Database, worktree_id: str) -> shapes.Worktree:
 
 
 def find(db: Database, worktree_id: str) -> WorktreeRow | None:
-    """Also one that is deleted, or not yet made."""
+    """Finds a worktree's row, even if the worktree is deleted or not yet made."""
     return next(iter(_where(db, "id = ?", worktree_id)), None)
 
 
@@ -107,12 +107,12 @@ def every(db: Database) -> list[WorktreeRow]:
 
 
 def holding(db: Database, directory: str) -> WorktreeRow | None:
-    """The worktree, in whatever state, that is this directory or has it beneath it."""
+    """Finds the worktree, in any state, that is or contains this directory."""
     return next(iter(_where(db, _HOLDS, _at_or_above(directory))), None)
 
 
 def removed_at(db: Database, directory: str) -> tuple[str, str] | None:
-    """The task and the repository of a worktree that held this directory."""
+    """Returns the task id and repository path of a removed worktree that contained this directory."""
     query = f"SELECT task_id, repo_path FROM removed_worktrees WHERE {_HOLDS}"
     found: tuple[str, str] | None = db.execute(query, (_at_or_above(directory),)).fetchone()
     return found
@@ -132,7 +132,7 @@ def unwanted_ids(db: Database) -> list[str]:
 
 
 def roots(db: Database) -> set[str]:
-    """The folders in which worktrees lie or lay: more than one only after the home has moved."""
+    """Returns the folders that hold or held worktrees. There are several only if the home has moved."""
     paths = rows.column(db, "SELECT path FROM worktrees UNION SELECT path FROM removed_worktrees")
     return set(map(os.path.dirname, paths))
 
@@ -145,7 +145,7 @@ def predecessor(db: Database, task_id: str, repo_path: str) -> Predecessor | Non
 
 
 def unrecorded_folders(db: Database, task_id: str) -> list[str]:
-    """Where the task's sessions work, latest first, less the worktrees that are or were."""
+    """Returns the folders of the task's sessions, latest first, except present and removed worktrees."""
     query = """SELECT cwd FROM live_sessions WHERE task_id = ?
                AND cwd NOT IN (SELECT path FROM worktrees UNION ALL SELECT path FROM removed_worktrees)
                GROUP BY cwd ORDER BY max(key) DESC"""
@@ -193,7 +193,7 @@ def being_set_up(db: Database) -> list[str]:
 
 
 def retire(db: Database, worktree_id: str, saved_ref: str | None = None) -> None:
-    """Nothing in it is left to save, so its folder may go."""
+    """Marks a worktree as removed. Call this once its work is saved: its folder may then be deleted."""
     row = find(db, worktree_id)
     assert row
     if row.is_in_use and row.purge_requested_at is None:
