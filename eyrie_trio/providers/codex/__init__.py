@@ -1,4 +1,4 @@
-"""Codex, over `codex app-server`. `agent` runs it; `translator` and its parts are pure."""
+"""The dialect for `codex app-server`. `agent` runs the process, and `translator` reads its output."""
 
 from typing import Final
 

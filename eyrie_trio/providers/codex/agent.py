@@ -1,4 +1,4 @@
-"""Starting `codex app-server`, and passing on what the session asks."""
+"""The Codex agent, which starts `codex app-server` and passes the session's calls on to it."""
 
 import base64
 import mimetypes
@@ -17,7 +17,7 @@ from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.providers.codex import settings, usage
 from eyrie_trio.providers.codex.handshake import (
     Greeting,
-    ask,
+    ask_privately,
     greet,
     has_other_turns,
     inject,
@@ -43,7 +43,7 @@ from eyrie_trio.providers.contract import (
     discard,
 )
 
-LIMITS_SECONDS: Final = 5.0  # Codex asks its server, and the rest of a probe is worth having without them.
+LIMITS_SECONDS: Final = 5.0  # Codex fetches its usage limits online. A probe can do without them.
 
 _PROVIDER_SETTINGS: Final = ("model_provider", "model_providers", "openai_base_url")
 _PROJECT_SETTINGS: Final = [".codex/config.toml", ".codex/hooks.json", ".codex/rules"]
@@ -75,7 +75,7 @@ async def _greeted(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
 
 
 class CodexAgent(Agent):
-    """One thread."""
+    """One Codex process, with the one thread that holds the session's conversation."""
 
     live_options = ("additionalDirs", "limits", "native")
     terminal_commands = TERMINAL_COMMANDS
@@ -87,6 +87,8 @@ class CodexAgent(Agent):
         self._process = process
         self._rpc = rpc
         self._translator = translator
+        self._lifecycle = translator.lifecycle
+        self._skills = translator.skills
         self.pending = translator.requests.pending
         self._greeting = greeting
         self._own = greeting.own
@@ -96,8 +98,8 @@ class CodexAgent(Agent):
 
     async def describe(self) -> ProviderInfo:
         greeting, limits = self._greeting, []
-        with trio.move_on_after(LIMITS_SECONDS), suppress(RpcError):  # Only a subscription has any.
-            reply = await ask(self._rpc, "account/rateLimits/read", {})
+        with trio.move_on_after(LIMITS_SECONDS), suppress(RpcError):  # Only a subscription has limits.
+            reply = await ask_privately(self._rpc, "account/rateLimits/read", {})
             for snapshot in fields_of(reply.get("rateLimitsByLimitId")).values() or [reply["rateLimits"]]:
                 limits += usage.limits_in(snapshot)
         return ProviderInfo(
@@ -105,12 +107,12 @@ class CodexAgent(Agent):
         )
 
     async def open(self) -> None:
-        """Finishes the handshake."""
+        """Opens the thread, applies the session's settings, and logs any warnings about them."""
         launch, own = self._launch, self._own
-        requirements = (await ask(self._rpc, "configRequirements/read", {})).get("requirements")
+        requirements = (await ask_privately(self._rpc, "configRequirements/read", {})).get("requirements")
         self._modes = Modes(own, fields_of(requirements))
         self._translator.compacts_at = own.get("model_auto_compact_token_limit")
-        params = settings.thread_params(launch, own, self._modes, self._translator.skills)
+        params = settings.thread_params(launch, own, self._modes, self._skills)
         opened, bodies = await open_thread(self._rpc, self._translator, launch, params)
         await self._process.say(*bodies)
         own["model_reasoning_effort"] = opened.get("reasoningEffort")
@@ -119,30 +121,29 @@ class CodexAgent(Agent):
         await self._update(settings.model_params(launch.options, own, self._offered))
 
         notices = self._modes.notices(launch.options.mode)
-        notices += [*self._translator.skills.warnings, *settings.renamed_server_notices(launch, own)]
-        notices += unused_hook_notices(await ask(self._rpc, "hooks/list", {"cwds": [launch.cwd]}))
+        notices += [*self._skills.warnings, *settings.renamed_server_notices(launch, own)]
+        notices += unused_hook_notices(await ask_privately(self._rpc, "hooks/list", {"cwds": [launch.cwd]}))
         if self._greeting.auth["status"] == "required":
-            notices.append(
-                Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
-            )
+            text = f"Codex is logged out. {LOGIN_HINT}"
+            notices.append(Notice("warning", "provider.unauthenticated", text))
         if not launch.trusted:
             notices += untrusted_project_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
         await self._process.say(*notices)
         self._process.ready()
 
     async def configure_turn(self, turn: TurnOptions) -> bool:
-        """A new process reads what has changed outside: the model's provider, or the thread's turns."""
-        self._turn, lifecycle = turn, self._translator.lifecycle
-        if lifecycle.is_working or self._launch.options.ephemeral:
+        """Returns False, for a restart, if the model's provider or the thread was changed outside."""
+        self._turn = turn
+        if self._lifecycle.is_working or self._launch.options.ephemeral:
             return True
         own = await read_own_settings(self._rpc, self._launch)
         has_same_provider = all(own.get(key) == self._own.get(key) for key in _PROVIDER_SETTINGS)
-        return has_same_provider and not await has_other_turns(self._rpc, lifecycle)
+        return has_same_provider and not await has_other_turns(self._rpc, self._lifecycle)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         name, arguments = command_in(prompt)
         if name in OWN_COMMANDS:
-            await self._carry_out(run_id, name, arguments, prompt)
+            await self._run_command(run_id, name, arguments, prompt)
         else:
             await self._warn_of_unseen_images(prompt)
             self._translator.prompt(run_id, prompt, self._turn.output_schema)
@@ -155,10 +156,10 @@ class CodexAgent(Agent):
         await self._warn_of_unseen_images(prompt)
 
     async def interrupt(self, run_id: str) -> None:
-        self._translator.lifecycle.interrupt(run_id)
+        self._lifecycle.interrupt(run_id)
 
     async def stop_tool(self, tool_call_id: str) -> None:
-        self._translator.lifecycle.stop_call(tool_call_id)
+        self._lifecycle.stop_call(tool_call_id)
 
     async def configure(self, options: AgentOptions) -> bool:
         await self._update(settings.model_params(options, self._own, self._offered))
@@ -171,13 +172,13 @@ class CodexAgent(Agent):
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
         settings.DOOR.check_method(method)
         is_about_a_thread = method.startswith(("thread/", "mcpServer/"))
-        thread = {"threadId": self._translator.lifecycle.thread_id} if is_about_a_thread else {}
-        return await ask(self._rpc, method, {**thread, **params})
+        thread = {"threadId": self._lifecycle.thread_id} if is_about_a_thread else {}
+        return await ask_privately(self._rpc, method, {**thread, **params})
 
     def options(self) -> shapes.SessionOptions:
-        return {**self._offered, "commands": self._translator.skills.commands()}
+        return {**self._offered, "commands": self._skills.commands()}
 
-    async def _carry_out(self, run_id: str, name: str, arguments: str, prompt: Prompt) -> None:
+    async def _run_command(self, run_id: str, name: str, arguments: str, prompt: Prompt) -> None:
         if self._turn.output_schema or any(isinstance(part, Image) for part in prompt):
             raise EyrieError("provider.unsupported", f"Codex's /{name} takes no image and no outputSchema.")
         if arguments and name == "compact":
@@ -185,16 +186,15 @@ class CodexAgent(Agent):
         attached = [part.as_text() for part in prompt if not isinstance(part, str | Image)]
         if name == "review" and arguments:  # The reviewer sees only its instructions.
             arguments = "\n\n".join([arguments, *attached])
-        if attached:  # One may be a transcript, which the thread needs for its later turns too.
-            await inject(self._rpc, self._translator.lifecycle.thread_id, "user", "\n\n".join(attached))
+        if attached:  # An attachment may be a transcript, which later turns need too.
+            await inject(self._rpc, self._lifecycle.thread_id, "user", "\n\n".join(attached))
         self._translator.control(run_id, name, {"instructions": arguments} if arguments else {}, is_turn=True)
 
     async def _change_mode(self, mode: str) -> bool:
-        lifecycle = self._translator.lifecycle
-        if lifecycle.is_working:
+        if self._lifecycle.is_working:
             text = f"The mode {mode} starts with the next turn. Interrupt this one to start it sooner."
             await self._process.say(Notice("warning", "mode.deferred", text))
-        if lifecycle.has_had_sub_agents:  # Each keeps the mode that it was started in.
+        if self._lifecycle.has_had_sub_agents:  # A sub-agent keeps the mode that it started in.
             return False
         try:
             await self._update(self._modes.for_changing(mode))
@@ -210,12 +210,12 @@ class CodexAgent(Agent):
             await self._process.say(*notices)
 
     async def _update(self, changes: Fields) -> None:
-        thread = {"threadId": self._translator.lifecycle.thread_id}
+        thread = {"threadId": self._lifecycle.thread_id}
         await self._rpc.request("thread/settings/update", thread | changes)
 
 
 def _read_picture(path: str) -> list[tuple[str, str]]:
-    """Of an image that the model has looked at or made, Codex gives only the path."""
+    """Reads an image that the model has viewed or made, for which Codex gives only the path."""
     with suppress(OSError, ValueError):
         if Path(path).is_file() and Path(path).stat().st_size <= UPLOAD_BYTES_MAX:
             data = base64.b64encode(Path(path).read_bytes()).decode()

@@ -1,4 +1,4 @@
-"""The start of the handshake, which tells what this Codex offers. It calls no model."""
+"""The handshake: asking Codex what it offers, then starting, resuming or forking the session's thread."""
 
 import hashlib
 import re
@@ -51,12 +51,14 @@ class Greeting(NamedTuple):
 async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
     client = {"name": "eyrie", "title": "Eyrie", "version": __version__}
     # Plan mode and ending a command are both among the experimental methods.
-    hello = await ask(rpc, "initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
+    hello = await ask_privately(
+        rpc, "initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}}
+    )
     reported = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
     version = await versions.require(launch, reported[1] if reported else None)
     rpc.notify("initialized", {})
 
-    login = await ask(rpc, "account/read", {})
+    login = await ask_privately(rpc, "account/read", {})
     own = await read_own_settings(rpc, launch)
     catalogue = await _list_models(rpc)
     if not own.get("model"):
@@ -66,22 +68,22 @@ async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
 
 async def read_own_settings(rpc: JsonRpc, launch: Launch) -> Fields:
     project = {"cwd": launch.cwd, "includeLayers": True} if launch.trusted else {}
-    own = modes.with_project_layers(await ask(rpc, "config/read", project))
+    own = modes.with_project_layers(await ask_privately(rpc, "config/read", project))
     if not launch.trusted:
         own = modes.with_distrust(own, launch.cwd)
     return modes.with_overrides(own, launch.options.native.get("start", {}).get("config"))
 
 
-async def ask(rpc: JsonRpc, method: str, params: Fields) -> Fields:
-    """The reply is not kept raw: it may hold the user's address, or keys from their configuration."""
+async def ask_privately(rpc: JsonRpc, method: str, params: Fields) -> Fields:
+    """Keeps the reply out of the raw record, since it may hold the user's address or keys."""
     return await rpc.request(method, params, lambda _result: [NoRaw()])
 
 
 async def _list_models(rpc: JsonRpc) -> list[Fields]:
-    page = await ask(rpc, "model/list", {})
+    page = await ask_privately(rpc, "model/list", {})
     catalogue: list[Fields] = page["data"]
     while cursor := page.get("nextCursor"):
-        page = await ask(rpc, "model/list", {"cursor": cursor})
+        page = await ask_privately(rpc, "model/list", {"cursor": cursor})
         catalogue += page["data"]
     return catalogue
 
@@ -103,13 +105,10 @@ def _account(stored: Fields | None) -> shapes.Account | None:
     return account
 
 
-# Starting, resuming or forking the session's thread.
-
-
 async def open_thread(
     rpc: JsonRpc, translator: Translator, launch: Launch, params: Fields
 ) -> tuple[Fields, list[Body]]:
-    """Returns Codex's reply, and what there is to log.
+    """Starts, resumes or forks the thread. Returns Codex's reply, and the events to log.
 
     A thread keeps the tools and instructions that it began with. Their digests are its `setup`, which is
     remembered for a resume and is part of each checkpoint for a fork.
@@ -121,9 +120,8 @@ async def open_thread(
     if not resume:
         return await rpc.request("thread/start", params, translator.thread_opened), [Remember("setup", setup)]
 
-    turn_id, had_tools, had_instructions, *_ = f"{resume.fork_at or launch.memo.get('setup', '')}//".split(
-        "/"
-    )
+    stored = resume.fork_at or launch.memo.get("setup", "")
+    turn_id, had_tools, had_instructions, *_ = f"{stored}//".split("/")
     if had_tools != tools:
         raise ContextLostError("Codex cannot change the tools of a thread.")
     opened = await _reopen(rpc, translator, resume.provider_session_id, turn_id, params)
@@ -142,7 +140,7 @@ async def open_thread(
 
 
 async def has_other_turns(rpc: JsonRpc, lifecycle: Lifecycle) -> bool:
-    """Older versions let another process add a turn to a thread that this one has open."""
+    """Whether another process has added a turn to the open thread, which older versions allow."""
     known_ids = lifecycle.latest_turn_ids
     return bool(known_ids and set(await _newest_turn_ids(rpc, lifecycle.thread_id)).difference(known_ids))
 
@@ -150,15 +148,14 @@ async def has_other_turns(rpc: JsonRpc, lifecycle: Lifecycle) -> bool:
 async def inject(rpc: JsonRpc, thread_id: str, role: str, text: str) -> None:
     """Adds a message to what the model sees, without starting a turn."""
     message = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
-    await ask(rpc, "thread/inject_items", {"threadId": thread_id, "items": [message]})
+    await ask_privately(rpc, "thread/inject_items", {"threadId": thread_id, "items": [message]})
 
 
 async def _newest_turn_ids(rpc: JsonRpc, thread_id: str) -> list[str]:
-    """One id, or none if Codex has stored no turn of the thread."""
+    """Returns the newest turn's id in a list, which is empty if Codex has stored no turn."""
+    query = {"threadId": thread_id, "limit": 1, "itemsView": "notLoaded"}
     with suppress(RpcError):
-        page = await ask(
-            rpc, "thread/turns/list", {"threadId": thread_id, "limit": 1, "itemsView": "notLoaded"}
-        )
+        page = await ask_privately(rpc, "thread/turns/list", query)
         return [turn["id"] for turn in page["data"]]
     return []
 
@@ -166,15 +163,15 @@ async def _newest_turn_ids(rpc: JsonRpc, thread_id: str) -> list[str]:
 async def _reopen(
     rpc: JsonRpc, translator: Translator, thread_id: str, fork_at: str, params: Fields
 ) -> Fields:
-    """Codex ties a thread to its model provider, so after a change of provider a fork takes its place."""
+    """Resumes or forks a thread. Codex ties it to one model provider, so a new provider needs a fork."""
     source, method = {"threadId": thread_id}, "thread/resume"
     params = params | source | {"excludeTurns": True}
-    with suppress(RpcError):  # If the thread is gone, opening it says so.
-        stored = (await ask(rpc, "thread/read", source))["thread"]
+    with suppress(RpcError):  # If the thread is gone, the request that opens it reports that.
+        stored = (await ask_privately(rpc, "thread/read", source))["thread"]
         if stored["modelProvider"] != params["modelProvider"]:
             method = "thread/fork"
-        if "archived_sessions" in PurePath(stored.get("path") or "").parts:  # Codex would refuse to open it.
-            await ask(rpc, "thread/unarchive", source)
+        if "archived_sessions" in PurePath(stored.get("path") or "").parts:  # Codex cannot open it there.
+            await ask_privately(rpc, "thread/unarchive", source)
     try:
         if not fork_at:
             return await rpc.request(method, params, translator.thread_opened)
@@ -188,18 +185,18 @@ async def _reopen(
 
 
 async def _drop_turns_after(rpc: JsonRpc, fork: Fields, turn_id: str) -> None:
-    """Older versions ignore `lastTurnId`, and fork the whole thread."""
+    """Rolls a fork back to `turn_id`, since older versions ignore `lastTurnId` and copy every turn."""
     if await _newest_turn_ids(rpc, fork["threadId"]) == [turn_id]:
         return
-    turns = (await ask(rpc, "thread/read", fork | {"includeTurns": True}))["thread"]["turns"]
+    turns = (await ask_privately(rpc, "thread/read", fork | {"includeTurns": True}))["thread"]["turns"]
     later = list(takewhile(lambda turn: turn["id"] != turn_id, reversed(turns)))
     # A rollback counts messages, and a steered turn has several.
     prompts = {sum(item["type"] == "userMessage" for item in turn["items"]) for turn in later}
     with suppress(RpcError):
         if len(later) < len(turns) and prompts == {1}:
-            await ask(rpc, "thread/rollback", fork | {"numTurns": len(later)})
+            await ask_privately(rpc, "thread/rollback", fork | {"numTurns": len(later)})
             return
-        await ask(rpc, "thread/delete", fork)
+        await ask_privately(rpc, "thread/delete", fork)
     raise ContextLostError("This version of Codex cannot fork there.")
 
 

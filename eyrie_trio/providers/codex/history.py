@@ -60,17 +60,14 @@ _BOOKKEEPING: Final = frozenset(
         *("session_meta", "turn_context", "world_state", "token_usage_record", "compacted", "response_item"),
         *("token_count", "thread_settings_applied", "item_started", "thread_name_updated"),
         *("thread_rolled_back", "thread_goal_updated", "entered_review_mode", "exited_review_mode"),
-        *("exec_command_end", "mcp_tool_call_end", "view_image_tool_call"),  # The model's own call has them.
+        *("exec_command_end", "mcp_tool_call_end", "view_image_tool_call"),  # These repeat the model's call.
     }
 )
 _SILENT_ITEMS: Final = frozenset({"enteredReviewMode", "exitedReviewMode", "subAgentActivity", "hookPrompt"})
 
 
-# Tool calls and other items as Codex's files spell them, in both of their formats.
-
-
 def path_of(uri: str) -> str:
-    """Of a `file:` URI. One that names a drive or a server is a Windows path."""
+    """Returns the path in a `file:` URI. A URI that names a drive or a server gives a Windows path."""
     if not uri.startswith("file://"):
         return uri
     path = unquote(uri.removeprefix("file://"))
@@ -79,8 +76,8 @@ def path_of(uri: str) -> str:
     return str(PureWindowsPath("//" + path)) if re.match("[^/]", path) else path
 
 
-def as_served(stored: Entry) -> items.CodexItem:
-    """A stored item, in the app server's spelling."""
+def _live_item(stored: Entry) -> items.CodexItem:
+    """Converts a stored item to the spelling that the app server uses."""
     item = {camel_case(name): value for name, value in stored.items()}
     item["type"] = stored["type"][0].lower() + stored["type"][1:]
     if "status" in stored:
@@ -109,7 +106,7 @@ def as_served(stored: Entry) -> items.CodexItem:
     return item
 
 
-def legacy_call(item: Entry) -> list[Body]:
+def _legacy_call(item: Entry) -> list[Body]:
     match item:
         case {"name": "request_user_input"}:
             return []  # Codex writes down secret answers in clear.
@@ -121,33 +118,30 @@ def legacy_call(item: Entry) -> list[Body]:
         case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
             done = _legacy_result(call_id, item["output"])
             blocks = objects_in(item["output"])
-            done.pictures = [found for block in blocks if (found := picture_at(block.get("image_url")))]
+            done.pictures = [found for block in blocks if (found := _picture_at(block.get("image_url")))]
             return [done]
     return []
 
 
-def picture_at(url: object) -> Picture | None:
+def _picture_at(url: object) -> Picture | None:
     found = _DATA_URL.fullmatch(url) if isinstance(url, str) else None
     return Picture(found[2], found[1]) if found else None
 
 
 def _legacy_function(call_id: str, name: str, written: str) -> ToolStarted:
-    """The arguments are as the model wrote them, which may not be JSON."""
+    """Converts a function call. The model wrote its arguments, so they may not be valid JSON."""
     call = ToolStarted(call_id, name, "other", name, written)
     with suppress(ValueError, TypeError, AttributeError):
         call.input = arguments = orjson.loads(written)
         if command := arguments.get("cmd") or arguments.get("command"):
             command = command if isinstance(command, str) else items.plain_command(shlex.join(command))
-            call.kind, call.title, call.input = (
-                "execute",
-                short_title(command),
-                arguments | {"command": command},
-            )
+            call.kind, call.title = "execute", short_title(command)
+            call.input = arguments | {"command": command}
     return call
 
 
 def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
-    """A command's output comes under a few lines for the model, one of which has its exit code."""
+    """Converts a call's result. A command's output follows a header that holds its exit code."""
     text = output if isinstance(output, str) else "\n".join(it["text"] for it in output if "text" in it)
     with suppress(ValueError, LookupError, TypeError):  # The oldest files have both in JSON.
         wrapped = orjson.loads(text)
@@ -160,20 +154,20 @@ def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
 
 
 def _files(env: Mapping[str, str]) -> dict[str, Path]:
-    """Names begin with the time, so of a reverted conversation's files the newest wins."""
+    """Finds each conversation's file. A reverted conversation has several, and the newest is used."""
     paths = _rollouts(settings_folder(env, "CODEX_HOME", ".codex"), "sessions/*/*/*/*.jsonl")
     return {found[1]: path for path in paths if (found := _FILE_NAME.fullmatch(path.name))}
 
 
 def _rollouts(folder: Path, pattern: str) -> list[Path]:
-    """In the order of their names. A file that is there in both forms is read plain, as Codex reads it."""
+    """Lists files by name. Like Codex, this prefers a plain file to its compressed copy."""
     compressed = {path.with_suffix(""): path for path in folder.glob(pattern + COMPRESSED_SUFFIX)}
     found = compressed | {path: path for path in folder.glob(pattern)}
     return [found[plain] for plain in sorted(found)]
 
 
 def _name(thread_id: str, path: Path) -> str | None:
-    """Names are kept apart from the conversations, and a later line replaces an earlier."""
+    """Looks up the thread's name in Codex's index, where a later line replaces an earlier one."""
     name = None
     for entry in entries_with(path.parents[4] / "session_index.jsonl", thread_id.encode()):
         if entry.get("id") == thread_id and isinstance(entry.get("thread_name"), str):
@@ -207,14 +201,14 @@ class _Turns:
     """Tells the prompt that begins a turn from one that steers it. The oldest files mark no turns."""
 
     def __init__(self) -> None:
-        self.is_marked = False
-        self.has_prompt = False  # Whether the open turn has. A compaction is a turn without one.
+        self.has_markers = False
+        self.has_prompt = False  # A compaction is a turn that has no prompt.
 
     def follow(self, event: Entry) -> Asked | None:
         if asked := _prompt(event):
-            asked.steers, self.has_prompt = self.has_prompt and self.is_marked, True
+            asked.steers, self.has_prompt = self.has_prompt and self.has_markers, True
         elif event["type"] in ("task_started", "task_complete", "turn_aborted", "thread_rolled_back"):
-            self.is_marked, self.has_prompt = event["type"] == "task_started", False
+            self.has_markers, self.has_prompt = event["type"] == "task_started", False
         return asked
 
 
@@ -224,39 +218,36 @@ class _Reader:
         self.title: str | None = None
         self._is_sub_agent = False
         self._is_legacy = False
-        self._opening = ""  # The first prompt that the model saw. It counts if the file has no events.
+        self._first_prompt = ""  # The first prompt that the model saw, for a file that has no events.
         self._has_search_events = False
         self._surveyed, self._turns = _Turns(), _Turns()
         self._turns_surveyed = self._turns_read = 0
-        self._standing: list[int] = []  # Turns are known by their numbers, from 1.
+        self._kept_turns: list[int] = []  # Turns are known by their numbers, from 1.
         self._rolled_back: set[int] = set()
 
     def survey(self, entry: Entry) -> None:
         match entry:
             case {"type": "session_meta", "payload": {"source": {"subagent": _}}}:
-                self.cwd, self._is_sub_agent = None, True  # Its thread is no conversation of the user's.
+                self.cwd, self._is_sub_agent = None, True  # A sub-agent's thread is not listed.
             case {"type": "session_meta", "payload": {"cwd": cwd}} if not self._is_sub_agent:
                 self.cwd = cwd
             case {"payload": {"type": "web_search_end"}}:
                 self._has_search_events = True
-            case {
-                "type": "event_msg",
-                "payload": {"type": "thread_rolled_back", "num_turns": int(count)},
-            } if count > 0:
-                self._rolled_back.update(self._standing[-count:])
-                del self._standing[-count:]
+            case {"payload": {"type": "thread_rolled_back", "num_turns": int(count)}} if count > 0:
+                self._rolled_back.update(self._kept_turns[-count:])
+                del self._kept_turns[-count:]
                 self._surveyed.follow(entry["payload"])
             case {"type": "response_item", "payload": item} if not self._turns_surveyed:
                 match _as_event(item):
                     case {"type": "user_message", "message": text}:
-                        self._opening = self._opening or text
+                        self._first_prompt = self._first_prompt or text
                     case {"type": "agent_message"}:
-                        self.title = self._opening or None
+                        self.title = self._first_prompt or None
             case {"type": "event_msg", "payload": event} if asked := self._surveyed.follow(event):
                 self.title = self.title or asked.text
                 if not asked.steers:
                     self._turns_surveyed += 1
-                    self._standing.append(self._turns_surveyed)
+                    self._kept_turns.append(self._turns_surveyed)
 
     def read(self, entry: Entry) -> Sequence[Body] | None:
         kind, payload = entry["type"], entry["payload"]
@@ -275,7 +266,7 @@ class _Reader:
         if item["type"] == "web_search_call" and not self._has_search_events:
             query = (item.get("action") or {}).get("query")
             return self._item({**item, "type": "WebSearch", "id": new_id(), "query": query})
-        return legacy_call(item)
+        return _legacy_call(item)
 
     def _event(self, event: Entry) -> Sequence[Body] | None:
         had_prompt = self._turns.has_prompt
@@ -299,7 +290,7 @@ class _Reader:
                 return self._item({**event, "type": "WebSearch", "id": call_id})
             case {"type": "agent_message", "message": text}:
                 message = MessageCompleted("assistant", text)
-                return [message] if self._turns.is_marked else [message, RunCompleted("completed")]
+                return [message] if self._turns.has_markers else [message, RunCompleted("completed")]
             case {"type": "agent_reasoning" | "agent_reasoning_raw_content", "text": text}:
                 return [MessageCompleted("reasoning", text)]
             case {"type": "context_compacted"}:
@@ -307,13 +298,13 @@ class _Reader:
         return () if event["type"] in _BOOKKEEPING else None
 
     def _item(self, stored: Entry) -> Sequence[Body] | None:
-        item = as_served(stored)
+        item = _live_item(stored)
         bodies = items.finished_item(item, self.cwd or "")
         return bodies if bodies or item["type"] in _SILENT_ITEMS else None
 
 
 def _as_event(item: Entry) -> Entry | None:
-    """One of the model's own messages, unless Codex added it. These alone are enough for Codex to resume."""
+    """Converts a message that the model saw to an event, unless Codex itself injected it."""
     if item.get("type") != "message":
         return None
     text = "\n".join(block["text"] for block in item["content"] if "text" in block)
@@ -343,7 +334,7 @@ def _part(block: Entry) -> str | Picture:
     match block:
         case {"text": str(text)}:
             return _EDITOR_CONTEXT.sub("", text) or text
-        case {"image_url": url} if picture := picture_at(url):
+        case {"image_url": url} if picture := _picture_at(url):
             return picture
         case {"type": "local_image", "path": path}:
             return f"[image: {path}]"

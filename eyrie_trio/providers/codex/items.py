@@ -1,4 +1,4 @@
-"""Codex's items as event bodies. Nothing here has state, so it serves live items and stored ones alike."""
+"""Converts Codex's items (messages and tool calls) to events, whether they are live or stored."""
 
 import json
 import re
@@ -42,7 +42,7 @@ _CUT_OUTPUT_BYTES_MIN: Final = 1000 * KIB  # Codex keeps 1 MiB. Shorter output c
 
 
 def finished_item(item: CodexItem, cwd: str) -> list[Body]:
-    """All that there is to say about an item that has ended. What the user said is left to the caller."""
+    """Returns every event for an item that has ended. The caller handles the user's messages."""
     if item["type"] in ROLES:
         return [message_completed(item)]
     if item["type"] == "contextCompaction":
@@ -59,7 +59,7 @@ def message_completed(item: CodexItem) -> MessageCompleted:
 
 
 def tool_started(item: CodexItem, cwd: str) -> ToolStarted | None:
-    """None if the item is not a tool call."""
+    """Returns None if the item is not a tool call."""
     call_id, name = item["id"], item["type"]
     match item:
         case {"type": "commandExecution"}:
@@ -113,7 +113,7 @@ def tool_completed(item: CodexItem) -> ToolCompleted:
 
 
 def spawned_threads(item: CodexItem) -> list[str]:
-    """The threads of the sub-agents that a finished item has started. Older models use the second form."""
+    """Returns the threads of the sub-agents that an item started. Older models use the second form."""
     match item:
         case {"type": "subAgentActivity", "kind": "started", "agentThreadId": thread_id}:
             return [thread_id]
@@ -123,7 +123,7 @@ def spawned_threads(item: CodexItem) -> list[str]:
 
 
 def plain_command(command: str) -> str:
-    """What the model wrote, without the `/bin/bash -lc '...'` that Codex puts round it."""
+    """Returns the command that the model wrote, without Codex's `/bin/bash -lc '...'` around it."""
     try:
         words = shlex.split(command)
     except ValueError:
@@ -196,6 +196,6 @@ def _mcp_output(item: CodexItem) -> tuple[str | None, list[tuple[str, str]]]:
 
 
 def _text_of(blocks: list[CodexItem]) -> str | None:
-    """A resource is its text, or else its address."""
+    """Joins the text of content blocks. A resource that has no text is shown by its address."""
     contents = [block.get("resource", block) for block in blocks]
     return "\n".join(it.get("text", it.get("uri", f"[{it.get('type')}]")) for it in contents) or None

@@ -1,4 +1,4 @@
-"""Which run each of Codex's turns belongs to, how turns are stopped, and when runs and background work end.
+"""Tracks which run each of Codex's turns belongs to, stops turns, and decides when a run has ended.
 
 Everything is routed by the ids in a message, never by which turn is the newest: Codex goes on talking about
 a turn after its end, and sub-agents have turns of their own on the same connection.
@@ -22,12 +22,12 @@ from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in, string_of
 
-SETTLED_TURNS_KEPT: Final = 64  # To tell whose a leftover is. That of an older turn is ignored.
-LATEST_TURN: Final = "latestTurn"  # In the memo, the ids of the last turn in our log. A review has two.
+SETTLED_TURNS_KEPT: Final = 64  # Late messages about these turns are still routed. Older ones are ignored.
+LATEST_TURN: Final = "latestTurn"  # The memo's key for the ids of the last logged turn. A review has two.
 
 
 class Lifecycle:
-    """After any change to a turn, `settle` says what has ended as a result."""
+    """The turns of one Codex process. Call `settle` after changing a turn, to learn what has ended."""
 
     def __init__(self, rpc: JsonRpc) -> None:
         self._rpc = rpc
@@ -39,7 +39,7 @@ class Lifecycle:
         self.has_had_sub_agents = False
         self._run: Run | None = None
         self._has_background = False
-        self._titles: dict[str, str] = {}  # Of sub-agents, by thread.
+        self._titles: dict[str, str] = {}  # Each sub-agent's title, by its thread.
 
     @property
     def is_working(self) -> bool:
@@ -60,7 +60,7 @@ class Lifecycle:
                 params["outputSchema"] = run.output_schema
             run.steers_sent += 1
             params["clientUserMessageId"] = f"{run.id}/{run.steers_sent}"
-            run.steers_unheard.add(params["clientUserMessageId"])
+            run.steers_unread.add(params["clientUserMessageId"])
         self._request_turn(run, "turn/start", params)
 
     def interrupt(self, run_id: str) -> None:
@@ -79,12 +79,12 @@ class Lifecycle:
                 self._stop(turn)
             elif call_id in turn.calls:
                 turn.stopped_calls.add(call_id)
-                self._sweep(turn)
+                self._check_commands(turn)
 
     # What Codex says
 
     def model_answered(self, turn: Turn, requests_max: int | None) -> None:
-        """Comes once a request's tools have run. Codex has no such limit, so the turn is interrupted."""
+        """Counts a finished model request. Codex has no limit on them, so the turn is interrupted at ours."""
         run = turn.run
         if not run or run.is_command or turn.parent_call_id or turn.has_ended or run.is_stopping:
             return
@@ -117,7 +117,7 @@ class Lifecycle:
         return bodies
 
     def spawned(self, turn: Turn, call_id: str, thread_id: str) -> bool:
-        """Whether the call stays open, to stand for the sub-agent's turn. Not if that has already begun."""
+        """Keeps a call open to represent a sub-agent's turn. Returns False if that turn has already begun."""
         if call_id not in turn.calls or any(other.thread_id == thread_id for other in self.turns.values()):
             return False
         self._titles[thread_id] = turn.calls.pop(call_id).title
@@ -125,18 +125,18 @@ class Lifecycle:
         return True
 
     def call_started(self, turn: Turn, call_id: str) -> list[Body]:
-        """The model's JavaScript can start a call after its turn has ended."""
+        """Handles a call that starts after its turn has ended, which the model's JavaScript can cause."""
         if not turn.has_ended:
             return []
         if turn.is_stopping:
-            self._sweep(turn)
+            self._check_commands(turn)
         if turn.run and (turn.is_stopping or turn.run is self._run):
             return []
         turn.run = None
         return self._detach(turn, [call_id])
 
     def find_turn(self, thread_id: object, turn_id: object) -> Turn | None:
-        """A thread runs one turn at a time, so an ending with no readable id is that turn's."""
+        """Finds a turn by its id or, with no readable id, the one turn that the thread is running."""
         if turn_id and isinstance(turn_id, str):
             return self.turns.get(turn_id)
         running = (turn for turn in self.turns.values() if not turn.has_ended)
@@ -148,18 +148,18 @@ class Lifecycle:
         bodies = [*turn.close_texts(), *turn.cancel_calls(keep=turn.commands())]
         bodies += [ToolCompleted(call_id, "completed") for call_id in turn.spawns.values()]
         turn.spawns.clear()
-        turn.own(bodies)
+        turn.tag(bodies)
         if turn.calls:
-            self._sweep(turn)
+            self._check_commands(turn)
 
         if turn.parent_call_id:
-            bodies.append(_sub_agent_completed(turn, ending))
+            bodies.append(_sub_agent_completed(turn, turn.parent_call_id, ending))
         elif turn.run:
             turn.run.end_as(ending, turn)
             if ending.status == "interrupted":
                 self.interrupt(turn.run.id)  # Codex leaves its sub-agents running.
         elif ending.error:
-            bodies += turn.own([Notice("error", ending.error["code"], ending.error["message"])])
+            bodies += turn.tag([Notice("error", ending.error["code"], ending.error["message"])])
         return bodies
 
     def settle(self) -> list[Body]:
@@ -187,19 +187,19 @@ class Lifecycle:
         if not isinstance(reply, RpcError):
             turn_id = fields_of(reply.get("turn")).get("id")
             if method == "turn/start" and (running := self.find_turn(self.thread_id, None)):
-                turn_id = running.id  # It has joined that. Older versions name a turn that never starts.
+                turn_id = running.id  # The input joined it. Older versions name a turn that never starts.
             if isinstance(turn_id, str):  # A compaction's turn is named only by `turn/started`.
-                self._claim(turn_id, run)
+                self._assign(turn_id, run)
         elif run and not steer_id:
             run.ending = RunCompleted("failed", error=reply.to_wire())
         else:
             bodies.append(Notice("error", "input.skipped", f"Codex refused the message: {reply.reason}"))
             if run and steer_id:
-                run.steers_unheard.discard(steer_id)
+                run.steers_unread.discard(steer_id)
         return bodies + self.settle()
 
-    def _claim(self, turn_id: str, run: Run | None) -> None:
-        """The turn may be one that was running in the background, which the prompt has joined."""
+    def _assign(self, turn_id: str, run: Run | None) -> None:
+        """Assigns a turn to a run. The turn may be a background one that the prompt has joined."""
         turn = self.turns.get(turn_id) or self._add(Turn(self.thread_id, turn_id, run))
         if run and not turn.has_ended:
             turn.run = run
@@ -217,13 +217,13 @@ class Lifecycle:
         call_id = spawner.spawns.pop(thread_id) if spawner else turn_id
         turn = self._add(Turn(thread_id, turn_id, run, call_id, is_stopping=is_stopping))
         bodies: list[Body] = []
-        if not spawner:  # It was given another task, or began before it was announced.
+        if not spawner:  # The sub-agent got a second task, or began before Codex announced it.
             title = self._titles.get(thread_id, "Sub-agent")
             bodies.append(ToolStarted(call_id, "spawnAgent", "agent", title))
         if not run:
             bodies += self._detach(turn, [call_id])
         for body in bodies:
-            body.run_id = run.id if run else BACKGROUND
+            body.run_id = turn.run_id
         return turn, bodies
 
     def _add(self, turn: Turn) -> Turn:
@@ -246,22 +246,22 @@ class Lifecycle:
         if not turn.has_ended:
             self._send_interrupt(turn)
         elif turn.calls:
-            self._sweep(turn)
+            self._check_commands(turn)
 
     def _send_interrupt(self, turn: Turn) -> None:
-        """Before `turn/started` Codex would refuse, and run on. After the end its refusal is harmless."""
+        """Codex refuses an interrupt before `turn/started`, so `turn_started` sends it in that case."""
         if turn.started_id:
             params = {"threadId": turn.thread_id, "turnId": turn.started_id}
             self._rpc.call("turn/interrupt", params, lambda _reply: ())
 
-    def _sweep(self, turn: Turn) -> None:
-        """Asks which of an ended turn's commands really run. The others would never be completed."""
-        turn.sweeps_unanswered += 1
+    def _check_commands(self, turn: Turn) -> None:
+        """Asks Codex which of the turn's commands still run, since it will never complete the others."""
+        turn.checks_unanswered += 1
         on_reply = partial(self._on_terminals, turn, set(turn.calls))
         self._rpc.call("thread/backgroundTerminals/list", {"threadId": turn.thread_id}, on_reply)
 
     def _on_terminals(self, turn: Turn, asked_about: set[str], reply: Fields | RpcError) -> list[Body]:
-        turn.sweeps_unanswered -= 1
+        turn.checks_unanswered -= 1
         terminals = [] if isinstance(reply, RpcError) else objects_in(reply.get("data"))
         running = {
             call_id: string_of(terminal.get("processId"))
@@ -270,13 +270,13 @@ class Lifecycle:
         }
         keep = running.keys() | (turn.calls.keys() - asked_about)
         for call_id, process_id in running.items():
-            # `turn/interrupt` leaves commands running. Other turns' are not ours to end.
+            # `turn/interrupt` leaves commands running. Only this turn's commands are ended.
             if turn.is_stopping or call_id in turn.stopped_calls:
                 params = {"threadId": turn.thread_id, "processId": process_id}
                 self._rpc.call("thread/backgroundTerminals/terminate", params, lambda _reply: ())
-        if not turn.is_stopping:  # One that has only just exited is still to be reported.
+        if not turn.is_stopping:  # Codex will still report a command that has only just exited.
             keep |= turn.processes if turn.has_ended else turn.calls.keys()
-        return turn.own(turn.cancel_calls(keep)) + self.settle()
+        return turn.tag(turn.cancel_calls(keep)) + self.settle()
 
     # Ending
 
@@ -286,7 +286,7 @@ class Lifecycle:
         turns = [turn for turn in self.turns.values() if turn.run is run]
         if run.is_stopping:
             return all(turn.is_settled for turn in turns)
-        return all(turn.has_ended and not turn.sweeps_unanswered for turn in turns if not turn.parent_call_id)
+        return all(turn.has_ended and not turn.checks_unanswered for turn in turns if not turn.parent_call_id)
 
     def _end_run(self, run: Run) -> list[Body]:
         assert run.ending
@@ -297,7 +297,7 @@ class Lifecycle:
                 own_call = [turn.parent_call_id] if turn.parent_call_id and not turn.has_ended else []
                 bodies += self._detach(turn, [*own_call, *turn.calls])
                 turn.run = None
-        if run.steers_unheard:
+        if run.steers_unread:
             text = "The turn ended before Codex read the last message."
             bodies.append(Notice("warning", "input.skipped", text))
         if run.control and run.ending.status == "completed":
@@ -314,12 +314,10 @@ class Lifecycle:
         return [Detached(call_id, run_id=BACKGROUND) for call_id in call_ids]
 
 
-def _sub_agent_completed(turn: Turn, ending: RunCompleted) -> ToolCompleted:
-    assert turn.parent_call_id
-    completed = ToolCompleted(turn.parent_call_id, "completed", turn.last_answer)
+def _sub_agent_completed(turn: Turn, call_id: str, ending: RunCompleted) -> ToolCompleted:
+    completed = ToolCompleted(call_id, "completed", turn.last_answer, run_id=turn.run_id)
     if ending.error:
         completed.status, completed.output = "failed", ending.error["message"]
     elif ending.status == "interrupted":
         completed.status = "cancelled"
-    completed.run_id = turn.run.id if turn.run else BACKGROUND
     return completed

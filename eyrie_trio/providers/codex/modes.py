@@ -1,4 +1,7 @@
-"""Each mode as Codex's approvals and sandbox. Only `full` may be looser than the user's own settings."""
+"""Maps each mode to Codex's approval policy and sandbox, given the user's own Codex configuration.
+
+Only `full` may allow more than that configuration does.
+"""
 
 from functools import reduce
 from typing import Any, Final
@@ -8,7 +11,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 
-# The first that an administrator's requirements allow is used.
+# Each mode uses the first of its policies that an administrator's requirements allow.
 _APPROVAL_POLICIES: Final = {
     # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
     "ask": ["untrusted"],
@@ -20,11 +23,8 @@ _FULL_ACCESS: Final = "danger-full-access"
 _READ_ONLY_COPY: Final = "eyrie-read-only"
 
 
-# The user's own Codex configuration, as a thread will have it.
-
-
 def with_project_layers(reply: Fields) -> Fields:
-    """From `config/read`, which lists a project's layers but applies them only if Codex itself trusts it."""
+    """Applies a project's layers, which `config/read` lists but applies only if Codex trusts the project."""
     layers = reply.get("layers") or []  # The highest comes first.
     last = max((at for at, layer in enumerate(layers) if layer["name"]["type"] == "project"), default=-1)
     return reduce(merged, [layer["config"] for layer in reversed(layers[: last + 1])], reply["config"])
@@ -40,14 +40,14 @@ def with_distrust(own: Fields, cwd: str) -> Fields:
 
 
 def with_overrides(own: Fields, overrides: object) -> Fields:
-    """`overrides` is a thread's `config`, whose keys may be dotted paths."""
+    """Applies a thread's `config`, whose keys may be dotted paths."""
     for path, value in fields_of(overrides).items():
         own = merged(own, reduce(lambda inner, key: {key: inner}, reversed(path.split(".")), value))
     return own
 
 
 def merged(under: Fields, over: Fields) -> Fields:
-    """Maps merge at every depth, as Codex's layers do."""
+    """Merges two maps at every depth, as Codex merges its layers."""
     return under | {
         key: merged(fields_of(under.get(key)), value) if isinstance(value, dict) else value
         for key, value in over.items()
@@ -67,11 +67,11 @@ class Modes:
             self._read_only_copy = _read_only(self._profile, fields_of(own.get("permissions")))
 
     def config(self) -> Fields:
-        """What a thread's configuration needs for any mode."""
+        """Returns what the thread's configuration must hold so that any mode can be chosen later."""
         return {"permissions": {_READ_ONLY_COPY: self._read_only_copy}} if self._read_only_copy else {}
 
     def for_opening(self, mode: str) -> Fields:
-        """Naming a sandbox would drop the user's profile, and the paths that it denies."""
+        """Returns the mode's parameters. Naming a sandbox would drop the paths that a profile denies."""
         params = {"approvalPolicy": self._approval_policy(mode), "approvalsReviewer": "user"}
         if self._profile and mode != "full":
             is_copy = self._is_read_only(mode) and self._read_only_copy
@@ -79,7 +79,7 @@ class Modes:
         return params | {"sandbox": self._sandbox(mode)}
 
     def for_changing(self, mode: str) -> Fields:
-        """The same for `thread/settings/update`, which spells a sandbox out."""
+        """Returns the mode's parameters for `thread/settings/update`, which takes a sandbox in full."""
         params = self.for_opening(mode)
         match params.pop("sandbox", None):
             case "read-only":
@@ -98,7 +98,7 @@ class Modes:
         return params
 
     def notices(self, mode: str) -> list[Notice]:
-        """Where the mode and the user's settings disagree, which of them wins."""
+        """Tells the user which one wins where the mode and their own settings disagree."""
         if mode == "full" and (overridden := self._overridden()):
             text = f"Full access overrides these of your Codex settings: {', '.join(overridden)}."
             return [Notice("warning", "mode.overrides", text)]
@@ -110,7 +110,7 @@ class Modes:
     def _approval_policy(self, mode: str) -> Any:
         own = self._own.get("approval_policy")
         wanted: list[Any] = _APPROVAL_POLICIES[mode]
-        if mode == "acceptEdits" and isinstance(own, dict):  # It refuses some kinds of request outright.
+        if mode == "acceptEdits" and isinstance(own, dict):  # A map refuses some kinds of request outright.
             wanted = [own, *wanted]
         # Plan mode is only a prompt. With no read-only sandbox to be had, asking keeps it from writing.
         can_write = mode == "plan" and self._profile and not self._read_only_copy
@@ -147,7 +147,7 @@ class Modes:
 
 
 def _read_only(name: str, profiles: Fields) -> Fields | None:
-    """A profile that reads what the named one may, and no more. None if only Codex knows what that is."""
+    """Returns a read-only copy of the named profile, or None if only Codex knows its rules."""
     if name in (":workspace", ":read-only"):
         return {"extends": ":read-only"}
     if name not in profiles:

@@ -34,7 +34,7 @@ _NEEDLESS_WARNING: Final = re.compile(
 
 
 def ending_of(turn: Fields, quota: Quota) -> RunCompleted:
-    """How one of Codex's turns ended."""
+    """Converts the status and error of a finished turn to `run.completed`."""
     match turn.get("status"):
         case "completed":
             return RunCompleted("completed", "endTurn")
@@ -61,7 +61,7 @@ def retry_notice(error: Fields) -> Notice:
 
 
 def warning_notices(method: str, params: Fields) -> list[Notice]:
-    """The notice, if any, for a notification that only has something to tell."""
+    """Converts a notification that only informs the user. Any other notification gives no notice."""
     match method, params:
         case "warning" | "guardianWarning", {"message": text}:
             return [Notice("warning", "provider.message", text)]
@@ -85,7 +85,7 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
 
 
 def unused_hook_notices(listing: Fields) -> list[Notice]:
-    """From `hooks/list`. Codex runs a new or changed hook only once the user has reviewed it."""
+    """Warns of the hooks in `hooks/list` that Codex will not run, as they are broken or not yet reviewed."""
     texts = []
     for folder in listing["data"]:
         texts += [f"Codex skipped the hooks in {it['path']}: {it['message']}" for it in folder["errors"]]
@@ -98,7 +98,7 @@ def unused_hook_notices(listing: Fields) -> list[Notice]:
 
 
 def _hook_notices(hook: Fields) -> list[Notice]:
-    """A hook's `context` is for the model."""
+    """Reports a finished hook. Its `context` entries are left out, since they are meant for the model."""
     said = "\n".join(entry["text"] for entry in hook["entries"] if entry["kind"] != "context")
     name, reason = f"The {hook['eventName']} hook", f": {said}" if said else "."
     if hook["status"] == "failed":
@@ -108,24 +108,8 @@ def _hook_notices(hook: Fields) -> list[Notice]:
     return [Notice("info", "provider.message", f"{name} says{reason}")] if said else []
 
 
-class FailedServers:
-    """Codex reports an MCP server's failure again and again. The user is told once."""
-
-    def __init__(self) -> None:
-        self._failed_servers: set[str] = set()
-
-    def update(self, server: Fields) -> list[Notice]:
-        name = server["name"]
-        if server["status"] == "ready":
-            self._failed_servers.discard(name)
-        if server["status"] != "failed" or name in self._failed_servers:
-            return []
-        self._failed_servers.add(name)
-        return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")]
-
-
 def _cause(error: Fields) -> str | int | None:
-    """`codexErrorInfo` is a name, or a one-key object round an HTTP status. Older versions only say it."""
+    """Returns the error's name or HTTP status. Older versions give the status only in the message."""
     info = error.get("codexErrorInfo")
     if isinstance(info, dict):
         info = next((fields_of(details).get("httpStatusCode") for details in info.values()), None)

@@ -1,12 +1,13 @@
-"""The approvals, questions and calls of a client's tools that wait for an answer."""
+"""Codex's requests that wait for an answer: approvals, questions, and calls of a client's tools."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
-    BACKGROUND,
+    ApprovalRequested,
     Body,
     ClientToolRequested,
     InputRequested,
@@ -14,30 +15,135 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.codex import approvals
-from eyrie_trio.providers.codex.approvals import Approval
+from eyrie_trio.providers.codex.items import plain_command
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.turn import Turn
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form, new_question
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Pending, PendingRequests, ToolAnswer
 
-_ELICITATION: Final = "mcpServer/elicitation/request"
 _QUESTION: Final = "item/tool/requestUserInput"
 _TOOL_CALL: Final = "item/tool/call"
-_APPROVALS: Final = {
-    "item/commandExecution/requestApproval": approvals.for_command,
-    "item/fileChange/requestApproval": approvals.for_file_change,
-    "item/permissions/requestApproval": approvals.for_permissions,
-    _ELICITATION: approvals.for_elicitation,
+_LABELS: Final[dict[shapes.OptionDecision, str]] = {
+    "allow": "Allow",
+    "allowSession": "Allow for this session",
+    "allowAlways": "Always allow",
+    "deny": "Deny",
+    "cancel": "Deny and stop",
 }
 
+_Choice = tuple[shapes.ApprovalOption, Fields]
+"""An option to show, and the reply that Codex gets if it is chosen."""
 
-# Codex's own two ways of asking questions, each with the way back for the answers.
+
+class _Approval(NamedTuple):
+    title: str
+    shown: object
+    choices: list[_Choice]
+    grant: list[Fields]
+    """What "allow for this session" covers, in the terms by which Codex itself remembers it."""
+
+    def reply(self, answer: ApprovalAnswer) -> Fields:
+        replies = {option["id"]: reply for option, reply in self.choices}
+        return replies.get(answer.option_id or answer.decision, replies["deny"])
 
 
-def from_tool(input_id: str, params: Fields) -> Inquiry:
-    """The model's own blocking question."""
+class _Request(NamedTuple):
+    event: ApprovalRequested | InputRequested | ClientToolRequested
+    reply: Callable[[Any], Fields]
+    refusal: object  # The answer that is given when no turn can wait for one.
+    grant: list[Fields] | None = None
+
+
+class Requests:
+    """The open requests. Stored `grants` answer some, since Codex forgets its own when it exits."""
+
+    def __init__(self, rpc: JsonRpc, lifecycle: Lifecycle, grants: Sequence[Any]) -> None:
+        self._granted = [part for grant in grants for part in grant]
+        self._rpc = rpc
+        self._lifecycle = lifecycle
+        self.pending = PendingRequests()
+
+    def receive(self, request_id: RequestId, method: str, params: Fields, mode: str) -> list[Body] | None:
+        if method not in (_QUESTION, _TOOL_CALL, *_APPROVALS):
+            return None
+        # An elicitation may name no turn, and a review's requests may name its second id.
+        turn = self._lifecycle.turns.get(params.get("turnId") or "")
+        turn = turn or self._lifecycle.find_turn(params["threadId"], None)
+        # Codex counts from 0 in each process, so its id alone would repeat in the log.
+        our_id = f"{turn.id if turn else ''}/{request_id}"
+        request = _parse(our_id, method, params, turn, mode)
+        if not turn or turn.is_stopping or turn.is_settled:
+            self._rpc.reply(request_id, request.reply(request.refusal))
+            text = "Codex asked for an answer outside any turn, and was refused."
+            return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
+        if request.grant and all(part in self._granted for part in request.grant):
+            self._rpc.reply(request_id, request.reply(ApprovalAnswer("allowSession")))
+            return []
+        reply = partial(self._reply, request_id, turn, request)
+        self.pending[our_id] = Pending(request.event, reply, request_id, turn, grant=lambda _: request.grant)
+        return turn.tag([request.event])
+
+    def ask_without_waiting(self, turn: Turn, item: Fields) -> list[Body]:
+        """Offers the questions in a message until the turn ends. The answers are sent as a steer."""
+        questions = []
+        for number, asked in enumerate(item["questions"], 1):
+            options = [shapes.QuestionOption(id=label, label=label) for label in asked.get("options") or ()]
+            questions.append(new_question(str(number), None, asked["title"], options))
+            questions[-1]["freeText"] = True
+
+        def reply(answers: InputAnswers) -> None:
+            answered = [question for question in questions if answers.get(question["id"])]
+            if pairs := [f"{it['text']}\n{', '.join(answers[it['id']])}" for it in answered]:
+                self._lifecycle.steer([{"type": "text", "text": "\n\n".join(pairs)}])
+
+        event = InputRequested(item["id"], questions)
+        self.pending[item["id"]] = Pending(event, reply, owner=turn)
+        return [event]
+
+    def withdraw(self, request_id: RequestId) -> list[Body]:
+        """Withdraws a request that Codex no longer waits for. Codex also says so after an answer."""
+        turn: Turn | None = next((it.owner for it in self.pending.values() if it.wire_id == request_id), None)
+        return turn.tag(self.pending.withdraw(lambda it: it.wire_id == request_id)) if turn else []
+
+    def withdraw_all(self, turn: Turn) -> list[Body]:
+        """Withdraws a turn's requests as it ends. Codex does so only later, when the run may be sealed."""
+        return turn.tag(self.pending.withdraw(lambda request: request.owner is turn))
+
+    def _reply(self, request_id: RequestId, turn: Turn, request: _Request, answer: Any) -> None:
+        decision = answer.decision if isinstance(answer, ApprovalAnswer) else None
+        if decision == "deny" and answer.message and not turn.parent_call_id:
+            # A denial cannot carry a reason, so the reason is sent ahead of it as a steer.
+            self._lifecycle.steer([{"type": "text", "text": answer.message}])
+        self._rpc.reply(request_id, request.reply(answer))
+        if decision == "cancel":  # Not every kind of request stops the turn by itself.
+            self._lifecycle.interrupt(turn.run_id)
+
+
+def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: str) -> _Request:
+    if method == _TOOL_CALL:
+        called = ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
+        return _Request(called, _tool_result, ToolAnswer("The turn has ended.", is_error=True))
+    if method == _QUESTION:
+        return _Request(*_blocking_questions(our_id, params), refusal={})
+    if (params.get("requestedSchema") or {}).get("properties"):
+        return _Request(*from_form(our_id, params), refusal={})
+    call = _call_of(turn, params) if turn else None
+    approval = _APPROVALS[method](params, call)
+    options = [option for option, _reply in approval.choices]
+    event = ApprovalRequested(our_id, "tool", approval.title, options, input=approval.shown)
+    event.text = params.get("reason")
+    if call:
+        event.tool_call_id, event.diffs = call.tool_call_id, call.diffs
+    grant = [_tied_to_mode(mode, part) for part in approval.grant if _is_unambiguous(mode, part)]
+    return _Request(event, approval.reply, ApprovalAnswer("deny"), grant or None)
+
+
+def _tool_result(answer: ToolAnswer) -> Fields:
+    return {"success": not answer.is_error, "contentItems": [{"type": "inputText", "text": answer.output}]}
+
+
+def _blocking_questions(input_id: str, params: Fields) -> Inquiry:
     questions = []
     for asked in params["questions"]:
         question = choice_question(asked["id"], asked)
@@ -51,119 +157,8 @@ def from_tool(input_id: str, params: Fields) -> Inquiry:
     return Inquiry(InputRequested(input_id, questions), reply)
 
 
-def from_message(input_id: str, item: Fields) -> Inquiry:
-    """Questions that the model asks without waiting. The reply is a part of an ordinary user message."""
-    questions = []
-    for number, asked in enumerate(item["questions"], 1):
-        options = [shapes.QuestionOption(id=label, label=label) for label in asked.get("options") or ()]
-        question = new_question(str(number), None, asked["title"], options)
-        question["freeText"] = True
-        questions.append(question)
-
-    def reply(answers: InputAnswers) -> Fields:
-        answered = [question for question in questions if answers.get(question["id"])]
-        pairs = [f"{question['text']}\n{', '.join(answers[question['id']])}" for question in answered]
-        return {"type": "text", "text": "\n\n".join(pairs)}
-
-    return Inquiry(InputRequested(input_id, questions), reply)
-
-
-class _ToolCall(NamedTuple):
-    event: ClientToolRequested
-
-    def reply(self, answer: ToolAnswer) -> Fields:
-        return {
-            "success": not answer.is_error,
-            "contentItems": [{"type": "inputText", "text": answer.output}],
-        }
-
-
-_Asked = Approval | Inquiry | _ToolCall
-
-
-class Requests:
-    def __init__(self, rpc: JsonRpc, lifecycle: Lifecycle, grants: Sequence[Any]) -> None:
-        """Codex forgets what was allowed for the session when its process ends, so `grants` answer for it."""
-        self._granted = [part for grant in grants for part in grant]
-        self._rpc = rpc
-        self._lifecycle = lifecycle
-        self.pending = PendingRequests()
-
-    def receive(self, request_id: RequestId, method: str, params: Fields, mode: str) -> list[Body] | None:
-        if method not in (_QUESTION, _TOOL_CALL) and method not in _APPROVALS:
-            return None
-        turn = self._turn_of(params)
-        # Codex counts from 0 in each process, so its id alone would repeat in the log.
-        our_id = f"{turn.id if turn else ''}/{request_id}"
-        asked: _Asked
-        if method == _TOOL_CALL:
-            asked = _ToolCall(
-                ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
-            )
-        elif method == _QUESTION:
-            asked = from_tool(our_id, params)
-        elif (params.get("requestedSchema") or {}).get("properties"):
-            asked = from_form(our_id, params)
-        else:
-            asked = _APPROVALS[method](our_id, params, _call_of(turn, params) if turn else None)
-            asked = asked._replace(
-                grant=[_as_given_in(mode, it) for it in asked.grant if _is_known(mode, it)]
-            )
-
-        if turn and not turn.is_stopping and not turn.is_settled:
-            if isinstance(asked, Approval) and asked.grant and all(it in self._granted for it in asked.grant):
-                self._rpc.reply(request_id, asked.reply(ApprovalAnswer("allowSession")))
-                return []
-            grant = list(asked.grant) if isinstance(asked, Approval) else None
-            reply = partial(self._reply, request_id, turn, asked)
-            self.pending[our_id] = Pending(
-                asked.event, reply, request_id, turn, grant=lambda _: grant or None
-            )
-            return turn.own([asked.event])
-        self._rpc.reply(request_id, _refusal(asked))
-        text = "Codex asked for an answer outside any turn, and was refused."
-        return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
-
-    def ask_in_passing(self, turn: Turn, item: Fields) -> list[Body]:
-        """They can be answered while the turn lasts. After that the message stands, and a prompt answers."""
-        asked = from_message(item["id"], item)
-
-        def reply(answers: InputAnswers) -> None:
-            if any(answers.values()):
-                self._lifecycle.steer([asked.reply(answers)])
-
-        self.pending[item["id"]] = Pending(asked.event, reply, owner=turn)
-        return [asked.event]
-
-    def withdraw(self, request_id: RequestId) -> list[Body]:
-        """Codex no longer waits for this one. It says so after an answer too."""
-        turn: Turn | None = next((it.owner for it in self.pending.values() if it.wire_id == request_id), None)
-        return turn.own(self.pending.withdraw(lambda it: it.wire_id == request_id)) if turn else []
-
-    def withdraw_all(self, turn: Turn) -> list[Body]:
-        """Codex withdraws a turn's requests only after `turn/completed`, when the run may be sealed."""
-        return turn.own(self.pending.withdraw(lambda request: request.owner is turn))
-
-    def _reply(self, request_id: RequestId, turn: Turn, asked: _Asked, answer: Any) -> None:
-        decision = answer.decision if isinstance(answer, ApprovalAnswer) else None
-        if decision == "deny" and answer.message and not turn.parent_call_id:
-            # Codex's refusals carry no reason. Sent first, it is there when the model goes on.
-            self._lifecycle.steer([{"type": "text", "text": answer.message}])
-        self._rpc.reply(request_id, asked.reply(answer))
-        if decision == "cancel":  # Not every kind of request stops the turn by itself.
-            self._lifecycle.interrupt(turn.run.id if turn.run else BACKGROUND)
-
-    def _turn_of(self, params: Fields) -> Turn | None:
-        turns = self._lifecycle.turns
-        if turn := turns.get(params.get("turnId") or ""):
-            return turn
-        # An elicitation may name no turn, and a review's requests may name its second id.
-        live = (turn for turn in turns.values() if not turn.has_ended)
-        return next((turn for turn in live if turn.thread_id == params["threadId"]), None)
-
-
 def _call_of(turn: Turn, params: Fields) -> ToolStarted | None:
-    """The call that a request is about. Leave to call an MCP tool names no item, only the tool."""
+    """Finds the call that a request is about. An MCP tool's approval names only the tool, and no item."""
     if "itemId" in params:
         return turn.calls.get(params["itemId"])
     meta = params.get("_meta") or {}
@@ -175,20 +170,98 @@ def _call_of(turn: Turn, params: Fields) -> ToolStarted | None:
     return next(reversed(same_arguments or calls), None)
 
 
-def _is_known(mode: str, part: Fields) -> bool:
-    """In `acceptEdits`, a request to run a risky command in the sandbox looks like one to run it outside.
+def _is_unambiguous(mode: str, part: Fields) -> bool:
+    """Whether a grant is safe to store.
 
+    In `acceptEdits`, a request to run a risky command in the sandbox looks like one to run it outside.
     In `ask` an allowed command may leave the sandbox either way.
     """
     return mode != "acceptEdits" or part.get("leaves", True) is True
 
 
-def _as_given_in(mode: str, part: Fields) -> Fields:
+def _tied_to_mode(mode: str, part: Fields) -> Fields:
     """What an allowed command may do depends on the mode, and no other mode's grant holds in a plan."""
     return part | {"mode": mode} if "command" in part or mode == "plan" else part
 
 
-def _refusal(asked: _Asked) -> Fields:
-    if isinstance(asked, _ToolCall):
-        return asked.reply(ToolAnswer("The turn has ended.", is_error=True))
-    return asked.reply(ApprovalAnswer("deny")) if isinstance(asked, Approval) else asked.reply({})
+def _command_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+    command = plain_command(params.get("command") or "")
+    choices = _plain_choices()
+    if prefix := params.get("proposedExecpolicyAmendment"):
+        rule = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
+        choices.append(_choice("allowAlways", {"decision": rule}, f"Always allow {shlex.join(prefix)}"))
+    for amendment in params.get("proposedNetworkPolicyAmendments") or ():
+        action, host = amendment["action"], amendment["host"]
+        decision: shapes.OptionDecision = "allowAlways" if action == "allow" else "denyAlways"
+        option = shapes.ApprovalOption(
+            id=f"{decision}:{host}", decision=decision, label=f"Always {action} {host}"
+        )
+        host_rule = {"applyNetworkPolicyAmendment": {"network_policy_amendment": amendment}}
+        choices.append((option, {"decision": host_rule}))
+
+    asked = {"command": command, "cwd": params.get("cwd"), "permissions": params.get("additionalPermissions")}
+    shown = {name: value for name, value in asked.items() if value}
+    if network := params.get("networkApprovalContext"):
+        return _Approval(f"Connect to {network['host']}", shown, choices, [{"network": network}])
+    if params.get("kind") == "writeStdin":
+        return _Approval(f"Type into a running command: {command}", shown, choices, [])
+    # A command would leave the sandbox if the reason is the model's own. A rule's reason starts with a quote.
+    leaves = (params.get("reason") or "`")[0] != "`"
+    exact = asked | {"command": params.get("command"), "on": params.get("environmentId"), "leaves": leaves}
+    grant = [exact] if command and params.get("kind", "command") == "command" else []
+    return _Approval(command or "Run a command", shown, choices, grant)
+
+
+def _file_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+    shown = {"grantRoot": params["grantRoot"]} if params.get("grantRoot") else None
+    touched = call.locations if call and not shown else None
+    grant = [{"file": location["path"]} for location in touched or ()]
+    return _Approval(call.title if call else "Change files", shown, _plain_choices(), grant)
+
+
+def _sandbox_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+    wanted = params["permissions"]
+    choices = [
+        _choice("allow", {"permissions": wanted, "scope": "turn"}),
+        _choice("allowSession", {"permissions": wanted, "scope": "session"}),
+        _choice("deny", {"permissions": {}}),
+        _choice("cancel", {"permissions": {}}),
+    ]
+    return _Approval("Widen the sandbox", wanted, choices, [{"sandbox": wanted}])
+
+
+def _mcp_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+    """Converts an elicitation that has no form: a tool's approval, a confirmation, or a page to visit."""
+    accept = {"action": "accept", "content": {}}
+    choices = [_choice("allow", accept)]
+    lasting = (params.get("_meta") or {}).get("persist") or ()
+    if "session" in lasting:
+        choices.append(_choice("allowSession", accept | {"_meta": {"persist": "session"}}))
+    if "always" in lasting:
+        choices.append(_choice("allowAlways", accept | {"_meta": {"persist": "always"}}))
+    choices += [_choice("deny", {"action": "decline"}), _choice("cancel", {"action": "cancel"})]
+    shown = {"url": params["url"]} if "url" in params else call and call.input
+    grant = [{"tool": call.title}] if call and "session" in lasting else []
+    return _Approval(params["message"], shown, choices, grant)
+
+
+def _plain_choices() -> list[_Choice]:
+    """Codex honours all four decisions, though its `availableDecisions` leaves some out."""
+    return [
+        _choice("allow", {"decision": "accept"}),
+        _choice("allowSession", {"decision": "acceptForSession"}),
+        _choice("deny", {"decision": "decline"}),
+        _choice("cancel", {"decision": "cancel"}),
+    ]
+
+
+def _choice(decision: shapes.OptionDecision, reply: Fields, label: str | None = None) -> _Choice:
+    return shapes.ApprovalOption(id=decision, decision=decision, label=label or _LABELS[decision]), reply
+
+
+_APPROVALS: Final = {
+    "item/commandExecution/requestApproval": _command_approval,
+    "item/fileChange/requestApproval": _file_approval,
+    "item/permissions/requestApproval": _sandbox_approval,
+    "mcpServer/elicitation/request": _mcp_approval,
+}

@@ -1,4 +1,4 @@
-"""What we ask of Codex, in its own words: models, trust, MCP servers, prompts and reviews."""
+"""Converts the session's options and prompts to Codex's parameters, and refuses those it cannot take."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.protocol.options import AgentOptions, NativeOptions
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.codex.modes import Modes, merged
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
@@ -74,24 +74,17 @@ _OWN_TOOLS: Final = re.compile(
 )
 
 
-# What the native door refuses: the daemon would lose its hold on the thread, its turns or its mode.
-
-
-def check_native_options(native: NativeOptions) -> None:
-    DOOR.check_options(native)
-    config = fields_of(native.get("start", {}).get("config"))
-    refuse("native.start.config", config, {"trust the project instead": "projects projects.*"})
-
-
 def check_options(options: AgentOptions) -> None:
-    check_native_options(options.native)
+    DOOR.check_options(options.native)
+    config = fields_of(options.native.get("start", {}).get("config"))
+    refuse("native.start.config", config, {"trust the project instead": "projects projects.*"})
     for index, tool in enumerate(options.tools):
         if _OWN_TOOLS.fullmatch(tool["name"]):
             raise invalid(f"tools[{index}].name", f"may not be {tool['name']}, which Codex keeps for its own")
 
 
 def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> Fields:
-    """What starting, resuming and forking all take. Codex does not bring all of it back by itself.
+    """Returns the parameters for a start, a resume or a fork, since Codex does not restore them all.
 
     `own` is the user's Codex configuration.
     """
@@ -100,7 +93,7 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
         "cwd": launch.cwd,
         "runtimeWorkspaceRoots": [launch.cwd, *options.additional_dirs],
         "model": options.model,
-        # Unless one is named, a resumed thread goes on with the model and effort that it last had.
+        # Passing `modelProvider` makes Codex choose a resumed thread's model and effort again.
         "modelProvider": own.get("model_provider") or "openai",
         "ephemeral": options.ephemeral,
         "dynamicTools": [{"type": "function", **tool} for tool in options.tools],
@@ -109,13 +102,15 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
             "mcp_servers": _mcp_servers(launch, own),
-            "shell_environment_policy": _passing(options.env, fields_of(own.get("shell_environment_policy"))),
+            "shell_environment_policy": _environment_policy(
+                options.env, fields_of(own.get("shell_environment_policy"))
+            ),
             **modes.config(),
             **skills.config(),
         },
     }
     params = merged(params, options.native.get("start", {}))
-    # Given here, they would take the place of the user's own.
+    # The session's instructions would replace the user's own, so both are sent.
     texts = [params.get("developerInstructions") or own.get("developer_instructions"), options.instructions]
     return params | {"developerInstructions": "\n\n".join(str(text) for text in texts if text) or None}
 
@@ -124,11 +119,13 @@ def renamed_server_notices(launch: Launch, own: Fields) -> list[Notice]:
     text = (
         "Codex's own MCP server {0} is off here. The session's server {0} has its place, under the name {1}."
     )
-    return [Notice("info", "mcp.renamed", text.format(*names)) for names in _new_names(launch, own).items()]
+    return [
+        Notice("info", "mcp.renamed", text.format(*names)) for names in _renamed_servers(launch, own).items()
+    ]
 
 
 def model_params(options: AgentOptions, own: Fields, offered: shapes.SessionOptions) -> Fields:
-    """For `thread/settings/update`. Codex itself sends any effort on, or another in its place."""
+    """Returns the model's parameters. The effort is checked here, since Codex accepts any value."""
     model_id, effort = options.model or own["model"], options.session_config.get("effort")
     efforts = next((model.get("efforts") for model in offered["models"] if model["id"] == model_id), None)
     if effort and efforts and effort not in efforts:
@@ -143,7 +140,7 @@ def model_params(options: AgentOptions, own: Fields, offered: shapes.SessionOpti
 
 
 def offered_options(catalogue: Sequence[Fields], default_model: str | None = None) -> shapes.SessionOptions:
-    """The options for a `model/list`. The user's own model may be one that the list does not have."""
+    """Builds the options from `model/list`, and adds the user's own model if the list lacks it."""
     models = {listed["id"]: _model(listed) for listed in catalogue}
     if default_model:
         models.setdefault(default_model, shapes.Model(id=default_model, name=default_model))["default"] = True
@@ -156,7 +153,7 @@ def offered_options(catalogue: Sequence[Fields], default_model: str | None = Non
 
 
 def user_input(prompt: Prompt) -> list[Fields]:
-    """Images go inline, since Codex would show an upload's path to the model."""
+    """Converts a prompt. Images are sent inline, since Codex would show an upload's path to the model."""
     parts: list[Fields] = []
     for part in prompt:
         if isinstance(part, Image):
@@ -168,7 +165,7 @@ def user_input(prompt: Prompt) -> list[Fields]:
 
 
 def unseen_images(prompt: Prompt, model: Fields) -> list[Notice]:
-    """Codex swaps an image that it cannot use for a note, which only the model sees."""
+    """Warns of images that Codex cannot use. It replaces them with a note that only the model sees."""
     images = [part for part in prompt if isinstance(part, Image)]
     if images and "image" not in model.get("inputModalities", ["image"]):
         return [Notice("warning", "input.skipped", f"The model {model['id']} cannot see images.")]
@@ -177,7 +174,7 @@ def unseen_images(prompt: Prompt, model: Fields) -> list[Notice]:
 
 
 def review_target(args: Mapping[str, Any]) -> Fields:
-    """With no arguments, the uncommitted changes."""
+    """Returns what to review. With no arguments, that is the uncommitted changes."""
     match list(args.items()):
         case []:
             return {"type": "uncommittedChanges"}
@@ -197,7 +194,7 @@ def _model(listed: Fields) -> shapes.Model:
 
 
 def _trust(launch: Launch) -> Fields:
-    """Left undecided, Codex trusts the repository and writes that to the user's `config.toml`.
+    """Sets the project's trust. Otherwise Codex trusts it, and saves that in the user's `config.toml`.
 
     It decides folder by folder, so each one that could hold a `.codex` is named.
     """
@@ -206,8 +203,8 @@ def _trust(launch: Launch) -> Fields:
     return {str(folder): level for cwd in spellings for folder in (cwd, *cwd.parents)}
 
 
-def _passing(env: Mapping[str, str], policy: Fields) -> Fields:
-    """The user's policy may keep the process's environment from commands, and let through only some names."""
+def _environment_policy(env: Mapping[str, str], policy: Fields) -> Fields:
+    """Lets the session's variables reach commands, even if the user's policy allows only some names."""
     passing: Fields = {"set": env}
     if policy.get("include_only"):
         passing["include_only"] = [*policy["include_only"], *env]
@@ -218,14 +215,14 @@ def _passing(env: Mapping[str, str], policy: Fields) -> Fields:
 
 def _mcp_servers(launch: Launch, own: Fields) -> Fields:
     servers = {server["name"]: _mcp_server(server) for server in launch.options.mcp_servers}
-    for name, new_name in _new_names(launch, own).items():
+    for name, new_name in _renamed_servers(launch, own).items():
         barred = own["mcp_servers"][name].get("disabled_tools") or []
         servers[new_name], servers[name] = servers[name] | {"disabled_tools": barred}, {"enabled": False}
     return servers
 
 
-def _new_names(launch: Launch, own: Fields) -> dict[str, str]:
-    """For the session's servers that cannot have their own names, as they would inherit a key or a setting.
+def _renamed_servers(launch: Launch, own: Fields) -> dict[str, str]:
+    """Renames each of the session's MCP servers that would inherit a key or a setting from the user's.
 
     Codex merges two servers of one name field by field, and has no way to unset a field.
     """

@@ -19,7 +19,7 @@ _TERMINAL_COMMANDS: Final = """
     skills status statusline stop subagents theme title tui usage vim voice warnings worktree
 """
 TERMINAL_COMMANDS: Final = frozenset(_TERMINAL_COMMANDS.split())
-"""All that Codex's terminal knows. Its server has no list of them, and would give them to the model."""
+"""The commands of Codex's terminal. Its server does not know them, and would send them to the model."""
 
 
 class Skills:
@@ -39,7 +39,7 @@ class Skills:
         self._rpc.call("skills/list", self._query, self._on_list)
 
     def config(self) -> Fields:
-        """For the thread. Codex shows the model a repository's skills even if it does not trust it."""
+        """Disables an untrusted repository's skills, which Codex would otherwise show to the model."""
         barred = [{"path": path, "enabled": False} for path in self._barred_paths]
         return {"skills": {"config": barred}} if barred else {}
 
@@ -49,7 +49,7 @@ class Skills:
         return [*OWN_COMMANDS.values(), *listed]
 
     def invoked(self, parts: list[Fields]) -> list[Fields]:
-        """These parts of a prompt, with a text that begins `/name` turned into a call of that skill."""
+        """Returns the prompt's parts, with a text that begins `/name` turned into a call of that skill."""
         for at, part in enumerate(parts):
             command = re.match(r"\s*/(\S+)", part.get("text", ""))
             if command and (skill := self._by_name.get(command[1])):
@@ -63,13 +63,9 @@ class Skills:
             skills = [skill for folder in reply["data"] for skill in folder["skills"] if skill["enabled"]]
             barred = [skill for skill in skills if skill["scope"] == "repo" and not self._is_trusted]
             self._barred_paths = [skill["path"] for skill in barred]
-            # Of two with one name, the first wins.
+            # If two skills share a name, the first wins.
             self._by_name = {skill["name"]: skill for skill in reversed(skills) if skill not in barred}
-            self.warnings = [
-                Notice(
-                    "warning", "provider.message", f"Codex skipped the skill {it['path']}: {it['message']}"
-                )
-                for folder in reply["data"]
-                for it in folder.get("errors", ())
-            ]
+            errors = [error for folder in reply["data"] for error in folder.get("errors", ())]
+            texts = [f"Codex skipped the skill {error['path']}: {error['message']}" for error in errors]
+            self.warnings = [Notice("warning", "provider.message", text) for text in texts]
         return []

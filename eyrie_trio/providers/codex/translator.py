@@ -1,5 +1,6 @@
-"""From Codex's lines to event bodies. It does no I/O: what it has to say to Codex goes through `JsonRpc`."""
+"""Translates Codex's messages into events. It does no I/O, and sends its requests through `JsonRpc`."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
@@ -24,13 +25,12 @@ from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
-from eyrie_trio.providers.codex.usage import Quota
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
 from eyrie_trio.providers.contract import Prompt
 
-# For each kind of streamed text, its role and the field that numbers its parts.
 DELTA_MARK: Final = b'"delta":'
 
+# For each kind of streamed text, its role and the field that numbers its parts.
 _TEXT_DELTAS: Final[dict[str, tuple[shapes.Role, str]]] = {
     "item/agentMessage/delta": ("assistant", ""),
     "item/plan/delta": ("plan", ""),
@@ -57,15 +57,15 @@ class Translator:
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle, grants)
         self.skills = Skills(rpc)
-        self._meter = usage.Meter()
-        self._quota = Quota()
-        self._failed_servers = notices.FailedServers()
+        self._token_totals: dict[str, Counter[str]] = {}
+        self._quota = usage.Quota()
+        self._failed_servers: set[str] = set()
         self._is_resumable = False
-        self._fill: ContextUpdated | None = None
+        self._context: ContextUpdated | None = None
         self._tokens_before_compaction: int | None = None
 
     def thread_opened(self, reply: Fields) -> list[Body]:
-        """Takes the reply to starting, resuming or forking a thread, whose `preview` is its first prompt."""
+        """Notes which thread was opened. The reply is not kept raw, since it repeats the first prompt."""
         self.lifecycle.thread_id = reply["thread"]["id"]
         self._cwd = reply.get("cwd", "")
         return [NoRaw()]
@@ -107,13 +107,13 @@ class Translator:
                 return ()
             role, part_field = _TEXT_DELTAS[method]
             part = part_field, params.get(part_field)
-            return turn.own(turn.text(role, params["itemId"], params["delta"], part))
+            return turn.tag(turn.text(role, params["itemId"], params["delta"], part))
         match method:
-            case "item/commandExecution/outputDelta" if turn and _is_heard(turn, params["itemId"]):
-                turn.processes.add(params["itemId"])  # One that was asked about began without a `processId`.
-                return turn.own([ToolDelta(params["itemId"], params["delta"])])
+            case "item/commandExecution/outputDelta" if turn and _is_relevant(turn, params["itemId"]):
+                turn.processes.add(params["itemId"])  # An approved command starts with no `processId`.
+                return turn.tag([ToolDelta(params["itemId"], params["delta"])])
             case "item/mcpToolCall/progress" if turn and params["itemId"] in turn.calls:
-                return turn.own([ToolDelta(params["itemId"], f"{params['message']}\n")])
+                return turn.tag([ToolDelta(params["itemId"], f"{params['message']}\n")])
             case "item/started" | "item/completed":
                 return self._on_item(turn, params["item"], method == "item/completed")
             case "turn/started":
@@ -122,12 +122,11 @@ class Translator:
                 return self._on_turn_completed(params.get("threadId"), fields_of(params.get("turn")))
             case "turn/plan/updated" if turn and not turn.parent_call_id and not turn.has_ended:
                 steps = [shapes.PlanStep(text=step["step"], status=step["status"]) for step in params["plan"]]
-                return turn.own([PlanUpdated(steps)])
+                return turn.tag([PlanUpdated(steps)])
             case "error" if turn and params["willRetry"] and not turn.has_ended:
                 return self._on_retry(turn, params["error"])
-            case "error" if not params["willRetry"] and (
-                not turn or turn.has_ended
-            ):  # No ending will tell it.
+            case "error" if not params["willRetry"] and (not turn or turn.has_ended):
+                # No `turn/completed` will report this error.
                 return [Notice("error", "provider.message", params["error"]["message"])]
             case "thread/tokenUsage/updated":
                 return self._on_usage(turn, params["threadId"], params["tokenUsage"])
@@ -136,11 +135,10 @@ class Translator:
             case "account/rateLimits/updated":
                 return self._quota.update(params["rateLimits"])
             case "mcpServer/startupStatus/updated":
-                return self._failed_servers.update(params)
+                return self._on_server_status(params)
             case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
-                return (
-                    [SessionUpdated(title=name, renamed=True)] if (name := params.get("threadName")) else ()
-                )
+                name = params.get("threadName")
+                return [SessionUpdated(title=name, renamed=True)] if name else ()
             case "skills/changed":
                 self.skills.reload()
             case "thread/started":
@@ -148,49 +146,52 @@ class Translator:
         return notices.warning_notices(method, params)
 
     def _on_item(self, turn: Turn | None, item: items.CodexItem, is_complete: bool) -> list[Body]:
-        bodies: list[Body] = [NoRaw()] if _is_echo(item) else []
+        bodies: list[Body] = [NoRaw()] if _repeats_input(item) else []
         if turn and not is_complete:
             bodies += self._on_item_started(turn, item)
-        elif turn and _is_heard(turn, item["id"]):
+        elif turn and _is_relevant(turn, item["id"]):
             bodies += self._on_item_completed(turn, item) + self.lifecycle.settle()
         return bodies
 
     def _on_item_started(self, turn: Turn, item: items.CodexItem) -> list[Body]:
         if item["type"] == "contextCompaction":
-            self._tokens_before_compaction = self._fill.used_tokens if self._fill else None
+            self._tokens_before_compaction = self._context.used_tokens if self._context else None
         if not (started := turn.start_item(item, self._cwd)):
             return []
         detached = self.lifecycle.call_started(turn, item["id"])  # First, as it may change the turn's run.
-        return turn.own(started) + detached
+        return turn.tag(started) + detached
 
     def _on_item_completed(self, turn: Turn, item: items.CodexItem) -> list[Body]:
-        is_ours = not turn.parent_call_id
+        is_main_thread = not turn.parent_call_id
         match item["type"]:
-            case "userMessage" if is_ours:
+            case "userMessage" if is_main_thread:
                 if turn.run:
-                    turn.run.steers_unheard.discard(item.get("clientId") or "")
-                return turn.own(turn.close_texts()) + self.announce_thread()
-            case "contextCompaction" if is_ours:
-                before, after = self._tokens_before_compaction, self._fill.used_tokens if self._fill else None
-                return turn.own([ContextCompacted(before, after)]) + self.announce_thread()
+                    turn.run.steers_unread.discard(item.get("clientId") or "")
+                return turn.tag(turn.close_texts()) + self.announce_thread()
+            case "contextCompaction" if is_main_thread:
+                before, after = (
+                    self._tokens_before_compaction,
+                    self._context.used_tokens if self._context else None,
+                )
+                return turn.tag([ContextCompacted(before, after)]) + self.announce_thread()
             case "exitedReviewMode" if turn.run:
                 turn.run.result = {"review": item["review"]}
                 return self.announce_thread()
         if any(self.lifecycle.spawned(turn, item["id"], thread) for thread in items.spawned_threads(item)):
             return []
         bodies = turn.complete_item(item, self._cwd)
-        match item, bodies:
-            case {"path": str(path)} | {"savedPath": str(path)}, [
-                *_,
-                ToolCompleted(pictures=()) as completed,
-            ]:
-                completed.pictures = self._read_picture(path)
-        if item.get("questions") and is_ours:
-            bodies += self.requests.ask_in_passing(turn, item)
-        return turn.own(bodies)
+        match item:
+            case {"path": str(path)} | {"savedPath": str(path)} if bodies:
+                if isinstance(completed := bodies[-1], ToolCompleted) and not completed.pictures:
+                    completed.pictures = self._read_picture(path)
+        if item.get("questions") and is_main_thread:
+            bodies += self.requests.ask_without_waiting(turn, item)
+        return turn.tag(bodies)
 
     def _on_turn_completed(self, thread_id: object, turn_fields: Fields) -> list[Body]:
-        bodies: list[Body] = [NoRaw()] if any(map(_is_echo, objects_in(turn_fields.get("items")))) else []
+        bodies: list[Body] = (
+            [NoRaw()] if any(map(_repeats_input, objects_in(turn_fields.get("items")))) else []
+        )
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
             bodies += self.requests.withdraw_all(turn)
@@ -203,33 +204,43 @@ class Translator:
         if cause != turn.retry_cause:
             turn.retry_cause = cause
             bodies.append(notices.retry_notice(error))
-        return turn.own(bodies)
+        return turn.tag(bodies)
 
     def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[Body]:
-        """With no turn, this is a resumed thread's old total, which only sets where counting starts."""
-        spent = self._meter.spent(thread_id, token_usage)
+        """Counts tokens. A report with no turn is a resumed thread's old total, where counting starts."""
+        spent = usage.newly_spent(self._token_totals, thread_id, token_usage)
         if turn:
             (turn.run.tokens if turn.run else self.lifecycle.background_tokens).update(spent)
         if turn and spent:
             self.lifecycle.model_answered(turn, self.options.limits.get("maxTurns"))
         fill = usage.context_fill(token_usage, self.compacts_at)
-        if thread_id != self.lifecycle.thread_id or fill == self._fill:
+        if thread_id != self.lifecycle.thread_id or fill == self._context:
             return []
-        self._fill = fill
+        self._context = fill
         return [attrs.evolve(fill)] if turn else []
 
+    def _on_server_status(self, server: Fields) -> list[Body]:
+        """Reports an MCP server's failure once, although Codex repeats it."""
+        name = server["name"]
+        if server["status"] == "ready":
+            self._failed_servers.discard(name)
+        if server["status"] != "failed" or name in self._failed_servers:
+            return []
+        self._failed_servers.add(name)
+        return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")]
+
     def announce_thread(self) -> list[Body]:
-        """Codex cannot resume a thread in which nothing was ever said, so its id is kept back until then."""
+        """Reports the thread's id, once. Codex cannot resume a thread until it holds a message."""
         if self._is_resumable:
             return []
         self._is_resumable = True
         return [SessionUpdated(self.lifecycle.thread_id)]
 
 
-def _is_heard(turn: Turn, item_id: str) -> bool:
-    """A run's leftovers go to the log, which counts them. As background work they would open a new run."""
+def _is_relevant(turn: Turn, item_id: str) -> bool:
+    """Whether to translate an item. A late item of background work is not, as it would open a new run."""
     return bool(turn.run) or not turn.has_ended or item_id in turn.calls
 
 
-def _is_echo(item: items.CodexItem) -> bool:
+def _repeats_input(item: items.CodexItem) -> bool:
     return item.get("type") in ("userMessage", "enteredReviewMode") or bool(item.get("questions"))

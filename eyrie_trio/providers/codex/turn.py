@@ -28,21 +28,21 @@ class Run:
 
     id: str
     control: str | None = None
-    is_command: bool = False  # It is a compaction or a review, as a control run or as a turn.
+    is_command: bool = False  # True for a compaction or a review, as a control run or as a turn.
     output_schema: dict[str, Any] | None = None
     result: object = None
     model_requests: int = 0
     is_over_limit: bool = False
-    requests_unanswered: int = 0  # Any of them may turn out to have begun a turn.
+    requests_unanswered: int = 0  # Each such request may have begun a turn.
     is_stopping: bool = False
     steers_sent: int = 0
-    steers_unheard: set[str] = attrs.Factory(set)
+    steers_unread: set[str] = attrs.Factory(set)
     tokens: Counter[str] = attrs.Factory(Counter)
     checkpoint: str | None = None
     ending: RunCompleted | None = None
 
     def end_as(self, ending: RunCompleted, turn: "Turn") -> None:
-        """Its latest turn on the session's own thread says how it ends."""
+        """Records how the run ends, which its latest turn on the session's own thread decides."""
         self.ending, self.checkpoint = ending, turn.id
         if self.is_over_limit and ending.status == "interrupted":
             self.ending = RunCompleted("completed", "maxTurns")
@@ -60,35 +60,39 @@ class Turn:
     id: str
     run: Run | None  # None for background work.
     parent_call_id: str | None = None  # The tool call that stands for a sub-agent's turn.
-    started_id: str | None = None  # What `turn/interrupt` wants, and only once `turn/started` has come.
+    started_id: str | None = None  # The id from `turn/started`, which `turn/interrupt` needs.
     has_ended: bool = False
     is_stopping: bool = False
     was_detached: bool = False
-    sweeps_unanswered: int = 0
+    checks_unanswered: int = 0
     retry_cause: object = None
     last_answer: str | None = None
     has_just_answered: bool = False  # The model's latest request gave a message, and called nothing.
     texts: dict[str, shapes.Role] = attrs.Factory(dict)
     calls: dict[str, ToolStarted] = attrs.Factory(dict)
-    processes: set[str] = attrs.Factory(set)  # Those of the calls that are known to have a process.
+    processes: set[str] = attrs.Factory(set)  # The calls that are known to have a process.
     stopped_calls: set[str] = attrs.Factory(set)
     spawns: dict[str, str] = attrs.Factory(dict)  # By thread, the calls whose sub-agent has yet to begin.
     _last_part: tuple[str, object] | None = None
 
     @property
     def is_settled(self) -> bool:
-        """Whether nothing more is expected of it. Commands may outlive a turn."""
-        return self.has_ended and not self.calls and not self.sweeps_unanswered
+        """Whether the turn and all of its commands, which may outlive it, have ended."""
+        return self.has_ended and not self.calls and not self.checks_unanswered
 
-    def own(self, bodies: Sequence[Body]) -> list[Body]:
-        """Marks these bodies as this turn's."""
+    @property
+    def run_id(self) -> str:
+        return self.run.id if self.run else BACKGROUND
+
+    def tag(self, bodies: Sequence[Body]) -> list[Body]:
+        """Marks the events with this turn's run and parent call."""
         for body in bodies:
-            body.run_id = self.run.id if self.run else BACKGROUND
+            body.run_id = self.run_id
             body.parent_tool_call_id = self.parent_call_id
         return list(bodies)
 
     def text(self, role: shapes.Role, item_id: str, text: str, part: object) -> list[Body]:
-        """Reasoning comes in numbered parts, with nothing between them."""
+        """Adds streamed text. Reasoning comes in numbered parts, and a blank line is put between them."""
         if self._last_part and self._last_part[0] == item_id and self._last_part[1] != part:
             text = items.PART_SEPARATOR + text
         self.texts[item_id] = role
@@ -122,20 +126,18 @@ class Turn:
             bodies.append(ToolUpdated(item["id"], title=final.title, input=final.input))
         self.processes.discard(item["id"])
         completed = items.tool_completed(item)
-        if (self.is_stopping or item["id"] in self.stopped_calls) and completed.status in (
-            "failed",
-            "denied",
-        ):
-            completed.status, completed.exit_code = "cancelled", None  # That was our doing.
+        was_stopped = self.is_stopping or item["id"] in self.stopped_calls
+        if was_stopped and completed.status in ("failed", "denied"):
+            completed.status, completed.exit_code = "cancelled", None
         return [*bodies, completed]
 
     def close_texts(self) -> list[Body]:
-        """Codex never completes text that an interrupt or a steer cuts short. What was said stands."""
+        """Completes the open messages, which Codex leaves open after an interrupt or a steer."""
         texts, self.texts = self.texts, {}
         return [MessageCompleted(role, item_id=item_id) for item_id, role in texts.items()]
 
     def retract_texts(self) -> list[Body]:
-        """A retry starts the text again, under a new id."""
+        """Retracts the open messages, since a retry starts them again under new ids."""
         texts, self.texts = self.texts, {}
         return [MessageRetracted(role, item_id) for item_id, role in texts.items()]
 

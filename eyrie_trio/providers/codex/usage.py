@@ -1,4 +1,4 @@
-"""From Codex's running totals, which it repeats and carries across resumes, to what each run used."""
+"""What each run used, worked out from Codex's running totals, and the account's usage limits."""
 
 import re
 from collections import Counter
@@ -22,19 +22,12 @@ _MINUTES_IN_A_DAY: Final = 24 * 60
 _TRY_AGAIN: Final = re.compile(r"try again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
 
 
-class Meter:
-    """Each thread's last totals."""
-
-    def __init__(self) -> None:
-        self._totals: dict[str, Counter[str]] = {}
-
-    def spent(self, thread_id: str, token_usage: Fields) -> Counter[str]:
-        """What the thread has used since it last reported."""
-        total = _counts(token_usage["total"])
-        before = self._totals.get(thread_id)
-        self._totals[thread_id] = total
-        # A thread's first total may include what the thread that it was forked from used.
-        return _counts(token_usage["last"]) if before is None else total - before
+def newly_spent(totals: dict[str, Counter[str]], thread_id: str, token_usage: Fields) -> Counter[str]:
+    """Stores the thread's new total in `totals`, and returns what it has used since its last report."""
+    before = totals.get(thread_id)
+    totals[thread_id] = _counts(token_usage["total"])
+    # A thread's first total may include what the thread that it was forked from used.
+    return _counts(token_usage["last"]) if before is None else totals[thread_id] - before
 
 
 def as_usage(tokens: Counter[str]) -> shapes.Usage | None:
@@ -42,7 +35,7 @@ def as_usage(tokens: Counter[str]) -> shapes.Usage | None:
 
 
 def context_fill(token_usage: Fields, compacts_at: int | None) -> ContextUpdated:
-    """The user may have Codex compact well before the model's window is full."""
+    """Measures the context against the model's window, or the size at which Codex compacts if smaller."""
     window = min(filter(None, (token_usage.get("modelContextWindow"), compacts_at)), default=None)
     return ContextUpdated(token_usage["last"]["totalTokens"], window)
 
@@ -51,11 +44,8 @@ def _counts(counts: Fields) -> Counter[str]:
     return Counter({ours: count_of(counts.get(theirs)) for theirs, ours in _NAMES.items()})
 
 
-# The account's usage limits, which Codex reports after every request to the model.
-
-
 class Quota:
-    """Only news is passed on."""
+    """The account's usage limits, which Codex repeats after every request. Only changes are logged."""
 
     def __init__(self) -> None:
         self._limits: dict[str, shapes.UsageLimit] = {}
@@ -65,10 +55,8 @@ class Quota:
         bodies: list[Body] = [LimitsUpdated(news)] if news else []
         has_credits = fields_of(snapshot.get("credits")).get("hasCredits")
         for limit in news:
-            used, before = (
-                limit["usedPercent"],
-                self._limits.get(limit["id"], {"usedPercent": 0})["usedPercent"],
-            )
+            used = limit["usedPercent"]
+            before = self._limits.get(limit["id"], {"usedPercent": 0})["usedPercent"]
             self._limits[limit["id"]] = limit
             if has_credits and before < 100 <= used:
                 text = f"Codex's {limit['name']} is used up, so it now spends the account's paid credits."
@@ -79,7 +67,7 @@ class Quota:
         return bodies
 
     def resets_at(self, message: str, now: datetime) -> int | None:
-        """When a usage limit that has just been hit lifts. Codex's error has that only in words."""
+        """Returns when the limit that was just hit resets. Codex's error gives that time only in words."""
         used_up = [limit for limit in self._limits.values() if limit["usedPercent"] >= 100]
         latest = max((limit.get("resetsAt", 0) for limit in used_up), default=0)
         return latest if latest > now.timestamp() * 1000 else _time_in(message, now)
@@ -110,7 +98,7 @@ def _span(minutes: int | None) -> str | None:
 
 
 def _time_in(message: str, now: datetime) -> int | None:
-    """The words are in local time, with no date for today, and leave out the seconds."""
+    """Parses "try again at ...", which is in local time, has no date for today, and omits the seconds."""
     if found := _TRY_AGAIN.search(message):
         day = f"{found[1]} {found[2]}" if found[1] else now.strftime("%b %d %Y")
         with suppress(ValueError):

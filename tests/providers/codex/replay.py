@@ -4,9 +4,11 @@ from functools import partial
 
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.providers.codex.agent import CodexAgent
+from eyrie_trio.providers.codex.handshake import Greeting
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
-from eyrie_trio.providers.contract import Agent, ApprovalAnswer
+from eyrie_trio.providers.contract import ApprovalAnswer
 from tests.support import transcripts
 
 OPENING = ("thread/start", "thread/resume", "thread/fork")
@@ -27,6 +29,12 @@ HANDSHAKE = (
 
 def translator_for(rpc, grants=(), **options):
     return Translator(rpc, AgentOptions(**options), grants, lambda _path: [])
+
+
+def agent_for(rpc, translator):
+    """Returns an agent with no process, which is enough to answer requests."""
+    greeting = Greeting(None, {"status": "ok"}, None, [], {"model": None})
+    return CodexAgent(None, None, rpc, translator, greeting)
 
 
 class Replay:
@@ -63,6 +71,7 @@ class Replay:
             self._unexpected = []
             self._rpc = JsonRpc(self._unexpected.append)
             self._translator = translator_for(self._rpc)
+            self._agent = agent_for(self._rpc, self._translator)
         if method in OPENING:
             self._rpc.call(method, {}, partial(self._opened, method))
         elif method in HANDSHAKE:
@@ -81,8 +90,8 @@ class Replay:
             case "interrupt":
                 self._translator.lifecycle.interrupt(subject)
             case "answer_approval":
-                Agent.answer(self._translator.requests, subject, ApprovalAnswer(*arguments[0]))
+                self._agent.answer(subject, ApprovalAnswer(*arguments[0]))
             case "answer_input":
-                Agent.answer(self._translator.requests, subject, *arguments)
+                self._agent.answer(subject, *arguments)
             case _:
                 getattr(self._translator, method)(subject, *arguments)

@@ -13,8 +13,8 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Detached
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, JsonRpc
-from eyrie_trio.providers.contract import Agent, ApprovalAnswer
-from tests.providers.codex.replay import translator_for
+from eyrie_trio.providers.contract import ApprovalAnswer
+from tests.providers.codex.replay import agent_for, translator_for
 from tests.support.transcripts import only
 
 LIST = "thread/backgroundTerminals/list"
@@ -27,7 +27,9 @@ class Codex:
 
     def __init__(self, **options):
         self.sent = []
-        self.translator = translator_for(JsonRpc(self.sent.append), **options)
+        rpc = JsonRpc(self.sent.append)
+        self.translator = translator_for(rpc, **options)
+        self.agent = agent_for(rpc, self.translator)
         self.translator.thread_opened({"thread": {"id": "main"}})
 
     def begin(self, run_id="run", turn_id="turn"):
@@ -164,7 +166,7 @@ def test_a_sub_agent_that_begins_after_its_parents_end_is_background_work(codex)
 def test_the_reason_for_a_denial_follows_as_a_message(codex):
     codex.begin()
     [asked] = codex.ask("item/commandExecution/requestApproval", itemId="call", command="rm x")
-    Agent.answer(codex.translator.requests, asked.approval_id, ApprovalAnswer("deny", message="Keep x."))
+    codex.agent.answer(asked.approval_id, ApprovalAnswer("deny", message="Keep x."))
     assert codex.sent[-2]["params"]["input"] == [{"type": "text", "text": "Keep x."}]
     assert codex.sent[-1]["result"] == {"decision": "decline"}
 
