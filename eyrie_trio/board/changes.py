@@ -1,4 +1,4 @@
-"""`changes.subscribe`. A follower keeps only which entities changed, and reads each when it is sent."""
+"""`changes.subscribe`. A subscription remembers only which entities changed, and reads each to send it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -53,14 +53,14 @@ class _Follower:
 class Changes:
     def __init__(self, db: Database) -> None:
         self._db = db
-        # A follower counts from its request on, and goes with its feed if the connection refuses that.
+        # The set is weak so that a follower is dropped if the connection refuses its subscription.
         self._followers: WeakSet[_Follower] = WeakSet()
 
     def subscribe(self, project_id: str | None = None) -> Subscription:
         rows.require_given(self._db, project=project_id)
         follower = _Follower(project_id)
         self._followers.add(follower)
-        return Subscription(partial(self._follow, follower))
+        return partial(self._follow, follower)
 
     def after_commit(self, commit: Commit) -> None:
         if not commit.revisions or not (followers := list(self._followers)):
@@ -75,12 +75,12 @@ class Changes:
                 if follower.project_id is None or follower.project_id in project_ids:
                     follower.note(entity, revision)
         for follower in followers:
-            project_id = follower.project_id
-            if project_id and ("project", project_id) in commit.revisions and self._is_gone(project_id):
+            project_id = follower.project_id or ""
+            if ("project", project_id) in commit.revisions and not self._load("project", project_id):
                 follower.end("deleted")
 
     def close(self) -> None:
-        """Each subscription ends once it has sent all there is."""
+        """Has each subscription end once it has sent every change."""
         for follower in self._followers:
             follower.end("shutdown")
 
@@ -106,9 +106,6 @@ class Changes:
                 change["value"] = value
             changes.append(change)
         return changes
-
-    def _is_gone(self, project_id: str) -> bool:
-        return self._load("project", project_id) is None
 
     def _load(self, entity: str, entity_id: str) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Where a session goes: its directory, task and project."""
+"""Where a session goes: checking its directory, and finding or making its task and project."""
 
 import os
 import re
@@ -15,16 +15,14 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import projects, sessions, tasks, visibility, worktrees
 from eyrie_trio.store.tables.sessions import SessionRow
+from eyrie_trio.text import repaired
 from eyrie_trio.worktrees.methods import WorktreeRequest
 
 _WIRE_FORM: Final = re.compile(r"(/|~$|~[\\/]|[A-Za-z]:[\\/]|\\\\)[^\0]*")
 
 
-# Working directories, checked twice: for their form, and then against this host.
-
-
 def host_path(field: str, text: str) -> str:
-    """The absolute path that `text` names here, links resolved. The daemon's own directory never matters."""
+    """Resolves a client's path, with `~` and links. A relative path is refused."""
     text = text.strip()
     if not _WIRE_FORM.fullmatch(text):
         raise invalid(field, f"must be an absolute path, or start with ~/, and {text!r} does not")
@@ -43,9 +41,9 @@ class WorkingDirs:
         return self.check_stored(field, host_path(field, text))
 
     def check_stored(self, field: str, path: str) -> str:
-        """For a path that is not from the wire. It is resolved again, since a link may have changed."""
+        """Checks that agents may work at an absolute path. Its links may have changed, so it is resolved."""
         path = host.real_path(path)
-        if path != path.encode(errors="replace").decode():
+        if path != repaired(path):
             raise invalid(field, f"leads to a name that is not UTF-8: {path}")
         if not os.path.isdir(path):
             message = f"{path} is not a directory. Create it, or choose another."
@@ -64,20 +62,20 @@ class Places:
     def settle(
         self, task_id: str | None, cwd: str | None, session_id: str, title: str | None
     ) -> dict[str, str]:
-        """The columns that place a new session. Call it in a transaction: it may add a project and a task."""
+        """Returns the columns that place a new session. It may add a task and a project, in a transaction."""
         directory = self.locate(task_id, cwd)
         task_id = task_id or self._add_task(directory, session_id, title)
         (project_id,) = rows.require(self._db, "task", task_id, "project_id")
         return {"task_id": task_id, "project_id": project_id, "cwd": directory}
 
     def visit(self, task_id: str | None, cwd: str | None) -> dict[str, str | None]:
-        """The same for an ephemeral session, which adds nothing. It has the trust of its project."""
+        """Returns the columns that place an ephemeral session. It adds no task and no project."""
         directory = self.locate(task_id, cwd)
         project_id = tasks.get(self._db, task_id)["projectId"] if task_id else self._project_of(directory)
         return {"task_id": task_id, "project_id": project_id, "cwd": directory}
 
     def locate(self, task_id: str | None, cwd: str | None) -> str:
-        """The directory that a new session would work in. It writes nothing."""
+        """Returns the directory that a new session would work in, and writes nothing."""
         if task_id:
             return self._working_dirs.check_stored("cwd", self._directory_of_task(task_id, cwd))
         if cwd is None:
@@ -105,32 +103,32 @@ class Places:
         return paths[0]
 
     def _add_task(self, directory: str, session_id: str, title: str | None) -> str:
-        seat = _seats(directory)[0]
+        root = _project_roots(directory)[0]
         project_id = self._project_of(directory)
-        project_id = project_id or projects.insert(self._db, tasks.title_of_folder(seat), directory=seat)
+        project_id = project_id or projects.insert(self._db, tasks.title_of_folder(root), directory=root)
         name = title or tasks.title_of_folder(directory)
         task_id = tasks.insert(self._db, project_id, name, titled_after=title and session_id)
         tasks.bind(self._db, task_id, directory)
         return task_id
 
     def _project_of(self, directory: str) -> str | None:
-        """Its repository's, unless the user has trusted a project of this very folder and not that one."""
+        """Finds the directory's project. A trusted one comes first, and then that of its repository."""
         if (managed := worktrees.holding(self._db, directory)) and managed.purge_requested_at is None:
             is_shown = rows.require(self._db, "project", managed.project_id, "visibility") == ("shown",)
             if is_shown and layout.checkout_of(directory) == managed.path:
                 return managed.project_id
-        found = [each for seat in _seats(directory) if (each := projects.of_directory(self._db, seat))]
+        found = [
+            each for root in _project_roots(directory) if (each := projects.of_directory(self._db, root))
+        ]
         return next((each for each in found if self._is_trusted(each)), found[0] if found else None)
 
     def _is_trusted(self, project_id: str) -> bool:
         return projects.get(self._db, project_id)["trusted"]
 
-    # Moving
-
     def move(self, session: SessionRow, cwd: str) -> None:
         """Points a session at another folder. Call it in a transaction.
 
-        It keeps its task, unless the folder is another project's or would gain trust that nobody gave it.
+        The session keeps its task, unless the folder is another project's or would gain trust by the move.
         """
         db, directory = self._db, self._working_dirs.check("cwd", cwd)
         if directory == session.cwd:
@@ -158,7 +156,7 @@ class Places:
             sessions.change(db, session.id, **self.settle(None, cwd, session.id, title))
 
     def _follow_rename(self, session: SessionRow, directory: str) -> bool:
-        """If the project's folder is gone, takes this for its new name. Other sessions stay as they are."""
+        """If the project's folder has gone, records that it was renamed and returns True."""
         if os.path.lexists(session.cwd) and host.real_path(session.cwd) != directory:
             return False
         if Path(session.cwd).is_relative_to(host.real_path(self._working_dirs.worktrees_root)):
@@ -182,8 +180,8 @@ class BoardRequest(WorktreeRequest):
     wake_reaper: Callable[[], None]
 
 
-def _seats(directory: str) -> list[str]:
-    """The folders that may have a project for this directory: its repository, its checkout, and itself."""
+def _project_roots(directory: str) -> list[str]:
+    """Lists the folders that the directory's project may belong to: its repository, its checkout, itself."""
     top = layout.checkout_of(directory) or directory
     return list(dict.fromkeys([layout.repository_of(top), top, directory]))
 

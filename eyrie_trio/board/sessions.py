@@ -67,7 +67,7 @@ def create_session(
         await _ask_agent(request, provider_id, places.locate(task_id, cwd), trusted=False)
         return create()
 
-    must_ask = options.needs_agents_word(request.catalog, provider_id, AgentOptions(), given)
+    must_ask = options.needs_probe(request.catalog, provider_id, AgentOptions(), given)
     return ask_and_create() if must_ask else create()
 
 
@@ -102,7 +102,7 @@ def update_session(
     order = request.manager.in_order(session_id)
 
     def must_ask() -> bool:
-        return options.needs_agents_word(request.catalog, original.provider_id, original.agent_options, given)
+        return options.needs_probe(request.catalog, original.provider_id, original.agent_options, given)
 
     def write(session: sessions.SessionRow) -> None:
         merge_metadata(db, "session", session_id, metadata, cleared)

@@ -145,7 +145,7 @@ def bind_task(
 def unbind_task(
     request: BoardRequest, task_id: str, working_dir: str, repo_id: str | None = None
 ) -> shapes.Task:
-    """The directory need not exist any more. With `repo_id`, only a binding to that repo goes."""
+    """Unbinds a directory, which need not exist. With `repo_id`, only a binding to that repo is removed."""
     rows.require_given(request.db, task=task_id, repo=repo_id)
     spellings = (working_dir, host_path("workingDir", working_dir))  # It may have become a link.
     for bound in tasks.working_dirs(request.db, task_id):

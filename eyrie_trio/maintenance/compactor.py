@@ -1,6 +1,6 @@
 """The compactor: it compresses finished runs' events and raw files, in steps that no session waits for.
 
-The database says which runs are still to do, so a pass that is cut off goes on at the next start.
+The database records which runs are done, so a pass that is cut off goes on at the next start.
 """
 
 import logging
@@ -23,11 +23,11 @@ from eyrie_trio.store.tables import purge
 
 AGE_SECONDS: Final = 3600
 
-_RAW_ROUNDS_MAX: Final = 3  # An agent that prints on and on keeps its plain file until it stops.
+_RAW_ROUNDS_MAX: Final = 3  # If an agent keeps printing, its raw file stays uncompressed for now.
 _DISK_ERRORS: Final = (OSError, STORAGE_ERRORS, ImportError)  # The last is from a Python without lzma.
 
 RunBlocking = Callable[[Callable[[], Any]], Awaitable[Any]]
-"""Runs what would hold up the sessions, as a rule in a thread."""
+"""Runs a function that would hold up the sessions. A real daemon runs it in a thread."""
 
 _logger = logging.getLogger(__name__)
 
@@ -40,15 +40,15 @@ class Compactor(Chore):
         self._db = manager.services.db
         self._run_blocking = run_blocking
         self._one_run = trio.Lock()
-        self._failed_run_ids: set[str] = set()  # They wait for the next start, or for `compact_all`.
+        self._failed_run_ids: set[str] = set()  # Only `compact_all` tries these again.
 
     def after_commit(self, commit: Commit) -> None:
-        """A fork or an import brings old runs. A live session's are not looked at until it ends."""
+        """Wakes for a fork or an import, which bring old runs. A live session's runs wait until it ends."""
         if commit.revisions and not all(map(self._manager.find, commit.appended_to)):
             self.wake()
 
     async def _compact_old_runs(self) -> float | None:
-        """Returns how long it is until the next is old enough."""
+        """Compacts the runs that are old enough, and returns the seconds until the next one is."""
         run, has_compacted = None, False
         while (run := compression.next_run(self._db, run)) and not self._seconds_until_old(run):
             if run.id not in self._failed_run_ids and not self._manager.find(run.session_id):
@@ -63,7 +63,7 @@ class Compactor(Chore):
         return max((run.completed_at - self._db.now()) / 1000 + AGE_SECONDS, 0)
 
     async def compact_all(self) -> None:
-        """Every run that has ended by now. One that fails holds up no other, and is reported at the end."""
+        """Compacts every run that has ended, however recently. A failure is raised after the rest is done."""
         run, failure, began_at = None, None, self._db.now()
         while run := compression.next_run(self._db, run):
             if run.completed_at <= began_at or not self._manager.find(run.session_id):
@@ -75,7 +75,7 @@ class Compactor(Chore):
             raise storage_error(failure) if isinstance(failure, _DISK_ERRORS) else failure
 
     async def _compact(self, run: FinishedRun) -> Exception | None:
-        """Returns what went wrong. A live agent may add to the raw file, so its runs are looked at again."""
+        """Compacts a run, and returns any error. A live session's run is not marked done, as it may grow."""
         async with self._one_run:
             is_at_rest = not self._manager.find(run.session_id)
             try:

@@ -1,6 +1,6 @@
 """The reaper: it removes what was deleted, bottom-up, in steps so small that no session waits for it.
 
-All that it has to do is in the database, so a pass that is cut off goes on at the next start.
+The database records all that is left to remove, so a pass that is cut off goes on at the next start.
 """
 
 import logging
@@ -24,7 +24,7 @@ from eyrie_trio.worktrees.manager import Worktrees
 
 RETRY_SECONDS: Final = 60.0
 
-_RAW_SHARE_KEPT: Final = 0.9  # Of the cap, so that a full home is not trimmed again after every turn.
+_RAW_SHARE_KEPT: Final = 0.9  # Trimming to below the cap saves trimming again after every turn.
 
 _logger = logging.getLogger(__name__)
 
@@ -87,8 +87,8 @@ class Reaper(Chore):
         await _in_batches(self._db.reserve.grow_some)
 
     async def _reap_session(self, session_id: str) -> None:
-        """All that a session owns. Its row goes last, so a failure leaves the tombstone for another try."""
-        await _remove_folder(self._raw_files, session_id)  # First: on a full disk, this needs no room.
+        """Removes all that a session owns. Its row goes last, so the reaper tries again after a failure."""
+        await _remove_folder(self._raw_files, session_id)  # This works even on a full disk.
         await self._write_in_batches(lambda: purge.delete_some_events(self._db, session_id))
         await self._write_in_batches(lambda: parts.forget_some(self._db, session_id))
         await _remove_folder(self._uploads, session_id)
@@ -103,7 +103,7 @@ class Reaper(Chore):
         await _in_batches(lambda: self._db.even_if_full(step))
 
     async def _sweep(self) -> None:
-        """Removes reaped sessions' folders that are back. The first sweep also measures the raw files."""
+        """Removes deleted sessions' folders that have reappeared. The first sweep also measures raw files."""
         for folders in (self._raw_files, self._uploads):
             measures = folders is self._raw_files and not self.has_swept.is_set()
             with self._attempt(f"sweep {folders.root}"):
@@ -136,7 +136,7 @@ class Reaper(Chore):
 
     @contextmanager
     def _attempt(self, action: str) -> Iterator[None]:
-        """A failure holds up nothing else, and brings another pass."""
+        """Catches a failure of the block, so that the pass goes on and is repeated later."""
         try:
             yield
         except Exception as error:

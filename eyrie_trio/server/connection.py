@@ -184,7 +184,7 @@ class ClientConnection:
     ) -> None:
         with scope:
             try:
-                reason = await subscription.run(subscriber)
+                reason = await subscription(subscriber)
             except Exception:
                 _logger.exception("A subscription failed")
                 reason = "failed"

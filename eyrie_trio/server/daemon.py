@@ -212,7 +212,7 @@ class Daemon:
         self.stop_requested.set()
 
     async def _stop_when_idle(self) -> None:
-        """It looks twice, since the client of a run that has just ended usually has a request to make."""
+        """Stops after two idle looks in a row, since a client usually makes a request when its run ends."""
         await self._idle_stop_requested.wait()
         idle_looks = 0
         while idle_looks < 2:
@@ -220,10 +220,10 @@ class Daemon:
             has_callers = self._setups.running or any(it.awaits_replies for it in self._connections)
             idle_looks = 0 if has_callers or runs.any_open(self._db) else idle_looks + 1
         self.stop_requested.set()
-        await self._manager.shut_down()  # Without yielding first, so that no run begins in between.
+        await self._manager.shut_down()  # Nothing has yielded since the last look, so no run began.
 
     async def shut_down(self) -> None:
-        """Runs are interrupted and drained first, so that subscribers are sent their ends."""
+        """Ends the runs, then the subscriptions, then the connections, so that clients see each run's end."""
         self.stop_requested.set()
         with trio.move_on_after(SHUTDOWN_SECONDS):
             await self._manager.shut_down()

@@ -1,1 +1,1 @@
-"""Live sessions: a nursery each, with a provider task, a coalescer task and a writer task."""
+"""Sessions: giving them work, answering their agents and following their logs. `live/` runs the agents."""

@@ -1,6 +1,7 @@
-"""Answering an agent's requests. The first answer to be committed wins, and only it reaches the agent.
+"""Answering an agent's approvals, questions and calls of client tools.
 
-It is handed over straight after its commit, so it is logged before anything that it causes.
+The first answer to be committed wins. It goes to the agent straight after its commit, so it is logged before
+anything that it causes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,9 +38,9 @@ async def respond_to_approval(
                 raise invalid("input", "goes only with an answer that allows a tool")
         if live.agent and answer.decision == "allowSession":
             grant = live.agent.grant_for(approval_id, answer)
-            if not holds_secret(grant, live.memory.secrets):  # Then it lasts only as long as the process.
+            if not holds_secret(grant, live.memory.secrets):  # A secret is never stored.
                 agents.grant(request.db, session, grant)
-        # Cancelling what background work asks must not stop a turn that happens to be open.
+        # Cancelling a background job's approval must not stop a turn that happens to be open.
         items = log.tail.items
         is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])
         log.append([ApprovalResolved(approval_id, "resolved", answer.decision, answer.option_id, input)])
@@ -88,6 +89,7 @@ async def respond_to_client_tool(
 
 
 def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:
+    """Returns the event that opened the agent's request, and raises unless that still awaits an answer."""
     session = sessions.require(log.db, log.tail.session_id)
     key = item_key(kind, request_id)
     if item := log.tail.items.get(key):
@@ -109,7 +111,7 @@ def _chosen(
         return ApprovalAnswer(chosen["decision"], option_id)
     if decision is None:
         raise invalid("decision", "or optionId is required")
-    # An option that also changes the mode is the choice only where there is no plainer one.
+    # An option that also changes the mode is chosen only if no other has this decision.
     fitting = [option for option in options if option["decision"] == decision]
     fitting.sort(key=lambda option: "mode" in option)
     if not fitting and decision not in ("deny", "cancel"):
@@ -119,7 +121,7 @@ def _chosen(
 
 
 def _check_answers(questions: Mapping[str, shapes.Question], answers: Mapping[str, Sequence[str]]) -> None:
-    """No message quotes an answer, which may be secret."""
+    """Refuses answers that do not fit the questions. No error quotes an answer, since it may be secret."""
     for name, values in answers.items():
         if name not in questions:
             raise invalid(f"answers.{name}", f"is not one of the questions: {', '.join(questions)}")

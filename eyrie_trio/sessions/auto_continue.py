@@ -1,13 +1,10 @@
 """The task that starts automatic prompts when they are due."""
 
 import logging
-import math
 from functools import partial
 from typing import Final
 
-import trio
-
-from eyrie_trio.concurrency import Pulse
+from eyrie_trio.concurrency import Chore
 from eyrie_trio.protocol.errors import RefusalError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
@@ -19,38 +16,34 @@ LOOK_SECONDS: Final = 30.0  # Timers stand still while a laptop sleeps, so the w
 _logger = logging.getLogger(__name__)
 
 
-class Continuer:
+class Continuer(Chore):
     def __init__(self, manager: SessionManager) -> None:
+        super().__init__(self._continue_due_sessions, self._note_failure)
         self._manager = manager
         self._db = manager.services.db
-        self._changed = Pulse()
+        self._has_failed = False
 
     def after_commit(self, commit: Commit) -> None:
-        if commit.revisions:
-            self._changed.fire()
+        if commit.revisions and not self._has_failed:
+            self.wake()
 
-    async def run(self) -> None:
-        while True:
-            try:
-                await self._wait_and_continue()
-            except RefusalError:  # The daemon is shutting down, or has no room for another session.
-                await trio.sleep(LOOK_SECONDS)
-            except Exception as error:
-                _logger.warning("A session could not go on by itself: %s", error)
-                await trio.sleep(LOOK_SECONDS)
-
-    async def _wait_and_continue(self) -> None:
-        due = auto_continue.next_due(self._db)
-        seconds = (due[1] - self._db.now()) / 1000 if due else math.inf
-        if due and seconds <= 0:
-            async with self._manager.get_or_start(due[0]) as live:
-                await live.submit(partial(self._begin, due[0]))
-        else:
-            with trio.move_on_after(min(seconds, LOOK_SECONDS) if due else math.inf):
-                await self._changed.wait()
+    async def _continue_due_sessions(self) -> float | None:
+        self._has_failed = False
+        while due := auto_continue.next_due(self._db):
+            session_id, due_at = due
+            if (seconds := (due_at - self._db.now()) / 1000) > 0:
+                return min(seconds, LOOK_SECONDS)
+            async with self._manager.get_or_start(session_id) as live:
+                await live.submit(partial(self._begin, session_id))
+        return None
 
     def _begin(self, session_id: str, log: Log) -> None:
-        if prompt := auto_continue.take_prompt(
-            self._db, session_id
-        ):  # Any other run would have cancelled it.
+        """Begins the turn. The session is free if a prompt is still due, since any other run cancels that."""
+        if prompt := auto_continue.take_prompt(self._db, session_id):
             log.begin(prompt)
+
+    def _note_failure(self, error: Exception) -> float:
+        self._has_failed = True
+        if not isinstance(error, RefusalError):  # A refusal means a shutdown, or too many live sessions.
+            _logger.warning("A session could not go on by itself: %s", error)
+        return LOOK_SECONDS

@@ -40,7 +40,7 @@ class CatalogEntry(NamedTuple):
 
     @property
     def program(self) -> Program:
-        """Its own built-in program, or else the only one of its kind, under what the user has set."""
+        """The program to run: the user's settings over its built-in program, or its kind's only one."""
         candidates = list(self.dialect.builtins.values())
         base = self.builtin or (candidates[0] if len(candidates) == 1 else Program(self.row.id, ""))
         config = self.row.config
@@ -66,16 +66,16 @@ class Catalog:
         self.check_directory = check_directory
         self._probes = trio.CapacityLimiter(PROBES_MAX)
         self._infos: dict[tuple[str, str, bool, int], ProviderInfo] = {}
-        """By provider, directory, trust and a hash of the environment."""
+        """The agents' answers, by provider, directory, trust and a hash of the environment."""
         self._environment: Mapping[str, str] | None = None
         self._offered: dict[str, dict[str, shapes.SessionOptions]] = {}  # By provider and session.
-        self._limits: dict[str, dict[str, shapes.UsageLimit]] = {}  # The latest news of each.
-        self._refused_logins: dict[str, shapes.Auth] = {}  # What a run has shown outranks the agent's word.
+        self._limits: dict[str, dict[str, shapes.UsageLimit]] = {}  # By provider and limit.
+        self._refused_logins: dict[str, shapes.Auth] = {}  # These overrule what an agent reports.
         self.refusal_counts = Counter[str]()
         """How often each provider's login has been refused."""
 
     def for_client(self, environment: Mapping[str, str] | None) -> "Catalog":
-        """The same catalog, which looks for programs and asks them with that client's environment."""
+        """Returns a view of the catalog that finds and starts programs with a client's environment."""
         view = copy.copy(self)
         view._environment = environment
         return view
@@ -96,7 +96,7 @@ class Catalog:
         return list(dict.fromkeys(builtin + stored))
 
     def launch_for(self, session_id: str, environment: Mapping[str, str] | None) -> tuple[Dialect, Launch]:
-        """How the session's agent would be started now."""
+        """Returns how the session's agent would be started now."""
         session = sessions.require(self._db, session_id)
         entry, options = self.entry(session.provider_id), session.agent_options
         return entry.dialect, Launch(
@@ -115,7 +115,7 @@ class Catalog:
     # What agents offer
 
     def known_info(self, provider_id: str) -> ProviderInfo:
-        """The agent's latest answer, or what its dialect declares. It starts nothing."""
+        """Returns the agent's latest answer, or else what its dialect declares. It starts no process."""
         answers = [info for key, info in self._infos.items() if key[0] == provider_id]
         dialect = self.entry(provider_id).dialect
         return answers[-1] if answers else dialect.declared_by_id.get(provider_id, dialect.declared)
@@ -161,7 +161,7 @@ class Catalog:
             raise EyrieError("provider.unsupported", f"The provider {provider_id} cannot {action}.")
 
     def offers(self, provider_id: str) -> list[shapes.SessionOptions]:
-        """All that the agent is known to have offered, since that differs by project. The latest is last."""
+        """Lists every known offer of models and settings, the latest last. Offers differ by project."""
         asked = [info.options for key, info in self._infos.items() if key[0] == provider_id]
         running = self._offered.get(provider_id, {}).values()
         return [*(asked or [self.entry(provider_id).dialect.declared.options]), *running]
@@ -192,7 +192,7 @@ class Catalog:
         )
 
     def _reconsider_login(self, provider_id: str, info: ProviderInfo) -> None:
-        """An agent that claims a login after a refusal may have a new one, or still the old."""
+        """Makes the status unknown if the agent claims a login, since that may still be the refused one."""
         status: Any = "required" if info.auth["status"] == "required" else "unknown"
         self._refused_logins[provider_id]["status"] = status
 
@@ -214,7 +214,7 @@ class Catalog:
             return self._describe(provider_id, await self.ask(provider_id, directory, refresh=bool(refresh)))
         except EyrieError as error:
             provider: shapes.Provider = {**self._describe(provider_id), "problem": error.to_wire()["message"]}
-            if version := (error.data or {}).get("version"):  # It is too old.
+            if version := (error.data or {}).get("version"):  # The agent is too old.
                 provider["version"] = version
             return provider
 

@@ -34,16 +34,16 @@ _REWOUND_PREAMBLE: Final = (
 
 
 def give_up_context(log: Log) -> None:
-    """The agent no longer has the conversation that it was to go on with, so it is owed a transcript."""
+    """Notes that the agent has lost the conversation, so that its next prompt carries a transcript."""
     if not ancestry.start_afresh(log.db, log.tail.session_id):
         text = "The agent no longer has its own record of this conversation."
         log.append([Notice("warning", "context.lost", text)])
 
 
 def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource, Notice] | None:
-    """What the prompt of this run must carry, and the notice that says so.
+    """Returns a transcript of the earlier conversation, if the agent lacks it, and a notice that says so.
 
-    As an attachment, so that no agent looks for commands or mentions of files in it.
+    The transcript is an attachment, so that no agent looks for commands or mentions of files in it.
     """
     session = sessions.require(db, session_id)
     if not ancestry.owes_transcript(db, session, session.last_seq):
@@ -58,14 +58,14 @@ def transcript_for(db: Database, session_id: str, run_id: str) -> tuple[Resource
 
 
 def _passages(db: Database, session: SessionRow, through_seq: int) -> tuple[list[str], bool]:
-    """The latest passages that fit, and whether that is all. The first prompt usually states the task."""
+    """Returns the first passage, which states the task, the latest that fit, and whether that is all."""
     after_seq = ancestry.start_of_context(db, session, through_seq)
     latest: list[str] = []
     room = TRANSCRIPT_CHARS_MAX - _MESSAGE_CHARS_MAX
     with closing(read.entries(db, session, after_seq, through_seq, "DESC")) as entries:
         for passage in filter(None, map(_passage, entries)):
             room -= len(passage) + 2
-            if room < 1000:  # For the words round the passages.
+            if room < 1000:  # This leaves room for the preamble.
                 with closing(read.entries(db, session, after_seq, through_seq)) as earliest:
                     opening = next(filter(None, map(_passage, earliest)))
                 return [opening, _OMISSION, *reversed(latest)], False
@@ -74,7 +74,7 @@ def _passages(db: Database, session: SessionRow, through_seq: int) -> tuple[list
 
 
 def _passage(entry: Item) -> str | None:
-    """Reasoning and the inner work of sub-agents are left out."""
+    """Words one entry of the log. Reasoning and the inner work of sub-agents are left out."""
     match entry:
         case {"parentToolCallId": _}:
             return None
@@ -101,7 +101,7 @@ def _question(question: Item) -> str:
 
 
 def _quoted(text: str, chars_max: int) -> str:
-    """A line of a file or a web page must not pass for the start of something that the user said."""
+    """Escapes and shortens text, so that a line of a file or a web page cannot pass for the user's words."""
     return _shortened(_LABEL.sub("> ", text), chars_max)
 
 
@@ -112,11 +112,8 @@ def _shortened(text: str, chars_max: int) -> str:
     return f"{text[:kept]} … {text[-kept:]}"
 
 
-# Telling an agent that the user has rewound files, but not the turns in which it changed them.
-
-
 def rewound_files_for(db: Database, session_id: str, run_id: str) -> list[Resource]:
-    """What the prompt of this run must carry. It is read from the log, so a restart cannot lose it."""
+    """Returns a note of the files that the user has rewound, if the agent remembers changing them."""
     paths = sorted(_untold(db, sessions.require(db, session_id), ancestry.start_of_run(db, run_id)))
     rest = [f"and {len(paths) - _PATHS_NAMED_MAX:,} more"] * (len(paths) > _PATHS_NAMED_MAX)
     text = "\n".join([_REWOUND_PREAMBLE, *paths[:_PATHS_NAMED_MAX], *rest])
@@ -124,7 +121,7 @@ def rewound_files_for(db: Database, session_id: str, run_id: str) -> list[Resour
 
 
 def _untold(db: Database, session: SessionRow, end_seq: int) -> set[str]:
-    """Back to the last turn that the agent answered and remembers."""
+    """Finds in the log the files rewound since the last turn that the agent answered and remembers."""
     is_rewound, paths = rewound_in(db, session.id, end_seq), set[str]()
     with closing(runs_before(db, session.id, end_seq)) as earlier:
         for after_seq, kind, has_rewound_conversation in earlier:

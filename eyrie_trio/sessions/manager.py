@@ -1,4 +1,4 @@
-"""The daemon's live sessions: made when a command needs one, and gone when they end."""
+"""The manager of the live sessions, which starts one when a request needs it and drops it when it ends."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -33,7 +33,7 @@ class SessionManager:
         self._idle_agents_max = idle_agents_max
         self._live: dict[str, LiveSession] = {}
         self._memories: dict[str, Memory] = {}
-        self._lines: WeakValueDictionary[str, trio.StrictFIFOLock] = WeakValueDictionary()
+        self._order_locks: WeakValueDictionary[str, trio.StrictFIFOLock] = WeakValueDictionary()
         self._is_shutting_down = False
         nursery.start_soon(self._limit_idle_agents)
 
@@ -42,17 +42,17 @@ class SessionManager:
         return None if live is None or live.state.life is Life.ENDED else live
 
     def in_order(self, session_id: str) -> trio.StrictFIFOLock:
-        """Requests to one session hold this in the order of their arrival, until they have been committed."""
-        return self._lines.setdefault(session_id, trio.StrictFIFOLock())
+        """Returns the lock that keeps a session's requests in order. Each holds it until it is committed."""
+        return self._order_locks.setdefault(session_id, trio.StrictFIFOLock())
 
     @asynccontextmanager
     async def get_or_start(self, session_id: str) -> AsyncIterator[LiveSession]:
-        """The live session, ready for a command. Submit it before any other await, or it may end again."""
+        """Gives the live session, in the request's turn. Submit before any other await, or it may end."""
         async with self.in_order(session_id):
             yield await self.open_in_order(session_id)
 
     async def open_in_order(self, session_id: str) -> LiveSession:
-        """`get_or_start` for a request that already holds `in_order`."""
+        """Does what `get_or_start` does, for a request that already holds the `in_order` lock."""
         live = await self.find_open(session_id)
         sessions.require(self.services.db, session_id)
         if self._is_shutting_down:
@@ -60,7 +60,7 @@ class SessionManager:
         return live or self._start(session_id)
 
     async def find_open(self, session_id: str) -> LiveSession | None:
-        """One that is on its way out is waited for."""
+        """Returns the live session, if there is one. If it is ending, this first waits for it to end."""
         if (live := self.find(session_id)) and live.state.life is not Life.OPEN:
             await live.stop()
         return self.find(session_id)
@@ -92,20 +92,20 @@ class SessionManager:
             self._idle()[-1].begin_stopping_agent()
 
     def _idle(self) -> list[LiveSession]:
-        """The longest idle comes last."""
+        """Lists the sessions whose agents are idle. The one that has been idle longest comes last."""
         idle = [live for live in self._live.values() if live.state.is_idle]
         return sorted(idle, key=lambda live: live.quiet_since)[::-1]
 
     @asynccontextmanager
     async def stopped(self, session_id: str, by: Interrupter = "user") -> AsyncIterator[None]:
-        """The block runs with the session's nursery ended, and before any later request to the session."""
+        """Stops the live session, and keeps later requests to it waiting until the block has run."""
         async with self.in_order(session_id):
             if live := self.find(session_id):
                 await live.stop(by)
             yield
 
     def share_secrets(self, session_id: str, fork_id: str) -> None:
-        """A fork's agent remembers what the original's was told."""
+        """Has a fork redact the original's secret answers too, since its agent remembers them."""
         if (memory := self._memories.get(session_id)) and memory.secrets:
             self._memories[fork_id] = Memory(set(memory.secrets))
 
@@ -121,7 +121,7 @@ class SessionManager:
                 self.forget(session_id)
 
     async def stop_many(self, session_ids: Iterable[str], by: Interrupter = "user") -> None:
-        """Stops them side by side. One that cannot be written is left to keep trying, without its agent."""
+        """Stops the sessions side by side. If one's log cannot be written, only its agent is stopped."""
 
         async def stop(session_id: str) -> None:
             with suppress(StorageError):

@@ -20,7 +20,7 @@ def changed(
     given: Mapping[str, Any],
     clear: Collection[str] = (),
 ) -> AgentOptions:
-    """The options after a request. `given` has a handler's keyword arguments."""
+    """Checks the changes, and returns the new options. `given` has the handler's keyword arguments."""
     changes = {}
     for name, (attribute, _hint, default, rule) in OPTIONS.items():
         value = default if name in clear else getattr(options, attribute)
@@ -50,7 +50,7 @@ def require_changeable(before: AgentOptions, after: AgentOptions) -> None:
 def for_other_provider(
     catalog: Catalog, provider_id: str, options: AgentOptions
 ) -> tuple[AgentOptions, list[str]]:
-    """What a fork keeps of them, and the names of those that its provider cannot take."""
+    """Returns the options that a fork to another provider keeps, and the names of those that it loses."""
     kept, refused = {}, []
     for name, whole in options.stored().items():
         if value := OPTIONS[name].rule.portable(whole):
@@ -60,7 +60,7 @@ def for_other_provider(
                 refused.append(name)
             else:
                 kept[name] = value
-        elif not OPTIONS[name].rule.is_live:  # A model is plainly the old provider's own.
+        elif not OPTIONS[name].rule.is_live:  # Nobody expects a model to carry over.
             refused.append(name)
     return AgentOptions.from_stored(kept), refused
 
@@ -112,10 +112,8 @@ def _check_effort(models: list[shapes.Model], options: AgentOptions) -> None:
             raise invalid("sessionConfig.effort", f"is not one that the model {model['id']} takes ({taken})")
 
 
-def needs_agents_word(
-    catalog: Catalog, provider_id: str, options: AgentOptions, given: Mapping[str, Any]
-) -> bool:
-    """Whether this change cannot be judged until the agent has said what it offers."""
+def needs_probe(catalog: Catalog, provider_id: str, options: AgentOptions, given: Mapping[str, Any]) -> bool:
+    """Whether the agent must be asked what it offers before this change can be checked."""
     config = given.get("session_config") or {}
     if given.get("model") and "effort" in options.session_config:
         config = {"effort": options.session_config["effort"], **config}

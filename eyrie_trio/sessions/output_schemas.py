@@ -1,4 +1,4 @@
-"""Checking a run's `output` against its `outputSchema`. Few sessions need this, and it is slow to import."""
+"""Checking a run's `output` against its `outputSchema`. The module is slow, so it is imported late."""
 
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
@@ -18,7 +18,7 @@ _PROBLEM_CHARS_MAX: Final = 500
 
 
 def validator_for(schema: Mapping[str, Any]) -> Any:
-    """Refuses an invalid schema. One that names no draft is read by the newest in which it is valid."""
+    """Returns a validator, or refuses the schema. Without `$schema`, the newest draft that fits is used."""
     named = isinstance(schema.get("$schema"), str) and jsonschema.validators.validator_for(schema, None)
     keywords = {"pattern": _pattern, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
     formats = jsonschema.FormatChecker(())
@@ -36,7 +36,7 @@ def validator_for(schema: Mapping[str, Any]) -> Any:
 
 
 def problem_with(output: object, schema: Mapping[str, Any]) -> str | None:
-    """Why the output cannot be passed on as an answer to the schema, if it cannot."""
+    """Returns a message if the output does not fit the schema, or cannot be checked against it."""
     try:
         error = jsonschema.exceptions.best_match(validator_for(schema).iter_errors(output))
     except referencing.exceptions.Unresolvable as fault:
@@ -49,19 +49,19 @@ def problem_with(output: object, schema: Mapping[str, Any]) -> str | None:
 
 
 def _pattern(_validator: object, pattern: str, instance: object, _schema: object) -> Iterator[Exception]:
-    r"""Python's `re` lacks JavaScript's `\p{L}`, and one slow match in it would stop every session."""
+    r"""Checks `pattern` with `regex`. Python's `re` lacks `\p{L}`, and has no timeout for a slow match."""
     if isinstance(instance, str) and not regex.search(pattern, instance, timeout=_MATCH_SECONDS_MAX):
         yield jsonschema.ValidationError(f"{instance!r} does not match {pattern!r}")
 
 
 def _multiple_of(validator: Any, step: float, instance: object, _schema: object) -> Iterator[Exception]:
-    """The library divides floats, and so finds that 19.99 is not a multiple of 0.01."""
+    """Checks `multipleOf` exactly. The library divides floats, so 19.99 would be no multiple of 0.01."""
     if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(step)):
         yield jsonschema.ValidationError(f"{instance!r} is not a multiple of {step}")
 
 
 def _unique_items(_validator: object, wanted: bool, instance: object, _schema: object) -> Iterator[Exception]:
-    """The library compares every pair of objects, which for a long list stops every session for seconds."""
+    """Checks `uniqueItems` quickly. The library compares every pair, which can take seconds."""
     if wanted and isinstance(instance, list):
         distinct = {orjson.dumps(item, option=orjson.OPT_SORT_KEYS) for item in instance}
         if len(distinct) < len(instance):
@@ -69,7 +69,7 @@ def _unique_items(_validator: object, wanted: bool, instance: object, _schema: o
 
 
 def _describe(error: Any) -> str:
-    """The message begins with the value, which may be long."""
+    """Describes an error by the end of its message, which begins with a value that may be long."""
     message = error.message
     if len(message) > _PROBLEM_CHARS_MAX:
         message = f"…{message[-_PROBLEM_CHARS_MAX:]}"

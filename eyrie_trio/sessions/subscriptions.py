@@ -1,8 +1,8 @@
-"""Subscribers are cursors over the log: one that stops reading holds nothing, and catches up later."""
+"""`events.subscribe`. Each subscription is a cursor in the log, so a slow client costs no memory."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import trio
 
@@ -24,10 +24,8 @@ class Subscriber(Protocol):
     def notify(self, method: str, params: dict[str, Any]) -> None: ...
 
 
-class Subscription(NamedTuple):
-    """What a subscribing method returns. The connection replies with an id, and then runs it to its end."""
-
-    run: Callable[[Subscriber], Awaitable[EndReason]]
+Subscription = Callable[[Subscriber], Awaitable[EndReason]]
+"""Sends notifications until it ends. The connection replies with an id, and then runs this."""
 
 
 class _Follower:
@@ -49,7 +47,7 @@ class Subscriptions:
         session = sessions.require(self._db, session_id)
         read.check_cursor(session, after_seq)
         follower = _Follower(window_ms / 1000 if window_ms else WINDOW_SECONDS)
-        return Subscription(partial(self._follow, follower, session, after_seq, view))
+        return partial(self._follow, follower, session, after_seq, view)
 
     def window_seconds(self, session_id: str) -> float:
         windows = [follower.window_seconds for follower in self._followers.get(session_id, ())]
@@ -60,7 +58,7 @@ class Subscriptions:
         self._wake(entity_id for entity, entity_id in commit.revisions if entity == "session")
 
     def close(self) -> None:
-        """Each subscription ends once it has sent all there is."""
+        """Has each subscription end once it has sent every stored event."""
         self._is_closed = True
         self._wake(self._followers)
 
@@ -87,7 +85,7 @@ class Subscriptions:
                 if (last_seq := sessions.last_seq(self._db, session.id)) is None:
                     return "deleted"
                 current = session._replace(last_seq=last_seq)
-                if cursor < replay_end:  # Pages that only their size ends cost a fifth less.
+                if cursor < replay_end:  # A replay in the largest pages costs a fifth less.
                     page = read.page_after(self._db, current, cursor, replay_end, view, PAGE_EVENTS_MAX)
                 else:
                     page = read.page_after(self._db, current, cursor, last_seq, "full")

@@ -1,4 +1,4 @@
-"""Giving a session work, and stopping it.
+"""Giving a session's agent work, and stopping that work: turns, controls, the queue and direct calls.
 
 Each check runs in the transaction that acts on it, so of two racing requests exactly one passes.
 """
@@ -54,7 +54,7 @@ async def steer_turn(
     run_id: str | None = None,
     idempotency_key: str | None = None,
 ) -> shapes.Run:
-    orders: list[Steer] = []  # Stays empty when a repeated request finds its key.
+    orders: list[Steer] = []  # This stays empty if the request repeats an idempotency key.
 
     def add_message(log: Log) -> str:
         session = sessions.require_shown(request.db, session_id)
