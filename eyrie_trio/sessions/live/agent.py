@@ -12,11 +12,11 @@ from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.signals import PromptGiven
 from eyrie_trio.providers.contract import Agent, Launch, refuse_if_terminal_only
 from eyrie_trio.sessions import prompts
-from eyrie_trio.sessions.context import rewound_files_for, transcript_for
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import Output
 from eyrie_trio.sessions.live.services import Environment
 from eyrie_trio.sessions.live.state import Configure, Interrupt, Life, Process, Steer
+from eyrie_trio.sessions.prompts import rewound_files_for, transcript_for
 from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.tables.queue import UserPrompt
 

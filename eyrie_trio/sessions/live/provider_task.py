@@ -14,7 +14,6 @@ from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.protocol.signals import AgentStopped
 from eyrie_trio.providers.contract import Agent, ContextLostError, Launch
-from eyrie_trio.sessions.context import give_up_context
 from eyrie_trio.sessions.live.agent import Calls, RunningAgent
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import EarlyNotices, Output
@@ -28,6 +27,7 @@ from eyrie_trio.sessions.live.state import (
     Order,
     Process,
 )
+from eyrie_trio.sessions.prompts import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
 from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.log.tail import OpenRun
