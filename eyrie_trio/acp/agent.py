@@ -11,8 +11,8 @@ from eyrie_trio import __version__
 from eyrie_trio.acp import leftovers
 from eyrie_trio.acp.content import found_at, mcp_servers, offers, required
 from eyrie_trio.acp.editor import FAREWELL_SECONDS, Editor, Fields
-from eyrie_trio.acp.settings import EditorSettings
 from eyrie_trio.acp.thread import Link, Thread
+from eyrie_trio.acp.updates import EditorSettings
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX

@@ -15,8 +15,7 @@ import trio
 from eyrie_trio.acp.content import image_block, prompt_block, prompt_part
 from eyrie_trio.acp.dialogs import Dialog
 from eyrie_trio.acp.editor import Editor, Fields
-from eyrie_trio.acp.settings import EditorSettings
-from eyrie_trio.acp.updates import Translator, request_key, user_chunk
+from eyrie_trio.acp.updates import EditorSettings, Translator, request_key, user_chunk
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX

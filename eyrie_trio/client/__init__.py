@@ -10,10 +10,9 @@ async with connect() as eyrie:
 from typing import TYPE_CHECKING
 
 from eyrie_trio import imports
-from eyrie_trio.client.blocking import SyncClient
-from eyrie_trio.client.client import Client
-from eyrie_trio.client.connect import connect, connect_over, connect_sync
-from eyrie_trio.client.tools import Tool
+from eyrie_trio.client.client import Client, Tool
+from eyrie_trio.client.portal import SyncClient
+from eyrie_trio.client.transports import connect, connect_over, connect_sync
 from eyrie_trio.protocol import EyrieError
 
 if TYPE_CHECKING:

@@ -9,10 +9,9 @@ from typing import Any, Self, TypeVar
 
 import trio
 
-from eyrie_trio.client.client import Client
-from eyrie_trio.client.followers import Follower
+from eyrie_trio.client.client import Client, Tool, called_through, result_of
+from eyrie_trio.client.iterators import Follower
 from eyrie_trio.client.portal import Portal, PortalFollower
-from eyrie_trio.client.tools import Tool, called_through, result_of
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import DaemonInfo
 

@@ -7,8 +7,7 @@ import pytest
 import trio
 
 from eyrie_trio.acp import editor as editor_module
-from eyrie_trio.acp.settings import EditorSettings
-from eyrie_trio.acp.updates import REWOUND
+from eyrie_trio.acp.updates import REWOUND, EditorSettings
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.testing import Say, Tool, Wait

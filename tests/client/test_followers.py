@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eyrie_trio.client import EyrieError, connect_over
-from eyrie_trio.client.followers import RETRY_SECONDS
+from eyrie_trio.client.iterators import RETRY_SECONDS
 from eyrie_trio.protocol.limits import CLIENT_BUFFER_BYTES_MAX, MIB
 from tests.client.peer import Peer, connected
 

@@ -5,8 +5,8 @@ import pytest
 import trio
 
 from eyrie_trio.client import Tool, connect_over
-from eyrie_trio.client.blocking import blocking
 from eyrie_trio.client.client import open_client
+from eyrie_trio.client.portal import blocking
 from eyrie_trio.testing import CallTool, open_kit
 from tests.support.kit import first, only, rig_of
 
