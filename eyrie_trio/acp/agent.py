@@ -1,4 +1,4 @@
-"""The methods of an ACP agent, each answered with the daemon's."""
+"""The methods of an ACP agent, each carried out with calls to the daemon."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,26 +15,25 @@ from eyrie_trio.acp.thread import Link, Thread
 from eyrie_trio.acp.updates import EditorSettings
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
-from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.shapes import McpServer, Provider, Session, SessionOptions
 
 ACP_VERSION: Final = 1
 
 
 async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: bool = False) -> None:
-    """Returns when the editor hangs up. Its turns go on, as any client's do.
+    """Serves the editor until it hangs up. Its turns then go on in the daemon.
 
-    With `trusts`, the project of each session that it opens is trusted from then on.
+    With `trusts`, the project of each session that the editor opens is trusted from then on.
     """
     async with trio.open_nursery() as nursery:
-        front = _Front(Link(editor, eyrie, nursery), provider_id, trusts)
-        await editor.run(front.handle)
+        agent = _Agent(Link(editor, eyrie, nursery), provider_id, trusts)
+        await editor.run(agent.handle)
         nursery.cancel_scope.cancel()
     with trio.move_on_after(FAREWELL_SECONDS):
-        await front.put_away_unused()
+        await agent.archive_unused()
 
 
-class _Front:
+class _Agent:
     def __init__(self, link: Link, provider_id: str, trusts: bool) -> None:
         self._link, self._eyrie = link, link.eyrie
         self._provider_id = provider_id
@@ -59,7 +58,7 @@ class _Front:
             raise EyrieError("method.notFound", f"There is no method {method[:100]!r}.")
         return await self._methods[method](params) or {}
 
-    async def put_away_unused(self) -> None:
+    async def archive_unused(self) -> None:
         for thread in self._threads.values():
             # This check spares a call that would start a stopped daemon again.
             if thread.is_following and leftovers.is_unused(thread.settings.session):
@@ -158,10 +157,10 @@ class _Front:
         return {"configOptions": thread.settings.config_options()}
 
     async def _provider(self) -> Provider:
-        """From the list, which starts no agent. A unique prefix becomes the whole id."""
-        known = (await self._eyrie.provider.list(limit=LIST_ITEMS_MAX))["items"]
+        """Finds the provider in the list, which starts no agent. A unique prefix becomes the whole id."""
+        known = self._eyrie.each(self._eyrie.provider.list)
         providers = {
-            it["id"]: it for it in known if it["id"] == self._provider_id or not is_absent_preset(it)
+            it["id"]: it async for it in known if it["id"] == self._provider_id or not is_absent_preset(it)
         }
         matches = [name for name in providers if name.startswith(self._provider_id)]
         if len(matches) == 1:
@@ -212,7 +211,7 @@ def _usable_servers(params: Fields, provider: Provider) -> list[McpServer]:
 
 
 async def _warn_of_unused_servers(thread: Thread, provider: Provider) -> None:
-    """A task, so that it follows the reply that names the session."""
+    """Runs as a task, so that the warning follows the reply that names the session."""
     thread.warn(f"{provider['name']} cannot use MCP servers, so it has none of the editor's.")
 
 

@@ -1,4 +1,7 @@
-"""ACP's content blocks, made from the log's text, diffs and prompts."""
+"""Converts content and parameters between ACP's shapes and the daemon's.
+
+Of what the editor sends, only the outline is checked here. The daemon checks the values.
+"""
 
 import base64
 import re
@@ -18,12 +21,12 @@ def text_block(text: str) -> Fields:
 
 
 def markdown(text: str) -> Fields:
-    """As the content of a tool call."""
+    """Wraps Markdown as the content of a tool call."""
     return {"type": "content", "content": text_block(text)}
 
 
 def verbatim(text: str, language: str = "") -> Fields:
-    """Editors render content as Markdown, so it gets a fence that nothing inside can close."""
+    """Wraps text in a code fence that nothing inside can close, since editors render Markdown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return markdown("\n".join([fence + language, text.removesuffix("\n"), fence]))
 
@@ -55,9 +58,6 @@ async def image_block(eyrie: Client, session_id: str, upload_id: str) -> Fields:
         return text_block("[image]")
     data = base64.b64encode(upload["data"]).decode()
     return {"type": "image", "data": data, "mimeType": upload["mimeType"]}
-
-
-# What the editor sends, in the daemon's shapes. The daemon checks the values; this checks the outline.
 
 
 def required(params: Fields, name: str, kind: type[_Value]) -> _Value:
@@ -101,7 +101,7 @@ def _by_name(pairs: Any) -> dict[str, str]:
 
 
 async def prompt_part(eyrie: Client, session_id: str, block: Any, *, takes_files: bool) -> Part:
-    """Bytes are uploaded. An agent that takes no files gets only their address."""
+    """Converts a block of a prompt, and uploads its bytes. An agent that takes no files gets a file's URI."""
     match block:
         case {"type": "text", "text": text}:
             return {"type": "text", "text": text}

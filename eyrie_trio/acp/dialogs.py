@@ -1,4 +1,4 @@
-"""Putting approvals and questions to the editor's user."""
+"""The dialogs that put an agent's approvals and questions to the editor's user."""
 
 from collections.abc import Sequence
 from typing import Any, Final
@@ -21,7 +21,7 @@ _OPTION_KINDS: Final = {
 
 @attrs.frozen
 class Dialog:
-    """About one tool call, `subject`. Its methods return None when the editor did not answer."""
+    """A dialog about one tool call, `subject`. Its methods return None if the editor did not answer."""
 
     editor: Editor
     session_id: str
@@ -30,9 +30,10 @@ class Dialog:
     names_buttons: bool
 
     async def approve(self, options: Sequence[ApprovalOption]) -> str | None:
-        """The chosen option's id.
+        """Asks for an approval, and returns the chosen option's id.
 
-        Editors bind a key to each kind, so the key that denies must not also stop. They have their own Stop.
+        Editors bind one key to each kind of button, and the key that denies must not also stop the turn. So
+        `cancel` is left out where there is a `deny`. Editors have a Stop button of their own.
         """
         can_deny = any(option["decision"] == "deny" for option in options)
         buttons = [
@@ -43,7 +44,7 @@ class Dialog:
         return await self._choose(self.subject, buttons)
 
     async def answer(self, questions: Sequence[Question]) -> Answers | None:
-        """In a form if the editor has them, and else with a button for each choice. Never a secret."""
+        """Asks in a form if the editor has forms, and else with buttons. It never asks for a secret."""
         if any(question["secret"] for question in questions):
             return None
         if self.takes_forms and (answers := await self._fill_form(questions)) is not None:

@@ -1,4 +1,4 @@
-"""The editor's end of the line: JSON-RPC, one message a line, in which both sides send requests."""
+"""The connection to the editor: JSON-RPC, one message a line, in which both sides send requests."""
 
 import itertools
 import json
@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.concurrency import Pulse
+from eyrie_trio.concurrency import Outbox, Reply
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.limits import EDITOR_LINE_BYTES_MAX, KIB, REQUESTS_IN_FLIGHT_MAX
 
@@ -35,15 +35,13 @@ _logger = logging.getLogger(__name__)
 
 
 class Editor:
-    """Sending never yields, so messages leave in the order of the code. Streams call `wait_for_room`."""
+    """Sending never waits, so messages keep their order. A sender of many calls `wait_for_room`."""
 
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
-        self._unsent = bytearray()
-        self._is_finished = False
-        self._unsent_changed = Pulse()
+        self._outbox = Outbox()
         self._ids = itertools.count(1)
-        self._awaited: dict[int, trio.MemorySendChannel[Fields]] = {}
+        self._awaited: dict[int, Reply[Fields]] = {}
 
     async def run(self, handle: Handler) -> None:
         """Passes requests and notifications to `handle`, side by side, until the editor hangs up."""
@@ -54,8 +52,7 @@ class Editor:
                     await self._receive(line, handle, handlers)
                     await self.wait_for_room()
                 handlers.cancel_scope.relative_deadline = FAREWELL_SECONDS
-            self._is_finished = True
-            self._unsent_changed.fire()
+            self._outbox.close()
             nursery.cancel_scope.relative_deadline = FAREWELL_SECONDS
 
     def notify(self, method: str, params: Fields) -> None:
@@ -64,21 +61,20 @@ class Editor:
     async def request(self, method: str, params: Fields) -> Fields:
         """The result, which is empty if the editor refused. Cancelling the call withdraws the request."""
         request_id = next(self._ids)
-        self._awaited[request_id], replies = trio.open_memory_channel[Fields](1)
+        reply = self._awaited[request_id] = Reply[Fields]()
         self._send({"id": request_id, "method": method, "params": params})
         try:
-            result = (await replies.receive()).get("result")
+            result = (await reply.wait()).get("result")
             return result if isinstance(result, dict) else {}
         finally:
             if self._awaited.pop(request_id, None):
                 self.notify("$/cancel_request", {"requestId": request_id})
 
     async def wait_for_room(self) -> None:
-        while len(self._unsent) > _BACKLOG_BYTES:
-            await self._unsent_changed.wait()
+        await self._outbox.wait_for_room(_BACKLOG_BYTES)
 
     async def _lines(self) -> AsyncGenerator[bytearray, None]:
-        """Of a line over the limit, just enough is kept to tell that it is."""
+        """Yields the lines. Of a line over the limit, it keeps only enough to show that it is too long."""
         line = bytearray()
         with suppress(trio.BrokenResourceError):
             async for chunk in self._stream:
@@ -108,14 +104,14 @@ class Editor:
                 else:
                     self._fail(message["id"], _INTERNAL_ERROR, "Too many requests are unanswered.")
             case {"id": int(request_id)} if request_id in self._awaited and "method" not in message:
-                self._awaited.pop(request_id).send_nowait(message)
+                self._awaited.pop(request_id).succeed(message)
             case {"result": _} | {"error": _}:
                 pass  # The reply to a request that was withdrawn.
             case _:
                 self._fail(None, _INVALID_REQUEST, "The line is not a JSON-RPC message.")
 
     async def _answer(self, message: Fields, handle: Handler, task_status: trio.TaskStatus[None]) -> None:
-        task_status.started()  # It runs on to its first wait, so a cancel finds the prompt before it.
+        task_status.started()  # This task runs on to its first wait, so requests begin in order.
         params = message.get("params")
         try:
             reply = {"result": await handle(message["method"], params if isinstance(params, dict) else {})}
@@ -131,18 +127,10 @@ class Editor:
         self._send({"id": request_id, "error": {"code": code, "message": message}})
 
     def _send(self, message: Fields) -> None:
-        self._unsent += json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode() + b"\n"
-        self._unsent_changed.fire()
+        self._outbox.send(json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode() + b"\n")
 
     async def _write(self, everything: trio.CancelScope) -> None:
-        with suppress(trio.BrokenResourceError):
-            while self._unsent or not self._is_finished:
-                if self._unsent:
-                    data, self._unsent = self._unsent, bytearray()
-                    self._unsent_changed.fire()
-                    await self._stream.send_all(data)
-                else:
-                    await self._unsent_changed.wait()
+        await self._outbox.write_to(self._stream)
         everything.cancel()
 
 

@@ -20,7 +20,7 @@ from eyrie_trio.protocol.shapes import Session
 KEPT_SECONDS: Final = 7 * 24 * 3600
 
 # These two are keys in a session's metadata.
-_HOLDERS: Final = "eyrie.acpPids"  # Each `eyrie acp` that has it open.
+_HOLDERS: Final = "eyrie.acpPids"  # The pid of each `eyrie acp` that has the session open.
 _PUT_AWAY: Final = "eyrie.putAwayAt"  # The `archivedAt` that we gave it, or 0 while we are archiving it.
 _NOT_FROM_EDITORS: Final = ShownOptions.__annotations__.keys() - {"model", "sessionConfig", "mcpServers"}
 _EXIT_SECONDS: Final = 0.02
@@ -56,7 +56,7 @@ async def leave(eyrie: Client, session_id: str) -> None:
         if is_unused(session := await eyrie.session.get(session_id)):
             others = [pid for pid in await _holders(session) if pid != os.getpid()]
             await eyrie.session.update(session_id, metadata={_HOLDERS: others})
-            await _put_away(eyrie, session_id)
+            await _archive_if_abandoned(eyrie, session_id)
 
 
 async def take_back(eyrie: Client, session: Session) -> Session:
@@ -70,19 +70,19 @@ async def take_back(eyrie: Client, session: Session) -> Session:
 
 
 async def sweep(eyrie: Client) -> None:
-    """Puts away the sessions of an `eyrie acp` that was killed, and deletes those put away long ago."""
+    """Archives the unused sessions of a killed `eyrie acp`, and deletes those archived a week ago."""
     with suppress(EyrieError):
         listing = await eyrie.session.list(include_archived=True, limit=LIST_ITEMS_MAX)
         for session in filter(is_unused, listing["items"]):
             if "archivedAt" not in session:
-                await _put_away(eyrie, session["id"])
+                await _archive_if_abandoned(eyrie, session["id"])
             elif time.time() - session["archivedAt"] / 1000 > KEPT_SECONDS:
                 latest = await eyrie.session.get(session["id"])
                 if await is_disposable(eyrie, latest) and latest["metadata"].get(_PUT_AWAY):
                     await eyrie.task.delete(session["taskId"])
 
 
-async def _put_away(eyrie: Client, session_id: str) -> None:
+async def _archive_if_abandoned(eyrie: Client, session_id: str) -> None:
     session = await eyrie.session.get(session_id)
     if "archivedAt" not in session and await is_abandoned(eyrie, session):
         # A first mark lets the next editor take the session back, even if we are killed before the second.

@@ -4,8 +4,8 @@ All that happens in the session is shown, whoever caused it and whether or not a
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Final, NamedTuple
 
@@ -15,10 +15,10 @@ import trio
 from eyrie_trio.acp.content import image_block, prompt_block, prompt_part
 from eyrie_trio.acp.dialogs import Dialog
 from eyrie_trio.acp.editor import Editor, Fields
-from eyrie_trio.acp.updates import EditorSettings, Translator, request_key, user_chunk
+from eyrie_trio.acp.updates import Calls, EditorSettings, Translator, request_key, user_chunk
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ConfigValue, Event, Part, Run, Session
 
@@ -36,39 +36,6 @@ _STOP_REASONS: Final = {
 _logger = logging.getLogger(__name__)
 
 
-# What a load shows of a session: its settled log, without what was withdrawn or taken back.
-
-
-async def replay(eyrie: Client, session_id: str, show: Callable[[Event], Awaitable[None]]) -> int:
-    """Returns the number to follow on from."""
-    rewound, cursor = await _rewound_run_ids(eyrie, session_id), 0
-    while True:
-        page = await eyrie.events.list(session_id, after_seq=cursor)
-        retracted = {it["openedSeq"] for it in page["events"] if it["type"] == "message.retracted"}
-        for event in page["events"]:
-            # The settled view hides a retracted message's deltas, but not its completion.
-            is_retracted = event["type"] == "message.completed" and event["openedSeq"] in retracted
-            if not is_retracted and not _has_left(event, rewound):
-                await show(event)
-        if (cursor := page["throughSeq"]) == page["lastSeq"]:
-            return cursor
-
-
-async def _rewound_run_ids(eyrie: Client, session_id: str) -> set[str]:
-    run_ids, cursor = set[str](), None
-    while True:
-        listing = await eyrie.run.list(session_id, limit=LIST_ITEMS_MAX, cursor=cursor)
-        run_ids.update(run["id"] for run in listing["items"] if run.get("rewound"))
-        if (cursor := listing.get("nextCursor")) is None:
-            return run_ids
-
-
-def _has_left(event: Event, rewound_run_ids: set[str]) -> bool:
-    """What a rewound run closed may have been opened before it, and must not be left open."""
-    closes = event["type"] in ("tool.completed", "approval.resolved", "input.resolved")
-    return not closes and event.get("beforeRunId", event["runId"]) in rewound_run_ids
-
-
 class Link(NamedTuple):
     """What the threads of one editor share."""
 
@@ -79,7 +46,7 @@ class Link(NamedTuple):
     takes_notices: bool = False
     takes_terminals: bool = False
     names_buttons: bool = True
-    takes_files: bool = False  # The agent does.
+    takes_files: bool = False  # Whether the agent, not the editor, accepts files.
 
 
 @attrs.define
@@ -93,8 +60,9 @@ class Thread:
     def __init__(self, link: Link, settings: EditorSettings) -> None:
         self.id = settings.session["id"]
         self.settings = settings
-        self._link, self._eyrie = link, link.eyrie
-        self._translator = Translator(takes_notices=link.takes_notices, takes_terminals=link.takes_terminals)
+        self._link, self._eyrie, self._editor = link, link.eyrie, link.editor
+        self._calls = Calls(takes_terminals=link.takes_terminals)
+        self._translator = Translator(self._calls, takes_notices=link.takes_notices)
         self._cursor = 0
         self._open_run_id: str | None = None
         self._last_ending_seq = 0
@@ -110,10 +78,21 @@ class Thread:
     # Opening and closing
 
     async def replay(self) -> None:
-        self._cursor = await replay(self._eyrie, self.id, self._show)
+        """Sends the session's settled log, without what was retracted or rewound."""
+        runs = self._eyrie.each(self._eyrie.run.list, self.id)
+        rewound = {run["id"] async for run in runs if run.get("rewound")}
+        async with aclosing(event_pages(self._eyrie, self.id)) as pages:
+            async for page in pages:
+                retracted = {it["openedSeq"] for it in page["events"] if it["type"] == "message.retracted"}
+                for event in page["events"]:
+                    # The settled view hides a retracted message's deltas, but not its completion.
+                    is_retracted = event["type"] == "message.completed" and event["openedSeq"] in retracted
+                    if not is_retracted and not _is_rewound(event, rewound):
+                        await self._show(event)
+                self._cursor = page["throughSeq"]
 
     async def skip_history(self) -> None:
-        """Learns what is unfinished, and sends nothing."""
+        """Reads what is still open in the session, and sends none of it."""
         snapshot = await self._eyrie.session.snapshot(self.id, limit=1)
         events = [*snapshot["open"], *snapshot["approvals"], *snapshot["inputs"], *snapshot["page"]["events"]]
         for _seq, event in sorted({event["sessionSeq"]: event for event in events}.items()):
@@ -122,7 +101,10 @@ class Thread:
         self._cursor = snapshot["page"]["throughSeq"]
 
     def follow(self) -> None:
-        """Goes live, unless it is. Nothing is sent before the caller next waits, so its reply comes first."""
+        """Starts to send the session's events, unless that has begun.
+
+        Nothing is sent until the caller next waits, so the caller's reply comes first.
+        """
         if self._following is None:
             self._following, self._failure = trio.CancelScope(), None
             self._link.nursery.start_soon(self._follow, self._following)
@@ -132,11 +114,10 @@ class Thread:
         return self._following is not None
 
     async def close(self) -> None:
-        """Answers its prompts as cancelled, and sends no more."""
+        """Answers the open prompts as cancelled, and stops sending."""
         if self._prompts:
             await self.cancel()
-        while self._prompts:
-            await self._changed.wait()
+        await self._changed.until(lambda: not self._prompts)
         if self._following:
             self._following.cancel()
 
@@ -166,7 +147,7 @@ class Thread:
             self._changed.fire()
 
     async def cancel(self) -> None:
-        """Also stops background work, or another client's turn: it is what the user sees running."""
+        """Cancels the prompts and interrupts the open run, even background work or another client's turn."""
         for prompt in self._prompts.values():
             prompt.is_cancelled = True
         self._changed.fire()
@@ -179,10 +160,10 @@ class Thread:
         self.warm()  # The change may take a new process.
 
     def warm(self) -> None:
-        """Has the agent started meanwhile. ACP does not tell when the user begins to type."""
+        """Starts the agent in the background now, since ACP does not say when the user begins to type."""
 
         async def ask() -> None:
-            with suppress(EyrieError):  # A prompt will say what is wrong. An older daemon lacks the method.
+            with suppress(EyrieError):  # A prompt will say what is wrong.
                 await self._eyrie.session.warm(self.id)
 
         self._link.nursery.start_soon(ask)
@@ -221,7 +202,7 @@ class Thread:
     # Following the session
 
     async def _follow(self, scope: trio.CancelScope) -> None:
-        """Ends when the daemon is stopped, which an idle editor must not undo by starting another."""
+        """Follows the session until the daemon is stopped. An idle editor must not start another daemon."""
         try:
             with scope:
                 async with trio.open_nursery() as nursery:
@@ -261,7 +242,7 @@ class Thread:
                 update["content"] += [{"type": "content", "content": image} for image in images]
             self._send(update)
         self._track(event)
-        await self._link.editor.wait_for_room()
+        await self._editor.wait_for_room()
 
     def _track(self, event: Event) -> None:
         self._cursor, self._open_run_id = event["sessionSeq"], event["runId"]
@@ -289,10 +270,9 @@ class Thread:
 
     async def _send_output(self) -> None:
         while True:
-            while not self._translator.calls.has_unsent_output:
-                await self._changed.wait()
+            await self._changed.until(lambda: self._calls.has_unsent_output)
             await trio.sleep(OUTPUT_SECONDS)
-            self._send(*self._translator.calls.unsent_output())
+            self._send(*self._calls.unsent_output())
 
     async def _follow_settings(self) -> None:
         self._adopt(self.settings.session)
@@ -321,7 +301,7 @@ class Thread:
 
     def _send(self, *updates: Fields) -> None:
         for update in updates:
-            self._link.editor.notify("session/update", {"sessionId": self.id, "update": update})
+            self._editor.notify("session/update", {"sessionId": self.id, "update": update})
 
     # Approvals and questions
 
@@ -330,14 +310,14 @@ class Thread:
             self._dialogs.pop(key).cancel()
         for key, request in self._requests.items():
             if key not in self._dialogs:
-                subject = self._translator.calls.subject_of(request)
+                subject = self._calls.subject_of(request)
                 link = self._link
                 dialog = Dialog(link.editor, self.id, subject, link.takes_forms, link.names_buttons)
                 self._dialogs[key] = trio.CancelScope()
                 nursery.start_soon(self._ask, dialog, request, self._dialogs[key])
 
     async def _ask(self, dialog: Dialog, request: Event, scope: trio.CancelScope) -> None:
-        """With no answer, a request of our own turn is refused. Another client's is left to that client."""
+        """Asks the user. With no answer, the request is refused only if this editor began the turn."""
         with scope, suppress(EyrieError):  # Somebody else was first, or the run has ended.
             await trio.lowlevel.checkpoint_if_cancelled()
             if request["type"] == "approval.requested":
@@ -369,6 +349,12 @@ class Thread:
             await respond({})
         else:
             self.warn(f"The agent waits for an answer. Give it with `eyrie session answer {self.id}`.")
+
+
+def _is_rewound(event: Event, rewound_run_ids: set[str]) -> bool:
+    """Whether a load hides the event. A closing event stays, since it may close an earlier run's item."""
+    closes = event["type"] in ("tool.completed", "approval.resolved", "input.resolved")
+    return not closes and event.get("beforeRunId", event["runId"]) in rewound_run_ids
 
 
 def _stop_reason(prompt: _Prompt) -> str:

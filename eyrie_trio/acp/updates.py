@@ -1,6 +1,6 @@
-"""From a session's events to ACP's updates. It does no I/O.
+"""Translates a session's events and settings into ACP's updates. It does no I/O.
 
-Text that was sent cannot be amended, so a message's text is sent once, and a change of mind is said in words.
+ACP cannot amend text that was sent. So a message's text is sent once, and a retraction is said in words.
 """
 
 import re
@@ -29,13 +29,11 @@ _SWITCH: Final = [ConfigChoice(value="true", name="On"), ConfigChoice(value="fal
 _CATEGORIES: Final = {"mode": "mode", "model": "model", "effort": "thought_level"}
 
 
-# Tool calls and requests, as ACP's tool calls. An update replaces their content whole.
-# Zed draws a command's output only in a terminal card, which `_meta` opens, adds to and closes.
-
-
 @attrs.define(eq=False)
 class _Call:
-    id: str  # Ours, since an agent may use one of its own twice.
+    """One ACP tool call. Each update replaces its whole content."""
+
+    id: str  # The id is made here, since an agent may use one of its own twice.
     fields: Event
     output: str = ""
     has_unsent_output: bool = False
@@ -69,7 +67,10 @@ class _Call:
 
 @attrs.define(eq=False)
 class _TerminalCall(_Call):
-    """A command in a terminal card. The editor keeps the output, so each piece is sent only once."""
+    """A command in a terminal card, the only place where Zed draws its output.
+
+    `_meta` opens the card, adds to it and closes it. The editor keeps the output, so each piece is sent once.
+    """
 
     unsent: str = ""
 
@@ -99,7 +100,7 @@ class _TerminalCall(_Call):
 
 
 class Calls:
-    """The open ones of a session. A request that is about no tool call gets one of its own."""
+    """A session's open tool calls. An approval or question that is about no call is shown as one."""
 
     def __init__(self, *, takes_terminals: bool) -> None:
         self._takes_terminals = takes_terminals
@@ -159,7 +160,7 @@ class Calls:
         return [_opening(call, "pending")]
 
     def _close_request(self, event: Event) -> list[Fields]:
-        """The new status also takes down the editor's buttons, when another client has answered."""
+        """Updates the call's status, which also removes the editor's buttons if another client answered."""
         call = self._requests.pop(request_key(event))
         is_granted = event.get("decision", "").startswith("allow") or bool(event.get("answers"))
         if call.fields["type"].endswith(".requested"):
@@ -171,7 +172,7 @@ class Calls:
 
 
 def request_key(event: Event) -> str:
-    """The same for a request and its resolution."""
+    """Returns a key that a request and its resolution share."""
     kind = event["type"].partition(".")[0]
     return f"{kind} {event[kind + 'Id']}"
 
@@ -219,10 +220,10 @@ def _answers(request: Event, resolution: Event) -> str:
 
 
 class Translator:
-    def __init__(self, *, takes_notices: bool, takes_terminals: bool) -> None:
-        self.calls = Calls(takes_terminals=takes_terminals)
+    def __init__(self, calls: Calls, *, takes_notices: bool) -> None:
+        self._calls = calls
         self._takes_notices = takes_notices
-        self._sent: dict[int, list[str]] = {}  # Of each open message, by `openedSeq`.
+        self._sent: dict[int, list[str]] = {}  # The text sent of each open message, by `openedSeq`.
         self._shown_in_run: set[int] = set()
         self._notice_count = 0
 
@@ -250,10 +251,10 @@ class Translator:
                 return [self.notice(event["level"], event["text"])]
             case "run.completed":
                 self._shown_in_run.clear()
-        return self.calls.translate(event)
+        return self._calls.translate(event)
 
     def notice(self, level: str, text: str) -> Fields:
-        """For an editor with no place for notices, only an error goes among the agent's own words."""
+        """An editor without notices gets an error as the agent's words, and others as thoughts."""
         if self._takes_notices:
             return {"sessionUpdate": "notice", "severity": level, "title": text}
         self._notice_count += 1
@@ -275,7 +276,7 @@ class Translator:
         if "parentToolCallId" not in event:
             return [_chunk(event["role"], f"message-{event['openedSeq']}", text)]
         if event["role"] == "assistant":  # A sub-agent's words are not the answer, but its call's output.
-            self.calls.add_output(event["parentToolCallId"], text)
+            self._calls.add_output(event["parentToolCallId"], text)
         return []
 
 
@@ -294,15 +295,14 @@ def _plan_entry(step: Fields) -> Fields:
     return {"content": step["text"], "priority": "medium", "status": status}
 
 
-# MERGED: A session's model, mode, other settings, commands and title, as ACP describes them.
-
-
 class EditorSettings(NamedTuple):
+    """A session's model, mode, other settings, commands and title, as ACP describes them."""
+
     session: Session
     options: SessionOptions
 
     def describe(self) -> Fields:
-        """Both forms: `modes` is for editors that are older than `configOptions`."""
+        """Returns the settings as `configOptions`, and as `modes` for editors that know only those."""
         options = self.config_options()
         described: Fields = {"configOptions": options}
         if mode := next((option for option in options if option["id"] == "mode"), None):
@@ -311,7 +311,7 @@ class EditorSettings(NamedTuple):
         return described
 
     def config_options(self) -> list[Fields]:
-        """Every one is a list of choices, which all editors can show. Free-text settings are left out."""
+        """Returns each setting as a list of choices, which all editors can show. Free text is left out."""
         values = {**self.session["sessionConfig"], "model": self.session.get("model")}
         return [
             _select(field, values.get(field["id"]))

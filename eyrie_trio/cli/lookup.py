@@ -53,15 +53,6 @@ async def _list(
             return items, cursor is not None
 
 
-async def _starting_with(lister: Lister[_Entity], prefix: str) -> list[_Entity]:
-    try:
-        return await list_all(lister, id_prefix=prefix, include_archived=True)
-    except EyrieError as error:
-        if error.code != "validation.failed":
-            raise
-        return await list_all(lister, include_archived=True)  # The first release's daemon has no `idPrefix`.
-
-
 def pick(
     noun: str, prefix: str, items: Sequence[_Entity], *, key: str = "id", listed_by: str = ""
 ) -> _Entity:
@@ -83,7 +74,9 @@ async def find_session(eyrie: Client, prefix: str | None) -> Session:
     """With no `prefix`, this directory's latest."""
     if prefix is None:
         return await latest_session(eyrie, current_directory())
-    return note_session(pick("session", prefix, await _starting_with(eyrie.session.list, prefix)))
+    return note_session(
+        pick("session", prefix, await list_all(eyrie.session.list, id_prefix=prefix, include_archived=True))
+    )
 
 
 async def find_archived_session(eyrie: Client, prefix: str | None) -> Session:
@@ -136,7 +129,7 @@ async def find_project(eyrie: Client, prefix: str) -> Project:
 
 
 async def find_task(eyrie: Client, prefix: str) -> Task:
-    task = pick("task", prefix, await _starting_with(eyrie.task.list, prefix))
+    task = pick("task", prefix, await list_all(eyrie.task.list, id_prefix=prefix, include_archived=True))
     concerning(task=output.short(task["id"]))
     return task
 

@@ -1,9 +1,9 @@
-"""The client under Trio."""
+"""The client under Trio, and the tools that it carries out for a session."""
 
 import inspect
 import json
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -11,25 +11,31 @@ from typing import Any, NamedTuple, TypeVar
 import trio
 
 from eyrie_trio.client.connection import Connection, OpenStream
-from eyrie_trio.client.iterators import ChangeFollower, EventFollower, Follower, RunFollower
-from eyrie_trio.protocol import shapes
+from eyrie_trio.client.iterators import ChangeFollower, EventFollower, Follower, ListItems, RunFollower
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
-from eyrie_trio.protocol.shapes import Change, DaemonInfo, Event, Provider, Run, View
+from eyrie_trio.protocol.shapes import (
+    Change,
+    ClientTool,
+    DaemonInfo,
+    Event,
+    Listing,
+    Provider,
+    Run,
+    Snapshot,
+    View,
+)
 
 _logger = logging.getLogger(__name__)
 
 _Item = TypeVar("_Item")
 
 
-# MERGED: Carrying out a session's client tools.
-
-
 class Tool(NamedTuple):
-    """`function`, plain or async, is given the model's input as a dict.
+    """A tool that the model can call. `function`, plain or async, gets the model's input as a dict.
 
-    What it returns goes to the model, as JSON unless it is a string, and so does what it raises, as an error.
-    With no `description`, its docstring is one.
+    Its result goes to the model, as JSON unless it is a string. An exception goes to the model as an error.
+    The default `description` is the function's docstring.
     """
 
     name: str
@@ -37,60 +43,9 @@ class Tool(NamedTuple):
     function: Callable[[dict[str, Any]], Any]
     description: str | None = None
 
-    def declaration(self) -> shapes.ClientTool:
+    def declaration(self) -> ClientTool:
         description = self.description or inspect.getdoc(self.function) or self.name
         return {"name": self.name, "description": description, "inputSchema": dict(self.input_schema)}
-
-
-def called_through(call: Callable[[Tool, dict[str, Any]], Any], tools: Sequence[Tool]) -> list[Tool]:
-    """The same tools, for functions that must run somewhere else than on the client's loop."""
-    return [
-        tool._replace(function=partial(call, tool), description=tool.declaration()["description"])
-        for tool in tools
-    ]
-
-
-async def result_of(function: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
-    result = function(arguments)
-    return await result if inspect.isawaitable(result) else result
-
-
-async def answer_calls(client: "Client", snapshot: shapes.Snapshot, tools: Sequence[Tool]) -> None:
-    """Those pending in the snapshot, and all that follow. A call that is resolved elsewhere is cancelled."""
-    by_name, session_id = {tool.name: tool for tool in tools}, snapshot["session"]["id"]
-    running: dict[str, trio.CancelScope] = {}
-
-    async def answer(call: shapes.Event, scope: trio.CancelScope) -> None:
-        with scope:
-            await _answer(client, by_name[call["name"]], call)
-
-    def hear(event: shapes.Event) -> None:
-        if event["type"] == "clientTool.requested" and event["name"] in by_name:
-            running[event["callId"]] = trio.CancelScope()
-            nursery.start_soon(answer, event, running[event["callId"]])
-        elif event["type"] == "clientTool.resolved" and event["callId"] in running:
-            running.pop(event["callId"]).cancel()
-
-    async with trio.open_nursery() as nursery:
-        for call in snapshot["clientTools"]:
-            hear(call)
-        try:
-            async for event in client.follow(session_id, after_seq=snapshot["page"]["throughSeq"]):
-                hear(event)
-        except EyrieError as error:
-            if error.code != "session.notFound":
-                _logger.warning("The tools of session %s are no longer served: %s", session_id, error)
-        nursery.cancel_scope.cancel()
-
-
-async def _answer(client: "Client", tool: Tool, call: shapes.Event) -> None:
-    respond, named = client.client_tool.respond, (call["sessionId"], call["callId"])
-    try:
-        result = await result_of(tool.function, call["input"])
-        await respond(*named, result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
-    except Exception as error:  # The model is told also of an output that the daemon refuses.
-        with suppress(EyrieError):  # Another client has answered, or the run has ended.
-            await respond(*named, f"{type(error).__name__}: {error}", is_error=True)
 
 
 class Client(Api):
@@ -114,9 +69,18 @@ class Client(Api):
         return self._info
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
-        """Calls any method by its wire name, with parameters under theirs."""
+        """Calls any method by its name in the protocol. `params` has the protocol's names too."""
         connection = await self._connect()
         return await connection.call(method, params or {})
+
+    def each(
+        self, method: Callable[..., Awaitable[Listing[_Item]]], /, *args: Any, **params: Any
+    ) -> AsyncIterator[_Item]:
+        """Iterates over every item of a list, as in `async for task in eyrie.each(eyrie.task.list)`.
+
+        The other arguments go to `method`. A `limit` among them is the size of each page.
+        """
+        return ListItems(method, *args, **params)
 
     def follow(
         self,
@@ -157,7 +121,7 @@ class Client(Api):
 
         async def serve(scope: trio.CancelScope) -> None:
             with scope:
-                await answer_calls(self, snapshot, tools)
+                await _answer_calls(self, snapshot, tools)
 
         if tools:
             self._nursery.start_soon(serve, self._tool_servers.setdefault(session_id, trio.CancelScope()))
@@ -166,7 +130,10 @@ class Client(Api):
         return make(self)
 
     async def _connect(self) -> Connection:
-        """A caller that gives up leaves the connection to the next, or short timeouts would never get one."""
+        """Returns the connection, and makes one if needed.
+
+        A cancelled caller leaves it connecting, or callers with short timeouts would never get one.
+        """
         if self._nursery.cancel_scope.cancel_called:
             raise trio.ClosedResourceError("This client's `async with` block has ended.")
         async with self._connecting:
@@ -204,12 +171,63 @@ async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
 
 
 def is_absent_preset(provider: Provider) -> bool:
-    """Whether it is one of the many agents that are known only by name, and the user has no part of it.
+    """Whether the provider is a preset that the user has neither installed nor configured.
 
-    Lists for people sum these up, and only a whole id names one.
+    There are many of those. Lists for people sum them up, and only a whole id selects one.
     """
     return (
         not provider["available"]
         and provider["builtin"]
         and not ("minimumVersion" in provider or provider["config"])
     )
+
+
+def called_through(call: Callable[[Tool, dict[str, Any]], Any], tools: Sequence[Tool]) -> list[Tool]:
+    """Wraps each tool's function in `call`, which runs it in another thread or event loop."""
+    return [
+        tool._replace(function=partial(call, tool), description=tool.declaration()["description"])
+        for tool in tools
+    ]
+
+
+async def result_of(function: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
+    result = function(arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+async def _answer_calls(client: Client, snapshot: Snapshot, tools: Sequence[Tool]) -> None:
+    """Carries out the snapshot's pending calls and all later ones. A call answered elsewhere is cancelled."""
+    by_name, session_id = {tool.name: tool for tool in tools}, snapshot["session"]["id"]
+    running: dict[str, trio.CancelScope] = {}
+
+    async def answer(call: Event, scope: trio.CancelScope) -> None:
+        with scope:
+            await _answer(client, by_name[call["name"]], call)
+
+    def hear(event: Event) -> None:
+        if event["type"] == "clientTool.requested" and event["name"] in by_name:
+            running[event["callId"]] = trio.CancelScope()
+            nursery.start_soon(answer, event, running[event["callId"]])
+        elif event["type"] == "clientTool.resolved" and event["callId"] in running:
+            running.pop(event["callId"]).cancel()
+
+    async with trio.open_nursery() as nursery:
+        for call in snapshot["clientTools"]:
+            hear(call)
+        try:
+            async for event in client.follow(session_id, after_seq=snapshot["page"]["throughSeq"]):
+                hear(event)
+        except EyrieError as error:
+            if error.code != "session.notFound":
+                _logger.warning("The tools of session %s are no longer served: %s", session_id, error)
+        nursery.cancel_scope.cancel()
+
+
+async def _answer(client: Client, tool: Tool, call: Event) -> None:
+    respond, named = client.client_tool.respond, (call["sessionId"], call["callId"])
+    try:
+        result = await result_of(tool.function, call["input"])
+        await respond(*named, result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
+    except Exception as error:  # This includes a result that the daemon refuses.
+        with suppress(EyrieError):  # Another client has answered, or the run has ended.
+            await respond(*named, f"{type(error).__name__}: {error}", is_error=True)

@@ -1,6 +1,6 @@
-"""One stream to a daemon: replies matched to requests, and notifications to subscriptions.
+"""One stream to a daemon. It matches replies to requests, and notifications to subscriptions.
 
-Its reader never waits for a consumer, and nothing is ever sent twice.
+The task that reads the stream never waits for a consumer, and no request is ever sent twice.
 """
 
 import itertools
@@ -15,7 +15,7 @@ import msgpack
 import trio
 
 from eyrie_trio import __version__
-from eyrie_trio.concurrency import Pulse
+from eyrie_trio.concurrency import Outbox, Pulse, Reply
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, encode_frame
 from eyrie_trio.protocol.limits import CLIENT_BUFFER_BYTES_MAX, FRAME_BYTES_MAX, MIB
@@ -33,21 +33,21 @@ def lost(cause: str) -> EyrieError:
 class Connection:
     def __init__(self) -> None:
         self.closed = trio.Event()
-        self.version = __version__  # The daemon's, once it has said.
+        self.version = __version__  # `initialize` replaces this with the daemon's version.
         self._failure = lost("The daemon went away before it answered. The request may have taken effect.")
         self._scope = trio.CancelScope()
         self._ids = itertools.count(1)
-        self._outbox: list[bytes] = []
-        self._outbox_filled = trio.Event()
+        self._outbox = Outbox()
         self._on_reply: dict[int, Callable[[Message], None]] = {}
         self._feeds: dict[str, Feed] = {}
 
     async def run(self, open_stream: OpenStream) -> None:
-        """Lasts as long as the stream, and then fails all that still waits."""
+        """Serves the stream until it ends, and then fails every request and subscription that is open."""
         try:
             with self._scope:
                 async with open_stream() as stream, trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write, stream)
+                    # After a broken pipe the reading goes on, since the daemon may have said why it left.
+                    nursery.start_soon(self._outbox.write_to, stream)
                     await self._read(stream)
                     nursery.cancel_scope.cancel()
         except OSError as error:
@@ -66,10 +66,10 @@ class Connection:
         self._scope.cancel()
 
     async def call(self, method: str, params: Mapping[str, Any]) -> Any:
-        send, replies = trio.open_memory_channel[Message](1)
+        awaited = Reply[Message]()
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._post(method, params, send.send_nowait)
-        reply = await replies.receive()
+        self._post(method, params, awaited.succeed)
+        reply = await awaited.wait()
         if "error" in reply:
             raise EyrieError.from_wire(reply["error"])
         return reply.get("result")
@@ -97,18 +97,8 @@ class Connection:
             on_reply({"error": self._failure.to_wire()})
             return
         request_id = next(self._ids)
-        self._outbox.append(_encode({"id": request_id, "method": method, "params": dict(params)}))
+        self._outbox.send(_encode({"id": request_id, "method": method, "params": dict(params)}))
         self._on_reply[request_id] = on_reply
-        self._outbox_filled.set()
-
-    async def _write(self, stream: trio.abc.Stream) -> None:
-        """Only this task writes, so a cancelled caller cannot leave half a frame."""
-        # After a broken pipe the reader goes on: the daemon's last words may say why it left.
-        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-            while True:
-                await self._outbox_filled.wait()
-                frames, self._outbox, self._outbox_filled = self._outbox, [], trio.Event()
-                await stream.send_all(b"".join(frames))
 
     async def _read(self, stream: trio.abc.Stream) -> None:
         splitter = FrameSplitter()
@@ -175,15 +165,13 @@ class Feed:
             self.connection.unsubscribe(self.subscription_id)
 
     async def wait_begun(self) -> bool:
-        """Whether the daemon accepted the subscription."""
-        while not (self.subscription_id or self.ending):
-            await self._changed.wait()
+        """Waits for the reply to the subscription, and returns whether the daemon accepted it."""
+        await self._changed.until(lambda: self.subscription_id or self.ending)
         return self.subscription_id is not None
 
     async def receive(self) -> Message | None:
         """The next notification, or None once the feed has ended and all of it has been read."""
-        while not (self._unread or self.ending):
-            await self._changed.wait()
+        await self._changed.until(lambda: self._unread or self.ending)
         if not self._unread:
             return None
         notification, size = self._unread.popleft()
@@ -203,7 +191,7 @@ def _encode(request: Message) -> bytes:
 
 
 def _as_text(value: object) -> str:
-    """A `Path` is on this machine, so it may be relative. A `PurePath` is for the daemon's."""
+    """Encodes a path. A `Path` is local, so it is made absolute. A `PurePath` is sent as it is."""
     if isinstance(value, Path):
         return str(value.expanduser().absolute())
     if isinstance(value, os.PathLike):

@@ -1,12 +1,14 @@
-"""Subscriptions as async iterators that outlive their connection.
+"""The client's iterators: over a list's items, a log's pages, and subscriptions.
 
-They are classes, not generators, so that a timeout around one step loses nothing and ends nothing.
+The public ones are classes and not generators, so that a timeout around one step loses no item and does not
+end the iteration.
 """
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final, TypeVar
 
 import trio
@@ -14,8 +16,9 @@ import trio
 from eyrie_trio.client.connection import Connection, Feed, Message
 from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.errors import EyrieError, not_found
+from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.methods import Api
-from eyrie_trio.protocol.shapes import Change, Event, Run
+from eyrie_trio.protocol.shapes import Change, Event, Listing, Page, Run, View
 
 Connect = Callable[[], Awaitable[Connection]]
 _Item = TypeVar("_Item")
@@ -24,8 +27,51 @@ _Item = TypeVar("_Item")
 RETRY_SECONDS: Final = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
 
 
+class ListItems(AsyncIterator[_Item], Iterator[_Item]):
+    """The items of a list, fetched a page at a time. With a blocking `method` it is a plain iterator."""
+
+    def __init__(self, method: Callable[..., Any], /, *args: Any, **params: Any) -> None:
+        self._cursor: str | None = params.pop("cursor", None)
+        self._fetch = partial(method, *args, **{"limit": LIST_ITEMS_MAX, **params})
+        self._ready: deque[_Item] = deque()
+        self._has_more = True
+
+    async def __anext__(self) -> _Item:
+        while self._has_more and not self._ready:
+            self._accept(await self._fetch(cursor=self._cursor))
+        if not self._ready:
+            raise StopAsyncIteration
+        return self._ready.popleft()
+
+    def __next__(self) -> _Item:
+        while self._has_more and not self._ready:
+            self._accept(self._fetch(cursor=self._cursor))
+        if not self._ready:
+            raise StopIteration
+        return self._ready.popleft()
+
+    def _accept(self, page: Listing[_Item]) -> None:
+        self._ready += page["items"]
+        self._cursor = page.get("nextCursor")
+        self._has_more = self._cursor is not None
+
+
+async def event_pages(
+    api: Api, session_id: str, *, after_seq: int = 0, view: View = "settled"
+) -> AsyncGenerator[Page, None]:
+    """Yields the pages of a session's log, up to its present end. There is always at least one."""
+    while True:
+        page = await api.events.list(session_id, after_seq=after_seq, view=view)
+        yield page
+        if (after_seq := page["throughSeq"]) >= page["lastSeq"]:
+            return
+
+
 class Follower(AsyncIterator[_Item]):
-    """Subscribes at its first step, and unsubscribes when it ends, is closed or is dropped."""
+    """A subscription that outlives its connection.
+
+    It subscribes at its first step, and unsubscribes when it ends, is closed or is dropped.
+    """
 
     def __init__(self, connect: Connect, *, until_shutdown: bool = False) -> None:
         self._connect = connect
@@ -58,7 +104,7 @@ class Follower(AsyncIterator[_Item]):
         return self._ready.popleft()
 
     async def next_batch(self) -> list[_Item]:
-        """All that has come, once there is any. It is empty at the end."""
+        """Waits for an item, and returns all that have arrived. The list is empty at the end."""
         async for first in self:
             batch, self._ready = [first, *self._ready], deque()
             return batch
@@ -93,15 +139,19 @@ class Follower(AsyncIterator[_Item]):
             raise EyrieError(
                 "internal", "The daemon could not go on with the subscription. Its log says why."
             )
-        elif feed.ending == "shutdown" and self._until_shutdown and not await self._gave_way(feed.connection):
+        elif (
+            feed.ending == "shutdown"
+            and self._until_shutdown
+            and not await self._was_replaced(feed.connection)
+        ):
             self._finish()
         else:
             if feed.ending == "shutdown":
                 await feed.connection.closed.wait()
             self._drop_feed()  # If the reason is `deleted`, subscribing again raises the right error.
 
-    async def _gave_way(self, connection: Connection) -> bool:
-        """Whether its daemon stopped for a newer one, and not because it was told to."""
+    async def _was_replaced(self, connection: Connection) -> bool:
+        """Whether the daemon stopped to hand over to a newer version, and not because it was told to."""
         if not is_older(connection.version):
             return False
         await connection.closed.wait()
@@ -120,7 +170,7 @@ class Follower(AsyncIterator[_Item]):
 class EventFollower(Follower[Event]):
     def __init__(self, connect: Connect, params: dict[str, Any], *, until_shutdown: bool = False) -> None:
         super().__init__(connect, until_shutdown=until_shutdown)
-        self._params = params  # Those of `events.subscribe`, kept up to date for the next one.
+        self._params = params  # The parameters of the next `events.subscribe`.
 
     async def _subscribe(self, connection: Connection) -> Feed:
         return connection.subscribe("events.subscribe", self._params)
@@ -131,7 +181,7 @@ class EventFollower(Follower[Event]):
             raise EyrieError("cursor.invalid", f"The daemon sent a page after {start}, not after {cursor}.")
         self._params["afterSeq"] = notification["throughSeq"]
         if notification["throughSeq"] == notification["lastSeq"]:
-            self._params["view"] = "full"  # What is live is all sent, so a later replay must hide nothing.
+            self._params["view"] = "full"  # Live events come in full, so a replay after them must too.
         self._take(notification["events"])
 
     def _take(self, events: list[Event]) -> None:
@@ -140,30 +190,17 @@ class EventFollower(Follower[Event]):
 
 class RunFollower(EventFollower):
     def __init__(self, connect: Connect, run: Run, window_ms: int | None) -> None:
-        super().__init__(connect, {"sessionId": run["sessionId"], "view": "full", "windowMs": window_ms})
-        self._run = run
-
-    async def _subscribe(self, connection: Connection) -> Feed:
-        if "afterSeq" not in self._params:
-            self._params["afterSeq"] = await self._find_start(Api(connection.call))
-        return await super()._subscribe(connection)
-
-    async def _find_start(self, api: Api) -> int:
-        """Hops back from the end of the log a run at a time: `seq` says how far back an event's run began."""
-        session_id = self._run["sessionId"]
-        after_seq = (await api.session.get(session_id))["lastSeq"]
-        while after_seq > 0:
-            page = await api.events.list(session_id, after_seq=after_seq - 1, limit=1, view="full")
-            event = page["events"][0]
-            after_seq = int(event["sessionSeq"] - event.get("seq", 1))
-            if event.get("runId") == self._run["id"]:
-                return after_seq
-        raise not_found("run", self._run["id"])
+        params = {"sessionId": run["sessionId"], "afterSeq": run["afterSeq"], "windowMs": window_ms}
+        super().__init__(connect, {**params, "view": "full"})
+        self._run_id = run["id"]
 
     def _take(self, events: list[Event]) -> None:
-        self._ready.extend(event for event in events if event.get("runId") == self._run["id"])
+        self._ready.extend(event for event in events if event.get("runId") == self._run_id)
         if self._ready and self._ready[-1]["type"] == "run.completed":
             self._finish()
+        elif events and not self._ready:  # A run's events are consecutive, so this is another run's place.
+            self._finish()
+            raise not_found("run", self._run_id)
 
 
 class ChangeFollower(Follower[Change | None]):

@@ -1,4 +1,4 @@
-"""The client under asyncio. Every call crosses to the Trio client, which has the rules."""
+"""The client under asyncio. It passes every call through a `Portal` to the Trio client."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -67,7 +67,7 @@ class _AsyncioFollower(PortalFollower[_Item]):
 
 
 def _when_done(future: Future[Any]) -> asyncio.Event:
-    """Unlike with `wrap_future`, a wait that is cancelled leaves the future as it is."""
+    """Returns an event that is set with the future. Cancelling a wait for it does not cancel the future."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(_future: Future[Any]) -> None:
@@ -79,7 +79,7 @@ def _when_done(future: Future[Any]) -> asyncio.Event:
 
 
 async def _on_loop(loop: asyncio.AbstractEventLoop, tool: Tool, arguments: dict[str, Any]) -> Any:
-    """Called under Trio. The app's function runs on the app's loop, and is cancelled with this."""
+    """Runs a tool on the app's asyncio loop, and waits under Trio. Cancelling the wait cancels the tool."""
     future = asyncio.run_coroutine_threadsafe(result_of(tool.function, arguments), loop)
     try:
         return await trio.to_thread.run_sync(future.result, abandon_on_cancel=True)

@@ -1,4 +1,7 @@
-"""The Trio client in a thread of its own, for callers that are not on Trio."""
+"""The client for callers that are not on Trio.
+
+A `Portal` runs the Trio client in a thread of its own, and `SyncClient` waits for each call to it.
+"""
 
 import inspect
 import threading
@@ -12,16 +15,14 @@ from typing import Any, Generic, Self, TypeVar
 import trio
 
 from eyrie_trio.client.client import Client, Tool, called_through
-from eyrie_trio.client.iterators import Follower
+from eyrie_trio.client.iterators import Follower, ListItems
 from eyrie_trio.protocol.methods.table import Namespace
 
 _Result = TypeVar("_Result")
 
-_Item = TypeVar("_Item")
-
 
 class Portal:
-    """It connects at once. `opened` and `closed` say how that, and its end, have gone."""
+    """Connects at once, in a new thread. The futures `opened` and `closed` report each outcome."""
 
     def __init__(self, connection: AbstractAsyncContextManager[Client]) -> None:
         self.opened: Future[Client] = Future()
@@ -44,7 +45,7 @@ class Portal:
             _settle(self.closed.set_result, None)
 
     def submit(self, act: Callable[[], Awaitable[_Result]]) -> Future[_Result]:
-        """Cancelling the future cancels the act."""
+        """Runs `act` under Trio. Cancelling the future cancels it."""
         future: Future[_Result] = Future()
         scope = trio.CancelScope()
 
@@ -88,7 +89,7 @@ def _settle(settle: Callable[[Any], None], outcome: object) -> None:
 
 
 class PortalFollower(Generic[_Result]):
-    """A follower in the portal's thread. A wait that is given up loses nothing: the next takes it over."""
+    """A follower in the portal's thread. If a wait is cancelled, the next one gets its items."""
 
     def __init__(self, portal: Portal, make: Callable[[], Follower[_Result]]) -> None:
         self._portal = portal
@@ -98,7 +99,10 @@ class PortalFollower(Generic[_Result]):
         self._has_ended = False
 
     def _awaited(self) -> Future[list[_Result]] | None:
-        """What to wait for, until this gives None. Another task may have taken all that came."""
+        """Returns a future to wait for, or None once `_take` can be called.
+
+        Call it again after the wait, since another task may have taken all that came.
+        """
         if self._batch and self._batch.done():
             batch, self._batch = self._batch, None
             self._ready += batch.result()
@@ -113,7 +117,7 @@ class PortalFollower(Generic[_Result]):
         return self._ready.popleft()
 
     def close(self) -> None:
-        """The follower then goes with its last reference, and unsubscribes."""
+        """Drops the follower, which unsubscribes when its last reference goes."""
         batch, self._batch, self._has_ended = self._batch, None, True
         self._ready.clear()
         self._follower.made = None
@@ -133,11 +137,8 @@ class _Lazy(Generic[_Result]):
         return await self.made.next_batch()
 
 
-# MERGED: The client for plain scripts. Every call crosses to the Trio client, which has the rules.
-
-
 class _Blocking:
-    """Has its target's names, and waits for what they would have awaited."""
+    """Mirrors a namespace of async methods as blocking ones."""
 
     def __init__(self, portal: Portal, target: Namespace) -> None:
         self._portal = portal
@@ -172,16 +173,20 @@ class _Blocking:
 class SyncClient(_Blocking):
     """A `Client` whose methods return their results, and whose followers are plain iterators."""
 
+    def each(self, method: Callable[..., Any], /, *args: Any, **params: Any) -> Iterator[Any]:
+        """Iterates over every item of a list, as in `for task in eyrie.each(eyrie.task.list)`."""
+        return ListItems(method, *args, **params)
+
     def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Each call runs in a thread of its own, and may use this client."""
         self.__getattr__("serve_tools")(session_id, called_through(_in_thread, tools))
 
 
-class _BlockingFollower(PortalFollower[_Item]):
+class _BlockingFollower(PortalFollower[_Result]):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> _Item:
+    def __next__(self) -> _Result:
         while batch := self._awaited():
             _until_done(batch)
         return self._take(StopIteration)
@@ -198,7 +203,7 @@ def blocking(connection: AbstractAsyncContextManager[Client]) -> Iterator[SyncCl
 
 
 def _until_done(future: Future[Any]) -> None:
-    with suppress(Exception):  # Whoever takes its result is told.
+    with suppress(Exception):  # The caller gets the error when it takes the result.
         future.result()
 
 

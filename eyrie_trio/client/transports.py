@@ -1,4 +1,4 @@
-"""The ways to get a client."""
+"""The ways to connect a client: through the stdio of a program, or over any stream."""
 
 import os
 import shlex
@@ -21,20 +21,71 @@ _STDERR_TAIL_BYTES: Final = 2000
 _LAST_READ_SECONDS: Final = 0.2
 
 
-_SIDECAR_EXIT_SECONDS: Final = 20.0  # Longer than its own deadline for draining.
-_RELAY_EXIT_SECONDS: Final = 2.0  # It has nothing to drain, and would wait for replies that nobody wants.
+_SIDECAR_EXIT_SECONDS: Final = 20.0  # This is longer than a daemon's own deadline for stopping.
+_RELAY_EXIT_SECONDS: Final = 2.0  # A relay has nothing to save, and would wait for unwanted replies.
 
 _Path = str | os.PathLike[str]
 
 
-# MERGED: A program that speaks the protocol on its stdio, as a stream.
+def connect(
+    *,
+    home: _Path | None = None,
+    shared: bool = True,
+    command: Sequence[_Path] | None = None,
+    env: Mapping[str, str] | None = None,
+) -> AbstractAsyncContextManager[Client]:
+    """Connects to the shared daemon of `home` (by default `$EYRIE_HOME`), and starts it if there is none.
+
+    With `shared=False` the daemon is a sidecar that ends with the block. `command` is a program to run
+    instead, such as `["ssh", "host", "eyrie", "serve", "--shared"]`. `env` replaces its whole environment.
+    """
+    return connect_over(_program(home, shared, command, env))
+
+
+def connect_sync(
+    *,
+    home: _Path | None = None,
+    shared: bool = True,
+    command: Sequence[_Path] | None = None,
+    env: Mapping[str, str] | None = None,
+) -> AbstractContextManager[SyncClient]:
+    """Connects as `connect` does, and gives a client whose methods block."""
+    return blocking(open_client(_program(home, shared, command, env)))
 
 
 @asynccontextmanager
-async def open_process_stream(
+async def connect_over(open_stream: OpenStream) -> AsyncIterator[Client]:
+    """Connects over any transport. `open_stream()` is entered for each connection and gives a Trio stream."""
+    connection = open_client(open_stream)
+    if not trio.lowlevel.in_trio_task():
+        from eyrie_trio.client.on_asyncio import bridged  # asyncio is slow to import.
+
+        connection = bridged(connection)
+    async with connection as client:
+        yield client
+
+
+def _program(
+    home: _Path | None, shared: bool, command: Sequence[_Path] | None, env: Mapping[str, str] | None
+) -> OpenStream:
+    # Without -P, a `trio.py` or an `eyrie_trio/` in the current directory would be imported.
+    serve = [sys.executable, "-P", "-m", "eyrie_trio", "serve", *(["--shared"] if shared else [])]
+    variables = dict(os.environ if env is None else env)
+    if home is not None:
+        variables["EYRIE_HOME"] = os.path.abspath(os.path.expanduser(home))
+    seconds = _RELAY_EXIT_SECONDS if shared and not command else _SIDECAR_EXIT_SECONDS
+    argv = [os.fspath(word) for word in command or serve]
+    return partial(_open_process_stream, argv, variables, needs_terminal=bool(command), exit_seconds=seconds)
+
+
+@asynccontextmanager
+async def _open_process_stream(
     argv: Sequence[str], env: Mapping[str, str], *, needs_terminal: bool, exit_seconds: float
 ) -> AsyncIterator[trio.abc.Stream]:
-    """Leaving closes the program's stdin and waits for it. If it failed, the error quotes its stderr."""
+    """Starts a program, and yields its stdio as a stream.
+
+    On exit it closes the program's stdin and waits. If the program failed, the error quotes its stderr.
+    """
     process = await trio.lowlevel.open_process(
         argv,
         stdin=subprocess.PIPE,
@@ -75,56 +126,3 @@ async def _wait_or_kill(process: trio.Process, seconds: float) -> None:
         await process.wait()
     process.kill()
     await process.wait()
-
-
-def connect(
-    *,
-    home: _Path | None = None,
-    shared: bool = True,
-    command: Sequence[_Path] | None = None,
-    env: Mapping[str, str] | None = None,
-) -> AbstractAsyncContextManager[Client]:
-    """Connects to the shared daemon of `home` (by default `$EYRIE_HOME`), and starts it if there is none.
-
-    With `shared=False` the daemon is a sidecar that ends with the block. `command` is a program to run
-    instead, such as `["ssh", "host", "eyrie", "serve", "--shared"]`. `env` replaces its whole environment.
-    """
-    return connect_over(_program(home, shared, command, env))
-
-
-def connect_sync(
-    *,
-    home: _Path | None = None,
-    shared: bool = True,
-    command: Sequence[_Path] | None = None,
-    env: Mapping[str, str] | None = None,
-) -> AbstractContextManager[SyncClient]:
-    """`connect`, for a plain script."""
-    return blocking(open_client(_program(home, shared, command, env)))
-
-
-@asynccontextmanager
-async def connect_over(open_stream: OpenStream) -> AsyncIterator[Client]:
-    """Connects over any transport. `open_stream()` is entered for each connection and gives a Trio stream."""
-    connection = open_client(open_stream)
-    if not trio.lowlevel.in_trio_task():
-        from eyrie_trio.client.on_asyncio import (
-            bridged,  # Nothing else needs asyncio, which is slow to import.
-        )
-
-        connection = bridged(connection)
-    async with connection as client:
-        yield client
-
-
-def _program(
-    home: _Path | None, shared: bool, command: Sequence[_Path] | None, env: Mapping[str, str] | None
-) -> OpenStream:
-    # Without -P, a `trio.py` or an `eyrie_trio/` in the current directory would be imported.
-    serve = [sys.executable, "-P", "-m", "eyrie_trio", "serve", *(["--shared"] if shared else [])]
-    variables = dict(os.environ if env is None else env)
-    if home is not None:
-        variables["EYRIE_HOME"] = os.path.abspath(os.path.expanduser(home))
-    seconds = _RELAY_EXIT_SECONDS if shared and not command else _SIDECAR_EXIT_SECONDS
-    argv = [os.fspath(word) for word in command or serve]
-    return partial(open_process_stream, argv, variables, needs_terminal=bool(command), exit_seconds=seconds)

@@ -34,6 +34,19 @@ def test_a_plain_script_has_the_same_names_and_may_give_paths(tmp_path, monkeypa
         eyrie.session.get(session["id"])
 
 
+def test_each_reads_every_page_in_a_plain_script_and_under_asyncio(tmp_path):
+    async def main():
+        async with connect(home=tmp_path / "home", shared=False) as eyrie:
+            return [project async for project in eyrie.each(eyrie.project.list, limit=2)]
+
+    with connect_sync(home=tmp_path / "home", shared=False) as eyrie:
+        for name in "abc":
+            eyrie.project.create(name)
+        projects = list(eyrie.each(eyrie.project.list, limit=2))
+    assert sorted(project["name"] for project in projects) == ["a", "b", "c"]
+    assert asyncio.run(main()) == projects
+
+
 def test_under_asyncio_a_timeout_loses_nothing_and_a_follower_outlives_the_daemon(tmp_path):
     async def main():
         async with connect(home=tmp_path / "home", shared=False) as eyrie:

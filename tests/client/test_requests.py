@@ -18,6 +18,23 @@ async def test_a_typed_call_uses_wire_names_and_takes_no_time(autojump_clock):
     assert trio.current_time() == 0
 
 
+async def test_each_passes_over_an_empty_page_and_a_timeout_loses_no_item(autojump_clock):
+    async def script(peer):
+        await peer.reply(await peer.expect("run.list"), {"items": [1, 2], "nextCursor": "a"})
+        await peer.expect("run.list")
+        for cursor, page in [("a", {"items": [], "nextCursor": "b"}), ("b", {"items": [3]})]:
+            request = await peer.expect("run.list")
+            assert request["params"] == {"sessionId": "s", "limit": 2, "cursor": cursor}
+            await peer.reply(request, page)
+
+    async with connected(script) as (eyrie, _):
+        runs = eyrie.each(eyrie.run.list, "s", limit=2)
+        assert [await anext(runs), await anext(runs)] == [1, 2]
+        with trio.move_on_after(1):
+            await anext(runs)
+        assert [run async for run in runs] == [3]
+
+
 async def test_replies_in_any_order_reach_their_own_callers(autojump_clock):
     async def script(peer):
         requests = [await peer.expect("echo") for _ in range(3)]

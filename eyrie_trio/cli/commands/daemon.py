@@ -19,7 +19,6 @@ from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError, connect_over
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
-from eyrie_trio.server.greeting import FIRST_RELEASE
 from eyrie_trio.server.home import lock_home
 from eyrie_trio.server.relay import greet_or_start
 
@@ -66,7 +65,7 @@ async def storage(eyrie: Client, compact: bool) -> None:
         "Home": output.short_path(eyrie.info["home"]),
         "Database": f"{output.size(info['dbBytes'])}, and {output.size(info['walBytes'])} of write-ahead log",
         "Raw files": output.size(info["rawBytes"]),
-        "Snapshots": output.size(info.get("snapshotBytes", 0)),  # An older daemon has none.
+        "Snapshots": output.size(info["snapshotBytes"]),
         "Events": f"{info['events']:,}",
         "Deleted, not yet reaped": f"{info['backlog']:,}",
         "Slow appends": f"{info['slowAppends']:,}",
@@ -115,7 +114,9 @@ async def stop(when_idle: bool) -> None:
     async with connect_over(partial(_open_as_it_is, home)) as eyrie:
         pid = eyrie.info["pid"]
         if when_idle:
-            await _stop_when_idle(eyrie, home)
+            output.hint("The daemon stops as soon as no run is open.")
+            await eyrie.daemon.shutdown(when="idle")
+            await host.wait_for_exit(pid)
         else:
             await eyrie.daemon.shutdown()
     with trio.move_on_after(_STOP_SECONDS_MAX):
@@ -130,19 +131,6 @@ async def _open_as_it_is(home: Path) -> AsyncIterator[trio.abc.Stream]:
     """An older daemon is only to be stopped, not replaced."""
     async with (await greet_or_start(home)).stream as stream:
         yield stream
-
-
-async def _stop_when_idle(eyrie: Client, home: Path) -> None:
-    output.hint("The daemon stops as soon as no run is open.")
-    if eyrie.info["version"] == FIRST_RELEASE:
-        from eyrie_trio.server.successor import stop_when_idle  # It loads SQLite.
-
-        daemon = await greet_or_start(home)
-        async with daemon.stream:
-            await stop_when_idle(daemon, home, lambda _is_waiting: None)
-    else:
-        await eyrie.daemon.shutdown(when="idle")
-        await host.wait_for_exit(eyrie.info["pid"])
 
 
 def _has_owner(home: Path) -> bool:

@@ -133,7 +133,7 @@ def _print_report(
 ) -> None:
     events = output.counted(storage["events"], "event")
     size = output.size(
-        storage["dbBytes"] + storage["walBytes"] + storage["rawBytes"] + storage.get("snapshotBytes", 0)
+        storage["dbBytes"] + storage["walBytes"] + storage["rawBytes"] + storage["snapshotBytes"]
     )
     fields: dict[str, output.Cell] = {
         "Daemon": f"{eyrie.info['version']}, pid {eyrie.info['pid']}",

@@ -286,7 +286,7 @@ class _Conversation:
 
     async def _warm(self) -> None:
         """For each line, since the agent may have been stopped for being idle, or its options changed."""
-        with suppress(EyrieError):  # The turn will say what is wrong, and an older daemon lacks the method.
+        with suppress(EyrieError):  # The turn will say what is wrong.
             await self._eyrie.session.warm(self.session["id"])
 
     async def _learn_commands(self) -> None:

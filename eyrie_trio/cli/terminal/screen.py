@@ -1,98 +1,19 @@
 """Where a transcript is written: blocks that stay and, on a terminal, a changing foot beneath them."""
 
-from typing import Final, NamedTuple
+from typing import Final
 
 import trio
-from markdown_it import MarkdownIt
-from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
-from rich.segment import Segment, SegmentLines
+from rich.segment import SegmentLines
 from rich.spinner import Spinner
-from rich.syntax import Syntax
 from rich.text import Text
 
 from eyrie_trio.cli.terminal.output import Cell, out, say, styled, visible
 
-# With HTML on, `List<String>` would lose its second half.
-_PARSER: Final = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-
 FRAMES_PER_SECOND: Final = 12
 _PREVIEW_CHARS_MAX: Final = 4000
 _OPEN_BLOCK_CHARS_MAX: Final = 100_000
-
-
-# An agent's Markdown, drawn for a terminal while it is still arriving.
-
-
-class _Heading(markdown.Heading):
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        self.text.justify = "left"
-        yield self.text
-
-
-class _Code(markdown.CodeBlock):
-    """In the terminal's own colours and with no frame, so that it can be copied."""
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
-
-
-class _ListItem(markdown.ListItem):
-    """Keeps the number's full stop, and lines up although each item is drawn before the next is known."""
-
-    def render_number(
-        self, console: Console, options: ConsoleOptions, number: int, last_number: int
-    ) -> RenderResult:
-        marker = f"{number:>2}. "
-        for line in console.render_lines(
-            self.elements, options.update(width=options.max_width - len(marker))
-        ):
-            yield from [Segment(marker), *line, Segment.line()]
-            marker = " " * len(marker)
-
-
-class Markdown(markdown.Markdown):
-    """A link shows its address instead of hiding it."""
-
-    elements = markdown.Markdown.elements | {
-        "heading_open": _Heading,
-        "fence": _Code,
-        "code_block": _Code,
-        "list_item_open": _ListItem,
-    }
-
-    def __init__(self, text: str) -> None:
-        super().__init__("", hyperlinks=False, justify="default")
-        self.parsed = _PARSER.parse(visible(text))
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        # Parsing decodes `%1B` and `&#13;`, so what comes out of it needs the same care as what went in.
-        segments = []
-        for part in super().__rich_console__(console, options):
-            rendered = [part] if isinstance(part, Segment) else console.render(part, options)
-            segments += [Segment(visible(segment.text), segment.style) for segment in rendered]
-        while segments and segments[0].text in ("", "\n"):  # Rich puts a blank line before a list.
-            del segments[0]
-        yield from segments
-
-
-class Split(NamedTuple):
-    finished: str
-    rest: str
-    is_inside_list: bool
-
-
-def split_finished(text: str) -> Split:
-    """Cuts before the last block or list item, which alone can still change."""
-    *whole_lines, last_line = text.split("\n")
-    start, is_inside_list = 0, False
-    for token in _PARSER.parse("\n".join(map(visible, whole_lines))):
-        is_item = token.level == 1 and token.type == "list_item_open"
-        if (token.level == 0 or is_item) and token.map and token.map[0] > start:
-            start, is_inside_list = token.map[0], is_item
-    rest = "\n".join([*whole_lines[start:], last_line])
-    return Split("\n".join(whole_lines[:start]), rest, is_inside_list)
 
 
 class Screen:
@@ -203,6 +124,7 @@ class Screen:
         self._has_answered |= console is out
 
     def _print_finished(self, text: str) -> None:
+        from eyrie_trio.cli.terminal.markdown import split_finished
 
         # Past the limit a block is cut, since parsing it again for every line would take ever longer.
         if self._open_style or len(text) > _OPEN_BLOCK_CHARS_MAX:
@@ -223,6 +145,6 @@ class Screen:
 
 
 def _markdown(text: str) -> RenderableType:
-    # It is slow to import, and only a terminal needs it.
+    from eyrie_trio.cli.terminal.markdown import Markdown
 
     return Markdown(text)

@@ -142,8 +142,7 @@ local function shown_session()
   end)
 end
 
---- Has the agent started while the user types. The prompt will say what is wrong with it, and an older
---- daemon lacks the method.
+--- Starts the agent while the user types. If that fails, the prompt will say why.
 local function warm()
   if view and connection then
     request("session.warm", { sessionId = view.session_id }, function() end)
