@@ -99,7 +99,7 @@ def schema() -> None:
 
 
 def _name_in(place: str) -> str:
-    return place.partition(".")[2]
+    return place.rpartition(".")[2]
 
 
 class _Root(click.Group):
