@@ -1,4 +1,4 @@
-"""The tree of commands."""
+"""The tree of commands. A command is imported only when it is asked for, which keeps the start quick."""
 
 import copy
 import sys
@@ -11,7 +11,8 @@ from typing import Any, Final
 import click
 
 from eyrie_trio import __version__, imports
-from eyrie_trio.cli.options import explain, trust_option
+from eyrie_trio.cli.errors import explain
+from eyrie_trio.cli.options import trust_option
 from eyrie_trio.cli.terminal import output
 
 _SECTIONS: Final = {
@@ -36,7 +37,7 @@ _SECTIONS: Final = {
         "commands.daemon.storage",
         "commands.daemon.raw",
         "commands.daemon.stop",
-        "completion.completion",
+        "app.completion",
     ],
     "For programs": ["app.serve", "app.acp", "commands.daemon.call", "app.schema"],
 }
@@ -50,9 +51,6 @@ _MORE_SESSION_COMMANDS: Final = {
 }
 
 
-# Commands that are imported when they are asked for, so that one does not wait for all the others.
-
-
 class LazyCommands(UserDict[str, Any]):
     """A group's `commands`. In place of a command it may be given a function that returns one."""
 
@@ -64,7 +62,7 @@ class LazyCommands(UserDict[str, Any]):
 
 
 def load(place: str) -> click.Command:
-    """`place` is a module of this package and a name in it, such as `commands.run.run`."""
+    """Imports a command. `place` is its module in this package and its name, such as `commands.run.run`."""
     module, name = place.rsplit(".", 1)
     with imports.uncollected():
         command: click.Command = getattr(import_module(f"eyrie_trio.cli.{module}"), name)
@@ -96,6 +94,24 @@ def schema() -> None:
     from eyrie_trio.protocol.schema import json_schema
 
     output.print_json(json_schema())
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that makes Tab complete commands, flags and ids.
+
+    \b
+    In ~/.bashrc:   eval "$(eyrie completion bash)"
+    In ~/.zshrc:    eval "$(eyrie completion zsh)"
+    For fish:       eyrie completion fish > ~/.config/fish/completions/eyrie.fish
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script is not None
+    print(script(context.find_root().command, {}, "eyrie", "_EYRIE_COMPLETE").source())
 
 
 def _name_in(place: str) -> str:

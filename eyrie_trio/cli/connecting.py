@@ -1,4 +1,4 @@
-"""How a command reaches the shared daemon: it is its own relay, which saves starting a second interpreter."""
+"""Connects a command straight to the shared daemon, which saves starting a relay in a second interpreter."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager

@@ -1,56 +1,45 @@
-"""Whole lists, and entities by the start of their id."""
+"""Finds what the user names by the start of its id, and reads lists."""
 
-import sys
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
 import click
 
-from eyrie_trio.cli.errors import concerning
-from eyrie_trio.cli.options import Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.errors import set_hint_ids
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
+from eyrie_trio.client.iterators import ListItems
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.shapes import Listing, Project, Session, Task
 
 _Entity = TypeVar("_Entity", bound=Mapping[str, Any])
+_Found = TypeVar("_Found")
 Lister = Callable[..., Awaitable[Listing[_Entity]]]
+Find = Callable[[Client, Any], Awaitable[_Found]]
 
 _TABLE_ROWS_DEFAULT: Final = 50
 _MATCHES_NAMED_MAX: Final = 5
 _RUN_NUMBER_DIGITS_MAX: Final = 3  # More digits than this are the start of an id.
 
-Find = Callable[[Client, Any], Awaitable[Mapping[str, Any]]]
-
 
 async def list_all(lister: Lister[_Entity], **filters: Any) -> list[_Entity]:
-    items, _has_more = await _list(lister, None, filters)
-    return items
+    return [item async for item in ListItems[_Entity](lister, **filters)]
 
 
 async def list_some(lister: Lister[_Entity], limit: int | None, **filters: Any) -> list[_Entity]:
-    """As many as `--limit` asks for. A person is told if there are more."""
+    """Returns as many items as `--limit` asks for, and tells a person if there are more."""
     if limit is None and not output.wants_json():
         limit = _TABLE_ROWS_DEFAULT
-    items, has_more = await _list(lister, limit, filters)
-    if has_more:
-        output.hint(f"The newest {limit}; --limit shows more.")
-    return items
-
-
-async def _list(
-    lister: Lister[_Entity], limit: int | None, filters: Mapping[str, Any]
-) -> tuple[list[_Entity], bool]:
+    page_size = min(limit + 1, LIST_ITEMS_MAX) if limit else LIST_ITEMS_MAX
     items: list[_Entity] = []
-    cursor = None
-    while True:
-        wanted = LIST_ITEMS_MAX if limit is None else min(limit - len(items), LIST_ITEMS_MAX)
-        page = await lister(**filters, limit=wanted, cursor=cursor)
-        items += page["items"]
-        cursor = page.get("nextCursor")
-        if cursor is None or len(items) == limit:
-            return items, cursor is not None
+    async for item in ListItems[_Entity](lister, limit=page_size, **filters):
+        if len(items) == limit:
+            output.hint(f"The newest {limit}; --limit shows more.")
+            break
+        items.append(item)
+    return items
 
 
 def pick(
@@ -70,8 +59,15 @@ def pick(
     return matches[0]
 
 
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise click.UsageError("The current directory no longer exists.") from None
+
+
 async def find_session(eyrie: Client, prefix: str | None) -> Session:
-    """With no `prefix`, this directory's latest."""
+    """Finds a session by the start of its id. With no `prefix`, it is this directory's latest."""
     if prefix is None:
         return await latest_session(eyrie, current_directory())
     return note_session(
@@ -92,7 +88,7 @@ async def find_archived_session(eyrie: Client, prefix: str | None) -> Session:
 async def latest_session(
     eyrie: Client, cwd: str, provider_id: str | None = None, advice: str = ""
 ) -> Session:
-    """One with no turn counts only if no other has any: editors leave such sessions behind."""
+    """Finds a directory's latest session. It prefers those with a turn, since editors leave empty ones."""
     sessions = await list_all(eyrie.session.list, cwd=cwd)
     sessions = [session for session in sessions if provider_id in (None, session["providerId"])]
     if not sessions:
@@ -102,7 +98,7 @@ async def latest_session(
 
 
 def note_session(session: Session) -> Session:
-    concerning(
+    set_hint_ids(
         session=output.short(session["id"]),
         task=output.short(session["taskId"]),
         project=output.short(session["projectId"]),
@@ -112,7 +108,7 @@ def note_session(session: Session) -> Session:
 
 
 def looks_like_id(word: str) -> bool:
-    """For a command whose first argument is a session or, if that is left out, the next."""
+    """Whether a first argument can be an id. If not, the optional SESSION was left out."""
     return set(word) <= set("0123456789abcdef")
 
 
@@ -120,7 +116,7 @@ async def find_provider_id(eyrie: Client, prefix: str) -> str:
     known = await list_all(eyrie.provider.list)
     providers = [{"id": each["id"]} for each in known if each["id"] == prefix or not is_absent_preset(each)]
     provider_id = pick("provider", prefix, providers)["id"]
-    concerning(provider=provider_id)
+    set_hint_ids(provider=provider_id)
     return provider_id
 
 
@@ -130,15 +126,18 @@ async def find_project(eyrie: Client, prefix: str) -> Project:
 
 async def find_task(eyrie: Client, prefix: str) -> Task:
     task = pick("task", prefix, await list_all(eyrie.task.list, id_prefix=prefix, include_archived=True))
-    concerning(task=output.short(task["id"]))
+    set_hint_ids(task=output.short(task["id"]))
     return task
 
 
-async def optional_id(
-    find: Callable[[Client, str], Awaitable[Session | Project | Task]], eyrie: Client, prefix: str | None
-) -> str | None:
-    """The full id for an option that may not have been given."""
-    return None if prefix is None else (await find(eyrie, prefix))["id"]
+FINDERS: Final[dict[str, Find[Any]]] = {"session": find_session, "task": find_task, "project": find_project}
+
+
+async def find_id(eyrie: Client, prefix: str | None, *, noun: str) -> str | None:
+    """Returns the whole id that an option names, or None if the option was not given."""
+    if noun == "provider":
+        return await find_provider_id(eyrie, prefix) if prefix else None
+    return None if prefix is None else (await FINDERS[noun](eyrie, prefix))["id"]
 
 
 async def find_run_id(eyrie: Client, session: Session, name: str) -> str:
@@ -151,58 +150,3 @@ async def find_run_id(eyrie: Client, session: Session, name: str) -> str:
             "run.notFound", f"The session has {output.counted(len(runs), 'run')}, and none is {name!r}."
         )
     return (numbered.get(name) or pick("run", name, runs))["id"]
-
-
-# `archive`, `restore` and `delete`, which are alike for sessions, tasks and projects.
-
-
-def add_lifecycle_commands(
-    group: click.Group, noun: str, find: Find, *, beneath: str, find_archived: Find | None = None
-) -> None:
-    """With `find_archived`, the ids may be left out: both functions then get None."""
-    argument = ids_argument(noun, required=find_archived is None)
-
-    async def apply(eyrie: Client, verb: str, entity: Mapping[str, Any]) -> tuple[object, str]:
-        result = await eyrie.call(f"{noun}.{verb}", {f"{noun}Id": entity["id"]})
-        return result, f"{verb.capitalize()}d {noun} {_describe(entity)}."
-
-    @group.command(help=f"Stop a {noun}'s agents, and hide it from lists.")
-    @argument
-    @client_command
-    async def archive(eyrie: Client, prefixes: Sequence[str]) -> Exit:
-        async def archive_one(prefix: str | None) -> tuple[object, str]:
-            return await apply(eyrie, "archive", await find(eyrie, prefix))
-
-        return await for_each(prefixes or [None], archive_one)
-
-    @group.command(help=f"Bring back an archived {noun}.")
-    @argument
-    @client_command
-    async def restore(eyrie: Client, prefixes: Sequence[str]) -> Exit:
-        async def restore_one(prefix: str | None) -> tuple[object, str]:
-            return await apply(eyrie, "restore", await (find_archived or find)(eyrie, prefix))
-
-        return await for_each(prefixes or [None], restore_one)
-
-    @group.command(help=f"Delete a {noun} and {beneath}, for good.")
-    @argument
-    @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal it never does.")
-    @client_command
-    async def delete(eyrie: Client, prefixes: Sequence[str], yes: bool) -> Exit:
-        asks_first = not yes and sys.stdin.isatty()
-        if not (prefixes or asks_first):  # A script's list of ids may have come out empty.
-            raise click.UsageError(f"Name the {noun}: one that is left out is deleted only after asking.")
-
-        async def delete_one(prefix: str | None) -> tuple[object, str]:
-            entity = await find(eyrie, prefix)
-            if asks_first:
-                question = f"Delete {noun} {_describe(entity)} and {beneath}, for good?"
-                click.confirm(question, abort=True, err=True)
-            return await apply(eyrie, "delete", entity)
-
-        return await for_each(prefixes or [None], delete_one)
-
-
-def _describe(entity: Mapping[str, Any]) -> str:
-    name = entity.get("title") or entity.get("name")
-    return output.short(entity["id"]) + (f" ({output.visible(name)})" if name else "")

@@ -1,58 +1,96 @@
-"""What the commands have in common: a client, `--json`, shared options, and errors as exit codes."""
+"""What the commands have in common: a client, `--json`, shared options, and the lookup of ids.
+
+A parameter that `entity_argument` or `id_option` declares is looked up before its command runs.
+"""
 
 import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from enum import IntEnum
-from functools import wraps
-from typing import Any, Final, TextIO, TypeVar
+from functools import partial, wraps
+from typing import Any, Final, NamedTuple, TypeVar
 
 import click
 import trio
+from click.shell_completion import CompletionItem
 
-from eyrie_trio import host
-from eyrie_trio.cli.completion import ids_of
 from eyrie_trio.cli.connecting import connect_here
-from eyrie_trio.cli.errors import in_commands, in_flags
+from eyrie_trio.cli.errors import Exit, explain
+from eyrie_trio.cli.lookup import FINDERS, Find, find_id, find_provider_id
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.client import EyrieError
+from eyrie_trio.client import Client, EyrieError
 
-_Name = TypeVar("_Name")
-
-
-class Exit(IntEnum):
-    OK = 0
-    FAILED = 1
-    USAGE = 2
-    NOT_FOUND = 3
-    CONFLICT = 4
-    CUT_SHORT = 5
-    INTERRUPTED = 130
-    PIPE_CLOSED = 141
+_Found = TypeVar("_Found")
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 AsyncCommand = Callable[..., Awaitable[Exit | None]]
 
-_EXITS: Final = {
-    "validation.failed": Exit.USAGE,
-    "resource.conflict": Exit.CONFLICT,
-    "home.busy": Exit.CONFLICT,
-}
-
-ADVICE: Final = {
-    "method.notFound": "If the daemon is older than this command, `eyrie stop` makes way for a new one.",
-    "provider.unavailable": "`eyrie doctor` checks every agent. The demo needs none: --provider demo.",
-}
+_COMPLETIONS_MAX: Final = 200
+_COMPLETION_SECONDS: Final = 3
 
 
 class UserPath(click.Path):
-    """Absolute, since the daemon has a current directory of its own, and with a quoted `~` expanded."""
+    """A path that is made absolute, since the daemon has its own current directory. `~` is expanded."""
 
     def __init__(self, *, resolve_path: bool = True, **checks: Any) -> None:
         super().__init__(resolve_path=resolve_path, **checks)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(os.path.expanduser(value), param, ctx)
+
+
+def ids_of(noun: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
+    """Returns a `shell_complete` that offers the ids in `<noun>.list`, or none if the daemon fails."""
+
+    async def first_page() -> Any:
+        with trio.move_on_after(_COMPLETION_SECONDS):
+            async with connect_here() as eyrie:
+                return (await eyrie.call(f"{noun}.list", {"limit": _COMPLETIONS_MAX}))["items"]
+        return []
+
+    def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+        try:
+            found = trio.run(first_page)
+        except EyrieError:
+            return []
+        return [
+            CompletionItem(
+                each["id"] if noun == "provider" or len(typed) > 8 else output.short(each["id"]),
+                help=" ".join(output.visible(each.get("title") or each.get("name", "")).split()),
+            )
+            for each in found
+            if each["id"].startswith(typed)
+        ]
+
+    return complete
+
+
+class _Unresolved(NamedTuple):
+    """What the user typed for an id, until `client_command` has a client to look it up with."""
+
+    find: Find[Any]
+    prefix: str | None
+
+
+def looked_up(find: Find[Any], noun: str) -> dict[str, Any]:
+    """Returns the settings of a parameter whose command gets what `find` returns for it."""
+    return {
+        "callback": lambda _context, _parameter, prefix: _Unresolved(find, prefix),
+        "shell_complete": ids_of(noun),
+    }
+
+
+def entity_argument(noun: str, *, required: bool = True) -> _Decorator:
+    """Gives a command `found`: the session, task or project that the argument names."""
+    metavar = noun.upper() if required else f"[{noun.upper()}]"
+    return click.argument("found", metavar=metavar, required=required, **looked_up(FINDERS[noun], noun))
+
+
+def id_option(noun: str, *flags: str, help: str, metavar: str = "ID") -> _Decorator:
+    """Gives a command a whole id, or None. The name comes from the last flag: `--task` gives `task_id`."""
+    name = flags[-1].removeprefix("--") + "_id"
+    settings = looked_up(partial(find_id, noun=noun), noun)
+    return click.option(*flags, name, metavar=metavar, help=help, **settings)
 
 
 DIRECTORY: Final = UserPath(exists=True, file_okay=False)
@@ -65,19 +103,21 @@ json_option: Final = click.option(
     callback=lambda context, _option, value: context.meta.update(json=value),
     help="Print JSON, for scripts.",
 )
-provider_option: Final = click.option(
-    "-p",
-    "--provider",
-    metavar="ID",
-    shell_complete=ids_of("provider"),
-    help="The agent. `eyrie provider list` names them.",
+provider_option: Final = id_option(
+    "provider", "-p", "--provider", help="The agent. `eyrie provider list` names them."
 )
+provider_argument: Final = click.argument(
+    "provider_id", metavar="PROVIDER", **looked_up(find_provider_id, "provider")
+)
+task_option: Final = id_option("task", "--task", help="Put the session under this task.")
 trust_option: Final = click.option(
     "--trust",
     is_flag=True,
     help="Trust the project from now on: its own instructions, hooks and MCP servers count.",
 )
-session_argument: Final = click.argument(
+session_argument: Final = entity_argument("session", required=False)
+# This is for a command that must first decide whether the word is a session or its next argument.
+optional_session_argument: Final = click.argument(
     "prefix", metavar="[SESSION]", required=False, shell_complete=ids_of("session")
 )
 archived_option: Final = click.option("--archived", is_flag=True, help="Include what is archived.")
@@ -86,7 +126,7 @@ limit_option: Final = click.option(
 )
 
 
-def ids_argument(noun: str, *, required: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def ids_argument(noun: str, *, required: bool = True) -> _Decorator:
     """Gives a command `prefixes`, for `for_each`."""
     metavar = f"{noun.upper()}..." if required else f"[{noun.upper()}]..."
     return click.argument(
@@ -108,74 +148,76 @@ def async_command(function: AsyncCommand) -> Callable[..., None]:
 
 
 def client_command(function: AsyncCommand) -> Callable[..., None]:
-    """An `async_command` whose first argument is a client of the shared daemon."""
+    """Makes an `async_command` that gets a client of the shared daemon, and its ids looked up."""
 
     @wraps(function)
     async def with_client(**parameters: Any) -> Exit | None:
         async with connect_here() as eyrie:
+            for each in click.get_current_context().command.params:
+                if each.name and isinstance(given := parameters.get(each.name), _Unresolved):
+                    parameters[each.name] = await given.find(eyrie, given.prefix)
             return await function(eyrie, **parameters)
 
     return async_command(with_client)
 
 
-async def for_each(names: Sequence[_Name], act: Callable[[_Name], Awaitable[tuple[object, str]]]) -> Exit:
-    """Reports what `act` gives for each name: a value for a script, and a text. A failure stops no other."""
+async def for_each(
+    eyrie: Client,
+    prefixes: Sequence[str | None],
+    find: Find[_Found],
+    act: Callable[[Client, _Found], Awaitable[tuple[object, str]]],
+) -> Exit:
+    """Finds each id, acts on it, and reports the value or the text that `act` returns.
+
+    A failure does not stop the others. With no `prefixes`, `find` gets None and chooses the default.
+    """
     results, outcome = [], Exit.OK
-    for name in dict.fromkeys(names):
+    for prefix in dict.fromkeys(prefixes or [None]):
         try:
-            result, text = await act(name)
+            result, text = await act(eyrie, await find(eyrie, prefix))
         except EyrieError as error:
             outcome = explain(error)
         else:
             results.append(result)
-            if len(names) == 1 or not output.wants_json():
+            if len(prefixes) <= 1 or not output.wants_json():
                 output.report(result, text)
-    if len(names) > 1 and output.wants_json():
+    if len(prefixes) > 1 and output.wants_json():
         output.print_json(results)
     return outcome
 
 
-def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise click.UsageError("The current directory no longer exists.") from None
+def add_lifecycle_commands(
+    group: click.Group, noun: str, *, beneath: str, find_archived: Find[Any] | None = None
+) -> None:
+    """Adds `archive`, `restore` and `delete` to a group. With `find_archived`, the ids may be left out."""
+    find, argument = FINDERS[noun], ids_argument(noun, required=find_archived is None)
 
+    async def apply(verb: str, eyrie: Client, found: Any, *, asks_first: bool = False) -> tuple[object, str]:
+        name = found.get("title") or found.get("name")
+        described = f"{noun} {output.short(found['id'])}" + (f" ({output.visible(name)})" if name else "")
+        if asks_first:
+            click.confirm(f"Delete {described} and {beneath}, for good?", abort=True, err=True)
+        result = await eyrie.call(f"{noun}.{verb}", {f"{noun}Id": found["id"]})
+        return result, f"{verb.capitalize()}d {described}."
 
-def explain(error: BaseException) -> Exit:
-    """Says what went wrong and gives the exit code. What it does not know is raised again."""
-    match error:
-        case BaseExceptionGroup():
-            return explain(error.exceptions[0])
-        case KeyboardInterrupt():
-            return Exit.INTERRUPTED
-        case OSError() if host.is_closed_pipe(error):
-            _abandon(sys.stdout, sys.stderr)
-            return Exit.PIPE_CLOSED
-        case EyrieError():
-            print_error(error)
-            return Exit.NOT_FOUND if error.code.endswith(".notFound") else _EXITS.get(error.code, Exit.FAILED)
-        case OSError():
-            _abandon(sys.stdout)
-            output.say(output.err, output.styled("Error: ", "bold red"), str(error))
-            return Exit.FAILED
-    raise error
+    @group.command(help=f"Stop a {noun}'s agents, and hide it from lists.")
+    @argument
+    @client_command
+    async def archive(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+        return await for_each(eyrie, prefixes, find, partial(apply, "archive"))
 
+    @group.command(help=f"Bring back an archived {noun}.")
+    @argument
+    @client_command
+    async def restore(eyrie: Client, prefixes: Sequence[str]) -> Exit:
+        return await for_each(eyrie, prefixes, find_archived or find, partial(apply, "restore"))
 
-def _abandon(*streams: TextIO) -> None:
-    """Python flushes them as it exits, and would complain again of a write that failed."""
-    for stream in streams:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def print_error(error: EyrieError) -> None:
-    if output.wants_json():
-        print(output.as_json({"error": error.to_wire()}), file=sys.stderr)
-    else:
-        code = output.styled(f" ({error.code})", "dim")
-        message = error.message
-        if click.get_current_context().find_root().invoked_subcommand != "call":  # Its words are methods.
-            message = in_commands(in_flags(message, error.data))
-        output.say(output.err, output.styled("Error: ", "bold red"), message, code)
-        if error.code in ADVICE:
-            output.hint(ADVICE[error.code])
+    @group.command(help=f"Delete a {noun} and {beneath}, for good.")
+    @argument
+    @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal it never does.")
+    @client_command
+    async def delete(eyrie: Client, prefixes: Sequence[str], yes: bool) -> Exit:
+        asks_first = not yes and sys.stdin.isatty()
+        if not (prefixes or asks_first):  # A script's list of ids may have come out empty.
+            raise click.UsageError(f"Name the {noun}: one that is left out is deleted only after asking.")
+        return await for_each(eyrie, prefixes, find, partial(apply, "delete", asks_first=asks_first))

@@ -1,4 +1,4 @@
-"""A prompt, from a command's words, its stdin and its attachments, and sending it."""
+"""Builds a prompt from a command's words, stdin and attachments, and sends it."""
 
 import json
 import mimetypes
@@ -47,12 +47,12 @@ class Prompt(NamedTuple):
     used_stdin: bool = False
 
     def warn_of_unread_stdin(self) -> None:
-        """It is left alone, since it may be the rest of a script's own input."""
+        """Warns if stdin has input. It is not read unasked, since it may belong to the calling script."""
         if not self.used_stdin and host.may_have_input(sys.stdin.fileno()):
             output.warn("Stdin was not read. To send it with the prompt, add - as an argument.")
 
     async def upload(self, eyrie: Client, session_id: str) -> dict[str, Any]:
-        """Gives the keyword arguments of `turn.start` and `queue.add`."""
+        """Uploads the attachments, and returns the keyword arguments of `turn.start` and `queue.add`."""
         parts = [{"type": "text", "text": self.text}]
         for kind, path, mime_type in self.extras.attachments:
             upload = await eyrie.upload.create(session_id, path.read_bytes(), mime_type)
@@ -129,14 +129,14 @@ async def start_unless_busy(eyrie: Client, session_id: str, content: dict[str, A
             raise
     if (await eyrie.session.get(session_id))["status"] == "active":
         return None
-    # The turn has just ended, or this says why the session takes none.
+    # Either the other turn has just ended, or this call raises the real reason for the refusal.
     return await eyrie.turn.start(session_id, **content, recover=True)
 
 
 async def offer_queue(
     eyrie: Client, session_id: str, content: dict[str, Any], keyboard: Keyboard | None, *, is_wanted: bool
 ) -> None:
-    """For a prompt that found its session busy."""
+    """Queues a prompt whose session is busy, if the user wants that, and otherwise fails."""
     short_id = output.short(session_id)
     question = "A turn is running. Queue this prompt behind it?"
     if not (is_wanted or (keyboard and await keyboard.confirm(question, default=True))):

@@ -1,16 +1,18 @@
-"""A session's options as flags, and making or changing a session with them."""
+"""A session's options as flags, and the creation and update of a session with them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, get_args
 
 import click
+import trio
 
-from eyrie_trio.cli.lookup import find_provider_id, find_task, note_session, optional_id
-from eyrie_trio.cli.options import DIRECTORY, current_directory
+from eyrie_trio.cli.lookup import current_directory, find_provider_id, note_session
+from eyrie_trio.cli.options import DIRECTORY
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.client import Client
+from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import ContinueCause, Mode, Session
 
 _Command = Callable[..., None]
@@ -18,13 +20,14 @@ _Decorator = Callable[[_Command], _Command]
 Options = dict[str, Any]
 """Keyword arguments of `session.create` and `session.update`."""
 
+_TIDYING_SECONDS_MAX: Final = 5
 _BOOLEANS: Final = {"true": True, "false": False}
 
 
 def _flag(
     name: str, place: str, *, convert: Callable[[Any], Any] | None = None, **settings: Any
 ) -> _Decorator:
-    """Its value goes to `place` in the command's `options`: an option, or `option.key` within one."""
+    """Declares a flag whose value goes to `place` in the command's `options`: `option` or `option.key`."""
 
     def store(context: click.Context, _parameter: click.Parameter, value: Any) -> None:
         options = context.params.setdefault("options", {})
@@ -46,7 +49,7 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
 
 
 def _variables(texts: tuple[str, ...]) -> dict[str, str]:
-    """A name alone takes this command's value, which keeps a secret out of the shell's history."""
+    """Parses `--env`. A bare name takes its value from here, which keeps a secret out of shell history."""
     for name in texts:
         if "=" not in name and name not in os.environ:
             raise click.BadParameter(f"{name!r} is not set here. Give NAME=VALUE.")
@@ -116,7 +119,7 @@ _FLAGS: Final = [
 
 
 def option_flags(command: _Command) -> _Command:
-    """Gives a command `options`: those that were given."""
+    """Adds the flags to a command, which gets those that were given as `options`."""
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command
@@ -124,23 +127,61 @@ def option_flags(command: _Command) -> _Command:
 
 async def create_session(
     eyrie: Client,
-    provider: str | None,
+    provider_id: str | None,
     options: Options,
     *,
     cwd: str | None,
-    task: str | None,
+    task_id: str | None,
     title: str | None = None,
 ) -> Session:
-    provider_id = await find_provider_id(eyrie, provider or eyrie.info["defaultProvider"])
-    task_id = await optional_id(find_task, eyrie, task)
-    cwd = cwd or (None if task else current_directory())
-    options = await _typed(eyrie, provider_id, cwd, await _with_defaults(eyrie, provider_id, options))
+    provider_id = provider_id or await find_provider_id(eyrie, eyrie.info["defaultProvider"])
+    cwd = cwd or (None if task_id else current_directory())
+    options = await _with_booleans(eyrie, provider_id, cwd, await _with_defaults(eyrie, provider_id, options))
     created = await eyrie.session.create(provider_id, task_id=task_id, cwd=cwd, title=title, **options)
     return note_session(created)
 
 
+@asynccontextmanager
+async def tidied(eyrie: Client, session: Session, *, owns_task: bool) -> AsyncIterator[None]:
+    """Deletes a new session at the end of the block, if it had no turn or is ephemeral.
+
+    A task that was made for the session is deleted with it, or takes its title when the first turn starts.
+    """
+    had_turn = trio.Event()
+    try:
+        async with trio.open_nursery() as nursery:
+            if not session.get("ephemeral"):
+                nursery.start_soon(_name_task, eyrie, session, had_turn, owns_task)
+            yield
+            nursery.cancel_scope.cancel()
+    finally:
+        if not had_turn.is_set():
+            with trio.move_on_after(_TIDYING_SECONDS_MAX, shield=True), suppress(EyrieError):
+                await _tidy(eyrie, session, owns_task=owns_task)
+
+
+async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns_task: bool) -> None:
+    with suppress(EyrieError):  # The turn matters more than a name.
+        async with aclosing(eyrie.follow(session["id"], until_shutdown=True)) as events:
+            if await anext(events, None):
+                await _tidy(eyrie, session, owns_task=owns_task)
+        had_turn.set()
+
+
+async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
+    session = await eyrie.session.get(session["id"])
+    if session.get("ephemeral"):
+        await eyrie.session.delete(session["id"])
+    elif "lastRunId" not in session:
+        await eyrie.session.delete(session["id"])
+        if owns_task:
+            await eyrie.task.delete(session["taskId"])
+    elif owns_task:
+        await eyrie.task.update(session["taskId"], title=session.get("title"))
+
+
 async def update_session(eyrie: Client, session: Session, options: Options) -> Session:
-    """Variables, folders and limits add to those that it has."""
+    """Applies the options. Variables, folders and limits are added to those that the session has."""
     if not any(value is not None for value in options.values()):
         return session
     options, cleared = dict(options), options.get("clear") or ()
@@ -151,7 +192,7 @@ async def update_session(eyrie: Client, session: Session, options: Options) -> S
         options["additional_dirs"] = list(dict.fromkeys(folders))
     if "limits" in options and "limits" not in cleared:
         options["limits"] = session.get("limits", {}) | options["limits"]
-    options = await _typed(eyrie, session["providerId"], session["cwd"], options)
+    options = await _with_booleans(eyrie, session["providerId"], session["cwd"], options)
     return await eyrie.session.update(session["id"], **options)
 
 
@@ -167,8 +208,8 @@ async def _with_defaults(eyrie: Client, provider_id: str, options: Options) -> O
     return {"model": config.default_model.get(provider_id), **options, "session_config": settings or None}
 
 
-async def _typed(eyrie: Client, provider_id: str, cwd: str | None, options: Options) -> Options:
-    """Only the agent knows whether `true` is a switch or a word."""
+async def _with_booleans(eyrie: Client, provider_id: str, cwd: str | None, options: Options) -> Options:
+    """Turns "true" and "false" into booleans, in the settings that the agent declares as switches."""
     settings = dict(options.get("session_config") or {})
     if not _BOOLEANS.keys() & settings.values():
         return options

@@ -43,7 +43,8 @@ def parse(command_line):
 
 
 def test_every_message_that_names_a_method_is_reworded_into_a_whole_command():
-    messages = [in_commands(text) for text in sentences() if METHOD.search(text)]
+    with click.Context(app.eyrie):
+        messages = [in_commands(text) for text in sentences() if METHOD.search(text)]
     assert len(messages) > 10
     assert [message for message in messages if METHOD.search(message)] == []
     for command_line in re.findall(r"`(eyrie [^`]+)`", " ".join(messages)):

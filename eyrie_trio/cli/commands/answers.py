@@ -1,17 +1,17 @@
 """`eyrie session approve` and `answer`: answering from outside the command that runs the turn."""
 
-from typing import Final, get_args
+from typing import Final, Literal, get_args
 
 import click
 
 from eyrie_trio.cli.lookup import find_session, looks_like_id, pick
-from eyrie_trio.cli.options import client_command, session_argument
+from eyrie_trio.cli.options import client_command, optional_session_argument, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import answer_forms, answer_questions, find_keyboard, parse_answer
 from eyrie_trio.cli.terminal.transcript import Transcript
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.errors import conflict
-from eyrie_trio.protocol.shapes import Decision, Event
+from eyrie_trio.protocol.shapes import Decision, Event, Session
 
 _OPTION_DIGITS_MAX: Final = 2  # More digits than this are the start of a session's id.
 
@@ -25,20 +25,14 @@ _OPTION_DIGITS_MAX: Final = 2  # More digits than this are the start of a sessio
 @client_command
 async def approve(
     eyrie: Client,
-    prefix: str | None,
+    found: Session,
     approval: str | None,
     decision: Decision | None,
     option: str | None,
     message: str | None,
 ) -> None:
     """Allow or deny what a session is waiting to do."""
-    found = await find_session(eyrie, prefix)
-    request = _pending(
-        "approval",
-        output.short(found["id"]),
-        approval,
-        (await eyrie.session.snapshot(found["id"], limit=1))["approvals"],
-    )
+    request = await _pending(eyrie, found, "approval", approval)
     decision = decision or (None if option else "allow")
     result = await eyrie.approval.respond(
         found["id"], request["approvalId"], decision, option_id=option, message=message
@@ -47,7 +41,7 @@ async def approve(
 
 
 @click.command()
-@session_argument
+@optional_session_argument
 @click.argument("answers", nargs=-1)
 @click.option("--input", "input_prefix", metavar="ID", help="Which request, if several wait.")
 @click.option("--dismiss", is_flag=True, help="Give no answer.")
@@ -65,12 +59,7 @@ async def answer(
         answers = (prefix, *answers)
         prefix = None
     found = await find_session(eyrie, prefix)
-    request = _pending(
-        "input",
-        output.short(found["id"]),
-        input_prefix,
-        (await eyrie.session.snapshot(found["id"], limit=1))["inputs"],
-    )
+    request = await _pending(eyrie, found, "input", input_prefix)
     if dismiss:
         await eyrie.input.respond(found["id"], request["inputId"], {})
     elif not answers and (keyboard := find_keyboard()):
@@ -94,10 +83,15 @@ def _parse_answers(request: Event, texts: tuple[str, ...]) -> dict[str, list[str
     return answers
 
 
-def _pending(kind: str, session: str, prefix: str | None, requests: list[Event]) -> Event:
-    """The request that `prefix` names. With no prefix there must be just one, so none is answered unseen."""
+async def _pending(
+    eyrie: Client, found: Session, kind: Literal["approval", "input"], prefix: str | None
+) -> Event:
+    """Finds the request that `prefix` names. Without one, only one may wait, so none is answered unseen."""
+    snapshot = await eyrie.session.snapshot(found["id"], limit=1)
+    requests = snapshot["approvals"] if kind == "approval" else snapshot["inputs"]
     if prefix is not None:
-        return pick(kind, prefix, requests, key=f"{kind}Id", listed_by=f"session show {session} --json")
+        listed_by = f"session show {output.short(found['id'])} --json"
+        return pick(kind, prefix, requests, key=f"{kind}Id", listed_by=listed_by)
     if not requests:
         raise conflict(f"The session is waiting for no {kind}.")
     if len(requests) > 1:

@@ -1,4 +1,4 @@
-"""`eyrie project` and `eyrie task`: the board."""
+"""`eyrie project`, `eyrie task` and `eyrie repo`: the board."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,9 +7,15 @@ from typing import Any, Final, get_args
 
 import click
 
-from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.lookup import add_lifecycle_commands, find_project, find_task, list_all, optional_id
-from eyrie_trio.cli.options import DIRECTORY, archived_option, client_command
+from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.cli.options import (
+    DIRECTORY,
+    add_lifecycle_commands,
+    archived_option,
+    client_command,
+    entity_argument,
+    id_option,
+)
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import set_trust
 from eyrie_trio.cli.terminal.output import short, short_path
@@ -20,8 +26,8 @@ from eyrie_trio.protocol.shapes import Project, Repo, Task, TaskStatus, Worktree
 _INDENT_LEVELS_MAX: Final = 10
 _TRUST_HELP: Final = "Whether its repositories' own instructions, hooks and MCP servers count."
 
-_project_argument: Final = click.argument("prefix", metavar="PROJECT", shell_complete=ids_of("project"))
-_task_argument: Final = click.argument("prefix", metavar="TASK", shell_complete=ids_of("task"))
+_project_argument: Final = entity_argument("project")
+_task_argument: Final = entity_argument("task")
 _status_option: Final = click.option("--status", type=click.Choice(get_args(TaskStatus)))
 _priority_option: Final = click.option("--priority", type=click.IntRange(0, 4))
 _description_option: Final = click.option("--description")
@@ -57,17 +63,15 @@ async def list_projects(eyrie: Client, archived: bool) -> None:
 
 
 def _standing(found: Project) -> str:
-    return ("trusted" if found["trusted"] else "not trusted") + (
-        ", archived" if "archivedAt" in found else ""
-    )
+    trust = "trusted" if found["trusted"] else "not trusted"
+    return f"{trust}, archived" if "archivedAt" in found else trust
 
 
 @project.command("show")
 @_project_argument
 @client_command
-async def show_project(eyrie: Client, prefix: str) -> None:
+async def show_project(eyrie: Client, found: Project) -> None:
     """Show a project and its tasks."""
-    found = await find_project(eyrie, prefix)
     repos = await list_all(eyrie.repo.list, project_id=found["id"])
     paths = "\n".join(short_path(repo["path"]) for repo in repos)
     output.report_fields(
@@ -83,16 +87,15 @@ async def show_project(eyrie: Client, prefix: str) -> None:
 @click.option("--name")
 @click.option("--trust/--no-trust", default=None, help=_TRUST_HELP)
 @client_command
-async def update_project(eyrie: Client, prefix: str, name: str | None, trust: bool | None) -> None:
+async def update_project(eyrie: Client, found: Project, name: str | None, trust: bool | None) -> None:
     """Rename a project, or change its trust."""
-    found = await find_project(eyrie, prefix)
     updated = await eyrie.project.update(found["id"], name=name)
     if trust is not None:
         updated = await set_trust(eyrie, found["id"], trusted=trust)
     output.report(updated, f"Project {updated['name']} is {_standing(updated)}.")
 
 
-add_lifecycle_commands(project, "project", find_project, beneath="all its tasks and sessions")
+add_lifecycle_commands(project, "project", beneath="all its tasks and sessions")
 
 
 @click.group()
@@ -103,29 +106,26 @@ def task() -> None:
 @task.command("create")
 @_project_argument
 @click.argument("title")
-@click.option("--parent", metavar="TASK", help="Make it a subtask of this one.")
+@id_option("task", "--parent", metavar="TASK", help="Make it a subtask of this one.")
 @_description_option
 @_status_option
 @_priority_option
 @_directory_option
 @client_command
-async def create_task(eyrie: Client, prefix: str, title: str, parent: str | None, **fields: Any) -> None:
+async def create_task(eyrie: Client, found: Project, title: str, **fields: Any) -> None:
     """Make a task, and print its id."""
-    owner = await find_project(eyrie, prefix)
-    parent_id = await optional_id(find_task, eyrie, parent)
-    created = await eyrie.task.create(owner["id"], title, parent_id=parent_id, **fields)
+    created = await eyrie.task.create(found["id"], title, **fields)
     output.report(created, created["id"])
 
 
 @task.command("list")
-@click.option("--project", "prefix", metavar="ID", help="Only those in this project.")
+@id_option("project", "--project", help="Only those in this project.")
 @_status_option
 @archived_option
 @client_command
-async def list_tasks(eyrie: Client, prefix: str | None, status: TaskStatus | None, archived: bool) -> None:
+async def list_tasks(eyrie: Client, archived: bool, **filters: str | None) -> None:
     """List tasks, as a tree."""
-    project_id = await optional_id(find_project, eyrie, prefix)
-    await _report_tasks(eyrie, project_id=project_id, status=status, include_archived=archived)
+    await _report_tasks(eyrie, include_archived=archived, **filters)
 
 
 async def _report_tasks(eyrie: Client, **filters: Any) -> None:
@@ -148,7 +148,7 @@ async def _report_tasks(eyrie: Client, **filters: Any) -> None:
 
 
 def _as_tree(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
-    """Each task with its depth, after its parent. One whose parent is not listed stands at the top."""
+    """Yields each task with its depth, after its parent. A task whose parent is not listed has depth 0."""
     listed = {found["id"] for found in tasks}
     children: defaultdict[str | None, list[Task]] = defaultdict(list)
     for found in reversed(tasks):
@@ -163,9 +163,8 @@ def _as_tree(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
 @task.command("show")
 @_task_argument
 @client_command
-async def show_task(eyrie: Client, prefix: str) -> None:
+async def show_task(eyrie: Client, found: Task) -> None:
     """Show a task."""
-    found = await find_task(eyrie, prefix)
     sessions = await list_all(eyrie.session.list, task_id=found["id"])
     labels = await list_all(eyrie.label.list, project_id=found["projectId"])
     fields: dict[str, output.Cell | None] = {
@@ -191,32 +190,23 @@ async def show_task(eyrie: Client, prefix: str) -> None:
 @_priority_option
 @_directory_option
 @client_command
-async def update_task(eyrie: Client, prefix: str, **fields: Any) -> None:
+async def update_task(eyrie: Client, found: Task, **fields: Any) -> None:
     """Change a task."""
-    found = await find_task(eyrie, prefix)
     output.report(await eyrie.task.update(found["id"], **fields), f"Updated task {short(found['id'])}.")
 
 
 @task.command("move")
 @_task_argument
-@click.option("--parent", metavar="TASK", help="Its new parent. By default, none.")
-@click.option("--before", metavar="TASK", help="Its next sibling. By default, it goes last.")
+@id_option("task", "--parent", metavar="TASK", help="Its new parent. By default, none.")
+@id_option("task", "--before", metavar="TASK", help="Its next sibling. By default, it goes last.")
 @client_command
-async def move_task(eyrie: Client, prefix: str, parent: str | None, before: str | None) -> None:
+async def move_task(eyrie: Client, found: Task, parent_id: str | None, before_id: str | None) -> None:
     """Move a task within its project's tree."""
-    found = await find_task(eyrie, prefix)
-    moved = await eyrie.task.move(
-        found["id"],
-        parent_id=await optional_id(find_task, eyrie, parent),
-        before_task_id=await optional_id(find_task, eyrie, before),
-    )
+    moved = await eyrie.task.move(found["id"], parent_id=parent_id, before_task_id=before_id)
     output.report(moved, f"Moved task {short(found['id'])}.")
 
 
-add_lifecycle_commands(task, "task", find_task, beneath="its subtasks and sessions")
-
-
-# `eyrie repo`: what each worktree of a repository needs.
+add_lifecycle_commands(task, "task", beneath="its subtasks and sessions")
 
 
 @click.group()
@@ -264,7 +254,7 @@ async def repo_holding(eyrie: Client, folder: str) -> Repo:
 
 
 async def known_repo(eyrie: Client, folder: str) -> Repo | None:
-    """In a task's worktree, the repository that it was made from."""
+    """Finds the repository that holds the folder. For a task's worktree, it is the worktree's source."""
     if inside := worktree_holding(await list_all(eyrie.worktree.list), folder):
         return await eyrie.repo.get(inside["repoId"])
     top = top_above(folder) or folder

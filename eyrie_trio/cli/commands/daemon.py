@@ -13,12 +13,13 @@ import click
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.cli.lookup import find_run_id, find_session
+from eyrie_trio.cli.lookup import find_run_id
 from eyrie_trio.cli.options import async_command, client_command, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError, connect_over
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.protocol.shapes import Session
 from eyrie_trio.server.home import lock_home
 from eyrie_trio.server.relay import greet_or_start
 
@@ -80,12 +81,11 @@ async def storage(eyrie: Client, compact: bool) -> None:
 @click.argument("run", required=False)
 @click.option("--after", type=click.IntRange(0), default=0, metavar="N", help="Start after line N.")
 @client_command
-async def raw(eyrie: Client, prefix: str | None, run: str | None, after: int) -> None:
+async def raw(eyrie: Client, found: Session, run: str | None, after: int) -> None:
     """Print what the agent itself printed during a run, as JSON lines.
 
     RUN is an id or a number from 1; by default, the latest. --json wraps each line with its number and type.
     """
-    found = await find_session(eyrie, prefix)
     run_id = found.get("lastRunId") if run is None else await find_run_id(eyrie, found, run)
     if run_id is None:
         raise EyrieError("run.notFound", "The session has had no run yet.")
@@ -111,7 +111,7 @@ async def stop(when_idle: bool) -> None:
     if not _has_owner(home):
         output.report({"stopped": False}, "No daemon is running.")
         return
-    async with connect_over(partial(_open_as_it_is, home)) as eyrie:
+    async with connect_over(partial(_open_without_upgrade, home)) as eyrie:
         pid = eyrie.info["pid"]
         if when_idle:
             output.hint("The daemon stops as soon as no run is open.")
@@ -127,14 +127,14 @@ async def stop(when_idle: bool) -> None:
 
 
 @asynccontextmanager
-async def _open_as_it_is(home: Path) -> AsyncIterator[trio.abc.Stream]:
-    """An older daemon is only to be stopped, not replaced."""
+async def _open_without_upgrade(home: Path) -> AsyncIterator[trio.abc.Stream]:
+    """Connects without asking an older daemon to hand over, since it is only to be stopped."""
     async with (await greet_or_start(home)).stream as stream:
         yield stream
 
 
 def _has_owner(home: Path) -> bool:
-    """The lock tells, where connecting would start a daemon."""
+    """Whether a daemon holds the home's lock. Connecting to find out would start one."""
     if not home.is_dir():
         return False
     if lock := lock_home(home):

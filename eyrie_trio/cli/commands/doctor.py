@@ -12,13 +12,13 @@ import trio
 from eyrie_trio import __version__, host
 from eyrie_trio.cli.commands.providers import (
     describe_account,
+    listed_providers,
     login_advice,
     tell_of_absent_presets,
-    worth_a_row,
 )
-from eyrie_trio.cli.errors import concerning, in_commands
+from eyrie_trio.cli.errors import Exit, in_commands, set_hint_ids
 from eyrie_trio.cli.lookup import list_all
-from eyrie_trio.cli.options import Exit, client_command
+from eyrie_trio.cli.options import client_command
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.transcript import describe_limit
 from eyrie_trio.client import Client, EyrieError
@@ -82,8 +82,8 @@ def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
     home, version = eyrie.info["home"], eyrie.info["version"]
     problems = []
     if version != __version__:
-        way_out = "It gives way once no run is open" if is_older(version) else "Upgrade this one"
-        problems.append(f"The daemon is {version} and this command {__version__}. {way_out}.")
+        advice = "It gives way once no run is open" if is_older(version) else "Upgrade this one"
+        problems.append(f"The daemon is {version} and this command {__version__}. {advice}.")
     if (free := shutil.disk_usage(home).free) < _FREE_BYTES_MIN:
         problems.append(f"The home's disk has only {output.size(free)} free. Make room.")
     if storage["rawFailures"]:
@@ -143,11 +143,11 @@ def _print_report(
     }
     output.report_fields(None, fields)
     output.say(output.out)
-    shown = worth_a_row(providers, eyrie)
+    shown = listed_providers(providers, eyrie)
     output.print_table(["agent", "status", "version", "login", "program"], map(_row, shown))
     tell_of_absent_presets(providers, eyrie)
     for provider in shown:
-        concerning(provider=provider["id"])
+        set_hint_ids(provider=provider["id"])
         is_logged_out = _condition(provider) == "logged out"
         advice = login_advice(provider) if is_logged_out else in_commands(provider.get("problem", ""))
         notes = [advice, describe_account(provider), *map(describe_limit, provider.get("limits", []))]

@@ -1,4 +1,4 @@
-"""Search, forks and the agents' own conversations."""
+"""`eyrie search`, `eyrie history`, and `eyrie session fork`, `export` and `import`."""
 
 import os
 import re
@@ -9,35 +9,32 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 import click
 from rich.progress import MofNCompleteColumn, Progress
 
-from eyrie_trio.cli.commands.sessions import report_new, task_option
-from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.errors import in_commands
+from eyrie_trio.cli.commands.sessions import report_new
+from eyrie_trio.cli.errors import Exit, in_commands, print_error
 from eyrie_trio.cli.lookup import (
-    find_project,
-    find_provider_id,
     find_run_id,
     find_session,
-    find_task,
     list_all,
     list_some,
     looks_like_id,
-    optional_id,
     pick,
 )
 from eyrie_trio.cli.options import (
     DIRECTORY,
-    Exit,
     UserPath,
     archived_option,
     client_command,
+    id_option,
     limit_option,
-    print_error,
+    optional_session_argument,
+    provider_argument,
     session_argument,
+    task_option,
 )
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.output import short
@@ -55,11 +52,8 @@ include_rewound_option = click.option(
 )
 
 
-# `eyrie session export` and `import`. The daemon takes only paths, so stdio goes by way of a file.
-
-
 @click.command()
-@session_argument
+@optional_session_argument
 @click.argument("path", metavar="PATH", required=False, type=click.Path(readable=False))
 @click.option(
     "--format",
@@ -91,7 +85,7 @@ async def export(
         return
     if chosen == "archive" and sys.stdout.isatty():
         raise click.UsageError("An archive is not text. Send it to a file or a pipe.")
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder:  # The daemon takes only paths.
         spool = Path(folder, "export")
         async with output.progress("Exporting", _growth_of(spool.parent)):
             await write(str(spool))
@@ -108,7 +102,7 @@ def _copy_to_stdout(path: Path) -> None:
 
 
 def _growth_of(folder: Path) -> Callable[[], Awaitable[str]]:
-    """The size of the files that are new there: an export has another name until it is whole."""
+    """Returns a measure of the folder's new files, since an export has another name until it is whole."""
     before = set(folder.glob("*"))
 
     async def measure() -> str:
@@ -124,9 +118,8 @@ def _growth_of(folder: Path) -> Callable[[], Awaitable[str]]:
 @click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
 @task_option
 @client_command
-async def import_archive(eyrie: Client, path: str, cwd: str | None, task: str | None) -> None:
+async def import_archive(eyrie: Client, path: str, cwd: str | None, task_id: str | None) -> None:
     """Make a session from an archive, or with - from stdin, and print its id."""
-    task_id = await optional_id(find_task, eyrie, task)
     before = (await eyrie.debug.storage())["events"]
 
     async def measure() -> str:
@@ -148,31 +141,20 @@ def _copy_from_stdin(path: Path) -> None:
 
 @click.command()
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
-@click.option("--project", metavar="ID", help="Only in this project.")
-@click.option("-s", "--session", "prefix", metavar="ID", help="Only in this session.")
+@id_option("project", "--project", help="Only in this project.")
+@id_option("session", "-s", "--session", help="Only in this session.")
 @archived_option
 @limit_option
 @client_command
 async def search(
-    eyrie: Client,
-    words: tuple[str, ...],
-    project: str | None,
-    prefix: str | None,
-    archived: bool,
-    limit: int | None,
+    eyrie: Client, words: tuple[str, ...], archived: bool, limit: int | None, **filters: str | None
 ) -> None:
     """Find text in messages and tool titles.
 
     TEXT is taken literally, and case is ignored.
     """
     text = " ".join(words)
-    hits = await list_some(
-        partial(eyrie.search.query, text),
-        limit,
-        project_id=await optional_id(find_project, eyrie, project),
-        session_id=await optional_id(find_session, eyrie, prefix),
-        include_archived=archived,
-    )
+    hits = await list_some(partial(eyrie.search.query, text), limit, include_archived=archived, **filters)
     rows = (_hit_row(hit, text) for hit in hits)
     output.report_table(hits, ["session", "event", "text"], rows, if_empty=f"Nothing matches {text!r}.")
 
@@ -186,37 +168,17 @@ def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
 @click.command()
 @session_argument
 @click.option("--through", metavar="RUN", help="The last run to copy: its id, or its number from 1.")
-@click.option(
-    "-p", "--provider", metavar="ID", shell_complete=ids_of("provider"), help="Go on with another agent."
-)
+@id_option("provider", "-p", "--provider", help="Go on with another agent.")
 @click.option("--cwd", type=DIRECTORY, help="Go on in another directory.")
 @task_option
 @include_rewound_option
 @client_command
 async def fork(
-    eyrie: Client,
-    prefix: str | None,
-    through: str | None,
-    provider: str | None,
-    cwd: str | None,
-    task: str | None,
-    include_rewound: bool,
+    eyrie: Client, found: Session, through: str | None, include_rewound: bool, **choices: Any
 ) -> None:
     """Branch a session, or move it to another agent, and print the new id."""
-    original = await find_session(eyrie, prefix)
-    run_id = None if through is None else await find_run_id(eyrie, original, through)
-    provider = provider and await find_provider_id(eyrie, provider)
-    task_id = await optional_id(find_task, eyrie, task)
-    report_new(
-        await eyrie.session.fork(
-            original["id"],
-            through_run_id=run_id,
-            provider_id=provider,
-            task_id=task_id,
-            cwd=cwd,
-            include_rewound=include_rewound or None,
-        )
-    )
+    choices["through_run_id"] = None if through is None else await find_run_id(eyrie, found, through)
+    report_new(await eyrie.session.fork(found["id"], include_rewound=include_rewound or None, **choices))
 
 
 @click.group()
@@ -225,15 +187,14 @@ def history() -> None:
 
 
 @history.command("list")
-@click.argument("provider", shell_complete=ids_of("provider"))
+@provider_argument
 @click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
 @limit_option
 @client_command
-async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None) -> None:
+async def list_(eyrie: Client, provider_id: str, cwd: str | None, limit: int | None) -> None:
     """List an agent's own conversations, newest first."""
-    provider = await find_provider_id(eyrie, provider)
     with output.working("Reading the agent's files"):
-        found = await list_some(partial(eyrie.history.list, provider), limit, cwd=cwd)
+        found = await list_some(partial(eyrie.history.list, provider_id), limit, cwd=cwd)
     # These ids may begin with a time, so their first characters do not tell them apart.
     rows = (
         [
@@ -246,11 +207,11 @@ async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None
         for each in found
     )
     headers = ["id", "updated", "directory", "title", "session"]
-    output.report_table(found, headers, rows, if_empty=f"{provider} has no conversations of its own.")
+    output.report_table(found, headers, rows, if_empty=f"{provider_id} has no conversations of its own.")
 
 
 @history.command("import")
-@click.argument("provider", shell_complete=ids_of("provider"))
+@provider_argument
 @click.argument("prefixes", nargs=-1, metavar="[ID]...")
 @click.option("--all", "everything", is_flag=True, help="Every conversation.")
 @click.option("--cwd", type=DIRECTORY, help="Go on in this directory. With --all, only those that are in it.")
@@ -258,11 +219,11 @@ async def list_(eyrie: Client, provider: str, cwd: str | None, limit: int | None
 @client_command
 async def import_conversations(
     eyrie: Client,
-    provider: str,
+    provider_id: str,
     prefixes: tuple[str, ...],
     everything: bool,
     cwd: str | None,
-    task: str | None,
+    task_id: str | None,
 ) -> Exit:
     """Make sessions that continue an agent's own conversations.
 
@@ -270,14 +231,12 @@ async def import_conversations(
     """
     if everything == bool(prefixes):
         raise click.UsageError("Name the conversations to import, or pass --all.")
-    provider = await find_provider_id(eyrie, provider)
     with output.working("Reading the agent's files"):
-        known = await list_all(partial(eyrie.history.list, provider), cwd=cwd if everything else None)
-    choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider}")
+        known = await list_all(partial(eyrie.history.list, provider_id), cwd=cwd if everything else None)
+    choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider_id}")
     wanted = known if everything else [choose(prefix, known) for prefix in prefixes]
-    task_id = await optional_id(find_task, eyrie, task)
     imported = await _import_each(
-        eyrie, wanted, partial(eyrie.history.import_, provider, task_id=task_id, cwd=cwd)
+        eyrie, wanted, partial(eyrie.history.import_, provider_id, task_id=task_id, cwd=cwd)
     )
     distinct = list({each["id"]: each for each in imported}.values())  # An undo begins another conversation.
     rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in distinct)

@@ -1,12 +1,11 @@
 """`eyrie session show` and `eyrie tail`: reading a session's log, without answering anything."""
 
-from collections.abc import AsyncIterator
 from typing import Final
 
 import click
 
 from eyrie_trio.cli.commands.sessions import status_of
-from eyrie_trio.cli.lookup import find_session, list_all
+from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.cli.options import client_command, session_argument
 from eyrie_trio.cli.session_options import describe_agent, describe_options
 from eyrie_trio.cli.terminal import output
@@ -20,6 +19,7 @@ from eyrie_trio.cli.terminal.transcript import (
     live_transcript,
 )
 from eyrie_trio.client import Client, EyrieError, Timeline
+from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.protocol.shapes import Event, Session
 
 _END_EVENTS: Final = 200
@@ -29,14 +29,15 @@ _END_EVENTS: Final = 200
 @session_argument
 @click.option("--whole", is_flag=True, help="All of a long session, with long tool output and diffs uncut.")
 @client_command
-async def show(eyrie: Client, prefix: str | None, whole: bool) -> None:
+async def show(eyrie: Client, found: Session, whole: bool) -> None:
     """Show a session and its transcript.
 
     On a terminal, only the end of a long one.
     """
-    found = await find_session(eyrie, prefix)
     if output.wants_json():
-        timeline = Timeline([event async for event in _stored_events(eyrie, found, 0)])
+        timeline = Timeline(
+            [event async for page in event_pages(eyrie, found["id"]) for event in page["events"]]
+        )
         output.print_json({**found, "timeline": timeline.items})
         return
     fields: dict[str, output.Cell | None] = {
@@ -54,18 +55,28 @@ async def show(eyrie: Client, prefix: str | None, whole: bool) -> None:
     with Transcript(output.out, whole=whole) as transcript:
         transcript.screen.block()
         output.report_fields(found, fields)
-        start = await start_of_end(eyrie, found, transcript) if output.out.is_terminal and not whole else 0
+        start = (
+            await start_of_last_events(eyrie, found, transcript)
+            if output.out.is_terminal and not whole
+            else 0
+        )
         rewound = await rewound_run_ids(eyrie, found)
-        async for event in _stored_events(eyrie, found, start):
-            if event["runId"] not in rewound:
-                transcript.add(event)
+        async for page in event_pages(eyrie, found["id"], after_seq=start):
+            for event in page["events"]:
+                if event["runId"] not in rewound:
+                    transcript.add(event)
     snapshot = await eyrie.session.snapshot(found["id"], limit=1)
     for request in [*snapshot["approvals"][:1], *snapshot["inputs"][:1]]:
         _hint_at_waiting(request)
 
 
-async def start_of_end(eyrie: Client, found: Session, transcript: Transcript, most: int = _END_EVENTS) -> int:
-    """The number after which the last events lie: from the start of a run, if one starts among them."""
+async def start_of_last_events(
+    eyrie: Client, found: Session, transcript: Transcript, most: int = _END_EVENTS
+) -> int:
+    """Returns the number after which the log's last events lie, at the start of a run if possible.
+
+    If that leaves events out, the transcript says so.
+    """
     page = await eyrie.events.list(found["id"], before_seq=found["lastSeq"] + 1, limit=most)
     if page["afterSeq"] == 0 or page["events"][0]["sessionSeq"] == 1:
         return 0
@@ -77,14 +88,6 @@ async def start_of_end(eyrie: Client, found: Session, transcript: Transcript, mo
 
 async def rewound_run_ids(eyrie: Client, found: Session) -> set[str]:
     return {run["id"] for run in await list_all(eyrie.run.list, session_id=found["id"]) if run.get("rewound")}
-
-
-async def _stored_events(eyrie: Client, found: Session, after_seq: int) -> AsyncIterator[Event]:
-    while after_seq < found["lastSeq"]:
-        page = await eyrie.events.list(found["id"], after_seq=after_seq)
-        after_seq = page["throughSeq"]
-        for event in page["events"]:
-            yield event
 
 
 def _hint_at_waiting(request: Event) -> None:
@@ -99,17 +102,16 @@ def _hint_at_waiting(request: Event) -> None:
 @click.option("--until-run-completed", is_flag=True, help="Stop when the latest run has ended.")
 @client_command
 async def tail(
-    eyrie: Client, prefix: str | None, after: int | None, take: int | None, until_run_completed: bool
+    eyrie: Client, found: Session, after: int | None, take: int | None, until_run_completed: bool
 ) -> None:
     """Show a session's log, and follow it.
 
     It only watches: Ctrl-C leaves the agent running. With --json it prints every event, one a line.
     """
-    found = await find_session(eyrie, prefix)
     taken = 0
     async with live_transcript(output.out) as transcript:
         if after is None and take is None and output.out.is_terminal and not output.wants_json():
-            after = await start_of_end(eyrie, found, transcript)
+            after = await start_of_last_events(eyrie, found, transcript)
         async for event in eyrie.follow(
             found["id"],
             after_seq=after or 0,

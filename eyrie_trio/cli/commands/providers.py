@@ -2,23 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Final
+from typing import Any
 
 import click
 
-from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.errors import concerning, in_commands
-from eyrie_trio.cli.lookup import find_provider_id, list_all
-from eyrie_trio.cli.options import Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.errors import Exit, in_commands, set_hint_ids
+from eyrie_trio.cli.lookup import current_directory, find_provider_id, list_all
+from eyrie_trio.cli.options import client_command, for_each, ids_argument, ids_of, provider_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.transcript import describe_limit
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.shapes import ConfigField, Model, Provider, ProviderConfig
-
-_provider_argument: Final = click.argument(
-    "provider_id", metavar="PROVIDER", shell_complete=ids_of("provider")
-)
 
 
 @click.group()
@@ -38,32 +33,29 @@ async def list_(eyrie: Client) -> None:
             output.status("found" if found["available"] else "missing"),
             output.short_path(found.get("path", "")),
         ]
-        for found in worth_a_row(providers, eyrie)
+        for found in listed_providers(providers, eyrie)
     )
     output.report_table(providers, ["id", "name", "status", "program"], rows, if_empty="No providers.")
     tell_of_absent_presets(providers, eyrie)
 
 
-def worth_a_row(providers: Sequence[Provider], eyrie: Client) -> list[Provider]:
+def listed_providers(providers: Sequence[Provider], eyrie: Client) -> list[Provider]:
     return [it for it in providers if not is_absent_preset(it) or it["id"] == eyrie.info["defaultProvider"]]
 
 
 def tell_of_absent_presets(providers: Sequence[Provider], eyrie: Client) -> None:
-    shown = worth_a_row(providers, eyrie)
+    shown = listed_providers(providers, eyrie)
     if (absent := [it["id"] for it in providers if it not in shown]) and not output.wants_json():
         advice = "`eyrie provider show ID` says how to install one."
-        output.say(
-            output.out,
-            output.styled(f"\nAlso known, but not installed: {', '.join(absent)}. {advice}", "dim"),
-        )
+        text = f"\nAlso known, but not installed: {', '.join(absent)}. {advice}"
+        output.say(output.out, output.styled(text, "dim"))
 
 
 @provider.command()
-@_provider_argument
+@provider_argument
 @client_command
 async def show(eyrie: Client, provider_id: str) -> None:
     """Ask an agent for its login, models, settings and commands."""
-    provider_id = await find_provider_id(eyrie, provider_id)
     found = await eyrie.provider.get(provider_id, cwd=current_directory(), refresh=True)
     abilities = [name for name, is_able in found["capabilities"].items() if is_able is True]
     fields = {
@@ -108,7 +100,7 @@ def _program_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
     name = click.option("--name", help="What to call it in lists.")
     env = click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. Repeatable.")
     argv = click.argument("argv", nargs=-1, metavar="[-- PROGRAM [ARGS]...]")
-    return _provider_argument(name(env(argv(command))))
+    return name(env(argv(command)))
 
 
 def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
@@ -129,6 +121,7 @@ def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
 
 @provider.command()
 @click.option("--kind", default="acp", show_default=True, help="The dialect that it speaks.")
+@click.argument("provider_id", metavar="PROVIDER", shell_complete=ids_of("provider"))
 @_program_parameters
 @client_command
 async def add(
@@ -141,6 +134,7 @@ async def add(
 @provider.command()
 @click.option("--reset", is_flag=True, help="Forget its program, arguments and variables.")
 @click.option("--unset-env", metavar="NAME", multiple=True, help="A variable to forget. Repeatable.")
+@provider_argument
 @_program_parameters
 @client_command
 async def update(
@@ -153,7 +147,6 @@ async def update(
     argv: Sequence[str],
 ) -> None:
     """Change how an agent is started."""
-    provider_id = await find_provider_id(eyrie, provider_id)
     config = _config(argv, env)
     set_env = config.pop("env", None)  # As `config.env` it would replace the others.
     updated = await eyrie.provider.update(
@@ -170,7 +163,7 @@ async def update(
 def _report(verb: str, found: Provider) -> None:
     output.report(found, f"{verb} provider {found['id']}.")
     if not found["available"]:
-        concerning(provider=found["id"])
+        set_hint_ids(provider=found["id"])
         output.hint(in_commands(found.get("problem", "Its program was not found.")))
 
 
@@ -179,12 +172,16 @@ def _report(verb: str, found: Provider) -> None:
 @client_command
 async def remove(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Remove an agent that was added, by its whole id. Its sessions stay readable."""
+    return await for_each(eyrie, prefixes, _find_exactly, _remove)
 
-    async def remove_one(prefix: str) -> tuple[object, str]:
-        provider_id = await find_provider_id(eyrie, prefix)
-        if provider_id != prefix:  # Removing `goose` a second time must not take `goose-dev`, and its keys.
-            advice = f"To remove {provider_id}: `eyrie provider remove {provider_id}`"
-            raise EyrieError("provider.notFound", f"There is no provider {prefix!r}. {advice}")
-        return await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}."
 
-    return await for_each(prefixes, remove_one)
+async def _find_exactly(eyrie: Client, name: str) -> str:
+    """Refuses a prefix. Removing `goose` a second time must not remove `goose-dev` and its keys."""
+    if (provider_id := await find_provider_id(eyrie, name)) != name:
+        advice = f"To remove {provider_id}: `eyrie provider remove {provider_id}`"
+        raise EyrieError("provider.notFound", f"There is no provider {name!r}. {advice}")
+    return provider_id
+
+
+async def _remove(eyrie: Client, provider_id: str) -> tuple[object, str]:
+    return await eyrie.provider.remove(provider_id), f"Removed provider {provider_id}."

@@ -1,26 +1,24 @@
-"""`eyrie run`: which session it is about, and one turn as it happens."""
+"""`eyrie run`: it chooses the session, and shows one turn as it happens or starts a conversation."""
 
 import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 
 import click
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.cli.commands.sessions import task_option
-from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.lookup import find_provider_id, find_session, latest_session
+from eyrie_trio.cli.errors import ADVICE, Exit
+from eyrie_trio.cli.lookup import current_directory, find_session, latest_session
 from eyrie_trio.cli.options import (
-    ADVICE,
     DIRECTORY,
-    Exit,
     client_command,
-    current_directory,
+    ids_of,
     provider_option,
+    task_option,
     trust_option,
 )
 from eyrie_trio.cli.prompt import (
@@ -37,20 +35,27 @@ from eyrie_trio.cli.session_options import (
     create_session,
     ephemeral_flag,
     option_flags,
+    tidied,
     update_session,
 )
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, find_keyboard, offer_trust, set_trust, settle
+from eyrie_trio.cli.terminal.dialogs import (
+    REQUESTS,
+    Keyboard,
+    ask_until_resolved,
+    find_keyboard,
+    offer_trust,
+    set_trust,
+)
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, activity_of, describe_usage, live_transcript
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
 
 _EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
-_TIDYING_SECONDS_MAX: Final = 5
 
 
 def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Sequence[str]) -> Prompt | None:
-    """None for a conversation."""
+    """Returns the prompt, or None if the command is to start a conversation."""
     is_at_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if context.resilient_parsing or (not words and is_at_terminal and not output.wants_json()):
         return None
@@ -78,12 +83,7 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
 @queue_option
 @client_command
 async def run(
-    eyrie: Client,
-    prompt: Prompt | None,
-    extras: Extras,
-    trust: bool,
-    queue: bool,
-    **which: Any,
+    eyrie: Client, prompt: Prompt | None, extras: Extras, trust: bool, queue: bool, **which: Any
 ) -> Exit:
     """Talk with an agent, or run one turn.
 
@@ -113,68 +113,40 @@ async def run(
 async def _chosen_session(
     eyrie: Client,
     *,
-    provider: str | None,
+    provider_id: str | None,
     cwd: str | None,
     prefix: str | None,
     latest: bool,
-    task: str | None,
+    task_id: str | None,
     options: Options,
 ) -> AsyncIterator[Session]:
-    """A new one that gets no turn is deleted again. A task made for it takes its name, or goes with it."""
-    if [prefix is not None, latest, task is not None].count(True) > 1:
+    """Yields the session that the flags name, or a new one."""
+    if [prefix is not None, latest, task_id is not None].count(True) > 1:
         raise click.UsageError("Give only one of --session, --continue and --task.")
     if prefix is not None or latest:
         if "ephemeral" in options:
             raise click.UsageError("--ephemeral is for a new session. Leave out --session and --continue.")
-        yield await update_session(eyrie, await _existing_session(eyrie, prefix, cwd, provider), options)
+        yield await update_session(eyrie, await _existing_session(eyrie, prefix, cwd, provider_id), options)
         return
-    session = await create_session(eyrie, provider, options, cwd=cwd, task=task)
-    had_turn = trio.Event()
-    try:
-        async with trio.open_nursery() as nursery:
-            if not session.get("ephemeral"):
-                nursery.start_soon(_name_task, eyrie, session, had_turn, task is None)
-            yield session
-            nursery.cancel_scope.cancel()
-    finally:
-        if not had_turn.is_set():
-            with trio.move_on_after(_TIDYING_SECONDS_MAX, shield=True), suppress(EyrieError):
-                await _tidy(eyrie, session, owns_task=task is None)
-
-
-async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns_task: bool) -> None:
-    with suppress(EyrieError):  # The turn matters more than a name.
-        async with aclosing(eyrie.follow(session["id"], until_shutdown=True)) as events:
-            if await anext(events, None):
-                await _tidy(eyrie, session, owns_task=owns_task)
-        had_turn.set()
-
-
-async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
-    session = await eyrie.session.get(session["id"])
-    if session.get("ephemeral"):
-        await eyrie.session.delete(session["id"])
-    elif "lastRunId" not in session:
-        await eyrie.session.delete(session["id"])
-        if owns_task:
-            await eyrie.task.delete(session["taskId"])
-    elif owns_task:
-        await eyrie.task.update(session["taskId"], title=session.get("title"))
+    session = await create_session(eyrie, provider_id, options, cwd=cwd, task_id=task_id)
+    async with tidied(eyrie, session, owns_task=task_id is None):
+        yield session
 
 
 async def _existing_session(
-    eyrie: Client, prefix: str | None, cwd: str | None, provider: str | None
+    eyrie: Client, prefix: str | None, cwd: str | None, provider_id: str | None
 ) -> Session:
-    provider = provider and await find_provider_id(eyrie, provider)
     if prefix is None:
-        session = await latest_session(eyrie, cwd or current_directory(), provider, "Leave out --continue.")
+        session = await latest_session(
+            eyrie, cwd or current_directory(), provider_id, "Leave out --continue."
+        )
         if "lastRunId" not in session:
             output.hint("No session here has had a turn, so the agent has nothing to remember.")
         return session
     session = await find_session(eyrie, prefix)
     short_id = output.short(session["id"])
-    if provider not in (None, session["providerId"]):
-        move = f"eyrie session fork {short_id} --provider {provider}"
+    if provider_id not in (None, session["providerId"]):
+        move = f"eyrie session fork {short_id} --provider {provider_id}"
         raise click.UsageError(f"A session keeps its agent. To go on with another: {move}")
     if cwd is not None and cwd != host.real_path(session["cwd"]):
         move = shlex.join(["eyrie", "session", "update", short_id, "--cwd", cwd])
@@ -194,7 +166,7 @@ async def _one_turn(
             turn = await start_unless_busy(eyrie, session["id"], content)
             if turn:
                 nursery.start_soon(_interrupt_when, interrupted, eyrie, turn)
-                ending = await _attend(eyrie, turn, keyboard, wants_output=wants_output)
+                ending = await _show_turn(eyrie, turn, keyboard, wants_output=wants_output)
             nursery.cancel_scope.cancel()
     if not turn:
         await offer_queue(eyrie, session["id"], content, keyboard, is_wanted=queue)
@@ -238,10 +210,10 @@ async def _interrupt_when(interrupted: trio.Event, eyrie: Client, turn: Run) -> 
         await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
 
 
-async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wants_output: bool) -> Event:
-    """Shows the turn and sees to its requests. Returns its `run.completed`."""
-    is_for_eyes = output.out.is_terminal and not output.wants_json()
-    async with live_transcript(output.out if is_for_eyes else output.err) as transcript:
+async def _show_turn(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wants_output: bool) -> Event:
+    """Shows the turn, asks the user about its requests, and returns its `run.completed`."""
+    is_on_terminal = output.out.is_terminal and not output.wants_json()
+    async with live_transcript(output.out if is_on_terminal else output.err) as transcript:
         if wants_output:
             transcript.screen.answers = transcript.screen.aside
         async for event in eyrie.follow_run(turn, window_ms=SMOOTH_WINDOW_MS):
@@ -253,7 +225,7 @@ async def _attend(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wants_
                 transcript.screen.hide_activity()
                 if keyboard and output.wants_json():
                     transcript.add(event)
-                await settle(eyrie, event, keyboard)
-            elif is_for_eyes:
+                await ask_until_resolved(eyrie, event, keyboard)
+            elif is_on_terminal:
                 transcript.screen.show_activity(activity_of(event) or "Ctrl-C interrupts")
     return event

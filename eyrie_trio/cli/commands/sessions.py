@@ -7,27 +7,26 @@ from typing import Any, Final
 import click
 from rich.text import Text
 
-from eyrie_trio.cli.completion import ids_of
+from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import (
-    add_lifecycle_commands,
     find_archived_session,
-    find_project,
     find_session,
-    find_task,
     list_some,
     looks_like_id,
-    optional_id,
 )
 from eyrie_trio.cli.options import (
     DIRECTORY,
-    Exit,
+    add_lifecycle_commands,
     archived_option,
     client_command,
     for_each,
+    id_option,
     ids_argument,
     limit_option,
+    optional_session_argument,
     provider_option,
     session_argument,
+    task_option,
     trust_option,
 )
 from eyrie_trio.cli.prompt import (
@@ -45,9 +44,6 @@ from eyrie_trio.cli.terminal.output import short
 from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import Listing, Session
 
-task_option: Final = click.option(
-    "--task", metavar="ID", shell_complete=ids_of("task"), help="Put the session under this task."
-)
 _CLEARED_BY_FLAG: Final = {
     "model": "model",
     "instructions": "instructions",
@@ -79,17 +75,9 @@ def report_new(created: Session) -> None:
 @option_flags
 @trust_option
 @client_command
-async def create(
-    eyrie: Client,
-    provider: str | None,
-    cwd: str | None,
-    task: str | None,
-    title: str | None,
-    options: Options,
-    trust: bool,
-) -> None:
+async def create(eyrie: Client, trust: bool, **choices: Any) -> None:
     """Make a session, and print its id."""
-    created = await create_session(eyrie, provider, options, cwd=cwd, task=task, title=title)
+    created = await create_session(eyrie, **choices)
     if trust:
         await set_trust(eyrie, created["projectId"], trusted=True)
     report_new(created)
@@ -97,23 +85,15 @@ async def create(
 
 @session.command("list")
 @click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
-@click.option("--project", metavar="ID", help="Only those in this project.")
-@click.option("--task", metavar="ID", help="Only those of this task.")
+@id_option("project", "--project", help="Only those in this project.")
+@id_option("task", "--task", help="Only those of this task.")
 @archived_option
 @limit_option
 @client_command
-async def list_(
-    eyrie: Client, cwd: str | None, project: str | None, task: str | None, archived: bool, limit: int | None
-) -> None:
+async def list_(eyrie: Client, archived: bool, limit: int | None, **filters: str | None) -> None:
     """List sessions, latest first."""
-    sessions = await list_some(
-        eyrie.session.list if archived else partial(_without_abandoned, eyrie),
-        limit,
-        cwd=cwd,
-        project_id=await optional_id(find_project, eyrie, project),
-        task_id=await optional_id(find_task, eyrie, task),
-        include_archived=archived,
-    )
+    lister = eyrie.session.list if archived else partial(_without_abandoned, eyrie)
+    sessions = await list_some(lister, limit, include_archived=archived, **filters)
     headers = ["id", "status", "agent", "updated", "directory", "title"]
     output.report_table(
         sessions, headers, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."
@@ -151,15 +131,9 @@ def status_of(found: Session) -> Text:
 )
 @client_command
 async def update(
-    eyrie: Client,
-    prefix: str | None,
-    title: str | None,
-    cwd: str | None,
-    options: Options,
-    clear: Sequence[str],
+    eyrie: Client, found: Session, title: str | None, cwd: str | None, options: Options, clear: Sequence[str]
 ) -> None:
     """Change a session's title, directory or settings."""
-    found = await find_session(eyrie, prefix)
     cleared = [_CLEARED_BY_FLAG.get(name, name) for name in clear]
     updated = await update_session(
         eyrie, found, options | {"title": title, "cwd": cwd, "clear": cleared or None}
@@ -168,7 +142,7 @@ async def update(
 
 
 @session.command("start-turn")
-@session_argument
+@optional_session_argument
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @prompt_flags
 @queue_option
@@ -200,13 +174,12 @@ async def start_turn_(
 @client_command
 async def interrupt(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Stop the open run."""
+    return await for_each(eyrie, prefixes, find_session, _interrupt)
 
-    async def interrupt_one(prefix: str | None) -> tuple[object, str]:
-        found = await find_session(eyrie, prefix)
-        outcome = "Interrupted." if found.get("lastRunStatus") == "running" else "Nothing was running."
-        return await eyrie.turn.interrupt(found["id"]), outcome
 
-    return await for_each(prefixes or [None], interrupt_one)
+async def _interrupt(eyrie: Client, found: Session) -> tuple[object, str]:
+    outcome = "Interrupted." if found.get("lastRunStatus") == "running" else "Nothing was running."
+    return await eyrie.turn.interrupt(found["id"]), outcome
 
 
 @session.command()
@@ -214,14 +187,11 @@ async def interrupt(eyrie: Client, prefixes: Sequence[str]) -> Exit:
 @client_command
 async def close(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Stop a session's agent. A later turn resumes the conversation."""
-
-    async def close_one(prefix: str | None) -> tuple[object, str]:
-        found = await find_session(eyrie, prefix)
-        return await eyrie.session.close(found["id"]), f"Closed session {short(found['id'])}."
-
-    return await for_each(prefixes or [None], close_one)
+    return await for_each(eyrie, prefixes, find_session, _close)
 
 
-add_lifecycle_commands(
-    session, "session", find_session, beneath="its log", find_archived=find_archived_session
-)
+async def _close(eyrie: Client, found: Session) -> tuple[object, str]:
+    return await eyrie.session.close(found["id"]), f"Closed session {short(found['id'])}."
+
+
+add_lifecycle_commands(session, "session", beneath="its log", find_archived=find_archived_session)

@@ -1,4 +1,4 @@
-"""`eyrie diff` and `eyrie undo`."""
+"""`eyrie diff` and `eyrie undo`: showing what a turn changed, and taking it back."""
 
 import os
 from contextlib import suppress
@@ -7,16 +7,16 @@ from typing import Final
 
 import click
 
-from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.lookup import find_run_id, find_session, latest_session, list_all
-from eyrie_trio.cli.options import Exit, client_command, current_directory
+from eyrie_trio.cli.errors import Exit
+from eyrie_trio.cli.lookup import current_directory, find_run_id, find_session, latest_session, list_all
+from eyrie_trio.cli.options import client_command, ids_of
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.changes import counted_files, print_changes, print_diffs, warn_of
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.git.layout import project_folders
 from eyrie_trio.protocol.shapes import Event, Run, Session
 
-_LAST_EVENTS: Final = 200  # So many at a run's end hold its `files.changed`.
+_LAST_EVENTS: Final = 200  # A run's `files.changed` is among this many of its last events.
 
 _run_argument = click.argument("run", required=False)
 _session_option = click.option(
@@ -118,7 +118,7 @@ async def _last_events(eyrie: Client, runs: list[Run], index: int) -> list[Event
 
 
 def _uncovered(changed: list[Event], path: str | None) -> list[str]:
-    """What runs changed that has no earlier copy. With `path`, only what lies in it or holds it."""
+    """Lists the changed paths that have no earlier copy. With `path`, only those in it or above it."""
     found = {each for event in changed for each in event.get("uncovered", ())}
     if path:
         wanted = Path(os.path.realpath(path))
@@ -127,9 +127,9 @@ def _uncovered(changed: list[Event], path: str | None) -> list[str]:
 
 
 async def _reached_the_model(eyrie: Client, runs: list[Run], index: int) -> bool:
-    """An agent answers some prompts by itself, such as a slash command that it refuses.
+    """Whether the model saw the turn. An agent answers some prompts itself, such as a slash command.
 
-    In doubt a turn counts, since passing over it would undo the turn before it too.
+    In doubt the answer is yes, since passing over a turn would undo the turn before it too.
     """
     run = runs[index]
     if run.get("usage", {}).get("outputTokens") or run["status"] in ("running", "interrupted"):
@@ -143,13 +143,13 @@ async def _reached_the_model(eyrie: Client, runs: list[Run], index: int) -> bool
 
 
 async def _is_rewind(eyrie: Client, run: Run) -> bool:
-    """Undoing an undo is about its files, and should cost none of the turns since."""
+    """Whether the run is an undo. Undoing that restores only its files, and keeps the turns since."""
     page = await eyrie.events.list(run["sessionId"], after_seq=run["afterSeq"], limit=1)
     return page["events"][0].get("command") == "rewind"
 
 
 async def _session(eyrie: Client, prefix: str | None) -> Session:
-    """Like git, the commands also work from a folder further down in the checkout."""
+    """Finds the session. As with git, the current directory may be further down in its checkout."""
     for folder in () if prefix else project_folders(current_directory()):
         with suppress(EyrieError):
             return await latest_session(eyrie, str(folder))
@@ -159,7 +159,7 @@ async def _session(eyrie: Client, prefix: str | None) -> Session:
 async def _find_run(
     eyrie: Client, session_prefix: str | None, name: str | None, *, any_kind: bool = False
 ) -> tuple[list[Run], int]:
-    """The session's runs, and the index of the one that is meant."""
+    """Returns the session's runs, and the index of the one that is named, or else of the last turn."""
     if named := await _named_run(eyrie, session_prefix, name):
         runs = await list_all(eyrie.run.list, session_id=named["sessionId"])
         return runs, [run["id"] for run in runs].index(named["id"])

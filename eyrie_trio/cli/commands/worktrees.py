@@ -1,4 +1,4 @@
-"""`eyrie worktree`."""
+"""`eyrie worktree`: making, inspecting, merging and removing the worktrees of tasks."""
 
 import os
 import shlex
@@ -9,19 +9,47 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.cli.commands.board import known_repo, repo_holding, worktree_holding
-from eyrie_trio.cli.completion import ids_of
-from eyrie_trio.cli.lookup import find_task, list_all, optional_id, pick
-from eyrie_trio.cli.options import DIRECTORY, Exit, client_command, current_directory, for_each, ids_argument
+from eyrie_trio.cli.errors import Exit
+from eyrie_trio.cli.lookup import current_directory, list_all, pick
+from eyrie_trio.cli.options import (
+    DIRECTORY,
+    client_command,
+    entity_argument,
+    for_each,
+    id_option,
+    ids_argument,
+    looked_up,
+)
 from eyrie_trio.cli.terminal import changes, output
 from eyrie_trio.cli.terminal.output import counted, short, short_path
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.protocol.shapes import CommandResult, Worktree
+from eyrie_trio.protocol.shapes import CommandResult, Task, Worktree
 
 _POLL_SECONDS: Final = 0.2
 _IGNORED_NAMED_MAX: Final = 20
 
+
+async def _find(eyrie: Client, name: str | None) -> Worktree:
+    """Finds a worktree by its branch, path or id. Where branches share a name, this repository's wins."""
+    worktrees = await list_all(eyrie.worktree.list)
+    if name is None:
+        if inside := worktree_holding(worktrees, current_directory()):
+            return inside
+        raise EyrieError("worktree.notFound", "This is no task's worktree. `eyrie worktree list` names them.")
+    named = [each for each in worktrees if each["branch"] == name]
+    if len(named) > 1:
+        here = await known_repo(eyrie, current_directory())
+        named = [each for each in named if here and each["repoId"] == here["id"]] or named
+    if not named and (os.path.isabs(path := os.path.expanduser(name)) or os.path.isdir(path)):
+        named = [each for each in worktrees if each["path"] == host.real_path(path)]
+    if len(named) > 1:
+        ids = ", ".join(short(each["id"]) for each in named)
+        raise EyrieError("validation.failed", f"Several worktrees are on {name}. Give an id: {ids}.")
+    return named[0] if named else pick("worktree", name, worktrees)
+
+
 _worktree_argument: Final = click.argument(
-    "name", metavar="[WORKTREE]", required=False, shell_complete=ids_of("worktree")
+    "found", metavar="[WORKTREE]", required=False, **looked_up(_find, "worktree")
 )
 
 
@@ -34,7 +62,7 @@ def worktree() -> None:
 
 
 @worktree.command("create")
-@click.argument("prefix", metavar="TASK", shell_complete=ids_of("task"))
+@entity_argument("task")
 @click.option("--repo", "folder", type=DIRECTORY, default=".", help="The repository. By default, this one.")
 @click.option("--branch", help="The worktree's branch.")
 @click.option("--base", metavar="REF", help="Where a new branch starts.")
@@ -42,31 +70,30 @@ def worktree() -> None:
 @click.option("--wait", is_flag=True, help="Wait for the repository's set-up, as a turn does anyway.")
 @client_command
 async def create(
-    eyrie: Client, prefix: str, folder: str, branch: str | None, base: str | None, restore: bool, wait: bool
+    eyrie: Client, found: Task, folder: str, branch: str | None, base: str | None, restore: bool, wait: bool
 ) -> Exit:
     """Make a worktree for a task, and print its path."""
-    task = await find_task(eyrie, prefix)
     source = await repo_holding(eyrie, folder)
-    await eyrie.project.add_repo(task["projectId"], source["id"])
+    await eyrie.project.add_repo(found["projectId"], source["id"])
     with output.working("Checking out"):
         made = await eyrie.worktree.create(
-            task["id"], source["id"], branch=branch, base_ref=base, restore=restore or None
+            found["id"], source["id"], branch=branch, base_ref=base, restore=restore or None
         )
     made = await _once_set_up(eyrie, made) if wait else made
     output.report(made, made["path"])
     outcome = _tell_of_setup(made)
-    which = ["--cwd", made["path"]] if len((await eyrie.task.get(task["id"]))["workingDirs"]) > 1 else []
-    run = output.run_hint("--task", short(task["id"]), *which)
+    which = ["--cwd", made["path"]] if len((await eyrie.task.get(found["id"]))["workingDirs"]) > 1 else []
+    run = output.run_hint("--task", short(found["id"]), *which)
     output.hint(f"On branch {made['branch']}. Work in it with: {run}")
     return outcome
 
 
 @worktree.command("list")
-@click.option("--task", "prefix", metavar="ID", help="Only those of this task.")
+@id_option("task", "--task", help="Only those of this task.")
 @client_command
-async def list_worktrees(eyrie: Client, prefix: str | None) -> None:
+async def list_worktrees(eyrie: Client, task_id: str | None) -> None:
     """List worktrees."""
-    worktrees = await list_all(eyrie.worktree.list, task_id=await optional_id(find_task, eyrie, prefix))
+    worktrees = await list_all(eyrie.worktree.list, task_id=task_id)
     rows = ([short(w["id"]), short(w["taskId"]), w["branch"], short_path(w["path"])] for w in worktrees)
     advice = "No worktrees. `eyrie worktree create` makes one."
     output.report_table(worktrees, ["id", "task", "branch", "path"], rows, if_empty=advice)
@@ -75,9 +102,8 @@ async def list_worktrees(eyrie: Client, prefix: str | None) -> None:
 @worktree.command()
 @_worktree_argument
 @client_command
-async def setup(eyrie: Client, name: str | None) -> Exit:
+async def setup(eyrie: Client, found: Worktree) -> Exit:
     """Run a worktree's set-up again, or wait for one that is running."""
-    found = await _find(eyrie, name)
     found = await _once_set_up(
         eyrie, found if _is_running(found) else await eyrie.worktree.setup(found["id"])
     )
@@ -90,9 +116,8 @@ async def setup(eyrie: Client, name: str | None) -> Exit:
 @worktree.command()
 @_worktree_argument
 @client_command
-async def status(eyrie: Client, name: str | None) -> None:
+async def status(eyrie: Client, found: Worktree) -> None:
     """Show how a worktree differs from its base."""
-    found = await _find(eyrie, name)
     now = await eyrie.worktree.status(found["id"])
     fields: dict[str, output.Cell | None] = {
         "Branch": now.get("branch", "none: HEAD is detached"),
@@ -117,9 +142,8 @@ async def status(eyrie: Client, name: str | None) -> None:
 @_worktree_argument
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
 @client_command
-async def diff(eyrie: Client, name: str | None, path: str | None) -> Exit:
+async def diff(eyrie: Client, found: Worktree, path: str | None) -> Exit:
     """Show what a worktree has changed, committed or not."""
-    found = await _find(eyrie, name)
     diffs = await eyrie.worktree.diff(found["id"], path=path and _path_in(found, path))
     return changes.print_diffs(diffs, if_empty="Nothing has changed.")
 
@@ -129,9 +153,8 @@ async def diff(eyrie: Client, name: str | None, path: str | None) -> Exit:
 @click.option("-m", "--message", required=True)
 @click.option("--path", "paths", metavar="PATH", multiple=True, help="Only this file or folder. Repeatable.")
 @client_command
-async def commit(eyrie: Client, name: str | None, message: str, paths: tuple[str, ...]) -> None:
+async def commit(eyrie: Client, found: Worktree, message: str, paths: tuple[str, ...]) -> None:
     """Commit a worktree's work, new files too."""
-    found = await _find(eyrie, name)
     chosen = [_path_in(found, path) for path in paths] or None
     done = await eyrie.worktree.commit(found["id"], message, paths=chosen)
     output.report(done, f"Committed {short(done['commit'])}.")
@@ -143,9 +166,8 @@ async def commit(eyrie: Client, name: str | None, message: str, paths: tuple[str
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("-m", "--message", help="The message of the merge.")
 @client_command
-async def merge(eyrie: Client, name: str | None, into: str | None, squash: bool, message: str | None) -> None:
+async def merge(eyrie: Client, found: Worktree, into: str | None, squash: bool, message: str | None) -> None:
     """Merge a worktree's commits, whole or not at all."""
-    found = await _find(eyrie, name)
     done = await eyrie.worktree.merge(found["id"], into=into, squash=squash, message=message)
     target = into or "its base"
     output.report(done, f"Merged {found['branch']} into {target}, which is at {short(done['commit'])}.")
@@ -160,61 +182,28 @@ async def merge(eyrie: Client, name: str | None, into: str | None, squash: bool,
 @client_command
 async def remove(eyrie: Client, prefixes: tuple[str, ...]) -> Exit:
     """Remove worktrees. Each branch stays, and uncommitted work is saved in git."""
-
-    async def remove_one(name: str) -> tuple[object, str]:
-        found = await _find(eyrie, name)
-        source = await eyrie.repo.get(found["repoId"])
-        removed = await eyrie.worktree.remove(found["id"])
-        _tell_if_failed("Teardown", removed.get("teardown"))
-        lines = [f"Removed {short_path(found['path'])}. Branch {found['branch']} stays."]
-        if ignored := removed.get("ignored"):
-            names = [os.path.relpath(path, found["path"]) for path in ignored[:_IGNORED_NAMED_MAX]]
-            more = ["…"] * (len(ignored) > len(names))
-            lines.append(f"Ignored files went with it: {', '.join(names + more)}")
-        if "savedRef" in removed:
-            again = [
-                "eyrie",
-                "worktree",
-                "create",
-                short(found["taskId"]),
-                "--repo",
-                source["path"],
-                "--restore",
-            ]
-            lines.append(
-                f"Uncommitted work is in {removed['savedRef']}. Get it back with: {shlex.join(again)}"
-            )
-        return removed, "\n".join(lines)
-
-    return await for_each(prefixes, remove_one)
+    return await for_each(eyrie, prefixes, _find, _remove)
 
 
-async def _find(eyrie: Client, name: str | None) -> Worktree:
-    """Of several repositories that have the branch, this one is meant."""
-    worktrees = await list_all(eyrie.worktree.list)
-    if name is None:
-        if inside := worktree_holding(worktrees, current_directory()):
-            return inside
-        raise EyrieError("worktree.notFound", "This is no task's worktree. `eyrie worktree list` names them.")
-    named = [each for each in worktrees if each["branch"] == name]
-    if len(named) > 1:
-        here = await known_repo(eyrie, current_directory())
-        named = [each for each in named if here and each["repoId"] == here["id"]] or named
-    if not named and (os.path.isabs(path := os.path.expanduser(name)) or os.path.isdir(path)):
-        named = [each for each in worktrees if each["path"] == host.real_path(path)]
-    if len(named) > 1:
-        ids = ", ".join(short(each["id"]) for each in named)
-        raise EyrieError("validation.failed", f"Several worktrees are on {name}. Give an id: {ids}.")
-    return named[0] if named else pick("worktree", name, worktrees)
+async def _remove(eyrie: Client, found: Worktree) -> tuple[object, str]:
+    source = await eyrie.repo.get(found["repoId"])
+    removed = await eyrie.worktree.remove(found["id"])
+    _tell_if_failed("Teardown", removed.get("teardown"))
+    lines = [f"Removed {short_path(found['path'])}. Branch {found['branch']} stays."]
+    if ignored := removed.get("ignored"):
+        names = [os.path.relpath(path, found["path"]) for path in ignored[:_IGNORED_NAMED_MAX]]
+        more = ["…"] * (len(ignored) > len(names))
+        lines.append(f"Ignored files went with it: {', '.join(names + more)}")
+    if "savedRef" in removed:
+        again = f"eyrie worktree create {short(found['taskId'])} --repo {shlex.quote(source['path'])}"
+        lines.append(f"Uncommitted work is in {removed['savedRef']}. Get it back with: {again} --restore")
+    return removed, "\n".join(lines)
 
 
 def _path_in(found: Worktree, path: str) -> str:
     """A relative path counts from here if this is in the worktree, and otherwise from its top."""
     path = os.path.expanduser(path)
     return os.path.abspath(path) if worktree_holding([found], current_directory()) else path
-
-
-# Set-up
 
 
 def _is_running(found: Worktree) -> bool:
@@ -234,7 +223,7 @@ def _tell_of_setup(found: Worktree) -> Exit:
         output.hint(warning)
     again = f"eyrie worktree setup {short(found['id'])}"
     if _is_running(found):
-        output.hint(f"Its set-up is running, and turns wait for it. So does: {again}")
+        output.hint(f"The worktree's set-up is running, and turns wait for it. To wait for it too: {again}")
     elif _tell_if_failed("Set-up", found.get("setup")):
         output.hint(f"Run it again with: {again}")
         return Exit.FAILED

@@ -9,7 +9,7 @@ from typing import Final
 
 from rich.text import Text
 
-from eyrie_trio.cli.options import Exit
+from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.output import styled
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
@@ -23,7 +23,7 @@ _UNCOVERED: Final = "changed, but there is no earlier copy, so no diff and no un
 
 
 def summary(event: Event) -> Text:
-    """A `files.changed`, such as `Changed 2 files (+5 -1): a.py, b.py`."""
+    """Sums up a `files.changed`, as in `Changed 2 files (+5 -1): a.py, b.py`."""
     lines = []
     if files := event["files"]:
         number = counted_files(files, is_truncated=event.get("truncated", False))
@@ -35,23 +35,23 @@ def summary(event: Event) -> Text:
 
 
 def counted_files(files: Sequence[FileChange], *, is_truncated: bool) -> str:
-    """It may be another list of the same answer that was cut."""
+    """Counts the files, with "over" if this list was cut. `is_truncated` may be about another list."""
     return "over " * (is_truncated and len(files) >= CHANGED_FILES_MAX) + output.counted(len(files), "file")
 
 
 def _some_of(paths: Sequence[str]) -> str:
-    return ", ".join([*map(_near, paths[:_NAMED_MAX]), *["…"] * (len(paths) > _NAMED_MAX)])
+    return ", ".join([*map(_shown_path, paths[:_NAMED_MAX]), *["…"] * (len(paths) > _NAMED_MAX)])
 
 
 def print_changes(files: Sequence[FileChange]) -> None:
     for file in files:
         counts = _counts([file]) if "added" in file else styled("binary or large", "dim")
         mark = styled(*_MARKS.get(file["kind"], ("?", "")))
-        output.say(output.out, mark, _near(file["path"]), counts, between="  ")
+        output.say(output.out, mark, _shown_path(file["path"]), counts, between="  ")
 
 
 def warn_of(path: str, remark: str) -> None:
-    output.warn(f"{_near(path)}: {remark}")
+    output.warn(f"{_shown_path(path)}: {remark}")
 
 
 def print_diffs(
@@ -105,14 +105,12 @@ def _as_change(diff: Diff) -> FileChange:
 
 
 def _counts(files: Sequence[FileChange]) -> Text:
-    added, removed = (
-        sum(file.get("added", 0) for file in files),
-        sum(file.get("removed", 0) for file in files),
-    )
+    added = sum(file.get("added", 0) for file in files)
+    removed = sum(file.get("removed", 0) for file in files)
     return Text.assemble((f"+{added:,}", "green"), " ", (f"-{removed:,}", "red"))
 
 
-def _near(path: str) -> str:
+def _shown_path(path: str) -> str:
     with suppress(ValueError, FileNotFoundError):
         return str(Path(path).relative_to(Path.cwd())).replace("\n", "␊")
     return output.short_path(path).replace("\n", "␊")

@@ -9,12 +9,12 @@ from typing import Final
 import trio
 from rich.console import Group, RenderableType
 
-from eyrie_trio.cli.commands.log import rewound_run_ids, start_of_end
-from eyrie_trio.cli.options import ADVICE, Exit, print_error
+from eyrie_trio.cli.commands.log import rewound_run_ids, start_of_last_events
+from eyrie_trio.cli.errors import ADVICE, Exit, print_error
 from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
 from eyrie_trio.cli.session_options import describe_agent, update_session
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, settle
+from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, ask_until_resolved
 from eyrie_trio.cli.terminal.line_editor import Editor, Key
 from eyrie_trio.cli.terminal.output import out, short, styled
 from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
@@ -22,7 +22,7 @@ from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, act
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, RunKind, Session
 
-OWN_COMMANDS: Final = {
+_OWN_COMMANDS: Final = {
     "/mode": "Show or change what the agent may do without asking",
     "/model": "Show or change the model",
     "/set": "Show the other settings, or change one: /set effort high",
@@ -50,10 +50,9 @@ _KEYS: Final = {
 }
 
 
-# The commands of a conversation. Any other line that starts with a slash is the agent's to read.
+class _SlashCommands:
+    """The conversation's own commands. Any other line that starts with a slash goes to the agent."""
 
-
-class SlashCommands:
     def __init__(self, eyrie: Client, session_id: str, screen: Screen) -> None:
         self._eyrie = eyrie
         self._session_id = session_id
@@ -63,13 +62,13 @@ class SlashCommands:
         """Every command with its description, the agent's own too."""
         offered = await self._eyrie.session.options(self._session_id)
         agents = {f"/{each['name']}": " ".join(each["description"].split()) for each in offered["commands"]}
-        return dict.fromkeys(OWN_COMMANDS, "") | agents | OWN_COMMANDS
+        return dict.fromkeys(_OWN_COMMANDS, "") | agents | _OWN_COMMANDS
 
     async def run(self, line: str) -> bool:
-        """Whether the line was one of ours."""
+        """Carries out the line if it is one of these commands, and returns whether it was."""
         match line.split(maxsplit=2):
             case ["/help"]:
-                rows = (_KEYS_HELP | OWN_COMMANDS).items()
+                rows = (_KEYS_HELP | _OWN_COMMANDS).items()
                 self._screen.block(*(styled(f"{name:15}", "bold") + styled(text) for name, text in rows))
             case ["/mode" | "/model" | "/set" as command]:
                 await self._show_choices(command[1:])
@@ -115,9 +114,9 @@ async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
     with Transcript(out) as transcript:
         conversation = _Conversation(eyrie, session, transcript, await _earlier_prompts(eyrie, session))
         try:
-            await conversation.hold(extras)
+            await conversation.run(extras)
         finally:
-            if conversation.draft:  # The daemon was stopped, or the session deleted, under the user's hands.
+            if conversation.draft:  # The daemon was stopped, or the session deleted, while the user typed.
                 transcript.screen.block(styled("Not sent:", "yellow"))
                 transcript.screen.unwrapped(styled(conversation.draft))
     if ("lastRunId" in conversation.session or conversation.open_run) and not session.get("ephemeral"):
@@ -133,8 +132,8 @@ class _Conversation:
         self._eyrie = eyrie
         self._transcript = transcript
         self._editor = Editor(history, self._draw_foot)
-        self._slash = SlashCommands(eyrie, session["id"], transcript.screen)
-        self._editor.commands = dict(OWN_COMMANDS)
+        self._slash = _SlashCommands(eyrie, session["id"], transcript.screen)
+        self._editor.commands = dict(_OWN_COMMANDS)
         self._is_asking = False
         self._ended_run_id = ""
         self._run_began = trio.Event()
@@ -145,7 +144,7 @@ class _Conversation:
     def draft(self) -> str:
         return self._editor.draft
 
-    async def hold(self, extras: Extras) -> None:
+    async def run(self, extras: Extras) -> None:
         """Returns when the user leaves. `extras` go with the first prompt."""
         with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
             after_seq, waiting = await self._recap()  # Once any of it shows, keys reach the editor.
@@ -168,7 +167,7 @@ class _Conversation:
                 nursery.cancel_scope.cancel()
 
     async def _recap(self) -> tuple[int, list[Event]]:
-        """Shows what session this is, and its end. Gives its last number, and the waiting requests."""
+        """Shows the session and its last events. Returns the last event's number, and the open requests."""
         place = output.short_path(self.session["cwd"])
         self._transcript.screen.block(
             styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
@@ -178,7 +177,7 @@ class _Conversation:
         self.session, page = snapshot["session"], snapshot["page"]
         self._note_run(snapshot["run"]["kind"] if "run" in snapshot else None)
         waiting = sorted([*snapshot["approvals"], *snapshot["inputs"]], key=lambda each: each["sessionSeq"])
-        start = await start_of_end(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
+        start = await start_of_last_events(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
         rewound = await rewound_run_ids(self._eyrie, self.session)
         for event in [*snapshot["open"], *(each for each in page["events"] if each["sessionSeq"] > start)]:
             if event not in waiting and event["runId"] not in rewound:
@@ -214,7 +213,7 @@ class _Conversation:
         elif event["type"] in REQUESTS:
             self._is_asking = True
             self._editor.refresh()
-            await settle(self._eyrie, event, _SharedKeyboard(self._editor, self._leaving.cancel))
+            await ask_until_resolved(self._eyrie, event, _SharedKeyboard(self._editor, self._leaving.cancel))
             self._is_asking = False
         elif self.open_run:
             self._transcript.screen.name_activity(activity_of(event) or _KEYS[self.open_run])
@@ -238,7 +237,7 @@ class _Conversation:
             self._editor.refresh()
 
     async def _enter(self, prompt: Prompt) -> bool:
-        """Whether it went to the agent. What is refused goes back into the editor."""
+        """Handles a line, and returns whether it went to the agent. A refused line returns to the editor."""
         session_id = self.session["id"]
         if self._stopped is not None:  # Queued behind a turn that is being stopped, it would be held.
             await self._stopped.wait()
@@ -285,7 +284,7 @@ class _Conversation:
             await self._stop(self._stopped)
 
     async def _warm(self) -> None:
-        """For each line, since the agent may have been stopped for being idle, or its options changed."""
+        """Starts the agent. Each line does this, since the agent may have been stopped since the last."""
         with suppress(EyrieError):  # The turn will say what is wrong.
             await self._eyrie.session.warm(self.session["id"])
 
@@ -331,7 +330,7 @@ class _SharedKeyboard(Keyboard):
         self._leave = leave
 
     @asynccontextmanager
-    async def to_itself(self) -> AsyncIterator[None]:
+    async def reserved(self) -> AsyncIterator[None]:
         while self._editor.draft:  # noqa: ASYNC110 (the editor's thread has no event for this)
             await trio.sleep(1 / FRAMES_PER_SECOND)
         with self._editor.hidden():
@@ -346,7 +345,7 @@ class _SharedKeyboard(Keyboard):
 
 
 async def _earlier_prompts(eyrie: Client, session: Session) -> list[str]:
-    """This directory's, oldest first. They come from the logs, so a deleted session leaves none behind."""
+    """Reads this directory's prompts from the logs, oldest first. A deleted session leaves none behind."""
     others = (await eyrie.session.list(cwd=session["cwd"], limit=_HISTORY_SESSIONS_MAX))["items"]
     prompts, runs_left = [], _HISTORY_RUNS_MAX
     for each in [session, *(other for other in others if other["id"] != session["id"])]:

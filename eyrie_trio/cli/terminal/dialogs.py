@@ -1,4 +1,4 @@
-"""Putting an agent's approvals and questions to the person at the terminal."""
+"""The dialogs at the terminal: an agent's approvals and questions, and whether to trust a project."""
 
 import os
 import sys
@@ -40,7 +40,7 @@ class Keyboard:
         self._descriptor = descriptor
 
     async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
-        """One finished line, or None for Ctrl-D. What was typed before the prompt answers nothing."""
+        """Reads one line, or returns None for Ctrl-D. Input typed before the prompt is discarded."""
         line = b""
         with host.fresh_terminal_input(self._descriptor, echo=not secret) as read_line:
             say(err, styled(f"  {prompt}", "bold"), end=" ")
@@ -52,15 +52,15 @@ class Keyboard:
         return line.decode(errors="replace").strip() if line.endswith(b"\n") else None
 
     async def confirm(self, question: str, *, default: bool) -> bool:
-        """Ctrl-D is no."""
+        """Asks for yes or no. Ctrl-D means no."""
         answers = {"": default, "y": True, "yes": True, "n": False, "no": False}
         while (line := await self.read_line(f"{question} ({'Y/n' if default else 'y/N'}):")) is not None:
             if line.lower() in answers:
                 return answers[line.lower()]
         return False
 
-    def to_itself(self) -> AbstractAsyncContextManager[None]:
-        """Entered before a request is put to the user."""
+    def reserved(self) -> AbstractAsyncContextManager[None]:
+        """Reserves the keyboard while a request is put to the user."""
         return nullcontext()
 
 
@@ -70,20 +70,20 @@ def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
     return Keyboard(source.fileno()) if source.isatty() and sys.stderr.isatty() else None
 
 
-async def settle(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+async def ask_until_resolved(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
     """Asks until the request is resolved: from here, by another client, or by the end of its run."""
     respond = _approve if request["type"] == "approval.requested" else answer_questions
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(_unless_too_late, respond, eyrie, request, keyboard)
+        nursery.start_soon(_respond_if_open, respond, eyrie, request, keyboard)
         await _wait_resolved(eyrie, request)
         nursery.cancel_scope.cancel()
 
 
-async def _unless_too_late(
+async def _respond_if_open(
     respond: Callable[..., Awaitable[None]], eyrie: Client, request: Event, keyboard: Keyboard | None
 ) -> None:
     try:
-        async with keyboard.to_itself() if keyboard else nullcontext():
+        async with keyboard.reserved() if keyboard else nullcontext():
             await respond(eyrie, request, keyboard)
     except EyrieError as error:
         if error.code not in ("resource.conflict", "daemon.crashed"):  # Either way, the log will say.
@@ -169,27 +169,23 @@ def parse_answer(question: Question, text: str) -> list[str]:
     return [text] if question["freeText"] and text else []
 
 
-# Asking, once for each project, whether its repository's own agent settings may be used.
-
-
 async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project:
     return await eyrie.project.update(project_id, trusted=trusted, metadata={_DECLINED: not trusted or None})
 
 
 async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> None:
+    """Asks, once for each project, whether agents may use the repository's own settings."""
     found = _agent_files(session["cwd"])
     if not (found and session["projectId"]):  # A throwaway session may have no project.
         return
     project = await eyrie.project.get(session["projectId"])
     if project["trusted"] or _DECLINED in project.get("metadata", {}):
         return
-    output.say(
-        output.err, output.asking(f"{project['name']} has its own settings for agents: {', '.join(found)}")
-    )
-    output.say(output.err, "  They can run programs as you, so they are skipped unless you trust it.")
+    say(err, output.asking(f"{project['name']} has its own settings for agents: {', '.join(found)}"))
+    say(err, "  They can run programs as you, so they are skipped unless you trust it.")
     trusted = await keyboard.confirm("Trust this project?", default=False)
     await set_trust(eyrie, project["id"], trusted=trusted)
-    output.say(output.err)
+    say(err)
 
 
 def _agent_files(cwd: str) -> list[str]:

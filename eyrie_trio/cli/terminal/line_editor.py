@@ -37,7 +37,7 @@ _END_FRAME: Final = "\x1b[?2026l"
 class Key(Enum):
     STOP = auto()
     LEAVE = auto()
-    BEGIN = auto()  # The first of a line that is not a command.
+    BEGIN = auto()  # The user has begun a line that is not a command.
 
 
 class Editor:
@@ -46,7 +46,7 @@ class Editor:
     def __init__(self, history: Sequence[str], draw_foot: Callable[[], str]) -> None:
         self.commands: dict[str, str] = {}  # What Tab completes, each with its description.
         self.is_busy = False  # Ctrl-C is then for the turn, and spares the line.
-        self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)  # As fast as a hand.
+        self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)  # Only typing fills it.
         self._trio = trio.lowlevel.current_trio_token()
         self._draw_foot = draw_foot
         self._foot = ""
@@ -97,7 +97,7 @@ class Editor:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        """Meanwhile, what is written to stdout and stderr appears above it."""
+        """Shows the editor. During the block, what is written to stdout and stderr appears above it."""
         self._show()
         try:
             yield
@@ -142,7 +142,7 @@ class Editor:
             self.refresh()
 
     def _hand_over(self) -> None:
-        """Both at once, so that no frame shows a paragraph twice: finished, and still in the foot."""
+        """Gives the editor's thread the new foot and output together, so no frame shows a paragraph twice."""
         if self._thread:
             self._foot = self._draw_foot()
             self._to_print.extend(self._written)

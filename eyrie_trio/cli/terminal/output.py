@@ -82,7 +82,7 @@ def warn(text: str) -> None:
 
 
 def _say_unwrapped(text: Text) -> None:
-    """The terminal wraps it, so that a command in it is copied as one line."""
+    """Leaves wrapping to the terminal, so that a command in the text is copied as one line."""
     err.print(text, soft_wrap=True)
 
 

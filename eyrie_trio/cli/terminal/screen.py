@@ -1,4 +1,4 @@
-"""Where a transcript is written: blocks that stay and, on a terminal, a changing foot beneath them."""
+"""Where a transcript is written: blocks that stay and, on a terminal, the "foot" beneath them."""
 
 from typing import Final
 
@@ -117,9 +117,8 @@ class Screen:
 
     def _set_off(self, console: Console) -> None:
         if not self._is_blank:
-            say(
-                console if self._has_answered else self.aside
-            )  # An answer in a file starts on its first line.
+            # An answer in a file starts on its first line.
+            say(console if self._has_answered else self.aside)
         self._is_blank = False
         self._has_answered |= console is out
 
