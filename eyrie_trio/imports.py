@@ -8,9 +8,9 @@ from importlib import import_module
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Imports make no garbage, so no collection need walk what they make, now or at exit.
+    """Keeps the garbage collector away from what the block imports, now and at exit.
 
-    That takes a twentieth off a start.
+    Imports make no garbage, so this is safe, and it takes a twentieth off a start.
     """
     gc.disable()
     try:
@@ -23,7 +23,7 @@ def uncollected() -> Iterator[None]:
 def on_first_use(
     package: str, name: str, module: str
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` by which `package` exports a name of `module`."""
+    """Returns a `__getattr__` and a `__dir__` for `package` that import `name` from `module` late."""
 
     def find(wanted: str) -> object:
         if wanted != name:

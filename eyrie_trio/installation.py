@@ -1,6 +1,7 @@
-"""The package's own files, which an upgrade may replace or remove while a daemon runs from them.
+"""Keeping a daemon working when an upgrade replaces or removes the package's files under it.
 
-Importing everything at the start would be slow, so a daemon reads the files and imports from those bytes.
+Importing everything at the start would be slow, so a daemon only reads the files then, and later imports from
+those bytes.
 """
 
 import os
@@ -21,21 +22,18 @@ from eyrie_trio import __version__
 
 LIBRARIES: Final = (
     "psutil",
-    "hashlib",
     "difflib",
     "mimetypes",
     "_strptime",  # `datetime.strptime` imports it.
-    "tomllib",
-    "logging.handlers",
     "zipfile",
     "encodings.cp437",
     "encodings.utf_8_sig",
     "markdown_it",
 )
-"""What a daemon may import late from outside the package."""
+"""The libraries that late imports need. `load_libraries` imports them soon after the start."""
 
 ON_DEMAND: Final = ("jsonschema", "referencing", "regex", "backports", "compression")
-"""These are loaded at their first use: three for `outputSchema`, and the last two to read a `.zst` file."""
+"""The libraries that are loaded only when used: three for `outputSchema`, and two to read a `.zst` file."""
 
 _PACKAGE: Final = os.path.dirname(__file__)
 _ROOT: Final = os.path.dirname(_PACKAGE)
@@ -51,8 +49,8 @@ class _File(NamedTuple):
     modified: float
 
 
-class _Kept:
-    """The import system's finder of the package's modules."""
+class _KeptCode:
+    """Holds the package's files in memory, and finds its modules there for the import system."""
 
     def __init__(self, spare_root: Path) -> None:
         self.spare_root = spare_root
@@ -85,7 +83,7 @@ class _Kept:
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, kept: _Kept) -> None:
+    def __init__(self, name: str, path: str, kept: _KeptCode) -> None:
         super().__init__(name, path)
         self._kept = kept
 
@@ -103,8 +101,8 @@ class _Loader(SourceFileLoader):
 
 @contextmanager
 def keeping_code(spare_root: Path) -> Iterator[None]:
-    """Within the block, the package is as it is now. `spare_root` is made if a program needs its files."""
-    kept = _Kept(spare_root)
+    """Imports in the block get the code as it is now. A child that needs it gets a copy in `spare_root`."""
+    kept = _KeptCode(spare_root)
     sys.meta_path.insert(0, kept)
     try:
         yield
@@ -114,7 +112,7 @@ def keeping_code(spare_root: Path) -> Iterator[None]:
 
 
 async def load_libraries() -> None:
-    """One at a time, so that the first requests do not wait for them."""
+    """Imports `LIBRARIES` one at a time, so that the first requests do not wait for them."""
     for name in LIBRARIES:
         await trio.sleep(_PAUSE_SECONDS)
         with suppress(Exception):  # If it is gone already, only the requests that need it fail.
@@ -129,28 +127,29 @@ def is_older(version: str) -> bool:
 
 
 def python_arguments(module: str) -> Sequence[str]:
-    """For `sys.executable` to run a module of whatever version is installed, as isolated as we are."""
+    """Returns the arguments with which `sys.executable` runs a module of the installed version."""
     return [_isolation(), "-m", module]
 
 
 def own_python_arguments(module: str) -> Sequence[str]:
-    """The same for a module of this process's version."""
+    """Returns the arguments with which `sys.executable` runs a module of this process's version."""
     root = _own_root(_PACKAGE)
     return python_arguments(module) if root == _ROOT else [_isolation(), "-c", _RUN_FROM.format(module), root]
 
 
 def own_script(path: str) -> str:
-    """Where a file of the package is as this process's version has it."""
+    """Returns a path at which a file of the package has the content of this process's version."""
     return os.path.join(_own_root(path), os.path.relpath(path, _ROOT))
 
 
 def _isolation() -> str:
-    """Without either flag, a `trio.py` in the current directory would be imported."""
+    """Returns a flag that keeps Python from importing, say, a `trio.py` in the current directory."""
     return "-I" if sys.flags.isolated else "-P"
 
 
 def _own_root(needed: str) -> str:
-    kept = next((finder for finder in sys.meta_path if isinstance(finder, _Kept)), None)
+    """Returns the folder that has our version of the files under `needed`, writing a copy if they changed."""
+    kept = next((finder for finder in sys.meta_path if isinstance(finder, _KeptCode)), None)
     paths = [path for path in kept.sources if path.startswith(needed)] if kept else []
     if kept is None or all(map(kept.is_on_disk, paths)):
         return _ROOT

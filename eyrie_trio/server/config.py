@@ -1,6 +1,7 @@
 """The home's settings, from its optional `config.toml`."""
 
 import os
+import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple, get_args
@@ -23,7 +24,7 @@ class Config(NamedTuple):
     raw_bytes_max: int = 2**30
     durability: str = "normal"
     snapshots: bool = True
-    default_mode: str | None = None  # These two are for the commands, which read them themselves.
+    default_mode: str | None = None  # Only the `eyrie` commands use this and the next.
     default_model: Mapping[str, str] = {}
 
     @property
@@ -65,12 +66,10 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
 
 
 def read_config(home: Path) -> Config:
-    """Raises `validation.failed`, naming the file and what is wrong in it."""
+    """Reads the settings. A bad one raises `validation.failed`, naming the file and the mistake."""
     path = home / _FILE_NAME
     if not os.path.lexists(path):
         return Config()
-    import tomllib  # Most homes have no such file, and start sooner without this.
-
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -92,7 +91,7 @@ def read_config(home: Path) -> Config:
 
 
 def check_default_provider(config: Config, home: Path, db: Database, dialects: Mapping[str, Dialect]) -> None:
-    """Apart from the other checks, because only the database knows the providers that were added."""
+    """Checks `default_provider`. `read_config` cannot, since added providers are in the database."""
     wanted, added = config.default_provider, agents.stored_providers(db)
     if wanted == Config().default_provider or wanted in added:  # Loading every dialect would slow the start.
         return

@@ -1,7 +1,8 @@
-"""One client: frames in, dispatch, replies and subscriptions out."""
+"""One client's connection: it reads the requests, and sends the replies and notifications."""
 
 import inspect
 import logging
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Final
@@ -22,7 +23,6 @@ from eyrie_trio.protocol.framing import (
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.server.greeting import read_environment
 from eyrie_trio.sessions.subscriptions import Subscription
 from eyrie_trio.store.db.database import STORAGE_ERRORS, storage_error
 
@@ -36,7 +36,7 @@ _logger = logging.getLogger(__name__)
 
 
 class ClientConnection:
-    """Requests run side by side. One that has begun is finished even if its client leaves."""
+    """Runs a client's requests side by side. Each is finished even if the client leaves."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class ClientConnection:
             async for chunk in self._stream:
                 for body in splitter.feed(chunk):
                     self._dispatch(body)
-                    await trio.lowlevel.checkpoint()  # So commands enter a session in their order.
+                    await trio.lowlevel.checkpoint()  # This keeps requests to a session in order.
                     if not self._outbox.has_room(limits.UNREAD_BYTES_MAX):
                         await self._pause(splitter)
         except EyrieError as error:
@@ -123,7 +123,7 @@ class ClientConnection:
             request = decode_body(body)
             request_id = read_id(request)
             if request_id is None and self._was_greeted and self.environment is None:
-                self.environment = read_environment(request)
+                self.environment = _environment_in(request)
                 if self.environment is not None:
                     return
             self._require_room(len(body))
@@ -210,6 +210,14 @@ class _Subscriber:
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
         self._outbox.send(encode_frame({"method": method, "params": {"subscriptionId": self.id, **params}}))
+
+
+def _environment_in(message: Mapping[str, Any]) -> dict[str, str] | None:
+    """Reads a relay's answer to the greeting. Returns None for any other message."""
+    try:
+        return {os.fsdecode(name): os.fsdecode(value) for name, value in message["environment"]}
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def _not_a_request() -> EyrieError:

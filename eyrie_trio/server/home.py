@@ -1,16 +1,20 @@
-"""Owning a home: its folder, its lock and its log file."""
+"""Owning a home: checking its folder, taking its lock, and keeping hold of it while a daemon runs.
 
-import logging
+A home may be an app's own folder, so files that are not ours are never touched.
+"""
+
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
+import trio
+
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.protocol.scalars import ID_PATTERN
 
 DATABASE_NAME: Final = "eyrie.db"
@@ -22,17 +26,15 @@ _SESSION_ROOTS: Final = ("agent-events", "uploads")
 _OWN_NAME: Final = re.compile(rf"eyrie\..*|{LOCK_NAME}|{SOCKET_NAME}|config\.toml|worktrees|file-snapshots")
 _SIGNATURE: Final = re.compile(rb"\d+ +(sidecar|shared) *\n")
 
-
-_LOG_BYTES_MAX: Final = 2 * MIB
+_SETTLE_SECONDS: Final = 0.3  # A file made while the folder is being removed would make that fail.
+_LOCK_TRIES: Final = 40  # A newcomer holds the file for a moment, until it finds that the folder is held.
+_LOCK_RETRY_SECONDS: Final = 0.05
 
 Role = Literal["sidecar", "shared"]
 
 
-# Whether a folder may serve as a home. It may be an app's own, with files that are not ours to touch.
-
-
 def prepare_home(home: Path) -> None:
-    """Makes the folder if need be. One that it refuses is left as it was."""
+    """Creates the folder if it is missing, and makes it private. A refused folder is left unchanged."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not _size(home / DATABASE_NAME):
         if shows_sessions(home) or _size(home / f"{DATABASE_NAME}-wal"):  # SQLite would discard that file.
@@ -58,7 +60,10 @@ def shows_sessions(home: Path) -> bool:
 
 
 def _taken_name(home: Path) -> str | None:
-    """A daemon signs the lock before it makes the socket, so they are looked at in the other order."""
+    """Returns the name of the lock or the socket, if another program has a file of that name.
+
+    A starting daemon signs the lock and then makes the socket, so the socket must be looked at first.
+    """
     has_socket, lock = os.path.lexists(home / SOCKET_NAME), home / LOCK_NAME
     if os.path.lexists(lock) and (lock.is_symlink() or not lock.is_file()):
         return LOCK_NAME
@@ -69,7 +74,7 @@ def _taken_name(home: Path) -> str | None:
 
 
 def _make_private(home: Path) -> None:
-    """An app's folder keeps its mode, so there it is our own files that are private."""
+    """Hides the folder from other users. If it also has an app's files, only our own files are hidden."""
     if _is_all_ours(home):
         home.chmod(0o700)
         return
@@ -108,7 +113,7 @@ class Lock(NamedTuple):
     file: host.FileLock
 
     def sign(self, role: Role) -> None:
-        """Tells newcomers who holds it."""
+        """Writes this process's id and role into the lock file, for other processes to read."""
         with suppress(OSError):  # On a full disk the lock holds all the same.
             self.file.write(f"{os.getpid():<20} {role:<10}\n".encode())
 
@@ -143,7 +148,7 @@ def lock_home(home: Path) -> Lock | None:
 
 
 def read_owner(home: Path) -> LockHolder:
-    """Whoever signed the lock last."""
+    """Returns the process that last signed the lock, which may have ended since."""
     with suppress(FileNotFoundError):
         match (home / LOCK_NAME).read_text(errors="replace").split():
             case [pid, role] if pid.isdecimal():
@@ -166,27 +171,78 @@ def busy(home: Path) -> EyrieError:
     )
 
 
-def log_to(home: Path, is_in_place: Callable[[], bool]) -> None:
-    handler = _RotatingLog(home / LOG_NAME)
-    handler.addFilter(lambda _record: is_in_place())
-    logging.getLogger("eyrie_trio").addHandler(handler)
+class HomeWatch:
+    """Locks the home's folder until the process ends, and watches for its files being removed.
 
+    A missing lock or socket is made again. If the folder or its database goes, the daemon must stop. A moved
+    folder still has its database, so the runs' ends are stored there, and nothing is written at the old path.
+    """
 
-class _RotatingLog(logging.Handler):
-    """Sets up the file at the first record: a healthy daemon logs nothing, and the import is slow."""
+    def __init__(self, home: Path, lock: Lock, role: Role) -> None:
+        self.home = home
+        self.listener: host.Listener | None = None
+        self._lock = lock
+        self._role: Role = role
+        self._has_remade_lock = False
+        self._has_rival = False
+        self._database: dict[str, object] = {}
+        lock.sign(role)
+        with using_home(home):
+            folder = host.try_lock_folder(home)
+            if folder is None:
+                raise busy(home)
+        self._folder = folder
 
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self._path = path
-        self._file: logging.Handler | None = None
+    def note_database(self) -> None:
+        """Remembers which files the database has. Call it once the database is open."""
+        names = (DATABASE_NAME, f"{DATABASE_NAME}-wal")
+        self._database = {name: self._folder.identify(name) for name in names}
 
-    def emit(self, record: logging.LogRecord) -> None:
-        from logging.handlers import RotatingFileHandler
+    def has_database(self) -> bool:
+        """Whether what is committed will be found in the folder, wherever that now is."""
+        is_same = all(self._folder.identify(name) == file for name, file in self._database.items())
+        return is_same and not self._has_rival
 
-        if self._file is None:
-            logging.raiseExceptions = False  # Nobody may be reading stderr, and a full pipe would stall us.
-            self._file = RotatingFileHandler(
-                self._path, maxBytes=_LOG_BYTES_MAX, backupCount=1, encoding="utf-8", delay=True
-            )
-            self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-        self._file.handle(record)
+    def is_in_place(self) -> bool:
+        """Whether the home's path still leads to this daemon's home."""
+        return self._folder.is_at(self.home) and self.has_database()
+
+    async def wait_until_lost(self) -> None:
+        """Repairs the lock and the socket as needed, and returns when the home is beyond repair."""
+        with closing(host.FolderWatch(self.home)) as watch:
+            try:
+                while self.is_in_place():
+                    if self._is_whole():
+                        await watch.wait()
+                    else:
+                        await trio.sleep(_SETTLE_SECONDS)
+                        await self._mend()
+                cause = "was removed, moved or replaced, or its database or lock was"
+            except OSError as error:
+                cause = f"cannot be repaired: {error}"
+        if self._has_remade_lock and not self.has_database() and self._has_lock():
+            with suppress(OSError):  # The folder is probably being removed.
+                (self.home / LOCK_NAME).unlink()
+        with suppress(OSError):
+            print(f"eyrie: The home {self.home} {cause}. The daemon is stopping.", file=sys.stderr)
+
+    def _has_lock(self) -> bool:
+        return self._lock.file.is_at(self.home / LOCK_NAME)
+
+    def _is_whole(self) -> bool:
+        return self._has_lock() and (self.listener is None or self.listener.is_reachable())
+
+    async def _mend(self) -> None:
+        for _attempt in range(_LOCK_TRIES):
+            if not self.is_in_place() or self._has_lock():
+                break
+            if file := host.try_lock(self.home / LOCK_NAME):
+                self._lock.close()
+                self._lock, self._has_remade_lock = Lock(file), True
+                self._lock.sign(self._role)
+            else:
+                await trio.sleep(_LOCK_RETRY_SECONDS)
+        else:
+            self._has_rival = True
+        if self.listener and not self.listener.is_reachable() and self.is_in_place():
+            self.listener.renew()

@@ -1,6 +1,7 @@
-"""Reaching a home's shared daemon, and copying bytes to and from it. It never imports the daemon.
+"""A client's way to a daemon: finding or starting the shared one, and relaying stdio to it.
 
-Nothing is sent to the daemon before its greeting, so trying again never repeats a request.
+The shared daemon speaks first. It sends a greeting with its version, or `{error}` if it cannot start. The
+relay answers with its environment. No request is sent before the greeting, so a retry never repeats one.
 """
 
 import os
@@ -12,22 +13,21 @@ from typing import Final, NamedTuple
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, imports
 from eyrie_trio.installation import is_older, python_arguments
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.framing import FrameSplitter, decode_body
+from eyrie_trio.protocol.framing import FrameSplitter, decode_body, encode_frame, read_id
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
-from eyrie_trio.server.greeting import FIRST_RELEASE, asks_for_environment, environment_frame
 from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, Lock, busy, lock_home, read_owner, using_home
 
-_LOCK_NAME: Final = "eyrie.successor"
+_SUCCESSOR_LOCK_NAME: Final = "eyrie.successor"
 _WAITING: Final = b"waiting"
 _WORKING: Final = b"working"
-_PATIENCE_SECONDS: Final = 20.0
-_POLL_SECONDS: Final = 0.02
+_SUCCESSOR_PATIENCE_SECONDS: Final = 20.0
+_FIRST_REQUEST_SECONDS: Final = 1.0
 
 RETRY_SECONDS: Final = 0.02
-SIDECAR_PATIENCE_SECONDS: Final = 0.5  # It may be on its way out, or its signature may be a dead one's.
+SIDECAR_PATIENCE_SECONDS: Final = 0.5  # The sidecar that signed the lock may be stopping, or dead.
 DAEMON_PATIENCE_SECONDS: Final = 40.0  # Time for one daemon to shut down and the next to start.
 STARTS_MAX: Final = 3
 LAST_REPLIES_SECONDS: Final = 15.0
@@ -37,138 +37,52 @@ _CHUNK_BYTES: Final = 256 * KIB
 _Stream = trio.abc.HalfCloseableStream
 
 
-# What a relay does on meeting an older shared daemon: it has a successor take that daemon's place.
-# The successor is a process of its own, since the relay may be gone long before the last run ends. Its lock
-# keeps it the only one, and says whether it is waiting for a run.
-
-
-async def make_way(home: Path) -> bool:
-    """Returns whether the daemon may have been replaced. If not, it is at work and serves on for now."""
-    path = home / _LOCK_NAME
-    with suppress(OSError), trio.move_on_after(_PATIENCE_SECONDS):
-        if lock := host.try_lock(path):
-            with closing(lock):
-                tell_relays(lock, is_waiting=False)
-                argv = [sys.executable, *python_arguments("eyrie_trio.server.successor")]
-                env = {**os.environ, "EYRIE_HOME": str(home)}
-                await host.start_daemon(argv, env, lock, home / LOG_NAME).aclose()
-        while not (lock := host.try_lock(path)):
-            if path.read_bytes() == _WAITING:
-                return False
-            await trio.sleep(_POLL_SECONDS)
-        lock.close()
-    return True
-
-
-def is_under_way(home: Path) -> bool:
-    path = home / _LOCK_NAME
-    with suppress(OSError):
-        if path.exists():
-            if not (lock := host.try_lock(path)):
-                return True
-            lock.close()
-    return False
-
-
-def tell_relays(lock: host.FileLock, is_waiting: bool) -> None:
-    lock.write(_WAITING if is_waiting else _WORKING)
-
-
 class Greeted(NamedTuple):
     """A connection to the shared daemon."""
 
     stream: _Stream
-    version: str
+    version: str | None  # A daemon that cannot hand over to a newer one does not give its version.
+
+    def require_version(self) -> str:
+        if self.version is None:
+            raise EyrieError(
+                "home.busy",
+                "The running daemon is too old to hand over to this version. Run `eyrie stop` first.",
+            )
+        return self.version
 
 
-async def connect_or_lock(home: Path) -> _Stream | Lock:
-    """A connection to the home's shared daemon or, if the home has no owner, its lock."""
-    reached = await _greet_or_lock(home)
-    if isinstance(reached, Greeted) and await _has_given_way(reached, home):
-        reached = await _greet_or_lock(home)
-    if isinstance(reached, Greeted):
-        return reached.stream
-    if is_under_way(home):  # The home is free only between two daemons, and clients wait for the second.
-        reached.close()
-        return await connect_or_start(home)
-    return reached
-
-
-async def connect_or_start(home: Path) -> _Stream:
-    daemon = await greet_or_start(home)
-    if await _has_given_way(daemon, home):
-        daemon = await greet_or_start(home)
-    return daemon.stream
-
-
-async def _has_given_way(daemon: Greeted, home: Path) -> bool:
-    if is_older(daemon.version) and await make_way(home):
-        await daemon.stream.aclose()
-        return True
-    return False
-
-
-async def _greet_or_lock(home: Path) -> Greeted | Lock:
-    sidecar_deadline = None
-    with trio.move_on_after(DAEMON_PATIENCE_SECONDS), using_home(home):
-        while not (lock := lock_home(home)):
-            if (peer := host.connect_to(home / SOCKET_NAME)) and (daemon := await _greeted(peer)):
-                return daemon
-            if read_owner(home).role != "sidecar":
-                sidecar_deadline = None
-            elif sidecar_deadline is None:
-                sidecar_deadline = trio.current_time() + SIDECAR_PATIENCE_SECONDS
-            elif trio.current_time() > sidecar_deadline:
-                raise busy(home)
-            await trio.sleep(RETRY_SECONDS)
-        return lock
-    raise busy(home)
-
-
-async def greet_or_start(home: Path) -> Greeted:
-    """It takes a running daemon as it is, even an older one."""
-    for _attempt in range(STARTS_MAX):
-        reached = await _greet_or_lock(home)
+async def serve_stdio(shared: bool) -> int:
+    """Relays stdio to the shared daemon, or becomes a sidecar if none runs and `shared` is false."""
+    stdio, home = host.take_stdio(), host.default_home()
+    try:
+        reached = await (connect_or_start(home) if shared else connect_or_lock(home))
         if not isinstance(reached, Lock):
-            return reached
-        if daemon := await _greeted(_start_daemon(home, reached)):
-            return daemon
-    raise EyrieError("daemon.crashed", f"The daemon ended as it started. {home / LOG_NAME} may say why.")
+            return await _relay(stdio, reached, home)
+        reached.sign("sidecar")
+
+        with imports.uncollected():  # A relay never pays for importing the daemon.
+            from eyrie_trio.server.startup import run_sidecar
+
+        await run_sidecar(stdio, home, reached)
+    except EyrieError as error:
+        await _refuse(stdio, error)
+        return 1
+    return 0
 
 
-def _start_daemon(home: Path, lock: Lock) -> _Stream:
-    """The daemon is handed the lock, so of many relays only one starts one. Returns a connection to it."""
-    with using_home(home), closing(lock):
-        lock.sign("shared")
-        argv = [sys.executable, *python_arguments("eyrie_trio.server.shared")]
-        return host.start_daemon(argv, {**os.environ, "EYRIE_HOME": str(home)}, lock.file, home / LOG_NAME)
+async def _refuse(stdio: trio.abc.Stream, error: EyrieError) -> None:
+    """Says why there is no daemon: on stderr, and as the reply to the first request if one comes soon."""
+    print(f"eyrie: {error.code}: {error.message}", file=sys.stderr)
+    request_id = None
+    with trio.move_on_after(_FIRST_REQUEST_SECONDS), suppress(EyrieError):
+        if body := await first_body(stdio):
+            request_id = read_id(decode_body(body))
+    with trio.move_on_after(_FIRST_REQUEST_SECONDS), suppress(trio.BrokenResourceError):
+        await stdio.send_all(encode_frame({"id": request_id, "error": error.to_wire()}))
 
 
-async def _greeted(stream: _Stream) -> Greeted | None:
-    body = await first_body(stream)
-    if body is None:
-        await stream.aclose()
-        return None
-    greeting = decode_body(body)
-    if error := greeting.get("error"):
-        raise EyrieError.from_wire(error)
-    if asks_for_environment(greeting):
-        with suppress(trio.BrokenResourceError):  # Whoever uses the stream finds that out.
-            await stream.send_all(environment_frame())
-    return Greeted(stream, greeting.get("version", FIRST_RELEASE))
-
-
-async def first_body(stream: trio.abc.ReceiveStream) -> bytes | None:
-    """The body of the first frame, unless the stream ends before it. What follows it is lost."""
-    splitter = FrameSplitter(FRAME_BYTES_MAX)
-    with suppress(trio.BrokenResourceError):
-        async for chunk in stream:
-            for body in splitter.feed(chunk):
-                return body
-    return None
-
-
-async def relay(stdio: trio.abc.Stream, daemon: _Stream, home: Path) -> int:
+async def _relay(stdio: trio.abc.Stream, daemon: _Stream, home: Path) -> int:
     """Copies both ways until either side has left. Returns the exit code."""
     client_left = trio.Event()
 
@@ -199,7 +113,7 @@ async def relay(stdio: trio.abc.Stream, daemon: _Stream, home: Path) -> int:
 
 
 async def _copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> trio.abc.Stream:
-    """Returns the one that ended."""
+    """Copies until either stream ends, and returns that stream."""
     with suppress(trio.BrokenResourceError):
         while chunk := await source.receive_some(_CHUNK_BYTES):
             try:
@@ -207,3 +121,131 @@ async def _copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> trio.abc.Stre
             except trio.BrokenResourceError:
                 return sink
     return source
+
+
+# Reaching the shared daemon
+
+
+async def connect_or_lock(home: Path) -> _Stream | Lock:
+    """Returns a connection to the home's shared daemon or, if the home has no owner, its lock."""
+    reached = await _greet_or_lock(home)
+    if isinstance(reached, Greeted) and await _replace_if_older(reached, home):
+        reached = await _greet_or_lock(home)
+    if isinstance(reached, Greeted):
+        return reached.stream
+    if _has_successor(home):  # The home is free only between two daemons, and clients wait for the second.
+        reached.close()
+        return await connect_or_start(home)
+    return reached
+
+
+async def connect_or_start(home: Path) -> _Stream:
+    daemon = await greet_or_start(home)
+    if await _replace_if_older(daemon, home):
+        daemon = await greet_or_start(home)
+    return daemon.stream
+
+
+async def _greet_or_lock(home: Path) -> Greeted | Lock:
+    sidecar_deadline = None
+    with trio.move_on_after(DAEMON_PATIENCE_SECONDS), using_home(home):
+        while not (lock := lock_home(home)):
+            if (peer := host.connect_to(home / SOCKET_NAME)) and (daemon := await _greeted(peer)):
+                return daemon
+            if read_owner(home).role != "sidecar":
+                sidecar_deadline = None
+            elif sidecar_deadline is None:
+                sidecar_deadline = trio.current_time() + SIDECAR_PATIENCE_SECONDS
+            elif trio.current_time() > sidecar_deadline:
+                raise busy(home)
+            await trio.sleep(RETRY_SECONDS)
+        return lock
+    raise busy(home)
+
+
+async def greet_or_start(home: Path) -> Greeted:
+    """Connects to the shared daemon, starting it if none runs. An older daemon is not replaced."""
+    for _attempt in range(STARTS_MAX):
+        reached = await _greet_or_lock(home)
+        if not isinstance(reached, Lock):
+            return reached
+        if daemon := await _greeted(_start_daemon(home, reached)):
+            return daemon
+    raise EyrieError("daemon.crashed", f"The daemon ended as it started. {home / LOG_NAME} may say why.")
+
+
+def _start_daemon(home: Path, lock: Lock) -> _Stream:
+    """Starts the daemon and connects to it. It inherits the lock, so no other relay starts a second."""
+    with using_home(home), closing(lock):
+        lock.sign("shared")
+        argv = [sys.executable, *python_arguments("eyrie_trio.server.shared")]
+        return host.start_daemon(argv, {**os.environ, "EYRIE_HOME": str(home)}, lock.file, home / LOG_NAME)
+
+
+async def _greeted(stream: _Stream) -> Greeted | None:
+    body = await first_body(stream)
+    if body is None:
+        await stream.aclose()
+        return None
+    greeting = decode_body(body)
+    if error := greeting.get("error"):
+        raise EyrieError.from_wire(error)
+    if greeting.get("wantsEnvironment"):
+        environment = [list(map(os.fsencode, pair)) for pair in os.environ.items()]  # It need not be text.
+        with suppress(trio.BrokenResourceError):  # The stream's next user will get the same error.
+            await stream.send_all(encode_frame({"environment": environment}))
+    return Greeted(stream, greeting.get("version"))
+
+
+async def first_body(stream: trio.abc.ReceiveStream) -> bytes | None:
+    """Returns the first frame's body, or None if the stream ends first. Any bytes after it are dropped."""
+    splitter = FrameSplitter(FRAME_BYTES_MAX)
+    with suppress(trio.BrokenResourceError):
+        async for chunk in stream:
+            for body in splitter.feed(chunk):
+                return body
+    return None
+
+
+# Replacing an older daemon. A successor process does that, since the relay may be gone long before the last
+# run ends. The successor's lock keeps it the only one, and says whether it is waiting for a run.
+
+
+async def _replace_if_older(daemon: Greeted, home: Path) -> bool:
+    """Returns whether the caller must connect again."""
+    if is_older(daemon.require_version()) and await _start_successor(home):
+        await daemon.stream.aclose()
+        return True
+    return False
+
+
+async def _start_successor(home: Path) -> bool:
+    """Returns whether the daemon may have been replaced. If it has a run open, it serves on."""
+    path = home / _SUCCESSOR_LOCK_NAME
+    with suppress(OSError), trio.move_on_after(_SUCCESSOR_PATIENCE_SECONDS):
+        if lock := host.try_lock(path):
+            with closing(lock):
+                tell_relays(lock, is_waiting=False)
+                argv = [sys.executable, *python_arguments("eyrie_trio.server.successor")]
+                env = {**os.environ, "EYRIE_HOME": str(home)}
+                await host.start_daemon(argv, env, lock, home / LOG_NAME).aclose()
+        while not (lock := host.try_lock(path)):
+            if path.read_bytes() == _WAITING:
+                return False
+            await trio.sleep(RETRY_SECONDS)
+        lock.close()
+    return True
+
+
+def _has_successor(home: Path) -> bool:
+    path = home / _SUCCESSOR_LOCK_NAME
+    with suppress(OSError):
+        if path.exists():
+            if not (lock := host.try_lock(path)):
+                return True
+            lock.close()
+    return False
+
+
+def tell_relays(lock: host.FileLock, is_waiting: bool) -> None:
+    lock.write(_WAITING if is_waiting else _WORKING)

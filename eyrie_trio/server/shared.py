@@ -8,34 +8,33 @@ from typing import Final
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import __version__, host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.daemon import Daemon
-from eyrie_trio.server.greeting import GREETING
-from eyrie_trio.server.home import SOCKET_NAME, Lock, using_home
-from eyrie_trio.server.home_watch import HomeKeeper
-from eyrie_trio.server.sidecar import daemon_at
+from eyrie_trio.server.home import SOCKET_NAME, HomeWatch, Lock, using_home
+from eyrie_trio.server.startup import daemon_at
 
 LINGER_SECONDS: Final = 3.0
 _ACCEPT_RETRY_SECONDS: Final = 0.5
+_GREETING: Final = {"wantsEnvironment": True, "version": __version__}  # `relay.py` reads it.
 
 _logger = logging.getLogger("eyrie_trio.server.shared")  # Run as a program, its name is `__main__`.
 
 
 async def run_shared(arguments: Sequence[str]) -> None:
-    """The relay that started it is its first client, or is told why it cannot start."""
+    """Runs the daemon. The relay that started it becomes its first client, or is told why it failed."""
     file_lock, starter = host.take_over(arguments)
     home = host.default_home()
     try:
-        keeper = HomeKeeper(home, Lock(file_lock), "shared")
+        watch = HomeWatch(home, Lock(file_lock), "shared")
         with ExitStack() as listening:
             with using_home(home):
                 listener = listening.enter_context(closing(host.Listener(home / SOCKET_NAME)))
-            keeper.listener = listener
-            async with daemon_at(keeper) as daemon:
+            watch.listener = listener
+            async with daemon_at(watch) as daemon:
                 with listening:  # Closed before the shutdown, so that newcomers wait for the next daemon.
-                    daemon.accept(starter, greeting=GREETING)
+                    daemon.accept(starter, greeting=_GREETING)
                     await _serve_while_needed(listener, daemon)
     except EyrieError as error:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # The relay may be gone already.
@@ -54,14 +53,14 @@ async def _accept_clients(listener: host.Listener, daemon: Daemon) -> None:
     while True:
         try:
             stream = await listener.accept()
-        except OSError as error:  # Out of descriptors, say. Those who are connected must not suffer.
+        except OSError as error:  # Running out of descriptors must not end the other clients.
             _logger.warning("A client could not be accepted: %s", error)
             await trio.sleep(_ACCEPT_RETRY_SECONDS)
             continue
         if daemon.stop_requested.is_set():
             await trio.aclose_forcefully(stream)
         else:
-            daemon.accept(stream, greeting=GREETING)  # It is counted before it is greeted.
+            daemon.accept(stream, greeting=_GREETING)
 
 
 if __name__ == "__main__":

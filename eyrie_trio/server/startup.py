@@ -1,26 +1,74 @@
-"""Starting a daemon: recovering from the last one's end, and running until it has shut down."""
+"""Starting a daemon: preparing the process, opening the database, and recovering from the last one's end."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+import gc
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, closing, suppress
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from typing import Final
 
 import trio
 
-from eyrie_trio import host
+from eyrie_trio import host, installation
 from eyrie_trio.maintenance.compactor import RunBlocking
 from eyrie_trio.processes.commands import jobs_ended
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.providers.common.process import TERMINATE_SECONDS
 from eyrie_trio.providers.contract import Dialect
-from eyrie_trio.server.config import Config
+from eyrie_trio.providers.registry import DIALECTS
+from eyrie_trio.server.config import Config, check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon
+from eyrie_trio.server.home import DATABASE_NAME, LOG_NAME, HomeWatch, Lock, shows_sessions
 from eyrie_trio.server.methods import handler_of
-from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.database import Database, open_database, reporting_failures
+from eyrie_trio.store.db.upgrade import Reserve
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.log.recovery import recover
 from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
 from eyrie_trio.worktrees.repair import follow_home
+
+# This is more than a batch of events allocates, so a batch is freed before the collector has to walk it.
+_ALLOCATIONS_PER_COLLECTION: Final = 20_000
+_LOG_BYTES_MAX: Final = 2 * MIB
+
+
+async def run_sidecar(stdio: trio.abc.Stream, home: Path, lock: Lock) -> None:
+    """Runs the daemon on its own stdio, for the one client that started it."""
+    async with daemon_at(HomeWatch(home, lock, "sidecar")) as daemon:
+        daemon.accept(stdio, is_owner=True)
+        await daemon.stop_requested.wait()
+
+
+@asynccontextmanager
+async def daemon_at(watch: HomeWatch) -> AsyncIterator[Daemon]:
+    """Runs a daemon with the real agents. A signal to stop, or the loss of the home, asks it to stop."""
+    home = watch.home
+    gc.freeze()  # What was imported stays for good, so no collection need walk it.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    host.keep_freed_memory()
+    host.raise_open_file_limit()
+    _log_to(home, watch.is_in_place)
+    with host.stop_requests() as requests, installation.keeping_code(home / "eyrie.code"):
+        config = read_config(home)
+        db = open_database(
+            str(home / DATABASE_NAME),
+            survives_power_loss=config.survives_power_loss,
+            reserve=Reserve(home / "eyrie.reserve", watch.is_in_place),
+            may_be_new=not shows_sessions(home),
+        )
+        watch.note_database()
+        db.has_its_files, db.is_in_place = watch.has_database, watch.is_in_place
+        with closing(db), reporting_failures():
+            check_default_provider(config, home, db, DIALECTS)
+            async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:
+                nursery.start_soon(_stop_on_request, requests, daemon)
+                nursery.start_soon(_stop_on_loss, watch, db, daemon)
+                nursery.start_soon(installation.load_libraries)
+                yield daemon
+                nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
@@ -44,7 +92,7 @@ async def open_daemon(
 
 
 def _stop_orphaned_agents(db: Database) -> None:
-    """A copy of a home remembers the agents of the original, whose daemon may be alive."""
+    """Stops the agents of a daemon that died. Those of a live daemon, whose home was copied, are spared."""
     ledger = ProcessLedger(db)
     remembered = [(session_id, host.ProcessTree(*row)) for session_id, row in ledger.remembered()]
     orphans = [(session_id, tree) for session_id, tree in remembered if host.is_abandoned(tree)]
@@ -55,3 +103,24 @@ def _stop_orphaned_agents(db: Database) -> None:
                 log.append([jobs_ended(jobs)])
     for _session_id, tree in remembered:
         ledger.forget(tree.tag)
+
+
+async def _stop_on_request(requests: AsyncIterator[object], daemon: Daemon) -> None:
+    await anext(requests)
+    daemon.stop_requested.set()
+
+
+async def _stop_on_loss(watch: HomeWatch, db: Database, daemon: Daemon) -> None:
+    await watch.wait_until_lost()
+    db.checkpoint()  # The database's file may have been parted from its WAL.
+    daemon.stop_requested.set()
+
+
+def _log_to(home: Path, is_in_place: Callable[[], bool]) -> None:
+    logging.raiseExceptions = False  # Nobody may be reading stderr, and a full pipe would stall the daemon.
+    handler = RotatingFileHandler(
+        home / LOG_NAME, maxBytes=_LOG_BYTES_MAX, backupCount=1, encoding="utf-8", delay=True
+    )
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.addFilter(lambda _record: is_in_place())
+    logging.getLogger("eyrie_trio").addHandler(handler)

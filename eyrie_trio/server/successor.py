@@ -1,9 +1,8 @@
 """The program that waits until an older shared daemon has no open run, stops it and starts this version."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext, suppress
-from functools import partial
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
 
@@ -13,7 +12,6 @@ from eyrie_trio import host
 from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
-from eyrie_trio.server.greeting import FIRST_RELEASE
 from eyrie_trio.server.home import DATABASE_NAME, SOCKET_NAME
 from eyrie_trio.server.relay import Greeted, first_body, greet_or_start, tell_relays
 from eyrie_trio.store.db.upgrade import Onlooker
@@ -21,7 +19,7 @@ from eyrie_trio.store.db.upgrade import Onlooker
 _ROUNDS_MAX: Final = 5  # An older client may be the first to start the next daemon.
 _POLL_SECONDS: Final = 0.05
 _FIRST_LOOKS: Final = 2
-_LOOKS_AFTER_A_RUN: Final = 10  # Its client usually has a request or two to make.
+_LOOKS_AFTER_A_RUN: Final = 10  # The run's client usually has a request or two to make.
 _REPLY_SECONDS: Final = 2.0
 
 
@@ -32,48 +30,36 @@ async def _succeed(arguments: Sequence[str]) -> None:
         for _round in range(_ROUNDS_MAX):
             daemon = await greet_or_start(home)
             async with daemon.stream:
-                if not is_older(daemon.version):
+                if not is_older(daemon.require_version()):
                     return
-                if not await stop_when_idle(daemon, home, partial(tell_relays, lock)):
+                if not await _stop_when_idle(daemon, home, lock):
                     return
 
 
-async def stop_when_idle(daemon: Greeted, home: Path, report_waiting: Callable[[bool], None]) -> bool:
-    """Works on a daemon of any version. Returns False if something else stopped it first."""
+async def _stop_when_idle(daemon: Greeted, home: Path, lock: host.FileLock) -> bool:
+    """Stops the daemon once it has no open run. Returns False if something else stopped it first."""
     with closing(Onlooker(home / DATABASE_NAME)) as onlooker:
         looks_left = _FIRST_LOOKS
         while True:
             is_waiting = onlooker.sees_open_run()
-            report_waiting(is_waiting)
+            tell_relays(lock, is_waiting)
             looks_left = _LOOKS_AFTER_A_RUN if is_waiting else looks_left - 1
-            if looks_left <= 0 and await _ask_to_stop(daemon, onlooker):
+            if looks_left <= 0:
                 break
             with trio.move_on_after(_POLL_SECONDS):
-                await first_body(daemon.stream)  # It sends nothing unasked, so it has hung up.
+                await first_body(daemon.stream)  # The daemon sends nothing unasked, so it has hung up.
                 return False
+    with trio.move_on_after(_REPLY_SECONDS), suppress(trio.BrokenResourceError):
+        request = {"id": 1, "method": "daemon.shutdown", "params": {"when": "idle"}}
+        await daemon.stream.send_all(encode_frame(request))
+        await first_body(daemon.stream)
     while True:
         with trio.move_on_after(_REPLY_SECONDS):
-            await _wait_for_hang_up(daemon)
-            report_waiting(False)
+            while await first_body(daemon.stream) is not None:
+                pass
+            tell_relays(lock, is_waiting=False)
             return True
-        report_waiting((home / SOCKET_NAME).exists())  # If it still listens, it has found more to finish.
-
-
-async def _ask_to_stop(daemon: Greeted, onlooker: Onlooker) -> bool:
-    """The first release can only stop at once, so it is kept from beginning a run until it has agreed."""
-    can_wait = daemon.version != FIRST_RELEASE
-    request = {"id": 1, "method": "daemon.shutdown", "params": {"when": "idle"} if can_wait else {}}
-    with nullcontext(True) if can_wait else onlooker.barring_runs() as is_safe:
-        if is_safe:
-            with trio.move_on_after(_REPLY_SECONDS), suppress(trio.BrokenResourceError):
-                await daemon.stream.send_all(encode_frame(request))
-                await first_body(daemon.stream)
-        return is_safe
-
-
-async def _wait_for_hang_up(daemon: Greeted) -> None:
-    while await first_body(daemon.stream) is not None:
-        pass
+        tell_relays(lock, (home / SOCKET_NAME).exists())  # If it still listens, it has more work.
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
 """Whose environment an agent gets from a shared daemon."""
 
-import socket
-
-import msgpack
 import pytest
 
-from tests.support.daemon import Daemon, frame
+from tests.support.daemon import Daemon
 from tests.support.mock_model import Run, Say
 from tests.support.system import IS_WINDOWS
 
@@ -32,18 +29,6 @@ def test_a_provider_is_looked_for_on_the_askers_path(shared_home):
     assert second.call("provider.list")["items"][-1]["available"]
     assert "cannot start" in second.call("provider.get", providerId="mine")["problem"]  # It is an empty file.
     assert "was not found" in first.call("provider.get", providerId="mine")["problem"]
-
-
-def test_a_relay_that_sends_no_environment_is_served(shared_home, monkeypatch):
-    shared_home.relay().call("initialize")
-    monkeypatch.chdir(shared_home.path)
-    with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as frames:
-        peer.connect("socket")
-        peer.sendall(frame({"id": 1, "method": "initialize"}))
-        greeting, reply = (msgpack.unpackb(frames.read(int.from_bytes(frames.read(4)))) for _ in range(2))
-
-    assert "error" not in greeting
-    assert reply["result"]["pid"] == shared_home.daemons()[0].pid
 
 
 @pytest.mark.real_agent
