@@ -137,9 +137,6 @@ def _plain_text(data: bytes, mime_type: str) -> str | None:
     return None
 
 
-# MERGED: The transcript that tells an agent about a conversation that it did not have.
-
-
 # Telling an agent what it missed: a conversation that it did not have, or files that were rewound
 
 

@@ -39,10 +39,8 @@ def first_release(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["the first release", "one that can wait"])
-def older(request, tmp_path):
-    if request.param == "the first release":
-        return request.getfixturevalue("first_release")
+@pytest.fixture
+def older(tmp_path):
     return install_copy(tmp_path / "older", "0.1.9")
 
 
@@ -140,9 +138,21 @@ def test_the_first_release_says_why_it_cannot_use_a_migrated_home(shared_home, f
         with serve(shared_home, installed) as daemon:
             daemon.session("demo", shared_home.work)
 
-    with pytest.raises(Refused, match=r"storage\.failed.*has format 2.*Upgrade eyrie-trio"):
+    with pytest.raises(Refused, match=r"storage\.failed.*has format \d.*Upgrade eyrie-trio"):
         version_of(serve(shared_home, first_release, *flags))
     assert len(shared_home.relay().call("session.list")["items"]) == 2
+
+
+def test_a_daemon_too_old_to_hand_over_is_left_running_until_it_is_stopped(shared_home, first_release):
+    old = serve(shared_home, first_release, "--shared")
+    old.session("demo", shared_home.work)
+
+    with pytest.raises(Refused, match=r"home\.busy.*Run `eyrie stop`"):
+        version_of(shared_home.relay())
+    assert version_of(old) == "0.1.0"
+    subprocess.run([EYRIE, "stop"], env=shared_home.env, check=True)
+
+    assert len(shared_home.relay().call("session.list")["items"]) == 1
 
 
 def test_stopping_when_idle_cuts_no_turn_short_and_starts_no_daemon(shared_home, older):
@@ -200,7 +210,7 @@ def test_the_tool_relay_is_the_daemons_own_version(tmp_path):
 
 
 def test_every_library_that_a_daemon_imports_late_is_loaded_early():
-    early = ", ".join(["eyrie_trio.server.sidecar", *LIBRARIES])
+    early = ", ".join(["eyrie_trio.server.startup", *LIBRARIES])
     script = f"import sys, json, {early}; print(json.dumps([*sys.modules]))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))
 

@@ -3,8 +3,8 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -48,19 +48,6 @@ class Onlooker:
             return bool(self._connection.execute("SELECT 1 FROM runs WHERE status = 'running' LIMIT 1").get)
         except apsw.BusyError:
             return True
-
-    @contextmanager
-    def barring_runs(self) -> Iterator[bool]:
-        """Yields True if no run is open, and then holds the write lock so that none begins in the block."""
-        with suppress(apsw.BusyError):
-            self._connection.execute("BEGIN IMMEDIATE")
-        if self._connection.in_transaction and self.sees_open_run():
-            self._connection.execute("ROLLBACK")
-        try:
-            yield self._connection.in_transaction
-        finally:
-            if self._connection.in_transaction:
-                self._connection.execute("ROLLBACK")
 
     def close(self) -> None:
         self._connection.close(force=True)
