@@ -59,7 +59,7 @@ class Places:
         self._db = db
         self._working_dirs = working_dirs
 
-    def settle(
+    def place_session(
         self, task_id: str | None, cwd: str | None, session_id: str, title: str | None
     ) -> dict[str, str]:
         """Returns the columns that place a new session. It may add a task and a project, in a transaction."""
@@ -68,7 +68,7 @@ class Places:
         (project_id,) = rows.require(self._db, "task", task_id, "project_id")
         return {"task_id": task_id, "project_id": project_id, "cwd": directory}
 
-    def visit(self, task_id: str | None, cwd: str | None) -> dict[str, str | None]:
+    def place_ephemeral(self, task_id: str | None, cwd: str | None) -> dict[str, str | None]:
         """Returns the columns that place an ephemeral session. It adds no task and no project."""
         directory = self.locate(task_id, cwd)
         project_id = tasks.get(self._db, task_id)["projectId"] if task_id else self._project_of(directory)
@@ -139,7 +139,7 @@ class Places:
         if any(bound["path"] == directory for bound in tasks.working_dirs(db, session.task_id)):
             return
         if session.agent_options.ephemeral:
-            sessions.change(db, session.id, **self.visit(None, cwd))
+            sessions.change(db, session.id, **self.place_ephemeral(None, cwd))
             return
         owner = self._project_of(directory)
         is_renamed = owner is None and self._follow_rename(session, directory)
@@ -153,7 +153,7 @@ class Places:
             if rows.require(db, "task", session.task_id, "titled_after") == (session.id,):
                 tasks.change(db, session.task_id, title=tasks.title_of_folder(session.cwd), titled_after=None)
             title = session.title or session.suggested_title
-            sessions.change(db, session.id, **self.settle(None, cwd, session.id, title))
+            sessions.change(db, session.id, **self.place_session(None, cwd, session.id, title))
 
     def _follow_rename(self, session: SessionRow, directory: str) -> bool:
         """If the project's folder has gone, records that it was renamed and returns True."""

@@ -43,7 +43,9 @@ def create_session(
         chosen = options.changed(request.catalog, provider_id, AgentOptions(), given)
         session_id = new_id()
         place = (
-            places.visit(task_id, cwd) if chosen.ephemeral else places.settle(task_id, cwd, session_id, title)
+            places.place_ephemeral(task_id, cwd)
+            if chosen.ephemeral
+            else places.place_session(task_id, cwd, session_id, title)
         )
         rows.insert(
             db,

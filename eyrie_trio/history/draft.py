@@ -161,7 +161,9 @@ class Builder:
         places = self._request.places
         places.locate(task_id, cwd)
         return (
-            (lambda *_: places.visit(task_id, cwd)) if is_ephemeral else partial(places.settle, task_id, cwd)
+            (lambda *_: places.place_ephemeral(task_id, cwd))
+            if is_ephemeral
+            else partial(places.place_session, task_id, cwd)
         )
 
     def place_import(self, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None) -> Place:
