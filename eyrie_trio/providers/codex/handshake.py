@@ -110,8 +110,8 @@ async def open_thread(
 ) -> tuple[Fields, list[Body]]:
     """Starts, resumes or forks the thread. Returns Codex's reply, and the events to log.
 
-    A thread keeps the tools and instructions that it began with. Their digests are its `setup`, which is
-    remembered for a resume and is part of each checkpoint for a fork.
+    A thread keeps the tools and instructions that it began with. Their digests, called its `setup`, are
+    stored for a resume and added to each checkpoint for a fork.
     """
     options, resume = launch.options, launch.resume
     tools = _digest(options.tools)

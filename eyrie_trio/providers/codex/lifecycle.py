@@ -32,7 +32,7 @@ class Lifecycle:
     def __init__(self, rpc: JsonRpc) -> None:
         self._rpc = rpc
         self.thread_id = ""
-        self.setup = ""  # See `open_thread`.
+        self.setup = ""  # Digests of the thread's tools and instructions, added to each checkpoint.
         self.turns: dict[str, Turn] = {}
         self.latest_turn_ids: list[str] = []
         self.background_tokens: Counter[str] = Counter()
