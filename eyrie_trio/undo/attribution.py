@@ -6,8 +6,14 @@ file's times say when it was made. At the end, the steps made while a tool call 
 
 import math
 import os
+import re
+import shlex
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+from itertools import groupby
 from typing import Any, Final, NamedTuple
 
 import attrs
@@ -16,15 +22,227 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.git import reflog
 from eyrie_trio.git.reflog import Head
-from eyrie_trio.undo.activity import Activity, Author, Moment, Span, is_within
+from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.plan import ConflictError, joined, undo_history
-from eyrie_trio.undo.records import Change, Kept, Record, Version, folders_above, lies_in, same
+from eyrie_trio.undo.records import Kept, Record, Version, VersionChange, folders_above, lies_in, same
 from eyrie_trio.undo.snapshot import Snapshot
+
+_READING_KINDS: Final = ("read", "search", "think", "fetch")
+_EDITING_KINDS: Final = ("edit", "delete", "move")
+
+# A call is reported after it has begun. Codex first gives each command 150 ms in which to end.
+_LEAD_SECONDS: Final = 0.05
+_LEAD_SECONDS_BY_TOOL: Final = {"commandExecution": 0.3}
+_DOUBT_SECONDS: Final = 1.0  # On a busy machine the report can be this late.
+
+_MOVING_COMMANDS: Final = ("mv", "move", "Move-Item")
+_WORKTREE_TOOLS: Final = ("EnterWorktree", "ExitWorktree")  # With these, Claude Code changes its folder.
+_WORKTREE_FOLDER: Final = re.compile(r"worktree at “?(.+?)”?(?: on branch |\. )")
 
 _TICK_SECONDS: Final = 0.02  # A file's times come from a clock that can be this far behind.
 _COARSE_SECONDS: Final = 2.0  # Some file systems keep only whole seconds, or every other one.
+
+
+# MERGED: When a run's tool calls were running, and so who can have changed a file at a given moment.
+
+
+class Author(Enum):
+    AGENT = auto()
+    USER = auto()
+    UNKNOWN = auto()
+
+
+class Moment(NamedTuple):
+    """A file changed between `since` and `seen`. By its own times, it last did so from `at` to `until`."""
+
+    since: float
+    at: float
+    until: float
+    seen: float
+    was_seen_in_a_wait: bool = False
+
+
+@attrs.define
+class Span:
+    """A stretch of time in which a call ran. Unless it `is_sure`, the call may have been waiting instead."""
+
+    start: float
+    end: float = math.inf
+    is_sure: bool = True
+    lead: float = _LEAD_SECONDS
+    paths: list[str] = attrs.Factory(list)  # The files of an edit. A command has none, and may write any.
+    is_reading: bool = False  # The agent takes this command for one that only reads.
+    has_succeeded: bool = False
+
+    def may_write(self, path: str) -> bool:
+        return not self.paths or any(is_within(path, own) for own in self.paths)
+
+
+@attrs.define
+class _Call:
+    shown: Event
+    is_allowed: bool | None = None  # None unless it has asked.
+    span: Span | None = None
+
+
+@attrs.define
+class Activity:
+    """One run's tool calls, as its events tell them. Times are those of `time.time`."""
+
+    cwd: str
+    spans: list[Span] = attrs.Factory(list)
+    moves: list[tuple[str, str]] = attrs.Factory(list)  # What its calls said they would move, and where to.
+    worktree: str | None = None  # A folder of the agent's own making, in which it now works.
+    _calls: dict[str, _Call] = attrs.field(factory=dict, init=False)
+    _waits: dict[str, str | None] = attrs.field(factory=dict, init=False)  # Requests, with their calls' ids.
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waits)
+
+    @property
+    def is_working(self) -> bool:
+        return any(call.span for call in self._calls.values())
+
+    def follow(self, event: Event, now: float) -> bool:
+        """Takes in an event. Returns whether a call that can write has begun, paused or ended."""
+        call_id = event.get("toolCallId")
+        call, request_id = self._calls.get(call_id or ""), event.get("approvalId") or event.get("inputId", "")
+        match event["type"]:
+            case "tool.started":
+                self._calls[event["toolCallId"]] = call = _Call({})
+                self._describe(call, event)
+            case "tool.updated" if call:
+                self._describe(call, event)
+            case "tool.completed" if call:
+                self._describe(call, event)
+                self._complete(call, event)
+            case "approval.requested" | "input.requested":
+                self._waits[request_id] = call_id
+                if call and call.span:
+                    call.span.is_sure = False
+            case "approval.resolved" | "input.resolved":
+                if call := self._calls.get(self._waits.pop(request_id, None) or ""):
+                    call.is_allowed = event.get("decision", "allow").startswith("allow")
+        waiting = self._waiting_calls()
+        has_moved = [self._update_span(each, waiting, now) for each in self._calls.values()]
+        if event["type"] == "tool.completed":
+            self._calls.pop(event["toolCallId"], None)
+        return any(has_moved)
+
+    def _describe(self, call: _Call, event: Event) -> None:
+        call.shown |= {key: event[key] for key in ("toolCallId", "parentToolCallId", "name") if key in event}
+        call.shown["kind"] = event.get("kind") or call.shown.get("kind")
+        if isinstance(given := event.get("input"), dict) and isinstance(given.get("command"), str):
+            call.shown["command"] = given["command"]
+            self.moves += [(self._path(old), self._path(new)) for old, new in _moves_in(given["command"])]
+        paths = call.shown.setdefault("paths", [])  # The call's spans share this list.
+        if call.shown["kind"] in _EDITING_KINDS:
+            for place in (*event.get("locations", ()), *event.get("diffs", ())):
+                with suppress(OSError, ValueError):
+                    path = self._path(place["path"])
+                    paths += {path, host.real_path(path)}.difference(paths)
+
+    def _complete(self, call: _Call, event: Event) -> None:
+        call.is_allowed, paths = False, call.shown["paths"]
+        if event["status"] != "completed":
+            return
+        if call.span:
+            call.span.has_succeeded = True
+        self.moves += [(old, new) for old in paths if not os.path.lexists(old) for new in paths]
+        if call.shown["name"] in _WORKTREE_TOOLS:
+            found = _WORKTREE_FOLDER.search(event.get("output", ""))
+            is_entered = call.shown["name"] == _WORKTREE_TOOLS[0]
+            self.worktree = (found[1] if found else self.cwd) if is_entered else None
+
+    def _path(self, given: str) -> str:
+        """The absolute path, with the links among its folders resolved."""
+        path = os.path.join(self.cwd, os.path.expanduser(given.replace("$HOME", "~").replace("\0", "")))
+        folder, last = os.path.split(os.path.normpath(path))
+        return os.path.join(host.real_path(folder), last)
+
+    def _waiting_calls(self) -> set[str]:
+        """The calls that wait for an answer, and the sub-agents that wait for those calls."""
+        waiting: set[str] = set()
+        for call_id in self._waits.values():
+            while call_id in self._calls and call_id not in waiting:
+                waiting.add(call_id)
+                call_id = self._calls[call_id].shown.get("parentToolCallId")
+        return waiting
+
+    def _update_span(self, call: _Call, waiting: set[str], now: float) -> bool:
+        shown, before = call.shown, call.span
+        is_reading = shown["kind"] in _READING_KINDS
+        can_write = not is_reading or "command" in shown
+        is_running = can_write and call.is_allowed is not False and shown["toolCallId"] not in waiting
+        is_sure = bool(call.is_allowed) or not self._waits  # It may be queued behind the call that waits.
+        if before and is_running and before.is_sure == is_sure:
+            return False
+        if before:
+            before.end, call.span = now, None
+        if is_running:
+            lead = _LEAD_SECONDS_BY_TOOL.get(shown["name"], _LEAD_SECONDS)
+            call.span = Span(now, math.inf, is_sure, lead, shown["paths"], is_reading)
+            self.spans.append(call.span)
+        return bool(before or call.span)
+
+    @property
+    def may_have_written(self) -> bool:
+        return any(not span.is_reading for span in self.spans)
+
+    def edited(self) -> set[str]:
+        """The paths that its edit tools say they have changed."""
+        return {path for span in self.spans if span.has_succeeded for path in span.paths}
+
+    def author_of(self, path: str, moment: Moment, *, is_last: bool) -> Author:
+        """Who made a change. With `is_last`, the file has not changed again in this run."""
+        author = Author.USER
+        for span in self.spans:
+            if span.end < moment.since or (moment.was_seen_in_a_wait and span.start > moment.seen):
+                continue
+            can_be_its = span.is_sure and span.may_write(path)
+            is_before_end = moment.at <= span.end
+            if can_be_its and is_before_end:
+                is_its_edit = is_last and span.has_succeeded and bool(span.paths)
+                if is_its_edit or moment.until >= span.start - span.lead:
+                    return Author.AGENT
+            # A change after the call's end may lie on top of one that the call made.
+            earliest = span.start - _DOUBT_SECONDS * can_be_its
+            if moment.until >= earliest and (can_be_its or is_before_end):
+                author = Author.UNKNOWN
+        return author
+
+    def sources_of(self, path: str) -> list[str]:
+        """The places from which a call said that it would move something to this path."""
+        return [
+            old
+            for old, new in self.moves
+            if path == new
+            or (is_within(path, new) and fnmatchcase(_first_part(path, new), os.path.basename(old)))
+        ]
+
+
+def is_within(path: str, folder: str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+
+
+def _first_part(path: str, folder: str) -> str:
+    return os.path.relpath(path, folder).split(os.sep)[0]
+
+
+def _moves_in(command: str) -> Iterator[tuple[str, str]]:
+    """The source and the target of each `mv` that a command line plainly has."""
+    if not any(name in command for name in _MOVING_COMMANDS):
+        return
+    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    with suppress(ValueError):
+        for _is_operator, group in groupby(lexer, lambda word: not word.strip(";&|()<>")):
+            match [word for word in group if not word.startswith("-")]:
+                case [program, *sources, target] if os.path.basename(program) in _MOVING_COMMANDS:
+                    yield from ((source, target) for source in sources)
 
 
 class _Step(NamedTuple):
@@ -36,7 +254,7 @@ class _Step(NamedTuple):
 
 
 @attrs.define
-class Ledger:
+class ChangeTracker:
     snapshot: Snapshot
     lease: Lease
     activity: Activity
@@ -50,7 +268,7 @@ class Ledger:
         return [self.began, self.looked, self.heads, dict(self._steps), spans, [*self.activity.moves]]
 
     @classmethod
-    def from_json(cls, data: list[Any] | None, snapshot: Snapshot, lease: Lease) -> "Ledger":
+    def from_json(cls, data: list[Any] | None, snapshot: Snapshot, lease: Lease) -> "ChangeTracker":
         """For a run that was cut short. Any call may have run after its last look."""
         began, looked, noted, steps, spans, moves = data or (0, 0, {}, {}, [], [])
         activity = Activity(snapshot.top, [*(Span(*span) for span in spans), Span(looked)], moves)
@@ -128,7 +346,7 @@ class Ledger:
                 except ConflictError:  # The user's edit in between cannot be parted from what came before.
                     old, reason = own[0].old, Kept.DOUBTFUL
                 if not same(old, own[0].new):
-                    changes.append(Change(name, old, own[0].new))
+                    changes.append(VersionChange(name, old, own[0].new))
             if reason:
                 kept[name] = reason
         brought = await reflog.brought_since(found.top, self.heads, only_sure=True) if changes else {}
@@ -139,7 +357,7 @@ class Ledger:
 
     def _own_changes(
         self, name: str, steps: list[_Step], moved_in: set[tuple[str, _Step]]
-    ) -> tuple[list[Change], Kept | None]:
+    ) -> tuple[list[VersionChange], Kept | None]:
         """The run's changes to a file, newest first, back to any step that has to stay, and why that must."""
         own, reason, path = [], None, self._path(name)
         for step in reversed(steps):
@@ -149,7 +367,7 @@ class Ledger:
             if author is Author.UNKNOWN or (name, step) in moved_in:
                 reason = Kept.DOUBTFUL if author is Author.UNKNOWN else Kept.MOVED_IN
                 break
-            own.append(Change(name, step.old, step.new))
+            own.append(VersionChange(name, step.old, step.new))
         is_as_it_was = same(steps[0].old, steps[-1].new)
         return ([], None) if is_as_it_was and reason else (joined(own), reason)
 

@@ -162,7 +162,7 @@ class Status(NamedTuple):
     repositories: set[str]
 
 
-class Exceptions(NamedTuple):
+class UncoveredFiles(NamedTuple):
     """What a status does not cover: submodules, and files whose bytes on disk the index may not tell."""
 
     index_stamp: Stamp
@@ -172,7 +172,7 @@ class Exceptions(NamedTuple):
     tracked: bytes  # The names of all regular files, joined by NUL, which takes far less memory than a list.
 
 
-class Baseline:
+class IndexCopy:
     def __init__(self, top: str, git: Git, settings: dict[str, str], index_stamp: Stamp) -> None:
         self.top = top
         self._index_stamp = index_stamp
@@ -183,7 +183,7 @@ class Baseline:
         self._modes: dict[str, int] = {}  # Of the tracked files whose permissions are unusual, such as 0600.
 
     @classmethod
-    async def of(cls, top: str, scratch: Path) -> "Baseline":
+    async def of(cls, top: str, scratch: Path) -> "IndexCopy":
         theirs = Git(top, {"GIT_DIR": ".git"})  # If that is broken, git must not look further up.
         paths = [word for name in ("index", "objects", "info") for word in ("--git-path", name)]
         places, config = await both(
@@ -210,7 +210,7 @@ class Baseline:
         return [self.top, self._git.env, self._settings, self._modes]
 
     @classmethod
-    def from_json(cls, data: list[Any], scratch: Path) -> "Baseline":
+    def from_json(cls, data: list[Any], scratch: Path) -> "IndexCopy":
         top, env, settings, *modes = data  # Version 0.2 noted no modes.
         git_dir = scratch / os.path.basename(env["GIT_DIR"])  # The home may have been moved.
         baseline = cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
@@ -270,7 +270,7 @@ class Baseline:
         names = await self._list("--others", "--directory", "--exclude-standard")
         return [name[:-1] for name in names.split("\0") if name.endswith("/")]
 
-    async def exceptions(self, earlier: Exceptions | None) -> Exceptions:
+    async def exceptions(self, earlier: UncoveredFiles | None) -> UncoveredFiles:
         """`earlier` is what another baseline of this checkout found."""
         is_current = earlier and earlier.index_stamp == self._index_stamp
         found = earlier if earlier and is_current else await self._find_exceptions(earlier)
@@ -288,10 +288,10 @@ class Baseline:
             if mode & 0o777 not in _USUAL_PERMISSIONS and stat.S_ISREG(mode):
                 self._modes[os.fsdecode(name)] = mode
 
-    async def _find_exceptions(self, earlier: Exceptions | None) -> Exceptions:
+    async def _find_exceptions(self, earlier: UncoveredFiles | None) -> UncoveredFiles:
         listing = "\0" + await self._list("--stage", "-v")
         submodules, tracked = _SUBMODULE.findall(listing), os.fsencode("\0".join(_REGULAR.findall(listing)))
-        found = Exceptions(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
+        found = UncoveredFiles(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
         rules = self._attribute_rules(listing)
         if MAY_GO_BEYOND_LINE_ENDINGS.search(rules):
             found.files.extend((await self._list("--", BEYOND_LINE_ENDINGS)).split("\0")[:-1])

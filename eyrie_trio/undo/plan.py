@@ -14,7 +14,7 @@ from eyrie_trio.protocol.limits import DIFF_FILE_BYTES_MAX
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.git_index import own_git
-from eyrie_trio.undo.records import Change, Record, Version, folders_above, same
+from eyrie_trio.undo.records import Record, Version, VersionChange, folders_above, same
 
 
 class Plan(NamedTuple):
@@ -32,7 +32,7 @@ class ConflictError(Exception):
 
 async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
     """`records` are in the order of their runs."""
-    histories: defaultdict[str, list[Change]] = defaultdict(list)
+    histories: defaultdict[str, list[VersionChange]] = defaultdict(list)
     for record in reversed(records):
         for change in record.changes:
             histories[change.name].append(change)
@@ -45,7 +45,7 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
             conflicts.add(name)
         else:
             if not same(current, result):
-                changes.append(Change(name, current, result))
+                changes.append(VersionChange(name, current, result))
     conflicts |= await trio.to_thread.run_sync(_obstructed, Disk(top), changes)
     conflicts |= await trio.to_thread.run_sync(_renamed_by_case, Disk(top), changes, list(histories))
     coming = [name for name, old, _new in changes if old is None]
@@ -60,7 +60,7 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
 
 
 async def _moved_by_git(
-    top: str, records: list[Record], histories: dict[str, list[Change]], now: dict[str, Version | None]
+    top: str, records: list[Record], histories: dict[str, list[VersionChange]], now: dict[str, Version | None]
 ) -> set[str]:
     """A move of HEAD that left the file as the runs had, as a soft reset does, is no obstacle."""
     first_heads = {
@@ -92,14 +92,16 @@ def _folders_from_before(records: list[Record]) -> set[str]:
     return {folder for folder, is_from_before in found.items() if is_from_before}
 
 
-async def undo_history(current: Version | None, newest_first: list[Change], lease: Lease) -> Version | None:
+async def undo_history(
+    current: Version | None, newest_first: list[VersionChange], lease: Lease
+) -> Version | None:
     try:
         return await _undo_each(current, newest_first, lease)
     except ConflictError:  # Changes that cancel out, such as a turn and its rewind, are in nobody's way.
         return await _undo_each(current, joined(newest_first), lease)
 
 
-def joined(newest_first: list[Change]) -> list[Change]:
+def joined(newest_first: list[VersionChange]) -> list[VersionChange]:
     """One file's changes, with each unbroken series as one change, less those that come to nothing."""
     series = newest_first[:1]
     for change in newest_first[1:]:
@@ -110,7 +112,7 @@ def joined(newest_first: list[Change]) -> list[Change]:
     return [change for change in series if not same(change.old, change.new)]
 
 
-async def _undo_each(current: Version | None, changes: list[Change], lease: Lease) -> Version | None:
+async def _undo_each(current: Version | None, changes: list[VersionChange], lease: Lease) -> Version | None:
     for _name, old, new in changes:
         if same(current, new):
             current = old
@@ -143,7 +145,7 @@ async def _merge(current: Version | None, old: Version | None, new: Version | No
     return Version(mode, await trio.to_thread.run_sync(lambda: lease.put((folder / "current").read_bytes())))
 
 
-def _obstructed(disk: Disk, changes: list[Change]) -> set[str]:
+def _obstructed(disk: Disk, changes: list[VersionChange]) -> set[str]:
     """Files that cannot come back, because something that stays is where they or their folders belong."""
     going = {name for name, _old, new in changes if new is None}
     coming = {name for name, old, _new in changes if old is None}
@@ -160,7 +162,7 @@ def _obstructed(disk: Disk, changes: list[Change]) -> set[str]:
     return {name for name in coming if is_occupied(name) or any(map(is_blocked, folders_above(name)))}
 
 
-def _renamed_by_case(disk: Disk, changes: list[Change], names: list[str]) -> set[str]:
+def _renamed_by_case(disk: Disk, changes: list[VersionChange], names: list[str]) -> set[str]:
     """Where a disk ignores case, removing `A` would take with it the `a` that is to stay."""
     going = {name for name, _old, new in changes if new is None}
     staying = {name.casefold(): name for name in names if name not in going}

@@ -24,7 +24,7 @@ from eyrie_trio.store.tables import runs, sessions
 from eyrie_trio.store.tables.runs import StoredChanges
 from eyrie_trio.undo.blobs import Blobs, Lease
 from eyrie_trio.undo.git_index import own_git
-from eyrie_trio.undo.records import Change, Record, Version, same
+from eyrie_trio.undo.records import Record, Version, VersionChange, same
 
 _SHARE_KEPT: Final = 0.8  # Of the cap, so that a full home is not swept again after every turn.
 _BATCH_BLOBS: Final = 500  # So many are removed in a few milliseconds.
@@ -48,7 +48,7 @@ async def as_event(record: Record, lease: Lease) -> list[FilesChanged]:
 
 def net_change(records: list[Record]) -> Record:
     """From each file as the first of these runs to change it found it, to the file as the last left it."""
-    net: dict[str, Change] = {}
+    net: dict[str, VersionChange] = {}
     top = records[0].top
     for record in records:
         for change in record.changes:
@@ -78,7 +78,7 @@ async def _tree(git: Git, index: Path, files: dict[str, Version | None]) -> str:
     return await git.run("write-tree")
 
 
-class Keeper:
+class RecordStore:
     def __init__(self, db: Database, home: Path, ask_for_sweep: Callable[[], None], *, is_on: bool) -> None:
         self.blobs = Blobs(home, self._let_go)
         self._db = db

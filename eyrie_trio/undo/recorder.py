@@ -24,11 +24,10 @@ from eyrie_trio.store.log.read import events_where
 from eyrie_trio.store.log.tail import OpenItems
 from eyrie_trio.store.tables import runs, sessions
 from eyrie_trio.store.tables.sessions import SessionRow
-from eyrie_trio.undo.activity import Activity, Span, is_within
-from eyrie_trio.undo.attribution import Ledger
+from eyrie_trio.undo.attribution import Activity, ChangeTracker, Span, is_within
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
-from eyrie_trio.undo.record_store import Keeper, as_event
+from eyrie_trio.undo.record_store import RecordStore, as_event
 from eyrie_trio.undo.records import Kept, Record, folders_above
 from eyrie_trio.undo.restore import remove_unfinished
 from eyrie_trio.undo.snapshot import Cache, Snapshot
@@ -59,7 +58,7 @@ def note(run_id: str, snapshot: Snapshot, lease: Lease) -> None:
     (lease.folder / _NOTE).write_text(json.dumps([run_id, snapshot.as_json(), lease.stashed]))
 
 
-async def note_ledger(ledger: Ledger) -> None:
+async def note_ledger(ledger: ChangeTracker) -> None:
     def write(data: list[Any]) -> None:
         unfinished = ledger.lease.folder / f"{_LEDGER}.new"
         unfinished.write_text(json.dumps(data))
@@ -82,7 +81,7 @@ def noted(lease: Lease) -> tuple[str, Snapshot]:
 
 async def changes_since(snapshot: Snapshot, lease: Lease) -> Record:
     path = lease.folder / _LEDGER
-    ledger = Ledger.from_json(json.loads(path.read_text()) if path.exists() else None, snapshot, lease)
+    ledger = ChangeTracker.from_json(json.loads(path.read_text()) if path.exists() else None, snapshot, lease)
     record, noted_at = await ledger.close(), (lease.folder / _NOTE).stat().st_mtime_ns
     return record._replace(is_shared=await trio.to_thread.run_sync(_is_touched_after, record, noted_at))
 
@@ -113,7 +112,7 @@ class _Watch:
     read_seq: int
     began: float = attrs.Factory(time.time)
     others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # Each one's reach and calls.
-    taken: tuple[Ledger, _Checkout] | None = None
+    taken: tuple[ChangeTracker, _Checkout] | None = None
     resources: ExitStack = attrs.Factory(ExitStack)
     looking: trio.Lock = attrs.Factory(trio.Lock)
     look_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
@@ -135,8 +134,8 @@ class _Watch:
         )
 
 
-class Watcher:
-    def __init__(self, db: Database, keeper: Keeper, nursery: trio.Nursery) -> None:
+class Recorder:
+    def __init__(self, db: Database, keeper: RecordStore, nursery: trio.Nursery) -> None:
         self._db = db
         self._keeper = keeper
         self._nursery = nursery
@@ -190,7 +189,7 @@ class Watcher:
             if snapshot.leaves_out(session.cwd):
                 self._keeper.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
                 return []
-            ledger = Ledger(snapshot, lease, watch.activity, watch.began, noted)
+            ledger = ChangeTracker(snapshot, lease, watch.activity, watch.began, noted)
             note(run_id, snapshot, lease)
             await note_ledger(ledger)
         except (EyrieError, OSError) as error:

@@ -31,7 +31,7 @@ def same(one: Version | None, other: Version | None) -> bool:
     return (one.git_mode, one.blob) == (other.git_mode, other.blob)
 
 
-class Change(NamedTuple):
+class VersionChange(NamedTuple):
     """`name` is relative to the checkout, with `/`. None is no file."""
 
     name: str
@@ -56,7 +56,7 @@ class Record(NamedTuple):
     """
 
     top: str
-    changes: list[Change]
+    changes: list[VersionChange]
     folders: list[str]
     is_shared: bool = False
     kept: Mapping[str, Kept] = {}
@@ -79,7 +79,8 @@ class Record(NamedTuple):
         top, rows, folders, is_shared, *more = msgpack.unpackb(data)
         kept, heads, private = more + [{}] * (3 - len(more))  # Version 0.2 stored none of them.
         changes = [
-            Change(os.fsdecode(name), old and Version(*old), new and Version(*new)) for name, old, new in rows
+            VersionChange(os.fsdecode(name), old and Version(*old), new and Version(*new))
+            for name, old, new in rows
         ]
         return cls(
             os.fsdecode(top),

@@ -16,7 +16,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
-from eyrie_trio.undo.records import Change, Record, Version, folders_above, same
+from eyrie_trio.undo.records import Record, Version, VersionChange, folders_above, same
 
 _JOURNAL: Final = "rewind"  # In the lease's folder, which outlasts a kill.
 _UP_TO_THE_UMASK: Final = (0o666, 0o777)
@@ -26,7 +26,7 @@ _FOR_OTHERS: Final = stat.S_IRWXG | stat.S_IRWXO
 class PartlyWrittenError(EyrieError):
     """A rewind failed, and so did its roll-back. `changes` are those that stay on disk."""
 
-    def __init__(self, top: str, changes: list[Change], cause: Exception) -> None:
+    def __init__(self, top: str, changes: list[VersionChange], cause: Exception) -> None:
         names = sorted(change.name for change in changes)
         reason = cause if isinstance(cause, OSError) else "a file changed meanwhile, or there was no room"
         message = (
@@ -40,7 +40,7 @@ class PartlyWrittenError(EyrieError):
 
 def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
     """If a file cannot be written, or has changed since the plan, what was already written is put back."""
-    top, done = Path(record.top), list[Change]()
+    top, done = Path(record.top), list[VersionChange]()
     (lease.folder / _JOURNAL).write_bytes(record.pack())
     deletions_first = sorted(record.changes, key=lambda change: change.new is not None)
     try:
@@ -59,7 +59,7 @@ def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
             (top / folder).rmdir()
 
 
-def _roll_back(record: Record, change: Change, lease: Lease) -> bool:
+def _roll_back(record: Record, change: VersionChange, lease: Lease) -> bool:
     """Returns whether it worked. A file that someone has changed since it was written is left to them."""
     try:
         _require_unchanged(record.top, change._replace(old=change.new), lease)
@@ -82,7 +82,7 @@ def _unfinished_name(lease_folder: Path) -> str:
     return f".eyrie-{lease_folder.name}"
 
 
-def _require_unchanged(top: str, change: Change, lease: Lease) -> None:
+def _require_unchanged(top: str, change: VersionChange, lease: Lease) -> None:
     now = Disk(top).store([change.name], lease, {})
     if change.name not in now or not same(now[change.name], change.old):
         raise refusal(top, [change.name], "This changed during the rewind", "Nothing was touched. Try again.")

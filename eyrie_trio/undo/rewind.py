@@ -26,8 +26,8 @@ from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.undo import restore
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.plan import Plan, plan_undoing
-from eyrie_trio.undo.record_store import Keeper, as_event
-from eyrie_trio.undo.recorder import Watcher
+from eyrie_trio.undo.record_store import RecordStore, as_event
+from eyrie_trio.undo.recorder import Recorder
 from eyrie_trio.undo.records import Kept, Record, folders_above, lies_in
 
 _LEAVE_THE_FILES: Final = "Or rewind the conversation alone, with files: false."
@@ -55,7 +55,7 @@ class Attempt:
             raise _refused("rewindRefused", conflict(message))
 
 
-class _Wish(NamedTuple):
+class _RewindRequest(NamedTuple):
     session_id: str
     before_run_id: str
     files: bool
@@ -64,7 +64,7 @@ class _Wish(NamedTuple):
 
 
 class Rewinder:
-    def __init__(self, manager: SessionManager, keeper: Keeper, watcher: Watcher) -> None:
+    def __init__(self, manager: SessionManager, keeper: RecordStore, watcher: Recorder) -> None:
         self._manager = manager
         self._db = manager.services.db
         self._keeper = keeper
@@ -81,7 +81,7 @@ class Rewinder:
         dry_run: bool | None = None,
     ) -> shapes.Rewound:
         """Later requests to the session wait for it, so that a prompt sent with it cannot overtake it."""
-        wish = _Wish(session_id, before_run_id, files is not False, conversation is not False, paths)
+        wish = _RewindRequest(session_id, before_run_id, files is not False, conversation is not False, paths)
         if dry_run:
             return await self._preview(wish)
         attempt = Attempt(session_id)
@@ -102,7 +102,7 @@ class Rewinder:
         """The session's rewinds that have been asked for and not yet answered."""
         return [attempt for attempt in self._attempts if attempt.session_id == session_id]
 
-    async def _preview(self, wish: _Wish) -> shapes.Rewound:
+    async def _preview(self, wish: _RewindRequest) -> shapes.Rewound:
         if not wish.files and not wish.conversation:
             raise invalid("files", "and conversation cannot both be false")
         if not wish.files and wish.paths is not None:
@@ -116,7 +116,7 @@ class Rewinder:
             plan = await _plan(top, records, wish, lease)
             return _result(top, records, await as_event(plan.record, lease))
 
-    async def _rewind(self, wish: _Wish, args: dict[str, Any]) -> shapes.Rewound:
+    async def _rewind(self, wish: _RewindRequest, args: dict[str, Any]) -> shapes.Rewound:
         """It is planned twice: so that a refusal leaves no run, and again once the session is claimed."""
         result = await self._preview(wish)
 
@@ -132,13 +132,13 @@ class Rewinder:
         result["runId"] = run.id
         return result
 
-    def _require_free(self, wish: _Wish) -> None:
+    def _require_free(self, wish: _RewindRequest) -> None:
         session = sessions.require_shown(self._db, wish.session_id)
         runs.get_in_session(self._db, session.id, wish.before_run_id)
         if session.status == "active":
             raise _refused("runOpen", conflict("The session has a run open. Wait for it, or interrupt it."))
 
-    async def _carry_out(self, wish: _Wish, live: LiveSession, run_id: str) -> shapes.Rewound:
+    async def _carry_out(self, wish: _RewindRequest, live: LiveSession, run_id: str) -> shapes.Rewound:
         if wish.conversation:
             await live.stop_agent()  # With the commands that those runs left running.
             self._watcher.forget_worktree(wish.session_id)
@@ -163,7 +163,7 @@ class Rewinder:
         sessions.change(self._db, session.id, **columns)
 
     async def _put_files_back(
-        self, top: str, records: list[Record], wish: _Wish, run_id: str
+        self, top: str, records: list[Record], wish: _RewindRequest, run_id: str
     ) -> list[FilesChanged]:
         self._watcher.begin_rewind(wish.session_id, run_id)
         with self._lease() as lease:
@@ -192,7 +192,7 @@ class Rewinder:
         except OSError as error:
             raise EyrieError("storage.failed", f"The files were left as they are: {error}.") from None
 
-    def _records(self, wish: _Wish) -> tuple[str, list[Record]]:
+    def _records(self, wish: _RewindRequest) -> tuple[str, list[Record]]:
         """The session's checkout, and what the runs changed in it, or as much of that as `paths` chooses."""
         cwd = sessions.require(self._db, wish.session_id).cwd
         if not os.path.isdir(cwd) or not (top := checkout_of(cwd)):
@@ -248,7 +248,7 @@ def _chosen(top: str, paths: Sequence[str], names: set[str]) -> set[str]:
     return {name for name, spelling in by_spelling.items() if "." in wanted or lies_in(spelling, wanted)}
 
 
-async def _plan(top: str, records: list[Record], wish: _Wish, lease: Lease) -> Plan:
+async def _plan(top: str, records: list[Record], wish: _RewindRequest, lease: Lease) -> Plan:
     """Raises if it would cost anyone else's work."""
     plan = await plan_undoing(top, records, lease)
     advice = f"Nothing was touched. Name the files to put back in paths. {_LEAVE_THE_FILES}"

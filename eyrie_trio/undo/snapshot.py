@@ -19,8 +19,8 @@ from eyrie_trio.git.layout import checkout_of
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk, Known
-from eyrie_trio.undo.git_index import Baseline, Exceptions, Indexed, Status
-from eyrie_trio.undo.records import Change, Kept, Record, Version, folders_above, lies_in, same
+from eyrie_trio.undo.git_index import IndexCopy, Indexed, Status, UncoveredFiles
+from eyrie_trio.undo.records import Kept, Record, Version, VersionChange, folders_above, lies_in, same
 
 
 @attrs.define
@@ -28,12 +28,12 @@ class Cache:
     """What one snapshot of a checkout learns that makes the next cheaper."""
 
     known: Known = attrs.Factory(dict)
-    exceptions: Exceptions | None = None
+    exceptions: UncoveredFiles | None = None
     nested: dict[str, "Cache"] = attrs.Factory(dict)
 
 
 class Snapshot:
-    def __init__(self, baseline: Baseline, lease: Lease, cache: Cache) -> None:
+    def __init__(self, baseline: IndexCopy, lease: Lease, cache: Cache) -> None:
         self.top = baseline.top
         self._left_out: set[str] = set()
         self._unseen: set[str] = set()  # What is ignored, or is another repository, at the latest look.
@@ -50,7 +50,7 @@ class Snapshot:
     @classmethod
     async def take(cls, top: str, lease: Lease, cache: Cache) -> "Snapshot":
         """Raises `git.failed`, `limit.exceeded` or `OSError`."""
-        snapshot = cls(await Baseline.of(top, lease.folder), lease, cache)
+        snapshot = cls(await IndexCopy.of(top, lease.folder), lease, cache)
         await snapshot._fill()
         return snapshot
 
@@ -64,7 +64,7 @@ class Snapshot:
     @classmethod
     def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
         baseline, copied, sets, nested, *more = data
-        snapshot = cls(Baseline.from_json(baseline, lease.folder), lease, Cache())
+        snapshot = cls(IndexCopy.from_json(baseline, lease.folder), lease, Cache())
         snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
         snapshot._left_out, _, snapshot._bare_folders = map(set, sets)
         snapshot._ignored, snapshot._inodes, snapshot._private = more or ({}, {}, {})  # Not in version 0.2.
@@ -116,7 +116,7 @@ class Snapshot:
                 self._nested[name] = await Snapshot.take(top, self._lease, cache)
         self._left_out |= status.repositories
 
-    def _copy(self, status: Status, exceptions: Exceptions, folders: list[str]) -> None:
+    def _copy(self, status: Status, exceptions: UncoveredFiles, folders: list[str]) -> None:
         # What is only staged is copied too: nothing but the index keeps it from `git gc`.
         names = {*status.differing, *status.staged, *exceptions.files}
         self._copied = self._store(names)
@@ -143,7 +143,7 @@ class Snapshot:
             raise conflict("The checkout is the daemon's own home.")
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
 
-    async def _beside_status(self) -> tuple[Exceptions, list[str]]:
+    async def _beside_status(self) -> tuple[UncoveredFiles, list[str]]:
         baseline = self._baseline
         found = await both(lambda: baseline.exceptions(self._cache.exceptions), baseline.untracked_folders)
         self._cache.exceptions = found[0]
@@ -166,7 +166,7 @@ class Snapshot:
             name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
         }
         self._copied |= await self._borrow(borrowed, now)  # So that the next look need not ask git again.
-        changes = [Change(name, self._copied.get(name), new) for name, new in now.items()]
+        changes = [VersionChange(name, self._copied.get(name), new) for name, new in now.items()]
         changes = [change for change in changes if not same(change.old, change.new)]
         above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
         folders = list(above_added & self._bare_folders)

@@ -7,7 +7,7 @@ import pytest
 from eyrie_trio.sessions.live import coalescer
 from eyrie_trio.store.db.database import Commit, Database, storage_error
 from eyrie_trio.store.log.append import Log
-from eyrie_trio.testing.rig import Rig
+from eyrie_trio.testing.kit import Rig
 from eyrie_trio.undo.rewind import Rewinder
 from tests.simulation.world import simulate
 

@@ -15,7 +15,7 @@ from trio.testing import wait_all_tasks_blocked
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.steps import Background, Hang, Say, Step, Tool, Wait
-from eyrie_trio.undo.attribution import Ledger
+from eyrie_trio.undo.attribution import ChangeTracker
 from eyrie_trio.undo.records import Record
 from tests.support.board import git, new_repository
 from tests.support.kit import first, only, refused
@@ -139,7 +139,7 @@ async def test_edits_while_the_model_writes_stay(desk):
 async def test_an_edit_while_the_model_is_silent_stays_in_a_file_that_the_agent_then_changes(
     desk, monkeypatch
 ):
-    looked, look = trio.Event(), Ledger.look
+    looked, look = trio.Event(), ChangeTracker.look
 
     async def look_and_tell(ledger):
         found = await look(ledger)
@@ -153,7 +153,7 @@ async def test_an_edit_while_the_model_is_silent_stays_in_a_file_that_the_agent_
             await looked.wait()
             await trio.sleep(0.07)
 
-    monkeypatch.setattr(Ledger, "look", look_and_tell)
+    monkeypatch.setattr(ChangeTracker, "look", look_and_tell)
     await desk.turn(Silence(), Command(lambda: replace(desk.top, b"9", b"agent")))
     await desk.undo()
 

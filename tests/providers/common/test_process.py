@@ -42,7 +42,7 @@ def fake_session(tmp_path, monkeypatch):
                 super().__init__(*arguments)
                 self.dialect = dialect
 
-        monkeypatch.setattr("eyrie_trio.testing.rig.ScriptedProvider", FakeProvider)
+        monkeypatch.setattr("eyrie_trio.testing.kit.ScriptedProvider", FakeProvider)
         async with open_kit(tmp_path) as kit:
             session = await kit.session()
             yield kit, session
