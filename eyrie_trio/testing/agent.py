@@ -59,7 +59,7 @@ class ScriptedProvider:
         return f"[script {len(self.scripts)}]"
 
     def script_for(self, prompt: Prompt) -> Sequence[Step]:
-        """The last one that the prompt names, since a fork's first prompt quotes earlier ones."""
+        """The last script that the prompt names, since a fork's first prompt quotes earlier ones."""
         numbers = _MARKER.findall(" ".join(part for part in prompt if isinstance(part, str)))
         return self.scripts[int(numbers[-1]) - 1] if numbers else [Say("OK.")]
 

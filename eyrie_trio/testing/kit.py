@@ -1,4 +1,4 @@
-"""What a test holds: a client of an in-memory daemon, and the scripts of its agent."""
+"""The test kit: an in-memory daemon, a client of it, and the scripts of its agent."""
 
 import os
 from collections.abc import AsyncIterator, Callable
@@ -39,9 +39,11 @@ async def _run_without_a_thread(work: Callable[[], Any]) -> Any:
 
 
 class Rig:
+    """A daemon that is started, stopped and killed inside one Trio run, with clients on in-memory streams."""
+
     def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
         self.home = home
-        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It waits for no git or thread.
+        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # That clock waits for no git or thread.
         self.config = config._replace(snapshots=False) if is_virtual else config
         self.provider = ScriptedProvider(self.now)
         self.db: Database
@@ -84,7 +86,7 @@ class Rig:
 
     @asynccontextmanager
     async def open_stream(self) -> AsyncIterator[trio.abc.Stream]:
-        """It has no buffer, so a client that stops reading is felt at once."""
+        """Connects to the daemon with no buffer, so a client that stops reading is felt at once."""
         ours, theirs = lockstep_stream_pair()
         (await self.ready_daemon()).accept(theirs)
         async with ours:

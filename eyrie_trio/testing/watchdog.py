@@ -1,7 +1,7 @@
-"""Failing a test that would hang, because nothing answers its agent's request.
+"""Fails a test that would hang because nothing answers its agent's request.
 
 A virtual deadline will not do: the clock would jump to it whenever the test waited for a thread or a process.
-So a real timer looks whether the test has gone still.
+So a real timer checks whether any task still runs.
 """
 
 import threading

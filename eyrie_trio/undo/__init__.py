@@ -1,1 +1,1 @@
-"""Recording what each turn changed in its checkout, and taking that back. The repository is only read."""
+"""Undo: records what each turn changed in its checkout, and takes it back. It only reads the repository."""

@@ -38,7 +38,7 @@ _LEAD_SECONDS_BY_TOOL: Final = {"commandExecution": 0.3}
 _DOUBT_SECONDS: Final = 1.0  # On a busy machine the report can be this late.
 
 _MOVING_COMMANDS: Final = ("mv", "move", "Move-Item")
-_WORKTREE_TOOLS: Final = ("EnterWorktree", "ExitWorktree")  # With these, Claude Code changes its folder.
+_WORKTREE_TOOLS: Final = ("EnterWorktree", "ExitWorktree")  # Claude Code changes its folder with these.
 _WORKTREE_FOLDER: Final = re.compile(r"worktree at “?(.+?)”?(?: on branch |\. )")
 
 _TICK_SECONDS: Final = 0.02  # A file's times come from a clock that can be this far behind.
@@ -66,7 +66,7 @@ class Moment(NamedTuple):
 
 @attrs.define
 class Span:
-    """A stretch of time in which a call ran. Unless it `is_sure`, the call may have been waiting instead."""
+    """A stretch of time in which a call ran. If `is_sure` is false, the call may have been waiting."""
 
     start: float
     end: float = math.inf
@@ -83,7 +83,7 @@ class Span:
 @attrs.define
 class _Call:
     shown: Event
-    is_allowed: bool | None = None  # None unless it has asked.
+    is_allowed: bool | None = None  # None unless the call has asked for approval.
     span: Span | None = None
 
 
@@ -193,7 +193,7 @@ class Activity:
         return any(not span.is_reading for span in self.spans)
 
     def edited(self) -> set[str]:
-        """The paths that its edit tools say they have changed."""
+        """The paths that the run's edit tools say they have changed."""
         return {path for span in self.spans if span.has_succeeded for path in span.paths}
 
     def author_of(self, path: str, moment: Moment, *, is_last: bool) -> Author:
@@ -255,6 +255,8 @@ class _Step(NamedTuple):
 
 @attrs.define
 class ChangeTracker:
+    """Collects the steps of one run, and decides which of them the run made."""
+
     snapshot: Snapshot
     lease: Lease
     activity: Activity
@@ -269,7 +271,7 @@ class ChangeTracker:
 
     @classmethod
     def from_json(cls, data: list[Any] | None, snapshot: Snapshot, lease: Lease) -> "ChangeTracker":
-        """For a run that was cut short. Any call may have run after its last look."""
+        """Restores the tracker of a run that a kill cut short. Any call may have run after its last look."""
         began, looked, noted, steps, spans, moves = data or (0, 0, {}, {}, [], [])
         activity = Activity(snapshot.top, [*(Span(*span) for span in spans), Span(looked)], moves)
         ledger = cls(
@@ -315,7 +317,7 @@ class ChangeTracker:
         return not is_known and bool(self.activity.sources_of(self._path(name)))
 
     def _moment(self, disk: Disk, name: str, since: float) -> Moment:
-        """Deleting a file, or moving its folder, shows only in the times of the folders above it."""
+        """When a file changed. A deletion or a folder's move shows only in the times of the folders above."""
         now, at = time.time(), math.inf
         for place in (name, *folders_above(name), "."):
             with suppress(OSError):
@@ -358,7 +360,8 @@ class ChangeTracker:
     def _own_changes(
         self, name: str, steps: list[_Step], moved_in: set[tuple[str, _Step]]
     ) -> tuple[list[VersionChange], Kept | None]:
-        """The run's changes to a file, newest first, back to any step that has to stay, and why that must."""
+        """Returns the run's changes to a file, newest first, back to any step that must stay, and the reason.
+        """
         own, reason, path = [], None, self._path(name)
         for step in reversed(steps):
             author = self.activity.author_of(path, step.moment, is_last=step is steps[-1])
@@ -397,7 +400,7 @@ class ChangeTracker:
         return moved_in
 
     def _uncovered(self, unseen: list[str]) -> dict[str, Kept]:
-        """Of the places that have changed and have no copy, those that the run may have changed."""
+        """Returns the paths without a copy that the run may have changed."""
         disk, names = Disk(self.snapshot.top), set[str]()
         for name in unseen:
             moment = self._moment(disk, name, self.began)
@@ -417,7 +420,7 @@ class ChangeTracker:
         return os.path.normpath(os.path.join(self.snapshot.top, name))
 
     def _name(self, path: str) -> str:
-        """A path outside the checkout stays absolute."""
+        """The name of a path in the checkout. A path outside the checkout stays absolute."""
         top = self.snapshot.top
         return os.path.relpath(path, top).replace(os.sep, "/") if is_within(path, top) else path
 

@@ -45,7 +45,7 @@ def chunks_of(file: BinaryIO, start: int, size: int) -> Iterator[bytes]:
 
 
 def require_room(folder: Path, size: int) -> None:
-    """The log is on the same disk, and a turn cannot end unless the log can grow."""
+    """Raises unless the disk has room to spare. The log shares the disk, and a turn needs it to end."""
     if shutil.disk_usage(folder).free - size < SNAPSHOT_FREE_BYTES_MIN:
         raise over_limit(
             f"Copying the files would leave less than {SNAPSHOT_FREE_BYTES_MIN // MIB} MiB free on the disk"
@@ -72,7 +72,7 @@ class Blobs:
         return b"".join(self.chunks(blob))
 
     def size(self, blob: str) -> int:
-        """The size of the file that it holds."""
+        """The size of the file whose bytes the blob holds."""
         return int(next(self._inflated(blob)).partition(b"\0")[0].removeprefix(b"blob "))
 
     def chunks(self, blob: str) -> Iterator[bytes]:
@@ -127,7 +127,7 @@ class Blobs:
 
 
 class Lease:
-    """One piece of work: a scratch folder, and the blobs that must not be removed from under it."""
+    """A scratch folder for one piece of work, and the blobs that must not be removed while that lasts."""
 
     def __init__(self, blobs: Blobs, folder: Path, lock: threading.Lock) -> None:
         self.blobs = blobs
@@ -162,7 +162,7 @@ class Lease:
                     raise OSError(f"{file.name} is damaged")
 
     def hold(self, blob: str) -> bool:
-        """Whether it is stored."""
+        """Keeps a blob from being removed during the lease. Returns whether the blob is stored."""
         with self._lock:
             self.held.add(blob)
         return self._is_stored(blob)

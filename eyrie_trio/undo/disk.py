@@ -1,4 +1,4 @@
-"""Reading a checkout's files as they are on disk, never through a link. It blocks, so it runs in a thread."""
+"""Reads a checkout's files from disk, never through a link. This code blocks, so it runs in a thread."""
 
 import os
 import stat
@@ -77,7 +77,7 @@ class Disk:
         return self._is_folder[name]
 
     def store(self, names: Iterable[str], lease: Lease, known: Known) -> dict[str, Version | None]:
-        """Their versions, less those that may not be read. `known` spares reading a file twice."""
+        """Copies the readable files, and returns their versions. `known` saves reading a file twice."""
         versions: dict[str, Version | None] = {}
         files: dict[str, os.stat_result] = {}
         for name in names:
@@ -131,7 +131,7 @@ class Disk:
         return self._stashes and size <= _STASHED_BYTES_MAX
 
     def identities(self, names: Iterable[str]) -> dict[str, str]:
-        """What a file or folder is still known by after a move."""
+        """Returns each file's inode and time, by which it can be recognised after a move."""
         found = {}
         for name in names:
             with suppress(OSError):
@@ -140,11 +140,11 @@ class Disk:
         return found
 
     def folders_holding(self, names: Iterable[str]) -> list[str]:
-        """Of the folders that these names lie in, those that exist."""
+        """Returns the existing folders that contain these names."""
         return list(filter(self.is_folder, {folder for name in names for folder in folders_above(name)}))
 
     def private_folders(self, folders: Iterable[str]) -> dict[str, int]:
-        """The permissions of those of the folders that not everyone may read."""
+        """Returns the permissions of each folder that not everyone may read."""
         found = {}
         for name in folders:
             with suppress(OSError):
@@ -154,7 +154,7 @@ class Disk:
         return found
 
     def folders_in(self, names: Iterable[str], skipped: set[str]) -> set[str]:
-        """Those folders and all beneath them, short of `skipped`."""
+        """Returns these folders and all beneath them, without entering `skipped`."""
         found, waiting = set(), list(names)
         while waiting:
             trio.from_thread.check_cancelled()

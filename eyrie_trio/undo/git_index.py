@@ -28,7 +28,7 @@ from eyrie_trio.undo.records import folders_above
 BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 """The pathspec of files whose size proves nothing."""
 MAY_GO_BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
-"""Without this in any file of attributes, there are none."""
+"""No file is converted unless a file of attributes matches this."""
 
 _BATCH_BYTES: Final = 16 * MIB
 _ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
@@ -62,12 +62,12 @@ class Sized(NamedTuple):
 
 
 def sized_files(listing: str) -> dict[str, Sized]:
-    """From `ls-files -z --stage --debug`."""
+    """Parses the output of `ls-files -z --stage --debug`."""
     return {name: Sized(object_id, int(size)) for object_id, name, size in _ENTRY.findall(listing)}
 
 
 def as_on_disk(stored: Content, size: int) -> Content | None:
-    """None if neither the object nor its form with CRLF has that size."""
+    """Returns the object, or its form with CRLF, whichever has that size. None if neither has."""
     if size == stored.size:
         return stored
     if size != stored.size + sum(chunk.count(b"\n") for chunk in stored.chunks()):
@@ -88,7 +88,7 @@ async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]
 
 
 async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
-    """Those that differ from their object in nothing but having CRLF throughout."""
+    """Returns the files that differ from their object only in having CRLF throughout."""
     possible = [file for file, size in stored_sizes.items() if size < file.size_on_disk <= 2 * size]
     found: set[Sized] = set()
     for batch in _batches(possible):
@@ -102,7 +102,7 @@ async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
 
 
 def objects_in(output: Path) -> Iterator[Content | None]:
-    """From a file that has the output of `cat-file --batch`. None is a missing one."""
+    """Reads the objects from a file of `cat-file --batch` output. A missing object gives None."""
 
     def chunks(start: int, size: int) -> Iterator[bytes]:
         with output.open("rb", buffering=0) as file:
@@ -218,7 +218,7 @@ class IndexCopy:
         return baseline
 
     async def follow(self) -> None:
-        """Before a later status: the first one's commit may have gone by now, or the whole folder."""
+        """Prepares for a later status, since the first one's commit, or the whole folder, may have gone."""
         if os.path.isdir(self.top) and not os.path.islink(self.top):
             self._set_head(await Git.only_in(self.top).ask("rev-parse", "--verify", "HEAD"))
         else:
@@ -227,7 +227,7 @@ class IndexCopy:
             self._git = Git(empty, {**self._git.env, "GIT_WORK_TREE": empty})
 
     def _set_head(self, commit: str | None) -> None:
-        """Any commit would do. The nearer it is to the index, the less a status prints."""
+        """Chooses a commit to compare with. The nearer it is to the index, the less a status prints."""
         (self._git_dir / "HEAD").write_bytes(f"{commit or 'ref: refs/heads/none'}\n".encode())
 
     async def status(self) -> Status:
@@ -266,19 +266,20 @@ class IndexCopy:
         return None
 
     async def untracked_folders(self) -> list[str]:
-        """The topmost ones, empty or not."""
+        """The topmost untracked folders, empty or not."""
         names = await self._list("--others", "--directory", "--exclude-standard")
         return [name[:-1] for name in names.split("\0") if name.endswith("/")]
 
     async def exceptions(self, earlier: UncoveredFiles | None) -> UncoveredFiles:
-        """`earlier` is what another baseline of this checkout found."""
+        """Finds what a status does not cover. `earlier` is the result for an earlier copy of this index."""
         is_current = earlier and earlier.index_stamp == self._index_stamp
         found = earlier if earlier and is_current else await self._find_exceptions(earlier)
         await trio.to_thread.run_sync(self._note_modes, found.tracked)
         return found
 
     def _note_modes(self, names: bytes) -> None:
-        """Git keeps only the executable bit, and once a private file is deleted it is too late to look."""
+        """Notes unusual permissions now, since git keeps only the executable bit and the file may be deleted.
+        """
         top = os.fsencode(os.path.join(self.top, ""))
         for name in names.split(b"\0"):
             try:

@@ -1,4 +1,4 @@
-"""Working out what taking runs' changes back would do to the files as they now are. It touches none."""
+"""Plans a rewind: what taking back runs' changes would do to the files as they are. It writes none."""
 
 import os
 import stat
@@ -62,7 +62,7 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
 async def _moved_by_git(
     top: str, records: list[Record], histories: dict[str, list[VersionChange]], now: dict[str, Version | None]
 ) -> set[str]:
-    """A move of HEAD that left the file as the runs had, as a soft reset does, is no obstacle."""
+    """Finds the files that git has changed too. A soft reset, which leaves files alone, does not count."""
     first_heads = {
         prefix: head
         for record in reversed(records)
@@ -82,7 +82,7 @@ async def _moved_by_git(
 
 
 def _folders_from_before(records: list[Record]) -> set[str]:
-    """A folder that one of these runs made is not from before, though a later one found it there."""
+    """Returns the folders that existed before these runs, leaving out those that one of the runs made."""
     found: dict[str, bool] = {}
     for record in records:
         was_there = set(record.folders)
@@ -102,7 +102,7 @@ async def undo_history(
 
 
 def joined(newest_first: list[VersionChange]) -> list[VersionChange]:
-    """One file's changes, with each unbroken series as one change, less those that come to nothing."""
+    """Joins each unbroken series of one file's changes, and drops those that come to nothing."""
     series = newest_first[:1]
     for change in newest_first[1:]:
         if same(change.new, series[-1].old):
@@ -122,7 +122,7 @@ async def _undo_each(current: Version | None, changes: list[VersionChange], leas
 
 
 async def _merge(current: Version | None, old: Version | None, new: Version | None, lease: Lease) -> Version:
-    """`current`, less the step from `old` to `new`."""
+    """Takes the change from `old` to `new` out of `current`."""
     if not (current and old and new) or not all(stat.S_ISREG(file.mode) for file in (current, old, new)):
         raise ConflictError
     mode = old.mode if current.git_mode == new.git_mode else current.mode
@@ -163,7 +163,7 @@ def _obstructed(disk: Disk, changes: list[VersionChange]) -> set[str]:
 
 
 def _renamed_by_case(disk: Disk, changes: list[VersionChange], names: list[str]) -> set[str]:
-    """Where a disk ignores case, removing `A` would take with it the `a` that is to stay."""
+    """Finds names that differ only in case. On some disks, removing `A` would also remove `a`."""
     going = {name for name, _old, new in changes if new is None}
     staying = {name.casefold(): name for name in names if name not in going}
     pairs = [(name, staying[name.casefold()]) for name in going if name.casefold() in staying]

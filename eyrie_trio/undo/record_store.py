@@ -1,4 +1,4 @@
-"""Runs' records: storing them, reading them or saying why not, and letting go of their bytes."""
+"""Stores runs' records, shows them as diffs, and removes the copies of files that no record needs."""
 
 import os
 import tempfile
@@ -26,28 +26,20 @@ from eyrie_trio.undo.blobs import Blobs, Lease
 from eyrie_trio.undo.git_index import own_git
 from eyrie_trio.undo.records import Record, Version, VersionChange, same
 
-_SHARE_KEPT: Final = 0.8  # Of the cap, so that a full home is not swept again after every turn.
+_SHARE_KEPT: Final = 0.8  # A share of the cap, so that a full home is not swept again after every turn.
 _BATCH_BLOBS: Final = 500  # So many are removed in a few milliseconds.
 
 
-# Showing a record, by handing git two trees that hold only the files that changed.
-
-
-async def changes_in(record: Record, lease: Lease) -> tuple[list[FileChange], bool]:
-    """The files, and whether there are more than are listed."""
-    if not record.changes:
-        return [], False
-    return await diffs.changes_between(*await _as_trees(record, lease))
-
-
 async def as_event(record: Record, lease: Lease) -> list[FilesChanged]:
-    """Its `files.changed`, or nothing."""
-    files, has_more = await changes_in(record, lease)
+    """Returns the record's `files.changed` event, or nothing if it changed no file."""
+    if not record.changes:
+        return []
+    files, has_more = await diffs.changes_between(*await _as_trees(record, lease))
     return [FilesChanged(files, has_more or None, record.is_shared or None)] if files else []
 
 
 def net_change(records: list[Record]) -> Record:
-    """From each file as the first of these runs to change it found it, to the file as the last left it."""
+    """Joins records into one, from each file as the first run found it to the file as the last left it."""
     net: dict[str, VersionChange] = {}
     top = records[0].top
     for record in records:
@@ -56,11 +48,8 @@ def net_change(records: list[Record]) -> Record:
     return Record(top, [change for change in net.values() if not same(change.old, change.new)], [])
 
 
-async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]:
-    return await diffs.diffs_between(*await _as_trees(record, lease), path)
-
-
 async def _as_trees(record: Record, lease: Lease) -> tuple[Git, str, str, str]:
+    """Builds two git trees that hold only the changed files, so that git can compare them."""
     folder = Path(tempfile.mkdtemp(dir=lease.folder))
     git = own_git(folder, str(folder))
     blobs = os.path.relpath(lease.blobs.objects, folder / "objects").replace(os.sep, "/")
@@ -80,14 +69,14 @@ async def _tree(git: Git, index: Path, files: dict[str, Version | None]) -> str:
 
 class RecordStore:
     def __init__(self, db: Database, home: Path, ask_for_sweep: Callable[[], None], *, is_on: bool) -> None:
-        self.blobs = Blobs(home, self._let_go)
+        self.blobs = Blobs(home, self._on_lease_ended)
         self._db = db
         self._ask_for_sweep = ask_for_sweep
         self._is_on = is_on
-        self._doubtful: set[str] = set()  # The blobs that may no longer be needed.
+        self._candidates: set[str] = set()  # The blobs that may no longer be needed.
         self._knows_needs = False  # Until the first sweep, a record may be missing from `run_blobs`.
         self._has_measured = trio.Event()
-        self.has_caught_up = trio.Event()  # With the runs that the last daemon left open.
+        self.has_caught_up = trio.Event()  # Set once the runs that the last daemon left open are recorded.
 
     def keep(self, run_id: str, record: Record) -> None:
         self._put(run_id, StoredChanges(record=record.pack()), record.blobs())
@@ -96,7 +85,7 @@ class RecordStore:
         self._put(run_id, StoredChanges(problem=problem.encode(errors="replace").decode()), set())
 
     def _put(self, run_id: str, stored: StoredChanges, blobs: set[str]) -> None:
-        self._doubtful.update(runs.put_changes(self._db, run_id, stored, blobs))
+        self._candidates.update(runs.put_changes(self._db, run_id, stored, blobs))
 
     def has(self, run_id: str) -> bool:
         return any(runs.get_changes(self._db, run_id))
@@ -136,7 +125,7 @@ class RecordStore:
         if isinstance(record, str):
             raise conflict(f"The run has no diff. {record}")
         with self.blobs.lease() as lease:
-            return await diffs_in(record, lease, path)
+            return await diffs.diffs_between(*await _as_trees(record, lease), path)
 
     def _since(self, first_id: str, last: Run) -> Record | str:
         """The net change from before one run through another of its session, or why that is not known."""
@@ -158,55 +147,58 @@ class RecordStore:
         if self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX:
             self._ask_for_sweep()
 
-    def _let_go(self, blobs: set[str]) -> None:
-        """A lease has ended. Its needless copies go at once, or in the next sweep if they are many."""
-        self._doubtful |= blobs
+    def _on_lease_ended(self, blobs: set[str]) -> None:
+        """Removes the copies that only this lease needed. If they are many, a sweep removes the rest."""
+        self._candidates |= blobs
         with suppress(OSError, STORAGE_ERRORS):  # The sweep tries again, and logs the cause.
             self._remove_some()
-        if self._doubtful:
+        if self._candidates:
             self._ask_for_sweep()
 
     def _remove_some(self) -> bool:
-        """Removes a batch of the doubtful blobs, less those that a run needs. Returns whether it looked."""
-        if not (self._doubtful and self._knows_needs and self._db.is_in_place()):
+        """Removes a batch of the candidates, except those that a run needs. Returns False if it could not
+        try.
+        """
+        if not (self._candidates and self._knows_needs and self._db.is_in_place()):
             return False
-        batch = {self._doubtful.pop() for _ in range(min(len(self._doubtful), _BATCH_BLOBS))}
+        batch = {self._candidates.pop() for _ in range(min(len(self._candidates), _BATCH_BLOBS))}
         try:
             for blob in batch - runs.needed(self._db, batch):
                 self.blobs.remove_unless_held(blob)
         except BaseException:
-            self._doubtful |= batch
+            self._candidates |= batch
             raise
         return True
 
     async def sweep(self, has_deletions: bool) -> None:
-        """Only a daemon's first sweep, and one of a store that is over its cap, look at the whole store."""
+        """Removes needless blobs. It reads the whole store only the first time, or when that is over its cap.
+        """
         try:
             if self._db.is_in_place():
-                await self._find_doubtful(has_deletions)
-                await self._remove_doubtful()
+                await self._find_candidates(has_deletions)
+                await self._remove_candidates()
                 if self.blobs.total_bytes > SNAPSHOT_STORE_BYTES_MAX:
                     await self._give_up_oldest()
-                    self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
-                    await self._remove_doubtful()
+                    self._candidates.update(await trio.to_thread.run_sync(self.blobs.measure))
+                    await self._remove_candidates()
         finally:
             self._has_measured.set()
 
-    async def _find_doubtful(self, has_deletions: bool) -> None:
+    async def _find_candidates(self, has_deletions: bool) -> None:
         db, key = self._db, 0
         if not self._knows_needs:
             if self.blobs.objects.exists():
-                self._doubtful.update(await trio.to_thread.run_sync(self.blobs.measure))
+                self._candidates.update(await trio.to_thread.run_sync(self.blobs.measure))
             while rows := runs.without_blobs(db, key):  # Version 0.2 listed none.
                 key, blobs_by_run = rows[-1][0], {run: Record.unpack(data).blobs() for _, run, data in rows}
                 db.even_if_full(partial(runs.list_blobs, db, blobs_by_run))
                 await yield_to_others()
             self._knows_needs = True
         while has_deletions and (blobs := db.even_if_full(lambda: runs.release_some_deleted(db))):
-            self._doubtful.update(blobs)
+            self._candidates.update(blobs)
             await yield_to_others()
 
-    async def _remove_doubtful(self) -> None:
+    async def _remove_candidates(self) -> None:
         while self._remove_some():
             await yield_to_others()
 
@@ -227,7 +219,7 @@ class RecordStore:
     def _add_while_they_fit(
         self, rows: list[tuple[int, bytes]], wanted: set[str], room: float
     ) -> tuple[int, float]:
-        """The key of the last that it looked at, and the room left."""
+        """Adds records' blobs to `wanted` while they fit. Returns the last key read, and the room left."""
         for key, record in rows:
             blobs = Record.unpack(record).blobs() - wanted
             for blob in blobs:

@@ -1,4 +1,8 @@
-"""The snapshot before each run, the looks at its checkout while it runs, and its record at the end."""
+"""Records each run: a snapshot before it, looks at its checkout while it runs, and a record at its end.
+
+A look compares the checkout with the snapshot. The snapshot and what each look found are saved in the run's
+scratch folder, so that the next daemon can finish the record if this one is killed.
+"""
 
 import json
 import logging
@@ -32,8 +36,8 @@ from eyrie_trio.undo.records import Kept, Record, folders_above
 from eyrie_trio.undo.restore import remove_unfinished
 from eyrie_trio.undo.snapshot import Cache, Snapshot
 
-_NOTE: Final = "snapshot.json"
-_LEDGER: Final = "ledger.json"
+_SNAPSHOT_FILE: Final = "snapshot.json"
+_STEPS_FILE: Final = "steps.json"
 
 CATCH_UP_SECONDS: Final = 3
 
@@ -43,54 +47,9 @@ _CALLS_AND_WAITS: Final = """type IN ('tool.started', 'tool.updated', 'tool.comp
     'approval.requested', 'approval.resolved', 'input.requested', 'input.resolved')"""
 
 _QUIET_LOOK_SECONDS: Final = 0.5
-_QUIET_REST: Final = 20  # After a look in a quiet time, no run has one for this many times as long.
+_QUIET_REST: Final = 20  # Each look between tool calls is followed by a rest this many times as long.
 
 _logger = logging.getLogger(__name__)
-
-
-# Runs that a daemon's death cut short. The next daemon finds what they changed.
-# Each open run's snapshot is noted in its lease's folder. So is its ledger, after each look. The note's time is
-# the last moment at which a call of the run is known to have had the checkout to itself. Whatever has changed
-# since may be anyone's work.
-
-
-def note(run_id: str, snapshot: Snapshot, lease: Lease) -> None:
-    (lease.folder / _NOTE).write_text(json.dumps([run_id, snapshot.as_json(), lease.stashed]))
-
-
-async def note_ledger(ledger: ChangeTracker) -> None:
-    def write(data: list[Any]) -> None:
-        unfinished = ledger.lease.folder / f"{_LEDGER}.new"
-        unfinished.write_text(json.dumps(data))
-        unfinished.replace(ledger.lease.folder / _LEDGER)
-
-    await trio.to_thread.run_sync(write, ledger.as_json())
-
-
-def note_the_time(lease: Lease) -> None:
-    with suppress(OSError):
-        os.utime(lease.folder / _NOTE)
-
-
-def noted(lease: Lease) -> tuple[str, Snapshot]:
-    """Raises `ValueError` if the note is not whole."""
-    run_id, snapshot, *stashed = json.loads((lease.folder / _NOTE).read_text())
-    lease.stashed.update(*stashed)  # Version 0.2 had no stash.
-    return run_id, Snapshot.from_json(snapshot, lease)
-
-
-async def changes_since(snapshot: Snapshot, lease: Lease) -> Record:
-    path = lease.folder / _LEDGER
-    ledger = ChangeTracker.from_json(json.loads(path.read_text()) if path.exists() else None, snapshot, lease)
-    record, noted_at = await ledger.close(), (lease.folder / _NOTE).stat().st_mtime_ns
-    return record._replace(is_shared=await trio.to_thread.run_sync(_is_touched_after, record, noted_at))
-
-
-def _is_touched_after(record: Record, time_ns: int) -> bool:
-    """Deleting a file, or moving its folder, shows only in the folders above it."""
-    names = {name for change in record.changes for name in (".", change.name, *folders_above(change.name))}
-    found = filter(None, map(Disk(record.top).status, names))
-    return any(max(status.st_ctime_ns, status.st_mtime_ns) > time_ns for status in found)
 
 
 @attrs.define
@@ -111,8 +70,8 @@ class _Watch:
     activity: Activity
     read_seq: int
     began: float = attrs.Factory(time.time)
-    others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # Each one's reach and calls.
-    taken: tuple[ChangeTracker, _Checkout] | None = None
+    others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # By run id.
+    tracking: tuple[ChangeTracker, _Checkout] | None = None
     resources: ExitStack = attrs.Factory(ExitStack)
     looking: trio.Lock = attrs.Factory(trio.Lock)
     look_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
@@ -135,42 +94,41 @@ class _Watch:
 
 
 class Recorder:
-    def __init__(self, db: Database, keeper: RecordStore, nursery: trio.Nursery) -> None:
+    def __init__(self, db: Database, store: RecordStore, nursery: trio.Nursery) -> None:
         self._db = db
-        self._keeper = keeper
+        self._store = store
         self._nursery = nursery
         self._quiet_turn = trio.StrictFIFOLock()
         self._worktrees: dict[str, str] = {}  # By session: the folder that its agent has moved to.
         self._checkouts: dict[str, _Checkout] = {}
         self._watches: dict[str, _Watch] = {}  # By session.
-        self._left_behind = keeper.blobs.left_behind()
+        self._left_behind = store.blobs.left_behind()
         for folder in self._left_behind:
             remove_unfinished(folder)
         if not self._left_behind:
-            keeper.has_caught_up.set()
+            store.has_caught_up.set()
 
     async def catch_up(self, *, is_on: bool) -> None:
-        """Finds what the runs changed that the last daemon's death cut short."""
+        """Records the runs that were open when the last daemon was killed."""
         try:
             while self._left_behind:
                 folder = self._left_behind.pop()
-                with suppress(EyrieError, OSError, ValueError), self._keeper.blobs.lease(folder) as lease:
-                    run_id, snapshot = noted(lease)
-                    if is_on and not self._keeper.has(run_id):
+                with suppress(EyrieError, OSError, ValueError), self._store.blobs.lease(folder) as lease:
+                    run_id, snapshot = _load_snapshot(lease)
+                    if is_on and not self._store.has(run_id):
                         with _in_time():
-                            self._keeper.keep(run_id, await changes_since(snapshot, lease))
+                            self._store.keep(run_id, await _recover_record(snapshot, lease))
         finally:
-            self._keeper.has_caught_up.set()
+            self._store.has_caught_up.set()
 
     async def before_prompt(self, session_id: str, run_id: str) -> list[Body]:
         session = sessions.require(self._db, session_id)
         if not self._db.is_in_place():
             return []
         if top := checkout_of(session.cwd):
-            with trio.move_on_after(
-                CATCH_UP_SECONDS
-            ):  # So that this run's changes do not pass for an older's.
-                await self._keeper.has_caught_up.wait()
+            # Otherwise this run's changes could pass for those of a run that a kill cut short.
+            with trio.move_on_after(CATCH_UP_SECONDS):
+                await self._store.has_caught_up.wait()
         watch = self._begin(session_id, run_id)
         if not top:
             return []
@@ -181,22 +139,22 @@ class Recorder:
             return [self._give_up(run_id, problem, None)]
         try:
             with _in_time():
-                lease = watch.resources.enter_context(self._keeper.blobs.lease())
+                lease = watch.resources.enter_context(self._store.blobs.lease())
                 snapshot, noted = await both(
                     lambda: Snapshot.take(top, lease, checkout.cache), lambda: reflog.note(top, [""])
                 )
                 noted |= await reflog.note(top, [f"{name}/" for name in snapshot.repositories()])
             if snapshot.leaves_out(session.cwd):
-                self._keeper.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
+                self._store.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
                 return []
-            ledger = ChangeTracker(snapshot, lease, watch.activity, watch.began, noted)
-            note(run_id, snapshot, lease)
-            await note_ledger(ledger)
+            tracker = ChangeTracker(snapshot, lease, watch.activity, watch.began, noted)
+            _save_snapshot(run_id, snapshot, lease)
+            await _save_steps(tracker)
         except (EyrieError, OSError) as error:
             watch.resources.close()  # The turn may need the room that the copies took.
             return [self._give_up(run_id, str(error), checkout)]
         watch.reach |= snapshot.tops()
-        watch.taken = ledger, checkout
+        watch.tracking = tracker, checkout
         self._nursery.start_soon(self._look_while_quiet, watch)
         return []
 
@@ -207,23 +165,23 @@ class Recorder:
 
     async def before_ending(self, session_id: str, run_id: str) -> list[Body]:
         watch = self._watches.get(session_id)
-        if not watch or watch.run_id != run_id or not watch.taken or not self._db.is_in_place():
+        if not watch or watch.run_id != run_id or not watch.tracking or not self._db.is_in_place():
             return []
-        ledger, checkout = watch.taken
+        tracker, checkout = watch.tracking
         watch.is_closing = True
         try:
             async with watch.looking:  # A look that is under way may yet tell a call's change from the next.
                 with _in_time():
-                    record = await ledger.close()
-                    record = record._replace(is_shared=watch.is_shared(ledger.snapshot))
-                    events = await _as_events(record, ledger.lease)
+                    record = await tracker.close()
+                    record = record._replace(is_shared=watch.is_shared(tracker.snapshot))
+                    events = await _as_events(record, tracker.lease)
         except (EyrieError, OSError) as error:
             is_too_much = isinstance(error, EyrieError) and error.code == "limit.exceeded"
             return [self._give_up(run_id, str(error), checkout if is_too_much else None)]
         finally:
             self._release_if_ended(watch)
         checkout.pause = 1
-        self._keeper.keep(run_id, record)
+        self._store.keep(run_id, record)
         if folder := watch.activity.worktree:
             text = f"The agent has moved to a worktree of its own, {folder}. Diff and undo do not cover it."
             events.insert(0, Notice("warning", "snapshot.elsewhere", text))
@@ -234,7 +192,7 @@ class Recorder:
         self._begin(session_id, run_id).activity.spans.append(Span(time.time()))
 
     def forget_worktree(self, session_id: str) -> None:
-        """The session's next agent starts in the session's own folder."""
+        """Notes that the session's next agent starts in the session's own folder."""
         self._worktrees.pop(session_id, None)
         if watch := self._watches.get(session_id):
             watch.activity.worktree = None
@@ -256,7 +214,7 @@ class Recorder:
         return watch
 
     def after_commit(self, commit: Commit) -> None:
-        """Not every run has an ending that is awaited: its agent may never have had it."""
+        """Follows the watched runs' events, and ends the watch of a run whose agent never had it."""
         if self._watches and commit.revisions:
             self._note_background_runs()
         for session_id in commit.appended_to & self._watches.keys():
@@ -275,11 +233,11 @@ class Recorder:
             self._db, watch.session, _CALLS_AND_WAITS, after_seq, watch.read_seq
         ):
             has_moved |= activity.follow(event, now)
-        if not watch.taken or not can_look:
+        if not watch.tracking or not can_look:
             return
-        ledger = watch.taken[0]
-        if (has_moved or activity.is_working) and not watch.is_shared(ledger.snapshot):
-            note_the_time(ledger.lease)
+        tracker = watch.tracking[0]
+        if (has_moved or activity.is_working) and not watch.is_shared(tracker.snapshot):
+            _mark_exclusive(tracker.lease)
         if has_moved and not watch.is_look_due:
             watch.is_look_due = True
             self._nursery.start_soon(self._look, watch)
@@ -296,15 +254,15 @@ class Recorder:
                         await trio.sleep(_QUIET_REST * (trio.current_time() - started))
 
     async def _look(self, watch: _Watch) -> None:
-        """A look that fails only leaves more in doubt. The last one reports the cause, if that lasts."""
+        """Looks at the checkout. A failure only leaves more in doubt, and the run's last look reports it."""
         try:
             async with watch.looking:
                 watch.is_look_due = False
-                if watch.taken and not watch.is_closing and self._db.is_in_place():
+                if watch.tracking and not watch.is_closing and self._db.is_in_place():
                     watch.look_scope = trio.CancelScope()
                     with suppress(EyrieError, OSError), _in_time(), watch.look_scope:
-                        await watch.taken[0].look()
-                        await note_ledger(watch.taken[0])
+                        await watch.tracking[0].look()
+                        await _save_steps(watch.tracking[0])
         except Exception:
             _logger.exception("The checkout of session %s could not be looked at", watch.session.id)
         finally:
@@ -320,10 +278,10 @@ class Recorder:
             self._release_if_ended(watch)
 
     def _release_if_ended(self, watch: _Watch) -> None:
-        """A look that is under way still needs the run's lease."""
+        """Frees an ended run's scratch folder, unless a look that is under way still needs it."""
         if watch.has_ended and not watch.looking.locked():
             watch.resources.close()
-            self._keeper.check_size()
+            self._store.check_size()
 
     def _note_background_runs(self) -> None:
         for session_id, run_id in runs.in_background(self._db):
@@ -340,9 +298,9 @@ class Recorder:
         return checkout
 
     def _give_up(self, run_id: str, problem: str, checkout: _Checkout | None) -> Notice:
-        """With a checkout, its next runs do not try."""
+        """Records why a run has no snapshot. If `checkout` is given, its next few runs take none either."""
         problem = problem.encode(errors="replace").decode()
-        self._keeper.keep_problem(run_id, problem)
+        self._store.keep_problem(run_id, problem)
         turns = "this turn"
         if checkout:
             checkout.problem = problem
@@ -363,7 +321,7 @@ async def _as_events(record: Record, lease: Lease) -> list[Body]:
 
 
 def _reach_of(session: SessionRow) -> set[str]:
-    """The checkouts that a session works in, and those of its folders that are in none."""
+    """The checkouts that a session works in, and any of its folders that is outside a checkout."""
     folders = [session.cwd, *(session.agent_options.additional_dirs or ())]
     return {checkout_of(folder) or host.real_path(folder) for folder in folders}
 
@@ -374,3 +332,43 @@ def _in_time() -> Iterator[None]:
         yield
         return
     raise over_limit(f"It took over {SNAPSHOT_SECONDS_MAX} s. Have git ignore what is large or generated.")
+
+
+def _save_snapshot(run_id: str, snapshot: Snapshot, lease: Lease) -> None:
+    (lease.folder / _SNAPSHOT_FILE).write_text(json.dumps([run_id, snapshot.as_json(), lease.stashed]))
+
+
+async def _save_steps(tracker: ChangeTracker) -> None:
+    def write(data: list[Any]) -> None:
+        unfinished = tracker.lease.folder / f"{_STEPS_FILE}.new"
+        unfinished.write_text(json.dumps(data))
+        unfinished.replace(tracker.lease.folder / _STEPS_FILE)
+
+    await trio.to_thread.run_sync(write, tracker.as_json())
+
+
+def _mark_exclusive(lease: Lease) -> None:
+    """Notes that the run had the checkout to itself until now. After a kill, later changes are in doubt."""
+    with suppress(OSError):
+        os.utime(lease.folder / _SNAPSHOT_FILE)
+
+
+def _load_snapshot(lease: Lease) -> tuple[str, Snapshot]:
+    """Returns the run's id and its snapshot. Raises `ValueError` if the file is incomplete."""
+    run_id, snapshot, *stashed = json.loads((lease.folder / _SNAPSHOT_FILE).read_text())
+    lease.stashed.update(*stashed)  # Version 0.2 had no stash.
+    return run_id, Snapshot.from_json(snapshot, lease)
+
+
+async def _recover_record(snapshot: Snapshot, lease: Lease) -> Record:
+    path = lease.folder / _STEPS_FILE
+    tracker = ChangeTracker.from_json(json.loads(path.read_text()) if path.exists() else None, snapshot, lease)
+    record, noted_at = await tracker.close(), (lease.folder / _SNAPSHOT_FILE).stat().st_mtime_ns
+    return record._replace(is_shared=await trio.to_thread.run_sync(_is_touched_after, record, noted_at))
+
+
+def _is_touched_after(record: Record, time_ns: int) -> bool:
+    """Whether any of the files changed after that time. A deletion shows only in the folders above."""
+    names = {name for change in record.changes for name in (".", change.name, *folders_above(change.name))}
+    found = filter(None, map(Disk(record.top).status, names))
+    return any(max(status.st_ctime_ns, status.st_mtime_ns) > time_ns for status in found)

@@ -1,4 +1,4 @@
-"""What is kept of a run: for each file that it changed, the two versions. No I/O."""
+"""A run's record: the old and the new version of each file that it changed. There is no I/O here."""
 
 import os
 import stat
@@ -25,14 +25,14 @@ class Version(NamedTuple):
 
 
 def same(one: Version | None, other: Version | None) -> bool:
-    """Of the permissions, only the executable bit counts."""
+    """Whether two versions are equal. Of the permissions, only the executable bit counts."""
     if one is None or other is None:
         return one is other
     return (one.git_mode, one.blob) == (other.git_mode, other.blob)
 
 
 class VersionChange(NamedTuple):
-    """`name` is relative to the checkout, with `/`. None is no file."""
+    """A file's two versions, where None means no file. `name` is relative to the checkout, with `/`."""
 
     name: str
     old: Version | None
@@ -49,10 +49,11 @@ class Kept(StrEnum):
 
 
 class Record(NamedTuple):
-    """`folders` were there before, perhaps empty, so they stay when the files added to them go.
+    """What one run changed in the checkout at `top`.
 
-    `heads` says where each repository in the checkout stood before the run. `private` has the modes
-    of the folders above the files that were closed to others, so that they come back so.
+    `folders` existed before the run, so they stay when the files added to them go. `heads` says where each
+    repository stood before the run. `private` has the modes of the files' folders that were closed to other
+    users, so that a rewind restores them closed.
     """
 
     top: str
@@ -94,7 +95,7 @@ class Record(NamedTuple):
 
 
 def folders_above(name: str) -> Iterator[str]:
-    """The nearest first."""
+    """Yields the folders that contain `name`, the nearest first."""
     while name := name.rpartition("/")[0]:
         yield name
 

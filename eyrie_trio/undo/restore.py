@@ -1,4 +1,4 @@
-"""Carrying out a plan. It blocks, so it runs in a thread, and to its end.
+"""Writes a rewind's plan to the checkout. This code blocks, so it runs in a thread and is never cancelled.
 
 Each file is replaced in one step, and both its versions are stored first. So a kill leaves every file whole,
 and the same rewind can be asked for again.
@@ -39,7 +39,7 @@ class PartlyWrittenError(EyrieError):
 
 
 def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
-    """If a file cannot be written, or has changed since the plan, what was already written is put back."""
+    """Writes the files. If one cannot be written, or has changed since the plan, the others are put back."""
     top, done = Path(record.top), list[VersionChange]()
     (lease.folder / _JOURNAL).write_bytes(record.pack())
     deletions_first = sorted(record.changes, key=lambda change: change.new is not None)
@@ -60,7 +60,7 @@ def write(record: Record, kept_folders: set[str], lease: Lease) -> None:
 
 
 def _roll_back(record: Record, change: VersionChange, lease: Lease) -> bool:
-    """Returns whether it worked. A file that someone has changed since it was written is left to them."""
+    """Puts one file back, unless someone has changed it since it was written. Returns whether it worked."""
     try:
         _require_unchanged(record.top, change._replace(old=change.new), lease)
         _put(record, change.name, change.old, lease)
@@ -70,7 +70,7 @@ def _roll_back(record: Record, change: VersionChange, lease: Lease) -> bool:
 
 
 def remove_unfinished(lease_folder: Path) -> None:
-    """The half-written file that a killed rewind may have left in its checkout."""
+    """Removes the half-written file that a killed rewind may have left in its checkout."""
     with suppress(OSError, ValueError):
         record = Record.unpack((lease_folder / _JOURNAL).read_bytes())
         for folder in {Path(record.top, change.name).parent for change in record.changes}:

@@ -43,13 +43,14 @@ _WHY_KEPT: Final = {
 
 @attrs.define(eq=False)
 class Attempt:
-    """A rewind that has been asked for."""
+    """A rewind that has been asked for and not yet answered."""
 
     session_id: str
     error: EyrieError | None = None
 
     def require_success(self) -> None:
-        """For a prompt that waited behind it, and was written for the session as it would be afterwards."""
+        """Refuses a prompt that waited behind a failed rewind, since it was written for the rewound session.
+        """
         if self.error:
             message = f"The prompt was not sent, because the rewind before it failed. {self.error}"
             raise _refused("rewindRefused", conflict(message))
@@ -64,11 +65,11 @@ class _RewindRequest(NamedTuple):
 
 
 class Rewinder:
-    def __init__(self, manager: SessionManager, keeper: RecordStore, watcher: Recorder) -> None:
+    def __init__(self, manager: SessionManager, store: RecordStore, recorder: Recorder) -> None:
         self._manager = manager
         self._db = manager.services.db
-        self._keeper = keeper
-        self._watcher = watcher
+        self._store = store
+        self._recorder = recorder
         self._attempts: list[Attempt] = []
 
     async def rewind(
@@ -80,17 +81,17 @@ class Rewinder:
         paths: Sequence[str] | None = None,
         dry_run: bool | None = None,
     ) -> shapes.Rewound:
-        """Later requests to the session wait for it, so that a prompt sent with it cannot overtake it."""
-        wish = _RewindRequest(session_id, before_run_id, files is not False, conversation is not False, paths)
+        """Answers `session.rewind`. Later requests to the session wait, so a prompt cannot overtake it."""
+        asked = _RewindRequest(session_id, before_run_id, files is not False, conversation is not False, paths)
         if dry_run:
-            return await self._preview(wish)
+            return await self._preview(asked)
         attempt = Attempt(session_id)
         self._attempts.append(attempt)
         try:
             async with self._manager.in_order(session_id):
                 try:
                     args = without_absent(beforeRunId=before_run_id, files=files, conversation=conversation)
-                    return await self._rewind(wish, args)
+                    return await self._rewind(asked, args)
                 except EyrieError as error:
                     attempt.error = error
                     await trio.sleep(_TOGETHER_SECONDS)
@@ -102,83 +103,85 @@ class Rewinder:
         """The session's rewinds that have been asked for and not yet answered."""
         return [attempt for attempt in self._attempts if attempt.session_id == session_id]
 
-    async def _preview(self, wish: _RewindRequest) -> shapes.Rewound:
-        if not wish.files and not wish.conversation:
+    async def _preview(self, asked: _RewindRequest) -> shapes.Rewound:
+        if not asked.files and not asked.conversation:
             raise invalid("files", "and conversation cannot both be false")
-        if not wish.files and wish.paths is not None:
+        if not asked.files and asked.paths is not None:
             raise invalid("paths", "cannot be given with files: false")
-        await self._keeper.has_caught_up.wait()
-        self._require_free(wish)
-        if not wish.files:
+        await self._store.has_caught_up.wait()
+        self._require_free(asked)
+        if not asked.files:
             return {"files": []}
-        top, records = self._records(wish)
+        top, records = self._find_records(asked)
         with self._lease() as lease:
-            plan = await _plan(top, records, wish, lease)
+            plan = await _plan(top, records, asked, lease)
             return _result(top, records, await as_event(plan.record, lease))
 
-    async def _rewind(self, wish: _RewindRequest, args: dict[str, Any]) -> shapes.Rewound:
-        """It is planned twice: so that a refusal leaves no run, and again once the session is claimed."""
-        result = await self._preview(wish)
+    async def _rewind(self, asked: _RewindRequest, args: dict[str, Any]) -> shapes.Rewound:
+        """Plans once first, so that a refusal leaves no run. `_carry_out` plans again inside the run."""
+        result = await self._preview(asked)
 
         async def job(run_id: str) -> None:
             nonlocal result
-            result = await self._carry_out(wish, live, run_id)
+            result = await self._carry_out(asked, live, run_id)
 
-        live = await self._manager.open_in_order(wish.session_id)
-        run = await live.begin_job(ControlRequested("rewind", args), partial(self._require_free, wish), job)
+        live = await self._manager.open_in_order(asked.session_id)
+        run = await live.begin_job(ControlRequested("rewind", args), partial(self._require_free, asked), job)
         await live.until_ended(run)
         if error := runs.get(self._db, run.id).get("error"):
             raise EyrieError.from_wire(error)
         result["runId"] = run.id
         return result
 
-    def _require_free(self, wish: _RewindRequest) -> None:
-        session = sessions.require_shown(self._db, wish.session_id)
-        runs.get_in_session(self._db, session.id, wish.before_run_id)
+    def _require_free(self, asked: _RewindRequest) -> None:
+        session = sessions.require_shown(self._db, asked.session_id)
+        runs.get_in_session(self._db, session.id, asked.before_run_id)
         if session.status == "active":
             raise _refused("runOpen", conflict("The session has a run open. Wait for it, or interrupt it."))
 
-    async def _carry_out(self, wish: _RewindRequest, live: LiveSession, run_id: str) -> shapes.Rewound:
-        if wish.conversation:
-            await live.stop_agent()  # With the commands that those runs left running.
-            self._watcher.forget_worktree(wish.session_id)
-        top, records = self._records(wish) if wish.files else ("", [])
-        events = await self._put_files_back(top, records, wish, run_id) if wish.files else []
+    async def _carry_out(self, asked: _RewindRequest, live: LiveSession, run_id: str) -> shapes.Rewound:
+        if asked.conversation:
+            await live.stop_agent()  # This also ends the commands that those runs left running.
+            self._recorder.forget_worktree(asked.session_id)
+        top, records = self._find_records(asked) if asked.files else ("", [])
+        events = await self._put_files_back(top, records, asked, run_id) if asked.files else []
 
         def finish(log: Log) -> None:
             log.append(events)
-            if wish.conversation:
-                after_seq = ancestry.start_of_run(self._db, wish.before_run_id)
-                log.append([SessionRewound(wish.before_run_id, after_seq)])
-                self._set_memory(sessions.require(self._db, wish.session_id), log.tail.last_seq)
+            if asked.conversation:
+                after_seq = ancestry.start_of_run(self._db, asked.before_run_id)
+                log.append([SessionRewound(asked.before_run_id, after_seq)])
+                self._branch_conversation(sessions.require(self._db, asked.session_id), log.tail.last_seq)
 
         await live.submit(finish)
         return _result(top, records, events)
 
-    def _set_memory(self, session: SessionRow, last_seq: int) -> None:
-        """The next agent starts as a fork's would. The old conversation stays, for forks at rewound runs."""
+    def _branch_conversation(self, session: SessionRow, last_seq: int) -> None:
+        """Makes the next agent start as a fork's would. The old conversation stays, for forks at rewound
+        runs.
+        """
         can_branch = self._manager.services.catalog.known_info(session.provider_id).capabilities["fork"]
         can_branch &= not session.agent_options.ephemeral
         columns = ancestry.memory_columns(self._db, session, last_seq, can_branch=can_branch)
         sessions.change(self._db, session.id, **columns)
 
     async def _put_files_back(
-        self, top: str, records: list[Record], wish: _RewindRequest, run_id: str
+        self, top: str, records: list[Record], asked: _RewindRequest, run_id: str
     ) -> list[FilesChanged]:
-        self._watcher.begin_rewind(wish.session_id, run_id)
+        self._recorder.begin_rewind(asked.session_id, run_id)
         with self._lease() as lease:
-            plan = await _plan(top, records, wish, lease)
+            plan = await _plan(top, records, asked, lease)
             events = await as_event(plan.record, lease)
             noted = await reflog.note(top, [*{prefix for record in records for prefix in record.heads}])
             # The record is stored first, so that a kill cannot cost what is replaced.
-            self._keeper.keep(run_id, plan.record._replace(heads=noted))
+            self._store.keep(run_id, plan.record._replace(heads=noted))
             try:
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(restore.write, plan.record, plan.kept_folders, lease)
             except (OSError, EyrieError) as error:
                 left = error.changes if isinstance(error, restore.PartlyWrittenError) else []
                 with suppress(StorageError):  # On a full disk, the user must still hear about the files.
-                    self._keeper.keep(run_id, plan.record._replace(changes=left, heads=noted))
+                    self._store.keep(run_id, plan.record._replace(changes=left, heads=noted))
                 if isinstance(error, EyrieError) and error.code == "resource.conflict":
                     raise _refused("laterWork", error) from None
                 raise
@@ -187,21 +190,21 @@ class Rewinder:
     @contextmanager
     def _lease(self) -> Iterator[Lease]:
         try:
-            with self._keeper.blobs.lease() as lease:
+            with self._store.blobs.lease() as lease:
                 yield lease
         except OSError as error:
             raise EyrieError("storage.failed", f"The files were left as they are: {error}.") from None
 
-    def _records(self, wish: _RewindRequest) -> tuple[str, list[Record]]:
-        """The session's checkout, and what the runs changed in it, or as much of that as `paths` chooses."""
-        cwd = sessions.require(self._db, wish.session_id).cwd
+    def _find_records(self, asked: _RewindRequest) -> tuple[str, list[Record]]:
+        """Returns the session's checkout and the runs' records, narrowed to `paths` if that is given."""
+        cwd = sessions.require(self._db, asked.session_id).cwd
         if not os.path.isdir(cwd) or not (top := checkout_of(cwd)):
             raise _refused(
                 "noCheckout", conflict(f"{cwd} is not in a git checkout. {_ONLY_THE_CONVERSATION}")
             )
         records, unknown = [], ""
-        for run in runs.from_here_on(self._db, wish.before_run_id):
-            record = self._keeper.find(run)
+        for run in runs.from_here_on(self._db, asked.before_run_id):
+            record = self._store.find(run)
             if isinstance(record, str):
                 if run["kind"] == "turn":
                     unknown = f"What the run {run['id']} changed is not known. {record}"
@@ -210,8 +213,8 @@ class Rewinder:
             else:
                 records.append(record)
         names = {change.name for record in records for change in record.changes}
-        if wish.paths is not None:
-            chosen = _chosen(top, wish.paths, names.union(*(record.kept for record in records)))
+        if asked.paths is not None:
+            chosen = _names_chosen_by(top, asked.paths, names.union(*(record.kept for record in records)))
             return top, [r._replace(changes=[c for c in r.changes if c.name in chosen]) for r in records]
         if unknown and names:
             advice = f"Name those to put back in paths. {_LEAVE_THE_FILES}"
@@ -238,25 +241,25 @@ def _result(top: str, records: list[Record], events: list[FilesChanged]) -> shap
     return result
 
 
-def _chosen(top: str, paths: Sequence[str], names: set[str]) -> set[str]:
-    """A path is a file as `files.changed` gave it, or a folder."""
+def _names_chosen_by(top: str, paths: Sequence[str], names: set[str]) -> set[str]:
+    """Returns the names that `paths` selects. A path is a folder, or a file as `files.changed` gave it."""
     by_spelling = {name: name_in(top, shown_path(top, name)) for name in names if not os.path.isabs(name)}
     known = {".", *by_spelling.values(), *(f for name in by_spelling.values() for f in folders_above(name))}
     wanted = {name_in(top, path, "paths") for path in paths}
-    if strangers := sorted(wanted - known):
-        raise invalid("paths", f"names {strangers[0]!r}, which those runs did not change")
+    if unknown := sorted(wanted - known):
+        raise invalid("paths", f"names {unknown[0]!r}, which those runs did not change")
     return {name for name, spelling in by_spelling.items() if "." in wanted or lies_in(spelling, wanted)}
 
 
-async def _plan(top: str, records: list[Record], wish: _RewindRequest, lease: Lease) -> Plan:
-    """Raises if it would cost anyone else's work."""
+async def _plan(top: str, records: list[Record], asked: _RewindRequest, lease: Lease) -> Plan:
+    """Plans the rewind, and refuses it if it would undo anyone else's work."""
     plan = await plan_undoing(top, records, lease)
     advice = f"Nothing was touched. Name the files to put back in paths. {_LEAVE_THE_FILES}"
     if plan.moved:
         problem = "A merge, pull, rebase, reset or switch has changed these too, and a rewind could undo that"
         advice = f"Nothing was touched. Use git for these, and name the others in paths. {_LEAVE_THE_FILES}"
         raise _refused("headMoved", refusal(top, sorted(plan.moved), problem, advice))
-    if wish.paths is None:
+    if asked.paths is None:
         shared = {change.name for record in records if record.is_shared for change in record.changes}
         if at_stake := shared & {*plan.conflicts, *(change.name for change in plan.record.changes)}:
             problem = "Another session, or someone while the daemon was down, may have changed these"

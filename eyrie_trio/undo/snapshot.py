@@ -1,7 +1,7 @@
-"""A checkout at one moment: the index, and a copy of each file that the index does not vouch for.
+"""A checkout at one moment: a copy of its index, and of each file that differs from the last commit.
 
-It costs one `git status`. What it borrows from the repository is copied once a file turns out to have
-changed, so a record needs nothing but the home.
+Taking one costs one `git status`. Other files are not copied. If a turn changes one, its old content is
+copied out of git then, so a record needs nothing but the home.
 """
 
 import os
@@ -33,18 +33,18 @@ class Cache:
 
 
 class Snapshot:
-    def __init__(self, baseline: IndexCopy, lease: Lease, cache: Cache) -> None:
-        self.top = baseline.top
+    def __init__(self, index: IndexCopy, lease: Lease, cache: Cache) -> None:
+        self.top = index.top
         self._left_out: set[str] = set()
         self._unseen: set[str] = set()  # What is ignored, or is another repository, at the latest look.
         self._ignored: dict[str, int] = {}  # When each ignored file last changed. A folder has 0.
         self._inodes: dict[str, int] = {}  # Of the files that were copied.
         self._private: dict[str, int] = {}  # The permissions of the folders that are closed to others.
-        self._baseline = baseline
+        self._index = index
         self._lease = lease
         self._cache = cache
         self._copied: dict[str, Version | None] = {}
-        self._bare_folders: set[str] = set()  # Those that no tracked file may be keeping.
+        self._bare_folders: set[str] = set()  # Folders that may hold no tracked file.
         self._nested: dict[str, Snapshot] = {}
 
     @classmethod
@@ -55,16 +55,16 @@ class Snapshot:
         return snapshot
 
     def as_json(self) -> list[Any]:
-        """With the lease's folder, all that `changes_since` needs."""
+        """All that `changes_since` needs besides the files in the lease's folder."""
         nested = {name: snapshot.as_json() for name, snapshot in self._nested.items()}
         sets = [[*self._left_out], [], [*self._bare_folders]]
         more = [self._ignored, self._inodes, self._private]
-        return [self._baseline.as_json(), self._copied, sets, nested, *more]
+        return [self._index.as_json(), self._copied, sets, nested, *more]
 
     @classmethod
     def from_json(cls, data: list[Any], lease: Lease) -> "Snapshot":
-        baseline, copied, sets, nested, *more = data
-        snapshot = cls(IndexCopy.from_json(baseline, lease.folder), lease, Cache())
+        index, copied, sets, nested, *more = data
+        snapshot = cls(IndexCopy.from_json(index, lease.folder), lease, Cache())
         snapshot._copied = {name: version and Version(*version) for name, version in copied.items()}
         snapshot._left_out, _, snapshot._bare_folders = map(set, sets)
         snapshot._ignored, snapshot._inodes, snapshot._private = more or ({}, {}, {})  # Not in version 0.2.
@@ -72,11 +72,11 @@ class Snapshot:
         return snapshot
 
     def tops(self) -> set[str]:
-        """Its own, and those of the submodules and other repositories in it."""
+        """The top folders of the checkout, and of the submodules and other repositories in it."""
         return {self.top}.union(*(nested.tops() for nested in self._nested.values()))
 
     def repositories(self) -> list[str]:
-        """The names of the submodules and other repositories in it."""
+        """The names of the submodules and other repositories in the checkout."""
         inner = [f"{name}/{each}" for name, nested in self._nested.items() for each in nested.repositories()]
         return [*self._nested, *inner]
 
@@ -91,7 +91,7 @@ class Snapshot:
         """The inodes that these files had, by which they are still known after a move."""
         if not names:
             return set()
-        known = await self._baseline.inodes() | self._inodes
+        known = await self._index.inodes() | self._inodes
         inodes = {known[name] for name in names & known.keys()}
         for prefix, nested in self._nested.items():
             inner = {name.removeprefix(f"{prefix}/") for name in names if name.startswith(f"{prefix}/")}
@@ -103,7 +103,7 @@ class Snapshot:
         return lies_in(name, self._left_out)
 
     async def _fill(self) -> None:
-        status, beside = await both(self._baseline.status, self._beside_status)
+        status, beside = await both(self._index.status, self._beside_status)
         exceptions, folders = beside
         self._left_out = status.ignored | self._home_inside()
         await trio.to_thread.run_sync(self._copy, status, exceptions, folders)
@@ -144,28 +144,28 @@ class Snapshot:
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
 
     async def _beside_status(self) -> tuple[UncoveredFiles, list[str]]:
-        baseline = self._baseline
-        found = await both(lambda: baseline.exceptions(self._cache.exceptions), baseline.untracked_folders)
+        index = self._index
+        found = await both(lambda: index.exceptions(self._cache.exceptions), index.untracked_folders)
         self._cache.exceptions = found[0]
         return found
 
     async def changes_since(self) -> Record:
-        """All that differs by now. `kept` has the places that have changed and of which there is no copy.
+        """Returns all that has changed since the snapshot. `kept` has the changed paths that have no copy.
 
         An edit to `.gitignore` does not make a file that was there count as added or deleted.
         """
-        await self._baseline.follow()
-        status = await self._baseline.status()
+        await self._index.follow()
+        status = await self._index.status()
         differing, self._unseen = status.differing, status.ignored | status.repositories
         names = {name for name, indexed in differing.items() if indexed or not lies_in(name, self._left_out)}
         uncovered = await trio.to_thread.run_sync(self._uncovered, status)
         now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
         if os.path.islink(self.top):
             now = dict.fromkeys(now)
-        borrowed = {
+        uncopied = {
             name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
         }
-        self._copied |= await self._borrow(borrowed, now)  # So that the next look need not ask git again.
+        self._copied |= await self._copy_from_git(uncopied, now)  # So that the next look need not ask git again.
         changes = [VersionChange(name, self._copied.get(name), new) for name, new in now.items()]
         changes = [change for change in changes if not same(change.old, change.new)]
         above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
@@ -198,10 +198,10 @@ class Snapshot:
         made = {name for name in status.repositories if not lies_in(name, self._left_out)}
         return changed | made | set(filter(now.get, new))
 
-    async def _borrow(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
+    async def _copy_from_git(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
         if not files:
             return {}
-        contents = await self._baseline.contents(files)
+        contents = await self._index.contents(files)
 
         def store() -> dict[str, Version]:
             versions = {}
@@ -211,7 +211,7 @@ class Snapshot:
                 if (
                     new
                     and stat.S_IFMT(mode) == stat.S_IFMT(new.mode)
-                    and not self._baseline.knows_executables
+                    and not self._index.knows_executables
                 ):
                     mode = new.mode
                 versions[name] = Version(mode, self._lease.put(data))
