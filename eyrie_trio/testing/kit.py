@@ -43,7 +43,9 @@ class Rig:
 
     def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
         self.home = home
-        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # That clock waits for no git or thread.
+        is_virtual = isinstance(
+            trio.lowlevel.current_clock(), MockClock
+        )  # That clock waits for no git or thread.
         self.config = config._replace(snapshots=False) if is_virtual else config
         self.provider = ScriptedProvider(self.now)
         self.db: Database

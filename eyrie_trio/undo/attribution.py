@@ -360,8 +360,7 @@ class ChangeTracker:
     def _own_changes(
         self, name: str, steps: list[_Step], moved_in: set[tuple[str, _Step]]
     ) -> tuple[list[VersionChange], Kept | None]:
-        """Returns the run's changes to a file, newest first, back to any step that must stay, and the reason.
-        """
+        """The run's changes to a file, newest first, back to any step that must stay, and the reason."""
         own, reason, path = [], None, self._path(name)
         for step in reversed(steps):
             author = self.activity.author_of(path, step.moment, is_last=step is steps[-1])

@@ -28,7 +28,7 @@ from eyrie_trio.undo.records import folders_above
 BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 """The pathspec of files whose size proves nothing."""
 MAY_GO_BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
-"""No file is converted unless a file of attributes matches this."""
+"""Git converts more than line endings only if a file of attributes matches this."""
 
 _BATCH_BYTES: Final = 16 * MIB
 _ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
@@ -278,8 +278,7 @@ class IndexCopy:
         return found
 
     def _note_modes(self, names: bytes) -> None:
-        """Notes unusual permissions now, since git keeps only the executable bit and the file may be deleted.
-        """
+        """Notes unusual permissions before a file can be deleted. Git keeps only the executable bit."""
         top = os.fsencode(os.path.join(self.top, ""))
         for name in names.split(b"\0"):
             try:

@@ -17,7 +17,7 @@ from eyrie_trio.git.layout import checkout_of
 from eyrie_trio.protocol.errors import conflict, invalid
 from eyrie_trio.protocol.events import FilesChanged
 from eyrie_trio.protocol.limits import SNAPSHOT_STORE_BYTES_MAX
-from eyrie_trio.protocol.shapes import Diff, FileChange, Run
+from eyrie_trio.protocol.shapes import Diff, Run
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Database
 from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.tables import runs, sessions
@@ -46,6 +46,10 @@ def net_change(records: list[Record]) -> Record:
         for change in record.changes:
             net[change.name], top = net.get(change.name, change)._replace(new=change.new), record.top
     return Record(top, [change for change in net.values() if not same(change.old, change.new)], [])
+
+
+async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]:
+    return await diffs.diffs_between(*await _as_trees(record, lease), path)
 
 
 async def _as_trees(record: Record, lease: Lease) -> tuple[Git, str, str, str]:
@@ -125,7 +129,7 @@ class RecordStore:
         if isinstance(record, str):
             raise conflict(f"The run has no diff. {record}")
         with self.blobs.lease() as lease:
-            return await diffs.diffs_between(*await _as_trees(record, lease), path)
+            return await diffs_in(record, lease, path)
 
     def _since(self, first_id: str, last: Run) -> Record | str:
         """The net change from before one run through another of its session, or why that is not known."""
@@ -156,9 +160,7 @@ class RecordStore:
             self._ask_for_sweep()
 
     def _remove_some(self) -> bool:
-        """Removes a batch of the candidates, except those that a run needs. Returns False if it could not
-        try.
-        """
+        """Removes a batch of the candidates that no run needs. Returns False if it could not try."""
         if not (self._candidates and self._knows_needs and self._db.is_in_place()):
             return False
         batch = {self._candidates.pop() for _ in range(min(len(self._candidates), _BATCH_BLOBS))}
@@ -171,8 +173,7 @@ class RecordStore:
         return True
 
     async def sweep(self, has_deletions: bool) -> None:
-        """Removes needless blobs. It reads the whole store only the first time, or when that is over its cap.
-        """
+        """Removes needless blobs. It reads the whole store only the first time, or when that is over its cap."""
         try:
             if self._db.is_in_place():
                 await self._find_candidates(has_deletions)

@@ -362,7 +362,9 @@ def _load_snapshot(lease: Lease) -> tuple[str, Snapshot]:
 
 async def _recover_record(snapshot: Snapshot, lease: Lease) -> Record:
     path = lease.folder / _STEPS_FILE
-    tracker = ChangeTracker.from_json(json.loads(path.read_text()) if path.exists() else None, snapshot, lease)
+    tracker = ChangeTracker.from_json(
+        json.loads(path.read_text()) if path.exists() else None, snapshot, lease
+    )
     record, noted_at = await tracker.close(), (lease.folder / _SNAPSHOT_FILE).stat().st_mtime_ns
     return record._replace(is_shared=await trio.to_thread.run_sync(_is_touched_after, record, noted_at))
 

@@ -49,8 +49,7 @@ class Attempt:
     error: EyrieError | None = None
 
     def require_success(self) -> None:
-        """Refuses a prompt that waited behind a failed rewind, since it was written for the rewound session.
-        """
+        """Refuses a prompt that waited behind a failed rewind, as it was meant for the rewound session."""
         if self.error:
             message = f"The prompt was not sent, because the rewind before it failed. {self.error}"
             raise _refused("rewindRefused", conflict(message))
@@ -82,7 +81,9 @@ class Rewinder:
         dry_run: bool | None = None,
     ) -> shapes.Rewound:
         """Answers `session.rewind`. Later requests to the session wait, so a prompt cannot overtake it."""
-        asked = _RewindRequest(session_id, before_run_id, files is not False, conversation is not False, paths)
+        asked = _RewindRequest(
+            session_id, before_run_id, files is not False, conversation is not False, paths
+        )
         if dry_run:
             return await self._preview(asked)
         attempt = Attempt(session_id)

@@ -165,7 +165,9 @@ class Snapshot:
         uncopied = {
             name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
         }
-        self._copied |= await self._copy_from_git(uncopied, now)  # So that the next look need not ask git again.
+        self._copied |= await self._copy_from_git(
+            uncopied, now
+        )  # So that the next look need not ask git again.
         changes = [VersionChange(name, self._copied.get(name), new) for name, new in now.items()]
         changes = [change for change in changes if not same(change.old, change.new)]
         above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
@@ -198,7 +200,9 @@ class Snapshot:
         made = {name for name in status.repositories if not lies_in(name, self._left_out)}
         return changed | made | set(filter(now.get, new))
 
-    async def _copy_from_git(self, files: dict[str, Indexed], now: dict[str, Version | None]) -> dict[str, Version]:
+    async def _copy_from_git(
+        self, files: dict[str, Indexed], now: dict[str, Version | None]
+    ) -> dict[str, Version]:
         if not files:
             return {}
         contents = await self._index.contents(files)
@@ -208,11 +212,7 @@ class Snapshot:
             for name, data in contents.items():
                 trio.from_thread.check_cancelled()
                 mode, new = files[name].mode, now[name]
-                if (
-                    new
-                    and stat.S_IFMT(mode) == stat.S_IFMT(new.mode)
-                    and not self._index.knows_executables
-                ):
+                if new and stat.S_IFMT(mode) == stat.S_IFMT(new.mode) and not self._index.knows_executables:
                     mode = new.mode
                 versions[name] = Version(mode, self._lease.put(data))
             return versions
