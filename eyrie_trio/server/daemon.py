@@ -35,8 +35,8 @@ from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.tables import purge, runs
-from eyrie_trio.undo.record_store import Keeper
-from eyrie_trio.undo.recorder import CATCH_UP_SECONDS, Watcher
+from eyrie_trio.undo.record_store import RecordStore
+from eyrie_trio.undo.recorder import CATCH_UP_SECONDS, Recorder
 from eyrie_trio.undo.rewind import Rewinder
 from eyrie_trio.worktrees.hooks import WorktreeHooks
 from eyrie_trio.worktrees.manager import Worktrees
@@ -73,8 +73,8 @@ class Daemon:
         self.subscriptions = Subscriptions(db)
         self.changes = Changes(db)
         self.search = Search(db)
-        self.records = Keeper(db, home, self._wake_reaper, is_on=config.snapshots)
-        self._recorder = Watcher(db, self.records, nursery)
+        self.records = RecordStore(db, home, self._wake_reaper, is_on=config.snapshots)
+        self._recorder = Recorder(db, self.records, nursery)
         self._working_dirs = WorkingDirs(config.roots, home / "worktrees")
         self._places = Places(db, self._working_dirs)
         self._services = Services(

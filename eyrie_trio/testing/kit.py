@@ -30,9 +30,6 @@ _NEVER_INTERRUPTED: Final = (
 )
 
 
-# MERGED: A daemon that is started, stopped and killed inside one Trio run, with clients on in-memory streams.
-
-
 async def _run_without_a_thread(work: Callable[[], Any]) -> Any:
     await trio.lowlevel.checkpoint()
     return work()

@@ -45,9 +45,6 @@ _TICK_SECONDS: Final = 0.02  # A file's times come from a clock that can be this
 _COARSE_SECONDS: Final = 2.0  # Some file systems keep only whole seconds, or every other one.
 
 
-# MERGED: When a run's tool calls were running, and so who can have changed a file at a given moment.
-
-
 class Author(Enum):
     AGENT = auto()
     USER = auto()
@@ -431,3 +428,6 @@ def _latest(file_time: float) -> float:
 
 def _id(version: Version | None) -> str | None:
     return version.blob if version else None
+
+
+Ledger = ChangeTracker
