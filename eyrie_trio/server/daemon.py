@@ -20,12 +20,12 @@ from eyrie_trio.maintenance.reaper import Reaper
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.limits import LIMITS, SNAPSHOT_SECONDS_MAX
 from eyrie_trio.protocol.methods import METHODS
+from eyrie_trio.providers.common.pacing import Pacer
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.sessions.auto_continue import Continuer
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.sessions.live.pacing import Pacer
 from eyrie_trio.sessions.live.services import Hook, Hooks, Services
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.subscriptions import Subscriptions

@@ -9,7 +9,7 @@ import trio
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.limits import PAGE_EVENTS_MAX
 from eyrie_trio.protocol.shapes import EndReason, View
-from eyrie_trio.sessions.live.coalescer import WINDOW_SECONDS
+from eyrie_trio.providers.common.pacing import WINDOW_SECONDS
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.log import read
 from eyrie_trio.store.tables import sessions

@@ -173,7 +173,7 @@ class RecordStore:
         return True
 
     async def sweep(self, has_deletions: bool) -> None:
-        """Removes needless blobs. It reads the whole store only the first time, or when that is over its cap."""
+        """Removes needless blobs. It reads the whole store only at first, or when that is over its cap."""
         try:
             if self._db.is_in_place():
                 await self._find_candidates(has_deletions)

@@ -1,6 +1,6 @@
 """Enough real processes streaming at once that their pipes are read ahead."""
 
-from eyrie_trio.sessions.live.pacing import CROWD_SESSIONS
+from eyrie_trio.providers.common.pacing import CROWD_SESSIONS
 from tests.support.kit import only
 
 UNTIL_TOLD = "say(*(f'{number} ' for number in range(100_000)), every=0.02)"

@@ -16,7 +16,6 @@ from eyrie_trio.store.log.append import Log
 _Result = TypeVar("_Result")
 
 FLUSH_BYTES: Final = 16 * KIB
-WINDOW_SECONDS: Final = 0.25
 
 
 @attrs.define(eq=False)

@@ -10,8 +10,8 @@ import trio
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.providers.common.pacing import Pacer
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.sessions.live.pacing import Pacer
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads

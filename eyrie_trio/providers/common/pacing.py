@@ -1,4 +1,4 @@
-"""In a crowd of streaming agents, each one's text is taken in once a window.
+"""Reads agents' output in fewer, larger pieces when many of them stream at once.
 
 Waking a session's tasks for every delta of many agents would cost most of a core. So one task empties their
 pipes on a short tick, and wakes a session only when its window is over or more than text has come.
@@ -15,8 +15,8 @@ from eyrie_trio.concurrency import Pulse, yield_to_others
 from eyrie_trio.protocol.events import MessageDelta, ToolDelta
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.contract import Line, ReadAhead
-from eyrie_trio.sessions.live.coalescer import WINDOW_SECONDS
 
+WINDOW_SECONDS: Final = 0.25  # Streamed text waits this long at most, here and in the coalescer together.
 CROWD_SESSIONS: Final = 10
 STREAMING_SECONDS: Final = 1.0  # How long after a trickle a session still counts.
 TICK_SECONDS: Final = 0.015
@@ -30,7 +30,7 @@ _ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscriber
 class _Stream:
     heard_at: float = 0
     released_at: float = -math.inf
-    due_at: float = 0  # When what came during that hold has had its window.
+    due_at: float = 0  # When the text that came during the last hold must be stored.
 
 
 class Pacer:
@@ -42,7 +42,7 @@ class Pacer:
         self._hold_began = Pulse()
 
     def window_seconds(self, session_id: str) -> float:
-        """Text that was held gets only what the hold has left of its window."""
+        """The session's coalescing window, less the time for which its text was already held."""
         stream, now = self._streams.get(session_id), trio.current_time()
         wanted = self._wanted_window(session_id)
         if stream and now - stream.released_at < WINDOW_SECONDS:
@@ -50,7 +50,7 @@ class Pacer:
         return wanted
 
     async def after_read(self, session_id: str, lines: Sequence[Line], read_ahead: ReadAhead) -> None:
-        """Holds up the next read, if this one was a trickle among many."""
+        """Delays the next read if this one was a little streamed text, and many agents are streaming."""
         if _is_flood(lines):
             await yield_to_others(_ROUNDS_AFTER_A_FLOOD)
             return
@@ -70,7 +70,7 @@ class Pacer:
         stream.released_at, stream.due_at = trio.current_time(), until
 
     async def run(self) -> None:
-        """With nobody held, it does not wake."""
+        """Reads ahead for the held sessions on each tick. It sleeps while none is held."""
         while True:
             await self._hold_began.until(lambda: self._holds)
             await trio.sleep(TICK_SECONDS)
@@ -96,7 +96,7 @@ def _is_flood(lines: Sequence[Line]) -> bool:
 
 
 def _ends_mid_stream(lines: Sequence[Line]) -> bool:
-    """After a boundary event another often follows, and should not wait."""
+    """Whether the read ends with a delta. Any other event is often followed by one that should not wait."""
     for _raws, bodies in reversed(lines):
         if bodies:
             return type(bodies[-1]) in (MessageDelta, ToolDelta)

@@ -5,14 +5,15 @@ import pytest
 import trio
 
 from eyrie_trio.protocol.events import MessageCompleted, MessageDelta
-from eyrie_trio.sessions.live.coalescer import WINDOW_SECONDS, coalesce
-from eyrie_trio.sessions.live.pacing import (
+from eyrie_trio.providers.common.pacing import (
     CROWD_SESSIONS,
     HOLD_SECONDS,
     STREAMING_SECONDS,
     TICK_SECONDS,
+    WINDOW_SECONDS,
     Pacer,
 )
+from eyrie_trio.sessions.live.coalescer import coalesce
 
 DELTA = ([b"{}"], [MessageDelta("assistant", "a")])
 COMPLETION = ([b"{}"], [MessageCompleted("assistant", "a")])
