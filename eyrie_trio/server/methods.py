@@ -16,6 +16,7 @@ from eyrie_trio.protocol.methods.board import (
     ProjectMethods,
     RepoMethods,
     TaskMethods,
+    WorktreeMethods,
 )
 from eyrie_trio.protocol.methods.daemon import (
     DaemonMethods,
@@ -24,8 +25,13 @@ from eyrie_trio.protocol.methods.daemon import (
     StorageMethods,
     SubscriptionMethods,
 )
-from eyrie_trio.protocol.methods.history import HistoryMethods, SearchMethods
-from eyrie_trio.protocol.methods.log import EventsMethods, RunMethods, UploadMethods
+from eyrie_trio.protocol.methods.log import (
+    EventsMethods,
+    HistoryMethods,
+    RunMethods,
+    SearchMethods,
+    UploadMethods,
+)
 from eyrie_trio.protocol.methods.sessions import SessionMethods
 from eyrie_trio.protocol.methods.table import name_of
 from eyrie_trio.protocol.methods.turns import (
@@ -37,7 +43,6 @@ from eyrie_trio.protocol.methods.turns import (
     ToolMethods,
     TurnMethods,
 )
-from eyrie_trio.protocol.methods.worktrees import WorktreeMethods
 from eyrie_trio.server.daemon import DaemonRequest
 from eyrie_trio.sessions import answers, turns
 from eyrie_trio.store.db.database import Database

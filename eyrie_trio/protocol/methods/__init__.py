@@ -1,7 +1,7 @@
 """The method table. `METHODS` has every method by its wire name; `Api` offers them as Python calls."""
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods import board, daemon, history, log, sessions, turns, worktrees
+from eyrie_trio.protocol.methods import board, daemon, log, sessions, turns
 from eyrie_trio.protocol.methods.table import METHODS, Call, Namespace
 from eyrie_trio.protocol.scalars import Name
 
@@ -24,8 +24,8 @@ class Api(Namespace, prefix=""):
         self.subscription = daemon.SubscriptionMethods(call)
         self.storage = daemon.StorageMethods(call)
         self.debug = daemon.DebugMethods(call)
-        self.search = history.SearchMethods(call)
-        self.history = history.HistoryMethods(call)
+        self.search = log.SearchMethods(call)
+        self.history = log.HistoryMethods(call)
         self.session = sessions.SessionMethods(call)
         self.turn = turns.TurnMethods(call)
         self.queue = turns.QueueMethods(call)
@@ -41,7 +41,7 @@ class Api(Namespace, prefix=""):
         self.repo = board.RepoMethods(call)
         self.task = board.TaskMethods(call)
         self.label = board.LabelMethods(call)
-        self.worktree = worktrees.WorktreeMethods(call)
+        self.worktree = board.WorktreeMethods(call)
         self.changes = board.ChangesMethods(call)
 
     async def initialize(self, *, client_name: Name | None = None) -> shapes.DaemonInfo:

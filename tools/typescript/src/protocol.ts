@@ -234,6 +234,24 @@ export interface Methods {
   "label.delete": { params: { labelId: string }; result: Deleted };
   /** Sends changes to the board and its sessions. Subscribe, then list, and keep the highest `revision`. */
   "changes.subscribe": { params: { projectId?: string }; result: Subscribed };
+  /** Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up. A task that had a worktree before gets the same path again. `restore` brings back the work that was saved. */
+  "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string; restore?: boolean }; result: Worktree };
+  /** Returns the worktree. */
+  "worktree.get": { params: { worktreeId: string }; result: Worktree };
+  /** Lists worktrees, oldest first. */
+  "worktree.list": { params: { taskId?: string; repoId?: string; limit?: number; cursor?: string }; result: { items: Worktree[]; nextCursor?: string } };
+  /** Copies the ignored files that the worktree lacks, and starts the repo's `setup` again. */
+  "worktree.setup": { params: { worktreeId: string }; result: Worktree };
+  /** Compares the worktree, including its uncommitted work, with the commit where it left `baseRef`. */
+  "worktree.status": { params: { worktreeId: string }; result: WorktreeStatus };
+  /** Returns the diffs of the files that `worktree.status` lists, or of those at or under `path`. */
+  "worktree.diff": { params: { worktreeId: string; path?: string }; result: Diff[] };
+  /** Commits all uncommitted changes, including new files, or only those in `paths`. */
+  "worktree.commit": { params: { worktreeId: string; message: string; paths?: string[] }; result: Committed };
+  /** Merges the worktree's commits into a branch, by default its base, whole or not at all. A refusal is `resource.conflict` with `data.paths` and `data.reason`. */
+  "worktree.merge": { params: { worktreeId: string; into?: string; squash?: boolean; message?: string }; result: Committed };
+  /** Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`. */
+  "worktree.remove": { params: { worktreeId: string }; result: RemovedWorktree };
   /** Interrupts every run, stores what is buffered, stops the agents and exits. It replies at once. With `when: "idle"` it interrupts nothing: it serves as usual until no run is open, and then exits. */
   "daemon.shutdown": { params: { when?: "now" | "idle" }; result: Empty };
   /** Lists the providers, without starting any process. */
@@ -254,12 +272,6 @@ export interface Methods {
   "debug.storage": { params: Record<string, never>; result: StorageInfo };
   /** Returns the lines that the agent printed during a run. `skipped` counts unreadable lines. */
   "debug.raw": { params: { sessionId: string; runId: string; afterRawSeq?: number; limit?: number }; result: RawPage };
-  /** Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first. */
-  "search.query": { params: { text: string; projectId?: string; sessionId?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: SearchHit[]; nextCursor?: string } };
-  /** Lists the conversations in the agent's own files, newest first. */
-  "history.list": { params: { providerId: string; cwd?: string; limit?: number; cursor?: string }; result: { items: Conversation[]; nextCursor?: string } };
-  /** Makes a session that continues a conversation of `history.list`. A repeat returns the same session. */
-  "history.import": { params: { providerId: string; providerSessionId: string; taskId?: string; cwd?: string }; result: Session };
   /** Returns the run. */
   "run.get": { params: { runId: string }; result: Run };
   /** Returns the diffs of the files that the run changed, or of those at or under `path`. With `sinceRunId`, it returns the net change from the start of that run to the end of this one. If the change was not recorded, the error says why. */
@@ -274,6 +286,12 @@ export interface Methods {
   "events.list": { params: { sessionId: string; afterSeq?: number; beforeSeq?: number; limit?: number; view?: View }; result: Page };
   /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the time for which the daemon gathers deltas, so that text streams more smoothly. */
   "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
+  /** Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first. */
+  "search.query": { params: { text: string; projectId?: string; sessionId?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: SearchHit[]; nextCursor?: string } };
+  /** Lists the conversations in the agent's own files, newest first. */
+  "history.list": { params: { providerId: string; cwd?: string; limit?: number; cursor?: string }; result: { items: Conversation[]; nextCursor?: string } };
+  /** Makes a session that continues a conversation of `history.list`. A repeat returns the same session. */
+  "history.import": { params: { providerId: string; providerSessionId: string; taskId?: string; cwd?: string }; result: Session };
   /** Makes a session. Its agent starts with the first turn, or with `session.warm`. Given only `cwd`, the daemon finds or makes that directory's project and adds a task to it. With `taskId`, `cwd` chooses one of that task's directories. */
   "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; metadata?: Record<string, unknown>; idempotencyKey?: string; model?: string; sessionConfig?: Record<string, ConfigValue>; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** Returns the session. */
@@ -328,24 +346,6 @@ export interface Methods {
   "input.respond": { params: { sessionId: string; inputId: string; answers: Record<string, string[]> }; result: Empty };
   /** Gives the model the result of a call to one of the session's `tools`. The first answer wins. */
   "clientTool.respond": { params: { sessionId: string; callId: string; output: string; isError?: boolean }; result: Empty };
-  /** Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up. A task that had a worktree before gets the same path again. `restore` brings back the work that was saved. */
-  "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string; restore?: boolean }; result: Worktree };
-  /** Returns the worktree. */
-  "worktree.get": { params: { worktreeId: string }; result: Worktree };
-  /** Lists worktrees, oldest first. */
-  "worktree.list": { params: { taskId?: string; repoId?: string; limit?: number; cursor?: string }; result: { items: Worktree[]; nextCursor?: string } };
-  /** Copies the ignored files that the worktree lacks, and starts the repo's `setup` again. */
-  "worktree.setup": { params: { worktreeId: string }; result: Worktree };
-  /** Compares the worktree, including its uncommitted work, with the commit where it left `baseRef`. */
-  "worktree.status": { params: { worktreeId: string }; result: WorktreeStatus };
-  /** Returns the diffs of the files that `worktree.status` lists, or of those at or under `path`. */
-  "worktree.diff": { params: { worktreeId: string; path?: string }; result: Diff[] };
-  /** Commits all uncommitted changes, including new files, or only those in `paths`. */
-  "worktree.commit": { params: { worktreeId: string; message: string; paths?: string[] }; result: Committed };
-  /** Merges the worktree's commits into a branch, by default its base, whole or not at all. A refusal is `resource.conflict` with `data.paths` and `data.reason`. */
-  "worktree.merge": { params: { worktreeId: string; into?: string; squash?: boolean; message?: string }; result: Committed };
-  /** Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`. */
-  "worktree.remove": { params: { worktreeId: string }; result: RemovedWorktree };
   /** Describes the daemon. No handshake is required. */
   "initialize": { params: { clientName?: string }; result: DaemonInfo };
 }
