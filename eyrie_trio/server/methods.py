@@ -184,10 +184,10 @@ bind(DebugMethods.raw).to_part(lambda request: request.services.raw_files.page)
 
 def _bind_history() -> None:
     """Binds the methods whose modules are imported on first use, so that the daemon starts sooner."""
-    from eyrie_trio.history import archive_import, export, fork, native
+    from eyrie_trio.history import archive, fork, native
 
     bind(SessionMethods.fork).to(fork.fork)
-    bind(SessionMethods.export).to(export.export)
-    bind(SessionMethods.import_).to(archive_import.import_archive)
+    bind(SessionMethods.export).to(archive.export)
+    bind(SessionMethods.import_).to(archive.import_archive)
     bind(HistoryMethods.list).to(native.list_conversations)
     bind(HistoryMethods.import_).to(native.import_conversation)
