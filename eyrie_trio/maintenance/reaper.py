@@ -17,7 +17,7 @@ from eyrie_trio.concurrency import Chore, yield_to_others
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
-from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.files import SessionFolders
 from eyrie_trio.store.search import parts
 from eyrie_trio.store.tables import purge, worktrees
 from eyrie_trio.worktrees.manager import Worktrees

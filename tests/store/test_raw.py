@@ -5,7 +5,7 @@ import pytest
 
 from eyrie_trio.protocol.events import MessageDelta
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.files import SessionFolders
 from eyrie_trio.store.files.raw import RawFiles, read_page
 from eyrie_trio.testing import Say
 from tests.support.kit import Emit, refused, rig_of

@@ -16,8 +16,7 @@ from eyrie_trio.protocol.limits import KIB, PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT
 from eyrie_trio.protocol.shapes import RawLine, RawPage
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.store.db.database import Database, storage_error
-from eyrie_trio.store.files import xz
-from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.files import SessionFolders, xz
 from eyrie_trio.store.tables import runs
 
 RAW_SUFFIX: Final = ".raw.jsonl"

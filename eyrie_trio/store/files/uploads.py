@@ -8,7 +8,7 @@ from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Upload
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.files.folders import SessionFolders
+from eyrie_trio.store.files import SessionFolders
 from eyrie_trio.store.tables import sessions
 
 
