@@ -16,7 +16,7 @@ from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, storage_error
 from eyrie_trio.store.files import xz
-from eyrie_trio.store.files.compression import RawCompression
+from eyrie_trio.store.files.raw import RawCompression
 from eyrie_trio.store.log import compression
 from eyrie_trio.store.log.compression import FinishedRun, Packer
 from eyrie_trio.store.tables import purge
