@@ -14,14 +14,14 @@ from eyrie_trio.protocol.shapes import EndReason
 from eyrie_trio.sessions.subscriptions import Subscriber, Subscription
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.tables import labels, projects, repos, sessions, tasks, worktrees
+from eyrie_trio.store.tables import projects, repos, sessions, tasks, worktrees
 
 _BATCH_CHANGES: Final = 100
 
 _LOADERS: Final[dict[str, Callable[[Database, str], Any]]] = {
     "project": projects.get,
     "task": tasks.get,
-    "label": labels.get,
+    "label": tasks.get_label,
     "repo": repos.get,
     "worktree": worktrees.get,
     "session": sessions.get,

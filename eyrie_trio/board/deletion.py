@@ -13,7 +13,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import Entity
-from eyrie_trio.store.tables import labels, projects, sessions, tasks, visibility
+from eyrie_trio.store.tables import projects, sessions, tasks, visibility
 from eyrie_trio.store.tables.visibility import Owner
 
 _Value = TypeVar("_Value")
@@ -62,7 +62,7 @@ def delete_session(request: BoardRequest, session_id: str) -> Awaitable[shapes.D
 
 
 def delete_label(request: BoardRequest, label_id: str) -> shapes.Deleted:
-    labels.delete(request.db, label_id)
+    tasks.delete_label(request.db, label_id)
     request.wake_reaper()
     return {"id": label_id}
 

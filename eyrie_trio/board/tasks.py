@@ -13,7 +13,7 @@ from eyrie_trio.protocol.scalars import Metadata
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import setting_to_json
 from eyrie_trio.store.db.rows import without_absent
-from eyrie_trio.store.tables import labels, projects, repos, tasks
+from eyrie_trio.store.tables import projects, repos, tasks
 from eyrie_trio.store.tables.visibility import merge_metadata
 
 # Projects
@@ -155,12 +155,12 @@ def unbind_task(
 
 
 def add_label(request: BoardRequest, task_id: str, label_id: str) -> shapes.Task:
-    labels.attach(request.db, task_id, label_id)
+    tasks.add_label(request.db, task_id, label_id)
     return tasks.get(request.db, task_id)
 
 
 def remove_label(request: BoardRequest, task_id: str, label_id: str) -> shapes.Task:
-    labels.detach(request.db, task_id, label_id)
+    tasks.remove_label(request.db, task_id, label_id)
     return tasks.get(request.db, task_id)
 
 
@@ -178,8 +178,8 @@ def _bind_if_given(
 def create_label(request: BoardRequest, project_id: str, name: str, color: str | None = None) -> shapes.Label:
     db = request.db
     rows.require(db, "project", project_id)
-    labels.require_free_name(db, project_id, name)
-    return labels.get(db, rows.insert(db, "label", project_id=project_id, name=name, color=color))
+    tasks.require_free_label_name(db, project_id, name)
+    return tasks.get_label(db, rows.insert(db, "label", project_id=project_id, name=name, color=color))
 
 
 def update_label(
@@ -189,9 +189,9 @@ def update_label(
     color: str | None = None,
     clear: Sequence[str] | None = None,
 ) -> shapes.Label:
-    label = labels.get(request.db, label_id)
+    label = tasks.get_label(request.db, label_id)
     if name and name != label["name"]:
-        labels.require_free_name(request.db, label["projectId"], name)
+        tasks.require_free_label_name(request.db, label["projectId"], name)
     kept_color = None if clear else label.get("color")
     rows.change(request.db, "label", label_id, name=name or label["name"], color=color or kept_color)
-    return labels.get(request.db, label_id)
+    return tasks.get_label(request.db, label_id)

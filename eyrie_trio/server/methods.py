@@ -47,7 +47,7 @@ from eyrie_trio.server.daemon import DaemonRequest
 from eyrie_trio.sessions import answers, turns
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log import read
-from eyrie_trio.store.tables import labels, projects, repos, runs, sessions, tasks
+from eyrie_trio.store.tables import projects, repos, runs, sessions, tasks
 from eyrie_trio.worktrees import methods as worktrees
 
 _HANDLERS: Final[dict[str, Callable[..., Any]]] = {}
@@ -155,7 +155,7 @@ bind(TaskMethods.restore).in_transaction(deletion.restore_task)
 bind(TaskMethods.delete).to(deletion.delete_task)
 
 bind(LabelMethods.create).in_transaction(board.create_label)
-bind(LabelMethods.list).to_query(labels.list_labels)
+bind(LabelMethods.list).to_query(tasks.list_labels)
 bind(LabelMethods.update).in_transaction(board.update_label)
 bind(LabelMethods.delete).in_transaction(deletion.delete_label)
 

@@ -1,4 +1,4 @@
-"""Tasks: their tree, their order among siblings, and their working directories."""
+"""Tasks: their tree, their order among siblings, their working directories and their labels."""
 
 import os
 from typing import Final
@@ -200,3 +200,44 @@ def unbind_all_but_worktrees(db: Database, task_id: str) -> None:
            WHERE task_id = ?1 AND path NOT IN (SELECT path FROM live_worktrees WHERE task_id = ?1)""",
         (task_id,),
     )
+
+
+# A project's labels, and the tasks that carry them
+
+
+def get_label(db: Database, label_id: str) -> shapes.Label:
+    return rows.load(db, "label", label_id, shapes.Label)
+
+
+def list_labels(
+    db: Database, project_id: str | None = None, limit: int | None = None, cursor: str | None = None
+) -> shapes.Listing[shapes.Label]:
+    rows.require_given(db, project=project_id)
+    return rows.page(db, "live_labels", get_label, {"project_id": project_id}, limit, cursor)
+
+
+def require_free_label_name(db: Database, project_id: str, name: str) -> None:
+    query = "SELECT id FROM live_labels WHERE project_id = ? AND name = ?"
+    if label_id := db.execute(query, (project_id, name)).get:
+        raise conflict(f"The project has a label {name!r} already ({label_id}). Choose another name.")
+
+
+def add_label(db: Database, task_id: str, label_id: str) -> None:
+    (project_id,) = rows.require(db, "task", task_id, "project_id")
+    if get_label(db, label_id)["projectId"] != project_id:
+        raise invalid("labelId", "is a label of another project")
+    db.execute("INSERT OR IGNORE INTO task_labels VALUES (?, ?)", (task_id, label_id))
+    change(db, task_id)
+
+
+def remove_label(db: Database, task_id: str, label_id: str) -> None:
+    change(db, task_id)
+    rows.require(db, "label", label_id)
+    db.execute("DELETE FROM task_labels WHERE task_id = ? AND label_id = ?", (task_id, label_id))
+
+
+def delete_label(db: Database, label_id: str) -> None:
+    carriers = "SELECT id FROM task_labels JOIN live_tasks ON id = task_id WHERE label_id = ?"
+    db.touch_all("task", rows.column(db, carriers, label_id), updated_at=db.now())
+    db.execute("DELETE FROM task_labels WHERE label_id = ?", (label_id,))
+    visibility.tombstone(db, "label", label_id)
