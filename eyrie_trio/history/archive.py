@@ -87,65 +87,7 @@ class Description(TypedDict):
     model: NotRequired[Name]
 
 
-async def write_archive(
-    services: Services, session: SessionRow, file: BinaryIO, *, include_rewound: bool
-) -> None:
-    description: Description = without_absent(
-        providerId=session.provider_id,
-        cwd=session.cwd,
-        title=session.title or session.suggested_title or None,
-        model=(session.agent_options.model or "")[: limits.NAME_CHARS_MAX] or None,
-    )
-    excerpt = Excerpt(services.db, session, session.last_seq, include_rewound=include_rewound)
-    upload_ids: set[str] = set()
-
-    def lines() -> Iterable[bytes]:
-        for events in excerpt.batches():
-            upload_ids.update(upload["uploadId"] for upload in uploads_in(events))
-            yield b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
-
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        digests = {
-            SESSION: await _write_entry(archive, SESSION, [orjson.dumps(description)]),
-            EVENTS: await _write_entry(archive, EVENTS, lines()),
-        }
-        for upload_id in sorted(upload_ids):
-            data = services.uploads.get(session.id, upload_id)["data"]
-            digests[UPLOADS + upload_id] = await _write_entry(archive, UPLOADS + upload_id, [data])
-        manifest = Manifest(format=FORMAT, version=VERSION, sha256=digests)
-        await _write_entry(archive, MANIFEST, [orjson.dumps(manifest)])
-        check_size(archive.infolist())  # Refuse now what an import would refuse.
-
-
-async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    with archive.open(name, "w", force_zip64=name == EVENTS) as entry:
-        for piece in pieces:
-            for start in range(0, len(piece), CHUNK_BYTES):
-                chunk = piece[start : start + CHUNK_BYTES]
-                digest.update(chunk)
-                entry.write(chunk)
-                await yield_to_others()
-            if not piece:  # A long stretch that is left out must not hold up the daemon.
-                await yield_to_others()
-    return digest.hexdigest()
-
-
-def check_size(entries: Sequence[zipfile.ZipInfo]) -> None:
-    """Checks the sizes that the archive claims. `zipfile` never reads more than is claimed."""
-    if len(entries) > limits.ARCHIVE_ENTRIES_MAX:
-        raise too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
-    if sum(entry.file_size for entry in entries) > limits.ARCHIVE_BYTES_MAX:
-        raise too_large(f"{limits.ARCHIVE_BYTES_MAX // limits.MIB} MiB when unpacked")
-    if any(entry.file_size > limits.UPLOAD_BYTES_MAX for entry in entries if entry.filename != EVENTS):
-        raise too_large(f"{limits.UPLOAD_BYTES_MAX // limits.MIB} MiB in any entry but its log")
-
-
-def too_large(limit: str) -> EyrieError:
-    return over_limit(f"An archive holds at most {limit}.")
-
-
-# Exporting to a new file, which appears whole or not at all
+# Exporting
 
 
 async def export(
@@ -164,7 +106,7 @@ async def export(
             if format == "markdown":
                 await write_markdown(request.db, session, file, include_rewound=bool(include_rewound))
             else:
-                await write_archive(request.services, session, file, include_rewound=bool(include_rewound))
+                await _write_archive(request.services, session, file, include_rewound=bool(include_rewound))
             file.flush()
             await trio.to_thread.run_sync(os.fsync, file)  # Or a power cut could leave it empty.
     except FileExistsError:
@@ -192,6 +134,64 @@ def _new_file(target: str) -> Iterator[BinaryIO]:
 
 def _open_privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+async def _write_archive(
+    services: Services, session: SessionRow, file: BinaryIO, *, include_rewound: bool
+) -> None:
+    description: Description = without_absent(
+        providerId=session.provider_id,
+        cwd=session.cwd,
+        title=session.title or session.suggested_title or None,
+        model=(session.agent_options.model or "")[: limits.NAME_CHARS_MAX] or None,
+    )
+    excerpt = Excerpt(services.db, session, session.last_seq, include_rewound=include_rewound)
+    upload_ids: set[str] = set()
+
+    def lines() -> Iterable[bytes]:
+        for events in excerpt.batches():
+            upload_ids.update(upload["uploadId"] for upload in uploads_in(events))
+            yield b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
+
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        digests = {
+            SESSION: await _write_entry(archive, SESSION, [orjson.dumps(description)]),
+            EVENTS: await _write_entry(archive, EVENTS, lines()),
+        }
+        for upload_id in sorted(upload_ids):
+            data = services.uploads.get(session.id, upload_id)["data"]
+            digests[UPLOADS + upload_id] = await _write_entry(archive, UPLOADS + upload_id, [data])
+        manifest = Manifest(format=FORMAT, version=VERSION, sha256=digests)
+        await _write_entry(archive, MANIFEST, [orjson.dumps(manifest)])
+        _check_size(archive.infolist())  # Refuse now what an import would refuse.
+
+
+async def _write_entry(archive: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    with archive.open(name, "w", force_zip64=name == EVENTS) as entry:
+        for piece in pieces:
+            for start in range(0, len(piece), CHUNK_BYTES):
+                chunk = piece[start : start + CHUNK_BYTES]
+                digest.update(chunk)
+                entry.write(chunk)
+                await yield_to_others()
+            if not piece:  # A long stretch that is left out must not hold up the daemon.
+                await yield_to_others()
+    return digest.hexdigest()
+
+
+def _check_size(entries: Sequence[zipfile.ZipInfo]) -> None:
+    """Checks the sizes that the archive claims. `zipfile` never reads more than is claimed."""
+    if len(entries) > limits.ARCHIVE_ENTRIES_MAX:
+        raise _too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
+    if sum(entry.file_size for entry in entries) > limits.ARCHIVE_BYTES_MAX:
+        raise _too_large(f"{limits.ARCHIVE_BYTES_MAX // limits.MIB} MiB when unpacked")
+    if any(entry.file_size > limits.UPLOAD_BYTES_MAX for entry in entries if entry.filename != EVENTS):
+        raise _too_large(f"{limits.UPLOAD_BYTES_MAX // limits.MIB} MiB in any entry but its log")
+
+
+def _too_large(limit: str) -> EyrieError:
+    return over_limit(f"An archive holds at most {limit}.")
 
 
 # Importing. Nothing in an archive is trusted, and none of its names ever becomes a path.
@@ -228,7 +228,7 @@ class _BoundedFile(io.FileIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > max(_DIRECTORY_BYTES_MAX, 2 * limits.UPLOAD_BYTES_MAX):
-            raise too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
+            raise _too_large(f"{limits.ARCHIVE_ENTRIES_MAX} entries")
         return super().read(size)
 
 
@@ -257,7 +257,7 @@ async def _import(
 
 
 async def _verify(zipped: zipfile.ZipFile) -> None:
-    check_size(zipped.infolist())
+    _check_size(zipped.infolist())
     if any(entry.compress_type not in _METHODS for entry in zipped.infolist()):
         raise _UnusableError("is compressed with a method other than deflate")
     digests = _manifest(zipped)["sha256"]
@@ -279,10 +279,10 @@ async def _verify(zipped: zipfile.ZipFile) -> None:
 
 def _manifest(zipped: zipfile.ZipFile) -> Manifest:
     match _json(zipped, MANIFEST):
-        case {"format": FORMAT, "version": VERSION} as fields:
+        case {"format": name, "version": version} as fields if (name, version) == (FORMAT, VERSION):
             manifest: Manifest = _checked(MANIFEST, check_for(Manifest, keeps_unknown=True), fields)
             return manifest
-        case {"format": FORMAT, "version": int(version)} if version > VERSION:
+        case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             raise _UnusableError(
                 f"is newer than this program: it has version {version}, and this one reads up to "
                 f"{VERSION}. Upgrade eyrie-trio"
@@ -310,7 +310,7 @@ def _parsed(text: bytes) -> Any:
     """Parses JSON after counting its values: a few kilobytes can unpack to gigabytes of empty lists."""
     most = limits.ARCHIVE_VALUES_MAX
     if len(text) > most and has_more_json_values(text, most):
-        raise too_large(f"{most} values in one event")
+        raise _too_large(f"{most} values in one event")
     return orjson.loads(text)
 
 
@@ -335,7 +335,7 @@ def _batches(zipped: zipfile.ZipFile) -> Iterator[list[shapes.Event]]:
         lines = iter(lambda: file.readline(limits.ARCHIVE_EVENT_BYTES_MAX + 1), b"")
         for number, line in enumerate(lines, 1):
             if len(line) > limits.ARCHIVE_EVENT_BYTES_MAX:
-                raise too_large(f"{limits.ARCHIVE_EVENT_BYTES_MAX // limits.MIB} MiB in one event")
+                raise _too_large(f"{limits.ARCHIVE_EVENT_BYTES_MAX // limits.MIB} MiB in one event")
             batch.append(_checked(f"event {number}", _event, line))
             size += len(line)
             if len(batch) == BATCH_EVENTS or size >= limits.PAGE_BYTES_MAX:

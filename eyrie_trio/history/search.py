@@ -9,7 +9,7 @@ from typing import Final, TypeVar
 
 import trio
 
-from eyrie_trio.concurrency import yield_to_others
+from eyrie_trio.concurrency import Chore, yield_to_others
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT
 from eyrie_trio.protocol.shapes import Listing, SearchHit
@@ -92,7 +92,9 @@ def _quote(text: str, start: int, end: int) -> str:
 class Search:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._has_news = trio.Event()
+        self._indexer = Chore(self._index_finished_turns, _log_failure)
+        self.keep_up = self._indexer.run
+        self._has_news = False
         self._maybe_behind: set[str] | None = None  # None until all sessions have been looked at once.
         self._rebuilds_seen = 0
 
@@ -101,18 +103,15 @@ class Search:
         if self._maybe_behind is not None:
             self._maybe_behind |= commit.appended_to
         if any(("session", session_id) in commit.revisions for session_id in commit.appended_to):
-            self._has_news.set()
+            self._has_news = True
+            self._indexer.wake()
 
-    async def keep_up(self) -> None:
-        """Indexes sessions between their turns. A query does the rest, so this only saves it time."""
-        while True:
-            await self._has_news.wait()
+    async def _index_finished_turns(self) -> None:
+        """Indexes sessions between their turns. A query indexes whatever is left, so this only saves time."""
+        if self._has_news:
             await trio.sleep(INDEX_DELAY_SECONDS)
-            self._has_news = trio.Event()
-            try:
-                await self._on_sound_index(partial(self._catch_up, Scope(), even_if_running=False))
-            except Exception:
-                _logger.exception("The search index could not be brought up to date")
+            self._has_news = False
+            await self._with_index_repair(partial(self._catch_up, Scope(), even_if_running=False))
 
     async def query(
         self,
@@ -127,10 +126,10 @@ class Search:
         rows.require_given(self._db, project=project_id, session=session_id)
         scope = Scope(project_id, session_id, include_archived or session_id is not None)
         wanted = (limit or LIST_ITEMS_DEFAULT) + 1
-        found = await self._on_sound_index(partial(self._find, text, scope, before_key, wanted))
+        found = await self._with_index_repair(partial(self._find, text, scope, before_key, wanted))
         return listing(found, limit, lambda hit: hit)
 
-    async def _on_sound_index(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
+    async def _with_index_repair(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
         """Runs `work`, and runs it again if the index turns out to be damaged or is emptied meanwhile."""
         rebuilds = self._db.counters.index_rebuilds
         try:
@@ -164,6 +163,10 @@ class Search:
             while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
                 indexed_seq = index.index_some(self._db, session)
                 await yield_to_others()
+
+
+def _log_failure(error: Exception) -> None:
+    _logger.error("The search index could not be brought up to date", exc_info=error)
 
 
 async def _keep_newest(
