@@ -22,10 +22,10 @@ from eyrie_trio.server.config import Config, check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.home import DATABASE_NAME, LOG_NAME, HomeWatch, Lock, shows_sessions
 from eyrie_trio.server.methods import handler_of
+from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import Database, open_database, reporting_failures
 from eyrie_trio.store.db.upgrade import Reserve
-from eyrie_trio.store.log.append import appending
-from eyrie_trio.store.log.recovery import recover
+from eyrie_trio.store.log.append import appending, recover
 from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
 from eyrie_trio.worktrees.repair import follow_home
@@ -81,7 +81,7 @@ async def open_daemon(
 ) -> AsyncIterator[Daemon]:
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
-    db.even_if_full(lambda: recover(db))
+    db.even_if_full(lambda: recover(db, plan_continuation))
     await follow_home(db, host.real_path(home / "worktrees"))
     await settle_cut_off_merges(db)
     async with trio.open_nursery() as nursery:

@@ -6,6 +6,7 @@ from typing import Final
 
 from eyrie_trio.concurrency import Chore
 from eyrie_trio.protocol.errors import RefusalError
+from eyrie_trio.sessions.continuation import take_prompt
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
 from eyrie_trio.store.log import auto_continue
@@ -39,7 +40,7 @@ class Continuer(Chore):
 
     def _begin(self, session_id: str, log: Log) -> None:
         """Begins the turn. The session is free if a prompt is still due, since any other run cancels that."""
-        if prompt := auto_continue.take_prompt(self._db, session_id):
+        if prompt := take_prompt(self._db, session_id):
             log.begin(prompt)
 
     def _note_failure(self, error: Exception) -> float:

@@ -28,7 +28,8 @@ from eyrie_trio.protocol.signals import (
     Remember,
     Scheduled,
 )
-from eyrie_trio.store.log import ancestry, auto_continue
+from eyrie_trio.sessions.continuation import take_prompt
+from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.append import Claim, Interruption, begins_background_work
 from eyrie_trio.store.tables import agents, queue, sessions
 from eyrie_trio.store.tables.queue import UserPrompt
@@ -154,7 +155,7 @@ def test_a_turn_is_carried_on_with_a_transcript_unless_its_prompt_was_given(log,
     run_id = log.turn(SessionUpdated(provider_session_id="known"), *[PromptGiven()] * is_given)
     log.append(AgentStopped(run_id=run_id), interruption=Interruption(None, "shutdown"))
     with log.db.transaction():
-        assert auto_continue.take_prompt(log.db, log.id).is_automatic
+        assert take_prompt(log.db, log.id).is_automatic
 
     session = sessions.require(log.db, log.id)
     assert ancestry.owes_transcript(log.db, session, session.last_seq) is not is_given

@@ -13,6 +13,7 @@ from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import HELD_READS_MAX
 from eyrie_trio.protocol.signals import ENDINGS
+from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.sessions.live.coalescer import Batch, Command
 from eyrie_trio.sessions.live.provider_task import ProviderTask
 from eyrie_trio.sessions.live.state import Life, SessionState
@@ -123,7 +124,9 @@ class Writer:
 
     def _commit(self, act: Callable[[Log], _Result]) -> tuple[_Result, Outcome]:
         began = time.perf_counter()
-        with appending(self._db, self._session_id, self._state.interruption, self._secrets) as log:
+        with appending(
+            self._db, self._session_id, self._state.interruption, self._secrets, plan_continuation
+        ) as log:
             result = act(log)
             if log.has_ended_a_run and self._state.life is Life.OPEN:
                 log.begin_queued()
@@ -145,7 +148,7 @@ class Writer:
         self._unwritten = deque([held])
         try:
             self._write_batches()
-            with appending(self._db, self._session_id) as log:
+            with appending(self._db, self._session_id, on_turn_end=plan_continuation) as log:
                 log.abort(self._state.failure.to_wire(), "suspended")
                 queue.hold(self._db, self._session_id)
         except StorageError:

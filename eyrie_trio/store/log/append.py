@@ -24,6 +24,13 @@ from eyrie_trio.text import repaired
 Job = Callable[[str], Awaitable[None]]
 """A control run that the daemon carries out itself. It is given the run's id, and raises to fail."""
 
+OnTurnEnd = Callable[[Database, str, RunCompleted], events.Notice | None]
+"""Called with the session's id just before a turn's ending is stored. It may add a notice to the turn."""
+
+_CRASHED = ErrorInfo(
+    code="daemon.crashed", message="The daemon ended during this run. Send a prompt to go on."
+)
+
 _LOSSES: Final[dict[WorkFlag, tuple[str, str]]] = {
     "has_background_work": (
         "background.ended",
@@ -83,11 +90,15 @@ def begins_background_work(body: Body) -> bool:
 
 @contextmanager
 def appending(
-    db: Database, session_id: str, interruption: Interruption | None = None, secrets: Collection[str] = ()
+    db: Database,
+    session_id: str,
+    interruption: Interruption | None = None,
+    secrets: Collection[str] = (),
+    on_turn_end: OnTurnEnd = lambda *_: None,
 ) -> Iterator["Log"]:
     """Opens a transaction on a session's log. Events and the state they cause are committed together."""
     with db.transaction():
-        log = Log(Tail(db, session_id), interruption, secrets)
+        log = Log(Tail(db, session_id), interruption, secrets, on_turn_end)
         yield log
         log.tail.save()
     db.counters.late_events_dropped += log.late_events
@@ -99,7 +110,9 @@ class Log:
     At every commit a session has at most one open run, and has open items only if a run is open.
     """
 
-    def __init__(self, tail: Tail, interruption: Interruption | None, secrets: Collection[str]) -> None:
+    def __init__(
+        self, tail: Tail, interruption: Interruption | None, secrets: Collection[str], on_turn_end: OnTurnEnd
+    ) -> None:
         self.tail = tail
         self.db = tail.db
         self.claim: Claim | None = None
@@ -110,6 +123,7 @@ class Log:
         self._failure: ErrorInfo | None = None
         self._interruption = interruption
         self._secrets = secrets
+        self._on_turn_end = on_turn_end
 
     @property
     def run(self) -> OpenRun | None:
@@ -207,7 +221,7 @@ class Log:
         if self._checked(ending) is None:  # A run must end all the same.
             has_failed = ending.status not in ("completed", "interrupted")
             ending = RunCompleted("failed" if has_failed else ending.status)
-        if self.run.kind == "turn" and (notice := auto_continue.plan(self.db, self.tail.session_id, ending)):
+        if self.run.kind == "turn" and (notice := self._on_turn_end(self.db, self.tail.session_id, ending)):
             self._record(notice)
         self._record(ending)
         if by or ending.status != "completed":
@@ -337,3 +351,23 @@ class Log:
             self._end_run(RunCompleted("completed", usage=usage))
         else:
             self._close_items(keep_background=False, keep_foreground=True)
+
+
+def recover(db: Database, on_turn_end: OnTurnEnd) -> None:
+    """Ends what the previous daemon left open. If this daemon dies meanwhile, the next does the rest."""
+    for (session_id,) in db.execute("SELECT session_id FROM runs WHERE status = 'running'").fetchall():
+        with appending(db, session_id, on_turn_end=on_turn_end) as log:
+            log.abort(_CRASHED, "suspended")
+    for (session_id,) in db.execute("SELECT id FROM sessions WHERE has_scheduled_work").fetchall():
+        with appending(db, session_id) as log:
+            log.lose_work("has_scheduled_work")
+    awake = "SELECT id FROM sessions WHERE status = 'idle' AND last_run_id IS NOT NULL"
+    waiting = """SELECT DISTINCT session_id FROM queued_prompts
+                 WHERE NOT (SELECT queue_held FROM sessions WHERE sessions.id = session_id)"""
+    with db.transaction():
+        db.execute("UPDATE sessions SET is_draft = 0 WHERE visibility = 'deleted' AND is_draft")
+        db.execute("UPDATE sessions SET purge_requested_at = ? WHERE is_ephemeral", (db.now(),))
+        for (session_id,) in db.execute(awake).fetchall():
+            sessions.change(db, session_id, status="suspended")
+        for (session_id,) in db.execute(waiting).fetchall():
+            queue.hold(db, session_id)

@@ -1,21 +1,9 @@
-"""When a session goes on by itself: after a limit resets, or the daemon's end cut its turn short."""
+"""The stored state of automatic prompts, by which a session continues a turn that was cut short."""
 
-from typing import Final
-
-from eyrie_trio.protocol.events import Notice, RunCompleted
-from eyrie_trio.protocol.limits import AUTOMATIC_TURNS_MAX
 from eyrie_trio.protocol.options import TurnOptions
-from eyrie_trio.protocol.shapes import ContinueCause
 from eyrie_trio.store.db.database import Database, from_json, to_json
 from eyrie_trio.store.tables import queue, sessions
 from eyrie_trio.store.tables.queue import UserPrompt
-
-_CARRY_ON: Final = (
-    "Your last turn was cut short by a usage limit or a restart, not by the user. "
-    "Carry on from where it stopped, and do not repeat what is already done."
-)
-_BACKOFF_MS: Final = 5000  # For each limit met in a row, in case its time to reset was wrong.
-_GIVING_UP: Final = f"After {AUTOMATIC_TURNS_MAX} automatic prompts in a row, the session waits for you."
 
 
 def note_prompt(db: Database, session_id: str, prompt: UserPrompt) -> None:
@@ -31,40 +19,17 @@ def note_prompt_given(db: Database, session_id: str) -> None:
 
 
 def note_stop(db: Database, session_id: str) -> None:
-    """The user has said stop, which holds even if the daemon dies before the turn has ended."""
+    """Notes that the user stopped the turn, which is not continued even if the daemon dies before its end."""
     if (session := sessions.find(db, session_id)) and session.agent_options.auto_continue:
         db.execute("UPDATE sessions SET turn_options = NULL WHERE id = ?", (session_id,))
         cancel(db, session_id)
 
 
-def plan(db: Database, session_id: str, ending: RunCompleted) -> Notice | None:
-    """Call it as a turn ends, before the queue is held. Returns a notice if it has to give up."""
-    cause = _cause(ending)
-    session = sessions.find(db, session_id) if cause else None
-    if session is None or cause not in session.agent_options.auto_continue:
-        return None
+def turns_in_a_row(db: Database, session_id: str) -> int | None:
+    """Counts the automatic turns since the user's last prompt. Returns None if the user has said stop."""
     query = "SELECT automatic_turns FROM sessions WHERE id = ? AND turn_options NOT NULL"
-    if (count := db.execute(query, (session_id,)).get) is None:
-        return None
-    if count >= AUTOMATIC_TURNS_MAX:
-        return Notice("warning", "autoContinue.stopped", _GIVING_UP)
-    resets_at = _resets_at(ending)
-    due = db.now() if resets_at is None else max(resets_at, db.now() + count * _BACKOFF_MS)
-    sessions.change(db, session_id, resumes_at=due, resumes_queue=not session.queue_held)
-    return None
-
-
-def _cause(ending: RunCompleted) -> ContinueCause | None:
-    if ending.interrupted_by == "shutdown" or (ending.error and ending.error["code"] == "daemon.crashed"):
-        return "restart"
-    return None if _resets_at(ending) is None else "limit"
-
-
-def _resets_at(ending: RunCompleted) -> int | None:
-    match ending.error:
-        case {"code": "provider.rateLimited", "data": {"resetsAt": int(resets_at)}}:
-            return resets_at
-    return None
+    count: int | None = db.execute(query, (session_id,)).get
+    return count
 
 
 def cancel(db: Database, session_id: str) -> None:
@@ -74,7 +39,7 @@ def cancel(db: Database, session_id: str) -> None:
 
 
 def next_due(db: Database) -> tuple[str, int] | None:
-    """A session and its time. An archived one waits until it is restored."""
+    """Returns the session whose automatic prompt is due first, and when. Archived sessions are skipped."""
     due: tuple[str, int] | None = db.execute(
         """SELECT id, resumes_at FROM sessions INDEXED BY sessions_due
            WHERE resumes_at NOT NULL AND visibility = 'shown' ORDER BY resumes_at LIMIT 1"""
@@ -82,8 +47,8 @@ def next_due(db: Database) -> tuple[str, int] | None:
     return due
 
 
-def take_prompt(db: Database, session_id: str) -> UserPrompt | None:
-    """None unless it is still due. The queue goes on behind it, unless the user had held it."""
+def take_due(db: Database, session_id: str) -> TurnOptions | None:
+    """Returns the cut-short turn's options if its prompt is still due, and releases a queue that it held."""
     due = db.execute(
         """SELECT turn_options, resumes_queue, is_prompt_given AND provider_session_id NOT NULL
            FROM sessions WHERE id = ? AND resumes_at <= ? AND visibility = 'shown'""",
@@ -92,11 +57,11 @@ def take_prompt(db: Database, session_id: str) -> UserPrompt | None:
     if due is None:
         return None
     options, resumes_queue, agent_has_prompt = due
-    if not agent_has_prompt:  # So it is owed a transcript, to know what to carry on with.
+    if not agent_has_prompt:  # The agent needs a transcript to know what to continue.
         db.execute("UPDATE sessions SET inherited_seq = last_seq WHERE id = ?", (session_id,))
     if resumes_queue:
         queue.release(db, session_id)
-    return UserPrompt(_CARRY_ON, options=TurnOptions(**from_json(options)), is_automatic=True)
+    return TurnOptions(**from_json(options))
 
 
 def has_work_ahead(db: Database) -> bool:
