@@ -17,8 +17,8 @@ from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log import copy, read
 from eyrie_trio.store.log.copy import AfterRun, LogCopy
-from eyrie_trio.store.log.rewinds import undone_stretches
 from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.runs import undone_stretches
 from eyrie_trio.store.tables.sessions import SessionRow
 
 BATCH_EVENTS: Final = 250

@@ -18,9 +18,9 @@ from eyrie_trio.store.db.database import Database, setting_to_json
 from eyrie_trio.store.log import ancestry, read
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.read import event_at
-from eyrie_trio.store.log.rewinds import rewound_in, runs_before
 from eyrie_trio.store.tables import sessions
 from eyrie_trio.store.tables.queue import UserPrompt
+from eyrie_trio.store.tables.runs import rewound_in, runs_before
 from eyrie_trio.store.tables.sessions import SessionRow
 
 _MESSAGE_CHARS_MAX: Final = 20_000

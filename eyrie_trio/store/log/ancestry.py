@@ -8,7 +8,7 @@ from contextlib import closing
 
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.log.read import event_at
-from eyrie_trio.store.log.rewinds import rewound_in
+from eyrie_trio.store.tables.runs import rewound_in
 from eyrie_trio.store.tables.sessions import SessionRow
 
 

@@ -4,6 +4,7 @@ An effect writes its event to the open run, or drops it. `is_background` is true
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Final
 
 import attrs
@@ -15,9 +16,9 @@ from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log.read import events_where
-from eyrie_trio.store.log.rewinds import apply_rewound, rewound_in
 from eyrie_trio.store.log.tail import OpenItem, Tail, item_key
 from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables.runs import rewound_in
 
 Effect = Callable[[Tail, Event, bool], None]
 
@@ -25,6 +26,7 @@ SAME_TITLE: Final = "="
 """The `closed_item` of a tool call whose title did not change, so the search index can skip the row."""
 
 _SUGGESTED_TITLE_CHARS: Final = 80
+_LATEST: Final = {"plan_seq": "plan.updated", "context_seq": "context.updated"}
 
 
 def closing_event(item: OpenItem) -> events.Body:
@@ -264,9 +266,40 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
         tail.write(event)
 
 
-def _session_rewound(tail: Tail, event: Event, is_background: bool) -> None:
-    """Applies a rewind. A title suggested in a rewound run may quote its prompt, so it is taken back."""
-    apply_rewound(tail, event, is_background)
+def _session_rewound(tail: Tail, event: Event, _is_background: bool) -> None:
+    _store_rewind(tail, event)
+    _take_back_suggested_title(tail)
+
+
+def _store_rewind(tail: Tail, event: Event) -> None:
+    """Stores `session.rewound`. A copied run has a new id, so the target run is found by its position."""
+    assert tail.run
+    db, after_seq = tail.db, event["afterSeq"]
+    query = "SELECT id FROM runs WHERE session_id = ? AND after_seq = ? AND status != 'running'"
+    if not (run_id := db.execute(query, (tail.session_id, after_seq)).get):
+        return
+    event["beforeRunId"] = run_id
+    tail.write(event)
+    db.execute(
+        "UPDATE runs SET rewound_to_seq = min(?1, ifnull(rewound_to_seq, ?1)) WHERE id = ?2",
+        (after_seq, tail.run.id),
+    )
+    is_rewound = rewound_in(db, tail.session_id, tail.last_seq)
+    for column, event_type in _LATEST.items():
+        if db.execute(f"SELECT {column} FROM sessions WHERE key = ?", (tail.key,)).get > after_seq:
+            query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = ? ORDER BY seq DESC"
+            with closing(db.execute(query, (tail.key, after_seq, event_type))) as rows:
+                latest = next((seq for (seq,) in rows if not is_rewound(seq)), 0)
+            db.execute(f"UPDATE sessions SET {column} = ? WHERE key = ?", (latest, tail.key))
+    turns = db.execute(
+        "SELECT after_seq + 1 FROM runs WHERE session_id = ? AND kind = 'turn'", (tail.session_id,)
+    )
+    if all(is_rewound(seq) for (seq,) in turns.fetchall()):  # The next prompt is the first again.
+        sessions.change(db, tail.session_id, suggested_title=None)
+
+
+def _take_back_suggested_title(tail: Tail) -> None:
+    """Restores the earlier title if the latest came from a rewound run, whose prompt it may quote."""
     session = sessions.find(tail.db, tail.session_id)  # A draft is not found, and is given its title later.
     if not session or session.suggested_title is None:
         return

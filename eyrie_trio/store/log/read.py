@@ -17,9 +17,9 @@ from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.shapes import Event, Page, Snapshot, View
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log.compression import unpacked
-from eyrie_trio.store.log.rewinds import rewound_in
 from eyrie_trio.store.log.tail import DELTA, SETTLING, OpenItems
 from eyrie_trio.store.tables import runs, sessions
+from eyrie_trio.store.tables.runs import rewound_in
 from eyrie_trio.store.tables.sessions import SessionRow
 
 _Rows = dict[int, bytes]  # Bodies by number.

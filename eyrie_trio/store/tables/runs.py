@@ -1,6 +1,7 @@
 """Reading runs, which only the log writes, and storing the record of the files that each changed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
@@ -78,6 +79,36 @@ def list_runs(
         (session_id, *read_cursor(cursor, [0])),
     )
     return listing(found, limit, lambda run_id: get(db, run_id))
+
+
+# The stretches of a log that were rewound. Each rewind is a run, whose row says which stretch.
+
+
+def rewound_in(db: Database, session_id: str, through_seq: int) -> Callable[[int], bool]:
+    """Returns a function that tells, from an event's number, whether it was rewound by `through_seq`."""
+    stretches = db.execute(
+        """SELECT rewound_to_seq, after_seq FROM runs
+           WHERE session_id = ? AND rewound_to_seq NOT NULL AND after_seq < ?""",
+        (session_id, through_seq),
+    ).fetchall()
+    return lambda seq: any(start < seq <= end for start, end in stretches)
+
+
+def undone_stretches(db: Database, session: sessions.SessionRow, through_seq: int) -> list[tuple[int, int]]:
+    """Returns the range of events, (after, through], that each rewind took back, with its own run."""
+    query = """SELECT rewound_to_seq, ifnull((
+                   SELECT after_seq FROM runs AS later WHERE session_id = ?1 AND later.key > runs.key
+                   ORDER BY later.key LIMIT 1
+               ), ?2) FROM runs WHERE session_id = ?1 AND rewound_to_seq NOT NULL AND after_seq < ?2"""
+    return list(db.execute(query, (session.id, through_seq)))
+
+
+def runs_before(db: Database, session_id: str, seq: int) -> Generator[tuple[int, str, bool], None, None]:
+    """Yields the start and kind of each earlier run, newest first, and whether it was a rewind."""
+    query = """SELECT after_seq, kind, rewound_to_seq NOT NULL FROM runs
+               WHERE session_id = ? AND after_seq < ? ORDER BY key DESC"""
+    with closing(db.execute(query, (session_id, seq))) as rows:
+        yield from rows
 
 
 # A run in a checkout has a record of the files that it changed, or a problem that says why not. A blob is a
