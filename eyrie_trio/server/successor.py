@@ -14,7 +14,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.home import DATABASE_NAME, SOCKET_NAME
 from eyrie_trio.server.relay import Greeted, first_body, greet_or_start, tell_relays
-from eyrie_trio.store.db.upgrade import Onlooker
+from eyrie_trio.store.db.upgrade import RunProbe
 
 _ROUNDS_MAX: Final = 5  # An older client may be the first to start the next daemon.
 _POLL_SECONDS: Final = 0.05
@@ -38,7 +38,7 @@ async def _succeed(arguments: Sequence[str]) -> None:
 
 async def _stop_when_idle(daemon: Greeted, home: Path, lock: host.FileLock) -> bool:
     """Stops the daemon once it has no open run. Returns False if something else stopped it first."""
-    with closing(Onlooker(home / DATABASE_NAME)) as onlooker:
+    with closing(RunProbe(home / DATABASE_NAME)) as onlooker:
         looks_left = _FIRST_LOOKS
         while True:
             is_waiting = onlooker.sees_open_run()

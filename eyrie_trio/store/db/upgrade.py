@@ -37,7 +37,7 @@ def drop_old_copy(path: str) -> None:
         os.unlink(f"{path}.format-1")
 
 
-class Onlooker:
+class RunProbe:
     """Tells whether another process's daemon has a run open, by reading its database of any format."""
 
     def __init__(self, path: Path) -> None:
