@@ -1,4 +1,4 @@
-"""A worktree's branch, and the base that it is compared with and merged into."""
+"""Branches and their history: resolving a base, making a branch, and remembering what was squashed."""
 
 import re
 from itertools import pairwise
@@ -11,7 +11,7 @@ _SQUASH_REFS: Final = "refs/eyrie/squashed/"
 _REWRITE: Final = re.compile(r"\w+ [^:]*\((amend|finish)\):")  # A reflog's line for an amend or a rebase.
 
 
-class Entry(NamedTuple):
+class ChangedFile(NamedTuple):
     """A changed file, with its mode and its object's id after the change."""
 
     name: str
@@ -25,7 +25,7 @@ async def tip(git: Git, branch: str) -> str | None:
 
 
 async def commit_of(git: Git, ref: str) -> str | None:
-    """A branch comes before a tag of the same name."""
+    """Resolves a ref. Unlike in git, a branch wins over a tag of the same name."""
     revision = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     return await tip(git, ref) or await git.ask(*revision)
 
@@ -39,12 +39,12 @@ async def is_ancestor(git: Git, commit: str, later: str) -> bool:
     return await git.ask("merge-base", "--is-ancestor", commit, later) is not None
 
 
-async def entries_changed(git: Git, old: str, new: str) -> list[Entry]:
+async def changed_files(git: Git, old: str, new: str) -> list[ChangedFile]:
     fields = await git.names(
         "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--"
     )
     lines = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
-    return [Entry(name, status, mode, new_id) for (_, mode, _, new_id, status), name in lines]
+    return [ChangedFile(name, status, mode, new_id) for (_, mode, _, new_id, status), name in lines]
 
 
 async def exists(git: Git, branch: str) -> bool:
@@ -73,7 +73,7 @@ async def resolve_base(git: Git, base_ref: str | None) -> tuple[str, str] | tupl
 
 
 async def make(git: Git, branch: str, base_commit: str | None, *, is_base_given: bool) -> None:
-    """As in plain git, a name that only a remote has gives a branch that tracks the remote's."""
+    """Makes a branch. As in plain git, a name that only a remote has gives a branch that tracks it."""
     if await git.ask("show-ref", "--verify", f"refs/remotes/{branch}"):
         own_name = branch.partition("/")[2]
         raise invalid("branch", f"names a remote's branch. To work on it, give {own_name!r}")
@@ -93,7 +93,7 @@ async def remote_tips(git: Git, branch: str) -> list[str]:
 
 
 def squash_ref(head: str, squash: str) -> str:
-    """A squash has no parent that says where its work came from, so a ref of this name remembers that."""
+    """Names the ref that records a squash of `head`. A squash commit has no parent that would tell."""
     return f"{_SQUASH_REFS}{head}/{squash}"
 
 
@@ -102,7 +102,7 @@ async def squashes(git: Git, head: str, target: str) -> dict[str, str]:
     refs = (await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)).split()
     own = await _own_commits(git, head, target) if refs else set()
     pairs = [ref.split("/")[-2:] for ref in refs]
-    return {work: squash for work, squash in pairs if work in own and await _has(git, target, squash)}
+    return {work: squash for work, squash in pairs if work in own and await _contains(git, target, squash)}
 
 
 async def _own_commits(git: Git, head: str, target: str) -> set[str]:
@@ -113,26 +113,26 @@ async def _own_commits(git: Git, head: str, target: str) -> set[str]:
     for entry, previous in pairwise(((branch and await git.ask(*log)) or "").split("\n")):
         if _REWRITE.match(entry) and entry.split()[0] in own:
             before = previous.split()[0]
-            # What `rebase --onto` dropped of the target's own commits must not look like work to land.
+            # What `rebase --onto` dropped of the target's own commits must not look like work to merge.
             if await is_ancestor(git, await git.ask("merge-base", before, target) or before, head):
                 own.update((await git.run("rev-list", before, f"^{target}", "--")).split())
     return own
 
 
-async def landed(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
-    """Those of `squashes` that git does not allow for by itself, as it does once `head` has the squash."""
+async def hidden_merges(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
+    """Returns the squashed commits that git does not know as merged. It knows once `head` has the squash."""
     found = []
     for work, squash in squashed.items():
         is_outdated = not await is_ancestor(git, work, head) and any(
-            [await _has(git, other, squash) for other in squashed.values() if other != squash]
-        )  # It was rewritten, and its new form has been squashed too.
+            [await _contains(git, other, squash) for other in squashed.values() if other != squash]
+        )  # The commit was rewritten, and its new form has been squashed too.
         if not is_outdated and not await is_ancestor(git, squash, head):
             found.append(work)
     return found
 
 
-async def _has(git: Git, tip: str, commit: str) -> bool:
-    """A copy of the commit counts too, such as `git pull --rebase` makes."""
+async def _contains(git: Git, tip: str, commit: str) -> bool:
+    """Whether `tip` has the commit, or a copy of it such as `git pull --rebase` makes."""
     if await is_ancestor(git, commit, tip):
         return True
     return (await git.ask("cherry", tip, commit, f"{commit}^") or "").startswith("-")

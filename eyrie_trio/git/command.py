@@ -17,6 +17,10 @@ CONFIGURED_HOOKS_SINCE: Final = (2, 54)
 """The first git that runs hooks defined in its settings, which `core.hooksPath` does not switch off."""
 
 _MESSAGE_BYTES: Final = 4 * KIB
+_ALWAYS: Final = (
+    "core.fsmonitor=",  # Git 2.34 would take "false" for a program to run.
+    "index.skipHash=false",  # With `core.splitIndex`, it breaks the index: see `status.refuse_broken_index`.
+)
 _HOOK_EVENTS: Final = (
     *("pre-commit", "pre-merge-commit", "prepare-commit-msg", "commit-msg", "post-commit", "post-rewrite"),
     *("post-checkout", "post-merge", "pre-rebase", "pre-push", "pre-auto-gc"),
@@ -27,32 +31,39 @@ _versions: Final[dict[tuple[str, int], tuple[int, ...]]] = {}
 
 
 class Git(NamedTuple):
-    """Git in one folder."""
+    """Runs git in one folder. `env` is laid over the `inherited` environment."""
 
     folder: str
     env: Mapping[str, str] = {}
     runs_hooks: bool = False
     inherited: Environment = None
     ledger: Ledger | None = None
+    settings: tuple[str, ...] = ()
 
     @classmethod
     def only_in(cls, folder: str, git_dir: str | None = None) -> "Git":
-        """If the folder's `.git` is broken, git must fail, and not find a repository further up."""
+        """Returns a git that fails if the folder's `.git` is broken, and seeks no repository further up."""
         return cls(folder, {"GIT_DIR": git_dir or os.path.join(folder, ".git"), "GIT_WORK_TREE": folder})
 
+    def with_env(self, **variables: str) -> "Git":
+        return self._replace(env={**self.env, **variables})
+
+    def with_settings(self, *settings: str) -> "Git":
+        """Each setting is `name=value`, and overrides both the user's and those of `command_line`."""
+        return self._replace(settings=self.settings + settings)
+
     async def run(self, *args: str, stdin: str = "") -> str:
-        """What git printed, less the last newline. Raises `git.failed`, with git's own message."""
+        """Returns git's output without the last newline. Raises `git.failed` with git's own message."""
         return _as_text(await self.read(*args, stdin=os.fsencode(stdin)))
 
     async def read(self, *args: str, stdin: bytes = b"", bytes_max: int = sys.maxsize) -> bytes:
-        """Like `run`, in bytes. What git prints past `bytes_max` is dropped."""
+        """Returns git's output as bytes. What git prints past `bytes_max` is dropped."""
         code, output, message = await self.execute(args, stdin, bytes_max)
-        if code:
-            raise failure(message or f"git {_command_in(args)} ended with exit code {code}.")
+        require_success(args, code, message)
         return output
 
     async def read_into(self, file: BinaryIO, *args: str, stdin: bytes = b"") -> None:
-        """Like `read`, for output that may be too large for memory."""
+        """Writes git's output to a file, for output that may be too large for memory."""
         errors: list[OSError] = []
 
         def write(chunk: bytes) -> None:
@@ -62,18 +73,24 @@ class Git(NamedTuple):
                 errors.append(error)
 
         code, _output, message = await self.execute(args, stdin, sink=write)
-        if errors or code:
-            message = message or f"git {_command_in(args)} ended with exit code {code}."
-            raise errors[0] if errors else failure(message)
+        if errors:
+            raise errors[0]
+        require_success(args, code, message)
 
     async def ask(self, *args: str) -> str | None:
-        """For questions that git answers "no" to by failing."""
+        """Returns git's output, or None if git fails, which is how many of its commands say "no"."""
         code, output, _message = await self.execute(args)
         return None if code else _as_text(output)
 
     async def names(self, *args: str) -> list[str]:
-        """For a command that is given `-z`."""
+        """Returns the fields of a command that is given `-z`."""
         return os.fsdecode(await self.read(*args)).split("\0")[:-1]
+
+    async def is_enabled(self, setting: str) -> bool:
+        return await self.ask("config", "--type=bool", setting) == "true"
+
+    async def git_dir(self) -> str:
+        return await self.run("rev-parse", "--absolute-git-dir")
 
     async def execute(
         self,
@@ -82,13 +99,14 @@ class Git(NamedTuple):
         bytes_max: int = sys.maxsize,
         sink: Callable[[bytes], None] | None = None,
     ) -> tuple[int, bytes, str]:
-        """Its exit code, its output, and the end of its message."""
+        """Returns git's exit code, its output, and the end of its stderr."""
         output = Capture(bytearray(), slice(bytes_max, None), sink)
         message = Capture(bytearray(), slice(-_MESSAGE_BYTES))
         try:
             with trio.fail_after(GIT_SECONDS_MAX):
                 argv, env = await self.command_line()
-                code = await run_to_exit([*argv, *args], os.sep, env, stdin, output, message, self.ledger)
+                argv += [*_as_options(self.settings), *args]
+                code = await run_to_exit(argv, os.sep, env, stdin, output, message, self.ledger)
         except trio.TooSlowError:
             raise failure(
                 f"git {_command_in(args)} did not finish in {GIT_SECONDS_MAX} s, and was stopped."
@@ -100,7 +118,7 @@ class Git(NamedTuple):
     async def command_line(self) -> tuple[list[str], dict[str, str]]:
         """The words that come before a git command's own, and the environment to run it in."""
         executable, env = self._program()
-        argv = [executable, "-C", self.folder, "-c", "core.fsmonitor="]  # Git 2.34 would run "false".
+        argv = [executable, "-C", self.folder, *_as_options(_ALWAYS)]
         if self.runs_hooks:
             return argv, env
         argv += ["-c", f"core.hooksPath={os.devnull}"]
@@ -116,7 +134,7 @@ class Git(NamedTuple):
         return argv + [f"--config-env={key}=EYRIE_FALSE" for key in switches], env | {"EYRIE_FALSE": "false"}
 
     async def version(self) -> tuple[int, ...]:
-        """Its first two numbers."""
+        """Returns the major and the minor version."""
         return await _version_of(*self._program())
 
     def _program(self) -> tuple[str, dict[str, str]]:
@@ -143,6 +161,11 @@ def failure(message: str) -> EyrieError:
     return EyrieError("git.failed", message)
 
 
+def require_success(args: tuple[str, ...], code: int, message: str) -> None:
+    if code:
+        raise failure(message or f"git {_command_in(args)} ended with exit code {code}.")
+
+
 async def top_of_repository(folder: str) -> str:
     git = Git(folder)
     is_bare = await git.run("rev-parse", "--is-bare-repository") == "true"
@@ -152,6 +175,10 @@ async def top_of_repository(folder: str) -> str:
 def _command_in(args: tuple[str, ...]) -> str:
     """The first argument that is neither an option nor a setting."""
     return next((arg for arg in args if not arg.startswith("-") and "=" not in arg), args[0])
+
+
+def _as_options(settings: tuple[str, ...]) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
 
 
 def _as_text(output: bytes) -> str:

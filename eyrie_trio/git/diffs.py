@@ -1,4 +1,4 @@
-"""The difference between two git trees or commits, as the protocol's `FileChange` and `Diff`."""
+"""A checkout's files in the protocol's terms: paths, changes and diffs, and refusals that name files."""
 
 import os
 import re
@@ -13,19 +13,10 @@ from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, DIFF_BYTES_MAX, DIFF_F
 from eyrie_trio.protocol.shapes import Diff, FileChange
 from eyrie_trio.text import first_few
 
-_DIFF_TREE: Final = (
-    "diff-tree",
-    "-r",
-    "--no-renames",
-    "--no-ext-diff",
-    "--no-textconv",
-    "--ignore-submodules=none",
-)
+_PLAIN_DIFF: Final = ("--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _KINDS: Final[dict[bytes, Literal["add", "update", "delete"]]] = {b"A": "add", b"D": "delete"}
 _RAW_ENTRY: Final = re.compile(rb":\d+ \d+ (?P<old>\w+) (?P<new>\w+) (?P<status>[A-Z])\0(?P<name>[^\0]*)\0")
 _PATCH_START: Final = re.compile(rb"^(?=diff --git )", re.MULTILINE)  # A file's own lines have a prefix.
-
-
 _NAMED_MAX: Final = 10
 
 
@@ -35,7 +26,7 @@ def shown_path(top: str, name: str) -> str:
 
 
 def name_in(top: str, path: str, parameter: str = "path") -> str:
-    """Git's name for a path that is absolute, or relative to `top`. That of `top` itself is `.`."""
+    """Git's name for a path that is absolute, or relative to `top`. `top` itself is named `.`."""
     given = os.path.normpath(os.path.join(top, path))
     if "\0" not in given:
         folder, last = os.path.split(given)
@@ -65,7 +56,7 @@ async def changes_between(
 
 
 async def diffs_between(git: Git, top: str, old: str, new: str, path: str | None = None) -> list[Diff]:
-    """A diff for each of those files, or for those at or under `path`, as git itself prints it."""
+    """Returns git's own diff for each file that differs, or for those at or under `path`."""
     pathspec = _pathspec(top, path)
     listing = await git.read(*_diff_tree(old, new, "--raw", "-z"), *pathspec)
     entries = list(islice(_RAW_ENTRY.finditer(listing), CHANGED_FILES_MAX))
@@ -83,7 +74,7 @@ async def diffs_between(git: Git, top: str, old: str, new: str, path: str | None
 
 def _diff_tree(old: str, new: str, *options: str) -> tuple[str, ...]:
     settings = ("-c", f"core.bigFileThreshold={DIFF_FILE_BYTES_MAX}", "-c", "core.quotePath=true")
-    return (*settings, *_DIFF_TREE, *options, old, new)
+    return (*settings, "diff-tree", "-r", *_PLAIN_DIFF, *options, old, new)
 
 
 def _pathspec(top: str, path: str | None) -> tuple[str, ...]:
@@ -119,13 +110,10 @@ def _diff(change: FileChange, patch: bytes | None) -> Diff:
     return diff
 
 
-# Naming the files that stand in a request's way.
-
-
 def refusal(
     top: str, names: Sequence[str], problem: str, advice: str, reason: str | None = None
 ) -> EyrieError:
-    """`reason` is a short code by which a program can tell one kind of refusal from another."""
+    """Makes the error for files that block a request. `reason` is a short code for programs to test."""
     paths = [shown_path(top, name) for name in names[:CHANGED_FILES_MAX]]
     named = f": {some_of(names)}" if names else ""
     data: dict[str, object] = {"paths": paths, "reason": reason} if reason else {"paths": paths}

@@ -14,7 +14,7 @@ _ON_BRANCH: Final = "ref: refs/heads/"
 
 
 def top_above(folder: str) -> str | None:
-    """As git would answer. An empty `.git` folder, such as a sandbox leaves behind, is no repository."""
+    """Finds the top of a folder's checkout as git would. An empty `.git` folder is no repository."""
     here = Path(host.real_path(folder))
     for each in (here, *here.parents):
         if os.path.isfile(each / ".git" / "HEAD") or os.path.isfile(each / ".git"):
@@ -23,20 +23,20 @@ def top_above(folder: str) -> str | None:
 
 
 def checkout_of(folder: str) -> str | None:
-    """The same, but a repository of dotfiles does not own all the folders in the user's home."""
+    """Finds the top of a folder's checkout. A dotfiles repository in `~` does not own the folders below."""
     top = top_above(folder)
     return None if top == _home() != host.real_path(folder) else top
 
 
 def project_folders(folder: str) -> list[Path]:
-    """It and those above it within its repository, less the user's home, whose files are the user's own."""
+    """Returns the folder and its parents within its repository, but not `~`, whose files are the user's."""
     here = Path(host.real_path(folder))
     top, home = top_above(folder) or here, Path(_home())
     return [each for each in (here, *here.parents) if each.is_relative_to(top) and each != home]
 
 
 def repository_of(top: str) -> str:
-    """For a linked worktree, its main checkout or bare repository. A `.git` file alone proves nothing."""
+    """Returns a linked worktree's main checkout or bare repository if that links back, or else `top`."""
     git_dir = git_dir_of(top)
     if git_dir and folder_of(git_dir) == top and (common_dir := _named_in(git_dir, "commondir")):
         is_in_checkout = os.path.basename(common_dir) == ".git"
@@ -46,7 +46,7 @@ def repository_of(top: str) -> str:
 
 
 def git_dir_of(folder: str) -> str | None:
-    """What the folder's `.git` file names."""
+    """Returns the git folder that the folder's `.git` file names."""
     link = _read(Path(folder, ".git")).removeprefix("gitdir: ")
     return host.real_path(os.path.join(folder, link)) if link else None
 
@@ -58,7 +58,7 @@ def folder_of(git_dir: str) -> str | None:
 
 
 def branch_of(folder: str) -> str | None:
-    """None if its `HEAD` is detached, or cannot be read without git."""
+    """Returns a linked worktree's branch, or None if `HEAD` is detached or cannot be read without git."""
     git_dir = git_dir_of(folder)
     head = _read(Path(git_dir, "HEAD")) if git_dir else ""
     is_named = head.startswith(_ON_BRANCH) and not head.endswith("/.invalid")  # As it is with reftable.
@@ -83,7 +83,7 @@ def _named_in(git_dir: str, name: str) -> str | None:
 
 
 def _read(path: Path) -> str:
-    """Its first line, if it is a file."""
+    """Returns a file's first line, or "" if there is no such file."""
     if os.path.isfile(path):
         with suppress(OSError), path.open("rb") as file:
             return os.fsdecode(file.readline(2**16).rstrip(b"\r\n").partition(b"\0")[0])

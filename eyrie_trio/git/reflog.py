@@ -1,4 +1,4 @@
-"""What merges, pulls, rebases, resets and switches have changed in a checkout. Git's reflog tells."""
+"""Reading from git's reflog which files were changed by moves: merges, pulls, rebases, resets, switches."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from eyrie_trio.git.command import Git
 from eyrie_trio.git.layout import git_dir_of
 
 Brought = dict[str, tuple[str | None, str | None]]
-"""For each file, the id of its bytes before the first such move and after the last. None is no file."""
+"""For each file, the id of its bytes before the first move and after the last. None is no file."""
 
 _ENTRIES_READ_MAX: Final = 10_000
 _ENTRIES_NOTED: Final = 3  # One entry alone may be repeated within a second.
@@ -31,12 +31,12 @@ class Head(NamedTuple):
 
 
 async def note(top: str, prefixes: list[str]) -> dict[str, Head]:
-    """Where HEAD is now, in each repository of the checkout. The prefix of its own is empty."""
+    """Notes where HEAD is in each repository of the checkout. The checkout's own has the empty prefix."""
     return {prefix: await _head(_git(top, prefix), _ENTRIES_NOTED) for prefix in prefixes}
 
 
 async def brought_since(top: str, heads: dict[str, Head], *, only_sure: bool = False) -> Brought:
-    """A move that the reflog lacks is not sure: it may include plain commits."""
+    """Returns what moves changed. `only_sure` skips a move that the reflog lacks: it may include commits."""
     brought: Brought = {}
     for prefix, head in heads.items():
         git = _git(top, prefix)

@@ -1,4 +1,4 @@
-"""Finding a checkout's uncommitted work, also where git does not look by itself.
+"""A checkout's status and index: finding uncommitted work, also where git does not look by itself.
 
 Git records a repository inside a checkout as one commit id, so the files in it need care of their own.
 """
@@ -8,31 +8,87 @@ import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import trio
 
-from eyrie_trio.git.command import Git, failure
+from eyrie_trio.git.command import Git, failure, require_success
 
-SCRATCH_INDEX: Final = (
-    "-c",
-    "core.splitIndex=false",
-    "-c",
-    "core.ignoreStat=false",
-    "-c",
-    "core.safecrlf=false",
-)
+SCRATCH_SETTINGS: Final = ("core.splitIndex=false", "core.ignoreStat=false", "core.safecrlf=false")
 """Settings for an index that is thrown away."""
+
+_STATUS: Final = ("--no-optional-locks", "status", "--porcelain=v2", "-z", "--no-renames")
+_NAMELESS_SHARED_INDEX: Final = re.compile(r"sharedindex\.0+$")
 _NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
 
 
-async def names(git: Git, *pathspec: str, submodules: str = "none") -> list[str]:
-    """`submodules` says which of their changes to ignore, as in `git status --ignore-submodules`."""
-    options = ("--porcelain", "-z", "--no-renames", "-uall", f"--ignore-submodules={submodules}")
-    entries = await git.names("--no-optional-locks", "status", *options, "--", *pathspec)
-    return list(dict.fromkeys(entry[3:].rstrip("/") for entry in entries))
+class Entry(NamedTuple):
+    """One path in git's status. `kind` is "1" (changed), "u" (unmerged), "?" (untracked) or "!" (ignored).
+
+    A changed path also has `states`, a letter for the index and one for the disk, and its entry in the index.
+    """
+
+    kind: str
+    name: str
+    states: str = ""
+    mode: int = 0
+    object_id: str = ""
+
+
+async def read(git: Git, *options: str) -> tuple[list[Entry], str]:
+    """Runs `git status`, and returns its entries and its warnings. A folder's name ends with a slash."""
+    code, output, warnings = await git.execute((*_STATUS, *options))
+    require_success(_STATUS, code, warnings)
+    entries = []
+    for line in os.fsdecode(output).split("\0")[:-1]:
+        kind, rest = line[0], line[2:]
+        if kind == "1":
+            states, _, _, mode, _, _, object_id, name = rest.split(" ", 7)
+            entries.append(Entry(kind, name, states, int(mode, 8), object_id))
+        elif kind in "u?!":
+            entries.append(Entry(kind, rest.split(" ", 9)[-1] if kind == "u" else rest))
+    return entries, warnings
+
+
+async def uncommitted(git: Git, *pathspec: str, submodules: str = "none") -> list[str]:
+    """Returns the paths with uncommitted changes. `submodules` is git's `--ignore-submodules`."""
+    entries, _warnings = await read(git, "-uall", f"--ignore-submodules={submodules}", "--", *pathspec)
+    return list(dict.fromkeys(entry.name.rstrip("/") for entry in entries))
+
+
+async def untracked(git: Git, *pathspec: str) -> list[str]:
+    return await git.names("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec)
+
+
+async def refuse_broken_index(git: Git) -> None:
+    """Raises if the user's or an agent's git has broken the index, so that every file looks deleted.
+
+    Git names the shared part of a split index by its hash. Under `index.skipHash`, which `feature.manyFiles`
+    turns on, that name is all zeros, and git then reads the index as if it had no shared part.
+    """
+    shared = await git.ask("rev-parse", "--shared-index-path") or ""
+    if _NAMELESS_SHARED_INDEX.search(shared) and os.path.exists(os.path.join(git.folder, shared)):
+        raise failure(
+            f"Git's index in {git.folder} is broken: core.splitIndex does not work with feature.manyFiles or "
+            "index.skipHash. No file is lost. Run `git config core.splitIndex false && git reset` there."
+        )
+
+
+def copy_index(index: Path, copy: Path) -> os.stat_result | None:
+    """Copies an index with its time, by which git knows the entries that are too recent to trust.
+
+    Returns the original's status, or None if there is no index.
+    """
+    try:
+        with index.open("rb") as source, copy.open("wb") as target:
+            found = os.fstat(source.fileno())
+            shutil.copyfileobj(source, target)
+    except FileNotFoundError:
+        return None
+    os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
+    return found
 
 
 async def unmerged(git: Git) -> list[str]:
@@ -41,7 +97,7 @@ async def unmerged(git: Git) -> list[str]:
 
 
 async def nested_repositories(git: Git) -> list[tuple[str, str]]:
-    """The commit and the name of each in the index."""
+    """Returns the commit and the name of each nested repository in the index."""
     return _NESTED_REPOSITORY.findall("\0" + await git.run("ls-files", "--stage", "-z"))
 
 
@@ -57,10 +113,12 @@ async def unhide(git: Git) -> None:
         "core.ignoreStat": ("hs", "--no-assume-unchanged"),
     }
     for setting, (tags, option) in marks.items():
-        if await git.ask("config", "--type=bool", setting) == "true":
+        if await git.is_enabled(setting):
             marked = [entry[2:] for entry in await git.names("ls-files", "-v", "-z") if entry[0] in tags]
             present = "\0".join(name for name in marked if os.path.lexists(os.path.join(git.folder, name)))
-            await git.run(*SCRATCH_INDEX, "update-index", option, "-z", "--stdin", stdin=present)
+            await git.with_settings(*SCRATCH_SETTINGS).run(
+                "update-index", option, "-z", "--stdin", stdin=present
+            )
 
 
 async def submodules_in(git: Git, commit: str | None = None) -> set[str]:
@@ -71,23 +129,22 @@ async def submodules_in(git: Git, commit: str | None = None) -> set[str]:
 
 
 async def stage_submodules(git: Git, *pathspec: str) -> set[str]:
-    """Stages and returns those at a new commit, which `add` and `commit` can be set to overlook."""
+    """Stages and returns the submodules that are at a new commit. Settings can hide those from `git add`."""
     submodules = await submodules_in(git)
-    if moved := submodules and submodules.intersection(await names(git, *pathspec)):
-        await git.ask(*SCRATCH_INDEX, "update-index", "--", *moved)
+    if moved := submodules and submodules.intersection(await uncommitted(git, *pathspec)):
+        await git.with_settings(*SCRATCH_SETTINGS).ask("update-index", "--", *moved)
     return moved
 
 
 async def nested_work(git: Git) -> list[str]:
     """The submodules with uncommitted files, and all other folders that git takes for repositories."""
-    untracked = await git.names("ls-files", "-z", "--others", "--exclude-standard")
     nested = [name for _commit, name in await nested_repositories(git)]
-    nested += [name[:-1] for name in untracked if name.endswith("/")]
+    nested += [name[:-1] for name in await untracked(git) if name.endswith("/")]
     submodules, found = await submodules_in(git) if nested else set(), []
     for name in nested:
         folder = Path(git.folder, name)
         if name in submodules and (folder / ".git").exists():
-            found += [name] if await names(Git.only_in(str(folder))) else []
+            found += [name] if await uncommitted(Git.only_in(str(folder))) else []
         elif folder.is_dir() and not folder.is_symlink() and any(folder.iterdir()):
             found.append(name)
     return found
@@ -95,23 +152,20 @@ async def nested_work(git: Git) -> list[str]:
 
 @asynccontextmanager
 async def scratch_git(folder: str, git_dir: Path) -> AsyncIterator[Git]:
-    """Git with a throwaway index and objects, so that looking writes nothing to the repository."""
+    """Gives a git with a throwaway index and objects, so that looking writes nothing to the repository."""
     with tempfile.TemporaryDirectory(prefix="eyrie-") as scratch:
         index, objects = Path(scratch, "index"), Path(scratch, "objects")
         (objects / "info").mkdir(parents=True)
-        with suppress(FileNotFoundError):
-            await trio.to_thread.run_sync(shutil.copy2, git_dir / "index", index)
-        git = Git.only_in(folder)
-        git = git._replace(
-            env={**git.env, "GIT_INDEX_FILE": str(index), "GIT_OBJECT_DIRECTORY": str(objects)}
-        )
+        await trio.to_thread.run_sync(copy_index, git_dir / "index", index)
+        git = Git.only_in(folder).with_env(GIT_INDEX_FILE=str(index), GIT_OBJECT_DIRECTORY=str(objects))
+        await refuse_broken_index(git)
         _borrow_objects(git, git_dir.parent.parent / "objects")
         await unhide(git)
-        yield git
+        yield git.with_settings(*SCRATCH_SETTINGS)
 
 
 async def trees_to_compare(git: Git, base: str) -> tuple[str, str]:
-    """For a `scratch_git`: the base, and the files on disk. In both, nested work is ordinary files."""
+    """Writes trees of `base` and of the disk with a `scratch_git`. Nested work is in both as plain files."""
     opened: list[str] = []
     while nested := [name for name in await nested_work(git) if name not in opened]:
         opened += nested
@@ -120,37 +174,30 @@ async def trees_to_compare(git: Git, base: str) -> tuple[str, str]:
             inner = Git.only_in(os.path.join(git.folder, name))
             if objects := await inner.ask("rev-parse", "--git-path", "objects"):
                 _borrow_objects(git, Path(inner.folder, objects))
-            await _open_up(git, name)
+            await _expand_nested(git, name)
             # Git looks inside a nested repository once the index has a file there. `add` drops this one.
             await git.run(
-                *SCRATCH_INDEX,
-                "update-index",
-                "--add",
-                "--replace",
-                "--cacheinfo",
-                f"100644,{empty},{name}/.eyrie",
+                "update-index", "--add", "--replace", "--cacheinfo", f"100644,{empty},{name}/.eyrie"
             )
     await stage_submodules(git)
-    code, _output, problem = await git.execute(
-        (*SCRATCH_INDEX, "add", "--all", "--sparse", "--ignore-errors")
-    )
+    code, _output, problem = await git.execute(("add", "--all", "--sparse", "--ignore-errors"))
     if code not in (0, 1):  # With 1, it has added all but some files that cannot be read.
         raise failure(problem)
-    on_disk = await git.run(*SCRATCH_INDEX, "write-tree")
+    on_disk = await git.run("write-tree")
     if opened:
-        await git.run(*SCRATCH_INDEX, "read-tree", base)
+        await git.run("read-tree", base)
         for name in opened:
-            await _open_up(git, name)
-        base = await git.run(*SCRATCH_INDEX, "write-tree")
+            await _expand_nested(git, name)
+        base = await git.run("write-tree")
     return base, on_disk
 
 
-async def _open_up(git: Git, name: str) -> None:
+async def _expand_nested(git: Git, name: str) -> None:
     """Replaces a nested repository's commit in the index with that commit's files."""
     for commit, nested in await nested_repositories(git):
         if nested == name:
-            await git.run(*SCRATCH_INDEX, "update-index", "--force-remove", "--", name)
-            await git.ask(*SCRATCH_INDEX, "read-tree", f"--prefix={name}/", commit)
+            await git.run("update-index", "--force-remove", "--", name)
+            await git.ask("read-tree", f"--prefix={name}/", commit)
 
 
 def _borrow_objects(git: Git, objects: Path) -> None:

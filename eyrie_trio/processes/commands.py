@@ -1,4 +1,7 @@
-"""Keeping track of the commands that an agent starts, so that they can be stopped even once it is dead."""
+"""Keeping track of the commands that an agent starts, so that they can be stopped even once it is dead.
+
+A job is a process that a command has left running in the background, as a shell's `&` does.
+"""
 
 from collections.abc import Sequence
 from typing import Final
@@ -26,20 +29,19 @@ def _about_jobs(code: str, news: str, jobs: Sequence[str]) -> Notice:
 
 
 class CommandWatch:
-    """Nothing announces a new process, so it looks a few times when one is likely, and otherwise sleeps."""
+    """Looks at an agent's processes a few times whenever a new one is likely, since nothing announces one."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._tree: host.ProcessTree
         self._leader: trio.Process
-        self._jobs: Sequence[str] = ()  # Those that the user has been warned of.
+        self._jobs: Sequence[str] = ()  # The jobs that the user has been warned of.
         self._may_have_new_jobs = False
         self._pauses: Sequence[float] = ()
         self._changed = Pulse()
 
-    def begin(self, leader: trio.Process, tag: str) -> None:
-        self._leader, self._tree = leader, host.identify(tag, leader.pid)
-        self._ledger.record(self._tree)
+    def begin(self, leader: trio.Process, tree: host.ProcessTree) -> None:
+        self._leader, self._tree = leader, tree
 
     def end(self) -> None:
         self._ledger.forget(self._tree.tag)
@@ -81,15 +83,20 @@ class CommandWatch:
                     break
                 self.look()
             if not self._pauses:
-                self._ledger.record(self._tree)  # With the time of the last look.
+                self._ledger.record(self._tree)  # This saves the time of the last look.
 
     def look(self) -> host.ProcessTree:
+        """Reads the agent's processes, and records them if it has started or ended a command."""
         seen = host.look_at(self._tree)
-        if self._leader.returncode is None:  # Or its commands had lost their parent, and went unseen.
+        if self._leader.returncode is None:  # A dead agent's commands have lost their parent, and go unseen.
             before, self._tree = self._tree, seen
             if _sessions(seen) != _sessions(before):
                 self._ledger.record(seen)
         return self._tree
+
+    def running_commands(self) -> set[int]:
+        """Returns the agent's shell commands, in the form that `host.stop_commands` takes."""
+        return host.running_commands(self._tree)
 
 
 def _sessions(tree: host.ProcessTree) -> set[int]:

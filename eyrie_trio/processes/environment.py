@@ -1,13 +1,15 @@
 """Finding an agent's program, and the environment that it runs in."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Final, Protocol
+from typing import Final, NamedTuple
 
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 
+# Marks are the variables that an agent, Electron or a bundler sets for its own process. They would mislead an
+# agent that inherited them. Each is listed, because the user's own settings have the same prefixes.
 _CLAUDE_CODE: Final = """
     AI_AGENT CLAUDECODE CLAUDE_AGENT_SDK_VERSION CLAUDE_CODE_CHILD_NOTES_DIR CLAUDE_CODE_CHILD_SESSION
     CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_EXECPATH CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN
@@ -36,23 +38,21 @@ _SAVED_ORIGINALS: Final = {
 }
 
 
-# The variables by which whatever surrounds a client marks its own process. They would mislead an agent.
-# Each is named, since the user's own settings share their prefixes.
+class Program(NamedTuple):
+    """How to start an agent. `env` is laid over the daemon's own."""
 
-
-class Program(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def executable(self) -> str: ...
-    @property
-    def env(self) -> Mapping[str, str]: ...
-    @property
-    def install_hint(self) -> str: ...
+    name: str
+    executable: str
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = {}
+    install_hint: str = ""
+    minimum_version: str | None = None
+    is_preset: bool = False
+    """Only a preset's command is known, so a program that the user configures with its id replaces it."""
 
 
 def without_marks(environment: Mapping[str, str]) -> dict[str, str]:
-    """Also undoes what a bundle did to the user's variables, such as putting its libraries first."""
+    """Drops the marks, and undoes a bundle's changes to variables, such as putting its libraries first."""
     env = dict(environment)
     env.update({name: env.pop(saved) for saved, name in _SAVED_ORIGINALS.items() if saved in env})
     is_appimage = not env.keys().isdisjoint({"APPIMAGE", "ARGV0", "OWD"})  # Else APPDIR is the user's own.
@@ -72,11 +72,12 @@ def without_marks(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def environment_for(program: Program, client: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The client's environment, or else the daemon's, under the provider's own."""
+    """Returns the environment to run an agent in."""
     return inherit(client, program.env)
 
 
 def inherit(client: Mapping[str, str] | None, own: Mapping[str, str]) -> dict[str, str]:
+    """Lays `own` over the client's environment, or else the daemon's, and completes `PATH`."""
     inherited = without_marks(os.environ if client is None else client)
     env = {host.variable_name(name): value for each in (inherited, own) for name, value in each.items()}
     candidates = host.usual_program_folders(host.user_home(env))

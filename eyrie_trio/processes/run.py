@@ -1,4 +1,4 @@
-"""Running a program to its end beside the event loop. Cancelling stops it, with all that it started."""
+"""Starting a program, and running one to its end. Cancelling stops it, with all that it started."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import CommandResult
 
 Environment = Mapping[str, str] | None
-"""That of the client who asked, if it is known."""
+"""The environment of the client who asked. None stands for the daemon's own."""
 
 _TERMINATE_SECONDS: Final = 1.5  # Asked to end, git removes its lock files.
 _LAST_READ_SECONDS: Final = 1.0
@@ -24,25 +24,12 @@ _LAST_READ_SECONDS: Final = 1.0
 _NO_PROMPTS: Final = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
 # A daemon that a git hook or alias started inherits some of these, and they would point at the user's
 # checkout. The others change what git takes our arguments to mean, or what it prints.
-_LEFT_OUT: Final = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_COMMON_DIR",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_NAMESPACE",
-    "GIT_QUARANTINE_PATH",
-    "GIT_CONFIG",
-    "GIT_ATTR_SOURCE",
-    "GIT_DIFF_OPTS",
-    "GIT_LITERAL_PATHSPECS",
-    "GIT_GLOB_PATHSPECS",
-    "GIT_NOGLOB_PATHSPECS",
-    "GIT_ICASE_PATHSPECS",
-    "GIT_REDIRECT_STDIN",
-    "GIT_REDIRECT_STDOUT",
-    "GIT_REDIRECT_STDERR",
-)
+_GIT_VARIABLES: Final = """
+    GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_NAMESPACE GIT_QUARANTINE_PATH
+    GIT_CONFIG GIT_ATTR_SOURCE GIT_DIFF_OPTS GIT_LITERAL_PATHSPECS GIT_GLOB_PATHSPECS GIT_NOGLOB_PATHSPECS
+    GIT_ICASE_PATHSPECS GIT_REDIRECT_STDIN GIT_REDIRECT_STDOUT GIT_REDIRECT_STDERR
+"""
+_LEFT_OUT: Final = frozenset(_GIT_VARIABLES.split())
 
 
 class Ledger(Protocol):
@@ -64,6 +51,7 @@ class Capture(NamedTuple):
 
 
 def environment_from(client: Environment) -> dict[str, str]:
+    """Returns the environment for git and for a repo's commands, in which git never prompts."""
     inherited = environment.inherit(client, {})
     return {name: value for name, value in inherited.items() if name not in _LEFT_OUT} | _NO_PROMPTS
 
@@ -96,26 +84,39 @@ async def run_to_exit(
     stdout: Capture,
     stderr: Capture,
     ledger: Ledger | None = None,
+    *,
+    stops_jobs: bool = False,
 ) -> int:
-    """Returns its exit code. With a `ledger`, the next daemon stops it should this one die."""
-    tree = host.ProcessTree(host.new_tag(new_id()) if ledger else new_id())
+    """Runs a program and returns its exit code. What it leaves running stays, unless `stops_jobs` is set."""
+    process, tree = await spawn(argv, cwd, env, ledger)
+    try:
+        return await _talk_until_exit(process, stdin, stdout, stderr)
+    finally:
+        if process.returncode is None or stops_jobs:
+            with trio.CancelScope(shield=True):
+                await host.stop_tree(process, tree, _TERMINATE_SECONDS)
+        if ledger:
+            ledger.forget(tree.tag)
+
+
+async def spawn(
+    argv: Sequence[str], cwd: str, env: Mapping[str, str], ledger: Ledger | None
+) -> tuple[trio.Process, host.ProcessTree]:
+    """Starts a program and records it in the ledger. The caller has the ledger forget it when it ends."""
     await trio.lowlevel.checkpoint_if_cancelled()
+    tree = host.ProcessTree(host.new_tag(new_id()) if ledger else new_id())
     if ledger:
-        ledger.announce(tree.tag)
+        ledger.announce(tree.tag)  # This comes first, so that no moment leaves a process unrecorded.
     try:
         with trio.CancelScope(shield=True):
             process = await host.spawn_tree(argv, cwd, env, tree.tag)
-        try:
-            if ledger:
-                ledger.record(tree := host.identify(tree.tag, process.pid))
-            return await _talk_until_exit(process, stdin, stdout, stderr)
-        finally:
-            if process.returncode is None:
-                with trio.CancelScope(shield=True):
-                    await host.stop_tree(process, tree, _TERMINATE_SECONDS)
-    finally:
+    except (OSError, ValueError):
         if ledger:
             ledger.forget(tree.tag)
+        raise
+    if ledger:
+        ledger.record(tree := host.identify(tree.tag, process.pid))
+    return process, tree
 
 
 async def _talk_until_exit(process: trio.Process, stdin: bytes, stdout: Capture, stderr: Capture) -> int:
@@ -138,7 +139,7 @@ async def _talk_until_exit(process: trio.Process, stdin: bytes, stdout: Capture,
 
 async def _write(pipe: trio.abc.SendStream, data: bytes) -> None:
     async with pipe:
-        with suppress(trio.BrokenResourceError):  # It has failed, and says why.
+        with suppress(trio.BrokenResourceError):  # The program has failed, and its stderr says why.
             await pipe.send_all(data)
 
 

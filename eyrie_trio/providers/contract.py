@@ -17,7 +17,8 @@ from typing import Any, Final, NamedTuple, NewType, Protocol
 
 import attrs
 
-from eyrie_trio import host
+from eyrie_trio.processes.environment import Program as Program
+from eyrie_trio.processes.run import Ledger
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import OPEN_RUN, Body
@@ -64,34 +65,11 @@ Pace = Callable[[Sequence[Line], ReadAhead], Awaitable[None]]
 """Is awaited after each read, and may delay the next one to save CPU."""
 
 
-class Program(NamedTuple):
-    """How to start an agent. `env` is laid over the daemon's own."""
-
-    name: str
-    executable: str
-    args: Sequence[str] = ()
-    env: Mapping[str, str] = {}
-    install_hint: str = ""
-    minimum_version: str | None = None
-    is_preset: bool = False
-    """Only a preset's command is known, so a program that the user configures with its id replaces it."""
-
-
 class Resume(NamedTuple):
     """The agent's conversation to continue. With `fork_at`, a `Checkpoint`'s token, it is forked there."""
 
     provider_session_id: str
     fork_at: str | None = None
-
-
-class Ledger(Protocol):
-    """Remembers running agents, so that the next daemon can stop them if this one dies."""
-
-    def announce(self, tag: str) -> None: ...
-
-    def record(self, tree: host.ProcessTree) -> None: ...
-
-    def forget(self, tag: str) -> None: ...
 
 
 class Launch(NamedTuple):

@@ -20,19 +20,19 @@ from eyrie_trio.processes import run
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import COPY_BYTES_MAX, GIT_SECONDS_MAX
 from eyrie_trio.store.tables.worktrees import WorktreeRow
-from eyrie_trio.worktrees import saved_work
+from eyrie_trio.worktrees import repair
 
 
 async def register(row: WorktreeRow) -> None:
     git = Git(row.repo_path)
-    if holder := await holding(git, row.branch):
+    if holder := await checkout_on(git, row.branch):
         advice = "Choose another branch, or switch away from it there"
         advice = advice if os.path.isdir(holder) else "That folder is gone: run `git worktree prune`"
         raise failure(f"{row.branch} is already checked out at {holder}. {advice}.")
     await git.run("worktree", "add", "--quiet", "--no-checkout", "--", row.path, row.branch)
 
 
-async def holding(git: Git, branch: str) -> str | None:
+async def checkout_on(git: Git, branch: str) -> str | None:
     """The checkout that is on this branch."""
     ref = f"refs/heads/{branch}"
     if await git.ask("symbolic-ref", "HEAD") == ref and (
@@ -46,36 +46,36 @@ async def holding(git: Git, branch: str) -> str | None:
 
 
 async def branch_of(row: WorktreeRow) -> str | None:
-    """Git is asked only where the files do not tell: with reftable, or once the folder has been deleted."""
+    """Returns the worktree's branch. Git is run only with reftable, or once the folder has been deleted."""
     if branch := layout.branch_of(row.path):
         return branch
     with suppress(EyrieError):
-        if git_dir := layout.git_dir_of(row.path) or await saved_work.git_dir_left_behind(row):
+        if git_dir := layout.git_dir_of(row.path) or await repair.git_dir_left_behind(row):
             ref = await Git(git_dir, {"GIT_DIR": git_dir}).read("symbolic-ref", "HEAD")
             return ref.decode(errors="replace").removesuffix("\n").removeprefix("refs/heads/")
     return None
 
 
 async def check_out(row: WorktreeRow, environment: run.Environment, *, runs_hooks: bool) -> None:
-    """The client's environment lets git find a filter, such as LFS, that is only on the user's `PATH`."""
+    """Writes the files, in the client's environment: a filter such as LFS may be only on that `PATH`."""
     await _copy_git_crypt_keys(row)
     git = Git.only_in(row.path)._replace(runs_hooks=runs_hooks, inherited=environment)
     await git.run("reset", "--hard", "--quiet", "--no-recurse-submodules")
 
 
 async def _copy_git_crypt_keys(row: WorktreeRow) -> None:
-    """git-crypt looks for its keys in each worktree's own git folder, and fails the checkout without them.
+    """Copies git-crypt's keys into the worktree's own git folder. Without them, the checkout would fail.
 
     They are not linked, since `git-crypt lock` in the worktree would then delete the user's.
     """
-    keys = os.path.join(await Git(row.repo_path).run("rev-parse", "--absolute-git-dir"), "git-crypt")
+    keys = os.path.join(await Git(row.repo_path).git_dir(), "git-crypt")
     if os.path.isdir(keys):
-        copy = os.path.join(saved_work.git_dir_of_folder(row), "git-crypt")
+        copy = os.path.join(repair.require_git_dir(row), "git-crypt")
         await trio.to_thread.run_sync(shutil.copytree, keys, copy)
 
 
 async def fill_submodules(row: WorktreeRow) -> list[str]:
-    """Returns a warning for each that is left empty."""
+    """Checks out the submodules, and returns a warning for each that is left empty."""
     return [
         f"The submodule {shown_path(row.path, folder)} is empty: the repository's own checkout does not have "
         f"its commit. Run `git -C {shlex.quote(row.path)} submodule update --init --recursive`."
@@ -84,7 +84,7 @@ async def fill_submodules(row: WorktreeRow) -> list[str]:
 
 
 async def _fill_submodules(top: str, source_top: str) -> list[str]:
-    """From the user's own clones, so that no address in `.gitmodules` is called. Returns the empty ones."""
+    """Clones from the user's checkout, never from an address in `.gitmodules`. Returns those left empty."""
     if not os.path.exists(os.path.join(top, ".gitmodules")):
         return []
     empty = []
@@ -109,7 +109,7 @@ async def _clone(source: str, folder: str, commit: str) -> None:
     source_git, git = Git(os.sep, {"GIT_DIR": os.path.join(source, ".git")}), Git.only_in(folder)
     await source_git.run("cat-file", "-e", commit)
     await Git(os.sep).run("clone", "--quiet", "--no-checkout", "--origin=checkout", "--", source, folder)
-    await git.run("update-ref", "refs/remotes/checkout/pinned", commit)  # It is no work of the worktree's.
+    await git.run("update-ref", "refs/remotes/checkout/pinned", commit)  # Marks the commit as fetched.
     await git.run("checkout", "--quiet", "--force", "--detach", commit)
     if url := await source_git.ask("config", "remote.origin.url"):
         await git.run("remote", "add", "--", "origin", url)
@@ -146,17 +146,15 @@ async def _hooks_folder(top: str) -> str:
 
 
 async def ignored(row: WorktreeRow) -> list[str]:
-    """The ignored files, or the folder where all in it are."""
+    """Returns the ignored files. A folder that holds nothing else stands for its files."""
     if not os.path.isdir(row.path):
         return []
-    entries = await Git.only_in(row.path).names(
-        "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--ignored", "-unormal"
-    )
-    return [shown_path(row.path, entry[3:]) for entry in entries if entry.startswith("!! ")]
+    entries, _warnings = await status.read(Git.only_in(row.path), "--ignored", "-unormal")
+    return [shown_path(row.path, entry.name) for entry in entries if entry.kind == "!"]
 
 
 async def delete_files(row: WorktreeRow) -> Git:
-    """Returns git in its repository, which may have moved. Raises `OSError` if the folder stays."""
+    """Deletes the folder or raises `OSError`. Returns a git in the repository, which may have moved."""
     git_dir = layout.git_dir_of(row.path)
     if os.path.lexists(row.path):
         await trio.to_thread.run_sync(host.remove_tree, row.path, abandon_on_cancel=True)
@@ -171,11 +169,11 @@ async def unregister(git: Git, row: WorktreeRow) -> None:
     await git.ask("worktree", "remove", "--force", "--force", "--", row.path)
 
 
-# Bringing ignored files, such as `.env`, from the user's checkout into a worktree. It overwrites nothing.
-
-
 async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
-    """Returns warnings about what was asked for and not copied."""
+    """Copies ignored files, such as `.env`, from the user's checkout, and overwrites nothing.
+
+    Returns warnings about what was asked for and not copied.
+    """
     rules = [f"--exclude={pattern}" for pattern in patterns]
     lists = (os.path.join(top, ".worktreeinclude") for top in (row.repo_path, row.path))
     if included := next(filter(os.path.isfile, lists), None):
@@ -183,13 +181,12 @@ async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
     git = Git(row.repo_path)
     if not rules or await git.ask("rev-parse", "--is-inside-work-tree") != "true":
         return []
-    untracked = ("ls-files", "-z", "--others")
-    wanted = await git.names(*untracked, "--ignored", *rules)
-    not_ignored = set(await git.names(*untracked, "--exclude-standard")).intersection(wanted)
+    wanted = await git.names("ls-files", "-z", "--others", "--ignored", *rules)
+    not_ignored = set(await status.untracked(git)).intersection(wanted)
     names = [name for name in wanted if name not in not_ignored]
     copied, left_out = await trio.to_thread.run_sync(_copy, row.repo_path, row.path, names)
     # The worktree's rules may be others: those of an older commit, or without an edit to `.gitignore`.
-    for name in copied.intersection(await Git.only_in(row.path).names(*untracked, "--exclude-standard")):
+    for name in copied.intersection(await status.untracked(Git.only_in(row.path))):
         Path(row.path, name).unlink(missing_ok=True)
         not_ignored.add(name)
     if not_ignored:
@@ -198,7 +195,7 @@ async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
 
 
 def _copy(source_top: str, top: str, names: list[str]) -> tuple[set[str], dict[str, list[str]]]:
-    """Those that it copied, and by the reason those that it could not."""
+    """Returns the files that were copied, and those that were left out, grouped by the reason."""
     copied: set[str] = set()
     left_out: dict[str, list[str]] = {}
     room = COPY_BYTES_MAX

@@ -19,13 +19,13 @@ import trio
 from eyrie_trio.git import branches, layout, status
 from eyrie_trio.git.command import Git, failure
 from eyrie_trio.git.diffs import refusal, some_of
+from eyrie_trio.processes.run import Ledger
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.db.database import Database, storage_error
 from eyrie_trio.store.tables import worktrees
-from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.store.tables.worktrees import WorktreeRow
-from eyrie_trio.worktrees import checkout as checkouts
-from eyrie_trio.worktrees import repair, saved_work
+from eyrie_trio.worktrees import repair
+from eyrie_trio.worktrees.checkout import checkout_on
 
 _JOURNAL: Final = "eyrie-merge"
 # Git runs this hook while it has the refs locked, so nobody can commit or switch between check and move.
@@ -52,24 +52,21 @@ class Move(NamedTuple):
     new: str
 
 
-class _Change(NamedTuple):
-    is_added: bool
-    new_entry: str
-    """The mode and the object's id, as `git update-index --index-info` takes them."""
+_Changes = dict[str, branches.ChangedFile]
 
 
-async def fast_forward(git: Git, row: WorktreeRow, move: Move, ledger: ProcessLedger) -> None:
-    """`git` is in the worktree."""
+async def fast_forward(git: Git, row: WorktreeRow, move: Move, ledger: Ledger) -> None:
+    """Moves the branch, with its checkout if it has one. `git` runs in the worktree."""
     repo = Git(row.repo_path if os.path.isdir(row.repo_path) else row.path)
-    checkout = await checkouts.holding(repo, move.branch)
-    journal = Path(saved_work.git_dir_of_folder(row), _JOURNAL)
+    checkout = await checkout_on(repo, move.branch)
+    journal = Path(repair.require_git_dir(row), _JOURNAL)
     try:
-        await _settle(journal)
+        await _recover(journal)
         journal.mkdir()
         (journal / "reference-transaction").write_bytes(_GUARD)
         (journal / "reference-transaction").chmod(0o700)
         if checkout and os.path.isdir(checkout):
-            await _bring_along(git._replace(folder=checkout), move, journal, ledger)
+            await _fast_forward_checkout(git._replace(folder=checkout), move, journal, ledger)
         else:
             await _move_branch(git, move, journal)
     except OSError as error:
@@ -80,18 +77,18 @@ async def fast_forward(git: Git, row: WorktreeRow, move: Move, ledger: ProcessLe
 
 
 async def settle_cut_off_merges(db: Database) -> None:
-    """Runs at start-up, once the last daemon's git has been stopped."""
+    """Takes back the merges that the last daemon left half done. Its git must have been stopped."""
     for row in worktrees.every(db):
         git_dir = layout.git_dir_of(row.path)
         try:
             if git_dir and Path(git_dir, _JOURNAL).exists() and not await repair.original_of(row):
-                await _settle(Path(git_dir, _JOURNAL))
+                await _recover(Path(git_dir, _JOURNAL))
         except (OSError, EyrieError) as error:
             _logger.warning("A merge of the worktree %s could not be taken back: %s", row.id, error)
 
 
 async def refuse_if_unfinished(git: Git) -> None:
-    git_dir = Path(await git.run("rev-parse", "--absolute-git-dir"))
+    git_dir = Path(await git.git_dir())
     unmerged = await status.unmerged(git)
     if unmerged or any((git_dir / name).exists() for name in _UNFINISHED):
         problem = f"{git.folder} is in the middle of a merge, a rebase or a cherry-pick"
@@ -102,7 +99,7 @@ async def refuse_if_unfinished(git: Git) -> None:
 
 
 async def _move_branch(git: Git, move: Move, journal: Path) -> None:
-    """Unlike `update-ref`, `branch` knows of a checkout that has left the branch only for a while."""
+    """Moves a branch that is not checked out. Unlike `update-ref`, `git branch` notices a rebase of it."""
     command = ("-c", f"core.hooksPath={journal}", "branch", "--force", "--no-track", "--")
     code, _output, problem = await _guarded(git, move).execute((*command, move.branch, move.new))
     if code:
@@ -111,7 +108,8 @@ async def _move_branch(git: Git, move: Move, journal: Path) -> None:
         raise refusal(git.folder, [], problem, "A checkout may be in the middle of a rebase.", "unfinished")
 
 
-async def _bring_along(git: Git, move: Move, journal: Path, ledger: ProcessLedger) -> None:
+async def _fast_forward_checkout(git: Git, move: Move, journal: Path, ledger: Ledger) -> None:
+    await status.refuse_broken_index(git)
     await refuse_if_unfinished(git)
     changes = await _changes(git, move.old, move.new)
     # A link changes a file's times, which git takes for an edit if it was told to assume the file unchanged.
@@ -124,31 +122,31 @@ async def _bring_along(git: Git, move: Move, journal: Path, ledger: ProcessLedge
         (journal / "plan.new").write_text(json.dumps([git.folder, move, before]))
         (journal / "plan.new").replace(journal / "plan")
         problem = await _run_merge(git._replace(ledger=ledger), move, journal)
-        has_landed = await _conclude(git, move, before, journal)
-    if not has_landed:
+        is_merged = await _conclude(git, move, before, journal)
+    if not is_merged:
         await _refuse_if_moved(git, move, is_checked_out=True)
         await _refuse_if_in_the_way(git, changes)
         raise failure(problem or "git merge was stopped. Merge again.")
 
 
 async def _run_merge(git: Git, move: Move, journal: Path) -> str:
-    """Returns what git said. The settings are those that could make more of it than a fast-forward."""
+    """Returns git's error, if any. It overrides the settings that could do more than fast-forward."""
     own_options = f"branch.{move.branch}.mergeOptions"
     kept = [it for it in (await git.ask("config", own_options) or "").split() if "verify-signatures" in it]
     settings = [f"{own_options}={' '.join(kept)}", "pull.twohead=ort", "submodule.recurse=false"]
     settings += ["maintenance.auto=false", f"core.hooksPath={journal}", _MERGE_ALIAS]
-    options = [part for setting in settings for part in ("-c", setting)]
-    git = _guarded(git, move, EYRIE_JOURNAL=str(journal), EYRIE_CHECKOUT="1", LANGUAGE="en")
+    git = _guarded(git, move).with_env(EYRIE_JOURNAL=str(journal), EYRIE_CHECKOUT="1", LANGUAGE="en")
     try:
-        await git.run(*options, "eyrie-merge", "--quiet", "--no-progress", *_ONLY_FAST_FORWARD, move.new)
+        await git.with_settings(*settings).run(
+            "eyrie-merge", "--quiet", "--no-progress", *_ONLY_FAST_FORWARD, move.new
+        )
     except EyrieError as error:
         return _output_in(journal) or error.message
     return ""
 
 
-def _guarded(git: Git, move: Move, **variables: str) -> Git:
-    guard = {"EYRIE_TARGET": f"refs/heads/{move.branch}", "EYRIE_OLD": move.old, "EYRIE_NEW": move.new}
-    return git._replace(env={**git.env, **guard, **variables})
+def _guarded(git: Git, move: Move) -> Git:
+    return git.with_env(EYRIE_TARGET=f"refs/heads/{move.branch}", EYRIE_OLD=move.old, EYRIE_NEW=move.new)
 
 
 async def _refuse_if_moved(git: Git, move: Move, *, is_checked_out: bool) -> None:
@@ -158,13 +156,13 @@ async def _refuse_if_moved(git: Git, move: Move, *, is_checked_out: bool) -> Non
         raise refusal(git.folder, [], problem, "Merge again.", "targetMoved")
 
 
-async def _refuse_if_in_the_way(git: Git, changes: dict[str, _Change]) -> None:
+async def _refuse_if_in_the_way(git: Git, changes: _Changes) -> None:
     """Refuses for what is uncommitted or ignored at, above or beneath a path that the merge changes."""
-    added = [name for name, change in changes.items() if change.is_added]
-    present = "".join(f"./{name}\0" for name in added if os.path.lexists(os.path.join(git.folder, name)))
-    _code, ignored, _problem = await git.execute(("check-ignore", "-z", "--stdin"), os.fsencode(present))
+    added = [name for name, change in changes.items() if change.status == "A"]
+    present = _joined(f"./{name}" for name in added if os.path.lexists(os.path.join(git.folder, name)))
+    _code, ignored, _problem = await git.execute(("check-ignore", "-z", "--stdin"), present)
     own = {name[2:] for name in os.fsdecode(ignored).split("\0")[:-1]}
-    own.update(await status.names(git, submodules="dirty"))
+    own.update(await status.uncommitted(git, submodules="dirty"))
     places = _with_folders(changes)
     if names := [name for name in own if name in places or changes.keys() & _with_folders([name])]:
         problem = f"The merge would touch uncommitted work in {git.folder}"
@@ -174,18 +172,16 @@ async def _refuse_if_in_the_way(git: Git, changes: dict[str, _Change]) -> None:
 # Saves that come too late for git to notice
 
 
-def _link_files(top: str, changes: dict[str, _Change], only: set[str], journal: Path) -> None:
-    """Git looks for edits once, and then replaces file after file. A hard link keeps a save in between."""
+def _link_files(top: str, changes: _Changes, only: set[str], journal: Path) -> None:
+    """Hard-links the files, which keeps what the user saves between git's check for edits and its writing."""
     for number, name in enumerate(changes):
         with suppress(OSError):  # It is missing, or the disk has no hard links.
             if name in only and not os.path.islink(path := os.path.join(top, name)):
                 os.link(path, journal / str(number))
 
 
-async def _keep_late_saves(
-    git: Git, changes: dict[str, _Change], before: dict[str, str], journal: Path
-) -> None:
-    """Each becomes an uncommitted edit, as if the user had saved a moment after the merge."""
+async def _keep_late_saves(git: Git, changes: _Changes, before: dict[str, str], journal: Path) -> None:
+    """Makes each save during the merge an uncommitted edit, as if it had come a moment after the merge."""
     links = {name: str(number) for number, name in enumerate(changes) if name in before}
     now = await trio.to_thread.run_sync(_stamps, str(journal), links.values())
     saved = [
@@ -204,21 +200,21 @@ async def _keep_late_saves(
 # Taking back
 
 
-async def _settle(journal: Path) -> None:
-    """Deals with the journal of an earlier merge, unless the user has since gone on in that checkout."""
+async def _recover(journal: Path) -> None:
+    """Concludes an earlier merge from its journal, unless the user has since gone on in that checkout."""
     if (journal / "plan").exists():
         folder, fields, before = json.loads((journal / "plan").read_text())
         git, move = Git(folder), Move(*fields)
         if await branches.current(git) == move.branch:
-            git_dir = Path(await git.run("rev-parse", "--absolute-git-dir"))
+            git_dir = Path(await git.git_dir())
             if not any((git_dir / name).exists() for name in (*_UNFINISHED, "SQUASH_MSG")):
                 await _conclude(git, move, before, journal)
     shutil.rmtree(journal, ignore_errors=True)
 
 
 async def _remove_dead_lock(git: Git, journal: Path) -> None:
-    """A git that is killed says nothing, and leaves an empty lock that dates from its start."""
-    lock = Path(await git.run("rev-parse", "--absolute-git-dir"), "index.lock")
+    """Removes the lock of a killed merge: an empty one from the merge's start, when git printed no error."""
+    lock = Path(await git.git_dir(), "index.lock")
     with suppress(FileNotFoundError):
         found = lock.stat()
         is_of_that_time = 0 <= found.st_mtime - (journal / "plan").stat().st_mtime < _LOCKING_SECONDS
@@ -229,26 +225,26 @@ async def _remove_dead_lock(git: Git, journal: Path) -> None:
 
 
 async def _conclude(git: Git, move: Move, before: dict[str, str], journal: Path) -> bool:
-    """Returns whether the merge has landed. If git stopped half way, as when LFS fails, it is taken back."""
-    has_landed = await branches.is_ancestor(git, move.new, f"refs/heads/{move.branch}")
-    if has_landed or not _REFUSED_AT_ONCE.search(_output_in(journal)):
+    """Returns whether the merge is done. If git stopped half way, as when LFS fails, it is taken back."""
+    is_merged = await branches.is_ancestor(git, move.new, f"refs/heads/{move.branch}")
+    if is_merged or not _REFUSED_AT_ONCE.search(_output_in(journal)):
         try:
             touched = await _changes(git, move.old, move.new)
             await _keep_late_saves(git, touched, before, journal)
-            if not has_landed:
+            if not is_merged:
                 await _remove_dead_lock(git, journal)
                 await _put_back_files(git, move, touched, before, journal)
         except (OSError, EyrieError) as error:
-            state = "without a file that you saved during the merge" if has_landed else "half merged"
+            state = "without a file that you saved during the merge" if is_merged else "half merged"
             raise failure(f"{git.folder} is left {state}. Put this right and merge again: {error}") from None
     (journal / "plan").unlink()
-    return has_landed
+    return is_merged
 
 
 async def _put_back_files(
-    git: Git, move: Move, touched: dict[str, _Change], before: dict[str, str], journal: Path
+    git: Git, move: Move, touched: _Changes, before: dict[str, str], journal: Path
 ) -> None:
-    """A file that holds anything but the merge's own text was saved by the user, and stays."""
+    """Undoes what git wrote. A file with anything but the merge's text was saved by the user, and stays."""
     top = git.folder
     changes = {name: it for name, it in (await _changes(git, "HEAD", move.new)).items() if name in touched}
     not_as_merged = await git.names("diff-index", "--cached", "--name-only", "-z", move.new, "--")
@@ -263,21 +259,21 @@ async def _put_back_files(
     for name in sorted(changed.keys() | (_with_folders(changes) - before.keys()), reverse=True):
         with suppress(OSError):
             os.rmdir(os.path.join(top, name))
-    gone = [name for name, it in changed.items() if not it.is_added and not _stamps(top, [name])]
+    gone = [name for name, it in changed.items() if it.status != "A" and not _stamps(top, [name])]
     # Without `--force`, git does not write over a file that has appeared in the meantime.
     _code, _output, problem = await git.execute(("checkout-index", "-z", "--stdin"), _joined(gone))
     if missing := sorted(set(gone) - _stamps(top, gone).keys()):
         raise failure(f"These are missing: {some_of(missing)}. {problem}")
 
 
-async def _written_by_git(git: Git, changes: dict[str, _Change], journal: Path) -> list[str]:
+async def _written_by_git(git: Git, changes: _Changes, journal: Path) -> list[str]:
     """The files that hold the merge's text, or the start of it if git stopped while it wrote one."""
     (journal / "index").unlink(missing_ok=True)
-    apart = git._replace(env={**git.env, "GIT_INDEX_FILE": str(journal / "index")})
-    entries = {name: it.new_entry for name, it in changes.items() if it.new_entry.startswith(("10", "12"))}
-    listing = _joined(f"{entry}\t{name}" for name, entry in entries.items())
-    await apart.read(*status.SCRATCH_INDEX, "update-index", "-z", "--index-info", stdin=listing)
-    await apart.ask(*status.SCRATCH_INDEX, "update-index", "-q", "--refresh")
+    apart = git.with_env(GIT_INDEX_FILE=str(journal / "index")).with_settings(*status.SCRATCH_SETTINGS)
+    entries = {name: it for name, it in changes.items() if it.mode.startswith(("10", "12"))}
+    listing = _joined(f"{entry.mode} {entry.id}\t{name}" for name, entry in entries.items())
+    await apart.read("update-index", "-z", "--index-info", stdin=listing)
+    await apart.ask("update-index", "-q", "--refresh")
     differing = set(await apart.names("diff-files", "--name-only", "-z"))
     written = []
     for name, entry in entries.items():
@@ -286,7 +282,7 @@ async def _written_by_git(git: Git, changes: dict[str, _Change], journal: Path) 
             written.append(name)
         elif path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1:  # Git's are new files.
             start = await trio.to_thread.run_sync(path.read_bytes)
-            show = ("cat-file", "--filters", f"--path={name}", entry.split()[1])
+            show = ("cat-file", "--filters", f"--path={name}", entry.id)
             if not start or (await git.execute(show, bytes_max=len(start)))[1] == start:
                 written.append(name)
     return written
@@ -297,11 +293,8 @@ def _output_in(journal: Path) -> str:
     return output.read_bytes()[-4096:].decode(errors="replace").strip() if output.exists() else ""
 
 
-async def _changes(git: Git, old: str, new: str) -> dict[str, _Change]:
-    return {
-        it.name: _Change(it.status == "A", f"{it.mode} {it.id}")
-        for it in await branches.entries_changed(git, old, new)
-    }
+async def _changes(git: Git, old: str, new: str) -> _Changes:
+    return {file.name: file for file in await branches.changed_files(git, old, new)}
 
 
 def _with_folders(names: Iterable[str]) -> set[str]:
@@ -309,7 +302,7 @@ def _with_folders(names: Iterable[str]) -> set[str]:
 
 
 def _stamps(top: str, names: Iterable[str]) -> dict[str, str]:
-    """For each that exists, something that changes whenever it is written. It ends with the time of that."""
+    """Returns for each existing file a text that changes with every write. Its last word is the mtime."""
     stamps = {}
     for name in names:
         with suppress(OSError):

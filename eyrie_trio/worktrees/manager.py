@@ -35,53 +35,6 @@ _SLUG_CHARS: Final = 40
 _logger = logging.getLogger(__name__)
 
 
-# Choosing a new worktree's path and base: those of the task's last one, so that its sessions go on.
-
-
-def new_path(root: str, task: shapes.Task, worktree_id: str) -> str:
-    return os.path.join(root, f"{_slug(task['title'])}-{worktree_id}")
-
-
-async def default_branch(git: Git, task: shapes.Task) -> str:
-    """A branch cannot also be a folder of branches."""
-    separator = "-" if await branches.tip(git, "eyrie") else "/"
-    return f"eyrie{separator}{_slug(task['title'])}-{task['id'][:8]}"
-
-
-async def predecessor(db: Database, root: str, task: shapes.Task, repo: shapes.Repo) -> Predecessor | None:
-    """The first format kept no record of one. Its sessions have its path, which ends with its id."""
-    if recorded := worktrees.predecessor(db, task["id"], repo["path"]):
-        return recorded
-    git = Git(repo["path"])
-    is_only_repo = set(projects.get(db, task["projectId"])["repoIds"]) <= {repo["id"]}
-    for path in worktrees.unrecorded_folders(db, task["id"]):
-        if os.path.dirname(path) == root and not os.path.lexists(path):
-            saved_ref = saved_work.SAVED_REFS + path.rpartition("-")[2]
-            if branch := await saved_work.branch_saved_from(git, saved_ref):
-                return Predecessor(path, branch, None, saved_ref)
-            if is_only_repo:
-                return Predecessor(path, await default_branch(git, task), None, None)
-    return None
-
-
-async def with_base(row: WorktreeRow, base_ref: str | None, before: Predecessor | None) -> WorktreeRow:
-    kept = before.base_ref if before and before.branch == row.branch else None
-    if not base_ref and kept and await branches.commit_of(Git(row.repo_path), kept):
-        base_ref = kept
-    name, commit = await branches.resolve_base(Git(row.repo_path), base_ref)
-    return row._replace(base_ref=name, base_commit=commit)
-
-
-def repeats(row: WorktreeRow, before: Predecessor | None) -> bool:
-    """Whether it has the last one's branch and base, as when an app sends the same request again."""
-    return before is not None and before.branch == row.branch and before.base_ref in (None, row.base_ref)
-
-
-def _slug(title: str) -> str:
-    """A title's plain letters and digits, which are safe in a folder's name and a branch's."""
-    return "-".join(re.findall("[a-z0-9]+", title.lower()))[:_SLUG_CHARS].rstrip("-") or "task"
-
-
 class Worktrees:
     def __init__(
         self, manager: SessionManager, root: Path, setups: Setups, wake_reaper: Callable[[], None]
@@ -104,7 +57,7 @@ class Worktrees:
         return worktrees.get(self._db, worktree_id)
 
     async def own(self, worktree_id: str) -> WorktreeRow:
-        """The row of one that this home may work in."""
+        """Returns a worktree's row. Raises if this home is a copy, and the worktree is the original's."""
         await repair.require_own(worktrees.require(self._db, worktree_id))
         return await self._current(worktree_id)
 
@@ -118,8 +71,8 @@ class Worktrees:
             row = worktrees.require(self._db, worktree_id)
             if row.id in self._setups.running:
                 raise conflict("The worktree's set-up is still running. Wait for it to end.")
-            saved_work.git_dir_of_folder(row)
-            warnings = await self._furnish(row)
+            repair.require_git_dir(row)
+            warnings = await self._add_submodules_and_copies(row)
             with self._db.transaction():
                 rows.require(self._db, "worktree", row.id)
                 worktrees.set_warnings(self._db, row.id, warnings)
@@ -135,7 +88,7 @@ class Worktrees:
                         self._setups.start(row, environment)
 
     async def _current(self, worktree_id: str) -> WorktreeRow:
-        """With the branch that it is on now."""
+        """Returns a worktree's row with the branch that it is on now, and stores that branch."""
         branch = await checkout.branch_of(worktrees.require(self._db, worktree_id))
         row = worktrees.require(self._db, worktree_id)
         if branch and branch != row.branch:
@@ -179,7 +132,7 @@ class Worktrees:
             del self._being_made[row.id]
 
     def abandon(self, worktree_ids: Sequence[str]) -> None:
-        """Cuts off the making of deleted ones: all at once, since each may hold a lock that another needs."""
+        """Stops making deleted worktrees, all at once, since each may hold a lock that another needs."""
         for worktree_id in worktree_ids:
             if making := self._being_made.get(worktree_id):
                 making.cancel()
@@ -191,9 +144,9 @@ class Worktrees:
         task, repo = tasks.get(db, task_id), repos.get(db, repo_id)
         if not os.path.isdir(repo["path"]):
             raise failure(f"{repo['path']} is gone. If the repository was moved, give its new place.")
-        before = await predecessor(db, self.root, task, repo)
-        branch = branch or (before.branch if before else await default_branch(Git(repo["path"]), task))
-        path = before.path if before else new_path(self.root, task, worktree_id)
+        before = await _predecessor(db, self.root, task, repo)
+        branch = branch or (before.branch if before else await _default_branch(Git(repo["path"]), task))
+        path = before.path if before else os.path.join(self.root, f"{_slug(task['title'])}-{worktree_id}")
         if (leftover := worktrees.holding(db, path)) and leftover.purge_requested_at is not None:
             with suppress(OSError):
                 await self.purge(leftover.id)
@@ -210,10 +163,10 @@ class Worktrees:
         self, row: WorktreeRow, base_ref: str | None, before: Predecessor | None, made: list[WorktreeRow]
     ) -> WorktreeRow:
         has_branch = await branches.exists(Git(row.repo_path), row.branch)
-        row = await with_base(row, base_ref, before)
+        row = await _with_base(row, base_ref, before)
         if not has_branch:
             made.append(row)
-        if not has_branch or (base_ref and not repeats(row, before)):
+        if not has_branch or (base_ref and not _repeats(row, before)):
             await branches.make(Git(row.repo_path), row.branch, row.base_commit, is_base_given=bool(base_ref))
         rows.require(self._db, "task", row.task_id)
         with suppress(FileExistsError):
@@ -235,7 +188,7 @@ class Worktrees:
         saved_ref = before.saved_ref if before and restore else None
         if saved_ref:
             warnings += await saved_work.restore(row, saved_ref, environment)
-        warnings += await self._furnish(row)
+        warnings += await self._add_submodules_and_copies(row)
         if restore and not saved_ref:
             warnings.append("There was no saved work to restore.")
         if is_trusted:
@@ -246,8 +199,8 @@ class Worktrees:
             worktrees.put_to_use(self._db, row, warnings, is_restored=restore)
             self._setups.start(row, environment)
 
-    async def _furnish(self, row: WorktreeRow) -> list[str]:
-        """Brings in what a checkout lacks, and returns warnings about the rest."""
+    async def _add_submodules_and_copies(self, row: WorktreeRow) -> list[str]:
+        """Returns warnings about the submodules and the ignored files that could not be added."""
         patterns = repos.get(self._db, row.repo_id).get("copy", ())
         return await checkout.fill_submodules(row) + await checkout.copy_ignored(row, patterns)
 
@@ -264,7 +217,7 @@ class Worktrees:
         return removed
 
     async def purge(self, worktree_id: str, *, stops_agents: bool = False) -> None:
-        """Saves and removes one that was deleted, or whose making was cut off. If it raises, that stays."""
+        """Saves and removes a worktree that was deleted or left half made. After an error, it stays."""
         if row := worktrees.find(self._db, worktree_id):
             async with self._folder_locks[row.path]:
                 if row := worktrees.find(self._db, worktree_id):  # Whoever held the lock may have done it.
@@ -279,7 +232,7 @@ class Worktrees:
                     await self._erase(row)
 
     def is_unwanted(self, worktree_id: str) -> bool:
-        """Whether it is for the reaper now. One that is being made is not, and neither is one just made."""
+        """Whether the reaper should purge a worktree now. One that is being made must be left alone."""
         row = worktrees.find(self._db, worktree_id)
         if row is None or row.id in self._being_made:
             return False
@@ -289,12 +242,12 @@ class Worktrees:
         await self._manager.stop_many(worktrees.sessions_inside(self._db, row.path))
 
     def _require_no_agent(self, row: WorktreeRow) -> None:
-        """What it wrote after the save would be lost."""
+        """Refuses while an agent runs in the worktree, since what it wrote after the save would be lost."""
         if any(map(self._manager.find, worktrees.sessions_inside(self._db, row.path))):
             raise conflict("An agent is at work in the worktree, so it stays. Remove it again.")
 
     async def _save(self, row: WorktreeRow, environment: Environment) -> shapes.RemovedWorktree:
-        """The teardown comes after a first save, so that a worktree which has to stay is not torn down."""
+        """Saves, tears down and saves again. A worktree whose work cannot be saved is not torn down."""
         await self._setups.stop(row.id)
         try:
             saved = await saved_work.save(row, environment)
@@ -330,7 +283,7 @@ class Worktrees:
             worktrees.forget(self._db, row.id)
 
     async def _discard(self, row: WorktreeRow, saved_ref: str | None = None) -> None:
-        """Once it is retired it is gone for clients, and a folder that stays is the reaper's trouble."""
+        """Hides a worktree from clients and deletes it. If the folder stays, the reaper tries again."""
         self._retire(row, saved_ref)
         try:
             await self._erase(row)
@@ -338,13 +291,56 @@ class Worktrees:
             self._wake_reaper()
 
     async def _is_ours(self, row: WorktreeRow) -> bool:
-        """Not if a link has taken its place, or if this home is a copy of the one that made it."""
+        """Whether the folder may be deleted: not if it is now a link, or if this home is only a copy."""
         if not self._db.is_in_place():  # Its folder would pass for one that was deleted by hand.
             raise conflict("The home has been moved. Remove the worktree in its new place.")
         if os.path.dirname(row.path) != self.root or os.path.islink(row.path):
             return False
         await repair.relink(row)
         return await repair.original_of(row) is None
+
+
+# A task's new worktree takes the path, branch and base of its last one, so that its sessions can go on.
+
+
+async def _default_branch(git: Git, task: shapes.Task) -> str:
+    """Names a task's branch. If a branch is called `eyrie`, git cannot have a folder of that name too."""
+    separator = "-" if await branches.tip(git, "eyrie") else "/"
+    return f"eyrie{separator}{_slug(task['title'])}-{task['id'][:8]}"
+
+
+async def _predecessor(db: Database, root: str, task: shapes.Task, repo: shapes.Repo) -> Predecessor | None:
+    """Finds the task's last worktree. Version 0.1 recorded none, but its sessions' paths end with its id."""
+    if recorded := worktrees.predecessor(db, task["id"], repo["path"]):
+        return recorded
+    git = Git(repo["path"])
+    is_only_repo = set(projects.get(db, task["projectId"])["repoIds"]) <= {repo["id"]}
+    for path in worktrees.unrecorded_folders(db, task["id"]):
+        if os.path.dirname(path) == root and not os.path.lexists(path):
+            saved_ref = saved_work.SAVED_REFS + path.rpartition("-")[2]
+            if branch := await saved_work.branch_saved_from(git, saved_ref):
+                return Predecessor(path, branch, None, saved_ref)
+            if is_only_repo:
+                return Predecessor(path, await _default_branch(git, task), None, None)
+    return None
+
+
+async def _with_base(row: WorktreeRow, base_ref: str | None, before: Predecessor | None) -> WorktreeRow:
+    kept = before.base_ref if before and before.branch == row.branch else None
+    if not base_ref and kept and await branches.commit_of(Git(row.repo_path), kept):
+        base_ref = kept
+    name, commit = await branches.resolve_base(Git(row.repo_path), base_ref)
+    return row._replace(base_ref=name, base_commit=commit)
+
+
+def _repeats(row: WorktreeRow, before: Predecessor | None) -> bool:
+    """Whether a worktree has the last one's branch and base, as when an app repeats its request."""
+    return before is not None and before.branch == row.branch and before.base_ref in (None, row.base_ref)
+
+
+def _slug(title: str) -> str:
+    """A title's plain letters and digits, which are safe in a folder's name and a branch's."""
+    return "-".join(re.findall("[a-z0-9]+", title.lower()))[:_SLUG_CHARS].rstrip("-") or "task"
 
 
 def _branch_was_gone(row: WorktreeRow, before: Predecessor | None) -> list[str]:

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from eyrie_trio.git import branches
-from eyrie_trio.git import status as uncommitted
-from eyrie_trio.git.command import Git, failure
+from eyrie_trio.git import status as git_status
+from eyrie_trio.git.command import Git, failure, require_success
 from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusal
-from eyrie_trio.processes.run import Environment
+from eyrie_trio.processes.run import Environment, Ledger
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
 from eyrie_trio.store.db.rows import without_absent
-from eyrie_trio.store.tables.agents import ProcessLedger
 from eyrie_trio.store.tables.worktrees import WorktreeRow
-from eyrie_trio.worktrees import saved_work
+from eyrie_trio.worktrees import repair, saved_work
 from eyrie_trio.worktrees.fast_forward import Move, fast_forward, refuse_if_unfinished
 
 _IN_UTF_8: Final = ("-c", "i18n.commitEncoding=UTF-8", "-c", "i18n.logOutputEncoding=UTF-8")
@@ -36,12 +35,12 @@ class _Base(NamedTuple):
 
 
 async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
-    async with uncommitted.scratch_git(row.path, Path(saved_work.git_dir_of_folder(row))) as git:
+    async with git_status.scratch_git(row.path, Path(repair.require_git_dir(row))) as git:
         base = await _base(git, row)
         ahead = await git.run("rev-list", "--count", "HEAD", "--not", *base.others, *base.squashed, "--")
         behind = set((await git.run("rev-list", base.commit, "^HEAD", "--")).split())
-        names = {*await uncommitted.names(git), *await uncommitted.nested_work(git)}
-        old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, base))
+        names = {*await git_status.uncommitted(git), *await git_status.nested_work(git)}
+        old, new = await git_status.trees_to_compare(git, await _fork_point(git, base))
         files, has_more = await changes_between(git, row.path, old, new)
     found: shapes.WorktreeStatus = without_absent(
         branch=await branches.current(Git.only_in(row.path)),
@@ -56,8 +55,8 @@ async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
 
 
 async def diff(row: WorktreeRow, path: str | None) -> list[shapes.Diff]:
-    async with uncommitted.scratch_git(row.path, Path(saved_work.git_dir_of_folder(row))) as git:
-        old, new = await uncommitted.trees_to_compare(git, await _fork_point(git, await _base(git, row)))
+    async with git_status.scratch_git(row.path, Path(repair.require_git_dir(row))) as git:
+        old, new = await git_status.trees_to_compare(git, await _fork_point(git, await _base(git, row)))
         return await diffs_between(git, row.path, old, new, path)
 
 
@@ -72,22 +71,20 @@ async def _base(git: Git, row: WorktreeRow) -> _Base:
 
 
 async def _fork_point(git: Git, base: _Base) -> str:
-    """The commit or tree that has all of the worktree's history but the work that is still to land."""
-    landed = await branches.landed(git, "HEAD", base.squashed)
-    head = await _stand_in(git, "HEAD", landed)
-    points = (await git.ask("merge-base", "--all", head, *base.others, *landed) or "").split()
+    """The commit or tree that has all of the worktree's history but the work that is not yet merged."""
+    merged = await branches.hidden_merges(git, "HEAD", base.squashed)
+    head = await _with_merged_parents(git, "HEAD", merged)
+    points = (await git.ask("merge-base", "--all", head, *base.others, *merged) or "").split()
     if len(points) > 1 and (both := await git.ask("merge-tree", "--write-tree", *points[:2])):
         return both
     return points[0] if points else await git.run("mktree")
 
 
-async def _stand_in(git: Git, commit: str, landed: list[str]) -> str:
+async def _with_merged_parents(git: Git, commit: str, merged: list[str]) -> str:
     """A commit with the same files, and with the squashed work among its parents, as after a true merge."""
-    if not landed:
+    if not merged:
         return commit
-    parents = [part for parent in (commit, *landed) for part in ("-p", parent)]
-    git = git._replace(env={**git.env, **saved_work.IDENTITY})
-    return await git.run("commit-tree", "--no-gpg-sign", *parents, "-m", "Squashed", f"{commit}^{{tree}}")
+    return await saved_work.commit_tree(git, f"{commit}^{{tree}}", [commit, *merged], "Squashed")
 
 
 # Committing
@@ -97,27 +94,28 @@ async def commit(
     row: WorktreeRow, message: str, paths: Sequence[str] | None, environment: Environment, *, runs_hooks: bool
 ) -> shapes.Committed:
     _require_text(message)
-    saved_work.git_dir_of_folder(row)
+    repair.require_git_dir(row)
     git = Git(row.path, runs_hooks=runs_hooks, inherited=environment)
     chosen = [name_in(row.path, path, "paths") for path in paths or ()]
     pathspec = [f":(literal){name}" for name in chosen]
-    if names := await uncommitted.unmerged(git):
+    await git_status.refuse_broken_index(git)
+    if names := await git_status.unmerged(git):
         advice = "Resolve them, and `git add` each."
         raise refusal(row.path, names, "The worktree has conflicts", advice, "conflicts")
     await _refuse_nested_work(git, ["."] if paths is None else chosen)
-    await uncommitted.unhide(git)
+    await git_status.unhide(git)
     is_merging = await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
     problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
     nothing_to_commit = refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
-    if paths == [] or not (is_merging or await uncommitted.names(git, *pathspec)):
+    if paths == [] or not (is_merging or await git_status.uncommitted(git, *pathspec)):
         raise nothing_to_commit
     options = ["--quiet", "--cleanup=whitespace", "--file=-"]
-    if await uncommitted.stage_submodules(git, *pathspec):
+    if await git_status.stage_submodules(git, *pathspec):
         options.append("--allow-empty")  # Git 2.34 takes a commit of only an ignored submodule for empty.
     # New files are only announced, so that a commit which a hook refuses leaves what was staged as it was.
-    if new := await git.names("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspec):
-        await uncommitted.run_on(git, new, "add", "--intent-to-add", "--sparse")
-    if not is_merging and await git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
+    if new := await git_status.untracked(git, *pathspec):
+        await git_status.run_on(git, new, "add", "--intent-to-add", "--sparse")
+    if not is_merging and await git.is_enabled("core.sparseCheckout"):
         pathspec = pathspec or ["."]  # `--all` would leave out what lies outside the sparse checkout.
     which = ("--only", "--", *pathspec) if pathspec else ("--all",)
     try:
@@ -128,17 +126,16 @@ async def commit(
         )
         if code == 1 and report:  # Git prints a status if what was staged has been taken back on disk.
             raise nothing_to_commit
-        if code:
-            raise failure(problem or f"git commit ended with exit code {code}.")
+        require_success(("commit",), code, problem)
     except RefusalError:
         if new:
-            await uncommitted.run_on(git, new, "reset", "--quiet")
+            await git_status.run_on(git, new, "reset", "--quiet")
         raise
     return {"commit": await git.run("rev-parse", "HEAD")}
 
 
 async def _refuse_if_untracking(git: Git, pathspec: list[str]) -> None:
-    """`commit --only` goes by the disk, so it would bring back what `git rm --cached` took out."""
+    """Refuses to commit a `git rm --cached` by path: `commit --only` would add the file again from disk."""
     removals = ("diff-index", "--cached", "--diff-filter=D", "--name-only", "-z", "HEAD", "--")
     removed = await git.names(*removals, *pathspec)
     if names := [name for name in removed if os.path.isfile(os.path.join(git.folder, name))]:
@@ -147,14 +144,14 @@ async def _refuse_if_untracking(git: Git, pathspec: list[str]) -> None:
 
 
 async def _refuse_nested_work(git: Git, chosen: list[str]) -> None:
-    """A commit would take none of the files in a repository that lies inside the worktree."""
+    """Refuses if a chosen path has work in a nested repository, of which a commit would take no file."""
 
     def is_chosen(name: str) -> bool:
         return any(it == "." or f"{it}/".startswith(f"{name}/") or name.startswith(f"{it}/") for it in chosen)
 
-    if not (names := list(filter(is_chosen, await uncommitted.nested_work(git)))):
+    if not (names := list(filter(is_chosen, await git_status.nested_work(git)))):
         return
-    if others := sorted(set(names) - await uncommitted.submodules_in(git)):
+    if others := sorted(set(names) - await git_status.submodules_in(git)):
         raise _nested_repository(git, others)
     advice = "Commit and push it in the submodule first, or commit only other paths."
     raise refusal(git.folder, names, "A submodule has uncommitted work", advice, "submoduleWork")
@@ -178,12 +175,12 @@ async def merge(
     into: str | None,
     message: str | None,
     environment: Environment,
-    ledger: ProcessLedger,
+    ledger: Ledger,
     *,
     squash: bool,
 ) -> shapes.Committed:
-    """The result is worked out apart from every checkout. The target then only has to fast-forward to it."""
-    saved_work.git_dir_of_folder(row)
+    """Makes the merge's commit without touching any checkout, and then fast-forwards the target to it."""
+    repair.require_git_dir(row)
     git = Git(row.path, inherited=environment)
     if message is not None:
         _require_text(message)
@@ -193,10 +190,10 @@ async def merge(
     new = await (_squashed if squash else _merged)(git, into, old, head, message)
     if new == old:
         await _refuse_nested_work(git, ["."])
-        if names := await uncommitted.names(git):
+        if names := await git_status.uncommitted(git):
             problem = "The worktree has only uncommitted work"
             raise refusal(row.path, names, problem, "Commit it first.", "uncommitted")
-        if squash and not await branches.is_ancestor(git, head, old):  # It has the work by some other way.
+        if squash and not await branches.is_ancestor(git, head, old):  # The target has the work already.
             await git.run("update-ref", branches.squash_ref(head, old), old)
         return {"commit": old}
     await _refuse_unreachable_submodules(git, old, new)
@@ -224,7 +221,7 @@ async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, st
 
 
 async def _merged(git: Git, into: str, old: str, head: str, message: str | None) -> str:
-    """The commit that the target is to be at."""
+    """Returns the commit that merges `head` into the target, which is at `old`."""
     fork_point, squashed = await git.ask("merge-base", old, head), await branches.squashes(git, head, old)
     if fork_point == head or head in squashed:
         return old
@@ -236,7 +233,7 @@ async def _merged(git: Git, into: str, old: str, head: str, message: str | None)
 
 
 async def _squashed(git: Git, into: str, old: str, head: str, message: str | None) -> str:
-    """The same for a squash. Commits that the worktree took from the target's remote land as they are."""
+    """Returns the commit that squashes `head` onto `old`. Commits from the target's remote stay whole."""
     remote_tips = await branches.remote_tips(git, into)
     if remote_tips and (theirs := await git.ask("merge-base", head, *remote_tips)):
         has_both = await git.ask("merge-base", old, theirs) in (old, theirs)
@@ -253,8 +250,8 @@ async def _squashed(git: Git, into: str, old: str, head: str, message: str | Non
 
 
 async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[str, str]) -> str:
-    landed = await branches.landed(git, head, squashed)
-    old, head = await _stand_in(git, old, landed), await _stand_in(git, head, landed)
+    merged = await branches.hidden_merges(git, head, squashed)
+    old, head = await _with_merged_parents(git, old, merged), await _with_merged_parents(git, head, merged)
     fork_points = (await git.ask("merge-base", "--all", head, old) or "").split()
     trees = await git.run("rev-parse", *(f"{commit}^{{tree}}" for commit in (old, head, *fork_points)))
     ours, theirs, *bases = trees.split()
@@ -278,16 +275,16 @@ async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[
 
 async def _commit_tree(git: Git, tree: str, parents: list[str], message: str) -> str:
     options = [part for parent in parents for part in ("-p", parent)]
-    if await git.ask("config", "--type=bool", "commit.gpgSign") == "true":
+    if await git.is_enabled("commit.gpgSign"):
         options.append("--gpg-sign")
     text = await git.run("stripspace", stdin=message)
     return await git.run(*_IN_UTF_8, "commit-tree", *options, tree, stdin=text + "\n")
 
 
 async def _refuse_unreachable_submodules(git: Git, old: str, new: str) -> None:
-    """A merge carries only the id of a nested repository's commit, so others must be able to fetch that."""
-    nested = [entry for entry in await branches.entries_changed(git, old, new) if entry.mode == "160000"]
-    submodules, unpushed = await uncommitted.submodules_in(git, new) if nested else set(), []
+    """Refuses a nested repository's commit that others cannot fetch, since a merge carries only its id."""
+    nested = [entry for entry in await branches.changed_files(git, old, new) if entry.mode == "160000"]
+    submodules, unpushed = await git_status.submodules_in(git, new) if nested else set(), []
     for entry in nested:
         inner = Git.only_in(os.path.join(git.folder, entry.name))
         if entry.name not in submodules:

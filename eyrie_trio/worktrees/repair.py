@@ -1,24 +1,60 @@
-"""Keeping worktrees tied to their repositories when the home, or a repository, has been moved.
+"""A worktree's links to its repository: following them, and mending them after either has been moved.
 
 Git's own link back to a worktree says whose it is. A copy of a home leaves that link to the original.
 """
 
 import logging
 import os
+import shlex
 
+from eyrie_trio import host
 from eyrie_trio.git import layout
-from eyrie_trio.git.command import Git
+from eyrie_trio.git.command import Git, failure
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import worktrees
 from eyrie_trio.store.tables.worktrees import WorktreeRow
-from eyrie_trio.worktrees import saved_work
 
 _logger = logging.getLogger(__name__)
 
 
+def require_git_dir(row: WorktreeRow) -> str:
+    """Returns the worktree's git folder. Raises if the worktree is no longer tied to its repository."""
+    git_dir = layout.git_dir_of(row.path)
+    if git_dir is None:
+        raise failure(f"{row.path} is no longer a worktree. Move it away, or delete it, and then remove it.")
+    if not os.path.isdir(git_dir):
+        raise failure(
+            f"{row.path} is tied to {git_dir}, which is not a git repository any more. If the repository was "
+            f"moved, run `git worktree repair {shlex.quote(row.path)}` in it. If not, move the folder away."
+        )
+    return git_dir
+
+
+async def git_dir_left_behind(row: WorktreeRow) -> str | None:
+    """Returns a deleted worktree's git folder, unless git has forgotten it or knows it in another place."""
+    git_dir = await git_dir_in_repo(row, os.path.basename(row.path))
+    known = git_dir and layout.folder_of(git_dir)
+    return git_dir if known and not os.path.exists(known) else None
+
+
+async def git_dir_in_repo(row: WorktreeRow, name: str) -> str | None:
+    common_dir = await Git(row.repo_path).ask("rev-parse", "--git-common-dir")
+    return common_dir and host.real_path(os.path.join(row.repo_path, common_dir, "worktrees", name))
+
+
+def submodule_git_dirs(git_dir: str) -> list[str]:
+    """Finds the submodules' git folders, which lie in the worktree's own and are removed with it."""
+    found = []
+    for folder, subfolders, files in os.walk(os.path.join(git_dir, "modules")):
+        if "HEAD" in files and "objects" in subfolders:
+            found.append(folder)
+            subfolders[:] = ["modules"]
+    return found
+
+
 async def follow_home(db: Database, root: str) -> None:
-    """At start-up. Stored paths lead into this home, so a copy never works in the original's folders."""
+    """Points stored paths into this home at start-up, so a copy never uses the original's folders."""
     stored = worktrees.every(db)
     await relink_all([row._replace(path=os.path.join(root, os.path.basename(row.path))) for row in stored])
 
@@ -42,22 +78,20 @@ async def relink(row: WorktreeRow) -> None:
     """Mends the links of a worktree that git knows only in a place where it no longer is."""
     if os.path.islink(row.path) or not (named := layout.git_dir_of(row.path)):
         return
-    git_dir = (
-        named if os.path.isdir(named) else await saved_work.git_dir_in_repo(row, os.path.basename(named))
-    )
+    git_dir = named if os.path.isdir(named) else await git_dir_in_repo(row, os.path.basename(named))
     known = git_dir and layout.folder_of(git_dir)
     if not git_dir or not known or (git_dir, known) == (named, row.path):
         return
     if os.path.exists(known) and not os.path.samefile(known, row.path):
         return
-    for module in saved_work.submodule_git_dirs(git_dir):
+    for module in submodule_git_dirs(git_dir):
         await _relink_submodule(module, os.path.basename(row.path), row.path)
     layout.point_at(row.path, git_dir)
     layout.point_back(git_dir, row.path)  # Last, so that a repair that is cut off is taken up again.
 
 
 async def _relink_submodule(module: str, name: str, folder: str) -> None:
-    """Its two links are relative, and lead through the worktree's own name."""
+    """Mends a submodule's two links, which are relative and lead through the worktree's `name`."""
     git, setting = Git(folder), ("config", "--file", os.path.join(module, "config"), "core.worktree")
     _before, found, inside = (await git.ask(*setting) or "").partition(f"/{name}/")
     if found and layout.git_dir_of(files := os.path.join(folder, inside)):
@@ -66,10 +100,10 @@ async def _relink_submodule(module: str, name: str, folder: str) -> None:
 
 
 async def original_of(row: WorktreeRow) -> str | None:
-    """If this home is a copy, the folder that git knows in the worktree's place."""
+    """Returns the folder that git knows in the worktree's place, if this home is a copy of another."""
     git_dir = layout.git_dir_of(row.path)
     if git_dir is None or not os.path.isdir(git_dir):
-        git_dir = await saved_work.git_dir_in_repo(row, os.path.basename(row.path))
+        git_dir = await git_dir_in_repo(row, os.path.basename(row.path))
     known = git_dir and layout.folder_of(git_dir)
     if not known or not os.path.exists(known):
         return None

@@ -1,9 +1,7 @@
-"""Saving what would go with a worktree (files, and what only git's folder for it has), and restoring it."""
+"""Saving the work that removing a worktree would lose, as a commit under a ref, and restoring it."""
 
 import os
 import re
-import shlex
-import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Final, NamedTuple
@@ -11,25 +9,26 @@ from typing import Final, NamedTuple
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.git import layout, status
+from eyrie_trio.git import branches, status
 from eyrie_trio.git.command import Git, failure
 from eyrie_trio.git.diffs import refusal, shown_path
 from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.tables.worktrees import WorktreeRow
+from eyrie_trio.worktrees import repair
 
 SAVED_REFS: Final = "refs/eyrie/saved/"
 # Saving must not depend on the user having told git who they are.
-IDENTITY: Final = {
+_IDENTITY: Final = {
     "GIT_AUTHOR_NAME": "eyrie",
     "GIT_AUTHOR_EMAIL": "eyrie@localhost",
     "GIT_COMMITTER_NAME": "eyrie",
     "GIT_COMMITTER_EMAIL": "eyrie@localhost",
 }
-_WHOLE_AND_AS_IT_IS: Final = ("-c", "core.sparseCheckout=false", "-c", "core.safecrlf=false")
+# With these settings, git leaves out no file for a sparse checkout, and refuses none for its line endings.
+_EVERY_FILE: Final = ("-c", "core.sparseCheckout=false", "-c", "core.safecrlf=false")
 _REBASE_AUTOSTASHES: Final = ("rebase-merge/autostash", "rebase-apply/autostash")
 _LEFT_DETACHED_HEAD: Final = re.compile(r"^checkout: moving from ([0-9a-f]{40,}) to ", re.MULTILINE)
-_CHANGED_REPOSITORY: Final = re.compile(r"\0:\d+ 160000 \w+ (\w+) \w\0([^\0]*)")
 _SAVED: Final = "Saved from the worktree of "
 _STAGED: Final = "Staged in the worktree of "
 
@@ -47,7 +46,7 @@ async def save(row: WorktreeRow, environment: Environment) -> Saved | None:
     if (git := await _git_for_saving(row, environment)) is None:
         return None
     git_dir = git.env["GIT_DIR"]
-    for module in await trio.to_thread.run_sync(submodule_git_dirs, git_dir):
+    for module in await trio.to_thread.run_sync(repair.submodule_git_dirs, git_dir):
         await _refuse_own_commits(Git.only_in(module, git_dir=module))
     head = await git.ask("rev-parse", "--verify", "HEAD")
     committed = head and await git.run("rev-parse", f"{head}^{{tree}}")
@@ -63,12 +62,12 @@ async def save(row: WorktreeRow, environment: Environment) -> Saved | None:
     if committed == staged == on_disk and not strays:
         return Saved(on_disk, parents, None)
     if staged not in (committed, on_disk):
-        parents.append(await _commit(git, staged, parents, _STAGED + row.branch))
+        parents.append(await commit_tree(git, staged, parents, _STAGED + row.branch))
     return await _keep(git, row, on_disk, parents + [stray for stray in strays if stray != head])
 
 
 async def save_again(row: WorktreeRow, environment: Environment, before: Saved | None) -> Saved | None:
-    """After a teardown, the work is still what it was `before`, with the files that the teardown added.
+    """Saves after a teardown: the work as it was `before`, with the files that the teardown added.
 
     Whatever else the teardown changed is kept in a last parent, which a restore does not use.
     """
@@ -77,18 +76,19 @@ async def save_again(row: WorktreeRow, environment: Environment, before: Saved |
         return after or before
     if not (after.ref or await _on_no_branch(git, before.parents)):
         return before
-    untracked = ("ls-files", "-z", "--others", "--exclude-standard")
-    untracked_now = set(await git.names(*untracked)) if git.folder == row.path else set()
-    await git.run(*_WHOLE_AND_AS_IT_IS, "read-tree", before.tree)
-    if added := untracked_now.intersection(await git.names(*untracked)):
-        adding = (*_WHOLE_AND_AS_IT_IS, "update-index", "--add", "-z", "--stdin")
-        await git.execute(adding, os.fsencode("\0".join(added)))  # It refuses a file in a saved one's way.
-    tree = await git.run(*_WHOLE_AND_AS_IT_IS, "write-tree")
+    untracked_now = set(await status.untracked(git)) if git.folder == row.path else set()
+    await git.run(*_EVERY_FILE, "read-tree", before.tree)
+    if added := untracked_now.intersection(await status.untracked(git)):
+        adding = (*_EVERY_FILE, "update-index", "--add", "-z", "--stdin")
+        await git.execute(adding, os.fsencode("\0".join(added)))  # Git skips a file in a saved one's way.
+    tree = await git.run(*_EVERY_FILE, "write-tree")
     return await _keep(git, row, tree, before.parents + ([after.ref] if after.ref else []))
 
 
 async def _keep(git: Git, row: WorktreeRow, tree: str, parents: list[str]) -> Saved:
-    await git.run("update-ref", SAVED_REFS + row.id, await _commit(git, tree, parents, _SAVED + row.branch))
+    await git.run(
+        "update-ref", SAVED_REFS + row.id, await commit_tree(git, tree, parents, _SAVED + row.branch)
+    )
     return Saved(tree, parents, SAVED_REFS + row.id)
 
 
@@ -97,8 +97,7 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
 
     Returns a warning for each nested repository in the work, since only its commit's id is saved.
     """
-    git = Git.only_in(row.path)
-    git = git._replace(env={**git.env, **IDENTITY}, inherited=environment)
+    git = Git.only_in(row.path).with_env(**_IDENTITY)._replace(inherited=environment)
     if await git.ask("rev-parse", "--verify", saved_ref) is None:
         raise failure(f"{saved_ref} has been deleted, so there is nothing to restore.")
     head = await git.run("rev-parse", "HEAD")
@@ -106,9 +105,9 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
     base = parents[0] if parents else head
     if await _on_no_branch(git, [base]):  # Commits on a detached HEAD are part of the work.
         base = await git.ask("merge-base", head, base) or base
-    work = await _commit(git, f"{saved_ref}^{{tree}}", [base], "Restored")
+    work = await commit_tree(git, f"{saved_ref}^{{tree}}", [base], "Restored")
     try:
-        await git.run(*_WHOLE_AND_AS_IT_IS, "-c", "rerere.enabled=false", "cherry-pick", "--no-commit", work)
+        await git.run(*_EVERY_FILE, "-c", "rerere.enabled=false", "cherry-pick", "--no-commit", work)
     except EyrieError:
         if names := await status.unmerged(git):
             problem = f"The work in {saved_ref} conflicts with what {row.branch} has gained since"
@@ -119,66 +118,41 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
         for parent in parents[1:2]:
             if (await _message_of(git, parent)).startswith(_STAGED):
                 await git.run("read-tree", parent)
-    changes = await git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", base, work)
+    nested = [file for file in await branches.changed_files(git, base, work) if file.mode == "160000"]
     return [
         f"{shown_path(row.path, name)} is a repository of its own. Check out {commit} there to have it back."
-        for commit, name in _CHANGED_REPOSITORY.findall("\0" + changes)
+        for name, _status, _mode, commit in nested
     ]
 
 
 async def branch_saved_from(git: Git, saved_ref: str) -> str:
-    """Empty if there is no such ref."""
+    """Returns the branch that the work was saved from, or "" if there is no such ref."""
     return (await _message_of(git, saved_ref)).removeprefix(_SAVED)
-
-
-def git_dir_of_folder(row: WorktreeRow) -> str:
-    """Raises if the folder is no longer tied to its repository."""
-    git_dir = layout.git_dir_of(row.path)
-    if git_dir is None:
-        raise failure(f"{row.path} is no longer a worktree. Move it away, or delete it, and then remove it.")
-    if not os.path.isdir(git_dir):
-        raise failure(
-            f"{row.path} is tied to {git_dir}, which is not a git repository any more. If the repository was "
-            f"moved, run `git worktree repair {shlex.quote(row.path)}` in it. If not, move the folder away."
-        )
-    return git_dir
-
-
-async def git_dir_left_behind(row: WorktreeRow) -> str | None:
-    """None if git has forgotten the worktree too, or knows it in another place."""
-    git_dir = await git_dir_in_repo(row, os.path.basename(row.path))
-    known = git_dir and layout.folder_of(git_dir)
-    return git_dir if known and not os.path.exists(known) else None
-
-
-async def git_dir_in_repo(row: WorktreeRow, name: str) -> str | None:
-    common_dir = await Git(row.repo_path).ask("rev-parse", "--git-common-dir")
-    return common_dir and host.real_path(os.path.join(row.repo_path, common_dir, "worktrees", name))
 
 
 # Files
 
 
 async def _git_for_saving(row: WorktreeRow, environment: Environment) -> Git | None:
-    """It works on a copy of the index, so a lock that a killed agent left on the real one is no obstacle."""
+    """Returns a git with a copy of the index, since a killed agent may have left the real one locked."""
     has_folder = os.path.lexists(row.path)
-    git_dir = git_dir_of_folder(row) if has_folder else await git_dir_left_behind(row)
+    git_dir = repair.require_git_dir(row) if has_folder else await repair.git_dir_left_behind(row)
     if git_dir is None:
         return None
     work_tree = row.path if has_folder else git_dir  # Git insists on one, though no file is saved from it.
     git = Git.only_in(work_tree, git_dir)._replace(inherited=environment)
     index, copy = Path(git_dir, "index"), Path(git_dir, "index.eyrie")
     Path(f"{copy}.lock").unlink(missing_ok=True)
-    git = git._replace(env={**git.env, **IDENTITY, "GIT_INDEX_FILE": str(copy)})
-    if index.exists():
-        await trio.to_thread.run_sync(shutil.copyfile, index, copy)
+    git = git.with_env(**_IDENTITY, GIT_INDEX_FILE=str(copy))
+    if await trio.to_thread.run_sync(status.copy_index, index, copy):
+        await status.refuse_broken_index(git)
     else:
         await git.ask("read-tree", "HEAD")
     return git
 
 
 async def _staged_tree(git: Git) -> str:
-    """A file in conflict counts as it is on disk."""
+    """Writes the index as a tree. A file in conflict counts as it is on disk."""
     if names := await status.unmerged(git):
         await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin="\0".join(names))
     return await git.run("write-tree")
@@ -187,32 +161,30 @@ async def _staged_tree(git: Git) -> str:
 async def _tree_on_disk(git: Git, tracked: str) -> str:
     deleted = await git.run("ls-files", "--deleted", "-z")  # Not what a sparse checkout leaves out.
     # An index read afresh has no "assume unchanged" marks for an edit to hide behind.
-    await git.run(*_WHOLE_AND_AS_IT_IS, "read-tree", tracked)
-    await git.run(*_WHOLE_AND_AS_IT_IS, "update-index", "--force-remove", "-z", "--stdin", stdin=deleted)
-    await git.run(*_WHOLE_AND_AS_IT_IS, "add", "--ignore-removal", ".")
-    return await git.run(*_WHOLE_AND_AS_IT_IS, "write-tree")
+    await git.run(*_EVERY_FILE, "read-tree", tracked)
+    await git.run(*_EVERY_FILE, "update-index", "--force-remove", "-z", "--stdin", stdin=deleted)
+    await git.run(*_EVERY_FILE, "add", "--ignore-removal", ".")
+    return await git.run(*_EVERY_FILE, "write-tree")
 
 
 async def _with_lost_work(git: Git, head: str, earlier: str, on_disk: str) -> str:
     """Adds the saved changes that the disk no longer has, as when a removal stopped after its teardown."""
-    changes = ("diff-tree", "-r", "-z", "--no-renames", head)
-    changed = set(await git.names(*changes, on_disk, "--name-only"))
+    changed = {file.name for file in await branches.changed_files(git, head, on_disk)}
     taken = changed | {str(folder) for name in changed for folder in PurePosixPath(name).parents}
-    fields = await git.names(*changes, earlier)
-    entries = []
-    for change, name in zip(fields[::2], fields[1::2], strict=True):
-        _old_mode, mode, _old_id, object_id, _kind = change.split()
-        if name not in taken and changed.isdisjoint(map(str, PurePosixPath(name).parents)):
-            entries.append(f"{mode} {object_id}\t{name}\0")
-    await git.run(*_WHOLE_AND_AS_IT_IS, "update-index", "-z", "--index-info", stdin="".join(entries))
-    return await git.run(*_WHOLE_AND_AS_IT_IS, "write-tree")
+    entries = [
+        f"{file.mode} {file.id}\t{file.name}\0"
+        for file in await branches.changed_files(git, head, earlier)
+        if file.name not in taken and changed.isdisjoint(map(str, PurePosixPath(file.name).parents))
+    ]
+    await git.run(*_EVERY_FILE, "update-index", "-z", "--index-info", stdin="".join(entries))
+    return await git.run(*_EVERY_FILE, "write-tree")
 
 
 # Commits
 
 
 async def _commits_set_aside(git: Git, git_dir: str) -> list[str | None]:
-    """What `--autostash` holds during a rebase or merge, the detached heads left, and its own refs."""
+    """Returns the commits that only this worktree may know: autostashes, past detached heads, its refs."""
     stashes = [Path(git_dir, name) for name in _REBASE_AUTOSTASHES]
     history = await git.ask("reflog", "show", "--format=%gs", "HEAD", "--")
     return [
@@ -234,26 +206,19 @@ async def _message_of(git: Git, commit: str) -> str:
     return (await git.ask("cat-file", "commit", commit) or "").partition("\n\n")[2]
 
 
-async def _commit(git: Git, tree: str, parents: list[str], message: str) -> str:
+async def commit_tree(git: Git, tree: str, parents: list[str], message: str) -> str:
+    """Makes a commit of our own: unsigned, and whether or not the user has told git who they are."""
     parent_args = [arg for parent in parents for arg in ("-p", parent)]
-    return await git.run("commit-tree", "--no-gpg-sign", *parent_args, "-m", message, tree)
+    return await git.with_env(**_IDENTITY).run(
+        "commit-tree", "--no-gpg-sign", *parent_args, "-m", message, tree
+    )
 
 
 # Nested repositories. A commit holds only their ids, so what exists nowhere else would be lost.
 
 
-def submodule_git_dirs(git_dir: str) -> list[str]:
-    """They lie in the worktree's own git folder and go with it, wherever their files are."""
-    found = []
-    for folder, subfolders, files in os.walk(os.path.join(git_dir, "modules")):
-        if "HEAD" in files and "objects" in subfolders:
-            found.append(folder)
-            subfolders[:] = ["modules"]
-    return found
-
-
 async def _refuse_nested_work(git: Git) -> None:
-    """The disk is searched, since git says nothing of a repository inside an ignored folder."""
+    """Refuses unpushed work in nested repositories. It searches the disk, as git skips ignored folders."""
     checkouts, bare = await trio.to_thread.run_sync(_repositories_in, git.folder)
     await _refuse_files_in_empty_submodules(git)
     for folder in checkouts:
@@ -262,7 +227,8 @@ async def _refuse_nested_work(git: Git) -> None:
                 raise failure(f"{folder} is a repository of its own that git cannot read. Move it away.")
             continue  # Some caches hold an empty `.git`, only to stop git from looking further up.
         nested = Git.only_in(folder)._replace(inherited=git.inherited)
-        if await nested.run("--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"):
+        changes, _warnings = await status.read(nested, "-unormal")
+        if changes:
             raise _not_pushed(folder)
         if Path(host.real_path(common_dir)).is_relative_to(git.folder):  # If not, its commits stay.
             await _refuse_own_commits(nested)
@@ -301,7 +267,7 @@ async def _refuse_files_in_empty_submodules(git: Git) -> None:
 
 
 async def _refuse_own_commits(git: Git) -> None:
-    """A shallow clone of a tag has no remote branch, but the commits at which it is cut off were fetched."""
+    """Refuses commits that no remote has. A shallow clone's boundary commits count as fetched."""
     shallow = Path(git.folder, await git.run("rev-parse", "--git-path", "shallow"))
     fetched = "".join(f"^{commit}\n" for commit in shallow.read_text().split()) if shallow.exists() else ""
     own = ("--stdin", "--exclude=refs/tags/*", "--all", "--not", "--remotes")

@@ -1,4 +1,4 @@
-"""A repo's `setup` and `teardown`. They come from the app or the user, never from the repository's files."""
+"""Running a repo's `setup` and `teardown`, which come from the user, never from the repository's files."""
 
 import os
 from contextlib import suppress
@@ -35,7 +35,7 @@ class Setups:
                 self._record(worktree_id, _CUT_OFF)
 
     def start(self, row: WorktreeRow, environment: Environment) -> None:
-        """Call it last in a transaction, so that no client sees the worktree without its status."""
+        """Starts the set-up. Call it last in a transaction, so that no worktree is seen without a status."""
         command = repos.command(self._db, row.repo_id, "setup")
         worktrees.set_setup(self._db, row.id, {"status": "running"} if command else None)
         if command:
@@ -64,11 +64,9 @@ class Setups:
 
     async def tear_down(self, row: WorktreeRow, environment: Environment) -> CommandResult | None:
         command = repos.command(self._db, row.repo_id, "teardown")
-        return (
-            await self._run(row, command, environment, TEARDOWN_SECONDS_MAX)
-            if command and os.path.isdir(row.path)
-            else None
-        )
+        if command and os.path.isdir(row.path):
+            return await self._run(row, command, environment, TEARDOWN_SECONDS_MAX)
+        return None
 
     async def _set_up(
         self, row: WorktreeRow, command: str, environment: Environment, running: _Running

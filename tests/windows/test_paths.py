@@ -84,7 +84,7 @@ async def test_the_checkout_that_holds_a_branch_is_named_as_windows_would():
         async def run(self, *args):
             return "worktree C:/src/app\nHEAD 0\nbranch refs/heads/main"
 
-    assert await checkout.holding(Git(), "main") == r"C:\src\app"
+    assert await checkout.checkout_on(Git(), "main") == r"C:\src\app"
 
 
 def test_a_folder_is_removed_with_its_read_only_files(top):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from eyrie_trio.git.command import Git
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.testing import Say
 from tests.support.board import (
     add_hook,
@@ -61,6 +62,7 @@ async def new_trusted_worktree(kit, repository):
         "commit.gpgSign=true user.useConfigOnly=true submodule.recurse=true i18n.commitEncoding=ISO-8859-1",
         "status.showUntrackedFiles=no color.ui=always log.showSignature=true core.untrackedCache=true",
         "GIT_LITERAL_PATHSPECS=1 GIT_ICASE_PATHSPECS=1 GIT_QUARANTINE_PATH=/ GIT_TRACE=1 GIT_CONFIG=/",
+        "core.splitIndex=true feature.manyFiles=true",
     ],
 )
 async def test_work_comes_back_under(git_kit, repository, monkeypatch, settings):
@@ -173,3 +175,25 @@ async def test_hooks_of_either_kind_run_only_at_a_trusted_checkout_or_commit(git
     log.unlink()
     await client.worktree.merge(worktree["id"])
     assert not log.exists()
+
+
+async def test_an_index_that_git_has_broken_is_neither_committed_nor_saved(git_kit, repository):
+    settings = {"core.splitIndex": "true", "feature.manyFiles": "true", "user.name": "U", "user.email": "u@x"}
+    for name, value in settings.items():
+        git(repository, "config", name, value)
+    worktree, folder = await new_worktree(git_kit, repository)
+    calls = git_kit.client.worktree
+    write_files(folder, {"first.txt": "1\n"})
+    await calls.commit(worktree["id"], "First")
+    assert git(folder, "diff", "--name-status", "HEAD^", "HEAD").split() == ["A", "first.txt"]
+
+    write_files(folder, {"second.txt": "2\n"})
+    git(folder, "update-index", "--split-index")  # As an agent's git does, sooner or later.
+    if await Git(str(folder)).version() >= (2, 40):  # The first that has `index.skipHash`.
+        for call in (calls.status, calls.remove, lambda worktree_id: calls.commit(worktree_id, "Second")):
+            with pytest.raises(EyrieError, match=r"git config core\.splitIndex false && git reset"):
+                await call(worktree["id"])
+        git(folder, "config", "core.splitIndex", "false")
+        git(folder, "reset")
+    await calls.commit(worktree["id"], "Second")
+    assert git(folder, "diff", "--name-status", "HEAD^", "HEAD").split() == ["A", "second.txt"]

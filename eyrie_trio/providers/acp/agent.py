@@ -1,7 +1,7 @@
 """An ACP agent's process: its handshake, and the session's calls as requests."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,7 +24,7 @@ from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
 from eyrie_trio.providers.common import tool_server, versions
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
 from eyrie_trio.providers.common.notices import untrusted_project_notices
-from eyrie_trio.providers.common.process import AgentProcess
+from eyrie_trio.providers.common.process import AgentProcess, run_briefly
 from eyrie_trio.providers.contract import (
     Agent,
     ApprovalAnswer,
@@ -228,10 +228,9 @@ class AcpAgent(Agent):
             return
         launcher = program.args[: program.args.index("acp")]
         program = program._replace(args=launcher, env={**program.env, **self._profile.env})
-        command = AgentProcess(self._launch._replace(program=program), discard)
-        with trio.move_on_after(DELETE_COMMAND_SECONDS, shield=True), suppress(EyrieError):
-            async with command.running([*args, self.conversation.id], lambda _line: ()):
-                await trio.sleep_forever()  # Its exit ends the block.
+        launch = self._launch._replace(program=program)
+        with trio.CancelScope(shield=True):
+            await run_briefly(launch, [*args, self.conversation.id], DELETE_COMMAND_SECONDS)
 
     def cancel_turn(self) -> None:
         turn = self._translator.turn

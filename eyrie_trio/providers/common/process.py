@@ -4,20 +4,19 @@ import math
 import os
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Final
 
 import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import LastRead, open_plain_nursery
-from eyrie_trio.processes import environment
+from eyrie_trio.processes import environment, run
 from eyrie_trio.processes.commands import CommandWatch, jobs_ended
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
-from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.common.lines import InputLine, LineReader, Translate
 from eyrie_trio.providers.contract import Emit, Launch, Line
 
@@ -119,7 +118,7 @@ class AgentProcess:
                     return
 
     def note_commands(self) -> None:
-        self._noted_commands = host.running_commands(self._watch.look())
+        self._noted_commands = self._watch.running_commands()
 
     def stop_commands_since_noted(self) -> None:
         """For an agent that may leave a turn's commands running when it is interrupted."""
@@ -128,7 +127,7 @@ class AgentProcess:
             if jobs := await host.stop_commands(commands, TERMINATE_SECONDS):
                 await self.say(jobs_ended(jobs, "their turn"))
 
-        new = host.running_commands(self._watch.look()) - self._noted_commands
+        new = self._watch.running_commands() - self._noted_commands
         if new and not self._input_ended:  # Or they are being stopped with the agent.
             self._nursery.start_soon(stop, new)
 
@@ -142,7 +141,9 @@ class AgentProcess:
         output is translated. If the process ends first, or `ready` comes too late, the block is cancelled and
         raises `EyrieError`.
         """
-        process = await self._spawn(args, env or {})
+        with _starting(self._launch, args, env or {}) as (argv, variables):
+            process, tree = await run.spawn(argv, self._launch.cwd, variables, self._launch.ledger)
+        self._watch.begin(process, tree)
         async with open_plain_nursery() as self._nursery:
             self._nursery.start_soon(self._tend_pipes, process, translate)
             self._in_use.relative_deadline = HANDSHAKE_SECONDS
@@ -155,29 +156,6 @@ class AgentProcess:
                     await self._last_read.allow(LAST_READ_SECONDS)
         if self._in_use.cancelled_caught:
             raise self._death(process)
-
-    async def _spawn(self, args: Sequence[str], defaults: Mapping[str, str]) -> trio.Process:
-        program, cwd, ledger = self._launch.program, self._launch.cwd, self._launch.ledger
-        if not os.path.isdir(cwd):
-            advice = "Restore it, or give the session another cwd with session.update"
-            raise EyrieError("workingDir.missing", f"The working directory {cwd} no longer exists. {advice}.")
-        env = environment.environment_for(
-            program._replace(env={**defaults, **program.env}), self._launch.environment
-        )
-        executable = environment.locate(program, env)
-        await trio.lowlevel.checkpoint_if_cancelled()
-        tag = host.new_tag(new_id())
-        ledger.announce(tag)  # First, so that no moment leaves a process unrecorded.
-        try:
-            argv = [*host.command_for(executable, env), *program.args, *args]
-            with trio.CancelScope(shield=True):
-                process = await host.spawn_tree(argv, cwd, {**env, "PWD": cwd}, tag)
-        except (OSError, ValueError) as error:
-            ledger.forget(tag)
-            message = f"{program.name} ({executable}) cannot start: {error}"
-            raise EyrieError("provider.failed", message) from None
-        self._watch.begin(process, tag)
-        return process
 
     async def _tend_pipes(self, process: trio.Process, translate: Translate) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
@@ -266,6 +244,35 @@ class AgentProcess:
         if stderr := _plain_text(self._stderr_tail):
             message += f" Its stderr ended with:\n{stderr}"
         return EyrieError("provider.crashed" if self._is_ready else "provider.failed", message)
+
+
+async def run_briefly(launch: Launch, args: Sequence[str], seconds: float) -> str:
+    """Runs an agent's program once, with its input closed, and returns the start of its output.
+
+    A program that cannot start prints nothing. One that takes too long is stopped.
+    """
+    output = run.Capture(bytearray(), slice(_READ_BYTES, None))
+    errors = run.Capture(bytearray(), slice(None))
+    with trio.move_on_after(seconds), suppress(EyrieError), _starting(launch, args, {}) as (argv, env):
+        await run.run_to_exit(argv, launch.cwd, env, b"", output, errors, launch.ledger, stops_jobs=True)
+    return output.data.decode(errors="replace")
+
+
+@contextmanager
+def _starting(
+    launch: Launch, args: Sequence[str], defaults: Mapping[str, str]
+) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Gives the command line and the environment of an agent, and explains a failure to start it."""
+    program, cwd = launch.program, launch.cwd
+    if not os.path.isdir(cwd):
+        advice = "Restore it, or give the session another cwd with session.update"
+        raise EyrieError("workingDir.missing", f"The working directory {cwd} no longer exists. {advice}.")
+    env = environment.inherit(launch.environment, {**defaults, **program.env})
+    executable = environment.locate(program, env)
+    try:
+        yield [*host.command_for(executable, env), *program.args, *args], {**env, "PWD": cwd}
+    except (OSError, ValueError) as error:
+        raise EyrieError("provider.failed", f"{program.name} ({executable}) cannot start: {error}") from None
 
 
 def _plain_text(printed: bytes) -> str:

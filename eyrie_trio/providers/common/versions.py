@@ -1,15 +1,16 @@
 """Refusing an agent that is older than its `Program.minimum_version`, in words that say how to upgrade."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Final
 
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
-from eyrie_trio.providers.common.process import AgentProcess
-from eyrie_trio.providers.contract import Launch, Line
+from eyrie_trio.providers.common.process import run_briefly
+from eyrie_trio.providers.contract import Launch
 
 _VERSION: Final = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})")
+_VERSION_SECONDS: Final = 3.0
 _BUILT_FROM_SOURCE: Final = (0, 0, 0)
 
 
@@ -46,15 +47,6 @@ async def checking_version_on_failure(launch: Launch) -> AsyncIterator[None]:
 
 
 async def _ask(launch: Launch) -> str | None:
-    printed: list[bytes] = []
-
-    async def hear(lines: Sequence[Line]) -> None:
-        if not printed:
-            printed.extend(raw for line in lines for raw in line.raws)
-
-    # Its input is closed at once, so a program that does not know the flag ends too.
-    with suppress(EyrieError):
-        async with AgentProcess(launch._replace(), hear).running(["--version"], lambda _line: ()):
-            pass
-    found = _VERSION.search(printed[0].decode()) if printed else None
+    printed = await run_briefly(launch, ["--version"], _VERSION_SECONDS)
+    found = _VERSION.search(printed.lstrip().partition("\n")[0])
     return found[0] if found else None
