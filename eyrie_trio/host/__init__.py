@@ -32,19 +32,22 @@ if sys.platform == "win32":
     )
     from eyrie_trio.host._windows.processes import (
         away_from_terminal,
+        command_for,
         describe_exit,
+        find_program,
         identify,
         is_abandoned,
         jobs_left,
         look_at,
         new_tag,
+        posix_shell,
         running_commands,
         spawn_tree,
         stop_abandoned,
         stop_commands,
         stop_tree,
+        variable_name,
     )
-    from eyrie_trio.host._windows.programs import command_for, find_program, posix_shell, variable_name
     from eyrie_trio.host._windows.stdio import (
         OUTPUT_ENCODING,
         fresh_terminal_input,

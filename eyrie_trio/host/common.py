@@ -1,4 +1,4 @@
-"""How a program and its commands are remembered, on any system."""
+"""What all systems share: the record of a program's processes, and a stream that is served by threads."""
 
 import os
 import stat
@@ -9,12 +9,12 @@ from typing import Final, NamedTuple
 import trio
 
 AGENT_TAG_VARIABLE: Final = "EYRIE_AGENT_TAG"
-"""Set for an agent and inherited by its commands. It finds those that were never seen as its children."""
+"""Set for an agent and inherited by its commands. The tag finds those never seen as its children."""
 
 Sighting = tuple[int, float, float]
 """An OS session, when its oldest process had started, and when it was last seen.
 
-Its number is reused in time. While it holds a process from between those two moments, it has not been.
+A session's number is reused in time. A process from between those moments proves that it has not been.
 """
 
 _READ_BYTES: Final = 2**16
@@ -30,10 +30,9 @@ class ProcessTree(NamedTuple):
     """None for a program such as git, whose commands stay in its own session."""
 
 
-# A stream on a descriptor that the event loop cannot wait for.
-
-
 class ThreadedStream(trio.abc.Stream):
+    """A stream on a descriptor that the event loop cannot wait for."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._may_wait = not stat.S_ISREG(os.fstat(descriptor).st_mode)

@@ -33,14 +33,14 @@ def _short_address(path: Path) -> Iterator[str]:
 
 
 class Listener:
-    """Takes the place of whatever was at `path`. Only this user can connect."""
+    """Listens at `path`, replacing what was there. Only this user can connect."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._socket = self._listen()
 
     def renew(self) -> None:
-        """Takes its place again. Connections that are made already stay."""
+        """Listens at the path again. Existing connections stay open."""
         old, self._socket = self._socket, self._listen()
         old.close()
 

@@ -1,4 +1,4 @@
-"""Where things are kept on this machine, and how its paths are spelled."""
+"""Files and folders: where things are kept, how paths are spelled, locks, and watching for changes."""
 
 import sys
 
@@ -88,8 +88,6 @@ def real_path(path: str | os.PathLike[str]) -> str:
 def birth_time(path: str) -> float | None:
     """When the file was made, if its file system knows. A move within one file system keeps this time."""
     if sys.platform == "linux":  # Python's `stat` does not ask for it there.
-        import ctypes
-
         found, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
         if not statx or statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found):
             return None
@@ -102,10 +100,9 @@ def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> 
     shutil.rmtree(folder, ignore_errors)
 
 
-# Locks on files and folders, which end with the process that holds them. No child inherits one.
-
-
 class FileLock(NamedTuple):
+    """A lock that ends with the process that holds it. No child inherits it."""
+
     descriptor: int
 
     def write(self, signature: bytes) -> None:
@@ -120,7 +117,7 @@ class FileLock(NamedTuple):
 
 
 class FolderLock(NamedTuple):
-    """It stays with the folder, whatever becomes of the files in it and wherever it is moved."""
+    """A lock that stays with a folder, whatever becomes of its files and wherever it is moved."""
 
     descriptor: int
 
@@ -128,7 +125,7 @@ class FolderLock(NamedTuple):
         return _identity(self.descriptor) == _identity(path)
 
     def identify(self, name: str) -> object:
-        """Equal for as long as that name in the folder is the same file."""
+        """Returns a value that stays equal while that name in the folder is the same file."""
         return _identity(name, self.descriptor)
 
     def close(self) -> None:
@@ -166,17 +163,14 @@ def _identity(file: int | str | Path, folder: int | None = None) -> tuple[int, i
     return found.st_dev, found.st_ino
 
 
-# Learning that a folder, or a name in it, has been removed, replaced or moved.
-
-
 class FolderWatch:
-    """Linux tells it of changes. Elsewhere, or past the user's quota of watches, it wakes every second."""
+    """Wakes when a folder or a name in it is removed or moved. Without inotify, it wakes every second."""
 
     def __init__(self, folder: Path) -> None:
         self._events = _inotify(folder)
 
     async def wait(self) -> None:
-        """Returns once something may have changed since it last did."""
+        """Returns once something may have changed since the last call."""
         if self._events is None:
             await trio.sleep(_POLL_SECONDS)
             return

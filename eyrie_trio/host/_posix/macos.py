@@ -28,7 +28,7 @@ _libc = ctypes.CDLL(None)
 
 
 def as_on_disk(real: str) -> str:
-    """Its usual file system ignores letter case and how accents are composed."""
+    """Returns a path as it is spelled on disk, where letter case and the form of accents may differ."""
     path = Path(real)
     for there in (path, *path.parents):
         with suppress(OSError):
@@ -48,12 +48,12 @@ def _folded(path: str) -> str:
 
 
 def started_at(pid: int) -> float:
-    """It never changes, whereas psutil's moves whenever the clock is set. Raises `ProcessLookupError`."""
+    """Returns a start time that, unlike psutil's, stays when the clock is set. Raises if there is none."""
     return _describe(pid)[0]
 
 
 def ignored_signals(pid: int) -> int:
-    """As a mask whose lowest bit is signal 1. It is told even of a program whose environment is hidden."""
+    """Returns a mask whose lowest bit is signal 1, even for a program whose environment is hidden."""
     with suppress(ProcessLookupError):
         return _describe(pid)[1]
     return 0

@@ -59,8 +59,8 @@ class Process:
 
     @property
     def wraps_shell(self) -> bool:
-        """As a sandbox does, which is given the shell's command line after its own options."""
-        return any(os.path.basename(word) in _SHELLS for word in self.arguments[-3:-2])
+        """Whether its arguments end like `sh -c COMMAND`, as a sandbox's do."""
+        return len(self.arguments) >= 3 and os.path.basename(self.arguments[-3]) in _SHELLS
 
     @property
     def typed_as(self) -> str:
@@ -97,7 +97,7 @@ class Process:
 
 
 def now() -> float:
-    """On the clock of `started_at`, which on Linux is up to a second behind the wall's."""
+    """Returns the time on the clock of `started_at`, which on Linux is up to a second behind."""
     if sys.platform == "linux":
         uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
         return int(time.time() - uptime) + uptime  # As `psutil.boot_time`, without reading a file.

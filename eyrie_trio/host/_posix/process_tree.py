@@ -16,7 +16,7 @@ import signal
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Final
 
-from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree, Sighting
+from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
 
 if TYPE_CHECKING:
     from eyrie_trio.host._posix.process_table import Process
@@ -34,7 +34,7 @@ def _living(pids: Sequence[int] | None = None) -> dict[int, Process]:
 
 
 def new_tag(unique: str) -> str:
-    """It names this daemon too, so that one on a copy of its home can tell that it is alive."""
+    """Makes a tag that names this daemon, so that a daemon on a copy of the home can tell that it lives."""
     [daemon] = _living([os.getpid()]).values()
     return f"{unique}-{daemon.pid}-{daemon.started_at:.0f}"
 
@@ -87,7 +87,7 @@ def running_commands(tree: ProcessTree) -> set[int]:
 
 
 def _has_kept_its_children(agent: Process | None) -> bool:
-    """Ask it after they were read. A dying agent loses its arguments first, and can be waited for last."""
+    """Whether the agent still lived when its children were read. A dying one loses its arguments first."""
     return agent is not None and bool(agent.arguments)
 
 
@@ -101,44 +101,60 @@ def _commands(agent_pid: int | None, table: Mapping[int, Process]) -> Iterator[i
 
 
 class Survey:
-    """Finds a tree's processes, again and again over the few seconds that stopping them takes."""
+    """Finds the processes of some OS sessions, again and again over the seconds that stopping them takes."""
 
-    def __init__(self, tree: ProcessTree, child_pid: int | None = None) -> None:
-        """`child_pid` is the tree's first process, if that is this one's child and was alive a moment ago."""
-        self._tree = tree
-        self._leader_pid = child_pid
-        self._sessions = {child_pid} if child_pid else set()
+    def __init__(self, sessions: set[int], leader_pid: int | None = None) -> None:
+        self._sessions = sessions
+        self._leader_pid = leader_pid
         self._members: set[tuple[int, float]] = set()
         self._table: dict[int, Process] = {}
-        own = [seen_at for session, _first, seen_at in tree.sightings or () if session == tree.pid]
-        self._unwatched_since = max(own, default=0) - _TICK_SECONDS
-
-    @classmethod
-    def of_commands(cls, sessions: set[int]) -> Survey:
-        survey = cls(ProcessTree(tag=""))
-        survey._sessions = sessions
-        return survey
 
     def members(self, among: Sequence[int] | None = None) -> list[Process]:
         self._table = _living(among)
         self._table.pop(os.getpid(), None)  # A dead daemon's agent may have started this one.
-        if self._tree.sightings is not None:
-            self._find_sessions(self._tree.sightings)
+        self._find_sessions()
         inside = [process for process in self._table.values() if process.session in self._sessions]
         members = [process for process in inside if not self._is_under_nohup(process)]
         self._members |= {(member.pid, member.started_at) for member in members}
         return members
 
     def jobs(self, members: Sequence[Process]) -> list[str]:
-        """The command lines of those that a command has left behind it, as against the agent's helpers."""
+        """The command lines of those that a command has left behind it, but not the agent's helpers."""
         pids = {member.pid for member in members}
         orphans = [each for each in members if each.pid != each.session and each.parent_pid not in pids]
         jobs = [each for each in orphans if each.session != self._leader_pid or each.ignores(signal.SIGINT)]
         return [" ".join(job.arguments) for job in jobs]
 
-    def _find_sessions(self, sightings: Sequence[Sighting]) -> None:
+    def _find_sessions(self) -> None:
+        """A subclass adds the sessions that it finds in the latest table."""
+
+    def _is_under_nohup(self, process: Process) -> bool:
+        """Looks for `nohup` on the process's oldest ancestor in the tree, or on one whose parent lacks it."""
+        while process.pid != self._leader_pid and (process.pid, process.started_at) not in self._members:
+            parent = self._table.get(process.parent_pid)
+            if parent is None or parent.session not in self._sessions:
+                return _outlives_hangup(process)
+            if _outlives_hangup(process) and not _outlives_hangup(parent):
+                return True
+            process = parent
+        return False
+
+
+class TreeSurvey(Survey):
+    """A survey that also finds out which OS sessions belong to a tree."""
+
+    def __init__(self, tree: ProcessTree, child_pid: int | None = None) -> None:
+        """`child_pid` is the tree's first process, if that is our own child and was alive a moment ago."""
+        super().__init__({child_pid} if child_pid else set(), child_pid)
+        self._tree = tree
+        own = [seen_at for session, _first, seen_at in tree.sightings or () if session == tree.pid]
+        self._unwatched_since = max(own, default=0) - _TICK_SECONDS
+
+    def _find_sessions(self) -> None:
         tree = self._tree
-        spans = {session: (first, last) for session, first, last in sightings}
+        if tree.sightings is None:
+            return
+        spans = {session: (first, last) for session, first, last in tree.sightings}
         if tree.pid and tree.started_at:
             spans.setdefault(tree.pid, (tree.started_at, tree.started_at))
         agent = self._table.get(tree.pid or 0)
@@ -161,7 +177,7 @@ class Survey:
         return process is not None and process.environment.get(AGENT_TAG_VARIABLE) == self._tree.tag
 
     def _looks_left_behind(self, process: Process) -> bool:
-        """For a process in a session that was never seen, as that of a very short or very new command."""
+        """Judges a process in a session that was never seen, such as that of a very short or new command."""
         if self._is_tagged(self._table.get(process.parent_pid)) or process.typed_as == "setsid":
             return False
         is_job = process.ignores(signal.SIGINT)  # As a shell's `&` has it do.
@@ -169,17 +185,6 @@ class Survey:
         if process.session == process.pid:
             return is_new and not is_job and _looks_like_command(process)
         return process.session not in self._table and (is_job or is_new) and process.stdout == "captured"
-
-    def _is_under_nohup(self, process: Process) -> bool:
-        """The oldest of its line inside the tree counts, and any that differs from its parent."""
-        while process.pid != self._leader_pid and (process.pid, process.started_at) not in self._members:
-            parent = self._table.get(process.parent_pid)
-            if parent is None or parent.session not in self._sessions:
-                return _outlives_hangup(process)
-            if _outlives_hangup(process) and not _outlives_hangup(parent):
-                return True
-            process = parent
-        return False
 
 
 def _looks_like_command(leader: Process) -> bool:
@@ -194,6 +199,6 @@ def _has_replaced_shell(leader: Process) -> bool:
 
 
 def _outlives_hangup(process: Process) -> bool:
-    """Node resets the signal, so the word counts too. What also ignores SIGTERM is only stubborn."""
+    """Whether it ignores SIGHUP but not SIGTERM, or was typed with `nohup`, since Node resets the signal."""
     ignores_only_hangup = process.ignores(signal.SIGHUP) and not process.ignores(signal.SIGTERM)
     return ignores_only_hangup or process.typed_as == "nohup"

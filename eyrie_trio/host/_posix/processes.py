@@ -1,4 +1,4 @@
-"""Starting programs, and ending them with the commands that they are running."""
+"""Finding and starting programs, and ending them with the commands that they are running."""
 
 import sys
 
@@ -16,7 +16,7 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.host._posix.process_tree import Survey
+from eyrie_trio.host._posix.process_tree import Survey, TreeSurvey
 from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
 
 _KILLS_MAX: Final = 50  # Counted, not timed: a stall must not use them up.
@@ -52,28 +52,28 @@ def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
     """The background jobs that `stop_tree` would end. It is quick, as it reads only where one can be."""
     from eyrie_trio.host._posix.process_table import in_sessions_or_leaderless  # Late: psutil is slow.
 
-    survey = Survey(tree, leader.pid)
+    survey = TreeSurvey(tree, leader.pid)
     sessions = {leader.pid, *(sighting[0] for sighting in tree.sightings or ())}
     return survey.jobs(survey.members([1, *in_sessions_or_leaderless(sessions)]))  # 1 dates the boot.
 
 
 async def stop_tree(leader: trio.Process, tree: ProcessTree, grace_seconds: float) -> list[str]:
     """Ends a tree whose leader is alive, or was a moment ago. Returns the background jobs that it ended."""
-    [jobs] = await trio.to_thread.run_sync(_stop, [Survey(tree, leader.pid)], grace_seconds)
+    [jobs] = await trio.to_thread.run_sync(_stop, [TreeSurvey(tree, leader.pid)], grace_seconds)
     leader.kill()
     await leader.wait()
     return jobs
 
 
 async def stop_commands(commands: set[int], grace_seconds: float) -> list[str]:
-    """The same for some that `running_commands` has just given. Their agent stays."""
-    [jobs] = await trio.to_thread.run_sync(_stop, [Survey.of_commands(commands)], grace_seconds)
+    """Ends commands that `running_commands` has just given, but not their agent. Returns the jobs ended."""
+    [jobs] = await trio.to_thread.run_sync(_stop, [Survey(commands)], grace_seconds)
     return jobs
 
 
 def stop_abandoned(trees: Sequence[ProcessTree], grace_seconds: float) -> list[list[str]]:
-    """The same for each tree of a dead daemon. It blocks."""
-    return _stop([Survey(tree) for tree in trees], grace_seconds)
+    """Ends the trees of a dead daemon, and returns the jobs that were ended in each. It blocks."""
+    return _stop([TreeSurvey(tree) for tree in trees], grace_seconds)
 
 
 def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
@@ -95,9 +95,6 @@ def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
     return jobs
 
 
-# Finding programs, and the commands that start them.
-
-
 def variable_name(name: str) -> str:
     """The one spelling of an environment variable's name."""
     return name
@@ -108,7 +105,7 @@ def find_program(name: str, path: str) -> str | None:
 
 
 def command_for(executable: str, env: dict[str, str]) -> list[str]:
-    """An agent installed under nvm is a script for the node beside it, whatever older one `PATH` has.
+    """Returns the command line of a program. One installed under nvm runs with the node beside it.
 
     Its commands keep the user's `PATH`, and get that node only if they would have none.
     """

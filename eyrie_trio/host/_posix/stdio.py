@@ -20,7 +20,7 @@ import trio
 from eyrie_trio.host.common import ThreadedStream
 
 OUTPUT_ENCODING: Final[str | None] = None
-"""The locale's."""
+"""None means the locale's encoding."""
 
 _LINE_BYTES_MAX: Final = 2**16
 _KEY_POLL_SECONDS: Final = 0.02
@@ -28,7 +28,7 @@ _STDOUT_PIPE_BYTES: Final = 2**20  # A page of events leaves in one write, so no
 
 
 def _stream_for(descriptor: int) -> trio.abc.Stream:
-    """A regular file cannot be polled, and a terminal must not be made non-blocking."""
+    """Uses threads for a regular file, which cannot be polled, and a terminal, which must stay blocking."""
     file = os.fstat(descriptor)
     hides_its_end = sys.platform == "darwin" and file.st_nlink > 0  # kqueue misses a named FIFO's last close.
     pollable = stat.S_ISSOCK(file.st_mode) or (stat.S_ISFIFO(file.st_mode) and not hides_its_end)
@@ -64,7 +64,7 @@ def take_stdio() -> trio.abc.Stream:
 
 @contextmanager
 def stop_requests() -> Iterator[AsyncIterator[object]]:
-    """Each time that this process is asked to end, which it then no longer does by itself."""
+    """Catches the signals that ask this process to end, and gives them as a stream."""
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         yield signals
 
@@ -75,7 +75,7 @@ def suspend() -> None:
 
 
 def is_closed_pipe(error: OSError) -> bool:
-    """Whether it says that nobody reads what was written."""
+    """Whether the error means that the reader has gone."""
     return isinstance(error, BrokenPipeError)
 
 

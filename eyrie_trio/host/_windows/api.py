@@ -60,9 +60,6 @@ parse_security = _declare(
 )
 
 
-# Keeping an object to this user, and telling whether one is theirs.
-
-
 class SecurityAttributes(ctypes.Structure):
     _fields_ = (("length", DWORD), ("descriptor", LPVOID), ("is_inherited", BOOL))
 

@@ -28,9 +28,6 @@ _BUSY_TRIES: Final = 4
 _TOKEN_BYTES: Final = 16
 
 
-# A connected named pipe as a stream.
-
-
 class PipeStream(trio.abc.HalfCloseableStream):
     """A pipe cannot be closed one way, so each write follows its length, and an empty one is the end."""
 
@@ -95,7 +92,7 @@ class PipeStream(trio.abc.HalfCloseableStream):
 
 
 class Listener:
-    """Takes the place of whatever was at `path`. Only this user can connect, and only from this machine."""
+    """Listens at `path`, replacing what was there. Only this user can connect, and only from this machine."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -110,7 +107,7 @@ class Listener:
             raise
 
     def renew(self) -> None:
-        """Takes its place again. Connections that are made already stay."""
+        """Listens at the path again. Existing connections stay open."""
         if self._path.is_symlink():
             self._path.unlink()
         self._path.write_text(self._token)

@@ -59,7 +59,7 @@ def start_daemon(
         )
         try:
             daemon = start(creationflags=subprocess.DETACHED_PROCESS | subprocess.CREATE_BREAKAWAY_FROM_JOB)
-        except PermissionError:  # We are in a job that lets nothing leave.
+        except PermissionError:  # We are in a job object that lets nothing leave.
             daemon = start(creationflags=subprocess.DETACHED_PROCESS)
         daemon.returncode = 0  # Nobody waits for it, which Python would otherwise warn of.
     return PipeStream(ours)

@@ -1,4 +1,4 @@
-"""Where things are kept on this machine, and how its paths are spelled."""
+"""Files and folders: where things are kept, how paths are spelled, locks, and watching for changes."""
 
 import sys
 
@@ -69,7 +69,7 @@ def birth_time(path: str) -> float | None:
 
 
 def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> None:
-    """Read-only files go too, as git's are."""
+    """Removes a folder with all its files, also read-only ones such as git's."""
     with suppress(OSError):
         shutil.rmtree(folder)
         return
@@ -88,12 +88,13 @@ def _make_writable(path: str | os.PathLike[str]) -> None:
             _make_writable(os.path.join(path, name))
 
 
-# Locks that end with the process that holds them. No child inherits one unasked.
-# A file is locked by being open for writing while others may only read it. Unlike a lock on a range of bytes,
-# that can be handed to another process. Nobody can remove the file meanwhile, or move a folder above it.
-
-
 class FileLock(NamedTuple):
+    """A lock that ends with its process: the file is open for writing, and others may only read.
+
+    Unlike a lock on a range of bytes, it can be handed to another process, though no child inherits it
+    unasked. Nobody can remove the file meanwhile, or move a folder above it.
+    """
+
     descriptor: int
 
     def write(self, signature: bytes) -> None:
@@ -111,7 +112,7 @@ class FileLock(NamedTuple):
 
 
 class FolderLock(NamedTuple):
-    """It need hold nothing, since the folder and its open files cannot go. A link to it can still change."""
+    """Holds nothing, since a folder with open files cannot be moved. A link to it can still change."""
 
     real_path: str
 
@@ -121,7 +122,7 @@ class FolderLock(NamedTuple):
         return False
 
     def identify(self, name: str) -> object:
-        """Equal for as long as that name in the folder is the same file."""
+        """Returns a value that stays equal while that name in the folder is the same file."""
         return os.path.exists(os.path.join(self.real_path, name))
 
     def close(self) -> None:
@@ -144,11 +145,8 @@ def try_lock_folder(path: Path) -> FolderLock | None:
     return FolderLock(os.path.realpath(path, strict=True))
 
 
-# Learning that a name in a folder has been removed or replaced.
-
-
 class FolderWatch:
-    """On a file system that cannot tell it of changes, it wakes every second."""
+    """Wakes when a name in a folder changes, or every second if the file system cannot tell."""
 
     def __init__(self, folder: Path) -> None:
         self._changed: int | None = None
@@ -156,7 +154,7 @@ class FolderWatch:
             self._changed = api.watch_folder(str(folder), False, _FILE_NAMES_CHANGED)
 
     async def wait(self) -> None:
-        """Returns once something may have changed since it last did."""
+        """Returns once something may have changed since the last call."""
         if self._changed is None:
             await trio.sleep(_POLL_SECONDS)
             return

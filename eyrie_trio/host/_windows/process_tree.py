@@ -1,4 +1,4 @@
-"""Which processes of a job are its program's, and which have detached themselves and are the user's.
+"""Which processes of a job object are its program's, and which have detached themselves and are the user's.
 
 What would outlive the closing of a terminal has detached itself, unless the program itself started it.
 """
@@ -7,81 +7,41 @@ import sys
 
 assert sys.platform == "win32"
 
-import _winapi
-import ctypes
 import os
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from ctypes.wintypes import DWORD, LARGE_INTEGER
 from pathlib import PurePath
 from typing import Final, NamedTuple
 
 import psutil
 
-from eyrie_trio.host._windows import api, consoles
+_HELPER_SECONDS: Final = 30.0
 
-_PROCESS_LIST: Final = 3
-_EXTENDED_LIMITS: Final = 9
-_KILL_ON_CLOSE: Final = 0x2000
-_PIDS_MAX: Final = 4096  # At one look.
-
-
-# Job objects. All that a process in one starts is in it too, and dies when this process does.
-# Nothing may leave a job: Git Bash and Node have every child leave one that allows it.
-
-
-class _BasicLimits(ctypes.Structure):
-    _fields_ = (
-        ("times", LARGE_INTEGER * 2),
-        ("flags", DWORD),
-        ("working_set", ctypes.c_size_t * 2),
-        ("processes", DWORD),
-        ("affinity", ctypes.c_size_t),
-        ("scheduling", DWORD * 2),
-    )
-
-
-class _ExtendedLimits(ctypes.Structure):
-    _fields_ = (("basic", _BasicLimits), ("io", LARGE_INTEGER * 6), ("memory", ctypes.c_size_t * 4))
-
-
-class _ProcessList(ctypes.Structure):
-    _fields_ = (("assigned", DWORD), ("listed", DWORD), ("pids", ctypes.c_size_t * _PIDS_MAX))
-
-
-class Job:
-    def __init__(self) -> None:
-        self._handle = api.create_job(None, None)
-        self._limit(_KILL_ON_CLOSE)
-
-    def adopt(self, suspended_pid: int) -> None:
-        """Takes in a process that has not run yet, and lets it run."""
-        process = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, suspended_pid)
-        try:
-            api.assign_to_job(self._handle, process)
-            if status := api.resume_process(process):
-                raise OSError(f"It could not be resumed (status {status & 0xFFFFFFFF:#x})")
-        finally:
-            _winapi.CloseHandle(process)
-
-    def pids(self) -> list[int]:
-        if not self._handle:  # Windows would answer for the job that we are in.
-            return []
-        found = _ProcessList()
-        with suppress(OSError):  # There are more than fit.
-            api.query_job(self._handle, _PROCESS_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
-        return list(found.pids[: found.listed])
-
-    def release(self) -> None:
-        """What is still in it lives on."""
-        if self._handle:
-            self._limit(0)
-            _winapi.CloseHandle(self._handle)
-            self._handle = 0
-
-    def _limit(self, flags: int) -> None:
-        limits = _ExtendedLimits(_BasicLimits(flags=flags))
-        api.set_job(self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits))
+# Only a process without a console can attach to another's, so a helper does. It is given as text, so that it
+# does not depend on files that an upgrade may have replaced.
+_HELPER: Final = """
+import ctypes, os, sys
+kernel, user = ctypes.WinDLL("kernel32", use_last_error=True), ctypes.WinDLL("user32")
+HAS_NO_CONSOLE, CTRL_C = 6, 0
+action, *pids = sys.argv[1:]
+visited = set()
+for pid in map(int, pids):
+    kernel.FreeConsole()
+    if pid in visited:
+        continue
+    if not kernel.AttachConsole(pid):
+        is_apart = ctypes.get_last_error() == HAS_NO_CONSOLE
+    elif action == "interrupt":
+        is_apart, sharing = False, (ctypes.c_ulong * 1024)()
+        visited.update(sharing[: kernel.GetConsoleProcessList(sharing, len(sharing))])
+        kernel.SetConsoleCtrlHandler(None, True)
+        kernel.GenerateConsoleCtrlEvent(CTRL_C, 0)
+    else:
+        is_apart = user.IsWindowVisible(kernel.GetConsoleWindow())
+    if is_apart:
+        os.write(1, b"%d " % pid)
+"""
 
 
 class Member(NamedTuple):
@@ -93,19 +53,19 @@ class Member(NamedTuple):
 
 
 class Survey:
-    """Finds a job's processes, again and again over the few seconds that stopping them takes."""
+    """Finds a program's processes, again and again over the few seconds that stopping them takes."""
 
-    def __init__(self, job: Job, leader_pid: int) -> None:
-        self._job = job
+    def __init__(self, list_pids: Callable[[], list[int]], leader_pid: int) -> None:
+        self._list_pids = list_pids
         self._leader_pid = leader_pid
         self._is_detached = {leader_pid: False}
         self.has_met_nohup = False
 
     def members(self) -> dict[int, Member]:
-        table = dict(_living(self._job.pids()))
+        table = dict(_living(self._list_pids()))
         new = {pid: member for pid, member in table.items() if pid not in self._is_detached}
         further_down = [pid for pid, member in new.items() if member.parent_pid != self._leader_pid]
-        apart = consoles.standing_apart(further_down)
+        apart = _standing_apart(further_down)
         for pid, member in sorted(new.items(), key=lambda entry: entry[1].process.create_time()):
             is_under_detached = self._is_detached.get(member.parent_pid, False)
             is_under_nohup = member.typed_as == "nohup"
@@ -114,11 +74,11 @@ class Survey:
         return {pid: member for pid, member in table.items() if not self._is_detached[pid]}
 
     def has_orphans(self) -> bool:
-        """Far quicker than `members`, which starts a helper."""
-        return bool(self.jobs(dict(_living(self._job.pids()))))
+        """Whether there may be jobs. This is far quicker than `members`, which starts a helper."""
+        return bool(self.jobs(dict(_living(self._list_pids()))))
 
     def jobs(self, members: dict[int, Member]) -> list[str]:
-        """Those that a command has left behind it, as against the program's own helpers."""
+        """Returns the command lines that a command has left running, but not the program's own helpers."""
         parents = {*members, self._leader_pid, os.getpid()}
         return [member.command for member in members.values() if member.parent_pid not in parents]
 
@@ -132,3 +92,27 @@ def _living(pids: list[int]) -> Iterator[tuple[int, Member]]:
             if str(facts["name"]).lower() != "conhost.exe":  # A console ends with its last process.
                 typed_as = PurePath((facts["environ"] or {}).get("_", "")).stem
                 yield pid, Member(process, facts["ppid"], " ".join(facts["cmdline"] or ()), typed_as)
+
+
+def _standing_apart(pids: Iterable[int]) -> set[int]:
+    """Returns the processes with no console, such as desktop programs, or with a window of their own."""
+    return _visit("look", pids)
+
+
+def interrupt(pids: Iterable[int]) -> None:
+    """Presses Ctrl-C, once, in each of their consoles."""
+    _visit("interrupt", pids)
+
+
+def _visit(action: str, pids: Iterable[int]) -> set[int]:
+    if arguments := list(map(str, pids)):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            helper = subprocess.run(
+                [sys.executable, "-I", "-S", "-c", _HELPER, action, *arguments],
+                input=b"",
+                capture_output=True,
+                timeout=_HELPER_SECONDS,
+                creationflags=subprocess.CREATE_NO_WINDOW,
+            )
+            return set(map(int, helper.stdout.split()))
+    return set()

@@ -52,17 +52,17 @@ def take_stdio() -> trio.abc.Stream:
 
 @contextmanager
 def stop_requests() -> Iterator[AsyncIterator[object]]:
-    """Each time that this process is asked to end, which it then no longer does by itself."""
+    """Catches the signals that ask this process to end, and gives them as a stream."""
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGBREAK) as signals:
         yield signals
 
 
 def suspend() -> None:
-    """No shell here could take it up again."""
+    """Does nothing, since no shell on Windows could resume the process."""
 
 
 def is_closed_pipe(error: OSError) -> bool:
-    """Whether it says that nobody reads what was written. The C library calls that an invalid argument."""
+    """Whether the error means that the reader has gone. The C library calls that an invalid argument."""
     is_from_writing = error.filename is None and error.winerror is None
     return isinstance(error, BrokenPipeError) or (error.errno == errno.EINVAL and is_from_writing)
 
@@ -94,7 +94,7 @@ def _discard_keys() -> None:
 
 
 async def _read_line(echo: bool) -> bytes:
-    """Key by key, since the console's own reading of a line cannot be cancelled."""
+    """Reads key by key, since the console's own reading of a line cannot be cancelled."""
     line = ""
     while not line.endswith("\n"):
         while not msvcrt.kbhit():  # noqa: ASYNC110 (the console's handle also wakes for what is no key)
