@@ -1,6 +1,6 @@
 """Appending to a log: which run an event belongs to, and how runs begin and end."""
 
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final, NamedTuple, cast
 
@@ -20,9 +20,6 @@ from eyrie_trio.store.log.tail import OpenItem, OpenRun, Tail, WorkFlag
 from eyrie_trio.store.tables import agents, queue, sessions
 from eyrie_trio.store.tables.queue import UserPrompt
 from eyrie_trio.text import repaired
-
-Job = Callable[[str], Awaitable[None]]
-"""A control run that the daemon carries out itself. It is given the run's id, and raises to fail."""
 
 OnTurnEnd = Callable[[Database, str, RunCompleted], events.Notice | None]
 """Called with the session's id just before a turn's ending is stored. It may add a notice to the turn."""
@@ -59,7 +56,6 @@ class Claim(NamedTuple):
     run_id: str
     work: UserPrompt | ControlRequested
     queued_id: str | None = None
-    job: Job | None = None
 
     @property
     def options(self) -> TurnOptions:
@@ -169,7 +165,7 @@ class Log:
 
     # Beginning runs
 
-    def begin(self, work: UserPrompt | events.ControlRequested, job: Job | None = None) -> str:
+    def begin(self, work: UserPrompt | events.ControlRequested) -> str:
         """Claims the session for a turn or a control command, and returns the run's id."""
         assert self.is_free
         if self.run:
@@ -181,7 +177,7 @@ class Log:
             run_id = self._begin_run("turn", work.as_event())
         else:
             run_id = self._begin_run("control", work)
-        self.claim = Claim(run_id, work, job=job)
+        self.claim = Claim(run_id, work)
         return run_id
 
     def begin_queued(self) -> None:
