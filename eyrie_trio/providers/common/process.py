@@ -18,11 +18,10 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
 from eyrie_trio.providers.common.lines import InputLine, LineReader, Translate
+from eyrie_trio.providers.common.pacing import OutputPipe
 from eyrie_trio.providers.contract import Emit, Launch, Line
 
 _READ_BYTES: Final = 64 * KIB
-_FLOOD_READ_BYTES: Final = 256 * KIB
-_AHEAD_BYTES: Final = 16 * KIB
 
 
 HANDSHAKE_SECONDS: Final = 60.0
@@ -33,33 +32,6 @@ LAST_READ_SECONDS: Final = 1.0
 _STDERR_TAIL_BYTES: Final = 2 * KIB
 _STDERR_NOTICES_MAX: Final = 20
 _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
-
-
-# An agent's stdout, which is read in large pieces in a flood, and ahead of its turn in a crowd.
-
-
-class OutputPipe:
-    def __init__(self, stdout: trio.abc.ReceiveStream, delta_mark: bytes | None) -> None:
-        self._stdout = stdout
-        self._delta_mark = delta_mark
-        self._read_bytes = _READ_BYTES
-        self._ahead = b""
-
-    async def read(self) -> bytes:
-        """Empty at the end."""
-        chunk, self._ahead = self._ahead or bytes(await self._stdout.receive_some(self._read_bytes)), b""
-        if len(chunk) == self._read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
-            self._read_bytes = _FLOOD_READ_BYTES
-            host.widen_pipe(self._stdout, self._read_bytes)
-        return chunk
-
-    def read_ahead(self) -> bool:
-        """True if at most a little streamed text has come. It counts marks, as parsing costs far more."""
-        if (chunk := host.read_waiting(self._stdout, _AHEAD_BYTES)) is None:
-            return True
-        self._ahead += chunk
-        deltas = chunk.count(self._delta_mark) if self._delta_mark else 0
-        return 0 < deltas == chunk.count(b"\n") and len(self._ahead) < _AHEAD_BYTES
 
 
 class AgentProcess:

@@ -7,7 +7,7 @@ import orjson
 import pytest
 import trio
 
-from eyrie_trio.providers.common.process import OutputPipe
+from eyrie_trio.providers.common.pacing import OutputPipe
 from tests.support.transcripts import DIALECT_TESTS, load
 
 DELTA, OTHER = b'{"delta":"a \\"delta\\": b"}\n', b'{"done":true}\n'
