@@ -1,7 +1,8 @@
-"""Telling a run's own changes from the user's.
+"""Tells a run's own changes from the user's.
 
-The daemon looks at the checkout several times in a run. Each difference between two looks is a step, and the
-file's times say when it was made. At the end, the steps made while a tool call ran are the run's record.
+`Activity` follows when the run's tool calls were running. `ChangeTracker` looks at the checkout several times
+in a run. Each difference between two looks is a step, and the file's times say when it was made. At the end,
+the steps made while a tool call ran are the run's record.
 """
 
 import math

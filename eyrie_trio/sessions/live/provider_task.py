@@ -43,7 +43,9 @@ class ProviderTask:
         self._calls = calls
         self._live = live
         self._catalog = live.services.catalog
+        self._memory = live.memory
         self._state = live.state
+        self._changed = live.changed
         self._output = Output(live, self.move)
         self._running: RunningAgent | None = None
         self._nursery: trio.Nursery
@@ -66,7 +68,7 @@ class ProviderTask:
     def keep_secrets(self, secrets: Sequence[str]) -> None:
         """Keeps a user's secret answers out of the log and the raw files from now on."""
         if secrets:
-            self._live.memory.secrets.update(secret for secret in secrets if secret.strip())
+            self._memory.secrets.update(secret for secret in secrets if secret.strip())
             self._output.stop_raw_capture()
 
     def interrupt(self, by: Interrupter, run: OpenRun | None) -> None:
@@ -80,9 +82,9 @@ class ProviderTask:
     def follow(self, outcome: Outcome) -> None:
         """Updates the state after each of the writer's commits, and carries out the actions that result."""
         if outcome.claim and outcome.claim.queued_id:
-            self._live.memory.environment = self._live.memory.queued.pop(outcome.claim.queued_id, None)
+            self._memory.environment = self._memory.queued.pop(outcome.claim.queued_id, None)
         if outcome.claim or outcome.failure:
-            self._live.memory.has_failed = outcome.claim is None
+            self._memory.has_failed = outcome.claim is None
         state = self._state
         has_moved = (outcome.run, outcome.has_scheduled_work) != (state.open_run, state.has_scheduled_work)
         self._live.committed.fire()
@@ -109,7 +111,7 @@ class ProviderTask:
                     self._lifetime.deadline = math.inf
                 case Action.STOP_AGENT:
                     self._lifetime.cancel()
-        self._live.changed.fire()
+        self._changed.fire()
 
     # The task
 
@@ -117,7 +119,7 @@ class ProviderTask:
         state = self._state
         async with trio.open_nursery() as self._nursery:
             while True:
-                await self._live.changed.until(lambda: state.wants_agent or not state.is_needed)
+                await self._changed.until(lambda: state.wants_agent or not state.is_needed)
                 if not state.wants_agent:
                     break
                 await self._run_agent()
@@ -194,7 +196,7 @@ class ProviderTask:
                     raise EyrieError.from_wire(body.error)
 
     async def _connect(self) -> None:
-        environment = self._live.memory.environment if self._state.claim else self._calls.environment
+        environment = self._memory.environment if self._state.claim else self._calls.environment
         dialect, launch = self._catalog.launch_for(self._live.id, environment)
         launch = launch._replace(pace=partial(self._live.services.pacer.after_read, self._live.id))
         if claim := self._state.claim:
@@ -227,7 +229,7 @@ class ProviderTask:
                     message = f"{launch.program.name} did not answer in {ORDER_SECONDS:g} s."
                     raise EyrieError("provider.failed", message)
                 self._state.order_in_hand = None
-                self._live.changed.fire()
+                self._changed.fire()
         finally:
             self._state.order_in_hand = None
             self._early_notices.release()  # Those held are dropped, but later ones are logged.
@@ -259,7 +261,7 @@ class ProviderTask:
             if trio.current_time() >= eviction:
                 break
             with trio.move_on_at(eviction):
-                await self._live.changed.wait()
+                await self._changed.wait()
         return None
 
     async def _begin(self, running: RunningAgent, claim: Claim) -> None:
