@@ -10,8 +10,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError, conflict
 from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.protocol.validation import InvalidValueError, check_free_form
-from eyrie_trio.providers.common.slash_commands import command_in
-from eyrie_trio.providers.contract import Agent
+from eyrie_trio.providers.contract import Agent, command_in
 from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.live.state import Steer
 from eyrie_trio.sessions.manager import Request

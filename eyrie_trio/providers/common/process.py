@@ -1,4 +1,4 @@
-"""An agent's process: started with a deadline, read without pause, and stopped with all that it started."""
+"""Runs an agent's process: starts it with a deadline, reads it, and stops it with all that it started."""
 
 import math
 import os
@@ -64,10 +64,10 @@ class AgentProcess:
         self._input.append(InputLine(message))
         self._input_bytes += self._input[-1].size
         self._input_waiting.set()
-        self._watch.expect_command()  # It may be a prompt or an approval.
+        self._watch.expect_command()  # A prompt or an approval may start one.
 
     async def say(self, *bodies: Body) -> None:
-        """Logs what the dialect has to say itself, after all the lines translated so far."""
+        """Logs the dialect's own events, after all the lines translated so far."""
         await self._emit([Line((), bodies)])
 
     def ready(self) -> None:
@@ -76,7 +76,7 @@ class AgentProcess:
         self._in_use.deadline = math.inf
 
     def relay_stderr(self) -> None:
-        """Makes notices of what the agent has printed on stderr, and prints from now on."""
+        """Turns the agent's stderr into notices: what it has printed so far, and all that follows."""
         self._nursery.start_soon(self._relay_stderr)
 
     async def _relay_stderr(self) -> None:
@@ -93,7 +93,7 @@ class AgentProcess:
         self._noted_commands = self._watch.running_commands()
 
     def stop_commands_since_noted(self) -> None:
-        """For an agent that may leave a turn's commands running when it is interrupted."""
+        """Stops the commands begun since `note_commands`. Some agents leave them running at an interrupt."""
 
         async def stop(commands: set[int]) -> None:
             if jobs := await host.stop_commands(commands, TERMINATE_SECONDS):
@@ -117,7 +117,7 @@ class AgentProcess:
             process, tree = await run.spawn(argv, self._launch.cwd, variables, self._launch.ledger)
         self._watch.begin(process, tree)
         async with open_plain_nursery() as self._nursery:
-            self._nursery.start_soon(self._tend_pipes, process, translate)
+            self._nursery.start_soon(self._serve_pipes, process, translate)
             self._in_use.relative_deadline = HANDSHAKE_SECONDS
             try:
                 with self._in_use:
@@ -127,9 +127,9 @@ class AgentProcess:
                     await self._stop(process)
                     await self._last_read.allow(LAST_READ_SECONDS)
         if self._in_use.cancelled_caught:
-            raise self._death(process)
+            raise self._exit_error(process)
 
-    async def _tend_pipes(self, process: trio.Process, translate: Translate) -> None:
+    async def _serve_pipes(self, process: trio.Process, translate: Translate) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
         with self._last_read.reading():
             async with process.stdout, process.stderr, trio.open_nursery() as nursery:
@@ -209,7 +209,7 @@ class AgentProcess:
         if jobs:
             await self.say(jobs_ended(jobs))
 
-    def _death(self, process: trio.Process) -> EyrieError:
+    def _exit_error(self, process: trio.Process) -> EyrieError:
         fault = self._fault or f"did not finish its handshake within {HANDSHAKE_SECONDS:g} s, and ended"
         ending = host.describe_exit(process.returncode or 0)
         message = f"{self._launch.program.name} ({self._launch.program.executable}) {fault} with {ending}."
@@ -252,7 +252,7 @@ def _plain_text(printed: bytes) -> str:
 
 
 def _without_interruptions(lines: Sequence[Line]) -> Sequence[Line]:
-    """What outlives a dead launcher gives up its turn as it is stopped. That turn has failed."""
+    """Drops `interrupted` endings. An agent whose launcher has died reports one, but its turn has failed."""
     return [
         Line(
             raws, [each for each in bodies if type(each) is not RunCompleted or each.status != "interrupted"]

@@ -1,4 +1,4 @@
-"""Refusing an agent that is older than its `Program.minimum_version`, in words that say how to upgrade."""
+"""Refuses an agent that is older than its `Program.minimum_version`, and says how to upgrade it."""
 
 import re
 from collections.abc import AsyncIterator
@@ -15,14 +15,14 @@ _BUILT_FROM_SOURCE: Final = (0, 0, 0)
 
 
 def numbers(version: str | None) -> tuple[int, ...] | None:
-    """For comparing. None if the text does not tell how old the program is."""
+    """Parses a version for comparing. Returns None if the text does not tell how old the program is."""
     found = _VERSION.search(version or "")
     parts = tuple(map(int, found.groups())) if found else None
     return None if parts == _BUILT_FROM_SOURCE else parts
 
 
 async def require(launch: Launch, reported: str | None = None) -> str | None:
-    """The version that the handshake reported, or else that `--version` prints. Raises if it is too old."""
+    """Returns the reported version, or else the one that `--version` prints. Raises if it is too old."""
     program = launch.program
     if not (minimum := numbers(program.minimum_version)):
         return reported
@@ -37,7 +37,7 @@ async def require(launch: Launch, reported: str | None = None) -> str | None:
 
 @asynccontextmanager
 async def checking_version_on_failure(launch: Launch) -> AsyncIterator[None]:
-    """Goes round `AgentProcess.running`: an old program may die on a flag before it can tell its version."""
+    """Checks the version if the agent fails, since an old one may die on a flag before its handshake."""
     try:
         yield
     except ProviderError as error:
