@@ -18,9 +18,9 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.acp import settings
+from eyrie_trio.providers.acp.items import ToolCall, content_text
 from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
-from eyrie_trio.providers.acp.tools import ToolCall, content_text
 from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.common.tool_server import SERVER_NAME, ToolServer

@@ -21,12 +21,12 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import results
+from eyrie_trio.providers.acp.items import Messages, ToolCall, parent_of, plan_of, text_of
 from eyrie_trio.providers.acp.outgoing import Echoes, Instructions
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.results import Meter
 from eyrie_trio.providers.acp.settings import AgentSettings
-from eyrie_trio.providers.acp.tools import Messages, ToolCall, parent_of, plan_of, text_of
 from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of
 from eyrie_trio.providers.contract import Launch
 
