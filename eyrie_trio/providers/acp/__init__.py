@@ -1,4 +1,4 @@
-"""Any agent that speaks version 1 of the Agent Client Protocol. Only `agent` waits or starts a process."""
+"""The dialect for any agent that speaks version 1 of the Agent Client Protocol (ACP)."""
 
 from typing import Final
 
@@ -20,6 +20,6 @@ DIALECT: Final = Dialect(
     builtins=BUILTINS,
     has_open_config=True,
     check_options=check_options,
-    # Each agent puts the server's name in front. The least room is in Qwen Code, with `mcp__eyrie__`.
+    # Agents put the server's name before a tool's. Qwen Code's `mcp__eyrie__` leaves the least room.
     tool_name_chars_max=lambda provider_id: {"opencode": 58, "gemini": 53}.get(provider_id, 51),
 )

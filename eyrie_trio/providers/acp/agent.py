@@ -1,4 +1,4 @@
-"""An ACP agent's process: its handshake, and the session's calls as requests."""
+"""The ACP agent, which starts the process, shakes hands, and turns the session's calls into requests."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
@@ -15,12 +15,13 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.requests import Answer
-from eyrie_trio.providers.acp import outgoing, settings
+from eyrie_trio.providers.acp import outgoing
 from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.outgoing import NOT_A_COMMAND
 from eyrie_trio.providers.acp.profile import Profile
-from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
+from eyrie_trio.providers.acp.settings import may_be_stricter
+from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn, native_events
 from eyrie_trio.providers.common import tool_server, versions
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
 from eyrie_trio.providers.common.notices import untrusted_project_notices
@@ -37,7 +38,7 @@ from eyrie_trio.providers.contract import (
 )
 
 REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, after they have answered a load.
-COMMANDS_SECONDS: Final = 3.0  # The list follows a new session, if the agent has one.
+COMMANDS_SECONDS: Final = 3.0  # An agent that has commands lists them soon after a session opens.
 SILENT_TURN_SECONDS: Final = 20.0  # OpenCode and Qwen Code retry a failing API without a word.
 DELETE_SECONDS: Final = 3.0
 DELETE_COMMAND_SECONDS: Final = 10.0
@@ -88,7 +89,7 @@ async def _started(
 
 
 class AcpAgent(Agent):
-    """One conversation. It has one prompt in flight, since each agent makes something else of two."""
+    """One process with one conversation. It takes one prompt at a time, since agents differ on a second."""
 
     def __init__(self, launch: Launch, profile: Profile, process: AgentProcess) -> None:
         self._launch = launch
@@ -97,10 +98,11 @@ class AcpAgent(Agent):
         self._process = process
         self._rpc = JsonRpc(process.send)
         self._translator = Translator(launch, profile, self._rpc.reply)
-        self.pending = self._translator.requests.pending
+        self._settings, self._requests = self._translator.settings, self._translator.requests
+        self._instructions = self._translator.instructions
+        self.pending = self._requests.pending
         self.conversation = Conversation(launch, profile, self._rpc)
         self._silence = trio.CancelScope()
-        self._mode_told_of: str | None = None
         self._commands_due = 0.0
         self.terminal_commands = profile.terminal_commands
 
@@ -108,11 +110,11 @@ class AcpAgent(Agent):
         before, history_seen = self._translator.turn, self._translator.history_seen
         bodies = self._rpc.receive(self._translator, message)
         if self._translator.turn is not before:
-            self._look_for_silence()
-        news = self._translator.settings.take_news()
+            self._restart_silence_timer()
+        news = self._settings.take_unlogged()
         if wanted := self._launch.options.native.get("events"):
             is_replay = before is None and history_seen != self._translator.history_seen
-            news += [] if is_replay else outgoing.events_in(message, wanted)
+            news += [] if is_replay else native_events(message, wanted)
         return [*news, *bodies] if news else bodies
 
     def serve_tools(self, send: Send, message: Fields) -> Sequence[Body]:
@@ -121,8 +123,8 @@ class AcpAgent(Agent):
         return bodies
 
     async def shake_hands(self, servers: Sequence[shapes.McpServer]) -> None:
-        await self._greet()
-        await self.conversation.open(self._translator.settings, servers)
+        await self.conversation.greet()
+        await self.conversation.open(self._settings, servers)
         self._commands_due = trio.current_time() + COMMANDS_SECONDS
         seen = -1
         while self.conversation.may_be_replaying and seen != self._translator.history_seen:
@@ -131,9 +133,9 @@ class AcpAgent(Agent):
         await self.configure(self._launch.options)  # After a resume too: agents forget their mode.
 
     async def info(self) -> ProviderInfo:
-        abilities = await self._greet()
+        abilities = await self.conversation.greet()
         try:
-            await self.conversation.open(self._translator.settings, [])
+            await self.conversation.open(self._settings, [])
         except EyrieError as error:
             if error.code != "provider.unauthenticated":
                 raise
@@ -149,35 +151,33 @@ class AcpAgent(Agent):
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         name, _arguments = command_in(prompt)
-        owed, unlisted = self._instructions_owed(), self._profile.unlisted_commands
-        preface = owed or (NOT_A_COMMAND if name is not None and unlisted is not None else None)
+        unsent, unlisted = self._unsent_instructions(), self._profile.unlisted_commands
+        preface = unsent or (NOT_A_COMMAND if name is not None and unlisted is not None else None)
         if preface and name and name in [*(unlisted or ()), *await self._commands()]:
-            preface = owed = None  # Nothing may come before a command.
+            preface = unsent = None  # Nothing may come before a command.
         content = self.conversation.abilities.content([preface, *prompt] if preface else prompt)
         if preface or not all(isinstance(part, str) for part in prompt):
-            self._translator.echoes.expect(content)
-        if self._translator.turn is None:  # Not sooner: a conversation with no prompt cannot be loaded again.
+            self._translator.ignore_as_title(content)
+        if self._translator.turn is None:  # A conversation with no prompt cannot be loaded again.
             await self._process.say(
-                *self.conversation.keepsakes(), *_trust_notices(self._launch, self._profile)
+                *self.conversation.resume_data(), *_trust_notices(self._launch, self._profile)
             )
             if self._has_system_prompt():
-                await self._process.say(self._translator.instructions.were_heard())
-        await self._tell_of_unverified_mode()
+                await self._process.say(self._instructions.mark_sent())
+        if notices := self._settings.unverified_mode_notices():
+            await self._process.say(*notices)
         await self._end_background()
         turn = self._translator.begin(run_id)
-        turn.command, turn.has_instructions = name, bool(owed)
-        params = {
-            **self._launch.options.native.get("turn", {}),
-            "sessionId": self.conversation.id,
-            "prompt": content,
-        }
+        turn.command, turn.has_instructions = name, bool(unsent)
+        extra = self._launch.options.native.get("turn", {})
+        params = {**extra, "sessionId": self.conversation.id, "prompt": content}
         if not self._profile.stops_commands:
             self._process.note_commands()
         self._rpc.call("session/prompt", params, partial(self._end_turn, turn))
-        self._look_for_silence()
+        self._restart_silence_timer()
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        outgoing.check_method(method)
+        outgoing.DOOR.check_method(method)
         return await self.conversation.request(method, {"sessionId": self.conversation.id, **params})
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
@@ -192,7 +192,7 @@ class AcpAgent(Agent):
             await self._end_background()  # No reply will confirm its end.
 
     async def configure(self, options: AgentOptions) -> bool:
-        known, turn = self._translator.settings, self._translator.turn
+        known, turn = self._settings, self._translator.turn
         launched, old_mode, old_agent_mode = self._launch.options.mode, known.mode, known.agent_mode_name()
         with closing(known.changes(options)) as changes:
             for change in changes:
@@ -200,8 +200,10 @@ class AcpAgent(Agent):
                 await self.conversation.request(change.method, params, partial(known.on_changed, change))
         suits = options.mode == launched or {options.mode, launched}.isdisjoint(self._profile.launch_modes)
         is_in_force = suits and (self._profile.switches_mid_turn or known.agent_mode_name() == old_agent_mode)
-        if turn and turn.is_open and not is_in_force and settings.may_be_stricter(options.mode, old_mode):
-            await self._process.say(settings.deferred(self._name, options.mode))
+        if turn and turn.is_open and not is_in_force and may_be_stricter(options.mode, old_mode):
+            text = f"{self._name} may keep its old mode until the next turn."
+            text += f" To be in {options.mode!r} now, interrupt this one."
+            await self._process.say(Notice("warning", "mode.deferred", text))
         return suits
 
     def answer(self, request_id: str, answer: Answer) -> None:
@@ -211,18 +213,18 @@ class AcpAgent(Agent):
             self.cancel_turn()
 
     def options(self) -> shapes.SessionOptions:
-        return self._translator.settings.options()
+        return self._settings.options()
 
     async def until_options_known(self) -> None:
         with trio.move_on_at(self._commands_due):
             await self._commands()
 
     def is_unused(self) -> bool:
-        """Its conversation is new and has had no prompt, so no later process will open it."""
+        """Whether the conversation is new and has had no prompt, so that no later process will open it."""
         return bool(self.conversation.id) and not self._launch.resume and self._translator.turn is None
 
     async def delete_if_unused(self) -> None:
-        """With the agent's own command, once its process has ended."""
+        """Deletes an unused conversation with the agent's own command, once its process has ended."""
         program, args = self._launch.program, self._profile.delete_args
         if not (args and self.is_unused() and "acp" in program.args) or self._launch.options.ephemeral:
             return
@@ -240,7 +242,7 @@ class AcpAgent(Agent):
             self.pending.cancel()
 
     async def watch_silence(self) -> None:
-        """Long silence is reported, once in a turn. It ends background work, which has no other end."""
+        """Reports a long silence once in a turn, or ends background work, which has no other end."""
         while True:
             with self._silence:
                 await trio.sleep_forever()
@@ -248,10 +250,10 @@ class AcpAgent(Agent):
             turn = self._translator.turn
             if turn is None or not turn.is_open:
                 continue
-            if turn.has_spoken or turn.is_in_tool_call() or self._translator.requests.has_questions():
+            if turn.has_spoken or turn.is_in_tool_call() or self._requests.has_questions():
                 turn.has_spoken = False
-                self._translator.requests.tool_server.report_progress()
-                self._look_for_silence()
+                self._requests.tool_server.report_progress()
+                self._restart_silence_timer()
             elif turn.run_id == BACKGROUND:
                 await self._end_background()
             else:
@@ -267,40 +269,25 @@ class AcpAgent(Agent):
         return self._translator.end(turn, reply)
 
     def _has_system_prompt(self) -> bool:
-        """A resume may ignore one that has changed, as Codex's does."""
+        """Whether a system prompt holds the instructions. Codex ignores a changed one on a resume."""
         return self.conversation.abilities.takes_system_prompt and not self._launch.resume
 
-    def _instructions_owed(self) -> str | None:
-        has_them = "instructions" in self._profile.carries or self._has_system_prompt()
-        return None if has_them else self._translator.instructions.owed()
-
-    async def _tell_of_unverified_mode(self) -> None:
-        known = self._translator.settings
-        if self._profile.asking_mode is None and self._mode_told_of != known.mode in ("ask", "acceptEdits"):
-            self._mode_told_of = known.mode
-            if self._profile.never_asks:
-                await self._process.say(settings.unenforced(self._name, known.mode))
-            else:
-                await self._process.say(settings.unverified(self._name, known.mode, known.agent_mode_name()))
+    def _unsent_instructions(self) -> str | None:
+        has_them = "instructions" in self._profile.handled_options or self._has_system_prompt()
+        return None if has_them else self._instructions.unsent()
 
     async def _commands(self) -> list[str]:
         with trio.move_on_after(COMMANDS_SECONDS):
-            while self._translator.settings.commands is None:  # noqa: ASYNC110 (translators set no event)
+            while self._settings.commands is None:  # noqa: ASYNC110 (translators set no event)
                 await trio.sleep(0.05)
-        return [command["name"] for command in self._translator.settings.commands or ()]
+        return [command["name"] for command in self._settings.commands or ()]
 
-    def _look_for_silence(self) -> None:
+    def _restart_silence_timer(self) -> None:
         self._silence.deadline = trio.current_time() + SILENT_TURN_SECONDS
 
     async def _end_background(self) -> None:
         while bodies := self._translator.end_background():  # More may begin while this is being logged.
             await self._process.say(*bodies)
-
-    async def _greet(self) -> outgoing.Abilities:
-        await self.conversation.greet()
-        if version := self.conversation.abilities.version:
-            await versions.require(self._launch, version)
-        return self.conversation.abilities
 
 
 def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:

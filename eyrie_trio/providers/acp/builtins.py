@@ -1,6 +1,6 @@
 """The built-in ACP agents.
 
-Three have a module with their `PROGRAM` and their `profile`. Of the presets, only the command is known.
+Three agents have a module with a `PROGRAM` and a `profile`. The others are presets: only a command is known.
 """
 
 from pathlib import Path
@@ -45,7 +45,7 @@ BUILTINS: Final[dict[str, Program]] = {
 
 
 def profile_for(launch: Launch, scratch: Path) -> Profile:
-    """A built-in agent is also known by its program, as when it is added again with another key."""
+    """Finds the profile by the provider's id, or else by its program, since a user may add it again."""
     program_name = Path(launch.program.executable).stem
     agent = _AGENTS.get(launch.provider_id) or _AGENTS.get(program_name)
     site = Site(launch, environment_for(launch.program, launch.environment), scratch)

@@ -1,4 +1,4 @@
-"""Greeting an agent, and opening its conversation, new or old."""
+"""Greets an agent, and opens a new conversation or reopens an earlier one."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,12 +12,14 @@ from eyrie_trio.protocol.signals import NoRaw, Remember
 from eyrie_trio.providers.acp import outgoing, results
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
+from eyrie_trio.providers.common import versions
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, objects_in
 from eyrie_trio.providers.contract import ContextLostError, Launch
 
 _FOLDER: Final = "folder"
 _OFFER: Final = "offer"
 _OFFERED: Final = ("modes", "models", "configOptions")
+_FORK_HINT: Final = "If this keeps failing, fork the session: the fork goes on with a transcript."
 _SESSION: Final = r"(session|thread|conversation)( id)?(:? \S+)?"
 _UNKNOWN_SESSION: Final = re.compile(
     rf"((no such|unknown) {_SESSION}|{_SESSION} (not found|does not exist)(:? \S+)?)\.?", re.IGNORECASE
@@ -36,9 +38,12 @@ class Conversation:
         self._rpc = rpc
         self._offer: Fields = {}
 
-    async def greet(self) -> None:
+    async def greet(self) -> outgoing.Abilities:
         greeting = await self.request("initialize", outgoing.INITIALIZE)
         self.abilities = outgoing.Abilities(self._name, self._profile, greeting)
+        if self.abilities.version:
+            await versions.require(self._launch, self.abilities.version)
+        return self.abilities
 
     async def open(self, settings: AgentSettings, servers: Sequence[shapes.McpServer]) -> None:
         params = self.abilities.opening(self._launch, servers)
@@ -49,7 +54,7 @@ class Conversation:
             result = await self.request("session/new", params)
         try:
             self.id = self.id or result["sessionId"]
-            if resume:  # The reply may leave out what it offers, and never has its defaults.
+            if resume:  # The reply to a resume may omit the agent's options, and never has their defaults.
                 settings.on_offered_before(self._launch.memo.get(_OFFER, {}))
             settings.on_opened(result)
         except (KeyError, TypeError, AttributeError) as error:
@@ -57,11 +62,11 @@ class Conversation:
             raise EyrieError("provider.failed", message) from None
         self._offer = {key: result[key] for key in _OFFERED if result.get(key)}
 
-    def keepsakes(self) -> list[Body]:
-        """What a later process needs to open it again."""
+    def resume_data(self) -> list[Body]:
+        """Returns what to store so that a later process can reopen the conversation."""
         if self._launch.resume:
             return [Remember(_FOLDER, self._launch.cwd)]
-        memo: Fields = dict.fromkeys(self._launch.memo)  # That of a conversation that was lost is forgotten.
+        memo: Fields = dict.fromkeys(self._launch.memo)  # This clears a lost conversation's memo.
         memo[_FOLDER] = self._launch.cwd
         if self._offer and self._profile.asking_mode is None:
             memo[_OFFER] = self._offer
@@ -95,28 +100,21 @@ class Conversation:
     async def _reopen(self, params: Fields) -> Fields:
         # ACP ties a session to its folder: OpenCode accepts another `cwd`, and then looks for the first.
         has_moved = self._launch.memo.get(_FOLDER, self._launch.cwd) != self._launch.cwd
-        if (
-            has_moved
-            or self._launch.options.ephemeral
-            or not (self.abilities.resumes or self.abilities.loads)
-        ):
+        can_reopen = self.abilities.resumes or self.abilities.loads
+        if has_moved or self._launch.options.ephemeral or not can_reopen:
             raise ContextLostError
         self.may_be_replaying = not (self.abilities.resumes or self._profile.replays_before_reply)
+        method = "session/resume" if self.abilities.resumes else "session/load"
         try:
-            return await self._rpc.request(
-                "session/resume" if self.abilities.resumes else "session/load", params
-            )
+            return await self._rpc.request(method, params)
         except RpcError as error:
             failure = results.failure(self._name, self._profile, error)
             if await self._means_gone(error, failure):
                 raise ContextLostError from error
-            hint = (
-                "If it never opens this conversation again, a fork of the session goes on with a transcript."
-            )
-            raise EyrieError(failure.code, f"{failure.message}\n{hint}") from None
+            raise EyrieError(failure.code, f"{failure.message}\n{_FORK_HINT}") from None
 
     async def _means_gone(self, error: RpcError, failure: EyrieError) -> bool:
-        """Few agents have a code for an unknown id, and a passing fault must not cost the conversation."""
+        """Whether the conversation is gone for good. Few agents have an error code for that."""
         wording = self._profile.unknown_session or _UNKNOWN_SESSION
         if wording.fullmatch(results.cause_of(error).strip()):
             return True
@@ -126,7 +124,7 @@ class Conversation:
 
     async def _is_listed(self) -> bool:
         params = {"cwd": self._launch.cwd}
-        while True:  # The handshake's deadline bounds it. Titles repeat prompts, so no page is kept raw.
+        while True:  # The handshake's deadline ends this. Pages are not kept raw: titles repeat prompts.
             page = await self.request("session/list", params, lambda _page: [NoRaw()])
             if any(listed.get("sessionId") == self.id for listed in page.get("sessions", ())):
                 return True

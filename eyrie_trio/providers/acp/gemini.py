@@ -1,8 +1,9 @@
-"""Gemini CLI."""
+"""Gemini CLI's profile, and reading the user's policy rules that make it ask about edits."""
 
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -10,8 +11,7 @@ from typing import Final
 import orjson
 
 from eyrie_trio import host
-from eyrie_trio.providers.acp import profile as own_settings
-from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust, folder_args
+from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust, folder_args, read_settings, read_text
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in
 from eyrie_trio.providers.common.tool_calls import short_path
 from eyrie_trio.providers.contract import Program
@@ -42,13 +42,13 @@ def profile(site: Site) -> Profile:
     return Profile(
         env={"GEMINI_CLI_TRUST_WORKSPACE": "true" if site.launch.trusted else "false"},
         args=folder_args(site),
-        carries=["additionalDirs"],
+        handled_options=["additionalDirs"],
         login_command="gemini",
         login_hint="Run `gemini` once to log in, or set GEMINI_API_KEY.",
         trust=Trust([".gemini"], ["GEMINI.md"], stops_all_mcp=True),
         stops_commands=True,
         asking_mode="default",
-        like_modes={"autoEdit": "acceptEdits", "yolo": "full"},
+        equivalent_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
         rule_asks_about=partial(_rule_asks_about, site.launch.cwd, _asking_patterns(site)),
         session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
@@ -75,12 +75,12 @@ def _rule_asks_about(cwd: str, patterns: list[str], edit: Edit) -> bool:
     ]
     try:
         return any(_UNSEEN_ARGUMENTS.search(it) or re.search(it, call) for it in patterns for call in calls)
-    except re.error:  # It is written for JavaScript.
+    except re.error:  # The pattern uses JavaScript's syntax, so it may match.
         return True
 
 
 def _asking_patterns(site: Site) -> list[str]:
-    """The `argsPattern` of each rule that asks about edits even when they are accepted. Empty matches all."""
+    """Returns the `argsPattern` of each rule that asks even about accepted edits. "" matches any edit."""
     patterns = []
     for rule in _rules(site):
         named = rule.get("toolName", "*")
@@ -97,22 +97,18 @@ def _asking_patterns(site: Site) -> list[str]:
 def _rules(site: Site) -> Iterator[Fields]:
     home = Path(site.env.get("GEMINI_CLI_HOME") or host.user_home(site.env))
     machine = host.machine_settings_folder("gemini-cli", on_macos="GeminiCli")
-    folders = [
-        machine,
-        home / ".gemini",
-        *([Path(site.launch.cwd, ".gemini")] if site.launch.trusted else []),
-    ]
+    folders = [machine, home / ".gemini"]
+    if site.launch.trusted:
+        folders.append(Path(site.launch.cwd, ".gemini"))
     files = [folder / "settings.json" for folder in folders]
     files.append(Path(site.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or machine / "system-defaults.json"))
     places = [folder / "policies" for folder in folders]
-    for settings in map(own_settings.read, files):
+    for settings in map(read_settings, files):
         if names := fields_of(settings.get("tools")).get("confirmationRequired"):
             yield {"toolName": names, "decision": "ask_user"}
         for given in [*settings.get("policyPaths", ()), *settings.get("adminPolicyPaths", ())]:
             places.append(home / given[2:] if given.startswith("~/") else Path(site.launch.cwd, given))
     for place in places:
         for path in (place, *place.glob("*.toml")):
-            try:
-                yield from objects_in(tomllib.loads(own_settings.text_of(path)).get("rule"))
-            except tomllib.TOMLDecodeError:
-                continue  # Gemini CLI skips it too.
+            with suppress(tomllib.TOMLDecodeError):  # Gemini CLI skips a broken file too.
+                yield from objects_in(tomllib.loads(read_text(path)).get("rule"))

@@ -1,4 +1,4 @@
-"""Tool calls. ACP sends each as a series of patches that repeat themselves; only what is new is passed on."""
+"""The items of a turn, which are its messages and tool calls, built up from ACP's updates."""
 
 import itertools
 import os
@@ -31,9 +31,6 @@ _EXIT_CODE_KEYS: Final = ("exitCode", "exit_code", "exit")
 _OUTPUT_KEYS: Final = ("output", "stdout", "stderr")
 
 
-# Messages, which ACP sends as chunks with no start, no end and often no id.
-
-
 class _Message(NamedTuple):
     role: shapes.Role
     agent_id: str | None
@@ -42,7 +39,10 @@ class _Message(NamedTuple):
 
 
 class Messages:
-    """One turn's messages. The agent and each of its sub-agents, known by `parent`, have at most one open."""
+    """One turn's messages, which ACP sends as chunks with no start, no end and often no id.
+
+    The agent has at most one message open, and so has each sub-agent, which is known by `parent`.
+    """
 
     def __init__(self, run_id: str, *, has_thought_subjects: bool) -> None:
         self._item_ids = (f"{run_id}-{number}" for number in itertools.count(1))
@@ -84,7 +84,7 @@ class Messages:
 
 
 def text_of(block: Fields) -> str:
-    """A content block as Markdown. What has no text is named."""
+    """Converts a content block to Markdown. A block that has no text becomes a placeholder."""
     match block:
         case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
             return text
@@ -98,23 +98,23 @@ def text_of(block: Fields) -> str:
 
 
 def parent_of(update: Fields) -> str | None:
-    """Qwen Code marks the work of a sub-agent."""
+    """Returns the call of the sub-agent that an update belongs to. Only Qwen Code reports that."""
     return string_of((update.get("_meta") or {}).get("parentToolCallId")) or None
 
 
 class ToolCall:
-    """One call. `shown` holds the fields of `tool.started` as the log now has them."""
+    """One tool call. ACP sends it as patches that repeat each other, and only what is new is logged."""
 
     def __init__(self, first: Fields, cwd: str, profile: Profile) -> None:
         self.id: str = first["toolCallId"]
         self.parent = parent_of(first)
         self.name = _name(first, profile)
-        self.shown: dict[str, Any] = {}
+        self.shown: dict[str, Any] = {}  # The fields of `tool.started`, as the log now has them.
         self.whole_title = self.name
         self.is_plan = self.name == profile.plan_tool or first.get("kind") == "switch_mode"
         self.is_denied = False
         self.has_ended = False
-        self._is_hidden = self.name == profile.question_tool  # Its questions stand for it.
+        self._is_hidden = self.name == profile.question_tool  # The log shows its questions instead.
         self.is_private = self._is_hidden  # Its lines may repeat a question or an answer.
         self._lists_todos = self.name == profile.todo_tool
         self._cwd = cwd
@@ -122,20 +122,20 @@ class ToolCall:
         self._diff_entries: list[Fields] = []
         self._has_asked_with_diffs = False
         self._output = ""
-        self._text = ""  # Its content and its raw output stand until a patch replaces them.
+        self._text = ""  # The text and the raw output are kept until a patch replaces them.
         self._raw_output: object = None
         self._pictures: list[tuple[str, str]] = []
         self._exit_code: int | None = None
 
     def on_permission(self, patch: Fields) -> list[Body]:
-        """The request may hold what no update does. Its diff is of whole files, so it is the one kept."""
+        """Applies a permission request's patch. Its diff covers whole files, so later diffs are ignored."""
         if self._is_hidden:
             return []
         if self.shown.get("input"):
             patch = patch | {"rawInput": None}
         bodies = self._show(patch)
         self._has_asked_with_diffs = bool(self._diff_entries)
-        return self._owned(bodies)
+        return self._tag(bodies)
 
     def on_update(self, patch: Fields, *, is_cancelled: bool) -> list[Body]:
         if self.has_ended:
@@ -144,7 +144,7 @@ class ToolCall:
         self.has_ended = status in ("completed", "failed")
         if self._is_hidden:
             return [NoRaw()]
-        # The title at the end tells of the result, and no longer of the call.
+        # The last patch's title describes the result, so the call keeps its earlier title.
         bodies = self._show(patch | {"title": None} if self.has_ended and not is_first else patch)
         text = content_text(patch)
         if patch.get("content") is not None:
@@ -156,23 +156,23 @@ class ToolCall:
             bodies += self._end(patch["status"], is_cancelled)
         elif text and status != "pending" and not is_first:  # Before it runs, content describes the call.
             bodies += self._stream(text)
-        return self._owned([*bodies, NoRaw()] if self.is_private else bodies)
+        return self._tag([*bodies, NoRaw()] if self.is_private else bodies)
 
     def paths(self) -> list[str]:
         return [entry["path"] for key in ("locations", "diffs") for entry in self.shown.get(key, ())]
 
     def texts(self) -> tuple[str, str]:
-        """All that its diffs have before, and after."""
+        """Returns the joined old texts and the joined new texts of the call's diffs."""
         old, new = ("".join(it.get(key) or "" for it in self._diff_entries) for key in ("oldText", "newText"))
         return old, new
 
-    def _owned(self, bodies: list[Body]) -> list[Body]:
+    def _tag(self, bodies: list[Body]) -> list[Body]:
         for body in bodies:
             body.parent_tool_call_id = self.parent
         return bodies
 
     def _describe(self, patch: Fields) -> tuple[str | None, str | None, object]:
-        """The patch's kind, title and input, as the other providers would give them."""
+        """Returns the patch's kind, title and input, as the other providers would give them."""
         kind = "agent" if self.name == self._profile.agent_tool else patch.get("kind")
         title, arguments = string_of(patch.get("title")), patch.get("rawInput")
         if title and self.name == self._profile.command_in_title_of:
@@ -212,16 +212,11 @@ class ToolCall:
         if self._has_asked_with_diffs and patch.get("sessionUpdate"):
             return []
         self._diff_entries = entries
-        is_deletion = (patch.get("kind") or self.shown.get("kind")) == "delete"
+        deletes = (patch.get("kind") or self.shown.get("kind")) == "delete"
         # For a new file, agents send an empty text where the protocol has null.
         return [
-            diff_between(
-                entry["path"],
-                self._cwd,
-                entry.get("oldText") or None,
-                None if is_deletion else entry["newText"],
-            )
-            for entry in entries
+            diff_between(it["path"], self._cwd, it.get("oldText") or None, None if deletes else it["newText"])
+            for it in entries
         ]
 
     def _stream(self, output: str) -> list[Body]:
@@ -239,9 +234,8 @@ class ToolCall:
         return [ToolDelta(self.id, piece)]
 
     def _end(self, status: shapes.ToolStatus, is_cancelled: bool) -> list[Body]:
-        output, exit_code = _result(
-            self._raw_output, self._text or self._output, has_diffs="diffs" in self.shown
-        )
+        text = self._text or self._output
+        output, exit_code = _result(self._raw_output, text, has_diffs="diffs" in self.shown)
         served = filter(_is_picture, objects_in(_unwrapped(self._raw_output).get("content")))
         pictures = self._pictures or [(block["data"], block["mimeType"]) for block in served]
         exit_code = self._exit_code if exit_code is None else exit_code
@@ -298,7 +292,7 @@ def _unwrapped(raw_output: object) -> Fields:
 
 
 def _result(raw_output: object, text: str, *, has_diffs: bool) -> tuple[str, int | None]:
-    """The output and the exit code. A raw output may be any JSON, and counts where there is no text."""
+    """Returns the output and the exit code. With no text, the raw output is used, which may be any JSON."""
     fields = _unwrapped(raw_output)
     exit_code = next((fields[key] for key in _EXIT_CODE_KEYS if type(fields.get(key)) is int), None)
     printed = [fields[key] for key in _OUTPUT_KEYS if isinstance(fields.get(key), str)]
@@ -313,7 +307,7 @@ def _result(raw_output: object, text: str, *, has_diffs: bool) -> tuple[str, int
 
 
 def _added(before: str, now: str) -> str:
-    """What follows `before`, whose start may have been cut off. If it was replaced, the end will tell."""
+    """Returns the output after `before`, even if the start was cut off. Replaced output gives nothing."""
     if now.startswith(before):
         return now[len(before) :]
     _, overlap, rest = now.rpartition(before[-_OVERLAP_CHARS:])

@@ -1,4 +1,4 @@
-"""OpenCode, and making it ask, which left to itself it hardly does, without undoing the user's own rules.
+"""OpenCode's profile. OpenCode rarely asks, so the profile adds rules that do, and keeps the user's own.
 
 The last rule that matches wins, and settings are merged key by key, ours after the user's. So each of our
 rules has a pattern for its key, which replaces none of theirs. One that is also named in `tools` is moved
@@ -16,8 +16,15 @@ import orjson
 
 from eyrie_trio import host
 from eyrie_trio.git.layout import project_folders
-from eyrie_trio.providers.acp import profile as own_settings
-from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust
+from eyrie_trio.providers.acp.profile import (
+    Edit,
+    Profile,
+    Site,
+    Trust,
+    parse_settings,
+    read_settings,
+    read_text,
+)
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.contract import Program
 
@@ -42,9 +49,9 @@ _NO_SUB_AGENTS: Final = {"tas?": "deny"}
 
 
 def profile(site: Site) -> Profile:
-    given = own_settings.parse(site.env.get(_VARIABLE, ""), _VARIABLE)
+    given = parse_settings(site.env.get(_VARIABLE, ""), _VARIABLE)
     folders = _settings_folders(site)
-    layers = [*map(own_settings.read, _settings_files(site, folders)), given]
+    layers = [*map(read_settings, _settings_files(site, folders)), given]
     chosen = next((layer["default_agent"] for layer in reversed(layers) if "default_agent" in layer), None)
     agent_name = "build" if chosen in (None, "plan") else str(chosen)
     settings, env = given | _rules(site, given, layers) | _instructions(site, given), {}
@@ -57,7 +64,7 @@ def profile(site: Site) -> Profile:
     patterns = list(_asking_patterns(site, folders, layers, agent_name))
     return Profile(
         env=env,
-        carries=["instructions", "additionalDirs", "ephemeral"],
+        handled_options=["instructions", "additionalDirs", "ephemeral"],
         login_command="opencode auth login",
         login_hint="Run `opencode auth login`.",
         trust=Trust(
@@ -76,7 +83,7 @@ def profile(site: Site) -> Profile:
         replays_before_reply=True,
         unlisted_commands=["compact"],
         terminal_commands=_TERMINAL_COMMANDS.split(),
-        idle_requests={"fs/write_text_file": {}},  # For an editor's buffer. It writes the file itself.
+        idle_requests={"fs/write_text_file": {}},  # OpenCode writes the file itself too.
         counts_last_call_only=True,
     )
 
@@ -105,7 +112,7 @@ def _instructions(site: Site, given: Fields) -> Fields:
 
 
 def _own_skill_folders(site: Site, layers: list[Fields]) -> list[str]:
-    """The one switch for a repository's `.agents` and `.claude` also hides those in the user's home."""
+    """Lists the user's skill folders, since the switch that hides a repository's skills hides these too."""
 
     def is_set(*names: str) -> bool:
         return any(site.env.get(name, "").lower() in ("1", "true", "yes", "on") for name in names)
@@ -124,10 +131,10 @@ def _rule_asks_about(patterns: list[str], edit: Edit) -> bool:
 
 
 def _asking_patterns(site: Site, folders: list[Path], layers: list[Fields], agent_name: str) -> Iterator[str]:
-    """Of the files about which a rule of the user's asks."""
+    """Yields the patterns of the files that the user's own rules ask about."""
     agents = [fields_of(layer.get(key)).get(agent_name) for layer in layers for key in ("agent", "mode")]
     permissions = [fields_of(owner).get("permission") for owner in (*layers, *agents)]
-    permissions.append(own_settings.parse(site.env.get("OPENCODE_PERMISSION", ""), "OPENCODE_PERMISSION"))
+    permissions.append(parse_settings(site.env.get("OPENCODE_PERMISSION", ""), "OPENCODE_PERMISSION"))
     for permission in permissions:
         for tool, rules in _by_pattern(permission).items():
             if fnmatchcase("edit", tool):
@@ -135,7 +142,7 @@ def _asking_patterns(site: Site, folders: list[Path], layers: list[Fields], agen
                 yield from (pattern.removeprefix("~/").removeprefix("$HOME/") for pattern in asking)
     for folder in folders:  # An agent may also be written in Markdown, whose rules are not read here.
         for kind in ("agent", "agents", "mode", "modes"):
-            if "ask" in own_settings.text_of(folder / kind / f"{agent_name}.md").split():
+            if "ask" in read_text(folder / kind / f"{agent_name}.md").split():
                 yield "*"
 
 
@@ -152,7 +159,7 @@ def _settings_folders(site: Site) -> list[Path]:
 
 
 def _settings_files(site: Site, folders: list[Path]) -> list[Path]:
-    """Later ones outrank earlier ones."""
+    """Lists the settings files. A later file overrides an earlier one."""
     named = [Path(site.launch.cwd, path) for path in [site.env.get("OPENCODE_CONFIG")] if path]
     others = [folder / name for folder in (*_project_folders(site), *folders[1:]) for name in _FILES[1:]]
     return [*(folders[0] / name for name in _FILES), *named, *others]

@@ -1,20 +1,19 @@
-"""What is sent to an agent, within what it has said that it takes."""
+"""Builds what is sent to an agent, and refuses what the agent has not said that it can take."""
 
 import hashlib
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
 from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Body, Native
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common import tool_server
-from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in
+from eyrie_trio.providers.common.jsonrpc import Fields, objects_in
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, STREAM, TURNS, NativeRules
 from eyrie_trio.providers.contract import File, Image, Launch, Program, Prompt, Resource
@@ -52,14 +51,13 @@ CAPABILITIES: Final = shapes.Capabilities(
     editInput=False,
     stopTool=False,
 )
-"""The most that an agent can have. Its greeting tells what it lacks."""
+"""All that an ACP agent can do at best. Its reply to `initialize` says which of these it lacks."""
 
 NOT_A_COMMAND: Final = "[The message follows.]\n"
 
-_TOLD: Final = "instructions"
-_OPENING_CHARS: Final = 30
+_SENT: Final = "instructions"
 
-_DOOR: Final = NativeRules(
+DOOR: Final = NativeRules(
     args={
         STREAM: "--acp --no-acp --input-format --output-format",
         TURNS: "--prompt --prompt-interactive",
@@ -74,7 +72,6 @@ _DOOR: Final = NativeRules(
         "use session.update": "session/set_mode session/set_model session/set_config_option",
     },
 )
-check_method: Final = _DOOR.check_method
 
 
 def unsupported(agent_name: str, what: str) -> EyrieError:
@@ -82,7 +79,7 @@ def unsupported(agent_name: str, what: str) -> EyrieError:
 
 
 class Abilities:
-    """An agent's reply to `initialize`, and what its profile adds."""
+    """What an agent can do, according to its reply to `initialize` and its profile."""
 
     def __init__(self, agent_name: str, profile: Profile, greeting: Fields) -> None:
         self._name = agent_name
@@ -100,13 +97,13 @@ class Abilities:
         self.loads = bool(self._offered.get("loadSession"))
         self.tells_account = self._has("auth", "status")
         takes_one = self._has("sessionCapabilities", "systemPrompt")
-        self.takes_system_prompt = takes_one and "instructions" not in profile.carries
+        self.takes_system_prompt = takes_one and "instructions" not in profile.handled_options
         takes_dirs = self._has("sessionCapabilities", "additionalDirectories")
         self.capabilities: shapes.Capabilities = {
             **CAPABILITIES,
             "images": self._has("promptCapabilities", "image"),
-            "additionalDirs": "additionalDirs" in profile.carries or takes_dirs,
-            "ephemeral": "ephemeral" in profile.carries or self.deletes,
+            "additionalDirs": "additionalDirs" in profile.handled_options or takes_dirs,
+            "ephemeral": "ephemeral" in profile.handled_options or self.deletes,
         }
 
     def login_command(self, program: Program) -> str | None:
@@ -116,12 +113,12 @@ class Abilities:
         return self._profile.login_command
 
     def opening(self, launch: Launch, servers: Sequence[shapes.McpServer]) -> Fields:
-        """The parameters that open a conversation."""
+        """Returns the parameters that open a conversation."""
         options = launch.options
         params: Fields = {"cwd": launch.cwd, "mcpServers": [self._mcp_server(server) for server in servers]}
         if options.ephemeral and not self.capabilities["ephemeral"]:
             raise unsupported(self._name, "keep an ephemeral session out of its history")
-        if options.additional_dirs and "additionalDirs" not in self._profile.carries:
+        if options.additional_dirs and "additionalDirs" not in self._profile.handled_options:
             if not self.capabilities["additionalDirs"]:
                 raise unsupported(self._name, "take additionalDirs")
             params["additionalDirectories"] = options.additional_dirs
@@ -130,7 +127,7 @@ class Abilities:
         return params | options.native.get("start", {})
 
     def content(self, prompt: Prompt) -> list[Fields]:
-        """A PDF is also named by its path, since a model that takes none is not given it, in silence."""
+        """Converts a prompt. A PDF's path is sent too, since agents drop a PDF that the model cannot read."""
         pdfs = [part for part in prompt if isinstance(part, File) and part.mime_type == "application/pdf"]
         return [*map(self._block, prompt), *(map(_embedded, pdfs) if self._embeds else ())]
 
@@ -147,7 +144,7 @@ class Abilities:
                     raise unsupported(self._name, "read images")
                 return {"type": "image", "mimeType": mime_type, "data": Base64(data)}
             case File():
-                pass  # Its text, or else its path, for the agent's tools to open.
+                pass  # A file is sent as its text, or else as a path for the agent's tools to open.
             case Resource(uri, name, None):
                 return {"type": "resource_link", "uri": uri, "name": name}
             case Resource(uri, _, text) if self._embeds and not self._profile.forgets_resources:
@@ -161,12 +158,8 @@ class Abilities:
             return {"name": name, "command": server["command"], "args": server.get("args", []), "env": env}
         if not self._has("mcpCapabilities", "http"):
             raise unsupported(self._name, f"reach an MCP server by its URL, so give {name!r} a command")
-        return {
-            "type": "http",
-            "name": name,
-            "url": server["url"],
-            "headers": _pairs(server.get("headers", {})),
-        }
+        headers = _pairs(server.get("headers", {}))
+        return {"type": "http", "name": name, "url": server["url"], "headers": headers}
 
 
 def _embedded(file: File) -> Fields:
@@ -178,61 +171,30 @@ def _pairs(values: Mapping[str, str]) -> list[Fields]:
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
-# What goes ahead of a prompt, or around its attachments.
-
-
-class Echoes:
-    """An agent may take a prompt's text for a title. With our additions, that is not what the user wrote."""
-
-    def __init__(self) -> None:
-        self._openings: set[str] = set()
-
-    def expect(self, content: Sequence[Fields]) -> None:
-        self._openings.add(_opening(" ".join(block.get("text", "")[:1000] for block in content)))
-
-    def has(self, title: str) -> bool:
-        return _opening(title) in self._openings
-
-
-def _opening(text: str) -> str:
-    return " ".join(text.split())[:_OPENING_CHARS]
-
-
 class Instructions:
-    """For an agent that has no place for them. They are said once in a conversation, and when they change."""
+    """Puts the instructions before a prompt, once and after each change, if the agent has no other way."""
 
     def __init__(self, launch: Launch) -> None:
         self._text = launch.options.instructions or ""
         self._digest = hashlib.sha256(self._text.encode()).hexdigest() if self._text else None
-        self._told = launch.memo.get(_TOLD) if launch.resume else None
+        self._sent = launch.memo.get(_SENT) if launch.resume else None
 
-    def owed(self) -> str | None:
-        if self._told == self._digest:
+    def unsent(self) -> str | None:
+        if self._sent == self._digest:
             return None
-        earlier = "These replace the earlier instructions.\n" if self._told else ""
+        earlier = "These replace the earlier instructions.\n" if self._sent else ""
         text = f"{earlier}{self._text}" if self._text else "The earlier instructions no longer apply."
         return f"<instructions>\n{text}\n</instructions>\n\n"
 
-    def were_heard(self) -> Remember:
-        self._told = self._digest
-        return Remember(_TOLD, self._told)
+    def mark_sent(self) -> Remember:
+        self._sent = self._digest
+        return Remember(_SENT, self._sent)
 
-    def were_forgotten(self) -> Remember:
-        self._told = None
-        return Remember(_TOLD, None)
-
-
-# The native door: what may go through it, and which of the agent's messages come back.
+    def mark_forgotten(self) -> Remember:
+        self._sent = None
+        return Remember(_SENT, None)
 
 
 def check_options(options: AgentOptions) -> None:
-    _DOOR.check_options(options.native)
+    DOOR.check_options(options.native)
     tool_server.check_name_is_free(options)
-
-
-def events_in(message: Fields, wanted: Collection[str]) -> list[Body]:
-    """A message is named by its method, and an update also by its kind."""
-    params = message.get("params")
-    kind = fields_of(fields_of(params).get("update")).get("sessionUpdate")
-    name = next((name for name in (kind, message.get("method")) if name in wanted), None)
-    return [Native(name, params)] if name else []

@@ -1,4 +1,4 @@
-"""All that may be particular to an agent. One that is not built in gets the defaults."""
+"""An agent's profile, which lists how it differs from plain ACP, and helpers for building one."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +14,13 @@ from eyrie_trio.providers.contract import Launch
 _USUAL_COMMANDS: Final = "clear compact exit help login logout mcp model new quit resume review status undo"
 
 _STRING: Final = r'("(?:\\.|[^"\\])*")'
-_PLACEHOLDER: Final = re.compile(rf"{_STRING}|{{(?:env|file):[^}}]*}}")  # OpenCode's, outside a string.
+_PLACEHOLDER: Final = re.compile(rf"{_STRING}|{{(?:env|file):[^}}]*}}")  # OpenCode allows these.
 _COMMENT: Final = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TRAILING_COMMA: Final = re.compile(rf"{_STRING}|,(?=\s*[]}}])")
 
 
 class Site(NamedTuple):
-    """Where an agent is about to start. `scratch` is a private folder that lasts as long as its process."""
+    """What a profile is built from. `scratch` is a private folder that lasts as long as the process."""
 
     launch: Launch
     env: Mapping[str, str]
@@ -28,7 +28,7 @@ class Site(NamedTuple):
 
 
 class Trust(NamedTuple):
-    """The repository's own files, which the agent is kept from until the project is trusted."""
+    """The repository's files that the agent may not load until the project is trusted."""
 
     settings: Sequence[str]
     instructions: Sequence[str]
@@ -45,35 +45,37 @@ class Edit(NamedTuple):
 
 
 class Profile(NamedTuple):
+    """An agent that is not built in gets the defaults."""
+
     env: Mapping[str, str] = {}
-    """What keeps to the mode and to the project's trust. It outranks all other variables."""
+    """Variables that enforce the mode and the project's trust. They override all others."""
     args: Sequence[str] = ()
-    carries: Sequence[str] = ()
+    handled_options: Sequence[str] = ()
     """The session's options that `env` and `args` take care of, by wire name."""
     login_command: str | None = None
     login_hint: str = "Log in with the agent's own program, or give it a key with provider.update."
     trust: Trust | None = None
     stops_commands: bool = False
-    """It ends a cancelled turn's commands itself. `codex-acp` does not."""
+    """The agent ends a cancelled turn's commands itself, which `codex-acp` does not."""
 
     never_asks: bool = False
-    """It has no approvals at all, whatever the mode."""
+    """The agent has no approvals, whatever the mode."""
     asking_mode: str | None = None
     """The agent's mode for `ask`, and for `acceptEdits` and `full`, whose approvals we give ourselves."""
     full_mode: str | None = None
-    """Its mode for `full`, if it has work that cannot ask and so is refused."""
-    like_modes: Mapping[str, str] = {}
-    """Its modes that mean one of ours, for when it switches by itself."""
+    """The agent's mode for `full`, if it would otherwise refuse work that cannot ask for approval."""
+    equivalent_modes: Mapping[str, str] = {}
+    """Maps the agent's modes to ours, for when it switches by itself."""
     launch_modes: Sequence[str] = ()
-    """Our modes that it takes a new process to enter or to leave."""
+    """Our modes that the agent can enter or leave only by restarting."""
     switches_mid_turn: bool = False
     rule_asks_about: Callable[[Edit], bool] = lambda _edit: False
-    """Whether a rule of the user's may be why it asks, which `acceptEdits` must then not answer."""
+    """Whether a rule of the user's may have caused the request. If so, `acceptEdits` does not answer it."""
 
     session_options: Sequence[str] = ()
     """The "always" options that end with the process. Any other may write to the user's settings."""
     all_edits_option: str | None = None
-    """One of those that we honour ourselves. The agent would change mode, which it refuses if untrusted."""
+    """The "allow all edits" option. We apply it ourselves, as an untrusted agent refuses to change mode."""
     plan_option_modes: Mapping[str, str] = {}
 
     tool_name_in: Literal["title", "id"] | None = None
@@ -85,32 +87,32 @@ class Profile(NamedTuple):
     """A tool that reports no input, and whose title is its command."""
 
     unknown_session: re.Pattern[str] | None = None
-    """Its whole message for a conversation that is gone, if it has no code for that and cannot list them."""
+    """The error message for a lost conversation, if the agent has no code for that and no `session/list`."""
     delete_args: Sequence[str] = ()
-    """What deletes a conversation, in place of `acp`, if it lists empty ones and has no `session/delete`."""
+    """Arguments that replace `acp` to delete an empty conversation, if there is no `session/delete`."""
     replays_before_reply: bool = False
     forgets_resources: bool = False
-    """It keeps only a prompt's text for a resume, so an attached transcript would be lost."""
+    """The agent stores only a prompt's text, so a resume would lose an attached transcript."""
     unlisted_commands: Sequence[str] | None = None
-    """Given if it ignores any other prompt that starts with a slash and is not a command that it listed."""
+    """Commands that work but are not listed. If set, the agent ignores a prompt with an unknown command."""
     terminal_commands: Sequence[str] = _USUAL_COMMANDS.split()
-    """The slash commands of its own terminal, if it would pass one that it has not listed to the model."""
+    """The commands of the agent's own terminal, which it would send to the model unless it lists them."""
     hidden_commands: Sequence[str] = ()
-    """Commands that it lists, but that work properly only in its own terminal."""
+    """Commands that the agent lists, but that work properly only in its own terminal."""
 
     idle_requests: Mapping[str, Mapping[str, object]] = {}
-    """Requests that it makes of any client, and that ask for nothing to be done, with their replies."""
+    """Replies to requests that the agent makes of every client, and that need no action."""
     mode_echo: re.Pattern[str] | None = None
     """Message text that only reports the new mode."""
     retry_thought: re.Pattern[str] | None = None
     """Reasoning text that only reports a retry."""
     has_thought_subjects: bool = False
     counts_last_call_only: bool = False
-    """The tokens that it reports for a turn are only those of the last call to the model."""
+    """The agent reports a turn's tokens only for its last call to the model."""
 
 
 def folder_args(site: Site) -> list[str]:
-    """For Gemini CLI and its fork, Qwen Code. They split at commas, which would open another folder."""
+    """Passes `additionalDirs` to Gemini CLI or Qwen Code, which would split a path at a comma."""
     folders = site.launch.options.additional_dirs
     if any("," in folder for folder in folders):
         message = f"{site.launch.program.name} cannot take additionalDirs that have a comma in their path."
@@ -118,11 +120,8 @@ def folder_args(site: Site) -> list[str]:
     return [f"--include-directories={folder}" for folder in folders]
 
 
-# Reading an agent's own settings, which are JSON with comments and trailing commas.
-
-
-def parse(text: str, source: object) -> Fields:
-    """Settings that cannot be read may hold a rule, so the agent is not started without them."""
+def parse_settings(text: str, source: object) -> Fields:
+    """Parses JSON with comments and trailing commas. Bad settings stop the start, as they may hold a rule."""
     text = _PLACEHOLDER.sub(lambda found: found[1] or "null", _COMMENT.sub(r"\1", text))
     try:
         settings = orjson.loads(_TRAILING_COMMA.sub(r"\1", text).strip() or "{}")
@@ -133,12 +132,12 @@ def parse(text: str, source: object) -> Fields:
     return settings
 
 
-def read(path: Path) -> Fields:
-    return parse(text_of(path), path)
+def read_settings(path: Path) -> Fields:
+    return parse_settings(read_text(path), path)
 
 
-def text_of(path: Path) -> str:
-    """Nothing for a file that the agent cannot open either."""
+def read_text(path: Path) -> str:
+    """Returns an empty text for a file that cannot be opened, since the agent cannot open it either."""
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
     except OSError:

@@ -1,4 +1,4 @@
-"""Qwen Code.
+"""Qwen Code's profile.
 
 Its safe mode would keep it from an untrusted repository, but drops the user's own rules, hooks and sandbox
 too. So its folder trust is used, switched on in a copy of the machine's settings, which outrank all others.
@@ -10,8 +10,7 @@ from typing import Final
 import orjson
 
 from eyrie_trio import host
-from eyrie_trio.providers.acp import profile as own_settings
-from eyrie_trio.providers.acp.profile import Profile, Site, Trust, folder_args
+from eyrie_trio.providers.acp.profile import Profile, Site, Trust, folder_args, read_settings
 from eyrie_trio.providers.contract import Program
 
 PROGRAM: Final = Program(
@@ -26,18 +25,18 @@ PROGRAM: Final = Program(
 def profile(site: Site) -> Profile:
     trusted = site.launch.trusted
     return Profile(
-        env={} if trusted else _distrusting(site),
+        env={} if trusted else _untrusted_env(site),
         args=[*folder_args(site), *(["--no-chat-recording"] if site.launch.options.ephemeral else [])],
-        carries=["additionalDirs", "ephemeral"],
+        handled_options=["additionalDirs", "ephemeral"],
         login_command="qwen",
         login_hint="Run `qwen` once to log in, or set OPENAI_API_KEY.",
         trust=Trust([".qwen", ".mcp.json"], ["QWEN.md", "AGENTS.md"], stops_all_mcp=True),
         stops_commands=True,
         asking_mode="default",
         full_mode="yolo" if trusted else None,
-        like_modes={"auto-edit": "acceptEdits", "yolo": "full"},
+        equivalent_modes={"auto-edit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
-        rule_asks_about=lambda edit: not edit.offers_always,  # It hides that option when a rule asks.
+        rule_asks_about=lambda edit: not edit.offers_always,  # A rule's request has no "always".
         session_options=["proceed_always"],
         all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},
@@ -46,17 +45,17 @@ def profile(site: Site) -> Profile:
         agent_tool="agent",
         replays_before_reply=True,
         forgets_resources=True,
-        terminal_commands=("clear", "new", "reset"),  # It refuses the others itself.
-        # It goes on under an id that it does not tell, so a resume would lose every turn after the command.
+        terminal_commands=("clear", "new", "reset"),  # Qwen Code refuses the others itself.
+        # After `/clear` Qwen Code uses a new id that it does not report, so a resume would lose later turns.
         hidden_commands=("clear",),
         idle_requests={"craft/drainMidTurnQueue": {"messages": [], "hasQueuedPrompt": False}},
     )
 
 
-def _distrusting(site: Site) -> dict[str, str]:
+def _untrusted_env(site: Site) -> dict[str, str]:
     usual = host.machine_settings_folder("qwen-code", on_macos="QwenCode") / "settings.json"
     original = Path(site.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or usual)
-    settings = own_settings.read(original) or {"$version": 4}
+    settings = read_settings(original) or {"$version": 4}
     settings.setdefault("security", {})["folderTrust"] = {"enabled": True}
     # Folder trust does not cover the repository's skills, nor the MCP servers of its sub-agents.
     settings.setdefault("skills", {}).setdefault("disabledLevels", []).append("project")

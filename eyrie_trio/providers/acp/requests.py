@@ -1,8 +1,8 @@
-"""What an agent waits for: permissions, which the mode may give, and answers to questions."""
+"""An agent's requests for permission, some of which the mode answers, and its questions."""
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -10,23 +10,19 @@ from typing import Final
 import orjson
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    ApprovalRequested,
-    Body,
-    InputRequested,
-    Notice,
-)
+from eyrie_trio.protocol.events import ApprovalRequested, Body, InputRequested, Notice
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.providers.acp import settings
 from eyrie_trio.providers.acp.items import ToolCall, content_text
 from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of
+from eyrie_trio.providers.common.notices import ToldOnce
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.common.tool_server import SERVER_NAME, ToolServer
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
 
 Reply = Callable[[RequestId, Fields], None]
+_Options = list[shapes.ApprovalOption]
 
 PERMISSION_CANCELLED: Final = {"outcome": {"outcome": "cancelled"}}
 FORM_CANCELLED: Final = {"action": "cancel"}
@@ -42,7 +38,7 @@ _CLIENT_TOOL_NAME: Final = re.compile(rf"(?:mcp(?:__|[_.]))?{SERVER_NAME}(?:__|[
 
 
 class Requests:
-    """The requests that are open, under ids of ours: the agent's start again with each process."""
+    """The open requests. Each gets an id of ours, since the agent's ids restart with each process."""
 
     def __init__(self, reply: Reply, launch: Launch, profile: Profile, settings: AgentSettings) -> None:
         self._reply = reply
@@ -50,7 +46,7 @@ class Requests:
         self._profile = profile
         self.pending = PendingRequests()
         self._settings = settings
-        self._told: set[str] = set()
+        self._told = ToldOnce()
         self._grants: dict[str, str] = dict(launch.grants)  # The option that was chosen, by subject.
         self.tool_server = ToolServer(launch.options.tools, self.pending)
 
@@ -67,8 +63,10 @@ class Requests:
         if self._mode_allows(call) and (allow := _first(options, "allow")):
             if mode == "full" or not self._rule_asks(call, options):
                 self._reply(request_id, _selected(allow))
-                return self._once(settings.overriding(name)) if mode == "full" else []
-            notices = self._once(settings.limited(name))
+                text = f"Full access allows all that {name} asks, even where its own settings say to ask."
+                return self._told.tell(Notice("info", "mode.overrides", text)) if mode == "full" else []
+            text = f"Edits are accepted, except where a rule in {name}'s own settings says to ask."
+            notices = self._told.tell(Notice("info", "mode.limited", text))
         approval = ApprovalRequested(
             new_id(),
             "plan" if call.is_plan else "tool",
@@ -100,10 +98,8 @@ class Requests:
         """Returns the name of the client's tool that is called. A command or an edit never passes for one."""
         given = fields_of(call.shown.get("input"))
         found = _CLIENT_TOOL_NAME.fullmatch(call.name)
-        if (
-            given.keys() == {"server", "tool", "arguments"}
-            and call.whole_title == f"{SERVER_NAME}: {given['tool']}"
-        ):
+        is_wrapped = given.keys() == {"server", "tool", "arguments"}
+        if is_wrapped and call.whole_title == f"{SERVER_NAME}: {given['tool']}":
             name = str(given["tool"])  # This is how codex-acp reports it.
         elif found and call.shown.get("kind") not in ("execute", "edit"):
             name = found[1]
@@ -112,11 +108,7 @@ class Requests:
         return name if name in self.tool_server.tools else None
 
     def _answer_permission(
-        self,
-        request_id: RequestId,
-        call: ToolCall,
-        options: list[shapes.ApprovalOption],
-        answer: ApprovalAnswer,
+        self, request_id: RequestId, call: ToolCall, options: _Options, answer: ApprovalAnswer
     ) -> None:
         call.is_denied = not answer.decision.startswith("allow")
         option_id = answer.option_id or _first(options, answer.decision)
@@ -148,9 +140,7 @@ class Requests:
             option["mode"] = "acceptEdits"
         return option
 
-    def _already_allowed(
-        self, call: ToolCall, subject: str, options: list[shapes.ApprovalOption]
-    ) -> str | None:
+    def _already_allowed(self, call: ToolCall, subject: str, options: _Options) -> str | None:
         if self.client_tool_behind(call):
             return _first(options, "allow")  # The client is asked to carry it out.
         granted = [option for option in options if option["id"] == self._grants.get(subject)]
@@ -164,17 +154,12 @@ class Requests:
             return all(map(self._is_ordinary_file, call.paths()))
         return mode == "full"
 
-    def _rule_asks(self, call: ToolCall, options: list[shapes.ApprovalOption]) -> bool:
+    def _rule_asks(self, call: ToolCall, options: _Options) -> bool:
         always = any(option["decision"] in ("allowSession", "allowAlways") for option in options)
         return any(self._profile.rule_asks_about(Edit(path, *call.texts(), always)) for path in call.paths())
 
-    def _once(self, notice: Notice) -> list[Body]:
-        is_new = notice.code not in self._told
-        self._told.add(notice.code)
-        return [notice] if is_new else []
-
     def _is_ordinary_file(self, path: str) -> bool:
-        """Inside the session's folders, and not one through which an edit could have a command run later."""
+        """Whether the file is in the session's folders, and editing it cannot make a command run later."""
         target = Path(path).resolve()
         roots = [Path(root).resolve() for root in (self._launch.cwd, *self._launch.options.additional_dirs)]
         guarded = {".git", *(self._profile.trust.settings if self._profile.trust else ())}
@@ -182,25 +167,22 @@ class Requests:
         return bool(inside) and all(part.lower() not in guarded for parts in inside for part in parts)
 
 
-def _grant(subject: str, options: list[shapes.ApprovalOption], answer: ApprovalAnswer) -> list[str] | None:
-    """ACP does not say how far an option reaches. So it is chosen again only for the same request."""
+def _grant(subject: str, options: _Options, answer: ApprovalAnswer) -> list[str] | None:
+    """Returns the grant to store. ACP does not say what an option covers, so it covers only this subject."""
     option_id = answer.option_id or _first(options, answer.decision)
     chosen = [option for option in options if option["id"] == option_id and "mode" not in option]
     return [subject, chosen[0]["id"]] if _first(chosen, "allowSession") else None
 
 
 def _subject(call: ToolCall, patch: Fields) -> str:
-    """What a request is for, without what differs each time, such as an edit's text."""
+    """Returns a digest of what a request is for, without what differs each time, such as an edit's text."""
     kind, given = patch.get("kind"), fields_of(patch.get("rawInput"))
-    what = (
-        sorted(set(call.paths()))
-        if kind == "edit"
-        else [patch.get("title"), given.get("command"), call.paths()]
-    )
+    paths = call.paths()
+    what = sorted(set(paths)) if kind == "edit" else [patch.get("title"), given.get("command"), paths]
     return hashlib.sha256(orjson.dumps([call.name, kind, what])).hexdigest()
 
 
-def _first(options: Sequence[shapes.ApprovalOption], decision: shapes.OptionDecision) -> str | None:
+def _first(options: _Options, decision: shapes.OptionDecision) -> str | None:
     return next((option["id"] for option in options if option["decision"] == decision), None)
 
 

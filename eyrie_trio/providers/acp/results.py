@@ -1,8 +1,9 @@
-"""How a turn ended."""
+"""Works out how a turn ended, and how many tokens and dollars it used."""
 
 import re
+from collections import Counter
 from contextlib import suppress
-from typing import Final
+from typing import Final, cast
 
 import orjson
 
@@ -42,12 +43,12 @@ _OVERFLOW: Final = re.compile(
     r"context[ _](length|window)|prompt is too long|input token count", re.IGNORECASE
 )
 _OUT_OF_ROOM: Final = re.compile(r"EDQUOT|\b(disk|disc|storage|inode|file ?system)[ _-]?quota", re.IGNORECASE)
-# Their words say nothing about the model's API: a path or a URL, and the rest of a line about an MCP server.
-_ASIDES: Final = re.compile(r"\S*[/\\]\S*|\bMCP\b.*")
+# Paths, URLs and text about an MCP server are ignored, since they say nothing about the model's API.
+_UNRELATED: Final = re.compile(r"\S*[/\\]\S*|\bMCP\b.*")
 
 
 def cause_of(error: RpcError) -> str:
-    """The agent's own message, without what is wrapped round it."""
+    """Returns the agent's own message, without the wrappers around it."""
     match error.details:
         case {"details": str(cause)} | {"message": str(cause)} | str(cause) if cause:
             pass
@@ -60,7 +61,7 @@ def cause_of(error: RpcError) -> str:
 
 def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
     cause = cause_of(error)
-    words = _ASIDES.sub("", cause)
+    words = _UNRELATED.sub("", cause)
     if error.rpc_code == 429 or (_OUT_OF_QUOTA.search(words) and not _OUT_OF_ROOM.search(cause)):
         return EyrieError("provider.rateLimited", f"{agent_name} is rate limited: {cause}")
     if error.rpc_code in (_LOGIN_NEEDED, 401) or _REFUSED_KEY.search(words):
@@ -72,7 +73,7 @@ def failure(agent_name: str, profile: Profile, error: RpcError) -> EyrieError:
 def ending(
     agent_name: str, profile: Profile, reply: Fields | RpcError, *, is_cancelled: bool
 ) -> RunCompleted:
-    """After a cancel, agents also reply with an error or with `end_turn`."""
+    """Converts the reply to a prompt. After a cancel, an error or `end_turn` also means interrupted."""
     if isinstance(reply, RpcError):
         if is_cancelled or reply.rpc_code == _REQUEST_CANCELLED:
             return RunCompleted("interrupted")
@@ -84,20 +85,17 @@ def ending(
     return RunCompleted("completed", _STOP_REASONS.get(str(reply.get("stopReason"))))
 
 
-# What a turn used.
-
-
 class Meter:
     """Adds up one turn's use. Cost comes as the conversation's total, which is unknown after a resume."""
 
     def __init__(self, launch: Launch) -> None:
         self._total_cost: float | None = None if launch.resume else 0.0
         self._cost_before = self._total_cost
-        self._input = self._output = self._cached = 0
+        self._tokens: Counter[str] = Counter()
 
     def begin(self) -> None:
         self._cost_before = self._total_cost
-        self._input = self._output = self._cached = 0
+        self._tokens.clear()
 
     def on_cost(self, cost: object) -> None:
         match cost:
@@ -105,32 +103,21 @@ class Meter:
                 self._total_cost = amount_of(amount)
 
     def on_tokens(self, usage: object) -> None:
-        """Counts are never taken for the conversation's totals: real agents report the turn's own."""
-        counts = _counts(usage)
-        sent, received = counts.get("inputTokens", 0), counts.get("outputTokens", 0)
-        read, written = counts.get("cachedReadTokens", 0), counts.get("cachedWriteTokens", 0)
+        """Adds a report's tokens. Real agents count the turn's own, never the conversation's total."""
+        counts = Counter({name: count_of(n) for name, n in fields_of(usage).items() if isinstance(n, int)})
+        sent, received, thought = counts["inputTokens"], counts["outputTokens"], counts["thoughtTokens"]
+        cache = counts["cachedReadTokens"] + counts["cachedWriteTokens"]
         # Some agents count the cache and reasoning apart and some do not. Only the total tells which.
-        apart = counts.get("totalTokens", 0) - sent - received
-        thought = counts.get("thoughtTokens", 0)
-        self._input += sent + (read + written if apart in (read + written, read + written + thought) else 0)
-        self._output += received + (thought if apart in (thought, read + written + thought) else 0)
-        self._cached += read
+        apart = counts["totalTokens"] - sent - received
+        self._tokens["inputTokens"] += sent + (cache if apart in (cache, cache + thought) else 0)
+        self._tokens["outputTokens"] += received + (thought if apart in (thought, cache + thought) else 0)
+        self._tokens["cachedTokens"] += counts["cachedReadTokens"]
 
     def has_tokens(self) -> bool:
-        return bool(self._input or self._output)
+        return bool(self._tokens["inputTokens"] or self._tokens["outputTokens"])
 
     def usage(self) -> shapes.Usage | None:
-        usage = shapes.Usage()
-        if self._input:
-            usage["inputTokens"] = self._input
-        if self._output:
-            usage["outputTokens"] = self._output
-        if self._cached:
-            usage["cachedTokens"] = self._cached
+        usage = cast(shapes.Usage, dict(+self._tokens))
         if self._cost_before is not None and self._total_cost and self._total_cost > self._cost_before:
             usage["costUsd"] = round(self._total_cost - self._cost_before, 10)
         return usage or None
-
-
-def _counts(usage: object) -> dict[str, int]:
-    return {name: count_of(count) for name, count in fields_of(usage).items() if isinstance(count, int)}

@@ -23,67 +23,6 @@ _OUR_MODES: Final[tuple[shapes.Mode, ...]] = get_args(shapes.Mode)
 _PLAN: Final = "plan"
 
 
-# Which of an unknown agent's modes asks, and what the user is told about a mode.
-# ACP gives modes no meaning, and an id may be any text, such as a URL. Only their words can tell.
-
-
-def word_of(mode_id: str) -> str:
-    return re.split("[#/]", mode_id.rstrip("/"))[-1].lower()
-
-
-def likeliest_to_ask(descriptions: Mapping[str, str]) -> str:
-    """Of equals the first wins, which is to be the one that the agent starts in."""
-
-    def doubt(mode_id: str) -> tuple[bool, bool]:
-        word, description = word_of(mode_id), descriptions[mode_id].lower()
-        if word.startswith("permission-profile"):  # The user's own rules, whatever they named them.
-            return False, False
-        is_loose = bool(_LOOSE_NAME.search(word) or _LOOSE_DESCRIPTION.search(description))
-        return is_loose, is_loose or not _ASKING.search(f"{word} {description}")
-
-    return min(descriptions, key=doubt, default="")
-
-
-def may_be_stricter(mode: str, than: str) -> bool:
-    """An agent's own mode may be anything."""
-    return mode != than and _STRICTNESS.get(mode, 2.5) > _STRICTNESS.get(than, -1)
-
-
-def unverified(agent_name: str, mode: str, agent_mode: str | None) -> Notice:
-    how = f"It is in its mode {agent_mode!r}" if agent_mode else "It has no modes"
-    text = f"{agent_name} may act without asking. {how}, and decides for itself what needs approval."
-    if mode == "acceptEdits":
-        text += " Edits that it asks about are allowed, whichever of its rules asked."
-    return Notice("warning", "mode.unverified", text)
-
-
-def unenforced(agent_name: str, mode: str) -> Notice:
-    text = (
-        f"{agent_name} never asks for approval, so the mode {mode!r} does not restrain it. "
-        "It edits files and runs commands as it sees fit."
-    )
-    return Notice("warning", "mode.unverified", text)
-
-
-def deferred(agent_name: str, mode: str) -> Notice:
-    text = (
-        f"{agent_name} may keep its old mode until the next turn. To be in {mode!r} now, interrupt this one."
-    )
-    return Notice("warning", "mode.deferred", text)
-
-
-def overriding(agent_name: str) -> Notice:
-    text = (
-        f"Full access allows all that {agent_name} asks, even where a rule in its own settings says to ask."
-    )
-    return Notice("info", "mode.overrides", text)
-
-
-def limited(agent_name: str) -> Notice:
-    text = f"Edits are accepted, but not those about which a rule in {agent_name}'s own settings says to ask."
-    return Notice("info", "mode.limited", text)
-
-
 class Change(NamedTuple):
     """A request that gives one setting a value."""
 
@@ -116,7 +55,7 @@ class Setting:
 
 
 class AgentSettings:
-    """`mode` is the mode in our terms. The others are as the agent last described them."""
+    """The agent's settings as it last described them. `mode` is the session's mode, in our terms."""
 
     def __init__(self, agent_name: str, profile: Profile, mode: str) -> None:
         self.mode = mode
@@ -127,8 +66,9 @@ class AgentSettings:
         self._defaults: dict[str, shapes.ConfigValue] = {}
         self._context_limits: dict[shapes.ConfigValue, int] = {}
         self._chosen_keys: set[str] = set()
-        self._news: list[Body] = []
-        self._is_ours = True  # Until our settings have been applied, the agent's own are no news.
+        self._unlogged: list[Body] = []
+        self._warned_mode: str | None = None
+        self._is_applying = True  # Changes are not logged until the session's settings have been applied.
 
     def on_opened(self, result: Fields) -> None:
         if offered := result.get("modes"):
@@ -143,16 +83,14 @@ class AgentSettings:
         self.on_options(result.get("configOptions") or [])
 
     def on_offered_before(self, offer: Fields) -> None:
-        """What it offered when the conversation was new. Its values now are unknown, so each is set."""
+        """Restores the options that the conversation began with. Their values are unknown, so each is set."""
         self.on_opened(offer)
         for setting in self._settings.values():
             setting.is_known = False
 
     def on_options(self, options: list[Fields]) -> list[Body]:
         mode, model, offered = self._value("mode"), self._value("model"), self.options()
-        before = {
-            key: setting.value for key, setting in self._settings.items() if key not in ("mode", "model")
-        }
+        before = {key: self._value(key) for key in self._settings if key not in ("mode", "model")}
         if options:
             self._settings = {key: old for key, old in self._settings.items() if old.option_id is None}
         for key, option in _by_key(options).items():
@@ -160,9 +98,9 @@ class AgentSettings:
         bodies: list[Body] = [SessionUpdated(options_changed=True)] if self.options() != offered else []
         if self._value("mode") != mode:
             bodies += self.on_mode(str(self._value("mode")))
-        if self._is_ours:
+        if self._is_applying:
             return bodies
-        if self._value("model") != model:  # Its other settings follow from that, and are nobody's choice.
+        if self._value("model") != model:  # Other changes follow from the model, and are not logged.
             return [*bodies, SessionUpdated(model=str(self._value("model")))]
         now = {key: setting.value for key, setting in self._settings.items()}
         if changed := {key: now[key] for key in before if now.get(key, before[key]) != before[key]}:
@@ -174,14 +112,14 @@ class AgentSettings:
         if "model" not in self._settings or self._value("model") == model:
             return []
         self._settings["model"].value = model
-        return [] if self._is_ours else [SessionUpdated(model=model)]
+        return [] if self._is_applying else [SessionUpdated(model=model)]
 
     def on_mode(self, agent_mode: str) -> list[Body]:
         if "mode" in self._settings:
             self._settings["mode"].value = agent_mode
-        if self._is_ours or agent_mode == self._agent_mode(self.mode):
+        if self._is_applying or agent_mode == self._agent_mode(self.mode):
             return []
-        mode = self._profile.like_modes.get(agent_mode, agent_mode)
+        mode = self._profile.equivalent_modes.get(agent_mode, agent_mode)
         mode = next((ours for ours in ("ask", _PLAN) if agent_mode == self._agent_mode(ours)), mode)
         if mode == self.mode:
             return []
@@ -189,12 +127,12 @@ class AgentSettings:
         return [SessionUpdated(mode=mode)]
 
     def accept_edits(self) -> None:
-        """The user chose this mode in an approval. The log hears of it with the agent's next line."""
+        """Switches to `acceptEdits`, which an approval chose. It is logged with the agent's next line."""
         self.mode = "acceptEdits"
-        self._news = [SessionUpdated(mode=self.mode)]
+        self._unlogged = [SessionUpdated(mode=self.mode)]
 
-    def take_news(self) -> list[Body]:
-        news, self._news = self._news, []
+    def take_unlogged(self) -> list[Body]:
+        news, self._unlogged = self._unlogged, []
         return news
 
     def on_commands(self, commands: list[Fields]) -> list[Body]:
@@ -211,7 +149,7 @@ class AgentSettings:
         mode = wanted.mode
         if mode not in self._mode_choices():
             raise unsupported(self._name, f"use the mode {mode!r}. It has {', '.join(self._mode_choices())}")
-        self.mode, self._is_ours, self._news = mode, True, []
+        self.mode, self._is_applying, self._unlogged = mode, True, []
         try:
             yield from self._mode_change()
             if model := wanted.model or self._defaults.get("model"):
@@ -224,7 +162,22 @@ class AgentSettings:
             self._chosen_keys = set(chosen)
             yield from self._mode_change()  # Another setting may have reset it.
         finally:
-            self._is_ours = False
+            self._is_applying = False
+
+    def unverified_mode_notices(self) -> list[Notice]:
+        """Warns, once for each change of mode, if the agent is not known to ask before it acts."""
+        is_restrained = self.mode in ("ask", "acceptEdits")
+        if self._profile.asking_mode is not None or not is_restrained or self._warned_mode == self.mode:
+            return []
+        self._warned_mode, agent_mode = self.mode, self.agent_mode_name()
+        how = f"It is in its mode {agent_mode!r}" if agent_mode else "It has no modes"
+        text = f"{self._name} may act without asking. {how}, and decides for itself what needs approval."
+        if self._profile.never_asks:
+            text = f"{self._name} never asks for approval, so the mode {self.mode!r} does not restrain it."
+            text += " It edits files and runs commands as it sees fit."
+        elif self.mode == "acceptEdits":
+            text += " Edits that it asks about are allowed, whichever of its rules asked."
+        return [Notice("warning", "mode.unverified", text)]
 
     def agent_mode_name(self) -> str | None:
         return self._choices_of("mode").get(str(self._value("mode")))
@@ -268,11 +221,11 @@ class AgentSettings:
         return self._settings[key].choices if key in self._settings else {}
 
     def _agent_mode(self, mode: str) -> str:
-        """Empty if it has none for that."""
+        """Returns the agent's mode for one of ours, or an empty text if it has none."""
         if mode not in _OUR_MODES:
             return mode
         offered = self._settings["mode"].descriptions if "mode" in self._settings else {}
-        plans = [found for found in offered if word_of(found) == _PLAN]
+        plans = [found for found in offered if _last_word(found) == _PLAN]
         if mode == _PLAN:
             return next(iter(plans), "")
         known = (mode == "full" and self._profile.full_mode) or self._profile.asking_mode
@@ -280,11 +233,16 @@ class AgentSettings:
             return known
         in_order = [str(self._defaults.get("mode")), *offered]
         usable = {found: offered[found] for found in in_order if found in offered and found not in plans}
-        return next(iter(usable), "") if mode == "full" else likeliest_to_ask(usable)
+        return next(iter(usable), "") if mode == "full" else _likeliest_to_ask(usable)
 
     def _mode_choices(self) -> dict[str, str]:
         ours = mode_field([mode for mode in _OUR_MODES if mode != _PLAN or self._agent_mode(mode)])["choices"]
-        covered = {*_OUR_MODES, self._agent_mode("ask"), self._agent_mode(_PLAN), *self._profile.like_modes}
+        covered = {
+            *_OUR_MODES,
+            self._agent_mode("ask"),
+            self._agent_mode(_PLAN),
+            *self._profile.equivalent_modes,
+        }
         own = {mode: name for mode, name in self._choices_of("mode").items() if mode not in covered}
         return {choice["value"]: choice["name"] for choice in ours} | own
 
@@ -295,6 +253,29 @@ class AgentSettings:
             field["type"] = "select"
             field["choices"] = _listed(setting.choices)
         return field
+
+
+def may_be_stricter(mode: str, than: str) -> bool:
+    """Compares two modes. One of the agent's own may be stricter than any of ours but `plan`."""
+    return mode != than and _STRICTNESS.get(mode, 2.5) > _STRICTNESS.get(than, -1)
+
+
+def _likeliest_to_ask(descriptions: Mapping[str, str]) -> str:
+    """Guesses from their words which mode asks, since ACP gives modes no meaning. The first wins a tie."""
+
+    def doubt(mode_id: str) -> tuple[bool, bool]:
+        word, description = _last_word(mode_id), descriptions[mode_id].lower()
+        if word.startswith("permission-profile"):  # These are the user's own rules, whatever their name.
+            return False, False
+        is_loose = bool(_LOOSE_NAME.search(word) or _LOOSE_DESCRIPTION.search(description))
+        return is_loose, is_loose or not _ASKING.search(f"{word} {description}")
+
+    return min(descriptions, key=doubt, default="")
+
+
+def _last_word(mode_id: str) -> str:
+    """A mode's id may be any text, such as a URL."""
+    return re.split("[#/]", mode_id.rstrip("/"))[-1].lower()
 
 
 def _by_key(options: list[Fields]) -> dict[str, Fields]:
@@ -312,7 +293,7 @@ def _by_key(options: list[Fields]) -> dict[str, Fields]:
 
 
 def _choices(option: Fields) -> dict[str, Fields]:
-    """The list may be of groups."""
+    """Returns an option's choices by value. The agent may have put them in groups."""
     entries = option.get("options") or ()
     return {choice["value"]: choice for entry in entries for choice in entry.get("options", [entry])}
 

@@ -1,10 +1,10 @@
-"""From an agent's notifications, requests and replies to event bodies.
+"""Translates an agent's notifications, requests and replies into events. It does no I/O.
 
-ACP names no turns. What comes while a prompt is unanswered is that turn's. What comes before the first is
-replay; after a cancelled one, a leftover; and otherwise a turn that the agent began itself: background work.
+ACP gives turns no ids, so an update belongs to the prompt that is unanswered. Before the first prompt it is a
+replay of history, and after a cancelled turn it is a leftover. At any other time it is background work.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final, Literal
 
 from eyrie_trio.protocol import shapes
@@ -15,6 +15,7 @@ from eyrie_trio.protocol.events import (
     ContextCompacted,
     ContextUpdated,
     MessageCompleted,
+    Native,
     Notice,
     SessionUpdated,
 )
@@ -22,16 +23,17 @@ from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import results
 from eyrie_trio.providers.acp.items import Messages, ToolCall, parent_of, plan_of, text_of
-from eyrie_trio.providers.acp.outgoing import Echoes, Instructions
+from eyrie_trio.providers.acp.outgoing import Instructions
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.results import Meter
 from eyrie_trio.providers.acp.settings import AgentSettings
-from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of
+from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of, fields_of
 from eyrie_trio.providers.contract import Launch
 
 DELTA_MARK: Final = b'_chunk"'
 
+_OPENING_CHARS: Final = 30
 _LEVELS: Final[dict[str, Literal["warning", "error"]]] = {"warning": "warning", "error": "error"}
 _HISTORY: Final = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call")
 
@@ -45,8 +47,8 @@ class Turn:
         self.is_cancelled = False
         self.has_instructions = False
         self.command: str | None = None
-        self.has_failed = False  # It will end as if it had not, with the cause as its last message.
-        self.has_spoken = False  # Since the last look for silence.
+        self.has_failed = False  # The agent will report success, with the cause as its last message.
+        self.has_spoken = False  # Whether anything has come since the last check for silence.
 
     def is_in_tool_call(self) -> bool:
         return not all(call.has_ended or call.is_denied for call in self.calls.values())
@@ -54,15 +56,15 @@ class Turn:
     def has_run_commands(self) -> bool:
         return any(call.shown.get("kind") == "execute" for call in self.calls.values())
 
-    def as_meant(self, reply: Fields, closed: list[Body]) -> Fields | RpcError:
+    def corrected_reply(self, reply: Fields, closed: list[Body]) -> Fields | RpcError:
         if self.has_failed:
             said = [body.text or "" for body in closed if isinstance(body, MessageCompleted)]
             return RpcError("session/prompt", "".join(said).strip())
         if reply.get("stopReason") == "cancelled" and any(call.is_denied for call in self.calls.values()):
-            return reply | {"stopReason": "end_turn"}  # Its way to stop at a denial. Nobody interrupted it.
+            return reply | {"stopReason": "end_turn"}  # A denial stopped it, not an interrupt.
         return reply
 
-    def own(self, bodies: list[Body]) -> list[Body]:
+    def tag(self, bodies: list[Body]) -> list[Body]:
         self.has_spoken = True
         for body in bodies:
             body.run_id = self.run_id
@@ -70,7 +72,7 @@ class Turn:
 
 
 class Translator:
-    """One process's translator. `turn` is the latest, which may have ended."""
+    """The translator for one process. `turn` is the latest turn, which may have ended."""
 
     def __init__(self, launch: Launch, profile: Profile, reply: Reply) -> None:
         self._name, self._cwd = launch.program.name, launch.cwd
@@ -80,9 +82,9 @@ class Translator:
         self.requests = Requests(reply, launch, profile, self.settings)
         self.pending = self.requests.pending
         self.instructions = Instructions(launch)
-        self.echoes = Echoes()
+        self._false_titles: set[str] = set()
         self.turn: Turn | None = None
-        self.history_seen = 0  # Messages and tool calls, which is what a load replays.
+        self.history_seen = 0  # Counts messages and tool calls, which are what a load replays.
         self._meter = Meter(launch)
         self._earlier_calls: dict[str, ToolCall] = {}
         self._context: ContextUpdated | None = None
@@ -93,30 +95,33 @@ class Translator:
         self.turn = Turn(run_id, self._profile)
         return self.turn
 
+    def ignore_as_title(self, content: Sequence[Fields]) -> None:
+        """Notes a prompt that we added text to, since an agent may repeat its start as the title."""
+        self._false_titles.add(_opening(" ".join(block.get("text", "")[:1000] for block in content)))
+
     def end(self, turn: Turn, reply: Fields | RpcError) -> list[Body]:
         """Translates the reply to the turn's prompt."""
         turn.is_open = False
         self.pending.cancel()
         closed = turn.messages.close_all()
         if not isinstance(reply, RpcError):
-            reply = turn.as_meant(reply, closed)
+            reply = turn.corrected_reply(reply, closed)
         ending = results.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
         is_miscounted = self._profile.counts_last_call_only and bool(turn.calls)
         if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
             self._meter.on_tokens(reply.get("usage"))
         ending.usage = self._meter.usage()
-        if (
-            turn.has_instructions and ending.status == "completed"
-        ):  # Otherwise it may have dropped the prompt.
-            closed.append(self.instructions.were_heard())
-        return turn.own([*closed, ending])
+        # The agent may have dropped the prompt of a turn that did not complete.
+        if turn.has_instructions and ending.status == "completed":
+            closed.append(self.instructions.mark_sent())
+        return turn.tag([*closed, ending])
 
     def end_background(self) -> list[Body]:
         turn = self.turn
         if turn is None or turn.run_id != BACKGROUND or not turn.is_open:
             return []
         turn.is_open = False
-        closed = turn.own([*self.pending.cancel(), *turn.messages.close_all()])
+        closed = turn.tag([*self.pending.cancel(), *turn.messages.close_all()])
         return [*closed, BackgroundEnded(self._meter.usage())]
 
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
@@ -134,7 +139,7 @@ class Translator:
             case "_qwencode/end_turn", _:
                 return self.end_background()
             case "$/cancel_request", {"requestId": int(request_id) | str(request_id)} if self.turn:
-                return self.turn.own(self.pending.cancel(lambda request: request.wire_id == request_id))
+                return self.turn.tag(self.pending.cancel(lambda request: request.wire_id == request_id))
         return ()
 
     def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
@@ -148,20 +153,18 @@ class Translator:
         turn = self.turn
         if turn is None or not turn.is_open or turn.is_cancelled:
             self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
+            if turn and turn.is_cancelled:
+                return [NoRaw()]
             text = f"{self._name} asked for something outside a turn, and was refused."
-            return (
-                [NoRaw()]
-                if turn and turn.is_cancelled
-                else [NoRaw(), Notice("warning", "request.refused", text)]
-            )
+            return [NoRaw(), Notice("warning", "request.refused", text)]
         if is_permission:
             call = self._call(turn, params["toolCall"])
             bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
             bodies += self.requests.on_permission(request_id, params, call)
-            return turn.own(bodies)
+            return turn.tag(bodies)
         if asking := turn.calls.get(params.get("toolCallId", "")):
             asking.is_private = True
-        return turn.own(self.requests.on_form(request_id, params))
+        return turn.tag(self.requests.on_form(request_id, params))
 
     def on_tool_server_message(self, send: Send, message: Fields) -> list[Body]:
         if not (bodies := self.requests.tool_server.receive(send, send, message, new_id())):
@@ -171,13 +174,10 @@ class Translator:
             if self.turn is None or not self.turn.is_open or self.turn.is_cancelled:
                 self.pending.cancel()
                 return []
-            calls = [
-                it
-                for it in self.turn.calls.values()
-                if not it.has_ended and self.requests.client_tool_behind(it) == asked.name
-            ]
+            running = (call for call in self.turn.calls.values() if not call.has_ended)
+            calls = [call for call in running if self.requests.client_tool_behind(call) == asked.name]
             asked.tool_call_id = calls[0].id if len(calls) == 1 else None
-        return self.turn.own(bodies) if self.turn else []
+        return self.turn.tag(bodies) if self.turn else []
 
     def _route(self, update: Fields) -> list[Body]:
         if _begins_work(update):
@@ -185,14 +185,14 @@ class Translator:
         # The log drops a turn's leftovers, but those of background work would open a run that nothing ends.
         if self.turn is None or (self.turn.run_id == BACKGROUND and not self.turn.is_open):
             return [NoRaw()]
-        return self.turn.own(self._on_turn_update(self.turn, update))
+        return self.turn.tag(self._on_turn_update(self.turn, update))
 
     def _begin_background(self, *, is_announced: bool) -> None:
         if self.turn and not self.turn.is_open and (is_announced or not self.turn.is_cancelled):
             self.begin(BACKGROUND)
 
     def _on_session_update(self, update: Fields) -> list[Body] | None:
-        """None for what is about a turn."""
+        """Translates an update about the session. Returns None if the update is about a turn."""
         match update.get("sessionUpdate"), update:
             case "user_message_chunk", _:
                 return [NoRaw()]
@@ -206,7 +206,7 @@ class Translator:
             case "agent_message_chunk", {"content": {"text": str(text)}} if self._profile.mode_echo:
                 echo = self._profile.mode_echo.fullmatch(text)
                 return self.settings.on_mode(echo[1]) if echo else None
-            case "session_info_update", {"title": str(title)} if self.echoes.has(title):
+            case "session_info_update", {"title": str(title)} if _opening(title) in self._false_titles:
                 return []
             case "session_info_update", {"title": str(title)} if self.turn:
                 return [SessionUpdated(title=title, renamed=self.turn.command in ("rename", "title") or None)]
@@ -236,7 +236,7 @@ class Translator:
             case "compaction_update", {"status": "completed"}:
                 turn.has_instructions = False
                 # Its summary repeats the prompts.
-                return [ContextCompacted(), self.instructions.were_forgotten(), NoRaw()]
+                return [ContextCompacted(), self.instructions.mark_forgotten(), NoRaw()]
             case "compaction_update", {"status": "failed"}:
                 cause = update.get("error") or "no reason was given"
                 return [Notice("warning", "provider.message", f"Compacting the conversation failed: {cause}")]
@@ -262,12 +262,11 @@ class Translator:
         if role == "reasoning" and retry_thought and retry_thought.fullmatch(text):
             return [Notice("warning", "provider.retrying", f"{self._name}: {text}")]
         bodies = turn.messages.add(role, text, update.get("messageId") or meta.get("source"), parent)
-        if usage := meta.get("usage"):  # Qwen Code's, after each call of the model.
+        if usage := meta.get("usage"):  # Qwen Code sends this after each call to the model.
             self._meter.on_tokens(usage)
             if parent is None:
-                bodies += self._context_filled(
-                    count_of(usage.get("totalTokens")), self.settings.context_limit()
-                )
+                used = count_of(usage.get("totalTokens"))
+                bodies += self._context_filled(used, self.settings.context_limit())
         return bodies
 
     def _call(self, turn: Turn, patch: Fields) -> ToolCall:
@@ -284,6 +283,18 @@ class Translator:
             return []
         self._context = ContextUpdated(used, size)
         return [self._context]
+
+
+def native_events(message: Fields, wanted: Collection[str]) -> list[Body]:
+    """Passes a message on untranslated if `wanted` names its method or its kind of update."""
+    params = message.get("params")
+    kind = fields_of(fields_of(params).get("update")).get("sessionUpdate")
+    name = next((name for name in (kind, message.get("method")) if name in wanted), None)
+    return [Native(name, params)] if name else []
+
+
+def _opening(text: str) -> str:
+    return " ".join(text.split())[:_OPENING_CHARS]
 
 
 def _begins_work(update: Fields) -> bool:
