@@ -110,7 +110,7 @@ class _Agent:
         return self._go_live(thread, params, provider)
 
     async def _list(self, params: Fields) -> Fields:
-        """Pages that hold only other providers' sessions are passed over, since an editor stops at one."""
+        """Returns the next page with a session of this provider, since an editor stops at an empty one."""
         cursor = params.get("cursor")
         while True:
             listing = await self._eyrie.session.list(cwd=params.get("cwd"), cursor=cursor)
@@ -185,7 +185,7 @@ class _Agent:
         return self._threads[session_id]
 
     async def _make_thread(self, session: Session, provider: Provider) -> Thread:
-        if self._trusts:  # First, since the repository's own commands are among the options.
+        if self._trusts:  # This comes first, since the options include the repository's own commands.
             await self._eyrie.project.update(session["projectId"], trusted=True)
         options: SessionOptions = provider
         with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
@@ -206,7 +206,7 @@ class _Agent:
 
 
 def _usable_servers(params: Fields, provider: Provider) -> list[McpServer]:
-    """An editor gives its servers to every agent, and one that takes none must work all the same."""
+    """Returns the editor's MCP servers, or none for an agent that cannot use them and must still work."""
     return mcp_servers(params) if provider["capabilities"]["mcp"] else []
 
 

@@ -189,7 +189,7 @@ class Thread:
         return await self._start_when_free(prompt, parts, message_id)  # Another run got in first.
 
     async def _interrupt(self, run_id: str) -> None:
-        with suppress(EyrieError):  # It has ended already, or the daemon has.
+        with suppress(EyrieError):  # The run has ended already, or the daemon has.
             await self._eyrie.turn.interrupt(self.id, run_id=run_id)
 
     async def _until(self, condition: Callable[[], object]) -> None:

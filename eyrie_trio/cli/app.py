@@ -52,7 +52,7 @@ _MORE_SESSION_COMMANDS: Final = {
 
 
 class LazyCommands(UserDict[str, Any]):
-    """A group's `commands`. In place of a command it may be given a function that returns one."""
+    """A group's `commands`. A value may be a function, which is called for the command at its first use."""
 
     def __getitem__(self, name: str) -> click.Command:
         if not isinstance(self.data[name], click.Command):
@@ -168,16 +168,11 @@ def _load_with_short_names(place: str) -> click.Command:
         commands = group.commands = LazyCommands(group.commands, help=_help)
         for name, short_name in [("list", "ls"), ("delete", "rm"), ("remove", "rm")]:
             if name in commands:
-                commands[short_name] = _hidden_copy(commands[name])
+                alias = commands[short_name] = copy.copy(commands[name])
+                alias.hidden = True
         if group.name == "session":
             commands.update({name: partial(load, place) for name, place in _MORE_SESSION_COMMANDS.items()})
     return group
-
-
-def _hidden_copy(command: click.Command) -> click.Command:
-    alias = copy.copy(command)
-    alias.hidden = True
-    return alias
 
 
 def _session_command(name: str) -> click.Command:

@@ -6,7 +6,7 @@ A parameter that `entity_argument` or `id_option` declares is looked up before i
 import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from typing import Any, Final, NamedTuple, TypeVar
 
 import click
@@ -20,9 +20,7 @@ from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 
 _Found = TypeVar("_Found")
-_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 AsyncCommand = Callable[..., Awaitable[Exit | None]]
 
 _COMPLETIONS_MAX: Final = 200
@@ -80,13 +78,13 @@ def looked_up(find: Find[Any], noun: str) -> dict[str, Any]:
     }
 
 
-def entity_argument(noun: str, *, required: bool = True) -> _Decorator:
+def entity_argument(noun: str, *, required: bool = True) -> Decorator:
     """Gives a command `found`: the session, task or project that the argument names."""
     metavar = noun.upper() if required else f"[{noun.upper()}]"
     return click.argument("found", metavar=metavar, required=required, **looked_up(FINDERS[noun], noun))
 
 
-def id_option(noun: str, *flags: str, help: str, metavar: str = "ID") -> _Decorator:
+def id_option(noun: str, *flags: str, help: str, metavar: str = "ID") -> Decorator:
     """Gives a command a whole id, or None. The name comes from the last flag: `--task` gives `task_id`."""
     name = flags[-1].removeprefix("--") + "_id"
     settings = looked_up(partial(find_id, noun=noun), noun)
@@ -126,7 +124,12 @@ limit_option: Final = click.option(
 )
 
 
-def ids_argument(noun: str, *, required: bool = True) -> _Decorator:
+def all_of(*decorators: Decorator) -> Decorator:
+    """Combines parameters that go together into one decorator."""
+    return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
+
+
+def ids_argument(noun: str, *, required: bool = True) -> Decorator:
     """Gives a command `prefixes`, for `for_each`."""
     metavar = f"{noun.upper()}..." if required else f"[{noun.upper()}]..."
     return click.argument(

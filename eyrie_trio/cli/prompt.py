@@ -4,22 +4,20 @@ import json
 import mimetypes
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, Literal, NamedTuple, TypeVar
+from typing import Any, Final, Literal, NamedTuple
 
 import click
 
 from eyrie_trio import host
-from eyrie_trio.cli.options import FILE, UserPath
+from eyrie_trio.cli.options import FILE, UserPath, all_of
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import Keyboard
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.shapes import Run
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _PICTURE_TYPES: Final = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -62,21 +60,6 @@ class Prompt(NamedTuple):
         return {**content, "output_schema": self.extras.output_schema}
 
 
-def prompt_flags(command: _Command) -> _Command:
-    """Gives a command `extras`, checked before anything is created."""
-    attach = partial(click.option, type=FILE, multiple=True, expose_value=False, callback=_attach)
-    images = attach("--image", help="Attach an image. Repeatable.")
-    files = attach("--file", help="Attach a PDF or any other file. Repeatable.")
-    schema = click.option(
-        "--output-schema",
-        type=UserPath(exists=True, dir_okay=False, resolve_path=False),  # `<(...)` cannot be resolved.
-        expose_value=False,
-        callback=_read_schema,
-        help="Get the answer as JSON that fits this JSON Schema.",
-    )
-    return images(files(schema(command)))
-
-
 def _attach(context: click.Context, flag: click.Parameter, paths: Sequence[str]) -> None:
     extras: Extras = context.params.get("extras", Extras())
     attachments = list(extras.attachments)
@@ -103,6 +86,21 @@ def _read_schema(context: click.Context, _flag: click.Parameter, path: str | Non
     if not isinstance(schema, dict):
         raise click.BadParameter(f'{path} must hold a JSON Schema, such as {{"type": "object"}}.')
     context.params["extras"] = context.params.get("extras", Extras())._replace(output_schema=schema)
+
+
+_attach_option = partial(click.option, type=FILE, multiple=True, expose_value=False, callback=_attach)
+# These flags give a command `extras`. They are checked before anything is created.
+prompt_flags: Final = all_of(
+    _attach_option("--image", help="Attach an image. Repeatable."),
+    _attach_option("--file", help="Attach a PDF or any other file. Repeatable."),
+    click.option(
+        "--output-schema",
+        type=UserPath(exists=True, dir_okay=False, resolve_path=False),  # `<(...)` cannot be resolved.
+        expose_value=False,
+        callback=_read_schema,
+        help="Get the answer as JSON that fits this JSON Schema.",
+    ),
+)
 
 
 def read_prompt(words: Sequence[str]) -> Prompt:

@@ -10,15 +10,12 @@ import click
 import trio
 
 from eyrie_trio.cli.lookup import current_directory, find_provider_id, note_session
-from eyrie_trio.cli.options import DIRECTORY
+from eyrie_trio.cli.options import DIRECTORY, Decorator, all_of
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import ContinueCause, Mode, Session
 
-_Command = Callable[..., None]
-_Decorator = Callable[[_Command], _Command]
-Options = dict[str, Any]
-"""Keyword arguments of `session.create` and `session.update`."""
+Options = dict[str, Any]  # Keyword arguments of `session.create` and `session.update`.
 
 _TIDYING_SECONDS_MAX: Final = 5
 _BOOLEANS: Final = {"true": True, "false": False}
@@ -26,7 +23,7 @@ _BOOLEANS: Final = {"true": True, "false": False}
 
 def _flag(
     name: str, place: str, *, convert: Callable[[Any], Any] | None = None, **settings: Any
-) -> _Decorator:
+) -> Decorator:
     """Declares a flag whose value goes to `place` in the command's `options`: `option` or `option.key`."""
 
     def store(context: click.Context, _parameter: click.Parameter, value: Any) -> None:
@@ -59,7 +56,8 @@ def _variables(texts: tuple[str, ...]) -> dict[str, str]:
 ephemeral_flag: Final = _flag(
     "--ephemeral", "ephemeral", is_flag=True, help="Keep nothing: the session goes when the command ends."
 )
-_FLAGS: Final = [
+# These flags give a command `options`, which holds only those that were given.
+option_flags: Final = all_of(
     _flag("--model", "model", metavar="ID", help="One of the agent's models."),
     _flag(
         "--mode",
@@ -115,14 +113,7 @@ _FLAGS: Final = [
         type=click.Choice(get_args(ContinueCause)),
         help="Go on unprompted when a usage limit resets, or after the daemon restarts. Repeatable.",
     ),
-]
-
-
-def option_flags(command: _Command) -> _Command:
-    """Adds the flags to a command, which gets those that were given as `options`."""
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
+)
 
 
 async def create_session(

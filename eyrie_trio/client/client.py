@@ -91,7 +91,7 @@ class Client(Api):
         window_ms: int | None = None,
         until_shutdown: bool = False,
     ) -> Follower[Event]:
-        """The session's events after `after_seq`, stored and then live, with none missed or repeated.
+        """Iterates over the session's events after `after_seq`, stored and then live, each exactly once.
 
         With `until_shutdown` it ends when the daemon is told to stop, instead of starting another.
         """
@@ -167,7 +167,7 @@ async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
         if len(group.exceptions) > 1:
             raise
         [error] = group.exceptions
-    raise error  # Out here, so that `except EyrieError` catches it and the group is not its context.
+    raise error  # Raised outside the handler, the error does not get the group as its context.
 
 
 def is_absent_preset(provider: Provider) -> bool:

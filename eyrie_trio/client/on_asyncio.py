@@ -50,7 +50,7 @@ class _AsyncioClient(Client):
 
 
 class _AsyncioFollower(PortalFollower[_Item]):
-    _watched: Future[Any] | None = None  # Once for each batch, since a future never forgets a callback.
+    _watched: Future[Any] | None = None  # A batch is watched only once, since a future keeps its callbacks.
 
     def __aiter__(self) -> Self:
         return self

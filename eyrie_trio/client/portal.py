@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, Generic, Self, TypeVar
 
 import trio
@@ -93,7 +93,7 @@ class PortalFollower(Generic[_Result]):
 
     def __init__(self, portal: Portal, make: Callable[[], Follower[_Result]]) -> None:
         self._portal = portal
-        self._follower = _Lazy(make)
+        self._get_follower = cache(make)  # The follower must be made in the portal's thread.
         self._ready: deque[_Result] = deque()
         self._batch: Future[list[_Result]] | None = None
         self._has_ended = False
@@ -108,7 +108,8 @@ class PortalFollower(Generic[_Result]):
             self._ready += batch.result()
             self._has_ended = not self._ready
         if not (self._ready or self._batch or self._has_ended):
-            self._batch = self._portal.submit(self._follower.next_batch)
+            get_follower = self._get_follower  # A reference to `self` would keep `__del__` from running.
+            self._batch = self._portal.submit(lambda: get_follower().next_batch())
         return self._batch
 
     def _take(self, at_the_end: type[Exception]) -> _Result:
@@ -120,21 +121,11 @@ class PortalFollower(Generic[_Result]):
         """Drops the follower, which unsubscribes when its last reference goes."""
         batch, self._batch, self._has_ended = self._batch, None, True
         self._ready.clear()
-        self._follower.made = None
+        self._get_follower.cache_clear()
         if batch:
             batch.cancel()
 
     __del__ = close
-
-
-class _Lazy(Generic[_Result]):
-    def __init__(self, make: Callable[[], Follower[_Result]]) -> None:
-        self.made: Follower[_Result] | None = None
-        self._make = make
-
-    async def next_batch(self) -> list[_Result]:
-        self.made = self.made or self._make()
-        return await self.made.next_batch()
 
 
 class _Blocking:
@@ -167,7 +158,7 @@ class _Blocking:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
+            future.cancel()  # This stops the call if Ctrl-C ended the wait.
 
 
 class SyncClient(_Blocking):
@@ -178,7 +169,7 @@ class SyncClient(_Blocking):
         return ListItems(method, *args, **params)
 
     def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
-        """Each call runs in a thread of its own, and may use this client."""
+        """Serves tools as `Client` does. Each call runs in a thread of its own, and may use this client."""
         self.__getattr__("serve_tools")(session_id, called_through(_in_thread, tools))
 
 

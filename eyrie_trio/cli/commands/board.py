@@ -11,6 +11,7 @@ from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.cli.options import (
     DIRECTORY,
     add_lifecycle_commands,
+    all_of,
     archived_option,
     client_command,
     entity_argument,
@@ -26,13 +27,12 @@ from eyrie_trio.protocol.shapes import Project, Repo, Task, TaskStatus, Worktree
 _INDENT_LEVELS_MAX: Final = 10
 _TRUST_HELP: Final = "Whether its repositories' own instructions, hooks and MCP servers count."
 
-_project_argument: Final = entity_argument("project")
-_task_argument: Final = entity_argument("task")
 _status_option: Final = click.option("--status", type=click.Choice(get_args(TaskStatus)))
-_priority_option: Final = click.option("--priority", type=click.IntRange(0, 4))
-_description_option: Final = click.option("--description")
-_directory_option: Final = click.option(
-    "--cwd", "working_dir", type=DIRECTORY, help="Where its sessions work."
+_task_fields: Final = all_of(
+    click.option("--description"),
+    _status_option,
+    click.option("--priority", type=click.IntRange(0, 4)),
+    click.option("--cwd", "working_dir", type=DIRECTORY, help="Where its sessions work."),
 )
 
 
@@ -68,7 +68,7 @@ def _standing(found: Project) -> str:
 
 
 @project.command("show")
-@_project_argument
+@entity_argument("project")
 @client_command
 async def show_project(eyrie: Client, found: Project) -> None:
     """Show a project and its tasks."""
@@ -83,7 +83,7 @@ async def show_project(eyrie: Client, found: Project) -> None:
 
 
 @project.command("update")
-@_project_argument
+@entity_argument("project")
 @click.option("--name")
 @click.option("--trust/--no-trust", default=None, help=_TRUST_HELP)
 @client_command
@@ -104,13 +104,10 @@ def task() -> None:
 
 
 @task.command("create")
-@_project_argument
+@entity_argument("project")
 @click.argument("title")
 @id_option("task", "--parent", metavar="TASK", help="Make it a subtask of this one.")
-@_description_option
-@_status_option
-@_priority_option
-@_directory_option
+@_task_fields
 @client_command
 async def create_task(eyrie: Client, found: Project, title: str, **fields: Any) -> None:
     """Make a task, and print its id."""
@@ -130,9 +127,7 @@ async def list_tasks(eyrie: Client, archived: bool, **filters: str | None) -> No
 
 async def _report_tasks(eyrie: Client, **filters: Any) -> None:
     tasks = await list_all(eyrie.task.list, **filters)
-    names = {
-        found["id"]: found["name"] for found in await list_all(eyrie.project.list, include_archived=True)
-    }
+    names = {it["id"]: it["name"] async for it in eyrie.each(eyrie.project.list, include_archived=True)}
     rows: Iterator[list[output.Cell]] = (
         [
             short(found["id"]),
@@ -161,7 +156,7 @@ def _as_tree(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
 
 
 @task.command("show")
-@_task_argument
+@entity_argument("task")
 @client_command
 async def show_task(eyrie: Client, found: Task) -> None:
     """Show a task."""
@@ -183,12 +178,9 @@ async def show_task(eyrie: Client, found: Task) -> None:
 
 
 @task.command("update")
-@_task_argument
+@entity_argument("task")
 @click.option("--title")
-@_description_option
-@_status_option
-@_priority_option
-@_directory_option
+@_task_fields
 @client_command
 async def update_task(eyrie: Client, found: Task, **fields: Any) -> None:
     """Change a task."""
@@ -196,7 +188,7 @@ async def update_task(eyrie: Client, found: Task, **fields: Any) -> None:
 
 
 @task.command("move")
-@_task_argument
+@entity_argument("task")
 @id_option("task", "--parent", metavar="TASK", help="Its new parent. By default, none.")
 @id_option("task", "--before", metavar="TASK", help="Its next sibling. By default, it goes last.")
 @client_command

@@ -16,14 +16,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from eyrie_trio.cli.commands.sessions import report_new
 from eyrie_trio.cli.errors import Exit, in_commands, print_error
-from eyrie_trio.cli.lookup import (
-    find_run_id,
-    find_session,
-    list_all,
-    list_some,
-    looks_like_id,
-    pick,
-)
+from eyrie_trio.cli.lookup import find_run_id, find_session, list_all, list_some, looks_like_id, pick
 from eyrie_trio.cli.options import (
     DIRECTORY,
     UserPath,
@@ -238,7 +231,7 @@ async def import_conversations(
     imported = await _import_each(
         eyrie, wanted, partial(eyrie.history.import_, provider_id, task_id=task_id, cwd=cwd)
     )
-    distinct = list({each["id"]: each for each in imported}.values())  # An undo begins another conversation.
+    distinct = list({each["id"]: each for each in imported}.values())  # Conversations can share a session.
     rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in distinct)
     output.report_table(distinct, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
     return Exit.OK if len(imported) == len(wanted) else Exit.FAILED
@@ -263,7 +256,7 @@ async def _import_each(
 
 
 async def _report_skipped(eyrie: Client, session: Session) -> None:
-    """An import counts what it could not read in a notice, near the end of the log."""
+    """Prints the notice, near the end of the log, in which an import counts what it could not read."""
     page = await eyrie.events.list(session["id"], before_seq=session["lastSeq"] + 1, limit=100)
     for event in page["events"]:
         if event.get("code") == "history.skipped":

@@ -1,19 +1,25 @@
 """`eyrie provider`: the agents, and how each is started."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Final
 
 import click
 
 from eyrie_trio.cli.errors import Exit, in_commands, set_hint_ids
 from eyrie_trio.cli.lookup import current_directory, find_provider_id, list_all
-from eyrie_trio.cli.options import client_command, for_each, ids_argument, ids_of, provider_argument
+from eyrie_trio.cli.options import all_of, client_command, for_each, ids_argument, ids_of, provider_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.transcript import describe_limit
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.shapes import ConfigField, Model, Provider, ProviderConfig
+
+_program_parameters: Final = all_of(
+    click.option("--name", help="What to call it in lists."),
+    click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. Repeatable."),
+    click.argument("argv", nargs=-1, metavar="[-- PROGRAM [ARGS]...]"),
+)
 
 
 @click.group()
@@ -94,13 +100,6 @@ def _model(model: Model) -> str:
 def _setting(field: ConfigField) -> str:
     choices = ", ".join(choice["value"] for choice in field.get("choices", []))
     return f"{field['id']}: {choices or field['type']}"
-
-
-def _program_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
-    name = click.option("--name", help="What to call it in lists.")
-    env = click.option("--env", metavar="NAME=VALUE", multiple=True, help="A variable for it. Repeatable.")
-    argv = click.argument("argv", nargs=-1, metavar="[-- PROGRAM [ARGS]...]")
-    return name(env(argv(command)))
 
 
 def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:

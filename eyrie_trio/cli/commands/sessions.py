@@ -8,12 +8,7 @@ import click
 from rich.text import Text
 
 from eyrie_trio.cli.errors import Exit
-from eyrie_trio.cli.lookup import (
-    find_archived_session,
-    find_session,
-    list_some,
-    looks_like_id,
-)
+from eyrie_trio.cli.lookup import find_archived_session, find_session, list_some, looks_like_id
 from eyrie_trio.cli.options import (
     DIRECTORY,
     add_lifecycle_commands,

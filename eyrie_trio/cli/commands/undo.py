@@ -9,7 +9,7 @@ import click
 
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import current_directory, find_run_id, find_session, latest_session, list_all
-from eyrie_trio.cli.options import client_command, ids_of
+from eyrie_trio.cli.options import all_of, client_command, ids_of
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.changes import counted_files, print_changes, print_diffs, warn_of
 from eyrie_trio.client import Client, EyrieError
@@ -18,19 +18,20 @@ from eyrie_trio.protocol.shapes import Event, Run, Session
 
 _LAST_EVENTS: Final = 200  # A run's `files.changed` is among this many of its last events.
 
-_run_argument = click.argument("run", required=False)
-_session_option = click.option(
-    "-s",
-    "--session",
-    metavar="ID",
-    shell_complete=ids_of("session"),
-    help="By default this directory's latest.",
+_which_run: Final = all_of(
+    click.argument("run", required=False),
+    click.option(
+        "-s",
+        "--session",
+        metavar="ID",
+        shell_complete=ids_of("session"),
+        help="By default this directory's latest.",
+    ),
 )
 
 
 @click.command()
-@_run_argument
-@_session_option
+@_which_run
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
 @click.option("--all", "whole", is_flag=True, help="The session's net change, through RUN if given.")
 @click.option("--stat", is_flag=True, help="Only list the files, with their added and removed lines.")
@@ -56,8 +57,7 @@ async def diff(
 
 
 @click.command()
-@_run_argument
-@_session_option
+@_which_run
 @click.option("--dry-run", is_flag=True, help="Only list what would change.")
 @click.option("--path", "paths", metavar="PATH", multiple=True, help="Put back only this. May be repeated.")
 @click.option("--keep-files", is_flag=True, help="Take back only the conversation.")
@@ -160,7 +160,8 @@ async def _find_run(
     eyrie: Client, session_prefix: str | None, name: str | None, *, any_kind: bool = False
 ) -> tuple[list[Run], int]:
     """Returns the session's runs, and the index of the one that is named, or else of the last turn."""
-    if named := await _named_run(eyrie, session_prefix, name):
+    if name:
+        named = await _named_run(eyrie, session_prefix, name)
         runs = await list_all(eyrie.run.list, session_id=named["sessionId"])
         return runs, [run["id"] for run in runs].index(named["id"])
     runs = await list_all(eyrie.run.list, session_id=(await _session(eyrie, session_prefix))["id"])
@@ -175,10 +176,8 @@ async def _find_run(
     raise EyrieError("run.notFound", f"The session has no {lacking}.")
 
 
-async def _named_run(eyrie: Client, session_prefix: str | None, name: str | None) -> Run | None:
-    if name and not session_prefix:
+async def _named_run(eyrie: Client, session_prefix: str | None, name: str) -> Run:
+    if not session_prefix:
         with suppress(EyrieError):  # A whole id needs no session.
             return await eyrie.run.get(name)
-    if name:
-        return await eyrie.run.get(await find_run_id(eyrie, await _session(eyrie, session_prefix), name))
-    return None
+    return await eyrie.run.get(await find_run_id(eyrie, await _session(eyrie, session_prefix), name))

@@ -201,7 +201,7 @@ async def _remove(eyrie: Client, found: Worktree) -> tuple[object, str]:
 
 
 def _path_in(found: Worktree, path: str) -> str:
-    """A relative path counts from here if this is in the worktree, and otherwise from its top."""
+    """Resolves a relative path from the current directory if that is in the worktree, else from its top."""
     path = os.path.expanduser(path)
     return os.path.abspath(path) if worktree_holding([found], current_directory()) else path
 

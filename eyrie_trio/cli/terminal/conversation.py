@@ -106,11 +106,10 @@ class _SlashCommands:
 
 
 async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
-    provider = next(
-        (each for each in (await eyrie.provider.list())["items"] if each["id"] == session["providerId"]), None
-    )
-    if provider and not provider["available"] and "lastRunId" not in session:
-        raise EyrieError("provider.unavailable", provider.get("problem", "The agent was not found."))
+    if "lastRunId" not in session:
+        async for provider in eyrie.each(eyrie.provider.list):
+            if provider["id"] == session["providerId"] and not provider["available"]:
+                raise EyrieError("provider.unavailable", provider.get("problem", "The agent was not found."))
     with Transcript(out) as transcript:
         conversation = _Conversation(eyrie, session, transcript, await _earlier_prompts(eyrie, session))
         try:
@@ -130,7 +129,7 @@ class _Conversation:
         self.session = session
         self.open_run: RunKind | None = None
         self._eyrie = eyrie
-        self._transcript = transcript
+        self._transcript, self._screen = transcript, transcript.screen
         self._editor = Editor(history, self._draw_foot)
         self._slash = _SlashCommands(eyrie, session["id"], transcript.screen)
         self._editor.commands = dict(_OWN_COMMANDS)
@@ -147,7 +146,7 @@ class _Conversation:
     async def run(self, extras: Extras) -> None:
         """Returns when the user leaves. `extras` go with the first prompt."""
         with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
-            after_seq, waiting = await self._recap()  # Once any of it shows, keys reach the editor.
+            after_seq, waiting = await self._recap()  # The editor is open already, so no key is lost.
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._follow, after_seq, waiting)
                 nursery.start_soon(self._stop_at, interrupts)
@@ -169,7 +168,7 @@ class _Conversation:
     async def _recap(self) -> tuple[int, list[Event]]:
         """Shows the session and its last events. Returns the last event's number, and the open requests."""
         place = output.short_path(self.session["cwd"])
-        self._transcript.screen.block(
+        self._screen.block(
             styled(describe_agent(self.session), "bold") + styled(f" in {place}"),
             styled("Enter sends · Alt-Enter adds a line · /help · Ctrl-D leaves", "dim"),
         )
@@ -206,24 +205,23 @@ class _Conversation:
         elif event["type"] == "run.completed":
             self._ended_run_id = event["runId"]
             self._note_run(None)
-            if notes := ADVICE.get(event.get("error", {}).get("code")) or " · ".join(
-                describe_usage(event.get("usage", {}))
-            ):
-                self._transcript.screen.block(styled(notes, "dim"))
+            usage = " · ".join(describe_usage(event.get("usage", {})))
+            if notes := ADVICE.get(event.get("error", {}).get("code")) or usage:
+                self._screen.block(styled(notes, "dim"))
         elif event["type"] in REQUESTS:
             self._is_asking = True
             self._editor.refresh()
             await ask_until_resolved(self._eyrie, event, _SharedKeyboard(self._editor, self._leaving.cancel))
             self._is_asking = False
         elif self.open_run:
-            self._transcript.screen.name_activity(activity_of(event) or _KEYS[self.open_run])
+            self._screen.name_activity(activity_of(event) or _KEYS[self.open_run])
         if event["type"] in ("run.started", "run.completed"):
             await self._read_session()
 
     def _note_run(self, kind: RunKind | None) -> None:
         self.open_run, self._editor.is_busy = kind, kind is not None
         if kind:
-            self._transcript.screen.name_activity(_KEYS[kind])
+            self._screen.name_activity(_KEYS[kind])
             self._run_began.set()
         self._editor.refresh()
 
@@ -239,7 +237,7 @@ class _Conversation:
     async def _enter(self, prompt: Prompt) -> bool:
         """Handles a line, and returns whether it went to the agent. A refused line returns to the editor."""
         session_id = self.session["id"]
-        if self._stopped is not None:  # Queued behind a turn that is being stopped, it would be held.
+        if self._stopped is not None:  # A prompt queued behind a turn that is being stopped would be held.
             await self._stopped.wait()
         try:
             if not prompt.text.strip():
@@ -251,12 +249,12 @@ class _Conversation:
             content = await prompt.upload(self._eyrie, session_id)
             if turn := await start_unless_busy(self._eyrie, session_id, content):
                 self.session["lastRunId"] = turn["id"]
-                if turn["id"] != self._ended_run_id:  # Ctrl-C must find it before its first event has come.
+                if turn["id"] != self._ended_run_id:  # Ctrl-C must work before the first event has come.
                     self._note_run("turn")
             else:
                 self._note_session(await self._eyrie.queue.add(session_id, **content))
         except EyrieError as error:
-            self._transcript.screen.block()
+            self._screen.block()
             print_error(error)
             self._editor.give_back(prompt.text)
             return False
@@ -272,13 +270,13 @@ class _Conversation:
                 self._note_session(await self._eyrie.queue.remove(self.session["id"], queued[-1]["id"]))
                 self._editor.give_back(queued[-1]["text"])
             else:
-                self._transcript.screen.block(styled("Nothing is running. Ctrl-D leaves.", "dim"))
+                self._screen.block(styled("Nothing is running. Ctrl-D leaves.", "dim"))
         except EyrieError as error:
             print_error(error)
         stopped.set()
 
     async def _stop_at(self, interrupts: AsyncIterator[int]) -> None:
-        """While a request is being answered, Ctrl-C is a signal."""
+        """Handles Ctrl-C while a request is being answered, when it arrives as a signal and not as a key."""
         async for _ in interrupts:
             self._stopped = trio.Event()
             await self._stop(self._stopped)
@@ -289,7 +287,7 @@ class _Conversation:
             await self._eyrie.session.warm(self.session["id"])
 
     async def _learn_commands(self) -> None:
-        await self._warm()  # Or a second process would be started to list them.
+        await self._warm()  # Otherwise a second process would be started to list the commands.
         with suppress(EyrieError):  # The first turn will say what is wrong with the agent.
             self._editor.commands = await self._slash.learn()
 
@@ -306,7 +304,7 @@ class _Conversation:
         if self._is_asking and self._editor.draft:
             parts.append(styled("\nThe agent is waiting. To answer it, send or erase this line.", "yellow"))
         elif self.open_run:
-            parts.append(self._transcript.screen)
+            parts.append(self._screen)
         for queued in queue["items"][-_QUEUED_SHOWN_MAX:]:
             parts.append(line := styled(f"Queued: {' '.join(queued['text'].split())}", "dim"))
             line.truncate(out.width - 1, overflow="ellipsis")
@@ -322,7 +320,7 @@ class _Conversation:
 
 
 class _SharedKeyboard(Keyboard):
-    """Never takes the keys from a line that is being typed. Ctrl-D leaves, and the request waits on."""
+    """Borrows the terminal once no line is being typed. Ctrl-D leaves, and the request stays open."""
 
     def __init__(self, editor: Editor, leave: Callable[[], None]) -> None:
         super().__init__(sys.stdin.fileno())

@@ -26,7 +26,7 @@ _ANY_LOOSER_MODE: Final = ", or pass --mode acceptEdits or --mode full"
 _LOOSER_MODES: Final[dict[object, str]] = {"acceptEdits": ", or pass --mode full", "full": ""}
 _NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
 
-# Trust is the project's, for whichever agent comes next, so every agent's files count.
+# Trust applies to every agent that works in the project, so the files of all agents count.
 AGENT_FILES: Final = (
     *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "QWEN.md"),
     *(".agents", ".claude", ".codex", ".gemini", ".mcp.json", ".opencode", ".qwen"),
@@ -86,7 +86,7 @@ async def _respond_if_open(
         async with keyboard.reserved() if keyboard else nullcontext():
             await respond(eyrie, request, keyboard)
     except EyrieError as error:
-        if error.code not in ("resource.conflict", "daemon.crashed"):  # Either way, the log will say.
+        if error.code not in ("resource.conflict", "daemon.crashed"):  # The log shows how the request ended.
             raise
 
 
@@ -156,7 +156,7 @@ def answer_forms(question: Question) -> str:
 
 
 def parse_answer(question: Question, text: str) -> list[str]:
-    """Option ids for numbers, labels or ids; otherwise free text, if it is allowed; otherwise nothing."""
+    """Returns the ids of the options that the text names, or else allowed free text, or else nothing."""
     options = question["options"]
     ids = {name.casefold(): option["id"] for option in options for name in (option["id"], option["label"])}
     ids |= {str(number): option["id"] for number, option in enumerate(options, 1)}

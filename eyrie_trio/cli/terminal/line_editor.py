@@ -45,7 +45,7 @@ class Editor:
 
     def __init__(self, history: Sequence[str], draw_foot: Callable[[], str]) -> None:
         self.commands: dict[str, str] = {}  # What Tab completes, each with its description.
-        self.is_busy = False  # Ctrl-C is then for the turn, and spares the line.
+        self.is_busy = False  # While a turn runs, Ctrl-C stops it and keeps the line.
         self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)  # Only typing fills it.
         self._trio = trio.lowlevel.current_trio_token()
         self._draw_foot = draw_foot
@@ -72,7 +72,7 @@ class Editor:
             erase_when_done=True,
             output=output,
         )
-        self._session.default_buffer.accept_handler = self._accept  # Its own would end the editor.
+        self._session.default_buffer.accept_handler = self._accept  # The default handler ends the editor.
         self._session.default_buffer.on_text_changed += self._note_typing
         self._session.app.before_render += self._print_above
         self._session.app.after_render += self._end_frame
@@ -225,7 +225,7 @@ class Editor:
 
 
 def _suspend() -> None:
-    """The signal goes to another thread. Until it acts, this one must not take the terminal back."""
+    """Suspends the process. Another thread gets the signal, so this one waits for it to take effect."""
     host.suspend()
     time.sleep(0.3)
 

@@ -24,7 +24,7 @@ class _Heading(markdown.Heading):
 
 
 class _Code(markdown.CodeBlock):
-    """In the terminal's own colours and with no frame, so that it can be copied."""
+    """Draws code in the terminal's own colours and with no frame, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
@@ -76,7 +76,7 @@ class Split(NamedTuple):
 
 
 def split_finished(text: str) -> Split:
-    """Cuts before the last block or list item, which alone can still change."""
+    """Splits the text before its last block or list item, the only part that can still change."""
     *whole_lines, last_line = text.split("\n")
     start, is_inside_list = 0, False
     for token in _PARSER.parse("\n".join(map(visible, whole_lines))):

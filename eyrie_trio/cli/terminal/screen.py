@@ -33,7 +33,7 @@ class Screen:
     def block(self, *lines: Cell) -> None:
         """Prints lines, set off from what came before."""
         self.end_message()
-        self._set_off(self.aside)
+        self._separate(self.aside)
         self.more(*lines)
 
     def more(self, *lines: Cell) -> None:
@@ -42,7 +42,7 @@ class Screen:
             say(self.aside, *lines, between="\n")
 
     def unwrapped(self, text: Text) -> None:
-        """More of the last block, for the terminal to wrap, so that a command in it is copied as one line."""
+        """Adds to the last block, and lets the terminal wrap it, so that a command is copied as one line."""
         self.aside.print(text, soft_wrap=True)
 
     def markdown(self, text: str) -> None:
@@ -55,7 +55,7 @@ class Screen:
         """Adds to the message being written. With no `style` it is an answer."""
         if self._open_text is None:
             self._open_text, self._open_style = "", style
-            self._set_off(self._console)
+            self._separate(self._console)
         if not self._console.is_terminal:
             print(visible(text), end="", file=self._console.file, flush=True)
             self._at_line_start = text.endswith("\n")
@@ -102,7 +102,7 @@ class Screen:
                 self._live.refresh()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """The foot. It is never taller than the terminal, which could not then take it back."""
+        """Draws the foot. A foot taller than the terminal could not be erased, so it is cut."""
         # The first line says what kind of block this is, so it stays when the middle is left out.
         first_line, newline, rest = (self._open_text or "").partition("\n")
         preview = first_line[-_PREVIEW_CHARS_MAX:] + newline + rest[-_PREVIEW_CHARS_MAX:]
@@ -115,7 +115,7 @@ class Screen:
     def _console(self) -> Console:
         return self.aside if self._open_style else self.answers
 
-    def _set_off(self, console: Console) -> None:
+    def _separate(self, console: Console) -> None:
         if not self._is_blank:
             # An answer in a file starts on its first line.
             say(console if self._has_answered else self.aside)

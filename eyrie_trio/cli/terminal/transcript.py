@@ -1,4 +1,4 @@
-"""Events, in order, as a transcript for a person: stored or live, in either view."""
+"""Prints a session's events as a transcript for a person. They may be stored or live, in either view."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -43,7 +43,7 @@ _STOP_REASONS: Final = {
 
 
 class Transcript:
-    """Long tool output and diffs are cut unless `whole`. What an approval asks about never is."""
+    """Long tool output and diffs are cut unless `whole` is set. What an approval asks about is never cut."""
 
     def __init__(self, aside: Console, *, whole: bool = False) -> None:
         self.screen = Screen(aside)
@@ -111,7 +111,7 @@ class Transcript:
         self.screen.more(styled(f"  {text}", "dim"))
 
     def _limits(self, limits: list[UsageLimit]) -> None:
-        """Agents report these with every turn. A quota is worth a line once, when it runs low."""
+        """Shows a usage limit once, when it runs low. Agents report their limits with every turn."""
         for limit in limits:
             if limit.get("usedPercent", 0) >= _LIMIT_PERCENT_SHOWN and limit["id"] not in self._limits_shown:
                 self._limits_shown.add(limit["id"])
