@@ -147,7 +147,7 @@ class Client(Api):
                     self._connection.close()
                     self._connection = None
                     raise
-                self._connection.version = self._info.get("version", self._connection.version)
+                self._connection.version = self._info["version"]
                 self._is_initialized = True
             return self._connection
 

@@ -10,6 +10,7 @@ import trio
 from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
 
 from eyrie_trio.client import Client, connect_over
+from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.maintenance.compactor import RunBlocking
 from eyrie_trio.protocol.option_shapes import GivenOptions
@@ -117,12 +118,8 @@ class Kit:
 
     async def events(self, session: Session, view: View = "full") -> list[Event]:
         """All that the session's log holds now."""
-        page = await self.client.events.list(session["id"], view=view)
-        events = page["events"]
-        while page["throughSeq"] < page["lastSeq"]:
-            page = await self.client.events.list(session["id"], after_seq=page["throughSeq"], view=view)
-            events += page["events"]
-        return events
+        pages = event_pages(self.client, session["id"], view=view)
+        return [event async for page in pages for event in page["events"]]
 
     @property
     def agents_running(self) -> int:

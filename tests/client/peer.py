@@ -6,6 +6,7 @@ import msgpack
 import trio
 import trio.testing
 
+from eyrie_trio import __version__
 from eyrie_trio.client import connect_over
 from eyrie_trio.protocol.framing import FrameSplitter, encode_frame
 
@@ -34,7 +35,7 @@ class Peer:
         async for chunk in stream:
             for request in map(msgpack.unpackb, splitter.feed(chunk)):
                 if request["method"] == "initialize":
-                    await self.reply(request, {"pid": self.connections})
+                    await self.reply(request, {"pid": self.connections, "version": __version__})
                 else:
                     self._requests.send_nowait(request)
 
