@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 import msgpack
 
 from eyrie_trio.protocol.errors import EyrieError
+from eyrie_trio.text import repaired
 
 _HEADER_BYTES: Final = 4
 _ARRAY_LEADS: Final = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
@@ -97,7 +98,7 @@ def read_id(request: dict[str, Any]) -> int | str | None:
         case float(number) if number.is_integer() and abs(number) < 2**63:
             return int(number)
         case str(text):
-            return text.encode(errors="replace").decode()
+            return repaired(text)
     return None
 
 

@@ -126,16 +126,8 @@ class Tail:
         event["sessionSeq"] = seq
         event["seq"] = seq - self.run.after_seq
         event["createdAt"] = self.now
-        row = (
-            self.key,
-            seq,
-            event["type"],
-            event.get("openedSeq"),
-            tier_of(event),
-            closed_item,
-            self._pack(event),
-        )
-        self._rows.append(row)
+        body, opened_seq = self._pack(event), event.get("openedSeq")
+        self._rows.append((self.key, seq, event["type"], opened_seq, tier_of(event), closed_item, body))
 
     def set_flag(self, name: WorkFlag, value: bool) -> None:
         if value != getattr(self, name):

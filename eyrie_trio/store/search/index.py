@@ -99,9 +99,7 @@ class _Step:
         if self._outdated:
             parts.remove(self._db, part, self._outdated)
         rows, key, end = [], -1, 0
-        by_time = sorted(
-            self._texts.items(), key=lambda entry: entry[1][2]
-        )  # A clock may have been set back.
+        by_time = sorted(self._texts.items(), key=lambda entry: entry[1][2])  # The clock may have gone back.
         for opened_seq, (text, seq, created_at) in by_time:
             if text:
                 second, millisecond = divmod(created_at, 1000)

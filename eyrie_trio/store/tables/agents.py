@@ -49,20 +49,20 @@ class ProcessLedger(NamedTuple):
 
     def record(self, tree: TreeRow) -> None:
         # The tag alone finds the process too, so a failure here is no reason to abandon it.
-        with suppress(EyrieError), self.db.transaction():
-            self.db.execute(
-                "UPDATE agent_processes SET pid = ?2, started_at = ?3, sightings = ?4 WHERE tag = ?1",
-                (*tree[:3], to_json(tree[3])),
-            )
+        query = "UPDATE agent_processes SET pid = ?2, started_at = ?3, sightings = ?4 WHERE tag = ?1"
+        self._try_write(query, *tree[:3], to_json(tree[3]))
 
     def forget(self, tag: str) -> None:
         # A row that stays matches no process, and the next start removes it.
-        with suppress(EyrieError), self.db.transaction():
-            self.db.execute("DELETE FROM agent_processes WHERE tag = ?", (tag,))
+        self._try_write("DELETE FROM agent_processes WHERE tag = ?", tag)
 
     def remembered(self) -> list[tuple[str | None, TreeRow]]:
         """Returns each recorded process with its session's id, but for the jobs that worktrees own."""
         return self._where("NOT EXISTS (SELECT 1 FROM worktrees WHERE id = session_id)")
+
+    def _try_write(self, query: str, *params: object) -> None:
+        with suppress(EyrieError), self.db.transaction():
+            self.db.execute(query, params)
 
     def _where(self, condition: str, *params: object) -> list[tuple[str | None, TreeRow]]:
         query = f"SELECT session_id, tag, pid, started_at, sightings FROM agent_processes WHERE {condition}"
@@ -81,15 +81,13 @@ class WorktreeLedger(ProcessLedger):
         ProcessLedger(self.db).announce(tag)
 
     def forget(self, tag: str) -> None:
-        with suppress(EyrieError), self.db.transaction():
-            self.db.execute("UPDATE agent_processes SET session_id = ? WHERE tag = ?", (self.session_id, tag))
+        self._try_write("UPDATE agent_processes SET session_id = ? WHERE tag = ?", self.session_id, tag)
 
     def ended(self) -> list[TreeRow]:
         return [tree for _owner, tree in self._where("session_id = ?", self.session_id)]
 
     def clear(self) -> None:
-        with suppress(EyrieError), self.db.transaction():
-            self.db.execute("DELETE FROM agent_processes WHERE session_id = ?", (self.session_id,))
+        self._try_write("DELETE FROM agent_processes WHERE session_id = ?", self.session_id)
 
 
 # What an agent's next process must be told: what the user has allowed, and its dialect's memo.

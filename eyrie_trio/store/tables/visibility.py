@@ -1,6 +1,7 @@
-"""Archiving and deleting. Both mark an entity and all beneath it, so no query has to look upwards.
+"""Archiving, deleting and metadata: what projects, tasks and sessions have in common.
 
-A deleted row is missing from its `live_` view. An archived one is left out of lists, and takes no new work.
+Archiving and deleting mark an entity and all beneath it, so no query has to look upwards. A deleted row is
+missing from its `live_` view. An archived one is left out of lists, and takes no new work.
 """
 
 from collections import defaultdict
