@@ -23,7 +23,7 @@ from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.home import DATABASE_NAME, LOG_NAME, HomeWatch, Lock, shows_sessions
 from eyrie_trio.server.methods import handler_of
 from eyrie_trio.sessions.continuation import plan_continuation
-from eyrie_trio.store.db.database import Database, open_database, reporting_failures
+from eyrie_trio.store.db.database import Database, Home, open_database, reporting_failures
 from eyrie_trio.store.db.upgrade import Reserve
 from eyrie_trio.store.log.append import appending, recover
 from eyrie_trio.store.tables.agents import ProcessLedger
@@ -57,10 +57,10 @@ async def daemon_at(watch: HomeWatch) -> AsyncIterator[Daemon]:
             str(home / DATABASE_NAME),
             survives_power_loss=config.survives_power_loss,
             reserve=Reserve(home / "eyrie.reserve", watch.is_in_place),
+            home=Home(watch.has_database, watch.is_in_place),
             may_be_new=not shows_sessions(home),
         )
         watch.note_database()
-        db.has_its_files, db.is_in_place = watch.has_database, watch.is_in_place
         with closing(db), reporting_failures():
             check_default_provider(config, home, db, DIALECTS)
             async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:

@@ -60,18 +60,28 @@ class Counters:
     index_rebuilds = 0
 
 
+class Home(NamedTuple):
+    """Checks that the home is still where the daemon found it."""
+
+    has_database: Callable[[], bool]
+    """False once the database's files are removed or replaced. SQLite would go on writing to the old ones."""
+    is_in_place: Callable[[], bool]
+    """False also once the home has been moved. Its path may be another home's, so nothing may use it."""
+
+
+_STEADY_HOME: Final = Home(lambda: True, lambda: True)
+
+
 class Database:
-    def __init__(self, connection: apsw.Connection, now: Clock, reserve: Reserve) -> None:
+    def __init__(self, connection: apsw.Connection, now: Clock, reserve: Reserve, home: Home) -> None:
         self.connection = connection
         self.reserve = reserve
         self.execute: Callable[..., Any] = connection.execute
         self.now = now
         self.counters = Counters()
         self.after_commit: Callable[[Commit], None] = lambda _commit: None
-        self.has_its_files: Callable[[], bool] = lambda: True
-        """False once they have been removed or replaced. SQLite would go on writing to what is gone."""
-        self.is_in_place: Callable[[], bool] = lambda: True
-        """False also once the home has been moved. Its path may be another home's, so nothing may use it."""
+        self.is_in_place = home.is_in_place
+        self._home = home
         self._pending = Commit({}, set())
 
     @contextmanager
@@ -85,7 +95,7 @@ class Database:
         try:
             with _all_or_nothing(self.connection):
                 yield
-                if not self.has_its_files():
+                if not self._home.has_database():
                     raise home_lost()
         except apsw.Error as error:
             raise storage_error(error) from error
@@ -217,6 +227,7 @@ def open_database(
     vfs: str | None = None,
     migrations: Sequence[str] = MIGRATIONS,
     reserve: Reserve = _NO_RESERVE,
+    home: Home = _STEADY_HOME,
     may_be_new: bool = True,
 ) -> Database:
     """Opens or creates the database, and migrates it. A database that is refused is left as it was."""
@@ -245,7 +256,7 @@ def open_database(
         raise _refusal(
             path, f"cannot be opened ({error}). Check its permissions and free space: {room}"
         ) from None
-    return Database(connection, now, reserve)
+    return Database(connection, now, reserve, home)
 
 
 def _connect(
