@@ -14,7 +14,7 @@ from eyrie_trio.protocol.shapes import EndReason
 from eyrie_trio.sessions.subscriptions import Subscriber, Subscription
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.tables import projects, repos, sessions, tasks, worktrees
+from eyrie_trio.store.tables import projects, sessions, tasks, worktrees
 
 _BATCH_CHANGES: Final = 100
 
@@ -22,7 +22,7 @@ _LOADERS: Final[dict[str, Callable[[Database, str], Any]]] = {
     "project": projects.get,
     "task": tasks.get,
     "label": tasks.get_label,
-    "repo": repos.get,
+    "repo": projects.get_repo,
     "worktree": worktrees.get,
     "session": sessions.get,
 }

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.scalars import Metadata
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import setting_to_json
 from eyrie_trio.store.db.rows import without_absent
-from eyrie_trio.store.tables import projects, repos, tasks
+from eyrie_trio.store.tables import projects, tasks
 from eyrie_trio.store.tables.visibility import merge_metadata
 
 # Projects
@@ -58,7 +58,7 @@ async def create_repo(request: BoardRequest, path: str) -> shapes.Repo:
     working_dirs = request.working_dirs
     top = working_dirs.check_stored("path", await command.top_of_repository(working_dirs.check("path", path)))
     with request.db.transaction():
-        return repos.get(request.db, repos.register(request.db, top))
+        return projects.get_repo(request.db, projects.register_repo(request.db, top))
 
 
 def update_repo(
@@ -77,11 +77,11 @@ def update_repo(
         columns[name] = (setting_to_json(name, value) if name == "copy" else value) if value else None
     if columns:
         rows.change(request.db, "repo", repo_id, **columns)
-    return repos.get(request.db, repo_id)
+    return projects.get_repo(request.db, repo_id)
 
 
 def delete_repo(request: BoardRequest, repo_id: str) -> shapes.Deleted:
-    repos.delete(request.db, repo_id)
+    projects.delete_repo(request.db, repo_id)
     return {"id": repo_id}
 
 

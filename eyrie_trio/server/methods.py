@@ -47,7 +47,7 @@ from eyrie_trio.server.daemon import DaemonRequest
 from eyrie_trio.sessions import answers, turns
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log import read
-from eyrie_trio.store.tables import projects, repos, runs, sessions, tasks
+from eyrie_trio.store.tables import projects, runs, sessions, tasks
 from eyrie_trio.worktrees import methods as worktrees
 
 _HANDLERS: Final[dict[str, Callable[..., Any]]] = {}
@@ -136,8 +136,8 @@ bind(ProjectMethods.restore).in_transaction(deletion.restore_project)
 bind(ProjectMethods.delete).to(deletion.delete_project)
 
 bind(RepoMethods.create).to(board.create_repo)
-bind(RepoMethods.get).to_query(repos.get)
-bind(RepoMethods.list).to_query(repos.list_repos)
+bind(RepoMethods.get).to_query(projects.get_repo)
+bind(RepoMethods.list).to_query(projects.list_repos)
 bind(RepoMethods.update).in_transaction(board.update_repo)
 bind(RepoMethods.delete).in_transaction(board.delete_repo)
 

@@ -24,7 +24,7 @@ from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, storage_error
 from eyrie_trio.store.db.rows import without_absent
-from eyrie_trio.store.tables import projects, repos, tasks, worktrees
+from eyrie_trio.store.tables import projects, tasks, worktrees
 from eyrie_trio.store.tables.agents import WorktreeLedger
 from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
 from eyrie_trio.worktrees import checkout, repair, saved_work
@@ -141,7 +141,7 @@ class Worktrees:
         self, task_id: str, repo_id: str, branch: str | None
     ) -> tuple[WorktreeRow, Predecessor | None]:
         db, worktree_id = self._db, new_id()
-        task, repo = tasks.get(db, task_id), repos.get(db, repo_id)
+        task, repo = tasks.get(db, task_id), projects.get_repo(db, repo_id)
         if not os.path.isdir(repo["path"]):
             raise failure(f"{repo['path']} is gone. If the repository was moved, give its new place.")
         before = await _predecessor(db, self.root, task, repo)
@@ -193,7 +193,7 @@ class Worktrees:
             warnings.append("There was no saved work to restore.")
         if is_trusted:
             await checkout.run_checkout_hooks(row, environment)
-            if not repos.command(self._db, row.repo_id, "setup"):
+            if not projects.repo_command(self._db, row.repo_id, "setup"):
                 warnings += await checkout.missing_hooks(row)
         with self._db.transaction():
             worktrees.put_to_use(self._db, row, warnings, is_restored=restore)
@@ -201,7 +201,7 @@ class Worktrees:
 
     async def _add_submodules_and_copies(self, row: WorktreeRow) -> list[str]:
         """Returns warnings about the submodules and the ignored files that could not be added."""
-        patterns = repos.get(self._db, row.repo_id).get("copy", ())
+        patterns = projects.get_repo(self._db, row.repo_id).get("copy", ())
         return await checkout.fill_submodules(row) + await checkout.copy_ignored(row, patterns)
 
     # Removing

@@ -12,7 +12,7 @@ from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.protocol.limits import SETUP_SECONDS_MAX, TEARDOWN_SECONDS_MAX
 from eyrie_trio.protocol.shapes import CommandResult
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.tables import repos, worktrees
+from eyrie_trio.store.tables import projects, worktrees
 from eyrie_trio.store.tables.agents import WorktreeLedger
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 
@@ -36,7 +36,7 @@ class Setups:
 
     def start(self, row: WorktreeRow, environment: Environment) -> None:
         """Starts the set-up. Call it last in a transaction, so that no worktree is seen without a status."""
-        command = repos.command(self._db, row.repo_id, "setup")
+        command = projects.repo_command(self._db, row.repo_id, "setup")
         worktrees.set_setup(self._db, row.id, {"status": "running"} if command else None)
         if command:
             running = self.running[row.id] = _Running(trio.CancelScope(), trio.Event())
@@ -63,7 +63,7 @@ class Setups:
         return bool(trees)
 
     async def tear_down(self, row: WorktreeRow, environment: Environment) -> CommandResult | None:
-        command = repos.command(self._db, row.repo_id, "teardown")
+        command = projects.repo_command(self._db, row.repo_id, "teardown")
         if command and os.path.isdir(row.path):
             return await self._run(row, command, environment, TEARDOWN_SECONDS_MAX)
         return None
