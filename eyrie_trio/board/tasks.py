@@ -9,10 +9,9 @@ from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.git import command
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.protocol.scalars import Metadata
+from eyrie_trio.protocol.scalars import Metadata, without_absent
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import setting_to_json
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables import projects, tasks
 from eyrie_trio.store.tables.visibility import merge_metadata
 

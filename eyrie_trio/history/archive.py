@@ -25,7 +25,7 @@ from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, over_limit
 from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.protocol.scalars import Id, Name, PathText, Seq, new_id
+from eyrie_trio.protocol.scalars import Id, Name, PathText, Seq, new_id, without_absent
 from eyrie_trio.protocol.validation import (
     Between,
     Check,
@@ -38,7 +38,6 @@ from eyrie_trio.providers.common.lines import has_more_json_values
 from eyrie_trio.sessions.live.services import Services
 from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.db.database import to_json
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.log.copy import BrokenLogError
 from eyrie_trio.store.tables import sessions
 from eyrie_trio.store.tables.sessions import SessionRow

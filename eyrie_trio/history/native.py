@@ -28,6 +28,7 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
 )
 from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX, TIME_MS_MAX, UPLOAD_BYTES_MAX
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.providers.common.history import (
     COMPRESSED_SUFFIX,
     Asked,
@@ -42,7 +43,7 @@ from eyrie_trio.providers.common.lines import LineReader
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.output import keep_pictures
 from eyrie_trio.sessions.live.services import Services
-from eyrie_trio.store.db.rows import listing, read_cursor, require_given, without_absent
+from eyrie_trio.store.db.rows import listing, read_cursor, require_given
 from eyrie_trio.store.log import ancestry, copy
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.effects import title_from

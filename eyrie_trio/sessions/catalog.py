@@ -12,10 +12,11 @@ from eyrie_trio.processes import environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, not_found
 from eyrie_trio.protocol.limits import PROBES_MAX
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo, Resume
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.rows import listing, read_cursor, without_absent
+from eyrie_trio.store.db.rows import listing, read_cursor
 from eyrie_trio.store.tables import agents, sessions
 from eyrie_trio.store.tables.agents import ProcessLedger, ProviderRow
 

@@ -16,9 +16,9 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, StorageError, conflict, invalid
 from eyrie_trio.protocol.events import ControlRequested, FilesChanged, SessionRewound
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.tables import runs, sessions

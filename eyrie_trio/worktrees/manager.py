@@ -19,11 +19,10 @@ from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
-from eyrie_trio.protocol.scalars import new_id
+from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, storage_error
-from eyrie_trio.store.db.rows import without_absent
 from eyrie_trio.store.tables import projects, tasks, worktrees
 from eyrie_trio.store.tables.agents import WorktreeLedger
 from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow

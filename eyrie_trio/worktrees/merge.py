@@ -12,7 +12,7 @@ from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusa
 from eyrie_trio.processes.run import Environment, Ledger
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
-from eyrie_trio.store.db.rows import without_absent
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.worktrees import repair, saved_work
 from eyrie_trio.worktrees.fast_forward import Move, fast_forward, refuse_if_unfinished

@@ -15,8 +15,7 @@ import orjson
 
 from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
 from eyrie_trio.protocol.limits import LIST_ITEMS_DEFAULT
-from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.protocol.scalars import without_absent as without_absent
+from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.protocol.shapes import Listing
 from eyrie_trio.store.db.database import Database, from_json
 
