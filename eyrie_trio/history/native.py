@@ -56,18 +56,24 @@ _CHUNK_BYTES: Final = 128 * KIB
 # Reading an agent's own file with its dialect's reader. Only errors of the disk are raised.
 
 
-def _cwd_of(reader: Reader) -> str | None:
+def survey(reader: Reader, entries: Iterable[Entry | None]) -> None:
+    for entry in filter(None, entries):
+        with suppress(Exception):  # The import counts such an entry as skipped.
+            reader.survey(entry)
+
+
+def cwd_of(reader: Reader) -> str | None:
     return reader.cwd if isinstance(reader.cwd, str) and "\0" not in reader.cwd else None
 
 
-def _events_of(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
+def events_of(reader: Reader, entry: Entry | None) -> Sequence[Body] | None:
     try:
         return None if entry is None else reader.read(entry)
     except Exception:  # A shape that no reader foresaw costs one entry, not the conversation.
         return None
 
 
-def _entries_of(history: HistoryFiles, path: Path) -> Generator[list[Entry | None], None, None]:
+def entries_of(history: HistoryFiles, path: Path) -> Generator[list[Entry | None], None, None]:
     """Yields a file's entries in batches. None stands for a line that is torn or is not a JSON object."""
     entries: list[Entry | None] = []
 
@@ -184,7 +190,7 @@ async def list_conversations(
             continue
         with suppress(OSError):  # It was removed meanwhile, or is not ours to read.
             reader = await _survey(history, files[conversation_id], whole=False)
-            if reader.title and (own_cwd := _cwd_of(reader)) and directory in (None, host.real_path(own_cwd)):
+            if reader.title and (own_cwd := cwd_of(reader)) and directory in (None, host.real_path(own_cwd)):
                 title = await _title(history, conversation_id, files[conversation_id], reader.title)
                 conversation = shapes.Conversation(
                     providerSessionId=conversation_id, cwd=own_cwd, title=title, updatedAt=place[0]
@@ -223,12 +229,12 @@ async def import_conversation(
         reader = await _survey(history, path, whole=True) if path else None
         if not (path and reader and reader.title):
             raise not_found("conversation", provider_session_id)
-        place = builder.place_import(task_id, cwd, "conversation", _cwd_of(reader))
+        place = builder.place_import(task_id, cwd, "conversation", cwd_of(reader))
         title = await _title(history, provider_session_id, path, reader.title)
         with builder.draft(provider_id) as draft_id:
             log = NativeLog(builder.services, draft_id, provider_session_id, title)
-            for entries in _entries_of(history, path):
-                log.add(_events_of(reader, entry) for entry in entries)
+            for entries in entries_of(history, path):
+                log.add(events_of(reader, entry) for entry in entries)
                 await yield_to_others()
             log.finish(path)
             return existing() or builder.reveal(  # Another request may have been quicker.
@@ -260,13 +266,11 @@ def _newest_first(files: dict[str, Path]) -> list[tuple[tuple[int, int], str]]:
 
 async def _survey(history: HistoryFiles, path: Path, *, whole: bool) -> Reader:
     reader = history.reader()
-    with closing(_entries_of(history, path)) as batches:
+    with closing(entries_of(history, path)) as batches:
         for entries in batches:
-            for entry in filter(None, entries):
-                with suppress(Exception):  # The import counts such an entry as skipped.
-                    reader.survey(entry)
+            survey(reader, entries)
             await yield_to_others()
-            if not whole and reader.title and _cwd_of(reader):
+            if not whole and reader.title and cwd_of(reader):
                 break
     return reader
 

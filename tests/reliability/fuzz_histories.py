@@ -62,7 +62,7 @@ def _fuzz(history, dialect, last, choices):
     title = history.name("id", path) or title_from(reader.title)
     framing.encode_frame({"title": title, "cwd": native.cwd_of(reader)})
 
-    meanings = [native.meaning(reader, entry) for entry in entries]
+    meanings = [native.events_of(reader, entry) for entry in entries]
     outcome = hash(repr((title, meanings, has_last)))
     if outcome not in _stored:
         texts = [event.get("text") for event in _whole_log(title, meanings)]
