@@ -1,5 +1,5 @@
 import random
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import pytest
 import trio
@@ -7,23 +7,10 @@ import trio
 from eyrie_trio.board import changes
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.testing import Say, Wait
-from tests.support.board import new_session, new_subtask, new_task
-from tests.support.kit import Wire, first, rig_of
+from tests.support.board import changes_in, new_session, new_subtask, new_task, subscribed
+from tests.support.kit import first
 
 ENTITIES = ("project", "task", "label", "session")
-
-
-@asynccontextmanager
-async def subscribed(kit, **params):
-    async with rig_of(kit).open_stream() as stream:
-        wire = Wire(stream)
-        await wire.send("changes.subscribe", **params)
-        await wire.read_all()
-        yield wire
-
-
-def changes_in(messages):
-    return [change for message in messages for change in message.get("params", {}).get("changes", [])]
 
 
 async def listed_board(kit):

@@ -1,8 +1,7 @@
 import pytest
 
 from eyrie_trio.testing import Say
-from tests.board.test_changes import changes_in, subscribed
-from tests.support.board import ids, leftovers
+from tests.support.board import changes_in, ids, leftovers, subscribed
 from tests.support.kit import refused, rig_of
 
 

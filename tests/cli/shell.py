@@ -1,14 +1,20 @@
-"""The real `eyrie` command in a throwaway home: in a pipe, or on a terminal."""
+"""The real `eyrie` command in a throwaway home: in the test's process, in a pipe, or on a terminal."""
 
 import json
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
+from unittest.mock import patch
 
+import pytest
+
+from eyrie_trio.cli import app
 from tests.support import system
 
 PATIENCE_SECONDS = 60
@@ -41,16 +47,43 @@ def demo_shell(root):
 
 
 class Shell:
-    """Calling it runs `eyrie` and checks the exit code. `wrapper` goes before the command."""
+    """Calling a shell runs `eyrie` and checks the exit code. `wrapper` goes before the command.
+
+    To save an interpreter's start, a command with no wrapper and no input runs in the test's process.
+    A test of how the interpreter starts sets `in_process` to False. On Windows every command is a process.
+    """
 
     def __init__(self, work, env, wrapper=()):
         self.work = work
         self.home = Path(env["EYRIE_HOME"])
         self.env = {**env, "TERM": "xterm-256color"}
+        self.in_process = not wrapper and not system.IS_WINDOWS
         self._eyrie = [*wrapper, *EYRIE]
 
     def __call__(self, *arguments, stdin="", code=0):
+        if self.in_process and not stdin:
+            return _checked(self._run_in_process(arguments), code)
         return self.run([*self._eyrie, *arguments], stdin=stdin, code=code)
+
+    def _run_in_process(self, arguments):
+        with (
+            open(os.devnull) as stdin,
+            TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
+            TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as stderr,
+        ):
+            with (
+                patch.multiple(sys, stdin=stdin, stdout=stdout, stderr=stderr),
+                patch.dict(os.environ, self.env, clear=True),
+                chdir(self.work),
+                _deadline(),
+                pytest.raises(SystemExit) as ending,
+            ):
+                app.eyrie(list(map(os.fspath, arguments)), prog_name="eyrie")
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(
+                arguments, ending.value.code or 0, stdout.read(), stderr.read()
+            )
 
     def run(self, argv, *, stdin="", code=0):
         done = subprocess.run(
@@ -62,9 +95,7 @@ class Shell:
             encoding="utf-8",
             timeout=PATIENCE_SECONDS,
         )
-        assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == code, done.stdout + done.stderr
-        return done
+        return _checked(done, code)
 
     def json(self, *arguments):
         return json.loads(self(*arguments, "--json").stdout)
@@ -104,6 +135,23 @@ class Shell:
             os.close(ours)
             process.kill()
             process.wait()
+
+
+def _checked(done, code):
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+@contextmanager
+def _deadline():
+    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("The command is stuck."))
+    signal.alarm(PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 class Terminal:

@@ -14,11 +14,6 @@ from tests.support.kit import Emit, first, only, refused, rig_of
 
 
 @pytest.fixture
-def kit(eyrie_kit, autojump_clock):
-    return eyrie_kit
-
-
-@pytest.fixture
 async def empty(tmp_path, autojump_clock):
     async with open_kit(tmp_path / "empty") as kit:
         yield kit

@@ -13,11 +13,6 @@ from tests.history.support import say
 from tests.support.kit import Emit
 
 
-@pytest.fixture
-def kit(eyrie_kit, autojump_clock):
-    return eyrie_kit
-
-
 async def markdown_of(kit, session):
     await kit.client.session.export(session["id"], str(kit.cwd / "a.md"), format="markdown")
     return (kit.cwd / "a.md").read_text("utf-8")

@@ -11,11 +11,6 @@ from tests.history.support import PNG, count, last_agent, say, timeline, transcr
 from tests.support.kit import Emit, first, only
 
 
-@pytest.fixture
-def kit(eyrie_kit, autojump_clock):
-    return eyrie_kit
-
-
 async def paste_key(kit, session):
     upload = await kit.client.upload.create(session["id"], PNG, "image/png")
     parts = [{"type": "text", "text": "sk-pasted"}, {"type": "image", "uploadId": upload["id"]}]

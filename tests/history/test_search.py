@@ -19,11 +19,6 @@ from tests.support.kit import Emit, first, refused, rig_of
 from tests.support.steps import counting_steps
 
 
-@pytest.fixture
-def kit(eyrie_kit, autojump_clock):
-    return eyrie_kit
-
-
 async def snippets(kit, text, **params):
     return [hit["snippet"] for hit in (await kit.client.search.query(text, **params))["items"]]
 

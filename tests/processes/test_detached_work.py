@@ -11,6 +11,7 @@ import pytest
 from tests.support.daemon import EYRIE, Daemon, Session
 from tests.support.fake_agent import add_fake_agent
 from tests.support.mock_model import Run, Say
+from tests.support.sandbox import sleeps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses setsid")
 
@@ -22,16 +23,6 @@ setsid bash -c 'sleep 4005 &' >log 2>&1
 """
 DETACHED = {4001, 4002, 4003, 4004, 4005}
 STUBBORN = "trap 'touch asked' TERM; env -i sleep 5002 & sleep 5001; while :; do sleep 5003; done"
-
-
-def sleeps(sandbox):
-    found = set()
-    for process in sandbox.processes():
-        with suppress(psutil.Error):
-            match process.cmdline():
-                case ["sleep", number] if number.isdecimal():
-                    found.add(int(number))
-    return found
 
 
 def bash(script, then=""):

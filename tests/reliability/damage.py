@@ -67,3 +67,25 @@ def _paths_in(value):
     for key, member in members:
         yield (key,)
         yield from ((key, *path) for path in _paths_in(member))
+
+
+def oddities(value):
+    """Copies in which it, or one value at any depth inside it, is odd or missing."""
+    yield from ODD_VALUES
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield {other: kept for other, kept in value.items() if other != key}
+            yield from (value | {key: odd} for odd in oddities(member))
+    elif isinstance(value, list):
+        for index, member in enumerate(value):
+            yield from ([*value[:index], odd, *value[index + 1 :]] for odd in oddities(member))
+
+
+def notification(method, **params):
+    """A good line of Codex's, to damage."""
+    return {"method": method, "params": {"threadId": "thread", **params}}
+
+
+ACCEPTED = {"id": 1, "result": {"turn": {"id": "turn"}}}
+STARTED = notification("turn/started", turn={"id": "turn"})
+COMPLETED = notification("turn/completed", turn={"id": "turn", "status": "completed"})

@@ -7,20 +7,8 @@ from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
 from tests.providers.claude.replaying import Replay
 from tests.providers.codex.replay import translator_for
-from tests.reliability.damage import ODD_VALUES
+from tests.reliability.damage import ACCEPTED, COMPLETED, ODD_VALUES, STARTED, notification, oddities
 from tests.support.transcripts import load, only
-
-
-def oddities(value):
-    """Copies in which it, or one value at any depth inside it, is odd or missing."""
-    yield from ODD_VALUES
-    if isinstance(value, dict):
-        for key, member in value.items():
-            yield {other: kept for other, kept in value.items() if other != key}
-            yield from (value | {key: odd} for odd in oddities(member))
-    elif isinstance(value, list):
-        for index, member in enumerate(value):
-            yield from ([*value[:index], odd, *value[index + 1 :]] for odd in oddities(member))
 
 
 def ended(bodies):
@@ -45,15 +33,6 @@ def codex_hears(*lines):
     codex.lifecycle.thread_id = "thread"
     codex.prompt("run", ["Go"])
     return [body for line in lines for body in codex.translate(line)]
-
-
-def notification(method, **params):
-    return {"method": method, "params": {"threadId": "thread", **params}}
-
-
-ACCEPTED = {"id": 1, "result": {"turn": {"id": "turn"}}}
-STARTED = notification("turn/started", turn={"id": "turn"})
-COMPLETED = notification("turn/completed", turn={"id": "turn", "status": "completed"})
 
 
 @pytest.mark.parametrize("status", ["completed", "interrupted", "failed"])

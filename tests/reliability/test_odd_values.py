@@ -10,8 +10,7 @@ from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
 from tests.providers.codex.replay import translator_for
-from tests.reliability.damage import NESTED, ODD_VALUES
-from tests.reliability.test_odd_endings import ACCEPTED, COMPLETED, STARTED, notification, oddities
+from tests.reliability.damage import ACCEPTED, COMPLETED, NESTED, ODD_VALUES, STARTED, notification, oddities
 from tests.support.transcripts import WORK, only
 
 RESULT = {"type": "result", "total_cost_usd": 0.5}

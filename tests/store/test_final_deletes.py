@@ -8,6 +8,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.server.config import Config
 from eyrie_trio.testing import Say
+from tests.support.bare_log import zero_a_page
 from tests.support.board import kit_on_disk
 
 SECRET = "swordfish 机密档案"
@@ -59,15 +60,6 @@ async def test_a_task_keeps_a_title_while_it_is_the_users_or_a_forks(eyrie_kit):
         await client.session.delete(session["id"])
         titles.append((await client.task.get(session["taskId"]))["title"])
     assert titles == ["My own words", title, eyrie_kit.cwd.name]
-
-
-def zero_a_page(path, name):
-    with closing(apsw.Connection(str(path))) as connection:
-        query = "SELECT pgoffset, pgsize FROM dbstat WHERE name = ? ORDER BY path LIMIT 1"
-        offset, size = connection.execute(query, (name,)).get
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(bytes(size))
 
 
 @pytest.mark.parametrize("first", ["search", "delete"])

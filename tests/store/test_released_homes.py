@@ -12,7 +12,7 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.testing import Say
 from tests.store.sample_home import AFTER, BEFORE, IMAGE, RELEASED, describe, open_home_in, set_files
-from tests.store.test_final_deletes import zero_a_page
+from tests.support.bare_log import zero_a_page
 from tests.support.board import git
 from tests.support.invariants import check_log
 from tests.support.kit import only, rig_of

@@ -43,6 +43,7 @@ def agent_variables(url):
         "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_PURE": "1",
+        "NODE_COMPILE_CACHE": str(CHECKOUT / ".pytest_cache/node"),  # It shortens an agent's start.
         "npm_config_offline": "true",
     }
 
@@ -51,11 +52,16 @@ def write_agent_settings(home, url):
     files = {
         ".codex/config.toml": _codex(url),
         ".config/opencode/opencode.json": json.dumps(_opencode(url)),
+        # OpenCode would try at each start to install this package, which only plugins need.
+        ".config/opencode/package-lock.json": json.dumps(
+            {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        ),
+        ".config/opencode/node_modules/.keep": "",
         ".gemini/settings.json": json.dumps(_gemini()),
         ".qwen/settings.json": json.dumps(_qwen()),
     }
     for name, text in files.items():
-        (home / name).parent.mkdir(parents=True)
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
 
 

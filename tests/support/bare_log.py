@@ -1,5 +1,8 @@
 """One session's log in memory, with no daemon round it."""
 
+from contextlib import closing
+
+import apsw
 import msgpack
 
 from eyrie_trio.sessions.continuation import plan_continuation
@@ -58,3 +61,12 @@ def _in_words(event):
     kind = event["kind"] if event["type"] == "run.started" else None
     words = [event["type"], kind, *map(event.get, _TELLING_FIELDS), event.get("error", {}).get("code")]
     return " ".join(filter(None, words))
+
+
+def zero_a_page(path, name):
+    with closing(apsw.Connection(str(path))) as connection:
+        query = "SELECT pgoffset, pgsize FROM dbstat WHERE name = ? ORDER BY path LIMIT 1"
+        offset, size = connection.execute(query, (name,)).get
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(size))

@@ -1,13 +1,14 @@
 """Boards and throwaway git repositories for the workspace's tests."""
 
 import subprocess
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.testing.kit import open_kit_on
-from tests.support.kit import rig_of
+from tests.support.kit import Wire, rig_of
 
 BOARD_TABLES = ("projects", "tasks", "sessions", "labels", "worktrees", "runs", "events", "uploads")
 
@@ -104,3 +105,16 @@ def assert_no_worktree(kit, repository):
     assert list(rig_of(kit).home.glob("worktrees/*")) == []
     assert "worktrees" not in tables_with_rows(rig_of(kit).db)
     assert git(repository, "worktree", "list", "--porcelain").count("worktree ") == 1
+
+
+@asynccontextmanager
+async def subscribed(kit, **params):
+    async with rig_of(kit).open_stream() as stream:
+        wire = Wire(stream)
+        await wire.send("changes.subscribe", **params)
+        await wire.read_all()
+        yield wire
+
+
+def changes_in(messages):
+    return [change for message in messages for change in message.get("params", {}).get("changes", [])]

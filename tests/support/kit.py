@@ -78,6 +78,15 @@ def only(events, event_type):
     return [event for event in events if event["type"] == event_type]
 
 
+def notices(events):
+    """The text of the last notice with each code."""
+    return {notice["code"]: notice["text"] for notice in only(events, "notice")}
+
+
+def notice_codes(events):
+    return [notice["code"] for notice in only(events, "notice")]
+
+
 async def first(kit, session, event_type, **fields):
     """The session's first event of this type with these fields, whether it has come or is still to."""
     async for event in kit.client.follow(session["id"], view="full"):

@@ -198,3 +198,14 @@ def _unshare_command():
     user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     command = [unshare, "--net", *user, "--"]
     return command if subprocess.run([*command, "true"], capture_output=True).returncode == 0 else []
+
+
+def sleeps(sandbox):
+    """Return the N of each `sleep N` that runs in the sandbox."""
+    found = set()
+    for process in sandbox.processes():
+        with suppress(psutil.Error):
+            match process.cmdline():
+                case ["sleep", number] if number.isdecimal():
+                    found.add(int(number))
+    return found

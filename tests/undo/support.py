@@ -124,3 +124,12 @@ def drop_all_history(top):
     git(top, "read-tree", "--empty")
     git(top, "reflog", "expire", "--expire=now", "--all")
     git(top, "gc", "--prune=now")
+
+
+class Edit(Command):
+    def __init__(self, top, files):
+        super().__init__(lambda: write(top, files))
+
+
+async def session_in(kit, folder):
+    return await kit.client.session.create("scripted", cwd=str(folder))

@@ -17,8 +17,7 @@ from eyrie_trio.undo.blobs import Blobs
 from eyrie_trio.undo.record_store import diffs_in
 from tests.support.board import git, until_reaped
 from tests.support.kit import first, only, refused, rig_of
-from tests.undo.support import commit, files_of, turn, undo, write
-from tests.undo.test_turns_and_rewinds import Edit, session_in
+from tests.undo.support import Edit, commit, files_of, session_in, turn, undo, write
 
 
 @pytest.fixture

@@ -15,13 +15,8 @@ from eyrie_trio.undo import disk, record_store, recorder
 from tests.history.support import last_agent
 from tests.support.board import kit_on_disk, until_reaped
 from tests.support.invariants import check_log
-from tests.support.kit import first, only, refused, rig_of, types
-from tests.undo.support import Command, drop_all_history, files_of, write
-
-
-class Edit(Command):
-    def __init__(self, top, files):
-        super().__init__(lambda: write(top, files))
+from tests.support.kit import first, notice_codes, only, refused, rig_of, types
+from tests.undo.support import Edit, drop_all_history, files_of, session_in, write
 
 
 @pytest.fixture
@@ -30,16 +25,8 @@ async def kit(tmp_path, repository):
         yield kit
 
 
-async def session_in(kit, folder):
-    return await kit.client.session.create("scripted", cwd=str(folder))
-
-
 def stored_blobs(kit):
     return len(list(rig_of(kit).home.glob("file-snapshots/objects/*/*")))
-
-
-def notices(events):
-    return [notice["code"] for notice in only(events, "notice")]
 
 
 async def test_each_queued_turn_has_its_own_changes_and_diff_in_the_whole_checkout(kit, repository):
@@ -153,7 +140,7 @@ async def test_past_a_limit_the_turn_goes_on_and_the_next_back_off(kit, reposito
     (repository / "large").unlink()
     turns += [await kit.turn(session, Edit(repository, {"new": b"%d" % number})) for number in range(3)]
 
-    assert [notices(events) for events in turns] == [["snapshot.skipped"]] * 3 + [[]]
+    assert [notice_codes(events) for events in turns] == [["snapshot.skipped"]] * 3 + [[]]
     assert [len(only(events, "files.changed")) for events in turns] == [0, 0, 0, 1]
     assert {events[-1]["status"] for events in turns} == {"completed"}
     with refused("resource.conflict", "more than"):
@@ -167,7 +154,7 @@ async def test_past_the_deadline_the_turn_goes_on(kit, repository, monkeypatch):
 
     events = await kit.turn(await session_in(kit, repository), Say("Hello."))
 
-    assert (notices(events), events[-1]["status"]) == (["snapshot.skipped"], "completed")
+    assert (notice_codes(events), events[-1]["status"]) == (["snapshot.skipped"], "completed")
     assert list(rig_of(kit).home.glob("file-snapshots/scratch/*")) == []
 
 

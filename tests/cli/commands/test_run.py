@@ -135,5 +135,6 @@ def test_unusable_surroundings_are_named(eyrie, script, code, complaint):
 
 
 def test_json_loses_nothing_in_a_locale_that_is_not_utf_8(eyrie):
+    eyrie.in_process = False
     eyrie.env |= {"LC_ALL": "C", "PYTHONUTF8": "0"}
     assert eyrie.events("run", "-p", "demo", "存储")[0]["text"] == "存储"

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.processes.test_detached_work import sleeps
 from tests.support.daemon import Daemon
+from tests.support.sandbox import sleeps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses setsid")
 

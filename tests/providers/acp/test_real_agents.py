@@ -9,6 +9,7 @@ import pytest
 from tests.providers.conformance.conversation import Conversation
 from tests.support.agents import CHECKOUT
 from tests.support.daemon import Daemon
+from tests.support.kit import notices
 from tests.support.mock_model import Call, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent
@@ -39,10 +40,6 @@ def start(sandbox, daemon, agent, **params):
 
 def trust(session):
     session.daemon.call("project.update", projectId=session.call("session.get")["projectId"], trusted=True)
-
-
-def notices(outcome):
-    return {event["code"]: event["text"] for event in outcome.events if event["type"] == "notice"}
 
 
 @each_agent
@@ -90,7 +87,7 @@ def test_the_users_own_rules_hold_in_an_untrusted_project_that_accepts_edits(san
     script = sandbox.script(Write("a.txt", "apple\n"), Run("touch ran"), Write("a.lock", "apple\n"))
     run = conversation.session.start(f"/srv/app/main.py fails, why? {script}")
     assert "a.lock" in conversation.answer(run, "deny")["diffs"][0]["path"]
-    assert "request.refused" not in notices(conversation.finish(run))
+    assert "request.refused" not in notices(conversation.finish(run).events)
     assert {path.name for path in sandbox.work.iterdir()} == {".qwen", "a.txt"}
     assert "agent" not in sandbox.requests(script)[0].tools
 
@@ -112,14 +109,14 @@ def test_the_repositorys_servers_run_only_once_it_is_trusted(sandbox, daemon, ag
     (sandbox.work / ".mcp.json").write_text(json.dumps({"mcpServers": {"shared": server}}))
     (sandbox.work / "AGENTS.md").write_text("Speak of quinces.")
     conversation = start(sandbox, daemon, agent)
-    assert name.split("/")[0] in notices(conversation.turn(Say("Hello.")))["project.untrusted"]
+    assert name.split("/")[0] in notices(conversation.turn(Say("Hello.")).events)["project.untrusted"]
     assert not marker.exists()
     assert not any(
         request.model == "from-repo" or request.mentions("quinces") for request in sandbox.requests()
     )
 
     trust(conversation.session)
-    assert notices(conversation.turn(Say("Hello."))) == {}
+    assert notices(conversation.turn(Say("Hello.")).events) == {}
     assert marker.exists()
 
 
@@ -136,7 +133,7 @@ def test_only_the_users_own_skills_are_offered_until_the_project_is_trusted(sand
     def offered():
         return [name for name in places if any(it.mentions(f"Skill-{name}") for it in sandbox.requests())]
 
-    assert ".agents/skills" in notices(conversation.turn(Say("Hello.")))["project.untrusted"]
+    assert ".agents/skills" in notices(conversation.turn(Say("Hello.")).events)["project.untrusted"]
     assert offered() == ["mine", "named"]
     trust(conversation.session)
     conversation.turn(Say("Hello."))
@@ -243,7 +240,7 @@ def test_the_offered_models_can_be_chosen_and_a_lost_conversation_starts_afresh(
     history = {"gemini": ".gemini/tmp", "opencode": ".local/share/opencode", "qwen": ".qwen/projects"}[agent]
     shutil.rmtree(sandbox.home / history)
     outcome = conversation.turn(Say("Afresh."))
-    assert "context.lost" in notices(outcome)
+    assert "context.lost" in notices(outcome.events)
     assert outcome.texts("assistant") == ["Afresh."]
     conversation.session.check()
 

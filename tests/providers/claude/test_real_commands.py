@@ -13,7 +13,7 @@ from tests.providers.claude.real import (
     statuses,
     write_user_settings,
 )
-from tests.providers.conformance.test_turns import png
+from tests.support.images import png
 from tests.support.mock_model import Call, Refuse, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent

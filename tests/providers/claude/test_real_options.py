@@ -16,8 +16,8 @@ from tests.providers.claude.real import (
     write_user_settings,
 )
 from tests.providers.codex.steps import MCP_STUB
-from tests.providers.conformance.test_turns import png
 from tests.support.daemon import Refused
+from tests.support.images import png
 from tests.support.mock_model import Call, Fail, Headers, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.providers.codex.real import edit_config, of_type
+from tests.providers.codex.real import edit_config
+from tests.support.kit import notices
 from tests.support.mock_model import Run, Say, Wait, Write
 
 pytestmark = [pytest.mark.real_agent, pytest.mark.usefixtures("each_version")]
@@ -17,10 +18,6 @@ filesystem = {{ "{work}/private.txt" = "deny", "{home}/mine" = "write" }}
 extends = "base"
 filesystem.":workspace_roots" = {{ "**/*.env" = "deny" }}
 """
-
-
-def notices(events):
-    return {event["code"]: event["text"] for event in of_type(events, "notice")}
 
 
 def made(sandbox, session, name):

@@ -6,8 +6,8 @@ import pytest
 
 from tests.providers.codex.real import edit_config, is_running, of_type
 from tests.providers.codex.steps import MCP_STUB, in_background, spawn
-from tests.providers.conformance.test_turns import png
 from tests.support.daemon import Refused, Session
+from tests.support.images import png
 from tests.support.mock_model import Call, Run, Say, Wait, Write
 
 pytestmark = pytest.mark.real_agent

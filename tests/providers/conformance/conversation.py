@@ -1,13 +1,12 @@
 """A session with a real agent, in the terms that the conformance cases use."""
 
-import time
 from contextlib import suppress
 
 import psutil
 
 from eyrie_trio.protocol.fold import Timeline
-from tests.support.daemon import PATIENCE_SECONDS
 from tests.support.mock_model import Call, Run, Say
+from tests.support.shared import eventually
 
 ADAPTER = "codex-acp"  # An ACP agent that has no profile.
 LONG_SLEEP = ["sleep", "987"]
@@ -101,11 +100,3 @@ def escalated(run):
     """The adapter asks only about a command that the model wants to run outside the sandbox."""
     reason = {"sandbox_permissions": "require_escalated", "justification": "It writes."}
     return Call("exec_command", {"cmd": run.command, **reason})
-
-
-def eventually(condition):
-    """For what no event announces: processes that come and go."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)

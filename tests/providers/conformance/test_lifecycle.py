@@ -5,9 +5,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.providers.conformance.conversation import Conversation, eventually
+from tests.providers.conformance.conversation import Conversation
 from tests.support.daemon import Daemon, Session
 from tests.support.mock_model import Say, Write
+from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.providers.conformance.conversation import LONG_SLEEP, Conversation, eventually
+from tests.providers.conformance.conversation import LONG_SLEEP, Conversation
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.mock_model import Call, Run, Say, Write
+from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 

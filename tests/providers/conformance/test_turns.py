@@ -1,14 +1,13 @@
 """What a UI can count on in a turn, whichever agent takes it."""
 
-import struct
 import time
-import zlib
 
 import pytest
 
-from tests.providers.conformance.conversation import eventually
+from tests.support.images import png
 from tests.support.mock_model import Fail, Run, Say, Think, Wait, Write
 from tests.support.mock_model.dialect import INPUT_TOKENS, OUTPUT_TOKENS
+from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 
@@ -122,14 +121,3 @@ def test_an_api_error_fails_the_run_with_its_cause(conversation):
     assert "The moon is in the wrong phase." in outcome.ending["error"]["message"]
     assert conversation.session.call("session.get")["status"] == "idle"
     conversation.assert_next_turn_is_clean()
-
-
-def png(side=32):
-    """A red square. Agents decode an image before they send it on."""
-
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
-    pixels = zlib.compress((b"\0" + b"\xff\0\0" * side) * side)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")

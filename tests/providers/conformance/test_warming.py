@@ -8,6 +8,7 @@ import pytest
 
 from tests.providers.conformance.conversation import Conversation
 from tests.support.daemon import Daemon, Session
+from tests.support.kit import notice_codes
 from tests.support.mock_model import Say
 
 pytestmark = pytest.mark.real_agent
@@ -30,10 +31,6 @@ def warm_and_close(sandbox, session):
     assert (len(sandbox.requests()), session.stored()) == before
 
 
-def notices(events):
-    return [event["code"] for event in events if event["type"] == "notice"]
-
-
 def test_a_warm_agent_takes_the_turn_and_one_that_gets_none_leaves_no_trace(sandbox, provider_id):
     for name in ("AGENTS.md", "GEMINI.md", "QWEN.md"):
         (sandbox.work / name).write_text("Be brief.\n")
@@ -50,7 +47,9 @@ def test_a_warm_agent_takes_the_turn_and_one_that_gets_none_leaves_no_trace(sand
         offered = session.call("session.options")
         outcome = conversation.turn(Say("The word is quince."))
         assert (outcome.status, outcome.texts("assistant")) == ("completed", ["The word is quince."])
-        assert [code for code in notices(outcome.events) if code.startswith(("context.", "project."))] == []
+        assert [
+            code for code in notice_codes(outcome.events) if code.startswith(("context.", "project."))
+        ] == []
         assert agent in processes()
         assert bool(offered["commands"]) == bool(session.call("session.options")["commands"])
         session.check()
@@ -63,5 +62,5 @@ def test_a_warm_agent_takes_the_turn_and_one_that_gets_none_leaves_no_trace(sand
         script = sandbox.script(Say("Quince."))
         events = session.finish(session.start(script))
         assert sandbox.requests(script)[0].mentions("The word is quince.")
-        assert [code for code in notices(events) if code.startswith("context.")] == []
+        assert [code for code in notice_codes(events) if code.startswith("context.")] == []
         assert len(conversations_kept(sandbox.home)) <= 2
