@@ -1,7 +1,6 @@
-"""Modes, trust, settings and lost context with the built-in agents, each in its default configuration."""
+"""Modes, trust and settings with the built-in agents, each in its default configuration."""
 
 import json
-import shutil
 import sys
 
 import pytest
@@ -216,7 +215,7 @@ def test_what_was_allowed_for_the_session_outlasts_the_process(sandbox, daemon, 
 
 
 @each_agent
-def test_the_offered_models_can_be_chosen_and_a_lost_conversation_starts_afresh(sandbox, daemon, agent):
+def test_the_offered_models_can_be_chosen(sandbox, daemon, agent):
     provider = daemon.call("provider.get", providerId=agent, cwd=str(sandbox.work))
     assert (provider["auth"]["status"], provider["capabilities"]["images"]) == ("ok", True)
     assert provider["version"]
@@ -235,13 +234,6 @@ def test_the_offered_models_can_be_chosen_and_a_lost_conversation_starts_afresh(
     conversation.session.turn(script)
     assert sandbox.requests(script)[0].model == sent
     assert (sandbox.home / USER_SETTINGS[agent]).read_text() == settings
-
-    conversation.session.call("session.close")
-    history = {"gemini": ".gemini/tmp", "opencode": ".local/share/opencode", "qwen": ".qwen/projects"}[agent]
-    shutil.rmtree(sandbox.home / history)
-    outcome = conversation.turn(Say("Afresh."))
-    assert "context.lost" in notices(outcome.events)
-    assert outcome.texts("assistant") == ["Afresh."]
     conversation.session.check()
 
 

@@ -32,16 +32,6 @@ def test_each_blocks_deltas_are_tied_to_its_completion(session, sandbox):
     session.check()
 
 
-def test_deny_and_allow_each_take_effect_on_disk(session, sandbox):
-    prompt = sandbox.script(Write("a.txt", "apple\n"))
-    denied = respond(session, session.start(prompt), "deny")
-    assert of_type(denied, "tool.completed")[0]["status"] == "denied"
-    assert not (sandbox.work / "a.txt").exists()
-    respond(session, session.start(sandbox.script(Write("a.txt", "apple\n"))), "allow")
-    assert (sandbox.work / "a.txt").read_text() == "apple\n"
-    session.check()
-
-
 def test_allowing_for_the_session_lasts_and_writes_no_settings(session, sandbox):
     respond(session, session.start(sandbox.script(Run("touch a"))), "allowSession")
     (sandbox.work / "a").unlink()
@@ -74,15 +64,6 @@ def test_the_conversation_and_the_mode_outlive_a_close_and_a_restart(daemon, san
         assert sandbox.requests(prompt)[0].mentions("Pomegranate.")
         assert (sandbox.work / "a.txt").exists()
         session.check()
-
-
-def test_a_lost_conversation_goes_on_from_a_transcript(session, sandbox):
-    session.turn(sandbox.script(Say("Pomegranate.")))
-    session.call("session.close")
-    for history in sandbox.home.glob(".claude/projects/*/*.jsonl"):
-        history.unlink()
-    assert heard(sandbox, session).mentions("Pomegranate.")
-    assert "context.lost" in [notice["code"] for notice in of_type(session.live, "notice")]
 
 
 def test_a_fork_remembers_up_to_its_run_even_one_from_before_a_compaction(daemon, session, sandbox):

@@ -139,14 +139,6 @@ def test_a_pdf_goes_to_the_model_and_a_tools_image_becomes_an_upload(session, sa
     assert ([image["mimeType"] for image in done["images"]], done.get("output")) == (["image/png"], None)
 
 
-def test_a_throwaway_session_leaves_no_history(daemon, sandbox):
-    session = daemon.session("claude-code", cwd=sandbox.work, ephemeral=True)
-    session.turn(sandbox.script(Say("Pomegranate.")))
-    assert heard(sandbox, session).mentions("Pomegranate.")
-    session.call("session.close")
-    assert list(sandbox.home.glob(".claude/projects/**/*.jsonl")) == []
-
-
 def test_the_native_door_passes_arguments_requests_and_events(daemon, sandbox):
     native = {
         "args": ["--disallowedTools", "Write"],

@@ -1,4 +1,8 @@
-"""Every case runs against each real agent, through `eyrie serve`, and ends with a check of the log."""
+"""Every case runs against each real agent, through `eyrie serve`, and ends with a check of the log.
+
+Gemini CLI, OpenCode and Qwen Code take seconds to start, and share one dialect. So a case that would
+learn nothing new from an agent names it in a `not_on` mark, with the reason.
+"""
 
 import pytest
 
@@ -6,6 +10,14 @@ from tests.providers.conformance.conversation import Conversation
 from tests.support.agents import AGENTS, OLDEST_AGENTS
 from tests.support.daemon import Daemon
 from tests.support.sandbox import Sandbox
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not _is_left_out(item)]
+
+
+def _is_left_out(item):
+    return any(item.callspec.params["agent"] in mark.args for mark in item.iter_markers("not_on"))
 
 
 @pytest.fixture(scope="module", params=[*AGENTS, "codex-acp", *(f"{name}@oldest" for name in OLDEST_AGENTS)])

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from eyrie_trio.protocol.fold import Timeline
 from tests.support.mock_model import Call, Run, Say
@@ -12,6 +13,9 @@ ADAPTER = "codex-acp"  # An ACP agent that has no profile.
 LONG_SLEEP = ["sleep", "987"]
 # It changes a file, so that every agent asks about it.
 LONG_COMMAND = f"touch started; {' '.join(LONG_SLEEP)}"
+not_on_oldest_opencode = pytest.mark.not_on(
+    "opencode@oldest", reason="The pinned OpenCode takes the same path."
+)
 
 
 class Conversation:

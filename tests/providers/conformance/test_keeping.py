@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.providers.conformance.conversation import ADAPTER, Conversation
+from tests.providers.conformance.conversation import ADAPTER, Conversation, not_on_oldest_opencode
 from tests.support.agents import write_agent_settings
 from tests.support.daemon import Daemon, Refused
 from tests.support.mock_model import Fail, Run, Say
@@ -17,7 +17,6 @@ NATIVE = {
     "codex": ("turn/completed", "thread/read", "turn/start"),
     "acp": ("agent_message_chunk", None, "session/prompt"),
 }
-PDF = b"%PDF-1.4\n1 0 obj<</Type/Catalog>>endobj\ntrailer<</Root 1 0 R>>\n%%EOF\n"
 
 
 @pytest.fixture
@@ -36,6 +35,7 @@ def agents_files(sandbox):
     return [path for path in files if sandbox.eyrie_home not in path.parents]
 
 
+@pytest.mark.not_on("opencode", "qwen", reason="acp/test_real_agents.py has a throwaway session of each.")
 def test_a_throwaway_session_remembers_while_it_lasts_and_is_in_no_history(conversation, provider):
     daemon, sandbox = conversation.session.daemon, conversation.sandbox
     if not provider["capabilities"].get("ephemeral"):
@@ -61,6 +61,7 @@ def test_a_throwaway_session_remembers_while_it_lasts_and_is_in_no_history(conve
     assert [path for path in kept if b"The word is quince." in path.read_bytes()] == []
 
 
+@pytest.mark.not_on("gemini", "opencode", "opencode@oldest", "qwen", reason="codex-acp stands for ACP.")
 def test_the_native_door_passes_the_agents_own_messages_but_starts_no_turn(conversation, provider):
     session, (message, request, turn_start) = conversation.session, NATIVE[provider["kind"]]
     assert "native" not in session.call("session.update", native={"events": [message]})
@@ -77,6 +78,9 @@ def test_the_native_door_passes_the_agents_own_messages_but_starts_no_turn(conve
     session.check()
 
 
+@pytest.mark.not_on(
+    "gemini", "opencode", "opencode@oldest", reason="acp/test_real_agents.py has their grants."
+)
 def test_what_was_allowed_for_the_session_outlasts_a_close_and_nothing_else_is(conversation, provider_id):
     run = conversation.start(Run("touch granted"), Say("Done."))
     offered = [option["decision"] for option in conversation.wait_for(run, "approval.requested")["options"]]
@@ -103,26 +107,7 @@ def test_what_was_allowed_for_the_session_outlasts_a_close_and_nothing_else_is(c
         each.session.check()
 
 
-def test_an_attached_file_reaches_the_model_and_an_image_that_cannot_is_refused(conversation, provider):
-    session, sandbox = conversation.session, conversation.sandbox
-
-    def attached(kind, data, mime_type, **name):
-        upload = session.call("upload.create", data=data, mimeType=mime_type)
-        return {"type": kind, "uploadId": upload["id"], **name}
-
-    script = sandbox.script(Say("Read."))
-    notes = attached("file", "Grüße, quince".encode(), "text/plain", name="notes.txt")
-    paper = attached("file", PDF, "application/pdf", name="paper.pdf")
-    outcome = conversation.finish(session.start(parts=[notes, paper, {"type": "text", "text": script}]))
-    assert outcome.texts("assistant") == ["Read."]
-    request = sandbox.requests(script)[0]
-    assert request.mentions("Grüße, quince")
-    assert request.mentions("paper.pdf") or request.mentions("application/pdf")
-    assert str(sandbox.eyrie_home) not in repr(session.stored())
-    with pytest.raises(Refused, match=r"provider\.unsupported"):
-        session.start(parts=[attached("image", b"<svg/>", "image/svg+xml")])
-
-
+@not_on_oldest_opencode
 def test_a_lost_history_takes_a_transcript_and_a_refused_key_a_new_process(conversation):
     session, sandbox = conversation.session, conversation.sandbox
 

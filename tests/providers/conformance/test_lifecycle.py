@@ -39,6 +39,14 @@ def test_a_shutdown_leaves_no_process_and_a_restart_resumes_with_nothing_logged_
         after.session.check()
 
 
+@pytest.mark.not_on(
+    "opencode",
+    "qwen",
+    "claude-code@oldest",
+    "codex@oldest",
+    "opencode@oldest",
+    reason="Only the daemon acts, and Gemini CLI stands for agents of several processes.",
+)
 def test_an_agent_killed_in_a_turn_fails_it_and_the_session_recovers(sandbox, provider_id):
     sandbox.require(provider_id)
     with Daemon.in_sandbox(sandbox) as daemon:

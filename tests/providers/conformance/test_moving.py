@@ -7,6 +7,8 @@ from tests.providers.conformance.conversation import Conversation
 from tests.support.daemon import Daemon, Session
 from tests.support.mock_model import Run, Say
 
+pytestmark = pytest.mark.real_agent
+
 
 def assert_goes_on_in(conversation, folder, remembering):
     script = conversation.sandbox.script(Run("pwd > where.txt"), Say("Here."))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.providers.conformance.conversation import LONG_SLEEP, Conversation
+from tests.providers.conformance.conversation import LONG_SLEEP, Conversation, not_on_oldest_opencode
 from tests.support.daemon import Daemon, Refused, Session
 from tests.support.mock_model import Call, Run, Say, Write
 from tests.support.shared import eventually
@@ -18,6 +18,9 @@ SCHEMA = {
     "additionalProperties": False,
 }
 LOOKUP = {"name": "lookup", "description": "Looks a word up.", "inputSchema": SCHEMA}
+refused_by_acp = pytest.mark.not_on(
+    "gemini", "opencode", "opencode@oldest", "qwen", reason="codex-acp shows how ACP refuses it."
+)
 
 
 @pytest.fixture
@@ -52,6 +55,8 @@ def request_of(conversation):
     return conversation.sandbox.requests(script)[-1]
 
 
+@pytest.mark.not_on("qwen", reason="It gets its instructions as Gemini CLI does.")
+@not_on_oldest_opencode
 def test_instructions_and_env_hold_over_a_resume_and_a_fork_and_reach_no_other_session(
     conversation, provider_id
 ):
@@ -75,6 +80,7 @@ def test_instructions_and_env_hold_over_a_resume_and_a_fork_and_reach_no_other_s
     assert request_of(conversation).mentions("like a judge")
 
 
+@not_on_oldest_opencode
 def test_a_further_folder_is_edited_like_the_project_until_it_is_taken_away(conversation):
     session, folder = conversation.session, conversation.sandbox.home / "library"
     folder.mkdir()
@@ -93,6 +99,7 @@ def test_a_further_folder_is_edited_like_the_project_until_it_is_taken_away(conv
 
 
 @pytest.mark.parametrize("reason", ["maxTurns", "budget"])
+@refused_by_acp
 def test_a_limit_ends_each_run_that_reaches_it_and_no_other(conversation, reason):
     session, sandbox = conversation.session, conversation.sandbox
     session.call("session.update", sessionConfig={"mode": "full"})
@@ -115,6 +122,7 @@ def test_a_limit_ends_each_run_that_reaches_it_and_no_other(conversation, reason
         session.call("session.close")
 
 
+@not_on_oldest_opencode
 def test_a_clients_tool_is_a_stored_request_that_is_answered_once_or_cancelled(conversation, provider_id):
     session, sandbox = conversation.session, conversation.sandbox
     if not offers(conversation, "tools", tools=[LOOKUP]):
@@ -143,6 +151,7 @@ def test_a_clients_tool_is_a_stored_request_that_is_answered_once_or_cancelled(c
     conversation.assert_next_turn_is_clean()
 
 
+@refused_by_acp
 def test_a_turn_with_a_schema_ends_with_its_output_and_the_next_is_free(conversation, provider_id):
     output = {"word": "eyrie"}
     reply = Call("StructuredOutput", output) if provider_id == "claude-code" else Say(json.dumps(output))
@@ -159,6 +168,7 @@ def test_a_turn_with_a_schema_ends_with_its_output_and_the_next_is_free(conversa
     assert (ending["status"], "output" in ending) == ("failed", False)
 
 
+@refused_by_acp
 def test_stopping_one_background_job_leaves_the_other(conversation, provider_id):
     session, command = conversation.session, " ".join(LONG_SLEEP)
     if not can(conversation, "stopTool"):

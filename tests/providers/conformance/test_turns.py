@@ -4,12 +4,15 @@ import time
 
 import pytest
 
+from tests.support.daemon import Refused
 from tests.support.images import png
 from tests.support.mock_model import Fail, Run, Say, Think, Wait, Write
 from tests.support.mock_model.dialect import INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
+
+PDF = b"%PDF-1.4\n1 0 obj<</Type/Catalog>>endobj\ntrailer<</Root 1 0 R>>\n%%EOF\n"
 
 
 def test_text_arrives_whole_with_the_usage_of_its_own_run(conversation):
@@ -121,3 +124,23 @@ def test_an_api_error_fails_the_run_with_its_cause(conversation):
     assert "The moon is in the wrong phase." in outcome.ending["error"]["message"]
     assert conversation.session.call("session.get")["status"] == "idle"
     conversation.assert_next_turn_is_clean()
+
+
+def test_an_attached_file_reaches_the_model_and_an_image_that_cannot_is_refused(conversation):
+    session, sandbox = conversation.session, conversation.sandbox
+
+    def attached(kind, data, mime_type, **name):
+        upload = session.call("upload.create", data=data, mimeType=mime_type)
+        return {"type": kind, "uploadId": upload["id"], **name}
+
+    script = sandbox.script(Say("Read."))
+    notes = attached("file", "Grüße, quince".encode(), "text/plain", name="notes.txt")
+    paper = attached("file", PDF, "application/pdf", name="paper.pdf")
+    outcome = conversation.finish(session.start(parts=[notes, paper, {"type": "text", "text": script}]))
+    assert outcome.texts("assistant") == ["Read."]
+    request = sandbox.requests(script)[0]
+    assert request.mentions("Grüße, quince")
+    assert request.mentions("paper.pdf") or request.mentions("application/pdf")
+    assert str(sandbox.eyrie_home) not in repr(session.stored())
+    with pytest.raises(Refused, match=r"provider\.unsupported"):
+        session.start(parts=[attached("image", b"<svg/>", "image/svg+xml")])

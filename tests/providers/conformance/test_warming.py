@@ -6,7 +6,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.providers.conformance.conversation import Conversation
+from tests.providers.conformance.conversation import Conversation, not_on_oldest_opencode
 from tests.support.daemon import Daemon, Session
 from tests.support.kit import notice_codes
 from tests.support.mock_model import Say
@@ -31,6 +31,7 @@ def warm_and_close(sandbox, session):
     assert (len(sandbox.requests()), session.stored()) == before
 
 
+@not_on_oldest_opencode
 def test_a_warm_agent_takes_the_turn_and_one_that_gets_none_leaves_no_trace(sandbox, provider_id):
     for name in ("AGENTS.md", "GEMINI.md", "QWEN.md"):
         (sandbox.work / name).write_text("Be brief.\n")
