@@ -20,6 +20,12 @@ def pytest_configure():
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests only wait for a process or a timer, so there is one worker more than there are cores."""
+    return os.cpu_count() + 1
+
+
 @pytest.fixture
 def sandbox():
     with Sandbox() as sandbox:

@@ -50,7 +50,7 @@ def test_defaults_come_from_the_config_and_flags_outrank_them(eyrie):
 def test_the_shell_completes_commands_flags_and_ids(eyrie):
     session_id = eyrie.new_session()
     script = """eval "$(eyrie completion bash 2>/dev/null)"
-        for line in "sess" "run --cont" "run -p de" "session show $1"; do
+        for line in "sess" "run --cont" "run -p dem" "session show $1"; do
             COMP_WORDS=(eyrie $line); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _eyrie_completion eyrie
         done; echo ${COMPREPLY[@]}"""
     with Daemon([*EYRIE, "serve", "--shared"], eyrie.env) as daemon:  # Completion gives up on a slow start.
