@@ -174,6 +174,18 @@ async def greet_or_start(home: Path) -> Greeted:
     raise EyrieError("daemon.crashed", f"The daemon ended as it started. {home / LOG_NAME} may say why.")
 
 
+async def is_running(home: Path) -> bool:
+    """Returns whether a shared daemon answers, and starts none. It waits for one that is ending to end."""
+    if not home.is_dir():
+        return False
+    reached = await _greet_or_lock(home)
+    if isinstance(reached, Lock):
+        reached.close()
+        return False
+    await reached.stream.aclose()
+    return True
+
+
 def _start_daemon(home: Path, lock: Lock) -> _Stream:
     """Starts the daemon and connects to it. It inherits the lock, so no other relay starts a second."""
     with using_home(home), closing(lock):

@@ -20,8 +20,7 @@ from eyrie_trio.client import Client, EyrieError, connect_over
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.protocol.shapes import Session
-from eyrie_trio.server.home import lock_home
-from eyrie_trio.server.relay import greet_or_start
+from eyrie_trio.server.relay import greet_or_start, is_running
 
 _STOP_SECONDS_MAX: Final = 30
 
@@ -108,7 +107,7 @@ async def raw(eyrie: Client, found: Session, run: str | None, after: int) -> Non
 async def stop(when_idle: bool) -> None:
     """Interrupt every run and stop the daemon."""
     home = host.default_home()
-    if not _has_owner(home):
+    if not await is_running(home):
         output.report({"stopped": False}, "No daemon is running.")
         return
     async with connect_over(partial(_open_without_upgrade, home)) as eyrie:
@@ -131,12 +130,3 @@ async def _open_without_upgrade(home: Path) -> AsyncIterator[trio.abc.Stream]:
     """Connects without asking an older daemon to hand over, since it is only to be stopped."""
     async with (await greet_or_start(home)).stream as stream:
         yield stream
-
-
-def _has_owner(home: Path) -> bool:
-    """Whether a daemon holds the home's lock. Connecting to find out would start one."""
-    if not home.is_dir():
-        return False
-    if lock := lock_home(home):
-        lock.close()
-    return lock is None

@@ -81,5 +81,6 @@ async def wait_for_exit(pid: int) -> None:
 
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
-        while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110 (no event tells of its end)
+        # Linux calls a process a zombie while its other threads still hold its files and locks.
+        while process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:  # noqa: ASYNC110
             await trio.sleep(0.01)
