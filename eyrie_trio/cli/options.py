@@ -18,6 +18,7 @@ from eyrie_trio.cli.errors import Exit, explain
 from eyrie_trio.cli.lookup import FINDERS, Find, find_id, find_provider_id
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client.client import is_absent_preset
 
 _Found = TypeVar("_Found")
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -57,7 +58,7 @@ def ids_of(noun: str) -> Callable[[click.Context, click.Parameter, str], list[Co
                 help=" ".join(output.visible(each.get("title") or each.get("name", "")).split()),
             )
             for each in found
-            if each["id"].startswith(typed)
+            if each["id"].startswith(typed) and not (noun == "provider" and is_absent_preset(each))
         ]
 
     return complete
