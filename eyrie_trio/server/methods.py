@@ -4,51 +4,21 @@ A handler is called as soon as its request is read. If it returns an awaitable, 
 """
 
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar, cast
 
 from eyrie_trio.board import deletion
 from eyrie_trio.board import sessions as board_sessions
 from eyrie_trio.board import tasks as board
 from eyrie_trio.protocol.methods import Api
-from eyrie_trio.protocol.methods.board import (
-    ChangesMethods,
-    LabelMethods,
-    ProjectMethods,
-    RepoMethods,
-    TaskMethods,
-    WorktreeMethods,
-)
-from eyrie_trio.protocol.methods.daemon import (
-    DaemonMethods,
-    DebugMethods,
-    ProviderMethods,
-    StorageMethods,
-    SubscriptionMethods,
-)
-from eyrie_trio.protocol.methods.log import (
-    EventsMethods,
-    HistoryMethods,
-    RunMethods,
-    SearchMethods,
-    UploadMethods,
-)
-from eyrie_trio.protocol.methods.sessions import SessionMethods
-from eyrie_trio.protocol.methods.table import name_of
-from eyrie_trio.protocol.methods.turns import (
-    ApprovalMethods,
-    ClientToolMethods,
-    ControlMethods,
-    InputMethods,
-    QueueMethods,
-    ToolMethods,
-    TurnMethods,
-)
+from eyrie_trio.protocol.methods.table import Call, name_of
 from eyrie_trio.server.daemon import DaemonRequest
 from eyrie_trio.sessions import answers, turns
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log import read
 from eyrie_trio.store.tables import projects, runs, sessions, tasks
 from eyrie_trio.worktrees import methods as worktrees
+
+api: Final = Api(cast(Call, None))  # Its methods are only named here, and never called.
 
 _HANDLERS: Final[dict[str, Callable[..., Any]]] = {}
 
@@ -63,7 +33,7 @@ def handler_of(method: str) -> Callable[..., Any]:
 
 
 class bind(Generic[_Params, _Result]):  # noqa: N801 (it reads as a verb in the table)
-    def __init__(self, method: Callable[Concatenate[Any, _Params], Coroutine[Any, Any, _Result]]) -> None:
+    def __init__(self, method: Callable[_Params, Coroutine[Any, Any, _Result]]) -> None:
         self._name = name_of(method)
 
     def to(
@@ -88,106 +58,106 @@ class bind(Generic[_Params, _Result]):  # noqa: N801 (it reads as a verb in the 
         _HANDLERS[self._name] = lambda request, **params: pick(request)(**params)  # type: ignore[call-arg]
 
 
-bind(TurnMethods.start).to(turns.start_turn)
-bind(TurnMethods.steer).to(turns.steer_turn)
-bind(TurnMethods.interrupt).to(turns.interrupt_turn)
-bind(ControlMethods.run).to(turns.run_control)
-bind(QueueMethods.add).to(turns.add_to_queue)
-bind(QueueMethods.remove).to(turns.remove_from_queue)
-bind(QueueMethods.resume).to(turns.resume_queue)
-bind(ToolMethods.stop).to(turns.stop_tool)
-bind(ApprovalMethods.respond).to(answers.respond_to_approval)
-bind(InputMethods.respond).to(answers.respond_to_input)
-bind(ClientToolMethods.respond).to(answers.respond_to_client_tool)
+bind(api.turn.start).to(turns.start_turn)
+bind(api.turn.steer).to(turns.steer_turn)
+bind(api.turn.interrupt).to(turns.interrupt_turn)
+bind(api.control.run).to(turns.run_control)
+bind(api.queue.add).to(turns.add_to_queue)
+bind(api.queue.remove).to(turns.remove_from_queue)
+bind(api.queue.resume).to(turns.resume_queue)
+bind(api.tool.stop).to(turns.stop_tool)
+bind(api.approval.respond).to(answers.respond_to_approval)
+bind(api.input.respond).to(answers.respond_to_input)
+bind(api.client_tool.respond).to(answers.respond_to_client_tool)
 
-bind(SessionMethods.create).to(board_sessions.create_session)
-bind(SessionMethods.get).to_query(sessions.get)
-bind(SessionMethods.list).to_query(board_sessions.list_sessions)
-bind(SessionMethods.snapshot).to_query(read.snapshot)
-bind(SessionMethods.update).to(board_sessions.update_session)
-bind(SessionMethods.options).to(board_sessions.session_options)
-bind(SessionMethods.warm).to(turns.warm_session)
-bind(SessionMethods.native).to(turns.call_native)
-bind(SessionMethods.rewind).to_part(lambda request: request.daemon.rewinder.rewind)
-bind(SessionMethods.close).to(board_sessions.close_session)
-bind(SessionMethods.archive).to(deletion.archive_session)
-bind(SessionMethods.restore).in_transaction(deletion.restore_session)
-bind(SessionMethods.delete).to(deletion.delete_session)
+bind(api.session.create).to(board_sessions.create_session)
+bind(api.session.get).to_query(sessions.get)
+bind(api.session.list).to_query(board_sessions.list_sessions)
+bind(api.session.snapshot).to_query(read.snapshot)
+bind(api.session.update).to(board_sessions.update_session)
+bind(api.session.options).to(board_sessions.session_options)
+bind(api.session.warm).to(turns.warm_session)
+bind(api.session.native).to(turns.call_native)
+bind(api.session.rewind).to_part(lambda request: request.daemon.rewinder.rewind)
+bind(api.session.close).to(board_sessions.close_session)
+bind(api.session.archive).to(deletion.archive_session)
+bind(api.session.restore).in_transaction(deletion.restore_session)
+bind(api.session.delete).to(deletion.delete_session)
 
-bind(EventsMethods.list).to_query(read.list_events)
-bind(EventsMethods.subscribe).to(DaemonRequest.subscribe_to_events)
-bind(ChangesMethods.subscribe).to(DaemonRequest.subscribe_to_changes)
-bind(SubscriptionMethods.cancel).to_part(lambda request: request.connection.cancel_subscription)
-bind(RunMethods.get).to_query(runs.get)
-bind(RunMethods.list).to_query(runs.list_runs)
-bind(RunMethods.diff).to_part(lambda request: request.daemon.records.diff)
-bind(UploadMethods.create).to_part(lambda request: request.services.uploads.create)
-bind(UploadMethods.get).to_part(lambda request: request.services.uploads.get)
-bind(SearchMethods.query).to_part(lambda request: request.daemon.search.query)
+bind(api.events.list).to_query(read.list_events)
+bind(api.events.subscribe).to(DaemonRequest.subscribe_to_events)
+bind(api.changes.subscribe).to(DaemonRequest.subscribe_to_changes)
+bind(api.subscription.cancel).to_part(lambda request: request.connection.cancel_subscription)
+bind(api.run.get).to_query(runs.get)
+bind(api.run.list).to_query(runs.list_runs)
+bind(api.run.diff).to_part(lambda request: request.daemon.records.diff)
+bind(api.upload.create).to_part(lambda request: request.services.uploads.create)
+bind(api.upload.get).to_part(lambda request: request.services.uploads.get)
+bind(api.search.query).to_part(lambda request: request.daemon.search.query)
 
-bind(ProjectMethods.create).in_transaction(board.create_project)
-bind(ProjectMethods.get).to_query(projects.get)
-bind(ProjectMethods.list).to_query(projects.list_projects)
-bind(ProjectMethods.update).in_transaction(board.update_project)
-bind(ProjectMethods.add_repo).in_transaction(board.add_repo)
-bind(ProjectMethods.remove_repo).in_transaction(board.remove_repo)
-bind(ProjectMethods.archive).to(deletion.archive_project)
-bind(ProjectMethods.restore).in_transaction(deletion.restore_project)
-bind(ProjectMethods.delete).to(deletion.delete_project)
+bind(api.project.create).in_transaction(board.create_project)
+bind(api.project.get).to_query(projects.get)
+bind(api.project.list).to_query(projects.list_projects)
+bind(api.project.update).in_transaction(board.update_project)
+bind(api.project.add_repo).in_transaction(board.add_repo)
+bind(api.project.remove_repo).in_transaction(board.remove_repo)
+bind(api.project.archive).to(deletion.archive_project)
+bind(api.project.restore).in_transaction(deletion.restore_project)
+bind(api.project.delete).to(deletion.delete_project)
 
-bind(RepoMethods.create).to(board.create_repo)
-bind(RepoMethods.get).to_query(projects.get_repo)
-bind(RepoMethods.list).to_query(projects.list_repos)
-bind(RepoMethods.update).in_transaction(board.update_repo)
-bind(RepoMethods.delete).in_transaction(board.delete_repo)
+bind(api.repo.create).to(board.create_repo)
+bind(api.repo.get).to_query(projects.get_repo)
+bind(api.repo.list).to_query(projects.list_repos)
+bind(api.repo.update).in_transaction(board.update_repo)
+bind(api.repo.delete).in_transaction(board.delete_repo)
 
-bind(TaskMethods.create).in_transaction(board.create_task)
-bind(TaskMethods.get).to_query(tasks.get)
-bind(TaskMethods.list).to_query(tasks.list_tasks)
-bind(TaskMethods.update).in_transaction(board.update_task)
-bind(TaskMethods.move).in_transaction(board.move_task)
-bind(TaskMethods.bind).in_transaction(board.bind_task)
-bind(TaskMethods.unbind).in_transaction(board.unbind_task)
-bind(TaskMethods.add_label).in_transaction(board.add_label)
-bind(TaskMethods.remove_label).in_transaction(board.remove_label)
-bind(TaskMethods.archive).to(deletion.archive_task)
-bind(TaskMethods.restore).in_transaction(deletion.restore_task)
-bind(TaskMethods.delete).to(deletion.delete_task)
+bind(api.task.create).in_transaction(board.create_task)
+bind(api.task.get).to_query(tasks.get)
+bind(api.task.list).to_query(tasks.list_tasks)
+bind(api.task.update).in_transaction(board.update_task)
+bind(api.task.move).in_transaction(board.move_task)
+bind(api.task.bind).in_transaction(board.bind_task)
+bind(api.task.unbind).in_transaction(board.unbind_task)
+bind(api.task.add_label).in_transaction(board.add_label)
+bind(api.task.remove_label).in_transaction(board.remove_label)
+bind(api.task.archive).to(deletion.archive_task)
+bind(api.task.restore).in_transaction(deletion.restore_task)
+bind(api.task.delete).to(deletion.delete_task)
 
-bind(LabelMethods.create).in_transaction(board.create_label)
-bind(LabelMethods.list).to_query(tasks.list_labels)
-bind(LabelMethods.update).in_transaction(board.update_label)
-bind(LabelMethods.delete).in_transaction(deletion.delete_label)
+bind(api.label.create).in_transaction(board.create_label)
+bind(api.label.list).to_query(tasks.list_labels)
+bind(api.label.update).in_transaction(board.update_label)
+bind(api.label.delete).in_transaction(deletion.delete_label)
 
-bind(WorktreeMethods.create).to(worktrees.create_worktree)
-bind(WorktreeMethods.get).to_part(lambda request: request.worktrees.get)
-bind(WorktreeMethods.list).to(worktrees.list_worktrees)
-bind(WorktreeMethods.setup).to(worktrees.set_up_worktree)
-bind(WorktreeMethods.status).to(worktrees.worktree_status)
-bind(WorktreeMethods.diff).to(worktrees.diff_worktree)
-bind(WorktreeMethods.commit).to(worktrees.commit_worktree)
-bind(WorktreeMethods.merge).to(worktrees.merge_worktree)
-bind(WorktreeMethods.remove).to(worktrees.remove_worktree)
+bind(api.worktree.create).to(worktrees.create_worktree)
+bind(api.worktree.get).to_part(lambda request: request.worktrees.get)
+bind(api.worktree.list).to(worktrees.list_worktrees)
+bind(api.worktree.setup).to(worktrees.set_up_worktree)
+bind(api.worktree.status).to(worktrees.worktree_status)
+bind(api.worktree.diff).to(worktrees.diff_worktree)
+bind(api.worktree.commit).to(worktrees.commit_worktree)
+bind(api.worktree.merge).to(worktrees.merge_worktree)
+bind(api.worktree.remove).to(worktrees.remove_worktree)
 
-bind(ProviderMethods.add).to_part(lambda request: request.catalog.add)
-bind(ProviderMethods.get).to_part(lambda request: request.catalog.get)
-bind(ProviderMethods.list).to_part(lambda request: request.catalog.list_providers)
-bind(ProviderMethods.update).to_part(lambda request: request.catalog.update)
-bind(ProviderMethods.remove).to_part(lambda request: request.catalog.remove)
+bind(api.provider.add).to_part(lambda request: request.catalog.add)
+bind(api.provider.get).to_part(lambda request: request.catalog.get)
+bind(api.provider.list).to_part(lambda request: request.catalog.list_providers)
+bind(api.provider.update).to_part(lambda request: request.catalog.update)
+bind(api.provider.remove).to_part(lambda request: request.catalog.remove)
 
-bind(Api.initialize).to_part(lambda request: request.daemon.initialize)
-bind(DaemonMethods.shutdown).to_part(lambda request: request.daemon.request_shutdown)
-bind(StorageMethods.compact).to_part(lambda request: request.daemon.compact_storage)
-bind(DebugMethods.storage).to_part(lambda request: request.daemon.describe_storage)
-bind(DebugMethods.raw).to_part(lambda request: request.services.raw_files.page)
+bind(api.initialize).to_part(lambda request: request.daemon.initialize)
+bind(api.daemon.shutdown).to_part(lambda request: request.daemon.request_shutdown)
+bind(api.storage.compact).to_part(lambda request: request.daemon.compact_storage)
+bind(api.debug.storage).to_part(lambda request: request.daemon.describe_storage)
+bind(api.debug.raw).to_part(lambda request: request.services.raw_files.page)
 
 
 def _bind_history() -> None:
     """Binds the methods whose modules are imported on first use, so that the daemon starts sooner."""
     from eyrie_trio.history import archive, fork, native
 
-    bind(SessionMethods.fork).to(fork.fork)
-    bind(SessionMethods.export).to(archive.export)
-    bind(SessionMethods.import_).to(archive.import_archive)
-    bind(HistoryMethods.list).to(native.list_conversations)
-    bind(HistoryMethods.import_).to(native.import_conversation)
+    bind(api.session.fork).to(fork.fork)
+    bind(api.session.export).to(archive.export)
+    bind(api.session.import_).to(archive.import_archive)
+    bind(api.history.list).to(native.list_conversations)
+    bind(api.history.import_).to(native.import_conversation)

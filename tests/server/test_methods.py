@@ -7,8 +7,7 @@ from eyrie_trio.server.methods import handler_of
 
 HANDLERS_TO_CHECK = """
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods.log import RunMethods
-from eyrie_trio.server.methods import bind
+from eyrie_trio.server.methods import api, bind
 from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.tables import runs, sessions
 
@@ -18,14 +17,14 @@ def mistyped(request: Request, run_id: int) -> shapes.Run: raise KeyError
 async def other_result(request: Request, run_id: str) -> shapes.Session: raise KeyError
 def short(request: Request, session_id: str) -> shapes.Listing[shapes.Run]: raise KeyError
 
-bind(RunMethods.get).to(right)
-bind(RunMethods.get).to_query(runs.get)
-bind(RunMethods.get).to(misnamed)  # Wrong.
-bind(RunMethods.get).to(mistyped)  # Wrong.
-bind(RunMethods.get).to(other_result)  # Wrong.
-bind(RunMethods.list).to(short)  # Wrong.
-bind(RunMethods.get).to_query(sessions.get)  # Wrong.
-bind(RunMethods.get).to_part(lambda request: request.catalog.remove)  # Wrong.
+bind(api.run.get).to(right)
+bind(api.run.get).to_query(runs.get)
+bind(api.run.get).to(misnamed)  # Wrong.
+bind(api.run.get).to(mistyped)  # Wrong.
+bind(api.run.get).to(other_result)  # Wrong.
+bind(api.run.list).to(short)  # Wrong.
+bind(api.run.get).to_query(sessions.get)  # Wrong.
+bind(api.run.get).to_part(lambda request: request.catalog.remove)  # Wrong.
 """
 
 
