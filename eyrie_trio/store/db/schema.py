@@ -386,7 +386,7 @@ ALTER TABLE runs ADD COLUMN rewound_to_seq INTEGER;
 CREATE INDEX runs_rewinding ON runs (session_id) WHERE rewound_to_seq NOT NULL;
 CREATE TABLE run_changes (
     run_id TEXT NOT NULL UNIQUE REFERENCES runs (id) ON DELETE CASCADE,
-    record BLOB,  -- See undo/records.py.
+    record BLOB,  -- See snapshots/records.py.
     problem TEXT  -- Why it has no record.
 );
 
