@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     object_id: str = ""
 
 
-async def read(git: Git, *options: str) -> tuple[list[Entry], str]:
+async def read_status(git: Git, *options: str) -> tuple[list[Entry], str]:
     """Runs `git status`, and returns its entries and its warnings. A folder's name ends with a slash."""
     code, output, warnings = await git.execute((*_STATUS, *options))
     require_success(_STATUS, code, warnings)
@@ -54,7 +54,7 @@ async def read(git: Git, *options: str) -> tuple[list[Entry], str]:
 
 async def uncommitted(git: Git, *pathspec: str, submodules: str = "none") -> list[str]:
     """Returns the paths with uncommitted changes. `submodules` is git's `--ignore-submodules`."""
-    entries, _warnings = await read(git, "-uall", f"--ignore-submodules={submodules}", "--", *pathspec)
+    entries, _warnings = await read_status(git, "-uall", f"--ignore-submodules={submodules}", "--", *pathspec)
     return list(dict.fromkeys(entry.name.rstrip("/") for entry in entries))
 
 

@@ -20,6 +20,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
 from eyrie_trio.git.command import Git, failure
+from eyrie_trio.git.status import copy_index, read_status
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.undo.blobs import Content, chunks_of, require_room
 from eyrie_trio.undo.disk import Stamp, check_size, stamp_of
@@ -38,7 +39,6 @@ _TAKEN_OVER: Final = (
     r"|precomposeunicode|longpaths|sparsecheckout|sparsecheckoutcone))$"
 )
 _NO_CONVERSION: Final = b"\n* -text\n"
-_STATUS: Final = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=all", "-uall")
 _FALSE: Final = ("false", "no", "off", "0")
 _USUAL_PERMISSIONS: Final = {0o644, 0o664, 0o666, 0o755, 0o775, 0o777}  # The umask brings these back.
 
@@ -232,30 +232,24 @@ class IndexCopy:
 
     async def status(self) -> Status:
         status = Status({}, set(), set(), set())
-        code, output, complaint = await self._git.execute((*_STATUS, "--ignored=matching"))
-        if code:
-            raise failure(complaint)
-        for line in os.fsdecode(output).split("\0")[:-1]:
-            kind, rest = line[0], line[2:]
+        options = ("--ignore-submodules=all", "-uall", "--ignored=matching")
+        entries, warnings = await read_status(self._git, *options)
+        for kind, name, states, mode, object_id in entries:
             if kind == "!":
-                status.ignored.add(rest.removesuffix("/"))
-            elif kind == "?" and rest.endswith("/"):
-                status.repositories.add(rest[:-1])
-            elif kind == "?":
-                status.differing.setdefault(rest, None)
-            elif kind == "u":
-                status.differing[rest.split(" ", 9)[-1]] = None
-            elif kind == "1":
-                states, _, _, mode, _, _, object_id, name = rest.split(" ", 7)
-                if states[1] != ".":
-                    status.differing[name] = self._indexed(name, int(mode, 8), object_id)
-                elif states[0] != "D":
-                    status.staged.add(name)
-        if complaint:  # It skips a tracked file whose folder has become a link that leads in a circle.
+                status.ignored.add(name.removesuffix("/"))
+            elif kind == "?" and name.endswith("/"):
+                status.repositories.add(name[:-1])
+            elif kind in "?u":
+                status.differing.setdefault(name, None)
+            elif states[1] != ".":
+                status.differing[name] = self._indexed(name, mode, object_id)
+            elif states[0] != "D":
+                status.staged.add(name)
+        if warnings:  # Git skips a tracked file whose folder has become a link that leads in a circle.
             replaced = {name for name, indexed in status.differing.items() if indexed is None}
-            for mode, object_id, name in _STAGED.findall(await self._list("--stage")):
+            for octal, object_id, name in _STAGED.findall(await self._list("--stage")):
                 if not replaced.isdisjoint(folders_above(name)):
-                    status.differing[name] = self._indexed(name, int(mode, 8), object_id)
+                    status.differing[name] = self._indexed(name, int(octal, 8), object_id)
         return status
 
     def _indexed(self, name: str, mode: int, object_id: str) -> Indexed | None:
@@ -359,15 +353,11 @@ def _copy_rules(theirs: Path, ours: Path) -> None:
 
 
 def _copy_index(index: Path, git_dir: Path) -> Stamp:
-    """With its time, by which git knows the entries that are too recent to trust."""
-    try:
-        with index.open("rb") as theirs, (git_dir / "index").open("wb") as ours:
-            status = os.fstat(theirs.fileno())
-            require_room(git_dir, status.st_size)
-            shutil.copyfileobj(theirs, ours)
-    except FileNotFoundError:
+    """Copies an index into our git folder, with the shared parts of a split one."""
+    with suppress(FileNotFoundError):
+        require_room(git_dir, index.stat().st_size)
+    if (status := copy_index(index, git_dir / "index")) is None:
         return ()
-    os.utime(git_dir / "index", ns=(status.st_atime_ns, status.st_mtime_ns))
     for part in index.parent.glob("sharedindex.*"):
         with suppress(FileNotFoundError):
             shutil.copyfile(part, git_dir / part.name)

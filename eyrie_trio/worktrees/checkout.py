@@ -149,7 +149,7 @@ async def ignored(row: WorktreeRow) -> list[str]:
     """Returns the ignored files. A folder that holds nothing else stands for its files."""
     if not os.path.isdir(row.path):
         return []
-    entries, _warnings = await status.read(Git.only_in(row.path), "--ignored", "-unormal")
+    entries, _warnings = await status.read_status(Git.only_in(row.path), "--ignored", "-unormal")
     return [shown_path(row.path, entry.name) for entry in entries if entry.kind == "!"]
 
 

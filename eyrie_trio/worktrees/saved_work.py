@@ -227,7 +227,7 @@ async def _refuse_nested_work(git: Git) -> None:
                 raise failure(f"{folder} is a repository of its own that git cannot read. Move it away.")
             continue  # Some caches hold an empty `.git`, only to stop git from looking further up.
         nested = Git.only_in(folder)._replace(inherited=git.inherited)
-        changes, _warnings = await status.read(nested, "-unormal")
+        changes, _warnings = await status.read_status(nested, "-unormal")
         if changes:
             raise _not_pushed(folder)
         if Path(host.real_path(common_dir)).is_relative_to(git.folder):  # If not, its commits stay.
