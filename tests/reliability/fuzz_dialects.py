@@ -16,7 +16,6 @@ from eyrie_trio.protocol.events import ApprovalRequested, InputRequested, RunCom
 from eyrie_trio.protocol.requests import ApprovalAnswer
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.providers.acp.translator import Translator as AcpTranslator
-from eyrie_trio.providers.claude.translator import Translator as ClaudeTranslator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from eyrie_trio.providers.common.lines import InputLine, LineReader
 from eyrie_trio.providers.contract import Agent
@@ -27,6 +26,7 @@ from eyrie_trio.store.log.append import Log, appending
 from eyrie_trio.store.log.tail import Tail
 from eyrie_trio.store.tables.queue import UserPrompt
 from tests.providers.acp.fake import Fake
+from tests.providers.claude import replaying
 from tests.providers.codex.replay import translator_for
 from tests.reliability.damage import damaged, pick, window, with_odd_value
 from tests.support.invariants import check_log
@@ -184,10 +184,10 @@ class _Claude(_Agent):
 
     def __init__(self, choices, _transcript, run_id):
         super().__init__(choices)
-        self.translator = ClaudeTranslator(WORK, pick(choices, ("ask", "full")), self.send, lambda _path: "")
+        self.translator = replaying.translator_for(self.send, pick(choices, ("ask", "full")))
         self.translate = self.translator.translate
         self.translator.turns.sent("prompt", run_id)
-        self.translator.choices.command = pick(choices, ([], [], ["/effort", "high"]))
+        self.translator.settings.command = pick(choices, ([], [], ["/effort", "high"]))
         self.translator.limiter.limits = pick(choices, ({}, {"maxCostUsd": 1}))
 
     @staticmethod

@@ -1,11 +1,11 @@
-"""Claude Code, over its stream-json protocol. `agent` runs it; `translator` and its parts are pure."""
+"""The dialect of Claude Code's stream-json protocol. `agent` runs it, and `translator` reads its lines."""
 
 from typing import Final
 
 from eyrie_trio.providers.claude.agent import connect, probe
-from eyrie_trio.providers.claude.control import check_options
 from eyrie_trio.providers.claude.history import HISTORY
 from eyrie_trio.providers.claude.info import DECLARED
+from eyrie_trio.providers.claude.outgoing import check_options
 from eyrie_trio.providers.contract import Dialect, Program
 
 _PROGRAM: Final = Program(
@@ -22,5 +22,5 @@ DIALECT: Final = Dialect(
     {"claude-code": _PROGRAM},
     history=HISTORY,
     check_options=check_options,
-    tool_name_chars_max=lambda _provider_id: 52,  # It puts `mcp__eyrie__` in front.
+    tool_name_chars_max=lambda _provider_id: 52,  # Claude Code puts `mcp__eyrie__` in front.
 )

@@ -1,8 +1,8 @@
-"""A running Claude Code: its handshake, and the requests that the session makes of it."""
+"""Runs Claude Code, and carries out what the session asks of it."""
 
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 from uuid import uuid4
@@ -12,18 +12,19 @@ import trio
 from eyrie_trio.processes import environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
-from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body
+from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body, Native
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.protocol.requests import Answer
-from eyrie_trio.providers.claude import control, outgoing
+from eyrie_trio.providers.claude import outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
 from eyrie_trio.providers.claude.notices import limits_in
 from eyrie_trio.providers.claude.results import failure_text, total_cost_in
-from eyrie_trio.providers.claude.settings import Settings
+from eyrie_trio.providers.claude.settings import ULTRACODE
 from eyrie_trio.providers.claude.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.common import versions
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.process import AgentProcess
 from eyrie_trio.providers.contract import (
     Agent,
@@ -37,7 +38,7 @@ from eyrie_trio.providers.contract import (
     discard,
 )
 
-_QUOTA_SECONDS: Final = 3.0  # It asks its API, which a probe can do without.
+_QUOTA_SECONDS: Final = 3.0  # Claude Code asks its API for the limits, and a probe can do without them.
 _GONE: Final = re.compile(r"No (conversation found with session ID|message found with message\.uuid of): \S+")
 
 
@@ -45,7 +46,7 @@ _GONE: Final = re.compile(r"No (conversation found with session ID|message found
 async def connect(
     launch: Launch, emit: Emit, declared: ProviderInfo = DECLARED
 ) -> AsyncIterator["ClaudeAgent"]:
-    """`declared` is for another program that speaks this dialect."""
+    """Starts Claude Code. Another program that speaks this dialect passes its own `declared`."""
     process = AgentProcess(launch, emit, DELTA_MARK)
     agent = ClaudeAgent(launch, process, declared)
     try:
@@ -55,7 +56,7 @@ async def connect(
         ):
             await agent.shake_hands()
             process.ready()
-            process.relay_stderr()  # It is where warnings go, as of a sandbox that cannot start.
+            process.relay_stderr()  # Warnings go there, such as that the sandbox cannot start.
             try:
                 yield agent
             finally:
@@ -81,40 +82,52 @@ class ClaudeAgent(Agent):
         self.info = declared
         self._launch = launch
         self._process = process
-        self._translator = Translator(launch.cwd, launch.options.mode, process.send, _read_text)
-        self.pending = self._translator.pending
-        self._control = self._translator.control
-        self._settings = Settings(launch, self._translator, self._request, _wait_for_callback)
+        self._conversation = Conversation(launch)
+        translator = Translator(launch, process.send, _read_text, self._conversation.resumed_at)
+        self._translator = translator
+        self.pending = translator.pending
+        self._control = translator.control
+        self._permissions = translator.permissions
+        self._settings = translator.settings
+        self._turns = translator.turns
+        self._tasks = translator.tasks
         self._reports_costs = False
         self._native_events = launch.options.native.get("events", [])
-        self._translator.stream.joins_text = "stream_event" not in self._native_events
-        self._conversation = Conversation(launch)
-        self._translator.resumed_at = self._conversation.resumed_at
 
     async def shake_hands(self) -> None:
-        reply = await self._request("initialize", **outgoing.start_request(self._launch))
-        self.info, self._translator.choices.aliases = info_from(reply, self.info), aliases_in(reply)
-        self._reports_costs = self.info.version is not None  # Both came after the oldest version.
-        if version := self.info.version or (await self._inquire("get_binary_version")).get("version"):
-            self.info = self.info._replace(version=await versions.require(self._launch, version))
-        reads_project = self.info.capabilities["mcp"]  # The demo does not.
-        await self._tell(await self._settings.begin(_read_text if reads_project else None))
-        self._translator.content.todos.apply("TaskList", {}, {"tasks": self._conversation.todos()})
+        launch, translator = self._launch, self._translator
+        reply = await self._control.request("initialize", **outgoing.start_request(launch))
+        self.info, self._settings.aliases = info_from(reply, self.info), aliases_in(reply)
+        self._reports_costs = self.info.version is not None  # Versions that report one also report the other.
+        if version := self.info.version or (await self._control.try_request("get_binary_version")).get(
+            "version"
+        ):
+            self.info = self.info._replace(version=await versions.require(launch, version))
+        remembered = {ULTRACODE: True} if launch.memo.get(ULTRACODE) else {}
+        self._control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS | remembered})
+        notices = await self._permissions.begin()
+        await self._settings.begin()
+        # Sent by stdin, the servers' secrets are neither on the command line nor in a file.
+        if servers := outgoing.mcp_config(launch.options):
+            reply = await self._control.request("mcp_set_servers", servers=servers)
+            for name, reason in reply.get("errors", {}).items():
+                notices += translator.failures.of_server(name, reason)
+        await self._tell(notices)
+        translator.content.todos.apply("TaskList", {}, {"tasks": self._conversation.todos()})
 
     async def learn_default_efforts(self) -> None:
-        """It tells only that of its current model, so this is for a process that takes no prompt."""
+        """Switches to each model to learn its default effort, so only a probe may call this."""
         for model in self.info.options["models"]:
-            if (
-                model.get("efforts") and model["id"].partition("[")[0].isalpha()
-            ):  # It would try out a full id.
+            is_alias = model["id"].partition("[")[0].isalpha()  # Claude Code would try a full id on its API.
+            if model.get("efforts") and is_alias:
                 with suppress(ProviderError):
-                    await self._request("set_model", model=model["id"])
-                    applied = (await self._request("get_settings")).get("applied") or {}
+                    await self._control.request("set_model", model=model["id"])
+                    applied = (await self._control.request("get_settings")).get("applied") or {}
                     if applied.get("effort") in model["efforts"]:
                         model["defaultEffort"] = applied["effort"]
 
-    async def usage(self) -> dict[str, Any]:
-        return await self._inquire("get_usage", skip_behaviors=True)
+    async def usage(self) -> Fields:
+        return await self._control.try_request("get_usage", skip_behaviors=True)
 
     def explain_refusal_to_start(self) -> None:
         """Claude Code gives its reason as a `result`, in place of the handshake's reply, and exits."""
@@ -134,11 +147,10 @@ class ClaudeAgent(Agent):
 
     async def configure_turn(self, turn: TurnOptions) -> bool:
         if turn != self._launch.turn:
-            return False  # It takes a schema only as it starts.
-        translator = self._translator
-        has_other_work = translator.tasks.has_background or translator.callbacks.has_schedule
+            return False  # Claude Code takes a schema only as it starts.
+        has_other_work = self._tasks.has_background or self._translator.callbacks.has_schedule
         notices, is_behind = await trio.to_thread.run_sync(self._conversation.compare_with_log)
-        has_current_settings = await self._settings.before_turn()
+        has_current_settings = await self._permissions.before_turn()
         if (is_behind or not has_current_settings) and not has_other_work:
             return False  # A new process reads the turns and the settings that this one lacks.
         await self._tell(notices)
@@ -151,16 +163,16 @@ class ClaudeAgent(Agent):
         if not context.is_window_asked:
             self._control.ask("get_context_usage", {"detail": "summary"}, context.learn_usable_window)
         command = outgoing.command_in(prompt)
-        context.is_window_asked = not command  # It may change the window, or the model.
-        uuid = str(uuid4())  # Never a repeated one, which is acknowledged but not run.
+        context.is_window_asked = not command  # A command may change the window, or the model.
+        uuid = str(uuid4())  # Claude Code would acknowledge a repeated one, but not run it.
         line = outgoing.user_line(uuid, prompt)
         notices = await self._withhold_guarded_files(line, is_command=bool(command))
         await self._tell(notices)
-        if is_steer and not translator.turns.is_open(run_id):
+        if is_steer and not self._turns.is_open(run_id):
             run_id = BACKGROUND
         if command and run_id != BACKGROUND:
-            translator.choices.command = command.split()
-        translator.turns.sent(uuid, run_id)
+            self._settings.command = command.split()
+        self._turns.sent(uuid, run_id)
         self._process.send(self._launch.options.native.get("turn", {}) | line)
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
@@ -170,29 +182,30 @@ class ClaudeAgent(Agent):
         await self.prompt(run_id, prompt, is_steer=True)
 
     async def interrupt(self, run_id: str) -> None:
-        turns = self._translator.turns
-        if run_id != BACKGROUND and not turns.is_open(run_id):
+        if run_id != BACKGROUND and not self._turns.is_open(run_id):
             return
-        if run_id != BACKGROUND or not turns.has_user_run:
+        if run_id != BACKGROUND or not self._turns.has_user_run:
             self._control.ask("interrupt", {"cancel_queued": True})
         self._stop_tasks(run_id)
 
     async def stop_tool(self, tool_call_id: str) -> None:
-        if not (task_id := self._translator.tasks.task_of(tool_call_id)):
-            raise invalid(
-                "toolCallId", "is not a background job of its own. Stop the call that it is part of"
-            )
-        await self._request("stop_task", task_id=task_id)
+        if not (task_id := self._tasks.task_of(tool_call_id)):
+            reason = "is not a background job of its own. Stop the call that it is part of"
+            raise invalid("toolCallId", reason)
+        await self._control.request("stop_task", task_id=task_id)
 
     async def configure(self, options: AgentOptions) -> bool:
-        await self._tell(await self._settings.change(options))
+        notices = await self._permissions.change(options)  # A stricter mode guards the rest of the turn.
+        self._translator.limiter.limits = options.limits
+        await self._settings.change(options)
+        await self._tell(notices)
         return True
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        control.check_request(method, params)
-        result = await self._request(method, **params)
-        if method == "apply_flag_settings":  # It may have changed the model or the effort.
-            await self._tell(self._translator.choices.changes(await self._inquire("get_settings")))
+        outgoing.check_request(method, params)
+        result = await self._control.request(method, **params)
+        if method == "apply_flag_settings":  # That may have changed the model or the effort.
+            await self._tell(self._settings.changes(await self._control.try_request("get_settings")))
         return result
 
     def answer(self, request_id: str, answer: Answer) -> None:
@@ -201,7 +214,7 @@ class ClaudeAgent(Agent):
         if request and isinstance(answer, ApprovalAnswer) and isinstance(answer.input, dict):
             assert isinstance(request.event, ApprovalRequested)
             self._translator.content.edit(request.event.tool_call_id, answer.input)
-            self._settings.refresh_rules(lambda _error: send(request_id, answer))
+            self._permissions.refresh(lambda _error: send(request_id, answer))
         else:
             send(request_id, answer)
 
@@ -209,37 +222,35 @@ class ClaudeAgent(Agent):
         commands = self._translator.commands
         return self.info.options if commands is None else {**self.info.options, "commands": commands}
 
-    def translate(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
+    def translate(self, line: Fields) -> Sequence[Body] | MoreText:
         meaning = self._translator.translate(line)
         if isinstance(meaning, str):
             return meaning
-        told = control.events_in(line, self._native_events) if self._native_events else ()
+        told = _native_events_in(line, self._native_events) if self._native_events else ()
         return [*told, *self._conversation.follow(line, meaning), *meaning]
 
-    async def _withhold_guarded_files(self, line: dict[str, Any], *, is_command: bool) -> list[Body]:
-        blocks, requests = line["message"]["content"], self._translator.requests
-        if line.get("client_composed") or "@" not in blocks[-1].get("text", ""):
+    async def _withhold_guarded_files(self, line: Fields, *, is_command: bool) -> list[Body]:
+        blocks, permissions = line["message"]["content"], self._permissions
+        if line.get("client_composed") or "@" not in (text := blocks[-1].get("text", "")):
             return []
         cwd, home = self._launch.cwd, environment.home_for(self._launch.program, self._launch.environment)
         bases = (self._translator.callbacks.shell_folder or cwd, cwd)
-        found = await trio.to_thread.run_sync(
-            outgoing.find_mentions, blocks[-1]["text"], bases, home, is_command
-        )
+        found = await trio.to_thread.run_sync(outgoing.find_mentions, text, bases, home, is_command)
         guarded = set()
-        if not requests.is_allowed_unasked("Read") or requests.own_settings.asks_about_reads:
+        if not permissions.is_allowed_unasked("Read") or permissions.own.asks_about_reads:
             for path in {mention.path for mention in found}:
                 # Claude Code answers `read_file` only for a file that it may read without asking.
-                is_free = await self._inquire("read_file", path=path, max_bytes=1)
-                if not is_free and not outgoing.is_folder_in(path, (cwd, *requests.folders)):
+                is_free = await self._control.try_request("read_file", path=path, max_bytes=1)
+                if not is_free and not outgoing.is_folder_in(path, (cwd, *permissions.folders)):
                     guarded.add(path)
-        return outgoing.withhold(blocks, found, guarded, is_command=is_command) if guarded else []
+        return outgoing.withhold_mentions(blocks, found, guarded, is_command=is_command) if guarded else []
 
     async def _tell(self, bodies: Sequence[Body]) -> None:
         if bodies:
             await self._process.say(*bodies)
 
     async def _cost_so_far(self) -> float | None:
-        """What a resumed conversation brings along, where a run's cost has to be told from the sum."""
+        """Returns what a resumed conversation has cost before, if a run's cost must be taken from the sum."""
         if not self._launch.resume:
             return 0
         if self._reports_costs and "maxCostUsd" not in self._translator.limiter.limits:
@@ -248,33 +259,15 @@ class ClaudeAgent(Agent):
 
     def _stop_tasks(self, run_id: str) -> None:
         """An interrupt ends the turn and background sub-agents, but leaves background commands running."""
-        for task_id in self._translator.tasks.background_of(run_id):
+        for task_id in self._tasks.background_of(run_id):
             self._control.ask("stop_task", {"task_id": task_id})
 
-    async def _request(self, subtype: str, /, **fields: Any) -> dict[str, Any]:
-        waiter, replies = trio.open_memory_channel[tuple[dict[str, Any], str | None]](1)
 
-        def wake(reply: dict[str, Any], error: str | None) -> list[Body]:
-            waiter.send_nowait((reply, error))
-            return []
-
-        self._control.ask(subtype, fields, wake)
-        reply, error = await replies.receive()
-        if error is not None:
-            raise EyrieError("provider.failed", f"{self._launch.program.name} refused {subtype}: {error}")
-        return reply
-
-    async def _inquire(self, subtype: str, **fields: Any) -> dict[str, Any]:
-        """For what the session can do without."""
-        with suppress(ProviderError):
-            return await self._request(subtype, **fields)
-        return {}
-
-
-async def _wait_for_callback(start: Callable[[Callable[[str | None], None]], None]) -> str | None:
-    waiter, errors = trio.open_memory_channel[str | None](1)
-    start(waiter.send_nowait)
-    return await errors.receive()
+def _native_events_in(line: Fields, wanted: Collection[str]) -> list[Body]:
+    """A line is named by its subtype, by its type, or by both, as in `system/init`."""
+    kind, subtype = line.get("type"), line.get("subtype")
+    name = next((name for name in (f"{kind}/{subtype}", subtype, kind) if name in wanted), None)
+    return [Native(name, line)] if name else []
 
 
 def _read_text(path: str) -> str:

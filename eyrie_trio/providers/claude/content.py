@@ -1,12 +1,12 @@
-"""The content of `assistant` and `user` lines: finished text, tool calls and their results.
+"""Translates Claude Code's messages: streamed and finished text, tool calls, and their results.
 
-It knows nothing of runs or streaming, so it serves for Claude Code's history files as well as for its stdout.
+`Content` knows nothing of runs or streaming, so it reads Claude Code's history files as well as its stdout.
 """
 
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -19,10 +19,10 @@ from eyrie_trio.protocol.events import (
     ToolStarted,
     ToolUpdated,
 )
-from eyrie_trio.protocol.shapes import PlanStep
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, SHELL_TOOLS, applied_diffs, describe
 from eyrie_trio.providers.common.history import stamped
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.contract import MoreText
 
 TODO_TOOLS: Final = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet"})
@@ -33,26 +33,25 @@ _STATUSES: Final[dict[str, Literal["inProgress", "completed"]]] = {
 }
 
 ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
-"""By the type of a block, which is also the key of its text."""
+"""The role for each type of block. The type is also the key of the block's text."""
 
 CALL_BLOCKS: Final = ("tool_use", "server_tool_use", "mcp_tool_use")
 SERVER_RESULT_SUFFIX: Final = "_tool_result"
-"""Ends the type of a block with the result of a tool that the model's API ran itself."""
+"""A block whose type ends so has the result of a tool that the model's API ran itself."""
 
 _EXIT_CODE: Final = re.compile(r"Exit code (\d+)\n?")
 _STOPPED: Final = "User rejected tool use"
 _ERROR_TAG: Final = re.compile(r"</?tool_use_error>")
 
 
-# The to-do list, which Claude Code keeps through ordinary tool calls.
-
-
 class Todos:
-    def __init__(self) -> None:
-        self._steps: dict[object, PlanStep] = {}
+    """The to-do list, which Claude Code keeps through ordinary tool calls."""
 
-    def apply(self, tool: str, arguments: dict[str, Any], details: dict[str, Any]) -> list[Body]:
-        """Takes a call that succeeded. `TodoWrite` has the whole list; the task tools have increments."""
+    def __init__(self) -> None:
+        self._steps: dict[object, shapes.PlanStep] = {}
+
+    def apply(self, tool: str, arguments: Fields, details: Fields) -> list[Body]:
+        """Follows a call that succeeded. `TodoWrite` has the whole list; the task tools have increments."""
         before = list(self._steps.values())
         match tool, details:
             case "TodoWrite", _:
@@ -67,7 +66,7 @@ class Todos:
         steps = list(self._steps.values())
         return [] if steps == before else [PlanUpdated(steps)]
 
-    def _update(self, task_id: str, change: dict[str, Any]) -> None:
+    def _update(self, task_id: str, change: Fields) -> None:
         # A task made before a resume is known only by its number, until the agent lists them.
         step = self._steps.get(task_id) or _step(f"Task {task_id}", "pending")
         text = change.get("subject", step["text"])
@@ -76,11 +75,11 @@ class Todos:
         elif "status" in change:
             self._steps[task_id] = _step(text, change["status"])
         else:
-            self._steps[task_id] = PlanStep(text=text, status=step["status"])
+            self._steps[task_id] = shapes.PlanStep(text=text, status=step["status"])
 
 
-def _step(text: str, status: str) -> PlanStep:
-    return PlanStep(text=text, status=_STATUSES.get(status, "pending"))
+def _step(text: str, status: str) -> shapes.PlanStep:
+    return shapes.PlanStep(text=text, status=_STATUSES.get(status, "pending"))
 
 
 class Content:
@@ -90,8 +89,8 @@ class Content:
         self._edited: set[str] = set()
         self.todos = Todos()
 
-    def assistant(self, line: dict[str, Any]) -> list[Body]:
-        """Each text is a whole item, known by the line's `uuid`."""
+    def assistant(self, line: Fields) -> list[Body]:
+        """Translates finished text and tool calls. Each text is a whole item, with the line's `uuid`."""
         bodies: list[Body] = []
         for block in line["message"]["content"]:
             kind = block["type"]
@@ -103,8 +102,8 @@ class Content:
                 bodies += self._result(_server_result(block), line)
         return _stamped(bodies, line)
 
-    def user(self, line: dict[str, Any]) -> list[Body]:
-        """Tool results. Anything else repeats a prompt or is Claude Code's own note to the model."""
+    def user(self, line: Fields) -> list[Body]:
+        """Translates tool results. The rest repeats a prompt or is Claude Code's own note to the model."""
         content = line["message"]["content"]
         bodies: list[Body] = []
         has_results = False
@@ -114,21 +113,22 @@ class Content:
                 has_results = True
         return _stamped(bodies, line) if has_results else [NoRaw()]
 
-    def edit(self, call_id: str | None, arguments: dict[str, Any]) -> None:
-        """The user has changed what an open call is to do."""
+    def edit(self, call_id: str | None, arguments: Fields) -> None:
+        """Records the arguments of an open call that the user has edited."""
         if call_id in self._calls:
             self._calls[call_id] = describe(call_id, self._calls[call_id].name, arguments, self._cwd)
             self._edited.add(call_id)
 
-    def _call(self, block: dict[str, Any]) -> list[Body]:
+    def _call(self, block: Fields) -> list[Body]:
         arguments = block["input"] if isinstance(block.get("input"), dict) else {}
         call = self._calls[block["id"]] = describe(block["id"], block["name"], arguments, self._cwd)
         if call.name == QUESTION_TOOL:
             return [NoRaw()]
         return [] if call.name in TODO_TOOLS else [call]
 
-    def _result(self, result: dict[str, Any], line: dict[str, Any]) -> list[Body]:
-        call = self._calls.pop(result["tool_use_id"], None)
+    def _result(self, result: Fields, line: Fields) -> list[Body]:
+        call_id = result["tool_use_id"]
+        call = self._calls.pop(call_id, None)
         if call is None:
             return []
         if call.name == QUESTION_TOOL:
@@ -137,19 +137,17 @@ class Content:
         status = _status(result, line)
         if call.name not in TODO_TOOLS:
             done = _completion(call, status, result, details)
-            if call.tool_call_id not in self._edited:
+            if call_id not in self._edited:
                 return [done]
-            self._edited.remove(call.tool_call_id)
-            return [
-                ToolUpdated(call.tool_call_id, title=call.title, input=call.input, locations=call.locations),
-                done,
-            ]
+            self._edited.remove(call_id)
+            edit = ToolUpdated(call_id, title=call.title, input=call.input, locations=call.locations)
+            return [edit, done]
         if status != "completed" or line.get("parent_tool_use_id"):
             return []
         return self.todos.apply(call.name, call.input or {}, details)
 
 
-def _server_result(block: dict[str, Any]) -> dict[str, Any]:
+def _server_result(block: Fields) -> Fields:
     content = block.get("content")
     if not isinstance(content, dict):
         return block
@@ -157,7 +155,7 @@ def _server_result(block: dict[str, Any]) -> dict[str, Any]:
     return {**block, "content": text, "is_error": "error_code" in content}
 
 
-def _status(result: dict[str, Any], line: dict[str, Any]) -> shapes.ToolStatus:
+def _status(result: Fields, line: Fields) -> shapes.ToolStatus:
     if not result.get("is_error"):
         return "completed"
     match line.get("tool_result_meta"):
@@ -172,7 +170,7 @@ def _status(result: dict[str, Any], line: dict[str, Any]) -> shapes.ToolStatus:
 
 
 def _completion(
-    call: ToolStarted, status: shapes.ToolStatus, result: dict[str, Any], details: dict[str, Any]
+    call: ToolStarted, status: shapes.ToolStatus, result: Fields, details: Fields
 ) -> ToolCompleted:
     done = ToolCompleted(call.tool_call_id, status)
     content = result.get("content") or ""
@@ -198,20 +196,20 @@ def _completion(
     return done
 
 
-def _picture(block: dict[str, Any]) -> tuple[str, str] | None:
+def _picture(block: Fields) -> tuple[str, str] | None:
     match block:
         case {"type": "image", "source": {"data": str(data), "media_type": str(mime_type)}}:
             return data, mime_type
     return None
 
 
-def _text_of(content: str | list[dict[str, Any]]) -> str:
+def _text_of(content: str | list[Fields]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(map(_block_text, content))
 
 
-def _block_text(block: dict[str, Any]) -> str:
+def _block_text(block: Fields) -> str:
     match block:
         case {"type": "text"}:
             return str(block["text"])
@@ -221,20 +219,21 @@ def _block_text(block: dict[str, Any]) -> str:
     return f"[{block['type']}: {label}]" if label else f"[{block['type']}]"
 
 
-def _stamped(bodies: list[Body], line: dict[str, Any]) -> list[Body]:
+def _stamped(bodies: list[Body], line: Fields) -> list[Body]:
     for body in stamped(bodies, line):
         body.parent_tool_call_id = line.get("parent_tool_use_id")
     return bodies
 
 
-# The main agent's streamed blocks, and the `assistant` lines that finish them.
-# A block is known by its message's id and its index. Its `assistant` line has only the id, but comes while the
-# block is open. One that gets no such line was abandoned, and is taken back when something replaces it.
-
-
 class Stream:
-    def __init__(self) -> None:
-        self.joins_text = True
+    """The main agent's streamed blocks, and the `assistant` lines that finish them.
+
+    A block is known by its message's id and its index. Its `assistant` line has only the id, but comes while
+    the block is open. A block that gets no such line was abandoned, and is retracted when it is replaced.
+    """
+
+    def __init__(self, *, joins_text: bool) -> None:
+        self._joins_text = joins_text
         self._message_id = ""
         self._run_id = ""
         self._item_id = ""
@@ -244,10 +243,10 @@ class Stream:
         self._has_text = False
         self._finished: dict[str, MessageCompleted] = {}
 
-    def delta(self, delta: dict[str, Any]) -> Sequence[Body] | MoreText:
-        """Nearly every line comes here."""
+    def delta(self, delta: Fields) -> Sequence[Body] | MoreText:
+        """Translates a piece of text. Nearly every line comes here, so it must be quick."""
         if self._role and (text := delta.get(self._block_type)):
-            if self._has_text and self.joins_text and type(text) is str:
+            if self._has_text and self._joins_text and type(text) is str:
                 return MoreText(text)
             self._has_text = True
             return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
@@ -257,7 +256,7 @@ class Stream:
         self._message_id = message_id
         return self.abandon()
 
-    def start_block(self, index: int, block: dict[str, Any], run_id: str) -> list[Body]:
+    def start_block(self, index: int, block: Fields, run_id: str) -> list[Body]:
         abandoned = self.abandon()
         self._run_id = run_id
         self._item_id = f"{self._message_id}:{index}"
@@ -271,7 +270,7 @@ class Stream:
         self._role, self._has_text = None, False
         return [MessageRetracted(role, self._item_id, run_id=self._run_id)] if role and had_text else []
 
-    def finish(self, completed: MessageCompleted, line: dict[str, Any]) -> None:
+    def finish(self, completed: MessageCompleted, line: Fields) -> None:
         """Ties a completion to the open block's deltas, if it is that block's."""
         if completed.role == self._role and line["message"].get("id") == self._message_id:
             completed.item_id = self._item_id

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import orjson
 
@@ -20,6 +20,7 @@ from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.providers.claude.history import LOGGED, config_folder, prompt_in
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.tool_calls import short_title
 from eyrie_trio.providers.contract import Launch
 
@@ -43,7 +44,7 @@ class Conversation:
         self._folder = Path(launch.cwd, config_folder(env))
         self._started_at = time.time()
         self._id = ""
-        self._logged: dict[str, Any] = {}
+        self._logged: Fields = {}
         self._compared_bytes = 0
         self._inherited_todos: dict[str, str] = {}  # The text of each file, until the fork has an id.
         self.resumed_at: str | None = None  # The entry at which the log ends, if that is known.
@@ -54,8 +55,8 @@ class Conversation:
             self._id, self._logged = launch.resume.provider_session_id, dict(launch.memo.get(LOGGED, {}))
             self.resumed_at = self._logged.get("end")
 
-    def follow(self, line: dict[str, Any], bodies: Sequence[Body]) -> list[Body]:
-        """Takes each line with its meaning, and adds the to-do list to any checkpoint in that."""
+    def follow(self, line: Fields, bodies: Sequence[Body]) -> list[Body]:
+        """Notes how far the log has come, and adds the to-do list to any checkpoint among a line's events."""
         news: list[Body] = []
         if line.get("type") == "conversation_reset":
             self._inherited_todos = {}
@@ -75,7 +76,7 @@ class Conversation:
         return news
 
     def compare_with_log(self) -> tuple[list[Body], bool]:
-        """Notices of any difference, and whether the running process lacks a turn. It blocks."""
+        """Returns notices of any difference, and whether the running process lacks a turn. It blocks."""
         path = next(self._folder.glob(f"projects/*/{glob.escape(self._id)}.jsonl"), None)
         if not (path and self._logged):
             return [], False
@@ -99,8 +100,8 @@ class Conversation:
             notices.append(Notice("warning", _DIVERGED, text))
         return notices, is_behind
 
-    def todos(self) -> list[dict[str, Any]]:
-        """The items that the process starts with."""
+    def todos(self) -> list[Fields]:
+        """Returns the to-do items that the process starts with."""
         files = self._inherited_todos or self._todo_files()
         with suppress(ValueError, TypeError, KeyError):
             items = [orjson.loads(text) for name, text in files.items() if name.endswith(".json")]
@@ -110,9 +111,8 @@ class Conversation:
 
     def _todo_files(self) -> dict[str, str]:
         with suppress(OSError, ValueError):
-            paths = [
-                it for it in (self._folder / "tasks" / self._id).iterdir() if _TODO_FILE.fullmatch(it.name)
-            ]
+            folder = self._folder / "tasks" / self._id
+            paths = [path for path in folder.iterdir() if _TODO_FILE.fullmatch(path.name)]
             if sum(path.stat().st_size for path in paths) <= PREVIEW_BYTES_MAX:
                 return {path.name: path.read_text("utf-8") for path in paths}
         return {}

@@ -1,4 +1,4 @@
-"""Claude Code's own conversations: `projects/<directory>/<id>.jsonl` in its settings folder.
+"""Reads Claude Code's own conversations, from `projects/<directory>/<id>.jsonl` in its settings folder.
 
 Entries form a tree by `parentUuid`, since going back to an earlier prompt leaves the later ones in the file.
 """
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
@@ -33,8 +33,9 @@ from eyrie_trio.providers.common.history import (
     settings_folder,
     stamped,
 )
+from eyrie_trio.providers.common.jsonrpc import Fields
 
-Blocks = str | list[dict[str, Any]]
+Blocks = str | list[Fields]
 
 _NOT_THE_USERS: Final = re.compile(
     r"<(task|bash|agent)-notification>|<local-command-|<bash-std(out|err)>|\[Request interrupted"
@@ -47,7 +48,7 @@ _PREFIXES: Final = {"bash-input": "!", "user-memory-input": "#"}
 _PREFIXED: Final = re.compile(rf"<({'|'.join(_PREFIXES)})>(.*)</\1>", re.DOTALL)
 
 LOGGED: Final = "logged"
-"""In the session's memo: `until` what time, in seconds, and up to which `entry` the log has the turns."""
+"""A key of the session's memo: the log has all turns `until` a time in seconds, and up to an `entry`."""
 
 _BOOKKEEPING: Final = frozenset(
     {
@@ -66,17 +67,15 @@ _REJECTION: Final = re.compile(  # Older versions mark a refused call only by th
 )
 
 
-# What the user typed, as Claude Code's files have it: among its own notes, and wrapped in tags.
-
-
 def prompt_in(entry: Entry) -> Asked | None:
-    """Most `user` entries are tool results, or Claude Code's own notes to the model."""
+    """Returns the entry's prompt. Most `user` entries are tool results or Claude Code's own notes instead."""
     if entry["type"] != "user" or entry.get("isMeta") or entry.get("isCompactSummary"):
         return None
-    return None if blocks_of(entry, "tool_result") else typed(entry["message"]["content"])
+    return None if blocks_of(entry, "tool_result") else _as_typed(entry["message"]["content"])
 
 
-def typed(content: Blocks, *, steers: bool = False) -> Asked | None:
+def _as_typed(content: Blocks, *, steers: bool = False) -> Asked | None:
+    """Returns what the user typed, without the tags and notes that Claude Code has added."""
     parts = list(filter(None, map(_part, _as_list(content))))
     text = next((part for part in parts if isinstance(part, str)), "")
     if not parts or _NOT_THE_USERS.match(text):
@@ -88,7 +87,7 @@ def typed(content: Blocks, *, steers: bool = False) -> Asked | None:
     return Asked(parts, steers)
 
 
-def blocks_of(entry: Entry, block_type: str) -> list[dict[str, Any]]:
+def blocks_of(entry: Entry, block_type: str) -> list[Fields]:
     return [block for block in _as_list(entry["message"]["content"]) if block["type"] == block_type]
 
 
@@ -96,11 +95,11 @@ def first_text(entry: Entry) -> str:
     return next((block["text"] for block in blocks_of(entry, "text")), "")
 
 
-def _as_list(content: Blocks) -> list[dict[str, Any]]:
+def _as_list(content: Blocks) -> list[Fields]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _part(block: dict[str, Any]) -> str | Picture:
+def _part(block: Fields) -> str | Picture:
     match block:
         case {"type": "text", "text": str(text)}:
             return _ADDED_CONTEXT.sub("", text)
@@ -118,7 +117,7 @@ def _files(env: Mapping[str, str]) -> dict[str, Path]:
 
 
 def _name(_id: str, path: Path) -> str | None:
-    """The user's latest outranks any that the model has made up."""
+    """Returns the user's latest title, or else the latest that the model has made up."""
     own = made_up = None
     for entry in entries_with(path, b'-title"'):
         match entry:
@@ -172,7 +171,7 @@ class _Reader:
 
     @cached_property
     def _kept_turns(self) -> set[str | None]:
-        """Those that lead to the last, which is what Claude Code resumes."""
+        """The turns that lead to the last, which is what Claude Code resumes."""
         kept: set[str | None] = {None}
         turn = self._latest_turn
         while turn not in kept:
@@ -217,7 +216,7 @@ class _Reader:
 
     def _queued(self, entry: Entry) -> list[Body]:
         """Up to 2.1.42, a message that the open turn took shows only as a removal from the queue."""
-        asked = typed(entry.get("content") or [], steers=True)
+        asked = _as_typed(entry.get("content") or [], steers=True)
         if entry["operation"] == "enqueue":
             self._queue.append(asked)
         elif entry["operation"] == "popAll":  # Back into the editor.
@@ -234,7 +233,7 @@ class _Reader:
     def _user(self, entry: Entry) -> list[Body]:
         asked = prompt_in(entry)
         if not self._prompt and entry.get("isCompactSummary"):  # The turns that it sums up are in no file.
-            asked = typed(entry["message"]["content"])
+            asked = _as_typed(entry["message"]["content"])
         if asked:
             self._prompt = asked
             return [asked, Checkpoint(entry["uuid"])]
@@ -269,12 +268,12 @@ def _is_synthetic(entry: Entry) -> bool:
 
 
 def _attached_message(entry: Entry) -> Asked | None:
-    """What the user typed during a turn. Hooks, other sessions and background jobs use the same queue."""
+    """Returns what the user typed during a turn. Hooks, other sessions and jobs use the same queue."""
     queued = entry.get("attachment") or {}
     if queued.get("type") != "queued_command" or queued.get("commandMode", "prompt") != "prompt":
         return None
     is_human = (queued.get("origin") or {}).get("kind", "human") == "human"
-    return typed(queued["prompt"], steers=True) if is_human else None
+    return _as_typed(queued["prompt"], steers=True) if is_human else None
 
 
 def _command_output(text: str) -> list[Body]:
@@ -286,11 +285,8 @@ def _command_output(text: str) -> list[Body]:
 
 def _kind_of_failure(entry: Entry, output: str) -> shapes.ToolStatus:
     denial = entry.get("toolDenialKind")
-    was_stopped = str(entry.get("toolCallEnded")).startswith("stopped") or denial in (
-        "interrupted",
-        "cancelled",
-    )
-    if was_stopped or output.startswith("[Request interrupted"):
+    was_stopped = str(entry.get("toolCallEnded")).startswith("stopped")
+    if was_stopped or denial in ("interrupted", "cancelled") or output.startswith("[Request interrupted"):
         return "cancelled"
     return "denied" if denial or _REJECTION.match(output) else "failed"
 

@@ -1,8 +1,9 @@
 """What Claude Code offers: as known beforehand, and as its reply to `initialize` tells."""
 
-from typing import Any, Final
+from typing import Final
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.contract import ProviderInfo, mode_field
 
 _LOGIN_COMMAND: Final = "claude auth login"
@@ -51,7 +52,7 @@ DECLARED: Final = ProviderInfo(
 )
 
 
-def info_from(reply: dict[str, Any], declared: ProviderInfo) -> ProviderInfo:
+def info_from(reply: Fields, declared: ProviderInfo) -> ProviderInfo:
     options = shapes.SessionOptions(
         models=[_model(model) for model in reply.get("models", ())] or declared.options["models"],
         sessionConfig=declared.options["sessionConfig"],
@@ -62,16 +63,16 @@ def info_from(reply: dict[str, Any], declared: ProviderInfo) -> ProviderInfo:
     return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"), account)
 
 
-def commands_in(listing: dict[str, Any]) -> list[shapes.SlashCommand]:
+def commands_in(listing: Fields) -> list[shapes.SlashCommand]:
     return [_command(command) for command in listing.get("commands", ())]
 
 
-def aliases_in(reply: dict[str, Any]) -> dict[str, str]:
+def aliases_in(reply: Fields) -> dict[str, str]:
     listed = [model for model in reply.get("models", ()) if model["value"] != "default"]
     return {model.get("resolvedModel", model["value"]): model["value"] for model in listed}
 
 
-def _model(listed: dict[str, Any]) -> shapes.Model:
+def _model(listed: Fields) -> shapes.Model:
     model = shapes.Model(id=listed["value"], name=listed.get("displayName") or listed["value"])
     if listed["value"] == "default":
         model["default"] = True
@@ -81,14 +82,14 @@ def _model(listed: dict[str, Any]) -> shapes.Model:
     return model
 
 
-def _command(listed: dict[str, Any]) -> shapes.SlashCommand:
+def _command(listed: Fields) -> shapes.SlashCommand:
     command = shapes.SlashCommand(name=listed["name"], description=listed.get("description", ""))
     if hint := listed.get("argumentHint"):
         command["hint"] = str(hint)
     return command
 
 
-def _auth(account: dict[str, Any]) -> shapes.Auth:
+def _auth(account: Fields) -> shapes.Auth:
     if account.get("apiProvider", "firstParty") != "firstParty":
         return shapes.Auth(status="unknown")  # A cloud's credentials show only when they are used.
     if account.get("tokenSource") == "none" and not account.get("apiKeySource"):
@@ -96,7 +97,7 @@ def _auth(account: dict[str, Any]) -> shapes.Auth:
     return shapes.Auth(status="ok", command=_LOGIN_COMMAND)
 
 
-def _account(told: dict[str, Any]) -> shapes.Account | None:
+def _account(told: Fields) -> shapes.Account | None:
     account = shapes.Account()
     sources = [
         told.get(key) for key in ("email", "organization", "apiKeySource", "tokenSource", "apiProvider")

@@ -1,14 +1,14 @@
-"""Lines that only have something to tell the user."""
+"""Translates the lines that only inform the user: retries, warnings, failures and usage limits."""
 
 import re
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Final
+from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, LimitsUpdated, Notice
-
-Line = dict[str, Any]
+from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.notices import ToldOnce
 
 _DROPPED: Final = re.compile(r"\[(Image could not .*)\]", re.DOTALL)
 
@@ -26,7 +26,7 @@ _OVERAGE: Final = (
 )
 
 
-def _retry(line: Line) -> list[Body]:
+def _retry(line: Fields) -> list[Body]:
     """A bad key is retried too, ten times over some minutes, and would look like a hang."""
     status = line.get("error_status")
     problem = f"answered {status} ({line.get('error')})" if status else "could not be reached, or hung up"
@@ -35,10 +35,10 @@ def _retry(line: Line) -> list[Body]:
     return [Notice("warning", "provider.retrying", f"The model's API {problem}. {attempt}")]
 
 
-def _hook(line: Line) -> list[Body]:
+def _hook(line: Fields) -> list[Body]:
     if line.get("outcome") != "error":
         return []
-    # That status is how a hook says no.
+    # A hook objects by exiting with status 2.
     code, what = ("hook.blocked", "objected") if line.get("exit_code") == 2 else ("hook.failed", "failed")
     hook, reason = line["hook_name"], line.get("stderr") or line.get("output") or ""
     return [Notice("warning", code, f"The hook {hook} {what}. {reason}".strip())]
@@ -48,20 +48,20 @@ def _remark(text: str | None, *, warns: bool = True) -> list[Body]:
     return [Notice("warning" if warns else "info", "provider.message", text)] if text else []
 
 
-def _explained(line: Line) -> str:
+def _explained(line: Fields) -> str:
     content, explanation = line.get("content") or "", line.get("api_refusal_explanation") or ""
     return content if explanation in content else f"{content}\n{explanation}".strip()
 
 
-def _fallback(line: Line) -> list[Body]:
+def _fallback(line: Fields) -> list[Body]:
     return [Notice("warning", "model.fallback", _explained(line) or f"{line['fallback_model']} answered.")]
 
 
-def _failure(what: str, line: Line) -> list[Body]:
+def _failure(what: str, line: Fields) -> list[Body]:
     return _remark(line.get("error") and f"{what} failed: {line['error']}")
 
 
-NOTICES: Final[dict[str, Callable[[Line], list[Body]]]] = {
+NOTICES: Final[dict[str, Callable[[Fields], list[Body]]]] = {
     "api_retry": _retry,
     "auth_status": lambda line: _failure("Logging in", line) or _remark("\n".join(line["output"][-1:])),
     "conversation_reset": lambda _: [Notice("info", "context.cleared", "The agent has cleared its context.")],
@@ -77,10 +77,10 @@ NOTICES: Final[dict[str, Callable[[Line], list[Body]]]] = {
         f"The disk is full, and Claude Code could not save its {' or '.join(line['lost'])}."
     ),
 }
-"""By a line's type or, for a `system` line, its subtype."""
+"""The translation for each type of line or, for a `system` line, its subtype."""
 
 
-def dropped_attachments(line: Line) -> list[Body]:
+def dropped_attachments(line: Fields) -> list[Body]:
     """In the echo of a prompt, an image that Claude Code could not read has become a note to the model."""
     if not line.get("isReplay") or isinstance(content := line["message"]["content"], str):
         return []
@@ -89,15 +89,15 @@ def dropped_attachments(line: Line) -> list[Body]:
 
 
 class StartupFailures:
-    """MCP servers, plugins and settings that did not load. Each is told once, though it is repeated."""
+    """Reports servers, plugins and settings that did not load. Each is reported only once."""
 
     def __init__(self) -> None:
-        self._told: set[tuple[str, str]] = set()
+        self._told = ToldOnce()
 
     def of_server(self, name: str, reason: str) -> list[Body]:
         return self._once("mcp.failed", name, f"The MCP server {name} did not start: {reason}")
 
-    def in_init(self, init: Line) -> list[Body]:
+    def in_init(self, init: Fields) -> list[Body]:
         reasons = {"failed": "it could not be reached.", "needs-auth": "it needs a login."}
         notices: list[Body] = []
         for server in init.get("mcp_servers", ()):
@@ -108,7 +108,7 @@ class StartupFailures:
             notices += self._once("provider.message", error["plugin"], text)
         return notices
 
-    def in_settings(self, reply: dict[str, Any]) -> list[Body]:
+    def in_settings(self, reply: Fields) -> list[Body]:
         """One wrong value makes Claude Code skip the whole file, with its rules."""
         notices: list[Body] = []
         for error in reply.get("errors", ()):
@@ -118,21 +118,17 @@ class StartupFailures:
         return notices
 
     def _once(self, code: str, name: str, text: str) -> list[Body]:
-        if (code, name) in self._told:
-            return []
-        self._told.add((code, name))
-        return [Notice("warning", code, text)]
-
-
-# A subscription's usage limits: as each reply of the model tells them, and as `get_usage` does.
+        return self._told.tell(Notice("warning", code, text), name)
 
 
 class Quotas:
+    """Follows a subscription's usage limits, which come with each reply of the model."""
+
     def __init__(self) -> None:
-        self.resets_at: int | None = None  # Of the limit that now refuses requests.
+        self.resets_at: int | None = None  # When the limit that now refuses requests is reset.
         self._warning: tuple[str, str] | None = None
 
-    def hear(self, line: dict[str, Any]) -> list[Body]:
+    def on_limits(self, line: Fields) -> list[Body]:
         info = line["rate_limit_info"]
         windows = dict(info.get("unifiedWindows") or {})
         is_reached = info["status"] == "rejected"
@@ -154,7 +150,8 @@ class Quotas:
         return bodies
 
 
-def limits_in(usage: dict[str, Any]) -> list[shapes.UsageLimit]:
+def limits_in(usage: Fields) -> list[shapes.UsageLimit]:
+    """Reads the reply to `get_usage`."""
     windows = dict(usage.get("rate_limits") or {})
     for window in windows.pop("model_scoped", None) or ():
         windows[f"seven_day_{window['display_name'].lower().replace(' ', '_')}"] = window

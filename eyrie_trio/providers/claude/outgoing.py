@@ -1,28 +1,39 @@
-"""What Claude Code is told: its command line, its prompts and its MCP servers."""
+"""Builds what Claude Code is sent: its command line, MCP servers and prompts, with their `native` parts."""
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.claude.callbacks import HOOKS, SERVER_CONFIG
 from eyrie_trio.providers.claude.rules import PERMISSION_MODES
-from eyrie_trio.providers.common.jsonrpc import fields_of
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
-from eyrie_trio.providers.common.tool_server import SERVER_NAME
+from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, NativeRules, flags_in, refuse
+from eyrie_trio.providers.common.tool_server import SERVER_NAME, check_name_is_free
 from eyrie_trio.providers.contract import File, Image, Launch, Prompt, Resource
+from eyrie_trio.text import first_few
 
 ENVIRONMENT: Final = {
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
     "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",  # The default model has no to-do list without it.
 }
 
-# In plan mode it would otherwise have a model decide on commands, in place of the user.
+# In plan mode, Claude Code would otherwise let a model decide on commands, in place of the user.
 SETTINGS: Final = {"useAutoModeDuringPlan": False}
+
+_HOOKS: Final = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch", "Stop")
+
+# A client may answer after a restart of its app, so a call neither times out nor moves to the background.
+_TOOL_SERVER: Final = {
+    "type": "sdk",
+    "name": SERVER_NAME,
+    "timeout": 2**31 - 1,
+    "disableAutoBackground": True,
+}
 
 _ARGUMENTS: Final = (
     "--input-format=stream-json",
@@ -45,12 +56,71 @@ _UP_TO_LAST_WORD: Final = re.compile(r"\A.*\w", re.ASCII | re.DOTALL)
 _NOTE: Final = "[Some files that this message names were not attached. Read those that you need.]"
 _PATHS_NAMED: Final = 5
 
+_NATIVE: Final = NativeRules(
+    args={
+        STREAM: "-- -h -v --help --version --input-format --output-format --permission-prompt-tool "
+        "--permission-prompts --sdk-url --bg --background --cloud --remote --remote-control --init-only "
+        "--desktop --environment --tmux",
+        CONVERSATION: "-c -r -w --continue --resume --resume-session-at --session-id --fork-session "
+        "--from-pr --teleport --worktree",
+        MODE: "--permission-mode --dangerously-skip-permissions --allow-dangerously-skip-permissions",
+        "use the session's model": "--model",
+        "use the session's effort": "--effort",
+        "use ephemeral": "--no-session-persistence",
+        "use outputSchema": "--json-schema",
+        "trust the project instead": "--setting-sources",
+    },
+    start={
+        STREAM: "subtype hooks supportedDialogKinds",
+        "use tools": "sdkMcpServers",
+        "use outputSchema": "jsonSchema",
+        "put --settings in native.args": "settings",
+    },
+    turn={STREAM: "type uuid message parent_tool_use_id session_id shouldQuery"},
+    methods={
+        STREAM: "initialize user can_use_tool hook_callback mcp_message remote_control",
+        CONVERSATION: "rewind_conversation set_cwd",
+        MODE: "set_permission_mode",
+        "use the session's model": "set_model",
+        "use turn.interrupt": "interrupt cancel_async_message",
+        "use session.close": "end_session",
+        "use mcpServers": "mcp_set_servers",
+    },
+)
+_REFUSED_EVENTS: Final = {"it may hold keys and secret answers": "control_response*"}
+_REFUSED_SETTINGS: Final = {
+    "it would replace rules that the daemon has set": "permissions sandbox useAutoModeDuringPlan"
+}
+
+
+def check_options(options: AgentOptions) -> None:
+    native, args = options.native, options.native.get("args", [])
+    _NATIVE.check_options(native)
+    # `-pc` is two flags.
+    letters = [f"-{letter}" for arg in args if re.fullmatch(r"-[a-zA-Z]+", arg) for letter in arg[1:]]
+    refuse("native.args", letters, _NATIVE.args)
+    refuse("native.args", args[:1], {"it would be taken for a prompt or a subcommand": "[!-]*"})
+    refuse("native.events", native.get("events", ()), _REFUSED_EVENTS)
+    if options.instructions:
+        clash = {"the session's instructions would take its place": "--append-system-prompt*"}
+        refuse("native.args", flags_in(native), clash)
+    if options.limits:
+        no_hooks = {"it turns off the hooks that enforce limits": "--bare CLAUDE_CODE_SIMPLE"}
+        refuse("native.args", args, no_hooks)
+        refuse("env", options.env, no_hooks)
+    check_name_is_free(options)
+
+
+def check_request(method: str, params: Mapping[str, Any]) -> None:
+    _NATIVE.check_method(method)
+    if method == "apply_flag_settings" and isinstance(params.get("settings"), dict):
+        refuse("params.settings", params["settings"], _REFUSED_SETTINGS)
+
 
 def arguments(launch: Launch) -> list[str]:
-    """Always as `--flag=value`, so that no value can be taken for a flag."""
-    model = launch.options.model
+    """Writes each value as `--flag=value`, so that no value can be taken for a flag."""
     args = [*_ARGUMENTS, f"--permission-mode={PERMISSION_MODES[launch.options.mode]}"]
-    if model:
+    if model := launch.options.model:
         args.append(f"--model={model}")
     if effort := effort_of(launch.options):
         args.append(f"--effort={effort}")
@@ -71,34 +141,33 @@ def effort_of(options: AgentOptions) -> str | None:
 
 
 def command_in(prompt: Prompt) -> str | None:
-    """The user's words, if they begin with a slash command."""
+    """Returns the user's words, if they begin with a slash command."""
     words = "\n".join(part for part in prompt if isinstance(part, str)).lstrip()
     return words if _COMMAND.match(words) else None
 
 
-def start_request(launch: Launch) -> dict[str, Any]:
-    """The fields of `initialize`."""
+def start_request(launch: Launch) -> Fields:
+    """Returns the fields of the `initialize` request."""
     options = launch.options
-    fields: dict[str, Any] = {"hooks": HOOKS}
+    fields: Fields = {"hooks": {event: [{"hookCallbackIds": [event]}] for event in _HOOKS}}
     if options.instructions or options.native:
-        fields["systemPromptSnapshot"] = False  # Or it keeps its first one, whatever a later process is told.
+        fields["systemPromptSnapshot"] = False  # Otherwise a resume keeps the first system prompt.
     fields |= options.native.get("start", {})
     if options.instructions:
-        fields["appendSystemPrompt"] = (
-            f"{options.instructions}\n\n{fields.get('appendSystemPrompt', '')}".strip()
-        )
+        appended = fields.get("appendSystemPrompt", "")
+        fields["appendSystemPrompt"] = f"{options.instructions}\n\n{appended}".strip()
     if launch.turn.output_schema is not None:
         fields["jsonSchema"] = launch.turn.output_schema
     return fields
 
 
-def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:
+def user_line(uuid: str, prompt: Prompt) -> Fields:
     # `/commands` and `@files` are looked for in the last block, which must not be an attached file's text.
     parts = sorted(prompt, key=lambda part: not isinstance(part, Resource))
     if command := command_in(prompt):
         parts = [*(part for part in parts if not isinstance(part, str)), command]
     blocks = [_block(part) for part in parts if part]
-    line: dict[str, Any] = {
+    line: Fields = {
         "type": "user",
         "uuid": uuid,
         "parent_tool_use_id": None,
@@ -109,7 +178,7 @@ def user_line(uuid: str, prompt: Prompt) -> dict[str, Any]:
     return line
 
 
-def _block(part: str | Image | Resource) -> dict[str, Any]:
+def _block(part: str | Image | Resource) -> Fields:
     if isinstance(part, Image):
         return {"type": "image", "source": _encoded(part.data, part.mime_type)}
     if isinstance(part, File) and part.data.startswith(b"%PDF-"):
@@ -117,12 +186,12 @@ def _block(part: str | Image | Resource) -> dict[str, Any]:
     return {"type": "text", "text": part if isinstance(part, str) else part.as_text()}
 
 
-def _encoded(data: bytes, mime_type: str) -> dict[str, Any]:
+def _encoded(data: bytes, mime_type: str) -> Fields:
     return {"type": "base64", "media_type": mime_type, "data": Base64(data)}
 
 
-def mcp_config(options: AgentOptions) -> dict[str, Any]:
-    servers: dict[str, Any] = {
+def mcp_config(options: AgentOptions) -> Fields:
+    servers: Fields = {
         server["name"]: {
             "type": "http" if "url" in server else "stdio",
             **{key: value for key, value in server.items() if key != "name"},
@@ -130,7 +199,7 @@ def mcp_config(options: AgentOptions) -> dict[str, Any]:
         for server in options.mcp_servers
     }
     if options.tools:
-        servers[SERVER_NAME] = SERVER_CONFIG
+        servers[SERVER_NAME] = _TOOL_SERVER
     # These replace the servers that `initialize` was given.
     return fields_of(options.native.get("start", {}).get("mcpServers")) | servers
 
@@ -140,13 +209,15 @@ def mcp_config(options: AgentOptions) -> dict[str, Any]:
 
 
 class Mention(NamedTuple):
+    """A file that a prompt names as `@path`. Claude Code attaches it without asking, wherever it is."""
+
     position: int
     text: str  # What follows the `@`.
     path: str
 
 
 def find_mentions(text: str, bases: Sequence[str], home: Path, is_command: bool) -> list[Mention]:
-    """The mentions of files that exist, erring towards finding one. Relative paths start at `bases`."""
+    """Finds mentions of files that exist, and errs towards finding one. Relative paths start at `bases`."""
 
     @cache
     def paths_of(named: str) -> list[str]:
@@ -178,10 +249,10 @@ def is_folder_in(path: str, folders: Sequence[str]) -> bool:
     return any(Path(path).resolve().is_relative_to(Path(folder).resolve()) for folder in folders)
 
 
-def withhold(
-    blocks: list[dict[str, Any]], mentions: Sequence[Mention], paths: Collection[str], *, is_command: bool
+def withhold_mentions(
+    blocks: list[Fields], mentions: Sequence[Mention], paths: Collection[str], *, is_command: bool
 ) -> list[Body]:
-    """Changes a prompt's blocks so that these paths are not attached. Only the last block is searched."""
+    """Edits a prompt so that these paths are not attached. Claude Code searches only the last block."""
     positions = {mention.position for mention in mentions if mention.path in paths}
     if is_command:  # It has to stay the last block.
         blocks[-1]["text"] = re.sub(
@@ -190,6 +261,6 @@ def withhold(
     else:
         kept = {f"@{it.text}" for it in mentions if it.position not in positions and "@" not in it.text}
         blocks.append({"type": "text", "text": " ".join([_NOTE, *sorted(kept)])})
-    named = ", ".join(sorted(paths)[:_PATHS_NAMED]) + (" and more" if len(paths) > _PATHS_NAMED else "")
+    named = first_few(sorted(paths), _PATHS_NAMED)
     text = f"The prompt names {named} with @. That was not attached, so the agent has to ask to read it."
     return [Notice("warning", "input.skipped", text)]

@@ -1,12 +1,16 @@
-"""What a `result` line says: how the turn ended, and what it used."""
+"""Reads how a turn ended and what it used, and stops a turn that reaches the session's `limits`."""
 
+import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, Final, cast
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import Body, ContextUpdated, RunCompleted
+from eyrie_trio.protocol.events import Body, ContextUpdated, Notice, RunCompleted
+from eyrie_trio.protocol.signals import BackgroundEnded
+from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.info import LOGIN_HINT
-from eyrie_trio.providers.common.jsonrpc import amount_of, count_of, fields_of, string_of
+from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of, string_of
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {
     "max_tokens": "maxTokens",
@@ -21,12 +25,13 @@ _ERROR_CODES: Final[dict[str, str]] = {
     "rate_limit": "provider.rateLimited",
     "429": "provider.rateLimited",
 }
+_STOP: Final = {"continue": False, "stopReason": "The run has reached its limit."}
 _OVERFLOWS: Final = ("prompt_too_long", "blocking_limit")
 _INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-def ending(result: dict[str, Any], api_error: str | None, resets_at: int | None) -> RunCompleted:
-    """`subtype` misleads: an API error is a `success`, and an interrupt an `error_during_execution`."""
+def ending(result: Fields, api_error: str | None, resets_at: int | None) -> RunCompleted:
+    """Reads a `result`. Its `subtype` misleads: an API error is a `success`, and an interrupt is an error."""
     if str(result.get("terminal_reason")).startswith("aborted"):
         return RunCompleted("interrupted")
     if result.get("subtype") == "error_max_turns":
@@ -50,23 +55,23 @@ def ending(result: dict[str, Any], api_error: str | None, resets_at: int | None)
 
 
 def require_output(ending: RunCompleted) -> None:
-    """Claude Code reminds the model once, and then calls the turn a success."""
+    """Fails a turn without its output. Claude Code reminds the model once, and then reports success."""
     if ending.stop_reason == "endTurn" and ending.output is None:
         message = "The model did not give the output that outputSchema asks for."
         ending.status, ending.stop_reason = "failed", None
         ending.error = shapes.ErrorInfo(code="provider.failed", message=message)
 
 
-def failure_text(result: dict[str, Any]) -> str:
+def failure_text(result: Fields) -> str:
     text = "".join(texts_in([result.get("result")])) or "\n".join(texts_in(result.get("errors")))
     return text or f"Claude Code reported {result.get('subtype', 'an error')}."
 
 
-def denials(result: dict[str, Any]) -> list[dict[str, Any]]:
+def denials(result: Fields) -> list[Fields]:
     return [denial for denial in _members(result.get("permission_denials")) if isinstance(denial, dict)]
 
 
-def total_cost_in(usage: dict[str, Any]) -> float:
+def total_cost_in(usage: Fields) -> float:
     """Reads the reply to `get_usage`."""
     return amount_of(fields_of(usage.get("session")).get("total_cost_usd"))
 
@@ -88,11 +93,11 @@ class Spending:
         self._totals: Counter[str] = Counter()
 
     def cost_at(self, total_cost: float) -> float:
-        """What has been spent, if Claude Code's own sum is now this."""
+        """Returns the run's cost, given Claude Code's own sum. That sum starts again after `/clear`."""
         before = total_cost if self.total_cost is None else self.total_cost
-        return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)  # Or cleared.
+        return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)
 
-    def add(self, result: dict[str, Any]) -> None:
+    def add(self, result: Fields) -> None:
         cost: Any = self.cost_at(total := amount_of(result.get("total_cost_usd")))
         self.total_cost = total
         # Older versions have only that sum, and `usage`, which leaves out sub-agents.
@@ -122,8 +127,58 @@ class Spending:
         return cast(shapes.Usage, known) or None
 
 
+class Limiter:
+    """Checks the session's `limits` whenever the model is about to be asked again.
+
+    Claude Code's own budget is for the life of its process, and could not change without a new one.
+    """
+
+    def __init__(self, limits: shapes.RunLimits, control: Control, spending: Spending) -> None:
+        self.limits = limits
+        self._control = control
+        self._spending = spending
+        self._requests = 0
+        self._reached: shapes.StopReason | None = None
+
+    def check(self, is_main_agent: bool, decide: Callable[[Fields], None]) -> None:
+        """`decide` is given the verdict of a `PostToolBatch` hook, at once or when the cost is known."""
+
+        def stop(reason: shapes.StopReason) -> None:
+            self._reached = reason
+            decide(_STOP)
+
+        def weigh(usage: Fields, _error: str | None) -> list[Body]:
+            if self._is_spent(self._spending.cost_at(total_cost_in(usage))):
+                stop("budget")
+            else:
+                decide({})
+            return []
+
+        self._requests += is_main_agent
+        if is_main_agent and self._requests >= self.limits.get("maxTurns", math.inf):
+            stop("maxTurns")
+        elif "maxCostUsd" in self.limits:
+            self._control.ask("get_usage", {"skip_behaviors": True}, weigh)
+        else:
+            decide({})
+
+    def end_run(self, ending: RunCompleted | BackgroundEnded) -> list[Body]:
+        """Names a reached limit as the run's stop reason, or in a notice if it stopped background work."""
+        reached, self._reached, self._requests = self._reached, None, 0
+        if isinstance(ending, BackgroundEnded):
+            text = f"Background work was stopped at the session's limit ({reached})."
+            return [Notice("warning", "limit.exceeded", text)] if reached else []
+        if ending.stop_reason == "endTurn":
+            is_spent = self._is_spent((ending.usage or {}).get("costUsd", 0))
+            ending.stop_reason = reached or ("budget" if is_spent else "endTurn")
+        return []
+
+    def _is_spent(self, cost: float) -> bool:
+        return cost >= self.limits.get("maxCostUsd", math.inf)
+
+
 class ContextFill:
-    """The size of the latest request. A result tells the model's window, but Claude Code may use less."""
+    """Tracks how full the context is. A result gives the model's window, but Claude Code may use less."""
 
     def __init__(self) -> None:
         self.is_window_asked = False
@@ -133,21 +188,20 @@ class ContextFill:
         self._usable: dict[str, int] = {}
         self._reported: ContextUpdated | None = None
 
-    def requested(self, message: dict[str, Any]) -> list[Body]:
+    def requested(self, message: Fields) -> list[Body]:
         self._model = string_of(message.get("model"))
         return self.resize(_input_tokens(fields_of(message.get("usage"))))
 
-    def learn_windows(self, result: dict[str, Any]) -> list[Body]:
+    def learn_windows(self, result: Fields) -> list[Body]:
         for model, usage in fields_of(result.get("modelUsage")).items():
             if window := count_of(fields_of(usage).get("contextWindow")):
                 self._windows[_plain_name(model)] = window
         return self.resize(self._used)
 
-    def learn_usable_window(self, usage: dict[str, Any], _error: str | None) -> list[Body]:
-        """From the reply to `get_context_usage`. Before a first turn, the smaller window is still ahead."""
-        if windows := [
-            size for key in ("maxTokens", "autoWindowAhead") if (size := count_of(usage.get(key)))
-        ]:
+    def learn_usable_window(self, usage: Fields, _error: str | None) -> list[Body]:
+        """Reads the reply to `get_context_usage`. Before a first turn, `autoWindowAhead` has the window."""
+        sizes = [count_of(usage.get(key)) for key in ("maxTokens", "autoWindowAhead")]
+        if windows := list(filter(None, sizes)):
             self._usable[_plain_name(usage.get("model", ""))] = min(windows)
         return self.resize(self._used)
 
@@ -164,5 +218,5 @@ def _plain_name(model: str) -> str:
     return model.partition("[")[0]  # The model's replies leave out a suffix like `[1m]`.
 
 
-def _input_tokens(usage: dict[str, Any]) -> int:
+def _input_tokens(usage: Fields) -> int:
     return sum(count_of(usage.get(key)) for key in _INPUT_KEYS)

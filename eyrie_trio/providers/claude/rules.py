@@ -1,19 +1,28 @@
-"""The session's mode, and Claude Code's permission mode that stands for it.
+"""What Claude Code may do without asking: the session's mode and grants, and the user's own rules.
 
-`full` is `acceptEdits` with the daemon allowing what Claude Code still asks about. Its own
+The mode `full` is `acceptEdits`, with the daemon allowing what Claude Code still asks about. Claude Code's
 `bypassPermissions` can be entered only by a process that was launched for it, and never by root.
 """
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
+from eyrie_trio.concurrency import Reply
 from eyrie_trio.git.layout import project_folders
+from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
-from eyrie_trio.providers.claude.tools import PATH_KEYS, SHELL_TOOLS, ReadText, text_at
+from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers.claude.control import Control
+from eyrie_trio.providers.claude.notices import StartupFailures
+from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, PATH_KEYS, SHELL_TOOLS, ReadText, text_at
+from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.notices import untrusted_project_notices
+from eyrie_trio.providers.contract import Launch
 
 PERMISSION_MODES: Final = {
     "ask": "default",
@@ -27,6 +36,23 @@ _RULE: Final = re.compile(r"([^(]+)(?:\((.*)\))?", re.DOTALL)
 _CMDLET: Final = re.compile(r"^\w+-\w+")
 _FILE_TOOLS: Final = ("Edit", "NotebookEdit", "Read", "Write")  # A rule for one may cover the others.
 
+_PROJECT_SETTINGS: Final = (
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/skills",
+    ".mcp.json",
+)
+_PROJECT_INSTRUCTIONS: Final = (
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "AGENTS.md",
+    ".claude/CLAUDE.md",
+    ".claude/rules",
+)
+
+# These settings only forbid, so they hold even in an untrusted project.
 _RULE_LISTS: Final = (
     "permissions.deny",
     "permissions.ask",
@@ -45,73 +71,8 @@ _STRICT_VALUES: Final = {
 }
 
 
-class Modes:
-    def __init__(self, mode: str) -> None:
-        self.current = self._chosen = mode
-
-    def choose(self, mode: str) -> None:
-        """The user's choice, which Claude Code is about to be told."""
-        self.current = self._chosen = mode
-
-    def expect(self, mode: str) -> None:
-        """The user's choice in an approval. It becomes current when Claude Code reports the change."""
-        self._chosen = mode
-
-    def observe(self, permission_mode: str) -> list[Body]:
-        """Claude Code reports every change, whoever made it."""
-        is_chosen = PERMISSION_MODES[self._chosen] == permission_mode
-        mode = self._chosen if is_chosen else _MODES.get(permission_mode, self.current)
-        if mode == self.current:
-            return []
-        self.current = mode
-        return [SessionUpdated(mode=mode)]
-
-
-# What an approval allows beyond its one call, in Claude Code's terms.
-
-
-def suggested_grants(request: dict[str, Any], folders: Sequence[str]) -> list[dict[str, Any]]:
-    """For the session. As suggested, they would go into the project's settings, with a change of mode.
-
-    Nothing in the session's `folders` is granted again, or it would stay open when the folder is taken away.
-    """
-    if request.get("suppress_always_allow_rule"):
-        return []  # The rule would be wider than what is asked.
-    grants = []
-    for suggestion in request.get("permission_suggestions") or ():
-        match suggestion:
-            case {"type": "addRules", "behavior": "allow"}:
-                grants.append({**suggestion, "destination": "session"})
-            case {"type": "addDirectories", "directories": paths}:
-                if new := [path for path in paths if not any(map(PurePath(path).is_relative_to, folders))]:
-                    grants.append({**suggestion, "directories": new, "destination": "session"})
-    return grants
-
-
-def as_permissions(
-    grants: Sequence[Sequence[dict[str, Any]]], folders: Sequence[str]
-) -> dict[str, list[str]]:
-    """Earlier processes' grants and the session's further folders, as `permissions` in its settings."""
-    updates = [update for grant in grants for update in grant]
-    return {
-        "allow": [rule_text(rule) for update in updates for rule in update.get("rules", ())],
-        "additionalDirectories": [
-            *folders,
-            *(path for each in updates for path in each.get("directories", ())),
-        ],
-    }
-
-
-def rule_text(rule: dict[str, str]) -> str:
-    content = re.sub(r"[\\()]", r"\\\g<0>", rule.get("ruleContent", ""))
-    return f"{rule['toolName']}({content})" if content else rule["toolName"]
-
-
-# What the user's own Claude Code settings say about the choices that we make for it.
-
-
 class OwnSettings(NamedTuple):
-    """Read anew before each prompt and each tool call, since the user may change them at any time."""
+    """The user's own settings. They may change at any time, so they are read before each prompt and call."""
 
     model: str | None = None
     asks_about_reads: bool = True
@@ -119,23 +80,26 @@ class OwnSettings(NamedTuple):
     is_sandboxed: bool = False
     default_mode: str | None = None
     deny_rules: tuple[str, ...] = ()
-    is_sandboxed_by_user: bool = False  # And not just by what the daemon took from an untrusted project.
+    is_sandboxed_by_user: bool = False  # False if only an untrusted project turns the sandbox on.
 
-    def overridden_by(self, mode: str) -> list[Notice]:
+    def check_mode(self, mode: str) -> list[Body]:
+        """Raises if these settings forbid the mode. Otherwise returns a notice of what it overrides."""
+        if mode == "full" and self.forbids_full_access:
+            message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
+            raise EyrieError("provider.unsupported", message)
+        return self.overridden_by(mode)
+
+    def overridden_by(self, mode: str) -> list[Body]:
         overridden = []
         if mode in ("acceptEdits", "full") and self.default_mode in ("plan", "dontAsk"):
             overridden.append(f"defaultMode ({self.default_mode})")
         if mode == "full" and self.is_sandboxed:
             overridden.append("sandbox, whenever a command asks to leave it or to reach another host")
-        if not overridden:
-            return []
-        text = (
-            f"The mode '{mode}' overrides Claude Code's {' and '.join(overridden)}. Deny and ask rules hold."
-        )
-        return [Notice("warning", "mode.overrides", text)]
+        text = f"The mode '{mode}' overrides Claude Code's {' and '.join(overridden)}."
+        return [Notice("warning", "mode.overrides", f"{text} Deny and ask rules hold.")] if overridden else []
 
-    def may_deny(self, tool: str, arguments: dict[str, Any]) -> str | None:
-        """The first deny rule whose words are all in a call. It errs towards finding one.
+    def may_deny(self, tool: str, arguments: Fields) -> str | None:
+        """Returns the first deny rule whose words are all in a call, and errs towards finding one.
 
         Claude Code does not check again a call that the user has edited.
         """
@@ -153,10 +117,150 @@ class OwnSettings(NamedTuple):
         return None
 
 
-def own_settings_in(reply: dict[str, Any]) -> OwnSettings:
+class Permissions:
+    """Keeps one running Claude Code's mode and rules in line with its session and the user's settings."""
+
+    def __init__(
+        self, launch: Launch, control: Control, failures: StartupFailures, read_text: ReadText
+    ) -> None:
+        self.mode = self.chosen_mode = launch.options.mode  # A choice becomes the mode once it is in force.
+        self.folders = launch.options.additional_dirs
+        self.own = OwnSettings()
+        self._launch = launch
+        self._control = control
+        self._failures = failures
+        self._read_text = read_text
+        self._given_rules: Fields = {"permissions": _as_permissions((), ())}
+        self._seen_permissions: object = None
+        self._began_sandboxed = False
+
+    def is_allowed_unasked(self, tool: str) -> bool:
+        """Whether the mode allows a tool, though a rule may still ask. A client guards its own tools."""
+        has_full_access = self.mode == "full" and not self.own.forbids_full_access
+        return has_full_access or (bool(self._launch.options.tools) and tool.startswith(CLIENT_PREFIX))
+
+    async def begin(self) -> list[Body]:
+        """Gives a new process its rules. Returns notices of what is skipped or overridden."""
+        await self._until_refreshed()
+        self._began_sandboxed = self.own.is_sandboxed
+        notices = self.own.check_mode(self._launch.options.mode)
+        if self._launch.trusted:
+            return notices
+        return [
+            *untrusted_project_notices(self._launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS),
+            *notices,
+        ]
+
+    async def change(self, options: AgentOptions) -> list[Body]:
+        notices: list[Body] = []
+        if options.mode != self.mode:
+            if options.mode == "full":
+                await self._until_refreshed()
+            notices = self.own.check_mode(options.mode)
+            self.mode = self.chosen_mode = options.mode
+            await self._control.request("set_permission_mode", mode=PERMISSION_MODES[options.mode])
+        if options.additional_dirs != self.folders:
+            self.folders = options.additional_dirs
+            await self._until_refreshed()
+        return notices
+
+    async def before_turn(self) -> bool:
+        """Returns False if the sandbox has been turned on. Only a new process warns that it cannot start."""
+        await self._until_refreshed()
+        self.own.check_mode(self.mode)
+        return self._began_sandboxed or not self.own.is_sandboxed
+
+    def on_mode(self, permission_mode: str) -> list[Body]:
+        """Follows a change of mode. Claude Code reports each one, whoever made it."""
+        is_chosen = PERMISSION_MODES[self.chosen_mode] == permission_mode
+        mode = self.chosen_mode if is_chosen else _MODES.get(permission_mode, self.mode)
+        if mode == self.mode:
+            return []
+        self.mode = mode
+        return [SessionUpdated(mode=mode), *self.own.overridden_by(mode)]
+
+    def refresh(self, then: Callable[[str | None], None]) -> None:
+        """Reads the settings, and makes Claude Code apply any change at once. Unprompted, it takes seconds.
+
+        `then` is called afterwards, with the reason if Claude Code has refused the rules.
+        """
+
+        def compare(settings: Fields, error: str | None) -> list[Body]:
+            if error is None:
+                self.own = _own_settings_in(settings)
+            notices = self._failures.in_settings(settings)
+            rules, seen = self._rules(), (settings.get("effective") or {}).get("permissions", {})
+            before, self._seen_permissions = self._seen_permissions, seen
+            if rules == self._given_rules and before in (None, seen):
+                then(None)
+            else:
+                whole = dict.fromkeys(self._given_rules) | rules  # None takes a section away.
+                self._control.ask("apply_flag_settings", {"settings": whole}, partial(check, rules))
+            return notices
+
+        def check(rules: Fields, _reply: Fields, error: str | None) -> list[Body]:
+            if error is None:
+                self._given_rules, self._seen_permissions = rules, None
+                self._control.ask("get_settings", then=compare)
+            else:
+                then(f"{self._control.name} refused the session's permission rules: {error}")
+            return []
+
+        self._control.ask("get_settings", then=compare)
+
+    async def _until_refreshed(self) -> None:
+        refusal = Reply[str | None]()
+        self.refresh(refusal.succeed)
+        if reason := await refusal.wait():
+            raise EyrieError("provider.failed", reason)
+
+    def _rules(self) -> Fields:
+        """Returns all the rules that the daemon adds, since each `permissions` replaces the last."""
+        launch, rules = self._launch, {}
+        if not launch.trusted:
+            rules = _restrictions(launch.cwd, self._read_text, is_sandboxed=self.own.is_sandboxed_by_user)
+        return rules | {
+            "permissions": rules.get("permissions", {}) | _as_permissions(launch.grants, self.folders)
+        }
+
+
+def suggested_grants(request: Fields, folders: Sequence[str]) -> list[Fields]:
+    """Returns the rules and folders that a request suggests allowing, limited to this session.
+
+    As suggested, they would go into the project's settings, with a change of mode. Nothing in the session's
+    `folders` is granted again, or it would stay open when the folder is taken away.
+    """
+    if request.get("suppress_always_allow_rule"):
+        return []  # The rule would be wider than what is asked.
+    grants = []
+    for suggestion in request.get("permission_suggestions") or ():
+        match suggestion:
+            case {"type": "addRules", "behavior": "allow"}:
+                grants.append({**suggestion, "destination": "session"})
+            case {"type": "addDirectories", "directories": paths}:
+                if new := [path for path in paths if not any(map(PurePath(path).is_relative_to, folders))]:
+                    grants.append({**suggestion, "directories": new, "destination": "session"})
+    return grants
+
+
+def _as_permissions(grants: Sequence[Sequence[Fields]], folders: Sequence[str]) -> dict[str, list[str]]:
+    """Turns earlier processes' grants and the session's further folders into Claude Code's `permissions`."""
+    updates = [update for grant in grants for update in grant]
+    rules = [rule_text(rule) for update in updates for rule in update.get("rules", ())]
+    opened = [path for update in updates for path in update.get("directories", ())]
+    return {"allow": rules, "additionalDirectories": [*folders, *opened]}
+
+
+def rule_text(rule: dict[str, str]) -> str:
+    content = re.sub(r"[\\()]", r"\\\g<0>", rule.get("ruleContent", ""))
+    return f"{rule['toolName']}({content})" if content else rule["toolName"]
+
+
+def _own_settings_in(reply: Fields) -> OwnSettings:
     """Reads the reply to `get_settings`."""
     effective = reply.get("effective") or {}
     permissions = effective.get("permissions") or {}
+    users_own = [it["settings"] for it in reply.get("sources", ()) if it["source"] != "flagSettings"]
     return OwnSettings(
         effective.get("model"),
         any(rule.startswith(("Read", "*")) for rule in permissions.get("ask", ())),
@@ -164,22 +268,17 @@ def own_settings_in(reply: dict[str, Any]) -> OwnSettings:
         _has_sandbox(effective),
         permissions.get("defaultMode"),
         tuple(permissions.get("deny", ())),
-        any(
-            _has_sandbox(it["settings"]) for it in reply.get("sources", ()) if it["source"] != "flagSettings"
-        ),
+        any(map(_has_sandbox, users_own)),
     )
 
 
-def _has_sandbox(settings: dict[str, Any]) -> bool:
+def _has_sandbox(settings: Fields) -> bool:
     return bool((settings.get("sandbox") or {}).get("enabled"))
 
 
-# The settings of an untrusted project that only forbid. They hold, though all else is skipped.
-
-
-def restrictions(cwd: str, read_text: ReadText, *, is_sandboxed: bool) -> dict[str, Any]:
-    """As settings of Claude Code's. `is_sandboxed` is whether the user's own turn its sandbox on."""
-    kept: dict[str, Any] = {}
+def _restrictions(cwd: str, read_text: ReadText, *, is_sandboxed: bool) -> Fields:
+    """Returns the project's settings that only forbid. `is_sandboxed` is true if the user chose a sandbox."""
+    kept: Fields = {}
     for settings in _settings_files(cwd, read_text):
         for key in _RULE_LISTS:
             if isinstance(rules := _at(settings, key), list):
@@ -188,7 +287,7 @@ def restrictions(cwd: str, read_text: ReadText, *, is_sandboxed: bool) -> dict[s
         kept |= {key: strict for key, strict in _STRICT_VALUES.items() if _at(settings, key) == strict}
     if "sandbox.enabled" in kept and not is_sandboxed:
         kept["sandbox.autoAllowBashIfSandboxed"] = False  # Or the repository could have commands run unasked.
-    nested: dict[str, Any] = {}
+    nested: Fields = {}
     for key, value in kept.items():
         *parents, name = key.split(".")
         section = nested

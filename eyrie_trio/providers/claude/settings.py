@@ -1,182 +1,108 @@
-"""Brings a running Claude Code in line with its session's options, and with the project's own limits."""
+"""The model, the effort and the title: the session chooses them, and a slash command may change them.
 
-from collections.abc import Awaitable, Callable
+Claude Code does not announce most such changes, so it is asked once the command has run.
+"""
+
+import re
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from eyrie_trio.processes import environment
-from eyrie_trio.protocol.errors import EyrieError, ProviderError
-from eyrie_trio.protocol.events import Body
+from eyrie_trio.protocol.errors import ProviderError
+from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.claude import outgoing
-from eyrie_trio.providers.claude import rules as project_rules
-from eyrie_trio.providers.claude.choices import ULTRACODE
-from eyrie_trio.providers.claude.rules import PERMISSION_MODES, as_permissions, own_settings_in
-from eyrie_trio.providers.claude.tools import ReadText
-from eyrie_trio.providers.claude.translator import Translator
-from eyrie_trio.providers.common import notices as trust
+from eyrie_trio.protocol.signals import Remember
+from eyrie_trio.providers.claude.control import Control
+from eyrie_trio.providers.claude.outgoing import effort_of
+from eyrie_trio.providers.claude.results import ContextFill
+from eyrie_trio.providers.claude.rules import Permissions
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, string_of
 from eyrie_trio.providers.contract import Launch
 
-Request = Callable[..., Awaitable[dict[str, Any]]]
-"""Makes a control request of a subtype and its fields, and gives the reply."""
+ULTRACODE: Final = "ultracode"
+"""A setting that `/effort` turns on beside the level. The session has no field for it."""
 
-Wait = Callable[[Callable[[Callable[[str | None], None]], None]], Awaitable[str | None]]
-"""Starts work that takes a callback, and gives what the work calls back with."""
-
-_PROJECT_SETTINGS: Final = (
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".claude/agents",
-    ".claude/commands",
-    ".claude/skills",
-    ".mcp.json",
-)
-_PROJECT_INSTRUCTIONS: Final = (
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "AGENTS.md",
-    ".claude/CLAUDE.md",
-    ".claude/rules",
-)
+_RENAMED: Final = re.compile(r"Session renamed to: (.+)")
 
 
-class Settings:
-    """Each method that changes something returns the notices that it calls for."""
-
-    def __init__(self, launch: Launch, translator: Translator, request: Request, wait: Wait) -> None:
+class ModelSettings:
+    def __init__(
+        self, launch: Launch, control: Control, permissions: Permissions, context: ContextFill
+    ) -> None:
+        self.aliases: dict[str, str] = {}  # The ids of the listed models, by what they resolve to.
+        self.command: list[str] = []  # The words of the open run's slash command.
         self._launch = launch
-        self._translator = translator
-        self._request = request
-        self._wait = wait
-        self._read_project_file: ReadText | None = None
-        self._given_rules: dict[str, Any] = {"permissions": as_permissions((), ())}
-        self._seen_permissions: object = None
-        self._began_sandboxed = False
-        translator.callbacks.refresh_rules = self.refresh_rules
-        options, choices = launch.options, translator.choices
-        choices.model, choices.effort = options.model, outgoing.effort_of(options)
-        translator.requests.folders = options.additional_dirs
-        translator.requests.is_trusted = launch.trusted
-        translator.requests.has_client_tools = bool(options.tools)
-        translator.tool_server.tools = {
-            tool["name"]: {**tool, "_meta": {"anthropic/alwaysLoad": True}} for tool in options.tools
-        }
-        translator.limiter.limits = options.limits
-        translator.expects_output = launch.turn.output_schema is not None
+        self._control = control
+        self._permissions = permissions
+        self._context = context
+        # These are the session's choices. None leaves one to the user's own settings.
+        self._model = launch.options.model
+        self._effort = effort_of(launch.options)
+        self._applied: Fields = {}
 
-    async def begin(self, read_project_file: ReadText | None) -> list[Body]:
-        launch, notices = self._launch, list[Body]()
-        kept = {ULTRACODE: True} if launch.memo.get(ULTRACODE) else {}
-        self._translator.control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS | kept})
-        if read_project_file and not launch.trusted:
-            notices += trust.untrusted_project_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
-            self._read_project_file = read_project_file
-        await self._until_rules_are_fresh()
-        self._began_sandboxed = self._translator.requests.own_settings.is_sandboxed
+    async def begin(self) -> None:
         await self._read()
-        notices += self._check_mode(launch.options.mode)
-        if launch.resume and not launch.options.model and not self._own_model():
-            await self._request("set_model", model="default")  # It would go on with the last one chosen.
+        if self._launch.resume and not self._launch.options.model and not self._own_model():
+            await self._control.request("set_model", model="default")  # A resume keeps the last one chosen.
             await self._read()
-        # By stdin, their secrets are neither on the command line nor in a file.
-        if servers := outgoing.mcp_config(launch.options):
-            errors = (await self._request("mcp_set_servers", servers=servers)).get("errors", {})
-            for name, reason in errors.items():
-                notices += self._translator.failures.of_server(name, reason)
-        return notices
 
-    async def change(self, options: AgentOptions) -> list[Body]:
-        modes, notices = self._translator.modes, list[Body]()
-        if options.mode != modes.current:  # First, since a stricter one guards the rest of the turn.
-            if options.mode == "full":
-                await self._until_rules_are_fresh()
-            notices += self._check_mode(options.mode)
-            modes.choose(options.mode)
-            await self._request("set_permission_mode", mode=PERMISSION_MODES[options.mode])
-        self._translator.limiter.limits = options.limits
-        if options.additional_dirs != self._translator.requests.folders:
-            self._translator.requests.folders = options.additional_dirs
-            await self._until_rules_are_fresh()
-        await self._choose(options.model, outgoing.effort_of(options))
-        return notices
-
-    async def before_turn(self) -> bool:
-        """False if the sandbox was turned on since. Only a new process warns that it cannot start."""
-        await self._until_rules_are_fresh()
-        self._check_mode(self._translator.modes.current)
-        return self._began_sandboxed or not self._translator.requests.own_settings.is_sandboxed
-
-    def refresh_rules(self, then: Callable[[str | None], None]) -> None:
-        """Reads the settings, and has Claude Code take any change at once. By itself it takes seconds.
-
-        `then` is given the reason if Claude Code has refused the rules.
-        """
-        control = self._translator.control
-
-        def compare(settings: dict[str, Any], error: str | None) -> list[Body]:
-            if error is None:
-                self._translator.requests.own_settings = own_settings_in(settings)
-            notices = self._translator.failures.in_settings(settings)
-            rules, seen = self._rules(), (settings.get("effective") or {}).get("permissions", {})
-            before, self._seen_permissions = self._seen_permissions, seen
-            if rules == self._given_rules and before in (None, seen):
-                then(None)
-            else:
-                whole = dict.fromkeys(self._given_rules) | rules  # None takes a section away.
-                control.ask("apply_flag_settings", {"settings": whole}, partial(check, rules))
-            return notices
-
-        def check(rules: dict[str, Any], _reply: dict[str, Any], error: str | None) -> list[Body]:
-            if error is None:
-                self._given_rules, self._seen_permissions = rules, None
-                control.ask("get_settings", then=compare)
-            else:
-                then(f"{self._launch.program.name} refused the session's permission rules: {error}")
-            return []
-
-        control.ask("get_settings", then=compare)
-
-    async def _until_rules_are_fresh(self) -> None:
-        if error := await self._wait(self.refresh_rules):
-            raise EyrieError("provider.failed", error)
-
-    async def _choose(self, model: str | None, effort: str | None) -> None:
-        choices = self._translator.choices
-        if (model, effort) == (choices.model, choices.effort):
+    async def change(self, options: AgentOptions) -> None:
+        effort, is_new_model = effort_of(options), options.model != self._model
+        if not is_new_model and effort == self._effort:
             return
-        choices.settle({})
-        if model != choices.model:
-            await self._request("set_model", model=model or self._own_model() or "default")
-            choices.model, self._translator.context.is_window_asked = model, False
-        if effort != choices.effort:
-            await self._request("apply_flag_settings", settings={"effortLevel": effort})
-            choices.effort = effort
+        self._applied = {}
+        if is_new_model:
+            await self._control.request("set_model", model=options.model or self._own_model() or "default")
+            self._model, self._context.is_window_asked = options.model, False
+        if effort != self._effort:
+            await self._control.request("apply_flag_settings", settings={"effortLevel": effort})
+            self._effort = effort
         await self._read()
 
-    def _rules(self) -> dict[str, Any]:
-        """All that the daemon adds to Claude Code's rules, since each `permissions` replaces the last."""
-        requests, rules = self._translator.requests, {}
-        if self._read_project_file:
-            is_sandboxed = requests.own_settings.is_sandboxed_by_user
-            rules = project_rules.restrictions(
-                self._launch.cwd, self._read_project_file, is_sandboxed=is_sandboxed
-            )
-        granted = as_permissions(self._launch.grants, requests.folders)
-        return rules | {"permissions": rules.get("permissions", {}) | granted}
+    def observe_model(self, model: object, *, is_default: bool = False) -> list[Body]:
+        known, model = self._applied.get("model"), string_of(model)
+        self._applied["model"] = model or known
+        if not model or known in (None, model):
+            return []
+        self._model = "default" if is_default else self.aliases.get(model, model)
+        return [SessionUpdated(model=self._model)]
+
+    def on_result(self, result: Fields) -> list[Body]:
+        is_local = self.command and "terminal_reason" not in result
+        renamed = _RENAMED.match(str(result.get("result"))) if is_local else None
+        return [SessionUpdated(title=renamed[1], renamed=True)] if renamed else []
+
+    def before_ending(self, last: list[Body]) -> list[Body]:
+        """Holds back the end of a command's run, until what the command changed is known."""
+        command, self.command = self.command, []
+        if not command:
+            return last
+        self._control.ask("get_settings", then=lambda settings, _: self.changes(settings, command) + last)
+        return []
+
+    def changes(self, settings: Fields, command: Sequence[str] = ()) -> list[Body]:
+        """Returns the events for what has changed, given a reply to `get_settings`."""
+        applied = fields_of(settings.get("applied"))
+        news = self.observe_model(applied.get("model"), is_default=command == ["/model", "default"])
+        effort = string_of(applied.get("effort")) or None
+        # Another model may come with another default, which is not a choice.
+        is_chosen = command == ["/effort", effort] or (
+            not news and effort != self._applied.get("effort", effort)
+        )
+        if effort and is_chosen and effort != self._effort:
+            self._effort = effort
+            news.append(SessionUpdated(session_config={"effort": effort}))
+        if (is_on := applied.get(ULTRACODE)) != self._applied.get(ULTRACODE, is_on):
+            news.append(Remember(ULTRACODE, is_on or None))
+        self._applied = dict(applied)
+        return news
 
     async def _read(self) -> None:
         with suppress(ProviderError):
-            self._translator.choices.settle(await self._request("get_settings"))
+            self._applied = dict(fields_of((await self._control.request("get_settings")).get("applied")))
 
     def _own_model(self) -> str | None:
-        """The one that the user has chosen outside this session, which `default` would pass over."""
+        """Returns the model that the user has chosen outside this session, which `default` would ignore."""
         env = environment.environment_for(self._launch.program, self._launch.environment)
-        return env.get("ANTHROPIC_MODEL") or self._translator.requests.own_settings.model
-
-    def _check_mode(self, mode: str) -> list[Body]:
-        own = self._translator.requests.own_settings
-        if mode == "full" and own.forbids_full_access:
-            message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
-            raise EyrieError("provider.unsupported", message)
-        return [*own.overridden_by(mode)]
+        return env.get("ANTHROPIC_MODEL") or self._permissions.own.model

@@ -1,18 +1,17 @@
-"""Tasks: the sub-agents and commands that tool calls start, and which of them outlive their turn."""
+"""Follows the sub-agents and commands that tool calls start. Claude Code calls each of them a task."""
 
 import re
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
 import attrs
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice, RunCompleted, ToolCompleted, ToolStarted
-from eyrie_trio.protocol.shapes import ToolStatus
 from eyrie_trio.protocol.signals import Detached
 from eyrie_trio.providers.claude.tools import ReadText, describe
 from eyrie_trio.providers.claude.turns import NOBODY
-from eyrie_trio.providers.common.jsonrpc import string_of
+from eyrie_trio.providers.common.jsonrpc import Fields, string_of
 
 _STATUSES: Final[dict[str, shapes.ToolStatus]] = {"completed": "completed", "stopped": "cancelled"}
 TASK_LINES: Final = (
@@ -25,8 +24,6 @@ TASK_LINES: Final = (
 _EXIT_CODE: Final = re.compile(r"exit(?: code)? (\d+)\)?$")
 
 _PARENT_PREFIX: Final = "forked-command-"
-
-Line = dict[str, Any]
 
 _NEVER_RAN: Final = {"tool_result_meta": [{"non_execution_kind": "permission-rule"}]}
 _STOPPED: Final = {"tool_result_meta": [{"call_ended": "stopped_during_run"}]}
@@ -41,7 +38,9 @@ class _Task:
     agent_ids: set[str] = attrs.Factory(set)
 
 
-class BackgroundJobs:
+class Tasks:
+    """Knows which run each open call belongs to, and which tasks outlive their turn."""
+
     def __init__(self, read_text: ReadText) -> None:
         self._read_text = read_text
         self._tasks: dict[str, _Task] = {}
@@ -54,16 +53,16 @@ class BackgroundJobs:
         return bool(self._in_background)
 
     def background_of(self, run_id: str) -> list[str]:
-        """The background tasks that a run started; for `BACKGROUND`, all."""
+        """Returns the background tasks that a run started, or all of them for `BACKGROUND`."""
         task_ids = sorted(self._in_background)
         return [each for each in task_ids if run_id in (BACKGROUND, self._tasks[each].started_by)]
 
     def task_of(self, call_id: str) -> str | None:
-        """The background task that a call started, while it lasts."""
+        """Returns the background task that a call started, while it lasts."""
         return next((each for each in self._in_background if self._tasks[each].call_id == call_id), None)
 
     def call_of(self, agent_id: str | None) -> str | None:
-        """The call that a sub-agent works for. One in a workflow is no task, and may be unlisted as yet."""
+        """Returns the call that a sub-agent works for. A workflow's agent is no task, and may be unlisted."""
         if agent_id is None or agent_id in self._tasks:
             return self._tasks[agent_id].call_id if agent_id else None
         workflows = [task for task in self._tasks.values() if task.kind == "local_workflow"]
@@ -77,7 +76,7 @@ class BackgroundJobs:
         return call_id in self._call_owners
 
     def owner_beneath(self, call_id: str | None, task_id: str | None) -> str:
-        """Whose a sub-agent's work is."""
+        """Returns the run that a sub-agent's work belongs to."""
         return BACKGROUND if task_id in self._in_background else self._call_owners.get(call_id or "", NOBODY)
 
     def give_up_on_unlisted(self) -> None:
@@ -89,7 +88,7 @@ class BackgroundJobs:
         self._call_owners[call_id] = run_id
 
     def call_returned(self, call_id: str) -> bool:
-        """False if the result only says that the work goes on, in which case the call stays open."""
+        """Closes a call. Returns False, and leaves it open, if the result only says that the work goes on."""
         for task in self._tasks.values():
             if task.is_detached and task.call_id == call_id:
                 return False
@@ -98,7 +97,7 @@ class BackgroundJobs:
     def forget(self, run_id: str) -> None:
         self._call_owners = {call: owner for call, owner in self._call_owners.items() if owner != run_id}
 
-    def translate(self, line: dict[str, Any]) -> list[Body]:
+    def translate(self, line: Fields) -> list[Body]:
         match line:
             case {"subtype": "task_started", "task_id": str(task_id)}:
                 call_id = string_of(line.get("tool_use_id")) or None
@@ -130,7 +129,7 @@ class BackgroundJobs:
             self._call_owners[task.call_id] = BACKGROUND
         return [Detached(task.call_id, run_id=BACKGROUND)]
 
-    def _finish(self, task: _Task, line: dict[str, Any]) -> list[Body]:
+    def _finish(self, task: _Task, line: Fields) -> list[Body]:
         if not (task.is_detached and task.call_id and self._call_owners.pop(task.call_id, None)):
             return []
         summary = line.get("summary", "")
@@ -145,36 +144,37 @@ class BackgroundJobs:
         return [done]
 
 
-# A slash command that runs as a sub-agent, such as `/code-review` or a skill with `context: fork`.
-# No tool call starts it, so one is made up to hold its work. It asks nobody: what needs leave is refused.
-
-
 class ForkedCommand:
+    """A slash command that runs as a sub-agent, such as `/code-review` or a skill with `context: fork`.
+
+    No tool call starts it, so one is made up to hold its work. It cannot ask, so what needs approval fails.
+    """
+
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
         self._call: ToolStarted | None = None
         self._attempts: set[str] = set()
 
-    def begin(self, task: dict[str, Any], run_id: str) -> ToolStarted | None:
-        """Given any `task_started` line."""
+    def begin(self, task: Fields, run_id: str) -> ToolStarted | None:
+        """Returns the made-up call, if this `task_started` line begins a forked command."""
         title = task.get("description", "")
         if self._call or task.get("tool_use_id") or task.get("is_backgrounded", True) or title[:1] != "/":
             return None
         self._call = ToolStarted(string_of(task["task_id"]), "Skill", "agent", title, run_id=run_id)
         return self._call
 
-    def adopt(self, line: dict[str, Any]) -> None:
-        """Its lines name a parent that does not exist."""
+    def adopt(self, line: Fields) -> None:
+        """Gives the command's lines the made-up call as their parent. The one they name does not exist."""
         if self._call and str(line.get("parent_tool_use_id")).startswith(_PARENT_PREFIX):
             line["parent_tool_use_id"] = self._call.tool_call_id
 
     def attempt(self, call_id: str) -> None:
         self._attempts.add(call_id)
 
-    def end(self, ending: RunCompleted, denials: list[dict[str, Any]]) -> list[Body]:
+    def end(self, ending: RunCompleted, denials: list[Fields]) -> list[Body]:
         bodies: list[Body] = []
         if self._call:
-            status: ToolStatus = "cancelled" if ending.status == "interrupted" else ending.status
+            status: shapes.ToolStatus = "cancelled" if ending.status == "interrupted" else ending.status
             bodies.append(ToolCompleted(self._call.tool_call_id, status, run_id=self._call.run_id))
         refused = [denial for denial in denials if denial.get("tool_use_id") in self._attempts]
         if titles := [describe("", it["tool_name"], it["tool_input"], self._cwd).title for it in refused]:
@@ -188,32 +188,33 @@ class ForkedCommand:
         return bodies
 
 
-# Tool calls that only hooks tell of as they happen: those of a workflow's agents, and of a forked command.
-# Each becomes the `assistant` and `user` lines that any other sub-agent would have sent.
-
-
 class UnstreamedCalls:
+    """The tool calls of a workflow's agents and of a forked command, which only hooks report in time.
+
+    Each becomes the `assistant` and `user` lines that any other sub-agent would have sent.
+    """
+
     def __init__(self) -> None:
-        self._open: dict[str, Line] = {}  # By call, what is known of the line with its result.
+        self._open: dict[str, Fields] = {}  # By call, what is known of the line with its result.
         self._told: set[str] = set()
 
-    def begin(self, event: Line, parent: str | None) -> Line:
-        """From `PreToolUse`."""
+    def begin(self, event: Fields, parent: str | None) -> Fields:
+        """Reads `PreToolUse`."""
         call_id, place = event["tool_use_id"], {"parent_tool_use_id": parent, "agent_id": event["agent_id"]}
         self._open[call_id] = place | _NEVER_RAN
         self._told.add(call_id)
         block = {"type": "tool_use", "id": call_id, "name": event["tool_name"], "input": event["tool_input"]}
         return {"type": "assistant", "message": {"content": [block]}, **place}
 
-    def ran(self, event: Line) -> None:
-        """From `PostToolUse` or `PostToolUseFailure`. Neither comes for a call that was refused."""
+    def ran(self, event: Fields) -> None:
+        """Reads `PostToolUse` or `PostToolUseFailure`. Neither comes for a call that was refused."""
         if known := self._open.get(event["tool_use_id"]):
             known |= _STOPPED if event.get("is_interrupt") else {"tool_result_meta": None}
             if "tool_response" in event:
                 known["tool_use_result"] = event["tool_response"]
 
-    def end(self, event: Line) -> list[Line]:
-        """From `PostToolBatch`, which has what the model is told."""
+    def end(self, event: Fields) -> list[Fields]:
+        """Reads `PostToolBatch`, which has what the model is told."""
         lines = []
         for call in event["tool_calls"]:
             if known := self._open.pop(call.get("tool_use_id"), None):
@@ -226,14 +227,14 @@ class UnstreamedCalls:
                 lines.append({"type": "user", "message": {"content": [block]}, **known})
         return lines
 
-    def without_repeats(self, line: Line) -> Line:
-        """A forked command sends its own `assistant` lines when it has ended."""
+    def without_repeats(self, line: Fields) -> Fields:
+        """Leaves out calls that hooks have reported. A forked command sends them again when it ends."""
         if not self._told:
             return line
         content = [block for block in line["message"]["content"] if block.get("id") not in self._told]
         return {**line, "message": {**line["message"], "content": content}}
 
     def forget(self) -> None:
-        """No work is left."""
+        """Forgets all calls, once no work is left."""
         self._open.clear()
         self._told.clear()

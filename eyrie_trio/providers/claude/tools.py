@@ -1,13 +1,14 @@
-"""How a call of one of Claude Code's tools is shown: its kind, its title and where it works."""
+"""Describes a call of one of Claude Code's tools: its kind, its title, its files and its diffs."""
 
 import os
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ToolStarted
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.shapes import Diff
+from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.tool_calls import diff_between, short_path, short_title
 from eyrie_trio.providers.common.tool_server import SERVER_NAME
 
@@ -21,7 +22,7 @@ SHELL_TOOLS: Final = ("Bash", "PowerShell", "Monitor")
 PATH_KEYS: Final = ("file_path", "notebook_path", "path")
 
 ReadText = Callable[[str], str]
-"""A file's text. Raises `OSError`, or `ValueError` if it is not text or is too large to show."""
+"""Reads a file. Raises `OSError`, or `ValueError` if it is not text or is too large to show."""
 
 
 class _Look(NamedTuple):
@@ -54,7 +55,7 @@ _LOOKS: Final = {
 }
 
 
-def describe(call_id: str, name: str, arguments: dict[str, Any], cwd: str) -> ToolStarted:
+def describe(call_id: str, name: str, arguments: Fields, cwd: str) -> ToolStarted:
     """The arguments are the model's, so any of them may be missing or of the wrong type."""
     look = _LOOKS.get(name) or _Look(
         "other", name.removeprefix(CLIENT_PREFIX).removeprefix("mcp__").replace("__", ": ", 1)
@@ -67,12 +68,12 @@ def describe(call_id: str, name: str, arguments: dict[str, Any], cwd: str) -> To
     return ToolStarted(call_id, name, look.kind, title, arguments, locations)
 
 
-def text_at(arguments: dict[str, Any], key: str) -> str:
+def text_at(arguments: Fields, key: str) -> str:
     value = arguments.get(key)
     return value if isinstance(value, str) else ""
 
 
-def _locations(arguments: dict[str, Any], cwd: str) -> list[shapes.Location] | None:
+def _locations(arguments: Fields, cwd: str) -> list[shapes.Location] | None:
     for key in PATH_KEYS:
         if key in arguments and (path := text_at(arguments, key)):
             location = shapes.Location(path=os.path.normpath(os.path.join(cwd, path)))
@@ -82,11 +83,8 @@ def _locations(arguments: dict[str, Any], cwd: str) -> list[shapes.Location] | N
     return None
 
 
-# Diffs for `Write` and `Edit`: what a call would change, and what it did.
-
-
 def proposed_diffs(call: ToolStarted, read_text: ReadText) -> list[Diff] | None:
-    """A request has only the call's arguments, which do not say whether a `Write` would overwrite."""
+    """Returns what a call would change. Only the file tells whether a `Write` would overwrite it."""
     if not (path := _edited_path(call)):
         return None
     try:
@@ -99,8 +97,8 @@ def proposed_diffs(call: ToolStarted, read_text: ReadText) -> list[Diff] | None:
     return _excerpt(call, path) if after is None else [diff_between(path, "", before, after)]
 
 
-def applied_diffs(call: ToolStarted, details: dict[str, Any]) -> list[Diff] | None:
-    """`details` is the line's `tool_use_result`, which a sub-agent's line may lack."""
+def applied_diffs(call: ToolStarted, details: Fields) -> list[Diff] | None:
+    """Returns what a call changed. `details` is the line's `tool_use_result`, which a sub-agent may omit."""
     if not (path := _edited_path(call)):
         return None
     if not details.get("structuredPatch"):
@@ -120,7 +118,7 @@ def _edited_path(call: ToolStarted) -> str | None:
 
 
 def _edited(call: ToolStarted, before: str) -> str | None:
-    """The file after the call. None if the text to replace is not there as it stands."""
+    """Returns the file's text after the call, or None if the text to replace is not found."""
     arguments = call.input or {}
     if call.name == "Write":
         return text_at(arguments, "content")
@@ -131,7 +129,7 @@ def _edited(call: ToolStarted, before: str) -> str | None:
 
 
 def _excerpt(call: ToolStarted, path: str) -> list[Diff]:
-    """The change as far as the arguments alone tell it."""
+    """Returns the change as far as the arguments alone tell it."""
     arguments = call.input or {}
     old = text_at(arguments, "old_string")
     new = text_at(arguments, "content" if call.name == "Write" else "new_string")

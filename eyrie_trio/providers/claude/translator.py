@@ -1,4 +1,4 @@
-"""From Claude Code's lines to event bodies. It hands each line to the part that knows it, and ends runs."""
+"""Translates Claude Code's lines into events. It hands each line to its part, and ends runs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,65 +18,69 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
-from eyrie_trio.providers.claude.callbacks import Callbacks, Limiter
-from eyrie_trio.providers.claude.choices import Choices
+from eyrie_trio.providers.claude.callbacks import Callbacks
 from eyrie_trio.providers.claude.content import Content, Stream
 from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.info import commands_in
 from eyrie_trio.providers.claude.notices import NOTICES, Quotas, StartupFailures, dropped_attachments
 from eyrie_trio.providers.claude.requests import Requests
-from eyrie_trio.providers.claude.rules import Modes
-from eyrie_trio.providers.claude.subagents import TASK_LINES, BackgroundJobs, ForkedCommand, UnstreamedCalls
+from eyrie_trio.providers.claude.rules import Permissions
+from eyrie_trio.providers.claude.settings import ModelSettings
+from eyrie_trio.providers.claude.subagents import TASK_LINES, ForkedCommand, Tasks, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.common.jsonrpc import Send, count_of, string_of
+from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, string_of
 from eyrie_trio.providers.common.tool_server import ToolServer
-from eyrie_trio.providers.contract import MoreText, PendingRequests
+from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
 
 DELTA_MARK: Final = b'"content_block_delta"'
+_ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Or the model must search for a client's tool.
 _UNREAD: Final = "The turn ended before Claude Code read a message. Send it again if it still applies."
 
 
 class Translator:
-    def __init__(self, cwd: str, mode: str, send: Send, read_text: ReadText) -> None:
-        self.control = Control(send)
-        self.modes = Modes(mode)
-        self.choices = Choices(self.control)
-        self.turns = PromptTracker()
-        self.tasks = BackgroundJobs(read_text)
+    def __init__(
+        self, launch: Launch, send: Send, read_text: ReadText, resumed_at: str | None = None
+    ) -> None:
+        """`resumed_at` stays the checkpoint until the model speaks, which it does not for `/cost`."""
+        options = launch.options
+        self.control = Control(send, launch.program.name)
         self.pending = PendingRequests()
-        self.requests = Requests(cwd, self.modes, self.control, self.pending, read_text)
-        self.spending = results.Spending()
-        self.context = results.ContextFill()
         self.failures = StartupFailures()
-        self.commands: list[shapes.SlashCommand] | None = None  # Once they have changed.
-        self.expects_output = False
-        self.refusal_to_start: dict[str, Any] | None = None
-        self.content = Content(cwd)
-        self.stream = Stream()
-        self._forked = ForkedCommand(cwd)
+        self.permissions = Permissions(launch, self.control, self.failures, read_text)
+        self.context = results.ContextFill()
+        self.settings = ModelSettings(launch, self.control, self.permissions, self.context)
+        self.turns = PromptTracker()
+        self.tasks = Tasks(read_text)
+        self.spending = results.Spending()
+        self.limiter = results.Limiter(options.limits, self.control, self.spending)
+        self.content = Content(launch.cwd)
+        self.commands: list[shapes.SlashCommand] | None = None  # None until they change.
+        self.refusal_to_start: Fields | None = None
+        self._stream = Stream(joins_text="stream_event" not in options.native.get("events", ()))
+        self._forked = ForkedCommand(launch.cwd)
         self._quotas = Quotas()
-        self.tool_server = ToolServer((), self.pending)
-        self.limiter = Limiter(self.control, self.spending)
         self._unstreamed = UnstreamedCalls()
         self.callbacks = Callbacks(
             self.control,
             self.turns,
             self.tasks,
-            self.requests,
-            self.tool_server,
+            self.permissions,
+            Requests(launch, self.permissions, self.control, self.pending, read_text),
+            ToolServer(({**tool, "_meta": _ALWAYS_OFFERED} for tool in options.tools), self.pending),
             self._forked,
             self.limiter,
             self._unstreamed,
         )
+        self._expects_output = launch.turn.output_schema is not None
         self._session_id = ""
         self._checkpoint: str | None = None
-        self.resumed_at: str | None = None  # The checkpoint until the model speaks, as after `/cost`.
+        self._resumed_at = resumed_at
         self._api_error: str | None = None
         self._compaction_error: str | None = None
         self._is_idle = True
         self._has_background = False
-        self.handlers: dict[Any, Callable[[dict[str, Any]], list[Body]]] = {
+        self.handlers: dict[Any, Callable[[Fields], list[Body]]] = {
             **NOTICES,
             **dict.fromkeys(TASK_LINES, self._task),
             "assistant": lambda line: self._assistant(self._unstreamed.without_repeats(line)),
@@ -85,59 +89,59 @@ class Translator:
             "compact_boundary": self._compacted,
             "control_cancel_request": self._withdraw,
             "control_request": self._request,
-            "control_response": self.control.hear,
+            "control_response": self.control.on_reply,
             "conversation_reset": self._reset,
             "init": self._init,
             "model_refusal_fallback": self._refusal_fallback,
-            "rate_limit_event": self._quotas.hear,
+            "rate_limit_event": self._quotas.on_limits,
             "result": self._result,
             "session_state_changed": self._state,
             "status": self._status,
             "stream_event": self._stream_event,
             "user": self._user,
         }
-        """By a line's type or, for a `system` line, its subtype."""
+        """The handler for each type of line or, for a `system` line, its subtype."""
 
-    def translate(self, line: dict[str, Any]) -> Sequence[Body] | MoreText:
+    def translate(self, line: Fields) -> Sequence[Body] | MoreText:
         kind = line.get("type")
         if kind == "stream_event":
             if line.get("parent_tool_use_id"):
                 return ()  # A sub-agent's text comes whole.
             event = line["event"]
             if event["type"] == "content_block_delta":
-                return self.stream.delta(event["delta"])
+                return self._stream.delta(event["delta"])
         handler = self.handlers.get(line.get("subtype") if kind == "system" else kind)
         bodies = handler(line) if handler else []
         return bodies + self._follow_background(bodies)
 
-    def _stream_event(self, line: dict[str, Any]) -> list[Body]:
+    def _stream_event(self, line: Fields) -> list[Body]:
         match line["event"]:
             case {"type": "message_start", "message": message}:
-                return self.stream.start_message(message["id"]) + self.context.requested(message)
+                return self._stream.start_message(message["id"]) + self.context.requested(message)
             case {"type": "content_block_start", "index": index, "content_block": block}:
-                return self.stream.start_block(index, block, self.turns.owner)
+                return self._stream.start_block(index, block, self.turns.owner)
         return []
 
-    def _assistant(self, line: dict[str, Any]) -> list[Body]:
+    def _assistant(self, line: Fields) -> list[Body]:
         self._forked.adopt(line)
         is_main = not line.get("parent_tool_use_id")
         if is_main and line.get("error"):
             self._api_error = line["error"]  # Its text comes again in the result, as the run's error.
             return []
         bodies = self._owned(self.content.assistant(line), line)
-        retractions = self.stream.supersede(line["supersedes"]) if "supersedes" in line else []
+        retractions = self._stream.supersede(line["supersedes"]) if "supersedes" in line else []
         for body in bodies:
             if isinstance(body, ToolStarted):
                 self.tasks.call_started(body.tool_call_id, body.run_id)
             elif isinstance(body, ToolCompleted):
                 self.tasks.call_returned(body.tool_call_id)
             elif isinstance(body, MessageCompleted) and is_main:
-                self.stream.finish(body, line)
+                self._stream.finish(body, line)
         if is_main:  # A reply that was not streamed replaces one that broke off.
-            retractions += self.stream.abandon()
+            retractions += self._stream.abandon()
         return retractions + bodies
 
-    def _user(self, line: dict[str, Any]) -> list[Body]:
+    def _user(self, line: Fields) -> list[Body]:
         self._forked.adopt(line)
         bodies = dropped_attachments(line)
         for body in self._owned(self.content.user(line), line):
@@ -145,17 +149,17 @@ class Translator:
                 bodies.append(body)
         return bodies
 
-    def _request(self, line: dict[str, Any]) -> list[Body]:
-        bodies = self.callbacks.answer(line)
+    def _request(self, line: Fields) -> list[Body]:
+        bodies = self.callbacks.serve(line)
         for told in self.callbacks.lines_in(line):
             bodies += self._user(told) if told["type"] == "user" else self._assistant(told)
         return bodies
 
-    def _withdraw(self, line: dict[str, Any]) -> list[Body]:
+    def _withdraw(self, line: Fields) -> list[Body]:
         withdrawn = self.pending.get(line["request_id"])
         return self.pending.withdraw(lambda request: request is withdrawn)
 
-    def _owned(self, bodies: list[Body], line: dict[str, Any]) -> list[Body]:
+    def _owned(self, bodies: list[Body], line: Fields) -> list[Body]:
         if parent := line.get("parent_tool_use_id"):
             run_id = self.tasks.owner_beneath(parent, line.get("agent_id"))
         else:
@@ -166,49 +170,47 @@ class Translator:
             body.run_id = run_id
         return bodies
 
-    def _reset(self, line: dict[str, Any]) -> list[Body]:
-        self.resumed_at = None
+    def _reset(self, line: Fields) -> list[Body]:
+        self._resumed_at = None
         return NOTICES["conversation_reset"](line)
 
-    def _init(self, line: dict[str, Any]) -> list[Body]:
+    def _init(self, line: Fields) -> list[Body]:
         self.turns.begin()
-        news = self.choices.observe_model(line.get("model"))
+        news = self.settings.observe_model(line.get("model"))
         if line.get("session_id", self._session_id) != self._session_id:
-            self._session_id, self._checkpoint = line["session_id"], self.resumed_at
-            self.resumed_at = None
+            self._session_id, self._checkpoint = line["session_id"], self._resumed_at
+            self._resumed_at = None
             news.append(SessionUpdated(provider_session_id=self._session_id))
         return news + self.failures.in_init(line)
 
-    def _commands_changed(self, line: dict[str, Any]) -> list[Body]:
+    def _commands_changed(self, line: Fields) -> list[Body]:
         self.commands = commands_in(line)
         return [SessionUpdated(options_changed=True)]
 
-    def _state(self, line: dict[str, Any]) -> list[Body]:
+    def _state(self, line: Fields) -> list[Body]:
         self._is_idle = line["state"] == "idle"
         if self._is_idle:
             self.tasks.give_up_on_unlisted()
         return []
 
-    def _status(self, line: dict[str, Any]) -> list[Body]:
+    def _status(self, line: Fields) -> list[Body]:
         if line.get("compact_result") == "failed":
-            self._compaction_error = (
-                string_of(line.get("compact_error")) or "The context could not be compacted."
-            )
-        news = self.modes.observe(line["permissionMode"]) if "permissionMode" in line else []
-        return news and [*news, *self.requests.own_settings.overridden_by(self.modes.current)]
+            reason = string_of(line.get("compact_error"))
+            self._compaction_error = reason or "The context could not be compacted."
+        return self.permissions.on_mode(line["permissionMode"]) if "permissionMode" in line else []
 
-    def _compacted(self, line: dict[str, Any]) -> list[Body]:
+    def _compacted(self, line: Fields) -> list[Body]:
         sizes = line["compact_metadata"]
         compacted = ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
         return [compacted, *self.context.resize(count_of(compacted.after_tokens))]
 
-    def _refusal_fallback(self, line: dict[str, Any]) -> list[Body]:
-        bodies = self.stream.supersede(line.get("retracted_message_uuids", ()))
+    def _refusal_fallback(self, line: Fields) -> list[Body]:
+        bodies = self._stream.supersede(line.get("retracted_message_uuids", ()))
         if line.get("scope") != "local":
-            bodies += self.choices.observe_model(line["fallback_model"])
+            bodies += self.settings.observe_model(line["fallback_model"])
         return bodies + NOTICES["model_refusal_fallback"](line)
 
-    def _task(self, line: dict[str, Any]) -> list[Body]:
+    def _task(self, line: Fields) -> list[Body]:
         bodies: list[Body] = []
         if line["subtype"] == "task_notification":
             bodies += self.pending.withdraw(lambda request: request.owner == line["task_id"])
@@ -218,7 +220,7 @@ class Translator:
             line = {**line, "tool_use_id": call.tool_call_id}
         return bodies + self.tasks.translate(line)
 
-    def _lifecycle(self, line: dict[str, Any]) -> list[Body]:
+    def _lifecycle(self, line: Fields) -> list[Body]:
         uuid, state = line["command_uuid"], line["state"]
         bodies: list[Body] = []
         if state not in ("queued", "started", "completed") and self.turns.run_waiting_with(uuid):
@@ -226,11 +228,10 @@ class Translator:
         run_id = self.turns.reported(uuid, state)
         if run_id is None or run_id == BACKGROUND:
             return bodies
-        return bodies + self._end(
-            run_id, RunCompleted("completed" if state == "completed" else "interrupted")
-        )
+        ending = RunCompleted("completed" if state == "completed" else "interrupted")
+        return bodies + self._end(run_id, ending)
 
-    def _result(self, line: dict[str, Any]) -> list[Body]:
+    def _result(self, line: Fields) -> list[Body]:
         if not self._session_id and self.turns.owner == NOBODY:
             self.refusal_to_start = line
             return []
@@ -239,10 +240,10 @@ class Translator:
             error = shapes.ErrorInfo(code="provider.failed", message=self._compaction_error)
             ending = RunCompleted("failed", error=error)
         self._api_error = self._compaction_error = None
-        self.stream.end_turn()
+        self._stream.end_turn()
         self.tasks.give_up_on_unlisted()
         denials = results.denials(line)
-        bodies = self.choices.hear_result(line)
+        bodies = self.settings.on_result(line)
         with suppress(AttributeError, KeyError, TypeError):  # Odd fields must not keep the turn from ending.
             bodies += self._forked.end(ending, denials)
         self.spending.add(line)
@@ -268,10 +269,10 @@ class Translator:
             self._unstreamed.forget()
         ending.usage = self.spending.take()
         last = self.limiter.end_run(ending)
-        if self.expects_output and isinstance(ending, RunCompleted):
+        if self._expects_output and isinstance(ending, RunCompleted):
             results.require_output(ending)
         last += [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
-        return last if run_id == BACKGROUND else self.choices.before_ending(last)
+        return last if run_id == BACKGROUND else self.settings.before_ending(last)
 
     def _follow_background(self, bodies: list[Body]) -> list[Body]:
         """Announces that background work has begun, or that none is left."""
@@ -279,14 +280,14 @@ class Translator:
             is_news = not self._has_background and not any(isinstance(body, Detached) for body in bodies)
             self._has_background = True
             return [Detached(run_id=BACKGROUND)] if is_news else []
-        # Short of idle, Claude Code is about to take a turn to report on the work.
+        # Until it is idle, Claude Code is about to take a turn to report on the work.
         if self._has_background and (self._is_idle or self.turns.has_user_run):
             self._has_background = False
             return self._end(BACKGROUND, BackgroundEnded())
         return []
 
 
-def _is_branch_point(line: dict[str, Any]) -> bool:
-    """Claude Code's own lines are not. A fork at a summary would lose the messages kept beside it."""
+def _is_branch_point(line: Fields) -> bool:
+    """Whether a fork can start here. At Claude Code's own lines, such as a summary, it loses messages."""
     is_own = line.get("isReplay") or line.get("isSynthetic") or line["message"].get("model") == "<synthetic>"
     return "uuid" in line and not is_own

@@ -1,7 +1,7 @@
-"""Whose turn Claude Code is taking, and when a run is over.
+"""Tracks which run Claude Code is working for, and when that run is over.
 
-Its turns are not our runs. A steer may join the turn or get one of its own, a prompt may wait behind a turn
-that Claude Code began itself, or join it. So a run ends when every prompt of its own has had a result.
+Claude Code's turns are not runs. A steer may join the turn or get its own. A prompt may join a turn that
+Claude Code began itself, or wait behind it. So a run ends when each of its prompts has had a result.
 """
 
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from typing import Final
 from eyrie_trio.protocol.events import BACKGROUND
 
 NOBODY: Final = "ended"
-"""As a `run_id`: a leftover of work that is over. No run has this id, so the log drops and counts it."""
+"""The `run_id` of leftovers from work that is over. No run has it, so the log drops and counts them."""
 
 
 class PromptTracker:
@@ -25,7 +25,7 @@ class PromptTracker:
         return run_id == self.owner or run_id in self._waiting.values()
 
     def run_waiting_with(self, uuid: str) -> str | None:
-        """The run of a prompt that Claude Code has yet to take."""
+        """Returns the run of a prompt that Claude Code has yet to take."""
         return self._waiting.get(uuid)
 
     @property
@@ -48,13 +48,13 @@ class PromptTracker:
         return None
 
     def begin(self) -> None:
-        """A turn opens. If it has taken no prompt of ours, Claude Code began it itself."""
+        """Opens a turn. If it has taken no prompt of ours, Claude Code began it itself."""
         self.has_begun = True
         if self.owner == NOBODY:
             self.owner = BACKGROUND
 
     def end(self, answered: Iterable[str]) -> str | None:
-        """A turn has its result. Returns its run if that is now over."""
+        """Closes a turn at its result. Returns its run if that is now over."""
         self._take(answered)
         self.has_begun = False
         run_id, self.owner = self.owner, NOBODY

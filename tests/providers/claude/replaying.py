@@ -3,9 +3,19 @@
 import attrs
 
 from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted, MessageDelta
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.claude.translator import Translator
-from eyrie_trio.providers.contract import Agent, ApprovalAnswer
+from eyrie_trio.providers.contract import Agent, ApprovalAnswer, Launch, Program
 from tests.support.transcripts import WORK, load, only
+
+
+def translator_for(send, mode="ask", read_text=lambda _path: ""):
+    """No process answers it, so it takes the user's rules as already read."""
+    options = AgentOptions(session_config={"mode": mode})
+    launch = Launch("claude-code", Program("Claude Code", "claude"), WORK, None, options)
+    translator = Translator(launch, send, read_text)
+    translator.permissions.refresh = lambda then: then(None)
+    return translator
 
 
 class Replay:
@@ -14,9 +24,7 @@ class Replay:
     def __init__(self, name=None, *, mode="ask", files=None, skip=lambda line: False):
         self.bodies, self.lines, self.replies = [], [], []
         self._files = files or {}
-        self.translator = Translator(
-            WORK, mode, lambda line: self.replies.append(line["response"]), self._read
-        )
+        self.translator = translator_for(lambda line: self.replies.append(line["response"]), mode, self._read)
         for direction, line in load("claude", name) if name else ():
             if direction == "call":
                 self._call(*line)
