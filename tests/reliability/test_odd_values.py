@@ -6,12 +6,12 @@ from contextlib import suppress
 import pytest
 
 from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted, RunCompleted, ToolCompleted
-from eyrie_trio.providers.claude.translator import Translator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
 from tests.providers.acp.fake import Fake
+from tests.providers.claude import replaying
 from tests.providers.codex.replay import translator_for
 from tests.reliability.damage import ACCEPTED, COMPLETED, NESTED, ODD_VALUES, STARTED, notification, oddities
-from tests.support.transcripts import WORK, only
+from tests.support.transcripts import only
 
 RESULT = {"type": "result", "total_cost_usd": 0.5}
 
@@ -30,7 +30,7 @@ def stored_ending(bodies):
 
 def claude_in_turn():
     sent = []
-    claude = Translator(WORK, "ask", sent.append, lambda _path: "")
+    claude = replaying.translator_for(sent.append)
     claude.turns.sent("prompt", "run")
     return claude, sent
 
@@ -65,8 +65,8 @@ def test_a_claude_run_keeps_its_error_whatever_its_usage():
 def test_a_claude_command_ends_whatever_the_settings_after_it():
     for settings in oddities({"applied": {"model": "sonnet", "effort": "high"}}):
         claude, sent = claude_in_turn()
-        claude.choices.settle({"applied": {"model": "opus"}})
-        claude.choices.command = ["/model"]
+        claude.settings.observe_model("opus")
+        claude.settings.command = ["/model"]
         claude.translate(RESULT)
 
         assert stored_ending(claude.translate(reply_to(sent[-1], settings)))["status"] == "completed"

@@ -98,10 +98,10 @@ class ClaudeAgent(Agent):
         launch, translator = self._launch, self._translator
         reply = await self._control.request("initialize", **outgoing.start_request(launch))
         self.info, self._settings.aliases = info_from(reply, self.info), aliases_in(reply)
-        self._reports_costs = self.info.version is not None  # Versions that report one also report the other.
-        if version := self.info.version or (await self._control.try_request("get_binary_version")).get(
-            "version"
-        ):
+        version = self.info.version
+        self._reports_costs = version is not None  # The oldest versions report neither.
+        version = version or (await self._control.try_request("get_binary_version")).get("version")
+        if version:
             self.info = self.info._replace(version=await versions.require(launch, version))
         remembered = {ULTRACODE: True} if launch.memo.get(ULTRACODE) else {}
         self._control.ask("apply_flag_settings", {"settings": outgoing.SETTINGS | remembered})
@@ -131,8 +131,7 @@ class ClaudeAgent(Agent):
 
     def explain_refusal_to_start(self) -> None:
         """Claude Code gives its reason as a `result`, in place of the handshake's reply, and exits."""
-        refusal = self._translator.refusal_to_start
-        if refusal is None:
+        if (refusal := self._translator.refusal_to_start) is None:
             return
         text = failure_text(refusal)
         is_lost = refusal.get("startup_failure_reason") == "resume_target_not_found"
@@ -162,12 +161,11 @@ class ClaudeAgent(Agent):
             translator.spending.total_cost = await self._cost_so_far()
         if not context.is_window_asked:
             self._control.ask("get_context_usage", {"detail": "summary"}, context.learn_usable_window)
-        command = outgoing.command_in(prompt)
+        command = outgoing.command_text(prompt)
         context.is_window_asked = not command  # A command may change the window, or the model.
         uuid = str(uuid4())  # Claude Code would acknowledge a repeated one, but not run it.
         line = outgoing.user_line(uuid, prompt)
-        notices = await self._withhold_guarded_files(line, is_command=bool(command))
-        await self._tell(notices)
+        await self._tell(await self._withhold_guarded_files(line, is_command=bool(command)))
         if is_steer and not self._turns.is_open(run_id):
             run_id = BACKGROUND
         if command and run_id != BACKGROUND:

@@ -24,15 +24,8 @@ from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.requests import questions_in
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
-from eyrie_trio.providers.common.history import (
-    Asked,
-    Entry,
-    HistoryFiles,
-    Picture,
-    entries_with,
-    settings_folder,
-    stamped,
-)
+from eyrie_trio.providers.common import history
+from eyrie_trio.providers.common.history import Asked, Entry, Picture
 from eyrie_trio.providers.common.jsonrpc import Fields
 
 Blocks = str | list[Fields]
@@ -71,7 +64,7 @@ def prompt_in(entry: Entry) -> Asked | None:
     """Returns the entry's prompt. Most `user` entries are tool results or Claude Code's own notes instead."""
     if entry["type"] != "user" or entry.get("isMeta") or entry.get("isCompactSummary"):
         return None
-    return None if blocks_of(entry, "tool_result") else _as_typed(entry["message"]["content"])
+    return None if _blocks_of(entry, "tool_result") else _as_typed(entry["message"]["content"])
 
 
 def _as_typed(content: Blocks, *, steers: bool = False) -> Asked | None:
@@ -87,12 +80,12 @@ def _as_typed(content: Blocks, *, steers: bool = False) -> Asked | None:
     return Asked(parts, steers)
 
 
-def blocks_of(entry: Entry, block_type: str) -> list[Fields]:
+def _blocks_of(entry: Entry, block_type: str) -> list[Fields]:
     return [block for block in _as_list(entry["message"]["content"]) if block["type"] == block_type]
 
 
-def first_text(entry: Entry) -> str:
-    return next((block["text"] for block in blocks_of(entry, "text")), "")
+def _first_text(entry: Entry) -> str:
+    return next((block["text"] for block in _blocks_of(entry, "text")), "")
 
 
 def _as_list(content: Blocks) -> list[Fields]:
@@ -109,7 +102,7 @@ def _part(block: Fields) -> str | Picture:
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
-    return settings_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
+    return history.settings_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
 
 
 def _files(env: Mapping[str, str]) -> dict[str, Path]:
@@ -119,7 +112,7 @@ def _files(env: Mapping[str, str]) -> dict[str, Path]:
 def _name(_id: str, path: Path) -> str | None:
     """Returns the user's latest title, or else the latest that the model has made up."""
     own = made_up = None
-    for entry in entries_with(path, b'-title"'):
+    for entry in history.entries_with(path, b'-title"'):
         match entry:
             case {"type": "custom-title", "customTitle": str(title)}:
                 own = title
@@ -164,7 +157,7 @@ class _Reader:
         if entry["type"] == "assistant":
             return None if _is_synthetic(entry) else self._opening or "Untitled"
         asked = prompt_in(entry)
-        if asked and not first_text(entry).startswith("<command-"):
+        if asked and not _first_text(entry).startswith("<command-"):
             return asked.text
         self._opening = asked.text if asked else self._opening
         return None
@@ -189,7 +182,7 @@ class _Reader:
         if "uuid" in entry:
             self._is_kept = self._turn_of.get(entry["uuid"]) in self._kept_turns
         bodies = self._meaning(entry)
-        bodies = bodies and stamped(bodies, entry)
+        bodies = bodies and history.stamped(bodies, entry)
         if entry.get("uuid", "") == self._latest_entry and entry.get("timestamp"):
             until = datetime.fromisoformat(entry["timestamp"]).timestamp()
             return [*(bodies or ()), Remember(LOGGED, {"until": until})]
@@ -237,11 +230,11 @@ class _Reader:
         if asked:
             self._prompt = asked
             return [asked, Checkpoint(entry["uuid"])]
-        if first_text(entry).startswith("[Request interrupted"):
+        if _first_text(entry).startswith("[Request interrupted"):
             return [RunCompleted("interrupted")]
-        results = {result["tool_use_id"]: result for result in blocks_of(entry, "tool_result")}
+        results = {result["tool_use_id"]: result for result in _blocks_of(entry, "tool_result")}
         if not results:
-            return _command_output(first_text(entry))
+            return _command_output(_first_text(entry))
         bodies = self._content.user({**entry, "tool_use_result": entry.get("toolUseResult")})
         for body in bodies:
             if isinstance(body, ToolCompleted) and body.status == "failed":
@@ -252,10 +245,10 @@ class _Reader:
 
     def _assistant(self, entry: Entry) -> list[Body]:
         if entry.get("isApiErrorMessage"):
-            return [RunCompleted("failed", error={"code": "provider.failed", "message": first_text(entry)})]
+            return [RunCompleted("failed", error={"code": "provider.failed", "message": _first_text(entry)})]
         if _is_synthetic(entry):
             return []
-        bodies, calls = self._content.assistant(entry), blocks_of(entry, "tool_use")
+        bodies, calls = self._content.assistant(entry), _blocks_of(entry, "tool_use")
         for call in calls:
             if call["name"] == QUESTION_TOOL:
                 questions = self._questions[call["id"]] = questions_in(call["input"])
@@ -304,4 +297,4 @@ def _answers(call_id: str, questions: list[shapes.Question], result: object) -> 
     return InputResolved(call_id, "resolved", answers)
 
 
-HISTORY: Final = HistoryFiles(_files, _Reader, _name)
+HISTORY: Final = history.HistoryFiles(_files, _Reader, _name)

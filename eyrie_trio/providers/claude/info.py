@@ -1,4 +1,4 @@
-"""What Claude Code offers: as known beforehand, and as its reply to `initialize` tells."""
+"""What Claude Code offers: what is known beforehand, and what its reply to `initialize` adds."""
 
 from typing import Final
 
@@ -99,9 +99,7 @@ def _auth(account: Fields) -> shapes.Auth:
 
 def _account(told: Fields) -> shapes.Account | None:
     account = shapes.Account()
-    sources = [
-        told.get(key) for key in ("email", "organization", "apiKeySource", "tokenSource", "apiProvider")
-    ]
+    sources = map(told.get, ("email", "organization", "apiKeySource", "tokenSource", "apiProvider"))
     if label := next((source for source in sources if source not in (None, "none", "firstParty")), None):
         account["label"] = label
     if plan := told.get("subscriptionType"):

@@ -140,9 +140,8 @@ class Quotas:
         ]
         bodies: list[Body] = [LimitsUpdated(limits)] if limits else []
         is_paying = info.get("isUsingOverage")
-        self.resets_at = (
-            round(info["resetsAt"] * 1000) if is_reached and not is_paying and info.get("resetsAt") else None
-        )
+        is_refusing = is_reached and not is_paying and info.get("resetsAt")
+        self.resets_at = round(info["resetsAt"] * 1000) if is_refusing else None
         warning = _OVERAGE if is_paying else _NEAR if info["status"] == "allowed_warning" else None
         if warning and warning != self._warning:
             bodies.append(Notice("warning", *warning))

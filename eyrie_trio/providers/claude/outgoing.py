@@ -140,7 +140,7 @@ def effort_of(options: AgentOptions) -> str | None:
     return str(effort) if (effort := options.session_config.get("effort")) else None
 
 
-def command_in(prompt: Prompt) -> str | None:
+def command_text(prompt: Prompt) -> str | None:
     """Returns the user's words, if they begin with a slash command."""
     words = "\n".join(part for part in prompt if isinstance(part, str)).lstrip()
     return words if _COMMAND.match(words) else None
@@ -164,7 +164,7 @@ def start_request(launch: Launch) -> Fields:
 def user_line(uuid: str, prompt: Prompt) -> Fields:
     # `/commands` and `@files` are looked for in the last block, which must not be an attached file's text.
     parts = sorted(prompt, key=lambda part: not isinstance(part, Resource))
-    if command := command_in(prompt):
+    if command := command_text(prompt):
         parts = [*(part for part in parts if not isinstance(part, str)), command]
     blocks = [_block(part) for part in parts if part]
     line: Fields = {

@@ -8,16 +8,9 @@ import attrs
 
 from eyrie_trio.protocol.events import ApprovalRequested, Body, InputRequested
 from eyrie_trio.protocol.shapes import ApprovalOption, Question
+from eyrie_trio.providers.claude import tools
 from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.rules import PERMISSION_MODES, Permissions, rule_text, suggested_grants
-from eyrie_trio.providers.claude.tools import (
-    PLAN_TOOL,
-    QUESTION_TOOL,
-    ReadText,
-    describe,
-    proposed_diffs,
-    text_at,
-)
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
@@ -45,7 +38,7 @@ class Requests:
     _permissions: Permissions
     _control: Control
     _pending: PendingRequests
-    _read_text: ReadText
+    _read_text: tools.ReadText
 
     def open(self, request_id: str, request: Fields, run_id: str) -> list[Body]:
         """Returns the event that asks the user, or nothing if the mode allows the call."""
@@ -97,16 +90,16 @@ class Requests:
 
     def _approval(self, request_id: str, request: Fields) -> ApprovalRequested:
         call_id, arguments = request.get("tool_use_id"), request["input"]
-        if request["tool_name"] == PLAN_TOOL:
-            plan = text_at(arguments, "plan") or None
+        if request["tool_name"] == tools.PLAN_TOOL:
+            plan = tools.text_at(arguments, "plan") or None
             forbidden = "full" if self._permissions.own.forbids_full_access else None
             options = [option for option in _PLAN_OPTIONS if option["id"] != forbidden]
             return ApprovalRequested(request_id, "plan", "Go ahead with this plan?", options, call_id, plan)
-        call = describe(call_id or "", request["tool_name"], arguments, self._launch.cwd)
+        call = tools.describe(call_id or "", request["tool_name"], arguments, self._launch.cwd)
         options = [_ALLOW, *self._session_options(request), _DENY, _CANCEL]
-        reason = text_at(request, "decision_reason") or None
-        diffs = proposed_diffs(call, self._read_text)
-        title = (call.kind == "execute" and text_at(arguments, "command")) or call.title
+        reason = tools.text_at(request, "decision_reason") or None
+        diffs = tools.proposed_diffs(call, self._read_text)
+        title = (call.kind == "execute" and tools.text_at(arguments, "command")) or call.title
         return ApprovalRequested(request_id, "tool", title, options, call_id, reason, arguments, diffs)
 
     def _session_options(self, request: Fields) -> list[ApprovalOption]:
@@ -131,7 +124,7 @@ class Requests:
 def _inquiry_in(input_id: str, request: Fields) -> Inquiry | None:
     """The model's own questions come as a request to use a tool, and an MCP server's as a form."""
     if request["subtype"] != "elicitation":
-        return _from_tool(input_id, request["input"]) if request["tool_name"] == QUESTION_TOOL else None
+        return _from_tool(input_id, request["input"]) if request["tool_name"] == tools.QUESTION_TOOL else None
     form = {"requestedSchema": request.get("requested_schema"), "serverName": request.get("mcp_server_name")}
     return from_form(input_id, request | form)
 
@@ -161,7 +154,7 @@ def _mode_chosen(approval: ApprovalRequested, answer: ApprovalAnswer) -> str | N
 
 def _needs_the_user(request: Fields) -> bool:
     return (
-        request["tool_name"] == PLAN_TOOL
+        request["tool_name"] == tools.PLAN_TOOL
         or request.get("decision_reason_type") in _INSISTENT_REASONS
         or any(request.get(mark) for mark in ("requires_user_interaction", "matched_ask_rule"))
         or "classifier_approvable" in request  # A safety check, in any part of a command.

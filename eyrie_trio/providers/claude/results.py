@@ -67,22 +67,14 @@ def failure_text(result: Fields) -> str:
     return text or f"Claude Code reported {result.get('subtype', 'an error')}."
 
 
-def denials(result: Fields) -> list[Fields]:
-    return [denial for denial in _members(result.get("permission_denials")) if isinstance(denial, dict)]
-
-
 def total_cost_in(usage: Fields) -> float:
     """Reads the reply to `get_usage`."""
     return amount_of(fields_of(usage.get("session")).get("total_cost_usd"))
 
 
 def texts_in(value: object) -> list[str]:
-    return [member for member in _members(value) if isinstance(member, str)]
-
-
-def _members(value: object) -> list[Any]:
     """No other line ends the turn, so a result is read whatever the shape of its fields."""
-    return value if isinstance(value, list) else []
+    return [member for member in value if isinstance(member, str)] if isinstance(value, list) else []
 
 
 class Spending:

@@ -8,7 +8,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ToolStarted
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.shapes import Diff
-from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.jsonrpc import Fields, string_of
 from eyrie_trio.providers.common.tool_calls import diff_between, short_path, short_title
 from eyrie_trio.providers.common.tool_server import SERVER_NAME
 
@@ -57,9 +57,8 @@ _LOOKS: Final = {
 
 def describe(call_id: str, name: str, arguments: Fields, cwd: str) -> ToolStarted:
     """The arguments are the model's, so any of them may be missing or of the wrong type."""
-    look = _LOOKS.get(name) or _Look(
-        "other", name.removeprefix(CLIENT_PREFIX).removeprefix("mcp__").replace("__", ": ", 1)
-    )
+    plain_name = name.removeprefix(CLIENT_PREFIX).removeprefix("mcp__").replace("__", ": ", 1)
+    look = _LOOKS.get(name) or _Look("other", plain_name)
     subject = text_at(arguments, look.subject_key)
     if look.subject_key in PATH_KEYS:
         subject = short_path(subject, cwd)
@@ -69,13 +68,12 @@ def describe(call_id: str, name: str, arguments: Fields, cwd: str) -> ToolStarte
 
 
 def text_at(arguments: Fields, key: str) -> str:
-    value = arguments.get(key)
-    return value if isinstance(value, str) else ""
+    return string_of(arguments.get(key))
 
 
 def _locations(arguments: Fields, cwd: str) -> list[shapes.Location] | None:
     for key in PATH_KEYS:
-        if key in arguments and (path := text_at(arguments, key)):
+        if path := text_at(arguments, key):
             location = shapes.Location(path=os.path.normpath(os.path.join(cwd, path)))
             if type(arguments.get("offset")) is int and key == "file_path":
                 location["line"] = arguments["offset"]

@@ -29,7 +29,7 @@ from eyrie_trio.providers.claude.settings import ModelSettings
 from eyrie_trio.providers.claude.subagents import TASK_LINES, ForkedCommand, Tasks, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, string_of
+from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, objects_in, string_of
 from eyrie_trio.providers.common.tool_server import ToolServer
 from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
 
@@ -242,7 +242,7 @@ class Translator:
         self._api_error = self._compaction_error = None
         self._stream.end_turn()
         self.tasks.give_up_on_unlisted()
-        denials = results.denials(line)
+        denials = objects_in(line.get("permission_denials"))
         bodies = self.settings.on_result(line)
         with suppress(AttributeError, KeyError, TypeError):  # Odd fields must not keep the turn from ending.
             bodies += self._forked.end(ending, denials)
