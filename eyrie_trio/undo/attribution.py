@@ -429,6 +429,3 @@ def _latest(file_time: float) -> float:
 
 def _id(version: Version | None) -> str | None:
     return version.blob if version else None
-
-
-Ledger = ChangeTracker

@@ -14,8 +14,7 @@ from eyrie_trio.protocol.events import ApprovalRequested, ToolCompleted, ToolSta
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.testing.steps import Step
 from eyrie_trio.undo import restore
-from eyrie_trio.undo.activity import Activity, Span
-from eyrie_trio.undo.attribution import Ledger
+from eyrie_trio.undo.attribution import Activity, ChangeTracker, Span
 from eyrie_trio.undo.plan import plan_undoing
 from eyrie_trio.undo.records import Record
 from eyrie_trio.undo.snapshot import Cache, Snapshot
@@ -62,7 +61,7 @@ async def turn(blobs, top, edit, cache=None):
         began = time.time()
         snapshot = await Snapshot.take(str(top), lease, cache or Cache())
         noted = await reflog.note(str(top), ["", *(f"{name}/" for name in snapshot.repositories())])
-        ledger = Ledger(snapshot, lease, Activity(str(top), [Span(began)]), began, noted)
+        ledger = ChangeTracker(snapshot, lease, Activity(str(top), [Span(began)]), began, noted)
         edit()
         return Record.unpack((await ledger.close()).pack())
 
