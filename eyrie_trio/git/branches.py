@@ -21,22 +21,22 @@ class ChangedFile(NamedTuple):
 
 
 async def tip(git: Git, branch: str) -> str | None:
-    return await git.ask("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
+    return await git.try_run("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
 
 
 async def commit_of(git: Git, ref: str) -> str | None:
     """Resolves a ref. Unlike in git, a branch wins over a tag of the same name."""
     revision = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-    return await tip(git, ref) or await git.ask(*revision)
+    return await tip(git, ref) or await git.try_run(*revision)
 
 
 async def current(git: Git) -> str | None:
-    ref = await git.ask("symbolic-ref", "--quiet", "HEAD")
+    ref = await git.try_run("symbolic-ref", "--quiet", "HEAD")
     return ref and ref.removeprefix("refs/heads/")
 
 
 async def is_ancestor(git: Git, commit: str, later: str) -> bool:
-    return await git.ask("merge-base", "--is-ancestor", commit, later) is not None
+    return await git.try_run("merge-base", "--is-ancestor", commit, later) is not None
 
 
 async def changed_files(git: Git, old: str, new: str) -> list[ChangedFile]:
@@ -67,14 +67,16 @@ async def resolve_base(git: Git, base_ref: str | None) -> tuple[str, str] | tupl
             raise failure(f"{base_ref!r} is not a valid object name. Fetch it, or choose another base.")
         return None, None
     if not await tip(git, ref):
-        full_name = await git.ask("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
+        full_name = await git.try_run(
+            "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref
+        )
         ref = full_name.split("/", 2)[-1] if full_name and full_name.startswith("refs/") else commit
     return ref, commit
 
 
 async def make(git: Git, branch: str, base_commit: str | None, *, is_base_given: bool) -> None:
     """Makes a branch. As in plain git, a name that only a remote has gives a branch that tracks it."""
-    if await git.ask("show-ref", "--verify", f"refs/remotes/{branch}"):
+    if await git.try_run("show-ref", "--verify", f"refs/remotes/{branch}"):
         own_name = branch.partition("/")[2]
         raise invalid("branch", f"names a remote's branch. To work on it, give {own_name!r}")
     if not is_base_given and (remote_branch := await _on_remote(git, branch)):
@@ -87,7 +89,9 @@ async def make(git: Git, branch: str, base_commit: str | None, *, is_base_given:
 
 async def remote_tips(git: Git, branch: str) -> list[str]:
     """The commits of a local branch's upstream, and of each remote's branch of the same name."""
-    upstream = await git.ask("rev-parse", "--symbolic-full-name", "--verify", f"{branch}@{{upstream}}") or ""
+    upstream = (
+        await git.try_run("rev-parse", "--symbolic-full-name", "--verify", f"{branch}@{{upstream}}") or ""
+    )
     refs = [f"refs/remotes/*/{branch}", *([upstream] if upstream.startswith("refs/remotes/") else [])]
     return (await git.run("for-each-ref", "--format=%(objectname)", *refs)).split()
 
@@ -110,11 +114,11 @@ async def _own_commits(git: Git, head: str, target: str) -> set[str]:
     own = set((await git.run("rev-list", head, f"^{target}", "--")).split())
     branch = await current(git)
     log = ("reflog", "show", "--no-show-signature", "--format=%H %gs", f"refs/heads/{branch}", "--")
-    for entry, previous in pairwise(((branch and await git.ask(*log)) or "").split("\n")):
+    for entry, previous in pairwise(((branch and await git.try_run(*log)) or "").split("\n")):
         if _REWRITE.match(entry) and entry.split()[0] in own:
             before = previous.split()[0]
             # What `rebase --onto` dropped of the target's own commits must not look like work to merge.
-            if await is_ancestor(git, await git.ask("merge-base", before, target) or before, head):
+            if await is_ancestor(git, await git.try_run("merge-base", before, target) or before, head):
                 own.update((await git.run("rev-list", before, f"^{target}", "--")).split())
     return own
 
@@ -135,15 +139,15 @@ async def _contains(git: Git, tip: str, commit: str) -> bool:
     """Whether `tip` has the commit, or a copy of it such as `git pull --rebase` makes."""
     if await is_ancestor(git, commit, tip):
         return True
-    return (await git.ask("cherry", tip, commit, f"{commit}^") or "").startswith("-")
+    return (await git.try_run("cherry", tip, commit, f"{commit}^") or "").startswith("-")
 
 
 async def _on_remote(git: Git, branch: str) -> str | None:
     remotes = (await git.run("remote")).splitlines() if branch != "HEAD" else []
     named = [f"{remote}/{branch}" for remote in remotes]
-    found = [name for name in named if await git.ask("show-ref", "--verify", f"refs/remotes/{name}")]
+    found = [name for name in named if await git.try_run("show-ref", "--verify", f"refs/remotes/{name}")]
     if len(found) < 2:
         return next(iter(found), None)
-    if (preferred := f"{await git.ask('config', 'checkout.defaultRemote')}/{branch}") in found:
+    if (preferred := f"{await git.try_run('config', 'checkout.defaultRemote')}/{branch}") in found:
         return preferred
     raise failure(f"Several remotes have {branch}: {', '.join(found)}. Give one of them as the base.")

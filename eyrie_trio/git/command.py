@@ -77,7 +77,7 @@ class Git(NamedTuple):
             raise errors[0]
         require_success(args, code, message)
 
-    async def ask(self, *args: str) -> str | None:
+    async def try_run(self, *args: str) -> str | None:
         """Returns git's output, or None if git fails, which is how many of its commands say "no"."""
         code, output, _message = await self.execute(args)
         return None if code else _as_text(output)
@@ -87,7 +87,7 @@ class Git(NamedTuple):
         return os.fsdecode(await self.read(*args)).split("\0")[:-1]
 
     async def is_enabled(self, setting: str) -> bool:
-        return await self.ask("config", "--type=bool", setting) == "true"
+        return await self.try_run("config", "--type=bool", setting) == "true"
 
     async def git_dir(self) -> str:
         return await self.run("rev-parse", "--absolute-git-dir")
@@ -127,7 +127,9 @@ class Git(NamedTuple):
         switches = [f"hook.{event}.enabled" for event in _HOOK_EVENTS]
         if version == CONFIGURED_HOOKS_SINCE:  # This one release can switch hooks off only by their names.
             listing = ("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$")
-            keys = await Git(self.folder, self.env, runs_hooks=True, inherited=self.inherited).ask(*listing)
+            keys = await Git(self.folder, self.env, runs_hooks=True, inherited=self.inherited).try_run(
+                *listing
+            )
             switches = [key.removesuffix("event") + "enabled" for key in (keys or "").split("\0")[:-1]]
             env["GIT_OPTIONAL_LOCKS"] = "0"  # A status in a submodule would run that one's own hooks.
         # Unlike `-c`, this option takes a name that has "=" in it.

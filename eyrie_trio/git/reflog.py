@@ -42,7 +42,7 @@ async def brought_since(top: str, heads: dict[str, Head], *, only_sure: bool = F
         git = _git(top, prefix)
         for old, new in await _moves_since(git, head, only_sure=only_sure):
             old = old or await git.run("hash-object", "-t", "tree", "--stdin")
-            listing = await git.ask("diff-tree", "-r", "-z", "--no-renames", old, new, "--")
+            listing = await git.try_run("diff-tree", "-r", "-z", "--no-renames", old, new, "--")
             for *ids, name in _DIFFERENCE.findall(listing or ""):  # Nothing, if a commit has been pruned.
                 before, after = (blob if blob.strip("0") else None for blob in ids)
                 brought[prefix + name] = brought.get(prefix + name, (before, None))[0], after
@@ -57,7 +57,7 @@ async def _head(git: Git, entries_max: int) -> Head:
     walk = ("log", "-g", "--no-show-signature", "--date=unix", "--format=%H%x09%P%x09%gd%x09%gs")
     answer, log = await both(
         lambda: git.execute(("cat-file", "--batch-check=%(objectname)"), b"HEAD\nMERGE_HEAD\nORIG_HEAD\n"),
-        lambda: git.ask(*walk, f"-{entries_max}", "HEAD", "--"),
+        lambda: git.try_run(*walk, f"-{entries_max}", "HEAD", "--"),
     )
     commits = [line if line.isalnum() else "" for line in answer[1].decode().splitlines()] or [""] * 3
     entries = log.encode(errors="replace").decode().split("\n") if log else []
@@ -87,7 +87,7 @@ async def _moves_since(git: Git, then: Head, *, only_sure: bool) -> list[tuple[s
     if not only_sure and now.commit not in ("", at) and not await _has_only_commits(git, at, then, now):
         moves.append((at, now.commit))
     is_merging = now.merging not in ("", then.merging)  # The merge has stopped short of its commit.
-    if is_merging and (base := await git.ask("merge-base", now.commit, now.merging)):
+    if is_merging and (base := await git.try_run("merge-base", now.commit, now.merging)):
         moves.append((base, now.merging))
     return [(old, new) for old, new in moves if old != new]
 
@@ -102,7 +102,7 @@ def _entries_since(then: Head, now: Head) -> list[str]:
 async def _has_only_commits(git: Git, start: str, then: Head, now: Head) -> bool:
     """For a reflog that is turned off or has expired: whether HEAD has only gained commits made since."""
     commits = f"{start}...{now.commit}" if start else now.commit
-    listing = await git.ask("rev-list", "--left-right", "--timestamp", commits, "--")
+    listing = await git.try_run("rev-list", "--left-right", "--timestamp", commits, "--")
     rows = [line.split() for line in (listing or "").splitlines()]
     are_new = all(int(made) >= then.time and commit.startswith(">") for made, commit in rows)
     return are_new and now.before_move == then.before_move

@@ -68,7 +68,7 @@ async def refuse_broken_index(git: Git) -> None:
     Git names the shared part of a split index by its hash. Under `index.skipHash`, which `feature.manyFiles`
     turns on, that name is all zeros, and git then reads the index as if it had no shared part.
     """
-    shared = await git.ask("rev-parse", "--shared-index-path") or ""
+    shared = await git.try_run("rev-parse", "--shared-index-path") or ""
     if _NAMELESS_SHARED_INDEX.search(shared) and os.path.exists(os.path.join(git.folder, shared)):
         raise failure(
             f"Git's index in {git.folder} is broken: core.splitIndex does not work with feature.manyFiles or "
@@ -124,7 +124,7 @@ async def unhide(git: Git) -> None:
 async def submodules_in(git: Git, commit: str | None = None) -> set[str]:
     """The folders that `.gitmodules` names, in a commit or on disk."""
     source = f"--blob={commit}:.gitmodules" if commit else "--file=.gitmodules"
-    found = await git.ask("config", source, "-z", "--get-regexp", r"^submodule\..*\.path$")
+    found = await git.try_run("config", source, "-z", "--get-regexp", r"^submodule\..*\.path$")
     return {entry.partition("\n")[2] for entry in (found or "").split("\0")[:-1]}
 
 
@@ -132,7 +132,7 @@ async def stage_submodules(git: Git, *pathspec: str) -> set[str]:
     """Stages and returns the submodules that are at a new commit. Settings can hide those from `git add`."""
     submodules = await submodules_in(git)
     if moved := submodules and submodules.intersection(await uncommitted(git, *pathspec)):
-        await git.with_settings(*SCRATCH_SETTINGS).ask("update-index", "--", *moved)
+        await git.with_settings(*SCRATCH_SETTINGS).try_run("update-index", "--", *moved)
     return moved
 
 
@@ -172,7 +172,7 @@ async def trees_to_compare(git: Git, base: str) -> tuple[str, str]:
         empty = await git.run("hash-object", "--stdin")
         for name in nested:
             inner = Git.only_in(os.path.join(git.folder, name))
-            if objects := await inner.ask("rev-parse", "--git-path", "objects"):
+            if objects := await inner.try_run("rev-parse", "--git-path", "objects"):
                 _borrow_objects(git, Path(inner.folder, objects))
             await _expand_nested(git, name)
             # Git looks inside a nested repository once the index has a file there. `add` drops this one.
@@ -197,7 +197,7 @@ async def _expand_nested(git: Git, name: str) -> None:
     for commit, nested in await nested_repositories(git):
         if nested == name:
             await git.run("update-index", "--force-remove", "--", name)
-            await git.ask("read-tree", f"--prefix={name}/", commit)
+            await git.try_run("read-tree", f"--prefix={name}/", commit)
 
 
 def _borrow_objects(git: Git, objects: Path) -> None:

@@ -38,7 +38,6 @@ from eyrie_trio.store.tables import purge, runs
 from eyrie_trio.undo.record_store import RecordStore
 from eyrie_trio.undo.recorder import CATCH_UP_SECONDS, Recorder
 from eyrie_trio.undo.rewind import Rewinder
-from eyrie_trio.worktrees.hooks import WorktreeHooks
 from eyrie_trio.worktrees.manager import Worktrees
 from eyrie_trio.worktrees.setup import Setups
 
@@ -93,7 +92,6 @@ class Daemon:
         self.rewinder = Rewinder(self._manager, self.records, self._recorder)
         self._setups = Setups(db, nursery)
         self._worktrees = Worktrees(self._manager, home / "worktrees", self._setups, self._wake_reaper)
-        self._worktree_hooks = WorktreeHooks(self._manager, self._worktrees, self._setups)
         self._continuer = Continuer(self._manager)
         self._compactor: Compactor = Compactor(self._manager, run_blocking, self._need_changed)
         self._reaper = Reaper(
@@ -113,10 +111,10 @@ class Daemon:
     def _hooks(self) -> Hooks:
         """Lists all that is awaited around a run. The worktrees' hooks are made later, hence the lambdas."""
         wait_for_setup = Hook(
-            "wait for the worktree", math.inf, lambda *ids: self._worktree_hooks.wait_for_setup(*ids)
+            "wait for the worktree", math.inf, lambda *ids: self._worktrees.wait_for_setup(*ids)
         )
         announce_branch = Hook(
-            "read the worktree's branch", math.inf, lambda *ids: self._worktree_hooks.announce_branch(*ids)
+            "read the worktree's branch", math.inf, lambda *ids: self._worktrees.announce_branch(*ids)
         )
         take_snapshot = Hook("take a snapshot", _SNAPSHOT_HOOK_SECONDS, self._recorder.before_prompt)
         find_changes = Hook("find what changed", _SNAPSHOT_HOOK_SECONDS, self._recorder.before_ending)

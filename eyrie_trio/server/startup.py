@@ -12,7 +12,7 @@ import trio
 
 from eyrie_trio import host, installation
 from eyrie_trio.maintenance.compactor import RunBlocking
-from eyrie_trio.processes.commands import jobs_ended
+from eyrie_trio.processes.jobs import jobs_ended
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.providers.common.process import TERMINATE_SECONDS

@@ -188,7 +188,7 @@ class IndexCopy:
         paths = [word for name in ("index", "objects", "info") for word in ("--git-path", name)]
         places, config = await both(
             lambda: theirs.run("rev-parse", "--show-object-format", *paths, "--revs-only", "HEAD"),
-            lambda: theirs.ask("config", "-z", "--get-regexp", _TAKEN_OVER),
+            lambda: theirs.try_run("config", "-z", "--get-regexp", _TAKEN_OVER),
         )
         object_format, index, objects, info, *head = places.split("\n")
         git_dir = Path(tempfile.mkdtemp(dir=scratch))
@@ -220,7 +220,7 @@ class IndexCopy:
     async def follow(self) -> None:
         """Prepares for a later status, since the first one's commit, or the whole folder, may have gone."""
         if os.path.isdir(self.top) and not os.path.islink(self.top):
-            self._set_head(await Git.only_in(self.top).ask("rev-parse", "--verify", "HEAD"))
+            self._set_head(await Git.only_in(self.top).try_run("rev-parse", "--verify", "HEAD"))
         else:
             self._set_head(None)
             empty = str(self._git_dir / "refs")

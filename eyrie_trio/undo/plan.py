@@ -140,7 +140,7 @@ async def _merge(current: Version | None, old: Version | None, new: Version | No
             (folder / name).write_bytes(lease.blobs.read(version.blob))
 
     await trio.to_thread.run_sync(unpack)
-    if await own_git(folder, str(folder)).ask("merge-file", *files) is None:
+    if await own_git(folder, str(folder)).try_run("merge-file", *files) is None:
         raise ConflictError
     return Version(mode, await trio.to_thread.run_sync(lambda: lease.put((folder / "current").read_bytes())))
 

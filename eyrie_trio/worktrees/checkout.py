@@ -35,8 +35,8 @@ async def register(row: WorktreeRow) -> None:
 async def checkout_on(git: Git, branch: str) -> str | None:
     """The checkout that is on this branch."""
     ref = f"refs/heads/{branch}"
-    if await git.ask("symbolic-ref", "HEAD") == ref and (
-        top := await git.ask("rev-parse", "--show-toplevel")
+    if await git.try_run("symbolic-ref", "HEAD") == ref and (
+        top := await git.try_run("rev-parse", "--show-toplevel")
     ):
         return os.path.normpath(top)  # Git's list misplaces a checkout whose `.git` is elsewhere.
     for entry in (await git.run("worktree", "list", "--porcelain")).split("\n\n"):
@@ -100,7 +100,7 @@ async def _fill_submodules(top: str, source_top: str) -> list[str]:
             os.makedirs(folder, exist_ok=True)
             empty.append(folder)
         else:
-            await Git(top).ask("--literal-pathspecs", "submodule", "absorbgitdirs", "--", name)
+            await Git(top).try_run("--literal-pathspecs", "submodule", "absorbgitdirs", "--", name)
             empty += await _fill_submodules(folder, source)
     return empty
 
@@ -111,7 +111,7 @@ async def _clone(source: str, folder: str, commit: str) -> None:
     await Git(os.sep).run("clone", "--quiet", "--no-checkout", "--origin=checkout", "--", source, folder)
     await git.run("update-ref", "refs/remotes/checkout/pinned", commit)  # Marks the commit as fetched.
     await git.run("checkout", "--quiet", "--force", "--detach", commit)
-    if url := await source_git.ask("config", "remote.origin.url"):
+    if url := await source_git.try_run("config", "remote.origin.url"):
         await git.run("remote", "add", "--", "origin", url)
 
 
@@ -166,7 +166,7 @@ async def delete_files(row: WorktreeRow) -> Git:
 
 async def unregister(git: Git, row: WorktreeRow) -> None:
     # Not `prune`, which would forget the user's worktrees on an unplugged disk too. The repo may be gone.
-    await git.ask("worktree", "remove", "--force", "--force", "--", row.path)
+    await git.try_run("worktree", "remove", "--force", "--force", "--", row.path)
 
 
 async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
@@ -179,7 +179,7 @@ async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
     if included := next(filter(os.path.isfile, lists), None):
         rules.append(f"--exclude-from={included}")
     git = Git(row.repo_path)
-    if not rules or await git.ask("rev-parse", "--is-inside-work-tree") != "true":
+    if not rules or await git.try_run("rev-parse", "--is-inside-work-tree") != "true":
         return []
     wanted = await git.names("ls-files", "-z", "--others", "--ignored", *rules)
     not_ignored = set(await status.untracked(git)).intersection(wanted)

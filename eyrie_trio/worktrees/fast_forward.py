@@ -132,7 +132,9 @@ async def _fast_forward_checkout(git: Git, move: Move, journal: Path, ledger: Le
 async def _run_merge(git: Git, move: Move, journal: Path) -> str:
     """Returns git's error, if any. It overrides the settings that could do more than fast-forward."""
     own_options = f"branch.{move.branch}.mergeOptions"
-    kept = [it for it in (await git.ask("config", own_options) or "").split() if "verify-signatures" in it]
+    kept = [
+        it for it in (await git.try_run("config", own_options) or "").split() if "verify-signatures" in it
+    ]
     settings = [f"{own_options}={' '.join(kept)}", "pull.twohead=ort", "submodule.recurse=false"]
     settings += ["maintenance.auto=false", f"core.hooksPath={journal}", _MERGE_ALIAS]
     git = _guarded(git, move).with_env(EYRIE_JOURNAL=str(journal), EYRIE_CHECKOUT="1", LANGUAGE="en")
@@ -273,7 +275,7 @@ async def _written_by_git(git: Git, changes: _Changes, journal: Path) -> list[st
     entries = {name: it for name, it in changes.items() if it.mode.startswith(("10", "12"))}
     listing = _joined(f"{entry.mode} {entry.id}\t{name}" for name, entry in entries.items())
     await apart.read("update-index", "-z", "--index-info", stdin=listing)
-    await apart.ask("update-index", "-q", "--refresh")
+    await apart.try_run("update-index", "-q", "--refresh")
     differing = set(await apart.names("diff-files", "--name-only", "-z"))
     written = []
     for name, entry in entries.items():

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,19 +18,21 @@ from eyrie_trio.git.command import Git, failure
 from eyrie_trio.git.diffs import some_of
 from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, conflict, not_found
+from eyrie_trio.protocol.errors import EyrieError, RefusalError, conflict, not_found
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
 from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, storage_error
-from eyrie_trio.store.tables import projects, tasks, worktrees
+from eyrie_trio.store.tables import projects, sessions, tasks, worktrees
 from eyrie_trio.store.tables.agents import WorktreeLedger
 from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
 from eyrie_trio.worktrees import checkout, repair, saved_work
 from eyrie_trio.worktrees.setup import Setups
 
 _SLUG_CHARS: Final = 40
+_NOTICE_OUTPUT_CHARS: Final = 1000
 
 _logger = logging.getLogger(__name__)
 
@@ -60,11 +63,6 @@ class Worktrees:
         await repair.require_own(worktrees.require(self._db, worktree_id))
         return await self._current(worktree_id)
 
-    async def wait_until_made(self, row: WorktreeRow) -> None:
-        if row.id in self._being_made:
-            async with self._folder_locks[row.path]:
-                pass
-
     async def set_up(self, worktree_id: str, environment: Environment) -> shapes.Worktree:
         async with self._folder_locks[(await self.own(worktree_id)).path]:
             row = worktrees.require(self._db, worktree_id)
@@ -78,14 +76,6 @@ class Worktrees:
                 self._setups.start(row, environment)
         return worktrees.get(self._db, row.id)
 
-    async def repeat_cut_off_setup(self, row: WorktreeRow, environment: Environment) -> None:
-        """Starts the set-up again if a restart, or a removal that was then refused, stopped it half way."""
-        if self._setups.was_cut_off(row.id):
-            async with self._folder_locks[row.path]:
-                if self._setups.was_cut_off(row.id):  # Whoever held the lock may have started it.
-                    with self._db.transaction():
-                        self._setups.start(row, environment)
-
     async def _current(self, worktree_id: str) -> WorktreeRow:
         """Returns a worktree's row with the branch that it is on now, and stores that branch."""
         branch = await checkout.branch_of(worktrees.require(self._db, worktree_id))
@@ -94,6 +84,51 @@ class Worktrees:
             with self._db.transaction():
                 rows.change(self._db, "worktree", row.id, branch=branch)
         return row._replace(branch=branch or row.branch)
+
+    # Hooks around a run
+
+    async def wait_for_setup(self, session_id: str, _run_id: str) -> list[Body]:
+        """Holds a run back until its worktree is made and set up, and warns if the set-up has failed."""
+        try:
+            if (row := self._worktree_of(session_id)) is None:
+                if session := sessions.find(self._db, session_id):
+                    _require_not_removed(self._db, session.cwd)
+                return []
+            await repair.require_own(row)
+        except RefusalError as error:
+            return [RunCompleted("failed", error=error.to_wire())]
+        if row.id in self._being_made:
+            async with self._folder_locks[row.path]:  # Its maker holds the lock until it is done.
+                pass
+        live = self._manager.find(session_id)
+        await self._repeat_cut_off_setup(row, live.memory.environment if live else None)
+        await self._setups.wait(row.id)
+        setup = worktrees.setup_of(self._db, row.id)
+        if setup is None or setup["status"] != "failed":
+            return []
+        code = f" with exit code {setup['exitCode']}" if "exitCode" in setup else ""
+        text = f"The worktree's set-up failed{code}. To run it again: `eyrie worktree setup {row.id[:8]}`."
+        output = setup.get("output", "")[-_NOTICE_OUTPUT_CHARS:]
+        return [Notice("warning", "worktree.setupFailed", f"{text}\n{output}".strip())]
+
+    async def announce_branch(self, session_id: str, _run_id: str) -> list[Body]:
+        if row := self._worktree_of(session_id):
+            with suppress(RefusalError):  # It is being deleted.
+                await self.get(row.id)
+        return []
+
+    def _worktree_of(self, session_id: str) -> WorktreeRow | None:
+        session = sessions.find(self._db, session_id)
+        is_inside = session and session.cwd.startswith(self.root)
+        return worktrees.holding(self._db, session.cwd) if session and is_inside else None
+
+    async def _repeat_cut_off_setup(self, row: WorktreeRow, environment: Environment) -> None:
+        """Starts the set-up again if a restart, or a removal that was then refused, stopped it half way."""
+        if self._setups.was_cut_off(row.id):
+            async with self._folder_locks[row.path]:
+                if self._setups.was_cut_off(row.id):  # Whoever held the lock may have started it.
+                    with self._db.transaction():
+                        self._setups.start(row, environment)
 
     # Making
 
@@ -125,7 +160,9 @@ class Worktrees:
                     await self._discard(row)
                     for each in made_branches:
                         with suppress(EyrieError):
-                            await Git(each.repo_path).ask("branch", "--delete", "--force", "--", each.branch)
+                            await Git(each.repo_path).try_run(
+                                "branch", "--delete", "--force", "--", each.branch
+                            )
                     raise (storage_error(error) if isinstance(error, OSError) else error) from None
         finally:
             del self._being_made[row.id]
@@ -347,3 +384,12 @@ def _branch_was_gone(row: WorktreeRow, before: Predecessor | None) -> list[str]:
     if before is None or before.branch != row.branch:
         return []
     return [f"{row.branch} was gone, so it was made anew. If it was renamed, its commits are not here."]
+
+
+def _require_not_removed(db: Database, cwd: str) -> None:
+    if not os.path.exists(cwd) and (removed := worktrees.removed_at(db, cwd)):
+        task_id, repo_path = removed
+        command = shlex.join(["eyrie", "worktree", "create", task_id[:8], "--repo", repo_path, "--restore"])
+        raise EyrieError(
+            "workingDir.missing", f"The session's worktree was removed. Make it again: `{command}`."
+        )

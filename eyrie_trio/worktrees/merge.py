@@ -74,8 +74,8 @@ async def _fork_point(git: Git, base: _Base) -> str:
     """The commit or tree that has all of the worktree's history but the work that is not yet merged."""
     merged = await branches.hidden_merges(git, "HEAD", base.squashed)
     head = await _with_merged_parents(git, "HEAD", merged)
-    points = (await git.ask("merge-base", "--all", head, *base.others, *merged) or "").split()
-    if len(points) > 1 and (both := await git.ask("merge-tree", "--write-tree", *points[:2])):
+    points = (await git.try_run("merge-base", "--all", head, *base.others, *merged) or "").split()
+    if len(points) > 1 and (both := await git.try_run("merge-tree", "--write-tree", *points[:2])):
         return both
     return points[0] if points else await git.run("mktree")
 
@@ -104,7 +104,7 @@ async def commit(
         raise refusal(row.path, names, "The worktree has conflicts", advice, "conflicts")
     await _refuse_nested_work(git, ["."] if paths is None else chosen)
     await git_status.unhide(git)
-    is_merging = await git.ask("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
+    is_merging = await git.try_run("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
     problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
     nothing_to_commit = refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
     if paths == [] or not (is_merging or await git_status.uncommitted(git, *pathspec)):
@@ -203,14 +203,14 @@ async def merge(
         await fast_forward(git, row, Move(into, old, new), ledger)
     except EyrieError:
         if squash:
-            await git.ask("update-ref", "-d", branches.squash_ref(head, new))
+            await git.try_run("update-ref", "-d", branches.squash_ref(head, new))
         raise
     return {"commit": new}
 
 
 async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, str]:
     names = [into] if into else [(await _base(git, row)).name]
-    if not into and await git.ask("show-ref", "--verify", f"refs/remotes/{names[0]}"):
+    if not into and await git.try_run("show-ref", "--verify", f"refs/remotes/{names[0]}"):
         names.append(names[0].partition("/")[2])
     for name in names:
         if name == await branches.current(git):
@@ -222,7 +222,7 @@ async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, st
 
 async def _merged(git: Git, into: str, old: str, head: str, message: str | None) -> str:
     """Returns the commit that merges `head` into the target, which is at `old`."""
-    fork_point, squashed = await git.ask("merge-base", old, head), await branches.squashes(git, head, old)
+    fork_point, squashed = await git.try_run("merge-base", old, head), await branches.squashes(git, head, old)
     if fork_point == head or head in squashed:
         return old
     if fork_point == old and message is None:
@@ -235,8 +235,8 @@ async def _merged(git: Git, into: str, old: str, head: str, message: str | None)
 async def _squashed(git: Git, into: str, old: str, head: str, message: str | None) -> str:
     """Returns the commit that squashes `head` onto `old`. Commits from the target's remote stay whole."""
     remote_tips = await branches.remote_tips(git, into)
-    if remote_tips and (theirs := await git.ask("merge-base", head, *remote_tips)):
-        has_both = await git.ask("merge-base", old, theirs) in (old, theirs)
+    if remote_tips and (theirs := await git.try_run("merge-base", head, *remote_tips)):
+        has_both = await git.try_run("merge-base", old, theirs) in (old, theirs)
         old = await _merged(git, into, old, theirs, None if has_both else f"Merge the remote's {into}")
     squashed = await branches.squashes(git, head, old)
     tree = await _merged_tree(git, into, old, head, squashed)
@@ -252,7 +252,7 @@ async def _squashed(git: Git, into: str, old: str, head: str, message: str | Non
 async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[str, str]) -> str:
     merged = await branches.hidden_merges(git, head, squashed)
     old, head = await _with_merged_parents(git, old, merged), await _with_merged_parents(git, head, merged)
-    fork_points = (await git.ask("merge-base", "--all", head, old) or "").split()
+    fork_points = (await git.try_run("merge-base", "--all", head, old) or "").split()
     trees = await git.run("rev-parse", *(f"{commit}^{{tree}}" for commit in (old, head, *fork_points)))
     ours, theirs, *bases = trees.split()
     if bases in ([ours], [theirs]):  # Only one side has changed, so even git 2.34 can do it.
@@ -289,7 +289,7 @@ async def _refuse_unreachable_submodules(git: Git, old: str, new: str) -> None:
         inner = Git.only_in(os.path.join(git.folder, entry.name))
         if entry.name not in submodules:
             raise _nested_repository(git, [entry.name])
-        if await inner.ask("rev-list", "-1", entry.id, "--not", "--remotes", "--"):
+        if await inner.try_run("rev-list", "-1", entry.id, "--not", "--remotes", "--"):
             unpushed.append(entry.name)
     if unpushed:
         problem = "A submodule is at a commit that only this worktree has"

@@ -39,7 +39,7 @@ async def git_dir_left_behind(row: WorktreeRow) -> str | None:
 
 
 async def git_dir_in_repo(row: WorktreeRow, name: str) -> str | None:
-    common_dir = await Git(row.repo_path).ask("rev-parse", "--git-common-dir")
+    common_dir = await Git(row.repo_path).try_run("rev-parse", "--git-common-dir")
     return common_dir and host.real_path(os.path.join(row.repo_path, common_dir, "worktrees", name))
 
 
@@ -93,7 +93,7 @@ async def relink(row: WorktreeRow) -> None:
 async def _relink_submodule(module: str, name: str, folder: str) -> None:
     """Mends a submodule's two links, which are relative and lead through the worktree's `name`."""
     git, setting = Git(folder), ("config", "--file", os.path.join(module, "config"), "core.worktree")
-    _before, found, inside = (await git.ask(*setting) or "").partition(f"/{name}/")
+    _before, found, inside = (await git.try_run(*setting) or "").partition(f"/{name}/")
     if found and layout.git_dir_of(files := os.path.join(folder, inside)):
         layout.point_at(files, module)
         await git.run(*setting, files)

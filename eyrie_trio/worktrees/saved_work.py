@@ -48,14 +48,14 @@ async def save(row: WorktreeRow, environment: Environment) -> Saved | None:
     git_dir = git.env["GIT_DIR"]
     for module in await trio.to_thread.run_sync(repair.submodule_git_dirs, git_dir):
         await _refuse_own_commits(Git.only_in(module, git_dir=module))
-    head = await git.ask("rev-parse", "--verify", "HEAD")
+    head = await git.try_run("rev-parse", "--verify", "HEAD")
     committed = head and await git.run("rev-parse", f"{head}^{{tree}}")
     staged = on_disk = await _staged_tree(git)
     if git.folder == row.path:
         await _refuse_nested_work(git)
         on_disk = await _tree_on_disk(git, staged)
-    earlier = await git.ask("rev-parse", "--verify", SAVED_REFS + row.id)  # From before a teardown.
-    if earlier and head and await git.ask("rev-parse", "--verify", f"{earlier}^") == head:
+    earlier = await git.try_run("rev-parse", "--verify", SAVED_REFS + row.id)  # From before a teardown.
+    if earlier and head and await git.try_run("rev-parse", "--verify", f"{earlier}^") == head:
         on_disk = await _with_lost_work(git, head, earlier, on_disk)
     strays = await _on_no_branch(git, [head, *await _commits_set_aside(git, git_dir), earlier])
     parents = [head] if head else []
@@ -98,13 +98,13 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
     Returns a warning for each nested repository in the work, since only its commit's id is saved.
     """
     git = Git.only_in(row.path).with_env(**_IDENTITY)._replace(inherited=environment)
-    if await git.ask("rev-parse", "--verify", saved_ref) is None:
+    if await git.try_run("rev-parse", "--verify", saved_ref) is None:
         raise failure(f"{saved_ref} has been deleted, so there is nothing to restore.")
     head = await git.run("rev-parse", "HEAD")
     parents = (await git.run("rev-parse", f"{saved_ref}^@")).split()
     base = parents[0] if parents else head
     if await _on_no_branch(git, [base]):  # Commits on a detached HEAD are part of the work.
-        base = await git.ask("merge-base", head, base) or base
+        base = await git.try_run("merge-base", head, base) or base
     work = await commit_tree(git, f"{saved_ref}^{{tree}}", [base], "Restored")
     try:
         await git.run(*_EVERY_FILE, "-c", "rerere.enabled=false", "cherry-pick", "--no-commit", work)
@@ -147,7 +147,7 @@ async def _git_for_saving(row: WorktreeRow, environment: Environment) -> Git | N
     if await trio.to_thread.run_sync(status.copy_index, index, copy):
         await status.refuse_broken_index(git)
     else:
-        await git.ask("read-tree", "HEAD")
+        await git.try_run("read-tree", "HEAD")
     return git
 
 
@@ -186,10 +186,10 @@ async def _with_lost_work(git: Git, head: str, earlier: str, on_disk: str) -> st
 async def _commits_set_aside(git: Git, git_dir: str) -> list[str | None]:
     """Returns the commits that only this worktree may know: autostashes, past detached heads, its refs."""
     stashes = [Path(git_dir, name) for name in _REBASE_AUTOSTASHES]
-    history = await git.ask("reflog", "show", "--format=%gs", "HEAD", "--")
+    history = await git.try_run("reflog", "show", "--format=%gs", "HEAD", "--")
     return [
         *(stash.read_text().strip() for stash in stashes if stash.exists()),
-        await git.ask("rev-parse", "--verify", "MERGE_AUTOSTASH"),
+        await git.try_run("rev-parse", "--verify", "MERGE_AUTOSTASH"),
         *_LEFT_DETACHED_HEAD.findall(history or ""),
         *(await git.run("for-each-ref", "--format=%(objectname)", "refs/worktree")).split(),
     ]
@@ -203,7 +203,7 @@ async def _on_no_branch(git: Git, commits: Iterable[str | None]) -> list[str]:
 
 
 async def _message_of(git: Git, commit: str) -> str:
-    return (await git.ask("cat-file", "commit", commit) or "").partition("\n\n")[2]
+    return (await git.try_run("cat-file", "commit", commit) or "").partition("\n\n")[2]
 
 
 async def commit_tree(git: Git, tree: str, parents: list[str], message: str) -> str:
@@ -235,7 +235,7 @@ async def _refuse_nested_work(git: Git) -> None:
         await _refuse_files_in_empty_submodules(nested)
     for folder in bare:  # One that is not ignored is saved as files, and one with a remote is a tool's cache.
         nested = Git.only_in(folder, git_dir=folder)
-        if await git.ask("check-ignore", folder) and await nested.ask("remote") == "":
+        if await git.try_run("check-ignore", folder) and await nested.try_run("remote") == "":
             await _refuse_own_commits(nested)
 
 
@@ -253,7 +253,7 @@ def _repositories_in(top: str) -> tuple[list[str], list[str]]:
 
 
 async def _common_dir_of(folder: str) -> str | None:
-    return await Git.only_in(folder).ask("rev-parse", "--path-format=absolute", "--git-common-dir")
+    return await Git.only_in(folder).try_run("rev-parse", "--path-format=absolute", "--git-common-dir")
 
 
 async def _refuse_files_in_empty_submodules(git: Git) -> None:

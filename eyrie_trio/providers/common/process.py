@@ -13,7 +13,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import LastRead, open_plain_nursery
 from eyrie_trio.processes import environment, run
-from eyrie_trio.processes.commands import CommandWatch, jobs_ended
+from eyrie_trio.processes.jobs import CommandWatch, jobs_ended
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX, KIB
