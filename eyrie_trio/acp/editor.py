@@ -5,15 +5,15 @@ import json
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Any, Final
+from typing import Final
 
 import trio
 
 from eyrie_trio.concurrency import Outbox, Reply
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.limits import EDITOR_LINE_BYTES_MAX, KIB, REQUESTS_IN_FLIGHT_MAX
+from eyrie_trio.protocol.scalars import Fields as Fields
 
-Fields = dict[str, Any]
 Handler = Callable[[str, Fields], Awaitable[Fields]]
 
 FAREWELL_SECONDS: Final = 2.0

@@ -31,10 +31,10 @@ from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX, 
 from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.providers.common.history import (
     COMPRESSED_SUFFIX,
-    Asked,
     Entry,
     Extent,
     HistoryFiles,
+    ImportedPrompt,
     Picture,
     Reader,
     open_uncompressed,
@@ -121,7 +121,7 @@ class NativeLog:
             for body in events or ():
                 if isinstance(body, ToolCompleted):
                     self._skipped += len(keep_pictures(self._uploads, self._draft_id, body))
-                bodies.append((body, self._prompt(body) if isinstance(body, Asked) else None))
+                bodies.append((body, self._prompt(body) if isinstance(body, ImportedPrompt) else None))
         with copy.writing_draft(self._db, self._draft_id) as log:
             for body, prompt in bodies:
                 self._write(log, body, prompt)
@@ -135,7 +135,7 @@ class NativeLog:
             self._end_turn(log)
 
     def _write(self, log: Log, body: Body, prompt: UserPrompt | None) -> None:
-        steers = isinstance(body, Asked) and body.steers and log.run
+        steers = isinstance(body, ImportedPrompt) and body.steers and log.run
         if prompt and not steers:
             self._end_turn(log)
         if body.occurred_at and 0 < body.occurred_at <= TIME_MS_MAX:
@@ -157,7 +157,7 @@ class NativeLog:
             ending.run_id = log.run.id
             log.append([ending])
 
-    def _prompt(self, asked: Asked) -> UserPrompt:
+    def _prompt(self, asked: ImportedPrompt) -> UserPrompt:
         if all(isinstance(part, str) for part in asked.parts):
             return UserPrompt(asked.text)
         return UserPrompt(asked.text, [self._part(part) for part in asked.parts])

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 from eyrie_trio.protocol import limits
 from eyrie_trio.protocol.validation import Between
 
+Fields = dict[str, Any]
+"""A JSON object whose shape has not been checked."""
+
 Id = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
 Name = Annotated[str, Between(1, limits.NAME_CHARS_MAX)]
 LongText = Annotated[str, Between(0, limits.SETUP_CHARS_MAX)]

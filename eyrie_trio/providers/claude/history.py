@@ -25,7 +25,7 @@ from eyrie_trio.providers.claude.content import Content
 from eyrie_trio.providers.claude.requests import questions_in
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.common import history
-from eyrie_trio.providers.common.history import Asked, Entry, Picture
+from eyrie_trio.providers.common.history import Entry, ImportedPrompt, Picture
 from eyrie_trio.providers.common.jsonrpc import Fields
 
 Blocks = str | list[Fields]
@@ -60,14 +60,14 @@ _REJECTION: Final = re.compile(  # Older versions mark a refused call only by th
 )
 
 
-def prompt_in(entry: Entry) -> Asked | None:
+def prompt_in(entry: Entry) -> ImportedPrompt | None:
     """Returns the entry's prompt. Most `user` entries are tool results or Claude Code's own notes instead."""
     if entry["type"] != "user" or entry.get("isMeta") or entry.get("isCompactSummary"):
         return None
     return None if _blocks_of(entry, "tool_result") else _as_typed(entry["message"]["content"])
 
 
-def _as_typed(content: Blocks, *, steers: bool = False) -> Asked | None:
+def _as_typed(content: Blocks, *, steers: bool = False) -> ImportedPrompt | None:
     """Returns what the user typed, without the tags and notes that Claude Code has added."""
     parts = list(filter(None, map(_part, _as_list(content))))
     text = next((part for part in parts if isinstance(part, str)), "")
@@ -77,7 +77,7 @@ def _as_typed(content: Blocks, *, steers: bool = False) -> Asked | None:
         parts = [" ".join(words).strip()]
     elif found := _PREFIXED.fullmatch(text):
         parts = [_PREFIXES[found[1]] + found[2]]
-    return Asked(parts, steers)
+    return ImportedPrompt(parts, steers)
 
 
 def _blocks_of(entry: Entry, block_type: str) -> list[Fields]:
@@ -131,10 +131,10 @@ class _Reader:
         self._latest_entry: str | None = None
         self._opening = ""  # What the model was last given, while there is no title.
         self._attached: set[str] = set()  # Messages typed during a turn that have an entry of their own.
-        self._queue: list[Asked | None] = []
+        self._queue: list[ImportedPrompt | None] = []
         self._questions: dict[str, list[shapes.Question]] = {}
         self._is_kept = True
-        self._prompt: Asked | None = None
+        self._prompt: ImportedPrompt | None = None
 
     def survey(self, entry: Entry) -> None:
         if "uuid" not in entry or entry.get("isSidechain"):
@@ -260,7 +260,7 @@ def _is_synthetic(entry: Entry) -> bool:
     return bool(entry["message"].get("model") == "<synthetic>")
 
 
-def _attached_message(entry: Entry) -> Asked | None:
+def _attached_message(entry: Entry) -> ImportedPrompt | None:
     """Returns what the user typed during a turn. Hooks, other sessions and jobs use the same queue."""
     queued = entry.get("attachment") or {}
     if queued.get("type") != "queued_command" or queued.get("commandMode", "prompt") != "prompt":

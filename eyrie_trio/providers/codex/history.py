@@ -33,10 +33,10 @@ from eyrie_trio.providers.codex import items
 from eyrie_trio.providers.codex.lifecycle import LATEST_TURN
 from eyrie_trio.providers.common.history import (
     COMPRESSED_SUFFIX,
-    Asked,
     Entry,
     Extent,
     HistoryFiles,
+    ImportedPrompt,
     Picture,
     entries_with,
     open_uncompressed,
@@ -117,7 +117,7 @@ class _Turns:
         self.has_markers = False
         self.has_prompt = False  # A compaction is a turn that has no prompt.
 
-    def follow(self, event: Entry) -> Asked | None:
+    def follow(self, event: Entry) -> ImportedPrompt | None:
         if asked := _prompt(event):
             asked.steers, self.has_prompt = self.has_prompt and self.has_markers, True
         elif event["type"] in ("task_started", "task_complete", "turn_aborted", "thread_rolled_back"):
@@ -232,14 +232,14 @@ def _ending(event: Entry) -> RunCompleted:
     return RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
 
 
-def _prompt(event: Entry) -> Asked | None:
+def _prompt(event: Entry) -> ImportedPrompt | None:
     match event:
         case {"type": "item_completed", "item": {"type": "UserMessage", "content": content}}:
-            return Asked([_part(block) for block in content])
+            return ImportedPrompt([_part(block) for block in content])
         case {"type": "user_message", "message": str(text)}:
             images = [{"image_url": url} for url in event.get("images") or ()]
             images += [{"type": "local_image", "path": path} for path in event.get("local_images") or ()]
-            return Asked([*map(_part, images), _part({"text": text})])
+            return ImportedPrompt([*map(_part, images), _part({"text": text})])
     return None
 
 

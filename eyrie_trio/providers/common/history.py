@@ -41,7 +41,7 @@ class Picture(NamedTuple):
 
 
 @attrs.define
-class Asked(Body):
+class ImportedPrompt(Body):
     """A message of the user's, which begins a turn unless it steers the open one."""
 
     parts: Sequence[str | Picture]

@@ -8,13 +8,13 @@ from typing import Any, Final, Protocol
 from eyrie_trio.concurrency import Reply
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.protocol.scalars import Fields as Fields
 from eyrie_trio.providers.common.lines import check_repeatable
 
 METHOD_NOT_FOUND: Final = -32601
 INVALID_PARAMS: Final = -32602
 
 RequestId = int | str
-Fields = dict[str, Any]
 Send = Callable[[Mapping[str, Any]], None]
 """Queues one JSON message for the agent, without waiting."""
 

@@ -6,6 +6,7 @@ from typing import Final, TypeVar
 import attrs
 import trio
 
+from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
@@ -14,7 +15,6 @@ from eyrie_trio.providers.contract import Agent, Launch, refuse_if_terminal_only
 from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import Output
-from eyrie_trio.sessions.live.services import Environment
 from eyrie_trio.sessions.live.state import Configure, Interrupt, Life, Process, Steer
 from eyrie_trio.sessions.prompts import rewound_files_for, transcript_for
 from eyrie_trio.store.log.append import Claim, Outcome

@@ -1,13 +1,14 @@
 """What a live session is given: what all sessions share, and what outlasts its nursery."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 import attrs
 import trio
 
 from eyrie_trio.concurrency import Pulse
+from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.providers.common.pacing import Pacer
@@ -17,9 +18,6 @@ from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
 
 _logger = logging.getLogger(__name__)
-
-Environment = Mapping[str, str] | None
-"""A client's environment variables. None means the daemon's own."""
 
 
 class Hook(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 
 import trio
 
+from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.protocol.events import ControlRequested, RunCompleted
 from eyrie_trio.protocol.requests import Answer
@@ -17,7 +18,7 @@ from eyrie_trio.sessions.live.agent import Calls
 from eyrie_trio.sessions.live.coalescer import Batch, coalesce
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.provider_task import ProviderTask
-from eyrie_trio.sessions.live.services import Environment, Memory, Services
+from eyrie_trio.sessions.live.services import Memory, Services
 from eyrie_trio.sessions.live.state import Configure, Input, Job, Life, Order, Process
 from eyrie_trio.sessions.live.writer import Writer
 from eyrie_trio.store.log import auto_continue
