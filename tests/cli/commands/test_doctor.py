@@ -9,7 +9,7 @@ from eyrie_trio.cli.commands import doctor
 
 def test_the_report_has_the_account_its_quotas_and_the_way_to_log_in(capsys):
     eyrie = SimpleNamespace(info={"version": "1", "pid": 1, "home": "/home"})
-    storage = dict.fromkeys(["events", "dbBytes", "walBytes", "rawBytes"], 0)
+    storage = dict.fromkeys(["events", "dbBytes", "walBytes", "rawBytes", "snapshotBytes"], 0)
     logged_in = {
         "auth": {"status": "ok"},
         "account": {"label": "me@example.org", "plan": "max"},
