@@ -78,7 +78,7 @@ def test_a_worktree_is_traced_to_its_repository_through_gits_forward_slashes(top
 
 async def test_the_checkout_that_holds_a_branch_is_named_as_windows_would():
     class Git:
-        async def ask(self, *args):
+        async def try_run(self, *args):
             return None
 
         async def run(self, *args):
