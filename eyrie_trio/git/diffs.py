@@ -59,7 +59,8 @@ async def diffs_between(git: Git, top: str, old: str, new: str, path: str | None
     """Returns git's own diff for each file that differs, or for those at or under `path`."""
     pathspec = _pathspec(top, path)
     listing = await git.read(*_diff_tree(old, new, "--raw", "-z"), *pathspec)
-    entries = list(islice(_RAW_ENTRY.finditer(listing), CHANGED_FILES_MAX))
+    found = _RAW_ENTRY.finditer(listing)
+    entries = list(islice(found, CHANGED_FILES_MAX))
     large = await _too_large(git, entries)
     skipped = [f":(top,exclude,glob){_as_glob(name)}" for name in large]
     output = await git.read(*_diff_tree(old, new, "--patch"), *pathspec, *skipped, bytes_max=DIFF_BYTES_MAX)
@@ -67,9 +68,12 @@ async def diffs_between(git: Git, top: str, old: str, new: str, path: str | None
     by_file = groupby(_PATCH_START.split(output)[1:], key=lambda patch: patch.partition(b"\n")[0])
     patches = [b"".join(group) for _first_line, group in by_file]
     whole = iter(patches[:-1] if len(output) == DIFF_BYTES_MAX else patches)
-    return [
+    diffs = [
         _diff(_change(top, each), None if each["name"] in large else next(whole, None)) for each in entries
     ]
+    if next(found, None):
+        diffs[-1]["hasMore"] = True
+    return diffs
 
 
 def _diff_tree(old: str, new: str, *options: str) -> tuple[str, ...]:

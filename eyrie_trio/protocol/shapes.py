@@ -121,7 +121,8 @@ class Diff(TypedDict):
     """The change to one file. `truncated` says that it is too large to show.
 
     From `run.diff` and `worktree.diff`, `unified` is a patch with git's own headers. `lossy` says that it
-    cannot be applied, because the file is binary or its text is not UTF-8.
+    cannot be applied, because the file is binary or its text is not UTF-8. The last diff of a list has
+    `hasMore` if further files were left out.
     """
 
     path: str
@@ -131,6 +132,7 @@ class Diff(TypedDict):
     newText: NotRequired[str]
     truncated: NotRequired[bool]
     lossy: NotRequired[bool]
+    hasMore: NotRequired[bool]
 
 
 class ToolImage(TypedDict):

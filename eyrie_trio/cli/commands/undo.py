@@ -49,11 +49,8 @@ async def diff(
     diffs = await eyrie.run.diff(runs[index]["id"], path=path, since_run_id=runs[0]["id"] if whole else None)
     events = [event for each in range(first, index + 1) for event in await _last_events(eyrie, runs, each)]
     changed = [event for event in events if event["type"] == "files.changed"]
-    may_be_cut = whole or not changed or changed[0].get("truncated", False)
     if_empty = f"{'The session' if whole else 'That turn'} changed no {'such file' if path else 'file'}."
-    return print_diffs(
-        diffs, if_empty=if_empty, uncovered=_uncovered(changed, path), as_list=stat, may_be_cut=may_be_cut
-    )
+    return print_diffs(diffs, if_empty=if_empty, uncovered=_uncovered(changed, path), as_list=stat)
 
 
 @click.command()

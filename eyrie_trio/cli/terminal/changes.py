@@ -60,7 +60,6 @@ def print_diffs(
     if_empty: str,
     uncovered: Sequence[str] = (),
     as_list: bool = False,
-    may_be_cut: bool = True,
 ) -> Exit:
     """In a pipe this prints a patch for `git apply`, and fails if the patch lacks some of the changes."""
     is_patch = not (as_list or output.wants_json() or output.out.is_terminal)
@@ -75,7 +74,7 @@ def print_diffs(
             _print_diff(diff, is_patch=is_patch)
     for path in uncovered:
         warn_of(path, f"{_UNCOVERED}.")
-    if is_full := may_be_cut and len(diffs) >= CHANGED_FILES_MAX:
+    if is_full := any(diff.get("hasMore") for diff in diffs):
         output.warn(f"A diff stops at {len(diffs):,} files. For any others, choose a folder with --path.")
     lacks_some = is_full or uncovered or any(diff.get("truncated") or diff.get("lossy") for diff in diffs)
     return Exit.FAILED if is_patch and lacks_some else Exit.OK

@@ -79,6 +79,7 @@ def test_only_a_turn_with_more_files_than_can_be_listed_is_called_cut(with_claud
 
     assert f"Changed {most:,} files" in turn(f"seq {most} | xargs touch")
     assert eyrie("diff").stdout.count("diff --git") == most
+    assert "A diff stops at" not in eyrie("diff", "--all").stderr
     assert f"Changed over {most:,} files" in turn(f"seq {most} | xargs rm; touch new", "--continue")
     assert "A diff stops at" in eyrie("diff", code=1).stderr
     assert eyrie.json("undo")["truncated"]

@@ -41,8 +41,8 @@ export interface DaemonInfo { protocolVersion: number; version: string; pid: num
 export type Decision = "allow" | "allowSession" | "deny" | "cancel";
 export interface Deleted { id: string }
 export interface DeletedTasks { id: string; deletedTaskIds: string[] }
-/** The change to one file. `truncated` says that it is too large to show. From `run.diff` and `worktree.diff`, `unified` is a patch with git's own headers. `lossy` says that it cannot be applied, because the file is binary or its text is not UTF-8. */
-export interface Diff { path: string; kind: "add" | "update" | "delete"; unified: string; oldText?: string; newText?: string; truncated?: boolean; lossy?: boolean }
+/** The change to one file. `truncated` says that it is too large to show. From `run.diff` and `worktree.diff`, `unified` is a patch with git's own headers. `lossy` says that it cannot be applied, because the file is binary or its text is not UTF-8. The last diff of a list has `hasMore` if further files were left out. */
+export interface Diff { path: string; kind: "add" | "update" | "delete"; unified: string; oldText?: string; newText?: string; truncated?: boolean; lossy?: boolean; hasMore?: boolean }
 export type Empty = Record<string, never>;
 export type EndReason = "deleted" | "shutdown" | "overflow" | "failed";
 /** What every event has. `sessionSeq` counts in the session and `seq` in the run, from 1 with no gap. `createdAt` is when it was stored and `occurredAt` when the agent said it. `parentToolCallId` marks a sub-agent's work. */
