@@ -100,7 +100,16 @@ class Daemon:
             config.raw_bytes_max,
             sweeps=[lambda _: self._recorder.catch_up(is_on=config.snapshots), self.records.sweep],
         )
-        db.after_commit = self._after_commit
+        self.commit_listeners = [
+            self.subscriptions.after_commit,
+            self.changes.after_commit,
+            self._reaper.after_commit,
+            self.search.after_commit,
+            self._continuer.after_commit,
+            self._compactor.after_commit,
+            self._recorder.after_commit,
+            self._reconsider_need,
+        ]
         nursery.start_soon(self._services.pacer.run)
         nursery.start_soon(self._reaper.run)
         nursery.start_soon(self.search.keep_up)
@@ -124,20 +133,7 @@ class Daemon:
             before_ending=[announce_branch, find_changes] if self._config.snapshots else [announce_branch],
         )
 
-    def _after_commit(self, commit: Commit) -> None:
-        for listener in (
-            self.subscriptions,
-            self.changes,
-            self._reaper,
-            self.search,
-            self._continuer,
-            self._compactor,
-            self._recorder,
-        ):
-            try:
-                listener.after_commit(commit)
-            except Exception:  # The write has succeeded, so its caller must not see an error.
-                _logger.exception("A commit could not be announced")
+    def _reconsider_need(self, _commit: Commit) -> None:
         if not self._connections:
             self._need_changed.fire()
 

@@ -86,8 +86,9 @@ async def open_daemon(
     await settle_cut_off_merges(db)
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery, run_blocking, handler_of)
-        yield daemon
-        await daemon.shut_down()
+        with db.announcing_to(daemon.commit_listeners):
+            yield daemon
+            await daemon.shut_down()
         nursery.cancel_scope.cancel()
 
 

@@ -304,8 +304,8 @@ def test_an_idle_session_is_suspended_when_its_agent_stops(log, before, after):
     with log.db.transaction():
         sessions.change(log.db, log.id, status=before)
     revision, commits = log.session()["revision"], []
-    log.db.after_commit = commits.append
-    log.append(Scheduled(True), AgentStopped())
+    with log.db.announcing_to([commits.append]):
+        log.append(Scheduled(True), AgentStopped())
 
     assert (log.session()["status"], log.session()["revision"] > revision) == (after, True)
     assert commits[0].revisions == {("session", log.id): log.session()["revision"]}

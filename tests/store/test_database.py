@@ -60,12 +60,16 @@ def test_a_database_that_is_refused_is_left_untouched(tmp_path, path, make, caus
 def test_a_transaction_is_announced_only_once_committed(path):
     with closing(open_database(path)) as db:
         heard = []
-        db.after_commit = lambda commit: heard.append((commit.appended_to, db.connection.in_transaction))
-        with refused("storage.failed"), db.transaction():
-            db.note_append("rolled back")
-            db.execute("SELECT nonsense")
-        with db.transaction():
-            db.note_append("committed")
+
+        def hear(commit):
+            heard.append((commit.appended_to, db.connection.in_transaction))
+
+        with db.announcing_to([hear]):
+            with refused("storage.failed"), db.transaction():
+                db.note_append("rolled back")
+                db.execute("SELECT nonsense")
+            with db.transaction():
+                db.note_append("committed")
 
     assert heard == [({"committed"}, False)]
 

@@ -1,5 +1,6 @@
 """The SQLite connection: opening it, migrating it, and transactions that announce what they changed."""
 
+import logging
 import math
 import os
 import shutil
@@ -34,6 +35,8 @@ _WAY_OUT: Final = (
 _NO_RESERVE: Final = Reserve()
 
 _Result = TypeVar("_Result")
+
+_logger = logging.getLogger(__name__)
 
 
 def system_clock() -> int:
@@ -79,9 +82,9 @@ class Database:
         self.execute: Callable[..., Any] = connection.execute
         self.now = now
         self.counters = Counters()
-        self.after_commit: Callable[[Commit], None] = lambda _commit: None
         self.is_in_place = home.is_in_place
         self._home = home
+        self._listeners: Sequence[Callable[[Commit], None]] = ()
         self._pending = Commit({}, set())
 
     @contextmanager
@@ -100,6 +103,22 @@ class Database:
         except apsw.Error as error:
             raise storage_error(error) from error
         self.after_commit(commit)
+
+    @contextmanager
+    def announcing_to(self, listeners: Sequence[Callable[[Commit], None]]) -> Iterator[None]:
+        """Calls the listeners after each commit that is made while the block runs."""
+        self._listeners = listeners
+        try:
+            yield
+        finally:
+            self._listeners = ()
+
+    def after_commit(self, commit: Commit) -> None:
+        for listener in self._listeners:
+            try:
+                listener(commit)
+            except Exception:  # The write has succeeded, so its caller must not see an error.
+                _logger.exception("A commit could not be announced")
 
     def even_if_full(self, write: Callable[[], _Result]) -> _Result:
         """Runs a write that frees space. If the disk is full, it is tried again with the reserve's room.
