@@ -63,8 +63,8 @@ def in_background(log):
 def test_a_claim_names_its_run_and_its_work(log):
     control = ControlRequested("rewind")
     with log.appending() as tx:
-        run_id = tx.begin(control, print)
-    assert (tx.outcome().claim, tx.has_ended_a_run) == (Claim(run_id, control, None, print), False)
+        run_id = tx.begin(control)
+    assert (tx.outcome().claim, tx.has_ended_a_run) == (Claim(run_id, control), False)
     assert log.news() == ["control.requested", "run.started control"]
 
 
