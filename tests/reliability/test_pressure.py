@@ -172,7 +172,7 @@ def test_a_queue_holds_only_so_much_text(session):
     session.start("ask()")
     session.call("queue.add", text="x" * limits.QUEUE_BYTES_MAX)
 
-    with exceeded("1 MiB of text"):
+    with exceeded("1 MiB of content"):
         session.call("queue.add", text="x")
 
 
