@@ -171,7 +171,8 @@ def typescript(tree):
         for names, other in re.findall(r'^export (?:type )?(\*|\{[^}]*\}) from "(.+)"', source, re.M):
             offered = exports(other)
             wanted = offered if names == "*" else re.findall(r"(\w+)\s*[,}]", names)
-            found |= {name: offered.get(name, []) for name in wanted if name not in found}
+            # A class that a module declares again extends the one that it would have passed on.
+            found |= {name: found.get(name, []) + offered.get(name, []) for name in wanted}
         return found
 
     for entry, files in json.loads((package / "package.json").read_text())["exports"].items():

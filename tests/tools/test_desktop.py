@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from eyrie_trio import __version__
+from eyrie_trio.protocol.schema import json_schema
+from tools.codegen import typescript
 
 ROOT = Path(__file__).resolve().parents[2]
 CLIENT = ROOT / "tools/typescript"
@@ -69,9 +71,27 @@ def test_types_check(built_client, package):
     npm("run", "check", cwd=package)
 
 
+@pytest.mark.parametrize("has_name", [True, False], ids=["named", "inline"])
+def test_a_literal_of_notice_codes_becomes_a_named_type(has_name):
+    schema = json_schema()
+    types, codes = schema["$defs"], {"enum": ["retry", "mode.deferred"]}
+    types.pop("NoticeCode", None)
+    if has_name:
+        types["NoticeCode"] = codes
+    types["NoticeEvent"]["properties"]["code"] = {"$ref": "#/$defs/NoticeCode"} if has_name else codes
+
+    module = typescript.module(schema)
+    assert re.findall(r"export type NoticeCode = (.*);", module) == ['"retry" | "mode.deferred"']
+    assert re.search(r"interface NoticeEvent .* code: NoticeCode;", module)
+
+
 @pytest.mark.parametrize("suite", sorted(path.name for path in CLIENT.glob("test/*.test.js")))
 def test_client(node, suite):
     node(f"test/{suite}", cwd=CLIENT)
+
+
+def test_the_web_client_in_chromium(node, chromium):
+    node("test/browser.js", cwd=CLIENT, CHROMIUM=chromium)
 
 
 @pytest.mark.parametrize("suite", sorted(path.name for path in EXAMPLE.glob("test/*.test.js")))

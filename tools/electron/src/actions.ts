@@ -1,6 +1,10 @@
 // The bridge's actions in terms of the client. Nothing here knows of Electron.
 
+<<<<<<< ours
 import type { Eyrie, EyrieError, FilesChangedEvent, Rewound, Run, Session } from "eyrie-trio";
+=======
+import type { Eyrie, EyrieError, Mode, Session } from "eyrie-trio";
+>>>>>>> theirs
 import type { Actions, Update } from "./bridge";
 import { explain } from "./wording";
 
@@ -118,8 +122,9 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     isTrusted: async (projectId) => (await eyrie.call("project.get", { projectId })).trusted,
     setTrusted: (projectId, trusted) => eyrie.call("project.update", { projectId, trusted }),
     createSession: (providerId, mode, title) =>
-      eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode } }),
-    setMode: (sessionId, mode) => eyrie.call("session.update", { sessionId, sessionConfig: { mode } }),
+      eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode: mode as Mode } }),
+    setMode: (sessionId, mode) =>
+      eyrie.call("session.update", { sessionId, sessionConfig: { mode: mode as Mode } }),
     // The turn will say what is wrong with the agent, and an older daemon lacks the method.
     warm: (sessionId) => eyrie.call("session.warm", { sessionId }).catch(() => {}),
     async send(sessionId, text) {

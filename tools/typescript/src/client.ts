@@ -1,33 +1,17 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { Connection } from "./connection.js";
+// The client. It imports nothing of Node, so a page and a Node program share its cursor and retry rules.
+
+import type { Arguments, FollowOptions, ListMethod, Params, Result } from "./calls.js";
+import { backOff, retrying, unlessAborted } from "./calls.js";
+import { Connection, type Transport } from "./connection.js";
 import { EyrieError } from "./errors.js";
-import { installedCommand } from "./installed.js";
 import type * as wire from "./protocol.js";
 import { declaration, type Tool, ToolServer } from "./tools.js";
+import { type RunOptions, type RunResult, Turn } from "./turn.js";
 
-/** The wait before each new attempt to reach the daemon. After the last, its error is thrown. */
-const RETRY_MS = [0, 100, 200, 500, 1000, 2000, 4000, 8000, 15_000];
-
-export interface EyrieOptions {
-  /**
-   * What runs `eyrie`, such as `["ssh", "host", "eyrie"]`. `serve` is added.
-   * By default this platform's package if it is installed, and otherwise `["eyrie"]`.
-   */
-  command?: readonly [string, ...string[]];
-  /** Share one daemon with other clients, so that turns outlive this one. By default it is a sidecar. */
-  shared?: boolean;
-  /** The command's whole environment. By default this process's. */
-  env?: Record<string, string | undefined>;
+export interface FollowRunOptions extends FollowOptions {
+  /** How long the daemon gathers deltas before it sends them. */
+  windowMs?: number;
 }
-
-export interface FollowOptions {
-  /** Ends the loop, without an error. */
-  signal?: AbortSignal;
-}
-
-export type Params<Method extends keyof wire.Methods> = wire.Methods[Method]["params"];
-export type Result<Method extends keyof wire.Methods> = wire.Methods[Method]["result"];
-type Arguments<Given> = {} extends Given ? [params?: Given] : [params: Given];
 
 interface Entities {
   project: wire.Project;
@@ -43,15 +27,23 @@ export type Change = {
   [Name in wire.Change["entity"]]: { entity: Name; id: string; revision: number; value?: Entities[Name] };
 }[wire.Change["entity"]];
 
-/** A client of one daemon, which it starts when first needed, and again if it goes away. */
+/** A client of one daemon. It connects when first needed, and again if the connection is lost. */
 export class Eyrie {
-  #options: EyrieOptions;
+  #transport: Transport;
   #connection?: Connection;
   #closing = new AbortController();
   #toolServers = new Map<string, ToolServer>();
 
-  constructor(options: EyrieOptions = {}) {
-    this.#options = options;
+  constructor(options: { transport: Transport }) {
+    if (typeof options?.transport !== "function") {
+      throw new TypeError("Give a transport: a function that opens a connection as { readable, writable }.");
+    }
+    this.#transport = options.transport;
+  }
+
+  /** Takes one turn, and gives its result. A turn that fails is a result too, with a `status` and an `error`. */
+  async run(options: RunOptions): Promise<RunResult> {
+    return new Turn(this, options, this.#closing.signal, this.#toolServers).take();
   }
 
   /** If the daemon goes before it answers, this fails with `daemon.crashed`. It may have taken effect. */
@@ -60,6 +52,20 @@ export class Eyrie {
     ...[params]: Arguments<Params<Method>>
   ): Promise<Result<Method>> {
     return (await this.#connect().call(method, params ?? {})) as Result<Method>;
+  }
+
+  /** Every item of a list. It asks for a page of `limit` items only when the loop gets that far. */
+  async *each<Method extends ListMethod>(
+    method: Method,
+    ...[params]: Arguments<Params<Method>>
+  ): AsyncGenerator<Result<Method>["items"][number]> {
+    let next: object = params ?? {};
+    for (;;) {
+      const { items, nextCursor } = (await this.#connect().call(method, next)) as Result<Method>;
+      yield* items;
+      if (nextCursor === undefined) return;
+      next = { ...next, cursor: nextCursor };
+    }
   }
 
   /** A session's events after `afterSeq`, stored and then live, with none missed or repeated. */
@@ -88,6 +94,23 @@ export class Eyrie {
     }
   }
 
+  /** Every event of one run, deltas included, through its `run.completed`. It takes the run or its id. */
+  async *followRun(run: wire.Run | string, options: FollowRunOptions = {}): AsyncGenerator<wire.Event> {
+    const stop = this.#stopSignal(options);
+    const find = async () => (typeof run === "string" ? this.call("run.get", { runId: run }) : run);
+    const found = await retrying(find, stop).catch((error) => {
+      if (!stop.aborted) throw error;
+    });
+    if (!found) return;
+    const { id, sessionId, afterSeq } = found;
+    const { windowMs } = options;
+    for await (const event of this.follow({ sessionId, afterSeq, view: "full", windowMs }, options)) {
+      if (event.runId !== id) continue;
+      yield event;
+      if (event.type === "run.completed") return;
+    }
+  }
+
   /** `null` means "list now": it comes first, and again whenever changes may have been missed. */
   async *followChanges(
     params: Params<"changes.subscribe"> = {},
@@ -107,26 +130,22 @@ export class Eyrie {
     const snapshot = await this.call("session.snapshot", { sessionId, limit: 1 });
     let server = this.#toolServers.get(sessionId);
     if (!server) {
-      server = new ToolServer(this, snapshot);
+      server = new ToolServer(this, snapshot, this.#closing.signal);
       this.#toolServers.set(sessionId, server);
       server.ended.then(() => this.#toolServers.delete(sessionId));
     }
     server.serve(tools);
   }
 
-  /** Ends every loop and waits for the process. A sidecar first interrupts its runs and stores their text. */
+  /** Ends every loop and closes the connection. A sidecar first interrupts its runs and stores their text. */
   async close(): Promise<void> {
-    this.#closing.abort();
+    this.#closing.abort(new Error("This client was closed."));
     await this.#connection?.close();
   }
 
   #connect(): Connection {
-    if (this.#closing.signal.aborted) throw new Error("This client was closed.");
-    if (!this.#connection || this.#connection.failure) {
-      const { command = installedCommand(), shared, env } = this.#options;
-      const [program, ...args] = command;
-      this.#connection = new Connection(program, [...args, "serve", ...(shared ? ["--shared"] : [])], env);
-    }
+    this.#closing.signal.throwIfAborted();
+    if (!this.#connection || this.#connection.failure) this.#connection = new Connection(this.#transport);
     return this.#connection;
   }
 
@@ -150,9 +169,7 @@ export class Eyrie {
         }
       } catch (error) {
         if (stop.aborted) return;
-        const delay = RETRY_MS[failures++];
-        if ((error as EyrieError).code !== "daemon.crashed" || delay === undefined) throw error;
-        await sleep(delay, null, { signal: stop }).catch(() => {}); // The loop's test sees an abort.
+        await backOff(error, failures++, stop);
       }
     }
   }
@@ -183,5 +200,5 @@ async function* subscribeOnce<Notification>(
   if (feed.ending === "failed") {
     throw new EyrieError("internal", "The daemon could not go on with the subscription. Its log says why.");
   }
-  if (feed.ending === "shutdown") await connection.closed;
+  if (feed.ending === "shutdown") await unlessAborted(connection.closed, stop);
 }

@@ -1,17 +1,23 @@
-// One process that speaks the protocol: replies matched to requests, and notifications to subscriptions.
+// One connection to the daemon: replies matched to requests, and notifications to subscriptions.
 // Its reader never waits for a consumer, and nothing is ever sent twice.
 
-import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
-import { setTimeout as sleep } from "node:timers/promises";
+import { unlessAborted, waitAtMost } from "./calls.js";
 import { EyrieError } from "./errors.js";
 import { Feed } from "./feed.js";
 import { decodeFrames, encodeFrame } from "./frames.js";
-import { located, notStarted } from "./installed.js";
-import type { ErrorCode, ErrorInfo, Subscribed, SubscriptionEnded } from "./protocol.js";
+import type { ErrorInfo, Subscribed, SubscriptionEnded } from "./protocol.js";
 
-const STDERR_TAIL_CHARS = 2000;
-const EXIT_DEADLINE_MS = 30_000;
-const LAST_OUTPUT_MS = 1000;
+/** How long the other end may take to close. */
+export const CLOSE_DEADLINE_MS = 30_000;
+
+/** The bytes that `eyrie serve` writes and reads. Chunks may be cut anywhere. */
+export interface Streams {
+  readable: ReadableStream<Uint8Array>;
+  writable: WritableStream<Uint8Array>;
+}
+
+/** Opens a connection. The client calls it again for each reconnection. */
+export type Transport = () => Streams | Promise<Streams>;
 
 interface Message {
   id?: number;
@@ -27,23 +33,19 @@ interface Waiter {
 }
 
 export class Connection {
-  /** Resolves when the process is gone and all that waited on it has been told. */
+  /** Resolves when the connection is gone and all that waited on it has been told. */
   readonly closed: Promise<void>;
   failure?: EyrieError;
-  #process: ChildProcessWithoutNullStreams;
-  #stderr = "";
+  #writer?: WritableStreamDefaultWriter<Uint8Array>;
+  #unsent: Uint8Array[] = []; // The requests that were made while the transport was opening.
+  #lost = new AbortController();
   #lastWords?: EyrieError;
   #lastId = 0;
   #waiters = new Map<number | undefined, Waiter>();
   #feeds = new Map<string | undefined, Feed<unknown>>();
 
-  constructor(program: string, args: string[], env?: NodeJS.ProcessEnv) {
-    this.#process = spawn(located(program, env), args, { env, windowsHide: true });
-    this.#process.stdin.on("error", () => {}); // A broken pipe is reported as the exit that follows it.
-    this.#process.stderr.setEncoding("utf8").on("data", (text: string) => {
-      this.#stderr = (this.#stderr + text).slice(-STDERR_TAIL_CHARS);
-    });
-    this.closed = this.#run(program);
+  constructor(transport: Transport) {
+    this.closed = this.#run(transport);
   }
 
   call(method: string, params: object): Promise<unknown> {
@@ -62,19 +64,23 @@ export class Connection {
     });
   }
 
-  /** The end of its input is what tells the daemon to stop. */
   async close(): Promise<void> {
-    this.#process.stdin.end();
-    const deadline = setTimeout(() => this.#process.kill("SIGKILL"), EXIT_DEADLINE_MS);
+    if (this.#writer) await waitAtMost(CLOSE_DEADLINE_MS, this.#writer.close());
+    this.#lost.abort(new EyrieError("daemon.crashed", "This client was closed before the daemon answered."));
     await this.closed;
-    clearTimeout(deadline);
   }
 
   #send(method: string, params: object, waiter: Waiter): void {
     if (this.failure) throw this.failure;
     const id = ++this.#lastId;
-    this.#process.stdin.write(encodeFrame({ id, method, params }));
+    this.#write(encodeFrame({ id, method, params }));
     this.#waiters.set(id, waiter);
+  }
+
+  #write(frame: Uint8Array): void {
+    if (this.#writer)
+      this.#writer.write(frame).catch(() => {}); // `#open` watches for the stream's failure.
+    else this.#unsent.push(frame);
   }
 
   #unsubscribe(subscriptionId: string): void {
@@ -83,33 +89,55 @@ export class Connection {
     this.call("subscription.cancel", { subscriptionId }).catch(() => {});
   }
 
-  async #run(program: string): Promise<void> {
-    const read = this.#read();
-    const pipesClosed = new Promise((resolve) => this.#process.on("close", resolve));
-    const ending = await new Promise<string>((resolve) => {
-      this.#process.on("exit", (code, signal) => resolve(`ended with ${signal ?? `status ${code}`}`));
-      this.#process.on("error", (error) => resolve(notStarted(program, error)));
-    });
-    // A process that it left behind, such as ssh's control master, may hold the pipes open for ever.
-    await Promise.race([Promise.all([read, pipesClosed]), sleep(LAST_OUTPUT_MS, null, { ref: false })]);
+  async #run(transport: Transport): Promise<void> {
+    const opening = this.#open(transport);
+    let reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
+    try {
+      reader = await unlessAborted(opening, this.#lost.signal);
+      await unlessAborted(this.#read(reader), this.#lost.signal);
+    } catch (error) {
+      this.#lost.abort(error);
+    }
+    this.#lost.abort("the other end closed it");
 
-    const message = `${program} ${ending}. ${this.#stderr}`.trim();
-    this.failure = this.#lastWords ?? new EyrieError("daemon.crashed", message);
+    // Streams that open only after the client has given up are closed too, but nobody waits for that.
+    const hangUp = opening.then((opened) => Promise.allSettled([opened.cancel(), this.#writer?.abort()]));
+    await waitAtMost(reader ? CLOSE_DEADLINE_MS : 0, hangUp);
+
+    this.failure = this.#lastWords ?? asFailure(this.#lost.signal.reason);
     for (const waiter of this.#waiters.values()) waiter.reject(this.failure);
     for (const feed of this.#feeds.values()) feed.end(this.failure);
-    this.#process.stdout.destroy();
-    this.#process.stderr.destroy();
   }
 
-  async #read(): Promise<void> {
+  async #open(transport: Transport): Promise<ReadableStreamDefaultReader<Uint8Array>> {
+    const opening = transport();
+    // Streams that are ready at once are used at once, so a request made just before `close` is still sent.
+    const { readable, writable } = "then" in opening ? await opening : opening;
+    this.#writer = writable.getWriter();
+    this.#writer.closed.catch((error) => this.#lost.abort(error));
+    if (!this.#lost.signal.aborted) for (const frame of this.#unsent.splice(0)) this.#write(frame);
+    return readable.getReader();
+  }
+
+  async #read(reader: ReadableStreamDefaultReader<Uint8Array>): Promise<void> {
     try {
-      for await (const [message, bytes] of decodeFrames(this.#process.stdout)) {
+      for await (const [message, bytes] of decodeFrames(this.#chunks(reader))) {
         this.#deliver(message as Message, bytes);
       }
     } catch (error) {
       const cause = (error as Error).message;
       this.#lastWords = new EyrieError("frame.malformed", `The daemon's output is not frames: ${cause}`);
-      this.#process.kill();
+    }
+  }
+
+  /** A stream that fails ends here, so that `#read` sees only faults in the bytes themselves. */
+  async *#chunks(reader: ReadableStreamDefaultReader<Uint8Array>): AsyncGenerator<Uint8Array> {
+    for (;;) {
+      const next = await reader.read().catch((error) => this.#lost.abort(error));
+      if (!next || next.done) return;
+      if (!ArrayBuffer.isView(next.value))
+        throw new Error("the transport must give each chunk as a Uint8Array");
+      yield next.value;
     }
   }
 
@@ -123,10 +151,17 @@ export class Connection {
     } else {
       const waiter = this.#waiters.get(id);
       this.#waiters.delete(id);
-      const refusal = error && new EyrieError(error.code as ErrorCode, error.message, error.data);
+      const refusal = error && new EyrieError(error.code, error.message, error.data);
       if (!refusal) waiter?.resolve(result);
       else if (waiter) waiter.reject(refusal);
       else this.#lastWords = refusal;
     }
   }
+}
+
+/** A transport may throw an `EyrieError` of its own. Any other cause means that trying again may help. */
+function asFailure(cause: unknown): EyrieError {
+  if (cause instanceof EyrieError) return cause;
+  const reason = cause instanceof Error ? cause.message : String(cause);
+  return new EyrieError("daemon.crashed", `There is no connection to the daemon: ${reason}`);
 }

@@ -1,9 +1,9 @@
 // Carrying out a session's client tools.
 
-import { format } from "node:util";
-import type { Eyrie } from "./client.js";
+import { type Caller, retrying } from "./calls.js";
 import type { EyrieError } from "./errors.js";
 import type * as wire from "./protocol.js";
+import { Requests } from "./requests.js";
 
 export interface Tool {
   name: string;
@@ -26,14 +26,14 @@ export function declaration({ name, description, inputSchema }: Tool): wire.Clie
 export class ToolServer {
   readonly ended: Promise<void>;
   #tools: readonly Tool[] = [];
-  #waiting = new Map<string, wire.ClientToolRequestedEvent>();
-  #running = new Map<string, AbortController>();
+  #requests = new Requests();
 
   constructor(
-    private readonly eyrie: Eyrie,
+    private readonly client: Caller,
     snapshot: wire.Snapshot,
+    private readonly closing: AbortSignal,
   ) {
-    this.#hear(snapshot.clientTools);
+    for (const call of snapshot.clientTools) this.#requests.hear(call);
     this.ended = this.#follow(snapshot.session.id, snapshot.page.throughSeq);
   }
 
@@ -42,52 +42,51 @@ export class ToolServer {
     this.#startWaiting();
   }
 
+  find(name: string): Tool | undefined {
+    return this.#tools.find((tool) => tool.name === name);
+  }
+
   async #follow(sessionId: string, afterSeq: number): Promise<void> {
     try {
-      for await (const page of this.eyrie.followPages({ sessionId, afterSeq })) {
-        this.#hear(page.events);
+      for await (const page of this.client.followPages({ sessionId, afterSeq })) {
+        for (const event of page.events) this.#requests.hear(event);
         if (page.throughSeq === page.lastSeq) this.#startWaiting(); // Until then, a call may be long over.
       }
     } catch (error) {
       const { code, message } = error as EyrieError;
       if (code !== "session.notFound") {
-        process.emitWarning(`The tools of session ${sessionId} are no longer served: ${message}`);
+        console.warn(`The tools of session ${sessionId} are no longer served: ${message}`);
       }
     }
-    for (const controller of this.#running.values()) controller.abort();
-  }
-
-  #hear(events: wire.Event[]): void {
-    for (const event of events) {
-      if (event.type === "clientTool.requested") this.#waiting.set(event.callId, event);
-      if (event.type !== "clientTool.resolved") continue;
-      this.#waiting.delete(event.callId);
-      this.#running.get(event.callId)?.abort();
-    }
+    this.#requests.abort();
   }
 
   #startWaiting(): void {
-    for (const call of this.#waiting.values()) {
-      const tool = this.#tools.find(({ name }) => name === call.name);
-      if (!tool) continue;
-      this.#waiting.delete(call.callId);
-      this.#answer(tool, call);
+    for (const call of this.#requests.waiting) {
+      if (call.type !== "clientTool.requested") continue;
+      const tool = this.find(call.name);
+      if (tool) answerCall(this.client, this.#requests, call, tool, this.closing);
     }
   }
+}
 
-  async #answer(tool: Tool, { sessionId, callId, input }: wire.ClientToolRequestedEvent): Promise<void> {
-    const controller = new AbortController();
-    this.#running.set(callId, controller);
-    const answer = await outcome(tool, input, controller.signal).catch(failure);
-    this.#running.delete(callId);
-    if (controller.signal.aborted) return;
+/** Runs the tool, and sends the model what it returned or threw. */
+export async function answerCall(
+  client: Caller,
+  requests: Requests,
+  call: wire.ClientToolRequestedEvent,
+  tool: Pick<Tool, "run">,
+  stop: AbortSignal,
+): Promise<void> {
+  const { sessionId, callId, input } = call;
+  const answer = await requests.ask(call, (signal) => outcome(tool, input, signal)).catch(failure);
+  if (!answer) return;
 
-    const respond = (given: Answer) => this.eyrie.call("clientTool.respond", { sessionId, callId, ...given });
-    await respond(answer)
-      // A shared daemon outlives a connection. And the model is told of an output that the daemon refuses.
-      .catch((error) => respond(error.code === "daemon.crashed" ? answer : failure(error)))
-      .catch(() => {}); // Another client has answered, or the run has ended.
-  }
+  const respond = (given: Answer) =>
+    retrying(() => client.call("clientTool.respond", { sessionId, callId, ...given }), stop);
+  await respond(answer)
+    .catch((error) => respond(failure(error))) // The model is told of an output that the daemon refuses.
+    .catch(() => {}); // Another client has answered, or the run has ended.
 }
 
 interface Answer {
@@ -95,11 +94,19 @@ interface Answer {
   isError?: boolean;
 }
 
-async function outcome(tool: Tool, input: unknown, signal: AbortSignal): Promise<Answer> {
+async function outcome(tool: Pick<Tool, "run">, input: unknown, signal: AbortSignal): Promise<Answer> {
   const result = await tool.run(input, { signal });
   return { output: typeof result === "string" ? result : JSON.stringify(result ?? null) };
 }
 
 function failure(error: unknown): Answer {
-  return { output: error instanceof Error ? String(error) : format("%s", error), isError: true };
+  return { output: describe(error), isError: true };
+}
+
+function describe(error: unknown): string {
+  try {
+    return error instanceof Error || typeof error !== "object" ? String(error) : JSON.stringify(error);
+  } catch {
+    return "The tool threw a value that cannot be written as JSON.";
+  }
 }

@@ -26,7 +26,7 @@ test("the model gets what a function returns or throws", async (t) => {
     json: [async (input) => [input], /^Got: \[{"bird":"owl"}\]$/],
     nothing: [() => {}, /^Got: null$/],
     throws: [() => JSON.parse("{"), /^Failed: SyntaxError/],
-    rejects: [() => Promise.reject({ status: 404 }), /^Failed: { status: 404 }$/],
+    rejects: [() => Promise.reject({ status: 404 }), /^Failed: {"status":404}$/],
     unwritable: [() => 1n, /^Failed: TypeError/],
     huge: [() => "x".repeat(5_000_000), /^Failed: EyrieError/],
   };
