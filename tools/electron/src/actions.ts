@@ -1,10 +1,6 @@
 // The bridge's actions in terms of the client. Nothing here knows of Electron.
 
-<<<<<<< ours
-import type { Eyrie, EyrieError, FilesChangedEvent, Rewound, Run, Session } from "eyrie-trio";
-=======
-import type { Eyrie, EyrieError, Mode, Session } from "eyrie-trio";
->>>>>>> theirs
+import type { Eyrie, EyrieError, Mode, FilesChangedEvent, Rewound, Run, Session } from "eyrie-trio";
 import type { Actions, Update } from "./bridge";
 import { explain } from "./wording";
 
