@@ -1,6 +1,6 @@
 """The errors that the daemon sends to clients, and their codes."""
 
-from typing import Any, Final, Self
+from typing import Any, Final, Literal, Self
 
 from eyrie_trio.protocol.shapes import ErrorInfo
 from eyrie_trio.text import repaired
@@ -29,6 +29,19 @@ ERROR_CODES: Final = {
     "daemon.crashed": "The daemon ended in the middle of a run or a request.",
     "internal": "A fault in the daemon. Its log has the details.",
 }
+
+# A notice may also have an error's code. Any code is read, since another version may have stored it.
+NoticeCode = Literal[
+    "provider.retrying", "provider.silent", "provider.overage", "provider.message", "model.fallback",
+    "mcp.failed", "mcp.renamed", "hook.failed", "hook.blocked",
+    "mode.overrides", "mode.limited", "mode.deferred", "mode.unverified", "project.untrusted",
+    "process.left", "process.stopped", "background.ended", "schedule.ended", "autoContinue.stopped",
+    "options.late", "options.dropped",
+    "snapshot.elsewhere", "snapshot.skipped", "worktree.setupFailed", "step.failed",
+    "context.lost", "context.diverged", "context.cleared", "context.transcript",
+    "turn.empty", "input.skipped", "image.skipped", "request.refused", "history.skipped",
+    "output.lost", "line.tooLong", "event.invalid", "event.damaged", "items.tooMany",
+]  # fmt: skip
 
 
 class EyrieError(Exception):

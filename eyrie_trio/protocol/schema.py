@@ -17,7 +17,7 @@ from typing import (
 )
 
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
-from eyrie_trio.protocol.errors import ERROR_CODES
+from eyrie_trio.protocol.errors import ERROR_CODES, NoticeCode
 from eyrie_trio.protocol.events import EVENT_TYPES, EventType
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS, NOTIFICATIONS
@@ -68,6 +68,8 @@ def json_schema() -> Schema:
     types = _Types()
     events = {name: types.event(event_type) for name, event_type in EVENT_TYPES.items()}
     types.defined["Event"] = {"oneOf": list(events.values())}
+    notice_codes = [*get_args(NoticeCode), *(code for code in ERROR_CODES if "<" not in code)]
+    types.defined["NoticeCode"] = {"enum": notice_codes}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "The eyrie-trio protocol",
