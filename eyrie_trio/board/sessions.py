@@ -78,13 +78,16 @@ def list_sessions(
     task_id: str | None = None,
     project_id: str | None = None,
     cwd: str | None = None,
+    status: shapes.SessionStatus | None = None,
     include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
     id_prefix: str | None = None,
 ) -> shapes.Listing[shapes.Session]:
     folder = cwd and host_path("cwd", cwd)
-    return sessions.list_sessions(db, task_id, project_id, folder, include_archived, limit, cursor, id_prefix)
+    return sessions.list_sessions(
+        db, task_id, project_id, folder, status, include_archived, limit, cursor, id_prefix
+    )
 
 
 def update_session(

@@ -21,6 +21,7 @@ _SECTIONS: Final = {
         "commands.undo.diff",
         "commands.undo.undo",
         "commands.log.tail",
+        "commands.answers.inbox",
         "commands.sessions.session",
         "commands.history.search",
         "commands.history.history",

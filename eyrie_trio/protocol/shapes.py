@@ -318,7 +318,8 @@ class Queue(TypedDict):
 class Session(ShownOptions, TypedDict):
     """A conversation with an agent. `usage` sums its own runs, and `forkedFrom` is a session's id.
 
-    An `ephemeral` session may have no task or project. Those ids are then empty.
+    `waitingFor` names the kinds of request that are pending. `lastError` is why the latest run failed. An
+    `ephemeral` session may have no task or project. Those ids are then empty.
     """
 
     id: str
@@ -333,6 +334,8 @@ class Session(ShownOptions, TypedDict):
     lastRunStatus: NotRequired[RunStatus]
     lastSeq: int
     pendingRequests: int
+    waitingFor: NotRequired[list[Literal["approval", "input", "clientTool"]]]
+    lastError: NotRequired[ErrorInfo]
     queue: Queue
     readSeq: int
     usage: NotRequired[Usage]

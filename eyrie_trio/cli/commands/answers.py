@@ -1,11 +1,11 @@
-"""`eyrie session approve` and `answer`: answering from outside the command that runs the turn."""
+"""`eyrie inbox`, `eyrie session approve` and `answer`: seeing and answering what any session waits for."""
 
 from typing import Final, Literal, get_args
 
 import click
 
-from eyrie_trio.cli.lookup import find_session, looks_like_id, pick
-from eyrie_trio.cli.options import client_command, optional_session_argument, session_argument
+from eyrie_trio.cli.lookup import find_session, list_all, looks_like_id, pick
+from eyrie_trio.cli.options import client_command, id_option, optional_session_argument, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import answer_forms, answer_questions, find_keyboard, parse_answer
 from eyrie_trio.cli.terminal.transcript import Transcript
@@ -14,6 +14,27 @@ from eyrie_trio.protocol.errors import conflict
 from eyrie_trio.protocol.shapes import Decision, Event, Session
 
 _OPTION_DIGITS_MAX: Final = 2  # More digits than this are the start of a session's id.
+
+
+@click.command()
+@id_option("project", "--project", help="Only those of this project.")
+@client_command
+async def inbox(eyrie: Client, project_id: str | None) -> None:
+    """List the approvals and questions that wait for you, oldest first."""
+    requests = await list_all(eyrie.request.list, project_id=project_id)
+    headers = ["session", "request", "asked", "kind", "about"]
+    output.report_table(requests, headers, map(_inbox_row, requests), if_empty="Nothing waits for you.")
+    if requests:
+        output.hint("Reply with `eyrie session approve SESSION [REQUEST]` or `eyrie session answer SESSION`.")
+
+
+def _inbox_row(request: Event) -> list[str]:
+    if request["type"] == "approval.requested":
+        request_id, kind, about = request["approvalId"], "approval", request["title"]
+    else:
+        request_id, kind = request["inputId"], "question"
+        about = " ".join(question["text"] for question in request["questions"])
+    return [output.short(request["sessionId"]), request_id, output.ago(request["createdAt"]), kind, about]
 
 
 @click.command()

@@ -31,6 +31,7 @@ class Api(Namespace, prefix=""):
         self.queue = turns.QueueMethods(call)
         self.control = turns.ControlMethods(call)
         self.run = log.RunMethods(call)
+        self.request = log.RequestMethods(call)
         self.approval = turns.ApprovalMethods(call)
         self.input = turns.InputMethods(call)
         self.client_tool = turns.ClientToolMethods(call)

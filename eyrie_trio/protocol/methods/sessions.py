@@ -39,6 +39,7 @@ class SessionMethods(Namespace, prefix="session."):
         task_id: Id | None = None,
         project_id: Id | None = None,
         cwd: PathText | None = None,
+        status: shapes.SessionStatus | None = None,
         include_archived: bool | None = None,
         limit: ListLimit | None = None,
         cursor: Id | None = None,

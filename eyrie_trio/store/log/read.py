@@ -1,8 +1,9 @@
 """Reading the log: pages in either view, and snapshots. Events stay the bytes that were appended."""
 
+from bisect import bisect_left
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, Final, Literal
 
 import msgpack
@@ -11,11 +12,17 @@ from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.fold import Item, Timeline
 from eyrie_trio.protocol.framing import Packed
-from eyrie_trio.protocol.limits import PAGE_BYTES_MAX, PAGE_EVENTS_DEFAULT, SNAPSHOT_DELTA_BYTES_MAX
+from eyrie_trio.protocol.limits import (
+    LIST_ITEMS_DEFAULT,
+    PAGE_BYTES_MAX,
+    PAGE_EVENTS_DEFAULT,
+    SNAPSHOT_DELTA_BYTES_MAX,
+)
 from eyrie_trio.protocol.requests import REQUEST_KINDS
 from eyrie_trio.protocol.scalars import without_absent
-from eyrie_trio.protocol.shapes import Event, Page, Snapshot, View
+from eyrie_trio.protocol.shapes import Event, Listing, Page, Snapshot, View
 from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import listing, read_cursor, require_given
 from eyrie_trio.store.log.compression import unpacked
 from eyrie_trio.store.log.tail import DELTA, SETTLING, OpenItems
 from eyrie_trio.store.tables import runs, sessions
@@ -135,6 +142,27 @@ def snapshot(db: Database, session_id: str, limit: int | None = None) -> Snapsho
         open=_events_at(db, session, _needed_before(db, session, page["afterSeq"], unfinished)),
     )
     return entity
+
+
+def list_requests(
+    db: Database, project_id: str | None = None, limit: int | None = None, cursor: str | None = None
+) -> Listing[Event]:
+    """Lists what waits for a person. An event's rowid orders it among the events of all sessions."""
+    require_given(db, project=project_id)
+    found = db.execute(
+        """SELECT sessions.id, events.seq, events.rowid, length(body) FROM open_items
+           CROSS JOIN live_sessions AS sessions ON sessions.key = open_items.session_key
+           CROSS JOIN events ON events.session_key = sessions.key AND events.seq = open_items.opened_seq
+           WHERE kind IN ('approval', 'input') AND (?1 IS NULL OR project_id = ?1) AND events.rowid > ?2
+           ORDER BY events.rowid""",
+        (project_id, *read_cursor(cursor, [0])),
+    ).fetchall()
+    fitting = 1 + bisect_left(list(accumulate(size for *_, size in found)), PAGE_BYTES_MAX)
+    return listing(
+        (((session_id, seq), rowid) for session_id, seq, rowid, _size in found),
+        min(limit or LIST_ITEMS_DEFAULT, fitting),
+        lambda place: event_at(db, sessions.require(db, place[0]), place[1]),
+    )
 
 
 def _needed_before(db: Database, session: SessionRow, through_seq: int, unfinished: list[int]) -> list[int]:

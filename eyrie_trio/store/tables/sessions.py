@@ -116,7 +116,11 @@ def is_trusted(db: Database, session: SessionRow) -> bool:
 
 def get(db: Database, session_id: str) -> shapes.Session:
     session = require(db, session_id)
-    pending = f"SELECT count(*) FROM open_items WHERE session_key = ? AND kind IN {tuple(REQUEST_KINDS)}"
+    requests = f"SELECT kind FROM open_items WHERE session_key = ? AND kind IN {tuple(REQUEST_KINDS)}"
+    pending = rows.column(db, requests, session.key)
+    # Background work that outlives a failed turn does not hide the turn's error.
+    last_error = """SELECT error FROM runs WHERE session_id = ? AND (kind != 'background' OR error NOT NULL)
+                    ORDER BY key DESC LIMIT 1"""
     waiting = queue.items(db, session.id)
     return rows.load(
         db,
@@ -129,7 +133,9 @@ def get(db: Database, session_id: str) -> shapes.Session:
         title=session.title or session.suggested_title,
         providerSessionId=None if session.fork_at else session.provider_session_id,
         lastRunStatus=db.execute("SELECT status FROM runs WHERE id = ?", (session.last_run_id,)).get,
-        pendingRequests=db.execute(pending, (session.key,)).get,
+        pendingRequests=len(pending),
+        waitingFor=[kind for kind in REQUEST_KINDS if kind in pending] or None,
+        lastError=from_json(db.execute(last_error, (session.id,)).get),
         queue=without_absent(held=bool(session.queue_held), items=waiting, resumesAt=session.resumes_at),
     )
 
@@ -139,6 +145,7 @@ def list_sessions(
     task_id: str | None = None,
     project_id: str | None = None,
     cwd: str | None = None,
+    status: shapes.SessionStatus | None = None,
     include_archived: bool | None = None,
     limit: int | None = None,
     cursor: str | None = None,
@@ -149,7 +156,7 @@ def list_sessions(
         db,
         "sessions",
         get,
-        {"task_id": task_id, "project_id": project_id, "cwd": cwd, "is_ephemeral": False},
+        {"task_id": task_id, "project_id": project_id, "cwd": cwd, "status": status, "is_ephemeral": False},
         limit,
         cursor,
         index="sessions_by_task" if task_id else None,

@@ -11,7 +11,9 @@ def test_a_turn_is_started_approved_and_read_from_separate_commands(eyrie):
     eyrie.start_turn_until(session_id, "write", "approval.requested")
     assert "waiting" in eyrie("session", "list").stdout
     eyrie("session", "start-turn", session_id, "again", code=4)
-    eyrie("session", "approve", session_id[:5])
+    listed, request_id, *_ = eyrie("inbox").stdout.splitlines()[1].split()
+    eyrie("session", "approve", listed[:5], request_id)
+    assert "Nothing waits" in eyrie("inbox").stderr
     followed = eyrie("tail", session_id, "--until-run-completed").stdout
     assert "I created `eyrie-demo.txt`" in followed
     assert eyrie("session", "show", session_id).stdout.endswith(followed)
@@ -21,6 +23,7 @@ def test_a_turn_is_started_approved_and_read_from_separate_commands(eyrie):
 def test_a_question_is_answered_by_its_label(eyrie):
     session_id = eyrie.new_session()
     eyrie.start_turn_until(session_id, "ask", "input.requested")
+    assert "question" in eyrie("inbox").stdout
     assert "Give 1 answer" in eyrie("session", "answer", session_id, "a", "b", code=2).stderr
     eyrie("session", "answer", session_id, "owl")
     assert "You chose **Owl**" in eyrie("tail", session_id, "--until-run-completed").stdout

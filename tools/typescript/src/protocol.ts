@@ -128,8 +128,8 @@ export interface RunLimits { maxTurns?: number; maxCostUsd?: number }
 export interface RunStartedEvent extends Envelope { type: "run.started"; kind: RunKind }
 export type RunStatus = "running" | "completed" | "failed" | "interrupted";
 export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string }
-/** A conversation with an agent. `usage` sums its own runs, and `forkedFrom` is a session's id. An `ephemeral` session may have no task or project. Those ids are then empty. */
-export interface Session { model?: string; sessionConfig: SessionConfig; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; queue: Queue; readSeq: number; usage?: Usage; forkedFrom?: string; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
+/** A conversation with an agent. `usage` sums its own runs, and `forkedFrom` is a session's id. `waitingFor` names the kinds of request that are pending. `lastError` is why the latest run failed. An `ephemeral` session may have no task or project. Those ids are then empty. */
+export interface Session { model?: string; sessionConfig: SessionConfig; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; waitingFor?: ("approval" | "input" | "clientTool")[]; lastError?: ErrorInfo; queue: Queue; readSeq: number; usage?: Usage; forkedFrom?: string; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export interface SessionOptions { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[] }
 /** The events between `afterSeq` and this event's run are no longer part of the conversation. */
 export interface SessionRewoundEvent extends Envelope { type: "session.rewound"; beforeRunId: string; afterSeq: number }
@@ -290,6 +290,8 @@ export interface Methods {
   "events.list": { params: { sessionId: string; afterSeq?: number; beforeSeq?: number; limit?: number; view?: View }; result: Page };
   /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the time for which the daemon gathers deltas, so that text streams more smoothly. */
   "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
+  /** Lists the pending `approval.requested` and `input.requested` of all sessions, oldest first. */
+  "request.list": { params: { projectId?: string; limit?: number; cursor?: string }; result: { items: Event[]; nextCursor?: string } };
   /** Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first. */
   "search.query": { params: { text: string; projectId?: string; sessionId?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: SearchHit[]; nextCursor?: string } };
   /** Lists the conversations in the agent's own files, newest first. */
@@ -301,7 +303,7 @@ export interface Methods {
   /** Returns the session. */
   "session.get": { params: { sessionId: string }; result: Session };
   /** Lists sessions, latest activity first. `idPrefix` keeps those whose id starts with it. */
-  "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; includeArchived?: boolean; limit?: number; cursor?: string; idPrefix?: string }; result: { items: Session[]; nextCursor?: string } };
+  "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; status?: SessionStatus; includeArchived?: boolean; limit?: number; cursor?: string; idPrefix?: string }; result: { items: Session[]; nextCursor?: string } };
   /** Changes a session. `sessionConfig` and `metadata` merge by key, and `readSeq` only rises. `setEnv` and `unsetEnv` merge into `env`. An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
   "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; metadata?: Record<string, unknown>; readSeq?: number; clear?: ("title" | "metadata" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: SessionConfig; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** Returns the models, settings and commands that the session's agent offers now. */
