@@ -1,0 +1,179 @@
+"""Finds the programs that a bash command runs, and the files that it redirects output to.
+
+tree-sitter-bash gives the structure. It reads some odd text differently from bash, so each piece of its tree
+is checked against the text. A command that fails a check is unclear, and is never guessed at.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final
+
+COMMAND_CHARS_MAX, COMMAND_PARSE_SECONDS_MAX, COMMAND_PIPES_MAX = 2**20, 1, 2000
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+Words = tuple[str, ...]
+
+UNKNOWN: Final = "\1"  # Marks the place in a word from which its value is not known until the command runs.
+
+# The grammar loses some escapes, takes `[` for syntax, and is unsafe beyond ASCII. It is shown `%` for these.
+_MASKED: Final = re.compile(r"\\[^'\n]|[^\t\n -~]|(?<![^\s;&|(])\[(?=[ \t])")
+_BLANK: Final = re.compile(r"(?:[ \t]++(?:\\\n)*+|\\\n(?=[ \t]))*+")
+_BLANK_LINES: Final = re.compile(r"(?:\s|(?<=[\s&|;])\\\n|\\\n(?=\s))*+")
+_SUBSTITUTION: Final = re.compile(r"`|\$[(\[{]|\$\\\n")
+_BARE_WORD: Final = re.compile(r"""(?:\\'|[^\s;&|<>()'"\\])*+""")
+_PIECE: Final = re.compile(r"""'([^']*+)'|"((?:\\.|[^"\\])*+)"|\\(.)|([^'"\\]++)""", re.DOTALL)
+_QUOTED: Final = re.compile(r"""\\([$`"\\])|\\\n|(`|\$(?=[\w({\[@*#?$!-]))""")
+_EXPANDING: Final = re.compile(r"[$`*?(]|\[(?!\Z)|\{(?!\})")
+_COMMANDS: Final = ("command", "declaration_command", "unset_command")
+_TEXTS: Final = ("string", "string_content", "expansion")
+_PLAIN: Final = re.compile(  # The nodes that do nothing but what the commands within them do.
+    r"program|list|pipeline|subshell|comment|do_group|(redirected|compound|if|while|for)_statement|\w+_clause"
+    r"|\w*command|command_name|\w+_substitution|\w+_redirect|heredoc_\w+|file_descriptor|\w*variable_\w+"
+    r"|word|number|\w*string|string_content|concatenation|brace_expression|simple_expansion"
+)
+
+
+class Script:
+    """One parsed command line."""
+
+    def __init__(self, text: str) -> None:
+        self.commands: list[tuple[Words, Words]] = []  # The assignments and the words of each.
+        self.written: list[str] = []
+        self.is_clear = not re.search("[\0-\2]", text)
+        self.is_plain = True  # It has no arithmetic, function or other construct that no rule can describe.
+        self._text = text
+        self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), text)
+        self._late_words: dict[int, list[Node]] = {}
+        self._expansion_end = 0  # Up to here the text is within `${...}`, where a word may hold spaces.
+        self._room = COMMAND_CHARS_MAX  # A nested word is read again for each word around it.
+        root = _parse(self._masked.encode())
+        if root is None or root.has_error or self._masked[: root.start_byte].strip():
+            self.is_clear = False
+        nodes = [root] if root else []
+        while nodes and self._room >= 0:
+            node = nodes.pop()
+            self._check(node)
+            self._read(node)
+            nodes += reversed(node.named_children)
+
+    def _read(self, node: "Node") -> None:
+        match node.type:
+            case "redirected_statement":
+                # The grammar hangs `b` in `a > file b` on the redirection. It belongs to the last command.
+                last = node
+                while last.type in ("redirected_statement", "list", "pipeline", "negated_command"):
+                    last = last.named_children[0 if last.type == "redirected_statement" else -1]
+                late = [word for child in node.children for word in _words_after(child)]
+                self._late_words[last.id] = late + self._late_words.get(last.id, [])
+                self.is_clear &= not late or last.type in _COMMANDS
+            case kind if kind in _COMMANDS:
+                parts = [part for part in node.children if not part.type.endswith("_redirect")]
+                parts += self._late_words.pop(node.id, [])
+                count = next((at for at, part in enumerate(parts) if part.type != "variable_assignment"), 0)
+                words = tuple(map(self._word, parts))
+                self.commands.append((words[:count], words[count:]))
+                self._late_words.update({part.id: [] for part in parts})
+            case "variable_assignment" if node.id not in self._late_words:
+                self.commands.append(((self._word(node),), ()))
+            case "expansion":
+                self._expansion_end = max(self._expansion_end, node.end_byte)
+            case "for_statement":
+                self.commands.append(((f"{self._word(node.named_children[0])}={UNKNOWN}",), ()))
+            case "file_redirect" if targets := node.children_by_field_name("destination"):
+                operator = next(child.type for child in node.children if not child.is_named)
+                target = self._word(targets[0])
+                if operator.startswith("<"):
+                    self.is_plain &= UNKNOWN not in target and not target.startswith(("/dev/tcp", "/dev/udp"))
+                elif not (operator == ">&" and target.isdecimal()):
+                    self.written.append(target)
+
+    def _check(self, node: "Node") -> None:
+        """Notes where bash might read the node's text otherwise than the grammar did."""
+        kind, start, end, children = node.type, node.start_byte, node.end_byte, node.children
+        edges = [start, *(at for child in children for at in child.byte_range), end]
+        gaps = [self._masked[left:right] for left, right in zip(edges[::2], edges[1::2], strict=True)]
+        if kind == "heredoc_redirect":
+            is_clear = self._is_whole_heredoc(node)
+        elif kind == "heredoc_body":
+            is_clear = True  # Its redirection has checked it.
+        elif kind in ("raw_string", "comment"):
+            is_clear = kind == "raw_string" or start == 0 or self._masked[start - 1] in " \t\n;"
+        elif kind == "ansi_c_string":
+            is_clear = "\\'" not in gaps[0]
+        elif kind in _TEXTS or (not children and end < self._expansion_end):
+            is_clear = not any(map(_SUBSTITUTION.search, gaps))
+        elif not children:
+            is_clear = not _SUBSTITUTION.search(gaps[0]) and bool(_BARE_WORD.fullmatch(gaps[0]))
+            is_clear |= kind == "heredoc_start" or not self._text.strip()
+        elif kind in _COMMANDS or kind.endswith("_redirect"):
+            is_clear = all(map(_BLANK.fullmatch, gaps))
+        elif kind in ("concatenation", "variable_assignment", "simple_expansion"):
+            is_clear = not any(gaps)
+        else:
+            is_clear = all(map(_BLANK_LINES.fullmatch, gaps))
+        opening = children[0].type if children else ""
+        if opening in ("`", "$`"):  # Bash ends these at the next backtick, and reads their escapes twice.
+            is_clear &= not re.search(r"[`\\]", self._text[children[0].end_byte : end - 1])
+        self.is_clear &= is_clear and opening != "[" and not any(child.type == "``" for child in children)
+        is_variable = kind == "expansion" and re.fullmatch(r"\$\{\w+\}", self._masked[start:end])
+        self.is_plain &= bool(_PLAIN.fullmatch(kind) or is_variable) and opening not in ("((", "[[")
+
+    def _is_whole_heredoc(self, node: "Node") -> bool:
+        """Whether a here-document ends where bash ends it, and the grammar saw each substitution in it."""
+        parts = {child.type: child for child in node.children}
+        if not parts.keys() >= {"heredoc_start", "heredoc_body", "heredoc_end"}:
+            return False
+        start, body = parts["heredoc_start"], parts["heredoc_body"]
+        opening = re.fullmatch(r"""(['"]?)([\w-]+)\1""", self._text[start.start_byte : start.end_byte])
+        if not opening:
+            return False
+        indent = r"\t*" if "<<-" in parts else ""
+        first = self._text.find("\n", start.end_byte)
+        closing = re.compile(rf"\n{indent}{opening[2]}(?=\n|\Z)").search(self._text, first)
+        if not closing or closing.end() != node.end_byte or self._masked[first : body.start_byte].strip():
+            return False
+        return bool(opening[1]) or not re.search(
+            r"`|\\\n|\$[(\[]|\$\{(?!\w+\})", self._text[first : closing.end()]
+        )
+
+    def _word(self, node: "Node") -> str:
+        """Returns a word without its quotes, and with UNKNOWN before each part that bash expands."""
+        start, end = node.byte_range
+        around = self._masked[start - 1 : start] + self._masked[end : end + 1]
+        self._room -= end - start
+        self.is_clear &= self._room >= 0 and not around.strip(" \t\n;&|<>()`\\")  # The word must be whole.
+        return _PIECE.sub(_unquote, self._text[start:end])
+
+
+def _unquote(piece: re.Match[str]) -> str:
+    single, double, escaped, bare = piece.groups("")
+    double = _QUOTED.sub(lambda found: UNKNOWN + found[2] if found[2] else found[1] or "", double)
+    return single + double + escaped.strip("\n") + _EXPANDING.sub(UNKNOWN + r"\g<0>", bare)
+
+
+def _words_after(redirect: "Node") -> Iterator["Node"]:
+    if redirect.type == "file_redirect":
+        closes = any(child.type in (">&-", "<&-") for child in redirect.children)
+        yield from redirect.children_by_field_name("destination")[0 if closes else 1 :]
+    elif redirect.type == "heredoc_redirect":
+        yield from redirect.children_by_field_name("argument")
+        for inner in redirect.children_by_field_name("redirect"):
+            yield from _words_after(inner)
+
+
+def _parse(source: bytes) -> "Node | None":
+    """Returns the tree's root, or None if parsing takes too long, as recovering from some errors does."""
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
+
+    if source.count(b"|") > COMMAND_PIPES_MAX:  # An error after a long pipeline takes gigabytes, in one step.
+        return None
+    deadline = time.thread_time() + COMMAND_PARSE_SECONDS_MAX
+    tree = Parser(Language(tree_sitter_bash.language())).parse(
+        lambda offset, _point: source[offset : offset + 4096],
+        progress_callback=lambda _offset, _has_error: time.thread_time() > deadline,
+    )
+    return tree.root_node if tree else None

@@ -1,0 +1,212 @@
+"""Judges one tool call by a policy's rules. A deny rule is read widely, and an allow rule narrowly."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, takewhile
+from pathlib import PurePath
+from typing import Any, Final, Literal, NamedTuple
+
+from eyrie_trio.policy.bash import UNKNOWN, Words
+from eyrie_trio.policy.wrappers import ASSIGNMENT, Command, Effects, operands, program_name
+
+Rule = Mapping[str, str]
+
+# A command is matched as one line of text. No word can hold the characters that end its parts.
+_WORD_END: Final = "\0"
+_ASSIGNMENT_END: Final = "\2"
+# An allow rule sees a glob as it is written. Of any other expansion it sees only the mark.
+_EXPANDED: Final = re.compile(f"{UNKNOWN}(?=[*?])|({UNKNOWN})[^{_WORD_END}{_ASSIGNMENT_END}]*")
+_NO_FILES: Final = ("/dev/null", "/dev/stdout", "/dev/stderr")
+
+
+class Call(NamedTuple):
+    tool_name: str | None
+    command: str | None = None
+    shell: Literal["bash", "other"] = "bash"
+    edited_paths: Sequence[str] = ()
+    workdir: str | None = None  # Where the command starts. If unknown, no rule allows `> relative/path`.
+
+
+class Verdict(NamedTuple):
+    """`unclear` means that a deny rule for commands may apply, but the command's text does not tell."""
+
+    kind: Literal["deny", "unclear", "allow", "unmatched"]
+    rule: Rule | None = None  # The deny rule that matched.
+
+
+def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) -> Verdict:
+    """Returns what the rules say of a call. `edit` rules and relative paths start from `cwd`."""
+    deny, allow, root = policy.get("deny") or (), policy.get("allow") or (), os.path.realpath(cwd)
+    effects = Effects(call.command) if call.command is not None and call.shell == "bash" else None
+    commands = effects.commands if effects else []
+    written = [path for path in effects.written if path not in _NO_FILES] if effects else []
+    paths = {os.path.join(root, path) for path in call.edited_paths}
+    paths |= {os.path.join(root, call.workdir or "", path) for path in written}
+    real_paths = {_real_path(path) for path in paths}
+
+    spellings = {spelling for command in commands for spelling in _spellings(command.words)}
+    lines = _Lines(spelling.replace(UNKNOWN, "") for spelling in spellings)
+    all_paths = {path.casefold() for path in (*real_paths, *map(os.path.normpath, paths))}
+    for rule in deny:
+        if (
+            _names_tool(rule, call)
+            or ("command" in rule and lines.matching(_deny_pattern(rule["command"])))
+            or ("edit" in rule and _paths_matching(rule["edit"], root, all_paths, widely=True))
+        ):
+            return Verdict("deny", rule)
+
+    denied = [_deny_pattern(rule["command"]) for rule in deny if "command" in rule and call.command]
+    if call.command is not None and not (effects and effects.is_clear):
+        return Verdict("unclear" if denied else "unmatched")
+    if _may_match(denied, spellings):
+        return Verdict("unclear")
+    if any(_names_tool(rule, call) for rule in allow):
+        return Verdict("allow")
+
+    for rule in allow:
+        if "edit" in rule:
+            real_paths -= _paths_matching(rule["edit"], root, real_paths, widely=False)
+    stays = call.workdir and not any(_changes_folder(command) for command in commands)
+    is_covered = (
+        not real_paths
+        and all(
+            UNKNOWN not in path and (os.path.isabs(path) or stays) and path[:1] != "~" for path in written
+        )
+        and (effects is None or effects.is_plain)
+        and _covers([rule["command"] for rule in allow if "command" in rule], commands)
+    )
+    return Verdict("allow" if is_covered and (commands or paths) else "unmatched")
+
+
+class _Lines:
+    """A set of commands, which many patterns can search quickly."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines = set(lines)
+        self._all = "".join(self._lines)
+
+    def matching(self, pattern: str) -> set[str]:
+        if not all(piece in self._all for piece in pattern.split("*")):
+            return set()
+        return {line for line in self._lines if _matches(pattern, line)}
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """Whether the text fits a pattern in which `*` stands for any characters. It never backtracks."""
+    if "*" not in pattern:
+        return pattern == text
+    first, *middle, last = pattern.split("*")
+    at, end = len(first), len(text) - len(last)
+    if at > end or not text.startswith(first) or not text.endswith(last):
+        return False
+    for piece in middle:
+        if (at := text.find(piece, at, end)) < 0:
+            return False
+        at += len(piece)
+    return True
+
+
+def _names_tool(rule: Rule, call: Call) -> bool:
+    return "tool" in rule and call.tool_name is not None and _matches(rule["tool"], call.tool_name)
+
+
+def _line(words: Words, assignments: Words = ()) -> str:
+    return "".join(each + _ASSIGNMENT_END for each in assignments) + "".join(w + _WORD_END for w in words)
+
+
+def _split_rule(rule: str) -> Command:
+    try:
+        words = tuple(shlex.split(rule))
+    except ValueError:  # A quote that is never closed is an ordinary character.
+        words = tuple(rule.split())
+    assignments = tuple(takewhile(ASSIGNMENT.match, words))
+    return Command(assignments, words[len(assignments) :])
+
+
+def _pattern(words: Words, assignments: Words = ()) -> str:
+    """Returns a rule's words as a pattern for lines. A final `*` also matches no word at all."""
+    return _line(words[:-1], assignments) + "*" if words[-1:] == ("*",) else _line(words, assignments)
+
+
+def _deny_pattern(rule: str) -> str:
+    assignments, words, *_ = _split_rule(rule)
+    return _pattern((program_name(words[0]), *words[1:]) if words else assignments)
+
+
+def _spellings(words: Words) -> list[str]:
+    """Returns a command as it is, and without the options before its subcommand, as in `git -C dir push`."""
+    if not words:
+        return []
+    program = program_name(words[0])
+    starts = {1, *islice(operands(words, "Cc" if program == "git" else None), 16)}
+    return [_line((program, *words[start:])) for start in starts]
+
+
+def _may_match(patterns: list[str], lines: set[str]) -> bool:
+    """Whether a command could match a pattern once its words are expanded, as `git $verb` could."""
+    heads = _ASSIGNMENT_END + _ASSIGNMENT_END.join(pattern.partition("*")[0] for pattern in patterns)
+    open_heads = tuple(pattern.partition("*")[0] for pattern in patterns if "*" in pattern)
+    known = {line.partition(UNKNOWN)[0] for line in lines if UNKNOWN in line and patterns}
+    return any(_ASSIGNMENT_END + start in heads or start.startswith(open_heads) for start in known)
+
+
+def _covers(rules: list[str], commands: list[Command]) -> bool:
+    """Whether each command matches a rule. A wrapped one may instead be named by its wrapper's rule."""
+    line_of = {id(each): _EXPANDED.sub(r"\1", _line(each.words, each.assignments)) for each in commands}
+    lines = _Lines(line_of.values())
+    named: dict[str, set[str]] = {}  # For each line that is matched, the words of the rules that match it.
+    for assignments, words, *_ in map(_split_rule, rules if commands else ()):
+        for line in lines.matching(_pattern(words, assignments)):
+            if line.count(_ASSIGNMENT_END) == len(assignments):
+                named.setdefault(line, set()).update(words)
+    return all(
+        command.is_only_shell
+        or line_of[id(command)] in named
+        or (command.wrapper and {*command.words[:1]} <= named.get(line_of[id(command.wrapper)], set()))
+        for command in commands
+    )
+
+
+def _changes_folder(command: Command) -> bool:
+    return command.wrapper is not None or command.words[:1] in (
+        ("cd",),
+        ("pushd",),
+        ("popd",),
+        (".",),
+        ("source",),
+    )
+
+
+def _real_path(path: str) -> str:
+    return os.path.realpath(re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", path))  # No file name has these.
+
+
+def _paths_matching(pattern: str, root: str, paths: set[str], *, widely: bool) -> set[str]:
+    """Returns the paths that an `edit` rule matches. Read widely, it ignores case and follows its links."""
+    if not paths:
+        return set()
+    parts = PurePath(os.path.expanduser(pattern)).parts
+    fixed = list(takewhile(lambda part: "*" not in part, parts))
+    base, globs = os.path.normpath(os.path.join(root, *fixed)), parts[len(fixed) :] or ("**",)
+    bases = {base.casefold(), _real_path(base).casefold()} if widely else {base}
+    return {
+        path
+        for base in bases
+        for path in paths
+        if path == base or path.startswith(os.path.join(base, ""))
+        if _fits(
+            [glob.casefold() if widely else glob for glob in globs], PurePath(path).relative_to(base).parts
+        )
+    }
+
+
+def _fits(globs: list[str], names: Words) -> bool:
+    reached = {0}  # How many of the names the globs so far may have used.
+    for glob in globs:
+        if glob == "**" and reached:
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(names) and _matches(glob, names[at])}
+    return len(names) in reached
