@@ -37,6 +37,7 @@ _EXITS: Final = {
 
 ADVICE: Final = {
     "method.notFound": "If the daemon is older than this command, `eyrie stop` makes way for a new one.",
+    "provider.notFound": 'In `eyrie run`, -p names the agent. A prompt needs no flag: eyrie run "a prompt"',
     "provider.unavailable": "`eyrie doctor` checks every agent. The demo needs none: --provider demo.",
 }
 

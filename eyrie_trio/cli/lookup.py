@@ -11,6 +11,7 @@ from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.client.iterators import ListItems
+from eyrie_trio.git.layout import project_folders
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.shapes import Listing, Project, Session, Task
 
@@ -88,13 +89,16 @@ async def find_archived_session(eyrie: Client, prefix: str | None) -> Session:
 async def latest_session(
     eyrie: Client, cwd: str, provider_id: str | None = None, advice: str = ""
 ) -> Session:
-    """Finds a directory's latest session. It prefers those with a turn, since editors leave empty ones."""
-    sessions = await list_all(eyrie.session.list, cwd=cwd)
-    sessions = [session for session in sessions if provider_id in (None, session["providerId"])]
-    if not sessions:
-        advice = advice or "`eyrie session list` shows those of other directories."
-        raise EyrieError("session.notFound", f"There is no session in {cwd}. {advice}")
-    return note_session(next((session for session in sessions if "lastRunId" in session), sessions[0]))
+    """Finds a directory's latest session. It prefers those with a turn, since editors leave empty ones.
+
+    As with git, the directory may be further down in the session's checkout.
+    """
+    for folder in [*map(str, project_folders(cwd))] or [cwd]:
+        sessions = await list_all(eyrie.session.list, cwd=folder)
+        if sessions := [session for session in sessions if provider_id in (None, session["providerId"])]:
+            return note_session(next((each for each in sessions if "lastRunId" in each), sessions[0]))
+    advice = advice or "`eyrie session list` shows those of other directories."
+    raise EyrieError("session.notFound", f"There is no session in {cwd}. {advice}")
 
 
 def note_session(session: Session) -> Session:

@@ -52,7 +52,7 @@ async def show(eyrie: Client, found: Session, whole: bool) -> None:
         "Goes on": output.moment(due) if (due := found["queue"].get("resumesAt")) else None,
         "Queued": "\n".join(queued["text"] for queued in found["queue"]["items"]),
     }
-    with Transcript(output.out, whole=whole) as transcript:
+    with output.paged(), Transcript(output.out, whole=whole) as transcript:
         transcript.screen.block()
         output.report_fields(found, fields)
         start = (
@@ -60,7 +60,7 @@ async def show(eyrie: Client, found: Session, whole: bool) -> None:
             if output.out.is_terminal and not whole
             else 0
         )
-        rewound = await rewound_run_ids(eyrie, found)
+        rewound = await read_runs(eyrie, found, transcript)
         async for page in event_pages(eyrie, found["id"], after_seq=start):
             for event in page["events"]:
                 if event["runId"] not in rewound:
@@ -86,8 +86,11 @@ async def start_of_last_events(
     return next(starts, page["afterSeq"])
 
 
-async def rewound_run_ids(eyrie: Client, found: Session) -> set[str]:
-    return {run["id"] for run in await list_all(eyrie.run.list, session_id=found["id"]) if run.get("rewound")}
+async def read_runs(eyrie: Client, found: Session, transcript: Transcript) -> set[str]:
+    """Gives the transcript its runs' numbers, and returns the ids of the runs that were undone."""
+    runs = await list_all(eyrie.run.list, session_id=found["id"])
+    transcript.number_runs(runs)
+    return {run["id"] for run in runs if run.get("rewound")}
 
 
 def _hint_at_waiting(request: Event) -> None:
@@ -112,6 +115,7 @@ async def tail(
     async with live_transcript(output.out) as transcript:
         if after is None and take is None and output.out.is_terminal and not output.wants_json():
             after = await start_of_last_events(eyrie, found, transcript)
+        await read_runs(eyrie, found, transcript)
         async for event in eyrie.follow(
             found["id"],
             after_seq=after or 0,

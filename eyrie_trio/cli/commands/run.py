@@ -11,8 +11,15 @@ import click
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.cli.commands.board import repo_holding
 from eyrie_trio.cli.errors import ADVICE, Exit
-from eyrie_trio.cli.lookup import current_directory, find_session, latest_session
+from eyrie_trio.cli.lookup import (
+    current_directory,
+    find_session,
+    latest_session,
+    list_all,
+    looks_like_id,
+)
 from eyrie_trio.cli.options import (
     DIRECTORY,
     client_command,
@@ -43,6 +50,7 @@ from eyrie_trio.cli.terminal.dialogs import (
     REQUESTS,
     Keyboard,
     ask_until_resolved,
+    choose_session,
     find_keyboard,
     offer_trust,
     set_trust,
@@ -52,10 +60,17 @@ from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
 
 _EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
+_ID_CHARS_MIN: Final = 4
+_TITLE_CHARS_MAX: Final = 80
 
 
 def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Sequence[str]) -> Prompt | None:
     """Returns the prompt, or None if the command is to start a conversation."""
+    # Claude Code's users are used to `-p "a prompt"` and `--resume ID`.
+    if len((getattr(context.params.get("provider_id"), "prefix", None) or "").split()) > 1:
+        raise click.UsageError(ADVICE["provider.notFound"])
+    if context.params["resume"] and words and looks_like_id(words[0]) and len(words[0]) >= _ID_CHARS_MIN:
+        context.params["resume"], *words = words
     is_at_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if context.resilient_parsing or (not words and is_at_terminal and not output.wants_json()):
         return None
@@ -75,6 +90,8 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
     shell_complete=ids_of("session"),
     help="Go on with this session.",
 )
+@click.option("-r", "--resume", is_flag=True, is_eager=True, help="Choose the session from a list.")
+@click.option("-w", "--worktree", is_flag=True, help="Work in a new git worktree of this repository.")
 @task_option
 @trust_option
 @option_flags
@@ -92,7 +109,7 @@ async def run(
     only the agent's answer.
     """
     keyboard = find_keyboard(stdin_is_spent=prompt is not None and prompt.used_stdin)
-    async with _chosen_session(eyrie, **which) as session:
+    async with _chosen_session(eyrie, keyboard, **which) as session:
         if trust and not session["projectId"]:
             raise click.UsageError(
                 "--ephemeral keeps nothing, and this directory has no project yet to trust."
@@ -101,6 +118,8 @@ async def run(
             await set_trust(eyrie, session["projectId"], trusted=True)
         elif keyboard:
             await offer_trust(eyrie, session, keyboard)
+        if which["worktree"]:  # Trust comes first, since it decides whether the checkout runs git's hooks.
+            session = await _move_to_new_worktree(eyrie, session, prompt)
         if prompt is None:
             from eyrie_trio.cli.terminal.conversation import converse  # Its line editor is slow to import.
 
@@ -112,20 +131,26 @@ async def run(
 @asynccontextmanager
 async def _chosen_session(
     eyrie: Client,
+    keyboard: Keyboard | None,
     *,
     provider_id: str | None,
     cwd: str | None,
     prefix: str | None,
     latest: bool,
+    resume: bool | str,
+    worktree: bool,
     task_id: str | None,
     options: Options,
 ) -> AsyncIterator[Session]:
     """Yields the session that the flags name, or a new one."""
-    if [prefix is not None, latest, task_id is not None].count(True) > 1:
-        raise click.UsageError("Give only one of --session, --continue and --task.")
-    if prefix is not None or latest:
-        if "ephemeral" in options:
-            raise click.UsageError("--ephemeral is for a new session. Leave out --session and --continue.")
+    if [prefix is not None, latest, bool(resume), task_id is not None, worktree].count(True) > 1:
+        raise click.UsageError("Give only one of --session, --continue, --resume, --task and --worktree.")
+    if "ephemeral" in options and (prefix is not None or latest or resume or worktree):
+        raise click.UsageError("--ephemeral is for a new session, in a directory that is there already.")
+    if prefix is not None or latest or resume:
+        if resume is True:
+            prefix, cwd = await choose_session(eyrie, keyboard, cwd or current_directory(), provider_id), None
+        prefix = resume if isinstance(resume, str) else prefix
         yield await update_session(eyrie, await _existing_session(eyrie, prefix, cwd, provider_id), options)
         return
     session = await create_session(eyrie, provider_id, options, cwd=cwd, task_id=task_id)
@@ -137,9 +162,10 @@ async def _existing_session(
     eyrie: Client, prefix: str | None, cwd: str | None, provider_id: str | None
 ) -> Session:
     if prefix is None:
-        session = await latest_session(
-            eyrie, cwd or current_directory(), provider_id, "Leave out --continue."
-        )
+        cwd = cwd or current_directory()
+        session = await latest_session(eyrie, cwd, provider_id, "Leave out --continue.")
+        if host.real_path(session["cwd"]) != host.real_path(cwd):
+            output.hint(f"The session works in {output.short_path(session['cwd'])}.")
         if "lastRunId" not in session:
             output.hint("No session here has had a turn, so the agent has nothing to remember.")
         return session
@@ -154,6 +180,21 @@ async def _existing_session(
     return session
 
 
+async def _move_to_new_worktree(eyrie: Client, session: Session, prompt: Prompt | None) -> Session:
+    """Gives a new session's task a worktree in place of its directory. The session keeps its project."""
+    task_id, repo = session["taskId"], await repo_holding(eyrie, session["cwd"])
+    await eyrie.project.add_repo(session["projectId"], repo["id"])
+    if prompt:  # The branch is named after the task.
+        await eyrie.task.update(task_id, title=" ".join(prompt.text.split())[:_TITLE_CHARS_MAX])
+    await eyrie.task.unbind(task_id, session["cwd"])
+    with output.working("Checking out"):
+        made = await eyrie.worktree.create(task_id, repo["id"])
+    for warning in made.get("warnings", ()):
+        output.warn(warning)
+    output.hint(f"On branch {made['branch']}. Its changes: eyrie worktree diff {output.short(made['id'])}")
+    return await eyrie.session.update(session["id"], cwd=made["path"])
+
+
 async def _one_turn(
     eyrie: Client, session: Session, prompt: Prompt, keyboard: Keyboard | None, *, queue: bool
 ) -> Exit:
@@ -166,6 +207,8 @@ async def _one_turn(
             turn = await start_unless_busy(eyrie, session["id"], content)
             if turn:
                 nursery.start_soon(_interrupt_when, interrupted, eyrie, turn)
+                runs = await list_all(eyrie.run.list, session_id=session["id"])
+                number = [each["id"] for each in runs].index(turn["id"]) + 1
                 ending = await _show_turn(eyrie, turn, keyboard, wants_output=wants_output)
             nursery.cancel_scope.cancel()
     if not turn:
@@ -179,7 +222,7 @@ async def _one_turn(
             output.print_json(ending["output"])
     notes = [*describe_usage(ending.get("usage", {})), *await _what_next(eyrie, session, ending)]
     if notes:
-        output.hint("\n" + " · ".join(notes))
+        output.hint("\n" + " · ".join([f"Turn {number}", *notes]))
     return Exit.CUT_SHORT if is_cut_short else _EXITS.get(ending["status"], Exit.FAILED)
 
 

@@ -89,7 +89,7 @@ async def list_(eyrie: Client, archived: bool, limit: int | None, **filters: str
     """List sessions, latest first."""
     lister = eyrie.session.list if archived else partial(_without_abandoned, eyrie)
     sessions = await list_some(lister, limit, include_archived=archived, **filters)
-    headers = ["id", "status", "agent", "updated", "directory", "title"]
+    headers = ["id", "status", "agent?", "updated", "directory?", "title"]
     output.report_table(
         sessions, headers, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."
     )

@@ -3,18 +3,17 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import click
 
 from eyrie_trio.cli.errors import Exit
-from eyrie_trio.cli.lookup import current_directory, find_run_id, find_session, latest_session, list_all
+from eyrie_trio.cli.lookup import find_run_id, find_session, list_all
 from eyrie_trio.cli.options import all_of, client_command, ids_of
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.changes import counted_files, print_changes, print_diffs, warn_of
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.git.layout import project_folders
-from eyrie_trio.protocol.shapes import Event, Run, Session
+from eyrie_trio.protocol.shapes import Event, Run
 
 _LAST_EVENTS: Final = 200  # A run's `files.changed` is among this many of its last events.
 
@@ -36,14 +35,18 @@ _which_run: Final = all_of(
 @click.option("--all", "whole", is_flag=True, help="The session's net change, through RUN if given.")
 @click.option("--stat", is_flag=True, help="Only list the files, with their added and removed lines.")
 @client_command
-async def diff(
-    eyrie: Client, run: str | None, session: str | None, path: str | None, whole: bool, stat: bool
-) -> Exit:
+async def diff(eyrie: Client, **flags: Any) -> Exit:
     """Show what a turn changed in the files.
 
-    RUN is a run's number in the session, or its id. By default it is the last turn. In a pipe the output is a
-    patch for `git apply`. A file that the patch cannot carry is named on stderr, and the exit code is 1.
+    RUN is a turn's number in the transcript, or its id. By default it is the last turn. In a pipe the output
+    is a patch for `git apply`. A file that the patch cannot carry is named on stderr, and the exit code is 1.
     """
+    return await show_diff(eyrie, **flags)
+
+
+async def show_diff(
+    eyrie: Client, run: str | None, session: str | None, path: str | None, whole: bool, stat: bool
+) -> Exit:
     runs, index = await _find_run(eyrie, session, run, any_kind=whole)
     first, path = 0 if whole else index, path and os.path.abspath(path)
     diffs = await eyrie.run.diff(runs[index]["id"], path=path, since_run_id=runs[0]["id"] if whole else None)
@@ -60,7 +63,16 @@ async def diff(
 @click.option("--keep-files", is_flag=True, help="Take back only the conversation.")
 @click.option("--keep-conversation", is_flag=True, help="Put back only the files.")
 @client_command
-async def undo(
+async def undo(eyrie: Client, **flags: Any) -> None:
+    """Take back a turn: its changes to the files, and its place in the conversation.
+
+    RUN is a turn's number in the transcript, or its id, and all that came after it goes too. By default it is
+    the last turn that reached the model. Work that was done since is never lost: the undo is refused instead.
+    """
+    await take_back(eyrie, **flags)
+
+
+async def take_back(
     eyrie: Client,
     run: str | None,
     session: str | None,
@@ -68,12 +80,8 @@ async def undo(
     paths: tuple[str, ...],
     keep_files: bool,
     keep_conversation: bool,
-) -> None:
-    """Take back a turn: its changes to the files, and its place in the conversation.
-
-    RUN is a run's number in the session, or its id, and all that came after it goes too. By default it is the
-    last turn that reached the model. Work that was done since is never lost: the undo is refused instead.
-    """
+) -> Run | None:
+    """Undoes a run and reports that. Returns the run if it has left the conversation."""
     if keep_files and (keep_conversation or paths):
         raise click.UsageError("--keep-files cannot be given with --keep-conversation or --path.")
     runs, index = await _find_run(eyrie, session, run)
@@ -101,6 +109,7 @@ async def undo(
         elsewhere = f" --session {output.short(found['sessionId'])}" if session else ""
         again = f"eyrie undo {result['runId']}{elsewhere}" if "runId" in result else "undo the undo."
         output.hint(f"To have the files again: {again}")
+    return None if dry_run or keep_conversation else found
 
 
 async def _last_events(eyrie: Client, runs: list[Run], index: int) -> list[Event]:
@@ -145,14 +154,6 @@ async def _is_rewind(eyrie: Client, run: Run) -> bool:
     return page["events"][0].get("command") == "rewind"
 
 
-async def _session(eyrie: Client, prefix: str | None) -> Session:
-    """Finds the session. As with git, the current directory may be further down in its checkout."""
-    for folder in () if prefix else project_folders(current_directory()):
-        with suppress(EyrieError):
-            return await latest_session(eyrie, str(folder))
-    return await find_session(eyrie, prefix)
-
-
 async def _find_run(
     eyrie: Client, session_prefix: str | None, name: str | None, *, any_kind: bool = False
 ) -> tuple[list[Run], int]:
@@ -161,7 +162,7 @@ async def _find_run(
         named = await _named_run(eyrie, session_prefix, name)
         runs = await list_all(eyrie.run.list, session_id=named["sessionId"])
         return runs, [run["id"] for run in runs].index(named["id"])
-    runs = await list_all(eyrie.run.list, session_id=(await _session(eyrie, session_prefix))["id"])
+    runs = await list_all(eyrie.run.list, session_id=(await find_session(eyrie, session_prefix))["id"])
     for index, run in reversed(list(enumerate(runs))):
         if any_kind and run["status"] != "running":
             return runs, index
@@ -177,4 +178,4 @@ async def _named_run(eyrie: Client, session_prefix: str | None, name: str) -> Ru
     if not session_prefix:
         with suppress(EyrieError):  # A whole id needs no session.
             return await eyrie.run.get(name)
-    return await eyrie.run.get(await find_run_id(eyrie, await _session(eyrie, session_prefix), name))
+    return await eyrie.run.get(await find_run_id(eyrie, await find_session(eyrie, session_prefix), name))

@@ -54,6 +54,7 @@ def warn_of(path: str, remark: str) -> None:
     output.warn(f"{_shown_path(path)}: {remark}")
 
 
+@output.paged()
 def print_diffs(
     diffs: Sequence[Diff],
     *,

@@ -9,7 +9,7 @@ from typing import Final
 import trio
 from rich.console import Group, RenderableType
 
-from eyrie_trio.cli.commands.log import rewound_run_ids, start_of_last_events
+from eyrie_trio.cli.commands.log import read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit, print_error
 from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
 from eyrie_trio.cli.session_options import describe_agent, update_session
@@ -177,7 +177,7 @@ class _Conversation:
         self._note_run(snapshot["run"]["kind"] if "run" in snapshot else None)
         waiting = sorted([*snapshot["approvals"], *snapshot["inputs"]], key=lambda each: each["sessionSeq"])
         start = await start_of_last_events(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
-        rewound = await rewound_run_ids(self._eyrie, self.session)
+        rewound = await read_runs(self._eyrie, self.session, self._transcript)
         for event in [*snapshot["open"], *(each for each in page["events"] if each["sessionSeq"] > start)]:
             if event not in waiting and event["runId"] not in rewound:
                 self._transcript.add(event)

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Final
 
@@ -11,14 +12,16 @@ import trio
 from rich.text import Text
 
 from eyrie_trio import host
+from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.output import err, say, styled
+from eyrie_trio.cli.terminal.output import ago, err, say, styled
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.git.layout import project_folders
+from eyrie_trio.git.layout import checkout_of, project_folders, repository_of
 from eyrie_trio.protocol.shapes import ApprovalOption, Event, Project, Question, Session
 
 REQUESTS: Final = ("approval.requested", "input.requested")
 
+_CHOICES_MAX: Final = 20
 _KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "n", "cancel": "q"}
 _KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
 _REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
@@ -82,6 +85,8 @@ async def ask_until_resolved(eyrie: Client, request: Event, keyboard: Keyboard |
 async def _respond_if_open(
     respond: Callable[..., Awaitable[None]], eyrie: Client, request: Event, keyboard: Keyboard | None
 ) -> None:
+    if keyboard:
+        err.bell()
     try:
         async with keyboard.reserved() if keyboard else nullcontext():
             await respond(eyrie, request, keyboard)
@@ -167,6 +172,26 @@ def parse_answer(question: Question, text: str) -> list[str]:
     if all(name in ids for name in names):
         return list(dict.fromkeys(ids[name] for name in names))
     return [text] if question["freeText"] and text else []
+
+
+async def choose_session(eyrie: Client, keyboard: Keyboard | None, cwd: str, provider_id: str | None) -> str:
+    """Offers the latest sessions of the directory's repository and its worktrees. Returns the chosen id."""
+    if keyboard is None:
+        raise EyrieError("validation.failed", "--resume needs a terminal to ask on. Use --session ID.")
+    repository = cache(lambda folder: repository_of(checkout_of(folder) or host.real_path(folder)))
+    here = [s for s in await list_all(eyrie.session.list) if repository(s["cwd"]) == repository(cwd)]
+    used = [each for each in here if "lastRunId" in each and provider_id in (None, each["providerId"])]
+    if not used:
+        raise EyrieError("session.notFound", f"No session in {cwd} has had a turn. `eyrie ls` shows all.")
+    choices = {str(number): session for number, session in enumerate(used[:_CHOICES_MAX], 1)}
+    rows = ([n, s["providerId"], ago(s["updatedAt"]), s.get("title", "")] for n, s in choices.items())
+    output.print_table(err, ["#", "agent", "updated", "title"], rows)
+    if len(used) > _CHOICES_MAX:
+        output.hint("For an older one, pass --session with its id from `eyrie ls`.")
+    while (line := await keyboard.read_line("Go on with which? (a number, or Enter for 1):")) is not None:
+        if chosen := choices.get(line or "1"):
+            return chosen["id"]
+    raise KeyboardInterrupt
 
 
 async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project:

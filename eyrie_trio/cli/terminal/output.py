@@ -1,12 +1,22 @@
 """What commands print. Every text passes through `visible`, so a terminal never obeys it."""
 
 import base64
+import io
 import json
+import os
 import re
 import shlex
+import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+)
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
@@ -21,6 +31,7 @@ if TYPE_CHECKING:
 
 _SHORT_ID_CHARS: Final = 8
 _COLUMN_CHARS_MIN: Final = 12
+_COLUMN_CHARS_WANTED: Final = 18
 _LOGGED_PROGRESS_SECONDS: Final = 3
 _GAP: Final = "  "
 # Control characters but tab and newline, and the marks that make text read in another order.
@@ -43,6 +54,41 @@ class _Console(Console):
 
 out: Final = _Console(markup=False, emoji=False, highlight=False)
 err: Final = _Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+class TerminalStandIn(io.TextIOBase):
+    """A stream that is drawn on like a terminal, and passes what is written to a function."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+
+    def write(self, text: str) -> int:
+        self._write(text)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return True
+
+
+@contextmanager
+def paged() -> Iterator[None]:
+    """Shows what the block prints in the user's pager, if that is taller than the terminal."""
+    is_ours = out.is_terminal and sys.stdout is sys.__stdout__  # In a conversation it is the editor's.
+    if not is_ours or wants_json() or os.environ.get("PAGER") == "":
+        yield
+        return
+    pieces: list[str] = []
+    held = TerminalStandIn(pieces.append)
+    try:
+        with redirect_stdout(held), redirect_stderr(held if sys.stderr.isatty() else sys.stderr):
+            yield
+    finally:
+        text = "".join(pieces)
+        if text.count("\n") < out.height:
+            print(text, end="", flush=True)
+        else:
+            os.environ.setdefault("LESS", "FRX")  # As git does: colours show, and the text stays afterwards.
+            click.echo_via_pager(text.removesuffix("\n"), color=True)
 
 
 def visible(text: str) -> str:
@@ -162,25 +208,33 @@ def report_table(
     if wants_json():
         print_json(items)
     elif items:
-        print_table(headers, rows)
+        with paged():
+            print_table(out, headers, rows)
     else:
         hint(if_empty)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """One line a row. On a terminal the widest columns are cut to fit; in a pipe nothing is."""
-    lines = [[styled(header.upper(), "bold") for header in headers]]
+def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Prints one line a row. In a pipe nothing is cut.
+
+    A narrow terminal drops the columns whose header ends in "?", the last first, and then cuts the widest.
+    """
+    lines = [[styled(header.upper().rstrip("?"), "bold") for header in headers]]
     lines += [[_on_one_line(cell) for cell in row] for row in rows]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
-    room = out.width - len(_GAP) * (len(widths) - 1)
-    while out.is_terminal and sum(widths) > room and max(widths) > _COLUMN_CHARS_MIN:
-        widths[widths.index(max(widths))] -= 1
+    widths = dict(enumerate(max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)))
+    room = console.width + len(_GAP) if console.is_terminal else sys.maxsize
+    for index in reversed(range(len(headers))):
+        needed = sum(min(width, _COLUMN_CHARS_WANTED) + len(_GAP) for width in widths.values())
+        if needed > room and headers[index].endswith("?"):
+            del widths[index]
+    while sum(widths.values()) + len(_GAP) * len(widths) > room and max(widths.values()) > _COLUMN_CHARS_MIN:
+        widths[max(widths, key=widths.__getitem__)] -= 1
     for line in lines:
-        for cell, width in zip(line, widths, strict=True):
-            cell.truncate(width, overflow="ellipsis", pad=True)
-        joined = Text(_GAP).join(line)
+        for index, width in widths.items():
+            line[index].truncate(width, overflow="ellipsis", pad=True)
+        joined = Text(_GAP).join(line[index] for index in widths)
         joined.rstrip()
-        say(out, joined)
+        say(console, joined)
 
 
 def _as_text(cell: Cell) -> Text:

@@ -36,6 +36,11 @@ class Screen:
         self._separate(self.aside)
         self.more(*lines)
 
+    def heading(self, text: str) -> None:
+        """Prints a line that the next block follows with no gap."""
+        self.block(styled(text, "dim"))
+        self._is_blank = True
+
     def more(self, *lines: Cell) -> None:
         """Prints more lines of the last block."""
         if lines:

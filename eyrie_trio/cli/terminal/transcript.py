@@ -1,6 +1,6 @@
 """Prints a session's events as a transcript for a person. They may be stored or live, in either view."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Final, Self
 
@@ -13,7 +13,7 @@ from eyrie_trio.cli.terminal.changes import DIFF_STYLES, summary
 from eyrie_trio.cli.terminal.output import as_json, asking, counted, moment, short_path, styled
 from eyrie_trio.cli.terminal.screen import Screen
 from eyrie_trio.protocol.events import settles
-from eyrie_trio.protocol.shapes import Diff, Event, Question, Usage, UsageLimit
+from eyrie_trio.protocol.shapes import Diff, Event, Question, Run, Usage, UsageLimit
 
 SMOOTH_WINDOW_MS: Final = 50
 
@@ -48,6 +48,7 @@ class Transcript:
     def __init__(self, aside: Console, *, whole: bool = False) -> None:
         self.screen = Screen(aside)
         self._whole = whole
+        self._run_numbers: dict[str, int] | None = None
         self._streamed: dict[int, list[str]] = {}  # The deltas of open items, by `openedSeq`.
         self._tools: dict[str, Event] = {}
         self._diffs_shown: set[str] = set()
@@ -61,7 +62,14 @@ class Transcript:
         self.screen.hide_activity()
         self.screen.end_message()
 
+    def number_runs(self, runs: Sequence[Run]) -> None:
+        """Heads these runs, and later ones, with the numbers that `diff`, `undo` and `fork` take."""
+        self._run_numbers = {run["id"]: number for number, run in enumerate(runs, 1)}
+
     def add(self, event: Event) -> None:
+        if self._run_numbers is not None and event.get("seq") == 1:
+            number = self._run_numbers.setdefault(event["runId"], len(self._run_numbers) + 1)
+            self.screen.heading(f"{'Turn' if event['type'] == 'message.user' else 'Run'} {number}")
         match event["type"].split("."):
             case ["message", "user"] if event.get("automatic"):
                 self._block(styled(f"> (automatic) {event['text']}", "dim"))
