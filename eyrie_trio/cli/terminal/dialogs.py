@@ -185,7 +185,7 @@ async def choose_session(eyrie: Client, keyboard: Keyboard | None, cwd: str, pro
         raise EyrieError("session.notFound", f"No session in {cwd} has had a turn. `eyrie ls` shows all.")
     choices = {str(number): session for number, session in enumerate(used[:_CHOICES_MAX], 1)}
     rows = ([n, s["providerId"], ago(s["updatedAt"]), s.get("title", "")] for n, s in choices.items())
-    output.print_table(err, ["#", "agent", "updated", "title"], rows)
+    output.print_table(["#", "agent", "updated", "title"], rows, err)
     if len(used) > _CHOICES_MAX:
         output.hint("For an older one, pass --session with its id from `eyrie ls`.")
     while (line := await keyboard.read_line("Go on with which? (a number, or Enter for 1):")) is not None:

@@ -209,12 +209,12 @@ def report_table(
         print_json(items)
     elif items:
         with paged():
-            print_table(out, headers, rows)
+            print_table(headers, rows)
     else:
         hint(if_empty)
 
 
-def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], console: Console = out) -> None:
     """Prints one line a row. In a pipe nothing is cut.
 
     A narrow terminal drops the columns whose header ends in "?", the last first, and then cuts the widest.
