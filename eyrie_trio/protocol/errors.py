@@ -36,7 +36,7 @@ NoticeCode = Literal[
     "mcp.failed", "mcp.renamed", "hook.failed", "hook.blocked",
     "mode.overrides", "mode.limited", "mode.deferred", "mode.unverified", "project.untrusted",
     "process.left", "process.stopped", "background.ended", "schedule.ended", "autoContinue.stopped",
-    "options.late", "options.dropped",
+    "options.late", "options.dropped", "policy.deferred",
     "snapshot.elsewhere", "snapshot.skipped", "worktree.setupFailed", "step.failed",
     "context.lost", "context.diverged", "context.cleared", "context.transcript",
     "turn.empty", "input.skipped", "image.skipped", "request.refused", "history.skipped",

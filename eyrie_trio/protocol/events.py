@@ -227,7 +227,10 @@ class PlanUpdated(Body):
 @_event("approval.requested")
 @attrs.define
 class ApprovalRequested(Body):
-    """The agent asks for approval, and waits for `approval.respond`. `text` is Markdown."""
+    """The agent asks for approval, and waits for `approval.respond`. `text` is Markdown.
+
+    If it is `answered`, nobody need respond: its `approval.resolved` comes next.
+    """
 
     approval_id: str
     kind: Literal["tool", "plan"]
@@ -237,18 +240,29 @@ class ApprovalRequested(Body):
     text: str | None = None
     input: Any | None = None
     diffs: list[shapes.Diff] | None = None
+    tool_name: str | None = None
+    tool_kind: shapes.ToolKind | None = None
+    answered: bool | None = None
+
+
+Decider = Literal["client", "policy", "mode", "grant", "agent"]
 
 
 @_event("approval.resolved")
 @attrs.define
 class ApprovalResolved(Body):
-    """An approval was answered or cancelled. `input` is the tool's input, if the user edited it."""
+    """An approval was answered `by` someone, or cancelled. `input` is the tool's input, if it was edited.
+
+    `reason` says why the policy denied it.
+    """
 
     approval_id: str
     status: Literal["resolved", "cancelled"]
     decision: shapes.OptionDecision | None = None
     option_id: str | None = None
     input: Any | None = None
+    by: Decider | None = None
+    reason: str | None = None
 
 
 @_event("input.requested", keeps_raw=False)

@@ -87,6 +87,7 @@ METADATA_BYTES_MAX: Final = _limit("metadataBytes", 64 * KIB, "The `metadata` of
 ADDITIONAL_DIRS_MAX: Final = _limit("additionalDirs", 100, "A session's `additionalDirs`", _INVALID)
 CLIENT_TOOLS_MAX: Final = _limit("clientTools", 128, "Client tools of one session", _INVALID)
 TOOL_OUTPUT_CHARS_MAX: Final = _limit("toolOutputChars", 4 * MIB, "A client tool's `output`", _INVALID)
+POLICY_RULES_MAX: Final = _limit("policyRules", 500, "Rules in a policy's `allow` or `deny`", _INVALID)
 GRANTS_MAX: Final = _limit("grants", 1000, "Approvals that a session remembers", "The oldest is forgotten")
 AUTOMATIC_TURNS_MAX: Final = _limit(
     "automaticTurns", 3, "Automatic prompts in a row", "The session waits for the user"

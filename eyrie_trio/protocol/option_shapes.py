@@ -10,6 +10,7 @@ from eyrie_trio.protocol.options import McpServer
 from eyrie_trio.protocol.scalars import Name
 from eyrie_trio.protocol.options import NativeOptions
 from eyrie_trio.protocol.scalars import PathText
+from eyrie_trio.protocol.options import Policy
 from eyrie_trio.protocol.options import RunLimits
 
 OptionName = Literal[
@@ -21,6 +22,7 @@ OptionName = Literal[
     "additionalDirs",
     "limits",
     "tools",
+    "policy",
     "autoContinue",
     "native",
     "ephemeral",
@@ -36,6 +38,7 @@ class GivenOptions(TypedDict, total=False):
     additional_dirs: Sequence[PathText] | None
     limits: RunLimits | None
     tools: Sequence[ClientTool] | None
+    policy: Policy | None
     auto_continue: Sequence[ContinueCause] | None
     native: NativeOptions | None
     ephemeral: bool | None
@@ -50,5 +53,6 @@ class ShownOptions(TypedDict):
     additionalDirs: NotRequired[list[str]]
     limits: NotRequired[RunLimits]
     tools: NotRequired[list[ClientTool]]
+    policy: NotRequired[Policy]
     autoContinue: NotRequired[list[ContinueCause]]
     ephemeral: NotRequired[bool]

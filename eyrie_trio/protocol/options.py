@@ -12,7 +12,7 @@ from typing import Any, Final, Literal, NamedTuple, NotRequired, TypedDict
 
 import attrs
 
-from eyrie_trio.protocol.limits import ADDITIONAL_DIRS_MAX, CLIENT_TOOLS_MAX
+from eyrie_trio.protocol.limits import ADDITIONAL_DIRS_MAX, CLIENT_TOOLS_MAX, POLICY_RULES_MAX
 from eyrie_trio.protocol.scalars import Name, PathText
 from eyrie_trio.protocol.validation import InvalidValueError, camel_case
 
@@ -100,6 +100,31 @@ class NativeOptions(TypedDict):
     events: NotRequired[list[str]]
 
 
+class PolicyRule(TypedDict):
+    """Has one pattern: for a `command`, for the path of an `edit` from `cwd`, or for the name of a `tool`."""
+
+    command: NotRequired[Name]
+    edit: NotRequired[Name]
+    tool: NotRequired[Name]
+
+
+class Policy(TypedDict):
+    """Rules by which the daemon answers approvals. `otherwise` decides what would be put to a person."""
+
+    allow: NotRequired[list[PolicyRule]]
+    deny: NotRequired[list[PolicyRule]]
+    otherwise: NotRequired[Literal["ask", "deny"]]
+
+
+def _check_policy(policy: Policy) -> None:
+    for name, rules in (("allow", policy.get("allow", [])), ("deny", policy.get("deny", []))):
+        if len(rules) > POLICY_RULES_MAX:
+            raise InvalidValueError(f"must have at most {POLICY_RULES_MAX} rules", name)
+        for index, rule in enumerate(rules):
+            if len(rule) != 1 or not all(str(pattern).strip() for pattern in rule.values()):
+                raise InvalidValueError("must have one pattern: command, edit or tool", f"{name}[{index}]")
+
+
 def _check_servers(servers: list[McpServer]) -> None:
     for index, server in enumerate(servers):
         if ("command" in server) == ("url" in server):
@@ -151,8 +176,8 @@ class Rule(NamedTuple):
 
     is_live: bool = False
     """Whether a running agent can take a change. If not, a change needs a new process."""
-    needs: Callable[[Any], str] | None = None
-    """The capability that a value needs."""
+    needs: Callable[[Any], str | None] | None = None
+    """The capability that a value needs, if any."""
     check: Callable[[Any], None] | None = None
     """A further check that the option's type cannot express. Raises `InvalidValueError`."""
     merge: Callable[[Any, Any], Any] = lambda _old, new: new
@@ -201,6 +226,9 @@ class AgentOptions:
     )
     tools: list[ClientTool] = _option(
         [], Rule(needs=lambda _: "tools", check=_check_tools, count_max=CLIENT_TOOLS_MAX)
+    )
+    policy: Policy = _option(
+        {}, Rule(is_live=True, needs=lambda it: "policy" if it.get("deny") else None, check=_check_policy)
     )
     auto_continue: list[ContinueCause] = _option([], Rule(is_live=True))
     native: NativeOptions = _option(

@@ -74,8 +74,8 @@ def _check(catalog: Catalog, provider_id: str, name: str, value: Any) -> None:
             rule.check(value)
     except InvalidValueError as error:
         raise invalid(error.under(name).path, error.problem) from None
-    if value and rule.needs:
-        catalog.require_capability(provider_id, rule.needs(value), f"take the option {name} as given")
+    if value and rule.needs and (capability := rule.needs(value)):
+        catalog.require_capability(provider_id, capability, f"take the option {name} as given")
     if name == "sessionConfig":  # Only the agent knows its own settings.
         _check_config(catalog, provider_id, value)
 
