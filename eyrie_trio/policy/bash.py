@@ -172,8 +172,11 @@ def _parse(source: bytes) -> "Node | None":
     if source.count(b"|") > COMMAND_PIPES_MAX:  # An error after a long pipeline takes gigabytes, in one step.
         return None
     deadline = time.thread_time() + COMMAND_PARSE_SECONDS_MAX
-    tree = Parser(Language(tree_sitter_bash.language())).parse(
-        lambda offset, _point: source[offset : offset + 4096],
-        progress_callback=lambda _offset, _has_error: time.thread_time() > deadline,
-    )
-    return tree.root_node if tree else None
+    try:
+        tree = Parser(Language(tree_sitter_bash.language())).parse(
+            lambda offset, _point: source[offset : offset + 4096],
+            progress_callback=lambda _offset, _has_error: time.thread_time() > deadline,
+        )
+    except ValueError:
+        return None
+    return tree.root_node

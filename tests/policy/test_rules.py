@@ -188,6 +188,11 @@ def test_a_long_command_is_judged_whole_by_a_thousand_rules():
     assert kind({"allow": [*rules, {"command": "echo *"}]}, command) == "allow"
 
 
+def test_a_command_that_takes_too_long_to_parse_is_unclear(monkeypatch):
+    monkeypatch.setattr("eyrie_trio.policy.bash.COMMAND_PARSE_SECONDS_MAX", -1)
+    assert kind(NO_PUSH, "a; " * 1000) == "unclear"
+
+
 def test_the_parser_is_loaded_only_for_a_command():
     code = "import sys, eyrie_trio.policy.rules as r; r.judge({}, r.Call('Edit'), '.'); print(*sys.modules)"
     assert "tree_sitter" not in subprocess.check_output([sys.executable, "-c", code], text=True)
