@@ -23,6 +23,7 @@ _SECTIONS: Final = {
         "commands.log.tail",
         "commands.answers.inbox",
         "commands.sessions.session",
+        "commands.queue.queue",
         "commands.history.search",
         "commands.history.history",
     ],

@@ -4,6 +4,7 @@ import json
 import mimetypes
 import os
 import sys
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import Keyboard
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
-from eyrie_trio.protocol.shapes import Run
+from eyrie_trio.protocol.shapes import QueuedPrompt, Run, Session
 
 _PICTURE_TYPES: Final = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -140,7 +141,23 @@ async def offer_queue(
     if not (is_wanted or (keyboard and await keyboard.confirm(question, default=True))):
         advice = f"Add --queue to send this after it, or stop it with `eyrie session interrupt {short_id}`."
         raise EyrieError("resource.conflict", f"A turn is running. {advice}")
-    session = await eyrie.queue.add(session_id, **content)
+    report_queued(await eyrie.queue.add(session_id, **content))
+
+
+def report_queued(session: Session) -> None:
+    """Says what became of the prompt that was just queued, which is the session's last."""
     if output.wants_json():
         output.print_json(session, indent=None)
-    output.hint(f"Queued. Watch it with: eyrie tail {short_id}")
+    items = session["queue"]["items"]
+    outcome = f"Queued. It waits {describe_wait(session, items[-1])}" if items else "Started"
+    output.hint(f"{outcome}. Watch it with: eyrie tail {output.short(session['id'])}")
+
+
+def describe_wait(session: Session, queued: QueuedPrompt) -> str:
+    """Completes "It waits"."""
+    if session["queue"]["held"] and "resumesAt" not in session["queue"]:
+        return f"for `eyrie queue resume {output.short(session['id'])}`"
+    if queued.get("notBefore", 0) > time.time() * 1000:
+        return f"to start {output.moment(queued['notBefore'])}"
+    is_busy = session["status"] == "active" or "resumesAt" in session["queue"]
+    return "for its session" if is_busy else "for a free place"

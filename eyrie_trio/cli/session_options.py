@@ -163,7 +163,7 @@ async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
     session = await eyrie.session.get(session["id"])
     if session.get("ephemeral"):
         await eyrie.session.delete(session["id"])
-    elif "lastRunId" not in session:
+    elif "lastRunId" not in session and not session["queue"]["items"]:
         await eyrie.session.delete(session["id"])
         if owns_task:
             await eyrie.task.delete(session["taskId"])

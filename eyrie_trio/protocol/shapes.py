@@ -305,6 +305,8 @@ class Provider(SessionOptions):
 class QueuedPrompt(TypedDict):
     id: str
     text: str
+    clientMessageId: NotRequired[str]
+    notBefore: NotRequired[int]
 
 
 class Queue(TypedDict):

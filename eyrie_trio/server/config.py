@@ -24,6 +24,7 @@ class Config(NamedTuple):
     raw_bytes_max: int = 2**30
     durability: str = "normal"
     snapshots: bool = True
+    running_max: int | None = None
     default_mode: str | None = None  # Only the `eyrie` commands use this and the next.
     default_model: Mapping[str, str] = {}
 
@@ -56,6 +57,7 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
         lambda value: type(value) in (int, float) and 0 < value < 2**63,
     ),
     "idle_agents_max": ("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
+    "running_max": ("a whole number, 1 or more", lambda value: type(value) is int and value >= 1),
     "raw_bytes_max": (
         "a whole number of bytes, or 0 for no limit",
         lambda value: type(value) is int and 0 <= value < 2**63,

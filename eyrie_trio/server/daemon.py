@@ -24,16 +24,15 @@ from eyrie_trio.providers.common.pacing import Pacer
 from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
-from eyrie_trio.sessions.auto_continue import Continuer
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.services import Hook, Hooks, Services
 from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.sessions.scheduler import Scheduler
 from eyrie_trio.sessions.subscriptions import Subscriptions
 from eyrie_trio.store.db.database import Commit, Database, home_lost
 from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads
-from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.tables import purge, runs
 from eyrie_trio.undo.record_store import RecordStore
 from eyrie_trio.undo.recorder import CATCH_UP_SECONDS, Recorder
@@ -85,6 +84,7 @@ class Daemon:
             Pacer(self.subscriptions.window_seconds),
             self._hooks(),
             agent_idle=Pulse(),
+            running_max=config.running_max,
         )
         self._manager = SessionManager(
             self._services, nursery, config.idle_agents_max, after_session_ends=lambda: self._compactor.wake()
@@ -92,7 +92,7 @@ class Daemon:
         self.rewinder = Rewinder(self._manager, self.records, self._recorder)
         self._setups = Setups(db, nursery)
         self._worktrees = Worktrees(self._manager, home / "worktrees", self._setups, self._wake_reaper)
-        self._continuer = Continuer(self._manager)
+        self._scheduler = Scheduler(self._manager)
         self._compactor: Compactor = Compactor(self._manager, run_blocking, self._need_changed)
         self._reaper = Reaper(
             self._manager,
@@ -105,7 +105,7 @@ class Daemon:
             self.changes.after_commit,
             self._reaper.after_commit,
             self.search.after_commit,
-            self._continuer.after_commit,
+            self._scheduler.after_commit,
             self._compactor.after_commit,
             self._recorder.after_commit,
             self._reconsider_need,
@@ -113,7 +113,7 @@ class Daemon:
         nursery.start_soon(self._services.pacer.run)
         nursery.start_soon(self._reaper.run)
         nursery.start_soon(self.search.keep_up)
-        nursery.start_soon(self._continuer.run)
+        nursery.start_soon(self._scheduler.run)
         nursery.start_soon(self._compactor.run)
         nursery.start_soon(self._stop_when_idle)
 
@@ -197,7 +197,7 @@ class Daemon:
         def is_needed() -> bool:
             has_callers = bool(self._connections or self._setups.running)
             is_at_work = runs.any_open(self._db) or self._compactor.is_at_work
-            return has_callers or is_at_work or auto_continue.has_work_ahead(self._db)
+            return has_callers or is_at_work or self._scheduler.has_work_ahead()
 
         while is_needed():
             await self._need_changed.until(lambda: not is_needed())

@@ -1,6 +1,6 @@
 """The manager of the live sessions, which starts one when a request needs it and drops it when it ends."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
@@ -16,7 +16,7 @@ from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.live.state import Life, Process
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import IdempotencyKey
-from eyrie_trio.store.tables import sessions
+from eyrie_trio.store.tables import queue, sessions
 
 
 class SessionManager:
@@ -120,8 +120,15 @@ class SessionManager:
             if session_id not in self._live and not memory.is_worth_keeping:
                 self.forget(session_id)
 
-    async def stop_many(self, session_ids: Iterable[str], by: Interrupter = "user") -> None:
-        """Stops the sessions side by side. If one's log cannot be written, only its agent is stopped."""
+    async def stop_many(self, session_ids: Sequence[str], by: Interrupter = "user") -> None:
+        """Stops the sessions side by side. If one's log cannot be written, only its agent is stopped.
+
+        A stop by the user also holds the prompts that wait for a place or a time.
+        """
+        db = self.services.db
+        if by == "user" and (waiting := queue.unheld_among(db, session_ids)):
+            with suppress(StorageError), db.transaction():
+                db.touch_all("session", waiting, queue_held=True)
 
         async def stop(session_id: str) -> None:
             with suppress(StorageError):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, ProviderError, conflict
+from eyrie_trio.protocol.errors import EyrieError, ProviderError, conflict, invalid
 from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.protocol.validation import InvalidValueError, check_free_form
 from eyrie_trio.providers.contract import Agent, command_in
@@ -88,6 +88,8 @@ async def interrupt_turn(request: Request, session_id: str, run_id: str | None =
     def find_run(open_run: OpenRun | None) -> OpenRun | None:
         run = _named_run(open_run, run_id)
         auto_continue.cancel(request.db, session_id)
+        if run is None:  # A prompt may be waiting for a place or a time.
+            queue.hold(request.db, session_id)
         return run
 
     async with request.manager.in_order(session_id):
@@ -125,19 +127,48 @@ async def add_to_queue(
     parts: Sequence[shapes.Part] | None = None,
     client_message_id: str | None = None,
     output_schema: Mapping[str, Any] | None = None,
+    not_before: int | None = None,
     idempotency_key: str | None = None,
 ) -> shapes.Session:
     def add(live: LiveSession, session: SessionRow, log: Log) -> str:
         prompt = check_prompt(request.services, session, text, parts, client_message_id, output_schema)
-        auto_continue.cancel(request.db, session_id)
-        live.memory.queued[queue.add(request.db, session_id, prompt)] = request.environment
+        if (not_before or 0) <= request.db.now():  # A prompt for later does not replace an automatic one.
+            auto_continue.cancel(request.db, session_id)
+        live.memory.queued[queue.add(request.db, session_id, prompt, not_before)] = request.environment
         if session.status == "error":
             queue.hold(request.db, session_id)
-        log.begin_queued()
+        log.begin_queued(request.services.running_max)
         return session_id
 
     await _give_work(request, session_id, add, sessions.find)
     return sessions.get(request.db, session_id)
+
+
+async def update_queued(
+    request: Request,
+    session_id: str,
+    queued_id: str,
+    text: str | None = None,
+    parts: Sequence[shapes.Part] | None = None,
+    position: int | None = None,
+    not_before: int | None = None,
+    clear: Sequence[str] | None = None,
+) -> shapes.Session:
+    db = request.db
+    if clear and not_before is not None:
+        raise invalid("notBefore", "cannot be both given and cleared")
+    async with request.manager.in_order(session_id):
+        with db.transaction():
+            session = sessions.require(db, session_id)
+            queue.require(db, session_id, queued_id)
+            if text is not None or parts is not None:
+                prompt = check_prompt(request.services, session, text, parts, None)
+                queue.set_content(db, session_id, queued_id, prompt)
+            if position is not None:
+                queue.move(db, session_id, queued_id, position)
+            if clear or not_before is not None:
+                queue.set_time(db, session_id, queued_id, not_before)
+        return sessions.get(db, session_id)
 
 
 async def remove_from_queue(request: Request, session_id: str, queued_id: str) -> shapes.Session:
@@ -152,7 +183,9 @@ async def remove_from_queue(request: Request, session_id: str, queued_id: str) -
 async def resume_queue(request: Request, session_id: str) -> shapes.Session:
     def resume(_live: LiveSession, _session: SessionRow, log: Log) -> str:
         queue.release(request.db, session_id)
-        log.begin_queued()
+        if queue.next_due(request.db, session_id):
+            auto_continue.cancel(request.db, session_id)
+        log.begin_queued(request.services.running_max)
         return session_id
 
     await _give_work(request, session_id, resume, sessions.find)

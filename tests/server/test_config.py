@@ -53,6 +53,7 @@ def test_the_example_in_the_docs_sets_every_key(tmp_path):
         (b'idle_seconds = "30m"', "idle_seconds must be a number above 0, not '30m'"),
         (b"idle_seconds = true", "idle_seconds must be"),
         (b"idle_seconds = nan", "idle_seconds must be"),
+        (b"running_max = 0", "running_max must be a whole number, 1 or more"),
         (b"raw_bytes_max = -1", "raw_bytes_max must be"),
         (b'durability = "FULL"', 'durability must be "normal" or "full"'),
         (b"\nroots = [/srv]", "not valid TOML.*line 2"),

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from eyrie_trio.sessions.auto_continue import LOOK_SECONDS
+from eyrie_trio.sessions.scheduler import LOOK_SECONDS
 from eyrie_trio.testing import Background, Crash, Hang, Limit, Say, Wait
 from tests.support.invariants import check_log
 from tests.support.kit import only, rig_of, taking

@@ -34,7 +34,25 @@ async def steer(world, client, session_id):
 
 
 async def enqueue(world, client, session_id):
-    await world.attempt(client.queue.add(session_id, random_script(world), output_schema={"type": "object"}))
+    options = {"output_schema": {"type": "object"}, "not_before": _some_time(world)}
+    await world.attempt(client.queue.add(session_id, random_script(world), **options))
+
+
+async def enqueue_everywhere(world, client, _session_id):
+    await create_session(world, client, None)
+    for session_id in world.sessions[-3:]:
+        await enqueue(world, client, session_id)
+
+
+async def update_queued(world, client, session_id):
+    if (session := await world.attempt(client.session.get(session_id))) and session["queue"]["items"]:
+        changes = {"position": world.rng.randrange(3), "not_before": _some_time(world)}
+        queued_id = world.rng.choice(session["queue"]["items"])["id"]
+        await world.attempt(client.queue.update(session_id, queued_id, random_script(world), **changes))
+
+
+def _some_time(world):
+    return world.rng.choice([None, None, None, world.rig.now() + 1000, world.rig.now() + 20_000])
 
 
 async def resume_queue(world, client, session_id):
@@ -187,9 +205,14 @@ async def wind_down(world):
     for session_id in world.sessions:
         await answer(world, world.kit.client, session_id)
     await trio.sleep(120)
-    for session_id in world.sessions:
-        for _run in ("the turn", "its background work"):
+    # Only open runs are interrupted, since an interrupt would hold, and so hide, a queue that is stuck.
+    open_runs = "SELECT session_id FROM runs WHERE status = 'running'"
+    for _round in range(100):
+        for (session_id,) in world.rig.db.execute(open_runs).fetchall():
             await interrupt(world, world.kit.client, session_id)
+        await trio.sleep(60)
+        if not world.rig.db.execute(open_runs).fetchall():
+            break
     await trio.sleep(31 * 60)
 
 
@@ -198,6 +221,8 @@ WEIGHTS = {
     start_turn: 14,
     steer: 3,
     enqueue: 4,
+    enqueue_everywhere: 1,
+    update_queued: 1,
     resume_queue: 2,
     compact: 1,
     compact_storage: 2,

@@ -7,7 +7,44 @@ from tests.support.invariants import check_log
 from tests.support.kit import only
 
 
+def watch_the_line(world, db):
+    """Checks each start of a queued or automatic prompt as it happens, by triggers on this connection.
+
+    It reads only the plain rows, and none of the columns from which the daemon finds the next prompt.
+    """
+
+    def check_start(session_id, since):
+        if world.config.running_max is None:
+            return
+        at_work = """SELECT count(*) FROM runs JOIN sessions ON sessions.id = session_id
+                     WHERE runs.status = 'running' AND kind = 'turn' AND session_id != ?
+                     AND sessions.key NOT IN (SELECT session_key FROM open_items WHERE kind = 'clientTool')"""
+        if db.execute(at_work, (session_id,)).get >= world.config.running_max:
+            world.violations.append("a prompt started without a free place")
+        older = """SELECT count(*) FROM queued_prompts JOIN sessions ON sessions.id = session_id
+                   WHERE session_id != ? AND max(queued_at, ifnull(not_before, 0)) < ? AND NOT queue_held
+                   AND visibility = 'shown' AND status != 'active' AND resumes_at IS NULL"""
+        if db.execute(older, (session_id, since)).get:
+            world.violations.append("a prompt passed an older one")
+
+    db.connection.create_scalar_function("check_start", check_start)
+    db.connection.create_scalar_function("too_early", lambda at: (at or 0) > db.now())
+    db.connection.create_scalar_function("violate", world.violations.append)
+    # No action of the simulation removes a prompt, so one that leaves a session that is not deleted starts.
+    db.execute("""
+        CREATE TEMP TRIGGER queued_starts BEFORE DELETE ON queued_prompts
+        WHEN old.session_id IN (SELECT id FROM live_sessions) BEGIN
+            SELECT check_start(old.session_id, min(max(queued_at, ifnull(not_before, 0))))
+                FROM queued_prompts WHERE session_id = old.session_id;
+            SELECT violate('a prompt started before its time') WHERE too_early(old.not_before);
+        END;
+        CREATE TEMP TRIGGER automatic_starts AFTER UPDATE OF automatic_turns ON sessions
+        WHEN new.automatic_turns > old.automatic_turns BEGIN SELECT check_start(new.id, 0); END;
+    """)
+
+
 async def check(world):
+    assert not world.violations, world.violations[0]
     logs = {}
     for session_id in world.sessions:
         try:

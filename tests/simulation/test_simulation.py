@@ -7,6 +7,7 @@ import pytest
 from eyrie_trio.sessions.live import coalescer
 from eyrie_trio.store.db.database import Commit, Database, storage_error
 from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.tables import queue
 from eyrie_trio.testing.kit import Rig
 from eyrie_trio.undo.rewind import Rewinder
 from tests.simulation.world import simulate
@@ -45,7 +46,15 @@ def remove_the_boundary_flush(monkeypatch):
 
 
 def keep_the_agents_memory(monkeypatch):
-    monkeypatch.setattr(Rewinder, "_set_memory", lambda *_: None)
+    monkeypatch.setattr(Rewinder, "_branch_conversation", lambda *_: None)
+
+
+def ignore_the_limit(monkeypatch):
+    monkeypatch.setattr(queue, "has_free_place", lambda *_: True)
+
+
+def jump_the_line(monkeypatch):
+    monkeypatch.setattr(queue, "has_its_turn", lambda db, _id, limit: queue.has_free_place(db, limit))
 
 
 def publish_before_the_commit(monkeypatch):
@@ -80,6 +89,8 @@ def publish_before_the_commit(monkeypatch):
         (remove_the_seal, "passed the seal"),
         (remove_the_boundary_flush, "lost or reordered"),
         (keep_the_agents_memory, "from before a rewind"),
+        (ignore_the_limit, "without a free place"),
+        (jump_the_line, "passed an older one"),
         (publish_before_the_commit, "sent what is not stored"),
     ],
 )

@@ -51,6 +51,8 @@ class World:
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.numbers = count(1)
+        self.config = Config(running_max=[None, 1, 2][seed % 3])
+        self.violations = []
         self.sessions = []
         self.deleted = set()
         self.sent = defaultdict(list)  # By session: every event that any client was sent.
@@ -65,6 +67,7 @@ class World:
     def open_db(self, now):
         db = open_database(self.db_name, now=now, vfs="memdb")
         db.connection.set_commit_hook(self._refuses_commit)
+        checker.watch_the_line(self, db)
         return db
 
     async def add_hooks(self):
@@ -121,7 +124,10 @@ class World:
     async def live(self, folder):
         self.db_name = f"/{folder.name}"
         with closing(_new_database(self.db_name)):
-            async with open_kit_on(folder, Config(), self.open_db) as self.kit, self.kit.connect() as other:
+            async with (
+                open_kit_on(folder, self.config, self.open_db) as self.kit,
+                self.kit.connect() as other,
+            ):
                 self.rig, self.clients = rig_of(self.kit), [self.kit.client, other]
                 self.rig.provider.handshake = self.handshake
                 async with trio.open_nursery() as self.watchers:

@@ -72,10 +72,10 @@ def test_the_queue_is_taken_from_only_when_no_turn_is_open(log):
     run_id, prompt = log.turn(), UserPrompt("Next")
     with log.appending() as tx:
         queued_id = queue.add(log.db, log.id, prompt)
-        tx.begin_queued()
+        tx.begin_queued(None)
         assert tx.claim is None
         tx.append([RunCompleted("completed", run_id=run_id)])
-        tx.begin_queued()
+        tx.begin_queued(None)
 
     assert log.events()[-2]["text"] == "Next"
     assert (tx.claim, tx.has_ended_a_run) == (Claim(tx.run.id, prompt, queued_id), True)

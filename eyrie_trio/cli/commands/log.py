@@ -7,6 +7,7 @@ import click
 from eyrie_trio.cli.commands.sessions import status_of
 from eyrie_trio.cli.lookup import list_all
 from eyrie_trio.cli.options import client_command, session_argument
+from eyrie_trio.cli.prompt import describe_wait
 from eyrie_trio.cli.session_options import describe_agent, describe_options
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import REQUESTS
@@ -50,7 +51,9 @@ async def show(eyrie: Client, found: Session, whole: bool) -> None:
         **describe_options(found),
         "Used": " · ".join(describe_usage(found.get("usage", {}))),
         "Goes on": output.moment(due) if (due := found["queue"].get("resumesAt")) else None,
-        "Queued": "\n".join(queued["text"] for queued in found["queue"]["items"]),
+        "Queued": "\n".join(
+            f"{it['text']} (waits {describe_wait(found, it)})" for it in found["queue"]["items"]
+        ),
     }
     with output.paged(), Transcript(output.out, whole=whole) as transcript:
         transcript.screen.block()

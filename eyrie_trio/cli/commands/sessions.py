@@ -174,6 +174,8 @@ async def interrupt(eyrie: Client, prefixes: Sequence[str]) -> Exit:
 
 async def _interrupt(eyrie: Client, found: Session) -> tuple[object, str]:
     outcome = "Interrupted." if found.get("lastRunStatus") == "running" else "Nothing was running."
+    if found["queue"]["items"]:
+        outcome += f" Its queue is held until: eyrie queue resume {short(found['id'])}"
     return await eyrie.turn.interrupt(found["id"]), outcome
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.limits import PROMPT_PARTS_MAX, TOOL_OUTPUT_CHARS_MAX
+from eyrie_trio.protocol.limits import PROMPT_PARTS_MAX, QUEUE_LENGTH_MAX, TOOL_OUTPUT_CHARS_MAX
 from eyrie_trio.protocol.methods.table import Namespace
 from eyrie_trio.protocol.scalars import Id, Name
 from eyrie_trio.protocol.shapes import Empty, Run, Session
 from eyrie_trio.protocol.validation import Between
 
 Parts = Annotated[Sequence[shapes.Part], Between(0, PROMPT_PARTS_MAX)]
+QueuePosition = Annotated[int, Between(0, QUEUE_LENGTH_MAX)]
+StartTime = Annotated[int, Between(0, 32_503_680_000_000)]  # Windows cannot show a time after the year 3000.
 
 ToolOutput = Annotated[str, Between(0, TOOL_OUTPUT_CHARS_MAX)]
 
@@ -60,9 +62,29 @@ class QueueMethods(Namespace, prefix="queue."):
         parts: Parts | None = None,
         client_message_id: Id | None = None,
         output_schema: Mapping[str, Any] | None = None,
+        not_before: StartTime | None = None,
         idempotency_key: Id | None = None,
     ) -> Session:
-        """Queues a prompt. Queued prompts start in order, each when the session is free."""
+        """Queues a prompt. Queued prompts start in order, each when the session is free and has a place.
+
+        A prompt does not start before `notBefore`, in milliseconds since 1970. Until then others pass it.
+        """
+
+    async def update(
+        self,
+        session_id: Id,
+        queued_id: Id,
+        text: str | None = None,
+        *,
+        parts: Parts | None = None,
+        position: QueuePosition | None = None,
+        not_before: StartTime | None = None,
+        clear: Sequence[Literal["notBefore"]] | None = None,
+    ) -> Session:
+        """Changes a queued prompt that has not started. `text` or `parts` replaces all of its content.
+
+        `position` 0 is the front of the session's queue, and one past the end means last.
+        """
 
     async def remove(self, session_id: Id, queued_id: Id) -> Session:
         """Removes a queued prompt that has not started."""

@@ -68,6 +68,7 @@ class Services(NamedTuple):
     pacer: Pacer
     hooks: Hooks
     agent_idle: Pulse
+    running_max: int | None
 
 
 @attrs.define

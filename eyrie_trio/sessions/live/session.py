@@ -40,7 +40,9 @@ class LiveSession(LiveContext):
         super().__init__(services, session_id, memory)
         self._calls = Calls(self)
         self._provider = ProviderTask(self, self._calls)
-        self._writer = Writer(services.db, session_id, memory.secrets, self.state, self._provider)
+        self._writer = Writer(
+            services.db, session_id, memory.secrets, self.state, self._provider, services.running_max
+        )
 
     async def run(self) -> None:
         """Runs the three tasks. A failure ends this session's run, and reaches no other session."""

@@ -39,12 +39,14 @@ class Writer:
         secrets: Collection[str],
         state: SessionState,
         provider: ProviderTask,
+        running_max: int | None,
     ) -> None:
         self._db = db
         self._session_id = session_id
         self._secrets = secrets
         self._state = state
         self._provider = provider
+        self._running_max = running_max
         self._unwritten: deque[Sequence[Body]] = deque()
 
     async def run(self, batches: trio.MemoryReceiveChannel[Batch]) -> None:
@@ -129,9 +131,7 @@ class Writer:
         ) as log:
             result = act(log)
             if log.has_ended_a_run and self._state.life is Life.OPEN:
-                log.begin_queued()
-            elif log.has_ended_a_run:
-                queue.hold(self._db, self._session_id)
+                log.begin_queued(self._running_max)
         if time.perf_counter() - began > SLOW_APPEND_SECONDS:
             self._db.counters.slow_appends += 1
         return result, log.outcome()

@@ -402,6 +402,24 @@ CREATE TABLE run_blobs (
     PRIMARY KEY (run_id, blob)
 ) WITHOUT ROWID;
 CREATE INDEX run_blobs_by_blob ON run_blobs (blob);
+
+ALTER TABLE queued_prompts ADD COLUMN queued_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE queued_prompts ADD COLUMN not_before INTEGER;
+ALTER TABLE queued_prompts ADD COLUMN position INTEGER;  -- NULL, and so last, until a prompt is moved.
+
+-- A session stands in line for its automatic prompt, or else for the queued prompt that has waited longest.
+ALTER TABLE sessions ADD COLUMN queue_key INTEGER;  -- That prompt's key.
+ALTER TABLE sessions ADD COLUMN queue_since INTEGER;  -- When it was queued, or its not_before if later.
+UPDATE sessions SET queue_since = 0, queue_key = (
+    SELECT min(key) FROM queued_prompts WHERE session_id = sessions.id
+) WHERE id IN (SELECT session_id FROM queued_prompts);
+ALTER TABLE sessions ADD COLUMN in_line_since INTEGER AS (
+    CASE WHEN visibility != 'shown' OR status = 'active' THEN NULL
+         WHEN resumes_at NOT NULL THEN resumes_at
+         WHEN NOT queue_held THEN queue_since END
+);
+CREATE INDEX sessions_in_line ON sessions (in_line_since, queue_key) WHERE in_line_since NOT NULL;
+DROP INDEX sessions_due;
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2 + SEARCH_TABLES, _VERSION_3)

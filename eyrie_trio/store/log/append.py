@@ -180,8 +180,10 @@ class Log:
         self.claim = Claim(run_id, work)
         return run_id
 
-    def begin_queued(self) -> None:
-        if self.is_free and (queued := queue.take_next(self.db, self.tail.session_id)):
+    def begin_queued(self, running_max: int | None) -> None:
+        """Begins the next queued prompt if it may start now. Otherwise the scheduler begins it later."""
+        may_start = self.is_free and queue.has_its_turn(self.db, self.tail.session_id, running_max)
+        if may_start and (queued := queue.take_next(self.db, self.tail.session_id)):
             queued_id, prompt = queued
             self.claim = Claim(self.begin(prompt), prompt, queued_id)
 
@@ -219,8 +221,10 @@ class Log:
             ending = RunCompleted("failed" if has_failed else ending.status)
         if self.run.kind == "turn" and (notice := self._on_turn_end(self.db, self.tail.session_id, ending)):
             self._record(notice)
+        # Queued prompts never wait behind background work, so losing it to a restart does not hold them.
+        is_harmless = self.run.kind == "background" and (by == "shutdown" or ending.error == _CRASHED)
         self._record(ending)
-        if by or ending.status != "completed":
+        if (by or ending.status != "completed") and not is_harmless:
             queue.hold(self.db, self.tail.session_id)
         self._failure = ending.error
         self.has_ended_a_run = True
@@ -358,12 +362,8 @@ def recover(db: Database, on_turn_end: OnTurnEnd) -> None:
         with appending(db, session_id) as log:
             log.lose_work("has_scheduled_work")
     awake = "SELECT id FROM sessions WHERE status = 'idle' AND last_run_id IS NOT NULL"
-    waiting = """SELECT DISTINCT session_id FROM queued_prompts
-                 WHERE NOT (SELECT queue_held FROM sessions WHERE sessions.id = session_id)"""
     with db.transaction():
         db.execute("UPDATE sessions SET is_draft = 0 WHERE visibility = 'deleted' AND is_draft")
         db.execute("UPDATE sessions SET purge_requested_at = ? WHERE is_ephemeral", (db.now(),))
         for (session_id,) in db.execute(awake).fetchall():
             sessions.change(db, session_id, status="suspended")
-        for (session_id,) in db.execute(waiting).fetchall():
-            queue.hold(db, session_id)

@@ -38,15 +38,6 @@ def cancel(db: Database, session_id: str) -> None:
         db.touch("session", session_id)
 
 
-def next_due(db: Database) -> tuple[str, int] | None:
-    """Returns the session whose automatic prompt is due first, and when. Archived sessions are skipped."""
-    due: tuple[str, int] | None = db.execute(
-        """SELECT id, resumes_at FROM sessions INDEXED BY sessions_due
-           WHERE resumes_at NOT NULL AND visibility = 'shown' ORDER BY resumes_at LIMIT 1"""
-    ).get
-    return due
-
-
 def take_due(db: Database, session_id: str) -> TurnOptions | None:
     """Returns the cut-short turn's options if its prompt is still due, and releases a queue that it held."""
     due = db.execute(
@@ -62,9 +53,3 @@ def take_due(db: Database, session_id: str) -> TurnOptions | None:
     if resumes_queue:
         queue.release(db, session_id)
     return TurnOptions(**from_json(options))
-
-
-def has_work_ahead(db: Database) -> bool:
-    """Whether any session has an automatic prompt due, or an agent with work scheduled."""
-    scheduled = "SELECT 1 FROM sessions INDEXED BY sessions_scheduled WHERE has_scheduled_work LIMIT 1"
-    return bool(next_due(db) or db.execute(scheduled).get)

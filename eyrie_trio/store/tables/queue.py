@@ -1,14 +1,21 @@
-"""Prompts that wait for their session to be free."""
+"""Prompts that wait for their session to be free, for their time, or for a place among the open turns.
 
-from typing import NamedTuple
+The sessions that wait only for a time or a place form the *line*, which is the index `sessions_in_line`.
+"""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import not_found, over_limit
 from eyrie_trio.protocol.events import UserMessage
 from eyrie_trio.protocol.limits import MIB, QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
 from eyrie_trio.protocol.options import TurnOptions
-from eyrie_trio.protocol.scalars import new_id
+from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.store.db.database import Database, from_json, to_json
+from eyrie_trio.store.db.rows import column
+
+_IN_ORDER: Final = "ORDER BY position NULLS LAST, queued_prompts.key"
 
 
 class UserPrompt(NamedTuple):
@@ -34,8 +41,17 @@ def _as_logged(part: shapes.Part) -> shapes.Part:
 
 
 def items(db: Database, session_id: str) -> list[shapes.QueuedPrompt]:
-    rows = db.execute("SELECT id, text FROM queued_prompts WHERE session_id = ? ORDER BY key", (session_id,))
-    return [{"id": queued_id, "text": text} for queued_id, text in rows]
+    query = f"""SELECT id, text, client_message_id, not_before FROM queued_prompts
+                WHERE session_id = ? {_IN_ORDER}"""
+    return [
+        without_absent(id=queued_id, text=text, clientMessageId=client_message_id, notBefore=not_before)
+        for queued_id, text, client_message_id, not_before in db.execute(query, (session_id,))
+    ]
+
+
+def require(db: Database, session_id: str, queued_id: str) -> None:
+    if db.execute("SELECT session_id FROM queued_prompts WHERE id = ?", (queued_id,)).get != session_id:
+        raise not_found("queued", queued_id)
 
 
 def _length(db: Database, session_id: str) -> int:
@@ -49,46 +65,69 @@ def _size(text: str, parts: list[shapes.Part] | None) -> int:
     return sum(len(piece.encode()) for piece in (text, *resources))
 
 
-def add(db: Database, session_id: str, prompt: UserPrompt) -> str:
+def add(db: Database, session_id: str, prompt: UserPrompt, not_before: int | None = None) -> str:
     if _length(db, session_id) >= QUEUE_LENGTH_MAX:
         raise over_limit(f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait.")
-    queued = db.execute("SELECT text, parts FROM queued_prompts WHERE session_id = ?", (session_id,))
-    queued_bytes = sum(_size(text, from_json(parts)) for text, parts in queued)
-    if queued_bytes + _size(prompt.text, prompt.parts) > QUEUE_BYTES_MAX:
-        raise over_limit(
-            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of content. Wait, and use turn.start."
-        )
     queued_id = new_id()
-    parts, options = to_json(prompt.parts), to_json(prompt.options._asdict())
     db.execute(
-        """INSERT INTO queued_prompts (id, session_id, text, parts, client_message_id, options)
-           VALUES (?, ?, ?, ?, ?, ?)""",
-        (queued_id, session_id, prompt.text, parts, prompt.client_message_id, options),
+        """INSERT INTO queued_prompts (id, session_id, text, client_message_id, options, queued_at)
+           VALUES (?, ?, '', ?, ?, ?)""",
+        (queued_id, session_id, prompt.client_message_id, to_json(prompt.options._asdict()), db.now()),
     )
-    db.touch("session", session_id)
+    set_content(db, session_id, queued_id, prompt)
+    set_time(db, session_id, queued_id, not_before)
     return queued_id
 
 
-def remove(db: Database, session_id: str, queued_id: str) -> None:
-    db.execute("DELETE FROM queued_prompts WHERE session_id = ? AND id = ?", (session_id, queued_id))
-    if not db.connection.changes():
-        raise not_found("queued", queued_id)
-    if not _length(db, session_id):
-        release(db, session_id)
+def set_content(db: Database, session_id: str, queued_id: str, prompt: UserPrompt) -> None:
+    query = "UPDATE queued_prompts SET text = ?, parts = ? WHERE id = ?"
+    db.execute(query, (prompt.text, to_json(prompt.parts), queued_id))
+    queued = db.execute("SELECT text, parts FROM queued_prompts WHERE session_id = ?", (session_id,))
+    if sum(_size(text, from_json(parts)) for text, parts in queued) > QUEUE_BYTES_MAX:
+        raise over_limit(
+            f"A queue holds at most {QUEUE_BYTES_MAX // MIB} MiB of content. Wait, and use turn.start."
+        )
     db.touch("session", session_id)
 
 
+def set_time(db: Database, session_id: str, queued_id: str, not_before: int | None) -> None:
+    db.execute("UPDATE queued_prompts SET not_before = ? WHERE id = ?", (not_before, queued_id))
+    _update_line(db, session_id)
+
+
+def move(db: Database, session_id: str, queued_id: str, position: int) -> None:
+    query = f"SELECT id FROM queued_prompts WHERE session_id = ? AND id != ? {_IN_ORDER}"
+    order = column(db, query, session_id, queued_id)
+    order.insert(position, queued_id)
+    db.connection.executemany("UPDATE queued_prompts SET position = ? WHERE id = ?", enumerate(order))
+    db.touch("session", session_id)
+
+
+def remove(db: Database, session_id: str, queued_id: str) -> None:
+    require(db, session_id, queued_id)
+    db.execute("DELETE FROM queued_prompts WHERE id = ?", (queued_id,))
+    if not _length(db, session_id):
+        release(db, session_id)
+    _update_line(db, session_id)
+
+
+def next_due(db: Database, session_id: str) -> str | None:
+    """Returns the id of the first prompt whose time has come, unless the queue is held."""
+    queued_id: str | None = db.execute(
+        f"""SELECT queued_prompts.id FROM queued_prompts JOIN live_sessions ON live_sessions.id = session_id
+            WHERE session_id = ? AND NOT queue_held AND ifnull(not_before, 0) <= ? {_IN_ORDER} LIMIT 1""",
+        (session_id, db.now()),
+    ).get
+    return queued_id
+
+
 def take_next(db: Database, session_id: str) -> tuple[str, UserPrompt] | None:
-    """Removes and returns the first prompt, with its id, unless the queue is held."""
-    row = db.execute(
-        """SELECT queued.id, text, parts, client_message_id, queued.options
-           FROM queued_prompts AS queued JOIN live_sessions ON live_sessions.id = session_id
-           WHERE session_id = ? AND NOT queue_held ORDER BY queued.key LIMIT 1""",
-        (session_id,),
-    ).fetchone()
-    if row is None:
+    """Removes and returns the next prompt that is due, with its id, unless an automatic one goes first."""
+    resumes_at = db.execute("SELECT resumes_at FROM sessions WHERE id = ?", (session_id,)).get
+    if resumes_at is not None or (queued_id := next_due(db, session_id)) is None:
         return None
-    queued_id, text, parts, client_message_id, options = row
+    query = "SELECT text, parts, client_message_id, options FROM queued_prompts WHERE id = ?"
+    text, parts, client_message_id, options = db.execute(query, (queued_id,)).get
     remove(db, session_id, queued_id)
     return queued_id, UserPrompt(text, from_json(parts), client_message_id, TurnOptions(**from_json(options)))
 
@@ -103,3 +142,52 @@ def hold(db: Database, session_id: str) -> None:
 def release(db: Database, session_id: str) -> None:
     db.execute("UPDATE sessions SET queue_held = 0 WHERE id = ?", (session_id,))
     db.touch("session", session_id)
+
+
+def unheld_among(db: Database, session_ids: Sequence[str]) -> list[str]:
+    """Returns those of the sessions whose queues have prompts and are not held."""
+    query = """SELECT value FROM json_each(?) CROSS JOIN live_sessions ON live_sessions.id = value
+               WHERE queue_key NOT NULL AND NOT queue_held"""
+    return column(db, query, to_json(session_ids))
+
+
+# The line
+
+
+def _update_line(db: Database, session_id: str) -> None:
+    """Notes on the session which of its prompts has waited longest, since that decides its rank."""
+    db.execute(
+        """UPDATE sessions SET (queue_since, queue_key) = (
+               SELECT max(queued_at, ifnull(not_before, 0)), key FROM queued_prompts
+               WHERE session_id = ?1 ORDER BY 1, 2 LIMIT 1
+           ) WHERE id = ?1""",
+        (session_id,),
+    )
+    db.touch("session", session_id)
+
+
+def first_in_line(db: Database) -> tuple[str, int] | None:
+    """Returns the session whose queued or automatic prompt starts next, and the earliest time for that."""
+    first: tuple[str, int] | None = db.execute(
+        """SELECT sessions.id, coalesce(resumes_at, not_before, 0) FROM sessions INDEXED BY sessions_in_line
+           LEFT JOIN queued_prompts ON queued_prompts.key = queue_key
+           WHERE in_line_since NOT NULL ORDER BY in_line_since, queue_key LIMIT 1"""
+    ).get
+    return first
+
+
+def has_free_place(db: Database, running_max: int | None) -> bool:
+    """Whether fewer than `running_max` turns are open, leaving out those that wait for a client tool."""
+    taken = """SELECT count(*) FROM runs INDEXED BY runs_open CROSS JOIN sessions ON sessions.id = session_id
+               WHERE runs.status = 'running' AND kind = 'turn' AND NOT is_draft AND NOT EXISTS (
+                   SELECT 1 FROM open_items WHERE session_key = sessions.key AND kind = 'clientTool'
+               )"""
+    return running_max is None or db.execute(taken).get < running_max
+
+
+def has_its_turn(db: Database, session_id: str, running_max: int | None) -> bool:
+    """Whether `running_max` lets the session start a prompt: it is first in line, and a place is free."""
+    if running_max is None:
+        return True
+    first = first_in_line(db)
+    return first is not None and first[0] == session_id and has_free_place(db, running_max)

@@ -29,7 +29,7 @@ class Bench(BareLog):
         with self.db.transaction():
             queue.add(self.db, self.id, UserPrompt("Next"))
         self.state = SessionState()
-        self.writer = writer.Writer(self.db, self.id, {"hunter2"}, self.state, self)
+        self.writer = writer.Writer(self.db, self.id, {"hunter2"}, self.state, self, None)
 
     def follow(self, outcome):
         self.state.follow(outcome)
@@ -96,7 +96,7 @@ async def test_an_ending_starts_the_next_prompt_unless_the_session_is_stopping(b
     assert not bench.session()["queue"]["held"]
     await bench.write([RunCompleted("completed", run_id=bench.run_id)])
 
-    assert (bench.state.claim is None, bench.session()["queue"]["held"]) == (is_stopping, is_stopping)
+    assert (bench.state.claim is None, bench.session()["queue"]["held"]) == (is_stopping, False)
 
 
 async def test_a_write_is_tried_for_three_seconds(bench, autojump_clock, caplog):

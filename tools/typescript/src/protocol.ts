@@ -97,6 +97,10 @@ export type Part = TextPart | ImagePart | ResourcePart | FilePart;
 export interface PlanStep { text: string; status: "pending" | "inProgress" | "completed" }
 /** The agent's whole to-do list, which replaces the previous one. */
 export interface PlanUpdatedEvent extends Envelope { type: "plan.updated"; steps: PlanStep[] }
+/** Rules by which the daemon answers approvals. `otherwise` decides what would be put to a person. */
+export interface Policy { allow?: PolicyRule[]; deny?: PolicyRule[]; otherwise?: "ask" | "deny" }
+/** Has one pattern: for a `command`, for the path of an `edit` from `cwd`, or for the name of a `tool`. */
+export interface PolicyRule { command?: string; edit?: string; tool?: string }
 export interface Project { id: string; name: string; trusted: boolean; repoIds: string[]; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 /** An agent that can be started. `path` is its program, and `problem` says why it cannot be used. */
 export interface Provider { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[]; id: string; kind: string; name: string; builtin: boolean; available: boolean; auth: Auth; capabilities: Capabilities; config: ProviderConfig; path?: string; version?: string; minimumVersion?: string; problem?: string; account?: Account; limits?: UsageLimit[] }
@@ -106,7 +110,7 @@ export interface Question { id: string; header?: string; text: string; options: 
 export interface QuestionOption { id: string; label: string; description?: string }
 /** The prompts that wait. `resumesAt` is when an automatic prompt is due, which goes before them. */
 export interface Queue { held: boolean; items: QueuedPrompt[]; resumesAt?: number }
-export interface QueuedPrompt { id: string; text: string }
+export interface QueuedPrompt { id: string; text: string; clientMessageId?: string; notBefore?: number }
 export interface RawLine { rawSeq: number; type: string; role?: string; itemId?: string; occurredAt?: number; raw: unknown }
 export interface RawPage { items: RawLine[]; skipped: number }
 /** The result of a removal. `ignored` lists the ignored files and folders that were deleted unsaved. */
@@ -129,7 +133,7 @@ export interface RunStartedEvent extends Envelope { type: "run.started"; kind: R
 export type RunStatus = "running" | "completed" | "failed" | "interrupted";
 export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string }
 /** A conversation with an agent. `usage` sums its own runs, and `forkedFrom` is a session's id. `waitingFor` names the kinds of request that are pending. `lastError` is why the latest run failed. An `ephemeral` session may have no task or project. Those ids are then empty. */
-export interface Session { model?: string; sessionConfig: SessionConfig; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; waitingFor?: ("approval" | "input" | "clientTool")[]; lastError?: ErrorInfo; queue: Queue; readSeq: number; usage?: Usage; forkedFrom?: string; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
+export interface Session { model?: string; sessionConfig: SessionConfig; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; policy?: Policy; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; waitingFor?: ("approval" | "input" | "clientTool")[]; lastError?: ErrorInfo; queue: Queue; readSeq: number; usage?: Usage; forkedFrom?: string; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export interface SessionOptions { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[] }
 /** The events between `afterSeq` and this event's run are no longer part of the conversation. */
 export interface SessionRewoundEvent extends Envelope { type: "session.rewound"; beforeRunId: string; afterSeq: number }
@@ -299,13 +303,13 @@ export interface Methods {
   /** Makes a session that continues a conversation of `history.list`. A repeat returns the same session. */
   "history.import": { params: { providerId: string; providerSessionId: string; taskId?: string; cwd?: string }; result: Session };
   /** Makes a session. Its agent starts with the first turn, or with `session.warm`. Given only `cwd`, the daemon finds or makes that directory's project and adds a task to it. With `taskId`, `cwd` chooses one of that task's directories. */
-  "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; metadata?: Record<string, unknown>; idempotencyKey?: string; model?: string; sessionConfig?: SessionConfig; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
+  "session.create": { params: { providerId: string; taskId?: string; cwd?: string; title?: string; metadata?: Record<string, unknown>; idempotencyKey?: string; model?: string; sessionConfig?: SessionConfig; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; policy?: Policy; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** Returns the session. */
   "session.get": { params: { sessionId: string }; result: Session };
   /** Lists sessions, latest activity first. `idPrefix` keeps those whose id starts with it. */
   "session.list": { params: { taskId?: string; projectId?: string; cwd?: string; status?: SessionStatus; includeArchived?: boolean; limit?: number; cursor?: string; idPrefix?: string }; result: { items: Session[]; nextCursor?: string } };
   /** Changes a session. `sessionConfig` and `metadata` merge by key, and `readSeq` only rises. `setEnv` and `unsetEnv` merge into `env`. An option applies at once where the agent can, and otherwise from the next turn. With `cwd`, the conversation goes on in another folder. */
-  "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; metadata?: Record<string, unknown>; readSeq?: number; clear?: ("title" | "metadata" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: SessionConfig; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
+  "session.update": { params: { sessionId: string; title?: string; cwd?: string; setEnv?: Record<string, string>; unsetEnv?: string[]; metadata?: Record<string, unknown>; readSeq?: number; clear?: ("title" | "metadata" | "model" | "sessionConfig" | "mcpServers" | "instructions" | "env" | "additionalDirs" | "limits" | "tools" | "policy" | "autoContinue" | "native" | "ephemeral")[]; model?: string; sessionConfig?: SessionConfig; mcpServers?: McpServer[]; instructions?: string; env?: Record<string, string>; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; policy?: Policy; autoContinue?: ContinueCause[]; native?: NativeOptions; ephemeral?: boolean }; result: Session };
   /** Returns the models, settings and commands that the session's agent offers now. */
   "session.options": { params: { sessionId: string }; result: SessionOptions };
   /** Starts the agent before any prompt, and replies once it is ready. No model is called. */
@@ -336,8 +340,10 @@ export interface Methods {
   "turn.interrupt": { params: { sessionId: string; runId?: string }; result: Empty };
   /** Adds a message to the open turn. */
   "turn.steer": { params: { sessionId: string; text?: string; parts?: Part[]; clientMessageId?: string; runId?: string; idempotencyKey?: string }; result: Run };
-  /** Queues a prompt. Queued prompts start in order, each when the session is free. */
-  "queue.add": { params: { sessionId: string; text?: string; parts?: Part[]; clientMessageId?: string; outputSchema?: Record<string, unknown>; idempotencyKey?: string }; result: Session };
+  /** Queues a prompt. Queued prompts start in order, each when the session is free and has a place. A prompt does not start before `notBefore`, in milliseconds since 1970. Until then others pass it. */
+  "queue.add": { params: { sessionId: string; text?: string; parts?: Part[]; clientMessageId?: string; outputSchema?: Record<string, unknown>; notBefore?: number; idempotencyKey?: string }; result: Session };
+  /** Changes a queued prompt that has not started. `text` or `parts` replaces all of its content. `position` 0 is the front of the session's queue, and one past the end means last. */
+  "queue.update": { params: { sessionId: string; queuedId: string; text?: string; parts?: Part[]; position?: number; notBefore?: number; clear?: "notBefore"[] }; result: Session };
   /** Removes a queued prompt that has not started. */
   "queue.remove": { params: { sessionId: string; queuedId: string }; result: Session };
   /** Lets the queue go on after an interrupt, a failure or a restart held it. */

@@ -1,0 +1,124 @@
+"""`eyrie queue`: showing and changing the prompts that wait."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, time, timedelta
+from typing import Any, Final
+
+import click
+
+from eyrie_trio.cli.lookup import find_session, list_all, pick
+from eyrie_trio.cli.options import client_command, id_option, session_argument
+from eyrie_trio.cli.prompt import Extras, describe_wait, prompt_flags, read_prompt, report_queued
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.output import short
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.limits import QUEUE_LENGTH_MAX
+from eyrie_trio.protocol.shapes import Session
+
+_UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def _milliseconds(text: str) -> int:
+    """Reads a delay, a time of day, which means its next occurrence, or a date and time."""
+    now = datetime.now()
+    try:
+        if delay := re.fullmatch(r"(\d+)([smhd])", text):
+            then = now.astimezone() + timedelta(**{_UNITS[delay[2]]: int(delay[1])})
+        elif re.fullmatch(r"\d\d?:\d\d", text):
+            then = datetime.combine(now, time.fromisoformat(text.zfill(5)))
+            then += timedelta(days=then < now)
+        else:
+            then = now if text == "now" else datetime.fromisoformat(text)
+        return int(then.timestamp() * 1000)
+    except (ValueError, OverflowError, OSError):
+        raise click.BadParameter(f"{text!r} is not a time such as 90m, 03:00 or 2030-01-31T03:00.") from None
+
+
+_time_option: Final = click.option(
+    "--not-before", type=_milliseconds, metavar="TIME", help="Such as 90m, 03:00, 2030-01-31T03:00 or now."
+)
+_words_argument: Final = click.argument("words", metavar="[PROMPT]...", nargs=-1)
+_queued_argument: Final = click.argument("prefix", metavar="QUEUED")
+
+
+@click.group()
+def queue() -> None:
+    """Prompts that wait for their session, a free place or a time."""
+
+
+async def _queued(eyrie: Client, session_id: str | None = None) -> list[dict[str, Any]]:
+    found = [await eyrie.session.get(session_id)] if session_id else await list_all(eyrie.session.list)
+    return [
+        {**queued, "sessionId": each["id"], "position": position, "waits": describe_wait(each, queued)}
+        for each in found
+        for position, queued in enumerate(each["queue"]["items"])
+    ]
+
+
+async def _find_queued(eyrie: Client, prefix: str) -> tuple[str, str]:
+    found = pick("queued", prefix, await _queued(eyrie), listed_by="queue list")
+    return found["sessionId"], found["id"]
+
+
+@queue.command("list")
+@id_option("session", "-s", "--session", help="Only this session's.")
+@client_command
+async def list_(eyrie: Client, session_id: str | None) -> None:
+    """List the queued prompts of all sessions, and what each waits for."""
+    items = await _queued(eyrie, session_id)
+    rows = [
+        (short(it["id"]), short(it["sessionId"]), str(it["position"]), it["waits"], it["text"])
+        for it in items
+    ]
+    output.report_table(
+        items, ["ID", "SESSION", "POSITION", "WAITS", "PROMPT"], rows, if_empty="Nothing is queued."
+    )
+
+
+@queue.command()
+@_words_argument
+@id_option("session", "-s", "--session", help="By default, this directory's latest.")
+@_time_option
+@prompt_flags
+@client_command
+async def add(
+    eyrie: Client, words: Sequence[str], session_id: str | None, not_before: int | None, extras: Extras
+) -> None:
+    """Queue a prompt. Unlike `eyrie run`, it keeps to the limit on runs."""
+    prompt = read_prompt(words)._replace(extras=extras)
+    found = await find_session(eyrie, session_id)
+    prompt.warn_of_unread_stdin()
+    content = await prompt.upload(eyrie, found["id"])
+    report_queued(await eyrie.queue.add(found["id"], **content, not_before=not_before))
+
+
+@queue.command()
+@_queued_argument
+@_words_argument
+@click.option("--position", type=click.IntRange(0, QUEUE_LENGTH_MAX), metavar="N", help="0 is the front.")
+@_time_option
+@client_command
+async def update(eyrie: Client, prefix: str, words: Sequence[str], **changes: Any) -> None:
+    """Edit, move or delay a queued prompt. A new PROMPT replaces its attachments too."""
+    if not words and set(changes.values()) == {None}:
+        raise click.UsageError("Give a new PROMPT, --position or --not-before.")
+    text = read_prompt(words).text if words else None
+    output.report(await eyrie.queue.update(*await _find_queued(eyrie, prefix), text, **changes), "Updated.")
+
+
+@queue.command()
+@_queued_argument
+@client_command
+async def remove(eyrie: Client, prefix: str) -> None:
+    """Take back a queued prompt."""
+    output.report(await eyrie.queue.remove(*await _find_queued(eyrie, prefix)), "Removed.")
+
+
+@queue.command()
+@session_argument
+@client_command
+async def resume(eyrie: Client, found: Session) -> None:
+    """Let a queue go on after an interrupt, a failure or a restart held it."""
+    outcome = "Resumed." if found["queue"]["held"] else "The queue was not held."
+    output.report(await eyrie.queue.resume(found["id"]), outcome)
