@@ -1,10 +1,8 @@
 """A typed client of the daemon, for Trio, asyncio and plain scripts.
 
 async with connect() as eyrie:
-    session = await eyrie.session.create("demo", cwd=os.getcwd())
-    run = await eyrie.turn.start(session["id"], "hello")
-    async for event in eyrie.follow_run(run):
-        print(event)
+    result = await eyrie.run("hello", provider_id="demo", cwd=os.getcwd())
+    print(result["text"])
 """
 
 from typing import TYPE_CHECKING
@@ -13,6 +11,7 @@ from eyrie_trio import imports
 from eyrie_trio.client.client import Client, Tool
 from eyrie_trio.client.portal import SyncClient
 from eyrie_trio.client.transports import connect, connect_over, connect_sync
+from eyrie_trio.client.turn import RunResult
 from eyrie_trio.protocol import EyrieError
 
 if TYPE_CHECKING:
@@ -23,6 +22,7 @@ else:
 __all__ = [
     "Client",
     "EyrieError",
+    "RunResult",
     "SyncClient",
     "Timeline",
     "Tool",

@@ -1,19 +1,25 @@
 """The client under Trio, and the tools that it carries out for a session."""
 
+from __future__ import annotations
+
 import inspect
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack
 
 import trio
 
 from eyrie_trio.client.connection import Connection, OpenStream
 from eyrie_trio.client.iterators import ChangeFollower, EventFollower, Follower, ListItems, RunFollower
+from eyrie_trio.client.turn import ApprovalAnswer, RunResult, Turn, deliver, result_of
+from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
+from eyrie_trio.protocol.methods.log import RunMethods
+from eyrie_trio.protocol.scalars import Fields, without_absent
 from eyrie_trio.protocol.shapes import (
     Change,
     ClientTool,
@@ -26,9 +32,16 @@ from eyrie_trio.protocol.shapes import (
     View,
 )
 
+if TYPE_CHECKING:
+    from eyrie_trio.client.signatures import RunOptions
+
 _logger = logging.getLogger(__name__)
 
 _Item = TypeVar("_Item")
+_Asked = TypeVar("_Asked")
+Callback = Callable[[_Asked], _Item | Awaitable[_Item]]
+Relay = Callable[[Callable[[Any], Any], Any], Awaitable[Any]]
+Answers = Mapping[str, Sequence[str]]
 
 
 class Tool(NamedTuple):
@@ -48,20 +61,60 @@ class Tool(NamedTuple):
         return {"name": self.name, "description": description, "inputSchema": dict(self.input_schema)}
 
 
+def _refuse_call(_arguments: Fields) -> None:
+    raise LookupError("The program that started this turn does not carry out this tool.")
+
+
+_UNSERVED = Tool("", {}, _refuse_call)
+
+
+class Runner(RunMethods):
+    """`eyrie.run`: calling it takes a turn, and its attributes are the protocol's `run.*` methods."""
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client.call)
+        self._client = client
+
+    async def __call__(
+        self,
+        text: str | None = None,
+        *,
+        provider_id: str | None = None,
+        session_id: str | None = None,
+        on_approval: Callback[shapes.ApprovalRequest, ApprovalAnswer] | None = None,
+        on_question: Callback[shapes.InputRequest, Answers] | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        tools: Sequence[Tool] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> RunResult:
+        """Takes one turn, in a new session of `provider_id` or in `session_id`, and returns its result.
+
+        Without their callbacks, approvals are denied and questions are dismissed. A turn that fails raises
+        nothing. If a callback raises or the call is cancelled, the turn is interrupted.
+        """
+        params = {"text": text, "provider_id": provider_id, "session_id": session_id, "tools": tools}
+        callbacks = {"on_approval": on_approval, "on_question": on_question, "on_event": on_event}
+        return await self._client._take_turn(without_absent(**params, **callbacks, **options))
+
+
 class Client(Api):
     """Every method of the protocol, and subscriptions as async iterators. Any number of tasks may share it.
 
     If the daemon goes away, the requests in flight fail with `daemon.crashed` and the next one reconnects.
     """
 
+    run: Runner
+
     def __init__(self, open_stream: OpenStream, nursery: trio.Nursery) -> None:
         super().__init__(self.call)
+        self.run = Runner(self)
         self._open_stream = open_stream
         self._nursery = nursery
         self._connection: Connection | None = None
         self._is_initialized = False
         self._connecting = trio.Lock()
         self._tool_servers: dict[str, trio.CancelScope] = {}
+        self._served_names: dict[str, set[str]] = {}
 
     @property
     def info(self) -> DaemonInfo:
@@ -98,8 +151,8 @@ class Client(Api):
         params = {"sessionId": session_id, "afterSeq": after_seq, "view": view, "windowMs": window_ms}
         return self._follower(lambda on: EventFollower(on._connect, params, until_shutdown=until_shutdown))
 
-    def follow_run(self, run: Run, *, window_ms: int | None = None) -> Follower[Event]:
-        """Every event of one run, deltas included, from its first to its `run.completed`."""
+    def follow_run(self, run: Run | str, *, window_ms: int | None = None) -> Follower[Event]:
+        """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
         return self._follower(lambda on: RunFollower(on._connect, run, window_ms))
 
     def follow_changes(self, *, project_id: str | None = None) -> Follower[Change | None]:
@@ -118,6 +171,7 @@ class Client(Api):
         snapshot = await self.session.snapshot(session_id, limit=1)
         if earlier := self._tool_servers.pop(session_id, None):
             earlier.cancel()
+        self._served_names[session_id] = {tool.name for tool in tools}
 
         async def serve(scope: trio.CancelScope) -> None:
             with scope:
@@ -126,7 +180,20 @@ class Client(Api):
         if tools:
             self._nursery.start_soon(serve, self._tool_servers.setdefault(session_id, trio.CancelScope()))
 
-    def _follower(self, make: Callable[["Client"], Follower[_Item]]) -> Follower[_Item]:
+    async def _take_turn(self, params: Fields) -> RunResult:
+        tools = {tool.name: tool for tool in params.get("tools", ())}
+
+        async def answer_call(call: Event) -> None:
+            if call["name"] not in self._served_names.get(call["sessionId"], ()):
+                await _answer(self, tools.get(call["name"], _UNSERVED), call)
+
+        if "tools" in params and self._served_names.get(params.get("session_id", "")):
+            await self.serve_tools(params["session_id"], params.pop("tools"))
+        elif "tools" in params:
+            params["tools"] = [tool.declaration() for tool in tools.values()]
+        return await Turn(self, self._connect, answer_call, params).take()
+
+    def _follower(self, make: Callable[[Client], Follower[_Item]]) -> Follower[_Item]:
         return make(self)
 
     async def _connect(self) -> Connection:
@@ -162,6 +229,8 @@ async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
                 yield client
             finally:
                 nursery.cancel_scope.cancel()
+                if client._connection:
+                    client._connection.close()
         return
     except BaseExceptionGroup as group:
         if len(group.exceptions) > 1:
@@ -182,17 +251,18 @@ def is_absent_preset(provider: Provider) -> bool:
     )
 
 
-def called_through(call: Callable[[Tool, dict[str, Any]], Any], tools: Sequence[Tool]) -> list[Tool]:
+def called_through(call: Relay, tools: Sequence[Tool]) -> list[Tool]:
     """Wraps each tool's function in `call`, which runs it in another thread or event loop."""
     return [
-        tool._replace(function=partial(call, tool), description=tool.declaration()["description"])
+        tool._replace(function=partial(call, tool.function), description=tool.declaration()["description"])
         for tool in tools
     ]
 
 
-async def result_of(function: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
-    result = function(arguments)
-    return await result if inspect.isawaitable(result) else result
+def relayed(params: Fields, for_callbacks: Relay, for_tools: Relay) -> Fields:
+    """Wraps the callbacks and tools among the arguments of `run`, as `called_through` does."""
+    moved = {name: partial(for_callbacks, it) for name, it in params.items() if name.startswith("on_") and it}
+    return {**params, **moved, "tools": params.get("tools") and called_through(for_tools, params["tools"])}
 
 
 async def _answer_calls(client: Client, snapshot: Snapshot, tools: Sequence[Tool]) -> None:
@@ -224,10 +294,11 @@ async def _answer_calls(client: Client, snapshot: Snapshot, tools: Sequence[Tool
 
 
 async def _answer(client: Client, tool: Tool, call: Event) -> None:
-    respond, named = client.client_tool.respond, (call["sessionId"], call["callId"])
+    respond = partial(client.client_tool.respond, call["sessionId"], call["callId"])
     try:
         result = await result_of(tool.function, call["input"])
-        await respond(*named, result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
+        output = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        await deliver(partial(respond, output))
     except Exception as error:  # This includes a result that the daemon refuses.
-        with suppress(EyrieError):  # Another client has answered, or the run has ended.
-            await respond(*named, f"{type(error).__name__}: {error}", is_error=True)
+        with suppress(EyrieError):  # The session is gone, or the daemon is.
+            await deliver(partial(respond, f"{type(error).__name__}: {error}", is_error=True))

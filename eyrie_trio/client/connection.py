@@ -35,7 +35,7 @@ class Connection:
         self.closed = trio.Event()
         self.version = __version__  # `initialize` replaces this with the daemon's version.
         self._failure = lost("The daemon went away before it answered. The request may have taken effect.")
-        self._scope = trio.CancelScope()
+        self._scope = trio.CancelScope(shield=True)  # A cancelled caller may still have a turn to interrupt.
         self._ids = itertools.count(1)
         self._outbox = Outbox()
         self._on_reply: dict[int, Callable[[Message], None]] = {}

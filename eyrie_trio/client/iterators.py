@@ -171,6 +171,12 @@ class EventFollower(Follower[Event]):
     def __init__(self, connect: Connect, params: dict[str, Any], *, until_shutdown: bool = False) -> None:
         super().__init__(connect, until_shutdown=until_shutdown)
         self._params = params  # The parameters of the next `events.subscribe`.
+        self._is_at_end = False
+
+    @property
+    def is_caught_up(self) -> bool:
+        """Whether every event has been given out that the log held when the daemon last wrote."""
+        return self._is_at_end and not self._ready
 
     async def _subscribe(self, connection: Connection) -> Feed:
         return connection.subscribe("events.subscribe", self._params)
@@ -180,7 +186,8 @@ class EventFollower(Follower[Event]):
         if start != cursor:
             raise EyrieError("cursor.invalid", f"The daemon sent a page after {start}, not after {cursor}.")
         self._params["afterSeq"] = notification["throughSeq"]
-        if notification["throughSeq"] == notification["lastSeq"]:
+        self._is_at_end = notification["throughSeq"] == notification["lastSeq"]
+        if self._is_at_end:
             self._params["view"] = "full"  # Live events come in full, so a replay after them must too.
         self._take(notification["events"])
 
@@ -189,10 +196,15 @@ class EventFollower(Follower[Event]):
 
 
 class RunFollower(EventFollower):
-    def __init__(self, connect: Connect, run: Run, window_ms: int | None) -> None:
-        params = {"sessionId": run["sessionId"], "afterSeq": run["afterSeq"], "windowMs": window_ms}
-        super().__init__(connect, {**params, "view": "full"})
-        self._run_id = run["id"]
+    def __init__(self, connect: Connect, run: Run | str, window_ms: int | None) -> None:
+        super().__init__(connect, {"view": "full", "windowMs": window_ms})
+        self._run_id = run if isinstance(run, str) else run["id"]
+        self._run: Run | None = None if isinstance(run, str) else run
+
+    async def _subscribe(self, connection: Connection) -> Feed:
+        run = self._run = self._run or await connection.call("run.get", {"runId": self._run_id})
+        self._params = {"sessionId": run["sessionId"], "afterSeq": run["afterSeq"], **self._params}
+        return await super()._subscribe(connection)
 
     def _take(self, events: list[Event]) -> None:
         self._ready.extend(event for event in events if event.get("runId") == self._run_id)

@@ -7,30 +7,36 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from functools import partial
 from typing import Any, Self, TypeVar
 
-import trio
-
-from eyrie_trio.client.client import Client, Tool, called_through, result_of
+from eyrie_trio.client.client import Client, Runner, Tool, called_through, relayed
 from eyrie_trio.client.iterators import Follower
-from eyrie_trio.client.portal import Portal, PortalFollower
+from eyrie_trio.client.portal import Portal, PortalFollower, outcome_of
+from eyrie_trio.client.turn import RunResult, result_of
 from eyrie_trio.protocol.methods import Api
+from eyrie_trio.protocol.scalars import Fields
 from eyrie_trio.protocol.shapes import DaemonInfo
 
 _Item = TypeVar("_Item")
 
 
 @asynccontextmanager
-async def bridged(connection: AbstractAsyncContextManager[Client]) -> AsyncIterator[Client]:
-    portal = Portal(connection)
+async def bridged(
+    connection: AbstractAsyncContextManager[Any],
+    wrap: Callable[[Portal, Any], _Item],
+    within: Portal | None = None,
+) -> AsyncIterator[_Item]:
+    """Enters `connection` through a portal, and yields what `wrap` makes of its value."""
+    portal = Portal(connection, within)
     try:
-        yield _AsyncioClient(portal, await asyncio.wrap_future(portal.opened))
+        yield wrap(portal, await asyncio.wrap_future(portal.opened))
     finally:
         await _when_done(portal.close()).wait()
-    portal.closed.result()
+        portal.closed.result()  # A failure of the portal explains any error of the block's.
 
 
-class _AsyncioClient(Client):
+class AsyncioClient(Client):
     def __init__(self, portal: Portal, client: Client) -> None:
         Api.__init__(self, self.call)
+        self.run = Runner(self)
         self._portal = portal
         self._client = client
 
@@ -40,6 +46,17 @@ class _AsyncioClient(Client):
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         return await asyncio.wrap_future(self._portal.submit(partial(self._client.call, method, params)))
+
+    async def _take_turn(self, params: Fields) -> RunResult:
+        on_loop = partial(_on_loop, asyncio.get_running_loop())
+        future, cancel = self._portal.start(partial(self._client.run, **relayed(params, on_loop, on_loop)))
+        done = _when_done(future)
+        try:
+            await done.wait()
+        finally:
+            cancel()
+            await done.wait()  # A cancelled call returns only once its turn is interrupted.
+        return future.result()
 
     def _follower(self, make: Callable[[Client], Follower[_Item]]) -> Any:
         return _AsyncioFollower(self._portal, partial(make, self._client))
@@ -78,10 +95,6 @@ def _when_done(future: Future[Any]) -> asyncio.Event:
     return done
 
 
-async def _on_loop(loop: asyncio.AbstractEventLoop, tool: Tool, arguments: dict[str, Any]) -> Any:
-    """Runs a tool on the app's asyncio loop, and waits under Trio. Cancelling the wait cancels the tool."""
-    future = asyncio.run_coroutine_threadsafe(result_of(tool.function, arguments), loop)
-    try:
-        return await trio.to_thread.run_sync(future.result, abandon_on_cancel=True)
-    finally:
-        future.cancel()
+async def _on_loop(loop: asyncio.AbstractEventLoop, function: Callable[[Any], Any], argument: object) -> Any:
+    """Runs the app's function on its asyncio loop, and waits under Trio. Cancelling the wait cancels it."""
+    return await outcome_of(asyncio.run_coroutine_threadsafe(result_of(function, argument), loop))

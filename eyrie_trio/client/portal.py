@@ -4,39 +4,55 @@ A `Portal` runs the Trio client in a thread of its own, and `SyncClient` waits f
 """
 
 import inspect
+import queue
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import cache, partial, wraps
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import trio
 
-from eyrie_trio.client.client import Client, Tool, called_through
+from eyrie_trio.client.client import Tool, called_through, relayed
 from eyrie_trio.client.iterators import Follower, ListItems
 from eyrie_trio.protocol.methods.table import Namespace
+from eyrie_trio.protocol.shapes import Listing
+
+if TYPE_CHECKING:
+    from eyrie_trio.client.signatures import SyncApi
+else:
+    SyncApi = object
 
 _Result = TypeVar("_Result")
 
 
 class Portal:
-    """Connects at once, in a new thread. The futures `opened` and `closed` report each outcome."""
+    """Enters `connection` at once, in a new thread or in that of the portal `within`.
 
-    def __init__(self, connection: AbstractAsyncContextManager[Client]) -> None:
-        self.opened: Future[Client] = Future()
+    The futures `opened` and `closed` report each outcome.
+    """
+
+    def __init__(self, connection: AbstractAsyncContextManager[Any], within: Self | None = None) -> None:
+        self.opened: Future[Any] = Future()
         self.closed: Future[None] = Future()
         self._has_started = threading.Event()
-        threading.Thread(target=trio.run, args=[self._run, connection], name="eyrie", daemon=True).start()
+        if within:
+            within.submit(partial(self._run, connection)).add_done_callback(lambda _: self._has_started.set())
+        else:
+            threading.Thread(target=trio.run, args=[self._run, connection], name="eyrie", daemon=True).start()
         self._has_started.wait()
+        if not hasattr(self, "_token"):
+            raise trio.ClosedResourceError("The outer `with` block has ended.")
 
-    async def _run(self, connection: AbstractAsyncContextManager[Client]) -> None:
+    async def _run(self, connection: AbstractAsyncContextManager[Any]) -> None:
         self._token, self._scope = trio.lowlevel.current_trio_token(), trio.CancelScope()
         self._has_started.set()
         try:
             with self._scope:
                 async with connection as client, trio.open_nursery() as self._nursery:
+                    self._scope = self._nursery.cancel_scope  # From now on, calls end before the connection.
                     _settle(self.opened.set_result, client)
                     await trio.sleep_forever()
         except Exception as error:
@@ -46,6 +62,12 @@ class Portal:
 
     def submit(self, act: Callable[[], Awaitable[_Result]]) -> Future[_Result]:
         """Runs `act` under Trio. Cancelling the future cancels it."""
+        future, cancel = self.start(act)
+        future.add_done_callback(lambda _future: future.cancelled() and cancel())
+        return future
+
+    def start(self, act: Callable[[], Awaitable[_Result]]) -> tuple[Future[_Result], Callable[[], object]]:
+        """Runs `act` under Trio. The function that is returned cancels it, and the future awaits its end."""
         future: Future[_Result] = Future()
         scope = trio.CancelScope()
 
@@ -62,18 +84,24 @@ class Portal:
             _settle(future.set_exception, trio.ClosedResourceError("This client's `with` block has ended."))
 
         def start() -> None:
-            if self._scope.cancel_called:
+            if self._scope.cancel_called or self.closed.done():
                 refuse()
             else:
                 self._nursery.start_soon(run)
 
-        future.add_done_callback(lambda _future: future.cancelled() and self._soon(scope.cancel))
         if not self._soon(start):
             refuse()
-        return future
+        return future, partial(self._soon, scope.cancel)
+
+    def wait(self, act: Callable[[], Awaitable[_Result]]) -> _Result:
+        future = self.submit(act)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # This stops the call if Ctrl-C ended the wait.
 
     def close(self) -> Future[None]:
-        self._soon(self._scope.cancel)
+        self._soon(lambda: self._scope.cancel())
         return self.closed
 
     def _soon(self, act: Callable[[], None]) -> bool:
@@ -131,49 +159,70 @@ class PortalFollower(Generic[_Result]):
 class _Blocking:
     """Mirrors a namespace of async methods as blocking ones."""
 
-    def __init__(self, portal: Portal, target: Namespace) -> None:
+    def __init__(self, portal: Portal, target: Any) -> None:
         self._portal = portal
         self._target = target
 
     def __dir__(self) -> list[str]:
         return [name for name in dir(self._target) if not name.startswith("_")]
 
-    def __getattr__(self, name: str) -> Any:
+    def _mirror(self, name: str) -> Any:
         member = getattr(self._target, name)
         if isinstance(member, Namespace):
-            return _Blocking(self._portal, member)
+            return (_BlockingRunner if callable(member) else _Blocking)(self._portal, member)
         if not callable(member):
             return member
 
         @wraps(member)
         def call(*args: Any, **params: Any) -> Any:
             if inspect.iscoroutinefunction(member):
-                return self._wait(partial(member, *args, **params))
-            return _BlockingFollower(self._portal, partial(member, *args, **params))
+                return self._portal.wait(partial(member, *args, **params))
+            return BlockingFollower(self._portal, partial(member, *args, **params))
 
         return call
 
-    def _wait(self, act: Callable[[], Awaitable[Any]]) -> Any:
-        future = self._portal.submit(act)
+    if not TYPE_CHECKING:  # A type checker would then accept any name.
+        __getattr__ = _mirror
+
+
+class _BlockingRunner(_Blocking):
+    def __call__(self, text: str | None = None, **params: Any) -> Any:
+        """Takes a turn. Its callbacks run one at a time in the caller's thread, where Ctrl-C arrives."""
+        calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+
+        async def in_caller(function: Callable[[Any], Any], argument: object) -> Any:
+            answer: Future[Any] = Future()
+            calls.put((answer, partial(_call_to_its_end, function, argument)))
+            return await outcome_of(answer)
+
+        act = partial(self._target, text, **relayed(params, in_caller, _in_thread))
+        future, cancel = self._portal.start(act)
         try:
-            return future.result()
+            future.add_done_callback(lambda _future: calls.put(None))
+            for answer, callback in iter(calls.get, None):
+                if not answer.cancelled():
+                    _settle(answer.set_result, callback())
         finally:
-            future.cancel()  # This stops the call if Ctrl-C ended the wait.
+            cancel()
+            _until_done(future)
+        return future.result()
 
 
-class SyncClient(_Blocking):
+class SyncClient(_Blocking, SyncApi):
     """A `Client` whose methods return their results, and whose followers are plain iterators."""
 
-    def each(self, method: Callable[..., Any], /, *args: Any, **params: Any) -> Iterator[Any]:
+    def each(
+        self, method: Callable[..., Listing[_Result]], /, *args: Any, **params: Any
+    ) -> Iterator[_Result]:
         """Iterates over every item of a list, as in `for task in eyrie.each(eyrie.task.list)`."""
         return ListItems(method, *args, **params)
 
     def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Serves tools as `Client` does. Each call runs in a thread of its own, and may use this client."""
-        self.__getattr__("serve_tools")(session_id, called_through(_in_thread, tools))
+        self._mirror("serve_tools")(session_id, called_through(_in_thread, tools))
 
 
-class _BlockingFollower(PortalFollower[_Result]):
+class BlockingFollower(PortalFollower[_Result]):
     def __iter__(self) -> Self:
         return self
 
@@ -184,13 +233,17 @@ class _BlockingFollower(PortalFollower[_Result]):
 
 
 @contextmanager
-def blocking(connection: AbstractAsyncContextManager[Client]) -> Iterator[SyncClient]:
-    portal = Portal(connection)
+def blocking(
+    connection: AbstractAsyncContextManager[Any],
+    wrap: Callable[[Portal, Any], _Result],
+    within: Portal | None = None,
+) -> Iterator[_Result]:
+    """Enters `connection` through a portal, and yields what `wrap` makes of its value."""
+    portal = Portal(connection, within)
     try:
-        yield SyncClient(portal, portal.opened.result())
+        yield wrap(portal, portal.opened.result())
     finally:
-        _until_done(portal.close())
-    portal.closed.result()
+        portal.close().result()  # A failure of the portal explains any error of the block's.
 
 
 def _until_done(future: Future[Any]) -> None:
@@ -198,13 +251,30 @@ def _until_done(future: Future[Any]) -> None:
         future.result()
 
 
-async def _in_thread(tool: Tool, arguments: dict[str, Any]) -> Any:
-    def call() -> Any:
-        result = tool.function(arguments)
-        if inspect.iscoroutine(result):
-            import asyncio  # It is slow to import.
+async def outcome_of(future: Future[_Result]) -> _Result:
+    """Waits under Trio for work in another thread. Cancelling the wait cancels the future."""
+    token, done = trio.lowlevel.current_trio_token(), trio.Event()
 
-            return asyncio.run(result)
-        return result
+    def wake(_future: Future[_Result]) -> None:
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(done.set)
 
-    return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+    future.add_done_callback(wake)
+    try:
+        await done.wait()
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _call_to_its_end(function: Callable[[Any], Any], argument: object) -> Any:
+    result = function(argument)
+    if inspect.iscoroutine(result):
+        import asyncio  # It is slow to import.
+
+        return asyncio.run(result)
+    return result
+
+
+async def _in_thread(function: Callable[[Any], Any], argument: object) -> Any:
+    return await trio.to_thread.run_sync(_call_to_its_end, function, argument, abandon_on_cancel=True)

@@ -50,7 +50,7 @@ def connect_sync(
     env: Mapping[str, str] | None = None,
 ) -> AbstractContextManager[SyncClient]:
     """Connects as `connect` does, and gives a client whose methods block."""
-    return blocking(open_client(_program(home, shared, command, env)))
+    return blocking(open_client(_program(home, shared, command, env)), SyncClient)
 
 
 @asynccontextmanager
@@ -58,9 +58,9 @@ async def connect_over(open_stream: OpenStream) -> AsyncIterator[Client]:
     """Connects over any transport. `open_stream()` is entered for each connection and gives a Trio stream."""
     connection = open_client(open_stream)
     if not trio.lowlevel.in_trio_task():
-        from eyrie_trio.client.on_asyncio import bridged  # asyncio is slow to import.
+        from eyrie_trio.client.on_asyncio import AsyncioClient, bridged  # asyncio is slow to import.
 
-        connection = bridged(connection)
+        connection = bridged(connection, AsyncioClient)
     async with connection as client:
         yield client
 

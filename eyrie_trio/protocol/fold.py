@@ -13,8 +13,7 @@ from typing import Any, Final
 from eyrie_trio.protocol.events import EVENT_TYPES, EventType, settles
 from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS
 from eyrie_trio.protocol.shapes import Event
-
-Item = dict[str, Any]
+from eyrie_trio.protocol.shapes import Item as Item
 
 _ENVELOPE: Final = frozenset({"type", "sessionId", "providerId", "sessionSeq", "seq", "occurredAt"})
 _STREAMING: Final = frozenset({"message.delta", "tool.started", "tool.updated", "tool.delta"})

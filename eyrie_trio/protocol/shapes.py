@@ -1,6 +1,6 @@
 """The maps that travel on the wire, under their wire names. Times are milliseconds since the epoch."""
 
-from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
 
 from eyrie_trio.protocol.option_shapes import ShownOptions
 from eyrie_trio.protocol.options import ClientTool as ClientTool
@@ -12,8 +12,23 @@ from eyrie_trio.protocol.options import RunLimits as RunLimits
 
 _Entity = TypeVar("_Entity")
 
-Event = dict[str, Any]
-"""An event is one flat map, with the fields that every event has and those of its type."""
+# An event is one flat map. An app's type checker sees a TypedDict for each type of event. This package builds
+# events field by field, so its own mypy settings turn `_PLAIN_EVENTS` on.
+_PLAIN_EVENTS = False
+if TYPE_CHECKING and not _PLAIN_EVENTS:
+    from eyrie_trio.protocol import event_shapes
+
+    Event: TypeAlias = event_shapes.Event
+    Item: TypeAlias = event_shapes.Item
+    ApprovalRequest: TypeAlias = event_shapes.ApprovalRequestedEvent
+    InputRequest: TypeAlias = event_shapes.InputRequestedEvent
+    ToolRequest: TypeAlias = event_shapes.ClientToolRequestedEvent
+else:
+    Event = dict[str, Any]
+    Item = Event
+    ApprovalRequest = Event
+    InputRequest = Event
+    ToolRequest = Event
 
 View = Literal["settled", "full"]
 Role = Literal["assistant", "reasoning", "plan"]
@@ -397,9 +412,9 @@ class Snapshot(TypedDict):
 
     session: Session
     run: NotRequired[Run]
-    approvals: list[Event]
-    inputs: list[Event]
-    clientTools: list[Event]
+    approvals: list[ApprovalRequest]
+    inputs: list[InputRequest]
+    clientTools: list[ToolRequest]
     page: Page
     open: list[Event]
 

@@ -1,16 +1,26 @@
 """The test kit: an in-memory daemon, a client of it, and the scripts of its agent."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    nullcontext,
+)
+from functools import partial
 from pathlib import Path
-from typing import Any, Final, Unpack
+from typing import Any, Final, ParamSpec, TypeVar, Unpack
 
 import trio
 from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
 
-from eyrie_trio.client import Client, connect_over
+from eyrie_trio.client import Client, SyncClient, connect_over
 from eyrie_trio.client.iterators import event_pages
+from eyrie_trio.client.on_asyncio import AsyncioClient, bridged
+from eyrie_trio.client.portal import Portal, blocking
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.maintenance.compactor import RunBlocking
 from eyrie_trio.protocol.option_shapes import GivenOptions
@@ -22,6 +32,9 @@ from eyrie_trio.server.startup import open_daemon
 from eyrie_trio.store.db.database import Clock, Database, open_database
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
 from eyrie_trio.testing.steps import Hang, Step, Wait
+
+_Params = ParamSpec("_Params")
+_Result = TypeVar("_Result")
 
 _EPOCH_MS: Final = 1_767_225_600_000  # 2026-01-01: a test's times are the same on every run.
 
@@ -134,9 +147,62 @@ class Kit:
         await self._rig.restart(crash=crash)
 
 
+class _AsyncioKit(Kit):
+    """The kit under asyncio. The daemon runs on the real clock, in the portal's thread."""
+
+    def __init__(self, portal: Portal, kit: Kit) -> None:
+        super().__init__(kit._rig, AsyncioClient(portal, kit.client), kit.cwd)
+        self._portal, self._kit = portal, kit
+
+    async def turn(self, session: Session, *steps: Step) -> list[Event]:
+        return await asyncio.wrap_future(self._portal.submit(partial(self._kit.turn, session, *steps)))
+
+    def connect(self) -> AbstractAsyncContextManager[Client]:
+        return bridged(self._kit.connect(), AsyncioClient, self._portal)
+
+    async def restart(self, *, crash: bool = False) -> None:
+        await asyncio.wrap_future(self._portal.submit(partial(self._kit.restart, crash=crash)))
+
+
+class SyncKit:
+    """A `Kit` whose methods block, made by `open_kit_sync`. The daemon runs in a thread of its own."""
+
+    def __init__(self, portal: Portal, kit: Kit) -> None:
+        self.client = SyncClient(portal, kit.client)
+        self.cwd, self.script = kit.cwd, kit.script
+        self.session = _waiting(portal, kit.session)
+        self.turn = _waiting(portal, kit.turn)
+        self.events = _waiting(portal, kit.events)
+        self.restart = _waiting(portal, kit.restart)
+        self._portal, self._kit = portal, kit
+
+    @property
+    def agents_running(self) -> int:
+        return self._kit.agents_running
+
+    def connect(self) -> AbstractContextManager[SyncClient]:
+        return blocking(self._kit.connect(), SyncClient, self._portal)
+
+
+def _waiting(portal: Portal, method: Callable[_Params, Awaitable[_Result]]) -> Callable[_Params, _Result]:
+    return lambda *args, **params: portal.wait(partial(method, *args, **params))
+
+
+def open_kit_sync(folder: str | os.PathLike[str]) -> AbstractContextManager[SyncKit]:
+    """Opens a kit as `open_kit` does, for a plain script or test. It runs on the real clock."""
+    return blocking(open_kit(folder), SyncKit)
+
+
 @asynccontextmanager
 async def open_kit(folder: str | os.PathLike[str]) -> AsyncIterator[Kit]:
-    """A daemon with its database in memory, and its raw files, uploads and `cwd` in an empty `folder`."""
+    """A daemon with its database in memory, and its raw files, uploads and `cwd` in an empty `folder`.
+
+    Under Trio it runs on the caller's clock, and under asyncio on the real one.
+    """
+    if not trio.lowlevel.in_trio_task():
+        async with bridged(open_kit(folder), _AsyncioKit) as asyncio_kit:
+            yield asyncio_kit
+        return
     name = f"/{new_id()}"
 
     def open_db(now: Clock) -> Database:

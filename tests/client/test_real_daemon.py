@@ -104,6 +104,7 @@ async def test_a_command_that_is_no_daemon_is_explained(shell, command, explanat
     ("heading", "expected"),
     [
         ("Python client", "Hello!"),
+        ("Running a turn", "I created"),
         ("Approvals and questions", "I created"),
         ("Plain scripts", "run.completed"),
         ("Changes", "project Docs"),

@@ -1,19 +1,67 @@
+import asyncio
 import subprocess
 import sys
 
 import pytest
 import trio
 
-from eyrie_trio.testing import Ask, Say, Tool, Wait, open_kit, watchdog
+from eyrie_trio.testing import Ask, Say, Tool, Wait, open_kit, open_kit_sync, watchdog
 from tests.support.doc_examples import code_blocks
 
+# pytest-asyncio's `auto` mode gives every async test this mark.
+WRONG_SET_UPS = """
+import pytest
 
-def test_the_documented_tests_pass_in_a_project_of_their_own(tmp_path):
-    [example] = code_blocks("docs/testing.md", "python")
-    (tmp_path / "test_example.py").write_text(example)
-    outcome = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
+@pytest.mark.asyncio
+async def test_on_asyncio(eyrie_kit): ...
 
-    assert "3 passed in" in outcome.stdout, outcome.stdout
+def test_plain(eyrie_kit): ...
+"""
+
+
+def test_the_documented_tests_pass_in_a_project_of_their_own_and_a_wrong_set_up_gets_advice(tmp_path):
+    for number, example in enumerate([*code_blocks("docs/testing.md", "python"), WRONG_SET_UPS]):
+        (tmp_path / f"test_{number}.py").write_text(example)
+    command = [sys.executable, "-m", "pytest", "-o", "markers=asyncio", "-rN"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+    assert "5 passed, 2 errors in" in report, report
+    assert report.count("write `async with open_kit(tmp_path) as kit:`") == 2
+
+
+def test_a_plain_test_has_the_whole_kit(tmp_path):
+    with open_kit_sync(tmp_path) as kit:
+        session = kit.session()
+        events = kit.turn(session, Say("Hello"))
+        assert kit.agents_running == 1
+        with kit.connect() as other:
+            kit.restart(crash=True)
+            assert list(other.follow_run(events[0]["runId"])) == events
+        assert (kit.events(session), kit.agents_running) == (events, 0)
+
+
+def test_an_asyncio_test_has_the_whole_kit(tmp_path):
+    async def main():
+        async with open_kit(tmp_path) as kit:
+            session = await kit.session()
+            events = await kit.turn(session, Say("Hello"))
+            async with kit.connect() as other:
+                await kit.restart()
+                assert [event async for event in other.follow_run(events[0]["runId"])] == events
+            assert (await kit.events(session), kit.agents_running) == (events, 0)
+
+    asyncio.run(main())
+
+
+def test_a_plain_test_whose_turn_cannot_end_fails_with_a_message(tmp_path, monkeypatch):
+    monkeypatch.setattr(watchdog, "REAL_CLOCK_PATIENCE_SECONDS", 0.1)
+    with (
+        pytest.RaisesGroup(
+            pytest.RaisesExc(AssertionError, match="approval.respond"), flatten_subgroups=True
+        ),
+        open_kit_sync(tmp_path) as kit,
+    ):
+        kit.turn(kit.session(), Ask())
 
 
 async def test_a_sessions_whole_life_takes_no_thread_and_no_process(eyrie_kit, monkeypatch):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from eyrie_trio.protocol.schema import json_schema
-from tools.codegen import options, reference, typescript, vectors
+from tools.codegen import options, reference, stubs, typescript, vectors
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -14,6 +14,9 @@ def stale_files(root: Path = ROOT) -> dict[Path, str]:
     limits_page = root / "docs/limits.md"
     wanted = {
         root / "eyrie_trio/protocol/option_shapes.py": options.module(),
+        root / "eyrie_trio/protocol/event_shapes.py": stubs.event_module(schema),
+        root / "eyrie_trio/protocol/event_shapes.pyi": stubs.event_stub(schema),
+        root / "eyrie_trio/client/signatures.pyi": stubs.client_stub(),
         root / "docs/reference.md": reference.page(schema),
         limits_page: reference.with_limits_table(limits_page.read_text(), schema),
         root / "tools/typescript/src/protocol.ts": typescript.module(schema),
