@@ -6,10 +6,9 @@ is checked against the text. A command that fails a check is unclear, and is nev
 
 import re
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
-COMMAND_CHARS_MAX, COMMAND_PARSE_SECONDS_MAX, COMMAND_PIPES_MAX = 2**20, 1, 2000
+from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX, COMMAND_PARSE_SECONDS_MAX, COMMAND_PIPES_MAX
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -46,7 +45,7 @@ class Script:
         self.is_plain = True  # It has no arithmetic, function or other construct that no rule can describe.
         self._text = text
         self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), text)
-        self._late_words: dict[int, list[Node]] = {}
+        self._prefixes: set[Node] = set()  # The assignments that belong to a command.
         self._expansion_end = 0  # Up to here the text is within `${...}`, where a word may hold spaces.
         self._room = COMMAND_CHARS_MAX  # A nested word is read again for each word around it.
         root = _parse(self._masked.encode())
@@ -61,22 +60,13 @@ class Script:
 
     def _read(self, node: "Node") -> None:
         match node.type:
-            case "redirected_statement":
-                # The grammar hangs `b` in `a > file b` on the redirection. It belongs to the last command.
-                last = node
-                while last.type in ("redirected_statement", "list", "pipeline", "negated_command"):
-                    last = last.named_children[0 if last.type == "redirected_statement" else -1]
-                late = [word for child in node.children for word in _words_after(child)]
-                self._late_words[last.id] = late + self._late_words.get(last.id, [])
-                self.is_clear &= not late or last.type in _COMMANDS
             case kind if kind in _COMMANDS:
                 parts = [part for part in node.children if not part.type.endswith("_redirect")]
-                parts += self._late_words.pop(node.id, [])
                 count = next((at for at, part in enumerate(parts) if part.type != "variable_assignment"), 0)
                 words = tuple(map(self._word, parts))
                 self.commands.append((words[:count], words[count:]))
-                self._late_words.update({part.id: [] for part in parts})
-            case "variable_assignment" if node.id not in self._late_words:
+                self._prefixes.update(parts[:count])
+            case "variable_assignment" if node not in self._prefixes:
                 self.commands.append(((self._word(node),), ()))
             case "expansion":
                 self._expansion_end = max(self._expansion_end, node.end_byte)
@@ -85,6 +75,7 @@ class Script:
             case "file_redirect" if targets := node.children_by_field_name("destination"):
                 operator = next(child.type for child in node.children if not child.is_named)
                 target = self._word(targets[0])
+                self.is_clear &= len(targets) == 1 and "-" not in operator  # Or the rest are arguments.
                 if operator.startswith("<"):
                     self.is_plain &= UNKNOWN not in target and not target.startswith(("/dev/tcp", "/dev/udp"))
                 elif not (operator == ">&" and target.isdecimal()):
@@ -96,7 +87,7 @@ class Script:
         edges = [start, *(at for child in children for at in child.byte_range), end]
         gaps = [self._masked[left:right] for left, right in zip(edges[::2], edges[1::2], strict=True)]
         if kind == "heredoc_redirect":
-            is_clear = self._is_whole_heredoc(node)
+            is_clear = self._is_whole_heredoc(node) and not node.child_by_field_name("argument")
         elif kind == "heredoc_body":
             is_clear = True  # Its redirection has checked it.
         elif kind in ("raw_string", "comment"):
@@ -152,16 +143,6 @@ def _unquote(piece: re.Match[str]) -> str:
     single, double, escaped, bare = piece.groups("")
     double = _QUOTED.sub(lambda found: UNKNOWN + found[2] if found[2] else found[1] or "", double)
     return single + double + escaped.strip("\n") + _EXPANDING.sub(UNKNOWN + r"\g<0>", bare)
-
-
-def _words_after(redirect: "Node") -> Iterator["Node"]:
-    if redirect.type == "file_redirect":
-        closes = any(child.type in (">&-", "<&-") for child in redirect.children)
-        yield from redirect.children_by_field_name("destination")[0 if closes else 1 :]
-    elif redirect.type == "heredoc_redirect":
-        yield from redirect.children_by_field_name("argument")
-        for inner in redirect.children_by_field_name("redirect"):
-            yield from _words_after(inner)
 
 
 def _parse(source: bytes) -> "Node | None":

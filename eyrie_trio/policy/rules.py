@@ -18,6 +18,7 @@ _WORD_END: Final = "\0"
 _ASSIGNMENT_END: Final = "\2"
 # An allow rule sees a glob as it is written. Of any other expansion it sees only the mark.
 _EXPANDED: Final = re.compile(f"{UNKNOWN}(?=[*?])|({UNKNOWN})[^{_WORD_END}{_ASSIGNMENT_END}]*")
+_MOVING: Final = frozenset({"cd", "pushd", "popd", ".", "source"})  # These may change the folder.
 _NO_FILES: Final = ("/dev/null", "/dev/stdout", "/dev/stderr")
 
 
@@ -68,7 +69,7 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     for rule in allow:
         if "edit" in rule:
             real_paths -= _paths_matching(rule["edit"], root, real_paths, widely=False)
-    stays = call.workdir and not any(_changes_folder(command) for command in commands)
+    stays = call.workdir and not any(it.wrapper or _MOVING.intersection(it.words[:1]) for it in commands)
     is_covered = (
         not real_paths
         and all(
@@ -169,16 +170,6 @@ def _covers(rules: list[str], commands: list[Command]) -> bool:
     )
 
 
-def _changes_folder(command: Command) -> bool:
-    return command.wrapper is not None or command.words[:1] in (
-        ("cd",),
-        ("pushd",),
-        ("popd",),
-        (".",),
-        ("source",),
-    )
-
-
 def _real_path(path: str) -> str:
     return os.path.realpath(re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", path))  # No file name has these.
 
@@ -191,18 +182,13 @@ def _paths_matching(pattern: str, root: str, paths: set[str], *, widely: bool) -
     fixed = list(takewhile(lambda part: "*" not in part, parts))
     base, globs = os.path.normpath(os.path.join(root, *fixed)), parts[len(fixed) :] or ("**",)
     bases = {base.casefold(), _real_path(base).casefold()} if widely else {base}
-    return {
-        path
-        for base in bases
-        for path in paths
-        if path == base or path.startswith(os.path.join(base, ""))
-        if _fits(
-            [glob.casefold() if widely else glob for glob in globs], PurePath(path).relative_to(base).parts
-        )
-    }
+    globs = tuple(glob.casefold() if widely else glob for glob in globs)
+    pairs = ((base, path) for base in bases for path in paths if path.startswith(base))
+    inside = ((base, path) for base, path in pairs if PurePath(path).is_relative_to(base))
+    return {path for base, path in inside if _fits(globs, PurePath(path).relative_to(base).parts)}
 
 
-def _fits(globs: list[str], names: Words) -> bool:
+def _fits(globs: Words, names: Words) -> bool:
     reached = {0}  # How many of the names the globs so far may have used.
     for glob in globs:
         if glob == "**" and reached:

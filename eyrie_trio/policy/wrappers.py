@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from eyrie_trio.policy.bash import COMMAND_CHARS_MAX, UNKNOWN, Script, Words
+from eyrie_trio.policy.bash import UNKNOWN, Script, Words
+from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX
 
 # Each wrapper, with the letters of its options that take a value.
 _WRAPPERS: Final = (

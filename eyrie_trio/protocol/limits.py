@@ -89,6 +89,10 @@ CLIENT_TOOLS_MAX: Final = _limit("clientTools", 128, "Client tools of one sessio
 TOOL_OUTPUT_CHARS_MAX: Final = _limit("toolOutputChars", 4 * MIB, "A client tool's `output`", _INVALID)
 POLICY_RULES_MAX: Final = _limit("policyRules", 500, "Rules in a policy's `allow` or `deny`", _INVALID)
 GRANTS_MAX: Final = _limit("grants", 1000, "Approvals that a session remembers", "The oldest is forgotten")
+_UNCLEAR: Final = "A policy treats the command as unclear"
+COMMAND_CHARS_MAX: Final = _limit("commandChars", MIB, "A command, with all that it wraps", _UNCLEAR)
+COMMAND_PIPES_MAX: Final = _limit("commandPipes", 2000, "Vertical bars in one command", _UNCLEAR)
+COMMAND_PARSE_SECONDS_MAX: Final = _limit("commandParseSeconds", 1, "Parsing one command", _UNCLEAR)
 AUTOMATIC_TURNS_MAX: Final = _limit(
     "automaticTurns", 3, "Automatic prompts in a row", "The session waits for the user"
 )

@@ -32,7 +32,7 @@ def kind(policy, command, cwd=".", **more):
             "time git push",
         ),
         *("sudo -u me nice -n 5 git push", "eval git push", "eval 'a; git push'", "trap 'git push' EXIT"),
-        *("git -C dir push", "git -c a=b --no-pager push", "git --git-dir x push", "git >log 2>&1 push"),
+        *("git -C dir push", "git -c a=b --no-pager push", "git --git-dir x push", "git push >log 2>&1"),
         *(r"find . -exec git push \;", "[ a || git push ]", "if a; then git push; fi", "$a; git push"),
         *(
             "cat <<E\n$(git push)\nE",
@@ -50,7 +50,18 @@ def test_deny_sees_a_command_however_it_is_written(command):
 @pytest.mark.parametrize(
     "command",
     [
-        *("$git push", "git $verb", "git p*", "git {push,x}", "g\\\nit push", "git $'push'", "echo 'open"),
+        *(
+            "$git push",
+            "git $verb",
+            "git >log push",
+            "git >&- push",
+            "git <<E push\nE",
+            "git p*",
+            "git {push,x}",
+            "g\\\nit push",
+            "git $'push'",
+            "echo 'open",
+        ),
         *("echo push | xargs git", "xargs -I X git X", "echo git push | sh", 'sh -c "$x"', 'eval "$x"'),
         *("cat <<E\n`git push`\nE", "echo ${x:-`git push`}", "echo `a \\`git push\\``", "env -S 'git push'"),
         *(

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgpack
 
+from eyrie_trio.policy.rules import Call, judge
 from eyrie_trio.protocol import EyrieError, framing
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.store.files.raw import read_page
@@ -60,7 +61,17 @@ def raw_files(data):
         framing.encode_frame(page)
 
 
+def commands(data):
+    """Any text gets a verdict as a command, a path or a rule, and cannot hide a denied command before it."""
+    text = data.decode(errors="surrogateescape")
+    rules = [{"command": text}, {"edit": text}, {"tool": text}]
+    for policy in ({"allow": rules}, {"deny": rules}):
+        judge(policy, Call("Bash", text, edited_paths=[text]), ".")
+    policy = {"allow": [{"command": "*"}], "deny": [{"command": "git push *"}]}
+    assert judge(policy, Call("Bash", f"git push\n{text}"), ".").kind in ("deny", "unclear")
+
+
 TARGETS = {
     target.__name__: target
-    for target in (frames, parameters, raw_files, claude, codex, acp, claude_history, codex_history)
+    for target in (frames, parameters, raw_files, commands, claude, codex, acp, claude_history, codex_history)
 }
