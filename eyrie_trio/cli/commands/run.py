@@ -13,13 +13,7 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.cli.commands.board import repo_holding
 from eyrie_trio.cli.errors import ADVICE, Exit
-from eyrie_trio.cli.lookup import (
-    current_directory,
-    find_session,
-    latest_session,
-    list_all,
-    looks_like_id,
-)
+from eyrie_trio.cli.lookup import current_directory, find_session, latest_session, list_all, looks_like_id
 from eyrie_trio.cli.options import (
     DIRECTORY,
     client_command,
