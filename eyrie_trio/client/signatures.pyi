@@ -122,7 +122,7 @@ class TurnMethods:
 class QueueMethods:
     def add(self, session_id: Id, text: str | None=None, *, parts: Parts | None=None, client_message_id: Id | None=None, output_schema: Mapping[str, Any] | None=None, not_before: StartTime | None=None, idempotency_key: Id | None=None) -> Session:
         """Queues a prompt. Queued prompts start in order, each when the session is free and has a place."""
-    def update(self, session_id: Id, queued_id: Id, text: str | None=None, *, parts: Parts | None=None, position: QueuePosition | None=None, not_before: StartTime | None=None, clear: Sequence[Literal['notBefore']] | None=None) -> Session:
+    def update(self, session_id: Id, queued_id: Id, text: str | None=None, *, parts: Parts | None=None, position: QueuePosition | None=None, not_before: StartTime | None=None) -> Session:
         """Changes a queued prompt that has not started. `text` or `parts` replaces all of its content."""
     def remove(self, session_id: Id, queued_id: Id) -> Session:
         """Removes a queued prompt that has not started."""

@@ -121,14 +121,10 @@ class SessionManager:
                 self.forget(session_id)
 
     async def stop_many(self, session_ids: Sequence[str], by: Interrupter = "user") -> None:
-        """Stops the sessions side by side. If one's log cannot be written, only its agent is stopped.
-
-        A stop by the user also holds the prompts that wait for a place or a time.
-        """
-        db = self.services.db
-        if by == "user" and (waiting := queue.unheld_among(db, session_ids)):
-            with suppress(StorageError), db.transaction():
-                db.touch_all("session", waiting, queue_held=True)
+        """Stops the sessions side by side. If one's log cannot be written, only its agent is stopped."""
+        if by == "user":  # A prompt that waits for a place or a time must not start a session again.
+            with suppress(StorageError), self.services.db.transaction():
+                queue.hold(self.services.db, *session_ids)
 
         async def stop(session_id: str) -> None:
             with suppress(StorageError):

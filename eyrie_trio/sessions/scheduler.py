@@ -49,9 +49,8 @@ class Scheduler(Chore):
 
     def _begin(self, log: Log) -> None:
         """Begins the turn. The session is free if an automatic prompt is due, since any run cancels that."""
-        session_id = log.tail.session_id
-        may_start = queue.has_its_turn(self._db, session_id, self._running_max)
-        if may_start and (prompt := take_prompt(self._db, session_id)):
+        may_start = queue.has_its_turn(self._db, log.tail.session_id, self._running_max)
+        if may_start and (prompt := take_prompt(self._db, log.tail.session_id)):
             log.begin(prompt)
         else:
             log.begin_queued(self._running_max)

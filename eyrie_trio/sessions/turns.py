@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, ProviderError, conflict, invalid
+from eyrie_trio.protocol.errors import EyrieError, ProviderError, conflict
 from eyrie_trio.protocol.events import ControlRequested
 from eyrie_trio.protocol.validation import InvalidValueError, check_free_form
 from eyrie_trio.providers.contract import Agent, command_in
@@ -152,11 +152,8 @@ async def update_queued(
     parts: Sequence[shapes.Part] | None = None,
     position: int | None = None,
     not_before: int | None = None,
-    clear: Sequence[str] | None = None,
 ) -> shapes.Session:
     db = request.db
-    if clear and not_before is not None:
-        raise invalid("notBefore", "cannot be both given and cleared")
     async with request.manager.in_order(session_id):
         with db.transaction():
             session = sessions.require(db, session_id)
@@ -166,7 +163,7 @@ async def update_queued(
                 queue.set_content(db, session_id, queued_id, prompt)
             if position is not None:
                 queue.move(db, session_id, queued_id, position)
-            if clear or not_before is not None:
+            if not_before is not None:
                 queue.set_time(db, session_id, queued_id, not_before)
         return sessions.get(db, session_id)
 
@@ -183,7 +180,7 @@ async def remove_from_queue(request: Request, session_id: str, queued_id: str) -
 async def resume_queue(request: Request, session_id: str) -> shapes.Session:
     def resume(_live: LiveSession, _session: SessionRow, log: Log) -> str:
         queue.release(request.db, session_id)
-        if queue.next_due(request.db, session_id):
+        if any(it.get("notBefore", 0) <= request.db.now() for it in queue.items(request.db, session_id)):
             auto_continue.cancel(request.db, session_id)
         log.begin_queued(request.services.running_max)
         return session_id

@@ -117,6 +117,17 @@ async def test_stopping_a_session_holds_a_prompt_that_waits(eyrie_kit, method):
     assert await prompts_of(eyrie_kit, session) == ["later"]
 
 
+@pytest.mark.parametrize(("delay", "expected"), [(0, ["next"]), (60, ["automatic", "next"])])
+async def test_resuming_replaces_an_automatic_prompt_only_with_one_that_is_due(eyrie_kit, delay, expected):
+    session = await eyrie_kit.session(auto_continue=["limit"])
+    await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Wait(1), Limit(resets_in=HOUR)))
+    await add(eyrie_kit, session, "next", not_before=after(eyrie_kit, delay))
+    await trio.sleep(2)
+    await eyrie_kit.client.queue.resume(session["id"])
+
+    assert (await prompts_of(eyrie_kit, session, seconds=2 * HOUR))[1:] == expected
+
+
 async def test_a_prompt_starts_at_its_time_and_others_pass_it_until_then(eyrie_kit):
     session, due = await eyrie_kit.session(), after(eyrie_kit, HOUR)
     queued_id = await add(eyrie_kit, session, "tonight", not_before=due, client_message_id="mine")
@@ -147,7 +158,7 @@ async def test_a_queued_prompt_is_edited_moved_and_retimed(eyrie_kit):
     assert [queued["text"] for queued in changed["queue"]["items"]] == ["C", "B", "a", "d"]
 
     assert (await prompts_of(eyrie_kit, session, seconds=10))[1:] == ["C", "a", "d"]
-    await update(session["id"], b, clear=["notBefore"])
+    await update(session["id"], b, not_before=0)
     assert await first(eyrie_kit, session, "message.user", text="B", clientMessageId="b")
     assert rig_of(eyrie_kit).now() < changed["queue"]["items"][1]["notBefore"]
     with refused("queued.notFound"):
@@ -161,7 +172,6 @@ async def test_a_queued_prompt_is_edited_moved_and_retimed(eyrie_kit):
         ({"position": -1}, "position"),
         ({"notBefore": -1}, "notBefore"),
         ({"notBefore": 2**53}, "notBefore"),
-        ({"notBefore": 1, "clear": ["notBefore"]}, "notBefore"),
     ],
 )
 async def test_a_bad_change_names_its_field(eyrie_kit, change, field):

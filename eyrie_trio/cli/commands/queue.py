@@ -8,12 +8,10 @@ from typing import Any, Final
 import click
 
 from eyrie_trio.cli.lookup import find_session, list_all, pick
-from eyrie_trio.cli.options import client_command, id_option, session_argument
+from eyrie_trio.cli.options import client_command, looked_up, session_argument
 from eyrie_trio.cli.prompt import Extras, describe_wait, prompt_flags, read_prompt, report_queued
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.output import short
 from eyrie_trio.client import Client
-from eyrie_trio.protocol.limits import QUEUE_LENGTH_MAX
 from eyrie_trio.protocol.shapes import Session
 
 _UNITS: Final = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -47,12 +45,11 @@ def queue() -> None:
     """Prompts that wait for their session, a free place or a time."""
 
 
-async def _queued(eyrie: Client, session_id: str | None = None) -> list[dict[str, Any]]:
-    found = [await eyrie.session.get(session_id)] if session_id else await list_all(eyrie.session.list)
+async def _queued(eyrie: Client) -> list[dict[str, Any]]:
     return [
-        {**queued, "sessionId": each["id"], "position": position, "waits": describe_wait(each, queued)}
-        for each in found
-        for position, queued in enumerate(each["queue"]["items"])
+        {**queued, "sessionId": session["id"], "waits": describe_wait(session, queued)}
+        for session in await list_all(eyrie.session.list)
+        for queued in session["queue"]["items"]
     ]
 
 
@@ -62,41 +59,32 @@ async def _find_queued(eyrie: Client, prefix: str) -> tuple[str, str]:
 
 
 @queue.command("list")
-@id_option("session", "-s", "--session", help="Only this session's.")
 @client_command
-async def list_(eyrie: Client, session_id: str | None) -> None:
-    """List the queued prompts of all sessions, and what each waits for."""
-    items = await _queued(eyrie, session_id)
-    rows = [
-        (short(it["id"]), short(it["sessionId"]), str(it["position"]), it["waits"], it["text"])
-        for it in items
-    ]
-    output.report_table(
-        items, ["ID", "SESSION", "POSITION", "WAITS", "PROMPT"], rows, if_empty="Nothing is queued."
-    )
+async def list_(eyrie: Client) -> None:
+    """List each session's queued prompts in order, and what they wait for."""
+    items = await _queued(eyrie)
+    rows = [(output.short(it["id"]), output.short(it["sessionId"]), it["waits"], it["text"]) for it in items]
+    output.report_table(items, ["ID", "SESSION", "WAITS", "PROMPT"], rows, if_empty="Nothing is queued.")
 
 
 @queue.command()
 @_words_argument
-@id_option("session", "-s", "--session", help="By default, this directory's latest.")
+@click.option("-s", "--session", "found", metavar="ID", **looked_up(find_session, "session"))
 @_time_option
 @prompt_flags
 @client_command
-async def add(
-    eyrie: Client, words: Sequence[str], session_id: str | None, not_before: int | None, extras: Extras
-) -> None:
-    """Queue a prompt. Unlike `eyrie run`, it keeps to the limit on runs."""
+async def add(eyrie: Client, words: Sequence[str], found: Session, extras: Extras, **when: Any) -> None:
+    """Queue a prompt, by default in this directory's latest session. It keeps to the limit on runs."""
     prompt = read_prompt(words)._replace(extras=extras)
-    found = await find_session(eyrie, session_id)
     prompt.warn_of_unread_stdin()
     content = await prompt.upload(eyrie, found["id"])
-    report_queued(await eyrie.queue.add(found["id"], **content, not_before=not_before))
+    report_queued(await eyrie.queue.add(found["id"], **content, **when))
 
 
 @queue.command()
 @_queued_argument
 @_words_argument
-@click.option("--position", type=click.IntRange(0, QUEUE_LENGTH_MAX), metavar="N", help="0 is the front.")
+@click.option("--position", type=int, metavar="N", help="0 is the front.")
 @_time_option
 @client_command
 async def update(eyrie: Client, prefix: str, words: Sequence[str], **changes: Any) -> None:

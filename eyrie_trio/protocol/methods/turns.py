@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.limits import PROMPT_PARTS_MAX, QUEUE_LENGTH_MAX, TOOL_OUTPUT_CHARS_MAX
@@ -79,11 +79,10 @@ class QueueMethods(Namespace, prefix="queue."):
         parts: Parts | None = None,
         position: QueuePosition | None = None,
         not_before: StartTime | None = None,
-        clear: Sequence[Literal["notBefore"]] | None = None,
     ) -> Session:
         """Changes a queued prompt that has not started. `text` or `parts` replaces all of its content.
 
-        `position` 0 is the front of the session's queue, and one past the end means last.
+        `position` 0 is the front of the queue, and any past the end is last. `notBefore` 0 ends a delay.
         """
 
     async def remove(self, session_id: Id, queued_id: Id) -> Session:

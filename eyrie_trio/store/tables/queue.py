@@ -1,9 +1,5 @@
-"""Prompts that wait for their session to be free, for their time, or for a place among the open turns.
+"""Prompts that wait for their session to be free, for their time, or for a place among the open turns."""
 
-The sessions that wait only for a time or a place form the *line*, which is the index `sessions_in_line`.
-"""
-
-from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
@@ -15,7 +11,7 @@ from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.store.db.database import Database, from_json, to_json
 from eyrie_trio.store.db.rows import column
 
-_IN_ORDER: Final = "ORDER BY position NULLS LAST, queued_prompts.key"
+_IN_ORDER: Final = "ORDER BY position NULLS LAST, queued.key"
 
 
 class UserPrompt(NamedTuple):
@@ -41,7 +37,7 @@ def _as_logged(part: shapes.Part) -> shapes.Part:
 
 
 def items(db: Database, session_id: str) -> list[shapes.QueuedPrompt]:
-    query = f"""SELECT id, text, client_message_id, not_before FROM queued_prompts
+    query = f"""SELECT id, text, client_message_id, not_before FROM queued_prompts AS queued
                 WHERE session_id = ? {_IN_ORDER}"""
     return [
         without_absent(id=queued_id, text=text, clientMessageId=client_message_id, notBefore=not_before)
@@ -91,12 +87,12 @@ def set_content(db: Database, session_id: str, queued_id: str, prompt: UserPromp
 
 
 def set_time(db: Database, session_id: str, queued_id: str, not_before: int | None) -> None:
-    db.execute("UPDATE queued_prompts SET not_before = ? WHERE id = ?", (not_before, queued_id))
+    db.execute("UPDATE queued_prompts SET not_before = ? WHERE id = ?", (not_before or None, queued_id))
     _update_line(db, session_id)
 
 
 def move(db: Database, session_id: str, queued_id: str, position: int) -> None:
-    query = f"SELECT id FROM queued_prompts WHERE session_id = ? AND id != ? {_IN_ORDER}"
+    query = f"SELECT id FROM queued_prompts AS queued WHERE session_id = ? AND id != ? {_IN_ORDER}"
     order = column(db, query, session_id, queued_id)
     order.insert(position, queued_id)
     db.connection.executemany("UPDATE queued_prompts SET position = ? WHERE id = ?", enumerate(order))
@@ -111,32 +107,27 @@ def remove(db: Database, session_id: str, queued_id: str) -> None:
     _update_line(db, session_id)
 
 
-def next_due(db: Database, session_id: str) -> str | None:
-    """Returns the id of the first prompt whose time has come, unless the queue is held."""
-    queued_id: str | None = db.execute(
-        f"""SELECT queued_prompts.id FROM queued_prompts JOIN live_sessions ON live_sessions.id = session_id
-            WHERE session_id = ? AND NOT queue_held AND ifnull(not_before, 0) <= ? {_IN_ORDER} LIMIT 1""",
-        (session_id, db.now()),
-    ).get
-    return queued_id
-
-
 def take_next(db: Database, session_id: str) -> tuple[str, UserPrompt] | None:
-    """Removes and returns the next prompt that is due, with its id, unless an automatic one goes first."""
-    resumes_at = db.execute("SELECT resumes_at FROM sessions WHERE id = ?", (session_id,)).get
-    if resumes_at is not None or (queued_id := next_due(db, session_id)) is None:
+    """Removes and returns the first prompt that is due, with its id, unless the queue has to wait."""
+    row = db.execute(
+        f"""SELECT queued.id, text, parts, client_message_id, queued.options
+            FROM queued_prompts AS queued JOIN live_sessions ON live_sessions.id = session_id
+            WHERE session_id = ? AND NOT queue_held AND resumes_at IS NULL AND ifnull(not_before, 0) <= ?
+            {_IN_ORDER} LIMIT 1""",
+        (session_id, db.now()),
+    ).fetchone()
+    if row is None:
         return None
-    query = "SELECT text, parts, client_message_id, options FROM queued_prompts WHERE id = ?"
-    text, parts, client_message_id, options = db.execute(query, (queued_id,)).get
+    queued_id, text, parts, client_message_id, options = row
     remove(db, session_id, queued_id)
     return queued_id, UserPrompt(text, from_json(parts), client_message_id, TurnOptions(**from_json(options)))
 
 
-def hold(db: Database, session_id: str) -> None:
+def hold(db: Database, *session_ids: str) -> None:
     """Stops queued prompts from starting. An empty queue is never held, so a later prompt starts."""
-    if _length(db, session_id):
-        db.execute("UPDATE sessions SET queue_held = 1 WHERE id = ?", (session_id,))
-        db.touch("session", session_id)
+    query = "SELECT id FROM live_sessions WHERE id IN (SELECT value FROM json_each(?)) AND queue_key NOT NULL"
+    if waiting := column(db, query, to_json(session_ids)):
+        db.touch_all("session", waiting, queue_held=True)
 
 
 def release(db: Database, session_id: str) -> None:
@@ -144,18 +135,8 @@ def release(db: Database, session_id: str) -> None:
     db.touch("session", session_id)
 
 
-def unheld_among(db: Database, session_ids: Sequence[str]) -> list[str]:
-    """Returns those of the sessions whose queues have prompts and are not held."""
-    query = """SELECT value FROM json_each(?) CROSS JOIN live_sessions ON live_sessions.id = value
-               WHERE queue_key NOT NULL AND NOT queue_held"""
-    return column(db, query, to_json(session_ids))
-
-
-# The line
-
-
 def _update_line(db: Database, session_id: str) -> None:
-    """Notes on the session which of its prompts has waited longest, since that decides its rank."""
+    """Sessions that wait for a time or a place stand in a line, ranked by the prompt that waited longest."""
     db.execute(
         """UPDATE sessions SET (queue_since, queue_key) = (
                SELECT max(queued_at, ifnull(not_before, 0)), key FROM queued_prompts
@@ -187,7 +168,5 @@ def has_free_place(db: Database, running_max: int | None) -> bool:
 
 def has_its_turn(db: Database, session_id: str, running_max: int | None) -> bool:
     """Whether `running_max` lets the session start a prompt: it is first in line, and a place is free."""
-    if running_max is None:
-        return True
     first = first_in_line(db)
-    return first is not None and first[0] == session_id and has_free_place(db, running_max)
+    return running_max is None or bool(first and first[0] == session_id and has_free_place(db, running_max))

@@ -15,7 +15,7 @@ def test_a_prompt_waits_for_a_place_and_is_changed_held_and_resumed(eyrie):
     one, other = [queued["id"] for queued in eyrie.json("queue", "list")]
 
     eyrie("queue", "update", other[:6], "hello", "--position", "0", "--not-before", "now")
-    assert [queued["text"] for queued in eyrie.json("queue", "list", "-s", session_id)] == ["hello", "first"]
+    assert [queued["text"] for queued in eyrie.json("queue", "list")] == ["hello", "first"]
     eyrie("queue", "remove", one[:6])
     assert "eyrie queue list" in eyrie("queue", "remove", one, code=3).stderr
     for each in (session_id, busy):

@@ -342,8 +342,8 @@ export interface Methods {
   "turn.steer": { params: { sessionId: string; text?: string; parts?: Part[]; clientMessageId?: string; runId?: string; idempotencyKey?: string }; result: Run };
   /** Queues a prompt. Queued prompts start in order, each when the session is free and has a place. A prompt does not start before `notBefore`, in milliseconds since 1970. Until then others pass it. */
   "queue.add": { params: { sessionId: string; text?: string; parts?: Part[]; clientMessageId?: string; outputSchema?: Record<string, unknown>; notBefore?: number; idempotencyKey?: string }; result: Session };
-  /** Changes a queued prompt that has not started. `text` or `parts` replaces all of its content. `position` 0 is the front of the session's queue, and one past the end means last. */
-  "queue.update": { params: { sessionId: string; queuedId: string; text?: string; parts?: Part[]; position?: number; notBefore?: number; clear?: "notBefore"[] }; result: Session };
+  /** Changes a queued prompt that has not started. `text` or `parts` replaces all of its content. `position` 0 is the front of the queue, and any past the end is last. `notBefore` 0 ends a delay. */
+  "queue.update": { params: { sessionId: string; queuedId: string; text?: string; parts?: Part[]; position?: number; notBefore?: number }; result: Session };
   /** Removes a queued prompt that has not started. */
   "queue.remove": { params: { sessionId: string; queuedId: string }; result: Session };
   /** Lets the queue go on after an interrupt, a failure or a restart held it. */
@@ -449,6 +449,9 @@ export const LIMITS = {
   toolOutputChars: 4194304,
   policyRules: 500,
   grants: 1000,
+  commandChars: 1048576,
+  commandPipes: 2000,
+  commandParseSeconds: 1,
   automaticTurns: 3,
   probes: 8,
   unsentChanges: 10000,
