@@ -1,6 +1,7 @@
 // The bridge's actions in terms of the client. Nothing here knows of Electron.
 
-import type { Eyrie, EyrieError, Mode, FilesChangedEvent, Rewound, Run, Session } from "eyrie-trio";
+import { sep } from "node:path";
+import type { Eyrie, EyrieError, FilesChangedEvent, Project, Rewound, Run, Session } from "eyrie-trio";
 import type { Actions, Update } from "./bridge";
 import { explain } from "./wording";
 
@@ -24,21 +25,30 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     loop(controller.signal).catch((error) => shell.push({ type: "problem", message: explain(error) }));
   }
 
-  async function followSessions(signal: AbortSignal) {
-    const sessions = new Map<string, Session>();
+  /** Lists every project, the latest sessions, and each older session that waits for the user. */
+  async function listBoard() {
+    const projects = await collect(eyrie.each("project.list", { includeArchived: true }));
+    const sessions = byId((await eyrie.call("session.list")).items);
+    for await (const { sessionId } of eyrie.each("request.list")) {
+      if (sessions.has(sessionId)) continue;
+      const session = await eyrie.call("session.get", { sessionId }).catch(ignoring("session.notFound"));
+      if (session) sessions.set(sessionId, session);
+    }
+    return { sessions, projects: byId(projects) };
+  }
+
+  async function followBoard(signal: AbortSignal) {
+    let board = { sessions: byId<Session>([]), projects: byId<Project>([]) };
     for await (const changes of eyrie.followChanges({}, { signal })) {
-      if (changes === null) {
-        // If the daemon dies now, another `null` follows.
-        const listed = await eyrie.call("session.list").catch(ignoring("daemon.crashed"));
-        sessions.clear();
-        for (const session of listed?.items ?? []) sessions.set(session.id, session);
+      // If the daemon dies during the listing, another `null` follows.
+      if (changes === null) board = (await listBoard().catch(ignoring("daemon.crashed"))) ?? board;
+      for (const change of changes ?? []) {
+        if (change.entity === "session") keepLatest(board.sessions, change);
+        if (change.entity === "project") keepLatest(board.projects, change);
       }
-      for (const { entity, id, revision, value } of changes ?? []) {
-        if (entity !== "session" || revision < (sessions.get(id)?.revision ?? 0)) continue;
-        if (value && !value.archivedAt) sessions.set(id, value);
-        else sessions.delete(id);
-      }
-      shell.push({ type: "sessions", sessions: [...sessions.values()] });
+      const sessions = [...board.sessions.values()].filter(({ archivedAt }) => !archivedAt);
+      sessions.sort((a, b) => b.updatedAt - a.updatedAt);
+      shell.push({ type: "board", board: { sessions, projects: [...board.projects.values()] } });
     }
   }
 
@@ -53,6 +63,26 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
     } catch (error) {
       if ((error as EyrieError).code !== "session.notFound") throw error;
       shell.push({ type: "deleted", sessionId });
+    }
+  }
+
+  /** A session made in the folder has that folder's project and trust, and it keeps both when it moves. */
+  async function moveToWorktree({ id: sessionId, taskId, projectId, cwd }: Session) {
+    try {
+      const { id: repoId } = await eyrie.call("repo.create", { path: cwd });
+      await eyrie.call("project.addRepo", { projectId, repoId });
+      const { path } = await eyrie.call("worktree.create", { taskId, repoId });
+      await eyrie.call("task.unbind", { taskId, workingDir: cwd });
+      return await eyrie.call("session.update", { sessionId, cwd: path });
+    } catch (error) {
+      await eyrie.call("task.delete", { taskId }); // The task holds only this session, which has no turn.
+      throw error;
+    }
+  }
+
+  async function worktreeOf({ taskId, cwd }: Session) {
+    for await (const worktree of eyrie.each("worktree.list", { taskId })) {
+      if (`${cwd}${sep}`.startsWith(`${worktree.path}${sep}`)) return worktree;
     }
   }
 
@@ -96,7 +126,7 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
   const answeredAlready = ignoring("resource.conflict");
 
   return {
-    watchSessions: () => watch("sidebar", followSessions),
+    watchBoard: () => watch("board", followBoard),
     watchSession: (sessionId) => watch("timeline", (signal) => followSession(sessionId, signal)),
     loadOlder: (sessionId, beforeSeq) =>
       eyrie.call("events.list", { sessionId, beforeSeq, limit: PAGE_EVENTS }),
@@ -105,23 +135,26 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
       return `data:${mimeType};base64,${Buffer.from(data).toString("base64")}`;
     },
     loadDiffs: (runId, path) => eyrie.call("run.diff", { runId, path }),
-    listProviders: async () => (await eyrie.call("provider.list")).items,
+    listProviders: () => collect(eyrie.each("provider.list")),
     async lastFolder() {
-      const latest = cwd ?? (await eyrie.call("session.list", { limit: 1 })).items[0]?.cwd;
-      return (cwd ??= latest);
+      if (cwd) return cwd;
+      const [latest] = (await eyrie.call("session.list", { limit: 1 })).items;
+      const worktree = latest && (await worktreeOf(latest));
+      const repo = worktree && (await eyrie.call("repo.get", { repoId: worktree.repoId }));
+      return (cwd ??= repo?.path ?? latest?.cwd);
     },
     async chooseFolder() {
       const chosen = await shell.askForFolder();
       cwd = chosen ?? cwd;
       return chosen;
     },
-    isTrusted: async (projectId) => (await eyrie.call("project.get", { projectId })).trusted,
     setTrusted: (projectId, trusted) => eyrie.call("project.update", { projectId, trusted }),
-    createSession: (providerId, mode, title) =>
-      eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode: mode as Mode } }),
-    setMode: (sessionId, mode) =>
-      eyrie.call("session.update", { sessionId, sessionConfig: { mode: mode as Mode } }),
-    // The turn will say what is wrong with the agent, and an older daemon lacks the method.
+    async createSession(providerId, mode, title, inWorktree) {
+      const session = await eyrie.call("session.create", { providerId, cwd, title, sessionConfig: { mode } });
+      return inWorktree ? moveToWorktree(session) : session;
+    },
+    setMode: (sessionId, mode) => eyrie.call("session.update", { sessionId, sessionConfig: { mode } }),
+    // If the agent cannot start, the turn will say why.
     warm: (sessionId) => eyrie.call("session.warm", { sessionId }).catch(() => {}),
     async send(sessionId, text) {
       const starting = eyrie.call("turn.start", { sessionId, text, recover: true });
@@ -151,7 +184,38 @@ export function createActions(eyrie: Eyrie, shell: Shell): Actions {
       };
     },
     undo: async (runId, paths) => rewind(await eyrie.call("run.get", { runId }), { paths }),
+    async loadWorktree(sessionId) {
+      const worktree = await worktreeOf(await eyrie.call("session.get", { sessionId }));
+      if (!worktree) return undefined;
+      return { ...worktree, ...(await eyrie.call("worktree.status", { worktreeId: worktree.id })) };
+    },
+    loadWorktreeDiffs: (worktreeId, path) => eyrie.call("worktree.diff", { worktreeId, path }),
+    async merge(worktreeId, message) {
+      const { uncommitted } = await eyrie.call("worktree.status", { worktreeId });
+      if (uncommitted > 0) await eyrie.call("worktree.commit", { worktreeId, message });
+      return eyrie.call("worktree.merge", { worktreeId });
+    },
   };
+}
+
+async function collect<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
+  const all = [];
+  for await (const item of items) all.push(item);
+  return all;
+}
+
+function byId<Entity extends { id: string }>(entities: Entity[]) {
+  return new Map(entities.map((entity) => [entity.id, entity]));
+}
+
+/** Applies a change, unless the list already gave a later revision. */
+function keepLatest<Entity extends { revision: number }>(
+  known: Map<string, Entity>,
+  { id, revision, value }: { id: string; revision: number; value?: Entity },
+) {
+  if (revision < (known.get(id)?.revision ?? 0)) return;
+  if (value) known.set(id, value);
+  else known.delete(id);
 }
 
 function ignoring(code: EyrieError["code"]) {

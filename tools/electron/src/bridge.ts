@@ -1,11 +1,12 @@
 // All that the page can do and hear. It cannot name a method, so it cannot add a provider or an MCP server:
 // either would start a program of its choice. It can still prompt, approve and trust, as the user does.
 
-import type { Diff, Page, Provider, Rewound, Session, Snapshot } from "eyrie-trio";
+import type { Diff, Mode, Page, Project, Provider, Rewound, Session, Snapshot } from "eyrie-trio";
+import type { Worktree, WorktreeStatus } from "eyrie-trio";
 
 export interface Actions {
-  /** Asks for `sessions` updates, now and from now on. */
-  watchSessions(): Promise<void>;
+  /** Asks for `board` updates, now and from now on. */
+  watchBoard(): Promise<void>;
   /** Asks for updates of this session alone: `opened`, then each `page`, and `deleted` if it is. */
   watchSession(sessionId: string): Promise<void>;
   loadOlder(sessionId: string, beforeSeq: number): Promise<Page>;
@@ -17,10 +18,9 @@ export interface Actions {
   lastFolder(): Promise<string | undefined>;
   /** Shows the system's dialog, and gives the folder in which new sessions now begin, if one was chosen. */
   chooseFolder(): Promise<string | undefined>;
-  isTrusted(projectId: string): Promise<boolean>;
   setTrusted(projectId: string, trusted: boolean): Promise<unknown>;
-  createSession(providerId: string, mode: string, title: string): Promise<Session>;
-  setMode(sessionId: string, mode: string): Promise<unknown>;
+  createSession(providerId: string, mode: Mode, title: string, inWorktree: boolean): Promise<Session>;
+  setMode(sessionId: string, mode: Mode): Promise<unknown>;
   /** Starts the agent while the user types. It never fails. */
   warm(sessionId: string): Promise<unknown>;
   /** Starts a turn, or queues the prompt behind the one that is open. */
@@ -34,6 +34,16 @@ export interface Actions {
   planUndo(runId: string): Promise<UndoPlan>;
   /** Takes them back: all their files, or only `paths`. */
   undo(runId: string, paths?: string[]): Promise<unknown>;
+  /** Gives the worktree in which the session works, if any, with the work that is not merged yet. */
+  loadWorktree(sessionId: string): Promise<(Worktree & WorktreeStatus) | undefined>;
+  loadWorktreeDiffs(worktreeId: string, path: string): Promise<Diff[]>;
+  /** Commits what is uncommitted with that message, and merges the worktree into its base branch. */
+  merge(worktreeId: string, message: string): Promise<unknown>;
+}
+
+export interface Board {
+  sessions: Session[];
+  projects: Project[];
 }
 
 export interface UndoPlan extends Rewound {
@@ -46,7 +56,7 @@ export interface UndoPlan extends Rewound {
 }
 
 export type Update =
-  | { type: "sessions"; sessions: Session[] }
+  | { type: "board"; board: Board }
   | { type: "opened"; sessionId: string; snapshot: Snapshot }
   | { type: "page"; sessionId: string; page: Page }
   | { type: "deleted"; sessionId: string }

@@ -11,7 +11,7 @@ function action<Name extends keyof Actions>(name: Name): Actions[Name] {
 }
 
 contextBridge.exposeInMainWorld("desktop", {
-  watchSessions: action("watchSessions"),
+  watchBoard: action("watchBoard"),
   watchSession: action("watchSession"),
   loadOlder: action("loadOlder"),
   loadImage: action("loadImage"),
@@ -19,7 +19,6 @@ contextBridge.exposeInMainWorld("desktop", {
   listProviders: action("listProviders"),
   lastFolder: action("lastFolder"),
   chooseFolder: action("chooseFolder"),
-  isTrusted: action("isTrusted"),
   setTrusted: action("setTrusted"),
   createSession: action("createSession"),
   setMode: action("setMode"),
@@ -32,6 +31,9 @@ contextBridge.exposeInMainWorld("desktop", {
   answer: action("answer"),
   planUndo: action("planUndo"),
   undo: action("undo"),
+  loadWorktree: action("loadWorktree"),
+  loadWorktreeDiffs: action("loadWorktreeDiffs"),
+  merge: action("merge"),
   onUpdate(listener) {
     // Electron's own event stays on this side: it would give the page `ipcRenderer`.
     const relay = (_event: unknown, update: Update) => listener(update);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync, execSync } from "node:child_process";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { eventsThrough, turn } from "../../typescript/test/support.js";
@@ -8,6 +8,8 @@ import { openApp } from "./user.js";
 
 const PIXEL =
   "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+const SMALLEST = { viewport: { width: 760, height: 480 } };
 
 const promptHasFocus = (page) => page.locator("textarea:focus").waitFor();
 
@@ -17,7 +19,18 @@ test("a long session opens at its end, loads the rest on scrolling, and holds st
   await page.getByText("echo row 600").waitFor();
   assert.ok((await page.locator(".tool").count()) < 100);
 
+  // The daemon dies while it is being asked for a page.
+  const { pid } = await otherClient.call("initialize");
+  process.kill(pid, "SIGSTOP");
+  await page.locator(".older").evaluate((marker) => {
+    const invoke = window.ipcInvoke;
+    marker.scrollIntoView();
+    return new Promise((asked) => (window.ipcInvoke = (...args) => (asked(), invoke(...args))));
+  });
+  process.kill(pid, "SIGKILL");
+  await page.getByRole("alert").waitFor();
   await scrollToStart();
+  await page.getByRole("alert").waitFor({ state: "detached" });
   const commands = Array.from({ length: 300 }, (_, index) => `echo row ${2 * index + 2}`);
   assert.deepEqual(await page.locator(".tool summary span").allTextContents(), commands);
 
@@ -28,8 +41,9 @@ test("a long session opens at its end, loads the rest on scrolling, and holds st
   await page.locator(".ending").nth(1).waitFor();
   assert.ok(Math.abs((await row.boundingBox()).y - y) < 2);
 
-  await send('ask "Bash", {"command": "echo one\\nrm two"}');
-  await button("Allow").waitFor();
+  await otherClient.call("turn.start", { sessionId, text: 'ask "Bash", {"command": "echo one\\nrm two"}' });
+  await button("An approval is waiting").click();
+  await button("An approval is waiting").waitFor({ state: "detached" });
   const box = await button("Allow").boundingBox();
   assert.ok(box.y > 0 && box.y < page.viewportSize().height);
   for (const part of ["h2", "pre"]) {
@@ -69,12 +83,15 @@ test("Enter during a turn queues, and Stop pauses the queue", async (t) => {
     await page.keyboard.type(`${text}\n`);
     await queue.getByText(text).waitFor();
   }
+  await page.locator("textarea:focus:not([readonly])").fill("half a thought");
   await button("Remove").first().click();
+  await queue.getByText("first").waitFor({ state: "detached" });
   await button("Stop").click();
   await button("Resume").click();
   await turnsEnded(2);
   assert.deepEqual(await page.locator(".prompt").allInnerTexts(), ["slow", "second"]);
   assert.equal(await queue.innerText(), "");
+  assert.equal(await page.getByLabel("Prompt").inputValue(), "half a thought\n\nfirst");
 });
 
 test("a turn's changes are shown and undone, and a project is trusted", async (t) => {
@@ -110,8 +127,11 @@ test("a turn's changes are shown and undone, and a project is trusted", async (t
   await button("Not trusted").click();
   await button("Trust this project").click();
   await button("Trusted").waitFor();
-  assert.equal((await otherClient.call("project.list")).items[0].trusted, true);
+  const [project] = (await otherClient.call("project.list")).items;
+  assert.equal(project.trusted, true);
   await promptHasFocus(page);
+  await otherClient.call("project.update", { projectId: project.id, trusted: false });
+  await button("Not trusted").waitFor();
 });
 
 /** A session of the tests' own agent in a checkout that has `old.txt` and an ignored `.env`. */
@@ -163,6 +183,66 @@ test("a turn that shared its checkout is undone for the files that the user choo
   assert.equal(readFileSync(join(cwd, "old.txt"), "utf8"), "old\n");
 });
 
+test("Enter steps through questions, calls wait for approval, and a login is explained", async (t) => {
+  const { page, button, send, openScenes, turnsEnded } = await openApp(t);
+  await openScenes();
+  const questions = ["Bird?", "Tree?"].map((question) => ({ question, options: [{ label: "Any" }] }));
+  await send(`ask "AskUserQuestion", ${JSON.stringify({ questions })}`);
+  await page.getByLabel("Your own answer").first().click();
+  await page.keyboard.type("Owl\n \n");
+  await turnsEnded(1);
+  assert.deepEqual(await page.locator(".answered b").allInnerTexts(), ["Owl", "Any"]);
+
+  await send('batch "make", "make install"');
+  const calls = (status) => page.locator(`.tool[data-status=${status}] summary span`).allInnerTexts();
+  await button("Allow").waitFor();
+  assert.deepEqual([await calls("running"), await calls("waiting")], [[], ["make install"]]);
+  await button("Allow").click();
+  await page.getByLabel("Approval").waitFor({ state: "detached" });
+  assert.deepEqual([await calls("running"), await calls("waiting")], [["make"], ["make install"]]);
+  await button("Stop").click();
+  await turnsEnded(2);
+
+  await send("loggedOut");
+  assert.match(await page.locator(".notice.error").innerText(), /^Not logged in\nRun `claude auth login`/);
+});
+
+test("a session starts in a worktree, whose work is shown and merged", async (t) => {
+  const { page, otherClient, folder, button, send, prepare, turnsEnded } = await openApp(t, SMALLEST);
+  const cwd = folder("a-folder-whose-name-is-much-too-long-for-a-small-window");
+  const git = (command) => execSync(`git ${command}`, { cwd, encoding: "utf8" });
+  await page.getByLabel("Worktree").check();
+  await prepare(cwd);
+  await send("write");
+  assert.match(await page.getByRole("alert").innerText(), /git/);
+  assert.deepEqual((await otherClient.call("task.list")).items, []);
+  const { x, width } = await button("Send").boundingBox();
+  assert.ok(x + width < SMALLEST.viewport.width);
+
+  git("init -q -b main && git config user.name Me && git config user.email me@example.invalid");
+  git("commit -q --allow-empty -m Start");
+  await send("write");
+  await button("Allow").click();
+  await turnsEnded(1);
+  const [worktree, note] = [page.getByRole("region", { name: "Worktree" }), join(cwd, "eyrie-demo.txt")];
+  await button("Show 1 file").click();
+  await worktree.locator("summary").click();
+  const written = await worktree.locator(".added").innerText();
+  assert.equal(existsSync(note), false);
+
+  writeFileSync(note, "Mine.\n");
+  await button("Merge").click();
+  await button("Merge now").click();
+  assert.match(await page.getByRole("alert").innerText(), /eyrie-demo\.txt/);
+  rmSync(note);
+  await button("Merge").click();
+  await button("Merge now").click();
+  await page.getByText("Nothing to merge into main").waitFor();
+  assert.equal(`+${readFileSync(note, "utf8")}`, `${written}\n`);
+  assert.equal(git("log --format=%s"), "write\nStart\n");
+  assert.equal((await otherClient.call("project.list")).items.length, 1);
+});
+
 test("entities and a tool's images are drawn", async (t) => {
   const { page, send, openScenes, turnsEnded } = await openApp(t);
   await openScenes();
@@ -194,7 +274,11 @@ test("a crashed agent, a missing one and a deleted session each say what to do",
 
   await button("New session").click();
   await page.getByLabel("Agent").selectOption("scenes");
+  await page.getByLabel("Mode").selectOption("plan");
+  await button("Try again").click();
   await page.getByText("once it is installed").waitFor();
+  const picked = (label) => page.getByLabel(label).inputValue();
+  assert.deepEqual([await picked("Agent"), await picked("Mode")], ["scenes", "plan"]);
 });
 
 test("a missing daemon says what to do, and is found once it is there", async (t) => {

@@ -10,7 +10,7 @@ test("a turn shows its reasoning and diff, waits for approval, and is all there 
   const { page, folder, button, begin, turnsEnded } = await openApp(t);
   const cwd = folder("work");
   await begin(cwd, "Please write a note");
-  await page.locator("nav").getByText("needs you").waitFor();
+  await page.locator("nav").getByText("needs approval").waitFor();
   await page.reload();
 
   assert.match(await page.getByLabel("Approval").locator(".added").innerText(), /^\+The eyrie demo agent/);
@@ -69,6 +69,22 @@ test("the page shows another client's session, and goes on after the daemon is k
   await send("hello");
   await turnsEnded(3);
   assert.match(await page.getByRole("log").innerText(), /I am the demo agent/);
+});
+
+test("the inbox has a waiting session that is older than the latest 100", async (t) => {
+  const { page, otherClient, folder, button, begin } = await openApp(t);
+  const cwd = folder("work");
+  await begin(cwd, "ask");
+  const inbox = page.getByLabel("Inbox");
+  await inbox.getByText("has a question · work").waitFor();
+  await button("New session").click();
+  const create = () => otherClient.call("session.create", { providerId: "demo", cwd });
+  for (let count = 0; count < 101; count++) await create();
+  await page.reload();
+  await inbox.getByRole("button").click();
+  assert.equal(await page.getByLabel("Sessions").getByRole("button").count(), 100);
+  await button("Skip").click();
+  await inbox.waitFor({ state: "detached" });
 });
 
 test("a refused prompt is explained, and stays in the box", async (t) => {

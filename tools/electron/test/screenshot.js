@@ -1,20 +1,23 @@
 // Takes docs/desktop.png: `node test/screenshot.js`, with `eyrie` on PATH and CHROMIUM set.
 
-import { execFileSync } from "node:child_process";
+import { execSync } from "node:child_process";
 import { join } from "node:path";
 import { test } from "node:test";
 import { openApp } from "./user.js";
 
 test("screenshot", async (t) => {
-  const look = { viewport: { width: 1120, height: 860 }, deviceScaleFactor: 1.5, colorScheme: "dark" };
+  const look = { viewport: { width: 1120, height: 910 }, deviceScaleFactor: 1.5, colorScheme: "dark" };
   const { page, folder, button, begin, send, turnsEnded } = await openApp(t, look);
   const [site, app] = [folder("website"), folder("field-guide")];
-  execFileSync("git", ["init", "--quiet", app]);
+  const identity = "-c user.name=Me -c user.email=me@example.invalid";
+  execSync(`git init -q -b main && git ${identity} commit -q --allow-empty -m Start`, { cwd: app });
 
   await begin(site, "What can you do?");
   await turnsEnded(1);
   await begin(site, "Take a slow count");
   await begin(site, "Pick a bird, but ask first");
+  await button("New session").click();
+  await page.getByLabel("Worktree").check();
   await begin(app, "Write a note in this project");
   await button("Allow").click();
   await turnsEnded(1);

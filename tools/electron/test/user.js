@@ -26,20 +26,24 @@ export async function openApp(t, pageOptions, changeEnv) {
     await button("Send").click();
   }
 
-  async function begin(cwd, text) {
+  async function prepare(cwd) {
     app.dialog.folder = cwd;
     await button("New session").click();
     await page.getByLabel("Agent").selectOption("demo");
     await page.locator(".composer button.chip").click();
     await page.getByTitle(cwd, { exact: true }).and(page.locator("button")).waitFor();
+  }
+
+  async function begin(cwd, text) {
+    await prepare(cwd);
     await send(text);
     await page.locator(".prompt").waitFor();
   }
 
-  /** Opens a session of the tests' own agent, after `prepare` has been given its id. */
-  async function openScenes(prepare) {
+  /** Opens a session of the tests' own agent, after `setUp` has been given its id. */
+  async function openScenes(setUp) {
     const sessionId = await sceneSession(otherClient, folder("work"), "Scenes");
-    await prepare?.(sessionId);
+    await setUp?.(sessionId);
     await page.locator("nav button").click();
     await page.getByRole("log").waitFor();
     return sessionId;
@@ -57,5 +61,5 @@ export async function openApp(t, pageOptions, changeEnv) {
     while (await page.locator(".older").count());
   }
 
-  return { page, app, otherClient, folder, button, send, begin, openScenes, turnsEnded, scrollToStart };
+  return { page, app, otherClient, folder, button, send, prepare, begin, openScenes, turnsEnded, scrollToStart };
 }

@@ -43,6 +43,20 @@ const SCENES = {
       const answer = await request({ subtype: "can_use_tool", tool_name: name, tool_use_id: id, input });
       return answer.behavior;
     }),
+  /** Announces all the commands at once, and then asks for each in turn. One that is allowed never ends. */
+  async batch(...commands) {
+    const calls = commands.map((command) => ({ id: randomUUID(), name: "Bash", input: { command } }));
+    for (const call of calls) reply({ type: "tool_use", ...call });
+    for (const { id, name, input } of calls) {
+      const answer = await request({ subtype: "can_use_tool", tool_name: name, tool_use_id: id, input });
+      if (answer.behavior === "allow") await sleep(3_600_000, null, interruption);
+    }
+  },
+  loggedOut() {
+    const result = "Not logged in · Please run /login";
+    send("result", { subtype: "success", is_error: true, api_error_status: 401, result });
+    return sleep(3_600_000, null, interruption);
+  },
   shell: (command) => useTool("Bash", { command }, () => execSync(command, { encoding: "utf8" })),
   picture: (data) =>
     useTool("Read", { file_path: "bird.png" }, () => [

@@ -1,13 +1,15 @@
-import type { Provider, Session } from "eyrie-trio";
+import type { Mode, Project, Provider } from "eyrie-trio";
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
+import type { Board } from "../bridge";
 import { explain } from "../wording";
-import { Composer, focusPrompt, ModePicker, Picker, Queue } from "./composer";
+import { Composer, focusPrompt, ModePicker, modesOf, Picker } from "./composer";
 import { Confirm } from "./confirm";
 import { Icon } from "./icons";
 import { baseName, Sidebar } from "./sidebar";
-import { desktop, useLog, useOpenId, useProblem, useSessions } from "./state";
+import { desktop, useBoard, useDraft, useLog, useOpenId, useProblem } from "./state";
 import { scrollToEnd, Timeline } from "./timeline";
+import { WorktreeChanges } from "./worktree";
 
 const TITLE_CHARS = 80;
 
@@ -20,7 +22,7 @@ interface PaneProps {
 
 function App() {
   const [problem, dismiss] = useProblem();
-  const sessions = useSessions();
+  const board = useBoard();
   const [openId, open] = useOpenId();
   const [providers, setProviders] = useState<Provider[]>([]);
   useEffect(() => void desktop.listProviders().then(setProviders), [openId]);
@@ -28,12 +30,8 @@ function App() {
   const pane = { sessionId: openId, providers, onOpen: open };
   return (
     <>
-      <Sidebar sessions={sessions} providers={providers} openId={openId} onOpen={open} />
-      {openId ? (
-        <OpenSession key={openId} listed={sessions.find(({ id }) => id === openId)} {...pane} />
-      ) : (
-        <NewSession {...pane} />
-      )}
+      <Sidebar board={board} providers={providers} openId={openId} onOpen={open} />
+      {openId ? <OpenSession key={openId} board={board} {...pane} /> : <NewSession {...pane} />}
       {problem && (
         <div class="problem" role="alert">
           <p>{problem.message}</p>
@@ -47,13 +45,14 @@ function App() {
   );
 }
 
-function OpenSession({ listed, ...pane }: PaneProps & { listed?: Session }) {
+function OpenSession({ board, ...pane }: PaneProps & { board: Board }) {
   const log = useLog(pane.sessionId);
-  const session = listed ?? log.session;
+  const session = board.sessions.find(({ id }) => id === pane.sessionId) ?? log.session;
   if (log.deleted) return <NewSession {...pane} />;
   if (!session) return <main />;
 
   const provider = pane.providers.find(({ id }) => id === session.providerId);
+  const project = board.projects.find(({ id }) => id === session.projectId);
   const running = session.lastRunStatus === "running";
   async function send(text: string) {
     await desktop.send(pane.sessionId, text);
@@ -65,16 +64,17 @@ function OpenSession({ listed, ...pane }: PaneProps & { listed?: Session }) {
     <main>
       <header>
         <h1>{session.title ?? "Untitled"}</h1>
-        <Trust session={session} />
+        {project && <Trust project={project} />}
         <span class="chip" title={session.cwd}>
           <Icon name="folder" />
-          {baseName(session.cwd)}
+          <span>{baseName(session.cwd)}</span>
         </span>
       </header>
       <Timeline session={session} log={log} />
-      <Queue session={session} />
+      <WorktreeChanges session={session} />
       <Composer
         sessionId={session.id}
+        queue={session.queue}
         busy={session.status === "active"}
         onSend={send}
         onDraft={() => desktop.warm(session.id)}
@@ -86,7 +86,7 @@ function OpenSession({ listed, ...pane }: PaneProps & { listed?: Session }) {
         </span>
         <ModePicker
           provider={provider}
-          value={String(session.sessionConfig.mode ?? "ask")}
+          value={session.sessionConfig.mode ?? "ask"}
           onChange={(mode) => desktop.setMode(session.id, mode)}
         />
       </Composer>
@@ -94,10 +94,7 @@ function OpenSession({ listed, ...pane }: PaneProps & { listed?: Session }) {
   );
 }
 
-function Trust({ session: { projectId, lastRunId } }: { session: Session }) {
-  const [trusted, setTrusted] = useState<boolean>();
-  useEffect(() => void desktop.isTrusted(projectId).then(setTrusted), [projectId, lastRunId]);
-  if (trusted === undefined) return null;
+function Trust({ project: { id, trusted } }: { project: Project }) {
   const question = trusted
     ? "From the next turn, agents skip this project's own instructions, settings and hooks."
     : "From the next turn, agents use this project's own instructions, settings and hooks. These can run programs.";
@@ -106,17 +103,19 @@ function Trust({ session: { projectId, lastRunId } }: { session: Session }) {
       label={trusted ? "Trusted" : "Not trusted"}
       ask={async () => question}
       yes={trusted ? "Stop trusting" : "Trust this project"}
-      onYes={() => desktop.setTrusted(projectId, !trusted).then(() => setTrusted(!trusted))}
+      onYes={() => desktop.setTrusted(id, !trusted)}
     />
   );
 }
 
 function NewSession({ sessionId, providers, onOpen }: PaneProps) {
-  const [chosenId, setChosenId] = useState<string>();
-  const [mode, setMode] = useState("ask");
+  const [chosenId, setChosenId] = useDraft<string>(localStorage, "agent");
+  const [chosenMode, setMode] = useDraft<Mode>(localStorage, "mode");
+  const [inWorktree = false, setInWorktree] = useDraft<boolean>(localStorage, "worktree");
   const [folder, setFolder] = useState<string>();
   useEffect(() => void desktop.lastFolder().then(setFolder), []);
-  const provider = providers.find(({ id, available }) => (chosenId ? id === chosenId : available));
+  const provider = providers.find(({ id }) => id === chosenId) ?? providers.find(({ available }) => available);
+  const mode = modesOf(provider)?.find(({ value }) => value === chosenMode)?.value ?? "ask";
   // Many agents are known only by name. Those have no minimum version, and are offered once they are installed.
   const offered = providers.filter((each) => each.available || each.minimumVersion || !each.builtin);
   const choices = offered.map(({ id, name, available }) => ({
@@ -133,7 +132,8 @@ function NewSession({ sessionId, providers, onOpen }: PaneProps) {
   async function begin(text: string) {
     if (!provider?.available || !(folder ?? (await chooseFolder()))) return false;
     const title = [...text.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARS).join("");
-    const session = await desktop.createSession(provider.id, mode, title);
+    const session = await desktop.createSession(provider.id, mode, title, inWorktree);
+    if (mode === "full") setMode(); // The user gives full access to one session at a time.
     await desktop.send(session.id, text);
     onOpen(session.id);
     return true;
@@ -149,10 +149,14 @@ function NewSession({ sessionId, providers, onOpen }: PaneProps) {
       <Composer sessionId={sessionId} onSend={begin}>
         <button type="button" class="chip" title={folder} onClick={chooseFolder}>
           <Icon name="folder" />
-          {folder ? baseName(folder) : "Choose a folder"}
+          <span>{folder ? baseName(folder) : "Choose a folder"}</span>
         </button>
         <Picker label="Agent" icon="agent" choices={choices} value={provider?.id} onChange={setChosenId} />
         <ModePicker provider={provider} value={mode} onChange={setMode} />
+        <label class="chip" title="Work on a new branch in a separate checkout, and merge when it is done">
+          <input type="checkbox" checked={inWorktree} onChange={() => setInWorktree(!inWorktree)} />
+          Worktree
+        </label>
       </Composer>
       {provider?.problem && (
         <p class="notice warning">

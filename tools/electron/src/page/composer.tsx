@@ -1,12 +1,13 @@
-import type { ConfigChoice, Provider, Session } from "eyrie-trio";
+import type { ConfigField, Mode, Provider, Session } from "eyrie-trio";
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { Icon, type IconName } from "./icons";
 import { desktop, useDraft } from "./state";
 
 interface ComposerProps {
   /** Whose draft it keeps. */
   sessionId: string;
+  queue?: Session["queue"];
   busy?: boolean;
   /** Gives false if the user backed out. */
   onSend(text: string): Promise<boolean>;
@@ -20,8 +21,10 @@ export function focusPrompt() {
   document.querySelector<HTMLElement>(".composer textarea")?.focus();
 }
 
-export function Composer({ sessionId, busy, onSend, onDraft, onStop, children }: ComposerProps) {
+export function Composer({ sessionId, queue, busy, onSend, onDraft, onStop, children }: ComposerProps) {
   const [text = "", setText] = useDraft<string>(localStorage, `prompt ${sessionId}`);
+  const latestText = useRef(text);
+  latestText.current = text;
   const [sending, setSending] = useState(false);
   const ready = text.trim() !== "" && !sending;
   useEffect(focusPrompt, []);
@@ -32,38 +35,53 @@ export function Composer({ sessionId, busy, onSend, onDraft, onStop, children }:
     if (!ready) return;
     setSending(true);
     const wasSent = await onSend(text).finally(() => setSending(false));
-    if (wasSent) setText(""); // Only now, so that a refused prompt is not lost.
+    // Clearing only now keeps a refused prompt. What `takeBack` added meanwhile stays in the box.
+    if (wasSent) setText(latestText.current.slice(text.length).trimStart());
+  }
+
+  function takeBack(queued: string) {
+    latestText.current = [latestText.current, queued].filter(Boolean).join("\n\n");
+    setText(latestText.current);
   }
 
   return (
-    <form class="composer" onSubmit={send}>
-      <textarea
-        aria-label="Prompt"
-        placeholder={busy ? "Queue a prompt for when this turn ends" : "Ask for a change, or about the code"}
-        readOnly={sending}
-        value={text}
-        onInput={(event) => setText(event.currentTarget.value)}
-        onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event)}
-      />
-      <div>
-        {children}
-        <span class="spacer" />
-        {onStop && (
-          <button type="button" class="round" aria-label="Stop" onClick={onStop}>
-            <Icon name="stop" />
-          </button>
-        )}
-        {(ready || !onStop) && (
-          <button type="submit" class="round primary" aria-label="Send" disabled={!ready}>
-            <Icon name="send" />
-          </button>
-        )}
-      </div>
-    </form>
+    <>
+      {queue && <Queue sessionId={sessionId} queue={queue} onRemoved={takeBack} />}
+      <form class="composer" onSubmit={send}>
+        <textarea
+          aria-label="Prompt"
+          placeholder={busy ? "Queue a prompt for when this turn ends" : "Ask for a change, or about the code"}
+          readOnly={sending}
+          value={text}
+          onInput={(event) => setText(event.currentTarget.value)}
+          onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event)}
+        />
+        <footer>
+          <div>{children}</div>
+          {onStop && (
+            <button type="button" class="round" aria-label="Stop" onClick={onStop}>
+              <Icon name="stop" />
+            </button>
+          )}
+          {(ready || !onStop) && (
+            <button type="submit" class="round primary" aria-label="Send" disabled={!ready}>
+              <Icon name="send" />
+            </button>
+          )}
+        </footer>
+      </form>
+    </>
   );
 }
 
-export function Queue({ session: { id: sessionId, queue } }: { session: Session }) {
+interface QueueProps {
+  sessionId: string;
+  queue: Session["queue"];
+  onRemoved(text: string): void;
+}
+
+function Queue({ sessionId, queue, onRemoved }: QueueProps) {
+  const remove = (id: string, text: string) => desktop.unqueue(sessionId, id).then(() => onRemoved(text));
   return (
     <ul class="queue" aria-label="Queue">
       {queue.resumesAt && (
@@ -78,7 +96,7 @@ export function Queue({ session: { id: sessionId, queue } }: { session: Session 
               Resume
             </button>
           )}
-          <button type="button" class="link" onClick={() => desktop.unqueue(sessionId, id)}>
+          <button type="button" class="link" title="Move back to the box" onClick={() => remove(id, text)}>
             Remove
           </button>
         </li>
@@ -87,26 +105,26 @@ export function Queue({ session: { id: sessionId, queue } }: { session: Session 
   );
 }
 
-interface Choice {
-  value?: string;
-  onChange(value: string): void;
+interface Choice<Value> {
+  value?: Value;
+  onChange(value: Value): void;
 }
 
-interface PickerProps extends Choice {
+interface PickerProps<Value> extends Choice<Value> {
   label: string;
   icon: IconName;
-  choices: ConfigChoice[];
+  choices: { value: Value; name: string }[];
 }
 
-export function Picker({ label, icon, choices, value, onChange }: PickerProps) {
-  function pick(picked: string) {
-    onChange(picked);
+export function Picker<Value extends string>({ label, icon, choices, value, onChange }: PickerProps<Value>) {
+  function pick(index: number) {
+    if (choices[index]) onChange(choices[index].value);
     focusPrompt();
   }
   return (
     <label class="chip">
       <Icon name={icon} />
-      <select aria-label={label} value={value} onChange={(event) => pick(event.currentTarget.value)}>
+      <select aria-label={label} value={value} onChange={(event) => pick(event.currentTarget.selectedIndex)}>
         {choices.map((choice) => (
           <option key={choice.value} value={choice.value}>
             {choice.name}
@@ -118,7 +136,13 @@ export function Picker({ label, icon, choices, value, onChange }: PickerProps) {
   );
 }
 
-export function ModePicker({ provider, ...choice }: Choice & { provider?: Provider }) {
-  const choices = provider?.sessionConfig.find(({ id }) => id === "mode")?.choices;
+type ModeField = Omit<ConfigField, "choices"> & { choices?: { value: Mode; name: string }[] };
+
+export function modesOf(provider?: Provider) {
+  return provider?.sessionConfig.find((field): field is ModeField => field.id === "mode")?.choices;
+}
+
+export function ModePicker({ provider, ...choice }: Choice<Mode> & { provider?: Provider }) {
+  const choices = modesOf(provider);
   return choices ? <Picker label="Mode" icon="shield" choices={choices} {...choice} /> : null;
 }

@@ -84,8 +84,20 @@ export function Questions({ item, sessionId }: { item: InputItem; sessionId: str
     setDraft();
   }
 
+  /** Enter moves to the next question. In the last one it goes back to any that is unanswered, or sends. */
+  function onKeyDown(event: KeyboardEvent & { currentTarget: HTMLFormElement }) {
+    if (event.key !== "Enter" || event.isComposing) return;
+    const fields = [...event.currentTarget.querySelectorAll("fieldset")];
+    const current = fields.findIndex((each) => each.matches(":focus-within"));
+    const unanswered = item.questions.findIndex(({ id }) => !given.some(([givenId]) => givenId === id));
+    const next = fields[current + 1] ?? fields[unanswered];
+    if (current < 0 || !next) return;
+    event.preventDefault();
+    next.querySelector("input")?.focus();
+  }
+
   return (
-    <form class="request" aria-label="Question" onSubmit={(event) => respond(event, given)}>
+    <form class="request" aria-label="Question" onKeyDown={onKeyDown} onSubmit={(e) => respond(e, given)}>
       {item.questions.map((question, index) => (
         <Fields
           key={question.id}

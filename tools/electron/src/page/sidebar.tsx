@@ -1,15 +1,33 @@
 import type { Provider, Session } from "eyrie-trio";
+import type { Board } from "../bridge";
 import { Icon } from "./icons";
 
 interface Props {
-  sessions: Session[];
+  board: Board;
   providers: Provider[];
   openId: string;
   onOpen(id: string): void;
 }
 
-export function Sidebar({ sessions, providers, openId, onOpen }: Props) {
-  const names = new Map(providers.map(({ id, name }) => [id, name]));
+export function Sidebar({ board: { sessions, projects }, providers, openId, onOpen }: Props) {
+  const names = new Map([...providers, ...projects].map(({ id, name }) => [id, name]));
+  const inbox = sessions.filter(needsUser).reverse(); // The oldest comes first.
+  const others = sessions.filter((session) => !needsUser(session));
+
+  const row = (session: Session, detailId: string) => (
+    <button
+      type="button"
+      key={session.id}
+      data-state={state(session)}
+      aria-current={session.id === openId}
+      onClick={() => onOpen(session.id)}
+    >
+      <strong>{session.title ?? "Untitled"}</strong>
+      <small>
+        {state(session)} · {names.get(detailId) ?? detailId}
+      </small>
+    </button>
+  );
   return (
     <aside>
       <div class="brand">
@@ -18,24 +36,17 @@ export function Sidebar({ sessions, providers, openId, onOpen }: Props) {
       <button type="button" class="new" onClick={() => onOpen("")}>
         <Icon name="plus" /> New session
       </button>
+      {inbox.length > 0 && (
+        <nav class="inbox" aria-label="Inbox">
+          <h2>Inbox · {inbox.length}</h2>
+          {inbox.map((session) => row(session, session.projectId))}
+        </nav>
+      )}
       <nav aria-label="Sessions">
-        {[...Map.groupBy(sessions, ({ cwd }) => cwd)].map(([cwd, group]) => (
-          <section key={cwd}>
-            <h2 title={cwd}>{baseName(cwd)}</h2>
-            {group.map((session) => (
-              <button
-                type="button"
-                key={session.id}
-                data-state={state(session)}
-                aria-current={session.id === openId}
-                onClick={() => onOpen(session.id)}
-              >
-                <strong>{session.title ?? "Untitled"}</strong>
-                <small>
-                  {names.get(session.providerId) ?? session.providerId} · {state(session)}
-                </small>
-              </button>
-            ))}
+        {[...Map.groupBy(others, ({ projectId }) => projectId)].map(([projectId, group]) => (
+          <section key={projectId}>
+            <h2>{names.get(projectId)}</h2>
+            {group.map((session) => row(session, session.providerId))}
           </section>
         ))}
       </nav>
@@ -43,8 +54,14 @@ export function Sidebar({ sessions, providers, openId, onOpen }: Props) {
   );
 }
 
+/** A call of a client tool waits for a program, so it does not count. */
+function needsUser({ waitingFor = [] }: Session): boolean {
+  return waitingFor.includes("approval") || waitingFor.includes("input");
+}
+
 function state(session: Session): string {
-  if (session.pendingRequests > 0) return "needs you";
+  if (session.waitingFor?.includes("approval")) return "needs approval";
+  if (session.waitingFor?.includes("input")) return "has a question";
   if (session.status === "active") return "working";
   return session.lastRunStatus ?? "new";
 }

@@ -3,7 +3,7 @@
 import type { Event, Session } from "eyrie-trio";
 import { type Item, Timeline } from "eyrie-trio/fold";
 import { useEffect, useState } from "preact/hooks";
-import type { Desktop } from "../bridge";
+import type { Board, Desktop } from "../bridge";
 
 const { onUpdate, ...actions } = (window as unknown as { desktop: Desktop }).desktop;
 let onSuccess = (_action: string) => {};
@@ -19,15 +19,13 @@ for (const [action, act] of Object.entries<(...args: never[]) => Promise<unknown
   Object.assign(desktop, { [action]: attempt });
 }
 
-export function useSessions(): Session[] {
-  const [sessions, setSessions] = useState<Session[]>([]);
+export function useBoard(): Board {
+  const [board, setBoard] = useState<Board>({ sessions: [], projects: [] });
   useEffect(() => {
-    desktop.watchSessions();
-    return desktop.onUpdate((update) => {
-      if (update.type === "sessions") setSessions(update.sessions.sort((a, b) => b.updatedAt - a.updatedAt));
-    });
+    desktop.watchBoard();
+    return desktop.onUpdate((update) => update.type === "board" && setBoard(update.board));
   }, []);
-  return sessions;
+  return board;
 }
 
 export interface Log {
@@ -36,7 +34,7 @@ export interface Log {
   session?: Session;
   deleted?: boolean;
   /** Absent once the beginning is loaded. */
-  loadOlder?(): void;
+  loadOlder?(): Promise<void>;
 }
 
 /** Opens at the session's end, so that a long one costs what a short one does. */

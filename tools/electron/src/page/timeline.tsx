@@ -11,24 +11,37 @@ import { Approval, describe, Questions } from "./requests";
 import { desktop, type Log } from "./state";
 
 const BLOCK_EVENTS = 100;
+const AWAY_PIXELS = 60;
+const RETRY_MS = 2000;
+
+/** `isHeld` marks a tool call that the agent has announced and cannot have begun. */
+type Shown = Item & { isHeld?: boolean };
 
 export function scrollToEnd() {
   document.querySelector(".scroller")?.scrollTo({ top: 0 }); // The column is reversed.
 }
 
 export function Timeline({ session, log: { items, loadOlder } }: { session: Session; log: Log }) {
+  const [isAway, setAway] = useState(false);
   const latestPlan = items.findLast(({ type }) => type === "plan.updated");
   const waiting = items.filter(isWaiting);
   const awaitedCalls = new Set(waiting.map((item) => "toolCallId" in item && item.toolCallId));
 
   // A plan replaces the one before it. What waits for the user comes last, and stands in for its tool call.
-  const shown = items.filter((item) => {
+  const shown = markHeldCalls(items).filter((item) => {
     if (item.type === "plan.updated") return item === latestPlan;
     return item.type === "tool" ? !awaitedCalls.has(item.toolCallId) : !isWaiting(item);
   });
   const blocks = Map.groupBy(shown, ({ openedSeq }) => Math.floor(openedSeq / BLOCK_EVENTS));
   return (
-    <div class="scroller">
+    <div class="scroller" onScroll={(event) => setAway(event.currentTarget.scrollTop < -AWAY_PIXELS)}>
+      {isAway && waiting[0] && (
+        <div class="jump">
+          <button type="button" class="primary" onClick={scrollToEnd}>
+            {waiting[0].type === "approval" ? "An approval" : "A question"} is waiting <Icon name="chevron" />
+          </button>
+        </div>
+      )}
       <div class="timeline" role="log">
         {loadOlder && <Older onNear={loadOlder} />}
         {[...blocks].map(([number, rows]) => (
@@ -44,20 +57,40 @@ function isWaiting(item: Item): boolean {
   return (item.type === "approval" || item.type === "input") && item.status === "pending";
 }
 
-function Older({ onNear }: { onNear(): void }) {
+/**
+ * An agent may announce several calls at once, and then ask for each in turn. So a call is taken to be held
+ * while it has shown no sign of life, and an earlier call of the same agent that needed approval is open.
+ */
+function markHeldCalls(items: Item[]): Shown[] {
+  const asked = new Set(items.filter((item) => item.type === "approval").map((item) => item.toolCallId));
+  const busyAgents = new Set<string>();
+  return items.map((item) => {
+    if (item.type !== "tool" || item.status !== "running" || item.output) return item;
+    const agent = `${item.runId} ${item.parentToolCallId}`;
+    if (!asked.has(item.toolCallId)) return busyAgents.has(agent) ? { ...item, isHeld: true } : item;
+    busyAgents.add(agent);
+    return item;
+  });
+}
+
+function Older({ onNear }: { onNear(): Promise<void> }) {
+  const [failures, setFailures] = useState(0);
   const marker = useRef<HTMLParagraphElement>(null);
   useEffect(() => {
     const observer = new IntersectionObserver(
       (entries) => {
         if (!entries.some(({ isIntersecting }) => isIntersecting)) return;
         observer.disconnect();
-        onNear();
+        onNear().catch((error) => {
+          setTimeout(() => setFailures(failures + 1), RETRY_MS); // That makes a new observer.
+          throw error;
+        });
       },
       { root: marker.current?.closest(".scroller"), rootMargin: "100% 0px" },
     );
     if (marker.current) observer.observe(marker.current);
     return () => observer.disconnect();
-  }, [onNear]);
+  }, [onNear, failures]);
   return (
     <p class="older" ref={marker}>
       Loading earlier turns…
@@ -66,8 +99,8 @@ function Older({ onNear }: { onNear(): void }) {
 }
 
 /** The fold gives the same object for an unchanged item, so only the block that streams is looked at again. */
-class Block extends Component<{ items: Item[]; session: Session }> {
-  shouldComponentUpdate({ items }: { items: Item[] }) {
+class Block extends Component<{ items: Shown[]; session: Session }> {
+  shouldComponentUpdate({ items }: { items: Shown[] }) {
     const drawn = this.props.items;
     return items.length !== drawn.length || items.some((item, index) => item !== drawn[index]);
   }
@@ -84,14 +117,14 @@ class Block extends Component<{ items: Item[]; session: Session }> {
   }
 }
 
-function Row({ item, session }: { item: Item; session: Session }) {
+function Row({ item, session }: { item: Shown; session: Session }) {
   return useMemo(() => {
     const content = drawItem(item, session);
     return item.parentToolCallId && content ? <div class="sub-agent">{content}</div> : content;
   }, [item]);
 }
 
-function drawItem(item: Item, { id: sessionId, cwd }: Session) {
+function drawItem(item: Shown, { id: sessionId, cwd }: Session) {
   switch (item.type) {
     case "message.user":
       if (item.automatic) return <p class="notice">Sent automatically: {item.text}</p>;
@@ -128,14 +161,15 @@ function Reasoning({ item }: { item: MessageItem }) {
   );
 }
 
-function Tool({ item, sessionId, cwd }: { item: ToolItem; sessionId: string; cwd: string }) {
+function Tool({ item, sessionId, cwd }: { item: ToolItem & Shown; sessionId: string; cwd: string }) {
+  const status = item.isHeld ? "waiting" : item.status;
   const isVisual = Boolean(item.diffs?.length || item.images?.length);
   return (
-    <details class="tool" data-status={item.status} open={isVisual}>
+    <details class="tool" data-status={status} open={isVisual}>
       <summary>
         <Icon name={item.kind} />
         <span>{item.title}</span>
-        <small>{item.status === "completed" ? <Icon name="check" /> : item.status}</small>
+        <small>{status === "completed" ? <Icon name="check" /> : status}</small>
       </summary>
       <Diffs diffs={item.diffs} cwd={cwd} />
       {item.images?.map(({ uploadId }) => (
