@@ -251,7 +251,7 @@ class Thread:
                 self._is_our_turn = event.get("clientMessageId") in self._prompts
                 if self._is_our_turn:
                     self._prompts[event["clientMessageId"]].run_id = event["runId"]
-            case "approval.requested" | "input.requested":
+            case "approval.requested" | "input.requested" if not event.get("answered"):
                 self._requests[request_key(event)] = event
             case "approval.resolved" | "input.resolved":
                 self._requests.pop(request_key(event), None)

@@ -123,7 +123,7 @@ class Calls:
                 self.add_output(event["toolCallId"], event["text"])
             case "tool.completed" if event["toolCallId"] in self._tools:
                 return [_closing(self._tools.pop(event["toolCallId"]), event)]
-            case "approval.requested" | "input.requested":
+            case "approval.requested" | "input.requested" if not event.get("answered"):
                 return self._open_request(event)
             case "approval.resolved" | "input.resolved" if request_key(event) in self._requests:
                 return self._close_request(event)

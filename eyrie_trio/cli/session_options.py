@@ -1,5 +1,6 @@
 """A session's options as flags, and the creation and update of a session with them."""
 
+import json
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -43,6 +44,10 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     if not all(name and equals for name, equals, _ in pairs):
         raise click.BadParameter("It takes NAME=VALUE.")
     return {name: value for name, _, value in pairs}
+
+
+def _command_rules(patterns: tuple[str, ...]) -> list[dict[str, str]]:
+    return [{"command": pattern} for pattern in patterns]
 
 
 def _variables(texts: tuple[str, ...]) -> dict[str, str]:
@@ -104,6 +109,22 @@ option_flags: Final = all_of(
         type=click.FloatRange(0, min_open=True),
         metavar="USD",
         help="End a turn once it has cost this much.",
+    ),
+    _flag(
+        "--allow",
+        "policy.allow",
+        convert=_command_rules,
+        multiple=True,
+        metavar="COMMAND",
+        help="Allow a command without asking, such as 'npm test *'. Repeatable.",
+    ),
+    _flag(
+        "--deny",
+        "policy.deny",
+        convert=_command_rules,
+        multiple=True,
+        metavar="COMMAND",
+        help="Deny a command in every mode, such as 'git push *'. Repeatable.",
     ),
     _flag(
         "--auto-continue",
@@ -172,7 +193,7 @@ async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
 
 
 async def update_session(eyrie: Client, session: Session, options: Options) -> Session:
-    """Applies the options. Variables, folders and limits are added to those that the session has."""
+    """Applies the options. Variables, folders, limits and rules are added to those that the session has."""
     if not any(value is not None for value in options.values()):
         return session
     options, cleared = dict(options), options.get("clear") or ()
@@ -183,6 +204,12 @@ async def update_session(eyrie: Client, session: Session, options: Options) -> S
         options["additional_dirs"] = list(dict.fromkeys(folders))
     if "limits" in options and "limits" not in cleared:
         options["limits"] = session.get("limits", {}) | options["limits"]
+    if "policy" in options and "policy" not in cleared:
+        old: Options = dict(session.get("policy", {}))
+        options["policy"] = old | {
+            name: old.get(name, []) + [rule for rule in rules if rule not in old.get(name, [])]
+            for name, rules in options["policy"].items()
+        }
     options = await _with_booleans(eyrie, session["providerId"], session["cwd"], options)
     return await eyrie.session.update(session["id"], **options)
 
@@ -216,6 +243,7 @@ def describe_options(session: Session) -> dict[str, str]:
         "Variables": ", ".join(session.get("envNames", [])),
         "More folders": "\n".join(map(output.short_path, session.get("additionalDirs", []))),
         "Limits": ", ".join(f"{name} {most}" for name, most in session.get("limits", {}).items()),
+        "Policy": json.dumps(session["policy"], ensure_ascii=False) if "policy" in session else "",
         "Goes on after": ", ".join(session.get("autoContinue", [])),
     }
 

@@ -40,6 +40,11 @@ async def fork(
         kept, refused = options.for_other_provider(catalog, provider_id, kept)
     if "ephemeral" in refused:
         raise EyrieError("provider.unsupported", f"{provider_id} cannot keep a session out of its history.")
+    if "policy" in refused:
+        message = f"{provider_id} cannot keep the policy's deny rules. Clear the policy, or fork to another."
+        raise EyrieError("provider.unsupported", message)
+    if kept.policy:
+        catalog.entry(provider_id).dialect.check_options(kept)
     columns: dict[str, Any] = {"options": to_json(kept.stored())}
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
     read_seq = sessions.get(db, session_id)["readSeq"]

@@ -147,6 +147,8 @@ class Pending(NamedTuple):
     """Returns what an answer would allow for the rest of the session, as JSON."""
     cancel: Callable[[], None] = lambda: None
     """Tells the agent that no answer will come."""
+    refusal: Callable[[ApprovalAnswer], str | None] = lambda _answer: None
+    """Returns why the policy denies the call that an answer allows. The call or the policy may be new."""
 
 
 class PendingRequests(dict[str, Pending]):

@@ -117,6 +117,8 @@ def needs_probe(catalog: Catalog, provider_id: str, options: AgentOptions, given
     config = given.get("session_config") or {}
     if given.get("model") and "effort" in options.session_config:
         config = {"effort": options.session_config["effort"], **config}
+    if (given.get("policy") or {}).get("deny") and not catalog.has_heard_from(provider_id):
+        return not catalog.known_info(provider_id).capabilities.get("policy")
     if not config or catalog.has_heard_from(provider_id):
         return False
     has_own_modes = catalog.entry(provider_id).dialect.has_open_config

@@ -10,6 +10,7 @@ import orjson
 import trio
 
 from eyrie_trio.concurrency import Reply, open_plain_nursery
+from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import events, shapes, signals
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND
@@ -17,6 +18,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import contract
+from eyrie_trio.providers.common.approvals import Decision, Gate
 from eyrie_trio.providers.contract import ApprovalAnswer, Emit, Launch, Line, Prompt
 from eyrie_trio.testing.steps import Say, Step
 from eyrie_trio.testing.watchdog import Watchdog
@@ -99,6 +101,7 @@ class ScriptedAgent(contract.Agent):
         self.emit = emit
         self.nursery = nursery
         self.pending = contract.PendingRequests()
+        self.gate = Gate(launch.options, launch.cwd, self.pending)
         self.grants = list(launch.grants)
         self.provider = provider
         self._plays: list[_Play] = []
@@ -125,7 +128,7 @@ class ScriptedAgent(contract.Agent):
                 play.scope.cancel()
 
     async def configure(self, options: AgentOptions) -> bool:
-        self.settings = options
+        self.settings = self.gate.options = options
         return True
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
@@ -185,7 +188,7 @@ class _Play:
         with trio.CancelScope(shield=True):  # What a real agent has printed is read, whatever happens next.
             await self._agent.emit([Line([orjson.dumps(repr(body))], [body]) for body in bodies])
 
-    async def request(self, request_id: str, request: events.Body) -> Any:
+    async def request(self, request_id: str, request: events.Body, call: Call | None = None) -> Any:
         answered = Reply[Any]()
 
         def grant(answer: Any) -> str | None:
@@ -196,8 +199,19 @@ class _Play:
             self._agent.grants += filter(None, [grant(answer)])
             answered.succeed(answer)
 
-        self._agent.pending[request_id] = contract.Pending(request, reply, grant=grant)
-        await self.emit(request)
+        pending, bodies = contract.Pending(request, reply, grant=grant), [request]
+        if call and isinstance(request, events.ApprovalRequested):
+            standing = Decision("grant") if request.title in self._agent.grants else None
+            bodies = self._agent.gate.open(
+                pending,
+                call,
+                standing,
+                needs_person=self._agent.settings.mode == "plan",
+                edited=lambda new: call._replace(command=new.get("command", call.command)),
+            )
+        else:
+            self._agent.pending[request_id] = pending
+        await self.emit(*bodies)
         assert request.declared
         kind = request.declared.name.partition(".")[0]
         with self._agent.provider.watchdog.watching(
@@ -206,8 +220,8 @@ class _Play:
         ):
             return await answered.wait()
 
-    def is_granted(self, title: str) -> bool:
-        return title in self._agent.grants
+    def is_stopped(self, call: Call) -> bool:
+        return self._agent.gate.stops(call)
 
     def now(self) -> int:
         return self._agent.provider.now()

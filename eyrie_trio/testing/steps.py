@@ -4,11 +4,12 @@ import base64
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import attrs
 import trio
 
+from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.scalars import new_id
@@ -21,12 +22,12 @@ class Stage(Protocol):
 
     async def emit(self, *bodies: events.Body) -> None: ...
 
-    async def request(self, request_id: str, request: events.Body) -> Any:
-        """Emits the request and waits for its answer."""
+    async def request(self, request_id: str, request: events.Body, call: Call | None = None) -> Any:
+        """Emits the request and waits for its answer. An approval has a `call`, for the policy to judge."""
 
     async def detach(self, steps: tuple["Step", ...], call_id: str | None) -> None: ...
 
-    def is_granted(self, title: str) -> bool: ...
+    def is_stopped(self, call: Call) -> bool: ...
 
     def now(self) -> int: ...
 
@@ -69,7 +70,12 @@ class Wait(Step):
 
 @attrs.frozen
 class Tool(Step):
-    """Calls a tool, which streams its `output` and takes so many `seconds`. With `diffs`, an edit."""
+    """Calls a tool, which streams its `output` and takes so many `seconds`. With `diffs`, an edit.
+
+    To a policy, the `title` of any other call is its command.
+    """
+
+    _asks: ClassVar[bool] = False
 
     title: str = "ls"
     output: str = ""
@@ -80,10 +86,12 @@ class Tool(Step):
     async def _play(self, stage: Stage) -> None:
         call_id = new_id()
         started = events.ToolStarted(call_id, "shell", "execute", self.title)
+        call = Call("shell", self.title)
         if self.diffs:
+            call = Call("edit", edited_paths=[diff["path"] for diff in self.diffs])
             started.name, started.kind, started.diffs = "edit", "edit", list(self.diffs)
         await stage.emit(started)
-        if await self._is_allowed(stage, call_id):
+        if await _is_allowed(stage, started, call, asks=self._asks):
             await stage.emit(events.ToolDelta(call_id, self.output))
             await trio.sleep(self.seconds)
             pictures = [(base64.b64encode(image).decode(), "image/png") for image in self.images]
@@ -91,24 +99,24 @@ class Tool(Step):
         else:
             await stage.emit(events.ToolCompleted(call_id, "denied"))
 
-    async def _is_allowed(self, stage: Stage, call_id: str) -> bool:
-        return True
-
 
 class Ask(Tool):
     """Asks for approval to call a tool, and calls it if allowed. `allowSession` is for that title."""
 
-    async def _is_allowed(self, stage: Stage, call_id: str) -> bool:
-        if stage.is_granted(self.title):
-            return True
-        options: list[shapes.ApprovalOption] = [
-            {"id": "allow", "decision": "allow", "label": "Allow"},
-            {"id": "allowSession", "decision": "allowSession", "label": "Allow for this session"},
-            {"id": "deny", "decision": "deny", "label": "Deny"},
-        ]
-        request = events.ApprovalRequested(new_id(), "tool", self.title, options, call_id)
-        request.diffs = list(self.diffs) or None
-        return (await stage.request(request.approval_id, request)).decision in ("allow", "allowSession")
+    _asks = True
+
+
+async def _is_allowed(stage: Stage, started: events.ToolStarted, call: Call, *, asks: bool = False) -> bool:
+    if not asks and not stage.is_stopped(call):
+        return True
+    options: list[shapes.ApprovalOption] = [
+        {"id": "allow", "decision": "allow", "label": "Allow"},
+        {"id": "allowSession", "decision": "allowSession", "label": "Allow for this session"},
+        {"id": "deny", "decision": "deny", "label": "Deny"},
+    ]
+    request = events.ApprovalRequested(new_id(), "tool", started.title, options, started.tool_call_id)
+    request.diffs, request.tool_kind = started.diffs, started.kind
+    return (await stage.request(request.approval_id, request, call)).decision in ("allow", "allowSession")
 
 
 @attrs.frozen
@@ -136,7 +144,10 @@ class CallTool(Step):
 
     async def _play(self, stage: Stage) -> None:
         call_id, arguments = new_id(), dict(self.input)
-        await stage.emit(events.ToolStarted(call_id, self.name, "other", self.name, arguments))
+        await stage.emit(started := events.ToolStarted(call_id, self.name, "other", self.name, arguments))
+        if not await _is_allowed(stage, started, Call(self.name)):
+            await stage.emit(events.ToolCompleted(call_id, "denied"))
+            return
         answer = await stage.request(
             call_id, events.ClientToolRequested(call_id, self.name, arguments, call_id)
         )

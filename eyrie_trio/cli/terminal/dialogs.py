@@ -75,6 +75,8 @@ def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
 
 async def ask_until_resolved(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
     """Asks until the request is resolved: from here, by another client, or by the end of its run."""
+    if request.get("answered"):
+        return
     respond = _approve if request["type"] == "approval.requested" else answer_questions
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_respond_if_open, respond, eyrie, request, keyboard)

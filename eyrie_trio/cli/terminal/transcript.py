@@ -79,10 +79,12 @@ class Transcript:
                 self._message(event)
             case ["tool", "started" | "updated" | "delta" | "completed"]:
                 self._tool(event)
-            case ["approval", "requested"]:
+            case ["approval", "requested"] if not event.get("answered"):
                 self._approval(event)
             case ["approval", "resolved"]:
-                self._note(_DECISIONS.get(event.get("decision", ""), "No longer asked."))
+                self._note(
+                    event.get("reason") or _DECISIONS.get(event.get("decision", ""), "No longer asked.")
+                )
             case ["input", "requested"]:
                 self._block(*(line for question in event["questions"] for line in _question_lines(question)))
             case ["input", "resolved"]:

@@ -23,6 +23,7 @@ from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.settings import may_be_stricter
 from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn, native_events
 from eyrie_trio.providers.common import tool_server, versions
+from eyrie_trio.providers.common.approvals import cannot_deny, deferred_denial
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
 from eyrie_trio.providers.common.notices import untrusted_project_notices
 from eyrie_trio.providers.common.process import AgentProcess, run_briefly
@@ -74,6 +75,8 @@ async def _started(
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="eyrie-", ignore_cleanup_errors=True)))
         profile = profile_for(launch, scratch)
+        if launch.options.policy.get("deny") and profile.bypasses_deny:
+            raise cannot_deny(launch.program.name, profile.bypasses_deny)
         program = launch.program._replace(env={**launch.program.env, **profile.env})
         process = AgentProcess(launch._replace(program=program), emit, DELTA_MARK)
         agent, servers = AcpAgent(launch, profile, process), list(launch.options.mcp_servers)
@@ -193,6 +196,7 @@ class AcpAgent(Agent):
 
     async def configure(self, options: AgentOptions) -> bool:
         known, turn = self._settings, self._translator.turn
+        self._requests.gate.options = options
         launched, old_mode, old_agent_mode = self._launch.options.mode, known.mode, known.agent_mode_name()
         with closing(known.changes(options)) as changes:
             for change in changes:
@@ -204,7 +208,10 @@ class AcpAgent(Agent):
             text = f"{self._name} may keep its old mode until the next turn."
             text += f" To be in {options.mode!r} now, interrupt this one."
             await self._process.say(Notice("warning", "mode.deferred", text))
-        return suits
+        lacks_rules = options.policy.get("deny") != self._launch.options.policy.get("deny")
+        if lacks_rules and options.policy.get("deny") and turn and turn.is_open:
+            await self._process.say(deferred_denial())
+        return suits and not lacks_rules
 
     def answer(self, request_id: str, answer: Answer) -> None:
         was_waiting = request_id in self.pending

@@ -24,7 +24,7 @@ PROGRAM: Final = Program(
     minimum_version="0.72.0",  # 0.61.0 can forget the conversation when it is loaded.
 )
 
-_EDIT_TOOLS: Final = ("*", "write_file", "replace")
+_EDIT_TOOLS: Final = ("write_file", "replace")
 _UNSEEN_ARGUMENTS: Final = re.compile("_string|instruction")  # A request has the file's texts, not these.
 _UNKNOWN_SESSION: Final = re.compile(
     r"No previous sessions found for this project\.|Invalid session identifier format\."
@@ -39,6 +39,7 @@ _TERMINAL_COMMANDS: Final = """
 
 
 def profile(site: Site) -> Profile:
+    rules = [rule for rule in _rules(site) if rule.get("decision") == "ask_user"]
     return Profile(
         env={"GEMINI_CLI_TRUST_WORKSPACE": "true" if site.launch.trusted else "false"},
         args=folder_args(site),
@@ -50,7 +51,8 @@ def profile(site: Site) -> Profile:
         asking_mode="default",
         equivalent_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
-        rule_asks_about=partial(_rule_asks_about, site.launch.cwd, _asking_patterns(site)),
+        rule_asks_about=partial(_rule_asks_about, site.launch.cwd, _asking_patterns(rules)),
+        rule_asks_about_tool=lambda tool, *_: any(_is_for(rule, tool) for rule in rules),
         session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
         all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},
@@ -79,19 +81,18 @@ def _rule_asks_about(cwd: str, patterns: list[str], edit: Edit) -> bool:
         return True
 
 
-def _asking_patterns(site: Site) -> list[str]:
+def _asking_patterns(rules: list[Fields]) -> list[str]:
     """Returns the `argsPattern` of each rule that asks even about accepted edits. "" matches any edit."""
-    patterns = []
-    for rule in _rules(site):
-        named = rule.get("toolName", "*")
-        if (
-            rule.get("decision") == "ask_user"
-            and "mcpName" not in rule
-            and "autoEdit" in rule.get("modes", ["autoEdit"])
-            and any(name in _EDIT_TOOLS for name in (named if isinstance(named, list) else [named]))
-        ):
-            patterns.append(str(rule.get("argsPattern", "")))
-    return patterns
+    asking = (rule for rule in rules if _is_for(rule, *_EDIT_TOOLS))
+    return [str(it.get("argsPattern", "")) for it in asking if "autoEdit" in it.get("modes", ["autoEdit"])]
+
+
+def _is_for(rule: Fields, *tools: str) -> bool:
+    named = rule.get("toolName", "*")
+    names = {str(name).partition("(")[0] for name in (named if isinstance(named, list) else [named])}
+    if "mcpName" in rule:
+        return any(tool.startswith("mcp_") for tool in tools)
+    return not names.isdisjoint({"*", *tools})
 
 
 def _rules(site: Site) -> Iterator[Fields]:

@@ -32,6 +32,8 @@ PROGRAM: Final = Program(
     "OpenCode", "opencode", ["acp"], install_hint="npm install -g opencode-ai", minimum_version="1.18.21"
 )
 
+_Rule = tuple[str, str, str]  # A pattern for tools, a pattern for their subjects, and an action.
+
 _VARIABLE: Final = "OPENCODE_CONFIG_CONTENT"
 _NO_SHARED_SKILLS: Final = "OPENCODE_DISABLE_EXTERNAL_SKILLS"
 _FILES: Final = ("config.json", "opencode.json", "opencode.jsonc")
@@ -61,7 +63,11 @@ def profile(site: Site) -> Profile:
     env[_VARIABLE] = orjson.dumps(settings).decode()
     if site.launch.options.ephemeral:
         env["OPENCODE_DB"] = ":memory:"
-    patterns = list(_asking_patterns(site, folders, layers, agent_name))
+    own_rules = list(
+        _own_rules(site, folders, layers, "plan" if site.launch.options.mode == "plan" else agent_name)
+    )
+    denied = {"bash" if "command" in rule else "edit" for rule in site.launch.options.policy.get("deny", ())}
+    allowed = [tool for tool in denied if _patterns(own_rules, tool, "allow")]
     return Profile(
         env=env,
         handled_options=["instructions", "additionalDirs", "ephemeral"],
@@ -74,7 +80,11 @@ def profile(site: Site) -> Profile:
         stops_commands=True,
         asking_mode=agent_name,
         launch_modes=["plan", "full"],
-        rule_asks_about=partial(_rule_asks_about, patterns),
+        rule_asks_about=partial(_rule_asks_about, _patterns(own_rules, "edit", "ask")),
+        rule_asks_about_tool=lambda tool, command, _always: any(
+            fnmatch(command, f"*{pattern.rstrip(' *')}*") for pattern in _patterns(own_rules, tool, "ask")
+        ),
+        bypasses_deny=f"a `permission` in its own settings allows {allowed[0]} unasked" if allowed else None,
         session_options=["always"],
         tool_name_in="title",
         todo_tool="todowrite",
@@ -90,14 +100,15 @@ def profile(site: Site) -> Profile:
 
 def _rules(site: Site, given: Fields, layers: list[Fields]) -> Fields:
     options = site.launch.options
+    mode = "ask" if options.mode == "full" and options.policy.get("deny") else options.mode
     # A rule for edits would outrank the one by which its plan mode forbids them.
-    fallbacks: Fields = {"full": {}, "plan": _OTHER_TOOLS}.get(options.mode, _EDITS | _OTHER_TOOLS)
+    fallbacks: Fields = {"full": {}, "plan": _OTHER_TOOLS}.get(mode, _EDITS | _OTHER_TOOLS)
     if opened := {f"{Path(folder).as_posix()}/*": "allow" for folder in options.additional_dirs}:
         fallbacks = fallbacks | {"external_director?": opened}
     switches = {name: is_on for layer in layers for name, is_on in fields_of(layer.get("tools")).items()}
     off = ["edit" if name in ("write", "patch") else name for name, is_on in switches.items() if not is_on]
     tools = dict.fromkeys(fallbacks, True) | {f"{name}**": False for name in off if fallbacks}
-    rules = fallbacks if options.mode == "full" else fallbacks | _NO_SUB_AGENTS
+    rules = fallbacks if mode == "full" else fallbacks | _NO_SUB_AGENTS
     return {
         "permission": _by_pattern(given.get("permission")) | rules,
         "tools": tools | fields_of(given.get("tools")),
@@ -130,20 +141,23 @@ def _rule_asks_about(patterns: list[str], edit: Edit) -> bool:
     return any(fnmatch(tail, pattern.replace("[", "[[]")) for pattern in patterns for tail in tails)
 
 
-def _asking_patterns(site: Site, folders: list[Path], layers: list[Fields], agent_name: str) -> Iterator[str]:
-    """Yields the patterns of the files that the user's own rules ask about."""
-    agents = [fields_of(layer.get(key)).get(agent_name) for layer in layers for key in ("agent", "mode")]
+def _patterns(rules: list[_Rule], tool: str, action: str) -> list[str]:
+    found = (pattern for name, pattern, does in rules if does == action and fnmatchcase(tool, name))
+    return [pattern.removeprefix("~/").removeprefix("$HOME/") for pattern in found]
+
+
+def _own_rules(site: Site, folders: list[Path], layers: list[Fields], name: str) -> Iterator[_Rule]:
+    """Yields the user's own rules, with those of the agent of this name."""
+    agents = [fields_of(layer.get(key)).get(name) for layer in layers for key in ("agent", "mode")]
     permissions = [fields_of(owner).get("permission") for owner in (*layers, *agents)]
     permissions.append(parse_settings(site.env.get("OPENCODE_PERMISSION", ""), "OPENCODE_PERMISSION"))
     for permission in permissions:
         for tool, rules in _by_pattern(permission).items():
-            if fnmatchcase("edit", tool):
-                asking = (pattern for pattern, action in _by_pattern(rules).items() if action == "ask")
-                yield from (pattern.removeprefix("~/").removeprefix("$HOME/") for pattern in asking)
+            yield from ((tool, pattern, action) for pattern, action in _by_pattern(rules).items())
     for folder in folders:  # An agent may also be written in Markdown, whose rules are not read here.
         for kind in ("agent", "agents", "mode", "modes"):
-            if "ask" in read_text(folder / kind / f"{agent_name}.md").split():
-                yield "*"
+            words = set(read_text(folder / kind / f"{name}.md").split())
+            yield from (("*", "*", action) for action in words & {"ask", "allow"})
 
 
 def _by_pattern(rules: object) -> Fields:

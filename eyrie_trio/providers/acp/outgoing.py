@@ -13,6 +13,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import Remember
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common import tool_server
+from eyrie_trio.providers.common.approvals import cannot_deny
 from eyrie_trio.providers.common.jsonrpc import Fields, objects_in
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, STREAM, TURNS, NativeRules
@@ -197,4 +198,9 @@ class Instructions:
 
 def check_options(options: AgentOptions) -> None:
     DOOR.check_options(options.native)
+    if deny := options.policy.get("deny"):
+        if any("tool" in rule for rule in deny):
+            raise cannot_deny("An ACP agent", "it asks only about some tools. Deny commands and edits")
+        if options.mode not in ("ask", "acceptEdits", "plan", "full") or options.native.get("args"):
+            raise cannot_deny("An ACP agent", "a mode of its own or native.args may keep it from asking")
     tool_server.check_name_is_free(options)

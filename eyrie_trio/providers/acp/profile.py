@@ -71,6 +71,10 @@ class Profile(NamedTuple):
     switches_mid_turn: bool = False
     rule_asks_about: Callable[[Edit], bool] = lambda _edit: False
     """Whether a rule of the user's may have caused the request. If so, `acceptEdits` does not answer it."""
+    rule_asks_about_tool: Callable[[str, str, bool], bool] = lambda _tool, _command, _offers_always: False
+    """The same for any other call, which a policy's `allow` then does not answer."""
+    bypasses_deny: str | None = "it may run some commands without asking"
+    """Why the agent might not ask about a command or an edit that the policy denies, if it might not."""
 
     session_options: Sequence[str] = ()
     """The "always" options that end with the process. Any other may write to the user's settings."""

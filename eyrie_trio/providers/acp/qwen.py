@@ -37,6 +37,7 @@ def profile(site: Site) -> Profile:
         equivalent_modes={"auto-edit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
         rule_asks_about=lambda edit: not edit.offers_always,  # A rule's request has no "always".
+        rule_asks_about_tool=lambda _tool, _command, offers_always: not offers_always,
         session_options=["proceed_always"],
         all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},

@@ -1,6 +1,7 @@
 """An agent's requests for permission, some of which the mode answers, and its questions."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -9,13 +10,15 @@ from typing import Final
 
 import orjson
 
+from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ApprovalRequested, Body, InputRequested, Notice
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.providers.acp.items import ToolCall, content_text
 from eyrie_trio.providers.acp.profile import Edit, Profile
 from eyrie_trio.providers.acp.settings import AgentSettings
-from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of
+from eyrie_trio.providers.common.approvals import Decision, Gate
+from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of, string_of
 from eyrie_trio.providers.common.notices import ToldOnce
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.common.tool_server import SERVER_NAME, ToolServer
@@ -34,6 +37,7 @@ _DECISIONS: Final[dict[str, shapes.OptionDecision]] = {
     "reject_always": "denyAlways",
 }
 
+_EDIT_KINDS: Final = ("edit", "delete", "move")
 _CLIENT_TOOL_NAME: Final = re.compile(rf"(?:mcp(?:__|[_.]))?{SERVER_NAME}(?:__|[_.])(.+)")
 
 
@@ -45,6 +49,7 @@ class Requests:
         self._launch = launch
         self._profile = profile
         self.pending = PendingRequests()
+        self.gate = Gate(launch.options, launch.cwd, self.pending)
         self._settings = settings
         self._told = ToldOnce()
         self._grants: dict[str, str] = dict(launch.grants)  # The option that was chosen, by subject.
@@ -55,18 +60,19 @@ class Requests:
         if asked := (patch.get("_meta") or {}).get("qwenQuestions"):
             return self._ask(request_id, _from_questions(asked, params["options"]), PERMISSION_CANCELLED)
         options = [self._option(option, call) for option in params["options"] if option["kind"] in _DECISIONS]
-        subject = _subject(call, patch)
-        if option_id := self._already_allowed(call, subject, options):
-            self._reply(request_id, _selected(option_id))
-            return []
+        subject, rule_asks = _subject(call, patch), self._rule_asks(call, options)
+        if self.gate.has_deny_rules:  # The agent would stop asking, about more than this call.
+            options = [option for option in options if option["decision"] != "allowAlways" or call.is_plan]
+        standing = self._already_allowed(call, subject, options)
         mode, name, notices = self._settings.mode, self._launch.program.name, list[Body]()
-        if self._mode_allows(call) and (allow := _first(options, "allow")):
-            if mode == "full" or not self._rule_asks(call, options):
-                self._reply(request_id, _selected(allow))
+        if not standing and self._mode_allows(call) and _first(options, "allow"):
+            standing = Decision("mode") if mode == "full" or not rule_asks else None
+            if mode == "full":
                 text = f"Full access allows all that {name} asks, even where its own settings say to ask."
-                return self._told.tell(Notice("info", "mode.overrides", text)) if mode == "full" else []
-            text = f"Edits are accepted, except where a rule in {name}'s own settings says to ask."
-            notices = self._told.tell(Notice("info", "mode.limited", text))
+                notices = self._told.tell(Notice("info", "mode.overrides", text))
+            elif rule_asks:
+                text = f"Edits are accepted, except where a rule in {name}'s own settings says to ask."
+                notices = self._told.tell(Notice("info", "mode.limited", text))
         approval = ApprovalRequested(
             new_id(),
             "plan" if call.is_plan else "tool",
@@ -76,16 +82,18 @@ class Requests:
             text=content_text(patch) or None,
             input=patch.get("rawInput") or call.shown.get("input"),
             diffs=call.shown.get("diffs"),
+            tool_kind=call.shown.get("kind"),
             parent_tool_call_id=call.parent,
         )
-        self.pending[approval.approval_id] = Pending(
+        pending = Pending(
             approval,
-            partial(self._answer_permission, request_id, call, options),
+            partial(self._answer_permission, request_id, call, subject, options),
             request_id,
             grant=partial(_grant, subject, options),
             cancel=partial(self._reply, request_id, PERMISSION_CANCELLED),
         )
-        return [*notices, approval]
+        needs_person = rule_asks or mode == "plan" or not _first(options, "allow")
+        return [*notices, *self.gate.open(pending, _judged(call, patch), standing, needs_person=needs_person)]
 
     def on_form(self, request_id: RequestId, params: Fields) -> list[Body]:
         return self._ask(request_id, from_form(new_id(), params), FORM_CANCELLED)
@@ -108,7 +116,7 @@ class Requests:
         return name if name in self.tool_server.tools else None
 
     def _answer_permission(
-        self, request_id: RequestId, call: ToolCall, options: _Options, answer: ApprovalAnswer
+        self, request_id: RequestId, call: ToolCall, subject: str, options: _Options, answer: ApprovalAnswer
     ) -> None:
         call.is_denied = not answer.decision.startswith("allow")
         option_id = answer.option_id or _first(options, answer.decision)
@@ -116,6 +124,8 @@ class Requests:
             self._settings.accept_edits()
             asking = [option for option in options if option.get("mode") == "ask"]
             option_id = _first(asking or options, "allow")
+        elif self.gate.has_deny_rules and (grant := _grant(subject, options, answer)):
+            self._grants[subject], option_id = grant[1], _first(options, "allow")  # So it goes on asking.
         self._reply(request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
 
     def _ask(self, request_id: RequestId, inquiry: Inquiry, cancellation: Fields) -> list[Body]:
@@ -140,11 +150,12 @@ class Requests:
             option["mode"] = "acceptEdits"
         return option
 
-    def _already_allowed(self, call: ToolCall, subject: str, options: _Options) -> str | None:
-        if self.client_tool_behind(call):
-            return _first(options, "allow")  # The client is asked to carry it out.
+    def _already_allowed(self, call: ToolCall, subject: str, options: _Options) -> Decision | None:
+        if self.client_tool_behind(call) and _first(options, "allow"):
+            return Decision("mode")  # The client is asked to carry it out.
         granted = [option for option in options if option["id"] == self._grants.get(subject)]
-        return None if self._settings.mode == "plan" else _first(granted, "allowSession")
+        option_id = None if self._settings.mode == "plan" else _first(granted, "allowSession")
+        return Decision("grant", ApprovalAnswer("allowSession", option_id)) if option_id else None
 
     def _mode_allows(self, call: ToolCall) -> bool:
         mode = self._settings.mode
@@ -156,6 +167,8 @@ class Requests:
 
     def _rule_asks(self, call: ToolCall, options: _Options) -> bool:
         always = any(option["decision"] in ("allowSession", "allowAlways") for option in options)
+        if call.shown.get("kind") not in _EDIT_KINDS:
+            return self._profile.rule_asks_about_tool(call.name, call.whole_title, always)
         return any(self._profile.rule_asks_about(Edit(path, *call.texts(), always)) for path in call.paths())
 
     def _is_ordinary_file(self, path: str) -> bool:
@@ -165,6 +178,15 @@ class Requests:
         guarded = {".git", *(self._profile.trust.settings if self._profile.trust else ())}
         inside = [target.relative_to(root).parts for root in roots if target.is_relative_to(root)]
         return bool(inside) and all(part.lower() not in guarded for parts in inside for part in parts)
+
+
+def _judged(call: ToolCall, patch: Fields) -> Call:
+    """Describes a call to the policy. ACP names no shell, so it is taken to be bash, except on Windows."""
+    given = fields_of(call.shown.get("input")) | fields_of(patch.get("rawInput"))
+    kind, command = call.shown.get("kind"), string_of(given.get("command"))
+    if kind == "execute":
+        return Call(call.name, command or call.whole_title, "bash" if command and os.sep == "/" else "other")
+    return Call(call.name, edited_paths=call.paths() if kind in _EDIT_KINDS else ())
 
 
 def _grant(subject: str, options: _Options, answer: ApprovalAnswer) -> list[str] | None:

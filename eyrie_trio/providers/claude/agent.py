@@ -96,6 +96,7 @@ class ClaudeAgent(Agent):
 
     async def shake_hands(self) -> None:
         launch, translator = self._launch, self._translator
+        self._take_policy(launch.options)
         reply = await self._control.request("initialize", **outgoing.start_request(launch))
         self.info, self._settings.aliases = info_from(reply, self.info), aliases_in(reply)
         version = self.info.version
@@ -193,6 +194,7 @@ class ClaudeAgent(Agent):
         await self._control.request("stop_task", task_id=task_id)
 
     async def configure(self, options: AgentOptions) -> bool:
+        self._take_policy(options)
         notices = await self._permissions.change(options)  # A stricter mode guards the rest of the turn.
         self._translator.limiter.limits = options.limits
         await self._settings.change(options)
@@ -226,6 +228,11 @@ class ClaudeAgent(Agent):
             return meaning
         told = _native_events_in(line, self._native_events) if self._native_events else ()
         return [*told, *self._conversation.follow(line, meaning), *meaning]
+
+    def _take_policy(self, options: AgentOptions) -> None:
+        program, given = self._launch.program, self._launch.environment
+        outgoing.require_hooks(options, program.args, environment.environment_for(program, given))
+        self._translator.gate.options = options
 
     async def _withhold_guarded_files(self, line: Fields, *, is_command: bool) -> list[Body]:
         blocks, permissions = line["message"]["content"], self._permissions

@@ -14,8 +14,9 @@ from eyrie_trio.providers.claude.requests import Requests
 from eyrie_trio.providers.claude.results import Limiter
 from eyrie_trio.providers.claude.rules import Permissions
 from eyrie_trio.providers.claude.subagents import ForkedCommand, Tasks, UnstreamedCalls
-from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL, SHELL_TOOLS
+from eyrie_trio.providers.claude.tools import CLIENT_PREFIX, OUTPUT_TOOL, SHELL_TOOLS, call_of
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
+from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, string_of
 from eyrie_trio.providers.common.lines import check_repeatable
 from eyrie_trio.providers.common.tool_server import ToolServer
@@ -84,7 +85,8 @@ class Callbacks:
         run_id, parent = self._place_of(request.get("agent_id"))
         if run_id == NOBODY:
             return self._refuse(request_id, request, _ENDED)
-        return _placed(self._requests.open(request_id, request, run_id), run_id, parent)
+        workdir = None if request.get("agent_id") else self.shell_folder
+        return _placed(self._requests.open(request_id, request, run_id, workdir), run_id, parent)
 
     def _mcp_message(self, request_id: str, request: Fields) -> list[Body]:
         """Serves the session's `tools`, whose MCP messages travel inside control requests."""
@@ -119,7 +121,7 @@ class Callbacks:
             self.shell_folder = string_of(event.get("cwd"))
         match request["callback_id"]:
             case "PreToolUse":
-                self._before_tool(event, decide)
+                return [NoRaw(), *self._before_tool(request_id, event, decide)]
             case "PostToolBatch":
                 names = {call["tool_name"] for call in event["tool_calls"]}
                 has_schedule |= bool(names & _SCHEDULING_TOOLS)  # An interrupted turn has no `Stop`.
@@ -134,13 +136,17 @@ class Callbacks:
         self.has_schedule = has_schedule
         return [NoRaw(), *news]  # A hook repeats a tool's input, which may be a question.
 
-    def _before_tool(self, event: Fields, decide: Callable[[Fields], None]) -> None:
-        """Allows a call that the mode allows, and so leaves it to Claude Code to apply the user's rules.
+    def _before_tool(self, request_id: str, event: Fields, decide: Callable[[Fields], None]) -> list[Body]:
+        """Applies the policy's deny rules, and then allows a call that the mode allows.
 
-        Those rules and its safety checks outrank a hook. Only a command and a forked command's call need
-        this: its request for a command does not say whether a rule was met, and a forked command cannot ask.
+        The user's rules and the safety checks outrank a hook's `allow`. Only a command and a forked command's
+        call need it: a request for a command does not say whether a rule was met, and a fork cannot ask.
         """
         tool, agent_id = event["tool_name"], event.get("agent_id")
+        gate, call = self._requests.gate, call_of(tool, fields_of(event.get("tool_input")), event.get("cwd"))
+        if (is_stopped := gate.stops(call)) and (reason := gate.refusal(call)):
+            decide(_verdict("deny", permissionDecisionReason=reason))
+            return _placed(self._requests.log_refusal(request_id, event), *self._place_of(agent_id))
         if agent_id and tool.startswith(CLIENT_PREFIX):
             self._callers[event["tool_use_id"]] = agent_id
         if is_forked := agent_id and self._is_forked(agent_id):
@@ -150,11 +156,14 @@ class Callbacks:
         def judge(error: str | None) -> None:
             if error:
                 decide(_verdict("deny", permissionDecisionReason=error))
+            elif is_stopped:
+                decide(_verdict("ask", permissionDecisionReason=UNCLEAR_TO_PERSON))
             else:
                 is_allowed = needs_verdict and self._permissions.is_allowed_unasked(tool)
                 decide(_verdict("allow") if is_allowed else {})
 
         self._permissions.refresh(judge)
+        return []
 
     def _is_forked(self, agent_id: str) -> bool:
         """A forked command does all its work before its turn's `init`."""

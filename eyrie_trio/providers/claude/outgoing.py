@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.claude.rules import PERMISSION_MODES
+from eyrie_trio.providers.common.approvals import cannot_deny
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, NativeRules, flags_in, refuse
@@ -108,7 +109,14 @@ def check_options(options: AgentOptions) -> None:
         no_hooks = {"it turns off the hooks that enforce limits": "--bare CLAUDE_CODE_SIMPLE"}
         refuse("native.args", args, no_hooks)
         refuse("env", options.env, no_hooks)
+    require_hooks(options, (), options.env)
     check_name_is_free(options)
+
+
+def require_hooks(options: AgentOptions, args: Sequence[str], env: Mapping[str, str]) -> None:
+    is_bare = "--bare" in (*args, *options.native.get("args", ())) or env.get("CLAUDE_CODE_SIMPLE")
+    if is_bare and options.policy.get("deny"):
+        raise cannot_deny("Claude Code", "--bare and CLAUDE_CODE_SIMPLE turn its hooks off")
 
 
 def check_request(method: str, params: Mapping[str, Any]) -> None:

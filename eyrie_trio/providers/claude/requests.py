@@ -11,6 +11,7 @@ from eyrie_trio.protocol.shapes import ApprovalOption, Question
 from eyrie_trio.providers.claude import tools
 from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.rules import PERMISSION_MODES, Permissions, rule_text, suggested_grants
+from eyrie_trio.providers.common.approvals import Decision, Gate
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
@@ -28,8 +29,7 @@ _PLAN_OPTIONS: Final = (
     _CANCEL,
 )
 # The user's own rules and hooks, and Claude Code's safety checks, are asked about even with full access.
-# So is a command of several parts: a hook has allowed it already, so one of the parts has met a rule.
-_INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck", "subcommandResults")
+_INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck")
 
 
 @attrs.define
@@ -39,24 +39,42 @@ class Requests:
     _control: Control
     _pending: PendingRequests
     _read_text: tools.ReadText
+    gate: Gate
 
-    def open(self, request_id: str, request: Fields, run_id: str) -> list[Body]:
-        """Returns the event that asks the user, or nothing if the mode allows the call."""
+    def open(self, request_id: str, request: Fields, run_id: str, workdir: str | None) -> list[Body]:
+        """Returns the event that asks the user, or those of an approval that is answered at once."""
         reply = partial(self._control.reply, request_id)
         if inquiry := _inquiry_in(request_id, request):
             pending = Pending(inquiry.event, lambda answers: reply(inquiry.reply(answers)))
-        elif self._permissions.is_allowed_unasked(request["tool_name"]) and not _needs_the_user(request):
-            reply({"behavior": "allow", "updatedInput": request["input"]})
-            return []
-        else:
-            approval = self._approval(request_id, request)
-            pending = Pending(
-                approval,
-                lambda answer: reply(self._verdict(request, approval, answer)),
-                grant=partial(self._grant, request, approval),
-            )
-        self._pending[request_id] = pending._replace(owner=request.get("agent_id"), run_id=run_id)
-        return [pending.event]
+            self._pending[request_id] = pending._replace(owner=request.get("agent_id"), run_id=run_id)
+            return [pending.event]
+        tool, approval, own = request["tool_name"], self._approval(request_id, request), self._permissions.own
+        pending = Pending(
+            approval,
+            lambda answer: reply(self._verdict(request, approval, answer)),
+            owner=request.get("agent_id"),
+            run_id=run_id,
+            grant=partial(self._grant, request, approval),
+        )
+        # With full access a hook has allowed a command already, so one of its parts has met a rule.
+        is_free = self._permissions.is_allowed_unasked(tool) and not _needs_the_user(
+            request, "subcommandResults"
+        )
+        is_ruled = _needs_the_user(request, "sandboxOverride") or own.may_match(
+            own.ask_rules, tool, request["input"]
+        )
+        needs_person = bool(is_ruled) or self._permissions.mode == "plan"
+        call_with = partial(tools.call_of, tool, workdir=workdir)
+        standing = Decision("mode") if is_free else None
+        return self.gate.open(
+            pending, call_with(request["input"]), standing, needs_person=needs_person, edited=call_with
+        )
+
+    def log_refusal(self, request_id: str, event: Fields) -> list[Body]:
+        """Returns an approval and its denial, for a call that the policy has stopped in a hook."""
+        approval = self._approval(request_id, event | {"input": event["tool_input"]})
+        call = tools.call_of(event["tool_name"], event["tool_input"], event.get("cwd"))
+        return self.gate.open(Pending(approval, lambda _answer: None), call)
 
     def _grant(
         self, request: Fields, approval: ApprovalRequested, answer: ApprovalAnswer
@@ -71,7 +89,9 @@ class Requests:
         """Returns the reply that tells Claude Code of the user's answer."""
         arguments = request["input"] if answer.input is None else answer.input
         own = self._permissions.own
-        if _is_edited(request, answer) and (rule := own.may_deny(request["tool_name"], arguments or {})):
+        if _is_edited(request, answer) and (
+            rule := own.may_match(own.deny_rules, request["tool_name"], arguments or {})
+        ):
             message = f"The call as edited may fall under the deny rule {rule}."
             return {"behavior": "deny", "message": message, "interrupt": False}
         if not answer.decision.startswith("allow"):
@@ -100,7 +120,9 @@ class Requests:
         reason = tools.text_at(request, "decision_reason") or None
         diffs = tools.proposed_diffs(call, self._read_text)
         title = (call.kind == "execute" and tools.text_at(arguments, "command")) or call.title
-        return ApprovalRequested(request_id, "tool", title, options, call_id, reason, arguments, diffs)
+        return ApprovalRequested(
+            request_id, "tool", title, options, call_id, reason, arguments, diffs, tool_kind=call.kind
+        )
 
     def _session_options(self, request: Fields) -> list[ApprovalOption]:
         option = ApprovalOption(id="allowSession", decision="allowSession", label="Allow for this session")
@@ -152,10 +174,10 @@ def _mode_chosen(approval: ApprovalRequested, answer: ApprovalAnswer) -> str | N
     return next((option.get("mode") for option in approval.options if option["id"] == answer.option_id), None)
 
 
-def _needs_the_user(request: Fields) -> bool:
+def _needs_the_user(request: Fields, further_reason: str) -> bool:
     return (
         request["tool_name"] == tools.PLAN_TOOL
-        or request.get("decision_reason_type") in _INSISTENT_REASONS
+        or request.get("decision_reason_type") in (*_INSISTENT_REASONS, further_reason)
         or any(request.get(mark) for mark in ("requires_user_interaction", "matched_ask_rule"))
         or "classifier_approvable" in request  # A safety check, in any part of a command.
     )

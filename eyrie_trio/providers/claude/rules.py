@@ -80,6 +80,7 @@ class OwnSettings(NamedTuple):
     is_sandboxed: bool = False
     default_mode: str | None = None
     deny_rules: tuple[str, ...] = ()
+    ask_rules: tuple[str, ...] = ()
     is_sandboxed_by_user: bool = False  # False if only an untrusted project turns the sandbox on.
 
     def check_mode(self, mode: str) -> list[Body]:
@@ -98,14 +99,15 @@ class OwnSettings(NamedTuple):
         text = f"The mode '{mode}' overrides Claude Code's {' and '.join(overridden)}."
         return [Notice("warning", "mode.overrides", f"{text} Deny and ask rules hold.")] if overridden else []
 
-    def may_deny(self, tool: str, arguments: Fields) -> str | None:
-        """Returns the first deny rule whose words are all in a call, and errs towards finding one.
+    @staticmethod
+    def may_match(rules: Sequence[str], tool: str, arguments: Fields) -> str | None:
+        """Returns the first rule whose words are all in a call, and errs towards finding one.
 
-        Claude Code does not check again a call that the user has edited.
+        Claude Code does not check again an edited call, nor always say that an `ask` rule was met.
         """
         subject = " ".join(text_at(arguments, key) for key in ("command", "url", *PATH_KEYS))
         tools = _FILE_TOOLS if tool in _FILE_TOOLS else SHELL_TOOLS if tool == "Monitor" else [tool]
-        for found in filter(None, map(_RULE.fullmatch, self.deny_rules)):
+        for found in filter(None, map(_RULE.fullmatch, rules)):
             pattern = (found[2] or "").removeprefix("domain:")
             if found[1] == "PowerShell":
                 pattern = _CMDLET.sub("", pattern)  # The call may use an alias, as `del` for `Remove-Item`.
@@ -268,6 +270,7 @@ def _own_settings_in(reply: Fields) -> OwnSettings:
         _has_sandbox(effective),
         permissions.get("defaultMode"),
         tuple(permissions.get("deny", ())),
+        tuple(permissions.get("ask", ())),
         any(map(_has_sandbox, users_own)),
     )
 

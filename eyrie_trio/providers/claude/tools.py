@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
+from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import ToolStarted
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
@@ -65,6 +66,15 @@ def describe(call_id: str, name: str, arguments: Fields, cwd: str) -> ToolStarte
     title = short_title(f"{look.verb} {subject}") or name
     locations = _locations(arguments, cwd) if name in _LOOKS else None
     return ToolStarted(call_id, name, look.kind, title, arguments, locations)
+
+
+def call_of(name: str, arguments: Fields, workdir: str | None = None) -> Call:
+    """Describes a call to the policy."""
+    if name in SHELL_TOOLS and (command := text_at(arguments, "command")):
+        return Call(name, command, "other" if name == "PowerShell" else "bash", workdir=workdir)
+    if name in _LOOKS and _LOOKS[name].kind == "edit":
+        return Call(name, edited_paths=[text_at(arguments, _LOOKS[name].subject_key)])
+    return Call(name)
 
 
 def text_at(arguments: Fields, key: str) -> str:

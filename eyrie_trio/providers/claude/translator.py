@@ -29,6 +29,7 @@ from eyrie_trio.providers.claude.settings import ModelSettings
 from eyrie_trio.providers.claude.subagents import TASK_LINES, ForkedCommand, Tasks, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
+from eyrie_trio.providers.common.approvals import Gate
 from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, objects_in, string_of
 from eyrie_trio.providers.common.tool_server import ToolServer
 from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
@@ -46,6 +47,7 @@ class Translator:
         options = launch.options
         self.control = Control(send, launch.program.name)
         self.pending = PendingRequests()
+        self.gate = Gate(launch.options, launch.cwd, self.pending)
         self.failures = StartupFailures()
         self.permissions = Permissions(launch, self.control, self.failures, read_text)
         self.context = results.ContextFill()
@@ -66,7 +68,7 @@ class Translator:
             self.turns,
             self.tasks,
             self.permissions,
-            Requests(launch, self.permissions, self.control, self.pending, read_text),
+            Requests(launch, self.permissions, self.control, self.pending, read_text, self.gate),
             ToolServer(({**tool, "_meta": _ALWAYS_OFFERED} for tool in options.tools), self.pending),
             self._forked,
             self.limiter,

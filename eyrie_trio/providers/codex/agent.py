@@ -3,8 +3,9 @@
 import base64
 import mimetypes
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Final
 
 import trio
@@ -14,7 +15,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.limits import UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers.codex import settings, usage
+from eyrie_trio.providers.codex import policy, settings, usage
 from eyrie_trio.providers.codex.handshake import (
     Greeting,
     ask_privately,
@@ -28,7 +29,8 @@ from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.codex.notices import LOGIN_HINT, unused_hook_notices
 from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
 from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
-from eyrie_trio.providers.common import versions
+from eyrie_trio.providers.common import tool_server, versions
+from eyrie_trio.providers.common.approvals import cannot_deny, deferred_denial
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of
 from eyrie_trio.providers.common.notices import untrusted_project_notices
 from eyrie_trio.providers.common.process import AgentProcess
@@ -52,9 +54,11 @@ _PROJECT_INSTRUCTIONS: Final = ["AGENTS.md", "AGENTS.override.md", ".agents/skil
 
 @asynccontextmanager
 async def connect(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
-    async with _greeted(launch, emit) as agent:
-        await agent.open()
-        yield agent
+    with TemporaryDirectory(prefix="eyrie-", ignore_cleanup_errors=True) as scratch:
+        hook = Path(scratch, "hook") if launch.options.policy.get("deny") else None
+        async with _greeted(launch, emit, hook) as agent:
+            await agent.open(hook)
+            yield agent
 
 
 async def probe(launch: Launch) -> ProviderInfo:
@@ -63,12 +67,20 @@ async def probe(launch: Launch) -> ProviderInfo:
 
 
 @asynccontextmanager
-async def _greeted(launch: Launch, emit: Emit) -> AsyncIterator["CodexAgent"]:
+async def _greeted(launch: Launch, emit: Emit, hook: Path | None = None) -> AsyncIterator["CodexAgent"]:
     process = AgentProcess(launch, emit, DELTA_MARK)
     rpc = JsonRpc(process.send)
-    translator = Translator(rpc, launch.options, launch.grants, _read_picture)
-    args = ["app-server", *launch.options.native.get("args", ())]
-    async with versions.checking_version_on_failure(launch), process.running(args, translator.translate):
+    translator = Translator(rpc, launch.options, launch.grants, _read_picture, launch.cwd)
+    args = [
+        "app-server",
+        *(policy.hook_arguments(hook) if hook else ()),
+        *launch.options.native.get("args", ()),
+    ]
+    async with (
+        versions.checking_version_on_failure(launch),
+        tool_server.serving_relay(hook, translator.requests.on_hook, process.say) if hook else nullcontext(),
+        process.running(args, translator.translate),
+    ):
         greeting = await greet(rpc, launch)
         await translator.skills.load(launch.cwd, trusted=launch.trusted)
         yield CodexAgent(launch, process, rpc, translator, greeting)
@@ -106,13 +118,22 @@ class CodexAgent(Agent):
             settings.CAPABILITIES, self.options(), greeting.auth, greeting.version, greeting.account, limits
         )
 
-    async def open(self) -> None:
+    async def open(self, hook: Path | None) -> None:
         """Opens the thread, applies the session's settings, and logs any warnings about them."""
         launch, own = self._launch, self._own
         requirements = (await ask_privately(self._rpc, "configRequirements/read", {})).get("requirements")
         self._modes = Modes(own, fields_of(requirements))
         self._translator.compacts_at = own.get("model_auto_compact_token_limit")
         params = settings.thread_params(launch, own, self._modes, self._skills)
+        self._translator.requests.is_restricted_by_user = self._modes.is_restricted_by_user
+        self._translator.requests.server_names = list(
+            fields_of(own.get("mcp_servers")) | params["config"]["mcp_servers"]
+        )
+        hooks = await ask_privately(self._rpc, "hooks/list", {"cwds": [launch.cwd]})
+        if hook and hook.drive:
+            raise cannot_deny("Codex", "the hook that applies them needs a POSIX shell")
+        if hook:
+            params["config"] |= policy.hook_config(hook, hooks, own)
         opened, bodies = await open_thread(self._rpc, self._translator, launch, params)
         await self._process.say(*bodies)
         own["model_reasoning_effort"] = opened.get("reasoningEffort")
@@ -122,7 +143,7 @@ class CodexAgent(Agent):
 
         notices = self._modes.notices(launch.options.mode)
         notices += [*self._skills.warnings, *settings.renamed_server_notices(launch, own)]
-        notices += unused_hook_notices(await ask_privately(self._rpc, "hooks/list", {"cwds": [launch.cwd]}))
+        notices += unused_hook_notices(hooks)
         if self._greeting.auth["status"] == "required":
             text = f"Codex is logged out. {LOGIN_HINT}"
             notices.append(Notice("warning", "provider.unauthenticated", text))
@@ -162,6 +183,11 @@ class CodexAgent(Agent):
         self._lifecycle.stop_call(tool_call_id)
 
     async def configure(self, options: AgentOptions) -> bool:
+        self._translator.requests.gate.options = options
+        if options.policy.get("deny") and not self._launch.options.policy.get("deny"):
+            if self._lifecycle.is_working:
+                await self._process.say(deferred_denial())
+            return False
         await self._update(settings.model_params(options, self._own, self._offered))
         if options.mode != self._translator.options.mode and not await self._change_mode(options.mode):
             return False

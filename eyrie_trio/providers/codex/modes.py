@@ -66,6 +66,12 @@ class Modes:
         if self._profile and not requirements.get("allowedPermissionProfiles"):
             self._read_only_copy = _read_only(self._profile, fields_of(own.get("permissions")))
 
+    @property
+    def is_restricted_by_user(self) -> bool:
+        """Whether the user's settings ask for each approval, or have a sandbox that one would lift."""
+        is_asking = self._own.get("approval_policy") == "untrusted"
+        return is_asking or self._is_read_only("ask") or self._profile not in (None, ":workspace")
+
     def config(self) -> Fields:
         """Returns what the thread's configuration must hold so that any mode can be chosen later."""
         return {"permissions": {_READ_ONLY_COPY: self._read_only_copy}} if self._read_only_copy else {}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
+from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     ApprovalRequested,
@@ -12,13 +13,17 @@ from eyrie_trio.protocol.events import (
     ClientToolRequested,
     InputRequested,
     Notice,
+    ToolCompleted,
     ToolStarted,
 )
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.items import plain_command
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
+from eyrie_trio.providers.codex.policy import hooked_call
 from eyrie_trio.providers.codex.turn import Turn
-from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId
+from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON, Decision, Gate
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, Send
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form, new_question
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Pending, PendingRequests, ToolAnswer
 
@@ -42,6 +47,9 @@ class _Approval(NamedTuple):
     choices: list[_Choice]
     grant: list[Fields]
     """What "allow for this session" covers, in the terms by which Codex itself remembers it."""
+    needs_person: bool = True
+    """Whether it is for more than its call, or a rule of the user's has asked."""
+    command: Call | None = None
 
     def reply(self, answer: ApprovalAnswer) -> Fields:
         replies = {option["id"]: reply for option, reply in self.choices}
@@ -53,16 +61,24 @@ class _Request(NamedTuple):
     reply: Callable[[Any], Fields]
     refusal: object  # The answer that is given when no turn can wait for one.
     grant: list[Fields] | None = None
+    call: Call = Call(None)
+    needs_person: bool = True
 
 
 class Requests:
     """The open requests. Stored `grants` answer some, since Codex forgets its own when it exits."""
 
-    def __init__(self, rpc: JsonRpc, lifecycle: Lifecycle, grants: Sequence[Any]) -> None:
+    def __init__(
+        self, rpc: JsonRpc, lifecycle: Lifecycle, grants: Sequence[Any], options: AgentOptions, cwd: str
+    ) -> None:
         self._granted = [part for grant in grants for part in grant]
         self._rpc = rpc
         self._lifecycle = lifecycle
         self.pending = PendingRequests()
+        self.gate = Gate(options, cwd, self.pending)
+        self.is_restricted_by_user = False
+        self.server_names: list[str] = []
+        self._cleared_call_id: str | None = None  # The last call that a person allowed in the hook.
 
     def receive(self, request_id: RequestId, method: str, params: Fields, mode: str) -> list[Body] | None:
         if method not in (_QUESTION, _TOOL_CALL, *_APPROVALS):
@@ -77,12 +93,46 @@ class Requests:
             self._rpc.reply(request_id, request.reply(request.refusal))
             text = "Codex asked for an answer outside any turn, and was refused."
             return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
-        if request.grant and all(part in self._granted for part in request.grant):
-            self._rpc.reply(request_id, request.reply(ApprovalAnswer("allowSession")))
-            return []
         reply = partial(self._reply, request_id, turn, request)
-        self.pending[our_id] = Pending(request.event, reply, request_id, turn, grant=lambda _: request.grant)
-        return turn.tag([request.event])
+        pending = Pending(request.event, reply, request_id, turn, grant=lambda _: request.grant)
+        if not isinstance(request.event, ApprovalRequested):
+            self.pending[our_id] = pending
+            return turn.tag([request.event])
+        is_granted = request.grant and all(part in self._granted for part in request.grant)
+        standing = Decision("grant", ApprovalAnswer("allowSession")) if is_granted else None
+        needs_person = request.needs_person or self.is_restricted_by_user or mode == "plan"
+        if mode == "ask" and self._cleared_call_id and self._cleared_call_id == request.event.tool_call_id:
+            self._cleared_call_id = None
+            reply(ApprovalAnswer("allow"))
+            return []
+        return turn.tag(self.gate.open(pending, request.call, standing, needs_person=needs_person))
+
+    def on_hook(self, send: Send, event: Fields) -> list[Body]:
+        """Lets a call go on, unless the policy stops it. Codex has no item for a call that is stopped."""
+        started, call = hooked_call(event, self.server_names)
+        turn = self._lifecycle.turns.get(event["turn_id"])
+
+        def reply(answer: ApprovalAnswer) -> None:
+            send({} if answer.decision == "allow" else {"refusal": answer.message or "This was not allowed."})
+            self._cleared_call_id = started.tool_call_id
+            if turn and answer.decision == "cancel":
+                self._lifecycle.interrupt(turn.run_id)
+
+        if not self.gate.stops(call):
+            send({})
+            return []
+        call_id, choices = (
+            started.tool_call_id,
+            [it for it, _ in _plain_choices() if it["id"] != "allowSession"],
+        )
+        approval = ApprovalRequested(call_id, "tool", call.command or started.title, choices, call_id)
+        approval.input, approval.tool_kind = started.input, started.kind
+        bodies = self.gate.open(Pending(approval, reply, owner=turn), call)
+        if approval.answered:
+            bodies = [started, *bodies, ToolCompleted(call_id, "denied")]
+        else:
+            approval.text = UNCLEAR_TO_PERSON
+        return turn.tag(bodies) if turn else bodies
 
     def ask_without_waiting(self, turn: Turn, item: Fields) -> list[Body]:
         """Offers the questions in a message until the turn ends. The answers are sent as a steer."""
@@ -134,9 +184,13 @@ def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: st
     event = ApprovalRequested(our_id, "tool", approval.title, options, input=approval.shown)
     event.text = params.get("reason")
     if call:
-        event.tool_call_id, event.diffs = call.tool_call_id, call.diffs
+        event.tool_call_id, event.diffs, event.tool_kind = call.tool_call_id, call.diffs, call.kind
+    edited = [place["path"] for place in call.locations or ()] if call and call.diffs else []
+    judged = approval.command or Call(call.name if call else None, edited_paths=edited)
     grant = [_tied_to_mode(mode, part) for part in approval.grant if _is_unambiguous(mode, part)]
-    return _Request(event, approval.reply, ApprovalAnswer("deny"), grant or None)
+    return _Request(
+        event, approval.reply, ApprovalAnswer("deny"), grant or None, judged, approval.needs_person
+    )
 
 
 def _tool_result(answer: ToolAnswer) -> Fields:
@@ -209,14 +263,19 @@ def _command_approval(params: Fields, call: ToolStarted | None) -> _Approval:
     leaves = (params.get("reason") or "`")[0] != "`"
     exact = asked | {"command": params.get("command"), "on": params.get("environmentId"), "leaves": leaves}
     grant = [exact] if command and params.get("kind", "command") == "command" else []
-    return _Approval(command or "Run a command", shown, choices, grant)
+    needs_person = not grant or "permissions" in shown or (params.get("reason") or "").startswith("`")
+    is_powershell = not params["command"].startswith("/") if command else False
+    judged = Call(
+        "commandExecution", command, "other" if is_powershell else "bash", workdir=params.get("cwd")
+    )
+    return _Approval(command or "Run a command", shown, choices, grant, needs_person, judged)
 
 
 def _file_approval(params: Fields, call: ToolStarted | None) -> _Approval:
     shown = {"grantRoot": params["grantRoot"]} if params.get("grantRoot") else None
     touched = call.locations if call and not shown else None
     grant = [{"file": location["path"]} for location in touched or ()]
-    return _Approval(call.title if call else "Change files", shown, _plain_choices(), grant)
+    return _Approval(call.title if call else "Change files", shown, _plain_choices(), grant, not grant)
 
 
 def _sandbox_approval(params: Fields, call: ToolStarted | None) -> _Approval:
@@ -242,7 +301,8 @@ def _mcp_approval(params: Fields, call: ToolStarted | None) -> _Approval:
     choices += [_choice("deny", {"action": "decline"}), _choice("cancel", {"action": "cancel"})]
     shown = {"url": params["url"]} if "url" in params else call and call.input
     grant = [{"tool": call.title}] if call and "session" in lasting else []
-    return _Approval(params["message"], shown, choices, grant)
+    # Codex offers no lasting approval for a tool whose `approval_mode` is `prompt`.
+    return _Approval(params["message"], shown, choices, grant, not grant)
 
 
 def _plain_choices() -> list[_Choice]:

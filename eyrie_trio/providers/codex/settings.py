@@ -10,6 +10,7 @@ from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.codex.modes import Modes, merged
+from eyrie_trio.providers.codex.policy import check_rules
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
@@ -78,6 +79,9 @@ def check_options(options: AgentOptions) -> None:
     DOOR.check_options(options.native)
     config = fields_of(options.native.get("start", {}).get("config"))
     refuse("native.start.config", config, {"trust the project instead": "projects projects.*"})
+    if options.policy.get("deny"):
+        refuse("native.start.config", config, {"a hook keeps the policy's deny rules": "hooks hooks.*"})
+        check_rules(options)
     for index, tool in enumerate(options.tools):
         if _OWN_TOOLS.fullmatch(tool["name"]):
             raise invalid(f"tools[{index}].name", f"may not be {tool['name']}, which Codex keeps for its own")

@@ -48,14 +48,15 @@ class Translator:
         options: AgentOptions,
         grants: Sequence[Any],
         read_picture: Callable[[str], Sequence[tuple[str, str]]],
+        cwd: str = "",
     ) -> None:
         self.options = options
         self.compacts_at: int | None = None
         self._rpc = rpc
         self._read_picture = read_picture
-        self._cwd = ""
+        self._cwd = cwd
         self.lifecycle = Lifecycle(rpc)
-        self.requests = Requests(rpc, self.lifecycle, grants)
+        self.requests = Requests(rpc, self.lifecycle, grants, options, cwd)
         self.skills = Skills(rpc)
         self._token_totals: dict[str, Counter[str]] = {}
         self._quota = usage.Quota()

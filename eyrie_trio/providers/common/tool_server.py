@@ -27,6 +27,7 @@ from eyrie_trio.providers.common.native import refuse
 from eyrie_trio.providers.contract import Pending, PendingRequests
 
 SERVER_NAME: Final = "eyrie"
+AS_HOOK: Final = "--hook"
 
 _GREETING: Final = {
     "serverInfo": {"name": SERVER_NAME, "version": __version__},
@@ -158,5 +159,17 @@ async def _relay(address: Path) -> None:
         nursery.start_soon(copy, daemon, stdio)
 
 
+async def _relay_hook(address: Path) -> None:
+    """Relays one event of an agent's hook. It succeeds only if the daemon replies with no `refusal`."""
+    if (daemon := host.connect_to(address)) is None:
+        sys.exit("The daemon, which applies the session's policy, cannot be reached.")
+    await daemon.send_all(sys.stdin.buffer.read().rstrip() + b"\n")
+    reply = b""
+    async for chunk in daemon:
+        if (reply := reply + chunk).endswith(b"\n"):
+            break
+    sys.exit(orjson.loads(reply).get("refusal"))
+
+
 if __name__ == "__main__":
-    trio.run(_relay, Path(sys.argv[1]))
+    trio.run(_relay_hook if AS_HOOK in sys.argv else _relay, Path(sys.argv[1]))
