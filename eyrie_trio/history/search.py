@@ -16,9 +16,10 @@ from eyrie_trio.protocol.shapes import Listing, SearchHit
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
 from eyrie_trio.store.db.rows import listing, read_cursor
+from eyrie_trio.store.log.read import event_at
 from eyrie_trio.store.search import index, query
 from eyrie_trio.store.search.parts import fold
-from eyrie_trio.store.search.query import Candidates, Scope
+from eyrie_trio.store.search.query import Candidate, Candidates, Scope
 from eyrie_trio.store.tables import sessions
 
 _CONTEXT_CHARS: Final = 60
@@ -29,7 +30,7 @@ _ASCII_DISCOUNT: Final = 32
 
 INDEX_DELAY_SECONDS: Final = 1.0
 
-_Found = list[tuple[SearchHit, int]]
+_Found = list[tuple[Candidate, int]]  # A candidate that matched has only its snippet as `text`.
 _Result = TypeVar("_Result")
 
 _logger = logging.getLogger(__name__)
@@ -127,7 +128,15 @@ class Search:
         scope = Scope(project_id, session_id, include_archived or session_id is not None)
         wanted = (limit or LIST_ITEMS_DEFAULT) + 1
         found = await self._with_index_repair(partial(self._find, text, scope, before_key, wanted))
-        return listing(found, limit, lambda hit: hit)
+        return listing(found, limit, self._as_hit)
+
+    def _as_hit(self, match: Candidate) -> SearchHit:
+        session = sessions.require(self._db, match.session_id)
+        time = event_at(self._db, session, match.seq)["createdAt"]
+        hit = SearchHit(sessionId=session.id, sessionSeq=match.seq, snippet=match.text, createdAt=time)
+        if title := session.title or session.suggested_title:
+            hit["title"] = title
+        return hit
 
     async def _with_index_repair(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
         """Runs `work`, and runs it again if the index turns out to be damaged or is emptied meanwhile."""
@@ -145,12 +154,12 @@ class Search:
         await self._catch_up(scope, even_if_running=True)
         matcher = Matcher(text)
         while True:
-            newest: dict[int, SearchHit] = {}
+            newest: dict[int, Candidate] = {}
             for part in query.parts_in_scope(self._db, scope):
                 candidates = Candidates(self._db, part, matcher.needle, scope, before_key)
                 await _keep_newest(candidates, matcher, newest, wanted)
             # A hit whose session was deleted meanwhile has kept an older one out.
-            if all(sessions.find(self._db, each) for each in {hit["sessionId"] for hit in newest.values()}):
+            if all(sessions.find(self._db, each) for each in {hit.session_id for hit in newest.values()}):
                 return [(newest[key], key) for key in sorted(newest, reverse=True)]
 
     async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
@@ -170,7 +179,7 @@ def _log_failure(error: Exception) -> None:
 
 
 async def _keep_newest(
-    candidates: Candidates, matcher: Matcher, newest: dict[int, SearchHit], wanted: int
+    candidates: Candidates, matcher: Matcher, newest: dict[int, Candidate], wanted: int
 ) -> None:
     """Adds the candidates that match to `newest`, and keeps the `wanted` hits with the highest keys."""
     after_key = min(newest) if len(newest) == wanted else -1
@@ -179,7 +188,7 @@ async def _keep_newest(
             if key <= after_key:
                 return
             if snippet := await matcher.snippet(text):
-                newest[key] = SearchHit(sessionId=session_id, sessionSeq=seq, snippet=snippet)
+                newest[key] = Candidate(key, session_id, seq, snippet)
                 if len(newest) > wanted:
                     del newest[after_key]
                 if len(newest) == wanted:

@@ -124,6 +124,7 @@ IGNORED_NAMED_MAX: Final = _limit(
 CHANGED_FILES_MAX: Final = _limit(
     "changedFiles", 5000, "Files in one list of changes or diffs", "The rest is left out"
 )
+SEARCHED_FILES_MAX: Final = _limit("searchedFiles", 200_000, "Files that `file.search` reads", "`truncated`")
 DIFF_FILE_BYTES_MAX: Final = _limit(
     "diffFileBytes", 4 * MIB, "A file that git compares", "Its diff is `truncated`"
 )

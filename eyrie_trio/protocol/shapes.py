@@ -574,9 +574,20 @@ class Committed(TypedDict):
 
 
 class SearchHit(TypedDict):
+    """An event that has the text. `title` is its session's, and `createdAt` is the event's own."""
+
     sessionId: str
     sessionSeq: int
     snippet: str
+    title: NotRequired[str]
+    createdAt: int
+
+
+class FoundFiles(TypedDict):
+    """Absolute paths, best match first. If `truncated`, the directory has more files than were searched."""
+
+    items: list[str]
+    truncated: NotRequired[bool]
 
 
 class Exported(TypedDict):

@@ -64,6 +64,8 @@ async def test_a_hit_names_the_event_with_the_text_and_quotes_its_surroundings(k
     (hit,) = (await kit.client.search.query("needle"))["items"]
     assert hit["sessionId"] == session["id"]
     assert events[hit["sessionSeq"] - 1]["type"] == "message.completed"
+    assert hit["createdAt"] == events[hit["sessionSeq"] - 1]["createdAt"]
+    assert hit["title"] == (await kit.client.session.get(session["id"]))["title"]
     assert hit["snippet"] == f"…{'ß' * 54} the Needle is here{'y' * 52}…"
 
 

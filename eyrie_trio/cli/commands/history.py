@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -88,7 +89,8 @@ async def export(
 def _copy_to_stdout(path: Path) -> None:
     with path.open("rb") as file:
         if sys.stdout.isatty():
-            sys.stdout.writelines(output.visible(line.decode()) for line in file)
+            with output.paged():
+                sys.stdout.writelines(output.visible(line.decode()) for line in file)
         else:
             shutil.copyfileobj(file, sys.stdout.buffer)
     sys.stdout.flush()
@@ -149,18 +151,23 @@ async def search(
     text = " ".join(words)
     hits = await list_some(partial(eyrie.search.query, text), limit, include_archived=archived, **filters)
     rows = (_hit_row(hit, text) for hit in hits)
-    output.report_table(hits, ["session", "event", "text"], rows, if_empty=f"Nothing matches {text!r}.")
+    headers = ["session", "event?", "date", "title", "text"]
+    output.report_table(hits, headers, rows, if_empty=f"Nothing matches {text!r}.")
 
 
 def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
     snippet = output.styled(hit["snippet"])
     snippet.highlight_regex(f"(?i){re.escape(text)}", "bold yellow")
-    return [short(hit["sessionId"]), str(hit["sessionSeq"]), snippet]
+    lead = output.out.width // 8  # On a terminal the snippet's end is cut, and the match must not go with it.
+    if output.out.is_terminal and snippet.spans and snippet.spans[0].start > lead:
+        snippet = output.styled("…") + snippet[snippet.spans[0].start - lead :]
+    when = str(date.fromtimestamp(hit["createdAt"] / 1000))
+    return [short(hit["sessionId"]), str(hit["sessionSeq"]), when, hit.get("title", ""), snippet]
 
 
 @click.command()
 @session_argument
-@click.option("--through", metavar="RUN", help="The last run to copy: its id, or its number from 1.")
+@click.option("--through", metavar="RUN", help="The last run to copy: its number or its id.")
 @id_option("provider", "-p", "--provider", help="Go on with another agent.")
 @click.option("--cwd", type=DIRECTORY, help="Go on in another directory.")
 @task_option

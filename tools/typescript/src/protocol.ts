@@ -131,7 +131,8 @@ export interface RunLimits { maxTurns?: number; maxCostUsd?: number }
 /** A run has begun. */
 export interface RunStartedEvent extends Envelope { type: "run.started"; kind: RunKind }
 export type RunStatus = "running" | "completed" | "failed" | "interrupted";
-export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string }
+/** An event that has the text. `title` is its session's, and `createdAt` is the event's own. */
+export interface SearchHit { sessionId: string; sessionSeq: number; snippet: string; title?: string; createdAt: number }
 /** A conversation with an agent. `usage` sums its own runs, and `forkedFrom` is a session's id. `waitingFor` names the kinds of request that are pending. `lastError` is why the latest run failed. An `ephemeral` session may have no task or project. Those ids are then empty. */
 export interface Session { model?: string; sessionConfig: SessionConfig; mcpServers?: McpServer[]; instructions?: string; envNames?: string[]; additionalDirs?: string[]; limits?: RunLimits; tools?: ClientTool[]; policy?: Policy; autoContinue?: ContinueCause[]; ephemeral?: boolean; id: string; taskId: string; projectId: string; providerId: string; cwd: string; status: SessionStatus; title?: string; providerSessionId?: string; lastRunId?: string; lastRunStatus?: RunStatus; lastSeq: number; pendingRequests: number; waitingFor?: ("approval" | "input" | "clientTool")[]; lastError?: ErrorInfo; queue: Queue; readSeq: number; usage?: Usage; forkedFrom?: string; metadata?: Record<string, unknown>; revision: number; createdAt: number; updatedAt: number; archivedAt?: number }
 export interface SessionOptions { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[] }
@@ -466,6 +467,7 @@ export const LIMITS = {
   copyBytes: 4294967296,
   ignoredNamed: 1000,
   changedFiles: 5000,
+  searchedFiles: 200000,
   diffFileBytes: 4194304,
   diffBytes: 16777216,
   filesSnapshotSeconds: 10,
