@@ -5,14 +5,14 @@ from eyrie_trio.client.client import Answers, Callback, Tool
 from eyrie_trio.client.portal import BlockingFollower
 from eyrie_trio.client.turn import ApprovalAnswer, RunResult
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.event_shapes import Event
+from eyrie_trio.protocol.event_shapes import TypedEvent
 from eyrie_trio.protocol.methods.board import Description, Priority
 from eyrie_trio.protocol.methods.log import Diffs, WindowMs
 from eyrie_trio.protocol.methods.turns import Parts, QueuePosition, StartTime, ToolOutput
 from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
 from eyrie_trio.protocol.options import ClientTool, ConfigValue, ContinueCause, McpServer, NativeOptions, Policy, RunLimits
 from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Metadata, Name, PageLimit, PathText, Seq
-from eyrie_trio.protocol.shapes import Change, DaemonInfo, Deleted, Empty, Label, Listing, Project, Provider, Repo, Run, Session, Task, View, Worktree
+from eyrie_trio.protocol.shapes import Change, DaemonInfo, Deleted, Empty, Event, Label, Listing, Project, Provider, Repo, Run, Session, Task, View, Worktree
 from typing import Any, Literal, TypedDict, Unpack
 
 class RunOptions(TypedDict, total=False):
@@ -299,9 +299,9 @@ class SyncApi:
         """Describes the daemon. No handshake is required."""
     def call(self, method: str, params: Mapping[str, Any] | None=None) -> Any:
         """Calls any method by its name in the protocol. `params` has the protocol's names too."""
-    def follow(self, session_id: str, *, after_seq: int=0, view: View='settled', window_ms: int | None=None, until_shutdown: bool=False) -> BlockingFollower[Event]:
+    def follow(self, session_id: str, *, after_seq: int=0, view: View='settled', window_ms: int | None=None, until_shutdown: bool=False) -> BlockingFollower[TypedEvent]:
         """Iterates over the session's events after `after_seq`, stored and then live, each exactly once."""
-    def follow_run(self, run: Run | str, *, window_ms: int | None=None) -> BlockingFollower[Event]:
+    def follow_run(self, run: Run | str, *, window_ms: int | None=None) -> BlockingFollower[TypedEvent]:
         """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
     def follow_changes(self, *, project_id: str | None=None) -> BlockingFollower[Change | None]:
         """Changes to the board and its sessions."""

@@ -4,6 +4,11 @@ from typing import Any
 
 Event = dict[str, Any]
 Item = dict[str, Any]
+ApprovalRequest = dict[str, Any]
+InputRequest = dict[str, Any]
+ToolRequest = dict[str, Any]
+TypedEvent = dict[str, Any]
+TypedItem = dict[str, Any]
 UserMessageEvent = dict[str, Any]
 MessageDeltaEvent = dict[str, Any]
 MessageCompletedEvent = dict[str, Any]

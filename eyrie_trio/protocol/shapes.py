@@ -1,6 +1,6 @@
 """The maps that travel on the wire, under their wire names. Times are milliseconds since the epoch."""
 
-from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from eyrie_trio.protocol.option_shapes import ShownOptions
 from eyrie_trio.protocol.options import ClientTool as ClientTool
@@ -12,23 +12,14 @@ from eyrie_trio.protocol.options import RunLimits as RunLimits
 
 _Entity = TypeVar("_Entity")
 
-# An event is one flat map. An app's type checker sees a TypedDict for each type of event. This package builds
-# events field by field, so its own mypy settings turn `_PLAIN_EVENTS` on.
-_PLAIN_EVENTS = False
-if TYPE_CHECKING and not _PLAIN_EVENTS:
-    from eyrie_trio.protocol import event_shapes
-
-    Event: TypeAlias = event_shapes.Event
-    Item: TypeAlias = event_shapes.Item
-    ApprovalRequest: TypeAlias = event_shapes.ApprovalRequestedEvent
-    InputRequest: TypeAlias = event_shapes.InputRequestedEvent
-    ToolRequest: TypeAlias = event_shapes.ClientToolRequestedEvent
+if TYPE_CHECKING:  # An event is one flat map. A type checker sees a TypedDict for each type of event.
+    from eyrie_trio.protocol.event_shapes import ApprovalRequest as ApprovalRequest
+    from eyrie_trio.protocol.event_shapes import Event as Event
+    from eyrie_trio.protocol.event_shapes import InputRequest as InputRequest
+    from eyrie_trio.protocol.event_shapes import Item as Item
+    from eyrie_trio.protocol.event_shapes import ToolRequest as ToolRequest
 else:
-    Event = dict[str, Any]
-    Item = Event
-    ApprovalRequest = Event
-    InputRequest = Event
-    ToolRequest = Event
+    Event = Item = ApprovalRequest = InputRequest = ToolRequest = dict[str, Any]
 
 View = Literal["settled", "full"]
 Role = Literal["assistant", "reasoning", "plan"]
