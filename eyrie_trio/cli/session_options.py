@@ -186,7 +186,8 @@ async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
         await eyrie.session.delete(session["id"])
     elif "lastRunId" not in session and not session["queue"]["items"]:
         await eyrie.session.delete(session["id"])
-        if owns_task:
+        # The user may have begun to work in the task's worktree, which would go with the task.
+        if owns_task and not (await eyrie.worktree.list(task_id=session["taskId"]))["items"]:
             await eyrie.task.delete(session["taskId"])
     elif owns_task:
         await eyrie.task.update(session["taskId"], title=session.get("title"))

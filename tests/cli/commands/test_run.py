@@ -138,3 +138,62 @@ def test_json_loses_nothing_in_a_locale_that_is_not_utf_8(eyrie):
     eyrie.in_process = False
     eyrie.env |= {"LC_ALL": "C", "PYTHONUTF8": "0"}
     assert eyrie.events("run", "-p", "demo", "存储")[0]["text"] == "存储"
+
+
+def test_a_worktree_is_made_in_the_repositorys_own_project_with_its_trust(eyrie):
+    eyrie.run(["sh", "-c", "git init -q && git -c user.name=a -c user.email=a commit -qm a --allow-empty"])
+    first = eyrie.new_session("--trust")
+    eyrie("run", "-p", "demo", "--worktree", "--mode", "acceptEdits", "write it")
+
+    [worktree], [project] = eyrie.json("worktree", "list"), eyrie.json("project", "list")
+    [session] = [each for each in eyrie.json("ls") if each["id"] != first]
+    assert (session["cwd"], session["projectId"], project["trusted"]) == (
+        worktree["path"],
+        project["id"],
+        True,
+    )
+    assert worktree["branch"].startswith("eyrie/write-it-")
+    assert os.path.exists(os.path.join(worktree["path"], NOTE))
+    assert not (eyrie.work / NOTE).exists()
+    assert len(eyrie.json("task", "show", session["taskId"])["workingDirs"]) == 1
+
+    with eyrie.terminal("run", "-p", "demo", "-w") as terminal:
+        terminal.wait_for("Ctrl-D leaves")
+        terminal.type("\x04")
+        assert terminal.finish() == 0
+    assert len(eyrie.json("worktree", "list")) == 2  # The user may have begun to work there.
+
+
+def test_a_worktree_that_cannot_be_made_leaves_no_session(eyrie):
+    assert "not a git repository" in eyrie("run", "-p", "demo", "-w", "hello", code=1).stderr
+    eyrie("run", "-w", "-c", "hello", code=2)
+    eyrie("run", "-w", "--ephemeral", "hello", code=2)
+    assert eyrie.json("ls") == eyrie.json("task", "list") == []
+
+
+def test_a_session_is_found_from_a_subfolder_or_chosen_from_a_list(eyrie, tmp_path):
+    eyrie.run(["git", "init", "-q"])
+    eyrie("run", "-p", "demo", "older")
+    eyrie("run", "-p", "demo", "newer")
+    eyrie("run", "-p", "demo", "--cwd", tmp_path, "elsewhere")
+    eyrie.work /= "sub"
+    eyrie.work.mkdir()
+    assert "Turn 2 ·" in eyrie("run", "-c", "again").stderr
+    assert "needs a terminal" in eyrie("run", "--resume", "again", code=2).stderr
+
+    with eyrie.terminal("run", "--resume", "again") as terminal:
+        terminal.wait_for("which?")
+        terminal.type("3\n")
+        terminal.wait_for("which?", 2)
+        terminal.type("2\n")
+        assert terminal.finish() == 0
+    assert "elsewhere" not in terminal.text
+    chosen = eyrie.json("ls")[0]
+    assert chosen["title"] == "older"
+    assert "Turn 3 ·" in eyrie("run", "--resume", chosen["id"][:8], "again").stderr
+    assert "Turn 3\n> again" in eyrie("session", "show").stdout
+
+
+def test_a_prompt_after_p_gets_a_hint(eyrie):
+    assert "needs no flag" in eyrie("run", "-p", "fix the test", code=2).stderr
+    assert "needs no flag" in eyrie("run", "-p", "fix", "it", code=3).stderr

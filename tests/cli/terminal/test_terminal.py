@@ -80,3 +80,23 @@ def test_a_person_is_asked_before_a_deletion(eyrie):
         terminal.type("\n")
         assert terminal.finish() == 1
     assert len(eyrie.json("session", "list")) == 1
+
+
+def shown_on_terminal(eyrie, *arguments):
+    with eyrie.terminal(*arguments) as terminal:
+        assert terminal.finish() == 0
+    return terminal.text.splitlines()
+
+
+def test_tables_fit_sixty_columns_and_only_long_output_is_paged(eyrie):
+    eyrie("run", "-p", "demo", "A long title that goes on and on, until at last there is a needle in it")
+    eyrie.env |= {"COLUMNS": "60", "LINES": "10", "PAGER": "sed s/^/paged:/"}
+
+    listed, found = shown_on_terminal(eyrie, "ls"), shown_on_terminal(eyrie, "search", "needle")
+    assert listed[0].split() == ["ID", "STATUS", "AGENT", "UPDATED", "TITLE"]
+    assert max(map(len, listed + found)) <= 60
+    assert re.search(r"\d{4}-\d\d-\d\d  A long title.* needle", found[1])
+    assert "DIRECTORY" in eyrie("ls").stdout
+
+    assert all(line.startswith("paged:") for line in shown_on_terminal(eyrie, "session", "show"))
+    assert "paged:" not in eyrie("session", "show").stdout
