@@ -67,6 +67,15 @@ async def test_a_released_home_reads_the_same_and_goes_on(sample, tmp_path, auto
         check_log(await kit.events(session))
 
 
+async def test_a_released_queue_goes_on_under_a_limit_on_runs(sample, tmp_path, autojump_clock):
+    async with open_home_in(tmp_path) as kit:
+        rig_of(kit).config = rig_of(kit).config._replace(running_max=1)
+        await kit.restart()
+        [session] = (await kit.client.session.list())["items"]
+        assert session["queue"]["items"]
+        assert (await kit.client.queue.resume(session["id"]))["queue"]["items"] == []
+
+
 async def test_a_released_home_reads_the_same_once_compacted(sample, tmp_path, autojump_clock):
     async with open_home_in(tmp_path) as kit:
         await trio.sleep(2 * AGE_SECONDS)

@@ -36,8 +36,6 @@ def _milliseconds(text: str) -> int:
 _time_option: Final = click.option(
     "--not-before", type=_milliseconds, metavar="TIME", help="Such as 90m, 03:00, 2030-01-31T03:00 or now."
 )
-_words_argument: Final = click.argument("words", metavar="[PROMPT]...", nargs=-1)
-_queued_argument: Final = click.argument("prefix", metavar="QUEUED")
 
 
 @click.group()
@@ -68,7 +66,7 @@ async def list_(eyrie: Client) -> None:
 
 
 @queue.command()
-@_words_argument
+@click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @click.option("-s", "--session", "found", metavar="ID", **looked_up(find_session, "session"))
 @_time_option
 @prompt_flags
@@ -82,8 +80,8 @@ async def add(eyrie: Client, words: Sequence[str], found: Session, extras: Extra
 
 
 @queue.command()
-@_queued_argument
-@_words_argument
+@click.argument("prefix", metavar="QUEUED")
+@click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @click.option("--position", type=int, metavar="N", help="0 is the front.")
 @_time_option
 @client_command
@@ -96,7 +94,7 @@ async def update(eyrie: Client, prefix: str, words: Sequence[str], **changes: An
 
 
 @queue.command()
-@_queued_argument
+@click.argument("prefix", metavar="QUEUED")
 @client_command
 async def remove(eyrie: Client, prefix: str) -> None:
     """Take back a queued prompt."""
