@@ -248,7 +248,7 @@ class Capabilities(TypedDict):
     `fork` says that the agent can branch its own conversation. `controls` lists the commands of
     `control.run`. `costLimit` allows `limits.maxCostUsd`, `editInput` the `input` of `approval.respond`,
     `stopTool` `tool.stop`, and `files` file parts. `native` allows `session.native` and the option `native`.
-    Without `imageTypes`, the agent takes any type of image.
+    `policy` allows `policy.deny`. Without `imageTypes`, the agent takes any type of image.
     """
 
     images: bool
@@ -269,6 +269,7 @@ class Capabilities(TypedDict):
     native: NotRequired[bool]
     editInput: NotRequired[bool]
     stopTool: NotRequired[bool]
+    policy: NotRequired[bool]
 
 
 class SessionOptions(TypedDict):

@@ -16,7 +16,10 @@ DIALECT: Final = Dialect(
     connect=connect,
     probe=probe,
     declared=_DECLARED,
-    declared_by_id={"gemini": _DECLARED._replace(capabilities={**CAPABILITIES, "ephemeral": False})},
+    declared_by_id={
+        "gemini": _DECLARED._replace(capabilities={**CAPABILITIES, "ephemeral": False}),
+        "opencode": _DECLARED._replace(capabilities={**CAPABILITIES, "policy": True}),
+    },
     builtins=BUILTINS,
     has_open_config=True,
     check_options=check_options,

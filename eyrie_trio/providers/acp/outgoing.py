@@ -51,6 +51,7 @@ CAPABILITIES: Final = shapes.Capabilities(
     native=True,
     editInput=False,
     stopTool=False,
+    policy=False,
 )
 """All that an ACP agent can do at best. Its reply to `initialize` says which of these it lacks."""
 
@@ -105,6 +106,7 @@ class Abilities:
             "images": self._has("promptCapabilities", "image"),
             "additionalDirs": "additionalDirs" in profile.handled_options or takes_dirs,
             "ephemeral": "ephemeral" in profile.handled_options or self.deletes,
+            "policy": profile.bypasses_deny is None,
         }
 
     def login_command(self, program: Program) -> str | None:

@@ -37,6 +37,7 @@ DECLARED: Final = ProviderInfo(
         native=True,
         editInput=True,
         stopTool=True,
+        policy=True,
     ),
     shapes.SessionOptions(
         models=[

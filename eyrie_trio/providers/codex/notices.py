@@ -7,6 +7,7 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice, RunCompleted
 from eyrie_trio.providers.codex.usage import Quota
+from eyrie_trio.providers.common.approvals import POLICY_SAYS
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 
 LOGIN_HINT: Final = "Run `codex login`, or check the API key."
@@ -101,6 +102,8 @@ def _hook_notices(hook: Fields) -> list[Notice]:
     """Reports a finished hook. Its `context` entries are left out, since they are meant for the model."""
     said = "\n".join(entry["text"] for entry in hook["entries"] if entry["kind"] != "context")
     name, reason = f"The {hook['eventName']} hook", f": {said}" if said else "."
+    if said.startswith(POLICY_SAYS):  # The log has the denial already.
+        return []
     if hook["status"] == "failed":
         return [Notice("warning", "hook.failed", f"{name} failed{reason}")]
     if hook["status"] in ("blocked", "stopped"):

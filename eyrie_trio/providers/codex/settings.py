@@ -61,6 +61,7 @@ CAPABILITIES: Final = shapes.Capabilities(
     native=True,
     editInput=False,
     stopTool=True,
+    policy=True,
 )
 
 _IMAGE_START: Final = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL)

@@ -11,9 +11,10 @@ from eyrie_trio.protocol.events import ApprovalRequested, ApprovalResolved, Body
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.contract import ApprovalAnswer, Pending, PendingRequests
 
-UNCLEAR_TO_PERSON: Final = "The session's policy cannot tell whether a deny rule covers this command."
+POLICY_SAYS: Final = "The session's policy"
+UNCLEAR_TO_PERSON: Final = f"{POLICY_SAYS} cannot tell whether a deny rule covers this command."
 _UNCLEAR: Final = f"{UNCLEAR_TO_PERSON} Write it out more plainly."
-_NOT_ALLOWED: Final = "The session's policy does not allow this, and nobody is there to ask."
+_NOT_ALLOWED: Final = f"{POLICY_SAYS} does not allow this, and nobody is there to ask."
 _DEFERRED: Final = "Until its next turn, the agent keeps the deny rules only in calls that it asks about."
 
 
@@ -44,7 +45,7 @@ class Gate:
         verdict = judge(policy, call, self._cwd) if self.has_deny_rules else None
         if verdict and verdict.rule:
             [(kind, pattern)] = verdict.rule.items()
-            return f"The session's policy denies this, by its {kind} rule `{pattern}`."
+            return f"{POLICY_SAYS} denies this, by its {kind} rule `{pattern}`."
         return (
             _UNCLEAR if verdict and verdict.kind == "unclear" and policy.get("otherwise") == "deny" else None
         )
