@@ -155,12 +155,14 @@ class Client(Api):
         """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
         return self._follower(lambda on: RunFollower(on._connect, run, window_ms))
 
-    def follow_changes(self, *, project_id: str | None = None) -> Follower[Change | None]:
+    def follow_changes(
+        self, *, project_id: str | None = None, until_shutdown: bool = False
+    ) -> Follower[Change | None]:
         """Changes to the board and its sessions.
 
         `None` means "list now": it comes first, and again whenever changes may have been missed.
         """
-        return self._follower(lambda on: ChangeFollower(on._connect, project_id))
+        return self._follower(lambda on: ChangeFollower(on._connect, project_id, until_shutdown))
 
     async def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Makes these the session's `tools`, and carries out their calls for as long as this client is open.

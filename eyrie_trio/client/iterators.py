@@ -216,8 +216,8 @@ class RunFollower(EventFollower):
 
 
 class ChangeFollower(Follower[Change | None]):
-    def __init__(self, connect: Connect, project_id: str | None) -> None:
-        super().__init__(connect)
+    def __init__(self, connect: Connect, project_id: str | None, until_shutdown: bool) -> None:
+        super().__init__(connect, until_shutdown=until_shutdown)
         self._project_id = project_id
         self._announced = False
 

@@ -303,7 +303,7 @@ class SyncApi:
         """Iterates over the session's events after `after_seq`, stored and then live, each exactly once."""
     def follow_run(self, run: Run | str, *, window_ms: int | None=None) -> BlockingFollower[TypedEvent]:
         """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
-    def follow_changes(self, *, project_id: str | None=None) -> BlockingFollower[Change | None]:
+    def follow_changes(self, *, project_id: str | None=None, until_shutdown: bool=False) -> BlockingFollower[Change | None]:
         """Changes to the board and its sessions."""
     def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Makes these the session's `tools`, and carries out their calls for as long as this client is open."""
