@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from pathlib import PurePath
 from typing import Any, Final, Literal, NamedTuple
@@ -47,7 +47,7 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     paths |= {os.path.join(root, call.workdir or "", path) for path in written}
     real_paths = {_real_path(path) for path in paths}
 
-    spellings = {spelling for command in commands for spelling in _spellings(command.words)}
+    spellings = {spelling for command in commands for spelling in _spellings(command)}
     lines = _Lines(spelling.replace(UNKNOWN, "") for spelling in spellings)
     all_paths = {path.casefold() for path in (*real_paths, *map(os.path.normpath, paths))}
     for rule in deny:
@@ -132,17 +132,21 @@ def _pattern(words: Words, assignments: Words = ()) -> str:
 
 
 def _deny_pattern(rule: str) -> str:
+    """A deny rule does not tell a space within a word from one between words."""
     assignments, words, *_ = _split_rule(rule)
-    return _pattern((program_name(words[0]), *words[1:]) if words else assignments)
+    if words and not words[0].startswith("*"):
+        words = (program_name(words[0]), *words[1:])
+    return _pattern((*assignments, *words)).replace(_WORD_END, " ")
 
 
-def _spellings(words: Words) -> list[str]:
-    """Returns a command as it is, and without the options before its subcommand, as in `git -C dir push`."""
-    if not words:
-        return []
-    program = program_name(words[0])
-    starts = {1, *islice(operands(words, "Cc" if program == "git" else None), 16)}
-    return [_line((program, *words[start:])) for start in starts]
+def _spellings(command: Command) -> Iterator[str]:
+    """Yields a command as it is, and without its folder or early options, as in `git -C dir push`."""
+    assignments, words, *_ = command
+    yield " ".join((*assignments, *words, ""))
+    if words:
+        program = program_name(words[0])
+        for start in {1, *islice(operands(words, "Cc" if program == "git" else None), 16)}:
+            yield " ".join((program, *words[start:], ""))
 
 
 def _may_match(patterns: list[str], lines: set[str]) -> bool:

@@ -61,6 +61,8 @@ class Effects:
         if not (words := command.words):
             return
         program, wrapper = program_name(words[0]), command.wrapper or command
+        if program in ("printf", "test", "["):  # With -v these set a variable, or evaluate its subscript.
+            self.is_plain &= not any(word.startswith("-v") for word in words)
         if UNKNOWN in words[0] or program in _OPAQUE or program in _KEYWORDS:
             self.is_clear = False
         elif command.is_only_shell:

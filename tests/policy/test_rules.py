@@ -63,7 +63,7 @@ def test_deny_sees_a_command_however_it_is_written(command):
             "echo 'open",
         ),
         *("echo push | xargs git", "xargs -I X git X", "echo git push | sh", 'sh -c "$x"', 'eval "$x"'),
-        *("cat <<E\n`git push`\nE", "echo ${x:-`git push`}", "echo `a \\`git push\\``", "env -S 'git push'"),
+        *("cat <<E\n`git push`\nE", "echo ${x:-`git push`}", "echo `a \\`git push\\``", "env -S'git push'"),
         *(
             "pwsh -c 'git push'",
             "source <(a)",
@@ -138,6 +138,26 @@ def test_allow_answers_what_it_covers(command):
 )
 def test_allow_does_not_answer_what_it_covers_in_part(command):
     assert kind(allowing("touch *", "CI=* npm test", "env *", "find *"), command) == "unmatched"
+
+
+@pytest.mark.parametrize(
+    ("rule", "denied", "other"),
+    [
+        ("*DROP TABLE*", "psql -c 'DROP TABLE a'", "psql -c 'drop'"),
+        ("*/secrets/*", "cat a/secrets/b", "secrets"),
+        ("git push *--force*", "git push origin --force-with-lease", "git push origin"),
+        ("LD_PRELOAD=* *", "env LD_PRELOAD=a ls", "ls"),
+        ("./deploy.sh", "deploy.sh", "./deploy.sh --dry-run"),
+        ("rm -rf ~", "rm -rf ~", "rm -rf ~/a"),
+    ],
+)
+def test_a_deny_rule_may_name_any_part_of_a_command(rule, denied, other):
+    policy = {"deny": [{"command": rule}]}
+    assert [kind(policy, denied), kind(policy, other)] == ["deny", "unmatched"]
+
+
+def test_allow_does_not_let_a_builtin_set_a_variable():
+    assert kind(allowing("printf *"), "printf -v PATH .") == "unmatched"
 
 
 def test_powershell_is_never_read_as_bash():
