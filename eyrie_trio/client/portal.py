@@ -75,7 +75,9 @@ class Portal:
             try:
                 with scope:
                     _settle(future.set_result, await act())
-            except Exception as error:
+            except trio.Cancelled:
+                raise
+            except BaseException as error:  # An app's callback may raise any, as `pytest.fail` does.
                 _settle(future.set_exception, error)
             finally:
                 refuse()

@@ -8,7 +8,6 @@ from typing import Any, Final, Literal, NotRequired, TypedDict
 
 import trio
 
-from eyrie_trio import protocol
 from eyrie_trio.client.iterators import RETRY_SECONDS, Connect, RunFollower
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import ConnectionLostError, EyrieError, invalid
@@ -88,17 +87,19 @@ class Turn:
         self._run = await api.turn.start(**given)
 
     async def _follow(self, nursery: trio.Nursery) -> RunResult:
+        from eyrie_trio.protocol.fold import GROUPING, Timeline  # It is slow to import.
+
         assert self._run
-        messages, files = protocol.Timeline(), []
+        messages, files = Timeline(), []
         waiting: dict[str, Event] = {}
         asked: dict[str, trio.CancelScope] = {}
         async with aclosing(RunFollower(self._connect, self._run, None)) as events:
             async for event in events:
-                kind, _, stage = event["type"].partition(".")
-                request_id = f"{kind} {event.get('callId') or event.get(f'{kind}Id')}"
-                if stage == "requested" and kind != "control":
+                kind, id_field = GROUPING.get(event["type"], ("unknown", "sessionSeq"))
+                request_id = f"{kind} {event[id_field]}"
+                if event["type"] == f"{kind}.requested":
                     waiting[request_id] = event
-                elif stage == "resolved":
+                elif event["type"] == f"{kind}.resolved":
                     waiting.pop(request_id, None)
                     asked.pop(request_id, trio.CancelScope()).cancel()
                 elif kind == "message" and "parentToolCallId" not in event:

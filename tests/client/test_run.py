@@ -208,8 +208,8 @@ def test_under_asyncio_callbacks_run_on_its_loop_and_a_timeout_interrupts(tmp_pa
             steps = [Ask("ls", "a"), CallTool("double", {"n": 2})]
             await run(kit, *steps, on_approval=on_approval, tools=[DOUBLE], **take)
             assert tool_endings(events) == [("completed", "a"), ("completed", "4")]
-            with pytest.raises(ZeroDivisionError):
-                await run(kit, Ask(), on_approval=lambda _event: 1 / 0, **take)
+            with pytest.raises(pytest.fail.Exception):
+                await run(kit, Ask(), on_approval=lambda _event: pytest.fail("No"), **take)
             timeout = asyncio.timeout(None)
             with pytest.raises(TimeoutError):
                 async with timeout:
