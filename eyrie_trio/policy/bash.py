@@ -21,7 +21,7 @@ UNKNOWN: Final = "\1"  # Marks the place in a word from which its value is not k
 _MASKED: Final = re.compile(r"\\[^'\n]|[^\t\n -~]|(?<![^\s;&|(])\[(?=[ \t])")
 _BLANK: Final = re.compile(r"(?:[ \t]++(?:\\\n)*+|\\\n(?=[ \t]))*+")
 _BLANK_LINES: Final = re.compile(r"(?:\s|(?<=[\s&|;])\\\n|\\\n(?=\s))*+")
-_SUBSTITUTION: Final = re.compile(r"`|\$[(\[{]|\$\\\n")
+_SUBSTITUTION: Final = re.compile(r"`|\$[(\[{]")
 _BARE_WORD: Final = re.compile(r"""(?:\\'|[^\s;&|<>()'"\\])*+""")
 _PIECE: Final = re.compile(r"""'([^']*+)'|"((?:\\.|[^"\\])*+)"|\\(.)|([^'"\\]++)""", re.DOTALL)
 _QUOTED: Final = re.compile(r"""\\([$`"\\])|\\\n|(`|\$(?=[\w({\[@*#?$!-]))""")
@@ -41,7 +41,7 @@ class Script:
     def __init__(self, text: str) -> None:
         self.commands: list[tuple[Words, Words]] = []  # The assignments and the words of each.
         self.written: list[str] = []
-        self.is_clear = not re.search("[\0-\2]", text)
+        self.is_clear = not re.search(r"[\x00-\x02]|\$\\\n", text)  # Our own marks, or a `$(` split in two.
         self.is_plain = True  # It has no arithmetic, function or other construct that no rule can describe.
         self._text = text
         self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), text)

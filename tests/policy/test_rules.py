@@ -53,6 +53,7 @@ def test_deny_sees_a_command_however_it_is_written(command):
         *(
             "$git push",
             "git $verb",
+            'echo "$\\\n(git push)"',
             "git >log push",
             "git >&- push",
             "git <<E push\nE",
