@@ -20,17 +20,6 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.methods.log import RunMethods
 from eyrie_trio.protocol.scalars import Fields, without_absent
-from eyrie_trio.protocol.shapes import (
-    Change,
-    ClientTool,
-    DaemonInfo,
-    Event,
-    Listing,
-    Provider,
-    Run,
-    Snapshot,
-    View,
-)
 
 if TYPE_CHECKING:
     from eyrie_trio.client.signatures import RunOptions
@@ -56,7 +45,7 @@ class Tool(NamedTuple):
     function: Callable[[dict[str, Any]], Any]
     description: str | None = None
 
-    def declaration(self) -> ClientTool:
+    def declaration(self) -> shapes.ClientTool:
         description = self.description or inspect.getdoc(self.function) or self.name
         return {"name": self.name, "description": description, "inputSchema": dict(self.input_schema)}
 
@@ -83,7 +72,7 @@ class Runner(RunMethods):
         session_id: str | None = None,
         on_approval: Callback[shapes.ApprovalRequest, ApprovalAnswer] | None = None,
         on_question: Callback[shapes.InputRequest, Answers] | None = None,
-        on_event: Callable[[Event], object] | None = None,
+        on_event: Callable[[shapes.Event], object] | None = None,
         tools: Sequence[Tool] | None = None,
         **options: Unpack[RunOptions],
     ) -> RunResult:
@@ -117,7 +106,7 @@ class Client(Api):
         self._served_names: dict[str, set[str]] = {}
 
     @property
-    def info(self) -> DaemonInfo:
+    def info(self) -> shapes.DaemonInfo:
         """What `initialize` answered on the latest connection."""
         return self._info
 
@@ -127,7 +116,7 @@ class Client(Api):
         return await connection.call(method, params or {})
 
     def each(
-        self, method: Callable[..., Awaitable[Listing[_Item]]], /, *args: Any, **params: Any
+        self, method: Callable[..., Awaitable[shapes.Listing[_Item]]], /, *args: Any, **params: Any
     ) -> AsyncIterator[_Item]:
         """Iterates over every item of a list, as in `async for task in eyrie.each(eyrie.task.list)`.
 
@@ -140,10 +129,10 @@ class Client(Api):
         session_id: str,
         *,
         after_seq: int = 0,
-        view: View = "settled",
+        view: shapes.View = "settled",
         window_ms: int | None = None,
         until_shutdown: bool = False,
-    ) -> Follower[Event]:
+    ) -> Follower[shapes.Event]:
         """Iterates over the session's events after `after_seq`, stored and then live, each exactly once.
 
         With `until_shutdown` it ends when the daemon is told to stop, instead of starting another.
@@ -151,13 +140,13 @@ class Client(Api):
         params = {"sessionId": session_id, "afterSeq": after_seq, "view": view, "windowMs": window_ms}
         return self._follower(lambda on: EventFollower(on._connect, params, until_shutdown=until_shutdown))
 
-    def follow_run(self, run: Run | str, *, window_ms: int | None = None) -> Follower[Event]:
+    def follow_run(self, run: shapes.Run | str, *, window_ms: int | None = None) -> Follower[shapes.Event]:
         """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
         return self._follower(lambda on: RunFollower(on._connect, run, window_ms))
 
     def follow_changes(
         self, *, project_id: str | None = None, until_shutdown: bool = False
-    ) -> Follower[Change | None]:
+    ) -> Follower[shapes.Change | None]:
         """Changes to the board and its sessions.
 
         `None` means "list now": it comes first, and again whenever changes may have been missed.
@@ -185,7 +174,7 @@ class Client(Api):
     async def _take_turn(self, params: Fields) -> RunResult:
         tools = {tool.name: tool for tool in params.get("tools", ())}
 
-        async def answer_call(call: Event) -> None:
+        async def answer_call(call: shapes.Event) -> None:
             if call["name"] not in self._served_names.get(call["sessionId"], ()):
                 await _answer(self, tools.get(call["name"], _UNSERVED), call)
 
@@ -211,7 +200,7 @@ class Client(Api):
                 self._nursery.start_soon(self._connection.run, self._open_stream)
             if not self._is_initialized:
                 try:
-                    self._info: DaemonInfo = await self._connection.call("initialize", {})
+                    self._info: shapes.DaemonInfo = await self._connection.call("initialize", {})
                 except EyrieError:
                     self._connection.close()
                     self._connection = None
@@ -241,7 +230,7 @@ async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
     raise error  # Raised outside the handler, the error does not get the group as its context.
 
 
-def is_absent_preset(provider: Provider) -> bool:
+def is_absent_preset(provider: shapes.Provider) -> bool:
     """Whether the provider is a preset that the user has neither installed nor configured.
 
     There are many of those. Lists for people sum them up, and only a whole id selects one.
@@ -267,16 +256,16 @@ def relayed(params: Fields, for_callbacks: Relay, for_tools: Relay) -> Fields:
     return {**params, **moved, "tools": params.get("tools") and called_through(for_tools, params["tools"])}
 
 
-async def _answer_calls(client: Client, snapshot: Snapshot, tools: Sequence[Tool]) -> None:
+async def _answer_calls(client: Client, snapshot: shapes.Snapshot, tools: Sequence[Tool]) -> None:
     """Carries out the snapshot's pending calls and all later ones. A call answered elsewhere is cancelled."""
     by_name, session_id = {tool.name: tool for tool in tools}, snapshot["session"]["id"]
     running: dict[str, trio.CancelScope] = {}
 
-    async def answer(call: Event, scope: trio.CancelScope) -> None:
+    async def answer(call: shapes.Event, scope: trio.CancelScope) -> None:
         with scope:
             await _answer(client, by_name[call["name"]], call)
 
-    def hear(event: Event) -> None:
+    def hear(event: shapes.Event) -> None:
         if event["type"] == "clientTool.requested" and event["name"] in by_name:
             running[event["callId"]] = trio.CancelScope()
             nursery.start_soon(answer, event, running[event["callId"]])
@@ -295,7 +284,7 @@ async def _answer_calls(client: Client, snapshot: Snapshot, tools: Sequence[Tool
         nursery.cancel_scope.cancel()
 
 
-async def _answer(client: Client, tool: Tool, call: Event) -> None:
+async def _answer(client: Client, tool: Tool, call: shapes.Event) -> None:
     respond = partial(client.client_tool.respond, call["sessionId"], call["callId"])
     try:
         result = await result_of(tool.function, call["input"])

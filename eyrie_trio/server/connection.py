@@ -10,16 +10,8 @@ from typing import Any, Final
 import trio
 
 from eyrie_trio.concurrency import Outbox
-from eyrie_trio.protocol import limits, shapes
+from eyrie_trio.protocol import framing, limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
-from eyrie_trio.protocol.framing import (
-    FrameSplitter,
-    decode_body,
-    encode_frame,
-    has_more_values,
-    peek_id,
-    read_id,
-)
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.protocol.scalars import new_id
@@ -56,7 +48,7 @@ class ClientConnection:
         self._in_flight = 0
         self._bytes_in_flight = 0
         if greeting is not None:
-            self._outbox.send(encode_frame(dict(greeting)))
+            self._outbox.send(framing.encode_frame(dict(greeting)))
 
     async def run(self, on_end_of_input: Callable[[], None]) -> None:
         async with self._stream, trio.open_nursery() as nursery:
@@ -85,7 +77,7 @@ class ClientConnection:
         self.stop_reading()
 
     async def _read(self) -> None:
-        splitter = FrameSplitter(limits.FRAME_BYTES_MAX)
+        splitter = framing.FrameSplitter(limits.FRAME_BYTES_MAX)
         try:
             async for chunk in self._stream:
                 for body in splitter.feed(chunk):
@@ -96,7 +88,7 @@ class ClientConnection:
         except EyrieError as error:
             self._reply_error(None, error)
 
-    async def _pause(self, splitter: FrameSplitter) -> None:
+    async def _pause(self, splitter: framing.FrameSplitter) -> None:
         """Waits for the client to read its replies, and reads ahead to see if its input has ended."""
 
         async def read_ahead() -> None:
@@ -116,12 +108,12 @@ class ClientConnection:
     def _dispatch(self, body: bytes) -> None:
         request_id = None
         try:
-            if has_more_values(body, limits.REQUEST_VALUES_MAX):
-                if (request_id := peek_id(body)) is None:
+            if framing.has_more_values(body, limits.REQUEST_VALUES_MAX):
+                if (request_id := framing.peek_id(body)) is None:
                     raise _not_a_request()
                 raise over_limit(f"A request holds at most {limits.REQUEST_VALUES_MAX} keys and values.")
-            request = decode_body(body)
-            request_id = read_id(request)
+            request = framing.decode_body(body)
+            request_id = framing.read_id(request)
             if request_id is None and self._was_greeted and self.environment is None:
                 self.environment = _environment_in(request)
                 if self.environment is not None:
@@ -164,10 +156,10 @@ class ClientConnection:
             self._bytes_in_flight -= size
 
     def _reply(self, request_id: RequestId, result: Any) -> None:
-        self._outbox.send(encode_frame({"id": request_id, "result": result}))
+        self._outbox.send(framing.encode_frame({"id": request_id, "result": result}))
 
     def _reply_error(self, request_id: RequestId, error: Exception) -> None:
-        self._outbox.send(encode_frame({"id": request_id, "error": _explain(error).to_wire()}))
+        self._outbox.send(framing.encode_frame({"id": request_id, "error": _explain(error).to_wire()}))
 
     # Subscriptions
 
@@ -209,7 +201,9 @@ class _Subscriber:
         await trio.lowlevel.checkpoint_if_cancelled()  # Nothing follows the reply to a cancel.
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
-        self._outbox.send(encode_frame({"method": method, "params": {"subscriptionId": self.id, **params}}))
+        self._outbox.send(
+            framing.encode_frame({"method": method, "params": {"subscriptionId": self.id, **params}})
+        )
 
 
 def _environment_in(message: Mapping[str, Any]) -> dict[str, str] | None:

@@ -7,16 +7,8 @@ from typing import Any, Final, get_args
 
 import click
 
+from eyrie_trio.cli import options
 from eyrie_trio.cli.lookup import list_all
-from eyrie_trio.cli.options import (
-    DIRECTORY,
-    add_lifecycle_commands,
-    all_of,
-    archived_option,
-    client_command,
-    entity_argument,
-    id_option,
-)
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import set_trust
 from eyrie_trio.cli.terminal.output import short, short_path
@@ -28,11 +20,11 @@ _INDENT_LEVELS_MAX: Final = 10
 _TRUST_HELP: Final = "Whether its repositories' own instructions, hooks and MCP servers count."
 
 _status_option: Final = click.option("--status", type=click.Choice(get_args(TaskStatus)))
-_task_fields: Final = all_of(
+_task_fields: Final = options.all_of(
     click.option("--description"),
     _status_option,
     click.option("--priority", type=click.IntRange(0, 4)),
-    click.option("--cwd", "working_dir", type=DIRECTORY, help="Where its sessions work."),
+    click.option("--cwd", "working_dir", type=options.DIRECTORY, help="Where its sessions work."),
 )
 
 
@@ -44,7 +36,7 @@ def project() -> None:
 @project.command("create")
 @click.argument("name")
 @click.option("--trust/--no-trust", help=_TRUST_HELP)
-@client_command
+@options.client_command
 async def create_project(eyrie: Client, name: str, trust: bool) -> None:
     """Make a project, and print its id."""
     created = await eyrie.project.create(name, trusted=trust)
@@ -52,8 +44,8 @@ async def create_project(eyrie: Client, name: str, trust: bool) -> None:
 
 
 @project.command("list")
-@archived_option
-@client_command
+@options.archived_option
+@options.client_command
 async def list_projects(eyrie: Client, archived: bool) -> None:
     """List projects."""
     projects = await list_all(eyrie.project.list, include_archived=archived)
@@ -68,8 +60,8 @@ def _standing(found: Project) -> str:
 
 
 @project.command("show")
-@entity_argument("project")
-@client_command
+@options.entity_argument("project")
+@options.client_command
 async def show_project(eyrie: Client, found: Project) -> None:
     """Show a project and its tasks."""
     repos = await list_all(eyrie.repo.list, project_id=found["id"])
@@ -83,10 +75,10 @@ async def show_project(eyrie: Client, found: Project) -> None:
 
 
 @project.command("update")
-@entity_argument("project")
+@options.entity_argument("project")
 @click.option("--name")
 @click.option("--trust/--no-trust", default=None, help=_TRUST_HELP)
-@client_command
+@options.client_command
 async def update_project(eyrie: Client, found: Project, name: str | None, trust: bool | None) -> None:
     """Rename a project, or change its trust."""
     updated = await eyrie.project.update(found["id"], name=name)
@@ -95,7 +87,7 @@ async def update_project(eyrie: Client, found: Project, name: str | None, trust:
     output.report(updated, f"Project {updated['name']} is {_standing(updated)}.")
 
 
-add_lifecycle_commands(project, "project", beneath="all its tasks and sessions")
+options.add_lifecycle_commands(project, "project", beneath="all its tasks and sessions")
 
 
 @click.group()
@@ -104,11 +96,11 @@ def task() -> None:
 
 
 @task.command("create")
-@entity_argument("project")
+@options.entity_argument("project")
 @click.argument("title")
-@id_option("task", "--parent", metavar="TASK", help="Make it a subtask of this one.")
+@options.id_option("task", "--parent", metavar="TASK", help="Make it a subtask of this one.")
 @_task_fields
-@client_command
+@options.client_command
 async def create_task(eyrie: Client, found: Project, title: str, **fields: Any) -> None:
     """Make a task, and print its id."""
     created = await eyrie.task.create(found["id"], title, **fields)
@@ -116,10 +108,10 @@ async def create_task(eyrie: Client, found: Project, title: str, **fields: Any) 
 
 
 @task.command("list")
-@id_option("project", "--project", help="Only those in this project.")
+@options.id_option("project", "--project", help="Only those in this project.")
 @_status_option
-@archived_option
-@client_command
+@options.archived_option
+@options.client_command
 async def list_tasks(eyrie: Client, archived: bool, **filters: str | None) -> None:
     """List tasks, as a tree."""
     await _report_tasks(eyrie, include_archived=archived, **filters)
@@ -156,8 +148,8 @@ def _as_tree(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
 
 
 @task.command("show")
-@entity_argument("task")
-@client_command
+@options.entity_argument("task")
+@options.client_command
 async def show_task(eyrie: Client, found: Task) -> None:
     """Show a task."""
     sessions = await list_all(eyrie.session.list, task_id=found["id"])
@@ -178,27 +170,27 @@ async def show_task(eyrie: Client, found: Task) -> None:
 
 
 @task.command("update")
-@entity_argument("task")
+@options.entity_argument("task")
 @click.option("--title")
 @_task_fields
-@client_command
+@options.client_command
 async def update_task(eyrie: Client, found: Task, **fields: Any) -> None:
     """Change a task."""
     output.report(await eyrie.task.update(found["id"], **fields), f"Updated task {short(found['id'])}.")
 
 
 @task.command("move")
-@entity_argument("task")
-@id_option("task", "--parent", metavar="TASK", help="Its new parent. By default, none.")
-@id_option("task", "--before", metavar="TASK", help="Its next sibling. By default, it goes last.")
-@client_command
+@options.entity_argument("task")
+@options.id_option("task", "--parent", metavar="TASK", help="Its new parent. By default, none.")
+@options.id_option("task", "--before", metavar="TASK", help="Its next sibling. By default, it goes last.")
+@options.client_command
 async def move_task(eyrie: Client, found: Task, parent_id: str | None, before_id: str | None) -> None:
     """Move a task within its project's tree."""
     moved = await eyrie.task.move(found["id"], parent_id=parent_id, before_task_id=before_id)
     output.report(moved, f"Moved task {short(found['id'])}.")
 
 
-add_lifecycle_commands(task, "task", beneath="its subtasks and sessions")
+options.add_lifecycle_commands(task, "task", beneath="its subtasks and sessions")
 
 
 @click.group()
@@ -207,7 +199,7 @@ def repo() -> None:
 
 
 @repo.command("list")
-@client_command
+@options.client_command
 async def list_repos(eyrie: Client) -> None:
     """List repositories, with their settings."""
     repos = await list_all(eyrie.repo.list)
@@ -217,11 +209,11 @@ async def list_repos(eyrie: Client) -> None:
 
 
 @repo.command()
-@click.argument("folder", type=DIRECTORY, default=".")
+@click.argument("folder", type=options.DIRECTORY, default=".")
 @click.option("--copy", metavar="PATTERN", multiple=True, help="Ignored files to copy, as .env. Repeatable.")
 @click.option("--setup", metavar="COMMAND", help="Runs in each new worktree.")
 @click.option("--teardown", metavar="COMMAND", help="Runs in a worktree before it is removed.")
-@client_command
+@options.client_command
 async def update(
     eyrie: Client, folder: str, copy: tuple[str, ...], setup: str | None, teardown: str | None
 ) -> None:

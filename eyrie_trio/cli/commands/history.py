@@ -15,21 +15,10 @@ from typing import Any, Final, Literal
 import click
 from rich.progress import MofNCompleteColumn, Progress
 
+from eyrie_trio.cli import options
 from eyrie_trio.cli.commands.sessions import report_new
 from eyrie_trio.cli.errors import Exit, in_commands, print_error
 from eyrie_trio.cli.lookup import find_run_id, find_session, list_all, list_some, looks_like_id, pick
-from eyrie_trio.cli.options import (
-    DIRECTORY,
-    UserPath,
-    archived_option,
-    client_command,
-    id_option,
-    limit_option,
-    optional_session_argument,
-    provider_argument,
-    session_argument,
-    task_option,
-)
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.output import short
 from eyrie_trio.client import Client, EyrieError
@@ -39,7 +28,7 @@ Format = Literal["archive", "markdown"]
 
 _MARKDOWN_SUFFIXES: Final = (".md", ".markdown", ".mdown", ".mkd")
 _ARCHIVE_SUFFIXES: Final = (".eyrie", ".zip")
-_TARGET: Final = UserPath(dir_okay=False, allow_dash=True)
+_TARGET: Final = options.UserPath(dir_okay=False, allow_dash=True)
 
 include_rewound_option = click.option(
     "--include-rewound", is_flag=True, help="Keep the turns that were undone."
@@ -47,7 +36,7 @@ include_rewound_option = click.option(
 
 
 @click.command()
-@optional_session_argument
+@options.optional_session_argument
 @click.argument("path", metavar="PATH", required=False, type=click.Path(readable=False))
 @click.option(
     "--format",
@@ -56,7 +45,7 @@ include_rewound_option = click.option(
     help="By default, Markdown for - and for a name such as notes.md, and otherwise an archive.",
 )
 @include_rewound_option
-@client_command
+@options.client_command
 async def export(
     eyrie: Client, prefix: str | None, path: str | None, form: Format | None, include_rewound: bool
 ) -> None:
@@ -109,10 +98,10 @@ def _growth_of(folder: Path) -> Callable[[], Awaitable[str]]:
 
 
 @click.command("import")
-@click.argument("path", type=UserPath(exists=True, dir_okay=False, allow_dash=True))
-@click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
-@task_option
-@client_command
+@click.argument("path", type=options.UserPath(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--cwd", type=options.DIRECTORY, help="Where the agent works from now on.")
+@options.task_option
+@options.client_command
 async def import_archive(eyrie: Client, path: str, cwd: str | None, task_id: str | None) -> None:
     """Make a session from an archive, or with - from stdin, and print its id."""
     before = (await eyrie.debug.storage())["events"]
@@ -136,11 +125,11 @@ def _copy_from_stdin(path: Path) -> None:
 
 @click.command()
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
-@id_option("project", "--project", help="Only in this project.")
-@id_option("session", "-s", "--session", help="Only in this session.")
-@archived_option
-@limit_option
-@client_command
+@options.id_option("project", "--project", help="Only in this project.")
+@options.id_option("session", "-s", "--session", help="Only in this session.")
+@options.archived_option
+@options.limit_option
+@options.client_command
 async def search(
     eyrie: Client, words: tuple[str, ...], archived: bool, limit: int | None, **filters: str | None
 ) -> None:
@@ -166,13 +155,13 @@ def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
 
 
 @click.command()
-@session_argument
+@options.session_argument
 @click.option("--through", metavar="RUN", help="The last run to copy: its number or its id.")
-@id_option("provider", "-p", "--provider", help="Go on with another agent.")
-@click.option("--cwd", type=DIRECTORY, help="Go on in another directory.")
-@task_option
+@options.id_option("provider", "-p", "--provider", help="Go on with another agent.")
+@click.option("--cwd", type=options.DIRECTORY, help="Go on in another directory.")
+@options.task_option
 @include_rewound_option
-@client_command
+@options.client_command
 async def fork(
     eyrie: Client, found: Session, through: str | None, include_rewound: bool, **choices: Any
 ) -> None:
@@ -187,10 +176,10 @@ def history() -> None:
 
 
 @history.command("list")
-@provider_argument
-@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
-@limit_option
-@client_command
+@options.provider_argument
+@click.option("--cwd", type=options.DIRECTORY, help="Only those in this directory.")
+@options.limit_option
+@options.client_command
 async def list_(eyrie: Client, provider_id: str, cwd: str | None, limit: int | None) -> None:
     """List an agent's own conversations, newest first."""
     with output.working("Reading the agent's files"):
@@ -211,12 +200,14 @@ async def list_(eyrie: Client, provider_id: str, cwd: str | None, limit: int | N
 
 
 @history.command("import")
-@provider_argument
+@options.provider_argument
 @click.argument("prefixes", nargs=-1, metavar="[ID]...")
 @click.option("--all", "everything", is_flag=True, help="Every conversation.")
-@click.option("--cwd", type=DIRECTORY, help="Go on in this directory. With --all, only those that are in it.")
-@task_option
-@client_command
+@click.option(
+    "--cwd", type=options.DIRECTORY, help="Go on in this directory. With --all, only those that are in it."
+)
+@options.task_option
+@options.client_command
 async def import_conversations(
     eyrie: Client,
     provider_id: str,

@@ -11,6 +11,7 @@ import click
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.cli import session_options
 from eyrie_trio.cli.commands.board import repo_holding
 from eyrie_trio.cli.errors import ADVICE, Exit
 from eyrie_trio.cli.lookup import current_directory, find_session, latest_session, list_all, looks_like_id
@@ -31,24 +32,7 @@ from eyrie_trio.cli.prompt import (
     read_prompt,
     start_unless_busy,
 )
-from eyrie_trio.cli.session_options import (
-    Options,
-    create_session,
-    ephemeral_flag,
-    option_flags,
-    tidied,
-    update_session,
-)
-from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import (
-    REQUESTS,
-    Keyboard,
-    ask_until_resolved,
-    choose_session,
-    find_keyboard,
-    offer_trust,
-    set_trust,
-)
+from eyrie_trio.cli.terminal import dialogs, output
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, activity_of, describe_usage, live_transcript
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
@@ -88,8 +72,8 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
 @click.option("-w", "--worktree", is_flag=True, help="Work in a new git worktree of this repository.")
 @task_option
 @trust_option
-@option_flags
-@ephemeral_flag
+@session_options.option_flags
+@session_options.ephemeral_flag
 @prompt_flags
 @queue_option
 @client_command
@@ -102,16 +86,16 @@ async def run(
     Ctrl-C interrupts. Stdin is read if there is no PROMPT, or - is one of its words. In a pipe, stdout has
     only the agent's answer.
     """
-    keyboard = find_keyboard(stdin_is_spent=prompt is not None and prompt.used_stdin)
+    keyboard = dialogs.find_keyboard(stdin_is_spent=prompt is not None and prompt.used_stdin)
     async with _chosen_session(eyrie, keyboard, **which) as session:
         if trust and not session["projectId"]:
             raise click.UsageError(
                 "--ephemeral keeps nothing, and this directory has no project yet to trust."
             )
         if trust:
-            await set_trust(eyrie, session["projectId"], trusted=True)
+            await dialogs.set_trust(eyrie, session["projectId"], trusted=True)
         elif keyboard:
-            await offer_trust(eyrie, session, keyboard)
+            await dialogs.offer_trust(eyrie, session, keyboard)
         if which["worktree"]:  # Trust comes first, since it decides whether the checkout runs git's hooks.
             session = await _move_to_new_worktree(eyrie, session, prompt)
         if prompt is None:
@@ -125,7 +109,7 @@ async def run(
 @asynccontextmanager
 async def _chosen_session(
     eyrie: Client,
-    keyboard: Keyboard | None,
+    keyboard: dialogs.Keyboard | None,
     *,
     provider_id: str | None,
     cwd: str | None,
@@ -134,7 +118,7 @@ async def _chosen_session(
     resume: bool | str,
     worktree: bool,
     task_id: str | None,
-    options: Options,
+    options: session_options.Options,
 ) -> AsyncIterator[Session]:
     """Yields the session that the flags name, or a new one."""
     if [prefix is not None, latest, bool(resume), task_id is not None, worktree].count(True) > 1:
@@ -143,12 +127,17 @@ async def _chosen_session(
         raise click.UsageError("--ephemeral is for a new session, in a directory that is there already.")
     if prefix is not None or latest or resume:
         if resume is True:
-            prefix, cwd = await choose_session(eyrie, keyboard, cwd or current_directory(), provider_id), None
+            prefix, cwd = (
+                await dialogs.choose_session(eyrie, keyboard, cwd or current_directory(), provider_id),
+                None,
+            )
         prefix = resume if isinstance(resume, str) else prefix
-        yield await update_session(eyrie, await _existing_session(eyrie, prefix, cwd, provider_id), options)
+        yield await session_options.update_session(
+            eyrie, await _existing_session(eyrie, prefix, cwd, provider_id), options
+        )
         return
-    session = await create_session(eyrie, provider_id, options, cwd=cwd, task_id=task_id)
-    async with tidied(eyrie, session, owns_task=task_id is None):
+    session = await session_options.create_session(eyrie, provider_id, options, cwd=cwd, task_id=task_id)
+    async with session_options.tidied(eyrie, session, owns_task=task_id is None):
         yield session
 
 
@@ -190,7 +179,7 @@ async def _move_to_new_worktree(eyrie: Client, session: Session, prompt: Prompt 
 
 
 async def _one_turn(
-    eyrie: Client, session: Session, prompt: Prompt, keyboard: Keyboard | None, *, queue: bool
+    eyrie: Client, session: Session, prompt: Prompt, keyboard: dialogs.Keyboard | None, *, queue: bool
 ) -> Exit:
     content = await prompt.upload(eyrie, session["id"])
     wants_output = prompt.extras.output_schema is not None
@@ -247,7 +236,9 @@ async def _interrupt_when(interrupted: trio.Event, eyrie: Client, turn: Run) -> 
         await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
 
 
-async def _show_turn(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wants_output: bool) -> Event:
+async def _show_turn(
+    eyrie: Client, turn: Run, keyboard: dialogs.Keyboard | None, *, wants_output: bool
+) -> Event:
     """Shows the turn, asks the user about its requests, and returns its `run.completed`."""
     is_on_terminal = output.out.is_terminal and not output.wants_json()
     async with live_transcript(output.out if is_on_terminal else output.err) as transcript:
@@ -258,11 +249,11 @@ async def _show_turn(eyrie: Client, turn: Run, keyboard: Keyboard | None, *, wan
                 output.print_json(event, indent=None)
             elif event["type"] != "message.user" or event["seq"] > 1:  # The first was typed a moment ago.
                 transcript.add(event)
-            if event["type"] in REQUESTS:
+            if event["type"] in dialogs.REQUESTS:
                 transcript.screen.hide_activity()
                 if keyboard and output.wants_json():
                     transcript.add(event)
-                await ask_until_resolved(eyrie, event, keyboard)
+                await dialogs.ask_until_resolved(eyrie, event, keyboard)
             elif is_on_terminal:
                 transcript.screen.show_activity(activity_of(event) or "Ctrl-C interrupts")
     return event

@@ -8,15 +8,8 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property, wraps
 from typing import Any, Final, get_args, get_type_hints
 
+from eyrie_trio.protocol import validation
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.protocol.validation import (
-    Check,
-    Field,
-    InvalidValueError,
-    camel_case,
-    check_fields,
-    field_for,
-)
 
 Call = Callable[[str, dict[str, Any]], Awaitable[Any]]
 
@@ -33,17 +26,17 @@ class Method:
         return inspect.signature(self.declaration)
 
     @cached_property
-    def params(self) -> dict[str, Field]:
+    def params(self) -> dict[str, validation.Field]:
         """The method's parameters, by their Python names."""
         hints = get_type_hints(self.declaration, include_extras=True)
         _self, *params = self.signature.parameters.values()
-        fields: dict[str, Field] = {}
+        fields: dict[str, validation.Field] = {}
         for param in params:
             if param.kind is param.VAR_KEYWORD:  # `Unpack` of a TypedDict, all optional.
                 members = get_type_hints(get_args(hints[param.name])[0], include_extras=True)
-                fields |= {name: field_for(name, hint, None) for name, hint in members.items()}
+                fields |= {name: validation.field_for(name, hint, None) for name, hint in members.items()}
             else:
-                fields[param.name] = field_for(param.name, hints[param.name], param.default)
+                fields[param.name] = validation.field_for(param.name, hints[param.name], param.default)
         return fields
 
     @property
@@ -51,14 +44,14 @@ class Method:
         return get_type_hints(self.declaration)["return"]
 
     @cached_property
-    def _check(self) -> Check:
-        return check_fields(list(self.params.values()))
+    def _check(self) -> validation.Check:
+        return validation.check_fields(list(self.params.values()))
 
     def parse(self, params: object) -> dict[str, Any]:
         """The checked parameters of a request, as keyword arguments."""
         try:
             clean = self._check({} if params is None else params)
-        except InvalidValueError as error:
+        except validation.InvalidValueError as error:
             raise invalid(error.path or "params", error.problem) from None
         return {key: clean[field.name] for key, field in self.params.items() if field.name in clean}
 
@@ -77,7 +70,7 @@ class Namespace:
             return
         for attribute, declaration in list(vars(cls).items()):
             if inspect.iscoroutinefunction(declaration):
-                name = prefix + camel_case(attribute)
+                name = prefix + validation.camel_case(attribute)
                 METHODS[name] = Method(name, declaration)
                 setattr(cls, attribute, _sender(METHODS[name]))
 
@@ -93,7 +86,7 @@ def _sender(method: Method) -> Callable[..., Any]:
     async def send(self: Namespace, *args: Any, **kwargs: Any) -> Any:
         _self, *names = method.signature.bind(self, *args, **kwargs).arguments
         given = (dict(zip(names, args, strict=False)) | kwargs).items()
-        params = {camel_case(key): value for key, value in given if value is not None}
+        params = {validation.camel_case(key): value for key, value in given if value is not None}
         return await self._call(method.name, params)
 
     return send

@@ -15,6 +15,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import BACKGROUND, Body, Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.requests import Answer
+from eyrie_trio.providers import contract
 from eyrie_trio.providers.acp import outgoing
 from eyrie_trio.providers.acp.builtins import profile_for
 from eyrie_trio.providers.acp.conversation import Conversation
@@ -27,16 +28,6 @@ from eyrie_trio.providers.common.approvals import cannot_deny, deferred_denial
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
 from eyrie_trio.providers.common.notices import untrusted_project_notices
 from eyrie_trio.providers.common.process import AgentProcess, run_briefly
-from eyrie_trio.providers.contract import (
-    Agent,
-    ApprovalAnswer,
-    Emit,
-    Launch,
-    Prompt,
-    ProviderInfo,
-    command_in,
-    discard,
-)
 
 REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, after they have answered a load.
 COMMANDS_SECONDS: Final = 3.0  # An agent that has commands lists them soon after a session opens.
@@ -46,7 +37,7 @@ DELETE_COMMAND_SECONDS: Final = 10.0
 
 
 @asynccontextmanager
-async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
+async def connect(launch: contract.Launch, emit: contract.Emit) -> AsyncIterator["AcpAgent"]:
     async with AsyncExitStack() as afterwards, _started(launch, emit) as (process, agent, servers):
         afterwards.push_async_callback(agent.delete_if_unused)
         await agent.shake_hands(servers)
@@ -63,14 +54,14 @@ async def connect(launch: Launch, emit: Emit) -> AsyncIterator["AcpAgent"]:
                         await agent.conversation.delete()
 
 
-async def probe(launch: Launch) -> ProviderInfo:
-    async with _started(launch, discard) as (_process, agent, _servers):
+async def probe(launch: contract.Launch) -> contract.ProviderInfo:
+    async with _started(launch, contract.discard) as (_process, agent, _servers):
         return await agent.info()
 
 
 @asynccontextmanager
 async def _started(
-    launch: Launch, emit: Emit
+    launch: contract.Launch, emit: contract.Emit
 ) -> AsyncIterator[tuple[AgentProcess, "AcpAgent", list[shapes.McpServer]]]:
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="eyrie-", ignore_cleanup_errors=True)))
@@ -91,10 +82,10 @@ async def _started(
             yield process, agent, servers
 
 
-class AcpAgent(Agent):
+class AcpAgent(contract.Agent):
     """One process with one conversation. It takes one prompt at a time, since agents differ on a second."""
 
-    def __init__(self, launch: Launch, profile: Profile, process: AgentProcess) -> None:
+    def __init__(self, launch: contract.Launch, profile: Profile, process: AgentProcess) -> None:
         self._launch = launch
         self._name = launch.program.name
         self._profile = profile
@@ -135,7 +126,7 @@ class AcpAgent(Agent):
             await trio.sleep(REPLAY_SILENCE_SECONDS)
         await self.configure(self._launch.options)  # After a resume too: agents forget their mode.
 
-    async def info(self) -> ProviderInfo:
+    async def info(self) -> contract.ProviderInfo:
         abilities = await self.conversation.greet()
         try:
             await self.conversation.open(self._settings, [])
@@ -150,10 +141,10 @@ class AcpAgent(Agent):
         if command := abilities.login_command(self._launch.program):
             auth["command"] = command
         account = await self.conversation.account()
-        return ProviderInfo(abilities.capabilities, self.options(), auth, abilities.version, account)
+        return contract.ProviderInfo(abilities.capabilities, self.options(), auth, abilities.version, account)
 
-    async def prompt(self, run_id: str, prompt: Prompt) -> None:
-        name, _arguments = command_in(prompt)
+    async def prompt(self, run_id: str, prompt: contract.Prompt) -> None:
+        name, _arguments = contract.command_in(prompt)
         unsent, unlisted = self._unsent_instructions(), self._profile.unlisted_commands
         preface = unsent or (NOT_A_COMMAND if name is not None and unlisted is not None else None)
         if preface and name and name in [*(unlisted or ()), *await self._commands()]:
@@ -186,7 +177,7 @@ class AcpAgent(Agent):
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         raise outgoing.unsupported(self._name, f"run the control command {command!r}")
 
-    async def steer(self, run_id: str, prompt: Prompt) -> None:
+    async def steer(self, run_id: str, prompt: contract.Prompt) -> None:
         raise outgoing.unsupported(self._name, "take a message during a turn. Use queue.add")
 
     async def interrupt(self, run_id: str) -> None:
@@ -216,7 +207,7 @@ class AcpAgent(Agent):
     def answer(self, request_id: str, answer: Answer) -> None:
         was_waiting = request_id in self.pending
         super().answer(request_id, answer)
-        if was_waiting and isinstance(answer, ApprovalAnswer) and answer.decision == "cancel":
+        if was_waiting and isinstance(answer, contract.ApprovalAnswer) and answer.decision == "cancel":
             self.cancel_turn()
 
     def options(self) -> shapes.SessionOptions:
@@ -297,7 +288,7 @@ class AcpAgent(Agent):
             await self._process.say(*bodies)
 
 
-def _trust_notices(launch: Launch, profile: Profile) -> list[Notice]:
+def _trust_notices(launch: contract.Launch, profile: Profile) -> list[Notice]:
     name = launch.program.name
     if launch.trusted:
         return []

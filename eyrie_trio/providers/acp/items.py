@@ -6,18 +6,7 @@ from typing import Any, Final, NamedTuple, get_args
 
 import orjson
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    Body,
-    MessageCompleted,
-    MessageDelta,
-    MessageRetracted,
-    PlanUpdated,
-    ToolCompleted,
-    ToolDelta,
-    ToolStarted,
-    ToolUpdated,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in, string_of
@@ -49,7 +38,9 @@ class Messages:
         self._has_thought_subjects = has_thought_subjects
         self._open: dict[str | None, _Message] = {}
 
-    def add(self, role: shapes.Role, text: str, agent_id: str | None, parent: str | None) -> list[Body]:
+    def add(
+        self, role: shapes.Role, text: str, agent_id: str | None, parent: str | None
+    ) -> list[events.Body]:
         is_paragraph = role == "reasoning" and self._has_thought_subjects
         if is_paragraph:
             text = text.removeprefix(_NO_SUBJECT)
@@ -60,27 +51,27 @@ class Messages:
             text = text.lstrip("\n")  # A break between paragraphs, before the first.
         if not text:
             return []
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         if message is None:
             bodies += self.close(parent)
             message = self._open[parent] = _Message(role, agent_id, next(self._item_ids), [])
         elif is_paragraph:
             text = f"\n\n{text}"
         message.chunks.append(text)
-        return [*bodies, MessageDelta(role, text, message.item_id, parent_tool_call_id=parent)]
+        return [*bodies, events.MessageDelta(role, text, message.item_id, parent_tool_call_id=parent)]
 
-    def close(self, parent: str | None) -> list[Body]:
+    def close(self, parent: str | None) -> list[events.Body]:
         if (message := self._open.pop(parent, None)) is None:
             return []
         text = "".join(message.chunks)
-        return [MessageCompleted(message.role, text, message.item_id, parent_tool_call_id=parent)]
+        return [events.MessageCompleted(message.role, text, message.item_id, parent_tool_call_id=parent)]
 
-    def close_all(self) -> list[Body]:
+    def close_all(self) -> list[events.Body]:
         return [body for parent in list(self._open) for body in self.close(parent)]
 
-    def retract(self) -> list[Body]:
+    def retract(self) -> list[events.Body]:
         message = self._open.pop(None, None)
-        return [MessageRetracted(message.role, message.item_id)] if message else []
+        return [events.MessageRetracted(message.role, message.item_id)] if message else []
 
 
 def text_of(block: Fields) -> str:
@@ -127,7 +118,7 @@ class ToolCall:
         self._pictures: list[tuple[str, str]] = []
         self._exit_code: int | None = None
 
-    def on_permission(self, patch: Fields) -> list[Body]:
+    def on_permission(self, patch: Fields) -> list[events.Body]:
         """Applies a permission request's patch. Its diff covers whole files, so later diffs are ignored."""
         if self._is_hidden:
             return []
@@ -137,7 +128,7 @@ class ToolCall:
         self._has_asked_with_diffs = bool(self._diff_entries)
         return self._tag(bodies)
 
-    def on_update(self, patch: Fields, *, is_cancelled: bool) -> list[Body]:
+    def on_update(self, patch: Fields, *, is_cancelled: bool) -> list[events.Body]:
         if self.has_ended:
             return [NoRaw()] if self.is_private else []
         status, is_first = patch.get("status"), not self.shown
@@ -166,7 +157,7 @@ class ToolCall:
         old, new = ("".join(it.get(key) or "" for it in self._diff_entries) for key in ("oldText", "newText"))
         return old, new
 
-    def _tag(self, bodies: list[Body]) -> list[Body]:
+    def _tag(self, bodies: list[events.Body]) -> list[events.Body]:
         for body in bodies:
             body.parent_tool_call_id = self.parent
         return bodies
@@ -182,7 +173,7 @@ class ToolCall:
                 title = command  # Some agents add the model's own account of it, or give only that.
         return kind, title, arguments
 
-    def _show(self, patch: Fields) -> list[Body]:
+    def _show(self, patch: Fields) -> list[events.Body]:
         kind, title, arguments = self._describe(patch)
         self.whole_title = title or self.whole_title
         fields = {
@@ -195,9 +186,9 @@ class ToolCall:
         changed: Fields = {key: new for key, new in fields.items() if new and new != self.shown.get(key)}
         if not self.shown:
             self.shown = {"kind": "other", "title": self.name} | changed
-            return [ToolStarted(self.id, self.name, **self.shown)]
+            return [events.ToolStarted(self.id, self.name, **self.shown)]
         self.shown |= changed
-        return [ToolUpdated(self.id, **changed)] if changed else []
+        return [events.ToolUpdated(self.id, **changed)] if changed else []
 
     def _location(self, given: Fields) -> shapes.Location:
         location = shapes.Location(path=os.path.normpath(os.path.join(self._cwd, given["path"])))
@@ -219,21 +210,21 @@ class ToolCall:
             for it in entries
         ]
 
-    def _stream(self, output: str) -> list[Body]:
+    def _stream(self, output: str) -> list[events.Body]:
         """Each update holds all the output so far, so its raw form is not kept either."""
         added, self._output = _added(self._output, output), output
-        return [ToolDelta(self.id, added), NoRaw()] if added else [NoRaw()]
+        return [events.ToolDelta(self.id, added), NoRaw()] if added else [NoRaw()]
 
-    def _on_terminal(self, meta: Fields) -> list[Body]:
+    def _on_terminal(self, meta: Fields) -> list[events.Body]:
         """The adapters for Codex and Claude Code send a command's output only here, piece by piece."""
         self._exit_code = fields_of(meta.get("terminal_exit")).get("exit_code", self._exit_code)
         piece = fields_of(meta.get("terminal_output_delta") or meta.get("terminal_output")).get("data")
         if not piece:
             return []
         self._output += piece
-        return [ToolDelta(self.id, piece)]
+        return [events.ToolDelta(self.id, piece)]
 
-    def _end(self, status: shapes.ToolStatus, is_cancelled: bool) -> list[Body]:
+    def _end(self, status: shapes.ToolStatus, is_cancelled: bool) -> list[events.Body]:
         text = self._text or self._output
         output, exit_code = _result(self._raw_output, text, has_diffs="diffs" in self.shown)
         served = filter(_is_picture, objects_in(_unwrapped(self._raw_output).get("content")))
@@ -244,8 +235,8 @@ class ToolCall:
             status = "denied"
         elif is_cancelled and (status == "failed" or self.shown["kind"] == "execute"):
             status, exit_code = "cancelled", None  # A killed command can read as completed.
-        ended = ToolCompleted(self.id, status, output or None, exit_code=exit_code, pictures=pictures)
-        bodies: list[Body] = [ended]
+        ended = events.ToolCompleted(self.id, status, output or None, exit_code=exit_code, pictures=pictures)
+        bodies: list[events.Body] = [ended]
         if self._lists_todos and status == "completed":
             bodies.append(plan_of(objects_in(fields_of(self.shown.get("input")).get("todos"))))
         self.shown, self._diff_entries, self._output = {"kind": "other", "title": self.name}, [], ""
@@ -265,7 +256,7 @@ def _is_picture(block: Fields) -> bool:
     return block.get("type") == "image" and bool(block.get("data") and block.get("mimeType"))
 
 
-def plan_of(entries: list[Fields]) -> PlanUpdated:
+def plan_of(entries: list[Fields]) -> events.PlanUpdated:
     steps = []
     for entry in entries:
         step = shapes.PlanStep(text=string_of(entry.get("content")), status="pending")
@@ -274,7 +265,7 @@ def plan_of(entries: list[Fields]) -> PlanUpdated:
         elif entry.get("status") in ("completed", "cancelled"):
             step["status"] = "completed"
         steps.append(step)
-    return PlanUpdated(steps)
+    return events.PlanUpdated(steps)
 
 
 def _name(first: Fields, profile: Profile) -> str:

@@ -16,6 +16,7 @@ from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body, Nati
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.protocol.requests import Answer
+from eyrie_trio.providers import contract
 from eyrie_trio.providers.claude import outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
 from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
@@ -26,17 +27,6 @@ from eyrie_trio.providers.claude.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.common import versions
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.process import AgentProcess
-from eyrie_trio.providers.contract import (
-    Agent,
-    ApprovalAnswer,
-    ContextLostError,
-    Emit,
-    Launch,
-    MoreText,
-    Prompt,
-    ProviderInfo,
-    discard,
-)
 
 _QUOTA_SECONDS: Final = 3.0  # Claude Code asks its API for the limits, and a probe can do without them.
 _GONE: Final = re.compile(r"No (conversation found with session ID|message found with message\.uuid of): \S+")
@@ -44,7 +34,7 @@ _GONE: Final = re.compile(r"No (conversation found with session ID|message found
 
 @asynccontextmanager
 async def connect(
-    launch: Launch, emit: Emit, declared: ProviderInfo = DECLARED
+    launch: contract.Launch, emit: contract.Emit, declared: contract.ProviderInfo = DECLARED
 ) -> AsyncIterator["ClaudeAgent"]:
     """Starts Claude Code. Another program that speaks this dialect passes its own `declared`."""
     process = AgentProcess(launch, emit, DELTA_MARK)
@@ -66,8 +56,8 @@ async def connect(
         raise
 
 
-async def probe(launch: Launch, declared: ProviderInfo = DECLARED) -> ProviderInfo:
-    async with connect(launch, discard, declared) as agent:
+async def probe(launch: contract.Launch, declared: contract.ProviderInfo = DECLARED) -> contract.ProviderInfo:
+    async with connect(launch, contract.discard, declared) as agent:
         await agent.learn_default_efforts()
         with trio.move_on_after(_QUOTA_SECONDS):
             if "plan" in (agent.info.account or {}):
@@ -75,10 +65,12 @@ async def probe(launch: Launch, declared: ProviderInfo = DECLARED) -> ProviderIn
         return agent.info
 
 
-class ClaudeAgent(Agent):
+class ClaudeAgent(contract.Agent):
     live_options = ("additionalDirs", "limits")
 
-    def __init__(self, launch: Launch, process: AgentProcess, declared: ProviderInfo) -> None:
+    def __init__(
+        self, launch: contract.Launch, process: AgentProcess, declared: contract.ProviderInfo
+    ) -> None:
         self.info = declared
         self._launch = launch
         self._process = process
@@ -137,7 +129,7 @@ class ClaudeAgent(Agent):
         text = failure_text(refusal)
         is_lost = refusal.get("startup_failure_reason") == "resume_target_not_found"
         if is_lost or _GONE.fullmatch(text):
-            raise ContextLostError(text) from None
+            raise contract.ContextLostError(text) from None
         raise EyrieError("provider.failed", f"{self._launch.program.name} did not start: {text}") from None
 
     def stop_everything(self) -> None:
@@ -156,7 +148,7 @@ class ClaudeAgent(Agent):
         await self._tell(notices)
         return True
 
-    async def prompt(self, run_id: str, prompt: Prompt, *, is_steer: bool = False) -> None:
+    async def prompt(self, run_id: str, prompt: contract.Prompt, *, is_steer: bool = False) -> None:
         translator, context = self._translator, self._translator.context
         if translator.spending.total_cost is None:
             translator.spending.total_cost = await self._cost_so_far()
@@ -177,7 +169,7 @@ class ClaudeAgent(Agent):
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         await self.prompt(run_id, [f"/{command} {args.get('instructions', '')}".strip()])
 
-    async def steer(self, run_id: str, prompt: Prompt) -> None:
+    async def steer(self, run_id: str, prompt: contract.Prompt) -> None:
         await self.prompt(run_id, prompt, is_steer=True)
 
     async def interrupt(self, run_id: str) -> None:
@@ -211,7 +203,7 @@ class ClaudeAgent(Agent):
     def answer(self, request_id: str, answer: Answer) -> None:
         """An edited call is checked against the user's rules, so those are read again first."""
         request, send = self.pending.get(request_id), super().answer
-        if request and isinstance(answer, ApprovalAnswer) and isinstance(answer.input, dict):
+        if request and isinstance(answer, contract.ApprovalAnswer) and isinstance(answer.input, dict):
             assert isinstance(request.event, ApprovalRequested)
             self._translator.content.edit(request.event.tool_call_id, answer.input)
             self._permissions.refresh(lambda _error: send(request_id, answer))
@@ -222,7 +214,7 @@ class ClaudeAgent(Agent):
         commands = self._translator.commands
         return self.info.options if commands is None else {**self.info.options, "commands": commands}
 
-    def translate(self, line: Fields) -> Sequence[Body] | MoreText:
+    def translate(self, line: Fields) -> Sequence[Body] | contract.MoreText:
         meaning = self._translator.translate(line)
         if isinstance(meaning, str):
             return meaning

@@ -8,17 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Final, Literal
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    Body,
-    MessageCompleted,
-    MessageDelta,
-    MessageRetracted,
-    PlanUpdated,
-    ToolCompleted,
-    ToolStarted,
-    ToolUpdated,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, SHELL_TOOLS, applied_diffs, describe
 from eyrie_trio.providers.common.history import stamped
@@ -50,7 +40,7 @@ class Todos:
     def __init__(self) -> None:
         self._steps: dict[object, shapes.PlanStep] = {}
 
-    def apply(self, tool: str, arguments: Fields, details: Fields) -> list[Body]:
+    def apply(self, tool: str, arguments: Fields, details: Fields) -> list[events.Body]:
         """Follows a call that succeeded. `TodoWrite` has the whole list; the task tools have increments."""
         before = list(self._steps.values())
         match tool, details:
@@ -64,7 +54,7 @@ class Todos:
             case "TaskUpdate", {"success": True, "taskId": task_id}:
                 self._update(task_id, arguments)
         steps = list(self._steps.values())
-        return [] if steps == before else [PlanUpdated(steps)]
+        return [] if steps == before else [events.PlanUpdated(steps)]
 
     def _update(self, task_id: str, change: Fields) -> None:
         # A task made before a resume is known only by its number, until the agent lists them.
@@ -85,27 +75,27 @@ def _step(text: str, status: str) -> shapes.PlanStep:
 class Content:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
-        self._calls: dict[str, ToolStarted] = {}
+        self._calls: dict[str, events.ToolStarted] = {}
         self._edited: set[str] = set()
         self.todos = Todos()
 
-    def assistant(self, line: Fields) -> list[Body]:
+    def assistant(self, line: Fields) -> list[events.Body]:
         """Translates finished text and tool calls. Each text is a whole item, with the line's `uuid`."""
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         for block in line["message"]["content"]:
             kind = block["type"]
             if kind in ROLES and block[kind]:
-                bodies.append(MessageCompleted(ROLES[kind], block[kind], line.get("uuid")))
+                bodies.append(events.MessageCompleted(ROLES[kind], block[kind], line.get("uuid")))
             elif kind in CALL_BLOCKS:
                 bodies += self._call(block)
             elif kind.endswith(SERVER_RESULT_SUFFIX):
                 bodies += self._result(_server_result(block), line)
         return _stamped(bodies, line)
 
-    def user(self, line: Fields) -> list[Body]:
+    def user(self, line: Fields) -> list[events.Body]:
         """Translates tool results. The rest repeats a prompt or is Claude Code's own note to the model."""
         content = line["message"]["content"]
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         has_results = False
         for block in () if isinstance(content, str) else content:
             if block["type"] == "tool_result":
@@ -119,14 +109,14 @@ class Content:
             self._calls[call_id] = describe(call_id, self._calls[call_id].name, arguments, self._cwd)
             self._edited.add(call_id)
 
-    def _call(self, block: Fields) -> list[Body]:
+    def _call(self, block: Fields) -> list[events.Body]:
         arguments = block["input"] if isinstance(block.get("input"), dict) else {}
         call = self._calls[block["id"]] = describe(block["id"], block["name"], arguments, self._cwd)
         if call.name == QUESTION_TOOL:
             return [NoRaw()]
         return [] if call.name in TODO_TOOLS else [call]
 
-    def _result(self, result: Fields, line: Fields) -> list[Body]:
+    def _result(self, result: Fields, line: Fields) -> list[events.Body]:
         call_id = result["tool_use_id"]
         call = self._calls.pop(call_id, None)
         if call is None:
@@ -140,7 +130,7 @@ class Content:
             if call_id not in self._edited:
                 return [done]
             self._edited.remove(call_id)
-            edit = ToolUpdated(call_id, title=call.title, input=call.input, locations=call.locations)
+            edit = events.ToolUpdated(call_id, title=call.title, input=call.input, locations=call.locations)
             return [edit, done]
         if status != "completed" or line.get("parent_tool_use_id"):
             return []
@@ -170,9 +160,9 @@ def _status(result: Fields, line: Fields) -> shapes.ToolStatus:
 
 
 def _completion(
-    call: ToolStarted, status: shapes.ToolStatus, result: Fields, details: Fields
-) -> ToolCompleted:
-    done = ToolCompleted(call.tool_call_id, status)
+    call: events.ToolStarted, status: shapes.ToolStatus, result: Fields, details: Fields
+) -> events.ToolCompleted:
+    done = events.ToolCompleted(call.tool_call_id, status)
     content = result.get("content") or ""
     if not isinstance(content, str):
         done.pictures = [picture for block in content if (picture := _picture(block))]
@@ -219,7 +209,7 @@ def _block_text(block: Fields) -> str:
     return f"[{block['type']}: {label}]" if label else f"[{block['type']}]"
 
 
-def _stamped(bodies: list[Body], line: Fields) -> list[Body]:
+def _stamped(bodies: list[events.Body], line: Fields) -> list[events.Body]:
     for body in stamped(bodies, line):
         body.parent_tool_call_id = line.get("parent_tool_use_id")
     return bodies
@@ -241,22 +231,22 @@ class Stream:
         self._role: shapes.Role | None = None
         self._is_question = False
         self._has_text = False
-        self._finished: dict[str, MessageCompleted] = {}
+        self._finished: dict[str, events.MessageCompleted] = {}
 
-    def delta(self, delta: Fields) -> Sequence[Body] | MoreText:
+    def delta(self, delta: Fields) -> Sequence[events.Body] | MoreText:
         """Translates a piece of text. Nearly every line comes here, so it must be quick."""
         if self._role and (text := delta.get(self._block_type)):
             if self._has_text and self._joins_text and type(text) is str:
                 return MoreText(text)
             self._has_text = True
-            return (MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
+            return (events.MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
         return (NoRaw(run_id=self._run_id),) if self._is_question else ()
 
-    def start_message(self, message_id: str) -> list[Body]:
+    def start_message(self, message_id: str) -> list[events.Body]:
         self._message_id = message_id
         return self.abandon()
 
-    def start_block(self, index: int, block: Fields, run_id: str) -> list[Body]:
+    def start_block(self, index: int, block: Fields, run_id: str) -> list[events.Body]:
         abandoned = self.abandon()
         self._run_id = run_id
         self._item_id = f"{self._message_id}:{index}"
@@ -265,22 +255,24 @@ class Stream:
         self._is_question = block.get("name") == QUESTION_TOOL
         return abandoned
 
-    def abandon(self) -> list[Body]:
+    def abandon(self) -> list[events.Body]:
         role, had_text = self._role, self._has_text
         self._role, self._has_text = None, False
-        return [MessageRetracted(role, self._item_id, run_id=self._run_id)] if role and had_text else []
+        return (
+            [events.MessageRetracted(role, self._item_id, run_id=self._run_id)] if role and had_text else []
+        )
 
-    def finish(self, completed: MessageCompleted, line: Fields) -> None:
+    def finish(self, completed: events.MessageCompleted, line: Fields) -> None:
         """Ties a completion to the open block's deltas, if it is that block's."""
         if completed.role == self._role and line["message"].get("id") == self._message_id:
             completed.item_id = self._item_id
             self._role, self._has_text = None, False
         self._finished[line.get("uuid", "")] = completed
 
-    def supersede(self, line_uuids: Sequence[str]) -> list[Body]:
+    def supersede(self, line_uuids: Sequence[str]) -> list[events.Body]:
         """Takes back finished lines, which a fallback model's reply replaces."""
         finished = [self._finished.pop(uuid) for uuid in line_uuids if uuid in self._finished]
-        return [MessageRetracted(each.role, each.item_id, run_id=each.run_id) for each in finished]
+        return [events.MessageRetracted(each.role, each.item_id, run_id=each.run_id) for each in finished]
 
     def end_turn(self) -> None:
         """A block that is still open, such as interrupted reasoning, keeps its text. The log closes it."""

@@ -31,18 +31,7 @@ from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.protocol.validation import camel_case
 from eyrie_trio.providers.codex import items
 from eyrie_trio.providers.codex.lifecycle import LATEST_TURN
-from eyrie_trio.providers.common.history import (
-    COMPRESSED_SUFFIX,
-    Entry,
-    Extent,
-    HistoryFiles,
-    ImportedPrompt,
-    Picture,
-    entries_with,
-    open_uncompressed,
-    settings_folder,
-    stamped,
-)
+from eyrie_trio.providers.common import history
 from eyrie_trio.providers.common.jsonrpc import objects_in
 from eyrie_trio.providers.common.tool_calls import short_title
 
@@ -68,13 +57,13 @@ _SILENT_ITEMS: Final = frozenset({"enteredReviewMode", "exitedReviewMode", "subA
 
 def _files(env: Mapping[str, str]) -> dict[str, Path]:
     """Finds each conversation's file. A reverted conversation has several, and the newest is used."""
-    paths = _rollouts(settings_folder(env, "CODEX_HOME", ".codex"), "sessions/*/*/*/*.jsonl")
+    paths = _rollouts(history.settings_folder(env, "CODEX_HOME", ".codex"), "sessions/*/*/*/*.jsonl")
     return {found[1]: path for path in paths if (found := _FILE_NAME.fullmatch(path.name))}
 
 
 def _rollouts(folder: Path, pattern: str) -> list[Path]:
     """Lists files by name. Like Codex, this prefers a plain file to its compressed copy."""
-    compressed = {path.with_suffix(""): path for path in folder.glob(pattern + COMPRESSED_SUFFIX)}
+    compressed = {path.with_suffix(""): path for path in folder.glob(pattern + history.COMPRESSED_SUFFIX)}
     found = compressed | {path: path for path in folder.glob(pattern)}
     return [found[plain] for plain in sorted(found)]
 
@@ -82,21 +71,21 @@ def _rollouts(folder: Path, pattern: str) -> list[Path]:
 def _name(thread_id: str, path: Path) -> str | None:
     """Looks up the thread's name in Codex's index, where a later line replaces an earlier one."""
     name = None
-    for entry in entries_with(path.parents[4] / "session_index.jsonl", thread_id.encode()):
+    for entry in history.entries_with(path.parents[4] / "session_index.jsonl", thread_id.encode()):
         if entry.get("id") == thread_id and isinstance(entry.get("thread_name"), str):
             name = entry["thread_name"]
     return name
 
 
-def _extents(path: Path) -> list[Extent]:
-    extents = [Extent(path)]
+def _extents(path: Path) -> list[history.Extent]:
+    extents = [history.Extent(path)]
     while (base := _base(extents[0].path, path.parents[4])) and base not in extents:
         extents.insert(0, base)
     return extents
 
 
-def _base(path: Path, folder: Path) -> Extent | None:
-    with open_uncompressed(path) as file:
+def _base(path: Path, folder: Path) -> history.Extent | None:
+    with history.open_uncompressed(path) as file:
         try:
             first_line = file.readline(AGENT_LINE_BYTES_MAX).decode("utf-8-sig")
             base = orjson.loads(first_line)["payload"]["history_base"]
@@ -106,7 +95,7 @@ def _base(path: Path, folder: Path) -> Extent | None:
     if re.fullmatch(_ID, str(base["thread_id"])):
         for place in ("sessions/*/*/*", "archived_sessions"):
             if found := _rollouts(folder, f"{place}/{name}"):
-                return Extent(found[0], size)
+                return history.Extent(found[0], size)
     raise FileNotFoundError(errno.ENOENT, f"it continues the file {name}, which is missing")
 
 
@@ -117,7 +106,7 @@ class _Turns:
         self.has_markers = False
         self.has_prompt = False  # A compaction is a turn that has no prompt.
 
-    def follow(self, event: Entry) -> ImportedPrompt | None:
+    def follow(self, event: history.Entry) -> history.ImportedPrompt | None:
         if asked := _prompt(event):
             asked.steers, self.has_prompt = self.has_prompt and self.has_markers, True
         elif event["type"] in ("task_started", "task_complete", "turn_aborted", "thread_rolled_back"):
@@ -138,7 +127,7 @@ class _Reader:
         self._kept_turns: list[int] = []  # Turns are known by their numbers, from 1.
         self._rolled_back: set[int] = set()
 
-    def survey(self, entry: Entry) -> None:
+    def survey(self, entry: history.Entry) -> None:
         match entry:
             case {"type": "session_meta", "payload": {"source": {"subagent": _}}}:
                 self.cwd, self._is_sub_agent = None, True  # A sub-agent's thread is not listed.
@@ -162,7 +151,7 @@ class _Reader:
                     self._turns_surveyed += 1
                     self._kept_turns.append(self._turns_surveyed)
 
-    def read(self, entry: Entry) -> Sequence[Body] | None:
+    def read(self, entry: history.Entry) -> Sequence[Body] | None:
         kind, payload = entry["type"], entry["payload"]
         bodies: Sequence[Body] | None = () if kind in _BOOKKEEPING else None
         if kind == "session_meta":
@@ -171,9 +160,9 @@ class _Reader:
             bodies = self._event(payload)
         elif kind == "response_item" and self._is_legacy:
             bodies = self._call(payload)
-        return () if self._turns_read in self._rolled_back else bodies and stamped(bodies, entry)
+        return () if self._turns_read in self._rolled_back else bodies and history.stamped(bodies, entry)
 
-    def _call(self, item: Entry) -> Sequence[Body] | None:
+    def _call(self, item: history.Entry) -> Sequence[Body] | None:
         if not self._turns_surveyed and (event := _as_event(item)):
             return self._event(event)
         if item["type"] == "web_search_call" and not self._has_search_events:
@@ -181,7 +170,7 @@ class _Reader:
             return self._item({**item, "type": "WebSearch", "id": new_id(), "query": query})
         return _legacy_call(item)
 
-    def _event(self, event: Entry) -> Sequence[Body] | None:
+    def _event(self, event: history.Entry) -> Sequence[Body] | None:
         had_prompt = self._turns.has_prompt
         if asked := self._turns.follow(event):
             self._turns_read += not asked.steers
@@ -210,13 +199,13 @@ class _Reader:
                 return [ContextCompacted()]
         return () if event["type"] in _BOOKKEEPING else None
 
-    def _item(self, stored: Entry) -> Sequence[Body] | None:
+    def _item(self, stored: history.Entry) -> Sequence[Body] | None:
         item = _live_item(stored)
         bodies = items.finished_item(item, self.cwd or "")
         return bodies if bodies or item["type"] in _SILENT_ITEMS else None
 
 
-def _as_event(item: Entry) -> Entry | None:
+def _as_event(item: history.Entry) -> history.Entry | None:
     """Converts a message that the model saw to an event, unless Codex itself injected it."""
     if item.get("type") != "message":
         return None
@@ -226,24 +215,24 @@ def _as_event(item: Entry) -> Entry | None:
     return {"type": "agent_message", "message": text} if item["role"] == "assistant" else None
 
 
-def _ending(event: Entry) -> RunCompleted:
+def _ending(event: history.Entry) -> RunCompleted:
     if error := event.get("error"):
         return RunCompleted("failed", error=ErrorInfo(code="provider.failed", message=error["message"]))
     return RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
 
 
-def _prompt(event: Entry) -> ImportedPrompt | None:
+def _prompt(event: history.Entry) -> history.ImportedPrompt | None:
     match event:
         case {"type": "item_completed", "item": {"type": "UserMessage", "content": content}}:
-            return ImportedPrompt([_part(block) for block in content])
+            return history.ImportedPrompt([_part(block) for block in content])
         case {"type": "user_message", "message": str(text)}:
             images = [{"image_url": url} for url in event.get("images") or ()]
             images += [{"type": "local_image", "path": path} for path in event.get("local_images") or ()]
-            return ImportedPrompt([*map(_part, images), _part({"text": text})])
+            return history.ImportedPrompt([*map(_part, images), _part({"text": text})])
     return None
 
 
-def _part(block: Entry) -> str | Picture:
+def _part(block: history.Entry) -> str | history.Picture:
     match block:
         case {"text": str(text)}:
             return _EDITOR_CONTEXT.sub("", text) or text
@@ -264,7 +253,7 @@ def path_of(uri: str) -> str:
     return str(PureWindowsPath("//" + path)) if re.match("[^/]", path) else path
 
 
-def _live_item(stored: Entry) -> items.CodexItem:
+def _live_item(stored: history.Entry) -> items.CodexItem:
     """Converts a stored item to the spelling that the app server uses."""
     item = {camel_case(name): value for name, value in stored.items()}
     item["type"] = stored["type"][0].lower() + stored["type"][1:]
@@ -294,7 +283,7 @@ def _live_item(stored: Entry) -> items.CodexItem:
     return item
 
 
-def _legacy_call(item: Entry) -> list[Body]:
+def _legacy_call(item: history.Entry) -> list[Body]:
     match item:
         case {"name": "request_user_input"}:
             return []  # Codex writes down secret answers in clear.
@@ -311,9 +300,9 @@ def _legacy_call(item: Entry) -> list[Body]:
     return []
 
 
-def _picture_at(url: object) -> Picture | None:
+def _picture_at(url: object) -> history.Picture | None:
     found = _DATA_URL.fullmatch(url) if isinstance(url, str) else None
-    return Picture(found[2], found[1]) if found else None
+    return history.Picture(found[2], found[1]) if found else None
 
 
 def _legacy_function(call_id: str, name: str, written: str) -> ToolStarted:
@@ -341,4 +330,4 @@ def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
     return ToolCompleted(call_id, "denied" if _REJECTION.fullmatch(text) else "completed", text)
 
 
-HISTORY: Final = HistoryFiles(_files, _Reader, _name, _extents)
+HISTORY: Final = history.HistoryFiles(_files, _Reader, _name, _extents)

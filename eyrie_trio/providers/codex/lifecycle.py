@@ -8,15 +8,7 @@ from collections import Counter
 from functools import partial
 from typing import Final
 
-from eyrie_trio.protocol.events import (
-    BACKGROUND,
-    Body,
-    ControlCompleted,
-    Notice,
-    RunCompleted,
-    ToolCompleted,
-    ToolStarted,
-)
+from eyrie_trio.protocol import events
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw, Remember
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.codex.usage import as_usage
@@ -67,7 +59,7 @@ class Lifecycle:
         run = self._run if self._run and self._run.id == run_id else None
         if run:
             run.is_stopping = True
-        if run or run_id == BACKGROUND:
+        if run or run_id == events.BACKGROUND:
             for turn in self.turns.values():
                 if turn.run is run:
                     self._stop(turn)
@@ -94,12 +86,12 @@ class Lifecycle:
             run.is_over_limit = True
             self.interrupt(run.id)
 
-    def turn_started(self, thread_id: str, turn_fields: Fields) -> list[Body]:
+    def turn_started(self, thread_id: str, turn_fields: Fields) -> list[events.Body]:
         turn_id = turn_fields["id"]
         if not (string_of(thread_id) and string_of(turn_id)):
             raise ValueError("A turn without ids could never be ended")
         root = self.turns.get(turn_fields.get("rootTurnId") or turn_id)
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         if turn_id in self.turns:
             turn = self.turns[turn_id]
         elif thread_id != self.thread_id:
@@ -124,7 +116,7 @@ class Lifecycle:
         turn.spawns[thread_id] = call_id
         return True
 
-    def call_started(self, turn: Turn, call_id: str) -> list[Body]:
+    def call_started(self, turn: Turn, call_id: str) -> list[events.Body]:
         """Handles a call that starts after its turn has ended, which the model's JavaScript can cause."""
         if not turn.has_ended:
             return []
@@ -142,11 +134,11 @@ class Lifecycle:
         running = (turn for turn in self.turns.values() if not turn.has_ended)
         return next((turn for turn in running if turn.thread_id == thread_id), None)
 
-    def turn_completed(self, turn: Turn, ending: RunCompleted) -> list[Body]:
+    def turn_completed(self, turn: Turn, ending: events.RunCompleted) -> list[events.Body]:
         turn.has_ended = True
         turn.is_stopping |= ending.status == "interrupted"
         bodies = [*turn.close_texts(), *turn.cancel_calls(keep=turn.commands())]
-        bodies += [ToolCompleted(call_id, "completed") for call_id in turn.spawns.values()]
+        bodies += [events.ToolCompleted(call_id, "completed") for call_id in turn.spawns.values()]
         turn.spawns.clear()
         turn.tag(bodies)
         if turn.calls:
@@ -159,13 +151,13 @@ class Lifecycle:
             if ending.status == "interrupted":
                 self.interrupt(turn.run.id)  # Codex leaves its sub-agents running.
         elif ending.error:
-            bodies += turn.tag([Notice("error", ending.error["code"], ending.error["message"])])
+            bodies += turn.tag([events.Notice("error", ending.error["code"], ending.error["message"])])
         return bodies
 
-    def settle(self) -> list[Body]:
+    def settle(self) -> list[events.Body]:
         bodies = self._end_run(self._run) if self._run and self._is_over(self._run) else []
         if self._has_background and all(turn.is_settled for turn in self.turns.values() if turn.was_detached):
-            bodies.append(BackgroundEnded(as_usage(self.background_tokens), run_id=BACKGROUND))
+            bodies.append(BackgroundEnded(as_usage(self.background_tokens), run_id=events.BACKGROUND))
             self._has_background = False
             self.background_tokens.clear()
         return bodies
@@ -180,8 +172,8 @@ class Lifecycle:
 
     def _on_turn_reply(
         self, method: str, run: Run | None, steer_id: str | None, reply: Fields | RpcError
-    ) -> list[Body]:
-        bodies: list[Body] = [NoRaw()]  # A review's reply repeats its instructions.
+    ) -> list[events.Body]:
+        bodies: list[events.Body] = [NoRaw()]  # A review's reply repeats its instructions.
         if run:
             run.requests_unanswered -= 1
         if not isinstance(reply, RpcError):
@@ -191,9 +183,11 @@ class Lifecycle:
             if isinstance(turn_id, str):  # A compaction's turn is named only by `turn/started`.
                 self._assign(turn_id, run)
         elif run and not steer_id:
-            run.ending = RunCompleted("failed", error=reply.to_wire())
+            run.ending = events.RunCompleted("failed", error=reply.to_wire())
         else:
-            bodies.append(Notice("error", "input.skipped", f"Codex refused the message: {reply.reason}"))
+            bodies.append(
+                events.Notice("error", "input.skipped", f"Codex refused the message: {reply.reason}")
+            )
             if run and steer_id:
                 run.steers_unread.discard(steer_id)
         return bodies + self.settle()
@@ -208,7 +202,7 @@ class Lifecycle:
 
     def _begin_sub_agent_turn(
         self, thread_id: str, turn_id: str, root: Turn | None
-    ) -> tuple[Turn, list[Body]]:
+    ) -> tuple[Turn, list[events.Body]]:
         self.has_had_sub_agents = True
         spawner = next((turn for turn in self.turns.values() if thread_id in turn.spawns), None)
         source = spawner or root
@@ -216,10 +210,10 @@ class Lifecycle:
         run = source.run if source and (is_stopping or source.run is self._run) else None
         call_id = spawner.spawns.pop(thread_id) if spawner else turn_id
         turn = self._add(Turn(thread_id, turn_id, run, call_id, is_stopping=is_stopping))
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         if not spawner:  # The sub-agent got a second task, or began before Codex announced it.
             title = self._titles.get(thread_id, "Sub-agent")
-            bodies.append(ToolStarted(call_id, "spawnAgent", "agent", title))
+            bodies.append(events.ToolStarted(call_id, "spawnAgent", "agent", title))
         if not run:
             bodies += self._detach(turn, [call_id])
         for body in bodies:
@@ -260,7 +254,7 @@ class Lifecycle:
         on_reply = partial(self._on_terminals, turn, set(turn.calls))
         self._rpc.call("thread/backgroundTerminals/list", {"threadId": turn.thread_id}, on_reply)
 
-    def _on_terminals(self, turn: Turn, asked_about: set[str], reply: Fields | RpcError) -> list[Body]:
+    def _on_terminals(self, turn: Turn, asked_about: set[str], reply: Fields | RpcError) -> list[events.Body]:
         turn.checks_unanswered -= 1
         terminals = [] if isinstance(reply, RpcError) else objects_in(reply.get("data"))
         running = {
@@ -288,10 +282,10 @@ class Lifecycle:
             return all(turn.is_settled for turn in turns)
         return all(turn.has_ended and not turn.checks_unanswered for turn in turns if not turn.parent_call_id)
 
-    def _end_run(self, run: Run) -> list[Body]:
+    def _end_run(self, run: Run) -> list[events.Body]:
         assert run.ending
         self._run = None
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         for turn in self.turns.values():
             if turn.run is run and not turn.is_settled:
                 own_call = [turn.parent_call_id] if turn.parent_call_id and not turn.has_ended else []
@@ -299,9 +293,9 @@ class Lifecycle:
                 turn.run = None
         if run.steers_unread:
             text = "The turn ended before Codex read the last message."
-            bodies.append(Notice("warning", "input.skipped", text))
+            bodies.append(events.Notice("warning", "input.skipped", text))
         if run.control and run.ending.status == "completed":
-            bodies.append(ControlCompleted(run.control, run.result))
+            bodies.append(events.ControlCompleted(run.control, run.result))
         if run.checkpoint:
             bodies.append(Checkpoint(run.checkpoint + self.setup))
         run.ending.usage = as_usage(run.tokens)
@@ -309,13 +303,13 @@ class Lifecycle:
             body.run_id = run.id
         return [*bodies, run.ending]
 
-    def _detach(self, turn: Turn, call_ids: list[str]) -> list[Body]:
+    def _detach(self, turn: Turn, call_ids: list[str]) -> list[events.Body]:
         turn.was_detached = self._has_background = True
-        return [Detached(call_id, run_id=BACKGROUND) for call_id in call_ids]
+        return [Detached(call_id, run_id=events.BACKGROUND) for call_id in call_ids]
 
 
-def _sub_agent_completed(turn: Turn, call_id: str, ending: RunCompleted) -> ToolCompleted:
-    completed = ToolCompleted(call_id, "completed", turn.last_answer, run_id=turn.run_id)
+def _sub_agent_completed(turn: Turn, call_id: str, ending: events.RunCompleted) -> events.ToolCompleted:
+    completed = events.ToolCompleted(call_id, "completed", turn.last_answer, run_id=turn.run_id)
     if ending.error:
         completed.status, completed.output = "failed", ending.error["message"]
     elif ending.status == "interrupted":

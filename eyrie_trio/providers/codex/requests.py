@@ -6,16 +6,7 @@ from functools import partial
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.policy.rules import Call
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    ApprovalRequested,
-    Body,
-    ClientToolRequested,
-    InputRequested,
-    Notice,
-    ToolCompleted,
-    ToolStarted,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.items import plain_command
@@ -57,7 +48,7 @@ class _Approval(NamedTuple):
 
 
 class _Request(NamedTuple):
-    event: ApprovalRequested | InputRequested | ClientToolRequested
+    event: events.ApprovalRequested | events.InputRequested | events.ClientToolRequested
     reply: Callable[[Any], Fields]
     refusal: object  # The answer that is given when no turn can wait for one.
     grant: list[Fields] | None = None
@@ -80,7 +71,9 @@ class Requests:
         self.server_names: list[str] = []
         self._cleared_call_id: str | None = None  # The last call that a person allowed in the hook.
 
-    def receive(self, request_id: RequestId, method: str, params: Fields, mode: str) -> list[Body] | None:
+    def receive(
+        self, request_id: RequestId, method: str, params: Fields, mode: str
+    ) -> list[events.Body] | None:
         if method not in (_QUESTION, _TOOL_CALL, *_APPROVALS):
             return None
         # An elicitation may name no turn, and a review's requests may name its second id.
@@ -92,10 +85,10 @@ class Requests:
         if not turn or turn.is_stopping or turn.is_settled:
             self._rpc.reply(request_id, request.reply(request.refusal))
             text = "Codex asked for an answer outside any turn, and was refused."
-            return [NoRaw()] if turn else [NoRaw(), Notice("warning", "request.refused", text)]
+            return [NoRaw()] if turn else [NoRaw(), events.Notice("warning", "request.refused", text)]
         reply = partial(self._reply, request_id, turn, request)
         pending = Pending(request.event, reply, request_id, turn, grant=lambda _: request.grant)
-        if not isinstance(request.event, ApprovalRequested):
+        if not isinstance(request.event, events.ApprovalRequested):
             self.pending[our_id] = pending
             return turn.tag([request.event])
         is_granted = request.grant and all(part in self._granted for part in request.grant)
@@ -107,7 +100,7 @@ class Requests:
             return []
         return turn.tag(self.gate.open(pending, request.call, standing, needs_person=needs_person))
 
-    def on_hook(self, send: Send, event: Fields) -> list[Body]:
+    def on_hook(self, send: Send, event: Fields) -> list[events.Body]:
         """Lets a call go on, unless the policy stops it. Codex has no item for a call that is stopped."""
         started, call = hooked_call(event, self.server_names)
         turn = self._lifecycle.turns.get(event["turn_id"])
@@ -125,16 +118,16 @@ class Requests:
             started.tool_call_id,
             [it for it, _ in _plain_choices() if it["id"] != "allowSession"],
         )
-        approval = ApprovalRequested(call_id, "tool", call.command or started.title, choices, call_id)
+        approval = events.ApprovalRequested(call_id, "tool", call.command or started.title, choices, call_id)
         approval.input, approval.tool_kind = started.input, started.kind
         bodies = self.gate.open(Pending(approval, reply, owner=turn), call)
         if approval.answered:
-            bodies = [started, *bodies, ToolCompleted(call_id, "denied")]
+            bodies = [started, *bodies, events.ToolCompleted(call_id, "denied")]
         else:
             approval.text = UNCLEAR_TO_PERSON
         return turn.tag(bodies) if turn else bodies
 
-    def ask_without_waiting(self, turn: Turn, item: Fields) -> list[Body]:
+    def ask_without_waiting(self, turn: Turn, item: Fields) -> list[events.Body]:
         """Offers the questions in a message until the turn ends. The answers are sent as a steer."""
         questions = []
         for number, asked in enumerate(item["questions"], 1):
@@ -147,16 +140,16 @@ class Requests:
             if pairs := [f"{it['text']}\n{', '.join(answers[it['id']])}" for it in answered]:
                 self._lifecycle.steer([{"type": "text", "text": "\n\n".join(pairs)}])
 
-        event = InputRequested(item["id"], questions)
+        event = events.InputRequested(item["id"], questions)
         self.pending[item["id"]] = Pending(event, reply, owner=turn)
         return [event]
 
-    def withdraw(self, request_id: RequestId) -> list[Body]:
+    def withdraw(self, request_id: RequestId) -> list[events.Body]:
         """Withdraws a request that Codex no longer waits for. Codex also says so after an answer."""
         turn: Turn | None = next((it.owner for it in self.pending.values() if it.wire_id == request_id), None)
         return turn.tag(self.pending.withdraw(lambda it: it.wire_id == request_id)) if turn else []
 
-    def withdraw_all(self, turn: Turn) -> list[Body]:
+    def withdraw_all(self, turn: Turn) -> list[events.Body]:
         """Withdraws a turn's requests as it ends. Codex does so only later, when the run may be sealed."""
         return turn.tag(self.pending.withdraw(lambda request: request.owner is turn))
 
@@ -172,7 +165,7 @@ class Requests:
 
 def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: str) -> _Request:
     if method == _TOOL_CALL:
-        called = ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
+        called = events.ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
         return _Request(called, _tool_result, ToolAnswer("The turn has ended.", is_error=True))
     if method == _QUESTION:
         return _Request(*_blocking_questions(our_id, params), refusal={})
@@ -181,7 +174,7 @@ def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: st
     call = _call_of(turn, params) if turn else None
     approval = _APPROVALS[method](params, call)
     options = [option for option, _reply in approval.choices]
-    event = ApprovalRequested(our_id, "tool", approval.title, options, input=approval.shown)
+    event = events.ApprovalRequested(our_id, "tool", approval.title, options, input=approval.shown)
     event.text = params.get("reason")
     if call:
         event.tool_call_id, event.diffs, event.tool_kind = call.tool_call_id, call.diffs, call.kind
@@ -208,10 +201,10 @@ def _blocking_questions(input_id: str, params: Fields) -> Inquiry:
     def reply(answers: InputAnswers) -> Fields:
         return {"answers": {key: {"answers": list(values)} for key, values in answers.items()}}
 
-    return Inquiry(InputRequested(input_id, questions), reply)
+    return Inquiry(events.InputRequested(input_id, questions), reply)
 
 
-def _call_of(turn: Turn, params: Fields) -> ToolStarted | None:
+def _call_of(turn: Turn, params: Fields) -> events.ToolStarted | None:
     """Finds the call that a request is about. An MCP tool's approval names only the tool, and no item."""
     if "itemId" in params:
         return turn.calls.get(params["itemId"])
@@ -238,7 +231,7 @@ def _tied_to_mode(mode: str, part: Fields) -> Fields:
     return part | {"mode": mode} if "command" in part or mode == "plan" else part
 
 
-def _command_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+def _command_approval(params: Fields, call: events.ToolStarted | None) -> _Approval:
     command = plain_command(params.get("command") or "")
     choices = _plain_choices()
     if prefix := params.get("proposedExecpolicyAmendment"):
@@ -271,14 +264,14 @@ def _command_approval(params: Fields, call: ToolStarted | None) -> _Approval:
     return _Approval(command or "Run a command", shown, choices, grant, needs_person, judged)
 
 
-def _file_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+def _file_approval(params: Fields, call: events.ToolStarted | None) -> _Approval:
     shown = {"grantRoot": params["grantRoot"]} if params.get("grantRoot") else None
     touched = call.locations if call and not shown else None
     grant = [{"file": location["path"]} for location in touched or ()]
     return _Approval(call.title if call else "Change files", shown, _plain_choices(), grant, not grant)
 
 
-def _sandbox_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+def _sandbox_approval(params: Fields, call: events.ToolStarted | None) -> _Approval:
     wanted = params["permissions"]
     choices = [
         _choice("allow", {"permissions": wanted, "scope": "turn"}),
@@ -289,7 +282,7 @@ def _sandbox_approval(params: Fields, call: ToolStarted | None) -> _Approval:
     return _Approval("Widen the sandbox", wanted, choices, [{"sandbox": wanted}])
 
 
-def _mcp_approval(params: Fields, call: ToolStarted | None) -> _Approval:
+def _mcp_approval(params: Fields, call: events.ToolStarted | None) -> _Approval:
     """Converts an elicitation that has no form: a tool's approval, a confirmation, or a page to visit."""
     accept = {"action": "accept", "content": {}}
     choices = [_choice("allow", accept)]

@@ -7,18 +7,7 @@ from typing import Any
 import attrs
 import orjson
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    BACKGROUND,
-    Body,
-    MessageCompleted,
-    MessageDelta,
-    MessageRetracted,
-    RunCompleted,
-    ToolCompleted,
-    ToolStarted,
-    ToolUpdated,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.providers.codex import items
 
 
@@ -39,19 +28,21 @@ class Run:
     steers_unread: set[str] = attrs.Factory(set)
     tokens: Counter[str] = attrs.Factory(Counter)
     checkpoint: str | None = None
-    ending: RunCompleted | None = None
+    ending: events.RunCompleted | None = None
 
-    def end_as(self, ending: RunCompleted, turn: "Turn") -> None:
+    def end_as(self, ending: events.RunCompleted, turn: "Turn") -> None:
         """Records how the run ends, which its latest turn on the session's own thread decides."""
         self.ending, self.checkpoint = ending, turn.id
         if self.is_over_limit and ending.status == "interrupted":
-            self.ending = RunCompleted("completed", "maxTurns")
+            self.ending = events.RunCompleted("completed", "maxTurns")
         elif self.output_schema and ending.status == "completed":
             try:
                 ending.output = orjson.loads(turn.last_answer or "")
             except orjson.JSONDecodeError:
                 message = "Codex's answer is not the JSON that outputSchema asked for."
-                self.ending = RunCompleted("failed", error={"code": "provider.failed", "message": message})
+                self.ending = events.RunCompleted(
+                    "failed", error={"code": "provider.failed", "message": message}
+                )
 
 
 @attrs.define(eq=False)
@@ -69,7 +60,7 @@ class Turn:
     last_answer: str | None = None
     has_just_answered: bool = False  # The model's latest request gave a message, and called nothing.
     texts: dict[str, shapes.Role] = attrs.Factory(dict)
-    calls: dict[str, ToolStarted] = attrs.Factory(dict)
+    calls: dict[str, events.ToolStarted] = attrs.Factory(dict)
     processes: set[str] = attrs.Factory(set)  # The calls that are known to have a process.
     stopped_calls: set[str] = attrs.Factory(set)
     spawns: dict[str, str] = attrs.Factory(dict)  # By thread, the calls whose sub-agent has yet to begin.
@@ -82,24 +73,24 @@ class Turn:
 
     @property
     def run_id(self) -> str:
-        return self.run.id if self.run else BACKGROUND
+        return self.run.id if self.run else events.BACKGROUND
 
-    def tag(self, bodies: Sequence[Body]) -> list[Body]:
+    def tag(self, bodies: Sequence[events.Body]) -> list[events.Body]:
         """Marks the events with this turn's run and parent call."""
         for body in bodies:
             body.run_id = self.run_id
             body.parent_tool_call_id = self.parent_call_id
         return list(bodies)
 
-    def text(self, role: shapes.Role, item_id: str, text: str, part: object) -> list[Body]:
+    def text(self, role: shapes.Role, item_id: str, text: str, part: object) -> list[events.Body]:
         """Adds streamed text. Reasoning comes in numbered parts, and a blank line is put between them."""
         if self._last_part and self._last_part[0] == item_id and self._last_part[1] != part:
             text = items.PART_SEPARATOR + text
         self.texts[item_id] = role
         self._last_part = item_id, part
-        return [MessageDelta(role, text, item_id)]
+        return [events.MessageDelta(role, text, item_id)]
 
-    def start_item(self, item: items.CodexItem, cwd: str) -> list[Body]:
+    def start_item(self, item: items.CodexItem, cwd: str) -> list[events.Body]:
         if item["id"] in self.calls or not (started := items.tool_started(item, cwd)):
             return []
         self.calls[item["id"]] = started
@@ -108,7 +99,7 @@ class Turn:
             self.processes.add(item["id"])
         return [started]
 
-    def complete_item(self, item: items.CodexItem, cwd: str) -> list[Body]:
+    def complete_item(self, item: items.CodexItem, cwd: str) -> list[events.Body]:
         if item["type"] in items.ROLES:
             self.texts.pop(item["id"], None)
             self.retry_cause = None
@@ -119,11 +110,11 @@ class Turn:
         if not (final := items.tool_started(item, cwd)):
             return []
 
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         if not (started := self.calls.pop(item["id"], None)):
             bodies.append(final)
         elif (started.title, started.input) != (final.title, final.input):  # A web search's query comes last.
-            bodies.append(ToolUpdated(item["id"], title=final.title, input=final.input))
+            bodies.append(events.ToolUpdated(item["id"], title=final.title, input=final.input))
         self.processes.discard(item["id"])
         completed = items.tool_completed(item)
         was_stopped = self.is_stopping or item["id"] in self.stopped_calls
@@ -131,21 +122,21 @@ class Turn:
             completed.status, completed.exit_code = "cancelled", None
         return [*bodies, completed]
 
-    def close_texts(self) -> list[Body]:
+    def close_texts(self) -> list[events.Body]:
         """Completes the open messages, which Codex leaves open after an interrupt or a steer."""
         texts, self.texts = self.texts, {}
-        return [MessageCompleted(role, item_id=item_id) for item_id, role in texts.items()]
+        return [events.MessageCompleted(role, item_id=item_id) for item_id, role in texts.items()]
 
-    def retract_texts(self) -> list[Body]:
+    def retract_texts(self) -> list[events.Body]:
         """Retracts the open messages, since a retry starts them again under new ids."""
         texts, self.texts = self.texts, {}
-        return [MessageRetracted(role, item_id) for item_id, role in texts.items()]
+        return [events.MessageRetracted(role, item_id) for item_id, role in texts.items()]
 
-    def cancel_calls(self, keep: set[str]) -> list[Body]:
+    def cancel_calls(self, keep: set[str]) -> list[events.Body]:
         abandoned = [call_id for call_id in self.calls if call_id not in keep]
         for call_id in abandoned:
             del self.calls[call_id]
-        return [ToolCompleted(call_id, "cancelled") for call_id in abandoned]
+        return [events.ToolCompleted(call_id, "cancelled") for call_id in abandoned]
 
     def commands(self) -> set[str]:
         return {call_id for call_id, call in self.calls.items() if call.name == "commandExecution"}

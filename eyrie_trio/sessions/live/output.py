@@ -10,17 +10,8 @@ from typing import Any, Final
 import orjson
 import trio
 
+from eyrie_trio.protocol import events
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import (
-    Body,
-    ContextCompacted,
-    ContextUpdated,
-    LimitsUpdated,
-    MessageCompleted,
-    Notice,
-    RunCompleted,
-    ToolCompleted,
-)
 from eyrie_trio.protocol.limits import WAITING_EVENTS_MAX
 from eyrie_trio.protocol.shapes import UsageLimit
 from eyrie_trio.protocol.signals import ENDINGS, AgentStopped, BackgroundEnded, Detached
@@ -34,7 +25,7 @@ from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log.append import Claim, begins_background_work
 from eyrie_trio.store.tables.queue import UserPrompt
 
-_NOTED: Final = frozenset({LimitsUpdated, ToolCompleted})
+_NOTED: Final = frozenset({events.LimitsUpdated, events.ToolCompleted})
 _EMPTY_TURN: Final = "The agent ended the turn without any output."
 
 
@@ -101,7 +92,7 @@ class Output:
         finally:
             self._lock.release()
 
-    async def send(self, bodies: Sequence[Body]) -> None:
+    async def send(self, bodies: Sequence[events.Body]) -> None:
         """Logs the session's own events, after all that the agent has said so far."""
         if bodies:
             await self._acquire_lock()
@@ -117,7 +108,7 @@ class Output:
         except trio.WouldBlock:
             await self._lock.acquire()
 
-    async def _keep_raw(self, lines: Sequence[Line], bodies: Sequence[Body]) -> None:
+    async def _keep_raw(self, lines: Sequence[Line], bodies: Sequence[events.Body]) -> None:
         state = self._state
         if state.open_run is None and any(map(begins_background_work, bodies)):
             with suppress(EyrieError):  # The run is opened first, so that its file has its first lines.
@@ -126,7 +117,7 @@ class Output:
             self._capture.run_id = state.open_run.id
         self._capture.keep(lines)
 
-    async def _send(self, bodies: Sequence[Body]) -> None:
+    async def _send(self, bodies: Sequence[events.Body]) -> None:
         start = 0
         for index, body in enumerate(bodies):
             if type(body) in ENDINGS:
@@ -135,7 +126,7 @@ class Output:
                 start = index + 1
         await self._pass_on(bodies[start:])
 
-    async def _pass_on(self, bodies: Sequence[Body]) -> None:
+    async def _pass_on(self, bodies: Sequence[events.Body]) -> None:
         if bodies:
             if self._silent_run_id and any(_is_output(body, self._silent_run_id) for body in bodies):
                 self._silent_run_id = None
@@ -143,47 +134,47 @@ class Output:
                 bodies = [noted for body in bodies for noted in self._note(body)]
             await self._live.send(bodies)
 
-    def _note(self, body: Body) -> list[Body]:
+    def _note(self, body: events.Body) -> list[events.Body]:
         """Tells the catalog of the provider's usage limits, and stores a tool's pictures as uploads."""
-        if type(body) is LimitsUpdated:
+        if type(body) is events.LimitsUpdated:
             with suppress(InvalidValueError):  # The log reports invalid limits.
                 self._catalog.note_limits(self.provider_id, check_for(list[UsageLimit])(body.limits))
-        elif type(body) is ToolCompleted and body.pictures:
+        elif type(body) is events.ToolCompleted and body.pictures:
             return [*keep_pictures(self._live.services.uploads, self._live.id, body), body]
         return [body]
 
-    async def _pass_on_ending(self, ending: Body) -> None:
+    async def _pass_on_ending(self, ending: events.Body) -> None:
         """Runs the run's closing hooks, sends its ending to the writer, and waits until that is committed."""
         state, run = self._state, self._state.open_run
         ends_claim = state.is_claimed(ending.run_id) and type(ending) is not BackgroundEnded
-        ends_background = run and run.kind == "background" and type(ending) is not RunCompleted
+        ends_background = run and run.kind == "background" and type(ending) is not events.RunCompleted
         has_hooks = ends_background or (ends_claim and state.is_with_agent)
         if ends_claim and state.run is not Run.IN_DAEMON:
             self._move(Input.END)
         elif ends_background:
             self._move(Input.BACKGROUND_GONE)
-        if type(ending) is RunCompleted and ends_claim and state.claim:
+        if type(ending) is events.RunCompleted and ends_claim and state.claim:
             _check_output(ending, state.claim.options.output_schema)
         self._note_login(ending, needed_login=ends_claim and self._needs_login)
-        closing: list[Body] = []
+        closing: list[events.Body] = []
         if ending.run_id == self._silent_run_id and _claims_success(ending):
-            closing.append(Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
+            closing.append(events.Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
         if run and has_hooks:
             for hook in self._live.services.hooks.before_ending:
                 closing += await run_hook(hook, self._live.id, run.id)
         await self._live.send([*closing, ending])
         await self._live.catch_up()
 
-    def _note_login(self, ending: Body, *, needed_login: bool) -> None:
+    def _note_login(self, ending: events.Body, *, needed_login: bool) -> None:
         match ending:
-            case RunCompleted(error=error) | AgentStopped(error=error) if error:
+            case events.RunCompleted(error=error) | AgentStopped(error=error) if error:
                 if error["code"] == "provider.unauthenticated":
                     self._catalog.note_refused_login(self.provider_id, error["message"])
-            case RunCompleted(status="completed") if needed_login:
+            case events.RunCompleted(status="completed") if needed_login:
                 self._catalog.note_good_login(self.provider_id)
 
 
-def _check_output(ending: RunCompleted, schema: Mapping[str, Any] | None) -> None:
+def _check_output(ending: events.RunCompleted, schema: Mapping[str, Any] | None) -> None:
     """Fails a run whose output does not fit its schema. Agents leave that to the model's API, which may not
     check.
     """
@@ -195,7 +186,7 @@ def _check_output(ending: RunCompleted, schema: Mapping[str, Any] | None) -> Non
             ending.error = {"code": "provider.failed", "message": problem}
 
 
-def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], list[Body]]]:
+def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], list[events.Body]]]:
     """Splits a read after each ending, since what follows belongs in another run's raw file."""
     bodies = [body for _raws, meaning in lines for body in meaning]
     if ENDINGS.isdisjoint(map(type, bodies)):
@@ -207,34 +198,34 @@ def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], 
             yield piece, [body for _raws, meaning in piece for body in meaning]
 
 
-def _is_output(body: Body, run_id: str) -> bool:
+def _is_output(body: events.Body, run_id: str) -> bool:
     match body:
-        case ContextCompacted() | Notice(code="context.cleared" | "hook.blocked"):
+        case events.ContextCompacted() | events.Notice(code="context.cleared" | "hook.blocked"):
             return True  # It is all that such a turn has to say.
-        case Notice(level="info") | ContextUpdated() | LimitsUpdated():
+        case events.Notice(level="info") | events.ContextUpdated() | events.LimitsUpdated():
             return False
-        case MessageCompleted(text=None | ""):
+        case events.MessageCompleted(text=None | ""):
             return False
     return body.run_id == run_id and body.declared is not None and body.declared.name != "session.updated"
 
 
-def _claims_success(ending: Body) -> bool:
+def _claims_success(ending: events.Body) -> bool:
     """Whether the run ended normally. Any other ending already explains why there was no output."""
     match ending:
-        case RunCompleted(status="completed", stop_reason=None | "endTurn", output=None):
+        case events.RunCompleted(status="completed", stop_reason=None | "endTurn", output=None):
             return True
     return False
 
 
-def keep_pictures(uploads: Uploads, session_id: str, call: ToolCompleted) -> list[Body]:
+def keep_pictures(uploads: Uploads, session_id: str, call: events.ToolCompleted) -> list[events.Body]:
     """Stores a call's pictures as its `images`. Returns a notice for each that cannot be stored."""
-    notices: list[Body] = []
+    notices: list[events.Body] = []
     for encoded, mime_type in call.pictures:
         try:
             upload_id = uploads.store(session_id, base64.b64decode(encoded), str(mime_type))
         except (EyrieError, TypeError, ValueError) as error:
             notices.append(
-                Notice("warning", "image.skipped", f"An image from a tool could not be kept: {error}")
+                events.Notice("warning", "image.skipped", f"An image from a tool could not be kept: {error}")
             )
         else:
             call.images = [*(call.images or ()), {"uploadId": upload_id, "mimeType": str(mime_type)}]
@@ -251,7 +242,7 @@ class EarlyNotices:
     def __init__(self, emit: Emit, *, is_early: bool) -> None:
         self._emit = emit
         self._is_holding = is_early
-        self._held = deque[Notice](maxlen=WAITING_EVENTS_MAX)
+        self._held = deque[events.Notice](maxlen=WAITING_EVENTS_MAX)
 
     async def emit(self, lines: Sequence[Line]) -> None:
         if self._is_holding:
@@ -259,15 +250,17 @@ class EarlyNotices:
             if any(map(begins_background_work, bodies)):
                 lines = [Line((), self.release()), *lines]
             else:
-                self._held += (body for body in bodies if type(body) is Notice)
-                lines = [Line(raws, [it for it in said if type(it) is not Notice]) for raws, said in lines]
+                self._held += (body for body in bodies if type(body) is events.Notice)
+                lines = [
+                    Line(raws, [it for it in said if type(it) is not events.Notice]) for raws, said in lines
+                ]
         await self._emit(lines)
 
     def holds(self, code: str) -> bool:
         return any(notice.code == code for notice in self._held)
 
-    def release(self) -> list[Body]:
+    def release(self) -> list[events.Body]:
         """Returns the held notices, and lets later ones pass."""
-        self._is_holding, held = False, list[Body](self._held)
+        self._is_holding, held = False, list[events.Body](self._held)
         self._held.clear()
         return held
