@@ -1,6 +1,7 @@
 """Reads how a turn ended and what it used, and stops a turn that reaches the session's `limits`."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, Final, cast
@@ -26,6 +27,8 @@ _ERROR_CODES: Final[dict[str, str]] = {
     "429": "provider.rateLimited",
 }
 _STOP: Final = {"continue": False, "stopReason": "The run has reached its limit."}
+# `/login` works only in Claude Code's own terminal. This matches a clause that says no more than to run it.
+_LOGIN_CLAUSE: Final = re.compile(r"(please )?run /login\.?", re.IGNORECASE)
 _OVERFLOWS: Final = ("prompt_too_long", "blocking_limit")
 _INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -64,6 +67,8 @@ def require_output(ending: RunCompleted) -> None:
 
 def failure_text(result: Fields) -> str:
     text = "".join(texts_in([result.get("result")])) or "\n".join(texts_in(result.get("errors")))
+    text = " · ".join(clause for clause in text.split(" · ") if not _LOGIN_CLAUSE.fullmatch(clause))
+    text = re.sub(r"(?<=[Rr]un )/login\b( in Claude Code)?", "`claude auth login`", text)
     return text or f"Claude Code reported {result.get('subtype', 'an error')}."
 
 

@@ -117,6 +117,20 @@ def test_a_limit_or_a_refusal_is_a_stop_reason_and_no_failure(result, api_error,
     assert ending(result, api_error, None) == RunCompleted("completed", stop_reason)
 
 
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("Not logged in · Please run /login", "Not logged in"),
+        ("Please run /login · API Error: 401", "API Error: 401"),
+        ("Expired. Please run /login to sign in.", "Expired. Please run `claude auth login` to sign in."),
+        ("No answer from https://gateway.test/login", "No answer from https://gateway.test/login"),
+    ],
+)
+def test_a_failure_does_not_advise_a_command_of_claude_codes_own_terminal(said, shown):
+    error = ending({"is_error": True, "result": said}, "authentication_failed", None).error
+    assert error["message"] == f"{shown}\nRun `claude auth login`, or set ANTHROPIC_API_KEY."
+
+
 def test_compaction_reports_its_sizes_and_says_nothing():
     replay = Replay("commands")
     (compacted,) = replay.only(ContextCompacted)

@@ -191,4 +191,6 @@ def test_a_probe_tells_what_is_offered_and_calls_no_model(daemon, sandbox):
 def test_with_no_login_the_probe_and_the_turn_both_say_so(daemon, session):
     daemon.call("provider.update", providerId="claude-code", config={"env": {"ANTHROPIC_API_KEY": ""}})
     assert daemon.call("provider.get", providerId="claude-code")["auth"]["status"] == "required"
-    assert session.turn("Hello")[-1]["error"]["code"] == "provider.unauthenticated"
+    error = session.turn("Hello")[-1]["error"]
+    assert error["code"] == "provider.unauthenticated"
+    assert "/login" not in error["message"]

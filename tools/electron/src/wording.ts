@@ -3,9 +3,6 @@
 const ADVICE_FOR_PROGRAMS =
   /(, or|\.) (set config\.|give .*\.update|To trust it,|[^.]*(in paths|files: false)).*/i;
 
-// Claude Code names a command of its own terminal, which does not work as a prompt.
-const SLASH_LOGIN = /\s*·\s*(please )?run \/login\.?|(please )?run \/login\.?(\s*·\s*)?/gi;
-
 const ADVICE: Record<string, string> = {
   "provider.unavailable": "You can go on once it is installed, or start a session with another agent.",
   "provider.unauthenticated": "Log in from a terminal, and then send your prompt again.",
@@ -26,6 +23,6 @@ export function explain({ code = "", message, data }: Failure): string {
   if (code === "daemon.crashed" && message.includes("could not be started")) {
     return "The `eyrie` program was not found. Install eyrie-trio so that it is on PATH, and try again.";
   }
-  const cause = message.replace(ADVICE_FOR_PROGRAMS, ".").replace(SLASH_LOGIN, "");
+  const cause = message.replace(ADVICE_FOR_PROGRAMS, ".");
   return [cause, ADVICE[code] ?? ADVICE[String(data?.reason)]].filter(Boolean).join("\n");
 }
