@@ -1,9 +1,11 @@
 """`Client.run`: one turn, from its prompt to its result, with every request of the agent answered."""
 
 import inspect
+import ntpath
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Final, Literal, NotRequired, TypedDict
 
 import trio
@@ -77,6 +79,9 @@ class Turn:
         session_id, key = self._params.get("session_id"), self._params.get("idempotency_key")
         if (session_id is None) != ("provider_id" in params):
             raise invalid("provider_id", "(for a new session) or session_id must be given, and not both")
+        cwd = params.get("cwd", "." if session_id is None and "task_id" not in params else None)
+        if isinstance(cwd, str) and _is_relative(cwd):
+            params["cwd"] = Path(cwd)  # The client makes a `Path` absolute.
         if session_id is None:  # The daemon takes a key for only one request, and the turn has the caller's.
             self._session = await api.session.create(**params, idempotency_key=key and f"{key}/session")
             session_id = self._session["id"]
@@ -153,6 +158,11 @@ class Turn:
             await api.session.delete(session["id"])
             if "task_id" not in self._params:
                 await api.task.delete(session["taskId"])
+
+
+def _is_relative(path: str) -> bool:
+    """Whether the path is relative on every system, since the daemon may run on another."""
+    return bool(path) and not path.startswith(("/", "~")) and not ntpath.isabs(path)
 
 
 async def result_of(function: Callable[[Any], Any], argument: object) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from pathlib import Path
 
 import pytest
 import trio
@@ -45,6 +46,15 @@ async def test_the_result_has_the_last_message_that_is_the_agents_own_answer(eyr
         "sessionId": session["id"],
         "runId": session["lastRunId"],
     }
+
+
+@pytest.mark.parametrize(("cwd", "folder"), [(None, ""), (".", ""), ("sub", "sub"), ("sub/..", "")])
+async def test_a_new_session_works_in_or_under_the_current_directory(eyrie_kit, monkeypatch, cwd, folder):
+    here = Path(eyrie_kit.cwd).resolve()
+    (here / "sub").mkdir()
+    monkeypatch.chdir(here)
+    result = await run(eyrie_kit, cwd=cwd)
+    assert (await eyrie_kit.client.session.get(result["sessionId"]))["cwd"] == str(here / folder)
 
 
 async def test_without_callbacks_every_request_is_refused(eyrie_kit):

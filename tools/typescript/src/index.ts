@@ -1,6 +1,6 @@
 // `eyrie-trio`: the client for Node, which starts the daemon as a child process.
 
-import { isAbsolute, resolve } from "node:path";
+import { resolve, win32 } from "node:path";
 import { installedCommand } from "./installed.js";
 import { openProcess } from "./process.js";
 import { type RunOptions, type RunResult, type Streams, type Transport, Eyrie as WebEyrie } from "./web.js";
@@ -34,8 +34,13 @@ export class Eyrie extends WebEyrie {
   override async run(options: RunOptions): Promise<RunResult> {
     const hasDirectory = options.sessionId !== undefined || options.taskId !== undefined;
     const { cwd = hasDirectory ? undefined : "." } = options;
-    return super.run({ ...options, cwd: cwd && !isAbsolute(cwd) ? resolve(cwd) : cwd });
+    return super.run({ ...options, cwd: cwd && isRelative(cwd) ? resolve(cwd) : cwd });
   }
+}
+
+/** The daemon expands `~`, and may run on another system. `win32` also takes POSIX's paths for absolute. */
+function isRelative(path: string): boolean {
+  return !path.startsWith("~") && !win32.isAbsolute(path);
 }
 
 function startDaemon({ command = installedCommand(), shared, env }: EyrieOptions): Streams {

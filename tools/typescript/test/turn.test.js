@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
-import { join, relative } from "node:path";
+import { basename, join, relative } from "node:path";
 import { test } from "node:test";
 import { openProcess } from "../dist/process.js";
 import { playground, sceneSession } from "./support.js";
@@ -22,6 +22,12 @@ async function all(iterator) {
   for await (const item of iterator) items.push(item);
   return items;
 }
+
+test("run leaves a cwd under ~ for the daemon to expand", async (t) => {
+  const { eyrie, cwd, run } = demo(t);
+  const { sessionId } = await run("hello", { cwd: `~/${basename(cwd)}` });
+  assert.equal((await eyrie.call("session.get", { sessionId })).cwd, cwd);
+});
 
 test("run denies and dismisses by default, and otherwise asks its callbacks", async (t) => {
   const { eyrie, cwd, run } = demo(t);
