@@ -144,7 +144,7 @@ class RunMethods:
         """Takes one turn, in a new session of `provider_id` or in `session_id`, and returns its result."""
 
 class RequestMethods:
-    def list(self, *, project_id: Id | None=None, limit: ListLimit | None=None, cursor: Id | None=None) -> Listing[shapes.Event]:
+    def list(self, *, project_id: Id | None=None, limit: ListLimit | None=None, cursor: Id | None=None) -> Listing[shapes.ApprovalRequest | shapes.InputRequest]:
         """Lists the pending `approval.requested` and `input.requested` of all sessions, oldest first."""
 
 class ApprovalMethods:

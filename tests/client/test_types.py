@@ -10,7 +10,7 @@ APP = """
 from typing import assert_type
 
 from eyrie_trio.client import Client, RunResult, SyncClient, Timeline
-from eyrie_trio.protocol.event_shapes import ApprovalRequestedEvent, MessageItem
+from eyrie_trio.protocol.event_shapes import ApprovalRequestedEvent, InputRequestedEvent, MessageItem
 from eyrie_trio.protocol.shapes import Decision, Event, Run, Session
 from eyrie_trio.testing import Say, open_kit_sync
 
@@ -50,6 +50,7 @@ async def on_a_loop(eyrie: Client) -> None:
 def in_a_script(eyrie: SyncClient) -> None:
     assert_type(eyrie.session.create("demo", cwd=".", model="m"), Session)
     assert_type(next(eyrie.each(eyrie.session.list)), Session)
+    assert_type(next(eyrie.each(eyrie.request.list)), ApprovalRequestedEvent | InputRequestedEvent)
     assert_type(next(eyrie.follow("id")), Event)
     assert_type(eyrie.run("Hi", session_id="id", on_approval=decide, on_event=print), RunResult)
     eyrie.run("Hi", session_id="id", on_approval=lambda event: "allow")

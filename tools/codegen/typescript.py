@@ -17,6 +17,7 @@ _NARROWED = {
     "Snapshot.approvals": "ApprovalRequestedEvent[]",
     "Snapshot.clientTools": "ClientToolRequestedEvent[]",
     "Snapshot.inputs": "InputRequestedEvent[]",
+    "request.list.items": "(ApprovalRequestedEvent | InputRequestedEvent)[]",
 }
 
 
@@ -29,7 +30,7 @@ def module(schema: Schema) -> str:
     declarations = [_declaration(name, defined) for name, defined in named.items()]
     methods = [
         _comment(method, "  ")
-        + f'  "{name}": {{ params: {_type(method["params"])}; result: {_type(method["result"])} }};\n'
+        + f'  "{name}": {{ params: {_type(method["params"])}; result: {_type(method["result"], name)} }};\n'
         for name, method in schema["methods"].items()
     ]
     codes = [f"\n  | {_error_code(code)}" for code in schema["errorCodes"]]

@@ -70,7 +70,7 @@ class EventsMethods(Namespace, prefix="events."):
 class RequestMethods(Namespace, prefix="request."):
     async def list(
         self, *, project_id: Id | None = None, limit: ListLimit | None = None, cursor: Id | None = None
-    ) -> Listing[shapes.Event]:
+    ) -> Listing[shapes.ApprovalRequest | shapes.InputRequest]:
         """Lists the pending `approval.requested` and `input.requested` of all sessions, oldest first."""
 
 

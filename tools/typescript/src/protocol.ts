@@ -296,7 +296,7 @@ export interface Methods {
   /** Replays the log in `view` and then follows it live, as `events` notifications. `windowMs` shortens the time for which the daemon gathers deltas, so that text streams more smoothly. */
   "events.subscribe": { params: { sessionId: string; afterSeq?: number; view?: View; windowMs?: number }; result: Subscribed };
   /** Lists the pending `approval.requested` and `input.requested` of all sessions, oldest first. */
-  "request.list": { params: { projectId?: string; limit?: number; cursor?: string }; result: { items: Event[]; nextCursor?: string } };
+  "request.list": { params: { projectId?: string; limit?: number; cursor?: string }; result: { items: (ApprovalRequestedEvent | InputRequestedEvent)[]; nextCursor?: string } };
   /** Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first. */
   "search.query": { params: { text: string; projectId?: string; sessionId?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: SearchHit[]; nextCursor?: string } };
   /** Lists the conversations in the agent's own files, newest first. */

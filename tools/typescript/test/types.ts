@@ -7,6 +7,9 @@ import { Eyrie as WebEyrie } from "eyrie-trio/web";
 export async function calls(eyrie: Eyrie) {
   (await eyrie.call("session.list")).items satisfies Session[];
   (await eyrie.call("upload.get", { sessionId: "s", uploadId: "u" })).data satisfies Uint8Array | undefined;
+  for await (const request of eyrie.each("request.list")) {
+    (request.type === "approval.requested" ? request.approvalId : request.inputId) satisfies string;
+  }
   // @ts-expect-error: no such method
   await eyrie.call("session.make");
   // @ts-expect-error: it needs parameters
