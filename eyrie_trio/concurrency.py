@@ -121,7 +121,7 @@ class Chore:
         self._woken = trio.Event()
 
     def wake(self) -> None:
-        """Asks for a pass. All the calls that come during one pass make one more."""
+        """Asks for a pass. However many calls come during a pass, only one more follows."""
         self._woken.set()
 
     async def run(self) -> None:
@@ -160,7 +160,7 @@ class LastRead:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For passing on what was read. That is never cut short, and is a stall like any other."""
+        """Shields the passing on of what was read. The time that it takes counts as a stall."""
         self._is_paused = True
         try:
             with trio.CancelScope(shield=True):
@@ -192,7 +192,7 @@ async def yield_to_others(rounds: int = 20) -> None:
 async def both(
     one: Callable[[], Awaitable[_One]], other: Callable[[], Awaitable[_Other]]
 ) -> tuple[_One, _Other]:
-    """Runs the two at once. The first error cancels the rest, and is raised as it is."""
+    """Runs two functions at once. The first error cancels the other, and is raised without a group."""
     results: list[Any] = [None, None]
 
     async def run(place: int, work: Callable[[], Awaitable[Any]]) -> None:

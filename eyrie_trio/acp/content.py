@@ -32,7 +32,7 @@ def verbatim(text: str, language: str = "") -> Fields:
 
 
 def diff_content(diff: Diff) -> Fields:
-    """ACP's own diff needs both texts. Where the agent gave only the change, that is shown."""
+    """Converts a diff. ACP's form needs both texts, so a diff that lacks them is shown as text."""
     has_old = "oldText" in diff or diff["kind"] == "add"
     has_new = "newText" in diff or diff["kind"] == "delete"
     if not (has_old and has_new):

@@ -60,7 +60,7 @@ class Dialog:
         return answers
 
     async def _choose_among(self, question: Question) -> list[str] | None:
-        """An editor that has only a key to accept and a key to reject is offered one choice at a time."""
+        """Offers the choices as buttons, one at a time if the editor has only keys to accept and reject."""
         choices = list(enumerate(question["options"]))
         for shown in [choices] if self.names_buttons else [[choice] for choice in choices]:
             buttons = [_button(f"choice-{index}", it["label"], "allow_once") for index, it in shown]
@@ -104,7 +104,7 @@ def _button(option_id: str, name: str, kind: str) -> Fields:
 
 
 def _form_fields(index: int, question: Question) -> Fields:
-    """A form's field is a choice or a text, so a question that takes both gets two."""
+    """Returns a question's fields. A field is a choice or a text, so a question that takes both gets two."""
     labels = {"title": question.get("header") or question["text"], "description": question["text"]}
     choices = [
         {"const": option["id"], "title": option["label"], "description": option.get("description")}

@@ -35,7 +35,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Editor:
-    """Sending never waits, so messages keep their order. A sender of many calls `wait_for_room`."""
+    """Sends without waiting, so messages keep their order. During a flood, call `wait_for_room`."""
 
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
@@ -59,7 +59,7 @@ class Editor:
         self._send({"method": method, "params": params})
 
     async def request(self, method: str, params: Fields) -> Fields:
-        """The result, which is empty if the editor refused. Cancelling the call withdraws the request."""
+        """Returns the editor's result, which is empty if it refused. Cancelling withdraws the request."""
         request_id = next(self._ids)
         reply = self._awaited[request_id] = Reply[Fields]()
         self._send({"id": request_id, "method": method, "params": params})

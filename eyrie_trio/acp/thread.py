@@ -282,7 +282,7 @@ class Thread:
                     self._adopt(await self._eyrie.session.get(self.id))
 
     async def _repeat_commands(self) -> None:
-        """Zed drops the commands that come before it has drawn the thread, and never says when it has."""
+        """Sends the commands again, since Zed drops those that come before it has drawn the thread."""
         for seconds in REPEAT_SECONDS:
             await trio.sleep(seconds)
             self._send(*(update for update in self._announced if update.get("availableCommands")))

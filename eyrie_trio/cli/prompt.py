@@ -154,7 +154,7 @@ def report_queued(session: Session) -> None:
 
 
 def describe_wait(session: Session, queued: QueuedPrompt) -> str:
-    """Completes "It waits"."""
+    """Says what a queued prompt waits for, in words that follow "It waits"."""
     if session["queue"]["held"] and "resumesAt" not in session["queue"]:
         return f"for `eyrie queue resume {output.short(session['id'])}`"
     if queued.get("notBefore", 0) > time.time() * 1000:

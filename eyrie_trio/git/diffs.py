@@ -87,12 +87,12 @@ def _pathspec(top: str, path: str | None) -> tuple[str, ...]:
 
 
 def _as_glob(name: bytes) -> str:
-    """A pattern for just that file. Its plain name would also match all in a folder that took its place."""
+    """Returns a pattern for only this file. A plain name would also match a folder that replaced it."""
     return re.sub(r"[^/]", r"\\\g<0>", os.fsdecode(name))
 
 
 async def _too_large(git: Git, entries: list[re.Match[bytes]]) -> set[bytes]:
-    """The names of files past the limit. Git reads an added or deleted one whole, only to call it binary."""
+    """Names the files over the size limit, which git would read whole only to call them binary."""
     sides = [(entry["name"], entry[side]) for entry in entries for side in ("old", "new")]
     object_ids = b"".join(object_id + b"\n" for _name, object_id in sides)
     output = await git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids)

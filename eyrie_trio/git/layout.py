@@ -52,7 +52,7 @@ def git_dir_of(folder: str) -> str | None:
 
 
 def folder_of(git_dir: str) -> str | None:
-    """Where the repository takes a linked worktree to be."""
+    """Returns the folder that the repository has recorded for a linked worktree."""
     link = _named_in(git_dir, "gitdir")
     return link and os.path.dirname(link)
 

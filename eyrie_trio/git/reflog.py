@@ -74,7 +74,7 @@ def _squashed(top: str) -> str:
 
 
 async def _moves_since(git: Git, then: Head, *, only_sure: bool) -> list[tuple[str, str]]:
-    """The commits that each move led from and to. Moves in a row are one, as the steps of a rebase are."""
+    """Returns each move's old and new commit. Consecutive moves, such as a rebase's steps, count as one."""
     now = await _head(git, _ENTRIES_READ_MAX)
     moves: list[tuple[str, str]] = []
     at = then.commit
@@ -100,7 +100,7 @@ def _entries_since(then: Head, now: Head) -> list[str]:
 
 
 async def _has_only_commits(git: Git, start: str, then: Head, now: Head) -> bool:
-    """For a reflog that is turned off or has expired: whether HEAD has only gained commits made since."""
+    """Whether HEAD has only gained new commits. This stands in for a reflog that is off or has expired."""
     commits = f"{start}...{now.commit}" if start else now.commit
     listing = await git.try_run("rev-list", "--left-right", "--timestamp", commits, "--")
     rows = [line.split() for line in (listing or "").splitlines()]

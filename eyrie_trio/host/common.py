@@ -21,7 +21,7 @@ _READ_BYTES: Final = 2**16
 
 
 class ProcessTree(NamedTuple):
-    """Enough to find an agent and its commands again, even from another daemon. A pid alone may be reused."""
+    """What any daemon needs to find an agent and its commands. A pid alone may have been reused."""
 
     tag: str
     pid: int | None = None

@@ -47,7 +47,7 @@ class SessionManager:
 
     @asynccontextmanager
     async def get_or_start(self, session_id: str) -> AsyncIterator[LiveSession]:
-        """Gives the live session, in the request's turn. Submit before any other await, or it may end."""
+        """Yields the live session after earlier requests. Submit at once, since an unused session ends."""
         async with self.in_order(session_id):
             yield await self.open_in_order(session_id)
 

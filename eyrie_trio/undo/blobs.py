@@ -54,7 +54,7 @@ def require_room(folder: Path, size: int) -> None:
 
 
 class Blobs:
-    """`on_release` is given the blobs of each lease that ends. Some of them may no longer be needed."""
+    """The store of blobs. When a lease ends, `on_release` gets its blobs, which may now be needless."""
 
     def __init__(self, home: Path, on_release: Callable[[set[str]], None] = lambda _blobs: None) -> None:
         self.root = home / "file-snapshots"
@@ -104,7 +104,7 @@ class Blobs:
             self._on_release(held)
 
     def left_behind(self) -> list[Path]:
-        """At start-up, the folders of the leases that a killed daemon had."""
+        """Returns the folders of the leases that a killed daemon left. Call this at start-up."""
         return list(self._scratch.glob("*"))
 
     def measure(self) -> set[str]:

@@ -38,7 +38,7 @@ def check_size(files: int, size: int) -> None:
 
 
 def _put_file(path: str, store: Callable[[Content], str]) -> str:
-    """A file that grows meanwhile is stored as long as it was. One that shrinks is read again."""
+    """Stores a file at the size that it had when opened. A file that shrinks meanwhile is read again."""
     with open(path, "rb", buffering=0) as file:
 
         def put() -> str:

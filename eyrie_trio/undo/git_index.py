@@ -76,7 +76,7 @@ def as_on_disk(stored: Content, size: int) -> Content | None:
 
 
 async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
-    """The files whose object has another size, which is given. A missing object's is 0."""
+    """Finds the files whose object has another size, and gives that size, or 0 if the object is missing."""
     entries = _ENTRY.findall(listing)  # They are many, so they stay plain text.
     object_ids = "".join([f"{entry[0]}\n" for entry in entries])
     sizes = await git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids)
@@ -154,7 +154,7 @@ class Indexed(NamedTuple):
 
 
 class Status(NamedTuple):
-    """`differing` gives what the index has for each. `repositories` are untracked ones in the checkout."""
+    """A checkout's status. `differing` has the index's entries, `repositories` the untracked repositories."""
 
     differing: dict[str, Indexed | None]
     staged: set[str]
@@ -314,12 +314,12 @@ class IndexCopy:
         return {name: int(inode) for name, inode in _INODE.findall(await self._list("--stage", "--debug"))}
 
     async def _list(self, *args: str) -> str:
-        """To spell out a sparse index, git would write its trees."""
+        """Lists the index with `ls-files`. A sparse index stays folded, or git would write its trees."""
         is_sparse = self._settings.get("index.sparse", "false") not in _FALSE
         return await self._git.run("ls-files", "-z", *["--sparse"] * is_sparse, *args)
 
     async def contents(self, files: dict[str, Indexed]) -> dict[str, Content]:
-        """The bytes that these files had on disk when they matched the index. They last as the lease does."""
+        """Recovers the bytes that these files had when they matched the index, for the lease's duration."""
         object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
         sizes, sized = await both(
             lambda: self._git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),

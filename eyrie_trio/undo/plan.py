@@ -31,7 +31,7 @@ class ConflictError(Exception):
 
 
 async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
-    """`records` are in the order of their runs."""
+    """Plans how to take the records' changes out of the files. `records` are in the order of their runs."""
     histories: defaultdict[str, list[VersionChange]] = defaultdict(list)
     for record in reversed(records):
         for change in record.changes:
@@ -146,7 +146,7 @@ async def _merge(current: Version | None, old: Version | None, new: Version | No
 
 
 def _obstructed(disk: Disk, changes: list[VersionChange]) -> set[str]:
-    """Files that cannot come back, because something that stays is where they or their folders belong."""
+    """Finds the files that cannot be restored, because something else is in their place or their folder's."""
     going = {name for name, _old, new in changes if new is None}
     coming = {name for name, old, _new in changes if old is None}
 

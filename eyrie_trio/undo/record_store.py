@@ -95,7 +95,7 @@ class RecordStore:
         return any(runs.get_changes(self._db, run_id))
 
     def find(self, run: Run) -> Record | str:
-        """What a run changed, or else why that is not known."""
+        """Returns the record of what a run changed, or else the reason why it has none."""
         record, problem = runs.get_changes(self._db, run["id"])
         if problem:
             return problem

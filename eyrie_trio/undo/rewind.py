@@ -158,9 +158,7 @@ class Rewinder:
         return _result(top, records, events)
 
     def _branch_conversation(self, session: SessionRow, last_seq: int) -> None:
-        """Makes the next agent start as a fork's would. The old conversation stays, for forks at rewound
-        runs.
-        """
+        """Makes the next agent start as a fork's would. The old conversation is kept for later forks."""
         can_branch = self._manager.services.catalog.known_info(session.provider_id).capabilities["fork"]
         can_branch &= not session.agent_options.ephemeral
         columns = ancestry.memory_columns(self._db, session, last_seq, can_branch=can_branch)

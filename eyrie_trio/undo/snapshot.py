@@ -49,7 +49,7 @@ class Snapshot:
 
     @classmethod
     async def take(cls, top: str, lease: Lease, cache: Cache) -> "Snapshot":
-        """Raises `git.failed`, `limit.exceeded` or `OSError`."""
+        """Takes the snapshot. Raises `git.failed`, `limit.exceeded` or `OSError`."""
         snapshot = cls(await IndexCopy.of(top, lease.folder), lease, cache)
         await snapshot._fill()
         return snapshot
@@ -193,7 +193,7 @@ class Snapshot:
         return record
 
     def _uncovered(self, status: Status) -> set[str]:
-        """New repositories, ignored files that have come, changed or gone, and ignored folders that went."""
+        """Finds the changes that have no earlier copy: new repositories, and ignored files and folders."""
         new = {name for name in status.ignored if not lies_in(name, self._left_out)} - self._copied.keys()
         now = _times_of(Disk(self.top), new | self._ignored.keys())
         changed = {name for name, time in self._ignored.items() if now.get(name) != time}

@@ -45,7 +45,7 @@ class _ListItem(markdown.ListItem):
 
 
 class Markdown(markdown.Markdown):
-    """A link shows its address instead of hiding it."""
+    """Markdown whose links show their addresses."""
 
     elements = markdown.Markdown.elements | {
         "heading_open": _Heading,

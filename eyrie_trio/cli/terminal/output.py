@@ -118,7 +118,7 @@ def say(console: Console, *pieces: Cell, between: str = "", end: str = "\n") -> 
 
 
 def hint(text: str) -> None:
-    """Advice for a person, kept out of what a script captures."""
+    """Prints advice for a person on stderr, where a script does not capture it."""
     if not wants_json():
         _say_unwrapped(styled(text, "dim"))
 
@@ -148,7 +148,7 @@ def working(activity: str) -> AbstractContextManager["Status | None"]:
 
 @asynccontextmanager
 async def progress(activity: str, measure: Callable[[], Awaitable[str]]) -> AsyncIterator[None]:
-    """A spinner that says how far the work has come. In a log, a line now and then."""
+    """Shows a spinner that says how far the work has come. With no terminal, it prints a line at times."""
 
     async def report(show: Callable[[str], None], seconds: float) -> None:
         while True:
@@ -182,7 +182,7 @@ def print_json(value: object, indent: int | None = 2) -> None:
 
 
 def report(value: object, text: str) -> None:
-    """The result of a command: `value` for a script, `text` for a person."""
+    """Prints a command's result: `value` for a script, or `text` for a person."""
     if wants_json():
         print_json(value)
     else:
@@ -269,7 +269,7 @@ def ago(milliseconds: int) -> str:
 
 
 def moment(milliseconds: int) -> str:
-    """In local time, with the day unless that is today."""
+    """Formats a time as local time, with the day unless that is today."""
     then = time.localtime(milliseconds / 1000)
     return time.strftime("at %H:%M" if then[:3] == time.localtime()[:3] else "on %a %d %b at %H:%M", then)
 

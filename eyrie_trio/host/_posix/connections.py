@@ -19,7 +19,7 @@ _ADDRESS_BYTES_MAX: Final = 100
 
 @contextmanager
 def _short_address(path: Path) -> Iterator[str]:
-    """An address holds about 100 bytes, so a longer one is given from inside its folder."""
+    """Yields a socket's address. One of over about 100 bytes does not fit, and is given from its folder."""
     if len(bytes(path)) <= _ADDRESS_BYTES_MAX:
         yield str(path)
         return
@@ -82,7 +82,7 @@ class Listener:
 
 
 def connect_to(path: Path) -> trio.abc.HalfCloseableStream | None:
-    """A connection, unless nobody listens at `path` or its queue is full."""
+    """Connects to `path`. Returns None if nobody listens there, or the listener's queue is full."""
     peer = socket.socket(socket.AF_UNIX)
     peer.setblocking(False)
     try:

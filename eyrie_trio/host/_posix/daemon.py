@@ -52,7 +52,7 @@ def start_daemon(
 
 
 def take_over(arguments: Sequence[str]) -> tuple[FileLock, trio.abc.Stream]:
-    """In the program that `start_daemon` started: the lock, and the connection to its starter."""
+    """Returns the lock and the connection that `start_daemon` handed to this program."""
     lock, starter = handed = list(map(int, arguments))
     for descriptor in handed:
         os.set_inheritable(descriptor, False)
@@ -60,7 +60,7 @@ def take_over(arguments: Sequence[str]) -> tuple[FileLock, trio.abc.Stream]:
 
 
 def raise_open_file_limit() -> None:
-    """A live session holds several descriptors, and macOS starts a process with room for 256."""
+    """Raises the limit, since each live session holds several descriptors and macOS allows only 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES_WANTED)
     if 0 <= soft < wanted:

@@ -106,7 +106,7 @@ class FileLock(NamedTuple):
     descriptor: int
 
     def write(self, signature: bytes) -> None:
-        """Writes over the start of its file."""
+        """Writes over the start of the lock's file."""
         os.pwrite(self.descriptor, signature, 0)
 
     def is_at(self, path: Path) -> bool:

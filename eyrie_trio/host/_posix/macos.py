@@ -1,4 +1,4 @@
-"""What macOS tells in its own way. Whatever it will not tell reads as absent."""
+"""Asks macOS about paths and processes. Whatever it refuses to tell is treated as absent."""
 
 import sys
 
@@ -70,7 +70,7 @@ def _describe(pid: int) -> tuple[float, int]:
 
 
 def writes_to_pipe(pid: int) -> bool:
-    """Whether its stdout is a pipe or a socket."""
+    """Whether the process's stdout is a pipe or a socket."""
     first_two = ctypes.create_string_buffer(2 * _DESCRIPTOR_RECORD.size)
     _libc.proc_pidinfo(pid, _LIST_DESCRIPTORS, ctypes.c_uint64(0), first_two, len(first_two))
     return not {(1, _SOCKET), (1, _PIPE)}.isdisjoint(_DESCRIPTOR_RECORD.iter_unpack(first_two.raw))

@@ -1,4 +1,4 @@
-"""What the system tells of running processes. Any of it may be hidden, and then reads as absent."""
+"""Reads the system's table of processes. Whatever the system hides is treated as absent."""
 
 import sys
 
@@ -59,12 +59,12 @@ class Process:
 
     @property
     def wraps_shell(self) -> bool:
-        """Whether its arguments end like `sh -c COMMAND`, as a sandbox's do."""
+        """Whether the process's arguments end like `sh -c COMMAND`, as a sandbox's do."""
         return len(self.arguments) >= 3 and os.path.basename(self.arguments[-3]) in _SHELLS
 
     @property
     def typed_as(self) -> str:
-        """The first word of the shell command that started it, which bash and zsh leave in `_`."""
+        """The first word of the shell command that started the process, which bash and zsh leave in `_`."""
         return os.path.basename(self.environment.get("_", ""))
 
     def ignores(self, number: signal.Signals) -> bool:

@@ -40,7 +40,7 @@ def new_tag(unique: str) -> str:
 
 
 def is_abandoned(tree: ProcessTree) -> bool:
-    """Whether the daemon that started it is gone."""
+    """Whether the daemon that started the tree is gone."""
     match tree.tag.split("-"):
         case [_unique, pid, started_at]:
             daemon = _living([int(pid)]).get(int(pid))
@@ -60,7 +60,7 @@ def identify(tag: str, pid: int) -> ProcessTree:
 
 
 def look_at(tree: ProcessTree) -> ProcessTree:
-    """Notes a living agent's commands: once it is dead, little tells them from what has detached itself."""
+    """Records a living agent's commands. After its death they are hard to tell from detached programs."""
     from eyrie_trio.host._posix.process_table import family, now
 
     if not (tree.pid and tree.started_at):
@@ -92,7 +92,7 @@ def _has_kept_its_children(agent: Process | None) -> bool:
 
 
 def _commands(agent_pid: int | None, table: Mapping[int, Process]) -> Iterator[int]:
-    """The sessions that the agent has begun, behind a launcher or not. A shell's come from `setsid`."""
+    """Yields the OS sessions that the agent or its launcher has begun, but none begun by a shell."""
     for process in table.values():
         parent = table.get(process.parent_pid)
         is_begun_by_agent = parent and parent.group == agent_pid and not parent.is_shell
@@ -119,7 +119,7 @@ class Survey:
         return members
 
     def jobs(self, members: Sequence[Process]) -> list[str]:
-        """The command lines of those that a command has left behind it, but not the agent's helpers."""
+        """Returns the command lines of what commands have left running, without the agent's helpers."""
         pids = {member.pid for member in members}
         orphans = [each for each in members if each.pid != each.session and each.parent_pid not in pids]
         jobs = [each for each in orphans if each.session != self._leader_pid or each.ignores(signal.SIGINT)]
@@ -188,7 +188,7 @@ class TreeSurvey(Survey):
 
 
 def _looks_like_command(leader: Process) -> bool:
-    """Whether it is a dead agent's shell, or the last program of that shell, which takes its place."""
+    """Whether the process is a dead agent's shell, or the last program of that shell, which replaces it."""
     if not leader.typed_as:
         return leader.stdout == "captured" or (leader.stdout == "file" and leader.is_shell)
     return leader.stdout == "captured" and _has_replaced_shell(leader)
@@ -199,6 +199,6 @@ def _has_replaced_shell(leader: Process) -> bool:
 
 
 def _outlives_hangup(process: Process) -> bool:
-    """Whether it ignores SIGHUP but not SIGTERM, or was typed with `nohup`, since Node resets the signal."""
+    """Whether the process ignores SIGHUP but not SIGTERM, or was run with `nohup`, which Node undoes."""
     ignores_only_hangup = process.ignores(signal.SIGHUP) and not process.ignores(signal.SIGTERM)
     return ignores_only_hangup or process.typed_as == "nohup"

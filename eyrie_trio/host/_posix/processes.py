@@ -49,7 +49,7 @@ def describe_exit(code: int) -> str:
 
 
 def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
-    """The background jobs that `stop_tree` would end. It is quick, as it reads only where one can be."""
+    """Returns the background jobs that `stop_tree` would end. It reads few processes, so it is quick."""
     from eyrie_trio.host._posix.process_table import in_sessions_or_leaderless  # Late: psutil is slow.
 
     survey = TreeSurvey(tree, leader.pid)
@@ -77,7 +77,7 @@ def stop_abandoned(trees: Sequence[ProcessTree], grace_seconds: float) -> list[l
 
 
 def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
-    """Asks once, so that what a process starts in order to clean up is not disturbed, and then kills."""
+    """Signals the processes only once, so as not to disturb their clean-up, and later kills what is left."""
     found = {survey: survey.members() for survey in surveys}
     jobs = [survey.jobs(members) for survey, members in found.items()]
     remaining = [member for members in found.values() for member in members]

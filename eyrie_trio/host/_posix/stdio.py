@@ -36,14 +36,14 @@ def _stream_for(descriptor: int) -> trio.abc.Stream:
 
 
 def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
-    """If it is a pipe, asks that it hold that many bytes. Only Linux can, within the user's quota."""
+    """Asks that a pipe hold `size` bytes. Only Linux allows that, within the user's quota."""
     if hasattr(fcntl, "F_SETPIPE_SZ") and isinstance(stream, trio.lowlevel.FdStream):
         with suppress(OSError):
             fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, size)
 
 
 def read_waiting(stream: trio.abc.ReceiveStream, size: int) -> bytes | None:
-    """What is in a pipe now, or None if nothing is. If it is empty, only a real read can tell more."""
+    """Returns what is waiting in a pipe, or None. After an empty result, only a real read can tell more."""
     assert isinstance(stream, trio.lowlevel.FdStream)
     try:
         return os.read(stream.fileno(), size)
@@ -80,7 +80,7 @@ def is_closed_pipe(error: OSError) -> bool:
 
 
 def may_have_input(descriptor: int) -> bool:
-    """Without reading: whether a file, socket or pipe has data, or a pipe still has a writer."""
+    """Whether a file, socket or pipe has data, or a pipe still has a writer. Nothing is read."""
     mode = os.fstat(descriptor).st_mode
     if stat.S_ISREG(mode):
         return os.fstat(descriptor).st_size > os.lseek(descriptor, 0, os.SEEK_CUR)

@@ -29,7 +29,7 @@ _TOKEN_BYTES: Final = 16
 
 
 class PipeStream(trio.abc.HalfCloseableStream):
-    """A pipe cannot be closed one way, so each write follows its length, and an empty one is the end."""
+    """A stream on a named pipe, which cannot be half closed. Each write has a length, and 0 marks the end."""
 
     def __init__(self, handle: int) -> None:
         trio.lowlevel.register_with_iocp(handle)
@@ -147,7 +147,7 @@ class Listener:
 
 
 def connect_to(path: Path) -> trio.abc.HalfCloseableStream | None:
-    """A connection, unless nobody of this user's listens at `path` or they are too busy."""
+    """Connects to `path`. Returns None if no program of this user's listens there, or it is too busy."""
     if not (token := _token_at(path)):
         return None
     name = _pipe_name(path, token)
@@ -182,7 +182,7 @@ def _token_at(path: Path) -> str:
 
 
 def _pipe_name(path: Path, token: str) -> str:
-    """The folder counts too, so that a copy of the file does not lead to the original's listener."""
+    """Names the pipe after the folder too, so that a copy of the file does not lead to this listener."""
     place = zlib.crc32(os.fsencode(os.path.normcase(os.path.realpath(path.parent))))
     return rf"\\.\pipe\eyrie-{place:08x}-{token}"
 

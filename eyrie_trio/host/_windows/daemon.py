@@ -66,14 +66,14 @@ def start_daemon(
 
 
 def _open_log(path: Path) -> int:
-    """Unlike `open`, it lets the file be renamed, as it is when it is full."""
+    """Opens the log so that it can still be renamed when it is full, which `open` would prevent."""
     access = _APPEND_DATA | _READ_ATTRIBUTES
     handle = api.create_file(str(path), access, _SHARE_ALL, None, _OPEN_ALWAYS, 0, None)
     return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 
 def take_over(arguments: Sequence[str]) -> tuple[FileLock, trio.abc.Stream]:
-    """In the program that `start_daemon` started: the lock, and the connection to its starter."""
+    """Returns the lock and the connection that `start_daemon` handed to this program."""
     lock, starter = handed = list(map(int, arguments))
     for handle in handed:
         os.set_handle_inheritable(handle, False)
@@ -81,11 +81,11 @@ def take_over(arguments: Sequence[str]) -> tuple[FileLock, trio.abc.Stream]:
 
 
 def raise_open_file_limit() -> None:
-    """Pipes are handles, of which a process may have millions."""
+    """Does nothing, since a process on Windows may have millions of handles."""
 
 
 def keep_freed_memory() -> None:
-    """Only glibc needs to be asked."""
+    """Does nothing, since only glibc has this setting."""
 
 
 async def wait_for_exit(pid: int) -> None:

@@ -98,7 +98,7 @@ class FileLock(NamedTuple):
     descriptor: int
 
     def write(self, signature: bytes) -> None:
-        """Writes over the start of its file."""
+        """Writes over the start of the lock's file."""
         os.lseek(self.descriptor, 0, os.SEEK_SET)
         os.write(self.descriptor, signature)
 
@@ -112,7 +112,7 @@ class FileLock(NamedTuple):
 
 
 class FolderLock(NamedTuple):
-    """Holds nothing, since a folder with open files cannot be moved. A link to it can still change."""
+    """Locks nothing, since Windows cannot move a folder with open files. A link to it can still change."""
 
     real_path: str
 

@@ -100,7 +100,7 @@ def _standing_apart(pids: Iterable[int]) -> set[int]:
 
 
 def interrupt(pids: Iterable[int]) -> None:
-    """Presses Ctrl-C, once, in each of their consoles."""
+    """Presses Ctrl-C once in each console of the processes."""
     _visit("interrupt", pids)
 
 

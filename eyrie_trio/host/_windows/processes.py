@@ -152,7 +152,7 @@ async def stop_tree(leader: trio.Process, tree: ProcessTree, grace_seconds: floa
 
 
 def _stop(holder: _JobObject, leader_pid: int, grace_seconds: float) -> list[str]:
-    """Asks once, with Ctrl-C, and then kills."""
+    """Presses Ctrl-C once, and later kills what is left."""
     import psutil  # Late: it is slow to import.
 
     from eyrie_trio.host._windows.process_tree import Survey, interrupt
@@ -200,7 +200,7 @@ async def stop_commands(commands: set[int], grace_seconds: float) -> list[str]:
 
 
 def is_abandoned(tree: ProcessTree) -> bool:
-    """Whether the daemon that started it is gone."""
+    """Whether the daemon that started the tree is gone."""
     import psutil
 
     daemon = tree.tag.rpartition("-")[2]

@@ -31,7 +31,7 @@ def is_batch_file(path: str) -> bool:
 
 
 def read_shim(text: str, folder: str) -> Shim | None:
-    """None if the file does more than start one program. Of its alternatives, the first counts."""
+    """Reads the first program that a shim would start. Returns None if the file does anything more."""
     variables: dict[str, str] = {}
     commands = []
     for line in (line.strip().removeprefix("@") for line in text.splitlines()):

@@ -28,7 +28,7 @@ _END_OF_INPUT: Final = "\x04\x1a"  # Ctrl-D and Ctrl-Z.
 
 
 def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
-    """A pipe's size is fixed when it is made."""
+    """Does nothing, since a pipe's size is fixed when it is made."""
 
 
 def read_waiting(stream: trio.abc.ReceiveStream, size: int) -> bytes | None:
@@ -68,7 +68,7 @@ def is_closed_pipe(error: OSError) -> bool:
 
 
 def may_have_input(descriptor: int) -> bool:
-    """Without reading: whether a file or pipe has data, or a pipe still has a writer."""
+    """Whether a file or pipe has data, or a pipe still has a writer. Nothing is read."""
     file = os.fstat(descriptor)
     if stat.S_ISREG(file.st_mode):
         return file.st_size > os.lseek(descriptor, 0, os.SEEK_CUR)

@@ -211,7 +211,7 @@ class ToolCall:
         ]
 
     def _stream(self, output: str) -> list[events.Body]:
-        """Each update holds all the output so far, so its raw form is not kept either."""
+        """Logs the new output. Each update repeats all output so far, so its raw line is not kept."""
         added, self._output = _added(self._output, output), output
         return [events.ToolDelta(self.id, added), NoRaw()] if added else [NoRaw()]
 

@@ -123,7 +123,7 @@ class ClaudeAgent(contract.Agent):
         return await self._control.try_request("get_usage", skip_behaviors=True)
 
     def explain_refusal_to_start(self) -> None:
-        """Claude Code gives its reason as a `result`, in place of the handshake's reply, and exits."""
+        """Raises Claude Code's reason for not starting, if it gave one in place of the handshake's reply."""
         if (refusal := self._translator.refusal_to_start) is None:
             return
         text = failure_text(refusal)
@@ -133,7 +133,7 @@ class ClaudeAgent(contract.Agent):
         raise EyrieError("provider.failed", f"{self._launch.program.name} did not start: {text}") from None
 
     def stop_everything(self) -> None:
-        """The end of its input does not stop Claude Code: it would finish the turn and wait for commands."""
+        """Stops the turn and all tasks. If its input only ended, Claude Code would finish them first."""
         self._control.ask("interrupt", {"cancel_queued": True})
         self._stop_tasks(BACKGROUND)
 
@@ -255,7 +255,7 @@ class ClaudeAgent(contract.Agent):
         return total_cost_in(await self.usage())
 
     def _stop_tasks(self, run_id: str) -> None:
-        """An interrupt ends the turn and background sub-agents, but leaves background commands running."""
+        """Stops a run's background tasks, since an interrupt leaves background commands running."""
         for task_id in self._tasks.background_of(run_id):
             self._control.ask("stop_task", {"task_id": task_id})
 

@@ -27,7 +27,7 @@ _OVERAGE: Final = (
 
 
 def _retry(line: Fields) -> list[Body]:
-    """A bad key is retried too, ten times over some minutes, and would look like a hang."""
+    """Reports a retry, or the ten retries of a bad key would look like a hang."""
     status = line.get("error_status")
     problem = f"answered {status} ({line.get('error')})" if status else "could not be reached, or hung up"
     seconds = line.get("retry_delay_ms", 0) / 1000
@@ -109,7 +109,7 @@ class StartupFailures:
         return notices
 
     def in_settings(self, reply: Fields) -> list[Body]:
-        """One wrong value makes Claude Code skip the whole file, with its rules."""
+        """Reports settings files with a wrong value, since Claude Code skips such a file and its rules."""
         notices: list[Body] = []
         for error in reply.get("errors", ()):
             fault = ": ".join(filter(None, (error.get(key) for key in ("file", "path", "message"))))

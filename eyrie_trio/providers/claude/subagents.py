@@ -80,7 +80,7 @@ class Tasks:
         return BACKGROUND if task_id in self._in_background else self._call_owners.get(call_id or "", NOBODY)
 
     def give_up_on_unlisted(self) -> None:
-        """A task that has vanished unannounced must hold no run open."""
+        """Drops the tasks that vanished without notice, so that they hold no run open."""
         self._in_background -= self._unlisted
         self._unlisted.clear()
 

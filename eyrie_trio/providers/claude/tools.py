@@ -57,7 +57,7 @@ _LOOKS: Final = {
 
 
 def describe(call_id: str, name: str, arguments: Fields, cwd: str) -> ToolStarted:
-    """The arguments are the model's, so any of them may be missing or of the wrong type."""
+    """Describes a call. The model wrote the arguments, so any may be missing or of the wrong type."""
     plain_name = name.removeprefix(CLIENT_PREFIX).removeprefix("mcp__").replace("__", ": ", 1)
     look = _LOOKS.get(name) or _Look("other", plain_name)
     subject = text_at(arguments, look.subject_key)

@@ -45,7 +45,7 @@ class Lifecycle:
         self._request_turn(run, method, params)
 
     def steer(self, parts: list[Fields]) -> None:
-        """Unlike `turn/steer`, `turn/start` cannot lose a race: it joins the running turn, or begins one."""
+        """Steers with `turn/start`, which joins the open turn or begins one. `turn/steer` can lose a race."""
         params: Fields = {"input": parts}
         if run := self._run:
             if run.output_schema:

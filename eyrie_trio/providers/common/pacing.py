@@ -40,7 +40,7 @@ class OutputPipe:
         self._ahead = b""
 
     async def read(self) -> bytes:
-        """Empty at the end."""
+        """Returns the next bytes, which are empty at the end of the output."""
         chunk, self._ahead = self._ahead or bytes(await self._stdout.receive_some(self._read_bytes)), b""
         if len(chunk) == self._read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
             self._read_bytes = _FLOOD_READ_BYTES

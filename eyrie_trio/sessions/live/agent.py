@@ -166,9 +166,7 @@ class Calls:
             self._live.changed.fire()
 
     def lose_agent(self, error: EyrieError | None) -> None:
-        """Fails the calls that a stopped agent had. If it stopped with no error, unsent ones wait for the
-        next.
-        """
+        """Fails a stopped agent's calls. If it stopped with no error, unsent calls wait for the next one."""
         for call in self._calls:
             if call.is_sent or error:
                 call.error = error or _stopped()

@@ -175,9 +175,7 @@ class Output:
 
 
 def _check_output(ending: events.RunCompleted, schema: Mapping[str, Any] | None) -> None:
-    """Fails a run whose output does not fit its schema. Agents leave that to the model's API, which may not
-    check.
-    """
+    """Fails a run whose output does not fit its schema, which the model's API may not have checked."""
     if schema and ending.status == "completed" and ending.output is not None:
         from eyrie_trio.sessions.output_schemas import problem_with
 

@@ -265,9 +265,7 @@ class ProviderTask:
         return None
 
     async def _begin(self, running: RunningAgent, claim: Claim) -> None:
-        """Gives the agent a run, or restarts the agent if it cannot take the run. Each run restarts it once
-        at most.
-        """
+        """Gives the agent a run. An agent that cannot take the run is restarted, at most once."""
         is_stale = self._restarted_for is not claim and self._may_have_old_login()
         is_fit = not is_stale and await running.configure_for(claim)
         if self._state.claim is not claim or self._state.process is not Process.READY:

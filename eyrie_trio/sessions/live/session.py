@@ -123,7 +123,7 @@ class LiveSession(LiveContext):
             await self.changed.until(lambda: state.process is not Process.READY or not is_pending())
 
     def begin_stopping_agent(self) -> None:
-        """The agent's background work ends with it. The next run starts another agent."""
+        """Starts to stop the agent and its background work. The next run starts another agent."""
         self._provider.move(Input.STOP_AGENT)
 
     async def stop_agent(self) -> None:
@@ -164,7 +164,7 @@ class LiveSession(LiveContext):
             raise self.state.failure
 
     async def stop(self, by: Interrupter = "user") -> None:
-        """Interrupts, stops the agent and drains. Raises if what was held still cannot be written."""
+        """Interrupts the run, stops the agent and drains the inbox. Raises if the log cannot be written."""
         if self.state.life is Life.OPEN:
             self._provider.move(Input.STOP)
             try:

@@ -214,7 +214,7 @@ class SessionState:
         return actions
 
     def interrupt(self, run: OpenRun, by: Interrupter) -> list[Action]:
-        """The run stays open until its agent has ended it, or has been stopped for not doing so."""
+        """Starts to interrupt the run, which stays open until its agent ends it or is stopped."""
         if self.run is not Run.IN_DAEMON and not (self.interruption and self.interruption.run_id == run.id):
             self.interruption = Interruption(run.id, by)
         is_background = run.kind == "background"
@@ -233,9 +233,7 @@ class SessionState:
         return Begin(self.claim) if may_begin and self.claim else None
 
     def drop_orders(self) -> None:
-        """Drops the orders for a process that has gone. The next one starts with the session's current
-        options.
-        """
+        """Drops the orders for a process that has gone. The next process starts with the current options."""
         self.orders = deque(filter(self._must_wait, self.orders))
 
     def _must_wait(self, order: Order) -> bool:

@@ -60,9 +60,7 @@ class Writer:
                     await self._append(batch)
 
     def _execute(self, command: Command[_Result]) -> None:
-        """Commits a command, with no retry, since its client can decide. If it raises, only that command
-        fails.
-        """
+        """Commits a command, and never retries it. If the command raises, only its own request fails."""
         try:
             if self._state.failure:
                 raise self._state.failure
@@ -76,9 +74,7 @@ class Writer:
             command.reply.succeed(result)
 
     async def _append(self, bodies: Sequence[Body]) -> None:
-        """Writes a batch, and retries if the disk refuses. Meanwhile the channels fill, which pauses the
-        agent.
-        """
+        """Writes a batch, retrying if the disk refuses. Meanwhile the full channels pause the agent."""
         self._unwritten.append(bodies)
         for delay in (*RETRY_DELAYS_SECONDS, None):
             try:
@@ -92,9 +88,7 @@ class Writer:
                     await trio.sleep(delay)
 
     def _hold(self, batch: Sequence[Body]) -> None:
-        """Keeps a batch in memory, up to a limit, since an agent can print gigabytes while it is being
-        stopped.
-        """
+        """Keeps a batch in memory, up to a limit, since an agent can print gigabytes as it is stopped."""
         if len(self._unwritten) < HELD_READS_MAX:
             self._unwritten.append(batch)
         elif len(self._unwritten) == HELD_READS_MAX and any(body.declared for body in batch):
@@ -138,9 +132,7 @@ class Writer:
 
     @reporting_failures()
     def write_held_batches(self) -> None:
-        """Writes the held batches without their endings, and fails the open run. The nursery has ended by
-        now.
-        """
+        """After the nursery has ended, writes the held batches without their endings and fails the run."""
         assert self._state.failure
         if not sessions.find(self._db, self._session_id):
             return

@@ -132,7 +132,7 @@ class Log:
 
     @property
     def _interrupter(self) -> Interrupter | None:
-        """Who has asked for the open run to end."""
+        """Returns who has asked for the open run to end."""
         asked = self._interruption
         return asked.by if asked and self.run and asked.run_id in (self.run.id, None) else None
 

@@ -105,7 +105,7 @@ def begin_full_merge(db: Database, part: Part) -> None:
 
 
 def merge_some(db: Database, part: Part, pages: int = _STEP_MERGED_PAGES) -> bool:
-    """One step of a merge. False if there was nothing to merge."""
+    """Does one step of a merge. Returns False if there was nothing to merge."""
     with db.transaction():
         changes = db.connection.total_changes()
         _command(db, part, "merge", pages)

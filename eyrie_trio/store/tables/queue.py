@@ -136,7 +136,7 @@ def release(db: Database, session_id: str) -> None:
 
 
 def _update_line(db: Database, session_id: str) -> None:
-    """Sessions that wait for a time or a place stand in a line, ranked by the prompt that waited longest."""
+    """Updates a session's rank among those that wait to start. The longest-waiting prompt comes first."""
     db.execute(
         """UPDATE sessions SET (queue_since, queue_key) = (
                SELECT max(queued_at, ifnull(not_before, 0)), key FROM queued_prompts
