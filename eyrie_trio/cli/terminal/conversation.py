@@ -2,13 +2,17 @@
 
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Final
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Final
 
+import click
 import trio
+from click.shell_completion import split_arg_string
 from rich.console import Group, RenderableType
+from rich.text import Text
 
+from eyrie_trio.cli.commands import undo
 from eyrie_trio.cli.commands.log import read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit, print_error
 from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
@@ -20,9 +24,12 @@ from eyrie_trio.cli.terminal.output import out, short, styled
 from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.protocol.shapes import Event, RunKind, Session
+from eyrie_trio.protocol.shapes import Event, RunKind, Session, SessionOptions
 
 _OWN_COMMANDS: Final = {
+    "/diff": "Show what the last turn changed. Also /diff 3, --all, --stat",
+    "/undo": "Take back the last turn, and edit its prompt. Also /undo 3",
+    "/steer": "Send the rest of the line into the open turn",
     "/mode": "Show or change what the agent may do without asking",
     "/model": "Show or change the model",
     "/set": "Show the other settings, or change one: /set effort high",
@@ -31,6 +38,9 @@ _OWN_COMMANDS: Final = {
 }
 _KEYS_HELP: Final = {
     "Enter": "Send. During a turn, queue",
+    "Ctrl-S": "Send into the open turn, to steer it",
+    "Esc": "Stop the turn",
+    "Shift-Tab": "Change the mode",
     "Alt-Enter": "Add a line. So does \\ before Enter",
     "Up, Ctrl-R": "Go through and search this directory's earlier prompts",
     "Ctrl-X Ctrl-E": "Write in $EDITOR",
@@ -43,24 +53,27 @@ _HISTORY_SESSIONS_MAX: Final = 10
 _HISTORY_RUNS_MAX: Final = 100
 _QUEUED_SHOWN_MAX: Final = 3
 _EDITOR_LINES_MIN: Final = 6
+_MODE_STYLES: Final = {"ask": "dim", "plan": "cyan", "full": "bold red"}
 _KEYS: Final = {
-    "turn": "Ctrl-C stops · Enter queues",
-    "control": "Ctrl-C stops",
-    "background": "Working in the background · Ctrl-C stops",
+    "turn": "Esc stops · Enter queues · Ctrl-S steers",
+    "control": "Esc stops",
+    "background": "Working in the background · Esc stops",
 }
 
 
 class _SlashCommands:
     """The conversation's own commands. Any other line that starts with a slash goes to the agent."""
 
-    def __init__(self, eyrie: Client, session_id: str, screen: Screen) -> None:
+    def __init__(self, eyrie: Client, session_id: str, screen: Screen, editor: Editor) -> None:
+        self.offered = SessionOptions(models=[], sessionConfig=[], commands=[])
+        self._editor = editor
         self._eyrie = eyrie
         self._session_id = session_id
         self._screen = screen
 
     async def learn(self) -> dict[str, str]:
         """Every command with its description, the agent's own too."""
-        offered = await self._eyrie.session.options(self._session_id)
+        offered = self.offered = await self._eyrie.session.options(self._session_id)
         agents = {f"/{each['name']}": " ".join(each["description"].split()) for each in offered["commands"]}
         return dict.fromkeys(_OWN_COMMANDS, "") | agents | _OWN_COMMANDS
 
@@ -70,6 +83,8 @@ class _SlashCommands:
             case ["/help"]:
                 rows = (_KEYS_HELP | _OWN_COMMANDS).items()
                 self._screen.block(*(styled(f"{name:15}", "bold") + styled(text) for name, text in rows))
+            case ["/diff" | "/undo", *_]:
+                await self._run_command(line)
             case ["/mode" | "/model" | "/set" as command]:
                 await self._show_choices(command[1:])
             case ["/mode", mode]:
@@ -82,6 +97,33 @@ class _SlashCommands:
             case _:
                 return False
         return True
+
+    async def _run_command(self, line: str) -> None:
+        """Runs `eyrie diff` or `eyrie undo` on this session. An undone prompt returns to the editor."""
+        self._screen.block()
+        name, *words = split_arg_string(line)
+        command, act = (undo.diff, undo.show_diff) if name == "/diff" else (undo.undo, undo.take_back)
+        try:
+            flags = command.make_context(name, [*words, "-s", self._session_id], help_option_names=[]).params
+            run = await act(self._eyrie, **flags)
+        except click.UsageError as error:
+            raise EyrieError("validation.failed", error.format_message()) from None
+        if isinstance(run, dict):
+            page = await self._eyrie.events.list(self._session_id, after_seq=run["afterSeq"], limit=1)
+            if (first := page["events"][0])["type"] == "message.user" and not first.get("automatic"):
+                self._editor.give_back(first["text"])
+                if any(part["type"] != "text" for part in first.get("parts", ())):
+                    output.warn("The prompt is back without its attachments.")
+
+    async def next_mode(self) -> None:
+        """Moves to the next mode that the agent offers. A single key never leads to `full`."""
+        fields = (await self._eyrie.session.options(self._session_id))["sessionConfig"]
+        choices = [each for field in fields if field["id"] == "mode" for each in field.get("choices", [])]
+        modes = [each["value"] for each in choices if each["value"] != "full"]
+        now = _mode_of(await self._eyrie.session.get(self._session_id))
+        if modes:
+            mode = modes[(modes.index(now) + 1) % len(modes) if now in modes else 0]
+            await self._eyrie.session.update(self._session_id, session_config={"mode": mode})
 
     async def _change(self, **options: object) -> None:
         session = await update_session(self._eyrie, await self._eyrie.session.get(self._session_id), options)
@@ -103,6 +145,10 @@ class _SlashCommands:
         self._screen.block(
             styled(f"Now {describe_agent(session)}.", "dim"), *lines or [styled("There are no others.")]
         )
+
+
+def _mode_of(session: Session) -> str:
+    return str(session["sessionConfig"].get("mode", "ask"))
 
 
 async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
@@ -131,9 +177,11 @@ class _Conversation:
         self._eyrie = eyrie
         self._transcript, self._screen = transcript, transcript.screen
         self._editor = Editor(history, self._draw_foot)
-        self._slash = _SlashCommands(eyrie, session["id"], transcript.screen)
+        self._slash = _SlashCommands(eyrie, session["id"], transcript.screen, self._editor)
         self._editor.commands = dict(_OWN_COMMANDS)
         self._is_asking = False
+        self._model = ""  # The model that the agent says it uses.
+        self._context = ""
         self._ended_run_id = ""
         self._run_began = trio.Event()
         self._stopped: trio.Event | None = None
@@ -149,6 +197,7 @@ class _Conversation:
             after_seq, waiting = await self._recap()  # The editor is open already, so no key is lost.
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._follow, after_seq, waiting)
+                nursery.start_soon(self._follow_session)
                 nursery.start_soon(self._stop_at, interrupts)
                 nursery.start_soon(self._animate)
                 nursery.start_soon(self._learn_commands)
@@ -157,6 +206,9 @@ class _Conversation:
                         break
                     if entry is Key.BEGIN:
                         nursery.start_soon(self._warm)
+                    elif entry is Key.NEXT_MODE:
+                        with self._errors_shown():
+                            await self._slash.next_mode()
                     elif entry is Key.STOP:
                         self._stopped = trio.Event()
                         # In a task, so that Ctrl-D works while an agent will not stop.
@@ -180,7 +232,7 @@ class _Conversation:
         rewound = await read_runs(self._eyrie, self.session, self._transcript)
         for event in [*snapshot["open"], *(each for each in page["events"] if each["sessionSeq"] > start)]:
             if event not in waiting and event["runId"] not in rewound:
-                self._transcript.add(event)
+                self._add(event)
         return page["throughSeq"], waiting
 
     async def _follow(self, after_seq: int, waiting: list[Event]) -> None:
@@ -198,8 +250,30 @@ class _Conversation:
         output.hint("The daemon was stopped.")
         self._leaving.cancel()
 
-    async def _show(self, event: Event) -> None:
+    async def _follow_session(self) -> None:
+        """Keeps the mode, the model and the queue up to date, whoever changes them."""
+        with suppress(EyrieError):  # The log's follower says what became of the daemon.
+            async for change in self._eyrie.follow_changes(until_shutdown=True):
+                if change is None or change["id"] == self.session["id"]:
+                    await self._read_session()
+
+    def _add(self, event: Event) -> None:
+        """Adds the event to the transcript, and notes what it changes in the status line."""
+        match event:
+            case {"type": "message.user", "text": text}:
+                event = {**event, "text": self._editor.folded(text)}
+            case {"type": "context.updated", "usedTokens": used, "maxTokens": most} if most:
+                self._context = f"context {used / most:.0%} full"
+            case {"type": "context.updated", "usedTokens": used}:
+                self._context = f"context {used:,} tokens"
+            case {"type": "context.compacted" | "session.rewound"}:
+                self._context = ""
+            case {"type": "session.updated", "model": model}:
+                self._model = model
         self._transcript.add(event)
+
+    async def _show(self, event: Event) -> None:
+        self._add(event)
         if event["type"] == "run.started":
             self._note_run(event["kind"])
         elif event["type"] == "run.completed":
@@ -215,8 +289,6 @@ class _Conversation:
             self._is_asking = False
         elif self.open_run:
             self._screen.name_activity(activity_of(event) or _KEYS[self.open_run])
-        if event["type"] in ("run.started", "run.completed"):
-            await self._read_session()
 
     def _note_run(self, kind: RunKind | None) -> None:
         self.open_run, self._editor.is_busy = kind, kind is not None
@@ -239,30 +311,52 @@ class _Conversation:
         session_id = self.session["id"]
         if self._stopped is not None:  # A prompt queued behind a turn that is being stopped would be held.
             await self._stopped.wait()
-        try:
+        with self._errors_shown(give_back=prompt.text):
             if not prompt.text.strip():
                 if self.session["queue"]["held"]:
                     self._note_session(await self._eyrie.queue.resume(session_id))
                 return False
+            first, *rest = prompt.text.split(maxsplit=1)
+            if is_steering := first == "/steer":
+                prompt = prompt._replace(text="".join(rest))
             if await self._slash.run(prompt.text):
                 return False
             content = await prompt.upload(self._eyrie, session_id)
+            if is_steering and await self._steer(content):
+                return True
             if turn := await start_unless_busy(self._eyrie, session_id, content):
                 self.session["lastRunId"] = turn["id"]
                 if turn["id"] != self._ended_run_id:  # Ctrl-C must work before the first event has come.
                     self._note_run("turn")
             else:
                 self._note_session(await self._eyrie.queue.add(session_id, **content))
+            return True
+        return False
+
+    @contextmanager
+    def _errors_shown(self, give_back: str = "") -> Iterator[None]:
+        try:
+            yield
         except EyrieError as error:
             self._screen.block()
             print_error(error)
-            self._editor.give_back(prompt.text)
+            self._editor.give_back(give_back)
+
+    async def _steer(self, content: dict[str, Any]) -> bool:
+        """Sends a message into the open turn. Returns False if it must be a prompt of its own instead."""
+        try:
+            await self._eyrie.turn.steer(self.session["id"], content.get("text"), parts=content.get("parts"))
+        except EyrieError as error:
+            if error.code not in ("resource.conflict", "provider.unsupported"):
+                raise
+            if self.open_run:
+                self._screen.block(styled("This turn cannot be steered, so that is queued.", "dim"))
             return False
         return True
 
     async def _stop(self, stopped: trio.Event) -> None:
         queued = self.session["queue"]["items"]
-        try:
+        with self._errors_shown():
             if self.open_run or "resumesAt" in self.session["queue"]:
                 await self._eyrie.turn.interrupt(self.session["id"])
                 await self._read_session()
@@ -271,8 +365,6 @@ class _Conversation:
                 self._editor.give_back(queued[-1]["text"])
             else:
                 self._screen.block(styled("Nothing is running. Ctrl-D leaves.", "dim"))
-        except EyrieError as error:
-            print_error(error)
         stopped.set()
 
     async def _stop_at(self, interrupts: AsyncIterator[int]) -> None:
@@ -290,6 +382,7 @@ class _Conversation:
         await self._warm()  # Otherwise a second process would be started to list the commands.
         with suppress(EyrieError):  # The first turn will say what is wrong with the agent.
             self._editor.commands = await self._slash.learn()
+            self._editor.refresh()
 
     async def _animate(self) -> None:
         while True:
@@ -298,6 +391,12 @@ class _Conversation:
                 self._editor.refresh()
                 await trio.sleep(1 / FRAMES_PER_SECOND)
             self._run_began = trio.Event()
+
+    def _status_line(self) -> Text:
+        default = next((each["id"] for each in self._slash.offered["models"] if each.get("default")), "")
+        mode, model = _mode_of(self.session), self.session.get("model") or self._model or default
+        rest = "".join(f" · {part}" for part in (model, self._context) if part)
+        return Text.assemble(styled(mode, _MODE_STYLES.get(mode, "yellow")), styled(rest, "dim"))
 
     def _draw_foot(self) -> str:
         queue, parts = self.session["queue"], list[RenderableType]()
@@ -315,7 +414,7 @@ class _Conversation:
         elif queue["held"] and queue["items"] and not self.open_run:
             parts.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
         with out.capture() as drawn:
-            out.print(Group(*parts, ""), width=out.width - 1)
+            out.print(Group(*parts, "", self._status_line()), width=out.width - 1)
         return "".join(drawn.get().splitlines(keepends=True)[-max(1, out.height - _EDITOR_LINES_MIN) :])
 
 

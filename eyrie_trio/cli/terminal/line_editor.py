@@ -3,8 +3,8 @@
 prompt_toolkit needs asyncio, so it has a thread. Only this module's callbacks run there.
 """
 
-import io
 import math
+import re
 import threading
 import time
 from collections import deque
@@ -20,24 +20,31 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, DynamicCompleter, WordCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
-from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.filters import Condition, has_completions, has_focus
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import suspend_to_background_supported
 
 from eyrie_trio import host
+from eyrie_trio.cli.terminal.output import TerminalStandIn, counted
 
 # Terminals that know these show an erasure and what replaces it at once, with no flicker.
 _BEGIN_FRAME: Final = "\x1b[?2026h"
 _END_FRAME: Final = "\x1b[?2026l"
+_ESCAPE_SECONDS: Final = 0.05  # An Esc that nothing follows so soon is no part of another key's code.
+_PASTE_LINES_MAX: Final = 5
+_PASTE_CHARS_MAX: Final = 800
+_FOLDED: Final = re.compile(r"\[Pasted text #\d+, [^\]]+\]")
 
 
 class Key(Enum):
     STOP = auto()
     LEAVE = auto()
     BEGIN = auto()  # The user has begun a line that is not a command.
+    NEXT_MODE = auto()
 
 
 class Editor:
@@ -46,7 +53,8 @@ class Editor:
     def __init__(self, history: Sequence[str], draw_foot: Callable[[], str]) -> None:
         self.commands: dict[str, str] = {}  # What Tab completes, each with its description.
         self.is_busy = False  # While a turn runs, Ctrl-C stops it and keeps the line.
-        self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)  # Only typing fills it.
+        # Only typing fills this channel.
+        self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)
         self._trio = trio.lowlevel.current_trio_token()
         self._draw_foot = draw_foot
         self._foot = ""
@@ -56,6 +64,7 @@ class Editor:
         self._thread: threading.Thread | None = None
         self._draft = Document()
         self._has_begun = False
+        self._pastes: dict[str, str] = {}  # Each long paste, by the label that stands for it in the line.
         output = create_output()
         if isinstance(output, Vt100_Output):
             output.enable_cpr = False  # Its answers could arrive while an approval is being read.
@@ -68,25 +77,35 @@ class Editor:
             completer=DynamicCompleter(self._completer),
             complete_while_typing=is_command,
             key_bindings=self._bindings(),
-            enable_open_in_editor=True,
             erase_when_done=True,
             output=output,
         )
         self._session.default_buffer.accept_handler = self._accept  # The default handler ends the editor.
         self._session.default_buffer.on_text_changed += self._note_typing
+        self._session.app.ttimeoutlen = _ESCAPE_SECONDS
         self._session.app.before_render += self._print_above
         self._session.app.after_render += self._end_frame
 
     @property
     def draft(self) -> str:
-        return self._session.default_buffer.text
+        """The line that is being typed, with its pastes unfolded."""
+        text = self._session.default_buffer.text
+        return _FOLDED.sub(lambda label: self._pastes.get(label[0], label[0]), text)
+
+    def folded(self, text: str) -> str:
+        """Returns the text with a label in place of each long paste."""
+        for label, pasted in sorted(self._pastes.items(), key=lambda paste: -len(paste[1])):
+            text = text.replace(pasted, label)
+        return text
 
     def give_back(self, text: str) -> None:
         """Puts text that could not be sent before whatever has been typed since."""
 
         def insert() -> None:
-            self._session.default_buffer.document = Document("\n".join(filter(None, [text, self.draft])))
+            buffer = self._session.default_buffer
+            buffer.document = Document("\n".join(filter(None, [text, buffer.text])))
 
+        text = self.folded(text)
         if self._thread and (loop := self._session.app.loop):
             loop.call_soon_threadsafe(insert)
         else:
@@ -118,7 +137,7 @@ class Editor:
         self._thread = threading.Thread(target=self._run, args=[started], daemon=True)
         self._thread.start()
         started.wait()
-        above = _Terminal(self._write)
+        above = TerminalStandIn(self._write)
         self._open.enter_context(redirect_stdout(above))
         self._open.enter_context(redirect_stderr(above))
 
@@ -160,6 +179,15 @@ class Editor:
             if self._thread:  # Nobody asked it to end, so the terminal has hung up.
                 self._enter(Key.LEAVE)
 
+    def _is_escape_alone(self) -> bool:
+        """Whether Esc came by itself. With Alt, a key sends Esc and its own code together."""
+        keys = self._session.app.key_processor
+        return not keys.input_queue and len(keys.key_buffer) == 1
+
+    def _label_at_cursor(self) -> str:
+        before = self._session.default_buffer.document.text_before_cursor
+        return next(filter(before.endswith, self._pastes), "")
+
     def _completer(self) -> Completer:
         names = list(self.commands) if self.draft.startswith("/") else []
         return WordCompleter(names, meta_dict=self.commands, sentence=True)
@@ -183,7 +211,7 @@ class Editor:
             self._enter(Key.BEGIN)
 
     def _accept(self, buffer: Buffer) -> bool:
-        self._enter(buffer.text)
+        self._enter(self.draft)
         self._has_begun = False
         return False  # The line is not kept.
 
@@ -213,6 +241,41 @@ class Editor:
             else:
                 self._enter(Key.STOP)
 
+        @keys.add("escape", filter=is_editing & Condition(self._is_escape_alone), eager=True)
+        def escape(event: KeyPressEvent) -> None:
+            if event.current_buffer.complete_state:
+                event.current_buffer.cancel_completion()
+            elif self.is_busy:
+                self._enter(Key.STOP)
+
+        @keys.add("c-s", filter=is_editing)
+        def steer(event: KeyPressEvent) -> None:
+            if self.draft.strip():
+                self._enter("/steer " + self.draft.removeprefix("/steer "))
+                event.current_buffer.reset(append_to_history=True)
+
+        @keys.add("s-tab", filter=is_editing & ~has_completions)
+        def next_mode(_event: KeyPressEvent) -> None:
+            self._enter(Key.NEXT_MODE)
+
+        @keys.add(Keys.BracketedPaste, filter=is_editing)
+        def paste(event: KeyPressEvent) -> None:
+            text = shown = event.data.replace("\r\n", "\n").replace("\r", "\n")
+            if (lines := len(text.splitlines())) > _PASTE_LINES_MAX or len(text) > _PASTE_CHARS_MAX:
+                size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
+                shown = f"[Pasted text #{len(self._pastes) + 1}, {size}]"
+                self._pastes[shown] = text
+            event.current_buffer.insert_text(shown)
+
+        @keys.add("backspace", filter=is_editing & Condition(lambda: bool(self._label_at_cursor())))
+        def erase_paste(event: KeyPressEvent) -> None:
+            event.current_buffer.delete_before_cursor(len(self._label_at_cursor()))
+
+        @keys.add("c-x", "c-e", filter=is_editing)
+        def edit(event: KeyPressEvent) -> None:
+            event.current_buffer.text = self.draft
+            event.current_buffer.open_in_editor(validate_and_handle=True)
+
         @keys.add("c-d", filter=is_editing & Condition(lambda: not self.draft))
         def leave(_event: KeyPressEvent) -> None:
             self._enter(Key.LEAVE)
@@ -228,15 +291,3 @@ def _suspend() -> None:
     """Suspends the process. Another thread gets the signal, so this one waits for it to take effect."""
     host.suspend()
     time.sleep(0.3)
-
-
-class _Terminal(io.TextIOBase):
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
-
-    def write(self, text: str) -> int:
-        self._write(text)
-        return len(text)
-
-    def isatty(self) -> bool:
-        return True

@@ -1,0 +1,67 @@
+"""The keys and commands that people know from other agents' terminals."""
+
+import pytest
+
+from tests.cli.terminal.test_conversation import NOTE, READY, prompts
+from tests.support.mock_model import Say
+
+
+@pytest.fixture
+def terminal(eyrie):
+    eyrie.run(["git", "init", "-q"])
+    with eyrie.terminal("run", "-p", "demo") as terminal:
+        terminal.wait_for(READY)
+        yield terminal
+
+
+def test_a_turn_is_shown_undone_and_its_prompt_edited(eyrie, terminal):
+    terminal.type("write it\r")
+    terminal.wait_for("Your choice")
+    assert terminal.raw.count(b"\a") == 1
+    terminal.type("y\n")
+    terminal.wait_for("Changed 1 file")
+    terminal.type("/diff --nonsense\r")
+    terminal.wait_for("No such option")
+    terminal.type("\x15/diff 1\r")
+    terminal.wait_for(f"+++ b/{NOTE}")
+    shown = terminal.text.count("> write it")
+    terminal.type("/undo\r")
+    terminal.wait_for("Put back 1 file")
+    terminal.wait_for("> write it", shown + 1)
+    assert not (eyrie.work / NOTE).exists()
+    terminal.type("\x01re\r")
+    terminal.wait_for("Turn 3")
+    assert prompts(eyrie)[-1] == "rewrite it"
+
+
+def test_a_turn_is_steered_and_only_esc_by_itself_stops_it(eyrie, terminal):
+    terminal.type("slow\r")
+    terminal.wait_for("2. Still")
+    terminal.type("\x1bb\x1b\r\x7fbe brief\x13")
+    terminal.wait_for("15. Still")
+    session = eyrie.json("session", "show")
+    assert prompts(eyrie) == ["slow", "be brief"]
+    assert (session["status"], session["queue"]["items"]) == ("active", [])
+    terminal.type("\x1b")
+    terminal.wait_for("Interrupted.")
+    terminal.type("/steer with no turn open\r")
+    terminal.wait_for("Turn 2")
+
+
+def test_shift_tab_goes_round_the_modes_without_full_and_the_status_line_follows(eyrie, terminal):
+    terminal.wait_for("scripted")
+    terminal.type("\x1b[Z\x1b[Z")
+    terminal.wait_for("plan")
+    terminal.type("\x1b[Z/mode\r")
+    terminal.wait_for("Now demo, ask.")
+    eyrie("session", "update", "--mode", "full")
+    terminal.wait_for("full")
+
+
+@pytest.mark.real_agent
+def test_the_status_line_says_how_full_the_context_is_after_coming_back(with_claude, sandbox):
+    with_claude("run", sandbox.script(Say("Done.")))
+    with with_claude.terminal("run", "-c") as terminal:
+        terminal.wait_for("% full")
+        terminal.type("\x04")
+        assert terminal.finish() == 0
