@@ -12,7 +12,7 @@ from eyrie_trio.protocol.methods.turns import Parts, QueuePosition, StartTime, T
 from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
 from eyrie_trio.protocol.options import ClientTool, ConfigValue, ContinueCause, McpServer, NativeOptions, Policy, RunLimits
 from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Metadata, Name, PageLimit, PathText, Seq
-from eyrie_trio.protocol.shapes import Change, DaemonInfo, Deleted, Empty, Event, Label, Listing, Project, Provider, Repo, Run, Session, Task, View, Worktree
+from eyrie_trio.protocol.shapes import DaemonInfo, Deleted, Empty, Label, Listing, Project, Provider, Repo, Run, Session, Task, Worktree
 from typing import Any, Literal, TypedDict, Unpack
 
 class RunOptions(TypedDict, total=False):
@@ -140,7 +140,7 @@ class RunMethods:
         """Returns the diffs of the files that the run changed, or of those at or under `path`."""
     def list(self, session_id: Id, *, limit: ListLimit | None=None, cursor: Id | None=None) -> Listing[Run]:
         """Lists a session's runs, oldest first."""
-    def __call__(self, text: str | None=None, *, provider_id: str | None=None, session_id: str | None=None, on_approval: Callback[shapes.ApprovalRequest, ApprovalAnswer] | None=None, on_question: Callback[shapes.InputRequest, Answers] | None=None, on_event: Callable[[Event], object] | None=None, tools: Sequence[Tool] | None=None, **options: Unpack[RunOptions]) -> RunResult:
+    def __call__(self, text: str | None=None, *, provider_id: str | None=None, session_id: str | None=None, on_approval: Callback[shapes.ApprovalRequest, ApprovalAnswer] | None=None, on_question: Callback[shapes.InputRequest, Answers] | None=None, on_event: Callable[[shapes.Event], object] | None=None, tools: Sequence[Tool] | None=None, **options: Unpack[RunOptions]) -> RunResult:
         """Takes one turn, in a new session of `provider_id` or in `session_id`, and returns its result."""
 
 class RequestMethods:
@@ -299,11 +299,11 @@ class SyncApi:
         """Describes the daemon. No handshake is required."""
     def call(self, method: str, params: Mapping[str, Any] | None=None) -> Any:
         """Calls any method by its name in the protocol. `params` has the protocol's names too."""
-    def follow(self, session_id: str, *, after_seq: int=0, view: View='settled', window_ms: int | None=None, until_shutdown: bool=False) -> BlockingFollower[TypedEvent]:
+    def follow(self, session_id: str, *, after_seq: int=0, view: shapes.View='settled', window_ms: int | None=None, until_shutdown: bool=False) -> BlockingFollower[shapes.Event]:
         """Iterates over the session's events after `after_seq`, stored and then live, each exactly once."""
-    def follow_run(self, run: Run | str, *, window_ms: int | None=None) -> BlockingFollower[TypedEvent]:
+    def follow_run(self, run: shapes.Run | str, *, window_ms: int | None=None) -> BlockingFollower[shapes.Event]:
         """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
-    def follow_changes(self, *, project_id: str | None=None, until_shutdown: bool=False) -> BlockingFollower[Change | None]:
+    def follow_changes(self, *, project_id: str | None=None, until_shutdown: bool=False) -> BlockingFollower[shapes.Change | None]:
         """Changes to the board and its sessions."""
     def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Makes these the session's `tools`, and carries out their calls for as long as this client is open."""

@@ -253,7 +253,7 @@ Decider = Literal["client", "policy", "mode", "grant", "agent"]
 class ApprovalResolved(Body):
     """An approval was answered `by` someone, or cancelled. `input` is the tool's input, if it was edited.
 
-    `reason` says why the policy denied it.
+    `reason` says why the policy denied it, or why the agent's reviewer decided as it did.
     """
 
     approval_id: str

@@ -23,7 +23,7 @@ else:
 
 View = Literal["settled", "full"]
 Role = Literal["assistant", "reasoning", "plan"]
-Mode = Literal["ask", "acceptEdits", "plan", "full"]
+Mode = Literal["ask", "acceptEdits", "auto", "plan", "full"]
 RunKind = Literal["turn", "control", "background"]
 RunStatus = Literal["running", "completed", "failed", "interrupted"]
 StopReason = Literal["endTurn", "maxTokens", "maxTurns", "budget", "refusal"]

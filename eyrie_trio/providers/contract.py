@@ -42,9 +42,12 @@ ReadAhead = Callable[[], bool]
 _MODE_NAMES: Final[dict[shapes.Mode, str]] = {
     "ask": "Ask before changes",
     "acceptEdits": "Accept edits",
+    "auto": "Let the agent's reviewer decide",
     "plan": "Plan only",
     "full": "Full access",
 }
+ALL_MODES: Final = tuple(_MODE_NAMES)
+COMMON_MODES: Final = tuple(mode for mode in ALL_MODES if mode != "auto")  # Few agents have a reviewer.
 
 
 class Line(NamedTuple):
@@ -285,7 +288,7 @@ class Dialect(NamedTuple):
     """Whether the agents play tests' scripts. The session then adds no pause and no notice of its own."""
 
 
-def mode_field(modes: Sequence[shapes.Mode] = tuple(_MODE_NAMES)) -> shapes.ConfigField:
+def mode_field(modes: Sequence[shapes.Mode] = COMMON_MODES) -> shapes.ConfigField:
     """Returns the `mode` setting, which every provider has."""
     choices = [shapes.ConfigChoice(value=mode, name=_MODE_NAMES[mode]) for mode in modes]
     return shapes.ConfigField(id="mode", name="Mode", type="select", default="ask", choices=choices)

@@ -1,7 +1,7 @@
 """Changing a session's options, and carrying them into a fork. Both follow each option's rule."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, get_args
+from typing import Any
 
 import attrs
 
@@ -9,6 +9,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
 from eyrie_trio.protocol.options import OPTIONS, AgentOptions
 from eyrie_trio.protocol.validation import InvalidValueError
+from eyrie_trio.providers.contract import COMMON_MODES
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.store.db.database import setting_to_json
 
@@ -122,4 +123,4 @@ def needs_probe(catalog: Catalog, provider_id: str, options: AgentOptions, given
     if not config or catalog.has_heard_from(provider_id):
         return False
     has_own_modes = catalog.entry(provider_id).dialect.has_open_config
-    return config.get("mode", "ask") not in get_args(shapes.Mode) if has_own_modes else "effort" in config
+    return config.get("mode", "ask") not in COMMON_MODES if has_own_modes else "effort" in config

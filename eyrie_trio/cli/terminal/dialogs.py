@@ -26,7 +26,7 @@ _KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "
 _KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
 _REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
 _ANY_LOOSER_MODE: Final = ", or pass --mode acceptEdits or --mode full"
-_LOOSER_MODES: Final[dict[object, str]] = {"acceptEdits": ", or pass --mode full", "full": ""}
+_LOOSER_MODES: Final[dict[object, str]] = {"acceptEdits": ", or pass --mode full", "auto": "", "full": ""}
 _NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
 
 # Trust applies to every agent that works in the project, so the files of all agents count.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator, Mapping
-from typing import Final, NamedTuple, get_args
+from typing import Final, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
@@ -10,7 +10,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp.outgoing import unsupported
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common.jsonrpc import Fields
-from eyrie_trio.providers.contract import mode_field
+from eyrie_trio.providers.contract import COMMON_MODES, mode_field
 
 _LOOSE_NAME: Final = re.compile("auto|yolo|bypass|full|accept|danger|write|smart|dont.?ask")
 _LOOSE_DESCRIPTION: Final = re.compile(
@@ -19,7 +19,6 @@ _LOOSE_DESCRIPTION: Final = re.compile(
 _ASKING: Final = re.compile(r"^(default|manual|ask\s*$)|approv|permission|confirm|\basks? (before|for|first)")
 _STRICTNESS: Final = {"full": 0, "acceptEdits": 1, "ask": 2, "plan": 3}
 
-_OUR_MODES: Final[tuple[shapes.Mode, ...]] = get_args(shapes.Mode)
 _PLAN: Final = "plan"
 
 
@@ -222,7 +221,7 @@ class AgentSettings:
 
     def _agent_mode(self, mode: str) -> str:
         """Returns the agent's mode for one of ours, or an empty text if it has none."""
-        if mode not in _OUR_MODES:
+        if mode not in COMMON_MODES:
             return mode
         offered = self._settings["mode"].descriptions if "mode" in self._settings else {}
         plans = [found for found in offered if _last_word(found) == _PLAN]
@@ -236,9 +235,11 @@ class AgentSettings:
         return next(iter(usable), "") if mode == "full" else _likeliest_to_ask(usable)
 
     def _mode_choices(self) -> dict[str, str]:
-        ours = mode_field([mode for mode in _OUR_MODES if mode != _PLAN or self._agent_mode(mode)])["choices"]
+        ours = mode_field([mode for mode in COMMON_MODES if mode != _PLAN or self._agent_mode(mode)])[
+            "choices"
+        ]
         covered = {
-            *_OUR_MODES,
+            *COMMON_MODES,
             self._agent_mode("ask"),
             self._agent_mode(_PLAN),
             *self._profile.equivalent_modes,

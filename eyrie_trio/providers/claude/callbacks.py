@@ -109,6 +109,9 @@ class Callbacks:
                 return _placed([call], run_id, parent)
         return []
 
+    def placed(self, bodies: list[Body], agent_id: str | None) -> list[Body]:
+        return _placed(bodies, *self._place_of(agent_id))
+
     def _place_of(self, agent_id: str | None) -> tuple[str, str | None]:
         """Returns the run and the parent call of a sub-agent's work, or else of the main agent's."""
         parent = self._tasks.call_of(agent_id)

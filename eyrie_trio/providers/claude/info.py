@@ -4,7 +4,7 @@ from typing import Final
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.providers.common.jsonrpc import Fields
-from eyrie_trio.providers.contract import ProviderInfo, mode_field
+from eyrie_trio.providers.contract import ALL_MODES, ProviderInfo, mode_field
 
 _LOGIN_COMMAND: Final = "claude auth login"
 LOGIN_HINT: Final = f"Run `{_LOGIN_COMMAND}`, or set ANTHROPIC_API_KEY."
@@ -46,7 +46,7 @@ DECLARED: Final = ProviderInfo(
             shapes.Model(id="sonnet", name="Sonnet"),
             shapes.Model(id="haiku", name="Haiku"),
         ],
-        sessionConfig=[mode_field(), _EFFORT_FIELD],
+        sessionConfig=[mode_field(ALL_MODES), _EFFORT_FIELD],
         commands=[],
     ),
     shapes.Auth(status="unknown", command=_LOGIN_COMMAND),

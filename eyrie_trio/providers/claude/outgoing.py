@@ -158,6 +158,7 @@ def start_request(launch: Launch) -> Fields:
     """Returns the fields of the `initialize` request."""
     options = launch.options
     fields: Fields = {"hooks": {event: [{"hookCallbackIds": [event]}] for event in _HOOKS}}
+    fields["askWhenAutoModeCannotCheck"] = True  # Behind a gateway, `auto` would refuse every call.
     if options.instructions or options.native:
         fields["systemPromptSnapshot"] = False  # Otherwise a resume keeps the first system prompt.
     fields |= options.native.get("start", {})

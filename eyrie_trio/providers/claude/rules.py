@@ -27,10 +27,11 @@ from eyrie_trio.providers.contract import Launch
 PERMISSION_MODES: Final = {
     "ask": "default",
     "acceptEdits": "acceptEdits",
+    "auto": "auto",
     "plan": "plan",
     "full": "acceptEdits",
 }
-_MODES: Final = {"default": "ask", "acceptEdits": "acceptEdits", "plan": "plan"}
+_MODES: Final = {"default": "ask", "acceptEdits": "acceptEdits", "auto": "auto", "plan": "plan"}
 
 _RULE: Final = re.compile(r"([^(]+)(?:\((.*)\))?", re.DOTALL)
 _CMDLET: Final = re.compile(r"^\w+-\w+")
@@ -61,6 +62,8 @@ _RULE_LISTS: Final = (
     "sandbox.network.deniedDomains",
 )
 _STRICT_VALUES: Final = {
+    "disableAutoMode": "disable",
+    "permissions.disableAutoMode": "disable",
     "permissions.disableBypassPermissionsMode": "disable",
     "permissions.blockReadsOutsideWorkingDirectories": True,
     "permissions.blockWritesOutsideWorkingDirectories": True,
@@ -82,17 +85,19 @@ class OwnSettings(NamedTuple):
     deny_rules: tuple[str, ...] = ()
     ask_rules: tuple[str, ...] = ()
     is_sandboxed_by_user: bool = False  # False if only an untrusted project turns the sandbox on.
+    forbids_auto: bool = False
 
     def check_mode(self, mode: str) -> list[Body]:
         """Raises if these settings forbid the mode. Otherwise returns a notice of what it overrides."""
-        if mode == "full" and self.forbids_full_access:
-            message = "Claude Code's disableBypassPermissionsMode forbids the mode 'full'. Choose another."
+        if (mode == "full" and self.forbids_full_access) or (mode == "auto" and self.forbids_auto):
+            setting = "disableAutoMode" if mode == "auto" else "disableBypassPermissionsMode"
+            message = f"Claude Code's {setting} forbids the mode '{mode}'. Choose another."
             raise EyrieError("provider.unsupported", message)
         return self.overridden_by(mode)
 
     def overridden_by(self, mode: str) -> list[Body]:
         overridden = []
-        if mode in ("acceptEdits", "full") and self.default_mode in ("plan", "dontAsk"):
+        if mode in ("acceptEdits", "auto", "full") and self.default_mode in ("plan", "dontAsk"):
             overridden.append(f"defaultMode ({self.default_mode})")
         if mode == "full" and self.is_sandboxed:
             overridden.append("sandbox, whenever a command asks to leave it or to reach another host")
@@ -156,7 +161,7 @@ class Permissions:
     async def change(self, options: AgentOptions) -> list[Body]:
         notices: list[Body] = []
         if options.mode != self.mode:
-            if options.mode == "full":
+            if options.mode in ("auto", "full"):
                 await self._until_refreshed()
             notices = self.own.check_mode(options.mode)
             self.mode = self.chosen_mode = options.mode
@@ -180,6 +185,13 @@ class Permissions:
             return []
         self.mode = mode
         return [SessionUpdated(mode=mode), *self.own.overridden_by(mode)]
+
+    def on_init(self, permission_mode: str) -> list[Body]:
+        """Claude Code starts in another mode, and says nothing, if the model has no reviewer."""
+        if self.mode != "auto" or permission_mode == "auto":
+            return []
+        text = "Claude Code does not offer the mode 'auto' with this model or account, so it asks instead."
+        return [Notice("warning", "mode.limited", text), *self.on_mode(permission_mode)]
 
     def refresh(self, then: Callable[[str | None], None]) -> None:
         """Reads the settings, and makes Claude Code apply any change at once. Unprompted, it takes seconds.
@@ -272,6 +284,7 @@ def _own_settings_in(reply: Fields) -> OwnSettings:
         tuple(permissions.get("deny", ())),
         tuple(permissions.get("ask", ())),
         any(map(_has_sandbox, users_own)),
+        "disable" in (effective.get("disableAutoMode"), permissions.get("disableAutoMode")),
     )
 
 

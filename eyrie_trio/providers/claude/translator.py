@@ -7,6 +7,7 @@ from typing import Any, Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
     BACKGROUND,
+    ApprovalRequested,
     Body,
     ContextCompacted,
     MessageCompleted,
@@ -29,7 +30,7 @@ from eyrie_trio.providers.claude.settings import ModelSettings
 from eyrie_trio.providers.claude.subagents import TASK_LINES, ForkedCommand, Tasks, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
-from eyrie_trio.providers.common.approvals import Gate
+from eyrie_trio.providers.common.approvals import Gate, reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, objects_in, string_of
 from eyrie_trio.providers.common.tool_server import ToolServer
 from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
@@ -95,6 +96,7 @@ class Translator:
             "conversation_reset": self._reset,
             "init": self._init,
             "model_refusal_fallback": self._refusal_fallback,
+            "permission_denied": self._denied,
             "rate_limit_event": self._quotas.on_limits,
             "result": self._result,
             "session_state_changed": self._state,
@@ -157,6 +159,15 @@ class Translator:
             bodies += self._user(told) if told["type"] == "user" else self._assistant(told)
         return bodies
 
+    def _denied(self, line: Fields) -> list[Body]:
+        """Logs a denial by Claude Code's reviewer. It does not tell of what the reviewer allows."""
+        if line.get("decision_reason_type") != "classifier":
+            return []
+        call_id, name = line["tool_use_id"], line["tool_name"]
+        approval = ApprovalRequested(line["uuid"], "tool", name, [], call_id, tool_name=name)
+        bodies = reviewed(approval, is_allowed=False, reason=line.get("decision_reason"))
+        return self.callbacks.placed(bodies, line.get("agent_id"))
+
     def _withdraw(self, line: Fields) -> list[Body]:
         withdrawn = self.pending.get(line["request_id"])
         return self.pending.withdraw(lambda request: request is withdrawn)
@@ -179,6 +190,7 @@ class Translator:
     def _init(self, line: Fields) -> list[Body]:
         self.turns.begin()
         news = self.settings.observe_model(line.get("model"))
+        news += self.permissions.on_init(string_of(line.get("permissionMode")))
         if line.get("session_id", self._session_id) != self._session_id:
             self._session_id, self._checkpoint = line["session_id"], self._resumed_at
             self._resumed_at = None

@@ -16,6 +16,7 @@ _APPROVAL_POLICIES: Final = {
     # Under `on-request` a command that writes would fail in the sandbox, unasked and with no item to show.
     "ask": ["untrusted"],
     "acceptEdits": ["on-request", "untrusted"],
+    "auto": ["on-request"],
     "plan": ["never", "untrusted", "on-request"],
     "full": ["never"],
 }
@@ -79,6 +80,10 @@ class Modes:
     def for_opening(self, mode: str) -> Fields:
         """Returns the mode's parameters. Naming a sandbox would drop the paths that a profile denies."""
         params = {"approvalPolicy": self._approval_policy(mode), "approvalsReviewer": "user"}
+        if mode == "auto" and not self.is_restricted_by_user:
+            params["approvalsReviewer"] = self._first_allowed(
+                mode, "allowedApprovalsReviewers", ["auto_review"]
+            )
         if self._profile and mode != "full":
             is_copy = self._is_read_only(mode) and self._read_only_copy
             return params | {"permissions": _READ_ONLY_COPY if is_copy else self._profile}
@@ -111,12 +116,18 @@ class Modes:
         is_held_back = self._is_read_only(mode) or self._approval_policy(mode) == "untrusted"
         if mode == "acceptEdits" and is_held_back:
             return [Notice("info", "mode.limited", "Your Codex settings are stricter, so edits still ask.")]
+        if mode == "auto" and self.is_restricted_by_user:
+            return [
+                Notice("info", "mode.limited", "Your Codex settings are stricter, so you are still asked.")
+            ]
         return []
 
     def _approval_policy(self, mode: str) -> Any:
         own = self._own.get("approval_policy")
         wanted: list[Any] = _APPROVAL_POLICIES[mode]
-        if mode == "acceptEdits" and isinstance(own, dict):  # A map refuses some kinds of request outright.
+        if mode in ("acceptEdits", "auto") and isinstance(
+            own, dict
+        ):  # A map refuses some kinds of request outright.
             wanted = [own, *wanted]
         # Plan mode is only a prompt. With no read-only sandbox to be had, asking keeps it from writing.
         can_write = mode == "plan" and self._profile and not self._read_only_copy

@@ -28,6 +28,7 @@ _STOP_REASONS: Final[dict[object, shapes.StopReason]] = {
     "misalignmentPolicyViolation": "refusal",
 }
 # Codex falls back on a bubblewrap of its own, and warns about trust before it has been told of ours.
+_APPROVED: Final = "Automatic approval review approved"  # The review is logged as an approval.
 _NEEDLESS_WARNING: Final = re.compile(
     r"Codex could not find bubblewrap on PATH\. .* Codex will use the bundled bubblewrap in the meantime\."
     r"|Project-local config, hooks, and exec policies are disabled in the following folders .*(\n +.*)*\n?"
@@ -64,7 +65,7 @@ def retry_notice(error: Fields) -> Notice:
 def warning_notices(method: str, params: Fields) -> list[Notice]:
     """Converts a notification that only informs the user. Any other notification gives no notice."""
     match method, params:
-        case "warning" | "guardianWarning", {"message": text}:
+        case "warning" | "guardianWarning", {"message": text} if not text.startswith(_APPROVED):
             return [Notice("warning", "provider.message", text)]
         case "configWarning" | "deprecationNotice", {"summary": text}:
             if not _NEEDLESS_WARNING.fullmatch(text):

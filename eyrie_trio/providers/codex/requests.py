@@ -223,7 +223,7 @@ def _is_unambiguous(mode: str, part: Fields) -> bool:
     In `acceptEdits`, a request to run a risky command in the sandbox looks like one to run it outside.
     In `ask` an allowed command may leave the sandbox either way.
     """
-    return mode != "acceptEdits" or part.get("leaves", True) is True
+    return mode not in ("acceptEdits", "auto") or part.get("leaves", True) is True
 
 
 def _tied_to_mode(mode: str, part: Fields) -> Fields:

@@ -15,7 +15,7 @@ from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, TURNS, NativeRules, refuse
-from eyrie_trio.providers.contract import Image, Launch, Prompt, mode_field
+from eyrie_trio.providers.contract import ALL_MODES, Image, Launch, Prompt, mode_field
 
 _MODE_FIELDS: Final = "approvalPolicy approvalsReviewer sandbox* permissions collaborationMode"
 
@@ -154,7 +154,9 @@ def offered_options(catalogue: Sequence[Fields], default_model: str | None = Non
     if levels := [level for model in models.values() for level in model.get("efforts", ())]:
         effort["type"] = "select"
         effort["choices"] = [{"value": level, "name": level.title()} for level in dict.fromkeys(levels)]
-    return shapes.SessionOptions(models=[*models.values()], sessionConfig=[mode_field(), effort], commands=[])
+    return shapes.SessionOptions(
+        models=[*models.values()], sessionConfig=[mode_field(ALL_MODES), effort], commands=[]
+    )
 
 
 def user_input(prompt: Prompt) -> list[Fields]:

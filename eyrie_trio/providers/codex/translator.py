@@ -8,6 +8,7 @@ import attrs
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import (
+    ApprovalRequested,
     Body,
     ContextCompacted,
     ContextUpdated,
@@ -25,6 +26,7 @@ from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
+from eyrie_trio.providers.common.approvals import reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
 from eyrie_trio.providers.contract import Prompt
 
@@ -131,6 +133,8 @@ class Translator:
                 return [Notice("error", "provider.message", params["error"]["message"])]
             case "thread/tokenUsage/updated":
                 return self._on_usage(turn, params["threadId"], params["tokenUsage"])
+            case "item/autoApprovalReview/completed" if turn:
+                return _review_events(turn, params)
             case "serverRequest/resolved":
                 return self.requests.withdraw(params["requestId"])
             case "account/rateLimits/updated":
@@ -236,6 +240,24 @@ class Translator:
             return []
         self._is_resumable = True
         return [SessionUpdated(self.lifecycle.thread_id)]
+
+
+def _review_events(turn: Turn, params: Fields) -> list[Body]:
+    """Logs what Codex's reviewer has decided. A review that timed out denies the call."""
+    review, call = params["review"], turn.calls.get(params.get("targetItemId") or "")
+    if turn.has_ended or review["status"] == "aborted":
+        return []
+    title = call.title if call else params["action"].get("target") or params["action"]["type"]
+    approval = ApprovalRequested(params["reviewId"], "tool", title, [], input=params["action"])
+    if call:
+        approval.tool_call_id, approval.tool_name, approval.tool_kind = (
+            call.tool_call_id,
+            call.name,
+            call.kind,
+        )
+    return turn.tag(
+        reviewed(approval, is_allowed=review["status"] == "approved", reason=review.get("rationale"))
+    )
 
 
 def _is_relevant(turn: Turn, item_id: str) -> bool:

@@ -96,6 +96,13 @@ class Gate:
         return Decision("policy", ApprovalAnswer("deny", message=reason)) if reason else None
 
 
+def reviewed(approval: ApprovalRequested, *, is_allowed: bool, reason: str | None) -> list[Body]:
+    """Returns the events for a call that the agent's own reviewer has decided, in the mode `auto`."""
+    approval.answered = True
+    decision: Final = "allow" if is_allowed else "deny"
+    return [approval, ApprovalResolved(approval.approval_id, "resolved", decision, by="agent", reason=reason)]
+
+
 def cannot_deny(agent_name: str, reason: str) -> EyrieError:
     return EyrieError("provider.unsupported", f"{agent_name} cannot keep the policy's deny rules: {reason}.")
 

@@ -20,7 +20,6 @@ IGNORED_LINES = {
     "keep_alive": "It has no content.",
     "memory_recall": "What it adds to the model's context, like any instructions, is not in the log.",
     "mirror_error": "About a copy of the transcript, which we do not ask for.",
-    "permission_denied": "The call's own result follows, with the reason.",
     "prompt_suggestion": "Sent only if asked for, through `native`.",
     "thinking_tokens": "An estimate. The run's usage has the count.",
     "tool_progress": "The time that a call has taken, which a client can count.",

@@ -17,7 +17,7 @@ NOT_ASKED_FOR = (
     "It follows only a request that we never make. A native call can, and `native.events` logs it."
 )
 ITS_OWN_APP = "It is about how Codex's own app lists or presents threads."
-OUR_REVIEWER = "It comes from the automatic reviewer, and approvals always go to the user."
+OUR_REVIEWER = "It tells of a review in progress. The review's outcome is logged."
 RETIRED = "Codex no longer sends it. The item has the same."
 
 IGNORED_NOTIFICATIONS = {
@@ -31,7 +31,7 @@ IGNORED_NOTIFICATIONS = {
     "fs/changed": NOT_ASKED_FOR,
     "fuzzyFileSearch/*": NOT_ASKED_FOR,
     "hook/started": "Its end is told, if it has anything to say.",
-    "item/autoApprovalReview/*": OUR_REVIEWER,
+    "item/autoApprovalReview/started": OUR_REVIEWER,
     "item/commandExecution/terminalInteraction": "The terminal echoes what is typed, as output.",
     "item/fileChange/outputDelta": RETIRED,
     "item/fileChange/patchUpdated": "A patch still being written. The item has it whole.",

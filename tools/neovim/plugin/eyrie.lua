@@ -38,7 +38,7 @@ command("EyrieMode", {
   complete = function(typed)
     return vim.tbl_filter(function(mode)
       return vim.startswith(mode, typed)
-    end, { "ask", "acceptEdits", "plan", "full" })
+    end, { "ask", "acceptEdits", "auto", "plan", "full" })
   end,
 }, function(actions, mode)
   actions.mode(mode)
