@@ -18,7 +18,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.db.rows import once
 from eyrie_trio.store.log import auto_continue
-from eyrie_trio.store.tables import queue, sessions, worktrees
+from eyrie_trio.store.tables import queue, sessions, visibility, worktrees
 from eyrie_trio.store.tables.visibility import merge_metadata
 from eyrie_trio.worktrees import repair
 
@@ -85,8 +85,24 @@ def list_sessions(
     id_prefix: str | None = None,
 ) -> shapes.Listing[shapes.Session]:
     folder = cwd and host_path("cwd", cwd)
-    return sessions.list_sessions(
-        db, task_id, project_id, folder, status, include_archived, limit, cursor, id_prefix
+    rows.require_given(db, task=task_id, project=project_id)
+    return rows.page(
+        db,
+        "sessions",
+        sessions.get,
+        {
+            "task_id": task_id,
+            "project_id": project_id,
+            "cwd": folder,
+            "status": status,
+            "is_ephemeral": False,
+        },
+        limit,
+        cursor,
+        index="sessions_by_task" if task_id else None,
+        id_prefix=id_prefix,
+        visibilities=visibility.listed(include_archived),
+        order=rows.SortOrder(("updated_at", "key"), is_descending=True),
     )
 
 

@@ -147,6 +147,7 @@ class RunCompletedEvent(_Envelope):
     usage: NotRequired[shapes.Usage]
     output: NotRequired[Any]
     interruptedBy: NotRequired[shapes.Interrupter]
+    model: NotRequired[str]
 
 class ControlRequestedEvent(_Envelope):
     type: Literal["control.requested"]
@@ -291,6 +292,7 @@ class RunCompletedItem(_Item):
     usage: NotRequired[shapes.Usage]
     output: NotRequired[Any]
     interruptedBy: NotRequired[shapes.Interrupter]
+    model: NotRequired[str]
 
 class ControlRequestedItem(_Item):
     type: Literal["control.requested"]

@@ -323,6 +323,7 @@ class RunCompleted(Body):
     usage: shapes.Usage | None = None
     output: Any | None = None
     interrupted_by: shapes.Interrupter | None = None
+    model: str | None = None
 
 
 @_event("control.requested")

@@ -57,6 +57,7 @@ PREVIEW_BYTES_MAX: Final = _limit(
     "A file shown whole in a Claude Code diff, or attached to a prompt as text",
     "Only the change is shown; an attachment goes as a file",
 )
+USAGE_TOTALS_MAX: Final = _limit("usageTotals", 50_000, "Items of one `usage.list`")
 UPLOAD_BYTES_MAX: Final = _limit("uploadBytes", 20 * MIB, "One upload")
 PROMPT_IMAGE_BYTES_MAX: Final = _limit("promptImageBytes", 100 * MIB, "The images and files of one prompt")
 PROMPT_PARTS_MAX: Final = _limit("promptParts", 256, "Parts of one prompt", _INVALID)

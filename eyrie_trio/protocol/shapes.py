@@ -34,6 +34,7 @@ ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think
 ToolStatus = Literal["completed", "failed", "denied", "cancelled"]
 Decision = Literal["allow", "allowSession", "deny", "cancel"]
 OptionDecision = Literal["allow", "allowSession", "allowAlways", "deny", "denyAlways", "cancel"]
+UsageGroup = Literal["day", "project", "provider", "model"]
 EndReason = Literal["deleted", "shutdown", "overflow", "failed"]
 
 
@@ -183,6 +184,17 @@ class Usage(TypedDict):
     outputTokens: NotRequired[int]
     cachedTokens: NotRequired[int]
     costUsd: NotRequired[float]
+
+
+class UsageTotal(TypedDict):
+    """What a group of runs used. `day` is like `2026-01-31`, and `project` and `provider` are ids."""
+
+    day: NotRequired[str]
+    project: NotRequired[str]
+    provider: NotRequired[str]
+    model: NotRequired[str]
+    runs: int
+    usage: Usage
 
 
 # Providers
@@ -357,7 +369,10 @@ class Session(ShownOptions, TypedDict):
 
 
 class Run(TypedDict):
-    """A run, whose events follow number `afterSeq`. If `inherited`, a fork or an import copied it."""
+    """A run, whose events follow number `afterSeq`. If `inherited`, a fork or an import copied it.
+
+    `usage` grows while the run is open. `model` is the model that it began with, as the agent names it.
+    """
 
     id: str
     sessionId: str
@@ -369,6 +384,7 @@ class Run(TypedDict):
     completedAt: NotRequired[int]
     rewound: NotRequired[bool]
     error: NotRequired[ErrorInfo]
+    model: NotRequired[str]
     usage: NotRequired[Usage]
     output: NotRequired[Any]
     interruptedBy: NotRequired[Interrupter]

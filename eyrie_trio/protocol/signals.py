@@ -29,7 +29,16 @@ class Detached(Body):
 class BackgroundEnded(Body):
     """All background work has ended. Its open items are closed, and so is the background run."""
 
-    usage: shapes.Usage | None = None
+
+@attrs.define
+class Used(Body):
+    """The agent has used this much more. A negative number corrects an earlier report.
+
+    The first `model` that a run hears of becomes the run's own, so an empty `usage` just names it.
+    """
+
+    usage: shapes.Usage
+    model: str | None = None
 
 
 @attrs.define
@@ -69,7 +78,5 @@ class AgentStopped(Body):
 ENDINGS: Final = frozenset({RunCompleted, BackgroundEnded, AgentStopped})
 """The types that can end a run."""
 
-FIELDS: Final[dict[type[Body], BodyFields]] = {
-    signal: BodyFields(signal.__name__, signal)
-    for signal in (Detached, BackgroundEnded, Checkpoint, Scheduled, Remember, PromptGiven, AgentStopped)
-}
+_CHECKED: Final = Detached, BackgroundEnded, Used, Checkpoint, Scheduled, Remember, PromptGiven, AgentStopped
+FIELDS: Final[dict[type[Body], BodyFields]] = {each: BodyFields(each.__name__, each) for each in _CHECKED}

@@ -25,6 +25,7 @@ class Config(NamedTuple):
     durability: str = "normal"
     snapshots: bool = True
     running_max: int | None = None
+    prices: Mapping[str, Mapping[str, float]] = {}
     default_mode: str | None = None  # Only the `eyrie` commands use this and the next.
     default_model: Mapping[str, str] = {}
 
@@ -39,6 +40,14 @@ def _is_root(value: object) -> bool:
 
 def _is_name(value: object) -> bool:
     return type(value) is str and 0 < len(value) <= NAME_CHARS_MAX
+
+
+def _is_price(value: object) -> bool:
+    return (
+        type(value) is dict
+        and value.keys() - {"cached"} == {"input", "output"}
+        and all(type(dollars) in (int, float) and 0 <= dollars < 2**53 for dollars in value.values())
+    )
 
 
 _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
@@ -63,6 +72,11 @@ _RULES: Final[dict[str, tuple[str, Callable[[Any], bool]]]] = {
         lambda value: type(value) is int and 0 <= value < 2**63,
     ),
     "snapshots": ("true or false", lambda value: type(value) is bool),
+    "prices": (
+        'a table for each model, such as [prices."gpt-5.5"], with input, output and optionally cached, '
+        "in dollars for a million tokens",
+        lambda value: type(value) is dict and all(map(_is_price, value.values())),
+    ),
     "durability": ('"normal" or "full"', lambda value: value in ("normal", "full")),
 }
 

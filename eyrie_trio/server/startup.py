@@ -27,6 +27,7 @@ from eyrie_trio.store.db.database import Database, Home, open_database, reportin
 from eyrie_trio.store.db.upgrade import Reserve
 from eyrie_trio.store.log.append import appending, recover
 from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.usage import set_prices
 from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
 from eyrie_trio.worktrees.repair import follow_home
 
@@ -81,6 +82,7 @@ async def open_daemon(
 ) -> AsyncIterator[Daemon]:
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
+    db.even_if_full(lambda: set_prices(db, config.prices))
     db.even_if_full(lambda: recover(db, plan_continuation))
     await follow_home(db, host.real_path(home / "worktrees"))
     await settle_cut_off_merges(db)

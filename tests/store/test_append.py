@@ -27,6 +27,7 @@ from eyrie_trio.protocol.signals import (
     PromptGiven,
     Remember,
     Scheduled,
+    Used,
 )
 from eyrie_trio.sessions.continuation import take_prompt
 from eyrie_trio.store.log import ancestry
@@ -225,7 +226,7 @@ def test_a_detached_call_and_those_beneath_it_go_on_in_a_background_run(log):
     log.append(RunCompleted("completed", run_id=log.turn()))
     assert log.news() == ["run.completed completed", "run.started background"]
 
-    outcome = log.append(BackgroundEnded(USAGE))
+    outcome = log.append(Used(USAGE), BackgroundEnded())
     assert log.news() == ["tool.completed inner cancelled", "run.completed completed"]
     assert (log.events()[-1]["usage"], outcome.has_background_work) == (USAGE, False)
 
@@ -239,7 +240,7 @@ def test_work_begins_with_a_detached_call_or_a_new_background_event():
 def test_only_new_work_opens_a_background_run(log):
     assert log.append(ToolCompleted("gone", "completed", run_id=BACKGROUND), BackgroundEnded()).run is None
     assert log.append(Detached(["invalid"])).run.kind == "background"
-    assert log.append(BackgroundEnded("invalid")).run is None
+    assert log.append(BackgroundEnded()).run is None
 
 
 def test_interrupted_background_work_is_said_to_be_cut_short(log):

@@ -22,6 +22,7 @@ The file may also have `def is_noise(line)`, to leave printed lines that no test
 import inspect
 import json
 import re
+from collections import Counter
 from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
@@ -31,6 +32,7 @@ import trio
 
 from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.signals import BackgroundEnded, Used
 from eyrie_trio.providers.common.lines import LineReader
 from eyrie_trio.providers.common.process import AgentProcess
 from eyrie_trio.providers.contract import Launch
@@ -69,6 +71,18 @@ def replay(folder, name, *, out, sent=None, call=None):
 
 def only(bodies, *kinds):
     return [body for body in bodies if isinstance(body, kinds)]
+
+
+def usages(bodies):
+    """What each run used, in the order of their endings, as the log would add it up."""
+    found, total = [], Counter()
+    for body in only(bodies, Used, RunCompleted, BackgroundEnded):
+        if isinstance(body, Used):
+            total.update(body.usage)
+        else:
+            found.append({name: round(amount, 10) for name, amount in (+total).items()} or None)
+            total.clear()
+    return found
 
 
 def against(provider_id):

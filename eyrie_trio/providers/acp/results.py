@@ -9,7 +9,8 @@ import orjson
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import RunCompleted
+from eyrie_trio.protocol.events import Body, RunCompleted
+from eyrie_trio.protocol.signals import Used
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common.jsonrpc import Fields, RpcError, amount_of, count_of, fields_of
 from eyrie_trio.providers.contract import Launch
@@ -86,38 +87,31 @@ def ending(
 
 
 class Meter:
-    """Adds up one turn's use. Cost comes as the conversation's total, which is unknown after a resume."""
+    """Reads what is used. Cost comes as the conversation's total, which is unknown after a resume."""
 
     def __init__(self, launch: Launch) -> None:
+        self.has_tokens = False  # Whether the latest turn's tokens have been reported.
         self._total_cost: float | None = None if launch.resume else 0.0
-        self._cost_before = self._total_cost
-        self._tokens: Counter[str] = Counter()
 
-    def begin(self) -> None:
-        self._cost_before = self._total_cost
-        self._tokens.clear()
-
-    def on_cost(self, cost: object) -> None:
+    def on_cost(self, cost: object, model: str | None) -> list[Body]:
         match cost:
             case {"currency": "USD", "amount": int(amount) | float(amount)}:
-                self._total_cost = amount_of(amount)
+                before, self._total_cost = self._total_cost, amount_of(amount)
+                if before is not None and self._total_cost > before:
+                    return [Used({"costUsd": self._total_cost - before}, model)]
+        return []
 
-    def on_tokens(self, usage: object) -> None:
-        """Adds a report's tokens. Real agents count the turn's own, never the conversation's total."""
+    def on_tokens(self, usage: object, model: str | None) -> list[Body]:
+        """Reads a report of tokens. Real agents count the turn's own, never the conversation's total."""
         counts = Counter({name: count_of(n) for name, n in fields_of(usage).items() if isinstance(n, int)})
         sent, received, thought = counts["inputTokens"], counts["outputTokens"], counts["thoughtTokens"]
         cache = counts["cachedReadTokens"] + counts["cachedWriteTokens"]
         # Some agents count the cache and reasoning apart and some do not. Only the total tells which.
         apart = counts["totalTokens"] - sent - received
-        self._tokens["inputTokens"] += sent + (cache if apart in (cache, cache + thought) else 0)
-        self._tokens["outputTokens"] += received + (thought if apart in (thought, cache + thought) else 0)
-        self._tokens["cachedTokens"] += counts["cachedReadTokens"]
-
-    def has_tokens(self) -> bool:
-        return bool(self._tokens["inputTokens"] or self._tokens["outputTokens"])
-
-    def usage(self) -> shapes.Usage | None:
-        usage = cast(shapes.Usage, dict(+self._tokens))
-        if self._cost_before is not None and self._total_cost and self._total_cost > self._cost_before:
-            usage["costUsd"] = round(self._total_cost - self._cost_before, 10)
-        return usage or None
+        tokens = +Counter(
+            inputTokens=sent + (cache if apart in (cache, cache + thought) else 0),
+            outputTokens=received + (thought if apart in (thought, cache + thought) else 0),
+            cachedTokens=counts["cachedReadTokens"],
+        )
+        self.has_tokens |= bool(tokens)
+        return [Used(cast(shapes.Usage, dict(tokens)), model)] if tokens else []

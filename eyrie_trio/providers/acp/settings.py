@@ -9,7 +9,7 @@ from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp.outgoing import unsupported
 from eyrie_trio.providers.acp.profile import Profile
-from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.jsonrpc import Fields, string_of
 from eyrie_trio.providers.contract import COMMON_MODES, mode_field
 
 _LOOSE_NAME: Final = re.compile("auto|yolo|bypass|full|accept|danger|write|smart|dont.?ask")
@@ -106,6 +106,10 @@ class AgentSettings:
             self._chosen_keys.update(changed)
             bodies.append(SessionUpdated(session_config=changed))
         return bodies
+
+    @property
+    def model(self) -> str | None:
+        return string_of(self._value("model")) or None
 
     def on_model(self, model: str) -> list[Body]:
         if "model" not in self._settings or self._value("model") == model:

@@ -91,7 +91,7 @@ class Translator:
 
     def begin(self, run_id: str) -> Turn:
         self._earlier_calls = self.turn.calls if self.turn else {}
-        self._meter.begin()
+        self._meter.has_tokens = False
         self.turn = Turn(run_id, self._profile)
         return self.turn
 
@@ -108,9 +108,9 @@ class Translator:
             reply = turn.corrected_reply(reply, closed)
         ending = results.ending(self._name, self._profile, reply, is_cancelled=turn.is_cancelled)
         is_miscounted = self._profile.counts_last_call_only and bool(turn.calls)
-        if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens():
-            self._meter.on_tokens(reply.get("usage"))
-        ending.usage = self._meter.usage()
+        if not isinstance(reply, RpcError) and not is_miscounted and not self._meter.has_tokens:
+            closed += self._meter.on_tokens(reply.get("usage"), self.settings.model)
+        ending.model = self.settings.model
         # The agent may have dropped the prompt of a turn that did not complete.
         if turn.has_instructions and ending.status == "completed":
             closed.append(self.instructions.mark_sent())
@@ -122,7 +122,7 @@ class Translator:
             return []
         turn.is_open = False
         closed = turn.tag([*self.pending.cancel(), *turn.messages.close_all()])
-        return [*closed, BackgroundEnded(self._meter.usage())]
+        return [*closed, BackgroundEnded()]
 
     def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
         match method, params:
@@ -211,8 +211,8 @@ class Translator:
             case "session_info_update", {"title": str(title)} if self.turn:
                 return [SessionUpdated(title=title, renamed=self.turn.command in ("rename", "title") or None)]
             case "usage_update", {"used": int(used)}:
-                self._meter.on_cost(update.get("cost"))
-                return self._context_filled(used, update.get("size"))
+                spent = self._meter.on_cost(update.get("cost"), self.settings.model)
+                return spent + self._context_filled(used, update.get("size"))
             case "notice", {"severity": severity, "title": title}:
                 text = "\n".join(filter(None, [title, update.get("description")]))
                 return [Notice(_LEVELS.get(str(severity), "info"), "provider.message", text)]
@@ -263,7 +263,7 @@ class Translator:
             return [Notice("warning", "provider.retrying", f"{self._name}: {text}")]
         bodies = turn.messages.add(role, text, update.get("messageId") or meta.get("source"), parent)
         if usage := meta.get("usage"):  # Qwen Code sends this after each call to the model.
-            self._meter.on_tokens(usage)
+            bodies += self._meter.on_tokens(usage, self.settings.model)
             if parent is None:
                 used = count_of(usage.get("totalTokens"))
                 bodies += self._context_filled(used, self.settings.context_limit())

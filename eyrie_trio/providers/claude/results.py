@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any, Final, cast
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, Notice, RunCompleted
-from eyrie_trio.protocol.signals import BackgroundEnded
+from eyrie_trio.protocol.signals import BackgroundEnded, Used
 from eyrie_trio.providers.claude.control import Control
 from eyrie_trio.providers.claude.info import LOGIN_HINT
 from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of, string_of
@@ -83,45 +83,61 @@ def texts_in(value: object) -> list[str]:
 
 
 class Spending:
-    """What has been used since a run last ended. A steered turn has several results."""
+    """Reports what is used, as soon as it is known.
 
-    def __init__(self) -> None:
+    The model's messages give early counts of their tokens. A `result` replaces those with Claude Code's own,
+    which have the cost, and the requests that are not shown, such as a compaction's.
+    """
+
+    def __init__(self, *, is_resumed: bool) -> None:
         self.total_cost: float | None = None  # Claude Code's own sum, which may carry over a resume.
-        self._totals: Counter[str] = Counter()
+        self.run_cost = 0.0  # Since a run last ended. A steered turn has several results.
+        self._totals: dict[str, Counter[str]] | None = None if is_resumed else {}  # Its own sums, by model.
+        self._model = ""
+        self._streamed: Fields = {}
+        self._messages: dict[str, Counter[str]] = {}  # By id. Each of a message's lines repeats its counts.
+        self._early = defaultdict[str, Counter[str]](Counter)  # By model.
 
     def cost_at(self, total_cost: float) -> float:
         """Returns the run's cost, given Claude Code's own sum. That sum starts again after `/clear`."""
         before = total_cost if self.total_cost is None else self.total_cost
-        return self._totals["costUsd"] + total_cost - (before if before <= total_cost else 0)
+        return self.run_cost + total_cost - (before if before <= total_cost else 0)
 
-    def add(self, result: Fields) -> None:
-        cost: Any = self.cost_at(total := amount_of(result.get("total_cost_usd")))
+    def on_init(self, line: Fields) -> list[Body]:
+        self._model = _plain_name(string_of(line.get("model")))
+        return [Used({}, self._model)]
+
+    def on_stream(self, event: Fields) -> list[Body]:
+        """Reads a `message_start`, or a `message_delta`, which has only the new counts."""
+        self._streamed = fields_of(event.get("message")) or self._streamed | {"usage": event.get("usage")}
+        return self.on_message(self._streamed)
+
+    def on_message(self, message: Fields) -> list[Body]:
+        counted = self._messages.setdefault(string_of(message.get("id")), Counter())
+        if not (more := _tokens_in(fields_of(message.get("usage"))) - counted):
+            return []
+        model = _plain_name(string_of(message.get("model")))
+        counted.update(more)
+        self._early[model].update(more)
+        return [_used(more, model)]
+
+    def on_result(self, result: Fields) -> list[Body]:
+        cost: Any = self.cost_at(total := amount_of(result.get("total_cost_usd"))) - self.run_cost
         self.total_cost = total
-        # Older versions have only that sum, and `usage`, which leaves out sub-agents.
-        if "model_usage_since_last_result" not in result:
-            usage = fields_of(result.get("usage"))
-            self._totals.update(
-                inputTokens=_input_tokens(usage),
-                outputTokens=count_of(usage.get("output_tokens")),
-                cachedTokens=count_of(usage.get("cache_read_input_tokens")),
-                costUsd=cost - self._totals["costUsd"],
-            )
-            return
-        for usage in map(fields_of, fields_of(result["model_usage_since_last_result"]).values()):
-            cost = amount_of(usage.get("costUSD"))
-            cached = count_of(usage.get("cacheReadInputTokens"))
-            uncached = count_of(usage.get("inputTokens")) + count_of(usage.get("cacheCreationInputTokens"))
-            self._totals.update(
-                inputTokens=uncached + cached,
-                outputTokens=count_of(usage.get("outputTokens")),
-                cachedTokens=cached,
-                costUsd=cost,
-            )
-
-    def take(self) -> shapes.Usage | None:
-        known = {name: round(total, 9) for name, total in self._totals.items() if total > 0}
-        self._totals.clear()
-        return cast(shapes.Usage, known) or None
+        before, self._totals = self._totals, _by_model(result.get("modelUsage"))
+        changes = _by_model(result.get("model_usage_since_last_result"))
+        if "model_usage_since_last_result" not in result and before is not None:  # An older version.
+            changes |= {model: sums - before.get(model, Counter()) for model, sums in self._totals.items()}
+        if changes:
+            for model, tokens in self._early.items():
+                changes[model].subtract(tokens)
+        else:  # The earlier sums are unknown, which leaves `usage`. It has no sub-agents.
+            unseen = _tokens_in(fields_of(result.get("usage"))) - sum(self._early.values(), Counter[str]())
+            changes[self._model].update(unseen, costUsd=cost)
+        self._early.clear()
+        self._messages.clear()
+        self.run_cost += sum(change["costUsd"] for change in changes.values())
+        return [_used(change, model) for model, change in changes.items() if any(change.values())]
 
 
 class Limiter:
@@ -162,12 +178,12 @@ class Limiter:
     def end_run(self, ending: RunCompleted | BackgroundEnded) -> list[Body]:
         """Names a reached limit as the run's stop reason, or in a notice if it stopped background work."""
         reached, self._reached, self._requests = self._reached, None, 0
+        cost, self._spending.run_cost = round(self._spending.run_cost, 9), 0
         if isinstance(ending, BackgroundEnded):
             text = f"Background work was stopped at the session's limit ({reached})."
             return [Notice("warning", "limit.exceeded", text)] if reached else []
         if ending.stop_reason == "endTurn":
-            is_spent = self._is_spent((ending.usage or {}).get("costUsd", 0))
-            ending.stop_reason = reached or ("budget" if is_spent else "endTurn")
+            ending.stop_reason = reached or ("budget" if self._is_spent(cost) else "endTurn")
         return []
 
     def _is_spent(self, cost: float) -> bool:
@@ -217,3 +233,32 @@ def _plain_name(model: str) -> str:
 
 def _input_tokens(usage: Fields) -> int:
     return sum(count_of(usage.get(key)) for key in _INPUT_KEYS)
+
+
+def _tokens_in(usage: Fields) -> Counter[str]:
+    """Reads counts in the form of the model's API."""
+    return Counter(
+        inputTokens=_input_tokens(usage),
+        outputTokens=count_of(usage.get("output_tokens")),
+        cachedTokens=count_of(usage.get("cache_read_input_tokens")),
+    )
+
+
+def _by_model(usages: object) -> defaultdict[str, Counter[str]]:
+    """Reads each model's counts and cost, in Claude Code's own form."""
+    found = defaultdict[str, Counter[str]](Counter)
+    for model, fields in fields_of(usages).items():
+        counts = Counter({name: count_of(count) for name, count in fields_of(fields).items()})
+        cached = counts["cacheReadInputTokens"]
+        cost: Any = amount_of(fields_of(fields).get("costUSD"))
+        found[_plain_name(model)].update(
+            inputTokens=counts["inputTokens"] + counts["cacheCreationInputTokens"] + cached,
+            outputTokens=counts["outputTokens"],
+            cachedTokens=cached,
+            costUsd=cost,
+        )
+    return found
+
+
+def _used(amounts: Counter[str], model: str) -> Used:
+    return Used(cast(shapes.Usage, {name: amount for name, amount in amounts.items() if amount}), model)

@@ -55,7 +55,7 @@ class Translator:
         self.settings = ModelSettings(launch, self.control, self.permissions, self.context)
         self.turns = PromptTracker()
         self.tasks = Tasks(read_text)
-        self.spending = results.Spending()
+        self.spending = results.Spending(is_resumed=launch.resume is not None)
         self.limiter = results.Limiter(options.limits, self.control, self.spending)
         self.content = Content(launch.cwd)
         self.commands: list[shapes.SlashCommand] | None = None  # None until they change.
@@ -121,7 +121,10 @@ class Translator:
     def _stream_event(self, line: Fields) -> list[Body]:
         match line["event"]:
             case {"type": "message_start", "message": message}:
-                return self._stream.start_message(message["id"]) + self.context.requested(message)
+                bodies = self._stream.start_message(message["id"]) + self.context.requested(message)
+                return bodies + self.spending.on_stream(line["event"])
+            case {"type": "message_delta"}:
+                return self.spending.on_stream(line["event"])
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 return self._stream.start_block(index, block, self.turns.owner)
         return []
@@ -143,7 +146,7 @@ class Translator:
                 self._stream.finish(body, line)
         if is_main:  # A reply that was not streamed replaces one that broke off.
             retractions += self._stream.abandon()
-        return retractions + bodies
+        return retractions + bodies + self.spending.on_message(line["message"])
 
     def _user(self, line: Fields) -> list[Body]:
         self._forked.adopt(line)
@@ -195,7 +198,7 @@ class Translator:
             self._session_id, self._checkpoint = line["session_id"], self._resumed_at
             self._resumed_at = None
             news.append(SessionUpdated(provider_session_id=self._session_id))
-        return news + self.failures.in_init(line)
+        return news + self.failures.in_init(line) + self.spending.on_init(line)
 
     def _commands_changed(self, line: Fields) -> list[Body]:
         self.commands = commands_in(line)
@@ -260,7 +263,7 @@ class Translator:
         bodies = self.settings.on_result(line)
         with suppress(AttributeError, KeyError, TypeError):  # Odd fields must not keep the turn from ending.
             bodies += self._forked.end(ending, denials)
-        self.spending.add(line)
+        bodies += self.spending.on_result(line)
         bodies += self.context.learn_windows(line)
         if ending.stop_reason == "refusal" and line.get("is_error"):
             bodies.append(Notice("warning", "provider.message", results.failure_text(line)))
@@ -281,7 +284,6 @@ class Translator:
             return [ending]  # Background work ended beneath a turn, which is charged with it.
         if not self.tasks.has_background:
             self._unstreamed.forget()
-        ending.usage = self.spending.take()
         last = self.limiter.end_run(ending)
         if self._expects_output and isinstance(ending, RunCompleted):
             results.require_output(ending)

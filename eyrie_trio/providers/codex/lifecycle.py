@@ -4,14 +4,12 @@ Everything is routed by the ids in a message, never by which turn is the newest:
 a turn after its end, and sub-agents have turns of their own on the same connection.
 """
 
-from collections import Counter
 from functools import partial
 from typing import Final
 
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw, Remember
 from eyrie_trio.providers.codex.turn import Run, Turn
-from eyrie_trio.providers.codex.usage import as_usage
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in, string_of
 
 SETTLED_TURNS_KEPT: Final = 64  # Late messages about these turns are still routed. Older ones are ignored.
@@ -27,7 +25,6 @@ class Lifecycle:
         self.setup = ""  # Digests of the thread's tools and instructions, added to each checkpoint.
         self.turns: dict[str, Turn] = {}
         self.latest_turn_ids: list[str] = []
-        self.background_tokens: Counter[str] = Counter()
         self.has_had_sub_agents = False
         self._run: Run | None = None
         self._has_background = False
@@ -157,9 +154,8 @@ class Lifecycle:
     def settle(self) -> list[events.Body]:
         bodies = self._end_run(self._run) if self._run and self._is_over(self._run) else []
         if self._has_background and all(turn.is_settled for turn in self.turns.values() if turn.was_detached):
-            bodies.append(BackgroundEnded(as_usage(self.background_tokens), run_id=events.BACKGROUND))
+            bodies.append(BackgroundEnded(run_id=events.BACKGROUND))
             self._has_background = False
-            self.background_tokens.clear()
         return bodies
 
     # Beginning
@@ -298,7 +294,6 @@ class Lifecycle:
             bodies.append(events.ControlCompleted(run.control, run.result))
         if run.checkpoint:
             bodies.append(Checkpoint(run.checkpoint + self.setup))
-        run.ending.usage = as_usage(run.tokens)
         for body in (*bodies, run.ending):
             body.run_id = run.id
         return [*bodies, run.ending]

@@ -1,6 +1,5 @@
 """Translates Codex's messages into events. It does no I/O, and sends its requests through `JsonRpc`."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
@@ -20,7 +19,7 @@ from eyrie_trio.protocol.events import (
     ToolDelta,
 )
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.protocol.signals import NoRaw
+from eyrie_trio.protocol.signals import NoRaw, Used
 from eyrie_trio.providers.codex import items, notices, settings, usage
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
@@ -60,7 +59,7 @@ class Translator:
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle, grants, options, cwd)
         self.skills = Skills(rpc)
-        self._token_totals: dict[str, Counter[str]] = {}
+        self.meter = usage.Meter()
         self._quota = usage.Quota()
         self._failed_servers: set[str] = set()
         self._is_resumable = False
@@ -120,7 +119,9 @@ class Translator:
             case "item/started" | "item/completed":
                 return self._on_item(turn, params["item"], method == "item/completed")
             case "turn/started":
-                return self.lifecycle.turn_started(params["threadId"], params["turn"])
+                return self._on_turn_started(params["threadId"], params["turn"])
+            case "model/rerouted" if turn:
+                self.meter.note_model(turn.thread_id, params.get("toModel"))
             case "turn/completed":
                 return self._on_turn_completed(params.get("threadId"), fields_of(params.get("turn")))
             case "turn/plan/updated" if turn and not turn.parent_call_id and not turn.has_ended:
@@ -149,6 +150,13 @@ class Translator:
             case "thread/started":
                 return [NoRaw()]
         return notices.warning_notices(method, params)
+
+    def _on_turn_started(self, thread_id: str, turn_fields: Fields) -> list[Body]:
+        bodies = self.lifecycle.turn_started(thread_id, turn_fields)
+        if thread_id != self.lifecycle.thread_id:
+            return bodies
+        self.meter.note_model(thread_id, self.meter.model)
+        return [*bodies, Used({}, self.meter.model)]
 
     def _on_item(self, turn: Turn | None, item: items.CodexItem, is_complete: bool) -> list[Body]:
         bodies: list[Body] = [NoRaw()] if _repeats_input(item) else []
@@ -182,6 +190,8 @@ class Translator:
             case "exitedReviewMode" if turn.run:
                 turn.run.result = {"review": item["review"]}
                 return self.announce_thread()
+        for thread in items.spawned_threads(item):
+            self.meter.note_model(thread, item.get("model"))
         if any(self.lifecycle.spawned(turn, item["id"], thread) for thread in items.spawned_threads(item)):
             return []
         bodies = turn.complete_item(item, self._cwd)
@@ -213,16 +223,16 @@ class Translator:
 
     def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[Body]:
         """Counts tokens. A report with no turn is a resumed thread's old total, where counting starts."""
-        spent = usage.newly_spent(self._token_totals, thread_id, token_usage)
-        if turn:
-            (turn.run.tokens if turn.run else self.lifecycle.background_tokens).update(spent)
-        if turn and spent:
+        used = self.meter.newly_used(thread_id, token_usage)
+        bodies: list[Body] = []
+        if turn and used.usage:
+            bodies.append(used)
             self.lifecycle.model_answered(turn, self.options.limits.get("maxTurns"))
         fill = usage.context_fill(token_usage, self.compacts_at)
         if thread_id != self.lifecycle.thread_id or fill == self._context:
-            return []
+            return bodies
         self._context = fill
-        return [attrs.evolve(fill)] if turn else []
+        return [*bodies, attrs.evolve(fill)] if turn else []
 
     def _on_server_status(self, server: Fields) -> list[Body]:
         """Reports an MCP server's failure once, although Codex repeats it."""

@@ -1,6 +1,5 @@
 """One of Codex's turns, on the session's thread or a sub-agent's, and the items that are open in it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +25,6 @@ class Run:
     is_stopping: bool = False
     steers_sent: int = 0
     steers_unread: set[str] = attrs.Factory(set)
-    tokens: Counter[str] = attrs.Factory(Counter)
     checkpoint: str | None = None
     ending: events.RunCompleted | None = None
 

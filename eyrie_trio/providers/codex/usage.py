@@ -8,7 +8,8 @@ from typing import Final, cast
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, LimitsUpdated, Notice
-from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of
+from eyrie_trio.protocol.signals import Used
+from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of, string_of
 
 _NAMES: Final = {
     "inputTokens": "inputTokens",
@@ -22,16 +23,24 @@ _MINUTES_IN_A_DAY: Final = 24 * 60
 _TRY_AGAIN: Final = re.compile(r"try again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
 
 
-def newly_spent(totals: dict[str, Counter[str]], thread_id: str, token_usage: Fields) -> Counter[str]:
-    """Stores the thread's new total in `totals`, and returns what it has used since its last report."""
-    before = totals.get(thread_id)
-    totals[thread_id] = _counts(token_usage["total"])
-    # A thread's first total may include what the thread that it was forked from used.
-    return _counts(token_usage["last"]) if before is None else totals[thread_id] - before
+class Meter:
+    """Turns each thread's running total into what it has newly used, and knows which model used it."""
 
+    def __init__(self) -> None:
+        self.model: str | None = None  # The model of the session's next turn.
+        self._totals: dict[str, Counter[str]] = {}
+        self._models: dict[str, str | None] = {}
 
-def as_usage(tokens: Counter[str]) -> shapes.Usage | None:
-    return cast(shapes.Usage, dict(+tokens)) or None
+    def note_model(self, thread_id: str, model: object) -> None:
+        """Notes a thread's model. A sub-agent that names none has the session's."""
+        self._models[thread_id] = string_of(model) or self.model
+
+    def newly_used(self, thread_id: str, token_usage: Fields) -> Used:
+        before = self._totals.get(thread_id)
+        total = self._totals[thread_id] = _counts(token_usage["total"])
+        # A thread's first total may include what the thread that it was forked from used.
+        tokens = _counts(token_usage["last"]) if before is None else total - before
+        return Used(cast(shapes.Usage, dict(+tokens)), self._models.get(thread_id, self.model))
 
 
 def context_fill(token_usage: Fields, compacts_at: int | None) -> ContextUpdated:

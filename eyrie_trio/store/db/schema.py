@@ -420,6 +420,52 @@ ALTER TABLE sessions ADD COLUMN in_line_since INTEGER AS (
 );
 CREATE INDEX sessions_in_line ON sessions (in_line_since, queue_key) WHERE in_line_since NOT NULL;
 DROP INDEX sessions_due;
+
+CREATE INDEX sessions_by_status ON sessions (status, visibility, updated_at);
+
+-- What each run used of each model on each day. It outlives sessions, so it has no foreign key and no text
+-- of theirs. An unknown model is '', and the cost is NULL if neither the agent nor a price has given one.
+CREATE TABLE usage_ledger (
+    run BLOB NOT NULL,
+    day TEXT NOT NULL,
+    model TEXT NOT NULL,
+    project TEXT,
+    provider TEXT NOT NULL,
+    began_at INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cached_tokens INTEGER NOT NULL,
+    cost REAL,
+    UNIQUE (run, day, model)
+);
+CREATE INDEX usage_by_time ON usage_ledger (began_at);
+CREATE INDEX usage_by_project ON usage_ledger (project, began_at);
+INSERT INTO usage_ledger
+    SELECT unhex(runs.id), date(completed_at / 1000, 'unixepoch', 'localtime'), '', project_id, provider_id,
+        completed_at, ifnull(runs.usage ->> 'inputTokens', 0), ifnull(runs.usage ->> 'outputTokens', 0),
+        ifnull(runs.usage ->> 'cachedTokens', 0), runs.usage ->> 'costUsd'
+    FROM runs JOIN sessions ON sessions.id = session_id
+    WHERE runs.usage NOT NULL AND completed_at NOT NULL
+        AND sessions.usage NOT NULL AND after_seq >= copied_seq  -- Not a copy, nor an abandoned draft's.
+    ORDER BY runs.key;
+
+-- A copy of the `[prices]` in config.toml, made when the daemon starts.
+CREATE TABLE prices (model TEXT PRIMARY KEY, input REAL, cached REAL, output REAL) WITHOUT ROWID;
+
+-- A run's usage now changes while it is open, so the session's sum takes the difference.
+ALTER TABLE runs ADD COLUMN model TEXT;
+DROP TRIGGER usage_summed;
+CREATE TRIGGER usage_summed AFTER UPDATE OF usage ON runs WHEN new.usage IS NOT old.usage BEGIN
+    UPDATE sessions SET usage = (
+        SELECT json_group_object(key, iif(key = 'costUsd', sum, CAST(sum AS INTEGER))) FROM (
+            SELECT key, round(min(total(value), 1e15), 10) AS sum FROM (
+                SELECT key, value FROM json_each(sessions.usage)
+                UNION ALL SELECT key, value FROM json_each(new.usage)
+                UNION ALL SELECT key, -value FROM json_each(old.usage)
+            ) GROUP BY key HAVING sum > 0
+        )
+    ) WHERE id = new.session_id AND NOT is_draft AND new.after_seq >= copied_seq;
+END;
 """
 
 MIGRATIONS: Final = (_VERSION_1, _VERSION_2 + SEARCH_TABLES, _VERSION_3)

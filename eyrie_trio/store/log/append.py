@@ -4,20 +4,22 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import contextmanager
 from typing import Final, NamedTuple, cast
 
+import attrs
+
 from eyrie_trio.protocol import events, signals
 from eyrie_trio.protocol.events import BACKGROUND, OPEN_RUN, Body, ControlRequested, RunCompleted
 from eyrie_trio.protocol.limits import OPEN_ITEMS_MAX
 from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS, Answer
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.protocol.shapes import ErrorInfo, Event, Interrupter, RunKind, SessionStatus, Usage
+from eyrie_trio.protocol.shapes import ErrorInfo, Event, Interrupter, RunKind, SessionStatus
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log import ancestry, auto_continue, tail
 from eyrie_trio.store.log.effects import EFFECTS, closing_event
 from eyrie_trio.store.log.secrets import mask
 from eyrie_trio.store.log.tail import OpenItem, OpenRun, Tail, WorkFlag
-from eyrie_trio.store.tables import agents, queue, sessions
+from eyrie_trio.store.tables import agents, queue, sessions, usage
 from eyrie_trio.store.tables.queue import UserPrompt
 from eyrie_trio.text import repaired
 
@@ -170,7 +172,7 @@ class Log:
         assert self.is_free
         if self.run:
             by = self._interrupter
-            self._record(RunCompleted("interrupted" if by else "completed", interrupted_by=by))
+            self._record_ending(RunCompleted("interrupted" if by else "completed", interrupted_by=by))
         auto_continue.cancel(self.db, self.tail.session_id)
         if isinstance(work, UserPrompt):
             auto_continue.note_prompt(self.db, self.tail.session_id, work)
@@ -223,13 +225,21 @@ class Log:
             self._record(notice)
         # Queued prompts never wait behind background work, so losing it to a restart does not hold them.
         is_harmless = self.run.kind == "background" and (by == "shutdown" or ending.error == _CRASHED)
-        self._record(ending)
+        self._record_ending(ending)
         if (by or ending.status != "completed") and not is_harmless:
             queue.hold(self.db, self.tail.session_id)
         self._failure = ending.error
         self.has_ended_a_run = True
         if self.tail.has_background_work:
             self._begin_run("background")
+
+    def _record_ending(self, ending: RunCompleted) -> None:
+        """Stores an ending with all that its run used. An ending's own `usage` is the run's last report."""
+        assert self.run
+        if ending.usage:
+            usage.add(self.db, self.tail.session_id, ending.usage, ending.model)
+        used, model = usage.settle(self.db, self.run.id)
+        self._record(attrs.evolve(ending, usage=used, model=model))
 
     def _close_items(self, *, keep_background: bool, keep_foreground: bool = False) -> None:
         items = self.tail.items
@@ -306,10 +316,12 @@ class Log:
                 self._begin_background_work()
                 if item := self.tail.items.tool(tool_call_id):
                     self.tail.items.put(item._replace(is_background=True))
-            case signals.BackgroundEnded(usage=usage):
+            case signals.BackgroundEnded():
                 if self._interrupter:
                     self.lose_work("has_background_work")
-                self._end_background_work(usage)
+                self._end_background_work()
+            case signals.Used():
+                usage.add(self.db, self.tail.session_id, signal.usage, signal.model)
             case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
                 ancestry.save_checkpoint(self.db, self.run.id, token)
             case signals.PromptGiven():
@@ -345,10 +357,10 @@ class Log:
             self._record(events.Notice("warning", *_LOSSES[flag]))
             self.tail.set_flag(flag, False)
 
-    def _end_background_work(self, usage: Usage | None) -> None:
+    def _end_background_work(self) -> None:
         self.tail.set_flag("has_background_work", False)
         if self.run and self.run.kind == "background":
-            self._end_run(RunCompleted("completed", usage=usage))
+            self._end_run(RunCompleted("completed"))
         else:
             self._close_items(keep_background=False, keep_foreground=True)
 

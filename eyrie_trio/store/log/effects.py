@@ -240,9 +240,9 @@ def _run_completed(tail: Tail, event: Event, _is_background: bool) -> None:
     assert tail.run
     as_json = [to_json(event.get(name)) for name in ("error", "usage", "output")]
     tail.db.execute(
-        """UPDATE runs SET status = ?, completed_at = ?, interrupted_by = ?, error = ?, usage = ?, output = ?
-           WHERE id = ?""",
-        (event["status"], tail.now, event.get("interruptedBy"), *as_json, tail.run.id),
+        """UPDATE runs SET status = ?, completed_at = ?, interrupted_by = ?, model = ?,
+           error = ?, usage = ?, output = ? WHERE id = ?""",
+        (event["status"], tail.now, event.get("interruptedBy"), event.get("model"), *as_json, tail.run.id),
     )
     sessions.change(tail.db, tail.session_id, status="idle", updated_at=tail.now)
     tail.write(event)

@@ -138,29 +138,3 @@ def get(db: Database, session_id: str) -> shapes.Session:
         lastError=from_json(db.execute(last_error, (session.id,)).get),
         queue=without_absent(held=bool(session.queue_held), items=waiting, resumesAt=session.resumes_at),
     )
-
-
-def list_sessions(
-    db: Database,
-    task_id: str | None = None,
-    project_id: str | None = None,
-    cwd: str | None = None,
-    status: shapes.SessionStatus | None = None,
-    include_archived: bool | None = None,
-    limit: int | None = None,
-    cursor: str | None = None,
-    id_prefix: str | None = None,
-) -> shapes.Listing[shapes.Session]:
-    rows.require_given(db, task=task_id, project=project_id)
-    return rows.page(
-        db,
-        "sessions",
-        get,
-        {"task_id": task_id, "project_id": project_id, "cwd": cwd, "status": status, "is_ephemeral": False},
-        limit,
-        cursor,
-        index="sessions_by_task" if task_id else None,
-        id_prefix=id_prefix,
-        visibilities=visibility.listed(include_archived),
-        order=rows.SortOrder(("updated_at", "key"), is_descending=True),
-    )

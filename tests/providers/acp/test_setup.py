@@ -11,7 +11,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.contract import ContextLostError, Image, Resource, Resume
 from tests.providers.acp.fake import Fake
 from tests.support.daemon import Daemon, Refused
-from tests.support.transcripts import only
+from tests.support.transcripts import only, usages
 
 GEMINI_HAS_NONE = """Invalid session identifier "old".
   Searched for sessions in /src/quota.
@@ -142,8 +142,8 @@ async def test_a_resume_that_answers_nothing_still_gets_its_mode_its_model_and_i
     fake.results |= {"session/resume": {}, "session/set_config_option": {}}
     await fake.in_turn()
     assert [it["params"]["value"] for it in fake.requests("session/set_config_option")] == ["plan", "small"]
-    ending = fake.ends(usage={"inputTokens": 250, "outputTokens": 30})[-1]
-    assert ending.usage == {"inputTokens": 250, "outputTokens": 30}
+    used = {"inputTokens": 250, "outputTokens": 30}
+    assert usages(fake.ends(usage=used)) == [used]
 
 
 async def test_what_the_agent_cannot_do_is_unsupported():
@@ -205,7 +205,8 @@ async def test_resume_is_preferred_to_load_and_the_cost_so_far_is_not_this_runs(
     fake = await resuming(loadSession=True, sessionCapabilities={"resume": {}}).in_turn()
     assert [message["method"] for message in fake.sent] == ["initialize", "session/resume", "session/prompt"]
     fake.update("usage_update", used=1, size=2, cost={"amount": 9, "currency": "USD"})
-    assert fake.ends()[-1].usage is None
+    fake.ends()
+    assert usages(fake.bodies) == [None]
 
 
 async def test_a_replay_that_follows_the_reply_to_load_is_waited_out(autojump_clock):

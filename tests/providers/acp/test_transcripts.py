@@ -25,7 +25,7 @@ from eyrie_trio.protocol.signals import BackgroundEnded
 from eyrie_trio.providers.contract import ApprovalAnswer, Resume
 from tests.providers.acp.fake import replayed
 from tests.support.agents import ACP_SCHEMA
-from tests.support.transcripts import A_TXT, load, only
+from tests.support.transcripts import A_TXT, load, only, usages
 
 each_agent = pytest.mark.parametrize("agent", ["gemini", "opencode", "qwen"])
 
@@ -48,13 +48,11 @@ async def test_reasoning_and_text_are_two_messages_with_ids(agent):
 @each_agent
 async def test_usage_is_the_runs_own_with_the_cache_counted_once(agent):
     fake = await tour(agent)
-    assert fake.of("text", RunCompleted)[0].usage == {
-        "inputTokens": 120,
-        "outputTokens": 30,
-        "cachedTokens": 20,
-    }
+    run_ids = [ending.run_id for ending in only(fake.bodies, RunCompleted)]
+    used = dict(zip(run_ids, usages(fake.bodies), strict=True))
+    assert used["text"] == {"inputTokens": 120, "outputTokens": 30, "cachedTokens": 20}
     two_calls = {"inputTokens": 240, "outputTokens": 60, "cachedTokens": 40}
-    assert fake.of("write", RunCompleted)[0].usage == (None if agent == "opencode" else two_calls)
+    assert used["write"] == (None if agent == "opencode" else two_calls)
     (context,) = only(fake.bodies, ContextUpdated)
     assert 120 <= context.used_tokens <= 150 < context.max_tokens
 

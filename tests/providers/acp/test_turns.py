@@ -13,7 +13,6 @@ from eyrie_trio.protocol.events import (
     MessageRetracted,
     Notice,
     PlanUpdated,
-    RunCompleted,
     SessionUpdated,
     ToolCompleted,
     ToolDelta,
@@ -25,7 +24,7 @@ from eyrie_trio.providers.acp.agent import SILENT_TURN_SECONDS
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND
 from eyrie_trio.providers.contract import ApprovalAnswer, Resource, refuse_if_terminal_only
 from tests.providers.acp.fake import Fake
-from tests.support.transcripts import A_TXT, only
+from tests.support.transcripts import A_TXT, only, usages
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 ALLOWED = {"outcome": {"outcome": "selected", "optionId": "allow_once"}}
@@ -94,7 +93,7 @@ async def test_token_counts_that_grow_are_still_each_runs_own():
     for sent, received in turns:
         await fake.agent.prompt("run", ["Go"])
         fake.ends(usage={"inputTokens": sent, "outputTokens": received, "totalTokens": sent + received})
-    assert [tuple(ending.usage.values()) for ending in only(fake.bodies, RunCompleted)] == turns
+    assert [tuple(used.values()) for used in usages(fake.bodies)] == turns
 
 
 @pytest.mark.parametrize(
@@ -292,9 +291,8 @@ async def test_cost_is_what_the_run_added_to_the_total():
         await fake.agent.prompt(run_id, ["Go"])
         fake.update("usage_update", used=1, size=2, cost={"amount": total, "currency": "USD"})
         fake.ends(stopReason="max_tokens")
-    endings = only(fake.bodies, RunCompleted)
-    assert [ending.usage for ending in endings] == [{"costUsd": 0.25}, {"costUsd": 0.5}, None]
-    assert endings[0].stop_reason == "maxTokens"
+    assert usages(fake.bodies) == [{"costUsd": 0.25}, {"costUsd": 0.5}, None]
+    assert fake.bodies[-1].stop_reason == "maxTokens"
 
 
 async def test_silence_is_reported_once_unless_a_tool_explains_it(nursery, autojump_clock):

@@ -31,7 +31,6 @@ REFUSED_REQUESTS = {
 }
 IGNORED_STREAM_EVENTS = {
     "content_block_stop": "The block's `assistant` line has come before it.",
-    "message_delta": "The result has the stop reason and the usage.",
     "message_stop": "It has no content.",
 }
 IGNORED_DELTAS = {
@@ -107,7 +106,7 @@ def test_every_request_is_answered_or_refused_with_a_notice(sdk):
 
 
 def test_every_part_of_a_stream_is_translated_or_ignored(api):
-    events = {"message_start", "content_block_start", "content_block_delta"}
+    events = {"message_start", "message_delta", "content_block_start", "content_block_delta"}
     assert api.kinds("BetaRawMessageStreamEvent") - events == set(IGNORED_STREAM_EVENTS)
     assert api.kinds("BetaRawContentBlockDelta") - {"text_delta", "thinking_delta"} == set(IGNORED_DELTAS)
 

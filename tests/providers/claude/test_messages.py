@@ -12,10 +12,10 @@ from eyrie_trio.protocol.events import (
     RunCompleted,
     SessionUpdated,
 )
-from eyrie_trio.protocol.signals import Checkpoint
+from eyrie_trio.protocol.signals import Checkpoint, Used
 from eyrie_trio.providers.claude.results import ending
 from tests.providers.claude.replaying import Replay
-from tests.support.transcripts import DIALECT_TESTS, load
+from tests.support.transcripts import DIALECT_TESTS, load, only, usages
 
 TRANSCRIPTS = sorted(path.stem for path in (DIALECT_TESTS / "claude/transcripts").iterdir())
 
@@ -70,14 +70,27 @@ def test_a_line_that_supersedes_another_retracts_it():
 
 def test_usage_is_for_each_run_alone():
     usage = {"inputTokens": 120, "outputTokens": 30, "cachedTokens": 20, "costUsd": 0.001004}
-    assert [body.usage for body in Replay("blocks").only(RunCompleted)] == [usage, usage]
+    assert usages(Replay("blocks").bodies) == [usage, usage]
+
+
+@pytest.mark.parametrize("name", ["sub_agent", "background_agent", "interrupts", "stream_cut"])
+def test_early_counts_come_before_a_result_which_then_replaces_them(name):
+    replay = Replay(name)
+    early = [bodies for line, bodies in replay.lines if line["type"] != "result"]
+    assert any(body.usage for bodies in early for body in only(bodies, Used))
+    reported = [
+        it for line, _ in replay.lines for it in line.get("model_usage_since_last_result", {}).values()
+    ]
+    for ours, theirs in {"outputTokens": "outputTokens", "costUsd": "costUSD"}.items():
+        total = sum(body.usage.get(ours, 0) for body in replay.only(Used))
+        assert total == pytest.approx(sum(each[theirs] for each in reported))
 
 
 def test_without_a_figure_for_the_turn_the_running_total_is_not_taken_for_its_cost():
     replay = Replay()
     replay.translator.turns.sent("prompt", "run-1")
     result = {"type": "result", "total_cost_usd": 9.0, "usage": {"input_tokens": 5, "output_tokens": 0}}
-    assert replay.feed(result)[-1].usage == {"inputTokens": 5}
+    assert usages(replay.feed(result)) == [{"inputTokens": 5}]
 
 
 def test_context_fill_is_reported_when_it_changes():

@@ -14,12 +14,13 @@ from eyrie_trio.protocol.events import (
 )
 from eyrie_trio.protocol.signals import BackgroundEnded, Detached
 from tests.providers.claude.replaying import Replay
+from tests.support.transcripts import usages
 
 
 def test_a_steer_that_gets_a_turn_of_its_own_keeps_the_run_open_and_adds_to_its_usage():
     replay = Replay("steer")
     assert replay.said()[:2] == [("run-1", "First reply."), ("run-1", "Second reply.")]
-    assert replay.only(RunCompleted)[0].usage["outputTokens"] == 60
+    assert usages(replay.bodies)[0]["outputTokens"] == 60
 
 
 def test_a_steer_that_comes_too_late_is_answered_in_the_background():

@@ -27,7 +27,7 @@ from eyrie_trio.protocol.events import (
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached
 from tests.providers.codex.replay import Replay
 from tests.support.mock_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
-from tests.support.transcripts import WORK, load, scenarios_of
+from tests.support.transcripts import WORK, load, scenarios_of, usages
 
 SCENARIOS = list(scenarios_of("codex"))
 
@@ -83,7 +83,7 @@ def test_text_and_reasoning_stream_and_then_complete():
 
 def test_usage_is_each_runs_own_even_after_a_resume():
     replay = Replay("resume")
-    assert [ending.usage for ending in replay.all(RunCompleted)] == [usage_of(1), usage_of(2)]
+    assert usages(replay.bodies) == [usage_of(1), usage_of(2)]
     fill = replay.all(ContextUpdated)[0]
     assert fill.used_tokens == INPUT_TOKENS + OUTPUT_TOKENS < fill.max_tokens
 
@@ -230,14 +230,17 @@ def test_failures_have_the_code_of_their_cause():
         "failed",
     ]
     assert "maximum length" in endings[-1].error["message"]
-    assert {(ending.status, ending.usage) for ending in endings} == {("failed", None)}
+    assert ({ending.status for ending in endings}, any(usages(Replay("failures").bodies)[1:])) == (
+        {"failed"},
+        False,
+    )
 
 
 def test_a_steer_closes_the_abandoned_text_and_one_that_is_too_late_is_background_work():
     replay = Replay("steer")
     assert texts(replay.of("run-1", MessageCompleted)) == [None, "Second."]
-    answer, ending = replay.of(BACKGROUND, MessageCompleted, BackgroundEnded)
-    assert (answer.text, ending.usage) == ("Third.", usage_of(1))
+    answer, _ending = replay.of(BACKGROUND, MessageCompleted, BackgroundEnded)
+    assert (answer.text, usages(replay.bodies)[-1]) == ("Third.", usage_of(1))
     assert replay.all(Notice) == []
 
 
@@ -245,7 +248,7 @@ def test_compact_and_review_are_runs_of_their_own():
     replay = Replay("controls")
     [compacted] = replay.of("run-2", ContextCompacted)
     assert compacted.before_tokens == INPUT_TOKENS + OUTPUT_TOKENS != compacted.after_tokens
-    assert replay.of("run-2", RunCompleted)[0].usage == usage_of(1)
+    assert usages(replay.bodies)[1] == usage_of(1)
     assert [(body.run_id, body.command, body.result) for body in replay.all(ControlCompleted)] == [
         ("run-2", "compact", None),
         ("run-3", "review", {"review": "Fine."}),
@@ -287,16 +290,16 @@ def test_a_sub_agents_work_lies_under_its_call_and_counts_for_the_run():
     assert [end.output for end in replay.all(ToolCompleted) if end.tool_call_id == spawn.tool_call_id] == [
         "Touched."
     ]
-    assert replay.all(RunCompleted)[0].usage == usage_of(5)
+    assert usages(replay.bodies)[0] == usage_of(5)
 
 
 def test_a_sub_agents_second_task_is_a_call_of_its_own_that_may_outlive_the_turn():
     replay = Replay("sub_agents")
     task = replay.all(ToolStarted)[-1]
-    answer, completed, ending = replay.of(BACKGROUND, MessageCompleted, ToolCompleted, BackgroundEnded)
+    answer, completed, _ending = replay.of(BACKGROUND, MessageCompleted, ToolCompleted, BackgroundEnded)
     assert task.title == "Sub-agent scout"
     assert answer.parent_tool_call_id == completed.tool_call_id == task.tool_call_id
-    assert ending.usage == usage_of(1)
+    assert usages(replay.bodies)[-1] == usage_of(1)
 
 
 def test_an_interrupt_stops_sub_agents_and_their_commands():

@@ -121,10 +121,10 @@ export interface ResourcePart { type: "resource"; uri: string; name?: string; te
 /** What a rewind changed, or would. A dry run has no `runId`. If `truncated`, a list is incomplete. */
 export interface Rewound { files: FileChange[]; kept?: KeptFile[]; truncated?: boolean; runId?: string }
 export type Role = "assistant" | "reasoning" | "plan";
-/** A run, whose events follow number `afterSeq`. If `inherited`, a fork or an import copied it. */
-export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; afterSeq: number; inherited?: boolean; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
+/** A run, whose events follow number `afterSeq`. If `inherited`, a fork or an import copied it. `usage` grows while the run is open. `model` is the model that it began with, as the agent names it. */
+export interface Run { id: string; sessionId: string; kind: RunKind; status: RunStatus; afterSeq: number; inherited?: boolean; startedAt: number; completedAt?: number; rewound?: boolean; error?: ErrorInfo; model?: string; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
 /** The last event of a run. `usage` covers this run only. `output` is what `outputSchema` asked for. */
-export interface RunCompletedEvent extends Envelope { type: "run.completed"; status: "completed" | "failed" | "interrupted"; stopReason?: StopReason; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter }
+export interface RunCompletedEvent extends Envelope { type: "run.completed"; status: "completed" | "failed" | "interrupted"; stopReason?: StopReason; error?: ErrorInfo; usage?: Usage; output?: unknown; interruptedBy?: Interrupter; model?: string }
 export type RunKind = "turn" | "control" | "background";
 /** Limits on each run. `maxTurns` counts the model's requests, and `maxCostUsd` needs `costLimit`. */
 export interface RunLimits { maxTurns?: number; maxCostUsd?: number }
@@ -430,6 +430,7 @@ export const LIMITS = {
   heldReads: 16,
   agentInputBytes: 268435456,
   previewBytes: 262144,
+  usageTotals: 50000,
   uploadBytes: 20971520,
   promptImageBytes: 104857600,
   promptParts: 256,
