@@ -38,10 +38,10 @@ async def _succeed(arguments: Sequence[str]) -> None:
 
 async def _stop_when_idle(daemon: Greeted, home: Path, lock: host.FileLock) -> bool:
     """Stops the daemon once it has no open run. Returns False if something else stopped it first."""
-    with closing(RunProbe(home / DATABASE_NAME)) as onlooker:
+    with closing(RunProbe(home / DATABASE_NAME)) as probe:
         looks_left = _FIRST_LOOKS
         while True:
-            is_waiting = onlooker.sees_open_run()
+            is_waiting = probe.sees_open_run()
             tell_relays(lock, is_waiting)
             looks_left = _LOOKS_AFTER_A_RUN if is_waiting else looks_left - 1
             if looks_left <= 0:

@@ -66,10 +66,8 @@ class SessionManager:
         return self.find(session_id)
 
     def _start(self, session_id: str) -> LiveSession:
-        if (
-            sum(live.state.process is not Process.STOPPING for live in self._live.values())
-            >= LIVE_SESSIONS_MAX
-        ):
+        count = sum(live.state.process is not Process.STOPPING for live in self._live.values())
+        if count >= LIVE_SESSIONS_MAX:
             if not (idle := self._idle()):
                 raise over_limit(f"{LIVE_SESSIONS_MAX} sessions are at work. Close one with session.close.")
             idle[-1].begin_stopping_agent()

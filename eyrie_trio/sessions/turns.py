@@ -4,6 +4,7 @@ Each check runs in the transaction that acts on it, so of two racing requests ex
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from eyrie_trio.protocol import shapes
@@ -41,7 +42,7 @@ async def start_turn(
         _require_free(session, log, recover=bool(recover))
         return log.begin(prompt)
 
-    return await _give_work(request, session_id, claim, runs.get)
+    return await _submit_work(request, session_id, claim, runs.get)
 
 
 async def steer_turn(
@@ -79,9 +80,7 @@ async def steer_turn(
             live.order(order)
 
     async with request.manager.get_or_start(session_id) as live:
-        return await live.submit(
-            lambda log: runs.get(request.db, once(request.db, request.key, lambda: add_message(log))), deliver
-        )
+        return await live.submit(partial(_act_once, request, add_message, runs.get), deliver)
 
 
 async def interrupt_turn(request: Request, session_id: str, run_id: str | None = None) -> shapes.Empty:
@@ -117,7 +116,7 @@ async def run_control(
         _require_free(session, log, recover=False)
         return log.begin(ControlRequested(command, dict(args) if args else None))
 
-    return await _give_work(request, session_id, claim, runs.get)
+    return await _submit_work(request, session_id, claim, runs.get)
 
 
 async def add_to_queue(
@@ -140,7 +139,7 @@ async def add_to_queue(
         log.begin_queued(request.services.running_max)
         return session_id
 
-    await _give_work(request, session_id, add, sessions.find)
+    await _submit_work(request, session_id, add, sessions.find)
     return sessions.get(request.db, session_id)
 
 
@@ -185,7 +184,7 @@ async def resume_queue(request: Request, session_id: str) -> shapes.Session:
         log.begin_queued(request.services.running_max)
         return session_id
 
-    await _give_work(request, session_id, resume, sessions.find)
+    await _submit_work(request, session_id, resume, sessions.find)
     return sessions.get(request.db, session_id)
 
 
@@ -229,7 +228,7 @@ async def call_native(
         raise ProviderError("provider.failed", f"The agent's answer {error.problem}.") from None
 
 
-async def _give_work(
+async def _submit_work(
     request: Request,
     session_id: str,
     act: Callable[[LiveSession, SessionRow, Log], str],
@@ -237,8 +236,7 @@ async def _give_work(
 ) -> _Entity:
     """Has the session's writer call `act` in a transaction, and reads the entity whose id `act` returns.
 
-    A request that repeats an idempotency key only reads. If `act` begins a run, the commit wakes the
-    session's provider task, which sends the work to the agent.
+    If `act` begins a run, the commit wakes the session's provider task, which sends the work to the agent.
     """
     rewind_checks = request.rewind_checks(session_id)
 
@@ -250,11 +248,15 @@ async def _give_work(
             live.memory.environment = request.environment
         return entity_id
 
-    def command(log: Log) -> _Entity:
-        return read(request.db, once(request.db, request.key, lambda: check_and_act(log)))
-
     async with request.manager.get_or_start(session_id) as live:
-        return await live.submit(command)
+        return await live.submit(partial(_act_once, request, check_and_act, read))
+
+
+def _act_once(
+    request: Request, act: Callable[[Log], str], read: Callable[[Database, str], _Entity], log: Log
+) -> _Entity:
+    """Calls `act`, unless the request repeats an idempotency key, and reads the entity that it made."""
+    return read(request.db, once(request.db, request.key, partial(act, log)))
 
 
 def _require_free(session: SessionRow, log: Log, *, recover: bool) -> None:

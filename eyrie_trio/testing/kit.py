@@ -54,9 +54,7 @@ class Rig:
 
     def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
         self.home = home
-        is_virtual = isinstance(
-            trio.lowlevel.current_clock(), MockClock
-        )  # That clock waits for no git or thread.
+        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It waits for no git or thread.
         self.config = config._replace(snapshots=False) if is_virtual else config
         self.provider = ScriptedProvider(self.now)
         self.db: Database
@@ -107,7 +105,7 @@ class Rig:
 
 
 class Kit:
-    """Made by `open_kit`, or by the `eyrie_kit` fixture."""
+    """A daemon with a scripted agent, and its `client`. `open_kit` or the `eyrie_kit` fixture makes one."""
 
     def __init__(self, rig: Rig, client: Client, cwd: Path) -> None:
         self.client = client

@@ -130,15 +130,6 @@ class Disk:
     def _is_for_stash(self, size: int) -> bool:
         return self._stashes and size <= _STASHED_BYTES_MAX
 
-    def identities(self, names: Iterable[str]) -> dict[str, str]:
-        """Returns each file's inode and time, by which it can be recognised after a move."""
-        found = {}
-        for name in names:
-            with suppress(OSError):
-                status = os.lstat(self.path(name))
-                found[name] = f"{status.st_ino} {status.st_mtime_ns}"
-        return found
-
     def folders_holding(self, names: Iterable[str]) -> list[str]:
         """Returns the existing folders that contain these names."""
         return list(filter(self.is_folder, {folder for name in names for folder in folders_above(name)}))

@@ -127,14 +127,11 @@ async def _chosen_session(
         raise click.UsageError("--ephemeral is for a new session, in a directory that is there already.")
     if prefix is not None or latest or resume:
         if resume is True:
-            prefix, cwd = (
-                await dialogs.choose_session(eyrie, keyboard, cwd or current_directory(), provider_id),
-                None,
-            )
+            prefix = await dialogs.choose_session(eyrie, keyboard, cwd or current_directory(), provider_id)
+            cwd = None
         prefix = resume if isinstance(resume, str) else prefix
-        yield await session_options.update_session(
-            eyrie, await _existing_session(eyrie, prefix, cwd, provider_id), options
-        )
+        session = await _existing_session(eyrie, prefix, cwd, provider_id)
+        yield await session_options.update_session(eyrie, session, options)
         return
     session = await session_options.create_session(eyrie, provider_id, options, cwd=cwd, task_id=task_id)
     async with session_options.tidied(eyrie, session, owns_task=task_id is None):

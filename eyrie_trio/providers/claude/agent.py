@@ -83,6 +83,10 @@ class ClaudeAgent(contract.Agent):
         self._settings = translator.settings
         self._turns = translator.turns
         self._tasks = translator.tasks
+        self._callbacks = translator.callbacks
+        self._content = translator.content
+        self._gate = translator.gate
+        self._limiter = translator.limiter
         self._reports_costs = False
         self._native_events = launch.options.native.get("events", [])
 
@@ -106,7 +110,7 @@ class ClaudeAgent(contract.Agent):
             for name, reason in reply.get("errors", {}).items():
                 notices += translator.failures.of_server(name, reason)
         await self._tell(notices)
-        translator.content.todos.apply("TaskList", {}, {"tasks": self._conversation.todos()})
+        self._content.todos.apply("TaskList", {}, {"tasks": self._conversation.todos()})
 
     async def learn_default_efforts(self) -> None:
         """Switches to each model to learn its default effort, so only a probe may call this."""
@@ -140,7 +144,7 @@ class ClaudeAgent(contract.Agent):
     async def configure_turn(self, turn: TurnOptions) -> bool:
         if turn != self._launch.turn:
             return False  # Claude Code takes a schema only as it starts.
-        has_other_work = self._tasks.has_background or self._translator.callbacks.has_schedule
+        has_other_work = self._tasks.has_background or self._callbacks.has_schedule
         notices, is_behind = await trio.to_thread.run_sync(self._conversation.compare_with_log)
         has_current_settings = await self._permissions.before_turn()
         if (is_behind or not has_current_settings) and not has_other_work:
@@ -188,7 +192,7 @@ class ClaudeAgent(contract.Agent):
     async def configure(self, options: AgentOptions) -> bool:
         self._take_policy(options)
         notices = await self._permissions.change(options)  # A stricter mode guards the rest of the turn.
-        self._translator.limiter.limits = options.limits
+        self._limiter.limits = options.limits
         await self._settings.change(options)
         await self._tell(notices)
         return True
@@ -205,7 +209,7 @@ class ClaudeAgent(contract.Agent):
         request, send = self.pending.get(request_id), super().answer
         if request and isinstance(answer, contract.ApprovalAnswer) and isinstance(answer.input, dict):
             assert isinstance(request.event, ApprovalRequested)
-            self._translator.content.edit(request.event.tool_call_id, answer.input)
+            self._content.edit(request.event.tool_call_id, answer.input)
             self._permissions.refresh(lambda _error: send(request_id, answer))
         else:
             send(request_id, answer)
@@ -224,14 +228,14 @@ class ClaudeAgent(contract.Agent):
     def _take_policy(self, options: AgentOptions) -> None:
         program, given = self._launch.program, self._launch.environment
         outgoing.require_hooks(options, program.args, environment.environment_for(program, given))
-        self._translator.gate.options = options
+        self._gate.options = options
 
     async def _withhold_guarded_files(self, line: Fields, *, is_command: bool) -> list[Body]:
         blocks, permissions = line["message"]["content"], self._permissions
         if line.get("client_composed") or "@" not in (text := blocks[-1].get("text", "")):
             return []
         cwd, home = self._launch.cwd, environment.home_for(self._launch.program, self._launch.environment)
-        bases = (self._translator.callbacks.shell_folder or cwd, cwd)
+        bases = (self._callbacks.shell_folder or cwd, cwd)
         found = await trio.to_thread.run_sync(outgoing.find_mentions, text, bases, home, is_command)
         guarded = set()
         if not permissions.is_allowed_unasked("Read") or permissions.own.asks_about_reads:
@@ -250,7 +254,7 @@ class ClaudeAgent(contract.Agent):
         """Returns what a resumed conversation has cost before, if a run's cost must be taken from the sum."""
         if not self._launch.resume:
             return 0
-        if self._reports_costs and "maxCostUsd" not in self._translator.limiter.limits:
+        if self._reports_costs and "maxCostUsd" not in self._limiter.limits:
             return None
         return total_cost_in(await self.usage())
 

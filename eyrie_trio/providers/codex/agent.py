@@ -101,7 +101,8 @@ class CodexAgent(Agent):
         self._translator = translator
         self._lifecycle = translator.lifecycle
         self._skills = translator.skills
-        self.pending = translator.requests.pending
+        self._requests = translator.requests
+        self.pending = self._requests.pending
         self._greeting = greeting
         self._own = greeting.own
         self._offered = settings.offered_options(greeting.catalogue, greeting.own["model"])
@@ -125,8 +126,8 @@ class CodexAgent(Agent):
         self._modes = Modes(own, fields_of(requirements))
         self._translator.compacts_at = own.get("model_auto_compact_token_limit")
         params = settings.thread_params(launch, own, self._modes, self._skills)
-        self._translator.requests.is_restricted_by_user = self._modes.is_restricted_by_user
-        self._translator.requests.server_names = list(
+        self._requests.is_restricted_by_user = self._modes.is_restricted_by_user
+        self._requests.server_names = list(
             fields_of(own.get("mcp_servers")) | params["config"]["mcp_servers"]
         )
         hooks = await ask_privately(self._rpc, "hooks/list", {"cwds": [launch.cwd]})
@@ -183,7 +184,7 @@ class CodexAgent(Agent):
         self._lifecycle.stop_call(tool_call_id)
 
     async def configure(self, options: AgentOptions) -> bool:
-        self._translator.requests.gate.options = options
+        self._requests.gate.options = options
         if options.policy.get("deny") and not self._launch.options.policy.get("deny"):
             if self._lifecycle.is_working:
                 await self._process.say(deferred_denial())

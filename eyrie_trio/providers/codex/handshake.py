@@ -113,10 +113,10 @@ async def open_thread(
     A thread keeps the tools and instructions that it began with. Their digests, called its `setup`, are
     stored for a resume and added to each checkpoint for a fork.
     """
-    options, resume = launch.options, launch.resume
+    options, resume, lifecycle = launch.options, launch.resume, translator.lifecycle
     tools = _digest(options.tools)
     instructions = _digest(options.instructions, options.native.get("start", {}).get("developerInstructions"))
-    translator.lifecycle.setup = setup = f"/{tools}/{instructions}".rstrip("/")
+    lifecycle.setup = setup = f"/{tools}/{instructions}".rstrip("/")
     if not resume:
         return await rpc.request("thread/start", params, translator.thread_opened), [Remember("setup", setup)]
 
@@ -130,7 +130,6 @@ async def open_thread(
         await inject(rpc, opened["thread"]["id"], "developer", text)
     bodies = [Remember("setup", setup), *translator.announce_thread()]
 
-    lifecycle = translator.lifecycle
     known_ids = [] if resume.fork_at else launch.memo.get(LATEST_TURN, [])
     newest_ids = await _newest_turn_ids(rpc, lifecycle.thread_id)
     if known_ids and newest_ids and newest_ids[0] not in known_ids:

@@ -16,7 +16,6 @@ from eyrie_trio.sessions import prompts
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import Output
 from eyrie_trio.sessions.live.state import Configure, Interrupt, Life, Process, Steer
-from eyrie_trio.sessions.prompts import rewound_files_for, transcript_for
 from eyrie_trio.store.log.append import Claim, Outcome
 from eyrie_trio.store.tables.queue import UserPrompt
 
@@ -33,7 +32,7 @@ class RunningAgent:
     def __init__(self, live: LiveContext, output: Output, agent: Agent, launch: Launch) -> None:
         self.given_run_id = ""  # The latest run that the agent was given.
         self._live = live
-        self._catalog = live.services.catalog
+        self._services = live.services
         self._agent = agent
         self._output = output
         self._launch = launch
@@ -55,9 +54,7 @@ class RunningAgent:
         try:
             match order:
                 case Steer(run_id, prompt):
-                    await self._agent.steer(
-                        run_id, prompts.for_agent(self._live.services, self._live.id, prompt)
-                    )
+                    await self._agent.steer(run_id, prompts.for_agent(self._services, self._live.id, prompt))
                 case Interrupt(run_id):
                     await self._agent.interrupt(run_id)
                 case Configure():
@@ -93,10 +90,10 @@ class RunningAgent:
             if not is_fit:
                 await self._output.send([Notice("warning", "options.late", _CHANGED_TOO_LATE)])
             if isinstance(claim.work, UserPrompt):
-                prompt = prompts.for_agent(self._live.services, self._live.id, claim.work)
+                prompt = prompts.for_agent(self._services, self._live.id, claim.work)
                 await refuse_if_terminal_only(self._agent, self._launch.program.name, prompt)
-                prompt = [*rewound_files_for(self._live.services.db, self._live.id, run_id), *prompt]
-                if owed := transcript_for(self._live.services.db, self._live.id, run_id):
+                prompt = [*prompts.rewound_files_for(self._services.db, self._live.id, run_id), *prompt]
+                if owed := prompts.transcript_for(self._services.db, self._live.id, run_id):
                     transcript, notice = owed
                     prompt = [transcript, *prompt]
                     await self._output.send([notice])
@@ -108,7 +105,7 @@ class RunningAgent:
             await self._output.send([RunCompleted("failed", error=error.to_wire(), run_id=run_id)])
 
     def _wanted_launch(self) -> Launch:
-        return self._catalog.launch_for(self._live.id, self._launch.environment)[1]
+        return self._services.catalog.launch_for(self._live.id, self._launch.environment)[1]
 
     def _is_outdated_by(self, wanted: Launch) -> bool:
         launch = self._launch

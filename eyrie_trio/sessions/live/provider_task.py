@@ -18,15 +18,7 @@ from eyrie_trio.sessions.live.agent import Calls, RunningAgent
 from eyrie_trio.sessions.live.context import LiveContext
 from eyrie_trio.sessions.live.output import EarlyNotices, Output
 from eyrie_trio.sessions.live.services import run_hook
-from eyrie_trio.sessions.live.state import (
-    Action,
-    Background,
-    Begin,
-    Input,
-    Job,
-    Order,
-    Process,
-)
+from eyrie_trio.sessions.live.state import Action, Background, Begin, Input, Job, Order, Process
 from eyrie_trio.sessions.prompts import give_up_context
 from eyrie_trio.store.db.database import reporting_failures
 from eyrie_trio.store.log.append import Claim, Outcome
@@ -42,6 +34,7 @@ class ProviderTask:
     def __init__(self, live: LiveContext, calls: Calls) -> None:
         self._calls = calls
         self._live = live
+        self._services = live.services
         self._catalog = live.services.catalog
         self._memory = live.memory
         self._state = live.state
@@ -135,7 +128,7 @@ class ProviderTask:
 
         After the second stage, `SessionState.take_order` gives `_serve` the order to `_begin` the run.
         """
-        hooks = self._live.services.hooks
+        hooks = self._services.hooks
         with scope:
             for stage, done in (hooks.before_start, Input.CLEARED), (hooks.before_prompt, Input.PREPARED):
                 for hook in stage:
@@ -190,7 +183,7 @@ class ProviderTask:
 
     async def _run_start_hooks(self) -> None:
         """Runs the `before_start` hooks for an agent that starts without a run. Their notices are dropped."""
-        for hook in self._live.services.hooks.before_start:
+        for hook in self._services.hooks.before_start:
             for body in await run_hook(hook, self._live.id, ""):
                 if isinstance(body, RunCompleted) and body.error:
                     raise EyrieError.from_wire(body.error)
@@ -198,7 +191,7 @@ class ProviderTask:
     async def _connect(self) -> None:
         environment = self._memory.environment if self._state.claim else self._calls.environment
         dialect, launch = self._catalog.launch_for(self._live.id, environment)
-        launch = launch._replace(pace=partial(self._live.services.pacer.after_read, self._live.id))
+        launch = launch._replace(pace=partial(self._services.pacer.after_read, self._live.id))
         if claim := self._state.claim:
             launch = launch._replace(turn=claim.options)
         self._output.provider_id, self._output.is_scripted = launch.provider_id, dialect.is_scripted
@@ -256,8 +249,8 @@ class ProviderTask:
                 return order
             eviction = math.inf
             if state.is_idle:
-                self._live.services.agent_idle.fire()
-                eviction = self._live.quiet_since + self._live.services.idle_seconds
+                self._services.agent_idle.fire()
+                eviction = self._live.quiet_since + self._services.idle_seconds
             if trio.current_time() >= eviction:
                 break
             with trio.move_on_at(eviction):
