@@ -68,7 +68,7 @@ class Keyboard:
 
 
 def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
-    """If stdin carried the prompt, the terminal is read through stderr, as a pager does."""
+    """Finds the user's terminal. If stdin carried the prompt, it is read through stderr, as a pager does."""
     source = sys.stderr if stdin_is_spent and not sys.stdin.isatty() else sys.stdin
     return Keyboard(source.fileno()) if source.isatty() and sys.stderr.isatty() else None
 
@@ -128,7 +128,7 @@ async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> 
 
 
 def _by_key(options: list[ApprovalOption]) -> dict[str, ApprovalOption]:
-    """A letter for the first option with each common decision, and a number for any other."""
+    """Gives a letter to the first option with each common decision, and a number to any other."""
     keyed: dict[str, ApprovalOption] = {}
     for number, option in enumerate(options, 1):
         letter = _KEYS.get(option["decision"])
@@ -221,5 +221,5 @@ def _agent_files(cwd: str) -> list[str]:
 
 
 def _has_content(path: Path) -> bool:
-    """Codex's sandbox leaves empty folders of these names behind."""
+    """Whether there is more than an empty folder, which Codex's sandbox leaves behind."""
     return os.path.isfile(path) or any(path.glob("*"))

@@ -7,18 +7,7 @@ replay of history, and after a cancelled turn it is a leftover. At any other tim
 from collections.abc import Collection, Sequence
 from typing import Final, Literal
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    BACKGROUND,
-    Body,
-    ClientToolRequested,
-    ContextCompacted,
-    ContextUpdated,
-    MessageCompleted,
-    Native,
-    Notice,
-    SessionUpdated,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.signals import BackgroundEnded, NoRaw
 from eyrie_trio.providers.acp import results
@@ -56,15 +45,15 @@ class Turn:
     def has_run_commands(self) -> bool:
         return any(call.shown.get("kind") == "execute" for call in self.calls.values())
 
-    def corrected_reply(self, reply: Fields, closed: list[Body]) -> Fields | RpcError:
+    def corrected_reply(self, reply: Fields, closed: list[events.Body]) -> Fields | RpcError:
         if self.has_failed:
-            said = [body.text or "" for body in closed if isinstance(body, MessageCompleted)]
+            said = [body.text or "" for body in closed if isinstance(body, events.MessageCompleted)]
             return RpcError("session/prompt", "".join(said).strip())
         if reply.get("stopReason") == "cancelled" and any(call.is_denied for call in self.calls.values()):
             return reply | {"stopReason": "end_turn"}  # A denial stopped it, not an interrupt.
         return reply
 
-    def tag(self, bodies: list[Body]) -> list[Body]:
+    def tag(self, bodies: list[events.Body]) -> list[events.Body]:
         self.has_spoken = True
         for body in bodies:
             body.run_id = self.run_id
@@ -87,7 +76,7 @@ class Translator:
         self.history_seen = 0  # Counts messages and tool calls, which are what a load replays.
         self._meter = Meter(launch)
         self._earlier_calls: dict[str, ToolCall] = {}
-        self._context: ContextUpdated | None = None
+        self._context: events.ContextUpdated | None = None
 
     def begin(self, run_id: str) -> Turn:
         self._earlier_calls = self.turn.calls if self.turn else {}
@@ -99,7 +88,7 @@ class Translator:
         """Notes a prompt that we added text to, since an agent may repeat its start as the title."""
         self._false_titles.add(_opening(" ".join(block.get("text", "")[:1000] for block in content)))
 
-    def end(self, turn: Turn, reply: Fields | RpcError) -> list[Body]:
+    def end(self, turn: Turn, reply: Fields | RpcError) -> list[events.Body]:
         """Translates the reply to the turn's prompt."""
         turn.is_open = False
         self.pending.cancel()
@@ -116,15 +105,15 @@ class Translator:
             closed.append(self.instructions.mark_sent())
         return turn.tag([*closed, ending])
 
-    def end_background(self) -> list[Body]:
+    def end_background(self) -> list[events.Body]:
         turn = self.turn
-        if turn is None or turn.run_id != BACKGROUND or not turn.is_open:
+        if turn is None or turn.run_id != events.BACKGROUND or not turn.is_open:
             return []
         turn.is_open = False
         closed = turn.tag([*self.pending.cancel(), *turn.messages.close_all()])
         return [*closed, BackgroundEnded()]
 
-    def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
+    def on_notification(self, method: str, params: Fields) -> Sequence[events.Body]:
         match method, params:
             case "session/update", {"update": dict(update)}:
                 self.history_seen += update.get("sessionUpdate") in _HISTORY
@@ -135,14 +124,14 @@ class Translator:
             case "qwen/notify/session/model-update", {"currentModelId": str(model)}:
                 return self.settings.on_model(model)
             case "qwen/notify/session/title-update", {"title": str(title), "titleSource": "manual"}:
-                return [SessionUpdated(title=title, renamed=True)]
+                return [events.SessionUpdated(title=title, renamed=True)]
             case "_qwencode/end_turn", _:
                 return self.end_background()
             case "$/cancel_request", {"requestId": int(request_id) | str(request_id)} if self.turn:
                 return self.turn.tag(self.pending.cancel(lambda request: request.wire_id == request_id))
         return ()
 
-    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
+    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[events.Body] | None:
         if method in self._profile.idle_requests:
             self._reply(request_id, dict(self._profile.idle_requests[method]))
             return ()
@@ -156,7 +145,7 @@ class Translator:
             if turn and turn.is_cancelled:
                 return [NoRaw()]
             text = f"{self._name} asked for something outside a turn, and was refused."
-            return [NoRaw(), Notice("warning", "request.refused", text)]
+            return [NoRaw(), events.Notice("warning", "request.refused", text)]
         if is_permission:
             call = self._call(turn, params["toolCall"])
             bodies = turn.messages.close(call.parent) + call.on_permission(params["toolCall"])
@@ -166,10 +155,10 @@ class Translator:
             asking.is_private = True
         return turn.tag(self.requests.on_form(request_id, params))
 
-    def on_tool_server_message(self, send: Send, message: Fields) -> list[Body]:
+    def on_tool_server_message(self, send: Send, message: Fields) -> list[events.Body]:
         if not (bodies := self.requests.tool_server.receive(send, send, message, new_id())):
             return []
-        if isinstance(asked := bodies[0], ClientToolRequested):
+        if isinstance(asked := bodies[0], events.ClientToolRequested):
             self._begin_background(is_announced=False)
             if self.turn is None or not self.turn.is_open or self.turn.is_cancelled:
                 self.pending.cancel()
@@ -179,19 +168,19 @@ class Translator:
             asked.tool_call_id = calls[0].id if len(calls) == 1 else None
         return self.turn.tag(bodies) if self.turn else []
 
-    def _route(self, update: Fields) -> list[Body]:
+    def _route(self, update: Fields) -> list[events.Body]:
         if _begins_work(update):
             self._begin_background(is_announced="backgroundTurn" in (update.get("_meta") or {}))
         # The log drops a turn's leftovers, but those of background work would open a run that nothing ends.
-        if self.turn is None or (self.turn.run_id == BACKGROUND and not self.turn.is_open):
+        if self.turn is None or (self.turn.run_id == events.BACKGROUND and not self.turn.is_open):
             return [NoRaw()]
         return self.turn.tag(self._on_turn_update(self.turn, update))
 
     def _begin_background(self, *, is_announced: bool) -> None:
         if self.turn and not self.turn.is_open and (is_announced or not self.turn.is_cancelled):
-            self.begin(BACKGROUND)
+            self.begin(events.BACKGROUND)
 
-    def _on_session_update(self, update: Fields) -> list[Body] | None:
+    def _on_session_update(self, update: Fields) -> list[events.Body] | None:
         """Translates an update about the session. Returns None if the update is about a turn."""
         match update.get("sessionUpdate"), update:
             case "user_message_chunk", _:
@@ -209,16 +198,20 @@ class Translator:
             case "session_info_update", {"title": str(title)} if _opening(title) in self._false_titles:
                 return []
             case "session_info_update", {"title": str(title)} if self.turn:
-                return [SessionUpdated(title=title, renamed=self.turn.command in ("rename", "title") or None)]
+                return [
+                    events.SessionUpdated(
+                        title=title, renamed=self.turn.command in ("rename", "title") or None
+                    )
+                ]
             case "usage_update", {"used": int(used)}:
                 spent = self._meter.on_cost(update.get("cost"), self.settings.model)
                 return spent + self._context_filled(used, update.get("size"))
             case "notice", {"severity": severity, "title": title}:
                 text = "\n".join(filter(None, [title, update.get("description")]))
-                return [Notice(_LEVELS.get(str(severity), "info"), "provider.message", text)]
+                return [events.Notice(_LEVELS.get(str(severity), "info"), "provider.message", text)]
         return None
 
-    def _on_turn_update(self, turn: Turn, update: Fields) -> list[Body]:
+    def _on_turn_update(self, turn: Turn, update: Fields) -> list[events.Body]:
         match update.get("sessionUpdate"), update:
             case "agent_message_chunk", _:
                 return self._on_chunk(turn, "assistant", update)
@@ -236,16 +229,20 @@ class Translator:
             case "compaction_update", {"status": "completed"}:
                 turn.has_instructions = False
                 # Its summary repeats the prompts.
-                return [ContextCompacted(), self.instructions.mark_forgotten(), NoRaw()]
+                return [events.ContextCompacted(), self.instructions.mark_forgotten(), NoRaw()]
             case "compaction_update", {"status": "failed"}:
                 cause = update.get("error") or "no reason was given"
-                return [Notice("warning", "provider.message", f"Compacting the conversation failed: {cause}")]
+                return [
+                    events.Notice(
+                        "warning", "provider.message", f"Compacting the conversation failed: {cause}"
+                    )
+                ]
             case "session_info_update", {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}:
                 turn.has_failed = True
             case "session_info_update", {
                 "_meta": {"codex": {"error": {"willRetry": True, "message": cause}}}
             }:
-                return [Notice("warning", "provider.retrying", f"{self._name} is retrying: {cause}")]
+                return [events.Notice("warning", "provider.retrying", f"{self._name} is retrying: {cause}")]
             case "compaction_summary_chunk", _:
                 return [NoRaw()]
         return []
@@ -253,14 +250,14 @@ class Translator:
     def _is_leftover(self, turn: Turn, call_id: str) -> bool:
         return call_id in self._earlier_calls and call_id not in turn.calls
 
-    def _on_chunk(self, turn: Turn, role: shapes.Role, update: Fields) -> list[Body]:
+    def _on_chunk(self, turn: Turn, role: shapes.Role, update: Fields) -> list[events.Body]:
         text, meta, parent = text_of(update["content"]), update.get("_meta") or {}, parent_of(update)
         if role == "reasoning" and meta.get("retry"):
             text = f"The reply broke off, and {self._name} is retrying."
-            return [*turn.messages.retract(), Notice("warning", "provider.retrying", text)]
+            return [*turn.messages.retract(), events.Notice("warning", "provider.retrying", text)]
         retry_thought = self._profile.retry_thought
         if role == "reasoning" and retry_thought and retry_thought.fullmatch(text):
-            return [Notice("warning", "provider.retrying", f"{self._name}: {text}")]
+            return [events.Notice("warning", "provider.retrying", f"{self._name}: {text}")]
         bodies = turn.messages.add(role, text, update.get("messageId") or meta.get("source"), parent)
         if usage := meta.get("usage"):  # Qwen Code sends this after each call to the model.
             bodies += self._meter.on_tokens(usage, self.settings.model)
@@ -276,21 +273,21 @@ class Translator:
             call = turn.calls[patch["toolCallId"]] = ToolCall(patch, self._cwd, self._profile)
         return call
 
-    def _context_filled(self, used: int, size: int | None) -> list[Body]:
+    def _context_filled(self, used: int, size: int | None) -> list[events.Body]:
         """After a failed or cancelled call, OpenCode reports an empty context."""
         last = self._context
         if not used or (last and (used, size) == (last.used_tokens, last.max_tokens)):
             return []
-        self._context = ContextUpdated(used, size)
+        self._context = events.ContextUpdated(used, size)
         return [self._context]
 
 
-def native_events(message: Fields, wanted: Collection[str]) -> list[Body]:
+def native_events(message: Fields, wanted: Collection[str]) -> list[events.Body]:
     """Passes a message on untranslated if `wanted` names its method or its kind of update."""
     params = message.get("params")
     kind = fields_of(fields_of(params).get("update")).get("sessionUpdate")
     name = next((name for name in (kind, message.get("method")) if name in wanted), None)
-    return [Native(name, params)] if name else []
+    return [events.Native(name, params)] if name else []
 
 
 def _opening(text: str) -> str:

@@ -78,7 +78,7 @@ def total_cost_in(usage: Fields) -> float:
 
 
 def texts_in(value: object) -> list[str]:
-    """No other line ends the turn, so a result is read whatever the shape of its fields."""
+    """Returns a field's strings, whatever its shape, since a result that fails would not end its turn."""
     return [member for member in value if isinstance(member, str)] if isinstance(value, list) else []
 
 

@@ -4,19 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Final
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    BACKGROUND,
-    ApprovalRequested,
-    Body,
-    ContextCompacted,
-    MessageCompleted,
-    Notice,
-    RunCompleted,
-    SessionUpdated,
-    ToolCompleted,
-    ToolStarted,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw
 from eyrie_trio.providers.claude import results
 from eyrie_trio.providers.claude.callbacks import Callbacks
@@ -83,7 +71,7 @@ class Translator:
         self._compaction_error: str | None = None
         self._is_idle = True
         self._has_background = False
-        self.handlers: dict[Any, Callable[[Fields], list[Body]]] = {
+        self.handlers: dict[Any, Callable[[Fields], list[events.Body]]] = {
             **NOTICES,
             **dict.fromkeys(TASK_LINES, self._task),
             "assistant": lambda line: self._assistant(self._unstreamed.without_repeats(line)),
@@ -106,7 +94,7 @@ class Translator:
         }
         """The handler for each type of line or, for a `system` line, its subtype."""
 
-    def translate(self, line: Fields) -> Sequence[Body] | MoreText:
+    def translate(self, line: Fields) -> Sequence[events.Body] | MoreText:
         kind = line.get("type")
         if kind == "stream_event":
             if line.get("parent_tool_use_id"):
@@ -118,7 +106,7 @@ class Translator:
         bodies = handler(line) if handler else []
         return bodies + self._follow_background(bodies)
 
-    def _stream_event(self, line: Fields) -> list[Body]:
+    def _stream_event(self, line: Fields) -> list[events.Body]:
         match line["event"]:
             case {"type": "message_start", "message": message}:
                 bodies = self._stream.start_message(message["id"]) + self.context.requested(message)
@@ -129,7 +117,7 @@ class Translator:
                 return self._stream.start_block(index, block, self.turns.owner)
         return []
 
-    def _assistant(self, line: Fields) -> list[Body]:
+    def _assistant(self, line: Fields) -> list[events.Body]:
         self._forked.adopt(line)
         is_main = not line.get("parent_tool_use_id")
         if is_main and line.get("error"):
@@ -138,44 +126,44 @@ class Translator:
         bodies = self._owned(self.content.assistant(line), line)
         retractions = self._stream.supersede(line["supersedes"]) if "supersedes" in line else []
         for body in bodies:
-            if isinstance(body, ToolStarted):
+            if isinstance(body, events.ToolStarted):
                 self.tasks.call_started(body.tool_call_id, body.run_id)
-            elif isinstance(body, ToolCompleted):
+            elif isinstance(body, events.ToolCompleted):
                 self.tasks.call_returned(body.tool_call_id)
-            elif isinstance(body, MessageCompleted) and is_main:
+            elif isinstance(body, events.MessageCompleted) and is_main:
                 self._stream.finish(body, line)
         if is_main:  # A reply that was not streamed replaces one that broke off.
             retractions += self._stream.abandon()
         return retractions + bodies + self.spending.on_message(line["message"])
 
-    def _user(self, line: Fields) -> list[Body]:
+    def _user(self, line: Fields) -> list[events.Body]:
         self._forked.adopt(line)
         bodies = dropped_attachments(line)
         for body in self._owned(self.content.user(line), line):
-            if not isinstance(body, ToolCompleted) or self.tasks.call_returned(body.tool_call_id):
+            if not isinstance(body, events.ToolCompleted) or self.tasks.call_returned(body.tool_call_id):
                 bodies.append(body)
         return bodies
 
-    def _request(self, line: Fields) -> list[Body]:
+    def _request(self, line: Fields) -> list[events.Body]:
         bodies = self.callbacks.serve(line)
         for told in self.callbacks.lines_in(line):
             bodies += self._user(told) if told["type"] == "user" else self._assistant(told)
         return bodies
 
-    def _denied(self, line: Fields) -> list[Body]:
+    def _denied(self, line: Fields) -> list[events.Body]:
         """Logs a denial by Claude Code's reviewer. It does not tell of what the reviewer allows."""
         if line.get("decision_reason_type") != "classifier":
             return []
         call_id, name = line["tool_use_id"], line["tool_name"]
-        approval = ApprovalRequested(line["uuid"], "tool", name, [], call_id, tool_name=name)
+        approval = events.ApprovalRequested(line["uuid"], "tool", name, [], call_id, tool_name=name)
         bodies = reviewed(approval, is_allowed=False, reason=line.get("decision_reason"))
         return self.callbacks.placed(bodies, line.get("agent_id"))
 
-    def _withdraw(self, line: Fields) -> list[Body]:
+    def _withdraw(self, line: Fields) -> list[events.Body]:
         withdrawn = self.pending.get(line["request_id"])
         return self.pending.withdraw(lambda request: request is withdrawn)
 
-    def _owned(self, bodies: list[Body], line: Fields) -> list[Body]:
+    def _owned(self, bodies: list[events.Body], line: Fields) -> list[events.Body]:
         if parent := line.get("parent_tool_use_id"):
             run_id = self.tasks.owner_beneath(parent, line.get("agent_id"))
         else:
@@ -186,49 +174,49 @@ class Translator:
             body.run_id = run_id
         return bodies
 
-    def _reset(self, line: Fields) -> list[Body]:
+    def _reset(self, line: Fields) -> list[events.Body]:
         self._resumed_at = None
         return NOTICES["conversation_reset"](line)
 
-    def _init(self, line: Fields) -> list[Body]:
+    def _init(self, line: Fields) -> list[events.Body]:
         self.turns.begin()
         news = self.settings.observe_model(line.get("model"))
         news += self.permissions.on_init(string_of(line.get("permissionMode")))
         if line.get("session_id", self._session_id) != self._session_id:
             self._session_id, self._checkpoint = line["session_id"], self._resumed_at
             self._resumed_at = None
-            news.append(SessionUpdated(provider_session_id=self._session_id))
+            news.append(events.SessionUpdated(provider_session_id=self._session_id))
         return news + self.failures.in_init(line) + self.spending.on_init(line)
 
-    def _commands_changed(self, line: Fields) -> list[Body]:
+    def _commands_changed(self, line: Fields) -> list[events.Body]:
         self.commands = commands_in(line)
-        return [SessionUpdated(options_changed=True)]
+        return [events.SessionUpdated(options_changed=True)]
 
-    def _state(self, line: Fields) -> list[Body]:
+    def _state(self, line: Fields) -> list[events.Body]:
         self._is_idle = line["state"] == "idle"
         if self._is_idle:
             self.tasks.give_up_on_unlisted()
         return []
 
-    def _status(self, line: Fields) -> list[Body]:
+    def _status(self, line: Fields) -> list[events.Body]:
         if line.get("compact_result") == "failed":
             reason = string_of(line.get("compact_error"))
             self._compaction_error = reason or "The context could not be compacted."
         return self.permissions.on_mode(line["permissionMode"]) if "permissionMode" in line else []
 
-    def _compacted(self, line: Fields) -> list[Body]:
+    def _compacted(self, line: Fields) -> list[events.Body]:
         sizes = line["compact_metadata"]
-        compacted = ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
+        compacted = events.ContextCompacted(sizes.get("pre_tokens"), sizes.get("post_tokens"))
         return [compacted, *self.context.resize(count_of(compacted.after_tokens))]
 
-    def _refusal_fallback(self, line: Fields) -> list[Body]:
+    def _refusal_fallback(self, line: Fields) -> list[events.Body]:
         bodies = self._stream.supersede(line.get("retracted_message_uuids", ()))
         if line.get("scope") != "local":
             bodies += self.settings.observe_model(line["fallback_model"])
         return bodies + NOTICES["model_refusal_fallback"](line)
 
-    def _task(self, line: Fields) -> list[Body]:
-        bodies: list[Body] = []
+    def _task(self, line: Fields) -> list[events.Body]:
+        bodies: list[events.Body] = []
         if line["subtype"] == "task_notification":
             bodies += self.pending.withdraw(lambda request: request.owner == line["task_id"])
         elif line["subtype"] == "task_started" and (call := self._forked.begin(line, self.turns.owner)):
@@ -237,25 +225,25 @@ class Translator:
             line = {**line, "tool_use_id": call.tool_call_id}
         return bodies + self.tasks.translate(line)
 
-    def _lifecycle(self, line: Fields) -> list[Body]:
+    def _lifecycle(self, line: Fields) -> list[events.Body]:
         uuid, state = line["command_uuid"], line["state"]
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         if state not in ("queued", "started", "completed") and self.turns.run_waiting_with(uuid):
-            bodies.append(Notice("warning", "input.skipped", _UNREAD))
+            bodies.append(events.Notice("warning", "input.skipped", _UNREAD))
         run_id = self.turns.reported(uuid, state)
-        if run_id is None or run_id == BACKGROUND:
+        if run_id is None or run_id == events.BACKGROUND:
             return bodies
-        ending = RunCompleted("completed" if state == "completed" else "interrupted")
+        ending = events.RunCompleted("completed" if state == "completed" else "interrupted")
         return bodies + self._end(run_id, ending)
 
-    def _result(self, line: Fields) -> list[Body]:
+    def _result(self, line: Fields) -> list[events.Body]:
         if not self._session_id and self.turns.owner == NOBODY:
             self.refusal_to_start = line
             return []
         ending = results.ending(line, self._api_error, self._quotas.resets_at)
         if self._compaction_error and "terminal_reason" not in line and ending.status == "completed":
             error = shapes.ErrorInfo(code="provider.failed", message=self._compaction_error)
-            ending = RunCompleted("failed", error=error)
+            ending = events.RunCompleted("failed", error=error)
         self._api_error = self._compaction_error = None
         self._stream.end_turn()
         self.tasks.give_up_on_unlisted()
@@ -266,17 +254,17 @@ class Translator:
         bodies += self.spending.on_result(line)
         bodies += self.context.learn_windows(line)
         if ending.stop_reason == "refusal" and line.get("is_error"):
-            bodies.append(Notice("warning", "provider.message", results.failure_text(line)))
+            bodies.append(events.Notice("warning", "provider.message", results.failure_text(line)))
         if any(denial.get("tool_name") == QUESTION_TOOL for denial in denials):
             bodies.append(NoRaw())
         run_id = self.turns.end(results.texts_in(line.get("user_message_uuids")))
-        if run_id and run_id != BACKGROUND:
+        if run_id and run_id != events.BACKGROUND:
             return bodies + self._end(run_id, ending)
         if ending.error:  # No run ends with this turn, so none can fail with it.
-            bodies.append(Notice("error", ending.error["code"], ending.error["message"]))
+            bodies.append(events.Notice("error", ending.error["code"], ending.error["message"]))
         return bodies
 
-    def _end(self, run_id: str, ending: RunCompleted | BackgroundEnded) -> list[Body]:
+    def _end(self, run_id: str, ending: events.RunCompleted | BackgroundEnded) -> list[events.Body]:
         self.pending.withdraw(lambda request: request.run_id == run_id)  # The log closes them.
         self.tasks.forget(run_id)
         ending.run_id = run_id
@@ -285,21 +273,21 @@ class Translator:
         if not self.tasks.has_background:
             self._unstreamed.forget()
         last = self.limiter.end_run(ending)
-        if self._expects_output and isinstance(ending, RunCompleted):
+        if self._expects_output and isinstance(ending, events.RunCompleted):
             results.require_output(ending)
         last += [Checkpoint(self._checkpoint), ending] if self._checkpoint else [ending]
-        return last if run_id == BACKGROUND else self.settings.before_ending(last)
+        return last if run_id == events.BACKGROUND else self.settings.before_ending(last)
 
-    def _follow_background(self, bodies: list[Body]) -> list[Body]:
+    def _follow_background(self, bodies: list[events.Body]) -> list[events.Body]:
         """Announces that background work has begun, or that none is left."""
-        if self.tasks.has_background or self.turns.is_open(BACKGROUND):
+        if self.tasks.has_background or self.turns.is_open(events.BACKGROUND):
             is_news = not self._has_background and not any(isinstance(body, Detached) for body in bodies)
             self._has_background = True
-            return [Detached(run_id=BACKGROUND)] if is_news else []
+            return [Detached(run_id=events.BACKGROUND)] if is_news else []
         # Until it is idle, Claude Code is about to take a turn to report on the work.
         if self._has_background and (self._is_idle or self.turns.has_user_run):
             self._has_background = False
-            return self._end(BACKGROUND, BackgroundEnded())
+            return self._end(events.BACKGROUND, BackgroundEnded())
         return []
 
 

@@ -16,14 +16,7 @@ from urllib.parse import unquote
 
 import orjson
 
-from eyrie_trio.protocol.events import (
-    Body,
-    ContextCompacted,
-    MessageCompleted,
-    RunCompleted,
-    ToolCompleted,
-    ToolStarted,
-)
+from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ErrorInfo, ToolKind
@@ -151,9 +144,9 @@ class _Reader:
                     self._turns_surveyed += 1
                     self._kept_turns.append(self._turns_surveyed)
 
-    def read(self, entry: history.Entry) -> Sequence[Body] | None:
+    def read(self, entry: history.Entry) -> Sequence[events.Body] | None:
         kind, payload = entry["type"], entry["payload"]
-        bodies: Sequence[Body] | None = () if kind in _BOOKKEEPING else None
+        bodies: Sequence[events.Body] | None = () if kind in _BOOKKEEPING else None
         if kind == "session_meta":
             self._is_legacy = payload.get("history_mode") != "paginated"
         elif kind == "event_msg":
@@ -162,7 +155,7 @@ class _Reader:
             bodies = self._call(payload)
         return () if self._turns_read in self._rolled_back else bodies and history.stamped(bodies, entry)
 
-    def _call(self, item: history.Entry) -> Sequence[Body] | None:
+    def _call(self, item: history.Entry) -> Sequence[events.Body] | None:
         if not self._turns_surveyed and (event := _as_event(item)):
             return self._event(event)
         if item["type"] == "web_search_call" and not self._has_search_events:
@@ -170,7 +163,7 @@ class _Reader:
             return self._item({**item, "type": "WebSearch", "id": new_id(), "query": query})
         return _legacy_call(item)
 
-    def _event(self, event: history.Entry) -> Sequence[Body] | None:
+    def _event(self, event: history.Entry) -> Sequence[events.Body] | None:
         had_prompt = self._turns.has_prompt
         if asked := self._turns.follow(event):
             self._turns_read += not asked.steers
@@ -179,7 +172,7 @@ class _Reader:
             case {"type": "task_started"}:
                 return [Remember(LATEST_TURN, None)]
             case {"type": "task_complete" | "turn_aborted"}:
-                marks: list[Body] = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
+                marks: list[events.Body] = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
                 if marks and not self._is_legacy:  # Codex may list a legacy file's turn under another id.
                     marks.append(Remember(LATEST_TURN, [event["turn_id"]]))
                 return [*marks, _ending(event)] if had_prompt else marks
@@ -191,15 +184,15 @@ class _Reader:
             case {"type": "web_search_end", "call_id": call_id}:
                 return self._item({**event, "type": "WebSearch", "id": call_id})
             case {"type": "agent_message", "message": text}:
-                message = MessageCompleted("assistant", text)
-                return [message] if self._turns.has_markers else [message, RunCompleted("completed")]
+                message = events.MessageCompleted("assistant", text)
+                return [message] if self._turns.has_markers else [message, events.RunCompleted("completed")]
             case {"type": "agent_reasoning" | "agent_reasoning_raw_content", "text": text}:
-                return [MessageCompleted("reasoning", text)]
+                return [events.MessageCompleted("reasoning", text)]
             case {"type": "context_compacted"}:
-                return [ContextCompacted()]
+                return [events.ContextCompacted()]
         return () if event["type"] in _BOOKKEEPING else None
 
-    def _item(self, stored: history.Entry) -> Sequence[Body] | None:
+    def _item(self, stored: history.Entry) -> Sequence[events.Body] | None:
         item = _live_item(stored)
         bodies = items.finished_item(item, self.cwd or "")
         return bodies if bodies or item["type"] in _SILENT_ITEMS else None
@@ -215,10 +208,12 @@ def _as_event(item: history.Entry) -> history.Entry | None:
     return {"type": "agent_message", "message": text} if item["role"] == "assistant" else None
 
 
-def _ending(event: history.Entry) -> RunCompleted:
+def _ending(event: history.Entry) -> events.RunCompleted:
     if error := event.get("error"):
-        return RunCompleted("failed", error=ErrorInfo(code="provider.failed", message=error["message"]))
-    return RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
+        return events.RunCompleted(
+            "failed", error=ErrorInfo(code="provider.failed", message=error["message"])
+        )
+    return events.RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
 
 
 def _prompt(event: history.Entry) -> history.ImportedPrompt | None:
@@ -283,7 +278,7 @@ def _live_item(stored: history.Entry) -> items.CodexItem:
     return item
 
 
-def _legacy_call(item: history.Entry) -> list[Body]:
+def _legacy_call(item: history.Entry) -> list[events.Body]:
     match item:
         case {"name": "request_user_input"}:
             return []  # Codex writes down secret answers in clear.
@@ -291,7 +286,7 @@ def _legacy_call(item: history.Entry) -> list[Body]:
             return [_legacy_function(call_id, name, item["arguments"])]
         case {"type": "custom_tool_call", "call_id": call_id, "name": name}:
             kind: ToolKind = "edit" if name == "apply_patch" else "other"
-            return [ToolStarted(call_id, name, kind, name, item["input"])]
+            return [events.ToolStarted(call_id, name, kind, name, item["input"])]
         case {"type": "function_call_output" | "custom_tool_call_output", "call_id": call_id}:
             done = _legacy_result(call_id, item["output"])
             blocks = objects_in(item["output"])
@@ -305,9 +300,9 @@ def _picture_at(url: object) -> history.Picture | None:
     return history.Picture(found[2], found[1]) if found else None
 
 
-def _legacy_function(call_id: str, name: str, written: str) -> ToolStarted:
+def _legacy_function(call_id: str, name: str, written: str) -> events.ToolStarted:
     """Converts a function call. The model wrote its arguments, so they may not be valid JSON."""
-    call = ToolStarted(call_id, name, "other", name, written)
+    call = events.ToolStarted(call_id, name, "other", name, written)
     with suppress(ValueError, TypeError, AttributeError):
         call.input = arguments = orjson.loads(written)
         if command := arguments.get("cmd") or arguments.get("command"):
@@ -317,7 +312,7 @@ def _legacy_function(call_id: str, name: str, written: str) -> ToolStarted:
     return call
 
 
-def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
+def _legacy_result(call_id: str, output: Any) -> events.ToolCompleted:
     """Converts a call's result. A command's output follows a header that holds its exit code."""
     text = output if isinstance(output, str) else "\n".join(it["text"] for it in output if "text" in it)
     with suppress(ValueError, LookupError, TypeError):  # The oldest files have both in JSON.
@@ -326,8 +321,10 @@ def _legacy_result(call_id: str, output: Any) -> ToolCompleted:
     header, has_header, printed = text.partition("\nOutput:\n")
     if has_header and (found := _EXIT_CODE.search(header)):
         exit_code = int(found[1])
-        return ToolCompleted(call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code)
-    return ToolCompleted(call_id, "denied" if _REJECTION.fullmatch(text) else "completed", text)
+        return events.ToolCompleted(
+            call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code
+        )
+    return events.ToolCompleted(call_id, "denied" if _REJECTION.fullmatch(text) else "completed", text)
 
 
 HISTORY: Final = history.HistoryFiles(_files, _Reader, _name, _extents)

@@ -227,7 +227,7 @@ def _is_unambiguous(mode: str, part: Fields) -> bool:
 
 
 def _tied_to_mode(mode: str, part: Fields) -> Fields:
-    """What an allowed command may do depends on the mode, and no other mode's grant holds in a plan."""
+    """Ties a grant to the mode, which decides what a command may do. A plan takes no other mode's grant."""
     return part | {"mode": mode} if "command" in part or mode == "plan" else part
 
 

@@ -5,19 +5,7 @@ from typing import Any, Final
 
 import attrs
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    ApprovalRequested,
-    Body,
-    ContextCompacted,
-    ContextUpdated,
-    Native,
-    Notice,
-    PlanUpdated,
-    SessionUpdated,
-    ToolCompleted,
-    ToolDelta,
-)
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw, Used
 from eyrie_trio.providers.codex import items, notices, settings, usage
@@ -63,10 +51,10 @@ class Translator:
         self._quota = usage.Quota()
         self._failed_servers: set[str] = set()
         self._is_resumable = False
-        self._context: ContextUpdated | None = None
+        self._context: events.ContextUpdated | None = None
         self._tokens_before_compaction: int | None = None
 
-    def thread_opened(self, reply: Fields) -> list[Body]:
+    def thread_opened(self, reply: Fields) -> list[events.Body]:
         """Notes which thread was opened. The reply is not kept raw, since it repeats the first prompt."""
         self.lifecycle.thread_id = reply["thread"]["id"]
         self._cwd = reply.get("cwd", "")
@@ -91,18 +79,18 @@ class Translator:
         else:
             self.lifecycle.begin(run, "thread/compact/start", {})
 
-    def translate(self, message: Fields) -> Sequence[Body]:
+    def translate(self, message: Fields) -> Sequence[events.Body]:
         bodies = self._rpc.receive(self, message)
         if (wanted := self.options.native.get("events")) and message.get("method") in wanted:
-            bodies = [Native(message["method"], message.get("params")), *bodies]
+            bodies = [events.Native(message["method"], message.get("params")), *bodies]
         for body in bodies:
             body.occurred_at = count_of(message.get("emittedAtMs")) or None
         return bodies
 
-    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[Body] | None:
+    def on_request(self, request_id: RequestId, method: str, params: Fields) -> Sequence[events.Body] | None:
         return self.requests.receive(request_id, method, params, self.options.mode)
 
-    def on_notification(self, method: str, params: Fields) -> Sequence[Body]:
+    def on_notification(self, method: str, params: Fields) -> Sequence[events.Body]:
         turn = self.lifecycle.turns.get(params.get("turnId") or "")
         if turn and method in _TEXT_DELTAS:
             if turn.has_ended:
@@ -113,9 +101,9 @@ class Translator:
         match method:
             case "item/commandExecution/outputDelta" if turn and _is_relevant(turn, params["itemId"]):
                 turn.processes.add(params["itemId"])  # An approved command starts with no `processId`.
-                return turn.tag([ToolDelta(params["itemId"], params["delta"])])
+                return turn.tag([events.ToolDelta(params["itemId"], params["delta"])])
             case "item/mcpToolCall/progress" if turn and params["itemId"] in turn.calls:
-                return turn.tag([ToolDelta(params["itemId"], f"{params['message']}\n")])
+                return turn.tag([events.ToolDelta(params["itemId"], f"{params['message']}\n")])
             case "item/started" | "item/completed":
                 return self._on_item(turn, params["item"], method == "item/completed")
             case "turn/started":
@@ -126,12 +114,12 @@ class Translator:
                 return self._on_turn_completed(params.get("threadId"), fields_of(params.get("turn")))
             case "turn/plan/updated" if turn and not turn.parent_call_id and not turn.has_ended:
                 steps = [shapes.PlanStep(text=step["step"], status=step["status"]) for step in params["plan"]]
-                return turn.tag([PlanUpdated(steps)])
+                return turn.tag([events.PlanUpdated(steps)])
             case "error" if turn and params["willRetry"] and not turn.has_ended:
                 return self._on_retry(turn, params["error"])
             case "error" if not params["willRetry"] and (not turn or turn.has_ended):
                 # No `turn/completed` will report this error.
-                return [Notice("error", "provider.message", params["error"]["message"])]
+                return [events.Notice("error", "provider.message", params["error"]["message"])]
             case "thread/tokenUsage/updated":
                 return self._on_usage(turn, params["threadId"], params["tokenUsage"])
             case "item/autoApprovalReview/completed" if turn:
@@ -144,29 +132,29 @@ class Translator:
                 return self._on_server_status(params)
             case "thread/name/updated" if params["threadId"] == self.lifecycle.thread_id:
                 name = params.get("threadName")
-                return [SessionUpdated(title=name, renamed=True)] if name else ()
+                return [events.SessionUpdated(title=name, renamed=True)] if name else ()
             case "skills/changed":
                 self.skills.reload()
             case "thread/started":
                 return [NoRaw()]
         return notices.warning_notices(method, params)
 
-    def _on_turn_started(self, thread_id: str, turn_fields: Fields) -> list[Body]:
+    def _on_turn_started(self, thread_id: str, turn_fields: Fields) -> list[events.Body]:
         bodies = self.lifecycle.turn_started(thread_id, turn_fields)
         if thread_id != self.lifecycle.thread_id:
             return bodies
         self.meter.note_model(thread_id, self.meter.model)
         return [*bodies, Used({}, self.meter.model)]
 
-    def _on_item(self, turn: Turn | None, item: items.CodexItem, is_complete: bool) -> list[Body]:
-        bodies: list[Body] = [NoRaw()] if _repeats_input(item) else []
+    def _on_item(self, turn: Turn | None, item: items.CodexItem, is_complete: bool) -> list[events.Body]:
+        bodies: list[events.Body] = [NoRaw()] if _repeats_input(item) else []
         if turn and not is_complete:
             bodies += self._on_item_started(turn, item)
         elif turn and _is_relevant(turn, item["id"]):
             bodies += self._on_item_completed(turn, item) + self.lifecycle.settle()
         return bodies
 
-    def _on_item_started(self, turn: Turn, item: items.CodexItem) -> list[Body]:
+    def _on_item_started(self, turn: Turn, item: items.CodexItem) -> list[events.Body]:
         if item["type"] == "contextCompaction":
             self._tokens_before_compaction = self._context.used_tokens if self._context else None
         if not (started := turn.start_item(item, self._cwd)):
@@ -174,7 +162,7 @@ class Translator:
         detached = self.lifecycle.call_started(turn, item["id"])  # First, as it may change the turn's run.
         return turn.tag(started) + detached
 
-    def _on_item_completed(self, turn: Turn, item: items.CodexItem) -> list[Body]:
+    def _on_item_completed(self, turn: Turn, item: items.CodexItem) -> list[events.Body]:
         is_main_thread = not turn.parent_call_id
         match item["type"]:
             case "userMessage" if is_main_thread:
@@ -186,7 +174,7 @@ class Translator:
                     self._tokens_before_compaction,
                     self._context.used_tokens if self._context else None,
                 )
-                return turn.tag([ContextCompacted(before, after)]) + self.announce_thread()
+                return turn.tag([events.ContextCompacted(before, after)]) + self.announce_thread()
             case "exitedReviewMode" if turn.run:
                 turn.run.result = {"review": item["review"]}
                 return self.announce_thread()
@@ -197,14 +185,14 @@ class Translator:
         bodies = turn.complete_item(item, self._cwd)
         match item:
             case {"path": str(path)} | {"savedPath": str(path)} if bodies:
-                if isinstance(completed := bodies[-1], ToolCompleted) and not completed.pictures:
+                if isinstance(completed := bodies[-1], events.ToolCompleted) and not completed.pictures:
                     completed.pictures = self._read_picture(path)
         if item.get("questions") and is_main_thread:
             bodies += self.requests.ask_without_waiting(turn, item)
         return turn.tag(bodies)
 
-    def _on_turn_completed(self, thread_id: object, turn_fields: Fields) -> list[Body]:
-        bodies: list[Body] = (
+    def _on_turn_completed(self, thread_id: object, turn_fields: Fields) -> list[events.Body]:
+        bodies: list[events.Body] = (
             [NoRaw()] if any(map(_repeats_input, objects_in(turn_fields.get("items")))) else []
         )
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
@@ -213,7 +201,7 @@ class Translator:
             bodies += self.lifecycle.turn_completed(turn, notices.ending_of(turn_fields, self._quota))
         return bodies + self.lifecycle.settle()
 
-    def _on_retry(self, turn: Turn, error: Fields) -> list[Body]:
+    def _on_retry(self, turn: Turn, error: Fields) -> list[events.Body]:
         bodies = turn.retract_texts()
         cause = [error.get("codexErrorInfo")]  # Its text may differ each time, by a request id.
         if cause != turn.retry_cause:
@@ -221,10 +209,10 @@ class Translator:
             bodies.append(notices.retry_notice(error))
         return turn.tag(bodies)
 
-    def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[Body]:
+    def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[events.Body]:
         """Counts tokens. A report with no turn is a resumed thread's old total, where counting starts."""
         used = self.meter.newly_used(thread_id, token_usage)
-        bodies: list[Body] = []
+        bodies: list[events.Body] = []
         if turn and used.usage:
             bodies.append(used)
             self.lifecycle.model_answered(turn, self.options.limits.get("maxTurns"))
@@ -234,7 +222,7 @@ class Translator:
         self._context = fill
         return [*bodies, attrs.evolve(fill)] if turn else []
 
-    def _on_server_status(self, server: Fields) -> list[Body]:
+    def _on_server_status(self, server: Fields) -> list[events.Body]:
         """Reports an MCP server's failure once, although Codex repeats it."""
         name = server["name"]
         if server["status"] == "ready":
@@ -242,23 +230,25 @@ class Translator:
         if server["status"] != "failed" or name in self._failed_servers:
             return []
         self._failed_servers.add(name)
-        return [Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")]
+        return [
+            events.Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")
+        ]
 
-    def announce_thread(self) -> list[Body]:
+    def announce_thread(self) -> list[events.Body]:
         """Reports the thread's id, once. Codex cannot resume a thread until it holds a message."""
         if self._is_resumable:
             return []
         self._is_resumable = True
-        return [SessionUpdated(self.lifecycle.thread_id)]
+        return [events.SessionUpdated(self.lifecycle.thread_id)]
 
 
-def _review_events(turn: Turn, params: Fields) -> list[Body]:
+def _review_events(turn: Turn, params: Fields) -> list[events.Body]:
     """Logs what Codex's reviewer has decided. A review that timed out denies the call."""
     review, call = params["review"], turn.calls.get(params.get("targetItemId") or "")
     if turn.has_ended or review["status"] == "aborted":
         return []
     title = call.title if call else params["action"].get("target") or params["action"]["type"]
-    approval = ApprovalRequested(params["reviewId"], "tool", title, [], input=params["action"])
+    approval = events.ApprovalRequested(params["reviewId"], "tool", title, [], input=params["action"])
     if call:
         approval.tool_call_id, approval.tool_name, approval.tool_kind = (
             call.tool_call_id,
