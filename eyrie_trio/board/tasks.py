@@ -97,11 +97,15 @@ def create_task(
     priority: int | None = None,
     working_dir: str | None = None,
     metadata: Metadata | None = None,
+    idempotency_key: str | None = None,
 ) -> shapes.Task:
-    columns = without_absent(description=description, status=status, priority=priority)
-    task_id = tasks.insert(request.db, project_id, title, parent_id, **columns)
-    merge_metadata(request.db, "task", task_id, metadata)
-    return _bind_if_given(request, task_id, working_dir)
+    def insert() -> str:
+        columns = without_absent(description=description, status=status, priority=priority)
+        task_id = tasks.insert(request.db, project_id, title, parent_id, **columns)
+        merge_metadata(request.db, "task", task_id, metadata)
+        return _bind_if_given(request, task_id, working_dir)["id"]
+
+    return tasks.get(request.db, rows.once(request.db, request.key, insert))
 
 
 def update_task(

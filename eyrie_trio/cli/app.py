@@ -37,6 +37,7 @@ _SECTIONS: Final = {
         "commands.doctor.doctor",
         "commands.providers.provider",
         "commands.daemon.storage",
+        "commands.daemon.backup",
         "commands.daemon.raw",
         "commands.daemon.stop",
         "app.completion",

@@ -60,6 +60,8 @@ class SubscriptionMethods:
 class StorageMethods:
     def compact(self) -> shapes.StorageInfo:
         """Compresses every finished run now, without waiting until it is an hour old. No content changes."""
+    def backup(self, path: PathText) -> shapes.Backup:
+        """Copies the home, without its worktrees, into a new folder that opens as a home."""
 
 class DebugMethods:
     def storage(self) -> shapes.StorageInfo:
@@ -208,7 +210,7 @@ class RepoMethods:
         """Forgets a repo that no project uses. Its files are not touched."""
 
 class TaskMethods:
-    def create(self, project_id: Id, title: Name, *, parent_id: Id | None=None, description: Description | None=None, status: shapes.TaskStatus | None=None, priority: Priority | None=None, working_dir: PathText | None=None, metadata: Metadata | None=None) -> Task:
+    def create(self, project_id: Id, title: Name, *, parent_id: Id | None=None, description: Description | None=None, status: shapes.TaskStatus | None=None, priority: Priority | None=None, working_dir: PathText | None=None, metadata: Metadata | None=None, idempotency_key: Id | None=None) -> Task:
         """Makes a task, last among its siblings."""
     def get(self, task_id: Id) -> Task:
         """Returns the task."""
@@ -244,7 +246,7 @@ class LabelMethods:
         """Deletes a label, and takes it off every task."""
 
 class WorktreeMethods:
-    def create(self, task_id: Id, repo_id: Id, *, branch: Name | None=None, base_ref: Name | None=None, restore: bool | None=None) -> Worktree:
+    def create(self, task_id: Id, repo_id: Id, *, branch: Name | None=None, base_ref: Name | None=None, restore: bool | None=None, idempotency_key: Id | None=None) -> Worktree:
         """Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up."""
     def get(self, worktree_id: Id) -> Worktree:
         """Returns the worktree."""
@@ -258,10 +260,14 @@ class WorktreeMethods:
         """Returns the diffs of the files that `worktree.status` lists, or of those at or under `path`."""
     def commit(self, worktree_id: Id, message: LongText, *, paths: Sequence[PathText] | None=None) -> shapes.Committed:
         """Commits all uncommitted changes, including new files, or only those in `paths`."""
+    def sync(self, worktree_id: Id, *, abort: bool | None=None) -> shapes.WorktreeStatus:
+        """Merges the base into the worktree. After a conflict, resolve it and commit, or pass `abort`."""
+    def push(self, worktree_id: Id, *, remote: Name | None=None) -> shapes.Pushed:
+        """Pushes the worktree's branch to a remote. It never forces, and never asks for a password."""
     def merge(self, worktree_id: Id, *, into: Name | None=None, squash: bool | None=None, message: LongText | None=None) -> shapes.Committed:
         """Merges the worktree's commits into a branch, by default its base, whole or not at all."""
-    def remove(self, worktree_id: Id) -> shapes.RemovedWorktree:
-        """Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`."""
+    def remove(self, worktree_id: Id, *, delete_branch: bool | None=None) -> shapes.RemovedWorktree:
+        """Removes a worktree. Uncommitted work is kept under `savedRef`."""
 
 class ChangesMethods:
     def subscribe(self, *, project_id: Id | None=None) -> shapes.Subscribed:

@@ -101,6 +101,14 @@ def squash_ref(head: str, squash: str) -> str:
     return f"{_SQUASH_REFS}{head}/{squash}"
 
 
+async def holders(git: Git, commit: str) -> set[str]:
+    """The refs of the local and remote branches that have the commit, or a squash of it."""
+    squashed = await git.run("for-each-ref", "--format=%(objectname)", _SQUASH_REFS + commit)
+    having = [f"--contains={each}" for each in (commit, *squashed.split())]
+    refs = await git.run("for-each-ref", "--format=%(refname)", *having, "refs/heads", "refs/remotes")
+    return set(refs.splitlines())
+
+
 async def squashes(git: Git, head: str, target: str) -> dict[str, str]:
     """The commits of `head` that the target has as a squash, each with that squash."""
     refs = (await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)).split()

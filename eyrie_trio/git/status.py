@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -21,6 +22,8 @@ SCRATCH_SETTINGS: Final = ("core.splitIndex=false", "core.ignoreStat=false", "co
 
 _STATUS: Final = ("--no-optional-locks", "status", "--porcelain=v2", "-z", "--no-renames")
 _NAMELESS_SHARED_INDEX: Final = re.compile(r"sharedindex\.0+$")
+_MARKERS: Final = ("grep", "-azE", "--no-color", "--no-line-number", "--no-column", "^(<{7,}|>{7,})( |\r?$)")
+_NAMES_PER_COMMAND: Final = 100  # A command line is short on Windows.
 _NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
 
 
@@ -94,6 +97,49 @@ def copy_index(index: Path, copy: Path) -> os.stat_result | None:
 async def unmerged(git: Git) -> list[str]:
     entries = await git.names("ls-files", "--unmerged", "-z")
     return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
+
+
+async def staged(git: Git) -> list[str]:
+    return await git.names("diff-index", "--cached", "--name-only", "-z", "HEAD", "--")
+
+
+async def is_merging(git: Git) -> bool:
+    return bool(await git.try_run("rev-parse", "--verify", "--quiet", "MERGE_HEAD"))
+
+
+async def merged_files(git: Git) -> list[str]:
+    """The files that the open merge has written. Only git's default strategy records its result."""
+    result = await git.try_run("rev-parse", "--verify", "--quiet", "AUTO_MERGE") or "MERGE_HEAD"
+    return await git.names("diff-tree", "-r", "--name-only", "-z", "HEAD", result, "--")
+
+
+async def marked(git: Git) -> list[str]:
+    """The open merge's conflicts, staged or not, that have more markers on disk than either side had."""
+    entries = await git.names("ls-files", "--unmerged", "--resolve-undo", "-z")
+    names, found = sorted({entry.partition("\t")[2] for entry in entries}), Counter[tuple[str, str]]()
+    for start in range(0, len(names), _NAMES_PER_COMMAND):
+        some = names[start : start + _NAMES_PER_COMMAND]
+        found += await _markers(git, some) - (
+            await _markers(git, some, "HEAD") | await _markers(git, some, "MERGE_HEAD")
+        )
+    return sorted({name for name, _line in found})
+
+
+async def _markers(git: Git, names: list[str], *commit: str) -> Counter[tuple[str, str]]:
+    """Counts the lines that look like conflict markers, by file and text, in a commit or else on disk."""
+    code, output, problem = await git.execute(("--literal-pathspecs", *_MARKERS, *commit, "--", *names))
+    require_success(_MARKERS, code > 1, problem)
+    lines = re.findall(r"([^\0]*)\0(.*?)\r?\n", os.fsdecode(output))
+    return Counter((name.partition(":")[2] if commit else name, line) for name, line in lines)
+
+
+async def undecided(git: Git) -> set[str]:
+    """The conflicts without markers, as in binary files, in which the checkout still has its own version."""
+    both_changed = await git.names("ls-files", "--unmerged", "-z")
+    names = {entry.partition("\t")[2] for entry in both_changed if entry.split()[2] == "3"}
+    edited = await git.names("diff", "--name-only", "--no-renames", "-z", "HEAD", "--")
+    present = {name for name in names if os.path.lexists(os.path.join(git.folder, name))}
+    return present.difference(edited, await merged_files(git))
 
 
 async def nested_repositories(git: Git) -> list[tuple[str, str]]:

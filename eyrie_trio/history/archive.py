@@ -25,7 +25,7 @@ from eyrie_trio.protocol import limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, over_limit
 from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.protocol.scalars import Id, Name, PathText, Seq, new_id, without_absent
+from eyrie_trio.protocol.scalars import Id, Metadata, Name, PathText, Seq, new_id, without_absent
 from eyrie_trio.protocol.validation import (
     Between,
     Check,
@@ -37,10 +37,11 @@ from eyrie_trio.protocol.validation import (
 from eyrie_trio.providers.common.lines import has_more_json_values
 from eyrie_trio.sessions.live.services import Services
 from eyrie_trio.sessions.manager import Request
-from eyrie_trio.store.db.database import to_json
+from eyrie_trio.store.db.database import setting_to_json, to_json
 from eyrie_trio.store.log.copy import BrokenLogError
 from eyrie_trio.store.tables import sessions
 from eyrie_trio.store.tables.sessions import SessionRow
+from eyrie_trio.store.tables.visibility import metadata_to_json
 
 FORMAT: Final = "eyrie-session"
 VERSION: Final = 1
@@ -84,6 +85,8 @@ class Description(TypedDict):
     cwd: PathText
     title: NotRequired[Name]
     model: NotRequired[Name]
+    instructions: NotRequired[str]
+    metadata: NotRequired[Metadata]
 
 
 # Exporting
@@ -143,6 +146,8 @@ async def _write_archive(
         cwd=session.cwd,
         title=session.title or session.suggested_title or None,
         model=(session.agent_options.model or "")[: limits.NAME_CHARS_MAX] or None,
+        instructions=session.agent_options.instructions,
+        metadata=sessions.get(services.db, session.id).get("metadata"),
     )
     excerpt = Excerpt(services.db, session, session.last_seq, include_rewound=include_rewound)
     upload_ids: set[str] = set()
@@ -238,6 +243,8 @@ async def _import(
         SESSION, check_for(Description, keeps_unknown=True), _json(zipped, SESSION)
     )
     place = builder.place_import(task_id, cwd, "archive", described["cwd"])
+    options = AgentOptions(model=described.get("model"), instructions=described.get("instructions"))
+    setting_to_json("instructions", options.instructions)
     with builder.draft(described["providerId"]) as draft_id:
         last_seq = await builder.copy_log(
             draft_id, _batches(zipped), lambda upload_id: _read_entry(zipped, UPLOADS + upload_id)
@@ -246,7 +253,8 @@ async def _import(
             draft_id,
             place,
             title=described.get("title"),
-            options=to_json(AgentOptions(model=described.get("model")).stored()),
+            options=to_json(options.stored()),
+            metadata=metadata_to_json(described.get("metadata", {})),
             inherited_seq=last_seq,
             updated_at=builder.services.db.now(),
         )

@@ -39,7 +39,7 @@ class Compactor(Chore):
         self._manager = manager
         self._db = manager.services.db
         self._run_blocking = run_blocking
-        self._one_run = trio.Lock()
+        self.lock = trio.Lock()  # It is held for one run at a time, or by a backup.
         self._failed_run_ids: set[str] = set()  # Only `compact_all` tries these again.
 
     def after_commit(self, commit: Commit) -> None:
@@ -76,7 +76,7 @@ class Compactor(Chore):
 
     async def _compact(self, run: FinishedRun) -> Exception | None:
         """Compacts a run, and returns any error. A live session's run is not marked done, as it may grow."""
-        async with self._one_run:
+        async with self.lock:
             is_at_rest = not self._manager.find(run.session_id)
             try:
                 await self._pack_events(run)

@@ -40,6 +40,7 @@ class Reaper(Chore):
         """Each of `sweeps` cleans up files that sessions share, and is told whether any were deleted."""
         super().__init__(self._sweep_and_pass, partial(self._note_failure, "finish its pass"))
         self.has_swept = trio.Event()
+        self.lock = trio.Lock()  # Nothing is removed while a backup holds it.
         self._sweeps = sweeps
         self._managed = managed
         self._manager = manager
@@ -57,9 +58,10 @@ class Reaper(Chore):
     async def _sweep_and_pass(self) -> float | None:
         must_sweep = self._has_failed or not self.has_swept.is_set()  # A sweep looks at every session.
         self._has_failed = False
-        if must_sweep:
-            await self._sweep()
-        await self._pass()
+        async with self.lock:
+            if must_sweep:
+                await self._sweep()
+            await self._pass()
         return RETRY_SECONDS if self._has_failed else None
 
     async def _pass(self) -> None:

@@ -557,24 +557,36 @@ class RemovedWorktree(TypedDict):
     ignored: NotRequired[list[str]]
     truncated: NotRequired[bool]
     teardown: NotRequired[CommandResult]
+    deletedBranch: NotRequired[str]
 
 
 class WorktreeStatus(TypedDict):
     """A worktree against its base. `ahead` and `behind` count commits, and `uncommitted` counts files.
 
-    `branch` is absent if `HEAD` is detached.
+    `branch` is absent if `HEAD` is detached. `unpushed` counts the commits that `upstream` lacks.
     """
 
     branch: NotRequired[str]
+    head: str
     baseRef: str
     ahead: int
     behind: int
     uncommitted: int
     files: list[FileChange]
     truncated: NotRequired[bool]
+    merging: NotRequired[bool]
+    conflicts: NotRequired[list[str]]
+    upstream: NotRequired[str]
+    unpushed: NotRequired[int]
 
 
 class Committed(TypedDict):
+    commit: str
+
+
+class Pushed(TypedDict):
+    remote: str
+    branch: str
     commit: str
 
 
@@ -613,6 +625,14 @@ class Conversation(TypedDict):
 
 
 # Debugging
+
+
+class Backup(TypedDict):
+    """A copy of the home. `warnings` say what it lacks."""
+
+    path: str
+    bytes: int
+    warnings: NotRequired[list[str]]
 
 
 class StorageInfo(TypedDict):

@@ -22,6 +22,7 @@ from eyrie_trio.protocol.limits import LIMITS, SNAPSHOT_SECONDS_MAX
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.providers.common.pacing import Pacer
 from eyrie_trio.providers.contract import Dialect
+from eyrie_trio.server.backup import write_backup
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.sessions.catalog import Catalog
@@ -137,6 +138,10 @@ class Daemon:
         if not self._connections:
             self._need_changed.fire()
 
+    async def _before_answer(self, session_id: str) -> None:
+        await self._recorder.before_answer(session_id)
+        await self._worktrees.wait_for_changes(session_id)
+
     def _wake_reaper(self) -> None:
         self._reaper.wake()
 
@@ -178,9 +183,10 @@ class Daemon:
             self._services.catalog.for_client(connection.environment),
             connection.environment,
             IdempotencyKey.of_request(key, method, params) if key else None,
-            self._recorder.before_answer,
+            self._before_answer,
             lambda session_id: [each.require_success for each in self.rewinder.under_way(session_id)],
             self._worktrees,
+            self._recorder.syncing,
             self._places,
             self._working_dirs,
             self._wake_reaper,
@@ -249,6 +255,10 @@ class Daemon:
     async def compact_storage(self) -> shapes.StorageInfo:
         await self._compactor.compact_all()
         return await self.describe_storage()
+
+    async def back_up(self, path: str) -> shapes.Backup:
+        async with self._reaper.lock, self._compactor.lock:
+            return await write_backup(self._db, self._home, path)
 
     async def describe_storage(self) -> shapes.StorageInfo:
         """Reports the home's sizes. Clients can poll this, since it reads no event and walks no folder."""

@@ -21,8 +21,8 @@ DATABASE_NAME: Final = "eyrie.db"
 LOCK_NAME: Final = "lock"  # Never removed, since a newcomer may be about to lock it.
 LOG_NAME: Final = "eyrie.log"
 SOCKET_NAME: Final = "socket"
+SESSION_ROOTS: Final = ("agent-events", "uploads")
 
-_SESSION_ROOTS: Final = ("agent-events", "uploads")
 _OWN_NAME: Final = re.compile(rf"eyrie\..*|{LOCK_NAME}|{SOCKET_NAME}|config\.toml|worktrees|file-snapshots")
 _SIGNATURE: Final = re.compile(rb"\d+ +(sidecar|shared) *\n")
 
@@ -52,7 +52,7 @@ def prepare_home(home: Path) -> None:
 def shows_sessions(home: Path) -> bool:
     return any(
         re.fullmatch(rf"{ID_PATTERN}(\.raw\.jsonl)?", name)
-        for root in _SESSION_ROOTS
+        for root in SESSION_ROOTS
         for session_id in _names(home / root)
         if re.fullmatch(ID_PATTERN, session_id)
         for name in _names(home / root / session_id)
@@ -86,8 +86,8 @@ def _make_private(home: Path) -> None:
 
 
 def _is_all_ours(home: Path) -> bool:
-    return all(_OWN_NAME.fullmatch(name) or name in _SESSION_ROOTS for name in _names(home)) and all(
-        re.fullmatch(ID_PATTERN, name) for root in _SESSION_ROOTS for name in _names(home / root)
+    return all(_OWN_NAME.fullmatch(name) or name in SESSION_ROOTS for name in _names(home)) and all(
+        re.fullmatch(ID_PATTERN, name) for root in SESSION_ROOTS for name in _names(home / root)
     )
 
 

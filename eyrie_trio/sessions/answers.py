@@ -84,6 +84,7 @@ async def respond_to_client_tool(
         return ToolAnswer(output, bool(is_error))
 
     async with request.manager.get_or_start(session_id) as live:
+        await request.before_answer(session_id)
         await live.submit(resolve, lambda answer: live.answer(call_id, answer))
     return {}
 

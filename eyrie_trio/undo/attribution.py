@@ -60,6 +60,7 @@ class Moment(NamedTuple):
     until: float
     seen: float
     was_seen_in_a_wait: bool = False
+    was_seen_in_a_sync: bool = False
 
 
 @attrs.define
@@ -93,6 +94,7 @@ class Activity:
     spans: list[Span] = attrs.Factory(list)
     moves: list[tuple[str, str]] = attrs.Factory(list)  # What its calls said they would move, and where to.
     worktree: str | None = None  # A folder of the agent's own making, in which it now works.
+    is_syncing: bool = False  # The daemon merges in the checkout, while a client tool's call waits.
     _calls: dict[str, _Call] = attrs.field(factory=dict, init=False)
     _waits: dict[str, str | None] = attrs.field(factory=dict, init=False)  # Requests, with their calls' ids.
 
@@ -327,7 +329,7 @@ class ChangeTracker:
                     break
                 if changed >= since - _TICK_SECONDS:
                     at = min(at, changed)
-        return Moment(since, at, _latest(at), now, self.activity.is_waiting)
+        return Moment(since, at, _latest(at), now, self.activity.is_waiting, self.activity.is_syncing)
 
     async def close(self) -> Record:
         """Takes a last look, and returns what the run itself changed."""
@@ -361,6 +363,9 @@ class ChangeTracker:
         """The run's changes to a file, newest first, back to any step that must stay, and the reason."""
         own, reason, path = [], None, self._path(name)
         for step in reversed(steps):
+            if step.moment.was_seen_in_a_sync:
+                reason = Kept.BROUGHT
+                continue
             author = self.activity.author_of(path, step.moment, is_last=step is steps[-1])
             if author is Author.USER:
                 continue

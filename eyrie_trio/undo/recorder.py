@@ -8,8 +8,8 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, Final
 
 import attrs
@@ -162,6 +162,20 @@ class Recorder:
         """Looks at the checkout while the agent still waits, so that the user's edits are known as theirs."""
         if (watch := self._watches.get(session_id)) and watch.activity.is_waiting:
             await self._look(watch)
+
+    @asynccontextmanager
+    async def syncing(self, top: str) -> AsyncIterator[None]:
+        """Looks at a checkout before and after the block, so that no open run answers for what it changes."""
+        watches = [w for w in self._watches.values() if w.tracking and w.tracking[0].snapshot.top == top]
+        for watch in watches:
+            await self._look(watch)
+            watch.activity.is_syncing = True
+        try:
+            yield
+        finally:
+            for watch in watches:
+                await self._look(watch)
+                watch.activity.is_syncing = False
 
     async def before_ending(self, session_id: str, run_id: str) -> list[Body]:
         watch = self._watches.get(session_id)

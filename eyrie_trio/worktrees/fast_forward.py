@@ -111,12 +111,12 @@ async def _move_branch(git: Git, move: Move, journal: Path) -> None:
 async def _fast_forward_checkout(git: Git, move: Move, journal: Path, ledger: Ledger) -> None:
     await status.refuse_broken_index(git)
     await refuse_if_unfinished(git)
-    changes = await _changes(git, move.old, move.new)
+    changes = await changes_by_name(git, move.old, move.new)
     # A link changes a file's times, which git takes for an edit if it was told to assume the file unchanged.
     unmarked = {entry[2:] for entry in await git.names("ls-files", "-v", "-z") if entry[0] == "H"}
     await trio.to_thread.run_sync(_link_files, git.folder, changes, unmarked, journal)
     before = await trio.to_thread.run_sync(_stamps, git.folder, _with_folders(changes))
-    await _refuse_if_in_the_way(git, changes)
+    await refuse_if_in_the_way(git, changes)
     await _refuse_if_moved(git, move, is_checked_out=True)
     with trio.CancelScope(shield=True):  # Cut off, it would leave the user's checkout half way.
         (journal / "plan.new").write_text(json.dumps([git.folder, move, before]))
@@ -125,7 +125,7 @@ async def _fast_forward_checkout(git: Git, move: Move, journal: Path, ledger: Le
         is_merged = await _conclude(git, move, before, journal)
     if not is_merged:
         await _refuse_if_moved(git, move, is_checked_out=True)
-        await _refuse_if_in_the_way(git, changes)
+        await refuse_if_in_the_way(git, changes)
         raise failure(problem or "git merge was stopped. Merge again.")
 
 
@@ -158,7 +158,7 @@ async def _refuse_if_moved(git: Git, move: Move, *, is_checked_out: bool) -> Non
         raise refusal(git.folder, [], problem, "Merge again.", "targetMoved")
 
 
-async def _refuse_if_in_the_way(git: Git, changes: _Changes) -> None:
+async def refuse_if_in_the_way(git: Git, changes: _Changes) -> None:
     """Refuses for what is uncommitted or ignored at, above or beneath a path that the merge changes."""
     added = [name for name, change in changes.items() if change.status == "A"]
     present = _joined(f"./{name}" for name in added if os.path.lexists(os.path.join(git.folder, name)))
@@ -231,7 +231,7 @@ async def _conclude(git: Git, move: Move, before: dict[str, str], journal: Path)
     is_merged = await branches.is_ancestor(git, move.new, f"refs/heads/{move.branch}")
     if is_merged or not _REFUSED_AT_ONCE.search(_output_in(journal)):
         try:
-            touched = await _changes(git, move.old, move.new)
+            touched = await changes_by_name(git, move.old, move.new)
             await _keep_late_saves(git, touched, before, journal)
             if not is_merged:
                 await _remove_dead_lock(git, journal)
@@ -248,7 +248,9 @@ async def _put_back_files(
 ) -> None:
     """Undoes what git wrote. A file with anything but the merge's text was saved by the user, and stays."""
     top = git.folder
-    changes = {name: it for name, it in (await _changes(git, "HEAD", move.new)).items() if name in touched}
+    changes = {
+        name: it for name, it in (await changes_by_name(git, "HEAD", move.new)).items() if name in touched
+    }
     not_as_merged = await git.names("diff-index", "--cached", "--name-only", "-z", move.new, "--")
     if staged := changes.keys() - set(not_as_merged):
         await status.run_on(git, staged, "reset", "--quiet")
@@ -295,7 +297,7 @@ def _output_in(journal: Path) -> str:
     return output.read_bytes()[-4096:].decode(errors="replace").strip() if output.exists() else ""
 
 
-async def _changes(git: Git, old: str, new: str) -> _Changes:
+async def changes_by_name(git: Git, old: str, new: str) -> _Changes:
     return {file.name: file for file in await branches.changed_files(git, old, new)}
 
 

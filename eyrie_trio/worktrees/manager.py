@@ -5,26 +5,29 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Final
+from weakref import WeakValueDictionary
 
 import trio
 
 from eyrie_trio import host
 from eyrie_trio.git import branches
 from eyrie_trio.git.command import Git, failure
-from eyrie_trio.git.diffs import some_of
+from eyrie_trio.git.diffs import refusal, some_of
 from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, RefusalError, conflict, not_found
+from eyrie_trio.protocol.errors import EyrieError, RefusalError, StorageError, conflict, not_found
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
 from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, storage_error
+from eyrie_trio.store.db.rows import IdempotencyKey
+from eyrie_trio.store.log.tail import OpenItems
 from eyrie_trio.store.tables import projects, sessions, tasks, worktrees
 from eyrie_trio.store.tables.agents import WorktreeLedger
 from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
@@ -51,6 +54,8 @@ class Worktrees:
         self._repo_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self.merge_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._being_made: dict[str, trio.CancelScope] = {}
+        self._being_changed: dict[str, trio.Event] = {}  # By path. The event is set when the change ends.
+        self.key_locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
     # Using
 
@@ -76,6 +81,41 @@ class Worktrees:
                 self._setups.start(row, environment)
         return worktrees.get(self._db, row.id)
 
+    @asynccontextmanager
+    async def changing(self, worktree_id: str) -> AsyncIterator[WorktreeRow]:
+        """Gives a worktree to one commit, sync or merge. No turn starts or resumes until the block ends."""
+        async with self._folder_locks[worktrees.require(self._db, worktree_id).path]:
+            row = await self.own(worktree_id)
+            for session in self._sessions_at_work(row):
+                async with self._manager.in_order(session.id):  # An answer may be on its way to the agent.
+                    pass
+            for session in self._sessions_at_work(row):
+                if not any(item.kind == "clientTool" for item in OpenItems(self._db, session.key).values()):
+                    problem = f"Session {session.id[:8]} has a turn at work in the worktree"
+                    raise refusal(row.path, [], problem, "Wait for it, or interrupt it.", "runOpen")
+            self._being_changed[row.path] = trio.Event()
+            try:
+                yield row
+            finally:
+                self._being_changed.pop(row.path).set()
+        self.announce(row)
+
+    def announce(self, row: WorktreeRow) -> None:
+        """Tells subscribers that the worktree's status has changed."""
+        with suppress(StorageError), self._db.transaction():  # Git's work is done, even on a full disk.
+            self._db.touch("worktree", row.id)
+
+    def _sessions_at_work(self, row: WorktreeRow) -> list[sessions.SessionRow]:
+        found = (sessions.find(self._db, each) for each in worktrees.sessions_in_turns(self._db))
+        return [session for session in found if session and _works_in(session, row.path)]
+
+    async def wait_for_changes(self, session_id: str) -> None:
+        """Waits until no commit, sync or merge is under way in a worktree that the session works in."""
+        while self._being_changed and (session := sessions.find(self._db, session_id)):
+            if not (ends := [end for path, end in self._being_changed.items() if _works_in(session, path)]):
+                return
+            await ends[0].wait()
+
     async def _current(self, worktree_id: str) -> WorktreeRow:
         """Returns a worktree's row with the branch that it is on now, and stores that branch."""
         branch = await checkout.branch_of(worktrees.require(self._db, worktree_id))
@@ -88,7 +128,8 @@ class Worktrees:
     # Hooks around a run
 
     async def wait_for_setup(self, session_id: str, _run_id: str) -> list[Body]:
-        """Holds a run back until its worktree is made and set up, and warns if the set-up has failed."""
+        """Holds a run back until its worktree is ready for it, and warns if the set-up has failed."""
+        await self.wait_for_changes(session_id)
         try:
             if (row := self._worktree_of(session_id)) is None:
                 if session := sessions.find(self._db, session_id):
@@ -139,6 +180,7 @@ class Worktrees:
         branch: str | None,
         base_ref: str | None,
         environment: Environment,
+        key: IdempotencyKey | None,
         *,
         restore: bool,
     ) -> shapes.Worktree:
@@ -152,7 +194,7 @@ class Worktrees:
                         async with self._repo_locks[row.repo_path]:
                             row = await self._register(row, base_ref, before, made_branches)
                         warnings = _branch_was_gone(row, before) if restore and made_branches else []
-                        await self._fill(row, before, environment, warnings, restore=restore)
+                        await self._fill(row, before, environment, warnings, key, restore=restore)
                         return worktrees.get(self._db, row.id)
                     raise not_found("task", row.task_id)
                 except (EyrieError, OSError) as error:
@@ -216,6 +258,7 @@ class Worktrees:
         before: Predecessor | None,
         environment: Environment,
         warnings: list[str],
+        key: IdempotencyKey | None,
         *,
         restore: bool,
     ) -> None:
@@ -232,6 +275,7 @@ class Worktrees:
             if not projects.repo_command(self._db, row.repo_id, "setup"):
                 warnings += await checkout.missing_hooks(row)
         with self._db.transaction():
+            rows.once(self._db, key, lambda: row.id)
             worktrees.put_to_use(self._db, row, warnings, is_restored=restore)
             self._setups.start(row, environment)
 
@@ -334,6 +378,11 @@ class Worktrees:
             return False
         await repair.relink(row)
         return await repair.original_of(row) is None
+
+
+def _works_in(session: sessions.SessionRow, path: str) -> bool:
+    folders = (session.cwd, *session.agent_options.additional_dirs)
+    return any(Path(folder).is_relative_to(path) for folder in folders)
 
 
 # A task's new worktree takes the path, branch and base of its last one, so that its sessions can go on.

@@ -8,16 +8,18 @@ from typing import Final, NamedTuple
 from eyrie_trio.git import branches
 from eyrie_trio.git import status as git_status
 from eyrie_trio.git.command import Git, failure, require_success
-from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusal
+from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusal, shown_path
 from eyrie_trio.processes.run import Environment, Ledger
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
+from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.store.tables.worktrees import WorktreeRow
+from eyrie_trio.text import repaired
 from eyrie_trio.worktrees import repair, saved_work
 from eyrie_trio.worktrees.fast_forward import Move, fast_forward, refuse_if_unfinished
 
-_IN_UTF_8: Final = ("-c", "i18n.commitEncoding=UTF-8", "-c", "i18n.logOutputEncoding=UTF-8")
+IN_UTF_8: Final = ("i18n.commitEncoding=UTF-8", "i18n.logOutputEncoding=UTF-8")
 _USAGE_ERROR: Final = 129
 _NESTED_ADVICE: Final = (
     "To commit its files, delete its .git, and `git rm --cached` the folder if it was added. "
@@ -36,51 +38,75 @@ class _Base(NamedTuple):
 
 async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
     async with git_status.scratch_git(row.path, Path(repair.require_git_dir(row))) as git:
-        base = await _base(git, row)
+        base = await base_of(git, row)
         ahead = await git.run("rev-list", "--count", "HEAD", "--not", *base.others, *base.squashed, "--")
         behind = set((await git.run("rev-list", base.commit, "^HEAD", "--")).split())
         names = {*await git_status.uncommitted(git), *await git_status.nested_work(git)}
+        is_merging = await git_status.is_merging(git)
+        conflicts = {*await git_status.unmerged(git), *(await git_status.marked(git) if is_merging else ())}
         old, new = await git_status.trees_to_compare(git, await _fork_point(git, base))
         files, has_more = await changes_between(git, row.path, old, new)
+    git = Git.only_in(row.path)
+    upstream = await git.try_run("rev-parse", "--abbrev-ref", "@{upstream}")
     found: shapes.WorktreeStatus = without_absent(
-        branch=await branches.current(Git.only_in(row.path)),
+        branch=await branches.current(git),
+        head=await git.run("rev-parse", "HEAD"),
         baseRef=base.name,
         ahead=int(ahead),
         behind=len(behind - set(base.squashed.values())),
         uncommitted=len(names),
         files=files,
-        truncated=has_more or None,
+        truncated=has_more or len(conflicts) > CHANGED_FILES_MAX or None,
+        merging=is_merging or None,
+        conflicts=[shown_path(row.path, name) for name in sorted(conflicts)[:CHANGED_FILES_MAX]] or None,
+        upstream=upstream and repaired(upstream),
+        unpushed=int(await git.run("rev-list", "--count", "@{upstream}..", "--")) if upstream else None,
     )
     return found
 
 
 async def diff(row: WorktreeRow, path: str | None) -> list[shapes.Diff]:
     async with git_status.scratch_git(row.path, Path(repair.require_git_dir(row))) as git:
-        old, new = await git_status.trees_to_compare(git, await _fork_point(git, await _base(git, row)))
+        old, new = await git_status.trees_to_compare(git, await _fork_point(git, await base_of(git, row)))
         return await diffs_between(git, row.path, old, new, path)
 
 
-async def _base(git: Git, row: WorktreeRow) -> _Base:
+async def has_landed(row: WorktreeRow, task_branches: set[str]) -> bool:
+    """Whether a remote, the base or a branch of the user's has all the work of the worktree's branch."""
+    git = Git(row.repo_path)
+    if (tip := await branches.tip(git, row.branch)) is None:
+        return True
+    base = await base_of(git, row, tip)
+    if base.name == row.branch:
+        return False
+    if await branches.holders(git, tip) - {f"refs/heads/{name}" for name in task_branches - {base.name}}:
+        return True
+    # After a squash, a sync adds a merge commit that no other branch has, but no work.
+    own = await git.run("rev-list", "--no-merges", tip, "--not", *base.others, *base.squashed, "--")
+    return not own and not await branches.changed_files(git, await _fork_point(git, base, tip), tip)
+
+
+async def base_of(git: Git, row: WorktreeRow, head: str = "HEAD") -> _Base:
     name, recorded = row.base_ref, row.base_commit
     if not name:
         name, recorded = await branches.resolve_base(Git(row.repo_path), None)
     name = name or "HEAD"
     commit = await branches.commit_of(git, name) or recorded or "HEAD"
-    squashed = await branches.squashes(git, "HEAD", commit)
+    squashed = await branches.squashes(git, head, commit)
     return _Base(name, commit, squashed, [commit, *await branches.remote_tips(git, name)])
 
 
-async def _fork_point(git: Git, base: _Base) -> str:
+async def _fork_point(git: Git, base: _Base, head: str = "HEAD") -> str:
     """The commit or tree that has all of the worktree's history but the work that is not yet merged."""
-    merged = await branches.hidden_merges(git, "HEAD", base.squashed)
-    head = await _with_merged_parents(git, "HEAD", merged)
+    merged = await branches.hidden_merges(git, head, base.squashed)
+    head = await with_merged_parents(git, head, merged)
     points = (await git.try_run("merge-base", "--all", head, *base.others, *merged) or "").split()
     if len(points) > 1 and (both := await git.try_run("merge-tree", "--write-tree", *points[:2])):
         return both
     return points[0] if points else await git.run("mktree")
 
 
-async def _with_merged_parents(git: Git, commit: str, merged: list[str]) -> str:
+async def with_merged_parents(git: Git, commit: str, merged: list[str]) -> str:
     """A commit with the same files, and with the squashed work among its parents, as after a true merge."""
     if not merged:
         return commit
@@ -90,23 +116,22 @@ async def _with_merged_parents(git: Git, commit: str, merged: list[str]) -> str:
 # Committing
 
 
-async def commit(
-    row: WorktreeRow, message: str, paths: Sequence[str] | None, environment: Environment, *, runs_hooks: bool
-) -> shapes.Committed:
+async def commit(git: Git, message: str, paths: Sequence[str] | None) -> shapes.Committed:
     _require_text(message)
-    repair.require_git_dir(row)
-    git = Git(row.path, runs_hooks=runs_hooks, inherited=environment)
-    chosen = [name_in(row.path, path, "paths") for path in paths or ()]
+    git = git.with_settings(*IN_UTF_8)
+    chosen = [name_in(git.folder, path, "paths") for path in paths or ()]
     pathspec = [f":(literal){name}" for name in chosen]
     await git_status.refuse_broken_index(git)
-    if names := await git_status.unmerged(git):
+    is_merging, unmerged = await git_status.is_merging(git), await git_status.unmerged(git)
+    if is_merging:
+        await _refuse_unresolved(git, chosen)
+    elif unmerged:
         advice = "Resolve them, and `git add` each."
-        raise refusal(row.path, names, "The worktree has conflicts", advice, "conflicts")
+        raise refusal(git.folder, unmerged, "The worktree has conflicts", advice, "conflicts")
     await _refuse_nested_work(git, ["."] if paths is None else chosen)
     await git_status.unhide(git)
-    is_merging = await git.try_run("rev-parse", "--verify", "--quiet", "MERGE_HEAD")
     problem = "There is nothing to commit" + ("" if paths is None else " at those paths")
-    nothing_to_commit = refusal(row.path, [], problem, "No commit was made.", "nothingToCommit")
+    nothing_to_commit = refusal(git.folder, [], problem, "No commit was made.", "nothingToCommit")
     if paths == [] or not (is_merging or await git_status.uncommitted(git, *pathspec)):
         raise nothing_to_commit
     options = ["--quiet", "--cleanup=whitespace", "--file=-"]
@@ -119,11 +144,11 @@ async def commit(
         pathspec = pathspec or ["."]  # `--all` would leave out what lies outside the sparse checkout.
     which = ("--only", "--", *pathspec) if pathspec else ("--all",)
     try:
-        if pathspec:
+        if pathspec and is_merging:  # A merge is committed whole, with the chosen paths added.
+            which = ("--include", "--", *pathspec, *(f":(literal){name}" for name in unmerged))
+        elif pathspec:
             await _refuse_if_untracking(git, pathspec)
-        code, report, problem = await git.execute(
-            (*_IN_UTF_8, "commit", *options, *which), os.fsencode(message)
-        )
+        code, report, problem = await git.execute(("commit", *options, *which), os.fsencode(message))
         if code == 1 and report:  # Git prints a status if what was staged has been taken back on disk.
             raise nothing_to_commit
         require_success(("commit",), code, problem)
@@ -132,6 +157,16 @@ async def commit(
             await git_status.run_on(git, new, "reset", "--quiet")
         raise
     return {"commit": await git.run("rev-parse", "HEAD")}
+
+
+async def _refuse_unresolved(git: Git, chosen: list[str]) -> None:
+    if names := await git_status.marked(git):
+        advice = "Resolve the conflicts, and remove the markers."
+        raise refusal(git.folder, names, "Conflict markers are left", advice, "conflicts")
+    if names := sorted(await git_status.undecided(git) - set(chosen)):
+        problem = "Both sides changed a file in which git can put no markers"
+        advice = "Replace it with the right version, or name it in paths to keep the worktree's."
+        raise refusal(git.folder, names, problem, advice, "conflicts")
 
 
 async def _refuse_if_untracking(git: Git, pathspec: list[str]) -> None:
@@ -181,7 +216,7 @@ async def merge(
 ) -> shapes.Committed:
     """Makes the merge's commit without touching any checkout, and then fast-forwards the target to it."""
     repair.require_git_dir(row)
-    git = Git(row.path, inherited=environment)
+    git = Git(row.path, inherited=environment, settings=IN_UTF_8)
     if message is not None:
         _require_text(message)
     await refuse_if_unfinished(git)
@@ -209,7 +244,7 @@ async def merge(
 
 
 async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, str]:
-    names = [into] if into else [(await _base(git, row)).name]
+    names = [into] if into else [(await base_of(git, row)).name]
     if not into and await git.try_run("show-ref", "--verify", f"refs/remotes/{names[0]}"):
         names.append(names[0].partition("/")[2])
     for name in names:
@@ -244,14 +279,14 @@ async def _squashed(git: Git, into: str, old: str, head: str, message: str | Non
         return old
     if message is None:
         log = ("rev-list", "--reverse", "--no-merges", "--no-commit-header", "--format=* %s")
-        subjects = await git.run(*_IN_UTF_8, *log, head, "--not", old, *squashed, "--")
+        subjects = await git.run(*log, head, "--not", old, *squashed, "--")
         message = f"Squash {await branches.current(git) or head}\n\n{subjects}"
     return await _commit_tree(git, tree, [old], message)
 
 
 async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[str, str]) -> str:
     merged = await branches.hidden_merges(git, head, squashed)
-    old, head = await _with_merged_parents(git, old, merged), await _with_merged_parents(git, head, merged)
+    old, head = await with_merged_parents(git, old, merged), await with_merged_parents(git, head, merged)
     fork_points = (await git.try_run("merge-base", "--all", head, old) or "").split()
     trees = await git.run("rev-parse", *(f"{commit}^{{tree}}" for commit in (old, head, *fork_points)))
     ours, theirs, *bases = trees.split()
@@ -260,7 +295,7 @@ async def _merged_tree(git: Git, into: str, old: str, head: str, squashed: dict[
     code, output, problem = await git.execute(("merge-tree", "--write-tree", "--name-only", "-z", old, head))
     tree, *names = os.fsdecode(output).partition("\0\0")[0].removesuffix("\0").split("\0")
     if code == 1 and tree:
-        advice = f"Merge {into} into the worktree, and resolve them there."
+        advice = f"Merge {into} into the worktree, as a sync does for its base, and resolve them there."
         raise refusal(git.folder, names, f"The work conflicts with {into}", advice, "conflicts")
     if code == _USAGE_ERROR:
         problem = (
@@ -278,7 +313,7 @@ async def _commit_tree(git: Git, tree: str, parents: list[str], message: str) ->
     if await git.is_enabled("commit.gpgSign"):
         options.append("--gpg-sign")
     text = await git.run("stripspace", stdin=message)
-    return await git.run(*_IN_UTF_8, "commit-tree", *options, tree, stdin=text + "\n")
+    return await git.run("commit-tree", *options, tree, stdin=text + "\n")
 
 
 async def _refuse_unreachable_submodules(git: Git, old: str, new: str) -> None:

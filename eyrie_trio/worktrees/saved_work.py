@@ -85,6 +85,14 @@ async def save_again(row: WorktreeRow, environment: Environment, before: Saved |
     return await _keep(git, row, tree, before.parents + ([after.ref] if after.ref else []))
 
 
+async def save_files(row: WorktreeRow, environment: Environment, ref: str) -> None:
+    """Commits the files as they are on disk under `ref`, whose reflog keeps the earlier such commits."""
+    if git := await _git_for_saving(row, environment):
+        tree = await _tree_on_disk(git, await _staged_tree(git))
+        commit = await commit_tree(git, tree, ["HEAD"], _SAVED + row.branch)
+        await git.run("update-ref", "--create-reflog", ref, commit)
+
+
 async def _keep(git: Git, row: WorktreeRow, tree: str, parents: list[str]) -> Saved:
     await git.run(
         "update-ref", SAVED_REFS + row.id, await commit_tree(git, tree, parents, _SAVED + row.branch)

@@ -94,6 +94,12 @@ async def test_an_import_has_new_ids_and_never_takes_its_mode_from_the_archive(k
     assert not old & new
 
 
+async def test_an_archive_keeps_metadata_and_instructions(kit, empty, tmp_path):
+    kept = {"metadata": {"card": {"id": 7}}, "instructions": "Be brief."}
+    exported = await kit.client.session.export((await kit.session(**kept))["id"], str(tmp_path / "a"))
+    assert (await empty.client.session.import_(exported["path"])).items() >= kept.items()
+
+
 async def test_an_archive_holds_no_secret_of_an_mcp_server(kit, session):
     server = {"name": "db", "command": "db-mcp", "env": {"TOKEN": "hunter2"}}
     await kit.client.session.update(session["id"], mcp_servers=[server])

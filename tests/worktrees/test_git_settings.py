@@ -197,3 +197,14 @@ async def test_an_index_that_git_has_broken_is_neither_committed_nor_saved(git_k
         git(folder, "reset")
     await calls.commit(worktree["id"], "Second")
     assert git(folder, "diff", "--name-status", "HEAD^", "HEAD").split() == ["A", "second.txt"]
+
+
+async def test_a_push_uploads_lfs_files_though_it_runs_no_hook(git_kit, repository, tmp_path):
+    need_program("git-lfs")
+    git(repository, "lfs", "install")
+    git(repository, "init", "--bare", str(tmp_path / "remote.git"))
+    git(repository, "remote", "add", "origin", str(tmp_path / "remote.git"))
+    worktree, folder = await new_worktree(git_kit, repository)
+    commit_files(folder, {".gitattributes": "*.bin filter=lfs\n", "large.bin": "large"})
+    await git_kit.client.worktree.push(worktree["id"])
+    assert [file.read_text() for file in tmp_path.glob("remote.git/lfs/objects/*/*/*")] == ["large"]

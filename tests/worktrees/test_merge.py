@@ -54,6 +54,7 @@ async def test_status_and_diff_count_from_where_it_left_its_base_and_write_nothi
     before = every_byte(repository)
     assert await worktree.status(worktree_id) == {
         "branch": "renamed",
+        "head": git(folder, "rev-parse", "HEAD"),
         "baseRef": "main",
         "ahead": 1,
         "behind": 1,

@@ -1,4 +1,4 @@
-"""`eyrie call`, `storage`, `raw` and `stop`: the daemon itself."""
+"""`eyrie call`, `storage`, `backup`, `raw` and `stop`: the daemon itself."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.cli.lookup import find_run_id
-from eyrie_trio.cli.options import async_command, client_command, session_argument
+from eyrie_trio.cli.options import UserPath, async_command, client_command, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError, connect_over
 from eyrie_trio.protocol.errors import invalid
@@ -73,6 +73,19 @@ async def storage(eyrie: Client, compact: bool) -> None:
         "Failed raw writes": f"{info['rawFailures']:,}",
     }
     output.report_fields(info, fields)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=UserPath())
+@client_command
+async def backup(eyrie: Client, folder: str) -> None:
+    """Copy the home into a new folder, while agents go on. Worktrees are left out."""
+    with output.working("Copying"):
+        done = await eyrie.storage.backup(folder)
+    output.report(done, f"Wrote {output.size(done['bytes'])} to {output.short_path(done['path'])}.")
+    for warning in done.get("warnings", ["Worktrees are left out."]):
+        output.hint(warning)
+    output.hint("To open the backup, set EYRIE_HOME to it.")
 
 
 @click.command()

@@ -1,6 +1,10 @@
 """`eyrie session`: making, listing and steering sessions."""
 
+import re
+import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
@@ -8,7 +12,7 @@ import click
 from rich.text import Text
 
 from eyrie_trio.cli.errors import Exit
-from eyrie_trio.cli.lookup import find_archived_session, find_session, list_some, looks_like_id
+from eyrie_trio.cli.lookup import find_archived_session, find_session, list_all, list_some, looks_like_id
 from eyrie_trio.cli.options import (
     DIRECTORY,
     add_lifecycle_commands,
@@ -37,8 +41,11 @@ from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import find_keyboard, set_trust
 from eyrie_trio.cli.terminal.output import short
 from eyrie_trio.client import Client
+from eyrie_trio.protocol.errors import RefusalError
 from eyrie_trio.protocol.shapes import Listing, Session
 
+_HEADERS: Final = ["id", "status", "agent?", "updated", "directory?", "title"]
+_SECONDS_BY_UNIT: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _CLEARED_BY_FLAG: Final = {
     "model": "model",
     "instructions": "instructions",
@@ -89,9 +96,8 @@ async def list_(eyrie: Client, archived: bool, limit: int | None, **filters: str
     """List sessions, latest first."""
     lister = eyrie.session.list if archived else partial(_without_abandoned, eyrie)
     sessions = await list_some(lister, limit, include_archived=archived, **filters)
-    headers = ["id", "status", "agent?", "updated", "directory?", "title"]
     output.report_table(
-        sessions, headers, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."
+        sessions, _HEADERS, map(_row, sessions), if_empty="No sessions. `eyrie run` starts one."
     )
 
 
@@ -189,6 +195,39 @@ async def close(eyrie: Client, prefixes: Sequence[str]) -> Exit:
 
 async def _close(eyrie: Client, found: Session) -> tuple[object, str]:
     return await eyrie.session.close(found["id"]), f"Closed session {short(found['id'])}."
+
+
+def _read_age(text: str) -> int:
+    if not (found := re.fullmatch(r"(\d{1,9})([smhdw])", text)):
+        raise ValueError("Give a number with s, m, h, d or w, such as 30d.")
+    return int(found[1]) * _SECONDS_BY_UNIT[found[2]]
+
+
+@session.command()
+@click.option("--older-than", "seconds", type=_read_age, required=True, metavar="AGE", help="Such as 30d.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal, this is required.")
+@client_command
+async def prune(eyrie: Client, seconds: int, yes: bool) -> None:
+    """Delete the sessions, archived ones too, that have long been unused, after showing which."""
+    before = (time.time() - seconds) * 1000
+
+    def is_unused(found: Session) -> bool:
+        has_work = found["status"] == "active" or found["queue"]["items"] or "resumesAt" in found["queue"]
+        return found["updatedAt"] < before and not has_work
+
+    old = list(filter(is_unused, await list_all(eyrie.session.list, include_archived=True)))
+    output.report_table(old, _HEADERS, map(_row, old), if_empty="No session is that old.")
+    if old and not yes:
+        if not sys.stdin.isatty():
+            raise click.UsageError("Nothing was deleted. With no terminal to ask on, pass --yes.")
+        click.confirm(f"Delete {output.counted(len(old), 'session')}, for good?", abort=True, err=True)
+    deleted = 0
+    for found in old:
+        with suppress(RefusalError):  # Another client has deleted it.
+            if is_unused(await eyrie.session.get(found["id"])):  # It may have been used since the list.
+                await eyrie.session.delete(found["id"])
+                deleted += 1
+    output.hint(f"Deleted {output.counted(deleted, 'session')}.")
 
 
 add_lifecycle_commands(session, "session", beneath="its log", find_archived=find_archived_session)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import partial
 from typing import Final
 
 import click
@@ -23,7 +24,7 @@ from eyrie_trio.cli.options import (
 from eyrie_trio.cli.terminal import changes, output
 from eyrie_trio.cli.terminal.output import counted, short, short_path
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.protocol.shapes import CommandResult, Task, Worktree
+from eyrie_trio.protocol.shapes import CommandResult, Task, Worktree, WorktreeStatus
 
 _POLL_SECONDS: Final = 0.2
 _IGNORED_NAMED_MAX: Final = 20
@@ -122,6 +123,7 @@ async def status(eyrie: Client, found: Worktree) -> None:
     fields: dict[str, output.Cell | None] = {
         "Branch": now.get("branch", "none: HEAD is detached"),
         "Base": f"{now['baseRef']} ({now['ahead']:,} ahead, {now['behind']:,} behind)",
+        "Upstream": f"{now['upstream']} ({now['unpushed']:,} to push)" if "upstream" in now else None,
         "Uncommitted": counted(now["uncommitted"], "file"),
         "Set-up": output.status(found["setup"]["status"]) if "setup" in found else None,
         "Path": short_path(found["path"]),
@@ -134,6 +136,7 @@ async def status(eyrie: Client, found: Worktree) -> None:
         changes.print_changes(now["files"])
     if now.get("truncated"):
         output.hint("There are more files than can be listed.")
+    _tell_of_merge(found, now)
     if not _is_running(found):
         _tell_of_setup(found)
 
@@ -162,6 +165,38 @@ async def commit(eyrie: Client, found: Worktree, message: str, paths: tuple[str,
 
 @worktree.command()
 @_worktree_argument
+@click.option("--abort", is_flag=True, help="Take back a sync that has stopped at a conflict.")
+@client_command
+async def sync(eyrie: Client, found: Worktree, abort: bool) -> Exit:
+    """Merge a worktree's base into it. A conflict leaves its markers in the files."""
+    now = await eyrie.worktree.sync(found["id"], abort=abort or None)
+    state = "conflicts with" if now.get("merging") else "is up to date with"
+    output.report(now, "Took the merge back." if abort else f"{found['branch']} {state} {now['baseRef']}.")
+    _tell_of_merge(found, now)
+    return Exit.CONFLICT if now.get("merging") else Exit.OK
+
+
+def _tell_of_merge(found: Worktree, now: WorktreeStatus) -> None:
+    for path in now.get("conflicts", ()):
+        output.hint(f"Conflict: {os.path.relpath(path, found['path'])}")
+    if now.get("merging"):
+        output.hint(f"Once it is resolved: eyrie worktree commit {short(found['id'])} -m Merge")
+        output.hint(f"To go back: eyrie worktree sync {short(found['id'])} --abort")
+
+
+@worktree.command()
+@_worktree_argument
+@click.option("--remote", metavar="NAME", help="By default, the one that git would choose.")
+@client_command
+async def push(eyrie: Client, found: Worktree, remote: str | None) -> None:
+    """Push a worktree's branch. It never forces, and never asks for a password."""
+    with output.working("Pushing"):
+        done = await eyrie.worktree.push(found["id"], remote=remote)
+    output.report(done, f"Pushed {done['branch']} to {done['remote']}, at {short(done['commit'])}.")
+
+
+@worktree.command()
+@_worktree_argument
 @click.option("--into", metavar="BRANCH", help="By default, its base.")
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("-m", "--message", help="The message of the merge.")
@@ -179,17 +214,19 @@ async def merge(eyrie: Client, found: Worktree, into: str | None, squash: bool, 
 
 @worktree.command()
 @ids_argument("worktree")
+@click.option("--delete-branch", is_flag=True, help="Delete the branch too. It must be merged or pushed.")
 @client_command
-async def remove(eyrie: Client, prefixes: tuple[str, ...]) -> Exit:
-    """Remove worktrees. Each branch stays, and uncommitted work is saved in git."""
-    return await for_each(eyrie, prefixes, _find, _remove)
+async def remove(eyrie: Client, prefixes: tuple[str, ...], delete_branch: bool) -> Exit:
+    """Remove worktrees. Uncommitted work is saved in git."""
+    return await for_each(eyrie, prefixes, _find, partial(_remove, delete_branch=delete_branch))
 
 
-async def _remove(eyrie: Client, found: Worktree) -> tuple[object, str]:
+async def _remove(eyrie: Client, found: Worktree, *, delete_branch: bool) -> tuple[object, str]:
     source = await eyrie.repo.get(found["repoId"])
-    removed = await eyrie.worktree.remove(found["id"])
+    removed = await eyrie.worktree.remove(found["id"], delete_branch=delete_branch or None)
     _tell_if_failed("Teardown", removed.get("teardown"))
-    lines = [f"Removed {short_path(found['path'])}. Branch {found['branch']} stays."]
+    fate = "is deleted" if "deletedBranch" in removed else "stays"
+    lines = [f"Removed {short_path(found['path'])}. Branch {found['branch']} {fate}."]
     if ignored := removed.get("ignored"):
         names = [os.path.relpath(path, found["path"]) for path in ignored[:_IGNORED_NAMED_MAX]]
         more = ["…"] * (len(ignored) > len(names))

@@ -105,6 +105,7 @@ class TaskMethods(Namespace, prefix="task."):
         priority: Priority | None = None,
         working_dir: PathText | None = None,
         metadata: Metadata | None = None,
+        idempotency_key: Id | None = None,
     ) -> Task:
         """Makes a task, last among its siblings."""
 
@@ -208,6 +209,7 @@ class WorktreeMethods(Namespace, prefix="worktree."):
         branch: Name | None = None,
         base_ref: Name | None = None,
         restore: bool | None = None,
+        idempotency_key: Id | None = None,
     ) -> Worktree:
         """Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up.
 
@@ -240,7 +242,16 @@ class WorktreeMethods(Namespace, prefix="worktree."):
     async def commit(
         self, worktree_id: Id, message: LongText, *, paths: Sequence[PathText] | None = None
     ) -> shapes.Committed:
-        """Commits all uncommitted changes, including new files, or only those in `paths`."""
+        """Commits all uncommitted changes, including new files, or only those in `paths`.
+
+        It concludes a merge whose conflict markers are gone, and is refused while any are left.
+        """
+
+    async def sync(self, worktree_id: Id, *, abort: bool | None = None) -> shapes.WorktreeStatus:
+        """Merges the base into the worktree. After a conflict, resolve it and commit, or pass `abort`."""
+
+    async def push(self, worktree_id: Id, *, remote: Name | None = None) -> shapes.Pushed:
+        """Pushes the worktree's branch to a remote. It never forces, and never asks for a password."""
 
     async def merge(
         self,
@@ -255,5 +266,8 @@ class WorktreeMethods(Namespace, prefix="worktree."):
         A refusal is `resource.conflict` with `data.paths` and `data.reason`.
         """
 
-    async def remove(self, worktree_id: Id) -> shapes.RemovedWorktree:
-        """Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`."""
+    async def remove(self, worktree_id: Id, *, delete_branch: bool | None = None) -> shapes.RemovedWorktree:
+        """Removes a worktree. Uncommitted work is kept under `savedRef`.
+
+        The branch stays, unless `deleteBranch` is set. That is refused until its work is merged or pushed.
+        """

@@ -66,6 +66,9 @@ class StorageMethods(Namespace, prefix="storage."):
     async def compact(self) -> shapes.StorageInfo:
         """Compresses every finished run now, without waiting until it is an hour old. No content changes."""
 
+    async def backup(self, path: PathText) -> shapes.Backup:
+        """Copies the home, without its worktrees, into a new folder that opens as a home."""
+
 
 class DebugMethods(Namespace, prefix="debug."):
     async def storage(self) -> shapes.StorageInfo:

@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -276,6 +276,16 @@ def open_database(
             path, f"cannot be opened ({error}). Check its permissions and free space: {room}"
         ) from None
     return Database(connection, now, reserve, home)
+
+
+def copy_database(path: str, target: str) -> None:
+    """Copies a database as it is at one moment. It has its own connection, so it is safe in a thread."""
+    with (
+        closing(apsw.Connection(path, apsw.SQLITE_OPEN_READONLY)) as source,
+        closing(apsw.Connection(target)) as copy,
+        copy.backup("main", source, "main") as backup,
+    ):
+        backup.step()
 
 
 def _connect(

@@ -201,11 +201,18 @@ def once(db: Database, key: IdempotencyKey | None, create: Callable[[], str]) ->
     if key is None:
         return create()
     db.execute("DELETE FROM idempotency_keys WHERE created_at < ?", (db.now() - KEPT_MS,))
-    match db.execute("SELECT digest, entity_id FROM idempotency_keys WHERE key = ?", (key.key,)).fetchone():
+    if (entity_id := made_with(db, key)) is None:
+        entity_id = create()
+        db.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", (*key, entity_id, db.now()))
+    return entity_id
+
+
+def made_with(db: Database, key: IdempotencyKey) -> str | None:
+    """Returns the id of what an earlier request with this key made."""
+    query = "SELECT digest, entity_id FROM idempotency_keys WHERE key = ? AND created_at >= ?"
+    match db.execute(query, (key.key, db.now() - KEPT_MS)).fetchone():
         case (key.digest, str(entity_id)):
             return entity_id
         case None:
-            entity_id = create()
-            db.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", (*key, entity_id, db.now()))
-            return entity_id
+            return None
     raise conflict(f"The idempotency key {key.key!r} was used for a different request. Use a new one.")

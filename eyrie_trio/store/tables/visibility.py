@@ -136,11 +136,16 @@ def merge_metadata(
         return
     (stored,) = rows.require(db, entity, entity_id, "metadata")
     both = {**({} if is_cleared else from_json(stored) or {}), **(given or {})}
-    merged = {key: value for key, value in both.items() if value is not None}
+    rows.change(db, entity, entity_id, metadata=metadata_to_json(both))
+
+
+def metadata_to_json(metadata: Mapping[str, object]) -> str | None:
+    """Checks and encodes an entity's metadata, without the keys whose value is None."""
+    merged = {key: value for key, value in metadata.items() if value is not None}
     encoded = orjson.dumps(merged)
     if len(encoded) > METADATA_BYTES_MAX:
         message = f"metadata holds at most {METADATA_BYTES_MAX // KIB} KiB. Remove a key, by giving it nil."
         raise EyrieError("limit.exceeded", message, {"field": "metadata"})
     if orjson.loads(encoded) != merged:
         raise invalid("metadata", "must hold only finite numbers")
-    rows.change(db, entity, entity_id, metadata=encoded.decode() if merged else None)
+    return encoded.decode() if merged else None

@@ -211,6 +211,10 @@ def forget(db: Database, worktree_id: str) -> None:
     db.execute("DELETE FROM worktrees WHERE id = ?", (worktree_id,))
 
 
+def sessions_in_turns(db: Database) -> list[str]:
+    return rows.column(db, "SELECT session_id FROM runs WHERE status = 'running' AND kind != 'background'")
+
+
 def sessions_inside(db: Database, path: str) -> list[str]:
     """The sessions, deleted ones too, that work in this folder or beneath it."""
     return rows.column(db, f"SELECT id FROM sessions WHERE {is_within('cwd')}", path)

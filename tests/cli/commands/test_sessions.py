@@ -20,6 +20,17 @@ def test_a_turn_is_started_approved_and_read_from_separate_commands(eyrie):
     assert "waiting for no approval" in eyrie("session", "approve", session_id, code=4).stderr
 
 
+def test_prune_shows_the_old_sessions_and_spares_those_at_work(eyrie):
+    old, busy = eyrie.new_session("--title", "Old"), eyrie.new_session()
+    eyrie("session", "archive", old)
+    eyrie.start_turn_until(busy, "write", "approval.requested")
+    assert eyrie.json("session", "prune", "--older-than", "30d", "--yes") == []
+    assert "such as 30d" in eyrie("session", "prune", "--older-than", "30", code=2).stderr
+    assert "Old" in eyrie("session", "prune", "--older-than", "0s", code=2).stdout
+    assert "Deleted 1 session." in eyrie("session", "prune", "--older-than", "0s", "--yes").stderr
+    assert [each["id"] for each in eyrie.json("session", "list", "--archived")] == [busy]
+
+
 def test_a_question_is_answered_by_its_label(eyrie):
     session_id = eyrie.new_session()
     eyrie.start_turn_until(session_id, "ask", "input.requested")

@@ -24,6 +24,23 @@ def paste(eyrie, text, start):
     return eyrie(*shlex.split(re.search(f"eyrie ({start}[^`\n]*)", text)[1]))
 
 
+def test_a_conflict_is_synced_resolved_pushed_and_its_branch_deleted(eyrie, task):
+    folder = eyrie.work / eyrie("worktree", "create", task, "--branch", "notes").stdout.strip()
+    for place in (folder, eyrie.work):
+        eyrie.run(["sh", "-c", f"cd '{place}' && pwd > notes.md && git add notes.md && git commit -qm Notes"])
+    paste(eyrie, eyrie("worktree", "sync", "notes", code=4).stderr, "worktree sync")
+    stopped = eyrie("worktree", "sync", "notes", code=4).stderr
+    assert "Conflict: notes.md" in eyrie("worktree", "status", "notes").stderr
+    (folder / "notes.md").write_text("both\n")
+    paste(eyrie, stopped, "worktree commit")
+    assert (
+        "neither merged nor pushed" in eyrie("worktree", "remove", "notes", "--delete-branch", code=4).stderr
+    )
+    eyrie.run(["sh", "-c", "git init -q --bare .git/remote && git remote add origin $PWD/.git/remote"])
+    assert "Pushed notes to origin" in eyrie("worktree", "push", "notes").stdout
+    assert "notes is deleted" in eyrie("worktree", "remove", "notes", "--delete-branch").stdout
+
+
 def test_a_worktree_goes_from_setup_to_merge_by_its_branch_and_its_hints(eyrie, task):
     eyrie("repo", "update", "--copy", ".env", "--setup", "cat .env; test -e notes.md", "--teardown", "exit 2")
     made = eyrie("worktree", "create", task, "--branch", "my/notes", "--wait", code=1)

@@ -11,6 +11,8 @@ export interface ApprovalRequestedEvent extends Envelope { type: "approval.reque
 export interface ApprovalResolvedEvent extends Envelope { type: "approval.resolved"; approvalId: string; status: "resolved" | "cancelled"; decision?: OptionDecision; optionId?: string; input?: unknown; by?: "client" | "policy" | "mode" | "grant" | "agent"; reason?: string }
 /** Whether the agent is logged in. `command` is what to run in a terminal to log in. */
 export interface Auth { status: "ok" | "required" | "unknown"; hint?: string; command?: string }
+/** A copy of the home. `warnings` say what it lacks. */
+export interface Backup { path: string; bytes: number; warnings?: string[] }
 /** What an agent can do. Most flags are named after the option or parameter that needs them. `fork` says that the agent can branch its own conversation. `controls` lists the commands of `control.run`. `costLimit` allows `limits.maxCostUsd`, `editInput` the `input` of `approval.respond`, `stopTool` `tool.stop`, and `files` file parts. `native` allows `session.native` and the option `native`. `policy` allows `policy.deny`. Without `imageTypes`, the agent takes any type of image. */
 export interface Capabilities { images: boolean; steer: boolean; fork: boolean; mcp: boolean; controls: string[]; imageTypes?: string[]; files?: boolean; instructions?: boolean; env?: boolean; additionalDirs?: boolean; limits?: boolean; costLimit?: boolean; tools?: boolean; outputSchema?: boolean; ephemeral?: boolean; native?: boolean; editInput?: boolean; stopTool?: boolean; policy?: boolean }
 /** The current state of an entity that changed. Without `value`, the entity was deleted. */
@@ -106,6 +108,7 @@ export interface Project { id: string; name: string; trusted: boolean; repoIds: 
 export interface Provider { models: Model[]; sessionConfig: ConfigField[]; commands: SlashCommand[]; id: string; kind: string; name: string; builtin: boolean; available: boolean; auth: Auth; capabilities: Capabilities; config: ProviderConfig; path?: string; version?: string; minimumVersion?: string; problem?: string; account?: Account; limits?: UsageLimit[] }
 /** How to start an agent. `env` is never sent back: replies have `envNames`, which requests ignore. */
 export interface ProviderConfig { executablePath?: string; args?: string[]; env?: Record<string, string>; envNames?: string[] }
+export interface Pushed { remote: string; branch: string; commit: string }
 export interface Question { id: string; header?: string; text: string; options: QuestionOption[]; multiple: boolean; freeText: boolean; secret: boolean }
 export interface QuestionOption { id: string; label: string; description?: string }
 /** The prompts that wait. `resumesAt` is when an automatic prompt is due, which goes before them. */
@@ -114,7 +117,7 @@ export interface QueuedPrompt { id: string; text: string; clientMessageId?: stri
 export interface RawLine { rawSeq: number; type: string; role?: string; itemId?: string; occurredAt?: number; raw: unknown }
 export interface RawPage { items: RawLine[]; skipped: number }
 /** The result of a removal. `ignored` lists the ignored files and folders that were deleted unsaved. */
-export interface RemovedWorktree { savedRef?: string; ignored?: string[]; truncated?: boolean; teardown?: CommandResult }
+export interface RemovedWorktree { savedRef?: string; ignored?: string[]; truncated?: boolean; teardown?: CommandResult; deletedBranch?: string }
 export interface Repo { id: string; path: string; setup?: string; teardown?: string; copy?: string[]; revision: number; createdAt: number }
 /** A file that an editor attaches. `text` is its unsaved content, and is not logged. */
 export interface ResourcePart { type: "resource"; uri: string; name?: string; text?: string }
@@ -175,8 +178,8 @@ export type View = "settled" | "full";
 export interface WorkingDir { path: string; repoId?: string }
 /** A git worktree that the daemon manages. `warnings` say what it lacks, such as a submodule's files. */
 export interface Worktree { id: string; taskId: string; repoId: string; path: string; branch: string; baseRef?: string; setup?: CommandResult; warnings?: string[]; revision: number }
-/** A worktree against its base. `ahead` and `behind` count commits, and `uncommitted` counts files. `branch` is absent if `HEAD` is detached. */
-export interface WorktreeStatus { branch?: string; baseRef: string; ahead: number; behind: number; uncommitted: number; files: FileChange[]; truncated?: boolean }
+/** A worktree against its base. `ahead` and `behind` count commits, and `uncommitted` counts files. `branch` is absent if `HEAD` is detached. `unpushed` counts the commits that `upstream` lacks. */
+export interface WorktreeStatus { branch?: string; head: string; baseRef: string; ahead: number; behind: number; uncommitted: number; files: FileChange[]; truncated?: boolean; merging?: boolean; conflicts?: string[]; upstream?: string; unpushed?: number }
 
 export type SessionConfig = { mode?: Mode } & Record<string, ConfigValue>;
 
@@ -210,7 +213,7 @@ export interface Methods {
   /** Forgets a repo that no project uses. Its files are not touched. */
   "repo.delete": { params: { repoId: string }; result: Deleted };
   /** Makes a task, last among its siblings. */
-  "task.create": { params: { projectId: string; title: string; parentId?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; metadata?: Record<string, unknown> }; result: Task };
+  "task.create": { params: { projectId: string; title: string; parentId?: string; description?: string; status?: TaskStatus; priority?: number; workingDir?: string; metadata?: Record<string, unknown>; idempotencyKey?: string }; result: Task };
   /** Returns the task. */
   "task.get": { params: { taskId: string }; result: Task };
   /** Lists tasks, by `position`. `idPrefix` keeps those whose id starts with it. */
@@ -244,7 +247,7 @@ export interface Methods {
   /** Sends changes to the board and its sessions. Subscribe, then list, and keep the highest `revision`. */
   "changes.subscribe": { params: { projectId?: string }; result: Subscribed };
   /** Makes a git worktree under the home, on its own branch, binds the task to it and starts its set-up. A task that had a worktree before gets the same path again. `restore` brings back the work that was saved. */
-  "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string; restore?: boolean }; result: Worktree };
+  "worktree.create": { params: { taskId: string; repoId: string; branch?: string; baseRef?: string; restore?: boolean; idempotencyKey?: string }; result: Worktree };
   /** Returns the worktree. */
   "worktree.get": { params: { worktreeId: string }; result: Worktree };
   /** Lists worktrees, oldest first. */
@@ -255,12 +258,16 @@ export interface Methods {
   "worktree.status": { params: { worktreeId: string }; result: WorktreeStatus };
   /** Returns the diffs of the files that `worktree.status` lists, or of those at or under `path`. */
   "worktree.diff": { params: { worktreeId: string; path?: string }; result: Diff[] };
-  /** Commits all uncommitted changes, including new files, or only those in `paths`. */
+  /** Commits all uncommitted changes, including new files, or only those in `paths`. It concludes a merge whose conflict markers are gone, and is refused while any are left. */
   "worktree.commit": { params: { worktreeId: string; message: string; paths?: string[] }; result: Committed };
+  /** Merges the base into the worktree. After a conflict, resolve it and commit, or pass `abort`. */
+  "worktree.sync": { params: { worktreeId: string; abort?: boolean }; result: WorktreeStatus };
+  /** Pushes the worktree's branch to a remote. It never forces, and never asks for a password. */
+  "worktree.push": { params: { worktreeId: string; remote?: string }; result: Pushed };
   /** Merges the worktree's commits into a branch, by default its base, whole or not at all. A refusal is `resource.conflict` with `data.paths` and `data.reason`. */
   "worktree.merge": { params: { worktreeId: string; into?: string; squash?: boolean; message?: string }; result: Committed };
-  /** Removes a worktree. Its branch stays, and uncommitted work is kept under `savedRef`. */
-  "worktree.remove": { params: { worktreeId: string }; result: RemovedWorktree };
+  /** Removes a worktree. Uncommitted work is kept under `savedRef`. The branch stays, unless `deleteBranch` is set. That is refused until its work is merged or pushed. */
+  "worktree.remove": { params: { worktreeId: string; deleteBranch?: boolean }; result: RemovedWorktree };
   /** Interrupts every run, stores what is buffered, stops the agents and exits. It replies at once. With `when: "idle"` it interrupts nothing: it serves as usual until no run is open, and then exits. */
   "daemon.shutdown": { params: { when?: "now" | "idle" }; result: Empty };
   /** Lists the providers, without starting any process. */
@@ -277,6 +284,8 @@ export interface Methods {
   "subscription.cancel": { params: { subscriptionId: string }; result: Empty };
   /** Compresses every finished run now, without waiting until it is an hour old. No content changes. */
   "storage.compact": { params: Record<string, never>; result: StorageInfo };
+  /** Copies the home, without its worktrees, into a new folder that opens as a home. */
+  "storage.backup": { params: { path: string }; result: Backup };
   /** Returns the home's sizes and counters. The call is cheap enough to poll. */
   "debug.storage": { params: Record<string, never>; result: StorageInfo };
   /** Returns the lines that the agent printed during a run. `skipped` counts unreadable lines. */
