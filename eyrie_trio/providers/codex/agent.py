@@ -140,7 +140,7 @@ class CodexAgent(Agent):
         own["model_reasoning_effort"] = opened.get("reasoningEffort")
         if not launch.options.model:
             own["model"] = opened["model"]
-        await self._update(settings.model_params(launch.options, own, self._offered))
+        await self._set_model(launch.options)
 
         notices = self._modes.notices(launch.options.mode)
         notices += [*self._skills.warnings, *settings.renamed_server_notices(launch, own)]
@@ -189,7 +189,7 @@ class CodexAgent(Agent):
             if self._lifecycle.is_working:
                 await self._process.say(deferred_denial())
             return False
-        await self._update(settings.model_params(options, self._own, self._offered))
+        await self._set_model(options)
         if options.mode != self._translator.options.mode and not await self._change_mode(options.mode):
             return False
         self._translator.options = options
@@ -217,6 +217,10 @@ class CodexAgent(Agent):
             await inject(self._rpc, self._lifecycle.thread_id, "user", "\n\n".join(attached))
         self._translator.control(run_id, name, {"instructions": arguments} if arguments else {}, is_turn=True)
 
+    async def _set_model(self, options: AgentOptions) -> None:
+        await self._update(settings.model_params(options, self._own, self._offered))
+        self._translator.meter.model = options.model or self._own["model"]
+
     async def _change_mode(self, mode: str) -> bool:
         if self._lifecycle.is_working:
             text = f"The mode {mode} starts with the next turn. Interrupt this one to start it sooner."
@@ -231,7 +235,7 @@ class CodexAgent(Agent):
         return True
 
     async def _warn_of_unseen_images(self, prompt: Prompt) -> None:
-        model_id = self._translator.options.model or self._own["model"]
+        model_id = self._translator.meter.model
         model = next((listed for listed in self._greeting.catalogue if listed["id"] == model_id), {})
         if notices := settings.unseen_images(prompt, model):
             await self._process.say(*notices)
