@@ -36,6 +36,9 @@ async def respond_to_approval(
             request.catalog.require_capability(session.provider_id, "editInput", "run an edited input")
             if asked["kind"] != "tool" or not answer.decision.startswith("allow"):
                 raise invalid("input", "goes only with an answer that allows a tool")
+        waiting = live.agent.pending.get(approval_id) if live.agent else None
+        if reason := waiting.refusal(answer) if waiting and answer.decision.startswith("allow") else None:
+            answer = ApprovalAnswer("deny", message=reason)
         if live.agent and answer.decision == "allowSession":
             grant = live.agent.grant_for(approval_id, answer)
             if not holds_secret(grant, live.memory.secrets):  # A secret is never stored.
@@ -43,7 +46,9 @@ async def respond_to_approval(
         # Cancelling a background job's approval must not stop a turn that happens to be open.
         items = log.tail.items
         is_the_runs_own = log.is_free or not items.outlives_turn(items[item_key("approval", approval_id)])
-        log.append([ApprovalResolved(approval_id, "resolved", answer.decision, answer.option_id, input)])
+        resolved = ApprovalResolved(approval_id, "resolved", answer.decision, answer.option_id, input)
+        resolved.by, resolved.reason = "policy" if reason else "client", reason
+        log.append([resolved])
         return (log.run if is_the_runs_own else None), answer
 
     async with request.manager.get_or_start(session_id) as live:

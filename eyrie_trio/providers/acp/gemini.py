@@ -52,7 +52,9 @@ def profile(site: Site) -> Profile:
         equivalent_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
         rule_asks_about=partial(_rule_asks_about, site.launch.cwd, _asking_patterns(rules)),
-        rule_asks_about_tool=lambda tool, *_: any(_is_for(rule, tool) for rule in rules),
+        rule_asks_about_tool=lambda tool, command, _always: any(
+            _asks_about(it, tool, command) for it in rules
+        ),
         session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
         all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},
@@ -85,6 +87,12 @@ def _asking_patterns(rules: list[Fields]) -> list[str]:
     """Returns the `argsPattern` of each rule that asks even about accepted edits. "" matches any edit."""
     asking = (rule for rule in rules if _is_for(rule, *_EDIT_TOOLS))
     return [str(it.get("argsPattern", "")) for it in asking if "autoEdit" in it.get("modes", ["autoEdit"])]
+
+
+def _asks_about(rule: Fields, tool: str, command: str) -> bool:
+    starts = rule.get("commandPrefix", "")
+    starts = starts if isinstance(starts, list) else [starts]
+    return _is_for(rule, tool) and any(str(start) in " ".join(command.split()) for start in starts)
 
 
 def _is_for(rule: Fields, *tools: str) -> bool:
