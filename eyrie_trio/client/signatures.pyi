@@ -7,7 +7,7 @@ from eyrie_trio.client.turn import ApprovalAnswer, RunResult
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.event_shapes import TypedEvent
 from eyrie_trio.protocol.methods.board import Description, Priority
-from eyrie_trio.protocol.methods.log import Diffs, WindowMs
+from eyrie_trio.protocol.methods.log import Diffs, PartOfPath, WindowMs
 from eyrie_trio.protocol.methods.turns import Parts, QueuePosition, StartTime, ToolOutput
 from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
 from eyrie_trio.protocol.options import ClientTool, ConfigValue, ContinueCause, McpServer, NativeOptions, Policy, RunLimits
@@ -72,6 +72,10 @@ class DebugMethods:
 class SearchMethods:
     def query(self, text: Name, *, project_id: Id | None=None, session_id: Id | None=None, include_archived: bool | None=None, limit: ListLimit | None=None, cursor: Id | None=None) -> Listing[shapes.SearchHit]:
         """Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first."""
+
+class FileMethods:
+    def search(self, session_id: Id, text: PartOfPath, *, limit: ListLimit | None=None) -> shapes.FoundFiles:
+        """Finds the files under the session's `cwd` whose path has the characters of `text` in order."""
 
 class HistoryMethods:
     def list(self, provider_id: Id, *, cwd: PathText | None=None, limit: ListLimit | None=None, cursor: Id | None=None) -> Listing[shapes.Conversation]:
@@ -282,6 +286,7 @@ class SyncApi:
     storage: StorageMethods
     debug: DebugMethods
     search: SearchMethods
+    file: FileMethods
     history: HistoryMethods
     session: SessionMethods
     turn: TurnMethods

@@ -6,7 +6,7 @@ A handler is called as soon as its request is read. If it returns an awaitable, 
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar, cast
 
-from eyrie_trio.board import deletion
+from eyrie_trio.board import deletion, file_search
 from eyrie_trio.board import sessions as board_sessions
 from eyrie_trio.board import tasks as board
 from eyrie_trio.protocol.methods import Api
@@ -95,6 +95,7 @@ bind(api.run.list).to_query(runs.list_runs)
 bind(api.run.diff).to_part(lambda request: request.daemon.records.diff)
 bind(api.upload.create).to_part(lambda request: request.services.uploads.create)
 bind(api.upload.get).to_part(lambda request: request.services.uploads.get)
+bind(api.file.search).to(file_search.search_files)
 bind(api.search.query).to_part(lambda request: request.daemon.search.query)
 
 bind(api.project.create).in_transaction(board.create_project)

@@ -1,9 +1,11 @@
 """`eyrie run` with no prompt: a session's log as it happens, with a line editor beneath it."""
 
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 from typing import Any, Final
 
 import click
@@ -19,7 +21,7 @@ from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
 from eyrie_trio.cli.session_options import describe_agent, update_session
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, ask_until_resolved
-from eyrie_trio.cli.terminal.line_editor import Editor, Key
+from eyrie_trio.cli.terminal.line_editor import Editor, FileQuery, Key
 from eyrie_trio.cli.terminal.output import out, short, styled
 from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
@@ -41,6 +43,7 @@ _KEYS_HELP: Final = {
     "Ctrl-S": "Send into the open turn, to steer it",
     "Esc": "Stop the turn",
     "Shift-Tab": "Change the mode",
+    "@": "Name a file. Tab takes the best match",
     "Alt-Enter": "Add a line. So does \\ before Enter",
     "Up, Ctrl-R": "Go through and search this directory's earlier prompts",
     "Ctrl-X Ctrl-E": "Write in $EDITOR",
@@ -53,6 +56,7 @@ _HISTORY_SESSIONS_MAX: Final = 10
 _HISTORY_RUNS_MAX: Final = 100
 _QUEUED_SHOWN_MAX: Final = 3
 _EDITOR_LINES_MIN: Final = 6
+_FILES_OFFERED_MAX: Final = 20
 _MODE_STYLES: Final = {"ask": "dim", "plan": "cyan", "full": "bold red"}
 _KEYS: Final = {
     "turn": "Esc stops · Enter queues · Ctrl-S steers",
@@ -206,6 +210,8 @@ class _Conversation:
                         break
                     if entry is Key.BEGIN:
                         nursery.start_soon(self._warm)
+                    elif isinstance(entry, FileQuery):
+                        nursery.start_soon(self._find_files, entry)
                     elif entry is Key.NEXT_MODE:
                         with self._errors_shown():
                             await self._slash.next_mode()
@@ -227,6 +233,8 @@ class _Conversation:
         snapshot = await self._eyrie.session.snapshot(self.session["id"], limit=_RECAP_EVENTS)
         self.session, page = snapshot["session"], snapshot["page"]
         self._note_run(snapshot["run"]["kind"] if "run" in snapshot else None)
+        if "lastRunId" in self.session:
+            self._model = (await self._eyrie.run.get(self.session["lastRunId"])).get("model", "")
         waiting = sorted([*snapshot["approvals"], *snapshot["inputs"]], key=lambda each: each["sessionSeq"])
         start = await start_of_last_events(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
         rewound = await read_runs(self._eyrie, self.session, self._transcript)
@@ -353,6 +361,13 @@ class _Conversation:
                 self._screen.block(styled("This turn cannot be steered, so that is queued.", "dim"))
             return False
         return True
+
+    async def _find_files(self, query: FileQuery) -> None:
+        session_id, cwd, found = self.session["id"], self.session["cwd"], []
+        with suppress(EyrieError):  # Nothing is offered, and the first turn will say what is wrong.
+            found = (await self._eyrie.file.search(session_id, query.text, limit=_FILES_OFFERED_MAX))["items"]
+        if query.paths.set_running_or_notify_cancel():
+            query.paths.set_result([Path(os.path.relpath(path, cwd)).as_posix() for path in found])
 
     async def _stop(self, stopped: trio.Event) -> None:
         queued = self.session["queue"]["items"]

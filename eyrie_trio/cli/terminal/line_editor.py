@@ -3,21 +3,23 @@
 prompt_toolkit needs asyncio, so it has a thread. Only this module's callbacks run there.
 """
 
+import asyncio
 import math
 import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from enum import Enum, auto
-from typing import Final
+from typing import Final, NamedTuple
 
 import trio
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import Completer, DynamicCompleter, WordCompleter
+from prompt_toolkit.completion import Completer, Completion, DummyCompleter, DynamicCompleter, WordCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import Condition, has_completions, has_focus
@@ -38,6 +40,7 @@ _ESCAPE_SECONDS: Final = 0.05  # An Esc that nothing follows so soon is no part 
 _PASTE_LINES_MAX: Final = 5
 _PASTE_CHARS_MAX: Final = 800
 _FOLDED: Final = re.compile(r"\[Pasted text #\d+, [^\]]+\]")
+_MENTION: Final = re.compile(r"(?<!\S)@\S*\Z")
 
 
 class Key(Enum):
@@ -47,6 +50,13 @@ class Key(Enum):
     NEXT_MODE = auto()
 
 
+class FileQuery(NamedTuple):
+    """Asks for the files that match what follows an `@`."""
+
+    text: str
+    paths: Future[list[str]]
+
+
 class Editor:
     """`entries` gives what the user enters. `draw_foot` gives the changing lines above the editor."""
 
@@ -54,7 +64,7 @@ class Editor:
         self.commands: dict[str, str] = {}  # What Tab completes, each with its description.
         self.is_busy = False  # While a turn runs, Ctrl-C stops it and keeps the line.
         # Only typing fills this channel.
-        self._send, self.entries = trio.open_memory_channel[str | Key](math.inf)
+        self._send, self.entries = trio.open_memory_channel[str | Key | FileQuery](math.inf)
         self._trio = trio.lowlevel.current_trio_token()
         self._draw_foot = draw_foot
         self._foot = ""
@@ -65,9 +75,11 @@ class Editor:
         self._draft = Document()
         self._has_begun = False
         self._pastes: dict[str, str] = {}  # Each long paste, by the label that stands for it in the line.
+        self._files = _FileCompleter(self._enter)
         output = create_output()
         if isinstance(output, Vt100_Output):
             output.enable_cpr = False  # Its answers could arrive while an approval is being read.
+        self._is_at_mention = Condition(lambda: bool(_mention_in(self._session.default_buffer.document)))
         is_command = Condition(lambda: self.draft.startswith("/") and len(self.draft.split(" ")) == 1)
         self._session = PromptSession[None](
             lambda: ANSI(f"{self._foot}\x1b[1;36m> "),
@@ -75,7 +87,7 @@ class Editor:
             prompt_continuation="  ",
             history=InMemoryHistory(history),
             completer=DynamicCompleter(self._completer),
-            complete_while_typing=is_command,
+            complete_while_typing=is_command | self._is_at_mention,
             key_bindings=self._bindings(),
             erase_when_done=True,
             output=output,
@@ -189,6 +201,8 @@ class Editor:
         return next(filter(before.endswith, self._pastes), "")
 
     def _completer(self) -> Completer:
+        if self._is_at_mention():
+            return self._files
         names = list(self.commands) if self.draft.startswith("/") else []
         return WordCompleter(names, meta_dict=self.commands, sentence=True)
 
@@ -215,7 +229,7 @@ class Editor:
         self._has_begun = False
         return False  # The line is not kept.
 
-    def _enter(self, entry: str | Key) -> None:
+    def _enter(self, entry: str | Key | FileQuery) -> None:
         self._trio.run_sync_soon(self._send.send_nowait, entry)
 
     def _bindings(self) -> KeyBindings:
@@ -224,7 +238,9 @@ class Editor:
         @keys.add("enter", filter=is_editing)
         def send(event: KeyPressEvent) -> None:
             buffer = event.current_buffer
-            if buffer.document.text_before_cursor.endswith("\\"):
+            if buffer.complete_state and buffer.complete_state.current_completion and buffer.text[0] != "/":
+                buffer.complete_state = None  # This Enter only takes the file that the arrows chose.
+            elif buffer.document.text_before_cursor.endswith("\\"):
                 buffer.delete_before_cursor()
                 buffer.newline(copy_margin=False)
             else:
@@ -258,6 +274,12 @@ class Editor:
         def next_mode(_event: KeyPressEvent) -> None:
             self._enter(Key.NEXT_MODE)
 
+        @keys.add("tab", filter=is_editing & self._is_at_mention)
+        async def take_best_file(event: KeyPressEvent) -> None:
+            buffer, typed = event.current_buffer, event.current_buffer.document
+            if (found := await self._files.find(typed)) and buffer.document == typed:
+                buffer.apply_completion(found[0])
+
         @keys.add(Keys.BracketedPaste, filter=is_editing)
         def paste(event: KeyPressEvent) -> None:
             text = shown = event.data.replace("\r\n", "\n").replace("\r", "\n")
@@ -285,6 +307,31 @@ class Editor:
             run_in_terminal(_suspend)
 
         return keys
+
+
+def _mention_in(document: Document) -> str:
+    """Returns the `@` and the word after it that end at the cursor, or nothing."""
+    found = _MENTION.search(document.current_line_before_cursor)
+    return found[0] if found else ""
+
+
+class _FileCompleter(DummyCompleter):
+    def __init__(self, ask: Callable[[FileQuery], None]) -> None:
+        self._ask = ask
+
+    async def find(self, document: Document) -> list[Completion]:
+        mention = _mention_in(document)
+        self._ask(query := FileQuery(mention[1:], Future()))
+        return [
+            Completion(f'@"{path}" ' if " " in path else f"@{path} ", -len(mention), display=path)
+            for path in await asyncio.wrap_future(query.paths)
+        ]
+
+    async def get_completions_async(
+        self, document: Document, _event: object
+    ) -> AsyncGenerator[Completion, None]:
+        for completion in await self.find(document):
+            yield completion
 
 
 def _suspend() -> None:

@@ -25,6 +25,7 @@ class Api(Namespace, prefix=""):
         self.storage = daemon.StorageMethods(call)
         self.debug = daemon.DebugMethods(call)
         self.search = log.SearchMethods(call)
+        self.file = log.FileMethods(call)
         self.history = log.HistoryMethods(call)
         self.session = sessions.SessionMethods(call)
         self.turn = turns.TurnMethods(call)

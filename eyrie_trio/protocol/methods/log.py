@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Annotated
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.protocol.methods.table import Namespace
 from eyrie_trio.protocol.scalars import Id, ListLimit, Name, PageLimit, PathText, Seq
 from eyrie_trio.protocol.shapes import Listing, Run
 from eyrie_trio.protocol.validation import Between
 
 WindowMs = Annotated[int, Between(16, 250)]
+PartOfPath = Annotated[str, Between(0, NAME_CHARS_MAX)]
 Diffs = list[shapes.Diff]  # In a class with a method `list`, that name is taken.
 
 
@@ -86,6 +88,16 @@ class SearchMethods(Namespace, prefix="search."):
         cursor: Id | None = None,
     ) -> Listing[shapes.SearchHit]:
         """Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first."""
+
+
+class FileMethods(Namespace, prefix="file."):
+    async def search(
+        self, session_id: Id, text: PartOfPath, *, limit: ListLimit | None = None
+    ) -> shapes.FoundFiles:
+        """Finds the files under the session's `cwd` whose path has the characters of `text` in order.
+
+        Case is ignored, and so are the files that git ignores. An empty `text` matches every file.
+        """
 
 
 class HistoryMethods(Namespace, prefix="history."):

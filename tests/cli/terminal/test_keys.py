@@ -58,10 +58,25 @@ def test_shift_tab_goes_round_the_modes_without_full_and_the_status_line_follows
     terminal.wait_for("full")
 
 
+def test_files_are_completed_and_a_long_paste_is_folded_but_sent_whole(eyrie, terminal):
+    (eyrie.work / "docs").mkdir()
+    (eyrie.work / "docs/my notes.md").touch()
+    pasted = "".join(f"line {number}\n" for number in range(30))
+    paste = f"\x1b[200~{pasted}\x1b[201~"
+    terminal.type("see @mynot\t")
+    terminal.wait_for('md"')
+    terminal.type(f"{paste}{paste}\x7f\r")
+    terminal.wait_for("Hello")
+    assert prompts(eyrie) == [f'see @"docs/my notes.md" {pasted}']
+    assert "[Pasted text #1, 30 lines]" in terminal.text
+    assert "line 7" not in terminal.text
+
+
 @pytest.mark.real_agent
-def test_the_status_line_says_how_full_the_context_is_after_coming_back(with_claude, sandbox):
+def test_the_status_line_has_the_model_and_the_context_after_coming_back(with_claude, sandbox):
     with_claude("run", sandbox.script(Say("Done.")))
     with with_claude.terminal("run", "-c") as terminal:
         terminal.wait_for("% full")
+        assert "claude-" in terminal.text.partition("Ctrl-D leaves")[2]
         terminal.type("\x04")
         assert terminal.finish() == 0

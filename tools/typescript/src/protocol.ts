@@ -61,6 +61,8 @@ export interface FileChange { path: string; kind: "add" | "update" | "delete"; a
 export interface FilePart { type: "file"; uploadId: string; name?: string; mimeType?: string }
 /** The files that a run changed in its checkout. If `shared`, someone else may have written there too. `uncovered` lists changed paths that have no earlier copy, so they cannot be compared or restored. */
 export interface FilesChangedEvent extends Envelope { type: "files.changed"; files: FileChange[]; truncated?: boolean; shared?: boolean; uncovered?: string[] }
+/** Absolute paths, best match first. If `truncated`, the directory has more files than were searched. */
+export interface FoundFiles { items: string[]; truncated?: boolean }
 /** An uploaded image. The daemon fills in `mimeType` on `message.user`. */
 export interface ImagePart { type: "image"; uploadId: string; mimeType?: string }
 /** The agent asks questions, and waits for `input.respond`. */
@@ -308,6 +310,8 @@ export interface Methods {
   "request.list": { params: { projectId?: string; limit?: number; cursor?: string }; result: { items: (ApprovalRequestedEvent | InputRequestedEvent)[]; nextCursor?: string } };
   /** Finds `text` literally, ignoring case, in finished messages and tool titles. Newest first. */
   "search.query": { params: { text: string; projectId?: string; sessionId?: string; includeArchived?: boolean; limit?: number; cursor?: string }; result: { items: SearchHit[]; nextCursor?: string } };
+  /** Finds the files under the session's `cwd` whose path has the characters of `text` in order. Case is ignored, and so are the files that git ignores. An empty `text` matches every file. */
+  "file.search": { params: { sessionId: string; text: string; limit?: number }; result: FoundFiles };
   /** Lists the conversations in the agent's own files, newest first. */
   "history.list": { params: { providerId: string; cwd?: string; limit?: number; cursor?: string }; result: { items: Conversation[]; nextCursor?: string } };
   /** Makes a session that continues a conversation of `history.list`. A repeat returns the same session. */
