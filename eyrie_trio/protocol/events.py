@@ -295,6 +295,14 @@ class ClientToolRequested(Body):
     tool_call_id: str | None = None
 
 
+@_event("clientTool.released")
+@attrs.define
+class ClientToolReleased(Body):
+    """The connection that had claimed a call has ended, so the call may be claimed again."""
+
+    call_id: str
+
+
 @_event("clientTool.resolved")
 @attrs.define
 class ClientToolResolved(Body):

@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, Final
 
 from eyrie_trio.protocol.events import EVENT_TYPES, EventType, settles
-from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS
+from eyrie_trio.protocol.requests import REQUEST_KINDS
 from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.protocol.shapes import Item as Item
 
@@ -147,7 +147,7 @@ _BUILDERS: Final[dict[str, Callable[[list[Event]], Item | None]]] = {
 
 
 def _grouping(event_type: EventType) -> tuple[str, str]:
-    if kind := KIND_OF_EVENT.get(event_type.name):
+    if kind := REQUEST_KINDS.get(event_type.name.partition(".")[0]):
         return kind.name, kind.id_field
     return (event_type.item, "openedSeq") if event_type.item else ("single", "sessionSeq")
 

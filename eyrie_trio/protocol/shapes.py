@@ -440,6 +440,12 @@ class Deleted(TypedDict):
 # Notifications
 
 
+class Claimed(TypedDict):
+    """`attempt` is 1 for a call's first claim. If it is more, an earlier attempt may have had effects."""
+
+    attempt: int
+
+
 class Subscribed(TypedDict):
     subscriptionId: str
 

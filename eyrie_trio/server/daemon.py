@@ -25,6 +25,7 @@ from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.server.backup import write_backup
 from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
+from eyrie_trio.sessions.answers import release_claims
 from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.services import Hook, Hooks, Services
 from eyrie_trio.sessions.manager import SessionManager
@@ -170,6 +171,7 @@ class Daemon:
             on_end_of_input()
         self._connections.pop(connection).set()
         self._need_changed.fire()
+        await release_claims(self._manager, connection)
 
     def _handle(self, connection: ClientConnection, method: str, params: dict[str, Any]) -> Any:
         """Calls the method's handler, which `methods.py` names."""
@@ -190,8 +192,8 @@ class Daemon:
             self._places,
             self._working_dirs,
             self._wake_reaper,
-            self,
-            connection,
+            daemon=self,
+            connection=connection,
         )
         return self._handler_of(method)(request, **params)
 
@@ -281,7 +283,7 @@ class Daemon:
 @attrs.define
 class DaemonRequest(BoardRequest):
     daemon: Daemon
-    connection: ClientConnection
+    connection: ClientConnection = attrs.field(kw_only=True)
 
     def subscribe_to_events(
         self,

@@ -70,6 +70,7 @@ bind(api.tool.stop).to(turns.stop_tool)
 bind(api.request.list).to_query(read.list_requests)
 bind(api.approval.respond).to(answers.respond_to_approval)
 bind(api.input.respond).to(answers.respond_to_input)
+bind(api.client_tool.claim).to(answers.claim_client_tool)
 bind(api.client_tool.respond).to(answers.respond_to_client_tool)
 
 bind(api.session.create).to(board_sessions.create_session)

@@ -9,10 +9,11 @@ from typing import Any
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import conflict, invalid, not_found
-from eyrie_trio.protocol.events import ApprovalResolved, ClientToolResolved, InputResolved
+from eyrie_trio.protocol.events import ApprovalResolved, ClientToolReleased, ClientToolResolved, InputResolved
 from eyrie_trio.protocol.requests import ApprovalAnswer, ToolAnswer
+from eyrie_trio.sessions.live.session import ToolClaim
 from eyrie_trio.sessions.live.state import Life
-from eyrie_trio.sessions.manager import Request
+from eyrie_trio.sessions.manager import Request, SessionManager
 from eyrie_trio.store.log import read
 from eyrie_trio.store.log.append import Log
 from eyrie_trio.store.log.secrets import REDACTED, holds_secret
@@ -78,6 +79,32 @@ async def respond_to_input(
         await request.before_answer(session_id)
         await live.submit(resolve, lambda secrets: live.answer(input_id, answers, secrets))
     return {}
+
+
+async def claim_client_tool(request: Request, session_id: str, call_id: str) -> shapes.Claimed:
+    """Claims are kept only in memory, since a call does not outlive its session's agent."""
+
+    def claim(log: Log) -> int:
+        opened_seq = _pending(log, "clientTool", call_id)["sessionSeq"]
+        still_open = {item.opened_seq for item in log.tail.items.values()}
+        live.tool_claims = {seq: each for seq, each in live.tool_claims.items() if seq in still_open}
+        earlier = live.tool_claims.get(opened_seq, ToolClaim(call_id, None, 0))
+        if earlier.holder:
+            raise conflict(f"The call {call_id!r} is claimed already. Wait for clientTool.released.")
+        live.tool_claims[opened_seq] = ToolClaim(call_id, request.connection, earlier.attempt + 1)
+        return earlier.attempt + 1
+
+    async with request.manager.get_or_start(session_id) as live:
+        return {"attempt": await live.submit(claim)}
+
+
+async def release_claims(manager: SessionManager, connection: object) -> None:
+    """Lets the claims of a connection that has ended lapse, and says so in each session's log."""
+    for live in manager.live_sessions():
+        held = {seq: each for seq, each in live.tool_claims.items() if each.holder is connection}
+        if held:
+            live.tool_claims |= {seq: each._replace(holder=None) for seq, each in held.items()}
+            await live.send([ClientToolReleased(each.call_id) for each in held.values()])
 
 
 async def respond_to_client_tool(

@@ -41,6 +41,9 @@ class SessionManager:
         live = self._live.get(session_id)
         return None if live is None or live.state.life is Life.ENDED else live
 
+    def live_sessions(self) -> list[LiveSession]:
+        return list(self._live.values())
+
     def in_order(self, session_id: str) -> trio.StrictFIFOLock:
         """Returns the lock that keeps a session's requests in order. Each holds it until it is committed."""
         return self._order_locks.setdefault(session_id, trio.StrictFIFOLock())
@@ -148,6 +151,7 @@ class Request:
     db: Database
     catalog: Catalog  # It looks for programs with the client's environment.
     environment: Mapping[str, str] | None  # The client's, which is never stored. None means the daemon's own.
+    connection: object = attrs.field(kw_only=True)  # It holds the claims that the client makes.
     key: IdempotencyKey | None
     before_answer: Callable[[str], Awaitable[None]]  # Lets undo look at a session's files.
     rewind_checks: Callable[[str], list[Callable[[], None]]]

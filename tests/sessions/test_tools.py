@@ -132,3 +132,26 @@ async def test_a_job_that_will_not_stop_fails_the_request_in_time(eyrie_kit):
     await trio.sleep(1)
     with refused("provider.failed", "did not answer"):
         await eyrie_kit.client.tool.stop(session["id"], job["toolCallId"])
+
+
+async def test_a_call_has_one_claim_which_lapses_with_its_connection(eyrie_kit):
+    session, _ = await started(eyrie_kit, CallTool("open"), until="clientTool.requested")
+    named = session["id"], (await first(eyrie_kit, session, "clientTool.requested"))["callId"]
+    async with eyrie_kit.connect() as window:
+        assert await window.client_tool.claim(*named) == {"attempt": 1}
+        for client in (window, eyrie_kit.client):
+            with refused("resource.conflict"):
+                await client.client_tool.claim(*named)
+    assert (await first(eyrie_kit, session, "clientTool.released"))["callId"] == named[1]
+
+    async with eyrie_kit.connect() as window:
+        assert await window.client_tool.claim(*named) == {"attempt": 2}
+        await eyrie_kit.client.client_tool.respond(*named, "An answer needs no claim.")
+    await first(eyrie_kit, session, "run.completed")
+    with refused("resource.conflict"):
+        await eyrie_kit.client.client_tool.claim(*named)
+
+    events = await eyrie_kit.events(session)
+    assert len(only(events, "clientTool.released")) == 1
+    calls = [item for item in Timeline(events).items if item["type"].startswith("clientTool")]
+    assert [call["status"] for call in calls] == ["resolved"]

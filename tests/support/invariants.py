@@ -40,6 +40,8 @@ def _check_items(events):
                     open_items.remove((kind, event["openedSeq"]))
             case "approval" | "input" | "clientTool" | "control", "requested":
                 open_items.add((kind, event.get(f"{kind}Id", event.get("callId"))))
+            case "clientTool", "released":
+                assert (kind, event["callId"]) in open_items, f"released after its end: {event}"
             case "approval" | "input" | "clientTool" | "control", _:
                 assert (kind, event.get(f"{kind}Id", event.get("callId"))) in open_items, (
                     f"resolved twice: {event}"

@@ -36,6 +36,7 @@ LOGS = {
     "client tools": _log(
         _event("clientTool.requested", callId="a", name="open", input={"path": "x"}),
         _event("clientTool.requested", callId="b", name="open", input={}),
+        _event("clientTool.released", callId="b"),
         _event("clientTool.resolved", callId="a", status="resolved"),
         _event("limits.updated", limits=[{"id": "week", "name": "Weekly", "usedPercent": 80.5}]),
         _event("native", method="thread/name/updated", params={"name": "n"}),

@@ -126,6 +126,12 @@ class InputMethods(Namespace, prefix="input."):
 
 
 class ClientToolMethods(Namespace, prefix="clientTool."):
+    async def claim(self, session_id: Id, call_id: Id) -> shapes.Claimed:
+        """Claims a call, so that only one client runs it. A second claim is `resource.conflict`.
+
+        The claim lapses when its connection ends, which `clientTool.released` announces.
+        """
+
     async def respond(
         self, session_id: Id, call_id: Id, output: ToolOutput, *, is_error: bool | None = None
     ) -> Empty:

@@ -5,8 +5,9 @@ import re
 import shlex
 from contextlib import suppress
 from itertools import takewhile
+from operator import itemgetter
 from pathlib import PurePath
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import orjson
 
@@ -36,6 +37,7 @@ _DIVERGED: Final = (
     "as with `codex resume`, or one of the two was restored from a backup. Codex goes on from its own record."
 )
 _REPLACED: Final = "These replace the instructions that the user's application gave earlier:\n\n"
+_REWORDED: Final = "These replace the earlier descriptions of the application's tools:\n\n"
 _WITHDRAWN: Final = "The instructions that the user's application gave earlier no longer apply."
 
 
@@ -111,10 +113,13 @@ async def open_thread(
     """Starts, resumes or forks the thread. Returns Codex's reply, and the events to log.
 
     A thread keeps the tools and instructions that it began with. Their digests, called its `setup`, are
-    stored for a resume and added to each checkpoint for a fork.
+    stored for a resume and added to each checkpoint for a fork. Only a change in how a tool is called needs
+    a new thread: the model is told of new descriptions and instructions.
     """
     options, resume, lifecycle = launch.options, launch.resume, translator.lifecycle
-    tools = _digest(options.tools)
+    signatures = _digest(sorted(map(_without_descriptions, options.tools), key=itemgetter("name")))
+    wording = _digest(options.tools)
+    tools = f"{signatures}.{wording}".strip(".")
     instructions = _digest(options.instructions, options.native.get("start", {}).get("developerInstructions"))
     lifecycle.setup = setup = f"/{tools}/{instructions}".rstrip("/")
     if not resume:
@@ -122,11 +127,14 @@ async def open_thread(
 
     stored = resume.fork_at or launch.memo.get("setup", "")
     turn_id, had_tools, had_instructions, *_ = f"{stored}//".split("/")
-    if had_tools != tools:
+    if {signatures, wording}.isdisjoint(had_tools.split(".")):
         raise ContextLostError("Codex cannot change the tools of a thread.")
     opened = await _reopen(rpc, translator, resume.provider_session_id, turn_id, params)
     if had_instructions != instructions:
         text = _REPLACED + params["developerInstructions"] if instructions else _WITHDRAWN
+        await inject(rpc, opened["thread"]["id"], "developer", text)
+    if wording not in had_tools.split("."):
+        text = _REWORDED + orjson.dumps(options.tools).decode()
         await inject(rpc, opened["thread"]["id"], "developer", text)
     bodies = [Remember("setup", setup), *translator.announce_thread()]
 
@@ -197,6 +205,14 @@ async def _drop_turns_after(rpc: JsonRpc, fork: Fields, turn_id: str) -> None:
             return
         await ask_privately(rpc, "thread/delete", fork)
     raise ContextLostError("This version of Codex cannot fork there.")
+
+
+def _without_descriptions(value: Any) -> Any:
+    """Strips the descriptions from a tool and its schema. A property named `description` is no string."""
+    if isinstance(value, dict):
+        kept = (name for name in value if name != "description" or not isinstance(value[name], str))
+        return {name: _without_descriptions(value[name]) for name in kept}
+    return list(map(_without_descriptions, value)) if isinstance(value, list) else value
 
 
 def _digest(*values: object) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final, NamedTuple, TypeVar
 
 import trio
 
@@ -33,11 +33,20 @@ _Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
+class ToolClaim(NamedTuple):
+    """The latest claim on a call of a client tool. `holder` is its connection, or None once it has lapsed."""
+
+    call_id: str
+    holder: object | None
+    attempt: int
+
+
 class LiveSession(LiveContext):
     """A session is live while it has an agent, a run that waits for one, or a command on its way."""
 
     def __init__(self, services: Services, session_id: str, memory: Memory) -> None:
         super().__init__(services, session_id, memory)
+        self.tool_claims: dict[int, ToolClaim] = {}  # By the number of the event that opened the call.
         self._calls = Calls(self)
         self._provider = ProviderTask(self, self._calls)
         self._writer = Writer(

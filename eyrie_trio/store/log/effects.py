@@ -210,6 +210,11 @@ def _resolved(kind: RequestKind) -> Effect:
     return effect
 
 
+def _call_released(tail: Tail, event: Event, _is_background: bool) -> None:
+    if item_key("clientTool", event["callId"]) in tail.items:
+        tail.write(event)
+
+
 # Runs and the session
 
 
@@ -331,6 +336,7 @@ EFFECTS: Final[dict[str, Effect]] = {
     "plan.updated": _latest("plan_seq"),
     **{kind.event_types[0]: _requested(kind) for kind in REQUEST_KINDS.values()},
     **{kind.event_types[1]: _resolved(kind) for kind in REQUEST_KINDS.values()},
+    "clientTool.released": _call_released,
     "run.started": _run_started,
     "run.completed": _run_completed,
     "control.requested": _control_requested,

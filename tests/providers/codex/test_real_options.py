@@ -76,6 +76,9 @@ def test_tools_hold_over_a_fork_and_other_tools_take_a_new_thread_with_a_transcr
     session = daemon.session("codex", sandbox.work, tools=[tool("square")])
     first = call(session, "square")
     assert notice_codes(call(fork_of(session, first), "square", isError=True)) == []
+    session.call("session.update", tools=[tool("square") | {"description": "Reworded for clarity."}])
+    assert notice_codes(call(session, "square")) == []
+    assert sandbox.requests()[-1].mentions("Reworded for clarity.")
     session.call("session.update", tools=[tool("cube")])
     assert "context.transcript" in notice_codes(call(session, "cube"))
     assert sandbox.requests()[-1].mentions("square says 49")

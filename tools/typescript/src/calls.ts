@@ -5,6 +5,9 @@ import type * as wire from "./protocol.js";
 
 /** The wait before each new attempt to reach the daemon. After the last, its error is thrown. */
 const RETRY_MS = [0, 100, 200, 500, 1000, 2000, 4000, 8000, 15_000];
+const OUTAGE_RETRY_MS = 5000;
+/** The errors that pass once the daemon, the way to it, or its disk is back. */
+const OUTAGES = ["daemon.crashed", "frame.malformed", "home.busy", "storage.failed"];
 
 export type Params<Method extends keyof wire.Methods> = wire.Methods[Method]["params"];
 export type Result<Method extends keyof wire.Methods> = wire.Methods[Method]["result"];
@@ -37,7 +40,7 @@ export interface Caller {
 export async function backOff(error: unknown, earlierFailures: number, stop: AbortSignal): Promise<void> {
   const delay = RETRY_MS[earlierFailures];
   if ((error as EyrieError).code !== "daemon.crashed" || delay === undefined) throw error;
-  await waitAtMost(delay, unlessAborted(new Promise(() => {}), stop));
+  await pause(delay, stop);
 }
 
 /** Repeats a request until a daemon answers it or `stop` aborts. The request must be harmless to repeat. */
@@ -50,6 +53,23 @@ export async function retrying<Reply>(request: () => Promise<Reply>, stop: Abort
       stop.throwIfAborted();
     }
   }
+}
+
+/** Like `retrying`, but it goes on through any outage, for the sake of an agent that waits. */
+export async function persisting<Reply>(request: () => Promise<Reply>, stop: AbortSignal): Promise<Reply> {
+  for (;;) {
+    try {
+      return await retrying(request, stop);
+    } catch (error) {
+      if (!OUTAGES.includes((error as EyrieError).code)) throw error;
+      await pause(OUTAGE_RETRY_MS, stop);
+      stop.throwIfAborted();
+    }
+  }
+}
+
+function pause(ms: number, stop: AbortSignal): Promise<void> {
+  return waitAtMost(ms, unlessAborted(new Promise(() => {}), stop));
 }
 
 /** Gives what `work` gives, but throws the signal's reason as soon as it aborts. */

@@ -18,8 +18,12 @@ export interface Capabilities { images: boolean; steer: boolean; fork: boolean; 
 /** The current state of an entity that changed. Without `value`, the entity was deleted. */
 export interface Change { entity: "project" | "task" | "label" | "repo" | "worktree" | "session"; id: string; revision: number; value?: Record<string, unknown> }
 export interface ChangesNotification { subscriptionId: string; changes: Change[] }
+/** `attempt` is 1 for a call's first claim. If it is more, an earlier attempt may have had effects. */
+export interface Claimed { attempt: number }
 /** A tool that a client carries out. `inputSchema` is a JSON Schema of type `object`. */
 export interface ClientTool { name: string; description: string; inputSchema: Record<string, unknown> }
+/** The connection that had claimed a call has ended, so the call may be claimed again. */
+export interface ClientToolReleasedEvent extends Envelope { type: "clientTool.released"; callId: string }
 /** The model has called one of the session's `tools`, and waits for `clientTool.respond`. */
 export interface ClientToolRequestedEvent extends Envelope { type: "clientTool.requested"; callId: string; name: string; input: unknown; toolCallId?: string }
 /** A call to one of the session's `tools` was answered or cancelled. */
@@ -52,7 +56,7 @@ export type EndReason = "deleted" | "shutdown" | "overflow" | "failed";
 /** What every event has. `sessionSeq` counts in the session and `seq` in the run, from 1 with no gap. `createdAt` is when it was stored and `occurredAt` when the agent said it. `parentToolCallId` marks a sub-agent's work. */
 export interface Envelope { sessionId: string; runId: string; providerId: string; sessionSeq: number; seq: number; createdAt: number; occurredAt?: number; parentToolCallId?: string }
 export interface ErrorInfo { code: ErrorCode; message: string; data?: Record<string, unknown> }
-export type Event = UserMessageEvent | MessageDeltaEvent | MessageCompletedEvent | MessageRetractedEvent | ToolStartedEvent | ToolUpdatedEvent | ToolDeltaEvent | ToolCompletedEvent | PlanUpdatedEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | InputRequestedEvent | InputResolvedEvent | ClientToolRequestedEvent | ClientToolResolvedEvent | RunStartedEvent | RunCompletedEvent | ControlRequestedEvent | ControlCompletedEvent | ContextUpdatedEvent | ContextCompactedEvent | SessionUpdatedEvent | LimitsUpdatedEvent | NativeEvent | FilesChangedEvent | SessionRewoundEvent | NoticeEvent;
+export type Event = UserMessageEvent | MessageDeltaEvent | MessageCompletedEvent | MessageRetractedEvent | ToolStartedEvent | ToolUpdatedEvent | ToolDeltaEvent | ToolCompletedEvent | PlanUpdatedEvent | ApprovalRequestedEvent | ApprovalResolvedEvent | InputRequestedEvent | InputResolvedEvent | ClientToolRequestedEvent | ClientToolReleasedEvent | ClientToolResolvedEvent | RunStartedEvent | RunCompletedEvent | ControlRequestedEvent | ControlCompletedEvent | ContextUpdatedEvent | ContextCompactedEvent | SessionUpdatedEvent | LimitsUpdatedEvent | NativeEvent | FilesChangedEvent | SessionRewoundEvent | NoticeEvent;
 export interface EventsNotification { events: Event[]; afterSeq: number; throughSeq: number; lastSeq: number; subscriptionId: string; sessionId: string }
 export interface Exported { path: string }
 /** A changed file. `added` and `removed` count lines, and are absent for a binary file. */
@@ -370,6 +374,8 @@ export interface Methods {
   "approval.respond": { params: { sessionId: string; approvalId: string; decision?: Decision; optionId?: string; message?: string; input?: Record<string, unknown> }; result: Empty };
   /** Answers questions, by question id, with option ids or free text. Empty `answers` dismisses them. */
   "input.respond": { params: { sessionId: string; inputId: string; answers: Record<string, string[]> }; result: Empty };
+  /** Claims a call, so that only one client runs it. A second claim is `resource.conflict`. The claim lapses when its connection ends, which `clientTool.released` announces. */
+  "clientTool.claim": { params: { sessionId: string; callId: string }; result: Claimed };
   /** Gives the model the result of a call to one of the session's `tools`. The first answer wins. */
   "clientTool.respond": { params: { sessionId: string; callId: string; output: string; isError?: boolean }; result: Empty };
   /** Describes the daemon. No handshake is required. */
@@ -416,6 +422,7 @@ export const GROUPING = {
   "input.requested": ["input", "inputId"],
   "input.resolved": ["input", "inputId"],
   "clientTool.requested": ["clientTool", "callId"],
+  "clientTool.released": ["clientTool", "callId"],
   "clientTool.resolved": ["clientTool", "callId"],
   "run.started": ["single", "sessionSeq"],
   "run.completed": ["single", "sessionSeq"],

@@ -7,6 +7,7 @@ type Resolution = wire.ApprovalResolvedEvent | wire.InputResolvedEvent | wire.Cl
 export class Requests {
   #waiting = new Map<string, Request>();
   #asked = new Map<string, AbortController>();
+  #onRelease = new Map<string, () => void>();
 
   /** The open requests that the app has not been asked about. */
   get waiting(): Request[] {
@@ -19,6 +20,9 @@ export class Requests {
       case "input.requested":
       case "clientTool.requested":
         this.#waiting.set(keyOf(event), event);
+        break;
+      case "clientTool.released":
+        this.#onRelease.get(keyOf(event))?.();
         break;
       case "approval.resolved":
       case "input.resolved":
@@ -44,7 +48,13 @@ export class Requests {
       if (!controller.signal.aborted) throw error;
     } finally {
       this.#asked.delete(key);
+      this.#onRelease.delete(key);
     }
+  }
+
+  /** Resolves when a claim on the call next lapses. It is for the callback of `ask`. */
+  nextRelease(call: Request): Promise<void> {
+    return new Promise((resolve) => this.#onRelease.set(keyOf(call), resolve));
   }
 
   /** Tells every callback that is still at work that its answer is no longer wanted. */
@@ -53,7 +63,7 @@ export class Requests {
   }
 }
 
-function keyOf(event: Request | Resolution): string {
+function keyOf(event: Request | Resolution | wire.ClientToolReleasedEvent): string {
   if ("approvalId" in event) return `approval ${event.approvalId}`;
   return "inputId" in event ? `input ${event.inputId}` : `call ${event.callId}`;
 }

@@ -1,6 +1,6 @@
 // Carrying out a session's client tools.
 
-import { type Caller, retrying } from "./calls.js";
+import { type Caller, persisting, unlessAborted } from "./calls.js";
 import type { EyrieError } from "./errors.js";
 import type * as wire from "./protocol.js";
 import { Requests } from "./requests.js";
@@ -14,15 +14,16 @@ export interface Tool {
   /**
    * What it returns goes to the model, as JSON unless it is a string, and so does what it throws, as an error.
    * `signal` aborts when the call is cancelled or answered elsewhere, or the client closes.
+   * If `attempt` is over 1, a client that went away had claimed the call, and may have done part of it.
    */
-  run(input: any, call: { signal: AbortSignal }): unknown;
+  run(input: any, call: { signal: AbortSignal; sessionId: string; callId: string; attempt: number }): unknown;
 }
 
 export function declaration({ name, description, inputSchema }: Tool): wire.ClientTool {
   return { name, description: description || name, inputSchema };
 }
 
-/** Follows one session, and runs each call once, as soon as it has a tool of that name. */
+/** Follows one session, and runs each call that it can claim, as soon as it has a tool of that name. */
 export class ToolServer {
   readonly ended: Promise<void>;
   #tools: readonly Tool[] = [];
@@ -47,17 +48,18 @@ export class ToolServer {
   }
 
   async #follow(sessionId: string, afterSeq: number): Promise<void> {
-    try {
+    const follow = async () => {
       for await (const page of this.client.followPages({ sessionId, afterSeq })) {
+        afterSeq = page.throughSeq;
         for (const event of page.events) this.#requests.hear(event);
         if (page.throughSeq === page.lastSeq) this.#startWaiting(); // Until then, a call may be long over.
       }
-    } catch (error) {
-      const { code, message } = error as EyrieError;
-      if (code !== "session.notFound") {
+    };
+    await persisting(follow, this.closing).catch(({ code, message }: EyrieError) => {
+      if (code !== "session.notFound" && !this.closing.aborted) {
         console.warn(`The tools of session ${sessionId} are no longer served: ${message}`);
       }
-    }
+    });
     this.#requests.abort();
   }
 
@@ -70,7 +72,7 @@ export class ToolServer {
   }
 }
 
-/** Runs the tool, and sends the model what it returned or threw. */
+/** Claims the call, runs the tool, and sends the model what it returned or threw. */
 export async function answerCall(
   client: Caller,
   requests: Requests,
@@ -79,11 +81,23 @@ export async function answerCall(
   stop: AbortSignal,
 ): Promise<void> {
   const { sessionId, callId, input } = call;
-  const answer = await requests.ask(call, (signal) => outcome(tool, input, signal)).catch(failure);
+  const claimAndRun = async (signal: AbortSignal): Promise<Answer> => {
+    const done = new AbortController();
+    try {
+      const attempt = await new Promise<number>((claimed, failed) =>
+        keepClaiming(client, requests, call, claimed, AbortSignal.any([signal, done.signal])).catch(failed),
+      );
+      const result = await tool.run(input, { signal, sessionId, callId, attempt });
+      return { output: typeof result === "string" ? result : JSON.stringify(result ?? null) };
+    } finally {
+      done.abort();
+    }
+  };
+  const answer = await requests.ask(call, claimAndRun).catch(failure);
   if (!answer) return;
 
   const respond = (given: Answer) =>
-    retrying(() => client.call("clientTool.respond", { sessionId, callId, ...given }), stop);
+    persisting(() => client.call("clientTool.respond", { sessionId, callId, ...given }), stop);
   await respond(answer)
     .catch((error) => respond(failure(error))) // The model is told of an output that the daemon refuses.
     .catch(() => {}); // Another client has answered, or the run has ended.
@@ -94,9 +108,24 @@ interface Answer {
   isError?: boolean;
 }
 
-async function outcome(tool: Pick<Tool, "run">, input: unknown, signal: AbortSignal): Promise<Answer> {
-  const result = await tool.run(input, { signal });
-  return { output: typeof result === "string" ? result : JSON.stringify(result ?? null) };
+/** Claims the call whenever it is free. A claim lapses with its connection, even while the tool is running. */
+async function keepClaiming(
+  client: Caller,
+  requests: Requests,
+  call: wire.ClientToolRequestedEvent,
+  claimed: (attempt: number) => void,
+  stop: AbortSignal,
+): Promise<never> {
+  const { sessionId, callId } = call;
+  for (;;) {
+    const released = requests.nextRelease(call);
+    try {
+      claimed((await persisting(() => client.call("clientTool.claim", { sessionId, callId }), stop)).attempt);
+    } catch (error) {
+      if ((error as EyrieError).code !== "resource.conflict") throw error;
+    }
+    await unlessAborted(released, stop);
+  }
 }
 
 function failure(error: unknown): Answer {

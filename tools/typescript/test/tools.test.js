@@ -65,3 +65,18 @@ test("serving again runs no call twice, and an interrupt aborts the function", a
   assert.equal(said(await turn(eyrie, sessionId, 'call "slow"')), "Got: new");
   assert.equal(next.mock.callCount(), 1);
 });
+
+test("of two windows one runs a call, and the other takes over when that one closes", async (t) => {
+  const { eyrie, connect, sessionId } = await open(t, { shared: true });
+  const [slow, takeOver] = [endless("slow"), t.mock.fn((_input, call) => `${call.attempt} ${call.sessionId}`)];
+  await eyrie.serveTools(sessionId, [slow]);
+  await eyrie.call("turn.start", { sessionId, text: 'call "slow"' });
+  await slow.begun;
+  const other = connect({ shared: true });
+  await other.serveTools(sessionId, [tool("slow", takeOver)]);
+  for (const _ of [1, 2]) await other.call("session.get", { sessionId }); // Its claim has been refused by now.
+  assert.equal(takeOver.mock.callCount(), 0);
+
+  await eyrie.close();
+  assert.equal(said(await eventsThrough(other, { sessionId }, "run.completed")), `Got: 2 ${sessionId}`);
+});
