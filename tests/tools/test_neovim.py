@@ -169,19 +169,23 @@ def test_a_turn_is_interrupted_and_another_neovim_reopens_the_session(neovim, sh
 
 
 def test_prompts_that_come_as_a_turn_ends_wait_for_it_and_keep_their_order(shared_home, tmp_path):
-    hold, held, git = tmp_path / "hold", tmp_path / "held", tmp_path / "bin/git"
+    hold, git = tmp_path / "hold", tmp_path / "bin/git"
     git.parent.mkdir()
-    wait = f"while [ -e '{hold}' ]; do : >'{held}'; sleep 0.02; done"
+    wait = f"while [ -e '{hold}' ] && [ -e '{shared_home.work}/eyrie-demo.txt' ]; do sleep 0.02; done"
     git.write_text(f'#!/bin/sh\n{wait}\nexec {shutil.which("git")} "$@"\n')
     git.chmod(0o755)
     subprocess.run(["git", "init", "--quiet", shared_home.work], check=True)
     env = shared_home.env | {"PATH": f"{git.parent}:{shared_home.env['PATH']}"}
+
+    def agent_is_done():
+        return any('"terminal_reason"' in raw.read_text() for raw in shared_home.path.glob("agent-events/*/*"))
+
     with open_neovim(env, shared_home.work) as neovim:
         neovim.run("Eyrie write a note")
         neovim.wait_for("the agent is waiting")
         hold.touch()
         neovim.run("EyrieAnswer", picks=["Allow"])
-        eventually(held.exists)  # The agent is done, and the turn's last snapshot is being taken.
+        eventually(agent_is_done)  # The turn's last snapshot now waits for git.
 
         for prompt in ("second", "third", "fourth"):
             neovim.run(f"Eyrie {prompt}")

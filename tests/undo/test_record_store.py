@@ -66,10 +66,10 @@ async def test_deleting_a_session_looks_only_at_its_own_copies(kit, repository, 
     stays, goes = await session_in(kit, repository), await session_in(kit, repository)
     await kit.turn(stays, Edit(repository, {"a": b"both", "b": b"stays"}))
     await kit.turn(goes, Edit(repository, {"a": b"goes"}))
-    looked_at, needed = [], record_store.run_changes.needed
+    looked_at, needed = [], record_store.runs.needed
     monkeypatch.delattr(Blobs, "measure")
     monkeypatch.setattr(
-        record_store.run_changes, "needed", lambda db, blobs: looked_at.extend(blobs) or needed(db, blobs)
+        record_store.runs, "needed", lambda db, blobs: looked_at.extend(blobs) or needed(db, blobs)
     )
 
     await kit.client.session.delete(goes["id"])
