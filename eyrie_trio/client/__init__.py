@@ -8,8 +8,9 @@ async with connect() as eyrie:
 from typing import TYPE_CHECKING
 
 from eyrie_trio import imports
-from eyrie_trio.client.client import Client, Tool
+from eyrie_trio.client.client import Client
 from eyrie_trio.client.portal import SyncClient
+from eyrie_trio.client.tools import Tool, ToolCall
 from eyrie_trio.client.transports import connect, connect_over, connect_sync
 from eyrie_trio.client.turn import RunResult
 from eyrie_trio.protocol import EyrieError
@@ -26,6 +27,7 @@ __all__ = [
     "SyncClient",
     "Timeline",
     "Tool",
+    "ToolCall",
     "connect",
     "connect_over",
     "connect_sync",

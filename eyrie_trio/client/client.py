@@ -1,20 +1,18 @@
-"""The client under Trio, and the tools that it carries out for a session."""
+"""The client under Trio."""
 
 from __future__ import annotations
 
-import inspect
-import json
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import trio
 
 from eyrie_trio.client.connection import Connection, OpenStream
 from eyrie_trio.client.iterators import ChangeFollower, EventFollower, Follower, ListItems, RunFollower
-from eyrie_trio.client.turn import ApprovalAnswer, RunResult, Turn, deliver, result_of
+from eyrie_trio.client.tools import Relay, Tool, ToolServer, called_through
+from eyrie_trio.client.turn import ApprovalAnswer, RunResult, Turn
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
@@ -24,30 +22,11 @@ from eyrie_trio.protocol.scalars import Fields, without_absent
 if TYPE_CHECKING:
     from eyrie_trio.client.signatures import RunOptions
 
-_logger = logging.getLogger(__name__)
 
 _Item = TypeVar("_Item")
 _Asked = TypeVar("_Asked")
 Callback = Callable[[_Asked], _Item | Awaitable[_Item]]
-Relay = Callable[[Callable[[Any], Any], Any], Awaitable[Any]]
 Answers = Mapping[str, Sequence[str]]
-
-
-class Tool(NamedTuple):
-    """A tool that the model can call. `function`, plain or async, gets the model's input as a dict.
-
-    Its result goes to the model, as JSON unless it is a string. An exception goes to the model as an error.
-    The default `description` is the function's docstring.
-    """
-
-    name: str
-    input_schema: Mapping[str, Any]
-    function: Callable[[dict[str, Any]], Any]
-    description: str | None = None
-
-    def declaration(self) -> shapes.ClientTool:
-        description = self.description or inspect.getdoc(self.function) or self.name
-        return {"name": self.name, "description": description, "inputSchema": dict(self.input_schema)}
 
 
 def _refuse_call(_arguments: Fields) -> None:
@@ -102,8 +81,7 @@ class Client(Api):
         self._connection: Connection | None = None
         self._is_initialized = False
         self._connecting = trio.Lock()
-        self._tool_servers: dict[str, trio.CancelScope] = {}
-        self._served_names: dict[str, set[str]] = {}
+        self._tool_servers: dict[str, ToolServer] = {}
 
     @property
     def info(self) -> shapes.DaemonInfo:
@@ -160,25 +138,17 @@ class Client(Api):
         """
         await self.session.update(session_id, tools=[tool.declaration() for tool in tools])
         snapshot = await self.session.snapshot(session_id, limit=1)
-        if earlier := self._tool_servers.pop(session_id, None):
-            earlier.cancel()
-        self._served_names[session_id] = {tool.name for tool in tools}
+        if session_id not in self._tool_servers:
+            self._tool_servers[session_id] = ToolServer(self, self._connect, self._nursery, snapshot)
+        self._tool_servers[session_id].serve(tools)
 
-        async def serve(scope: trio.CancelScope) -> None:
-            with scope:
-                await _answer_calls(self, snapshot, tools)
-
-        if tools:
-            self._nursery.start_soon(serve, self._tool_servers.setdefault(session_id, trio.CancelScope()))
+    def _served_tools(self, session_id: str) -> Mapping[str, Tool]:
+        return server.tools if (server := self._tool_servers.get(session_id)) else {}
 
     async def _take_turn(self, params: Fields) -> RunResult:
         tools = {tool.name: tool for tool in params.get("tools", ())}
 
-        async def answer_call(call: shapes.Event) -> None:
-            if call["name"] not in self._served_names.get(call["sessionId"], ()):
-                await _answer(self, tools.get(call["name"], _UNSERVED), call)
-
-        if "tools" in params and self._served_names.get(params.get("session_id", "")):
+        if "tools" in params and self._served_tools(params.get("session_id", "")):
             await self.serve_tools(params["session_id"], params.pop("tools"))
         elif "tools" in params:
             params["tools"] = [tool.declaration() for tool in tools.values()]
@@ -242,54 +212,7 @@ def is_absent_preset(provider: shapes.Provider) -> bool:
     )
 
 
-def called_through(call: Relay, tools: Sequence[Tool]) -> list[Tool]:
-    """Wraps each tool's function in `call`, which runs it in another thread or event loop."""
-    return [
-        tool._replace(function=partial(call, tool.function), description=tool.declaration()["description"])
-        for tool in tools
-    ]
-
-
 def relayed(params: Fields, for_callbacks: Relay, for_tools: Relay) -> Fields:
     """Wraps the callbacks and tools among the arguments of `run`, as `called_through` does."""
     moved = {name: partial(for_callbacks, it) for name, it in params.items() if name.startswith("on_") and it}
     return {**params, **moved, "tools": params.get("tools") and called_through(for_tools, params["tools"])}
-
-
-async def _answer_calls(client: Client, snapshot: shapes.Snapshot, tools: Sequence[Tool]) -> None:
-    """Carries out the snapshot's pending calls and all later ones. A call answered elsewhere is cancelled."""
-    by_name, session_id = {tool.name: tool for tool in tools}, snapshot["session"]["id"]
-    running: dict[str, trio.CancelScope] = {}
-
-    async def answer(call: shapes.Event, scope: trio.CancelScope) -> None:
-        with scope:
-            await _answer(client, by_name[call["name"]], call)
-
-    def hear(event: shapes.Event) -> None:
-        if event["type"] == "clientTool.requested" and event["name"] in by_name:
-            running[event["callId"]] = trio.CancelScope()
-            nursery.start_soon(answer, event, running[event["callId"]])
-        elif event["type"] == "clientTool.resolved" and event["callId"] in running:
-            running.pop(event["callId"]).cancel()
-
-    async with trio.open_nursery() as nursery:
-        for call in snapshot["clientTools"]:
-            hear(call)
-        try:
-            async for event in client.follow(session_id, after_seq=snapshot["page"]["throughSeq"]):
-                hear(event)
-        except EyrieError as error:
-            if error.code != "session.notFound":
-                _logger.warning("The tools of session %s are no longer served: %s", session_id, error)
-        nursery.cancel_scope.cancel()
-
-
-async def _answer(client: Client, tool: Tool, call: shapes.Event) -> None:
-    respond = partial(client.client_tool.respond, call["sessionId"], call["callId"])
-    try:
-        result = await result_of(tool.function, call["input"])
-        output = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-        await deliver(partial(respond, output))
-    except Exception as error:  # This includes a result that the daemon refuses.
-        with suppress(EyrieError):  # The session is gone, or the daemon is.
-            await deliver(partial(respond, f"{type(error).__name__}: {error}", is_error=True))

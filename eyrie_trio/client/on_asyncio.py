@@ -7,9 +7,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from eyrie_trio.client.client import Client, Runner, Tool, called_through, relayed
+from eyrie_trio.client.client import Client, Runner, relayed
 from eyrie_trio.client.iterators import Follower
 from eyrie_trio.client.portal import Portal, PortalFollower, outcome_of
+from eyrie_trio.client.tools import Tool, called_through
 from eyrie_trio.client.turn import RunResult, result_of
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.scalars import Fields

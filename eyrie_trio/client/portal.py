@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import trio
 
-from eyrie_trio.client.client import Tool, called_through, relayed
+from eyrie_trio.client.client import relayed
 from eyrie_trio.client.iterators import Follower, ListItems
+from eyrie_trio.client.tools import Tool, called_through
 from eyrie_trio.protocol.methods.table import Namespace
 from eyrie_trio.protocol.shapes import Listing
 

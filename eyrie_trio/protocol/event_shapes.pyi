@@ -130,6 +130,10 @@ class ClientToolRequestedEvent(_Envelope):
     input: Any
     toolCallId: NotRequired[str]
 
+class ClientToolReleasedEvent(_Envelope):
+    type: Literal["clientTool.released"]
+    callId: str
+
 class ClientToolResolvedEvent(_Envelope):
     type: Literal["clientTool.resolved"]
     callId: str
@@ -355,10 +359,10 @@ TypedEvent = (
     UserMessageEvent | MessageDeltaEvent | MessageCompletedEvent | MessageRetractedEvent
     | ToolStartedEvent | ToolUpdatedEvent | ToolDeltaEvent | ToolCompletedEvent | PlanUpdatedEvent
     | ApprovalRequestedEvent | ApprovalResolvedEvent | InputRequestedEvent | InputResolvedEvent
-    | ClientToolRequestedEvent | ClientToolResolvedEvent | RunStartedEvent | RunCompletedEvent
-    | ControlRequestedEvent | ControlCompletedEvent | ContextUpdatedEvent | ContextCompactedEvent
-    | SessionUpdatedEvent | LimitsUpdatedEvent | NativeEvent | FilesChangedEvent
-    | SessionRewoundEvent | NoticeEvent
+    | ClientToolRequestedEvent | ClientToolReleasedEvent | ClientToolResolvedEvent
+    | RunStartedEvent | RunCompletedEvent | ControlRequestedEvent | ControlCompletedEvent
+    | ContextUpdatedEvent | ContextCompactedEvent | SessionUpdatedEvent | LimitsUpdatedEvent
+    | NativeEvent | FilesChangedEvent | SessionRewoundEvent | NoticeEvent
 )
 
 TypedItem = (

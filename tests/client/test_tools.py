@@ -7,7 +7,7 @@ import trio
 from eyrie_trio.client import SyncClient, Tool, connect_over
 from eyrie_trio.client.client import open_client
 from eyrie_trio.client.portal import blocking
-from eyrie_trio.testing import CallTool, open_kit
+from eyrie_trio.testing import CallTool, Wait, open_kit
 from tests.support.kit import first, only, rig_of
 
 OBJECT = {"type": "object"}
@@ -115,3 +115,54 @@ def test_in_a_plain_script_the_function_may_be_async(scripted, tmp_path):
         events = list(eyrie.follow_run(eyrie.turn.start(session["id"], "Go")))
 
     assert results(events) == [("completed", "here")]
+
+
+async def test_one_client_runs_a_call_once_and_another_takes_over_when_it_closes(eyrie_kit):
+    attempts = []
+
+    async def pay(_arguments, call):
+        attempts.append(call["attempt"])
+        await trio.sleep(60)
+        return call["sessionId"]
+
+    session, tools = await eyrie_kit.session(), [Tool("pay", OBJECT, pay)]
+    async with eyrie_kit.connect() as window:
+        await window.serve_tools(session["id"], tools)
+        await window.turn.start(session["id"], eyrie_kit.script(CallTool("pay")))
+        await trio.sleep(5)
+        await window.serve_tools(session["id"], tools)
+        await eyrie_kit.client.serve_tools(session["id"], tools)
+        await trio.sleep(5)
+        assert attempts == [1]
+
+    assert (await first(eyrie_kit, session, "tool.completed"))["output"] == session["id"]
+    assert attempts == [1, 2]
+
+
+@pytest.mark.parametrize("called_at", [1, 100])
+async def test_a_call_is_run_once_and_answered_across_a_long_outage(eyrie_kit, called_at):
+    calls, links = [], []
+
+    @asynccontextmanager
+    async def open_stream():
+        if 10 <= trio.current_time() < 600:
+            raise OSError("No route to host")
+        async with rig_of(eyrie_kit).open_stream() as stream:
+            links.append(stream)
+            yield stream
+
+    async def slow(_arguments, call=None):  # An optional second argument is not given.
+        calls.append(call)
+        await trio.sleep(60)
+        return "done"
+
+    session = await eyrie_kit.session()
+    async with connect_over(open_stream) as serving:
+        await serving.serve_tools(session["id"], [Tool("slow", OBJECT, slow)])
+        await eyrie_kit.client.turn.start(session["id"], eyrie_kit.script(Wait(called_at), CallTool("slow")))
+        await trio.sleep_until(10)
+        await links[0].aclose()
+        await trio.sleep_until(700)
+
+    assert results(await eyrie_kit.events(session)) == [("completed", "done")]
+    assert calls == [None]

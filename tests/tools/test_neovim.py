@@ -178,7 +178,9 @@ def test_prompts_that_come_as_a_turn_ends_wait_for_it_and_keep_their_order(share
     env = shared_home.env | {"PATH": f"{git.parent}:{shared_home.env['PATH']}"}
 
     def agent_is_done():
-        return any('"terminal_reason"' in raw.read_text() for raw in shared_home.path.glob("agent-events/*/*"))
+        return any(
+            '"terminal_reason"' in raw.read_text() for raw in shared_home.path.glob("agent-events/*/*")
+        )
 
     with open_neovim(env, shared_home.work) as neovim:
         neovim.run("Eyrie write a note")
