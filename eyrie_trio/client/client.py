@@ -11,7 +11,7 @@ import trio
 
 from eyrie_trio.client.connection import Connection, OpenStream
 from eyrie_trio.client.iterators import ChangeFollower, EventFollower, Follower, ListItems, RunFollower
-from eyrie_trio.client.tools import Relay, Tool, ToolServer, called_through
+from eyrie_trio.client.tools import Relay, Tool, ToolServer, called_through, carry_out
 from eyrie_trio.client.turn import ApprovalAnswer, RunResult, Turn
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
@@ -147,6 +147,10 @@ class Client(Api):
 
     async def _take_turn(self, params: Fields) -> RunResult:
         tools = {tool.name: tool for tool in params.get("tools", ())}
+
+        async def answer_call(call: shapes.Event) -> None:
+            if call["name"] not in self._served_tools(call["sessionId"]):
+                await carry_out(self, self._connect, tools.get(call["name"], _UNSERVED), call)
 
         if "tools" in params and self._served_tools(params.get("session_id", "")):
             await self.serve_tools(params["session_id"], params.pop("tools"))
