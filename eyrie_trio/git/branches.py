@@ -132,7 +132,7 @@ async def _own_commits(git: Git, head: str, target: str) -> set[str]:
 
 
 async def hidden_merges(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
-    """Returns the squashed commits that git does not know as merged. It knows once `head` has the squash."""
+    """Returns the squashed commits that git takes for unmerged, as it does until `head` has the squash."""
     found = []
     for work, squash in squashed.items():
         is_outdated = not await is_ancestor(git, work, head) and any(

@@ -9,7 +9,7 @@ from typing import BinaryIO, Final, NamedTuple
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.processes.run import Capture, Environment, Ledger, environment_from, run_to_exit
+from eyrie_trio.processes.run import Capture, Environment, Roster, environment_from, run_to_exit
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GIT_SECONDS_MAX, KIB
 
@@ -37,7 +37,7 @@ class Git(NamedTuple):
     env: Mapping[str, str] = {}
     runs_hooks: bool = False
     inherited: Environment = None
-    ledger: Ledger | None = None
+    roster: Roster | None = None
     settings: tuple[str, ...] = ()
 
     @classmethod
@@ -106,7 +106,7 @@ class Git(NamedTuple):
             with trio.fail_after(GIT_SECONDS_MAX):
                 argv, env = await self.command_line()
                 argv += [*_as_options(self.settings), *args]
-                code = await run_to_exit(argv, os.sep, env, stdin, output, message, self.ledger)
+                code = await run_to_exit(argv, os.sep, env, stdin, output, message, self.roster)
         except trio.TooSlowError:
             raise failure(
                 f"git {_command_in(args)} did not finish in {GIT_SECONDS_MAX} s, and was stopped."

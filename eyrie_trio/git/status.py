@@ -153,7 +153,7 @@ async def run_on(git: Git, files: Iterable[str], *args: str) -> None:
 
 
 async def unhide(git: Git) -> None:
-    """Takes off the marks by which a sparse checkout or `core.ignoreStat` hides edits to files on disk."""
+    """Clears the marks by which a sparse checkout or `core.ignoreStat` hides edits to files on disk."""
     marks = {
         "core.sparseCheckout": ("Ss", "--no-skip-worktree"),
         "core.ignoreStat": ("hs", "--no-assume-unchanged"),

@@ -21,19 +21,11 @@ from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.history.draft import BATCH_EVENTS, Builder, Excerpt, uploads_in
 from eyrie_trio.history.markdown import write_markdown
-from eyrie_trio.protocol import limits, shapes
+from eyrie_trio.protocol import limits, shapes, validation
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, over_limit
 from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.scalars import Id, Metadata, Name, PathText, Seq, new_id, without_absent
-from eyrie_trio.protocol.validation import (
-    Between,
-    Check,
-    Field,
-    InvalidValueError,
-    check_fields,
-    check_for,
-)
 from eyrie_trio.providers.common.lines import has_more_json_values
 from eyrie_trio.sessions.live.services import Services
 from eyrie_trio.sessions.manager import Request
@@ -58,14 +50,14 @@ _METHODS: Final = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # The others unpac
 _DIRECTORY_BYTES_MAX: Final = 256 * limits.ARCHIVE_ENTRIES_MAX
 
 _ENVELOPE: Final = [
-    Field("type", Name, True),
-    Field("sessionId", str, False),
-    Field("runId", str, True),
-    Field("providerId", Id, True),
-    Field("sessionSeq", Seq, True),
-    Field("seq", Seq, False),
-    Field("openedSeq", Seq, False),
-    Field("createdAt", Annotated[int, Between(0, limits.TIME_MS_MAX)], True),
+    validation.Field("type", Name, True),
+    validation.Field("sessionId", str, False),
+    validation.Field("runId", str, True),
+    validation.Field("providerId", Id, True),
+    validation.Field("sessionSeq", Seq, True),
+    validation.Field("seq", Seq, False),
+    validation.Field("openedSeq", Seq, False),
+    validation.Field("createdAt", Annotated[int, validation.Between(0, limits.TIME_MS_MAX)], True),
 ]
 
 # All that `zipfile` raises for a file that is not what it says.
@@ -240,7 +232,7 @@ async def _import(
     builder: Builder, zipped: zipfile.ZipFile, task_id: str | None, cwd: str | None
 ) -> shapes.Session:
     described: Description = _checked(
-        SESSION, check_for(Description, keeps_unknown=True), _json(zipped, SESSION)
+        SESSION, validation.check_for(Description, keeps_unknown=True), _json(zipped, SESSION)
     )
     place = builder.place_import(task_id, cwd, "archive", described["cwd"])
     options = AgentOptions(model=described.get("model"), instructions=described.get("instructions"))
@@ -287,7 +279,9 @@ async def _verify(zipped: zipfile.ZipFile) -> None:
 def _manifest(zipped: zipfile.ZipFile) -> Manifest:
     match _json(zipped, MANIFEST):
         case {"format": name, "version": version} as fields if (name, version) == (FORMAT, VERSION):
-            manifest: Manifest = _checked(MANIFEST, check_for(Manifest, keeps_unknown=True), fields)
+            manifest: Manifest = _checked(
+                MANIFEST, validation.check_for(Manifest, keeps_unknown=True), fields
+            )
             return manifest
         case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             raise _UnusableError(
@@ -321,12 +315,12 @@ def _parsed(text: bytes) -> Any:
     return orjson.loads(text)
 
 
-def _checked(what: str, check: Check, value: Any) -> Any:
+def _checked(what: str, check: validation.Check, value: Any) -> Any:
     try:
         return check(value)
     except orjson.JSONDecodeError as error:
         raise _UnusableError(f"is invalid: {what} is not JSON ({error})") from None
-    except InvalidValueError as error:
+    except validation.InvalidValueError as error:
         path = error.path[:200] or "the value"
         raise _UnusableError(f"is invalid: in {what}, {path} {error.problem}") from None
 
@@ -359,13 +353,13 @@ def _event(line: bytes) -> shapes.Event:
         case dict(fields):
             event = _check_of(None)(fields)
         case _:
-            raise InvalidValueError("must be a map")
+            raise validation.InvalidValueError("must be a map")
     if any("mimeType" not in upload for upload in uploads_in([event])):
-        raise InvalidValueError("names an upload without its mimeType")
+        raise validation.InvalidValueError("names an upload without its mimeType")
     return event
 
 
 @cache
-def _check_of(event_type: str | None) -> Check:
+def _check_of(event_type: str | None) -> validation.Check:
     own = EVENT_TYPES[event_type].fields.values() if event_type else ()
-    return check_fields([*_ENVELOPE, *own], keeps_unknown=True)
+    return validation.check_fields([*_ENVELOPE, *own], keeps_unknown=True)

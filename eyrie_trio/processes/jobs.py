@@ -10,7 +10,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.processes.run import Ledger
+from eyrie_trio.processes.run import Roster
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.text import first_few
 
@@ -31,8 +31,8 @@ def _about_jobs(code: str, news: str, jobs: Sequence[str]) -> Notice:
 class CommandWatch:
     """Looks at an agent's processes a few times whenever a new one is likely, since nothing announces one."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
         self._tree: host.ProcessTree
         self._leader: trio.Process
         self._jobs: Sequence[str] = ()  # The jobs that the user has been warned of.
@@ -44,7 +44,7 @@ class CommandWatch:
         self._leader, self._tree = leader, tree
 
     def end(self) -> None:
-        self._ledger.forget(self._tree.tag)
+        self._roster.forget(self._tree.tag)
 
     def expect_command(self) -> None:
         self._pauses = _PAUSES_SECONDS
@@ -83,7 +83,7 @@ class CommandWatch:
                     break
                 self.look()
             if not self._pauses:
-                self._ledger.record(self._tree)  # This saves the time of the last look.
+                self._roster.record(self._tree)  # This saves the time of the last look.
 
     def look(self) -> host.ProcessTree:
         """Reads the agent's processes, and records them if it has started or ended a command."""
@@ -91,7 +91,7 @@ class CommandWatch:
         if self._leader.returncode is None:  # A dead agent's commands have lost their parent, and go unseen.
             before, self._tree = self._tree, seen
             if _sessions(seen) != _sessions(before):
-                self._ledger.record(seen)
+                self._roster.record(seen)
         return self._tree
 
     def running_commands(self) -> set[int]:

@@ -32,8 +32,8 @@ _GIT_VARIABLES: Final = """
 _LEFT_OUT: Final = frozenset(_GIT_VARIABLES.split())
 
 
-class Ledger(Protocol):
-    """Remembers running programs, so that the next daemon can stop them if this one dies."""
+class Roster(Protocol):
+    """A stored list of running programs, so that the next daemon can stop them if this one dies."""
 
     def announce(self, tag: str) -> None: ...
 
@@ -57,7 +57,7 @@ def environment_from(client: Environment) -> dict[str, str]:
 
 
 async def run_command(
-    command: str, folder: str, env: Mapping[str, str], seconds: float, ledger: Ledger | None = None
+    command: str, folder: str, env: Mapping[str, str], seconds: float, roster: Roster | None = None
 ) -> CommandResult:
     """Runs a shell command. Whatever goes wrong is in the result."""
     result = CommandResult(status="failed")
@@ -65,7 +65,7 @@ async def run_command(
     try:
         argv = [host.posix_shell(env["PATH"]), "-c", f"exec 2>&1; {command}"]
         with trio.fail_after(seconds):
-            code = await run_to_exit(argv, folder, {**env, "PWD": folder}, b"", output, output, ledger)
+            code = await run_to_exit(argv, folder, {**env, "PWD": folder}, b"", output, output, roster)
         result = CommandResult(status="failed" if code else "completed", exitCode=code)
     except trio.TooSlowError:
         ending = f"It did not finish in {seconds:g} s, and was stopped."
@@ -83,39 +83,39 @@ async def run_to_exit(
     stdin: bytes,
     stdout: Capture,
     stderr: Capture,
-    ledger: Ledger | None = None,
+    roster: Roster | None = None,
     *,
     stops_jobs: bool = False,
 ) -> int:
     """Runs a program and returns its exit code. What it leaves running stays, unless `stops_jobs` is set."""
-    process, tree = await spawn(argv, cwd, env, ledger)
+    process, tree = await spawn(argv, cwd, env, roster)
     try:
         return await _talk_until_exit(process, stdin, stdout, stderr)
     finally:
         if process.returncode is None or stops_jobs:
             with trio.CancelScope(shield=True):
                 await host.stop_tree(process, tree, _TERMINATE_SECONDS)
-        if ledger:
-            ledger.forget(tree.tag)
+        if roster:
+            roster.forget(tree.tag)
 
 
 async def spawn(
-    argv: Sequence[str], cwd: str, env: Mapping[str, str], ledger: Ledger | None
+    argv: Sequence[str], cwd: str, env: Mapping[str, str], roster: Roster | None
 ) -> tuple[trio.Process, host.ProcessTree]:
-    """Starts a program and records it in the ledger. The caller has the ledger forget it when it ends."""
+    """Starts a program and records it in the roster. The caller has the roster forget it when it ends."""
     await trio.lowlevel.checkpoint_if_cancelled()
-    tree = host.ProcessTree(host.new_tag(new_id()) if ledger else new_id())
-    if ledger:
-        ledger.announce(tree.tag)  # This comes first, so that no moment leaves a process unrecorded.
+    tree = host.ProcessTree(host.new_tag(new_id()) if roster else new_id())
+    if roster:
+        roster.announce(tree.tag)  # This comes first, so that no moment leaves a process unrecorded.
     try:
         with trio.CancelScope(shield=True):
             process = await host.spawn_tree(argv, cwd, env, tree.tag)
     except (OSError, ValueError):
-        if ledger:
-            ledger.forget(tree.tag)
+        if roster:
+            roster.forget(tree.tag)
         raise
-    if ledger:
-        ledger.record(tree := host.identify(tree.tag, process.pid))
+    if roster:
+        roster.record(tree := host.identify(tree.tag, process.pid))
     return process, tree
 
 

@@ -18,7 +18,7 @@ from typing import Any, Final, NamedTuple, NewType, Protocol
 import attrs
 
 from eyrie_trio.processes.environment import Program as Program
-from eyrie_trio.processes.run import Ledger
+from eyrie_trio.processes.run import Roster
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import OPEN_RUN, Body
@@ -81,7 +81,7 @@ class Launch(NamedTuple):
     provider_id: str
     program: Program
     cwd: str
-    ledger: Ledger
+    roster: Roster
     options: AgentOptions = AgentOptions()
     trusted: bool = False
     resume: Resume | None = None

@@ -26,7 +26,7 @@ from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import Database, Home, open_database, reporting_failures
 from eyrie_trio.store.db.upgrade import Reserve
 from eyrie_trio.store.log.append import appending, recover
-from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.store.tables.usage import set_prices
 from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
 from eyrie_trio.worktrees.repair import follow_home
@@ -96,8 +96,8 @@ async def open_daemon(
 
 def _stop_orphaned_agents(db: Database) -> None:
     """Stops the agents of a daemon that died. Those of a live daemon, whose home was copied, are spared."""
-    ledger = ProcessLedger(db)
-    remembered = [(session_id, host.ProcessTree(*row)) for session_id, row in ledger.remembered()]
+    roster = ProcessRoster(db)
+    remembered = [(session_id, host.ProcessTree(*row)) for session_id, row in roster.remembered()]
     orphans = [(session_id, tree) for session_id, tree in remembered if host.is_abandoned(tree)]
     ended = host.stop_abandoned([tree for _session_id, tree in orphans], TERMINATE_SECONDS)
     for (session_id, _tree), jobs in zip(orphans, ended, strict=True):
@@ -105,7 +105,7 @@ def _stop_orphaned_agents(db: Database) -> None:
             with suppress(EyrieError), appending(db, session_id) as log:  # It may have been deleted.
                 log.append([jobs_ended(jobs)])
     for _session_id, tree in remembered:
-        ledger.forget(tree.tag)
+        roster.forget(tree.tag)
 
 
 async def _stop_on_request(requests: AsyncIterator[object], daemon: Daemon) -> None:

@@ -18,7 +18,7 @@ from eyrie_trio.providers.contract import Dialect, Launch, Program, ProviderInfo
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import listing, read_cursor
 from eyrie_trio.store.tables import agents, sessions
-from eyrie_trio.store.tables.agents import ProcessLedger, ProviderRow
+from eyrie_trio.store.tables.agents import ProcessRoster, ProviderRow
 
 _INFOS_KEPT: Final = 256
 _NO_CAPABILITIES: Final = {
@@ -104,7 +104,7 @@ class Catalog:
             session.provider_id,
             entry.program._replace(env={**entry.program.env, **options.env}),
             session.cwd,
-            ProcessLedger(self._db, session_id),
+            ProcessRoster(self._db, session_id),
             options,
             sessions.is_trusted(self._db, session),
             Resume(session.provider_session_id, session.fork_at) if session.provider_session_id else None,
@@ -136,7 +136,7 @@ class Catalog:
                 provider_id,
                 entry.program,
                 cwd,
-                ProcessLedger(self._db),
+                ProcessRoster(self._db),
                 trusted=trusted,
                 environment=self._environment,
             )

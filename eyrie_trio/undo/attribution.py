@@ -53,7 +53,7 @@ class Author(Enum):
 
 
 class Moment(NamedTuple):
-    """A file changed between `since` and `seen`. By its own times, it last did so from `at` to `until`."""
+    """When a file changed: between the looks `since` and `seen`, and by its own times `at` to `until`."""
 
     since: float
     at: float
@@ -274,15 +274,15 @@ class ChangeTracker:
         """Restores the tracker of a run that a kill cut short. Any call may have run after its last look."""
         began, looked, noted, steps, spans, moves = data or (0, 0, {}, {}, [], [])
         activity = Activity(snapshot.top, [*(Span(*span) for span in spans), Span(looked)], moves)
-        ledger = cls(
+        tracker = cls(
             snapshot, lease, activity, began, {at: Head(*head) for at, head in noted.items()}, looked
         )
         for name, rows in steps.items():
-            ledger._steps[name] = [
+            tracker._steps[name] = [
                 _Step(old and Version(*old), new and Version(*new), Moment(*moment), *rest)
                 for old, new, moment, *rest in rows
             ]
-        return ledger
+        return tracker
 
     async def look(self) -> Record:
         """Notes the steps since the last look. Returns all that differs from the snapshot, whoever did it."""
@@ -377,7 +377,7 @@ class ChangeTracker:
         return ([], None) if is_as_it_was and reason else (joined(own), reason)
 
     async def _moved_in(self, steps: dict[str, list[_Step]]) -> set[tuple[str, _Step]]:
-        """The steps that brought a file from a place of which there is no copy."""
+        """Returns the steps that moved a file in from a place of which the snapshot has no copy."""
         rows = [(name, step) for name, each in steps.items() for step in each]
         copies = {each[0].old.blob for each in steps.values() if each[0].old}
         arrivals = [(name, step) for name, step in rows if step.new and step.new.blob not in copies]

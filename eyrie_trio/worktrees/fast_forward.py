@@ -19,7 +19,7 @@ import trio
 from eyrie_trio.git import branches, layout, status
 from eyrie_trio.git.command import Git, failure
 from eyrie_trio.git.diffs import refusal, some_of
-from eyrie_trio.processes.run import Ledger
+from eyrie_trio.processes.run import Roster
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.db.database import Database, storage_error
 from eyrie_trio.store.tables import worktrees
@@ -55,7 +55,7 @@ class Move(NamedTuple):
 _Changes = dict[str, branches.ChangedFile]
 
 
-async def fast_forward(git: Git, row: WorktreeRow, move: Move, ledger: Ledger) -> None:
+async def fast_forward(git: Git, row: WorktreeRow, move: Move, roster: Roster) -> None:
     """Moves the branch, with its checkout if it has one. `git` runs in the worktree."""
     repo = Git(row.repo_path if os.path.isdir(row.repo_path) else row.path)
     checkout = await checkout_on(repo, move.branch)
@@ -66,7 +66,7 @@ async def fast_forward(git: Git, row: WorktreeRow, move: Move, ledger: Ledger) -
         (journal / "reference-transaction").write_bytes(_GUARD)
         (journal / "reference-transaction").chmod(0o700)
         if checkout and os.path.isdir(checkout):
-            await _fast_forward_checkout(git._replace(folder=checkout), move, journal, ledger)
+            await _fast_forward_checkout(git._replace(folder=checkout), move, journal, roster)
         else:
             await _move_branch(git, move, journal)
     except OSError as error:
@@ -108,7 +108,7 @@ async def _move_branch(git: Git, move: Move, journal: Path) -> None:
         raise refusal(git.folder, [], problem, "A checkout may be in the middle of a rebase.", "unfinished")
 
 
-async def _fast_forward_checkout(git: Git, move: Move, journal: Path, ledger: Ledger) -> None:
+async def _fast_forward_checkout(git: Git, move: Move, journal: Path, roster: Roster) -> None:
     await status.refuse_broken_index(git)
     await refuse_if_unfinished(git)
     changes = await changes_by_name(git, move.old, move.new)
@@ -121,7 +121,7 @@ async def _fast_forward_checkout(git: Git, move: Move, journal: Path, ledger: Le
     with trio.CancelScope(shield=True):  # Cut off, it would leave the user's checkout half way.
         (journal / "plan.new").write_text(json.dumps([git.folder, move, before]))
         (journal / "plan.new").replace(journal / "plan")
-        problem = await _run_merge(git._replace(ledger=ledger), move, journal)
+        problem = await _run_merge(git._replace(roster=roster), move, journal)
         is_merged = await _conclude(git, move, before, journal)
     if not is_merged:
         await _refuse_if_moved(git, move, is_checked_out=True)

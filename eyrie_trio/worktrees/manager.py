@@ -29,7 +29,7 @@ from eyrie_trio.store.db.database import Database, storage_error
 from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.log.tail import OpenItems
 from eyrie_trio.store.tables import projects, sessions, tasks, worktrees
-from eyrie_trio.store.tables.agents import WorktreeLedger
+from eyrie_trio.store.tables.agents import WorktreeRoster
 from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
 from eyrie_trio.worktrees import checkout, repair, saved_work
 from eyrie_trio.worktrees.setup import Setups
@@ -68,9 +68,9 @@ class Worktrees:
         await repair.require_own(worktrees.require(self._db, worktree_id))
         return await self._current(worktree_id)
 
-    async def set_up(self, worktree_id: str, environment: Environment) -> shapes.Worktree:
-        async with self._folder_locks[(await self.own(worktree_id)).path]:
-            row = worktrees.require(self._db, worktree_id)
+    async def set_up(self, row: WorktreeRow, environment: Environment) -> None:
+        async with self._folder_locks[row.path]:
+            row = worktrees.require(self._db, row.id)
             if row.id in self._setups.running:
                 raise conflict("The worktree's set-up is still running. Wait for it to end.")
             repair.require_git_dir(row)
@@ -79,7 +79,6 @@ class Worktrees:
                 rows.require(self._db, "worktree", row.id)
                 worktrees.set_warnings(self._db, row.id, warnings)
                 self._setups.start(row, environment)
-        return worktrees.get(self._db, row.id)
 
     @asynccontextmanager
     async def changing(self, worktree_id: str) -> AsyncIterator[WorktreeRow]:
@@ -358,7 +357,7 @@ class Worktrees:
                 await checkout.unregister(git, row)
         elif os.path.lexists(row.path):
             _logger.warning("%s is a link, or a copy of another home's worktree, so it stays.", row.path)
-        WorktreeLedger(self._db, row.id).clear()  # In a copy of a home, these jobs are the original's.
+        WorktreeRoster(self._db, row.id).clear()  # In a copy of a home, these jobs are the original's.
         with self._db.transaction():
             worktrees.forget(self._db, row.id)
 

@@ -9,7 +9,7 @@ from eyrie_trio.git import branches
 from eyrie_trio.git import status as git_status
 from eyrie_trio.git.command import Git, failure, require_success
 from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusal, shown_path
-from eyrie_trio.processes.run import Environment, Ledger
+from eyrie_trio.processes.run import Environment, Roster
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
@@ -210,7 +210,7 @@ async def merge(
     into: str | None,
     message: str | None,
     environment: Environment,
-    ledger: Ledger,
+    roster: Roster,
     *,
     squash: bool,
 ) -> shapes.Committed:
@@ -235,7 +235,7 @@ async def merge(
     if squash:  # Written first, so that no kill loses it. It counts only where a branch has the squash.
         await git.run("update-ref", branches.squash_ref(head, new), new)
     try:
-        await fast_forward(git, row, Move(into, old, new), ledger)
+        await fast_forward(git, row, Move(into, old, new), roster)
     except EyrieError:
         if squash:
             await git.try_run("update-ref", "-d", branches.squash_ref(head, new))

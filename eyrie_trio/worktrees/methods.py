@@ -13,7 +13,7 @@ from eyrie_trio.protocol.errors import EyrieError, RefusalError
 from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.tables import projects, worktrees
-from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.worktrees import merge, repair, sync
 from eyrie_trio.worktrees.manager import Worktrees
@@ -109,12 +109,13 @@ async def merge_worktree(
     message: str | None = None,
 ) -> shapes.Committed:
     async with request.worktrees.changing(worktree_id) as row, request.worktrees.merge_locks[row.repo_path]:
-        environment, ledger = request.environment, ProcessLedger(request.db)
-        return await merge.merge(row, into, message, environment, ledger, squash=bool(squash))
+        environment, roster = request.environment, ProcessRoster(request.db)
+        return await merge.merge(row, into, message, environment, roster, squash=bool(squash))
 
 
 async def set_up_worktree(request: WorktreeRequest, worktree_id: str) -> shapes.Worktree:
-    return await request.worktrees.set_up(worktree_id, request.environment)
+    await request.worktrees.set_up(await request.worktrees.own(worktree_id), request.environment)
+    return worktrees.get(request.db, worktree_id)
 
 
 async def remove_worktree(

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.limits import SETUP_SECONDS_MAX, TEARDOWN_SECONDS_MAX
 from eyrie_trio.protocol.shapes import CommandResult
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import projects, worktrees
-from eyrie_trio.store.tables.agents import WorktreeLedger
+from eyrie_trio.store.tables.agents import WorktreeRoster
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 
 _CUT_OFF: Final = CommandResult(status="failed", output="It was stopped before it had finished.")
@@ -56,10 +56,10 @@ class Setups:
 
     async def stop_jobs(self, worktree_id: str) -> bool:
         """Ends what the worktree's commands left running, under any daemon. Returns whether any had run."""
-        ledger = WorktreeLedger(self._db, worktree_id)
-        if trees := [host.ProcessTree(*tree) for tree in ledger.ended()]:
+        roster = WorktreeRoster(self._db, worktree_id)
+        if trees := [host.ProcessTree(*tree) for tree in roster.ended()]:
             await trio.to_thread.run_sync(host.stop_abandoned, trees, _TERMINATE_SECONDS)
-            ledger.clear()
+            roster.clear()
         return bool(trees)
 
     async def tear_down(self, row: WorktreeRow, environment: Environment) -> CommandResult | None:
@@ -91,7 +91,7 @@ class Setups:
         }
         # The shell waits for its input to close, since one that ends before it is recorded leaves no trace.
         command = f"read -r _ || :; {command}"
-        return await run_command(command, row.path, env, seconds, WorktreeLedger(self._db, row.id))
+        return await run_command(command, row.path, env, seconds, WorktreeRoster(self._db, row.id))
 
     def _record(self, worktree_id: str, result: CommandResult) -> None:
         with self._db.transaction():

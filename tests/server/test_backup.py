@@ -6,7 +6,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from eyrie_trio.server.config import Config
 from eyrie_trio.store.db.database import open_database
-from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.testing import Say, Wait
 from tests.support.board import git, kit_on_disk, new_worktree, until_reaped
 from tests.support.kit import first, refused, rig_of
@@ -61,12 +61,12 @@ async def test_a_backup_knows_neither_the_originals_worktrees_nor_its_processes(
 ):
     worktree, folder = await new_worktree(git_kit, repository)
     session = await git_kit.client.session.create("scripted", task_id=worktree["taskId"])
-    ProcessLedger(rig_of(git_kit).db).announce("a tag")
+    ProcessRoster(rig_of(git_kit).db).announce("a tag")
     (tmp_path / "copy").mkdir()
     backup = await git_kit.client.storage.backup(str(tmp_path / "copy/home"))
     assert "Worktrees are left out" in backup["warnings"][0]
     with closing(open_database(str(tmp_path / "copy/home/eyrie.db"))) as copy:
-        assert ProcessLedger(copy).remembered() == []
+        assert ProcessRoster(copy).remembered() == []
     async with kit_on_disk(tmp_path / "copy", Config()) as kit:
         assert (await kit.client.worktree.list())["items"] == []
         await kit.client.turn.start(session["id"], "Hello")

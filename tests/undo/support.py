@@ -61,9 +61,9 @@ async def turn(blobs, top, edit, cache=None):
         began = time.time()
         snapshot = await Snapshot.take(str(top), lease, cache or Cache())
         noted = await reflog.note(str(top), ["", *(f"{name}/" for name in snapshot.repositories())])
-        ledger = ChangeTracker(snapshot, lease, Activity(str(top), [Span(began)]), began, noted)
+        tracker = ChangeTracker(snapshot, lease, Activity(str(top), [Span(began)]), began, noted)
         edit()
-        return Record.unpack((await ledger.close()).pack())
+        return Record.unpack((await tracker.close()).pack())
 
 
 async def undo(blobs, top, *records):

@@ -141,8 +141,8 @@ async def test_an_edit_while_the_model_is_silent_stays_in_a_file_that_the_agent_
 ):
     looked, look = trio.Event(), ChangeTracker.look
 
-    async def look_and_tell(ledger):
-        found = await look(ledger)
+    async def look_and_tell(tracker):
+        found = await look(tracker)
         if found.changes:
             looked.set()
         return found

@@ -9,18 +9,10 @@ import click
 import trio
 
 from eyrie_trio import host
+from eyrie_trio.cli import options
 from eyrie_trio.cli.commands.board import known_repo, repo_holding, worktree_holding
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import current_directory, list_all, pick
-from eyrie_trio.cli.options import (
-    DIRECTORY,
-    client_command,
-    entity_argument,
-    for_each,
-    id_option,
-    ids_argument,
-    looked_up,
-)
 from eyrie_trio.cli.terminal import changes, output
 from eyrie_trio.cli.terminal.output import counted, short, short_path
 from eyrie_trio.client import Client, EyrieError
@@ -50,7 +42,7 @@ async def _find(eyrie: Client, name: str | None) -> Worktree:
 
 
 _worktree_argument: Final = click.argument(
-    "found", metavar="[WORKTREE]", required=False, **looked_up(_find, "worktree")
+    "found", metavar="[WORKTREE]", required=False, **options.looked_up(_find, "worktree")
 )
 
 
@@ -63,13 +55,15 @@ def worktree() -> None:
 
 
 @worktree.command("create")
-@entity_argument("task")
-@click.option("--repo", "folder", type=DIRECTORY, default=".", help="The repository. By default, this one.")
+@options.entity_argument("task")
+@click.option(
+    "--repo", "folder", type=options.DIRECTORY, default=".", help="The repository. By default, this one."
+)
 @click.option("--branch", help="The worktree's branch.")
 @click.option("--base", metavar="REF", help="Where a new branch starts.")
 @click.option("--restore", is_flag=True, help="Put back the work saved from the task's last worktree.")
 @click.option("--wait", is_flag=True, help="Wait for the repository's set-up, as a turn does anyway.")
-@client_command
+@options.client_command
 async def create(
     eyrie: Client, found: Task, folder: str, branch: str | None, base: str | None, restore: bool, wait: bool
 ) -> Exit:
@@ -90,8 +84,8 @@ async def create(
 
 
 @worktree.command("list")
-@id_option("task", "--task", help="Only those of this task.")
-@client_command
+@options.id_option("task", "--task", help="Only those of this task.")
+@options.client_command
 async def list_worktrees(eyrie: Client, task_id: str | None) -> None:
     """List worktrees."""
     worktrees = await list_all(eyrie.worktree.list, task_id=task_id)
@@ -102,7 +96,7 @@ async def list_worktrees(eyrie: Client, task_id: str | None) -> None:
 
 @worktree.command()
 @_worktree_argument
-@client_command
+@options.client_command
 async def setup(eyrie: Client, found: Worktree) -> Exit:
     """Run a worktree's set-up again, or wait for one that is running."""
     found = await _once_set_up(
@@ -116,7 +110,7 @@ async def setup(eyrie: Client, found: Worktree) -> Exit:
 
 @worktree.command()
 @_worktree_argument
-@client_command
+@options.client_command
 async def status(eyrie: Client, found: Worktree) -> None:
     """Show how a worktree differs from its base."""
     now = await eyrie.worktree.status(found["id"])
@@ -144,7 +138,7 @@ async def status(eyrie: Client, found: Worktree) -> None:
 @worktree.command()
 @_worktree_argument
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
-@client_command
+@options.client_command
 async def diff(eyrie: Client, found: Worktree, path: str | None) -> Exit:
     """Show what a worktree has changed, committed or not."""
     diffs = await eyrie.worktree.diff(found["id"], path=path and _path_in(found, path))
@@ -155,7 +149,7 @@ async def diff(eyrie: Client, found: Worktree, path: str | None) -> Exit:
 @_worktree_argument
 @click.option("-m", "--message", required=True)
 @click.option("--path", "paths", metavar="PATH", multiple=True, help="Only this file or folder. Repeatable.")
-@client_command
+@options.client_command
 async def commit(eyrie: Client, found: Worktree, message: str, paths: tuple[str, ...]) -> None:
     """Commit a worktree's work, new files too."""
     chosen = [_path_in(found, path) for path in paths] or None
@@ -166,7 +160,7 @@ async def commit(eyrie: Client, found: Worktree, message: str, paths: tuple[str,
 @worktree.command()
 @_worktree_argument
 @click.option("--abort", is_flag=True, help="Take back a sync that has stopped at a conflict.")
-@client_command
+@options.client_command
 async def sync(eyrie: Client, found: Worktree, abort: bool) -> Exit:
     """Merge a worktree's base into it. A conflict leaves its markers in the files."""
     now = await eyrie.worktree.sync(found["id"], abort=abort or None)
@@ -187,7 +181,7 @@ def _tell_of_merge(found: Worktree, now: WorktreeStatus) -> None:
 @worktree.command()
 @_worktree_argument
 @click.option("--remote", metavar="NAME", help="By default, the one that git would choose.")
-@client_command
+@options.client_command
 async def push(eyrie: Client, found: Worktree, remote: str | None) -> None:
     """Push a worktree's branch. It never forces, and never asks for a password."""
     with output.working("Pushing"):
@@ -200,7 +194,7 @@ async def push(eyrie: Client, found: Worktree, remote: str | None) -> None:
 @click.option("--into", metavar="BRANCH", help="By default, its base.")
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("-m", "--message", help="The message of the merge.")
-@client_command
+@options.client_command
 async def merge(eyrie: Client, found: Worktree, into: str | None, squash: bool, message: str | None) -> None:
     """Merge a worktree's commits, whole or not at all."""
     done = await eyrie.worktree.merge(found["id"], into=into, squash=squash, message=message)
@@ -213,12 +207,12 @@ async def merge(eyrie: Client, found: Worktree, into: str | None, squash: bool, 
 
 
 @worktree.command()
-@ids_argument("worktree")
+@options.ids_argument("worktree")
 @click.option("--delete-branch", is_flag=True, help="Delete the branch too. It must be merged or pushed.")
-@client_command
+@options.client_command
 async def remove(eyrie: Client, prefixes: tuple[str, ...], delete_branch: bool) -> Exit:
     """Remove worktrees. Uncommitted work is saved in git."""
-    return await for_each(eyrie, prefixes, _find, partial(_remove, delete_branch=delete_branch))
+    return await options.for_each(eyrie, prefixes, _find, partial(_remove, delete_branch=delete_branch))
 
 
 async def _remove(eyrie: Client, found: Worktree, *, delete_branch: bool) -> tuple[object, str]:

@@ -52,7 +52,7 @@ class AgentProcess:
         self._last_read = LastRead(shield=True)
         self._is_ready = False
         self._fault: str | None = None
-        self._watch = CommandWatch(launch.ledger)
+        self._watch = CommandWatch(launch.roster)
         self._noted_commands: set[int] = set()
         self._nursery: trio.Nursery
 
@@ -114,7 +114,7 @@ class AgentProcess:
         raises `EyrieError`.
         """
         with _starting(self._launch, args, env or {}) as (argv, variables):
-            process, tree = await run.spawn(argv, self._launch.cwd, variables, self._launch.ledger)
+            process, tree = await run.spawn(argv, self._launch.cwd, variables, self._launch.roster)
         self._watch.begin(process, tree)
         async with open_plain_nursery() as self._nursery:
             self._nursery.start_soon(self._serve_pipes, process, translate)
@@ -226,7 +226,7 @@ async def run_briefly(launch: Launch, args: Sequence[str], seconds: float) -> st
     output = run.Capture(bytearray(), slice(_READ_BYTES, None))
     errors = run.Capture(bytearray(), slice(None))
     with trio.move_on_after(seconds), suppress(EyrieError), _starting(launch, args, {}) as (argv, env):
-        await run.run_to_exit(argv, launch.cwd, env, b"", output, errors, launch.ledger, stops_jobs=True)
+        await run.run_to_exit(argv, launch.cwd, env, b"", output, errors, launch.roster, stops_jobs=True)
     return output.data.decode(errors="replace")
 
 

@@ -36,7 +36,7 @@ def remove_provider(db: Database, provider_id: str) -> None:
         db.execute("DELETE FROM providers WHERE id = ?", (provider_id,))
 
 
-class ProcessLedger(NamedTuple):
+class ProcessRoster(NamedTuple):
     db: Database
     session_id: str | None = None
     """The session whose agents are recorded. A probe has none."""
@@ -70,7 +70,7 @@ class ProcessLedger(NamedTuple):
         return [(owner, (tag, pid, started, from_json(seen))) for owner, tag, pid, started, seen in rows]
 
 
-class WorktreeLedger(ProcessLedger):
+class WorktreeRoster(ProcessRoster):
     """Records a worktree's set-up and teardown. `session_id` holds the worktree's id.
 
     A command that is running has no owner, so the next daemon stops it. One that has ended passes to the
@@ -78,7 +78,7 @@ class WorktreeLedger(ProcessLedger):
     """
 
     def announce(self, tag: str) -> None:
-        ProcessLedger(self.db).announce(tag)
+        ProcessRoster(self.db).announce(tag)
 
     def forget(self, tag: str) -> None:
         self._try_write("UPDATE agent_processes SET session_id = ? WHERE tag = ?", self.session_id, tag)

@@ -12,7 +12,7 @@ from eyrie_trio.providers.common import process
 from eyrie_trio.providers.contract import Launch, Program
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.sessions.live import provider_task
-from eyrie_trio.store.tables.agents import ProcessLedger
+from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.testing import open_kit
 from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
 from tests.support.fake_agent import ARGS, processes_in
@@ -48,7 +48,7 @@ def fake_session(tmp_path, monkeypatch):
             yield kit, session
             check_log(await kit.events(session))
             assert processes_in(kit.cwd) == []
-            assert ProcessLedger(rig_of(kit).db).remembered() == []
+            assert ProcessRoster(rig_of(kit).db).remembered() == []
 
     return open_it
 
@@ -136,9 +136,9 @@ async def test_a_missing_directory_is_not_taken_for_a_missing_program(fake_sessi
 async def test_last_lines_are_read_however_long_the_session_takes_over_those_before(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "LAST_READ_SECONDS", 0.2)
     script = "print('{}', flush=True); input(); print('{\"last\": 1}')"
-    ledger, raws = mock.Mock(), []
+    roster, raws = mock.Mock(), []
     forgotten = trio.Event()
-    ledger.forget.side_effect = lambda _tag: forgotten.set()
+    roster.forget.side_effect = lambda _tag: forgotten.set()
 
     async def emit_slowly(lines):
         is_first = not raws
@@ -149,7 +149,7 @@ async def test_last_lines_are_read_however_long_the_session_takes_over_those_bef
             await trio.sleep(2 * process.LAST_READ_SECONDS)
 
     agent = process.AgentProcess(
-        Launch("fake", Program("Fake", sys.executable), str(tmp_path), ledger), emit_slowly
+        Launch("fake", Program("Fake", sys.executable), str(tmp_path), roster), emit_slowly
     )
     with pytest.raises(EyrieError, match="exit code 0"):
         async with agent.running(["-Sc", script], lambda _message: []):
