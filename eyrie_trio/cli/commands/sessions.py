@@ -119,7 +119,8 @@ def _row(found: Session) -> list[output.Cell]:
 def status_of(found: Session) -> Text:
     if "archivedAt" in found:
         return output.status("archived")
-    return output.status("waiting" if found["pendingRequests"] else found["status"])
+    is_due = found["status"] != "active" and found["queue"]["items"] and not found["queue"]["held"]
+    return output.status("waiting" if found["pendingRequests"] else "queued" if is_due else found["status"])
 
 
 @session.command()

@@ -420,7 +420,8 @@ class _Conversation:
         elif self.open_run:
             parts.append(self._screen)
         for queued in queue["items"][-_QUEUED_SHOWN_MAX:]:
-            parts.append(line := styled(f"Queued: {' '.join(queued['text'].split())}", "dim"))
+            due = f" to start {output.moment(queued['notBefore'])}" if "notBefore" in queued else ""
+            parts.append(line := styled(f"Queued{due}: {' '.join(queued['text'].split())}", "dim"))
             line.truncate(out.width - 1, overflow="ellipsis")
         if "resumesAt" in queue:
             parts.append(

@@ -12,6 +12,7 @@ def test_a_prompt_waits_for_a_place_and_is_changed_held_and_resumed(eyrie):
     assert (
         "It waits to start" in eyrie("queue", "add", "-s", session_id, "second", "--not-before", "2h").stderr
     )
+    assert "queued" in eyrie("session", "list").stdout
     one, other = [queued["id"] for queued in eyrie.json("queue", "list")]
 
     eyrie("queue", "update", other[:6], "hello", "--position", "0", "--not-before", "now")
