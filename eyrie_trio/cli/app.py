@@ -36,6 +36,7 @@ _SECTIONS: Final = {
     "Look after it": [
         "commands.doctor.doctor",
         "commands.providers.provider",
+        "commands.daemon.usage",
         "commands.daemon.storage",
         "commands.daemon.backup",
         "commands.daemon.raw",

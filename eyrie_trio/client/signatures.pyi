@@ -150,6 +150,10 @@ class RunMethods:
     def __call__(self, text: str | None=None, *, provider_id: str | None=None, session_id: str | None=None, on_approval: Callback[shapes.ApprovalRequest, ApprovalAnswer] | None=None, on_question: Callback[shapes.InputRequest, Answers] | None=None, on_event: Callable[[shapes.Event], object] | None=None, tools: Sequence[Tool] | None=None, **options: Unpack[RunOptions]) -> RunResult:
         """Takes one turn, in a new session of `provider_id` or in `session_id`, and returns its result."""
 
+class UsageMethods:
+    def list(self, *, project_id: Id | None=None, since: Seq | None=None, until: Seq | None=None, group_by: Sequence[shapes.UsageGroup] | None=None) -> Listing[shapes.UsageTotal]:
+        """Adds up what was used from the time `since` to just before `until`, by deleted sessions too."""
+
 class RequestMethods:
     def list(self, *, project_id: Id | None=None, limit: ListLimit | None=None, cursor: Id | None=None) -> Listing[shapes.ApprovalRequest | shapes.InputRequest]:
         """Lists the pending `approval.requested` and `input.requested` of all sessions, oldest first."""
@@ -296,6 +300,7 @@ class SyncApi:
     queue: QueueMethods
     control: ControlMethods
     run: RunMethods
+    usage: UsageMethods
     request: RequestMethods
     approval: ApprovalMethods
     input: InputMethods

@@ -15,7 +15,7 @@ from eyrie_trio.server.daemon import DaemonRequest
 from eyrie_trio.sessions import answers, turns
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.log import read
-from eyrie_trio.store.tables import projects, runs, sessions, tasks
+from eyrie_trio.store.tables import projects, runs, sessions, tasks, usage
 from eyrie_trio.worktrees import methods as worktrees
 
 api: Final = Api(cast(Call, None))  # Its methods are only named here, and never called.
@@ -94,6 +94,7 @@ bind(api.subscription.cancel).to_part(lambda request: request.connection.cancel_
 bind(api.run.get).to_query(runs.get)
 bind(api.run.list).to_query(runs.list_runs)
 bind(api.run.diff).to_part(lambda request: request.daemon.records.diff)
+bind(api.usage.list).to_query(usage.list_usage)
 bind(api.upload.create).to_part(lambda request: request.services.uploads.create)
 bind(api.upload.get).to_part(lambda request: request.services.uploads.get)
 bind(api.file.search).to(file_search.search_files)

@@ -146,3 +146,18 @@ async def test_a_released_forks_copied_runs_are_not_counted_again(sample, tmp_pa
         {True},
     )
     assert usages == [{"outputTokens": len(runs)}, None]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_an_earlier_homes_usage_enters_the_ledger_once(version, tmp_path, autojump_clock):
+    lay_out(RELEASED / str(version), version, tmp_path)
+    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
+        connection.execute("""UPDATE runs SET usage = '{"outputTokens": 1, "costUsd": 0.5}'""")
+        original = connection.execute("SELECT id FROM sessions ORDER BY key LIMIT 1").get
+    async with open_home_in(tmp_path) as kit:
+        runs = len((await kit.client.run.list(original))["items"])
+        totals = (await kit.client.usage.list(group_by=["provider", "model"]))["items"]
+
+    assert totals == [
+        {"provider": "scripted", "runs": runs, "usage": {"outputTokens": runs, "costUsd": runs / 2}}
+    ]

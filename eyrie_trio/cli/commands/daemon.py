@@ -1,25 +1,26 @@
-"""`eyrie call`, `storage`, `backup`, `raw` and `stop`: the daemon itself."""
+"""`eyrie call`, `storage`, `usage`, `backup`, `raw` and `stop`: the daemon itself."""
 
 import base64
 import json
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 import click
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.cli.lookup import find_run_id
-from eyrie_trio.cli.options import UserPath, async_command, client_command, session_argument
+from eyrie_trio.cli.lookup import find_run_id, list_all
+from eyrie_trio.cli.options import UserPath, async_command, client_command, id_option, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError, connect_over
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
-from eyrie_trio.protocol.shapes import Session
+from eyrie_trio.protocol.shapes import Session, UsageGroup, UsageTotal
 from eyrie_trio.server.relay import greet_or_start, is_running
 
 _STOP_SECONDS_MAX: Final = 30
@@ -143,3 +144,41 @@ async def _open_without_upgrade(home: Path) -> AsyncIterator[trio.abc.Stream]:
     """Connects without asking an older daemon to hand over, since it is only to be stopped."""
     async with (await greet_or_start(home)).stream as stream:
         yield stream
+
+
+@click.command()
+@click.option("--by", multiple=True, type=click.Choice(get_args(UsageGroup)), help="Group. Default: day.")
+@id_option("project", "--project", help="Only this project.")
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day to count.")
+@click.option("--until", type=click.DateTime(["%Y-%m-%d"]), help="The last day to count.")
+@client_command
+async def usage(eyrie: Client, by: Sequence[UsageGroup], **filters: Any) -> None:
+    """Show the tokens and cost of all runs, those of deleted sessions too."""
+    keys: list[UsageGroup] = list(dict.fromkeys(by)) or ["day"]
+    names = {each["id"]: each["name"] for each in await list_all(eyrie.project.list, include_archived=True)}
+    for name, days_later in [("since", 0), ("until", 1)]:
+        if day := filters[name]:
+            filters[name] = max(0, round((day + timedelta(days_later)).timestamp() * 1000))
+    totals = (await eyrie.usage.list(group_by=keys, **filters))["items"]
+    rows = [[*(_group_name(total, key, names) for key in keys), *_amounts(total)] for total in totals]
+    if len(rows) > 1:
+        whole = (await eyrie.usage.list(**filters))["items"][0]
+        rows.append(["total", *[""] * (len(keys) - 1), *_amounts(whole)])
+    headers = [*keys, "runs", "input", "cached", "output", "cost"]
+    output.report_table(totals, headers, rows, if_empty="No usage is recorded.")
+    by_model = (await eyrie.usage.list(group_by=["model"], **filters))["items"]
+    if unpriced := [it.get("model", "unnamed models") for it in by_model if "costUsd" not in it["usage"]]:
+        output.hint(f"No cost is counted for {', '.join(unpriced)}. `[prices]` in config.toml gives one.")
+
+
+def _group_name(total: UsageTotal, key: UsageGroup, project_names: dict[str, str]) -> str:
+    if key == "project" and "project" in total:
+        return project_names.get(total["project"]) or f"{output.short(total['project'])} (deleted)"
+    return total.get(key, "-")
+
+
+def _amounts(total: UsageTotal) -> list[str]:
+    used = total["usage"]
+    counts = [total["runs"], used.get("inputTokens"), used.get("cachedTokens"), used.get("outputTokens")]
+    cost = f"${used['costUsd']:,.4f}" if "costUsd" in used else "-"
+    return [*(f"{count:,}" if count else "-" for count in counts), cost]

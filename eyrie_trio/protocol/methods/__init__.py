@@ -32,6 +32,7 @@ class Api(Namespace, prefix=""):
         self.queue = turns.QueueMethods(call)
         self.control = turns.ControlMethods(call)
         self.run = log.RunMethods(call)
+        self.usage = log.UsageMethods(call)
         self.request = log.RequestMethods(call)
         self.approval = turns.ApprovalMethods(call)
         self.input = turns.InputMethods(call)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from eyrie_trio.protocol import shapes
@@ -33,6 +34,21 @@ class RunMethods(Namespace, prefix="run."):
         self, session_id: Id, *, limit: ListLimit | None = None, cursor: Id | None = None
     ) -> Listing[Run]:
         """Lists a session's runs, oldest first."""
+
+
+class UsageMethods(Namespace, prefix="usage."):
+    async def list(
+        self,
+        *,
+        project_id: Id | None = None,
+        since: Seq | None = None,
+        until: Seq | None = None,
+        group_by: Sequence[shapes.UsageGroup] | None = None,
+    ) -> Listing[shapes.UsageTotal]:
+        """Adds up what was used from the time `since` to just before `until`, by deleted sessions too.
+
+        There is one item for each group, in the order of `groupBy`'s keys, or one in all without it.
+        """
 
 
 class UploadMethods(Namespace, prefix="upload."):

@@ -1,7 +1,10 @@
 import base64
 import json
 import sys
+from contextlib import closing
+from datetime import datetime
 
+from eyrie_trio.store.db.database import open_database
 from tests.cli.shell import EYRIE, PATIENCE_SECONDS
 from tests.support.daemon import Daemon
 
@@ -86,3 +89,21 @@ def test_a_command_in_a_pipe_imports_no_renderer(eyrie):
     modules = imported_by(eyrie, "run", "-p", "demo", "hi")
     assert "eyrie_trio.cli.terminal.screen" in modules
     assert not modules & {"markdown_it", "pygments", "eyrie_trio.server.daemon"}
+
+
+def test_usage_is_shown_by_day_and_priced(eyrie):
+    eyrie.home.mkdir()
+    (eyrie.home / "config.toml").write_text("prices.big = { input = 2, output = 10 }")
+    with closing(open_database(str(eyrie.home / "eyrie.db"))) as db, db.transaction():
+        for day, model in [(1, "big"), (2, "big"), (2, "odd")]:
+            noon = datetime(2026, 3, day, 12).timestamp() * 1000
+            row = (bytes([day]), f"2026-03-0{day}", model, noon)
+            db.execute(
+                "INSERT INTO usage_ledger VALUES (?, ?, ?, 'gone', 'codex', ?, 5000, 100, 0, NULL)", row
+            )
+    shown = eyrie("usage")
+    assert shown.stdout.splitlines()[-1].split() == ["total", "2", "15,000", "-", "300", "$0.0220"]
+    assert "No cost is counted for odd" in shown.stderr
+    assert "gone (deleted)  codex" in eyrie("usage", "--by", "project", "--by", "provider").stdout
+    for flag, day in [("--until", "2026-03-01"), ("--since", "2026-03-02")]:
+        assert [total["day"] for total in eyrie.json("usage", flag, day)] == [day]

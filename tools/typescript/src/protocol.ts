@@ -176,8 +176,11 @@ export interface ToolUpdatedEvent extends Envelope { type: "tool.updated"; toolC
 export interface Upload { id: string; mimeType: string; size: number; data?: Uint8Array }
 /** What a run used. `inputTokens` includes `cachedTokens`. An unknown value is absent, never 0. */
 export interface Usage { inputTokens?: number; outputTokens?: number; cachedTokens?: number; costUsd?: number }
+export type UsageGroup = "day" | "project" | "provider" | "model";
 /** One of the account's quotas. */
 export interface UsageLimit { id: string; name: string; usedPercent?: number; resetsAt?: number }
+/** What a group of runs used. `day` is like `2026-01-31`, and `project` and `provider` are ids. */
+export interface UsageTotal { day?: string; project?: string; provider?: string; model?: string; runs: number; usage: Usage }
 /** The user's prompt, or a message that steers the open turn. If `automatic`, the daemon wrote it. */
 export interface UserMessageEvent extends Envelope { type: "message.user"; text: string; parts?: Part[]; clientMessageId?: string; role: "user"; automatic?: boolean }
 export type View = "settled" | "full";
@@ -302,6 +305,8 @@ export interface Methods {
   "run.diff": { params: { runId: string; path?: string; sinceRunId?: string }; result: Diff[] };
   /** Lists a session's runs, oldest first. */
   "run.list": { params: { sessionId: string; limit?: number; cursor?: string }; result: { items: Run[]; nextCursor?: string } };
+  /** Adds up what was used from the time `since` to just before `until`, by deleted sessions too. There is one item for each group, in the order of `groupBy`'s keys, or one in all without it. */
+  "usage.list": { params: { projectId?: string; since?: number; until?: number; groupBy?: UsageGroup[] }; result: { items: UsageTotal[]; nextCursor?: string } };
   /** Stores an image or another file, which the session's prompts can then name by id. */
   "upload.create": { params: { sessionId: string; data: Uint8Array; mimeType: string }; result: Upload };
   /** Returns an upload, with its `data`. */
