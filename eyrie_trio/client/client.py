@@ -29,13 +29,6 @@ Callback = Callable[[_Asked], _Item | Awaitable[_Item]]
 Answers = Mapping[str, Sequence[str]]
 
 
-def _refuse_call(_arguments: Fields) -> None:
-    raise LookupError("The program that started this turn does not carry out this tool.")
-
-
-_UNSERVED = Tool("", {}, _refuse_call)
-
-
 class Runner(RunMethods):
     """`eyrie.run`: calling it takes a turn, and its attributes are the protocol's `run.*` methods."""
 
@@ -138,7 +131,7 @@ class Client(Api):
         """
         await self.session.update(session_id, tools=[tool.declaration() for tool in tools])
         snapshot = await self.session.snapshot(session_id, limit=1)
-        if session_id not in self._tool_servers:
+        if session_id not in self._tool_servers or self._tool_servers[session_id].has_ended:
             self._tool_servers[session_id] = ToolServer(self, self._connect, self._nursery, snapshot)
         self._tool_servers[session_id].serve(tools)
 
@@ -150,7 +143,7 @@ class Client(Api):
 
         async def answer_call(call: shapes.Event) -> None:
             if call["name"] not in self._served_tools(call["sessionId"]):
-                await carry_out(self, self._connect, tools.get(call["name"], _UNSERVED), call)
+                await carry_out(self, self._connect, tools.get(call["name"]), call)
 
         if "tools" in params and self._served_tools(params.get("session_id", "")):
             await self.serve_tools(params["session_id"], params.pop("tools"))

@@ -26,6 +26,7 @@ Relay = Callable[[Callable[[Any], Any], Any], Awaitable[Any]]
 # These errors pass once the daemon, the way to it, or its disk is back.
 _OUTAGES: Final = ("daemon.crashed", "frame.malformed", "home.busy", "storage.failed")
 _OUTAGE_RETRY_SECONDS: Final = 1.0
+_REFUSAL_DELAY_SECONDS: Final = 2.0  # In this time, a client that has the tool can claim the call.
 
 _logger = logging.getLogger(__name__)
 
@@ -83,6 +84,8 @@ class ToolServer:
 
     def __init__(self, api: Api, connect: Connect, nursery: trio.Nursery, snapshot: Snapshot) -> None:
         self.tools: dict[str, Tool] = {}
+        self.has_ended = False
+        self._declared: set[str] = set()  # An open turn may still call a tool that has been withdrawn.
         self._api, self._connect, self._nursery = api, connect, nursery
         self._waiting: dict[str, Event] = {call["callId"]: call for call in snapshot["clientTools"]}
         self._running: dict[str, trio.CancelScope] = {}
@@ -91,6 +94,7 @@ class ToolServer:
     def serve(self, tools: Sequence[Tool]) -> None:
         """Replaces the tools. Calls that have begun go on with their old functions."""
         self.tools = {tool.name: tool for tool in tools}
+        self._declared.update(self.tools)
         self._start_waiting_calls()
 
     async def _follow(self, session_id: str, after_seq: int) -> None:
@@ -106,30 +110,36 @@ class ToolServer:
         except EyrieError as error:
             if error.code != "session.notFound":
                 _logger.warning("The tools of session %s are no longer served: %s", session_id, error)
+        self.tools, self.has_ended = {}, True
         for scope in self._running.values():
             scope.cancel()
 
     def _start_waiting_calls(self) -> None:
-        async def run(tool: Tool, call: Event, scope: trio.CancelScope) -> None:
+        async def run(tool: Tool | None, call: Event, scope: trio.CancelScope) -> None:
             with scope:
                 await carry_out(self._api, self._connect, tool, call)
 
         for call_id, call in list(self._waiting.items()):
-            if tool := self.tools.get(call["name"]):
+            if call["name"] in self._declared:
                 del self._waiting[call_id]
                 self._running[call_id] = trio.CancelScope()
-                self._nursery.start_soon(run, tool, call, self._running[call_id])
+                self._nursery.start_soon(run, self.tools.get(call["name"]), call, self._running[call_id])
 
 
-async def carry_out(api: Api, connect: Connect, tool: Tool, call: Event) -> None:
-    """Waits until it has claimed the call, then runs the tool and answers. Cancel it when the call ends."""
+async def carry_out(api: Api, connect: Connect, tool: Tool | None, call: Event) -> None:
+    """Waits until it has claimed the call, then runs the tool and answers. Cancel it when the call ends.
+
+    With no tool it fails the call, unless another client claims it first.
+    """
     session_id, call_id = call["sessionId"], call["callId"]
     respond = partial(api.client_tool.respond, session_id, call_id)
     attempt = Reply[int]()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(_keep_claiming, api, connect, call, attempt)
+        nursery.start_soon(_keep_claiming, api, connect, call, attempt, 0 if tool else _REFUSAL_DELAY_SECONDS)
         try:
             named = ToolCall(sessionId=session_id, callId=call_id, attempt=await attempt.wait())
+            if tool is None:
+                raise LookupError("No program carries out this tool now.")
             result = await result_of(partial(_invoke, tool, named), call["input"])
             output = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
             await _persist(partial(respond, output))
@@ -140,12 +150,13 @@ async def carry_out(api: Api, connect: Connect, tool: Tool, call: Event) -> None
         nursery.cancel_scope.cancel()
 
 
-async def _keep_claiming(api: Api, connect: Connect, call: Event, attempt: Reply[int]) -> None:
+async def _keep_claiming(api: Api, connect: Connect, call: Event, attempt: Reply[int], delay: float) -> None:
     """Claims the call whenever it is free. A claim lapses with its connection, even while the tool runs."""
     claim = partial(api.client_tool.claim, call["sessionId"], call["callId"])
     async with aclosing(_follower(connect, call["sessionId"], call["sessionSeq"])) as events:
         try:
             while True:
+                await trio.sleep(delay)
                 try:
                     attempt.succeed((await _persist(claim))["attempt"])
                 except EyrieError as error:

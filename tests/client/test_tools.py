@@ -4,8 +4,9 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from eyrie_trio.client import SyncClient, Tool, connect_over
+from eyrie_trio.client import EyrieError, SyncClient, Tool, connect_over
 from eyrie_trio.client.client import open_client
+from eyrie_trio.client.iterators import EventFollower
 from eyrie_trio.client.portal import blocking
 from eyrie_trio.testing import CallTool, Wait, open_kit
 from tests.support.kit import first, only, rig_of
@@ -166,3 +167,37 @@ async def test_a_call_is_run_once_and_answered_across_a_long_outage(eyrie_kit, c
 
     assert results(await eyrie_kit.events(session)) == [("completed", "done")]
     assert calls == [None]
+
+
+async def test_run_leaves_a_call_to_the_client_that_serves_its_tool(eyrie_kit):
+    session, prompt = await eyrie_kit.session(), eyrie_kit.script(*[CallTool("add", {"a": 1, "b": 1})] * 20)
+    async with eyrie_kit.connect() as serving:
+        await serving.serve_tools(session["id"], [Tool("add", OBJECT, add)])
+        await eyrie_kit.client.run(prompt, session_id=session["id"])
+
+    assert results(await eyrie_kit.events(session)) == [("completed", '{"sum": 2}')] * 20
+
+
+async def test_a_call_of_a_tool_that_was_withdrawn_during_the_turn_fails(eyrie_kit):
+    client, session = eyrie_kit.client, await eyrie_kit.session()
+    await client.serve_tools(session["id"], [Tool("add", OBJECT, add)])
+    await client.turn.start(session["id"], eyrie_kit.script(Wait(5), CallTool("add")))
+    await trio.sleep(1)
+    await client.serve_tools(session["id"], [])
+
+    assert "No program carries out" in (await first(eyrie_kit, session, "tool.completed"))["output"]
+
+
+async def test_serving_again_works_after_an_error_has_ended_the_serving(eyrie_kit, monkeypatch, caplog):
+    async def fail(_follower):
+        raise EyrieError("internal", "The log cannot be read.")
+
+    session, tools = await eyrie_kit.session(), [Tool("add", OBJECT, add)]
+    with monkeypatch.context() as patch:
+        patch.setattr(EventFollower, "_advance", fail)
+        await eyrie_kit.client.serve_tools(session["id"], tools)
+        await trio.sleep(1)
+    assert "no longer served" in caplog.text
+    await eyrie_kit.client.serve_tools(session["id"], tools)
+
+    assert results(await eyrie_kit.turn(session, CallTool("add", {"a": 1, "b": 1})))[0][0] == "completed"

@@ -68,7 +68,7 @@ export async function persisting<Reply>(request: () => Promise<Reply>, stop: Abo
   }
 }
 
-function pause(ms: number, stop: AbortSignal): Promise<void> {
+export function pause(ms: number, stop: AbortSignal): Promise<void> {
   return waitAtMost(ms, unlessAborted(new Promise(() => {}), stop));
 }
 

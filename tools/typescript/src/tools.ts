@@ -1,9 +1,12 @@
 // Carrying out a session's client tools.
 
-import { type Caller, persisting, unlessAborted } from "./calls.js";
+import { type Caller, pause, persisting, unlessAborted } from "./calls.js";
 import type { EyrieError } from "./errors.js";
 import type * as wire from "./protocol.js";
 import { Requests } from "./requests.js";
+
+/** In this time, a client that has the tool can claim the call. */
+const REFUSAL_DELAY_MS = 2000;
 
 export interface Tool {
   name: string;
@@ -27,6 +30,8 @@ export function declaration({ name, description, inputSchema }: Tool): wire.Clie
 export class ToolServer {
   readonly ended: Promise<void>;
   #tools: readonly Tool[] = [];
+  /** An open turn may still call a tool that has been withdrawn. */
+  #declared = new Set<string>();
   #requests = new Requests();
 
   constructor(
@@ -40,6 +45,7 @@ export class ToolServer {
 
   serve(tools: readonly Tool[]): void {
     this.#tools = tools;
+    for (const { name } of tools) this.#declared.add(name);
     this.#startWaiting();
   }
 
@@ -65,28 +71,29 @@ export class ToolServer {
 
   #startWaiting(): void {
     for (const call of this.#requests.waiting) {
-      if (call.type !== "clientTool.requested") continue;
-      const tool = this.find(call.name);
-      if (tool) answerCall(this.client, this.#requests, call, tool, this.closing);
+      if (call.type !== "clientTool.requested" || !this.#declared.has(call.name)) continue;
+      answerCall(this.client, this.#requests, call, this.find(call.name), this.closing);
     }
   }
 }
 
-/** Claims the call, runs the tool, and sends the model what it returned or threw. */
+/** Claims the call, runs the tool, and sends the model what it returned or threw. With no tool, it fails. */
 export async function answerCall(
   client: Caller,
   requests: Requests,
   call: wire.ClientToolRequestedEvent,
-  tool: Pick<Tool, "run">,
+  tool: Tool | undefined,
   stop: AbortSignal,
 ): Promise<void> {
   const { sessionId, callId, input } = call;
   const claimAndRun = async (signal: AbortSignal): Promise<Answer> => {
     const done = new AbortController();
+    const stopClaiming = AbortSignal.any([signal, done.signal]);
     try {
       const attempt = await new Promise<number>((claimed, failed) =>
-        keepClaiming(client, requests, call, claimed, AbortSignal.any([signal, done.signal])).catch(failed),
+        keepClaiming(client, requests, call, claimed, tool ? 0 : REFUSAL_DELAY_MS, stopClaiming).catch(failed),
       );
+      if (!tool) throw new Error("No program carries out this tool now.");
       const result = await tool.run(input, { signal, sessionId, callId, attempt });
       return { output: typeof result === "string" ? result : JSON.stringify(result ?? null) };
     } finally {
@@ -114,10 +121,13 @@ async function keepClaiming(
   requests: Requests,
   call: wire.ClientToolRequestedEvent,
   claimed: (attempt: number) => void,
+  delayMs: number,
   stop: AbortSignal,
 ): Promise<never> {
   const { sessionId, callId } = call;
   for (;;) {
+    if (delayMs) await pause(delayMs, stop);
+    stop.throwIfAborted();
     const released = requests.nextRelease(call);
     try {
       claimed((await persisting(() => client.call("clientTool.claim", { sessionId, callId }), stop)).attempt);

@@ -151,7 +151,7 @@ export class Turn {
       if (answer)
         await this.#send(() => this.client.call("input.respond", { ...answer, sessionId, inputId }));
     } else if (!this.toolServers.get(sessionId)?.find(request.name)) {
-      const tool = tools.find(({ name }) => name === request.name) ?? { run: refuseCall };
+      const tool = tools.find(({ name }) => name === request.name);
       await answerCall(this.client, this.#requests, request, tool, this.#stop);
     }
   }
@@ -210,8 +210,4 @@ function splitParams(options: RunOptions): [session: object, turn: object] {
 
 function deny(): ApprovalAnswer {
   return { decision: "deny", message: NOBODY_TO_ASK };
-}
-
-function refuseCall(): never {
-  throw new Error("The program that started this turn does not carry out this tool.");
 }

@@ -80,3 +80,17 @@ test("of two windows one runs a call, and the other takes over when that one clo
   await eyrie.close();
   assert.equal(said(await eventsThrough(other, { sessionId }, "run.completed")), `Got: 2 ${sessionId}`);
 });
+
+test("run leaves a call to the client that serves it, and a withdrawn tool's call fails", async (t) => {
+  const { eyrie, connect, sessionId } = await open(t, { shared: true });
+  await eyrie.serveTools(sessionId, [tool("find", () => "owl")]);
+  const window = connect({ shared: true });
+  for (let turns = 0; turns < 5; turns++) {
+    assert.equal((await window.run({ text: 'call "find"', sessionId })).text, "Got: owl");
+  }
+
+  await eyrie.serveTools(sessionId, []);
+  const tools = [{ name: "find", description: "Finds.", inputSchema: { type: "object" } }];
+  await window.call("session.update", { sessionId, tools }); // The agent still has it, as in an open turn.
+  assert.match(said(await turn(eyrie, sessionId, 'call "find"')), /No program carries out/);
+});

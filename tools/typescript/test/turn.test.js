@@ -154,7 +154,7 @@ test("run answers each call of a tool once, and an agent's failure is a result",
   const tool = { name: "bird", inputSchema: { type: "object" }, run: t.mock.fn(() => "owl") };
   const call = async (more) => (await eyrie.run({ text: 'call "bird", {}', sessionId, ...more })).text;
   assert.equal(await call({ tools: [tool] }), "Got: owl");
-  assert.match(await call(), /^Failed: .*does not carry out/);
+  assert.match(await call(), /^Failed: .*No program carries out/);
   await eyrie.serveTools(sessionId, [tool]);
   assert.equal(await call(), "Got: owl");
   assert.equal(await call({ tools: [{ ...tool, run: () => "wren" }] }), "Got: wren");
