@@ -10,12 +10,16 @@ from eyrie_trio.protocol import EyrieError
 from tests.simulation.scripts import random_script
 from tests.support.kit import Wire
 
+# Each scripted command is `mark` and a number.
+POLICY = {"deny": [{"command": "mark*1"}, {"command": "mark*2"}], "allow": [{"command": "mark*3"}]}
+
 
 async def create_session(world, client, _session_id):
     # The model's name tells which session an agent belongs to.
     options = {
         "model": f"model{next(world.numbers)}",
         "auto_continue": world.rng.choice([[], ["limit", "restart"]]),
+        "policy": world.rng.choice([None, None, POLICY, POLICY | {"otherwise": "deny"}]),
     }
     request = client.session.create("scripted", cwd=str(world.kit.cwd), **options)
     if session := await world.attempt(request):

@@ -58,6 +58,7 @@ async def check(world):
         _check_clients_saw_the_log(world, session_id, log)
         _check_nothing_said_was_lost(world, session, log)
         _check_rewound_turns_are_forgotten(world, log)
+        _check_the_policy_held(session, log)
     await _check_nothing_is_left(world, logs)
     return logs
 
@@ -76,6 +77,16 @@ async def _check_state_follows_the_log(world, session, log):
     assert session.get("autoContinue") or "A" not in are_automatic, "it went on unasked"
     assert session["queue"]["held"] == bool(session["queue"]["items"]), "the queue is stuck"
     assert Timeline(await world.kit.events(session, "settled")).items == Timeline(log).items
+
+
+def _check_the_policy_held(session, log):
+    if policy := session.get("policy"):
+        ran = [event["title"] for event in only(log, "tool.completed") if event["status"] == "completed"]
+        assert not any(title.endswith(("1", "2")) for title in ran), "a denied command ran"
+        for request in only(log, "approval.requested"):
+            is_ruled = "otherwise" in policy or request["title"].endswith(("1", "2"))
+            assert request.get("answered") or not is_ruled, "a person was asked what the policy decides"
+    assert all("by" in it for it in only(log, "approval.resolved") if it["status"] == "resolved")
 
 
 def _check_clients_saw_the_log(world, session_id, log):
