@@ -9,19 +9,28 @@ from typing import Any, Concatenate, Final, Generic, ParamSpec, TypeVar, cast
 from eyrie_trio.board import deletion, file_search
 from eyrie_trio.board import sessions as board_sessions
 from eyrie_trio.board import tasks as board
+from eyrie_trio.history.search import Search
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.methods.table import Call, name_of
-from eyrie_trio.server.daemon import DaemonRequest
+from eyrie_trio.server.connection import ClientConnection
+from eyrie_trio.server.daemon import Daemon, DaemonRequest
 from eyrie_trio.sessions import answers, turns
+from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.files.raw import RawFiles
+from eyrie_trio.store.files.uploads import Uploads
 from eyrie_trio.store.log import read
 from eyrie_trio.store.tables import projects, runs, sessions, tasks, usage
+from eyrie_trio.undo.record_store import RecordStore
+from eyrie_trio.undo.rewind import Rewinder
 from eyrie_trio.worktrees import methods as worktrees
+from eyrie_trio.worktrees.manager import Worktrees
 
 api: Final = Api(cast(Call, None))  # Its methods are only named here, and never called.
 
 _HANDLERS: Final[dict[str, Callable[..., Any]]] = {}
 
+_Owner = TypeVar("_Owner")
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
 
@@ -51,11 +60,13 @@ class bind(Generic[_Params, _Result]):  # noqa: N801 (it reads as a verb in the 
     def to_query(self, query: Callable[Concatenate[Database, _Params], _Result]) -> None:
         _HANDLERS[self._name] = lambda request, **params: query(request.db, **params)  # type: ignore[call-arg]
 
-    def to_part(
-        self, pick: Callable[[DaemonRequest], Callable[_Params, _Result | Awaitable[_Result]]]
+    def to_method(
+        self,
+        method: Callable[Concatenate[_Owner, _Params], _Result | Awaitable[_Result]],
+        of: Callable[[DaemonRequest], _Owner],
     ) -> None:
-        """Binds the method to a method of one of the daemon's objects, which `pick` chooses."""
-        _HANDLERS[self._name] = lambda request, **params: pick(request)(**params)  # type: ignore[call-arg]
+        """Binds to a method of one of the daemon's objects. `of` finds that object, given the request."""
+        _HANDLERS[self._name] = lambda request, **params: method(of(request), **params)  # type: ignore[call-arg]
 
 
 bind(api.turn.start).to(turns.start_turn)
@@ -81,7 +92,7 @@ bind(api.session.update).to(board_sessions.update_session)
 bind(api.session.options).to(board_sessions.session_options)
 bind(api.session.warm).to(turns.warm_session)
 bind(api.session.native).to(turns.call_native)
-bind(api.session.rewind).to_part(lambda request: request.daemon.rewinder.rewind)
+bind(api.session.rewind).to_method(Rewinder.rewind, of=lambda it: it.daemon.rewinder)
 bind(api.session.close).to(board_sessions.close_session)
 bind(api.session.archive).to(deletion.archive_session)
 bind(api.session.restore).in_transaction(deletion.restore_session)
@@ -90,15 +101,15 @@ bind(api.session.delete).to(deletion.delete_session)
 bind(api.events.list).to_query(read.list_events)
 bind(api.events.subscribe).to(DaemonRequest.subscribe_to_events)
 bind(api.changes.subscribe).to(DaemonRequest.subscribe_to_changes)
-bind(api.subscription.cancel).to_part(lambda request: request.connection.cancel_subscription)
+bind(api.subscription.cancel).to_method(ClientConnection.cancel_subscription, of=lambda it: it.connection)
 bind(api.run.get).to_query(runs.get)
 bind(api.run.list).to_query(runs.list_runs)
-bind(api.run.diff).to_part(lambda request: request.daemon.records.diff)
+bind(api.run.diff).to_method(RecordStore.diff, of=lambda it: it.daemon.records)
 bind(api.usage.list).to_query(usage.list_usage)
-bind(api.upload.create).to_part(lambda request: request.services.uploads.create)
-bind(api.upload.get).to_part(lambda request: request.services.uploads.get)
+bind(api.upload.create).to_method(Uploads.create, of=lambda it: it.services.uploads)
+bind(api.upload.get).to_method(Uploads.get, of=lambda it: it.services.uploads)
 bind(api.file.search).to(file_search.search_files)
-bind(api.search.query).to_part(lambda request: request.daemon.search.query)
+bind(api.search.query).to_method(Search.query, of=lambda it: it.daemon.search)
 
 bind(api.project.create).in_transaction(board.create_project)
 bind(api.project.get).to_query(projects.get)
@@ -135,7 +146,7 @@ bind(api.label.update).in_transaction(board.update_label)
 bind(api.label.delete).in_transaction(deletion.delete_label)
 
 bind(api.worktree.create).to(worktrees.create_worktree)
-bind(api.worktree.get).to_part(lambda request: request.worktrees.get)
+bind(api.worktree.get).to_method(Worktrees.get, of=lambda it: it.worktrees)
 bind(api.worktree.list).to(worktrees.list_worktrees)
 bind(api.worktree.setup).to(worktrees.set_up_worktree)
 bind(api.worktree.status).to(worktrees.worktree_status)
@@ -146,18 +157,18 @@ bind(api.worktree.push).to(worktrees.push_worktree)
 bind(api.worktree.merge).to(worktrees.merge_worktree)
 bind(api.worktree.remove).to(worktrees.remove_worktree)
 
-bind(api.provider.add).to_part(lambda request: request.catalog.add)
-bind(api.provider.get).to_part(lambda request: request.catalog.get)
-bind(api.provider.list).to_part(lambda request: request.catalog.list_providers)
-bind(api.provider.update).to_part(lambda request: request.catalog.update)
-bind(api.provider.remove).to_part(lambda request: request.catalog.remove)
+bind(api.provider.add).to_method(Catalog.add, of=lambda it: it.catalog)
+bind(api.provider.get).to_method(Catalog.get, of=lambda it: it.catalog)
+bind(api.provider.list).to_method(Catalog.list_providers, of=lambda it: it.catalog)
+bind(api.provider.update).to_method(Catalog.update, of=lambda it: it.catalog)
+bind(api.provider.remove).to_method(Catalog.remove, of=lambda it: it.catalog)
 
-bind(api.initialize).to_part(lambda request: request.daemon.initialize)
-bind(api.daemon.shutdown).to_part(lambda request: request.daemon.request_shutdown)
-bind(api.storage.compact).to_part(lambda request: request.daemon.compact_storage)
-bind(api.storage.backup).to_part(lambda request: request.daemon.back_up)
-bind(api.debug.storage).to_part(lambda request: request.daemon.describe_storage)
-bind(api.debug.raw).to_part(lambda request: request.services.raw_files.page)
+bind(api.initialize).to_method(Daemon.initialize, of=lambda it: it.daemon)
+bind(api.daemon.shutdown).to_method(Daemon.request_shutdown, of=lambda it: it.daemon)
+bind(api.storage.compact).to_method(Daemon.compact_storage, of=lambda it: it.daemon)
+bind(api.storage.backup).to_method(Daemon.back_up, of=lambda it: it.daemon)
+bind(api.debug.storage).to_method(Daemon.describe_storage, of=lambda it: it.daemon)
+bind(api.debug.raw).to_method(RawFiles.page, of=lambda it: it.services.raw_files)
 
 
 def _bind_history() -> None:

@@ -8,6 +8,7 @@ from eyrie_trio.server.methods import handler_of
 HANDLERS_TO_CHECK = """
 from eyrie_trio.protocol import shapes
 from eyrie_trio.server.methods import api, bind
+from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.tables import runs, sessions
 
@@ -19,12 +20,13 @@ def short(request: Request, session_id: str) -> shapes.Listing[shapes.Run]: rais
 
 bind(api.run.get).to(right)
 bind(api.run.get).to_query(runs.get)
+bind(api.provider.remove).to_method(Catalog.remove, of=lambda it: it.catalog)
 bind(api.run.get).to(misnamed)  # Wrong.
 bind(api.run.get).to(mistyped)  # Wrong.
 bind(api.run.get).to(other_result)  # Wrong.
 bind(api.run.list).to(short)  # Wrong.
 bind(api.run.get).to_query(sessions.get)  # Wrong.
-bind(api.run.get).to_part(lambda request: request.catalog.remove)  # Wrong.
+bind(api.run.get).to_method(Catalog.remove, of=lambda it: it.catalog)  # Wrong.
 """
 
 
