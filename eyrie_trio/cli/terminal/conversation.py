@@ -12,7 +12,6 @@ import click
 import trio
 from click.shell_completion import split_arg_string
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from eyrie_trio.cli.commands import undo
 from eyrie_trio.cli.commands.log import read_runs, start_of_last_events
@@ -26,6 +25,7 @@ from eyrie_trio.cli.terminal.output import out, short, styled
 from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
 from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.concurrency import Pulse
 from eyrie_trio.protocol.shapes import Event, RunKind, Session, SessionOptions
 
 _OWN_COMMANDS: Final = {
@@ -124,7 +124,7 @@ class _SlashCommands:
         fields = (await self._eyrie.session.options(self._session_id))["sessionConfig"]
         choices = [each for field in fields if field["id"] == "mode" for each in field.get("choices", [])]
         modes = [each["value"] for each in choices if each["value"] != "full"]
-        now = _mode_of(await self._eyrie.session.get(self._session_id))
+        now = str((await self._eyrie.session.get(self._session_id))["sessionConfig"].get("mode", "ask"))
         if modes:
             mode = modes[(modes.index(now) + 1) % len(modes) if now in modes else 0]
             await self._eyrie.session.update(self._session_id, session_config={"mode": mode})
@@ -149,10 +149,6 @@ class _SlashCommands:
         self._screen.block(
             styled(f"Now {describe_agent(session)}.", "dim"), *lines or [styled("There are no others.")]
         )
-
-
-def _mode_of(session: Session) -> str:
-    return str(session["sessionConfig"].get("mode", "ask"))
 
 
 async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
@@ -184,10 +180,9 @@ class _Conversation:
         self._slash = _SlashCommands(eyrie, session["id"], transcript.screen, self._editor)
         self._editor.commands = dict(_OWN_COMMANDS)
         self._is_asking = False
-        self._model = ""  # The model that the agent says it uses.
-        self._context = ""
+        self._model = self._context = ""  # The status line has both, as the agent last reported them.
         self._ended_run_id = ""
-        self._run_began = trio.Event()
+        self._run_began = Pulse()
         self._stopped: trio.Event | None = None
         self._leaving = trio.CancelScope()
 
@@ -302,7 +297,7 @@ class _Conversation:
         self.open_run, self._editor.is_busy = kind, kind is not None
         if kind:
             self._screen.name_activity(_KEYS[kind])
-            self._run_began.set()
+            self._run_began.fire()
         self._editor.refresh()
 
     async def _read_session(self) -> None:
@@ -401,17 +396,16 @@ class _Conversation:
 
     async def _animate(self) -> None:
         while True:
-            await self._run_began.wait()
-            while self.open_run:
-                self._editor.refresh()
-                await trio.sleep(1 / FRAMES_PER_SECOND)
-            self._run_began = trio.Event()
+            await self._run_began.until(lambda: self.open_run)
+            self._editor.refresh()
+            await trio.sleep(1 / FRAMES_PER_SECOND)
 
-    def _status_line(self) -> Text:
+    def _status_line(self) -> RenderableType:
         default = next((each["id"] for each in self._slash.offered["models"] if each.get("default")), "")
-        mode, model = _mode_of(self.session), self.session.get("model") or self._model or default
-        rest = "".join(f" · {part}" for part in (model, self._context) if part)
-        return Text.assemble(styled(mode, _MODE_STYLES.get(mode, "yellow")), styled(rest, "dim"))
+        mode = str(self.session["sessionConfig"].get("mode", "ask"))
+        parts = (self.session.get("model") or self._model or default, self._context)
+        rest = "".join(f" · {part}" for part in parts if part)
+        return styled("") + styled(mode, _MODE_STYLES.get(mode, "yellow")) + styled(rest, "dim")
 
     def _draw_foot(self) -> str:
         queue, parts = self.session["queue"], list[RenderableType]()
