@@ -17,6 +17,7 @@ def every_option(kit):
         "session_config": {"mode": "plan"},
         "mcp_servers": [{"name": "db", "command": "db"}],
         "instructions": "Be brief.",
+        "policy": {"deny": [{"command": "git push *"}]},
         "env": {"TOKEN": "s3cret"},
         "additional_dirs": [str(kit.cwd.parent)],
         "limits": {"maxTurns": 3, "maxCostUsd": 0.5},
