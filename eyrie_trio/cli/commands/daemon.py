@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, get_args
@@ -147,18 +147,19 @@ async def _open_without_upgrade(home: Path) -> AsyncIterator[trio.abc.Stream]:
 
 
 @click.command()
-@click.option("--by", multiple=True, type=click.Choice(get_args(UsageGroup)), help="Group. Default: day.")
+@click.option("--by", multiple=True, type=click.Choice(get_args(UsageGroup)), help="A key to group by.")
 @id_option("project", "--project", help="Only this project.")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day to count.")
 @click.option("--until", type=click.DateTime(["%Y-%m-%d"]), help="The last day to count.")
 @client_command
 async def usage(eyrie: Client, by: Sequence[UsageGroup], **filters: Any) -> None:
-    """Show the tokens and cost of all runs, those of deleted sessions too."""
+    """Show the tokens and cost of all runs, by day or by other keys."""
     keys: list[UsageGroup] = list(dict.fromkeys(by)) or ["day"]
     names = {each["id"]: each["name"] for each in await list_all(eyrie.project.list, include_archived=True)}
     for name, days_later in [("since", 0), ("until", 1)]:
-        if day := filters[name]:
-            filters[name] = max(0, round((day + timedelta(days_later)).timestamp() * 1000))
+        if day := filters[name]:  # Not every system can convert a day outside these years.
+            day = min(max(day, datetime(1971, 1, 1)), datetime(3000, 1, 1))
+            filters[name] = round((day + timedelta(days_later)).timestamp() * 1000)
     totals = (await eyrie.usage.list(group_by=keys, **filters))["items"]
     rows = [[*(_group_name(total, key, names) for key in keys), *_amounts(total)] for total in totals]
     if len(rows) > 1:

@@ -101,7 +101,7 @@ def test_usage_is_shown_by_day_and_priced(eyrie):
             db.execute(
                 "INSERT INTO usage_ledger VALUES (?, ?, ?, 'gone', 'codex', ?, 5000, 100, 0, NULL)", row
             )
-    shown = eyrie("usage")
+    shown = eyrie("usage", "--since", "0001-01-01", "--until", "9999-12-31")
     assert shown.stdout.splitlines()[-1].split() == ["total", "2", "15,000", "-", "300", "$0.0220"]
     assert "No cost is counted for odd" in shown.stderr
     assert "gone (deleted)  codex" in eyrie("usage", "--by", "project", "--by", "provider").stdout
