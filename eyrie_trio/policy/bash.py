@@ -17,8 +17,9 @@ Words = tuple[str, ...]
 
 UNKNOWN: Final = "\1"  # Marks the place in a word from which its value is not known until the command runs.
 
-# The grammar loses some escapes, takes `[` for syntax, and is unsafe beyond ASCII. It is shown `%` for these.
-_MASKED: Final = re.compile(r"\\[^'\n]|[^\t\n -~]|(?<![^\s;&|(])\[(?=[ \t])")
+# The grammar loses some escapes and the `-` of `python - <<END`, takes `[` for syntax, and is unsafe beyond
+# ASCII. It is shown `%` for these.
+_MASKED: Final = re.compile(r"\\[^'\n]|(?<=[ \t])-(?=[ \t]++[\d<])|(?<![^\s;&|(])\[(?=[ \t])|[^\t\n -~]")
 _BLANK: Final = re.compile(r"(?:[ \t]++(?:\\\n)*+|\\\n(?=[ \t]))*+")
 _BLANK_LINES: Final = re.compile(r"(?:\s|(?<=[\s&|;])\\\n|\\\n(?=\s))*+")
 _SUBSTITUTION: Final = re.compile(r"`|\$[(\[{]")

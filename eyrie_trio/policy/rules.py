@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any, Final, Literal, NamedTuple
 
 from eyrie_trio.policy.bash import UNKNOWN, Words
-from eyrie_trio.policy.wrappers import ASSIGNMENT, Command, Effects, operands, program_name
+from eyrie_trio.policy.wrappers import ASSIGNMENT, Command, Effects, launched, operands, program_name
 
 Rule = Mapping[str, str]
 
@@ -20,6 +20,9 @@ _ASSIGNMENT_END: Final = "\2"
 _EXPANDED: Final = re.compile(f"{UNKNOWN}(?=[*?])|({UNKNOWN})[^{_WORD_END}{_ASSIGNMENT_END}]*")
 _MOVING: Final = frozenset({"cd", "pushd", "popd", ".", "source"})  # These may change the folder.
 _NO_FILES: Final = ("/dev/null", "/dev/stdout", "/dev/stderr")
+_HOME: Final = re.compile(r"^\$(HOME\b|\{HOME\})")
+_OPTION: Final = re.compile(r"--?\w[\w-]*")
+_READINGS_MAX: Final = 16  # How many ways to read one command, or folders to look in, a deny rule tries.
 
 
 class Call(NamedTuple):
@@ -48,12 +51,15 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     real_paths = {_real_path(path) for path in paths}
 
     spellings = {spelling for command in commands for spelling in _spellings(command)}
-    lines = _Lines(spelling.replace(UNKNOWN, "") for spelling in spellings)
-    all_paths = {path.casefold() for path in (*real_paths, *map(os.path.normpath, paths))}
+    lines = _Lines(map(_spaced, spellings))
+    by_options = [(options, _spaced(rest)) for options, rest in map(_split_options, spellings) if options]
+    likely = paths | _likely_paths(written, commands, os.path.join(root, call.workdir or ""))
+    all_paths = {form(path).casefold() for path in likely for form in (_real_path, os.path.normpath)}
     for rule in deny:
         if (
             _names_tool(rule, call)
             or ("command" in rule and lines.matching(_deny_pattern(rule["command"])))
+            or ("command" in rule and _matches_reordered(rule["command"], by_options))
             or ("edit" in rule and _paths_matching(rule["edit"], root, all_paths, widely=True))
         ):
             return Verdict("deny", rule)
@@ -61,7 +67,7 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     denied = [_deny_pattern(rule["command"]) for rule in deny if "command" in rule and call.command]
     if call.command is not None and not (effects and effects.is_clear):
         return Verdict("unclear" if denied else "unmatched")
-    if _may_match(denied, spellings):
+    if _may_match(denied, {" ".join((*words, "")) for words in spellings}):
         return Verdict("unclear")
     if any(_names_tool(rule, call) for rule in allow):
         return Verdict("allow")
@@ -139,14 +145,47 @@ def _deny_pattern(rule: str) -> str:
     return _pattern((*assignments, *words)).replace(_WORD_END, " ")
 
 
-def _spellings(command: Command) -> Iterator[str]:
-    """Yields a command as it is, and without its folder or early options, as in `git -C dir push`."""
-    assignments, words, *_ = command
-    yield " ".join((*assignments, *words, ""))
-    if words:
+def _spellings(command: Command) -> Iterator[Words]:
+    """Yields a command as it is, and without its folder, its launcher or early options, as `git -C dir`."""
+    yield (*command.assignments, *command.words)
+    readings = [command.words] if command.words else []
+    for words in islice(readings, _READINGS_MAX):  # The list grows by what each reading launches.
+        readings += islice(launched(words), _READINGS_MAX)
         program = program_name(words[0])
-        for start in {1, *islice(operands(words, "Cc" if program == "git" else None), 16)}:
-            yield " ".join((program, *words[start:], ""))
+        for start in {1, *islice(operands(words, "Cc" if program == "git" else None), _READINGS_MAX)}:
+            yield (program, *words[start:])
+
+
+def _spaced(words: Words) -> str:
+    return " ".join((*words, "")).replace(UNKNOWN, "")
+
+
+def _split_options(words: Words) -> tuple[set[str], Words]:
+    """Returns the options and the other words. `-rf` is two options, but a longer `-delete` is one."""
+    options = set(filter(_OPTION.fullmatch, words))
+    short = {option for option in options if re.fullmatch(r"-[a-zA-Z]{1,4}", option)}
+    return options - short | set("".join(short)), tuple(word for word in words if word not in options)
+
+
+def _matches_reordered(rule: str, commands: list[tuple[set[str], str]]) -> bool:
+    """Whether a command has a deny rule's options in any place, and its other words in their order."""
+    wanted, rest = _split_options(tuple(_deny_pattern(rule).split(" ")))
+    pattern = " ".join(rest)
+    return bool(wanted) and any(wanted <= options and _matches(pattern, line) for options, line in commands)
+
+
+def _likely_paths(written: list[str], commands: list[Command], start: str) -> set[str]:
+    """Returns where redirections may write, once `~`, `$HOME` and each `cd` are taken into account."""
+
+    def expanded(path: str) -> str:
+        path = _HOME.sub("~", path.replace(UNKNOWN, ""))
+        return os.path.expanduser("~") + path[1:] if path.partition("/")[0] == "~" else path
+
+    folders = [start]
+    moves = (it.words[-1] for it in commands if it.words[:1] in (("cd",), ("pushd",)))
+    for target in map(expanded, islice(moves, _READINGS_MAX)):
+        folders += [os.path.join(start, target), os.path.join(folders[-1], target)]  # A subshell moves back.
+    return {os.path.join(folder, expanded(path)) for folder in set(folders) for path in written}
 
 
 def _may_match(patterns: list[str], lines: set[str]) -> bool:

@@ -14,6 +14,11 @@ _WRAPPERS: Final = (
     | {"sudo": "CDghpRrTtUu", "time": "fo", "timeout": "ks", "watch": "n", "xargs": "adEILnPs"}
 )
 _AFTER_AN_OPERAND: Final = ("chroot", "flock", "taskset", "timeout")
+# These run a program of a project's or a package's. Only deny rules look inside them.
+_LAUNCHER: Final = re.compile(
+    r"(np|pnp|bun|uv)x|python[\d.]* -m|uv(?= pip)|(uv|poetry|pipenv|pipx|pdm|hatch|conda) run"
+    r"|(npm|pnpm|yarn|bundle) (exec|dlx)"
+)
 _SHELLS: Final = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 _OPAQUE: Final = ("alias", "cmd", "csh", "fish", "parallel", "powershell", "pwsh", "su", "tcsh")
 _KEYWORDS: Final = ("!", "{", "}", "do", "done", "elif", "else", "fi", "if", "then", "until", "while")
@@ -100,6 +105,14 @@ class Effects:
 def program_name(word: str) -> str:
     """Returns a program's name without its folder, and in lower case, since some systems ignore case."""
     return word.rpartition("/")[2].lower().removesuffix(".exe")
+
+
+def launched(words: Words) -> Iterator[Words]:
+    """Yields each command that a launcher such as `uv run` or `python -m` may start."""
+    found = _LAUNCHER.match(" ".join((program_name(words[0]), *words[1:2])))
+    if found and found.string[found.end() :][:1] in ("", " "):
+        rest = words[found[0].count(" ") :]
+        yield from (rest[at:] for at in operands(rest, None) if UNKNOWN not in rest[at])
 
 
 def operands(words: Words, valued: str | None) -> Iterator[int]:

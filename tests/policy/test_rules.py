@@ -104,6 +104,7 @@ def test_deny_leaves_other_commands_alone(command):
     [
         *("touch", "touch a 'b; rm c'", "touch a && touch b | touch c", "touch $(touch a) *.py $x ${y}"),
         *("touch a 2>&1 >/dev/null", "/bin/bash -lc 'touch a'", "/bin/zsh -lc 'touch a'", "touch <a"),
+        *("touch - <<'E'\nrm a\nE", "touch - 2>/dev/null"),
         *("CI=1 npm test", "timeout 5 make", "npm run test:unit", "ls src/*.py"),
     ],
 )
@@ -150,6 +151,14 @@ def test_allow_does_not_answer_what_it_covers_in_part(command):
         ("LD_PRELOAD=* *", "env LD_PRELOAD=a ls", "ls"),
         ("./deploy.sh", "deploy.sh", "./deploy.sh --dry-run"),
         ("rm -rf ~", "rm -rf ~", "rm -rf ~/a"),
+        ("rm -rf ~", "rm -fr ~", "rm -fr ~/a"),
+        ("rm -rf *", "rm -v -f a -r", "rm -f a"),
+        ("git push --force *", "git -C a push -u origin main --force", "git fetch --force"),
+        ("git commit -n *", "git commit -anm text", "git commit -m 'Drop -n'"),
+        ("find * -delete *", "find . -delete -print", "find . -type l -maxdepth 1"),
+        ("pip install *", "uv run --with a python3 -m pip install b", "python3 a.py pip install"),
+        ("pip install *", "uv pip install a", "uv pip list"),
+        ("prisma migrate *", "npx -y prisma migrate reset", "npx -y eslint *.js"),
     ],
 )
 def test_a_deny_rule_may_name_any_part_of_a_command(rule, denied, other):
@@ -211,6 +220,19 @@ def test_edit_rules_judge_redirections(tmp_path):
     kinds = [kind(policy, command, tmp_path, workdir=str(tmp_path)) for command in commands]
     assert kinds == ["allow", "unmatched", "unmatched", "unmatched", "deny"]
     assert kind(policy, "echo > src/a", tmp_path) == "unmatched"  # The shell may be in any folder.
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("cd a/b && echo > c", "cd a; cd b; echo > c", "(cd x); cd a; echo > b/c", "cd ~ && echo > .rc"),
+        *("echo >> ~/.rc", 'echo >> "$HOME/.rc"', "echo >> ${HOME}/.rc"),
+    ],
+)
+def test_deny_follows_a_redirection_to_another_folder(tmp_path, command):
+    policy = {"deny": [{"edit": "a/b/**"}, {"edit": "~/.rc"}]}
+    assert kind(policy, command, tmp_path) == "deny"
+    assert kind(policy, command.replace("b", "d").replace(".rc", ".d"), tmp_path) == "unmatched"
 
 
 def test_a_long_command_is_judged_whole_by_a_thousand_rules():
