@@ -87,12 +87,19 @@ async def make(git: Git, branch: str, base_commit: str | None, *, is_base_given:
         raise failure(f"{git.folder} has no commit on its branch yet. Make one, or choose another base.")
 
 
+async def upstream(git: Git) -> str | None:
+    """The ref of the current branch's upstream. Git names none that a single-branch clone does not fetch."""
+    if ref := await git.try_run("rev-parse", "--symbolic-full-name", "@{upstream}"):
+        return ref
+    branch = await current(git)
+    ref = f"refs/remotes/{await git.try_run('config', f'branch.{branch}.remote')}/{branch}"
+    return ref if await git.try_run("show-ref", "--verify", ref) else None
+
+
 async def remote_tips(git: Git, branch: str) -> list[str]:
     """The commits of a local branch's upstream, and of each remote's branch of the same name."""
-    upstream = (
-        await git.try_run("rev-parse", "--symbolic-full-name", "--verify", f"{branch}@{{upstream}}") or ""
-    )
-    refs = [f"refs/remotes/*/{branch}", *([upstream] if upstream.startswith("refs/remotes/") else [])]
+    ref = await git.try_run("rev-parse", "--symbolic-full-name", "--verify", f"{branch}@{{upstream}}") or ""
+    refs = [f"refs/remotes/*/{branch}", *([ref] if ref.startswith("refs/remotes/") else [])]
     return (await git.run("for-each-ref", "--format=%(objectname)", *refs)).split()
 
 

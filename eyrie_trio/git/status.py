@@ -22,7 +22,8 @@ SCRATCH_SETTINGS: Final = ("core.splitIndex=false", "core.ignoreStat=false", "co
 
 _STATUS: Final = ("--no-optional-locks", "status", "--porcelain=v2", "-z", "--no-renames")
 _NAMELESS_SHARED_INDEX: Final = re.compile(r"sharedindex\.0+$")
-_MARKERS: Final = ("grep", "-azE", "--no-color", "--no-line-number", "--no-column", "^(<{7,}|>{7,})( |\r?$)")
+_GREP: Final = ("grep", "-azE", "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules")
+_MARKER: Final = "^(<{7,}|>{7,}|[|]{7})( |\r?$)|^={7}\r?$"
 _NAMES_PER_COMMAND: Final = 100  # A command line is short on Windows.
 _NESTED_REPOSITORY: Final = re.compile(r"\x00160000 (\w+) \d\t([^\0]*)")
 
@@ -114,21 +115,25 @@ async def merged_files(git: Git) -> list[str]:
 
 
 async def marked(git: Git) -> list[str]:
-    """The open merge's conflicts, staged or not, that have more markers on disk than either side had."""
+    """The files on disk, staged or not, that have conflict markers which neither side of the merge had."""
+    # A sync's last marker names its commit, so it is found in a file that was moved, and at any length.
+    last_marker = f"^>+ {await git.run('rev-parse', 'MERGE_HEAD')}"
+    found = set((await git.try_run(*_GREP, "-l", "--untracked", last_marker) or "").split("\0")[:-1])
     entries = await git.names("ls-files", "--unmerged", "--resolve-undo", "-z")
-    names, found = sorted({entry.partition("\t")[2] for entry in entries}), Counter[tuple[str, str]]()
+    names = sorted({entry.partition("\t")[2] for entry in entries})
     for start in range(0, len(names), _NAMES_PER_COMMAND):
         some = names[start : start + _NAMES_PER_COMMAND]
-        found += await _markers(git, some) - (
-            await _markers(git, some, "HEAD") | await _markers(git, some, "MERGE_HEAD")
-        )
-    return sorted({name for name, _line in found})
+        ours, theirs = await _markers(git, some, "HEAD"), await _markers(git, some, "MERGE_HEAD")
+        # Each side may have added titles that are underlined with the separator, so those add up.
+        titles = Counter({key: count for key, count in (ours + theirs).items() if key[1].startswith("=")})
+        found.update(name for name, _line in await _markers(git, some) - (ours | theirs | titles))
+    return sorted(found)
 
 
 async def _markers(git: Git, names: list[str], *commit: str) -> Counter[tuple[str, str]]:
     """Counts the lines that look like conflict markers, by file and text, in a commit or else on disk."""
-    code, output, problem = await git.execute(("--literal-pathspecs", *_MARKERS, *commit, "--", *names))
-    require_success(_MARKERS, code > 1, problem)
+    code, output, problem = await git.execute(("--literal-pathspecs", *_GREP, _MARKER, *commit, "--", *names))
+    require_success(_GREP, code > 1, problem)
     lines = re.findall(r"([^\0]*)\0(.*?)\r?\n", os.fsdecode(output))
     return Counter((name.partition(":")[2] if commit else name, line) for name, line in lines)
 

@@ -47,7 +47,7 @@ async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
         old, new = await git_status.trees_to_compare(git, await _fork_point(git, base))
         files, has_more = await changes_between(git, row.path, old, new)
     git = Git.only_in(row.path)
-    upstream = await git.try_run("rev-parse", "--abbrev-ref", "@{upstream}")
+    upstream = await branches.upstream(git)
     found: shapes.WorktreeStatus = without_absent(
         branch=await branches.current(git),
         head=await git.run("rev-parse", "HEAD"),
@@ -59,8 +59,8 @@ async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
         truncated=has_more or len(conflicts) > CHANGED_FILES_MAX or None,
         merging=is_merging or None,
         conflicts=[shown_path(row.path, name) for name in sorted(conflicts)[:CHANGED_FILES_MAX]] or None,
-        upstream=upstream and repaired(upstream),
-        unpushed=int(await git.run("rev-list", "--count", "@{upstream}..", "--")) if upstream else None,
+        upstream=upstream and repaired(upstream.split("/", 2)[-1]),
+        unpushed=int(await git.run("rev-list", "--count", f"{upstream}..", "--")) if upstream else None,
     )
     return found
 

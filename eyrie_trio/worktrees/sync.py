@@ -71,6 +71,9 @@ async def push(git: Git, remote: str | None) -> shapes.Pushed:
         await git.run("lfs", "push", "--", remote, ref)  # Otherwise a hook uploads these files.
     tracking = [] if await git.try_run("config", f"branch.{branch}.merge") else ["--set-upstream"]
     await git.run("push", "--quiet", "--no-follow-tags", *tracking, "--", remote, f"{ref}:{ref}")
+    if not await git.try_run("rev-parse", "--verify", "@{upstream}"):
+        # A shallow or single-branch clone keeps no record of the push, so the work would seem unpushed.
+        await git.run("update-ref", f"refs/remotes/{remote}/{branch}", commit)
     return {"remote": remote, "branch": repaired(branch), "commit": commit}
 
 

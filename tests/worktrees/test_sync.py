@@ -100,6 +100,32 @@ async def test_staging_a_file_does_not_hide_its_markers(work, repository):
     assert await refusal(worktree.commit(worktree_id, "Merge")) == ("conflicts", conflicts)
 
 
+@pytest.mark.parametrize("way", ["separator", "ancestor", "short markers", "moved"])
+async def test_a_marker_is_found_whatever_its_kind_length_or_file(work, repository, way):
+    worktree, worktree_id, folder = work
+    if way == "short markers":
+        commit_files(folder, {".gitattributes": "* conflict-marker-size=4\n"})
+    diverge(repository, folder)
+    await worktree.sync(worktree_id)
+    file = folder / "edited.txt"
+    if way == "moved":
+        file = file.rename(folder / "moved.txt")
+    elif marker := {"separator": "=======", "ancestor": "||||||| base"}.get(way):
+        file.write_text(f"ours\n{marker}\ntheirs\n")
+    assert await refusal(worktree.commit(worktree_id, "Merge")) == ("conflicts", [str(file)])
+
+
+async def test_the_underlined_titles_of_both_sides_are_no_markers(work, repository):
+    worktree, worktree_id, folder = work
+    ours, theirs = "Install\n=======\n", "License\n=======\n"
+    commit_files(repository, {"edited.txt": theirs})
+    commit_files(folder, {"edited.txt": ours})
+    assert (await worktree.sync(worktree_id))["merging"]
+    write_files(folder, {"edited.txt": ours + theirs})
+    await worktree.commit(worktree_id, "Merge")
+    assert git(folder, "show", "HEAD:edited.txt") == (ours + theirs).strip()
+
+
 async def test_a_binary_conflict_needs_a_choice_and_a_deleted_file_does_not(work, repository):
     worktree, worktree_id, folder = work
     commit_files(repository, {"image": "\0theirs", "kept.txt": "theirs\n"})
@@ -175,6 +201,18 @@ async def test_a_push_sets_the_upstream_and_never_forces(work, repository, remot
     for name in ("--force", str(remote)):
         with refused("validation.failed", "remote must name"):
             await worktree.push(worktree_id, remote=name)
+
+
+async def test_a_push_counts_in_a_clone_that_fetches_only_one_branch(work, repository, remote):
+    worktree, worktree_id, folder = work
+    git(repository, "remote", "set-branches", "origin", "main")
+    for text in ("first\n", "second\n"):
+        await worktree.push(worktree_id)
+        commit_files(folder, {"edited.txt": text})
+        status = await worktree.status(worktree_id)
+        assert (status["upstream"], status["unpushed"]) == ("origin/work", 1)
+    await worktree.push(worktree_id)
+    assert await worktree.remove(worktree_id, delete_branch=True) == {"deletedBranch": "work"}
 
 
 async def test_a_push_asks_nobody_for_a_password(work, repository):
