@@ -123,6 +123,10 @@ def _check_policy(policy: Policy) -> None:
         for index, rule in enumerate(rules):
             if len(rule) != 1 or not all(str(pattern).strip() for pattern in rule.values()):
                 raise InvalidValueError("must have one pattern: command, edit or tool", f"{name}[{index}]")
+            unquoted = re.sub(r"""\\.|'[^']*'|"[^"]*\"""", "", rule.get("command", ""))
+            if re.search(r"[;&|<>()\n]", unquoted):  # Such a rule would never match what it means to.
+                problem = "must be one plain command, such as `git push *`. Quote ; & | < > ( ) to match them"
+                raise InvalidValueError(problem, f"{name}[{index}].command")
 
 
 def _check_servers(servers: list[McpServer]) -> None:

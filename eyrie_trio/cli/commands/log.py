@@ -143,7 +143,7 @@ async def tail(
 
 
 def _show_progress(transcript: Transcript, event: Event) -> None:
-    if event["type"] in REQUESTS:
+    if event["type"] in REQUESTS and not event.get("answered"):
         transcript.screen.hide_activity()
         _hint_at_waiting(event)
     elif event["type"] == "run.completed":
