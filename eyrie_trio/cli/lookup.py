@@ -6,6 +6,7 @@ from typing import Any, Final, TypeVar
 
 import click
 
+from eyrie_trio import host
 from eyrie_trio.cli.errors import set_hint_ids
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
@@ -76,6 +77,19 @@ async def find_session(eyrie: Client, prefix: str | None) -> Session:
     )
 
 
+async def find_session_to_remove(eyrie: Client, prefix: str | None) -> Session:
+    """Like `find_session`, but a session of a folder further up has to be named."""
+    session = await find_session(eyrie, prefix)
+    if prefix is None and not _works_in(session, current_directory()):
+        advice = f"To mean that one, give its id: {output.short(session['id'])}"
+        raise EyrieError("session.notFound", f"There is no session in this directory itself. {advice}")
+    return session
+
+
+def _works_in(session: Session, folder: str) -> bool:
+    return host.real_path(session["cwd"]) == host.real_path(folder)
+
+
 async def find_archived_session(eyrie: Client, prefix: str | None) -> Session:
     if prefix is not None:
         return await find_session(eyrie, prefix)
@@ -96,7 +110,10 @@ async def latest_session(
     for folder in [*map(str, project_folders(cwd))] or [cwd]:
         sessions = await list_all(eyrie.session.list, cwd=folder)
         if sessions := [session for session in sessions if provider_id in (None, session["providerId"])]:
-            return note_session(next((each for each in sessions if "lastRunId" in each), sessions[0]))
+            latest = next((each for each in sessions if "lastRunId" in each), sessions[0])
+            if not _works_in(latest, cwd):
+                output.hint(f"The latest session works in {output.short_path(latest['cwd'])}.")
+            return note_session(latest)
     advice = advice or "`eyrie session list` shows those of other directories."
     raise EyrieError("session.notFound", f"There is no session in {cwd}. {advice}")
 

@@ -15,7 +15,14 @@ from click.shell_completion import CompletionItem
 
 from eyrie_trio.cli.connecting import connect_here
 from eyrie_trio.cli.errors import Exit, explain
-from eyrie_trio.cli.lookup import FINDERS, Find, find_id, find_provider_id
+from eyrie_trio.cli.lookup import (
+    FINDERS,
+    Find,
+    find_archived_session,
+    find_id,
+    find_provider_id,
+    find_session_to_remove,
+)
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
@@ -190,11 +197,12 @@ async def for_each(
     return outcome
 
 
-def add_lifecycle_commands(
-    group: click.Group, noun: str, *, beneath: str, find_archived: Find[Any] | None = None
-) -> None:
-    """Adds `archive`, `restore` and `delete` to a group. With `find_archived`, the ids may be left out."""
-    find, argument = FINDERS[noun], ids_argument(noun, required=find_archived is None)
+def add_lifecycle_commands(group: click.Group, noun: str, *, beneath: str) -> None:
+    """Adds `archive`, `restore` and `delete` to a group. Only a session's id may be left out."""
+    is_session = noun == "session"
+    find = find_session_to_remove if is_session else FINDERS[noun]
+    find_archived = find_archived_session if is_session else find
+    argument = ids_argument(noun, required=not is_session)
 
     async def apply(verb: str, eyrie: Client, found: Any, *, asks_first: bool = False) -> tuple[object, str]:
         name = found.get("title") or found.get("name")
@@ -214,7 +222,7 @@ def add_lifecycle_commands(
     @argument
     @client_command
     async def restore(eyrie: Client, prefixes: Sequence[str]) -> Exit:
-        return await for_each(eyrie, prefixes, find_archived or find, partial(apply, "restore"))
+        return await for_each(eyrie, prefixes, find_archived, partial(apply, "restore"))
 
     @group.command(help=f"Delete a {noun} and {beneath}, for good.")
     @argument

@@ -144,8 +144,6 @@ async def _existing_session(
     if prefix is None:
         cwd = cwd or current_directory()
         session = await latest_session(eyrie, cwd, provider_id, "Leave out --continue.")
-        if host.real_path(session["cwd"]) != host.real_path(cwd):
-            output.hint(f"The session works in {output.short_path(session['cwd'])}.")
         if "lastRunId" not in session:
             output.hint("No session here has had a turn, so the agent has nothing to remember.")
         return session

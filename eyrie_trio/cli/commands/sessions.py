@@ -12,7 +12,7 @@ import click
 from rich.text import Text
 
 from eyrie_trio.cli.errors import Exit
-from eyrie_trio.cli.lookup import find_archived_session, find_session, list_all, list_some, looks_like_id
+from eyrie_trio.cli.lookup import find_session, list_all, list_some, looks_like_id
 from eyrie_trio.cli.options import (
     DIRECTORY,
     add_lifecycle_commands,
@@ -231,4 +231,4 @@ async def prune(eyrie: Client, seconds: int, yes: bool) -> None:
     output.hint(f"Deleted {output.counted(deleted, 'session')}.")
 
 
-add_lifecycle_commands(session, "session", beneath="its log", find_archived=find_archived_session)
+add_lifecycle_commands(session, "session", beneath="its log")

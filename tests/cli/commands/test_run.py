@@ -194,6 +194,18 @@ def test_a_session_is_found_from_a_subfolder_or_chosen_from_a_list(eyrie, tmp_pa
     assert "Turn 3\n> again" in eyrie("session", "show").stdout
 
 
+def test_a_session_of_a_folder_above_is_pointed_out_and_removed_only_by_name(eyrie):
+    eyrie.run(["git", "init", "-q"])
+    short_id = eyrie.new_session()[:8]
+    eyrie.work /= "sub"
+    eyrie.work.mkdir()
+    assert "The latest session works in" in eyrie("session", "close").stderr
+    assert short_id in eyrie("session", "archive", code=3).stderr
+    with eyrie.terminal("rm") as terminal:
+        assert terminal.finish() == 3
+    assert "Archived" in eyrie("session", "archive", short_id).stdout
+
+
 def test_a_prompt_after_p_gets_a_hint(eyrie):
     assert "needs no flag" in eyrie("run", "-p", "fix the test", code=2).stderr
     assert "needs no flag" in eyrie("run", "-p", "fix", "it", code=3).stderr
