@@ -40,7 +40,7 @@ _ESCAPE_SECONDS: Final = 0.05  # An Esc that nothing follows so soon is no part 
 _PASTE_LINES_MAX: Final = 5
 _PASTE_CHARS_MAX: Final = 800
 _FOLDED: Final = re.compile(r"\[Pasted text #\d+, [^\]]+\]")
-_MENTION: Final = re.compile(r"(?<!\S)@\S*\Z")
+_MENTION: Final = re.compile(r'(?<!\S)@("[^"]*|\S*)\Z')
 
 
 class Key(Enum):
@@ -238,7 +238,8 @@ class Editor:
         @keys.add("enter", filter=is_editing)
         def send(event: KeyPressEvent) -> None:
             buffer = event.current_buffer
-            if buffer.complete_state and buffer.complete_state.current_completion and buffer.text[0] != "/":
+            chosen = buffer.complete_state and buffer.complete_state.current_completion
+            if chosen and chosen.text.startswith("@"):
                 buffer.complete_state = None  # This Enter only takes the file that the arrows chose.
             elif buffer.document.text_before_cursor.endswith("\\"):
                 buffer.delete_before_cursor()
@@ -310,7 +311,7 @@ class Editor:
 
 
 def _mention_in(document: Document) -> str:
-    """Returns the `@` and the word after it that end at the cursor, or nothing."""
+    """Returns the `@` and the word or open quote after it that end at the cursor, or nothing."""
     found = _MENTION.search(document.current_line_before_cursor)
     return found[0] if found else ""
 
@@ -321,9 +322,9 @@ class _FileCompleter(DummyCompleter):
 
     async def find(self, document: Document) -> list[Completion]:
         mention = _mention_in(document)
-        self._ask(query := FileQuery(mention[1:], Future()))
+        self._ask(query := FileQuery(mention[1:].removeprefix('"'), Future()))
         return [
-            Completion(f'@"{path}" ' if " " in path else f"@{path} ", -len(mention), display=path)
+            Completion(f'@"{path}" ' if re.search(r"\s", path) else f"@{path} ", -len(mention), display=path)
             for path in await asyncio.wrap_future(query.paths)
         ]
 

@@ -88,7 +88,11 @@ def paged() -> Iterator[None]:
             print(text, end="", flush=True)
         else:
             os.environ.setdefault("LESS", "FRX")  # As git does: colours show, and the text stays afterwards.
-            click.echo_via_pager(text.removesuffix("\n"), color=True)
+            try:
+                click.echo_via_pager(text.removesuffix("\n"), color=True)
+            except (ValueError, OSError) as error:
+                print(text, end="", flush=True)
+                warn(f"$PAGER could not be run: {error}")
 
 
 def visible(text: str) -> str:

@@ -6,6 +6,7 @@ assert sys.platform != "win32"
 
 import fcntl
 import os
+import re
 import select
 import signal
 import stat
@@ -24,6 +25,9 @@ OUTPUT_ENCODING: Final[str | None] = None
 
 _LINE_BYTES_MAX: Final = 2**16
 _KEY_POLL_SECONDS: Final = 0.02
+_ESCAPE: Final = b"\x1b"
+_ESCAPE_SECONDS: Final = 0.05  # An Esc that nothing follows so soon is no part of another key's code.
+_KEY_CODE: Final = re.compile(rb"\x1b(?:[\[O][0-?]*[@-~])?")
 _STDOUT_PIPE_BYTES: Final = 2**20  # A page of events leaves in one write, so no reply queues behind it.
 
 
@@ -92,9 +96,9 @@ def may_have_input(descriptor: int) -> bool:
 
 @contextmanager
 def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[Callable[[], Awaitable[bytes]]]:
-    """Gives a way to read a line. Discards what was typed ahead, and afterwards what was not read."""
-    before = termios.tcgetattr(descriptor)
-    during = list(before)
+    """Gives a way to read a line, at which Esc acts as Ctrl-C. Discards what is typed before and after."""
+    before, during = termios.tcgetattr(descriptor), termios.tcgetattr(descriptor)
+    during[6][termios.VEOL] = _ESCAPE  # The terminal hands over the line at Esc too.
     if not echo:
         during[3] &= ~termios.ECHO  # The local modes.
     termios.tcsetattr(descriptor, termios.TCSAFLUSH, during)
@@ -106,6 +110,30 @@ def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[Callable[[]
 
 
 async def _read_line(descriptor: int) -> bytes:
+    line = await _read_edited(descriptor)
+    while line.endswith(_ESCAPE):
+        if not (rest := await _read_rest_of_key(descriptor)):
+            signal.raise_signal(signal.SIGINT)
+        line = _KEY_CODE.sub(b"", line + rest)  # A key such as an arrow is no part of the answer.
+        if not line.endswith(b"\n"):
+            line += await _read_edited(descriptor)
+    return line
+
+
+async def _read_rest_of_key(descriptor: int) -> bytes:
+    """Reads what closely follows an Esc, without waiting for the end of a line."""
+    by_line, by_key = termios.tcgetattr(descriptor), termios.tcgetattr(descriptor)
+    by_key[3] &= ~termios.ICANON
+    by_key[6][termios.VMIN] = by_key[6][termios.VTIME] = 0
+    await trio.sleep(_ESCAPE_SECONDS)
+    termios.tcsetattr(descriptor, termios.TCSANOW, by_key)
+    try:
+        return os.read(descriptor, _LINE_BYTES_MAX)
+    finally:
+        termios.tcsetattr(descriptor, termios.TCSANOW, by_line)
+
+
+async def _read_edited(descriptor: int) -> bytes:
     if sys.platform == "darwin":
         while not select.select([descriptor], [], [], 0)[0]:  # noqa: ASYNC110 (kqueue refuses /dev/tty)
             await trio.sleep(_KEY_POLL_SECONDS)

@@ -80,7 +80,7 @@ def may_have_input(descriptor: int) -> bool:
 
 @contextmanager
 def fresh_terminal_input(descriptor: int, *, echo: bool) -> Iterator[Callable[[], Awaitable[bytes]]]:
-    """Gives a way to read a line. Discards what was typed ahead, and afterwards what was not read."""
+    """Gives a way to read a line, at which Esc acts as Ctrl-C. Discards what is typed before and after."""
     _discard_keys()
     try:
         yield partial(_read_line, echo)
@@ -104,6 +104,8 @@ async def _read_line(echo: bool) -> bytes:
             break
         if key in _SPECIAL_KEY and msvcrt.kbhit():
             msvcrt.getwch()
+        elif key == "\x1b":
+            signal.raise_signal(signal.SIGINT)
         elif key == "\b":
             line, shown = line[:-1], "\b \b" if line else ""
         elif key == "\r":

@@ -48,6 +48,30 @@ def test_a_turn_is_steered_and_only_esc_by_itself_stops_it(eyrie, terminal):
     terminal.wait_for("Turn 2")
 
 
+def test_esc_stops_the_turn_at_an_approval_and_a_question_but_an_arrow_does_not(eyrie, terminal):
+    for number, (prompt, asking) in enumerate([("write", "Your choice"), ("ask", "Your answer")], 1):
+        terminal.type(f"{prompt}\r")
+        terminal.wait_for(asking)
+        terminal.type("\x1b")
+        terminal.wait_for("Interrupted.", number)
+    terminal.type("write\r")
+    terminal.wait_for("Your choice", 2)
+    terminal.type("\x1b[Ay\n")
+    terminal.wait_for("Changed 1 file")
+
+
+def test_a_name_with_any_kind_of_space_is_completed_in_quotes(eyrie, terminal):
+    for name in ("shot\u202fPM.png", "a b@c.md"):
+        (eyrie.work / name).touch()
+    terminal.type("@shot\t")
+    terminal.wait_for('png"')
+    terminal.type('@"a b@\t')
+    terminal.wait_for('md"')
+    terminal.type("\r")
+    terminal.wait_for("Hello")
+    assert prompts(eyrie)[0].strip() == '@"shot\u202fPM.png" @"a b@c.md"'
+
+
 def test_shift_tab_goes_round_the_modes_without_full_and_the_status_line_follows(eyrie, terminal):
     terminal.wait_for("scripted")
     terminal.type("\x1b[Z\x1b[Z")

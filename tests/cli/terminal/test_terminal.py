@@ -100,3 +100,8 @@ def test_tables_fit_sixty_columns_and_only_long_output_is_paged(eyrie):
 
     assert all(line.startswith("paged:") for line in shown_on_terminal(eyrie, "session", "show"))
     assert "paged:" not in eyrie("session", "show").stdout
+
+    eyrie.env["PAGER"] = '"less'
+    shown = "\n".join(shown_on_terminal(eyrie, "session", "show"))
+    assert "Turn 1" in shown
+    assert "$PAGER could not be run" in shown
