@@ -198,6 +198,12 @@ async def _close(eyrie: Client, found: Session) -> tuple[object, str]:
     return await eyrie.session.close(found["id"]), f"Closed session {short(found['id'])}."
 
 
+def is_unused(found: Session, since: float) -> bool:
+    """Whether a session has rested since that time. One that is idle may still have a background run."""
+    has_prompt = found["queue"]["items"] or "resumesAt" in found["queue"]
+    return found["updatedAt"] < since and found.get("lastRunStatus") != "running" and not has_prompt
+
+
 def _read_age(text: str) -> int:
     if not (found := re.fullmatch(r"(\d{1,9})([smhdw])", text)):
         raise ValueError("Give a number with s, m, h, d or w, such as 30d.")
@@ -211,12 +217,8 @@ def _read_age(text: str) -> int:
 async def prune(eyrie: Client, seconds: int, yes: bool) -> None:
     """Delete the sessions, archived ones too, that have long been unused, after showing which."""
     before = (time.time() - seconds) * 1000
-
-    def is_unused(found: Session) -> bool:
-        has_work = found["status"] == "active" or found["queue"]["items"] or "resumesAt" in found["queue"]
-        return found["updatedAt"] < before and not has_work
-
-    old = list(filter(is_unused, await list_all(eyrie.session.list, include_archived=True)))
+    every = await list_all(eyrie.session.list, include_archived=True)
+    old = [found for found in every if is_unused(found, before)]
     output.report_table(old, _HEADERS, map(_row, old), if_empty="No session is that old.")
     if old and not yes:
         if not sys.stdin.isatty():
@@ -225,7 +227,7 @@ async def prune(eyrie: Client, seconds: int, yes: bool) -> None:
     deleted = 0
     for found in old:
         with suppress(RefusalError):  # Another client has deleted it.
-            if is_unused(await eyrie.session.get(found["id"])):  # It may have been used since the list.
+            if is_unused(await eyrie.session.get(found["id"]), before):  # It may be in use by now.
                 await eyrie.session.delete(found["id"])
                 deleted += 1
     output.hint(f"Deleted {output.counted(deleted, 'session')}.")

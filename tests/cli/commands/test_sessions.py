@@ -1,9 +1,12 @@
 import json
 
 import pytest
+import trio
 
+from eyrie_trio.cli.commands.sessions import is_unused
 from eyrie_trio.cli.lookup import pick
 from eyrie_trio.client import EyrieError
+from eyrie_trio.testing import Background, Wait
 
 
 def test_a_turn_is_started_approved_and_read_from_separate_commands(eyrie):
@@ -29,6 +32,14 @@ def test_prune_shows_the_old_sessions_and_spares_those_at_work(eyrie):
     assert "Old" in eyrie("session", "prune", "--older-than", "0s", code=2).stdout
     assert "Deleted 1 session." in eyrie("session", "prune", "--older-than", "0s", "--yes").stderr
     assert [each["id"] for each in eyrie.json("session", "list", "--archived")] == [busy]
+
+
+async def test_prune_spares_a_session_until_its_background_work_ends(eyrie_kit):
+    session = await eyrie_kit.session()
+    await eyrie_kit.turn(session, Background(Wait(10)))
+    for seconds, expected in (5, False), (10, True):
+        await trio.sleep(seconds)
+        assert is_unused(await eyrie_kit.client.session.get(session["id"]), float("inf")) == expected
 
 
 def test_a_question_is_answered_by_its_label(eyrie):
