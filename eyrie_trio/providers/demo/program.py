@@ -63,6 +63,8 @@ class Wire:
                 elif line["type"] == "control_request":
                     self._obey(line["request"])
                     response = {"subtype": "success", "request_id": line["request_id"]}
+                    if line["request"]["subtype"] == "read_file":  # Otherwise each `@` would get a warning.
+                        response["response"] = {"contents": ""}
                     self.send("control_response", response=response)
                 elif line["type"] == "control_response":
                     self._answers[line["response"]["request_id"]] = line["response"].get("response", {})

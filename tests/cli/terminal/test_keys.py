@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cli.shell import EYRIE
 from tests.cli.terminal.test_conversation import NOTE, READY, prompts
 from tests.support.mock_model import Say
 
@@ -58,6 +59,20 @@ def test_esc_stops_the_turn_at_an_approval_and_a_question_but_an_arrow_does_not(
     terminal.wait_for("Your choice", 2)
     terminal.type("\x1b[Ay\n")
     terminal.wait_for("Changed 1 file")
+
+
+def test_a_message_for_an_agent_that_cannot_be_steered_is_queued(eyrie):
+    home = f"EYRIE_HOME={eyrie.home}"
+    eyrie("provider", "add", "relay", "--env", home, "--", *EYRIE, "acp", "--provider", "demo")
+    with eyrie.terminal("run", "-p", "relay") as terminal:
+        terminal.wait_for(READY)
+        terminal.type("slow\r")
+        terminal.wait_for("2. Still")
+        terminal.type("be brief\x13")
+        terminal.wait_for("cannot be steered")
+        terminal.wait_for("Queued: be brief")
+    [relayed] = [each for each in eyrie.json("ls") if each["providerId"] == "relay"]
+    assert [each["text"] for each in relayed["queue"]["items"]] == ["be brief"]
 
 
 def test_a_name_with_any_kind_of_space_is_completed_in_quotes(eyrie, terminal):

@@ -26,7 +26,7 @@ def reply(events):
 def test_hello_lists_the_directory_and_needs_no_approval(session, work):
     (work / "json.py").write_text("raise SystemExit('The project stood in for a module.')")
     (work / "CLAUDE.md").touch()
-    events = session.turn("hello")
+    events = session.turn("hello @json.py")
     assert events[-1]["status"] == "completed"
     assert session.wait_for("tool.completed")["output"] == "CLAUDE.md\njson.py"
     assert session.wait_for("message.delta")["role"] == "reasoning"
