@@ -41,19 +41,19 @@ class Verdict(NamedTuple):
 
 
 def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) -> Verdict:
-    """Returns what the rules say of a call. `edit` rules and relative paths start from `cwd`."""
+    """Returns what the rules say of a call. `edit` rules start from `cwd`."""
     deny, allow, root = policy.get("deny") or (), policy.get("allow") or (), os.path.realpath(cwd)
     effects = Effects(call.command) if call.command is not None and call.shell == "bash" else None
     commands = effects.commands if effects else []
     written = [path for path in effects.written if path not in _NO_FILES] if effects else []
-    paths = {os.path.join(root, path) for path in call.edited_paths}
-    paths |= {os.path.join(root, call.workdir or "", path) for path in written}
+    start, targets = os.path.join(root, call.workdir or ""), [*call.edited_paths, *written]
+    paths = {os.path.join(start, path) for path in targets}
     real_paths = {_real_path(path) for path in paths}
 
     spellings = {spelling for command in commands for spelling in _spellings(command)}
     lines = _Lines(map(_spaced, spellings))
     by_options = [(options, _spaced(rest)) for options, rest in map(_split_options, spellings) if options]
-    likely = paths | _likely_paths(written, commands, os.path.join(root, call.workdir or ""))
+    likely = paths | _likely_paths(targets, commands, start)
     all_paths = {form(path).casefold() for path in likely for form in (_real_path, os.path.normpath)}
     for rule in deny:
         if (
@@ -174,8 +174,8 @@ def _matches_reordered(rule: str, commands: list[tuple[set[str], str]]) -> bool:
     return bool(wanted) and any(wanted <= options and _matches(pattern, line) for options, line in commands)
 
 
-def _likely_paths(written: list[str], commands: list[Command], start: str) -> set[str]:
-    """Returns where redirections may write, once `~`, `$HOME` and each `cd` are taken into account."""
+def _likely_paths(targets: list[str], commands: list[Command], start: str) -> set[str]:
+    """Returns where a call may write, once `~`, `$HOME` and each `cd` are taken into account."""
 
     def expanded(path: str) -> str:
         path = _HOME.sub("~", path.replace(UNKNOWN, ""))
@@ -185,7 +185,7 @@ def _likely_paths(written: list[str], commands: list[Command], start: str) -> se
     moves = (it.words[-1] for it in commands if it.words[:1] in (("cd",), ("pushd",)))
     for target in map(expanded, islice(moves, _READINGS_MAX)):
         folders += [os.path.join(start, target), os.path.join(folders[-1], target)]  # A subshell moves back.
-    return {os.path.join(folder, expanded(path)) for folder in set(folders) for path in written}
+    return {os.path.join(folder, expanded(path)) for folder in set(folders) for path in targets}
 
 
 def _may_match(patterns: list[str], lines: set[str]) -> bool:

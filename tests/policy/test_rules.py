@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from eyrie_trio.policy.rules import Call, Verdict, judge
+from eyrie_trio.providers.codex.policy import hooked_call
 
 NO_PUSH = {"deny": [{"command": "git push *"}]}
 
@@ -233,6 +234,13 @@ def test_deny_follows_a_redirection_to_another_folder(tmp_path, command):
     policy = {"deny": [{"edit": "a/b/**"}, {"edit": "~/.rc"}]}
     assert kind(policy, command, tmp_path) == "deny"
     assert kind(policy, command.replace("b", "d").replace(".rc", ".d"), tmp_path) == "unmatched"
+
+
+def test_deny_follows_a_patch_that_codex_applies_after_a_cd(tmp_path):
+    command = "cd keys && apply_patch <<'E'\n*** Begin Patch\n*** Add File: a\n+x\n*** End Patch\nE"
+    event = {"tool_use_id": "1", "tool_name": "Bash", "tool_input": {"command": command}}
+    _, call = hooked_call(event | {"cwd": str(tmp_path)}, [])
+    assert judge(EDITS, call, tmp_path) == Verdict("deny", {"edit": "keys"})
 
 
 def test_a_long_command_is_judged_whole_by_a_thousand_rules():

@@ -58,10 +58,11 @@ def hooked_call(event: Fields, server_names: list[str]) -> tuple[ToolStarted, Ca
     """Describes a hook's call as its item would. The hook has `_` for a `-` in a server's name."""
     call_id, name, given = event["tool_use_id"], event["tool_name"], event.get("tool_input")
     text, cwd = string_of(fields_of(given).get("command")), event.get("workspace_cwd") or event["cwd"]
-    paths = [str(Path(cwd, path)) for path in _PATCHED.findall(text)]  # A command may hold a patch too.
+    patched = _PATCHED.findall(text)  # A command may hold a patch too, after a `cd`.
+    paths = [str(Path(cwd, path)) for path in patched]
     if name == "Bash":
         started = ToolStarted(call_id, "commandExecution", "execute", short_title(text), given)
-        return started, Call(started.name, text, edited_paths=paths)
+        return started, Call(started.name, text, edited_paths=patched, workdir=cwd)
     if name == "apply_patch":
         started = ToolStarted(call_id, "fileChange", "edit", short_title(f"Edit {', '.join(paths)}"), given)
         return started, Call(started.name, edited_paths=paths)
