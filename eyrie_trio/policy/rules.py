@@ -22,7 +22,7 @@ _MOVING: Final = frozenset({"cd", "pushd", "popd", ".", "source"})  # These may 
 _NO_FILES: Final = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _HOME: Final = re.compile(r"^\$(HOME\b|\{HOME\})")
 _OPTION: Final = re.compile(r"--?\w[\w-]*")
-_READINGS_MAX: Final = 16  # How many ways to read one command, or folders to look in, a deny rule tries.
+_READINGS_MAX: Final = 20  # How many ways to read one command, or folders to look in, a deny rule tries.
 
 
 class Call(NamedTuple):
@@ -50,11 +50,11 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     paths = {os.path.join(start, path) for path in targets}
     real_paths = {_real_path(path) for path in paths}
 
-    spellings = {spelling for command in commands for spelling in _spellings(command)}
+    spellings = {spelling for command in commands for spelling in islice(_spellings(command), _READINGS_MAX)}
     lines = _Lines(map(_spaced, spellings))
-    by_options = [(options, _spaced(rest)) for options, rest in map(_split_options, spellings) if options]
-    likely = paths | _likely_paths(targets, commands, start)
-    all_paths = {form(path).casefold() for path in likely for form in (_real_path, os.path.normpath)}
+    by_options = _by_options(spellings)
+    likely = paths | real_paths | _likely_paths(targets, commands, start)
+    all_paths = {os.path.normpath(path).casefold() for path in likely}
     for rule in deny:
         if (
             _names_tool(rule, call)
@@ -149,7 +149,7 @@ def _spellings(command: Command) -> Iterator[Words]:
     """Yields a command as it is, and without its folder, its launcher or early options, as `git -C dir`."""
     yield (*command.assignments, *command.words)
     readings = [command.words] if command.words else []
-    for words in islice(readings, _READINGS_MAX):  # The list grows by what each reading launches.
+    for words in readings:  # The list grows by what each reading launches.
         readings += islice(launched(words), _READINGS_MAX)
         program = program_name(words[0])
         for start in {1, *islice(operands(words, "Cc" if program == "git" else None), _READINGS_MAX)}:
@@ -167,11 +167,19 @@ def _split_options(words: Words) -> tuple[set[str], Words]:
     return options - short | set("".join(short)), tuple(word for word in words if word not in options)
 
 
-def _matches_reordered(rule: str, commands: list[tuple[set[str], str]]) -> bool:
+def _by_options(spellings: set[Words]) -> dict[frozenset[str], _Lines]:
+    """Groups commands by their options, and keeps their other words."""
+    groups: dict[frozenset[str], list[str]] = {}
+    for options, rest in map(_split_options, spellings):
+        groups.setdefault(frozenset(options), []).append(_spaced(rest))
+    return {options: _Lines(lines) for options, lines in groups.items()}
+
+
+def _matches_reordered(rule: str, groups: dict[frozenset[str], _Lines]) -> bool:
     """Whether a command has a deny rule's options in any place, and its other words in their order."""
-    wanted, rest = _split_options(tuple(_deny_pattern(rule).split(" ")))
-    pattern = " ".join(rest)
-    return bool(wanted) and any(wanted <= options and _matches(pattern, line) for options, line in commands)
+    wanted, words = _split_options(tuple(_deny_pattern(rule).split(" ")))
+    pattern = " ".join(words)
+    return bool(wanted) and any(wanted <= given and rest.matching(pattern) for given, rest in groups.items())
 
 
 def _likely_paths(targets: list[str], commands: list[Command], start: str) -> set[str]:
@@ -185,7 +193,8 @@ def _likely_paths(targets: list[str], commands: list[Command], start: str) -> se
     moves = (it.words[-1] for it in commands if it.words[:1] in (("cd",), ("pushd",)))
     for target in map(expanded, islice(moves, _READINGS_MAX)):
         folders += [os.path.join(start, target), os.path.join(folders[-1], target)]  # A subshell moves back.
-    return {os.path.join(folder, expanded(path)) for folder in set(folders) for path in targets}
+    real_folders, paths = set(map(_real_path, folders)), set(map(expanded, targets))
+    return {os.path.join(folder, path) for folder in real_folders for path in paths}
 
 
 def _may_match(patterns: list[str], lines: set[str]) -> bool:
