@@ -32,8 +32,16 @@ LIBRARIES: Final = (
 )
 """The libraries that late imports need. `load_libraries` imports them soon after the start."""
 
-ON_DEMAND: Final = ("jsonschema", "referencing", "regex", "fractions", "backports", "compression")
-"""The libraries that are loaded only when used: four for `outputSchema`, and two to read a `.zst` file."""
+ON_DEMAND: Final = (
+    "jsonschema",
+    "referencing",
+    "regex",
+    "fractions",
+    "backports",
+    "compression",
+    "tree_sitter",
+)
+"""The libraries that are loaded only when used: for `outputSchema`, `.zst` files and a policy's commands."""
 
 _PACKAGE: Final = os.path.dirname(__file__)
 _ROOT: Final = os.path.dirname(_PACKAGE)
