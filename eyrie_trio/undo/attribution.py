@@ -27,7 +27,16 @@ from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.plan import ConflictError, joined, undo_history
-from eyrie_trio.undo.records import Kept, Record, Version, VersionChange, folders_above, lies_in, same
+from eyrie_trio.undo.records import (
+    Kept,
+    Record,
+    Version,
+    VersionChange,
+    blob_of,
+    folders_above,
+    lies_in,
+    same,
+)
 from eyrie_trio.undo.snapshot import Snapshot
 
 _READING_KINDS: Final = ("read", "search", "think", "fetch")
@@ -202,34 +211,30 @@ class Activity:
         for span in self.spans:
             if span.end < moment.since or (moment.was_seen_in_a_wait and span.start > moment.seen):
                 continue
-            can_be_its = span.is_sure and span.may_write(path)
+            could_write = span.is_sure and span.may_write(path)
             is_before_end = moment.at <= span.end
-            if can_be_its and is_before_end:
-                is_its_edit = is_last and span.has_succeeded and bool(span.paths)
-                if is_its_edit or moment.until >= span.start - span.lead:
+            if could_write and is_before_end:
+                is_known_edit = is_last and span.has_succeeded and bool(span.paths)
+                if is_known_edit or moment.until >= span.start - span.lead:
                     return Author.AGENT
             # A change after the call's end may lie on top of one that the call made.
-            earliest = span.start - _DOUBT_SECONDS * can_be_its
-            if moment.until >= earliest and (can_be_its or is_before_end):
+            earliest = span.start - _DOUBT_SECONDS * could_write
+            if moment.until >= earliest and (could_write or is_before_end):
                 author = Author.UNKNOWN
         return author
 
     def sources_of(self, path: str) -> list[str]:
         """The places from which a call said that it would move something to this path."""
-        return [
-            old
-            for old, new in self.moves
-            if path == new
-            or (is_within(path, new) and fnmatchcase(_first_part(path, new), os.path.basename(old)))
-        ]
+        sources = []
+        for old, new in self.moves:
+            first_part = is_within(path, new) and os.path.relpath(path, new).split(os.sep)[0]
+            if path == new or (first_part and fnmatchcase(first_part, os.path.basename(old))):
+                sources.append(old)
+        return sources
 
 
 def is_within(path: str, folder: str) -> bool:
     return os.path.join(path, "").startswith(os.path.join(folder, ""))
-
-
-def _first_part(path: str, folder: str) -> str:
-    return os.path.relpath(path, folder).split(os.sep)[0]
 
 
 def _moves_in(command: str) -> Iterator[tuple[str, str]]:
@@ -274,9 +279,8 @@ class ChangeTracker:
         """Restores the tracker of a run that a kill cut short. Any call may have run after its last look."""
         began, looked, noted, steps, spans, moves = data or (0, 0, {}, {}, [], [])
         activity = Activity(snapshot.top, [*(Span(*span) for span in spans), Span(looked)], moves)
-        tracker = cls(
-            snapshot, lease, activity, began, {at: Head(*head) for at, head in noted.items()}, looked
-        )
+        heads = {prefix: Head(*head) for prefix, head in noted.items()}
+        tracker = cls(snapshot, lease, activity, began, heads, looked)
         for name, rows in steps.items():
             tracker._steps[name] = [
                 _Step(old and Version(*old), new and Version(*new), Moment(*moment), *rest)
@@ -352,7 +356,7 @@ class ChangeTracker:
             if reason:
                 kept[name] = reason
         brought = await reflog.brought_since(found.top, self.heads, only_sure=True) if changes else {}
-        by_git = {name for name, old, new in changes if brought.get(name) == (_id(old), _id(new))}
+        by_git = {name for name, old, new in changes if brought.get(name) == (blob_of(old), blob_of(new))}
         changes = [change for change in changes if change.name not in by_git]
         kept |= dict.fromkeys(by_git, Kept.BROUGHT)
         return found._replace(changes=changes, kept=kept, heads=self.heads)
@@ -387,16 +391,12 @@ class ChangeTracker:
             if not step.old and not all(map(self._covers, self.activity.sources_of(self._path(name))))
         }
         fresh = [step for name, step in rows if not step.is_older and (name, step) not in moved_in]
-        written = {(step.inode, _id(step.new)) for step in fresh}
-        older = [(name, step) for name, step in arrivals if (step.inode, _id(step.new)) not in written]
+        written = {(step.inode, blob_of(step.new)) for step in fresh}
+        older = [(name, step) for name, step in arrivals if (step.inode, blob_of(step.new)) not in written]
         if older:
             deleted = {name for name, step in rows if not step.new}
-            inodes = await self.snapshot.inodes_of(deleted)
-            inodes |= {
-                step.inode
-                for name, step in rows
-                if name in deleted and (step.inode, _id(step.new)) in written
-            }
+            gone = {(step.inode, blob_of(step.new)) for name, step in rows if name in deleted} & written
+            inodes = await self.snapshot.inodes_of(deleted) | {inode for inode, _blob in gone}
             low_halves = {inode & 0xFFFFFFFF for inode in inodes}  # Git's index keeps no more.
             moved_in |= {(name, step) for name, step in older if step.inode & 0xFFFFFFFF not in low_halves}
         return moved_in
@@ -430,7 +430,3 @@ class ChangeTracker:
 def _latest(file_time: float) -> float:
     """The latest moment that a file's time can stand for."""
     return file_time + _COARSE_SECONDS if file_time.is_integer() else file_time
-
-
-def _id(version: Version | None) -> str | None:
-    return version.blob if version else None

@@ -63,7 +63,7 @@ class Blobs:
         self._on_release = on_release
         self._scratch = self.root / "scratch"
         self._leases: list[Lease] = []
-        self._lock = threading.Lock()  # Leases hold and add blobs in threads.
+        self.lock = threading.Lock()  # Leases hold and add blobs in threads.
 
     def path(self, blob: str) -> str:
         return os.path.join(self.objects, blob[:2], blob[2:])
@@ -92,14 +92,14 @@ class Blobs:
     def lease(self, left_behind: Path | None = None) -> Iterator["Lease"]:
         for folder in (self.root, self.objects, self._scratch):
             folder.mkdir(mode=0o700, exist_ok=True)
-        lease = Lease(self, left_behind or Path(tempfile.mkdtemp(dir=self._scratch)), self._lock)
+        lease = Lease(self, left_behind or Path(tempfile.mkdtemp(dir=self._scratch)))
         self._leases.append(lease)
         try:
             yield lease
         finally:
             self._leases.remove(lease)
             host.remove_tree(lease.folder, ignore_errors=True)
-            with self._lock:
+            with self.lock:
                 held = set(lease.held)
             self._on_release(held)
 
@@ -119,7 +119,7 @@ class Blobs:
         return set(sizes)
 
     def remove_unless_held(self, blob: str) -> None:
-        with self._lock, suppress(FileNotFoundError):
+        with self.lock, suppress(FileNotFoundError):
             if not any(blob in lease.held for lease in self._leases):
                 size = os.path.getsize(self.path(blob))
                 os.unlink(self.path(blob))
@@ -129,12 +129,11 @@ class Blobs:
 class Lease:
     """A scratch folder for one piece of work, and the blobs that must not be removed while that lasts."""
 
-    def __init__(self, blobs: Blobs, folder: Path, lock: threading.Lock) -> None:
+    def __init__(self, blobs: Blobs, folder: Path) -> None:
         self.blobs = blobs
         self.folder = folder
         self.held: set[str] = set()
         self.stashed: dict[str, tuple[int, int]] = {}  # Where each blob starts in the stash, and its size.
-        self._lock = lock
 
     def stash(self, content: Content) -> str:
         """Like `put` for a small file, but the copy goes with the lease unless `unstash` stores it.
@@ -142,7 +141,7 @@ class Lease:
         Most copies are never needed, and adding to one file is far quicker than making a file for each.
         """
         data = b"".join(content.chunks())
-        blob = _pass_on(Content(len(data), lambda: [data]), lambda _chunk: None)
+        blob = _digest(Content(len(data), lambda: [data]))
         if blob not in self.stashed:
             require_room(self.folder, len(data))
             with open(os.path.join(self.folder, _STASH), "ab") as file:
@@ -163,7 +162,7 @@ class Lease:
 
     def hold(self, blob: str) -> bool:
         """Keeps a blob from being removed during the lease. Returns whether the blob is stored."""
-        with self._lock:
+        with self.blobs.lock:
             self.held.add(blob)
         return self._is_stored(blob)
 
@@ -175,7 +174,7 @@ class Lease:
     def put(self, data: bytes | Content) -> str:
         """Stores the bytes and returns their id. Bytes that are stored already need no room."""
         content = Content(len(data), lambda: [data]) if isinstance(data, bytes) else data
-        blob = _pass_on(content, lambda _chunk: None)
+        blob = _digest(content)
         return blob if self.hold(blob) else self.write(content)
 
     def write(self, content: Content) -> str:
@@ -191,23 +190,22 @@ class Lease:
 
         try:
             with open(descriptor, "wb") as file:
-                blob = _pass_on(content, write)
+                blob = _digest(content, write)
                 file.write(packer.flush())
                 size = file.tell()
-            with self._lock:
+            with self.blobs.lock:
                 self.held.add(blob)
                 if not self._is_stored(blob):
                     (self.blobs.objects / blob[:2]).mkdir(exist_ok=True)
                     os.replace(unfinished, self.blobs.path(blob))
                     self.blobs.total_bytes += size
         finally:
-            with suppress(FileNotFoundError):
-                os.unlink(unfinished)
+            Path(unfinished).unlink(missing_ok=True)
         return blob
 
 
-def _pass_on(content: Content, take: Callable[[bytes], None]) -> str:
-    """Gives `take` the content as a git object, piece by piece, and returns the object's id."""
+def _digest(content: Content, take: Callable[[bytes], None] = lambda _chunk: None) -> str:
+    """Returns the content's id as a git object. `take` gets that object piece by piece."""
     header = b"blob %d\0" % content.size
     digest = hashlib.sha1(header, usedforsecurity=False)
     take(header)

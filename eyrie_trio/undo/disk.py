@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
@@ -28,11 +28,8 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 def check_size(files: int, size: int) -> None:
     if files > SNAPSHOT_FILES_MAX or size > SNAPSHOT_BYTES_MAX:
-        most = (
-            f"{SNAPSHOT_FILES_MAX:,} files"
-            if files > SNAPSHOT_FILES_MAX
-            else f"{SNAPSHOT_BYTES_MAX // MIB} MiB"
-        )
+        is_many = files > SNAPSHOT_FILES_MAX
+        most = f"{SNAPSHOT_FILES_MAX:,} files" if is_many else f"{SNAPSHOT_BYTES_MAX // MIB} MiB"
         message = f"It would have to copy more than {most}. Have git ignore what is large or generated."
         raise EyrieError("limit.exceeded", message)
 
@@ -70,6 +67,13 @@ class Disk:
         except FileNotFoundError:
             return None
 
+    def statuses(self, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+        """Yields those of the names that exist and can be reached, each with its status."""
+        for name in names:
+            with suppress(OSError):
+                if status := self.status(name):
+                    yield name, status
+
     def is_folder(self, name: str) -> bool:
         if name not in self._is_folder:
             status = self.status(name)
@@ -94,10 +98,8 @@ class Disk:
             known.pop(name, None)
         for name, status in files.items():
             trio.from_thread.check_cancelled()
-            try:
+            with suppress(PermissionError):
                 versions[name] = self._store_one(name, status, lease, known)
-            except PermissionError:
-                continue
         return versions
 
     def _store_one(self, name: str, status: os.stat_result, lease: Lease, known: Known) -> Version | None:
@@ -136,13 +138,8 @@ class Disk:
 
     def private_folders(self, folders: Iterable[str]) -> dict[str, int]:
         """Returns the permissions of each folder that not everyone may read."""
-        found = {}
-        for name in folders:
-            with suppress(OSError):
-                status = self.status(name)
-                if status and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IROTH:
-                    found[name] = stat.S_IMODE(status.st_mode)
-        return found
+        closed = {name: it.st_mode for name, it in self.statuses(folders) if not it.st_mode & stat.S_IROTH}
+        return {name: stat.S_IMODE(mode) for name, mode in closed.items() if stat.S_ISDIR(mode)}
 
     def folders_in(self, names: Iterable[str], skipped: set[str]) -> set[str]:
         """Returns these folders and all beneath them, without entering `skipped`."""
@@ -151,9 +148,6 @@ class Disk:
             trio.from_thread.check_cancelled()
             if (name := waiting.pop()) not in skipped:
                 found.add(name)
-                try:
-                    with os.scandir(self.path(name)) as entries:
-                        waiting += [f"{name}/{e.name}" for e in entries if e.is_dir(follow_symlinks=False)]
-                except OSError:
-                    continue
+                with suppress(OSError), os.scandir(self.path(name)) as entries:
+                    waiting += [f"{name}/{e.name}" for e in entries if e.is_dir(follow_symlinks=False)]
         return found

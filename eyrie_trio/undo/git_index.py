@@ -9,7 +9,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -26,10 +26,9 @@ from eyrie_trio.undo.blobs import Content, chunks_of, require_room
 from eyrie_trio.undo.disk import Stamp, check_size, stamp_of
 from eyrie_trio.undo.records import folders_above
 
-BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
-"""The pathspec of files whose size proves nothing."""
-MAY_GO_BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
-"""Git converts more than line endings only if a file of attributes matches this."""
+# With these attributes git converts more than line endings, so a file's size proves nothing.
+_BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
+_FILES_BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 
 _BATCH_BYTES: Final = 16 * MIB
 _ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
@@ -51,31 +50,18 @@ _ATTRIBUTES: Final = re.compile(r"\t([^\0]*/\.gitattributes)\0")
 _SUBMODULE: Final = re.compile(r" 160000 [0-9a-f]{40,} 0\t([^\0]*)")
 
 
-# What a file holds on disk, when git holds it converted: other line endings, an encoding, a filter's work.
-# The index has each file's size on disk. If that is the object's own size, or its size with every line ending
-# as CRLF, the bytes follow from the object. Any other file has to be copied.
-
-
 class Sized(NamedTuple):
+    """An entry of the index. Git may hold the file converted: in line endings, encoding, or by a filter.
+
+    If the size on disk is the object's own, or the object's with every line ending as CRLF, the file's bytes
+    follow from the object. Any other file has to be copied.
+    """
+
     object_id: str
     size_on_disk: int
 
 
-def sized_files(listing: str) -> dict[str, Sized]:
-    """Parses the output of `ls-files -z --stage --debug`."""
-    return {name: Sized(object_id, int(size)) for object_id, name, size in _ENTRY.findall(listing)}
-
-
-def as_on_disk(stored: Content, size: int) -> Content | None:
-    """Returns the object, or its form with CRLF, whichever has that size. None if neither has."""
-    if size == stored.size:
-        return stored
-    if size != stored.size + sum(chunk.count(b"\n") for chunk in stored.chunks()):
-        return None
-    return Content(size, lambda: (chunk.replace(b"\n", b"\r\n") for chunk in stored.chunks()))
-
-
-async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
+async def _with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
     """Finds the files whose object has another size, and gives that size, or 0 if the object is missing."""
     entries = _ENTRY.findall(listing)  # They are many, so they stay plain text.
     object_ids = "".join([f"{entry[0]}\n" for entry in entries])
@@ -87,12 +73,13 @@ async def with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]
     }
 
 
-async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
+async def _only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
     """Returns the files that differ from their object only in having CRLF throughout."""
     possible = [file for file, size in stored_sizes.items() if size < file.size_on_disk <= 2 * size]
     found: set[Sized] = set()
     for batch in _batches(possible):
-        output, end = await git.read("cat-file", "--buffer", "--batch", stdin=_lines(batch)), -1
+        object_ids = "".join(f"{file.object_id}\n" for file in batch).encode()
+        output, end = await git.read("cat-file", "--buffer", "--batch", stdin=object_ids), -1
         for file in batch:
             start = output.index(b"\n", end + 1) + 1
             end = start + stored_sizes[file]
@@ -101,7 +88,7 @@ async def only_crlf(git: Git, stored_sizes: dict[Sized, int]) -> set[Sized]:
     return found
 
 
-def objects_in(output: Path) -> Iterator[Content | None]:
+def _objects_in(output: Path) -> Iterator[Content | None]:
     """Reads the objects from a file of `cat-file --batch` output. A missing object gives None."""
 
     def chunks(start: int, size: int) -> Iterator[bytes]:
@@ -115,10 +102,6 @@ def objects_in(output: Path) -> Iterator[Content | None]:
                 file.seek(file.tell() + int(size) + 1)
             else:
                 yield None
-
-
-def _lines(files: Sequence[Sized]) -> bytes:
-    return "".join(f"{file.object_id}\n" for file in files).encode()
 
 
 def _batches(files: list[Sized]) -> Iterator[list[Sized]]:
@@ -135,8 +118,10 @@ def _batches(files: list[Sized]) -> Iterator[list[Sized]]:
         yield batch
 
 
-def own_git(git_dir: Path, work_tree: str, object_format: str = "sha1") -> Git:
-    """Git with an empty repository in `git_dir`, and none of the user's settings."""
+def own_git(scratch: Path, work_tree: str | None = None, object_format: str = "sha1") -> Git:
+    """Git with a new, empty repository and none of the user's settings. It works in there by default."""
+    git_dir = Path(tempfile.mkdtemp(dir=scratch))
+    work_tree = work_tree or str(git_dir)
     for name in ("refs", "info", "objects"):
         (git_dir / name).mkdir()
     (git_dir / "HEAD").write_bytes(b"ref: refs/heads/none\n")
@@ -168,7 +153,7 @@ class UncoveredFiles(NamedTuple):
     index_stamp: Stamp
     submodules: list[str]
     files: list[str]
-    only_crlf: set[Sized]  # Read, and found not to be such files.
+    only_crlf: set[Sized]  # The files that were read, and differ from their objects only in having CRLF.
     tracked: bytes  # The names of all regular files, joined by NUL, which takes far less memory than a list.
 
 
@@ -191,8 +176,8 @@ class IndexCopy:
             lambda: theirs.try_run("config", "-z", "--get-regexp", _TAKEN_OVER),
         )
         object_format, index, objects, info, *head = places.split("\n")
-        git_dir = Path(tempfile.mkdtemp(dir=scratch))
-        git = own_git(git_dir, top, object_format)
+        git = own_git(scratch, top, object_format)
+        git_dir = Path(git.env["GIT_DIR"])
         settings = {}
         for entry in (config or "").split("\0")[:-1]:
             key, has_value, value = entry.partition("\n")
@@ -202,9 +187,9 @@ class IndexCopy:
         for number, (key, value) in enumerate(settings.items()):
             env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
         _copy_rules(Path(top, info), git_dir / "info")
-        baseline = cls(top, git._replace(env=env), settings, _copy_index(Path(top, index), git_dir))
-        baseline._set_head("".join(head))
-        return baseline
+        copy = cls(top, git._replace(env=env), settings, _copy_index(Path(top, index), git_dir))
+        copy._set_head("".join(head))
+        return copy
 
     def as_json(self) -> list[Any]:
         return [self.top, self._git.env, self._settings, self._modes]
@@ -213,9 +198,9 @@ class IndexCopy:
     def from_json(cls, data: list[Any], scratch: Path) -> "IndexCopy":
         top, env, settings, *modes = data  # Version 0.2 noted no modes.
         git_dir = scratch / os.path.basename(env["GIT_DIR"])  # The home may have been moved.
-        baseline = cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
-        baseline._modes.update(*modes)
-        return baseline
+        copy = cls(top, Git(top, {**env, "GIT_DIR": str(git_dir)}), settings, ())
+        copy._modes.update(*modes)
+        return copy
 
     async def follow(self) -> None:
         """Prepares for a later status, since the first one's commit, or the whole folder, may have gone."""
@@ -266,8 +251,8 @@ class IndexCopy:
 
     async def exceptions(self, earlier: UncoveredFiles | None) -> UncoveredFiles:
         """Finds what a status does not cover. `earlier` is the result for an earlier copy of this index."""
-        is_current = earlier and earlier.index_stamp == self._index_stamp
-        found = earlier if earlier and is_current else await self._find_exceptions(earlier)
+        if not (found := earlier) or found.index_stamp != self._index_stamp:
+            found = await self._find_exceptions(earlier)
         await trio.to_thread.run_sync(self._note_modes, found.tracked)
         return found
 
@@ -287,13 +272,13 @@ class IndexCopy:
         submodules, tracked = _SUBMODULE.findall(listing), os.fsencode("\0".join(_REGULAR.findall(listing)))
         found = UncoveredFiles(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
         rules = self._attribute_rules(listing)
-        if MAY_GO_BEYOND_LINE_ENDINGS.search(rules):
-            found.files.extend((await self._list("--", BEYOND_LINE_ENDINGS)).split("\0")[:-1])
+        if _BEYOND_LINE_ENDINGS.search(rules):
+            found.files.extend((await self._list("--", _FILES_BEYOND_LINE_ENDINGS)).split("\0")[:-1])
         if rules or self._settings.get("core.autocrlf", "false") not in _FALSE:
-            resized = await with_other_size(self._git, await self._list("--stage", "--debug"))
+            resized = await _with_other_size(self._git, await self._list("--stage", "--debug"))
             sizes, known = dict(resized.values()), earlier.only_crlf if earlier else set()
             unread = {file: size for file, size in sizes.items() if file not in known}
-            found.only_crlf.update(known.intersection(sizes), await only_crlf(self._git, unread))
+            found.only_crlf.update(known.intersection(sizes), await _only_crlf(self._git, unread))
             found.files.extend([name for name, (file, _) in resized.items() if file not in found.only_crlf])
         return found
 
@@ -305,9 +290,6 @@ class IndexCopy:
         paths = [Path(self.top, name) for name in (os.path.expanduser(users), ".gitattributes", *inner)]
         rules = (self._git_dir / "info" / "attributes").read_bytes().removesuffix(_NO_CONVERSION)
         return rules + b"".join([path.read_bytes() for path in paths if os.path.isfile(path)])
-
-    async def _sized_files(self) -> dict[str, Sized]:
-        return sized_files(await self._list("--stage", "--debug"))
 
     async def inodes(self) -> dict[str, int]:
         """The inode that each tracked file had when git last looked at it."""
@@ -321,9 +303,9 @@ class IndexCopy:
     async def contents(self, files: dict[str, Indexed]) -> dict[str, Content]:
         """Recovers the bytes that these files had when they matched the index, for the lease's duration."""
         object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
-        sizes, sized = await both(
+        sizes, listing = await both(
             lambda: self._git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),
-            self._sized_files,
+            lambda: self._list("--stage", "--debug"),
         )
         total = sum(int(size) for size in sizes.splitlines() if size.isdigit())
         check_size(len(files), total)
@@ -331,19 +313,25 @@ class IndexCopy:
         descriptor, output = tempfile.mkstemp(dir=self._git_dir)
         with os.fdopen(descriptor, "wb") as file:
             await self._git.read_into(file, "cat-file", "--buffer", "--batch", stdin=object_ids)
-        return await trio.to_thread.run_sync(_as_on_disk, list(files), Path(output), sized)
+        return await trio.to_thread.run_sync(_as_on_disk, list(files), Path(output), listing)
 
 
-def _as_on_disk(names: list[str], objects: Path, sized: dict[str, Sized]) -> dict[str, Content]:
+def _as_on_disk(names: list[str], objects: Path, listing: str) -> dict[str, Content]:
+    """Gives each file its object, or the object's form with CRLF, whichever has the size in the listing."""
+    sizes = {name: int(size) for _object_id, name, size in _ENTRY.findall(listing)}
     contents = {}
-    for name, stored in zip(names, list(objects_in(objects)), strict=True):
+    for name, stored in zip(names, list(_objects_in(objects)), strict=True):
         if stored is None:
             raise failure(f"The repository no longer has what {name!r} held before.")
-        size = sized[name].size_on_disk if name in sized else 0  # Git puts 0 if it has to compare bytes.
-        if (on_disk := as_on_disk(stored, size or stored.size)) is None:
-            raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
-        contents[name] = on_disk
+        size = sizes.get(name) or stored.size  # Git puts 0 if it has to compare bytes.
+        contents[name] = stored if size == stored.size else _with_crlf(name, stored, size)
     return contents
+
+
+def _with_crlf(name: str, stored: Content, size: int) -> Content:
+    if size != stored.size + sum(chunk.count(b"\n") for chunk in stored.chunks()):
+        raise failure(f"Git converted {name!r} in a way that its settings no longer tell.")
+    return Content(size, lambda: (chunk.replace(b"\n", b"\r\n") for chunk in stored.chunks()))
 
 
 def _copy_rules(theirs: Path, ours: Path) -> None:

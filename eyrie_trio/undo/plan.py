@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from eyrie_trio.protocol.limits import DIFF_FILE_BYTES_MAX
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.git_index import own_git
-from eyrie_trio.undo.records import Record, Version, VersionChange, folders_above, same
+from eyrie_trio.undo.records import Record, Version, VersionChange, blob_of, folders_above, same
 
 
 class Plan(NamedTuple):
@@ -40,12 +39,10 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
     changes, conflicts = [], histories.keys() - now.keys()
     for name, current in sorted(now.items(), key=lambda entry: entry[0]):
         try:
-            result = await undo_history(current, histories[name], lease)
+            if not same(current, result := await undo_history(current, histories[name], lease)):
+                changes.append(VersionChange(name, current, result))
         except ConflictError:
             conflicts.add(name)
-        else:
-            if not same(current, result):
-                changes.append(VersionChange(name, current, result))
     conflicts |= await trio.to_thread.run_sync(_obstructed, Disk(top), changes)
     conflicts |= await trio.to_thread.run_sync(_renamed_by_case, Disk(top), changes, list(histories))
     coming = [name for name, old, _new in changes if old is None]
@@ -54,29 +51,20 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
     above = {folder for change in changes for folder in folders_above(change.name)}
     private = {name: mode for record in reversed(records) for name, mode in record.private.items()}
     private |= await trio.to_thread.run_sync(Disk(top).private_folders, above)
-    return Plan(
-        Record(top, changes, folders, private=private), conflicts, _folders_from_before(records), moved
-    )
+    undoing = Record(top, changes, folders, private=private)
+    return Plan(undoing, conflicts, _folders_from_before(records), moved)
 
 
 async def _moved_by_git(
     top: str, records: list[Record], histories: dict[str, list[VersionChange]], now: dict[str, Version | None]
 ) -> set[str]:
     """Finds the files that git has changed too. A soft reset, which leaves files alone, does not count."""
-    first_heads = {
-        prefix: head
-        for record in reversed(records)
-        if record.changes
-        for prefix, head in record.heads.items()
-    }
+    heads = {at: head for record in reversed(records) if record.changes for at, head in record.heads.items()}
     moved = set()
-    for name, (before, _after) in (await reflog.brought_since(top, first_heads)).items():
+    for name, (before, _after) in (await reflog.brought_since(top, heads)).items():
         if net := joined(histories.get(name, [])):
             current = now.get(name)
-            is_left_alone = (
-                len(net) == 1 and same(current, net[0].new) and before == (current and current.blob)
-            )
-            if not is_left_alone:
+            if len(net) > 1 or not same(current, net[0].new) or before != blob_of(current):
                 moved.add(name)
     return moved
 
@@ -132,15 +120,15 @@ async def _merge(current: Version | None, old: Version | None, new: Version | No
         return Version(mode, current.blob)
     if max(lease.blobs.size(file.blob) for file in (current, old, new)) > DIFF_FILE_BYTES_MAX:
         raise ConflictError  # Git would hold all three versions in memory.
-    folder = Path(tempfile.mkdtemp(dir=lease.folder))
-    files = {"current": current, "new": new, "old": old}
+    git = own_git(lease.folder)
+    folder, files = Path(git.folder), {"current": current, "new": new, "old": old}
 
     def unpack() -> None:
         for name, version in files.items():
             (folder / name).write_bytes(lease.blobs.read(version.blob))
 
     await trio.to_thread.run_sync(unpack)
-    if await own_git(folder, str(folder)).try_run("merge-file", *files) is None:
+    if await git.try_run("merge-file", *files) is None:
         raise ConflictError
     return Version(mode, await trio.to_thread.run_sync(lambda: lease.put((folder / "current").read_bytes())))
 

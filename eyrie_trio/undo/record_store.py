@@ -1,7 +1,6 @@
 """Stores runs' records, shows them as diffs, and removes the copies of files that no record needs."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -54,8 +53,8 @@ async def diffs_in(record: Record, lease: Lease, path: str | None) -> list[Diff]
 
 async def _as_trees(record: Record, lease: Lease) -> tuple[Git, str, str, str]:
     """Builds two git trees that hold only the changed files, so that git can compare them."""
-    folder = Path(tempfile.mkdtemp(dir=lease.folder))
-    git = own_git(folder, str(folder))
+    git = own_git(lease.folder)
+    folder = Path(git.folder)
     blobs = os.path.relpath(lease.blobs.objects, folder / "objects").replace(os.sep, "/")
     (folder / "objects" / "info").mkdir()
     (folder / "objects" / "info" / "alternates").write_bytes(f"{blobs}\n".encode())
@@ -65,7 +64,7 @@ async def _as_trees(record: Record, lease: Lease) -> tuple[Git, str, str, str]:
 
 
 async def _tree(git: Git, index: Path, files: dict[str, Version | None]) -> str:
-    git = git._replace(env={**git.env, "GIT_INDEX_FILE": str(index)})
+    git = git.with_env(GIT_INDEX_FILE=str(index))
     entries = "".join(f"{file.git_mode:o} {file.blob}\t{name}\0" for name, file in files.items() if file)
     await git.run("-c", "core.protectNTFS=false", "update-index", "-z", "--index-info", stdin=entries)
     return await git.run("write-tree")
@@ -83,13 +82,12 @@ class RecordStore:
         self.has_caught_up = trio.Event()  # Set once the runs that the last daemon left open are recorded.
 
     def keep(self, run_id: str, record: Record) -> None:
-        self._put(run_id, StoredChanges(record=record.pack()), record.blobs())
+        stored = StoredChanges(record=record.pack())
+        self._candidates.update(runs.put_changes(self._db, run_id, stored, record.blobs()))
 
     def keep_problem(self, run_id: str, problem: str) -> None:
-        self._put(run_id, StoredChanges(problem=problem.encode(errors="replace").decode()), set())
-
-    def _put(self, run_id: str, stored: StoredChanges, blobs: set[str]) -> None:
-        self._candidates.update(runs.put_changes(self._db, run_id, stored, blobs))
+        stored = StoredChanges(problem=problem.encode(errors="replace").decode())
+        self._candidates.update(runs.put_changes(self._db, run_id, stored, set()))
 
     def has(self, run_id: str) -> bool:
         return any(runs.get_changes(self._db, run_id))
@@ -116,9 +114,8 @@ class RecordStore:
         if "error" in run and run["error"]["code"] == "daemon.crashed":
             return "The daemon ended in the middle of it."
         end_seq = ancestry.end_of_run(self._db, session, run["id"])
-        if run["status"] != "completed" and not ancestry.has_answer(
-            self._db, session, run["afterSeq"], end_seq
-        ):
+        is_completed = run["status"] == "completed"
+        if not is_completed and not ancestry.has_answer(self._db, session, run["afterSeq"], end_seq):
             return Record(top, [], [])  # It ended before its agent had it.
         return "No snapshot was taken of it."
 

@@ -114,7 +114,8 @@ class Recorder:
             while self._left_behind:
                 folder = self._left_behind.pop()
                 with suppress(EyrieError, OSError, ValueError), self._store.blobs.lease(folder) as lease:
-                    run_id, snapshot = _load_snapshot(lease)
+                    run_id, snapshot, *stashed = json.loads((folder / _SNAPSHOT_FILE).read_text())
+                    lease.stashed.update(*stashed)  # Version 0.2 had no stash.
                     if is_on and not self._store.has(run_id):
                         with _in_time():
                             self._store.keep(run_id, await _recover_record(snapshot, lease))
@@ -148,7 +149,8 @@ class Recorder:
                 self._store.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
                 return []
             tracker = ChangeTracker(snapshot, lease, watch.activity, watch.began, noted)
-            _save_snapshot(run_id, snapshot, lease)
+            saved = json.dumps([run_id, snapshot.as_json(), lease.stashed])
+            (lease.folder / _SNAPSHOT_FILE).write_text(saved)
             await _save_steps(tracker)
         except (EyrieError, OSError) as error:
             watch.resources.close()  # The turn may need the room that the copies took.
@@ -165,7 +167,7 @@ class Recorder:
 
     @asynccontextmanager
     async def syncing(self, top: str) -> AsyncIterator[None]:
-        """Looks at a checkout before and after the block, so that no open run answers for what it changes."""
+        """Looks at a checkout before and after the block, so that its changes count for no open run."""
         watches = [w for w in self._watches.values() if w.tracking and w.tracking[0].snapshot.top == top]
         for watch in watches:
             await self._look(watch)
@@ -233,25 +235,25 @@ class Recorder:
             self._note_background_runs()
         for session_id in commit.appended_to & self._watches.keys():
             watch, is_changed = self._watches[session_id], ("session", session_id) in commit.revisions
-            if is_changed and runs.open_run_id(self._db, session_id) != watch.run_id:
-                self._follow(watch, can_look=False)
+            has_ended = is_changed and runs.open_run_id(self._db, session_id) != watch.run_id
+            self._follow(watch, can_look=not has_ended)
+            if has_ended:
                 self._end(session_id)
-            else:
-                self._follow(watch, can_look=True)
 
     def _follow(self, watch: _Watch, *, can_look: bool) -> None:
         """Reads the run's new events, and has the checkout looked at if they call for it."""
         now, activity, has_moved = time.time(), watch.activity, False
         after_seq, watch.read_seq = watch.read_seq, sessions.last_seq(self._db, watch.session.id) or 0
-        for event, _size in events_where(
-            self._db, watch.session, _CALLS_AND_WAITS, after_seq, watch.read_seq
-        ):
+        new_events = events_where(self._db, watch.session, _CALLS_AND_WAITS, after_seq, watch.read_seq)
+        for event, _size in new_events:
             has_moved |= activity.follow(event, now)
         if not watch.tracking or not can_look:
             return
         tracker = watch.tracking[0]
         if (has_moved or activity.is_working) and not watch.is_shared(tracker.snapshot):
-            _mark_exclusive(tracker.lease)
+            # The run has had the checkout to itself until now. After a kill, later changes are in doubt.
+            with suppress(OSError):
+                os.utime(tracker.lease.folder / _SNAPSHOT_FILE)
         if has_moved and not watch.is_look_due:
             watch.is_look_due = True
             self._nursery.start_soon(self._look, watch)
@@ -348,10 +350,6 @@ def _in_time() -> Iterator[None]:
     raise over_limit(f"It took over {SNAPSHOT_SECONDS_MAX} s. Have git ignore what is large or generated.")
 
 
-def _save_snapshot(run_id: str, snapshot: Snapshot, lease: Lease) -> None:
-    (lease.folder / _SNAPSHOT_FILE).write_text(json.dumps([run_id, snapshot.as_json(), lease.stashed]))
-
-
 async def _save_steps(tracker: ChangeTracker) -> None:
     def write(data: list[Any]) -> None:
         unfinished = tracker.lease.folder / f"{_STEPS_FILE}.new"
@@ -361,24 +359,10 @@ async def _save_steps(tracker: ChangeTracker) -> None:
     await trio.to_thread.run_sync(write, tracker.as_json())
 
 
-def _mark_exclusive(lease: Lease) -> None:
-    """Notes that the run had the checkout to itself until now. After a kill, later changes are in doubt."""
-    with suppress(OSError):
-        os.utime(lease.folder / _SNAPSHOT_FILE)
-
-
-def _load_snapshot(lease: Lease) -> tuple[str, Snapshot]:
-    """Returns the run's id and its snapshot. Raises `ValueError` if the file is incomplete."""
-    run_id, snapshot, *stashed = json.loads((lease.folder / _SNAPSHOT_FILE).read_text())
-    lease.stashed.update(*stashed)  # Version 0.2 had no stash.
-    return run_id, Snapshot.from_json(snapshot, lease)
-
-
-async def _recover_record(snapshot: Snapshot, lease: Lease) -> Record:
+async def _recover_record(snapshot: list[Any], lease: Lease) -> Record:
     path = lease.folder / _STEPS_FILE
-    tracker = ChangeTracker.from_json(
-        json.loads(path.read_text()) if path.exists() else None, snapshot, lease
-    )
+    steps = json.loads(path.read_text()) if path.exists() else None
+    tracker = ChangeTracker.from_json(steps, Snapshot.from_json(snapshot, lease), lease)
     record, noted_at = await tracker.close(), (lease.folder / _SNAPSHOT_FILE).stat().st_mtime_ns
     return record._replace(is_shared=await trio.to_thread.run_sync(_is_touched_after, record, noted_at))
 

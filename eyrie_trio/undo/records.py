@@ -31,6 +31,10 @@ def same(one: Version | None, other: Version | None) -> bool:
     return (one.git_mode, one.blob) == (other.git_mode, other.blob)
 
 
+def blob_of(version: Version | None) -> str | None:
+    return version.blob if version else None
+
+
 class VersionChange(NamedTuple):
     """A file's two versions, where None means no file. `name` is relative to the checkout, with `/`."""
 

@@ -85,7 +85,8 @@ def _unfinished_name(lease_folder: Path) -> str:
 def _require_unchanged(top: str, change: VersionChange, lease: Lease) -> None:
     now = Disk(top).store([change.name], lease, {})
     if change.name not in now or not same(now[change.name], change.old):
-        raise refusal(top, [change.name], "This changed during the rewind", "Nothing was touched. Try again.")
+        advice = "Nothing was touched. Try again."
+        raise refusal(top, [change.name], "This changed during the rewind", advice, "laterWork")
 
 
 def _put(record: Record, name: str, version: Version | None, lease: Lease) -> None:
@@ -111,9 +112,9 @@ def _put(record: Record, name: str, version: Version | None, lease: Lease) -> No
 
 
 def _permissions(replaced: Path, mode: int) -> int | None:
-    """A file that is there keeps its own, but for the executable bit and for a version that was private.
+    """Returns the permissions for a restored file, or None to leave them to the umask.
 
-    None leaves them to the umask.
+    An existing file keeps its own, except for the executable bit, and unless the old version was private.
     """
     if replaced.is_symlink() or not replaced.is_file():
         return None if stat.S_IMODE(mode) in _UP_TO_THE_UMASK else stat.S_IMODE(mode)

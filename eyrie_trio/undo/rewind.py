@@ -13,7 +13,7 @@ from eyrie_trio.git import reflog
 from eyrie_trio.git.diffs import name_in, refusal, shown_path
 from eyrie_trio.git.layout import checkout_of
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, StorageError, conflict, invalid
+from eyrie_trio.protocol.errors import EyrieError, StorageError, invalid
 from eyrie_trio.protocol.events import ControlRequested, FilesChanged, SessionRewound
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.protocol.scalars import without_absent
@@ -52,10 +52,10 @@ class Attempt:
         """Refuses a prompt that waited behind a failed rewind, as it was meant for the rewound session."""
         if self.error:
             message = f"The prompt was not sent, because the rewind before it failed. {self.error}"
-            raise _refused("rewindRefused", conflict(message))
+            raise _refused("rewindRefused", message)
 
 
-class _RewindRequest(NamedTuple):
+class _Asked(NamedTuple):
     session_id: str
     before_run_id: str
     files: bool
@@ -81,9 +81,7 @@ class Rewinder:
         dry_run: bool | None = None,
     ) -> shapes.Rewound:
         """Answers `session.rewind`. Later requests to the session wait, so a prompt cannot overtake it."""
-        asked = _RewindRequest(
-            session_id, before_run_id, files is not False, conversation is not False, paths
-        )
+        asked = _Asked(session_id, before_run_id, files is not False, conversation is not False, paths)
         if dry_run:
             return await self._preview(asked)
         attempt = Attempt(session_id)
@@ -100,11 +98,11 @@ class Rewinder:
         finally:
             self._attempts.remove(attempt)
 
-    def under_way(self, session_id: str) -> list["Attempt"]:
+    def under_way(self, session_id: str) -> list[Attempt]:
         """The session's rewinds that have been asked for and not yet answered."""
         return [attempt for attempt in self._attempts if attempt.session_id == session_id]
 
-    async def _preview(self, asked: _RewindRequest) -> shapes.Rewound:
+    async def _preview(self, asked: _Asked) -> shapes.Rewound:
         if not asked.files and not asked.conversation:
             raise invalid("files", "and conversation cannot both be false")
         if not asked.files and asked.paths is not None:
@@ -118,7 +116,7 @@ class Rewinder:
             plan = await _plan(top, records, asked, lease)
             return _result(top, records, await as_event(plan.record, lease))
 
-    async def _rewind(self, asked: _RewindRequest, args: dict[str, Any]) -> shapes.Rewound:
+    async def _rewind(self, asked: _Asked, args: dict[str, Any]) -> shapes.Rewound:
         """Plans once first, so that a refusal leaves no run. `_carry_out` plans again inside the run."""
         result = await self._preview(asked)
 
@@ -134,13 +132,13 @@ class Rewinder:
         result["runId"] = run.id
         return result
 
-    def _require_free(self, asked: _RewindRequest) -> None:
+    def _require_free(self, asked: _Asked) -> None:
         session = sessions.require_shown(self._db, asked.session_id)
         runs.get_in_session(self._db, session.id, asked.before_run_id)
         if session.status == "active":
-            raise _refused("runOpen", conflict("The session has a run open. Wait for it, or interrupt it."))
+            raise _refused("runOpen", "The session has a run open. Wait for it, or interrupt it.")
 
-    async def _carry_out(self, asked: _RewindRequest, live: LiveSession, run_id: str) -> shapes.Rewound:
+    async def _carry_out(self, asked: _Asked, live: LiveSession, run_id: str) -> shapes.Rewound:
         if asked.conversation:
             await live.stop_agent()  # This also ends the commands that those runs left running.
             self._recorder.forget_worktree(asked.session_id)
@@ -165,7 +163,7 @@ class Rewinder:
         sessions.change(self._db, session.id, **columns)
 
     async def _put_files_back(
-        self, top: str, records: list[Record], asked: _RewindRequest, run_id: str
+        self, top: str, records: list[Record], asked: _Asked, run_id: str
     ) -> list[FilesChanged]:
         self._recorder.begin_rewind(asked.session_id, run_id)
         with self._lease() as lease:
@@ -181,8 +179,6 @@ class Rewinder:
                 left = error.changes if isinstance(error, restore.PartlyWrittenError) else []
                 with suppress(StorageError):  # On a full disk, the user must still hear about the files.
                     self._store.keep(run_id, plan.record._replace(changes=left, heads=noted))
-                if isinstance(error, EyrieError) and error.code == "resource.conflict":
-                    raise _refused("laterWork", error) from None
                 raise
         return events
 
@@ -194,13 +190,11 @@ class Rewinder:
         except OSError as error:
             raise EyrieError("storage.failed", f"The files were left as they are: {error}.") from None
 
-    def _find_records(self, asked: _RewindRequest) -> tuple[str, list[Record]]:
+    def _find_records(self, asked: _Asked) -> tuple[str, list[Record]]:
         """Returns the session's checkout and the runs' records, narrowed to `paths` if that is given."""
         cwd = sessions.require(self._db, asked.session_id).cwd
         if not os.path.isdir(cwd) or not (top := checkout_of(cwd)):
-            raise _refused(
-                "noCheckout", conflict(f"{cwd} is not in a git checkout. {_ONLY_THE_CONVERSATION}")
-            )
+            raise _refused("noCheckout", f"{cwd} is not in a git checkout. {_ONLY_THE_CONVERSATION}")
         records, unknown = [], ""
         for run in runs.from_here_on(self._db, asked.before_run_id):
             record = self._store.find(run)
@@ -217,14 +211,14 @@ class Rewinder:
             return top, [r._replace(changes=[c for c in r.changes if c.name in chosen]) for r in records]
         if unknown and names:
             advice = f"Name those to put back in paths. {_LEAVE_THE_FILES}"
-            raise _refused("noSnapshot", refusal(top, sorted(names), f"{unknown} The others changed", advice))
+            raise refusal(top, sorted(names), f"{unknown} The others changed", advice, "noSnapshot")
         if unknown:
-            raise _refused("noSnapshot", conflict(f"{unknown} {_ONLY_THE_CONVERSATION}"))
+            raise _refused("noSnapshot", f"{unknown} {_ONLY_THE_CONVERSATION}")
         return top, records
 
 
-def _refused(reason: str, error: EyrieError) -> EyrieError:
-    return EyrieError(error.code, error.message, {**(error.data or {}), "reason": reason})
+def _refused(reason: str, message: str) -> EyrieError:
+    return EyrieError("resource.conflict", message, {"reason": reason})
 
 
 def _result(top: str, records: list[Record], events: list[FilesChanged]) -> shapes.Rewound:
@@ -250,20 +244,20 @@ def _names_chosen_by(top: str, paths: Sequence[str], names: set[str]) -> set[str
     return {name for name, spelling in by_spelling.items() if "." in wanted or lies_in(spelling, wanted)}
 
 
-async def _plan(top: str, records: list[Record], asked: _RewindRequest, lease: Lease) -> Plan:
+async def _plan(top: str, records: list[Record], asked: _Asked, lease: Lease) -> Plan:
     """Plans the rewind, and refuses it if it would undo anyone else's work."""
     plan = await plan_undoing(top, records, lease)
     advice = f"Nothing was touched. Name the files to put back in paths. {_LEAVE_THE_FILES}"
     if plan.moved:
         problem = "A merge, pull, rebase, reset or switch has changed these too, and a rewind could undo that"
         advice = f"Nothing was touched. Use git for these, and name the others in paths. {_LEAVE_THE_FILES}"
-        raise _refused("headMoved", refusal(top, sorted(plan.moved), problem, advice))
+        raise refusal(top, sorted(plan.moved), problem, advice, "headMoved")
     if asked.paths is None:
         shared = {change.name for record in records if record.is_shared for change in record.changes}
         if at_stake := shared & {*plan.conflicts, *(change.name for change in plan.record.changes)}:
             problem = "Another session, or someone while the daemon was down, may have changed these"
-            raise _refused("shared", refusal(top, sorted(at_stake), problem, advice))
+            raise refusal(top, sorted(at_stake), problem, advice, "shared")
     if plan.conflicts:
         problem = "Later work is in the way of putting these back"
-        raise _refused("laterWork", refusal(top, sorted(plan.conflicts), problem, advice))
+        raise refusal(top, sorted(plan.conflicts), problem, advice, "laterWork")
     return plan

@@ -7,7 +7,6 @@ copied out of git then, so a record needs nothing but the home.
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -17,7 +16,7 @@ from eyrie_trio import host
 from eyrie_trio.concurrency import both
 from eyrie_trio.git.layout import checkout_of
 from eyrie_trio.protocol.errors import EyrieError, conflict
-from eyrie_trio.undo.blobs import Lease
+from eyrie_trio.undo.blobs import Content, Lease
 from eyrie_trio.undo.disk import Disk, Known
 from eyrie_trio.undo.git_index import IndexCopy, Indexed, Status, UncoveredFiles
 from eyrie_trio.undo.records import Kept, Record, Version, VersionChange, folders_above, lies_in, same
@@ -103,8 +102,14 @@ class Snapshot:
         return lies_in(name, self._left_out)
 
     async def _fill(self) -> None:
-        status, beside = await both(self._index.status, self._beside_status)
+        index, earlier = self._index, self._cache.exceptions
+
+        async def beside_status() -> tuple[UncoveredFiles, list[str]]:
+            return await both(lambda: index.exceptions(earlier), index.untracked_folders)
+
+        status, beside = await both(index.status, beside_status)
         exceptions, folders = beside
+        self._cache.exceptions = exceptions
         self._left_out = status.ignored | self._home_inside()
         await trio.to_thread.run_sync(self._copy, status, exceptions, folders)
         # A linked worktree that happens to lie in here is someone else's checkout.
@@ -123,11 +128,10 @@ class Snapshot:
         self._left_out |= names - self._copied.keys()
         disk = Disk(self.top)
         self._ignored = _times_of(disk, status.ignored)
-        self._inodes = {name: found.st_ino for name, found in _statuses(disk, self._copied).items()}
+        self._inodes = {name: found.st_ino for name, found in disk.statuses(self._copied)}
         self._bare_folders = disk.folders_in(folders, self._left_out | status.repositories)
-        self._bare_folders.update(
-            disk.folders_holding(name for name, file in self._copied.items() if not file)
-        )
+        deleted = [name for name, file in self._copied.items() if not file]
+        self._bare_folders.update(disk.folders_holding(deleted))
         files = [*os.fsdecode(exceptions.tracked).split("\0"), *self._copied]
         parents = {name.rpartition("/")[0] for name in files} - {""}
         self._private = disk.private_folders(parents.union(*map(folders_above, parents)))
@@ -143,12 +147,6 @@ class Snapshot:
             raise conflict("The checkout is the daemon's own home.")
         return {home.removeprefix(top).replace(os.sep, "/")} if home.startswith(top) else set()
 
-    async def _beside_status(self) -> tuple[UncoveredFiles, list[str]]:
-        index = self._index
-        found = await both(lambda: index.exceptions(self._cache.exceptions), index.untracked_folders)
-        self._cache.exceptions = found[0]
-        return found
-
     async def changes_since(self) -> Record:
         """Returns all that has changed since the snapshot. `kept` has the changed paths that have no copy.
 
@@ -162,12 +160,10 @@ class Snapshot:
         now = await trio.to_thread.run_sync(self._store, names | self._copied.keys())
         if os.path.islink(self.top):
             now = dict.fromkeys(now)
-        uncopied = {
-            name: indexed for name in now.keys() - self._copied.keys() if (indexed := differing[name])
-        }
-        self._copied |= await self._copy_from_git(
-            uncopied, now
-        )  # So that the next look need not ask git again.
+        if uncopied := {name: file for name in now.keys() - self._copied.keys() if (file := differing[name])}:
+            contents = await self._index.contents(uncopied)
+            # The copies are kept, so that the next look need not ask git again.
+            self._copied |= await trio.to_thread.run_sync(self._store_from_git, contents, uncopied, now)
         changes = [VersionChange(name, self._copied.get(name), new) for name, new in now.items()]
         changes = [change for change in changes if not same(change.old, change.new)]
         above_added = {folder for name, old, _new in changes if old is None for folder in folders_above(name)}
@@ -200,37 +196,21 @@ class Snapshot:
         made = {name for name in status.repositories if not lies_in(name, self._left_out)}
         return changed | made | set(filter(now.get, new))
 
-    async def _copy_from_git(
-        self, files: dict[str, Indexed], now: dict[str, Version | None]
+    def _store_from_git(
+        self, contents: dict[str, Content], files: dict[str, Indexed], now: dict[str, Version | None]
     ) -> dict[str, Version]:
-        if not files:
-            return {}
-        contents = await self._index.contents(files)
-
-        def store() -> dict[str, Version]:
-            versions = {}
-            for name, data in contents.items():
-                trio.from_thread.check_cancelled()
-                mode, new = files[name].mode, now[name]
-                if new and stat.S_IFMT(mode) == stat.S_IFMT(new.mode) and not self._index.knows_executables:
-                    mode = new.mode
-                versions[name] = Version(mode, self._lease.put(data))
-            return versions
-
-        return await trio.to_thread.run_sync(store)
-
-
-def _statuses(disk: Disk, names: Iterable[str]) -> dict[str, os.stat_result]:
-    found = {}
-    for name in names:
-        with suppress(OSError):
-            if status := disk.status(name):
-                found[name] = status
-    return found
+        versions = {}
+        for name, data in contents.items():
+            trio.from_thread.check_cancelled()
+            mode, new = files[name].mode, now[name]
+            if new and stat.S_IFMT(mode) == stat.S_IFMT(new.mode) and not self._index.knows_executables:
+                mode = new.mode
+            versions[name] = Version(mode, self._lease.put(data))
+        return versions
 
 
 def _times_of(disk: Disk, names: Iterable[str]) -> dict[str, int]:
     return {
         name: 0 if stat.S_ISDIR(status.st_mode) else max(status.st_ctime_ns, status.st_mtime_ns)
-        for name, status in _statuses(disk, names).items()
+        for name, status in disk.statuses(names)
     }
