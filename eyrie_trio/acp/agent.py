@@ -216,10 +216,5 @@ async def _warn_of_unused_servers(thread: Thread, provider: Provider) -> None:
 
 
 def _info(session: Session) -> Fields:
-    updated_at = datetime.fromtimestamp(session["updatedAt"] / 1000, UTC).isoformat()
-    return {
-        "sessionId": session["id"],
-        "cwd": session["cwd"],
-        "title": session.get("title"),
-        "updatedAt": updated_at,
-    }
+    at = datetime.fromtimestamp(session["updatedAt"] / 1000, UTC).isoformat()
+    return {"sessionId": session["id"], "cwd": session["cwd"], "title": session.get("title"), "updatedAt": at}

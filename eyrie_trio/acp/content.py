@@ -110,9 +110,8 @@ async def prompt_part(eyrie: Client, session_id: str, block: Any, *, takes_files
         case {"resource": {"blob": str(data), "mimeType": str(mime_type)}} if mime_type.startswith("image/"):
             return {"type": "image", "uploadId": await _upload(eyrie, session_id, data, mime_type)}
         case {"resource": {"blob": str(data), "uri": str(uri)} as file} if takes_files:
-            upload_id = await _upload(
-                eyrie, session_id, data, file.get("mimeType") or "application/octet-stream"
-            )
+            mime_type = file.get("mimeType") or "application/octet-stream"
+            upload_id = await _upload(eyrie, session_id, data, mime_type)
             return {"type": "file", "uploadId": upload_id, "name": unquote(uri.rpartition("/")[2]) or "file"}
         case {"type": "resource", "resource": {"uri": uri, "text": text}}:
             return {"type": "resource", "uri": uri, "text": text}

@@ -60,18 +60,17 @@ class Places:
         self._working_dirs = working_dirs
 
     def place_session(
-        self, task_id: str | None, cwd: str | None, session_id: str, title: str | None
-    ) -> dict[str, str]:
-        """Returns the columns that place a new session. It may add a task and a project, in a transaction."""
+        self, task_id: str | None, cwd: str | None, session_id: str, title: str | None, *, is_ephemeral: bool
+    ) -> dict[str, str | None]:
+        """Returns the columns that place a new session. Call it in a transaction.
+
+        It may add a task and a project, unless the session is ephemeral.
+        """
         directory = self.locate(task_id, cwd)
+        if not task_id and is_ephemeral:
+            return {"task_id": None, "project_id": self._project_of(directory), "cwd": directory}
         task_id = task_id or self._add_task(directory, session_id, title)
         (project_id,) = rows.require(self._db, "task", task_id, "project_id")
-        return {"task_id": task_id, "project_id": project_id, "cwd": directory}
-
-    def place_ephemeral(self, task_id: str | None, cwd: str | None) -> dict[str, str | None]:
-        """Returns the columns that place an ephemeral session. It adds no task and no project."""
-        directory = self.locate(task_id, cwd)
-        project_id = tasks.get(self._db, task_id)["projectId"] if task_id else self._project_of(directory)
         return {"task_id": task_id, "project_id": project_id, "cwd": directory}
 
     def locate(self, task_id: str | None, cwd: str | None) -> str:
@@ -86,20 +85,15 @@ class Places:
         visibility.require_shown(self._db, "task", task_id)
         paths = [bound["path"] for bound in tasks.working_dirs(self._db, task_id)]
         if not paths:
-            raise EyrieError(
-                "task.noWorkingDir",
-                "The task has no working directory. Give it one with task.bind or worktree.create.",
-            )
+            message = "The task has no working directory. Give it one with task.bind or worktree.create."
+            raise EyrieError("task.noWorkingDir", message)
         if cwd is not None:
             if (chosen := host_path("cwd", cwd)) not in paths:
                 raise invalid("cwd", f"must be one of the task's working directories: {', '.join(paths)}")
             return chosen
         if len(paths) > 1:
-            raise EyrieError(
-                "task.ambiguousWorkingDir",
-                f"The task has several working directories. Choose one with cwd: {', '.join(paths)}.",
-                {"workingDirs": paths},
-            )
+            message = f"The task has several working directories. Choose one with cwd: {', '.join(paths)}."
+            raise EyrieError("task.ambiguousWorkingDir", message, {"workingDirs": paths})
         return paths[0]
 
     def _add_task(self, directory: str, session_id: str, title: str | None) -> str:
@@ -117,10 +111,8 @@ class Places:
             is_shown = rows.require(self._db, "project", managed.project_id, "visibility") == ("shown",)
             if is_shown and layout.checkout_of(directory) == managed.path:
                 return managed.project_id
-        found = [
-            each for root in _project_roots(directory) if (each := projects.of_directory(self._db, root))
-        ]
-        return next((each for each in found if self._is_trusted(each)), found[0] if found else None)
+        found = [it for root in _project_roots(directory) if (it := projects.of_directory(self._db, root))]
+        return next(filter(self._is_trusted, found), found[0] if found else None)
 
     def _is_trusted(self, project_id: str) -> bool:
         return projects.get(self._db, project_id)["trusted"]
@@ -139,7 +131,8 @@ class Places:
         if any(bound["path"] == directory for bound in tasks.working_dirs(db, session.task_id)):
             return
         if session.agent_options.ephemeral:
-            sessions.change(db, session.id, **self.place_ephemeral(None, cwd))
+            columns = self.place_session(None, cwd, session.id, None, is_ephemeral=True)
+            sessions.change(db, session.id, **columns)
             return
         owner = self._project_of(directory)
         is_renamed = owner is None and self._follow_rename(session, directory)
@@ -153,7 +146,8 @@ class Places:
             if rows.require(db, "task", session.task_id, "titled_after") == (session.id,):
                 tasks.change(db, session.task_id, title=tasks.title_of_folder(session.cwd), titled_after=None)
             title = session.title or session.suggested_title
-            sessions.change(db, session.id, **self.place_session(None, cwd, session.id, title))
+            columns = self.place_session(None, cwd, session.id, title, is_ephemeral=False)
+            sessions.change(db, session.id, **columns)
 
     def _follow_rename(self, session: SessionRow, directory: str) -> bool:
         """If the project's folder has gone, records that it was renamed and returns True."""
@@ -161,12 +155,14 @@ class Places:
             return False
         if Path(session.cwd).is_relative_to(host.real_path(self._working_dirs.worktrees_root)):
             return False
-        known = [each for each in projects.folders(self._db, session.project_id) if _holds(each, session.cwd)]
+        known = filter(Path(session.cwd).is_relative_to, projects.folders(self._db, session.project_id))
         old = max(known, key=len, default=session.cwd)
         if old != session.cwd and os.path.isdir(old) and not os.path.islink(old):
             return False  # Only a folder in it has gone.
         inside = Path(session.cwd).relative_to(old).parts
-        new = Path(directory).parents[len(inside) - 1] if _ends_with(directory, inside) else Path(directory)
+        new = Path(directory)
+        if inside and new.parts[-len(inside) :] == inside:
+            new = new.parents[len(inside) - 1]
         worktrees.rename_project_folder(self._db, old, str(new))
         return True
 
@@ -184,11 +180,3 @@ def _project_roots(directory: str) -> list[str]:
     """Lists the folders that the directory's project may belong to: its repository, its checkout, itself."""
     top = layout.checkout_of(directory) or directory
     return list(dict.fromkeys([layout.repository_of(top), top, directory]))
-
-
-def _holds(folder: str, path: str) -> bool:
-    return Path(path).is_relative_to(folder)
-
-
-def _ends_with(directory: str, parts: tuple[str, ...]) -> bool:
-    return bool(parts) and Path(directory).parts[-len(parts) :] == parts

@@ -42,11 +42,7 @@ def create_session(
         places.locate(task_id, cwd)
         chosen = options.changed(request.catalog, provider_id, AgentOptions(), given)
         session_id = new_id()
-        place = (
-            places.place_ephemeral(task_id, cwd)
-            if chosen.ephemeral
-            else places.place_session(task_id, cwd, session_id, title)
-        )
+        place = places.place_session(task_id, cwd, session_id, title, is_ephemeral=chosen.ephemeral)
         rows.insert(
             db,
             "session",
@@ -86,17 +82,12 @@ def list_sessions(
 ) -> shapes.Listing[shapes.Session]:
     folder = cwd and host_path("cwd", cwd)
     rows.require_given(db, task=task_id, project=project_id)
+    filters = {"task_id": task_id, "project_id": project_id, "cwd": folder, "status": status}
     return rows.page(
         db,
         "sessions",
         sessions.get,
-        {
-            "task_id": task_id,
-            "project_id": project_id,
-            "cwd": folder,
-            "status": status,
-            "is_ephemeral": False,
-        },
+        {**filters, "is_ephemeral": False},
         limit,
         cursor,
         index="sessions_by_task" if task_id else None,

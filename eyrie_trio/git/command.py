@@ -108,9 +108,8 @@ class Git(NamedTuple):
                 argv += [*_as_options(self.settings), *args]
                 code = await run_to_exit(argv, os.sep, env, stdin, output, message, self.roster)
         except trio.TooSlowError:
-            raise failure(
-                f"git {_command_in(args)} did not finish in {GIT_SECONDS_MAX} s, and was stopped."
-            ) from None
+            problem = f"git {_command_in(args)} did not finish in {GIT_SECONDS_MAX} s, and was stopped."
+            raise failure(problem) from None
         except (OSError, ValueError) as error:
             raise failure(f"git {_command_in(args)} cannot start: {error}.") from None
         return code, bytes(output.data), message.data.decode(errors="replace").strip()
@@ -127,9 +126,8 @@ class Git(NamedTuple):
         switches = [f"hook.{event}.enabled" for event in _HOOK_EVENTS]
         if version == CONFIGURED_HOOKS_SINCE:  # This one release can switch hooks off only by their names.
             listing = ("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$")
-            keys = await Git(self.folder, self.env, runs_hooks=True, inherited=self.inherited).try_run(
-                *listing
-            )
+            with_hooks = Git(self.folder, self.env, runs_hooks=True, inherited=self.inherited)
+            keys = await with_hooks.try_run(*listing)
             switches = [key.removesuffix("event") + "enabled" for key in (keys or "").split("\0")[:-1]]
             env["GIT_OPTIONAL_LOCKS"] = "0"  # A status in a submodule would run that one's own hooks.
         # Unlike `-c`, this option takes a name that has "=" in it.

@@ -19,7 +19,8 @@ import trio
 
 from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.concurrency import yield_to_others
-from eyrie_trio.history.draft import BATCH_EVENTS, Builder, Excerpt, uploads_in
+from eyrie_trio.history import draft
+from eyrie_trio.history.draft import BATCH_EVENTS, Excerpt, uploads_in
 from eyrie_trio.history.markdown import write_markdown
 from eyrie_trio.protocol import limits, shapes, validation
 from eyrie_trio.protocol.errors import EyrieError, conflict, invalid, over_limit
@@ -117,17 +118,13 @@ def _new_file(target: str) -> Iterator[BinaryIO]:
         raise FileExistsError
     partial = os.path.join(os.path.dirname(target), f".eyrie-{new_id()}.partial")
     try:
-        with open(partial, "xb", opener=_open_privately) as file:
+        with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             yield file
         open(target, "xb").close()  # Claims the name: a rename would replace a file that came meanwhile.
         os.replace(partial, target)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(partial)
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 async def _write_archive(
@@ -206,7 +203,7 @@ async def import_archive(
     try:
         with _BoundedFile(source) as file, zipfile.ZipFile(file) as zipped:
             await _verify(zipped)
-            return await _import(Builder(request), zipped, task_id, cwd)
+            return await _import(request, zipped, task_id, cwd)
     except _UnusableError as error:
         problem = str(error)
     except BrokenLogError as error:
@@ -229,30 +226,27 @@ class _BoundedFile(io.FileIO):
 
 
 async def _import(
-    builder: Builder, zipped: zipfile.ZipFile, task_id: str | None, cwd: str | None
+    request: BoardRequest, zipped: zipfile.ZipFile, task_id: str | None, cwd: str | None
 ) -> shapes.Session:
-    described: Description = _checked(
-        SESSION, validation.check_for(Description, keeps_unknown=True), _json(zipped, SESSION)
-    )
-    place = builder.place_import(task_id, cwd, "archive", described["cwd"])
+    check = validation.check_for(Description, keeps_unknown=True)
+    described: Description = _checked(SESSION, check, _json(zipped, SESSION))
+    place = draft.place_import(request, task_id, cwd, "archive", described["cwd"])
     options = AgentOptions(model=described.get("model"), instructions=described.get("instructions"))
     setting_to_json("instructions", options.instructions)
-    with builder.draft(described["providerId"]) as draft_id:
-        last_seq = await builder.copy_log(
-            draft_id, _batches(zipped), lambda upload_id: _read_entry(zipped, UPLOADS + upload_id)
+    with draft.begin(request, described["providerId"]) as draft_id:
+        last_seq = await draft.copy_log(
+            request, draft_id, _batches(zipped), lambda upload_id: _read_entry(zipped, UPLOADS + upload_id)
         )
-        return builder.reveal(
+        return draft.reveal(
+            request,
             draft_id,
             place,
             title=described.get("title"),
             options=to_json(options.stored()),
             metadata=metadata_to_json(described.get("metadata", {})),
             inherited_seq=last_seq,
-            updated_at=builder.services.db.now(),
+            updated_at=request.db.now(),
         )
-
-
-# The file as a whole
 
 
 async def _verify(zipped: zipfile.ZipFile) -> None:
@@ -279,10 +273,8 @@ async def _verify(zipped: zipfile.ZipFile) -> None:
 def _manifest(zipped: zipfile.ZipFile) -> Manifest:
     match _json(zipped, MANIFEST):
         case {"format": name, "version": version} as fields if (name, version) == (FORMAT, VERSION):
-            manifest: Manifest = _checked(
-                MANIFEST, validation.check_for(Manifest, keeps_unknown=True), fields
-            )
-            return manifest
+            check = validation.check_for(Manifest, keeps_unknown=True)
+            return cast(Manifest, _checked(MANIFEST, check, fields))
         case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             raise _UnusableError(
                 f"is newer than this program: it has version {version}, and this one reads up to "

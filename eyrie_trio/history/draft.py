@@ -116,71 +116,66 @@ def uploads_in(events: Iterable[Event]) -> Iterator[dict[str, str]]:
             yield from event.get("images", ())
 
 
-class Builder:
-    def __init__(self, request: BoardRequest) -> None:
-        self.services = request.services
-        self._db = self.services.db
-        self._request = request
+@contextmanager
+def begin(request: BoardRequest, provider_id: str) -> Iterator[str]:
+    """Makes a draft and yields its id. The draft is deleted unless the block reveals it."""
+    draft_id = copy.begin_draft(request.db, provider_id)
+    try:
+        yield draft_id
+    finally:
+        with suppress(EyrieError):  # The next start abandons it then.
+            if not sessions.find(request.db, draft_id):
+                copy.abandon_draft(request.db, draft_id)
+                request.wake_reaper()
 
-    @contextmanager
-    def draft(self, provider_id: str) -> Iterator[str]:
-        """Makes a draft and yields its id. The draft is deleted unless the block reveals it."""
-        draft_id = copy.begin_draft(self._db, provider_id)
-        try:
-            yield draft_id
-        finally:
-            with suppress(EyrieError):  # The next start abandons it then.
-                if not sessions.find(self._db, draft_id):
-                    copy.abandon_draft(self._db, draft_id)
-                    self._request.wake_reaper()
 
-    async def copy_log(
-        self,
-        draft_id: str,
-        batches: Iterable[list[shapes.Event]],
-        read_upload: Callable[[str], bytes],
-        after_run: AfterRun | None = None,
-    ) -> int:
-        """Copies events, and the uploads that they name, under new ids. Returns how many events came."""
-        copy = LogCopy(self._db, draft_id, after_run)
-        new_ids: dict[str, str] = {}
-        for events in batches:
-            for upload in uploads_in(events):
-                if (old_id := upload["uploadId"]) not in new_ids:
-                    data = read_upload(old_id)
-                    new_ids[old_id] = self.services.uploads.store(draft_id, data, upload["mimeType"])
-                    await yield_to_others()
-                upload["uploadId"] = new_ids[old_id]
-            copy.add(events)
-            await yield_to_others()
-        copy.finish()
-        return copy.last_seq
+async def copy_log(
+    request: BoardRequest,
+    draft_id: str,
+    batches: Iterable[list[shapes.Event]],
+    read_upload: Callable[[str], bytes],
+    after_run: AfterRun | None = None,
+) -> int:
+    """Copies events, and the uploads that they name, under new ids. Returns how many events came."""
+    log = LogCopy(request.db, draft_id, after_run)
+    new_ids: dict[str, str] = {}
+    for events in batches:
+        for upload in uploads_in(events):
+            if (old_id := upload["uploadId"]) not in new_ids:
+                data = read_upload(old_id)
+                new_ids[old_id] = request.services.uploads.store(draft_id, data, upload["mimeType"])
+                await yield_to_others()
+            upload["uploadId"] = new_ids[old_id]
+        log.add(events)
+        await yield_to_others()
+    log.finish()
+    return log.last_seq
 
-    def place(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False) -> Place:
-        """Places the session as `session.create` would. A bad place is refused now, before any copying."""
-        places = self._request.places
-        places.locate(task_id, cwd)
-        return (
-            (lambda *_: places.place_ephemeral(task_id, cwd))
-            if is_ephemeral
-            else partial(places.place_session, task_id, cwd)
-        )
 
-    def place_import(self, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None) -> Place:
-        """Places an import. Without a task or a `cwd`, it goes to the directory that its source names."""
-        if task_id is None and cwd is None:
-            if not (own_cwd and os.path.isdir(own_cwd)):
-                message = (
-                    f"The {source}'s directory ({own_cwd or 'unknown'}) is not on this machine. Give a cwd."
-                )
-                raise EyrieError("workingDir.missing", message)
-            cwd = own_cwd
-        return self.place(task_id, cwd)
+def place_at(
+    request: BoardRequest, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False
+) -> Place:
+    """Places the session as `session.create` would. A bad place is refused now, before any copying."""
+    request.places.locate(task_id, cwd)
+    return partial(request.places.place_session, task_id, cwd, is_ephemeral=is_ephemeral)
 
-    def reveal(self, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
-        with self._db.transaction():
-            title = columns.get("title") or copy.suggested_title(self._db, draft_id)
-            # The copied log may have set these, but they described the original's agent.
-            defaults = {"options": "{}", "provider_session_id": None}
-            copy.reveal_draft(self._db, draft_id, **{**defaults, **place(draft_id, title), **columns})
-        return sessions.get(self._db, draft_id)
+
+def place_import(
+    request: BoardRequest, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None
+) -> Place:
+    """Places an import. Without a task or a `cwd`, it goes to the directory that its source names."""
+    if task_id is None and cwd is None:
+        if not (own_cwd and os.path.isdir(own_cwd)):
+            message = f"The {source}'s directory ({own_cwd or 'unknown'}) is not on this machine. Give a cwd."
+            raise EyrieError("workingDir.missing", message)
+        cwd = own_cwd
+    return place_at(request, task_id, cwd)
+
+
+def reveal(request: BoardRequest, draft_id: str, place: Place, **columns: Any) -> shapes.Session:
+    with request.db.transaction():
+        title = columns.get("title") or copy.suggested_title(request.db, draft_id)
+        # The copied log may have set these, but they described the original's agent.
+        defaults = {"options": "{}", "provider_session_id": None}
+        copy.reveal_draft(request.db, draft_id, **{**defaults, **place(draft_id, title), **columns})
+    return sessions.get(request.db, draft_id)

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from eyrie_trio.board.places import BoardRequest, host_path
-from eyrie_trio.history.draft import Builder, Excerpt, Place
+from eyrie_trio.history import draft
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.protocol.events import Notice
@@ -26,8 +26,7 @@ async def fork(
     cwd: str | None = None,
     include_rewound: bool | None = None,
 ) -> shapes.Session:
-    builder = Builder(request)
-    db, catalog, uploads, *_ = builder.services
+    db, catalog, uploads, *_ = request.services
     original = sessions.require(db, session_id)
     require_given(db, task=task_id)
     provider_id = provider_id or original.provider_id
@@ -51,25 +50,23 @@ async def fork(
     columns |= {"forked_from": session_id, "read_seq": read_seq}
     columns |= ancestry.memory_columns(db, original, through_seq, can_branch=can_branch)
 
-    place: Place = partial(_beside, db, original)
+    place: draft.Place = partial(_beside, db, original)
     if task_id or cwd:
         task_id = task_id or _task_that_has(db, original, cwd)
-        place = builder.place(task_id, cwd, is_ephemeral=kept.ephemeral)
+        place = draft.place_at(request, task_id, cwd, is_ephemeral=kept.ephemeral)
 
     def after_run(original_run_id: str, run_id: str) -> None:
         runs.copy(db, original_run_id, run_id)
         if can_branch:
             ancestry.copy_checkpoint(db, original_run_id, run_id)
 
-    excerpt = Excerpt(db, original, through_seq, include_rewound=bool(include_rewound))
-    with builder.draft(provider_id) as draft_id:
+    def read_upload(upload_id: str) -> bytes:
+        return uploads.get(session_id, upload_id)["data"]
+
+    excerpt = draft.Excerpt(db, original, through_seq, include_rewound=bool(include_rewound))
+    with draft.begin(request, provider_id) as draft_id:
         try:
-            await builder.copy_log(
-                draft_id,
-                excerpt.batches(),
-                lambda upload_id: uploads.get(session_id, upload_id)["data"],
-                after_run,
-            )
+            await draft.copy_log(request, draft_id, excerpt.batches(), read_upload, after_run)
         except BrokenLogError as error:
             message = f"The session's log is damaged: {error}. Fork an earlier run."
             raise EyrieError("storage.failed", message) from None
@@ -80,7 +77,7 @@ async def fork(
         for name in ("read_seq", "inherited_seq"):
             columns[name] = columns[name] and excerpt.new_seq(columns[name])
         request.manager.share_secrets(session_id, draft_id)
-        return builder.reveal(draft_id, place, updated_at=db.now(), **columns)
+        return draft.reveal(request, draft_id, place, updated_at=db.now(), **columns)
 
 
 def _beside(db: Database, original: SessionRow, _id: str, _title: str | None) -> dict[str, str | None]:

@@ -116,9 +116,8 @@ def _some_entries(
     """Returns the next batch of entries, and the number of the last event that it covers."""
     through_seq, room = min(after_seq + BATCH_EVENTS, session.last_seq), _BATCH_CHARS
     batch = []
-    with closing(
-        read.entries(db, session, after_seq, through_seq, include_rewound=include_rewound)
-    ) as entries:
+    entries = read.entries(db, session, after_seq, through_seq, include_rewound=include_rewound)
+    with closing(entries):
         for entry in entries:
             batch.append(entry)
             room -= len(str(entry))

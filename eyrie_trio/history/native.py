@@ -4,7 +4,7 @@ import codecs
 import os
 import sys
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final
@@ -14,19 +14,11 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.board.places import BoardRequest, host_path
 from eyrie_trio.concurrency import yield_to_others
-from eyrie_trio.history.draft import Builder
+from eyrie_trio.history import draft
 from eyrie_trio.processes.environment import environment_for
-from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found
-from eyrie_trio.protocol.events import (
-    Body,
-    MessageCompleted,
-    Notice,
-    RunCompleted,
-    SessionUpdated,
-    ToolCompleted,
-    ToolStarted,
-)
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted, SessionUpdated, ToolCompleted
 from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT, NAME_CHARS_MAX, TIME_MS_MAX, UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.providers.common.history import (
@@ -40,7 +32,6 @@ from eyrie_trio.providers.common.history import (
     open_uncompressed,
 )
 from eyrie_trio.providers.common.lines import LineReader
-from eyrie_trio.sessions.catalog import Catalog
 from eyrie_trio.sessions.live.output import keep_pictures
 from eyrie_trio.sessions.live.services import Services
 from eyrie_trio.store.db.rows import listing, read_cursor, require_given
@@ -115,10 +106,10 @@ class NativeLog:
     def add(self, entries: Iterable[Sequence[Body] | None]) -> None:
         """Appends the events of each entry. None stands for an entry that was not understood."""
         bodies: list[tuple[Body, UserPrompt | None]] = []
-        for events in entries:
-            self._skipped += events is None
+        for entry in entries:
+            self._skipped += entry is None
             # Images are stored first, as each takes a transaction of its own.
-            for body in events or ():
+            for body in entry or ():
                 if isinstance(body, ToolCompleted):
                     self._skipped += len(keep_pictures(self._uploads, self._draft_id, body))
                 bodies.append((body, self._prompt(body) if isinstance(body, ImportedPrompt) else None))
@@ -146,7 +137,7 @@ class NativeLog:
             log.begin(prompt)
         elif isinstance(body, RunCompleted):
             self._ending = body
-        elif log.run or isinstance(body, MessageCompleted | ToolStarted):
+        elif log.run or isinstance(body, events.MessageCompleted | events.ToolStarted):
             if not log.run:  # The file has lost the prompt that this answers.
                 log.begin(UserPrompt(""))
             log.append([body])
@@ -181,7 +172,7 @@ async def list_conversations(
     cursor: str | None = None,
 ) -> shapes.Listing[shapes.Conversation]:
     """Lists conversations. Only this page's files are opened, each only as far as its first prompt."""
-    history, files = _history_of(request.catalog, request.environment, provider_id)
+    history, files = _history_of(request, provider_id)
     directory = cwd and host_path("cwd", cwd)
     after = tuple(read_cursor(cursor, [2**62, 0]))
     rows = []
@@ -198,12 +189,9 @@ async def list_conversations(
                 rows.append((conversation, *place))
         if len(rows) > (limit or LIST_ITEMS_DEFAULT):
             break
-    known = ancestry.sessions_continuing(
-        request.db, provider_id, [row[0]["providerSessionId"] for row in rows]
-    )
-    return listing(
-        rows, limit, lambda each: each | without_absent(sessionId=known.get(each["providerSessionId"]))
-    )
+    ids = [row[0]["providerSessionId"] for row in rows]
+    known = ancestry.sessions_continuing(request.db, provider_id, ids)
+    return listing(rows, limit, lambda it: it | without_absent(sessionId=known.get(it["providerSessionId"])))
 
 
 async def import_conversation(
@@ -213,15 +201,14 @@ async def import_conversation(
     task_id: str | None = None,
     cwd: str | None = None,
 ) -> shapes.Session:
-    builder = Builder(request)
-    db = builder.services.db
+    db = request.db
     require_given(db, task=task_id)
 
     def existing() -> shapes.Session | None:
         known = ancestry.sessions_continuing(db, provider_id, [provider_session_id])
         return sessions.get(db, known[provider_session_id]) if known else None
 
-    history, files = _history_of(request.catalog, request.environment, provider_id)
+    history, files = _history_of(request, provider_id)
     if session := existing():
         return session
     path = files.get(provider_session_id)
@@ -229,29 +216,27 @@ async def import_conversation(
         reader = await _survey(history, path, whole=True) if path else None
         if not (path and reader and reader.title):
             raise not_found("conversation", provider_session_id)
-        place = builder.place_import(task_id, cwd, "conversation", cwd_of(reader))
+        place = draft.place_import(request, task_id, cwd, "conversation", cwd_of(reader))
         title = await _title(history, provider_session_id, path, reader.title)
-        with builder.draft(provider_id) as draft_id:
-            log = NativeLog(builder.services, draft_id, provider_session_id, title)
+        with draft.begin(request, provider_id) as draft_id:
+            log = NativeLog(request.services, draft_id, provider_session_id, title)
             for entries in entries_of(history, path):
                 log.add(events_of(reader, entry) for entry in entries)
                 await yield_to_others()
             log.finish(path)
-            return existing() or builder.reveal(  # Another request may have been quicker.
-                draft_id, place, provider_session_id=provider_session_id, imported_from=provider_session_id
-            )
+            columns = {"provider_session_id": provider_session_id, "imported_from": provider_session_id}
+            # Another request may have been quicker.
+            return existing() or draft.reveal(request, draft_id, place, **columns)
     except OSError as error:
         raise EyrieError("storage.failed", f"{path} could not be read: {error.strerror}.") from None
 
 
-def _history_of(
-    catalog: Catalog, environment: Mapping[str, str] | None, provider_id: str
-) -> tuple[HistoryFiles, dict[str, Path]]:
-    entry = catalog.entry(provider_id)
+def _history_of(request: BoardRequest, provider_id: str) -> tuple[HistoryFiles, dict[str, Path]]:
+    entry = request.catalog.entry(provider_id)
     if (history := entry.dialect.history) is None:
         message = f"The provider {provider_id} has no history files that can be read."
         raise EyrieError("provider.unsupported", message)
-    files = history.files(environment_for(entry.program, environment))
+    files = history.files(environment_for(entry.program, request.environment))
     return history, {name: path for name, path in files.items() if name.isprintable() and path.is_file()}
 
 
