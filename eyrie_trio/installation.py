@@ -22,7 +22,9 @@ from eyrie_trio import __version__
 
 LIBRARIES: Final = (
     "psutil",
+    "array",
     "difflib",
+    "glob",
     "mimetypes",
     "_strptime",  # `datetime.strptime` imports it.
     "zipfile",

@@ -16,6 +16,7 @@ HOST_DEPENDENT = [
     "providers/common/test_versions.py",
     "providers/demo/*",
     "reliability/test_odd_agents.py",
+    "server/test_backup.py",
     "server/test_greeting.py",
     "server/test_home_folder.py",
     "server/test_shared_clients.py",
@@ -48,6 +49,7 @@ LISTED = {
         "server/test_shared_lifetime.py::test_only_the_owner_may_use_the_socket*",
         "server/test_sidecar.py::test_a_home_is_private_and_has_one_owner",
     ],
+    "it needs git": ["cli/commands/test_run.py::test_a_worktree_that_cannot_be_made_*"],
     "Windows has no SIGTERM": [
         "server/test_shared_clients.py::test_a_signal_ends_the_relay_alone*",
         "server/test_sidecar.py::test_stopping_interrupts_drains_and_leaves_no_agent?signal?",
