@@ -58,13 +58,13 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     for rule in deny:
         if (
             _names_tool(rule, call)
-            or ("command" in rule and lines.matching(_deny_pattern(rule["command"])))
-            or ("command" in rule and _matches_reordered(rule["command"], by_options))
+            or any(lines.matching(_deny_pattern(text)) for text in _denied_commands(rule))
+            or any(_matches_reordered(text, by_options) for text in _denied_commands(rule))
             or ("edit" in rule and _paths_matching(rule["edit"], root, all_paths, widely=True))
         ):
             return Verdict("deny", rule)
 
-    denied = [_deny_pattern(rule["command"]) for rule in deny if "command" in rule and call.command]
+    denied = [_deny_pattern(text) for rule in deny for text in _denied_commands(rule) if call.command]
     if call.command is not None and not (effects and effects.is_clear):
         return Verdict("unclear" if denied else "unmatched")
     if _may_match(denied, {" ".join((*words, "")) for words in spellings}):
@@ -135,6 +135,11 @@ def _split_rule(rule: str) -> Command:
 def _pattern(words: Words, assignments: Words = ()) -> str:
     """Returns a rule's words as a pattern for lines. A final `*` also matches no word at all."""
     return _line(words[:-1], assignments) + "*" if words[-1:] == ("*",) else _line(words, assignments)
+
+
+def _denied_commands(rule: Rule) -> set[str]:
+    """Returns a deny rule's command. Claude Code writes `git push:*` for `git push *`, so that means both."""
+    return {rule["command"], re.sub(r":\*$", " *", rule["command"])} if "command" in rule else set()
 
 
 def _deny_pattern(rule: str) -> str:

@@ -153,6 +153,8 @@ def test_allow_does_not_answer_what_it_covers_in_part(command):
         ("./deploy.sh", "deploy.sh", "./deploy.sh --dry-run"),
         ("rm -rf ~", "rm -rf ~", "rm -rf ~/a"),
         ("rm -rf ~", "rm -fr ~", "rm -fr ~/a"),
+        ("git push:*", "git push origin", "git pull"),
+        ("npm run deploy:*", "npm run deploy:site", "npm run build:site"),
         ("rm -rf *", "rm -v -f a -r", "rm -f a"),
         ("git push --force *", "git -C a push -u origin main --force", "git fetch --force"),
         ("git commit -n *", "git commit -anm text", "git commit -m 'Drop -n'"),
