@@ -91,9 +91,9 @@ class Daemon:
         self._manager = SessionManager(
             self._services, nursery, config.idle_agents_max, after_session_ends=lambda: self._compactor.wake()
         )
-        self.rewinder = Rewinder(self._manager, self.records, self._recorder)
         self._setups = Setups(db, nursery)
         self._worktrees = Worktrees(self._manager, home / "worktrees", self._setups, self._wake_reaper)
+        self.rewinder = Rewinder(self._manager, self.records, self._recorder, self._worktrees)
         self._scheduler = Scheduler(self._manager)
         self._compactor: Compactor = Compactor(self._manager, run_blocking, self._need_changed)
         self._reaper = Reaper(

@@ -29,6 +29,7 @@ from eyrie_trio.undo.plan import Plan, plan_undoing
 from eyrie_trio.undo.record_store import RecordStore, as_event
 from eyrie_trio.undo.recorder import Recorder
 from eyrie_trio.undo.records import Kept, Record, folders_above, lies_in
+from eyrie_trio.worktrees.manager import Worktrees
 
 _LEAVE_THE_FILES: Final = "Or rewind the conversation alone, with files: false."
 _ONLY_THE_CONVERSATION: Final = "Rewind the conversation alone, with files: false."
@@ -64,8 +65,11 @@ class _Asked(NamedTuple):
 
 
 class Rewinder:
-    def __init__(self, manager: SessionManager, store: RecordStore, recorder: Recorder) -> None:
+    def __init__(
+        self, manager: SessionManager, store: RecordStore, recorder: Recorder, worktrees: Worktrees
+    ) -> None:
         self._manager = manager
+        self._worktrees = worktrees
         self._db = manager.services.db
         self._store = store
         self._recorder = recorder
@@ -139,6 +143,7 @@ class Rewinder:
             raise _refused("runOpen", "The session has a run open. Wait for it, or interrupt it.")
 
     async def _carry_out(self, asked: _Asked, live: LiveSession, run_id: str) -> shapes.Rewound:
+        await self._worktrees.wait_for_changes(asked.session_id)
         if asked.conversation:
             await live.stop_agent()  # This also ends the commands that those runs left running.
             self._recorder.forget_worktree(asked.session_id)

@@ -300,6 +300,21 @@ async def test_no_turn_starts_or_goes_on_in_the_middle_of_a_commit(
         assert git(folder, "log", "-1", "--format=%s") == "Landed"
 
 
+async def test_a_rewind_waits_for_a_commit_that_is_under_way(work, git_kit, repository):
+    worktree, worktree_id, folder = work
+    session = await git_kit.client.session.create("scripted", cwd=str(folder))
+    await git_kit.client.project.update(session["projectId"], trusted=True)
+    events = await git_kit.turn(session, Say("Hello"))
+    add_hook(repository, "pre-commit", "touch begun.log; sleep 1")
+    write_files(folder, {"edited.txt": "ours\n"})
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(worktree.commit, worktree_id, "Landed")
+        while not (folder / "begun.log").exists():  # noqa: ASYNC110 (only the hook can tell)
+            await trio.sleep(0.01)
+        await git_kit.client.session.rewind(session["id"], events[0]["runId"])
+        assert git(folder, "log", "-1", "--format=%s") == "Landed"
+
+
 @pytest.mark.parametrize("abort", [False, True])
 async def test_a_sync_during_a_client_tool_is_not_the_agents_edit(work, git_kit, repository, abort):
     worktree, worktree_id, folder = work
