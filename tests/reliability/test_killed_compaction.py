@@ -31,11 +31,11 @@ def read(session, run_ids):
 @pytest.mark.parametrize(
     ("step", "left"),
     [
-        ("log.compacting.store_packed", [".jsonl", ".xz"]),
-        ("files.raw_compression.RawCompression.write", [".jsonl", ".partial", ".xz"]),
-        ("files.raw_compression.RawCompression.finish", [".jsonl", ".partial", ".xz"]),
+        ("log.compression.store_packed", [".jsonl", ".xz"]),
+        ("files.raw.RawCompression.write", [".jsonl", ".partial", ".xz"]),
+        ("files.raw.RawCompression.finish", [".jsonl", ".partial", ".xz"]),
         ("files.raw.RawFiles.unlink", [".jsonl", ".xz", ".xz"]),
-        ("log.compacting.mark_compacted", [".xz", ".xz"]),
+        ("log.compression.mark_compacted", [".xz", ".xz"]),
     ],
 )
 def test_nothing_is_lost_or_doubled_and_the_next_daemon_finishes(tmp_path, step, left):
