@@ -20,7 +20,7 @@ from tests.support.kit import only
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps and reports peak memory")
 
 CAP_BYTES = 400 * MIB
-PATIENT = "from eyrie_trio.providers import process; process.EXIT_SECONDS = 600"
+PATIENT = "from eyrie_trio.providers.common import process; process.EXIT_SECONDS = 600"
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,8 @@ from eyrie_trio.testing.kit import Rig
 from eyrie_trio.undo.rewind import Rewinder
 from tests.simulation.world import simulate
 
-SEEDS = [*range(60), 501, 1509]  # The last two cancel a session while it is writing.
+# In 86, prompts compete for a place. In 501 and 1509, a session is cancelled while it is writing.
+SEEDS = [86, *range(60), 501, 1509]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
