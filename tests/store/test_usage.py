@@ -3,9 +3,10 @@ import time
 import pytest
 import trio
 
-from eyrie_trio.protocol.events import RunCompleted
+from eyrie_trio.protocol.events import RunCompleted, ToolStarted
 from eyrie_trio.protocol.signals import Used
 from eyrie_trio.store.tables import usage
+from eyrie_trio.store.tables.usage import summed
 from eyrie_trio.testing import Background, Crash, Fail, Say, Wait
 from tests.support.kit import Emit, only, refused, rig_of
 
@@ -141,3 +142,16 @@ async def test_bad_requests_are_refused(eyrie_kit, monkeypatch):
     await eyrie_kit.turn(await eyrie_kit.session(), use(), use("small"))
     with refused("limit.exceeded"):
         await totals(eyrie_kit, "model")
+
+
+def test_counts_between_tool_calls_are_summed_but_never_across_a_model_a_cost_or_an_ending():
+    call, ending = ToolStarted("call", "ls", "execute", "ls"), RunCompleted("completed")
+    one, cost, other = (
+        Used({"inputTokens": 1}, "a"),
+        Used({"costUsd": 1.0}, "a"),
+        Used({"inputTokens": 5}, "b"),
+    )
+    two = Used({"inputTokens": 2}, "a")
+
+    given = [one, call, one, other, one, cost, one, ending, one]
+    assert list(summed(given)) == [call, two, other, one, cost, one, ending, one]

@@ -113,11 +113,13 @@ class Spending:
         return self.on_message(self._streamed)
 
     def on_message(self, message: Fields) -> list[Body]:
-        counted = self._messages.setdefault(string_of(message.get("id")), Counter())
-        if not (more := _tokens_in(fields_of(message.get("usage"))) - counted):
+        message_id, more = string_of(message.get("id")), _tokens_in(fields_of(message.get("usage")))
+        if counted := self._messages.get(message_id):
+            more -= counted
+        if not any(more.values()):
             return []
         model = _plain_name(string_of(message.get("model")))
-        counted.update(more)
+        self._messages[message_id] = counted + more if counted else more
         self._early[model].update(more)
         return [_used(more, model)]
 

@@ -150,7 +150,7 @@ class Log:
         )
 
     def append(self, bodies: Iterable[Body]) -> None:
-        for body in bodies:
+        for body in usage.summed(bodies):
             if body.run_id == BACKGROUND and begins_background_work(body):
                 self._begin_background_work()
             if body.declared is None:

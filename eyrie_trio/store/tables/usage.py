@@ -4,12 +4,14 @@ Usage that the agent gave no cost is priced with the user's prices. The end of i
 later change of price leaves the past alone. Usage that had no price by then takes the one that is set later.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final, cast
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
+from eyrie_trio.protocol.events import BACKGROUND, Body, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX, USAGE_TOTALS_MAX
+from eyrie_trio.protocol.signals import Used
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, to_json
 
@@ -28,6 +30,28 @@ def set_prices(db: Database, prices: Mapping[str, Mapping[str, float]]) -> None:
         with db.transaction():
             db.execute("DELETE FROM prices")
             db.connection.executemany("INSERT INTO prices VALUES (?, ?, ?, ?)", list(wanted))
+
+
+def summed(bodies: Iterable[Body]) -> Iterator[Body]:
+    """Adds up the token counts that come between a turn's tool calls, since each `add` is several writes."""
+    held: Used | None = None
+    for body in bodies:
+        if type(body) is Used and body.usage and "costUsd" not in body.usage:
+            if held and held.model == body.model:
+                sums = dict(cast(dict[str, int], held.usage))
+                for name, count in cast(dict[str, int], body.usage).items():
+                    sums[name] = sums.get(name, 0) + count
+                body = Used(cast(shapes.Usage, sums), body.model)
+            elif held:
+                yield held
+            held = body
+            continue
+        if held and (type(body) not in (ToolStarted, ToolCompleted) or body.run_id == BACKGROUND):
+            yield held  # This body may end the run or begin another.
+            held = None
+        yield body
+    if held:
+        yield held
 
 
 def add(db: Database, session_id: str, used: shapes.Usage, model: str | None) -> None:
