@@ -1,4 +1,4 @@
-"""Installs what is measured into .bench/: the daemon from this checkout, and the two pinned SDKs."""
+"""Installs what is measured into .bench/: the daemon from this checkout, and its pinned peers."""
 
 import shutil
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 
 PYTHON_SDK_VERSION = "0.2.205"
 TYPESCRIPT_SDK_VERSION = "0.3.358"
+ACP_ADAPTER_VERSION = "0.117.1"
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).resolve().parent / "programs"
@@ -14,27 +15,34 @@ DAEMON = ROOT / ".bench/daemon"
 EYRIE = (DAEMON / "bin/eyrie",)
 PYTHON_SDK = ROOT / f".bench/python-sdk-{PYTHON_SDK_VERSION}"
 TYPESCRIPT_SDK = ROOT / f".bench/typescript-sdk-{TYPESCRIPT_SDK_VERSION}"
+ACP_ADAPTER = ROOT / f".bench/acp-adapter-{ACP_ADAPTER_VERSION}"
 
 _STAMP = "installed"  # Written last, so that an interrupted install is done again.
 
 
 def has_peers() -> bool:
-    return (PYTHON_SDK / _STAMP).exists() and (TYPESCRIPT_SDK / _STAMP).exists()
+    return all((folder / _STAMP).exists() for folder in (PYTHON_SDK, TYPESCRIPT_SDK, ACP_ADAPTER))
 
 
 def install() -> None:
-    """Neither SDK is left with its copy of the real agent, so neither can start one."""
-    if not has_peers():
+    """No peer is left with its copy of the real agent, so none can start one."""
+    if not (PYTHON_SDK / _STAMP).exists():
         _pip_install(PYTHON_SDK, f"claude-agent-sdk=={PYTHON_SDK_VERSION}")
         for bundled in PYTHON_SDK.glob("lib/*/site-packages/claude_agent_sdk/_bundled"):
             shutil.rmtree(bundled)
         (PYTHON_SDK / _STAMP).touch()
-        flags = ["--omit=optional", "--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund"]
-        package = f"@anthropic-ai/claude-agent-sdk@{TYPESCRIPT_SDK_VERSION}"
-        _run("npm", "install", "--prefix", TYPESCRIPT_SDK, *flags, package)
-        (TYPESCRIPT_SDK / _STAMP).touch()
+    _npm_install(TYPESCRIPT_SDK, f"@anthropic-ai/claude-agent-sdk@{TYPESCRIPT_SDK_VERSION}")
+    _npm_install(ACP_ADAPTER, f"@agentclientprotocol/claude-agent-acp@{ACP_ADAPTER_VERSION}")
     shutil.copy(PROGRAMS / "typescript_sdk.mjs", TYPESCRIPT_SDK)  # Node looks for packages beside a script.
     _pip_install(DAEMON, ROOT)  # A folder is always installed afresh, and compiled.
+
+
+def _npm_install(folder: Path, *packages: str) -> None:
+    """The real agent is an optional dependency, so it is left out."""
+    if not (folder / _STAMP).exists():
+        flags = ["--omit=optional", "--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund"]
+        _run("npm", "install", "--prefix", folder, *flags, *packages)
+        (folder / _STAMP).touch()
 
 
 def _pip_install(environment: Path, requirement: str | Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from tools.benchmark.install import PYTHON_SDK_VERSION, TYPESCRIPT_SDK_VERSION
+from tools.benchmark.install import ACP_ADAPTER_VERSION, PYTHON_SDK_VERSION, TYPESCRIPT_SDK_VERSION
 from tools.benchmark.lab import TIMES, Figure
 
 _BEGIN, _END = "<!-- Written by tools/bench --write. -->\n", "<!-- End of what tools/bench writes. -->\n"
@@ -42,7 +42,8 @@ def setting(others_cores: float) -> str:
         f"Other programs used {others_cores:.1f} cores on average during the run.\n"
         f"Python {platform.python_version()}, SQLite {apsw.sqlite_lib_version()}, Node {node.lstrip('v')}, "
         f"`claude-agent-sdk` {PYTHON_SDK_VERSION}, "
-        f"`@anthropic-ai/claude-agent-sdk` {TYPESCRIPT_SDK_VERSION}.\n"
+        f"`@anthropic-ai/claude-agent-sdk` {TYPESCRIPT_SDK_VERSION}, "
+        f"`@agentclientprotocol/claude-agent-acp` {ACP_ADAPTER_VERSION}.\n"
     )
 
 

@@ -5,6 +5,8 @@ import select
 import sys
 import time
 
+OFFERED = {"models": [{"value": "fake", "displayName": "Fake", "description": ""}], "commands": []}
+
 
 def say(lines):
     sys.stdout.buffer.write(lines)
@@ -31,7 +33,7 @@ def serve():
     for text in sys.stdin.buffer.raw:  # Unbuffered, so that `select` sees all that is unread.
         match json.loads(text):
             case {"type": "control_request", "request_id": request_id}:
-                reply = {"subtype": "success", "request_id": request_id, "response": {}}
+                reply = {"subtype": "success", "request_id": request_id, "response": OFFERED}
                 say(json.dumps({"type": "control_response", "response": reply}).encode() + b"\n")
             case {"type": "user", "message": {"content": str(prompt) | [{"text": prompt}]}}:
                 play(*json.loads(prompt))
