@@ -21,6 +21,7 @@ from tools.benchmark import (
     fronts,
     install,
     many_sessions,
+    models_pace,
     prompts,
     real_claude,
     report,
@@ -30,6 +31,7 @@ from tools.benchmark import (
 from tools.benchmark.lab import TINY, Bars, Figure, Lab, Sizes
 
 PARTS = {
+    "pace": models_pace.measure,
     "floods": against_sdks.floods,
     "crowd": crowd.cost,
     "crowd-delay": crowd.delay,

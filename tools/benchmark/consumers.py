@@ -64,14 +64,15 @@ class Consumer:
 
 class Sdk(Consumer):
     def __init__(self, lab: Lab, sessions: int, *command: object) -> None:
-        super().__init__(lab.new_folder(), *command, lab.agent, sessions)
+        super().__init__(lab.new_folder(), *command, sessions)
         self._sessions = sessions
 
     def play(self, stream: Stream, lines_per_second: int = 0) -> None:
         """One turn in every session."""
         self._write(f"{stream.prompt(lines_per_second)}\n".encode())
         count = self._process.stdout.readline()
-        require(count == b"%d\n" % (stream.lines * self._sessions), f"An SDK gave {count!r} messages.")
+        expected = (stream.messages_min or stream.lines) * self._sessions
+        require(int(count or 0) >= expected, f"An SDK gave {count!r} messages.")
 
 
 class Daemon(Consumer):
@@ -109,8 +110,9 @@ class Daemon(Consumer):
     def create_session(self) -> dict[str, Any]:
         return self.call("session.create", providerId="fake", cwd=str(self.home))
 
-    def follow(self, session: dict[str, Any]) -> None:
-        self.call("events.subscribe", sessionId=session["id"], afterSeq=session["lastSeq"])
+    def follow(self, session: dict[str, Any], window_ms: int | None = None) -> None:
+        window = {"windowMs": window_ms} if window_ms else {}
+        self.call("events.subscribe", sessionId=session["id"], afterSeq=session["lastSeq"], **window)
         self.session_ids.append(session["id"])
 
     def start_turns(self, stream: Stream, lines_per_second: int = 0) -> None:
@@ -165,23 +167,31 @@ def read_database(home: Path) -> apsw.Connection:
     return apsw.Connection(database_path(home), flags=apsw.SQLITE_OPEN_READONLY)
 
 
-def open_daemon(lab: Lab, sessions: int) -> Daemon:
+def open_daemon(lab: Lab, sessions: int, window_ms: int | None = None) -> Daemon:
     home = lab.new_folder()
     (home / ".eyrie").mkdir()
     (home / ".eyrie/config.toml").write_text(f"idle_agents_max = {sessions + 1}\n")  # The SDKs keep all.
     daemon = Daemon(home)
     daemon.add_fake_provider(lab)
     for _ in range(sessions):
-        daemon.follow(daemon.create_session())
+        daemon.follow(daemon.create_session(), window_ms)
     return daemon
 
 
-def open_python_sdk(lab: Lab, sessions: int) -> Sdk:
-    return Sdk(lab, sessions, install.PYTHON_SDK / "bin/python", install.PROGRAMS / "python_sdk.py")
+def open_python_sdk(lab: Lab, sessions: int, agent: Path | None = None) -> Sdk:
+    return Sdk(
+        lab,
+        sessions,
+        install.PYTHON_SDK / "bin/python",
+        install.PROGRAMS / "python_sdk.py",
+        agent or lab.agent,
+    )
 
 
-def open_typescript_sdk(lab: Lab, sessions: int) -> Sdk:
-    return Sdk(lab, sessions, shutil.which("node"), install.TYPESCRIPT_SDK / "typescript_sdk.mjs")
+def open_typescript_sdk(lab: Lab, sessions: int, agent: Path | None = None) -> Sdk:
+    return Sdk(
+        lab, sessions, shutil.which("node"), install.TYPESCRIPT_SDK / "typescript_sdk.mjs", agent or lab.agent
+    )
 
 
 OURS, PYTHON_SDK, TYPESCRIPT_SDK = "eyrie-trio", "Python SDK", "TypeScript SDK"

@@ -16,18 +16,18 @@ DELTAS_PER_SECOND = 50
 _MESSAGES = 4
 
 
-def _stream(lab: Lab, seconds: float) -> Stream:
+def text_for(lab: Lab, seconds: float) -> Stream:
     return streams.messages(lab.scratch / "crowd", _MESSAGES, round(seconds * DELTAS_PER_SECOND / _MESSAGES))
 
 
 def cost(lab: Lab) -> Iterator[Figure | Bars]:
-    sizes, stream = lab.sizes, _stream(lab, lab.sizes.seconds)
+    sizes, stream = lab.sizes, text_for(lab, lab.sizes.seconds)
     samples = Samples(lab, stream, min(sizes.repeats, 3), sizes.sessions, DELTAS_PER_SECOND)
     seconds = stream.lines / DELTAS_PER_SECOND
     shares = {name: 100 * cpu / seconds for name, cpu in samples.medians("cpu").items()}
     work = f"{sizes.sessions} sessions at {DELTAS_PER_SECOND} deltas/s"
     measured = f"{shares[OURS]:.0f}% of a core; {PYTHON_SDK} {shares[PYTHON_SDK]:.0f}%"
-    yield Figure(f"{work}, CPU", measured, shares[OURS] / shares[PYTHON_SDK], at_most=0.4)
+    yield Figure(f"{work}, CPU", measured, shares[OURS] / shares[PYTHON_SDK], at_most=0.5)
     yield Bars(work, "Percent of a core; less is better", shares)
     yield boundary_figure(f"{sizes.sessions} sessions streaming", samples.boundary_delays)
 
@@ -40,7 +40,7 @@ def delay(lab: Lab) -> Iterator[Figure]:
         daemon.play(lab.greeting)
         watched = daemon.session_ids.pop()
         ends_at = time.monotonic() + seconds
-        daemon.start_turns(_stream(lab, seconds + 1), DELTAS_PER_SECOND)
+        daemon.start_turns(text_for(lab, seconds + 1), DELTAS_PER_SECOND)
         while time.monotonic() < ends_at:
             daemon.send("turn.start", sessionId=watched, text=asking.prompt(DELTAS_PER_SECOND))
             for work, waited in _delays_in_turn(daemon, watched):

@@ -56,6 +56,7 @@ class Lab:
         self.sizes = sizes
         self.agent = self._executable("agent.py")
         self.echo_agent = self._executable("echo_agent.py")
+        self.replaying_agent = self._executable("replaying_agent.py")
         self.greeting = streams.messages(scratch / "greeting", count=1, deltas_each=3)
         self.deltas = streams.messages(scratch / "deltas", count=sizes.deltas // 500, deltas_each=500)
         self.tool_calls = streams.tool_calls(scratch / "tool-calls", sizes.tool_calls)

@@ -23,6 +23,7 @@ class Stream(NamedTuple):
     path: Path
     lines: int
     text_bytes: int  # Of finished messages and tool results: what a consumer must end up with.
+    messages_min: int | None = None  # What an SDK must yield, if it leaves out some of the lines.
 
     def prompt(self, lines_per_second: int = 0) -> str:
         """What makes the fake agent print it. At 0 it prints as fast as it is read."""

@@ -46,7 +46,8 @@ def quiet(lab: Lab) -> Iterator[Figure]:
     stream = streams.messages(lab.scratch / "quiet", count=round(seconds * 5), deltas_each=5)
     with open_daemon(lab, sessions=1) as daemon:
         daemon.play(stream, DELTAS_PER_SECOND)
-        yield boundary_figure("one session streaming", daemon.boundary_delays)
+        delay = boundary_figure("one session streaming", daemon.boundary_delays)
+        yield delay._replace(result=median(daemon.boundary_delays) * 1000, unit=" ms", at_most=5)
         time.sleep(seconds * 1.5)  # The index catches up, and Trio's spare thread ends after ten seconds.
         before = daemon.wake_ups()
         time.sleep(seconds)
