@@ -138,10 +138,10 @@ class Chore:
 
 
 class LastRead:
-    """Ends the reading of a dead process's pipes, which a child of its may hold open for ever.
+    """Limits how long a dead process's pipes are read, since one of its children may hold them open for ever.
 
-    A deadline could pass during one stall of this process, with output still in the pipe. So the time is
-    counted in steps, and a stall costs one.
+    If this process stalled, a plain deadline could pass with output still in the pipe. So the time is counted
+    in steps, and a stall of any length uses up only one.
     """
 
     def __init__(self, *, shield: bool) -> None:
@@ -183,7 +183,7 @@ class LastRead:
 async def yield_to_others(rounds: int = 20) -> None:
     """Lets other tasks run. Call it between batches of long work.
 
-    A request or an event takes several rounds of the scheduler, and must not meet a batch in each.
+    A request or an event needs several rounds of the scheduler, and would otherwise wait for a batch in each.
     """
     for _ in range(rounds):
         await trio.lowlevel.checkpoint()
@@ -209,9 +209,9 @@ async def both(
 
 @asynccontextmanager
 async def open_plain_nursery() -> AsyncIterator[trio.Nursery]:
-    """An error of the block's own is raised as it is, not in a group, once the tasks have ended.
+    """Opens a nursery that raises its block's error without a group, once the tasks have ended.
 
-    It does not cancel them: the block sees to their end in a `finally`.
+    The error does not cancel the tasks, so the block must end them in a `finally`.
     """
     failure: Exception | None = None
     async with trio.open_nursery() as nursery:

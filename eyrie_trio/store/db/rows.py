@@ -76,7 +76,19 @@ def require_given(db: Database, **ids: str | None) -> None:
 
 
 def column(db: Database, query: str, *params: object) -> list[Any]:
-    return [value for (value,) in db.execute(query, params)]
+    return [each for (each,) in db.execute(query, params)]
+
+
+def value(db: Database, query: str, *params: object) -> _Value | None:
+    """Returns the query's only value or row, or None if it finds nothing."""
+    found: _Value | None = db.execute(query, params).get
+    return found
+
+
+def commit(db: Database, statement: str, *params: object) -> None:
+    """Runs one statement in a transaction of its own."""
+    with db.transaction():
+        db.execute(statement, params)
 
 
 def insert(db: Database, entity: Entity, entity_id: str | None = None, /, **columns: object) -> str:
@@ -98,7 +110,7 @@ def change(db: Database, entity: Entity, entity_id: str, **columns: object) -> N
 
 
 def project_ids_of(db: Database, entity: str, entity_id: str) -> list[str]:
-    """The projects that an entity belongs to, even if it has just been deleted."""
+    """Returns the projects that an entity belongs to, even if it has just been deleted."""
     if entity == "project":
         return [entity_id]
     if entity == "repo":
@@ -169,8 +181,7 @@ def page(
         source += f" INDEXED BY {index}"
     selects, params = [], []
     for visibility in visibilities:
-        wanted = {**filters, "visibility": visibility}
-        given = {name: value for name, value in wanted.items() if value is not None}
+        given = without_absent(**filters, visibility=visibility)
         conditions = [*(f"{name} = ?" for name in given), *ranges]
         selects.append(f"SELECT id, {sort_key} FROM {source} WHERE {' AND '.join(conditions)}")
         params += [*given.values(), *bounds]

@@ -5,8 +5,8 @@ A released step is never edited: a change is a new step at the end.
 
 from typing import Final
 
-# Who sees a project, a task or a session. Both stamps are copied to all beneath it (see visibility.py),
-# so a row answers for itself, and an index that has `visibility` steps over what a list leaves out.
+# These columns say whether a project, task or session is shown, archived or deleted. visibility.py copies
+# both times to all rows beneath it, so no query reads a row's owners, and an index can skip the hidden rows.
 _VISIBILITY: Final = """
     is_archived_itself INTEGER NOT NULL DEFAULT 0,
     archived_at INTEGER,
@@ -18,7 +18,7 @@ _VISIBILITY: Final = """
     )
 """
 
-# They are derived from the log, and made anew whenever they cannot be trusted.
+# The search index's tables are derived from the log, and are rebuilt if they are damaged.
 SEARCH_TABLES: Final = """
 -- What search covers. `seq` is the event that has the text, and `key` is its row in the index.
 CREATE TABLE search_texts (

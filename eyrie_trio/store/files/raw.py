@@ -83,7 +83,7 @@ class _OpenFile:
             _seek_before(lines, math.inf)
             self.raw_seq = max((line["rawSeq"] for line in map(_parsed, lines) if line), default=0)
             lines.seek(max(lines.tell() - 1, 0))
-            self.seal = b"" if lines.read(1) in (b"", b"\n") else b"\n"  # For a last line that is torn.
+            self.seal = b"" if lines.read(1) in (b"", b"\n") else b"\n"  # This ends a torn last line.
         self.file = run.plain(run.stream_count()).open("ab")
 
     def append(self, lines: Lines) -> int:
@@ -122,8 +122,7 @@ class RawFiles(SessionFolders):
                 return current
             self.close(session_id)
         self.make(session_id)
-        opened = _OpenFile(RunFiles(self, session_id, run_id))
-        self._open_by_session[session_id] = opened
+        opened = self._open_by_session[session_id] = _OpenFile(RunFiles(self, session_id, run_id))
         return opened
 
     def close(self, session_id: str, run_id: str | None = None) -> None:
@@ -265,7 +264,6 @@ class RawCompression:
     def __init__(self, files: RawFiles, session_id: str, run_id: str) -> None:
         self._files = files
         self._session_id = session_id
-        self._run_id = run_id
         self._run = RunFiles(files, session_id, run_id)
         self._stream_count = self._run.stream_count()
         self._plain = self._run.plain(self._stream_count)
@@ -296,10 +294,7 @@ class RawCompression:
             file.write(compressed)
 
     def sync(self) -> None:
-        """Syncs the partial file, so a power cut cannot leave its new name empty.
-
-        Safe to call in a thread.
-        """
+        """Syncs the partial file, so a power cut cannot leave its new name empty. A thread may call this."""
         with self._run.partial.open("r+b") as file:
             os.fsync(file)
 
@@ -307,7 +302,7 @@ class RawCompression:
         """Puts the compressed file in place. Returns False, and does nothing, if the agent printed more."""
         if self._plain.stat().st_size != self._plain_bytes:
             return False
-        self._files.close(self._session_id, self._run_id)
+        self._files.close(self._session_id, self._run.run_id)
         replaced_bytes = self._run.compressed.stat().st_size if self._stream_count else 0
         os.replace(self._run.partial, self._run.compressed)
         self._files.count(self._session_id, -replaced_bytes)

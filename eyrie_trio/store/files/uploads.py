@@ -8,6 +8,7 @@ from eyrie_trio.protocol.limits import MIB, UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Upload
 from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import commit
 from eyrie_trio.store.files import SessionFolders
 from eyrie_trio.store.tables import sessions
 
@@ -30,10 +31,8 @@ class Uploads(SessionFolders):
         upload_id = new_id()
         try:
             self._write(session_id, upload_id, data)  # First, so that a row always has its file.
-            with self._db.transaction():
-                self._db.execute(
-                    "INSERT INTO uploads VALUES (?, ?, ?, ?)", (upload_id, session_id, mime_type, len(data))
-                )
+            row = (upload_id, session_id, mime_type, len(data))
+            commit(self._db, "INSERT INTO uploads VALUES (?, ?, ?, ?)", *row)
         except EyrieError:
             with suppress(OSError):
                 self.file(session_id, upload_id).unlink()
@@ -42,10 +41,8 @@ class Uploads(SessionFolders):
 
     def describe(self, session_id: str, upload_id: str) -> Upload:
         sessions.require(self._db, session_id)
-        row = self._db.execute(
-            "SELECT mime_type, size FROM uploads WHERE id = ? AND session_id = ?", (upload_id, session_id)
-        ).fetchone()
-        if row is None:
+        query = "SELECT mime_type, size FROM uploads WHERE id = ? AND session_id = ?"
+        if (row := self._db.execute(query, (upload_id, session_id)).get) is None:
             raise not_found("upload", upload_id)
         return {"id": upload_id, "mimeType": row[0], "size": row[1]}
 

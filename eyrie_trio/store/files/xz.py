@@ -13,14 +13,15 @@ from typing import Any, BinaryIO, Final, NamedTuple
 
 from eyrie_trio.protocol.limits import KIB
 
-# An agent prints a file several times in a turn. Deflate looks back only 32 KiB, and would store each copy.
+# An agent prints a file several times in a turn. xz finds the copies within a block, whereas deflate looks
+# back only 32 KiB.
 BLOCK_BYTES: Final = 512 * KIB
 
 _PRESET: Final = 2
 _WINDOW_BYTES_MIN: Final = 4 * KIB
 _HEADER_BYTES: Final = 12
 _FOOTER_BYTES: Final = 12
-_INDEX_BYTES_MAX: Final = 12  # Of a stream with one block of that size.
+_INDEX_BYTES_MAX: Final = 12  # The largest index of a stream that has one block of `BLOCK_BYTES`.
 
 
 class Stream(NamedTuple):
@@ -37,7 +38,7 @@ def compress(block: bytes) -> bytes:
 
 
 def streams_in(file: BinaryIO) -> list[Stream]:
-    """Finds the file's streams from the back, as each ends with its sizes. Raises `OSError` on damage."""
+    """Finds the file's streams from the last, since each ends with its sizes. Damage raises `OSError`."""
     streams, end = [], file.seek(0, os.SEEK_END)
     while end:
         file.seek(max(end - _INDEX_BYTES_MAX - _FOOTER_BYTES, 0))

@@ -25,7 +25,7 @@ _KEYS_PER_SECOND: Final = 1024
 
 
 def sessions_behind(db: Database, among: Iterable[str] | None) -> set[str]:
-    """The sessions with events that the index has not seen. Without `among` it reads every session's row."""
+    """Returns the sessions with events that are not indexed. Without `among`, all sessions are checked."""
     query = "SELECT id FROM live_sessions WHERE indexed_seq < last_seq AND NOT is_ephemeral"
     if among is None:
         return set(column(db, query))
@@ -60,10 +60,7 @@ class _Step:
         self._outdated: list[tuple[int]] = []
 
     def take(self, event: Event, size: int) -> None:
-        """Notes an event's text.
-
-        An item has at most one: a new title replaces it, a retraction removes it.
-        """
+        """Notes an event's text. An item has one text, which a new title or a retraction replaces."""
         self.chars += _EVENT_CHARS + size // 100
         if (text := self._text_of(event)) is None:
             return
@@ -112,7 +109,7 @@ class _Step:
             parts.add(self._db, part, [(row[0], row[-1]) for row in rows])
 
     def _free_keys(self, key: int) -> tuple[int, int]:
-        """The start and end of a free range, at `key` or soon after.
+        """Returns the start and end of a free range of keys, at `key` or soon after.
 
         Keys rise with time, so FTS5's own order is the order of results, whenever each was indexed.
         """

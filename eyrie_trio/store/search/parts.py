@@ -1,7 +1,7 @@
 """The index is one FTS5 table for each 512 sessions.
 
-FTS5 is rid of a deleted text's trigrams only by writing the whole table anew, so the size of a part is what
-a deletion costs. Its `secure-delete` would do without that, but takes a hundred times as long for each text.
+Each such table is called a part. FTS5 drops a deleted text's trigrams only when it rewrites the whole table,
+so parts keep a deletion cheap. FTS5's `secure-delete` needs no rewrite, but is a hundred times as slow.
 """
 
 import unicodedata
@@ -10,11 +10,10 @@ from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.db.rows import column
+from eyrie_trio.store.db.rows import column, commit
 
-_SESSIONS_PER_PART: Final = (
-    512  # Fixed by the format. Smaller parts are quicker to rewrite, slower to search.
-)
+# The stored format fixes this number. Smaller parts would be quicker to rewrite, but slower to search.
+_SESSIONS_PER_PART: Final = 512
 _STEP_DELETIONS: Final = 500
 _STEP_MERGED_PAGES: Final = 16
 _AUTOMERGE_DEFAULT: Final = 4
@@ -24,7 +23,7 @@ _AUTOMERGE_DEFAULT: Final = 4
 _INDEXED_CHARS_MAX: Final = 128 * KIB
 UNINDEXED: Final = "ANY"
 _NUL: Final = "N"
-_END: Final = "EE"  # With it, each character of a text begins a trigram.
+_END: Final = "EE"  # This is added to each text, so that even its last character begins a trigram.
 
 
 def fold(text: str) -> str:
@@ -113,8 +112,7 @@ def merge_some(db: Database, part: Part, pages: int = _STEP_MERGED_PAGES) -> boo
 
 
 def end_full_merge(db: Database, part: Part) -> None:
-    with db.transaction():
-        db.execute("UPDATE search_index_parts SET needs_merge = 0 WHERE number = ?", part)
+    commit(db, "UPDATE search_index_parts SET needs_merge = 0 WHERE number = ?", part.number)
 
 
 def _command(db: Database, part: Part, name: str, value: int) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Final, NamedTuple
 
+import attrs
+
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.db.rows import column, require
@@ -42,12 +44,10 @@ def sessions_in_scope(
     db: Database, session_ids: Iterable[str], scope: Scope, *, even_if_running: bool
 ) -> list[tuple[str, int]]:
     """Returns each given session that is in scope, with its `last_seq`, least recently active first."""
-    rows: list[tuple[str, int]] = db.execute(
-        f"""SELECT id, last_seq FROM live_sessions WHERE id IN (SELECT value FROM json_each(:ids))
-            AND {_IN_SCOPE} AND (:even_if_running OR status != 'active') ORDER BY updated_at, key""",
-        {**scope._asdict(), "ids": to_json(list(session_ids)), "even_if_running": even_if_running},
-    ).fetchall()
-    return rows
+    query = f"""SELECT id, last_seq FROM live_sessions WHERE id IN (SELECT value FROM json_each(:ids))
+                AND {_IN_SCOPE} AND (:even_if_running OR status != 'active') ORDER BY updated_at, key"""
+    bindings = {**scope._asdict(), "ids": to_json(list(session_ids)), "even_if_running": even_if_running}
+    return list(db.execute(query, bindings))
 
 
 def parts_in_scope(db: Database, scope: Scope) -> list[Part]:
@@ -58,22 +58,19 @@ def parts_in_scope(db: Database, scope: Scope) -> list[Part]:
     return [own] if own in every else []
 
 
+@attrs.define(eq=False)
 class Candidates:
     """The texts of one part that may hold `folded`, newest first. Others may write between batches."""
 
-    def __init__(self, db: Database, part: Part, folded: str, scope: Scope, before_key: int) -> None:
-        self.before_key: int | None = before_key  # None once all have been read.
-        self._db = db
-        self._part = part
-        self._folded = folded
-        self._scope = scope
-        self._source: tuple[str, str, str | None] | None = None
+    _db: Database
+    _part: Part
+    _folded: str
+    _scope: Scope
+    before_key: int | None  # Where the next batch begins. None once all have been read.
+    _source: tuple[str, str, str | None] | None = None
 
     def next_batch(self, after_key: int) -> list[Candidate]:
-        """Returns the next candidates.
-
-        A batch can be empty before the end, if its texts were out of scope.
-        """
+        """Returns the next candidates. A batch whose texts were all out of scope is empty."""
         newest = f"SELECT max(id) FROM {self._part.table}_docsize"
         if self._source is None and (self._db.execute(newest).get or 0) <= after_key:
             self.before_key = None

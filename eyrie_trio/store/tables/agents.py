@@ -8,6 +8,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import GRANTS_MAX
 from eyrie_trio.protocol.shapes import ProviderConfig
 from eyrie_trio.store.db.database import Database, from_json, setting_to_json, to_json
+from eyrie_trio.store.db.rows import commit
 from eyrie_trio.store.tables.sessions import SessionRow
 
 TreeRow = tuple[str, int | None, float | None, Sequence[tuple[int, float, float]] | None]
@@ -27,25 +28,21 @@ def stored_providers(db: Database) -> dict[str, ProviderRow]:
 
 def save_provider(db: Database, row: ProviderRow) -> None:
     config = setting_to_json("config", row.config)
-    with db.transaction():
-        db.execute("REPLACE INTO providers VALUES (?, ?, ?, ?)", (row.id, row.kind, row.name, config))
+    commit(db, "REPLACE INTO providers VALUES (?, ?, ?, ?)", row.id, row.kind, row.name, config)
 
 
 def remove_provider(db: Database, provider_id: str) -> None:
-    with db.transaction():
-        db.execute("DELETE FROM providers WHERE id = ?", (provider_id,))
+    commit(db, "DELETE FROM providers WHERE id = ?", provider_id)
 
 
 class ProcessRoster(NamedTuple):
+    """Records running processes, so that the next daemon can stop those that a crash leaves behind."""
+
     db: Database
-    session_id: str | None = None
-    """The session whose agents are recorded. A probe has none."""
+    session_id: str | None = None  # The session whose agents are recorded. A probe has none.
 
     def announce(self, tag: str) -> None:
-        with self.db.transaction():
-            self.db.execute(
-                "INSERT INTO agent_processes (tag, session_id) VALUES (?, ?)", (tag, self.session_id)
-            )
+        commit(self.db, "INSERT INTO agent_processes (tag, session_id) VALUES (?, ?)", tag, self.session_id)
 
     def record(self, tree: TreeRow) -> None:
         # The tag alone finds the process too, so a failure here is no reason to abandon it.
@@ -57,7 +54,7 @@ class ProcessRoster(NamedTuple):
         self._try_write("DELETE FROM agent_processes WHERE tag = ?", tag)
 
     def remembered(self) -> list[tuple[str | None, TreeRow]]:
-        """Returns each recorded process with its session's id, but for the jobs that worktrees own."""
+        """Returns each recorded process with its session's id, except the jobs that worktrees own."""
         return self._where("NOT EXISTS (SELECT 1 FROM worktrees WHERE id = session_id)")
 
     def _try_write(self, query: str, *params: object) -> None:
@@ -109,10 +106,7 @@ def grants(db: Database, session: SessionRow) -> list[Any]:
 
 
 def memo(db: Database, session_key: int) -> dict[str, Any]:
-    values: dict[str, Any] = from_json(
-        db.execute("SELECT memo FROM sessions WHERE key = ?", (session_key,)).get
-    )
-    return values
+    return dict(from_json(db.execute("SELECT memo FROM sessions WHERE key = ?", (session_key,)).get))
 
 
 def remember(db: Database, session_key: int, name: str, value: Any | None) -> None:

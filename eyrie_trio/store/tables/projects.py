@@ -45,8 +45,7 @@ def of_directory(db: Database, directory: str) -> str | None:
                       CROSS JOIN project_repos ON repo_id = repos.id
                       CROSS JOIN projects ON projects.id = project_id
                       WHERE path = ? AND visibility = 'shown' ORDER BY projects.key LIMIT 1"""
-    project_id: str | None = db.execute(made_for_it, (directory,)).get
-    return project_id or db.execute(linked_to_it, (directory,)).get
+    return rows.value(db, made_for_it, directory) or rows.value(db, linked_to_it, directory)
 
 
 def folders(db: Database, project_id: str) -> list[str]:
@@ -78,8 +77,7 @@ def get_repo(db: Database, repo_id: str) -> shapes.Repo:
 
 def repo_command(db: Database, repo_id: str, name: Literal["setup", "teardown"]) -> str | None:
     """Returns the repo's command, or None if it has none or the repo has been deleted."""
-    found: str | None = db.execute(f"SELECT {name} FROM repos WHERE id = ?", (repo_id,)).get
-    return found
+    return rows.value(db, f"SELECT {name} FROM repos WHERE id = ?", repo_id)
 
 
 def list_repos(

@@ -67,12 +67,11 @@ def delete_some_leaf_tasks(db: Database) -> bool:
     """Deletes a batch of deleted tasks that have nothing beneath them. Returns whether there were any."""
     with db.transaction():
         db.execute(
-            """DELETE FROM tasks WHERE key IN (
+            f"""DELETE FROM tasks WHERE key IN (
                    SELECT key FROM tasks AS task WHERE visibility = 'deleted'
                    AND NOT EXISTS (SELECT 1 FROM tasks WHERE parent_id = task.id)
                    AND NOT EXISTS (SELECT 1 FROM sessions WHERE task_id = task.id)
-                   AND NOT EXISTS (SELECT 1 FROM worktrees WHERE task_id = task.id) LIMIT ?)""",
-            (_BATCH_TASKS,),
+                   AND NOT EXISTS (SELECT 1 FROM worktrees WHERE task_id = task.id) LIMIT {_BATCH_TASKS})"""
         )
         return db.connection.changes() > 0
 
@@ -88,12 +87,10 @@ def delete_labels_and_empty_projects(db: Database) -> None:
 
 def vacuum_some(db: Database) -> bool:
     """Gives free pages back to the disk. Returns whether there were any."""
-    free_pages = db.connection.pragma("freelist_count")
-    if not free_pages:
+    if not (free_pages := db.connection.pragma("freelist_count")):
         return False
     db.execute(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})").fetchall()
-    left = db.connection.pragma("freelist_count")
-    if not left:
+    if not (left := db.connection.pragma("freelist_count")):
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()  # Only now does the file shrink.
     return bool(left < free_pages)
 
@@ -105,6 +102,7 @@ def finished_runs(db: Database, after_key: int) -> list[tuple[int, str, str]]:
 
 
 def backlog(db: Database) -> int:
+    """Counts what has been deleted and is still to be removed."""
     count: int = db.execute(
         """SELECT (SELECT count(*) FROM projects WHERE visibility = 'deleted')
                 + (SELECT count(*) FROM tasks WHERE visibility = 'deleted')

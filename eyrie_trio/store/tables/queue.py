@@ -9,7 +9,7 @@ from eyrie_trio.protocol.limits import MIB, QUEUE_BYTES_MAX, QUEUE_LENGTH_MAX
 from eyrie_trio.protocol.options import TurnOptions
 from eyrie_trio.protocol.scalars import new_id, without_absent
 from eyrie_trio.store.db.database import Database, from_json, to_json
-from eyrie_trio.store.db.rows import column
+from eyrie_trio.store.db.rows import column, value
 
 _IN_ORDER: Final = "ORDER BY position NULLS LAST, queued.key"
 
@@ -50,11 +50,6 @@ def require(db: Database, session_id: str, queued_id: str) -> None:
         raise not_found("queued", queued_id)
 
 
-def _length(db: Database, session_id: str) -> int:
-    length: int = db.execute("SELECT count(*) FROM queued_prompts WHERE session_id = ?", (session_id,)).get
-    return length
-
-
 def _size(text: str, parts: list[shapes.Part] | None) -> int:
     """Counts a prompt's bytes. `text` repeats the parts, except for a resource's address and content."""
     resources = [part["uri"] + part.get("text", "") for part in parts or () if part["type"] == "resource"]
@@ -62,7 +57,8 @@ def _size(text: str, parts: list[shapes.Part] | None) -> int:
 
 
 def add(db: Database, session_id: str, prompt: UserPrompt, not_before: int | None = None) -> str:
-    if _length(db, session_id) >= QUEUE_LENGTH_MAX:
+    length = db.execute("SELECT count(*) FROM queued_prompts WHERE session_id = ?", (session_id,)).get
+    if length >= QUEUE_LENGTH_MAX:
         raise over_limit(f"The queue is full, at {QUEUE_LENGTH_MAX} prompts. Remove one or wait.")
     queued_id = new_id()
     db.execute(
@@ -102,7 +98,7 @@ def move(db: Database, session_id: str, queued_id: str, position: int) -> None:
 def remove(db: Database, session_id: str, queued_id: str) -> None:
     require(db, session_id, queued_id)
     db.execute("DELETE FROM queued_prompts WHERE id = ?", (queued_id,))
-    if not _length(db, session_id):
+    if not value(db, "SELECT 1 FROM queued_prompts WHERE session_id = ? LIMIT 1", session_id):
         release(db, session_id)
     _update_line(db, session_id)
 
@@ -149,12 +145,11 @@ def _update_line(db: Database, session_id: str) -> None:
 
 def first_in_line(db: Database) -> tuple[str, int] | None:
     """Returns the session whose queued or automatic prompt starts next, and the earliest time for that."""
-    first: tuple[str, int] | None = db.execute(
-        """SELECT sessions.id, coalesce(resumes_at, not_before, 0) FROM sessions INDEXED BY sessions_in_line
-           LEFT JOIN queued_prompts ON queued_prompts.key = queue_key
-           WHERE in_line_since NOT NULL ORDER BY in_line_since, queue_key LIMIT 1"""
-    ).get
-    return first
+    query = """SELECT sessions.id, coalesce(resumes_at, not_before, 0)
+               FROM sessions INDEXED BY sessions_in_line
+               LEFT JOIN queued_prompts ON queued_prompts.key = queue_key
+               WHERE in_line_since NOT NULL ORDER BY in_line_since, queue_key LIMIT 1"""
+    return value(db, query)
 
 
 def has_free_place(db: Database, running_max: int | None) -> bool:

@@ -9,7 +9,7 @@ from eyrie_trio.protocol.errors import not_found
 from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, to_json
-from eyrie_trio.store.db.rows import column, listing, read_cursor
+from eyrie_trio.store.db.rows import column
 from eyrie_trio.store.tables import sessions
 
 _BATCH_RECORDS: Final = 200
@@ -54,16 +54,12 @@ def from_here_on(db: Database, run_id: str) -> list[shapes.Run]:
 
 def in_background(db: Database) -> list[tuple[str, str]]:
     """Returns the session id and run id of each open background run."""
-    return list(
-        db.execute("SELECT session_id, id FROM runs WHERE status = 'running' AND kind = 'background'")
-    )
+    query = "SELECT session_id, id FROM runs WHERE status = 'running' AND kind = 'background'"
+    return list(db.execute(query))
 
 
 def open_run_id(db: Database, session_id: str) -> str | None:
-    run_id: str | None = db.execute(
-        "SELECT id FROM runs WHERE session_id = ? AND status = 'running'", (session_id,)
-    ).get
-    return run_id
+    return rows.value(db, "SELECT id FROM runs WHERE session_id = ? AND status = 'running'", session_id)
 
 
 def any_open(db: Database) -> bool:
@@ -74,11 +70,7 @@ def list_runs(
     db: Database, session_id: str, limit: int | None = None, cursor: str | None = None
 ) -> shapes.Listing[shapes.Run]:
     sessions.require(db, session_id)
-    found = db.execute(
-        "SELECT id, key FROM runs WHERE session_id = ? AND key > ? ORDER BY key",
-        (session_id, *read_cursor(cursor, [0])),
-    )
-    return listing(found, limit, lambda run_id: get(db, run_id))
+    return rows.page(db, "runs", get, {"session_id": session_id}, limit, cursor)
 
 
 # The stretches of a log that were rewound. Each rewind is a run, whose row says which stretch.
@@ -107,8 +99,8 @@ def runs_before(db: Database, session_id: str, seq: int) -> Generator[tuple[int,
     """Yields the start and kind of each earlier run, newest first, and whether it was a rewind."""
     query = """SELECT after_seq, kind, rewound_to_seq NOT NULL FROM runs
                WHERE session_id = ? AND after_seq < ? ORDER BY key DESC"""
-    with closing(db.execute(query, (session_id, seq))) as rows:
-        yield from rows
+    with closing(db.execute(query, (session_id, seq))) as found:
+        yield from found
 
 
 # A run in a checkout has a record of the files that it changed, or a problem that says why not. A blob is a
@@ -168,18 +160,16 @@ def release_some_deleted(db: Database) -> list[str]:
 
 
 def get_changes(db: Database, run_id: str) -> StoredChanges:
-    return StoredChanges(
-        *db.execute("SELECT record, problem FROM run_changes WHERE run_id = ?", (run_id,)).get or ()
-    )
+    query = "SELECT record, problem FROM run_changes WHERE run_id = ?"
+    return StoredChanges(*db.execute(query, (run_id,)).get or ())
 
 
 def copy(db: Database, from_run_id: str, to_run_id: str) -> None:
     """Gives a fork's run the record of the original's. Call it in a transaction."""
     query = "INSERT INTO run_changes SELECT ?, record, problem FROM run_changes WHERE run_id = ?"
     db.execute(query, (to_run_id, from_run_id))
-    db.execute(
-        "INSERT INTO run_blobs SELECT ?, blob FROM run_blobs WHERE run_id = ?", (to_run_id, from_run_id)
-    )
+    query = "INSERT INTO run_blobs SELECT ?, blob FROM run_blobs WHERE run_id = ?"
+    db.execute(query, (to_run_id, from_run_id))
 
 
 def newest_changes(db: Database, before_key: int | None) -> list[tuple[int, bytes]]:

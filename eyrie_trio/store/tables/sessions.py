@@ -40,9 +40,8 @@ class SessionRow(NamedTuple):
         return AgentOptions.from_stored(from_json(self.options))
 
 
-_COLUMNS = (
-    f"ifnull({name}, '')" if name in ("task_id", "project_id") else name for name in SessionRow._fields
-)
+_MAY_BE_EMPTY = ("task_id", "project_id")
+_COLUMNS = (f"ifnull({name}, '')" if name in _MAY_BE_EMPTY else name for name in SessionRow._fields)
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM live_sessions WHERE id = ?"
 
 
@@ -53,8 +52,7 @@ def find(db: Database, session_id: str) -> SessionRow | None:
 
 def last_seq(db: Database, session_id: str) -> int | None:
     """Returns the last event's number, or None if the session is gone. It is cheaper than `find`."""
-    seq: int | None = db.execute("SELECT last_seq FROM live_sessions WHERE id = ?", (session_id,)).get
-    return seq
+    return rows.value(db, "SELECT last_seq FROM live_sessions WHERE id = ?", session_id)
 
 
 def require(db: Database, session_id: str) -> SessionRow:
@@ -98,7 +96,7 @@ def any_at(db: Database, task_id: str, cwd: str) -> bool:
 
 
 def mark_read(db: Database, session: SessionRow, read_seq: int) -> None:
-    """Raises `readSeq`. It never falls, so a client that lags behind another undoes nothing."""
+    """Raises `readSeq`. It never falls, so a slower client cannot mark events unread again."""
     if read_seq > session.last_seq:
         raise invalid("readSeq", f"must be at most the session's lastSeq, {session.last_seq}")
     if (read_seq,) > rows.require(db, "session", session.id, "read_seq"):

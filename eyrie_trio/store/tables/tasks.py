@@ -18,9 +18,8 @@ _SIBLINGS: Final = "FROM live_tasks WHERE project_id = ? AND parent_id IS ?"
 
 def get(db: Database, task_id: str) -> shapes.Task:
     label_ids = rows.column(db, "SELECT label_id FROM task_labels WHERE task_id = ? ORDER BY rowid", task_id)
-    return rows.load(
-        db, "task", task_id, shapes.Task, labelIds=label_ids, workingDirs=working_dirs(db, task_id)
-    )
+    bound = working_dirs(db, task_id)
+    return rows.load(db, "task", task_id, shapes.Task, labelIds=label_ids, workingDirs=bound)
 
 
 def list_tasks(
@@ -143,8 +142,7 @@ def _height(db: Database, task_id: str) -> int:
                    VALUES (?, 1) UNION ALL
                    SELECT live_tasks.id, level + 1 FROM tree JOIN live_tasks ON parent_id = tree.id)
                SELECT max(level) FROM tree"""
-    height: int = db.execute(query, (task_id,)).get
-    return height
+    return int(db.execute(query, (task_id,)).get)
 
 
 def _last_position(db: Database, project_id: str, parent_id: str | None, below: int = 2**62) -> int:

@@ -26,11 +26,10 @@ _CHILDREN: Final[dict[Entity, dict[Entity, str]]] = {
     },
     "task": {"task": "parent_id = owner", "session": "task_id = owner", "worktree": "task_id = owner"},
 }
-_ARCHIVABLE: Final = ("project", "task", "session")
 
 
 def listed(include_archived: bool | None) -> tuple[str, ...]:
-    """The values of `visibility` that a list shows."""
+    """Returns the values of `visibility` that a list shows."""
     return ("shown", "archived") if include_archived else ("shown",)
 
 
@@ -78,7 +77,7 @@ def _spread(db: Database, entity: Owner, entity_id: str, archived_at: int | None
     params = {"id": entity_id, "stamp": archived_at}
     if not db.execute(f"SELECT {follows} FROM {entity}s WHERE id = :id", params).get:
         return []
-    family = _family(db, entity, entity_id, _ARCHIVABLE, follows, stamp=archived_at)
+    family = _family(db, entity, entity_id, get_args(Owner), follows, stamp=archived_at)
     for member, member_ids in family.items():
         db.touch_all(member, member_ids, archived_at=archived_at)
     return family["session"]
@@ -97,13 +96,12 @@ def _family(
     generations = [(entity, [entity_id])]
     for member, member_ids in generations:
         family[member] += member_ids
+        bindings = {**params, "owners": to_json(member_ids)}
         for child, is_beneath in _CHILDREN.get(member, {}).items():
             query = f"""SELECT id FROM (SELECT value AS owner FROM json_each(:owners)) CROSS JOIN {child}s
                         WHERE {is_beneath} AND purge_requested_at IS NULL AND {condition}"""
-            if child in kinds:
-                found = db.execute(query, {**params, "owners": to_json(member_ids)}).fetchall()
-                if found:
-                    generations.append((child, [child_id for (child_id,) in found]))
+            if child in kinds and (found := db.execute(query, bindings).fetchall()):
+                generations.append((child, [child_id for (child_id,) in found]))
     return family
 
 

@@ -1,6 +1,6 @@
 """The rows of managed worktrees, and the stored paths that follow a folder when it moves.
 
-A row is added before its folder is made and removed after it, so no folder is ever lost.
+A worktree's row is added before its folder is made, and removed after its folder, so every folder has a row.
 """
 
 import os
@@ -42,11 +42,9 @@ def is_within(column: str) -> str:
 
 def move_folder(db: Database, old: str, new: str) -> None:
     _replace(db, _OF_PROJECTS + _OF_WORK, old, new)
-    in_options = (
-        "UPDATE sessions SET options = replace(options, ?1, ?2) WHERE instr(options, ?1) RETURNING id"
-    )
+    update = "UPDATE sessions SET options = replace(options, ?1, ?2) WHERE instr(options, ?1) RETURNING id"
     starts = (orjson.dumps(folder + os.sep)[:-1].decode() for folder in (old, new))
-    db.touch_all("session", rows.column(db, in_options, *starts))
+    db.touch_all("session", rows.column(db, update, *starts))
 
 
 def rename_project_folder(db: Database, old: str, new: str) -> None:
@@ -113,9 +111,8 @@ def holding(db: Database, directory: str) -> WorktreeRow | None:
 
 def removed_at(db: Database, directory: str) -> tuple[str, str] | None:
     """Returns the task id and repository path of a removed worktree that contained this directory."""
-    query = f"SELECT task_id, repo_path FROM removed_worktrees WHERE {_HOLDS}"
-    found: tuple[str, str] | None = db.execute(query, (_at_or_above(directory),)).fetchone()
-    return found
+    query = f"SELECT task_id, repo_path FROM removed_worktrees WHERE {_HOLDS} LIMIT 1"
+    return rows.value(db, query, _at_or_above(directory))
 
 
 def _at_or_above(directory: str) -> str | None:
@@ -216,5 +213,5 @@ def sessions_in_turns(db: Database) -> list[str]:
 
 
 def sessions_inside(db: Database, path: str) -> list[str]:
-    """The sessions, deleted ones too, that work in this folder or beneath it."""
+    """Returns the sessions, deleted ones too, that work in this folder or beneath it."""
     return rows.column(db, f"SELECT id FROM sessions WHERE {is_within('cwd')}", path)
