@@ -3,6 +3,7 @@
 A seed fixes the actions, the ids and the order of Trio's tasks, so it replays a failure.
 """
 
+import json
 import logging
 import random
 import tempfile
@@ -21,6 +22,7 @@ from trio.testing import MockClock
 from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol import EyrieError, events, scalars
 from eyrie_trio.server.config import Config
+from eyrie_trio.sessions import output_schemas
 from eyrie_trio.sessions.live.agent import CALL_SECONDS
 from eyrie_trio.sessions.live.services import Hook
 from eyrie_trio.store.db.database import open_database
@@ -28,6 +30,7 @@ from eyrie_trio.store.log import compression
 from eyrie_trio.testing.kit import open_kit_on
 from tests.simulation import actions, checker
 from tests.support.kit import rig_of
+from tests.support.system import folder_in_memory
 
 ACTIONS_PER_WORLD = 60
 REQUEST_SECONDS_MAX = 30
@@ -45,6 +48,12 @@ def _new_database(name):
     with connection.backup("main", _empty_database(), "main") as backup:
         backup.step()
     return connection
+
+
+@cache
+def _validator_of(text, build=output_schemas.validator_for):
+    """Every world gives the same schema, and a validator is slow to build."""
+    return build(json.loads(text))
 
 
 class World:
@@ -168,7 +177,7 @@ def simulate(seed):
     """Runs one world and checks it. Returns its logs."""
     faults, logger = _Faults(), logging.getLogger("eyrie_trio")
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=folder_in_memory()) as folder,
         mock.patch.object(scalars, "os", SimpleNamespace(urandom=random.Random(seed).randbytes)),
         mock.patch.multiple("trio._core._run", _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(seed)),
         # So that its short events are packed too, and share their texts.
@@ -176,7 +185,8 @@ def simulate(seed):
         mock.patch.object(compression, "_TEXT_BYTES_MIN", 5),
         # So that a request meets several batches of long work, and few rounds are idle.
         mock.patch.object(yield_to_others, "__defaults__", (2,)),
-        mock.patch("os.fsync"),
+        mock.patch.object(output_schemas, "validator_for", lambda schema: _validator_of(json.dumps(schema))),
+        mock.patch("os.fsync", lambda _descriptor: None),
         mock.patch.multiple(logger, handlers=[faults], propagate=False),
     ):
         try:

@@ -12,6 +12,15 @@ if _git_folder := os.environ.get("EYRIE_TEST_GIT_FOLDER"):  # `tools/check-git` 
     SYSTEM_PATH = _git_folder + os.pathsep + SYSTEM_PATH
 
 
+def folder_in_memory():
+    """Returns a folder whose files never reach a disk, if there is a roomy one in which programs may run."""
+    if sys.platform != "linux" or not os.access("/dev/shm", os.W_OK):
+        return None
+    disk = os.statvfs("/dev/shm")
+    is_usable = disk.f_bavail * disk.f_frsize > 4 * 2**30 and not disk.f_flag & os.ST_NOEXEC
+    return "/dev/shm" if is_usable else None
+
+
 def user_environment(home):
     """The least that a program needs, for a user whose folder is `home`."""
     env = {"PATH": SYSTEM_PATH, "HOME": str(home)}

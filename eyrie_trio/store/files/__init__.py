@@ -46,6 +46,6 @@ class SessionFolders:
 
 def _inside(parent: Path, name: str) -> Path:
     is_one_segment = name not in ("", ".") and not any(bad in name for bad in ("..", "/", "\\", "\0"))
-    if not is_one_segment or os.path.islink(parent / name):
+    if not is_one_segment or os.path.islink(path := parent / name):
         raise OSError(f"{name!r} is not a plain name inside {parent}")
-    return parent / name
+    return path
