@@ -186,7 +186,7 @@ def simulate(seed):
         # So that a request meets several batches of long work, and few rounds are idle.
         mock.patch.object(yield_to_others, "__defaults__", (2,)),
         mock.patch.object(output_schemas, "validator_for", lambda schema: _validator_of(json.dumps(schema))),
-        mock.patch("os.fsync", lambda _descriptor: None),
+        mock.patch("os.fsync"),
         mock.patch.multiple(logger, handlers=[faults], propagate=False),
     ):
         try:
