@@ -21,6 +21,7 @@ import trio
 from eyrie_trio import __version__
 
 LIBRARIES: Final = (
+    "msgspec",
     "psutil",
     "array",
     "difflib",

@@ -11,9 +11,9 @@ A body's `run_id` names the run that the body belongs to:
 - `OPEN_RUN`, the default, for what is about the session: notices, context fill, `SessionUpdated`.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Final, NamedTuple, NewType, Protocol
+from typing import Any, Final, NamedTuple, Protocol
 
 import attrs
 
@@ -29,11 +29,17 @@ from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
 from eyrie_trio.providers.common.history import HistoryFiles
 
-MoreText = NewType("MoreText", str)
-"""More text for a translator's latest `MessageDelta`. The translator may return it in place of bodies.
 
-Most lines are such text, and joining it at once halves the cost of a flood.
-"""
+class MoreText(NamedTuple):
+    """More text for a translator's latest `MessageDelta`. The translator may return it in place of bodies."""
+
+    text: str
+    following: Callable[[Iterable[bytes]], Iterable[str]]
+    """Gives the texts of the next lines, and raises `ValueError` at the first line that is anything else.
+
+    Most lines are such text. Reading them without a Python call for each halves the cost of a flood.
+    """
+
 
 ReadAhead = Callable[[], bool]
 """Empties an agent's pipe into a buffer, without waiting. Returns False if the next read is urgent."""

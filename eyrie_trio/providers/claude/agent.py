@@ -220,7 +220,7 @@ class ClaudeAgent(contract.Agent):
 
     def translate(self, line: Fields) -> Sequence[Body] | contract.MoreText:
         meaning = self._translator.translate(line)
-        if isinstance(meaning, str):
+        if isinstance(meaning, contract.MoreText):
             return meaning
         told = _native_events_in(line, self._native_events) if self._native_events else ()
         return [*told, *self._conversation.follow(line, meaning), *meaning]

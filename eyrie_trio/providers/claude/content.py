@@ -5,8 +5,12 @@
 
 import json
 import re
-from collections.abc import Sequence
-from typing import Final, Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Annotated, Any, Final, Literal
+
+import msgspec
 
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import NoRaw
@@ -215,6 +219,21 @@ def _stamped(bodies: list[events.Body], line: Fields) -> list[events.Body]:
     return bodies
 
 
+def _text_reader(key: str) -> Callable[[Iterable[bytes]], Iterable[str]]:
+    """Makes a reader of one kind of delta. It refuses unknown fields, since msgspec would not check them."""
+    shape: Any = partial(msgspec.defstruct, "Part", forbid_unknown_fields=True, gc=False)
+    delta = shape([("type", Literal[f"{key}_delta"]), (key, Annotated[str, msgspec.Meta(min_length=1)])])
+    index = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    event = shape([("type", Literal["content_block_delta"]), ("index", index), ("delta", delta)])
+    unused = [(name, str, "") for name in ("session_id", "uuid", "api_message_id", "thinking_display")]
+    line = shape([("type", Literal["stream_event"]), ("event", event), ("parent_tool_use_id", None), *unused])
+    decode, text_of = msgspec.json.Decoder(line).decode, attrgetter(f"event.delta.{key}")
+    return lambda raws: map(text_of, map(decode, raws))
+
+
+_TEXT_READERS: Final = {key: _text_reader(key) for key in ROLES}
+
+
 class Stream:
     """The main agent's streamed blocks, and the `assistant` lines that finish them.
 
@@ -234,10 +253,10 @@ class Stream:
         self._finished: dict[str, events.MessageCompleted] = {}
 
     def delta(self, delta: Fields) -> Sequence[events.Body] | MoreText:
-        """Translates a piece of text. Nearly every line comes here, so it must be quick."""
+        """Translates a piece of text."""
         if self._role and (text := delta.get(self._block_type)):
             if self._has_text and self._joins_text and type(text) is str:
-                return MoreText(text)
+                return MoreText(text, _TEXT_READERS[self._block_type])
             self._has_text = True
             return (events.MessageDelta(self._role, text, self._item_id, run_id=self._run_id),)
         return (NoRaw(run_id=self._run_id),) if self._is_question else ()

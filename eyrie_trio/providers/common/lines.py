@@ -4,7 +4,10 @@ import base64
 import json
 import logging
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any, Final
 
 import attrs
@@ -67,43 +70,42 @@ class LineReader:
 
     def _read(self, whole: list[bytes]) -> list[Line]:
         lines: list[Line] = []
-        translate = self._translate
-        joined: list[tuple[MessageDelta, list[str]]] = []
-        room = 0  # How much more text may be joined to the last line.
-        for raw in filter(None, whole):
+        end = 0
+        while end < len(whole):
+            start, end = end, end + 1
+            if not (raw := whole[start]):
+                continue
             if len(raw) > AGENT_LINE_VALUES_MAX and has_more_json_values(raw, AGENT_LINE_VALUES_MAX):
                 lines.append(_skipped(f"{AGENT_LINE_VALUES_MAX:,} values"))
-                room = 0
                 continue
             try:
                 message = orjson.loads(raw)
             except orjson.JSONDecodeError:
                 raw, message = _repair(raw)
             try:
-                meaning = translate(message) if type(message) is dict else ()
+                meaning = self._translate(message) if type(message) is dict else ()
             except Exception:  # A shape that no translator foresaw costs one line, not the turn.
                 _logger.exception("A line could not be translated")
                 meaning = ()
                 if notices := self._told.tell(Notice("warning", "event.invalid", _NOT_UNDERSTOOD)):
                     lines.append(Line((), notices))
-            if not isinstance(meaning, str):
-                room = 0
+            if isinstance(meaning, MoreText):
+                texts = [meaning.text]
+                with suppress(ValueError):  # The list keeps the texts that came before the error.
+                    texts.extend(meaning.following(whole[end:]))
+                whole[start], end = raw, start + len(texts)
+                lines += self._joined(whole[start:end], texts)
+            else:
                 lines.append(Line((raw,), meaning))
                 if meaning and type(meaning[-1]) is MessageDelta:
                     self._latest_delta = meaning[-1]
-                continue
-            if room <= 0:
-                room, delta = _JOINED_CHARS_MAX, attrs.evolve(self._latest_delta)
-                raws: list[bytes] = []
-                texts: list[str] = []
-                lines.append(Line(raws, (delta,)))
-                joined.append((delta, texts))
-            raws.append(raw)
-            texts.append(meaning)
-            room -= len(meaning)
-        for delta, texts in joined:
-            delta.text = "".join(texts)
         return lines
+
+    def _joined(self, raws: list[bytes], texts: list[str]) -> Iterator[Line]:
+        offsets, end = list(accumulate(map(len, texts), initial=0)), 0
+        while end < len(texts):
+            start, end = end, bisect_left(offsets, offsets[end] + _JOINED_CHARS_MAX)
+            yield Line(raws[start:end], (attrs.evolve(self._latest_delta, text="".join(texts[start:end])),))
 
 
 def _skipped(limit: str) -> Line:

@@ -5,7 +5,7 @@ import attrs
 from eyrie_trio.protocol.events import BACKGROUND, MessageCompleted, MessageDelta
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.claude.translator import Translator
-from eyrie_trio.providers.contract import Agent, ApprovalAnswer, Launch, Program
+from eyrie_trio.providers.contract import Agent, ApprovalAnswer, Launch, MoreText, Program
 from tests.support.transcripts import WORK, load, only
 
 
@@ -35,8 +35,10 @@ class Replay:
 
     def feed(self, line):
         meaning = self.translator.translate(line)
-        is_more_text = isinstance(meaning, str)
-        bodies = [attrs.evolve(self.only(MessageDelta)[-1], text=meaning)] if is_more_text else list(meaning)
+        is_more_text = isinstance(meaning, MoreText)
+        bodies = (
+            [attrs.evolve(self.only(MessageDelta)[-1], text=meaning.text)] if is_more_text else list(meaning)
+        )
         self.lines.append((line, bodies))
         self.bodies += bodies
         return bodies

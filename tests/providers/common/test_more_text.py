@@ -8,10 +8,18 @@ from hypothesis import strategies as st
 from eyrie_trio.protocol.events import MessageDelta, Notice
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.providers.common.lines import LineReader
+from eyrie_trio.providers.contract import MoreText
 from eyrie_trio.sessions.live.coalescer import FLUSH_BYTES
 from eyrie_trio.sessions.live.output import RawCapture
 from eyrie_trio.store.files.raw import RawFiles
 from tests.support.kit import rig_of
+
+
+def following(raws):
+    for line in map(json.loads, raws):
+        if "more" not in line:
+            raise ValueError
+        yield line["more"]
 
 
 def translate(line):
@@ -19,7 +27,7 @@ def translate(line):
         case {"begin": item_id}:
             return [MessageDelta("assistant", "<", item_id)]
         case {"more": text}:
-            return text
+            return MoreText(text, following)
     return [Notice("info", "said", "!")]
 
 
