@@ -1,1 +1,1 @@
-"""Matches a tool call against the rules of a policy. Nothing here waits, or knows of an agent."""
+"""Matches a tool call against the rules of a policy. The code is the same for every agent."""

@@ -8,7 +8,7 @@ import re
 import time
 from typing import TYPE_CHECKING, Final
 
-from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX, COMMAND_PARSE_SECONDS_MAX, COMMAND_PIPES_MAX
+from eyrie_trio.protocol.limits import COMMAND_PARTS_MAX, COMMAND_PIPES_MAX
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -18,7 +18,7 @@ Words = tuple[str, ...]
 UNKNOWN: Final = "\1"  # Marks the place in a word from which its value is not known until the command runs.
 
 # The grammar loses some escapes and the `-` of `python - <<END`, takes `[` for syntax, and is unsafe beyond
-# ASCII. It is shown `%` for these.
+# ASCII. So each of these is replaced by `%` before parsing.
 _MASKED: Final = re.compile(r"\\[^'\n]|(?<=[ \t])-(?=[ \t]++[\d<])|(?<![^\s;&|(])\[(?=[ \t])|[^\t\n -~]")
 _BLANK: Final = re.compile(r"(?:[ \t]++(?:\\\n)*+|\\\n(?=[ \t]))*+")
 _BLANK_LINES: Final = re.compile(r"(?:\s|(?<=[\s&|;])\\\n|\\\n(?=\s))*+")
@@ -37,9 +37,9 @@ _PLAIN: Final = re.compile(  # The nodes that do nothing but what the commands w
 
 
 class Script:
-    """One parsed command line."""
+    """One parsed command line. Reading stops when `time.thread_time` reaches the `deadline`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, deadline: float) -> None:
         self.commands: list[tuple[Words, Words]] = []  # The assignments and the words of each.
         self.written: list[str] = []
         self.is_clear = not re.search(r"[\x00-\x02]|\$\\\n", text)  # Our own marks, or a `$(` split in two.
@@ -48,16 +48,16 @@ class Script:
         self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), text)
         self._prefixes: set[Node] = set()  # The assignments that belong to a command.
         self._expansion_end = 0  # Up to here the text is within `${...}`, where a word may hold spaces.
-        self._room = COMMAND_CHARS_MAX  # A nested word is read again for each word around it.
-        root = _parse(self._masked.encode())
+        root = _parse(self._masked.encode(), deadline)
         if root is None or root.has_error or self._masked[: root.start_byte].strip():
             self.is_clear = False
         nodes = [root] if root else []
-        while nodes and self._room >= 0:
+        while nodes and time.thread_time() < deadline:
             node = nodes.pop()
             self._check(node)
             self._read(node)
             nodes += reversed(node.named_children)
+        self.is_whole = root is not None and not nodes  # No limit stopped the reading.
 
     def _read(self, node: "Node") -> None:
         match node.type:
@@ -76,14 +76,14 @@ class Script:
             case "file_redirect" if targets := node.children_by_field_name("destination"):
                 operator = next(child.type for child in node.children if not child.is_named)
                 target = self._word(targets[0])
-                self.is_clear &= len(targets) == 1 and "-" not in operator  # Or the rest are arguments.
+                self.is_clear &= len(targets) == 1 and "-" not in operator  # Others are arguments.
                 if operator.startswith("<"):
                     self.is_plain &= UNKNOWN not in target and not target.startswith(("/dev/tcp", "/dev/udp"))
                 elif not (operator == ">&" and target.isdecimal()):
                     self.written.append(target)
 
     def _check(self, node: "Node") -> None:
-        """Notes where bash might read the node's text otherwise than the grammar did."""
+        """Marks the script as unclear if bash might read the node's text differently from the grammar."""
         kind, start, end, children = node.type, node.start_byte, node.end_byte, node.children
         edges = [start, *(at for child in children for at in child.byte_range), end]
         gaps = [self._masked[left:right] for left, right in zip(edges[::2], edges[1::2], strict=True)]
@@ -135,8 +135,7 @@ class Script:
         """Returns a word without its quotes, and with UNKNOWN before each part that bash expands."""
         start, end = node.byte_range
         around = self._masked[start - 1 : start] + self._masked[end : end + 1]
-        self._room -= end - start
-        self.is_clear &= self._room >= 0 and not around.strip(" \t\n;&|<>()`\\")  # The word must be whole.
+        self.is_clear &= not around.strip(" \t\n;&|<>()`\\")  # The word must be whole.
         return _PIECE.sub(_unquote, self._text[start:end])
 
 
@@ -146,14 +145,13 @@ def _unquote(piece: re.Match[str]) -> str:
     return single + double + escaped.strip("\n") + _EXPANDING.sub(UNKNOWN + r"\g<0>", bare)
 
 
-def _parse(source: bytes) -> "Node | None":
-    """Returns the tree's root, or None if parsing takes too long, as recovering from some errors does."""
+def _parse(source: bytes, deadline: float) -> "Node | None":
+    """Returns the tree's root, or None if the tree is too large or is not ready by the deadline."""
     import tree_sitter_bash
     from tree_sitter import Language, Parser
 
     if source.count(b"|") > COMMAND_PIPES_MAX:  # An error after a long pipeline takes gigabytes, in one step.
         return None
-    deadline = time.thread_time() + COMMAND_PARSE_SECONDS_MAX
     try:
         tree = Parser(Language(tree_sitter_bash.language())).parse(
             lambda offset, _point: source[offset : offset + 4096],
@@ -161,4 +159,4 @@ def _parse(source: bytes) -> "Node | None":
         )
     except ValueError:
         return None
-    return tree.root_node
+    return tree.root_node if tree.root_node.descendant_count <= COMMAND_PARTS_MAX else None

@@ -1,15 +1,18 @@
-"""Judges one tool call by a policy's rules. A deny rule is read widely, and an allow rule narrowly."""
+"""Judges one tool call by a policy's rules. In doubt, a deny rule matches and an allow rule does not."""
 
 import os
 import re
 import shlex
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice, takewhile
+from functools import lru_cache
+from itertools import islice, product, takewhile
 from pathlib import PurePath
 from typing import Any, Final, Literal, NamedTuple
 
 from eyrie_trio.policy.bash import UNKNOWN, Words
 from eyrie_trio.policy.wrappers import ASSIGNMENT, Command, Effects, launched, operands, program_name
+from eyrie_trio.protocol.limits import COMMAND_PARTS_MAX
 
 Rule = Mapping[str, str]
 
@@ -23,6 +26,7 @@ _NO_FILES: Final = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _HOME: Final = re.compile(r"^\$(HOME\b|\{HOME\})")
 _OPTION: Final = re.compile(r"--?\w[\w-]*")
 _READINGS_MAX: Final = 20  # How many ways to read one command, or folders to look in, a deny rule tries.
+_RULES_CACHED: Final = 4096  # Parsing a rule takes ten times as long as matching it.
 
 
 class Call(NamedTuple):
@@ -34,7 +38,7 @@ class Call(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """`unclear` means that a deny rule for commands may apply, but the command's text does not tell."""
+    """`unclear` means that a deny rule may apply, but the call's text does not tell."""
 
     kind: Literal["deny", "unclear", "allow", "unmatched"]
     rule: Rule | None = None  # The deny rule that matched.
@@ -47,24 +51,30 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     commands = effects.commands if effects else []
     written = [path for path in effects.written if path not in _NO_FILES] if effects else []
     start, targets = os.path.join(root, call.workdir or ""), [*call.edited_paths, *written]
-    paths = {os.path.join(start, path) for path in targets}
-    real_paths = {_real_path(path) for path in paths}
+    paths, folders = {os.path.join(start, path) for path in targets}, _folders_visited(commands, start)
+    names = "".join([*paths, *folders]).replace(os.sep, "/")
+    if is_too_deep := names.count("/") > COMMAND_PARTS_MAX:  # Each folder costs a system call.
+        paths, folders = set(), []
+    real_paths = set(map(_real_path, paths))
 
     spellings = {spelling for command in commands for spelling in islice(_spellings(command), _READINGS_MAX)}
-    lines = _Lines(map(_spaced, spellings))
-    by_options = _by_options(spellings)
-    likely = paths | real_paths | _likely_paths(targets, commands, start)
-    all_paths = {os.path.normpath(path).casefold() for path in likely}
+    lines, by_options = _Lines(map(_spaced, spellings)), _by_options(spellings)
+    places = product(set(map(_real_path, folders)), set(map(_expanded, targets)))
+    likely = {os.path.join(folder, path) for folder, path in places}
+    all_paths = sorted({os.path.normpath(path).casefold() for path in paths | real_paths | likely})
+    denied: list[str] = []
     for rule in deny:
+        patterns = _deny_patterns(rule["command"]) if "command" in rule and call.command else ()
+        denied += [pattern.whole for pattern in patterns]
         if (
             _names_tool(rule, call)
-            or any(lines.matching(_deny_pattern(text)) for text in _denied_commands(rule))
-            or any(_matches_reordered(text, by_options) for text in _denied_commands(rule))
+            or any(lines.matching(it.whole) or _matches_reordered(it, by_options) for it in patterns)
             or ("edit" in rule and _paths_matching(rule["edit"], root, all_paths, widely=True))
         ):
             return Verdict("deny", rule)
 
-    denied = [_deny_pattern(text) for rule in deny for text in _denied_commands(rule) if call.command]
+    if is_too_deep or (effects and not effects.is_whole):
+        return Verdict("unclear" if deny else "unmatched")
     if call.command is not None and not (effects and effects.is_clear):
         return Verdict("unclear" if denied else "unmatched")
     if _may_match(denied, {" ".join((*words, "")) for words in spellings}):
@@ -72,9 +82,10 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
     if any(_names_tool(rule, call) for rule in allow):
         return Verdict("allow")
 
+    in_order = sorted(real_paths)
     for rule in allow:
         if "edit" in rule:
-            real_paths -= _paths_matching(rule["edit"], root, real_paths, widely=False)
+            real_paths -= _paths_matching(rule["edit"], root, in_order, widely=False)
     stays = call.workdir and not any(it.wrapper or _MOVING.intersection(it.words[:1]) for it in commands)
     is_covered = (
         not real_paths
@@ -123,6 +134,7 @@ def _line(words: Words, assignments: Words = ()) -> str:
     return "".join(each + _ASSIGNMENT_END for each in assignments) + "".join(w + _WORD_END for w in words)
 
 
+@lru_cache(_RULES_CACHED)
 def _split_rule(rule: str) -> Command:
     try:
         words = tuple(shlex.split(rule))
@@ -137,17 +149,25 @@ def _pattern(words: Words, assignments: Words = ()) -> str:
     return _line(words[:-1], assignments) + "*" if words[-1:] == ("*",) else _line(words, assignments)
 
 
-def _denied_commands(rule: Rule) -> set[str]:
-    """Returns a deny rule's command. Claude Code writes `git push:*` for `git push *`, so that means both."""
-    return {rule["command"], re.sub(r":\*$", " *", rule["command"])} if "command" in rule else set()
+class _DenyPattern(NamedTuple):
+    """A deny rule's command as a pattern. It does not tell a space within a word from one between words."""
+
+    whole: str
+    options: set[str]
+    without_options: str
 
 
-def _deny_pattern(rule: str) -> str:
-    """A deny rule does not tell a space within a word from one between words."""
-    assignments, words, *_ = _split_rule(rule)
-    if words and not words[0].startswith("*"):
-        words = (program_name(words[0]), *words[1:])
-    return _pattern((*assignments, *words)).replace(_WORD_END, " ")
+@lru_cache(_RULES_CACHED)
+def _deny_patterns(rule: str) -> list[_DenyPattern]:
+    """Claude Code writes `git push:*` for `git push *`, so such a rule is read in both ways."""
+    patterns = []
+    for assignments, words, *_ in map(_split_rule, {rule, re.sub(r":\*$", " *", rule)}):
+        if words and not words[0].startswith("*"):
+            words = (program_name(words[0]), *words[1:])
+        whole = _pattern((*assignments, *words)).replace(_WORD_END, " ")
+        options, rest = _split_options(tuple(whole.split(" ")))
+        patterns.append(_DenyPattern(whole, options, " ".join(rest)))
+    return patterns
 
 
 def _spellings(command: Command) -> Iterator[Words]:
@@ -180,26 +200,25 @@ def _by_options(spellings: set[Words]) -> dict[frozenset[str], _Lines]:
     return {options: _Lines(lines) for options, lines in groups.items()}
 
 
-def _matches_reordered(rule: str, groups: dict[frozenset[str], _Lines]) -> bool:
+def _matches_reordered(pattern: _DenyPattern, groups: dict[frozenset[str], _Lines]) -> bool:
     """Whether a command has a deny rule's options in any place, and its other words in their order."""
-    wanted, words = _split_options(tuple(_deny_pattern(rule).split(" ")))
-    pattern = " ".join(words)
-    return bool(wanted) and any(wanted <= given and rest.matching(pattern) for given, rest in groups.items())
+    _, wanted, words = pattern
+    return bool(wanted) and any(wanted <= given and rest.matching(words) for given, rest in groups.items())
 
 
-def _likely_paths(targets: list[str], commands: list[Command], start: str) -> set[str]:
-    """Returns where a call may write, once `~`, `$HOME` and each `cd` are taken into account."""
+def _expanded(path: str) -> str:
+    """Returns a path with `~` and `$HOME` replaced by the user's home."""
+    path = _HOME.sub("~", path.replace(UNKNOWN, ""))
+    return os.path.expanduser("~") + path[1:] if path.partition("/")[0] == "~" else path
 
-    def expanded(path: str) -> str:
-        path = _HOME.sub("~", path.replace(UNKNOWN, ""))
-        return os.path.expanduser("~") + path[1:] if path.partition("/")[0] == "~" else path
 
+def _folders_visited(commands: list[Command], start: str) -> list[str]:
+    """Returns each folder in which a command may run, given each `cd`."""
     folders = [start]
     moves = (it.words[-1] for it in commands if it.words[:1] in (("cd",), ("pushd",)))
-    for target in map(expanded, islice(moves, _READINGS_MAX)):
+    for target in map(_expanded, islice(moves, _READINGS_MAX)):
         folders += [os.path.join(start, target), os.path.join(folders[-1], target)]  # A subshell moves back.
-    real_folders, paths = set(map(_real_path, folders)), set(map(expanded, targets))
-    return {os.path.join(folder, path) for folder in real_folders for path in paths}
+    return folders
 
 
 def _may_match(patterns: list[str], lines: set[str]) -> bool:
@@ -231,8 +250,8 @@ def _real_path(path: str) -> str:
     return os.path.realpath(re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", path))  # No file name has these.
 
 
-def _paths_matching(pattern: str, root: str, paths: set[str], *, widely: bool) -> set[str]:
-    """Returns the paths that an `edit` rule matches. Read widely, it ignores case and follows its links."""
+def _paths_matching(pattern: str, root: str, paths: list[str], *, widely: bool) -> set[str]:
+    """Returns the sorted `paths` that an `edit` rule matches. `widely` ignores case and follows links."""
     if not paths:
         return set()
     parts = PurePath(os.path.expanduser(pattern)).parts
@@ -240,9 +259,15 @@ def _paths_matching(pattern: str, root: str, paths: set[str], *, widely: bool) -
     base, globs = os.path.normpath(os.path.join(root, *fixed)), parts[len(fixed) :] or ("**",)
     bases = {base.casefold(), _real_path(base).casefold()} if widely else {base}
     globs = tuple(glob.casefold() if widely else glob for glob in globs)
-    pairs = ((base, path) for base in bases for path in paths if path.startswith(base))
+    pairs = ((base, path) for base in bases for path in _starting_with(base, paths))
     inside = ((base, path) for base, path in pairs if PurePath(path).is_relative_to(base))
     return {path for base, path in inside if _fits(globs, PurePath(path).relative_to(base).parts)}
+
+
+def _starting_with(start: str, ordered: list[str]) -> list[str]:
+    return ordered[
+        bisect_left(ordered, start) : bisect_right(ordered, start, key=lambda it: it[: len(start)])
+    ]
 
 
 def _fits(globs: Words, names: Words) -> bool:

@@ -1,11 +1,12 @@
 """Follows a command through the programs that run other commands, such as `sh -c`, `env` and `xargs`."""
 
 import re
+import time
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from eyrie_trio.policy.bash import UNKNOWN, Script, Words
-from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX
+from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX, COMMAND_PARSE_MS_MAX
 
 # Each wrapper, with the letters of its options that take a value.
 _WRAPPERS: Final = (
@@ -14,7 +15,7 @@ _WRAPPERS: Final = (
     | {"sudo": "CDghpRrTtUu", "time": "fo", "timeout": "ks", "watch": "n", "xargs": "adEILnPs"}
 )
 _AFTER_AN_OPERAND: Final = ("chroot", "flock", "taskset", "timeout")
-# These run a program of a project's or a package's. Only deny rules look inside them.
+# These run a program from a project or a package. Only deny rules look inside them.
 _LAUNCHER: Final = re.compile(
     r"(np|pnp|bun|uv)x|python[\d.]* -m|uv(?= pip)|(uv|poetry|pipenv|pipx|pdm|hatch|conda) run"
     r"|(npm|pnpm|yarn|bundle) (exec|dlx)"
@@ -40,20 +41,22 @@ class Effects:
         self.commands: list[Command] = []
         self.written: list[str] = []
         self.is_clear = self.is_plain = True
+        self.is_whole = len(text) <= COMMAND_CHARS_MAX
+        self._deadline = time.thread_time() + COMMAND_PARSE_MS_MAX / 1000  # The whole daemon waits for this.
         waiting: list[str | Command] = [text]
         room = COMMAND_CHARS_MAX
         for found in waiting:  # The list grows by what each command runs.
             for inner in self._parse(found) if isinstance(found, str) else self._unwrap(found):
                 room -= len(inner) if isinstance(inner, str) else sum(map(len, inner.words), len(inner.words))
-                if room < 0:
-                    self.is_clear = False
+                if room < 0 or (isinstance(inner, str) and time.thread_time() > self._deadline):
+                    self.is_whole = False
                     return
                 waiting.append(inner)
 
     def _parse(self, text: str) -> Iterator[Command]:
-        self.is_clear &= UNKNOWN not in text and len(text) <= COMMAND_CHARS_MAX
-        script = Script(text[:COMMAND_CHARS_MAX].replace(UNKNOWN, ""))
-        self.is_clear &= script.is_clear
+        script = Script(text[:COMMAND_CHARS_MAX].replace(UNKNOWN, ""), self._deadline)
+        self.is_clear &= script.is_clear and UNKNOWN not in text
+        self.is_whole &= script.is_whole
         self.is_plain &= script.is_plain
         self.written += script.written
         for assignments, words in dict.fromkeys(script.commands):

@@ -253,8 +253,17 @@ def test_a_long_command_is_judged_whole_by_a_thousand_rules():
 
 
 def test_a_command_that_takes_too_long_to_parse_is_unclear(monkeypatch):
-    monkeypatch.setattr("eyrie_trio.policy.bash.COMMAND_PARSE_SECONDS_MAX", -1)
-    assert kind(NO_PUSH, "a; " * 1000) == "unclear"
+    monkeypatch.setattr("eyrie_trio.policy.wrappers.COMMAND_PARSE_MS_MAX", -1)
+    assert kind(NO_PUSH, "a; " * 1000) == kind(NO_PUSH, "a") == "unclear"
+
+
+@pytest.mark.parametrize(
+    "command", ["a;" * 6000, "a >" + "d/" * 21_000, "cd " + "d/" * 21_000], ids=["nodes", "file", "folder"]
+)
+def test_a_command_with_too_many_parts_is_unclear_and_never_allowed(command):
+    allow_all = {"allow": [{"command": "*"}, {"edit": "/**"}]}
+    assert kind(allow_all | NO_PUSH, command) == kind({"deny": [{"edit": "x"}]}, command) == "unclear"
+    assert kind(allow_all, command) == "unmatched"
 
 
 def test_the_parser_is_loaded_only_for_a_command():
