@@ -18,6 +18,7 @@ from typing import Any, Final, NamedTuple, Protocol
 import attrs
 
 from eyrie_trio.processes.environment import Program as Program
+from eyrie_trio.processes.environment import environment_for
 from eyrie_trio.processes.run import Roster
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
@@ -45,15 +46,38 @@ ReadAhead = Callable[[], bool]
 """Empties an agent's pipe into a buffer, without waiting. Returns False if the next read is urgent."""
 
 
-_MODE_NAMES: Final[dict[shapes.Mode, str]] = {
+MODE_NAMES: Final[dict[shapes.Mode, str]] = {
     "ask": "Ask before changes",
     "acceptEdits": "Accept edits",
     "auto": "Let the agent's reviewer decide",
     "plan": "Plan only",
     "full": "Full access",
 }
-ALL_MODES: Final = tuple(_MODE_NAMES)
+ALL_MODES: Final = tuple(MODE_NAMES)
 COMMON_MODES: Final = tuple(mode for mode in ALL_MODES if mode != "auto")  # Few agents have a reviewer.
+
+FULL_CAPABILITIES: Final = shapes.Capabilities(
+    images=True,
+    imageTypes=["image/png", "image/jpeg", "image/gif", "image/webp"],
+    files=True,
+    steer=True,
+    fork=True,
+    mcp=True,
+    controls=[],
+    instructions=True,
+    env=True,
+    additionalDirs=True,
+    limits=True,
+    costLimit=True,
+    tools=True,
+    outputSchema=True,
+    ephemeral=True,
+    native=True,
+    editInput=True,
+    stopTool=True,
+    policy=True,
+)
+"""All that an agent could do. Each dialect adds its `controls`, and turns off what it lacks."""
 
 
 class Line(NamedTuple):
@@ -100,6 +124,11 @@ class Launch(NamedTuple):
     memo: Mapping[str, Any] = {}
     """What the session's earlier processes have stored with `Remember`."""
     pace: Pace | None = None
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The environment that the agent runs in."""
+        return environment_for(self.program, self.environment)
 
 
 class Image(NamedTuple):
@@ -205,12 +234,14 @@ class Agent(Protocol):
 
     async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
         """Begins a control run. `command` is one of the declared `controls`."""
+        raise ProviderError("provider.unsupported", f"The agent cannot run the control command {command!r}.")
 
     async def steer(self, run_id: str, prompt: Prompt) -> None:
         """Adds a prompt to the turn, which stays open until that prompt too is answered.
 
         If the turn has only just ended, the prompt is still sent, and its reply is background work.
         """
+        raise ProviderError("provider.unsupported", "The agent takes no message in a turn. Use queue.add.")
 
     async def interrupt(self, run_id: str) -> None:
         """Stops that run and its commands, or, given `BACKGROUND`, all background work.
@@ -296,15 +327,21 @@ class Dialect(NamedTuple):
 
 def mode_field(modes: Sequence[shapes.Mode] = COMMON_MODES) -> shapes.ConfigField:
     """Returns the `mode` setting, which every provider has."""
-    choices = [shapes.ConfigChoice(value=mode, name=_MODE_NAMES[mode]) for mode in modes]
+    choices = choices_of({mode: MODE_NAMES[mode] for mode in modes})
     return shapes.ConfigField(id="mode", name="Mode", type="select", default="ask", choices=choices)
 
 
+def choices_of(names: Mapping[str, str]) -> list[shapes.ConfigChoice]:
+    return [shapes.ConfigChoice(value=value, name=name) for value, name in names.items()]
+
+
+def slash_command(listed: Mapping[str, Any], hint: object = None) -> shapes.SlashCommand:
+    command = shapes.SlashCommand(name=listed["name"], description=listed.get("description") or "")
+    return command | {"hint": str(hint)} if hint else command
+
+
 async def discard(_lines: Sequence[Line]) -> None:
-    """The `Emit` of a probe, which has no log."""
-
-
-# MERGED: Slash commands in prompts. One that the agent's own terminal knows never reaches the model as words.
+    """Drops an agent's lines. A probe uses this as its `Emit`, since it has no log."""
 
 
 def command_in(prompt: Prompt) -> tuple[str | None, str]:

@@ -73,9 +73,8 @@ async def _started(
         agent, servers = AcpAgent(launch, profile, process), list(launch.options.mcp_servers)
         if launch.options.tools:
             address = scratch / "tools"
-            await stack.enter_async_context(
-                tool_server.serving_relay(address, agent.serve_tools, process.say)
-            )
+            relay = tool_server.serving_relay(address, agent.serve_tools, process.say)
+            await stack.enter_async_context(relay)
             servers.append(tool_server.relay_server(tool_server.SERVER_NAME, address))
         args = [*profile.args, *launch.options.native.get("args", ())]
         async with versions.checking_version_on_failure(launch), process.running(args, agent.receive):
@@ -153,13 +152,10 @@ class AcpAgent(contract.Agent):
         if preface or not all(isinstance(part, str) for part in prompt):
             self._translator.ignore_as_title(content)
         if self._translator.turn is None:  # A conversation with no prompt cannot be loaded again.
-            await self._process.say(
-                *self.conversation.resume_data(), *_trust_notices(self._launch, self._profile)
-            )
+            await self._process.say(*self.conversation.resume_data(), *self._trust_notices())
             if self._has_system_prompt():
                 await self._process.say(self._instructions.mark_sent())
-        if notices := self._settings.unverified_mode_notices():
-            await self._process.say(*notices)
+        await self._process.say(*self._settings.unverified_mode_notices())
         await self._end_background()
         turn = self._translator.begin(run_id)
         turn.command, turn.has_instructions = name, bool(unsent)
@@ -171,14 +167,8 @@ class AcpAgent(contract.Agent):
         self._restart_silence_timer()
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        outgoing.DOOR.check_method(method)
+        outgoing.NATIVE_RULES.check_method(method)
         return await self.conversation.request(method, {"sessionId": self.conversation.id, **params})
-
-    async def control(self, run_id: str, command: str, args: Mapping[str, Any]) -> None:
-        raise outgoing.unsupported(self._name, f"run the control command {command!r}")
-
-    async def steer(self, run_id: str, prompt: contract.Prompt) -> None:
-        raise outgoing.unsupported(self._name, "take a message during a turn. Use queue.add")
 
     async def interrupt(self, run_id: str) -> None:
         if self._translator.turn and self._translator.turn.run_id == run_id:
@@ -266,6 +256,21 @@ class AcpAgent(contract.Agent):
             self._process.stop_commands_since_noted()
         return self._translator.end(turn, reply)
 
+    def _trust_notices(self) -> list[Body]:
+        launch, trust = self._launch, self._profile.trust
+        if launch.trusted:
+            return []
+        if trust is None:
+            risk = f"{self._name} decides for itself which of its hooks and servers run"
+            return [Notice("warning", "project.untrusted", f"This project is not trusted, but {risk}.")]
+        notices = untrusted_project_notices(launch, trust.settings, trust.instructions)
+        if trust.stops_all_mcp and (launch.options.mcp_servers or launch.options.tools):
+            text = (
+                f"{self._name} has none of the session's MCP servers and tools until the project is trusted."
+            )
+            notices.append(Notice("warning", "mcp.failed", text))
+        return notices
+
     def _has_system_prompt(self) -> bool:
         """Whether a system prompt holds the instructions. Codex ignores a changed one on a resume."""
         return self.conversation.abilities.takes_system_prompt and not self._launch.resume
@@ -286,17 +291,3 @@ class AcpAgent(contract.Agent):
     async def _end_background(self) -> None:
         while bodies := self._translator.end_background():  # More may begin while this is being logged.
             await self._process.say(*bodies)
-
-
-def _trust_notices(launch: contract.Launch, profile: Profile) -> list[Notice]:
-    name = launch.program.name
-    if launch.trusted:
-        return []
-    if profile.trust is None:
-        risk = f"{name} decides for itself which of its hooks and servers run"
-        return [Notice("warning", "project.untrusted", f"This project is not trusted, but {risk}.")]
-    notices = untrusted_project_notices(launch.cwd, profile.trust.settings, profile.trust.instructions)
-    if profile.trust.stops_all_mcp and (launch.options.mcp_servers or launch.options.tools):
-        text = f"{name} has none of the session's MCP servers and tools until the project is trusted."
-        notices.append(Notice("warning", "mcp.failed", text))
-    return notices

@@ -10,10 +10,9 @@ from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in, string_of
-from eyrie_trio.providers.common.tool_calls import diff_between, short_title
+from eyrie_trio.providers.common.tool_calls import diff_between, plan_step, short_title
 
 _NO_SUBJECT: Final = "****\n"
-
 _KINDS: Final = get_args(shapes.ToolKind)
 _OVERLAP_CHARS: Final = 256
 _EXIT_CODE_KEYS: Final = ("exitCode", "exit_code", "exit")
@@ -192,9 +191,7 @@ class ToolCall:
 
     def _location(self, given: Fields) -> shapes.Location:
         location = shapes.Location(path=os.path.normpath(os.path.join(self._cwd, given["path"])))
-        if given.get("line") is not None:
-            location["line"] = given["line"]
-        return location
+        return location if given.get("line") is None else location | {"line": given["line"]}
 
     def _new_diffs(self, patch: Fields) -> list[shapes.Diff]:
         entries = [entry for entry in patch.get("content") or () if entry.get("type") == "diff"]
@@ -257,15 +254,7 @@ def _is_picture(block: Fields) -> bool:
 
 
 def plan_of(entries: list[Fields]) -> events.PlanUpdated:
-    steps = []
-    for entry in entries:
-        step = shapes.PlanStep(text=string_of(entry.get("content")), status="pending")
-        if entry.get("status") == "in_progress":
-            step["status"] = "inProgress"
-        elif entry.get("status") in ("completed", "cancelled"):
-            step["status"] = "completed"
-        steps.append(step)
-    return events.PlanUpdated(steps)
+    return events.PlanUpdated([plan_step(string_of(it.get("content")), it.get("status")) for it in entries])
 
 
 def _name(first: Fields, profile: Profile) -> str:

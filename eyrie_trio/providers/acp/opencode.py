@@ -63,9 +63,8 @@ def profile(site: Site) -> Profile:
     env[_VARIABLE] = orjson.dumps(settings).decode()
     if site.launch.options.ephemeral:
         env["OPENCODE_DB"] = ":memory:"
-    own_rules = list(
-        _own_rules(site, folders, layers, "plan" if site.launch.options.mode == "plan" else agent_name)
-    )
+    acting_agent = "plan" if site.launch.options.mode == "plan" else agent_name
+    own_rules = list(_own_rules(site, folders, layers, acting_agent))
     denied = {"bash" if "command" in rule else "edit" for rule in site.launch.options.policy.get("deny", ())}
     allowed = [tool for tool in denied if _patterns(own_rules, tool, "allow")]
     return Profile(
@@ -109,10 +108,8 @@ def _rules(site: Site, given: Fields, layers: list[Fields]) -> Fields:
     off = ["edit" if name in ("write", "patch") else name for name, is_on in switches.items() if not is_on]
     tools = dict.fromkeys(fallbacks, True) | {f"{name}**": False for name in off if fallbacks}
     rules = fallbacks if mode == "full" else fallbacks | _NO_SUB_AGENTS
-    return {
-        "permission": _by_pattern(given.get("permission")) | rules,
-        "tools": tools | fields_of(given.get("tools")),
-    }
+    permission = _by_pattern(given.get("permission")) | rules
+    return {"permission": permission, "tools": tools | fields_of(given.get("tools"))}
 
 
 def _instructions(site: Site, given: Fields) -> Fields:

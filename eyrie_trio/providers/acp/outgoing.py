@@ -17,7 +17,7 @@ from eyrie_trio.providers.common.approvals import cannot_deny
 from eyrie_trio.providers.common.jsonrpc import Fields, objects_in
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, STREAM, TURNS, NativeRules
-from eyrie_trio.providers.contract import File, Image, Launch, Program, Prompt, Resource
+from eyrie_trio.providers.contract import FULL_CAPABILITIES, File, Image, Launch, Program, Prompt, Resource
 
 PROTOCOL_VERSION: Final = 1
 
@@ -32,34 +32,23 @@ INITIALIZE: Final = {
     },
 }
 
-CAPABILITIES: Final = shapes.Capabilities(
-    images=True,
-    imageTypes=["image/png", "image/jpeg", "image/gif", "image/webp"],  # ACP has no way to ask.
-    files=True,
-    steer=False,
-    fork=False,
-    mcp=True,
-    controls=[],
-    instructions=True,
-    env=True,
-    additionalDirs=True,
-    limits=False,
-    costLimit=False,
-    tools=True,
-    outputSchema=False,
-    ephemeral=True,
-    native=True,
-    editInput=False,
-    stopTool=False,
-    policy=False,
-)
-"""All that an ACP agent can do at best. Its reply to `initialize` says which of these it lacks."""
+CAPABILITIES: Final = FULL_CAPABILITIES | {
+    "steer": False,
+    "fork": False,
+    "limits": False,
+    "costLimit": False,
+    "outputSchema": False,
+    "editInput": False,
+    "stopTool": False,
+    "policy": False,
+}
+"""All that an ACP agent can do at best. Its reply to `initialize` may rule out more, but no image type."""
 
 NOT_A_COMMAND: Final = "[The message follows.]\n"
 
 _SENT: Final = "instructions"
 
-DOOR: Final = NativeRules(
+NATIVE_RULES: Final = NativeRules(
     args={
         STREAM: "--acp --no-acp --input-format --output-format",
         TURNS: "--prompt --prompt-interactive",
@@ -101,8 +90,7 @@ class Abilities:
         takes_one = self._has("sessionCapabilities", "systemPrompt")
         self.takes_system_prompt = takes_one and "instructions" not in profile.handled_options
         takes_dirs = self._has("sessionCapabilities", "additionalDirectories")
-        self.capabilities: shapes.Capabilities = {
-            **CAPABILITIES,
+        self.capabilities = CAPABILITIES | {
             "images": self._has("promptCapabilities", "image"),
             "additionalDirs": "additionalDirs" in profile.handled_options or takes_dirs,
             "ephemeral": "ephemeral" in profile.handled_options or self.deletes,
@@ -199,7 +187,7 @@ class Instructions:
 
 
 def check_options(options: AgentOptions) -> None:
-    DOOR.check_options(options.native)
+    NATIVE_RULES.check_options(options.native)
     if deny := options.policy.get("deny"):
         if any("tool" in rule for rule in deny):
             raise cannot_deny("An ACP agent", "it asks only about some tools. Deny commands and edits")

@@ -129,12 +129,9 @@ class Requests:
         self._reply(request_id, _selected(option_id) if option_id else PERMISSION_CANCELLED)
 
     def _ask(self, request_id: RequestId, inquiry: Inquiry, cancellation: Fields) -> list[Body]:
-        self.pending[inquiry.event.input_id] = Pending(
-            inquiry.event,
-            lambda answers: self._reply(request_id, inquiry.reply(answers)),
-            request_id,
-            cancel=partial(self._reply, request_id, cancellation),
-        )
+        reply = partial(self._reply, request_id)
+        pending = inquiry.pending(reply)._replace(wire_id=request_id, cancel=partial(reply, cancellation))
+        self.pending[inquiry.event.input_id] = pending
         return [inquiry.event]
 
     def _option(self, offered: Fields, call: ToolCall) -> shapes.ApprovalOption:

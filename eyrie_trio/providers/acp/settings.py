@@ -10,7 +10,7 @@ from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.acp.outgoing import unsupported
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.common.jsonrpc import Fields, string_of
-from eyrie_trio.providers.contract import COMMON_MODES, mode_field
+from eyrie_trio.providers.contract import COMMON_MODES, MODE_NAMES, choices_of, mode_field, slash_command
 
 _LOOSE_NAME: Final = re.compile("auto|yolo|bypass|full|accept|danger|write|smart|dont.?ask")
 _LOOSE_DESCRIPTION: Final = re.compile(
@@ -18,7 +18,6 @@ _LOOSE_DESCRIPTION: Final = re.compile(
 )
 _ASKING: Final = re.compile(r"^(default|manual|ask\s*$)|approv|permission|confirm|\basks? (before|for|first)")
 _STRICTNESS: Final = {"full": 0, "acceptEdits": 1, "ask": 2, "plan": 3}
-
 _PLAN: Final = "plan"
 
 
@@ -139,7 +138,8 @@ class AgentSettings:
         return news
 
     def on_commands(self, commands: list[Fields]) -> list[Body]:
-        usable = [_command(it) for it in commands if it["name"] not in self._profile.hidden_commands]
+        shown = [it for it in commands if it["name"] not in self._profile.hidden_commands]
+        usable = [slash_command(it, (it.get("input") or {}).get("hint")) for it in shown]
         before, self.commands = self.commands or [], usable
         return [SessionUpdated(options_changed=True)] if self.commands != before else []
 
@@ -183,21 +183,20 @@ class AgentSettings:
         return [Notice("warning", "mode.unverified", text)]
 
     def agent_mode_name(self) -> str | None:
-        return self._choices_of("mode").get(str(self._value("mode")))
+        return self._names_of("mode").get(str(self._value("mode")))
 
     def context_limit(self) -> int | None:
         return self._context_limits.get(self._value("model") or "")
 
     def options(self) -> shapes.SessionOptions:
         models = []
-        for model_id, name in self._choices_of("model").items():
+        for model_id, name in self._names_of("model").items():
             models.append(shapes.Model(id=model_id, name=name))
             if description := self._settings["model"].descriptions[model_id]:
                 models[-1]["description"] = description
             if model_id == self._defaults["model"]:
                 models[-1]["default"] = True
-        mode = mode_field()
-        mode["choices"] = _listed(self._mode_choices())
+        mode = mode_field() | {"choices": choices_of(self._mode_choices())}
         own = [self._field(key) for key in self._settings if key not in ("mode", "model")]
         return shapes.SessionOptions(models=models, sessionConfig=[mode, *own], commands=self.commands or [])
 
@@ -220,7 +219,7 @@ class AgentSettings:
         if "mode" in self._settings and (agent_mode := self._agent_mode(self.mode)):
             yield from self._change("mode", agent_mode)
 
-    def _choices_of(self, key: str) -> dict[str, str]:
+    def _names_of(self, key: str) -> dict[str, str]:
         return self._settings[key].choices if key in self._settings else {}
 
     def _agent_mode(self, mode: str) -> str:
@@ -239,25 +238,18 @@ class AgentSettings:
         return next(iter(usable), "") if mode == "full" else _likeliest_to_ask(usable)
 
     def _mode_choices(self) -> dict[str, str]:
-        ours = mode_field([mode for mode in COMMON_MODES if mode != _PLAN or self._agent_mode(mode)])[
-            "choices"
-        ]
-        covered = {
-            *COMMON_MODES,
-            self._agent_mode("ask"),
-            self._agent_mode(_PLAN),
-            *self._profile.equivalent_modes,
+        ours: dict[str, str] = {
+            it: MODE_NAMES[it] for it in COMMON_MODES if it != _PLAN or self._agent_mode(it)
         }
-        own = {mode: name for mode, name in self._choices_of("mode").items() if mode not in covered}
-        return {choice["value"]: choice["name"] for choice in ours} | own
+        covered = {*COMMON_MODES, *map(self._agent_mode, ("ask", _PLAN)), *self._profile.equivalent_modes}
+        return ours | {mode: name for mode, name in self._names_of("mode").items() if mode not in covered}
 
     def _field(self, key: str) -> shapes.ConfigField:
         setting = self._settings[key]
         field = shapes.ConfigField(id=key, name=setting.name, type="boolean", default=self._defaults[key])
-        if not isinstance(setting.value, bool):
-            field["type"] = "select"
-            field["choices"] = _listed(setting.choices)
-        return field
+        if isinstance(setting.value, bool):
+            return field
+        return field | {"type": "select", "choices": choices_of(setting.choices)}
 
 
 def may_be_stricter(mode: str, than: str) -> bool:
@@ -301,14 +293,3 @@ def _choices(option: Fields) -> dict[str, Fields]:
     """Returns an option's choices by value. The agent may have put them in groups."""
     entries = option.get("options") or ()
     return {choice["value"]: choice for entry in entries for choice in entry.get("options", [entry])}
-
-
-def _listed(choices: dict[str, str]) -> list[shapes.ConfigChoice]:
-    return [shapes.ConfigChoice(value=value, name=name) for value, name in choices.items()]
-
-
-def _command(offered: Fields) -> shapes.SlashCommand:
-    command = shapes.SlashCommand(name=offered["name"], description=offered.get("description") or "")
-    if hint := (offered.get("input") or {}).get("hint"):
-        command["hint"] = hint
-    return command

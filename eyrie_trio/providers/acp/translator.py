@@ -5,7 +5,7 @@ replay of history, and after a cancelled turn it is a leftover. At any other tim
 """
 
 from collections.abc import Collection, Sequence
-from typing import Final, Literal
+from typing import Final
 
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.scalars import new_id
@@ -18,12 +18,12 @@ from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELL
 from eyrie_trio.providers.acp.results import Meter
 from eyrie_trio.providers.acp.settings import AgentSettings
 from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of, fields_of
+from eyrie_trio.providers.common.notices import remark
 from eyrie_trio.providers.contract import Launch
 
 DELTA_MARK: Final = b'_chunk"'
 
 _OPENING_CHARS: Final = 30
-_LEVELS: Final[dict[str, Literal["warning", "error"]]] = {"warning": "warning", "error": "error"}
 _HISTORY: Final = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call")
 
 
@@ -198,17 +198,14 @@ class Translator:
             case "session_info_update", {"title": str(title)} if _opening(title) in self._false_titles:
                 return []
             case "session_info_update", {"title": str(title)} if self.turn:
-                return [
-                    events.SessionUpdated(
-                        title=title, renamed=self.turn.command in ("rename", "title") or None
-                    )
-                ]
+                is_renamed = self.turn.command in ("rename", "title")
+                return [events.SessionUpdated(title=title, renamed=is_renamed or None)]
             case "usage_update", {"used": int(used)}:
                 spent = self._meter.on_cost(update.get("cost"), self.settings.model)
                 return spent + self._context_filled(used, update.get("size"))
             case "notice", {"severity": severity, "title": title}:
                 text = "\n".join(filter(None, [title, update.get("description")]))
-                return [events.Notice(_LEVELS.get(str(severity), "info"), "provider.message", text)]
+                return [remark(text, severity if severity in ("warning", "error") else "info")]
         return None
 
     def _on_turn_update(self, turn: Turn, update: Fields) -> list[events.Body]:
@@ -232,17 +229,12 @@ class Translator:
                 return [events.ContextCompacted(), self.instructions.mark_forgotten(), NoRaw()]
             case "compaction_update", {"status": "failed"}:
                 cause = update.get("error") or "no reason was given"
-                return [
-                    events.Notice(
-                        "warning", "provider.message", f"Compacting the conversation failed: {cause}"
-                    )
-                ]
+                return [remark(f"Compacting the conversation failed: {cause}")]
             case "session_info_update", {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}:
                 turn.has_failed = True
-            case "session_info_update", {
-                "_meta": {"codex": {"error": {"willRetry": True, "message": cause}}}
-            }:
-                return [events.Notice("warning", "provider.retrying", f"{self._name} is retrying: {cause}")]
+            case "session_info_update", {"_meta": {"codex": {"error": {"willRetry": True} as error}}}:
+                text = f"{self._name} is retrying: {error.get('message')}"
+                return [events.Notice("warning", "provider.retrying", text)]
             case "compaction_summary_chunk", _:
                 return [NoRaw()]
         return []
@@ -274,7 +266,7 @@ class Translator:
         return call
 
     def _context_filled(self, used: int, size: int | None) -> list[events.Body]:
-        """After a failed or cancelled call, OpenCode reports an empty context."""
+        """Reports a change. An empty context is ignored: OpenCode reports one after a call that failed."""
         last = self._context
         if not used or (last and (used, size) == (last.used_tokens, last.max_tokens)):
             return []

@@ -109,7 +109,7 @@ class ClaudeAgent(contract.Agent):
             reply = await self._control.request("mcp_set_servers", servers=servers)
             for name, reason in reply.get("errors", {}).items():
                 notices += translator.failures.of_server(name, reason)
-        await self._tell(notices)
+        await self._process.say(*notices)
         self._content.todos.apply("TaskList", {}, {"tasks": self._conversation.todos()})
 
     async def learn_default_efforts(self) -> None:
@@ -137,7 +137,7 @@ class ClaudeAgent(contract.Agent):
         raise EyrieError("provider.failed", f"{self._launch.program.name} did not start: {text}") from None
 
     def stop_everything(self) -> None:
-        """Stops the turn and all tasks. If its input only ended, Claude Code would finish them first."""
+        """Stops the turn and all tasks. If its input were only closed, Claude Code would finish them."""
         self._control.ask("interrupt", {"cancel_queued": True})
         self._stop_tasks(BACKGROUND)
 
@@ -149,7 +149,7 @@ class ClaudeAgent(contract.Agent):
         has_current_settings = await self._permissions.before_turn()
         if (is_behind or not has_current_settings) and not has_other_work:
             return False  # A new process reads the turns and the settings that this one lacks.
-        await self._tell(notices)
+        await self._process.say(*notices)
         return True
 
     async def prompt(self, run_id: str, prompt: contract.Prompt, *, is_steer: bool = False) -> None:
@@ -162,7 +162,7 @@ class ClaudeAgent(contract.Agent):
         context.is_window_asked = not command  # A command may change the window, or the model.
         uuid = str(uuid4())  # Claude Code would acknowledge a repeated one, but not run it.
         line = outgoing.user_line(uuid, prompt)
-        await self._tell(await self._withhold_guarded_files(line, is_command=bool(command)))
+        await self._withhold_guarded_files(line, is_command=bool(command))
         if is_steer and not self._turns.is_open(run_id):
             run_id = BACKGROUND
         if command and run_id != BACKGROUND:
@@ -194,18 +194,18 @@ class ClaudeAgent(contract.Agent):
         notices = await self._permissions.change(options)  # A stricter mode guards the rest of the turn.
         self._limiter.limits = options.limits
         await self._settings.change(options)
-        await self._tell(notices)
+        await self._process.say(*notices)
         return True
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
         outgoing.check_request(method, params)
         result = await self._control.request(method, **params)
         if method == "apply_flag_settings":  # That may have changed the model or the effort.
-            await self._tell(self._settings.changes(await self._control.try_request("get_settings")))
+            await self._process.say(*self._settings.changes(await self._control.try_request("get_settings")))
         return result
 
     def answer(self, request_id: str, answer: Answer) -> None:
-        """An edited call is checked against the user's rules, so those are read again first."""
+        """Sends the answer. An edited call is checked against the user's rules, so they are read first."""
         request, send = self.pending.get(request_id), super().answer
         if request and isinstance(answer, contract.ApprovalAnswer) and isinstance(answer.input, dict):
             assert isinstance(request.event, ApprovalRequested)
@@ -226,14 +226,13 @@ class ClaudeAgent(contract.Agent):
         return [*told, *self._conversation.follow(line, meaning), *meaning]
 
     def _take_policy(self, options: AgentOptions) -> None:
-        program, given = self._launch.program, self._launch.environment
-        outgoing.require_hooks(options, program.args, environment.environment_for(program, given))
+        outgoing.require_hooks(options, self._launch.program.args, self._launch.env)
         self._gate.options = options
 
-    async def _withhold_guarded_files(self, line: Fields, *, is_command: bool) -> list[Body]:
+    async def _withhold_guarded_files(self, line: Fields, *, is_command: bool) -> None:
         blocks, permissions = line["message"]["content"], self._permissions
         if line.get("client_composed") or "@" not in (text := blocks[-1].get("text", "")):
-            return []
+            return
         cwd, home = self._launch.cwd, environment.home_for(self._launch.program, self._launch.environment)
         bases = (self._callbacks.shell_folder or cwd, cwd)
         found = await trio.to_thread.run_sync(outgoing.find_mentions, text, bases, home, is_command)
@@ -244,11 +243,8 @@ class ClaudeAgent(contract.Agent):
                 is_free = await self._control.try_request("read_file", path=path, max_bytes=1)
                 if not is_free and not outgoing.is_folder_in(path, (cwd, *permissions.folders)):
                     guarded.add(path)
-        return outgoing.withhold_mentions(blocks, found, guarded, is_command=is_command) if guarded else []
-
-    async def _tell(self, bodies: Sequence[Body]) -> None:
-        if bodies:
-            await self._process.say(*bodies)
+        if guarded:
+            await self._process.say(outgoing.withhold_mentions(blocks, found, guarded, is_command=is_command))
 
     async def _cost_so_far(self) -> float | None:
         """Returns what a resumed conversation has cost before, if a run's cost must be taken from the sum."""

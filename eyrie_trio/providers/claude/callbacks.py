@@ -82,11 +82,11 @@ class Callbacks:
         return [NoRaw(), Notice("warning", "request.refused", text)]
 
     def _ask_user(self, request_id: str, request: Fields) -> list[Body]:
-        run_id, parent = self._place_of(request.get("agent_id"))
+        run_id, _parent = self._place_of(agent_id := request.get("agent_id"))
         if run_id == NOBODY:
             return self._refuse(request_id, request, _ENDED)
-        workdir = None if request.get("agent_id") else self.shell_folder
-        return _placed(self._requests.open(request_id, request, run_id, workdir), run_id, parent)
+        workdir = None if agent_id else self.shell_folder
+        return self.placed(self._requests.open(request_id, request, run_id, workdir), agent_id)
 
     def _mcp_message(self, request_id: str, request: Fields) -> list[Body]:
         """Serves the session's `tools`, whose MCP messages travel inside control requests."""
@@ -100,17 +100,19 @@ class Callbacks:
         if message.get("method") != "tools/call":
             return self._tool_server.receive(self, send, message, request_id)
         tool_call_id = message["params"].get("_meta", {}).get("claudecode/toolUseId")
-        run_id, parent = self._place_of(self._callers.pop(tool_call_id, None))
+        run_id, _parent = self._place_of(agent_id := self._callers.pop(tool_call_id, None))
         if run_id == NOBODY:
             return self._refuse(request_id, request, _ENDED)
         match self._tool_server.receive(self, send, message, request_id, run_id):
             case [ClientToolRequested() as call]:
                 call.tool_call_id = tool_call_id
-                return _placed([call], run_id, parent)
+                return self.placed([call], agent_id)
         return []
 
     def placed(self, bodies: list[Body], agent_id: str | None) -> list[Body]:
-        return _placed(bodies, *self._place_of(agent_id))
+        for body in bodies:
+            body.run_id, body.parent_tool_call_id = self._place_of(agent_id)
+        return bodies
 
     def _place_of(self, agent_id: str | None) -> tuple[str, str | None]:
         """Returns the run and the parent call of a sub-agent's work, or else of the main agent's."""
@@ -149,7 +151,7 @@ class Callbacks:
         gate, call = self._requests.gate, call_of(tool, fields_of(event.get("tool_input")), event.get("cwd"))
         if (is_stopped := gate.stops(call)) and (reason := gate.refusal(call)):
             decide(_verdict("deny", permissionDecisionReason=reason))
-            return _placed(self._requests.log_refusal(request_id, event), *self._place_of(agent_id))
+            return self.placed(self._requests.log_refusal(request_id, event), agent_id)
         if agent_id and tool.startswith(CLIENT_PREFIX):
             self._callers[event["tool_use_id"]] = agent_id
         if is_forked := agent_id and self._is_forked(agent_id):
@@ -169,15 +171,9 @@ class Callbacks:
         return []
 
     def _is_forked(self, agent_id: str) -> bool:
-        """A forked command does all its work before its turn's `init`."""
+        """Whether a sub-agent is a forked command, which does all its work before its turn's `init`."""
         return not self._turns.has_begun and self._place_of(agent_id)[0] not in (NOBODY, BACKGROUND)
 
 
 def _verdict(decision: str, **more: str) -> Fields:
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, **more}}
-
-
-def _placed(bodies: list[Body], run_id: str, parent: str | None) -> list[Body]:
-    for body in bodies:
-        body.run_id, body.parent_tool_call_id = run_id, parent
-    return bodies

@@ -15,16 +15,13 @@ import msgspec
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, SHELL_TOOLS, applied_diffs, describe
-from eyrie_trio.providers.common.history import stamped
-from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.history import Picture, stamped
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.common.tool_calls import plan_step
 from eyrie_trio.providers.contract import MoreText
 
 TODO_TOOLS: Final = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet"})
 
-_STATUSES: Final[dict[str, Literal["inProgress", "completed"]]] = {
-    "in_progress": "inProgress",
-    "completed": "completed",
-}
 
 ROLES: Final[dict[str, shapes.Role]] = {"text": "assistant", "thinking": "reasoning"}
 """The role for each type of block. The type is also the key of the block's text."""
@@ -50,11 +47,11 @@ class Todos:
         match tool, details:
             case "TodoWrite", _:
                 todos = enumerate(arguments["todos"])
-                self._steps = {index: _step(todo["content"], todo["status"]) for index, todo in todos}
+                self._steps = {index: plan_step(todo["content"], todo["status"]) for index, todo in todos}
             case "TaskList", {"tasks": tasks}:
-                self._steps = {task["id"]: _step(task["subject"], task["status"]) for task in tasks}
+                self._steps = {task["id"]: plan_step(task["subject"], task["status"]) for task in tasks}
             case "TaskCreate" | "TaskGet", {"task": {"id": task_id, "subject": subject} as task}:
-                self._steps[task_id] = _step(subject, task.get("status", "pending"))
+                self._steps[task_id] = plan_step(subject, task.get("status", "pending"))
             case "TaskUpdate", {"success": True, "taskId": task_id}:
                 self._update(task_id, arguments)
         steps = list(self._steps.values())
@@ -62,18 +59,14 @@ class Todos:
 
     def _update(self, task_id: str, change: Fields) -> None:
         # A task made before a resume is known only by its number, until the agent lists them.
-        step = self._steps.get(task_id) or _step(f"Task {task_id}", "pending")
+        step = self._steps.get(task_id) or plan_step(f"Task {task_id}", "pending")
         text = change.get("subject", step["text"])
         if change.get("status") == "deleted":
             self._steps.pop(task_id, None)
         elif "status" in change:
-            self._steps[task_id] = _step(text, change["status"])
+            self._steps[task_id] = plan_step(text, change["status"])
         else:
             self._steps[task_id] = shapes.PlanStep(text=text, status=step["status"])
-
-
-def _step(text: str, status: str) -> shapes.PlanStep:
-    return shapes.PlanStep(text=text, status=_STATUSES.get(status, "pending"))
 
 
 class Content:
@@ -99,13 +92,9 @@ class Content:
     def user(self, line: Fields) -> list[events.Body]:
         """Translates tool results. The rest repeats a prompt or is Claude Code's own note to the model."""
         content = line["message"]["content"]
-        bodies: list[events.Body] = []
-        has_results = False
-        for block in () if isinstance(content, str) else content:
-            if block["type"] == "tool_result":
-                bodies += self._result(block, line)
-                has_results = True
-        return _stamped(bodies, line) if has_results else [NoRaw()]
+        results = [] if isinstance(content, str) else [it for it in content if it["type"] == "tool_result"]
+        bodies = [body for result in results for body in self._result(result, line)]
+        return _stamped(bodies, line) if results else [NoRaw()]
 
     def edit(self, call_id: str | None, arguments: Fields) -> None:
         """Records the arguments of an open call that the user has edited."""
@@ -114,7 +103,7 @@ class Content:
             self._edited.add(call_id)
 
     def _call(self, block: Fields) -> list[events.Body]:
-        arguments = block["input"] if isinstance(block.get("input"), dict) else {}
+        arguments = fields_of(block.get("input"))
         call = self._calls[block["id"]] = describe(block["id"], block["name"], arguments, self._cwd)
         if call.name == QUESTION_TOOL:
             return [NoRaw()]
@@ -122,12 +111,11 @@ class Content:
 
     def _result(self, result: Fields, line: Fields) -> list[events.Body]:
         call_id = result["tool_use_id"]
-        call = self._calls.pop(call_id, None)
-        if call is None:
+        if (call := self._calls.pop(call_id, None)) is None:
             return []
         if call.name == QUESTION_TOOL:
             return [NoRaw()]
-        details = line["tool_use_result"] if isinstance(line.get("tool_use_result"), dict) else {}
+        details = fields_of(line.get("tool_use_result"))
         status = _status(result, line)
         if call.name not in TODO_TOOLS:
             done = _completion(call, status, result, details)
@@ -169,8 +157,8 @@ def _completion(
     done = events.ToolCompleted(call.tool_call_id, status)
     content = result.get("content") or ""
     if not isinstance(content, str):
-        done.pictures = [picture for block in content if (picture := _picture(block))]
-        content = [block for block in content if not _picture(block)]
+        done.pictures = [picture for block in content if (picture := picture_in(block))]
+        content = [block for block in content if not picture_in(block)]
     output = _text_of(content)
     if status == "cancelled":
         output = ""  # Stock words for the model, which say that the user rejected the call.
@@ -190,17 +178,15 @@ def _completion(
     return done
 
 
-def _picture(block: Fields) -> tuple[str, str] | None:
+def picture_in(block: Fields) -> Picture | None:
     match block:
         case {"type": "image", "source": {"data": str(data), "media_type": str(mime_type)}}:
-            return data, mime_type
+            return Picture(data, mime_type)
     return None
 
 
 def _text_of(content: str | list[Fields]) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(map(_block_text, content))
+    return content if isinstance(content, str) else "\n".join(map(_block_text, content))
 
 
 def _block_text(block: Fields) -> str:

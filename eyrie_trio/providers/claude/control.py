@@ -65,10 +65,9 @@ class Control:
             return [NoRaw(), *then({}, "its reply could not be read")]
 
     def reply(self, request_id: str, body: Mapping[str, Any]) -> None:
-        self._respond({"subtype": "success", "request_id": request_id, "response": body})
+        response = {"subtype": "success", "request_id": request_id, "response": body}
+        self._send({"type": "control_response", "response": response})
 
     def refuse(self, request_id: str, reason: str) -> None:
-        self._respond({"subtype": "error", "request_id": request_id, "error": reason})
-
-    def _respond(self, response: Fields) -> None:
+        response = {"subtype": "error", "request_id": request_id, "error": reason}
         self._send({"type": "control_response", "response": response})

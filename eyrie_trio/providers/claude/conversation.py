@@ -15,7 +15,6 @@ from typing import Final
 
 import orjson
 
-from eyrie_trio.processes import environment
 from eyrie_trio.protocol.events import Body, Notice, SessionUpdated
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.signals import Checkpoint, Remember
@@ -40,8 +39,7 @@ _LACKS_TURNS: Final = (
 
 class Conversation:
     def __init__(self, launch: Launch) -> None:
-        env = environment.environment_for(launch.program, launch.environment)
-        self._folder = Path(launch.cwd, config_folder(env))
+        self._folder = Path(launch.cwd, config_folder(launch.env))
         self._started_at = time.time()
         self._id = ""
         self._logged: Fields = {}
@@ -72,7 +70,7 @@ class Conversation:
                     body.token += f"/{orjson.dumps(files).decode()}"
         if line.get("type") == "result" or line.get("subtype") == "init":
             self._logged["until"] = time.time()
-            news.append(Remember(LOGGED, dict(self._logged)) if self._id else Remember(LOGGED, None))
+            news.append(Remember(LOGGED, dict(self._logged) if self._id else None))
         return news
 
     def compare_with_log(self) -> tuple[list[Body], bool]:

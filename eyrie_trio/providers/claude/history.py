@@ -10,23 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Final
 
-from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.events import (
-    Body,
-    ContextCompacted,
-    InputRequested,
-    InputResolved,
-    MessageCompleted,
-    RunCompleted,
-    ToolCompleted,
-)
+from eyrie_trio.protocol import events, shapes
+from eyrie_trio.protocol.events import Body, RunCompleted
 from eyrie_trio.protocol.signals import Checkpoint, Remember
-from eyrie_trio.providers.claude.content import Content
+from eyrie_trio.providers.claude.content import Content, picture_in
 from eyrie_trio.providers.claude.requests import questions_in
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL
 from eyrie_trio.providers.common import history
 from eyrie_trio.providers.common.history import Entry, ImportedPrompt, Picture
-from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.common.notices import failed_run
 
 Blocks = str | list[Fields]
 
@@ -41,7 +34,7 @@ _PREFIXES: Final = {"bash-input": "!", "user-memory-input": "#"}
 _PREFIXED: Final = re.compile(rf"<({'|'.join(_PREFIXES)})>(.*)</\1>", re.DOTALL)
 
 LOGGED: Final = "logged"
-"""A key of the session's memo: the log has all turns `until` a time in seconds, and up to an `entry`."""
+"""The memo's key for how far the log has come: `until` is a time in seconds, and `entry` an entry's uuid."""
 
 _BOOKKEEPING: Final = frozenset(
     {
@@ -96,9 +89,7 @@ def _part(block: Fields) -> str | Picture:
     match block:
         case {"type": "text", "text": str(text)}:
             return _ADDED_CONTEXT.sub("", text)
-        case {"type": "image", "source": {"data": str(data), "media_type": str(mime_type)}}:
-            return Picture(data, mime_type)
-    return f"[{block['type']}]"
+    return picture_in(block) or f"[{block['type']}]"
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
@@ -202,7 +193,7 @@ class _Reader:
             case {"type": "attachment"} if steer := _attached_message(entry):
                 return [steer]
             case {"subtype": "compact_boundary", "compactMetadata": sizes}:
-                return [ContextCompacted(sizes.get("preTokens"), sizes.get("postTokens"))]
+                return [events.ContextCompacted(sizes.get("preTokens"), sizes.get("postTokens"))]
             case {"subtype": "local_command", "content": str(text)} if self._prompt:
                 return _command_output(text) if self._prompt.text.startswith("/") else ()
         return () if entry.get("type") in _BOOKKEEPING else None
@@ -232,27 +223,26 @@ class _Reader:
             return [asked, Checkpoint(entry["uuid"])]
         if _first_text(entry).startswith("[Request interrupted"):
             return [RunCompleted("interrupted")]
-        results = {result["tool_use_id"]: result for result in _blocks_of(entry, "tool_result")}
-        if not results:
+        if not (call_ids := {result["tool_use_id"] for result in _blocks_of(entry, "tool_result")}):
             return _command_output(_first_text(entry))
         bodies = self._content.user({**entry, "tool_use_result": entry.get("toolUseResult")})
         for body in bodies:
-            if isinstance(body, ToolCompleted) and body.status == "failed":
+            if isinstance(body, events.ToolCompleted) and body.status == "failed":
                 body.status = _kind_of_failure(entry, body.output or "")
-        for call_id in results.keys() & self._questions.keys():
+        for call_id in call_ids & self._questions.keys():
             bodies.append(_answers(call_id, self._questions.pop(call_id), entry.get("toolUseResult")))
         return [*bodies, Checkpoint(entry["uuid"])]
 
     def _assistant(self, entry: Entry) -> list[Body]:
         if entry.get("isApiErrorMessage"):
-            return [RunCompleted("failed", error={"code": "provider.failed", "message": _first_text(entry)})]
+            return [failed_run(_first_text(entry))]
         if _is_synthetic(entry):
             return []
         bodies, calls = self._content.assistant(entry), _blocks_of(entry, "tool_use")
         for call in calls:
             if call["name"] == QUESTION_TOOL:
                 questions = self._questions[call["id"]] = questions_in(call["input"])
-                bodies.append(InputRequested(call["id"], questions))
+                bodies.append(events.InputRequested(call["id"], questions))
         return [*bodies, Checkpoint(entry["uuid"]), RunCompleted("interrupted" if calls else "completed")]
 
 
@@ -273,7 +263,7 @@ def _command_output(text: str) -> list[Body]:
     if not text.startswith(("<local-command-std", "<bash-std")):
         return []
     output = re.sub(r"</?(local-command|bash)-std(out|err)>", "", text)
-    return [MessageCompleted("assistant", output), RunCompleted("completed")]
+    return [events.MessageCompleted("assistant", output), RunCompleted("completed")]
 
 
 def _kind_of_failure(entry: Entry, output: str) -> shapes.ToolStatus:
@@ -284,17 +274,16 @@ def _kind_of_failure(entry: Entry, output: str) -> shapes.ToolStatus:
     return "denied" if denial or _REJECTION.match(output) else "failed"
 
 
-def _answers(call_id: str, questions: list[shapes.Question], result: object) -> InputResolved:
-    by_text = result.get("answers") if isinstance(result, dict) else None
-    if not by_text:
-        return InputResolved(call_id, "cancelled")
+def _answers(call_id: str, questions: list[shapes.Question], result: object) -> events.InputResolved:
+    if not (by_text := fields_of(result).get("answers")):
+        return events.InputResolved(call_id, "cancelled")
     answers = {}
     for question in questions:
         if answer := by_text.get(question["text"]):
             chosen = answer if isinstance(answer, list) else answer.split(", ")
             is_choice = set(chosen) <= {option["id"] for option in question["options"]}
             answers[question["id"]] = chosen if is_choice else [", ".join(chosen)]
-    return InputResolved(call_id, "resolved", answers)
+    return events.InputResolved(call_id, "resolved", answers)
 
 
 HISTORY: Final = history.HistoryFiles(_files, _Reader, _name)

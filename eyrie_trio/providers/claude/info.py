@@ -3,42 +3,27 @@
 from typing import Final
 
 from eyrie_trio.protocol import shapes
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.providers.common.jsonrpc import Fields
-from eyrie_trio.providers.contract import ALL_MODES, ProviderInfo, mode_field
+from eyrie_trio.providers.contract import (
+    ALL_MODES,
+    FULL_CAPABILITIES,
+    ProviderInfo,
+    choices_of,
+    mode_field,
+    slash_command,
+)
 
 _LOGIN_COMMAND: Final = "claude auth login"
 LOGIN_HINT: Final = f"Run `{_LOGIN_COMMAND}`, or set ANTHROPIC_API_KEY."
 
 _EFFORTS: Final = {"low": "Low", "medium": "Medium", "high": "High", "xhigh": "Very high", "max": "Maximum"}
 _EFFORT_FIELD: Final = shapes.ConfigField(
-    id="effort",
-    name="Reasoning effort",
-    type="select",
-    choices=[shapes.ConfigChoice(value=value, name=name) for value, name in _EFFORTS.items()],
+    id="effort", name="Reasoning effort", type="select", choices=choices_of(_EFFORTS)
 )
 
 DECLARED: Final = ProviderInfo(
-    shapes.Capabilities(
-        images=True,
-        steer=True,
-        fork=True,
-        mcp=True,
-        controls=["compact"],
-        imageTypes=["image/gif", "image/jpeg", "image/png", "image/webp"],
-        files=True,
-        instructions=True,
-        env=True,
-        additionalDirs=True,
-        limits=True,
-        costLimit=True,
-        tools=True,
-        outputSchema=True,
-        ephemeral=True,
-        native=True,
-        editInput=True,
-        stopTool=True,
-        policy=True,
-    ),
+    FULL_CAPABILITIES | {"controls": ["compact"]},
     shapes.SessionOptions(
         models=[
             shapes.Model(id="default", name="Default", default=True),
@@ -65,7 +50,7 @@ def info_from(reply: Fields, declared: ProviderInfo) -> ProviderInfo:
 
 
 def commands_in(listing: Fields) -> list[shapes.SlashCommand]:
-    return [_command(command) for command in listing.get("commands", ())]
+    return [slash_command(command, command.get("argumentHint")) for command in listing.get("commands", ())]
 
 
 def aliases_in(reply: Fields) -> dict[str, str]:
@@ -83,13 +68,6 @@ def _model(listed: Fields) -> shapes.Model:
     return model
 
 
-def _command(listed: Fields) -> shapes.SlashCommand:
-    command = shapes.SlashCommand(name=listed["name"], description=listed.get("description", ""))
-    if hint := listed.get("argumentHint"):
-        command["hint"] = str(hint)
-    return command
-
-
 def _auth(account: Fields) -> shapes.Auth:
     if account.get("apiProvider", "firstParty") != "firstParty":
         return shapes.Auth(status="unknown")  # A cloud's credentials show only when they are used.
@@ -99,10 +77,6 @@ def _auth(account: Fields) -> shapes.Auth:
 
 
 def _account(told: Fields) -> shapes.Account | None:
-    account = shapes.Account()
     sources = map(told.get, ("email", "organization", "apiKeySource", "tokenSource", "apiProvider"))
-    if label := next((source for source in sources if source not in (None, "none", "firstParty")), None):
-        account["label"] = label
-    if plan := told.get("subscriptionType"):
-        account["plan"] = plan
-    return account or None
+    label = next((source for source in sources if source not in (None, "none", "firstParty")), None)
+    return without_absent(label=label or None, plan=told.get("subscriptionType") or None) or None

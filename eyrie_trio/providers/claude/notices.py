@@ -8,7 +8,7 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, LimitsUpdated, Notice
 from eyrie_trio.providers.common.jsonrpc import Fields
-from eyrie_trio.providers.common.notices import ToldOnce
+from eyrie_trio.providers.common.notices import ToldOnce, remark
 
 _DROPPED: Final = re.compile(r"\[(Image could not .*)\]", re.DOTALL)
 
@@ -20,14 +20,11 @@ _NAMES: Final = {
     "overage": "Extra usage",
 }
 _NEAR: Final = ("provider.rateLimited", "The account is close to its usage limit.")
-_OVERAGE: Final = (
-    "provider.overage",
-    "The plan's usage limit is reached. Further use is paid for as extra usage.",
-)
+_OVERAGE: Final = ("provider.overage", "The plan's limit is reached. Further use is paid for as extra usage.")
 
 
 def _retry(line: Fields) -> list[Body]:
-    """Reports a retry, or the ten retries of a bad key would look like a hang."""
+    """Reports a retry. Otherwise the ten retries of a bad key would look like a hang."""
     status = line.get("error_status")
     problem = f"answered {status} ({line.get('error')})" if status else "could not be reached, or hung up"
     seconds = line.get("retry_delay_ms", 0) / 1000
@@ -45,7 +42,7 @@ def _hook(line: Fields) -> list[Body]:
 
 
 def _remark(text: str | None, *, warns: bool = True) -> list[Body]:
-    return [Notice("warning" if warns else "info", "provider.message", text)] if text else []
+    return [remark(text, "warning" if warns else "info")] if text else []
 
 
 def _explained(line: Fields) -> str:
@@ -64,7 +61,6 @@ def _failure(what: str, line: Fields) -> list[Body]:
 NOTICES: Final[dict[str, Callable[[Fields], list[Body]]]] = {
     "api_retry": _retry,
     "auth_status": lambda line: _failure("Logging in", line) or _remark("\n".join(line["output"][-1:])),
-    "conversation_reset": lambda _: [Notice("info", "context.cleared", "The agent has cleared its context.")],
     "hook_response": _hook,
     "informational": lambda line: _remark(line["content"], warns=line.get("level") == "warning"),
     "local_command_output": lambda line: _remark(line["content"], warns=False),
@@ -88,14 +84,13 @@ def dropped_attachments(line: Fields) -> list[Body]:
     return [Notice("warning", "input.skipped", note[1]) for note in notes if note]
 
 
-class StartupFailures:
+class StartupFailures(ToldOnce):
     """Reports servers, plugins and settings that did not load. Each is reported only once."""
 
-    def __init__(self) -> None:
-        self._told = ToldOnce()
-
     def of_server(self, name: str, reason: str) -> list[Body]:
-        return self._once("mcp.failed", name, f"The MCP server {name} did not start: {reason}")
+        return self.tell(
+            Notice("warning", "mcp.failed", f"The MCP server {name} did not start: {reason}"), name
+        )
 
     def in_init(self, init: Fields) -> list[Body]:
         reasons = {"failed": "it could not be reached.", "needs-auth": "it needs a login."}
@@ -105,7 +100,7 @@ class StartupFailures:
                 notices += self.of_server(server["name"], server.get("error") or reason)
         for error in init.get("plugin_errors", ()):
             text = f"The plugin {error['plugin']} did not load: {error['message']}"
-            notices += self._once("provider.message", error["plugin"], text)
+            notices += self.tell(remark(text), error["plugin"])
         return notices
 
     def in_settings(self, reply: Fields) -> list[Body]:
@@ -114,11 +109,8 @@ class StartupFailures:
         for error in reply.get("errors", ()):
             fault = ": ".join(filter(None, (error.get(key) for key in ("file", "path", "message"))))
             text = f"Claude Code skips settings that it cannot read, so their rules may not hold. {fault}"
-            notices += self._once("provider.message", fault, text)
+            notices += self.tell(remark(text), fault)
         return notices
-
-    def _once(self, code: str, name: str, text: str) -> list[Body]:
-        return self._told.tell(Notice("warning", code, text), name)
 
 
 class Quotas:

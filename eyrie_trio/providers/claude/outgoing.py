@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers.claude.rules import PERMISSION_MODES
 from eyrie_trio.providers.common.approvals import cannot_deny
@@ -45,7 +45,7 @@ _ARGUMENTS: Final = (
     "--thinking-display=summarized",
     "--forward-subagent-text",
     "--include-hook-events",
-    "--replay-user-messages",  # Only the echo shows an image that it has dropped.
+    "--replay-user-messages",  # Only the echo of a prompt shows that Claude Code has dropped an image.
 )
 _COMMAND: Final = re.compile(r"/[^\s/]+(\s|$)")
 
@@ -175,13 +175,8 @@ def user_line(uuid: str, prompt: Prompt) -> Fields:
     parts = sorted(prompt, key=lambda part: not isinstance(part, Resource))
     if command := command_text(prompt):
         parts = [*(part for part in parts if not isinstance(part, str)), command]
-    blocks = [_block(part) for part in parts if part]
-    line: Fields = {
-        "type": "user",
-        "uuid": uuid,
-        "parent_tool_use_id": None,
-        "message": {"role": "user", "content": blocks},
-    }
+    message = {"role": "user", "content": [_block(part) for part in parts if part]}
+    line: Fields = {"type": "user", "uuid": uuid, "parent_tool_use_id": None, "message": message}
     if all(isinstance(part, Resource) for part in parts if part):
         line["client_composed"] = True
     return line
@@ -201,10 +196,8 @@ def _encoded(data: bytes, mime_type: str) -> Fields:
 
 def mcp_config(options: AgentOptions) -> Fields:
     servers: Fields = {
-        server["name"]: {
-            "type": "http" if "url" in server else "stdio",
-            **{key: value for key, value in server.items() if key != "name"},
-        }
+        server["name"]: {"type": "http" if "url" in server else "stdio"}
+        | {key: value for key, value in server.items() if key != "name"}
         for server in options.mcp_servers
     }
     if options.tools:
@@ -213,12 +206,11 @@ def mcp_config(options: AgentOptions) -> Fields:
     return fields_of(options.native.get("start", {}).get("mcpServers")) | servers
 
 
-# MERGED: Files that a prompt names as `@path`. Claude Code attaches them without asking, wherever they are.
-# MERGED: A file whose reading needs approval is kept from being attached. The model can then ask to read it.
-
-
 class Mention(NamedTuple):
-    """A file that a prompt names as `@path`. Claude Code attaches it without asking, wherever it is."""
+    """A file that a prompt names as `@path`. Claude Code attaches it without asking, wherever it is.
+
+    So a file that needs approval to be read is withheld. The model can then ask to read it.
+    """
 
     position: int
     text: str  # What follows the `@`.
@@ -260,16 +252,15 @@ def is_folder_in(path: str, folders: Sequence[str]) -> bool:
 
 def withhold_mentions(
     blocks: list[Fields], mentions: Sequence[Mention], paths: Collection[str], *, is_command: bool
-) -> list[Body]:
+) -> Notice:
     """Edits a prompt so that these paths are not attached. Claude Code searches only the last block."""
     positions = {mention.position for mention in mentions if mention.path in paths}
     if is_command:  # It has to stay the last block.
-        blocks[-1]["text"] = re.sub(
-            "@", lambda at: " " if at.start() in positions else "@", blocks[-1]["text"]
-        )
+        last = blocks[-1]
+        last["text"] = re.sub("@", lambda at: " " if at.start() in positions else "@", last["text"])
     else:
         kept = {f"@{it.text}" for it in mentions if it.position not in positions and "@" not in it.text}
         blocks.append({"type": "text", "text": " ".join([_NOTE, *sorted(kept)])})
     named = first_few(sorted(paths), _PATHS_NAMED)
     text = f"The prompt names {named} with @. That was not attached, so the agent has to ask to read it."
-    return [Notice("warning", "input.skipped", text)]
+    return Notice("warning", "input.skipped", text)

@@ -10,23 +10,25 @@ from eyrie_trio.protocol.events import ApprovalRequested, Body, InputRequested
 from eyrie_trio.protocol.shapes import ApprovalOption, Question
 from eyrie_trio.providers.claude import tools
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.rules import PERMISSION_MODES, Permissions, rule_text, suggested_grants
-from eyrie_trio.providers.common.approvals import Decision, Gate
+from eyrie_trio.providers.claude.rules import (
+    PERMISSION_MODES,
+    Permissions,
+    may_match,
+    rule_text,
+    suggested_grants,
+)
+from eyrie_trio.providers.common.approvals import Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
 
-_ALLOW: Final = ApprovalOption(id="allow", decision="allow", label="Allow")
-_DENY: Final = ApprovalOption(id="deny", decision="deny", label="Deny")
-_CANCEL: Final = ApprovalOption(id="cancel", decision="cancel", label="Deny and stop")
 _PLAN_OPTIONS: Final = (
-    ApprovalOption(id="allow", decision="allow", label="Go ahead, and ask before changes", mode="ask"),
-    ApprovalOption(
-        id="acceptEdits", decision="allowSession", label="Go ahead, and accept edits", mode="acceptEdits"
-    ),
-    ApprovalOption(id="full", decision="allowSession", label="Go ahead, with full access", mode="full"),
-    ApprovalOption(id="deny", decision="deny", label="Keep planning"),
-    _CANCEL,
+    approval_option("allow", "Go ahead, and ask before changes") | {"mode": "ask"},
+    approval_option("allowSession", "Go ahead, and accept edits")
+    | {"id": "acceptEdits", "mode": "acceptEdits"},
+    approval_option("allowSession", "Go ahead, with full access") | {"id": "full", "mode": "full"},
+    approval_option("deny", "Keep planning"),
+    approval_option("cancel"),
 )
 # The user's own rules and hooks, and Claude Code's safety checks, are asked about even with full access.
 _INSISTENT_REASONS: Final = ("rule", "hook", "safetyCheck")
@@ -43,31 +45,31 @@ class Requests:
 
     def open(self, request_id: str, request: Fields, run_id: str, workdir: str | None) -> list[Body]:
         """Returns the event that asks the user, or those of an approval that is answered at once."""
-        reply = partial(self._control.reply, request_id)
+        reply, owner = partial(self._control.reply, request_id), request.get("agent_id")
         if inquiry := _inquiry_in(request_id, request):
-            pending = Pending(inquiry.event, lambda answers: reply(inquiry.reply(answers)))
-            self._pending[request_id] = pending._replace(owner=request.get("agent_id"), run_id=run_id)
-            return [pending.event]
-        tool, approval, own = request["tool_name"], self._approval(request_id, request), self._permissions.own
+            self._pending[request_id] = inquiry.pending(reply)._replace(owner=owner, run_id=run_id)
+            return [inquiry.event]
+        tool, arguments, permissions = request["tool_name"], request["input"], self._permissions
+        approval = self._approval(request_id, request)
+        grant = partial(self._grant, request, approval)
         pending = Pending(
             approval,
             lambda answer: reply(self._verdict(request, approval, answer)),
-            owner=request.get("agent_id"),
-            run_id=run_id,
-            grant=partial(self._grant, request, approval),
+            None,
+            owner,
+            run_id,
+            grant,
         )
-        # With full access a hook has allowed a command already, so one of its parts has met a rule.
-        is_free = self._permissions.is_allowed_unasked(tool) and not _needs_the_user(
-            request, "subcommandResults"
+        # With full access a hook has allowed the command. It is asked about only if a part has met a rule.
+        is_free = permissions.is_allowed_unasked(tool) and not _needs_the_user(request, "subcommandResults")
+        is_ruled = _needs_the_user(request, "sandboxOverride") or may_match(
+            permissions.own.ask_rules, tool, arguments
         )
-        is_ruled = _needs_the_user(request, "sandboxOverride") or own.may_match(
-            own.ask_rules, tool, request["input"]
-        )
-        needs_person = bool(is_ruled) or self._permissions.mode == "plan"
+        needs_person = bool(is_ruled) or permissions.mode == "plan"
         call_with = partial(tools.call_of, tool, workdir=workdir)
         standing = Decision("mode") if is_free else None
         return self.gate.open(
-            pending, call_with(request["input"]), standing, needs_person=needs_person, edited=call_with
+            pending, call_with(arguments), standing, needs_person=needs_person, edited=call_with
         )
 
     def log_refusal(self, request_id: str, event: Fields) -> list[Body]:
@@ -79,7 +81,7 @@ class Requests:
     def _grant(
         self, request: Fields, approval: ApprovalRequested, answer: ApprovalAnswer
     ) -> list[Fields] | None:
-        """An edited call grants nothing, since the rules were suggested for the call as it was."""
+        """Returns what an answer grants. An edited call grants nothing, as the rules fit the original."""
         is_lasting = answer.decision in ("allowSession", "allowAlways")
         if not is_lasting or _is_edited(request, answer) or _mode_chosen(approval, answer):
             return None
@@ -90,7 +92,7 @@ class Requests:
         arguments = request["input"] if answer.input is None else answer.input
         own = self._permissions.own
         if _is_edited(request, answer) and (
-            rule := own.may_match(own.deny_rules, request["tool_name"], arguments or {})
+            rule := may_match(own.deny_rules, request["tool_name"], arguments)
         ):
             message = f"The call as edited may fall under the deny rule {rule}."
             return {"behavior": "deny", "message": message, "interrupt": False}
@@ -116,7 +118,8 @@ class Requests:
             options = [option for option in _PLAN_OPTIONS if option["id"] != forbidden]
             return ApprovalRequested(request_id, "plan", "Go ahead with this plan?", options, call_id, plan)
         call = tools.describe(call_id or "", request["tool_name"], arguments, self._launch.cwd)
-        options = [_ALLOW, *self._session_options(request), _DENY, _CANCEL]
+        options = [approval_option("allow"), *self._session_options(request)]
+        options += [approval_option("deny"), approval_option("cancel")]
         reason = tools.text_at(request, "decision_reason") or None
         diffs = tools.proposed_diffs(call, self._read_text)
         title = (call.kind == "execute" and tools.text_at(arguments, "command")) or call.title
@@ -125,21 +128,22 @@ class Requests:
         )
 
     def _session_options(self, request: Fields) -> list[ApprovalOption]:
-        option = ApprovalOption(id="allowSession", decision="allowSession", label="Allow for this session")
+        option = approval_option("allowSession")
         grants = suggested_grants(request, self._permissions.folders)
         paths = [path for grant in grants for path in grant.get("directories", ())]
         if opened := [path for path in paths if not PurePath(path).is_relative_to(self._launch.cwd)]:
             option["label"] += f", with access to {', '.join(opened)}"
         if rules := [rule_text(rule) for grant in grants for rule in grant.get("rules", ())]:
             where = "this" if self._launch.trusted else "every"
-            label = f"Always allow {', '.join(rules)} in {where} project"
-            return [option, ApprovalOption(id="allowAlways", decision="allowAlways", label=label)]
+            return [
+                option,
+                approval_option("allowAlways", f"Always allow {', '.join(rules)} in {where} project"),
+            ]
         if grants:
             return [option]
         suggested_modes = [each.get("mode") for each in request.get("permission_suggestions") or ()]
         if "acceptEdits" in suggested_modes and self._permissions.mode == "ask":
-            option["label"], option["mode"] = "Allow all edits in this session", "acceptEdits"
-            return [option]
+            return [option | {"label": "Allow all edits in this session", "mode": "acceptEdits"}]
         return []
 
 

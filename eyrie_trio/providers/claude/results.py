@@ -78,7 +78,7 @@ def total_cost_in(usage: Fields) -> float:
 
 
 def texts_in(value: object) -> list[str]:
-    """Returns a field's strings, whatever its shape, since a result that fails would not end its turn."""
+    """Returns the strings in a list. It never raises, since an unread result would not end its turn."""
     return [member for member in value if isinstance(member, str)] if isinstance(value, list) else []
 
 
@@ -156,22 +156,18 @@ class Limiter:
         self._reached: shapes.StopReason | None = None
 
     def check(self, is_main_agent: bool, decide: Callable[[Fields], None]) -> None:
-        """`decide` is given the verdict of a `PostToolBatch` hook, at once or when the cost is known."""
-
-        def stop(reason: shapes.StopReason) -> None:
-            self._reached = reason
-            decide(_STOP)
+        """Gives `decide` the verdict for a `PostToolBatch` hook, at once or when the cost is known."""
 
         def weigh(usage: Fields, _error: str | None) -> list[Body]:
-            if self._is_spent(self._spending.cost_at(total_cost_in(usage))):
-                stop("budget")
-            else:
-                decide({})
+            if is_spent := self._is_spent(self._spending.cost_at(total_cost_in(usage))):
+                self._reached = "budget"
+            decide(_STOP if is_spent else {})
             return []
 
         self._requests += is_main_agent
         if is_main_agent and self._requests >= self.limits.get("maxTurns", math.inf):
-            stop("maxTurns")
+            self._reached = "maxTurns"
+            decide(_STOP)
         elif "maxCostUsd" in self.limits:
             self._control.ask("get_usage", {"skip_behaviors": True}, weigh)
         else:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Final, NamedTuple
+from typing import Final
 
 from eyrie_trio.concurrency import Reply
 from eyrie_trio.git.layout import project_folders
@@ -31,7 +31,7 @@ PERMISSION_MODES: Final = {
     "plan": "plan",
     "full": "acceptEdits",
 }
-_MODES: Final = {"default": "ask", "acceptEdits": "acceptEdits", "auto": "auto", "plan": "plan"}
+_MODES: Final = {theirs: ours for ours, theirs in PERMISSION_MODES.items() if ours != "full"}
 
 _RULE: Final = re.compile(r"([^(]+)(?:\((.*)\))?", re.DOTALL)
 _CMDLET: Final = re.compile(r"^\w+-\w+")
@@ -74,18 +74,27 @@ _STRICT_VALUES: Final = {
 }
 
 
-class OwnSettings(NamedTuple):
+class OwnSettings:
     """The user's own settings. They may change at any time, so they are read before each prompt and call."""
 
-    model: str | None = None
-    asks_about_reads: bool = True
-    forbids_full_access: bool = False
-    is_sandboxed: bool = False
-    default_mode: str | None = None
-    deny_rules: tuple[str, ...] = ()
-    ask_rules: tuple[str, ...] = ()
-    is_sandboxed_by_user: bool = False  # False if only an untrusted project turns the sandbox on.
-    forbids_auto: bool = False
+    def __init__(self, reply: Fields, *, is_known: bool = True) -> None:
+        """`reply` is the reply to `get_settings`."""
+        effective = reply.get("effective") or {}
+        permissions = effective.get("permissions") or {}
+        self.model: str | None = effective.get("model")
+        self.default_mode: str | None = permissions.get("defaultMode")
+        self.deny_rules: tuple[str, ...] = tuple(permissions.get("deny", ()))
+        self.ask_rules: tuple[str, ...] = tuple(permissions.get("ask", ()))
+        self.asks_about_reads = not is_known or any(rule.startswith(("Read", "*")) for rule in self.ask_rules)
+        self.forbids_full_access = permissions.get("disableBypassPermissionsMode") == "disable"
+        self.forbids_auto = "disable" in (
+            effective.get("disableAutoMode"),
+            permissions.get("disableAutoMode"),
+        )
+        self.is_sandboxed = bool(_at(effective, "sandbox.enabled"))
+        # An untrusted project's sandbox is in `flagSettings`, where the daemon has put it.
+        users_own = [it["settings"] for it in reply.get("sources", ()) if it["source"] != "flagSettings"]
+        self.is_sandboxed_by_user = any(_at(settings, "sandbox.enabled") for settings in users_own)
 
     def check_mode(self, mode: str) -> list[Body]:
         """Raises if these settings forbid the mode. Otherwise returns a notice of what it overrides."""
@@ -104,25 +113,6 @@ class OwnSettings(NamedTuple):
         text = f"The mode '{mode}' overrides Claude Code's {' and '.join(overridden)}."
         return [Notice("warning", "mode.overrides", f"{text} Deny and ask rules hold.")] if overridden else []
 
-    @staticmethod
-    def may_match(rules: Sequence[str], tool: str, arguments: Fields) -> str | None:
-        """Returns the first rule whose words are all in a call, and errs towards finding one.
-
-        Claude Code does not check again an edited call, nor always say that an `ask` rule was met.
-        """
-        subject = " ".join(text_at(arguments, key) for key in ("command", "url", *PATH_KEYS))
-        tools = _FILE_TOOLS if tool in _FILE_TOOLS else SHELL_TOOLS if tool == "Monitor" else [tool]
-        for found in filter(None, map(_RULE.fullmatch, rules)):
-            pattern = (found[2] or "").removeprefix("domain:")
-            if found[1] == "PowerShell":
-                pattern = _CMDLET.sub("", pattern)  # The call may use an alias, as `del` for `Remove-Item`.
-            if found[1] in tools and all(
-                re.search(word if star else rf"\b{word}", subject, re.IGNORECASE)
-                for star, word in re.findall(r"(\*?)(\w+)", pattern)
-            ):
-                return found[0]
-        return None
-
 
 class Permissions:
     """Keeps one running Claude Code's mode and rules in line with its session and the user's settings."""
@@ -132,7 +122,7 @@ class Permissions:
     ) -> None:
         self.mode = self.chosen_mode = launch.options.mode  # A choice becomes the mode once it is in force.
         self.folders = launch.options.additional_dirs
-        self.own = OwnSettings()
+        self.own = OwnSettings({}, is_known=False)
         self._launch = launch
         self._control = control
         self._failures = failures
@@ -150,13 +140,8 @@ class Permissions:
         """Gives a new process its rules. Returns notices of what is skipped or overridden."""
         await self._until_refreshed()
         self._began_sandboxed = self.own.is_sandboxed
-        notices = self.own.check_mode(self._launch.options.mode)
-        if self._launch.trusted:
-            return notices
-        return [
-            *untrusted_project_notices(self._launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS),
-            *notices,
-        ]
+        skipped = untrusted_project_notices(self._launch, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
+        return skipped + self.own.check_mode(self._launch.options.mode)
 
     async def change(self, options: AgentOptions) -> list[Body]:
         notices: list[Body] = []
@@ -187,7 +172,7 @@ class Permissions:
         return [SessionUpdated(mode=mode), *self.own.overridden_by(mode)]
 
     def on_init(self, permission_mode: str) -> list[Body]:
-        """Claude Code starts in another mode, and says nothing, if the model has no reviewer."""
+        """Warns if `auto` was not entered. Claude Code silently leaves it if the model has no reviewer."""
         if self.mode != "auto" or permission_mode == "auto":
             return []
         text = "Claude Code does not offer the mode 'auto' with this model or account, so it asks instead."
@@ -201,7 +186,7 @@ class Permissions:
 
         def compare(settings: Fields, error: str | None) -> list[Body]:
             if error is None:
-                self.own = _own_settings_in(settings)
+                self.own = OwnSettings(settings)
             notices = self._failures.in_settings(settings)
             rules, seen = self._rules(), (settings.get("effective") or {}).get("permissions", {})
             before, self._seen_permissions = self._seen_permissions, seen
@@ -233,9 +218,25 @@ class Permissions:
         launch, rules = self._launch, {}
         if not launch.trusted:
             rules = _restrictions(launch.cwd, self._read_text, is_sandboxed=self.own.is_sandboxed_by_user)
-        return rules | {
-            "permissions": rules.get("permissions", {}) | _as_permissions(launch.grants, self.folders)
-        }
+        granted = _as_permissions(launch.grants, self.folders)
+        return rules | {"permissions": rules.get("permissions", {}) | granted}
+
+
+def may_match(rules: Sequence[str], tool: str, arguments: Fields) -> str | None:
+    """Returns the first rule whose words are all in a call, and errs towards finding one.
+
+    Claude Code does not check an edited call again, and does not always say that an `ask` rule was met.
+    """
+    subject = " ".join(text_at(arguments, key) for key in ("command", "url", *PATH_KEYS))
+    tools = _FILE_TOOLS if tool in _FILE_TOOLS else SHELL_TOOLS if tool == "Monitor" else [tool]
+    for found in filter(None, map(_RULE.fullmatch, rules)):
+        pattern = (found[2] or "").removeprefix("domain:")
+        if found[1] == "PowerShell":
+            pattern = _CMDLET.sub("", pattern)  # The call may use an alias, as `del` for `Remove-Item`.
+        words = (word if star else rf"\b{word}" for star, word in re.findall(r"(\*?)(\w+)", pattern))
+        if found[1] in tools and all(re.search(word, subject, re.IGNORECASE) for word in words):
+            return found[0]
+    return None
 
 
 def suggested_grants(request: Fields, folders: Sequence[str]) -> list[Fields]:
@@ -268,28 +269,6 @@ def _as_permissions(grants: Sequence[Sequence[Fields]], folders: Sequence[str]) 
 def rule_text(rule: dict[str, str]) -> str:
     content = re.sub(r"[\\()]", r"\\\g<0>", rule.get("ruleContent", ""))
     return f"{rule['toolName']}({content})" if content else rule["toolName"]
-
-
-def _own_settings_in(reply: Fields) -> OwnSettings:
-    """Reads the reply to `get_settings`."""
-    effective = reply.get("effective") or {}
-    permissions = effective.get("permissions") or {}
-    users_own = [it["settings"] for it in reply.get("sources", ()) if it["source"] != "flagSettings"]
-    return OwnSettings(
-        effective.get("model"),
-        any(rule.startswith(("Read", "*")) for rule in permissions.get("ask", ())),
-        permissions.get("disableBypassPermissionsMode") == "disable",
-        _has_sandbox(effective),
-        permissions.get("defaultMode"),
-        tuple(permissions.get("deny", ())),
-        tuple(permissions.get("ask", ())),
-        any(map(_has_sandbox, users_own)),
-        "disable" in (effective.get("disableAutoMode"), permissions.get("disableAutoMode")),
-    )
-
-
-def _has_sandbox(settings: Fields) -> bool:
-    return bool((settings.get("sandbox") or {}).get("enabled"))
 
 
 def _restrictions(cwd: str, read_text: ReadText, *, is_sandboxed: bool) -> Fields:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final
 
-from eyrie_trio.processes import environment
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
@@ -87,9 +86,8 @@ class ModelSettings:
         news = self.observe_model(applied.get("model"), is_default=command == ["/model", "default"])
         effort = string_of(applied.get("effort")) or None
         # Another model may come with another default, which is not a choice.
-        is_chosen = command == ["/effort", effort] or (
-            not news and effort != self._applied.get("effort", effort)
-        )
+        has_changed_alone = not news and effort != self._applied.get("effort", effort)
+        is_chosen = has_changed_alone or command == ["/effort", effort]
         if effort and is_chosen and effort != self._effort:
             self._effort = effort
             news.append(SessionUpdated(session_config={"effort": effort}))
@@ -104,5 +102,4 @@ class ModelSettings:
 
     def _own_model(self) -> str | None:
         """Returns the model that the user has chosen outside this session, which `default` would ignore."""
-        env = environment.environment_for(self._launch.program, self._launch.environment)
-        return env.get("ANTHROPIC_MODEL") or self._permissions.own.model
+        return self._launch.env.get("ANTHROPIC_MODEL") or self._permissions.own.model

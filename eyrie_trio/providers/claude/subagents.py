@@ -22,9 +22,7 @@ TASK_LINES: Final = (
     "task_updated",
 )
 _EXIT_CODE: Final = re.compile(r"exit(?: code)? (\d+)\)?$")
-
 _PARENT_PREFIX: Final = "forked-command-"
-
 _NEVER_RAN: Final = {"tool_result_meta": [{"non_execution_kind": "permission-rule"}]}
 _STOPPED: Final = {"tool_result_meta": [{"call_ended": "stopped_during_run"}]}
 
@@ -89,10 +87,8 @@ class Tasks:
 
     def call_returned(self, call_id: str) -> bool:
         """Closes a call. Returns False, and leaves it open, if the result only says that the work goes on."""
-        for task in self._tasks.values():
-            if task.is_detached and task.call_id == call_id:
-                return False
-        return self._call_owners.pop(call_id, None) is not None
+        goes_on = any(task.is_detached and task.call_id == call_id for task in self._tasks.values())
+        return not goes_on and self._call_owners.pop(call_id, None) is not None
 
     def forget(self, run_id: str) -> None:
         self._call_owners = {call: owner for call, owner in self._call_owners.items() if owner != run_id}
@@ -218,12 +214,8 @@ class UnstreamedCalls:
         lines = []
         for call in event["tool_calls"]:
             if known := self._open.pop(call.get("tool_use_id"), None):
-                block = {
-                    "type": "tool_result",
-                    "tool_use_id": call["tool_use_id"],
-                    "content": call.get("tool_response"),
-                    "is_error": "tool_use_result" not in known,
-                }
+                block = {"type": "tool_result", "tool_use_id": call["tool_use_id"]}
+                block |= {"content": call.get("tool_response"), "is_error": "tool_use_result" not in known}
                 lines.append({"type": "user", "message": {"content": [block]}, **known})
         return lines
 

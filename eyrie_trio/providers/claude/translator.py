@@ -20,6 +20,7 @@ from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
 from eyrie_trio.providers.common.approvals import Gate, reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, objects_in, string_of
+from eyrie_trio.providers.common.notices import failed_run, remark
 from eyrie_trio.providers.common.tool_server import ToolServer
 from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
 
@@ -176,7 +177,7 @@ class Translator:
 
     def _reset(self, line: Fields) -> list[events.Body]:
         self._resumed_at = None
-        return NOTICES["conversation_reset"](line)
+        return [events.Notice("info", "context.cleared", "The agent has cleared its context.")]
 
     def _init(self, line: Fields) -> list[events.Body]:
         self.turns.begin()
@@ -242,8 +243,7 @@ class Translator:
             return []
         ending = results.ending(line, self._api_error, self._quotas.resets_at)
         if self._compaction_error and "terminal_reason" not in line and ending.status == "completed":
-            error = shapes.ErrorInfo(code="provider.failed", message=self._compaction_error)
-            ending = events.RunCompleted("failed", error=error)
+            ending = failed_run(self._compaction_error)
         self._api_error = self._compaction_error = None
         self._stream.end_turn()
         self.tasks.give_up_on_unlisted()
@@ -254,7 +254,7 @@ class Translator:
         bodies += self.spending.on_result(line)
         bodies += self.context.learn_windows(line)
         if ending.stop_reason == "refusal" and line.get("is_error"):
-            bodies.append(events.Notice("warning", "provider.message", results.failure_text(line)))
+            bodies.append(remark(results.failure_text(line)))
         if any(denial.get("tool_name") == QUESTION_TOOL for denial in denials):
             bodies.append(NoRaw())
         run_id = self.turns.end(results.texts_in(line.get("user_message_uuids")))

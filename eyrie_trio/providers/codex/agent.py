@@ -12,19 +12,11 @@ import trio
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.protocol.events import Notice
+from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers.codex import policy, settings, usage
-from eyrie_trio.providers.codex.handshake import (
-    Greeting,
-    ask_privately,
-    greet,
-    has_other_turns,
-    inject,
-    open_thread,
-    read_own_settings,
-)
+from eyrie_trio.providers.codex import handshake, policy, settings, usage
+from eyrie_trio.providers.codex.handshake import Greeting, ask_privately
 from eyrie_trio.providers.codex.modes import Modes
 from eyrie_trio.providers.codex.notices import LOGIN_HINT, unused_hook_notices
 from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
@@ -81,7 +73,7 @@ async def _greeted(launch: Launch, emit: Emit, hook: Path | None = None) -> Asyn
         tool_server.serving_relay(hook, translator.requests.on_hook, process.say) if hook else nullcontext(),
         process.running(args, translator.translate),
     ):
-        greeting = await greet(rpc, launch)
+        greeting = await handshake.greet(rpc, launch)
         await translator.skills.load(launch.cwd, trusted=launch.trusted)
         yield CodexAgent(launch, process, rpc, translator, greeting)
 
@@ -127,29 +119,26 @@ class CodexAgent(Agent):
         self._translator.compacts_at = own.get("model_auto_compact_token_limit")
         params = settings.thread_params(launch, own, self._modes, self._skills)
         self._requests.is_restricted_by_user = self._modes.is_restricted_by_user
-        self._requests.server_names = list(
-            fields_of(own.get("mcp_servers")) | params["config"]["mcp_servers"]
-        )
+        self._requests.server_names = [*fields_of(own.get("mcp_servers")) | params["config"]["mcp_servers"]]
         hooks = await ask_privately(self._rpc, "hooks/list", {"cwds": [launch.cwd]})
         if hook and hook.drive:
             raise cannot_deny("Codex", "the hook that applies them needs a POSIX shell")
         if hook:
             params["config"] |= policy.hook_config(hook, hooks, own)
-        opened, bodies = await open_thread(self._rpc, self._translator, launch, params)
+        opened, bodies = await handshake.open_thread(self._rpc, self._translator, launch, params)
         await self._process.say(*bodies)
         own["model_reasoning_effort"] = opened.get("reasoningEffort")
         if not launch.options.model:
             own["model"] = opened["model"]
         await self._set_model(launch.options)
 
-        notices = self._modes.notices(launch.options.mode)
-        notices += [*self._skills.warnings, *settings.renamed_server_notices(launch, own)]
-        notices += unused_hook_notices(hooks)
+        notices: list[Body] = [*self._modes.notices(launch.options.mode), *self._skills.warnings]
+        notices += settings.renamed_server_notices(launch, own) + unused_hook_notices(hooks)
         if self._greeting.auth["status"] == "required":
-            text = f"Codex is logged out. {LOGIN_HINT}"
-            notices.append(Notice("warning", "provider.unauthenticated", text))
-        if not launch.trusted:
-            notices += untrusted_project_notices(launch.cwd, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
+            notices.append(
+                Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
+            )
+        notices += untrusted_project_notices(launch, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
         await self._process.say(*notices)
         self._process.ready()
 
@@ -158,9 +147,9 @@ class CodexAgent(Agent):
         self._turn = turn
         if self._lifecycle.is_working or self._launch.options.ephemeral:
             return True
-        own = await read_own_settings(self._rpc, self._launch)
+        own = await handshake.read_own_settings(self._rpc, self._launch)
         has_same_provider = all(own.get(key) == self._own.get(key) for key in _PROVIDER_SETTINGS)
-        return has_same_provider and not await has_other_turns(self._rpc, self._lifecycle)
+        return has_same_provider and not await handshake.has_other_turns(self._rpc, self._lifecycle)
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         name, arguments = command_in(prompt)
@@ -197,7 +186,7 @@ class CodexAgent(Agent):
         return all(options.native.get(key) == started_with.get(key) for key in ("args", "start"))
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
-        settings.DOOR.check_method(method)
+        settings.NATIVE_RULES.check_method(method)
         is_about_a_thread = method.startswith(("thread/", "mcpServer/"))
         thread = {"threadId": self._lifecycle.thread_id} if is_about_a_thread else {}
         return await ask_privately(self._rpc, method, {**thread, **params})
@@ -214,7 +203,7 @@ class CodexAgent(Agent):
         if name == "review" and arguments:  # The reviewer sees only its instructions.
             arguments = "\n\n".join([arguments, *attached])
         if attached:  # An attachment may be a transcript, which later turns need too.
-            await inject(self._rpc, self._lifecycle.thread_id, "user", "\n\n".join(attached))
+            await handshake.inject(self._rpc, self._lifecycle.thread_id, "user", "\n\n".join(attached))
         self._translator.control(run_id, name, {"instructions": arguments} if arguments else {}, is_turn=True)
 
     async def _set_model(self, options: AgentOptions) -> None:
@@ -237,8 +226,7 @@ class CodexAgent(Agent):
     async def _warn_of_unseen_images(self, prompt: Prompt) -> None:
         model_id = self._translator.meter.model
         model = next((listed for listed in self._greeting.catalogue if listed["id"] == model_id), {})
-        if notices := settings.unseen_images(prompt, model):
-            await self._process.say(*notices)
+        await self._process.say(*settings.unseen_images(prompt, model))
 
     async def _update(self, changes: Fields) -> None:
         thread = {"threadId": self._lifecycle.thread_id}

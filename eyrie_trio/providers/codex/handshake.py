@@ -53,9 +53,8 @@ class Greeting(NamedTuple):
 async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
     client = {"name": "eyrie", "title": "Eyrie", "version": __version__}
     # Plan mode and ending a command are both among the experimental methods.
-    hello = await ask_privately(
-        rpc, "initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}}
-    )
+    params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
+    hello = await ask_privately(rpc, "initialize", params)
     reported = re.match(r"[^/]*/(\S+)", hello.get("userAgent", ""))
     version = await versions.require(launch, reported[1] if reported else None)
     rpc.notify("initialized", {})
@@ -77,7 +76,7 @@ async def read_own_settings(rpc: JsonRpc, launch: Launch) -> Fields:
 
 
 async def ask_privately(rpc: JsonRpc, method: str, params: Fields) -> Fields:
-    """Keeps the reply out of the raw record, since it may hold the user's address or keys."""
+    """Sends a request, and keeps its reply out of the raw file, as it may hold the user's address or keys."""
     return await rpc.request(method, params, lambda _result: [NoRaw()])
 
 
@@ -91,10 +90,10 @@ async def _list_models(rpc: JsonRpc) -> list[Fields]:
 
 
 def _auth(login: Fields, program: Program) -> shapes.Auth:
-    auth = shapes.Auth(status="ok", command=shlex.join([program.executable, *program.args, "login"]))
+    command = shlex.join([program.executable, *program.args, "login"])
     if login.get("requiresOpenaiAuth") and not login.get("account"):
-        auth["status"], auth["hint"] = "required", LOGIN_HINT
-    return auth
+        return shapes.Auth(status="required", command=command, hint=LOGIN_HINT)
+    return shapes.Auth(status="ok", command=command)
 
 
 def _account(stored: Fields | None) -> shapes.Account | None:
@@ -102,9 +101,7 @@ def _account(stored: Fields | None) -> shapes.Account | None:
         return None
     kind: str = stored["type"]
     account = shapes.Account(label=stored.get("email") or _ACCOUNT_LABELS.get(kind, kind))
-    if plan := stored.get("planType"):
-        account["plan"] = plan
-    return account
+    return account | {"plan": stored["planType"]} if stored.get("planType") else account
 
 
 async def open_thread(

@@ -19,13 +19,14 @@ import orjson
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import AGENT_LINE_BYTES_MAX
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.protocol.shapes import ErrorInfo, ToolKind
+from eyrie_trio.protocol.shapes import ToolKind
 from eyrie_trio.protocol.signals import Checkpoint, Remember
 from eyrie_trio.protocol.validation import camel_case
 from eyrie_trio.providers.codex import items
 from eyrie_trio.providers.codex.lifecycle import LATEST_TURN
 from eyrie_trio.providers.common import history
 from eyrie_trio.providers.common.jsonrpc import objects_in
+from eyrie_trio.providers.common.notices import failed_run
 from eyrie_trio.providers.common.tool_calls import short_title
 
 _DATA_URL: Final = re.compile(r"data:(image/[^;]+);base64,(.*)", re.DOTALL)
@@ -175,7 +176,12 @@ class _Reader:
                 marks: list[events.Body] = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
                 if marks and not self._is_legacy:  # Codex may list a legacy file's turn under another id.
                     marks.append(Remember(LATEST_TURN, [event["turn_id"]]))
-                return [*marks, _ending(event)] if had_prompt else marks
+                ending = events.RunCompleted(
+                    "completed" if event["type"] == "task_complete" else "interrupted"
+                )
+                if had_prompt and (error := event.get("error")):
+                    ending = failed_run(error["message"])
+                return [*marks, ending] if had_prompt else marks
             case {"type": "item_completed", "item": stored}:
                 return self._item(stored)
             case {"type": "patch_apply_end", "call_id": call_id}:
@@ -206,14 +212,6 @@ def _as_event(item: history.Entry) -> history.Entry | None:
     if item["role"] == "user" and not _INJECTED.match(text):
         return {"type": "user_message", "message": text}
     return {"type": "agent_message", "message": text} if item["role"] == "assistant" else None
-
-
-def _ending(event: history.Entry) -> events.RunCompleted:
-    if error := event.get("error"):
-        return events.RunCompleted(
-            "failed", error=ErrorInfo(code="provider.failed", message=error["message"])
-        )
-    return events.RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
 
 
 def _prompt(event: history.Entry) -> history.ImportedPrompt | None:
@@ -320,10 +318,8 @@ def _legacy_result(call_id: str, output: Any) -> events.ToolCompleted:
         text = f"Exit code: {wrapped['metadata']['exit_code']}\nOutput:\n{wrapped['output']}"
     header, has_header, printed = text.partition("\nOutput:\n")
     if has_header and (found := _EXIT_CODE.search(header)):
-        exit_code = int(found[1])
-        return events.ToolCompleted(
-            call_id, "failed" if exit_code else "completed", printed, exit_code=exit_code
-        )
+        code = int(found[1])
+        return events.ToolCompleted(call_id, "failed" if code else "completed", printed, exit_code=code)
     return events.ToolCompleted(call_id, "denied" if _REJECTION.fullmatch(text) else "completed", text)
 
 

@@ -97,9 +97,10 @@ def tool_completed(item: CodexItem) -> ToolCompleted:
     match item["type"]:
         case "commandExecution":
             completed.output, completed.exit_code = item.get("aggregatedOutput"), item.get("exitCode")
-            completed.truncated = _is_cut(completed.output or "") or None
+            if (output := completed.output) and _OMISSION.search(output):
+                completed.truncated = len(output.encode()) >= _CUT_OUTPUT_BYTES_MIN or None
         case "fileChange" if completed.status == "completed":
-            completed.diffs = diffs_of(item)
+            completed.diffs = list(map(_diff, item["changes"]))
         case "mcpToolCall":
             completed.output, completed.pictures = _mcp_output(item)
         case "dynamicToolCall":
@@ -136,26 +137,17 @@ def plain_command(command: str) -> str:
     return command
 
 
-def diffs_of(item: CodexItem) -> list[shapes.Diff]:
-    return [_diff(change) for change in item["changes"]]
-
-
 def _command_started(item: CodexItem) -> ToolStarted:
     command, actions = plain_command(item["command"]), item.get("commandActions") or []
     kinds = {_ACTION_KINDS.get(action["type"], "execute") for action in actions}
     read = [shapes.Location(path=action["path"]) for action in actions if action["type"] == "read"]
-    return ToolStarted(
-        item["id"],
-        "commandExecution",
-        kinds.pop() if len(kinds) == 1 else "execute",
-        short_title(command),
-        {"command": command, "cwd": item.get("cwd")},
-        read or None,
-    )
+    kind = kinds.pop() if len(kinds) == 1 else "execute"
+    arguments = {"command": command, "cwd": item.get("cwd")}
+    return ToolStarted(item["id"], "commandExecution", kind, short_title(command), arguments, read or None)
 
 
 def _file_change_started(item: CodexItem, cwd: str) -> ToolStarted:
-    diffs = diffs_of(item)
+    diffs = list(map(_diff, item["changes"]))
     kind: shapes.ToolKind = "edit"
     if all(diff["kind"] == "delete" for diff in diffs):
         kind = "delete"
@@ -178,10 +170,6 @@ def _diff(change: CodexItem) -> shapes.Diff:
     new_path = change["kind"].get("move_path") or path
     hunks = text.removesuffix(f"\n\nMoved to: {new_path}")
     return shapes.Diff(path=new_path, kind="update", unified=f"--- {path}\n+++ {new_path}\n{hunks}")
-
-
-def _is_cut(output: str) -> bool:
-    return bool(_OMISSION.search(output)) and len(output.encode()) >= _CUT_OUTPUT_BYTES_MIN
 
 
 def _mcp_output(item: CodexItem) -> tuple[str | None, list[tuple[str, str]]]:

@@ -181,9 +181,8 @@ class Lifecycle:
         elif run and not steer_id:
             run.ending = events.RunCompleted("failed", error=reply.to_wire())
         else:
-            bodies.append(
-                events.Notice("error", "input.skipped", f"Codex refused the message: {reply.reason}")
-            )
+            text = f"Codex refused the message: {reply.reason}"
+            bodies.append(events.Notice("error", "input.skipped", text))
             if run and steer_id:
                 run.steers_unread.discard(steer_id)
         return bodies + self.settle()
@@ -239,7 +238,7 @@ class Lifecycle:
             self._check_commands(turn)
 
     def _send_interrupt(self, turn: Turn) -> None:
-        """Codex refuses an interrupt before `turn/started`, so `turn_started` sends it in that case."""
+        """Interrupts a turn. Codex refuses that before `turn/started`, so `turn_started` tries again."""
         if turn.started_id:
             params = {"threadId": turn.thread_id, "turnId": turn.started_id}
             self._rpc.call("turn/interrupt", params, lambda _reply: ())

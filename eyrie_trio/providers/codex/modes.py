@@ -32,7 +32,7 @@ def with_project_layers(reply: Fields) -> Fields:
 
 
 def with_distrust(own: Fields, cwd: str) -> Fields:
-    """In a folder or repository that the user has marked as untrusted, Codex asks about everything."""
+    """Makes Codex ask about everything, as it does itself in a folder that the user marked as untrusted."""
     projects = fields_of(own.get("projects"))
     top = top_above(cwd) or cwd
     marked = fields_of(projects.get(cwd) or projects.get(top) or projects.get(repository_of(top)))
@@ -81,9 +81,8 @@ class Modes:
         """Returns the mode's parameters. Naming a sandbox would drop the paths that a profile denies."""
         params = {"approvalPolicy": self._approval_policy(mode), "approvalsReviewer": "user"}
         if mode == "auto" and not self.is_restricted_by_user:
-            params["approvalsReviewer"] = self._first_allowed(
-                mode, "allowedApprovalsReviewers", ["auto_review"]
-            )
+            reviewer = self._first_allowed(mode, "allowedApprovalsReviewers", ["auto_review"])
+            params["approvalsReviewer"] = reviewer
         if self._profile and mode != "full":
             is_copy = self._is_read_only(mode) and self._read_only_copy
             return params | {"permissions": _READ_ONLY_COPY if is_copy else self._profile}
@@ -125,10 +124,8 @@ class Modes:
     def _approval_policy(self, mode: str) -> Any:
         own = self._own.get("approval_policy")
         wanted: list[Any] = _APPROVAL_POLICIES[mode]
-        if mode in ("acceptEdits", "auto") and isinstance(
-            own, dict
-        ):  # A map refuses some kinds of request outright.
-            wanted = [own, *wanted]
+        if mode in ("acceptEdits", "auto") and isinstance(own, dict):
+            wanted = [own, *wanted]  # The user's map refuses some kinds of request outright.
         # Plan mode is only a prompt. With no read-only sandbox to be had, asking keeps it from writing.
         can_write = mode == "plan" and self._profile and not self._read_only_copy
         if can_write or (own == "untrusted" and mode != "full"):

@@ -8,7 +8,8 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Notice, RunCompleted
 from eyrie_trio.providers.codex.usage import Quota
 from eyrie_trio.providers.common.approvals import POLICY_SAYS
-from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
+from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, string_of
+from eyrie_trio.providers.common.notices import remark
 
 LOGIN_HINT: Final = "Run `codex login`, or check the API key."
 
@@ -27,8 +28,8 @@ _STOP_REASONS: Final[dict[object, shapes.StopReason]] = {
     "bioPolicy": "refusal",
     "misalignmentPolicyViolation": "refusal",
 }
-# Codex falls back on a bubblewrap of its own, and warns about trust before it has been told of ours.
 _APPROVED: Final = "Automatic approval review approved"  # The review is logged as an approval.
+# Codex falls back on a bubblewrap of its own, and warns about trust before the daemon has set it.
 _NEEDLESS_WARNING: Final = re.compile(
     r"Codex could not find bubblewrap on PATH\. .* Codex will use the bundled bubblewrap in the meantime\."
     r"|Project-local config, hooks, and exec policies are disabled in the following folders .*(\n +.*)*\n?"
@@ -43,9 +44,7 @@ def ending_of(turn: Fields, quota: Quota) -> RunCompleted:
         case "interrupted":
             return RunCompleted("interrupted")
     error = fields_of(turn.get("error"))
-    message = error.get("message")
-    if not message or not isinstance(message, str):
-        message = "Codex failed, and gave no reason."
+    message = string_of(error.get("message")) or "Codex failed, and gave no reason."
     info = shapes.ErrorInfo(code="provider.failed", message=message)
     if (cause := _cause(error)) in (401, "unauthorized"):
         info = shapes.ErrorInfo(code="provider.unauthenticated", message=f"{message}\n{LOGIN_HINT}")
@@ -56,31 +55,24 @@ def ending_of(turn: Fields, quota: Quota) -> RunCompleted:
     return RunCompleted("failed", _STOP_REASONS.get(cause), info)
 
 
-def retry_notice(error: Fields) -> Notice:
-    """While Codex retries, its `message` is only a count. The cause is in the details."""
-    cause = error.get("additionalDetails") or error["message"]
-    return Notice("warning", "provider.retrying", f"Codex is retrying: {cause}")
-
-
 def warning_notices(method: str, params: Fields) -> list[Notice]:
     """Converts a notification that only informs the user. Any other notification gives no notice."""
     match method, params:
         case "warning" | "guardianWarning", {"message": text} if not text.startswith(_APPROVED):
-            return [Notice("warning", "provider.message", text)]
+            return [remark(text)]
         case "configWarning" | "deprecationNotice", {"summary": text}:
             if not _NEEDLESS_WARNING.fullmatch(text):
-                details = params.get("details") or ""
-                return [Notice("warning", "provider.message", f"{text}\n{details}".strip())]
+                return [remark("\n".join([text, params.get("details") or ""]).strip())]
         case "model/rerouted", {"fromModel": asked, "toModel": used}:
             return [Notice("info", "model.fallback", f"{used} is answering in place of {asked}.")]
         case "model/verification", {"verifications": [*wanted]} if wanted:
-            text = f"The account needs a verification for this work: {', '.join(wanted)}."
-            return [Notice("warning", "provider.message", text)]
+            return [remark(f"The account needs a verification for this work: {', '.join(wanted)}.")]
         case "modelProvider/authRecoveryStarted" | "modelProvider/authRecoveryCompleted", {"message": text}:
-            return [Notice("info", "provider.message", text)]
+            return [remark(text, "info")]
         case "windows/worldWritableWarning", {"samplePaths": paths}:
-            text = f"The sandbox cannot protect folders that everyone may write to: {', '.join(paths)}"
-            return [Notice("warning", "provider.message", text)]
+            return [
+                remark(f"The sandbox cannot protect folders that anyone may write to: {', '.join(paths)}")
+            ]
         case "hook/completed", {"run": hook}:
             return _hook_notices(hook)
     return []
@@ -109,7 +101,7 @@ def _hook_notices(hook: Fields) -> list[Notice]:
         return [Notice("warning", "hook.failed", f"{name} failed{reason}")]
     if hook["status"] in ("blocked", "stopped"):
         return [Notice("warning", "hook.blocked", f"{name} {hook['status']} this{reason}")]
-    return [Notice("info", "provider.message", f"{name} says{reason}")] if said else []
+    return [remark(f"{name} says{reason}", "info")] if said else []
 
 
 def _cause(error: Fields) -> str | int | None:

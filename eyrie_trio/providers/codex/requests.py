@@ -13,20 +13,13 @@ from eyrie_trio.providers.codex.items import plain_command
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.policy import hooked_call
 from eyrie_trio.providers.codex.turn import Turn
-from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON, Decision, Gate
+from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON, Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, Send
-from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form, new_question
+from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Pending, PendingRequests, ToolAnswer
 
 _QUESTION: Final = "item/tool/requestUserInput"
 _TOOL_CALL: Final = "item/tool/call"
-_LABELS: Final[dict[shapes.OptionDecision, str]] = {
-    "allow": "Allow",
-    "allowSession": "Allow for this session",
-    "allowAlways": "Always allow",
-    "deny": "Deny",
-    "cancel": "Deny and stop",
-}
 
 _Choice = tuple[shapes.ApprovalOption, Fields]
 """An option to show, and the reply that Codex gets if it is chosen."""
@@ -39,7 +32,7 @@ class _Approval(NamedTuple):
     grant: list[Fields]
     """What "allow for this session" covers, in the terms by which Codex itself remembers it."""
     needs_person: bool = True
-    """Whether it is for more than its call, or a rule of the user's has asked."""
+    """Whether the approval covers more than its call, or a rule of the user's asked for it."""
     command: Call | None = None
 
     def reply(self, answer: ApprovalAnswer) -> Fields:
@@ -114,10 +107,8 @@ class Requests:
         if not self.gate.stops(call):
             send({})
             return []
-        call_id, choices = (
-            started.tool_call_id,
-            [it for it, _ in _plain_choices() if it["id"] != "allowSession"],
-        )
+        call_id = started.tool_call_id
+        choices = [option for option, _reply in _plain_choices() if option["id"] != "allowSession"]
         approval = events.ApprovalRequested(call_id, "tool", call.command or started.title, choices, call_id)
         approval.input, approval.tool_kind = started.input, started.kind
         bodies = self.gate.open(Pending(approval, reply, owner=turn), call)
@@ -131,9 +122,8 @@ class Requests:
         """Offers the questions in a message until the turn ends. The answers are sent as a steer."""
         questions = []
         for number, asked in enumerate(item["questions"], 1):
-            options = [shapes.QuestionOption(id=label, label=label) for label in asked.get("options") or ()]
-            questions.append(new_question(str(number), None, asked["title"], options))
-            questions[-1]["freeText"] = True
+            options = [{"label": label} for label in asked.get("options") or ()]
+            questions.append(choice_question(str(number), {"question": asked["title"], "options": options}))
 
         def reply(answers: InputAnswers) -> None:
             answered = [question for question in questions if answers.get(question["id"])]
@@ -181,9 +171,8 @@ def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: st
     edited = [place["path"] for place in call.locations or ()] if call and call.diffs else []
     judged = approval.command or Call(call.name if call else None, edited_paths=edited)
     grant = [_tied_to_mode(mode, part) for part in approval.grant if _is_unambiguous(mode, part)]
-    return _Request(
-        event, approval.reply, ApprovalAnswer("deny"), grant or None, judged, approval.needs_person
-    )
+    denial = ApprovalAnswer("deny")
+    return _Request(event, approval.reply, denial, grant or None, judged, approval.needs_person)
 
 
 def _tool_result(answer: ToolAnswer) -> Fields:
@@ -194,9 +183,8 @@ def _blocking_questions(input_id: str, params: Fields) -> Inquiry:
     questions = []
     for asked in params["questions"]:
         question = choice_question(asked["id"], asked)
-        question["freeText"] = bool(asked.get("isOther")) or not question["options"]
-        question["secret"] = bool(asked.get("isSecret"))
-        questions.append(question)
+        takes_text = bool(asked.get("isOther")) or not question["options"]
+        questions.append(question | {"freeText": takes_text, "secret": bool(asked.get("isSecret"))})
 
     def reply(answers: InputAnswers) -> Fields:
         return {"answers": {key: {"answers": list(values)} for key, values in answers.items()}}
@@ -240,11 +228,9 @@ def _command_approval(params: Fields, call: events.ToolStarted | None) -> _Appro
     for amendment in params.get("proposedNetworkPolicyAmendments") or ():
         action, host = amendment["action"], amendment["host"]
         decision: shapes.OptionDecision = "allowAlways" if action == "allow" else "denyAlways"
-        option = shapes.ApprovalOption(
-            id=f"{decision}:{host}", decision=decision, label=f"Always {action} {host}"
-        )
         host_rule = {"applyNetworkPolicyAmendment": {"network_policy_amendment": amendment}}
-        choices.append((option, {"decision": host_rule}))
+        option, reply = _choice(decision, {"decision": host_rule}, f"Always {action} {host}")
+        choices.append((option | {"id": f"{decision}:{host}"}, reply))
 
     asked = {"command": command, "cwd": params.get("cwd"), "permissions": params.get("additionalPermissions")}
     shown = {name: value for name, value in asked.items() if value}
@@ -257,10 +243,8 @@ def _command_approval(params: Fields, call: events.ToolStarted | None) -> _Appro
     exact = asked | {"command": params.get("command"), "on": params.get("environmentId"), "leaves": leaves}
     grant = [exact] if command and params.get("kind", "command") == "command" else []
     needs_person = not grant or "permissions" in shown or (params.get("reason") or "").startswith("`")
-    is_powershell = not params["command"].startswith("/") if command else False
-    judged = Call(
-        "commandExecution", command, "other" if is_powershell else "bash", workdir=params.get("cwd")
-    )
+    is_bash = not command or params["command"].startswith("/")
+    judged = Call("commandExecution", command, "bash" if is_bash else "other", workdir=params.get("cwd"))
     return _Approval(command or "Run a command", shown, choices, grant, needs_person, judged)
 
 
@@ -309,7 +293,7 @@ def _plain_choices() -> list[_Choice]:
 
 
 def _choice(decision: shapes.OptionDecision, reply: Fields, label: str | None = None) -> _Choice:
-    return shapes.ApprovalOption(id=decision, decision=decision, label=label or _LABELS[decision]), reply
+    return approval_option(decision, label), reply
 
 
 _APPROVALS: Final = {

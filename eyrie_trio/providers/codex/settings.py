@@ -15,11 +15,20 @@ from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, TURNS, NativeRules, refuse
-from eyrie_trio.providers.contract import ALL_MODES, Image, Launch, Prompt, mode_field
+from eyrie_trio.providers.contract import (
+    ALL_MODES,
+    FULL_CAPABILITIES,
+    Image,
+    Launch,
+    Prompt,
+    Resource,
+    choices_of,
+    mode_field,
+)
 
 _MODE_FIELDS: Final = "approvalPolicy approvalsReviewer sandbox* permissions collaborationMode"
 
-DOOR: Final = NativeRules(
+NATIVE_RULES: Final = NativeRules(
     args={STREAM: "--listen --help -h help daemon proxy generate-* --startup-oauth --print-startup-config"},
     start={
         CONVERSATION: "threadId cwd path history excludeTurns *TurnId",
@@ -42,27 +51,11 @@ DOOR: Final = NativeRules(
     },
 )
 
-CAPABILITIES: Final = shapes.Capabilities(
-    images=True,
-    imageTypes=["image/png", "image/jpeg", "image/gif", "image/webp"],
-    files=True,
-    steer=True,
-    fork=True,
-    mcp=True,
-    controls=["compact", "review"],
-    instructions=True,
-    env=True,
-    additionalDirs=True,
-    limits=True,
-    costLimit=False,
-    tools=True,
-    outputSchema=True,
-    ephemeral=True,
-    native=True,
-    editInput=False,
-    stopTool=True,
-    policy=True,
-)
+CAPABILITIES: Final = FULL_CAPABILITIES | {
+    "controls": ["compact", "review"],
+    "costLimit": False,
+    "editInput": False,
+}
 
 _IMAGE_START: Final = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL)
 _REVIEW_TARGETS: Final = {"instructions": "custom", "branch": "baseBranch", "sha": "commit"}
@@ -77,7 +70,7 @@ _OWN_TOOLS: Final = re.compile(
 
 
 def check_options(options: AgentOptions) -> None:
-    DOOR.check_options(options.native)
+    NATIVE_RULES.check_options(options.native)
     config = fields_of(options.native.get("start", {}).get("config"))
     refuse("native.start.config", config, {"trust the project instead": "projects projects.*"})
     if options.policy.get("deny"):
@@ -107,9 +100,7 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
             "tools.update_plan.enabled": True,
             "projects": _trust(launch),
             "mcp_servers": _mcp_servers(launch, own),
-            "shell_environment_policy": _environment_policy(
-                options.env, fields_of(own.get("shell_environment_policy"))
-            ),
+            "shell_environment_policy": _environment_policy(options.env, own),
             **modes.config(),
             **skills.config(),
         },
@@ -121,12 +112,9 @@ def thread_params(launch: Launch, own: Fields, modes: Modes, skills: Skills) -> 
 
 
 def renamed_server_notices(launch: Launch, own: Fields) -> list[Notice]:
-    text = (
-        "Codex's own MCP server {0} is off here. The session's server {0} has its place, under the name {1}."
-    )
-    return [
-        Notice("info", "mcp.renamed", text.format(*names)) for names in _renamed_servers(launch, own).items()
-    ]
+    text = "Codex's own MCP server {0} is off here. The session's server {0} replaces it, under the name {1}."
+    renamed = _renamed_servers(launch, own)
+    return [Notice("info", "mcp.renamed", text.format(*names)) for names in renamed.items()]
 
 
 def model_params(options: AgentOptions, own: Fields, offered: shapes.SessionOptions) -> Fields:
@@ -152,23 +140,16 @@ def offered_options(catalogue: Sequence[Fields], default_model: str | None = Non
 
     effort = shapes.ConfigField(id="effort", name="Reasoning effort", type="string")
     if levels := [level for model in models.values() for level in model.get("efforts", ())]:
-        effort["type"] = "select"
-        effort["choices"] = [{"value": level, "name": level.title()} for level in dict.fromkeys(levels)]
-    return shapes.SessionOptions(
-        models=[*models.values()], sessionConfig=[mode_field(ALL_MODES), effort], commands=[]
-    )
+        effort |= {"type": "select", "choices": choices_of({level: level.title() for level in levels})}
+    settings = [mode_field(ALL_MODES), effort]
+    return shapes.SessionOptions(models=[*models.values()], sessionConfig=settings, commands=[])
 
 
-def user_input(prompt: Prompt) -> list[Fields]:
-    """Converts a prompt. Images are sent inline, since Codex would show an upload's path to the model."""
-    parts: list[Fields] = []
-    for part in prompt:
-        if isinstance(part, Image):
-            url = Base64(part.data, f"data:{part.mime_type};base64,")
-            parts.append({"type": "image", "url": url})
-        else:
-            parts.append({"type": "text", "text": part if isinstance(part, str) else part.as_text()})
-    return parts
+def input_part(part: str | Image | Resource) -> Fields:
+    """Converts part of a prompt. An image is sent inline, since Codex would show its path to the model."""
+    if isinstance(part, Image):
+        return {"type": "image", "url": Base64(part.data, f"data:{part.mime_type};base64,")}
+    return {"type": "text", "text": part if isinstance(part, str) else part.as_text()}
 
 
 def unseen_images(prompt: Prompt, model: Fields) -> list[Notice]:
@@ -210,9 +191,9 @@ def _trust(launch: Launch) -> Fields:
     return {str(folder): level for cwd in spellings for folder in (cwd, *cwd.parents)}
 
 
-def _environment_policy(env: Mapping[str, str], policy: Fields) -> Fields:
+def _environment_policy(env: Mapping[str, str], own: Fields) -> Fields:
     """Lets the session's variables reach commands, even if the user's policy allows only some names."""
-    passing: Fields = {"set": env}
+    policy, passing = fields_of(own.get("shell_environment_policy")), Fields(set=env)
     if policy.get("include_only"):
         passing["include_only"] = [*policy["include_only"], *env]
     if "include" in fields_of(policy.get("filters")).values():

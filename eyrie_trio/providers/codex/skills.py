@@ -6,6 +6,8 @@ from typing import Final
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
+from eyrie_trio.providers.common.notices import remark
+from eyrie_trio.providers.contract import slash_command
 
 OWN_COMMANDS: Final[dict[str, shapes.SlashCommand]] = {
     "compact": {"name": "compact", "description": "Replace the conversation with a summary"},
@@ -45,8 +47,7 @@ class Skills:
 
     def commands(self) -> list[shapes.SlashCommand]:
         skills = [skill for name, skill in self._by_name.items() if name not in OWN_COMMANDS]
-        listed = (shapes.SlashCommand(name=it["name"], description=it["description"]) for it in skills)
-        return [*OWN_COMMANDS.values(), *listed]
+        return [*OWN_COMMANDS.values(), *map(slash_command, skills)]
 
     def invoked(self, parts: list[Fields]) -> list[Fields]:
         """Returns the prompt's parts, with a text that begins `/name` turned into a call of that skill."""
@@ -66,6 +67,7 @@ class Skills:
             # If two skills share a name, the first wins.
             self._by_name = {skill["name"]: skill for skill in reversed(skills) if skill not in barred}
             errors = [error for folder in reply["data"] for error in folder.get("errors", ())]
-            texts = [f"Codex skipped the skill {error['path']}: {error['message']}" for error in errors]
-            self.warnings = [Notice("warning", "provider.message", text) for text in texts]
+            self.warnings = [
+                remark(f"Codex skipped the skill {it['path']}: {it['message']}") for it in errors
+            ]
         return []

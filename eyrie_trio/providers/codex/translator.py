@@ -15,6 +15,7 @@ from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.common.approvals import reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
+from eyrie_trio.providers.common.notices import remark
 from eyrie_trio.providers.contract import Prompt
 
 DELTA_MARK: Final = b'"delta":'
@@ -51,8 +52,8 @@ class Translator:
         self._quota = usage.Quota()
         self._failed_servers: set[str] = set()
         self._is_resumable = False
-        self._context: events.ContextUpdated | None = None
-        self._tokens_before_compaction: int | None = None
+        self._context = events.ContextUpdated(0)
+        self._tokens_before_compaction = 0
 
     def thread_opened(self, reply: Fields) -> list[events.Body]:
         """Notes which thread was opened. The reply is not kept raw, since it repeats the first prompt."""
@@ -62,7 +63,7 @@ class Translator:
 
     def prompt(self, run_id: str, prompt: Prompt, output_schema: Fields | None = None) -> None:
         params = {
-            "input": self.skills.invoked(settings.user_input(prompt)),
+            "input": self.skills.invoked(list(map(settings.input_part, prompt))),
             "runtimeWorkspaceRoots": [self._cwd, *self.options.additional_dirs],
             **self.options.native.get("turn", {}),
             **({"outputSchema": output_schema} if output_schema else {}),
@@ -70,7 +71,7 @@ class Translator:
         self.lifecycle.begin(Run(run_id, output_schema=output_schema), "turn/start", params)
 
     def steer(self, prompt: Prompt) -> None:
-        self.lifecycle.steer(self.skills.invoked(settings.user_input(prompt)))
+        self.lifecycle.steer(self.skills.invoked(list(map(settings.input_part, prompt))))
 
     def control(self, run_id: str, command: str, args: Mapping[str, Any], *, is_turn: bool = False) -> None:
         run = Run(run_id, None if is_turn else command, is_command=True)
@@ -119,7 +120,7 @@ class Translator:
                 return self._on_retry(turn, params["error"])
             case "error" if not params["willRetry"] and (not turn or turn.has_ended):
                 # No `turn/completed` will report this error.
-                return [events.Notice("error", "provider.message", params["error"]["message"])]
+                return [remark(params["error"]["message"], "error")]
             case "thread/tokenUsage/updated":
                 return self._on_usage(turn, params["threadId"], params["tokenUsage"])
             case "item/autoApprovalReview/completed" if turn:
@@ -156,7 +157,7 @@ class Translator:
 
     def _on_item_started(self, turn: Turn, item: items.CodexItem) -> list[events.Body]:
         if item["type"] == "contextCompaction":
-            self._tokens_before_compaction = self._context.used_tokens if self._context else None
+            self._tokens_before_compaction = self._context.used_tokens
         if not (started := turn.start_item(item, self._cwd)):
             return []
         detached = self.lifecycle.call_started(turn, item["id"])  # First, as it may change the turn's run.
@@ -170,10 +171,7 @@ class Translator:
                     turn.run.steers_unread.discard(item.get("clientId") or "")
                 return turn.tag(turn.close_texts()) + self.announce_thread()
             case "contextCompaction" if is_main_thread:
-                before, after = (
-                    self._tokens_before_compaction,
-                    self._context.used_tokens if self._context else None,
-                )
+                before, after = self._tokens_before_compaction or None, self._context.used_tokens or None
                 return turn.tag([events.ContextCompacted(before, after)]) + self.announce_thread()
             case "exitedReviewMode" if turn.run:
                 turn.run.result = {"review": item["review"]}
@@ -192,9 +190,8 @@ class Translator:
         return turn.tag(bodies)
 
     def _on_turn_completed(self, thread_id: object, turn_fields: Fields) -> list[events.Body]:
-        bodies: list[events.Body] = (
-            [NoRaw()] if any(map(_repeats_input, objects_in(turn_fields.get("items")))) else []
-        )
+        repeats_input = any(map(_repeats_input, objects_in(turn_fields.get("items"))))
+        bodies: list[events.Body] = [NoRaw()] if repeats_input else []
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
             bodies += self.requests.withdraw_all(turn)
@@ -206,7 +203,8 @@ class Translator:
         cause = [error.get("codexErrorInfo")]  # Its text may differ each time, by a request id.
         if cause != turn.retry_cause:
             turn.retry_cause = cause
-            bodies.append(notices.retry_notice(error))
+            reason = error.get("additionalDetails") or error["message"]  # The message may be only a count.
+            bodies.append(events.Notice("warning", "provider.retrying", f"Codex is retrying: {reason}"))
         return turn.tag(bodies)
 
     def _on_usage(self, turn: Turn | None, thread_id: str, token_usage: Fields) -> list[events.Body]:
@@ -230,9 +228,8 @@ class Translator:
         if server["status"] != "failed" or name in self._failed_servers:
             return []
         self._failed_servers.add(name)
-        return [
-            events.Notice("warning", "mcp.failed", f"The MCP server {name} failed: {server.get('error')}")
-        ]
+        text = f"The MCP server {name} failed: {server.get('error')}"
+        return [events.Notice("warning", "mcp.failed", text)]
 
     def announce_thread(self) -> list[events.Body]:
         """Reports the thread's id, once. Codex cannot resume a thread until it holds a message."""
@@ -250,14 +247,10 @@ def _review_events(turn: Turn, params: Fields) -> list[events.Body]:
     title = call.title if call else params["action"].get("target") or params["action"]["type"]
     approval = events.ApprovalRequested(params["reviewId"], "tool", title, [], input=params["action"])
     if call:
-        approval.tool_call_id, approval.tool_name, approval.tool_kind = (
-            call.tool_call_id,
-            call.name,
-            call.kind,
-        )
-    return turn.tag(
-        reviewed(approval, is_allowed=review["status"] == "approved", reason=review.get("rationale"))
-    )
+        approval.tool_call_id = call.tool_call_id
+        approval.tool_name, approval.tool_kind = call.name, call.kind
+    is_allowed = review["status"] == "approved"
+    return turn.tag(reviewed(approval, is_allowed=is_allowed, reason=review.get("rationale")))
 
 
 def _is_relevant(turn: Turn, item_id: str) -> bool:

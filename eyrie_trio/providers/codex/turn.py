@@ -8,6 +8,7 @@ import orjson
 
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.providers.codex import items
+from eyrie_trio.providers.common.notices import failed_run
 
 
 @attrs.define(eq=False)
@@ -37,10 +38,7 @@ class Run:
             try:
                 ending.output = orjson.loads(turn.last_answer or "")
             except orjson.JSONDecodeError:
-                message = "Codex's answer is not the JSON that outputSchema asked for."
-                self.ending = events.RunCompleted(
-                    "failed", error={"code": "provider.failed", "message": message}
-                )
+                self.ending = failed_run("Codex's answer is not the JSON that outputSchema asked for.")
 
 
 @attrs.define(eq=False)

@@ -11,12 +11,6 @@ from eyrie_trio.protocol.events import Body, ContextUpdated, LimitsUpdated, Noti
 from eyrie_trio.protocol.signals import Used
 from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of, string_of
 
-_NAMES: Final = {
-    "inputTokens": "inputTokens",
-    "outputTokens": "outputTokens",
-    "cachedInputTokens": "cachedTokens",
-}
-
 NEARLY_USED_PERCENT: Final = 90
 
 _MINUTES_IN_A_DAY: Final = 24 * 60
@@ -50,7 +44,11 @@ def context_fill(token_usage: Fields, compacts_at: int | None) -> ContextUpdated
 
 
 def _counts(counts: Fields) -> Counter[str]:
-    return Counter({ours: count_of(counts.get(theirs)) for theirs, ours in _NAMES.items()})
+    return Counter(
+        inputTokens=count_of(counts.get("inputTokens")),
+        outputTokens=count_of(counts.get("outputTokens")),
+        cachedTokens=count_of(counts.get("cachedInputTokens")),
+    )
 
 
 class Quota:
@@ -90,10 +88,9 @@ def limits_in(snapshot: Fields) -> list[shapes.UsageLimit]:
     for name, window in windows.items():
         words = [snapshot.get("limitName"), _span(window.get("windowDurationMins")) or name, "limit"]
         limit = shapes.UsageLimit(
-            id=f"{snapshot.get('limitId') or 'codex'}/{name}",
-            name=" ".join(filter(None, words)),
-            usedPercent=amount_of(window["usedPercent"]),
+            id=f"{snapshot.get('limitId') or 'codex'}/{name}", name=" ".join(filter(None, words))
         )
+        limit["usedPercent"] = amount_of(window["usedPercent"])
         if seconds := count_of(window.get("resetsAt")):
             limit["resetsAt"] = seconds * 1000
         limits.append(limit)

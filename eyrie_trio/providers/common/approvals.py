@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from eyrie_trio.policy.rules import Call, judge
+from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import ApprovalRequested, ApprovalResolved, Body, Decider, Notice
 from eyrie_trio.protocol.options import AgentOptions
@@ -15,7 +16,14 @@ POLICY_SAYS: Final = "The session's policy"
 UNCLEAR_TO_PERSON: Final = f"{POLICY_SAYS} cannot tell whether a deny rule covers this command."
 _UNCLEAR: Final = f"{UNCLEAR_TO_PERSON} Write it out more plainly."
 _NOT_ALLOWED: Final = f"{POLICY_SAYS} does not allow this, and nobody is there to ask."
-_DEFERRED: Final = "Until its next turn, the agent keeps the deny rules only in calls that it asks about."
+_DEFERRED: Final = "Until the next turn, the deny rules apply only to the calls that the agent asks about."
+_LABELS: Final = {
+    "allow": "Allow",
+    "allowSession": "Allow for this session",
+    "allowAlways": "Always allow",
+    "deny": "Deny",
+    "cancel": "Deny and stop",
+}
 
 
 class Decision(NamedTuple):
@@ -41,14 +49,14 @@ class Gate:
 
     def refusal(self, call: Call) -> str | None:
         """Returns the reason for the model, if the call is denied whatever else would allow it."""
+        if not self.has_deny_rules:
+            return None
         policy = self.options.policy
-        verdict = judge(policy, call, self._cwd) if self.has_deny_rules else None
-        if verdict and verdict.rule:
+        verdict = judge(policy, call, self._cwd)
+        if verdict.rule:
             [(kind, pattern)] = verdict.rule.items()
             return f"{POLICY_SAYS} denies this, by its {kind} rule `{pattern}`."
-        return (
-            _UNCLEAR if verdict and verdict.kind == "unclear" and policy.get("otherwise") == "deny" else None
-        )
+        return _UNCLEAR if verdict.kind == "unclear" and policy.get("otherwise") == "deny" else None
 
     def open(
         self,
@@ -103,10 +111,14 @@ def reviewed(approval: ApprovalRequested, *, is_allowed: bool, reason: str | Non
     return [approval, ApprovalResolved(approval.approval_id, "resolved", decision, by="agent", reason=reason)]
 
 
+def approval_option(decision: shapes.OptionDecision, label: str | None = None) -> shapes.ApprovalOption:
+    return shapes.ApprovalOption(id=decision, decision=decision, label=label or _LABELS[decision])
+
+
 def cannot_deny(agent_name: str, reason: str) -> EyrieError:
     return EyrieError("provider.unsupported", f"{agent_name} cannot keep the policy's deny rules: {reason}.")
 
 
 def deferred_denial() -> Notice:
-    """Tells of deny rules that came during a turn, to an agent that must be started for them."""
+    """Warns that deny rules were added during a turn, and that the agent must restart to apply them."""
     return Notice("warning", "policy.deferred", _DEFERRED)

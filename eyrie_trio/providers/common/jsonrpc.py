@@ -121,7 +121,7 @@ class JsonRpc:
 
 
 def fields_of(value: object) -> Fields:
-    """Returns the value if it is an object. A line that a run waits for must be read whatever its shape."""
+    """Returns the value if it is an object, or else an empty one, so that an odd line can still end a run."""
     return value if isinstance(value, dict) else {}
 
 
@@ -129,7 +129,7 @@ def objects_in(value: object) -> list[Fields]:
     return list(map(fields_of, value)) if isinstance(value, list) else []
 
 
-# A translator checks the values that it keeps, or an odd one would make a later line fail too.
+# A translator checks each value that it keeps. Otherwise an odd one would make a later line fail too.
 
 
 def amount_of(value: object) -> float:

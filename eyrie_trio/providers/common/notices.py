@@ -1,10 +1,12 @@
-"""Notices that every dialect gives, and the guard against giving one twice."""
+"""The notices and the failure that every dialect reports, and a guard against repeating a notice."""
 
 import os
 from collections.abc import Sequence
+from typing import Literal
 
 from eyrie_trio.git.layout import project_folders
-from eyrie_trio.protocol.events import Body, Notice
+from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.providers.contract import Launch
 
 
 class ToldOnce:
@@ -20,16 +22,25 @@ class ToldOnce:
         return [notice] if is_new else []
 
 
-def untrusted_project_notices(cwd: str, settings: Sequence[str], instructions: Sequence[str]) -> list[Notice]:
+def remark(text: str, level: Literal["info", "warning", "error"] = "warning") -> Notice:
+    """Passes on something that the agent has to tell the user, for which there is no other code."""
+    return Notice(level, "provider.message", text)
+
+
+def failed_run(message: str) -> RunCompleted:
+    return RunCompleted("failed", error={"code": "provider.failed", "message": message})
+
+
+def untrusted_project_notices(
+    launch: Launch, settings: Sequence[str], instructions: Sequence[str]
+) -> list[Body]:
     """Names the agent's files that an untrusted project has. The paths are relative to a project folder."""
-    folders, skipped = project_folders(cwd), []
+    folders, skipped = [] if launch.trusted else project_folders(launch.cwd), []
     for what, names in [("settings, hooks and MCP servers", settings), ("instructions", instructions)]:
         if found := [name for name in names if any(os.path.exists(folder / name) for folder in folders)]:
             skipped.append(f"{what} ({', '.join(found)})")
-    if not skipped:
-        return []
     text = (
         f"This project is not trusted, so the repository's own {' and '.join(skipped)} were skipped. "
         "To trust it, use `eyrie run --trust`, or project.update with trusted: true."
     )
-    return [Notice("warning", "project.untrusted", text)]
+    return [Notice("warning", "project.untrusted", text)] if skipped else []

@@ -68,7 +68,8 @@ class AgentProcess:
 
     async def say(self, *bodies: Body) -> None:
         """Logs the dialect's own events, after all the lines translated so far."""
-        await self._emit([Line((), bodies)])
+        if bodies:
+            await self._emit([Line((), bodies)])
 
     def ready(self) -> None:
         """Ends the handshake, and its deadline."""

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import InputRequested
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.providers.common.jsonrpc import Fields
-from eyrie_trio.providers.contract import InputAnswers
+from eyrie_trio.providers.contract import InputAnswers, Pending
 
 
 class Inquiry(NamedTuple):
@@ -15,6 +16,9 @@ class Inquiry(NamedTuple):
 
     event: InputRequested
     reply: Callable[[InputAnswers], Fields]
+
+    def pending(self, send: Callable[[Fields], None]) -> Pending:
+        return Pending(self.event, lambda answers: send(self.reply(answers)))
 
 
 def from_form(input_id: str, params: Fields) -> Inquiry:
@@ -27,8 +31,7 @@ def from_form(input_id: str, params: Fields) -> Inquiry:
         text = "\n".join(filter(None, [None if questions else params["message"], field.get("description")]))
         label = field.get("title") or name
         question = new_question(name, label, text or label, _form_options(field))
-        question["multiple"] = field.get("type") == "array"
-        questions.append(question)
+        questions.append(question | {"multiple": field.get("type") == "array"})
 
     def reply(answers: InputAnswers) -> Fields:
         content = {name: _form_value(fields[name], answers[name]) for name in fields if answers.get(name)}
@@ -43,21 +46,17 @@ def new_question(
     question = shapes.Question(
         id=question_id, text=text, options=options, multiple=False, freeText=not options, secret=False
     )
-    if header:
-        question["header"] = header
-    return question
+    return question | {"header": header} if header else question
 
 
 def choice_question(question_id: str, asked: Fields) -> shapes.Question:
     """Builds a question that the model asks. Agents want labels back, so a label is its option's id."""
-    options = []
-    for offered in asked.get("options") or ():
-        options.append(shapes.QuestionOption(id=offered["label"], label=offered["label"]))
-        if description := offered.get("description"):
-            options[-1]["description"] = description
+    options = [
+        without_absent(id=it["label"], label=it["label"], description=it.get("description") or None)
+        for it in asked.get("options") or ()
+    ]
     question = new_question(question_id, asked.get("header"), asked["question"], options)
-    question["multiple"], question["freeText"] = bool(asked.get("multiSelect")), True
-    return question
+    return question | {"multiple": bool(asked.get("multiSelect")), "freeText": True}
 
 
 def _confirmation(input_id: str, params: Fields) -> Inquiry:

@@ -1,13 +1,13 @@
-"""The titles and diffs of tool calls, which look alike for every provider."""
+"""The titles and diffs of tool calls, and the steps of to-do lists, which look alike for every provider."""
 
 import difflib
 import os
 from typing import Final
 
-from eyrie_trio.protocol.shapes import Diff
+from eyrie_trio.protocol.scalars import without_absent
+from eyrie_trio.protocol.shapes import Diff, PlanStep
 
 _TITLE_CHARS_MAX: Final = 200
-
 _NO_NEWLINE: Final = "\n\\ No newline at end of file\n"
 
 
@@ -26,23 +26,18 @@ def short_path(path: str, cwd: str) -> str:
 def diff_between(path: str, cwd: str, old_text: str | None, new_text: str | None) -> Diff:
     """Returns the change from `old_text` to `new_text`. None stands for a missing file."""
     path = os.path.normpath(os.path.join(cwd, path))
-    lines = difflib.unified_diff(
-        _lines(old_text),
-        _lines(new_text),
-        "/dev/null" if old_text is None else path,
-        "/dev/null" if new_text is None else path,
-    )
+    old_path, new_path = ("/dev/null" if text is None else path for text in (old_text, new_text))
+    lines = difflib.unified_diff(_lines(old_text), _lines(new_text), old_path, new_path)
     unified = "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
-    diff = Diff(path=path, kind="update", unified=unified)
-    if old_text is None:
-        diff["kind"] = "add"
-    else:
-        diff["oldText"] = old_text
-    if new_text is None:
-        diff["kind"] = "delete"
-    else:
-        diff["newText"] = new_text
+    kind = "delete" if new_text is None else "add" if old_text is None else "update"
+    diff: Diff = without_absent(path=path, kind=kind, unified=unified, oldText=old_text, newText=new_text)
     return diff
+
+
+def plan_step(text: str, status: object) -> PlanStep:
+    if status == "in_progress":
+        return PlanStep(text=text, status="inProgress")
+    return PlanStep(text=text, status="completed" if status in ("completed", "cancelled") else "pending")
 
 
 def _lines(text: str | None) -> list[str]:

@@ -26,7 +26,9 @@ async def require(launch: Launch, reported: str | None = None) -> str | None:
     program = launch.program
     if not (minimum := numbers(program.minimum_version)):
         return reported
-    version = reported or await _ask(launch)
+    if not (version := reported):
+        printed = await run_briefly(launch, ["--version"], _VERSION_SECONDS)
+        version = named[0] if (named := _VERSION.search(printed.lstrip().partition("\n")[0])) else None
     if (found := numbers(version)) and found < minimum:
         how = f" with `{program.install_hint}`" if program.install_hint else ""
         message = f"{program.name} is version {version}, and {program.minimum_version} or later is needed."
@@ -44,9 +46,3 @@ async def checking_version_on_failure(launch: Launch) -> AsyncIterator[None]:
         if error.code == "provider.failed":
             await require(launch)
         raise
-
-
-async def _ask(launch: Launch) -> str | None:
-    printed = await run_briefly(launch, ["--version"], _VERSION_SECONDS)
-    found = _VERSION.search(printed.lstrip().partition("\n")[0])
-    return found[0] if found else None
