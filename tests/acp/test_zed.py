@@ -92,7 +92,8 @@ class Zed:
     def screenshot(self, name):
         if folder := os.environ.get("EYRIE_TEST_SCREENSHOTS"):
             time.sleep(3)  # The screen lags behind the daemon, and nothing tells when it has caught up.
-            self._run("import", "-window", "root", os.path.abspath(f"{folder}/{name}.png"))
+            path = os.path.abspath(f"{folder}/{name}.png")
+            self._run("import", "-window", "root", "-crop", "880x670+0+0", "+repage", path)
 
     def _run(self, *argv):
         subprocess.run(self._sandbox.command(argv), env=self._env, check=True, timeout=PATIENCE_SECONDS)

@@ -107,6 +107,7 @@ async def test_a_command_that_is_no_daemon_is_explained(shell, command, explanat
         ("Running a turn", "I created"),
         ("Approvals and questions", "I created"),
         ("Plain scripts", "run.completed"),
+        ("Tools", "Serving find_bird"),
         ("Changes", "project Docs"),
         ("Errors", "session.notFound"),
     ],

@@ -19,7 +19,7 @@ BWRAP = CHECKOUT / ".bubblewrap/bin/bwrap"
 @pytest.mark.skipif(not BWRAP.exists(), reason="run tools/install-conda bubblewrap")
 def test_the_wrapper_confines_an_agent_that_has_full_access(sandbox):
     sandbox.require("claude-code")
-    wrapper, add_provider = code_blocks("docs/unattended.md", "sh", under="A deny list is no sandbox")
+    wrapper, add_provider = code_blocks("docs/unattended.md", "shell", under="A deny list is no sandbox")
     programs = sandbox.home / "bin"
     programs.mkdir()
     (programs / "boxed-claude").write_text(wrapper)

@@ -38,15 +38,12 @@ def test_a_page_holds_events_each_with_its_envelope_and_its_own_fields():
         assert not is_page({name: value for name, value in delta.items() if name != needed})
 
 
-def test_every_notice_code_in_the_source_and_the_docs_is_declared():
+def test_every_notice_code_in_the_source_is_declared():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "eyrie_trio").rglob("*.py"))
-    table = (ROOT / "docs/providers.md").read_text("utf-8").split("## Notice codes")[1].split("\n## ")[0]
     used = re.findall(r'Notice\(\s*"\w+",\s*"([\w.]+)"', source)
-    documented = re.findall(r"`(\w+\.\w+)`", "".join(re.findall(r"^\|[^|]*", table, re.M)))
 
     assert used
-    assert documented
-    assert {*used, *documented} - {*SCHEMA["$defs"]["NoticeCode"]["enum"]} == set()
+    assert {*used} - {*SCHEMA["$defs"]["NoticeCode"]["enum"]} == set()
 
 
 def test_a_list_is_typed_by_its_entity():

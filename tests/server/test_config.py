@@ -35,7 +35,7 @@ def test_a_lone_default_model_is_for_the_default_provider(tmp_path):
 
 
 def test_the_example_in_the_docs_sets_every_key(tmp_path):
-    [example] = code_blocks("docs/workspace.md", "toml")
+    [example] = code_blocks("docs/config.md", "toml")
     (tmp_path / "config.toml").write_text(example)
     assert all(value != default for value, default in zip(read_config(tmp_path), Config(), strict=True))
 

@@ -1,6 +1,6 @@
 """The code blocks of a page in the docs, so that tests can run what readers will copy.
 
-[example] = code_blocks("docs/python.md", "python", under="Follow a turn")
+[example] = code_blocks("docs/python.md", "python", under="Errors")
 """
 
 from pathlib import Path

@@ -14,6 +14,7 @@ import pytest
 
 from eyrie_trio import __version__
 from eyrie_trio.protocol.schema import json_schema
+from tests.support.doc_examples import code_blocks
 from tools.codegen import typescript
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -100,16 +101,18 @@ def test_the_page_in_chromium(node, chromium, suite):
     node(f"test/{suite}", cwd=EXAMPLE, CHROMIUM=chromium)
 
 
-def test_the_packed_package_runs_the_documented_example_and_survives_a_kill(node, tmp_path):
+def test_the_packed_package_runs_the_documented_examples_and_survives_a_kill(node, tmp_path):
     npm("pack", "--pack-destination", tmp_path, cwd=CLIENT)
     [tarball] = tmp_path.glob("*.tgz")
     app = tmp_path / "app"
     app.mkdir()
     npm("install", "--prefix", app, "--prefer-offline", "--no-audit", "--no-fund", tarball, cwd=app)
 
-    example = re.findall(r"```js\n(.*?)```", (ROOT / "docs/desktop.md").read_text(), re.DOTALL)[0]
-    (app / "example.mjs").write_text(example)
-    assert "I created `eyrie-demo.txt`" in node("example.mjs", cwd=app)
+    printed = {"A first turn": "I created", "Tools": "Serving find_bird", "The timeline": "'tool'"}
+    for heading, expected in printed.items():
+        [example] = code_blocks("docs/desktop.md", "js", under=heading)
+        (app / "example.mjs").write_text(example)
+        assert expected in node("example.mjs", cwd=app)
     assert (app / "eyrie-demo.txt").exists()
     node("-e", "child_process.execFileSync('eyrie', ['stop'])", cwd=app)  # The example's daemon is shared.
 

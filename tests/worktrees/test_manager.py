@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -31,8 +30,8 @@ def checkout_state(repository):
 
 def recover(saved_ref, repository):
     [commands] = code_blocks("docs/worktrees.md", "sh", under="Getting saved work back")
-    env = {**os.environ, "saved": saved_ref}
-    subprocess.run(["sh", "-ec", commands], cwd=repository, env=env, check=True, capture_output=True)
+    assert git(repository, "for-each-ref", "--format=%(refname)", "refs/eyrie/saved") == saved_ref
+    subprocess.run(["sh", "-ec", commands], cwd=repository, check=True, capture_output=True)
     return repository.parent / "recovered"
 
 
