@@ -102,7 +102,7 @@ class Search:
     def after_commit(self, commit: Commit) -> None:
         """Notes which logs grew. Only a change to the session, as at a run's end, wakes the indexer."""
         if self._maybe_behind is not None:
-            self._maybe_behind |= commit.appended_to
+            self._maybe_behind.update(commit.appended_to)
         if any(("session", session_id) in commit.revisions for session_id in commit.appended_to):
             self._has_news = True
             self._indexer.wake()

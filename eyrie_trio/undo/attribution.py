@@ -135,10 +135,12 @@ class Activity:
             case "approval.resolved" | "input.resolved":
                 if call := self._calls.get(self._waits.pop(request_id, None) or ""):
                     call.is_allowed = event.get("decision", "allow").startswith("allow")
+            case _:
+                return False
         waiting = self._waiting_calls()
         has_moved = [self._update_span(each, waiting, now) for each in self._calls.values()]
         if event["type"] == "tool.completed":
-            self._calls.pop(event["toolCallId"], None)
+            del self._calls[event["toolCallId"]]
         return any(has_moved)
 
     def _describe(self, call: _Call, event: Event) -> None:

@@ -23,8 +23,8 @@ from eyrie_trio.git.layout import checkout_of
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.events import Body, FilesChanged, Notice
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, SNAPSHOT_SECONDS_MAX
+from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db.database import Commit, Database
-from eyrie_trio.store.log.read import events_where
 from eyrie_trio.store.log.tail import OpenItems
 from eyrie_trio.store.tables import runs, sessions
 from eyrie_trio.store.tables.sessions import SessionRow
@@ -43,8 +43,6 @@ CATCH_UP_SECONDS: Final = 3
 
 _CHECKOUTS_REMEMBERED: Final = 32
 _SKIPPED_RUNS_MAX: Final = 32
-_CALLS_AND_WAITS: Final = """type IN ('tool.started', 'tool.updated', 'tool.completed',
-    'approval.requested', 'approval.resolved', 'input.requested', 'input.resolved')"""
 
 _QUIET_LOOK_SECONDS: Final = 0.5
 _QUIET_REST: Final = 20  # Each look between tool calls is followed by a rest this many times as long.
@@ -68,7 +66,6 @@ class _Watch:
     session: SessionRow
     reach: set[str]  # The checkouts that it may work in.
     activity: Activity
-    read_seq: int
     began: float = attrs.Factory(time.time)
     others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # By run id.
     tracking: tuple[ChangeTracker, _Checkout] | None = None
@@ -217,7 +214,7 @@ class Recorder:
         self._end(session_id)
         session = sessions.require(self._db, session_id)
         activity = Activity(session.cwd, worktree=self._worktrees.pop(session_id, None))
-        watch = _Watch(run_id, session, _reach_of(session), activity, session.last_seq)
+        watch = _Watch(run_id, session, _reach_of(session), activity)
         for item in OpenItems(self._db, session.key).values():  # The jobs that earlier turns left running.
             if item.kind == "tool":
                 call = {"toolCallId": item.id, "name": item.name, "kind": item.tool_kind}
@@ -233,19 +230,17 @@ class Recorder:
         """Follows the watched runs' events, and ends the watch of a run whose agent never had it."""
         if self._watches and commit.revisions:
             self._note_background_runs()
-        for session_id in commit.appended_to & self._watches.keys():
+        for session_id in commit.appended_to.keys() & self._watches.keys():
             watch, is_changed = self._watches[session_id], ("session", session_id) in commit.revisions
             has_ended = is_changed and runs.open_run_id(self._db, session_id) != watch.run_id
-            self._follow(watch, can_look=not has_ended)
+            self._follow(watch, commit.appended_to[session_id], can_look=not has_ended)
             if has_ended:
                 self._end(session_id)
 
-    def _follow(self, watch: _Watch, *, can_look: bool) -> None:
-        """Reads the run's new events, and has the checkout looked at if they call for it."""
+    def _follow(self, watch: _Watch, events: list[Event], *, can_look: bool) -> None:
+        """Follows the run's new events, and has the checkout looked at if they call for it."""
         now, activity, has_moved = time.time(), watch.activity, False
-        after_seq, watch.read_seq = watch.read_seq, sessions.last_seq(self._db, watch.session.id) or 0
-        new_events = events_where(self._db, watch.session, _CALLS_AND_WAITS, after_seq, watch.read_seq)
-        for event, _size in new_events:
+        for event in events:
             has_moved |= activity.follow(event, now)
         if not watch.tracking or not can_look:
             return

@@ -65,7 +65,7 @@ def publish_before_the_commit(monkeypatch):
         db.connection.set_commit_hook(None)
         if db.connection.in_transaction:
             db.execute("COMMIT")
-        commit = db._pending = Commit({}, set())
+        commit = db._pending = Commit({}, {})
         try:
             db.execute("BEGIN")
             with db.connection:

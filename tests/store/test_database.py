@@ -69,9 +69,9 @@ def test_a_transaction_is_announced_only_once_committed(path):
                 db.note_append("rolled back")
                 db.execute("SELECT nonsense")
             with db.transaction():
-                db.note_append("committed")
+                db.note_append("committed", [{"type": "notice"}])
 
-    assert heard == [({"committed"}, False)]
+    assert heard == [({"committed": [{"type": "notice"}]}, False)]
 
 
 def test_a_transaction_that_sqlite_has_rolled_back_reports_the_real_cause(path):

@@ -3,7 +3,7 @@ import time
 import pytest
 import trio
 
-from eyrie_trio.protocol.events import RunCompleted, ToolStarted
+from eyrie_trio.protocol.events import RunCompleted
 from eyrie_trio.protocol.signals import Used
 from eyrie_trio.store.tables import usage
 from eyrie_trio.store.tables.usage import summed
@@ -144,14 +144,9 @@ async def test_bad_requests_are_refused(eyrie_kit, monkeypatch):
         await totals(eyrie_kit, "model")
 
 
-def test_counts_between_tool_calls_are_summed_but_never_across_a_model_a_cost_or_an_ending():
-    call, ending = ToolStarted("call", "ls", "execute", "ls"), RunCompleted("completed")
-    one, cost, other = (
-        Used({"inputTokens": 1}, "a"),
-        Used({"costUsd": 1.0}, "a"),
-        Used({"inputTokens": 5}, "b"),
-    )
-    two = Used({"inputTokens": 2}, "a")
+def test_reports_are_summed_but_never_across_a_model_or_a_cost():
+    one, other = Used({"inputTokens": 1}, "a"), Used({"inputTokens": 5}, "b")
+    cost, output = Used({"costUsd": 1.0}, "a"), Used({"outputTokens": 3}, "a")
+    both = Used({"inputTokens": 2, "outputTokens": 3}, "a")
 
-    given = [one, call, one, other, one, cost, one, ending, one]
-    assert list(summed(given)) == [call, two, other, one, cost, one, ending, one]
+    assert list(summed([one, output, one, other, one, cost, one])) == [both, other, one, cost, one]

@@ -15,6 +15,7 @@ import orjson
 
 from eyrie_trio.protocol.errors import EyrieError, StorageError, over_limit
 from eyrie_trio.protocol.limits import KIB, MIB, SETTING_BYTES_MAX
+from eyrie_trio.protocol.shapes import Event
 from eyrie_trio.store.db import upgrade
 from eyrie_trio.store.db.schema import MIGRATIONS
 from eyrie_trio.store.db.upgrade import Reserve
@@ -51,7 +52,7 @@ class Commit(NamedTuple):
     """What one transaction did: entities it changed, with their new revisions, and logs it appended to."""
 
     revisions: dict[tuple[str, str], int]
-    appended_to: set[str]
+    appended_to: dict[str, list[Event]]  # By session, with the new events.
 
 
 class Counters:
@@ -85,7 +86,7 @@ class Database:
         self.is_in_place = home.is_in_place
         self._home = home
         self._listeners: Sequence[Callable[[Commit], None]] = ()
-        self._pending = Commit({}, set())
+        self._pending = Commit({}, {})
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -94,7 +95,7 @@ class Database:
         Never await inside the block: another task's writes would join the transaction.
         """
         assert not self.connection.in_transaction
-        commit = self._pending = Commit({}, set())
+        commit = self._pending
         try:
             with _all_or_nothing(self.connection):
                 yield
@@ -102,6 +103,8 @@ class Database:
                     raise home_lost()
         except apsw.Error as error:
             raise storage_error(error) from error
+        finally:
+            self._pending = Commit({}, {})
         self.after_commit(commit)
 
     @contextmanager
@@ -177,8 +180,8 @@ class Database:
         for revision, entity_id in enumerate(entity_ids, revision_before + 1):
             self._pending.revisions[entity, entity_id] = revision
 
-    def note_append(self, session_id: str) -> None:
-        self._pending.appended_to.add(session_id)
+    def note_append(self, session_id: str, events: Sequence[Event] = ()) -> None:
+        self._pending.appended_to.setdefault(session_id, []).extend(events)
 
     def announce_nothing(self) -> None:
         """Keeps clients from hearing of the entities that this transaction has changed so far."""
@@ -356,6 +359,8 @@ def _refusal(path: str, problem: str) -> EyrieError:
 
 
 def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss: bool) -> None:
+    # Otherwise SQLite compiles some statements again for each new value, which makes them four times slower.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
     if is_new:
         connection.pragma("auto_vacuum", "INCREMENTAL")  # SQLite ignores this once WAL is on.
     connection.pragma("journal_mode", "WAL")

@@ -117,6 +117,7 @@ class Log:
         self.late_events = 0
         self.has_ended_a_run = False
         self._unanswerable: list[tuple[str, Answer]] = []
+        self._uncharged: list[signals.Used] = []
         self._has_changed_options = False
         self._failure: ErrorInfo | None = None
         self._interruption = interruption
@@ -150,10 +151,12 @@ class Log:
         )
 
     def append(self, bodies: Iterable[Body]) -> None:
-        for body in usage.summed(bodies):
+        for body in bodies:
             if body.run_id == BACKGROUND and begins_background_work(body):
                 self._begin_background_work()
-            if body.declared is None:
+            if type(body) is signals.Used:
+                self._uncharged.append(body)
+            elif body.declared is None:
                 self._apply_signal(body)
             elif not self._is_for_open_run(body):
                 self.late_events += 1
@@ -162,8 +165,15 @@ class Log:
                 self._end_run(body)
             else:
                 self._record(body)
+        self._charge()
         if len(self.tail.items) > OPEN_ITEMS_MAX:
             self._close_oldest_items()
+
+    def _charge(self) -> None:
+        """Charges the latest run with what was reported. It must be called before a run begins or ends."""
+        for used in filter(self._checked, usage.summed(self._uncharged)):
+            usage.add(self.db, self.tail.session_id, used.usage, used.model)
+        self._uncharged.clear()
 
     # Beginning runs
 
@@ -190,6 +200,7 @@ class Log:
             self.claim = Claim(self.begin(prompt), prompt, queued_id)
 
     def _begin_run(self, kind: RunKind, request: Body | None = None) -> str:
+        self._charge()
         run = self.tail.run = OpenRun(new_id(), kind, self.tail.last_seq)
         if request:
             self._record(request)
@@ -236,6 +247,7 @@ class Log:
     def _record_ending(self, ending: RunCompleted) -> None:
         """Stores an ending with all that its run used. An ending's own `usage` is the run's last report."""
         assert self.run
+        self._charge()
         if ending.usage:
             usage.add(self.db, self.tail.session_id, ending.usage, ending.model)
         used, model = usage.settle(self.db, self.run.id)
@@ -320,8 +332,6 @@ class Log:
                 if self._interrupter:
                     self.lose_work("has_background_work")
                 self._end_background_work()
-            case signals.Used():
-                usage.add(self.db, self.tail.session_id, signal.usage, signal.model)
             case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
                 ancestry.save_checkpoint(self.db, self.run.id, token)
             case signals.PromptGiven():

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Any, Final, Literal
 
 import msgpack
@@ -109,10 +109,10 @@ def _take(
 ) -> tuple[_Rows, bool]:
     """Returns as many rows as a page holds, and whether the page is full."""
     query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? {_SHOWN[view]}
-                ORDER BY seq {order}"""  # No LIMIT: SQLite would compile the query again for each value.
+                ORDER BY seq {order} LIMIT ?"""
     rows, room = {}, PAGE_BYTES_MAX
-    with closing(db.execute(query, (session.key, after_seq, until_seq))) as cursor:
-        for seq, body in islice(cursor, limit):
+    with closing(db.execute(query, (session.key, after_seq, until_seq, limit))) as cursor:
+        for seq, body in cursor:
             rows[seq] = body
             room -= len(body)
             if room <= 0:

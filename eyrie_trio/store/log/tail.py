@@ -110,6 +110,7 @@ class Tail:
         self.run = OpenRun(run_id, kind, after_seq) if run_id else None
         self.items = OpenItems(db, self.key)
         self._rows: list[_Row] = []
+        self._events: list[Event] = []
         self._pack = msgpack.Packer().pack
 
     @property
@@ -128,6 +129,7 @@ class Tail:
         event["createdAt"] = self.now
         body, opened_seq = self._pack(event), event.get("openedSeq")
         self._rows.append((self.key, seq, event["type"], opened_seq, tier_of(event), closed_item, body))
+        self._events.append(event)
 
     def set_flag(self, name: WorkFlag, value: bool) -> None:
         if value != getattr(self, name):
@@ -152,8 +154,8 @@ class Tail:
         if self._rows:
             self.db.connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", self._rows)
             self.db.execute("UPDATE sessions SET last_seq = ? WHERE key = ?", (self.last_seq, self.key))
-            self.db.note_append(self.session_id)
-            self._rows.clear()
+            self.db.note_append(self.session_id, self._events)
+            self._rows, self._events = [], []
 
 
 def tier_of(event: Event) -> int:

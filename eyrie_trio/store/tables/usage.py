@@ -5,11 +5,11 @@ later change of price leaves the past alone. Usage that had no price by then tak
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Final, cast
+from itertools import groupby
+from typing import Any, Final, cast
 
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, invalid
-from eyrie_trio.protocol.events import BACKGROUND, Body, ToolCompleted, ToolStarted
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX, USAGE_TOTALS_MAX
 from eyrie_trio.protocol.signals import Used
 from eyrie_trio.store.db import rows
@@ -32,26 +32,12 @@ def set_prices(db: Database, prices: Mapping[str, Mapping[str, float]]) -> None:
             db.connection.executemany("INSERT INTO prices VALUES (?, ?, ?, ?)", list(wanted))
 
 
-def summed(bodies: Iterable[Body]) -> Iterator[Body]:
-    """Adds up the token counts that come between a turn's tool calls, since each `add` is several writes."""
-    held: Used | None = None
-    for body in bodies:
-        if type(body) is Used and body.usage and "costUsd" not in body.usage:
-            if held and held.model == body.model:
-                sums = dict(cast(dict[str, int], held.usage))
-                for name, count in cast(dict[str, int], body.usage).items():
-                    sums[name] = sums.get(name, 0) + count
-                body = Used(cast(shapes.Usage, sums), body.model)
-            elif held:
-                yield held
-            held = body
-            continue
-        if held and (type(body) not in (ToolStarted, ToolCompleted) or body.run_id == BACKGROUND):
-            yield held  # This body may end the run or begin another.
-            held = None
-        yield body
-    if held:
-        yield held
+def summed(reports: Iterable[Used]) -> Iterator[Used]:
+    """Adds up each series of reports of one kind, since each `add` is several writes."""
+    for (model, _has_cost), series in groupby(reports, lambda it: (it.model, "costUsd" in it.usage)):
+        usages: list[Any] = [report.usage for report in series]
+        sums: Any = {name: sum(each.get(name, 0) for each in usages) for name in set().union(*usages)}
+        yield Used(sums, model)
 
 
 def add(db: Database, session_id: str, used: shapes.Usage, model: str | None) -> None:
