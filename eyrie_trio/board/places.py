@@ -16,7 +16,7 @@ from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.tables import projects, sessions, tasks, visibility, worktrees
 from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.text import repaired
-from eyrie_trio.worktrees.methods import WorktreeRequest
+from eyrie_trio.worktrees.manager import WorktreeRequest
 
 _WIRE_FORM: Final = re.compile(r"(/|~$|~[\\/]|[A-Za-z]:[\\/]|\\\\)[^\0]*")
 

@@ -12,12 +12,12 @@ _REWRITE: Final = re.compile(r"\w+ [^:]*\((amend|finish)\):")  # A reflog's line
 
 
 class ChangedFile(NamedTuple):
-    """A changed file, with its mode and its object's id after the change."""
+    """How a file changed. `mode` and `id` are those after the change. An id of zeros means no file."""
 
-    name: str
     status: str
     mode: str
     id: str
+    old_id: str
 
 
 async def tip(git: Git, branch: str) -> str | None:
@@ -39,12 +39,16 @@ async def is_ancestor(git: Git, commit: str, later: str) -> bool:
     return await git.try_run("merge-base", "--is-ancestor", commit, later) is not None
 
 
-async def changed_files(git: Git, old: str, new: str) -> list[ChangedFile]:
-    fields = await git.names(
-        "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--"
-    )
+async def changed_files(git: Git, old: str, new: str) -> dict[str, ChangedFile]:
+    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+    fields = await git.names("diff-tree", *options, old, new, "--")
     lines = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
-    return [ChangedFile(name, status, mode, new_id) for (_, mode, _, new_id, status), name in lines]
+    return {name: ChangedFile(status, mode, now, was) for (_, mode, was, now, status), name in lines}
+
+
+async def changed_repositories(git: Git, old: str, new: str) -> dict[str, str]:
+    """Returns the nested repositories that are at another commit in `new`, each with that commit."""
+    return {name: it.id for name, it in (await changed_files(git, old, new)).items() if it.mode == "160000"}
 
 
 async def exists(git: Git, branch: str) -> bool:
@@ -67,10 +71,8 @@ async def resolve_base(git: Git, base_ref: str | None) -> tuple[str, str] | tupl
             raise failure(f"{base_ref!r} is not a valid object name. Fetch it, or choose another base.")
         return None, None
     if not await tip(git, ref):
-        full_name = await git.try_run(
-            "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref
-        )
-        ref = full_name.split("/", 2)[-1] if full_name and full_name.startswith("refs/") else commit
+        full = await git.try_run("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
+        ref = full.split("/", 2)[-1] if full and full.startswith("refs/") else commit
     return ref, commit
 
 
@@ -87,8 +89,12 @@ async def make(git: Git, branch: str, base_commit: str | None, *, is_base_given:
         raise failure(f"{git.folder} has no commit on its branch yet. Make one, or choose another base.")
 
 
+async def delete(git: Git, branch: str) -> None:
+    await git.run("branch", "--delete", "--force", "--", branch)
+
+
 async def upstream(git: Git) -> str | None:
-    """The ref of the current branch's upstream. Git names none that a single-branch clone does not fetch."""
+    """The ref of the current branch's upstream, even in a single-branch clone, where git names none."""
     if ref := await git.try_run("rev-parse", "--symbolic-full-name", "@{upstream}"):
         return ref
     branch = await current(git)
@@ -118,10 +124,27 @@ async def holders(git: Git, commit: str) -> set[str]:
 
 async def squashes(git: Git, head: str, target: str) -> dict[str, str]:
     """The commits of `head` that the target has as a squash, each with that squash."""
-    refs = (await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)).split()
-    own = await _own_commits(git, head, target) if refs else set()
-    pairs = [ref.split("/")[-2:] for ref in refs]
+    pairs = await _all_squashes(git)
+    own = await _own_commits(git, head, target) if pairs else set()
     return {work: squash for work, squash in pairs if work in own and await _contains(git, target, squash)}
+
+
+async def abandoned_squashes(git: Git, head: str, target: str) -> list[str]:
+    """The checkout's past commits that the target has as a squash, and that `head` has in neither form."""
+    if not (pairs := await _all_squashes(git)):
+        return []
+    past = set((await git.try_run("rev-list", "--walk-reflogs", "HEAD", "--") or "").split())
+    left = past - await _own_commits(git, head, target)
+    return [
+        work
+        for work, squash in pairs
+        if work in left and await _contains(git, target, squash) and not await is_ancestor(git, squash, head)
+    ]
+
+
+async def _all_squashes(git: Git) -> list[list[str]]:
+    refs = await git.run("for-each-ref", "--format=%(refname)", _SQUASH_REFS)
+    return [ref.split("/")[-2:] for ref in refs.split()]
 
 
 async def _own_commits(git: Git, head: str, target: str) -> set[str]:
@@ -132,14 +155,14 @@ async def _own_commits(git: Git, head: str, target: str) -> set[str]:
     for entry, previous in pairwise(((branch and await git.try_run(*log)) or "").split("\n")):
         if _REWRITE.match(entry) and entry.split()[0] in own:
             before = previous.split()[0]
-            # What `rebase --onto` dropped of the target's own commits must not look like work to merge.
+            # If `rebase --onto` dropped commits of the target's, a merge must not take them out of it.
             if await is_ancestor(git, await git.try_run("merge-base", before, target) or before, head):
                 own.update((await git.run("rev-list", before, f"^{target}", "--")).split())
     return own
 
 
 async def hidden_merges(git: Git, head: str, squashed: dict[str, str]) -> list[str]:
-    """Returns the squashed commits that git takes for unmerged, as it does until `head` has the squash."""
+    """Returns the squashed commits whose squash `head` lacks. Git cannot tell that they have been merged."""
     found = []
     for work, squash in squashed.items():
         is_outdated = not await is_ancestor(git, work, head) and any(

@@ -4,6 +4,7 @@ A linked worktree's `.git` file names a folder in the repository, whose `gitdir`
 """
 
 import os
+from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -63,6 +64,20 @@ def branch_of(folder: str) -> str | None:
     head = _read(Path(git_dir, "HEAD")) if git_dir else ""
     is_named = head.startswith(_ON_BRANCH) and not head.endswith("/.invalid")  # As it is with reftable.
     return os.fsencode(head.removeprefix(_ON_BRANCH)).decode(errors="replace") if is_named else None
+
+
+def folders_above(name: str) -> Iterator[str]:
+    """Yields the folders that contain a name in a checkout, the nearest first."""
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def with_folders(names: Collection[str]) -> set[str]:
+    return {*names, *(folder for name in names for folder in folders_above(name))}
+
+
+def lies_in(name: str, names: Set[str]) -> bool:
+    return name in names or not names.isdisjoint(folders_above(name))
 
 
 def point_at(folder: str, git_dir: str) -> None:

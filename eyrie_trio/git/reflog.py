@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from eyrie_trio.concurrency import both
+from eyrie_trio.git.branches import changed_files
 from eyrie_trio.git.command import Git
 from eyrie_trio.git.layout import git_dir_of
+from eyrie_trio.protocol.errors import EyrieError
 
 Brought = dict[str, tuple[str | None, str | None]]
 """For each file, the id of its bytes before the first move and after the last. None is no file."""
@@ -17,7 +19,6 @@ _ENTRIES_READ_MAX: Final = 10_000
 _ENTRIES_NOTED: Final = 3  # One entry alone may be repeated within a second.
 _OWN_WORK: Final = re.compile(r"(commit( \((initial|amend|cherry-pick)\))?|cherry-pick|revert|am):")
 _SQUASHED: Final = re.compile(rb"\ncommit ([0-9a-f]{40,})")
-_DIFFERENCE: Final = re.compile(r":\d+ \d+ (\w+) (\w+) \w+\0([^\0]*)\0")
 
 
 class Head(NamedTuple):
@@ -42,10 +43,10 @@ async def brought_since(top: str, heads: dict[str, Head], *, only_sure: bool = F
         git = _git(top, prefix)
         for old, new in await _moves_since(git, head, only_sure=only_sure):
             old = old or await git.run("hash-object", "-t", "tree", "--stdin")
-            listing = await git.try_run("diff-tree", "-r", "-z", "--no-renames", old, new, "--")
-            for *ids, name in _DIFFERENCE.findall(listing or ""):  # Nothing, if a commit has been pruned.
-                before, after = (blob if blob.strip("0") else None for blob in ids)
-                brought[prefix + name] = brought.get(prefix + name, (before, None))[0], after
+            with suppress(EyrieError):  # One of the commits has been pruned.
+                for name, file in (await changed_files(git, old, new)).items():
+                    before, after = (blob if blob.strip("0") else None for blob in (file.old_id, file.id))
+                    brought[prefix + name] = brought.get(prefix + name, (before, None))[0], after
     return {name: blobs for name, blobs in brought.items() if blobs[0] != blobs[1]}
 
 

@@ -81,7 +81,7 @@ async def refuse_broken_index(git: Git) -> None:
 
 
 def copy_index(index: Path, copy: Path) -> os.stat_result | None:
-    """Copies an index with its time, by which git knows the entries that are too recent to trust.
+    """Copies an index with its modification time, which tells git the entries that are too recent to trust.
 
     Returns the original's status, or None if there is no index.
     """
@@ -95,8 +95,8 @@ def copy_index(index: Path, copy: Path) -> os.stat_result | None:
     return found
 
 
-async def unmerged(git: Git) -> list[str]:
-    entries = await git.names("ls-files", "--unmerged", "-z")
+async def unmerged(git: Git, *options: str) -> list[str]:
+    entries = await git.names("ls-files", "--unmerged", "-z", *options)
     return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
 
 
@@ -119,8 +119,7 @@ async def marked(git: Git) -> list[str]:
     # A sync's last marker names its commit, so it is found in a file that was moved, and at any length.
     last_marker = f"^>+ {await git.run('rev-parse', 'MERGE_HEAD')}"
     found = set((await git.try_run(*_GREP, "-l", "--untracked", last_marker) or "").split("\0")[:-1])
-    entries = await git.names("ls-files", "--unmerged", "--resolve-undo", "-z")
-    names = sorted({entry.partition("\t")[2] for entry in entries})
+    names = await unmerged(git, "--resolve-undo")
     for start in range(0, len(names), _NAMES_PER_COMMAND):
         some = names[start : start + _NAMES_PER_COMMAND]
         ours, theirs = await _markers(git, some, "HEAD"), await _markers(git, some, "MERGE_HEAD")
@@ -167,9 +166,8 @@ async def unhide(git: Git) -> None:
         if await git.is_enabled(setting):
             marked = [entry[2:] for entry in await git.names("ls-files", "-v", "-z") if entry[0] in tags]
             present = "\0".join(name for name in marked if os.path.lexists(os.path.join(git.folder, name)))
-            await git.with_settings(*SCRATCH_SETTINGS).run(
-                "update-index", option, "-z", "--stdin", stdin=present
-            )
+            unmarking = ("update-index", option, "-z", "--stdin")
+            await git.with_settings(*SCRATCH_SETTINGS).run(*unmarking, stdin=present)
 
 
 async def submodules_in(git: Git, commit: str | None = None) -> set[str]:
@@ -227,9 +225,8 @@ async def trees_to_compare(git: Git, base: str) -> tuple[str, str]:
                 _borrow_objects(git, Path(inner.folder, objects))
             await _expand_nested(git, name)
             # Git looks inside a nested repository once the index has a file there. `add` drops this one.
-            await git.run(
-                "update-index", "--add", "--replace", "--cacheinfo", f"100644,{empty},{name}/.eyrie"
-            )
+            placeholder = f"100644,{empty},{name}/.eyrie"
+            await git.run("update-index", "--add", "--replace", "--cacheinfo", placeholder)
     await stage_submodules(git)
     code, _output, problem = await git.execute(("add", "--all", "--sparse", "--ignore-errors"))
     if code not in (0, 1):  # With 1, it has added all but some files that cannot be read.

@@ -23,7 +23,7 @@ from eyrie_trio.store.log import read
 from eyrie_trio.store.tables import projects, runs, sessions, tasks, usage
 from eyrie_trio.undo.record_store import RecordStore
 from eyrie_trio.undo.rewind import Rewinder
-from eyrie_trio.worktrees import methods as worktrees
+from eyrie_trio.worktrees import lifecycle, merge, sync
 from eyrie_trio.worktrees.manager import Worktrees
 
 api: Final = Api(cast(Call, None))  # Its methods are only named here, and never called.
@@ -145,17 +145,17 @@ bind(api.label.list).to_query(tasks.list_labels)
 bind(api.label.update).in_transaction(board.update_label)
 bind(api.label.delete).in_transaction(deletion.delete_label)
 
-bind(api.worktree.create).to(worktrees.create_worktree)
+bind(api.worktree.create).to(lifecycle.create_worktree)
 bind(api.worktree.get).to_method(Worktrees.get, of=lambda it: it.worktrees)
-bind(api.worktree.list).to(worktrees.list_worktrees)
-bind(api.worktree.setup).to(worktrees.set_up_worktree)
-bind(api.worktree.status).to(worktrees.worktree_status)
-bind(api.worktree.diff).to(worktrees.diff_worktree)
-bind(api.worktree.commit).to(worktrees.commit_worktree)
-bind(api.worktree.sync).to(worktrees.sync_worktree)
-bind(api.worktree.push).to(worktrees.push_worktree)
-bind(api.worktree.merge).to(worktrees.merge_worktree)
-bind(api.worktree.remove).to(worktrees.remove_worktree)
+bind(api.worktree.list).to(lifecycle.list_worktrees)
+bind(api.worktree.setup).to(lifecycle.set_up_worktree)
+bind(api.worktree.status).to(merge.worktree_status)
+bind(api.worktree.diff).to(merge.diff_worktree)
+bind(api.worktree.commit).to(merge.commit_worktree)
+bind(api.worktree.sync).to(sync.sync_worktree)
+bind(api.worktree.push).to(sync.push_worktree)
+bind(api.worktree.merge).to(merge.merge_worktree)
+bind(api.worktree.remove).to(lifecycle.remove_worktree)
 
 bind(api.provider.add).to_method(Catalog.add, of=lambda it: it.catalog)
 bind(api.provider.get).to_method(Catalog.get, of=lambda it: it.catalog)

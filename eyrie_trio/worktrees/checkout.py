@@ -19,6 +19,7 @@ from eyrie_trio.git.diffs import shown_path, some_of
 from eyrie_trio.processes import run
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import COPY_BYTES_MAX, GIT_SECONDS_MAX
+from eyrie_trio.protocol.shapes import Repo
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.worktrees import repair
 
@@ -29,6 +30,7 @@ async def register(row: WorktreeRow) -> None:
         advice = "Choose another branch, or switch away from it there"
         advice = advice if os.path.isdir(holder) else "That folder is gone: run `git worktree prune`"
         raise failure(f"{row.branch} is already checked out at {holder}. {advice}.")
+    Path(row.path).parent.mkdir(0o700, exist_ok=True)
     await git.run("worktree", "add", "--quiet", "--no-checkout", "--", row.path, row.branch)
 
 
@@ -58,29 +60,21 @@ async def branch_of(row: WorktreeRow) -> str | None:
 
 async def check_out(row: WorktreeRow, environment: run.Environment, *, runs_hooks: bool) -> None:
     """Writes the files, in the client's environment: a filter such as LFS may be only on that `PATH`."""
-    await _copy_git_crypt_keys(row)
+    # Git-crypt needs its keys for the checkout. Through a link, `git-crypt lock` would delete the user's.
+    if os.path.isdir(keys := Path(await Git(row.repo_path).git_dir(), "git-crypt")):
+        await trio.to_thread.run_sync(shutil.copytree, keys, Path(repair.require_git_dir(row), "git-crypt"))
     git = Git.only_in(row.path)._replace(runs_hooks=runs_hooks, inherited=environment)
     await git.run("reset", "--hard", "--quiet", "--no-recurse-submodules")
 
 
-async def _copy_git_crypt_keys(row: WorktreeRow) -> None:
-    """Copies git-crypt's keys into the worktree's own git folder. Without them, the checkout would fail.
-
-    They are not linked, since `git-crypt lock` in the worktree would then delete the user's.
-    """
-    keys = os.path.join(await Git(row.repo_path).git_dir(), "git-crypt")
-    if os.path.isdir(keys):
-        copy = os.path.join(repair.require_git_dir(row), "git-crypt")
-        await trio.to_thread.run_sync(shutil.copytree, keys, copy)
-
-
-async def fill_submodules(row: WorktreeRow) -> list[str]:
-    """Checks out the submodules, and returns a warning for each that is left empty."""
-    return [
+async def add_extras(row: WorktreeRow, repo: Repo) -> list[str]:
+    """Adds the submodules and the ignored files that the repo asks for. Warns of those that are missing."""
+    warnings = [
         f"The submodule {shown_path(row.path, folder)} is empty: the repository's own checkout does not have "
         f"its commit. Run `git -C {shlex.quote(row.path)} submodule update --init --recursive`."
         for folder in await _fill_submodules(row.path, row.repo_path)
     ]
+    return warnings + await copy_ignored(row, repo.get("copy", ()))
 
 
 async def _fill_submodules(top: str, source_top: str) -> list[str]:
@@ -116,7 +110,7 @@ async def _clone(source: str, folder: str, commit: str) -> None:
 
 
 async def run_checkout_hooks(row: WorktreeRow, environment: run.Environment) -> None:
-    """Runs what `git worktree add` would: the hooks in git's settings, then the user's checkout's file."""
+    """Runs the post-checkout hooks as `git worktree add` would: those in git's settings, then the script."""
     git = Git(row.path, runs_hooks=True, inherited=environment)
     head = await git.run("rev-parse", "HEAD")
     argv, env = await git.command_line()
@@ -134,7 +128,7 @@ async def run_checkout_hooks(row: WorktreeRow, environment: run.Environment) -> 
 
 
 async def missing_hooks(row: WorktreeRow) -> list[str]:
-    """Returns a warning if the hooks lie in a folder that no checkout brings, as husky's do."""
+    """Returns a warning if the hooks lie in an untracked folder that the worktree lacks, as husky's do."""
     theirs, own = await _hooks_folder(row.repo_path), await _hooks_folder(row.path)
     if os.path.isdir(own) or not os.path.isdir(theirs):
         return []
@@ -185,7 +179,7 @@ async def copy_ignored(row: WorktreeRow, patterns: Sequence[str]) -> list[str]:
     not_ignored = set(await status.untracked(git)).intersection(wanted)
     names = [name for name in wanted if name not in not_ignored]
     copied, left_out = await trio.to_thread.run_sync(_copy, row.repo_path, row.path, names)
-    # The worktree's rules may be others: those of an older commit, or without an edit to `.gitignore`.
+    # The worktree may ignore less, since its `.gitignore` may be older than the one in the user's checkout.
     for name in copied.intersection(await status.untracked(Git.only_in(row.path))):
         Path(row.path, name).unlink(missing_ok=True)
         not_ignored.add(name)

@@ -11,7 +11,7 @@ import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Final, NamedTuple
 
 import trio
@@ -26,6 +26,8 @@ from eyrie_trio.store.tables import worktrees
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.worktrees import repair
 from eyrie_trio.worktrees.checkout import checkout_on
+
+MERGE_SETTINGS: Final = ("pull.twohead=ort", "submodule.recurse=false")
 
 _JOURNAL: Final = "eyrie-merge"
 # Git runs this hook while it has the refs locked, so nobody can commit or switch between check and move.
@@ -100,8 +102,8 @@ async def refuse_if_unfinished(git: Git) -> None:
 
 async def _move_branch(git: Git, move: Move, journal: Path) -> None:
     """Moves a branch that is not checked out. Unlike `update-ref`, `git branch` notices a rebase of it."""
-    command = ("-c", f"core.hooksPath={journal}", "branch", "--force", "--no-track", "--")
-    code, _output, problem = await _guarded(git, move).execute((*command, move.branch, move.new))
+    command = ("branch", "--force", "--no-track", "--", move.branch, move.new)
+    code, _output, problem = await _guarded(git, move, journal).execute(command)
     if code:
         await _refuse_if_moved(git, move, is_checked_out=False)
         problem = f"{move.branch} cannot be moved ({problem})"
@@ -111,11 +113,11 @@ async def _move_branch(git: Git, move: Move, journal: Path) -> None:
 async def _fast_forward_checkout(git: Git, move: Move, journal: Path, roster: Roster) -> None:
     await status.refuse_broken_index(git)
     await refuse_if_unfinished(git)
-    changes = await changes_by_name(git, move.old, move.new)
+    changes = await branches.changed_files(git, move.old, move.new)
     # A link changes a file's times, which git takes for an edit if it was told to assume the file unchanged.
     unmarked = {entry[2:] for entry in await git.names("ls-files", "-v", "-z") if entry[0] == "H"}
     await trio.to_thread.run_sync(_link_files, git.folder, changes, unmarked, journal)
-    before = await trio.to_thread.run_sync(_stamps, git.folder, _with_folders(changes))
+    before = await trio.to_thread.run_sync(_stamps, git.folder, layout.with_folders(changes))
     await refuse_if_in_the_way(git, changes)
     await _refuse_if_moved(git, move, is_checked_out=True)
     with trio.CancelScope(shield=True):  # Cut off, it would leave the user's checkout half way.
@@ -132,22 +134,21 @@ async def _fast_forward_checkout(git: Git, move: Move, journal: Path, roster: Ro
 async def _run_merge(git: Git, move: Move, journal: Path) -> str:
     """Returns git's error, if any. It overrides the settings that could do more than fast-forward."""
     own_options = f"branch.{move.branch}.mergeOptions"
-    kept = [
-        it for it in (await git.try_run("config", own_options) or "").split() if "verify-signatures" in it
-    ]
-    settings = [f"{own_options}={' '.join(kept)}", "pull.twohead=ort", "submodule.recurse=false"]
-    settings += ["maintenance.auto=false", f"core.hooksPath={journal}", _MERGE_ALIAS]
-    git = _guarded(git, move).with_env(EYRIE_JOURNAL=str(journal), EYRIE_CHECKOUT="1", LANGUAGE="en")
+    options = (await git.try_run("config", own_options) or "").split()
+    kept = " ".join(option for option in options if "verify-signatures" in option)
+    git = _guarded(git, move, journal).with_settings(f"{own_options}={kept}", *MERGE_SETTINGS)
+    git = git.with_env(EYRIE_JOURNAL=str(journal), EYRIE_CHECKOUT="1", LANGUAGE="en")
     try:
-        await git.with_settings(*settings).run(
-            "eyrie-merge", "--quiet", "--no-progress", *_ONLY_FAST_FORWARD, move.new
-        )
+        command = ("eyrie-merge", "--quiet", "--no-progress", *_ONLY_FAST_FORWARD, move.new)
+        await git.with_settings("maintenance.auto=false", _MERGE_ALIAS).run(*command)
     except EyrieError as error:
         return _output_in(journal) or error.message
     return ""
 
 
-def _guarded(git: Git, move: Move) -> Git:
+def _guarded(git: Git, move: Move, journal: Path) -> Git:
+    """Returns a git whose only hook is `_GUARD`."""
+    git = git.with_settings(f"core.hooksPath={journal}")
     return git.with_env(EYRIE_TARGET=f"refs/heads/{move.branch}", EYRIE_OLD=move.old, EYRIE_NEW=move.new)
 
 
@@ -159,14 +160,14 @@ async def _refuse_if_moved(git: Git, move: Move, *, is_checked_out: bool) -> Non
 
 
 async def refuse_if_in_the_way(git: Git, changes: _Changes) -> None:
-    """Refuses for what is uncommitted or ignored at, above or beneath a path that the merge changes."""
+    """Refuses if an uncommitted or ignored file lies at, above or beneath a path that the merge changes."""
     added = [name for name, change in changes.items() if change.status == "A"]
     present = _joined(f"./{name}" for name in added if os.path.lexists(os.path.join(git.folder, name)))
     _code, ignored, _problem = await git.execute(("check-ignore", "-z", "--stdin"), present)
     own = {name[2:] for name in os.fsdecode(ignored).split("\0")[:-1]}
     own.update(await status.uncommitted(git, submodules="dirty"))
-    places = _with_folders(changes)
-    if names := [name for name in own if name in places or changes.keys() & _with_folders([name])]:
+    places = layout.with_folders(changes)
+    if names := [name for name in own if name in places or layout.lies_in(name, changes.keys())]:
         problem = f"The merge would touch uncommitted work in {git.folder}"
         raise refusal(git.folder, sorted(names), problem, "Commit it, or put it aside.", "inTheWay")
 
@@ -186,11 +187,8 @@ async def _keep_late_saves(git: Git, changes: _Changes, before: dict[str, str], 
     """Makes each save during the merge an uncommitted edit, as if it had come a moment after the merge."""
     links = {name: str(number) for number, name in enumerate(changes) if name in before}
     now = await trio.to_thread.run_sync(_stamps, str(journal), links.values())
-    saved = [
-        name
-        for name, link in links.items()
-        if link in now and now[link].split()[-1] != before[name].split()[-1]
-    ]
+    mtimes = {link: stamp.split()[-1] for link, stamp in now.items()}
+    saved = [name for name, link in links.items() if link in now and mtimes[link] != before[name].split()[-1]]
     if present := {name: changes[name] for name in _stamps(git.folder, saved)}:
         saved_again = present.keys() - set(await _written_by_git(git, present, journal))
         saved = [name for name in saved if name not in saved_again]
@@ -215,7 +213,7 @@ async def _recover(journal: Path) -> None:
 
 
 async def _remove_dead_lock(git: Git, journal: Path) -> None:
-    """Removes the lock of a killed merge: an empty one from the merge's start, when git printed no error."""
+    """Removes a killed merge's `index.lock`, which is empty and as old as the merge. Any other lock stays."""
     lock = Path(await git.git_dir(), "index.lock")
     with suppress(FileNotFoundError):
         found = lock.stat()
@@ -231,7 +229,7 @@ async def _conclude(git: Git, move: Move, before: dict[str, str], journal: Path)
     is_merged = await branches.is_ancestor(git, move.new, f"refs/heads/{move.branch}")
     if is_merged or not _REFUSED_AT_ONCE.search(_output_in(journal)):
         try:
-            touched = await changes_by_name(git, move.old, move.new)
+            touched = await branches.changed_files(git, move.old, move.new)
             await _keep_late_saves(git, touched, before, journal)
             if not is_merged:
                 await _remove_dead_lock(git, journal)
@@ -247,10 +245,8 @@ async def _put_back_files(
     git: Git, move: Move, touched: _Changes, before: dict[str, str], journal: Path
 ) -> None:
     """Undoes what git wrote. A file with anything but the merge's text was saved by the user, and stays."""
-    top = git.folder
-    changes = {
-        name: it for name, it in (await changes_by_name(git, "HEAD", move.new)).items() if name in touched
-    }
+    top, unmerged = git.folder, await branches.changed_files(git, "HEAD", move.new)
+    changes = {name: it for name, it in unmerged.items() if name in touched}
     not_as_merged = await git.names("diff-index", "--cached", "--name-only", "-z", move.new, "--")
     if staged := changes.keys() - set(not_as_merged):
         await status.run_on(git, staged, "reset", "--quiet")
@@ -260,7 +256,7 @@ async def _put_back_files(
     for name in written:
         if _stamps(top, [name]).get(name) == after[name]:
             os.unlink(os.path.join(top, name))
-    for name in sorted(changed.keys() | (_with_folders(changes) - before.keys()), reverse=True):
+    for name in sorted(changed.keys() | (layout.with_folders(changes) - before.keys()), reverse=True):
         with suppress(OSError):
             os.rmdir(os.path.join(top, name))
     gone = [name for name, it in changed.items() if it.status != "A" and not _stamps(top, [name])]
@@ -295,14 +291,6 @@ async def _written_by_git(git: Git, changes: _Changes, journal: Path) -> list[st
 def _output_in(journal: Path) -> str:
     output = journal / "output"
     return output.read_bytes()[-4096:].decode(errors="replace").strip() if output.exists() else ""
-
-
-async def changes_by_name(git: Git, old: str, new: str) -> _Changes:
-    return {file.name: file for file in await branches.changed_files(git, old, new)}
-
-
-def _with_folders(names: Iterable[str]) -> set[str]:
-    return {*names, *(str(folder) for name in names for folder in PurePosixPath(name).parents[:-1])}
 
 
 def _stamps(top: str, names: Iterable[str]) -> dict[str, str]:

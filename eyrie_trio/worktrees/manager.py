@@ -2,39 +2,36 @@
 
 import logging
 import os
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Final
 from weakref import WeakValueDictionary
 
+import attrs
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.git import branches
-from eyrie_trio.git.command import Git, failure
+from eyrie_trio.git.command import Git
 from eyrie_trio.git.diffs import refusal, some_of
 from eyrie_trio.processes.run import Environment
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError, RefusalError, StorageError, conflict, not_found
+from eyrie_trio.protocol.errors import EyrieError, RefusalError, StorageError, conflict
 from eyrie_trio.protocol.events import Body, Notice, RunCompleted
 from eyrie_trio.protocol.limits import IGNORED_NAMED_MAX
-from eyrie_trio.protocol.scalars import new_id, without_absent
-from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.protocol.scalars import without_absent
+from eyrie_trio.sessions.manager import Request, SessionManager
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, storage_error
-from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.log.tail import OpenItems
-from eyrie_trio.store.tables import projects, sessions, tasks, worktrees
+from eyrie_trio.store.tables import projects, sessions, worktrees
 from eyrie_trio.store.tables.agents import WorktreeRoster
-from eyrie_trio.store.tables.worktrees import Predecessor, WorktreeRow
+from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.worktrees import checkout, repair, saved_work
 from eyrie_trio.worktrees.setup import Setups
 
-_SLUG_CHARS: Final = 40
 _NOTICE_OUTPUT_CHARS: Final = 1000
 
 _logger = logging.getLogger(__name__)
@@ -47,11 +44,11 @@ class Worktrees:
         self._manager = manager
         self._db = manager.services.db
         self.root = host.real_path(root)
-        self._setups = setups
+        self.setups = setups
         self._wake_reaper = wake_reaper
         self._folder_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         # Two gits that change one repo's list of worktrees trip over each other's half-written files.
-        self._repo_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self.repo_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self.merge_locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._being_made: dict[str, trio.CancelScope] = {}
         self._being_changed: dict[str, trio.Event] = {}  # By path. The event is set when the change ends.
@@ -60,31 +57,32 @@ class Worktrees:
     # Using
 
     async def get(self, worktree_id: str) -> shapes.Worktree:
-        await self._current(worktree_id)
+        await self._follow_branch(worktree_id)
         return worktrees.get(self._db, worktree_id)
 
     async def own(self, worktree_id: str) -> WorktreeRow:
         """Returns a worktree's row. Raises if this home is a copy, and the worktree is the original's."""
         await repair.require_own(worktrees.require(self._db, worktree_id))
-        return await self._current(worktree_id)
+        await self._follow_branch(worktree_id)
+        return worktrees.require(self._db, worktree_id)
 
-    async def set_up(self, row: WorktreeRow, environment: Environment) -> None:
-        async with self._folder_locks[row.path]:
-            row = worktrees.require(self._db, row.id)
-            if row.id in self._setups.running:
-                raise conflict("The worktree's set-up is still running. Wait for it to end.")
-            repair.require_git_dir(row)
-            warnings = await self._add_submodules_and_copies(row)
+    async def _follow_branch(self, worktree_id: str) -> None:
+        """Stores the branch that the worktree is on now."""
+        branch = await checkout.branch_of(worktrees.require(self._db, worktree_id))
+        if branch and branch != worktrees.require(self._db, worktree_id).branch:
             with self._db.transaction():
-                rows.require(self._db, "worktree", row.id)
-                worktrees.set_warnings(self._db, row.id, warnings)
-                self._setups.start(row, environment)
+                rows.change(self._db, "worktree", worktree_id, branch=branch)
+
+    @asynccontextmanager
+    async def locked(self, worktree_id: str) -> AsyncIterator[WorktreeRow]:
+        """Gives a worktree's row, and keeps other requests from changing its folder during the block."""
+        async with self._folder_locks[worktrees.require(self._db, worktree_id).path]:
+            yield await self.own(worktree_id)
 
     @asynccontextmanager
     async def changing(self, worktree_id: str) -> AsyncIterator[WorktreeRow]:
         """Gives a worktree to one commit, sync or merge. No turn starts or resumes until the block ends."""
-        async with self._folder_locks[worktrees.require(self._db, worktree_id).path]:
-            row = await self.own(worktree_id)
+        async with self.locked(worktree_id) as row:
             for session in self._sessions_at_work(row):
                 async with self._manager.in_order(session.id):  # An answer may be on its way to the agent.
                     pass
@@ -115,15 +113,6 @@ class Worktrees:
                 return
             await ends[0].wait()
 
-    async def _current(self, worktree_id: str) -> WorktreeRow:
-        """Returns a worktree's row with the branch that it is on now, and stores that branch."""
-        branch = await checkout.branch_of(worktrees.require(self._db, worktree_id))
-        row = worktrees.require(self._db, worktree_id)
-        if branch and branch != row.branch:
-            with self._db.transaction():
-                rows.change(self._db, "worktree", row.id, branch=branch)
-        return row._replace(branch=branch or row.branch)
-
     # Hooks around a run
 
     async def wait_for_setup(self, session_id: str, _run_id: str) -> list[Body]:
@@ -137,12 +126,13 @@ class Worktrees:
             await repair.require_own(row)
         except RefusalError as error:
             return [RunCompleted("failed", error=error.to_wire())]
-        if row.id in self._being_made:
-            async with self._folder_locks[row.path]:  # Its maker holds the lock until it is done.
-                pass
-        live = self._manager.find(session_id)
-        await self._repeat_cut_off_setup(row, live.memory.environment if live else None)
-        await self._setups.wait(row.id)
+        if row.id in self._being_made or self.setups.was_cut_off(row.id):
+            async with self._folder_locks[row.path]:  # This is held until the worktree has been made.
+                if self.setups.was_cut_off(row.id):  # A restart or a refused removal stopped it half way.
+                    live = self._manager.find(session_id)
+                    with self._db.transaction():
+                        self.setups.start(row, live.memory.environment if live else None)
+        await self.setups.wait(row.id)
         setup = worktrees.setup_of(self._db, row.id)
         if setup is None or setup["status"] != "failed":
             return []
@@ -162,49 +152,15 @@ class Worktrees:
         is_inside = session and session.cwd.startswith(self.root)
         return worktrees.holding(self._db, session.cwd) if session and is_inside else None
 
-    async def _repeat_cut_off_setup(self, row: WorktreeRow, environment: Environment) -> None:
-        """Starts the set-up again if a restart, or a removal that was then refused, stopped it half way."""
-        if self._setups.was_cut_off(row.id):
-            async with self._folder_locks[row.path]:
-                if self._setups.was_cut_off(row.id):  # Whoever held the lock may have started it.
-                    with self._db.transaction():
-                        self._setups.start(row, environment)
-
     # Making
 
-    async def create(
-        self,
-        task_id: str,
-        repo_id: str,
-        branch: str | None,
-        base_ref: str | None,
-        environment: Environment,
-        key: IdempotencyKey | None,
-        *,
-        restore: bool,
-    ) -> shapes.Worktree:
-        row, before = await self._reserve(task_id, repo_id, branch)
-        making = self._being_made[row.id] = trio.CancelScope()
-        made_branches: list[WorktreeRow] = []
+    @asynccontextmanager
+    async def making(self, row: WorktreeRow) -> AsyncIterator[trio.CancelScope]:
+        """Locks a new worktree's folder. Gives a scope that is cancelled if the worktree is deleted."""
+        scope = self._being_made[row.id] = trio.CancelScope()
         try:
             async with self._folder_locks[row.path]:
-                try:
-                    with making:
-                        async with self._repo_locks[row.repo_path]:
-                            row = await self._register(row, base_ref, before, made_branches)
-                        warnings = _branch_was_gone(row, before) if restore and made_branches else []
-                        await self._fill(row, before, environment, warnings, key, restore=restore)
-                        return worktrees.get(self._db, row.id)
-                    raise not_found("task", row.task_id)
-                except (EyrieError, OSError) as error:
-                    await self._setups.stop(row.id)
-                    await self._discard(row)
-                    for each in made_branches:
-                        with suppress(EyrieError):
-                            await Git(each.repo_path).try_run(
-                                "branch", "--delete", "--force", "--", each.branch
-                            )
-                    raise (storage_error(error) if isinstance(error, OSError) else error) from None
+                yield scope
         finally:
             del self._being_made[row.id]
 
@@ -214,85 +170,15 @@ class Worktrees:
             if making := self._being_made.get(worktree_id):
                 making.cancel()
 
-    async def _reserve(
-        self, task_id: str, repo_id: str, branch: str | None
-    ) -> tuple[WorktreeRow, Predecessor | None]:
-        db, worktree_id = self._db, new_id()
-        task, repo = tasks.get(db, task_id), projects.get_repo(db, repo_id)
-        if not os.path.isdir(repo["path"]):
-            raise failure(f"{repo['path']} is gone. If the repository was moved, give its new place.")
-        before = await _predecessor(db, self.root, task, repo)
-        branch = branch or (before.branch if before else await _default_branch(Git(repo["path"]), task))
-        path = before.path if before else os.path.join(self.root, f"{_slug(task['title'])}-{worktree_id}")
-        if (leftover := worktrees.holding(db, path)) and leftover.purge_requested_at is not None:
-            with suppress(OSError):
-                await self.purge(leftover.id)
-        worktrees.require_vacancy(db, task_id, repo_id)
-        if os.path.lexists(path) or worktrees.holding(db, path):
-            raise conflict(f"The task's worktree belongs at {path}, which is taken. Move that away.")
-        row = WorktreeRow(worktree_id, task_id, task["projectId"], repo_id, repo["path"], path, branch)
-        with db.transaction():
-            rows.require(db, "repo", repo_id)
-            worktrees.reserve(db, row)
-        return row, before
-
-    async def _register(
-        self, row: WorktreeRow, base_ref: str | None, before: Predecessor | None, made: list[WorktreeRow]
-    ) -> WorktreeRow:
-        has_branch = await branches.exists(Git(row.repo_path), row.branch)
-        row = await _with_base(row, base_ref, before)
-        if not has_branch:
-            made.append(row)
-        if not has_branch or (base_ref and not _repeats(row, before)):
-            await branches.make(Git(row.repo_path), row.branch, row.base_commit, is_base_given=bool(base_ref))
-        rows.require(self._db, "task", row.task_id)
-        with suppress(FileExistsError):
-            os.mkdir(self.root, 0o700)
-        await checkout.register(row)
-        return row
-
-    async def _fill(
-        self,
-        row: WorktreeRow,
-        before: Predecessor | None,
-        environment: Environment,
-        warnings: list[str],
-        key: IdempotencyKey | None,
-        *,
-        restore: bool,
-    ) -> None:
-        is_trusted = projects.get(self._db, row.project_id)["trusted"]
-        await checkout.check_out(row, environment, runs_hooks=is_trusted)
-        saved_ref = before.saved_ref if before and restore else None
-        if saved_ref:
-            warnings += await saved_work.restore(row, saved_ref, environment)
-        warnings += await self._add_submodules_and_copies(row)
-        if restore and not saved_ref:
-            warnings.append("There was no saved work to restore.")
-        if is_trusted:
-            await checkout.run_checkout_hooks(row, environment)
-            if not projects.repo_command(self._db, row.repo_id, "setup"):
-                warnings += await checkout.missing_hooks(row)
-        with self._db.transaction():
-            rows.once(self._db, key, lambda: row.id)
-            worktrees.put_to_use(self._db, row, warnings, is_restored=restore)
-            self._setups.start(row, environment)
-
-    async def _add_submodules_and_copies(self, row: WorktreeRow) -> list[str]:
-        """Returns warnings about the submodules and the ignored files that could not be added."""
-        patterns = projects.get_repo(self._db, row.repo_id).get("copy", ())
-        return await checkout.fill_submodules(row) + await checkout.copy_ignored(row, patterns)
-
     # Removing
 
     async def remove(self, worktree_id: str, environment: Environment) -> shapes.RemovedWorktree:
-        async with self._folder_locks[worktrees.require(self._db, worktree_id).path]:
-            row = await self.own(worktree_id)
+        async with self.locked(worktree_id) as row:
             if os.path.islink(row.path):
                 raise conflict(f"{row.path} is now a link to a folder of yours. Delete the link first.")
-            await self._stop_agents_in(row)
+            await self._manager.stop_many(worktrees.sessions_inside(self._db, row.path))
             removed = await self._save(row, environment)
-            await self._discard(row, removed.get("savedRef"))
+            await self.discard(row, removed.get("savedRef"))
         return removed
 
     async def purge(self, worktree_id: str, *, stops_agents: bool = False) -> None:
@@ -301,7 +187,7 @@ class Worktrees:
             async with self._folder_locks[row.path]:
                 if row := worktrees.find(self._db, worktree_id):  # Whoever held the lock may have done it.
                     if stops_agents:
-                        await self._stop_agents_in(row)
+                        await self._manager.stop_many(worktrees.sessions_inside(self._db, row.path))
                     self._require_no_agent(row)
                     if row.is_in_use and await self._is_ours(row):
                         removed = await self._save(row, None)
@@ -317,9 +203,6 @@ class Worktrees:
             return False
         return row.purge_requested_at is not None or not row.is_in_use
 
-    async def _stop_agents_in(self, row: WorktreeRow) -> None:
-        await self._manager.stop_many(worktrees.sessions_inside(self._db, row.path))
-
     def _require_no_agent(self, row: WorktreeRow) -> None:
         """Refuses while an agent runs in the worktree, since what it wrote after the save would be lost."""
         if any(map(self._manager.find, worktrees.sessions_inside(self._db, row.path))):
@@ -327,12 +210,12 @@ class Worktrees:
 
     async def _save(self, row: WorktreeRow, environment: Environment) -> shapes.RemovedWorktree:
         """Saves, tears down and saves again. A worktree whose work cannot be saved is not torn down."""
-        await self._setups.stop(row.id)
+        await self.setups.stop(row.id)
         try:
             saved = await saved_work.save(row, environment)
             self._require_no_agent(row)
-            teardown = await self._setups.tear_down(row, environment)
-            if await self._setups.stop_jobs(row.id) or teardown:
+            teardown = await self.setups.tear_down(row, environment)
+            if await self.setups.stop_jobs(row.id) or teardown:
                 saved = await saved_work.save_again(row, environment, saved)
         except OSError as error:
             raise storage_error(error) from None
@@ -353,7 +236,7 @@ class Worktrees:
     async def _erase(self, row: WorktreeRow) -> None:
         if await self._is_ours(row):
             git = await checkout.delete_files(row)
-            async with self._repo_locks[row.repo_path]:
+            async with self.repo_locks[row.repo_path]:
                 await checkout.unregister(git, row)
         elif os.path.lexists(row.path):
             _logger.warning("%s is a link, or a copy of another home's worktree, so it stays.", row.path)
@@ -361,7 +244,7 @@ class Worktrees:
         with self._db.transaction():
             worktrees.forget(self._db, row.id)
 
-    async def _discard(self, row: WorktreeRow, saved_ref: str | None = None) -> None:
+    async def discard(self, row: WorktreeRow, saved_ref: str | None = None) -> None:
         """Hides a worktree from clients and deletes it. If the folder stays, the reaper tries again."""
         self._retire(row, saved_ref)
         try:
@@ -379,59 +262,22 @@ class Worktrees:
         return await repair.original_of(row) is None
 
 
+@attrs.define
+class WorktreeRequest(Request):
+    worktrees: Worktrees
+    syncing: Callable[[str], AbstractAsyncContextManager[None]]
+    """Tells undo that no agent makes the changes to a checkout during the block."""
+
+    def users_git(self, row: WorktreeRow) -> Git:
+        """Returns a git that has the client's environment, and runs hooks only in a trusted project."""
+        repair.require_git_dir(row)
+        is_trusted = projects.get(self.db, row.project_id)["trusted"]
+        return Git(row.path, runs_hooks=is_trusted, inherited=self.environment)
+
+
 def _works_in(session: sessions.SessionRow, path: str) -> bool:
     folders = (session.cwd, *session.agent_options.additional_dirs)
     return any(Path(folder).is_relative_to(path) for folder in folders)
-
-
-# A task's new worktree takes the path, branch and base of its last one, so that its sessions can go on.
-
-
-async def _default_branch(git: Git, task: shapes.Task) -> str:
-    """Names a task's branch. If a branch is called `eyrie`, git cannot have a folder of that name too."""
-    separator = "-" if await branches.tip(git, "eyrie") else "/"
-    return f"eyrie{separator}{_slug(task['title'])}-{task['id'][:8]}"
-
-
-async def _predecessor(db: Database, root: str, task: shapes.Task, repo: shapes.Repo) -> Predecessor | None:
-    """Finds the task's last worktree. Version 0.1 recorded none, but its sessions' paths end with its id."""
-    if recorded := worktrees.predecessor(db, task["id"], repo["path"]):
-        return recorded
-    git = Git(repo["path"])
-    is_only_repo = set(projects.get(db, task["projectId"])["repoIds"]) <= {repo["id"]}
-    for path in worktrees.unrecorded_folders(db, task["id"]):
-        if os.path.dirname(path) == root and not os.path.lexists(path):
-            saved_ref = saved_work.SAVED_REFS + path.rpartition("-")[2]
-            if branch := await saved_work.branch_saved_from(git, saved_ref):
-                return Predecessor(path, branch, None, saved_ref)
-            if is_only_repo:
-                return Predecessor(path, await _default_branch(git, task), None, None)
-    return None
-
-
-async def _with_base(row: WorktreeRow, base_ref: str | None, before: Predecessor | None) -> WorktreeRow:
-    kept = before.base_ref if before and before.branch == row.branch else None
-    if not base_ref and kept and await branches.commit_of(Git(row.repo_path), kept):
-        base_ref = kept
-    name, commit = await branches.resolve_base(Git(row.repo_path), base_ref)
-    return row._replace(base_ref=name, base_commit=commit)
-
-
-def _repeats(row: WorktreeRow, before: Predecessor | None) -> bool:
-    """Whether a worktree has the last one's branch and base, as when an app repeats its request."""
-    return before is not None and before.branch == row.branch and before.base_ref in (None, row.base_ref)
-
-
-def _slug(title: str) -> str:
-    """A title's plain letters and digits, which are safe in a folder's name and a branch's."""
-    return "-".join(re.findall("[a-z0-9]+", title.lower()))[:_SLUG_CHARS].rstrip("-") or "task"
-
-
-def _branch_was_gone(row: WorktreeRow, before: Predecessor | None) -> list[str]:
-    """Returns a warning if the branch that a restore had to make is the last worktree's."""
-    if before is None or before.branch != row.branch:
-        return []
-    return [f"{row.branch} was gone, so it was made anew. If it was renamed, its commits are not here."]
 
 
 def _require_not_removed(db: Database, cwd: str) -> None:

@@ -9,15 +9,16 @@ from eyrie_trio.git import branches
 from eyrie_trio.git import status as git_status
 from eyrie_trio.git.command import Git, failure, require_success
 from eyrie_trio.git.diffs import changes_between, diffs_between, name_in, refusal, shown_path
-from eyrie_trio.processes.run import Environment, Roster
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, RefusalError, invalid
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.protocol.scalars import without_absent
+from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.text import repaired
 from eyrie_trio.worktrees import repair, saved_work
 from eyrie_trio.worktrees.fast_forward import Move, fast_forward, refuse_if_unfinished
+from eyrie_trio.worktrees.manager import WorktreeRequest
 
 IN_UTF_8: Final = ("i18n.commitEncoding=UTF-8", "i18n.logOutputEncoding=UTF-8")
 _USAGE_ERROR: Final = 129
@@ -36,7 +37,8 @@ class _Base(NamedTuple):
     """Commits that are no work of the task's: the base's own, and those of the base on its remotes."""
 
 
-async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
+async def worktree_status(request: WorktreeRequest, worktree_id: str) -> shapes.WorktreeStatus:
+    row = await request.worktrees.own(worktree_id)
     async with git_status.scratch_git(row.path, Path(repair.require_git_dir(row))) as git:
         base = await base_of(git, row)
         ahead = await git.run("rev-list", "--count", "HEAD", "--not", *base.others, *base.squashed, "--")
@@ -65,7 +67,10 @@ async def status(row: WorktreeRow) -> shapes.WorktreeStatus:
     return found
 
 
-async def diff(row: WorktreeRow, path: str | None) -> list[shapes.Diff]:
+async def diff_worktree(
+    request: WorktreeRequest, worktree_id: str, path: str | None = None
+) -> list[shapes.Diff]:
+    row = await request.worktrees.own(worktree_id)
     async with git_status.scratch_git(row.path, Path(repair.require_git_dir(row))) as git:
         old, new = await git_status.trees_to_compare(git, await _fork_point(git, await base_of(git, row)))
         return await diffs_between(git, row.path, old, new, path)
@@ -97,7 +102,7 @@ async def base_of(git: Git, row: WorktreeRow, head: str = "HEAD") -> _Base:
 
 
 async def _fork_point(git: Git, base: _Base, head: str = "HEAD") -> str:
-    """The commit or tree that has all of the worktree's history but the work that is not yet merged."""
+    """Returns the commit or tree to compare the worktree with, so that only unmerged work shows."""
     merged = await branches.hidden_merges(git, head, base.squashed)
     head = await with_merged_parents(git, head, merged)
     points = (await git.try_run("merge-base", "--all", head, *base.others, *merged) or "").split()
@@ -116,9 +121,15 @@ async def with_merged_parents(git: Git, commit: str, merged: list[str]) -> str:
 # Committing
 
 
-async def commit(git: Git, message: str, paths: Sequence[str] | None) -> shapes.Committed:
+async def commit_worktree(
+    request: WorktreeRequest, worktree_id: str, message: str, paths: Sequence[str] | None = None
+) -> shapes.Committed:
+    async with request.worktrees.changing(worktree_id) as row:
+        return await _commit(request.users_git(row).with_settings(*IN_UTF_8), message, paths)
+
+
+async def _commit(git: Git, message: str, paths: Sequence[str] | None) -> shapes.Committed:
     _require_text(message)
-    git = git.with_settings(*IN_UTF_8)
     chosen = [name_in(git.folder, path, "paths") for path in paths or ()]
     pathspec = [f":(literal){name}" for name in chosen]
     await git_status.refuse_broken_index(git)
@@ -205,42 +216,56 @@ def _require_text(message: str) -> None:
 # Merging
 
 
-async def merge(
-    row: WorktreeRow,
-    into: str | None,
-    message: str | None,
-    environment: Environment,
-    roster: Roster,
-    *,
-    squash: bool,
+async def merge_worktree(
+    request: WorktreeRequest,
+    worktree_id: str,
+    into: str | None = None,
+    squash: bool | None = None,
+    message: str | None = None,
 ) -> shapes.Committed:
     """Makes the merge's commit without touching any checkout, and then fast-forwards the target to it."""
-    repair.require_git_dir(row)
-    git = Git(row.path, inherited=environment, settings=IN_UTF_8)
-    if message is not None:
-        _require_text(message)
-    await refuse_if_unfinished(git)
-    into, old = await _target(git, row, into)
-    head = await git.run("rev-parse", "HEAD")
-    new = await (_squashed if squash else _merged)(git, into, old, head, message)
-    if new == old:
-        await _refuse_nested_work(git, ["."])
-        if names := await git_status.uncommitted(git):
-            problem = "The worktree has only uncommitted work"
-            raise refusal(row.path, names, problem, "Commit it first.", "uncommitted")
-        if squash and not await branches.is_ancestor(git, head, old):  # The target has the work already.
-            await git.run("update-ref", branches.squash_ref(head, old), old)
-        return {"commit": old}
-    await _refuse_unreachable_submodules(git, old, new)
-    if squash:  # Written first, so that no kill loses it. It counts only where a branch has the squash.
-        await git.run("update-ref", branches.squash_ref(head, new), new)
-    try:
-        await fast_forward(git, row, Move(into, old, new), roster)
-    except EyrieError:
-        if squash:
-            await git.try_run("update-ref", "-d", branches.squash_ref(head, new))
-        raise
-    return {"commit": new}
+    async with request.worktrees.changing(worktree_id) as row, request.worktrees.merge_locks[row.repo_path]:
+        git = request.users_git(row)._replace(runs_hooks=False, settings=IN_UTF_8)
+        if message is not None:
+            _require_text(message)
+        await refuse_if_unfinished(git)
+        into, old = await _target(git, row, into)
+        head = await git.run("rev-parse", "HEAD")
+        new = await (_squashed if squash else _merged)(git, into, old, head, message)
+        await _refuse_if_partly_redone(git, Move(into, old, new), head)
+        if new == old:
+            await _refuse_nested_work(git, ["."])
+            if names := await git_status.uncommitted(git):
+                problem = "The worktree has only uncommitted work"
+                raise refusal(row.path, names, problem, "Commit it first.", "uncommitted")
+            if squash and not await branches.is_ancestor(git, head, old):  # The target has the work already.
+                await git.run("update-ref", branches.squash_ref(head, old), old)
+            return {"commit": old}
+        await _refuse_unreachable_submodules(git, old, new)
+        if squash:  # Written first, so that no kill loses it. It counts only where a branch has the squash.
+            await git.run("update-ref", branches.squash_ref(head, new), new)
+        try:
+            await fast_forward(git, row, Move(into, old, new), ProcessRoster(request.db))
+        except EyrieError:
+            if squash:
+                await git.try_run("update-ref", "-d", branches.squash_ref(head, new))
+            raise
+        return {"commit": new}
+
+
+async def _refuse_if_partly_redone(git: Git, move: Move, head: str) -> None:
+    """Refuses if the branch was reset after a squash, and has committed only part of that work again.
+
+    Git does not record whether a reset was soft, so the rest may or may not be meant to leave the target.
+    """
+    for work in await branches.abandoned_squashes(git, head, move.old):
+        fork_point = await git.try_run("merge-base", work, head, move.old) or await git.run("mktree")
+        landed = (await branches.changed_files(git, fork_point, work)).keys()
+        is_redone = landed & await branches.changed_files(git, fork_point, head)
+        if is_redone and (names := landed & await branches.changed_files(git, head, move.new)):
+            problem = f"The branch was reset after a squash, and {move.branch} would keep changes it dropped"
+            advice = f"Merge {move.branch} into the worktree, as a sync does, and then drop them again."
+            raise refusal(git.folder, sorted(names), problem, advice, "conflicts")
 
 
 async def _target(git: Git, row: WorktreeRow, into: str | None) -> tuple[str, str]:
@@ -318,14 +343,14 @@ async def _commit_tree(git: Git, tree: str, parents: list[str], message: str) ->
 
 async def _refuse_unreachable_submodules(git: Git, old: str, new: str) -> None:
     """Refuses a nested repository's commit that others cannot fetch, since a merge carries only its id."""
-    nested = [entry for entry in await branches.changed_files(git, old, new) if entry.mode == "160000"]
+    nested = await branches.changed_repositories(git, old, new)
     submodules, unpushed = await git_status.submodules_in(git, new) if nested else set(), []
-    for entry in nested:
-        inner = Git.only_in(os.path.join(git.folder, entry.name))
-        if entry.name not in submodules:
-            raise _nested_repository(git, [entry.name])
-        if await inner.try_run("rev-list", "-1", entry.id, "--not", "--remotes", "--"):
-            unpushed.append(entry.name)
+    for name, commit in nested.items():
+        if name not in submodules:
+            raise _nested_repository(git, [name])
+        inner = Git.only_in(os.path.join(git.folder, name))
+        if await inner.try_run("rev-list", "-1", commit, "--not", "--remotes", "--"):
+            unpushed.append(name)
     if unpushed:
         problem = "A submodule is at a commit that only this worktree has"
         raise refusal(git.folder, unpushed, problem, "Push it from the submodule first.", "submoduleWork")

@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Final, NamedTuple
 
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.git import branches, status
+from eyrie_trio.git import branches, layout, status
 from eyrie_trio.git.command import Git, failure
 from eyrie_trio.git.diffs import refusal, shown_path
 from eyrie_trio.processes.run import Environment
@@ -42,7 +42,7 @@ class Saved(NamedTuple):
 
 
 async def save(row: WorktreeRow, environment: Environment) -> Saved | None:
-    """Commits what no branch holds, and leaves the worktree as it is. None if git has forgotten it."""
+    """Commits what no branch holds, without changing the worktree. Returns None if git has forgotten it."""
     if (git := await _git_for_saving(row, environment)) is None:
         return None
     git_dir = git.env["GIT_DIR"]
@@ -94,9 +94,8 @@ async def save_files(row: WorktreeRow, environment: Environment, ref: str) -> No
 
 
 async def _keep(git: Git, row: WorktreeRow, tree: str, parents: list[str]) -> Saved:
-    await git.run(
-        "update-ref", SAVED_REFS + row.id, await commit_tree(git, tree, parents, _SAVED + row.branch)
-    )
+    commit = await commit_tree(git, tree, parents, _SAVED + row.branch)
+    await git.run("update-ref", SAVED_REFS + row.id, commit)
     return Saved(tree, parents, SAVED_REFS + row.id)
 
 
@@ -122,14 +121,11 @@ async def restore(row: WorktreeRow, saved_ref: str, environment: Environment) ->
             raise refusal(row.path, names, problem, "Make the worktree without restoring.") from None
         raise
     await git.run("reset", "--quiet")
-    if parents[:1] == [head]:
-        for parent in parents[1:2]:
-            if (await _message_of(git, parent)).startswith(_STAGED):
-                await git.run("read-tree", parent)
-    nested = [file for file in await branches.changed_files(git, base, work) if file.mode == "160000"]
+    if len(parents) > 1 and parents[0] == head and (await _message_of(git, parents[1])).startswith(_STAGED):
+        await git.run("read-tree", parents[1])
     return [
         f"{shown_path(row.path, name)} is a repository of its own. Check out {commit} there to have it back."
-        for name, _status, _mode, commit in nested
+        for name, commit in (await branches.changed_repositories(git, base, work)).items()
     ]
 
 
@@ -177,12 +173,12 @@ async def _tree_on_disk(git: Git, tracked: str) -> str:
 
 async def _with_lost_work(git: Git, head: str, earlier: str, on_disk: str) -> str:
     """Adds the saved changes that the disk no longer has, as when a removal stopped after its teardown."""
-    changed = {file.name for file in await branches.changed_files(git, head, on_disk)}
-    taken = changed | {str(folder) for name in changed for folder in PurePosixPath(name).parents}
+    changed = (await branches.changed_files(git, head, on_disk)).keys()
+    taken = layout.with_folders(changed)
     entries = [
-        f"{file.mode} {file.id}\t{file.name}\0"
-        for file in await branches.changed_files(git, head, earlier)
-        if file.name not in taken and changed.isdisjoint(map(str, PurePosixPath(file.name).parents))
+        f"{file.mode} {file.id}\t{name}\0"
+        for name, file in (await branches.changed_files(git, head, earlier)).items()
+        if name not in taken and not layout.lies_in(name, changed)
     ]
     await git.run(*_EVERY_FILE, "update-index", "-z", "--index-info", stdin="".join(entries))
     return await git.run(*_EVERY_FILE, "write-tree")
@@ -216,10 +212,8 @@ async def _message_of(git: Git, commit: str) -> str:
 
 async def commit_tree(git: Git, tree: str, parents: list[str], message: str) -> str:
     """Makes a commit of our own: unsigned, and whether or not the user has told git who they are."""
-    parent_args = [arg for parent in parents for arg in ("-p", parent)]
-    return await git.with_env(**_IDENTITY).run(
-        "commit-tree", "--no-gpg-sign", *parent_args, "-m", message, tree
-    )
+    options = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
+    return await git.with_env(**_IDENTITY).run("commit-tree", *options, "-m", message, tree)
 
 
 # Nested repositories. A commit holds only their ids, so what exists nowhere else would be lost.
@@ -238,7 +232,7 @@ async def _refuse_nested_work(git: Git) -> None:
         changes, _warnings = await status.read_status(nested, "-unormal")
         if changes:
             raise _not_pushed(folder)
-        if Path(host.real_path(common_dir)).is_relative_to(git.folder):  # If not, its commits stay.
+        if Path(host.real_path(common_dir)).is_relative_to(git.folder):  # Otherwise they outlast it.
             await _refuse_own_commits(nested)
         await _refuse_files_in_empty_submodules(nested)
     for folder in bare:  # One that is not ignored is saved as files, and one with a remote is a tool's cache.
@@ -268,10 +262,8 @@ async def _refuse_files_in_empty_submodules(git: Git) -> None:
     for _commit_id, name in await status.nested_repositories(git):
         folder = os.path.join(git.folder, name)
         if os.path.isdir(folder) and os.listdir(folder) and not await _common_dir_of(folder):
-            raise failure(
-                f"{folder} is a submodule that is not set up, so git cannot save the files in it. "
-                "Move them away."
-            )
+            problem = f"{folder} is a submodule that is not set up, so git cannot save the files in it"
+            raise failure(f"{problem}. Move them away.")
 
 
 async def _refuse_own_commits(git: Git) -> None:

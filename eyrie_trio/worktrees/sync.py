@@ -10,17 +10,25 @@ from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.store.tables.worktrees import WorktreeRow
 from eyrie_trio.text import repaired
 from eyrie_trio.worktrees import merge, saved_work
-from eyrie_trio.worktrees.fast_forward import changes_by_name, refuse_if_in_the_way, refuse_if_unfinished
+from eyrie_trio.worktrees.fast_forward import MERGE_SETTINGS, refuse_if_in_the_way, refuse_if_unfinished
+from eyrie_trio.worktrees.manager import WorktreeRequest
 
 _ABORTED_REFS: Final = "refs/eyrie/aborted/"
 # These override the settings with which a merge would stop short, squash, or move uncommitted work.
 _PLAIN_MERGE: Final = ("--ff", "--commit", "--no-squash", "--no-autostash", "--no-rerere-autoupdate")
-_MERGE_SETTINGS: Final = ("pull.twohead=ort", "submodule.recurse=false")
 # Git and ssh would run these programs to ask for a password, and wait for the answer.
 _NO_ASKING: Final = {"GIT_ASKPASS": "", "SSH_ASKPASS": ""}
 
 
-async def merge_base_in(git: Git, row: WorktreeRow) -> None:
+async def sync_worktree(
+    request: WorktreeRequest, worktree_id: str, abort: bool | None = None
+) -> shapes.WorktreeStatus:
+    async with request.worktrees.changing(worktree_id) as row, request.syncing(row.path):
+        await (_abort if abort else _merge_base_in)(request.users_git(row), row)
+        return await merge.worktree_status(request, worktree_id)
+
+
+async def _merge_base_in(git: Git, row: WorktreeRow) -> None:
     """Merges the base into the worktree. A conflict leaves the merge open, and any other failure ends it."""
     await status.refuse_broken_index(git)
     await refuse_if_unfinished(git)
@@ -31,19 +39,19 @@ async def merge_base_in(git: Git, row: WorktreeRow) -> None:
     landed = [work for work in base.squashed if await branches.is_ancestor(git, work, "HEAD")]
     theirs = await merge.with_merged_parents(git, base.commit, landed)
     fork_point = await git.try_run("merge-base", "HEAD", theirs) or "HEAD"
-    await refuse_if_in_the_way(git, await changes_by_name(git, fork_point, theirs))
+    await refuse_if_in_the_way(git, await branches.changed_files(git, fork_point, theirs))
     if names := await status.staged(git):
         problem = "Git cannot merge while changes are staged"
         raise refusal(row.path, names, problem, "Commit them first.", "inTheWay")
     message = f"Merge {base.name} into {row.branch}"
     command = ("merge", "--quiet", "--no-edit", *_PLAIN_MERGE, "-m", message, theirs)
-    code, _output, problem = await git.with_settings(*_MERGE_SETTINGS, *merge.IN_UTF_8).execute(command)
+    code, _output, problem = await git.with_settings(*MERGE_SETTINGS, *merge.IN_UTF_8).execute(command)
     if code and not await status.unmerged(git):
         await git.try_run("merge", "--abort")  # A hook or the signing has refused the commit.
         require_success(command, code, problem)
 
 
-async def abort(git: Git, row: WorktreeRow) -> None:
+async def _abort(git: Git, row: WorktreeRow) -> None:
     """Takes an open merge back. Uncommitted work in the files that the merge did not touch stays."""
     if not await status.is_merging(git):
         raise refusal(row.path, [], "The worktree has no merge to abort", "Nothing changed.", "notMerging")
@@ -54,11 +62,15 @@ async def abort(git: Git, row: WorktreeRow) -> None:
         await status.run_on(git, others, "reset", "--quiet")
     edited = touched.intersection(await git.names("diff-files", "--name-only", "-z"))
     await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin="\0".join(edited))
-    await git.with_settings(*_MERGE_SETTINGS).run("merge", "--abort")
+    await git.with_settings(*MERGE_SETTINGS).run("merge", "--abort")
 
 
-async def push(git: Git, remote: str | None) -> shapes.Pushed:
+async def push_worktree(
+    request: WorktreeRequest, worktree_id: str, remote: str | None = None
+) -> shapes.Pushed:
     """Pushes the branch under its own name. Since the refs are spelled out, no setting can force the push."""
+    row = await request.worktrees.own(worktree_id)
+    git = request.users_git(row)
     if (branch := await branches.current(git)) is None:
         raise refusal(git.folder, [], "The worktree is on no branch", "Switch to one first.", "detached")
     remotes = (await git.run("remote")).splitlines()
@@ -74,6 +86,7 @@ async def push(git: Git, remote: str | None) -> shapes.Pushed:
     if not await git.try_run("rev-parse", "--verify", "@{upstream}"):
         # A shallow or single-branch clone keeps no record of the push, so the work would seem unpushed.
         await git.run("update-ref", f"refs/remotes/{remote}/{branch}", commit)
+    request.worktrees.announce(row)
     return {"remote": remote, "branch": repaired(branch), "commit": commit}
 
 

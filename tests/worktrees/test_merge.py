@@ -339,6 +339,26 @@ async def test_a_branch_that_starts_afresh_takes_nothing_out_of_the_target(work,
     assert all((repository / name).exists() for name in ("theirs.txt", "first.txt", "second.txt"))
 
 
+@pytest.mark.parametrize("squash_again", [True, False])
+async def test_a_merge_is_refused_if_a_soft_reset_dropped_squashed_work(work, repository, squash_again):
+    require_git(2, 38)
+    worktree, worktree_id, folder = work
+    commit_files(folder, {"new.txt": "kept\n", "draft.txt": "draft\n"})
+    landed = await worktree.merge(worktree_id, squash=True)
+    git(folder, "reset", "--soft", "HEAD~")
+    git(folder, "rm", "--force", "draft.txt")
+    git(folder, "commit", "--message", "Without the draft")
+    with refused("resource.conflict", "reset after a squash.*draft.txt"):
+        await worktree.merge(worktree_id, squash=squash_again)
+    assert git(repository, "rev-parse", "HEAD") == landed["commit"]
+
+    await worktree.sync(worktree_id)
+    (folder / "draft.txt").unlink()
+    await worktree.commit(worktree_id, "Drop the draft")
+    await worktree.merge(worktree_id, squash=squash_again)
+    assert ((repository / "new.txt").exists(), (repository / "draft.txt").exists()) == (True, False)
+
+
 async def test_a_squash_that_was_dropped_from_the_target_lands_again(work, repository):
     worktree, worktree_id, folder = work
     commit_files(folder, {"new.txt": "new\n"})
