@@ -11,8 +11,7 @@ from eyrie_trio.protocol.methods.board import Description, Priority
 from eyrie_trio.protocol.methods.log import Diffs, PartOfPath, WindowMs
 from eyrie_trio.protocol.methods.turns import Parts, QueuePosition, StartTime, ToolOutput
 from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
-from eyrie_trio.protocol.options import ClientTool, ConfigValue, ContinueCause, McpServer, NativeOptions, Policy, RunLimits
-from eyrie_trio.protocol.scalars import Id, ListLimit, LongText, Metadata, Name, PageLimit, PathText, Seq
+from eyrie_trio.protocol.scalars import ClientTool, ConfigValue, ContinueCause, Id, ListLimit, LongText, McpServer, Metadata, Name, NativeOptions, PageLimit, PathText, Policy, RunLimits, Seq
 from eyrie_trio.protocol.shapes import DaemonInfo, Deleted, Empty, Label, Listing, Project, Provider, Repo, Run, Session, Task, Worktree
 from typing import Any, Literal, TypedDict, Unpack
 

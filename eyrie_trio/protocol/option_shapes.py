@@ -3,15 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, TypedDict
 
-from eyrie_trio.protocol.options import ClientTool
-from eyrie_trio.protocol.options import ConfigValue
-from eyrie_trio.protocol.options import ContinueCause
-from eyrie_trio.protocol.options import McpServer
-from eyrie_trio.protocol.scalars import Name
-from eyrie_trio.protocol.options import NativeOptions
-from eyrie_trio.protocol.scalars import PathText
-from eyrie_trio.protocol.options import Policy
-from eyrie_trio.protocol.options import RunLimits
+from eyrie_trio.protocol.scalars import ClientTool, ConfigValue, ContinueCause, McpServer, Name, NativeOptions, PathText, Policy, RunLimits
 
 OptionName = Literal[
     "model",

@@ -8,22 +8,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Final, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Any, Final, Literal, NamedTuple
 
 import attrs
 
 from eyrie_trio.protocol.limits import ADDITIONAL_DIRS_MAX, CLIENT_TOOLS_MAX, POLICY_RULES_MAX
-from eyrie_trio.protocol.scalars import Name, PathText
+from eyrie_trio.protocol.scalars import (
+    ClientTool,
+    ConfigValue,
+    ContinueCause,
+    McpServer,
+    Name,
+    NativeOptions,
+    PathText,
+    Policy,
+    RunLimits,
+)
 from eyrie_trio.protocol.validation import InvalidValueError, camel_case
 
 _TYPES: Final = ("object", "array", "string", "number", "integer", "boolean", "null")
 
-ConfigValue = str | bool
-
 _TOOL_NAME: Final = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
-
-ContinueCause = Literal["limit", "restart"]
 
 _MCP_SECRETS: Final = {"env": "command", "headers": "url"}  # Each with the field that it goes with.
 
@@ -55,65 +60,6 @@ def _check(schema: object, path: str) -> None:
         _check(member, f"{inside}properties.{name}")
     if not isinstance(items := schema.get("items", True), list):
         _check(items, f"{inside}items")
-
-
-class McpServer(TypedDict):
-    """An MCP server, which has either `command` or `url`.
-
-    `env` and `headers` are never sent back. An entry keeps those of the last entry of its name, unless it has
-    its own; `{}` clears them.
-    """
-
-    name: str
-    command: NotRequired[str]
-    args: NotRequired[list[str]]
-    env: NotRequired[dict[str, str]]
-    url: NotRequired[str]
-    headers: NotRequired[dict[str, str]]
-
-
-class RunLimits(TypedDict):
-    """Limits on each run. `maxTurns` counts the model's requests, and `maxCostUsd` needs `costLimit`."""
-
-    maxTurns: NotRequired[int]
-    maxCostUsd: NotRequired[float]
-
-
-class ClientTool(TypedDict):
-    """A tool that a client carries out. `inputSchema` is a JSON Schema of type `object`."""
-
-    name: str
-    description: str
-    inputSchema: dict[str, Any]
-
-
-class NativeOptions(TypedDict):
-    """Settings in the agent's own format. The daemon never sends them back.
-
-    `args` are for its program, `start` and `turn` are merged into its own requests, and `events` names the
-    messages of its own that are logged as `native` events.
-    """
-
-    args: NotRequired[list[str]]
-    start: NotRequired[dict[str, Any]]
-    turn: NotRequired[dict[str, Any]]
-    events: NotRequired[list[str]]
-
-
-class PolicyRule(TypedDict):
-    """Has one pattern: for a `command`, for the path of an `edit` from `cwd`, or for the name of a `tool`."""
-
-    command: NotRequired[Name]
-    edit: NotRequired[Name]
-    tool: NotRequired[Name]
-
-
-class Policy(TypedDict):
-    """Rules by which the daemon answers approvals. `otherwise` decides what would be put to a person."""
-
-    allow: NotRequired[list[PolicyRule]]
-    deny: NotRequired[list[PolicyRule]]
-    otherwise: NotRequired[Literal["ask", "deny"]]
 
 
 def _check_policy(policy: Policy) -> None:

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from eyrie_trio.protocol.option_shapes import ShownOptions
-from eyrie_trio.protocol.options import ClientTool as ClientTool
-from eyrie_trio.protocol.options import ConfigValue as ConfigValue
-from eyrie_trio.protocol.options import ContinueCause as ContinueCause
-from eyrie_trio.protocol.options import McpServer as McpServer
-from eyrie_trio.protocol.options import NativeOptions as NativeOptions
-from eyrie_trio.protocol.options import RunLimits as RunLimits
+from eyrie_trio.protocol.scalars import ClientTool as ClientTool
+from eyrie_trio.protocol.scalars import ConfigValue as ConfigValue
+from eyrie_trio.protocol.scalars import ContinueCause as ContinueCause
+from eyrie_trio.protocol.scalars import McpServer as McpServer
+from eyrie_trio.protocol.scalars import NativeOptions as NativeOptions
+from eyrie_trio.protocol.scalars import RunLimits as RunLimits
 
 _Entity = TypeVar("_Entity")
 

@@ -2,20 +2,19 @@
 
 import re
 
-from eyrie_trio.protocol import options, scalars
+from eyrie_trio.protocol import scalars
 from eyrie_trio.protocol.options import OPTIONS
 
 
 def module():
     hints = {name: option.hint.removesuffix(" | None") for name, option in OPTIONS.items()}
-    used = set(re.findall(r"\w+", " ".join(hints.values()))) & vars(options).keys()
-    homes = {name: "scalars" if hasattr(scalars, name) else "options" for name in sorted(used)}
+    used = set(re.findall(r"\w+", " ".join(hints.values()))) & vars(scalars).keys()
     return "\n".join(
         [
             '"""Generated from `options.py` by `tools/generate`. Do not edit."""\n',
             "from collections.abc import Mapping, Sequence",
             "from typing import Literal, NotRequired, TypedDict\n",
-            *(f"from eyrie_trio.protocol.{home} import {name}" for name, home in homes.items()),
+            f"from eyrie_trio.protocol.scalars import {', '.join(sorted(used))}",
             "\nOptionName = Literal[",
             *(f'    "{name}",' for name in OPTIONS),
             "]\n\n\nclass GivenOptions(TypedDict, total=False):",

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Final, NamedTuple
 
 from eyrie_trio.protocol.errors import invalid
-from eyrie_trio.protocol.options import NativeOptions
+from eyrie_trio.protocol.scalars import NativeOptions
 
 STREAM: Final = "the daemon needs it to talk to the agent"
 CONVERSATION: Final = "the daemon chooses the conversation and its folder"

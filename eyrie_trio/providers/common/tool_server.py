@@ -19,8 +19,9 @@ from eyrie_trio.concurrency import Outbox, open_plain_nursery
 from eyrie_trio.installation import own_python_arguments
 from eyrie_trio.protocol.events import OPEN_RUN, Body, ClientToolRequested
 from eyrie_trio.protocol.limits import AGENT_INPUT_BYTES_MAX
-from eyrie_trio.protocol.options import AgentOptions, McpServer
+from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.requests import REQUEST_KINDS, ToolAnswer
+from eyrie_trio.protocol.scalars import McpServer
 from eyrie_trio.providers.common.jsonrpc import METHOD_NOT_FOUND, Fields, JsonRpc, RequestId, Send, fields_of
 from eyrie_trio.providers.common.lines import LineReader
 from eyrie_trio.providers.common.native import refuse
