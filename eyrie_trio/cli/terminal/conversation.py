@@ -5,51 +5,27 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-import click
 import trio
-from click.shell_completion import split_arg_string
-from rich.console import Group, RenderableType
+from rich.text import Text
 
-from eyrie_trio.cli.commands import undo
 from eyrie_trio.cli.commands.log import read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit, print_error
 from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
-from eyrie_trio.cli.session_options import describe_agent, update_session
+from eyrie_trio.cli.session_options import describe_agent
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, ask_until_resolved
 from eyrie_trio.cli.terminal.line_editor import Editor, FileQuery, Key
 from eyrie_trio.cli.terminal.output import out, short, styled
-from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
+from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, drawn_lines
+from eyrie_trio.cli.terminal.slash_commands import SlashCommands
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.shapes import Event, RunKind, Session, SessionOptions
-
-_OWN_COMMANDS: Final = {
-    "/diff": "Show what the last turn changed. Also /diff 3, --all, --stat",
-    "/undo": "Take back the last turn, and edit its prompt. Also /undo 3",
-    "/steer": "Send the rest of the line into the open turn",
-    "/mode": "Show or change what the agent may do without asking",
-    "/model": "Show or change the model",
-    "/set": "Show the other settings, or change one: /set effort high",
-    "/help": "Show the keys and commands",
-    "/exit": "Leave",
-}
-_KEYS_HELP: Final = {
-    "Enter": "Send. During a turn, queue",
-    "Ctrl-S": "Send into the open turn, to steer it",
-    "Esc": "Stop the turn",
-    "Shift-Tab": "Change the mode",
-    "@": "Name a file. Tab takes the best match",
-    "Alt-Enter": "Add a line. So does \\ before Enter",
-    "Up, Ctrl-R": "Go through and search this directory's earlier prompts",
-    "Ctrl-X Ctrl-E": "Write in $EDITOR",
-    "Ctrl-C": "Stop the turn, or else clear the line",
-    "Ctrl-D": "Leave. A turn goes on, and `eyrie run -c` takes it up",
-}
+from eyrie_trio.protocol.shapes import Event, RunKind, Session
 
 _RECAP_EVENTS: Final = 40
 _HISTORY_SESSIONS_MAX: Final = 10
@@ -65,92 +41,6 @@ _KEYS: Final = {
 }
 
 
-class _SlashCommands:
-    """The conversation's own commands. Any other line that starts with a slash goes to the agent."""
-
-    def __init__(self, eyrie: Client, session_id: str, screen: Screen, editor: Editor) -> None:
-        self.offered = SessionOptions(models=[], sessionConfig=[], commands=[])
-        self._editor = editor
-        self._eyrie = eyrie
-        self._session_id = session_id
-        self._screen = screen
-
-    async def learn(self) -> dict[str, str]:
-        """Every command with its description, the agent's own too."""
-        offered = self.offered = await self._eyrie.session.options(self._session_id)
-        agents = {f"/{each['name']}": " ".join(each["description"].split()) for each in offered["commands"]}
-        return dict.fromkeys(_OWN_COMMANDS, "") | agents | _OWN_COMMANDS
-
-    async def run(self, line: str) -> bool:
-        """Carries out the line if it is one of these commands, and returns whether it was."""
-        match line.split(maxsplit=2):
-            case ["/help"]:
-                rows = (_KEYS_HELP | _OWN_COMMANDS).items()
-                self._screen.block(*(styled(f"{name:15}", "bold") + styled(text) for name, text in rows))
-            case ["/diff" | "/undo", *_]:
-                await self._run_command(line)
-            case ["/mode" | "/model" | "/set" as command]:
-                await self._show_choices(command[1:])
-            case ["/mode", mode]:
-                await self._change(session_config={"mode": mode})
-            case ["/model", model]:
-                await self._change(model=model)
-            case ["/set", setting, *value]:
-                name, _, given = setting.partition("=")
-                await self._change(session_config={name: " ".join([given, *value]).strip()})
-            case _:
-                return False
-        return True
-
-    async def _run_command(self, line: str) -> None:
-        """Runs `eyrie diff` or `eyrie undo` on this session. An undone prompt returns to the editor."""
-        self._screen.block()
-        name, *words = split_arg_string(line)
-        command, act = (undo.diff, undo.show_diff) if name == "/diff" else (undo.undo, undo.take_back)
-        try:
-            flags = command.make_context(name, [*words, "-s", self._session_id], help_option_names=[]).params
-            run = await act(self._eyrie, **flags)
-        except click.UsageError as error:
-            raise EyrieError("validation.failed", error.format_message()) from None
-        if isinstance(run, dict):
-            page = await self._eyrie.events.list(self._session_id, after_seq=run["afterSeq"], limit=1)
-            if (first := page["events"][0])["type"] == "message.user" and not first.get("automatic"):
-                self._editor.give_back(first["text"])
-                if any(part["type"] != "text" for part in first.get("parts", ())):
-                    output.warn("The prompt is back without its attachments.")
-
-    async def next_mode(self) -> None:
-        """Moves to the next mode that the agent offers. A single key never leads to `full`."""
-        fields = (await self._eyrie.session.options(self._session_id))["sessionConfig"]
-        choices = [each for field in fields if field["id"] == "mode" for each in field.get("choices", [])]
-        modes = [each["value"] for each in choices if each["value"] != "full"]
-        now = str((await self._eyrie.session.get(self._session_id))["sessionConfig"].get("mode", "ask"))
-        if modes:
-            mode = modes[(modes.index(now) + 1) % len(modes) if now in modes else 0]
-            await self._eyrie.session.update(self._session_id, session_config={"mode": mode})
-
-    async def _change(self, **options: object) -> None:
-        session = await update_session(self._eyrie, await self._eyrie.session.get(self._session_id), options)
-        self._screen.block(styled(f"Now {describe_agent(session)}.", "dim"))
-
-    async def _show_choices(self, command: str) -> None:
-        session = await self._eyrie.session.get(self._session_id)
-        offered = await self._eyrie.session.options(self._session_id)
-        choices = {"/model": [model["id"] for model in offered["models"]]}
-        for field in offered["sessionConfig"]:
-            values = [choice["value"] for choice in field.get("choices", [])]
-            name = "/mode" if field["id"] == "mode" else f"/set {field['id']}"
-            choices[name] = values or (["true", "false"] if field["type"] == "boolean" else [])
-        lines = [
-            styled(name, "bold") + styled(f" {' | '.join(values) or 'VALUE'}")
-            for name, values in choices.items()
-            if name.split()[0] == f"/{command}"
-        ]
-        self._screen.block(
-            styled(f"Now {describe_agent(session)}.", "dim"), *lines or [styled("There are no others.")]
-        )
-
-
 async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
     if "lastRunId" not in session:
         async for provider in eyrie.each(eyrie.provider.list):
@@ -158,12 +48,7 @@ async def converse(eyrie: Client, session: Session, extras: Extras) -> Exit:
                 raise EyrieError("provider.unavailable", provider.get("problem", "The agent was not found."))
     with Transcript(out) as transcript:
         conversation = _Conversation(eyrie, session, transcript, await _earlier_prompts(eyrie, session))
-        try:
-            await conversation.run(extras)
-        finally:
-            if conversation.draft:  # The daemon was stopped, or the session deleted, while the user typed.
-                transcript.screen.block(styled("Not sent:", "yellow"))
-                transcript.screen.unwrapped(styled(conversation.draft))
+        await conversation.run(extras)
     if ("lastRunId" in conversation.session or conversation.open_run) and not session.get("ephemeral"):
         going_on = "The agent goes on. " if conversation.open_run else ""
         output.hint(f"\n{going_on}Come back with: {output.run_hint('-s', short(session['id']))}")
@@ -177,46 +62,48 @@ class _Conversation:
         self._eyrie = eyrie
         self._transcript, self._screen = transcript, transcript.screen
         self._editor = Editor(history, self._draw_foot)
-        self._slash = _SlashCommands(eyrie, session["id"], transcript.screen, self._editor)
-        self._editor.commands = dict(_OWN_COMMANDS)
+        self._slash = SlashCommands(eyrie, session["id"], transcript.screen, self._editor)
         self._is_asking = False
-        self._model = self._context = ""  # The status line has both, as the agent last reported them.
+        self._model = self._context = ""  # For the status line, as the agent last reported them.
         self._ended_run_id = ""
         self._run_began = Pulse()
-        self._stopped: trio.Event | None = None
+        self._stopped: trio.Event | None = None  # It is set when the latest Esc or Ctrl-C has taken effect.
         self._leaving = trio.CancelScope()
-
-    @property
-    def draft(self) -> str:
-        return self._editor.draft
 
     async def run(self, extras: Extras) -> None:
         """Returns when the user leaves. `extras` go with the first prompt."""
-        with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
-            after_seq, waiting = await self._recap()  # The editor is open already, so no key is lost.
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._follow, after_seq, waiting)
-                nursery.start_soon(self._follow_session)
-                nursery.start_soon(self._stop_at, interrupts)
-                nursery.start_soon(self._animate)
-                nursery.start_soon(self._learn_commands)
-                async for entry in self._editor.entries:
-                    if entry is Key.LEAVE or str(entry).strip() in ("/exit", "/quit"):
-                        break
-                    if entry is Key.BEGIN:
-                        nursery.start_soon(self._warm)
-                    elif isinstance(entry, FileQuery):
-                        nursery.start_soon(self._find_files, entry)
-                    elif entry is Key.NEXT_MODE:
-                        with self._errors_shown():
-                            await self._slash.next_mode()
-                    elif entry is Key.STOP:
-                        self._stopped = trio.Event()
-                        # In a task, so that Ctrl-D works while an agent will not stop.
-                        nursery.start_soon(self._stop, self._stopped)
-                    elif isinstance(entry, str) and await self._enter(Prompt(entry, extras)):
-                        extras = Extras()
-                nursery.cancel_scope.cancel()
+        try:
+            with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
+                after_seq, waiting = await self._recap()  # The editor is open already, so no key is lost.
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._follow, after_seq, waiting)
+                    nursery.start_soon(self._follow_session)
+                    nursery.start_soon(self._stop_at, interrupts)
+                    nursery.start_soon(self._animate)
+                    nursery.start_soon(self._learn_commands)
+                    await self._read_keys(nursery, extras)
+                    nursery.cancel_scope.cancel()
+        finally:
+            if self._editor.draft:  # The daemon was stopped, or the session deleted, while the user typed.
+                self._screen.block(styled("Not sent:", "yellow"))
+                self._screen.unwrapped(styled(self._editor.draft))
+
+    async def _read_keys(self, nursery: trio.Nursery, extras: Extras) -> None:
+        async for entry in self._editor.entries:
+            if entry is Key.LEAVE or str(entry).strip() in ("/exit", "/quit"):
+                return
+            if entry is Key.BEGIN:
+                nursery.start_soon(self._warm)
+            elif isinstance(entry, FileQuery):
+                nursery.start_soon(self._find_files, entry)
+            elif entry is Key.NEXT_MODE:
+                with self._errors_shown():
+                    await self._slash.next_mode()
+            elif entry is Key.STOP:  # Stopping is a task, so that Ctrl-D works even if the agent hangs.
+                self._stopped = trio.Event()
+                nursery.start_soon(self._stop, self._stopped)
+            elif isinstance(entry, str) and await self._enter(Prompt(entry, extras)):
+                extras = Extras()
 
     async def _recap(self) -> tuple[int, list[Event]]:
         """Shows the session and its last events. Returns the last event's number, and the open requests."""
@@ -241,13 +128,8 @@ class _Conversation:
     async def _follow(self, after_seq: int, waiting: list[Event]) -> None:
         for request in waiting:
             await self._show(request)
-        async for event in self._eyrie.follow(
-            self.session["id"],
-            after_seq=after_seq,
-            view="full",
-            window_ms=SMOOTH_WINDOW_MS,
-            until_shutdown=True,
-        ):
+        follow = partial(self._eyrie.follow, view="full", window_ms=SMOOTH_WINDOW_MS, until_shutdown=True)
+        async for event in follow(self.session["id"], after_seq=after_seq):
             await self._show(event)
         self._note_run(None)
         output.hint("The daemon was stopped.")
@@ -255,7 +137,7 @@ class _Conversation:
 
     async def _follow_session(self) -> None:
         """Keeps the mode, the model and the queue up to date, whoever changes them."""
-        with suppress(EyrieError):  # The log's follower says what became of the daemon.
+        with suppress(EyrieError):  # `_follow` tells the user if the daemon has gone.
             async for change in self._eyrie.follow_changes(until_shutdown=True):
                 if change is None or change["id"] == self.session["id"]:
                     await self._read_session()
@@ -291,17 +173,17 @@ class _Conversation:
             await ask_until_resolved(self._eyrie, event, _SharedKeyboard(self._editor, self._leaving.cancel))
             self._is_asking = False
         elif self.open_run:
-            self._screen.name_activity(activity_of(event) or _KEYS[self.open_run])
+            self._screen.activity = activity_of(event) or _KEYS[self.open_run]
 
     def _note_run(self, kind: RunKind | None) -> None:
         self.open_run, self._editor.is_busy = kind, kind is not None
         if kind:
-            self._screen.name_activity(_KEYS[kind])
+            self._screen.activity = _KEYS[kind]
             self._run_began.fire()
         self._editor.refresh()
 
     async def _read_session(self) -> None:
-        with suppress(EyrieError):  # The follower says what became of the session or the daemon.
+        with suppress(EyrieError):  # `_follow` tells the user if the session or the daemon has gone.
             self._note_session(await self._eyrie.session.get(self.session["id"]))
 
     def _note_session(self, session: Session) -> None:
@@ -384,15 +266,14 @@ class _Conversation:
             await self._stop(self._stopped)
 
     async def _warm(self) -> None:
-        """Starts the agent. Each line does this, since the agent may have been stopped since the last."""
+        """Starts the agent when the user begins a line, because an idle agent may have been stopped."""
         with suppress(EyrieError):  # The turn will say what is wrong.
             await self._eyrie.session.warm(self.session["id"])
 
     async def _learn_commands(self) -> None:
         await self._warm()  # Otherwise a second process would be started to list the commands.
         with suppress(EyrieError):  # The first turn will say what is wrong with the agent.
-            self._editor.commands = await self._slash.learn()
-            self._editor.refresh()
+            await self._slash.learn()
 
     async def _animate(self) -> None:
         while True:
@@ -400,32 +281,29 @@ class _Conversation:
             self._editor.refresh()
             await trio.sleep(1 / FRAMES_PER_SECOND)
 
-    def _status_line(self) -> RenderableType:
-        default = next((each["id"] for each in self._slash.offered["models"] if each.get("default")), "")
+    def _status_line(self) -> Text:
         mode = str(self.session["sessionConfig"].get("mode", "ask"))
-        parts = (self.session.get("model") or self._model or default, self._context)
+        parts = (self.session.get("model") or self._model or self._slash.default_model, self._context)
         rest = "".join(f" · {part}" for part in parts if part)
         return styled("") + styled(mode, _MODE_STYLES.get(mode, "yellow")) + styled(rest, "dim")
 
     def _draw_foot(self) -> str:
-        queue, parts = self.session["queue"], list[RenderableType]()
+        """Returns what is shown between the transcript and the editor."""
+        queue, width, lines, notes = self.session["queue"], out.width - 1, [], []
         if self._is_asking and self._editor.draft:
-            parts.append(styled("\nThe agent is waiting. To answer it, send or erase this line.", "yellow"))
+            notes.append(styled("\nThe agent is waiting. To answer it, send or erase this line.", "yellow"))
         elif self.open_run:
-            parts.append(self._screen)
+            lines = self._screen.foot(width)
         for queued in queue["items"][-_QUEUED_SHOWN_MAX:]:
             due = f" to start {output.moment(queued['notBefore'])}" if "notBefore" in queued else ""
-            parts.append(line := styled(f"Queued{due}: {' '.join(queued['text'].split())}", "dim"))
-            line.truncate(out.width - 1, overflow="ellipsis")
-        if "resumesAt" in queue:
-            parts.append(
-                styled(f"It goes on by itself {output.moment(queue['resumesAt'])} · Ctrl-C cancels", "dim")
-            )
+            notes.append(styled(f"Queued{due}: {' '.join(queued['text'].split())}", "dim"))
+            notes[-1].truncate(width, overflow="ellipsis")
+        if due_at := queue.get("resumesAt"):
+            notes.append(styled(f"It goes on by itself {output.moment(due_at)} · Ctrl-C cancels", "dim"))
         elif queue["held"] and queue["items"] and not self.open_run:
-            parts.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
-        with out.capture() as drawn:
-            out.print(Group(*parts, "", self._status_line()), width=out.width - 1)
-        return "".join(drawn.get().splitlines(keepends=True)[-max(1, out.height - _EDITOR_LINES_MIN) :])
+            notes.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
+        lines += drawn_lines(styled("\n").join([*notes, styled(""), self._status_line()]), width)
+        return "\n".join(lines[-max(1, out.height - _EDITOR_LINES_MIN) :]) + "\n"
 
 
 class _SharedKeyboard(Keyboard):
@@ -452,13 +330,13 @@ class _SharedKeyboard(Keyboard):
 
 
 async def _earlier_prompts(eyrie: Client, session: Session) -> list[str]:
-    """Reads this directory's prompts from the logs, oldest first. A deleted session leaves none behind."""
+    """Reads this directory's earlier prompts from the sessions' logs, oldest first."""
     others = (await eyrie.session.list(cwd=session["cwd"], limit=_HISTORY_SESSIONS_MAX))["items"]
     prompts, runs_left = [], _HISTORY_RUNS_MAX
     for each in [session, *(other for other in others if other["id"] != session["id"])]:
         seq = each["lastSeq"]
         with suppress(EyrieError):  # It has just been deleted.
-            # Back a run at a time: an event's `seq` says where its run began.
+            # This walks back a run at a time. An event's `seq` is its place in its run.
             while seq > 0 and runs_left > 0:
                 page = await eyrie.events.list(each["id"], after_seq=seq - 1, limit=1, view="full")
                 [event] = page["events"]

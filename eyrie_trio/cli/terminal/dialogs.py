@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import cache
 from pathlib import Path
@@ -24,7 +23,7 @@ REQUESTS: Final = ("approval.requested", "input.requested")
 _CHOICES_MAX: Final = 20
 _KEYS: Final = {"allow": "y", "allowSession": "s", "allowAlways": "a", "deny": "n", "cancel": "q"}
 _KEY_WORDS: Final = {"yes": "y", "always": "a", "no": "n"}
-_REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these take a reason: "yes, but…" is no yes.
+_REFUSALS: Final = ("deny", "denyAlways", "cancel")  # Only these may be followed by a reason.
 _ANY_LOOSER_MODE: Final = ", or pass --mode acceptEdits or --mode full"
 _LOOSER_MODES: Final[dict[object, str]] = {"acceptEdits": ", or pass --mode full", "auto": "", "full": ""}
 _NO_TERMINAL: Final = "Nobody could be asked: `eyrie run` has no terminal."
@@ -77,32 +76,25 @@ async def ask_until_resolved(eyrie: Client, request: Event, keyboard: Keyboard |
     """Asks until the request is resolved: from here, by another client, or by the end of its run."""
     if request.get("answered"):
         return
-    respond = _approve if request["type"] == "approval.requested" else answer_questions
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(_respond_if_open, respond, eyrie, request, keyboard)
-        await _wait_resolved(eyrie, request)
-        nursery.cancel_scope.cancel()
-
-
-async def _respond_if_open(
-    respond: Callable[..., Awaitable[None]], eyrie: Client, request: Event, keyboard: Keyboard | None
-) -> None:
-    if keyboard:
-        err.bell()
-    try:
-        async with keyboard.reserved() if keyboard else nullcontext():
-            await respond(eyrie, request, keyboard)
-    except EyrieError as error:
-        if error.code not in ("resource.conflict", "daemon.crashed"):  # The log shows how the request ended.
-            raise
-
-
-async def _wait_resolved(eyrie: Client, request: Event) -> None:
     kind = request["type"].removesuffix(".requested")
-    async with aclosing(eyrie.follow(request["sessionId"], after_seq=request["sessionSeq"])) as events:
-        async for event in events:
+
+    async def ask() -> None:
+        if keyboard:
+            err.bell()
+        try:
+            async with keyboard.reserved() if keyboard else nullcontext():
+                await (_approve if kind == "approval" else answer_questions)(eyrie, request, keyboard)
+        except EyrieError as error:
+            if error.code not in ("resource.conflict", "daemon.crashed"):  # The log shows how it ended.
+                raise
+
+    later_events = eyrie.follow(request["sessionId"], after_seq=request["sessionSeq"])
+    async with aclosing(later_events), trio.open_nursery() as nursery:
+        nursery.start_soon(ask)
+        async for event in later_events:
             if event["type"] == f"{kind}.resolved" and event[f"{kind}Id"] == request[f"{kind}Id"]:
-                return
+                break
+        nursery.cancel_scope.cancel()
 
 
 async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
@@ -168,9 +160,8 @@ def parse_answer(question: Question, text: str) -> list[str]:
     ids = {name.casefold(): option["id"] for option in options for name in (option["id"], option["label"])}
     ids |= {str(number): option["id"] for number, option in enumerate(options, 1)}
     whole = text.strip().casefold()
-    names = (
-        [name.strip() for name in whole.split(",")] if question["multiple"] and whole not in ids else [whole]
-    )
+    is_list = question["multiple"] and whole not in ids
+    names = [name.strip() for name in whole.split(",")] if is_list else [whole]
     if all(name in ids for name in names):
         return list(dict.fromkeys(ids[name] for name in names))
     return [text] if question["freeText"] and text else []
@@ -202,7 +193,8 @@ async def set_trust(eyrie: Client, project_id: str, *, trusted: bool) -> Project
 
 async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> None:
     """Asks, once for each project, whether agents may use the repository's own settings."""
-    found = _agent_files(session["cwd"])
+    folders = project_folders(session["cwd"])
+    found = [name for name in AGENT_FILES if any(_has_content(folder / name) for folder in folders)]
     if not (found and session["projectId"]):  # A throwaway session may have no project.
         return
     project = await eyrie.project.get(session["projectId"])
@@ -213,11 +205,6 @@ async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> No
     trusted = await keyboard.confirm("Trust this project?", default=False)
     await set_trust(eyrie, project["id"], trusted=trusted)
     say(err)
-
-
-def _agent_files(cwd: str) -> list[str]:
-    folders = project_folders(cwd)
-    return [name for name in AGENT_FILES if any(_has_content(folder / name) for folder in folders)]
 
 
 def _has_content(path: Path) -> bool:

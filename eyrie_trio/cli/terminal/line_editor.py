@@ -1,6 +1,6 @@
 """A line editor that stays at the bottom of the terminal while output goes by above it.
 
-prompt_toolkit needs asyncio, so it has a thread. Only this module's callbacks run there.
+prompt_toolkit needs asyncio, so it runs in a thread of its own. Only this module's callbacks run there.
 """
 
 import asyncio
@@ -33,10 +33,10 @@ from prompt_toolkit.utils import suspend_to_background_supported
 from eyrie_trio import host
 from eyrie_trio.cli.terminal.output import TerminalStandIn, counted
 
-# Terminals that know these show an erasure and what replaces it at once, with no flicker.
+# A terminal that knows these codes draws all that is between them at once, with no flicker.
 _BEGIN_FRAME: Final = "\x1b[?2026h"
 _END_FRAME: Final = "\x1b[?2026l"
-_ESCAPE_SECONDS: Final = 0.05  # An Esc that nothing follows so soon is no part of another key's code.
+_ESCAPE_SECONDS: Final = 0.05  # If nothing follows an Esc within this time, it is the Esc key itself.
 _PASTE_LINES_MAX: Final = 5
 _PASTE_CHARS_MAX: Final = 800
 _FOLDED: Final = re.compile(r"\[Pasted text #\d+, [^\]]+\]")
@@ -63,7 +63,7 @@ class Editor:
     def __init__(self, history: Sequence[str], draw_foot: Callable[[], str]) -> None:
         self.commands: dict[str, str] = {}  # What Tab completes, each with its description.
         self.is_busy = False  # While a turn runs, Ctrl-C stops it and keeps the line.
-        # Only typing fills this channel.
+        # This channel needs no limit, since only typing fills it.
         self._send, self.entries = trio.open_memory_channel[str | Key | FileQuery](math.inf)
         self._trio = trio.lowlevel.current_trio_token()
         self._draw_foot = draw_foot
@@ -72,7 +72,7 @@ class Editor:
         self._to_print: deque[str] = deque()
         self._open = ExitStack()
         self._thread: threading.Thread | None = None
-        self._draft = Document()
+        self._draft = Document()  # The line, while the editor is hidden.
         self._has_begun = False
         self._pastes: dict[str, str] = {}  # Each long paste, by the label that stands for it in the line.
         self._files = _FileCompleter(self._enter)

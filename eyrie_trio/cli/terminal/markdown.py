@@ -3,7 +3,7 @@
 This module is slow to import, so `screen` imports it only on a terminal.
 """
 
-from typing import Final, NamedTuple
+from typing import Final
 
 from markdown_it import MarkdownIt
 from rich import markdown
@@ -31,7 +31,7 @@ class _Code(markdown.CodeBlock):
 
 
 class _ListItem(markdown.ListItem):
-    """Keeps the number's full stop, and lines up although each item is drawn before the next is known."""
+    """Draws every number at one width, since an item is drawn before the list's length is known."""
 
     def render_number(
         self, console: Console, options: ConsoleOptions, number: int, last_number: int
@@ -59,7 +59,7 @@ class Markdown(markdown.Markdown):
         self.parsed = _PARSER.parse(visible(text))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        # Parsing decodes `%1B` and `&#13;`, so what comes out of it needs the same care as what went in.
+        # Parsing decodes `%1B` and `&#13;`, so its output may have new control characters.
         segments = []
         for part in super().__rich_console__(console, options):
             rendered = [part] if isinstance(part, Segment) else console.render(part, options)
@@ -69,19 +69,15 @@ class Markdown(markdown.Markdown):
         yield from segments
 
 
-class Split(NamedTuple):
-    finished: str
-    rest: str
-    is_inside_list: bool
+def split_finished(text: str) -> tuple[str, str, bool]:
+    """Splits the text before its last block or list item, which is the only part that can still change.
 
-
-def split_finished(text: str) -> Split:
-    """Splits the text before its last block or list item, the only part that can still change."""
+    Returns both parts, and whether the split is inside a list.
+    """
     *whole_lines, last_line = text.split("\n")
     start, is_inside_list = 0, False
     for token in _PARSER.parse("\n".join(map(visible, whole_lines))):
         is_item = token.level == 1 and token.type == "list_item_open"
         if (token.level == 0 or is_item) and token.map and token.map[0] > start:
             start, is_inside_list = token.map[0], is_item
-    rest = "\n".join([*whole_lines[start:], last_line])
-    return Split("\n".join(whole_lines[:start]), rest, is_inside_list)
+    return "\n".join(whole_lines[:start]), "\n".join([*whole_lines[start:], last_line]), is_inside_list

@@ -1,19 +1,26 @@
-"""Where a transcript is written: blocks that stay and, on a terminal, the "foot" beneath them."""
+"""The screen that a transcript is written to.
 
-from typing import Final
+Finished blocks of text stay where they are printed. On a terminal, the "foot" beneath them is redrawn many
+times a second: it has a spinner, and the end of the message that is still being written.
+"""
 
-import trio
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
-from rich.live import Live
-from rich.segment import SegmentLines
-from rich.spinner import Spinner
+import sys
+import time
+from typing import Final, TextIO
+
+from rich.console import Console, RenderableType
 from rich.text import Text
 
-from eyrie_trio.cli.terminal.output import Cell, out, say, styled, visible
+from eyrie_trio.cli.terminal.output import Cell, TerminalStandIn, out, say, styled, visible
 
 FRAMES_PER_SECOND: Final = 12
 _PREVIEW_CHARS_MAX: Final = 4000
 _OPEN_BLOCK_CHARS_MAX: Final = 100_000
+_SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_ERASE_LINE: Final = "\r\x1b[2K"
+_LINE_UP: Final = "\x1b[1A"
+_HIDE_CURSOR: Final = "\x1b[?25l"
+_SHOW_CURSOR: Final = "\x1b[?25h"
 
 
 class Screen:
@@ -22,16 +29,18 @@ class Screen:
     def __init__(self, aside: Console) -> None:
         self.aside = aside
         self.answers: Console = out
+        self.activity = ""  # The words beside the spinner.
         self._is_blank = True
         self._has_answered = False
         self._open_text: str | None = None  # What is not yet printed of the message being written.
         self._open_style: str | None = None
         self._at_line_start = True
-        self._spinner = Spinner("dots", style="dim")
-        self._live: Live | None = None
+        self._terminal: TextIO | None = None  # The real stdout, while the foot is shown.
+        self._held: list[str] = []
+        self._foot_height = 0
 
     def block(self, *lines: Cell) -> None:
-        """Prints lines, set off from what came before."""
+        """Prints lines, with a blank line before them."""
         self.end_message()
         self._separate(self.aside)
         self.more(*lines)
@@ -72,49 +81,47 @@ class Screen:
     def end_message(self) -> None:
         text, self._open_text = self._open_text, None
         if text and text.strip():
-            self._print(text.rstrip())
+            self._console.print(self._drawn(text.rstrip()))
         if not self._at_line_start:
             say(self._console)
             self._at_line_start = True
 
-    def name_activity(self, activity: str) -> None:
-        self._spinner.update(text=styled(activity, "dim"))
-
     def show_activity(self, activity: str) -> None:
-        """Shows a spinner, and the unfinished end of the message, until `hide_activity`."""
-        self.name_activity(activity)
-        if self._live is None and self.aside.is_terminal:
-            self._live = Live(
-                self,
-                console=self.aside,
-                transient=True,
-                auto_refresh=False,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._live.start()
+        """Shows the foot until `hide_activity`.
+
+        Meanwhile stdout is held back for `draw_frame`, since redrawing the foot for each line is slow.
+        """
+        self.activity = activity
+        if not self._terminal and out.is_terminal and not out.is_dumb_terminal:
+            self._terminal, sys.stdout = sys.stdout, TerminalStandIn(self._held.append)
+            self.draw_frame()
 
     def hide_activity(self) -> None:
-        if self._live:
-            self._live.stop()
-            self._live = None
+        if self._terminal:
+            self._replace_foot([], _SHOW_CURSOR)
+            sys.stdout, self._terminal = self._terminal, None
 
-    async def animate(self) -> None:
-        """Redraws the foot. Rich's own thread would race with printing, and leave old feet on the screen."""
-        while self.aside.is_terminal:
-            await trio.sleep(1 / FRAMES_PER_SECOND)
-            if self._live:
-                self._live.refresh()
+    def draw_frame(self) -> None:
+        if self._terminal:
+            self._replace_foot(self.foot(out.width), _HIDE_CURSOR)
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """Draws the foot. A foot taller than the terminal could not be erased, so it is cut."""
+    def foot(self, width: int) -> list[str]:
+        """Returns the foot's lines. A foot taller than the terminal could not be erased, so it is cut."""
         # The first line says what kind of block this is, so it stays when the middle is left out.
         first_line, newline, rest = (self._open_text or "").partition("\n")
         preview = first_line[-_PREVIEW_CHARS_MAX:] + newline + rest[-_PREVIEW_CHARS_MAX:]
-        if preview.strip():
-            lines = console.render_lines(self._drawn(preview), options, pad=False)
-            yield SegmentLines(lines[-max(1, console.height - 3) :], new_lines=True)
-        yield self._spinner
+        mark = _SPINNER[int(time.monotonic() * FRAMES_PER_SECOND) % len(_SPINNER)]
+        lines = drawn_lines(self._drawn(preview), width) if preview.strip() else []
+        lines += drawn_lines(styled(f"{mark} {self.activity}", "dim"), width)
+        return lines[-max(1, out.height - 2) :]
+
+    def _replace_foot(self, lines: list[str], cursor: str) -> None:
+        erasure = _LINE_UP.join([_ERASE_LINE] * self._foot_height)
+        print(
+            "".join([erasure, *self._held, "\n".join(lines), cursor]), end="", file=self._terminal, flush=True
+        )
+        self._held.clear()
+        self._foot_height = len(lines)
 
     @property
     def _console(self) -> Console:
@@ -133,19 +140,23 @@ class Screen:
         # Past the limit a block is cut, since parsing it again for every line would take ever longer.
         if self._open_style or len(text) > _OPEN_BLOCK_CHARS_MAX:
             finished, _, self._open_text = text.rpartition("\n")
-            self._print(finished)
+            self._console.print(self._drawn(finished))
             return
         finished, self._open_text, is_inside_list = split_finished(text)
         if finished.strip():
-            self._print(finished)
+            self.answers.print(_markdown(finished))
             if not is_inside_list:
                 say(self.answers)
 
-    def _print(self, text: str) -> None:
-        self._console.print(self._drawn(text))
-
     def _drawn(self, text: str) -> RenderableType:
         return styled(text, self._open_style) if self._open_style else _markdown(text)
+
+
+def drawn_lines(content: RenderableType, width: int) -> list[str]:
+    """Returns the lines that printing would write, with their escape codes."""
+    with out.capture() as drawn:
+        out.print(content, width=width)
+    return drawn.get().split("\n")[:-1]
 
 
 def _markdown(text: str) -> RenderableType:

@@ -1,4 +1,4 @@
-"""Prints a session's events as a transcript for a person. They may be stored or live, in either view."""
+"""Prints a session's events, stored or live, as a transcript for a person."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -11,7 +11,7 @@ from rich.text import Text
 from eyrie_trio.cli.errors import in_commands
 from eyrie_trio.cli.terminal.changes import DIFF_STYLES, summary
 from eyrie_trio.cli.terminal.output import as_json, asking, counted, moment, short_path, styled
-from eyrie_trio.cli.terminal.screen import Screen
+from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
 from eyrie_trio.protocol.events import settles
 from eyrie_trio.protocol.shapes import Diff, Event, Question, Run, Usage, UsageLimit
 
@@ -26,7 +26,7 @@ _ASIDE_STYLE: Final = "dim italic"
 _DIFF_VERBS: Final = {"add": "Create", "update": "Change", "delete": "Delete"}
 _NOTICE_STYLES: Final = {"info": "dim", "warning": "yellow", "error": "red"}
 _STEP_MARKS: Final = {"completed": "[x]", "inProgress": "[>]"}
-_DECISIONS: Final = {
+_DECISIONS: Final[dict[object, str]] = {
     "allow": "Allowed.",
     "allowSession": "Allowed for this session.",
     "allowAlways": "Allowed from now on.",
@@ -63,7 +63,7 @@ class Transcript:
         self.screen.end_message()
 
     def number_runs(self, runs: Sequence[Run]) -> None:
-        """Heads these runs, and later ones, with the numbers that `diff`, `undo` and `fork` take."""
+        """Gives each run, from now on, a heading with the number that `diff`, `undo` and `fork` take."""
         self._run_numbers = {run["id"]: number for number, run in enumerate(runs, 1)}
 
     def add(self, event: Event) -> None:
@@ -82,9 +82,7 @@ class Transcript:
             case ["approval", "requested"] if not event.get("answered"):
                 self._approval(event)
             case ["approval", "resolved"]:
-                self._note(
-                    event.get("reason") or _DECISIONS.get(event.get("decision", ""), "No longer asked.")
-                )
+                self._note(event.get("reason") or _DECISIONS.get(event.get("decision"), "No longer asked."))
             case ["input", "requested"]:
                 self._block(*(line for question in event["questions"] for line in _question_lines(question)))
             case ["input", "resolved"]:
@@ -105,16 +103,18 @@ class Transcript:
             case ["session", "rewound"]:
                 self._block(styled("The conversation was rewound: the agent forgot the later turns.", "dim"))
             case ["notice"]:
-                self._block()
-                self.screen.unwrapped(
-                    styled(f"! {in_commands(event['text'])}", _NOTICE_STYLES.get(event["level"], ""))
-                )
+                style = _NOTICE_STYLES.get(event["level"], "")
+                self._unwrapped(styled(f"! {in_commands(event['text'])}", style))
             case ["run", "completed"]:
                 self._ending(event)
 
     def _block(self, *lines: Text | str, of: int | str | None = None) -> None:
         self.screen.block(*lines)
         self._latest = of
+
+    def _unwrapped(self, text: Text) -> None:
+        self._block()
+        self.screen.unwrapped(text)
 
     def _note(self, text: str) -> None:
         self.screen.end_message()
@@ -175,10 +175,9 @@ class Transcript:
         text = tool["output"] if settles(tool) else streamed or tool.get("output", "")
         if tool["status"] == "completed" and tool.get("diffs"):
             if tool["toolCallId"] not in self._diffs_shown:
-                self.screen.more(*self._cut(_diff_lines(tool["diffs"]), _DIFF_LINES_MAX))
+                self._print_cut(_diff_lines(tool["diffs"]), _DIFF_LINES_MAX)
         elif text.strip() and tool["status"] != "denied":
-            lines = [styled(f"  {line}", "dim") for line in text.rstrip().split("\n")]
-            self.screen.more(*self._cut(lines, _OUTPUT_LINES_MAX))
+            self._print_cut([(line, "dim") for line in text.rstrip().split("\n")], _OUTPUT_LINES_MAX)
         if images := tool.get("images"):
             self.screen.more(styled(f"  [{counted(len(images), 'image')}]", "dim"))
         self._diffs_shown.discard(tool["toolCallId"])
@@ -186,13 +185,15 @@ class Transcript:
             code = f" with exit code {tool['exitCode']}" if tool.get("exitCode") else ""
             self.screen.more(styled(f"  ✗ {tool['status']}{code}", "red"))
 
-    def _cut(self, lines: list[Text], most: int) -> list[Text]:
-        if self._whole:
-            return lines
-        for line in lines[:most]:
+    def _print_cut(self, lines: list[tuple[str, str]], most: int | None) -> None:
+        """Prints up to `most` lines, each a text and its style. With None, nothing is cut."""
+        most = None if self._whole else most
+        shown = [styled(f"  {line}", style) for line, style in lines[:most]]
+        for line in shown if most else ():
             line.truncate(_OUTPUT_LINE_CHARS_MAX, overflow="ellipsis")
-        hidden = len(lines) - most
-        return lines[:most] + ([styled(f"  … {counted(hidden, 'more line')}", "dim")] if hidden > 0 else [])
+        if hidden := len(lines) - len(shown):
+            shown.append(styled(f"  … {counted(hidden, 'more line')}", "dim"))
+        self.screen.more(*shown)
 
     def _approval(self, event: Event) -> None:
         call_id = event.get("toolCallId", "")
@@ -203,7 +204,7 @@ class Transcript:
         if event.get("text"):
             self.screen.markdown(event["text"])
         if event.get("diffs"):
-            self.screen.more(*_diff_lines(event["diffs"]))
+            self._print_cut(_diff_lines(event["diffs"]), None)
             self._diffs_shown.add(call_id)
         elif event["kind"] == "tool" and event.get("input"):
             self.screen.more(*_input_lines(event["input"]))
@@ -211,10 +212,8 @@ class Transcript:
     def _ending(self, event: Event) -> None:
         if error := event.get("error"):
             code = styled(f" ({error['code']})", "dim")
-            self._block()
-            self.screen.unwrapped(
-                Text.assemble(styled("Failed: ", "bold red"), styled(in_commands(error["message"])), code)
-            )
+            message = styled(in_commands(error["message"]))
+            self._unwrapped(Text.assemble(styled("Failed: ", "bold red"), message, code))
             if resets_at := error.get("data", {}).get("resetsAt"):
                 self.screen.more(f"The limit resets {moment(resets_at)}.")
         elif event.get("interruptedBy") == "shutdown":
@@ -230,9 +229,14 @@ class Transcript:
 
 @asynccontextmanager
 async def live_transcript(aside: Console) -> AsyncIterator[Transcript]:
+    async def animate(screen: Screen) -> None:
+        while aside.is_terminal:
+            await trio.sleep(1 / FRAMES_PER_SECOND)
+            screen.draw_frame()
+
     with Transcript(aside) as transcript:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(transcript.screen.animate)
+            nursery.start_soon(animate, transcript.screen)
             yield transcript
             nursery.cancel_scope.cancel()
 
@@ -262,21 +266,19 @@ def _question_lines(question: Question) -> list[Text]:
     return lines
 
 
-def _diff_lines(diffs: list[Diff]) -> list[Text]:
+def _diff_lines(diffs: list[Diff]) -> list[tuple[str, str]]:
     lines = []
     for diff in diffs:
-        lines.append(styled(f"  {_DIFF_VERBS.get(diff['kind'], 'Change')} {short_path(diff['path'])}"))
+        lines.append((f"{_DIFF_VERBS.get(diff['kind'], 'Change')} {short_path(diff['path'])}", ""))
         body = diff["unified"].rstrip("\n").split("\n")
         first_hunk = next((index for index, line in enumerate(body) if line.startswith("@@")), 0)
-        lines += [styled(f"  {line}", DIFF_STYLES.get(line[:1], "dim")) for line in body[first_hunk:]]
+        lines += [(line, DIFF_STYLES.get(line[:1], "dim")) for line in body[first_hunk:]]
     return lines
 
 
 def _input_lines(tool_input: object) -> list[Text]:
     fields = tool_input if isinstance(tool_input, dict) else {"input": tool_input}
     return [
-        Text.assemble(
-            styled(f"  {name}: ", "dim"), styled(value if isinstance(value, str) else as_json(value))
-        )
-        for name, value in fields.items()
+        Text.assemble(styled(f"  {name}: ", "dim"), styled(it if isinstance(it, str) else as_json(it)))
+        for name, it in fields.items()
     ]
