@@ -61,7 +61,7 @@ _NEEDS_TRIO = (
 
 @pytest.fixture
 def _eyrie_clock(request: pytest.FixtureRequest) -> None:
-    """pytest-trio heeds only a clock that the test itself names, so one is supplied where it names none."""
+    """Gives the test a virtual clock unless it names its own. pytest-trio ignores a fixture's clock."""
     is_async = inspect.iscoroutinefunction(request.function) or hasattr(request.function, "hypothesis")
     if not is_async or request.node.get_closest_marker("asyncio"):
         pytest.fail(_NEEDS_TRIO, pytrace=False)

@@ -2,10 +2,12 @@
 
 import re
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final
 
+import attrs
 import orjson
 import trio
 
@@ -20,7 +22,6 @@ from eyrie_trio.protocol.validation import shape_fields
 from eyrie_trio.providers import contract
 from eyrie_trio.providers.common.approvals import Decision, Gate
 from eyrie_trio.providers.contract import ApprovalAnswer, Emit, Launch, Line, Prompt
-from eyrie_trio.testing.steps import Say, Step
 from eyrie_trio.testing.watchdog import Watchdog
 
 PROVIDER_ID: Final = "scripted"
@@ -38,6 +39,13 @@ _INFO: Final = contract.ProviderInfo(
 )
 
 
+class Step(ABC):
+    """One thing that a script has the agent do. `steps.py` has them all."""
+
+    @abstractmethod
+    async def _play(self, stage: "Stage") -> None: ...
+
+
 class _Programs(dict[str, contract.Program]):
     """Only `scripted` is listed, but it also answers to the ids of the real agents, which apps name."""
 
@@ -46,7 +54,8 @@ class _Programs(dict[str, contract.Program]):
 
 
 class ScriptedProvider:
-    def __init__(self, now: Callable[[], int]) -> None:
+    def __init__(self, now: Callable[[], int], default_script: Sequence[Step]) -> None:
+        self._default_script = default_script
         self.now = now
         self.watchdog = Watchdog()
         self.scripts: list[Sequence[Step]] = []
@@ -61,9 +70,9 @@ class ScriptedProvider:
         return f"[script {len(self.scripts)}]"
 
     def script_for(self, prompt: Prompt) -> Sequence[Step]:
-        """The last script that the prompt names, since a fork's first prompt quotes earlier ones."""
+        """Returns the last script that the prompt names, since a fork's first prompt quotes earlier ones."""
         numbers = _MARKER.findall(" ".join(part for part in prompt if isinstance(part, str)))
-        return self.scripts[int(numbers[-1]) - 1] if numbers else [Say("OK.")]
+        return self.scripts[int(numbers[-1]) - 1] if numbers else self._default_script
 
     async def handshake(self, launch: Launch) -> None:
         """Tests replace this to make a start slow, or fail."""
@@ -79,8 +88,7 @@ class ScriptedProvider:
             agent = ScriptedAgent(self, launch, emit, nursery)
             self.agents.append(agent)
             try:
-                resumed = launch.resume and not launch.resume.fork_at
-                if not resumed:
+                if not launch.resume or launch.resume.fork_at:
                     await emit([Line((), [events.SessionUpdated(provider_session_id=new_id())])])
                 yield agent
             finally:
@@ -104,7 +112,7 @@ class ScriptedAgent(contract.Agent):
         self.gate = Gate(launch.options, launch.cwd, self.pending)
         self.grants = list(launch.grants)
         self.provider = provider
-        self._plays: list[_Play] = []
+        self._stages: list[Stage] = []
 
     async def prompt(self, run_id: str, prompt: Prompt) -> None:
         self.prompts.append(prompt)
@@ -117,15 +125,15 @@ class ScriptedAgent(contract.Agent):
     async def steer(self, run_id: str, prompt: Prompt) -> None:
         self.prompts.append(prompt)
         steps = self.provider.script_for(prompt)
-        if play := next((play for play in self._plays if play.run_id == run_id), None):
-            play.steps += steps
+        if stage := next((stage for stage in self._stages if stage.run_id == run_id), None):
+            stage.steps += steps
         else:
             await self.begin(BACKGROUND, steps)
 
     async def interrupt(self, run_id: str) -> None:
-        for play in self._plays:
-            if play.run_id == run_id and not self.is_hung:
-                play.scope.cancel()
+        for stage in self._stages:
+            if stage.run_id == run_id and not self.is_hung:
+                stage.scope.cancel()
 
     async def configure(self, options: AgentOptions) -> bool:
         self.settings = self.gate.options = options
@@ -135,60 +143,60 @@ class ScriptedAgent(contract.Agent):
         return {"method": method, "params": params}
 
     async def stop_tool(self, tool_call_id: str) -> None:
-        for play in self._plays:
-            if play.call_id == tool_call_id and not self.is_hung:
-                play.scope.cancel()
+        for stage in self._stages:
+            if stage.call_id == tool_call_id and not self.is_hung:
+                stage.scope.cancel()
 
     def options(self) -> shapes.SessionOptions:
         return _INFO.options
 
     async def begin(self, run_id: str, steps: Sequence[Step], call_id: str | None = None) -> None:
-        play = _Play(self, run_id, steps, call_id)
-        self._plays.append(play)
+        stage = Stage(self, run_id, list(steps), call_id)
+        self._stages.append(stage)
         if run_id == BACKGROUND:
             with trio.CancelScope(shield=True):
-                await play.emit(signals.Detached(call_id))
-        self.nursery.start_soon(self._perform, play)
+                await stage.emit(signals.Detached(call_id))
+        self.nursery.start_soon(self._perform, stage)
 
-    async def _perform(self, play: "_Play") -> None:
+    async def _perform(self, stage: "Stage") -> None:
         ending = events.RunCompleted("interrupted")
-        with play.scope:
+        with stage.scope:
             try:
-                for step in play.steps:
-                    await step._play(play)
-                ending = events.RunCompleted("completed", "endTurn", output=play.output)
+                for step in stage.steps:
+                    await step._play(stage)
+                ending = events.RunCompleted("completed", "endTurn", output=stage.output)
             except EyrieError as error:
                 ending = events.RunCompleted("failed", error=error.to_wire())
-        if play.call_id:
-            await play.emit(
-                events.ToolCompleted(play.call_id, "cancelled" if play.scope.cancel_called else "completed")
-            )
-        self._plays.remove(play)
-        if play.run_id != BACKGROUND:
-            await play.emit(signals.Checkpoint(play.run_id), ending)
-        elif not any(other.run_id == BACKGROUND for other in self._plays):
-            await play.emit(signals.BackgroundEnded())
+        if stage.call_id:
+            was_stopped = stage.scope.cancel_called
+            await stage.emit(events.ToolCompleted(stage.call_id, "cancelled" if was_stopped else "completed"))
+        self._stages.remove(stage)
+        if stage.run_id != BACKGROUND:
+            await stage.emit(signals.Checkpoint(stage.run_id), ending)
+        elif not any(other.run_id == BACKGROUND for other in self._stages):
+            await stage.emit(signals.BackgroundEnded())
 
 
-class _Play:
-    """One script being played, as a turn or as background work: the `Stage` of its steps."""
+@attrs.define(eq=False)
+class Stage:
+    """One script being played, as a turn or as background work. Its steps act through this."""
 
-    def __init__(self, agent: ScriptedAgent, run_id: str, steps: Sequence[Step], call_id: str | None) -> None:
-        self.run_id = run_id
-        self.call_id = call_id
-        self.output: Any = None
-        self.steps = list(steps)
-        self.scope = trio.CancelScope()
-        self._agent = agent
+    agent: ScriptedAgent
+    run_id: str
+    steps: list[Step]
+    call_id: str | None  # The tool call that this background work is shown as.
+    output: Any = None
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
     async def emit(self, *bodies: events.Body) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         for body in bodies:
             body.run_id = body.run_id or self.run_id
         with trio.CancelScope(shield=True):  # What a real agent has printed is read, whatever happens next.
-            await self._agent.emit([Line([orjson.dumps(repr(body))], [body]) for body in bodies])
+            await self.agent.emit([Line([orjson.dumps(repr(body))], [body]) for body in bodies])
 
     async def request(self, request_id: str, request: events.Body, call: Call | None = None) -> Any:
+        """Emits the request and waits for its answer. An approval has a `call`, for the policy to judge."""
         answered = Reply[Any]()
 
         def grant(answer: Any) -> str | None:
@@ -196,44 +204,26 @@ class _Play:
             return getattr(request, "title", None) if is_lasting else None
 
         def reply(answer: Any) -> None:
-            self._agent.grants += filter(None, [grant(answer)])
+            self.agent.grants += filter(None, [grant(answer)])
             answered.succeed(answer)
 
         pending, bodies = contract.Pending(request, reply, grant=grant), [request]
         if call and isinstance(request, events.ApprovalRequested):
-            standing = Decision("grant") if request.title in self._agent.grants else None
-            bodies = self._agent.gate.open(
+            standing = Decision("grant") if request.title in self.agent.grants else None
+            bodies = self.agent.gate.open(
                 pending,
                 call,
                 standing,
-                needs_person=self._agent.settings.mode == "plan",
+                needs_person=self.agent.settings.mode == "plan",
                 edited=lambda new: call._replace(command=new.get("command", call.command)),
             )
         else:
-            self._agent.pending[request_id] = pending
+            self.agent.pending[request_id] = pending
         await self.emit(*bodies)
         assert request.declared
         kind = request.declared.name.partition(".")[0]
-        with self._agent.provider.watchdog.watching(
+        with self.agent.provider.watchdog.watching(
             f"The scripted agent waits for an answer that never comes: {request!r}. "
             f"Start the turn with client.turn.start, follow it, and answer with {kind}.respond."
         ):
             return await answered.wait()
-
-    def is_stopped(self, call: Call) -> bool:
-        return self._agent.gate.stops(call)
-
-    def now(self) -> int:
-        return self._agent.provider.now()
-
-    async def detach(self, steps: tuple[Step, ...], call_id: str | None) -> None:
-        await self._agent.begin(BACKGROUND, steps, call_id)
-
-    async def die(self) -> None:
-        self._agent.has_died = True
-        self._agent.nursery.cancel_scope.cancel()
-        await trio.sleep_forever()
-
-    async def hang(self) -> None:
-        self._agent.is_hung = True
-        await trio.sleep_forever()

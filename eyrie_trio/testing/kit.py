@@ -30,8 +30,8 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.startup import open_daemon
 from eyrie_trio.store.db.database import Clock, Database, open_database
-from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider
-from eyrie_trio.testing.steps import Hang, Step, Wait
+from eyrie_trio.testing.agent import PROVIDER_ID, ScriptedProvider, Step
+from eyrie_trio.testing.steps import Hang, Say, Wait
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
@@ -54,9 +54,10 @@ class Rig:
 
     def __init__(self, home: Path, config: Config, open_db: Callable[[Clock], Database]) -> None:
         self.home = home
-        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)  # It waits for no git or thread.
+        is_virtual = isinstance(trio.lowlevel.current_clock(), MockClock)
+        # A virtual clock would jump ahead while the daemon waited for git or for a thread.
         self.config = config._replace(snapshots=False) if is_virtual else config
-        self.provider = ScriptedProvider(self.now)
+        self.provider = ScriptedProvider(self.now, [Say("OK.")])
         self.db: Database
         self.daemon: Daemon | None = None
         self._open_db = open_db
@@ -113,11 +114,11 @@ class Kit:
         self._rig = rig
 
     def script(self, *steps: Step) -> str:
-        """The prompt that makes the agent play these steps. Any other prompt gets "OK."."""
+        """Returns a prompt that makes the agent play these steps. Any other prompt gets "OK."."""
         return self._rig.provider.add_script(steps)
 
     async def session(self, **options: Unpack[GivenOptions]) -> Session:
-        """A new session of the provider `scripted`, in `cwd`."""
+        """Creates a session of the provider `scripted`, in `cwd`."""
         return await self.client.session.create(PROVIDER_ID, cwd=str(self.cwd), **options)
 
     async def turn(self, session: Session, *steps: Step) -> list[Event]:
@@ -128,7 +129,7 @@ class Kit:
             return [event async for event in self.client.follow_run(run)]
 
     async def events(self, session: Session, view: View = "full") -> list[Event]:
-        """All that the session's log holds now."""
+        """Returns all the events that the session's log holds now."""
         pages = event_pages(self.client, session["id"], view=view)
         return [event async for page in pages for event in page["events"]]
 
@@ -137,11 +138,11 @@ class Kit:
         return sum(agent.is_running for agent in self._rig.provider.agents)
 
     def connect(self) -> AbstractAsyncContextManager[Client]:
-        """Another client of the same daemon."""
+        """Connects another client to the same daemon."""
         return connect_over(self._rig.open_stream)
 
     async def restart(self, *, crash: bool = False) -> None:
-        """Replaces the daemon with a new one on the same home. With `crash`, as if it had been killed."""
+        """Replaces the daemon with a new one on the same home. With `crash`, the old one is killed."""
         await self._rig.restart(crash=crash)
 
 
@@ -193,7 +194,7 @@ def open_kit_sync(folder: str | os.PathLike[str]) -> AbstractContextManager[Sync
 
 @asynccontextmanager
 async def open_kit(folder: str | os.PathLike[str]) -> AsyncIterator[Kit]:
-    """A daemon with its database in memory, and its raw files, uploads and `cwd` in an empty `folder`.
+    """Starts a daemon with its database in memory, and its files and `cwd` in an empty `folder`.
 
     Under Trio it runs on the caller's clock, and under asyncio on the real one.
     """
@@ -215,7 +216,7 @@ async def open_kit(folder: str | os.PathLike[str]) -> AsyncIterator[Kit]:
 async def open_kit_on(
     folder: Path, config: Config, open_db: Callable[[Clock], Database]
 ) -> AsyncIterator[Kit]:
-    """For the project's own tests, which choose the settings and the database."""
+    """Opens a kit with a chosen config and database, for the project's own tests."""
     home, cwd = folder.resolve() / "home", folder.resolve() / "work"
     for directory in (home, cwd):
         directory.mkdir(parents=True, exist_ok=True)

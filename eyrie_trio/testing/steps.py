@@ -2,9 +2,8 @@
 
 import base64
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import attrs
 import trio
@@ -13,32 +12,7 @@ from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.scalars import new_id
-
-
-class Stage(Protocol):
-    """The running agent, as a step sees it."""
-
-    output: Any
-
-    async def emit(self, *bodies: events.Body) -> None: ...
-
-    async def request(self, request_id: str, request: events.Body, call: Call | None = None) -> Any:
-        """Emits the request and waits for its answer. An approval has a `call`, for the policy to judge."""
-
-    async def detach(self, steps: tuple["Step", ...], call_id: str | None) -> None: ...
-
-    def is_stopped(self, call: Call) -> bool: ...
-
-    def now(self) -> int: ...
-
-    async def die(self) -> None: ...
-
-    async def hang(self) -> None: ...
-
-
-class Step(ABC):
-    @abstractmethod
-    async def _play(self, stage: Stage) -> None: ...
+from eyrie_trio.testing.agent import Stage, Step
 
 
 class Say(Step):
@@ -70,9 +44,9 @@ class Wait(Step):
 
 @attrs.frozen
 class Tool(Step):
-    """Calls a tool, which streams its `output` and takes so many `seconds`. With `diffs`, an edit.
+    """Calls a tool, which streams its `output` and takes so many `seconds`.
 
-    To a policy, the `title` of any other call is its command.
+    With `diffs` the call is an edit. Otherwise it is a command, which a policy reads from its `title`.
     """
 
     _asks: ClassVar[bool] = False
@@ -101,13 +75,13 @@ class Tool(Step):
 
 
 class Ask(Tool):
-    """Asks for approval to call a tool, and calls it if allowed. `allowSession` is for that title."""
+    """Asks for approval to call a tool, and calls it if allowed. `allowSession` covers that title."""
 
     _asks = True
 
 
 async def _is_allowed(stage: Stage, started: events.ToolStarted, call: Call, *, asks: bool = False) -> bool:
-    if not asks and not stage.is_stopped(call):
+    if not asks and not stage.agent.gate.stops(call):
         return True
     options: list[shapes.ApprovalOption] = [
         {"id": "allow", "decision": "allow", "label": "Allow"},
@@ -148,12 +122,9 @@ class CallTool(Step):
         if not await _is_allowed(stage, started, Call(self.name)):
             await stage.emit(events.ToolCompleted(call_id, "denied"))
             return
-        answer = await stage.request(
-            call_id, events.ClientToolRequested(call_id, self.name, arguments, call_id)
-        )
-        await stage.emit(
-            events.ToolCompleted(call_id, "failed" if answer.is_error else "completed", answer.output)
-        )
+        request = events.ClientToolRequested(call_id, self.name, arguments, call_id)
+        output, is_error = await stage.request(call_id, request)
+        await stage.emit(events.ToolCompleted(call_id, "failed" if is_error else "completed", output))
 
 
 @attrs.frozen
@@ -174,7 +145,7 @@ class Limit(Step):
     resets_in: float = 3600
 
     async def _play(self, stage: Stage) -> None:
-        resets_at = stage.now() + round(self.resets_in * 1000)
+        resets_at = stage.agent.provider.now() + round(self.resets_in * 1000)
         limit = shapes.UsageLimit(
             id="scripted", name="Scripted", usedPercent=self.used_percent, resetsAt=resets_at
         )
@@ -196,7 +167,7 @@ class Background(Step):
         call_id = None
         if self._title is not None:
             await stage.emit(events.ToolStarted(call_id := new_id(), "shell", "execute", self._title))
-        await stage.detach(self._steps, call_id)
+        await stage.agent.begin(events.BACKGROUND, self._steps, call_id)
 
 
 @attrs.frozen
@@ -214,11 +185,14 @@ class Crash(Step):
     """The agent dies."""
 
     async def _play(self, stage: Stage) -> None:
-        await stage.die()
+        stage.agent.has_died = True
+        stage.agent.nursery.cancel_scope.cancel()
+        await trio.sleep_forever()
 
 
 class Hang(Step):
     """The agent stops answering, even to an interrupt, until the daemon stops it."""
 
     async def _play(self, stage: Stage) -> None:
-        await stage.hang()
+        stage.agent.is_hung = True
+        await trio.sleep_forever()

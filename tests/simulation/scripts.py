@@ -25,7 +25,7 @@ class Recorded(Step):
         self._world = world
 
     async def _play(self, stage):
-        agent = stage._agent
+        agent = stage.agent
         if agent not in self._world.said:
             self._world.said[agent], emit = [], agent.emit
 
