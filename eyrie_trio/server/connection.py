@@ -12,13 +12,9 @@ import trio
 from eyrie_trio.concurrency import Outbox
 from eyrie_trio.protocol import framing, limits, shapes
 from eyrie_trio.protocol.errors import EyrieError, not_found, over_limit
-from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.protocol.methods import METHODS
-from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.sessions.subscriptions import Subscription
+from eyrie_trio.sessions.subscriptions import Subscriber, Subscription
 from eyrie_trio.store.db.database import STORAGE_ERRORS, storage_error
-
-NOTIFICATION_BACKLOG_BYTES: Final = 256 * KIB
 
 RequestId = int | str | None
 
@@ -166,13 +162,13 @@ class ClientConnection:
     def subscribe(self, subscription: Subscription) -> shapes.Subscribed:
         if len(self._subscriptions) >= limits.SUBSCRIPTIONS_MAX:
             raise over_limit(f"{len(self._subscriptions)} subscriptions are open. Cancel some.")
-        subscriber = _Subscriber(self._outbox)
+        subscriber = Subscriber(self._outbox)
         scope = self._subscriptions[subscriber.id] = trio.CancelScope()
         self._requests.start_soon(self._feed, subscription, subscriber, scope)
         return {"subscriptionId": subscriber.id}
 
     async def _feed(
-        self, subscription: Subscription, subscriber: "_Subscriber", scope: trio.CancelScope
+        self, subscription: Subscription, subscriber: Subscriber, scope: trio.CancelScope
     ) -> None:
         with scope:
             try:
@@ -189,21 +185,6 @@ class ClientConnection:
             raise not_found("subscription", subscription_id)
         self._subscriptions.pop(subscription_id).cancel()
         return {}
-
-
-class _Subscriber:
-    def __init__(self, outbox: Outbox) -> None:
-        self.id = new_id()
-        self._outbox = outbox
-
-    async def wait_for_room(self) -> None:
-        await self._outbox.wait_for_room(NOTIFICATION_BACKLOG_BYTES)
-        await trio.lowlevel.checkpoint_if_cancelled()  # Nothing follows the reply to a cancel.
-
-    def notify(self, method: str, params: dict[str, Any]) -> None:
-        self._outbox.send(
-            framing.encode_frame({"method": method, "params": {"subscriptionId": self.id, **params}})
-        )
 
 
 def _environment_in(message: Mapping[str, Any]) -> dict[str, str] | None:

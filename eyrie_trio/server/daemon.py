@@ -112,6 +112,7 @@ class Daemon:
             self._recorder.after_commit,
             self._reconsider_need,
         ]
+        nursery.start_soon(self._manager.limit_idle_agents)
         nursery.start_soon(self._services.pacer.run)
         nursery.start_soon(self._reaper.run)
         nursery.start_soon(self.search.keep_up)
@@ -120,7 +121,7 @@ class Daemon:
         nursery.start_soon(self._stop_when_idle)
 
     def _hooks(self) -> Hooks:
-        """Lists all that is awaited around a run. The worktrees' hooks are made later, hence the lambdas."""
+        """Lists all that is awaited around a run. `Worktrees` is made later, since it needs the manager."""
         wait_for_setup = Hook(
             "wait for the worktree", math.inf, lambda *ids: self._worktrees.wait_for_setup(*ids)
         )
@@ -186,7 +187,7 @@ class Daemon:
             connection.environment,
             IdempotencyKey.of_request(key, method, params) if key else None,
             self._before_answer,
-            lambda session_id: [each.require_success for each in self.rewinder.under_way(session_id)],
+            self.rewinder.checks_for,
             self._worktrees,
             self._recorder.syncing,
             self._places,
@@ -214,7 +215,7 @@ class Daemon:
         self.stop_requested.set()
 
     async def _stop_when_idle(self) -> None:
-        """Stops after two idle looks in a row, since a client usually makes a request when its run ends."""
+        """Stops once found idle twice in a row, since a client usually makes a request when its run ends."""
         await self._idle_stop_requested.wait()
         idle_looks = 0
         while idle_looks < 2:

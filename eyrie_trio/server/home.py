@@ -27,7 +27,7 @@ _OWN_NAME: Final = re.compile(rf"eyrie\..*|{LOCK_NAME}|{SOCKET_NAME}|config\.tom
 _SIGNATURE: Final = re.compile(rb"\d+ +(sidecar|shared) *\n")
 
 _SETTLE_SECONDS: Final = 0.3  # A file made while the folder is being removed would make that fail.
-_LOCK_TRIES: Final = 40  # A newcomer holds the file for a moment, until it finds that the folder is held.
+_LOCK_TRIES: Final = 40  # Another process holds the new file only until it finds the folder locked.
 _LOCK_RETRY_SECONDS: Final = 0.05
 
 Role = Literal["sidecar", "shared"]
@@ -50,6 +50,7 @@ def prepare_home(home: Path) -> None:
 
 
 def shows_sessions(home: Path) -> bool:
+    """Whether the folder has the raw files or uploads of any session."""
     return any(
         re.fullmatch(rf"{ID_PATTERN}(\.raw\.jsonl)?", name)
         for root in SESSION_ROOTS
@@ -107,18 +108,10 @@ def _refusal(home: Path, problem: str) -> EyrieError:
     return EyrieError("storage.failed", f"The home {home} {problem}. Nothing in it was changed.")
 
 
-class Lock(NamedTuple):
-    """The home's lock. A daemon holds it until its process ends."""
-
-    file: host.FileLock
-
-    def sign(self, role: Role) -> None:
-        """Writes this process's id and role into the lock file, for other processes to read."""
-        with suppress(OSError):  # On a full disk the lock holds all the same.
-            self.file.write(f"{os.getpid():<20} {role:<10}\n".encode())
-
-    def close(self) -> None:
-        self.file.close()
+def sign(lock: host.FileLock, role: Role) -> None:
+    """Writes this process's id and role into the home's lock file, for other processes to read."""
+    with suppress(OSError):  # On a full disk the lock holds all the same.
+        lock.write(f"{os.getpid():<20} {role:<10}\n".encode())
 
 
 class LockHolder(NamedTuple):
@@ -135,14 +128,14 @@ def using_home(home: Path) -> Iterator[None]:
         raise EyrieError("storage.failed", message) from None
 
 
-def lock_home(home: Path) -> Lock | None:
+def lock_home(home: Path) -> host.FileLock | None:
+    """Takes the home's lock, which a daemon holds until it ends. Returns None if another process has it."""
     prepare_home(home)
-    file = host.try_lock(home / LOCK_NAME)
-    if file is None:
+    if (file := host.try_lock(home / LOCK_NAME)) is None:
         return None
     if folder := host.try_lock_folder(home):  # A daemon whose lock file was removed still holds this.
         folder.close()
-        return Lock(file)
+        return file
     file.close()
     return None
 
@@ -178,7 +171,7 @@ class HomeWatch:
     folder still has its database, so the runs' ends are stored there, and nothing is written at the old path.
     """
 
-    def __init__(self, home: Path, lock: Lock, role: Role) -> None:
+    def __init__(self, home: Path, lock: host.FileLock, role: Role) -> None:
         self.home = home
         self.listener: host.Listener | None = None
         self._lock = lock
@@ -186,10 +179,9 @@ class HomeWatch:
         self._has_remade_lock = False
         self._has_rival = False
         self._database: dict[str, object] = {}
-        lock.sign(role)
+        sign(lock, role)
         with using_home(home):
-            folder = host.try_lock_folder(home)
-            if folder is None:
+            if (folder := host.try_lock_folder(home)) is None:
                 raise busy(home)
         self._folder = folder
 
@@ -217,7 +209,7 @@ class HomeWatch:
                     else:
                         await trio.sleep(_SETTLE_SECONDS)
                         await self._mend()
-                cause = "was removed, moved or replaced, or its database or lock was"
+                cause = "was removed, moved or replaced, or has lost its database or its lock"
             except OSError as error:
                 cause = f"cannot be repaired: {error}"
         if self._has_remade_lock and not self.has_database() and self._has_lock():
@@ -227,7 +219,7 @@ class HomeWatch:
             print(f"eyrie: The home {self.home} {cause}. The daemon is stopping.", file=sys.stderr)
 
     def _has_lock(self) -> bool:
-        return self._lock.file.is_at(self.home / LOCK_NAME)
+        return self._lock.is_at(self.home / LOCK_NAME)
 
     def _is_whole(self) -> bool:
         return self._has_lock() and (self.listener is None or self.listener.is_reachable())
@@ -238,8 +230,8 @@ class HomeWatch:
                 break
             if file := host.try_lock(self.home / LOCK_NAME):
                 self._lock.close()
-                self._lock, self._has_remade_lock = Lock(file), True
-                self._lock.sign(self._role)
+                self._lock, self._has_remade_lock = file, True
+                sign(file, self._role)
             else:
                 await trio.sleep(_LOCK_RETRY_SECONDS)
         else:

@@ -14,11 +14,12 @@ from typing import Final, NamedTuple
 import trio
 
 from eyrie_trio import host, imports
+from eyrie_trio.host import FileLock
 from eyrie_trio.installation import is_older, python_arguments
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body, encode_frame, read_id
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
-from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, Lock, busy, lock_home, read_owner, using_home
+from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, busy, lock_home, read_owner, sign, using_home
 
 _SUCCESSOR_LOCK_NAME: Final = "eyrie.successor"
 _WAITING: Final = b"waiting"
@@ -57,9 +58,9 @@ async def serve_stdio(shared: bool) -> int:
     stdio, home = host.take_stdio(), host.default_home()
     try:
         reached = await (connect_or_start(home) if shared else connect_or_lock(home))
-        if not isinstance(reached, Lock):
+        if isinstance(reached, trio.abc.Stream):
             return await _relay(stdio, reached, home)
-        reached.sign("sidecar")
+        sign(reached, "sidecar")
 
         with imports.uncollected():  # A relay never pays for importing the daemon.
             from eyrie_trio.server.startup import run_sidecar
@@ -126,7 +127,7 @@ async def _copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> trio.abc.Stre
 # Reaching the shared daemon
 
 
-async def connect_or_lock(home: Path) -> _Stream | Lock:
+async def connect_or_lock(home: Path) -> _Stream | FileLock:
     """Returns a connection to the home's shared daemon or, if the home has no owner, its lock."""
     reached = await _greet_or_lock(home)
     if isinstance(reached, Greeted) and await _replace_if_older(reached, home):
@@ -146,7 +147,7 @@ async def connect_or_start(home: Path) -> _Stream:
     return daemon.stream
 
 
-async def _greet_or_lock(home: Path) -> Greeted | Lock:
+async def _greet_or_lock(home: Path) -> Greeted | FileLock:
     sidecar_deadline = None
     with trio.move_on_after(DAEMON_PATIENCE_SECONDS), using_home(home):
         while not (lock := lock_home(home)):
@@ -167,7 +168,7 @@ async def greet_or_start(home: Path) -> Greeted:
     """Connects to the shared daemon, starting it if none runs. An older daemon is not replaced."""
     for _attempt in range(STARTS_MAX):
         reached = await _greet_or_lock(home)
-        if not isinstance(reached, Lock):
+        if isinstance(reached, Greeted):
             return reached
         if daemon := await _greeted(_start_daemon(home, reached)):
             return daemon
@@ -179,24 +180,28 @@ async def is_running(home: Path) -> bool:
     if not home.is_dir():
         return False
     reached = await _greet_or_lock(home)
-    if isinstance(reached, Lock):
-        reached.close()
-        return False
-    await reached.stream.aclose()
-    return True
+    if isinstance(reached, Greeted):
+        await reached.stream.aclose()
+        return True
+    reached.close()
+    return False
 
 
-def _start_daemon(home: Path, lock: Lock) -> _Stream:
+def _start_daemon(home: Path, lock: FileLock) -> _Stream:
     """Starts the daemon and connects to it. It inherits the lock, so no other relay starts a second."""
     with using_home(home), closing(lock):
-        lock.sign("shared")
-        argv = [sys.executable, *python_arguments("eyrie_trio.server.shared")]
-        return host.start_daemon(argv, {**os.environ, "EYRIE_HOME": str(home)}, lock.file, home / LOG_NAME)
+        sign(lock, "shared")
+        return _start_program("eyrie_trio.server.shared", home, lock)
+
+
+def _start_program(module: str, home: Path, lock: FileLock) -> _Stream:
+    argv = [sys.executable, *python_arguments(module)]
+    return host.start_daemon(argv, {**os.environ, "EYRIE_HOME": str(home)}, lock, home / LOG_NAME)
 
 
 async def _greeted(stream: _Stream) -> Greeted | None:
-    body = await first_body(stream)
-    if body is None:
+    """Reads the daemon's greeting and answers it. Returns None if the daemon hangs up first."""
+    if (body := await first_body(stream)) is None:
         await stream.aclose()
         return None
     greeting = decode_body(body)
@@ -224,28 +229,21 @@ async def first_body(stream: trio.abc.ReceiveStream) -> bytes | None:
 
 
 async def _replace_if_older(daemon: Greeted, home: Path) -> bool:
-    """Returns whether the caller must connect again."""
-    if is_older(daemon.require_version()) and await _start_successor(home):
-        await daemon.stream.aclose()
-        return True
-    return False
-
-
-async def _start_successor(home: Path) -> bool:
-    """Returns whether the daemon may have been replaced. If it has a run open, it serves on."""
+    """Returns whether the caller must connect again. An older daemon that has a run open goes on serving."""
+    if not is_older(daemon.require_version()):
+        return False
     path = home / _SUCCESSOR_LOCK_NAME
     with suppress(OSError), trio.move_on_after(_SUCCESSOR_PATIENCE_SECONDS):
         if lock := host.try_lock(path):
             with closing(lock):
                 tell_relays(lock, is_waiting=False)
-                argv = [sys.executable, *python_arguments("eyrie_trio.server.successor")]
-                env = {**os.environ, "EYRIE_HOME": str(home)}
-                await host.start_daemon(argv, env, lock, home / LOG_NAME).aclose()
+                await _start_program("eyrie_trio.server.successor", home, lock).aclose()
         while not (lock := host.try_lock(path)):
             if path.read_bytes() == _WAITING:
                 return False
             await trio.sleep(RETRY_SECONDS)
         lock.close()
+    await daemon.stream.aclose()
     return True
 
 
@@ -259,5 +257,5 @@ def _has_successor(home: Path) -> bool:
     return False
 
 
-def tell_relays(lock: host.FileLock, is_waiting: bool) -> None:
+def tell_relays(lock: FileLock, is_waiting: bool) -> None:
     lock.write(_WAITING if is_waiting else _WORKING)

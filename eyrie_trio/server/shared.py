@@ -12,7 +12,7 @@ from eyrie_trio import __version__, host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.daemon import Daemon
-from eyrie_trio.server.home import SOCKET_NAME, HomeWatch, Lock, using_home
+from eyrie_trio.server.home import SOCKET_NAME, HomeWatch, using_home
 from eyrie_trio.server.startup import daemon_at
 
 LINGER_SECONDS: Final = 3.0
@@ -24,18 +24,17 @@ _logger = logging.getLogger("eyrie_trio.server.shared")  # Run as a program, its
 
 async def run_shared(arguments: Sequence[str]) -> None:
     """Runs the daemon. The relay that started it becomes its first client, or is told why it failed."""
-    file_lock, starter = host.take_over(arguments)
+    lock, starter = host.take_over(arguments)
     home = host.default_home()
     try:
-        watch = HomeWatch(home, Lock(file_lock), "shared")
+        watch = HomeWatch(home, lock, "shared")
         with ExitStack() as listening:
             with using_home(home):
-                listener = listening.enter_context(closing(host.Listener(home / SOCKET_NAME)))
-            watch.listener = listener
+                watch.listener = listening.enter_context(closing(host.Listener(home / SOCKET_NAME)))
             async with daemon_at(watch) as daemon:
                 with listening:  # Closed before the shutdown, so that newcomers wait for the next daemon.
                     daemon.accept(starter, greeting=_GREETING)
-                    await _serve_while_needed(listener, daemon)
+                    await _serve_while_needed(watch.listener, daemon)
     except EyrieError as error:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # The relay may be gone already.
             await starter.send_all(encode_frame({"error": error.to_wire()}))

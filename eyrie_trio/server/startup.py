@@ -20,7 +20,7 @@ from eyrie_trio.providers.contract import Dialect
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.server.config import Config, check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon
-from eyrie_trio.server.home import DATABASE_NAME, LOG_NAME, HomeWatch, Lock, shows_sessions
+from eyrie_trio.server.home import DATABASE_NAME, LOG_NAME, HomeWatch, shows_sessions
 from eyrie_trio.server.methods import handler_of
 from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import Database, Home, open_database, reporting_failures
@@ -36,7 +36,7 @@ _ALLOCATIONS_PER_COLLECTION: Final = 20_000
 _LOG_BYTES_MAX: Final = 2 * MIB
 
 
-async def run_sidecar(stdio: trio.abc.Stream, home: Path, lock: Lock) -> None:
+async def run_sidecar(stdio: trio.abc.Stream, home: Path, lock: host.FileLock) -> None:
     """Runs the daemon on its own stdio, for the one client that started it."""
     async with daemon_at(HomeWatch(home, lock, "sidecar")) as daemon:
         daemon.accept(stdio, is_owner=True)

@@ -30,9 +30,7 @@ async def _succeed(arguments: Sequence[str]) -> None:
         for _round in range(_ROUNDS_MAX):
             daemon = await greet_or_start(home)
             async with daemon.stream:
-                if not is_older(daemon.require_version()):
-                    return
-                if not await _stop_when_idle(daemon, home, lock):
+                if not is_older(daemon.require_version()) or not await _stop_when_idle(daemon, home, lock):
                     return
 
 

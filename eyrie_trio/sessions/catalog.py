@@ -1,11 +1,11 @@
 """The providers that this home knows: built-in and added, how each is started, and what each offers."""
 
-import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar
 
+import attrs
 import trio
 
 from eyrie_trio.processes import environment
@@ -41,7 +41,7 @@ class CatalogEntry(NamedTuple):
 
     @property
     def program(self) -> Program:
-        """The program to run: the user's settings over its built-in program, or its kind's only one."""
+        """The program to run: the built-in one, or else its kind's only one, with the user's settings."""
         candidates = list(self.dialect.builtins.values())
         base = self.builtin or (candidates[0] if len(candidates) == 1 else Program(self.row.id, ""))
         config = self.row.config
@@ -53,33 +53,30 @@ class CatalogEntry(NamedTuple):
         )
 
 
+@attrs.define
+class _Known:
+    """What has been learned of one provider since its settings last changed."""
+
+    answers: dict[tuple[str, bool, int], ProviderInfo] = attrs.Factory(dict)  # By folder, trust, environment.
+    offered: dict[str, shapes.SessionOptions] = attrs.Factory(dict)  # By the session whose agent offered it.
+    limits: dict[str, shapes.UsageLimit] = attrs.Factory(dict)
+    refused_login: shapes.Auth | None = None  # This overrules what an agent reports.
+
+
+@attrs.define(eq=False)
 class Catalog:
-    def __init__(
-        self,
-        db: Database,
-        dialects: Mapping[str, Dialect],
-        home: Path,
-        check_directory: Callable[[str, str], str],
-    ) -> None:
-        self._db = db
-        self._dialects = dialects
-        self._home = home
-        self.check_directory = check_directory
-        self._probes = trio.CapacityLimiter(PROBES_MAX)
-        self._infos: dict[tuple[str, str, bool, int], ProviderInfo] = {}
-        """The agents' answers, by provider, directory, trust and a hash of the environment."""
-        self._environment: Mapping[str, str] | None = None
-        self._offered: dict[str, dict[str, shapes.SessionOptions]] = {}  # By provider and session.
-        self._limits: dict[str, dict[str, shapes.UsageLimit]] = {}  # By provider and limit.
-        self._refused_logins: dict[str, shapes.Auth] = {}  # These overrule what an agent reports.
-        self.refusal_counts = Counter[str]()
-        """How often each provider's login has been refused."""
+    _db: Database
+    _dialects: Mapping[str, Dialect]
+    _home: Path
+    check_directory: Callable[[str, str], str]
+    refusal_counts: Counter[str] = attrs.Factory(Counter)  # How often each provider's login was refused.
+    _environment: Mapping[str, str] | None = None
+    _probes: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(PROBES_MAX))
+    _known: defaultdict[str, _Known] = attrs.Factory(lambda: defaultdict(_Known))
 
     def for_client(self, environment: Mapping[str, str] | None) -> "Catalog":
         """Returns a view of the catalog that finds and starts programs with a client's environment."""
-        view = copy.copy(self)
-        view._environment = environment
-        return view
+        return attrs.evolve(self, environment=environment)
 
     def entry(self, provider_id: str) -> CatalogEntry:
         row = agents.stored_providers(self._db).get(provider_id)
@@ -117,43 +114,39 @@ class Catalog:
 
     def known_info(self, provider_id: str) -> ProviderInfo:
         """Returns the agent's latest answer, or else what its dialect declares. It starts no process."""
-        answers = [info for key, info in self._infos.items() if key[0] == provider_id]
         dialect = self.entry(provider_id).dialect
+        answers = list(self._known[provider_id].answers.values())
         return answers[-1] if answers else dialect.declared_by_id.get(provider_id, dialect.declared)
 
     async def ask(
         self, provider_id: str, cwd: str, *, trusted: bool = False, refresh: bool = False
     ) -> ProviderInfo:
-        key = (provider_id, cwd, trusted, hash(frozenset((self._environment or {}).items())))
-        if not refresh and key in self._infos:
-            return self._infos[key]
+        """Returns what the agent offers in a folder. The agent is started only if no answer is kept."""
+        self.entry(provider_id)
+        key = (cwd, trusted, hash(frozenset((self._environment or {}).items())))
+        if not refresh and (kept := self._known[provider_id].answers.get(key)):
+            return kept
         async with self._probes:
-            if not refresh and key in self._infos:  # Another request has asked meanwhile.
-                return self._infos[key]
-            entry = self.entry(provider_id)
-            self._infos.pop(key, None)
-            launch = Launch(
-                provider_id,
-                entry.program,
-                cwd,
-                ProcessRoster(self._db),
-                trusted=trusted,
-                environment=self._environment,
-            )
-            info = await entry.dialect.probe(launch)
+            entry, known = self.entry(provider_id), self._known[provider_id]
+            if not refresh and key in known.answers:  # Another request has asked meanwhile.
+                return known.answers[key]
+            known.answers.pop(key, None)
+            launch = Launch(provider_id, entry.program, cwd, ProcessRoster(self._db), trusted=trusted)
+            info = await entry.dialect.probe(launch._replace(environment=self._environment))
             if entry != self.entry(provider_id):  # It was reconfigured meanwhile.
                 return info
-            _keep_as_latest(self._infos, key, info)
+            known = self._known[provider_id]
+            _keep_as_latest(known.answers, key, info)
             self.note_limits(provider_id, info.limits)
-            if refresh and provider_id in self._refused_logins:
-                self._reconsider_login(provider_id, info)
+            if refresh and known.refused_login:  # A login that the agent claims may be the refused one.
+                known.refused_login["status"] = "required" if _lacks_login(info) else "unknown"
             return info
 
     def learn(
         self, provider_id: str, session_id: str, offered: shapes.SessionOptions
     ) -> shapes.SessionOptions:
         """Notes what a session's running agent offers."""
-        _keep_as_latest(self._offered.setdefault(provider_id, {}), session_id, offered)
+        _keep_as_latest(self._known[provider_id].offered, session_id, offered)
         return offered
 
     def require_capability(self, provider_id: str, capability: str, action: str) -> None:
@@ -163,39 +156,33 @@ class Catalog:
 
     def offers(self, provider_id: str) -> list[shapes.SessionOptions]:
         """Lists every known offer of models and settings, the latest last. Offers differ by project."""
-        asked = [info.options for key, info in self._infos.items() if key[0] == provider_id]
-        running = self._offered.get(provider_id, {}).values()
-        return [*(asked or [self.entry(provider_id).dialect.declared.options]), *running]
+        declared, known = self.entry(provider_id).dialect.declared, self._known[provider_id]
+        return [*(info.options for info in known.answers.values() or [declared]), *known.offered.values()]
 
     def has_heard_from(self, provider_id: str) -> bool:
-        return provider_id in self._offered or any(key[0] == provider_id for key in self._infos)
+        known = self._known.get(provider_id)
+        return bool(known and (known.offered or known.answers))
 
     def note_limits(self, provider_id: str, limits: Sequence[shapes.UsageLimit]) -> None:
-        self._limits.setdefault(provider_id, {}).update((limit["id"], limit) for limit in limits)
+        self._known[provider_id].limits.update((limit["id"], limit) for limit in limits)
 
-    # Logins. An agent says `ok` of any key that it has, so only a turn shows whether the key works.
+    # Logins. An agent reports `ok` for any key that it has, so only a turn shows whether the key works.
 
     def note_refused_login(self, provider_id: str, message: str) -> None:
         self.refusal_counts[provider_id] += 1
-        self._refused_logins[provider_id] = {"status": "required", "hint": message}
+        self._known[provider_id].refused_login = {"status": "required", "hint": message}
 
     def note_good_login(self, provider_id: str) -> None:
-        self._refused_logins.pop(provider_id, None)
-        for key, info in self._infos.items():
-            if key[0] == provider_id and info.auth["status"] == "required":
+        known = self._known[provider_id]
+        known.refused_login = None
+        for key, info in known.answers.items():
+            if _lacks_login(info):
                 auth: shapes.Auth = {**info.auth, "status": "ok"}
                 auth.pop("hint", None)
-                self._infos[key] = info._replace(auth=auth)
+                known.answers[key] = info._replace(auth=auth)
 
     def doubts_login(self, provider_id: str) -> bool:
-        return (
-            provider_id in self._refused_logins or self.known_info(provider_id).auth["status"] == "required"
-        )
-
-    def _reconsider_login(self, provider_id: str, info: ProviderInfo) -> None:
-        """Makes the status unknown if the agent claims a login, since that may still be the refused one."""
-        status: Any = "required" if info.auth["status"] == "required" else "unknown"
-        self._refused_logins[provider_id]["status"] = status
+        return bool(self._known[provider_id].refused_login) or _lacks_login(self.known_info(provider_id))
 
     # The provider.* methods
 
@@ -255,9 +242,7 @@ class Catalog:
             # The provider becomes the user's own, and takes along what the preset gave it.
             name, changed = name or preset.name, {"args": list(preset.args), **changed}
         if set_env or unset_env:
-            env = {
-                key: value for key, value in changed.get("env", {}).items() if key not in (unset_env or ())
-            }
+            env = {key: text for key, text in changed.get("env", {}).items() if key not in (unset_env or ())}
             changed["env"] = {**env, **(set_env or {})}
         return self._save(row._replace(name=name, config=changed))
 
@@ -266,7 +251,7 @@ class Catalog:
         if provider["builtin"]:
             raise conflict(f"The provider {provider_id} is built in. provider.update can clear its config.")
         agents.remove_provider(self._db, provider_id)
-        self._forget_infos(provider_id)
+        self._known.pop(provider_id, None)
         return provider
 
     def _save(self, row: ProviderRow) -> shapes.Provider:
@@ -275,18 +260,11 @@ class Catalog:
         if not CatalogEntry(row, self._dialects[row.kind]).program.executable:
             raise invalid("config.executablePath", f"is required for a provider of kind {row.kind}")
         agents.save_provider(self._db, row)
-        self._forget_infos(row.id)
+        self._known.pop(row.id, None)
         return self._describe(row.id)
 
-    def _forget_infos(self, provider_id: str) -> None:
-        self._offered.pop(provider_id, None)
-        self._limits.pop(provider_id, None)
-        self._refused_logins.pop(provider_id, None)
-        for key in [key for key in self._infos if key[0] == provider_id]:
-            del self._infos[key]
-
     def _describe(self, provider_id: str, info: ProviderInfo | None = None) -> shapes.Provider:
-        entry = self.entry(provider_id)
+        entry, known = self.entry(provider_id), self._known[provider_id]
         info = info or self.known_info(provider_id)
         try:
             env = environment.environment_for(entry.program, self._environment)
@@ -299,10 +277,10 @@ class Catalog:
             name=entry.program.name,
             builtin=entry.builtin is not None,
             available=path is not None,
-            auth={**info.auth, **self._refused_logins.get(provider_id, {})},
+            auth={**info.auth, **(known.refused_login or {})},
             capabilities={**_NO_CAPABILITIES, **info.capabilities},
             account=info.account,
-            limits=list(self._limits.get(provider_id, {}).values()) or None,
+            limits=list(known.limits.values()) or None,
             config=_shown(entry.row.config),
             path=path,
             version=info.version,
@@ -311,6 +289,10 @@ class Catalog:
             **info.options,
         )
         return provider
+
+
+def _lacks_login(info: ProviderInfo) -> bool:
+    return info.auth["status"] == "required"
 
 
 def _keep_as_latest(kept: dict[_Key, _Value], key: _Key, value: _Value) -> None:

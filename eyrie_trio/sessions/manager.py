@@ -19,23 +19,16 @@ from eyrie_trio.store.db.rows import IdempotencyKey
 from eyrie_trio.store.tables import queue, sessions
 
 
+@attrs.define(eq=False)
 class SessionManager:
-    def __init__(
-        self,
-        services: Services,
-        nursery: trio.Nursery,
-        idle_agents_max: int,
-        after_session_ends: Callable[[], None],
-    ) -> None:
-        self.services = services
-        self._after_session_ends = after_session_ends
-        self._nursery = nursery
-        self._idle_agents_max = idle_agents_max
-        self._live: dict[str, LiveSession] = {}
-        self._memories: dict[str, Memory] = {}
-        self._order_locks: WeakValueDictionary[str, trio.StrictFIFOLock] = WeakValueDictionary()
-        self._is_shutting_down = False
-        nursery.start_soon(self._limit_idle_agents)
+    services: Services
+    _nursery: trio.Nursery
+    _idle_agents_max: int
+    _after_session_ends: Callable[[], None]
+    _live: dict[str, LiveSession] = attrs.Factory(dict)
+    _memories: dict[str, Memory] = attrs.Factory(dict)
+    _order_locks: WeakValueDictionary[str, trio.StrictFIFOLock] = attrs.Factory(WeakValueDictionary)
+    _is_shutting_down: bool = False
 
     def find(self, session_id: str) -> LiveSession | None:
         live = self._live.get(session_id)
@@ -87,7 +80,7 @@ class SessionManager:
                 self.forget(live.id)
         self._after_session_ends()
 
-    async def _limit_idle_agents(self) -> None:
+    async def limit_idle_agents(self) -> None:
         while True:
             await self.services.agent_idle.until(lambda: len(self._idle()) > self._idle_agents_max)
             self._idle()[-1].begin_stopping_agent()
@@ -154,5 +147,4 @@ class Request:
     connection: object = attrs.field(kw_only=True)  # It holds the claims that the client makes.
     key: IdempotencyKey | None
     before_answer: Callable[[str], Awaitable[None]]  # Lets undo look at a session's files.
-    rewind_checks: Callable[[str], list[Callable[[], None]]]
-    """Gives a check for each rewind that a session has under way. The check raises if the rewind failed."""
+    rewind_checks: Callable[[str], list[Callable[[], None]]]  # Each raises if a rewind has failed.

@@ -96,9 +96,8 @@ def _check_config(catalog: Catalog, provider_id: str, config: Mapping[str, shape
         path, named = f"sessionConfig.{name}", [field for field in fields if field["id"] == name]
         choices = dict.fromkeys(choice["value"] for field in named for choice in field.get("choices", []))
         if not named and not catalog.entry(provider_id).dialect.has_open_config:
-            raise invalid(
-                path, f"is not a setting of {provider_id}: {', '.join({f['id']: f for f in fields})}"
-            )
+            settings = ", ".join(dict.fromkeys(field["id"] for field in fields))
+            raise invalid(path, f"is not a setting of {provider_id}: {settings}")
         if named and isinstance(value, bool) != (named[-1]["type"] == "boolean"):
             raise invalid(path, "must be a string" if isinstance(value, bool) else "must be a boolean")
         if choices and value not in choices:

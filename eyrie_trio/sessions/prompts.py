@@ -61,9 +61,8 @@ def check_prompt(
         text = "\n".join(map(_as_text, checked))
     if not text or text.isspace():
         raise invalid("parts" if parts else "text", "is empty. A prompt needs text, an image or a file")
-    return UserPrompt(
-        text, checked or None, client_message_id, _turn_options(services, session, output_schema)
-    )
+    options = TurnOptions() if output_schema is None else _with_schema(services, session, output_schema)
+    return UserPrompt(text, checked or None, client_message_id, options)
 
 
 def _usable_upload(
@@ -86,11 +85,7 @@ def _usable_upload(
     return upload
 
 
-def _turn_options(
-    services: Services, session: SessionRow, output_schema: Mapping[str, Any] | None
-) -> TurnOptions:
-    if output_schema is None:
-        return TurnOptions()
+def _with_schema(services: Services, session: SessionRow, output_schema: Mapping[str, Any]) -> TurnOptions:
     from eyrie_trio.sessions.output_schemas import validator_for
 
     try:
@@ -181,7 +176,7 @@ def _passages(db: Database, session: SessionRow, through_seq: int) -> tuple[list
 
 
 def _passage(entry: Item) -> str | None:
-    """Words one entry of the log. Reasoning and the inner work of sub-agents are left out."""
+    """Puts one entry of the log into words. Reasoning and the inner work of sub-agents are left out."""
     match entry:
         case {"parentToolCallId": _}:
             return None

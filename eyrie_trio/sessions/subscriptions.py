@@ -2,37 +2,51 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Final
 
+import attrs
 import trio
 
-from eyrie_trio.concurrency import Pulse
-from eyrie_trio.protocol.limits import PAGE_EVENTS_MAX
+from eyrie_trio.concurrency import Outbox, Pulse
+from eyrie_trio.protocol.framing import encode_frame
+from eyrie_trio.protocol.limits import KIB, PAGE_EVENTS_MAX
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import EndReason, View
 from eyrie_trio.providers.common.pacing import WINDOW_SECONDS
 from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.log import read
 from eyrie_trio.store.tables import sessions
 
+NOTIFICATION_BACKLOG_BYTES: Final = 256 * KIB
 
-class Subscriber(Protocol):
+
+class Subscriber:
     """A client's end of one subscription."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.id = new_id()
+        self._outbox = outbox
 
     async def wait_for_room(self) -> None:
         """Waits until the client has read most of what it was sent."""
+        await self._outbox.wait_for_room(NOTIFICATION_BACKLOG_BYTES)
+        await trio.lowlevel.checkpoint_if_cancelled()  # Nothing may follow the reply to a cancel.
 
-    def notify(self, method: str, params: dict[str, Any]) -> None: ...
+    def notify(self, method: str, params: dict[str, Any]) -> None:
+        self._outbox.send(encode_frame({"method": method, "params": {"subscriptionId": self.id, **params}}))
 
 
 Subscription = Callable[[Subscriber], Awaitable[EndReason]]
 """Sends notifications until it ends. The connection replies with an id, and then runs this."""
 
 
+@attrs.define(eq=False)
 class _Follower:
-    def __init__(self, window_seconds: float) -> None:
-        self.window_seconds = window_seconds
-        self.has_news = True
-        self.pulse = Pulse()
+    session: sessions.SessionRow  # As it was when the client subscribed.
+    view: View
+    window_seconds: float
+    has_news: bool = True
+    pulse: Pulse = attrs.Factory(Pulse)
 
 
 class Subscriptions:
@@ -41,13 +55,11 @@ class Subscriptions:
         self._followers: dict[str, list[_Follower]] = {}
         self._is_closed = False
 
-    def subscribe(
-        self, session_id: str, after_seq: int = 0, view: View = "settled", window_ms: int | None = None
-    ) -> Subscription:
+    def subscribe(self, session_id: str, after_seq: int, view: View, window_ms: int | None) -> Subscription:
         session = sessions.require(self._db, session_id)
         read.check_cursor(session, after_seq)
-        follower = _Follower(window_ms / 1000 if window_ms else WINDOW_SECONDS)
-        return partial(self._follow, follower, session, after_seq, view)
+        follower = _Follower(session, view, window_ms / 1000 if window_ms else WINDOW_SECONDS)
+        return partial(self._follow, follower, after_seq)
 
     def window_seconds(self, session_id: str) -> float:
         windows = [follower.window_seconds for follower in self._followers.get(session_id, ())]
@@ -68,14 +80,8 @@ class Subscriptions:
                 follower.has_news = True
                 follower.pulse.fire()
 
-    async def _follow(
-        self,
-        follower: _Follower,
-        session: sessions.SessionRow,
-        cursor: int,
-        view: View,
-        subscriber: Subscriber,
-    ) -> EndReason:
+    async def _follow(self, follower: _Follower, cursor: int, subscriber: Subscriber) -> EndReason:
+        session, view = follower.session, follower.view
         self._followers.setdefault(session.id, []).append(follower)
         replay_end, is_first = session.last_seq, True
         try:

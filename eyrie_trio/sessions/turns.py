@@ -61,14 +61,10 @@ async def steer_turn(
         request.catalog.require_capability(session.provider_id, "steer", "be steered. Use queue.add instead")
         prompt = check_prompt(request.services, session, text, parts, client_message_id)
         run = _named_run(log.run, run_id)
-        if (
-            run is None
-            or run.kind != "turn"
-            or not (live.state.is_waiting_for_agent or live.state.is_with_agent)
-        ):
+        state = live.state
+        if run is None or run.kind != "turn" or not (state.is_waiting_for_agent or state.is_with_agent):
             raise conflict("No turn is open to steer. Start one with turn.start.")
-        turn = live.state.claim and live.state.claim.work
-        for message in (prompt, turn):
+        for message in (prompt, state.claim and state.claim.work):
             if isinstance(message, queue.UserPrompt):
                 _require_steerable(request, session, message)
         log.append([prompt.as_event()])

@@ -1,7 +1,7 @@
 """`session.rewind`: a control run in which the daemon takes back the files, the conversation, or both."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Final, NamedTuple
@@ -102,9 +102,9 @@ class Rewinder:
         finally:
             self._attempts.remove(attempt)
 
-    def under_way(self, session_id: str) -> list[Attempt]:
-        """The session's rewinds that have been asked for and not yet answered."""
-        return [attempt for attempt in self._attempts if attempt.session_id == session_id]
+    def checks_for(self, session_id: str) -> list[Callable[[], None]]:
+        """Returns a check for each of the session's unanswered rewinds, which raises if that has failed."""
+        return [attempt.require_success for attempt in self._attempts if attempt.session_id == session_id]
 
     async def _preview(self, asked: _Asked) -> shapes.Rewound:
         if not asked.files and not asked.conversation:

@@ -13,7 +13,7 @@ import pytest
 
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.server import relay
-from eyrie_trio.server.home import lock_home
+from eyrie_trio.server.home import lock_home, sign
 from eyrie_trio.server.shared import LINGER_SECONDS
 from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Refused, Session
 from tests.support.shared import SharedHome, eventually
@@ -151,7 +151,7 @@ def test_a_sidecar_makes_the_home_busy(shared_home):
 async def test_a_daemon_that_never_answers_is_named_in_the_end(tmp_path, autojump_clock, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(lock_home(tmp_path)) as lock:
-        lock.sign("shared")
+        sign(lock, "shared")
         with pytest.raises(EyrieError, match=rf"pid {os.getpid()}\)\. It does not answer"):
             await relay.connect_or_start(tmp_path)
 

@@ -33,6 +33,7 @@ class RunningAgent:
         self.given_run_id = ""  # The latest run that the agent was given.
         self._live = live
         self._services = live.services
+        self._db = live.services.db
         self._agent = agent
         self._output = output
         self._launch = launch
@@ -64,10 +65,9 @@ class RunningAgent:
 
     async def configure_for(self, claim: Claim) -> bool:
         """Configures the agent for a run. Returns False if a new process must take the run instead."""
-        # A key, a setting or a folder that has been mended since is seen only by a new process.
-        if self._failure_code == "provider.unauthenticated" or (
-            self._failure_code and not self._has_other_work
-        ):
+        # After a failure the user may have fixed a key, a setting or a folder. Only a new process sees that.
+        failure = self._failure_code
+        if failure == "provider.unauthenticated" or (failure and not self._has_other_work):
             return False
         try:
             if self._is_outdated_by(wanted := self._wanted_launch()):
@@ -92,8 +92,8 @@ class RunningAgent:
             if isinstance(claim.work, UserPrompt):
                 prompt = prompts.for_agent(self._services, self._live.id, claim.work)
                 await refuse_if_terminal_only(self._agent, self._launch.program.name, prompt)
-                prompt = [*prompts.rewound_files_for(self._services.db, self._live.id, run_id), *prompt]
-                if owed := prompts.transcript_for(self._services.db, self._live.id, run_id):
+                prompt = [*prompts.rewound_files_for(self._db, self._live.id, run_id), *prompt]
+                if owed := prompts.transcript_for(self._db, self._live.id, run_id):
                     transcript, notice = owed
                     prompt = [transcript, *prompt]
                     await self._output.send([notice])

@@ -46,7 +46,7 @@ class ProviderTask:
         self._preparation = trio.CancelScope()
         self._early_notices: EarlyNotices
         self._restarted_for: Claim | None = None
-        self._refusals_before: int | None = None  # Refused logins when the agent started.
+        self._refusals_before: int | None = None  # How many logins had been refused when the agent started.
 
     @property
     def has_outdated_agent(self) -> bool:
@@ -170,7 +170,7 @@ class ProviderTask:
             self._output.stop_raw_capture()
             self.move(Input.STOP_AGENT)
         await self._output.send([AgentStopped(error, run_id=given_run_id)])
-        # The run that it was started for fails with it. A later one gets a process of its own.
+        # If the agent failed to start, its run fails too. A later run gets a process of its own.
         if error and not given_run_id and state.claim and state.wants_agent:
             await self._output.send([RunCompleted("failed", error=error, run_id=state.claim.run_id)])
         self.move(Input.AGENT_GONE)
@@ -225,19 +225,17 @@ class ProviderTask:
                 self._changed.fire()
         finally:
             self._state.order_in_hand = None
-            self._early_notices.release()  # Those held are dropped, but later ones are logged.
+            self._early_notices.release()  # The held notices are dropped, but later ones are logged.
             self._state.apply(Input.STOP_AGENT)  # Not `move`, whose cancelling would lose any error.
 
     def _note_login(self, provider_id: str) -> None:
-        """Notes whether the login may change. An agent warmed without one would not see a later one."""
-        has_none = self._catalog.doubts_login(provider_id) or self._early_notices.holds(
-            "provider.unauthenticated"
-        )
-        is_doubtful = has_none and self._state.claim is None
+        """Notes the count of refused logins, or None for an agent that was warmed without a login."""
+        has_warned = self._early_notices.holds("provider.unauthenticated")
+        is_doubtful = (has_warned or self._catalog.doubts_login(provider_id)) and self._state.claim is None
         self._refusals_before = None if is_doubtful else self._catalog.refusal_counts[provider_id]
 
     def _may_have_old_login(self) -> bool:
-        """Agents read their login as they start, so a refusal in any session makes the idle ones suspect."""
+        """Whether the user may have logged in anew. An agent reads its login only as it starts."""
         has_other_work = self._state.has_scheduled_work or self._state.background is not Background.NONE
         refusals = self._catalog.refusal_counts[self._output.provider_id]
         return refusals != self._refusals_before and not has_other_work

@@ -76,8 +76,8 @@ class Memory:
     """What is remembered of a session between its agent's processes, and must never reach the disk."""
 
     secrets: set[str] = attrs.Factory(set)
-    environment: Environment = None  # That of the client that last asked for a run.
-    queued: dict[str, Environment] = attrs.Factory(dict)  # By the id of the prompt that it queued.
+    environment: Environment = None  # The environment of the client that last asked for a run.
+    queued: dict[str, Environment] = attrs.Factory(dict)  # The environment for each queued prompt.
     has_failed: bool = False  # Whether the last run failed, so that an automatic prompt may follow.
 
     @property

@@ -61,13 +61,12 @@ class LiveSession(LiveContext):
                 batches, batches_end = trio.open_memory_channel[Batch](0)
                 nursery.start_soon(coalesce, self._inbox, batches, window)
                 nursery.start_soon(self._write, batches_end)
-                with self._sending_end:  # Closing it is what drains the other two.
+                with self._sending_end:  # Closing the inbox makes the other two tasks drain it and end.
                     await self._provider.run()
         except Exception:
             _logger.exception("Session %s failed", self.id)
-            self._provider.fail(
-                EyrieError("internal", "The session failed. The daemon's log has the details.")
-            )
+            failure = EyrieError("internal", "The session failed. The daemon's log has the details.")
+            self._provider.fail(failure)
         self._provider.move(Input.DRAINED)
         while self.state.life is Life.HOLDING:
             with suppress(StorageError):

@@ -20,8 +20,8 @@ from eyrie_trio.store.tables.queue import UserPrompt
 
 class Life(Enum):
     OPEN = auto()
-    STOPPING = auto()  # Its run is being interrupted. It takes no new request, and starts no queued prompt.
-    CLOSING = auto()  # Its agent is stopped, no other starts, and the channels drain.
+    STOPPING = auto()  # The run is being interrupted. No new request or queued prompt is taken.
+    CLOSING = auto()  # The agent is stopped, no other starts, and the channels drain.
     FAILED = auto()  # Like CLOSING, but the disk has refused a batch, so what follows is held in memory.
     HOLDING = auto()  # The nursery has ended, and what was held has still to be written.
     ENDED = auto()
@@ -30,14 +30,14 @@ class Life(Enum):
 class Run(Enum):
     """The turn or control run. A background run is not one of these: see `Background`."""
 
-    SEALED = auto()  # None is open.
-    CLAIMED = auto()  # It is in the store. The hooks that come before any process are awaited.
-    PREPARING = auto()  # The other hooks are awaited while the agent starts.
-    PREPARED = auto()  # `take_order` offers it to the agent, as a `Begin`, once that is ready.
-    RUNNING = auto()  # The agent has it.
-    INTERRUPTING = auto()  # The agent must end it in time, or is stopped.
-    FINISHING = auto()  # Its ending is known. Its hooks are awaited, and then the ending is written.
-    IN_DAEMON = auto()  # The daemon carries it out itself, and it cannot be cut short.
+    SEALED = auto()  # No run is open.
+    CLAIMED = auto()  # The run is stored, and waits for the `before_start` hooks.
+    PREPARING = auto()  # The `before_prompt` hooks run while the agent starts.
+    PREPARED = auto()  # Once the agent is ready, `take_order` offers it the run as a `Begin`.
+    RUNNING = auto()  # The agent is at work on the run.
+    INTERRUPTING = auto()  # The agent must end the run in time, or it is stopped.
+    FINISHING = auto()  # The run's ending is known, and is written after the `before_ending` hooks.
+    IN_DAEMON = auto()  # The run is a `Job`, which needs no agent and cannot be interrupted.
 
 
 class Background(Enum):
@@ -50,7 +50,7 @@ class Process(Enum):
     ABSENT = auto()
     STARTING = auto()
     READY = auto()
-    STOPPING = auto()  # It is on its way out, and what it last said is on its way to the log.
+    STOPPING = auto()  # The process is ending, and its last output may not be in the log yet.
 
 
 class Input(Enum):
@@ -180,12 +180,12 @@ class SessionState:
         self.process = Process.ABSENT
         self.open_run: OpenRun | None = None  # As last committed. It may be a background run.
         self.claim: Claim | None = None  # What the run is to do. None once it is sealed.
-        self.job: Job | None = None  # The latest that was asked for.
+        self.job: Job | None = None  # The latest job that was asked for.
         self.interruption: Interruption | None = None
         self.has_scheduled_work = False
         self.failure: EyrieError | None = None
-        self.commands = 0  # How many are on their way to the writer.
-        self.calls = 0  # Requests that go straight to the agent, outside any run.
+        self.commands = 0  # How many commands are on their way to the writer.
+        self.calls = 0  # How many requests are going straight to the agent, outside any run.
         self.orders: deque[Order] = deque()
         self.order_in_hand: Order | None = None  # The agent is being given it now.
 
@@ -204,7 +204,7 @@ class SessionState:
         actions = self.apply(Input.BACKGROUND_SEEN if outcome.has_background_work else Input.BACKGROUND_GONE)
         self.has_scheduled_work = outcome.has_scheduled_work
         if outcome.run != self.open_run:
-            # If it was withdrawn before the agent had it, so are the messages that steer it.
+            # If a run ends before the agent had it, the messages that steer it are dropped.
             self.orders = deque(order for order in self.orders if not self._must_wait(order))
             self.open_run, self.claim = outcome.run, outcome.claim
             actions += self.apply(Input.SEAL)
