@@ -31,19 +31,19 @@ def archive_session(request: BoardRequest, session_id: str) -> Awaitable[shapes.
     return _archive(request, "session", session_id, sessions.get)
 
 
-def restore_project(request: BoardRequest, project_id: str) -> shapes.Project:
-    visibility.restore(request.db, "project", project_id)
-    return projects.get(request.db, project_id)
+def restore_project(db: Database, project_id: str) -> shapes.Project:
+    visibility.restore(db, "project", project_id)
+    return projects.get(db, project_id)
 
 
-def restore_task(request: BoardRequest, task_id: str) -> shapes.Task:
-    visibility.restore(request.db, "task", task_id)
-    return tasks.get(request.db, task_id)
+def restore_task(db: Database, task_id: str) -> shapes.Task:
+    visibility.restore(db, "task", task_id)
+    return tasks.get(db, task_id)
 
 
-def restore_session(request: BoardRequest, session_id: str) -> shapes.Session:
-    visibility.restore(request.db, "session", session_id)
-    return sessions.get(request.db, session_id)
+def restore_session(db: Database, session_id: str) -> shapes.Session:
+    visibility.restore(db, "session", session_id)
+    return sessions.get(db, session_id)
 
 
 def delete_project(request: BoardRequest, project_id: str) -> Awaitable[shapes.Deleted]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -17,6 +18,9 @@ from eyrie_trio.store.tables import projects, sessions, tasks, visibility, workt
 from eyrie_trio.store.tables.sessions import SessionRow
 from eyrie_trio.text import repaired
 from eyrie_trio.worktrees.manager import WorktreeRequest
+
+Place = Callable[[str, str | None], dict[str, str | None]]
+"""Takes a new session's id and title, and returns its task, project and directory, in a transaction."""
 
 _WIRE_FORM: Final = re.compile(r"(/|~$|~[\\/]|[A-Za-z]:[\\/]|\\\\)[^\0]*")
 
@@ -58,6 +62,11 @@ class Places:
     def __init__(self, db: Database, working_dirs: WorkingDirs) -> None:
         self._db = db
         self._working_dirs = working_dirs
+
+    def choose(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool) -> Place:
+        """Refuses a bad place now, and returns the function that will put a new session there."""
+        self.locate(task_id, cwd)
+        return partial(self.place_session, task_id, cwd, is_ephemeral=is_ephemeral)
 
     def place_session(
         self, task_id: str | None, cwd: str | None, session_id: str, title: str | None, *, is_ephemeral: bool

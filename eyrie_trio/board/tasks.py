@@ -11,7 +11,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.scalars import Metadata, without_absent
 from eyrie_trio.store.db import rows
-from eyrie_trio.store.db.database import setting_to_json
+from eyrie_trio.store.db.database import Database, setting_to_json
 from eyrie_trio.store.tables import projects, tasks
 from eyrie_trio.store.tables.visibility import merge_metadata
 
@@ -19,15 +19,15 @@ from eyrie_trio.store.tables.visibility import merge_metadata
 
 
 def create_project(
-    request: BoardRequest, name: str, trusted: bool | None = None, metadata: Metadata | None = None
+    db: Database, name: str, trusted: bool | None = None, metadata: Metadata | None = None
 ) -> shapes.Project:
-    project_id = projects.insert(request.db, name, trusted=bool(trusted))
-    merge_metadata(request.db, "project", project_id, metadata)
-    return projects.get(request.db, project_id)
+    project_id = projects.insert(db, name, trusted=bool(trusted))
+    merge_metadata(db, "project", project_id, metadata)
+    return projects.get(db, project_id)
 
 
 def update_project(
-    request: BoardRequest,
+    db: Database,
     project_id: str,
     name: str | None = None,
     trusted: bool | None = None,
@@ -35,19 +35,9 @@ def update_project(
     clear: Sequence[str] | None = None,
 ) -> shapes.Project:
     cleared = {"trusted": False} if "trusted" in (clear or ()) else {}
-    projects.change(request.db, project_id, **cleared | without_absent(name=name, trusted=trusted))
-    merge_metadata(request.db, "project", project_id, metadata, clear)
-    return projects.get(request.db, project_id)
-
-
-def add_repo(request: BoardRequest, project_id: str, repo_id: str) -> shapes.Project:
-    projects.link_repo(request.db, project_id, repo_id)
-    return projects.get(request.db, project_id)
-
-
-def remove_repo(request: BoardRequest, project_id: str, repo_id: str) -> shapes.Project:
-    projects.unlink_repo(request.db, project_id, repo_id)
-    return projects.get(request.db, project_id)
+    projects.change(db, project_id, **cleared | without_absent(name=name, trusted=trusted))
+    merge_metadata(db, "project", project_id, metadata, clear)
+    return projects.get(db, project_id)
 
 
 # Repos
@@ -61,27 +51,22 @@ async def create_repo(request: BoardRequest, path: str) -> shapes.Repo:
 
 
 def update_repo(
-    request: BoardRequest,
+    db: Database,
     repo_id: str,
     setup: str | None = None,
     teardown: str | None = None,
     copy: Sequence[str] | None = None,
     clear: Sequence[str] | None = None,
 ) -> shapes.Repo:
-    rows.require(request.db, "repo", repo_id)
+    rows.require(db, "repo", repo_id)
     columns: dict[str, str | None] = dict.fromkeys(clear or ())
     for name, value in without_absent(setup=setup, teardown=teardown, copy=copy).items():
         if "\0" in "".join(value):
             raise invalid(name, "must have no NUL")
         columns[name] = (setting_to_json(name, value) if name == "copy" else value) if value else None
     if columns:
-        rows.change(request.db, "repo", repo_id, **columns)
-    return projects.get_repo(request.db, repo_id)
-
-
-def delete_repo(request: BoardRequest, repo_id: str) -> shapes.Deleted:
-    projects.delete_repo(request.db, repo_id)
-    return {"id": repo_id}
+        rows.change(db, "repo", repo_id, **columns)
+    return projects.get_repo(db, repo_id)
 
 
 # Tasks
@@ -131,13 +116,6 @@ def update_task(
     return _bind_if_given(request, task_id, working_dir)
 
 
-def move_task(
-    request: BoardRequest, task_id: str, parent_id: str | None = None, before_task_id: str | None = None
-) -> shapes.Task:
-    tasks.move(request.db, task_id, parent_id, before_task_id)
-    return tasks.get(request.db, task_id)
-
-
 def bind_task(
     request: BoardRequest, task_id: str, working_dir: str, repo_id: str | None = None
 ) -> shapes.Task:
@@ -145,26 +123,14 @@ def bind_task(
     return _bind_if_given(request, task_id, working_dir, repo_id)
 
 
-def unbind_task(
-    request: BoardRequest, task_id: str, working_dir: str, repo_id: str | None = None
-) -> shapes.Task:
+def unbind_task(db: Database, task_id: str, working_dir: str, repo_id: str | None = None) -> shapes.Task:
     """Unbinds a directory, which need not exist. With `repo_id`, only a binding to that repo is removed."""
-    rows.require_given(request.db, task=task_id, repo=repo_id)
+    rows.require_given(db, task=task_id, repo=repo_id)
     spellings = (working_dir, host_path("workingDir", working_dir))  # It may have become a link.
-    for bound in tasks.working_dirs(request.db, task_id):
+    for bound in tasks.working_dirs(db, task_id):
         if bound["path"] in spellings and repo_id in (None, bound.get("repoId")):
-            tasks.unbind(request.db, task_id, bound["path"])
-    return tasks.get(request.db, task_id)
-
-
-def add_label(request: BoardRequest, task_id: str, label_id: str) -> shapes.Task:
-    tasks.add_label(request.db, task_id, label_id)
-    return tasks.get(request.db, task_id)
-
-
-def remove_label(request: BoardRequest, task_id: str, label_id: str) -> shapes.Task:
-    tasks.remove_label(request.db, task_id, label_id)
-    return tasks.get(request.db, task_id)
+            tasks.unbind(db, task_id, bound["path"])
+    return tasks.get(db, task_id)
 
 
 def _bind_if_given(
@@ -178,23 +144,22 @@ def _bind_if_given(
 # Labels
 
 
-def create_label(request: BoardRequest, project_id: str, name: str, color: str | None = None) -> shapes.Label:
-    db = request.db
+def create_label(db: Database, project_id: str, name: str, color: str | None = None) -> shapes.Label:
     rows.require(db, "project", project_id)
     tasks.require_free_label_name(db, project_id, name)
     return tasks.get_label(db, rows.insert(db, "label", project_id=project_id, name=name, color=color))
 
 
 def update_label(
-    request: BoardRequest,
+    db: Database,
     label_id: str,
     name: str | None = None,
     color: str | None = None,
     clear: Sequence[str] | None = None,
 ) -> shapes.Label:
-    label = tasks.get_label(request.db, label_id)
+    label = tasks.get_label(db, label_id)
     if name and name != label["name"]:
-        tasks.require_free_label_name(request.db, label["projectId"], name)
+        tasks.require_free_label_name(db, label["projectId"], name)
     kept_color = None if clear else label.get("color")
-    rows.change(request.db, "label", label_id, name=name or label["name"], color=color or kept_color)
-    return tasks.get_label(request.db, label_id)
+    rows.change(db, "label", label_id, name=name or label["name"], color=color or kept_color)
+    return tasks.get_label(db, label_id)

@@ -3,12 +3,11 @@
 import os
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, Final
 
-from eyrie_trio.board.places import BoardRequest
+from eyrie_trio.board.places import BoardRequest, Place
 from eyrie_trio.concurrency import yield_to_others
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
@@ -23,16 +22,13 @@ from eyrie_trio.store.tables.sessions import SessionRow
 
 BATCH_EVENTS: Final = 250
 
-Place = Callable[[str, str | None], Mapping[str, str | None]]
-"""Takes a new session's id and title, and returns its task, project and directory, in a transaction."""
-
 
 class Excerpt:
     """A session's log up to one event, read in batches for a fork or an archive.
 
     Unless `include_rewound` is set, rewound runs and the rewinds' own runs are left out, and the rest is
     numbered without gaps. A background job may have begun before such runs and ended during them. Its events
-    there are rescued: they are kept, in a background run of their own.
+    from those runs are "rescued": they are kept, in a background run of their own.
     """
 
     def __init__(self, db: Database, session: SessionRow, through_seq: int, *, include_rewound: bool) -> None:
@@ -123,7 +119,7 @@ def begin(request: BoardRequest, provider_id: str) -> Iterator[str]:
     try:
         yield draft_id
     finally:
-        with suppress(EyrieError):  # The next start abandons it then.
+        with suppress(EyrieError):  # If this fails, the next daemon deletes the draft.
             if not sessions.find(request.db, draft_id):
                 copy.abandon_draft(request.db, draft_id)
                 request.wake_reaper()
@@ -152,14 +148,6 @@ async def copy_log(
     return log.last_seq
 
 
-def place_at(
-    request: BoardRequest, task_id: str | None, cwd: str | None, *, is_ephemeral: bool = False
-) -> Place:
-    """Places the session as `session.create` would. A bad place is refused now, before any copying."""
-    request.places.locate(task_id, cwd)
-    return partial(request.places.place_session, task_id, cwd, is_ephemeral=is_ephemeral)
-
-
 def place_import(
     request: BoardRequest, task_id: str | None, cwd: str | None, source: str, own_cwd: str | None
 ) -> Place:
@@ -169,7 +157,7 @@ def place_import(
             message = f"The {source}'s directory ({own_cwd or 'unknown'}) is not on this machine. Give a cwd."
             raise EyrieError("workingDir.missing", message)
         cwd = own_cwd
-    return place_at(request, task_id, cwd)
+    return request.places.choose(task_id, cwd, is_ephemeral=False)
 
 
 def reveal(request: BoardRequest, draft_id: str, place: Place, **columns: Any) -> shapes.Session:

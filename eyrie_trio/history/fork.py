@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from eyrie_trio.board.places import BoardRequest, host_path
+from eyrie_trio.board.places import BoardRequest, Place, host_path
 from eyrie_trio.history import draft
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, conflict
@@ -44,16 +44,16 @@ async def fork(
         raise EyrieError("provider.unsupported", message)
     if kept.policy:
         catalog.entry(provider_id).dialect.check_options(kept)
-    columns: dict[str, Any] = {"options": to_json(kept.stored())}
+    columns: dict[str, Any] = ancestry.memory_columns(db, original, through_seq, can_branch=can_branch)
     columns |= {"title": original.title, "suggested_title": original.suggested_title}
-    read_seq = sessions.get(db, session_id)["readSeq"]
-    columns |= {"forked_from": session_id, "read_seq": read_seq}
-    columns |= ancestry.memory_columns(db, original, through_seq, can_branch=can_branch)
+    columns |= {"options": to_json(kept.stored()), "read_seq": sessions.get(db, session_id)["readSeq"]}
 
-    place: draft.Place = partial(_beside, db, original)
+    place: Place = partial(_beside, db, original)
     if task_id or cwd:
-        task_id = task_id or _task_that_has(db, original, cwd)
-        place = draft.place_at(request, task_id, cwd, is_ephemeral=kept.ephemeral)
+        own_dirs = [bound["path"] for bound in tasks.working_dirs(db, original.task_id)]
+        if cwd and not task_id and host_path("cwd", cwd) in own_dirs:
+            task_id = original.task_id
+        place = request.places.choose(task_id, cwd, is_ephemeral=kept.ephemeral)
 
     def after_run(original_run_id: str, run_id: str) -> None:
         runs.copy(db, original_run_id, run_id)
@@ -77,7 +77,7 @@ async def fork(
         for name in ("read_seq", "inherited_seq"):
             columns[name] = columns[name] and excerpt.new_seq(columns[name])
         request.manager.share_secrets(session_id, draft_id)
-        return draft.reveal(request, draft_id, place, updated_at=db.now(), **columns)
+        return draft.reveal(request, draft_id, place, forked_from=session_id, updated_at=db.now(), **columns)
 
 
 def _beside(db: Database, original: SessionRow, _id: str, _title: str | None) -> dict[str, str | None]:
@@ -91,12 +91,6 @@ def _beside(db: Database, original: SessionRow, _id: str, _title: str | None) ->
         "project_id": original.project_id or None,
         "cwd": original.cwd,
     }
-
-
-def _task_that_has(db: Database, original: SessionRow, cwd: str | None) -> str | None:
-    """The original's task, if `cwd` is one of its directories."""
-    paths = [bound["path"] for bound in tasks.working_dirs(db, original.task_id)]
-    return original.task_id if cwd and host_path("cwd", cwd) in paths else None
 
 
 def _fork_point(db: Database, original: SessionRow, run_id: str | None) -> int:

@@ -37,7 +37,7 @@ class Compactor(Chore):
         super().__init__(self._compact_old_runs, partial(_log_failure, "the home"))
         self.pass_ended = pass_ended
         self._manager = manager
-        self._db = manager.services.db
+        self._db, self._raw_files = manager.services.db, manager.services.raw_files
         self._run_blocking = run_blocking
         self.lock = trio.Lock()  # It is held for one run at a time, or by a backup.
         self._failed_run_ids: set[str] = set()  # Only `compact_all` tries these again.
@@ -100,23 +100,23 @@ class Compactor(Chore):
             await yield_to_others()
 
     async def _compress_raw(self, run: FinishedRun) -> None:
-        compression = RawCompression(self._manager.services.raw_files, run.session_id, run.id)
-        if not compression.begin():
+        raw = RawCompression(self._raw_files, run.session_id, run.id)
+        if not raw.begin():
             return
         is_finished = False
         try:
-            for block in compression.compressed_so_far():
-                compression.write(block)
+            for block in raw.compressed_so_far():
+                raw.write(block)
                 await yield_to_others()
             for _ in range(_RAW_ROUNDS_MAX):
-                for block in compression.plain_blocks():
-                    compression.write(await self._run_blocking(partial(xz.compress, block)))
-                await self._run_blocking(compression.sync)
-                if is_finished := compression.finish():
+                for block in raw.plain_blocks():
+                    raw.write(await self._run_blocking(partial(xz.compress, block)))
+                await self._run_blocking(raw.sync)
+                if is_finished := raw.finish():
                     break
         finally:
             if not is_finished:
-                compression.abandon()
+                raw.abandon()
 
     async def _give_back_pages(self) -> None:
         while purge.vacuum_some(self._db):

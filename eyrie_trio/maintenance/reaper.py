@@ -9,14 +9,14 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Final
+from typing import Final, TypeVarTuple
 
 import trio
 
 from eyrie_trio.concurrency import Chore, yield_to_others
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
-from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit
+from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
 from eyrie_trio.store.files import SessionFolders
 from eyrie_trio.store.search import parts
 from eyrie_trio.store.tables import purge, worktrees
@@ -25,6 +25,8 @@ from eyrie_trio.worktrees.manager import Worktrees
 RETRY_SECONDS: Final = 60.0
 
 _RAW_SHARE_KEPT: Final = 0.9  # Trimming to below the cap saves trimming again after every turn.
+
+_Args = TypeVarTuple("_Args")
 
 _logger = logging.getLogger(__name__)
 
@@ -80,29 +82,30 @@ class Reaper(Chore):
             if self._managed.is_unwanted(worktree_id):
                 with self._attempt(f"remove worktree {worktree_id}"):
                     await self._managed.purge(worktree_id)
-        await self._write_in_batches(lambda: purge.delete_some_leaf_tasks(self._db))
-        self._db.even_if_full(lambda: purge.delete_labels_and_empty_projects(self._db))
+        await self._write_in_batches(purge.delete_some_leaf_tasks)
+        self._db.even_if_full(partial(purge.delete_labels_and_empty_projects, self._db))
         await self._trim_raw_files()
         for part in parts.holding_deleted_text(self._db):
-            await self._clear_index(part)
-        await self._write_in_batches(lambda: purge.vacuum_some(self._db))
-        await _in_batches(self._db.reserve.grow_some)
+            self._db.even_if_full(partial(parts.begin_full_merge, self._db, part))
+            await self._write_in_batches(parts.merge_some, part)
+            self._db.even_if_full(partial(parts.end_full_merge, self._db, part))
+        await self._write_in_batches(purge.vacuum_some)
+        while self._db.reserve.grow_some():
+            await yield_to_others()
 
     async def _reap_session(self, session_id: str) -> None:
         """Removes all that a session owns. Its row goes last, so the reaper tries again after a failure."""
         await _remove_folder(self._raw_files, session_id)  # This works even on a full disk.
-        await self._write_in_batches(lambda: purge.delete_some_events(self._db, session_id))
-        await self._write_in_batches(lambda: parts.forget_some(self._db, session_id))
+        await self._write_in_batches(purge.delete_some_events, session_id)
+        await self._write_in_batches(parts.forget_some, session_id)
         await _remove_folder(self._uploads, session_id)
-        await self._write_in_batches(lambda: purge.delete_some_session_rows(self._db, session_id))
+        await self._write_in_batches(purge.delete_some_session_rows, session_id)
 
-    async def _clear_index(self, part: parts.Part) -> None:
-        self._db.even_if_full(lambda: parts.begin_full_merge(self._db, part))
-        await self._write_in_batches(lambda: parts.merge_some(self._db, part))
-        self._db.even_if_full(lambda: parts.end_full_merge(self._db, part))
-
-    async def _write_in_batches(self, step: Callable[[], bool]) -> None:
-        await _in_batches(lambda: self._db.even_if_full(step))
+    async def _write_in_batches(self, step: Callable[[Database, *_Args], bool], *args: *_Args) -> None:
+        """Repeats `step` for as long as it returns that it has more to do."""
+        await trio.lowlevel.checkpoint()
+        while self._db.even_if_full(partial(step, self._db, *args)):
+            await yield_to_others()
 
     async def _sweep(self) -> None:
         """Removes deleted sessions' folders that have reappeared. The first sweep also measures raw files."""
@@ -159,16 +162,7 @@ class Reaper(Chore):
 async def _remove_folder(folders: SessionFolders, session_id: str) -> None:
     with suppress(FileNotFoundError):
         for name in os.listdir(folders.folder(session_id)):
-            with suppress(OSError):  # `remove` takes what is not a plain file, and reports what stays.
+            with suppress(OSError):  # `remove`, below, deletes the rest or reports why it cannot.
                 folders.file(session_id, name).unlink()
             await trio.lowlevel.checkpoint()
     folders.remove(session_id)
-
-
-async def _in_batches(step: Callable[[], bool]) -> None:
-    """Repeats `step` while it has more to do."""
-    while True:
-        await trio.lowlevel.checkpoint()
-        if not step():
-            return
-        await yield_to_others()

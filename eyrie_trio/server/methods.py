@@ -57,6 +57,10 @@ class bind(Generic[_Params, _Result]):  # noqa: N801 (it reads as a verb in the 
 
         _HANDLERS[self._name] = transact
 
+    def to_change(self, change: Callable[Concatenate[Database, _Params], _Result]) -> None:
+        """Like `in_transaction`, for a handler that needs only the database."""
+        self.in_transaction(lambda request, /, *args, **params: change(request.db, *args, **params))
+
     def to_query(self, query: Callable[Concatenate[Database, _Params], _Result]) -> None:
         _HANDLERS[self._name] = lambda request, **params: query(request.db, **params)  # type: ignore[call-arg]
 
@@ -95,7 +99,7 @@ bind(api.session.native).to(turns.call_native)
 bind(api.session.rewind).to_method(Rewinder.rewind, of=lambda it: it.daemon.rewinder)
 bind(api.session.close).to(board_sessions.close_session)
 bind(api.session.archive).to(deletion.archive_session)
-bind(api.session.restore).in_transaction(deletion.restore_session)
+bind(api.session.restore).to_change(deletion.restore_session)
 bind(api.session.delete).to(deletion.delete_session)
 
 bind(api.events.list).to_query(read.list_events)
@@ -111,38 +115,38 @@ bind(api.upload.get).to_method(Uploads.get, of=lambda it: it.services.uploads)
 bind(api.file.search).to(file_search.search_files)
 bind(api.search.query).to_method(Search.query, of=lambda it: it.daemon.search)
 
-bind(api.project.create).in_transaction(board.create_project)
+bind(api.project.create).to_change(board.create_project)
 bind(api.project.get).to_query(projects.get)
 bind(api.project.list).to_query(projects.list_projects)
-bind(api.project.update).in_transaction(board.update_project)
-bind(api.project.add_repo).in_transaction(board.add_repo)
-bind(api.project.remove_repo).in_transaction(board.remove_repo)
+bind(api.project.update).to_change(board.update_project)
+bind(api.project.add_repo).to_change(projects.add_repo)
+bind(api.project.remove_repo).to_change(projects.remove_repo)
 bind(api.project.archive).to(deletion.archive_project)
-bind(api.project.restore).in_transaction(deletion.restore_project)
+bind(api.project.restore).to_change(deletion.restore_project)
 bind(api.project.delete).to(deletion.delete_project)
 
 bind(api.repo.create).to(board.create_repo)
 bind(api.repo.get).to_query(projects.get_repo)
 bind(api.repo.list).to_query(projects.list_repos)
-bind(api.repo.update).in_transaction(board.update_repo)
-bind(api.repo.delete).in_transaction(board.delete_repo)
+bind(api.repo.update).to_change(board.update_repo)
+bind(api.repo.delete).to_change(projects.delete_repo)
 
 bind(api.task.create).in_transaction(board.create_task)
 bind(api.task.get).to_query(tasks.get)
 bind(api.task.list).to_query(tasks.list_tasks)
 bind(api.task.update).in_transaction(board.update_task)
-bind(api.task.move).in_transaction(board.move_task)
+bind(api.task.move).to_change(tasks.move)
 bind(api.task.bind).in_transaction(board.bind_task)
-bind(api.task.unbind).in_transaction(board.unbind_task)
-bind(api.task.add_label).in_transaction(board.add_label)
-bind(api.task.remove_label).in_transaction(board.remove_label)
+bind(api.task.unbind).to_change(board.unbind_task)
+bind(api.task.add_label).to_change(tasks.add_label)
+bind(api.task.remove_label).to_change(tasks.remove_label)
 bind(api.task.archive).to(deletion.archive_task)
-bind(api.task.restore).in_transaction(deletion.restore_task)
+bind(api.task.restore).to_change(deletion.restore_task)
 bind(api.task.delete).to(deletion.delete_task)
 
-bind(api.label.create).in_transaction(board.create_label)
+bind(api.label.create).to_change(board.create_label)
 bind(api.label.list).to_query(tasks.list_labels)
-bind(api.label.update).in_transaction(board.update_label)
+bind(api.label.update).to_change(board.update_label)
 bind(api.label.delete).in_transaction(deletion.delete_label)
 
 bind(api.worktree.create).to(lifecycle.create_worktree)

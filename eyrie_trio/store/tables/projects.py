@@ -55,17 +55,19 @@ def folders(db: Database, project_id: str) -> list[str]:
     return rows.column(db, query, project_id)
 
 
-def link_repo(db: Database, project_id: str, repo_id: str) -> None:
+def add_repo(db: Database, project_id: str, repo_id: str) -> shapes.Project:
     change(db, project_id)
     rows.require(db, "repo", repo_id)
     db.execute("INSERT OR IGNORE INTO project_repos VALUES (?, ?)", (project_id, repo_id))
     db.touch("repo", repo_id)  # A client that follows only this project has not seen the repo yet.
+    return get(db, project_id)
 
 
-def unlink_repo(db: Database, project_id: str, repo_id: str) -> None:
+def remove_repo(db: Database, project_id: str, repo_id: str) -> shapes.Project:
     change(db, project_id)
     rows.require(db, "repo", repo_id)
     db.execute("DELETE FROM project_repos WHERE project_id = ? AND repo_id = ?", (project_id, repo_id))
+    return get(db, project_id)
 
 
 # Repos
@@ -94,10 +96,11 @@ def register_repo(db: Database, path: str) -> str:
     return known or rows.insert(db, "repo", path=path, created_at=db.now())
 
 
-def delete_repo(db: Database, repo_id: str) -> None:
+def delete_repo(db: Database, repo_id: str) -> shapes.Deleted:
     rows.require(db, "repo", repo_id)
     for entity, query in _REPO_USERS.items():
         if user_id := db.execute(f"{query} LIMIT 1", (repo_id,)).get:
             raise conflict(f"The {entity} {user_id} uses this repo. Unlink or remove it first.")
     db.touch("repo", repo_id)
     db.execute("DELETE FROM repos WHERE id = ?", (repo_id,))
+    return {"id": repo_id}

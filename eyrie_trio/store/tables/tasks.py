@@ -99,7 +99,9 @@ def title_of_folder(directory: str) -> str:
 # The tree
 
 
-def move(db: Database, task_id: str, parent_id: str | None, before_task_id: str | None) -> None:
+def move(
+    db: Database, task_id: str, parent_id: str | None = None, before_task_id: str | None = None
+) -> shapes.Task:
     (project_id,) = rows.require(db, "task", task_id, "project_id")
     rows.require_given(db, task=before_task_id)
     _require_place(db, project_id, parent_id)
@@ -113,6 +115,7 @@ def move(db: Database, task_id: str, parent_id: str | None, before_task_id: str 
         position = _last_position(db, project_id, parent_id) + _POSITION_GAP
     change(db, task_id, parent_id=parent_id, position=position)
     visibility.follow_new_parent(db, task_id)
+    return get(db, task_id)
 
 
 def _require_place(db: Database, project_id: str, parent_id: str | None) -> None:
@@ -220,18 +223,20 @@ def require_free_label_name(db: Database, project_id: str, name: str) -> None:
         raise conflict(f"The project has a label {name!r} already ({label_id}). Choose another name.")
 
 
-def add_label(db: Database, task_id: str, label_id: str) -> None:
+def add_label(db: Database, task_id: str, label_id: str) -> shapes.Task:
     (project_id,) = rows.require(db, "task", task_id, "project_id")
     if get_label(db, label_id)["projectId"] != project_id:
         raise invalid("labelId", "is a label of another project")
     db.execute("INSERT OR IGNORE INTO task_labels VALUES (?, ?)", (task_id, label_id))
     change(db, task_id)
+    return get(db, task_id)
 
 
-def remove_label(db: Database, task_id: str, label_id: str) -> None:
+def remove_label(db: Database, task_id: str, label_id: str) -> shapes.Task:
     change(db, task_id)
     rows.require(db, "label", label_id)
     db.execute("DELETE FROM task_labels WHERE task_id = ? AND label_id = ?", (task_id, label_id))
+    return get(db, task_id)
 
 
 def delete_label(db: Database, label_id: str) -> None:
