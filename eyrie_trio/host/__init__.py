@@ -52,6 +52,7 @@ OUTPUT_ENCODING = stdio.OUTPUT_ENCODING
 fresh_terminal_input = stdio.fresh_terminal_input
 is_closed_pipe = stdio.is_closed_pipe
 may_have_input = stdio.may_have_input
+pipe_waiter = stdio.pipe_waiter
 read_waiting = stdio.read_waiting
 stop_requests = stdio.stop_requests
 suspend = stdio.suspend

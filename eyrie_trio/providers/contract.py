@@ -29,6 +29,7 @@ from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
 from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
 from eyrie_trio.providers.common.history import HistoryFiles
+from eyrie_trio.providers.common.pacing import OutputPipe
 
 
 class MoreText(NamedTuple):
@@ -40,10 +41,6 @@ class MoreText(NamedTuple):
 
     Most lines are such text. Reading them without a Python call for each halves the cost of a flood.
     """
-
-
-ReadAhead = Callable[[], bool]
-"""Empties an agent's pipe into a buffer, without waiting. Returns False if the next read is urgent."""
 
 
 MODE_NAMES: Final[dict[shapes.Mode, str]] = {
@@ -94,7 +91,7 @@ class Line(NamedTuple):
 Emit = Callable[[Sequence[Line]], Awaitable[None]]
 """Hands over the lines of one pipe read. It waits while the session is behind, which pauses the agent."""
 
-Pace = Callable[[Sequence[Line], ReadAhead], Awaitable[None]]
+Pace = Callable[[OutputPipe], Awaitable[None]]
 """Is awaited after each read, and may delay the next one to save CPU."""
 
 

@@ -1,4 +1,6 @@
-"""Enough real processes streaming at once that their pipes are read ahead."""
+"""Real processes that stream at once, so that their pipes are read ahead: by threads, or on a tick."""
+
+import pytest
 
 from eyrie_trio.providers.common.pacing import CROWD_SESSIONS
 from tests.support.kit import only
@@ -6,8 +8,9 @@ from tests.support.kit import only
 UNTIL_TOLD = "say(*(f'{number} ' for number in range(100_000)), every=0.02)"
 
 
-def test_in_a_crowd_no_text_is_lost_before_a_boundary_an_interrupt_or_a_death(daemon, tmp_path):
-    *crowd, asks, dies = [daemon.session("fake", tmp_path) for _ in range(CROWD_SESSIONS + 2)]
+@pytest.mark.parametrize("others", [1, CROWD_SESSIONS])
+def test_no_held_text_is_lost_before_a_boundary_an_interrupt_or_a_death(daemon, tmp_path, others):
+    *crowd, asks, dies = [daemon.session("fake", tmp_path) for _ in range(others + 2)]
     runs = [session.start(UNTIL_TOLD) for session in crowd]
     for session in crowd:
         session.wait_for("message.delta")

@@ -104,6 +104,13 @@ def now() -> float:
     return time.time()
 
 
+def shows_arguments(pid: int) -> bool:
+    """Whether /proc has a process's arguments. It is False on a system that has no /proc."""
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", 0) as arguments:
+        return bool(arguments.read(1))
+    return False
+
+
 def living(pids: Iterable[int] | None = None) -> dict[int, Process]:
     """Those of `pids` that are running, or all that are."""
     found = {}

@@ -61,11 +61,15 @@ def identify(tag: str, pid: int) -> ProcessTree:
 
 def look_at(tree: ProcessTree) -> ProcessTree:
     """Records a living agent's commands. After its death they are hard to tell from detached programs."""
-    from eyrie_trio.host._posix.process_table import family, now
+    from eyrie_trio.host._posix.process_table import family, now, shows_arguments
 
     if not (tree.pid and tree.started_at):
         return tree
-    looked_at, table = now(), _living(family(tree.pid))
+    looked_at, pids = now(), family(tree.pid)
+    if len(pids) == 1 and tree.sightings and tree.sightings[-1][0] == tree.pid and shows_arguments(tree.pid):
+        own = (tree.pid, tree.started_at, max(looked_at, tree.started_at))
+        return tree._replace(sightings=(*tree.sightings[:-1], own))  # Without psutil, a look costs a third.
+    table = _living(pids)
     sightings = {sighting[0]: sighting for sighting in tree.sightings or ()}
     sessions = set(_commands(tree.pid, table))
     if _has_kept_its_children(table.get(tree.pid)):  # Its own sighting says until when it was watched.

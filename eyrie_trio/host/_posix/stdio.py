@@ -46,6 +46,14 @@ def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
             fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, size)
 
 
+def pipe_waiter(stream: trio.abc.ReceiveStream) -> Callable[[float], object] | None:
+    """Returns a function that blocks until the pipe can be read. Its result is false after a timeout."""
+    assert isinstance(stream, trio.lowlevel.FdStream)
+    poller = select.poll()
+    poller.register(stream, select.POLLIN)
+    return lambda seconds: poller.poll(seconds * 1000)
+
+
 def read_waiting(stream: trio.abc.ReceiveStream, size: int) -> bytes | None:
     """Returns what is waiting in a pipe, or None. After an empty result, only a real read can tell more."""
     assert isinstance(stream, trio.lowlevel.FdStream)

@@ -31,6 +31,11 @@ def widen_pipe(stream: trio.abc.AsyncResource, size: int) -> None:
     """Does nothing, since a pipe's size is fixed when it is made."""
 
 
+def pipe_waiter(stream: trio.abc.ReceiveStream) -> Callable[[float], object] | None:
+    """Returns None, since only Trio's own thread can wait for one of its pipes."""
+    return None
+
+
 def read_waiting(stream: trio.abc.ReceiveStream, size: int) -> bytes | None:
     """Trio's pipes have no read that returns at once, so only a real read can tell."""
     return b""

@@ -289,5 +289,6 @@ class AcpAgent(contract.Agent):
         self._silence.deadline = trio.current_time() + SILENT_TURN_SECONDS
 
     async def _end_background(self) -> None:
+        await self._process.pass_on_held_text()
         while bodies := self._translator.end_background():  # More may begin while this is being logged.
             await self._process.say(*bodies)

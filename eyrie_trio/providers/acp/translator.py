@@ -4,6 +4,7 @@ ACP gives turns no ids, so an update belongs to the prompt that is unanswered. B
 replay of history, and after a cancelled turn it is a leftover. At any other time it is background work.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Final
 
@@ -21,7 +22,11 @@ from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Sen
 from eyrie_trio.providers.common.notices import remark
 from eyrie_trio.providers.contract import Launch
 
-DELTA_MARK: Final = b'_chunk"'
+DELTA_MARK: Final = re.compile(
+    rb'"(?:agent_(?:message|thought)_chunk"'
+    rb'|tool_call_update"(?!.*"(?:completed|failed)")(?=.*"content":\[|.*"terminal_output))'
+)
+"""A piece of a message, or the output of a call that is still running."""
 
 _OPENING_CHARS: Final = 30
 _HISTORY: Final = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call")

@@ -1,5 +1,6 @@
 """Translates Claude Code's lines into events. It hands each line to its part, and ends runs."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Final
@@ -24,7 +25,7 @@ from eyrie_trio.providers.common.notices import failed_run, remark
 from eyrie_trio.providers.common.tool_server import ToolServer
 from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
 
-DELTA_MARK: Final = b'"content_block_delta"'
+DELTA_MARK: Final = re.compile(rb'"(?:content_block_delta"|thinking_tokens",)')  # Reasoning prints both.
 _ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Or the model must search for a client's tool.
 _UNREAD: Final = "The turn ended before Claude Code read a message. Send it again if it still applies."
 

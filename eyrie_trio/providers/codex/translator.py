@@ -1,5 +1,6 @@
 """Translates Codex's messages into events. It does no I/O, and sends its requests through `JsonRpc`."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
@@ -18,7 +19,7 @@ from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, coun
 from eyrie_trio.providers.common.notices import remark
 from eyrie_trio.providers.contract import Prompt
 
-DELTA_MARK: Final = b'"delta":'
+DELTA_MARK: Final = re.compile(rb'"item/[\w/]+(?:[dD]elta|progress)"')
 
 # For each kind of streamed text, its role and the field that numbers its parts.
 _TEXT_DELTAS: Final[dict[str, tuple[shapes.Role, str]]] = {

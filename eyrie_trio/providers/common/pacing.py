@@ -1,11 +1,15 @@
-"""Reads agents' output in fewer, larger pieces when many of them stream at once.
+"""Reads an agent's streamed text in few, large pieces, and anything else that it prints at once.
 
-Waking a session's tasks for every delta of many agents would cost most of a core. So one task empties their
-pipes on a short tick, and wakes a session only when its window is over or more than text has come.
+Waking a session's tasks costs far more than a delta does. So while an agent streams, its pipe is *held*: it
+is read ahead, and the session is woken only when its window is over or more than text has come. With a few
+agents, a thread holds each pipe. A crowd's threads would fight for the GIL, so one task reads all on a tick.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import re
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import attrs
@@ -13,9 +17,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import Pulse, yield_to_others
-from eyrie_trio.protocol.events import MessageDelta, ToolDelta
 from eyrie_trio.protocol.limits import KIB
-from eyrie_trio.providers.contract import Line, ReadAhead
 
 WINDOW_SECONDS: Final = 0.25  # Streamed text waits this long at most, here and in the coalescer together.
 CROWD_SESSIONS: Final = 10
@@ -26,34 +28,61 @@ HOLD_SECONDS: Final = WINDOW_SECONDS - 2 * TICK_SECONDS  # It ends on a tick, an
 _READ_BYTES: Final = 64 * KIB
 _FLOOD_READ_BYTES: Final = 256 * KIB
 _AHEAD_BYTES: Final = 16 * KIB
-_TRICKLE_BYTES_MAX: Final = 16 * KIB
+_FLOOD_BYTES: Final = 2 * _AHEAD_BYTES  # More than a hold can gather.
 _ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscribers before the next is taken.
 
 
 class OutputPipe:
     """An agent's stdout. It is read in large pieces in a flood, and ahead of time while `Pacer` holds it."""
 
-    def __init__(self, stdout: trio.abc.ReceiveStream, delta_mark: bytes | None) -> None:
+    def __init__(self, stdout: trio.abc.ReceiveStream, delta_mark: re.Pattern[bytes]) -> None:
+        self.is_flooding = False
+        self.is_mid_stream = False  # Any line but a delta is often followed by one that should not wait.
+        self.wait_for_more = host.pipe_waiter(stdout)
         self._stdout = stdout
         self._delta_mark = delta_mark
         self._read_bytes = _READ_BYTES
-        self._ahead = b""
+        self._ahead = bytearray()
 
     async def read(self) -> bytes:
         """Returns the next bytes, which are empty at the end of the output."""
-        chunk, self._ahead = self._ahead or bytes(await self._stdout.receive_some(self._read_bytes)), b""
+        chunk = self.take_held() or bytes(await self._stdout.receive_some(self._read_bytes))
         if len(chunk) == self._read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
             self._read_bytes = _FLOOD_READ_BYTES
             host.widen_pipe(self._stdout, self._read_bytes)
+        self.is_flooding = len(chunk) > _FLOOD_BYTES
+        last_line = chunk.rfind(b"\n", 0, -1) + 1
+        self.is_mid_stream = not self.is_flooding and bool(self._delta_mark.search(chunk, last_line))
         return chunk
+
+    def take_held(self) -> bytes:
+        """Returns what was read ahead. A thread that holds the pipe may add more meanwhile."""
+        held = bytes(self._ahead)
+        del self._ahead[: len(held)]
+        return held
 
     def read_ahead(self) -> bool:
         """True if at most a little streamed text has come. It counts marks, as parsing costs far more."""
         if (chunk := host.read_waiting(self._stdout, _AHEAD_BYTES)) is None:
             return True
         self._ahead += chunk
-        deltas = chunk.count(self._delta_mark) if self._delta_mark else 0
+        deltas = len(self._delta_mark.findall(chunk))
         return 0 < deltas == chunk.count(b"\n") and len(self._ahead) < _AHEAD_BYTES
+
+    def hold(self, seconds: float, *, from_next_delta: bool) -> float:
+        """Blocks and reads ahead for that long. If more than text comes, it returns the seconds left."""
+        assert self.wait_for_more
+        if from_next_delta and not self.wait_for_more(seconds):
+            return 0
+        heard_at = time.monotonic()
+        until = heard_at + seconds
+        while self.wait_for_more(until - heard_at):
+            before, heard_at = heard_at, time.monotonic()
+            if not self.read_ahead():
+                return until - heard_at
+            if heard_at - before >= until - heard_at:  # The next delta would be too late, so save a wake-up.
+                break
+        return 0
 
 
 @attrs.define
@@ -68,7 +97,7 @@ class Pacer:
         """`wanted_window` is a session's coalescing window, which its subscribers may have shortened."""
         self._wanted_window = wanted_window
         self._streams: dict[str, _Stream] = {}  # The one that was heard longest ago comes first.
-        self._holds: dict[trio.Event, tuple[float, ReadAhead]] = {}
+        self._holds: dict[trio.Event, tuple[float, OutputPipe]] = {}
         self._hold_began = Pulse()
 
     def window_seconds(self, session_id: str) -> float:
@@ -79,34 +108,40 @@ class Pacer:
             return min(max(stream.due_at - now, 0), wanted)
         return wanted
 
-    async def after_read(self, session_id: str, lines: Sequence[Line], read_ahead: ReadAhead) -> None:
-        """Delays the next read if this one was a little streamed text, and many agents are streaming."""
-        if _is_flood(lines):
+    async def after_read(self, session_id: str, pipe: OutputPipe) -> None:
+        """Holds the pipe if this read was a little streamed text."""
+        if pipe.is_flooding:
             await yield_to_others(_ROUNDS_AFTER_A_FLOOD)
-            return
-        if not _ends_mid_stream(lines):
+        if not pipe.is_mid_stream:
             return
         stream = self._streams[session_id] = self._streams.pop(session_id, _Stream())
-        stream.heard_at = trio.current_time()
-        if self._count_streaming() < CROWD_SESSIONS or self._wanted_window(session_id) < WINDOW_SECONDS:
-            return
-        release, until = trio.Event(), stream.heard_at + HOLD_SECONDS
-        self._holds[release] = (until, read_ahead)
+        stream.heard_at, wanted = trio.current_time(), self._wanted_window(session_id)
+        if self._count_streaming() >= CROWD_SESSIONS and wanted >= WINDOW_SECONDS:
+            await self._hold_on_tick(pipe, stream.heard_at + HOLD_SECONDS)
+            stream.released_at, stream.due_at = trio.current_time(), stream.heard_at + HOLD_SECONDS
+        elif pipe.wait_for_more:
+            # If text still waits in the coalescer, this hold ends with its window. If not, a new one begins.
+            left = self.window_seconds(session_id)
+            left = await _in_thread(partial(pipe.hold, left or wanted, from_next_delta=not left))
+            stream.released_at, stream.due_at = trio.current_time(), trio.current_time() + left
+
+    async def _hold_on_tick(self, pipe: OutputPipe, until: float) -> None:
+        release = trio.Event()
+        self._holds[release] = (until, pipe)
         self._hold_began.fire()
         try:
             await release.wait()
         finally:
             del self._holds[release]
-        stream.released_at, stream.due_at = trio.current_time(), until
 
     async def run(self) -> None:
-        """Reads ahead for the held sessions on each tick. It sleeps while none is held."""
+        """Reads ahead for the held sessions of a crowd on each tick. It sleeps while none is held."""
         while True:
             await self._hold_began.until(lambda: self._holds)
             await trio.sleep(TICK_SECONDS)
             now = trio.current_time()
-            for release, (until, read_ahead) in self._holds.items():
-                if not read_ahead() or now >= until:
+            for release, (until, pipe) in self._holds.items():
+                if not pipe.read_ahead() or now >= until:
                     release.set()
 
     def _count_streaming(self) -> int:
@@ -116,18 +151,9 @@ class Pacer:
         return len(self._streams)
 
 
-def _is_flood(lines: Sequence[Line]) -> bool:
-    size = 0
-    for raws, _bodies in lines:
-        size += sum(map(len, raws))
-        if size > _TRICKLE_BYTES_MAX:
-            return True
-    return False
-
-
-def _ends_mid_stream(lines: Sequence[Line]) -> bool:
-    """Whether the read ends with a delta. Any other event is often followed by one that should not wait."""
-    for _raws, bodies in reversed(lines):
-        if bodies:
-            return type(bodies[-1]) in (MessageDelta, ToolDelta)
-    return True
+async def _in_thread(hold: Callable[[], float]) -> float:
+    """Cannot be cancelled. It costs half of `to_thread.run_sync`, and never queues behind other work."""
+    wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
+    trio.lowlevel.start_thread_soon(hold, partial(trio.lowlevel.current_trio_token().run_sync_soon, wake))
+    left: float = await trio.lowlevel.wait_task_rescheduled(lambda _cancel: trio.lowlevel.Abort.FAILED)
+    return left

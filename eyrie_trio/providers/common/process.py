@@ -37,8 +37,8 @@ _COLOUR_CODE: Final = re.compile(r"\x1b\[[0-9;]*m")
 class AgentProcess:
     """A dialect's end of a running process. It is made first, so that a translator can reply through it."""
 
-    def __init__(self, launch: Launch, emit: Emit, delta_mark: bytes | None = None) -> None:
-        """`delta_mark` is in each of the dialect's lines of streamed text, once, and seldom in another."""
+    def __init__(self, launch: Launch, emit: Emit, delta_mark: re.Pattern[bytes]) -> None:
+        """`delta_mark` is found once in each line that the dialect streams, and seldom in any other."""
         self._launch = launch
         self._emit = emit
         self._delta_mark = delta_mark
@@ -55,6 +55,8 @@ class AgentProcess:
         self._watch = CommandWatch(launch.roster)
         self._noted_commands: set[int] = set()
         self._nursery: trio.Nursery
+        self._pipe: OutputPipe
+        self._reader: LineReader
 
     def send(self, message: Mapping[str, Any]) -> None:
         """Queues one line for the agent's stdin. It never waits, so lines keep the order of the calls."""
@@ -70,6 +72,12 @@ class AgentProcess:
         """Logs the dialect's own events, after all the lines translated so far."""
         if bodies:
             await self._emit([Line((), bodies)])
+
+    async def pass_on_held_text(self) -> None:
+        """Logs the text that a hold has gathered. Call it before ending a run without the agent's word."""
+        if held := self._pipe.take_held():
+            with trio.CancelScope(shield=True):
+                await self._emit(self._lines_in(held))
 
     def ready(self) -> None:
         """Ends the handshake, and its deadline."""
@@ -116,9 +124,11 @@ class AgentProcess:
         """
         with _starting(self._launch, args, env or {}) as (argv, variables):
             process, tree = await run.spawn(argv, self._launch.cwd, variables, self._launch.roster)
+        assert process.stdout
+        self._pipe, self._reader = OutputPipe(process.stdout, self._delta_mark), LineReader(translate)
         self._watch.begin(process, tree)
         async with open_plain_nursery() as self._nursery:
-            self._nursery.start_soon(self._serve_pipes, process, translate)
+            self._nursery.start_soon(self._serve_pipes, process)
             self._in_use.relative_deadline = HANDSHAKE_SECONDS
             try:
                 with self._in_use:
@@ -130,12 +140,12 @@ class AgentProcess:
         if self._in_use.cancelled_caught:
             raise self._exit_error(process)
 
-    async def _serve_pipes(self, process: trio.Process, translate: Translate) -> None:
+    async def _serve_pipes(self, process: trio.Process) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018 (it only narrows the types)
         with self._last_read.reading():
             async with process.stdout, process.stderr, trio.open_nursery() as nursery:
                 nursery.start_soon(self._write_input, process.stdin)
-                nursery.start_soon(self._read_output, process.stdout, LineReader(translate))
+                nursery.start_soon(self._read_output)
                 nursery.start_soon(self._read_stderr, process.stderr)
                 async with trio.open_nursery() as watching:
                     watching.start_soon(self._watch.run)
@@ -154,20 +164,22 @@ class AgentProcess:
                         for piece in self._input.popleft().pieces():
                             await stdin.send_all(piece)
 
-    async def _read_output(self, stdout: trio.abc.ReceiveStream, reader: LineReader) -> None:
-        pipe = OutputPipe(stdout, self._delta_mark)
-        while chunk := await pipe.read():
-            lines: Sequence[Line] = reader.feed(chunk)
-            if self._in_use.cancelled_caught:
-                lines = _without_interruptions(lines)
-            if lines := self._with_job_warnings(lines):
+    async def _read_output(self) -> None:
+        while chunk := await self._pipe.read():
+            if lines := self._lines_in(chunk):
                 with self._last_read.paused():
                     await self._emit(lines)
                 if self._launch.pace:
-                    await self._launch.pace(lines, pipe.read_ahead)
+                    await self._launch.pace(self._pipe)
         with self._last_read.paused():
-            await self._emit(reader.finish())
+            await self._emit(self._reader.finish())
         self._give_up()
+
+    def _lines_in(self, chunk: bytes) -> Sequence[Line]:
+        lines = self._reader.feed(chunk)
+        return self._with_job_warnings(
+            _without_interruptions(lines) if self._in_use.cancelled_caught else lines
+        )
 
     def _with_job_warnings(self, lines: Sequence[Line]) -> Sequence[Line]:
         """Tells the watch of tool calls and turns' ends, and puts its warning before the end of the turn."""

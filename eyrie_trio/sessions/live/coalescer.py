@@ -98,12 +98,14 @@ class _Group:
             if key != self._key:
                 ready += self.flush()
                 self._first, self._key = body, key
-                self.deadline = trio.current_time() + self._window()
             self._chunks.append(text)
             self._bytes += len(text) if text.isascii() else len(text.encode(errors="replace"))
             if self._bytes >= FLUSH_BYTES:
                 ready += self.flush()
-        return ready + self.flush() if self.deadline <= trio.current_time() else ready
+        now = trio.current_time()
+        if self._first:  # The window is asked for again, since a hold may have used it up.
+            self.deadline = min(self.deadline, now + self._window())
+        return ready + self.flush() if self.deadline <= now else ready
 
     def flush(self) -> list[Body]:
         if self._first is None:

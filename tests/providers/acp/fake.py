@@ -42,6 +42,7 @@ class Fake:
             **{"trusted": True, "environment": {}} | fields,
         )
         self.sent, self.bodies, self.kept_raw = [], [], []
+        self.held = []  # Chunks that were printed, and not yet translated.
         self.has_sent = trio.Event()
         self.results = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": "s"}}
         with TemporaryDirectory() as scratch:
@@ -56,6 +57,10 @@ class Fake:
 
     async def say(self, *bodies):
         self.bodies += bodies
+
+    async def pass_on_held_text(self):
+        while self.held:
+            self.chunk(self.held.pop(0))
 
     def note_commands(self):
         """It has none."""

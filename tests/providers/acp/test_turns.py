@@ -312,7 +312,8 @@ async def test_a_turn_that_the_agent_begins_is_background_work_that_ends(nursery
     nursery.start_soon(fake.agent.watch_silence)
     fake.ends()
     await trio.sleep(5 * SILENT_TURN_SECONDS)
-    fake.chunk("The build is done.")
+    fake.chunk("The build")
+    fake.held = [" is done."]
     assert only(fake.bodies, BackgroundEnded) == []
     match ending:
         case "silence":

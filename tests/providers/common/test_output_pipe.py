@@ -1,13 +1,14 @@
 """Reading ahead, on a real pipe."""
 
 import os
+import re
 from importlib import import_module
 
 import orjson
 import pytest
 import trio
 
-from eyrie_trio.providers.common.pacing import OutputPipe
+from eyrie_trio.providers.common.pacing import OutputPipe, Pacer
 from tests.support.transcripts import DIALECT_TESTS, load
 
 DELTA, OTHER = b'{"delta":"a \\"delta\\": b"}\n', b'{"done":true}\n'
@@ -18,7 +19,7 @@ async def ends():
     reading, writing = os.pipe()
     async with trio.lowlevel.FdStream(reading) as stdout:
         with open(writing, "wb", buffering=0) as agent:  # noqa: ASYNC230
-            yield agent, OutputPipe(stdout, b'"delta":')
+            yield agent, OutputPipe(stdout, re.compile(b'"delta":'))
 
 
 @pytest.mark.parametrize(
@@ -52,18 +53,80 @@ async def test_the_pipes_end_does_not_wait_and_comes_after_what_was_read_ahead(e
 
 
 @pytest.mark.parametrize(
+    ("printed", "is_mid_stream", "is_flooding"),
+    [(OTHER + DELTA, True, False), (DELTA + OTHER, False, False), (DELTA * 1500, False, True)],
+    ids=["text", "a boundary", "a flood"],
+)
+async def test_only_a_small_read_that_ends_with_text_is_mid_stream(ends, printed, is_mid_stream, is_flooding):
+    agent, pipe = ends
+    agent.write(printed)
+    await pipe.read()
+    assert (pipe.is_mid_stream, pipe.is_flooding) == (is_mid_stream, is_flooding)
+
+
+@pytest.mark.parametrize("news", [OTHER, b""], ids=["a boundary", "the end"])
+async def test_one_agents_text_is_held_until_there_is_news(ends, news):
+    agent, pipe = ends
+    pacer = Pacer(lambda _session_id: 3600)
+    agent.write(DELTA)
+    await pipe.read()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(pacer.after_read, "one", pipe)
+        for _ in range(3):
+            agent.write(DELTA)
+            await trio.sleep(0.005)
+        assert nursery.child_tasks
+        nursery.cancel_scope.cancel()  # Even then, the thread must be done with the pipe first.
+        agent.write(news) if news else agent.close()
+
+    assert await pipe.read() == DELTA * 3 + news
+
+
+@pytest.mark.parametrize("more", [DELTA, b""], ids=["text", "silence"])
+async def test_a_hold_ends_with_the_window_and_its_text_waits_for_no_other(ends, more):
+    agent, pipe = ends
+    pacer = Pacer(lambda _session_id: 0.01)
+    agent.write(DELTA)
+    await pipe.read()
+    agent.write(more)
+
+    for _ in range(2):  # The first hold ends the coalescer's window, and the second has its own.
+        await pacer.after_read("one", pipe)
+        assert pacer.window_seconds("one") == 0
+    agent.close()
+    assert await pipe.read() == more
+
+
+def is_claudes_delta(line):
+    return (
+        line.get("event", {}).get("type") == "content_block_delta" or line.get("subtype") == "thinking_tokens"
+    )
+
+
+def is_acp_delta(line):
+    match line.get("params", {}).get("update", {}):
+        case {"sessionUpdate": "agent_message_chunk" | "agent_thought_chunk"}:
+            return True
+        case {"sessionUpdate": "tool_call_update", "status": "in_progress", "content": _}:
+            return True
+    return False
+
+
+@pytest.mark.parametrize(
     ("dialect", "is_delta"),
     [
-        ("claude", lambda line: line.get("event", {}).get("type") == "content_block_delta"),
-        ("codex", lambda line: line.get("method", "").lower().endswith("delta")),
-        (
-            "acp",
-            lambda line: "_chunk" in line.get("params", {}).get("update", {}).get("sessionUpdate", ""),
-        ),
+        ("claude", is_claudes_delta),
+        ("codex", lambda line: line.get("method", "").lower().endswith(("delta", "progress"))),
+        ("acp", is_acp_delta),
     ],
 )
 def test_a_dialects_mark_is_once_in_each_real_delta_and_in_no_other_line(dialect, is_delta):
     mark = import_module(f"eyrie_trio.providers.{dialect}.translator").DELTA_MARK
     names = [path.stem for path in DIALECT_TESTS.glob(f"{dialect}/transcripts/*.jsonl")]
-    printed = [line for name in names for direction, line in load(dialect, name) if direction == "out"]
-    assert {(is_delta(line), orjson.dumps(line).count(mark)) for line in printed} == {(True, 1), (False, 0)}
+    transcripts = [load("benchmark", dialect), *(load(dialect, name) for name in names)]
+    printed = [line for transcript in transcripts for direction, line in transcript if direction == "out"]
+    assert {(is_delta(line), len(mark.findall(orjson.dumps(line)))) for line in printed} == {
+        (True, 1),
+        (False, 0),
+    }

@@ -1,10 +1,11 @@
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
 
-from eyrie_trio.protocol.events import MessageCompleted, MessageDelta
+from eyrie_trio.protocol.events import MessageDelta
 from eyrie_trio.providers.common.pacing import (
     CROWD_SESSIONS,
     HOLD_SECONDS,
@@ -15,9 +16,14 @@ from eyrie_trio.providers.common.pacing import (
 )
 from eyrie_trio.sessions.live.coalescer import coalesce
 
-DELTA = ([b"{}"], [MessageDelta("assistant", "a")])
-COMPLETION = ([b"{}"], [MessageCompleted("assistant", "a")])
-UNTRANSLATED = ([b"{}"], [])
+DELTA = MessageDelta("assistant", "a")
+
+
+def pipe(read_ahead=pytest.fail, *, is_mid_stream=True):
+    """No thread can wait for it, as on Windows. test_output_pipe.py has real pipes."""
+    return SimpleNamespace(
+        is_flooding=False, is_mid_stream=is_mid_stream, wait_for_more=None, read_ahead=read_ahead
+    )
 
 
 @pytest.fixture
@@ -28,19 +34,19 @@ def pacer_with(nursery):
         nursery.start_soon(pacer.run)
         for number in range(streaming):
             with trio.move_on_after(0):
-                await pacer.after_read(f"other {number}", [DELTA], pytest.fail)
+                await pacer.after_read(f"other {number}", pipe())
         return pacer
 
     return make
 
 
-async def hold(pacer, session_id="one", lines=(DELTA,), news_after=math.inf):
+async def hold(pacer, session_id="one", news_after=math.inf, **last_read):
     began = trio.current_time()
-    await pacer.after_read(session_id, lines, lambda: trio.current_time() - began < news_after)
+    await pacer.after_read(session_id, pipe(lambda: trio.current_time() - began < news_after, **last_read))
     return trio.current_time() - began
 
 
-async def test_text_is_held_only_in_a_crowd_and_for_less_than_a_window(autojump_clock, pacer_with):
+async def test_text_is_held_on_a_tick_only_in_a_crowd_and_for_less_than_a_window(autojump_clock, pacer_with):
     assert await hold(await pacer_with(CROWD_SESSIONS - 2)) == 0
     assert HOLD_SECONDS <= await hold(await pacer_with(CROWD_SESSIONS - 1)) < WINDOW_SECONDS
 
@@ -70,14 +76,27 @@ async def test_text_that_was_held_waits_for_no_second_window(autojump_clock, pac
     assert pacer.window_seconds("one") == 0
 
 
+async def test_text_that_waits_in_the_coalescer_leaves_when_a_hold_has_used_up_the_window(
+    autojump_clock, nursery
+):
+    (inbox, inbox_end), (batches, batches_end) = (trio.open_memory_channel(2) for _ in range(2))
+    nursery.start_soon(coalesce, inbox_end, batches, iter([WINDOW_SECONDS, 0]).__next__)
+    began = trio.current_time()
+    await inbox.send([DELTA])
+    await inbox.send([DELTA])
+
+    assert [delta.text for delta in await batches_end.receive()] == ["aa"]
+    assert trio.current_time() == began
+
+
 async def test_text_is_still_merged_where_no_hold_lasts(autojump_clock, pacer_with, nursery):
-    """So it is on Windows, and for a tool's output in ACP: reading ahead cannot tell that it is only text."""
+    """So it is on Windows, where reading ahead cannot tell that it is only text."""
     pacer = await pacer_with(200)
     (inbox, inbox_end), (batches, batches_end) = (trio.open_memory_channel(100) for _ in range(2))
     nursery.start_soon(coalesce, inbox_end, batches, partial(pacer.window_seconds, "one"))
     with inbox:
         for _ in range(40):
-            await inbox.send(DELTA[1])
+            await inbox.send([DELTA])
             assert await hold(pacer, news_after=0) > 0
 
     texts = [delta.text async for batch in batches_end for delta in batch]
@@ -90,11 +109,8 @@ async def test_a_subscriber_that_asks_for_smooth_text_gets_it_in_a_crowd(autojum
     assert (await hold(pacer, "smooth"), pacer.window_seconds("smooth")) == (0, 0.05)
 
 
-@pytest.mark.parametrize(
-    "lines", [[DELTA, COMPLETION, UNTRANSLATED], [DELTA] * 10_000], ids=["boundary", "flood"]
-)
-async def test_only_a_trickle_is_held(autojump_clock, pacer_with, lines):
-    assert await hold(await pacer_with(200), lines=lines) == 0
+async def test_only_a_trickle_is_held(autojump_clock, pacer_with):
+    assert await hold(await pacer_with(200), is_mid_stream=False) == 0
 
 
 async def test_holding_ends_when_the_crowd_falls_silent(autojump_clock, pacer_with):

@@ -2,13 +2,16 @@
 
 import sys
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from unittest import mock
 
 import pytest
 import trio
 
 from eyrie_trio.protocol import EyrieError
+from eyrie_trio.providers.claude.translator import DELTA_MARK
 from eyrie_trio.providers.common import process
+from eyrie_trio.providers.common.pacing import Pacer
 from eyrie_trio.providers.contract import Launch, Program
 from eyrie_trio.providers.registry import DIALECTS
 from eyrie_trio.sessions.live import provider_task
@@ -149,10 +152,29 @@ async def test_last_lines_are_read_however_long_the_session_takes_over_those_bef
             await trio.sleep(2 * process.LAST_READ_SECONDS)
 
     agent = process.AgentProcess(
-        Launch("fake", Program("Fake", sys.executable), str(tmp_path), roster), emit_slowly
+        Launch("fake", Program("Fake", sys.executable), str(tmp_path), roster), emit_slowly, DELTA_MARK
     )
     with pytest.raises(EyrieError, match="exit code 0"):
         async with agent.running(["-Sc", script], lambda _message: []):
             await trio.sleep_forever()
 
     assert raws == [b"{}", b'{"last": 1}']
+
+
+async def test_held_text_is_passed_on_when_asked_for_and_only_once(tmp_path):
+    script = "for n in range(3): print('{\"content_block_delta\":%d}' % n, flush=True); input()"
+    said, pacer = [], Pacer(lambda _session_id: 3600)
+
+    async def emit(lines):
+        said.extend(int(raw[-2:-1]) for line in lines for raw in line.raws)
+
+    launch = Launch("fake", Program("Fake", sys.executable), str(tmp_path), mock.Mock())
+    agent = process.AgentProcess(launch._replace(pace=partial(pacer.after_read, "one")), emit, DELTA_MARK)
+    async with agent.running(["-Sc", script], lambda _message: []):
+        for count in (1, 2):
+            while len(said) < count:
+                await trio.sleep(0.01)
+                await agent.pass_on_held_text()
+            agent.send({})
+
+    assert said == [0, 1, 2]
