@@ -90,7 +90,12 @@ class Span:
 
 @attrs.define
 class _Call:
-    shown: Event
+    id: str
+    name: str = ""
+    kind: str | None = None
+    parent_id: str | None = None
+    has_command: bool = False
+    paths: list[str] = attrs.Factory(list)  # The call's spans share this list.
     is_allowed: bool | None = None  # None unless the call has asked for approval.
     span: Span | None = None
 
@@ -121,7 +126,7 @@ class Activity:
         call, request_id = self._calls.get(call_id or ""), event.get("approvalId") or event.get("inputId", "")
         match event["type"]:
             case "tool.started":
-                self._calls[event["toolCallId"]] = call = _Call({})
+                self._calls[event["toolCallId"]] = call = _Call(event["toolCallId"])
                 self._describe(call, event)
             case "tool.updated" if call:
                 self._describe(call, event)
@@ -144,28 +149,27 @@ class Activity:
         return any(has_moved)
 
     def _describe(self, call: _Call, event: Event) -> None:
-        call.shown |= {key: event[key] for key in ("toolCallId", "parentToolCallId", "name") if key in event}
-        call.shown["kind"] = event.get("kind") or call.shown.get("kind")
+        call.name, call.kind = event.get("name", call.name), event.get("kind") or call.kind
+        call.parent_id = event.get("parentToolCallId", call.parent_id)
         if isinstance(given := event.get("input"), dict) and isinstance(given.get("command"), str):
-            call.shown["command"] = given["command"]
+            call.has_command = True
             self.moves += [(self._path(old), self._path(new)) for old, new in _moves_in(given["command"])]
-        paths = call.shown.setdefault("paths", [])  # The call's spans share this list.
-        if call.shown["kind"] in _EDITING_KINDS:
+        if call.kind in _EDITING_KINDS:
             for place in (*event.get("locations", ()), *event.get("diffs", ())):
                 with suppress(OSError, ValueError):
                     path = self._path(place["path"])
-                    paths += {path, host.real_path(path)}.difference(paths)
+                    call.paths += {path, host.real_path(path)}.difference(call.paths)
 
     def _complete(self, call: _Call, event: Event) -> None:
-        call.is_allowed, paths = False, call.shown["paths"]
+        call.is_allowed, paths = False, call.paths
         if event["status"] != "completed":
             return
         if call.span:
             call.span.has_succeeded = True
         self.moves += [(old, new) for old in paths if not os.path.lexists(old) for new in paths]
-        if call.shown["name"] in _WORKTREE_TOOLS:
+        if call.name in _WORKTREE_TOOLS:
             found = _WORKTREE_FOLDER.search(event.get("output", ""))
-            is_entered = call.shown["name"] == _WORKTREE_TOOLS[0]
+            is_entered = call.name == _WORKTREE_TOOLS[0]
             self.worktree = (found[1] if found else self.cwd) if is_entered else None
 
     def _path(self, given: str) -> str:
@@ -180,22 +184,21 @@ class Activity:
         for call_id in self._waits.values():
             while call_id in self._calls and call_id not in waiting:
                 waiting.add(call_id)
-                call_id = self._calls[call_id].shown.get("parentToolCallId")
+                call_id = self._calls[call_id].parent_id
         return waiting
 
     def _update_span(self, call: _Call, waiting: set[str], now: float) -> bool:
-        shown, before = call.shown, call.span
-        is_reading = shown["kind"] in _READING_KINDS
-        can_write = not is_reading or "command" in shown
-        is_running = can_write and call.is_allowed is not False and shown["toolCallId"] not in waiting
+        before, is_reading = call.span, call.kind in _READING_KINDS
+        can_write = not is_reading or call.has_command
+        is_running = can_write and call.is_allowed is not False and call.id not in waiting
         is_sure = bool(call.is_allowed) or not self._waits  # It may be queued behind the call that waits.
         if before and is_running and before.is_sure == is_sure:
             return False
         if before:
             before.end, call.span = now, None
         if is_running:
-            lead = _LEAD_SECONDS_BY_TOOL.get(shown["name"], _LEAD_SECONDS)
-            call.span = Span(now, math.inf, is_sure, lead, shown["paths"], is_reading)
+            lead = _LEAD_SECONDS_BY_TOOL.get(call.name, _LEAD_SECONDS)
+            call.span = Span(now, math.inf, is_sure, lead, call.paths, is_reading)
             self.spans.append(call.span)
         return bool(before or call.span)
 

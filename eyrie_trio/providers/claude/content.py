@@ -236,7 +236,7 @@ class Stream:
         self._role: shapes.Role | None = None
         self._is_question = False
         self._has_text = False
-        self._finished: dict[str, events.MessageCompleted] = {}
+        self._finished: dict[str, events.MessageRetracted] = {}  # What would take back each finished line.
 
     def delta(self, delta: Fields) -> Sequence[events.Body] | MoreText:
         """Translates a piece of text."""
@@ -272,12 +272,12 @@ class Stream:
         if completed.role == self._role and line["message"].get("id") == self._message_id:
             completed.item_id = self._item_id
             self._role, self._has_text = None, False
-        self._finished[line.get("uuid", "")] = completed
+        retraction = events.MessageRetracted(completed.role, completed.item_id, run_id=completed.run_id)
+        self._finished[line.get("uuid", "")] = retraction
 
     def supersede(self, line_uuids: Sequence[str]) -> list[events.Body]:
         """Takes back finished lines, which a fallback model's reply replaces."""
-        finished = [self._finished.pop(uuid) for uuid in line_uuids if uuid in self._finished]
-        return [events.MessageRetracted(each.role, each.item_id, run_id=each.run_id) for each in finished]
+        return [self._finished.pop(uuid) for uuid in line_uuids if uuid in self._finished]
 
     def end_turn(self) -> None:
         """A block that is still open, such as interrupted reasoning, keeps its text. The log closes it."""

@@ -30,7 +30,7 @@ _STOP: Final = {"continue": False, "stopReason": "The run has reached its limit.
 # `/login` works only in Claude Code's own terminal. This matches a clause that says no more than to run it.
 _LOGIN_CLAUSE: Final = re.compile(r"(please )?run /login\.?", re.IGNORECASE)
 _OVERFLOWS: Final = ("prompt_too_long", "blocking_limit")
-_INPUT_KEYS: Final = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_TOKENS: Final = ("inputTokens", "outputTokens", "cachedTokens")
 
 
 def ending(result: Fields, api_error: str | None, resets_at: int | None) -> RunCompleted:
@@ -95,7 +95,7 @@ class Spending:
         self._totals: dict[str, Counter[str]] | None = None if is_resumed else {}  # Its own sums, by model.
         self._model = ""
         self._streamed: Fields = {}
-        self._messages: dict[str, Counter[str]] = {}  # By id. Each of a message's lines repeats its counts.
+        self._messages: dict[str, tuple[int, ...]] = {}  # By id. A message's lines repeat its counts.
         self._early = defaultdict[str, Counter[str]](Counter)  # By model.
 
     def cost_at(self, total_cost: float) -> float:
@@ -113,15 +113,17 @@ class Spending:
         return self.on_message(self._streamed)
 
     def on_message(self, message: Fields) -> list[Body]:
-        message_id, more = string_of(message.get("id")), _tokens_in(fields_of(message.get("usage")))
-        if counted := self._messages.get(message_id):
-            more -= counted
-        if not any(more.values()):
+        message_id, tokens = string_of(message.get("id")), _tokens_in(message)
+        counted = self._messages.get(message_id, (0, 0, 0))
+        counts = zip(_TOKENS, tokens, counted, strict=True)
+        more: Any = {name: new - old for name, new, old in counts if new > old}
+        if not more:
             return []
         model = _plain_name(string_of(message.get("model")))
-        self._messages[message_id] = counted + more if counted else more
-        self._early[model].update(more)
-        return [_used(more, model)]
+        self._messages[message_id] = tuple(map(max, tokens, counted))
+        for name, count in more.items():  # A Counter's own methods would slow a flood of calls by 5%.
+            self._early[model][name] += count
+        return [Used(more, model)]
 
     def on_result(self, result: Fields) -> list[Body]:
         cost: Any = self.cost_at(total := amount_of(result.get("total_cost_usd"))) - self.run_cost
@@ -134,8 +136,8 @@ class Spending:
             for model, tokens in self._early.items():
                 changes[model].subtract(tokens)
         else:  # The earlier sums are unknown, which leaves `usage`. It has no sub-agents.
-            unseen = _tokens_in(fields_of(result.get("usage"))) - sum(self._early.values(), Counter[str]())
-            changes[self._model].update(unseen, costUsd=cost)
+            counts = Counter(dict(zip(_TOKENS, _tokens_in(result), strict=True)))
+            changes[self._model].update(counts - sum(self._early.values(), Counter[str]()), costUsd=cost)
         self._early.clear()
         self._messages.clear()
         self.run_cost += sum(change["costUsd"] for change in changes.values())
@@ -201,7 +203,7 @@ class ContextFill:
 
     def requested(self, message: Fields) -> list[Body]:
         self._model = string_of(message.get("model"))
-        return self.resize(_input_tokens(fields_of(message.get("usage"))))
+        return self.resize(_tokens_in(message)[0])
 
     def learn_windows(self, result: Fields) -> list[Body]:
         for model, usage in fields_of(result.get("modelUsage")).items():
@@ -229,17 +231,12 @@ def _plain_name(model: str) -> str:
     return model.partition("[")[0]  # The model's replies leave out a suffix like `[1m]`.
 
 
-def _input_tokens(usage: Fields) -> int:
-    return sum(count_of(usage.get(key)) for key in _INPUT_KEYS)
-
-
-def _tokens_in(usage: Fields) -> Counter[str]:
-    """Reads counts in the form of the model's API."""
-    return Counter(
-        inputTokens=_input_tokens(usage),
-        outputTokens=count_of(usage.get("output_tokens")),
-        cachedTokens=count_of(usage.get("cache_read_input_tokens")),
-    )
+def _tokens_in(message: Fields) -> tuple[int, int, int]:
+    """Reads the counts that `_TOKENS` names, from a `usage` in the form of the model's API."""
+    usage = fields_of(message.get("usage"))
+    cached = count_of(usage.get("cache_read_input_tokens"))
+    uncached = count_of(usage.get("input_tokens")) + count_of(usage.get("cache_creation_input_tokens"))
+    return uncached + cached, count_of(usage.get("output_tokens")), cached
 
 
 def _by_model(usages: object) -> defaultdict[str, Counter[str]]:

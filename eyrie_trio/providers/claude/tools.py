@@ -83,7 +83,7 @@ def text_at(arguments: Fields, key: str) -> str:
 
 def _locations(arguments: Fields, cwd: str) -> list[shapes.Location] | None:
     for key in PATH_KEYS:
-        if path := text_at(arguments, key):
+        if key in arguments and (path := text_at(arguments, key)):
             location = shapes.Location(path=os.path.normpath(os.path.join(cwd, path)))
             if type(arguments.get("offset")) is int and key == "file_path":
                 location["line"] = arguments["offset"]

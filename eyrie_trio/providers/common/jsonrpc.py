@@ -134,7 +134,7 @@ def objects_in(value: object) -> list[Fields]:
 
 def amount_of(value: object) -> float:
     """Returns a cost, a share or a time. Anything else becomes 0, which stands for unknown."""
-    return value if isinstance(value, int | float) and value is not True and 0 < value <= _LARGEST else 0
+    return value if isinstance(value, (int, float)) and value is not True and 0 < value <= _LARGEST else 0
 
 
 def count_of(value: object) -> int:
