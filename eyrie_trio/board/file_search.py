@@ -20,7 +20,7 @@ from eyrie_trio.text import repaired
 async def search_files(
     request: BoardRequest, session_id: str, text: str, limit: int | None = None
 ) -> FoundFiles:
-    cwd = request.working_dirs.check_stored("cwd", sessions.require(request.db, session_id).cwd)
+    cwd = request.places.check_stored("cwd", sessions.require(request.db, session_id).cwd)
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--deduplicate")
     known_to_git = await Git(cwd).names(*listing) if checkout_of(cwd) else []
 

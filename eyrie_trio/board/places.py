@@ -36,10 +36,11 @@ def host_path(field: str, text: str) -> str:
     return host.real_path(path)
 
 
-class WorkingDirs:
-    def __init__(self, roots: Sequence[str], worktrees_root: Path) -> None:
-        self.worktrees_root = worktrees_root
-        self._roots = roots
+@attrs.define
+class Places:
+    _db: Database
+    _roots: Sequence[str]
+    _worktrees_root: Path
 
     def check(self, field: str, text: str) -> str:
         return self.check_stored(field, host_path(field, text))
@@ -52,16 +53,10 @@ class WorkingDirs:
         if not os.path.isdir(path):
             message = f"{path} is not a directory. Create it, or choose another."
             raise EyrieError("workingDir.missing", message)
-        allowed = map(host.real_path, [*self._roots, str(self.worktrees_root)])
+        allowed = map(host.real_path, [*self._roots, str(self._worktrees_root)])
         if self._roots and not any(map(Path(path).is_relative_to, allowed)):
             raise invalid(field, f"lies outside the roots in config.toml ({', '.join(self._roots)}): {path}")
         return path
-
-
-class Places:
-    def __init__(self, db: Database, working_dirs: WorkingDirs) -> None:
-        self._db = db
-        self._working_dirs = working_dirs
 
     def choose(self, task_id: str | None, cwd: str | None, *, is_ephemeral: bool) -> Place:
         """Refuses a bad place now, and returns the function that will put a new session there."""
@@ -85,10 +80,10 @@ class Places:
     def locate(self, task_id: str | None, cwd: str | None) -> str:
         """Returns the directory that a new session would work in, and writes nothing."""
         if task_id:
-            return self._working_dirs.check_stored("cwd", self._directory_of_task(task_id, cwd))
+            return self.check_stored("cwd", self._directory_of_task(task_id, cwd))
         if cwd is None:
             raise invalid("cwd", "or taskId is required")
-        return self._working_dirs.check("cwd", cwd)
+        return self.check("cwd", cwd)
 
     def _directory_of_task(self, task_id: str, cwd: str | None) -> str:
         visibility.require_shown(self._db, "task", task_id)
@@ -131,7 +126,7 @@ class Places:
 
         The session keeps its task, unless the folder is another project's or would gain trust by the move.
         """
-        db, directory = self._db, self._working_dirs.check("cwd", cwd)
+        db, directory = self._db, self.check("cwd", cwd)
         if directory == session.cwd:
             return
         if session.status == "active":
@@ -139,9 +134,9 @@ class Places:
         sessions.change(db, session.id, cwd=directory)
         if any(bound["path"] == directory for bound in tasks.working_dirs(db, session.task_id)):
             return
+        place = partial(self.place_session, None, cwd, session.id, session.title or session.suggested_title)
         if session.agent_options.ephemeral:
-            columns = self.place_session(None, cwd, session.id, None, is_ephemeral=True)
-            sessions.change(db, session.id, **columns)
+            sessions.change(db, session.id, **place(is_ephemeral=True))
             return
         owner = self._project_of(directory)
         is_renamed = owner is None and self._follow_rename(session, directory)
@@ -154,20 +149,18 @@ class Places:
             visibility.require_shown(db, "session", session.id)
             if rows.require(db, "task", session.task_id, "titled_after") == (session.id,):
                 tasks.change(db, session.task_id, title=tasks.title_of_folder(session.cwd), titled_after=None)
-            title = session.title or session.suggested_title
-            columns = self.place_session(None, cwd, session.id, title, is_ephemeral=False)
-            sessions.change(db, session.id, **columns)
+            sessions.change(db, session.id, **place(is_ephemeral=False))
 
     def _follow_rename(self, session: SessionRow, directory: str) -> bool:
         """If the project's folder has gone, records that it was renamed and returns True."""
         if os.path.lexists(session.cwd) and host.real_path(session.cwd) != directory:
             return False
-        if Path(session.cwd).is_relative_to(host.real_path(self._working_dirs.worktrees_root)):
+        if Path(session.cwd).is_relative_to(host.real_path(self._worktrees_root)):
             return False
         known = filter(Path(session.cwd).is_relative_to, projects.folders(self._db, session.project_id))
         old = max(known, key=len, default=session.cwd)
         if old != session.cwd and os.path.isdir(old) and not os.path.islink(old):
-            return False  # Only a folder in it has gone.
+            return False  # The project's folder is still there, and only a folder in it has gone.
         inside = Path(session.cwd).relative_to(old).parts
         new = Path(directory)
         if inside and new.parts[-len(inside) :] == inside:
@@ -181,7 +174,6 @@ class BoardRequest(WorktreeRequest):
     """A request whose handler may place sessions, or delete things."""
 
     places: Places
-    working_dirs: WorkingDirs
     wake_reaper: Callable[[], None]
 
 

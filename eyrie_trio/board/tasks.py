@@ -44,8 +44,8 @@ def update_project(
 
 
 async def create_repo(request: BoardRequest, path: str) -> shapes.Repo:
-    working_dirs = request.working_dirs
-    top = working_dirs.check_stored("path", await command.top_of_repository(working_dirs.check("path", path)))
+    top = await command.top_of_repository(request.places.check("path", path))
+    top = request.places.check_stored("path", top)
     with request.db.transaction():
         return projects.get_repo(request.db, projects.register_repo(request.db, top))
 
@@ -137,7 +137,7 @@ def _bind_if_given(
     request: BoardRequest, task_id: str, working_dir: str | None, repo_id: str | None = None
 ) -> shapes.Task:
     if working_dir:
-        tasks.bind(request.db, task_id, request.working_dirs.check("workingDir", working_dir), repo_id)
+        tasks.bind(request.db, task_id, request.places.check("workingDir", working_dir), repo_id)
     return tasks.get(request.db, task_id)
 
 

@@ -37,6 +37,8 @@ _logger = logging.getLogger(__name__)
 
 
 class Matcher:
+    """Finds a query in texts. Both are folded first, which removes differences such as letter case."""
+
     def __init__(self, query: str) -> None:
         self.needle = fold(query)
         self._chars_in_step = 0
@@ -90,11 +92,10 @@ def _quote(text: str, start: int, end: int) -> str:
     return f"{opening}{before}{text[start:end]}{after}{ending}"
 
 
-class Search:
+class Search(Chore):
     def __init__(self, db: Database) -> None:
+        super().__init__(self._index_finished_turns, _log_failure)
         self._db = db
-        self._indexer = Chore(self._index_finished_turns, _log_failure)
-        self.keep_up = self._indexer.run
         self._has_news = False
         self._maybe_behind: set[str] | None = None  # None until all sessions have been looked at once.
         self._rebuilds_seen = 0
@@ -105,7 +106,7 @@ class Search:
             self._maybe_behind.update(commit.appended_to)
         if any(("session", session_id) in commit.revisions for session_id in commit.appended_to):
             self._has_news = True
-            self._indexer.wake()
+            self.wake()
 
     async def _index_finished_turns(self) -> None:
         """Indexes sessions between their turns. A query indexes whatever is left, so this only saves time."""
@@ -158,7 +159,7 @@ class Search:
             for part in query.parts_in_scope(self._db, scope):
                 candidates = Candidates(self._db, part, matcher.needle, scope, before_key)
                 await _keep_newest(candidates, matcher, newest, wanted)
-            # A hit whose session was deleted meanwhile has kept an older one out.
+            # If a hit's session was deleted meanwhile, search again, since that hit displaced an older one.
             if all(sessions.find(self._db, each) for each in {hit.session_id for hit in newest.values()}):
                 return [(newest[key], key) for key in sorted(newest, reverse=True)]
 

@@ -12,7 +12,7 @@ import trio
 
 from eyrie_trio import __version__
 from eyrie_trio.board.changes import Changes
-from eyrie_trio.board.places import BoardRequest, Places, WorkingDirs
+from eyrie_trio.board.places import BoardRequest, Places
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.history.search import Search
 from eyrie_trio.maintenance.compactor import Compactor, RunBlocking
@@ -75,11 +75,10 @@ class Daemon:
         self.search = Search(db)
         self.records = RecordStore(db, home, self._wake_reaper, is_on=config.snapshots)
         self._recorder = Recorder(db, self.records, nursery)
-        self._working_dirs = WorkingDirs(config.roots, home / "worktrees")
-        self._places = Places(db, self._working_dirs)
+        self._places = Places(db, config.roots, home / "worktrees")
         self._services = Services(
             db,
-            Catalog(db, dialects, home, self._working_dirs.check),
+            Catalog(db, dialects, home, self._places.check),
             Uploads(db, home),
             RawFiles(db, home),
             config.idle_seconds,
@@ -115,7 +114,7 @@ class Daemon:
         nursery.start_soon(self._manager.limit_idle_agents)
         nursery.start_soon(self._services.pacer.run)
         nursery.start_soon(self._reaper.run)
-        nursery.start_soon(self.search.keep_up)
+        nursery.start_soon(self.search.run)
         nursery.start_soon(self._scheduler.run)
         nursery.start_soon(self._compactor.run)
         nursery.start_soon(self._stop_when_idle)
@@ -191,7 +190,6 @@ class Daemon:
             self._worktrees,
             self._recorder.syncing,
             self._places,
-            self._working_dirs,
             self._wake_reaper,
             daemon=self,
             connection=connection,

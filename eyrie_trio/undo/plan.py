@@ -9,15 +9,16 @@ from typing import NamedTuple
 import trio
 
 from eyrie_trio.git import reflog
+from eyrie_trio.git.layout import folders_above
 from eyrie_trio.protocol.limits import DIFF_FILE_BYTES_MAX
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.git_index import own_git
-from eyrie_trio.undo.records import Record, Version, VersionChange, blob_of, folders_above, same
+from eyrie_trio.undo.records import Record, Version, VersionChange, blob_of, same
 
 
 class Plan(NamedTuple):
-    """`record` leads from the files as they are to the result, unless some are in `conflicts` or `moved`."""
+    """What a rewind would write. `record` may be written only if `conflicts` and `moved` are empty."""
 
     record: Record
     conflicts: set[str]
@@ -26,7 +27,7 @@ class Plan(NamedTuple):
 
 
 class ConflictError(Exception):
-    """A change cannot be taken out of a file without later work."""
+    """Taking a change out of a file would also take out later work."""
 
 
 async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
@@ -37,7 +38,7 @@ async def plan_undoing(top: str, records: list[Record], lease: Lease) -> Plan:
             histories[change.name].append(change)
     now = await trio.to_thread.run_sync(Disk(top).store, histories, lease, {})
     changes, conflicts = [], histories.keys() - now.keys()
-    for name, current in sorted(now.items(), key=lambda entry: entry[0]):
+    for name, current in sorted(now.items()):
         try:
             if not same(current, result := await undo_history(current, histories[name], lease)):
                 changes.append(VersionChange(name, current, result))
@@ -85,7 +86,7 @@ async def undo_history(
 ) -> Version | None:
     try:
         return await _undo_each(current, newest_first, lease)
-    except ConflictError:  # Changes that cancel out, such as a turn and its rewind, are in nobody's way.
+    except ConflictError:  # Try again without the changes that cancel out, such as a turn and its rewind.
         return await _undo_each(current, joined(newest_first), lease)
 
 

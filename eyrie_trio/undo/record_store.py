@@ -21,12 +21,13 @@ from eyrie_trio.store.db.database import STORAGE_ERRORS, Database
 from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.tables import runs, sessions
 from eyrie_trio.store.tables.runs import StoredChanges
+from eyrie_trio.text import repaired
 from eyrie_trio.undo.blobs import Blobs, Lease
 from eyrie_trio.undo.git_index import own_git
 from eyrie_trio.undo.records import Record, Version, VersionChange, same
 
-_SHARE_KEPT: Final = 0.8  # A share of the cap, so that a full home is not swept again after every turn.
-_BATCH_BLOBS: Final = 500  # So many are removed in a few milliseconds.
+_SHARE_KEPT: Final = 0.8  # Trimming to below the cap saves trimming again after every turn.
+_BATCH_BLOBS: Final = 500  # Removing this many takes a few milliseconds.
 
 
 async def as_event(record: Record, lease: Lease) -> list[FilesChanged]:
@@ -86,7 +87,7 @@ class RecordStore:
         self._candidates.update(runs.put_changes(self._db, run_id, stored, record.blobs()))
 
     def keep_problem(self, run_id: str, problem: str) -> None:
-        stored = StoredChanges(problem=problem.encode(errors="replace").decode())
+        stored = StoredChanges(problem=repaired(problem))
         self._candidates.update(runs.put_changes(self._db, run_id, stored, set()))
 
     def has(self, run_id: str) -> bool:
@@ -116,7 +117,7 @@ class RecordStore:
         end_seq = ancestry.end_of_run(self._db, session, run["id"])
         is_completed = run["status"] == "completed"
         if not is_completed and not ancestry.has_answer(self._db, session, run["afterSeq"], end_seq):
-            return Record(top, [], [])  # It ended before its agent had it.
+            return Record(top, [], [])  # The run ended before its agent got the prompt.
         return "No snapshot was taken of it."
 
     async def diff(self, run_id: str, path: str | None = None, since_run_id: str | None = None) -> list[Diff]:
@@ -192,7 +193,7 @@ class RecordStore:
                 db.even_if_full(partial(runs.list_blobs, db, blobs_by_run))
                 await yield_to_others()
             self._knows_needs = True
-        while has_deletions and (blobs := db.even_if_full(lambda: runs.release_some_deleted(db))):
+        while has_deletions and (blobs := db.even_if_full(partial(runs.release_some_deleted, db))):
             self._candidates.update(blobs)
             await yield_to_others()
 

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Final
 
 from eyrie_trio.git.diffs import refusal, shown_path, some_of
+from eyrie_trio.git.layout import folders_above
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
+from eyrie_trio.text import repaired
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
-from eyrie_trio.undo.records import Record, Version, VersionChange, folders_above, same
+from eyrie_trio.undo.records import Record, Version, VersionChange, same
 
 _JOURNAL: Final = "rewind"  # In the lease's folder, which outlasts a kill.
 _UP_TO_THE_UMASK: Final = (0o666, 0o777)
@@ -34,7 +36,7 @@ class PartlyWrittenError(EyrieError):
             f" {some_of(names)}. The others are as they were. Fix the cause, and ask for the rewind again."
         )
         paths = [shown_path(top, name) for name in names[:CHANGED_FILES_MAX]]
-        super().__init__("storage.failed", message.encode(errors="replace").decode(), {"paths": paths})
+        super().__init__("storage.failed", repaired(message), {"paths": paths})
         self.changes = changes
 
 

@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import attrs
 import trio
 
 from eyrie_trio.git import reflog
 from eyrie_trio.git.diffs import name_in, refusal, shown_path
-from eyrie_trio.git.layout import checkout_of
+from eyrie_trio.git.layout import checkout_of, folders_above, lies_in
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, StorageError, invalid
 from eyrie_trio.protocol.events import ControlRequested, FilesChanged, SessionRewound
@@ -28,7 +28,7 @@ from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.plan import Plan, plan_undoing
 from eyrie_trio.undo.record_store import RecordStore, as_event
 from eyrie_trio.undo.recorder import Recorder
-from eyrie_trio.undo.records import Kept, Record, folders_above, lies_in
+from eyrie_trio.undo.records import Kept, Record
 from eyrie_trio.worktrees.manager import Worktrees
 
 _LEAVE_THE_FILES: Final = "Or rewind the conversation alone, with files: false."
@@ -43,10 +43,14 @@ _WHY_KEPT: Final = {
 
 
 @attrs.define(eq=False)
-class Attempt:
+class _Asked:
     """A rewind that has been asked for and not yet answered."""
 
     session_id: str
+    before_run_id: str
+    files: bool
+    conversation: bool
+    paths: Sequence[str] | None
     error: EyrieError | None = None
 
     def require_success(self) -> None:
@@ -56,24 +60,16 @@ class Attempt:
             raise _refused("rewindRefused", message)
 
 
-class _Asked(NamedTuple):
-    session_id: str
-    before_run_id: str
-    files: bool
-    conversation: bool
-    paths: Sequence[str] | None
-
-
 class Rewinder:
     def __init__(
         self, manager: SessionManager, store: RecordStore, recorder: Recorder, worktrees: Worktrees
     ) -> None:
         self._manager = manager
         self._worktrees = worktrees
-        self._db = manager.services.db
+        self._db, self._catalog = manager.services.db, manager.services.catalog
         self._store = store
         self._recorder = recorder
-        self._attempts: list[Attempt] = []
+        self._unanswered: list[_Asked] = []
 
     async def rewind(
         self,
@@ -88,23 +84,22 @@ class Rewinder:
         asked = _Asked(session_id, before_run_id, files is not False, conversation is not False, paths)
         if dry_run:
             return await self._preview(asked)
-        attempt = Attempt(session_id)
-        self._attempts.append(attempt)
+        self._unanswered.append(asked)
         try:
             async with self._manager.in_order(session_id):
                 try:
                     args = without_absent(beforeRunId=before_run_id, files=files, conversation=conversation)
                     return await self._rewind(asked, args)
                 except EyrieError as error:
-                    attempt.error = error
+                    asked.error = error
                     await trio.sleep(_TOGETHER_SECONDS)
                     raise
         finally:
-            self._attempts.remove(attempt)
+            self._unanswered.remove(asked)
 
     def checks_for(self, session_id: str) -> list[Callable[[], None]]:
         """Returns a check for each of the session's unanswered rewinds, which raises if that has failed."""
-        return [attempt.require_success for attempt in self._attempts if attempt.session_id == session_id]
+        return [asked.require_success for asked in self._unanswered if asked.session_id == session_id]
 
     async def _preview(self, asked: _Asked) -> shapes.Rewound:
         if not asked.files and not asked.conversation:
@@ -121,7 +116,7 @@ class Rewinder:
             return _result(top, records, await as_event(plan.record, lease))
 
     async def _rewind(self, asked: _Asked, args: dict[str, Any]) -> shapes.Rewound:
-        """Plans once first, so that a refusal leaves no run. `_carry_out` plans again inside the run."""
+        """Plans the rewind before its run begins, so that a refusal leaves no run. The run plans it again."""
         result = await self._preview(asked)
 
         async def job(run_id: str) -> None:
@@ -162,7 +157,7 @@ class Rewinder:
 
     def _branch_conversation(self, session: SessionRow, last_seq: int) -> None:
         """Makes the next agent start as a fork's would. The old conversation is kept for later forks."""
-        can_branch = self._manager.services.catalog.known_info(session.provider_id).capabilities["fork"]
+        can_branch = self._catalog.known_info(session.provider_id).capabilities["fork"]
         can_branch &= not session.agent_options.ephemeral
         columns = ancestry.memory_columns(self._db, session, last_seq, can_branch=can_branch)
         sessions.change(self._db, session.id, **columns)

@@ -7,7 +7,7 @@ import apsw
 import pytest
 
 from eyrie_trio import host
-from eyrie_trio.board.places import WorkingDirs, host_path
+from eyrie_trio.board.places import Places, host_path
 from eyrie_trio.git import layout
 from eyrie_trio.git.diffs import name_in, shown_path
 from eyrie_trio.protocol.events import ApprovalRequested
@@ -41,7 +41,7 @@ def test_a_path_that_depends_on_the_current_drive_or_folder_is_refused(text):
 
 
 def test_roots_hold_in_any_letter_case(top, tmp_path):
-    dirs = WorkingDirs([top.upper()], tmp_path / "worktrees")
+    dirs = Places(None, [top.upper()], tmp_path / "worktrees")
 
     assert dirs.check("cwd", top.lower()) == top
     with refused("validation.failed", "outside the roots"):
