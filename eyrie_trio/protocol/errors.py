@@ -72,8 +72,7 @@ class EyrieError(Exception):
         error = ErrorInfo(code=self.code, message=repaired(self.message))  # It may quote a file's name.
         if self.data is not None:
             error["data"] = {
-                name: repaired(value) if isinstance(value, str) else value
-                for name, value in self.data.items()
+                key: repaired(it) if isinstance(it, str) else it for key, it in self.data.items()
             }
         return error
 

@@ -4,9 +4,9 @@ Validation, storage, the fold's tests and the generated schema all read `EVENT_T
 of its type; the log adds the envelope (`sessionSeq`, `seq`, `createdAt`, `openedSeq` and the ids).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Final, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Final, Literal
 
 import attrs
 
@@ -33,13 +33,24 @@ class Body:
     parent_tool_call_id: str | None = None
     occurred_at: int | None = None
 
+    def __init_subclass__(cls, event: str | None = None, keeps_raw: bool = True, **traits: Any) -> None:
+        """Registers a subclass that names its `event`. The `traits` are fields of `EventType`."""
+        if event:
+            cls.declared = EVENT_TYPES[event] = EventType(event, cls, **traits)
+            cls.keeps_raw = keeps_raw
 
+    @classmethod
+    def __attrs_init_subclass__(cls) -> None:
+        if cls.declared:  # To give a class slots, attrs replaces it with a copy.
+            cls.declared.body = cls
+
+
+@attrs.define(slots=False, eq=False)
 class BodyFields:
     """The fields of one class of body, and their checks."""
 
-    def __init__(self, name: str, body: type[Body]) -> None:
-        self.name = name
-        self.body = body
+    name: str
+    body: type[Body]
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -58,7 +69,7 @@ class BodyFields:
         ]
 
     def to_wire(self, body: Body) -> shapes.Event:
-        """The body's checked fields under their wire names. Raises `InvalidValueError`."""
+        """Returns the body's checked fields under their wire names. Raises `InvalidValueError`."""
         event: shapes.Event = {"type": self.name}
         for attribute, name, check, required, is_text in self._checks:
             if (value := getattr(body, attribute)) is None and not required:
@@ -70,22 +81,13 @@ class BodyFields:
         return event
 
 
+@attrs.define(slots=False, eq=False)
 class EventType(BodyFields):
     """What the registry knows of one type of event."""
 
-    def __init__(self, name: str, body: type[Body], traits: "Traits") -> None:
-        super().__init__(name, body)
-        self.item = traits.item
-        self.tier = "delta" if traits.settled_by else "semantic"
-        self.is_searched = traits.is_searched
-        self.waits_for_run = traits.waits_for_run
-
-
-class Traits(NamedTuple):
     item: str | None = None
     """The kind of item that the event belongs to. Such events have `openedSeq`, which groups them."""
-    settled_by: tuple[str, ...] = ()
-    keeps_raw: bool = True
+    tier: Literal["delta", "semantic"] = "semantic"
     is_searched: bool = False
     waits_for_run: bool = False
     """Whether an event that comes between runs is kept for the next run."""
@@ -93,34 +95,17 @@ class Traits(NamedTuple):
 
 EVENT_TYPES: Final[dict[str, EventType]] = {}
 
-_SETTLING_TYPES: Final[set[str]] = set()
-_BodyClass = TypeVar("_BodyClass", bound=type[Body])
-
-
-def _event(name: str, **declared: Any) -> Callable[[_BodyClass], _BodyClass]:
-    traits = Traits(**declared)
-
-    def register(body: _BodyClass) -> _BodyClass:
-        body.declared = EVENT_TYPES[name] = EventType(name, body, traits)
-        body.keeps_raw = traits.keeps_raw
-        _SETTLING_TYPES.update(traits.settled_by)
-        return body
-
-    return register
-
 
 def settles(event: shapes.Event) -> bool:
     """Whether this event makes its item's deltas needless: a retraction, or a whole, non-empty completion."""
-    if event["type"] not in _SETTLING_TYPES:
-        return False
-    if event["type"] == "tool.completed":
+    kind: str = event["type"]
+    if kind == "tool.completed":
         return bool(event.get("output")) and not event.get("truncated")
-    return bool(event.get("text")) or event["type"] == "message.retracted"
+    return kind == "message.retracted" or (kind == "message.completed" and bool(event.get("text")))
 
 
-@_event("message.user", keeps_raw=False, is_searched=True)
 @attrs.define
-class UserMessage(Body):
+class UserMessage(Body, event="message.user", keeps_raw=False, is_searched=True):
     """The user's prompt, or a message that steers the open turn. If `automatic`, the daemon wrote it."""
 
     text: str
@@ -130,9 +115,8 @@ class UserMessage(Body):
     automatic: bool | None = None
 
 
-@_event("message.delta", item="message", settled_by=("message.completed", "message.retracted"))
 @attrs.define
-class MessageDelta(Body):
+class MessageDelta(Body, event="message.delta", item="message", tier="delta"):
     """More text of a message."""
 
     role: shapes.Role
@@ -140,9 +124,8 @@ class MessageDelta(Body):
     item_id: str | None = None
 
 
-@_event("message.completed", item="message", is_searched=True)
 @attrs.define
-class MessageCompleted(Body):
+class MessageCompleted(Body, event="message.completed", item="message", is_searched=True):
     """A message has ended. Its `text`, if it has one, replaces the text of its deltas."""
 
     role: shapes.Role
@@ -150,18 +133,16 @@ class MessageCompleted(Body):
     item_id: str | None = None
 
 
-@_event("message.retracted", item="message", is_searched=True)
 @attrs.define
-class MessageRetracted(Body):
+class MessageRetracted(Body, event="message.retracted", item="message", is_searched=True):
     """The agent has taken back a message, so the timeline no longer shows it."""
 
     role: shapes.Role
     item_id: str | None = None
 
 
-@_event("tool.started", item="tool", is_searched=True)
 @attrs.define
-class ToolStarted(Body):
+class ToolStarted(Body, event="tool.started", item="tool", is_searched=True):
     """A tool call has begun."""
 
     tool_call_id: str
@@ -173,9 +154,8 @@ class ToolStarted(Body):
     diffs: list[shapes.Diff] | None = None
 
 
-@_event("tool.updated", item="tool", is_searched=True)
 @attrs.define
-class ToolUpdated(Body):
+class ToolUpdated(Body, event="tool.updated", item="tool", is_searched=True):
     """The fields of a tool call that changed."""
 
     tool_call_id: str
@@ -187,18 +167,16 @@ class ToolUpdated(Body):
     diffs: list[shapes.Diff] | None = None
 
 
-@_event("tool.delta", item="tool", settled_by=("tool.completed",))
 @attrs.define
-class ToolDelta(Body):
+class ToolDelta(Body, event="tool.delta", item="tool", tier="delta"):
     """More output of a tool call."""
 
     tool_call_id: str
     text: str
 
 
-@_event("tool.completed", item="tool", is_searched=True)
 @attrs.define
-class ToolCompleted(Body):
+class ToolCompleted(Body, event="tool.completed", item="tool", is_searched=True):
     """A tool call has ended. Its `output` replaces the deltas, unless it is `truncated`."""
 
     tool_call_id: str
@@ -216,17 +194,15 @@ class ToolCompleted(Body):
     """The agent's images, each as base64 and a MIME type. The session stores them as `images`."""
 
 
-@_event("plan.updated")
 @attrs.define
-class PlanUpdated(Body):
+class PlanUpdated(Body, event="plan.updated"):
     """The agent's whole to-do list, which replaces the previous one."""
 
     steps: list[shapes.PlanStep]
 
 
-@_event("approval.requested")
 @attrs.define
-class ApprovalRequested(Body):
+class ApprovalRequested(Body, event="approval.requested"):
     """The agent asks for approval, and waits for `approval.respond`. `text` is Markdown.
 
     If it is `answered`, nobody need respond: its `approval.resolved` comes next.
@@ -248,9 +224,8 @@ class ApprovalRequested(Body):
 Decider = Literal["client", "policy", "mode", "grant", "agent"]
 
 
-@_event("approval.resolved")
 @attrs.define
-class ApprovalResolved(Body):
+class ApprovalResolved(Body, event="approval.resolved"):
     """An approval was answered `by` someone, or cancelled. `input` is the tool's input, if it was edited.
 
     `reason` says why the policy denied it, or why the agent's reviewer decided as it did.
@@ -265,18 +240,16 @@ class ApprovalResolved(Body):
     reason: str | None = None
 
 
-@_event("input.requested", keeps_raw=False)
 @attrs.define
-class InputRequested(Body):
+class InputRequested(Body, event="input.requested", keeps_raw=False):
     """The agent asks questions, and waits for `input.respond`."""
 
     input_id: str
     questions: list[shapes.Question]
 
 
-@_event("input.resolved")
 @attrs.define
-class InputResolved(Body):
+class InputResolved(Body, event="input.resolved"):
     """Questions were answered or cancelled. A secret answer reads `[REDACTED]`."""
 
     input_id: str
@@ -284,9 +257,8 @@ class InputResolved(Body):
     answers: dict[str, list[str]] | None = None
 
 
-@_event("clientTool.requested")
 @attrs.define
-class ClientToolRequested(Body):
+class ClientToolRequested(Body, event="clientTool.requested"):
     """The model has called one of the session's `tools`, and waits for `clientTool.respond`."""
 
     call_id: str
@@ -295,34 +267,30 @@ class ClientToolRequested(Body):
     tool_call_id: str | None = None
 
 
-@_event("clientTool.released")
 @attrs.define
-class ClientToolReleased(Body):
+class ClientToolReleased(Body, event="clientTool.released"):
     """The connection that had claimed a call has ended, so the call may be claimed again."""
 
     call_id: str
 
 
-@_event("clientTool.resolved")
 @attrs.define
-class ClientToolResolved(Body):
+class ClientToolResolved(Body, event="clientTool.resolved"):
     """A call to one of the session's `tools` was answered or cancelled."""
 
     call_id: str
     status: Literal["resolved", "cancelled"]
 
 
-@_event("run.started")
 @attrs.define
-class RunStarted(Body):
+class RunStarted(Body, event="run.started"):
     """A run has begun."""
 
     kind: shapes.RunKind
 
 
-@_event("run.completed")
 @attrs.define
-class RunCompleted(Body):
+class RunCompleted(Body, event="run.completed"):
     """The last event of a run. `usage` covers this run only. `output` is what `outputSchema` asked for."""
 
     status: Literal["completed", "failed", "interrupted"]
@@ -334,45 +302,40 @@ class RunCompleted(Body):
     model: str | None = None
 
 
-@_event("control.requested")
 @attrs.define
-class ControlRequested(Body):
+class ControlRequested(Body, event="control.requested"):
     """The user asked for a control command, such as `compact`."""
 
     command: str
     args: dict[str, Any] | None = None
 
 
-@_event("control.completed")
 @attrs.define
-class ControlCompleted(Body):
+class ControlCompleted(Body, event="control.completed"):
     """A control command has ended."""
 
     command: str
     result: Any | None = None
 
 
-@_event("context.updated")
 @attrs.define
-class ContextUpdated(Body):
+class ContextUpdated(Body, event="context.updated"):
     """How full the model's context is."""
 
     used_tokens: int
     max_tokens: int | None = None
 
 
-@_event("context.compacted")
 @attrs.define
-class ContextCompacted(Body):
+class ContextCompacted(Body, event="context.compacted"):
     """The agent replaced its history with a summary."""
 
     before_tokens: int | None = None
     after_tokens: int | None = None
 
 
-@_event("session.updated")
 @attrs.define
-class SessionUpdated(Body):
+class SessionUpdated(Body, event="session.updated"):
     """The agent changed something about the session. After `optionsChanged`, ask `session.options` again.
 
     `sessionConfig` has the other settings that changed. With `renamed`, the user chose `title`.
@@ -387,26 +350,23 @@ class SessionUpdated(Body):
     renamed: bool | None = None
 
 
-@_event("limits.updated", waits_for_run=True)
 @attrs.define
-class LimitsUpdated(Body):
+class LimitsUpdated(Body, event="limits.updated", waits_for_run=True):
     """The agent has reported the state of these quotas of the account."""
 
     limits: list[shapes.UsageLimit]
 
 
-@_event("native", waits_for_run=True)
 @attrs.define
-class Native(Body):
+class Native(Body, event="native", waits_for_run=True):
     """A message in the agent's own protocol, passed on because the option `native.events` names it."""
 
     method: str
     params: Any | None = None
 
 
-@_event("files.changed")
 @attrs.define
-class FilesChanged(Body):
+class FilesChanged(Body, event="files.changed"):
     """The files that a run changed in its checkout. If `shared`, someone else may have written there too.
 
     `uncovered` lists changed paths that have no earlier copy, so they cannot be compared or restored.
@@ -418,18 +378,16 @@ class FilesChanged(Body):
     uncovered: list[str] | None = None
 
 
-@_event("session.rewound")
 @attrs.define
-class SessionRewound(Body):
+class SessionRewound(Body, event="session.rewound"):
     """The events between `afterSeq` and this event's run are no longer part of the conversation."""
 
     before_run_id: str
     after_seq: int
 
 
-@_event("notice", waits_for_run=True)
 @attrs.define
-class Notice(Body):
+class Notice(Body, event="notice", waits_for_run=True):
     """Something to tell the user: a retry, a rate limit, lost context, skipped input."""
 
     level: Literal["info", "warning", "error"]

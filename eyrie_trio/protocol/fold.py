@@ -1,4 +1,4 @@
-"""Turning events into the timeline that a UI draws.
+"""Turns events into the timeline that a UI draws.
 
 The result depends only on which events were added: not on their order, on repeats, or on whether they came
 live or from the full or the settled view.

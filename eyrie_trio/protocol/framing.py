@@ -40,7 +40,7 @@ def _pack_into(pieces: list[bytes], value: dict[str, Any], packer: msgpack.Packe
 
 
 def decode_body(body: bytes) -> dict[str, Any]:
-    """The map in a frame's body.
+    """Returns the map in a frame's body.
 
     Text that is not UTF-8, and keys that are not text, get through so that validation can name them.
     """
@@ -89,11 +89,9 @@ def _walker(body: bytes) -> msgpack.Unpacker:
 
 
 def read_id(request: dict[str, Any]) -> int | str | None:
-    """The request's id, if it has one that can be sent back."""
+    """Returns the request's id, if it has one that can be sent back."""
     match request.get("id"):
-        case bool():
-            return None
-        case int(number):
+        case int(number) if not isinstance(number, bool):
             return number
         case float(number) if number.is_integer() and abs(number) < 2**63:
             return int(number)
@@ -115,7 +113,7 @@ class FrameSplitter:
         return len(self._buffer)
 
     def feed(self, chunk: bytes | bytearray) -> Iterator[bytes]:
-        """The bodies that `chunk` completes. Raises `frame.tooLarge` as soon as such a length is read."""
+        """Yields the bodies that `chunk` completes. Raises `frame.tooLarge` on reading such a length."""
         self._buffer += chunk
         while len(self._buffer) >= _HEADER_BYTES:
             size = int.from_bytes(self._buffer[:_HEADER_BYTES], "big")

@@ -1,20 +1,9 @@
 """The whole protocol as one JSON Schema document, read from the tables that the daemon itself runs on."""
 
-import inspect
+import typing
 from collections.abc import Iterable, Mapping, Sequence
 from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    Final,
-    Literal,
-    NotRequired,
-    TypedDict,
-    Union,
-    get_args,
-    get_origin,
-    is_typeddict,
-)
+from typing import Annotated, Any, Final, Literal, NotRequired, TypedDict, Union, get_args, get_origin
 
 from eyrie_trio.protocol import PROTOCOL_VERSION, shapes
 from eyrie_trio.protocol.errors import ERROR_CODES, NoticeCode
@@ -22,7 +11,7 @@ from eyrie_trio.protocol.events import EVENT_TYPES, EventType
 from eyrie_trio.protocol.limits import LIMITS
 from eyrie_trio.protocol.methods import METHODS, NOTIFICATIONS
 from eyrie_trio.protocol.methods.table import Method
-from eyrie_trio.protocol.validation import Between, Field, shape_fields
+from eyrie_trio.protocol.validation import Field, shape_fields
 
 Schema = dict[str, Any]
 
@@ -106,17 +95,18 @@ class _Types:
 
     def of(self, hint: Any) -> Schema:
         if hint is shapes.Event:  # It equals any other free-form map, so only identity tells.
-            return _reference("Event")
+            return {"$ref": "#/$defs/Event"}
         if hint in _ALIAS_NAMES:
             return self._define(_ALIAS_NAMES[hint], self._unnamed(hint))
-        if is_typeddict(hint):
+        if typing.is_typeddict(hint):
             return self._define(hint.__name__, {**_described(hint), **self._object(shape_fields(hint))})
         return self._unnamed(hint)
 
     def _unnamed(self, hint: Any) -> Schema:
         origin, arguments = get_origin(hint), get_args(hint)
         if origin is Annotated:
-            return _bounded(self.of(arguments[0]), arguments[1])
+            schema = self.of(arguments[0])
+            return schema | dict(zip(_BOUND_KEYWORDS[schema["type"]], arguments[1], strict=True))
         if origin is Literal:
             return {"enum": list(arguments)} if len(arguments) > 1 else {"const": arguments[0]}
         if origin in (list, Sequence):
@@ -142,19 +132,10 @@ class _Types:
 
     def _define(self, name: str, schema: Schema) -> Schema:
         self.defined[name] = schema
-        return _reference(name)
-
-
-def _reference(name: str) -> Schema:
-    return {"$ref": f"#/$defs/{name}"}
-
-
-def _bounded(schema: Schema, bounds: Between) -> Schema:
-    least, most = _BOUND_KEYWORDS[schema["type"]]
-    return {**schema, least: bounds.least, most: bounds.most}
+        return {"$ref": f"#/$defs/{name}"}
 
 
 def _described(declaration: Any) -> Schema:
     # Not `inspect.getdoc`, which would give an undocumented TypedDict the docstring of `dict`.
-    text = inspect.cleandoc(declaration.__doc__ or "")
-    return {"description": " ".join(text.split())} if text else {}
+    text = " ".join((declaration.__doc__ or "").split())
+    return {"description": text} if text else {}

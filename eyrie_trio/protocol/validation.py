@@ -5,22 +5,11 @@ map, a whole float for an integer) is normalised, and what it returns can always
 """
 
 import math
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import (
-    Annotated,
-    Any,
-    Final,
-    Literal,
-    NamedTuple,
-    NotRequired,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-    is_typeddict,
-)
+from typing import Annotated, Any, Final, Literal, NamedTuple, NotRequired, Union, get_args, get_origin
 
 from eyrie_trio.protocol.limits import NESTING_MAX
 
@@ -60,23 +49,18 @@ def camel_case(name: str) -> str:
 
 
 def field_for(name: str, hint: Any, default: object) -> Field:
-    """The field for a Python parameter or attribute. It is optional if its default is None."""
-    return Field(camel_case(name), _without_none(hint), default is not None)
-
-
-def _without_none(hint: Any) -> Any:
-    """Returns `X` for the hint `Optional[X]`."""
-    if get_origin(hint) not in (Union, UnionType):
-        return hint
-    members = tuple(member for member in get_args(hint) if member is not NoneType)
-    return Union[members]  # noqa: UP007 (`|` cannot take a tuple)
+    """Returns the field for a Python parameter or attribute. It is optional if its default is None."""
+    if get_origin(hint) in (Union, UnionType):
+        members = tuple(member for member in get_args(hint) if member is not NoneType)
+        hint = Union[members]  # noqa: UP007 (`|` cannot take a tuple)
+    return Field(camel_case(name), hint, default is not None)
 
 
 def shape_fields(shape: Any) -> list[Field]:
-    """The fields of a TypedDict."""
+    """Returns the fields of a TypedDict."""
     return [
         Field(name, get_args(hint)[0], False) if get_origin(hint) is NotRequired else Field(name, hint, True)
-        for name, hint in get_type_hints(shape, include_extras=True).items()
+        for name, hint in typing.get_type_hints(shape, include_extras=True).items()
     ]
 
 
@@ -86,18 +70,19 @@ def check_for(hint: Any, *, keeps_unknown: bool = False) -> Check:
     origin, arguments = get_origin(hint), get_args(hint)
     check_part = partial(check_for, keeps_unknown=keeps_unknown)
     if origin is Annotated:
-        return _check_bounded(check_part(arguments[0]), arguments[1])
+        return partial(_check_bounded, check_part(arguments[0]), arguments[1])
     if origin is Literal:
-        return _check_choice(arguments)
+        return partial(_check_choice, arguments)
     if origin in (list, Sequence):
-        return _check_list(check_part(arguments[0]))
+        return partial(_check_list, check_part(arguments[0]))
     if origin in (dict, Mapping):
-        return _check_map(check_part(arguments[1]), keeps_nil=arguments[1] is object)
+        return partial(_check_map, check_part(arguments[1]), arguments[1] is object)
+    if origin in (Union, UnionType) and typing.is_typeddict(arguments[0]):
+        by_tag = {get_args(typing.get_type_hints(it)["type"])[0]: check_part(it) for it in arguments}
+        return partial(_check_tagged, by_tag)
     if origin in (Union, UnionType):
-        return (
-            _check_tagged(arguments, check_part) if is_typeddict(arguments[0]) else _check_either(arguments)
-        )
-    if is_typeddict(hint):
+        return partial(_check_kind, arguments)
+    if typing.is_typeddict(hint):
         return check_fields(shape_fields(hint), keeps_unknown=keeps_unknown)
     return _PLAIN_CHECKS[hint]
 
@@ -168,15 +153,6 @@ def _check_number(value: Any) -> float:
     return value
 
 
-def _check_exactly(kind: type) -> Check:
-    def check(value: Any) -> Any:
-        if type(value) is not kind:
-            raise _wrong_kind(_KIND_NAMES[kind], value)
-        return value
-
-    return check
-
-
 def check_free_form(value: Any, depth: int = 0) -> Any:
     """Accepts any value that JSON can hold, within the nesting limit."""
     kind = type(value)
@@ -195,75 +171,55 @@ def check_free_form(value: Any, depth: int = 0) -> Any:
     raise _wrong_kind("a JSON value", value)
 
 
-def _check_bounded(check_value: Check, bounds: Between) -> Check:
-    def check(value: Any) -> Any:
-        clean = check_value(value)
-        is_number = isinstance(clean, int)
-        if not bounds.least <= (clean if is_number else len(clean)) <= bounds.most:
-            verb = "be" if is_number else "have a length"
-            raise InvalidValueError(f"must {verb} from {bounds.least} to {bounds.most}")
-        return clean
-
-    return check
+def _check_bounded(check: Check, bounds: Between, value: Any) -> Any:
+    clean = check(value)
+    is_number = isinstance(clean, int)
+    if not bounds.least <= (clean if is_number else len(clean)) <= bounds.most:
+        verb = "be" if is_number else "have a length"
+        raise InvalidValueError(f"must {verb} from {bounds.least} to {bounds.most}")
+    return clean
 
 
-def _check_choice(choices: tuple[str, ...]) -> Check:
-    def check(value: Any) -> Any:
-        if value not in choices:
-            raise InvalidValueError(f"must be one of {', '.join(choices)}")
-        return value
-
-    return check
+def _check_choice(choices: tuple[str, ...], value: Any) -> Any:
+    if value not in choices:
+        raise InvalidValueError(f"must be one of {', '.join(choices)}")
+    return value
 
 
-def _check_list(check_member: Check) -> Check:
-    def check(value: Any) -> list[Any]:
-        if type(value) is not list:
-            raise _wrong_kind("a list", value)
-        clean: list[Any] = []
+def _check_list(check_member: Check, value: Any) -> list[Any]:
+    if type(value) is not list:
+        raise _wrong_kind("a list", value)
+    clean: list[Any] = []
+    try:
+        for member in value:
+            clean.append(check_member(member))
+    except InvalidValueError as error:
+        raise error.under(f"[{len(clean)}]") from None
+    return clean
+
+
+def _check_map(check_member: Check, keeps_nil: bool, value: Any) -> dict[str, Any]:
+    clean = {}
+    for key, member in _as_map(value).items():
         try:
-            for member in value:
-                clean.append(check_member(member))
+            if member is not None or keeps_nil:
+                clean[_check_text(key)] = check_member(member)
         except InvalidValueError as error:
-            raise error.under(f"[{len(clean)}]") from None
-        return clean
-
-    return check
+            raise error.under(f"{key}") from None
+    return clean
 
 
-def _check_map(check_member: Check, *, keeps_nil: bool) -> Check:
-    def check(value: Any) -> dict[str, Any]:
-        clean = {}
-        for key, member in _as_map(value).items():
-            try:
-                if member is not None or keeps_nil:
-                    clean[_check_text(key)] = check_member(member)
-            except InvalidValueError as error:
-                raise error.under(f"{key}") from None
-        return clean
-
-    return check
+def _check_tagged(checks: Mapping[str, Check], value: Any) -> Any:
+    tag = _as_map(value).get("type")
+    if type(tag) is not str or tag not in checks:
+        raise InvalidValueError(f"must be one of {', '.join(checks)}", "type")
+    return checks[tag](value)
 
 
-def _check_tagged(shapes: tuple[Any, ...], check_part: Callable[[Any], Check]) -> Check:
-    checks = {get_args(get_type_hints(shape)["type"])[0]: check_part(shape) for shape in shapes}
-
-    def check(value: Any) -> Any:
-        tag = _as_map(value).get("type")
-        if type(tag) is not str or tag not in checks:
-            raise InvalidValueError(f"must be one of {', '.join(checks)}", "type")
-        return checks[tag](value)
-
-    return check
-
-
-def _check_either(kinds: tuple[type, ...]) -> Check:
-    def check(value: Any) -> Any:
-        if type(value) not in kinds:
-            raise _wrong_kind(" or ".join(_KIND_NAMES[kind] for kind in kinds), value)
-        return _PLAIN_CHECKS[type(value)](value)
-
-    return check
+def _check_kind(kinds: tuple[type, ...], value: Any) -> Any:
+    if type(value) not in kinds:
+        raise _wrong_kind(" or ".join(_KIND_NAMES[kind] for kind in kinds), value)
+    return value if type(value) in (bool, bytes) else _PLAIN_CHECKS[type(value)](value)
 
 
 _KIND_NAMES: Final[dict[type, str]] = {
@@ -281,8 +237,8 @@ _PLAIN_CHECKS: Final[dict[Any, Check]] = {
     str: _check_text,
     int: _check_integer,
     float: _check_number,
-    bool: _check_exactly(bool),
-    bytes: _check_exactly(bytes),
+    bool: partial(_check_kind, (bool,)),
+    bytes: partial(_check_kind, (bytes,)),
     Any: check_free_form,
     object: check_free_form,  # Like `Any`, but a map's value may be nil.
 }

@@ -14,7 +14,6 @@ def stale_files(root: Path = ROOT) -> dict[Path, str]:
     limits_page = root / "docs/limits.md"
     wanted = {
         root / "eyrie_trio/protocol/option_shapes.py": options.module(),
-        root / "eyrie_trio/protocol/event_shapes.py": stubs.event_module(schema),
         root / "eyrie_trio/protocol/event_shapes.pyi": stubs.event_stub(schema),
         root / "eyrie_trio/client/signatures.pyi": stubs.client_stub(),
         root / "docs/reference.md": reference.page(schema),

@@ -48,7 +48,7 @@ class Method:
         return validation.check_fields(list(self.params.values()))
 
     def parse(self, params: object) -> dict[str, Any]:
-        """The checked parameters of a request, as keyword arguments."""
+        """Returns the checked parameters of a request, as keyword arguments."""
         try:
             clean = self._check({} if params is None else params)
         except validation.InvalidValueError as error:
@@ -76,7 +76,7 @@ class Namespace:
 
 
 def name_of(method: Callable[..., Any]) -> str:
-    """The wire name of a `Namespace`'s method."""
+    """Returns the wire name of a `Namespace`'s method."""
     declaration = inspect.unwrap(method)
     return next(name for name, row in METHODS.items() if row.declaration is declaration)
 
