@@ -117,7 +117,7 @@ class Launch(NamedTuple):
     turn: TurnOptions = TurnOptions()
     """The options of the turn for which the agent is started."""
     grants: Sequence[Any] = ()
-    """What `grant_for` has given in this session and folder, oldest first."""
+    """What `Pending.grant` has returned in this session and folder, oldest first."""
     memo: Mapping[str, Any] = {}
     """What the session's earlier processes have stored with `Remember`."""
     pace: Pace | None = None
@@ -179,7 +179,7 @@ class Pending(NamedTuple):
     """The turn or sub-agent that asked. The request ends with it."""
     run_id: str = OPEN_RUN
     grant: Callable[[ApprovalAnswer], Any | None] = lambda _answer: None
-    """Returns what an answer would allow for the rest of the session, as JSON."""
+    """Returns what an answer would allow for the rest of the session, as JSON. It changes nothing."""
     cancel: Callable[[], None] = lambda: None
     """Tells the agent that no answer will come."""
     refusal: Callable[[ApprovalAnswer], str | None] = lambda _answer: None
@@ -253,11 +253,6 @@ class Agent(Protocol):
         """Sends the agent an answer that is already logged. A request that no longer waits is ignored."""
         if request := self.pending.pop(request_id, None):
             request.reply(answer)
-
-    def grant_for(self, approval_id: str, answer: ApprovalAnswer) -> Any | None:
-        """Returns what an `allowSession` answer grants, for `Launch.grants`. It changes nothing."""
-        request = self.pending.get(approval_id)
-        return request.grant(answer) if request else None
 
     async def call_native(self, method: str, params: Mapping[str, Any]) -> Any:
         """Sends a request of the agent's own protocol. Like `stop_tool`, this may overlap other calls."""

@@ -40,8 +40,8 @@ async def respond_to_approval(
         waiting = live.agent.pending.get(approval_id) if live.agent else None
         if reason := waiting.refusal(answer) if waiting and answer.decision.startswith("allow") else None:
             answer = ApprovalAnswer("deny", message=reason)
-        if live.agent and answer.decision == "allowSession":
-            grant = live.agent.grant_for(approval_id, answer)
+        if waiting and answer.decision == "allowSession":
+            grant = waiting.grant(answer)
             if not holds_secret(grant, live.memory.secrets):  # A secret is never stored.
                 agents.grant(request.db, session, grant)
         # Cancelling a background job's approval must not stop a turn that happens to be open.

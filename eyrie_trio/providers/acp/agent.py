@@ -22,11 +22,11 @@ from eyrie_trio.providers.acp.conversation import Conversation
 from eyrie_trio.providers.acp.outgoing import NOT_A_COMMAND
 from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.settings import may_be_stricter
-from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn, native_events
+from eyrie_trio.providers.acp.translator import DELTA_MARK, Translator, Turn
 from eyrie_trio.providers.common import tool_server, versions
 from eyrie_trio.providers.common.approvals import cannot_deny, deferred_denial
-from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send
-from eyrie_trio.providers.common.notices import untrusted_project_notices
+from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, Send, fields_of
+from eyrie_trio.providers.common.notices import native_events, untrusted_project_notices
 from eyrie_trio.providers.common.process import AgentProcess, run_briefly
 
 REPLAY_SILENCE_SECONDS: Final = 2.0  # Some agents begin to replay, or go on, after they have answered a load.
@@ -107,7 +107,9 @@ class AcpAgent(contract.Agent):
         news = self._settings.take_unlogged()
         if wanted := self._launch.options.native.get("events"):
             is_replay = before is None and history_seen != self._translator.history_seen
-            news += [] if is_replay else native_events(message, wanted)
+            params = message.get("params")
+            kind = fields_of(fields_of(params).get("update")).get("sessionUpdate")
+            news += [] if is_replay else native_events([kind, message.get("method")], wanted, params)
         return [*news, *bodies] if news else bodies
 
     def serve_tools(self, send: Send, message: Fields) -> Sequence[Body]:
@@ -173,7 +175,7 @@ class AcpAgent(contract.Agent):
     async def interrupt(self, run_id: str) -> None:
         if self._translator.turn and self._translator.turn.run_id == run_id:
             self.cancel_turn()
-            await self._end_background()  # No reply will confirm its end.
+            await self._end_background()  # Background work has no prompt, so no reply will end it.
 
     async def configure(self, options: AgentOptions) -> bool:
         known, turn = self._settings, self._translator.turn
@@ -230,7 +232,7 @@ class AcpAgent(contract.Agent):
             self.pending.cancel()
 
     async def watch_silence(self) -> None:
-        """Reports a long silence once in a turn, or ends background work, which has no other end."""
+        """Warns once when a turn is silent for long. Silence ends background work, as nothing else does."""
         while True:
             with self._silence:
                 await trio.sleep_forever()
@@ -265,9 +267,7 @@ class AcpAgent(contract.Agent):
             return [Notice("warning", "project.untrusted", f"This project is not trusted, but {risk}.")]
         notices = untrusted_project_notices(launch, trust.settings, trust.instructions)
         if trust.stops_all_mcp and (launch.options.mcp_servers or launch.options.tools):
-            text = (
-                f"{self._name} has none of the session's MCP servers and tools until the project is trusted."
-            )
+            text = f"{self._name} lacks the session's MCP servers and tools until the project is trusted."
             notices.append(Notice("warning", "mcp.failed", text))
         return notices
 

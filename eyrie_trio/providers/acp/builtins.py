@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from eyrie_trio.providers.acp import gemini, opencode, qwen
-from eyrie_trio.providers.acp.profile import Profile, Site
+from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.contract import Launch, Program
 
 _AGENTS: Final = {"gemini": gemini, "opencode": opencode, "qwen": qwen}
@@ -47,5 +47,4 @@ def profile_for(launch: Launch, scratch: Path) -> Profile:
     """Finds the profile by the provider's id, or else by its program, since a user may add it again."""
     program_name = Path(launch.program.executable).stem
     agent = _AGENTS.get(launch.provider_id) or _AGENTS.get(program_name)
-    site = Site(launch, launch.env, scratch)
-    return agent.profile(site) if agent else Profile(never_asks=program_name == "pi-acp")
+    return agent.profile(launch, scratch) if agent else Profile(never_asks=program_name == "pi-acp")

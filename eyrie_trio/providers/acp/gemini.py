@@ -11,10 +11,10 @@ from typing import Final
 import orjson
 
 from eyrie_trio import host
-from eyrie_trio.providers.acp.profile import Edit, Profile, Site, Trust, folder_args, read_settings, read_text
+from eyrie_trio.providers.acp.profile import Edit, Profile, Trust, folder_args, read_settings, read_text
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, objects_in
 from eyrie_trio.providers.common.tool_calls import short_path
-from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.contract import Launch, Program
 
 PROGRAM: Final = Program(
     "Gemini CLI",
@@ -38,11 +38,11 @@ _TERMINAL_COMMANDS: Final = """
 """
 
 
-def profile(site: Site) -> Profile:
-    rules = [rule for rule in _rules(site) if rule.get("decision") == "ask_user"]
+def profile(launch: Launch, _scratch: Path) -> Profile:
+    rules = [rule for rule in _rules(launch) if rule.get("decision") == "ask_user"]
     return Profile(
-        env={"GEMINI_CLI_TRUST_WORKSPACE": "true" if site.launch.trusted else "false"},
-        args=folder_args(site),
+        env={"GEMINI_CLI_TRUST_WORKSPACE": "true" if launch.trusted else "false"},
+        args=folder_args(launch),
         handled_options=["additionalDirs"],
         login_command="gemini",
         login_hint="Run `gemini` once to log in, or set GEMINI_API_KEY.",
@@ -51,10 +51,8 @@ def profile(site: Site) -> Profile:
         asking_mode="default",
         equivalent_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
-        rule_asks_about=partial(_rule_asks_about, site.launch.cwd, _asking_patterns(rules)),
-        rule_asks_about_tool=lambda tool, command, _always: any(
-            _asks_about(it, tool, command) for it in rules
-        ),
+        rule_asks_about=partial(_rule_asks_about, launch.cwd, _asking_patterns(rules)),
+        rule_asks_about_tool=partial(_rule_asks_about_tool, rules),
         session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
         all_edits_option="proceed_always",
         plan_option_modes={"proceed_once": "ask"},
@@ -89,34 +87,36 @@ def _asking_patterns(rules: list[Fields]) -> list[str]:
     return [str(it.get("argsPattern", "")) for it in asking if "autoEdit" in it.get("modes", ["autoEdit"])]
 
 
-def _asks_about(rule: Fields, tool: str, command: str) -> bool:
-    starts = rule.get("commandPrefix", "")
-    starts = starts if isinstance(starts, list) else [starts]
-    return _is_for(rule, tool) and any(str(start) in " ".join(command.split()) for start in starts)
+def _rule_asks_about_tool(rules: list[Fields], tool: str, command: str, _offers_always: bool) -> bool:
+    starts = (start for it in rules if _is_for(it, tool) for start in _as_list(it.get("commandPrefix", "")))
+    return any(str(start) in " ".join(command.split()) for start in starts)
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
 
 
 def _is_for(rule: Fields, *tools: str) -> bool:
-    named = rule.get("toolName", "*")
-    names = {str(name).partition("(")[0] for name in (named if isinstance(named, list) else [named])}
+    names = {str(name).partition("(")[0] for name in _as_list(rule.get("toolName", "*"))}
     if "mcpName" in rule:
         return any(tool.startswith("mcp_") for tool in tools)
     return not names.isdisjoint({"*", *tools})
 
 
-def _rules(site: Site) -> Iterator[Fields]:
-    home = Path(site.env.get("GEMINI_CLI_HOME") or host.user_home(site.env))
+def _rules(launch: Launch) -> Iterator[Fields]:
+    home = Path(launch.env.get("GEMINI_CLI_HOME") or host.user_home(launch.env))
     machine = host.machine_settings_folder("gemini-cli", on_macos="GeminiCli")
     folders = [machine, home / ".gemini"]
-    if site.launch.trusted:
-        folders.append(Path(site.launch.cwd, ".gemini"))
+    if launch.trusted:
+        folders.append(Path(launch.cwd, ".gemini"))
     files = [folder / "settings.json" for folder in folders]
-    files.append(Path(site.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or machine / "system-defaults.json"))
+    files.append(Path(launch.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or machine / "system-defaults.json"))
     places = [folder / "policies" for folder in folders]
     for settings in map(read_settings, files):
         if names := fields_of(settings.get("tools")).get("confirmationRequired"):
             yield {"toolName": names, "decision": "ask_user"}
         for given in [*settings.get("policyPaths", ()), *settings.get("adminPolicyPaths", ())]:
-            places.append(home / given[2:] if given.startswith("~/") else Path(site.launch.cwd, given))
+            places.append(home / given[2:] if given.startswith("~/") else Path(launch.cwd, given))
     for place in places:
         for path in (place, *place.glob("*.toml")):
             with suppress(tomllib.TOMLDecodeError):  # Gemini CLI skips a broken file too.

@@ -19,14 +19,13 @@ from eyrie_trio.git.layout import project_folders
 from eyrie_trio.providers.acp.profile import (
     Edit,
     Profile,
-    Site,
     Trust,
     parse_settings,
     read_settings,
     read_text,
 )
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
-from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.contract import Launch, Program
 
 PROGRAM: Final = Program(
     "OpenCode", "opencode", ["acp"], install_hint="npm install -g opencode-ai", minimum_version="1.18.21"
@@ -50,22 +49,25 @@ _OTHER_TOOLS: Final = {"bas?": "ask", "webfetc?": "ask", "*_*": "ask", "plan_*":
 _NO_SUB_AGENTS: Final = {"tas?": "deny"}
 
 
-def profile(site: Site) -> Profile:
-    given = parse_settings(site.env.get(_VARIABLE, ""), _VARIABLE)
-    folders = _settings_folders(site)
-    layers = [*map(read_settings, _settings_files(site, folders)), given]
+def profile(launch: Launch, scratch: Path) -> Profile:
+    given = parse_settings(launch.env.get(_VARIABLE, ""), _VARIABLE)
+    folders = _settings_folders(launch)
+    layers = [*map(read_settings, _settings_files(launch, folders)), given]
     chosen = next((layer["default_agent"] for layer in reversed(layers) if "default_agent" in layer), None)
     agent_name = "build" if chosen in (None, "plan") else str(chosen)
-    settings, env = given | _rules(site, given, layers) | _instructions(site, given), {}
-    if not site.launch.trusted:
+    settings, env = given | _rules(launch, given, layers), {}
+    if text := launch.options.instructions:
+        (path := scratch / "instructions.md").write_text(text, encoding="utf-8")
+        settings["instructions"] = [*given.get("instructions", ()), str(path)]
+    if not launch.trusted:
         env = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", _NO_SHARED_SKILLS: "1"}
-        settings["skills"] = fields_of(given.get("skills")) | {"paths": _own_skill_folders(site, layers)}
+        settings["skills"] = fields_of(given.get("skills")) | {"paths": _own_skill_folders(launch, layers)}
     env[_VARIABLE] = orjson.dumps(settings).decode()
-    if site.launch.options.ephemeral:
+    if launch.options.ephemeral:
         env["OPENCODE_DB"] = ":memory:"
-    acting_agent = "plan" if site.launch.options.mode == "plan" else agent_name
-    own_rules = list(_own_rules(site, folders, layers, acting_agent))
-    denied = {"bash" if "command" in rule else "edit" for rule in site.launch.options.policy.get("deny", ())}
+    acting_agent = "plan" if launch.options.mode == "plan" else agent_name
+    own_rules = list(_own_rules(launch, folders, layers, acting_agent))
+    denied = {"bash" if "command" in rule else "edit" for rule in launch.options.policy.get("deny", ())}
     allowed = [tool for tool in denied if _patterns(own_rules, tool, "allow")]
     return Profile(
         env=env,
@@ -97,8 +99,8 @@ def profile(site: Site) -> Profile:
     )
 
 
-def _rules(site: Site, given: Fields, layers: list[Fields]) -> Fields:
-    options = site.launch.options
+def _rules(launch: Launch, given: Fields, layers: list[Fields]) -> Fields:
+    options = launch.options
     mode = "ask" if options.mode == "full" and options.policy.get("deny") else options.mode
     # A rule for edits would outrank the one by which its plan mode forbids them.
     fallbacks: Fields = {"full": {}, "plan": _OTHER_TOOLS}.get(mode, _EDITS | _OTHER_TOOLS)
@@ -112,18 +114,11 @@ def _rules(site: Site, given: Fields, layers: list[Fields]) -> Fields:
     return {"permission": permission, "tools": tools | fields_of(given.get("tools"))}
 
 
-def _instructions(site: Site, given: Fields) -> Fields:
-    if not (text := site.launch.options.instructions):
-        return {}
-    (path := site.scratch / "instructions.md").write_text(text, encoding="utf-8")
-    return {"instructions": [*given.get("instructions", ()), str(path)]}
-
-
-def _own_skill_folders(site: Site, layers: list[Fields]) -> list[str]:
+def _own_skill_folders(launch: Launch, layers: list[Fields]) -> list[str]:
     """Lists the user's skill folders, since the switch that hides a repository's skills hides these too."""
 
     def is_set(*names: str) -> bool:
-        return any(site.env.get(name, "").lower() in ("1", "true", "yes", "on") for name in names)
+        return any(launch.env.get(name, "").lower() in ("1", "true", "yes", "on") for name in names)
 
     hides_claude = is_set("OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_CLAUDE_CODE_SKILLS")
     shared = ["~/.agents/skills"] if hides_claude else ["~/.claude/skills", "~/.agents/skills"]
@@ -143,11 +138,11 @@ def _patterns(rules: list[_Rule], tool: str, action: str) -> list[str]:
     return [pattern.removeprefix("~/").removeprefix("$HOME/") for pattern in found]
 
 
-def _own_rules(site: Site, folders: list[Path], layers: list[Fields], name: str) -> Iterator[_Rule]:
+def _own_rules(launch: Launch, folders: list[Path], layers: list[Fields], name: str) -> Iterator[_Rule]:
     """Yields the user's own rules, with those of the agent of this name."""
     agents = [fields_of(layer.get(key)).get(name) for layer in layers for key in ("agent", "mode")]
     permissions = [fields_of(owner).get("permission") for owner in (*layers, *agents)]
-    permissions.append(parse_settings(site.env.get("OPENCODE_PERMISSION", ""), "OPENCODE_PERMISSION"))
+    permissions.append(parse_settings(launch.env.get("OPENCODE_PERMISSION", ""), "OPENCODE_PERMISSION"))
     for permission in permissions:
         for tool, rules in _by_pattern(permission).items():
             yield from ((tool, pattern, action) for pattern, action in _by_pattern(rules).items())
@@ -161,20 +156,20 @@ def _by_pattern(rules: object) -> Fields:
     return {"*": rules} if isinstance(rules, str) else fields_of(rules)
 
 
-def _settings_folders(site: Site) -> list[Path]:
-    home = host.user_home(site.env)
-    folders = [Path(site.env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")]
-    folders += [project / ".opencode" for project in _project_folders(site)]
-    folders += [home / ".opencode", *map(Path, filter(None, [site.env.get("OPENCODE_CONFIG_DIR")]))]
+def _settings_folders(launch: Launch) -> list[Path]:
+    home = host.user_home(launch.env)
+    folders = [Path(launch.env.get("XDG_CONFIG_HOME") or home / ".config", "opencode")]
+    folders += [project / ".opencode" for project in _project_folders(launch)]
+    folders += [home / ".opencode", *map(Path, filter(None, [launch.env.get("OPENCODE_CONFIG_DIR")]))]
     return [*folders, host.machine_settings_folder("opencode", on_macos="opencode")]
 
 
-def _settings_files(site: Site, folders: list[Path]) -> list[Path]:
+def _settings_files(launch: Launch, folders: list[Path]) -> list[Path]:
     """Lists the settings files. A later file overrides an earlier one."""
-    named = [Path(site.launch.cwd, path) for path in [site.env.get("OPENCODE_CONFIG")] if path]
-    others = [folder / name for folder in (*_project_folders(site), *folders[1:]) for name in _FILES[1:]]
+    named = [Path(launch.cwd, path) for path in [launch.env.get("OPENCODE_CONFIG")] if path]
+    others = [folder / name for folder in (*_project_folders(launch), *folders[1:]) for name in _FILES[1:]]
     return [*(folders[0] / name for name in _FILES), *named, *others]
 
 
-def _project_folders(site: Site) -> list[Path]:
-    return project_folders(site.launch.cwd)[::-1] if site.launch.trusted else []
+def _project_folders(launch: Launch) -> list[Path]:
+    return project_folders(launch.cwd)[::-1] if launch.trusted else []

@@ -19,14 +19,6 @@ _COMMENT: Final = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TRAILING_COMMA: Final = re.compile(rf"{_STRING}|,(?=\s*[]}}])")
 
 
-class Site(NamedTuple):
-    """What a profile is built from. `scratch` is a private folder that lasts as long as the process."""
-
-    launch: Launch
-    env: Mapping[str, str]
-    scratch: Path
-
-
 class Trust(NamedTuple):
     """The repository's files that the agent may not load until the project is trusted."""
 
@@ -115,11 +107,11 @@ class Profile(NamedTuple):
     """The agent reports a turn's tokens only for its last call to the model."""
 
 
-def folder_args(site: Site) -> list[str]:
+def folder_args(launch: Launch) -> list[str]:
     """Passes `additionalDirs` to Gemini CLI or Qwen Code, which would split a path at a comma."""
-    folders = site.launch.options.additional_dirs
+    folders = launch.options.additional_dirs
     if any("," in folder for folder in folders):
-        message = f"{site.launch.program.name} cannot take additionalDirs that have a comma in their path."
+        message = f"{launch.program.name} cannot take additionalDirs that have a comma in their path."
         raise EyrieError("provider.unsupported", message)
     return [f"--include-directories={folder}" for folder in folders]
 

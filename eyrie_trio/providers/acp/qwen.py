@@ -10,8 +10,8 @@ from typing import Final
 import orjson
 
 from eyrie_trio import host
-from eyrie_trio.providers.acp.profile import Profile, Site, Trust, folder_args, read_settings
-from eyrie_trio.providers.contract import Program
+from eyrie_trio.providers.acp.profile import Profile, Trust, folder_args, read_settings
+from eyrie_trio.providers.contract import Launch, Program
 
 PROGRAM: Final = Program(
     "Qwen Code",
@@ -22,11 +22,11 @@ PROGRAM: Final = Program(
 )
 
 
-def profile(site: Site) -> Profile:
-    trusted = site.launch.trusted
+def profile(launch: Launch, scratch: Path) -> Profile:
+    trusted = launch.trusted
     return Profile(
-        env={} if trusted else _untrusted_env(site),
-        args=[*folder_args(site), *(["--no-chat-recording"] if site.launch.options.ephemeral else [])],
+        env={} if trusted else _untrusted_env(launch, scratch),
+        args=[*folder_args(launch), *(["--no-chat-recording"] if launch.options.ephemeral else [])],
         handled_options=["additionalDirs", "ephemeral"],
         login_command="qwen",
         login_hint="Run `qwen` once to log in, or set OPENAI_API_KEY.",
@@ -53,19 +53,19 @@ def profile(site: Site) -> Profile:
     )
 
 
-def _untrusted_env(site: Site) -> dict[str, str]:
+def _untrusted_env(launch: Launch, scratch: Path) -> dict[str, str]:
     usual = host.machine_settings_folder("qwen-code", on_macos="QwenCode") / "settings.json"
-    original = Path(site.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or usual)
+    original = Path(launch.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or usual)
     settings = read_settings(original) or {"$version": 4}
     settings.setdefault("security", {})["folderTrust"] = {"enabled": True}
     # Folder trust does not cover the repository's skills, nor the MCP servers of its sub-agents.
     settings.setdefault("skills", {}).setdefault("disabledLevels", []).append("project")
-    if Path(site.launch.cwd, ".qwen", "agents").exists():
+    if Path(launch.cwd, ".qwen", "agents").exists():
         settings.setdefault("permissions", {}).setdefault("deny", []).append("agent")
-    copy, folders = site.scratch / "settings.json", site.scratch / "folders.json"
+    copy, folders = scratch / "settings.json", scratch / "folders.json"
     copy.write_bytes(orjson.dumps(settings))
-    folders.write_bytes(orjson.dumps({Path(site.launch.cwd).anchor: "DO_NOT_TRUST"}))
-    defaults = site.env.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or original.with_name("system-defaults.json")
+    folders.write_bytes(orjson.dumps({Path(launch.cwd).anchor: "DO_NOT_TRUST"}))
+    defaults = launch.env.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or original.with_name("system-defaults.json")
     return {
         "QWEN_CODE_SYSTEM_SETTINGS_PATH": str(copy),
         "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(defaults),

@@ -5,7 +5,7 @@ replay of history, and after a cancelled turn it is a leftover. At any other tim
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 from eyrie_trio.protocol import events, shapes
@@ -18,7 +18,7 @@ from eyrie_trio.providers.acp.profile import Profile
 from eyrie_trio.providers.acp.requests import FORM_CANCELLED, PERMISSION_CANCELLED, Reply, Requests
 from eyrie_trio.providers.acp.results import Meter
 from eyrie_trio.providers.acp.settings import AgentSettings
-from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of, fields_of
+from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, RpcError, Send, count_of
 from eyrie_trio.providers.common.notices import remark
 from eyrie_trio.providers.contract import Launch
 
@@ -143,11 +143,9 @@ class Translator:
         is_permission = method == "session/request_permission"
         if not is_permission and (method, params.get("mode")) != ("elicitation/create", "form"):
             return None
-        self._begin_background(is_announced=False)
-        turn = self.turn
-        if turn is None or not turn.is_open or turn.is_cancelled:
+        if not (turn := self._turn_for_request()):
             self._reply(request_id, PERMISSION_CANCELLED if is_permission else FORM_CANCELLED)
-            if turn and turn.is_cancelled:
+            if self.turn and self.turn.is_cancelled:
                 return [NoRaw()]
             text = f"{self._name} asked for something outside a turn, and was refused."
             return [NoRaw(), events.Notice("warning", "request.refused", text)]
@@ -164,11 +162,10 @@ class Translator:
         if not (bodies := self.requests.tool_server.receive(send, send, message, new_id())):
             return []
         if isinstance(asked := bodies[0], events.ClientToolRequested):
-            self._begin_background(is_announced=False)
-            if self.turn is None or not self.turn.is_open or self.turn.is_cancelled:
+            if not (turn := self._turn_for_request()):
                 self.pending.cancel()
                 return []
-            running = (call for call in self.turn.calls.values() if not call.has_ended)
+            running = (call for call in turn.calls.values() if not call.has_ended)
             calls = [call for call in running if self.requests.client_tool_behind(call) == asked.name]
             asked.tool_call_id = calls[0].id if len(calls) == 1 else None
         return self.turn.tag(bodies) if self.turn else []
@@ -180,6 +177,11 @@ class Translator:
         if self.turn is None or (self.turn.run_id == events.BACKGROUND and not self.turn.is_open):
             return [NoRaw()]
         return self.turn.tag(self._on_turn_update(self.turn, update))
+
+    def _turn_for_request(self) -> Turn | None:
+        """Returns the turn that can wait for an answer, if any. After a turn, that is background work."""
+        self._begin_background(is_announced=False)
+        return self.turn if self.turn and self.turn.is_open and not self.turn.is_cancelled else None
 
     def _begin_background(self, *, is_announced: bool) -> None:
         if self.turn and not self.turn.is_open and (is_announced or not self.turn.is_cancelled):
@@ -277,14 +279,6 @@ class Translator:
             return []
         self._context = events.ContextUpdated(used, size)
         return [self._context]
-
-
-def native_events(message: Fields, wanted: Collection[str]) -> list[events.Body]:
-    """Passes a message on untranslated if `wanted` names its method or its kind of update."""
-    params = message.get("params")
-    kind = fields_of(fields_of(params).get("update")).get("sessionUpdate")
-    name = next((name for name in (kind, message.get("method")) if name in wanted), None)
-    return [events.Native(name, params)] if name else []
 
 
 def _opening(text: str) -> str:

@@ -4,8 +4,8 @@ from typing import Final
 
 from eyrie_trio.providers.claude.agent import connect, probe
 from eyrie_trio.providers.claude.history import HISTORY
-from eyrie_trio.providers.claude.info import DECLARED
 from eyrie_trio.providers.claude.outgoing import check_options
+from eyrie_trio.providers.claude.settings import DECLARED
 from eyrie_trio.providers.contract import Dialect, Program
 
 _PROGRAM: Final = Program(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 from uuid import uuid4
@@ -12,20 +12,20 @@ import trio
 from eyrie_trio.processes import environment
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError, invalid
-from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body, Native
+from eyrie_trio.protocol.events import BACKGROUND, ApprovalRequested, Body
 from eyrie_trio.protocol.limits import PREVIEW_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
 from eyrie_trio.protocol.requests import Answer
 from eyrie_trio.providers import contract
 from eyrie_trio.providers.claude import outgoing
 from eyrie_trio.providers.claude.conversation import Conversation
-from eyrie_trio.providers.claude.info import DECLARED, aliases_in, info_from
 from eyrie_trio.providers.claude.notices import limits_in
 from eyrie_trio.providers.claude.results import failure_text, total_cost_in
-from eyrie_trio.providers.claude.settings import ULTRACODE
+from eyrie_trio.providers.claude.settings import DECLARED, ULTRACODE, aliases_in, info_from
 from eyrie_trio.providers.claude.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.common import versions
 from eyrie_trio.providers.common.jsonrpc import Fields
+from eyrie_trio.providers.common.notices import native_events
 from eyrie_trio.providers.common.process import AgentProcess
 
 _QUOTA_SECONDS: Final = 3.0  # Claude Code asks its API for the limits, and a probe can do without them.
@@ -222,7 +222,8 @@ class ClaudeAgent(contract.Agent):
         meaning = self._translator.translate(line)
         if isinstance(meaning, contract.MoreText):
             return meaning
-        told = _native_events_in(line, self._native_events) if self._native_events else ()
+        kind, subtype = line.get("type"), line.get("subtype")
+        told = native_events([f"{kind}/{subtype}", subtype, kind], self._native_events, line)
         return [*told, *self._conversation.follow(line, meaning), *meaning]
 
     def _take_policy(self, options: AgentOptions) -> None:
@@ -258,13 +259,6 @@ class ClaudeAgent(contract.Agent):
         """Stops a run's background tasks, since an interrupt leaves background commands running."""
         for task_id in self._tasks.background_of(run_id):
             self._control.ask("stop_task", {"task_id": task_id})
-
-
-def _native_events_in(line: Fields, wanted: Collection[str]) -> list[Body]:
-    """A line is named by its subtype, by its type, or by both, as in `system/init`."""
-    kind, subtype = line.get("type"), line.get("subtype")
-    name = next((name for name in (f"{kind}/{subtype}", subtype, kind) if name in wanted), None)
-    return [Native(name, line)] if name else []
 
 
 def _read_text(path: str) -> str:

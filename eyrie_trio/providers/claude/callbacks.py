@@ -58,7 +58,7 @@ class Callbacks:
         try:
             check_repeatable(request)
             return handler(request_id, request)
-        except Exception:  # Claude Code would wait for ever.
+        except Exception:  # Without a reply, Claude Code would wait for ever.
             _logger.exception("A request could not be read")
             return self._refuse(request_id, request, "it could not be read")
 
@@ -129,7 +129,7 @@ class Callbacks:
                 return [NoRaw(), *self._before_tool(request_id, event, decide)]
             case "PostToolBatch":
                 names = {call["tool_name"] for call in event["tool_calls"]}
-                has_schedule |= bool(names & _SCHEDULING_TOOLS)  # An interrupted turn has no `Stop`.
+                has_schedule |= bool(names & _SCHEDULING_TOOLS)  # `Stop` is skipped at an interrupt.
                 if OUTPUT_TOOL in names:  # That tool ends the turn.
                     decide({})
                 else:

@@ -263,9 +263,9 @@ class Stream:
     def abandon(self) -> list[events.Body]:
         role, had_text = self._role, self._has_text
         self._role, self._has_text = None, False
-        return (
-            [events.MessageRetracted(role, self._item_id, run_id=self._run_id)] if role and had_text else []
-        )
+        if role and had_text:
+            return [events.MessageRetracted(role, self._item_id, run_id=self._run_id)]
+        return []
 
     def finish(self, completed: events.MessageCompleted, line: Fields) -> None:
         """Ties a completion to the open block's deltas, if it is that block's."""

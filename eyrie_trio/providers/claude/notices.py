@@ -10,6 +10,9 @@ from eyrie_trio.protocol.events import Body, LimitsUpdated, Notice
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.notices import ToldOnce, remark
 
+LOGIN_COMMAND: Final = "claude auth login"
+LOGIN_HINT: Final = f"Run `{LOGIN_COMMAND}`, or set ANTHROPIC_API_KEY."
+
 _DROPPED: Final = re.compile(r"\[(Image could not .*)\]", re.DOTALL)
 
 _NAMES: Final = {
@@ -77,7 +80,7 @@ NOTICES: Final[dict[str, Callable[[Fields], list[Body]]]] = {
 
 
 def dropped_attachments(line: Fields) -> list[Body]:
-    """In the echo of a prompt, an image that Claude Code could not read has become a note to the model."""
+    """Warns of images that Claude Code could not read. Its echo of the prompt has a note in their place."""
     if not line.get("isReplay") or isinstance(content := line["message"]["content"], str):
         return []
     notes = [_DROPPED.fullmatch(it.get("text", "")) for it in content]
@@ -88,9 +91,8 @@ class StartupFailures(ToldOnce):
     """Reports servers, plugins and settings that did not load. Each is reported only once."""
 
     def of_server(self, name: str, reason: str) -> list[Body]:
-        return self.tell(
-            Notice("warning", "mcp.failed", f"The MCP server {name} did not start: {reason}"), name
-        )
+        text = f"The MCP server {name} did not start: {reason}"
+        return self.tell(Notice("warning", "mcp.failed", text), name)
 
     def in_init(self, init: Fields) -> list[Body]:
         reasons = {"failed": "it could not be reached.", "needs-auth": "it needs a login."}
@@ -126,10 +128,10 @@ class Quotas:
         is_reached = info["status"] == "rejected"
         if kind := info.get("rateLimitType"):
             windows[kind] = ({"utilization": 1} if is_reached else {}) | info | windows.get(kind, {})
-        limits = [
-            _limit(kind, _times(100, window.get("utilization")), _times(1000, window.get("resetsAt")))
-            for kind, window in windows.items()
-        ]
+        limits = []
+        for kind, window in windows.items():
+            share = window.get("utilization")
+            limits.append(_limit(kind, share and share * 100, window.get("resetsAt")))
         bodies: list[Body] = [LimitsUpdated(limits)] if limits else []
         is_paying = info.get("isUsingOverage")
         is_refusing = is_reached and not is_paying and info.get("resetsAt")
@@ -150,20 +152,16 @@ def limits_in(usage: Fields) -> list[shapes.UsageLimit]:
     for kind, window in windows.items():
         if isinstance(window, dict) and (window.get("resets_at") or "display_name" in window):
             resets_at = window.get("resets_at") and datetime.fromisoformat(window["resets_at"]).timestamp()
-            limits.append(_limit(kind, window.get("utilization"), _times(1000, resets_at or None)))
+            limits.append(_limit(kind, window.get("utilization"), resets_at))
             if "display_name" in window:
                 limits[-1]["name"] = f"Weekly limit for {window['display_name']}"
     return limits
 
 
-def _times(factor: int, value: float | None) -> float | None:
-    return None if value is None else value * factor
-
-
-def _limit(kind: str, percent: float | None, resets_at: float | None) -> shapes.UsageLimit:
+def _limit(kind: str, percent: float | None, resets_at_seconds: float | None) -> shapes.UsageLimit:
     limit = shapes.UsageLimit(id=kind, name=_NAMES.get(kind) or kind.replace("_", " ").capitalize())
     if percent is not None:
         limit["usedPercent"] = round(percent, 2)
-    if resets_at:
-        limit["resetsAt"] = round(resets_at)
+    if resets_at_seconds:
+        limit["resetsAt"] = round(resets_at_seconds * 1000)
     return limit

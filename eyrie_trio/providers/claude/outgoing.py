@@ -29,12 +29,7 @@ SETTINGS: Final = {"useAutoModeDuringPlan": False}
 _HOOKS: Final = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "PostToolBatch", "Stop")
 
 # A client may answer after a restart of its app, so a call neither times out nor moves to the background.
-_TOOL_SERVER: Final = {
-    "type": "sdk",
-    "name": SERVER_NAME,
-    "timeout": 2**31 - 1,
-    "disableAutoBackground": True,
-}
+_TOOL_SERVER: Final = {"type": "sdk", "timeout": 2**31 - 1, "disableAutoBackground": True}
 
 _ARGUMENTS: Final = (
     "--input-format=stream-json",
@@ -201,7 +196,7 @@ def mcp_config(options: AgentOptions) -> Fields:
         for server in options.mcp_servers
     }
     if options.tools:
-        servers[SERVER_NAME] = _TOOL_SERVER
+        servers[SERVER_NAME] = _TOOL_SERVER | {"name": SERVER_NAME}
     # These replace the servers that `initialize` was given.
     return fields_of(options.native.get("start", {}).get("mcpServers")) | servers
 

@@ -8,15 +8,9 @@ import attrs
 
 from eyrie_trio.protocol.events import ApprovalRequested, Body, InputRequested
 from eyrie_trio.protocol.shapes import ApprovalOption, Question
-from eyrie_trio.providers.claude import tools
+from eyrie_trio.providers.claude import rules, tools
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.rules import (
-    PERMISSION_MODES,
-    Permissions,
-    may_match,
-    rule_text,
-    suggested_grants,
-)
+from eyrie_trio.providers.claude.rules import PERMISSION_MODES, Permissions, may_match
 from eyrie_trio.providers.common.approvals import Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
@@ -85,7 +79,7 @@ class Requests:
         is_lasting = answer.decision in ("allowSession", "allowAlways")
         if not is_lasting or _is_edited(request, answer) or _mode_chosen(approval, answer):
             return None
-        return suggested_grants(request, self._permissions.folders) or None
+        return rules.suggested_grants(request, self._permissions.folders) or None
 
     def _verdict(self, request: Fields, approval: ApprovalRequested, answer: ApprovalAnswer) -> Fields:
         """Returns the reply that tells Claude Code of the user's answer."""
@@ -129,16 +123,14 @@ class Requests:
 
     def _session_options(self, request: Fields) -> list[ApprovalOption]:
         option = approval_option("allowSession")
-        grants = suggested_grants(request, self._permissions.folders)
+        grants = rules.suggested_grants(request, self._permissions.folders)
         paths = [path for grant in grants for path in grant.get("directories", ())]
         if opened := [path for path in paths if not PurePath(path).is_relative_to(self._launch.cwd)]:
             option["label"] += f", with access to {', '.join(opened)}"
-        if rules := [rule_text(rule) for grant in grants for rule in grant.get("rules", ())]:
+        if texts := [rules.rule_text(rule) for grant in grants for rule in grant.get("rules", ())]:
             where = "this" if self._launch.trusted else "every"
-            return [
-                option,
-                approval_option("allowAlways", f"Always allow {', '.join(rules)} in {where} project"),
-            ]
+            label = f"Always allow {', '.join(texts)} in {where} project"
+            return [option, approval_option("allowAlways", label)]
         if grants:
             return [option]
         suggested_modes = [each.get("mode") for each in request.get("permission_suggestions") or ()]

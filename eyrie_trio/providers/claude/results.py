@@ -10,7 +10,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, ContextUpdated, Notice, RunCompleted
 from eyrie_trio.protocol.signals import BackgroundEnded, Used
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.info import LOGIN_HINT
+from eyrie_trio.providers.claude.notices import LOGIN_HINT
 from eyrie_trio.providers.common.jsonrpc import Fields, amount_of, count_of, fields_of, string_of
 
 _STOP_REASONS: Final[dict[str, shapes.StopReason]] = {

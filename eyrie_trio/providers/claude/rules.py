@@ -87,10 +87,7 @@ class OwnSettings:
         self.ask_rules: tuple[str, ...] = tuple(permissions.get("ask", ()))
         self.asks_about_reads = not is_known or any(rule.startswith(("Read", "*")) for rule in self.ask_rules)
         self.forbids_full_access = permissions.get("disableBypassPermissionsMode") == "disable"
-        self.forbids_auto = "disable" in (
-            effective.get("disableAutoMode"),
-            permissions.get("disableAutoMode"),
-        )
+        self.forbids_auto = any(it.get("disableAutoMode") == "disable" for it in (effective, permissions))
         self.is_sandboxed = bool(_at(effective, "sandbox.enabled"))
         # An untrusted project's sandbox is in `flagSettings`, where the daemon has put it.
         users_own = [it["settings"] for it in reply.get("sources", ()) if it["source"] != "flagSettings"]
@@ -281,7 +278,7 @@ def _restrictions(cwd: str, read_text: ReadText, *, is_sandboxed: bool) -> Field
                 kept.setdefault(key, []).extend(r for r in rules if isinstance(r, str) and "(!" not in r)
         kept |= {key: strict for key, strict in _STRICT_VALUES.items() if _at(settings, key) == strict}
     if "sandbox.enabled" in kept and not is_sandboxed:
-        kept["sandbox.autoAllowBashIfSandboxed"] = False  # Or the repository could have commands run unasked.
+        kept["sandbox.autoAllowBashIfSandboxed"] = False  # Otherwise its commands would run unasked.
     nested: Fields = {}
     for key, value in kept.items():
         *parents, name = key.split(".")

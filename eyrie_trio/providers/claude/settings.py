@@ -1,6 +1,6 @@
-"""The model, the effort and the title: the session chooses them, and a slash command may change them.
+"""What Claude Code offers, and the model, the effort and the title that the session has chosen.
 
-Claude Code does not announce most such changes, so it is asked once the command has run.
+A slash command may change those. Claude Code does not announce most such changes, so it is asked afterwards.
 """
 
 import re
@@ -8,21 +8,44 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Final
 
+from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import ProviderError
 from eyrie_trio.protocol.events import Body, SessionUpdated
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.signals import Remember
+from eyrie_trio.providers import contract
 from eyrie_trio.providers.claude.control import Control
+from eyrie_trio.providers.claude.notices import LOGIN_COMMAND, LOGIN_HINT
 from eyrie_trio.providers.claude.outgoing import effort_of
 from eyrie_trio.providers.claude.results import ContextFill
 from eyrie_trio.providers.claude.rules import Permissions
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of, string_of
-from eyrie_trio.providers.contract import Launch
+from eyrie_trio.providers.contract import Launch, ProviderInfo, choices_of, slash_command
 
 ULTRACODE: Final = "ultracode"
 """A setting that `/effort` turns on beside the level. The session has no field for it."""
 
 _RENAMED: Final = re.compile(r"Session renamed to: (.+)")
+_EFFORTS: Final = {"low": "Low", "medium": "Medium", "high": "High", "xhigh": "Very high", "max": "Maximum"}
+_EFFORT_FIELD: Final = shapes.ConfigField(
+    id="effort", name="Reasoning effort", type="select", choices=choices_of(_EFFORTS)
+)
+
+DECLARED: Final = ProviderInfo(
+    contract.FULL_CAPABILITIES | {"controls": ["compact"]},
+    shapes.SessionOptions(
+        models=[
+            shapes.Model(id="default", name="Default", default=True),
+            shapes.Model(id="opus", name="Opus"),
+            shapes.Model(id="sonnet", name="Sonnet"),
+            shapes.Model(id="haiku", name="Haiku"),
+        ],
+        sessionConfig=[contract.mode_field(contract.ALL_MODES), _EFFORT_FIELD],
+        commands=[],
+    ),
+    shapes.Auth(status="unknown", command=LOGIN_COMMAND),
+)
 
 
 class ModelSettings:
@@ -103,3 +126,47 @@ class ModelSettings:
     def _own_model(self) -> str | None:
         """Returns the model that the user has chosen outside this session, which `default` would ignore."""
         return self._launch.env.get("ANTHROPIC_MODEL") or self._permissions.own.model
+
+
+def info_from(reply: Fields, declared: ProviderInfo) -> ProviderInfo:
+    options = shapes.SessionOptions(
+        models=[_model(model) for model in reply.get("models", ())] or declared.options["models"],
+        sessionConfig=declared.options["sessionConfig"],
+        commands=commands_in(reply),
+    )
+    auth = _auth(reply["account"]) if "account" in reply else declared.auth
+    account = _account(reply.get("account", {}))
+    return ProviderInfo(declared.capabilities, options, auth, reply.get("claude_code_version"), account)
+
+
+def commands_in(listing: Fields) -> list[shapes.SlashCommand]:
+    return [slash_command(command, command.get("argumentHint")) for command in listing.get("commands", ())]
+
+
+def aliases_in(reply: Fields) -> dict[str, str]:
+    listed = [model for model in reply.get("models", ()) if model["value"] != "default"]
+    return {model.get("resolvedModel", model["value"]): model["value"] for model in listed}
+
+
+def _model(listed: Fields) -> shapes.Model:
+    model = shapes.Model(id=listed["value"], name=listed.get("displayName") or listed["value"])
+    if listed["value"] == "default":
+        model["default"] = True
+    if description := listed.get("description"):
+        model["description"] = description
+    model["efforts"] = listed.get("supportedEffortLevels", [])
+    return model
+
+
+def _auth(account: Fields) -> shapes.Auth:
+    if account.get("apiProvider", "firstParty") != "firstParty":
+        return shapes.Auth(status="unknown")  # A cloud's credentials show only when they are used.
+    if account.get("tokenSource") == "none" and not account.get("apiKeySource"):
+        return shapes.Auth(status="required", hint=LOGIN_HINT, command=LOGIN_COMMAND)
+    return shapes.Auth(status="ok", command=LOGIN_COMMAND)
+
+
+def _account(told: Fields) -> shapes.Account | None:
+    sources = map(told.get, ("email", "organization", "apiKeySource", "tokenSource", "apiProvider"))
+    label = next((source for source in sources if source not in (None, "none", "firstParty")), None)
+    return without_absent(label=label or None, plan=told.get("subscriptionType") or None) or None

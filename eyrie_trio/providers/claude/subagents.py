@@ -210,7 +210,7 @@ class UnstreamedCalls:
                 known["tool_use_result"] = event["tool_response"]
 
     def end(self, event: Fields) -> list[Fields]:
-        """Reads `PostToolBatch`, which has what the model is told."""
+        """Reads `PostToolBatch`, which has each call's result as the model gets it."""
         lines = []
         for call in event["tool_calls"]:
             if known := self._open.pop(call.get("tool_use_id"), None):

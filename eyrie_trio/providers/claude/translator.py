@@ -11,11 +11,10 @@ from eyrie_trio.providers.claude import results
 from eyrie_trio.providers.claude.callbacks import Callbacks
 from eyrie_trio.providers.claude.content import Content, Stream
 from eyrie_trio.providers.claude.control import Control
-from eyrie_trio.providers.claude.info import commands_in
 from eyrie_trio.providers.claude.notices import NOTICES, Quotas, StartupFailures, dropped_attachments
 from eyrie_trio.providers.claude.requests import Requests
 from eyrie_trio.providers.claude.rules import Permissions
-from eyrie_trio.providers.claude.settings import ModelSettings
+from eyrie_trio.providers.claude.settings import ModelSettings, commands_in
 from eyrie_trio.providers.claude.subagents import TASK_LINES, ForkedCommand, Tasks, UnstreamedCalls
 from eyrie_trio.providers.claude.tools import QUESTION_TOOL, ReadText
 from eyrie_trio.providers.claude.turns import NOBODY, PromptTracker
@@ -26,7 +25,7 @@ from eyrie_trio.providers.common.tool_server import ToolServer
 from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
 
 DELTA_MARK: Final = re.compile(rb'"(?:content_block_delta"|thinking_tokens",)')  # Reasoning prints both.
-_ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Or the model must search for a client's tool.
+_ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Otherwise the model must search for a tool.
 _UNREAD: Final = "The turn ended before Claude Code read a message. Send it again if it still applies."
 
 
@@ -34,7 +33,7 @@ class Translator:
     def __init__(
         self, launch: Launch, send: Send, read_text: ReadText, resumed_at: str | None = None
     ) -> None:
-        """`resumed_at` stays the checkpoint until the model speaks, which it does not for `/cost`."""
+        """`resumed_at` is the checkpoint until the model first replies. For `/cost` it does not reply."""
         options = launch.options
         self.control = Control(send, launch.program.name)
         self.pending = PendingRequests()

@@ -62,19 +62,16 @@ async def probe(launch: Launch) -> ProviderInfo:
 async def _greeted(launch: Launch, emit: Emit, hook: Path | None = None) -> AsyncIterator["CodexAgent"]:
     process = AgentProcess(launch, emit, DELTA_MARK)
     rpc = JsonRpc(process.send)
-    translator = Translator(rpc, launch.options, launch.grants, _read_picture, launch.cwd)
-    args = [
-        "app-server",
-        *(policy.hook_arguments(hook) if hook else ()),
-        *launch.options.native.get("args", ()),
-    ]
+    translator = Translator(rpc, launch, _read_picture)
+    hook_args = policy.hook_arguments(hook) if hook else []
+    args = ["app-server", *hook_args, *launch.options.native.get("args", ())]
     async with (
         versions.checking_version_on_failure(launch),
         tool_server.serving_relay(hook, translator.requests.on_hook, process.say) if hook else nullcontext(),
         process.running(args, translator.translate),
     ):
         greeting = await handshake.greet(rpc, launch)
-        await translator.skills.load(launch.cwd, trusted=launch.trusted)
+        await translator.skills.load()
         yield CodexAgent(launch, process, rpc, translator, greeting)
 
 
@@ -135,9 +132,8 @@ class CodexAgent(Agent):
         notices: list[Body] = [*self._modes.notices(launch.options.mode), *self._skills.warnings]
         notices += settings.renamed_server_notices(launch, own) + unused_hook_notices(hooks)
         if self._greeting.auth["status"] == "required":
-            notices.append(
-                Notice("warning", "provider.unauthenticated", f"Codex is logged out. {LOGIN_HINT}")
-            )
+            text = f"Codex is logged out. {LOGIN_HINT}"
+            notices.append(Notice("warning", "provider.unauthenticated", text))
         notices += untrusted_project_notices(launch, _PROJECT_SETTINGS, _PROJECT_INSTRUCTIONS)
         await self._process.say(*notices)
         self._process.ready()

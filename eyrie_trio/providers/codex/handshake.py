@@ -61,7 +61,11 @@ async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
 
     login = await ask_privately(rpc, "account/read", {})
     own = await read_own_settings(rpc, launch)
-    catalogue = await _list_models(rpc)
+    page = await ask_privately(rpc, "model/list", {})
+    catalogue: list[Fields] = page["data"]
+    while cursor := page.get("nextCursor"):
+        page = await ask_privately(rpc, "model/list", {"cursor": cursor})
+        catalogue += page["data"]
     if not own.get("model"):
         own["model"] = next((model["id"] for model in catalogue if model["isDefault"]), None)
     return Greeting(version, _auth(login, launch.program), _account(login.get("account")), catalogue, own)
@@ -78,15 +82,6 @@ async def read_own_settings(rpc: JsonRpc, launch: Launch) -> Fields:
 async def ask_privately(rpc: JsonRpc, method: str, params: Fields) -> Fields:
     """Sends a request, and keeps its reply out of the raw file, as it may hold the user's address or keys."""
     return await rpc.request(method, params, lambda _result: [NoRaw()])
-
-
-async def _list_models(rpc: JsonRpc) -> list[Fields]:
-    page = await ask_privately(rpc, "model/list", {})
-    catalogue: list[Fields] = page["data"]
-    while cursor := page.get("nextCursor"):
-        page = await ask_privately(rpc, "model/list", {"cursor": cursor})
-        catalogue += page["data"]
-    return catalogue
 
 
 def _auth(login: Fields, program: Program) -> shapes.Auth:

@@ -94,7 +94,7 @@ def _base(path: Path, folder: Path) -> history.Extent | None:
 
 
 class _Turns:
-    """Tells the prompt that begins a turn from one that steers it. The oldest files mark no turns."""
+    """Decides whether a prompt begins a turn or steers one. The oldest files do not mark their turns."""
 
     def __init__(self) -> None:
         self.has_markers = False
@@ -176,12 +176,7 @@ class _Reader:
                 marks: list[events.Body] = [Checkpoint(event["turn_id"])] if event.get("turn_id") else []
                 if marks and not self._is_legacy:  # Codex may list a legacy file's turn under another id.
                     marks.append(Remember(LATEST_TURN, [event["turn_id"]]))
-                ending = events.RunCompleted(
-                    "completed" if event["type"] == "task_complete" else "interrupted"
-                )
-                if had_prompt and (error := event.get("error")):
-                    ending = failed_run(error["message"])
-                return [*marks, ending] if had_prompt else marks
+                return [*marks, _ending(event)] if had_prompt else marks
             case {"type": "item_completed", "item": stored}:
                 return self._item(stored)
             case {"type": "patch_apply_end", "call_id": call_id}:
@@ -212,6 +207,12 @@ def _as_event(item: history.Entry) -> history.Entry | None:
     if item["role"] == "user" and not _INJECTED.match(text):
         return {"type": "user_message", "message": text}
     return {"type": "agent_message", "message": text} if item["role"] == "assistant" else None
+
+
+def _ending(event: history.Entry) -> events.RunCompleted:
+    if error := event.get("error"):
+        return failed_run(error["message"])
+    return events.RunCompleted("completed" if event["type"] == "task_complete" else "interrupted")
 
 
 def _prompt(event: history.Entry) -> history.ImportedPrompt | None:

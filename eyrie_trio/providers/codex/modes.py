@@ -109,16 +109,22 @@ class Modes:
 
     def notices(self, mode: str) -> list[Notice]:
         """Tells the user which one wins where the mode and their own settings disagree."""
-        if mode == "full" and (overridden := self._overridden()):
+        own = self._own
+        is_strict = {
+            "approval_policy": own.get("approval_policy") not in (None, "never"),
+            "sandbox_mode": own.get("sandbox_mode") not in (None, _FULL_ACCESS),
+            "sandbox_workspace_write": own.get("sandbox_workspace_write"),
+            f"default_permissions ({self._profile}, with all that it denies)": self._profile,
+            "MCP tools' approval_mode": "approval_mode" in repr(own.get("mcp_servers")),
+        }
+        if mode == "full" and (overridden := list(filter(is_strict.get, is_strict))):
             text = f"Full access overrides these of your Codex settings: {', '.join(overridden)}."
             return [Notice("warning", "mode.overrides", text)]
         is_held_back = self._is_read_only(mode) or self._approval_policy(mode) == "untrusted"
         if mode == "acceptEdits" and is_held_back:
             return [Notice("info", "mode.limited", "Your Codex settings are stricter, so edits still ask.")]
         if mode == "auto" and self.is_restricted_by_user:
-            return [
-                Notice("info", "mode.limited", "Your Codex settings are stricter, so you are still asked.")
-            ]
+            return [Notice("info", "mode.limited", "Your Codex settings are stricter, so Codex still asks.")]
         return []
 
     def _approval_policy(self, mode: str) -> Any:
@@ -126,14 +132,14 @@ class Modes:
         wanted: list[Any] = _APPROVAL_POLICIES[mode]
         if mode in ("acceptEdits", "auto") and isinstance(own, dict):
             wanted = [own, *wanted]  # The user's map refuses some kinds of request outright.
-        # Plan mode is only a prompt. With no read-only sandbox to be had, asking keeps it from writing.
+        # Plan mode is only a prompt. Without a read-only sandbox, only approvals keep it from writing.
         can_write = mode == "plan" and self._profile and not self._read_only_copy
         if can_write or (own == "untrusted" and mode != "full"):
             wanted = ["untrusted"]
         return self._first_allowed(mode, "allowedApprovalPolicies", wanted)
 
     def _sandbox(self, mode: str) -> Any:
-        # A command that was approved still runs in the sandbox first, so even for `ask` that lets it write.
+        # An approved command still runs in the sandbox first, so even `ask` needs one that allows writing.
         wanted = ["read-only"] if self._is_read_only(mode) else ["workspace-write", "read-only"]
         return self._first_allowed(mode, "allowedSandboxModes", [_FULL_ACCESS] if mode == "full" else wanted)
 
@@ -146,18 +152,6 @@ class Modes:
             return usable[0]
         message = f"The mode {mode} needs {wanted[0]}, which Codex's requirements do not allow."
         raise EyrieError("provider.unsupported", f"{message} Choose another mode.")
-
-    def _overridden(self) -> list[str]:
-        own = self._own
-        servers = fields_of(own.get("mcp_servers"))
-        settings = {
-            "approval_policy": own.get("approval_policy") not in (None, "never"),
-            "sandbox_mode": own.get("sandbox_mode") not in (None, _FULL_ACCESS),
-            "sandbox_workspace_write": own.get("sandbox_workspace_write"),
-            f"default_permissions ({self._profile}, with all that it denies)": self._profile,
-            "MCP tools' approval_mode": "approval_mode" in repr(servers),
-        }
-        return [name for name, is_overridden in settings.items() if is_overridden]
 
 
 def _read_only(name: str, profiles: Fields) -> Fields | None:

@@ -70,9 +70,7 @@ def warning_notices(method: str, params: Fields) -> list[Notice]:
         case "modelProvider/authRecoveryStarted" | "modelProvider/authRecoveryCompleted", {"message": text}:
             return [remark(text, "info")]
         case "windows/worldWritableWarning", {"samplePaths": paths}:
-            return [
-                remark(f"The sandbox cannot protect folders that anyone may write to: {', '.join(paths)}")
-            ]
+            return [remark(f"The sandbox cannot protect folders that all may write to: {', '.join(paths)}")]
         case "hook/completed", {"run": hook}:
             return _hook_notices(hook)
     return []

@@ -1,13 +1,13 @@
 """Codex's requests that wait for an answer: approvals, questions, and calls of a client's tools."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import events, shapes
-from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.protocol.requests import ApprovalAnswer, InputAnswers, ToolAnswer
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.items import plain_command
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
@@ -16,7 +16,7 @@ from eyrie_trio.providers.codex.turn import Turn
 from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON, Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, Send
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Pending, PendingRequests, ToolAnswer
+from eyrie_trio.providers.contract import Launch, Pending, PendingRequests
 
 _QUESTION: Final = "item/tool/requestUserInput"
 _TOOL_CALL: Final = "item/tool/call"
@@ -52,14 +52,12 @@ class _Request(NamedTuple):
 class Requests:
     """The open requests. Stored `grants` answer some, since Codex forgets its own when it exits."""
 
-    def __init__(
-        self, rpc: JsonRpc, lifecycle: Lifecycle, grants: Sequence[Any], options: AgentOptions, cwd: str
-    ) -> None:
-        self._granted = [part for grant in grants for part in grant]
+    def __init__(self, rpc: JsonRpc, lifecycle: Lifecycle, launch: Launch) -> None:
+        self._granted = [part for grant in launch.grants for part in grant]
         self._rpc = rpc
         self._lifecycle = lifecycle
         self.pending = PendingRequests()
-        self.gate = Gate(options, cwd, self.pending)
+        self.gate = Gate(launch.options, launch.cwd, self.pending)
         self.is_restricted_by_user = False
         self.server_names: list[str] = []
         self._cleared_call_id: str | None = None  # The last call that a person allowed in the hook.
@@ -170,7 +168,7 @@ def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: st
         event.tool_call_id, event.diffs, event.tool_kind = call.tool_call_id, call.diffs, call.kind
     edited = [place["path"] for place in call.locations or ()] if call and call.diffs else []
     judged = approval.command or Call(call.name if call else None, edited_paths=edited)
-    grant = [_tied_to_mode(mode, part) for part in approval.grant if _is_unambiguous(mode, part)]
+    grant = _stored_grant(mode, approval.grant)
     denial = ApprovalAnswer("deny")
     return _Request(event, approval.reply, denial, grant or None, judged, approval.needs_person)
 
@@ -205,18 +203,14 @@ def _call_of(turn: Turn, params: Fields) -> events.ToolStarted | None:
     return next(reversed(same_arguments or calls), None)
 
 
-def _is_unambiguous(mode: str, part: Fields) -> bool:
-    """Whether a grant is safe to store.
+def _stored_grant(mode: str, parts: list[Fields]) -> list[Fields]:
+    """Ties a grant to the mode, which decides what a command may do. A plan takes no other mode's grant.
 
-    In `acceptEdits`, a request to run a risky command in the sandbox looks like one to run it outside.
-    In `ask` an allowed command may leave the sandbox either way.
+    In `acceptEdits`, a request to run a risky command in the sandbox looks like one to run it outside, so it
+    is not stored. In `ask` an allowed command may leave the sandbox either way.
     """
-    return mode not in ("acceptEdits", "auto") or part.get("leaves", True) is True
-
-
-def _tied_to_mode(mode: str, part: Fields) -> Fields:
-    """Ties a grant to the mode, which decides what a command may do. A plan takes no other mode's grant."""
-    return part | {"mode": mode} if "command" in part or mode == "plan" else part
+    safe = [part for part in parts if mode not in ("acceptEdits", "auto") or part.get("leaves", True)]
+    return [part | {"mode": mode} if "command" in part or mode == "plan" else part for part in safe]
 
 
 def _command_approval(params: Fields, call: events.ToolStarted | None) -> _Approval:

@@ -9,22 +9,14 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.options import AgentOptions
+from eyrie_trio.providers import contract
 from eyrie_trio.providers.codex.modes import Modes, merged
 from eyrie_trio.providers.codex.policy import check_rules
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64
 from eyrie_trio.providers.common.native import CONVERSATION, MODE, STREAM, TURNS, NativeRules, refuse
-from eyrie_trio.providers.contract import (
-    ALL_MODES,
-    FULL_CAPABILITIES,
-    Image,
-    Launch,
-    Prompt,
-    Resource,
-    choices_of,
-    mode_field,
-)
+from eyrie_trio.providers.contract import Image, Launch, Prompt, Resource
 
 _MODE_FIELDS: Final = "approvalPolicy approvalsReviewer sandbox* permissions collaborationMode"
 
@@ -51,7 +43,7 @@ NATIVE_RULES: Final = NativeRules(
     },
 )
 
-CAPABILITIES: Final = FULL_CAPABILITIES | {
+CAPABILITIES: Final = contract.FULL_CAPABILITIES | {
     "controls": ["compact", "review"],
     "costLimit": False,
     "editInput": False,
@@ -140,8 +132,9 @@ def offered_options(catalogue: Sequence[Fields], default_model: str | None = Non
 
     effort = shapes.ConfigField(id="effort", name="Reasoning effort", type="string")
     if levels := [level for model in models.values() for level in model.get("efforts", ())]:
-        effort |= {"type": "select", "choices": choices_of({level: level.title() for level in levels})}
-    settings = [mode_field(ALL_MODES), effort]
+        effort["type"] = "select"
+        effort["choices"] = contract.choices_of({level: level.title() for level in levels})
+    settings = [contract.mode_field(contract.ALL_MODES), effort]
     return shapes.SessionOptions(models=[*models.values()], sessionConfig=settings, commands=[])
 
 

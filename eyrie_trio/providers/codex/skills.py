@@ -7,7 +7,9 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
 from eyrie_trio.providers.common.notices import remark
-from eyrie_trio.providers.contract import slash_command
+from eyrie_trio.providers.contract import Launch, slash_command
+
+_SKIPPED: Final = "Codex skipped the skill {path}: {message}"
 
 OWN_COMMANDS: Final[dict[str, shapes.SlashCommand]] = {
     "compact": {"name": "compact", "description": "Replace the conversation with a summary"},
@@ -25,16 +27,15 @@ TERMINAL_COMMANDS: Final = frozenset(_TERMINAL_COMMANDS.split())
 
 
 class Skills:
-    def __init__(self, rpc: JsonRpc) -> None:
+    def __init__(self, rpc: JsonRpc, launch: Launch) -> None:
         self._rpc = rpc
-        self._query: Fields = {}
-        self._is_trusted = False
+        self._query = {"cwds": [launch.cwd]}
+        self._is_trusted = launch.trusted
         self._by_name: dict[str, Fields] = {}
         self._barred_paths: list[str] = []
         self.warnings: list[Notice] = []
 
-    async def load(self, cwd: str, *, trusted: bool) -> None:
-        self._query, self._is_trusted = {"cwds": [cwd]}, trusted
+    async def load(self) -> None:
         await self._rpc.request("skills/list", self._query, self._on_list)
 
     def reload(self) -> None:
@@ -67,7 +68,5 @@ class Skills:
             # If two skills share a name, the first wins.
             self._by_name = {skill["name"]: skill for skill in reversed(skills) if skill not in barred}
             errors = [error for folder in reply["data"] for error in folder.get("errors", ())]
-            self.warnings = [
-                remark(f"Codex skipped the skill {it['path']}: {it['message']}") for it in errors
-            ]
+            self.warnings = [remark(_SKIPPED.format_map(error)) for error in errors]
         return []

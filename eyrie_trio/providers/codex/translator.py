@@ -7,7 +7,6 @@ from typing import Any, Final
 import attrs
 
 from eyrie_trio.protocol import events, shapes
-from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.signals import NoRaw, Used
 from eyrie_trio.providers.codex import items, notices, settings, usage
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
@@ -17,7 +16,7 @@ from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.common.approvals import reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
 from eyrie_trio.providers.common.notices import remark
-from eyrie_trio.providers.contract import Prompt
+from eyrie_trio.providers.contract import Launch, Prompt
 
 DELTA_MARK: Final = re.compile(rb'"item/[\w/]+(?:[dD]elta|progress)"')
 
@@ -34,21 +33,16 @@ class Translator:
     """One conversation with one Codex process."""
 
     def __init__(
-        self,
-        rpc: JsonRpc,
-        options: AgentOptions,
-        grants: Sequence[Any],
-        read_picture: Callable[[str], Sequence[tuple[str, str]]],
-        cwd: str = "",
+        self, rpc: JsonRpc, launch: Launch, read_picture: Callable[[str], list[tuple[str, str]]]
     ) -> None:
-        self.options = options
+        self.options = launch.options
         self.compacts_at: int | None = None
         self._rpc = rpc
         self._read_picture = read_picture
-        self._cwd = cwd
+        self._cwd = launch.cwd
         self.lifecycle = Lifecycle(rpc)
-        self.requests = Requests(rpc, self.lifecycle, grants, options, cwd)
-        self.skills = Skills(rpc)
+        self.requests = Requests(rpc, self.lifecycle, launch)
+        self.skills = Skills(rpc, launch)
         self.meter = usage.Meter()
         self._quota = usage.Quota()
         self._failed_servers: set[str] = set()

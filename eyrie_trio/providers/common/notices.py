@@ -1,11 +1,11 @@
-"""The notices and the failure that every dialect reports, and a guard against repeating a notice."""
+"""The notices and other events that every dialect builds alike, and a guard against repeating a notice."""
 
 import os
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
 
 from eyrie_trio.git.layout import project_folders
-from eyrie_trio.protocol.events import Body, Notice, RunCompleted
+from eyrie_trio.protocol.events import Body, Native, Notice, RunCompleted
 from eyrie_trio.providers.contract import Launch
 
 
@@ -44,3 +44,9 @@ def untrusted_project_notices(
         "To trust it, use `eyrie run --trust`, or project.update with trusted: true."
     )
     return [Notice("warning", "project.untrusted", text)] if skipped else []
+
+
+def native_events(names: Sequence[Any], wanted: Collection[str], params: object) -> list[Body]:
+    """Passes a message on untranslated, under the first of its names that the session wants."""
+    name = next((name for name in names if name in wanted), None)
+    return [Native(name, params)] if name else []

@@ -38,6 +38,7 @@ _CANCELLED: Final = REQUEST_KINDS["clientTool"].refusal
 
 Serve = Callable[[Send, dict[str, Any]], Sequence[Body]]
 """Serves one message from the relay, and replies through the `Send`, now or later."""
+Say = Callable[..., Awaitable[None]]
 
 _HUNG_UP: Final = (trio.BrokenResourceError, trio.ClosedResourceError)
 
@@ -107,9 +108,7 @@ def relay_server(name: str, address: Path) -> McpServer:
 
 
 @asynccontextmanager
-async def serving_relay(
-    address: Path, serve: Serve, say: Callable[..., Awaitable[None]]
-) -> AsyncIterator[None]:
+async def serving_relay(address: Path, serve: Serve, say: Say) -> AsyncIterator[None]:
     async def accept() -> None:
         while True:
             nursery.start_soon(_serve_connection, await listener.accept(), serve, say)
@@ -123,9 +122,7 @@ async def serving_relay(
                 nursery.cancel_scope.cancel()
 
 
-async def _serve_connection(
-    stream: trio.abc.Stream, serve: Serve, say: Callable[..., Awaitable[None]]
-) -> None:
+async def _serve_connection(stream: trio.abc.Stream, serve: Serve, say: Say) -> None:
     outbox = Outbox()
 
     def send(message: Mapping[str, Any]) -> None:

@@ -112,7 +112,7 @@ async def test_a_kept_grant_answers_only_the_request_that_it_was_given_for():
 
     first = await Fake("opencode").in_turn()
     (approval,) = asks(first, "git status")
-    grant = first.agent.grant_for(approval.approval_id, ApprovalAnswer("allowSession"))
+    grant = first.agent.pending[approval.approval_id].grant(ApprovalAnswer("allowSession"))
     later = await Fake("opencode", grants=[grant]).in_turn()
     assert asks(later, "git push")
     assert not asks(later, "git status")

@@ -8,7 +8,7 @@ from eyrie_trio.providers.codex.agent import CodexAgent
 from eyrie_trio.providers.codex.handshake import Greeting
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.common.jsonrpc import JsonRpc
-from eyrie_trio.providers.contract import ApprovalAnswer
+from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Program
 from tests.support import transcripts
 
 OPENING = ("thread/start", "thread/resume", "thread/fork")
@@ -28,7 +28,8 @@ HANDSHAKE = (
 
 
 def translator_for(rpc, grants=(), **options):
-    return Translator(rpc, AgentOptions(**options), grants, lambda _path: [])
+    launch = Launch("codex", Program("Codex", "codex"), "", None, AgentOptions(**options), grants=grants)
+    return Translator(rpc, launch, lambda _path: [])
 
 
 def agent_for(rpc, translator):
