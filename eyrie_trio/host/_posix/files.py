@@ -1,4 +1,4 @@
-"""Files and folders: where things are kept, how paths are spelled, locks, and watching for changes."""
+"""Files and folders: where things are kept, locks, and watching for changes."""
 
 import sys
 
@@ -73,16 +73,6 @@ def usual_program_folders(home: Path) -> list[Path]:
 def _node_version(folder: Path) -> list[int]:
     version = next((part for part in reversed(folder.parts) if part.startswith("v")), "")
     return [int(number) for number in version[1:].split(".") if number.isdecimal()]
-
-
-def real_path(path: str | os.PathLike[str]) -> str:
-    """The one spelling of a path: links resolved, and with the letter case that it has on disk."""
-    real = os.path.realpath(path)
-    if sys.platform == "darwin":
-        from eyrie_trio.host._posix.macos import as_on_disk
-
-        real = as_on_disk(real)
-    return real
 
 
 def birth_time(path: str) -> float | None:

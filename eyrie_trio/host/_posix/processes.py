@@ -12,7 +12,7 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
 import trio
 
@@ -23,11 +23,6 @@ _KILLS_MAX: Final = 50  # Counted, not timed: a stall must not use them up.
 _POLL_SECONDS: Final = 0.03
 
 _NODE_SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env node\s")
-
-
-def away_from_terminal() -> dict[str, Any]:
-    """Options for starting a process that Ctrl-C here does not reach."""
-    return {"start_new_session": True}
 
 
 async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag: str) -> trio.Process:

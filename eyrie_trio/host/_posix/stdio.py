@@ -20,9 +20,6 @@ import trio
 
 from eyrie_trio.host.common import ThreadedStream
 
-OUTPUT_ENCODING: Final[str | None] = None
-"""None means the locale's encoding."""
-
 _LINE_BYTES_MAX: Final = 2**16
 _KEY_POLL_SECONDS: Final = 0.02
 _ESCAPE: Final = b"\x1b"
@@ -84,22 +81,6 @@ def stop_requests() -> Iterator[AsyncIterator[object]]:
 def suspend() -> None:
     """Does what Ctrl-Z does."""
     os.kill(0, signal.SIGTSTP)
-
-
-def is_closed_pipe(error: OSError) -> bool:
-    """Whether the error means that the reader has gone."""
-    return isinstance(error, BrokenPipeError)
-
-
-def may_have_input(descriptor: int) -> bool:
-    """Whether a file, socket or pipe has data, or a pipe still has a writer. Nothing is read."""
-    mode = os.fstat(descriptor).st_mode
-    if stat.S_ISREG(mode):
-        return os.fstat(descriptor).st_size > os.lseek(descriptor, 0, os.SEEK_CUR)
-    if stat.S_ISFIFO(mode) and not select.select([descriptor], [], [], 0)[0]:
-        return True
-    is_stream = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
-    return is_stream and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
 
 
 @contextmanager

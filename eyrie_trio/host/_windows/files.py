@@ -1,4 +1,4 @@
-"""Files and folders: where things are kept, how paths are spelled, locks, and watching for changes."""
+"""Files and folders: where things are kept, locks, and watching for changes."""
 
 import sys
 
@@ -7,7 +7,6 @@ assert sys.platform == "win32"
 import _winapi
 import msvcrt
 import os
-import re
 import shutil
 import stat
 from collections.abc import Mapping
@@ -18,8 +17,6 @@ from typing import Final, NamedTuple
 import trio
 
 from eyrie_trio.host._windows import api
-
-_LONG_FORM: Final = re.compile(r"^\\\\\?\\(?:(?=[A-Za-z]:)|UNC(\\))")
 
 _SHARE_READ: Final = 0x1
 _OPEN_ALWAYS: Final = 4
@@ -54,12 +51,6 @@ def usual_program_folders(home: Path) -> list[Path]:
     ]
     for_all = Path(os.environ.get("PROGRAMFILES") or r"C:\Program Files")
     return [*(home / folder for folder in in_home), for_all / "nodejs", for_all / "Git/cmd"]
-
-
-def real_path(path: str | os.PathLike[str]) -> str:
-    """The one spelling of a path: links resolved, and with the letter case that it has on disk."""
-    real = _LONG_FORM.sub(lambda found: 2 * (found[1] or ""), os.path.realpath(path))
-    return real[0].upper() + real[1:]
 
 
 def birth_time(path: str) -> float | None:

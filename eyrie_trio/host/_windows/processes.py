@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ctypes.wintypes import DWORD, LARGE_INTEGER
 from pathlib import Path, PurePath
-from typing import Any, Final
+from typing import Final
 
 import trio
 
@@ -97,11 +97,6 @@ class _JobObject:
 
 
 _job_objects: Final = weakref.WeakKeyDictionary[trio.Process, _JobObject]()
-
-
-def away_from_terminal() -> dict[str, Any]:
-    """Options for starting a process that Ctrl-C here does not reach, and that opens no window."""
-    return {"creationflags": subprocess.CREATE_NO_WINDOW}
 
 
 async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag: str) -> trio.Process:

@@ -4,23 +4,17 @@ import sys
 
 assert sys.platform == "win32"
 
-import _winapi
-import errno
 import msvcrt
 import os
 import signal
-import stat
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Final
 
 import trio
 
 from eyrie_trio.host.common import ThreadedStream
-
-OUTPUT_ENCODING: Final[str | None] = "utf-8"
-"""Python would write to a pipe or a file in the old code page, which lacks most characters."""
 
 _KEY_POLL_SECONDS: Final = 0.02
 _SPECIAL_KEY: Final = "\0\xe0"
@@ -64,23 +58,6 @@ def stop_requests() -> Iterator[AsyncIterator[object]]:
 
 def suspend() -> None:
     """Does nothing, since no shell on Windows could resume the process."""
-
-
-def is_closed_pipe(error: OSError) -> bool:
-    """Whether the error means that the reader has gone. The C library calls that an invalid argument."""
-    is_from_writing = error.filename is None and error.winerror is None
-    return isinstance(error, BrokenPipeError) or (error.errno == errno.EINVAL and is_from_writing)
-
-
-def may_have_input(descriptor: int) -> bool:
-    """Whether a file or pipe has data, or a pipe still has a writer. Nothing is read."""
-    file = os.fstat(descriptor)
-    if stat.S_ISREG(file.st_mode):
-        return file.st_size > os.lseek(descriptor, 0, os.SEEK_CUR)
-    with suppress(OSError):  # It is no pipe, or an empty one without a writer.
-        _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))
-        return True
-    return False
 
 
 @contextmanager
