@@ -5,13 +5,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Final
 
+import attrs
 import trio
 
 from eyrie_trio import __version__
 from eyrie_trio.acp import leftovers
-from eyrie_trio.acp.content import found_at, mcp_servers, offers, required
+from eyrie_trio.acp.content import mcp_server, required
 from eyrie_trio.acp.editor import FAREWELL_SECONDS, Editor, Fields
-from eyrie_trio.acp.thread import Link, Thread
+from eyrie_trio.acp.thread import Thread
 from eyrie_trio.acp.updates import EditorSettings
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
@@ -26,20 +27,25 @@ async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: 
     With `trusts`, the project of each session that the editor opens is trusted from then on.
     """
     async with trio.open_nursery() as nursery:
-        agent = _Agent(Link(editor, eyrie, nursery), provider_id, trusts)
+        agent = _Agent(editor, eyrie, nursery, provider_id, trusts)
         await editor.run(agent.handle)
         nursery.cancel_scope.cancel()
     with trio.move_on_after(FAREWELL_SECONDS):
         await agent.archive_unused()
 
 
+@attrs.define
 class _Agent:
-    def __init__(self, link: Link, provider_id: str, trusts: bool) -> None:
-        self._link, self._eyrie = link, link.eyrie
-        self._provider_id = provider_id
-        self._trusts = trusts
-        self._threads: dict[str, Thread] = {}
-        self._methods: dict[str, Callable[[Fields], Awaitable[Fields | None]]] = {
+    _editor: Editor
+    _eyrie: Client
+    _nursery: trio.Nursery
+    _provider_id: str
+    _trusts: bool
+    _takes_files: bool = False
+    _threads: dict[str, Thread] = attrs.Factory(dict)
+
+    async def handle(self, method: str, params: Fields) -> Fields:
+        methods: dict[str, Callable[[Fields], Awaitable[Fields | None]]] = {
             "initialize": self._initialize,
             "session/new": self._new,
             "session/load": lambda params: self._reopen(params, Thread.replay),
@@ -52,28 +58,19 @@ class _Agent:
             "session/set_mode": self._set_mode,
             "session/set_config_option": self._set_config_option,
         }
-
-    async def handle(self, method: str, params: Fields) -> Fields:
-        if method not in self._methods:
+        if method not in methods:
             raise EyrieError("method.notFound", f"There is no method {method[:100]!r}.")
-        return await self._methods[method](params) or {}
+        return await methods[method](params) or {}
 
     async def archive_unused(self) -> None:
         for thread in self._threads.values():
             # This check spares a call that would start a stopped daemon again.
-            if thread.is_following and leftovers.is_unused(thread.settings.session):
+            if thread.following and leftovers.is_unused(thread.settings.session):
                 await leftovers.leave(self._eyrie, thread.id)
 
     async def _initialize(self, params: Fields) -> Fields:
-        offered, provider = params.get("clientCapabilities"), await self._provider()
-        self._link = self._link._replace(
-            takes_forms=offers(offered, "elicitation", "form"),
-            takes_notices=offers(offered, "session", "notices"),
-            takes_terminals=found_at(offered, "_meta", "terminal_output") is True,
-            # Neovim's plugins show a fixed key for each kind of button, and not the buttons' names.
-            names_buttons="nvim" not in str(found_at(params, "clientInfo", "name")),
-            takes_files=provider["capabilities"].get("files", False),
-        )
+        self._editor.introduction, provider = params, await self._provider()
+        self._takes_files = provider["capabilities"].get("files", False)
         return {
             "protocolVersion": ACP_VERSION,
             "agentInfo": {"name": "eyrie", "title": provider["name"], "version": __version__},
@@ -92,9 +89,9 @@ class _Agent:
             raise EyrieError("provider.unavailable", provider["problem"])
         servers = _usable_servers(params, provider)
         session = await self._eyrie.session.create(
-            provider["id"], cwd=cwd, mcp_servers=servers, metadata=leftovers.mark()
+            provider["id"], cwd=cwd, mcp_servers=servers, metadata=leftovers.NEW_METADATA
         )
-        self._link.nursery.start_soon(leftovers.sweep, self._eyrie)
+        self._nursery.start_soon(leftovers.sweep, self._eyrie)
         thread = await self._make_thread(session, provider)
         return {"sessionId": thread.id, **self._go_live(thread, params, provider)}
 
@@ -146,7 +143,8 @@ class _Agent:
             await self._forget(session_id)
 
     async def _prompt(self, params: Fields) -> Fields:
-        return {"stopReason": await self._thread(params).prompt(required(params, "prompt", list))}
+        thread, blocks = self._thread(params), required(params, "prompt", list)
+        return {"stopReason": await thread.prompt(blocks, takes_files=self._takes_files)}
 
     async def _set_mode(self, params: Fields) -> None:
         await self._thread(params).configure("mode", required(params, "modeId", str))
@@ -157,7 +155,7 @@ class _Agent:
         return {"configOptions": thread.settings.config_options()}
 
     async def _provider(self) -> Provider:
-        """Finds the provider in the list, which starts no agent. A unique prefix becomes the whole id."""
+        """Finds the provider by its id or a unique prefix. Reading the list starts no agent."""
         known = self._eyrie.each(self._eyrie.provider.list)
         providers = {
             it["id"]: it async for it in known if it["id"] == self._provider_id or not is_absent_preset(it)
@@ -190,14 +188,14 @@ class _Agent:
         options: SessionOptions = provider
         with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
             options = await self._eyrie.session.options(session["id"])
-        return Thread(self._link, EditorSettings(session, options))
+        return Thread(self._editor, self._eyrie, self._nursery, EditorSettings(session, options))
 
     def _go_live(self, thread: Thread, params: Fields, provider: Provider) -> Fields:
         self._threads[thread.id] = thread
         thread.follow()
-        thread.warm()
-        if params.get("mcpServers") and not provider["capabilities"]["mcp"]:
-            self._link.nursery.start_soon(_warn_of_unused_servers, thread, provider)
+        lacks_servers = params.get("mcpServers") and not provider["capabilities"]["mcp"]
+        warning = f"{provider['name']} cannot use MCP servers, so it has none of the editor's."
+        self._nursery.start_soon(thread.warm, warning if lacks_servers else "")  # It follows our reply.
         return thread.settings.describe()
 
     async def _forget(self, session_id: str) -> None:
@@ -206,13 +204,9 @@ class _Agent:
 
 
 def _usable_servers(params: Fields, provider: Provider) -> list[McpServer]:
-    """Returns the editor's MCP servers, or none for an agent that cannot use them and must still work."""
-    return mcp_servers(params) if provider["capabilities"]["mcp"] else []
-
-
-async def _warn_of_unused_servers(thread: Thread, provider: Provider) -> None:
-    """Runs as a task, so that the warning follows the reply that names the session."""
-    thread.warn(f"{provider['name']} cannot use MCP servers, so it has none of the editor's.")
+    """Returns the editor's MCP servers. An agent that cannot use them gets none, so that it still works."""
+    is_usable = params.get("mcpServers") and provider["capabilities"]["mcp"]
+    return list(map(mcp_server, required(params, "mcpServers", list))) if is_usable else []
 
 
 def _info(session: Session) -> Fields:

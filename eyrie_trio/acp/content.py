@@ -1,6 +1,6 @@
 """Converts content and parameters between ACP's shapes and the daemon's.
 
-Of what the editor sends, only the outline is checked here. The daemon checks the values.
+This module checks only the shape of what the editor sends. The daemon checks the values.
 """
 
 import base64
@@ -27,7 +27,7 @@ def markdown(text: str) -> Fields:
 
 def verbatim(text: str, language: str = "") -> Fields:
     """Wraps text in a code fence that nothing inside can close, since editors render Markdown."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("```+", text))])
     return markdown("\n".join([fence + language, text.removesuffix("\n"), fence]))
 
 
@@ -67,23 +67,7 @@ def required(params: Fields, name: str, kind: type[_Value]) -> _Value:
     return value
 
 
-def found_at(fields: Any, *path: str) -> object:
-    """The value at this path of keys, or None."""
-    for name in path:
-        fields = fields.get(name) if isinstance(fields, dict) else None
-    return fields
-
-
-def offers(capabilities: Any, *path: str) -> bool:
-    """Whether the editor listed this capability, which it does with an object."""
-    return isinstance(found_at(capabilities, *path), dict)
-
-
-def mcp_servers(params: Fields) -> list[McpServer]:
-    return list(map(_mcp_server, required(params, "mcpServers", list))) if params.get("mcpServers") else []
-
-
-def _mcp_server(server: Any) -> McpServer:
+def mcp_server(server: Any) -> McpServer:
     match server:
         case {"name": name, "type": "http", "url": url}:
             return McpServer(name=name, url=url, headers=_by_name(server.get("headers") or []))

@@ -1,6 +1,6 @@
 """The dialogs that put an agent's approvals and questions to the editor's user."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import attrs
@@ -26,8 +26,6 @@ class Dialog:
     editor: Editor
     session_id: str
     subject: Fields
-    takes_forms: bool
-    names_buttons: bool
 
     async def approve(self, options: Sequence[ApprovalOption]) -> str | None:
         """Asks for an approval, and returns the chosen option's id.
@@ -47,22 +45,21 @@ class Dialog:
         """Asks in a form if the editor has forms, and else with buttons. It never asks for a secret."""
         if any(question["secret"] for question in questions):
             return None
-        if self.takes_forms and (answers := await self._fill_form(questions)) is not None:
+        answers = await self._fill_form(questions) if self.editor.can("elicitation", "form") else None
+        if answers is not None or not all(question["options"] for question in questions):
             return answers
-        if not all(question["options"] for question in questions):
-            return None
         answers = {}
         for question in questions:
-            choice = await self._choose_among(question)
-            if choice is None:
+            if (choice := await self._choose_among(question)) is None:
                 return None
             answers |= {question["id"]: choice} if choice else {}
         return answers
 
     async def _choose_among(self, question: Question) -> list[str] | None:
-        """Offers the choices as buttons, one at a time if the editor has only keys to accept and reject."""
+        """Offers the choices as buttons. Neovim hides the buttons' names, so it gets one choice at a time."""
         choices = list(enumerate(question["options"]))
-        for shown in [choices] if self.names_buttons else [[choice] for choice in choices]:
+        is_neovim = "nvim" in str(self.editor.said("clientInfo", "name"))
+        for shown in [[choice] for choice in choices] if is_neovim else [choices]:
             buttons = [_button(f"choice-{index}", it["label"], "allow_once") for index, it in shown]
             buttons.append(_button("next", "Skip" if shown[-1] is choices[-1] else "Next", "reject_once"))
             lines = [f"- **{it['label']}** {it.get('description', '')}".rstrip() for _index, it in shown]
@@ -80,9 +77,7 @@ class Dialog:
         return None
 
     async def _fill_form(self, questions: Sequence[Question]) -> Answers | None:
-        properties: Fields = {}
-        for index, question in enumerate(questions):
-            properties |= _form_fields(index, question)
+        properties = dict(field for pair in enumerate(questions) for field in _form_fields(*pair))
         params = {
             "sessionId": self.session_id,
             "toolCallId": self.subject["toolCallId"],
@@ -103,25 +98,23 @@ def _button(option_id: str, name: str, kind: str) -> Fields:
     return {"optionId": option_id, "name": name, "kind": kind}
 
 
-def _form_fields(index: int, question: Question) -> Fields:
-    """Returns a question's fields. A field is a choice or a text, so a question that takes both gets two."""
+def _form_fields(index: int, question: Question) -> Iterator[tuple[str, Fields]]:
+    """Yields a question's fields. A field is a choice or a text, so a question that takes both gets two."""
     labels = {"title": question.get("header") or question["text"], "description": question["text"]}
     choices = [
         {"const": option["id"], "title": option["label"], "description": option.get("description")}
         for option in question["options"]
     ]
-    fields: Fields = {}
     if choices and question["multiple"]:
-        fields[f"choice{index}"] = {"type": "array", **labels, "items": {"anyOf": choices}}
+        yield f"choice{index}", {"type": "array", **labels, "items": {"anyOf": choices}}
     elif choices:
-        fields[f"choice{index}"] = {"type": "string", **labels, "oneOf": choices}
+        yield f"choice{index}", {"type": "string", **labels, "oneOf": choices}
     if question["freeText"]:
-        fields[f"text{index}"] = {"type": "string", **({"title": "Other"} if choices else labels)}
-    return fields
+        yield f"text{index}", {"type": "string", **({"title": "Other"} if choices else labels)}
 
 
 def _form_answer(index: int, question: Question, content: dict[str, Any]) -> list[str]:
-    """Where only one answer is taken, what was typed outranks what was chosen."""
+    """Reads a question's answers from the form. If it takes only one, typed text wins over a choice."""
     chosen, typed = content.get(f"choice{index}"), content.get(f"text{index}")
     ids = [option["id"] for option in question["options"]]
     values = [value for value in (chosen if isinstance(chosen, list) else [chosen]) if value in ids]

@@ -5,8 +5,9 @@ import json
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Final
+from typing import Any, Final
 
+import orjson
 import trio
 
 from eyrie_trio.concurrency import Outbox, Reply
@@ -35,9 +36,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Editor:
-    """Sends without waiting, so messages keep their order. During a flood, call `wait_for_room`."""
+    """Sending never waits, so messages keep their order. A sender of many calls `wait_for_room`."""
 
     def __init__(self, stream: trio.abc.Stream) -> None:
+        self.introduction: Fields = {}  # The parameters of the editor's `initialize`.
         self._stream = stream
         self._outbox = Outbox()
         self._ids = itertools.count(1)
@@ -54,6 +56,17 @@ class Editor:
                 handlers.cancel_scope.relative_deadline = FAREWELL_SECONDS
             self._outbox.close()
             nursery.cancel_scope.relative_deadline = FAREWELL_SECONDS
+
+    def said(self, *path: str) -> object:
+        """Returns the value at this path of keys in the editor's `initialize`, or None."""
+        found: Any = self.introduction
+        for name in path:
+            found = found.get(name) if isinstance(found, dict) else None
+        return found
+
+    def can(self, *path: str) -> bool:
+        """Whether the editor listed this capability, which it does with an object or with `true`."""
+        return (found := self.said("clientCapabilities", *path)) is True or isinstance(found, dict)
 
     def notify(self, method: str, params: Fields) -> None:
         self._send({"method": method, "params": params})
@@ -74,7 +87,7 @@ class Editor:
         await self._outbox.wait_for_room(_BACKLOG_BYTES)
 
     async def _lines(self) -> AsyncGenerator[bytearray, None]:
-        """Yields the lines. Of a line over the limit, it keeps only enough to show that it is too long."""
+        """Yields the editor's lines. A line over the limit is cut, but stays long enough to be refused."""
         line = bytearray()
         with suppress(trio.BrokenResourceError):
             async for chunk in self._stream:
@@ -127,7 +140,11 @@ class Editor:
         self._send({"id": request_id, "error": {"code": code, "message": message}})
 
     def _send(self, message: Fields) -> None:
-        self._outbox.send(json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":")).encode() + b"\n")
+        message["jsonrpc"] = "2.0"
+        try:  # During a flood, `json` alone would be this program's largest cost.
+            self._outbox.send(orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE))
+        except TypeError:  # The editor's own id may be a huge number, or hold a lone surrogate.
+            self._outbox.send(json.dumps(message).encode() + b"\n")
 
     async def _write(self, everything: trio.CancelScope) -> None:
         await self._outbox.write_to(self._stream)

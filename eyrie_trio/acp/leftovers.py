@@ -24,11 +24,7 @@ _HOLDERS: Final = "eyrie.acpPids"  # The pid of each `eyrie acp` that has the se
 _PUT_AWAY: Final = "eyrie.putAwayAt"  # The `archivedAt` that we gave it, or 0 while we are archiving it.
 _NOT_FROM_EDITORS: Final = ShownOptions.__annotations__.keys() - {"model", "sessionConfig", "mcpServers"}
 _EXIT_SECONDS: Final = 0.02
-
-
-def mark() -> dict[str, list[int]]:
-    """The metadata of a session that this process opens for its editor."""
-    return {_HOLDERS: [os.getpid()]}
+NEW_METADATA: Final = {_HOLDERS: [os.getpid()]}
 
 
 def is_unused(session: Session) -> bool:
@@ -46,7 +42,7 @@ def is_unused(session: Session) -> bool:
 
 
 async def is_abandoned(eyrie: Client, session: Session) -> bool:
-    """Whether the session is disposable and no editor has it open. Zed ends `eyrie acp` with a kill."""
+    """Whether the session is disposable and no editor has it open."""
     return await is_disposable(eyrie, session) and not await _holders(session)
 
 
@@ -70,7 +66,7 @@ async def take_back(eyrie: Client, session: Session) -> Session:
 
 
 async def sweep(eyrie: Client) -> None:
-    """Archives the unused sessions of a killed `eyrie acp`, and deletes those archived a week ago."""
+    """Archives what an `eyrie acp` left when Zed killed it, and deletes what was archived a week ago."""
     with suppress(EyrieError):
         listing = await eyrie.session.list(include_archived=True, limit=LIST_ITEMS_MAX)
         for session in filter(is_unused, listing["items"]):

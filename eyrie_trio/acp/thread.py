@@ -1,13 +1,13 @@
-"""One session that the editor has open: its log going out, and prompts and answers coming in.
+"""A thread is one session that the editor has open. It sends the log, and takes prompts and answers.
 
-All that happens in the session is shown, whoever caused it and whether or not a prompt is open.
+The editor is shown all that happens in the session, even if another client caused it.
 """
 
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import attrs
 import trio
@@ -15,7 +15,7 @@ import trio
 from eyrie_trio.acp.content import image_block, prompt_block, prompt_part
 from eyrie_trio.acp.dialogs import Dialog
 from eyrie_trio.acp.editor import Editor, Fields
-from eyrie_trio.acp.updates import Calls, EditorSettings, Translator, request_key, user_chunk
+from eyrie_trio.acp.updates import EditorSettings, Translator, chunk, request_key
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.concurrency import Pulse
@@ -36,42 +36,29 @@ _STOP_REASONS: Final = {
 _logger = logging.getLogger(__name__)
 
 
-class Link(NamedTuple):
-    """What the threads of one editor share."""
-
-    editor: Editor
-    eyrie: Client
-    nursery: trio.Nursery
-    takes_forms: bool = False
-    takes_notices: bool = False
-    takes_terminals: bool = False
-    names_buttons: bool = True
-    takes_files: bool = False  # Whether the agent, not the editor, accepts files.
-
-
 @attrs.define
 class _Prompt:
+    id: str = attrs.Factory(new_id)  # Its `clientMessageId`.
     is_cancelled: bool = False
-    run_id: str | None = None
     ending: Event | None = None
 
 
 class Thread:
-    def __init__(self, link: Link, settings: EditorSettings) -> None:
+    def __init__(self, editor: Editor, eyrie: Client, tasks: trio.Nursery, settings: EditorSettings) -> None:
         self.id = settings.session["id"]
         self.settings = settings
-        self._link, self._eyrie, self._editor = link, link.eyrie, link.editor
-        self._calls = Calls(takes_terminals=link.takes_terminals)
-        self._translator = Translator(self._calls, takes_notices=link.takes_notices)
+        self.following: trio.CancelScope | None = None
+        self._editor, self._eyrie, self._nursery = editor, eyrie, tasks
+        self._translator = Translator(editor)
         self._cursor = 0
         self._open_run_id: str | None = None
         self._last_ending_seq = 0
-        self._prompts: dict[str, _Prompt] = {}  # By `clientMessageId`.
+        self._prompts: dict[str, _Prompt] = {}
+        self._open_prompt_id = ""  # The `clientMessageId` that began the open run.
         self._is_our_turn = False  # The latest turn came from this editor, so nobody else may be watching.
         self._requests: dict[str, Event] = {}
         self._dialogs: dict[str, trio.CancelScope] = {}
         self._announced: list[Fields] = []
-        self._following: trio.CancelScope | None = None
         self._failure: EyrieError | None = None
         self._changed = Pulse()
 
@@ -105,34 +92,28 @@ class Thread:
 
         Nothing is sent until the caller next waits, so the caller's reply comes first.
         """
-        if self._following is None:
-            self._following, self._failure = trio.CancelScope(), None
-            self._link.nursery.start_soon(self._follow, self._following)
-
-    @property
-    def is_following(self) -> bool:
-        return self._following is not None
+        if self.following is None:
+            self.following, self._failure = trio.CancelScope(), None
+            self._nursery.start_soon(self._follow, self.following)
 
     async def close(self) -> None:
         """Answers the open prompts as cancelled, and stops sending."""
         if self._prompts:
             await self.cancel()
         await self._changed.until(lambda: not self._prompts)
-        if self._following:
-            self._following.cancel()
+        if self.following:
+            self.following.cancel()
 
     # The editor's requests
 
-    async def prompt(self, blocks: Sequence[Any]) -> str:
+    async def prompt(self, blocks: Sequence[Any], *, takes_files: bool) -> str:
         """Returns the stop reason, once all of the turn's updates have been sent."""
-        prompt = self._prompts[message_id := new_id()] = _Prompt()
+        prompt = _Prompt()
+        self._prompts[prompt.id] = prompt
         self.follow()
         try:
-            parts = [
-                await prompt_part(self._eyrie, self.id, block, takes_files=self._link.takes_files)
-                for block in blocks
-            ]
-            if run := await self._start_when_free(prompt, parts, message_id):
+            parts = [await prompt_part(self._eyrie, self.id, it, takes_files=takes_files) for it in blocks]
+            if run := await self._start_when_free(prompt, parts):
                 await self._until(lambda: prompt.ending or prompt.is_cancelled)
                 if prompt.is_cancelled:
                     await self._interrupt(run["id"])
@@ -143,7 +124,7 @@ class Thread:
                 return "cancelled"
             raise
         finally:
-            del self._prompts[message_id]
+            del self._prompts[prompt.id]
             self._changed.fire()
 
     async def cancel(self) -> None:
@@ -157,21 +138,19 @@ class Thread:
     async def configure(self, config_id: str, value: ConfigValue) -> None:
         change = self.settings.change_for(config_id, value)
         self._adopt(await self._eyrie.call("session.update", {"sessionId": self.id, **change}))
-        self.warm()  # The change may take a new process.
+        self._nursery.start_soon(self.warm)  # The change may need a new process.
 
-    def warm(self) -> None:
-        """Starts the agent in the background now, since ACP does not say when the user begins to type."""
+    async def warm(self, warning: str = "") -> None:
+        """Starts the agent now, since ACP does not say when the user begins to type. It runs as a task."""
+        if warning:
+            self._warn(warning)
+        with suppress(EyrieError):  # A prompt will say what is wrong.
+            await self._eyrie.session.warm(self.id)
 
-        async def ask() -> None:
-            with suppress(EyrieError):  # A prompt will say what is wrong.
-                await self._eyrie.session.warm(self.id)
-
-        self._link.nursery.start_soon(ask)
-
-    def warn(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         self._send(self._translator.notice("warning", text))
 
-    async def _start_when_free(self, prompt: _Prompt, parts: list[Part], message_id: str) -> Run | None:
+    async def _start_when_free(self, prompt: _Prompt, parts: list[Part]) -> Run | None:
         session = await self._eyrie.session.get(self.id)
         last_seq = session["lastSeq"]
         if session["status"] == "active":
@@ -180,13 +159,13 @@ class Thread:
             return None
         try:
             return await self._eyrie.turn.start(
-                self.id, parts=parts, client_message_id=message_id, recover=True
+                self.id, parts=parts, client_message_id=prompt.id, recover=True
             )
         except EyrieError as error:
             now = await self._eyrie.session.get(self.id)
             if error.code != "resource.conflict" or now["lastSeq"] == last_seq:
                 raise
-        return await self._start_when_free(prompt, parts, message_id)  # Another run got in first.
+        return await self._start_when_free(prompt, parts)  # Another run got in first.
 
     async def _interrupt(self, run_id: str) -> None:
         with suppress(EyrieError):  # The run has ended already, or the daemon has.
@@ -202,14 +181,13 @@ class Thread:
     # Following the session
 
     async def _follow(self, scope: trio.CancelScope) -> None:
-        """Follows the session until the daemon is stopped. An idle editor must not start another daemon."""
+        """Follows the session. It ends with the daemon, since an idle editor must not start another."""
         try:
             with scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._follow_settings)
                     nursery.start_soon(self._repeat_commands)
                     nursery.start_soon(self._send_output)
-                    self._update_dialogs(nursery)
                     await self._follow_events(nursery)
                     scope.cancel()
         except* EyrieError as errors:
@@ -218,29 +196,37 @@ class Thread:
             _logger.exception("Session %s could not be followed", self.id)
             message = "eyrie acp failed. The editor's log of it has the details."
             self._failure = EyrieError("internal", message)
-        self._following = None
+        self.following = None
         self._dialogs.clear()
         self._changed.fire()
 
     async def _follow_events(self, nursery: trio.Nursery) -> None:
         follow = partial(self._eyrie.follow, view="full", window_ms=WINDOW_MS, until_shutdown=True)
-        async for event in follow(self.id, after_seq=self._cursor):
-            await self._show(event)
+        events = follow(self.id, after_seq=self._cursor)
+        self._update_dialogs(nursery)
+        while batch := await events.next_batch():
+            for event in batch:
+                await self._show(event)
+                if event.get("optionsChanged"):
+                    nursery.start_soon(self._refresh_options)
             self._update_dialogs(nursery)
-            if event.get("optionsChanged"):
-                nursery.start_soon(self._refresh_options)
+            self._changed.fire()
 
     async def _show(self, event: Event) -> None:
         if event["type"] == "message.user" and event.get("clientMessageId") not in self._prompts:
             for part in event.get("parts") or [{"type": "text", "text": event["text"]}]:
-                self._send(user_chunk(event, await prompt_block(self._eyrie, self.id, part)))
-        elif event["type"] == "run.completed" and "error" in event and not self._is_error_reply(event):
-            self._send(self._translator.notice("error", event["error"]["message"]))
-        images = [await image_block(self._eyrie, self.id, it["uploadId"]) for it in event.get("images", ())]
+                block = await prompt_block(self._eyrie, self.id, part)
+                self._send(chunk("user", f"message-{event['sessionSeq']}", block))
+        elif event["type"] == "run.completed" and "error" in event:
+            # An error that ends this editor's own prompt is sent as that prompt's reply instead.
+            if self._open_prompt_id not in self._prompts or event.get("stopReason") in _STOP_REASONS:
+                self._send(self._translator.notice("error", event["error"]["message"]))
+        images = []
+        for image in event.get("images", ()):
+            block = await image_block(self._eyrie, self.id, image["uploadId"])
+            images.append({"type": "content", "content": block})
         for update in self._translator.translate(event):
-            if images:
-                update["content"] += [{"type": "content", "content": image} for image in images]
-            self._send(update)
+            self._send(update | {"content": update["content"] + images} if images else update)
         self._track(event)
         await self._editor.wait_for_room()
 
@@ -248,31 +234,23 @@ class Thread:
         self._cursor, self._open_run_id = event["sessionSeq"], event["runId"]
         match event["type"]:
             case "message.user" if event["seq"] == 1:
-                self._is_our_turn = event.get("clientMessageId") in self._prompts
-                if self._is_our_turn:
-                    self._prompts[event["clientMessageId"]].run_id = event["runId"]
+                self._open_prompt_id = event.get("clientMessageId", "")
+                self._is_our_turn = self._open_prompt_id in self._prompts
             case "approval.requested" | "input.requested" if not event.get("answered"):
                 self._requests[request_key(event)] = event
             case "approval.resolved" | "input.resolved":
                 self._requests.pop(request_key(event), None)
             case "run.completed":
-                self._open_run_id = None
-                self._last_ending_seq = event["sessionSeq"]
-                if prompt := self._prompt_of(event):
+                if prompt := self._prompts.get(self._open_prompt_id):
                     prompt.ending = event
-        self._changed.fire()
-
-    def _prompt_of(self, event: Event) -> _Prompt | None:
-        return next((prompt for prompt in self._prompts.values() if prompt.run_id == event["runId"]), None)
-
-    def _is_error_reply(self, ending: Event) -> bool:
-        return bool(self._prompt_of(ending)) and ending.get("stopReason") not in _STOP_REASONS
+                self._open_run_id, self._open_prompt_id = None, ""
+                self._last_ending_seq = event["sessionSeq"]
 
     async def _send_output(self) -> None:
         while True:
-            await self._changed.until(lambda: self._calls.has_unsent_output)
+            await self._changed.until(self._translator.calls.with_unsent_output)
             await trio.sleep(OUTPUT_SECONDS)
-            self._send(*self._calls.unsent_output())
+            self._send(*(it.update(**it.progress()) for it in self._translator.calls.with_unsent_output()))
 
     async def _follow_settings(self) -> None:
         self._adopt(self.settings.session)
@@ -288,7 +266,7 @@ class Thread:
             self._send(*(update for update in self._announced if update.get("availableCommands")))
 
     async def _refresh_options(self) -> None:
-        with suppress(EyrieError):  # The agent may be gone, and then the last ones stand.
+        with suppress(EyrieError):  # If the agent has gone, the earlier options are kept.
             options = await self._eyrie.session.options(self.id)
             self.settings = self.settings._replace(options=options)
             self._adopt(self.settings.session)
@@ -310,20 +288,15 @@ class Thread:
             self._dialogs.pop(key).cancel()
         for key, request in self._requests.items():
             if key not in self._dialogs:
-                subject = self._calls.subject_of(request)
-                link = self._link
-                dialog = Dialog(link.editor, self.id, subject, link.takes_forms, link.names_buttons)
+                dialog = Dialog(self._editor, self.id, self._translator.calls.subject_of(request))
                 self._dialogs[key] = trio.CancelScope()
                 nursery.start_soon(self._ask, dialog, request, self._dialogs[key])
 
     async def _ask(self, dialog: Dialog, request: Event, scope: trio.CancelScope) -> None:
         """Asks the user. With no answer, the request is refused only if this editor began the turn."""
-        with scope, suppress(EyrieError):  # Somebody else was first, or the run has ended.
+        with scope, suppress(EyrieError):  # Another client has answered, or the run has ended.
             await trio.lowlevel.checkpoint_if_cancelled()
-            if request["type"] == "approval.requested":
-                await self._approve(dialog, request)
-            else:
-                await self._answer(dialog, request)
+            await (self._approve if "approvalId" in request else self._answer)(dialog, request)
 
     async def _approve(self, dialog: Dialog, request: Event) -> None:
         respond = partial(self._eyrie.approval.respond, self.id, request["approvalId"])
@@ -343,12 +316,12 @@ class Thread:
             except EyrieError as error:
                 if error.code != "validation.failed":
                     raise
-                self.warn(f"The answer was refused: {error.message}")
+                self._warn(f"The answer was refused: {error.message}")
         if self._is_our_turn:
-            self.warn("The agent's question got no answer here. You can answer in your next message.")
+            self._warn("The agent's question got no answer here. You can answer in your next message.")
             await respond({})
         else:
-            self.warn(f"The agent waits for an answer. Give it with `eyrie session answer {self.id}`.")
+            self._warn(f"The agent waits for an answer. Give it with `eyrie session answer {self.id}`.")
 
 
 def _is_rewound(event: Event, rewound_run_ids: set[str]) -> bool:

@@ -9,13 +9,14 @@ from typing import Final, NamedTuple
 import attrs
 
 from eyrie_trio.acp.content import diff_content, markdown, text_block, verbatim
-from eyrie_trio.acp.editor import Fields
+from eyrie_trio.acp.editor import Editor, Fields
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import settles
 from eyrie_trio.protocol.limits import EDITOR_OUTPUT_CHARS_MAX
 from eyrie_trio.protocol.shapes import ConfigChoice, ConfigField, ConfigValue, Event, Session, SessionOptions
 
 _RENAMED: Final = {"title": "title", "name": "name", "input": "rawInput", "locations": "locations"}
+_CHUNK_KINDS: Final = {"user": "user_message_chunk", "reasoning": "agent_thought_chunk"}
 _ENDINGS: Final = {"denied": "Denied.", "cancelled": "Cancelled."}
 _CLEAR_TERMINAL: Final = "\x1bc"
 # Colours and cursor moves stay inside the card. Other escapes could set the clipboard, say.
@@ -33,7 +34,7 @@ _CATEGORIES: Final = {"mode": "mode", "model": "model", "effort": "thought_level
 class _Call:
     """One ACP tool call. Each update replaces its whole content."""
 
-    id: str  # The id is made here, since an agent may use one of its own twice.
+    id: str  # This is not the agent's id, since an agent may use an id twice.
     fields: Event
     output: str = ""
     has_unsent_output: bool = False
@@ -51,8 +52,12 @@ class _Call:
             *([show(self.output)] if self.output else []),
         ]
 
-    def opening(self) -> Fields:
-        return {"content": self.content()}
+    def update(self, **fields: object) -> Fields:
+        return {"sessionUpdate": "tool_call_update", "toolCallId": self.id, **fields}
+
+    def opening(self, status: str) -> Fields:
+        fields = {"sessionUpdate": "tool_call", "status": status, "content": self.content()}
+        return self.update(**fields, **_described(self.fields))
 
     def progress(self) -> Fields:
         """The fields of an update that brings the editor's copy of the output up to date."""
@@ -60,8 +65,7 @@ class _Call:
         return {"content": self.content()}
 
     def ending(self, output: str, remark: str | None) -> Fields:
-        self.output = ""
-        self.add_output(output)
+        self.output = _tail(output)
         return {"content": [*self.content(), *([markdown(remark)] if remark else [])]}
 
 
@@ -78,14 +82,14 @@ class _TerminalCall(_Call):
         super().add_output(text)
         self.unsent = _tail(self.unsent + text)
 
-    def opening(self) -> Fields:
-        terminal = {"type": "terminal", "terminalId": self.id}
-        return {"content": [terminal], "_meta": {"terminal_info": {"terminal_id": self.id}}}
+    def opening(self, status: str) -> Fields:
+        meta = {"terminal_info": {"terminal_id": self.id}}
+        return super().opening(status) | self.progress() | {"_meta": meta}
 
     def progress(self, prefix: str = "") -> Fields:
         data, self.unsent, self.has_unsent_output = prefix + _UNSAFE_ESCAPE.sub("", self.unsent), "", False
         meta = {"terminal_output": {"terminal_id": self.id, "data": data}} if data else {}
-        return {"content": self.opening()["content"], "_meta": meta}
+        return {"content": [{"type": "terminal", "terminalId": self.id}], "_meta": meta}
 
     def ending(self, output: str, remark: str | None) -> Fields:
         output = _tail(output)
@@ -100,25 +104,25 @@ class _TerminalCall(_Call):
 
 
 class Calls:
-    """A session's open tool calls. An approval or question that is about no call is shown as one."""
+    """A session's open tool calls. ACP needs a call for every request, so one is made up if need be."""
 
-    def __init__(self, *, takes_terminals: bool) -> None:
-        self._takes_terminals = takes_terminals
+    def __init__(self, editor: Editor) -> None:
+        self._command_call = _TerminalCall if editor.can("_meta", "terminal_output") else _Call
         self._tools: dict[str, _Call] = {}
         self._requests: dict[str, _Call] = {}
 
     def translate(self, event: Event) -> list[Fields]:
         match event["type"]:
             case "tool.started":
-                make = _TerminalCall if self._takes_terminals and event["kind"] == "execute" else _Call
+                make = self._command_call if event["kind"] == "execute" else _Call
                 call = self._tools[event["toolCallId"]] = make(f"call-{event['sessionSeq']}", dict(event))
-                return [_opening(call, "in_progress")]
+                return [call.opening("in_progress")]
             case "tool.updated" if event["toolCallId"] in self._tools:
                 call = self._tools[event["toolCallId"]]
                 call.fields |= event
                 is_asking = call in self._requests.values()
                 shown = {"content": call.content()} if is_asking else call.progress()
-                return [_update(call, **_described(event), **shown)]
+                return [call.update(**_described(event), **shown)]
             case "tool.delta":
                 self.add_output(event["toolCallId"], event["text"])
             case "tool.completed" if event["toolCallId"] in self._tools:
@@ -133,13 +137,8 @@ class Calls:
         if call := self._tools.get(tool_call_id):
             call.add_output(text)
 
-    def unsent_output(self) -> list[Fields]:
-        behind = [call for call in self._tools.values() if call.has_unsent_output]
-        return [_update(call, **call.progress()) for call in behind]
-
-    @property
-    def has_unsent_output(self) -> bool:
-        return any(call.has_unsent_output for call in self._tools.values())
+    def with_unsent_output(self) -> list[_Call]:
+        return [call for call in self._tools.values() if call.has_unsent_output]
 
     def subject_of(self, request: Event) -> Fields:
         """The tool call to show with this open request. A terminal card would hide the request's text."""
@@ -152,12 +151,12 @@ class Calls:
         if call := self._tools.get(request.get("toolCallId", "")):
             self._requests[request_key(request)] = call
             call.fields |= {name: request[name] for name in ("text", "diffs") if request.get(name)}
-            return [_update(call, status="pending")]
+            return [call.update(status="pending")]
         fields = {"title": "Question", **request, "kind": "other"}
         if "questions" in request:
             fields["text"] = "\n\n".join(question["text"] for question in request["questions"])
         call = self._requests[request_key(request)] = _Call(f"request-{request['sessionSeq']}", fields)
-        return [_opening(call, "pending")]
+        return [call.opening("pending")]
 
     def _close_request(self, event: Event) -> list[Fields]:
         """Updates the call's status, which also removes the editor's buttons if another client answered."""
@@ -165,10 +164,10 @@ class Calls:
         is_granted = event.get("decision", "").startswith("allow") or bool(event.get("answers"))
         if call.fields["type"].endswith(".requested"):
             call.add_output(_answers(call.fields, event))
-            return [_update(call, status="completed" if is_granted else "failed", content=call.content())]
+            return [call.update(status="completed" if is_granted else "failed", content=call.content())]
         if call not in self._tools.values():
             return []
-        return [_update(call, status="in_progress" if is_granted else "failed", **call.progress())]
+        return [call.update(status="in_progress" if is_granted else "failed", **call.progress())]
 
 
 def request_key(event: Event) -> str:
@@ -179,22 +178,11 @@ def request_key(event: Event) -> str:
 
 def _described(event: Event) -> Fields:
     fields = {theirs: event[ours] for ours, theirs in _RENAMED.items() if ours in event}
-    if "locations" in fields:  # An agent may count lines from the end, and ACP cannot.
-        fields["locations"] = [
-            it if it.get("line", 0) >= 0 else {"path": it["path"]} for it in event["locations"]
-        ]
+    if places := event.get("locations"):  # An agent may count lines from the end, and ACP cannot.
+        fields["locations"] = [it if it.get("line", 0) >= 0 else {"path": it["path"]} for it in places]
     if "kind" in event:
         fields["kind"] = "think" if event["kind"] == "agent" else event["kind"]
     return fields
-
-
-def _opening(call: _Call, status: str) -> Fields:
-    update = _update(call, **_described(call.fields), status=status, **call.opening())
-    return update | {"sessionUpdate": "tool_call"}
-
-
-def _update(call: _Call, **fields: object) -> Fields:
-    return {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **fields}
 
 
 def _closing(call: _Call, event: Event) -> Fields:
@@ -203,7 +191,7 @@ def _closing(call: _Call, event: Event) -> Fields:
     code = event.get("exitCode")
     remark = _ENDINGS.get(event["status"], f"Exit code {code}." if code else None)  # ACP has no such fields.
     status = "completed" if event["status"] == "completed" and not code else "failed"
-    return _update(call, status=status, **call.ending(output, remark))
+    return call.update(status=status, **call.ending(output, remark))
 
 
 def _tail(output: str) -> str:
@@ -220,9 +208,9 @@ def _answers(request: Event, resolution: Event) -> str:
 
 
 class Translator:
-    def __init__(self, calls: Calls, *, takes_notices: bool) -> None:
-        self._calls = calls
-        self._takes_notices = takes_notices
+    def __init__(self, editor: Editor) -> None:
+        self.calls = Calls(editor)
+        self._takes_notices = editor.can("session", "notices")
         self._sent: dict[int, list[str]] = {}  # The text sent of each open message, by `openedSeq`.
         self._shown_in_run: set[int] = set()
         self._notice_count = 0
@@ -251,7 +239,7 @@ class Translator:
                 return [self.notice(event["level"], event["text"])]
             case "run.completed":
                 self._shown_in_run.clear()
-        return self._calls.translate(event)
+        return self.calls.translate(event)
 
     def notice(self, level: str, text: str) -> Fields:
         """An editor without notices gets an error as the agent's words, and others as thoughts."""
@@ -259,7 +247,7 @@ class Translator:
             return {"sessionUpdate": "notice", "severity": level, "title": text}
         self._notice_count += 1
         role = "assistant" if level == "error" else "reasoning"
-        return _chunk(role, f"notice-{self._notice_count}", f"\n\n{text}\n\n")
+        return chunk(role, f"notice-{self._notice_count}", text_block(f"\n\n{text}\n\n"))
 
     def _complete(self, event: Event) -> list[Fields]:
         sent, text = "".join(self._sent.pop(event["openedSeq"], [])), event.get("text", "")
@@ -274,20 +262,15 @@ class Translator:
             return []
         self._shown_in_run.add(event["openedSeq"])
         if "parentToolCallId" not in event:
-            return [_chunk(event["role"], f"message-{event['openedSeq']}", text)]
-        if event["role"] == "assistant":  # A sub-agent's words are not the answer, but its call's output.
-            self._calls.add_output(event["parentToolCallId"], text)
+            return [chunk(event["role"], f"message-{event['openedSeq']}", text_block(text))]
+        if event["role"] == "assistant":  # A sub-agent's words are shown as its call's output.
+            self.calls.add_output(event["parentToolCallId"], text)
         return []
 
 
-def user_chunk(event: Event, block: Fields) -> Fields:
-    message_id = f"message-{event['sessionSeq']}"
-    return {"sessionUpdate": "user_message_chunk", "messageId": message_id, "content": block}
-
-
-def _chunk(role: str, message_id: str, text: str) -> Fields:
-    kind = "agent_thought_chunk" if role == "reasoning" else "agent_message_chunk"
-    return {"sessionUpdate": kind, "messageId": message_id, "content": text_block(text)}
+def chunk(role: str, message_id: str, block: Fields) -> Fields:
+    kind = _CHUNK_KINDS.get(role, "agent_message_chunk")
+    return {"sessionUpdate": kind, "messageId": message_id, "content": block}
 
 
 def _plan_entry(step: Fields) -> Fields:
@@ -321,13 +304,14 @@ class EditorSettings(NamedTuple):
 
     def change_for(self, config_id: str, value: ConfigValue) -> Fields:
         """The parameters of `session.update` that give the option this value."""
-        field = next((field for field in self._settable() if field["id"] == config_id), None)
-        if field is None:
+        if not (field := next((it for it in self._settable() if it["id"] == config_id), None)):
             raise invalid("configId", f"must be one of {', '.join(it['id'] for it in self.config_options())}")
-        if value == _UNSET["value"] and not _is_among(value, field.get("choices", [])):
-            return self._unsetting(config_id)
+        is_unset = value == _UNSET["value"] and not _is_among(value, field.get("choices", []))
         if config_id == "model":
-            return {"model": value}
+            return {"clear": ["model"]} if is_unset else {"model": value}
+        if is_unset:
+            others = {name: it for name, it in self.session["sessionConfig"].items() if name != config_id}
+            return {"clear": ["sessionConfig"], "sessionConfig": others}
         if field["type"] == "boolean" and value in ("true", "false"):
             value = value == "true"
         return {"sessionConfig": {config_id: value}}
@@ -349,12 +333,6 @@ class EditorSettings(NamedTuple):
         if modes := described.get("modes"):
             updates.append({"sessionUpdate": "current_mode_update", "currentModeId": modes["currentModeId"]})
         return updates
-
-    def _unsetting(self, config_id: str) -> Fields:
-        if config_id == "model":
-            return {"clear": ["model"]}
-        others = {name: value for name, value in self.session["sessionConfig"].items() if name != config_id}
-        return {"clear": ["sessionConfig"], "sessionConfig": others}
 
     def _settable(self) -> list[ConfigField]:
         models = self.options["models"]
