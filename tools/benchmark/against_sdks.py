@@ -2,28 +2,49 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from statistics import median
 
-from tools.benchmark.consumers import CONSUMERS, OURS, PYTHON_SDK, TYPESCRIPT_SDK, Daemon
+from tools.benchmark import bundled
+from tools.benchmark.consumers import (
+    CONSUMERS,
+    OURS,
+    PYTHON_SDK,
+    TYPESCRIPT_SDK,
+    Consumers,
+    Daemon,
+    open_daemon,
+    open_storing_sdk,
+)
 from tools.benchmark.lab import TIMES, Bars, Figure, Lab, percentile, require
 from tools.benchmark.streams import Stream
 
+_BUNDLED, _STORING_SDK = "npm package", "TypeScript SDK with `better-sqlite3`"
+
 
 class Samples:
-    """Interleaved runs of the three consumers, each in a new process that has had one short turn."""
+    """Interleaved runs of the consumers, each in a new process that has had one short turn."""
 
-    def __init__(self, lab: Lab, stream: Stream, repeats: int, sessions: int = 1, pace: int = 0) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        stream: Stream,
+        repeats: int,
+        sessions: int = 1,
+        pace: int = 0,
+        consumers: Consumers = CONSUMERS,
+    ) -> None:
         self.boundary_delays: list[float] = []
         self._values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for _ in range(repeats):
-            for name, open_consumer in CONSUMERS.items():
+            for name, open_consumer in consumers.items():
                 with open_consumer(lab, sessions) as consumer:
                     consumer.play(lab.greeting)
-                    before = consumer.cpu_seconds()
+                    before = consumer.cpu_seconds_once_quiet()
                     consumer.play(stream, pace)
                     self._values["cpu"][name].append(consumer.cpu_seconds() - before)
                     self._values["start"][name].append(before)
-                    if isinstance(consumer, Daemon):
+                    if isinstance(consumer, Daemon) and name == OURS:
                         self._note_storage(consumer, stream)
                     self._values["peak"][name].append(consumer.peak_mib())
 
@@ -47,17 +68,23 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
         f"{lab.sizes.tool_calls:,} tool calls": lab.tool_calls,
     }
     for work, stream in works.items():
-        samples = Samples(lab, stream, lab.sizes.repeats)
+        if stream is lab.deltas:
+            extra: Consumers = {_BUNDLED: partial(open_daemon, eyrie=bundled.command(lab))}
+            targets = [(OURS, PYTHON_SDK, 6), (OURS, TYPESCRIPT_SDK, 1.3), (_BUNDLED, TYPESCRIPT_SDK, 2)]
+        else:
+            extra = {_STORING_SDK: open_storing_sdk}
+            targets = [(OURS, PYTHON_SDK, 1), (OURS, _STORING_SDK, 2)]
+        samples = Samples(lab, stream, lab.sizes.repeats, consumers={**CONSUMERS, **extra})
         rates = {name: stream.lines / cpu / 1000 for name, cpu in samples.medians("cpu").items()}
-        targets = {PYTHON_SDK: 6, TYPESCRIPT_SDK: 1.3} if stream is lab.deltas else {PYTHON_SDK: 1}
-        for peer, target in targets.items():
-            measured = f"{rates[OURS]:.0f} k; {peer} {rates[peer]:.0f} k"
-            yield Figure(
-                f"{work}, lines per CPU second", measured, rates[OURS] / rates[peer], at_least=target
-            )
-        yield Bars(work, "Thousand lines per CPU second; more is better", rates)
+        for ours, peer, target in targets:
+            row = f"{work}{' on the Python of the npm package' * (ours == _BUNDLED)}, lines per CPU second"
+            measured = f"{rates[ours]:.0f} k; {peer} {rates[peer]:.0f} k"
+            yield Figure(row, measured, rates[ours] / rates[peer], at_least=target)
+        if stream is lab.tool_calls:
+            yield _against_storing_nothing(work, rates)
+        yield Bars(work, "Thousand lines per CPU second; more is better", _of_the_three(rates))
 
-        peaks = samples.medians("peak")
+        peaks = _of_the_three(samples.medians("peak"))
         measured = f"{peaks[OURS]:.0f} MiB; {PYTHON_SDK} {peaks[PYTHON_SDK]:.0f} MiB"
         yield Figure(f"{work}, peak memory", measured, peaks[OURS] / peaks[PYTHON_SDK], at_most=0.75)
 
@@ -71,8 +98,21 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
         else:
             yield Figure(f"{work}, with indexing", f"{ratio:.2f}{TIMES}: {measured}")
     yield Bars(f"Peak memory, {work}", "MiB; less is better", peaks)
-    starts = "; ".join(f"{name} {cpu:.2f} s" for name, cpu in samples.medians("start").items())
+    starts = "; ".join(f"{name} {cpu:.2f} s" for name, cpu in _of_the_three(samples.medians("start")).items())
     yield Figure("CPU to start and take one short turn", starts)
+
+
+def _of_the_three(values: dict[str, float]) -> dict[str, float]:
+    return {name: values[name] for name in CONSUMERS}
+
+
+def _against_storing_nothing(work: str, rates: dict[str, float]) -> Figure:
+    ours, theirs = rates[OURS], rates[TYPESCRIPT_SDK]
+    measured = (
+        f"{ours / theirs:.2f}{TIMES}: {ours:.0f} k lines per CPU second; {TYPESCRIPT_SDK} {theirs:.0f} k"
+    )
+    limit = f"A daemon that only parses them, and stores nothing, reaches 0.92{TIMES}"
+    return Figure(f"{work}, against the {TYPESCRIPT_SDK} storing nothing", f"{measured}. {limit}")
 
 
 def boundary_figure(setting: str, delays: list[float]) -> Figure:

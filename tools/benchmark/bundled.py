@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import cache
 from statistics import median
 
 from tools.benchmark import install
@@ -12,15 +13,19 @@ from tools.benchmark.lab import Figure, Lab
 from tools.bundling.platforms import own_platform
 
 
-def start(lab: Lab) -> Iterator[Figure]:
+@cache
+def command(lab: Lab) -> tuple[object, ...]:
+    """Builds the npm package, and returns what runs its `eyrie`."""
     folder = lab.new_folder()
     build = [sys.executable, install.ROOT / "tools/bundle", "--no-client", "--platform", own_platform().name]
     subprocess.run([*build, folder], stdout=subprocess.DEVNULL, check=True)
     subprocess.run(["tar", "--extract", "--file", *folder.glob("*.tgz")], cwd=folder, check=True)
-    bundled = (folder / "package/python/bin/python3", "-I", "-m", "eyrie_trio")
+    return folder / "package/python/bin/python3", "-I", "-m", "eyrie_trio"
 
+
+def start(lab: Lab) -> Iterator[Figure]:
     home = lab.new_folder()
-    seconds: dict[tuple[object, ...], list[float]] = {bundled: [], install.EYRIE: []}
+    seconds: dict[tuple[object, ...], list[float]] = {command(lab): [], install.EYRIE: []}
     for _ in range(lab.sizes.repeats * 5):
         for eyrie, taken in seconds.items():
             began = time.perf_counter()

@@ -1,11 +1,11 @@
-"""The three programs that are measured. Each runs with a throwaway HOME, and none of our environment."""
+"""The programs that are measured. Each runs with a throwaway HOME, and none of our environment."""
 
 import re
 import shutil
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
@@ -14,12 +14,15 @@ import apsw
 import msgpack
 
 from eyrie_trio.protocol.framing import encode_frame
+from tests.support.agents import AGENTS_BIN
 from tests.support.sandbox import Sandbox
 from tools.benchmark import install
 from tools.benchmark.lab import Lab, require
 from tools.benchmark.streams import Stream
 
 _EXIT_SECONDS = 60
+_QUIET_SECONDS = 0.2
+_QUIET_CPU_SECONDS = 0.001
 
 
 class Consumer:
@@ -46,6 +49,14 @@ class Consumer:
 
     def cpu_seconds(self) -> float:
         return time.clock_gettime(~self._process.pid << 3 | 2)  # What clock_getcpuclockid(3) returns.
+
+    def cpu_seconds_once_quiet(self) -> float:
+        """Waits for what the process does by itself, such as the imports that follow the daemon's start."""
+        seen = 0.0
+        while self.cpu_seconds() - seen > _QUIET_CPU_SECONDS:
+            seen = self.cpu_seconds()
+            time.sleep(_QUIET_SECONDS)
+        return self.cpu_seconds()
 
     def peak_mib(self) -> float:
         return self._sum_of("VmHWM", "status") / 1024
@@ -167,11 +178,13 @@ def read_database(home: Path) -> apsw.Connection:
     return apsw.Connection(database_path(home), flags=apsw.SQLITE_OPEN_READONLY)
 
 
-def open_daemon(lab: Lab, sessions: int, window_ms: int | None = None) -> Daemon:
+def open_daemon(
+    lab: Lab, sessions: int, window_ms: int | None = None, eyrie: Sequence[object] = install.EYRIE
+) -> Daemon:
     home = lab.new_folder()
     (home / ".eyrie").mkdir()
     (home / ".eyrie/config.toml").write_text(f"idle_agents_max = {sessions + 1}\n")  # The SDKs keep all.
-    daemon = Daemon(home)
+    daemon = Daemon(home, eyrie=eyrie)
     daemon.add_fake_provider(lab)
     for _ in range(sessions):
         daemon.follow(daemon.create_session(), window_ms)
@@ -194,9 +207,17 @@ def open_typescript_sdk(lab: Lab, sessions: int, agent: Path | None = None) -> S
     )
 
 
+def open_storing_sdk(lab: Lab, sessions: int) -> Sdk:
+    """`better-sqlite3` needs Node 22 or later, so this runs on the one of `tools/install-agents`."""
+    program = install.STORING_SDK / "typescript_sdk.mjs"
+    return Sdk(lab, sessions, AGENTS_BIN / "node", program, "--log", lab.agent)
+
+
+Consumers = Mapping[str, Callable[[Lab, int], Daemon | Sdk]]
+
 OURS, PYTHON_SDK, TYPESCRIPT_SDK = "eyrie-trio", "Python SDK", "TypeScript SDK"
 
-CONSUMERS: dict[str, Callable[[Lab, int], Daemon | Sdk]] = {
+CONSUMERS: Consumers = {
     OURS: open_daemon,
     PYTHON_SDK: open_python_sdk,
     TYPESCRIPT_SDK: open_typescript_sdk,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 PYTHON_SDK_VERSION = "0.2.205"
 TYPESCRIPT_SDK_VERSION = "0.3.358"
+SQLITE_BINDING_VERSION = "13.2.0"  # Its npm package holds its binaries, so nothing is built.
 ACP_ADAPTER_VERSION = "0.117.1"
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -15,13 +16,15 @@ DAEMON = ROOT / ".bench/daemon"
 EYRIE = (DAEMON / "bin/eyrie",)
 PYTHON_SDK = ROOT / f".bench/python-sdk-{PYTHON_SDK_VERSION}"
 TYPESCRIPT_SDK = ROOT / f".bench/typescript-sdk-{TYPESCRIPT_SDK_VERSION}"
+STORING_SDK = ROOT / f".bench/storing-sdk-{TYPESCRIPT_SDK_VERSION}-{SQLITE_BINDING_VERSION}"
 ACP_ADAPTER = ROOT / f".bench/acp-adapter-{ACP_ADAPTER_VERSION}"
 
 _STAMP = "installed"  # Written last, so that an interrupted install is done again.
 
 
 def has_peers() -> bool:
-    return all((folder / _STAMP).exists() for folder in (PYTHON_SDK, TYPESCRIPT_SDK, ACP_ADAPTER))
+    peers = (PYTHON_SDK, TYPESCRIPT_SDK, STORING_SDK, ACP_ADAPTER)
+    return all((folder / _STAMP).exists() for folder in peers)
 
 
 def install() -> None:
@@ -31,9 +34,12 @@ def install() -> None:
         for bundled in PYTHON_SDK.glob("lib/*/site-packages/claude_agent_sdk/_bundled"):
             shutil.rmtree(bundled)
         (PYTHON_SDK / _STAMP).touch()
-    _npm_install(TYPESCRIPT_SDK, f"@anthropic-ai/claude-agent-sdk@{TYPESCRIPT_SDK_VERSION}")
+    sdk = f"@anthropic-ai/claude-agent-sdk@{TYPESCRIPT_SDK_VERSION}"
+    _npm_install(TYPESCRIPT_SDK, sdk)
+    _npm_install(STORING_SDK, sdk, f"better-sqlite3@{SQLITE_BINDING_VERSION}")
     _npm_install(ACP_ADAPTER, f"@agentclientprotocol/claude-agent-acp@{ACP_ADAPTER_VERSION}")
-    shutil.copy(PROGRAMS / "typescript_sdk.mjs", TYPESCRIPT_SDK)  # Node looks for packages beside a script.
+    for folder in (TYPESCRIPT_SDK, STORING_SDK):  # Node looks for packages beside a script.
+        shutil.copy(PROGRAMS / "typescript_sdk.mjs", folder)
     _pip_install(DAEMON, ROOT)  # A folder is always installed afresh, and compiled.
 
 

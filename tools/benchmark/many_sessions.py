@@ -1,7 +1,6 @@
 """What a command and a deletion cost in a home with many sessions."""
 
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,7 +11,6 @@ from tools.benchmark.consumers import Daemon, read_database
 from tools.benchmark.lab import Figure, Lab, require, seconds_of
 
 _EVENTS_EACH = 80
-_QUIET_SECONDS = 0.2
 
 
 def measure(lab: Lab) -> Iterator[Figure]:
@@ -56,10 +54,7 @@ def _delete_oldest(daemon: Daemon) -> float:
 
 def _cpu_once_quiet(daemon: Daemon) -> float:
     daemon.call("initialize")
-    seen = None
-    while seen != (seen := daemon.cpu_seconds()):
-        time.sleep(_QUIET_SECONDS)
-    return seen
+    return daemon.cpu_seconds_once_quiet()
 
 
 def _namings(lab: Lab, both: list[Path]) -> list[list[float]]:

@@ -8,7 +8,13 @@ from pathlib import Path
 
 import apsw
 
-from tools.benchmark.install import ACP_ADAPTER_VERSION, PYTHON_SDK_VERSION, TYPESCRIPT_SDK_VERSION
+from tests.support.agents import AGENTS_BIN
+from tools.benchmark.install import (
+    ACP_ADAPTER_VERSION,
+    PYTHON_SDK_VERSION,
+    SQLITE_BINDING_VERSION,
+    TYPESCRIPT_SDK_VERSION,
+)
 from tools.benchmark.lab import TIMES, Figure
 
 _BEGIN, _END = "<!-- Written by tools/bench --write. -->\n", "<!-- End of what tools/bench writes. -->\n"
@@ -36,13 +42,17 @@ def _verdict(figure: Figure) -> str:
 
 def setting(others_cores: float) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    node = subprocess.run(["node", "--version"], capture_output=True, text=True, check=True).stdout.strip()
+    node, pinned_node = (
+        subprocess.check_output([program, "--print", "process.versions.node"], text=True).strip()
+        for program in ("node", AGENTS_BIN / "node")
+    )
     return (
         f"Hardware: {os.cpu_count()} cores of {model[1] if model else platform.machine()}, Linux. "
         f"Other programs used {others_cores:.1f} cores on average during the run.\n"
-        f"Python {platform.python_version()}, SQLite {apsw.sqlite_lib_version()}, Node {node.lstrip('v')}, "
+        f"Python {platform.python_version()}, SQLite {apsw.sqlite_lib_version()}, Node {node}, "
         f"`claude-agent-sdk` {PYTHON_SDK_VERSION}, "
         f"`@anthropic-ai/claude-agent-sdk` {TYPESCRIPT_SDK_VERSION}, "
+        f"`better-sqlite3` {SQLITE_BINDING_VERSION} on Node {pinned_node}, "
         f"`@agentclientprotocol/claude-agent-acp` {ACP_ADAPTER_VERSION}.\n"
     )
 

@@ -1,21 +1,21 @@
 // Opens sessions with the TypeScript SDK. For each prompt on stdin it prints how many messages they all gave.
-// Given a database's path, it also stores each message there, as an app that keeps a log would.
+// Given `--log`, it also stores each message there, as an app that keeps a log would.
 import { createInterface } from "node:readline";
 import { PassThrough } from "node:stream";
 import { query } from "@anthropic-ai/claude-agent-sdk";
 
-const [agent, sessionCount, databasePath] = process.argv.slice(2);
+const [agent, sessionCount] = process.argv.slice(-2);
 
 async function openLog() {
   const { default: Database } = await import("better-sqlite3");
-  const database = new Database(databasePath);
+  const database = new Database("log.db");
   database.pragma("journal_mode = WAL");
   database.pragma("synchronous = NORMAL");
   database.exec("CREATE TABLE log (session INTEGER, seq INTEGER, type TEXT, body TEXT, UNIQUE (session, seq))");
   return database.prepare("INSERT INTO log VALUES (?, ?, ?, ?)");
 }
 
-const insert = databasePath ? await openLog() : undefined;
+const insert = process.argv.includes("--log") ? await openLog() : undefined;
 
 function open(_, key) {
   const prompts = new PassThrough({ objectMode: true });
