@@ -18,8 +18,8 @@ _INTRODUCTION = """\
 # Protocol reference
 
 Every [method](#methods), [notification](#notifications), [event](#events), [error code](#error-codes),
-[notice code](#notice-codes) and [shape](#shapes) of protocol version {version}. `eyrie schema` prints the same
-as JSON Schema, and [Limits](limits.md) has the sizes.
+[notice code](#notice-codes) and [shape](#shapes) of protocol version {version}. `eyrie schema` prints
+the same as JSON Schema, and [Limits](limits.md) has the sizes.
 
 A field is a string unless its type is given, and `?` marks an optional one. Times are milliseconds since the
 epoch. Ignore fields, events and notifications that you do not know, and expect enumerations to grow.
