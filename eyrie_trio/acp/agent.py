@@ -20,6 +20,8 @@ from eyrie_trio.protocol.shapes import McpServer, Provider, Session, SessionOpti
 
 ACP_VERSION: Final = 1
 
+_CatchUp = Callable[[Thread], Awaitable[None]] | None
+
 
 async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: bool = False) -> None:
     """Serves the editor until it hangs up. Its turns then go on in the daemon.
@@ -92,19 +94,15 @@ class _Agent:
             provider["id"], cwd=cwd, mcp_servers=servers, metadata=leftovers.NEW_METADATA
         )
         self._nursery.start_soon(leftovers.sweep, self._eyrie)
-        thread = await self._make_thread(session, provider)
-        return {"sessionId": thread.id, **self._go_live(thread, params, provider)}
+        return {"sessionId": session["id"], **await self._open(session, provider, params, None)}
 
-    async def _reopen(self, params: Fields, catch_up: Callable[[Thread], Awaitable[None]]) -> Fields:
+    async def _reopen(self, params: Fields, catch_up: _CatchUp) -> Fields:
         session, provider = await self._stored(params), await self._provider()
         session = await leftovers.take_back(self._eyrie, session)
         if servers := _usable_servers(params, provider):
             session = await self._eyrie.session.update(session["id"], mcp_servers=servers)
         await self._forget(session["id"])
-        thread = await self._make_thread(session, provider)
-        await catch_up(thread)
-        await self._forget(session["id"])  # It may have been opened twice at once.
-        return self._go_live(thread, params, provider)
+        return await self._open(session, provider, params, catch_up)
 
     async def _list(self, params: Fields) -> Fields:
         """Returns the next page with a session of this provider, since an editor stops at an empty one."""
@@ -182,15 +180,16 @@ class _Agent:
             raise EyrieError("session.notFound", message)
         return self._threads[session_id]
 
-    async def _make_thread(self, session: Session, provider: Provider) -> Thread:
+    async def _open(self, session: Session, provider: Provider, params: Fields, catch_up: _CatchUp) -> Fields:
         if self._trusts:  # This comes first, since the options include the repository's own commands.
             await self._eyrie.project.update(session["projectId"], trusted=True)
         options: SessionOptions = provider
         with suppress(EyrieError):  # History is readable without the agent. A prompt will say what is wrong.
             options = await self._eyrie.session.options(session["id"])
-        return Thread(self._editor, self._eyrie, self._nursery, EditorSettings(session, options))
-
-    def _go_live(self, thread: Thread, params: Fields, provider: Provider) -> Fields:
+        thread = Thread(self._editor, self._eyrie, self._nursery, EditorSettings(session, options))
+        if catch_up:
+            await catch_up(thread)
+        await self._forget(thread.id)  # It may have been opened twice at once.
         self._threads[thread.id] = thread
         thread.follow()
         lacks_servers = params.get("mcpServers") and not provider["capabilities"]["mcp"]

@@ -100,7 +100,7 @@ class Thread:
         """Answers the open prompts as cancelled, and stops sending."""
         if self._prompts:
             await self.cancel()
-        await self._changed.until(lambda: not self._prompts)
+            await self._changed.until(lambda: not self._prompts)
         if self.following:
             self.following.cancel()
 
@@ -151,16 +151,13 @@ class Thread:
         self._send(self._translator.notice("warning", text))
 
     async def _start_when_free(self, prompt: _Prompt, parts: list[Part]) -> Run | None:
+        start = partial(self._eyrie.turn.start, parts=parts, client_message_id=prompt.id, recover=True)
         session = await self._eyrie.session.get(self.id)
         last_seq = session["lastSeq"]
         if session["status"] == "active":
             await self._until(lambda: prompt.is_cancelled or self._last_ending_seq > last_seq)
-        if prompt.is_cancelled:
-            return None
         try:
-            return await self._eyrie.turn.start(
-                self.id, parts=parts, client_message_id=prompt.id, recover=True
-            )
+            return None if prompt.is_cancelled else await start(self.id)
         except EyrieError as error:
             now = await self._eyrie.session.get(self.id)
             if error.code != "resource.conflict" or now["lastSeq"] == last_seq:
@@ -217,10 +214,8 @@ class Thread:
             for part in event.get("parts") or [{"type": "text", "text": event["text"]}]:
                 block = await prompt_block(self._eyrie, self.id, part)
                 self._send(chunk("user", f"message-{event['sessionSeq']}", block))
-        elif event["type"] == "run.completed" and "error" in event:
-            # An error that ends this editor's own prompt is sent as that prompt's reply instead.
-            if self._open_prompt_id not in self._prompts or event.get("stopReason") in _STOP_REASONS:
-                self._send(self._translator.notice("error", event["error"]["message"]))
+        elif event["type"] == "run.completed" and "error" in event and not self._is_error_reply(event):
+            self._send(self._translator.notice("error", event["error"]["message"]))
         images = []
         for image in event.get("images", ()):
             block = await image_block(self._eyrie, self.id, image["uploadId"])
@@ -229,6 +224,9 @@ class Thread:
             self._send(update | {"content": update["content"] + images} if images else update)
         self._track(event)
         await self._editor.wait_for_room()
+
+    def _is_error_reply(self, ending: Event) -> bool:
+        return self._open_prompt_id in self._prompts and ending.get("stopReason") not in _STOP_REASONS
 
     def _track(self, event: Event) -> None:
         self._cursor, self._open_run_id = event["sessionSeq"], event["runId"]
@@ -267,13 +265,12 @@ class Thread:
 
     async def _refresh_options(self) -> None:
         with suppress(EyrieError):  # If the agent has gone, the earlier options are kept.
-            options = await self._eyrie.session.options(self.id)
-            self.settings = self.settings._replace(options=options)
+            self.settings.options = await self._eyrie.session.options(self.id)
             self._adopt(self.settings.session)
 
     def _adopt(self, session: Session) -> None:
         if session["revision"] >= self.settings.session["revision"]:
-            self.settings = self.settings._replace(session=session)
+            self.settings.session = session
         before, self._announced = self._announced, self.settings.announcements()
         self._send(*(update for update in self._announced if update not in before))
 

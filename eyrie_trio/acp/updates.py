@@ -4,7 +4,7 @@ ACP cannot amend text that was sent. So a message's text is sent once, and a ret
 """
 
 import re
-from typing import Final, NamedTuple
+from typing import Final
 
 import attrs
 
@@ -211,7 +211,7 @@ class Translator:
     def __init__(self, editor: Editor) -> None:
         self.calls = Calls(editor)
         self._takes_notices = editor.can("session", "notices")
-        self._sent: dict[int, list[str]] = {}  # The text sent of each open message, by `openedSeq`.
+        self._sent: dict[int, list[str]] = {}  # What was sent of each open message, by `openedSeq`.
         self._shown_in_run: set[int] = set()
         self._notice_count = 0
 
@@ -223,8 +223,7 @@ class Translator:
             case "message.completed":
                 return self._complete(event)
             case "message.retracted":
-                opened_seq = event["openedSeq"]
-                was_shown = self._sent.pop(opened_seq, None) or opened_seq in self._shown_in_run
+                was_shown = self._sent.pop(event["openedSeq"], 0) or event["openedSeq"] in self._shown_in_run
                 return self._say(event, WITHDRAWN) if was_shown else []
             case "plan.updated" if "parentToolCallId" not in event:
                 return [{"sessionUpdate": "plan", "entries": list(map(_plan_entry, event["steps"]))}]
@@ -278,7 +277,8 @@ def _plan_entry(step: Fields) -> Fields:
     return {"content": step["text"], "priority": "medium", "status": status}
 
 
-class EditorSettings(NamedTuple):
+@attrs.define
+class EditorSettings:
     """A session's model, mode, other settings, commands and title, as ACP describes them."""
 
     session: Session
@@ -335,10 +335,9 @@ class EditorSettings(NamedTuple):
         return updates
 
     def _settable(self) -> list[ConfigField]:
-        models = self.options["models"]
-        choices = [ConfigChoice(value=model["id"], name=model["name"]) for model in models]
+        choices = [ConfigChoice(value=model["id"], name=model["name"]) for model in self.options["models"]]
         field = ConfigField(id="model", name="Model", type="select", choices=choices)
-        if default := next((model["id"] for model in models if model.get("default")), None):
+        if default := next((model["id"] for model in self.options["models"] if model.get("default")), None):
             field["default"] = default
         return [*self.options["sessionConfig"], field]
 

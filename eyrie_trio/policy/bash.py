@@ -8,7 +8,7 @@ import re
 import time
 from typing import TYPE_CHECKING, Final
 
-from eyrie_trio.protocol.limits import COMMAND_PARTS_MAX, COMMAND_PIPES_MAX
+from eyrie_trio.protocol.limits import COMMAND_PARSE_MS_MAX, COMMAND_PARTS_MAX, COMMAND_PIPES_MAX
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -36,28 +36,34 @@ _PLAIN: Final = re.compile(  # The nodes that do nothing but what the commands w
 )
 
 
-class Script:
-    """One parsed command line. Reading stops when `time.thread_time` reaches the `deadline`."""
+class Reader:
+    """Reads a command line and the scripts nested in it, and notes what is true of them all."""
 
-    def __init__(self, text: str, deadline: float) -> None:
-        self.commands: list[tuple[Words, Words]] = []  # The assignments and the words of each.
+    def __init__(self) -> None:
         self.written: list[str] = []
-        self.is_clear = not re.search(r"[\x00-\x02]|\$\\\n", text)  # Our own marks, or a `$(` split in two.
-        self.is_plain = True  # It has no arithmetic, function or other construct that no rule can describe.
-        self._text = text
-        self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), text)
+        self.is_whole = True  # No limit stopped the reading.
+        self.is_clear = True
+        self.is_plain = True  # There is no arithmetic, function or other construct that no rule can describe.
+        self._deadline = time.thread_time() + COMMAND_PARSE_MS_MAX / 1000  # The whole daemon waits for this.
+
+    def commands_in(self, text: str) -> list[tuple[Words, Words]]:
+        """Reads one script, and returns the assignments and the words of each of its commands."""
+        self.is_clear &= not re.search(r"[\x00-\x02]|\$\\\n", text)  # Our own marks, or a `$(` split in two.
+        self._commands: list[tuple[Words, Words]] = []
+        self._text = text.replace(UNKNOWN, "")
+        self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), self._text)
         self._prefixes: set[Node] = set()  # The assignments that belong to a command.
         self._expansion_end = 0  # Up to here the text is within `${...}`, where a word may hold spaces.
-        root = _parse(self._masked.encode(), deadline)
-        if root is None or root.has_error or self._masked[: root.start_byte].strip():
-            self.is_clear = False
+        root = _parse(self._masked.encode(), self._deadline)
+        self.is_clear &= not (root is None or root.has_error or self._masked[: root.start_byte].strip())
         nodes = [root] if root else []
-        while nodes and time.thread_time() < deadline:
+        while nodes and time.thread_time() < self._deadline:
             node = nodes.pop()
             self._check(node)
             self._read(node)
             nodes += reversed(node.named_children)
-        self.is_whole = root is not None and not nodes  # No limit stopped the reading.
+        self.is_whole &= root is not None and not nodes
+        return self._commands
 
     def _read(self, node: "Node") -> None:
         match node.type:
@@ -65,14 +71,14 @@ class Script:
                 parts = [part for part in node.children if not part.type.endswith("_redirect")]
                 count = next((at for at, part in enumerate(parts) if part.type != "variable_assignment"), 0)
                 words = tuple(map(self._word, parts))
-                self.commands.append((words[:count], words[count:]))
+                self._commands.append((words[:count], words[count:]))
                 self._prefixes.update(parts[:count])
             case "variable_assignment" if node not in self._prefixes:
-                self.commands.append(((self._word(node),), ()))
+                self._commands.append(((self._word(node),), ()))
             case "expansion":
                 self._expansion_end = max(self._expansion_end, node.end_byte)
             case "for_statement":
-                self.commands.append(((f"{self._word(node.named_children[0])}={UNKNOWN}",), ()))
+                self._commands.append(((f"{self._word(node.named_children[0])}={UNKNOWN}",), ()))
             case "file_redirect" if targets := node.children_by_field_name("destination"):
                 operator = next(child.type for child in node.children if not child.is_named)
                 target = self._word(targets[0])

@@ -47,9 +47,8 @@ class Verdict(NamedTuple):
 def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) -> Verdict:
     """Returns what the rules say of a call. `edit` rules start from `cwd`."""
     deny, allow, root = policy.get("deny") or (), policy.get("allow") or (), os.path.realpath(cwd)
-    effects = Effects(call.command) if call.command is not None and call.shell == "bash" else None
-    commands = effects.commands if effects else []
-    written = [path for path in effects.written if path not in _NO_FILES] if effects else []
+    effects = Effects(call.command if call.command and call.shell == "bash" else "")
+    commands, written = effects.commands, [path for path in effects.written if path not in _NO_FILES]
     start, targets = os.path.join(root, call.workdir or ""), [*call.edited_paths, *written]
     paths, folders = {os.path.join(start, path) for path in targets}, _folders_visited(commands, start)
     names = "".join([*paths, *folders]).replace(os.sep, "/")
@@ -69,13 +68,13 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
         if (
             _names_tool(rule, call)
             or any(lines.matching(it.whole) or _matches_reordered(it, by_options) for it in patterns)
-            or ("edit" in rule and _paths_matching(rule["edit"], root, all_paths, widely=True))
+            or ("edit" in rule and all_paths and _paths_matching(rule["edit"], root, all_paths, widely=True))
         ):
             return Verdict("deny", rule)
 
-    if is_too_deep or (effects and not effects.is_whole):
+    if is_too_deep or not effects.is_whole:
         return Verdict("unclear" if deny else "unmatched")
-    if call.command is not None and not (effects and effects.is_clear):
+    if not effects.is_clear or (call.command is not None and call.shell != "bash"):
         return Verdict("unclear" if denied else "unmatched")
     if _may_match(denied, {" ".join((*words, "")) for words in spellings}):
         return Verdict("unclear")
@@ -84,17 +83,12 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
 
     in_order = sorted(real_paths)
     for rule in allow:
-        if "edit" in rule:
+        if "edit" in rule and real_paths:
             real_paths -= _paths_matching(rule["edit"], root, in_order, widely=False)
     stays = call.workdir and not any(it.wrapper or _MOVING.intersection(it.words[:1]) for it in commands)
-    is_covered = (
-        not real_paths
-        and all(
-            UNKNOWN not in path and (os.path.isabs(path) or stays) and path[:1] != "~" for path in written
-        )
-        and (effects is None or effects.is_plain)
-        and _covers([rule["command"] for rule in allow if "command" in rule], commands)
-    )
+    is_placed = all(UNKNOWN not in it and (os.path.isabs(it) or stays) and it[:1] != "~" for it in written)
+    rules = [rule["command"] for rule in allow if "command" in rule]
+    is_covered = not real_paths and is_placed and effects.is_plain and _covers(rules, commands)
     return Verdict("allow" if is_covered and (commands or paths) else "unmatched")
 
 
@@ -252,8 +246,6 @@ def _real_path(path: str) -> str:
 
 def _paths_matching(pattern: str, root: str, paths: list[str], *, widely: bool) -> set[str]:
     """Returns the sorted `paths` that an `edit` rule matches. `widely` ignores case and follows links."""
-    if not paths:
-        return set()
     parts = PurePath(os.path.expanduser(pattern)).parts
     fixed = list(takewhile(lambda part: "*" not in part, parts))
     base, globs = os.path.normpath(os.path.join(root, *fixed)), parts[len(fixed) :] or ("**",)

@@ -1,12 +1,11 @@
 """Follows a command through the programs that run other commands, such as `sh -c`, `env` and `xargs`."""
 
 import re
-import time
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from eyrie_trio.policy.bash import UNKNOWN, Script, Words
-from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX, COMMAND_PARSE_MS_MAX
+from eyrie_trio.policy.bash import UNKNOWN, Reader, Words
+from eyrie_trio.protocol.limits import COMMAND_CHARS_MAX
 
 # Each wrapper, with the letters of its options that take a value.
 _WRAPPERS: Final = (
@@ -34,32 +33,25 @@ class Command(NamedTuple):
     is_only_shell: bool = False  # It starts the system's shell on a script, and does nothing else.
 
 
-class Effects:
+class Effects(Reader):
     """All that a command line would run and write, as far as its text tells."""
 
     def __init__(self, text: str) -> None:
+        super().__init__()
         self.commands: list[Command] = []
-        self.written: list[str] = []
-        self.is_clear = self.is_plain = True
         self.is_whole = len(text) <= COMMAND_CHARS_MAX
-        self._deadline = time.thread_time() + COMMAND_PARSE_MS_MAX / 1000  # The whole daemon waits for this.
-        waiting: list[str | Command] = [text]
+        waiting: list[str | Command] = [text[:COMMAND_CHARS_MAX]] if text else []
         room = COMMAND_CHARS_MAX
         for found in waiting:  # The list grows by what each command runs.
             for inner in self._parse(found) if isinstance(found, str) else self._unwrap(found):
                 room -= len(inner) if isinstance(inner, str) else sum(map(len, inner.words), len(inner.words))
-                if room < 0 or (isinstance(inner, str) and time.thread_time() > self._deadline):
+                if room < 0:
                     self.is_whole = False
                     return
                 waiting.append(inner)
 
     def _parse(self, text: str) -> Iterator[Command]:
-        script = Script(text[:COMMAND_CHARS_MAX].replace(UNKNOWN, ""), self._deadline)
-        self.is_clear &= script.is_clear and UNKNOWN not in text
-        self.is_whole &= script.is_whole
-        self.is_plain &= script.is_plain
-        self.written += script.written
-        for assignments, words in dict.fromkeys(script.commands):
+        for assignments, words in dict.fromkeys(self.commands_in(text)):
             is_only_shell = not assignments and bool(_SYSTEM_SHELL.fullmatch(" ".join(words[:-1])))
             yield Command(assignments, words, is_only_shell=is_only_shell)
 

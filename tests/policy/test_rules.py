@@ -253,7 +253,7 @@ def test_a_long_command_is_judged_whole_by_a_thousand_rules():
 
 
 def test_a_command_that_takes_too_long_to_parse_is_unclear(monkeypatch):
-    monkeypatch.setattr("eyrie_trio.policy.wrappers.COMMAND_PARSE_MS_MAX", -1)
+    monkeypatch.setattr("eyrie_trio.policy.bash.COMMAND_PARSE_MS_MAX", -1)
     assert kind(NO_PUSH, "a; " * 1000) == kind(NO_PUSH, "a") == "unclear"
 
 
