@@ -6,6 +6,7 @@ change here, `tools/generate` rewrites `option_shapes.py`, which says the same t
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Final, Literal, NamedTuple
@@ -126,15 +127,15 @@ class Rule(NamedTuple):
 
     is_live: bool = False
     """Whether a running agent can take a change. If not, a change needs a new process."""
-    needs: Callable[[Any], str | None] | None = None
-    """The capability that a value needs, if any."""
+    needs: str | Callable[[Any], str | None] | None = None
+    """The capability that the option needs, or a function that finds it from the value."""
     check: Callable[[Any], None] | None = None
     """A further check that the option's type cannot express. Raises `InvalidValueError`."""
     merge: Callable[[Any, Any], Any] = lambda _old, new: new
     shown: Callable[[Any], Any] = lambda value: value
     """Converts the value to what clients are sent."""
     secret: Literal["values", "whole"] | None = None
-    """Whether the option is a map with secret values. Clients get only its keys, as `<name>Names`."""
+    """What is never sent back: the `whole` option, or a map's `values`, whose keys go as `<name>Names`."""
     is_fixed: bool = False
     """Whether the option can be set only when the session is made."""
     lists_folders: bool = False
@@ -154,37 +155,28 @@ class AgentOptions:
 
     model: Name | None = _option(None, Rule(is_live=True, portable=lambda _model: None))
     session_config: dict[str, ConfigValue] = _option(
-        {"mode": "ask"},
-        Rule(
-            is_live=True,
-            merge=lambda old, new: old | new,
-            portable=lambda config: {"mode": config["mode"]},
-        ),
+        {"mode": "ask"}, Rule(is_live=True, merge=operator.or_, portable=lambda it: {"mode": it["mode"]})
     )
     mcp_servers: list[McpServer] = _option(
-        [],
-        Rule(needs=lambda _: "mcp", check=_check_servers, merge=_keeping_secrets, shown=_without_secrets),
+        [], Rule(needs="mcp", check=_check_servers, merge=_keeping_secrets, shown=_without_secrets)
     )
-    instructions: str | None = _option(None, Rule(needs=lambda _: "instructions"))
-    env: dict[str, str] = _option({}, Rule(needs=lambda _: "env", check=_check_env, secret="values"))
+    instructions: str | None = _option(None, Rule(needs="instructions"))
+    env: dict[str, str] = _option({}, Rule(needs="env", check=_check_env, secret="values"))
     additional_dirs: list[PathText] = _option(
-        [], Rule(needs=lambda _: "additionalDirs", lists_folders=True, count_max=ADDITIONAL_DIRS_MAX)
+        [], Rule(needs="additionalDirs", lists_folders=True, count_max=ADDITIONAL_DIRS_MAX)
     )
     limits: RunLimits = _option(
-        {},
-        Rule(needs=lambda limits: "costLimit" if "maxCostUsd" in limits else "limits", check=_check_limits),
+        {}, Rule(needs=lambda it: "costLimit" if "maxCostUsd" in it else "limits", check=_check_limits)
     )
-    tools: list[ClientTool] = _option(
-        [], Rule(needs=lambda _: "tools", check=_check_tools, count_max=CLIENT_TOOLS_MAX)
-    )
+    tools: list[ClientTool] = _option([], Rule(needs="tools", check=_check_tools, count_max=CLIENT_TOOLS_MAX))
     policy: Policy = _option(
         {}, Rule(is_live=True, needs=lambda it: "policy" if it.get("deny") else None, check=_check_policy)
     )
     auto_continue: list[ContinueCause] = _option([], Rule(is_live=True))
     native: NativeOptions = _option(
-        {}, Rule(needs=lambda _: "native", check=_check_native, secret="whole", portable=lambda _native: None)
+        {}, Rule(needs="native", check=_check_native, secret="whole", portable=lambda _native: None)
     )
-    ephemeral: bool = _option(False, Rule(needs=lambda _: "ephemeral", is_fixed=True))
+    ephemeral: bool = _option(False, Rule(needs="ephemeral", is_fixed=True))
 
     @property
     def mode(self) -> str:

@@ -56,3 +56,8 @@ REQUEST_KINDS: Final = {
     ]
 }
 KIND_OF_EVENT: Final = {name: kind for kind in REQUEST_KINDS.values() for name in kind.event_types}
+
+
+def kind_of(request: events.Body) -> RequestKind:
+    assert request.declared
+    return KIND_OF_EVENT[request.declared.name]

@@ -24,7 +24,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError, ProviderError
 from eyrie_trio.protocol.events import OPEN_RUN, Body
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.protocol.requests import KIND_OF_EVENT, Answer
+from eyrie_trio.protocol.requests import Answer, kind_of
 from eyrie_trio.protocol.requests import ApprovalAnswer as ApprovalAnswer
 from eyrie_trio.protocol.requests import InputAnswers as InputAnswers
 from eyrie_trio.protocol.requests import ToolAnswer as ToolAnswer
@@ -195,8 +195,7 @@ class PendingRequests(dict[str, Pending]):
         for request_id, request in list(self.items()):
             if which(request):
                 del self[request_id]
-                assert request.event.declared
-                closings.append(KIND_OF_EVENT[request.event.declared.name].cancelled(request_id))
+                closings.append(kind_of(request.event).cancelled(request_id))
                 closings[-1].run_id = request.run_id
         return closings
 

@@ -75,7 +75,7 @@ def _check(catalog: Catalog, provider_id: str, name: str, value: Any) -> None:
             rule.check(value)
     except InvalidValueError as error:
         raise invalid(error.under(name).path, error.problem) from None
-    if value and rule.needs and (capability := rule.needs(value)):
+    if value and (capability := rule.needs(value) if callable(rule.needs) else rule.needs):
         action = "keep a policy's deny rules" if name == "policy" else f"take the option {name} as given"
         catalog.require_capability(provider_id, capability, action)
     if name == "sessionConfig":  # Only the agent knows its own settings.

@@ -108,8 +108,8 @@ class ScriptedAgent(contract.Agent):
         self.is_hung = False
         self.emit = emit
         self.nursery = nursery
-        self.pending = contract.PendingRequests()
-        self.gate = Gate(launch.options, launch.cwd, self.pending)
+        self.gate = Gate(launch)
+        self.pending = self.gate.pending
         self.grants = list(launch.grants)
         self.provider = provider
         self._stages: list[Stage] = []

@@ -51,7 +51,7 @@ def profile(launch: Launch, _scratch: Path) -> Profile:
         asking_mode="default",
         equivalent_modes={"autoEdit": "acceptEdits", "yolo": "full"},
         switches_mid_turn=True,
-        rule_asks_about=partial(_rule_asks_about, launch.cwd, _asking_patterns(rules)),
+        rule_asks_about=partial(_rule_asks_about, launch.cwd, rules),
         rule_asks_about_tool=partial(_rule_asks_about_tool, rules),
         session_options=["proceed_always", "proceed_always_tool", "proceed_always_server"],
         all_edits_option="proceed_always",
@@ -69,8 +69,10 @@ def profile(launch: Launch, _scratch: Path) -> Profile:
     )
 
 
-def _rule_asks_about(cwd: str, patterns: list[str], edit: Edit) -> bool:
-    """Each pattern is searched for in the tool's arguments as JSON, where a path may be relative."""
+def _rule_asks_about(cwd: str, rules: list[Fields], edit: Edit) -> bool:
+    """Searches for each rule's `argsPattern` in the tool's arguments as JSON. A path may be relative."""
+    asking = (it for it in rules if _is_for(it, *_EDIT_TOOLS) and "autoEdit" in it.get("modes", ["autoEdit"]))
+    patterns = [str(rule.get("argsPattern", "")) for rule in asking]
     calls = [
         orjson.dumps({"content": edit.new_text, "file_path": path, "old": edit.old_text}).decode()
         for path in (edit.path, Path(short_path(edit.path, cwd)).as_posix())
@@ -79,12 +81,6 @@ def _rule_asks_about(cwd: str, patterns: list[str], edit: Edit) -> bool:
         return any(_UNSEEN_ARGUMENTS.search(it) or re.search(it, call) for it in patterns for call in calls)
     except re.error:  # The pattern uses JavaScript's syntax, so it may match.
         return True
-
-
-def _asking_patterns(rules: list[Fields]) -> list[str]:
-    """Returns the `argsPattern` of each rule that asks even about accepted edits. "" matches any edit."""
-    asking = (rule for rule in rules if _is_for(rule, *_EDIT_TOOLS))
-    return [str(it.get("argsPattern", "")) for it in asking if "autoEdit" in it.get("modes", ["autoEdit"])]
 
 
 def _rule_asks_about_tool(rules: list[Fields], tool: str, command: str, _offers_always: bool) -> bool:

@@ -22,7 +22,7 @@ from eyrie_trio.providers.common.jsonrpc import Fields, RequestId, fields_of, st
 from eyrie_trio.providers.common.notices import ToldOnce
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
 from eyrie_trio.providers.common.tool_server import SERVER_NAME, ToolServer
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending
 
 Reply = Callable[[RequestId, Fields], None]
 _Options = list[shapes.ApprovalOption]
@@ -48,8 +48,8 @@ class Requests:
         self._reply = reply
         self._launch = launch
         self._profile = profile
-        self.pending = PendingRequests()
-        self.gate = Gate(launch.options, launch.cwd, self.pending)
+        self.gate = Gate(launch)
+        self.pending = self.gate.pending
         self._settings = settings
         self._told = ToldOnce()
         self._grants: dict[str, str] = dict(launch.grants)  # The option that was chosen, by subject.

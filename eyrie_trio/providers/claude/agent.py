@@ -222,8 +222,8 @@ class ClaudeAgent(contract.Agent):
         meaning = self._translator.translate(line)
         if isinstance(meaning, contract.MoreText):
             return meaning
-        kind, subtype = line.get("type"), line.get("subtype")
-        told = native_events([f"{kind}/{subtype}", subtype, kind], self._native_events, line)
+        kind, subtype, wanted = line.get("type"), line.get("subtype"), self._native_events
+        told = native_events([f"{kind}/{subtype}", subtype, kind], wanted, line) if wanted else ()
         return [*told, *self._conversation.follow(line, meaning), *meaning]
 
     def _take_policy(self, options: AgentOptions) -> None:

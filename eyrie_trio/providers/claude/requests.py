@@ -14,7 +14,7 @@ from eyrie_trio.providers.claude.rules import PERMISSION_MODES, Permissions, may
 from eyrie_trio.providers.common.approvals import Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
-from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending, PendingRequests
+from eyrie_trio.providers.contract import ApprovalAnswer, InputAnswers, Launch, Pending
 
 _PLAN_OPTIONS: Final = (
     approval_option("allow", "Go ahead, and ask before changes") | {"mode": "ask"},
@@ -33,7 +33,6 @@ class Requests:
     _launch: Launch
     _permissions: Permissions
     _control: Control
-    _pending: PendingRequests
     _read_text: tools.ReadText
     gate: Gate
 
@@ -41,7 +40,7 @@ class Requests:
         """Returns the event that asks the user, or those of an approval that is answered at once."""
         reply, owner = partial(self._control.reply, request_id), request.get("agent_id")
         if inquiry := _inquiry_in(request_id, request):
-            self._pending[request_id] = inquiry.pending(reply)._replace(owner=owner, run_id=run_id)
+            self.gate.pending[request_id] = inquiry.pending(reply)._replace(owner=owner, run_id=run_id)
             return [inquiry.event]
         tool, arguments, permissions = request["tool_name"], request["input"], self._permissions
         approval = self._approval(request_id, request)

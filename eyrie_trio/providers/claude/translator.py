@@ -22,7 +22,7 @@ from eyrie_trio.providers.common.approvals import Gate, reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, Send, count_of, objects_in, string_of
 from eyrie_trio.providers.common.notices import failed_run, remark
 from eyrie_trio.providers.common.tool_server import ToolServer
-from eyrie_trio.providers.contract import Launch, MoreText, PendingRequests
+from eyrie_trio.providers.contract import Launch, MoreText
 
 DELTA_MARK: Final = re.compile(rb'"(?:content_block_delta"|thinking_tokens",)')  # Reasoning prints both.
 _ALWAYS_OFFERED: Final = {"anthropic/alwaysLoad": True}  # Otherwise the model must search for a tool.
@@ -36,8 +36,8 @@ class Translator:
         """`resumed_at` is the checkpoint until the model first replies. For `/cost` it does not reply."""
         options = launch.options
         self.control = Control(send, launch.program.name)
-        self.pending = PendingRequests()
-        self.gate = Gate(launch.options, launch.cwd, self.pending)
+        self.gate = Gate(launch)
+        self.pending = self.gate.pending
         self.failures = StartupFailures()
         self.permissions = Permissions(launch, self.control, self.failures, read_text)
         self.context = results.ContextFill()
@@ -58,7 +58,7 @@ class Translator:
             self.turns,
             self.tasks,
             self.permissions,
-            Requests(launch, self.permissions, self.control, self.pending, read_text, self.gate),
+            Requests(launch, self.permissions, self.control, read_text, self.gate),
             ToolServer(({**tool, "_meta": _ALWAYS_OFFERED} for tool in options.tools), self.pending),
             self._forked,
             self.limiter,

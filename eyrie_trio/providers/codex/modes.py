@@ -86,7 +86,10 @@ class Modes:
         if self._profile and mode != "full":
             is_copy = self._is_read_only(mode) and self._read_only_copy
             return params | {"permissions": _READ_ONLY_COPY if is_copy else self._profile}
-        return params | {"sandbox": self._sandbox(mode)}
+        # An approved command still runs in the sandbox first, so even `ask` needs one that allows writing.
+        usual = ["read-only"] if self._is_read_only(mode) else ["workspace-write", "read-only"]
+        wanted = [_FULL_ACCESS] if mode == "full" else usual
+        return params | {"sandbox": self._first_allowed(mode, "allowedSandboxModes", wanted)}
 
     def for_changing(self, mode: str) -> Fields:
         """Returns the mode's parameters for `thread/settings/update`, which takes a sandbox in full."""
@@ -137,11 +140,6 @@ class Modes:
         if can_write or (own == "untrusted" and mode != "full"):
             wanted = ["untrusted"]
         return self._first_allowed(mode, "allowedApprovalPolicies", wanted)
-
-    def _sandbox(self, mode: str) -> Any:
-        # An approved command still runs in the sandbox first, so even `ask` needs one that allows writing.
-        wanted = ["read-only"] if self._is_read_only(mode) else ["workspace-write", "read-only"]
-        return self._first_allowed(mode, "allowedSandboxModes", [_FULL_ACCESS] if mode == "full" else wanted)
 
     def _is_read_only(self, mode: str) -> bool:
         return mode == "plan" or self._own.get("sandbox_mode") == "read-only" or self._profile == ":read-only"

@@ -1,13 +1,13 @@
 """Codex's requests that wait for an answer: approvals, questions, and calls of a client's tools."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
 from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import events, shapes
-from eyrie_trio.protocol.requests import ApprovalAnswer, InputAnswers, ToolAnswer
+from eyrie_trio.protocol.requests import ApprovalAnswer, InputAnswers, ToolAnswer, kind_of
 from eyrie_trio.protocol.signals import NoRaw
 from eyrie_trio.providers.codex.items import plain_command
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
@@ -16,7 +16,7 @@ from eyrie_trio.providers.codex.turn import Turn
 from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON, Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, Send
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form
-from eyrie_trio.providers.contract import Launch, Pending, PendingRequests
+from eyrie_trio.providers.contract import Launch, Pending
 
 _QUESTION: Final = "item/tool/requestUserInput"
 _TOOL_CALL: Final = "item/tool/call"
@@ -43,8 +43,7 @@ class _Approval(NamedTuple):
 class _Request(NamedTuple):
     event: events.ApprovalRequested | events.InputRequested | events.ClientToolRequested
     reply: Callable[[Any], Fields]
-    refusal: object  # The answer that is given when no turn can wait for one.
-    grant: list[Fields] | None = None
+    grant: Sequence[Fields] = ()
     call: Call = Call(None)
     needs_person: bool = True
 
@@ -56,8 +55,8 @@ class Requests:
         self._granted = [part for grant in launch.grants for part in grant]
         self._rpc = rpc
         self._lifecycle = lifecycle
-        self.pending = PendingRequests()
-        self.gate = Gate(launch.options, launch.cwd, self.pending)
+        self.gate = Gate(launch)
+        self.pending = self.gate.pending
         self.is_restricted_by_user = False
         self.server_names: list[str] = []
         self._cleared_call_id: str | None = None  # The last call that a person allowed in the hook.
@@ -74,11 +73,11 @@ class Requests:
         our_id = f"{turn.id if turn else ''}/{request_id}"
         request = _parse(our_id, method, params, turn, mode)
         if not turn or turn.is_stopping or turn.is_settled:
-            self._rpc.reply(request_id, request.reply(request.refusal))
+            self._rpc.reply(request_id, request.reply(kind_of(request.event).refusal))
             text = "Codex asked for an answer outside any turn, and was refused."
             return [NoRaw()] if turn else [NoRaw(), events.Notice("warning", "request.refused", text)]
         reply = partial(self._reply, request_id, turn, request)
-        pending = Pending(request.event, reply, request_id, turn, grant=lambda _: request.grant)
+        pending = Pending(request.event, reply, request_id, turn, grant=lambda _: request.grant or None)
         if not isinstance(request.event, events.ApprovalRequested):
             self.pending[our_id] = pending
             return turn.tag([request.event])
@@ -137,10 +136,6 @@ class Requests:
         turn: Turn | None = next((it.owner for it in self.pending.values() if it.wire_id == request_id), None)
         return turn.tag(self.pending.withdraw(lambda it: it.wire_id == request_id)) if turn else []
 
-    def withdraw_all(self, turn: Turn) -> list[events.Body]:
-        """Withdraws a turn's requests as it ends. Codex does so only later, when the run may be sealed."""
-        return turn.tag(self.pending.withdraw(lambda request: request.owner is turn))
-
     def _reply(self, request_id: RequestId, turn: Turn, request: _Request, answer: Any) -> None:
         decision = answer.decision if isinstance(answer, ApprovalAnswer) else None
         if decision == "deny" and answer.message and not turn.parent_call_id:
@@ -154,11 +149,11 @@ class Requests:
 def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: str) -> _Request:
     if method == _TOOL_CALL:
         called = events.ClientToolRequested(our_id, params["tool"], params["arguments"], params["callId"])
-        return _Request(called, _tool_result, ToolAnswer("The turn has ended.", is_error=True))
+        return _Request(called, _tool_result)
     if method == _QUESTION:
-        return _Request(*_blocking_questions(our_id, params), refusal={})
+        return _Request(*_blocking_questions(our_id, params))
     if (params.get("requestedSchema") or {}).get("properties"):
-        return _Request(*from_form(our_id, params), refusal={})
+        return _Request(*from_form(our_id, params))
     call = _call_of(turn, params) if turn else None
     approval = _APPROVALS[method](params, call)
     options = [option for option, _reply in approval.choices]
@@ -168,9 +163,7 @@ def _parse(our_id: str, method: str, params: Fields, turn: Turn | None, mode: st
         event.tool_call_id, event.diffs, event.tool_kind = call.tool_call_id, call.diffs, call.kind
     edited = [place["path"] for place in call.locations or ()] if call and call.diffs else []
     judged = approval.command or Call(call.name if call else None, edited_paths=edited)
-    grant = _stored_grant(mode, approval.grant)
-    denial = ApprovalAnswer("deny")
-    return _Request(event, approval.reply, denial, grant or None, judged, approval.needs_person)
+    return _Request(event, approval.reply, _stored_grant(mode, approval.grant), judged, approval.needs_person)
 
 
 def _tool_result(answer: ToolAnswer) -> Fields:

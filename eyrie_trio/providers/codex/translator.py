@@ -189,7 +189,8 @@ class Translator:
         bodies: list[events.Body] = [NoRaw()] if repeats_input else []
         turn = self.lifecycle.find_turn(thread_id, turn_fields.get("id"))
         if turn and not turn.has_ended:
-            bodies += self.requests.withdraw_all(turn)
+            # Codex withdraws the turn's requests only later, when the run may be sealed.
+            bodies += turn.tag(self.requests.pending.withdraw(lambda request: request.owner is turn))
             bodies += self.lifecycle.turn_completed(turn, notices.ending_of(turn_fields, self._quota))
         return bodies + self.lifecycle.settle()
 

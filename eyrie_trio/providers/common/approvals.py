@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-import attrs
-
 from eyrie_trio.policy.rules import Call, judge
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import ApprovalRequested, ApprovalResolved, Body, Decider, Notice
-from eyrie_trio.protocol.options import AgentOptions
-from eyrie_trio.providers.contract import ApprovalAnswer, Pending, PendingRequests
+from eyrie_trio.providers.contract import ApprovalAnswer, Launch, Pending, PendingRequests
 
 POLICY_SAYS: Final = "The session's policy"
 UNCLEAR_TO_PERSON: Final = f"{POLICY_SAYS} cannot tell whether a deny rule covers this command."
@@ -31,13 +28,13 @@ class Decision(NamedTuple):
     answer: ApprovalAnswer = ApprovalAnswer("allow")
 
 
-@attrs.define
 class Gate:
     """Every approval of one agent passes through here. The dialect keeps `options` up to date."""
 
-    options: AgentOptions
-    _cwd: str
-    _pending: PendingRequests
+    def __init__(self, launch: Launch) -> None:
+        self.options = launch.options
+        self.pending = PendingRequests()
+        self._cwd = launch.cwd
 
     @property
     def has_deny_rules(self) -> bool:
@@ -80,7 +77,7 @@ class Gate:
             return self.refusal(edited(answer.input) if edited and answer.input is not None else call)
 
         if not (decision := self._decide(call, standing, needs_person or approval.kind == "plan")):
-            self._pending[approval.approval_id] = request._replace(refusal=refusal)
+            self.pending[approval.approval_id] = request._replace(refusal=refusal)
             return [approval]
         by, answer = decision
         request.reply(answer)
