@@ -1,10 +1,14 @@
-"""What all systems share: the record of a program's processes, and a stream that is served by threads."""
+"""What all systems share: starting a program and recording its processes, a lock, and a threaded stream."""
 
 import os
 import stat
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Final, NamedTuple
+from pathlib import Path
+from subprocess import PIPE
+from typing import Any, Final, NamedTuple
 
 import trio
 
@@ -28,6 +32,34 @@ class ProcessTree(NamedTuple):
     started_at: float | None = None
     sightings: Sequence[Sighting] | None = None
     """None for a program such as git, whose commands stay in its own session."""
+
+
+async def open_tagged(argv: Sequence[str], env: Mapping[str, str], tag: str, **options: Any) -> trio.Process:
+    """Starts a program with three pipes. It gets no `_`, so a process that has one was started by a shell."""
+    env = {name: value for name, value in env.items() if name != "_"} | {AGENT_TAG_VARIABLE: tag}
+    return await trio.lowlevel.open_process(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, **options)
+
+
+class FileLock(NamedTuple):
+    """A lock that ends with the process that holds it. It can be handed on, but no child inherits it."""
+
+    descriptor: int
+
+    def write(self, signature: bytes) -> None:
+        """Writes over the start of the lock's file."""
+        if sys.platform == "win32":
+            os.lseek(self.descriptor, 0, os.SEEK_SET)
+            os.write(self.descriptor, signature)
+        else:
+            os.pwrite(self.descriptor, signature, 0)
+
+    def is_at(self, path: Path) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self.descriptor), path.stat())
+        return False
+
+    def close(self) -> None:
+        os.close(self.descriptor)
 
 
 class ThreadedStream(trio.abc.Stream):

@@ -10,12 +10,13 @@ import glob
 import os
 import shutil
 import struct
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 import trio
+
+from eyrie_trio.host.common import FileLock
 
 _AT_FDCWD: Final = -100
 _AT_SYMLINK_NOFOLLOW: Final = 0x100
@@ -29,16 +30,6 @@ _NAMES_CHANGED: Final = 0x40 | 0x80 | 0x100 | 0x200
 _ITSELF_GONE: Final = 0x400 | 0x800
 _DONT_FOLLOW: Final = 0x02000000
 _MASK_ADD: Final = 0x20000000
-
-
-def user_home(env: Mapping[str, str]) -> Path:
-    """The user's own folder, as a program with this environment sees it."""
-    return Path(env.get("HOME") or os.path.expanduser("~"))
-
-
-def machine_settings_folder(name: str, *, on_macos: str) -> Path:
-    """Where an administrator keeps a program's settings for all users."""
-    return Path("/Library/Application Support", on_macos) if sys.platform == "darwin" else Path("/etc", name)
 
 
 def usual_program_folders(home: Path) -> list[Path]:
@@ -60,14 +51,10 @@ def usual_program_folders(home: Path) -> list[Path]:
         ".local/share/fnm/node-versions/*/installation/bin",
         "Library/Application Support/fnm/node-versions/*/installation/bin",
     ]
+    for_all = ["/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "/home/linuxbrew/.linuxbrew/bin"]
     versioned = [home / found for pattern in by_node_version for found in glob.glob(pattern, root_dir=home)]
-    return [
-        *(home / folder for folder in in_home),
-        *sorted(versioned, key=_node_version, reverse=True),
-        *map(
-            Path, ["/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "/home/linuxbrew/.linuxbrew/bin"]
-        ),
-    ]
+    versioned.sort(key=_node_version, reverse=True)
+    return [*(home / folder for folder in in_home), *versioned, *map(Path, for_all)]
 
 
 def _node_version(folder: Path) -> list[int]:
@@ -90,36 +77,16 @@ def remove_tree(folder: str | os.PathLike[str], ignore_errors: bool = False) -> 
     shutil.rmtree(folder, ignore_errors)
 
 
-class FileLock(NamedTuple):
-    """A lock that ends with the process that holds it. No child inherits it."""
-
-    descriptor: int
-
-    def write(self, signature: bytes) -> None:
-        """Writes over the start of the lock's file."""
-        os.pwrite(self.descriptor, signature, 0)
-
-    def is_at(self, path: Path) -> bool:
-        return _identity(self.descriptor) == _identity(path)
-
-    def close(self) -> None:
-        os.close(self.descriptor)
-
-
-class FolderLock(NamedTuple):
+class FolderLock(FileLock):
     """A lock that stays with a folder, whatever becomes of its files and wherever it is moved."""
-
-    descriptor: int
-
-    def is_at(self, path: Path) -> bool:
-        return _identity(self.descriptor) == _identity(path)
 
     def identify(self, name: str) -> object:
         """Returns a value that stays equal while that name in the folder is the same file."""
-        return _identity(name, self.descriptor)
-
-    def close(self) -> None:
-        os.close(self.descriptor)
+        try:
+            found = os.stat(name, dir_fd=self.descriptor)
+        except OSError:
+            return None
+        return found.st_dev, found.st_ino
 
 
 def try_lock(path: Path) -> FileLock | None:
@@ -143,14 +110,6 @@ def try_lock_folder(path: Path) -> FolderLock | None:
     except OSError:  # NFS locks only what is open for writing.
         pass
     return FolderLock(descriptor)
-
-
-def _identity(file: int | str | Path, folder: int | None = None) -> tuple[int, int] | None:
-    try:
-        found = os.stat(file, dir_fd=folder)
-    except OSError:
-        return None
-    return found.st_dev, found.st_ino
 
 
 class FolderWatch:

@@ -1,4 +1,4 @@
-"""Finding and starting programs, and ending them with the commands that they are running."""
+"""Finding and starting programs and daemons, and ending programs with the commands that they are running."""
 
 import sys
 
@@ -8,16 +8,19 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Final
 
 import trio
 
+from eyrie_trio.host._posix.connections import socket_stream
 from eyrie_trio.host._posix.process_tree import Survey, TreeSurvey
-from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
+from eyrie_trio.host.common import AGENT_TAG_VARIABLE, FileLock, ProcessTree, open_tagged
 
 _KILLS_MAX: Final = 50  # Counted, not timed: a stall must not use them up.
 _POLL_SECONDS: Final = 0.03
@@ -27,20 +30,7 @@ _NODE_SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env node\s")
 
 async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag: str) -> trio.Process:
     """Starts a program with three pipes, as the leader of a session of its own."""
-    return await trio.lowlevel.open_process(
-        argv,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        cwd=cwd,
-        # Without `_`, a process that has one was started by a shell.
-        env={name: value for name, value in env.items() if name != "_"} | {AGENT_TAG_VARIABLE: tag},
-        start_new_session=True,
-    )
-
-
-def describe_exit(code: int) -> str:
-    return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
+    return await open_tagged(argv, env, tag, cwd=cwd, start_new_session=True)
 
 
 def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
@@ -90,11 +80,6 @@ def _stop(surveys: Sequence[Survey], grace_seconds: float) -> list[list[str]]:
     return jobs
 
 
-def variable_name(name: str) -> str:
-    """The one spelling of an environment variable's name."""
-    return name
-
-
 def find_program(name: str, path: str) -> str | None:
     return shutil.which(name, path=path)
 
@@ -116,3 +101,54 @@ def command_for(executable: str, env: dict[str, str]) -> list[str]:
 
 def posix_shell(path: str) -> str:
     return find_program("sh", path) or "/bin/sh"
+
+
+# Daemons
+
+
+def start_daemon(
+    argv: Sequence[str], env: Mapping[str, str], lock: FileLock, log_path: Path
+) -> trio.abc.HalfCloseableStream:
+    """Starts a program that outlives us and holds nothing of ours but `lock`. Returns a connection to it.
+
+    The arguments that are added for `take_over` stay as they are: a running relay may be of an older release.
+    """
+
+    def leave_the_tree() -> None:
+        if os.fork():
+            os._exit(0)
+
+    ours, theirs = socket.socketpair()
+    with theirs, log_path.open("ab") as log:
+        handed = [lock.descriptor, theirs.fileno()]
+        subprocess.run(
+            [*argv, *map(str, handed)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            pass_fds=handed,
+            cwd="/",
+            env={name: value for name, value in env.items() if name != AGENT_TAG_VARIABLE},
+            start_new_session=True,
+            preexec_fn=leave_the_tree,
+        )
+    return socket_stream(ours)
+
+
+def take_over(arguments: Sequence[str]) -> tuple[FileLock, trio.abc.Stream]:
+    """Returns the lock and the connection that `start_daemon` handed to this program."""
+    lock, starter = handed = list(map(int, arguments))
+    for descriptor in handed:
+        os.set_inheritable(descriptor, False)
+    return FileLock(lock), socket_stream(socket.socket(fileno=starter))
+
+
+async def wait_for_exit(pid: int) -> None:
+    """Waits for a process that is not our child, and so can only be polled."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        # Linux calls a process a zombie while its other threads still hold its files and locks.
+        while process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:  # noqa: ASYNC110
+            await trio.sleep(0.01)

@@ -1,4 +1,4 @@
-"""This process's stdio, its terminal and the signals that it is sent."""
+"""This process's stdio, its pipes and its terminal."""
 
 import sys
 
@@ -11,7 +11,7 @@ import select
 import signal
 import stat
 import termios
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Final
@@ -69,18 +69,6 @@ def take_stdio() -> trio.abc.Stream:
     stdout = _stream_for(writing)
     widen_pipe(stdout, _STDOUT_PIPE_BYTES)
     return trio.StapledStream(stdout, _stream_for(reading))
-
-
-@contextmanager
-def stop_requests() -> Iterator[AsyncIterator[object]]:
-    """Catches the signals that ask this process to end, and gives them as a stream."""
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        yield signals
-
-
-def suspend() -> None:
-    """Does what Ctrl-Z does."""
-    os.kill(0, signal.SIGTSTP)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ import msvcrt
 import os
 import shutil
 import stat
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -17,6 +16,7 @@ from typing import Final, NamedTuple
 import trio
 
 from eyrie_trio.host._windows import api
+from eyrie_trio.host.common import FileLock
 
 _SHARE_READ: Final = 0x1
 _OPEN_ALWAYS: Final = 4
@@ -24,16 +24,6 @@ _SHARING_VIOLATION: Final = 32
 
 _POLL_SECONDS: Final = 1.0
 _FILE_NAMES_CHANGED: Final = 0x1
-
-
-def user_home(env: Mapping[str, str]) -> Path:
-    """The user's own folder, as a program with this environment sees it."""
-    return Path(env.get("USERPROFILE") or os.path.expanduser("~"))
-
-
-def machine_settings_folder(name: str, *, on_macos: str) -> Path:
-    """Where an administrator keeps a program's settings for all users."""
-    return Path(os.environ.get("PROGRAMDATA") or r"C:\ProgramData", name)
 
 
 def usual_program_folders(home: Path) -> list[Path]:
@@ -79,29 +69,6 @@ def _make_writable(path: str | os.PathLike[str]) -> None:
             _make_writable(os.path.join(path, name))
 
 
-class FileLock(NamedTuple):
-    """A lock that ends with its process: the file is open for writing, and others may only read.
-
-    Unlike a lock on a range of bytes, it can be handed to another process, though no child inherits it
-    unasked. Nobody can remove the file meanwhile, or move a folder above it.
-    """
-
-    descriptor: int
-
-    def write(self, signature: bytes) -> None:
-        """Writes over the start of the lock's file."""
-        os.lseek(self.descriptor, 0, os.SEEK_SET)
-        os.write(self.descriptor, signature)
-
-    def is_at(self, path: Path) -> bool:
-        with suppress(OSError):
-            return os.path.samestat(os.fstat(self.descriptor), path.stat())
-        return False
-
-    def close(self) -> None:
-        os.close(self.descriptor)
-
-
 class FolderLock(NamedTuple):
     """Locks nothing, since Windows cannot move a folder with open files. A link to it can still change."""
 
@@ -121,7 +88,11 @@ class FolderLock(NamedTuple):
 
 
 def try_lock(path: Path) -> FileLock | None:
-    """Takes the lock on a file, which it makes if need be, unless it is held."""
+    """Takes the lock on a file, which it makes if need be, by opening it so that others may only read.
+
+    Unlike a lock on a range of bytes, that can be handed to another process. Nobody can remove the file
+    meanwhile, or move a folder above it.
+    """
     access = _winapi.GENERIC_READ | _winapi.GENERIC_WRITE
     try:
         handle = api.create_file(str(path), access, _SHARE_READ, None, _OPEN_ALWAYS, 0, None)

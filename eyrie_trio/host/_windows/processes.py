@@ -1,4 +1,4 @@
-"""Finding and starting programs, and ending them with the commands that they are running."""
+"""Finding and starting programs and daemons, and ending programs with the commands that they are running."""
 
 import sys
 
@@ -6,26 +6,33 @@ assert sys.platform == "win32"
 
 import _winapi
 import ctypes
+import msvcrt
 import os
 import subprocess
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from ctypes.wintypes import DWORD, LARGE_INTEGER
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Final
 
 import trio
 
 from eyrie_trio.host._windows import api
+from eyrie_trio.host._windows.connections import PipeStream, connected_pair
 from eyrie_trio.host._windows.shims import is_batch_file, read_shim
-from eyrie_trio.host.common import AGENT_TAG_VARIABLE, ProcessTree
+from eyrie_trio.host.common import AGENT_TAG_VARIABLE, FileLock, ProcessTree, open_tagged
 
 _CREATE_SUSPENDED: Final = 0x4
 _KILL_SECONDS_MAX: Final = 2.0
 _POLL_SECONDS: Final = 0.03
-_EXIT_CODE_MAX: Final = 0xFFFF  # Above it are the system's own, which are known by their hexadecimal form.
+
+_APPEND_DATA: Final = 0x4
+_READ_ATTRIBUTES: Final = 0x80
+_SHARE_ALL: Final = 0x7
+_OPEN_ALWAYS: Final = 4
 
 _SUFFIXES: Final = (".exe", ".com", ".cmd", ".bat")
 _SHIM_CHARACTERS_MAX: Final = 2**16
@@ -103,29 +110,16 @@ async def spawn_tree(argv: Sequence[str], cwd: str, env: Mapping[str, str], tag:
     """Starts a program with three pipes and a hidden console, in a job object of its own."""
     if is_batch_file(argv[0]):
         raise ValueError("it is a batch file, so cmd.exe would take its arguments for commands")
-    process = await trio.lowlevel.open_process(
-        argv,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        cwd=cwd,
-        env={name: value for name, value in env.items() if name != "_"} | {AGENT_TAG_VARIABLE: tag},
-        creationflags=subprocess.CREATE_NO_WINDOW | _CREATE_SUSPENDED,
-    )
+    flags = subprocess.CREATE_NO_WINDOW | _CREATE_SUSPENDED
+    process = await open_tagged(argv, env, tag, cwd=cwd, creationflags=flags)
     try:
         holder = _job_objects[process] = _JobObject()
-        weakref.finalize(
-            process, holder.release
-        )  # What git leaves behind when it ends by itself is the user's.
+        weakref.finalize(process, holder.release)  # What a finished git leaves running is the user's.
         holder.adopt(process.pid)
     except OSError:
         process.kill()
         raise
     return process
-
-
-def describe_exit(code: int) -> str:
-    return f"exit code {code}" if code <= _EXIT_CODE_MAX else f"exit code {code:#X}".replace("X", "x")
 
 
 def jobs_left(leader: trio.Process, tree: ProcessTree) -> list[str]:
@@ -214,11 +208,6 @@ def stop_abandoned(trees: Sequence[ProcessTree], grace_seconds: float) -> list[l
     return [[] for _tree in trees]
 
 
-def variable_name(name: str) -> str:
-    """The one spelling of an environment variable's name."""
-    return name.upper()
-
-
 def find_program(name: str, path: str) -> str | None:
     """Unlike `shutil.which`, it never looks in the current directory."""
     spellings = [name] if name.lower().endswith(_SUFFIXES) else [name + suffix for suffix in _SUFFIXES]
@@ -258,3 +247,68 @@ def posix_shell(path: str) -> str:
     if shell := find_program("sh.exe", os.pathsep.join([*beside_git, path])):
         return shell
     raise FileNotFoundError("sh.exe was not found. It comes with Git for Windows")
+
+
+# Daemons
+
+
+def start_daemon(
+    argv: Sequence[str], env: Mapping[str, str], lock: FileLock, log_path: Path
+) -> trio.abc.HalfCloseableStream:
+    """Starts a program that outlives us and holds nothing of ours but `lock`. Returns a connection to it.
+
+    The arguments that are added for `take_over` stay as they are: a running relay may be of an older release.
+    """
+    program, *arguments = argv
+    env = {name: value for name, value in env.items() if name != AGENT_TAG_VARIABLE}
+    if program == sys.executable and sys.prefix != sys.base_prefix:
+        # A virtual environment's python.exe is a launcher, which would stay and keep what is handed over.
+        program, env["__PYVENV_LAUNCHER__"] = vars(sys)["_base_executable"], program
+    with ExitStack() as closing:
+        log = _open_log(log_path)
+        closing.callback(os.close, log)
+        ours, theirs = connected_pair()
+        closing.callback(_winapi.CloseHandle, theirs)
+        handed = [msvcrt.get_osfhandle(lock.descriptor), theirs]
+        for handle in handed:
+            os.set_handle_inheritable(handle, True)
+        start = partial(
+            subprocess.Popen,
+            [program, *arguments, *map(str, handed)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handed}),
+            cwd=log_path.anchor,
+            env=env,
+        )
+        try:
+            daemon = start(creationflags=subprocess.DETACHED_PROCESS | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+        except PermissionError:  # We are in a job object that lets nothing leave.
+            daemon = start(creationflags=subprocess.DETACHED_PROCESS)
+        daemon.returncode = 0  # Nobody waits for it, which Python would otherwise warn of.
+    return PipeStream(ours)
+
+
+def _open_log(path: Path) -> int:
+    """Opens the log so that it can still be renamed when it is full, which `open` would prevent."""
+    access = _APPEND_DATA | _READ_ATTRIBUTES
+    handle = api.create_file(str(path), access, _SHARE_ALL, None, _OPEN_ALWAYS, 0, None)
+    return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+
+
+def take_over(arguments: Sequence[str]) -> tuple[FileLock, trio.abc.Stream]:
+    """Returns the lock and the connection that `start_daemon` handed to this program."""
+    lock, starter = handed = list(map(int, arguments))
+    for handle in handed:
+        os.set_handle_inheritable(handle, False)
+    return FileLock(msvcrt.open_osfhandle(lock, os.O_NOINHERIT)), PipeStream(starter)
+
+
+async def wait_for_exit(pid: int) -> None:
+    with suppress(OSError):  # It has gone already.
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        try:
+            await trio.lowlevel.WaitForSingleObject(process)
+        finally:
+            _winapi.CloseHandle(process)

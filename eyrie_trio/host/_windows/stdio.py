@@ -1,4 +1,4 @@
-"""This process's stdio, its console and the signals that it is sent."""
+"""This process's stdio, its pipes and its terminal."""
 
 import sys
 
@@ -7,7 +7,7 @@ assert sys.platform == "win32"
 import msvcrt
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Final
@@ -47,17 +47,6 @@ def take_stdio() -> trio.abc.Stream:
     for descriptor in (reading, writing):
         msvcrt.setmode(descriptor, os.O_BINARY)
     return trio.StapledStream(ThreadedStream(writing), ThreadedStream(reading))
-
-
-@contextmanager
-def stop_requests() -> Iterator[AsyncIterator[object]]:
-    """Catches the signals that ask this process to end, and gives them as a stream."""
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGBREAK) as signals:
-        yield signals
-
-
-def suspend() -> None:
-    """Does nothing, since no shell on Windows could resume the process."""
 
 
 @contextmanager
