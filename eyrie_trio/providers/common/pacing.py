@@ -26,7 +26,8 @@ TICK_SECONDS: Final = 0.015
 HOLD_SECONDS: Final = WINDOW_SECONDS - 2 * TICK_SECONDS  # It ends on a tick, and storing takes time too.
 
 _READ_BYTES: Final = 64 * KIB
-_FLOOD_READ_BYTES: Final = 256 * KIB
+_FLOOD_READ_BYTES: Final = 256 * KIB  # Other sessions wait while one read's events are stored.
+_TEXT_FLOOD_READ_BYTES: Final = 512 * KIB  # Deltas make few events, and this size saves them a fifth.
 _AHEAD_BYTES: Final = 16 * KIB
 _FLOOD_BYTES: Final = 2 * _AHEAD_BYTES  # More than a hold can gather.
 _ROUNDS_AFTER_A_FLOOD: Final = 8  # Enough for that read to reach its subscribers before the next is taken.
@@ -47,10 +48,11 @@ class OutputPipe:
     async def read(self) -> bytes:
         """Returns the next bytes, which are empty at the end of the output."""
         chunk = self.take_held() or bytes(await self._stdout.receive_some(self._read_bytes))
-        if len(chunk) == self._read_bytes < _FLOOD_READ_BYTES:  # Larger reads take fewer transactions.
-            self._read_bytes = _FLOOD_READ_BYTES
-            host.widen_pipe(self._stdout, self._read_bytes)
         self.is_flooding = len(chunk) > _FLOOD_BYTES
+        if self.is_flooding:  # Larger reads take fewer transactions.
+            is_text = self._delta_mark.search(chunk, len(chunk) - KIB)
+            self._read_bytes = _TEXT_FLOOD_READ_BYTES if is_text else _FLOOD_READ_BYTES
+            host.widen_pipe(self._stdout, _TEXT_FLOOD_READ_BYTES)
         last_line = chunk.rfind(b"\n", 0, -1) + 1
         self.is_mid_stream = not self.is_flooding and bool(self._delta_mark.search(chunk, last_line))
         return chunk
