@@ -68,13 +68,13 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
         f"{lab.sizes.tool_calls:,} tool calls": lab.tool_calls,
     }
     for work, stream in works.items():
+        consumers = {**CONSUMERS, _BUNDLED: partial(open_daemon, eyrie=bundled.command(lab))}
         if stream is lab.deltas:
-            extra: Consumers = {_BUNDLED: partial(open_daemon, eyrie=bundled.command(lab))}
             targets = [(OURS, PYTHON_SDK, 6), (OURS, TYPESCRIPT_SDK, 1.3), (_BUNDLED, TYPESCRIPT_SDK, 2)]
         else:
-            extra = {_STORING_SDK: open_storing_sdk}
-            targets = [(OURS, PYTHON_SDK, 1), (OURS, _STORING_SDK, 2)]
-        samples = Samples(lab, stream, lab.sizes.repeats, consumers={**CONSUMERS, **extra})
+            consumers[_STORING_SDK] = open_storing_sdk
+            targets = [(OURS, PYTHON_SDK, 1), (OURS, _STORING_SDK, 2), (_BUNDLED, _STORING_SDK, 2)]
+        samples = Samples(lab, stream, lab.sizes.repeats, consumers=consumers)
         rates = {name: stream.lines / cpu / 1000 for name, cpu in samples.medians("cpu").items()}
         for ours, peer, target in targets:
             row = f"{work}{' on the Python of the npm package' * (ours == _BUNDLED)}, lines per CPU second"

@@ -64,6 +64,14 @@ async def test_only_a_small_read_that_ends_with_text_is_mid_stream(ends, printed
     assert (pipe.is_mid_stream, pipe.is_flooding) == (is_mid_stream, is_flooding)
 
 
+@pytest.mark.parametrize(("line", "read_kib"), [(DELTA, 512), (OTHER, 256)], ids=["text", "other lines"])
+async def test_a_flood_is_read_in_larger_pieces_and_text_in_the_largest(tmp_path, line, read_kib):
+    (tmp_path / "flood").write_bytes(line * 50_000)
+    async with trio.lowlevel.FdStream(os.open(tmp_path / "flood", os.O_RDONLY)) as stdout:
+        pipe = OutputPipe(stdout, re.compile(b'"delta":'))
+        assert [len(await pipe.read()) / 1024 for _ in range(2)] == [64, read_kib]
+
+
 @pytest.mark.parametrize("news", [OTHER, b""], ids=["a boundary", "the end"])
 async def test_one_agents_text_is_held_until_there_is_news(ends, news):
     agent, pipe = ends
