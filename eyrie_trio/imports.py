@@ -20,14 +20,12 @@ def uncollected() -> Iterator[None]:
         gc.enable()
 
 
-def on_first_use(
-    package: str, name: str, module: str
-) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Returns a `__getattr__` and a `__dir__` for `package` that import `name` from `module` late."""
+def on_first_use(package: str, **homes: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """Returns a `__getattr__` and a `__dir__` for `package` that import each name from its home late."""
 
-    def find(wanted: str) -> object:
-        if wanted != name:
-            raise AttributeError(f"module {package!r} has no attribute {wanted!r}")
-        return getattr(import_module(module), name)
+    def find(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(homes[name]), name)
 
-    return find, lambda: [*vars(import_module(package)), name]
+    return find, lambda: [*vars(import_module(package)), *homes]

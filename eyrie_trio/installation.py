@@ -5,7 +5,6 @@ those bytes.
 """
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,8 +16,6 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import trio
-
-from eyrie_trio import __version__
 
 LIBRARIES: Final = (
     "msgspec",
@@ -128,13 +125,6 @@ async def load_libraries() -> None:
         await trio.sleep(_PAUSE_SECONDS)
         with suppress(Exception):  # If it is gone already, only the requests that need it fail.
             import_module(name)
-
-
-def is_older(version: str) -> bool:
-    def numbers(version: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", version)[:3]]
-
-    return numbers(version) < numbers(__version__)
 
 
 def python_arguments(module: str) -> Sequence[str]:

@@ -25,4 +25,5 @@ def main() -> None:
     for stream, errors in ((sys.stdout, "replace"), (sys.stderr, "backslashreplace")):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=host.OUTPUT_ENCODING, errors=errors)
+    host.allow_escape_codes()
     eyrie(prog_name="eyrie")

@@ -61,7 +61,7 @@ _PHRASES: Final = {
 }
 _NAMES: Final = sorted([*_PHRASES, *(name for name in METHODS if "." in name)], key=len, reverse=True)
 # This does not match inside a path, a file's name or a quotation, which are the user's own words.
-_MENTION: Final = re.compile(rf"(?<![^\s(])`?({'|'.join(map(re.escape, _NAMES))})`?(?=[.,;:)]*(?:\s|$))")
+_MENTION: Final = rf"(?<![^\s(])`?({'|'.join(map(re.escape, _NAMES))})`?(?=[.,;:)]*(?:\s|$))"
 
 
 def explain(error: BaseException) -> Exit:
@@ -115,7 +115,7 @@ def in_commands(message: str) -> str:
         phrase = _PHRASES.get(mention[1]) or _command_for(mention[1])
         return re.sub(r"[A-Z]+", lambda word: _hint_ids().get(word[0], word[0]), phrase)
 
-    return _MENTION.sub(reword, message)
+    return re.sub(_MENTION, reword, message) if message else message
 
 
 def _in_flags(message: str, data: Mapping[str, Any] | None) -> str:

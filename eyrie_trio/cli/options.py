@@ -5,15 +5,16 @@ A parameter that `entity_argument` or `id_option` declares is looked up before i
 
 import os
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial, reduce, wraps
 from typing import Any, Final, NamedTuple, TypeVar
 
 import click
-import trio
 from click.shell_completion import CompletionItem
 
-from eyrie_trio.cli.connecting import connect_here
+from eyrie_trio.cli.connecting import ask, ask_under_trio
 from eyrie_trio.cli.errors import Exit, explain
 from eyrie_trio.cli.lookup import (
     FINDERS,
@@ -48,17 +49,15 @@ class UserPath(click.Path):
 def ids_of(noun: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
     """Returns a `shell_complete` that offers the ids in `<noun>.list`, or none if the daemon fails."""
 
-    async def first_page() -> Any:
-        with trio.move_on_after(_COMPLETION_SECONDS):
-            async with connect_here() as eyrie:
-                return (await eyrie.call(f"{noun}.list", {"limit": _COMPLETIONS_MAX}))["items"]
-        return []
+    def fetch(found: list[Any]) -> None:
+        with suppress(EyrieError):
+            found += ask(lambda eyrie: eyrie.call(f"{noun}.list", {"limit": _COMPLETIONS_MAX}))["items"]
 
     def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-        try:
-            found = trio.run(first_page)
-        except EyrieError:
-            return []
+        found: list[Any] = []
+        fetching = threading.Thread(target=fetch, args=[found], daemon=True)  # A shell must not hang on Tab.
+        fetching.start()
+        fetching.join(_COMPLETION_SECONDS)
         return [
             CompletionItem(
                 each["id"] if noun == "provider" or len(typed) > 8 else output.short(each["id"]),
@@ -145,31 +144,24 @@ def ids_argument(noun: str, *, required: bool = True) -> Decorator:
     )
 
 
-def async_command(function: AsyncCommand) -> Callable[..., None]:
-    """Runs a command under Trio, and exits with what it returns."""
+def client_command(function: AsyncCommand, runner: Callable[..., Exit | None] = ask) -> Callable[..., None]:
+    """Gives a command a client and `--json`, looks up its ids, and exits with the code that it returns.
 
-    @json_option
-    @wraps(function)
-    def invoke(**parameters: Any) -> None:
+    The command runs with no event loop, so it may await only the client. Otherwise use `trio_command`.
+    """
+
+    async def with_ids(parameters: dict[str, Any], eyrie: Client) -> Exit | None:
         context = click.get_current_context()
         context.meta["flags"] = [name for each in context.command.params for name in each.opts]
-        sys.exit(trio.run(lambda: function(**parameters)))
+        for each in context.command.params:
+            if each.name and isinstance(given := parameters.get(each.name), _Unresolved):
+                parameters[each.name] = await given.find(eyrie, given.prefix)
+        return await function(eyrie, **parameters)
 
-    return invoke
+    return json_option(wraps(function)(lambda **parameters: sys.exit(runner(partial(with_ids, parameters)))))
 
 
-def client_command(function: AsyncCommand) -> Callable[..., None]:
-    """Makes an `async_command` that gets a client of the shared daemon, and its ids looked up."""
-
-    @wraps(function)
-    async def with_client(**parameters: Any) -> Exit | None:
-        async with connect_here() as eyrie:
-            for each in click.get_current_context().command.params:
-                if each.name and isinstance(given := parameters.get(each.name), _Unresolved):
-                    parameters[each.name] = await given.find(eyrie, given.prefix)
-            return await function(eyrie, **parameters)
-
-    return async_command(with_client)
+trio_command: Final = partial(client_command, runner=ask_under_trio)
 
 
 async def for_each(

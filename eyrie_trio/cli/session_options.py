@@ -2,23 +2,21 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final, get_args
 
 import click
-import trio
 
 from eyrie_trio.cli.lookup import current_directory, find_provider_id, note_session
 from eyrie_trio.cli.options import DIRECTORY, Decorator, all_of
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client import Client
 from eyrie_trio.protocol.shapes import ContinueCause, Mode, Session
+from eyrie_trio.server.config import read_config
 
 Options = dict[str, Any]  # Keyword arguments of `session.create` and `session.update`.
 
-_TIDYING_SECONDS_MAX: Final = 5
 _BOOLEANS: Final = {"true": True, "false": False}
 
 
@@ -153,46 +151,6 @@ async def create_session(
     return note_session(created)
 
 
-@asynccontextmanager
-async def tidied(eyrie: Client, session: Session, *, owns_task: bool) -> AsyncIterator[None]:
-    """Deletes a new session at the end of the block, if it had no turn or is ephemeral.
-
-    A task that was made for the session is deleted with it, or takes its title when the first turn starts.
-    """
-    had_turn = trio.Event()
-    try:
-        async with trio.open_nursery() as nursery:
-            if not session.get("ephemeral"):
-                nursery.start_soon(_name_task, eyrie, session, had_turn, owns_task)
-            yield
-            nursery.cancel_scope.cancel()
-    finally:
-        if not had_turn.is_set():
-            with trio.move_on_after(_TIDYING_SECONDS_MAX, shield=True), suppress(EyrieError):
-                await _tidy(eyrie, session, owns_task=owns_task)
-
-
-async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns_task: bool) -> None:
-    with suppress(EyrieError):  # The turn matters more than a name.
-        async with aclosing(eyrie.follow(session["id"], until_shutdown=True)) as events:
-            if await anext(events, None):
-                await _tidy(eyrie, session, owns_task=owns_task)
-        had_turn.set()
-
-
-async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
-    session = await eyrie.session.get(session["id"])
-    if session.get("ephemeral"):
-        await eyrie.session.delete(session["id"])
-    elif "lastRunId" not in session and not session["queue"]["items"]:
-        await eyrie.session.delete(session["id"])
-        # The user may have begun to work in the task's worktree, which would go with the task.
-        if owns_task and not (await eyrie.worktree.list(task_id=session["taskId"]))["items"]:
-            await eyrie.task.delete(session["taskId"])
-    elif owns_task:
-        await eyrie.task.update(session["taskId"], title=session.get("title"))
-
-
 async def update_session(eyrie: Client, session: Session, options: Options) -> Session:
     """Applies the options. Variables, folders, limits and rules are added to those that the session has."""
     if not any(value is not None for value in options.values()):
@@ -216,8 +174,6 @@ async def update_session(eyrie: Client, session: Session, options: Options) -> S
 
 
 async def _with_defaults(eyrie: Client, provider_id: str, options: Options) -> Options:
-    from eyrie_trio.server.config import read_config  # It is slow to import.
-
     config = read_config(Path(eyrie.info["home"]))
     for name in config.default_model.keys() - {provider_id}:
         if name not in [each["id"] for each in (await eyrie.provider.list())["items"]]:

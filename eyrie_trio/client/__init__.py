@@ -8,17 +8,18 @@ async with connect() as eyrie:
 from typing import TYPE_CHECKING
 
 from eyrie_trio import imports
+from eyrie_trio.client.blocking import SyncClient
 from eyrie_trio.client.client import Client
-from eyrie_trio.client.portal import SyncClient
 from eyrie_trio.client.tools import Tool, ToolCall
-from eyrie_trio.client.transports import connect, connect_over, connect_sync
 from eyrie_trio.client.turn import RunResult
 from eyrie_trio.protocol import EyrieError
 
 if TYPE_CHECKING:
+    from eyrie_trio.client.transports import connect, connect_over, connect_sync
     from eyrie_trio.protocol import Timeline
-else:
-    __getattr__, __dir__ = imports.on_first_use(__name__, "Timeline", "eyrie_trio.protocol")
+else:  # These are slow to import, and a short command needs none of them.
+    _HOMES = dict.fromkeys(["connect", "connect_over", "connect_sync"], "eyrie_trio.client.transports")
+    __getattr__, __dir__ = imports.on_first_use(__name__, Timeline="eyrie_trio.protocol", **_HOMES)
 
 __all__ = [
     "Client",

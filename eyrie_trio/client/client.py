@@ -1,20 +1,15 @@
-"""The client under Trio."""
+"""The client: every method of the protocol, whole turns, subscriptions and tools."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-import trio
-
-from eyrie_trio.client.connection import Connection, OpenStream
+from eyrie_trio.client.connection import Driver
 from eyrie_trio.client.iterators import ChangeFollower, EventFollower, Follower, ListItems, RunFollower
-from eyrie_trio.client.tools import Relay, Tool, ToolServer, called_through, carry_out
+from eyrie_trio.client.tools import Tool, ToolServer, carry_out
 from eyrie_trio.client.turn import ApprovalAnswer, RunResult, Turn
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.methods.log import RunMethods
 from eyrie_trio.protocol.scalars import Fields, without_absent
@@ -66,25 +61,21 @@ class Client(Api):
 
     run: Runner
 
-    def __init__(self, open_stream: OpenStream, nursery: trio.Nursery) -> None:
+    def __init__(self, driver: Driver) -> None:
         super().__init__(self.call)
         self.run = Runner(self)
-        self._open_stream = open_stream
-        self._nursery = nursery
-        self._connection: Connection | None = None
-        self._is_initialized = False
-        self._connecting = trio.Lock()
+        self._driver = driver
         self._tool_servers: dict[str, ToolServer] = {}
 
     @property
     def info(self) -> shapes.DaemonInfo:
         """What `initialize` answered on the latest connection."""
-        return self._info
+        return self._driver.info
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Calls any method by its name in the protocol. `params` has the protocol's names too."""
-        connection = await self._connect()
-        return await connection.call(method, params or {})
+        connection = await self._driver.connect()
+        return await connection.request(method, params or {}).result()
 
     def each(
         self, method: Callable[..., Awaitable[shapes.Listing[_Item]]], /, *args: Any, **params: Any
@@ -109,30 +100,30 @@ class Client(Api):
         With `until_shutdown` it ends when the daemon is told to stop, instead of starting another.
         """
         params = {"sessionId": session_id, "afterSeq": after_seq, "view": view, "windowMs": window_ms}
-        return self._follower(lambda on: EventFollower(on._connect, params, until_shutdown=until_shutdown))
+        return EventFollower(self._driver, params, until_shutdown=until_shutdown)
 
     def follow_run(self, run: shapes.Run | str, *, window_ms: int | None = None) -> Follower[shapes.Event]:
-        """Every event of a run, deltas included, through its `run.completed`. It takes the run or its id."""
-        return self._follower(lambda on: RunFollower(on._connect, run, window_ms))
+        """Iterates over every event of a run, through its `run.completed`. It takes the run or its id."""
+        return RunFollower(self._driver, run, window_ms)
 
     def follow_changes(
         self, *, project_id: str | None = None, until_shutdown: bool = False
     ) -> Follower[shapes.Change | None]:
-        """Changes to the board and its sessions.
+        """Iterates over the changes to the board and its sessions.
 
         `None` means "list now": it comes first, and again whenever changes may have been missed.
         """
-        return self._follower(lambda on: ChangeFollower(on._connect, project_id, until_shutdown))
+        return ChangeFollower(self._driver, project_id, until_shutdown)
 
     async def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
         """Makes these the session's `tools`, and carries out their calls for as long as this client is open.
 
-        Calls that are waiting already are carried out too. Serving the session again replaces these.
+        Calls that are waiting already are carried out too. Serving the session again replaces the tools.
         """
         await self.session.update(session_id, tools=[tool.declaration() for tool in tools])
         snapshot = await self.session.snapshot(session_id, limit=1)
         if session_id not in self._tool_servers or self._tool_servers[session_id].has_ended:
-            self._tool_servers[session_id] = ToolServer(self, self._connect, self._nursery, snapshot)
+            self._tool_servers[session_id] = ToolServer(self, self._driver, snapshot)
         self._tool_servers[session_id].serve(tools)
 
     def _served_tools(self, session_id: str) -> Mapping[str, Tool]:
@@ -143,73 +134,22 @@ class Client(Api):
 
         async def answer_call(call: shapes.Event) -> None:
             if call["name"] not in self._served_tools(call["sessionId"]):
-                await carry_out(self, self._connect, tools.get(call["name"]), call)
+                await carry_out(self, self._driver, tools.get(call["name"]), call)
 
         if "tools" in params and self._served_tools(params.get("session_id", "")):
             await self.serve_tools(params["session_id"], params.pop("tools"))
         elif "tools" in params:
             params["tools"] = [tool.declaration() for tool in tools.values()]
-        return await Turn(self, self._connect, answer_call, params).take()
-
-    def _follower(self, make: Callable[[Client], Follower[_Item]]) -> Follower[_Item]:
-        return make(self)
-
-    async def _connect(self) -> Connection:
-        """Returns the connection, and makes one if needed.
-
-        A cancelled caller leaves it connecting, or callers with short timeouts would never get one.
-        """
-        if self._nursery.cancel_scope.cancel_called:
-            raise trio.ClosedResourceError("This client's `async with` block has ended.")
-        async with self._connecting:
-            if self._connection is None or self._connection.closed.is_set():
-                self._connection, self._is_initialized = Connection(), False
-                self._nursery.start_soon(self._connection.run, self._open_stream)
-            if not self._is_initialized:
-                try:
-                    self._info: shapes.DaemonInfo = await self._connection.call("initialize", {})
-                except EyrieError:
-                    self._connection.close()
-                    self._connection = None
-                    raise
-                self._connection.version = self._info["version"]
-                self._is_initialized = True
-            return self._connection
-
-
-@asynccontextmanager
-async def open_client(open_stream: OpenStream) -> AsyncIterator[Client]:
-    try:
-        async with trio.open_nursery() as nursery:
-            client = Client(open_stream, nursery)
-            try:
-                await client._connect()
-                yield client
-            finally:
-                nursery.cancel_scope.cancel()
-                if client._connection:
-                    client._connection.close()
-        return
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        [error] = group.exceptions
-    raise error  # Raised outside the handler, the error does not get the group as its context.
+        return await Turn(self._driver, answer_call, params).take()
 
 
 def is_absent_preset(provider: shapes.Provider) -> bool:
     """Whether the provider is a preset that the user has neither installed nor configured.
 
-    There are many of those. Lists for people sum them up, and only a whole id selects one.
+    There are many such presets, so lists name them in one line, and only a whole id selects one.
     """
     return (
         not provider["available"]
         and provider["builtin"]
         and not ("minimumVersion" in provider or provider["config"])
     )
-
-
-def relayed(params: Fields, for_callbacks: Relay, for_tools: Relay) -> Fields:
-    """Wraps the callbacks and tools among the arguments of `run`, as `called_through` does."""
-    moved = {name: partial(for_callbacks, it) for name, it in params.items() if name.startswith("on_") and it}
-    return {**params, **moved, "tools": params.get("tools") and called_through(for_tools, params["tools"])}

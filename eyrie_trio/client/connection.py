@@ -1,83 +1,167 @@
-"""One stream to a daemon. It matches replies to requests, and notifications to subscriptions.
+"""The state of a connection to a daemon, and the `Driver` that carries its bytes.
 
-The task that reads the stream never waits for a consumer, and no request is ever sent twice.
+The client's logic does no I/O. It is written once, as coroutines that wait only through a driver. There is a
+driver for Trio, one for asyncio and one that blocks. No request is ever sent twice.
 """
 
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
+from inspect import isawaitable
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import msgpack
-import trio
 
-from eyrie_trio import __version__
-from eyrie_trio.concurrency import Outbox, Pulse, Reply
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, encode_frame
 from eyrie_trio.protocol.limits import CLIENT_BUFFER_BYTES_MAX, FRAME_BYTES_MAX, MIB
+from eyrie_trio.protocol.shapes import DaemonInfo
 
-OpenStream = Callable[[], AbstractAsyncContextManager[trio.abc.Stream]]
 Message = dict[str, Any]
+Work = Callable[[], Awaitable[object]]
+Cancel = Callable[[], object]
 
-_READ_BYTES: Final = MIB // 4
+READ_BYTES: Final = MIB // 4
+
+
+class Signal(Protocol):
+    """Lets tasks wait until a condition holds. Whoever changes the condition calls `fire`."""
+
+    def fire(self) -> None: ...
+
+    async def until(self, condition: Callable[[], object]) -> None: ...
+
+
+class Driver(ABC):
+    """Keeps a client connected, and does its waiting."""
+
+    Cancelled: type[BaseException]  # A cancelled task gets this.
+    Closed: type[Exception]  # A caller gets this once the client's block has ended.
+    signal: Callable[[], Signal]
+    now: Callable[[], float]
+    sleep: Callable[[float], Awaitable[None]]
+    info: DaemonInfo
+    is_blocking = False
+    is_closed = False
+    _connection: "Connection | None" = None
+
+    async def connect(self) -> "Connection":
+        """Returns the connection, and makes one if needed. If the caller is cancelled, that goes on."""
+        await self.checkpoint()
+        if (old := self._connection) and old.is_ending:
+            await old.wait_closed()
+        if self.is_closed:
+            raise self.Closed("This client's `with` block has ended.")
+        if self._connection is None or self._connection.is_closed:
+            self._connection = Connection(self.signal)
+            self._open(self._connection)
+        connection = self._connection
+        try:
+            self.info = await connection.info.result()
+        except EyrieError:
+            if connection is self._connection:
+                self.hang_up()
+            raise
+        return connection
+
+    async def call_app(self, function: Callable[[Any], Any], argument: object) -> Any:
+        """Calls a function of the app's, which may be plain or async."""
+        result = function(argument)
+        return await result if isawaitable(result) else result
+
+    async def checkpoint(self) -> None:  # noqa: B027 (asyncio needs none)
+        """Raises `Cancelled` if the calling task has been cancelled."""
+
+    @abstractmethod
+    def _open(self, connection: "Connection") -> None: ...
+
+    @abstractmethod
+    def hang_up(self) -> None: ...
+
+    @abstractmethod
+    def start(self, work: Work) -> Cancel:
+        """Runs `work` in the background until it ends, it is cancelled or the client is closed."""
+
+    @abstractmethod
+    def soon(self, act: Callable[[], None]) -> None:
+        """Has the driver call `act` soon. This is safe in any thread, and in `__del__`."""
+
+    @abstractmethod
+    def despite_cancellation(self, seconds: float) -> AbstractAsyncContextManager[object]:
+        """Lets a block wait, for `seconds` at most, even if its task has been cancelled."""
 
 
 def lost(cause: str) -> EyrieError:
     return EyrieError("daemon.crashed", cause)
 
 
+class Reply:
+    """The reply to a request that has been sent. It can be awaited again after a cancellation."""
+
+    def __init__(self, signal: Signal) -> None:
+        self._given = signal
+        self._message: Message = {}
+
+    def give(self, message: Message) -> None:
+        self._message = message
+        self._given.fire()
+
+    async def result(self) -> Any:
+        await self._given.until(lambda: self._message)
+        if "error" in self._message:
+            raise EyrieError.from_wire(self._message["error"])
+        return self._message.get("result")
+
+
 class Connection:
-    def __init__(self) -> None:
-        self.closed = trio.Event()
-        self.version = __version__  # `initialize` replaces this with the daemon's version.
+    """Matches replies to requests, and notifications to subscriptions. It never waits for a consumer."""
+
+    def __init__(self, signal: Callable[[], Signal]) -> None:
+        self.is_ending = self.is_closed = False
+        self.unsent: list[bytes] = []
+        self.changed = signal()
+        self._signal = signal
         self._failure = lost("The daemon went away before it answered. The request may have taken effect.")
-        self._scope = trio.CancelScope(shield=True)  # A cancelled caller may still have a turn to interrupt.
         self._ids = itertools.count(1)
-        self._outbox = Outbox()
+        self._splitter: FrameSplitter | None = None
         self._on_reply: dict[int, Callable[[Message], None]] = {}
         self._feeds: dict[str, Feed] = {}
+        self.info = self.request("initialize", {})
 
-    async def run(self, open_stream: OpenStream) -> None:
-        """Serves the stream until it ends, and then fails every request and subscription that is open."""
+    @contextmanager
+    def served(self) -> Iterator[None]:
+        """A driver moves the bytes inside this block. Its end fails every open request and subscription."""
         try:
-            with self._scope:
-                async with open_stream() as stream, trio.open_nursery() as nursery:
-                    # After a broken pipe the reading goes on, since the daemon may have said why it left.
-                    nursery.start_soon(self._outbox.write_to, stream)
-                    await self._read(stream)
-                    nursery.cancel_scope.cancel()
+            yield
         except OSError as error:
             self._failure = lost(f"The daemon could not be reached: {error}")
         except EyrieError as error:
-            if self._failure.code == "daemon.crashed":  # What the daemon said of itself explains more.
+            if self._failure.code == "daemon.crashed":  # Any reason that the daemon gave explains more.
                 self._failure = error
         finally:
-            self.closed.set()
+            self.is_closed = True
+            self.changed.fire()
             for on_reply in list(self._on_reply.values()):
                 on_reply({"error": self._failure.to_wire()})
             for feed in list(self._feeds.values()):
                 feed.end(self._failure)
 
-    def close(self) -> None:
-        self._scope.cancel()
+    async def wait_closed(self) -> None:
+        await self.changed.until(lambda: self.is_closed)
 
-    async def call(self, method: str, params: Mapping[str, Any]) -> Any:
-        awaited = Reply[Message]()
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self._post(method, params, awaited.succeed)
-        reply = await awaited.wait()
-        if "error" in reply:
-            raise EyrieError.from_wire(reply["error"])
-        return reply.get("result")
+    def request(self, method: str, params: Mapping[str, Any]) -> Reply:
+        reply = Reply(self._signal())
+        self._post(method, params, reply.give)
+        return reply
 
     def subscribe(self, method: str, params: Mapping[str, Any]) -> "Feed":
-        feed = Feed(self)
+        feed = Feed(self, self._signal())
 
-        # The reader runs this, so the feed is known before the notification that follows the reply.
+        # This runs as the reply is read, so the feed is known before its first notification.
         def on_reply(reply: Message) -> None:
             if "error" in reply:
                 feed.end(EyrieError.from_wire(reply["error"]))
@@ -90,33 +174,37 @@ class Connection:
 
     def unsubscribe(self, subscription_id: str) -> None:
         if self._feeds.pop(subscription_id, None):
-            self._post("subscription.cancel", {"subscriptionId": subscription_id}, lambda _reply: None)
+            self.request("subscription.cancel", {"subscriptionId": subscription_id})
 
     def _post(self, method: str, params: Mapping[str, Any], on_reply: Callable[[Message], None]) -> None:
-        if self.closed.is_set():
+        if self.is_closed:
             on_reply({"error": self._failure.to_wire()})
             return
         request_id = next(self._ids)
-        self._outbox.send(_encode({"id": request_id, "method": method, "params": dict(params)}))
+        self.unsent.append(_encode({"id": request_id, "method": method, "params": dict(params)}))
         self._on_reply[request_id] = on_reply
+        self.changed.fire()
 
-    async def _read(self, stream: trio.abc.Stream) -> None:
-        splitter = FrameSplitter()
-        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-            chunk = await stream.receive_some(_READ_BYTES)
-            # A first reply is small, so it begins with a zero. Text would read as gigabytes to wait for.
-            if chunk[:1].strip(b"\0"):
-                text = chunk[:200].decode(errors="replace")
-                self._failure = EyrieError("frame.malformed", f"Expected the daemon's frames, not {text!r}.")
-                return
-            while chunk:
-                for body in splitter.feed(chunk):
-                    message = _decode(body)
-                    if message is None:
-                        self._failure = EyrieError("frame.malformed", "The daemon sent an unreadable frame.")
-                        return
-                    self._deliver(message, len(body))
-                chunk = await stream.receive_some(_READ_BYTES)
+    def take_unsent(self) -> bytes:
+        frames, self.unsent = self.unsent, []
+        return b"".join(frames)
+
+    def receive(self, chunk: bytes | bytearray) -> None:
+        """Takes the daemon's next bytes. An empty or unreadable chunk sets `is_ending`."""
+        self.is_ending |= not chunk
+        # A first reply is small, so it begins with a zero. Text would read as a length of gigabytes.
+        if self._splitter is None and chunk[:1].strip(b"\0"):
+            text = chunk[:200].decode(errors="replace")
+            return self._give_up(f"Expected the daemon's frames, not {text!r}.")
+        self._splitter = self._splitter or FrameSplitter()
+        for body in self._splitter.feed(chunk):
+            if (message := _decode(body)) is None:
+                return self._give_up("The daemon sent an unreadable frame.")
+            self._deliver(message, len(body))
+        return None
+
+    def _give_up(self, problem: str) -> None:
+        self._failure, self.is_ending = EyrieError("frame.malformed", problem), True
 
     def _deliver(self, message: Message, size: int) -> None:
         if "method" in message:
@@ -137,13 +225,13 @@ class Connection:
 class Feed:
     """A subscription's unread notifications. Past a limit it unsubscribes, and ends with `overflow`."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, signal: Signal) -> None:
         self.connection = connection
         self.subscription_id: str | None = None
         self.ending: str | EyrieError | None = None
         self._unread: deque[tuple[Message, int]] = deque()
         self._unread_bytes = 0
-        self._changed = Pulse()
+        self._changed = signal
 
     def begin(self, subscription_id: str) -> None:
         self.subscription_id = subscription_id
@@ -170,7 +258,7 @@ class Feed:
         return self.subscription_id is not None
 
     async def receive(self) -> Message | None:
-        """The next notification, or None once the feed has ended and all of it has been read."""
+        """Returns the next notification, or None once the feed has ended and all of it has been read."""
         await self._changed.until(lambda: self._unread or self.ending)
         if not self._unread:
             return None

@@ -6,25 +6,42 @@ end the iteration.
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Final, TypeVar
 
-import trio
-
-from eyrie_trio.client.connection import Connection, Feed, Message
-from eyrie_trio.installation import is_older
+from eyrie_trio.client.connection import Connection, Driver, Feed, Message
 from eyrie_trio.protocol.errors import EyrieError, not_found
 from eyrie_trio.protocol.limits import LIST_ITEMS_MAX
 from eyrie_trio.protocol.methods import Api
 from eyrie_trio.protocol.shapes import Change, Event, Listing, Page, Run, View
+from eyrie_trio.text import is_older
 
-Connect = Callable[[], Awaitable[Connection]]
 _Item = TypeVar("_Item")
 
-# The wait before each new attempt to reach the daemon. After the last, its error is raised.
+# The wait before each new attempt to reach the daemon. If the last attempt fails too, its error is raised.
 RETRY_SECONDS: Final = (0.0, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
+# These errors pass once the daemon, the way to it, or its disk is back.
+_OUTAGES: Final = ("daemon.crashed", "frame.malformed", "home.busy", "storage.failed")
+
+
+async def persist(
+    driver: Driver, act: Callable[[], Awaitable[_Item]], waits: Iterable[float] = RETRY_SECONDS
+) -> _Item | None:
+    """Tries `act` again after each of the `waits` while an outage lasts, since an agent is waiting for it.
+
+    Returns None on a conflict, which means that another client came first or that the run has ended.
+    """
+    waits = iter(waits)
+    while True:
+        try:
+            return await act()
+        except EyrieError as error:
+            if error.code == "resource.conflict":
+                return None
+            if error.code not in _OUTAGES or (seconds := next(waits, None)) is None:
+                raise
+        await driver.sleep(seconds)
 
 
 class ListItems(AsyncIterator[_Item], Iterator[_Item]):
@@ -73,23 +90,22 @@ class Follower(AsyncIterator[_Item]):
     It subscribes at its first step, and unsubscribes when it ends, is closed or is dropped.
     """
 
-    def __init__(self, connect: Connect, *, until_shutdown: bool = False) -> None:
-        self._connect = connect
+    def __init__(self, driver: Driver, *, until_shutdown: bool = False) -> None:
+        self._driver = driver
         self._until_shutdown = until_shutdown
         self._feed: Feed | None = None
         self._ready: deque[_Item] = deque()
         self._failures = 0
         self._retry_at: float | None = None  # Kept here, so that a timeout does not shorten the wait.
         self._finished = False
-        self._token = trio.lowlevel.current_trio_token()
 
     async def __anext__(self) -> _Item:
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._driver.checkpoint()
         while not self._ready:
             if self._finished:
                 raise StopAsyncIteration
             if self._retry_at is not None:
-                await trio.sleep_until(self._retry_at)
+                await self._driver.sleep(max(0, self._retry_at - self._driver.now()))
                 self._retry_at = None
                 continue
             try:
@@ -99,7 +115,7 @@ class Follower(AsyncIterator[_Item]):
                 if error.code != "daemon.crashed" or self._failures == len(RETRY_SECONDS):
                     self._failures = 0
                     raise
-                self._retry_at = trio.current_time() + RETRY_SECONDS[self._failures]
+                self._retry_at = self._driver.now() + RETRY_SECONDS[self._failures]
                 self._failures += 1
         return self._ready.popleft()
 
@@ -113,12 +129,10 @@ class Follower(AsyncIterator[_Item]):
     async def aclose(self) -> None:
         self._ready.clear()
         self._finish()
-        await trio.lowlevel.checkpoint()
 
     def __del__(self) -> None:
         if self._feed:
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._feed.end, "cancelled")
+            self._driver.soon(partial(self._feed.end, "cancelled"))
 
     @abstractmethod
     async def _subscribe(self, connection: Connection) -> Feed: ...
@@ -129,7 +143,7 @@ class Follower(AsyncIterator[_Item]):
     async def _advance(self) -> None:
         feed = self._feed
         if feed is None:
-            self._feed = await self._subscribe(await self._connect())
+            self._feed = await self._subscribe(await self._driver.connect())
         elif (notification := await feed.receive()) is not None:
             self._failures = 0
             self._accept(notification)
@@ -147,15 +161,17 @@ class Follower(AsyncIterator[_Item]):
             self._finish()
         else:
             if feed.ending == "shutdown":
-                await feed.connection.closed.wait()
+                await feed.connection.wait_closed()
             self._drop_feed()  # If the reason is `deleted`, subscribing again raises the right error.
 
     async def _was_replaced(self, connection: Connection) -> bool:
         """Whether the daemon stopped to hand over to a newer version, and not because it was told to."""
-        if not is_older(connection.version):
+        version: str = (await connection.info.result())["version"]
+        if not is_older(version):
             return False
-        await connection.closed.wait()
-        return (await self._connect()).version != connection.version
+        await connection.wait_closed()
+        await self._driver.connect()
+        return self._driver.info["version"] != version
 
     def _drop_feed(self) -> None:
         if self._feed:
@@ -168,14 +184,14 @@ class Follower(AsyncIterator[_Item]):
 
 
 class EventFollower(Follower[Event]):
-    def __init__(self, connect: Connect, params: dict[str, Any], *, until_shutdown: bool = False) -> None:
-        super().__init__(connect, until_shutdown=until_shutdown)
+    def __init__(self, driver: Driver, params: dict[str, Any], *, until_shutdown: bool = False) -> None:
+        super().__init__(driver, until_shutdown=until_shutdown)
         self._params = params  # The parameters of the next `events.subscribe`.
         self._is_at_end = False
 
     @property
     def is_caught_up(self) -> bool:
-        """Whether every event has been given out that the log held when the daemon last wrote."""
+        """Whether the consumer has had every event that the log held when the daemon sent its last page."""
         return self._is_at_end and not self._ready
 
     async def _subscribe(self, connection: Connection) -> Feed:
@@ -196,13 +212,13 @@ class EventFollower(Follower[Event]):
 
 
 class RunFollower(EventFollower):
-    def __init__(self, connect: Connect, run: Run | str, window_ms: int | None) -> None:
-        super().__init__(connect, {"view": "full", "windowMs": window_ms})
+    def __init__(self, driver: Driver, run: Run | str, window_ms: int | None) -> None:
+        super().__init__(driver, {"view": "full", "windowMs": window_ms})
         self._run_id = run if isinstance(run, str) else run["id"]
         self._run: Run | None = None if isinstance(run, str) else run
 
     async def _subscribe(self, connection: Connection) -> Feed:
-        run = self._run = self._run or await connection.call("run.get", {"runId": self._run_id})
+        run = self._run = self._run or await connection.request("run.get", {"runId": self._run_id}).result()
         self._params = {"sessionId": run["sessionId"], "afterSeq": run["afterSeq"], **self._params}
         return await super()._subscribe(connection)
 
@@ -216,8 +232,8 @@ class RunFollower(EventFollower):
 
 
 class ChangeFollower(Follower[Change | None]):
-    def __init__(self, connect: Connect, project_id: str | None, until_shutdown: bool) -> None:
-        super().__init__(connect, until_shutdown=until_shutdown)
+    def __init__(self, driver: Driver, project_id: str | None, until_shutdown: bool) -> None:
+        super().__init__(driver, until_shutdown=until_shutdown)
         self._project_id = project_id
         self._announced = False
 

@@ -1,101 +1,79 @@
-"""The client under asyncio. It passes every call through a `Portal` to the Trio client."""
+"""The client's driver for asyncio. Only its stream runs under Trio, behind a `Portal`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from concurrent.futures import Future
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from eyrie_trio.client.client import Client, Runner, relayed
-from eyrie_trio.client.iterators import Follower
-from eyrie_trio.client.portal import Portal, PortalFollower, outcome_of
-from eyrie_trio.client.tools import Tool, called_through
-from eyrie_trio.client.turn import RunResult, result_of
-from eyrie_trio.protocol.methods import Api
-from eyrie_trio.protocol.scalars import Fields
-from eyrie_trio.protocol.shapes import DaemonInfo
+import trio
+
+from eyrie_trio.client.connection import Cancel, Work
+from eyrie_trio.client.on_trio import LoopDriver, OpenStream
+from eyrie_trio.client.portal import Portal
 
 _Item = TypeVar("_Item")
 
 
 @asynccontextmanager
 async def bridged(
-    connection: AbstractAsyncContextManager[Any],
+    context: AbstractAsyncContextManager[Any],
     wrap: Callable[[Portal, Any], _Item],
     within: Portal | None = None,
 ) -> AsyncIterator[_Item]:
-    """Enters `connection` through a portal, and yields what `wrap` makes of its value."""
-    portal = Portal(connection, within)
+    """Enters `context` through a portal, and yields what `wrap` makes of its value."""
+    portal = Portal(context, within)
     try:
         yield wrap(portal, await asyncio.wrap_future(portal.opened))
     finally:
-        await _when_done(portal.close()).wait()
-        portal.closed.result()  # A failure of the portal explains any error of the block's.
+        await asyncio.wrap_future(portal.close())  # A failure here explains any error of the block's.
 
 
-class AsyncioClient(Client):
-    def __init__(self, portal: Portal, client: Client) -> None:
-        Api.__init__(self, self.call)
-        self.run = Runner(self)
-        self._portal = portal
-        self._client = client
+class _Stream(NamedTuple):
+    portal: Portal
+    stream: trio.abc.Stream
 
-    @property
-    def info(self) -> DaemonInfo:
-        return self._client.info
+    async def send_all(self, data: bytes) -> None:
+        await asyncio.wrap_future(self.portal.submit(partial(self.stream.send_all, data)))
 
-    async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
-        return await asyncio.wrap_future(self._portal.submit(partial(self._client.call, method, params)))
-
-    async def _take_turn(self, params: Fields) -> RunResult:
-        on_loop = partial(_on_loop, asyncio.get_running_loop())
-        future, cancel = self._portal.start(partial(self._client.run, **relayed(params, on_loop, on_loop)))
-        done = _when_done(future)
-        try:
-            await done.wait()
-        finally:
-            cancel()
-            await done.wait()  # A cancelled call returns only once its turn is interrupted.
-        return future.result()
-
-    def _follower(self, make: Callable[[Client], Follower[_Item]]) -> Any:
-        return _AsyncioFollower(self._portal, partial(make, self._client))
-
-    async def serve_tools(self, session_id: str, tools: Sequence[Tool]) -> None:
-        moved = called_through(partial(_on_loop, asyncio.get_running_loop()), tools)
-        await asyncio.wrap_future(self._portal.submit(partial(self._client.serve_tools, session_id, moved)))
+    async def receive_some(self, size: int) -> bytes | bytearray:
+        return await asyncio.wrap_future(self.portal.submit(partial(self.stream.receive_some, size)))
 
 
-class _AsyncioFollower(PortalFollower[_Item]):
-    _watched: Future[Any] | None = None  # A batch is watched only once, since a future keeps its callbacks.
+class _Signal(asyncio.Event):
+    fire = asyncio.Event.set
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> _Item:
-        while batch := self._awaited():
-            if batch is not self._watched:
-                self._watched, self._done = batch, _when_done(batch)
-            await self._done.wait()
-        return self._take(StopAsyncIteration)
-
-    async def aclose(self) -> None:
-        self.close()
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self.clear()
+            await self.wait()
 
 
-def _when_done(future: Future[Any]) -> asyncio.Event:
-    """Returns an event that is set with the future. Cancelling a wait for it does not cancel the future."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
+class AsyncioDriver(LoopDriver):
+    Cancelled = asyncio.CancelledError
+    signal = _Signal
+    now = staticmethod(time.monotonic)
+    sleep = staticmethod(asyncio.sleep)
+    _open_task_group = asyncio.TaskGroup
 
-    def wake(_future: Future[Any]) -> None:
+    def __init__(self, open_stream: OpenStream, within: Portal | None = None) -> None:
+        as_stream: Any = _Stream
+        super().__init__(lambda: bridged(open_stream(), as_stream, within))
+        self._loop = asyncio.get_running_loop()
+
+    def start(self, work: Work) -> Cancel:
+        task: asyncio.Task[object] = self._task_group.create_task(work())
+        self._running.add(task.cancel)
+        task.add_done_callback(lambda _task: self._running.discard(task.cancel))
+        return task.cancel
+
+    def soon(self, act: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set)
+            self._loop.call_soon_threadsafe(act)
 
-    future.add_done_callback(wake)
-    return done
-
-
-async def _on_loop(loop: asyncio.AbstractEventLoop, function: Callable[[Any], Any], argument: object) -> Any:
-    """Runs the app's function on its asyncio loop, and waits under Trio. Cancelling the wait cancels it."""
-    return await outcome_of(asyncio.run_coroutine_threadsafe(result_of(function, argument), loop))
+    @asynccontextmanager
+    async def despite_cancellation(self, seconds: float) -> AsyncIterator[None]:
+        with suppress(TimeoutError):  # asyncio cancels a task only once, so no shield is needed.
+            async with asyncio.timeout(seconds):
+                yield

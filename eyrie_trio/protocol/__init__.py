@@ -11,7 +11,7 @@ from eyrie_trio.protocol.errors import EyrieError
 if TYPE_CHECKING:
     from eyrie_trio.protocol.fold import Timeline
 else:  # The fold needs the events' classes, which would add a tenth to the time of a short command.
-    __getattr__, __dir__ = imports.on_first_use(__name__, "Timeline", "eyrie_trio.protocol.fold")
+    __getattr__, __dir__ = imports.on_first_use(__name__, Timeline="eyrie_trio.protocol.fold")
 
 __all__ = ["PROTOCOL_VERSION", "EyrieError", "Timeline"]
 

@@ -1,17 +1,13 @@
 """The home's settings, from its optional `config.toml`."""
 
 import os
-import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple, get_args
 
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
 from eyrie_trio.protocol.shapes import Mode
-from eyrie_trio.providers.contract import Dialect
-from eyrie_trio.store.db.database import Database
-from eyrie_trio.store.tables import agents
 
 _FILE_NAME: Final = "config.toml"
 
@@ -86,6 +82,8 @@ def read_config(home: Path) -> Config:
     path = home / _FILE_NAME
     if not os.path.lexists(path):
         return Config()
+    import tomllib  # It is slow to import, and most homes have no such file.
+
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -106,13 +104,14 @@ def read_config(home: Path) -> Config:
     return Config(**settings)
 
 
-def check_default_provider(config: Config, home: Path, db: Database, dialects: Mapping[str, Dialect]) -> None:
+def check_default_provider(
+    config: Config, home: Path, builtins: Iterable[str], added: Collection[str]
+) -> None:
     """Checks `default_provider`. `read_config` cannot, since added providers are in the database."""
-    wanted, added = config.default_provider, agents.stored_providers(db)
-    if wanted == Config().default_provider or wanted in added:  # Loading every dialect would slow the start.
+    wanted = config.default_provider
+    if wanted == Config().default_provider or wanted in added:  # Listing `builtins` would slow the start.
         return
-    known = [*(name for dialect in dialects.values() for name in dialect.builtins), *added]
-    if wanted not in known:
+    if wanted not in (known := [*builtins, *added]):
         problem = f"default_provider must be one of {', '.join(known)}, not {wanted!r}"
         raise _refusal(home / _FILE_NAME, problem, "default_provider")
 

@@ -16,11 +16,11 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.scalars import ID_PATTERN
+from eyrie_trio.server.greeting import SOCKET_NAME
 
 DATABASE_NAME: Final = "eyrie.db"
 LOCK_NAME: Final = "lock"  # Never removed, since a newcomer may be about to lock it.
 LOG_NAME: Final = "eyrie.log"
-SOCKET_NAME: Final = "socket"
 SESSION_ROOTS: Final = ("agent-events", "uploads")
 
 _OWN_NAME: Final = re.compile(rf"eyrie\..*|{LOCK_NAME}|{SOCKET_NAME}|config\.toml|worktrees|file-snapshots")

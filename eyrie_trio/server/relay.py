@@ -1,8 +1,4 @@
-"""A client's way to a daemon: finding or starting the shared one, and relaying stdio to it.
-
-The shared daemon speaks first. It sends a greeting with its version, or `{error}` if it cannot start. The
-relay answers with its environment. No request is sent before the greeting, so a retry never repeats one.
-"""
+"""A client's way to a daemon: finding or starting the shared one, and relaying stdio to it."""
 
 import os
 import sys
@@ -15,11 +11,13 @@ import trio
 
 from eyrie_trio import host, imports
 from eyrie_trio.host import FileLock
-from eyrie_trio.installation import is_older, python_arguments
+from eyrie_trio.installation import python_arguments
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import FrameSplitter, decode_body, encode_frame, read_id
 from eyrie_trio.protocol.limits import FRAME_BYTES_MAX, KIB
-from eyrie_trio.server.home import LOG_NAME, SOCKET_NAME, busy, lock_home, read_owner, sign, using_home
+from eyrie_trio.server.greeting import SOCKET_NAME, environment_frame
+from eyrie_trio.server.home import LOG_NAME, busy, lock_home, read_owner, sign, using_home
+from eyrie_trio.text import is_older
 
 _SUCCESSOR_LOCK_NAME: Final = "eyrie.successor"
 _WAITING: Final = b"waiting"
@@ -208,9 +206,8 @@ async def _greeted(stream: _Stream) -> Greeted | None:
     if error := greeting.get("error"):
         raise EyrieError.from_wire(error)
     if greeting.get("wantsEnvironment"):
-        environment = [list(map(os.fsencode, pair)) for pair in os.environ.items()]  # It need not be text.
         with suppress(trio.BrokenResourceError):  # The stream's next user will get the same error.
-            await stream.send_all(encode_frame({"environment": environment}))
+            await stream.send_all(environment_frame())
     return Greeted(stream, greeting.get("version"))
 
 

@@ -8,16 +8,16 @@ from typing import Final
 
 import trio
 
-from eyrie_trio import __version__, host
+from eyrie_trio import host
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
 from eyrie_trio.server.daemon import Daemon
-from eyrie_trio.server.home import SOCKET_NAME, HomeWatch, using_home
+from eyrie_trio.server.greeting import GREETING, SOCKET_NAME
+from eyrie_trio.server.home import HomeWatch, using_home
 from eyrie_trio.server.startup import daemon_at
 
 LINGER_SECONDS: Final = 3.0
 _ACCEPT_RETRY_SECONDS: Final = 0.5
-_GREETING: Final = {"wantsEnvironment": True, "version": __version__}  # `relay.py` reads it.
 
 _logger = logging.getLogger("eyrie_trio.server.shared")  # Run as a program, its name is `__main__`.
 
@@ -33,7 +33,7 @@ async def run_shared(arguments: Sequence[str]) -> None:
                 watch.listener = listening.enter_context(closing(host.Listener(home / SOCKET_NAME)))
             async with daemon_at(watch) as daemon:
                 with listening:  # Closed before the shutdown, so that newcomers wait for the next daemon.
-                    daemon.accept(starter, greeting=_GREETING)
+                    daemon.accept(starter, greeting=GREETING)
                     await _serve_while_needed(watch.listener, daemon)
     except EyrieError as error:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # The relay may be gone already.
@@ -59,7 +59,7 @@ async def _accept_clients(listener: host.Listener, daemon: Daemon) -> None:
         if daemon.stop_requested.is_set():
             await trio.aclose_forcefully(stream)
         else:
-            daemon.accept(stream, greeting=_GREETING)
+            daemon.accept(stream, greeting=GREETING)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import Database, Home, open_database, reporting_failures
 from eyrie_trio.store.db.upgrade import Reserve
 from eyrie_trio.store.log.append import appending, recover
+from eyrie_trio.store.tables import agents
 from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.store.tables.usage import set_prices
 from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
@@ -63,7 +64,8 @@ async def daemon_at(watch: HomeWatch) -> AsyncIterator[Daemon]:
         )
         watch.note_database()
         with closing(db), reporting_failures():
-            check_default_provider(config, home, db, DIALECTS)
+            builtins = (name for dialect in DIALECTS.values() for name in dialect.builtins)
+            check_default_provider(config, home, builtins, agents.stored_providers(db))
             async with open_daemon(db, home, config, DIALECTS) as daemon, trio.open_nursery() as nursery:
                 nursery.start_soon(_stop_on_request, requests, daemon)
                 nursery.start_soon(_stop_on_loss, watch, db, daemon)

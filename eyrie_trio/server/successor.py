@@ -9,12 +9,13 @@ from typing import Final
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.framing import encode_frame
-from eyrie_trio.server.home import DATABASE_NAME, SOCKET_NAME
+from eyrie_trio.server.greeting import SOCKET_NAME
+from eyrie_trio.server.home import DATABASE_NAME
 from eyrie_trio.server.relay import Greeted, first_body, greet_or_start, tell_relays
 from eyrie_trio.store.db.upgrade import RunProbe
+from eyrie_trio.text import is_older
 
 _ROUNDS_MAX: Final = 5  # An older client may be the first to start the next daemon.
 _POLL_SECONDS: Final = 0.05

@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     asynccontextmanager,
     closing,
+    contextmanager,
     nullcontext,
+    suppress,
 )
 from functools import partial
 from pathlib import Path
@@ -18,11 +20,13 @@ import trio
 from trio.testing import MockClock, lockstep_stream_pair, wait_all_tasks_blocked
 
 from eyrie_trio.client import Client, SyncClient, connect_over
+from eyrie_trio.client.blocking import open_sync_client
 from eyrie_trio.client.iterators import event_pages
-from eyrie_trio.client.on_asyncio import AsyncioClient, bridged
-from eyrie_trio.client.portal import Portal, blocking
+from eyrie_trio.client.on_asyncio import AsyncioDriver, bridged
+from eyrie_trio.client.portal import Portal, StreamLink, entered
 from eyrie_trio.concurrency import Pulse
 from eyrie_trio.maintenance.compactor import RunBlocking
+from eyrie_trio.protocol.errors import ConnectionLostError
 from eyrie_trio.protocol.option_shapes import GivenOptions
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Event, Session, View
@@ -150,24 +154,27 @@ class _AsyncioKit(Kit):
     """The kit under asyncio. The daemon runs on the real clock, in the portal's thread."""
 
     def __init__(self, portal: Portal, kit: Kit) -> None:
-        super().__init__(kit._rig, AsyncioClient(portal, kit.client), kit.cwd)
+        super().__init__(kit._rig, kit.client, kit.cwd)
         self._portal, self._kit = portal, kit
 
     async def turn(self, session: Session, *steps: Step) -> list[Event]:
         return await asyncio.wrap_future(self._portal.submit(partial(self._kit.turn, session, *steps)))
 
     def connect(self) -> AbstractAsyncContextManager[Client]:
-        return bridged(self._kit.connect(), AsyncioClient, self._portal)
+        return AsyncioDriver(self._rig.open_stream, self._portal).client()
 
     async def restart(self, *, crash: bool = False) -> None:
         await asyncio.wrap_future(self._portal.submit(partial(self._kit.restart, crash=crash)))
+        with suppress(ConnectionLostError):  # The client may not have seen the old daemon go yet.
+            await self.client.initialize()
 
 
 class SyncKit:
     """A `Kit` whose methods block, made by `open_kit_sync`. The daemon runs in a thread of its own."""
 
+    client: SyncClient
+
     def __init__(self, portal: Portal, kit: Kit) -> None:
-        self.client = SyncClient(portal, kit.client)
         self.cwd, self.script = kit.cwd, kit.script
         self.session = _waiting(portal, kit.session)
         self.turn = _waiting(portal, kit.turn)
@@ -180,16 +187,18 @@ class SyncKit:
         return self._kit.agents_running
 
     def connect(self) -> AbstractContextManager[SyncClient]:
-        return blocking(self._kit.connect(), SyncClient, self._portal)
+        return open_sync_client(lambda: entered(self._kit._rig.open_stream(), StreamLink, self._portal))
 
 
 def _waiting(portal: Portal, method: Callable[_Params, Awaitable[_Result]]) -> Callable[_Params, _Result]:
     return lambda *args, **params: portal.wait(partial(method, *args, **params))
 
 
-def open_kit_sync(folder: str | os.PathLike[str]) -> AbstractContextManager[SyncKit]:
+@contextmanager
+def open_kit_sync(folder: str | os.PathLike[str]) -> Iterator[SyncKit]:
     """Opens a kit as `open_kit` does, for a plain script or test. It runs on the real clock."""
-    return blocking(open_kit(folder), SyncKit)
+    with entered(open_kit(folder), SyncKit) as kit, kit.connect() as kit.client:
+        yield kit
 
 
 @asynccontextmanager
@@ -199,7 +208,10 @@ async def open_kit(folder: str | os.PathLike[str]) -> AsyncIterator[Kit]:
     Under Trio it runs on the caller's clock, and under asyncio on the real one.
     """
     if not trio.lowlevel.in_trio_task():
-        async with bridged(open_kit(folder), _AsyncioKit) as asyncio_kit:
+        async with (
+            bridged(open_kit(folder), _AsyncioKit) as asyncio_kit,
+            asyncio_kit.connect() as asyncio_kit.client,
+        ):
             yield asyncio_kit
         return
     name = f"/{new_id()}"

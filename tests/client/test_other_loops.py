@@ -2,14 +2,18 @@
 
 import asyncio
 import gc
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import pytest
-import trio
 
 from eyrie_trio.client import EyrieError, connect, connect_sync
+from eyrie_trio.testing import Say, open_kit_sync
 from tests.support.invariants import check_log
 from tests.support.kit import refused
 
@@ -30,7 +34,7 @@ def test_a_plain_script_has_the_same_names_and_may_give_paths(tmp_path, monkeypa
 
     check_log(events)
     assert (session["cwd"], exported["path"]) == (str(tmp_path), str(tmp_path / "out.eyrie"))
-    with pytest.raises(trio.ClosedResourceError):
+    with pytest.raises(RuntimeError, match="block has ended"):
         eyrie.session.get(session["id"])
 
 
@@ -89,7 +93,7 @@ def test_a_daemon_that_cannot_start_says_why_on_any_loop_and_leaves_no_thread(tm
 def test_under_asyncio_waiting_on_a_quiet_follower_piles_nothing_up_and_tasks_may_share_it(tmp_path):
     def events_alive():
         gc.collect()
-        return sum(type(each) is asyncio.Event for each in gc.get_objects())
+        return sum(isinstance(each, asyncio.Event | asyncio.Future) for each in gc.get_objects())
 
     async def main():
         async with connect(home=tmp_path / "home", shared=False) as eyrie:
@@ -107,3 +111,38 @@ def test_under_asyncio_waiting_on_a_quiet_follower_piles_nothing_up_and_tasks_ma
             return {change["value"]["name"] for change in await both}
 
     assert asyncio.run(main()) == {"One", "Two"}
+
+
+def test_a_plain_script_imports_no_trio_and_starts_no_thread(tmp_path):
+    program = """
+import sys, threading
+from eyrie_trio.client import connect_sync
+
+threading.Thread.start = None
+with connect_sync(home=sys.argv[1], shared=False) as eyrie:
+    result = eyrie.run("write", provider_id="demo", cwd=sys.argv[2], on_approval=lambda _: "allow")
+    print(result["status"], list(eyrie.follow_run(result["runId"]))[-1]["type"], "trio" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "home", tmp_path])
+    assert printed.split() == [b"completed", b"run.completed", b"False"]
+
+
+def test_a_plain_script_notices_a_daemon_that_left_while_it_was_not_reading(tmp_path):
+    with open_kit_sync(tmp_path) as kit:
+        session = kit.session()
+        events = kit.client.follow(session["id"], view="full")
+        seen = kit.turn(session, Say("One"))
+        assert next(events) == seen[0]
+        kit.restart()
+        assert kit.client.session.get(session["id"])["id"] == session["id"]
+        seen += kit.turn(session, Say("Two"))
+        assert list(islice(events, len(seen) - 1)) == seen[1:]
+
+
+def test_threads_may_share_a_blocking_client_while_one_of_them_follows(tmp_path):
+    with open_kit_sync(tmp_path) as kit, ThreadPoolExecutor(5) as pool:
+        changes, names = kit.client.follow_changes(), [str(number) for number in range(40)]
+        assert next(changes) is None
+        seen = pool.submit(lambda: {change["value"]["name"] for change in islice(changes, len(names))})
+        assert [project["name"] for project in pool.map(kit.client.project.create, names)] == names
+        assert seen.result() == set(names)

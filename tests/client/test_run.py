@@ -138,7 +138,7 @@ async def test_a_callback_is_cancelled_when_another_client_answers(eyrie_kit):
 
 async def test_an_answer_that_is_lost_with_its_connection_is_sent_again(eyrie_kit):
     def on_approval(_event):
-        eyrie_kit.client._connection.close()
+        eyrie_kit.client._driver.hang_up()
         return "allow"
 
     assert (await run(eyrie_kit, Ask(), Say("Done"), on_approval=on_approval))["text"] == "Done"

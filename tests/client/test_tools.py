@@ -4,10 +4,10 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from eyrie_trio.client import EyrieError, SyncClient, Tool, connect_over
-from eyrie_trio.client.client import open_client
+from eyrie_trio.client import EyrieError, Tool, connect_over
+from eyrie_trio.client.blocking import open_sync_client
 from eyrie_trio.client.iterators import EventFollower
-from eyrie_trio.client.portal import blocking
+from eyrie_trio.client.portal import StreamLink, entered
 from eyrie_trio.testing import CallTool, Wait, open_kit
 from tests.support.kit import first, only, rig_of
 
@@ -99,7 +99,7 @@ def test_under_asyncio_the_function_runs_on_the_apps_loop(scripted, tmp_path):
 
 
 def test_in_a_plain_script_the_function_may_use_the_client(scripted, tmp_path):
-    with blocking(open_client(scripted), SyncClient) as eyrie:
+    with open_sync_client(lambda: entered(scripted(), StreamLink)) as eyrie:
         session = eyrie.session.create("scripted", cwd=tmp_path)
         eyrie.serve_tools(
             session["id"], [Tool("where", OBJECT, lambda _: eyrie.session.get(session["id"])["cwd"])]
@@ -110,7 +110,7 @@ def test_in_a_plain_script_the_function_may_use_the_client(scripted, tmp_path):
 
 
 def test_in_a_plain_script_the_function_may_be_async(scripted, tmp_path):
-    with blocking(open_client(scripted), SyncClient) as eyrie:
+    with open_sync_client(lambda: entered(scripted(), StreamLink)) as eyrie:
         session = eyrie.session.create("scripted", cwd=tmp_path)
         eyrie.serve_tools(session["id"], [Tool("where", OBJECT, lambda _: asyncio.sleep(0, "here"))])
         events = list(eyrie.follow_run(eyrie.turn.start(session["id"], "Go")))

@@ -20,7 +20,7 @@ import trio
 from trio.testing import MockClock
 
 PUBLIC_PACKAGES = ["client", "testing", "protocol"]
-MADE_BY_US = ["Client", "Kit"]  # No caller builds one, so their constructors are free to change.
+MADE_BY_US = ["Client", "Kit", "SyncClient"]  # No caller builds one, so its constructor may change.
 
 
 def describe(tree):

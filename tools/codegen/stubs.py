@@ -115,7 +115,7 @@ def _typed_dict(name, base, fields):
 def client_stub():
     """`client/signatures.pyi`: the options of `run`, and each method of `Client` without its `async`."""
     imports = {"TypedDict": "typing", "TypedEvent": "eyrie_trio.protocol.event_shapes"}
-    imports |= {"BlockingFollower": "eyrie_trio.client.portal", "DaemonInfo": "eyrie_trio.protocol.shapes"}
+    imports |= {"BlockingFollower": "eyrie_trio.client.blocking", "DaemonInfo": "eyrie_trio.protocol.shapes"}
     classes = [_typed_dict("RunOptions", "TypedDict, total=False", _run_options(imports))]
     attributes = ["    @property\n    def info(self) -> DaemonInfo: ...\n"]
     for name, namespace in vars(Api(print)).items():

@@ -1,29 +1,21 @@
-"""`eyrie call`, `storage`, `usage`, `backup`, `raw` and `stop`: the daemon itself."""
+"""`eyrie call`, `storage`, `usage`, `backup` and `raw`: what the daemon holds."""
 
 import base64
 import json
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import partial
-from pathlib import Path
-from typing import Any, Final, get_args
+from typing import Any, get_args
 
 import click
-import trio
 
-from eyrie_trio import host
 from eyrie_trio.cli.lookup import find_run_id, list_all
-from eyrie_trio.cli.options import UserPath, async_command, client_command, id_option, session_argument
+from eyrie_trio.cli.options import UserPath, client_command, id_option, session_argument
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.client import Client, EyrieError, connect_over
+from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.protocol.shapes import Session, UsageGroup, UsageTotal
-from eyrie_trio.server.relay import greet_or_start, is_running
-
-_STOP_SECONDS_MAX: Final = 30
 
 
 def _read_params(context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, Any]:
@@ -113,37 +105,6 @@ async def raw(eyrie: Client, found: Session, run: str | None, after: int) -> Non
             output.print_json(line if output.wants_json() else line["raw"], indent=None)
     if skipped:
         output.hint("The file has lines that cannot be read. They were skipped.")
-
-
-@click.command()
-@click.option("--when-idle", is_flag=True, help="Interrupt nothing: wait until no run is open.")
-@async_command
-async def stop(when_idle: bool) -> None:
-    """Interrupt every run and stop the daemon."""
-    home = host.default_home()
-    if not await is_running(home):
-        output.report({"stopped": False}, "No daemon is running.")
-        return
-    async with connect_over(partial(_open_without_upgrade, home)) as eyrie:
-        pid = eyrie.info["pid"]
-        if when_idle:
-            output.hint("The daemon stops as soon as no run is open.")
-            await eyrie.daemon.shutdown(when="idle")
-            await host.wait_for_exit(pid)
-        else:
-            await eyrie.daemon.shutdown()
-    with trio.move_on_after(_STOP_SECONDS_MAX):
-        await host.wait_for_exit(pid)
-        output.report({"stopped": True, "pid": pid}, f"Stopped the daemon (pid {pid}).")
-        return
-    raise EyrieError("internal", f"The daemon (pid {pid}) is still there after {_STOP_SECONDS_MAX} seconds.")
-
-
-@asynccontextmanager
-async def _open_without_upgrade(home: Path) -> AsyncIterator[trio.abc.Stream]:
-    """Connects without asking an older daemon to hand over, since it is only to be stopped."""
-    async with (await greet_or_start(home)).stream as stream:
-        yield stream
 
 
 @click.command()

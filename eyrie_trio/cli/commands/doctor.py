@@ -1,4 +1,4 @@
-"""`eyrie doctor`: what works, what does not, and what to do next."""
+"""`eyrie doctor`, which says what works and what to do next, and `eyrie stop`."""
 
 import os
 import re
@@ -16,23 +16,26 @@ from eyrie_trio.cli.commands.providers import (
     login_advice,
     tell_of_absent_presets,
 )
+from eyrie_trio.cli.connecting import ask_under_trio
 from eyrie_trio.cli.errors import Exit, in_commands, set_hint_ids
 from eyrie_trio.cli.lookup import list_all
-from eyrie_trio.cli.options import client_command
+from eyrie_trio.cli.options import json_option, trio_command
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.transcript import describe_limit
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.installation import is_older
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.protocol.shapes import Provider, StorageInfo
+from eyrie_trio.server.relay import is_running
+from eyrie_trio.text import is_older
 
 _FREE_BYTES_MIN: Final = 200 * MIB
 _GIT_MIN: Final = (2, 34)
 _GIT_SECONDS: Final = 10
+_STOP_SECONDS_MAX: Final = 30
 
 
 @click.command()
-@client_command
+@trio_command
 async def doctor(eyrie: Client) -> Exit:
     """Check the home, git and the agents, and say what to do next.
 
@@ -153,7 +156,7 @@ def _print_report(
         notes = [advice, describe_account(provider), *map(describe_limit, provider.get("limits", []))]
         if any(notes):
             name = output.styled(f"\n{provider['id']}: ", "bold")
-            output.out.print(name + output.styled("\n  ".join(filter(None, notes))), soft_wrap=True)
+            output.out.print(name + output.styled("\n  ".join(filter(None, notes))))
 
 
 def _row(provider: Provider) -> list[output.Cell]:
@@ -164,3 +167,27 @@ def _row(provider: Provider) -> list[output.Cell]:
         provider["auth"]["status"] if provider["available"] else "",
         output.short_path(provider.get("path", "")),
     ]
+
+
+@click.command()
+@click.option("--when-idle", is_flag=True, help="Interrupt nothing: wait until no run is open.")
+@json_option
+def stop(when_idle: bool) -> None:
+    """Interrupt every run and stop the daemon."""
+
+    async def stop_and_wait(eyrie: Client) -> None:
+        pid = eyrie.info["pid"]
+        if when_idle:
+            output.hint("The daemon stops as soon as no run is open.")
+        await eyrie.daemon.shutdown(when="idle" if when_idle else None)
+        with trio.move_on_after(float("inf") if when_idle else _STOP_SECONDS_MAX):
+            await host.wait_for_exit(pid)
+            return output.report({"stopped": True, "pid": pid}, f"Stopped the daemon (pid {pid}).")
+        raise EyrieError(
+            "internal", f"The daemon (pid {pid}) is still there after {_STOP_SECONDS_MAX} seconds."
+        )
+
+    if trio.run(is_running, host.default_home()):
+        ask_under_trio(stop_and_wait, upgrades=False)
+    else:
+        output.report({"stopped": False}, "No daemon is running.")

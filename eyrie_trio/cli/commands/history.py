@@ -2,27 +2,27 @@
 
 import os
 import re
-import shutil
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import date
 from functools import partial
+from itertools import cycle
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Final, Literal
 
 import click
-from rich.progress import MofNCompleteColumn, Progress
 
 from eyrie_trio.cli import options
 from eyrie_trio.cli.commands.sessions import report_new
+from eyrie_trio.cli.connecting import ask
 from eyrie_trio.cli.errors import Exit, in_commands, print_error
 from eyrie_trio.cli.lookup import find_run_id, find_session, list_all, list_some, looks_like_id, pick
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.output import short
 from eyrie_trio.client import Client, EyrieError
-from eyrie_trio.protocol.shapes import Conversation, SearchHit, Session
+from eyrie_trio.protocol.limits import MIB
+from eyrie_trio.protocol.shapes import SearchHit, Session
 
 Format = Literal["archive", "markdown"]
 
@@ -59,7 +59,7 @@ async def export(
     chosen = form or ("markdown" if path == "-" or path.lower().endswith(_MARKDOWN_SUFFIXES) else "archive")
     write = partial(eyrie.session.export, found["id"], format=chosen, include_rewound=include_rewound or None)
     if path != "-":
-        async with output.progress("Exporting", _growth_of(Path(path).parent)):
+        with output.working("Exporting", _growth_of(Path(path).parent)):
             exported = await write(path)
         output.report(exported, exported["path"])
         if chosen == "archive" and not form and not path.lower().endswith(_ARCHIVE_SUFFIXES):
@@ -68,11 +68,19 @@ async def export(
         return
     if chosen == "archive" and sys.stdout.isatty():
         raise click.UsageError("An archive is not text. Send it to a file or a pipe.")
-    with TemporaryDirectory() as folder:  # The daemon takes only paths.
-        spool = Path(folder, "export")
-        async with output.progress("Exporting", _growth_of(spool.parent)):
+    with _spool() as spool:
+        with output.working("Exporting", _growth_of(spool.parent)):
             await write(str(spool))
         _copy_to_stdout(spool)
+
+
+@contextmanager
+def _spool() -> Iterator[Path]:
+    """Yields a temporary path that stands in for stdin or stdout, since the daemon takes only paths."""
+    from tempfile import TemporaryDirectory  # It is slow to import.
+
+    with TemporaryDirectory() as folder:
+        yield Path(folder, "session")
 
 
 def _copy_to_stdout(path: Path) -> None:
@@ -81,15 +89,15 @@ def _copy_to_stdout(path: Path) -> None:
             with output.paged():
                 sys.stdout.writelines(output.visible(line.decode()) for line in file)
         else:
-            shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.writelines(iter(partial(file.read, MIB), b""))
     sys.stdout.flush()
 
 
-def _growth_of(folder: Path) -> Callable[[], Awaitable[str]]:
+def _growth_of(folder: Path) -> Callable[[], str]:
     """Returns a measure of the folder's new files, since an export has another name until it is whole."""
     before = set(folder.glob("*"))
 
-    async def measure() -> str:
+    def measure() -> str:
         with suppress(OSError):
             return output.size(sum(map(os.path.getsize, set(folder.glob("*")) - before)))
         return ""
@@ -106,21 +114,20 @@ async def import_archive(eyrie: Client, path: str, cwd: str | None, task_id: str
     """Make a session from an archive, or with - from stdin, and print its id."""
     before = (await eyrie.debug.storage())["events"]
 
-    async def measure() -> str:
-        return output.counted(max(0, (await eyrie.debug.storage())["events"] - before), "event")
+    def measure() -> str:
+        with suppress(EyrieError):
+            return output.counted(
+                max(0, ask(lambda other: other.debug.storage())["events"] - before), "event"
+            )
+        return ""
 
-    with TemporaryDirectory() as folder:
+    with _spool() if path == "-" else nullcontext(Path(path)) as source:
         if path == "-":
-            path = os.path.join(folder, "stdin")
-            _copy_from_stdin(Path(path))
-        async with output.progress("Importing", measure):
-            imported = await eyrie.session.import_(path, task_id=task_id, cwd=cwd)
+            with source.open("wb") as file:
+                file.writelines(iter(partial(sys.stdin.buffer.read, MIB), b""))
+        with output.working("Importing", measure):
+            imported = await eyrie.session.import_(source, task_id=task_id, cwd=cwd)
     report_new(imported)
-
-
-def _copy_from_stdin(path: Path) -> None:
-    with path.open("wb") as file:
-        shutil.copyfileobj(sys.stdin.buffer, file)
 
 
 @click.command()
@@ -145,11 +152,11 @@ async def search(
 
 
 def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
-    snippet = output.styled(hit["snippet"])
-    snippet.highlight_regex(f"(?i){re.escape(text)}", "bold yellow")
+    parts = re.split(f"(?i)({re.escape(text)})", hit["snippet"])  # Every second part is a match.
     lead = output.out.width // 8  # On a terminal the snippet's end is cut, and the match must not go with it.
-    if output.out.is_terminal and snippet.spans and snippet.spans[0].start > lead:
-        snippet = output.styled("…") + snippet[snippet.spans[0].start - lead :]
+    if output.out.is_terminal and len(parts) > 1 and len(parts[0]) > lead:
+        parts[0] = "…" + parts[0][-lead:]
+    snippet = output.joined(map(output.styled, parts, cycle(["", "bold yellow"])))
     when = str(date.fromtimestamp(hit["createdAt"] / 1000))
     return [short(hit["sessionId"]), str(hit["sessionSeq"]), when, hit.get("title", ""), snippet]
 
@@ -226,31 +233,18 @@ async def import_conversations(
         known = await list_all(partial(eyrie.history.list, provider_id), cwd=cwd if everything else None)
     choose = partial(pick, "conversation", key="providerSessionId", listed_by=f"history list {provider_id}")
     wanted = known if everything else [choose(prefix, known) for prefix in prefixes]
-    imported = await _import_each(
-        eyrie, wanted, partial(eyrie.history.import_, provider_id, task_id=task_id, cwd=cwd)
-    )
+    imported: list[Session] = []
+    with output.working("Importing", lambda: f"{len(imported):,} of {len(wanted):,}"):
+        for native_id in (each["providerSessionId"] for each in wanted):
+            try:
+                imported.append(await eyrie.history.import_(provider_id, native_id, task_id=task_id, cwd=cwd))
+                await _report_skipped(eyrie, imported[-1])
+            except EyrieError as error:
+                print_error(EyrieError(error.code, f"{native_id}: {error.message}"))
     distinct = list({each["id"]: each for each in imported}.values())  # Conversations can share a session.
     rows = ([short(each["id"]), output.short_path(each["cwd"]), each.get("title", "")] for each in distinct)
     output.report_table(distinct, ["session", "directory", "title"], rows, if_empty="Nothing was imported.")
     return Exit.OK if len(imported) == len(wanted) else Exit.FAILED
-
-
-async def _import_each(
-    eyrie: Client, conversations: list[Conversation], import_one: Callable[[str], Awaitable[Session]]
-) -> list[Session]:
-    imported = []
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    with Progress(
-        *columns, console=output.err, transient=True, disable=not output.err.is_terminal
-    ) as progress:
-        for conversation in progress.track(conversations, description="Importing"):
-            native_id = conversation["providerSessionId"]
-            try:
-                imported.append(await import_one(native_id))
-                await _report_skipped(eyrie, imported[-1])
-            except EyrieError as error:
-                print_error(EyrieError(error.code, f"{native_id}: {error.message}"))
-    return imported
 
 
 async def _report_skipped(eyrie: Client, session: Session) -> None:

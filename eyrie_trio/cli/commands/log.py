@@ -1,4 +1,4 @@
-"""`eyrie session show` and `eyrie tail`: reading a session's log, without answering anything."""
+"""`eyrie session show`: printing a session's log."""
 
 from typing import Final
 
@@ -10,16 +10,12 @@ from eyrie_trio.cli.options import client_command, session_argument
 from eyrie_trio.cli.prompt import describe_wait
 from eyrie_trio.cli.session_options import describe_agent, describe_options
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import REQUESTS
 from eyrie_trio.cli.terminal.output import short
 from eyrie_trio.cli.terminal.transcript import (
-    SMOOTH_WINDOW_MS,
     Transcript,
-    activity_of,
     describe_usage,
-    live_transcript,
 )
-from eyrie_trio.client import Client, EyrieError, Timeline
+from eyrie_trio.client import Client
 from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.protocol.shapes import Event, Session
 
@@ -36,10 +32,10 @@ async def show(eyrie: Client, found: Session, whole: bool) -> None:
     On a terminal, only the end of a long one.
     """
     if output.wants_json():
-        timeline = Timeline(
-            [event async for page in event_pages(eyrie, found["id"]) for event in page["events"]]
-        )
-        output.print_json({**found, "timeline": timeline.items})
+        from eyrie_trio.protocol.fold import Timeline  # It is slow to import.
+
+        events = [event async for page in event_pages(eyrie, found["id"]) for event in page["events"]]
+        output.print_json({**found, "timeline": Timeline(events).items})
         return
     fields: dict[str, output.Cell | None] = {
         "Session": found["id"],
@@ -58,11 +54,8 @@ async def show(eyrie: Client, found: Session, whole: bool) -> None:
     with output.paged(), Transcript(output.out, whole=whole) as transcript:
         transcript.screen.block()
         output.report_fields(found, fields)
-        start = (
-            await start_of_last_events(eyrie, found, transcript)
-            if output.out.is_terminal and not whole
-            else 0
-        )
+        is_cut = output.out.is_terminal and not whole
+        start = await start_of_last_events(eyrie, found, transcript) if is_cut else 0
         rewound = await read_runs(eyrie, found, transcript)
         async for page in event_pages(eyrie, found["id"], after_seq=start):
             for event in page["events"]:
@@ -70,7 +63,7 @@ async def show(eyrie: Client, found: Session, whole: bool) -> None:
                     transcript.add(event)
     snapshot = await eyrie.session.snapshot(found["id"], limit=1)
     for request in [*snapshot["approvals"][:1], *snapshot["inputs"][:1]]:
-        _hint_at_waiting(request)
+        hint_at_waiting(request)
 
 
 async def start_of_last_events(
@@ -96,57 +89,6 @@ async def read_runs(eyrie: Client, found: Session, transcript: Transcript) -> se
     return {run["id"] for run in runs if run.get("rewound")}
 
 
-def _hint_at_waiting(request: Event) -> None:
+def hint_at_waiting(request: Event) -> None:
     verb = "approve" if request["type"] == "approval.requested" else "answer"
     output.hint(f"  Waiting for: eyrie session {verb} {short(request['sessionId'])}")
-
-
-@click.command()
-@session_argument
-@click.option("--after", type=click.IntRange(0), metavar="N", help="Start after event N.")
-@click.option("--take", type=click.IntRange(1), metavar="N", help="Stop after N events.")
-@click.option("--until-run-completed", is_flag=True, help="Stop when the latest run has ended.")
-@client_command
-async def tail(
-    eyrie: Client, found: Session, after: int | None, take: int | None, until_run_completed: bool
-) -> None:
-    """Show a session's log, and follow it.
-
-    It only watches: Ctrl-C leaves the agent running. With --json it prints every event, one a line.
-    """
-    taken = 0
-    async with live_transcript(output.out) as transcript:
-        if after is None and take is None and output.out.is_terminal and not output.wants_json():
-            after = await start_of_last_events(eyrie, found, transcript)
-        await read_runs(eyrie, found, transcript)
-        async for event in eyrie.follow(
-            found["id"],
-            after_seq=after or 0,
-            view="full" if output.wants_json() else "settled",
-            window_ms=None if output.wants_json() else SMOOTH_WINDOW_MS,
-            until_shutdown=True,
-        ):
-            has_caught_up = event["sessionSeq"] >= found["lastSeq"]
-            if output.wants_json():
-                output.print_json(event, indent=None)
-            else:
-                transcript.add(event)
-                if has_caught_up:
-                    _show_progress(transcript, event)
-            taken += 1
-            is_latest_run = has_caught_up or event.get("runId") == found.get("lastRunId")
-            if taken == take or (until_run_completed and is_latest_run and event["type"] == "run.completed"):
-                return
-    if take or until_run_completed:
-        raise EyrieError("daemon.crashed", "The daemon was stopped before the awaited event came.")
-    output.hint("The daemon was stopped.")
-
-
-def _show_progress(transcript: Transcript, event: Event) -> None:
-    if event["type"] in REQUESTS and not event.get("answered"):
-        transcript.screen.hide_activity()
-        _hint_at_waiting(event)
-    elif event["type"] == "run.completed":
-        transcript.screen.hide_activity()
-    else:
-        transcript.screen.show_activity(activity_of(event) or "Ctrl-C stops watching")

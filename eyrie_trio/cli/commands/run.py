@@ -1,10 +1,10 @@
-"""`eyrie run`: it chooses the session, and shows one turn as it happens or starts a conversation."""
+"""`eyrie run` and `eyrie tail`: the commands that show an agent's work as it happens."""
 
 import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, Final
 
 import click
@@ -13,14 +13,16 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.cli import session_options
 from eyrie_trio.cli.commands.board import repo_holding
+from eyrie_trio.cli.commands.log import hint_at_waiting, read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit
 from eyrie_trio.cli.lookup import current_directory, find_session, latest_session, list_all, looks_like_id
 from eyrie_trio.cli.options import (
     DIRECTORY,
-    client_command,
     ids_of,
     provider_option,
+    session_argument,
     task_option,
+    trio_command,
     trust_option,
 )
 from eyrie_trio.cli.prompt import (
@@ -33,12 +35,14 @@ from eyrie_trio.cli.prompt import (
     start_unless_busy,
 )
 from eyrie_trio.cli.terminal import dialogs, output
-from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, activity_of, describe_usage, live_transcript
+from eyrie_trio.cli.terminal.live import ask_until_resolved, live_transcript
+from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
 
 _EXITS: Final = {"completed": Exit.OK, "interrupted": Exit.INTERRUPTED}
 _ID_CHARS_MIN: Final = 4
+_TIDYING_SECONDS_MAX: Final = 5
 _TITLE_CHARS_MAX: Final = 80
 
 
@@ -76,7 +80,7 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
 @session_options.ephemeral_flag
 @prompt_flags
 @queue_option
-@client_command
+@trio_command
 async def run(
     eyrie: Client, prompt: Prompt | None, extras: Extras, trust: bool, queue: bool, **which: Any
 ) -> Exit:
@@ -134,8 +138,48 @@ async def _chosen_session(
         yield await session_options.update_session(eyrie, session, options)
         return
     session = await session_options.create_session(eyrie, provider_id, options, cwd=cwd, task_id=task_id)
-    async with session_options.tidied(eyrie, session, owns_task=task_id is None):
+    async with _tidied(eyrie, session, owns_task=task_id is None):
         yield session
+
+
+@asynccontextmanager
+async def _tidied(eyrie: Client, session: Session, *, owns_task: bool) -> AsyncIterator[None]:
+    """Deletes a new session at the end of the block, if it had no turn or is ephemeral.
+
+    A task that was made for the session is deleted with it, or takes its title when the first turn starts.
+    """
+    had_turn = trio.Event()
+    try:
+        async with trio.open_nursery() as nursery:
+            if not session.get("ephemeral"):
+                nursery.start_soon(_name_task, eyrie, session, had_turn, owns_task)
+            yield
+            nursery.cancel_scope.cancel()
+    finally:
+        if not had_turn.is_set():
+            with trio.move_on_after(_TIDYING_SECONDS_MAX, shield=True), suppress(EyrieError):
+                await _tidy(eyrie, session, owns_task=owns_task)
+
+
+async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns_task: bool) -> None:
+    with suppress(EyrieError):  # The turn matters more than a name.
+        async with aclosing(eyrie.follow(session["id"], until_shutdown=True)) as events:
+            if await anext(events, None):
+                await _tidy(eyrie, session, owns_task=owns_task)
+        had_turn.set()
+
+
+async def _tidy(eyrie: Client, session: Session, *, owns_task: bool) -> None:
+    session = await eyrie.session.get(session["id"])
+    if session.get("ephemeral"):
+        await eyrie.session.delete(session["id"])
+    elif "lastRunId" not in session and not session["queue"]["items"]:
+        await eyrie.session.delete(session["id"])
+        # The user may have begun to work in the task's worktree, which would go with the task.
+        if owns_task and not (await eyrie.worktree.list(task_id=session["taskId"]))["items"]:
+            await eyrie.task.delete(session["taskId"])
+    elif owns_task:
+        await eyrie.task.update(session["taskId"], title=session.get("title"))
 
 
 async def _existing_session(
@@ -248,7 +292,58 @@ async def _show_turn(
                 transcript.screen.hide_activity()
                 if keyboard and output.wants_json():
                     transcript.add(event)
-                await dialogs.ask_until_resolved(eyrie, event, keyboard)
+                await ask_until_resolved(eyrie, event, keyboard)
             elif is_on_terminal:
                 transcript.screen.show_activity(activity_of(event) or "Ctrl-C interrupts")
     return event
+
+
+@click.command()
+@session_argument
+@click.option("--after", type=click.IntRange(0), metavar="N", help="Start after event N.")
+@click.option("--take", type=click.IntRange(1), metavar="N", help="Stop after N events.")
+@click.option("--until-run-completed", is_flag=True, help="Stop when the latest run has ended.")
+@trio_command
+async def tail(
+    eyrie: Client, found: Session, after: int | None, take: int | None, until_run_completed: bool
+) -> None:
+    """Show a session's log, and follow it.
+
+    It only watches: Ctrl-C leaves the agent running. With --json it prints every event, one a line.
+    """
+    taken = 0
+    async with live_transcript(output.out) as transcript:
+        if after is None and take is None and output.out.is_terminal and not output.wants_json():
+            after = await start_of_last_events(eyrie, found, transcript)
+        await read_runs(eyrie, found, transcript)
+        async for event in eyrie.follow(
+            found["id"],
+            after_seq=after or 0,
+            view="full" if output.wants_json() else "settled",
+            window_ms=None if output.wants_json() else SMOOTH_WINDOW_MS,
+            until_shutdown=True,
+        ):
+            has_caught_up = event["sessionSeq"] >= found["lastSeq"]
+            if output.wants_json():
+                output.print_json(event, indent=None)
+            else:
+                transcript.add(event)
+                if has_caught_up:
+                    _show_progress(transcript, event)
+            taken += 1
+            is_latest_run = has_caught_up or event.get("runId") == found.get("lastRunId")
+            if taken == take or (until_run_completed and is_latest_run and event["type"] == "run.completed"):
+                return
+    if take or until_run_completed:
+        raise EyrieError("daemon.crashed", "The daemon was stopped before the awaited event came.")
+    output.hint("The daemon was stopped.")
+
+
+def _show_progress(transcript: Transcript, event: Event) -> None:
+    if event["type"] in dialogs.REQUESTS and not event.get("answered"):
+        transcript.screen.hide_activity()
+        hint_at_waiting(event)
+    elif event["type"] == "run.completed":
+        transcript.screen.hide_activity()
+    else:
+        transcript.screen.show_activity(activity_of(event) or "Ctrl-C stops watching")

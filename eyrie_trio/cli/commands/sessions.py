@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, Final
 
 import click
-from rich.text import Text
 
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import find_session, list_all, list_some, looks_like_id
@@ -102,12 +101,16 @@ async def list_(eyrie: Client, archived: bool, limit: int | None, **filters: str
 
 
 async def _without_abandoned(eyrie: Client, **params: Any) -> Listing[Session]:
-    """A page of sessions, without the empty ones that a killed editor left."""
+    """Returns a page of sessions, without the empty ones that a killed editor left."""
     page = await eyrie.session.list(**params)
     if any("metadata" in found and "lastRunId" not in found for found in page["items"]):
-        from eyrie_trio.acp.leftovers import is_abandoned  # Most lists need not wait for this import.
+        import trio  # Most lists need not wait for these imports.
 
-        page["items"] = [found for found in page["items"] if not await is_abandoned(eyrie, found)]
+        from eyrie_trio.acp.leftovers import is_abandoned, is_unused
+
+        page["items"] = [
+            it for it in page["items"] if not (is_unused(it) and trio.run(is_abandoned, eyrie, it))
+        ]
     return page
 
 
@@ -116,7 +119,7 @@ def _row(found: Session) -> list[output.Cell]:
     return [short(found["id"]), status_of(found), found["providerId"], when, where, found.get("title", "")]
 
 
-def status_of(found: Session) -> Text:
+def status_of(found: Session) -> output.Text:
     if "archivedAt" in found:
         return output.status("archived")
     is_due = found["status"] != "active" and found["queue"]["items"] and not found["queue"]["held"]

@@ -2,11 +2,11 @@
 
 import os
 import shlex
+import time
 from functools import partial
 from typing import Final
 
 import click
-import trio
 
 from eyrie_trio import host
 from eyrie_trio.cli import options
@@ -244,7 +244,7 @@ def _is_running(found: Worktree) -> bool:
 async def _once_set_up(eyrie: Client, found: Worktree) -> Worktree:
     with output.working("Setting up"):
         while _is_running(found):
-            await trio.sleep(_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)  # noqa: ASYNC251 (there is no event loop to block)
             found = await eyrie.worktree.get(found["id"])
     return found
 

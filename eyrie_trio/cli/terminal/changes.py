@@ -7,11 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from rich.text import Text
-
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.output import styled
+from eyrie_trio.cli.terminal.output import Text, joined, styled
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX
 from eyrie_trio.protocol.shapes import Diff, Event, FileChange
 
@@ -28,10 +26,10 @@ def summary(event: Event) -> Text:
     if files := event["files"]:
         number = counted_files(files, is_truncated=event.get("truncated", False))
         names = styled(f"): {_some_of([file['path'] for file in files])}", "dim")
-        lines.append(Text.assemble(styled(f"Changed {number} (", "dim"), _counts(files), names))
+        lines.append(styled(f"Changed {number} (", "dim") + _counts(files) + names)
     if uncovered := event.get("uncovered"):
         lines.append(styled(f"! {_some_of(uncovered)}: {_UNCOVERED}.", "yellow"))
-    return Text("\n").join(lines)
+    return joined(lines, "\n")
 
 
 def counted_files(files: Sequence[FileChange], *, is_truncated: bool) -> str:
@@ -85,9 +83,8 @@ def _print_diff(diff: Diff, *, is_patch: bool) -> None:
     if diff.get("truncated"):
         warn_of(diff["path"], "left out, because it or the whole diff is too large.")
     elif not is_patch:
-        text = output.visible(diff["unified"].removesuffix("\n"))
-        lines = (Text(line, DIFF_STYLES.get(line[:1], "")) for line in text.split("\n"))
-        output.out.print(Text("\n").join(lines), soft_wrap=True)
+        lines = output.visible(diff["unified"].removesuffix("\n")).split("\n")
+        output.out.print(*(styled(line, DIFF_STYLES.get(line[:1], "")) for line in lines))
     elif diff.get("lossy"):
         warn_of(diff["path"], "left out of the patch, because it is binary or not UTF-8.")
     else:
@@ -107,7 +104,7 @@ def _as_change(diff: Diff) -> FileChange:
 def _counts(files: Sequence[FileChange]) -> Text:
     added = sum(file.get("added", 0) for file in files)
     removed = sum(file.get("removed", 0) for file in files)
-    return Text.assemble((f"+{added:,}", "green"), " ", (f"-{removed:,}", "red"))
+    return styled(f"+{added:,}", "green") + " " + styled(f"-{removed:,}", "red")
 
 
 def _shown_path(path: str) -> str:

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, Final
 
 import trio
-from rich.text import Text
 
 from eyrie_trio.cli.commands.log import read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit, print_error
 from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
 from eyrie_trio.cli.session_options import describe_agent
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, ask_until_resolved
+from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard
 from eyrie_trio.cli.terminal.line_editor import Editor, FileQuery, Key
-from eyrie_trio.cli.terminal.output import out, short, styled
+from eyrie_trio.cli.terminal.live import ask_until_resolved
+from eyrie_trio.cli.terminal.output import Text, out, short, styled
 from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, drawn_lines
 from eyrie_trio.cli.terminal.slash_commands import SlashCommands
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
@@ -285,7 +285,7 @@ class _Conversation:
         mode = str(self.session["sessionConfig"].get("mode", "ask"))
         parts = (self.session.get("model") or self._model or self._slash.default_model, self._context)
         rest = "".join(f" · {part}" for part in parts if part)
-        return styled("") + styled(mode, _MODE_STYLES.get(mode, "yellow")) + styled(rest, "dim")
+        return styled(mode, _MODE_STYLES.get(mode, "yellow")) + styled(rest, "dim")
 
     def _draw_foot(self) -> str:
         """Returns what is shown between the transcript and the editor."""
@@ -296,13 +296,12 @@ class _Conversation:
             lines = self._screen.foot(width)
         for queued in queue["items"][-_QUEUED_SHOWN_MAX:]:
             due = f" to start {output.moment(queued['notBefore'])}" if "notBefore" in queued else ""
-            notes.append(styled(f"Queued{due}: {' '.join(queued['text'].split())}", "dim"))
-            notes[-1].truncate(width, overflow="ellipsis")
+            notes.append(styled(f"Queued{due}: {' '.join(queued['text'].split())}", "dim").cut(width))
         if due_at := queue.get("resumesAt"):
             notes.append(styled(f"It goes on by itself {output.moment(due_at)} · Ctrl-C cancels", "dim"))
         elif queue["held"] and queue["items"] and not self.open_run:
             notes.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
-        lines += drawn_lines(styled("\n").join([*notes, styled(""), self._status_line()]), width)
+        lines += drawn_lines(output.joined([*notes, "", self._status_line()], "\n"), width)
         return "\n".join(lines[-max(1, out.height - _EDITOR_LINES_MIN) :]) + "\n"
 
 

@@ -2,13 +2,10 @@
 
 import os
 import sys
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Final
-
-import trio
-from rich.text import Text
 
 from eyrie_trio import host
 from eyrie_trio.cli.lookup import list_all
@@ -43,6 +40,10 @@ class Keyboard:
 
     async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
         """Reads one line, or returns None for Ctrl-D. Input typed before the prompt is discarded."""
+        import trio  # A short command has no event loop, and makes one only to ask.
+
+        if not trio.lowlevel.in_trio_task():
+            return trio.run(lambda: self.read_line(prompt, secret=secret))
         line = b""
         with host.fresh_terminal_input(self._descriptor, echo=not secret) as read_line:
             say(err, styled(f"  {prompt}", "bold"), end=" ")
@@ -72,32 +73,7 @@ def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
     return Keyboard(source.fileno()) if source.isatty() and sys.stderr.isatty() else None
 
 
-async def ask_until_resolved(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
-    """Asks until the request is resolved: from here, by another client, or by the end of its run."""
-    if request.get("answered"):
-        return
-    kind = request["type"].removesuffix(".requested")
-
-    async def ask() -> None:
-        if keyboard:
-            err.bell()
-        try:
-            async with keyboard.reserved() if keyboard else nullcontext():
-                await (_approve if kind == "approval" else answer_questions)(eyrie, request, keyboard)
-        except EyrieError as error:
-            if error.code not in ("resource.conflict", "daemon.crashed"):  # The log shows how it ended.
-                raise
-
-    later_events = eyrie.follow(request["sessionId"], after_seq=request["sessionSeq"])
-    async with aclosing(later_events), trio.open_nursery() as nursery:
-        nursery.start_soon(ask)
-        async for event in later_events:
-            if event["type"] == f"{kind}.resolved" and event[f"{kind}Id"] == request[f"{kind}Id"]:
-                break
-        nursery.cancel_scope.cancel()
-
-
-async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+async def answer_approval(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
     ids = (request["sessionId"], request["approvalId"])
     if keyboard is None:
         mode = (await eyrie.session.get(request["sessionId"])).get("sessionConfig", {}).get("mode")
@@ -108,7 +84,7 @@ async def _approve(eyrie: Client, request: Event, keyboard: Keyboard | None) -> 
     options = _by_key(request["options"])
     say(err)
     for key, option in options.items():
-        say(err, Text(f"  [{key}] ", "bold yellow"), option["label"])
+        say(err, styled(f"  [{key}] ", "bold yellow"), option["label"])
     while (line := await keyboard.read_line(f"Your choice ({'/'.join(options)}):")) is not None:
         word, _, message = line.partition(" ")
         key = word.lower().rstrip(",.:")

@@ -11,7 +11,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
 from rich.syntax import Syntax
 
-from eyrie_trio.cli.terminal.output import visible
+from eyrie_trio.cli.terminal.output import out, visible
 
 # With HTML on, `List<String>` would lose its second half.
 _PARSER: Final = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -67,6 +67,14 @@ class Markdown(markdown.Markdown):
         while segments and segments[0].text in ("", "\n"):  # Rich puts a blank line before a list.
             del segments[0]
         yield from segments
+
+
+def draw(text: str, width: int) -> list[str]:
+    """Returns the lines of the drawn text, with their escape codes."""
+    console = Console(force_terminal=out.takes_escape_codes, width=width, height=out.height, highlight=False)
+    with console.capture() as drawn:
+        console.print(Markdown(text))
+    return drawn.get().split("\n")[:-1]
 
 
 def split_finished(text: str) -> tuple[str, str, bool]:

@@ -7,28 +7,23 @@ import os
 import re
 import shlex
 import sys
+import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import (
-    AbstractContextManager,
-    asynccontextmanager,
-    contextmanager,
-    nullcontext,
-    redirect_stderr,
-    redirect_stdout,
-)
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import cache
+from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final, TextIO
 
 import click
-import trio
 from rich import filesize
-from rich.console import Console
-from rich.text import Text
+from rich.cells import cell_len, chop_cells
 
-if TYPE_CHECKING:
-    from rich.status import Status  # Slow to import.
+SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+ERASE_LINE: Final = "\r\x1b[2K"
 
+_SPIN_SECONDS: Final = 0.2
 _SHORT_ID_CHARS: Final = 8
 _COLUMN_CHARS_MIN: Final = 12
 _COLUMN_CHARS_WANTED: Final = 18
@@ -44,16 +39,117 @@ _STATUS_STYLES: Final = {
     **dict.fromkeys(["archived", "closed", "suspended", "done", "cancelled", "missing"], "dim"),
 }
 
+
+class Text:
+    """Text in pieces, each with a style such as "bold red". Make one with `styled`."""
+
+    def __init__(self, pieces: Iterable[tuple[str, str]] = ()) -> None:
+        self.pieces = [piece for piece in pieces if piece[0]]
+        self.plain = "".join([text for text, _ in self.pieces])
+
+    def __add__(self, other: "Cell") -> "Text":
+        return Text(self.pieces + _as_text(other).pieces)
+
+    def __bool__(self) -> bool:
+        return bool(self.plain)
+
+    def part(self, start: int, stop: int) -> "Text":
+        pieces = []
+        for text, style in self.pieces:
+            pieces.append((text[max(start, 0) : max(stop, 0)], style))
+            start, stop = start - len(text), stop - len(text)
+        return Text(pieces)
+
+    def cut(self, width: int) -> "Text":
+        """Returns the text, or as much of it as fits in `width` columns with an ellipsis."""
+        if cell_len(self.plain) <= width:
+            return self
+        kept = self.part(0, _fitting(self.plain, 0, width - 1))
+        return Text([*kept.pieces, ("…", self.pieces[-1][1])])
+
+    def lines(self, width: int) -> Iterator["Text"]:
+        """Yields the text's lines. One that is wider than `width` is broken, between words if possible."""
+        end = -1
+        for line in self.plain.split("\n"):
+            start, end = end + 1, end + 1 + len(line)
+            while end - start > width // 2 and (stop := start + _fitting(self.plain, start, width)) < end:
+                space = self.plain.rfind(" ", start, stop + 1)
+                is_between_words = space > start and not self.plain[start:space].isspace()
+                yield self.part(start, space if is_between_words else stop)
+                start = space + 1 if is_between_words else stop
+            yield self.part(start, end)
+
+
 Cell = str | Text
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError
+def _fitting(text: str, start: int, width: int) -> int:
+    """Counts the characters from `start` that fit in `width` columns. A character may take two, or none."""
+    if (head := text[start : start + 2 * width]).isascii():
+        return min(len(head), width)
+    return len(next(filter(None, chop_cells(head, width))))
 
 
-out: Final = _Console(markup=False, emoji=False, highlight=False)
-err: Final = _Console(markup=False, emoji=False, highlight=False, stderr=True)
+@cache
+def _template(style: str, has_color: bool) -> str:
+    words = style.split()
+    color = next((word for word in words if has_color and word not in ("bold", "dim", "italic")), None)
+    bold, dim, italic = (word in words or None for word in ("bold", "dim", "italic"))
+    return click.style("%s", fg=color, bold=bold, dim=dim, italic=italic, reset=bool(words))
+
+
+class Console:
+    """Stdout or stderr, whichever stream has that name at the moment."""
+
+    def __init__(self, name: str) -> None:
+        self.has_spinner = False
+        self._name = name
+
+    @property
+    def file(self) -> TextIO:
+        stream: TextIO = getattr(sys, self._name)
+        return stream
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.file.isatty()
+
+    @property
+    def takes_escape_codes(self) -> bool:
+        return self.is_terminal and os.environ.get("TERM") not in ("dumb", "unknown")
+
+    @property
+    def width(self) -> int:
+        return _terminal_size("COLUMNS", 0) or 80
+
+    @property
+    def height(self) -> int:
+        return _terminal_size("LINES", 1) or 25
+
+    def drawn(self, lines: Iterable[Text]) -> list[str]:
+        """Returns the lines as they are to be written, with escape codes if the stream takes them."""
+        if not self.takes_escape_codes:
+            return [line.plain for line in lines]
+        has_color = not os.environ.get("NO_COLOR")
+        return ["".join([_template(how, has_color) % text for text, how in line.pieces]) for line in lines]
+
+    def print(self, *lines: Text, end: str = "\n") -> None:
+        """Prints the lines whole. A terminal wraps them itself, so a command is copied as one line."""
+        self.file.write(ERASE_LINE * self.has_spinner + "\n".join(self.drawn(lines)) + end)
+        self.file.flush()
+
+
+def _terminal_size(variable: str, axis: int) -> int:
+    if (given := os.environ.get(variable, "")).isdecimal():
+        return int(given)
+    for descriptor in (1, 2, 0):
+        with suppress(OSError):
+            return os.get_terminal_size(descriptor)[axis]
+    return 0
+
+
+out: Final = Console("stdout")
+err: Final = Console("stderr")
 
 
 class TerminalStandIn(io.TextIOBase):
@@ -109,31 +205,30 @@ def _json_escape(match: re.Match[str]) -> str:
 
 
 def styled(text: str, style: str = "") -> Text:
-    return Text(visible(text), style)
+    return Text([(visible(text), style)])
+
+
+def joined(cells: Iterable[Cell], between: str = "") -> Text:
+    return Text([piece for cell in cells for piece in [(between, ""), *_as_text(cell).pieces]][1:])
 
 
 def say(console: Console, *pieces: Cell, between: str = "", end: str = "\n") -> None:
     """Prints the pieces side by side. On a terminal, lines wrap between words."""
+    lines = [*map(_as_text, pieces)] if between == "\n" else [joined(pieces, between)]
     if console.is_terminal:
-        console.print(Text(between).join(map(_as_text, pieces)), end=end)
-    else:  # Rich would take twenty times as long to do nothing.
-        plain = (visible(piece) if isinstance(piece, str) else piece.plain for piece in pieces)
-        print(between.join(plain), end=end, file=console.file, flush=True)
+        width = max(console.width, 2)
+        lines = [part for line in lines for part in line.lines(width)]
+    console.print(*lines, end=end)
 
 
 def hint(text: str) -> None:
     """Prints advice for a person on stderr, where a script does not capture it."""
     if not wants_json():
-        _say_unwrapped(styled(text, "dim"))
+        err.print(styled(text, "dim"))
 
 
 def warn(text: str) -> None:
-    _say_unwrapped(styled(f"! {text}", "yellow"))
-
-
-def _say_unwrapped(text: Text) -> None:
-    """Leaves wrapping to the terminal, so that a command in the text is copied as one line."""
-    err.print(text, soft_wrap=True)
+    err.print(styled(f"! {text}", "yellow"))
 
 
 def run_hint(*flags: str) -> str:
@@ -142,31 +237,36 @@ def run_hint(*flags: str) -> str:
 
 
 def asking(text: str) -> Text:
-    return Text.assemble(styled("? ", "bold yellow"), styled(text, "bold"))
+    return styled("? ", "bold yellow") + styled(text, "bold")
 
 
-def working(activity: str) -> AbstractContextManager["Status | None"]:
-    """A spinner, if there is a terminal to show it on."""
-    return err.status(styled(activity, "dim"), spinner_style="dim") if err.is_terminal else nullcontext()
+@contextmanager
+def working(activity: str, measure: Callable[[], str] | None = None) -> Iterator[None]:
+    """Shows a spinner if the block takes a while. `measure` says, from a thread, how far the work has come.
 
+    Without a terminal there is no spinner, and the measure is printed every few seconds.
+    """
+    has_ended, spins = threading.Event(), err.takes_escape_codes
 
-@asynccontextmanager
-async def progress(activity: str, measure: Callable[[], Awaitable[str]]) -> AsyncIterator[None]:
-    """Shows a spinner that says how far the work has come. With no terminal, it prints a line at times."""
+    def report() -> None:
+        for mark in cycle(SPINNER):
+            if has_ended.wait(_SPIN_SECONDS if spins else _LOGGED_PROGRESS_SECONDS):
+                return
+            text = f"{activity}: {measure()}" if measure else activity
+            err.has_spinner = spins
+            err.print(styled(f"{mark} {text}" if spins else text, "dim"), end="" if spins else "\n")
 
-    async def report(show: Callable[[str], None], seconds: float) -> None:
-        while True:
-            await trio.sleep(seconds)
-            show(f"{activity}: {await measure()}")
-
-    with working(activity) as spinner:
-        async with trio.open_nursery() as nursery:
-            if spinner:
-                nursery.start_soon(report, lambda text: spinner.update(styled(text, "dim")), 0.2)
-            else:
-                nursery.start_soon(report, hint, _LOGGED_PROGRESS_SECONDS)
-            yield
-            nursery.cancel_scope.cancel()
+    if not spins and (not measure or wants_json()):
+        has_ended.set()
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()
+        err.print(end="")
+        err.has_spinner = False
 
 
 def wants_json() -> bool:
@@ -174,7 +274,7 @@ def wants_json() -> bool:
 
 
 def as_json(value: object, indent: int | None = None) -> str:
-    must_escape = not out.encoding.startswith("utf")
+    must_escape = not (out.file.encoding or "utf").lower().startswith("utf")
     text = json.dumps(
         value, indent=indent, ensure_ascii=must_escape, default=lambda data: base64.b64encode(data).decode()
     )
@@ -198,12 +298,10 @@ def report_fields(value: object, fields: Mapping[str, Cell | None]) -> None:
         print_json(value)
         return
     width = max(len(name) for name, content in fields.items() if content)
-    room = out.width - width - len(_GAP)
+    room = max(out.width - width - len(_GAP), _COLUMN_CHARS_MIN) if out.is_terminal else sys.maxsize
     for name, content in fields.items():
-        text = _as_text(content or "")
-        lines = text.wrap(out, max(room, _COLUMN_CHARS_MIN)) if out.is_terminal else text.split()
-        for index, line in enumerate(lines if text else []):
-            say(out, styled(("" if index else name).ljust(width), "dim"), _GAP, line)
+        for index, line in enumerate(_as_text(content).lines(room) if content else []):
+            out.print(styled(("" if index else name).ljust(width), "dim") + _GAP + line)
 
 
 def report_table(
@@ -225,7 +323,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], console:
     """
     lines = [[styled(header.upper().rstrip("?"), "bold") for header in headers]]
     lines += [[_on_one_line(cell) for cell in row] for row in rows]
-    widths = dict(enumerate(max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)))
+    widths = dict(
+        enumerate(max(cell_len(cell.plain) for cell in column) for column in zip(*lines, strict=True))
+    )
     room = console.width + len(_GAP) if console.is_terminal else sys.maxsize
     for index in reversed(range(len(headers))):
         needed = sum(min(width, _COLUMN_CHARS_WANTED) + len(_GAP) for width in widths.values())
@@ -233,12 +333,16 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], console:
             del widths[index]
     while sum(widths.values()) + len(_GAP) * len(widths) > room and max(widths.values()) > _COLUMN_CHARS_MIN:
         widths[max(widths, key=widths.__getitem__)] -= 1
-    for line in lines:
-        for index, width in widths.items():
-            line[index].truncate(width, overflow="ellipsis", pad=True)
-        joined = Text(_GAP).join(line[index] for index in widths)
-        joined.rstrip()
-        say(console, joined)
+    console.print(*(_in_columns(line, widths) for line in lines))
+
+
+def _in_columns(cells: list[Text], widths: dict[int, int]) -> Text:
+    pieces = []
+    for index, width in widths.items():
+        cell = cells[index].cut(width)
+        pieces += [*cell.pieces, (" " * (width - cell_len(cell.plain)) + _GAP, "")]
+    row = Text(pieces)
+    return row.part(0, len(row.plain.rstrip()))
 
 
 def _as_text(cell: Cell) -> Text:
@@ -246,9 +350,7 @@ def _as_text(cell: Cell) -> Text:
 
 
 def _on_one_line(cell: Cell) -> Text:
-    text = _as_text(cell)
-    text.plain = text.plain.replace("\n", " ").replace("\t", " ")
-    return text
+    return Text((text.replace("\n", " ").replace("\t", " "), style) for text, style in _as_text(cell).pieces)
 
 
 def short(entity_id: str) -> str:

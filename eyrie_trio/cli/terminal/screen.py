@@ -8,16 +8,22 @@ import sys
 import time
 from typing import Final, TextIO
 
-from rich.console import Console, RenderableType
-from rich.text import Text
-
-from eyrie_trio.cli.terminal.output import Cell, TerminalStandIn, out, say, styled, visible
+from eyrie_trio.cli.terminal.output import (
+    ERASE_LINE,
+    SPINNER,
+    Cell,
+    Console,
+    TerminalStandIn,
+    Text,
+    out,
+    say,
+    styled,
+    visible,
+)
 
 FRAMES_PER_SECOND: Final = 12
 _PREVIEW_CHARS_MAX: Final = 4000
 _OPEN_BLOCK_CHARS_MAX: Final = 100_000
-_SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_ERASE_LINE: Final = "\r\x1b[2K"
 _LINE_UP: Final = "\x1b[1A"
 _HIDE_CURSOR: Final = "\x1b[?25l"
 _SHOW_CURSOR: Final = "\x1b[?25h"
@@ -57,11 +63,11 @@ class Screen:
 
     def unwrapped(self, text: Text) -> None:
         """Adds to the last block, and lets the terminal wrap it, so that a command is copied as one line."""
-        self.aside.print(text, soft_wrap=True)
+        self.aside.print(text)
 
     def markdown(self, text: str) -> None:
         if self.aside.is_terminal:
-            self.aside.print(_markdown(text))
+            _print(_markdown(text, self.aside.width), self.aside)
         else:
             self.more(text.rstrip())
 
@@ -81,7 +87,7 @@ class Screen:
     def end_message(self) -> None:
         text, self._open_text = self._open_text, None
         if text and text.strip():
-            self._console.print(self._drawn(text.rstrip()))
+            _print(self._drawn(text.rstrip(), out.width), self._console)
         if not self._at_line_start:
             say(self._console)
             self._at_line_start = True
@@ -92,7 +98,7 @@ class Screen:
         Meanwhile stdout is held back for `draw_frame`, since redrawing the foot for each line is slow.
         """
         self.activity = activity
-        if not self._terminal and out.is_terminal and not out.is_dumb_terminal:
+        if not self._terminal and out.takes_escape_codes:
             self._terminal, sys.stdout = sys.stdout, TerminalStandIn(self._held.append)
             self.draw_frame()
 
@@ -110,13 +116,13 @@ class Screen:
         # The first line says what kind of block this is, so it stays when the middle is left out.
         first_line, newline, rest = (self._open_text or "").partition("\n")
         preview = first_line[-_PREVIEW_CHARS_MAX:] + newline + rest[-_PREVIEW_CHARS_MAX:]
-        mark = _SPINNER[int(time.monotonic() * FRAMES_PER_SECOND) % len(_SPINNER)]
-        lines = drawn_lines(self._drawn(preview), width) if preview.strip() else []
+        mark = SPINNER[int(time.monotonic() * FRAMES_PER_SECOND) % len(SPINNER)]
+        lines = self._drawn(preview, width) if preview.strip() else []
         lines += drawn_lines(styled(f"{mark} {self.activity}", "dim"), width)
         return lines[-max(1, out.height - 2) :]
 
     def _replace_foot(self, lines: list[str], cursor: str) -> None:
-        erasure = _LINE_UP.join([_ERASE_LINE] * self._foot_height)
+        erasure = _LINE_UP.join([ERASE_LINE] * self._foot_height)
         print(
             "".join([erasure, *self._held, "\n".join(lines), cursor]), end="", file=self._terminal, flush=True
         )
@@ -140,26 +146,29 @@ class Screen:
         # Past the limit a block is cut, since parsing it again for every line would take ever longer.
         if self._open_style or len(text) > _OPEN_BLOCK_CHARS_MAX:
             finished, _, self._open_text = text.rpartition("\n")
-            self._console.print(self._drawn(finished))
+            _print(self._drawn(finished, out.width), self._console)
             return
         finished, self._open_text, is_inside_list = split_finished(text)
         if finished.strip():
-            self.answers.print(_markdown(finished))
+            _print(self._drawn(finished, out.width), self.answers)
             if not is_inside_list:
                 say(self.answers)
 
-    def _drawn(self, text: str) -> RenderableType:
-        return styled(text, self._open_style) if self._open_style else _markdown(text)
+    def _drawn(self, text: str, width: int) -> list[str]:
+        if self._open_style:
+            return self._console.drawn(styled(text, self._open_style).lines(width))
+        return _markdown(text, width)
 
 
-def drawn_lines(content: RenderableType, width: int) -> list[str]:
-    """Returns the lines that printing would write, with their escape codes."""
-    with out.capture() as drawn:
-        out.print(content, width=width)
-    return drawn.get().split("\n")[:-1]
+def drawn_lines(content: Text, width: int) -> list[str]:
+    return out.drawn(content.lines(width))
 
 
-def _markdown(text: str) -> RenderableType:
-    from eyrie_trio.cli.terminal.markdown import Markdown
+def _print(lines: list[str], console: Console) -> None:
+    print("".join(f"{line}\n" for line in lines), end="", file=console.file, flush=True)
 
-    return Markdown(text)
+
+def _markdown(text: str, width: int) -> list[str]:
+    from eyrie_trio.cli.terminal.markdown import draw
+
+    return draw(text, width)

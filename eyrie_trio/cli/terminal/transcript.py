@@ -1,18 +1,12 @@
 """Prints a session's events, stored or live, as a transcript for a person."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from typing import Final, Self
-
-import trio
-from rich.console import Console
-from rich.text import Text
 
 from eyrie_trio.cli.errors import in_commands
 from eyrie_trio.cli.terminal.changes import DIFF_STYLES, summary
-from eyrie_trio.cli.terminal.output import as_json, asking, counted, moment, short_path, styled
-from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, Screen
-from eyrie_trio.protocol.events import settles
+from eyrie_trio.cli.terminal.output import Console, Text, as_json, asking, counted, moment, short_path, styled
+from eyrie_trio.cli.terminal.screen import Screen
 from eyrie_trio.protocol.shapes import Diff, Event, Question, Run, Usage, UsageLimit
 
 SMOOTH_WINDOW_MS: Final = 50
@@ -166,13 +160,14 @@ class Transcript:
         if is_renamed or (event["type"] == "tool.completed" and self._latest != call_id):
             mark = "  ↳ " if "parentToolCallId" in tool else "● "
             title = styled(tool.get("title") or "A tool", "bold")
-            self._block(Text.assemble((mark, "blue"), title), of=call_id)
+            self._block(styled(mark, "blue") + title, of=call_id)
         if event["type"] == "tool.completed":
             self._tool_result(self._tools.pop(call_id))
 
     def _tool_result(self, tool: Event) -> None:
         streamed = "".join(self._streamed.pop(tool["openedSeq"], []))
-        text = tool["output"] if settles(tool) else streamed or tool.get("output", "")
+        output = tool.get("output", "")
+        text = (streamed or output) if tool.get("truncated") else (output or streamed)
         if tool["status"] == "completed" and tool.get("diffs"):
             if tool["toolCallId"] not in self._diffs_shown:
                 self._print_cut(_diff_lines(tool["diffs"]), _DIFF_LINES_MAX)
@@ -189,8 +184,7 @@ class Transcript:
         """Prints up to `most` lines, each a text and its style. With None, nothing is cut."""
         most = None if self._whole else most
         shown = [styled(f"  {line}", style) for line, style in lines[:most]]
-        for line in shown if most else ():
-            line.truncate(_OUTPUT_LINE_CHARS_MAX, overflow="ellipsis")
+        shown = [line.cut(_OUTPUT_LINE_CHARS_MAX) for line in shown] if most else shown
         if hidden := len(lines) - len(shown):
             shown.append(styled(f"  … {counted(hidden, 'more line')}", "dim"))
         self.screen.more(*shown)
@@ -213,7 +207,7 @@ class Transcript:
         if error := event.get("error"):
             code = styled(f" ({error['code']})", "dim")
             message = styled(in_commands(error["message"]))
-            self._unwrapped(Text.assemble(styled("Failed: ", "bold red"), message, code))
+            self._unwrapped(styled("Failed: ", "bold red") + message + code)
             if resets_at := error.get("data", {}).get("resetsAt"):
                 self.screen.more(f"The limit resets {moment(resets_at)}.")
         elif event.get("interruptedBy") == "shutdown":
@@ -225,20 +219,6 @@ class Transcript:
         if "output" in event:
             self._block(as_json(event["output"], indent=2))
         self.screen.end_message()
-
-
-@asynccontextmanager
-async def live_transcript(aside: Console) -> AsyncIterator[Transcript]:
-    async def animate(screen: Screen) -> None:
-        while aside.is_terminal:
-            await trio.sleep(1 / FRAMES_PER_SECOND)
-            screen.draw_frame()
-
-    with Transcript(aside) as transcript:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(animate, transcript.screen)
-            yield transcript
-            nursery.cancel_scope.cancel()
 
 
 def activity_of(event: Event) -> str:
@@ -279,6 +259,6 @@ def _diff_lines(diffs: list[Diff]) -> list[tuple[str, str]]:
 def _input_lines(tool_input: object) -> list[Text]:
     fields = tool_input if isinstance(tool_input, dict) else {"input": tool_input}
     return [
-        Text.assemble(styled(f"  {name}: ", "dim"), styled(it if isinstance(it, str) else as_json(it)))
+        styled(f"  {name}: ", "dim") + (it if isinstance(it, str) else as_json(it))
         for name, it in fields.items()
     ]

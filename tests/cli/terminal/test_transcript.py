@@ -9,6 +9,7 @@ ESCAPE = "\x1b]52;c;AAAA\x07\r\x9b\u202e"
 @pytest.fixture(params=["pipe", "terminal"])
 def render(request, capsys, monkeypatch):
     monkeypatch.setattr(type(output.out), "is_terminal", request.param == "terminal")
+    monkeypatch.setenv("TERM", "dumb")  # Our own styles are left out, so any escape code is an agent's.
 
     def render(*events, whole=False):
         with Transcript(output.out, whole=whole) as transcript:
