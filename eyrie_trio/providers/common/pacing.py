@@ -119,22 +119,19 @@ class Pacer:
         stream = self._streams[session_id] = self._streams.pop(session_id, _Stream())
         stream.heard_at, wanted = trio.current_time(), self._wanted_window(session_id)
         if self._count_streaming() >= CROWD_SESSIONS and wanted >= WINDOW_SECONDS:
-            await self._hold_on_tick(pipe, stream.heard_at + HOLD_SECONDS)
-            stream.released_at, stream.due_at = trio.current_time(), stream.heard_at + HOLD_SECONDS
+            release, until = trio.Event(), stream.heard_at + HOLD_SECONDS
+            self._holds[release] = (until, pipe)
+            self._hold_began.fire()
+            try:
+                await release.wait()
+            finally:
+                del self._holds[release]
+            stream.released_at, stream.due_at = trio.current_time(), until
         elif pipe.wait_for_more:
             # If text still waits in the coalescer, this hold ends with its window. If not, a new one begins.
             left = self.window_seconds(session_id)
             left = await _in_thread(partial(pipe.hold, left or wanted, from_next_delta=not left))
             stream.released_at, stream.due_at = trio.current_time(), trio.current_time() + left
-
-    async def _hold_on_tick(self, pipe: OutputPipe, until: float) -> None:
-        release = trio.Event()
-        self._holds[release] = (until, pipe)
-        self._hold_began.fire()
-        try:
-            await release.wait()
-        finally:
-            del self._holds[release]
 
     async def run(self) -> None:
         """Reads ahead for the held sessions of a crowd on each tick. It sleeps while none is held."""
@@ -154,7 +151,8 @@ class Pacer:
 
 
 async def _in_thread(hold: Callable[[], float]) -> float:
-    """Cannot be cancelled. It costs half of `to_thread.run_sync`, and never queues behind other work."""
+    """Like `to_thread.run_sync`, at half of its cost, and never queued behind other threads' work."""
+    await trio.lowlevel.checkpoint_if_cancelled()
     wake = partial(trio.lowlevel.reschedule, trio.lowlevel.current_task())
     trio.lowlevel.start_thread_soon(hold, partial(trio.lowlevel.current_trio_token().run_sync_soon, wake))
     left: float = await trio.lowlevel.wait_task_rescheduled(lambda _cancel: trio.lowlevel.Abort.FAILED)

@@ -23,7 +23,6 @@ from eyrie_trio.providers.contract import Emit, Launch, Line
 
 _READ_BYTES: Final = 64 * KIB
 
-
 HANDSHAKE_SECONDS: Final = 60.0
 EXIT_SECONDS: Final = 3.0  # After its stdin closes. Codex takes two to end a running command.
 TERMINATE_SECONDS: Final = 2.0
@@ -176,13 +175,10 @@ class AgentProcess:
         self._give_up()
 
     def _lines_in(self, chunk: bytes) -> Sequence[Line]:
+        """Translates a read. The watch hears of calls and turns' ends, and may warn before such an end."""
         lines = self._reader.feed(chunk)
-        return self._with_job_warnings(
-            _without_interruptions(lines) if self._in_use.cancelled_caught else lines
-        )
-
-    def _with_job_warnings(self, lines: Sequence[Line]) -> Sequence[Line]:
-        """Tells the watch of tool calls and turns' ends, and puts its warning before the end of the turn."""
+        if self._in_use.cancelled_caught:  # An agent whose launcher died says `interrupted`, but has failed.
+            lines = [Line(raws, [it for it in bodies if not _is_interruption(it)]) for raws, bodies in lines]
         kinds = {type(body) for _raws, bodies in lines for body in bodies}
         if RunCompleted not in kinds:
             if ToolStarted in kinds or ToolCompleted in kinds:
@@ -194,7 +190,7 @@ class AgentProcess:
                 if type(body) in (ToolStarted, ToolCompleted):
                     self._watch.note_tool_call()
                 elif type(body) is RunCompleted:
-                    warning = self._watch.note_turn_end(is_interrupted=body.status == "interrupted")
+                    warning = self._watch.note_turn_end(is_interrupted=_is_interruption(body))
                     followed += [Line((), [warning])] if warning else []
             followed.append(line)
         return followed
@@ -264,11 +260,5 @@ def _plain_text(printed: bytes) -> str:
     return _COLOUR_CODE.sub("", printed.decode(errors="replace")).strip()
 
 
-def _without_interruptions(lines: Sequence[Line]) -> Sequence[Line]:
-    """Drops `interrupted` endings. An agent whose launcher has died reports one, but its turn has failed."""
-    return [
-        Line(
-            raws, [each for each in bodies if type(each) is not RunCompleted or each.status != "interrupted"]
-        )
-        for raws, bodies in lines
-    ]
+def _is_interruption(body: Body) -> bool:
+    return type(body) is RunCompleted and body.status == "interrupted"

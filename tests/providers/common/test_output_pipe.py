@@ -106,6 +106,15 @@ async def test_a_hold_ends_with_the_window_and_its_text_waits_for_no_other(ends,
     assert await pipe.read() == more
 
 
+async def test_a_reader_that_only_ever_finds_held_text_can_be_cancelled(ends):
+    agent, pipe = ends
+    agent.write(DELTA)
+    await pipe.read()
+    with trio.move_on_after(0) as scope:
+        await Pacer(lambda _session_id: 0.01).after_read("one", pipe)
+    assert scope.cancelled_caught
+
+
 def is_claudes_delta(line):
     return (
         line.get("event", {}).get("type") == "content_block_delta" or line.get("subtype") == "thinking_tokens"

@@ -1,6 +1,7 @@
 """A stand-in for Claude Code. Its prompt names a file of ready-made lines, and how fast to print them."""
 
 import json
+import random
 import select
 import sys
 import time
@@ -20,7 +21,7 @@ def play(path, lines_per_second):
                 say(chunk)
             return
         *lines, result = file
-    began = time.monotonic()
+    began = time.monotonic() + random.random() / lines_per_second  # Real agents do not speak in unison.
     for number, line in enumerate(lines):
         delay = began + number / lines_per_second - time.monotonic()
         if select.select([sys.stdin], [], [], max(delay, 0))[0]:
