@@ -1,19 +1,33 @@
+import gc
 import os
 import signal
 
 import pytest
 
-from eyrie_trio.testing import open_kit
+from eyrie_trio.testing import kit, open_kit
+from tests.support.bare_log import open_in_memory
 from tests.support.board import new_repository
 from tests.support.sandbox import Sandbox
 from tests.support.shared import SharedHome
-from tests.support.system import IS_WINDOWS, may_skip
+from tests.support.system import IS_WINDOWS, folder_in_memory, may_skip
 
 pytest_plugins = ["eyrie_trio.testing", *(["tests.windows.left_out"] if IS_WINDOWS else [])]
 collect_ignore = [] if IS_WINDOWS else ["windows"]
 
 
 def pytest_configure():
+    _heed_signals()
+    kit.open_database = open_in_memory
+    if folder := folder_in_memory():  # Then SQLite and git do not wait for a disk.
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", folder)
+
+
+def pytest_collection_finish():
+    """The modules and the tests last for the whole run, so the garbage collector need not look at them."""
+    gc.freeze()
+
+
+def _heed_signals():
     """`nohup` and `&` leave signals ignored, which every child inherits. A handler is not inherited."""
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN and number.name in ("SIGHUP", "SIGINT", "SIGQUIT"):
@@ -52,8 +66,8 @@ def repository(tmp_path, monkeypatch):
 @pytest.fixture
 async def git_kit(tmp_path, repository):
     """The in-memory daemon on the real clock, which git's processes need."""
-    async with open_kit(tmp_path) as kit:
-        yield kit
+    async with open_kit(tmp_path) as opened:
+        yield opened
 
 
 @pytest.hookimpl(wrapper=True)

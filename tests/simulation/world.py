@@ -15,7 +15,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import apsw
 import trio
 from trio.testing import MockClock
 
@@ -29,25 +28,13 @@ from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.log import compression
 from eyrie_trio.testing.kit import open_kit_on
 from tests.simulation import actions, checker
+from tests.support.bare_log import connect_in_memory
 from tests.support.kit import rig_of
 from tests.support.system import folder_in_memory
 
 ACTIONS_PER_WORLD = 60
 REQUEST_SECONDS_MAX = 30
 EXPECTED_REFUSALS = ("resource.conflict", "storage.failed", "daemon.crashed", ".notFound")
-
-
-@cache
-def _empty_database():
-    return open_database("/empty", vfs="memdb").connection
-
-
-def _new_database(name):
-    """It lasts while this connection is open. A copy, since the migrations would take a tenth of a world."""
-    connection = apsw.Connection(name, vfs="memdb")
-    with connection.backup("main", _empty_database(), "main") as backup:
-        backup.step()
-    return connection
 
 
 @cache
@@ -132,7 +119,7 @@ class World:
 
     async def live(self, folder):
         self.db_name = f"/{folder.name}"
-        with closing(_new_database(self.db_name)):
+        with closing(connect_in_memory(self.db_name)):
             async with (
                 open_kit_on(folder, self.config, self.open_db) as self.kit,
                 self.kit.connect() as other,

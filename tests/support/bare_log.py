@@ -1,10 +1,12 @@
-"""One session's log in memory, with no daemon round it."""
+"""Databases in memory, and one session's log with no daemon round it."""
 
 from contextlib import closing
+from functools import cache
 
 import apsw
 import msgpack
 
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.log.append import appending
@@ -14,11 +16,33 @@ from eyrie_trio.store.tables.queue import UserPrompt
 _TELLING_FIELDS = ("toolCallId", "status", "interruptedBy", "level", "code")
 
 
+@cache
+def _empty_database():
+    return open_database("/empty", vfs="memdb").connection
+
+
+def connect_in_memory(name):
+    """Connects to a database that lasts while it has a connection.
+
+    A new one is copied from an empty one, because the migrations take longer than most tests.
+    """
+    connection = apsw.Connection(name, vfs="memdb")
+    if connection.pragma("user_version") == 0:
+        with connection.backup("main", _empty_database(), "main") as backup:
+            backup.step()
+    return connection
+
+
+def open_in_memory(name, vfs="memdb", **options):
+    with closing(connect_in_memory(name)):
+        return open_database(name, vfs=vfs, **options)
+
+
 class BareLog:
     id = "session"
 
     def __init__(self):
-        self.db = open_database(":memory:")
+        self.db = open_in_memory(f"/{new_id()}")
         self.db.execute(
             "INSERT INTO sessions (id, provider_id, cwd, created_at, updated_at) VALUES (?, 'any', '', 0, 0)",
             (self.id,),
