@@ -20,19 +20,18 @@ def home(tmp_path):
         yield home
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_runs_a_demo_turn(tmp_path, home, source):
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    requirement = f"git+{CHECKOUT.as_uri()}"
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
-        [requirement] = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    run(*pip, "--python", tmp_path / "venv/bin/python", "install", "--no-compile", requirement)
+def test_installed_outside_the_checkout_from_a_wheel_or_from_git_it_runs_a_demo_turn(tmp_path, home):
+    pip, venv = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "venv"
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
+    [wheel] = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
 
-    eyrie = tmp_path / "venv/bin/eyrie"
-    assert "demo agent" in run(eyrie, "run", "--provider", "demo", "hello", env=home.env, cwd=home.work)
-    assert list((tmp_path / "venv").glob("lib/*/site-packages/eyrie_trio/py.typed"))
+    # The second install keeps the dependencies of the first, which take most of its time.
+    for source in ([wheel], ["--force-reinstall", "--no-deps", f"git+{CHECKOUT.as_uri()}"]):
+        run(*pip, "--python", venv / "bin/python", "install", "--no-compile", *source)
+        reply = run(venv / "bin/eyrie", "run", "--provider", "demo", "hello", env=home.env, cwd=home.work)
+        assert "demo agent" in reply
+        assert list(venv.glob("lib/*/site-packages/eyrie_trio/py.typed"))
 
 
 def test_the_protocol_pages_client_runs_a_turn(home):

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from tests.providers.conformance.conversation import LONG_SLEEP, Conversation, not_on_oldest_opencode
-from tests.support.daemon import Daemon, Refused, Session
+from tests.support.daemon import Daemon, Refused, Session, eventually
 from tests.support.mock_model import Call, Run, Say, Write
-from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 
@@ -20,6 +19,12 @@ SCHEMA = {
 LOOKUP = {"name": "lookup", "description": "Looks a word up.", "inputSchema": SCHEMA}
 refused_by_acp = pytest.mark.not_on(
     "gemini", "opencode", "opencode@oldest", "qwen", reason="codex-acp shows how ACP refuses it."
+)
+not_on_oldest_codex = pytest.mark.not_on(
+    "codex@oldest", reason="codex/test_real_options.py tries this option on it."
+)
+not_on_opencode_or_qwen = pytest.mark.not_on(
+    "opencode", "opencode@oldest", "qwen", reason="acp/test_real_agents.py tries this option on each."
 )
 
 
@@ -56,6 +61,7 @@ def request_of(conversation):
 
 
 @pytest.mark.not_on("qwen", reason="It gets its instructions as Gemini CLI does.")
+@not_on_oldest_codex
 @not_on_oldest_opencode
 def test_instructions_and_env_hold_over_a_resume_and_a_fork_and_reach_no_other_session(
     conversation, provider_id
@@ -80,7 +86,8 @@ def test_instructions_and_env_hold_over_a_resume_and_a_fork_and_reach_no_other_s
     assert request_of(conversation).mentions("like a judge")
 
 
-@not_on_oldest_opencode
+@not_on_oldest_codex
+@not_on_opencode_or_qwen
 def test_a_further_folder_is_edited_like_the_project_until_it_is_taken_away(conversation):
     session, folder = conversation.session, conversation.sandbox.home / "library"
     folder.mkdir()
@@ -99,6 +106,7 @@ def test_a_further_folder_is_edited_like_the_project_until_it_is_taken_away(conv
 
 
 @pytest.mark.parametrize("reason", ["maxTurns", "budget"])
+@not_on_oldest_codex
 @refused_by_acp
 def test_a_limit_ends_each_run_that_reaches_it_and_no_other(conversation, reason):
     session, sandbox = conversation.session, conversation.sandbox
@@ -122,7 +130,7 @@ def test_a_limit_ends_each_run_that_reaches_it_and_no_other(conversation, reason
         session.call("session.close")
 
 
-@not_on_oldest_opencode
+@not_on_opencode_or_qwen
 def test_a_clients_tool_is_a_stored_request_that_is_answered_once_or_cancelled(conversation, provider_id):
     session, sandbox = conversation.session, conversation.sandbox
     if not offers(conversation, "tools", tools=[LOOKUP]):
@@ -151,6 +159,7 @@ def test_a_clients_tool_is_a_stored_request_that_is_answered_once_or_cancelled(c
     conversation.assert_next_turn_is_clean()
 
 
+@not_on_oldest_codex
 @refused_by_acp
 def test_a_turn_with_a_schema_ends_with_its_output_and_the_next_is_free(conversation, provider_id):
     output = {"word": "eyrie"}
