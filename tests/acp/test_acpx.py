@@ -8,9 +8,8 @@ import pytest
 
 from tests.acp.editor import text_of
 from tests.acp.schema import check_message
-from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Daemon, Session
+from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Daemon, Session, eventually
 from tests.support.mock_model import Run, Say, Think, Write
-from tests.support.shared import eventually
 
 pytestmark = [pytest.mark.real_agent, pytest.mark.parametrize("provider_id", ["claude-code", "codex"])]
 

@@ -12,9 +12,8 @@ from eyrie_trio.protocol import events
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.testing import Say, Tool, Wait
 from tests.acp.editor import RpcError, open_editor, text_of
-from tests.support.daemon import EYRIE, PATIENCE_SECONDS
+from tests.support.daemon import EYRIE, PATIENCE_SECONDS, eventually
 from tests.support.kit import Emit, rig_of
-from tests.support.shared import eventually
 
 
 async def test_it_speaks_version_one_whatever_was_offered(editor):

@@ -15,9 +15,8 @@ import psutil
 import pytest
 
 from tests.support.agents import CHECKOUT
-from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Daemon, Session
+from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Daemon, Session, eventually
 from tests.support.mock_model import Run, Say
-from tests.support.shared import eventually
 
 ZED = CHECKOUT / ".zed/lib/zed/zed-editor"
 

@@ -10,8 +10,7 @@ import pytest
 from eyrie_trio import host
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from eyrie_trio.protocol.scalars import new_id
-from tests.support.daemon import EYRIE, Daemon, bare_environment
-from tests.support.shared import eventually
+from tests.support.daemon import EYRIE, Daemon, bare_environment, eventually
 
 
 def until_started(process, env):

@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.support.daemon import Daemon, Session
+from tests.support.daemon import Daemon, Session, eventually
 from tests.support.kit import only
 from tests.support.mock_model import Run, Say
 from tests.support.mock_model.dialect import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
-from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 

@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.daemon import PATIENCE_SECONDS, Daemon, Refused, Session
-from tests.support.shared import eventually
+from tests.support.daemon import PATIENCE_SECONDS, Daemon, Refused, Session, eventually
 
 either_daemon = pytest.mark.parametrize("kind", ["plain", "relay"])
 

@@ -6,8 +6,7 @@ import subprocess
 import msgpack
 import pytest
 
-from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Refused, Session, frame
-from tests.support.shared import eventually
+from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Refused, Session, eventually, frame
 
 
 def test_two_clients_see_the_same_events_and_either_answers(shared_home):

@@ -15,8 +15,8 @@ from eyrie_trio.protocol import EyrieError
 from eyrie_trio.server import relay
 from eyrie_trio.server.home import lock_home, sign
 from eyrie_trio.server.shared import LINGER_SECONDS
-from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Refused, Session
-from tests.support.shared import SharedHome, eventually
+from tests.support.daemon import EYRIE, PATIENCE_SECONDS, Refused, Session, eventually
+from tests.support.shared import SharedHome
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

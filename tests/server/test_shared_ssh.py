@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import EYRIE, Daemon
+from tests.support.daemon import EYRIE, Daemon, eventually
 from tests.support.invariants import check_log
-from tests.support.shared import eventually
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/bin"
 

@@ -16,9 +16,8 @@ from eyrie_trio import __version__, host
 from eyrie_trio.client import connect
 from eyrie_trio.installation import LIBRARIES, ON_DEMAND
 from tests.support.agents import CHECKOUT
-from tests.support.daemon import Daemon, Refused, Session
+from tests.support.daemon import Daemon, Refused, Session, eventually
 from tests.support.fake_agent import add_fake_agent
-from tests.support.shared import eventually
 from tests.support.system import EYRIE, IS_WINDOWS
 
 FIRST_RELEASE = "2d5040a"

@@ -35,6 +35,20 @@ class Refused(Exception):  # noqa: N818
         self.code, self.message, self.data = error["code"], error["message"], error.get("data")
 
 
+def eventually(condition):
+    """Polls until `condition` returns something true, and returns that.
+
+    A costly condition, such as a search of all processes, is asked less often, to leave the CPU to others.
+    """
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        began = time.thread_time()
+        if found := condition():
+            return found
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(min(0.01 + 10 * (time.thread_time() - began), 0.25))
+
+
 def frame(message):
     body = message if isinstance(message, bytes) else msgpack.packb(message)
     return len(body).to_bytes(4, "big") + body
@@ -126,10 +140,7 @@ class Daemon:
 
     def poll(self, condition):
         """Waits for something that no frame announces."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not condition():
-            assert time.monotonic() < deadline, "it never came about"
-            time.sleep(0.01)
+        eventually(condition)
 
     @contextmanager
     def stalled(self):

@@ -1,21 +1,11 @@
 """A throwaway home's shared daemon, which is nobody's child and so has to be found and ended."""
 
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
-from tests.support.daemon import PATIENCE_SECONDS, Daemon, bare_environment
-
-
-def eventually(condition):
-    """Polls until `condition` returns something true, and returns that."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
+from tests.support.daemon import Daemon, bare_environment, eventually
 
 
 class SharedHome(ExitStack):

@@ -10,10 +10,9 @@ import pytest
 
 from eyrie_trio.protocol import Timeline
 from tests.support.agents import CHECKOUT
-from tests.support.daemon import EYRIE
+from tests.support.daemon import EYRIE, eventually
 from tests.support.doc_examples import code_blocks
 from tests.support.mock_model import Say
-from tests.support.shared import eventually
 from tools.codegen import vectors
 
 NVIM = CHECKOUT / ".neovim/bin/nvim"

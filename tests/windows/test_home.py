@@ -11,8 +11,7 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.host._windows import api
-from tests.support.daemon import EYRIE, Daemon, Session, bare_environment
-from tests.support.shared import eventually
+from tests.support.daemon import EYRIE, Daemon, Session, bare_environment, eventually
 
 
 def test_two_clients_share_a_daemon_that_outlives_the_first(shared_home):

@@ -11,9 +11,8 @@ import pytest
 
 from eyrie_trio import host
 from eyrie_trio.protocol.scalars import new_id
-from tests.support.daemon import Daemon, Session
+from tests.support.daemon import Daemon, Session, eventually
 from tests.support.fake_agent import ARGS, add_fake_agent, processes_in
-from tests.support.shared import eventually
 
 SLEEP = [sys.executable, "-Sc", "import time; time.sleep(600)"]
 

@@ -1,6 +1,6 @@
 """`eyrie run` with no prompt, on a terminal."""
 
-from tests.support.shared import eventually
+from tests.support.daemon import eventually
 
 NOTE = "eyrie-demo.txt"
 READY = "Ctrl-D leaves"

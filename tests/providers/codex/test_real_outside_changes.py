@@ -10,9 +10,8 @@ import pytest
 
 from tests.providers.codex.real import edit_config, of_type
 from tests.support.agents import CHECKOUT
-from tests.support.daemon import Daemon, Refused, Session
+from tests.support.daemon import Daemon, Refused, Session, eventually
 from tests.support.mock_model import Call, Fail, Say
-from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 

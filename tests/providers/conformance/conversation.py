@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from eyrie_trio.protocol.fold import Timeline
+from tests.support.daemon import eventually
 from tests.support.mock_model import Call, Run, Say
-from tests.support.shared import eventually
 
 ADAPTER = "codex-acp"  # An ACP agent that has no profile.
 LONG_SLEEP = ["sleep", "987"]

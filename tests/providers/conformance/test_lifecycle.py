@@ -6,9 +6,8 @@ import psutil
 import pytest
 
 from tests.providers.conformance.conversation import Conversation
-from tests.support.daemon import Daemon, Session
+from tests.support.daemon import Daemon, Session, eventually
 from tests.support.mock_model import Say, Write
-from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 

@@ -4,11 +4,10 @@ import time
 
 import pytest
 
-from tests.support.daemon import Refused
+from tests.support.daemon import Refused, eventually
 from tests.support.images import png
 from tests.support.mock_model import Fail, Run, Say, Think, Wait, Write
 from tests.support.mock_model.dialect import INPUT_TOKENS, OUTPUT_TOKENS
-from tests.support.shared import eventually
 
 pytestmark = pytest.mark.real_agent
 
