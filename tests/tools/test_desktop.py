@@ -32,17 +32,21 @@ def npm(*arguments, cwd):
     return run("npm", "--no-update-notifier", *arguments, cwd=cwd)
 
 
-@pytest.fixture
-def built_client():
+@pytest.fixture(scope="session")
+def built_client(request, tmp_path_factory):
+    """The client and the example are built in place, once for all of xdist's workers."""
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip("Node and npm are not on PATH. Install Node 20 or newer, then run tools/install-desktop.")
     if not all((package / "node_modules/.bin/tsc").exists() for package in (CLIENT, EXAMPLE)):
         pytest.skip("The npm dependencies are not installed. Run tools/install-desktop.")
-    # These tests build in place, so under xdist they take turns.
+    own = tmp_path_factory.getbasetemp()
+    stamp = (own.parent if hasattr(request.config, "workerinput") else own) / "desktop-built"
     with open(CLIENT / "package.json") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        npm("run", "build", cwd=CLIENT)
-        yield
+        if not stamp.exists():
+            npm("run", "build", cwd=CLIENT)
+            npm("run", "build", cwd=EXAMPLE)
+            stamp.touch()
 
 
 @pytest.fixture
@@ -97,12 +101,14 @@ def test_the_web_client_in_chromium(node, chromium):
 
 @pytest.mark.parametrize("suite", sorted(path.name for path in EXAMPLE.glob("test/*.test.js")))
 def test_the_page_in_chromium(node, chromium, suite):
-    node("build.js", cwd=EXAMPLE)
     node(f"test/{suite}", cwd=EXAMPLE, CHROMIUM=chromium)
 
 
 def test_the_packed_package_runs_the_documented_examples_and_survives_a_kill(node, tmp_path):
-    npm("pack", "--pack-destination", tmp_path, cwd=CLIENT)
+    # Packing builds the client, which other tests are using, so a copy is packed.
+    copy = shutil.copytree(CLIENT, tmp_path / "copy", ignore=shutil.ignore_patterns("dist", "node_modules"))
+    (copy / "node_modules").symlink_to(CLIENT / "node_modules")
+    npm("pack", "--pack-destination", tmp_path, cwd=copy)
     [tarball] = tmp_path.glob("*.tgz")
     app = tmp_path / "app"
     app.mkdir()
