@@ -37,10 +37,7 @@ class MoreText(NamedTuple):
 
     text: str
     following: Callable[[Iterable[bytes]], Iterable[str]]
-    """Gives the texts of the next lines, and raises `ValueError` at the first line that is anything else.
-
-    Most lines are such text. Reading them without a Python call for each halves the cost of a flood.
-    """
+    """Reads the next lines' texts, at a third of the usual cost. It raises `ValueError` at any other line."""
 
 
 MODE_NAMES: Final[dict[shapes.Mode, str]] = {

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -48,6 +48,7 @@ _LEAD_SECONDS_BY_TOOL: Final = {"commandExecution": 0.3}
 _DOUBT_SECONDS: Final = 1.0  # On a busy machine the report can be this late.
 
 _MOVING_COMMANDS: Final = ("mv", "move", "Move-Item")
+_MOVE_HINT: Final = re.compile("|".join(_MOVING_COMMANDS))
 _WORKTREE_TOOLS: Final = ("EnterWorktree", "ExitWorktree")  # Claude Code changes its folder with these.
 _WORKTREE_FOLDER: Final = re.compile(r"worktree at “?(.+?)”?(?: on branch |\. )")
 
@@ -142,7 +143,7 @@ class Activity:
                     call.is_allowed = event.get("decision", "allow").startswith("allow")
             case _:
                 return False
-        waiting = self._waiting_calls()
+        waiting = self._waiting_calls() if self._waits else ()
         has_moved = [self._update_span(each, waiting, now) for each in self._calls.values()]
         if event["type"] == "tool.completed":
             del self._calls[event["toolCallId"]]
@@ -153,7 +154,8 @@ class Activity:
         call.parent_id = event.get("parentToolCallId", call.parent_id)
         if isinstance(given := event.get("input"), dict) and isinstance(given.get("command"), str):
             call.has_command = True
-            self.moves += [(self._path(old), self._path(new)) for old, new in _moves_in(given["command"])]
+            if _MOVE_HINT.search(given["command"]):
+                self.moves += [(self._path(old), self._path(new)) for old, new in _moves_in(given["command"])]
         if call.kind in _EDITING_KINDS:
             for place in (*event.get("locations", ()), *event.get("diffs", ())):
                 with suppress(OSError, ValueError):
@@ -187,7 +189,7 @@ class Activity:
                 call_id = self._calls[call_id].parent_id
         return waiting
 
-    def _update_span(self, call: _Call, waiting: set[str], now: float) -> bool:
+    def _update_span(self, call: _Call, waiting: Container[str], now: float) -> bool:
         before, is_reading = call.span, call.kind in _READING_KINDS
         can_write = not is_reading or call.has_command
         is_running = can_write and call.is_allowed is not False and call.id not in waiting
@@ -244,8 +246,6 @@ def is_within(path: str, folder: str) -> bool:
 
 def _moves_in(command: str) -> Iterator[tuple[str, str]]:
     """The source and the target of each `mv` that a command line plainly has."""
-    if not any(name in command for name in _MOVING_COMMANDS):
-        return
     lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     with suppress(ValueError):

@@ -1,6 +1,7 @@
 """Reads how a turn ended and what it used, and stops a turn that reaches the session's `limits`."""
 
 import math
+import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -113,17 +114,19 @@ class Spending:
         return self.on_message(self._streamed)
 
     def on_message(self, message: Fields) -> list[Body]:
-        message_id, tokens = string_of(message.get("id")), _tokens_in(message)
-        counted = self._messages.get(message_id, (0, 0, 0))
-        counts = zip(_TOKENS, tokens, counted, strict=True)
-        more: Any = {name: new - old for name, new, old in counts if new > old}
-        if not more:
+        tokens = more = _tokens_in(message)
+        if counted := self._messages.get(message_id := string_of(message.get("id"))):
+            tokens = tuple(map(max, tokens, counted))
+            more = tuple(map(operator.sub, tokens, counted))
+        if not any(more):
             return []
-        model = _plain_name(string_of(message.get("model")))
-        self._messages[message_id] = tuple(map(max, tokens, counted))
-        for name, count in more.items():  # A Counter's own methods would slow a flood of calls by 5%.
-            self._early[model][name] += count
-        return [Used(more, model)]
+        model, used = _plain_name(string_of(message.get("model"))), shapes.Usage()
+        self._messages[message_id], early = tokens, self._early[model]
+        for index, name in enumerate(_TOKENS):  # A Counter's own methods would slow a flood of calls by 5%.
+            if count := more[index]:
+                used[name] = count
+                early[name] += count
+        return [Used(used, model)]
 
     def on_result(self, result: Fields) -> list[Body]:
         cost: Any = self.cost_at(total := amount_of(result.get("total_cost_usd"))) - self.run_cost
@@ -231,7 +234,7 @@ def _plain_name(model: str) -> str:
     return model.partition("[")[0]  # The model's replies leave out a suffix like `[1m]`.
 
 
-def _tokens_in(message: Fields) -> tuple[int, int, int]:
+def _tokens_in(message: Fields) -> tuple[int, ...]:
     """Reads the counts that `_TOKENS` names, from a `usage` in the form of the model's API."""
     usage = fields_of(message.get("usage"))
     cached = count_of(usage.get("cache_read_input_tokens"))

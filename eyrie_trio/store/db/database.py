@@ -359,8 +359,7 @@ def _refusal(path: str, problem: str) -> EyrieError:
 
 
 def _configure(connection: apsw.Connection, *, is_new: bool, survives_power_loss: bool) -> None:
-    # Otherwise SQLite compiles some statements again for each new value, which makes them four times slower.
-    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # Stops recompiles, which cost 6% of a flood.
     if is_new:
         connection.pragma("auto_vacuum", "INCREMENTAL")  # SQLite ignores this once WAL is on.
     connection.pragma("journal_mode", "WAL")
