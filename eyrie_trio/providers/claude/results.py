@@ -120,7 +120,8 @@ class Spending:
             more = tuple(map(operator.sub, tokens, counted))
         if not any(more):
             return []
-        model, used = _plain_name(string_of(message.get("model"))), shapes.Usage()
+        model = _plain_name(string_of(message.get("model")))
+        used: Any = {}
         self._messages[message_id], early = tokens, self._early[model]
         for index, name in enumerate(_TOKENS):  # A Counter's own methods would slow a flood of calls by 5%.
             if count := more[index]:
