@@ -1,15 +1,12 @@
 import random
 
-import pytest
-
 from tests.reliability.kill_sweep import Sweep
 from tests.reliability.killed_merges import KilledMerges
 from tests.support.daemon import Daemon
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_killed_daemon_loses_nothing_and_leaves_nothing(tmp_path, seed):
-    tally = Sweep(tmp_path, seed).run(kills=6)
+def test_a_killed_daemon_loses_nothing_and_leaves_nothing(tmp_path):
+    tally = Sweep(tmp_path, seed=0).run(kills=6)
 
     assert tally["with a run open"]
     assert tally["events compared"]

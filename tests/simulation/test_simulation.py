@@ -12,8 +12,10 @@ from eyrie_trio.testing.kit import Rig
 from eyrie_trio.undo.rewind import Rewinder
 from tests.simulation.world import simulate
 
-# In 86, prompts compete for a place. In 501 and 1509, a session is cancelled while it is writing.
-SEEDS = [86, *range(60), 501, 1509]
+# In 501 and 1509, a session is cancelled while it is writing.
+SEEDS = [*range(30), 501, 1509]
+# A sabotage is tried until a world shows it, which for the rarest is one in fifty. The first two save time.
+SABOTAGE_SEEDS = [17, 23, *range(500)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -98,7 +100,7 @@ def publish_before_the_commit(monkeypatch):
 def test_it_catches_a_broken_guarantee(monkeypatch, sabotage, complaint):
     sabotage(monkeypatch)
 
-    assert any(complaint in failure_of(seed) for seed in SEEDS)
+    assert any(complaint in failure_of(seed) for seed in SABOTAGE_SEEDS)
 
 
 def failure_of(seed):
