@@ -35,8 +35,15 @@ def pytest_ignore_collect(collection_path):
     if not collection_path.match("test_*.py"):
         return None
     name = collection_path.relative_to(_TESTS).as_posix()
-    is_wanted = any(fnmatchcase(name, pattern) for pattern in HOST_DEPENDENT) and not _listed(name)
-    return None if is_wanted else True
+    is_wanted = any(fnmatchcase(name, pattern.partition("::")[0]) for pattern in HOST_DEPENDENT)
+    return None if is_wanted and not _listed(name) else True
+
+
+def pytest_collection_modifyitems(items):
+    patterns = [
+        f"tests/{pattern}" if "::" in pattern else f"tests/{pattern}::*" for pattern in HOST_DEPENDENT
+    ]
+    items[:] = [item for item in items if any(fnmatchcase(item.nodeid, pattern) for pattern in patterns)]
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

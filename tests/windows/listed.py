@@ -1,6 +1,7 @@
 """Which tests run under Wine. Each pattern is matched against a test's id without `tests/`."""
 
-# These files test what depends on the operating system: paths, files, processes and connections.
+# These test what depends on the operating system: paths, files, processes and connections.
+# A daemon takes a second to start there, so where each test starts one, only some of a file's are named.
 HOST_DEPENDENT = [
     "board/test_places.py",
     "cli/commands/test_daemon.py",
@@ -9,12 +10,18 @@ HOST_DEPENDENT = [
     "client/test_other_loops.py",
     "client/test_real_daemon.py",
     "history/test_archives.py",
-    "history/test_conversations.py",
+    "history/test_conversations.py::test_the_*",
+    "history/test_conversations.py::*_folder_is_gone_*",
+    "history/test_conversations.py::*_a_relative_title_*",
+    "history/test_conversations.py::*_a_windows_editor_*",
+    "history/test_conversations.py::test_an_image_*",
     "host/*",
     "maintenance/*",
     "providers/common/test_process.py",
     "providers/common/test_versions.py",
-    "providers/demo/*",
+    "providers/demo/test_demo.py::test_hello_*",
+    "providers/demo/test_demo.py::test_slow_*",
+    "providers/demo/test_demo.py::test_write_never_overwrites_*",
     "reliability/test_odd_agents.py",
     "server/test_backup.py",
     "server/test_greeting.py",
@@ -34,8 +41,15 @@ HOST_DEPENDENT = [
     "windows/*",
 ]
 
-# These tests of those files cannot run there, for a reason that `left_out.py` cannot find by itself.
+# These tests of those files are left out, for a reason that `left_out.py` cannot find by itself.
 LISTED = {
+    "it is the same on every system": [
+        "client/test_real_daemon.py::test_any_run_is_followed_*",
+        "client/test_real_daemon.py::test_following_a_deleted_session_*",
+        "reliability/test_odd_agents.py::test_a_thousand_growing_snapshots_*",
+        "reliability/test_odd_agents.py::test_the_final_text_is_shown_once_*",
+        "reliability/test_odd_agents.py::test_unknown_and_undecodable_rows_*",
+    ],
     "it is about POSIX processes, which `tests/windows` has a counterpart of": [
         "host/test_host.py",
         "reliability/test_odd_agents.py::test_an_agent_under_nvm_*",
