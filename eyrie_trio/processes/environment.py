@@ -63,7 +63,7 @@ def without_marks(environment: Mapping[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if name not in _MARKS and not name.startswith(_MARK_PREFIX):
             entries = value.split(os.pathsep)
-            outside = [entry for entry in entries if not any(map(PurePath(entry).is_relative_to, bundles))]
+            outside = [it for it in entries if not any(PurePath(it).is_relative_to(top) for top in bundles)]
             if outside == entries:
                 kept[name] = value
             elif any(outside):

@@ -53,7 +53,7 @@ async def until_reaped(kit, *, backlog=0):
 
 def git(folder, *args):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    command = ["git", "-C", str(folder), *identity, *args]
+    command = ["git", "-C", str(folder), *identity, "-c", "maintenance.auto=false", *args]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
