@@ -79,6 +79,7 @@ def list_sessions(
     limit: int | None = None,
     cursor: str | None = None,
     id_prefix: str | None = None,
+    has_queue: bool | None = None,
 ) -> shapes.Listing[shapes.Session]:
     folder = cwd and host_path("cwd", cwd)
     rows.require_given(db, task=task_id, project=project_id)
@@ -92,6 +93,7 @@ def list_sessions(
         cursor,
         index="sessions_by_task" if task_id else None,
         id_prefix=id_prefix,
+        among="SELECT session_id FROM queued_prompts" if has_queue else None,
         visibilities=visibility.listed(include_archived),
         order=rows.SortOrder(("updated_at", "key"), is_descending=True),
     )

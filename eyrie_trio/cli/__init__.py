@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from contextlib import suppress
 
 from eyrie_trio import imports
 
@@ -26,4 +27,11 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=host.OUTPUT_ENCODING, errors=errors)
     host.allow_escape_codes()
-    eyrie(prog_name="eyrie")
+    try:
+        eyrie(prog_name="eyrie")
+    except SystemExit as ending:
+        with suppress(OSError):  # A short command would spend a thirtieth of its time on Python's clean-up.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(int(ending.code or 0))
+        raise

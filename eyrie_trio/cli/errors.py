@@ -41,7 +41,8 @@ ADVICE: Final = {
     "provider.unavailable": "`eyrie doctor` checks every agent. The demo needs none: --provider demo.",
 }
 
-# The wording of what has no command of the same name. A word in capitals is replaced by its id, if known.
+# These phrases of the daemon's have no command of the same name, so each has its own replacement.
+# A word in capitals is replaced by its id, if that is known.
 _PHRASES: Final = {
     "`eyrie run --trust`, or project.update with trusted: true": "`eyrie project update PROJECT --trust`",
     "project.update with trusted: true": "`eyrie project update PROJECT --trust`",
@@ -96,7 +97,7 @@ def print_error(error: EyrieError) -> None:
     else:
         code = output.styled(f" ({error.code})", "dim")
         message = error.message
-        if click.get_current_context().find_root().invoked_subcommand != "call":  # Its users know methods.
+        if click.get_current_context().find_root().invoked_subcommand != "call":  # `call` takes methods.
             message = in_commands(_in_flags(message, error.data))
         output.say(output.err, output.styled("Error: ", "bold red"), message, code)
         if error.code in ADVICE:

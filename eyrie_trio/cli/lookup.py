@@ -47,7 +47,7 @@ async def list_some(lister: Lister[_Entity], limit: int | None, **filters: Any) 
 def pick(
     noun: str, prefix: str, items: Sequence[_Entity], *, key: str = "id", listed_by: str = ""
 ) -> _Entity:
-    """The one item whose id or name is `prefix`, or else the one whose id starts with it."""
+    """Returns the one item whose id or name is `prefix`, or else the one whose id starts with it."""
     exact = [item for item in items if prefix in (item[key], item.get("name"))]
     matches = exact or [item for item in items if prefix and item[key].startswith(prefix)]
     if not matches:
@@ -78,7 +78,7 @@ async def find_session(eyrie: Client, prefix: str | None) -> Session:
 
 
 async def find_session_to_remove(eyrie: Client, prefix: str | None) -> Session:
-    """Like `find_session`, but a session of a folder further up has to be named."""
+    """Finds a session as `find_session` does, but never defaults to one in a parent folder."""
     session = await find_session(eyrie, prefix)
     if prefix is None and not _works_in(session, current_directory()):
         advice = f"To mean that one, give its id: {output.short(session['id'])}"
@@ -114,7 +114,7 @@ async def latest_session(
             if not _works_in(latest, cwd):
                 output.hint(f"The latest session works in {output.short_path(latest['cwd'])}.")
             return note_session(latest)
-    advice = advice or "`eyrie session list` shows those of other directories."
+    advice = advice or "`eyrie session list` shows the sessions of other directories."
     raise EyrieError("session.notFound", f"There is no session in {cwd}. {advice}")
 
 
@@ -162,7 +162,7 @@ async def find_id(eyrie: Client, prefix: str | None, *, noun: str) -> str | None
 
 
 async def find_run_id(eyrie: Client, session: Session, name: str) -> str:
-    """A run of the session, by its number from 1 or the start of its id."""
+    """Returns the id of the session's run that has this number, counted from 1, or whose id starts so."""
     runs = await list_all(eyrie.run.list, session_id=session["id"])
     numbered = {str(number): run for number, run in enumerate(runs, 1)}
     is_number = name.isdecimal() and len(name) <= _RUN_NUMBER_DIGITS_MAX

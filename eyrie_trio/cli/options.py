@@ -8,29 +8,21 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial, reduce, wraps
+from functools import partial, reduce
 from typing import Any, Final, NamedTuple, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
+from eyrie_trio.cli import lookup
 from eyrie_trio.cli.connecting import ask, ask_under_trio
 from eyrie_trio.cli.errors import Exit, explain
-from eyrie_trio.cli.lookup import (
-    FINDERS,
-    Find,
-    find_archived_session,
-    find_id,
-    find_provider_id,
-    find_session_to_remove,
-)
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.client.client import is_absent_preset
 
 _Found = TypeVar("_Found")
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-AsyncCommand = Callable[..., Awaitable[Exit | None]]
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _COMPLETIONS_MAX: Final = 200
 _COMPLETION_SECONDS: Final = 3
@@ -71,13 +63,13 @@ def ids_of(noun: str) -> Callable[[click.Context, click.Parameter, str], list[Co
 
 
 class _Unresolved(NamedTuple):
-    """What the user typed for an id, until `client_command` has a client to look it up with."""
+    """What the user typed for an id, until its `Command` has a client to look it up with."""
 
-    find: Find[Any]
+    find: lookup.Find[Any]
     prefix: str | None
 
 
-def looked_up(find: Find[Any], noun: str) -> dict[str, Any]:
+def looked_up(find: lookup.Find[Any], noun: str) -> dict[str, Any]:
     """Returns the settings of a parameter whose command gets what `find` returns for it."""
     return {
         "callback": lambda _context, _parameter, prefix: _Unresolved(find, prefix),
@@ -88,13 +80,15 @@ def looked_up(find: Find[Any], noun: str) -> dict[str, Any]:
 def entity_argument(noun: str, *, required: bool = True) -> Decorator:
     """Gives a command `found`: the session, task or project that the argument names."""
     metavar = noun.upper() if required else f"[{noun.upper()}]"
-    return click.argument("found", metavar=metavar, required=required, **looked_up(FINDERS[noun], noun))
+    return click.argument(
+        "found", metavar=metavar, required=required, **looked_up(lookup.FINDERS[noun], noun)
+    )
 
 
 def id_option(noun: str, *flags: str, help: str, metavar: str = "ID") -> Decorator:
     """Gives a command a whole id, or None. The name comes from the last flag: `--task` gives `task_id`."""
     name = flags[-1].removeprefix("--") + "_id"
-    settings = looked_up(partial(find_id, noun=noun), noun)
+    settings = looked_up(partial(lookup.find_id, noun=noun), noun)
     return click.option(*flags, name, metavar=metavar, help=help, **settings)
 
 
@@ -112,7 +106,7 @@ provider_option: Final = id_option(
     "provider", "-p", "--provider", help="The agent. `eyrie provider list` names them."
 )
 provider_argument: Final = click.argument(
-    "provider_id", metavar="PROVIDER", **looked_up(find_provider_id, "provider")
+    "provider_id", metavar="PROVIDER", **looked_up(lookup.find_provider_id, "provider")
 )
 task_option: Final = id_option("task", "--task", help="Put the session under this task.")
 trust_option: Final = click.option(
@@ -144,30 +138,42 @@ def ids_argument(noun: str, *, required: bool = True) -> Decorator:
     )
 
 
-def client_command(function: AsyncCommand, runner: Callable[..., Exit | None] = ask) -> Callable[..., None]:
-    """Gives a command a client and `--json`, looks up its ids, and exits with the code that it returns.
+class Command(click.Command):
+    """A command whose function is async. It gets a client and `--json`, and returns its exit code.
 
-    The command runs with no event loop, so it may await only the client. Otherwise use `trio_command`.
+    The function runs with no event loop, so it may await only the client. A `TrioCommand` may await more.
     """
 
-    async def with_ids(parameters: dict[str, Any], eyrie: Client) -> Exit | None:
-        context = click.get_current_context()
-        context.meta["flags"] = [name for each in context.command.params for name in each.opts]
-        for each in context.command.params:
-            if each.name and isinstance(given := parameters.get(each.name), _Unresolved):
-                parameters[each.name] = await given.find(eyrie, given.prefix)
-        return await function(eyrie, **parameters)
+    run_with_client = staticmethod(ask)
 
-    return json_option(wraps(function)(lambda **parameters: sys.exit(runner(partial(with_ids, parameters)))))
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        json_option(self)
+
+    def invoke(self, ctx: click.Context) -> None:
+        async def run(eyrie: Client) -> Any:
+            for name in (each.name or "" for each in self.params):
+                if isinstance(given := ctx.params.get(name), _Unresolved):
+                    ctx.params[name] = await given.find(eyrie, given.prefix)
+            assert self.callback
+            return await self.callback(eyrie, **ctx.params)
+
+        ctx.meta["flags"] = [name for each in self.params for name in each.opts]
+        sys.exit(self.run_with_client(run))
 
 
-trio_command: Final = partial(client_command, runner=ask_under_trio)
+class TrioCommand(Command):
+    run_with_client = staticmethod(ask_under_trio)
+
+
+class Group(click.Group):
+    command_class = Command
 
 
 async def for_each(
     eyrie: Client,
     prefixes: Sequence[str | None],
-    find: Find[_Found],
+    find: lookup.Find[_Found],
     act: Callable[[Client, _Found], Awaitable[tuple[object, str]]],
 ) -> Exit:
     """Finds each id, acts on it, and reports the value or the text that `act` returns.
@@ -192,8 +198,8 @@ async def for_each(
 def add_lifecycle_commands(group: click.Group, noun: str, *, beneath: str) -> None:
     """Adds `archive`, `restore` and `delete` to a group. Only a session's id may be left out."""
     is_session = noun == "session"
-    find = find_session_to_remove if is_session else FINDERS[noun]
-    find_archived = find_archived_session if is_session else find
+    find = lookup.find_session_to_remove if is_session else lookup.FINDERS[noun]
+    find_archived = lookup.find_archived_session if is_session else find
     argument = ids_argument(noun, required=not is_session)
 
     async def apply(verb: str, eyrie: Client, found: Any, *, asks_first: bool = False) -> tuple[object, str]:
@@ -206,20 +212,17 @@ def add_lifecycle_commands(group: click.Group, noun: str, *, beneath: str) -> No
 
     @group.command(help=f"Stop a {noun}'s agents, and hide it from lists.")
     @argument
-    @client_command
     async def archive(eyrie: Client, prefixes: Sequence[str]) -> Exit:
         return await for_each(eyrie, prefixes, find, partial(apply, "archive"))
 
     @group.command(help=f"Bring back an archived {noun}.")
     @argument
-    @client_command
     async def restore(eyrie: Client, prefixes: Sequence[str]) -> Exit:
         return await for_each(eyrie, prefixes, find_archived, partial(apply, "restore"))
 
     @group.command(help=f"Delete a {noun} and {beneath}, for good.")
     @argument
     @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal it never does.")
-    @client_command
     async def delete(eyrie: Client, prefixes: Sequence[str], yes: bool) -> Exit:
         asks_first = not yes and sys.stdin.isatty()
         if not (prefixes or asks_first):  # A script's list of ids may have come out empty.

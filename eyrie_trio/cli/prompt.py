@@ -1,7 +1,6 @@
 """Builds a prompt from a command's words, stdin and attachments, and sends it."""
 
 import json
-import mimetypes
 import os
 import sys
 import time
@@ -65,6 +64,8 @@ def _attach(context: click.Context, flag: click.Parameter, paths: Sequence[str])
     extras: Extras = context.params.get("extras", Extras())
     attachments = list(extras.attachments)
     for path in map(Path, paths):
+        import mimetypes  # Most commands attach nothing.
+
         mime_type = "image/webp" if path.suffix.lower() == ".webp" else mimetypes.guess_type(path)[0]
         if flag.name == "image" and not (mime_type or "").startswith("image/"):
             raise click.BadParameter(f"{path.name!r} is not named like an image. --file takes any file.")

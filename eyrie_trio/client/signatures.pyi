@@ -88,8 +88,8 @@ class SessionMethods:
         """Makes a session. Its agent starts with the first turn, or with `session.warm`."""
     def get(self, session_id: Id) -> Session:
         """Returns the session."""
-    def list(self, *, task_id: Id | None=None, project_id: Id | None=None, cwd: PathText | None=None, status: shapes.SessionStatus | None=None, include_archived: bool | None=None, limit: ListLimit | None=None, cursor: Id | None=None, id_prefix: Id | None=None) -> Listing[Session]:
-        """Lists sessions, latest activity first. `idPrefix` keeps those whose id starts with it."""
+    def list(self, *, task_id: Id | None=None, project_id: Id | None=None, cwd: PathText | None=None, status: shapes.SessionStatus | None=None, include_archived: bool | None=None, limit: ListLimit | None=None, cursor: Id | None=None, id_prefix: Id | None=None, has_queue: bool | None=None) -> Listing[Session]:
+        """Lists sessions, latest activity first."""
     def update(self, session_id: Id, *, title: Name | None=None, cwd: PathText | None=None, set_env: Mapping[str, str] | None=None, unset_env: Sequence[str] | None=None, metadata: Metadata | None=None, read_seq: Seq | None=None, clear: Sequence[Literal['title', 'metadata', OptionName]] | None=None, **options: Unpack[GivenOptions]) -> Session:
         """Changes a session. `sessionConfig` and `metadata` merge by key, and `readSeq` only rises."""
     def options(self, session_id: Id) -> shapes.SessionOptions:

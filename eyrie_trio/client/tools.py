@@ -21,7 +21,7 @@ _REFUSAL_DELAY_SECONDS: Final = 2.0  # A client that has the tool gets this long
 
 
 class ToolCall(TypedDict):
-    """Which call a function is carrying out. If `attempt` is over 1, another client may have begun it."""
+    """Names the call that a function serves. If `attempt` is over 1, another client may have begun it."""
 
     sessionId: str
     callId: str

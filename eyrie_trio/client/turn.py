@@ -1,4 +1,4 @@
-"""`Client.run`: one turn, from its prompt to its result, with every request of the agent answered."""
+"""`Client.run`, which takes one turn from its prompt to its result, and answers the agent's requests."""
 
 import ntpath
 from collections.abc import Awaitable, Callable, Mapping

@@ -24,7 +24,7 @@ ON_TRIO = {"run", "tail", "doctor", "stop"}
 # It runs each command, and names the first one that imports a heavy library.
 PROGRAM = """
 import contextlib, json, sys
-from eyrie_trio.cli import app, main
+from eyrie_trio.cli import app
 
 heavy, places, commands = json.loads(sys.argv[1])
 def check(culprit):
@@ -34,7 +34,7 @@ for place in places:
     check(place)
 for sys.argv[1:] in commands:
     try:
-        main()
+        app.eyrie()
     except SystemExit as ending:
         assert not ending.code, sys.argv
     check(sys.argv)

@@ -1,5 +1,6 @@
 """The client under asyncio and in a plain script, against a real daemon."""
 
+import _thread
 import asyncio
 import gc
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from eyrie_trio.client import EyrieError, connect, connect_sync
-from eyrie_trio.testing import Say, open_kit_sync
+from eyrie_trio.testing import Say, Wait, open_kit_sync
 from tests.support.invariants import check_log
 from tests.support.kit import refused
 
@@ -146,3 +147,17 @@ def test_threads_may_share_a_blocking_client_while_one_of_them_follows(tmp_path)
         seen = pool.submit(lambda: {change["value"]["name"] for change in islice(changes, len(names))})
         assert [project["name"] for project in pool.map(kit.client.project.create, names)] == names
         assert seen.result() == set(names)
+
+
+def test_ctrl_c_while_a_plain_script_waits_interrupts_the_turn_and_keeps_the_connection(tmp_path):
+    def on_event(event):
+        if event["seq"] == 1:
+            threading.Timer(0.2, _thread.interrupt_main).start()
+
+    with open_kit_sync(tmp_path) as kit:
+        session = kit.session()
+        connection = kit.client._driver._connection
+        with pytest.raises(KeyboardInterrupt):
+            kit.client.run(kit.script(Wait(600)), session_id=session["id"], on_event=on_event)
+        assert kit.client.run.list(session["id"])["items"][0]["status"] == "interrupted"
+        assert kit.client._driver._connection is connection

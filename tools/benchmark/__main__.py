@@ -38,6 +38,7 @@ PARTS = {
     "acp": fronts.acp,
     "terminal": fronts.terminal,
     "start": waiting.start,
+    "commands": waiting.commands,
     "bundle": bundled.start,
     "first-word": first_word.measure,
     "round-trip": waiting.round_trip,

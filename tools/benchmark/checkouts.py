@@ -15,7 +15,7 @@ _FILES_IN_A_FOLDER = 20
 
 
 def snapshot(lab: Lab) -> Iterator[Figure]:
-    checkout = _make_checkout(lab.new_folder(), lab.sizes.files)
+    checkout = make_checkout(lab.new_folder(), lab.sizes.files)
     with_snapshot, without, statuses = [], [], []
     with Daemon(lab.new_folder()) as daemon:
         daemon.add_fake_provider(lab)
@@ -46,7 +46,7 @@ def _first_word(daemon: Daemon, lab: Lab, session: dict) -> float:
     return min(times.get("message.delta", math.inf), times["message.completed"]) - began
 
 
-def _make_checkout(top: Path, files: int) -> Path:
+def make_checkout(top: Path, files: int) -> Path:
     """All is committed but for one edit and one new file."""
     for number in range(files):
         path = top / f"package{number // 1000}/folder{number // _FILES_IN_A_FOLDER}/file{number}.py"

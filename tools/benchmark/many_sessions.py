@@ -23,7 +23,6 @@ def measure(lab: Lab) -> Iterator[Figure]:
             stack.enter_context(Daemon(home, flags=["--shared"])).call("debug.storage")
             stack.callback(_run, home, *install.EYRIE, "stop")
         yield _growth(f"`eyrie session show ID`, {work}", _namings(lab, both))
-        yield _listing(lab, both[0])
 
 
 def _home_with(lab: Lab, count: int) -> Path:
@@ -61,13 +60,6 @@ def _namings(lab: Lab, both: list[Path]) -> list[list[float]]:
     """By the eight characters that a list shows."""
     commands = {home: [*install.EYRIE, "session", "show", _oldest_first(home)[0][:8]] for home in both}
     return [[_run(home, *commands[home]) for home in both] for _ in range(lab.sizes.repeats * 2)]
-
-
-def _listing(lab: Lab, home: Path) -> Figure:
-    commands = [[install.DAEMON / "bin/python", "-c", "import trio"], [*install.EYRIE, "session", "list"]]
-    bare, ours = _medians_ms([[_run(home, *each) for each in commands] for _ in range(lab.sizes.repeats * 5)])
-    measured = f'{ours:.0f} ms; `python -c "import trio"` {bare:.0f} ms'
-    return Figure("`eyrie session list` with the daemon up", measured, ours / bare, at_most=1.2)
 
 
 def _run(home: Path, *command: object) -> float:

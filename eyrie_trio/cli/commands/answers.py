@@ -5,7 +5,7 @@ from typing import Final, Literal, get_args
 import click
 
 from eyrie_trio.cli.lookup import find_session, list_all, looks_like_id, pick
-from eyrie_trio.cli.options import client_command, id_option, optional_session_argument, session_argument
+from eyrie_trio.cli.options import Command, id_option, optional_session_argument, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.dialogs import answer_forms, answer_questions, find_keyboard, parse_answer
 from eyrie_trio.cli.terminal.transcript import Transcript
@@ -16,9 +16,8 @@ from eyrie_trio.protocol.shapes import Decision, Event, Session
 _OPTION_DIGITS_MAX: Final = 2  # More digits than this are the start of a session's id.
 
 
-@click.command()
+@click.command(cls=Command)
 @id_option("project", "--project", help="Only those of this project.")
-@client_command
 async def inbox(eyrie: Client, project_id: str | None) -> None:
     """List the approvals and questions that wait for you, oldest first."""
     requests = await list_all(eyrie.request.list, project_id=project_id)
@@ -37,13 +36,12 @@ def _inbox_row(request: Event) -> list[str]:
     return [output.short(request["sessionId"]), request_id, output.ago(request["createdAt"]), kind, about]
 
 
-@click.command()
+@click.command(cls=Command)
 @session_argument
 @click.argument("approval", required=False)
 @click.option("-d", "--decision", type=click.Choice(get_args(Decision)), help="By default, allow.")
 @click.option("--option", metavar="ID", help="One of the approval's own options, instead of a decision.")
 @click.option("-m", "--message", help="Tell the agent why.")
-@client_command
 async def approve(
     eyrie: Client,
     found: Session,
@@ -61,12 +59,11 @@ async def approve(
     output.report(result, f"Answered {decision or option}: {request['title']}")
 
 
-@click.command()
+@click.command(cls=Command)
 @optional_session_argument
 @click.argument("answers", nargs=-1)
 @click.option("--input", "input_prefix", metavar="ID", help="Which request, if several wait.")
 @click.option("--dismiss", is_flag=True, help="Give no answer.")
-@client_command
 async def answer(
     eyrie: Client, prefix: str | None, answers: tuple[str, ...], input_prefix: str | None, dismiss: bool
 ) -> None:

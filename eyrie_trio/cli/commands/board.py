@@ -28,7 +28,7 @@ _task_fields: Final = options.all_of(
 )
 
 
-@click.group()
+@click.group(cls=options.Group)
 def project() -> None:
     """Projects, which hold tasks. Name one by its id or its name."""
 
@@ -36,7 +36,6 @@ def project() -> None:
 @project.command("create")
 @click.argument("name")
 @click.option("--trust/--no-trust", help=_TRUST_HELP)
-@options.client_command
 async def create_project(eyrie: Client, name: str, trust: bool) -> None:
     """Make a project, and print its id."""
     created = await eyrie.project.create(name, trusted=trust)
@@ -45,7 +44,6 @@ async def create_project(eyrie: Client, name: str, trust: bool) -> None:
 
 @project.command("list")
 @options.archived_option
-@options.client_command
 async def list_projects(eyrie: Client, archived: bool) -> None:
     """List projects."""
     projects = await list_all(eyrie.project.list, include_archived=archived)
@@ -61,7 +59,6 @@ def _standing(found: Project) -> str:
 
 @project.command("show")
 @options.entity_argument("project")
-@options.client_command
 async def show_project(eyrie: Client, found: Project) -> None:
     """Show a project and its tasks."""
     repos = await list_all(eyrie.repo.list, project_id=found["id"])
@@ -78,7 +75,6 @@ async def show_project(eyrie: Client, found: Project) -> None:
 @options.entity_argument("project")
 @click.option("--name")
 @click.option("--trust/--no-trust", default=None, help=_TRUST_HELP)
-@options.client_command
 async def update_project(eyrie: Client, found: Project, name: str | None, trust: bool | None) -> None:
     """Rename a project, or change its trust."""
     updated = await eyrie.project.update(found["id"], name=name)
@@ -90,7 +86,7 @@ async def update_project(eyrie: Client, found: Project, name: str | None, trust:
 options.add_lifecycle_commands(project, "project", beneath="all its tasks and sessions")
 
 
-@click.group()
+@click.group(cls=options.Group)
 def task() -> None:
     """Tasks, which form a tree and hold sessions."""
 
@@ -100,7 +96,6 @@ def task() -> None:
 @click.argument("title")
 @options.id_option("task", "--parent", metavar="TASK", help="Make it a subtask of this one.")
 @_task_fields
-@options.client_command
 async def create_task(eyrie: Client, found: Project, title: str, **fields: Any) -> None:
     """Make a task, and print its id."""
     created = await eyrie.task.create(found["id"], title, **fields)
@@ -111,7 +106,6 @@ async def create_task(eyrie: Client, found: Project, title: str, **fields: Any) 
 @options.id_option("project", "--project", help="Only those in this project.")
 @_status_option
 @options.archived_option
-@options.client_command
 async def list_tasks(eyrie: Client, archived: bool, **filters: str | None) -> None:
     """List tasks, as a tree."""
     await _report_tasks(eyrie, include_archived=archived, **filters)
@@ -149,7 +143,6 @@ def _as_tree(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
 
 @task.command("show")
 @options.entity_argument("task")
-@options.client_command
 async def show_task(eyrie: Client, found: Task) -> None:
     """Show a task."""
     sessions = await list_all(eyrie.session.list, task_id=found["id"])
@@ -173,7 +166,6 @@ async def show_task(eyrie: Client, found: Task) -> None:
 @options.entity_argument("task")
 @click.option("--title")
 @_task_fields
-@options.client_command
 async def update_task(eyrie: Client, found: Task, **fields: Any) -> None:
     """Change a task."""
     output.report(await eyrie.task.update(found["id"], **fields), f"Updated task {short(found['id'])}.")
@@ -183,7 +175,6 @@ async def update_task(eyrie: Client, found: Task, **fields: Any) -> None:
 @options.entity_argument("task")
 @options.id_option("task", "--parent", metavar="TASK", help="Its new parent. By default, none.")
 @options.id_option("task", "--before", metavar="TASK", help="Its next sibling. By default, it goes last.")
-@options.client_command
 async def move_task(eyrie: Client, found: Task, parent_id: str | None, before_id: str | None) -> None:
     """Move a task within its project's tree."""
     moved = await eyrie.task.move(found["id"], parent_id=parent_id, before_task_id=before_id)
@@ -193,13 +184,12 @@ async def move_task(eyrie: Client, found: Task, parent_id: str | None, before_id
 options.add_lifecycle_commands(task, "task", beneath="its subtasks and sessions")
 
 
-@click.group()
+@click.group(cls=options.Group)
 def repo() -> None:
     """What each worktree of a repository needs: files, set-up and teardown."""
 
 
 @repo.command("list")
-@options.client_command
 async def list_repos(eyrie: Client) -> None:
     """List repositories, with their settings."""
     repos = await list_all(eyrie.repo.list)
@@ -213,7 +203,6 @@ async def list_repos(eyrie: Client) -> None:
 @click.option("--copy", metavar="PATTERN", multiple=True, help="Ignored files to copy, as .env. Repeatable.")
 @click.option("--setup", metavar="COMMAND", help="Runs in each new worktree.")
 @click.option("--teardown", metavar="COMMAND", help="Runs in a worktree before it is removed.")
-@options.client_command
 async def update(
     eyrie: Client, folder: str, copy: tuple[str, ...], setup: str | None, teardown: str | None
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import click
 
 from eyrie_trio.cli.lookup import find_run_id, list_all
-from eyrie_trio.cli.options import UserPath, client_command, id_option, session_argument
+from eyrie_trio.cli.options import Command, UserPath, id_option, session_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.errors import invalid
@@ -30,10 +30,9 @@ def _read_params(context: click.Context, _parameter: click.Parameter, text: str)
     return params
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("method", shell_complete=lambda _c, _p, typed: [m for m in METHODS if m.startswith(typed)])
 @click.argument("params", metavar="[JSON]", default="{}", callback=_read_params)
-@client_command
 async def call(eyrie: Client, method: str, params: dict[str, Any]) -> None:
     """Call any method, and print its result as JSON.
 
@@ -48,9 +47,8 @@ async def call(eyrie: Client, method: str, params: dict[str, Any]) -> None:
     output.print_json(await eyrie.call(method, params))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("--compact", is_flag=True, help="First compress every finished run. Nothing is lost.")
-@client_command
 async def storage(eyrie: Client, compact: bool) -> None:
     """Show how much the home holds."""
     info = await (eyrie.storage.compact() if compact else eyrie.debug.storage())
@@ -68,9 +66,8 @@ async def storage(eyrie: Client, compact: bool) -> None:
     output.report_fields(info, fields)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("folder", metavar="DIR", type=UserPath())
-@client_command
 async def backup(eyrie: Client, folder: str) -> None:
     """Copy the home into a new folder, while agents go on. Worktrees are left out."""
     with output.working("Copying"):
@@ -81,11 +78,10 @@ async def backup(eyrie: Client, folder: str) -> None:
     output.hint("To open the backup, set EYRIE_HOME to it.")
 
 
-@click.command()
+@click.command(cls=Command)
 @session_argument
 @click.argument("run", required=False)
 @click.option("--after", type=click.IntRange(0), default=0, metavar="N", help="Start after line N.")
-@client_command
 async def raw(eyrie: Client, found: Session, run: str | None, after: int) -> None:
     """Print what the agent itself printed during a run, as JSON lines.
 
@@ -107,12 +103,11 @@ async def raw(eyrie: Client, found: Session, run: str | None, after: int) -> Non
         output.hint("The file has lines that cannot be read. They were skipped.")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("--by", multiple=True, type=click.Choice(get_args(UsageGroup)), help="A key to group by.")
 @id_option("project", "--project", help="Only this project.")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day to count.")
 @click.option("--until", type=click.DateTime(["%Y-%m-%d"]), help="The last day to count.")
-@client_command
 async def usage(eyrie: Client, by: Sequence[UsageGroup], **filters: Any) -> None:
     """Show the tokens and cost of all runs, by day or by other keys."""
     keys: list[UsageGroup] = list(dict.fromkeys(by)) or ["day"]

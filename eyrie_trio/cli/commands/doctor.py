@@ -19,7 +19,7 @@ from eyrie_trio.cli.commands.providers import (
 from eyrie_trio.cli.connecting import ask_under_trio
 from eyrie_trio.cli.errors import Exit, in_commands, set_hint_ids
 from eyrie_trio.cli.lookup import list_all
-from eyrie_trio.cli.options import json_option, trio_command
+from eyrie_trio.cli.options import TrioCommand, json_option
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.transcript import describe_limit
 from eyrie_trio.client import Client, EyrieError
@@ -34,8 +34,7 @@ _GIT_SECONDS: Final = 10
 _STOP_SECONDS_MAX: Final = 30
 
 
-@click.command()
-@trio_command
+@click.command(cls=TrioCommand)
 async def doctor(eyrie: Client) -> Exit:
     """Check the home, git and the agents, and say what to do next.
 
@@ -85,7 +84,7 @@ def _home_problems(eyrie: Client, storage: StorageInfo) -> list[str]:
     home, version = eyrie.info["home"], eyrie.info["version"]
     problems = []
     if version != __version__:
-        advice = "It gives way once no run is open" if is_older(version) else "Upgrade this one"
+        advice = "The daemon is replaced once no run is open" if is_older(version) else "Upgrade this command"
         problems.append(f"The daemon is {version} and this command {__version__}. {advice}.")
     if (free := shutil.disk_usage(home).free) < _FREE_BYTES_MIN:
         problems.append(f"The home's disk has only {output.size(free)} free. Make room.")

@@ -35,7 +35,7 @@ include_rewound_option = click.option(
 )
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.optional_session_argument
 @click.argument("path", metavar="PATH", required=False, type=click.Path(readable=False))
 @click.option(
@@ -45,7 +45,6 @@ include_rewound_option = click.option(
     help="By default, Markdown for - and for a name such as notes.md, and otherwise an archive.",
 )
 @include_rewound_option
-@options.client_command
 async def export(
     eyrie: Client, prefix: str | None, path: str | None, form: Format | None, include_rewound: bool
 ) -> None:
@@ -105,11 +104,10 @@ def _growth_of(folder: Path) -> Callable[[], str]:
     return measure
 
 
-@click.command("import")
+@click.command("import", cls=options.Command)
 @click.argument("path", type=options.UserPath(exists=True, dir_okay=False, allow_dash=True))
 @click.option("--cwd", type=options.DIRECTORY, help="Where the agent works from now on.")
 @options.task_option
-@options.client_command
 async def import_archive(eyrie: Client, path: str, cwd: str | None, task_id: str | None) -> None:
     """Make a session from an archive, or with - from stdin, and print its id."""
     before = (await eyrie.debug.storage())["events"]
@@ -130,13 +128,12 @@ async def import_archive(eyrie: Client, path: str, cwd: str | None, task_id: str
     report_new(imported)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
 @options.id_option("project", "--project", help="Only in this project.")
 @options.id_option("session", "-s", "--session", help="Only in this session.")
 @options.archived_option
 @options.limit_option
-@options.client_command
 async def search(
     eyrie: Client, words: tuple[str, ...], archived: bool, limit: int | None, **filters: str | None
 ) -> None:
@@ -161,14 +158,13 @@ def _hit_row(hit: SearchHit, text: str) -> list[output.Cell]:
     return [short(hit["sessionId"]), str(hit["sessionSeq"]), when, hit.get("title", ""), snippet]
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.session_argument
 @click.option("--through", metavar="RUN", help="The last run to copy: its number or its id.")
 @options.id_option("provider", "-p", "--provider", help="Go on with another agent.")
 @click.option("--cwd", type=options.DIRECTORY, help="Go on in another directory.")
 @options.task_option
 @include_rewound_option
-@options.client_command
 async def fork(
     eyrie: Client, found: Session, through: str | None, include_rewound: bool, **choices: Any
 ) -> None:
@@ -177,7 +173,7 @@ async def fork(
     report_new(await eyrie.session.fork(found["id"], include_rewound=include_rewound or None, **choices))
 
 
-@click.group()
+@click.group(cls=options.Group)
 def history() -> None:
     """Conversations begun in an agent's own terminal."""
 
@@ -186,7 +182,6 @@ def history() -> None:
 @options.provider_argument
 @click.option("--cwd", type=options.DIRECTORY, help="Only those in this directory.")
 @options.limit_option
-@options.client_command
 async def list_(eyrie: Client, provider_id: str, cwd: str | None, limit: int | None) -> None:
     """List an agent's own conversations, newest first."""
     with output.working("Reading the agent's files"):
@@ -214,7 +209,6 @@ async def list_(eyrie: Client, provider_id: str, cwd: str | None, limit: int | N
     "--cwd", type=options.DIRECTORY, help="Go on in this directory. With --all, only those that are in it."
 )
 @options.task_option
-@options.client_command
 async def import_conversations(
     eyrie: Client,
     provider_id: str,

@@ -6,7 +6,7 @@ import click
 
 from eyrie_trio.cli.commands.sessions import status_of
 from eyrie_trio.cli.lookup import list_all
-from eyrie_trio.cli.options import client_command, session_argument
+from eyrie_trio.cli.options import Command, session_argument
 from eyrie_trio.cli.prompt import describe_wait
 from eyrie_trio.cli.session_options import describe_agent, describe_options
 from eyrie_trio.cli.terminal import output
@@ -22,10 +22,9 @@ from eyrie_trio.protocol.shapes import Event, Session
 _END_EVENTS: Final = 200
 
 
-@click.command()
+@click.command(cls=Command)
 @session_argument
 @click.option("--whole", is_flag=True, help="All of a long session, with long tool output and diffs uncut.")
-@client_command
 async def show(eyrie: Client, found: Session, whole: bool) -> None:
     """Show a session and its transcript.
 

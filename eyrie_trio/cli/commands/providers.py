@@ -8,7 +8,7 @@ import click
 
 from eyrie_trio.cli.errors import Exit, in_commands, set_hint_ids
 from eyrie_trio.cli.lookup import current_directory, find_provider_id, list_all
-from eyrie_trio.cli.options import all_of, client_command, for_each, ids_argument, ids_of, provider_argument
+from eyrie_trio.cli.options import Group, all_of, for_each, ids_argument, ids_of, provider_argument
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.transcript import describe_limit
 from eyrie_trio.client import Client, EyrieError
@@ -22,13 +22,12 @@ _program_parameters: Final = all_of(
 )
 
 
-@click.group()
+@click.group(cls=Group)
 def provider() -> None:
     """The agents, and how each is started."""
 
 
 @provider.command("list")
-@client_command
 async def list_(eyrie: Client) -> None:
     """List the agents, without starting any."""
     providers = await list_all(eyrie.provider.list)
@@ -59,7 +58,6 @@ def tell_of_absent_presets(providers: Sequence[Provider], eyrie: Client) -> None
 
 @provider.command()
 @provider_argument
-@client_command
 async def show(eyrie: Client, provider_id: str) -> None:
     """Ask an agent for its login, models, settings and commands."""
     found = await eyrie.provider.get(provider_id, cwd=current_directory(), refresh=True)
@@ -122,7 +120,6 @@ def _config(argv: Sequence[str], env: Sequence[str]) -> ProviderConfig:
 @click.option("--kind", default="acp", show_default=True, help="The dialect that it speaks.")
 @click.argument("provider_id", metavar="PROVIDER", shell_complete=ids_of("provider"))
 @_program_parameters
-@client_command
 async def add(
     eyrie: Client, provider_id: str, kind: str, name: str | None, env: Sequence[str], argv: Sequence[str]
 ) -> None:
@@ -135,7 +132,6 @@ async def add(
 @click.option("--unset-env", metavar="NAME", multiple=True, help="A variable to forget. Repeatable.")
 @provider_argument
 @_program_parameters
-@client_command
 async def update(
     eyrie: Client,
     provider_id: str,
@@ -147,7 +143,7 @@ async def update(
 ) -> None:
     """Change how an agent is started."""
     config = _config(argv, env)
-    set_env = config.pop("env", None)  # As `config.env` it would replace the others.
+    set_env = config.pop("env", None)  # Sent as `config.env`, these would replace all the variables.
     updated = await eyrie.provider.update(
         provider_id,
         name=name,
@@ -168,7 +164,6 @@ def _report(verb: str, found: Provider) -> None:
 
 @provider.command()
 @ids_argument("provider")
-@client_command
 async def remove(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Remove an agent that was added, by its whole id. Its sessions stay readable."""
     return await for_each(eyrie, prefixes, _find_exactly, _remove)

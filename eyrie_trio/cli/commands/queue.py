@@ -8,7 +8,7 @@ from typing import Any, Final
 import click
 
 from eyrie_trio.cli.lookup import find_session, list_all, pick
-from eyrie_trio.cli.options import client_command, looked_up, session_argument
+from eyrie_trio.cli.options import Group, looked_up, session_argument
 from eyrie_trio.cli.prompt import Extras, describe_wait, prompt_flags, read_prompt, report_queued
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.client import Client
@@ -38,7 +38,7 @@ _time_option: Final = click.option(
 )
 
 
-@click.group()
+@click.group(cls=Group)
 def queue() -> None:
     """Prompts that wait for their session, a free place or a time."""
 
@@ -46,7 +46,7 @@ def queue() -> None:
 async def _queued(eyrie: Client) -> list[dict[str, Any]]:
     return [
         {**queued, "sessionId": session["id"], "waits": describe_wait(session, queued)}
-        for session in await list_all(eyrie.session.list)
+        for session in await list_all(eyrie.session.list, has_queue=True)
         for queued in session["queue"]["items"]
     ]
 
@@ -57,7 +57,6 @@ async def _find_queued(eyrie: Client, prefix: str) -> tuple[str, str]:
 
 
 @queue.command("list")
-@client_command
 async def list_(eyrie: Client) -> None:
     """List each session's queued prompts in order, and what they wait for."""
     items = await _queued(eyrie)
@@ -70,9 +69,8 @@ async def list_(eyrie: Client) -> None:
 @click.option("-s", "--session", "found", metavar="ID", **looked_up(find_session, "session"))
 @_time_option
 @prompt_flags
-@client_command
 async def add(eyrie: Client, words: Sequence[str], found: Session, extras: Extras, **when: Any) -> None:
-    """Queue a prompt, by default in this directory's latest session. It keeps to the limit on runs."""
+    """Queue a prompt, by default in this directory's latest session. It waits for a free place."""
     prompt = read_prompt(words)._replace(extras=extras)
     prompt.warn_of_unread_stdin()
     content = await prompt.upload(eyrie, found["id"])
@@ -84,7 +82,6 @@ async def add(eyrie: Client, words: Sequence[str], found: Session, extras: Extra
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @click.option("--position", type=int, metavar="N", help="0 is the front.")
 @_time_option
-@client_command
 async def update(eyrie: Client, prefix: str, words: Sequence[str], **changes: Any) -> None:
     """Edit, move or delay a queued prompt. A new PROMPT replaces its attachments too."""
     if not words and set(changes.values()) == {None}:
@@ -95,7 +92,6 @@ async def update(eyrie: Client, prefix: str, words: Sequence[str], **changes: An
 
 @queue.command()
 @click.argument("prefix", metavar="QUEUED")
-@client_command
 async def remove(eyrie: Client, prefix: str) -> None:
     """Take back a queued prompt."""
     output.report(await eyrie.queue.remove(*await _find_queued(eyrie, prefix)), "Removed.")
@@ -103,8 +99,7 @@ async def remove(eyrie: Client, prefix: str) -> None:
 
 @queue.command()
 @session_argument
-@client_command
 async def resume(eyrie: Client, found: Session) -> None:
-    """Let a queue go on after an interrupt, a failure or a restart held it."""
+    """Resume a queue that an interrupt, a failure or a restart has held."""
     outcome = "Resumed." if found["queue"]["held"] else "The queue was not held."
     output.report(await eyrie.queue.resume(found["id"]), outcome)

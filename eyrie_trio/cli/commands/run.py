@@ -11,20 +11,11 @@ import click
 import trio
 
 from eyrie_trio import host
-from eyrie_trio.cli import session_options
+from eyrie_trio.cli import options, session_options
 from eyrie_trio.cli.commands.board import repo_holding
 from eyrie_trio.cli.commands.log import hint_at_waiting, read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit
 from eyrie_trio.cli.lookup import current_directory, find_session, latest_session, list_all, looks_like_id
-from eyrie_trio.cli.options import (
-    DIRECTORY,
-    ids_of,
-    provider_option,
-    session_argument,
-    task_option,
-    trio_command,
-    trust_option,
-)
 from eyrie_trio.cli.prompt import (
     Extras,
     Prompt,
@@ -59,28 +50,27 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
     return read_prompt(words)
 
 
-@click.command()
+@click.command(cls=options.TrioCommand)
 @click.argument("prompt", nargs=-1, callback=_read_prompt)
-@provider_option
-@click.option("--cwd", type=DIRECTORY, help="Where the agent works. By default, here.")
+@options.provider_option
+@click.option("--cwd", type=options.DIRECTORY, help="Where the agent works. By default, here.")
 @click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this directory's latest session.")
 @click.option(
     "-s",
     "--session",
     "prefix",
     metavar="ID",
-    shell_complete=ids_of("session"),
+    shell_complete=options.ids_of("session"),
     help="Go on with this session.",
 )
 @click.option("-r", "--resume", is_flag=True, is_eager=True, help="Choose the session from a list.")
 @click.option("-w", "--worktree", is_flag=True, help="Work in a new git worktree of this repository.")
-@task_option
-@trust_option
+@options.task_option
+@options.trust_option
 @session_options.option_flags
 @session_options.ephemeral_flag
 @prompt_flags
 @queue_option
-@trio_command
 async def run(
     eyrie: Client, prompt: Prompt | None, extras: Extras, trust: bool, queue: bool, **which: Any
 ) -> Exit:
@@ -162,7 +152,7 @@ async def _tidied(eyrie: Client, session: Session, *, owns_task: bool) -> AsyncI
 
 
 async def _name_task(eyrie: Client, session: Session, had_turn: trio.Event, owns_task: bool) -> None:
-    with suppress(EyrieError):  # The turn matters more than a name.
+    with suppress(EyrieError):  # Failing to name the task must not end the turn.
         async with aclosing(eyrie.follow(session["id"], until_shutdown=True)) as events:
             if await anext(events, None):
                 await _tidy(eyrie, session, owns_task=owns_task)
@@ -262,7 +252,7 @@ async def _what_next(eyrie: Client, session: Session, ending: Event) -> list[str
 
 
 async def _watch_interrupts(interrupts: AsyncIterator[int], interrupted: trio.Event) -> None:
-    """The first Ctrl-C interrupts the turn and waits for its end. The second does not wait."""
+    """Sets `interrupted` at the first Ctrl-C. The second ends the command without waiting for the turn."""
     await anext(interrupts)
     interrupted.set()
     await anext(interrupts)
@@ -286,7 +276,7 @@ async def _show_turn(
         async for event in eyrie.follow_run(turn, window_ms=SMOOTH_WINDOW_MS):
             if output.wants_json():
                 output.print_json(event, indent=None)
-            elif event["type"] != "message.user" or event["seq"] > 1:  # The first was typed a moment ago.
+            elif event["type"] != "message.user" or event["seq"] > 1:  # The user has just typed the first.
                 transcript.add(event)
             if event["type"] in dialogs.REQUESTS:
                 transcript.screen.hide_activity()
@@ -298,12 +288,11 @@ async def _show_turn(
     return event
 
 
-@click.command()
-@session_argument
+@click.command(cls=options.TrioCommand)
+@options.session_argument
 @click.option("--after", type=click.IntRange(0), metavar="N", help="Start after event N.")
 @click.option("--take", type=click.IntRange(1), metavar="N", help="Stop after N events.")
 @click.option("--until-run-completed", is_flag=True, help="Stop when the latest run has ended.")
-@trio_command
 async def tail(
     eyrie: Client, found: Session, after: int | None, take: int | None, until_run_completed: bool
 ) -> None:

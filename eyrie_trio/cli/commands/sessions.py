@@ -10,23 +10,9 @@ from typing import Any, Final
 
 import click
 
+from eyrie_trio.cli import options
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import find_session, list_all, list_some, looks_like_id
-from eyrie_trio.cli.options import (
-    DIRECTORY,
-    add_lifecycle_commands,
-    archived_option,
-    client_command,
-    for_each,
-    id_option,
-    ids_argument,
-    limit_option,
-    optional_session_argument,
-    provider_option,
-    session_argument,
-    task_option,
-    trust_option,
-)
 from eyrie_trio.cli.prompt import (
     Extras,
     offer_queue,
@@ -55,7 +41,7 @@ _CLEARED_BY_FLAG: Final = {
 }
 
 
-@click.group()
+@click.group(cls=options.Group)
 def session() -> None:
     """Conversations with an agent.
 
@@ -69,13 +55,12 @@ def report_new(created: Session) -> None:
 
 
 @session.command()
-@provider_option
-@click.option("--cwd", type=DIRECTORY, help="Where the agent works. By default, here.")
-@task_option
+@options.provider_option
+@click.option("--cwd", type=options.DIRECTORY, help="Where the agent works. By default, here.")
+@options.task_option
 @click.option("--title")
 @option_flags
-@trust_option
-@client_command
+@options.trust_option
 async def create(eyrie: Client, trust: bool, **choices: Any) -> None:
     """Make a session, and print its id."""
     created = await create_session(eyrie, **choices)
@@ -85,12 +70,11 @@ async def create(eyrie: Client, trust: bool, **choices: Any) -> None:
 
 
 @session.command("list")
-@click.option("--cwd", type=DIRECTORY, help="Only those in this directory.")
-@id_option("project", "--project", help="Only those in this project.")
-@id_option("task", "--task", help="Only those of this task.")
-@archived_option
-@limit_option
-@client_command
+@click.option("--cwd", type=options.DIRECTORY, help="Only those in this directory.")
+@options.id_option("project", "--project", help="Only those in this project.")
+@options.id_option("task", "--task", help="Only those of this task.")
+@options.archived_option
+@options.limit_option
 async def list_(eyrie: Client, archived: bool, limit: int | None, **filters: str | None) -> None:
     """List sessions, latest first."""
     lister = eyrie.session.list if archived else partial(_without_abandoned, eyrie)
@@ -127,14 +111,13 @@ def status_of(found: Session) -> output.Text:
 
 
 @session.command()
-@session_argument
+@options.session_argument
 @click.option("--title")
-@click.option("--cwd", type=DIRECTORY, help="Where the agent works from now on.")
+@click.option("--cwd", type=options.DIRECTORY, help="Where the agent works from now on.")
 @option_flags
 @click.option(
     "--clear", multiple=True, type=click.Choice(["title", *_CLEARED_BY_FLAG]), help="Unset this. Repeatable."
 )
-@client_command
 async def update(
     eyrie: Client, found: Session, title: str | None, cwd: str | None, options: Options, clear: Sequence[str]
 ) -> None:
@@ -147,11 +130,10 @@ async def update(
 
 
 @session.command("start-turn")
-@optional_session_argument
+@options.optional_session_argument
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @prompt_flags
 @queue_option
-@client_command
 async def start_turn_(
     eyrie: Client, prefix: str | None, words: Sequence[str], extras: Extras, queue: bool
 ) -> None:
@@ -175,11 +157,10 @@ async def start_turn_(
 
 
 @session.command()
-@ids_argument("session", required=False)
-@client_command
+@options.ids_argument("session", required=False)
 async def interrupt(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Stop the open run."""
-    return await for_each(eyrie, prefixes, find_session, _interrupt)
+    return await options.for_each(eyrie, prefixes, find_session, _interrupt)
 
 
 async def _interrupt(eyrie: Client, found: Session) -> tuple[object, str]:
@@ -190,11 +171,10 @@ async def _interrupt(eyrie: Client, found: Session) -> tuple[object, str]:
 
 
 @session.command()
-@ids_argument("session", required=False)
-@client_command
+@options.ids_argument("session", required=False)
 async def close(eyrie: Client, prefixes: Sequence[str]) -> Exit:
     """Stop a session's agent. A later turn resumes the conversation."""
-    return await for_each(eyrie, prefixes, find_session, _close)
+    return await options.for_each(eyrie, prefixes, find_session, _close)
 
 
 async def _close(eyrie: Client, found: Session) -> tuple[object, str]:
@@ -202,7 +182,7 @@ async def _close(eyrie: Client, found: Session) -> tuple[object, str]:
 
 
 def is_unused(found: Session, since: float) -> bool:
-    """Whether a session has rested since that time. One that is idle may still have a background run."""
+    """Whether the session has had no activity since that time, and has no open run or waiting prompt."""
     has_prompt = found["queue"]["items"] or "resumesAt" in found["queue"]
     return found["updatedAt"] < since and found.get("lastRunStatus") != "running" and not has_prompt
 
@@ -216,7 +196,6 @@ def _read_age(text: str) -> int:
 @session.command()
 @click.option("--older-than", "seconds", type=_read_age, required=True, metavar="AGE", help="Such as 30d.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first. With no terminal, this is required.")
-@client_command
 async def prune(eyrie: Client, seconds: int, yes: bool) -> None:
     """Delete the sessions, archived ones too, that have long been unused, after showing which."""
     before = (time.time() - seconds) * 1000
@@ -229,11 +208,11 @@ async def prune(eyrie: Client, seconds: int, yes: bool) -> None:
         click.confirm(f"Delete {output.counted(len(old), 'session')}, for good?", abort=True, err=True)
     deleted = 0
     for found in old:
-        with suppress(RefusalError):  # Another client has deleted it.
+        with suppress(RefusalError):  # Another client has deleted the session.
             if is_unused(await eyrie.session.get(found["id"]), before):  # It may be in use by now.
                 await eyrie.session.delete(found["id"])
                 deleted += 1
     output.hint(f"Deleted {output.counted(deleted, 'session')}.")
 
 
-add_lifecycle_commands(session, "session", beneath="its log")
+options.add_lifecycle_commands(session, "session", beneath="its log")

@@ -9,13 +9,13 @@ import click
 
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import find_run_id, find_session, list_all
-from eyrie_trio.cli.options import all_of, client_command, ids_of
+from eyrie_trio.cli.options import Command, all_of, ids_of
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.changes import counted_files, print_changes, print_diffs, warn_of
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run
 
-_LAST_EVENTS: Final = 200  # A run's `files.changed` is among this many of its last events.
+_LAST_EVENTS: Final = 200  # A run's `files.changed` is always this close to the run's end.
 
 _which_run: Final = all_of(
     click.argument("run", required=False),
@@ -29,24 +29,19 @@ _which_run: Final = all_of(
 )
 
 
-@click.command()
+@click.command(cls=Command)
 @_which_run
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
 @click.option("--all", "whole", is_flag=True, help="The session's net change, through RUN if given.")
 @click.option("--stat", is_flag=True, help="Only list the files, with their added and removed lines.")
-@client_command
-async def diff(eyrie: Client, **flags: Any) -> Exit:
+async def diff(
+    eyrie: Client, run: str | None, session: str | None, path: str | None, whole: bool, stat: bool
+) -> Exit:
     """Show what a turn changed in the files.
 
     RUN is a turn's number in the transcript, or its id. By default it is the last turn. In a pipe the output
     is a patch for `git apply`. A file that the patch cannot carry is named on stderr, and the exit code is 1.
     """
-    return await show_diff(eyrie, **flags)
-
-
-async def show_diff(
-    eyrie: Client, run: str | None, session: str | None, path: str | None, whole: bool, stat: bool
-) -> Exit:
     runs, index = await _find_run(eyrie, session, run, any_kind=whole)
     first, path = 0 if whole else index, path and os.path.abspath(path)
     diffs = await eyrie.run.diff(runs[index]["id"], path=path, since_run_id=runs[0]["id"] if whole else None)
@@ -56,13 +51,12 @@ async def show_diff(
     return print_diffs(diffs, if_empty=if_empty, uncovered=_uncovered(changed, path), as_list=stat)
 
 
-@click.command()
+@click.command(cls=Command)
 @_which_run
 @click.option("--dry-run", is_flag=True, help="Only list what would change.")
 @click.option("--path", "paths", metavar="PATH", multiple=True, help="Put back only this. May be repeated.")
 @click.option("--keep-files", is_flag=True, help="Take back only the conversation.")
 @click.option("--keep-conversation", is_flag=True, help="Put back only the files.")
-@client_command
 async def undo(eyrie: Client, **flags: Any) -> None:
     """Take back a turn: its changes to the files, and its place in the conversation.
 

@@ -46,7 +46,7 @@ _worktree_argument: Final = click.argument(
 )
 
 
-@click.group()
+@click.group(cls=options.Group)
 def worktree() -> None:
     """Git worktrees, so that tasks do not disturb each other.
 
@@ -63,7 +63,6 @@ def worktree() -> None:
 @click.option("--base", metavar="REF", help="Where a new branch starts.")
 @click.option("--restore", is_flag=True, help="Put back the work saved from the task's last worktree.")
 @click.option("--wait", is_flag=True, help="Wait for the repository's set-up, as a turn does anyway.")
-@options.client_command
 async def create(
     eyrie: Client, found: Task, folder: str, branch: str | None, base: str | None, restore: bool, wait: bool
 ) -> Exit:
@@ -85,7 +84,6 @@ async def create(
 
 @worktree.command("list")
 @options.id_option("task", "--task", help="Only those of this task.")
-@options.client_command
 async def list_worktrees(eyrie: Client, task_id: str | None) -> None:
     """List worktrees."""
     worktrees = await list_all(eyrie.worktree.list, task_id=task_id)
@@ -96,7 +94,6 @@ async def list_worktrees(eyrie: Client, task_id: str | None) -> None:
 
 @worktree.command()
 @_worktree_argument
-@options.client_command
 async def setup(eyrie: Client, found: Worktree) -> Exit:
     """Run a worktree's set-up again, or wait for one that is running."""
     found = await _once_set_up(
@@ -110,7 +107,6 @@ async def setup(eyrie: Client, found: Worktree) -> Exit:
 
 @worktree.command()
 @_worktree_argument
-@options.client_command
 async def status(eyrie: Client, found: Worktree) -> None:
     """Show how a worktree differs from its base."""
     now = await eyrie.worktree.status(found["id"])
@@ -138,7 +134,6 @@ async def status(eyrie: Client, found: Worktree) -> None:
 @worktree.command()
 @_worktree_argument
 @click.option("--path", metavar="PATH", help="Only this file or folder.")
-@options.client_command
 async def diff(eyrie: Client, found: Worktree, path: str | None) -> Exit:
     """Show what a worktree has changed, committed or not."""
     diffs = await eyrie.worktree.diff(found["id"], path=path and _path_in(found, path))
@@ -149,7 +144,6 @@ async def diff(eyrie: Client, found: Worktree, path: str | None) -> Exit:
 @_worktree_argument
 @click.option("-m", "--message", required=True)
 @click.option("--path", "paths", metavar="PATH", multiple=True, help="Only this file or folder. Repeatable.")
-@options.client_command
 async def commit(eyrie: Client, found: Worktree, message: str, paths: tuple[str, ...]) -> None:
     """Commit a worktree's work, new files too."""
     chosen = [_path_in(found, path) for path in paths] or None
@@ -160,7 +154,6 @@ async def commit(eyrie: Client, found: Worktree, message: str, paths: tuple[str,
 @worktree.command()
 @_worktree_argument
 @click.option("--abort", is_flag=True, help="Take back a sync that has stopped at a conflict.")
-@options.client_command
 async def sync(eyrie: Client, found: Worktree, abort: bool) -> Exit:
     """Merge a worktree's base into it. A conflict leaves its markers in the files."""
     now = await eyrie.worktree.sync(found["id"], abort=abort or None)
@@ -181,7 +174,6 @@ def _tell_of_merge(found: Worktree, now: WorktreeStatus) -> None:
 @worktree.command()
 @_worktree_argument
 @click.option("--remote", metavar="NAME", help="By default, the one that git would choose.")
-@options.client_command
 async def push(eyrie: Client, found: Worktree, remote: str | None) -> None:
     """Push a worktree's branch. It never forces, and never asks for a password."""
     with output.working("Pushing"):
@@ -194,7 +186,6 @@ async def push(eyrie: Client, found: Worktree, remote: str | None) -> None:
 @click.option("--into", metavar="BRANCH", help="By default, its base.")
 @click.option("--squash", is_flag=True, help="As one commit.")
 @click.option("-m", "--message", help="The message of the merge.")
-@options.client_command
 async def merge(eyrie: Client, found: Worktree, into: str | None, squash: bool, message: str | None) -> None:
     """Merge a worktree's commits, whole or not at all."""
     done = await eyrie.worktree.merge(found["id"], into=into, squash=squash, message=message)
@@ -209,7 +200,6 @@ async def merge(eyrie: Client, found: Worktree, into: str | None, squash: bool, 
 @worktree.command()
 @options.ids_argument("worktree")
 @click.option("--delete-branch", is_flag=True, help="Delete the branch too. It must be merged or pushed.")
-@options.client_command
 async def remove(eyrie: Client, prefixes: tuple[str, ...], delete_branch: bool) -> Exit:
     """Remove worktrees. Uncommitted work is saved in git."""
     return await options.for_each(eyrie, prefixes, _find, partial(_remove, delete_branch=delete_branch))

@@ -1,6 +1,6 @@
 """What commands print. Every text passes through `visible`, so a terminal never obeys it."""
 
-import base64
+import binascii
 import io
 import json
 import os
@@ -13,12 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from itertools import cycle
-from pathlib import Path
 from typing import Any, Final, TextIO
 
 import click
-from rich import filesize
-from rich.cells import cell_len, chop_cells
 
 SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 ERASE_LINE: Final = "\r\x1b[2K"
@@ -30,7 +27,7 @@ _COLUMN_CHARS_WANTED: Final = 18
 _LOGGED_PROGRESS_SECONDS: Final = 3
 _GAP: Final = "  "
 # Control characters but tab and newline, and the marks that make text read in another order.
-_OBEYED: Final = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_OBEYED: Final = "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _CONTROL_PICTURES: Final = 0x2400
 _STATUS_STYLES: Final = {
     **dict.fromkeys(["active", "inProgress", "found", "ready"], "green"),
@@ -62,7 +59,7 @@ class Text:
 
     def cut(self, width: int) -> "Text":
         """Returns the text, or as much of it as fits in `width` columns with an ellipsis."""
-        if cell_len(self.plain) <= width:
+        if _width(self.plain) <= width:
             return self
         kept = self.part(0, _fitting(self.plain, 0, width - 1))
         return Text([*kept.pieces, ("…", self.pieces[-1][1])])
@@ -83,10 +80,20 @@ class Text:
 Cell = str | Text
 
 
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # Most commands need not wait for this import.
+
+    return cell_len(text)
+
+
 def _fitting(text: str, start: int, width: int) -> int:
     """Counts the characters from `start` that fit in `width` columns. A character may take two, or none."""
     if (head := text[start : start + 2 * width]).isascii():
         return min(len(head), width)
+    from rich.cells import chop_cells
+
     return len(next(filter(None, chop_cells(head, width))))
 
 
@@ -197,7 +204,7 @@ def visible(text: str) -> str:
     def picture(match: re.Match[str]) -> str:
         return chr(_CONTROL_PICTURES + ord(match[0])) if match[0] < " " else _json_escape(match)
 
-    return _OBEYED.sub(picture, text.replace("\r\n", "\n"))
+    return text if text.isprintable() else re.sub(_OBEYED, picture, text.replace("\r\n", "\n"))
 
 
 def _json_escape(match: re.Match[str]) -> str:
@@ -276,9 +283,12 @@ def wants_json() -> bool:
 def as_json(value: object, indent: int | None = None) -> str:
     must_escape = not (out.file.encoding or "utf").lower().startswith("utf")
     text = json.dumps(
-        value, indent=indent, ensure_ascii=must_escape, default=lambda data: base64.b64encode(data).decode()
+        value,
+        indent=indent,
+        ensure_ascii=must_escape,
+        default=lambda data: binascii.b2a_base64(data)[:-1].decode(),
     )
-    return _OBEYED.sub(_json_escape, text)
+    return re.sub(_OBEYED, _json_escape, text)
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
@@ -324,7 +334,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], console:
     lines = [[styled(header.upper().rstrip("?"), "bold") for header in headers]]
     lines += [[_on_one_line(cell) for cell in row] for row in rows]
     widths = dict(
-        enumerate(max(cell_len(cell.plain) for cell in column) for column in zip(*lines, strict=True))
+        enumerate(max(_width(cell.plain) for cell in column) for column in zip(*lines, strict=True))
     )
     room = console.width + len(_GAP) if console.is_terminal else sys.maxsize
     for index in reversed(range(len(headers))):
@@ -340,7 +350,7 @@ def _in_columns(cells: list[Text], widths: dict[int, int]) -> Text:
     pieces = []
     for index, width in widths.items():
         cell = cells[index].cut(width)
-        pieces += [*cell.pieces, (" " * (width - cell_len(cell.plain)) + _GAP, "")]
+        pieces += [*cell.pieces, (" " * (width - _width(cell.plain)) + _GAP, "")]
     row = Text(pieces)
     return row.part(0, len(row.plain.rstrip()))
 
@@ -362,8 +372,9 @@ def status(name: str) -> Text:
 
 
 def short_path(path: str) -> str:
-    home = Path.home()
-    return str("~" / Path(path).relative_to(home)) if Path(path).is_relative_to(home) else path
+    home = os.path.expanduser("~").rstrip(os.sep)
+    is_inside = home and os.path.normcase(path + os.sep).startswith(os.path.normcase(home + os.sep))
+    return "~" + path[len(home) :] if is_inside else path
 
 
 def ago(milliseconds: int) -> str:
@@ -385,4 +396,6 @@ def counted(number: int, noun: str) -> str:
 
 
 def size(byte_count: int) -> str:
+    from rich import filesize
+
     return filesize.decimal(byte_count)

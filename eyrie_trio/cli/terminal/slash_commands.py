@@ -76,9 +76,10 @@ class SlashCommands:
         """Runs `eyrie diff` or `eyrie undo` on this session. An undone prompt returns to the editor."""
         self._screen.block()
         name, *words = split_arg_string(line)
-        command, act = (undo.diff, undo.show_diff) if name == "/diff" else (undo.undo, undo.take_back)
+        command, act = (undo.diff, undo.diff.callback) if name == "/diff" else (undo.undo, undo.take_back)
         try:
             flags = command.make_context(name, [*words, "-s", self._session_id], help_option_names=[]).params
+            assert act
             run = await act(self._eyrie, **flags)
         except click.UsageError as error:
             raise EyrieError("validation.failed", error.format_message()) from None

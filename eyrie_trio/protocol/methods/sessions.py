@@ -44,8 +44,12 @@ class SessionMethods(Namespace, prefix="session."):
         limit: ListLimit | None = None,
         cursor: Id | None = None,
         id_prefix: Id | None = None,
+        has_queue: bool | None = None,
     ) -> Listing[Session]:
-        """Lists sessions, latest activity first. `idPrefix` keeps those whose id starts with it."""
+        """Lists sessions, latest activity first.
+
+        `idPrefix` keeps those whose id starts with it, and `hasQueue: true` those with a queued prompt.
+        """
 
     async def update(
         self,

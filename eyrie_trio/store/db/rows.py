@@ -161,6 +161,7 @@ def page(
     *,
     index: str | None = None,
     id_prefix: str | None = None,
+    among: str | None = None,
     visibilities: Sequence[str | None] = (None,),
     order: SortOrder = OLDEST_FIRST,
 ) -> Listing[_Value]:
@@ -173,8 +174,11 @@ def page(
     after = read_cursor(cursor, start)
     is_after = f"({sort_key}) {'<' if order.is_descending else '>'} ({', '.join('?' * len(after))})"
     ranges, bounds = [is_after], list[int | str](after)
-    if id_prefix:
+    if id_prefix or among:
         index = f"sqlite_autoindex_{source}_1"  # SQLite's own index on `id`.
+    if among:  # This is a query that selects ids.
+        ranges.append(f"id IN ({among})")
+    if id_prefix:
         ranges.append("id BETWEEN ? AND ?")
         bounds += [id_prefix, id_prefix + chr(sys.maxunicode)]
     if index:

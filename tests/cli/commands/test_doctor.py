@@ -31,7 +31,11 @@ def test_the_report_has_the_account_its_quotas_and_the_way_to_log_in(capsys):
 
 @pytest.mark.parametrize(
     ("version", "way_out"),
-    [(__version__, None), ("0.1.0", "It gives way once no run is open"), ("10.0.0", "Upgrade this one")],
+    [
+        (__version__, None),
+        ("0.1.0", "The daemon is replaced once no run is open"),
+        ("10.0.0", "Upgrade this command"),
+    ],
 )
 def test_a_daemon_of_another_version_is_a_problem_with_a_way_out(tmp_path, version, way_out):
     eyrie = SimpleNamespace(info={"version": version, "home": tmp_path})

@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -13,6 +14,8 @@ def test_a_prompt_waits_for_a_place_and_is_changed_held_and_resumed(eyrie):
         "It waits to start" in eyrie("queue", "add", "-s", session_id, "second", "--not-before", "2h").stderr
     )
     assert "queued" in eyrie("session", "list").stdout
+    waiting = json.loads(eyrie("call", "session.list", '{"hasQueue": true}').stdout)["items"]
+    assert [session["id"] for session in waiting] == [session_id]
     one, other = [queued["id"] for queued in eyrie.json("queue", "list")]
 
     eyrie("queue", "update", other[:6], "hello", "--position", "0", "--not-before", "now")
