@@ -57,7 +57,7 @@ class _Agent:
             "session/delete": self._delete,
             "session/prompt": self._prompt,
             "session/cancel": lambda params: self._thread(params).cancel(),
-            "session/set_mode": self._set_mode,
+            "session/set_mode": lambda it: self._thread(it).configure("mode", required(it, "modeId", str)),
             "session/set_config_option": self._set_config_option,
         }
         if method not in methods:
@@ -109,14 +109,13 @@ class _Agent:
         cursor = params.get("cursor")
         while True:
             listing = await self._eyrie.session.list(cwd=params.get("cwd"), cursor=cursor)
-            ours = [_info(session) for session in listing["items"] if await self._is_listed(session)]
+            sessions = [it for it in listing["items"] if it["providerId"] == self._provider_id]
+            ours = [_info(session) for session in sessions if await self._is_listed(session)]
             cursor = listing.get("nextCursor")
             if ours or cursor is None:
                 return {"sessions": ours, "nextCursor": cursor}
 
     async def _is_listed(self, session: Session) -> bool:
-        if session["providerId"] != self._provider_id:
-            return False
         return session["id"] in self._threads or not await leftovers.is_disposable(self._eyrie, session)
 
     async def _close(self, params: Fields) -> None:
@@ -143,9 +142,6 @@ class _Agent:
     async def _prompt(self, params: Fields) -> Fields:
         thread, blocks = self._thread(params), required(params, "prompt", list)
         return {"stopReason": await thread.prompt(blocks, takes_files=self._takes_files)}
-
-    async def _set_mode(self, params: Fields) -> None:
-        await self._thread(params).configure("mode", required(params, "modeId", str))
 
     async def _set_config_option(self, params: Fields) -> Fields:
         thread = self._thread(params)

@@ -56,13 +56,15 @@ async def image_block(eyrie: Client, session_id: str, upload_id: str) -> Fields:
         upload = await eyrie.upload.get(session_id, upload_id)
     except EyrieError:  # A lost file must not hide the rest of the history.
         return text_block("[image]")
-    data = base64.b64encode(upload["data"]).decode()
-    return {"type": "image", "data": data, "mimeType": upload["mimeType"]}
+    return {
+        "type": "image",
+        "data": base64.b64encode(upload["data"]).decode(),
+        "mimeType": upload["mimeType"],
+    }
 
 
 def required(params: Fields, name: str, kind: type[_Value]) -> _Value:
-    value = params.get(name)
-    if not isinstance(value, kind):
+    if not isinstance(value := params.get(name), kind):
         raise invalid(name, f"must be a {'string' if kind is str else kind.__name__}")
     return value
 

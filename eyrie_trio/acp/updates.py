@@ -13,6 +13,7 @@ from eyrie_trio.acp.editor import Editor, Fields
 from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import settles
 from eyrie_trio.protocol.limits import EDITOR_OUTPUT_CHARS_MAX
+from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import ConfigChoice, ConfigField, ConfigValue, Event, Session, SessionOptions
 
 _RENAMED: Final = {"title": "title", "name": "name", "input": "rawInput", "locations": "locations"}
@@ -162,7 +163,7 @@ class Calls:
         """Updates the call's status, which also removes the editor's buttons if another client answered."""
         call = self._requests.pop(request_key(event))
         is_granted = event.get("decision", "").startswith("allow") or bool(event.get("answers"))
-        if call.fields["type"].endswith(".requested"):
+        if call.fields["type"].endswith(".requested"):  # The call was made up for the request.
             call.add_output(_answers(call.fields, event))
             return [call.update(status="completed" if is_granted else "failed", content=call.content())]
         if call not in self._tools.values():
@@ -213,7 +214,6 @@ class Translator:
         self._takes_notices = editor.can("session", "notices")
         self._sent: dict[int, list[str]] = {}  # What was sent of each open message, by `openedSeq`.
         self._shown_in_run: set[int] = set()
-        self._notice_count = 0
 
     def translate(self, event: Event) -> list[Fields]:
         match event["type"]:
@@ -244,9 +244,8 @@ class Translator:
         """An editor without notices gets an error as the agent's words, and others as thoughts."""
         if self._takes_notices:
             return {"sessionUpdate": "notice", "severity": level, "title": text}
-        self._notice_count += 1
         role = "assistant" if level == "error" else "reasoning"
-        return chunk(role, f"notice-{self._notice_count}", text_block(f"\n\n{text}\n\n"))
+        return chunk(role, f"notice-{new_id()}", text_block(f"\n\n{text}\n\n"))
 
     def _complete(self, event: Event) -> list[Fields]:
         sent, text = "".join(self._sent.pop(event["openedSeq"], [])), event.get("text", "")

@@ -67,7 +67,7 @@ def judge(policy: Mapping[str, Any], call: Call, cwd: str | os.PathLike[str]) ->
         denied += [pattern.whole for pattern in patterns]
         if (
             _names_tool(rule, call)
-            or any(lines.matching(it.whole) or _matches_reordered(it, by_options) for it in patterns)
+            or any(lines.matching(it.whole) or it.matches_reordered(by_options) for it in patterns)
             or ("edit" in rule and all_paths and _paths_matching(rule["edit"], root, all_paths, widely=True))
         ):
             return Verdict("deny", rule)
@@ -150,6 +150,11 @@ class _DenyPattern(NamedTuple):
     options: set[str]
     without_options: str
 
+    def matches_reordered(self, groups: dict[frozenset[str], _Lines]) -> bool:
+        """Whether a command has the rule's options in any place, and its other words in their order."""
+        having_them = (rest for given, rest in groups.items() if self.options <= given)
+        return bool(self.options) and any(rest.matching(self.without_options) for rest in having_them)
+
 
 @lru_cache(_RULES_CACHED)
 def _deny_patterns(rule: str) -> list[_DenyPattern]:
@@ -192,12 +197,6 @@ def _by_options(spellings: set[Words]) -> dict[frozenset[str], _Lines]:
     for options, rest in map(_split_options, spellings):
         groups.setdefault(frozenset(options), []).append(_spaced(rest))
     return {options: _Lines(lines) for options, lines in groups.items()}
-
-
-def _matches_reordered(pattern: _DenyPattern, groups: dict[frozenset[str], _Lines]) -> bool:
-    """Whether a command has a deny rule's options in any place, and its other words in their order."""
-    _, wanted, words = pattern
-    return bool(wanted) and any(wanted <= given and rest.matching(words) for given, rest in groups.items())
 
 
 def _expanded(path: str) -> str:

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
@@ -20,7 +20,7 @@ from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard
 from eyrie_trio.cli.terminal.line_editor import Editor, FileQuery, Key
 from eyrie_trio.cli.terminal.live import ask_until_resolved
 from eyrie_trio.cli.terminal.output import Text, out, short, styled
-from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND, drawn_lines
+from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND
 from eyrie_trio.cli.terminal.slash_commands import SlashCommands
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
 from eyrie_trio.client import Client, EyrieError
@@ -72,21 +72,22 @@ class _Conversation:
 
     async def run(self, extras: Extras) -> None:
         """Returns when the user leaves. `extras` go with the first prompt."""
-        try:
-            with trio.open_signal_receiver(signal.SIGINT) as interrupts, self._editor.shown(), self._leaving:
-                after_seq, waiting = await self._recap()  # The editor is open already, so no key is lost.
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._follow, after_seq, waiting)
-                    nursery.start_soon(self._follow_session)
-                    nursery.start_soon(self._stop_at, interrupts)
-                    nursery.start_soon(self._animate)
-                    nursery.start_soon(self._learn_commands)
-                    await self._read_keys(nursery, extras)
-                    nursery.cancel_scope.cancel()
-        finally:
-            if self._editor.draft:  # The daemon was stopped, or the session deleted, while the user typed.
-                self._screen.block(styled("Not sent:", "yellow"))
-                self._screen.unwrapped(styled(self._editor.draft))
+        with trio.open_signal_receiver(signal.SIGINT) as interrupts, closing(self), self._leaving:
+            self._editor.show()
+            after_seq, waiting = await self._recap()  # The editor is open already, so no key is lost.
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._follow, after_seq, waiting)
+                nursery.start_soon(self._follow_session)
+                nursery.start_soon(self._stop_at, interrupts)
+                nursery.start_soon(self._animate)
+                nursery.start_soon(self._learn_commands)
+                await self._read_keys(nursery, extras)
+                nursery.cancel_scope.cancel()
+
+    def close(self) -> None:
+        self._editor.hide()
+        if self._editor.draft:  # The daemon was stopped, or the session deleted, while the user typed.
+            self._screen.unwrapped(styled("Not sent:\n", "yellow") + self._editor.draft)
 
     async def _read_keys(self, nursery: trio.Nursery, extras: Extras) -> None:
         async for entry in self._editor.entries:
@@ -262,8 +263,7 @@ class _Conversation:
     async def _stop_at(self, interrupts: AsyncIterator[int]) -> None:
         """Handles Ctrl-C while a request is being answered, when it arrives as a signal and not as a key."""
         async for _ in interrupts:
-            self._stopped = trio.Event()
-            await self._stop(self._stopped)
+            self._editor.enter(Key.STOP)
 
     async def _warm(self) -> None:
         """Starts the agent when the user begins a line, because an idle agent may have been stopped."""
@@ -301,7 +301,7 @@ class _Conversation:
             notes.append(styled(f"It goes on by itself {output.moment(due_at)} · Ctrl-C cancels", "dim"))
         elif queue["held"] and queue["items"] and not self.open_run:
             notes.append(styled("The queue waits: Enter sends it · Ctrl-C takes back the last", "yellow"))
-        lines += drawn_lines(output.joined([*notes, "", self._status_line()], "\n"), width)
+        lines += out.drawn(output.joined([*notes, "", self._status_line()], "\n").lines(width))
         return "\n".join(lines[-max(1, out.height - _EDITOR_LINES_MIN) :]) + "\n"
 
 
@@ -317,8 +317,11 @@ class _SharedKeyboard(Keyboard):
     async def reserved(self) -> AsyncIterator[None]:
         while self._editor.draft:  # noqa: ASYNC110 (the editor's thread has no event for this)
             await trio.sleep(1 / FRAMES_PER_SECOND)
-        with self._editor.hidden():
+        self._editor.hide()
+        try:
             yield
+        finally:
+            self._editor.show()
 
     async def read_line(self, prompt: str, *, secret: bool = False) -> str | None:
         line = await super().read_line(prompt, secret=secret)

@@ -9,15 +9,15 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from enum import Enum, auto
 from typing import Final, NamedTuple
 
 import trio
 from prompt_toolkit import ANSI, PromptSession
-from prompt_toolkit.application import run_in_terminal
+from prompt_toolkit.application import Application, run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, Completion, DummyCompleter, DynamicCompleter, WordCompleter
 from prompt_toolkit.document import Document
@@ -75,11 +75,11 @@ class Editor:
         self._draft = Document()  # The line, while the editor is hidden.
         self._has_begun = False
         self._pastes: dict[str, str] = {}  # Each long paste, by the label that stands for it in the line.
-        self._files = _FileCompleter(self._enter)
+        self._files = _FileCompleter(self.enter)
         output = create_output()
         if isinstance(output, Vt100_Output):
             output.enable_cpr = False  # Its answers could arrive while an approval is being read.
-        self._is_at_mention = Condition(lambda: bool(_mention_in(self._session.default_buffer.document)))
+        self._is_at_mention = Condition(lambda: bool(_mention_in(self._line.document)))
         is_command = Condition(lambda: self.draft.startswith("/") and len(self.draft.split(" ")) == 1)
         self._session = PromptSession[None](
             lambda: ANSI(f"{self._foot}\x1b[1;36m> "),
@@ -92,17 +92,17 @@ class Editor:
             erase_when_done=True,
             output=output,
         )
-        self._session.default_buffer.accept_handler = self._accept  # The default handler ends the editor.
-        self._session.default_buffer.on_text_changed += self._note_typing
+        self._line = self._session.default_buffer
+        self._line.accept_handler = self._accept  # The default handler ends the editor.
+        self._line.on_text_changed += self._note_typing
         self._session.app.ttimeoutlen = _ESCAPE_SECONDS
         self._session.app.before_render += self._print_above
-        self._session.app.after_render += self._end_frame
+        self._session.app.after_render += _end_frame
 
     @property
     def draft(self) -> str:
         """The line that is being typed, with its pastes unfolded."""
-        text = self._session.default_buffer.text
-        return _FOLDED.sub(lambda label: self._pastes.get(label[0], label[0]), text)
+        return _FOLDED.sub(lambda label: self._pastes.get(label[0], label[0]), self._line.text)
 
     def folded(self, text: str) -> str:
         """Returns the text with a label in place of each long paste."""
@@ -114,8 +114,7 @@ class Editor:
         """Puts text that could not be sent before whatever has been typed since."""
 
         def insert() -> None:
-            buffer = self._session.default_buffer
-            buffer.document = Document("\n".join(filter(None, [text, buffer.text])))
+            self._line.document = Document("\n".join(filter(None, [text, self._line.text])))
 
         text = self.folded(text)
         if self._thread and (loop := self._session.app.loop):
@@ -126,25 +125,8 @@ class Editor:
     def refresh(self) -> None:
         self._trio.run_sync_soon(self._hand_over, idempotent=True)
 
-    @contextmanager
-    def shown(self) -> Iterator[None]:
-        """Shows the editor. During the block, what is written to stdout and stderr appears above it."""
-        self._show()
-        try:
-            yield
-        finally:
-            self._hide()
-
-    @contextmanager
-    def hidden(self) -> Iterator[None]:
-        """Lends the terminal to another reader."""
-        self._hide()
-        try:
-            yield
-        finally:
-            self._show()
-
-    def _show(self) -> None:
+    def show(self) -> None:
+        """Shows the editor. Until `hide`, what is written to stdout and stderr appears above it."""
         self._foot, started = self._draw_foot(), threading.Event()
         self._thread = threading.Thread(target=self._run, args=[started], daemon=True)
         self._thread.start()
@@ -153,7 +135,7 @@ class Editor:
         self._open.enter_context(redirect_stdout(above))
         self._open.enter_context(redirect_stderr(above))
 
-    def _hide(self) -> None:
+    def hide(self) -> None:
         thread, self._thread, app = self._thread, None, self._session.app
         if thread is None:
             return
@@ -162,7 +144,7 @@ class Editor:
                 loop.call_soon_threadsafe(lambda: app.is_done or app.exit())
         thread.join()
         self._open.close()
-        self._draft = self._session.default_buffer.document
+        self._draft = self._line.document
         print(*self._to_print, *self._written, sep="", end="", flush=True)
         self._to_print.clear()
         self._written.clear()
@@ -189,7 +171,7 @@ class Editor:
         finally:
             started.set()
             if self._thread:  # Nobody asked it to end, so the terminal has hung up.
-                self._enter(Key.LEAVE)
+                self.enter(Key.LEAVE)
 
     def _is_escape_alone(self) -> bool:
         """Whether Esc came by itself. With Alt, a key sends Esc and its own code together."""
@@ -197,8 +179,7 @@ class Editor:
         return not keys.input_queue and len(keys.key_buffer) == 1
 
     def _label_at_cursor(self) -> str:
-        before = self._session.default_buffer.document.text_before_cursor
-        return next(filter(before.endswith, self._pastes), "")
+        return next(filter(self._line.document.text_before_cursor.endswith, self._pastes), "")
 
     def _completer(self) -> Completer:
         if self._is_at_mention():
@@ -206,30 +187,25 @@ class Editor:
         names = list(self.commands) if self.draft.startswith("/") else []
         return WordCompleter(names, meta_dict=self.commands, sentence=True)
 
-    def _print_above(self, _app: object) -> None:
+    def _print_above(self, app: Application[None]) -> None:
         if self._to_print:
-            app = self._session.app
             app.output.write_raw(_BEGIN_FRAME)
             app.renderer.erase()
             app.output.enable_autowrap()
             while self._to_print:
                 app.output.write_raw(self._to_print.popleft())
 
-    def _end_frame(self, _app: object) -> None:
-        self._session.app.output.write_raw(_END_FRAME)
-        self._session.app.output.flush()
-
     def _note_typing(self, buffer: Buffer) -> None:
         had_begun, self._has_begun = self._has_begun, buffer.text[:1] not in ("", "/")
         if self._has_begun and not had_begun:
-            self._enter(Key.BEGIN)
+            self.enter(Key.BEGIN)
 
     def _accept(self, buffer: Buffer) -> bool:
-        self._enter(self.draft)
+        self.enter(self.draft)
         self._has_begun = False
         return False  # The line is not kept.
 
-    def _enter(self, entry: str | Key | FileQuery) -> None:
+    def enter(self, entry: str | Key | FileQuery) -> None:
         self._trio.run_sync_soon(self._send.send_nowait, entry)
 
     def _bindings(self) -> KeyBindings:
@@ -256,24 +232,24 @@ class Editor:
             if self.draft and not self.is_busy:
                 event.current_buffer.reset(append_to_history=True)
             else:
-                self._enter(Key.STOP)
+                self.enter(Key.STOP)
 
         @keys.add("escape", filter=is_editing & Condition(self._is_escape_alone), eager=True)
         def escape(event: KeyPressEvent) -> None:
             if event.current_buffer.complete_state:
                 event.current_buffer.cancel_completion()
             elif self.is_busy:
-                self._enter(Key.STOP)
+                self.enter(Key.STOP)
 
         @keys.add("c-s", filter=is_editing)
         def steer(event: KeyPressEvent) -> None:
             if self.draft.strip():
-                self._enter("/steer " + self.draft.removeprefix("/steer "))
+                self.enter("/steer " + self.draft.removeprefix("/steer "))
                 event.current_buffer.reset(append_to_history=True)
 
         @keys.add("s-tab", filter=is_editing & ~has_completions)
         def next_mode(_event: KeyPressEvent) -> None:
-            self._enter(Key.NEXT_MODE)
+            self.enter(Key.NEXT_MODE)
 
         @keys.add("tab", filter=is_editing & self._is_at_mention)
         async def take_best_file(event: KeyPressEvent) -> None:
@@ -301,7 +277,7 @@ class Editor:
 
         @keys.add("c-d", filter=is_editing & Condition(lambda: not self.draft))
         def leave(_event: KeyPressEvent) -> None:
-            self._enter(Key.LEAVE)
+            self.enter(Key.LEAVE)
 
         @keys.add("c-z", filter=suspend_to_background_supported())
         def suspend(_event: KeyPressEvent) -> None:
@@ -333,6 +309,11 @@ class _FileCompleter(DummyCompleter):
     ) -> AsyncGenerator[Completion, None]:
         for completion in await self.find(document):
             yield completion
+
+
+def _end_frame(app: Application[None]) -> None:
+    app.output.write_raw(_END_FRAME)
+    app.output.flush()
 
 
 def _suspend() -> None:

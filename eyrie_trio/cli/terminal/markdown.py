@@ -15,6 +15,7 @@ from eyrie_trio.cli.terminal.output import out, visible
 
 # With HTML on, `List<String>` would lose its second half.
 _PARSER: Final = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_BLOCK_PARSER: Final = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
 
 
 class _Heading(markdown.Heading):
@@ -37,9 +38,8 @@ class _ListItem(markdown.ListItem):
         self, console: Console, options: ConsoleOptions, number: int, last_number: int
     ) -> RenderResult:
         marker = f"{number:>2}. "
-        for line in console.render_lines(
-            self.elements, options.update(width=options.max_width - len(marker))
-        ):
+        narrower = options.update(width=options.max_width - len(marker))
+        for line in console.render_lines(self.elements, narrower):
             yield from [Segment(marker), *line, Segment.line()]
             marker = " " * len(marker)
 
@@ -84,7 +84,7 @@ def split_finished(text: str) -> tuple[str, str, bool]:
     """
     *whole_lines, last_line = text.split("\n")
     start, is_inside_list = 0, False
-    for token in _PARSER.parse("\n".join(map(visible, whole_lines))):
+    for token in _BLOCK_PARSER.parse("\n".join(map(visible, whole_lines))):
         is_item = token.level == 1 and token.type == "list_item_open"
         if (token.level == 0 or is_item) and token.map and token.map[0] > start:
             start, is_inside_list = token.map[0], is_item

@@ -8,22 +8,12 @@ import sys
 import time
 from typing import Final, TextIO
 
-from eyrie_trio.cli.terminal.output import (
-    ERASE_LINE,
-    SPINNER,
-    Cell,
-    Console,
-    TerminalStandIn,
-    Text,
-    out,
-    say,
-    styled,
-    visible,
-)
+from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal.output import Cell, Console, Text, out, say, styled
 
 FRAMES_PER_SECOND: Final = 12
 _PREVIEW_CHARS_MAX: Final = 4000
-_OPEN_BLOCK_CHARS_MAX: Final = 100_000
+_GROWTH_BEFORE_PARSING: Final = 1.1  # Parsing a long block again for each line would take ever longer.
 _LINE_UP: Final = "\x1b[1A"
 _HIDE_CURSOR: Final = "\x1b[?25l"
 _SHOW_CURSOR: Final = "\x1b[?25h"
@@ -40,21 +30,18 @@ class Screen:
         self._has_answered = False
         self._open_text: str | None = None  # What is not yet printed of the message being written.
         self._open_style: str | None = None
+        self._parsed_chars = 0
         self._at_line_start = True
         self._terminal: TextIO | None = None  # The real stdout, while the foot is shown.
         self._held: list[str] = []
         self._foot_height = 0
 
-    def block(self, *lines: Cell) -> None:
-        """Prints lines, with a blank line before them."""
+    def block(self, *lines: Cell, is_heading: bool = False) -> None:
+        """Prints lines, with a blank line before them unless they follow a heading."""
         self.end_message()
         self._separate(self.aside)
         self.more(*lines)
-
-    def heading(self, text: str) -> None:
-        """Prints a line that the next block follows with no gap."""
-        self.block(styled(text, "dim"))
-        self._is_blank = True
+        self._is_blank = is_heading
 
     def more(self, *lines: Cell) -> None:
         """Prints more lines of the last block."""
@@ -62,32 +49,36 @@ class Screen:
             say(self.aside, *lines, between="\n")
 
     def unwrapped(self, text: Text) -> None:
-        """Adds to the last block, and lets the terminal wrap it, so that a command is copied as one line."""
+        """Prints a block that the terminal wraps itself, so that a command in it is copied as one line."""
+        self.block()
         self.aside.print(text)
 
     def markdown(self, text: str) -> None:
         if self.aside.is_terminal:
-            _print(_markdown(text, self.aside.width), self.aside)
+            _print(self.aside, text)
         else:
             self.more(text.rstrip())
 
     def write(self, text: str, style: str | None = None) -> None:
         """Adds to the message being written. With no `style` it is an answer."""
         if self._open_text is None:
-            self._open_text, self._open_style = "", style
+            self._open_text, self._open_style, self._parsed_chars = "", style, 0
             self._separate(self._console)
         if not self._console.is_terminal:
-            print(visible(text), end="", file=self._console.file, flush=True)
+            print(output.visible(text), end="", file=self._console.file, flush=True)
             self._at_line_start = text.endswith("\n")
             return
         self._open_text += text
-        if "\n" in text:
+        if "\n" in text and self._open_style:
+            finished, _, self._open_text = self._open_text.rpartition("\n")
+            _print(self.aside, finished, self._open_style)
+        elif "\n" in text and len(self._open_text) > self._parsed_chars * _GROWTH_BEFORE_PARSING:
             self._print_finished(self._open_text)
 
     def end_message(self) -> None:
         text, self._open_text = self._open_text, None
         if text and text.strip():
-            _print(self._drawn(text.rstrip(), out.width), self._console)
+            _print(self._console, text.rstrip(), self._open_style)
         if not self._at_line_start:
             say(self._console)
             self._at_line_start = True
@@ -99,7 +90,7 @@ class Screen:
         """
         self.activity = activity
         if not self._terminal and out.takes_escape_codes:
-            self._terminal, sys.stdout = sys.stdout, TerminalStandIn(self._held.append)
+            self._terminal, sys.stdout = sys.stdout, output.TerminalStandIn(self._held.append)
             self.draw_frame()
 
     def hide_activity(self) -> None:
@@ -116,16 +107,15 @@ class Screen:
         # The first line says what kind of block this is, so it stays when the middle is left out.
         first_line, newline, rest = (self._open_text or "").partition("\n")
         preview = first_line[-_PREVIEW_CHARS_MAX:] + newline + rest[-_PREVIEW_CHARS_MAX:]
-        mark = SPINNER[int(time.monotonic() * FRAMES_PER_SECOND) % len(SPINNER)]
-        lines = self._drawn(preview, width) if preview.strip() else []
-        lines += drawn_lines(styled(f"{mark} {self.activity}", "dim"), width)
+        mark = output.SPINNER[int(time.monotonic() * FRAMES_PER_SECOND) % len(output.SPINNER)]
+        lines = _drawn(preview, self._open_style, width) if preview.strip() else []
+        lines += _drawn(f"{mark} {self.activity}", "dim", width)
         return lines[-max(1, out.height - 2) :]
 
     def _replace_foot(self, lines: list[str], cursor: str) -> None:
-        erasure = _LINE_UP.join([ERASE_LINE] * self._foot_height)
-        print(
-            "".join([erasure, *self._held, "\n".join(lines), cursor]), end="", file=self._terminal, flush=True
-        )
+        erasure = _LINE_UP.join([output.ERASE_LINE] * self._foot_height)
+        frame = "".join([erasure, *self._held, "\n".join(lines), cursor])
+        print(frame, end="", file=self._terminal, flush=True)
         self._held.clear()
         self._foot_height = len(lines)
 
@@ -143,32 +133,23 @@ class Screen:
     def _print_finished(self, text: str) -> None:
         from eyrie_trio.cli.terminal.markdown import split_finished
 
-        # Past the limit a block is cut, since parsing it again for every line would take ever longer.
-        if self._open_style or len(text) > _OPEN_BLOCK_CHARS_MAX:
-            finished, _, self._open_text = text.rpartition("\n")
-            _print(self._drawn(finished, out.width), self._console)
-            return
         finished, self._open_text, is_inside_list = split_finished(text)
+        self._parsed_chars = len(self._open_text)
         if finished.strip():
-            _print(self._drawn(finished, out.width), self.answers)
+            _print(self.answers, finished)
             if not is_inside_list:
                 say(self.answers)
 
-    def _drawn(self, text: str, width: int) -> list[str]:
-        if self._open_style:
-            return self._console.drawn(styled(text, self._open_style).lines(width))
-        return _markdown(text, width)
 
-
-def drawn_lines(content: Text, width: int) -> list[str]:
-    return out.drawn(content.lines(width))
-
-
-def _print(lines: list[str], console: Console) -> None:
+def _print(console: Console, text: str, style: str | None = None) -> None:
+    lines = _drawn(text, style, console.width, console)
     print("".join(f"{line}\n" for line in lines), end="", file=console.file, flush=True)
 
 
-def _markdown(text: str, width: int) -> list[str]:
+def _drawn(text: str, style: str | None, width: int, console: Console = out) -> list[str]:
+    """Returns the text's lines with their escape codes. With no style, the text is Markdown."""
+    if style:
+        return console.drawn(styled(text, style).lines(width))
     from eyrie_trio.cli.terminal.markdown import draw
 
     return draw(text, width)

@@ -63,7 +63,8 @@ class Transcript:
     def add(self, event: Event) -> None:
         if self._run_numbers is not None and event.get("seq") == 1:
             number = self._run_numbers.setdefault(event["runId"], len(self._run_numbers) + 1)
-            self.screen.heading(f"{'Turn' if event['type'] == 'message.user' else 'Run'} {number}")
+            noun = "Turn" if event["type"] == "message.user" else "Run"
+            self.screen.block(styled(f"{noun} {number}", "dim"), is_heading=True)
         match event["type"].split("."):
             case ["message", "user"] if event.get("automatic"):
                 self._block(styled(f"> (automatic) {event['text']}", "dim"))
@@ -97,18 +98,15 @@ class Transcript:
             case ["session", "rewound"]:
                 self._block(styled("The conversation was rewound: the agent forgot the later turns.", "dim"))
             case ["notice"]:
+                self._latest = None
                 style = _NOTICE_STYLES.get(event["level"], "")
-                self._unwrapped(styled(f"! {in_commands(event['text'])}", style))
+                self.screen.unwrapped(styled(f"! {in_commands(event['text'])}", style))
             case ["run", "completed"]:
                 self._ending(event)
 
     def _block(self, *lines: Text | str, of: int | str | None = None) -> None:
         self.screen.block(*lines)
         self._latest = of
-
-    def _unwrapped(self, text: Text) -> None:
-        self._block()
-        self.screen.unwrapped(text)
 
     def _note(self, text: str) -> None:
         self.screen.end_message()
@@ -206,8 +204,7 @@ class Transcript:
     def _ending(self, event: Event) -> None:
         if error := event.get("error"):
             code = styled(f" ({error['code']})", "dim")
-            message = styled(in_commands(error["message"]))
-            self._unwrapped(styled("Failed: ", "bold red") + message + code)
+            self.screen.unwrapped(styled("Failed: ", "bold red") + in_commands(error["message"]) + code)
             if resets_at := error.get("data", {}).get("resetsAt"):
                 self.screen.more(f"The limit resets {moment(resets_at)}.")
         elif event.get("interruptedBy") == "shutdown":

@@ -1,6 +1,6 @@
 import pytest
 
-from eyrie_trio.cli.terminal import output
+from eyrie_trio.cli.terminal import markdown, output
 from eyrie_trio.cli.terminal.transcript import Transcript
 
 ESCAPE = "\x1b]52;c;AAAA\x07\r\x9b\u202e"
@@ -56,6 +56,15 @@ def test_streamed_text_reads_as_the_whole_text_does(render, step):
     text = "# Title\n\nOne\ntwo.\n\n- a\n- b\n  - c\n\n```py\nx = 1\n\ny = 2\n```\n\n1. d\n2. e\n\nEnd."
     deltas = [delta(text[start : start + step]) for start in range(0, len(text) - 10, step)]
     assert render(*deltas, completed(text)) == render(completed(text))
+
+
+def test_a_long_streamed_block_is_not_parsed_again_for_every_line(render, monkeypatch):
+    parsed, split = [], markdown.split_finished
+    monkeypatch.setattr(markdown, "split_finished", lambda text: parsed.append(text) or split(text))
+    lines = ["```\n", *["x = 1\n"] * 500, "```\n", "\nEnd.\n"]
+    shown = render(*map(delta, lines))
+    assert sum(map(len, parsed)) < 20 * len("".join(lines))
+    assert shown == render(completed("".join(lines)))
 
 
 def test_markdown_loses_no_text(render):
