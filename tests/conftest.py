@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 
 import pytest
@@ -13,6 +14,8 @@ from tests.support.system import IS_WINDOWS, folder_in_memory, may_skip
 
 pytest_plugins = ["eyrie_trio.testing", *(["tests.windows.left_out"] if IS_WINDOWS else [])]
 collect_ignore = [] if IS_WINDOWS else ["windows"]
+
+_CALL_PASSED = pytest.StashKey()
 
 
 def pytest_configure():
@@ -71,8 +74,20 @@ async def git_kit(tmp_path, repository):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return _refuse_skip((yield))
+def pytest_runtest_makereport(item):
+    report = _refuse_skip((yield))
+    if report.when == "call":
+        item.stash[_CALL_PASSED] = report.passed
+    elif report.when == "teardown" and report.passed and item.stash.get(_CALL_PASSED, False):
+        _free_memory(item.funcargs.get("tmp_path"))
+    return report
+
+
+def _free_memory(folder):
+    """A whole run's files would take gigabytes. The empty folder stays, so no later test gets its name."""
+    if folder and not IS_WINDOWS:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)
 
 
 @pytest.hookimpl(wrapper=True)
