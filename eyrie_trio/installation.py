@@ -40,8 +40,9 @@ ON_DEMAND: Final = (
     "backports",
     "compression",
     "tree_sitter",
+    "tomllib",
 )
-"""The libraries that are loaded only when used: for `outputSchema`, `.zst` files and a policy's commands."""
+"""The libraries that are loaded only when used: for `outputSchema`, `.zst`, policies and `config.toml`."""
 
 _PACKAGE: Final = os.path.dirname(__file__)
 _ROOT: Final = os.path.dirname(_PACKAGE)

@@ -11,10 +11,7 @@ from eyrie_trio.cli.prompt import describe_wait
 from eyrie_trio.cli.session_options import describe_agent, describe_options
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.output import short
-from eyrie_trio.cli.terminal.transcript import (
-    Transcript,
-    describe_usage,
-)
+from eyrie_trio.cli.terminal.transcript import Transcript, describe_usage
 from eyrie_trio.client import Client
 from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.protocol.shapes import Event, Session

@@ -87,7 +87,7 @@ async def list_(eyrie: Client, archived: bool, limit: int | None, **filters: str
 async def _without_abandoned(eyrie: Client, **params: Any) -> Listing[Session]:
     """Returns a page of sessions, without the empty ones that a killed editor left."""
     page = await eyrie.session.list(**params)
-    if any("metadata" in found and "lastRunId" not in found for found in page["items"]):
+    if any("eyrie.acpPids" in it.get("metadata", {}) and "lastRunId" not in it for it in page["items"]):
         import trio  # Most lists need not wait for these imports.
 
         from eyrie_trio.acp.leftovers import is_abandoned, is_unused
