@@ -63,7 +63,7 @@ class Daemon:
     ) -> None:
         self.stop_requested = trio.Event()
         self._idle_stop_requested = trio.Event()
-        self._db = db
+        self.db = db = db.with_listener(self._after_commit)
         self._home = home
         self._config = config
         self._nursery = nursery
@@ -101,16 +101,6 @@ class Daemon:
             config.raw_bytes_max,
             sweeps=[lambda _: self._recorder.catch_up(is_on=config.snapshots), self.records.sweep],
         )
-        self.commit_listeners = [
-            self.subscriptions.after_commit,
-            self.changes.after_commit,
-            self._reaper.after_commit,
-            self.search.after_commit,
-            self._scheduler.after_commit,
-            self._compactor.after_commit,
-            self._recorder.after_commit,
-            self._reconsider_need,
-        ]
         nursery.start_soon(self._manager.limit_idle_agents)
         nursery.start_soon(self._services.pacer.run)
         nursery.start_soon(self._reaper.run)
@@ -135,7 +125,20 @@ class Daemon:
             before_ending=[announce_branch, find_changes] if self._config.snapshots else [announce_branch],
         )
 
-    def _reconsider_need(self, _commit: Commit) -> None:
+    def _after_commit(self, commit: Commit) -> None:
+        for listener in (
+            self.subscriptions.after_commit,
+            self.changes.after_commit,
+            self._reaper.after_commit,
+            self.search.after_commit,
+            self._scheduler.after_commit,
+            self._compactor.after_commit,
+            self._recorder.after_commit,
+        ):
+            try:
+                listener(commit)
+            except Exception:  # The write has succeeded, so its caller must not see an error.
+                _logger.exception("A commit could not be announced")
         if not self._connections:
             self._need_changed.fire()
 
@@ -175,13 +178,13 @@ class Daemon:
 
     def _handle(self, connection: ClientConnection, method: str, params: dict[str, Any]) -> Any:
         """Calls the method's handler, which `methods.py` names."""
-        if not self._db.is_in_place():
+        if not self.db.is_in_place():
             raise home_lost()
         key = params.get("idempotency_key")
         request = DaemonRequest(
             self._manager,
             self._services,
-            self._db,
+            self.db,
             self._services.catalog.for_client(connection.environment),
             connection.environment,
             IdempotencyKey.of_request(key, method, params) if key else None,
@@ -203,7 +206,7 @@ class Daemon:
 
         def is_needed() -> bool:
             has_callers = bool(self._connections or self._setups.running)
-            is_at_work = runs.any_open(self._db) or self._compactor.is_at_work
+            is_at_work = runs.any_open(self.db) or self._compactor.is_at_work
             return has_callers or is_at_work or self._scheduler.has_work_ahead()
 
         while is_needed():
@@ -219,7 +222,7 @@ class Daemon:
         while idle_looks < 2:
             await trio.sleep(_IDLE_POLL_SECONDS)
             has_callers = self._setups.running or any(it.awaits_replies for it in self._connections)
-            idle_looks = 0 if has_callers or runs.any_open(self._db) else idle_looks + 1
+            idle_looks = 0 if has_callers or runs.any_open(self.db) else idle_looks + 1
         self.stop_requested.set()
         await self._manager.shut_down()  # Nothing has yielded since the last look, so no run began.
 
@@ -259,13 +262,13 @@ class Daemon:
 
     async def back_up(self, path: str) -> shapes.Backup:
         async with self._reaper.lock, self._compactor.lock:
-            return await write_backup(self._db, self._home, path)
+            return await write_backup(self.db, self._home, path)
 
     async def describe_storage(self) -> shapes.StorageInfo:
         """Reports the home's sizes. Clients can poll this, since it reads no event and walks no folder."""
         await self._reaper.has_swept.wait()  # The first sweep measures the raw files.
         snapshot_bytes = await self.records.stored_bytes()
-        db = self._db
+        db = self.db
         return {
             "dbBytes": _size(db.connection.filename),
             "walBytes": _size(db.connection.filename_wal),

@@ -22,7 +22,6 @@ from eyrie_trio.server.config import Config, check_default_provider, read_config
 from eyrie_trio.server.daemon import Daemon
 from eyrie_trio.server.home import DATABASE_NAME, LOG_NAME, HomeWatch, shows_sessions
 from eyrie_trio.server.methods import handler_of
-from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import Database, Home, open_database, reporting_failures
 from eyrie_trio.store.db.upgrade import Reserve
 from eyrie_trio.store.log.append import appending, recover
@@ -55,11 +54,11 @@ async def daemon_at(watch: HomeWatch) -> AsyncIterator[Daemon]:
     _log_to(home, watch.is_in_place)
     with host.stop_requests() as requests, installation.keeping_code(home / "eyrie.code"):
         config = read_config(home)
+        reserve = Reserve(home / "eyrie.reserve", watch.is_in_place)
         db = open_database(
             str(home / DATABASE_NAME),
             survives_power_loss=config.survives_power_loss,
-            reserve=Reserve(home / "eyrie.reserve", watch.is_in_place),
-            home=Home(watch.has_database, watch.is_in_place),
+            home=Home(watch.has_database, watch.is_in_place, reserve),
             may_be_new=not shows_sessions(home),
         )
         watch.note_database()
@@ -85,14 +84,13 @@ async def open_daemon(
     """Recovers the home and runs a daemon on it. Leaving the block shuts it down in good order."""
     _stop_orphaned_agents(db)
     db.even_if_full(lambda: set_prices(db, config.prices))
-    db.even_if_full(lambda: recover(db, plan_continuation))
+    db.even_if_full(lambda: recover(db))
     await follow_home(db, host.real_path(home / "worktrees"))
     await settle_cut_off_merges(db)
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery, run_blocking, handler_of)
-        with db.announcing_to(daemon.commit_listeners):
-            yield daemon
-            await daemon.shut_down()
+        yield daemon
+        await daemon.shut_down()
         nursery.cancel_scope.cancel()
 
 

@@ -123,7 +123,7 @@ async def respond_to_client_tool(
 
 def _pending(log: Log, kind: str, request_id: str) -> shapes.Event:
     """Returns the event that opened the agent's request, and raises unless that still awaits an answer."""
-    session = sessions.require(log.db, log.tail.session_id)
+    session = sessions.require(log.db, log.session_id)
     key = item_key(kind, request_id)
     if item := log.tail.items.get(key):
         return read.event_at(log.db, session, item.opened_seq)

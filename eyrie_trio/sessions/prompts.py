@@ -137,7 +137,7 @@ def _plain_text(data: bytes, mime_type: str) -> str | None:
 
 def give_up_context(log: Log) -> None:
     """Notes that the agent has lost the conversation, so that its next prompt carries a transcript."""
-    if not ancestry.start_afresh(log.db, log.tail.session_id):
+    if not ancestry.start_afresh(log.db, log.session_id):
         text = "The agent no longer has its own record of this conversation."
         log.append([Notice("warning", "context.lost", text)])
 

@@ -8,10 +8,10 @@ from typing import Final
 
 from eyrie_trio.concurrency import Chore
 from eyrie_trio.protocol.errors import RefusalError
-from eyrie_trio.sessions.continuation import take_prompt
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import Commit
 from eyrie_trio.store.log.append import Log
+from eyrie_trio.store.log.auto_continue import take_prompt
 from eyrie_trio.store.tables import queue
 
 LOOK_SECONDS: Final = 30.0  # Timers stand still while a laptop sleeps, so the wall clock is read again.
@@ -49,8 +49,8 @@ class Scheduler(Chore):
 
     def _begin(self, log: Log) -> None:
         """Begins the turn. The session is free if an automatic prompt is due, since any run cancels that."""
-        may_start = queue.has_its_turn(self._db, log.tail.session_id, self._running_max)
-        if may_start and (prompt := take_prompt(self._db, log.tail.session_id)):
+        may_start = queue.has_its_turn(self._db, log.session_id, self._running_max)
+        if may_start and (prompt := take_prompt(self._db, log.session_id)):
             log.begin(prompt)
         else:
             log.begin_queued(self._running_max)

@@ -82,6 +82,7 @@ class Rig:
                 async with open_daemon(
                     self.db, self.home, self.config, dialects, self._run_blocking
                 ) as self.daemon:
+                    self.db = self.daemon.db
                     self._changed.fire()
                     await self.daemon.stop_requested.wait()
             self.daemon = None

@@ -64,7 +64,7 @@ def _fuzz(dialect, choices):
 
     db.execute("BEGIN")
     try:
-        log = Log(Tail(db, session_id), None, (), lambda *_: None)
+        log = Log(Tail(db, session_id), None, ())
         log.append(bodies)
         if log.run:  # Background work.
             log.abort(None, "idle")

@@ -29,9 +29,9 @@ from eyrie_trio.protocol.signals import (
     Scheduled,
     Used,
 )
-from eyrie_trio.sessions.continuation import take_prompt
 from eyrie_trio.store.log import ancestry
 from eyrie_trio.store.log.append import Claim, Interruption, begins_background_work
+from eyrie_trio.store.log.auto_continue import take_prompt
 from eyrie_trio.store.tables import agents, queue, sessions
 from eyrie_trio.store.tables.queue import UserPrompt
 from tests.support.bare_log import BareLog
@@ -305,8 +305,8 @@ def test_an_idle_session_is_suspended_when_its_agent_stops(log, before, after):
     with log.db.transaction():
         sessions.change(log.db, log.id, status=before)
     revision, commits = log.session()["revision"], []
-    with log.db.announcing_to([commits.append]):
-        log.append(Scheduled(True), AgentStopped())
+    log.db = log.db.with_listener(commits.append)
+    log.append(Scheduled(True), AgentStopped())
 
     assert (log.session()["status"], log.session()["revision"] > revision) == (after, True)
     assert commits[0].revisions == {("session", log.id): log.session()["revision"]}

@@ -64,12 +64,12 @@ def test_a_transaction_is_announced_only_once_committed(path):
         def hear(commit):
             heard.append((commit.appended_to, db.connection.in_transaction))
 
-        with db.announcing_to([hear]):
-            with refused("storage.failed"), db.transaction():
-                db.note_append("rolled back")
-                db.execute("SELECT nonsense")
-            with db.transaction():
-                db.note_append("committed", [{"type": "notice"}])
+        db = db.with_listener(hear)
+        with refused("storage.failed"), db.transaction():
+            db.note_append("rolled back")
+            db.execute("SELECT nonsense")
+        with db.transaction():
+            db.note_append("committed", [{"type": "notice"}])
 
     assert heard == [({"committed": [{"type": "notice"}]}, False)]
 

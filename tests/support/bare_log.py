@@ -7,7 +7,6 @@ import apsw
 import msgpack
 
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.log.append import appending
 from eyrie_trio.store.tables import sessions
@@ -53,7 +52,7 @@ class BareLog:
         self.db.close()
 
     def appending(self, interruption=None, secrets=()):
-        return appending(self.db, self.id, interruption, secrets, plan_continuation)
+        return appending(self.db, self.id, interruption, secrets)
 
     def append(self, *bodies, interruption=None):
         with self.appending(interruption) as log:

@@ -44,8 +44,7 @@ class LiveContext:
     ) -> _Result:
         """Has the writer run `act` in a transaction, after all that was sent before, and returns its result.
 
-        `then` gets the result straight after the commit, before any other task runs. Neither can be
-        cancelled.
+        `then` gets the result straight after the commit, before any other task runs. This is not cancellable.
         """
         if self._refusal:
             raise self._refusal

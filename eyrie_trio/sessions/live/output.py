@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Final
 
+import attrs
 import orjson
 import trio
 
@@ -29,15 +30,15 @@ _NOTED: Final = frozenset({events.LimitsUpdated, events.ToolCompleted})
 _EMPTY_TURN: Final = "The agent ended the turn without any output."
 
 
+@attrs.define(eq=False)
 class RawCapture:
     """Writes one agent process's lines to raw files. It stops for good once the agent is told a secret."""
 
-    def __init__(self, files: RawFiles, session_id: str, secrets: Collection[str]) -> None:
-        self.run_id: str | None = None  # The run that the process was started for, or is at work on.
-        self._files = files
-        self._session_id = session_id
-        self._secrets = secrets
-        self._is_stopped = False
+    _files: RawFiles
+    _session_id: str
+    _secrets: Collection[str]
+    run_id: str | None = None  # The run that the process was started for, or is at work on.
+    _is_stopped: bool = False
 
     def keep(self, lines: Sequence[Line]) -> None:
         if self._is_stopped or self.run_id is None:
@@ -59,16 +60,17 @@ class Output:
         self.provider_id = ""
         self.is_scripted = False
         self._live = live
+        self._services = live.services
         self._catalog = live.services.catalog
         self._state = live.state
         self._capture = RawCapture(live.services.raw_files, live.id, ())
         self._move = move
         self._lock = trio.StrictFIFOLock()
         self._needs_login = False  # Whether the run that the agent was last given goes to the model.
-        self._silent_run_id: str | None = None  # The turn that the agent has, until it says something.
+        self._silent_run_id: str | None = None  # The agent's turn, for as long as it has no output.
 
     def begin_process(self) -> None:
-        self._capture = RawCapture(self._live.services.raw_files, self._live.id, self._live.memory.secrets)
+        self._capture = RawCapture(self._services.raw_files, self._live.id, self._live.memory.secrets)
         self._capture.run_id = self._state.open_run.id if self._state.open_run else None
 
     def stop_raw_capture(self) -> None:
@@ -140,7 +142,7 @@ class Output:
             with suppress(InvalidValueError):  # The log reports invalid limits.
                 self._catalog.note_limits(self.provider_id, check_for(list[UsageLimit])(body.limits))
         elif type(body) is events.ToolCompleted and body.pictures:
-            return [*keep_pictures(self._live.services.uploads, self._live.id, body), body]
+            return [*keep_pictures(self._services.uploads, self._live.id, body), body]
         return [body]
 
     async def _pass_on_ending(self, ending: events.Body) -> None:
@@ -160,7 +162,7 @@ class Output:
         if ending.run_id == self._silent_run_id and _claims_success(ending):
             closing.append(events.Notice("warning", "turn.empty", _EMPTY_TURN, run_id=ending.run_id))
         if run and has_hooks:
-            for hook in self._live.services.hooks.before_ending:
+            for hook in self._services.hooks.before_ending:
                 closing += await run_hook(hook, self._live.id, run.id)
         await self._live.send([*closing, ending])
         await self._live.catch_up()
@@ -199,7 +201,7 @@ def _cut_after_endings(lines: Sequence[Line]) -> Iterator[tuple[Sequence[Line], 
 def _is_output(body: events.Body, run_id: str) -> bool:
     match body:
         case events.ContextCompacted() | events.Notice(code="context.cleared" | "hook.blocked"):
-            return True  # It is all that such a turn has to say.
+            return True  # A turn that compacts, clears or is blocked has no other output.
         case events.Notice(level="info") | events.ContextUpdated() | events.LimitsUpdated():
             return False
         case events.MessageCompleted(text=None | ""):
@@ -222,9 +224,8 @@ def keep_pictures(uploads: Uploads, session_id: str, call: events.ToolCompleted)
         try:
             upload_id = uploads.store(session_id, base64.b64decode(encoded), str(mime_type))
         except (EyrieError, TypeError, ValueError) as error:
-            notices.append(
-                events.Notice("warning", "image.skipped", f"An image from a tool could not be kept: {error}")
-            )
+            text = f"An image from a tool could not be kept: {error}"
+            notices.append(events.Notice("warning", "image.skipped", text))
         else:
             call.images = [*(call.images or ()), {"uploadId": upload_id, "mimeType": str(mime_type)}]
     call.pictures = ()

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Final, TypeVar
 
+import attrs
 import trio
 
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import HELD_READS_MAX
 from eyrie_trio.protocol.signals import ENDINGS
-from eyrie_trio.sessions.continuation import plan_continuation
 from eyrie_trio.sessions.live.coalescer import Batch, Command
 from eyrie_trio.sessions.live.provider_task import ProviderTask
 from eyrie_trio.sessions.live.state import Life, SessionState
@@ -31,23 +31,15 @@ _Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
+@attrs.define(eq=False)
 class Writer:
-    def __init__(
-        self,
-        db: Database,
-        session_id: str,
-        secrets: Collection[str],
-        state: SessionState,
-        provider: ProviderTask,
-        running_max: int | None,
-    ) -> None:
-        self._db = db
-        self._session_id = session_id
-        self._secrets = secrets
-        self._state = state
-        self._provider = provider
-        self._running_max = running_max
-        self._unwritten: deque[Sequence[Body]] = deque()
+    _db: Database
+    _session_id: str
+    _secrets: Collection[str]
+    _state: SessionState
+    _provider: ProviderTask
+    _running_max: int | None
+    _unwritten: deque[Sequence[Body]] = attrs.Factory(deque)
 
     async def run(self, batches: trio.MemoryReceiveChannel[Batch]) -> None:
         with batches:
@@ -120,9 +112,7 @@ class Writer:
 
     def _commit(self, act: Callable[[Log], _Result]) -> tuple[_Result, Outcome]:
         began = time.perf_counter()
-        with appending(
-            self._db, self._session_id, self._state.interruption, self._secrets, plan_continuation
-        ) as log:
+        with appending(self._db, self._session_id, self._state.interruption, self._secrets) as log:
             result = act(log)
             if log.has_ended_a_run and self._state.life is Life.OPEN:
                 log.begin_queued(self._running_max)
@@ -140,7 +130,7 @@ class Writer:
         self._unwritten = deque([held])
         try:
             self._write_batches()
-            with appending(self._db, self._session_id, on_turn_end=plan_continuation) as log:
+            with appending(self._db, self._session_id) as log:
                 log.abort(self._state.failure.to_wire(), "suspended")
                 queue.hold(self._db, self._session_id)
         except StorageError:

@@ -1,6 +1,5 @@
 """The SQLite connection: opening it, migrating it, and transactions that announce what they changed."""
 
-import logging
 import math
 import os
 import shutil
@@ -33,11 +32,8 @@ _DAMAGE: Final = (apsw.CorruptError, apsw.NotADBError)
 _WAY_OUT: Final = (
     "Restore it with the rest of its home from a backup, or to start afresh set EYRIE_HOME to a new folder"
 )
-_NO_RESERVE: Final = Reserve()
 
 _Result = TypeVar("_Result")
-
-_logger = logging.getLogger(__name__)
 
 
 def system_clock() -> int:
@@ -55,6 +51,9 @@ class Commit(NamedTuple):
     appended_to: dict[str, list[Event]]  # By session, with the new events.
 
 
+Listener = Callable[[Commit], None]
+
+
 class Counters:
     """Counts of failures and delays since the daemon started."""
 
@@ -65,27 +64,28 @@ class Counters:
 
 
 class Home(NamedTuple):
-    """Checks that the home is still where the daemon found it."""
+    """What the database needs of its home: checks that it is still there, and spare room on its disk."""
 
     has_database: Callable[[], bool]
     """False once the database's files are removed or replaced. SQLite would go on writing to the old ones."""
     is_in_place: Callable[[], bool]
     """False also once the home has been moved. Its path may be another home's, so nothing may use it."""
+    reserve: Reserve
 
 
-_STEADY_HOME: Final = Home(lambda: True, lambda: True)
+_STEADY_HOME: Final = Home(lambda: True, lambda: True, Reserve())
 
 
 class Database:
-    def __init__(self, connection: apsw.Connection, now: Clock, reserve: Reserve, home: Home) -> None:
+    def __init__(self, connection: apsw.Connection, now: Clock, home: Home, listener: Listener) -> None:
         self.connection = connection
-        self.reserve = reserve
+        self.reserve = home.reserve
         self.execute: Callable[..., Any] = connection.execute
         self.now = now
         self.counters = Counters()
         self.is_in_place = home.is_in_place
         self._home = home
-        self._listeners: Sequence[Callable[[Commit], None]] = ()
+        self.after_commit = listener
         self._pending = Commit({}, {})
 
     @contextmanager
@@ -107,21 +107,9 @@ class Database:
             self._pending = Commit({}, {})
         self.after_commit(commit)
 
-    @contextmanager
-    def announcing_to(self, listeners: Sequence[Callable[[Commit], None]]) -> Iterator[None]:
-        """Calls the listeners after each commit that is made while the block runs."""
-        self._listeners = listeners
-        try:
-            yield
-        finally:
-            self._listeners = ()
-
-    def after_commit(self, commit: Commit) -> None:
-        for listener in self._listeners:
-            try:
-                listener(commit)
-            except Exception:  # The write has succeeded, so its caller must not see an error.
-                _logger.exception("A commit could not be announced")
+    def with_listener(self, listener: Listener) -> "Database":
+        """Returns the database to use in place of this one, which calls `listener` after each commit."""
+        return Database(self.connection, self.now, self._home, listener)
 
     def even_if_full(self, write: Callable[[], _Result]) -> _Result:
         """Runs a write that frees space. If the disk is full, it is tried again with the reserve's room.
@@ -248,7 +236,6 @@ def open_database(
     survives_power_loss: bool = False,
     vfs: str | None = None,
     migrations: Sequence[str] = MIGRATIONS,
-    reserve: Reserve = _NO_RESERVE,
     home: Home = _STEADY_HOME,
     may_be_new: bool = True,
 ) -> Database:
@@ -260,12 +247,12 @@ def open_database(
         try:
             connection = connect()
         except (apsw.FullError, apsw.IOError, _NoRoomError):
-            if not reserve.release():
+            if not home.reserve.release():
                 raise
             try:
                 connection = connect()
             finally:
-                reserve.refill()
+                home.reserve.refill()
     except _NoRoomError as error:
         problem = f"needs {error} MiB of free disk space to get its new format. Nothing was changed"
         raise _refusal(
@@ -278,7 +265,7 @@ def open_database(
         raise _refusal(
             path, f"cannot be opened ({error}). Check its permissions and free space: {room}"
         ) from None
-    return Database(connection, now, reserve, home)
+    return Database(connection, now, home, lambda _commit: None)
 
 
 def copy_database(path: str, target: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from eyrie_trio.store.db.database import Database, to_json
+from eyrie_trio.store.db.rows import value
 from eyrie_trio.store.log.read import event_at
 from eyrie_trio.store.tables.runs import rewound_in
 from eyrie_trio.store.tables.sessions import SessionRow
@@ -57,7 +58,7 @@ def memory_columns(
 ) -> dict[str, str | int | None]:
     """Returns the columns that make a session's next agent remember this log up to `through_seq`."""
     if can_branch and (branch := _branch_point(db, session, through_seq)):
-        earlier = inherited_seq(db, session)  # Kept for later forks at its early runs.
+        earlier = inherited_seq(db, session)  # A later fork at an early run still needs this.
         return {"provider_session_id": branch[0], "fork_at": branch[1], "inherited_seq": earlier}
     return {"provider_session_id": None, "fork_at": None, "inherited_seq": through_seq}
 
@@ -80,9 +81,8 @@ def _branch_point(db: Database, session: SessionRow, through_seq: int) -> tuple[
     query = """SELECT seq FROM events WHERE session_key = ? AND seq > ? AND seq <= ?
                AND type IN ('message.user', 'message.completed')"""
     with closing(db.execute(query, (session.key, end_seq, through_seq))) as rows:
-        if any(
-            "parentToolCallId" not in event_at(db, session, seq) for (seq,) in rows if not is_rewound(seq)
-        ):
+        said = (event_at(db, session, seq) for (seq,) in rows if not is_rewound(seq))
+        if any("parentToolCallId" not in message for message in said):
             return None
     return provider_session_id, checkpoint
 
@@ -98,32 +98,25 @@ def start_of_context(db: Database, session: SessionRow, through_seq: int) -> int
 
 def inherited_seq(db: Database, session: SessionRow) -> int | None:
     """Returns the number of the last event that the agent learns of only through a transcript."""
-    seq: int | None = db.execute("SELECT inherited_seq FROM sessions WHERE key = ?", (session.key,)).get
-    return seq
+    return value(db, "SELECT inherited_seq FROM sessions WHERE key = ?", session.key)
 
 
 def start_of_run(db: Database, run_id: str) -> int:
-    """The number of the last event before a run."""
+    """Returns the number of the last event before a run."""
     after_seq: int = db.execute("SELECT after_seq FROM runs WHERE id = ?", (run_id,)).get
     return after_seq
 
 
 def end_of_run(db: Database, session: SessionRow, run_id: str) -> int:
-    """The number of a run's last event."""
-    next_run_seq: int | None = db.execute(
-        """SELECT after_seq FROM runs WHERE session_id = ? AND key > (SELECT key FROM runs WHERE id = ?)
-           ORDER BY key LIMIT 1""",
-        (session.id, run_id),
-    ).get
-    return session.last_seq if next_run_seq is None else next_run_seq
+    """Returns the number of a run's last event."""
+    next_run = """SELECT after_seq FROM runs WHERE session_id = ?
+                  AND key > (SELECT key FROM runs WHERE id = ?) ORDER BY key LIMIT 1"""
+    return value(db, next_run, session.id, run_id) or session.last_seq
 
 
 def last_finished_run_id(db: Database, session: SessionRow) -> str | None:
-    run_id: str | None = db.execute(
-        "SELECT id FROM runs WHERE session_id = ? AND status != 'running' ORDER BY key DESC LIMIT 1",
-        (session.id,),
-    ).get
-    return run_id
+    query = "SELECT id FROM runs WHERE session_id = ? AND status != 'running' ORDER BY key DESC LIMIT 1"
+    return value(db, query, session.id)
 
 
 def save_checkpoint(db: Database, run_id: str, token: str) -> None:

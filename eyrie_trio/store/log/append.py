@@ -1,6 +1,6 @@
 """Appending to a log: which run an event belongs to, and how runs begin and end."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final, NamedTuple, cast
 
@@ -22,9 +22,6 @@ from eyrie_trio.store.log.tail import OpenItem, OpenRun, Tail, WorkFlag
 from eyrie_trio.store.tables import agents, queue, sessions, usage
 from eyrie_trio.store.tables.queue import UserPrompt
 from eyrie_trio.text import repaired
-
-OnTurnEnd = Callable[[Database, str, RunCompleted], events.Notice | None]
-"""Called with the session's id just before a turn's ending is stored. It may add a notice to the turn."""
 
 _CRASHED = ErrorInfo(
     code="daemon.crashed", message="The daemon ended during this run. Send a prompt to go on."
@@ -88,15 +85,11 @@ def begins_background_work(body: Body) -> bool:
 
 @contextmanager
 def appending(
-    db: Database,
-    session_id: str,
-    interruption: Interruption | None = None,
-    secrets: Collection[str] = (),
-    on_turn_end: OnTurnEnd = lambda *_: None,
+    db: Database, session_id: str, interruption: Interruption | None = None, secrets: Collection[str] = ()
 ) -> Iterator["Log"]:
     """Opens a transaction on a session's log. Events and the state they cause are committed together."""
     with db.transaction():
-        log = Log(Tail(db, session_id), interruption, secrets, on_turn_end)
+        log = Log(Tail(db, session_id), interruption, secrets)
         yield log
         log.tail.save()
     db.counters.late_events_dropped += log.late_events
@@ -108,11 +101,10 @@ class Log:
     At every commit a session has at most one open run, and has open items only if a run is open.
     """
 
-    def __init__(
-        self, tail: Tail, interruption: Interruption | None, secrets: Collection[str], on_turn_end: OnTurnEnd
-    ) -> None:
+    def __init__(self, tail: Tail, interruption: Interruption | None, secrets: Collection[str]) -> None:
         self.tail = tail
         self.db = tail.db
+        self.session_id = tail.session_id
         self.claim: Claim | None = None
         self.late_events = 0
         self.has_ended_a_run = False
@@ -122,7 +114,6 @@ class Log:
         self._failure: ErrorInfo | None = None
         self._interruption = interruption
         self._secrets = secrets
-        self._on_turn_end = on_turn_end
 
     @property
     def run(self) -> OpenRun | None:
@@ -172,7 +163,7 @@ class Log:
     def _charge(self) -> None:
         """Charges the latest run with what was reported. It must be called before a run begins or ends."""
         for used in filter(self._checked, usage.summed(self._uncharged)):
-            usage.add(self.db, self.tail.session_id, used.usage, used.model)
+            usage.add(self.db, self.session_id, used.usage, used.model)
         self._uncharged.clear()
 
     # Beginning runs
@@ -183,9 +174,9 @@ class Log:
         if self.run:
             by = self._interrupter
             self._record_ending(RunCompleted("interrupted" if by else "completed", interrupted_by=by))
-        auto_continue.cancel(self.db, self.tail.session_id)
+        auto_continue.cancel(self.db, self.session_id)
         if isinstance(work, UserPrompt):
-            auto_continue.note_prompt(self.db, self.tail.session_id, work)
+            auto_continue.note_prompt(self.db, self.session_id, work)
             run_id = self._begin_run("turn", work.as_event())
         else:
             run_id = self._begin_run("control", work)
@@ -194,8 +185,8 @@ class Log:
 
     def begin_queued(self, running_max: int | None) -> None:
         """Begins the next queued prompt if it may start now. Otherwise the scheduler begins it later."""
-        may_start = self.is_free and queue.has_its_turn(self.db, self.tail.session_id, running_max)
-        if may_start and (queued := queue.take_next(self.db, self.tail.session_id)):
+        may_start = self.is_free and queue.has_its_turn(self.db, self.session_id, running_max)
+        if may_start and (queued := queue.take_next(self.db, self.session_id)):
             queued_id, prompt = queued
             self.claim = Claim(self.begin(prompt), prompt, queued_id)
 
@@ -220,7 +211,7 @@ class Log:
         self.lose_work("has_background_work")
         if self.run:
             self._end_run(RunCompleted("failed" if error else "interrupted", error=error))
-        sessions.change(self.db, self.tail.session_id, status=status)
+        sessions.change(self.db, self.session_id, status=status)
 
     def _end_run(self, ending: RunCompleted) -> None:
         """Ends the open run. Each run passes through here once."""
@@ -229,16 +220,16 @@ class Log:
         if by and (ending.status != "completed" or self.run.kind == "background"):
             ending = RunCompleted("interrupted", usage=ending.usage, interrupted_by=by)
         self._close_items(keep_background=self.tail.has_background_work)
-        if self._checked(ending) is None:  # A run must end all the same.
+        if self._checked(ending) is None:  # The ending is invalid, but the run must still end.
             has_failed = ending.status not in ("completed", "interrupted")
             ending = RunCompleted("failed" if has_failed else ending.status)
-        if self.run.kind == "turn" and (notice := self._on_turn_end(self.db, self.tail.session_id, ending)):
+        if self.run.kind == "turn" and (notice := auto_continue.plan(self.db, self.session_id, ending)):
             self._record(notice)
         # Queued prompts never wait behind background work, so losing it to a restart does not hold them.
         is_harmless = self.run.kind == "background" and (by == "shutdown" or ending.error == _CRASHED)
         self._record_ending(ending)
         if (by or ending.status != "completed") and not is_harmless:
-            queue.hold(self.db, self.tail.session_id)
+            queue.hold(self.db, self.session_id)
         self._failure = ending.error
         self.has_ended_a_run = True
         if self.tail.has_background_work:
@@ -249,14 +240,14 @@ class Log:
         assert self.run
         self._charge()
         if ending.usage:
-            usage.add(self.db, self.tail.session_id, ending.usage, ending.model)
+            usage.add(self.db, self.session_id, ending.usage, ending.model)
         used, model = usage.settle(self.db, self.run.id)
         self._record(attrs.evolve(ending, usage=used, model=model))
 
     def _close_items(self, *, keep_background: bool, keep_foreground: bool = False) -> None:
         items = self.tail.items
         for item in [item for item in items.values() if items.outlives_turn(item)]:
-            items.put(item._replace(is_background=True))  # Even if the call above it ends.
+            items.put(item._replace(is_background=True))  # It stays so even if the call above it ends.
         for item in sorted(items.values(), reverse=True):
             if not (keep_background if item.is_background else keep_foreground):
                 self._close(item)
@@ -335,7 +326,7 @@ class Log:
             case signals.Checkpoint(token=token) if self.run and signal.run_id in (self.run.id, OPEN_RUN):
                 ancestry.save_checkpoint(self.db, self.run.id, token)
             case signals.PromptGiven():
-                auto_continue.note_prompt_given(self.db, self.tail.session_id)
+                auto_continue.note_prompt_given(self.db, self.session_id)
             case signals.Scheduled(has_work=has_work):
                 self.tail.set_flag("has_scheduled_work", has_work)
             case signals.Remember(key=key, value=value):
@@ -346,10 +337,9 @@ class Log:
     def _agent_stopped(self, signal: signals.AgentStopped) -> None:
         self.lose_work("has_scheduled_work")
         if self.run is None:
-            self.db.execute(
-                "UPDATE sessions SET status = 'suspended' WHERE key = ? AND status = 'idle'", (self.tail.key,)
-            )
-            self.db.touch("session", self.tail.session_id)
+            update = "UPDATE sessions SET status = 'suspended' WHERE key = ? AND status = 'idle'"
+            self.db.execute(update, (self.tail.key,))
+            self.db.touch("session", self.session_id)
         elif self.run.kind == "background" or self.run.id == signal.run_id:
             error = None if self._interrupter else signal.error
             self.abort(error, "error" if error else "idle")
@@ -375,10 +365,10 @@ class Log:
             self._close_items(keep_background=False, keep_foreground=True)
 
 
-def recover(db: Database, on_turn_end: OnTurnEnd) -> None:
+def recover(db: Database) -> None:
     """Ends what the previous daemon left open. If this daemon dies meanwhile, the next does the rest."""
     for (session_id,) in db.execute("SELECT session_id FROM runs WHERE status = 'running'").fetchall():
-        with appending(db, session_id, on_turn_end=on_turn_end) as log:
+        with appending(db, session_id) as log:
             log.abort(_CRASHED, "suspended")
     for (session_id,) in db.execute("SELECT id FROM sessions WHERE has_scheduled_work").fetchall():
         with appending(db, session_id) as log:

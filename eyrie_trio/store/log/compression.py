@@ -15,19 +15,15 @@ import msgpack
 
 from eyrie_trio.protocol.limits import KIB
 from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import commit
 from eyrie_trio.store.tables import sessions
 
 MARK: Final = b"\xc1"  # MessagePack never uses it, so a packed row cannot pass for an event.
 
 _TEXT_BYTES_MIN: Final = 512
 _TEXTS_REMEMBERED: Final = 1000
-_LENDER_RATIO_MAX: Final = (
-    16  # To read a row, the rows that it refers to are inflated. This bounds their size.
-)
-
-_Pieces = list[bytes | list[int]]
-
-
+# Reading a row inflates the rows that it refers to, so each may be only this many times as large.
+_LENDER_RATIO_MAX: Final = 16
 _PACKED_BYTES_MIN: Final = KIB
 _BATCH_ROWS: Final = 250
 _BATCH_BYTES: Final = 256 * KIB
@@ -55,7 +51,7 @@ class Packer:
 
     def _pack(self, seq: int, body: bytes) -> bytes:
         texts = list(_large_texts(msgpack.unpackb(body, raw=True)))
-        pieces: _Pieces = []
+        pieces: list[bytes | list[int]] = []
         end = 0
         for text in texts:
             if (start := body.find(text, end)) >= 0:
@@ -134,8 +130,7 @@ def next_run(db: Database, previous: FinishedRun | None) -> FinishedRun | None:
 
 
 def mark_compacted(db: Database, run: FinishedRun) -> None:
-    with db.transaction():
-        db.execute("UPDATE runs SET is_compacted = 1 WHERE id = ?", (run.id,))
+    commit(db, "UPDATE runs SET is_compacted = 1 WHERE id = ?", run.id)
 
 
 def next_batch(db: Database, run: FinishedRun, after_seq: int) -> Batch | None:

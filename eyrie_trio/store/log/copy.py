@@ -17,6 +17,7 @@ from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.protocol.shapes import Event, RunKind
 from eyrie_trio.protocol.signals import Detached
 from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import commit, value
 from eyrie_trio.store.log.append import Log, appending
 from eyrie_trio.store.log.effects import EFFECTS
 from eyrie_trio.store.log.tail import OpenRun, Tail
@@ -34,12 +35,9 @@ _OPENINGS: Final[dict[str, RunKind]] = {
 
 def begin_draft(db: Database, provider_id: str) -> str:
     session_id = new_id()
-    with db.transaction():
-        db.execute(
-            """INSERT INTO sessions (id, provider_id, cwd, is_draft, created_at,
-               updated_at, purge_requested_at) VALUES (?1, ?2, '', 1, ?3, ?3, ?3)""",
-            (session_id, provider_id, db.now()),
-        )
+    insert = """INSERT INTO sessions (id, provider_id, cwd, is_draft, created_at,
+                updated_at, purge_requested_at) VALUES (?1, ?2, '', 1, ?3, ?3, ?3)"""
+    commit(db, insert, session_id, provider_id, db.now())
     return session_id
 
 
@@ -53,17 +51,8 @@ def writing_draft(db: Database, session_id: str) -> Iterator[Log]:
         db.announce_nothing()
 
 
-def close_draft(db: Database, session_id: str) -> None:
-    """Ends the work that is unfinished where the copy stops. That work belongs to the original."""
-    with writing_draft(db, session_id) as log:
-        if log.tail.items and not log.run:
-            log.append([Detached()])
-        log.abort(None, "idle")
-
-
 def suggested_title(db: Database, session_id: str) -> str | None:
-    title: str | None = db.execute("SELECT suggested_title FROM sessions WHERE id = ?", (session_id,)).get
-    return title
+    return value(db, "SELECT suggested_title FROM sessions WHERE id = ?", session_id)
 
 
 def reveal_draft(db: Database, session_id: str, **columns: Any) -> None:
@@ -74,8 +63,7 @@ def reveal_draft(db: Database, session_id: str, **columns: Any) -> None:
 
 
 def abandon_draft(db: Database, session_id: str) -> None:
-    with db.transaction():
-        db.execute("UPDATE sessions SET is_draft = 0 WHERE id = ?", (session_id,))
+    commit(db, "UPDATE sessions SET is_draft = 0 WHERE id = ?", session_id)
 
 
 class BrokenLogError(Exception):
@@ -101,9 +89,13 @@ class LogCopy:
         self._run, self.last_seq = log.tail.run, log.tail.last_seq
 
     def finish(self) -> None:
+        """Ends the work that is unfinished where the copy stops. That work belongs to the original."""
         if self._run and _start_seq(self._run) > self.last_seq:
             raise BrokenLogError("the last run never starts")
-        close_draft(self._db, self._draft_id)
+        with writing_draft(self._db, self._draft_id) as log:
+            if log.tail.items and not log.run:
+                log.append([Detached()])
+            log.abort(None, "idle")
 
     def _replay(self, tail: Tail, event: Event) -> None:
         seq, name, original_run_id = tail.next_seq, event["type"], event["runId"]

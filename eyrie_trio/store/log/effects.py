@@ -11,9 +11,10 @@ import attrs
 
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.limits import NAME_CHARS_MAX
-from eyrie_trio.protocol.requests import REQUEST_KINDS, RequestKind
+from eyrie_trio.protocol.requests import KIND_OF_EVENT, REQUEST_KINDS
 from eyrie_trio.protocol.scalars import without_absent
 from eyrie_trio.protocol.shapes import Event
+from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import to_json
 from eyrie_trio.store.log.read import events_where
 from eyrie_trio.store.log.tail import OpenItem, Tail, item_key
@@ -26,7 +27,7 @@ SAME_TITLE: Final = "="
 """The `closed_item` of a tool call whose title did not change, so the search index can skip the row."""
 
 _SUGGESTED_TITLE_CHARS: Final = 80
-_LATEST: Final = {"plan_seq": "plan.updated", "context_seq": "context.updated"}
+_LATEST: Final = {"plan.updated": "plan_seq", "context.updated": "context_seq"}  # The columns for snapshots.
 
 
 def closing_event(item: OpenItem) -> events.Body:
@@ -48,15 +49,14 @@ def _plain(tail: Tail, event: Event, _is_background: bool) -> None:
     tail.write(event)
 
 
-def _latest(column: str) -> Effect:
-    def effect(tail: Tail, event: Event, _is_background: bool) -> None:
-        tail.write(event)
-        tail.db.execute(f"UPDATE sessions SET {column} = ? WHERE key = ?", (tail.last_seq, tail.key))
-
-    return effect
+def _latest(tail: Tail, event: Event, _is_background: bool) -> None:
+    tail.write(event)
+    column = _LATEST[event["type"]]
+    tail.db.execute(f"UPDATE sessions SET {column} = ? WHERE key = ?", (tail.last_seq, tail.key))
 
 
 def _join(tail: Tail, item: OpenItem, event: Event, is_background: bool) -> None:
+    """Writes an event as a part of an open item."""
     if is_background and not item.is_background:
         tail.items.put(item._replace(is_background=True))
     event["openedSeq"] = item.opened_seq
@@ -179,35 +179,31 @@ def _tool_completed(tail: Tail, event: Event, _is_background: bool) -> None:
 # Requests
 
 
-def _requested(kind: RequestKind) -> Effect:
-    def effect(tail: Tail, event: Event, is_background: bool) -> None:
-        item = OpenItem(
-            tail.next_seq,
-            kind.name,
-            event[kind.id_field],
-            parent_id=event.get("parentToolCallId"),
-            tool_call_id=event.get("toolCallId"),
-            is_background=is_background,
-        )
-        if item.key not in tail.items:
-            tail.items.put(item)
-            tail.write(event)
-            tail.db.touch("session", tail.session_id)
-
-    return effect
+def _requested(tail: Tail, event: Event, is_background: bool) -> None:
+    kind = KIND_OF_EVENT[event["type"]]
+    item = OpenItem(
+        tail.next_seq,
+        kind.name,
+        event[kind.id_field],
+        parent_id=event.get("parentToolCallId"),
+        tool_call_id=event.get("toolCallId"),
+        is_background=is_background,
+    )
+    if item.key not in tail.items:
+        tail.items.put(item)
+        tail.write(event)
+        tail.db.touch("session", tail.session_id)
 
 
-def _resolved(kind: RequestKind) -> Effect:
-    def effect(tail: Tail, event: Event, _is_background: bool) -> None:
-        if item := tail.items.get(item_key(kind.name, event[kind.id_field])):
-            _end(tail, item, event)
-            tool = tail.items.tool(item.tool_call_id)
-            if tool and event.get("decision") in ("deny", "denyAlways", "cancel"):
-                tail.items.put(tool._replace(is_denied=True))
-            tail.write(event, item.key)
-            tail.db.touch("session", tail.session_id)
-
-    return effect
+def _resolved(tail: Tail, event: Event, _is_background: bool) -> None:
+    kind = KIND_OF_EVENT[event["type"]]
+    if item := tail.items.get(item_key(kind.name, event[kind.id_field])):
+        _end(tail, item, event)
+        tool = tail.items.tool(item.tool_call_id)
+        if tool and event.get("decision") in ("deny", "denyAlways", "cancel"):
+            tail.items.put(tool._replace(is_denied=True))
+        tail.write(event, item.key)
+        tail.db.touch("session", tail.session_id)
 
 
 def _call_released(tail: Tail, event: Event, _is_background: bool) -> None:
@@ -272,11 +268,6 @@ def _session_updated(tail: Tail, event: Event, _is_background: bool) -> None:
 
 
 def _session_rewound(tail: Tail, event: Event, _is_background: bool) -> None:
-    _store_rewind(tail, event)
-    _take_back_suggested_title(tail)
-
-
-def _store_rewind(tail: Tail, event: Event) -> None:
     """Stores `session.rewound`. A copied run has a new id, so the target run is found by its position."""
     assert tail.run
     db, after_seq = tail.db, event["afterSeq"]
@@ -290,17 +281,16 @@ def _store_rewind(tail: Tail, event: Event) -> None:
         (after_seq, tail.run.id),
     )
     is_rewound = rewound_in(db, tail.session_id, tail.last_seq)
-    for column, event_type in _LATEST.items():
+    for event_type, column in _LATEST.items():
         if db.execute(f"SELECT {column} FROM sessions WHERE key = ?", (tail.key,)).get > after_seq:
             query = "SELECT seq FROM events WHERE session_key = ? AND seq <= ? AND type = ? ORDER BY seq DESC"
-            with closing(db.execute(query, (tail.key, after_seq, event_type))) as rows:
-                latest = next((seq for (seq,) in rows if not is_rewound(seq)), 0)
+            with closing(db.execute(query, (tail.key, after_seq, event_type))) as found:
+                latest = next((seq for (seq,) in found if not is_rewound(seq)), 0)
             db.execute(f"UPDATE sessions SET {column} = ? WHERE key = ?", (latest, tail.key))
-    turns = db.execute(
-        "SELECT after_seq + 1 FROM runs WHERE session_id = ? AND kind = 'turn'", (tail.session_id,)
-    )
-    if all(is_rewound(seq) for (seq,) in turns.fetchall()):  # The next prompt is the first again.
+    turns = "SELECT after_seq + 1 FROM runs WHERE session_id = ? AND kind = 'turn'"
+    if all(map(is_rewound, rows.column(db, turns, tail.session_id))):  # The next prompt is the first again.
         sessions.change(db, tail.session_id, suggested_title=None)
+    _take_back_suggested_title(tail)
 
 
 def _take_back_suggested_title(tail: Tail) -> None:
@@ -333,15 +323,14 @@ EFFECTS: Final[dict[str, Effect]] = {
     "tool.updated": _tool_updated,
     "tool.delta": _tool_delta,
     "tool.completed": _tool_completed,
-    "plan.updated": _latest("plan_seq"),
-    **{kind.event_types[0]: _requested(kind) for kind in REQUEST_KINDS.values()},
-    **{kind.event_types[1]: _resolved(kind) for kind in REQUEST_KINDS.values()},
+    **dict.fromkeys(_LATEST, _latest),
+    **{kind.event_types[0]: _requested for kind in REQUEST_KINDS.values()},
+    **{kind.event_types[1]: _resolved for kind in REQUEST_KINDS.values()},
     "clientTool.released": _call_released,
     "run.started": _run_started,
     "run.completed": _run_completed,
     "control.requested": _control_requested,
     "control.completed": _control_completed,
-    "context.updated": _latest("context_seq"),
     "session.updated": _session_updated,
     "session.rewound": _session_rewound,
 }

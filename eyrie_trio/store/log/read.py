@@ -196,7 +196,7 @@ def event_at(db: Database, session: SessionRow, seq: int) -> Event:
 def events_where(
     db: Database, session: SessionRow, condition: str, after_seq: int, through_seq: int
 ) -> Generator[tuple[Event, int], None, None]:
-    """Each event in (`after_seq`, `through_seq`] whose row meets the SQL `condition`, and its size."""
+    """Yields each event in (`after_seq`, `through_seq`] whose row meets the SQL `condition`, and its size."""
     query = f"""SELECT seq, body FROM events WHERE session_key = ? AND seq > ? AND seq <= ? AND {condition}
                 ORDER BY seq"""
     with closing(db.execute(query, (session.key, after_seq, through_seq))) as rows:
@@ -283,7 +283,7 @@ def entries(
 
 
 def item_at(db: Database, session: SessionRow, opened_seq: int) -> Item | None:
-    """A message or tool call as the timeline shows it. None if it was retracted."""
+    """Returns a message or tool call as the timeline shows it, or None if it was retracted."""
     settling = db.execute(
         f"""SELECT max(seq) FROM events INDEXED BY events_settling
             WHERE tier = {SETTLING} AND session_key = ? AND opened_seq = ?""",

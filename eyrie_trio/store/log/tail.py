@@ -8,6 +8,7 @@ from eyrie_trio.protocol.events import EVENT_TYPES, settles
 from eyrie_trio.protocol.limits import WAITING_EVENTS_MAX
 from eyrie_trio.protocol.shapes import Event, Role, RunKind, ToolKind
 from eyrie_trio.store.db.database import Database
+from eyrie_trio.store.db.rows import value
 
 SEMANTIC: Final = 0
 DELTA: Final = 1
@@ -131,20 +132,17 @@ class Tail:
         self._rows.append((self.key, seq, event["type"], opened_seq, tier_of(event), closed_item, body))
         self._events.append(event)
 
-    def set_flag(self, name: WorkFlag, value: bool) -> None:
-        if value != getattr(self, name):
-            setattr(self, name, value)
-            self.db.execute(f"UPDATE sessions SET {name} = ? WHERE key = ?", (value, self.key))
+    def set_flag(self, name: WorkFlag, is_set: bool) -> None:
+        if is_set != getattr(self, name):
+            setattr(self, name, is_set)
+            self.db.execute(f"UPDATE sessions SET {name} = ? WHERE key = ?", (is_set, self.key))
 
     def last_ending(self, item_key: str) -> tuple[str, int] | None:
         """Returns the type and `openedSeq` of the last event that ended such an item. It scans the log."""
         self._flush()
-        ending: tuple[str, int] | None = self.db.execute(
-            """SELECT type, opened_seq FROM events WHERE session_key = ? AND closed_item = ?
-               ORDER BY seq DESC LIMIT 1""",
-            (self.key, item_key),
-        ).get
-        return ending
+        query = """SELECT type, opened_seq FROM events WHERE session_key = ? AND closed_item = ?
+                   ORDER BY seq DESC LIMIT 1"""
+        return value(self.db, query, self.key, item_key)
 
     def save(self) -> None:
         self._flush()
@@ -182,7 +180,5 @@ def add_waiting(db: Database, session_key: int, event: Event) -> None:
 
 
 def take_waiting(db: Database, session_key: int) -> list[Event]:
-    rows = db.execute(
-        "DELETE FROM waiting_events WHERE session_key = ? RETURNING rowid, body", (session_key,)
-    )
-    return [msgpack.unpackb(body) for _rowid, body in sorted(rows)]
+    query = "DELETE FROM waiting_events WHERE session_key = ? RETURNING rowid, body"
+    return [msgpack.unpackb(body) for _rowid, body in sorted(db.execute(query, (session_key,)))]
