@@ -9,10 +9,11 @@ from typing import Final
 
 import trio
 
+from eyrie_trio.git.layout import folders_above
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.limits import MIB, SNAPSHOT_BYTES_MAX, SNAPSHOT_FILES_MAX
 from eyrie_trio.undo.blobs import Content, Lease, ShrunkError, chunks_of
-from eyrie_trio.undo.records import Version, folders_above
+from eyrie_trio.undo.records import Version
 
 _SETTLED_SECONDS: Final = 2.0  # Within the coarsest clock of a file system, an edit may leave no other stamp.
 _REREADS_MAX: Final = 5

@@ -20,16 +20,17 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
 from eyrie_trio.git.command import Git, failure
+from eyrie_trio.git.layout import folders_above
 from eyrie_trio.git.status import copy_index, read_status
 from eyrie_trio.protocol.limits import MIB
 from eyrie_trio.undo.blobs import Content, chunks_of, require_room
 from eyrie_trio.undo.disk import Stamp, check_size, stamp_of
-from eyrie_trio.undo.records import folders_above
 
 # With these attributes git converts more than line endings, so a file's size proves nothing.
 _BEYOND_LINE_ENDINGS: Final = re.compile(rb"filter|ident|working-tree-encoding")
 _FILES_BEYOND_LINE_ENDINGS: Final = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 
+_READ_SIZES: Final = ("cat-file", "--buffer", "--batch-check=%(objectsize)")
 _BATCH_BYTES: Final = 16 * MIB
 _ENTRY: Final = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0(?:.*\n){4}  size: (\d+)")
 
@@ -64,8 +65,7 @@ class Sized(NamedTuple):
 async def _with_other_size(git: Git, listing: str) -> dict[str, tuple[Sized, int]]:
     """Finds the files whose object has another size, and gives that size, or 0 if the object is missing."""
     entries = _ENTRY.findall(listing)  # They are many, so they stay plain text.
-    object_ids = "".join([f"{entry[0]}\n" for entry in entries])
-    sizes = await git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids)
+    sizes = await git.run(*_READ_SIZES, stdin="".join([f"{entry[0]}\n" for entry in entries]))
     return {
         name: (Sized(object_id, int(on_disk)), int(stored) if stored.isdigit() else 0)
         for (object_id, name, on_disk), stored in zip(entries, sizes.splitlines(), strict=True)
@@ -119,7 +119,7 @@ def _batches(files: list[Sized]) -> Iterator[list[Sized]]:
 
 
 def own_git(scratch: Path, work_tree: str | None = None, object_format: str = "sha1") -> Git:
-    """Git with a new, empty repository and none of the user's settings. It works in there by default."""
+    """Returns a git with none of the user's settings and an empty repository. By default it runs there."""
     git_dir = Path(tempfile.mkdtemp(dir=scratch))
     work_tree = work_tree or str(git_dir)
     for name in ("refs", "info", "objects"):
@@ -132,7 +132,7 @@ def own_git(scratch: Path, work_tree: str | None = None, object_format: str = "s
 
 
 class Indexed(NamedTuple):
-    """A file as the index has it. Its mode is its own if unusual, or else left to the umask."""
+    """A file as the index has it. Unless its permissions were unusual, `mode` leaves them to the umask."""
 
     mode: int
     object_id: str
@@ -147,7 +147,7 @@ class Status(NamedTuple):
     repositories: set[str]
 
 
-class UncoveredFiles(NamedTuple):
+class BlindSpots(NamedTuple):
     """What a status does not cover: submodules, and files whose bytes on disk the index may not tell."""
 
     index_stamp: Stamp
@@ -249,10 +249,10 @@ class IndexCopy:
         names = await self._list("--others", "--directory", "--exclude-standard")
         return [name[:-1] for name in names.split("\0") if name.endswith("/")]
 
-    async def exceptions(self, earlier: UncoveredFiles | None) -> UncoveredFiles:
+    async def blind_spots(self, earlier: BlindSpots | None) -> BlindSpots:
         """Finds what a status does not cover. `earlier` is the result for an earlier copy of this index."""
         if not (found := earlier) or found.index_stamp != self._index_stamp:
-            found = await self._find_exceptions(earlier)
+            found = await self._find_blind_spots(earlier)
         await trio.to_thread.run_sync(self._note_modes, found.tracked)
         return found
 
@@ -267,10 +267,10 @@ class IndexCopy:
             if mode & 0o777 not in _USUAL_PERMISSIONS and stat.S_ISREG(mode):
                 self._modes[os.fsdecode(name)] = mode
 
-    async def _find_exceptions(self, earlier: UncoveredFiles | None) -> UncoveredFiles:
+    async def _find_blind_spots(self, earlier: BlindSpots | None) -> BlindSpots:
         listing = "\0" + await self._list("--stage", "-v")
         submodules, tracked = _SUBMODULE.findall(listing), os.fsencode("\0".join(_REGULAR.findall(listing)))
-        found = UncoveredFiles(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
+        found = BlindSpots(self._index_stamp, submodules, _UNWATCHED.findall(listing), set(), tracked)
         rules = self._attribute_rules(listing)
         if _BEYOND_LINE_ENDINGS.search(rules):
             found.files.extend((await self._list("--", _FILES_BEYOND_LINE_ENDINGS)).split("\0")[:-1])
@@ -303,10 +303,8 @@ class IndexCopy:
     async def contents(self, files: dict[str, Indexed]) -> dict[str, Content]:
         """Recovers the bytes that these files had when they matched the index, for the lease's duration."""
         object_ids = "".join(f"{file.object_id}\n" for file in files.values()).encode()
-        sizes, listing = await both(
-            lambda: self._git.read("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=object_ids),
-            lambda: self._list("--stage", "--debug"),
-        )
+        read_sizes = partial(self._git.read, *_READ_SIZES, stdin=object_ids)
+        sizes, listing = await both(read_sizes, partial(self._list, "--stage", "--debug"))
         total = sum(int(size) for size in sizes.splitlines() if size.isdigit())
         check_size(len(files), total)
         require_room(self._git_dir, total)

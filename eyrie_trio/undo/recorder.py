@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Final
 
 import attrs
@@ -19,7 +20,7 @@ from eyrie_trio import host
 from eyrie_trio.concurrency import both
 from eyrie_trio.git import reflog
 from eyrie_trio.git.diffs import shown_path
-from eyrie_trio.git.layout import checkout_of
+from eyrie_trio.git.layout import checkout_of, folders_above
 from eyrie_trio.protocol.errors import EyrieError, over_limit
 from eyrie_trio.protocol.events import Body, FilesChanged, Notice
 from eyrie_trio.protocol.limits import CHANGED_FILES_MAX, SNAPSHOT_SECONDS_MAX
@@ -28,11 +29,13 @@ from eyrie_trio.store.db.database import Commit, Database
 from eyrie_trio.store.log.tail import OpenItems
 from eyrie_trio.store.tables import runs, sessions
 from eyrie_trio.store.tables.sessions import SessionRow
-from eyrie_trio.undo.attribution import Activity, ChangeTracker, Span, is_within
+from eyrie_trio.text import repaired
+from eyrie_trio.undo.activity import Activity, Span, is_within
+from eyrie_trio.undo.attribution import ChangeTracker
 from eyrie_trio.undo.blobs import Lease
 from eyrie_trio.undo.disk import Disk
 from eyrie_trio.undo.record_store import RecordStore, as_event
-from eyrie_trio.undo.records import Kept, Record, folders_above
+from eyrie_trio.undo.records import Kept, Record
 from eyrie_trio.undo.restore import remove_unfinished
 from eyrie_trio.undo.snapshot import Cache, Snapshot
 
@@ -68,7 +71,8 @@ class _Watch:
     activity: Activity
     began: float = attrs.Factory(time.time)
     others: dict[str, tuple[set[str], Activity]] = attrs.Factory(dict)  # By run id.
-    tracking: tuple[ChangeTracker, _Checkout] | None = None
+    tracker: ChangeTracker | None = None  # None if the run has no snapshot.
+    checkout: _Checkout = attrs.Factory(_Checkout)
     resources: ExitStack = attrs.Factory(ExitStack)
     looking: trio.Lock = attrs.Factory(trio.Lock)
     look_scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
@@ -130,7 +134,7 @@ class Recorder:
         watch = self._begin(session_id, run_id)
         if not top:
             return []
-        checkout = self._checkout(top)
+        checkout = watch.checkout = self._checkout(top)
         if checkout.runs_to_skip:
             checkout.runs_to_skip -= 1
             problem = f"It followed a snapshot that failed. {checkout.problem}"
@@ -138,9 +142,8 @@ class Recorder:
         try:
             with _in_time():
                 lease = watch.resources.enter_context(self._store.blobs.lease())
-                snapshot, noted = await both(
-                    lambda: Snapshot.take(top, lease, checkout.cache), lambda: reflog.note(top, [""])
-                )
+                take_snapshot = partial(Snapshot.take, top, lease, checkout.cache)
+                snapshot, noted = await both(take_snapshot, partial(reflog.note, top, [""]))
                 noted |= await reflog.note(top, [f"{name}/" for name in snapshot.repositories()])
             if snapshot.leaves_out(session.cwd):
                 self._store.keep_problem(run_id, f"Its folder is ignored by the repository at {top}.")
@@ -153,7 +156,7 @@ class Recorder:
             watch.resources.close()  # The turn may need the room that the copies took.
             return [self._give_up(run_id, str(error), checkout)]
         watch.reach |= snapshot.tops()
-        watch.tracking = tracker, checkout
+        watch.tracker = tracker
         self._nursery.start_soon(self._look_while_quiet, watch)
         return []
 
@@ -165,7 +168,7 @@ class Recorder:
     @asynccontextmanager
     async def syncing(self, top: str) -> AsyncIterator[None]:
         """Looks at a checkout before and after the block, so that its changes count for no open run."""
-        watches = [w for w in self._watches.values() if w.tracking and w.tracking[0].snapshot.top == top]
+        watches = [w for w in self._watches.values() if w.tracker and w.tracker.snapshot.top == top]
         for watch in watches:
             await self._look(watch)
             watch.activity.is_syncing = True
@@ -178,12 +181,12 @@ class Recorder:
 
     async def before_ending(self, session_id: str, run_id: str) -> list[Body]:
         watch = self._watches.get(session_id)
-        if not watch or watch.run_id != run_id or not watch.tracking or not self._db.is_in_place():
+        if not watch or watch.run_id != run_id or not watch.tracker or not self._db.is_in_place():
             return []
-        tracker, checkout = watch.tracking
+        tracker, checkout = watch.tracker, watch.checkout
         watch.is_closing = True
         try:
-            async with watch.looking:  # A look that is under way may yet tell a call's change from the next.
+            async with watch.looking:  # A look that is under way may still tell two changes apart.
                 with _in_time():
                     record = await tracker.close()
                     record = record._replace(is_shared=watch.is_shared(tracker.snapshot))
@@ -227,7 +230,7 @@ class Recorder:
         return watch
 
     def after_commit(self, commit: Commit) -> None:
-        """Follows the watched runs' events, and ends the watch of a run whose agent never had it."""
+        """Follows the watched runs' events, and ends the watch of each run that has ended."""
         if self._watches and commit.revisions:
             self._note_background_runs()
         for session_id in commit.appended_to.keys() & self._watches.keys():
@@ -242,9 +245,8 @@ class Recorder:
         now, activity, has_moved = time.time(), watch.activity, False
         for event in events:
             has_moved |= activity.follow(event, now)
-        if not watch.tracking or not can_look:
+        if not (tracker := watch.tracker) or not can_look:
             return
-        tracker = watch.tracking[0]
         if (has_moved or activity.is_working) and not watch.is_shared(tracker.snapshot):
             # The run has had the checkout to itself until now. After a kill, later changes are in doubt.
             with suppress(OSError):
@@ -269,11 +271,11 @@ class Recorder:
         try:
             async with watch.looking:
                 watch.is_look_due = False
-                if watch.tracking and not watch.is_closing and self._db.is_in_place():
+                if watch.tracker and not watch.is_closing and self._db.is_in_place():
                     watch.look_scope = trio.CancelScope()
                     with suppress(EyrieError, OSError), _in_time(), watch.look_scope:
-                        await watch.tracking[0].look()
-                        await _save_steps(watch.tracking[0])
+                        await watch.tracker.look()
+                        await _save_steps(watch.tracker)
         except Exception:
             _logger.exception("The checkout of session %s could not be looked at", watch.session.id)
         finally:
@@ -310,7 +312,7 @@ class Recorder:
 
     def _give_up(self, run_id: str, problem: str, checkout: _Checkout | None) -> Notice:
         """Records why a run has no snapshot. If `checkout` is given, its next few runs take none either."""
-        problem = problem.encode(errors="replace").decode()
+        problem = repaired(problem)
         self._store.keep_problem(run_id, problem)
         turns = "this turn"
         if checkout:

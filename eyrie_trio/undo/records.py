@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -96,13 +96,3 @@ class Record(NamedTuple):
             {os.fsdecode(prefix): Head(*head) for prefix, head in heads.items()},
             {os.fsdecode(name): mode for name, mode in private.items()},
         )
-
-
-def folders_above(name: str) -> Iterator[str]:
-    """Yields the folders that contain `name`, the nearest first."""
-    while name := name.rpartition("/")[0]:
-        yield name
-
-
-def lies_in(name: str, names: set[str]) -> bool:
-    return name in names or not names.isdisjoint(folders_above(name))

@@ -14,12 +14,12 @@ import trio
 
 from eyrie_trio import host
 from eyrie_trio.concurrency import both
-from eyrie_trio.git.layout import checkout_of
+from eyrie_trio.git.layout import checkout_of, folders_above, lies_in, with_folders
 from eyrie_trio.protocol.errors import EyrieError, conflict
 from eyrie_trio.undo.blobs import Content, Lease
 from eyrie_trio.undo.disk import Disk, Known
-from eyrie_trio.undo.git_index import IndexCopy, Indexed, Status, UncoveredFiles
-from eyrie_trio.undo.records import Kept, Record, Version, VersionChange, folders_above, lies_in, same
+from eyrie_trio.undo.git_index import BlindSpots, IndexCopy, Indexed, Status
+from eyrie_trio.undo.records import Kept, Record, Version, VersionChange, same
 
 
 @attrs.define
@@ -27,7 +27,7 @@ class Cache:
     """What one snapshot of a checkout learns that makes the next cheaper."""
 
     known: Known = attrs.Factory(dict)
-    exceptions: UncoveredFiles | None = None
+    blind_spots: BlindSpots | None = None
     nested: dict[str, "Cache"] = attrs.Factory(dict)
 
 
@@ -102,28 +102,28 @@ class Snapshot:
         return lies_in(name, self._left_out)
 
     async def _fill(self) -> None:
-        index, earlier = self._index, self._cache.exceptions
+        index, earlier = self._index, self._cache.blind_spots
 
-        async def beside_status() -> tuple[UncoveredFiles, list[str]]:
-            return await both(lambda: index.exceptions(earlier), index.untracked_folders)
+        async def beside_status() -> tuple[BlindSpots, list[str]]:
+            return await both(lambda: index.blind_spots(earlier), index.untracked_folders)
 
         status, beside = await both(index.status, beside_status)
-        exceptions, folders = beside
-        self._cache.exceptions = exceptions
+        blind_spots, folders = beside
+        self._cache.blind_spots = blind_spots
         self._left_out = status.ignored | self._home_inside()
-        await trio.to_thread.run_sync(self._copy, status, exceptions, folders)
+        await trio.to_thread.run_sync(self._copy, status, blind_spots, folders)
         # A linked worktree that happens to lie in here is someone else's checkout.
         inner = [name for name in status.repositories if os.path.isdir(os.path.join(self.top, name, ".git"))]
-        for name in [*exceptions.submodules, *inner]:
+        for name in [*blind_spots.submodules, *inner]:
             top = os.path.normpath(os.path.join(self.top, name))
             if checkout_of(top) == top and not lies_in(name, self._left_out):
                 cache = self._cache.nested.setdefault(name, Cache())
                 self._nested[name] = await Snapshot.take(top, self._lease, cache)
         self._left_out |= status.repositories
 
-    def _copy(self, status: Status, exceptions: UncoveredFiles, folders: list[str]) -> None:
+    def _copy(self, status: Status, blind_spots: BlindSpots, folders: list[str]) -> None:
         # What is only staged is copied too: nothing but the index keeps it from `git gc`.
-        names = {*status.differing, *status.staged, *exceptions.files}
+        names = {*status.differing, *status.staged, *blind_spots.files}
         self._copied = self._store(names)
         self._left_out |= names - self._copied.keys()
         disk = Disk(self.top)
@@ -132,9 +132,8 @@ class Snapshot:
         self._bare_folders = disk.folders_in(folders, self._left_out | status.repositories)
         deleted = [name for name, file in self._copied.items() if not file]
         self._bare_folders.update(disk.folders_holding(deleted))
-        files = [*os.fsdecode(exceptions.tracked).split("\0"), *self._copied]
-        parents = {name.rpartition("/")[0] for name in files} - {""}
-        self._private = disk.private_folders(parents.union(*map(folders_above, parents)))
+        files = [*os.fsdecode(blind_spots.tracked).split("\0"), *self._copied]
+        self._private = disk.private_folders(with_folders({name.rpartition("/")[0] for name in files} - {""}))
 
     def _store(self, names: set[str]) -> dict[str, Version | None]:
         home = self._home_inside()

@@ -14,7 +14,8 @@ from eyrie_trio.protocol.events import ApprovalRequested, ToolCompleted, ToolSta
 from eyrie_trio.protocol.scalars import new_id
 from eyrie_trio.testing.steps import Step
 from eyrie_trio.undo import restore
-from eyrie_trio.undo.attribution import Activity, ChangeTracker, Span
+from eyrie_trio.undo.activity import Activity, Span
+from eyrie_trio.undo.attribution import ChangeTracker
 from eyrie_trio.undo.plan import plan_undoing
 from eyrie_trio.undo.records import Record
 from eyrie_trio.undo.snapshot import Cache, Snapshot
