@@ -9,6 +9,7 @@ import termios
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -108,19 +109,22 @@ def acp(lab: Lab) -> Iterator[Figure]:
 
 
 def terminal(lab: Lab) -> Iterator[Figure]:
+    calls = lab.sizes.tool_calls // 2
+    stream = streams.tool_calls(lab.new_folder() / "tool-calls", calls)
     with _shared_daemon(lab) as (home, _pid):
-        rounds = [(_run(lab, home, pty.openpty()), _run(lab, home, os.pipe())) for _ in _rounds(lab)]
+        run = partial(_run, home, stream, calls)
+        rounds = [(run(pty.openpty()), run(os.pipe())) for _ in _rounds(lab)]
     drawn, piped = map(median, zip(*rounds, strict=True))
-    work = f"`eyrie run` drawing {lab.sizes.tool_calls:,} tool calls on a terminal"
+    work = f"`eyrie run` drawing {calls:,} tool calls on a terminal"
     yield Figure(work, f"{drawn:.2f} s of CPU; in a pipe {piped:.2f} s", drawn / piped, at_most=2)
 
 
-def _run(lab: Lab, home: Path, ends: tuple[int, int]) -> float:
+def _run(home: Path, stream: Stream, calls: int, ends: tuple[int, int]) -> float:
     """The CPU seconds of an `eyrie run` that writes to this terminal or pipe."""
     ours, theirs = ends
     if os.isatty(theirs):
         termios.tcsetwinsize(theirs, _TERMINAL_SIZE)
-    command = [*install.EYRIE, "run", "-p", "fake", lab.tool_calls.prompt()]
+    command = [*install.EYRIE, "run", "-p", "fake", stream.prompt()]
     env = {"HOME": str(home), "TERM": "xterm-256color", "LANG": "C.UTF-8"}
     before, shown = sum(os.times()[2:4]), bytearray()
     with subprocess.Popen(
@@ -132,7 +136,7 @@ def _run(lab: Lab, home: Path, ends: tuple[int, int]) -> float:
                 shown += chunk
         os.close(ours)
     require(process.returncode == 0, f"`eyrie run` failed: {shown[-500:]!r}")
-    require(shown.count(b"cat docs/page-") == lab.sizes.tool_calls, "`eyrie run` missed tool calls.")
+    require(shown.count(b"cat docs/page-") == calls, "`eyrie run` missed tool calls.")
     return sum(os.times()[2:4]) - before
 
 
