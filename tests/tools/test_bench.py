@@ -46,6 +46,8 @@ def test_a_tiny_run_writes_every_row_of_the_page_and_its_chart(tmp_path):
         ({"at_most": 1}, "**no**"),
     ],
 )
-def test_a_row_says_whether_its_target_is_met(target, verdict):
-    table = report.tables([Figure("Work", "measured", result=2, **target)])
-    assert table.splitlines()[2].endswith(f"| {verdict} |")
+def test_a_goal_says_whether_it_is_met_and_a_missed_budget_is_told(target, verdict):
+    figure = Figure("Work", "measured", result=2, **target)
+
+    assert report.tables([figure._replace(is_goal=True)]).splitlines()[2].endswith(f"| {verdict} |")
+    assert bool(report.missed_budgets([figure])) == (verdict != "yes")

@@ -94,6 +94,7 @@ def main() -> None:
     figures = [result for result in results if isinstance(result, Figure)]
     text = f"{report.tables(figures)}\n{report.setting(others_cores)}"
     print(text, end="", flush=True)
+    print(*report.missed_budgets(figures), sep="\n", file=sys.stderr)
     if options.write:
         report.rewrite(options.write, text)
         panels = [result for result in results if isinstance(result, Bars)]

@@ -79,7 +79,8 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
         for ours, peer, target in targets:
             row = f"{work}{' on the Python of the npm package' * (ours == _BUNDLED)}, lines per CPU second"
             measured = f"{rates[ours]:.0f} k; {peer} {rates[peer]:.0f} k"
-            yield Figure(row, measured, rates[ours] / rates[peer], at_least=target)
+            is_goal = ours == _BUNDLED or peer == _STORING_SDK
+            yield Figure(row, measured, rates[ours] / rates[peer], at_least=target, is_goal=is_goal)
         if stream is lab.tool_calls:
             yield _against_storing_nothing(work, rates)
         yield Bars(work, "Thousand lines per CPU second; more is better", _of_the_three(rates))
@@ -92,12 +93,9 @@ def floods(lab: Lab) -> Iterator[Figure | Bars]:
         yield Figure(f"{work}, stored per KB of text", f"{log:.1f} KB of database, {raw:.1f} KB of raw file")
         cpu = samples.medians("cpu")
         measured = f"{cpu[OURS]:.2f} s, and {index:.2f} s for the index; {PYTHON_SDK} {cpu[PYTHON_SDK]:.2f} s"
-        ratio = cpu[PYTHON_SDK] / (cpu[OURS] + index)
-        if stream is lab.tool_calls:
-            yield Figure(f"{work}, with indexing", measured, ratio, at_least=0.8)
-        else:
-            yield Figure(f"{work}, with indexing", f"{ratio:.2f}{TIMES}: {measured}")
-    yield Bars(f"Peak memory, {work}", "MiB; less is better", peaks)
+        yield Figure(
+            f"{work}, speed with indexing", measured, cpu[PYTHON_SDK] / (cpu[OURS] + index), at_least=0.8
+        )
     starts = "; ".join(f"{name} {cpu:.2f} s" for name, cpu in _of_the_three(samples.medians("start")).items())
     yield Figure("CPU to start and take one short turn", starts)
 

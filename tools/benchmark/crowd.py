@@ -27,7 +27,7 @@ def cost(lab: Lab) -> Iterator[Figure | Bars]:
     shares = {name: 100 * cpu / seconds for name, cpu in samples.medians("cpu").items()}
     work = f"{sizes.sessions} sessions at {DELTAS_PER_SECOND} deltas/s"
     measured = f"{shares[OURS]:.0f}% of a core; {PYTHON_SDK} {shares[PYTHON_SDK]:.0f}%"
-    yield Figure(f"{work}, CPU", measured, shares[OURS] / shares[PYTHON_SDK], at_most=0.5)
+    yield Figure(f"{work}, CPU", measured, shares[OURS] / shares[PYTHON_SDK], at_most=0.5, is_goal=True)
     yield Bars(work, "Percent of a core; less is better", shares)
     yield boundary_figure(f"{sizes.sessions} sessions streaming", samples.boundary_delays)
 

@@ -105,7 +105,9 @@ def acp(lab: Lab) -> Iterator[Figure]:
         rounds = [(_through_eyrie(lab, stream), _through_adapter(lab, stream)) for _ in _rounds(lab)]
         ours, theirs = map(median, zip(*rounds, strict=True))
         measured = f"{ours:.2f} s of CPU, with the daemon; `claude-agent-acp` {theirs:.2f} s"
-        yield Figure(f"{work} through `eyrie acp`, speed", measured, theirs / ours, at_least=target)
+        yield Figure(
+            f"{work} through `eyrie acp`, speed", measured, theirs / ours, at_least=target, is_goal=True
+        )
 
 
 def terminal(lab: Lab) -> Iterator[Figure]:
@@ -116,7 +118,9 @@ def terminal(lab: Lab) -> Iterator[Figure]:
         rounds = [(run(pty.openpty()), run(os.pipe())) for _ in _rounds(lab)]
     drawn, piped = map(median, zip(*rounds, strict=True))
     work = f"`eyrie run` drawing {calls:,} tool calls on a terminal"
-    yield Figure(work, f"{drawn:.2f} s of CPU; in a pipe {piped:.2f} s", drawn / piped, at_most=2)
+    yield Figure(
+        work, f"{drawn:.2f} s of CPU; in a pipe {piped:.2f} s", drawn / piped, at_most=2, is_goal=True
+    )
 
 
 def _run(home: Path, stream: Stream, calls: int, ends: tuple[int, int]) -> float:

@@ -32,7 +32,10 @@ TINY = Sizes(1, 1000, 50, 2, 0.2, 1000, 2000, 100, edited_files=1, image_bytes=M
 
 
 class Figure(NamedTuple):
-    """One row of the report. A row with a target has a `result` to hold against it."""
+    """One row of the report. A row with a target has a `result` to hold against it.
+
+    The page shows the targets of the product's goals. Any other is only a budget, for those who work on it.
+    """
 
     work: str
     measured: str
@@ -40,6 +43,7 @@ class Figure(NamedTuple):
     unit: str = TIMES
     at_least: float | None = None
     at_most: float | None = None
+    is_goal: bool = False
 
 
 class Bars(NamedTuple):

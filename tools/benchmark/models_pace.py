@@ -14,7 +14,7 @@ from tests.support.transcripts import ROOT, load
 from tools.benchmark import consumers, crowd
 from tools.benchmark.consumers import CONSUMERS, OURS, PYTHON_SDK, TYPESCRIPT_SDK, Daemon, Sdk
 from tools.benchmark.crowd import DELTAS_PER_SECOND
-from tools.benchmark.lab import Figure, Lab
+from tools.benchmark.lab import Bars, Figure, Lab
 from tools.benchmark.streams import Stream
 
 _SMOOTH = "`windowMs: 32`"
@@ -26,18 +26,22 @@ Player = tuple[Callable[[], Daemon | Sdk], Stream, Stream]
 """How to start a consumer, the turn that warms it up, and the turn that is measured."""
 
 
-def measure(lab: Lab) -> Iterator[Figure]:
+def measure(lab: Lab) -> Iterator[Figure | Bars]:
     yield from text(lab, "One agent", 1)
     yield from text(lab, "Five agents", 5)
     yield from recorded_turns(lab)
 
 
-def text(lab: Lab, who: str, sessions: int) -> Iterator[Figure]:
+def text(lab: Lab, who: str, sessions: int) -> Iterator[Figure | Bars]:
     turns = lab.greeting, crowd.text_for(lab, lab.sizes.seconds)
     players = {name: (partial(opener, lab, sessions), *turns) for name, opener in CONSUMERS.items()}
     if sessions == 1:
         players[_SMOOTH] = (partial(consumers.open_daemon, lab, sessions, _WINDOW_MS), *turns)
-    yield from _against_sdks(lab, f"{who} at {DELTAS_PER_SECOND} deltas/s", _cpu_seconds(lab, players))
+    work, cpu = f"{who} at {DELTAS_PER_SECOND} deltas/s", _cpu_seconds(lab, players)
+    yield from _against_sdks(lab, work, cpu)
+    if sessions == 1:
+        rates = {name: 1000 * cpu[name] / lab.sizes.seconds for name in CONSUMERS}
+        yield Bars(work, "Milliseconds of CPU each second; less is better", rates)
 
 
 def recorded_turns(lab: Lab) -> Iterator[Figure]:
@@ -56,7 +60,13 @@ def recorded_turns(lab: Lab) -> Iterator[Figure]:
     each = {name: cpu[name] / turn.lines * 1e6 for name, (_open, _warm_up, turn) in players.items()}
     for name in _OTHER_DIALECTS:
         measured = f"{each[name]:.0f} µs, {_share(lab, cpu[name])} of a core; Claude Code {each[OURS]:.0f} µs"
-        yield Figure(f"A recorded turn of {name}, CPU per line", measured, each[name] / each[OURS], at_most=1)
+        yield Figure(
+            f"A recorded turn of {name}, CPU per line",
+            measured,
+            each[name] / each[OURS],
+            at_most=1,
+            is_goal=True,
+        )
 
 
 def _against_sdks(lab: Lab, work: str, cpu: dict[str, float]) -> Iterator[Figure]:
@@ -64,7 +74,13 @@ def _against_sdks(lab: Lab, work: str, cpu: dict[str, float]) -> Iterator[Figure
     for name, setting, target in [(OURS, "", 0.5), (_SMOOTH, f", with {_SMOOTH}", 1)]:
         if name in cpu:
             measured = f"{_share(lab, cpu[name])} of a core; {peers}"
-            yield Figure(f"{work}{setting}, CPU", measured, cpu[name] / cpu[TYPESCRIPT_SDK], at_most=target)
+            yield Figure(
+                f"{work}{setting}, CPU",
+                measured,
+                cpu[name] / cpu[TYPESCRIPT_SDK],
+                at_most=target,
+                is_goal=True,
+            )
 
 
 def _share(lab: Lab, cpu_seconds: float) -> str:

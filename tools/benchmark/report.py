@@ -1,5 +1,6 @@
 """Results as Markdown, and their place in the page."""
 
+import math
 import os
 import platform
 import re
@@ -21,23 +22,35 @@ _BEGIN, _END = "<!-- Written by tools/bench --write. -->\n", "<!-- End of what t
 
 
 def tables(figures: list[Figure]) -> str:
-    targets = ["| Work | Measured | Result | Target | Met |", "|---|---|--:|---|---|"]
+    goals = ["| Work | Measured | Result | Goal | Met |", "|---|---|--:|---|---|"]
     others = ["| Also measured | |", "|---|---|"]
     for figure in figures:
-        if figure.at_least or figure.at_most:
-            targets.append(f"| {figure.work} | {figure.measured} | {_verdict(figure)} |")
+        if figure.is_goal:
+            verdict = "yes" if _is_met(figure) else "**no**"
+            cells = [figure.work, figure.measured, _result(figure), _target(figure), verdict]
+            goals.append(f"| {' | '.join(cells)} |")
         else:
-            others.append(f"| {figure.work} | {figure.measured} |")
-    return "\n".join([*targets, "", *others, ""])
+            result = f"{_result(figure)}: " if figure.result else ""
+            others.append(f"| {figure.work} | {result}{figure.measured} |")
+    return "\n".join([*goals, "", *others, ""])
 
 
-def _verdict(figure: Figure) -> str:
-    if figure.at_least:
-        target, is_met = f"at least {figure.at_least:g}", figure.result >= figure.at_least
-    else:
-        target, is_met = f"at most {figure.at_most:g}", figure.result <= figure.at_most
-    result = f"{figure.result:.2f}" if figure.unit == TIMES else f"{figure.result:.0f}"
-    return f"{result}{figure.unit} | {target}{figure.unit} | {'yes' if is_met else '**no**'}"
+def missed_budgets(figures: list[Figure]) -> list[str]:
+    missed = [figure for figure in figures if not figure.is_goal and not _is_met(figure)]
+    return [f"{figure.work}: {_result(figure)}, but its budget is {_target(figure)}" for figure in missed]
+
+
+def _is_met(figure: Figure) -> bool:
+    return (figure.at_least or -math.inf) <= figure.result <= (figure.at_most or math.inf)
+
+
+def _result(figure: Figure) -> str:
+    return f"{figure.result:.{2 if figure.unit == TIMES else 0}f}{figure.unit}"
+
+
+def _target(figure: Figure) -> str:
+    bound = f"at least {figure.at_least:g}" if figure.at_least else f"at most {figure.at_most:g}"
+    return bound + figure.unit
 
 
 def setting(others_cores: float) -> str:

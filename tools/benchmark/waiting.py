@@ -83,7 +83,11 @@ def commands(lab: Lab) -> Iterator[Figure]:
             results = [(line, *medians(line, is_terminal)) for line, is_terminal in cases]
             line, ours, bare = max(results, key=lambda result: result[1] / result[2])
             measured = f'`{line}` {ours:.0f} ms; `python -c "import trio"` {bare:.0f} ms'
-            yield Figure(work, measured, ours / bare, at_most=0.6)
+            yield Figure(work, measured, ours / bare, at_most=0.6, is_goal=True)
+            if len(cases) > 2:
+                _, ours, bare = sorted(results, key=lambda result: result[1] / result[2])[len(results) // 2]
+                measured = f"{ours:.0f} ms; the same {bare:.0f} ms"
+                yield Figure("The median of those commands", measured, ours / bare, at_most=0.6, is_goal=True)
 
 
 def _seconds(argv: list, home: Path, cwd: Path, is_terminal: bool) -> float:
@@ -121,7 +125,9 @@ def quiet(lab: Lab) -> Iterator[Figure]:
     with open_daemon(lab, sessions=1) as daemon:
         daemon.play(stream, DELTAS_PER_SECOND)
         delay = boundary_figure("one session streaming", daemon.boundary_delays)
-        yield delay._replace(result=median(daemon.boundary_delays) * 1000, unit=" ms", at_most=5)
+        yield delay._replace(
+            result=median(daemon.boundary_delays) * 1000, unit=" ms", at_most=5, is_goal=True
+        )
         time.sleep(seconds * 1.5)  # The index catches up, and Trio's spare thread ends after ten seconds.
         before = daemon.wake_ups()
         time.sleep(seconds)
