@@ -23,10 +23,10 @@ from eyrie_trio.providers.common.notices import remark
 from eyrie_trio.providers.contract import Launch
 
 DELTA_MARK: Final = re.compile(
-    rb'"(?:agent_(?:message|thought)_chunk"'
-    rb'|tool_call_update"(?!.*"(?:completed|failed)")(?=.*"content":\[|.*"terminal_output))'
+    rb'"(?:agent_(?:message|thought)_chunk"|tool_call_update"(?!.*"(?:completed|failed)")'
+    rb'(?=.*"terminal_output|.*"in_progress".*"content":\[\{"type":"content"))'
 )
-"""A piece of a message, or the output of a call that is still running."""
+"""A piece of a message, or a running call's output. An update with a diff or no content may start a call."""
 
 _OPENING_CHARS: Final = 30
 _HISTORY: Final = ("user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call")

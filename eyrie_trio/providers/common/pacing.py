@@ -52,7 +52,7 @@ class OutputPipe:
         if self.is_flooding:  # Larger reads take fewer transactions.
             is_text = self._delta_mark.search(chunk, len(chunk) - KIB)
             self._read_bytes = _TEXT_FLOOD_READ_BYTES if is_text else _FLOOD_READ_BYTES
-            host.widen_pipe(self._stdout, _TEXT_FLOOD_READ_BYTES)
+            host.widen_pipe(self._stdout, self._read_bytes)
         last_line = chunk.rfind(b"\n", 0, -1) + 1
         self.is_mid_stream = not self.is_flooding and bool(self._delta_mark.search(chunk, last_line))
         return chunk

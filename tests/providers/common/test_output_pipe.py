@@ -125,7 +125,7 @@ def is_acp_delta(line):
     match line.get("params", {}).get("update", {}):
         case {"sessionUpdate": "agent_message_chunk" | "agent_thought_chunk"}:
             return True
-        case {"sessionUpdate": "tool_call_update", "status": "in_progress", "content": _}:
+        case {"sessionUpdate": "tool_call_update", "status": "in_progress", "content": [{"content": _}]}:
             return True
     return False
 
@@ -147,3 +147,20 @@ def test_a_dialects_mark_is_once_in_each_real_delta_and_in_no_other_line(dialect
         (True, 1),
         (False, 0),
     }
+
+
+OUTPUT = [{"type": "content", "content": {"type": "text", "text": "one"}}]
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        {"sessionUpdate": "tool_call_update", "status": "in_progress", "content": [], "rawInput": {"a": 1}},
+        {"sessionUpdate": "tool_call_update", "status": "in_progress", "content": [{"type": "diff"}]},
+        {"sessionUpdate": "tool_call_update", "rawInput": {"command": "mv a b"}, "content": OUTPUT},
+        {"status": "completed", "sessionUpdate": "tool_call_update", "content": OUTPUT},
+    ],
+    ids=["its start", "its diff", "its input", "its end"],
+)
+def test_no_update_of_an_acp_call_is_held_but_its_output(update):
+    assert not import_module("eyrie_trio.providers.acp.translator").DELTA_MARK.search(orjson.dumps(update))
