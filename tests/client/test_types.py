@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+from eyrie_trio.protocol import event_shapes
 from tests.support.doc_examples import code_blocks
 
 APP = """
@@ -78,3 +79,8 @@ def test_mypy_finds_each_mistake_and_passes_the_rest_and_the_documented_programs
     lines = enumerate(APP.splitlines(), 1)
     mistakes = {(f"app0.py:{number}", line.split("# ")[1]) for number, line in lines if "# " in line}
     assert set(re.findall(r"^(\S+): error: .*\[([\w-]+)\]$", report, re.M)) == mistakes, report
+
+
+def test_a_running_program_can_import_only_the_declared_types():
+    names = ["ToolItem", "TypedEvent", "ToolRequest", "ToolStartedItem", "AprovalRequestedEvent", "Literal"]
+    assert [name for name in names if hasattr(event_shapes, name)] == names[:3]

@@ -44,15 +44,8 @@ class Requests:
             return [inquiry.event]
         tool, arguments, permissions = request["tool_name"], request["input"], self._permissions
         approval = self._approval(request_id, request)
-        grant = partial(self._grant, request, approval)
-        pending = Pending(
-            approval,
-            lambda answer: reply(self._verdict(request, approval, answer)),
-            None,
-            owner,
-            run_id,
-            grant,
-        )
+        pending = Pending(approval, lambda answer: reply(self._verdict(request, approval, answer)))
+        pending = pending._replace(owner=owner, run_id=run_id, grant=partial(self._grant, request, approval))
         # With full access a hook has allowed the command. It is asked about only if a part has met a rule.
         is_free = permissions.is_allowed_unasked(tool) and not _needs_the_user(request, "subcommandResults")
         is_ruled = _needs_the_user(request, "sandboxOverride") or may_match(
