@@ -30,6 +30,7 @@ from eyrie_trio.store.tables.agents import ProcessRoster
 from eyrie_trio.store.tables.usage import set_prices
 from eyrie_trio.worktrees.fast_forward import settle_cut_off_merges
 from eyrie_trio.worktrees.repair import follow_home
+from eyrie_trio.worktrees.setup import fail_cut_off_setups
 
 # This is more than a batch of events allocates, so a batch is freed before the collector has to walk it.
 _ALLOCATIONS_PER_COLLECTION: Final = 20_000
@@ -87,6 +88,7 @@ async def open_daemon(
     db.even_if_full(lambda: recover(db))
     await follow_home(db, host.real_path(home / "worktrees"))
     await settle_cut_off_merges(db)
+    fail_cut_off_setups(db)
     async with trio.open_nursery() as nursery:
         daemon = Daemon(db, home, config, dialects, nursery, run_blocking, handler_of)
         yield daemon

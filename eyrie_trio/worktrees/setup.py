@@ -25,14 +25,18 @@ class _Running(NamedTuple):
     has_ended: trio.Event
 
 
+def fail_cut_off_setups(db: Database) -> None:
+    """Records as failed the set-ups that the previous daemon left running."""
+    with suppress(StorageError), db.transaction():
+        for worktree_id in worktrees.being_set_up(db):
+            worktrees.set_setup(db, worktree_id, _CUT_OFF)
+
+
 class Setups:
     def __init__(self, db: Database, nursery: trio.Nursery) -> None:
         self._db = db
         self._nursery = nursery
         self.running: dict[str, _Running] = {}
-        with suppress(StorageError):
-            for worktree_id in worktrees.being_set_up(db):
-                self._record(worktree_id, _CUT_OFF)
 
     def start(self, row: WorktreeRow, environment: Environment) -> None:
         """Starts the set-up. Call it last in a transaction, so that no worktree is seen without a status."""
@@ -77,8 +81,9 @@ class Setups:
                 await self.stop_jobs(row.id)  # An earlier run's server would hold the port.
                 result = await self._run(row, command, environment, SETUP_SECONDS_MAX)
         finally:
-            with suppress(EyrieError):  # On a failing disk it stays `running` until the next start.
-                self._record(row.id, result)
+            # On a failing disk it stays `running` until the next start.
+            with suppress(EyrieError), self._db.transaction():
+                worktrees.set_setup(self._db, row.id, result)
             del self.running[row.id]
             running.has_ended.set()
 
@@ -92,7 +97,3 @@ class Setups:
         # The shell waits for its input to close, since one that ends before it is recorded leaves no trace.
         command = f"read -r _ || :; {command}"
         return await run_command(command, row.path, env, seconds, WorktreeRoster(self._db, row.id))
-
-    def _record(self, worktree_id: str, result: CommandResult) -> None:
-        with self._db.transaction():
-            worktrees.set_setup(self._db, worktree_id, result)
