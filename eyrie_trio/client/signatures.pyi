@@ -9,7 +9,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.event_shapes import TypedEvent
 from eyrie_trio.protocol.methods.board import Description, Priority
 from eyrie_trio.protocol.methods.log import Diffs, PartOfPath, WindowMs
-from eyrie_trio.protocol.methods.turns import Parts, QueuePosition, StartTime, ToolOutput
+from eyrie_trio.protocol.methods.sessions import Parts, QueuePosition, StartTime, ToolOutput
 from eyrie_trio.protocol.option_shapes import GivenOptions, OptionName
 from eyrie_trio.protocol.scalars import ClientTool, ConfigValue, ContinueCause, Id, ListLimit, LongText, McpServer, Metadata, Name, NativeOptions, PageLimit, PathText, Policy, RunLimits, Seq
 from eyrie_trio.protocol.shapes import DaemonInfo, Deleted, Empty, Label, Listing, Project, Provider, Repo, Run, Session, Task, Worktree

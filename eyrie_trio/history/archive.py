@@ -28,7 +28,7 @@ from eyrie_trio.protocol.events import EVENT_TYPES
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.protocol.scalars import Id, Metadata, Name, PathText, Seq, new_id, without_absent
 from eyrie_trio.providers.common.lines import has_more_json_values
-from eyrie_trio.sessions.live.services import Services
+from eyrie_trio.sessions.live.context import Services
 from eyrie_trio.sessions.manager import Request
 from eyrie_trio.store.db.database import setting_to_json, to_json
 from eyrie_trio.store.log.copy import BrokenLogError

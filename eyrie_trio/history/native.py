@@ -32,8 +32,8 @@ from eyrie_trio.providers.common.history import (
     open_uncompressed,
 )
 from eyrie_trio.providers.common.lines import LineReader
+from eyrie_trio.sessions.live.context import Services
 from eyrie_trio.sessions.live.output import keep_pictures
-from eyrie_trio.sessions.live.services import Services
 from eyrie_trio.store.db.rows import listing, read_cursor, require_given
 from eyrie_trio.store.log import ancestry, copy
 from eyrie_trio.store.log.append import Log

@@ -13,13 +13,12 @@ from eyrie_trio.concurrency import Chore, yield_to_others
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.protocol.limits import KIB, LIST_ITEMS_DEFAULT
 from eyrie_trio.protocol.shapes import Listing, SearchHit
+from eyrie_trio.store import search
 from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
 from eyrie_trio.store.db.rows import listing, read_cursor
 from eyrie_trio.store.log.read import event_at
-from eyrie_trio.store.search import index, query
-from eyrie_trio.store.search.parts import fold
-from eyrie_trio.store.search.query import Candidate, Candidates, Scope
+from eyrie_trio.store.search import Candidate, Candidates, Scope, fold
 from eyrie_trio.store.tables import sessions
 
 _CONTEXT_CHARS: Final = 60
@@ -124,7 +123,7 @@ class Search(Chore):
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Listing[SearchHit]:
-        before_key = read_cursor(cursor, [query.KEY_END])[0]
+        before_key = read_cursor(cursor, [search.KEY_END])[0]
         rows.require_given(self._db, project=project_id, session=session_id)
         scope = Scope(project_id, session_id, include_archived or session_id is not None)
         wanted = (limit or LIST_ITEMS_DEFAULT) + 1
@@ -156,7 +155,7 @@ class Search(Chore):
         matcher = Matcher(text)
         while True:
             newest: dict[int, Candidate] = {}
-            for part in query.parts_in_scope(self._db, scope):
+            for part in search.parts_in_scope(self._db, scope):
                 candidates = Candidates(self._db, part, matcher.needle, scope, before_key)
                 await _keep_newest(candidates, matcher, newest, wanted)
             # If a hit's session was deleted meanwhile, search again, since that hit displaced an older one.
@@ -166,12 +165,12 @@ class Search(Chore):
     async def _catch_up(self, scope: Scope, *, even_if_running: bool) -> None:
         if self._rebuilds_seen != self._db.counters.index_rebuilds:
             self._rebuilds_seen, self._maybe_behind = self._db.counters.index_rebuilds, None
-        behind = self._maybe_behind = index.sessions_behind(self._db, self._maybe_behind)
-        due = query.sessions_in_scope(self._db, behind, scope, even_if_running=even_if_running)
+        behind = self._maybe_behind = search.sessions_behind(self._db, self._maybe_behind)
+        due = search.sessions_in_scope(self._db, behind, scope, even_if_running=even_if_running)
         for session_id, last_seq in due:
             indexed_seq = 0
             while indexed_seq < last_seq and (session := sessions.find(self._db, session_id)):
-                indexed_seq = index.index_some(self._db, session)
+                indexed_seq = search.index_some(self._db, session)
                 await yield_to_others()
 
 

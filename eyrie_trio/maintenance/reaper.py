@@ -16,9 +16,9 @@ import trio
 from eyrie_trio.concurrency import Chore, yield_to_others
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
+from eyrie_trio.store import search
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, Database
 from eyrie_trio.store.files import SessionFolders
-from eyrie_trio.store.search import parts
 from eyrie_trio.store.tables import purge, worktrees
 from eyrie_trio.worktrees.manager import Worktrees
 
@@ -85,10 +85,10 @@ class Reaper(Chore):
         await self._write_in_batches(purge.delete_some_leaf_tasks)
         self._db.even_if_full(partial(purge.delete_labels_and_empty_projects, self._db))
         await self._trim_raw_files()
-        for part in parts.holding_deleted_text(self._db):
-            self._db.even_if_full(partial(parts.begin_full_merge, self._db, part))
-            await self._write_in_batches(parts.merge_some, part)
-            self._db.even_if_full(partial(parts.end_full_merge, self._db, part))
+        for part in search.holding_deleted_text(self._db):
+            self._db.even_if_full(partial(search.begin_full_merge, self._db, part))
+            await self._write_in_batches(search.merge_some, part)
+            self._db.even_if_full(partial(search.end_full_merge, self._db, part))
         await self._write_in_batches(purge.vacuum_some)
         while self._db.reserve.grow_some():
             await yield_to_others()
@@ -97,7 +97,7 @@ class Reaper(Chore):
         """Removes all that a session owns. Its row goes last, so the reaper tries again after a failure."""
         await _remove_folder(self._raw_files, session_id)  # This works even on a full disk.
         await self._write_in_batches(purge.delete_some_events, session_id)
-        await self._write_in_batches(parts.forget_some, session_id)
+        await self._write_in_batches(search.forget_some, session_id)
         await _remove_folder(self._uploads, session_id)
         await self._write_in_batches(purge.delete_some_session_rows, session_id)
 

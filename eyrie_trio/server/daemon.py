@@ -27,7 +27,7 @@ from eyrie_trio.server.config import Config
 from eyrie_trio.server.connection import FAREWELL_SECONDS, ClientConnection
 from eyrie_trio.sessions.answers import release_claims
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.sessions.live.services import Hook, Hooks, Services
+from eyrie_trio.sessions.live.context import Hook, Hooks, Services
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.scheduler import Scheduler
 from eyrie_trio.sessions.subscriptions import Subscriptions

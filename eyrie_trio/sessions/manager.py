@@ -11,7 +11,7 @@ from eyrie_trio.protocol.errors import StorageError, conflict, over_limit
 from eyrie_trio.protocol.limits import LIVE_SESSIONS_MAX
 from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.sessions.catalog import Catalog
-from eyrie_trio.sessions.live.services import Memory, Services
+from eyrie_trio.sessions.live.context import Memory, Services
 from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.live.state import Life, Process
 from eyrie_trio.store.db.database import Database

@@ -13,7 +13,7 @@ from eyrie_trio.protocol.limits import MIB, PREVIEW_BYTES_MAX, PROMPT_IMAGE_BYTE
 from eyrie_trio.protocol.options import TurnOptions, check_object_schema
 from eyrie_trio.protocol.validation import InvalidValueError
 from eyrie_trio.providers.contract import File, Image, Prompt, Resource
-from eyrie_trio.sessions.live.services import Services
+from eyrie_trio.sessions.live.context import Services
 from eyrie_trio.store.db.database import Database, setting_to_json
 from eyrie_trio.store.log import ancestry, read
 from eyrie_trio.store.log.append import Log

@@ -11,8 +11,7 @@ from eyrie_trio.protocol.events import (
     ToolUpdated,
 )
 from eyrie_trio.protocol.scalars import new_id
-from eyrie_trio.store.search import index, parts
-from eyrie_trio.store.search import query as finding
+from eyrie_trio.store import search as index
 from eyrie_trio.testing.steps import Question, Say, Tool, Wait
 from tests.history.support import count, say, settle
 from tests.support.kit import Emit, first, refused, rig_of
@@ -140,7 +139,7 @@ async def test_texts_that_are_slow_to_fold_hold_up_no_session(kit, monkeypatch, 
 
     def counted(text):
         folded_in_round[-1] += len(text)
-        return parts.fold(text)
+        return index.fold(text)
 
     async def count_rounds():
         while True:
@@ -190,9 +189,9 @@ async def test_rare_characters_are_found_in_an_old_session_without_reading_the_r
 async def test_pages_run_from_the_newest_to_the_oldest_across_sessions(
     kit, monkeypatch, query, sessions_per_part
 ):
-    monkeypatch.setattr(parts, "_SESSIONS_PER_PART", sessions_per_part)
+    monkeypatch.setattr(index, "_SESSIONS_PER_PART", sessions_per_part)
     if query == "u":
-        monkeypatch.setattr(finding, "_RARE_PLACES_MAX", 100)
+        monkeypatch.setattr(index, "_RARE_PLACES_MAX", 100)
     sessions = [await kit.session(), await kit.session()]
     for turn in range(3):
         texts = [f"plum {turn * 1100 + number}" for number in range(1100)]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from eyrie_trio.policy.rules import Call, Verdict, judge
-from eyrie_trio.providers.codex.policy import hooked_call
+from eyrie_trio.providers.codex.permissions import hooked_call
 
 NO_PUSH = {"deny": [{"command": "git push *"}]}
 

@@ -6,7 +6,7 @@ from eyrie_trio.protocol.events import Notice, RunCompleted
 from eyrie_trio.protocol.signals import Detached
 from eyrie_trio.providers.contract import Line
 from eyrie_trio.sessions.live.agent import CALL_SECONDS
-from eyrie_trio.sessions.live.services import Hook
+from eyrie_trio.sessions.live.context import Hook
 from eyrie_trio.testing import Background, Crash, Fail, Limit, Say, Wait
 from tests.support.kit import Wire, first, manager_of, only, refused, rig_of, taking
 

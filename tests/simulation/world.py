@@ -23,7 +23,7 @@ from eyrie_trio.protocol import EyrieError, events, scalars
 from eyrie_trio.server.config import Config
 from eyrie_trio.sessions import output_schemas
 from eyrie_trio.sessions.live.agent import CALL_SECONDS
-from eyrie_trio.sessions.live.services import Hook
+from eyrie_trio.sessions.live.context import Hook
 from eyrie_trio.store.db.database import open_database
 from eyrie_trio.store.log import compression
 from eyrie_trio.testing.kit import open_kit_on

@@ -5,7 +5,7 @@ import sys
 import pytest
 import trio
 
-from eyrie_trio.testing import Ask, Say, Tool, Wait, open_kit, open_kit_sync, watchdog
+from eyrie_trio.testing import Ask, Say, Tool, Wait, agent, open_kit, open_kit_sync
 from tests.support.doc_examples import code_blocks
 
 # pytest-asyncio's `auto` mode gives every async test this mark.
@@ -54,7 +54,7 @@ def test_an_asyncio_test_has_the_whole_kit(tmp_path):
 
 
 def test_a_plain_test_whose_turn_cannot_end_fails_with_a_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(watchdog, "REAL_CLOCK_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(agent, "REAL_CLOCK_PATIENCE_SECONDS", 0.1)
     with (
         pytest.RaisesGroup(
             pytest.RaisesExc(AssertionError, match="approval.respond"), flatten_subgroups=True
@@ -97,7 +97,7 @@ async def test_a_clock_that_the_test_names_is_the_one_used(eyrie_kit, mock_clock
 async def test_a_turn_that_cannot_end_fails_the_test_with_a_message(
     tmp_path, autojump_clock, monkeypatch, step, advice
 ):
-    monkeypatch.setattr(watchdog, "VIRTUAL_CLOCK_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(agent, "VIRTUAL_CLOCK_PATIENCE_SECONDS", 0.1)
     with pytest.RaisesGroup(pytest.RaisesExc(AssertionError, match=advice), flatten_subgroups=True):
         async with open_kit(tmp_path) as kit:
             await kit.turn(await kit.session(), step)

@@ -1,7 +1,7 @@
 """The method table. `METHODS` has every method by its wire name; `Api` offers them as Python calls."""
 
 from eyrie_trio.protocol import shapes
-from eyrie_trio.protocol.methods import board, daemon, log, sessions, turns
+from eyrie_trio.protocol.methods import board, daemon, log, sessions
 from eyrie_trio.protocol.methods.table import METHODS, Call, Namespace
 from eyrie_trio.protocol.scalars import Name
 
@@ -28,16 +28,16 @@ class Api(Namespace, prefix=""):
         self.file = log.FileMethods(call)
         self.history = log.HistoryMethods(call)
         self.session = sessions.SessionMethods(call)
-        self.turn = turns.TurnMethods(call)
-        self.queue = turns.QueueMethods(call)
-        self.control = turns.ControlMethods(call)
+        self.turn = sessions.TurnMethods(call)
+        self.queue = sessions.QueueMethods(call)
+        self.control = sessions.ControlMethods(call)
         self.run = log.RunMethods(call)
         self.usage = log.UsageMethods(call)
         self.request = log.RequestMethods(call)
-        self.approval = turns.ApprovalMethods(call)
-        self.input = turns.InputMethods(call)
-        self.client_tool = turns.ClientToolMethods(call)
-        self.tool = turns.ToolMethods(call)
+        self.approval = sessions.ApprovalMethods(call)
+        self.input = sessions.InputMethods(call)
+        self.client_tool = sessions.ClientToolMethods(call)
+        self.tool = sessions.ToolMethods(call)
         self.upload = log.UploadMethods(call)
         self.events = log.EventsMethods(call)
         self.project = board.ProjectMethods(call)

@@ -15,10 +15,10 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.limits import UPLOAD_BYTES_MAX
 from eyrie_trio.protocol.options import AgentOptions, TurnOptions
-from eyrie_trio.providers.codex import handshake, policy, settings, usage
+from eyrie_trio.providers.codex import handshake, permissions, reports, settings
 from eyrie_trio.providers.codex.handshake import Greeting, ask_privately
-from eyrie_trio.providers.codex.modes import Modes
-from eyrie_trio.providers.codex.notices import LOGIN_HINT, unused_hook_notices
+from eyrie_trio.providers.codex.permissions import Modes
+from eyrie_trio.providers.codex.reports import LOGIN_HINT, unused_hook_notices
 from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
 from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.common import tool_server, versions
@@ -63,7 +63,7 @@ async def _greeted(launch: Launch, emit: Emit, hook: Path | None = None) -> Asyn
     process = AgentProcess(launch, emit, DELTA_MARK)
     rpc = JsonRpc(process.send)
     translator = Translator(rpc, launch, _read_picture)
-    hook_args = policy.hook_arguments(hook) if hook else []
+    hook_args = permissions.hook_arguments(hook) if hook else []
     args = ["app-server", *hook_args, *launch.options.native.get("args", ())]
     async with (
         versions.checking_version_on_failure(launch),
@@ -103,7 +103,7 @@ class CodexAgent(Agent):
         with trio.move_on_after(LIMITS_SECONDS), suppress(RpcError):  # Only a subscription has limits.
             reply = await ask_privately(self._rpc, "account/rateLimits/read", {})
             for snapshot in fields_of(reply.get("rateLimitsByLimitId")).values() or [reply["rateLimits"]]:
-                limits += usage.limits_in(snapshot)
+                limits += reports.limits_in(snapshot)
         return ProviderInfo(
             settings.CAPABILITIES, self.options(), greeting.auth, greeting.version, greeting.account, limits
         )
@@ -121,7 +121,7 @@ class CodexAgent(Agent):
         if hook and hook.drive:
             raise cannot_deny("Codex", "the hook that applies them needs a POSIX shell")
         if hook:
-            params["config"] |= policy.hook_config(hook, hooks, own)
+            params["config"] |= permissions.hook_config(hook, hooks, own)
         opened, bodies = await handshake.open_thread(self._rpc, self._translator, launch, params)
         await self._process.say(*bodies)
         own["model_reasoning_effort"] = opened.get("reasoningEffort")

@@ -15,9 +15,9 @@ from eyrie_trio import __version__
 from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.events import Body, Notice
 from eyrie_trio.protocol.signals import NoRaw, Remember
-from eyrie_trio.providers.codex import modes
+from eyrie_trio.providers.codex import permissions
 from eyrie_trio.providers.codex.lifecycle import LATEST_TURN, Lifecycle
-from eyrie_trio.providers.codex.notices import LOGIN_HINT
+from eyrie_trio.providers.codex.reports import LOGIN_HINT
 from eyrie_trio.providers.codex.translator import Translator
 from eyrie_trio.providers.common import versions
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError
@@ -73,10 +73,10 @@ async def greet(rpc: JsonRpc, launch: Launch) -> Greeting:
 
 async def read_own_settings(rpc: JsonRpc, launch: Launch) -> Fields:
     project = {"cwd": launch.cwd, "includeLayers": True} if launch.trusted else {}
-    own = modes.with_project_layers(await ask_privately(rpc, "config/read", project))
+    own = permissions.with_project_layers(await ask_privately(rpc, "config/read", project))
     if not launch.trusted:
-        own = modes.with_distrust(own, launch.cwd)
-    return modes.with_overrides(own, launch.options.native.get("start", {}).get("config"))
+        own = permissions.with_distrust(own, launch.cwd)
+    return permissions.with_overrides(own, launch.options.native.get("start", {}).get("config"))
 
 
 async def ask_privately(rpc: JsonRpc, method: str, params: Fields) -> Fields:

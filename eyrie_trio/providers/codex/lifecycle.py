@@ -9,7 +9,7 @@ from typing import Final
 
 from eyrie_trio.protocol import events
 from eyrie_trio.protocol.signals import BackgroundEnded, Checkpoint, Detached, NoRaw, Remember
-from eyrie_trio.providers.codex.turn import Run, Turn
+from eyrie_trio.providers.codex.items import Run, Turn
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RpcError, fields_of, objects_in, string_of
 
 SETTLED_TURNS_KEPT: Final = 64  # Late messages about these turns are still routed. Older ones are ignored.

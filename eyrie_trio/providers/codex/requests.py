@@ -9,10 +9,9 @@ from eyrie_trio.policy.rules import Call
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.requests import ApprovalAnswer, InputAnswers, ToolAnswer, kind_of
 from eyrie_trio.protocol.signals import NoRaw
-from eyrie_trio.providers.codex.items import plain_command
+from eyrie_trio.providers.codex.items import Turn, plain_command
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
-from eyrie_trio.providers.codex.policy import hooked_call
-from eyrie_trio.providers.codex.turn import Turn
+from eyrie_trio.providers.codex.permissions import hooked_call
 from eyrie_trio.providers.common.approvals import UNCLEAR_TO_PERSON, Decision, Gate, approval_option
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, Send
 from eyrie_trio.providers.common.requests import Inquiry, choice_question, from_form

@@ -10,8 +10,7 @@ from eyrie_trio.protocol.errors import invalid
 from eyrie_trio.protocol.events import Notice
 from eyrie_trio.protocol.options import AgentOptions
 from eyrie_trio.providers import contract
-from eyrie_trio.providers.codex.modes import Modes, merged
-from eyrie_trio.providers.codex.policy import check_rules
+from eyrie_trio.providers.codex.permissions import Modes, check_rules, merged
 from eyrie_trio.providers.codex.skills import Skills
 from eyrie_trio.providers.common.jsonrpc import Fields, fields_of
 from eyrie_trio.providers.common.lines import Base64

@@ -8,11 +8,11 @@ import attrs
 
 from eyrie_trio.protocol import events, shapes
 from eyrie_trio.protocol.signals import NoRaw, Used
-from eyrie_trio.providers.codex import items, notices, settings, usage
+from eyrie_trio.providers.codex import items, reports, settings
+from eyrie_trio.providers.codex.items import Run, Turn
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
 from eyrie_trio.providers.codex.skills import Skills
-from eyrie_trio.providers.codex.turn import Run, Turn
 from eyrie_trio.providers.common.approvals import reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
 from eyrie_trio.providers.common.notices import remark
@@ -43,8 +43,8 @@ class Translator:
         self.lifecycle = Lifecycle(rpc)
         self.requests = Requests(rpc, self.lifecycle, launch)
         self.skills = Skills(rpc, launch)
-        self.meter = usage.Meter()
-        self._quota = usage.Quota()
+        self.meter = reports.Meter()
+        self._quota = reports.Quota()
         self._failed_servers: set[str] = set()
         self._is_resumable = False
         self._context = events.ContextUpdated(0)
@@ -133,7 +133,7 @@ class Translator:
                 self.skills.reload()
             case "thread/started":
                 return [NoRaw()]
-        return notices.warning_notices(method, params)
+        return reports.warning_notices(method, params)
 
     def _on_turn_started(self, thread_id: str, turn_fields: Fields) -> list[events.Body]:
         bodies = self.lifecycle.turn_started(thread_id, turn_fields)
@@ -191,7 +191,7 @@ class Translator:
         if turn and not turn.has_ended:
             # Codex withdraws the turn's requests only later, when the run may be sealed.
             bodies += turn.tag(self.requests.pending.withdraw(lambda request: request.owner is turn))
-            bodies += self.lifecycle.turn_completed(turn, notices.ending_of(turn_fields, self._quota))
+            bodies += self.lifecycle.turn_completed(turn, reports.ending_of(turn_fields, self._quota))
         return bodies + self.lifecycle.settle()
 
     def _on_retry(self, turn: Turn, error: Fields) -> list[events.Body]:
@@ -210,7 +210,7 @@ class Translator:
         if turn and used.usage:
             bodies.append(used)
             self.lifecycle.model_answered(turn, self.options.limits.get("maxTurns"))
-        fill = usage.context_fill(token_usage, self.compacts_at)
+        fill = reports.context_fill(token_usage, self.compacts_at)
         if thread_id != self.lifecycle.thread_id or fill == self._context:
             return bodies
         self._context = fill

@@ -18,8 +18,7 @@ from eyrie_trio.protocol.shapes import UsageLimit
 from eyrie_trio.protocol.signals import ENDINGS, AgentStopped, BackgroundEnded, Detached
 from eyrie_trio.protocol.validation import InvalidValueError, check_for
 from eyrie_trio.providers.contract import Emit, Line
-from eyrie_trio.sessions.live.context import LiveContext
-from eyrie_trio.sessions.live.services import run_hook
+from eyrie_trio.sessions.live.context import LiveContext, run_hook
 from eyrie_trio.sessions.live.state import Input, Run
 from eyrie_trio.store.files.raw import RawFiles
 from eyrie_trio.store.files.uploads import Uploads

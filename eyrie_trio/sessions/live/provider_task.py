@@ -15,9 +15,8 @@ from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.protocol.signals import AgentStopped
 from eyrie_trio.providers.contract import Agent, ContextLostError, Launch
 from eyrie_trio.sessions.live.agent import Calls, RunningAgent
-from eyrie_trio.sessions.live.context import LiveContext
+from eyrie_trio.sessions.live.context import LiveContext, run_hook
 from eyrie_trio.sessions.live.output import EarlyNotices, Output
-from eyrie_trio.sessions.live.services import run_hook
 from eyrie_trio.sessions.live.state import Action, Background, Begin, Input, Job, Order, Process
 from eyrie_trio.sessions.prompts import give_up_context
 from eyrie_trio.store.db.database import reporting_failures

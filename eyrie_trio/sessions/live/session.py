@@ -16,9 +16,8 @@ from eyrie_trio.protocol.shapes import Interrupter
 from eyrie_trio.providers.contract import Agent
 from eyrie_trio.sessions.live.agent import Calls
 from eyrie_trio.sessions.live.coalescer import Batch, coalesce
-from eyrie_trio.sessions.live.context import LiveContext
+from eyrie_trio.sessions.live.context import LiveContext, Memory, Services
 from eyrie_trio.sessions.live.provider_task import ProviderTask
-from eyrie_trio.sessions.live.services import Memory, Services
 from eyrie_trio.sessions.live.state import Configure, Input, Job, Life, Order, Process
 from eyrie_trio.sessions.live.writer import Writer
 from eyrie_trio.store.log import auto_continue

@@ -19,6 +19,7 @@ _VISIBILITY: Final = """
 """
 
 # The search index's tables are derived from the log, and are rebuilt if they are damaged.
+# A released text never changes, so this one still calls store/search.py by its old name.
 SEARCH_TABLES: Final = """
 -- What search covers. `seq` is the event that has the text, and `key` is its row in the index.
 CREATE TABLE search_texts (

@@ -3,7 +3,7 @@ import trio
 
 from eyrie_trio.protocol import EyrieError
 from eyrie_trio.protocol.events import ControlRequested, Notice, RunCompleted
-from eyrie_trio.sessions.live.services import Hook
+from eyrie_trio.sessions.live.context import Hook
 from eyrie_trio.testing import Crash, Hang, Say, Wait
 from tests.support.invariants import check_log
 from tests.support.kit import first, manager_of, only, refused, rig_of, taking

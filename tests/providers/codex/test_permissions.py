@@ -3,7 +3,7 @@
 import pytest
 
 from eyrie_trio.protocol.errors import EyrieError
-from eyrie_trio.providers.codex.modes import Modes
+from eyrie_trio.providers.codex.permissions import Modes
 
 GRANULAR = {"granular": {"sandbox_approval": False, "rules": True, "mcp_elicitations": True}}
 MANAGED = {"allowedApprovalPolicies": ["untrusted", "on-request"], "allowedSandboxModes": ["read-only"]}

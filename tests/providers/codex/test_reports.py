@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from eyrie_trio.protocol.events import Notice
-from eyrie_trio.providers.codex.usage import Quota
+from eyrie_trio.providers.codex.reports import Quota
 from tests.support.transcripts import only
 
 
