@@ -4,8 +4,12 @@ from typing import Final
 
 from eyrie_trio.providers.codex.agent import connect, probe
 from eyrie_trio.providers.codex.history import HISTORY
-from eyrie_trio.providers.codex.settings import CAPABILITIES, check_options, offered_options
-from eyrie_trio.providers.codex.skills import TERMINAL_COMMANDS
+from eyrie_trio.providers.codex.settings import (
+    CAPABILITIES,
+    TERMINAL_COMMANDS,
+    check_options,
+    offered_options,
+)
 from eyrie_trio.providers.contract import Dialect, Program, ProviderInfo
 
 _PROGRAM: Final = Program(

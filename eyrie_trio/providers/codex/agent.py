@@ -19,7 +19,7 @@ from eyrie_trio.providers.codex import handshake, permissions, reports, settings
 from eyrie_trio.providers.codex.handshake import Greeting, ask_privately
 from eyrie_trio.providers.codex.permissions import Modes
 from eyrie_trio.providers.codex.reports import LOGIN_HINT, unused_hook_notices
-from eyrie_trio.providers.codex.skills import OWN_COMMANDS, TERMINAL_COMMANDS
+from eyrie_trio.providers.codex.settings import OWN_COMMANDS, TERMINAL_COMMANDS
 from eyrie_trio.providers.codex.translator import DELTA_MARK, Translator
 from eyrie_trio.providers.common import tool_server, versions
 from eyrie_trio.providers.common.approvals import cannot_deny, deferred_denial

@@ -12,7 +12,7 @@ from eyrie_trio.providers.codex import items, reports, settings
 from eyrie_trio.providers.codex.items import Run, Turn
 from eyrie_trio.providers.codex.lifecycle import Lifecycle
 from eyrie_trio.providers.codex.requests import Requests
-from eyrie_trio.providers.codex.skills import Skills
+from eyrie_trio.providers.codex.settings import Skills
 from eyrie_trio.providers.common.approvals import reviewed
 from eyrie_trio.providers.common.jsonrpc import Fields, JsonRpc, RequestId, count_of, fields_of, objects_in
 from eyrie_trio.providers.common.notices import remark
