@@ -102,6 +102,17 @@ class Outbox:
             self._emptied.fire()
 
 
+class Bell:
+    """Wakes a `Chore`. It can be made first, and given to the parts that the chore is built from."""
+
+    def __init__(self) -> None:
+        self.rung = trio.Event()
+
+    def ring(self) -> None:
+        """Asks for a pass. However many calls come during a pass, only one more follows."""
+        self.rung.set()
+
+
 class Chore:
     """Background work that is done in passes: one at the start, and one whenever it is woken or due.
 
@@ -113,20 +124,18 @@ class Chore:
         self,
         do_pass: Callable[[], Awaitable[float | None]],
         on_failure: Callable[[Exception], float | None],
+        bell: Bell | None = None,
     ) -> None:
         self.is_at_work = False
         self.pass_ended = Pulse()
         self._do_pass = do_pass
         self._on_failure = on_failure
-        self._woken = trio.Event()
-
-    def wake(self) -> None:
-        """Asks for a pass. However many calls come during a pass, only one more follows."""
-        self._woken.set()
+        self._bell = bell or Bell()
+        self.wake = self._bell.ring
 
     async def run(self) -> None:
         while True:
-            self._woken, self.is_at_work = trio.Event(), True
+            self._bell.rung, self.is_at_work = trio.Event(), True
             try:
                 seconds = await self._do_pass()
             except Exception as error:
@@ -134,7 +143,7 @@ class Chore:
             self.is_at_work = False
             self.pass_ended.fire()
             with trio.move_on_after(math.inf if seconds is None else seconds):
-                await self._woken.wait()
+                await self._bell.rung.wait()
 
 
 class LastRead:

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.concurrency import Chore, Pulse, yield_to_others
+from eyrie_trio.concurrency import Bell, Chore, Pulse, yield_to_others
 from eyrie_trio.protocol.errors import StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store.db.database import STORAGE_ERRORS, Commit, storage_error
@@ -33,8 +33,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Compactor(Chore):
-    def __init__(self, manager: SessionManager, run_blocking: RunBlocking, pass_ended: Pulse) -> None:
-        super().__init__(self._compact_old_runs, partial(_log_failure, "the home"))
+    def __init__(
+        self, manager: SessionManager, run_blocking: RunBlocking, bell: Bell, pass_ended: Pulse
+    ) -> None:
+        super().__init__(self._compact_old_runs, partial(_log_failure, "the home"), bell)
         self.pass_ended = pass_ended
         self._manager = manager
         self._db, self._raw_files = manager.services.db, manager.services.raw_files

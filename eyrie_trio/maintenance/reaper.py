@@ -13,7 +13,7 @@ from typing import Final, TypeVarTuple
 
 import trio
 
-from eyrie_trio.concurrency import Chore, yield_to_others
+from eyrie_trio.concurrency import Bell, Chore, yield_to_others
 from eyrie_trio.protocol.errors import EyrieError, StorageError
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.store import search
@@ -36,11 +36,12 @@ class Reaper(Chore):
         self,
         manager: SessionManager,
         managed: Worktrees,
+        bell: Bell,
         raw_bytes_max: int,
         sweeps: Sequence[Callable[[bool], Awaitable[None]]],
     ) -> None:
         """Each of `sweeps` cleans up files that sessions share, and is told whether any were deleted."""
-        super().__init__(self._sweep_and_pass, partial(self._note_failure, "finish its pass"))
+        super().__init__(self._sweep_and_pass, partial(self._note_failure, "finish its pass"), bell)
         self.has_swept = trio.Event()
         self.lock = trio.Lock()  # Nothing is removed while a backup holds it.
         self._sweeps = sweeps

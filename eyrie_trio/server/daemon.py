@@ -13,7 +13,7 @@ import trio
 from eyrie_trio import __version__
 from eyrie_trio.board.changes import Changes
 from eyrie_trio.board.places import BoardRequest, Places
-from eyrie_trio.concurrency import Pulse
+from eyrie_trio.concurrency import Bell, Pulse
 from eyrie_trio.history.search import Search
 from eyrie_trio.maintenance.compactor import Compactor, RunBlocking
 from eyrie_trio.maintenance.reaper import Reaper
@@ -70,10 +70,11 @@ class Daemon:
         self._connections: dict[ClientConnection, trio.Event] = {}
         self._need_changed = Pulse()
         self._handler_of = handler_of
+        reaper_bell, compactor_bell = Bell(), Bell()
         self.subscriptions = Subscriptions(db)
         self.changes = Changes(db)
         self.search = Search(db)
-        self.records = RecordStore(db, home, self._wake_reaper, is_on=config.snapshots)
+        self.records = RecordStore(db, home, reaper_bell.ring, is_on=config.snapshots)
         self._recorder = Recorder(db, self.records, nursery)
         self._places = Places(db, config.roots, home / "worktrees")
         self._services = Services(
@@ -87,17 +88,16 @@ class Daemon:
             agent_idle=Pulse(),
             running_max=config.running_max,
         )
-        self._manager = SessionManager(
-            self._services, nursery, config.idle_agents_max, after_session_ends=lambda: self._compactor.wake()
-        )
+        self._manager = SessionManager(self._services, nursery, config.idle_agents_max, compactor_bell.ring)
         self._setups = Setups(db, nursery)
-        self._worktrees = Worktrees(self._manager, home / "worktrees", self._setups, self._wake_reaper)
+        self._worktrees = Worktrees(self._manager, home / "worktrees", self._setups, reaper_bell.ring)
         self.rewinder = Rewinder(self._manager, self.records, self._recorder, self._worktrees)
         self._scheduler = Scheduler(self._manager)
-        self._compactor: Compactor = Compactor(self._manager, run_blocking, self._need_changed)
+        self._compactor = Compactor(self._manager, run_blocking, compactor_bell, self._need_changed)
         self._reaper = Reaper(
             self._manager,
             self._worktrees,
+            reaper_bell,
             config.raw_bytes_max,
             sweeps=[lambda _: self._recorder.catch_up(is_on=config.snapshots), self.records.sweep],
         )
@@ -146,9 +146,6 @@ class Daemon:
         await self._recorder.before_answer(session_id)
         await self._worktrees.wait_for_changes(session_id)
 
-    def _wake_reaper(self) -> None:
-        self._reaper.wake()
-
     # Clients
 
     def accept(
@@ -177,7 +174,6 @@ class Daemon:
         await release_claims(self._manager, connection)
 
     def _handle(self, connection: ClientConnection, method: str, params: dict[str, Any]) -> Any:
-        """Calls the method's handler, which `methods.py` names."""
         if not self.db.is_in_place():
             raise home_lost()
         key = params.get("idempotency_key")
@@ -193,7 +189,7 @@ class Daemon:
             self._worktrees,
             self._recorder.syncing,
             self._places,
-            self._wake_reaper,
+            self._reaper.wake,
             daemon=self,
             connection=connection,
         )
