@@ -61,7 +61,7 @@ ephemeral_flag: Final = _flag(
 )
 # These flags give a command `options`, which holds only those that were given.
 option_flags: Final = all_of(
-    _flag("--model", "model", metavar="ID", help="One of the agent's models."),
+    _flag("--model", "model", metavar="ID", help="A model, by any name that the agent accepts."),
     _flag(
         "--mode",
         "session_config.mode",

@@ -37,6 +37,7 @@ _CLEARED_BY_FLAG: Final = {
     "env": "env",
     "add-dir": "additionalDirs",
     "limits": "limits",
+    "policy": "policy",
     "auto-continue": "autoContinue",
 }
 

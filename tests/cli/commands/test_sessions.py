@@ -99,3 +99,11 @@ def test_a_killed_editors_empty_session_takes_no_place_in_the_list(eyrie):
 
     listed = eyrie("ls", "--limit", "1").stdout
     assert (mine[:8] in listed, left[:8] in listed) == (True, False)
+
+
+def test_a_policys_rules_are_replaced_or_removed_with_clear(eyrie):
+    eyrie("session", "create", "-p", "demo", "--allow", "make *")
+
+    replaced = eyrie.json("session", "update", "--clear", "policy", "--allow", "ls *")
+    assert replaced["policy"] == {"allow": [{"command": "ls *"}]}
+    assert "policy" not in eyrie.json("session", "update", "--clear", "policy")
