@@ -19,6 +19,7 @@ from eyrie_trio import host
 from eyrie_trio.client.client import Client
 from eyrie_trio.client.connection import READ_BYTES, Cancel, Connection, Driver, Work
 from eyrie_trio.client.iterators import Follower, ListItems
+from eyrie_trio.protocol.limits import FRAME_BYTES_MAX
 from eyrie_trio.protocol.methods.table import Namespace
 from eyrie_trio.protocol.shapes import Listing
 
@@ -130,8 +131,9 @@ class BlockingDriver(Driver):
         if not (self._link and self._connection):
             return False
         try:
-            if self._connection.unsent:
-                self._link.send(self._connection.take_unsent())
+            # Nobody reads while we send, and a daemon with unread replies takes in only this much more.
+            if frames := self._connection.take_unsent(FRAME_BYTES_MAX):
+                self._link.send(frames)
             if not (reads and self._may_read() and self._link.wait(0)):
                 return False
             self._connection.receive(self._link.receive())

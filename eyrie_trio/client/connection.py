@@ -5,6 +5,7 @@ driver for Trio, one for asyncio and one that blocks. No request is ever sent tw
 """
 
 import itertools
+import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -122,13 +123,14 @@ class Connection:
 
     def __init__(self, signal: Callable[[], Signal]) -> None:
         self.is_ending = self.is_closed = False
-        self.unsent: list[bytes] = []
+        self.unsent: deque[tuple[int, bytes]] = deque()
         self.changed = signal()
         self._signal = signal
         self._failure = lost("The daemon went away before it answered. The request may have taken effect.")
         self._ids = itertools.count(1)
         self._splitter: FrameSplitter | None = None
         self._on_reply: dict[int, Callable[[Message], None]] = {}
+        self._unanswered_bytes: dict[int, int] = {}  # The size of each request that has been sent.
         self._feeds: dict[str, Feed] = {}
         self.info = self.request("initialize", {})
 
@@ -181,12 +183,20 @@ class Connection:
             on_reply({"error": self._failure.to_wire()})
             return
         request_id = next(self._ids)
-        self.unsent.append(_encode({"id": request_id, "method": method, "params": dict(params)}))
+        self.unsent.append(
+            (request_id, _encode({"id": request_id, "method": method, "params": dict(params)}))
+        )
         self._on_reply[request_id] = on_reply
         self.changed.fire()
 
-    def take_unsent(self) -> bytes:
-        frames, self.unsent = self.unsent, []
+    def take_unsent(self, room: float = math.inf) -> bytes:
+        """Returns the next requests, as many as keep all the unanswered ones within `room` bytes."""
+        room -= sum(self._unanswered_bytes.values())
+        frames = []
+        while self.unsent and (room := room - len(self.unsent[0][1])) >= 0:
+            request_id, frame = self.unsent.popleft()
+            self._unanswered_bytes[request_id] = len(frame)
+            frames.append(frame)
         return b"".join(frames)
 
     def receive(self, chunk: bytes | bytearray) -> None:
@@ -217,6 +227,7 @@ class Connection:
             elif message["method"] in ("events", "changes"):
                 self._feeds[subscription_id].put(params, size)
         elif message.get("id") in self._on_reply:
+            self._unanswered_bytes.pop(message["id"], None)
             self._on_reply.pop(message["id"])(message)
         elif "error" in message:
             self._failure = EyrieError.from_wire(message["error"])

@@ -8,12 +8,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import pytest
 
 from eyrie_trio.client import EyrieError, connect, connect_sync
+from eyrie_trio.protocol.limits import UPLOAD_BYTES_MAX
 from eyrie_trio.testing import Say, Wait, open_kit_sync
 from tests.support.invariants import check_log
 from tests.support.kit import refused
@@ -147,6 +149,16 @@ def test_threads_may_share_a_blocking_client_while_one_of_them_follows(tmp_path)
         seen = pool.submit(lambda: {change["value"]["name"] for change in islice(changes, len(names))})
         assert [project["name"] for project in pool.map(kit.client.project.create, names)] == names
         assert seen.result() == set(names)
+
+
+def test_threads_that_send_and_fetch_large_values_do_not_block_each_other(tmp_path):
+    data = bytes(UPLOAD_BYTES_MAX)
+    with connect_sync(home=tmp_path / "home", shared=False) as eyrie, ThreadPoolExecutor(8) as pool:
+        session_id = eyrie.session.create("demo", cwd=tmp_path)["id"]
+        send = partial(eyrie.upload.create, session_id, data, "application/zip")
+        fetch = partial(eyrie.upload.get, session_id, send()["id"])
+        calls = [pool.submit(call) for call in [fetch] * 5 + [send] * 3]
+        assert [call.result()["mimeType"] for call in calls] == ["application/zip"] * 8
 
 
 def test_ctrl_c_while_a_plain_script_waits_interrupts_the_turn_and_keeps_the_connection(tmp_path):
