@@ -61,7 +61,7 @@ def print_diffs(
     as_list: bool = False,
 ) -> Exit:
     """In a pipe this prints a patch for `git apply`, and fails if the patch lacks some of the changes."""
-    is_patch = not (as_list or output.wants_json() or output.out.is_terminal)
+    is_patch = not (as_list or output.wants_json() or output.out.is_terminal or output.out.takes_styles)
     if output.wants_json():
         output.print_json([*map(_as_change, diffs)] if as_list else diffs)
     elif not diffs and not uncovered:

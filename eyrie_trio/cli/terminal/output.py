@@ -126,6 +126,10 @@ class Console:
         return self.is_terminal and os.environ.get("TERM") not in ("dumb", "unknown")
 
     @property
+    def takes_styles(self) -> bool:
+        return self.takes_escape_codes or os.environ.get("FORCE_COLOR", "") not in ("", "0")
+
+    @property
     def width(self) -> int:
         return _terminal_size("COLUMNS", 0) or 80
 
@@ -135,7 +139,7 @@ class Console:
 
     def drawn(self, lines: Iterable[Text]) -> list[str]:
         """Returns the lines as they are to be written, with escape codes if the stream takes them."""
-        if not self.takes_escape_codes:
+        if not self.takes_styles:
             return [line.plain for line in lines]
         has_color = not os.environ.get("NO_COLOR")
         return ["".join([_template(how, has_color) % text for text, how in line.pieces]) for line in lines]

@@ -73,6 +73,15 @@ def test_markdown_is_rendered_and_no_color_is_respected(eyrie):
     assert not colour.search(plain.raw)
 
 
+def test_force_color_gives_a_pipe_styles_but_leaves_json_alone(eyrie):
+    session_id = eyrie.new_session()
+    eyrie.env["FORCE_COLOR"] = "1"
+    assert "\x1b[1mID" in eyrie("session", "list").stdout
+    assert eyrie.json("session", "list")[0]["id"] == session_id
+    eyrie.env["FORCE_COLOR"] = "0"
+    assert "\x1b" not in eyrie("session", "list").stdout
+
+
 def test_a_person_is_asked_before_a_deletion(eyrie):
     session_id = eyrie.new_session()
     with eyrie.terminal("session", "delete", session_id) as terminal:
