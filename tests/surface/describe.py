@@ -20,7 +20,7 @@ import trio
 from trio.testing import MockClock
 
 PUBLIC_PACKAGES = ["client", "testing", "protocol"]
-MADE_BY_US = ["Client", "Kit", "SyncClient"]  # No caller builds one, so its constructor may change.
+MADE_BY_US = ["Client", "Kit", "SyncClient"]  # No caller builds one, so a live one is described instead.
 
 
 def describe(tree):
@@ -108,6 +108,11 @@ def python():
     )
     with tempfile.TemporaryDirectory() as folder:
         yield from trio.run(live_objects, folder, clock=MockClock(autojump_threshold=0))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        sys.modules["eyrie_trio.testing"].open_kit_sync(folder) as kit,
+    ):
+        yield "python client.SyncClient", attributes(kit.client)
 
 
 async def live_objects(folder):

@@ -10,6 +10,8 @@ from tests.support.doc_examples import CHECKOUT
 
 HERE = Path(__file__).parent
 RELEASES = sorted((HERE / "released").iterdir())
+# The record of 0.2.0 has this constructor, which only `connect_sync` could call: its arguments were private.
+NEVER_OFFERED = {"python client.SyncClient()"}
 
 
 def parse(text):
@@ -25,6 +27,8 @@ def surface_of(tree):
 def breaks(now):
     for release in RELEASES:
         for thing, facts in parse(release.read_text()).items():
+            if thing in NEVER_OFFERED:
+                continue
             if thing not in now:
                 yield f"{thing} is gone"
                 continue
