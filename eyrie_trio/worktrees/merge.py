@@ -262,7 +262,8 @@ async def _refuse_if_partly_redone(git: Git, move: Move, head: str) -> None:
         fork_point = await git.try_run("merge-base", work, head, move.old) or await git.run("mktree")
         landed = (await branches.changed_files(git, fork_point, work)).keys()
         is_redone = landed & await branches.changed_files(git, fork_point, head)
-        if is_redone and (names := landed & await branches.changed_files(git, head, move.new)):
+        dropped = landed & await branches.changed_files(git, work, head)
+        if is_redone and (names := dropped & (await branches.changed_files(git, head, move.new)).keys()):
             problem = f"The branch was reset after a squash, and {move.branch} would keep changes it dropped"
             advice = f"Merge {move.branch} into the worktree, as a sync does, and then drop them again."
             raise refusal(git.folder, sorted(names), problem, advice, "conflicts")

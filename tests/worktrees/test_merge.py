@@ -359,6 +359,21 @@ async def test_a_merge_is_refused_if_a_soft_reset_dropped_squashed_work(work, re
     assert ((repository / "new.txt").exists(), (repository / "draft.txt").exists()) == (True, False)
 
 
+async def test_a_soft_reset_that_dropped_nothing_merges_after_the_target_moved_on(work, repository):
+    require_git(2, 38)
+    worktree, worktree_id, folder = work
+    commit_files(repository, {"shared.txt": "1\n2\n3\n4\n5\n"})
+    await worktree.sync(worktree_id)
+    commit_files(folder, {"shared.txt": "one\n2\n3\n4\n5\n"})
+    await worktree.merge(worktree_id, squash=True)
+    commit_files(repository, {"shared.txt": "one\n2\n3\n4\nfive\n"})
+    git(folder, "reset", "--soft", "HEAD~")
+    commit_files(folder, {"more.txt": "more\n"})
+    await worktree.merge(worktree_id, squash=True)
+    assert (repository / "shared.txt").read_text() == "one\n2\n3\n4\nfive\n"
+    assert (repository / "more.txt").exists()
+
+
 async def test_a_squash_that_was_dropped_from_the_target_lands_again(work, repository):
     worktree, worktree_id, folder = work
     commit_files(folder, {"new.txt": "new\n"})
