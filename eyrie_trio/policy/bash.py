@@ -6,6 +6,7 @@ is checked against the text. A command that fails a check is unclear, and is nev
 
 import re
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from eyrie_trio.protocol.limits import COMMAND_PARSE_MS_MAX, COMMAND_PARTS_MAX, COMMAND_PIPES_MAX
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 Words = tuple[str, ...]
 
 UNKNOWN: Final = "\1"  # Marks the place in a word from which its value is not known until the command runs.
+
+# Work is counted in characters looked at. An ordinary command needs less than this, so it is never timed.
+_UNTIMED_WORK: Final = 400_000
+_WORK_PER_NODE: Final = 100
 
 # The grammar loses some escapes and the `-` of `python - <<END`, takes `[` for syntax, and is unsafe beyond
 # ASCII. So each of these is replaced by `%` before parsing.
@@ -44,7 +49,8 @@ class Reader:
         self.is_whole = True  # No limit stopped the reading.
         self.is_clear = True
         self.is_plain = True  # There is no arithmetic, function or other construct that no rule can describe.
-        self._deadline = time.thread_time() + COMMAND_PARSE_MS_MAX / 1000  # The whole daemon waits for this.
+        self._work = 0
+        self._deadline: float | None = None
 
     def commands_in(self, text: str) -> list[tuple[Words, Words]]:
         """Reads one script, and returns the assignments and the words of each of its commands."""
@@ -54,16 +60,23 @@ class Reader:
         self._masked = _MASKED.sub(lambda found: "%" * len(found[0]), self._text)
         self._prefixes: set[Node] = set()  # The assignments that belong to a command.
         self._expansion_end = 0  # Up to here the text is within `${...}`, where a word may hold spaces.
-        root = _parse(self._masked.encode(), self._deadline)
+        root = _parse(self._masked.encode(), self._has_time_for)
         self.is_clear &= not (root is None or root.has_error or self._masked[: root.start_byte].strip())
         nodes = [root] if root else []
-        while nodes and time.thread_time() < self._deadline:
+        while nodes and self._has_time_for(_WORK_PER_NODE + nodes[-1].end_byte - nodes[-1].start_byte):
             node = nodes.pop()
             self._check(node)
             self._read(node)
             nodes += reversed(node.named_children)
         self.is_whole &= root is not None and not nodes
         return self._commands
+
+    def _has_time_for(self, work: int) -> bool:
+        self._work += work
+        if self._work <= _UNTIMED_WORK:
+            return True
+        self._deadline = self._deadline or time.thread_time() + COMMAND_PARSE_MS_MAX / 1000
+        return time.thread_time() < self._deadline  # The whole daemon waits meanwhile.
 
     def _read(self, node: "Node") -> None:
         match node.type:
@@ -151,8 +164,8 @@ def _unquote(piece: re.Match[str]) -> str:
     return single + double + escaped.strip("\n") + _EXPANDING.sub(UNKNOWN + r"\g<0>", bare)
 
 
-def _parse(source: bytes, deadline: float) -> "Node | None":
-    """Returns the tree's root, or None if the tree is too large or is not ready by the deadline."""
+def _parse(source: bytes, has_time_for: Callable[[int], bool]) -> "Node | None":
+    """Returns the tree's root, or None if the tree is too large or takes too long."""
     import tree_sitter_bash
     from tree_sitter import Language, Parser
 
@@ -161,7 +174,7 @@ def _parse(source: bytes, deadline: float) -> "Node | None":
     try:
         tree = Parser(Language(tree_sitter_bash.language())).parse(
             lambda offset, _point: source[offset : offset + 4096],
-            progress_callback=lambda _offset, _has_error: time.thread_time() > deadline,
+            progress_callback=lambda _offset, _has_error: not has_time_for(len(source)),
         )
     except ValueError:
         return None

@@ -200,7 +200,6 @@ def _by_options(spellings: set[Words]) -> dict[frozenset[str], _Lines]:
 
 
 def _expanded(path: str) -> str:
-    """Returns a path with `~` and `$HOME` replaced by the user's home."""
     path = _HOME.sub("~", path.replace(UNKNOWN, ""))
     return os.path.expanduser("~") + path[1:] if path.partition("/")[0] == "~" else path
 

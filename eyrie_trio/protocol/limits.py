@@ -94,7 +94,7 @@ _UNCLEAR: Final = "A policy treats the command as unclear"
 COMMAND_CHARS_MAX: Final = _limit("commandChars", MIB, "A command, with all that it wraps", _UNCLEAR)
 COMMAND_PIPES_MAX: Final = _limit("commandPipes", 2000, "Vertical bars in one command", _UNCLEAR)
 COMMAND_PARTS_MAX: Final = _limit("commandParts", 20_000, "A command's nodes, or path parts", _UNCLEAR)
-COMMAND_PARSE_MS_MAX: Final = _limit("commandParseMs", 250, "CPU time to read one command", _UNCLEAR)
+COMMAND_PARSE_MS_MAX: Final = _limit("commandParseMs", 250, "CPU time to read a very large command", _UNCLEAR)
 AUTOMATIC_TURNS_MAX: Final = _limit(
     "automaticTurns", 3, "Automatic prompts in a row", "The session waits for the user"
 )

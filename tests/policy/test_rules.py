@@ -254,7 +254,14 @@ def test_a_long_command_is_judged_whole_by_a_thousand_rules():
 
 def test_a_command_that_takes_too_long_to_parse_is_unclear(monkeypatch):
     monkeypatch.setattr("eyrie_trio.policy.bash.COMMAND_PARSE_MS_MAX", -1)
-    assert kind(NO_PUSH, "a; " * 1000) == kind(NO_PUSH, "a") == "unclear"
+    assert kind(NO_PUSH, "a; " * 2000) == kind(NO_PUSH, "$(" * 500 + "a" + ")" * 500) == "unclear"
+
+
+def test_an_ordinary_command_is_judged_however_slow_the_machine_is(monkeypatch):
+    monkeypatch.setattr("eyrie_trio.policy.bash.COMMAND_PARSE_MS_MAX", -1)
+    script = "cat <<'END'\n" + "A line of a long file.\n" * 1000 + "END\n" + 'make "$(pwd)/x" | tail; ' * 10
+    assert kind(NO_PUSH, script + "git status") == "unmatched"
+    assert kind(NO_PUSH, script + "sh -c 'git push'") == "deny"
 
 
 @pytest.mark.parametrize(
