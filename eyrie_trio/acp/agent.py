@@ -1,26 +1,49 @@
-"""The methods of an ACP agent, each carried out with calls to the daemon."""
+"""Serves an editor on stdio: the methods of an ACP agent, each carried out with calls to the daemon."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Final
+from functools import partial
+from typing import Final, NoReturn
 
 import attrs
 import trio
 
-from eyrie_trio import __version__
+from eyrie_trio import __version__, host
 from eyrie_trio.acp import leftovers
 from eyrie_trio.acp.content import mcp_server, required
 from eyrie_trio.acp.editor import FAREWELL_SECONDS, Editor, Fields
 from eyrie_trio.acp.thread import Thread
 from eyrie_trio.acp.updates import EditorSettings
-from eyrie_trio.client import Client, EyrieError
+from eyrie_trio.client import Client, EyrieError, connect
 from eyrie_trio.client.client import is_absent_preset
 from eyrie_trio.protocol.shapes import McpServer, Provider, Session, SessionOptions
 
 ACP_VERSION: Final = 1
 
 _CatchUp = Callable[[Thread], Awaitable[None]] | None
+
+
+def serve(provider_id: str, *, trusts: bool = False) -> int:
+    """Speaks ACP on stdio until the editor hangs up. Returns the exit code."""
+    return trio.run(_serve_stdio, provider_id, trusts)
+
+
+async def _serve_stdio(provider_id: str, trusts: bool) -> int:
+    editor = Editor(host.take_stdio())
+    try:
+        async with connect() as eyrie:
+            await serve_editor(editor, eyrie, provider_id, trusts)
+    except EyrieError as error:
+        print(f"eyrie: {error.code}: {error.message}", file=sys.stderr)
+        await editor.run(partial(_refuse, error))  # An editor shows an error reply, and hides stderr.
+        return 1
+    return 0
+
+
+async def _refuse(error: EyrieError, _method: str, _params: Fields) -> NoReturn:
+    raise error
 
 
 async def serve_editor(editor: Editor, eyrie: Client, provider_id: str, trusts: bool = False) -> None:

@@ -46,7 +46,6 @@ _SECTIONS: Final = {
     "For programs": ["app.serve", "app.acp", "commands.daemon.call", "app.schema"],
 }
 _MORE_SESSION_COMMANDS: Final = {
-    "show": "commands.log.show",
     "approve": "commands.answers.approve",
     "answer": "commands.answers.answer",
     "fork": "commands.history.fork",
@@ -87,7 +86,7 @@ def serve(shared: bool) -> None:
 @trust_option
 def acp(provider: str, trust: bool) -> None:
     """Be an ACP agent on stdin and stdout, for an editor."""
-    from eyrie_trio.acp import serve
+    from eyrie_trio.acp.agent import serve
 
     sys.exit(serve(provider, trusts=trust))
 

@@ -125,6 +125,11 @@ limit_option: Final = click.option(
 )
 
 
+def session_option(name: str, *, help: str) -> Decorator:
+    """Gives a command what was typed after `--session`, for it to look up itself."""
+    return click.option("-s", "--session", name, metavar="ID", shell_complete=ids_of("session"), help=help)
+
+
 def all_of(*decorators: Decorator) -> Decorator:
     """Combines parameters that go together into one decorator."""
     return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)

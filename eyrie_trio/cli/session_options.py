@@ -37,6 +37,12 @@ def _flag(
     return click.option(name, expose_value=False, callback=store, **settings)
 
 
+def _repeatable(
+    name: str, place: str, convert: Callable[[Any], Any], *, help: str, **settings: Any
+) -> Decorator:
+    return _flag(name, place, convert=convert, multiple=True, help=f"{help} Repeatable.", **settings)
+
+
 def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
     if not all(name and equals for name, equals, _ in pairs):
@@ -69,30 +75,19 @@ option_flags: Final = all_of(
         help="What the agent may do without asking.",
     ),
     _flag("--effort", "session_config.effort", metavar="LEVEL", help="How hard the model thinks."),
-    _flag(
+    _repeatable(
         "--set",
         "session_config",
-        convert=_pairs,
-        multiple=True,
+        _pairs,
         metavar="NAME=VALUE",
-        help="Any setting that `eyrie provider show` lists. Repeatable.",
+        help="Any setting that `eyrie provider show` lists.",
     ),
     _flag("--instructions", "instructions", metavar="TEXT", help="Add to the agent's system prompt."),
-    _flag(
-        "--env",
-        "env",
-        convert=_variables,
-        multiple=True,
-        metavar="NAME[=VALUE]",
-        help="A variable for the agent and its commands. Repeatable.",
+    _repeatable(
+        "--env", "env", _variables, metavar="NAME[=VALUE]", help="A variable for the agent and its commands."
     ),
-    _flag(
-        "--add-dir",
-        "additional_dirs",
-        convert=list,
-        multiple=True,
-        type=DIRECTORY,
-        help="Another folder that it may work in. Repeatable.",
+    _repeatable(
+        "--add-dir", "additional_dirs", list, type=DIRECTORY, help="Another folder that it may work in."
     ),
     _flag(
         "--max-turns",
@@ -108,29 +103,26 @@ option_flags: Final = all_of(
         metavar="USD",
         help="End a turn once it has cost this much.",
     ),
-    _flag(
+    _repeatable(
         "--allow",
         "policy.allow",
-        convert=_command_rules,
-        multiple=True,
+        _command_rules,
         metavar="COMMAND",
-        help="Allow a command without asking, such as 'npm test *'. Repeatable.",
+        help="Allow a command without asking, such as 'npm test *'.",
     ),
-    _flag(
+    _repeatable(
         "--deny",
         "policy.deny",
-        convert=_command_rules,
-        multiple=True,
+        _command_rules,
         metavar="COMMAND",
-        help="Deny a command in every mode, such as 'git push *'. Repeatable.",
+        help="Deny a command in every mode, such as 'git push *'.",
     ),
-    _flag(
+    _repeatable(
         "--auto-continue",
         "auto_continue",
-        convert=list,
-        multiple=True,
+        list,
         type=click.Choice(get_args(ContinueCause)),
-        help="Go on unprompted when a usage limit resets, or after the daemon restarts. Repeatable.",
+        help="Go on unprompted when a usage limit resets, or after the daemon restarts.",
     ),
 )
 

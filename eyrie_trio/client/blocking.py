@@ -222,9 +222,9 @@ class _Blocking:
 
     def _call(self, method: Callable[..., Any], /, *args: Any, **params: Any) -> Any:
         work = method(*args, **params)
-        return (
-            BlockingFollower(self._driver, work) if isinstance(work, Follower) else self._driver.finish(work)
-        )
+        if isinstance(work, Follower):
+            return BlockingFollower(self._driver, work)
+        return self._driver.finish(work)
 
     if not TYPE_CHECKING:  # A type checker would then accept any name.
         __getattr__ = _mirror

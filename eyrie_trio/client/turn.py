@@ -157,11 +157,8 @@ class Turn:
 
     async def _tidy_up(self) -> None:
         """Stops a turn that nobody attends any more, and deletes a new session that is of no further use."""
-        api, session, run = (
-            self._api,
-            await self._outcome("session.create"),
-            await self._outcome("turn.start"),
-        )
+        api = self._api
+        session, run = await self._outcome("session.create"), await self._outcome("turn.start")
         if run and not self._has_ended:
             await persist(self._driver, partial(api.turn.interrupt, run["sessionId"], run_id=run["id"]))
         if session is None:

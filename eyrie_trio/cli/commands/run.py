@@ -13,7 +13,6 @@ import trio
 from eyrie_trio import host
 from eyrie_trio.cli import options, session_options
 from eyrie_trio.cli.commands.board import repo_holding
-from eyrie_trio.cli.commands.log import hint_at_waiting, read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit
 from eyrie_trio.cli.lookup import current_directory, find_session, latest_session, list_all, looks_like_id
 from eyrie_trio.cli.prompt import (
@@ -26,7 +25,7 @@ from eyrie_trio.cli.prompt import (
     start_unless_busy,
 )
 from eyrie_trio.cli.terminal import dialogs, output
-from eyrie_trio.cli.terminal.live import ask_until_resolved, live_transcript
+from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND
 from eyrie_trio.cli.terminal.transcript import SMOOTH_WINDOW_MS, Transcript, activity_of, describe_usage
 from eyrie_trio.client import Client, EyrieError
 from eyrie_trio.protocol.shapes import Event, Run, Session
@@ -55,14 +54,7 @@ def _read_prompt(context: click.Context, _parameter: click.Parameter, words: Seq
 @options.provider_option
 @click.option("--cwd", type=options.DIRECTORY, help="Where the agent works. By default, here.")
 @click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this directory's latest session.")
-@click.option(
-    "-s",
-    "--session",
-    "prefix",
-    metavar="ID",
-    shell_complete=options.ids_of("session"),
-    help="Go on with this session.",
-)
+@options.session_option("prefix", help="Go on with this session.")
 @click.option("-r", "--resume", is_flag=True, is_eager=True, help="Choose the session from a list.")
 @click.option("-w", "--worktree", is_flag=True, help="Work in a new git worktree of this repository.")
 @options.task_option
@@ -114,7 +106,6 @@ async def _chosen_session(
     task_id: str | None,
     options: session_options.Options,
 ) -> AsyncIterator[Session]:
-    """Yields the session that the flags name, or a new one."""
     if [prefix is not None, latest, bool(resume), task_id is not None, worktree].count(True) > 1:
         raise click.UsageError("Give only one of --session, --continue, --resume, --task and --worktree.")
     if "ephemeral" in options and (prefix is not None or latest or resume or worktree):
@@ -265,12 +256,26 @@ async def _interrupt_when(interrupted: trio.Event, eyrie: Client, turn: Run) -> 
         await eyrie.turn.interrupt(turn["sessionId"], run_id=turn["id"])
 
 
+@asynccontextmanager
+async def _live_transcript(aside: output.Console) -> AsyncIterator[Transcript]:
+    async def animate() -> None:
+        while aside.is_terminal:
+            await trio.sleep(1 / FRAMES_PER_SECOND)
+            transcript.screen.draw_frame()
+
+    with Transcript(aside) as transcript:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(animate)
+            yield transcript
+            nursery.cancel_scope.cancel()
+
+
 async def _show_turn(
     eyrie: Client, turn: Run, keyboard: dialogs.Keyboard | None, *, wants_output: bool
 ) -> Event:
     """Shows the turn, asks the user about its requests, and returns its `run.completed`."""
     is_on_terminal = output.out.is_terminal and not output.wants_json()
-    async with live_transcript(output.out if is_on_terminal else output.err) as transcript:
+    async with _live_transcript(output.out if is_on_terminal else output.err) as transcript:
         if wants_output:
             transcript.screen.answers = transcript.screen.aside
         async for event in eyrie.follow_run(turn, window_ms=SMOOTH_WINDOW_MS):
@@ -282,7 +287,7 @@ async def _show_turn(
                 transcript.screen.hide_activity()
                 if keyboard and output.wants_json():
                     transcript.add(event)
-                await ask_until_resolved(eyrie, event, keyboard)
+                await dialogs.ask_until_resolved(eyrie, event, keyboard)
             elif is_on_terminal:
                 transcript.screen.show_activity(activity_of(event) or "Ctrl-C interrupts")
     return event
@@ -301,10 +306,10 @@ async def tail(
     It only watches: Ctrl-C leaves the agent running. With --json it prints every event, one a line.
     """
     taken = 0
-    async with live_transcript(output.out) as transcript:
+    async with _live_transcript(output.out) as transcript:
         if after is None and take is None and output.out.is_terminal and not output.wants_json():
-            after = await start_of_last_events(eyrie, found, transcript)
-        await read_runs(eyrie, found, transcript)
+            after = await transcript.skip_to_end(eyrie, found)
+        await transcript.number_runs(eyrie, found)
         async for event in eyrie.follow(
             found["id"],
             after_seq=after or 0,
@@ -331,7 +336,7 @@ async def tail(
 def _show_progress(transcript: Transcript, event: Event) -> None:
     if event["type"] in dialogs.REQUESTS and not event.get("answered"):
         transcript.screen.hide_activity()
-        hint_at_waiting(event)
+        dialogs.hint_at_waiting(event)
     elif event["type"] == "run.completed":
         transcript.screen.hide_activity()
     else:

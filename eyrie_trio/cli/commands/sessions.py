@@ -1,4 +1,4 @@
-"""`eyrie session`: making, listing and steering sessions."""
+"""`eyrie session`: making, listing, showing and steering sessions."""
 
 import re
 import sys
@@ -10,11 +10,12 @@ from typing import Any, Final
 
 import click
 
-from eyrie_trio.cli import options
+from eyrie_trio.cli import options, session_options
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import find_session, list_all, list_some, looks_like_id
 from eyrie_trio.cli.prompt import (
     Extras,
+    describe_wait,
     offer_queue,
     prompt_flags,
     queue_option,
@@ -22,10 +23,11 @@ from eyrie_trio.cli.prompt import (
     start_unless_busy,
 )
 from eyrie_trio.cli.session_options import Options, create_session, option_flags, update_session
-from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import find_keyboard, set_trust
+from eyrie_trio.cli.terminal import dialogs, output
 from eyrie_trio.cli.terminal.output import short
+from eyrie_trio.cli.terminal.transcript import Transcript, describe_usage
 from eyrie_trio.client import Client
+from eyrie_trio.client.iterators import event_pages
 from eyrie_trio.protocol.errors import RefusalError
 from eyrie_trio.protocol.shapes import Listing, Session
 
@@ -66,7 +68,7 @@ async def create(eyrie: Client, trust: bool, **choices: Any) -> None:
     """Make a session, and print its id."""
     created = await create_session(eyrie, **choices)
     if trust:
-        await set_trust(eyrie, created["projectId"], trusted=True)
+        await dialogs.set_trust(eyrie, created["projectId"], trusted=True)
     report_new(created)
 
 
@@ -101,14 +103,57 @@ async def _without_abandoned(eyrie: Client, **params: Any) -> Listing[Session]:
 
 def _row(found: Session) -> list[output.Cell]:
     when, where = output.ago(found["updatedAt"]), output.short_path(found["cwd"])
-    return [short(found["id"]), status_of(found), found["providerId"], when, where, found.get("title", "")]
+    return [short(found["id"]), _status_of(found), found["providerId"], when, where, found.get("title", "")]
 
 
-def status_of(found: Session) -> output.Text:
+def _status_of(found: Session) -> output.Text:
     if "archivedAt" in found:
         return output.status("archived")
     is_due = found["status"] != "active" and found["queue"]["items"] and not found["queue"]["held"]
     return output.status("waiting" if found["pendingRequests"] else "queued" if is_due else found["status"])
+
+
+@session.command()
+@options.session_argument
+@click.option("--whole", is_flag=True, help="All of a long session, with long tool output and diffs uncut.")
+async def show(eyrie: Client, found: Session, whole: bool) -> None:
+    """Show a session and its transcript.
+
+    On a terminal, only the end of a long one.
+    """
+    if output.wants_json():
+        from eyrie_trio.protocol.fold import Timeline  # It is slow to import.
+
+        events = [event async for page in event_pages(eyrie, found["id"]) for event in page["events"]]
+        output.print_json({**found, "timeline": Timeline(events).items})
+        return
+    fields: dict[str, output.Cell | None] = {
+        "Session": found["id"],
+        "Title": found.get("title"),
+        "Status": _status_of(found) + f", updated {output.ago(found['updatedAt'])}",
+        "Agent": session_options.describe_agent(found),
+        "Directory": output.short_path(found["cwd"]),
+        "Task": short(found["taskId"]),
+        **session_options.describe_options(found),
+        "Used": " · ".join(describe_usage(found.get("usage", {}))),
+        "Goes on": output.moment(due) if (due := found["queue"].get("resumesAt")) else None,
+        "Queued": "\n".join(
+            f"{it['text']} (waits {describe_wait(found, it)})" for it in found["queue"]["items"]
+        ),
+    }
+    with output.paged(), Transcript(output.out, whole=whole) as transcript:
+        transcript.screen.block()
+        output.report_fields(found, fields)
+        is_cut = output.out.is_terminal and not whole
+        start = await transcript.skip_to_end(eyrie, found) if is_cut else 0
+        rewound = await transcript.number_runs(eyrie, found)
+        async for page in event_pages(eyrie, found["id"], after_seq=start):
+            for event in page["events"]:
+                if event["runId"] not in rewound:
+                    transcript.add(event)
+    snapshot = await eyrie.session.snapshot(found["id"], limit=1)
+    for request in [*snapshot["approvals"][:1], *snapshot["inputs"][:1]]:
+        dialogs.hint_at_waiting(request)
 
 
 @session.command()
@@ -153,7 +198,7 @@ async def start_turn_(
         output.report(turn, turn["id"])
         output.hint(f"Watch it with: eyrie tail {short(found['id'])}")
     else:
-        keyboard = find_keyboard(stdin_is_spent=prompt.used_stdin)
+        keyboard = dialogs.find_keyboard(stdin_is_spent=prompt.used_stdin)
         await offer_queue(eyrie, found["id"], content, keyboard, is_wanted=queue)
 
 

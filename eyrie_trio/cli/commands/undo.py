@@ -9,7 +9,7 @@ import click
 
 from eyrie_trio.cli.errors import Exit
 from eyrie_trio.cli.lookup import find_run_id, find_session, list_all
-from eyrie_trio.cli.options import Command, all_of, ids_of
+from eyrie_trio.cli.options import Command, all_of, session_option
 from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.changes import counted_files, print_changes, print_diffs, warn_of
 from eyrie_trio.client import Client, EyrieError
@@ -19,13 +19,7 @@ _LAST_EVENTS: Final = 200  # A run's `files.changed` is always this close to the
 
 _which_run: Final = all_of(
     click.argument("run", required=False),
-    click.option(
-        "-s",
-        "--session",
-        metavar="ID",
-        shell_complete=ids_of("session"),
-        help="By default this directory's latest.",
-    ),
+    session_option("session", help="By default this directory's latest."),
 )
 
 

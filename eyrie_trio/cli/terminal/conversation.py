@@ -11,14 +11,12 @@ from typing import Any, Final
 
 import trio
 
-from eyrie_trio.cli.commands.log import read_runs, start_of_last_events
 from eyrie_trio.cli.errors import ADVICE, Exit, print_error
 from eyrie_trio.cli.prompt import Extras, Prompt, start_unless_busy
 from eyrie_trio.cli.session_options import describe_agent
 from eyrie_trio.cli.terminal import output
-from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard
+from eyrie_trio.cli.terminal.dialogs import REQUESTS, Keyboard, ask_until_resolved
 from eyrie_trio.cli.terminal.line_editor import Editor, FileQuery, Key
-from eyrie_trio.cli.terminal.live import ask_until_resolved
 from eyrie_trio.cli.terminal.output import Text, out, short, styled
 from eyrie_trio.cli.terminal.screen import FRAMES_PER_SECOND
 from eyrie_trio.cli.terminal.slash_commands import SlashCommands
@@ -119,8 +117,8 @@ class _Conversation:
         if "lastRunId" in self.session:
             self._model = (await self._eyrie.run.get(self.session["lastRunId"])).get("model", "")
         waiting = sorted([*snapshot["approvals"], *snapshot["inputs"]], key=lambda each: each["sessionSeq"])
-        start = await start_of_last_events(self._eyrie, self.session, self._transcript, _RECAP_EVENTS)
-        rewound = await read_runs(self._eyrie, self.session, self._transcript)
+        start = await self._transcript.skip_to_end(self._eyrie, self.session, _RECAP_EVENTS)
+        rewound = await self._transcript.number_runs(self._eyrie, self.session)
         for event in [*snapshot["open"], *(each for each in page["events"] if each["sessionSeq"] > start)]:
             if event not in waiting and event["runId"] not in rewound:
                 self._add(event)
@@ -144,7 +142,6 @@ class _Conversation:
                     await self._read_session()
 
     def _add(self, event: Event) -> None:
-        """Adds the event to the transcript, and notes what it changes in the status line."""
         match event:
             case {"type": "message.user", "text": text}:
                 event = {**event, "text": self._editor.folded(text)}

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Final
@@ -73,7 +73,34 @@ def find_keyboard(*, stdin_is_spent: bool = False) -> Keyboard | None:
     return Keyboard(source.fileno()) if source.isatty() and sys.stderr.isatty() else None
 
 
-async def answer_approval(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+async def ask_until_resolved(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
+    """Asks until the request is resolved: from here, by another client, or by the end of its run."""
+    import trio  # Only commands that have an event loop get here.
+
+    if request.get("answered"):
+        return
+    kind = request["type"].removesuffix(".requested")
+
+    async def ask() -> None:
+        if keyboard:
+            err.print(end="\a")
+        try:
+            async with keyboard.reserved() if keyboard else nullcontext():
+                await (_answer_approval if kind == "approval" else answer_questions)(eyrie, request, keyboard)
+        except EyrieError as error:
+            if error.code not in ("resource.conflict", "daemon.crashed"):  # The log shows how it ended.
+                raise
+
+    later_events = eyrie.follow(request["sessionId"], after_seq=request["sessionSeq"])
+    async with aclosing(later_events), trio.open_nursery() as nursery:
+        nursery.start_soon(ask)
+        async for event in later_events:
+            if event["type"] == f"{kind}.resolved" and event[f"{kind}Id"] == request[f"{kind}Id"]:
+                break
+        nursery.cancel_scope.cancel()
+
+
+async def _answer_approval(eyrie: Client, request: Event, keyboard: Keyboard | None) -> None:
     ids = (request["sessionId"], request["approvalId"])
     if keyboard is None:
         mode = (await eyrie.session.get(request["sessionId"])).get("sessionConfig", {}).get("mode")
@@ -186,3 +213,8 @@ async def offer_trust(eyrie: Client, session: Session, keyboard: Keyboard) -> No
 def _has_content(path: Path) -> bool:
     """Whether there is more than an empty folder, which Codex's sandbox leaves behind."""
     return os.path.isfile(path) or any(path.glob("*"))
+
+
+def hint_at_waiting(request: Event) -> None:
+    verb = "approve" if request["type"] == "approval.requested" else "answer"
+    output.hint(f"  Waiting for: eyrie session {verb} {output.short(request['sessionId'])}")

@@ -1,16 +1,19 @@
 """Prints a session's events, stored or live, as a transcript for a person."""
 
-from collections.abc import Sequence
 from typing import Final, Self
 
 from eyrie_trio.cli.errors import in_commands
+from eyrie_trio.cli.lookup import list_all
+from eyrie_trio.cli.terminal import output
 from eyrie_trio.cli.terminal.changes import DIFF_STYLES, summary
-from eyrie_trio.cli.terminal.output import Console, Text, as_json, asking, counted, moment, short_path, styled
+from eyrie_trio.cli.terminal.output import Console, Text, as_json, asking, counted, moment, short, styled
 from eyrie_trio.cli.terminal.screen import Screen
-from eyrie_trio.protocol.shapes import Diff, Event, Question, Run, Usage, UsageLimit
+from eyrie_trio.client import Client
+from eyrie_trio.protocol.shapes import Diff, Event, Question, Session, Usage, UsageLimit
 
 SMOOTH_WINDOW_MS: Final = 50
 
+_END_EVENTS: Final = 200
 _OUTPUT_LINES_MAX: Final = 8
 _OUTPUT_LINE_CHARS_MAX: Final = 300
 _DIFF_LINES_MAX: Final = 40
@@ -56,9 +59,21 @@ class Transcript:
         self.screen.hide_activity()
         self.screen.end_message()
 
-    def number_runs(self, runs: Sequence[Run]) -> None:
-        """Gives each run, from now on, a heading with the number that `diff`, `undo` and `fork` take."""
+    async def number_runs(self, eyrie: Client, session: Session) -> set[str]:
+        """Heads each run with the number that `diff`, `undo` and `fork` take. Returns the undone ones."""
+        runs = await list_all(eyrie.run.list, session_id=session["id"])
         self._run_numbers = {run["id"]: number for number, run in enumerate(runs, 1)}
+        return {run["id"] for run in runs if run.get("rewound")}
+
+    async def skip_to_end(self, eyrie: Client, session: Session, most: int = _END_EVENTS) -> int:
+        """Returns the number after which the last events lie, and tells the user if that leaves any out."""
+        page = await eyrie.events.list(session["id"], before_seq=session["lastSeq"] + 1, limit=most)
+        if page["afterSeq"] == 0 or page["events"][0]["sessionSeq"] == 1:
+            return 0
+        run_starts = (event["sessionSeq"] - 1 for event in page["events"] if event.get("seq") == 1)
+        whole = f"eyrie session show {short(session['id'])} --whole"
+        self.screen.block(styled(f"… This is the end of it. For all: {whole}", "dim"))
+        return next(run_starts, page["afterSeq"])
 
     def add(self, event: Event) -> None:
         if self._run_numbers is not None and event.get("seq") == 1:
@@ -164,8 +179,8 @@ class Transcript:
 
     def _tool_result(self, tool: Event) -> None:
         streamed = "".join(self._streamed.pop(tool["openedSeq"], []))
-        output = tool.get("output", "")
-        text = (streamed or output) if tool.get("truncated") else (output or streamed)
+        final = tool.get("output", "")
+        text = (streamed or final) if tool.get("truncated") else (final or streamed)
         if tool["status"] == "completed" and tool.get("diffs"):
             if tool["toolCallId"] not in self._diffs_shown:
                 self._print_cut(_diff_lines(tool["diffs"]), _DIFF_LINES_MAX)
@@ -246,7 +261,7 @@ def _question_lines(question: Question) -> list[Text]:
 def _diff_lines(diffs: list[Diff]) -> list[tuple[str, str]]:
     lines = []
     for diff in diffs:
-        lines.append((f"{_DIFF_VERBS.get(diff['kind'], 'Change')} {short_path(diff['path'])}", ""))
+        lines.append((f"{_DIFF_VERBS.get(diff['kind'], 'Change')} {output.short_path(diff['path'])}", ""))
         body = diff["unified"].rstrip("\n").split("\n")
         first_hunk = next((index for index, line in enumerate(body) if line.startswith("@@")), 0)
         lines += [(line, DIFF_STYLES.get(line[:1], "dim")) for line in body[first_hunk:]]
