@@ -25,6 +25,7 @@ _MOVING: Final = frozenset({"cd", "pushd", "popd", ".", "source"})  # These may 
 _NO_FILES: Final = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _HOME: Final = re.compile(r"^\$(HOME\b|\{HOME\})")
 _OPTION: Final = re.compile(r"--?\w[\w-]*")
+_IN_NO_NAME: Final = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # The system refuses a name with these.
 _READINGS_MAX: Final = 20  # How many ways to read one command, or folders to look in, a deny rule tries.
 _RULES_CACHED: Final = 4096  # Parsing a rule takes ten times as long as matching it.
 
@@ -239,12 +240,12 @@ def _covers(rules: list[str], commands: list[Command]) -> bool:
 
 
 def _real_path(path: str) -> str:
-    return os.path.realpath(re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", path))  # No file name has these.
+    return os.path.realpath(_IN_NO_NAME.sub("?", path))
 
 
 def _paths_matching(pattern: str, root: str, paths: list[str], *, widely: bool) -> set[str]:
     """Returns the sorted `paths` that an `edit` rule matches. `widely` ignores case and follows links."""
-    parts = PurePath(os.path.expanduser(pattern)).parts
+    parts = PurePath(os.path.expanduser(_IN_NO_NAME.sub("?", pattern))).parts
     fixed = list(takewhile(lambda part: "*" not in part, parts))
     base, globs = os.path.normpath(os.path.join(root, *fixed)), parts[len(fixed) :] or ("**",)
     bases = {base.casefold(), _real_path(base).casefold()} if widely else {base}

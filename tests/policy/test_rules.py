@@ -276,3 +276,9 @@ def test_a_command_with_too_many_parts_is_unclear_and_never_allowed(command):
 def test_the_parser_is_loaded_only_for_a_command():
     code = "import sys, eyrie_trio.policy.rules as r; r.judge({}, r.Call('Edit'), '.'); print(*sys.modules)"
     assert "tree_sitter" not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+@pytest.mark.parametrize("pattern", ["~\0*.", "~\ud800/a"])
+def test_a_rule_for_a_name_that_no_user_can_have_matches_nothing(tmp_path, pattern):
+    call = Call("Edit", edited_paths=["a"])
+    assert judge({"deny": [{"edit": pattern}]}, call, tmp_path).kind == "unmatched"

@@ -9,6 +9,7 @@ from eyrie_trio.policy.rules import Call, judge
 from eyrie_trio.protocol import EyrieError, framing
 from eyrie_trio.protocol.methods import METHODS
 from eyrie_trio.store.files.raw import read_page
+from tests.providers.claude.runs_of_text import deltas_of, read
 from tests.reliability.damage import ODD_VALUES, pick
 from tests.reliability.fuzz_dialects import acp, claude, codex
 from tests.reliability.fuzz_histories import claude_history, codex_history
@@ -71,7 +72,16 @@ def commands(data):
     assert judge(policy, Call("Bash", f"git push\n{text}"), ".").kind in ("deny", "unclear")
 
 
-TARGETS = {
-    target.__name__: target
-    for target in (frames, parameters, raw_files, commands, claude, codex, acp, claude_history, codex_history)
-}
+DELTA = deltas_of("text")[0]
+
+
+def lines(data):
+    """Any bytes inside a delta give the same in a run of deltas as they do when each line is read alone."""
+    start, length = int.from_bytes(data[:2]) % len(DELTA), sum(data[2:3]) % 16
+    damaged = DELTA[:start] + data[3:] + DELTA[start + length :]
+    printed = [DELTA, DELTA, DELTA, *damaged.split(b"\n"), DELTA]
+    assert read("text", [b"\n".join(printed)])[:2] == read("text", printed)[:2]
+
+
+_READERS = (lines, claude, codex, acp, claude_history, codex_history)
+TARGETS = {target.__name__: target for target in (frames, parameters, raw_files, commands, *_READERS)}
