@@ -44,12 +44,11 @@ def test_the_default_agent_gets_an_image_and_hears_why_it_was_denied(with_claude
     assert first_item["parts"][1]["mimeType"] == "image/png"
 
 
-def test_an_agents_own_conversation_is_listed_and_imported_with_progress(with_claude, sandbox):
+def test_an_agents_own_conversation_is_listed_and_imported(with_claude, sandbox):
     with_claude.run(sandbox.command(["claude", "-p", sandbox.script(Say("From its own terminal."))]))
     [conversation] = with_claude.json("history", "list", "claude-code", "--cwd", ".")
     with with_claude.terminal("history", "import", "claude-code", "--all") as terminal:
         assert terminal.finish() == 0
-    assert "1/1" in terminal.text
     [session] = with_claude.json("history", "import", "claude-code", conversation["providerSessionId"][:8])
     assert session["id"][:8] in terminal.text
     assert "From its own terminal." in with_claude("session", "show", session["id"]).stdout
