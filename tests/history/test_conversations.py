@@ -347,6 +347,12 @@ def test_a_codex_prompt_after_an_unfinished_turn_that_was_rolled_back_is_kept(da
     assert texts(imported(daemon, "codex", THREAD)) == ["Two", "Done."]
 
 
+def test_a_codex_entry_of_an_unknown_kind_rolls_no_turn_back(daemon, tmp_path):
+    odd = ("unknown", {"type": "thread_rolled_back", "num_turns": 1})
+    codex_file(tmp_path, *legacy_turn("One"), odd, *legacy_turn("Two"))
+    assert texts(imported(daemon, "codex", THREAD)) == ["One", "Done.", "Two", "Done."]
+
+
 def test_an_image_from_a_tool_is_imported_as_an_upload(daemon, tmp_path):
     image = {"type": "image", "source": {"type": "base64", "data": "cG5n", "media_type": "image/png"}}
     read = call("r", "u", "Read", {"file_path": "a.png"})

@@ -127,12 +127,12 @@ class _Reader:
                 self.cwd, self._is_sub_agent = None, True  # A sub-agent's thread is not listed.
             case {"type": "session_meta", "payload": {"cwd": cwd}} if not self._is_sub_agent:
                 self.cwd = cwd
-            case {"payload": {"type": "web_search_end"}}:
+            case {"type": "event_msg", "payload": {"type": "web_search_end"}}:
                 self._has_search_events = True
-            case {"payload": {"type": "thread_rolled_back", "num_turns": int(count)}} if count > 0:
-                self._rolled_back.update(self._kept_turns[-count:])
-                del self._kept_turns[-count:]
-                self._surveyed.follow(entry["payload"])
+            case {"type": "event_msg", "payload": {"type": "thread_rolled_back"} as event}:
+                self._surveyed.follow(event)
+                for _ in range(min(event["num_turns"], len(self._kept_turns))):
+                    self._rolled_back.add(self._kept_turns.pop())
             case {"type": "response_item", "payload": item} if not self._turns_surveyed:
                 match _as_event(item):
                     case {"type": "user_message", "message": text}:
