@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import sys
 from contextlib import closing
 from datetime import datetime
@@ -39,14 +40,14 @@ def test_a_daemon_that_cannot_start_says_why_once(eyrie):
 
 
 def imported_by(eyrie, *arguments):
-    imports = eyrie.run([sys.executable, "-X", "importtime", *EYRIE[1:], *arguments]).stderr
-    return {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    imports = eyrie.run([sys.executable, "-v", *EYRIE[1:], *arguments]).stderr
+    return set(re.findall("^import '(.+?)'", imports, re.MULTILINE))
 
 
 def test_a_list_imports_neither_other_commands_nor_the_events(eyrie):
     modules = imported_by(eyrie, "session", "list")
-    assert "eyrie_trio.cli.lookup" in modules
-    assert not modules & {"eyrie_trio.cli.terminal.transcript", "eyrie_trio.protocol.events", "rich.table"}
+    assert "eyrie_trio.cli.commands.sessions" in modules
+    assert not modules & {"eyrie_trio.cli.commands.run", "eyrie_trio.protocol.events", "rich"}
 
 
 def test_serve_imports_nothing_of_the_commands(eyrie):
