@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -69,10 +70,20 @@ class ThreadedStream(trio.abc.Stream):
         self._descriptor = descriptor
         self._may_wait = not stat.S_ISREG(os.fstat(descriptor).st_mode)
         self._threads = trio.CapacityLimiter(2)  # Its own, so that it never queues behind other work.
+        self._reading = threading.Lock()
+        self._unread = bytearray()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        read = partial(os.read, self._descriptor, max_bytes or _READ_BYTES)
-        return await trio.to_thread.run_sync(read, abandon_on_cancel=self._may_wait, limiter=self._threads)
+        await trio.to_thread.run_sync(self._read, abandon_on_cancel=self._may_wait, limiter=self._threads)
+        data = bytes(self._unread[:max_bytes])
+        del self._unread[: len(data)]
+        return data
+
+    def _read(self) -> None:
+        """A cancelled read goes on in its thread, so what it gets is kept for the next one."""
+        with self._reading:
+            if not self._unread:
+                self._unread.extend(os.read(self._descriptor, _READ_BYTES))
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         rest = memoryview(data)

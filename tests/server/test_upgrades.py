@@ -221,6 +221,6 @@ def test_every_library_that_a_daemon_imports_late_is_loaded_early():
         if not elsewhere.search(file.as_posix())
         for name in re.findall(r"^ *(?:from (?=\S+ import )|import )([\w.]+)", file.read_text("utf-8"), re.M)
     }
-    imported -= {"fcntl", "termios"} if IS_WINDOWS else {"_winapi", "msvcrt"}  # The other system's own.
+    imported -= {"fcntl", "resource", "termios"} if IS_WINDOWS else {"_winapi", "msvcrt"}  # Not on this host.
     assert {name for name in imported if not name.startswith(("eyrie_trio", *ON_DEMAND))} <= set(loaded)
     assert not set(ON_DEMAND) & set(loaded)

@@ -166,7 +166,7 @@ async def test_held_text_is_passed_on_when_asked_for_and_only_once(tmp_path):
     said, pacer = [], Pacer(lambda _session_id: 3600)
 
     async def emit(lines):
-        said.extend(int(raw[-2:-1]) for line in lines for raw in line.raws)
+        said.extend(int(raw.rstrip()[-2:-1]) for line in lines for raw in line.raws)
 
     launch = Launch("fake", Program("Fake", sys.executable), str(tmp_path), mock.Mock())
     agent = process.AgentProcess(launch._replace(pace=partial(pacer.after_read, "one")), emit, DELTA_MARK)
