@@ -13,6 +13,7 @@ from eyrie_trio.protocol import shapes
 from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import Entity
+from eyrie_trio.store.log import auto_continue
 from eyrie_trio.store.tables import projects, sessions, tasks, visibility
 from eyrie_trio.store.tables.visibility import Owner
 
@@ -72,6 +73,7 @@ def _archive(
 ) -> Awaitable[_Value]:
     with request.db.transaction():
         session_ids = visibility.archive(request.db, entity, entity_id)
+        auto_continue.halt(request.db, *session_ids)  # The daemon may die before it has stopped them.
 
     async def stop_agents() -> _Value:
         await request.manager.stop_many(session_ids)

@@ -18,7 +18,7 @@ from eyrie_trio.store.db import rows
 from eyrie_trio.store.db.database import Database, to_json
 from eyrie_trio.store.db.rows import once
 from eyrie_trio.store.log import auto_continue
-from eyrie_trio.store.tables import queue, sessions, visibility, worktrees
+from eyrie_trio.store.tables import sessions, visibility, worktrees
 from eyrie_trio.store.tables.visibility import merge_metadata
 from eyrie_trio.worktrees import repair
 
@@ -209,8 +209,7 @@ async def close_session(request: BoardRequest, session_id: str) -> shapes.Sessio
     async with request.manager.stopped(session_id):
         with db.transaction():
             sessions.require(db, session_id)
-            queue.hold(db, session_id)
-            auto_continue.cancel(db, session_id)
+            auto_continue.halt(db, session_id)
             sessions.change(db, session_id, status="closed")
     closed = sessions.get(db, session_id)
     if closed.get("ephemeral"):

@@ -16,7 +16,8 @@ from eyrie_trio.sessions.live.session import LiveSession
 from eyrie_trio.sessions.live.state import Life, Process
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import IdempotencyKey
-from eyrie_trio.store.tables import queue, sessions
+from eyrie_trio.store.log import auto_continue
+from eyrie_trio.store.tables import sessions
 
 
 @attrs.define(eq=False)
@@ -116,9 +117,9 @@ class SessionManager:
 
     async def stop_many(self, session_ids: Sequence[str], by: Interrupter = "user") -> None:
         """Stops the sessions side by side. If one's log cannot be written, only its agent is stopped."""
-        if by == "user":  # A prompt that waits for a place or a time must not start a session again.
+        if by == "user":
             with suppress(StorageError), self.services.db.transaction():
-                queue.hold(self.services.db, *session_ids)
+                auto_continue.halt(self.services.db, *session_ids)
 
         async def stop(session_id: str) -> None:
             with suppress(StorageError):

@@ -1,6 +1,9 @@
+from unittest import mock
+
 import pytest
 import trio
 
+from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.scheduler import LOOK_SECONDS
 from eyrie_trio.testing import Background, Crash, Hang, Limit, Say, Wait
 from tests.support.invariants import check_log
@@ -62,6 +65,11 @@ async def test_the_due_time_follows_the_wall_clock_over_a_laptops_sleep(eyrie_ki
     assert (await prompts(eyrie_kit, session))[-1] == "automatic"
 
 
+async def archive_and_restore(client, session_id):
+    await client.session.archive(session_id)
+    await client.session.restore(session_id)
+
+
 @pytest.mark.parametrize(
     "act",
     [
@@ -69,6 +77,7 @@ async def test_the_due_time_follows_the_wall_clock_over_a_laptops_sleep(eyrie_ki
         lambda client, session_id: client.queue.add(session_id, "mine"),
         lambda client, session_id: client.turn.interrupt(session_id),
         lambda client, session_id: client.session.close(session_id),
+        archive_and_restore,
         lambda client, session_id: client.session.update(session_id, clear=["autoContinue"]),
     ],
 )
@@ -80,6 +89,19 @@ async def test_the_user_cancels_it(eyrie_kit, act):
     assert "resumesAt" not in await queue_of(eyrie_kit, session)
     await trio.sleep(7200)
     assert "automatic" not in await prompts(eyrie_kit, session)
+
+
+async def test_a_crash_straight_after_archiving_leaves_nothing_to_start_on_restoring(eyrie_kit):
+    client, session = eyrie_kit.client, await eyrie_kit.session(auto_continue=["restart"])
+    await client.turn.start(session["id"], eyrie_kit.script(Wait()))
+    await client.queue.add(session["id"], "queued")
+    with mock.patch.object(SessionManager, "stop_many"):  # The daemon dies before it has stopped the agent.
+        await client.task.archive(session["taskId"])
+    await eyrie_kit.restart(crash=True)
+    await eyrie_kit.client.task.restore(session["taskId"])
+    await trio.sleep(60)
+
+    assert await prompts(eyrie_kit, session) == ["[script 1]"]
 
 
 async def test_three_in_a_row_at_most_until_the_user_speaks(eyrie_kit):

@@ -12,8 +12,8 @@ from eyrie_trio.testing.kit import Rig
 from eyrie_trio.undo.rewind import Rewinder
 from tests.simulation.world import simulate
 
-# In 501 and 1509, a session is cancelled while it is writing.
-SEEDS = [*range(30), 501, 1509]
+# In 501 and 1509, a session is cancelled while it is writing. In 2393, a daemon dies as one is archived.
+SEEDS = [*range(30), 501, 1509, 2393]
 # A sabotage is tried until a world shows it, which for the rarest is one in fifty. The first two save time.
 SABOTAGE_SEEDS = [17, 23, *range(500)]
 

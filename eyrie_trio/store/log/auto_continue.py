@@ -37,6 +37,13 @@ def note_stop(db: Database, session_id: str) -> None:
         cancel(db, session_id)
 
 
+def halt(db: Database, *session_ids: str) -> None:
+    """Keeps sessions that the user has stopped from starting again, by a queued or an automatic prompt."""
+    queue.hold(db, *session_ids)
+    for session_id in session_ids:
+        note_stop(db, session_id)
+
+
 def plan(db: Database, session_id: str, ending: RunCompleted) -> Notice | None:
     """Schedules an automatic prompt if the turn's ending calls for one. Returns a notice if it gives up."""
     cause = _cause(ending)

@@ -121,7 +121,8 @@ def take_next(db: Database, session_id: str) -> tuple[str, UserPrompt] | None:
 
 def hold(db: Database, *session_ids: str) -> None:
     """Stops queued prompts from starting. An empty queue is never held, so a later prompt starts."""
-    query = "SELECT id FROM live_sessions WHERE id IN (SELECT value FROM json_each(?)) AND queue_key NOT NULL"
+    query = """SELECT id FROM live_sessions WHERE id IN (SELECT value FROM json_each(?))
+               AND queue_key NOT NULL AND NOT queue_held"""
     if waiting := column(db, query, to_json(session_ids)):
         db.touch_all("session", waiting, queue_held=True)
 
