@@ -14,7 +14,7 @@ from eyrie_trio.protocol.errors import EyrieError
 from eyrie_trio.store.db.database import Database
 from eyrie_trio.store.db.rows import Entity
 from eyrie_trio.store.log import auto_continue
-from eyrie_trio.store.tables import projects, sessions, tasks, visibility
+from eyrie_trio.store.tables import projects, sessions, tasks, visibility, worktrees
 from eyrie_trio.store.tables.visibility import Owner
 
 _Value = TypeVar("_Value")
@@ -90,6 +90,9 @@ def _mark_deleted(db: Database, entity: Owner, entity_id: str) -> dict[Entity, l
             deleted = visibility.tombstone(db, entity, entity_id)
             if entity == "session":
                 tasks.give_back_title(db, entity_id)
+            for worktree_id in deleted["worktree"]:  # Sessions of other tasks may work in it too.
+                if worktree := worktrees.find(db, worktree_id):
+                    auto_continue.halt(db, *worktrees.sessions_inside(db, worktree.path))
             return deleted
 
     return db.even_if_full(mark)

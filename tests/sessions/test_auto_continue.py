@@ -5,7 +5,8 @@ import trio
 
 from eyrie_trio.sessions.manager import SessionManager
 from eyrie_trio.sessions.scheduler import LOOK_SECONDS
-from eyrie_trio.testing import Background, Crash, Hang, Limit, Say, Wait
+from eyrie_trio.testing import Background, Crash, Hang, Limit, Say, Wait, open_kit
+from tests.support.board import new_repository, new_worktree
 from tests.support.invariants import check_log
 from tests.support.kit import only, rig_of, taking
 
@@ -102,6 +103,19 @@ async def test_a_crash_straight_after_archiving_leaves_nothing_to_start_on_resto
     await trio.sleep(60)
 
     assert await prompts(eyrie_kit, session) == ["[script 1]"]
+
+
+async def test_a_crash_straight_after_deleting_its_worktrees_task_cancels_it(tmp_path):
+    async with open_kit(tmp_path) as kit:
+        worktree, folder = await new_worktree(kit, new_repository(tmp_path / "repository"))
+        guest = await kit.client.session.create("scripted", cwd=str(folder), auto_continue=["limit"])
+        await kit.turn(guest, Limit(resets_in=7200))
+        assert "resumesAt" in (await kit.client.session.get(guest["id"]))["queue"]
+        with mock.patch.object(SessionManager, "stop_many"):  # The daemon dies before this step.
+            await kit.client.task.delete(worktree["taskId"])
+        await kit.restart(crash=True)
+
+        assert "resumesAt" not in (await kit.client.session.get(guest["id"]))["queue"]
 
 
 async def test_three_in_a_row_at_most_until_the_user_speaks(eyrie_kit):

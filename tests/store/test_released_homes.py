@@ -76,6 +76,21 @@ async def test_a_released_queue_goes_on_under_a_limit_on_runs(sample, tmp_path, 
         assert (await kit.client.queue.resume(session["id"]))["queue"]["items"] == []
 
 
+@pytest.mark.parametrize("archived_at", [None, 1])
+async def test_a_released_automatic_prompt_is_sent_unless_archived(tmp_path, archived_at, autojump_clock):
+    lay_out(RELEASED / "2", 2, tmp_path)
+    with closing(apsw.Connection(str(tmp_path / "home/eyrie.db"))) as connection:
+        session = {"id": connection.execute("SELECT id FROM sessions WHERE visibility = 'shown'").get}
+        due = "UPDATE sessions SET resumes_at = 1, archived_at = ? WHERE id = ?"
+        connection.execute(due, (archived_at, session["id"]))
+    async with open_home_in(tmp_path) as kit:
+        await kit.client.session.restore(session["id"])
+        await trio.sleep(60)
+
+        prompts = only(await kit.events(session), "message.user")
+        assert any(prompt.get("automatic") for prompt in prompts) == (archived_at is None)
+
+
 async def test_a_released_home_reads_the_same_once_compacted(sample, tmp_path, autojump_clock):
     async with open_home_in(tmp_path) as kit:
         await trio.sleep(2 * AGE_SECONDS)

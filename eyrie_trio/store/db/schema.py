@@ -421,6 +421,8 @@ ALTER TABLE sessions ADD COLUMN in_line_since INTEGER AS (
 );
 CREATE INDEX sessions_in_line ON sessions (in_line_since, queue_key) WHERE in_line_since NOT NULL;
 DROP INDEX sessions_due;
+-- An archived session has no automatic prompt, or restoring it would start its agent unasked.
+UPDATE sessions SET resumes_at = NULL, turn_options = NULL WHERE archived_at NOT NULL;
 
 CREATE INDEX sessions_by_status ON sessions (status, visibility, updated_at);
 
