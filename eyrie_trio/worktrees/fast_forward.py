@@ -34,7 +34,13 @@ _JOURNAL: Final = "eyrie-merge"
 _GUARD: Final = b"""#!/bin/sh
 [ "$1" = prepared ] || exit 0
 case $(git rev-parse "$EYRIE_TARGET") in "$EYRIE_OLD" | "$EYRIE_NEW") ;; *) exit 1 ;; esac
-[ -z "$EYRIE_CHECKOUT" ] || [ "$(git symbolic-ref HEAD)" = "$EYRIE_TARGET" ]
+if [ -n "$EYRIE_CHECKOUT" ]; then
+    [ "$(git symbolic-ref HEAD)" = "$EYRIE_TARGET" ]
+else # Git 2.34 would move a branch that another checkout is on, or is rebasing.
+    shared=$(git rev-parse --git-common-dir)
+    set -- "$shared"/rebase-*/head-name "$shared"/worktrees/*/rebase-*/head-name
+    ! git worktree list --porcelain | grep -qsxF -e "branch $EYRIE_TARGET" -e "$EYRIE_TARGET" - "$@"
+fi
 """
 # Git's output goes to a file, because writing to the pipe of a dead daemon would end it.
 _MERGE_ALIAS: Final = 'alias.eyrie-merge=!exec >"$EYRIE_JOURNAL/output" 2>&1; exec git merge'

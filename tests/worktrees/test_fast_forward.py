@@ -123,6 +123,31 @@ async def test_a_commit_made_as_an_idle_branch_is_moved_stays_on_it(merge, repos
     assert git(repository, "rev-parse", "idle") == git(repository, "rev-parse", "main")
 
 
+async def test_an_idle_branch_that_the_user_switches_to_is_not_moved_under_them(
+    merge, repository, before_git
+):
+    git(repository, "branch", "idle")
+    before = git(repository, "for-each-ref")
+    before_git(lambda args: "--force" in args and git(repository, "switch", "idle"))
+    with refused("resource.conflict", "idle cannot be moved"):
+        await merge(into="idle")
+    assert (git(repository, "for-each-ref"), git(repository, "status", "--short")) == (before, "")
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+async def test_a_branch_that_is_being_rebased_is_not_moved(merge, repository, tmp_path, is_linked):
+    checkout = tmp_path / "linked" if is_linked else repository
+    if is_linked:
+        git(repository, "worktree", "add", "--detach", str(checkout))
+    git(checkout, "switch", "--create", "rebased")
+    with pytest.raises(subprocess.CalledProcessError):
+        git(checkout, "rebase", "--exec", "false", "HEAD~")
+    before = git(repository, "for-each-ref")
+    with refused("resource.conflict", "in the middle of a rebase"):
+        await merge(into="rebased")
+    assert git(repository, "for-each-ref") == before
+
+
 class User:
     """Remembers the last text that it gave each file, and its commits."""
 
