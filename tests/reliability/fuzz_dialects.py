@@ -228,6 +228,7 @@ class _Codex(_RpcAgent):
     def __init__(self, choices, _transcript, run_id):
         super().__init__(choices)
         self._run_id = run_id
+        self._terminated = []
         self.translator = translator_for(JsonRpc(self.send))
         self.translate = self.translator.translate
         self.translator.thread_opened({"thread": {"id": "thread"}, "cwd": WORK})
@@ -243,20 +244,31 @@ class _Codex(_RpcAgent):
     def reply_to(self, request):
         if request["method"] == "turn/start":  # A steer, which comes too late.
             return b'{"id":%d,"error":{"message":"No."}}' % request["id"]
-        terminals = with_odd_value(self.choices, b'{"data":[{"itemId":"call","processId":"1"}]}')
-        return b'{"id":%d,"result":%b}' % (request["id"], terminals)
+        calls = [
+            (turn, call_id) for turn in self.translator.lifecycle.turns.values() for call_id in turn.calls
+        ]
+        if request["method"] == "thread/backgroundTerminals/terminate":
+            self._terminated += calls
+        running = pick(self.choices, ["unknown", *(call_id for _turn, call_id in calls)])
+        terminals = orjson.dumps({"data": [{"itemId": running, "processId": "1"}]})
+        return b'{"id":%d,"result":%b}' % (request["id"], with_odd_value(self.choices, terminals))
 
     def interrupt(self):
         self.translator.lifecycle.interrupt(self._run_id)
 
     def closing(self):
-        """Every turn that has begun ends, a sub-agent's too."""
+        """Every turn that has begun ends, a sub-agent's too, and so does every terminated command."""
         ending = pick(self.choices, _recorded(_Codex, b'"method":"turn/completed"', b'"id":"turn"'))
         for turn in list(self.translator.lifecycle.turns.values()):
             if turn.id != "turn":
                 params = {"threadId": turn.thread_id, "turn": {"id": turn.id, "status": "completed"}}
                 yield orjson.dumps({"method": "turn/completed", "params": params})
         yield with_odd_value(self.choices, ending, keep=("method", "params", "turn", "id"))
+        for turn, call_id in self._terminated:
+            if call_id in turn.calls:
+                item = {"type": "commandExecution", "id": call_id, "command": "", "status": "failed"}
+                params = {"threadId": turn.thread_id, "turnId": turn.id, "item": item}
+                yield orjson.dumps({"method": "item/completed", "params": params})
 
 
 class _Acp(_RpcAgent):
