@@ -228,7 +228,7 @@ class _Codex(_RpcAgent):
     def __init__(self, choices, _transcript, run_id):
         super().__init__(choices)
         self._run_id = run_id
-        self._terminated = []
+        self._listed, self._terminated = [], []
         self.translator = translator_for(JsonRpc(self.send))
         self.translate = self.translator.translate
         self.translator.thread_opened({"thread": {"id": "thread"}, "cwd": WORK})
@@ -244,14 +244,17 @@ class _Codex(_RpcAgent):
     def reply_to(self, request):
         if request["method"] == "turn/start":  # A steer, which comes too late.
             return b'{"id":%d,"error":{"message":"No."}}' % request["id"]
+        if request["method"] == "thread/backgroundTerminals/terminate":
+            self._terminated += self._listed
         calls = [
             (turn, call_id) for turn in self.translator.lifecycle.turns.values() for call_id in turn.calls
         ]
-        if request["method"] == "thread/backgroundTerminals/terminate":
-            self._terminated += calls
         running = pick(self.choices, ["unknown", *(call_id for _turn, call_id in calls)])
         terminals = orjson.dumps({"data": [{"itemId": running, "processId": "1"}]})
-        return b'{"id":%d,"result":%b}' % (request["id"], with_odd_value(self.choices, terminals))
+        terminals = with_odd_value(self.choices, terminals)
+        if request["method"] == "thread/backgroundTerminals/list":  # The damage may name another call.
+            self._listed += [(turn, call_id) for turn, call_id in calls if orjson.dumps(call_id) in terminals]
+        return b'{"id":%d,"result":%b}' % (request["id"], terminals)
 
     def interrupt(self):
         self.translator.lifecycle.interrupt(self._run_id)
