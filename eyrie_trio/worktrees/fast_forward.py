@@ -107,7 +107,7 @@ async def refuse_if_unfinished(git: Git) -> None:
 
 
 async def _move_branch(git: Git, move: Move, journal: Path) -> None:
-    """Moves a branch that is not checked out. Unlike `update-ref`, `git branch` notices a rebase of it."""
+    """Moves a branch that is not checked out. Git or `_GUARD` refuses if a checkout is using it by then."""
     command = ("branch", "--force", "--no-track", "--", move.branch, move.new)
     code, _output, problem = await _guarded(git, move, journal).execute(command)
     if code:
